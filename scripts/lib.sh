@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# Shared by the other scripts.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Downloads and built tools. They can be deleted at any time.
+cache=${FRESHET_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/freshet}
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# install_packages PACKAGE...: as root on Debian or Ubuntu; anyone else is told what to install.
+install_packages() {
+  if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+    die "this needs $*. Install it (on Debian: sudo apt-get install $*) and run this again."
+  fi
+  echo "installing $*" >&2
+  { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"; } >&2
+}
+
+# need COMMAND PACKAGE
+need() {
+  command -v "$1" >/dev/null || install_packages "$2"
+}
+
+# wait_for SECONDS WHAT COMMAND...
+wait_for() {
+  local deadline=$((SECONDS + $1)) what=$2
+  shift 2
+  until "$@" >/dev/null 2>&1; do
+    [ "$SECONDS" -lt "$deadline" ] || die "gave up waiting for $what"
+    sleep 0.2
+  done
+}
+
+listening() {
+  (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null
+}
+
+# Exports the FRESHET_TEST_* variables. Services that this starts are stopped when the script exits.
+use_services() {
+  "$root/scripts/services.sh" running || trap '"$root/scripts/services.sh" down' EXIT
+  "$root/scripts/services.sh" up
+  eval "$("$root/scripts/services.sh" env)"
+}

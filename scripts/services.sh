@@ -1,0 +1,137 @@
+#!/usr/bin/env bash
+# Runs real Apache Kafka (one KRaft node) and PostgreSQL on loopback, for tests and benchmarks.
+#
+#   up       start whatever is not running; a service that FRESHET_TEST_* names is used as it is
+#   down     stop what `up` started, and delete its data
+#   env      print the `export` lines for the tests
+#   running  succeed if anything that `up` started is running
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+# Not under the home folder, which PostgreSQL's own user cannot enter when this runs as root.
+state=${FRESHET_SERVICES_DIR:-${TMPDIR:-/tmp}/freshet-services-$(id -u)}
+jars=$cache/jars-$(cksum <"$root/scripts/java/pom.xml" | cut -d' ' -f1)
+
+# port NAME FIRST: the port that NAME was given, or else the first free one from FIRST on.
+port() {
+  local port=${2:-}
+  if [ ! -f "$state/$1.port" ]; then
+    while listening "$port"; do port=$((port + 2)); done
+    echo "$port" >"$state/$1.port"
+  fi
+  cat "$state/$1.port"
+}
+
+own_brokers() { [ -f "$state/kafka.port" ] && echo "127.0.0.1:$(port kafka)"; }
+own_postgres() { [ -f "$state/postgres.port" ] && echo "postgres://freshet@127.0.0.1:$(port postgres)/postgres"; }
+
+fetch_jars() {
+  need java default-jre-headless
+  [ -d "$jars" ] && return
+  need mvn maven
+  echo "fetching Kafka and Debezium with Maven" >&2
+  mvn -B -q -f "$root/scripts/java/pom.xml" dependency:copy-dependencies -DoutputDirectory="$jars.part" >&2
+  mv "$jars.part" "$jars"
+}
+
+kafka_is_running() {
+  [ -f "$state/kafka.pid" ] && ps -ww -o args= -p "$(cat "$state/kafka.pid")" | grep -qF "$state/kafka.properties"
+}
+
+start_kafka() {
+  kafka_is_running && return
+  local port java=(java -cp "$jars/*" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
+  port=$(port kafka 19092)
+  cat >"$state/kafka.properties" <<END
+process.roles=broker,controller
+node.id=1
+listeners=PLAINTEXT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$((port + 1))
+controller.listener.names=CONTROLLER
+controller.quorum.voters=1@127.0.0.1:$((port + 1))
+log.dirs=$state/kafka
+offsets.topic.replication.factor=1
+offsets.topic.num.partitions=4
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+transaction.state.log.num.partitions=2
+group.initial.rebalance.delay.ms=0
+group.consumer.min.heartbeat.interval.ms=1000
+group.consumer.heartbeat.interval.ms=1000
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+allow.everyone.if.no.acl.found=true
+END
+  [ -d "$state/kafka" ] || "${java[@]}" kafka.tools.StorageTool format -t ZnJlc2hldC10ZXN0LWthZg -c "$state/kafka.properties" >/dev/null
+  nohup "${java[@]}" -Xmx1g kafka.Kafka "$state/kafka.properties" </dev/null >"$state/kafka.log" 2>&1 &
+  echo $! >"$state/kafka.pid"
+  wait_for 90 "Kafka; see $state/kafka.log" listening "$port"
+}
+
+postgres_bin() {
+  local initdb
+  initdb=$(find /usr/lib/postgresql -name initdb 2>/dev/null | sort -V | tail -n 1)
+  initdb=${initdb:-$(command -v initdb)} && dirname "$initdb"
+}
+
+# PostgreSQL refuses to run as root.
+pg() {
+  local command=("$(postgres_bin)/$1" -D "$state/postgres" "${@:2}")
+  if [ "$(id -u)" = 0 ]; then (cd / && runuser -u nobody -- "${command[@]}"); else "${command[@]}"; fi
+}
+
+postgres_is_running() {
+  [ -d "$state/postgres" ] && pg pg_ctl status >/dev/null 2>&1
+}
+
+start_postgres() {
+  postgres_bin >/dev/null || install_packages postgresql
+  postgres_is_running && return
+  if [ ! -f "$state/postgres/PG_VERSION" ]; then
+    mkdir -p "$state/postgres"
+    [ "$(id -u)" != 0 ] || chown nobody "$state/postgres"
+    pg initdb -U freshet -A trust -E UTF8 --locale=C --no-sync >/dev/null
+    cat >>"$state/postgres/postgresql.conf" <<END
+listen_addresses = '127.0.0.1'
+port = $(port postgres 15432)
+unix_socket_directories = ''
+wal_level = logical
+max_connections = 300
+shared_buffers = 1GB
+max_wal_size = 8GB
+END
+  fi
+  pg pg_ctl start -w -s -l "$state/postgres/log" </dev/null >&2
+}
+
+# is_ours GIVEN OWN: whether a FRESHET_TEST_* variable is unset, or only repeats what `env` printed.
+is_ours() {
+  [ -z "$1" ] || [ "$1" = "$2" ]
+}
+
+case ${1:-} in
+  up)
+    (umask 022 && mkdir -p "$state" "$cache")
+    [ -O "$state" ] || die "$state belongs to someone else; set FRESHET_SERVICES_DIR"
+    need ps procps
+    fetch_jars
+    if is_ours "${FRESHET_TEST_POSTGRES:-}" "$(own_postgres)"; then start_postgres; fi
+    if is_ours "${FRESHET_TEST_BROKERS:-}" "$(own_brokers)"; then start_kafka; fi
+    ;;
+  down)
+    if postgres_is_running; then pg pg_ctl stop -s -m immediate; fi
+    if kafka_is_running; then kill -9 "$(cat "$state/kafka.pid")"; fi
+    while kafka_is_running; do sleep 0.1; done
+    rm -rf "$state"/{kafka,postgres}{,.port} "$state"/kafka.{pid,log,properties}
+    ;;
+  env)
+    brokers=${FRESHET_TEST_BROKERS:-$(own_brokers)} || die "run '$0 up' first"
+    postgres=${FRESHET_TEST_POSTGRES:-$(own_postgres)} || die "run '$0 up' first"
+    printf 'export %s=%q\n' FRESHET_TEST_BROKERS "$brokers" FRESHET_TEST_POSTGRES "$postgres" \
+      FRESHET_TEST_JARS "$jars" FRESHET_TEST_POSTGRES_BIN "$(postgres_bin)"
+    ;;
+  running) kafka_is_running || postgres_is_running ;;
+  *)
+    echo "usage: $0 up|down|env" >&2
+    exit 2
+    ;;
+esac

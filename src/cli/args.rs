@@ -1,0 +1,162 @@
+//! Commands and flags.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+/// Keeps database tables and their secondary indexes fresh from CDC topics in Kafka.
+#[derive(Parser)]
+#[command(name = "freshet", version, after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    /// A folder with freshet.properties and topics/*.properties
+    #[arg(long, global = true, value_name = "DIR")]
+    pub config: Option<PathBuf>,
+    #[arg(skip)]
+    pub properties: Vec<String>,
+    /// The form of log lines
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    /// error, warn, info (the default) or debug
+    #[arg(long, global = true, value_name = "LEVEL")]
+    pub log_level: Option<tracing::Level>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  freshet demo
+  freshet run -X stream.kafka.topic.name=shop.public.orders
+  freshet run --config config/example
+  freshet load orders.jsonl -X table.key=id
+  freshet topic set shop.public.orders table.index.by_customer=customer_id
+
+Exit status: 0 fine, 1 failed, 2 bad usage or configuration.";
+
+impl Args {
+    /// clap keeps only the innermost occurrences of a global option, which would drop a `-X` before
+    /// the command in silence. So each command gets a `-X` of its own, and all are gathered.
+    pub fn read() -> Self {
+        fn with_properties(command: clap::Command) -> clap::Command {
+            let option = Arg::new("X").short('X').value_name("KEY=VALUE").action(ArgAction::Append);
+            command.arg(option.help("Sets a property, over any file")).mut_subcommands(with_properties)
+        }
+        let matches = with_properties(Self::command()).get_matches();
+        let levels = std::iter::successors(Some(&matches), |matches| Some(matches.subcommand()?.1));
+        let properties =
+            levels.flat_map(|level| level.get_many::<String>("X").unwrap_or_default()).cloned().collect();
+        Self { properties, ..Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Shows an outage, a jump and a backfill, with nothing installed
+    Demo {
+        /// Use this Kafka, in topics that the demo makes and deletes, rather than the in-process cluster
+        #[arg(long, value_name = "HOST:PORT")]
+        brokers: Option<String>,
+        /// How many changes pile up during the outage
+        #[arg(long, default_value_t = 600_000, value_parser = clap::value_parser!(u32).range(1000..=1_000_000))]
+        changes: u32,
+        /// Afterwards, serve the status page and metrics under live load until stopped
+        #[arg(long)]
+        keep_running: bool,
+    },
+    /// Runs a controller
+    Run {
+        /// Exit once the end offsets seen at the start are applied, no gap is open and segments are sealed
+        #[arg(long)]
+        until_caught_up: bool,
+    },
+    /// Validates the properties and tries each connection
+    Check,
+    /// Shows what the ledger says; no controller need be running
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Applies a dump of changes, with no broker
+    Load {
+        /// A value on each line, or a key, a TAB and a value; - is standard input
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Use this topic's properties; needed only if the configuration names several
+        #[arg(long)]
+        topic: Option<String>,
+    },
+    /// Steers a topic on the running controllers
+    Topic {
+        /// How long to wait for a controller to apply the command
+        #[arg(long, global = true, default_value = "30s", value_parser = timeout)]
+        timeout: Duration,
+        #[command(subcommand)]
+        command: TopicCommand,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum TopicCommand {
+    /// Starts reading a topic that the properties do not name, or one that was removed
+    Add {
+        topic: String,
+        /// Properties to start it with
+        #[arg(value_name = "KEY=VALUE")]
+        settings: Vec<String>,
+    },
+    /// Stops reading a topic for good, and forgets its live properties; its tables stay
+    Remove {
+        topic: String,
+        /// Also drop its tables and forget its offsets
+        #[arg(long)]
+        drop_tables: bool,
+    },
+    /// Resumes a topic that was stopped, by an operator or by an error
+    Start { topic: String },
+    /// Halts consumption. This is not the auto-reset pause flag, which only refuses jumps
+    Stop { topic: String },
+    /// Overrides properties, on every controller and across restarts
+    Set {
+        topic: String,
+        #[arg(required = true, value_name = "KEY=VALUE")]
+        settings: Vec<String>,
+    },
+    /// Takes overrides away
+    Unset {
+        topic: String,
+        #[arg(required = true, value_name = "KEY")]
+        keys: Vec<String>,
+    },
+    /// Shows each property's value, where it came from, and who set it when
+    Show { topic: String },
+    /// Jumps each partition that is behind to its end, and backfills the gap
+    Jump {
+        topic: String,
+        /// Pass over the circuit breakers
+        #[arg(long)]
+        force: bool,
+    },
+    /// Clears an auto-pause and the collision counts
+    Rearm {
+        #[arg(required_unless_present = "all")]
+        topic: Option<String>,
+        /// Every topic that is auto-paused
+        #[arg(long, conflicts_with = "topic")]
+        all: bool,
+    },
+    /// Forgets a topic's offsets and reads it afresh, as after it was deleted and made again; its tables stay
+    Reset { topic: String },
+}
+
+/// A bare number is seconds.
+fn timeout(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}

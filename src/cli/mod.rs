@@ -1,0 +1,63 @@
+//! The `freshet` command. Results go to stdout; logs and progress go to stderr.
+
+mod args;
+mod check;
+mod load;
+mod run;
+mod status;
+mod topic;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use self::args::{Args, Command, LogFormat};
+use crate::config::Config;
+use crate::demo::Demo;
+use crate::model::{ErrorKind, Result};
+use crate::telemetry::logs;
+
+/// Runs the command line. Exits with 0 if all is well, 1 on a failure, and 2 on bad usage or configuration.
+pub fn main() -> ExitCode {
+    let args = Args::read();
+    let is_json = args.log_format == LogFormat::Json;
+    let level = if matches!(args.command, Command::Demo { .. }) {
+        tracing::Level::WARN
+    } else {
+        tracing::Level::INFO
+    };
+    logs::install(args.log_level.unwrap_or(level), is_json);
+    let Err(error) = dispatch(args) else { return ExitCode::SUCCESS };
+    if is_json {
+        tracing::error!("{error}");
+    } else {
+        let _ = writeln!(std::io::stderr(), "error: {error}");
+    }
+    ExitCode::from(if error.kind == ErrorKind::Usage { 2 } else { 1 })
+}
+
+fn dispatch(args: Args) -> Result<()> {
+    let config = Arc::new(Config::load(args.config.as_deref(), &args.properties)?);
+    match args.command {
+        Command::Run { until_caught_up } => run::run(config, until_caught_up),
+        Command::Check => check::check(&config),
+        Command::Status { json } => status::status(&config, json),
+        Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
+        Command::Topic { timeout, command } => topic::topic(&config, command, timeout),
+        Command::Demo { brokers, changes, keep_running } => {
+            let mut demo = Demo::new(brokers.as_deref(), &args.properties, say)?;
+            demo.tell(changes)?;
+            if keep_running { demo.keep_running(|config| run::run(config, false)) } else { Ok(()) }
+        }
+    }
+}
+
+/// Prints a line of results. A reader that has gone, such as `head`, is no error.
+fn say(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// Keeps what came from Kafka or a database from steering the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

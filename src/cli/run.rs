@@ -1,0 +1,67 @@
+//! `freshet run`: a controller, with its signals, its exporters and its HTTP server.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::Config;
+use crate::model::{Error, Result};
+use crate::pipeline::Board;
+use crate::telemetry::Exporters;
+use crate::{controller, http};
+
+/// How long a stop waits for the collector to take the last metrics.
+const LAST_EXPORT: Duration = Duration::from_secs(2);
+
+pub fn run(config: Arc<Config>, until_caught_up: bool) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .map_err(no_resources)?;
+    let should_stop = watch_signals(&runtime).map_err(no_resources)?;
+    let board = Board::new(config);
+    let exporters = Arc::new(Exporters::start(&board.id, runtime.handle())?);
+    let serve = || {
+        board
+            .config
+            .settings
+            .http_listen
+            .iter()
+            .try_for_each(|address| http::serve(address, &board, &exporters, &runtime))
+    };
+    let result = controller::Controller::new(&board).and_then(|controller| {
+        serve()?;
+        controller.run(Some(exporters.clone()), until_caught_up, &|| should_stop.load(Ordering::Relaxed))
+    });
+
+    let (exported, has_exported) = mpsc::channel();
+    std::thread::spawn(move || {
+        exporters.shut_down();
+        exported.send(())
+    });
+    let _ = has_exported.recv_timeout(LAST_EXPORT);
+    runtime.shutdown_background();
+    result
+}
+
+fn watch_signals(runtime: &Runtime) -> std::io::Result<Arc<AtomicBool>> {
+    let _context = runtime.enter();
+    let should_stop = Arc::new(AtomicBool::new(false));
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, should_stop) = (signal(kind)?, should_stop.clone());
+        runtime.spawn(async move {
+            signals.recv().await;
+            tracing::info!("draining");
+            should_stop.store(true, Ordering::Relaxed);
+        });
+    }
+    Ok(should_stop)
+}
+
+fn no_resources(error: std::io::Error) -> Error {
+    Error::outage(error, "Raise the limits on threads and open files")
+}

@@ -1,0 +1,127 @@
+//! `freshet status`.
+
+use std::time::Duration;
+
+use super::{printable, say};
+use crate::config::Config;
+use crate::index::Index;
+use crate::model::Result;
+use crate::model::temporal::second_text;
+use crate::telemetry::now_ms;
+use crate::telemetry::status::{Clock, LOST_REMEDY, PartitionStatus, Status, TopicStatus};
+
+/// `None` if no controller or load has used the index yet.
+pub fn read(config: &Config) -> Result<Option<Status>> {
+    let mut index = Index::new(&config.settings.index_url, None);
+    if !index.has_ledger()? {
+        tracing::warn!(
+            "{} has no ledger yet; is index.url the one that the controllers use?",
+            index.describe()
+        );
+        return Ok(None);
+    }
+    let (snapshot, identity) = index.read(|tx| Ok((tx.snapshot()?, tx.identity()?)))?;
+    let clock = Clock { now: now_ms(), started_ms: identity.map_or(0, |identity| identity.created_ms) };
+    Ok(Some(Status::of(&snapshot, clock, |name, topic| config.topic(name, &topic.overrides).jump.paused)))
+}
+
+pub fn status(config: &Config, json: bool) -> Result<()> {
+    let status = read(config)?.unwrap_or_default();
+    if json {
+        say(&serde_json::to_string_pretty(&status).unwrap_or_default());
+        return Ok(());
+    }
+    let mut lines = vec![match status.controllers.as_slice() {
+        [] => "no controller is running".to_owned(),
+        running => format!("controllers: {}", running.join(", ")),
+    }];
+    lines.extend(status.control_error.iter().map(|error| format!("commands are not being read: {error}")));
+    for topic in &status.topics {
+        lines.push(String::new());
+        describe_topic(topic, &mut lines);
+    }
+    if !status.tables.is_empty() {
+        lines.extend([
+            String::new(),
+            format!("tables: {}", Vec::from_iter(status.tables.iter().map(|table| &*table.name)).join(", ")),
+        ]);
+    }
+    for (table, remedy) in status.tables.iter().filter_map(|table| Some((table, table.remedy?))) {
+        lines.push(format!(
+            "  {} has {} unresolved values, stored as NULL. {remedy}.",
+            table.name, table.unresolved_values
+        ));
+    }
+    lines.iter().for_each(|line| say(&printable(line)));
+    Ok(())
+}
+
+fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
+    let TopicStatus { name, state, jumps, segments, .. } = topic;
+    let (lag, completeness) = (span(topic.lag_seconds), span(topic.completeness_lag_seconds));
+    lines.push(format!(
+        "{name}: {state}, lag {lag}, completeness lag {completeness}, {jumps} jumps, {segments} segments"
+    ));
+    lines.extend(topic.error.iter().map(|error| format!("  error: {}. {}.", error.cause, error.remedy)));
+    lines.extend(topic.stopped.iter().map(|stamp| {
+        format!(
+            "  stopped by {} at {}. Run `freshet topic start {name}` to go on.",
+            stamp.by,
+            second_text(stamp.at_ms)
+        )
+    }));
+    match &topic.auto_pause {
+        Some(pause) => lines.push(format!("  jumps are auto-paused: {}. {}.", pause.cause, pause.remedy)),
+        None if topic.reset_paused => {
+            lines.push("  jumps are paused by realtime.segment.offsetAutoReset.pause".into())
+        }
+        None => {}
+    }
+    if topic.parent_replay {
+        lines.push("  partitions were added, and the old ones are not yet read up to the split".into());
+    }
+    lines.push(format!("  {:>9} {:>13} {:>11} {:>8}  owner", "partition", "head", "behind", "lag"));
+    topic.partitions.iter().for_each(|partition| describe_partition(partition, lines));
+}
+
+fn describe_partition(status: &PartitionStatus, lines: &mut Vec<String>) {
+    let PartitionStatus { partition, head, end, collisions, held_by_transaction, .. } = status;
+    let owner = status.owner.as_deref().unwrap_or("-");
+    lines.push(format!(
+        "  {partition:>9} {head:>13} {:>11} {:>8}  {owner}",
+        end - head,
+        span(status.lag_seconds)
+    ));
+    let mut note = |text: String| lines.push(format!("{:12}{text}", ""));
+    for (gap, backfill) in status.gaps.iter().zip(&status.backfills) {
+        let left =
+            backfill.seconds_left.map_or("waiting".into(), |seconds| format!("about {} left", span(seconds)));
+        note(format!("gap {gap}: {:.0}% filled, {left}", (backfill.progress * 100.0).floor()));
+    }
+    status
+        .lost
+        .iter()
+        .for_each(|lost| note(format!("LOST {lost}: Kafka deleted it before it was read. {LOST_REMEDY}.")));
+    if let Some(refusal) = &status.refused {
+        note(format!(
+            "jump refused ({}), so it reads on in order. {}.",
+            refusal.breaker.name(),
+            refusal.remedy
+        ));
+    }
+    if *collisions > 0 {
+        note(format!("{collisions} collisions"));
+    }
+    if *held_by_transaction > 0 {
+        note(format!("an open transaction holds back {held_by_transaction} offsets"));
+    }
+}
+
+/// The two largest units.
+fn span(seconds: f64) -> String {
+    if seconds < 60.0 {
+        return format!("{seconds:.1}s");
+    }
+    let text = humantime::format_duration(Duration::from_secs(seconds as u64)).to_string();
+    text.split(' ').take(2).collect()
+}

@@ -1,0 +1,98 @@
+//! `freshet topic`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::args::TopicCommand;
+use super::{printable, say, status};
+use crate::config::Config;
+use crate::control::Sender;
+use crate::index::Index;
+use crate::model::{Error, Result};
+use crate::policy::command::Action;
+
+pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Result<()> {
+    let mut sender = Sender::new(config, timeout);
+    let (topics, action) = match command {
+        TopicCommand::Show { topic } => return show(config, &topic),
+        TopicCommand::Jump { topic, force } => return jump(&mut sender, &topic, force),
+        TopicCommand::Add { topic, settings } => (vec![topic], Action::Add(pairs(&settings)?)),
+        TopicCommand::Remove { topic, drop_tables } => (vec![topic], Action::Remove { drop_tables }),
+        TopicCommand::Start { topic } => (vec![topic], Action::Start),
+        TopicCommand::Stop { topic } => (vec![topic], Action::Stop),
+        TopicCommand::Set { topic, settings } => (vec![topic], Action::Set(pairs(&settings)?)),
+        TopicCommand::Unset { topic, keys } => (vec![topic], Action::Unset(keys)),
+        TopicCommand::Reset { topic } => (vec![topic], Action::Reset),
+        TopicCommand::Rearm { topic: Some(topic), .. } => (vec![topic], Action::Rearm),
+        TopicCommand::Rearm { topic: None, .. } => {
+            let topics = status::read(config)?.unwrap_or_default().topics.into_iter();
+            (
+                topics.filter(|topic| topic.auto_pause.is_some()).map(|topic| topic.name).collect(),
+                Action::Rearm,
+            )
+        }
+    };
+    if topics.is_empty() {
+        say("no topic is auto-paused");
+    }
+    for topic in &topics {
+        let ledger = sender.send(topic, action.clone())?;
+        say(&format!("{topic}: {} applied", action.name()));
+        if action == Action::Rearm && config.topic(topic, &ledger.overrides).jump.paused {
+            say(&format!(
+                "{topic}: realtime.segment.offsetAutoReset.pause is true, so jumps are still refused"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
+    let pair = |word: &String| {
+        let (key, value) = word
+            .split_once('=')
+            .ok_or_else(|| Error::usage(format!("{word:?} has no '='"), "Write KEY=VALUE"))?;
+        Ok((key.trim().to_owned(), value.trim().to_owned()))
+    };
+    words.iter().map(pair).collect()
+}
+
+fn jump(sender: &mut Sender<'_>, topic: &str, force: bool) -> Result<()> {
+    let (before, after) = sender.jump(topic, force)?;
+    for (partition, ledger) in &after {
+        let has_jumped = ledger.jumps > before.get(partition).map_or(0, |before| before.jumps);
+        say(&match ledger.refused {
+            _ if has_jumped => format!(
+                "partition {partition}: jumped; {} offsets are left to backfill",
+                ledger.gap_offsets()
+            ),
+            Some(breaker) => format!("partition {partition}: refused ({})", breaker.name()),
+            None => format!("partition {partition}: not behind"),
+        });
+    }
+    match after.values().find_map(|ledger| ledger.refused) {
+        Some(breaker) => Err(Error::conflict(
+            format!("the jump was refused ({})", breaker.name()),
+            format!("{}; or use --force", breaker.remedy()),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Values that are not live come from this command's own files and `-X`.
+fn show(config: &Config, topic: &str) -> Result<()> {
+    let mut index = Index::new(&config.settings.index_url, None);
+    let ledger =
+        if index.has_ledger()? { index.read(|tx| tx.topic(topic))? } else { None }.unwrap_or_default();
+    if !ledger.is_wanted(config.selects(topic) || ledger.log != 0) {
+        return Err(Error::conflict(
+            format!("topic {topic} is not being read"),
+            "Check the name with `freshet status`",
+        ));
+    }
+    let layer = config.topic_layer(topic, &ledger.overrides);
+    for (key, value, place) in layer.effective() {
+        say(&printable(&format!("{:<72} # {place}", format!("{key}={value}"))));
+    }
+    Ok(())
+}

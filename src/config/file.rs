@@ -1,0 +1,87 @@
+//! The syntax of a properties file, as editors really save it.
+
+use std::io::Read;
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::model::{Error, Result};
+
+pub struct Line {
+    pub number: usize,
+    pub text: String,
+}
+
+/// The lines that hold a property, with continuations joined. A BOM picks UTF-8 or UTF-16.
+pub fn read(path: &Path) -> Result<Vec<Line>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| {
+            DecodeReaderBytesBuilder::new()
+                .strip_bom(true)
+                .bom_override(true)
+                .build(file)
+                .read_to_end(&mut bytes)
+        })
+        .map_err(|error| Error::usage(error, "Make the file readable").at(path.display()))?;
+    // Java's own default for these files is Latin-1.
+    let text = String::from_utf8(bytes)
+        .unwrap_or_else(|error| error.as_bytes().iter().map(|&byte| char::from(byte)).collect());
+
+    let mut lines: Vec<Line> = Vec::new();
+    let mut continues = false;
+    for (number, text) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
+        let text = trim(text);
+        if !continues && (text.is_empty() || text.starts_with(['#', '!'])) {
+            continue;
+        }
+        let goes_on = (text.len() - text.trim_end_matches('\\').len()) % 2 == 1;
+        let text = unescape(&text[..text.len() - usize::from(goes_on)]);
+        match lines.last_mut() {
+            Some(last) if continues => last.text += &text,
+            _ => lines.push(Line { number, text }),
+        }
+        continues = goes_on;
+    }
+    Ok(lines)
+}
+
+/// Undoes the escapes that Java's tools write. Any other backslash stays, so a pattern needs no doubling.
+fn unescape(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    let mut chars = text.chars().peekable();
+    while let Some(next) = chars.next() {
+        let escaped = if next == '\\' { chars.next_if(|c| r"\:=#!".contains(*c)) } else { None };
+        plain.push(escaped.unwrap_or(next));
+    }
+    plain
+}
+
+/// Also drops the invisible marks that come along with pasted text.
+pub fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}'))
+}
+
+/// Splits at the first `=` or `:`.
+pub fn split(line: &str) -> Option<(&str, &str)> {
+    line.split_once(['=', ':']).map(|(key, value)| (trim(key), trim(value)))
+}
+
+/// Replaces each `${NAME}` with that environment variable.
+pub fn expand(text: &str, env: impl Fn(&str) -> Option<String>) -> Result<String> {
+    let mut expanded = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("${") {
+        let (name, after) =
+            after.split_once('}').ok_or_else(|| Error::usage("a ${ is never closed", "Write ${NAME}"))?;
+        expanded += before;
+        expanded += &env(name).ok_or_else(|| {
+            Error::usage(
+                format!("the environment variable {name} is not set"),
+                "Export it, or write the value itself",
+            )
+        })?;
+        rest = after;
+    }
+    Ok(expanded + rest)
+}

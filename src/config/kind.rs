@@ -1,0 +1,143 @@
+//! The kinds of value that a property can take.
+
+use std::net::ToSocketAddrs;
+
+use regex::Regex;
+
+use super::file::trim;
+use super::settings::IndexUrl;
+use crate::model::Encoding;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Flag,
+    Number {
+        least: i64,
+    },
+    /// Bytes, with or without a unit.
+    Size {
+        least: i64,
+    },
+    /// A time with a unit, or a bare number of `unit_ms`.
+    Time {
+        unit_ms: i64,
+        least: i64,
+    },
+    OneOf(&'static [&'static str]),
+    Text,
+    /// Passed on untouched, and never shown.
+    Secret,
+    Url,
+    Address,
+    Topics,
+    Pattern,
+    Columns,
+    TableName,
+    ColumnType,
+}
+
+/// A validated value. Flags, sizes and times have a `number`: 0 or 1, bytes, milliseconds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parsed {
+    pub text: String,
+    pub number: i64,
+}
+
+impl Kind {
+    pub fn is_secret(self) -> bool {
+        matches!(self, Self::Secret | Self::Url)
+    }
+
+    /// The error says what was expected.
+    pub fn parse(self, text: &str) -> Result<Parsed, String> {
+        let text = if self == Self::Secret { text } else { unquote(text) };
+        let lower = text.to_lowercase();
+        let at_least = |number: Option<i64>, least: i64, what: &str| {
+            number.filter(|number| *number >= least).ok_or_else(|| what.to_owned())
+        };
+        let valid = |is_valid: bool, what: &str| is_valid.then_some(0).ok_or_else(|| what.to_owned());
+        let number = match self {
+            Self::Flag => match lower.as_str() {
+                "true" | "yes" | "on" | "1" => 1,
+                "false" | "no" | "off" | "0" => 0,
+                _ => return Err("true or false".into()),
+            },
+            Self::Number { least: i64::MIN } => integer(text).ok_or("a whole number")?,
+            Self::Number { least } => {
+                at_least(integer(text), least, &format!("a whole number of {least} or more"))?
+            }
+            Self::Size { least } => {
+                let bytes = parse_size::parse_size(text).ok().and_then(|bytes| bytes.try_into().ok());
+                at_least(bytes, least, &format!("a size such as 64MiB, of {least} bytes or more"))?
+            }
+            Self::Time { unit_ms, least } => {
+                let with_unit = || humantime::parse_duration(&lower).ok()?.as_millis().try_into().ok();
+                let ms = integer(text).map_or_else(with_unit, |count| count.checked_mul(unit_ms));
+                at_least(ms, least, "a time such as 500ms, 30s or 15m")?
+            }
+            Self::OneOf(words) => {
+                valid(words.contains(&lower.as_str()), &words.join(" or "))?;
+                return Ok(Parsed { text: lower, number: 0 });
+            }
+            Self::Secret => 0,
+            Self::Text => valid(!text.is_empty() && !text.contains('\0'), "some text")?,
+            Self::Url => IndexUrl::parse(text).map(|_| 0)?,
+            Self::Address => valid(lower == "none" || text.to_socket_addrs().is_ok(), "HOST:PORT or none")?,
+            Self::Topics => {
+                let names = list(text);
+                let expected = "topic names made of letters, digits, '.', '_' and '-', separated by commas";
+                valid(!names.is_empty() && names.iter().all(|name| is_topic_name(name)), expected)?
+            }
+            Self::Pattern => whole_match(text).map(|_| 0)?,
+            Self::Columns => {
+                let names = list(text);
+                let distinct = names.iter().enumerate().all(|(at, name)| !names[..at].contains(name));
+                valid(!names.is_empty() && distinct, "column names, each once, separated by commas")?
+            }
+            Self::TableName => {
+                let rest = ["{table}", "{schema}", "{database}", "{topic}"]
+                    .iter()
+                    .fold(text.to_owned(), |rest, word| rest.replace(word, "x"));
+                let expected = "a name, in which {table}, {schema}, {database} and {topic} are filled in";
+                valid(!rest.is_empty() && !rest.contains(['{', '}']), expected)?
+            }
+            Self::ColumnType => text.parse::<Encoding>().map(|_| 0)?,
+        };
+        Ok(Parsed { text: text.to_owned(), number })
+    }
+}
+
+fn unquote(text: &str) -> &str {
+    let inside = |(open, close): (char, char)| {
+        text.strip_prefix(open)?.strip_suffix(close).filter(|inside| !inside.contains(close))
+    };
+    [('"', '"'), ('\'', '\''), ('“', '”')].into_iter().find_map(inside).unwrap_or(text)
+}
+
+fn integer(text: &str) -> Option<i64> {
+    text.replace('_', "").parse().ok()
+}
+
+pub fn list(text: &str) -> Vec<String> {
+    text.split(',')
+        .map(|item| unquote(trim(item)))
+        .filter(|item| !item.is_empty())
+        .map(String::from)
+        .collect()
+}
+
+pub fn is_topic_name(name: &str) -> bool {
+    (1..=249).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+/// A pattern must match the whole name, as it does in Kafka's Java client.
+pub fn whole_match(pattern: &str) -> Result<Regex, String> {
+    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).map_err(|error| {
+        let error = error.to_string();
+        format!(
+            "a regular expression ({})",
+            error.lines().last().unwrap_or_default().trim_start_matches("error: ")
+        )
+    })
+}

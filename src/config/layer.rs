@@ -1,0 +1,196 @@
+//! A set of validated properties, each remembering where it was set.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::file;
+use super::kind::Parsed;
+use super::properties::{ALL, Property, Scope, TOPIC_NAME, TOPIC_PATTERN};
+use crate::model::temporal::second_text;
+use crate::model::{Error, Result};
+use crate::policy::topic::{Override, Stamp};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Place {
+    Default,
+    File { path: PathBuf, line: usize },
+    Argument,
+    Live(Stamp),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::File { path, line } => write!(f, "{}:{line}", path.display()),
+            Self::Argument => f.write_str("-X"),
+            Self::Live(Stamp { by, at_ms }) => {
+                write!(f, "set by {} at {}", by.escape_debug(), second_text(*at_ms))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Layer(BTreeMap<String, (Parsed, Place)>);
+
+/// Values may be secrets.
+impl fmt::Debug for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+impl Layer {
+    /// A controller's file may also hold defaults for topics; a topic's file holds only its own.
+    pub(super) fn from_file(path: &Path, scope: Scope) -> Result<Self> {
+        let mut layer = Self::default();
+        for line in file::read(path)? {
+            let place = Place::File { path: path.to_owned(), line: line.number };
+            layer.set_line(&line.text, scope, &place).map_err(|error| error.at(place))?;
+        }
+        Ok(layer)
+    }
+
+    pub(super) fn from_arguments(arguments: &[String]) -> Result<Self> {
+        let mut layer = Self::default();
+        for argument in arguments {
+            layer
+                .set_line(argument, Scope::Controller, &Place::Argument)
+                .map_err(|error| error.at(Place::Argument))?;
+        }
+        Ok(layer)
+    }
+
+    /// A topic's live overrides. One that only a newer release knows is passed over.
+    pub(super) fn from_overrides(overrides: &BTreeMap<String, Override>) -> Self {
+        Self(BTreeMap::from_iter(overrides.iter().filter_map(|(key, Override { value, stamp })| {
+            Some((key.clone(), (Property::find(key)?.kind.parse(value).ok()?, Place::Live(stamp.clone()))))
+        })))
+    }
+
+    /// Each of a topic's properties that has a value, with that value and where it came from.
+    pub fn effective(&self) -> Vec<(&str, &str, Place)> {
+        let mut values = Vec::new();
+        for property in ALL.iter().filter(|property| property.scope == Scope::Topic) {
+            let is_its = |key: &str| key == property.name || property.wildcard(key).is_some();
+            let set = self.0.iter().filter(|(key, _)| is_its(key));
+            values.extend(
+                set.map(|(key, (parsed, place))| (key.as_str(), parsed.text.as_str(), place.clone())),
+            );
+            if !self.is_set(property) && !property.default.is_empty() {
+                values.push((property.name, property.default, Place::Default));
+            }
+        }
+        values
+    }
+
+    /// Later layers win.
+    pub(super) fn stack<'a>(layers: impl IntoIterator<Item = &'a Self>) -> Self {
+        Self(layers.into_iter().flat_map(|layer| layer.0.clone()).collect())
+    }
+
+    fn set_line(&mut self, line: &str, scope: Scope, place: &Place) -> Result<()> {
+        // The line is not quoted back: it may be a password that lost its key.
+        let (key, written) =
+            file::split(line).ok_or_else(|| Error::usage("there is no '='", "Write key=value"))?;
+        let (key, property) = resolve_key(key, scope)?;
+        let value = file::expand(written, |name| std::env::var(name).ok()).map_err(|error| error.at(key))?;
+        let parsed = parse_value(property, key, &value, written)?;
+        // A later -X is meant to win, but two lines of one file are a slip.
+        if let Some((earlier, first @ Place::File { .. })) = self.0.get(key)
+            && *earlier != parsed
+        {
+            return Err(Error::usage(
+                format!("{key} has another value at {first}"),
+                "Keep one of the two lines",
+            ));
+        }
+        self.0.insert(key.to_owned(), (parsed, place.clone()));
+        Ok(())
+    }
+
+    pub fn place(&self, key: &str) -> Place {
+        self.0.get(key).map_or(Place::Default, |(_, place)| place.clone())
+    }
+
+    pub(super) fn is_set(&self, property: &Property) -> bool {
+        self.0.contains_key(property.name)
+    }
+
+    pub(super) fn text(&self, property: &Property) -> &str {
+        self.0.get(property.name).map_or(property.default, |(parsed, _)| &parsed.text)
+    }
+
+    pub(super) fn number(&self, property: &Property) -> i64 {
+        match self.0.get(property.name) {
+            Some((parsed, _)) => parsed.number,
+            None => property.kind.parse(property.default).expect("a test parses every default").number,
+        }
+    }
+
+    pub(super) fn flag(&self, property: &Property) -> bool {
+        self.number(property) != 0
+    }
+
+    /// `None` for zero or less.
+    pub(super) fn limit(&self, property: &Property) -> Option<i64> {
+        Some(self.number(property)).filter(|number| *number > 0)
+    }
+
+    /// The name, value and place of each property of a family such as `table.index.*`.
+    pub(super) fn family<'a>(
+        &'a self,
+        property: &'a Property,
+    ) -> impl Iterator<Item = (&'a str, &'a str, &'a Place)> {
+        self.0
+            .iter()
+            .filter_map(|(key, (parsed, place))| Some((property.wildcard(key)?, parsed.text.as_str(), place)))
+    }
+}
+
+/// Checks a key that is to be set or unset live, and the value if there is one. Returns the key's main
+/// name. Nothing is expanded: a command must not be able to read a controller's environment.
+pub fn check_live<'a>(key: &'a str, value: Option<&str>) -> Result<&'a str> {
+    let (key, property) = resolve_key(key, Scope::Topic)?;
+    if [TOPIC_NAME.name, TOPIC_PATTERN.name].contains(&key) {
+        return Err(Error::usage(
+            format!("{key} cannot be changed live"),
+            "Use `freshet topic add` or `remove`",
+        ));
+    }
+    value.map(|value| parse_value(property, key, value, value)).transpose().and(Ok(key))
+}
+
+/// The key under its main name, with its declaration.
+fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
+    let property = Property::find(key).ok_or_else(|| {
+        // "password secret=..." would otherwise put the secret in the message.
+        let key = key.split_whitespace().next().unwrap_or_default();
+        let nearest = Property::nearest(key).replace('*', "NAME");
+        Error::usage(format!("unknown property {key}"), format!("Did you mean {nearest}?"))
+    })?;
+    if (scope, property.scope) == (Scope::Topic, Scope::Controller) {
+        return Err(Error::usage(
+            format!("{key} is not a topic's property"),
+            "Set it in freshet.properties or with -X",
+        ));
+    }
+    Ok((if property.alias == Some(key) { property.name } else { key }, property))
+}
+
+/// `written` is the value before `${ENV}` was expanded, which is the only form that is shown.
+fn parse_value(property: &Property, key: &str, value: &str, written: &str) -> Result<Parsed> {
+    let commented = !property.kind.is_secret() && [" #", "\t#"].iter().any(|mark| written.contains(mark));
+    if commented {
+        return Err(Error::usage(
+            format!("{key} has a comment after its value"),
+            "Put the comment on a line of its own",
+        ));
+    }
+    property.kind.parse(value).map_err(|expected| {
+        let shown = if property.kind.is_secret() { "that".to_owned() } else { format!("{written:?}") };
+        Error::usage(format!("{key} cannot be {shown}"), format!("Give {expected}"))
+    })
+}

@@ -1,0 +1,111 @@
+//! Every property, declared once. `docs/properties.md` is tested against this list.
+
+use super::kind::Kind::{self, *};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    Controller,
+    Topic,
+}
+
+#[derive(Debug)]
+pub struct Property {
+    /// A `*` stands for a name that the user chooses.
+    pub name: &'static str,
+    pub alias: Option<&'static str>,
+    pub scope: Scope,
+    pub kind: Kind,
+    /// Empty if there is none, or if it depends on other properties.
+    pub default: &'static str,
+    #[cfg_attr(not(test), expect(dead_code, reason = "read by the test of the reference page"))]
+    pub meaning: &'static str,
+}
+
+impl Property {
+    /// What `key` has in place of the `*`.
+    pub fn wildcard<'a>(&self, key: &'a str) -> Option<&'a str> {
+        let (before, after) = self.name.split_once('*')?;
+        key.strip_prefix(before)?.strip_suffix(after).filter(|name| !name.is_empty())
+    }
+
+    pub fn find(key: &str) -> Option<&'static Self> {
+        ALL.iter().copied().find(|p| p.name == key || p.alias == Some(key) || p.wildcard(key).is_some())
+    }
+
+    /// The real key that a mistyped one most resembles.
+    pub fn nearest(key: &str) -> &'static str {
+        let key = key.to_lowercase();
+        let likeness = |name: &&str| {
+            let name = name.to_lowercase();
+            // People leave a long prefix out more often than they mistype it.
+            strsim::normalized_damerau_levenshtein(&key, &name) + f64::from(name.ends_with(&key))
+        };
+        let names = ALL.iter().flat_map(|property| [property.name].into_iter().chain(property.alias));
+        names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+    }
+}
+
+macro_rules! declare {
+    ($($scope:ident { $($id:ident $name:literal $(or $alias:literal)?, $kind:expr, $default:literal, $meaning:literal;)* })*) => {
+        $($(pub static $id: Property = Property {
+            name: $name,
+            alias: [$(Some($alias),)? None][0],
+            scope: Scope::$scope,
+            kind: $kind,
+            default: $default,
+            meaning: $meaning,
+        };)*)*
+        pub static ALL: &[&Property] = &[$($(&$id,)*)*];
+    };
+}
+
+/// Zero or less switches these off.
+const LIMIT: Kind = Number { least: i64::MIN };
+const SECONDS: Kind = Time { unit_ms: 1000, least: i64::MIN };
+const PERIOD: Kind = Time { unit_ms: 1, least: 1 };
+
+declare! {
+    Controller {
+        BROKERS "stream.kafka.broker.list", Text, "localhost:9092", "Kafka's bootstrap servers, comma-separated.";
+        GROUP "stream.kafka.group.id", Text, "freshet", "The consumer group through which controllers share partitions.";
+        CLIENT_PROPERTY "stream.kafka.consumer.prop.*", Secret, "", "Passed to librdkafka. Security settings reach every client.";
+        INDEX_URL "index.url", Url, "sqlite:data/freshet.db", "The index: `sqlite:PATH` or `postgres://...`.";
+        INDEX_WRITERS "index.writers", Number { least: 1 }, "4", "Topics written at once, each on a PostgreSQL connection. SQLite has one writer.";
+        SEGMENT_STORE "segment.store", Text, "", "With `none`, adjacent segments merge in the ledger. Defaults to `data/segments` with SQLite and `none` with PostgreSQL. No files are written yet.";
+        COMPACTION_INTERVAL "segment.compaction.interval", PERIOD, "5m", "Time between compactions of segment files. It has no effect yet.";
+        HTTP_LISTEN "http.listen", Address, "127.0.0.1:9464", "Where the status page and metrics are served, or `none`.";
+        MEMORY_LIMIT "memory.limit", Size { least: 16 << 20 }, "256MiB", "Sizes Kafka's prefetch and the tablets that wait for the index.";
+        CONTROL_TOPIC "control.topic", Topics, "", "The topic that carries commands. Defaults to `<group id>.control`.";
+        CONTROL_SHARDS "control.shards", Number { least: 1 }, "8", "Partitions of the control topic, when Freshet creates it.";
+        SHUTDOWN_TIMEOUT "shutdown.timeout", PERIOD, "10s", "How long a stop may spend draining. What is left is read again at the next start.";
+        MAX_BACKFILLS "controller.realtime.offsetAutoReset.maxConcurrentBackfillsPerController", LIMIT, "4", "Topics that may backfill at once in one controller. 0 or less is no cap.";
+        MAX_COLLISIONS "controller.realtime.offsetAutoReset.maxBackfillCollisionsBeforeAutoPause", LIMIT, "3", "Collisions on one partition at which its topic stops jumping. 0 or less is off.";
+    }
+    Topic {
+        TOPIC_NAME "stream.kafka.topic.name", Topics, "", "The topic, or several, comma-separated.";
+        TOPIC_PATTERN "stream.kafka.topic.pattern", Pattern, "", "A regular expression that whole topic names must match.";
+        START_FROM "stream.kafka.start.from", OneOf(&["earliest", "latest"]), "earliest", "Where a topic that is not in the ledger starts: `earliest` or `latest`.";
+        FORMAT "decode.format", OneOf(&["auto", "debezium-json"]), "auto", "The messages' format: `auto` or `debezium-json`.";
+        UNAVAILABLE "decode.unavailable.value", Text, "__debezium_unavailable_value", "The connector's `unavailable.value.placeholder`.";
+        TABLE_NAME "table.name", TableName, "{table}", "The target table. `{table}`, `{schema}`, `{database}` and `{topic}` are filled in. Setting it lets source tables share a target.";
+        TABLE_KEY "table.key", Columns, "", "The key's columns, comma-separated. Taken from the record's key if unset.";
+        TABLE_INDEX "table.index.*", Columns, "", "The columns of a secondary index, built on each of the topic's tables that has them.";
+        COLUMN_TYPE "table.column.*.type", ColumnType, "", "A column's type, for messages that carry no schema.";
+        MARKER_GRACE "table.delete.marker.grace", PERIOD, "1h", "How long a delete marker is kept once every partition is complete past it.";
+        JUMP_ENABLE "realtime.segment.offsetAutoReset.enable", Flag, "false", "Lets a head lane that is behind jump to the end.";
+        JUMP_PAUSE "realtime.segment.offsetAutoReset.pause", Flag, "false", "Refuses jumps. The topic is still read, in order.";
+        OFFSET_THRESHOLD "realtime.segment.offsetAutoReset.offsetThreshold", LIMIT, "-1", "Jump when more offsets behind than this. 0 or less is off.";
+        TIME_THRESHOLD "realtime.segment.offsetAutoReset.timeThresholdSeconds", SECONDS, "-1", "Jump when the oldest unread record is older than this. 0 or less is off.";
+        MAX_SEGMENTS "realtime.segment.offsetAutoReset.maxSegmentsBeforeBackfillSkip", LIMIT, "-1", "Refuse jumps once the topic has this many segments. 0 or less is off.";
+        COOLDOWN "realtime.segment.offsetAutoReset.cooldownSeconds", SECONDS, "60", "After a jump, the partition neither jumps nor collides for this long.";
+        HEADROOM "realtime.segment.offsetAutoReset.retentionHeadroomSeconds", SECONDS, "600", "Refuse a jump unless the gap outlives both this and twice the expected backfill. 0 or less is off.";
+        BACKFILL_RATE "realtime.segment.offsetAutoReset.maxBackfillRecordsPerSecond", LIMIT, "-1", "Caps the topic's backfill in each controller. 0 or less is no cap.";
+        FLUSH_ROWS "realtime.segment.flush.threshold.rows", LIMIT, "500000", "Seal a segment at this many records. 0 or less is no cap.";
+        FLUSH_SIZE "realtime.segment.flush.threshold.segment.size", Size { least: 1 }, "64MiB", "Seal a segment at this many bytes of decoded changes.";
+        FLUSH_TIME "realtime.segment.flush.threshold.time", PERIOD, "15m", "Seal a segment at this age.";
+        SAMPLE_INTERVAL "index.lag.sample.interval.ms" or "phoenix.index.cdc.consumer.lag.sample.interval.ms", Time { unit_ms: 1, least: i64::MIN }, "1000", "Time between samples of lag. Less than 50 counts as 50.";
+        LAG_BUFFER "index.lag.timestamp.buffer.ms", Time { unit_ms: 1, least: 0 }, "1000", "How long a record may take from its timestamp to the broker. An idle topic's lag is at least this.";
+        TABLET_ROWS "tablet.row.size" or "pipe_data_structure_tablet_row_size", LIMIT, "8192", "Rows in a tablet. 0 or less is no cap.";
+        TABLET_BYTES "tablet.size.bytes" or "pipe_data_structure_tablet_size_in_bytes", Size { least: 1 }, "16MiB", "Bytes in a tablet. One oversized row still gets through.";
+    }
+}

@@ -1,0 +1,117 @@
+use std::fmt::Write;
+
+use super::properties::ALL;
+use super::*;
+
+fn load(files: &[(&str, &[u8])], arguments: &[&str]) -> Result<Config> {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::create_dir(dir.path().join("topics")).unwrap();
+    for (name, bytes) in files {
+        std::fs::write(dir.path().join(name), bytes).unwrap();
+    }
+    Config::load(Some(dir.path()), &arguments.iter().map(|argument| argument.to_string()).collect::<Vec<_>>())
+}
+
+fn refusal(text: &str) -> String {
+    load(&[("freshet.properties", text.as_bytes())], &[]).unwrap_err().to_string()
+}
+
+#[test]
+fn every_default_is_a_valid_value() {
+    for property in ALL.iter().filter(|property| !property.default.is_empty()) {
+        assert!(property.kind.parse(property.default).is_ok(), "{}", property.name);
+    }
+}
+
+#[test]
+fn files_are_read_as_editors_save_them() {
+    let text = "\u{feff}# note\r\n  stream.kafka.topic.name = a, \\\r\n  b \r\nrealtime.segment.offsetAutoReset.enable: TRUE\u{a0}\r\n\
+                memory.limit=\"64 MiB\"\r\npipe_data_structure_tablet_row_size=2\r\n";
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [text.as_bytes(), &utf16] {
+        let config = load(&[("freshet.properties", bytes)], &[]).unwrap();
+        let topic = config.topic("a", &BTreeMap::new());
+        assert_eq!(config.named_topics(), ["a", "b"]);
+        assert_eq!(
+            (topic.jump.enabled, topic.tablet_rows, config.settings.memory_limit),
+            (true, 2, 64 << 20)
+        );
+    }
+}
+
+#[test]
+fn an_argument_beats_the_own_file_which_beats_a_pattern_which_beats_the_defaults() {
+    let files: [(&str, &[u8]); 3] = [
+        (
+            "freshet.properties",
+            b"table.index.a=main\ntable.index.b=main\ntable.index.c=main\ntable.index.d=main",
+        ),
+        ("topics/a.properties", b"stream.kafka.topic.name=shop.orders\ntable.index.c=own\ntable.index.d=own"),
+        (
+            "topics/b.properties",
+            b"stream.kafka.topic.pattern=shop\\..*\ntable.index.b=pattern\ntable.index.c=pattern",
+        ),
+    ];
+    let config = load(&files, &["table.index.d=argument"]).unwrap();
+    let indexes = config.topic("shop.orders", &BTreeMap::new()).table.indexes;
+    assert_eq!(indexes.into_values().flatten().collect::<Vec<_>>(), ["main", "pattern", "own", "argument"]);
+    assert_eq!(["shop.x", "shopx", "my.shop.x"].map(|topic| config.selects(topic)), [true, false, false]);
+}
+
+#[test]
+fn a_mistake_names_its_place_and_its_remedy() {
+    for (text, expected) in [
+        (
+            "\nmemory.limt=1GiB",
+            "freshet.properties:2: unknown property memory.limt. Did you mean memory.limit?",
+        ),
+        ("offsetThreshold=5", "Did you mean realtime.segment.offsetAutoReset.offsetThreshold?"),
+        ("realtime.segment.offsetAutoReset.enable=ture", "cannot be \"ture\". Give true or false"),
+        ("table.key=a\ntable.key=b", "freshet.properties:1. Keep one"),
+        ("table.key=id # the key", "a comment after its value"),
+        ("table.name={tabel}", "{table}, {schema}"),
+        ("stream.kafka.topic.pattern=a)|(b", "regular expression"),
+        ("index.url=${FRESHET_SURELY_UNSET}", "FRESHET_SURELY_UNSET is not set"),
+    ] {
+        assert!(refusal(text).contains(expected), "{}", refusal(text));
+    }
+}
+
+#[test]
+fn secrets_stay_out_of_errors_and_debug_output() {
+    for text in [
+        "index.url=mysql://me:hunter2@db",
+        "index.url=postgres://me:hunter2@db:port",
+        "hunter2",
+        "password hunter2=",
+    ] {
+        assert!(!refusal(text).contains("hunter2"), "{}", refusal(text));
+    }
+    let config = load(
+        &[],
+        &["index.url=postgres://me:hunter2@db", "stream.kafka.consumer.prop.sasl.password=hunter2"],
+    );
+    assert!(!format!("{:?}", config.unwrap()).contains("hunter2"));
+}
+
+#[test]
+fn variables_are_expanded_once() {
+    let env = |name: &str| Some(format!("${{{name}{name}}}"));
+    assert_eq!(file::expand("a${B}c$", env).unwrap(), "a${BB}c$");
+}
+
+#[test]
+fn the_reference_page_lists_every_property_as_declared() {
+    let page = include_str!("../../docs/properties.md");
+    for scope in [Scope::Controller, Scope::Topic] {
+        let mut table = String::from("|---|---|---|\n");
+        for property in ALL.iter().filter(|property| property.scope == scope) {
+            let name = property.name.replace('*', "NAME");
+            let alias = property.alias.map(|alias| format!(" Also `{alias}`.")).unwrap_or_default();
+            let default =
+                if property.default.is_empty() { String::new() } else { format!("`{}`", property.default) };
+            writeln!(table, "| `{name}` | {default} | {}{alias} |", property.meaning).unwrap();
+        }
+        assert!(page.contains(&format!("{table}\n")), "docs/properties.md should hold:\n{table}");
+    }
+}

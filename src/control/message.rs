@@ -1,0 +1,213 @@
+//! Commands as Avro, and their place in the control topic.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use apache_avro::Schema;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{check_live, is_topic_name};
+use crate::model::{Error, Millis, Result};
+use crate::policy::command::{Action, Command};
+use crate::policy::topic::Stamp;
+
+const VERSION: i32 = 1;
+/// Far above any real command, and low enough that garbage cannot ask for much memory.
+const MOST_BYTES: usize = 1 << 20;
+
+static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
+    apache_avro::util::max_allocation_bytes(MOST_BYTES);
+    Schema::parse_str(include_str!("../../schemas/command.avsc")).expect("a test parses the schema")
+});
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Command")]
+struct Message {
+    version: i32,
+    topic: String,
+    action: Symbol,
+    id: String,
+    issued_by: String,
+    properties: BTreeMap<String, String>,
+    keys: Vec<String>,
+    force: bool,
+    drop_tables: bool,
+    index_id: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Action", rename_all = "UPPERCASE")]
+enum Symbol {
+    Add,
+    Remove,
+    Start,
+    Stop,
+    Set,
+    Unset,
+    Jump,
+    Rearm,
+    Reset,
+}
+
+pub fn encode(command: &Command, index_id: &str) -> Result<Vec<u8>> {
+    let action = &command.action;
+    let message = Message {
+        version: VERSION,
+        topic: command.topic.clone(),
+        action: match action {
+            Action::Add(_) => Symbol::Add,
+            Action::Remove { .. } => Symbol::Remove,
+            Action::Start => Symbol::Start,
+            Action::Stop => Symbol::Stop,
+            Action::Set(_) => Symbol::Set,
+            Action::Unset(_) => Symbol::Unset,
+            Action::Jump { .. } => Symbol::Jump,
+            Action::Rearm => Symbol::Rearm,
+            Action::Reset => Symbol::Reset,
+        },
+        id: command.id.clone(),
+        issued_by: command.stamp.by.clone(),
+        properties: if let Action::Add(properties) | Action::Set(properties) = action {
+            properties.clone()
+        } else {
+            BTreeMap::new()
+        },
+        keys: if let Action::Unset(keys) = action { keys.clone() } else { Vec::new() },
+        force: *action == Action::Jump { force: true },
+        drop_tables: *action == Action::Remove { drop_tables: true },
+        index_id: index_id.to_owned(),
+    };
+    let writer = apache_avro::writer::datum::GenericDatumWriter::builder(&SCHEMA).build();
+    writer
+        .and_then(|writer| writer.write_ser_to_vec(&message))
+        .map_err(|error| Error::usage(error, "Shorten the command"))
+}
+
+/// The command, not yet validated, and the id of the index that it is for, if it names one.
+pub fn decode(mut bytes: &[u8], timestamp_ms: Millis) -> Result<(Command, String)> {
+    let remedy = "Encode it with schemas/command.avsc, or upgrade the controllers";
+    let reader = apache_avro::reader::datum::GenericDatumReader::builder(&SCHEMA).build();
+    let message =
+        reader.and_then(|reader| apache_avro::from_value::<Message>(&reader.read_value(&mut bytes)?));
+    let message =
+        message.map_err(|_| Error::bad_record("it is not a command that this release knows", remedy))?;
+    if message.version != VERSION {
+        return Err(Error::bad_record(
+            format!("it has version {}, and this release reads {VERSION}", message.version),
+            remedy,
+        ));
+    }
+    if !is_topic_name(&message.topic) {
+        return Err(Error::bad_record("it names no topic", remedy));
+    }
+    let action = match message.action {
+        Symbol::Add => Action::Add(message.properties),
+        Symbol::Remove => Action::Remove { drop_tables: message.drop_tables },
+        Symbol::Start => Action::Start,
+        Symbol::Stop => Action::Stop,
+        Symbol::Set => Action::Set(message.properties),
+        Symbol::Unset => Action::Unset(message.keys),
+        Symbol::Jump => Action::Jump { force: message.force },
+        Symbol::Rearm => Action::Rearm,
+        Symbol::Reset => Action::Reset,
+    };
+    let brief = |text: &str| text[..text.floor_char_boundary(200)].to_owned();
+    let stamp = Stamp { by: brief(&message.issued_by), at_ms: timestamp_ms };
+    Ok((Command { id: brief(&message.id), topic: message.topic, action, stamp }, message.index_id))
+}
+
+/// The command with each property under its main name, or what is wrong with it. Both the sender and
+/// the controller check, since any Kafka client can send one.
+pub fn validate(command: &Command) -> Result<Command> {
+    if !is_topic_name(&command.topic) {
+        return Err(Error::usage(
+            format!("{:?} is no topic's name", command.topic),
+            "Use letters, digits, '.', '_' and '-'",
+        ));
+    }
+    let mut command = command.clone();
+    match &mut command.action {
+        Action::Add(properties) | Action::Set(properties) => {
+            let checked = properties
+                .iter()
+                .map(|(key, value)| Ok((check_live(key, Some(value))?.to_owned(), value.clone())));
+            *properties = checked.collect::<Result<_>>()?;
+        }
+        Action::Unset(keys) => {
+            *keys = keys.iter().map(|key| check_live(key, None).map(String::from)).collect::<Result<_>>()?
+        }
+        _ => {}
+    }
+    Ok(command)
+}
+
+/// The partition that Kafka's Java client gives a key.
+pub fn partition_of(key: &str, partitions: i32) -> i32 {
+    (murmur2::murmur2(key.as_bytes(), murmur2::KAFKA_SEED) & 0x7FFF_FFFF) as i32 % partitions.max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command(action: Action) -> Command {
+        Command {
+            id: "1".into(),
+            topic: "orders".into(),
+            action,
+            stamp: Stamp { by: "ops".into(), at_ms: 7 },
+        }
+    }
+
+    /// Format 1, which every later release must read.
+    const STORED: &[u8] = b"\x02\x0corders\x08\x021\x06ops\x02\x12table.key\x04id\x00\x00\x00\x00\x04ix";
+
+    #[test]
+    fn a_stored_command_is_read_even_with_fields_appended() {
+        let expected = (command(Action::Set([("table.key".into(), "id".into())].into())), "ix".to_owned());
+        assert_eq!(decode(STORED, 7).unwrap(), expected);
+        assert_eq!(decode(&[STORED, b"\x06new"].concat(), 7).unwrap(), expected);
+    }
+
+    #[test]
+    fn every_action_round_trips() {
+        use Action::*;
+        let properties = BTreeMap::from([("a".to_owned(), "b".to_owned())]);
+        let unset = Unset(vec!["a".into()]);
+        for action in [
+            Add(properties.clone()),
+            Remove { drop_tables: true },
+            Start,
+            Stop,
+            Set(properties),
+            unset,
+            Jump { force: true },
+            Rearm,
+            Reset,
+        ] {
+            let command = command(action);
+            assert_eq!(decode(&encode(&command, "").unwrap(), 7).unwrap().0, command);
+        }
+    }
+
+    #[test]
+    fn a_newer_version_an_unknown_action_and_garbage_are_refused() {
+        assert!(decode(&[b"\x04", &STORED[1..]].concat(), 0).unwrap_err().cause.contains("version 2"));
+        assert!(decode(&[&STORED[..8], b"\x40", &STORED[9..]].concat(), 0).is_err());
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let mut bytes = STORED.to_vec();
+            bytes[random.usize(..STORED.len())] = random.u8(..);
+            bytes.truncate(random.usize(..9));
+            assert!(decode(&bytes, 0).is_err());
+        }
+    }
+
+    /// The hashes are those of Kafka's own `UtilsTest`.
+    #[test]
+    fn keys_are_placed_as_java_places_them() {
+        for (key, hash) in [("21", -973_932_308), ("foobar", -790_332_482), ("abc", 479_470_107)] {
+            assert_eq!(partition_of(key, 1000), (hash & 0x7FFF_FFFF) % 1000);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Sends commands, and waits for their outcome in the ledger.
+
+use std::time::{Duration, Instant};
+
+use super::{inbox, message};
+use crate::config::Config;
+use crate::index::{Index, Transaction};
+use crate::kafka::Clients;
+use crate::model::{Error, Result};
+use crate::policy::command::{Action, Command};
+use crate::policy::topic::{Partitions, Stamp, TopicLedger};
+use crate::telemetry::now_ms;
+
+const POLL: Duration = Duration::from_millis(15);
+
+pub struct Sender<'a> {
+    config: &'a Config,
+    index: Index,
+    timeout: Duration,
+}
+
+impl<'a> Sender<'a> {
+    pub fn new(config: &'a Config, timeout: Duration) -> Self {
+        Self { config, index: Index::new(&config.settings.index_url, None), timeout }
+    }
+
+    /// Returns the topic's ledger once a controller has applied the command.
+    pub fn send(&mut self, topic: &str, action: Action) -> Result<TopicLedger> {
+        let user = ["USER", "LOGNAME"]
+            .iter()
+            .find_map(|name| std::env::var(name).ok())
+            .unwrap_or_else(|| "someone".into());
+        let stamp =
+            Stamp { by: format!("{user}@{}", gethostname::gethostname().to_string_lossy()), at_ms: now_ms() };
+        let command = message::validate(&Command {
+            id: format!("{:032x}", fastrand::u128(..)),
+            topic: topic.to_owned(),
+            action,
+            stamp,
+        })?;
+        let settings = &self.config.settings;
+        let clients = Clients::new(&settings.kafka)?;
+        if !self.index.has_ledger()?
+            && !matches!(command.action, Action::Add(_))
+            && !self.config.selects(topic)
+        {
+            let cause = format!("{} has no ledger, so no controller has run on it", self.index.describe());
+            return Err(Error::conflict(
+                cause,
+                "Give this command the controllers' --config or -X properties",
+            ));
+        }
+        let identity = self.index.initialise(now_ms())?;
+        let cluster = clients.cluster()?;
+        if matches!(command.action, Action::Add(_)) && cluster.partitions(topic)?.is_none() {
+            tracing::warn!(topic, "Kafka has no such topic yet; it is read once it exists");
+        }
+        inbox::find_topic(settings, &clients, &cluster)?;
+        clients.send(
+            &settings.control_topic,
+            topic,
+            &message::encode(&command, &identity.id)?,
+            self.timeout,
+        )?;
+
+        let waited = self.wait("no controller has applied the command", |tx| {
+            Ok(tx
+                .topic(topic)?
+                .and_then(|ledger| Some((ledger.cursor.outcome(&command.id)?.refusal.clone(), ledger))))
+        });
+        match waited? {
+            (Some((cause, remedy)), _) => Err(Error::conflict(cause, remedy)),
+            (None, ledger) => Ok(ledger),
+        }
+    }
+
+    /// Returns the partitions' ledgers from before a jump, and from when their owners had served it.
+    pub fn jump(&mut self, topic: &str, force: bool) -> Result<(Partitions, Partitions)> {
+        let partitions = |tx: &mut Transaction<'_>| {
+            tx.topic(topic)?.map_or(Ok(Partitions::new()), |ledger| tx.partitions(ledger.log))
+        };
+        let before = if self.index.has_ledger()? { self.index.read(partitions)? } else { Partitions::new() };
+        let request = self.send(topic, Action::Jump { force })?.jump_requests.count;
+        let after = self.wait("not every partition's owner has acted on the jump", |tx| {
+            Ok(Some(partitions(tx)?)
+                .filter(|after| after.values().all(|ledger| ledger.jump_request >= request)))
+        })?;
+        Ok((before, after))
+    }
+
+    fn wait<T>(&mut self, what: &str, look: impl Fn(&mut Transaction<'_>) -> Result<Option<T>>) -> Result<T> {
+        let began = Instant::now();
+        while began.elapsed() < self.timeout {
+            if let Some(found) = self.index.read(&look)? {
+                return Ok(found);
+            }
+            std::thread::sleep(POLL);
+        }
+        Err(Error::outage(
+            format!("{what} within {}", humantime::format_duration(self.timeout)),
+            "It has been sent, and takes effect once a controller can run it; see `freshet status`",
+        ))
+    }
+}

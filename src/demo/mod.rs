@@ -1,0 +1,285 @@
+//! `freshet demo`: an outage, a jump and a backfill through the real pipeline, beside reading in order.
+
+mod shop;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use tempfile::TempDir;
+
+use self::shop::Shop;
+use crate::config::Config;
+use crate::controller::Controller;
+use crate::index::Index;
+use crate::kafka::{Clients, Feeder, InProcessCluster};
+use crate::model::{Error, Result, Value};
+use crate::pipeline::Board;
+use crate::telemetry::status::PartitionStatus;
+
+const PARTITIONS: i32 = 8;
+const FIRST_ORDERS: u64 = 10_000;
+const BURST: u64 = 80_000;
+const JUMP: &str = "realtime.segment.offsetAutoReset";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Demo {
+    properties: Vec<String>,
+    topic: String,
+    clients: Clients,
+    feeder: Feeder,
+    dir: TempDir,
+    shop: Shop,
+    say: fn(&str),
+    /// `None` with real Kafka. It is dropped after its clients.
+    cluster: Option<InProcessCluster>,
+}
+
+/// Seconds from the start of the lanes.
+struct Recovery {
+    fresh: f64,
+    complete: f64,
+    jumps: u64,
+}
+
+impl Demo {
+    pub fn new(brokers: Option<&str>, user_properties: &[String], say: fn(&str)) -> Result<Self> {
+        let topic = brokers.map_or("shop.public.orders".into(), |_| {
+            format!("freshet-demo-{:08x}.orders", fastrand::u32(..))
+        });
+        let control = format!("{topic}.control");
+        let cluster = brokers
+            .is_none()
+            .then(|| InProcessCluster::start(&[(&topic, PARTITIONS), (&control, 1)]))
+            .transpose()?;
+        let mut properties = user_properties.to_vec();
+        properties.extend([
+            format!(
+                "stream.kafka.broker.list={}",
+                cluster.as_ref().map_or(brokers.unwrap_or_default().into(), InProcessCluster::brokers)
+            ),
+            format!("stream.kafka.topic.name={topic}"),
+            format!("control.topic={control}"),
+            "table.name=orders".into(),
+            "table.index.by_customer=customer_id".into(),
+            "table.column.total.type=decimal".into(),
+        ]);
+        if cluster.is_some() {
+            // The in-process cluster has no topic configuration to ask about, and is slow to form a classic group.
+            properties.extend([
+                format!("{JUMP}.retentionHeadroomSeconds=0"),
+                "stream.kafka.consumer.prop.group.protocol=consumer".into(),
+            ]);
+        }
+        let clients = Clients::new(&Config::load(None, &properties)?.settings.kafka)?;
+        match brokers {
+            Some(brokers) => {
+                clients.cluster()?.topics()?;
+                clients.create_topic(&topic, PARTITIONS)?;
+                say(&format!("Using Kafka at {brokers}, topic {topic}, and SQLite."));
+            }
+            None => say(
+                "Using librdkafka's in-process mock cluster, which is not real Kafka (see --brokers), and SQLite.",
+            ),
+        }
+        let dir = TempDir::new()
+            .map_err(|error| Error::outage(error, "Set TMPDIR to a folder that can be written"))?;
+        Ok(Self {
+            cluster,
+            properties,
+            topic,
+            feeder: clients.feeder()?,
+            clients,
+            dir,
+            shop: Shop::new(),
+            say,
+        })
+    }
+
+    pub fn tell(&mut self, changes: u32) -> Result<()> {
+        let say = self.say;
+        say(&format!("\n1. A shop takes {} orders, and Freshet mirrors them.", HumanCount(FIRST_ORDERS)));
+        self.produce(FIRST_ORDERS, |shop| shop.place().1)?;
+        let indexes = ["jumping", "in-order"];
+        for index in indexes {
+            Controller::new(&Board::new(self.config(index, &[])?))?.run(None, true, &|| false)?;
+        }
+
+        say(&format!("2. Freshet is down while {} changes pile up.", HumanCount(changes.into())));
+        self.produce(changes.into(), Shop::change)?;
+
+        say(
+            "3. Freshet comes back and reads in order, as any other sink would. A new order comes in as it starts.",
+        );
+        let in_order = self.recover("in-order", &[])?;
+        say("4. The same again, with jumping on. It serves the new order at once, and backfills the rest.");
+        let jumping =
+            self.recover("jumping", &[format!("{JUMP}.enable=true"), format!("{JUMP}.offsetThreshold=50")])?;
+
+        say(&format!(
+            "\n   {:<10} {:>22} {:>16} {:>7}",
+            "", "a new order is visible", "table complete", "jumps"
+        ));
+        for (name, Recovery { fresh, complete, jumps }) in [("in order", in_order), ("jumping", jumping)] {
+            say(&format!("   {name:<10} {fresh:>20.2} s {complete:>14.2} s {jumps:>7}"));
+        }
+        say(&format!(
+            "\n5. Both tables equal the shop's own, row for row: {} orders.",
+            HumanCount(self.shop.rows().count() as u64)
+        ));
+        self.look_up()
+    }
+
+    /// Each start is a new group: the ledger, not Kafka, knows where to go on.
+    fn config(&self, index: &str, more: &[String]) -> Result<Arc<Config>> {
+        let own = [
+            format!("index.url=sqlite:{}", self.dir.path().join(index).display()),
+            format!("stream.kafka.group.id=freshet-demo-{:08x}", fastrand::u32(..)),
+        ];
+        Config::load(None, &[&self.properties, &own[..], more].concat()).map(Arc::new)
+    }
+
+    fn produce(&mut self, count: u64, mut next: impl FnMut(&mut Shop) -> shop::Message) -> Result<()> {
+        let progress = progress_bar("producing", count);
+        for _ in 0..count {
+            let (key, value) = next(&mut self.shop);
+            self.feeder.send(&self.topic, &key, &value)?;
+            progress.inc(1);
+        }
+        progress.finish_and_clear();
+        self.feeder.flush()
+    }
+
+    /// Starts a controller on a backlog, places an order once its lanes are reading, and times both
+    /// that order and the whole table.
+    fn recover(&mut self, index: &str, more: &[String]) -> Result<Recovery> {
+        let board = Board::new(self.config(index, more)?);
+        let mut reader = Index::new(&board.config.settings.index_url, None);
+        let is_over = AtomicBool::new(false);
+        let recovery = std::thread::scope(|scope| {
+            let controller = scope
+                .spawn(|| Controller::new(&board)?.run(None, false, &|| is_over.load(Ordering::Relaxed)));
+            let recovery = self.watch(&board, &mut reader);
+            is_over.store(true, Ordering::Relaxed);
+            controller.join().unwrap_or(Ok(())).and(recovery)
+        })?;
+        let rows = reader
+            .read(|tx| tx.query("SELECT id, customer_id, status, total FROM orders ORDER BY id", &[]))?;
+        if !rows.iter().map(Vec::as_slice).eq(Vec::from_iter(self.shop.rows()).iter().map(|row| &row[..])) {
+            return Err(Error::conflict(
+                format!("the {index} table differs from the shop's"),
+                "Report this as a bug",
+            ));
+        }
+        Ok(recovery)
+    }
+
+    fn watch(&mut self, board: &Board, reader: &mut Index) -> Result<Recovery> {
+        let partitions =
+            || Vec::from_iter(board.status().topics.into_iter().flat_map(|topic| topic.partitions));
+        let left = |partition: &PartitionStatus| {
+            partition.end - partition.head + partition.gaps.iter().map(|gap| gap.len()).sum::<i64>()
+        };
+        let (progress, deadline) = (progress_bar("applying", 0), Instant::now() + PATIENCE);
+        let (mut order, mut fresh) = (None, None);
+        while Instant::now() < deadline {
+            let partitions = partitions();
+            let left = partitions.iter().map(left).sum::<i64>() as u64;
+            progress.set_length(progress.length().unwrap_or(0).max(left));
+            progress.set_position(progress.length().unwrap_or(0) - left);
+            match order {
+                None if board.is_reading() => {
+                    let (began, (id, message)) = (Instant::now(), self.shop.place());
+                    self.produce(1, |_| message.clone())?;
+                    order = Some((began, id));
+                }
+                None => {}
+                Some((began, id)) => {
+                    if fresh.is_none()
+                        && !reader
+                            .read(|tx| tx.query("SELECT 1 FROM orders WHERE id = $1", &[id.into()]))?
+                            .is_empty()
+                    {
+                        fresh = Some(began.elapsed().as_secs_f64());
+                    }
+                    if let Some(fresh) = fresh.filter(|_| left == 0) {
+                        progress.finish_and_clear();
+                        let jumps = board.status().topics.iter().map(|topic| topic.jumps).sum();
+                        return Ok(Recovery { fresh, complete: began.elapsed().as_secs_f64(), jumps });
+                    }
+                }
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Err(board.failure().unwrap_or_else(|| {
+            Error::outage("the demo did not catch up", "Run it with --log-level info to see why")
+        }))
+    }
+
+    fn look_up(&self) -> Result<()> {
+        let customer = self.shop.rows().next().and_then(|row| row[1].as_int()).unwrap_or_default();
+        let query = format!("SELECT id, status, total FROM orders WHERE customer_id = {customer} LIMIT 3");
+        let mut reader = Index::new(&self.config("jumping", &[])?.settings.index_url, None);
+        let (rows, plan) = reader
+            .read(|tx| Ok((tx.query(&query, &[])?, tx.query(&format!("EXPLAIN QUERY PLAN {query}"), &[])?)))?;
+        let text = |value: &Value<'_>| {
+            value.as_text().map_or_else(|| value.as_int().unwrap_or_default().to_string(), String::from)
+        };
+        (self.say)(&format!("6. A lookup by the secondary index:\n\n   {query}"));
+        plan.iter().for_each(|step| (self.say)(&format!("   -- {}", text(&step[3]))));
+        rows.iter().for_each(|row| {
+            (self.say)(&format!("   {:>8}  {:<8} {:>8}", text(&row[0]), text(&row[1]), text(&row[2])))
+        });
+        Ok(())
+    }
+
+    /// Keeps the shop open while `run` serves it, with a burst every minute that makes it jump.
+    pub fn keep_running(&mut self, run: impl FnOnce(Arc<Config>) -> Result<()> + Send) -> Result<()> {
+        let slowly =
+            ["enable=true", "offsetThreshold=2000", "cooldownSeconds=20", "maxBackfillRecordsPerSecond=2500"];
+        let config = self.config("jumping", &slowly.map(|property| format!("{JUMP}.{property}")))?;
+        let page = config
+            .settings
+            .http_listen
+            .as_ref()
+            .map(|address| format!("; the status page is at http://{address}/"));
+        (self.say)(&format!("\nThe shop stays open{}. Ctrl-C ends the demo.", page.unwrap_or_default()));
+        self.produce(BURST, Shop::change)?;
+        let mut writer = Index::new(&config.settings.index_url, None);
+        std::thread::scope(|scope| {
+            let controller = scope.spawn(|| run(config));
+            let mut outcome = Ok(());
+            for tick in (1..).take_while(|_| !controller.is_finished()) {
+                // Holding the index's write lock makes the burst an outage.
+                let produced = match tick % 600 {
+                    0 => writer.transact(|_| {
+                        self.produce(BURST, Shop::change).map(|()| std::thread::sleep(Duration::from_secs(2)))
+                    }),
+                    _ => self.produce(20, Shop::change),
+                };
+                outcome = outcome.and(produced);
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            controller.join().unwrap_or(Ok(())).and(outcome)
+        })
+    }
+}
+
+impl Drop for Demo {
+    fn drop(&mut self) {
+        if self.cluster.is_none() {
+            self.clients.delete_topics(&[&self.topic, &format!("{}.control", self.topic)]);
+        }
+    }
+}
+
+fn progress_bar(what: &'static str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("   {msg} {bar:40} {human_pos}/{human_len}")
+        .unwrap_or(ProgressStyle::default_bar());
+    if (1..1000).contains(&length) {
+        ProgressBar::hidden()
+    } else {
+        ProgressBar::new(length).with_style(style).with_message(what)
+    }
+}

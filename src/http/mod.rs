@@ -1,0 +1,68 @@
+//! The read-only HTTP server.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use serde::Serialize;
+use tokio::runtime::Runtime;
+
+use crate::model::{Error, Result};
+use crate::pipeline::Board;
+use crate::telemetry::Exporters;
+
+type Shared = State<(Arc<Board>, Arc<Exporters>)>;
+
+pub fn serve(address: &str, board: &Arc<Board>, exporters: &Arc<Exporters>, runtime: &Runtime) -> Result<()> {
+    let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).map_err(|error| {
+        Error::conflict(
+            format!("cannot listen on {address}: {error}"),
+            "Set http.listen to a free port, or to none",
+        )
+    })?;
+    if let Ok(address) = listener.local_addr() {
+        tracing::info!("the status page is at http://{address}/");
+    }
+    let routes = Router::new()
+        .route("/", get(async || reply("text/html; charset=utf-8", include_str!("page.html"))))
+        .route("/page.css", get(async || reply("text/css; charset=utf-8", include_str!("page.css"))))
+        .route("/page.js", get(async || reply("text/javascript; charset=utf-8", include_str!("page.js"))))
+        .route("/status", get(async |State((board, _)): Shared| json(&board.status())))
+        .route("/lags", get(async |State((board, _)): Shared| json(&board.lags())))
+        .route(
+            "/metrics",
+            get(async |State((_, exporters)): Shared| {
+                reply("text/plain; version=0.0.4", exporters.prometheus_text())
+            }),
+        )
+        // A restart cures no outage of Kafka or the index, so neither fails this.
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .with_state((board.clone(), exporters.clone()));
+    runtime.spawn(axum::serve(listener, routes).into_future());
+    Ok(())
+}
+
+async fn ready(State((board, _)): Shared) -> (StatusCode, String) {
+    board.unreadiness().map_or((StatusCode::OK, "ready\n".into()), |reason| {
+        (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n"))
+    })
+}
+
+fn json(value: &impl Serialize) -> Response {
+    reply("application/json", serde_json::to_string(value).unwrap_or_default())
+}
+
+fn reply(content_type: &'static str, body: impl IntoResponse) -> Response {
+    let headers = [
+        (CONTENT_TYPE, content_type),
+        (CACHE_CONTROL, "no-store"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CONTENT_SECURITY_POLICY, "default-src 'self'; img-src data:"),
+    ];
+    (headers, body).into_response()
+}

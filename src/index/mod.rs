@@ -1,0 +1,238 @@
+//! The index database: the tables, and the ledger that moves with them.
+//!
+//! Head, backfill and `load` all write rows through [`Transaction::write`], which gives the same
+//! tables in whatever order, batching and repetition it is handed the changes.
+
+mod catalog;
+mod database;
+mod evolve;
+mod fold;
+mod ledger;
+mod notes;
+mod postgres;
+mod rows;
+mod settle;
+mod sqlite;
+mod write;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::FairMutex;
+
+use self::catalog::Table;
+use self::database::{Access, Database, Dialect, Lock};
+pub use self::ledger::Identity;
+pub use self::sqlite::lock_for_controller;
+use crate::config::{IndexUrl, TableSettings};
+use crate::model::{Error, ErrorKind, Millis, Result, Tablet, Value, Version};
+
+/// How long any statement waits for a lock before its transaction is tried again.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// SQLite's own waiting is by polling, which a busy writer would starve.
+static SQLITE_WRITER: FairMutex<()> = FairMutex::new(());
+
+/// One connection, made when first needed and made again after an outage.
+pub struct Index {
+    url: IndexUrl,
+    /// The controller that this connection works for; `None` for a command.
+    controller: Option<String>,
+    lock_timeout: Duration,
+    database: Option<Box<dyn Database>>,
+    /// Tables only widen, so one that held a shape once still does.
+    tables: HashMap<String, Table>,
+}
+
+/// Everything done through one of these commits together or not at all.
+pub struct Transaction<'a> {
+    db: &'a mut dyn Database,
+}
+
+impl Index {
+    pub fn new(url: &IndexUrl, controller: Option<&str>) -> Self {
+        Self {
+            url: url.clone(),
+            controller: controller.map(String::from),
+            lock_timeout: LOCK_TIMEOUT,
+            database: None,
+            tables: HashMap::new(),
+        }
+    }
+
+    /// For work that should step aside rather than wait.
+    pub fn with_lock_timeout(self, lock_timeout: Duration) -> Self {
+        Self { lock_timeout, ..self }
+    }
+
+    /// Closes the connection until it is next needed.
+    pub fn disconnect(&mut self) {
+        self.database = None;
+    }
+
+    /// Where the index is, without credentials.
+    pub fn describe(&self) -> String {
+        match &self.url {
+            IndexUrl::Sqlite(path) => format!("sqlite:{}", path.display()),
+            IndexUrl::Postgres(url) => postgres::describe(url),
+        }
+    }
+
+    /// Creates the ledger if there is none, and returns what tells this index from any other.
+    ///
+    /// Wrong credentials and the like are final here. Later they are an outage like any other.
+    pub fn initialise(&mut self, now: Millis) -> Result<Identity> {
+        self.database = Some(self.connect()?);
+        match self.read(|tx| tx.identity())? {
+            Some(identity) => Ok(identity),
+            None => self.transact(|tx| tx.create_ledger(now)),
+        }
+    }
+
+    /// Whether there is a ledger to read. It creates nothing.
+    pub fn has_ledger(&mut self) -> Result<bool> {
+        if matches!(&self.url, IndexUrl::Sqlite(path) if !path.exists()) {
+            return Ok(false);
+        }
+        self.database = Some(self.connect()?);
+        self.read(|tx| Ok(tx.identity()?.is_some()))
+    }
+
+    /// Whether tables could be created, without creating any.
+    pub fn check_writable(&mut self) -> Result<()> {
+        let may_create = match &self.url {
+            IndexUrl::Sqlite(path) => {
+                let folder = path.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(".".as_ref());
+                tempfile::tempfile_in(folder).is_ok()
+            }
+            IndexUrl::Postgres(_) => {
+                let sql = "SELECT has_schema_privilege(current_schema(), 'CREATE') AND has_database_privilege(current_database(), 'TEMP')";
+                self.read(|tx| tx.query(sql, &[]))? == [[Value::Bool(true)]]
+            }
+        };
+        let remedy =
+            "Make SQLite's folder writable, or grant CREATE on the schema and TEMPORARY on the database";
+        may_create
+            .then_some(())
+            .ok_or_else(|| Error::conflict("this user cannot create tables", remedy).at(self.describe()))
+    }
+
+    fn connect(&self) -> Result<Box<dyn Database>> {
+        let database: Result<Box<dyn Database>> = match &self.url {
+            IndexUrl::Sqlite(path) => sqlite::Sqlite::open(path).map(|db| Box::new(db) as _),
+            IndexUrl::Postgres(url) => {
+                postgres::Postgres::connect(url, self.controller.as_deref(), self.lock_timeout)
+                    .map(|db| Box::new(db) as _)
+            }
+        };
+        database.map_err(|error| error.at(self.describe()))
+    }
+
+    /// Sees one consistent state, and waits for no writer.
+    pub fn read<T>(&mut self, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        self.run(Access::Read, work)
+    }
+
+    pub fn transact<T>(&mut self, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        let _turn = matches!(self.url, IndexUrl::Sqlite(_)).then(|| SQLITE_WRITER.lock());
+        self.run(Access::Write, work)
+    }
+
+    fn run<T>(&mut self, access: Access, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        let mut db = match self.database.take() {
+            Some(db) => db,
+            None => self.connect().map_err(|error| Error { kind: ErrorKind::Outage, ..error })?,
+        };
+        let result = db.begin(access).and_then(|()| {
+            let value = work(&mut Transaction { db: &mut *db })?;
+            db.script("COMMIT").map(|()| value)
+        });
+        if result.is_err() {
+            self.tables.clear();
+            if db.script("ROLLBACK").and_then(|()| db.evict_superseded()).is_err() {
+                return result;
+            }
+        }
+        self.database = Some(db);
+        result
+    }
+
+    /// Finds a change that the database refuses, by halving, in transactions that are rolled back.
+    pub fn find_refused(&mut self, tablets: &[Tablet]) -> Result<Option<(Version, Error)>> {
+        let mut suspects = tablets.to_vec();
+        loop {
+            let halves = match suspects.as_slice() {
+                [] => return Ok(None),
+                [only] if only.rows() == 1 => {
+                    return Ok(self.try_write(&suspects)?.map(|error| (only.version(0), error)));
+                }
+                [only] => {
+                    let half = only.rows() / 2;
+                    (vec![only.slice(0, half)], vec![only.slice(half, only.rows() - half)])
+                }
+                many => (many[..many.len() / 2].to_vec(), many[many.len() / 2..].to_vec()),
+            };
+            suspects = if self.try_write(&halves.0)?.is_some() { halves.0 } else { halves.1 };
+        }
+    }
+
+    fn try_write(&mut self, tablets: &[Tablet]) -> Result<Option<Error>> {
+        let undo = Error::fenced("only a trial");
+        match self.transact(|tx| tx.write(tablets).and(Err::<(), _>(undo.clone()))) {
+            Err(error) if error.kind == ErrorKind::BadRecord => Ok(Some(error)),
+            Err(error) if error != undo => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    /// Creates and widens whatever the tablets need. Call it before the transaction that writes them.
+    /// Returns whether any of it was new to this connection.
+    pub fn prepare(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<bool> {
+        let mut is_new = false;
+        for (name, tablets) in write::by_table(tablets) {
+            let shapes = write::shapes(&tablets);
+            if !self.tables.get(name).is_some_and(|table| evolve::is_ready(table, &shapes, settings)) {
+                let table = self.transact(|tx| tx.evolve(name, &shapes, settings))?;
+                self.tables.insert(name.to_owned(), table);
+                is_new = true;
+            }
+        }
+        Ok(is_new)
+    }
+
+    /// Builds the secondary indexes that the tables of a topic still lack.
+    pub fn build_indexes(&mut self, topic: &str, settings: &TableSettings) -> Result<()> {
+        if settings.indexes.is_empty() {
+            return Ok(());
+        }
+        let tables = self.read(|tx| tx.tables_of(topic))?;
+        tables
+            .iter()
+            .try_for_each(|table| self.transact(|tx| tx.evolve(&table.name, &[], settings)).map(drop))
+    }
+}
+
+impl Transaction<'_> {
+    /// Runs a statement whose parameters are `$1`, `$2` and so on.
+    pub fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Vec<Value<'static>>>> {
+        self.db.query(sql, parameters)
+    }
+
+    fn dialect(&self) -> Dialect {
+        self.db.dialect()
+    }
+
+    fn lock(&mut self, lock: Lock<'_>) -> Result<()> {
+        self.db.lock(lock)
+    }
+}
+
+fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::conflict(
+        format!("the ledger is damaged: {what}"),
+        "Restore the index from a backup, or point index.url at a new one",
+    )
+}
+
+#[cfg(test)]
+mod tests;

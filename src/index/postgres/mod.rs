@@ -1,0 +1,261 @@
+//! PostgreSQL. A large batch goes by binary COPY into a temporary table and a small one as arrays;
+//! either way one statement then applies it.
+
+mod wire;
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::SinkExt;
+use tokio::runtime::Runtime;
+use tokio_postgres::config::Host;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Config, NoTls, Statement};
+
+pub use self::wire::wire_type;
+use self::wire::{Decoded, Encoded};
+use super::database::{Access, Bulk, Database, Dialect, Lock, Row};
+use crate::config::Secret;
+use crate::model::{ColumnType, Error, Result, Value};
+
+/// Below this many rows, making a temporary table costs more than COPY saves, and bloats the catalogue.
+const COPY_ROWS: usize = 2000;
+/// COPY is sent in pieces of this size, so that encoding overlaps with the server's work.
+const COPY_PIECE_BYTES: usize = 128 << 10;
+const MOST_STATEMENTS: usize = 512;
+/// A controller's sessions are named this and then its id. No other session is ever terminated.
+const CONTROLLER_SESSION: &str = "freshet:";
+
+pub struct Postgres {
+    client: Client,
+    /// Drives the connection, but only while this thread waits for it.
+    runtime: Runtime,
+    statements: HashMap<String, Statement>,
+    /// Advisory locks are per database, so their keys take in the schema.
+    schema: String,
+    /// The keys that the last `lock` failed to get, and whether it was for a claim.
+    blocked_on: Option<(Vec<i64>, bool)>,
+}
+
+pub fn describe(url: &Secret) -> String {
+    let config: Config = url.0.parse().unwrap_or_default();
+    let host = match config.get_hosts().first() {
+        Some(Host::Tcp(host)) => host,
+        _ => "",
+    };
+    let port = config.get_ports().first().unwrap_or(&5432);
+    format!("postgres://{host}:{port}/{}", config.get_dbname().unwrap_or_default())
+}
+
+impl Postgres {
+    pub fn connect(url: &Secret, controller: Option<&str>, lock_timeout: Duration) -> Result<Self> {
+        const PATIENCE: Duration = Duration::from_secs(10);
+        let mut config: Config = url.0.parse().map_err(classify)?;
+        config
+            .application_name(controller.map_or("freshet".into(), |id| format!("{CONTROLLER_SESSION}{id}")))
+            .keepalives_idle(PATIENCE)
+            .keepalives_interval(PATIENCE / 2)
+            .keepalives_retries(3)
+            .tcp_user_timeout(3 * PATIENCE);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| Error::outage(error, "Raise the limit on open files"))?;
+        let connected =
+            runtime.block_on(async { tokio::time::timeout(PATIENCE, config.connect(NoTls)).await });
+        let (client, connection) =
+            connected.map_err(|_| Error::outage("no answer", REACH_REMEDY))?.map_err(classify)?;
+        runtime.spawn(connection);
+
+        let mut db =
+            Self { client, runtime, statements: HashMap::new(), schema: String::new(), blocked_on: None };
+        // Every join here probes an index once per row of a batch. The planner, which may have last
+        // seen the table empty, is given no other choice.
+        db.script(&format!(
+            "SET lock_timeout = {}; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+             SET jit = off; SET temp_buffers = '64MB'; SET extra_float_digits = 3; SET TimeZone = 'UTC';
+             SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; SET bytea_output = 'hex'; SET statement_timeout = 0",
+            lock_timeout.as_millis()
+        ))?;
+        let schema = db.query("SELECT current_schema()::text", &[])?;
+        db.schema = schema.first().and_then(|row| row[0].as_text()).unwrap_or_default().to_owned();
+        Ok(db)
+    }
+
+    fn run(&mut self, sql: &str, parameters: &[Encoded]) -> Result<Vec<Row>> {
+        if !self.statements.contains_key(sql) {
+            if self.statements.len() >= MOST_STATEMENTS {
+                self.statements.clear();
+            }
+            let types: Vec<Type> = parameters.iter().map(|parameter| parameter.ty.clone()).collect();
+            let statement =
+                self.runtime.block_on(self.client.prepare_typed(sql, &types)).map_err(classify)?;
+            self.statements.insert(sql.to_owned(), statement);
+        }
+        let parameters: Vec<&(dyn ToSql + Sync)> =
+            parameters.iter().map(|parameter| parameter as _).collect();
+        decode(self.runtime.block_on(self.client.query(&self.statements[sql], &parameters)))
+    }
+
+    fn copy(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
+        let columns =
+            bulk.parameters.iter().enumerate().map(|(at, p)| format!("c{at} {}", wire_type(&p.ty).name()));
+        self.script(&format!(
+            "CREATE TEMPORARY TABLE _freshet_rows ({})",
+            Vec::from_iter(columns).join(", ")
+        ))?;
+        let rows = self.runtime.block_on(async {
+            let mut sink =
+                pin!(self.client.copy_in::<_, Bytes>("COPY _freshet_rows FROM STDIN (FORMAT binary)").await?);
+            let mut piece = BytesMut::from(wire::COPY_HEADER);
+            for row in 0..bulk.rows {
+                wire::put_copy_row(&mut piece, bulk, row);
+                if piece.len() >= COPY_PIECE_BYTES {
+                    sink.send(piece.split().freeze()).await?;
+                    piece.reserve(COPY_PIECE_BYTES + 4096);
+                }
+            }
+            piece.extend_from_slice(wire::COPY_TRAILER);
+            sink.send(piece.freeze()).await?;
+            sink.finish().await?;
+            self.client.query_typed(sql, &[]).await
+        });
+        let rows = decode(rows)?;
+        self.script("DROP TABLE _freshet_rows")?;
+        Ok(rows)
+    }
+
+    fn lock_key(&self, kind: &str, name: &str) -> i64 {
+        twox_hash::XxHash64::oneshot(0, format!("freshet\0{}\0{kind}\0{name}", self.schema).as_bytes()) as i64
+    }
+}
+
+impl Database for Postgres {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    /// A writer needs each statement to see what was committed before it got its locks.
+    fn begin(&mut self, access: Access) -> Result<()> {
+        self.script(match access {
+            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY",
+            Access::Write => "BEGIN ISOLATION LEVEL READ COMMITTED",
+        })
+    }
+
+    fn script(&mut self, sql: &str) -> Result<()> {
+        self.runtime.block_on(self.client.batch_execute(sql)).map_err(classify)
+    }
+
+    fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>> {
+        self.run(sql, &parameters.iter().map(Encoded::scalar).collect::<Vec<_>>())
+    }
+
+    fn bulk(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
+        if bulk.rows >= COPY_ROWS {
+            return self.copy(sql, bulk);
+        }
+        let arrays: Vec<Encoded> = (0..bulk.parameters.len()).map(|at| Encoded::array(bulk, at)).collect();
+        let columns = arrays
+            .iter()
+            .enumerate()
+            .map(|(at, array)| format!("unnest(${}::{}) AS c{at}", at + 1, array.ty.name()));
+        self.run(
+            &format!("WITH _freshet_rows AS (SELECT {}) {sql}", Vec::from_iter(columns).join(", ")),
+            &arrays,
+        )
+    }
+
+    fn lock(&mut self, lock: Lock<'_>) -> Result<()> {
+        let keys = match lock {
+            Lock::Topic(topic) => vec![self.lock_key("topic", topic)],
+            Lock::Partitions { log, partitions, .. } => partitions
+                .iter()
+                .map(|partition| self.lock_key("partition", &format!("{log}/{partition}")))
+                .collect(),
+            Lock::UseTable(table) | Lock::AlterTable(table) => vec![self.lock_key("table", table)],
+            Lock::Notes(table) => vec![self.lock_key("notes", table)],
+            Lock::Numbering => vec![self.lock_key("numbering", "")],
+        };
+        let sql = match lock {
+            Lock::UseTable(_) => "SELECT count(pg_advisory_xact_lock_shared(key)) FROM unnest($1) AS key",
+            _ => "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1) AS key",
+        };
+        let result = self.run(sql, &[int_array(&keys)]);
+        self.blocked_on =
+            result.is_err().then_some((keys, matches!(lock, Lock::Partitions { to_claim: true, .. })));
+        result.map(drop)
+    }
+
+    /// A controller frozen in mid-transaction keeps its locks, and no server timeout frees one that
+    /// is in COPY. It is superseded if its partition is being claimed, or if it owns none and the
+    /// server is waiting for it.
+    fn evict_superseded(&mut self) -> Result<()> {
+        let Some((keys, to_claim)) = self.blocked_on.take() else { return Ok(()) };
+        let sql = "WITH holders AS MATERIALIZED (
+                SELECT DISTINCT a.pid, a.application_name FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+                WHERE l.locktype = 'advisory' AND l.granted AND a.datname = current_database()
+                  AND (l.classid::int8 << 32 | l.objid::int8) = ANY ($1)
+                  AND starts_with(a.application_name, $2) AND a.application_name <> current_setting('application_name')
+                  AND a.xact_start < now() - current_setting('lock_timeout')::interval
+                  AND ($3 OR (a.wait_event_type = 'Client' AND NOT EXISTS (
+                      SELECT FROM _freshet_partitions WHERE $2 || owner = a.application_name))))
+            SELECT application_name, pg_terminate_backend(pid) FROM holders";
+        let parameters = [
+            int_array(&keys),
+            Encoded::scalar(&CONTROLLER_SESSION.into()),
+            Encoded::scalar(&Value::Bool(to_claim)),
+        ];
+        let evicted = self
+            .run(sql, &parameters)
+            .inspect_err(|error| tracing::warn!("cannot end a blocking session: {error}"))?;
+        for row in evicted {
+            tracing::warn!(
+                session = row[0].as_text(),
+                "ended the blocking session of a superseded controller"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn int_array(numbers: &[i64]) -> Encoded {
+    let value = |row: usize, _| Value::Int(numbers[row]);
+    Encoded::array(
+        &Bulk { parameters: vec![ColumnType::Int64.into()], rows: numbers.len(), value: &value },
+        0,
+    )
+}
+
+fn decode(rows: Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>) -> Result<Vec<Row>> {
+    let decode_row =
+        |row: tokio_postgres::Row| (0..row.len()).map(|at| Ok(row.try_get::<_, Decoded>(at)?.0)).collect();
+    rows.and_then(|rows| rows.into_iter().map(decode_row).collect()).map_err(classify)
+}
+
+const REACH_REMEDY: &str = "Check that PostgreSQL is up and that index.url reaches it";
+
+fn classify(error: tokio_postgres::Error) -> Error {
+    let Some(refusal) = error.as_db_error() else {
+        let detail =
+            std::error::Error::source(&error).map(|source| format!(": {source}")).unwrap_or_default();
+        let cause = format!("PostgreSQL: {error}{detail}");
+        return if ["invalid configuration", "TLS"].iter().any(|sign| cause.contains(sign)) {
+            Error::conflict(cause, "Give index.url a host, a user and any password; TLS is not supported yet")
+        } else {
+            Error::outage(cause, REACH_REMEDY)
+        };
+    };
+    let cause = format!("PostgreSQL: {}", refusal.message());
+    match &refusal.code().code()[..2] {
+        "21" | "22" | "23" | "54" | "P0" => Error::bad_record(cause, super::rows::REFUSED_REMEDY),
+        "40" | "55" => {
+            Error::outage(cause, "Another session holds a lock that Freshet needs; it goes on once that ends")
+        }
+        "08" | "25" | "53" | "57" | "58" | "XX" => {
+            Error::outage(cause, "See PostgreSQL's log; Freshet goes on once it is well")
+        }
+        "28" | "3D" | "3F" => Error::conflict(cause, "Check the user, password and database in index.url"),
+        _ => Error::conflict(cause, super::rows::MISFIT_REMEDY),
+    }
+}

@@ -1,0 +1,149 @@
+//! A consumer that reads the partitions that it is told to, from the offsets that it is told.
+//!
+//! It never joins the group or commits, so it can stop polling for as long as it likes. To pause a
+//! partition or to move within it, stop it and start it again.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::native::Queue;
+use super::{Clients, Logger, Partition, create, outage};
+use crate::model::{Error, OffsetRange, Record, Result};
+use crate::policy::jump::Oldest;
+
+pub struct Fetcher {
+    // Dropped first, as it must be.
+    queue: Queue,
+    consumer: BaseConsumer<Logger>,
+}
+
+pub enum Fetched<'a> {
+    Record(&'a str, Record<'a>),
+    /// Everything before this offset has been delivered, and nothing after it can be yet.
+    End(Partition, i64),
+    /// The partition no longer has, or does not yet have, the offset that was asked for.
+    OutOfRange(Partition),
+    /// librdkafka goes on trying.
+    Trouble(Error),
+    /// This user may not read the topic. That, too, is tried again.
+    Denied(Error),
+    /// A log line or the like.
+    Nothing,
+}
+
+impl Clients {
+    /// A fetcher whose prefetch takes a modest share of `memory` bytes.
+    pub fn fetcher(&self, memory: usize) -> Result<Fetcher> {
+        // Fetch limits count compressed bytes, and JSON with schemas shrinks about 60 times. A
+        // larger batch than this still comes through whole.
+        let fetch_bytes = (memory / 512).clamp(16 << 10, 16 << 20).to_string();
+        let queued_kib = (memory / 16 / 1024).clamp(64, 1 << 20).to_string();
+        let defaults = [
+            ("fetch.max.bytes", fetch_bytes.as_str()),
+            ("max.partition.fetch.bytes", &fetch_bytes),
+            ("message.max.bytes", &fetch_bytes),
+            ("queued.max.messages.kbytes", &queued_kib),
+            // The default would leave a full second between a full queue and the next fetch.
+            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.error.backoff.ms", "100"),
+            // A partition that starts waits for the fetch that is under way.
+            ("fetch.wait.max.ms", "200"),
+            ("check.crcs", "true"),
+        ];
+        let fixed = [
+            ("group.id", self.settings.group.as_str()),
+            ("auto.offset.reset", "error"),
+            ("enable.auto.offset.store", "false"),
+        ];
+        let consumer: BaseConsumer<Logger> =
+            create(&self.config(false, &defaults, &fixed), Logger::default())?;
+        Ok(Fetcher {
+            queue: Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?,
+            consumer,
+        })
+    }
+}
+
+impl Fetcher {
+    pub fn start(&self, topic: &str, lanes: impl IntoIterator<Item = (i32, i64)>) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        for (partition, offset) in lanes {
+            list.add_partition_offset(topic, partition, Offset::Offset(offset)).map_err(outage)?;
+        }
+        if list.count() == 0 { Ok(()) } else { self.consumer.incremental_assign(&list).map_err(outage) }
+    }
+
+    /// Nothing that was prefetched for these partitions is delivered after this returns.
+    pub fn stop(&self, topic: &str, partitions: impl IntoIterator<Item = i32>) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        partitions.into_iter().for_each(|partition| drop(list.add_partition(topic, partition)));
+        if list.count() == 0 { Ok(()) } else { self.consumer.incremental_unassign(&list).map_err(outage) }
+    }
+
+    /// `None` if nothing came in time.
+    #[inline]
+    pub fn poll<T>(&self, timeout: Duration, handle: impl FnOnce(Fetched<'_>) -> T) -> Option<T> {
+        let mut event = self.queue.poll(timeout)?;
+        if let Some(message) = event.message() {
+            return Some(handle(Fetched::Record(message.topic(), message.record())));
+        }
+        let Some(complaint) = event.complaint() else {
+            tracing::debug!("librdkafka: {}", event.log_line().unwrap_or_default());
+            return Some(handle(Fetched::Nothing));
+        };
+        Some(handle(match (complaint.code, complaint.place) {
+            (RDKafkaErrorCode::PartitionEOF, Some((partition, offset))) => Fetched::End(partition, offset),
+            (RDKafkaErrorCode::AutoOffsetReset, Some((partition, _))) => Fetched::OutOfRange(partition),
+            (RDKafkaErrorCode::TopicAuthorizationFailed, _) => Fetched::Denied(Error::outage(
+                complaint.text,
+                "Grant Freshet's user Read and Describe on the topic",
+            )),
+            (_, Some(((topic, partition), _))) => {
+                Fetched::Trouble(outage(complaint.text).at(format!("{topic} partition {partition}")))
+            }
+            (_, None) => Fetched::Trouble(outage(complaint.text)),
+        }))
+    }
+
+    /// The offsets that a partition holds and that can be read.
+    pub fn extent(&self, topic: &str, partition: i32) -> Result<OffsetRange> {
+        self.consumer
+            .fetch_watermarks(topic, partition, Duration::from_secs(2))
+            .map(OffsetRange::from)
+            .map_err(outage)
+    }
+
+    /// The first record from each offset on. A partition is left out if it has none, or is too slow.
+    pub fn peek(
+        &self,
+        topic: &str,
+        offsets: &[(i32, i64)],
+        timeout: Duration,
+    ) -> Result<HashMap<i32, Oldest>> {
+        self.start(topic, offsets.iter().copied())?;
+        let mut waiting: Vec<i32> = offsets.iter().map(|(partition, _)| *partition).collect();
+        let mut found = HashMap::new();
+        let deadline = Instant::now() + timeout;
+        while !waiting.is_empty() && Instant::now() < deadline {
+            let answered = self.poll(Duration::from_millis(20), |fetched| match fetched {
+                Fetched::Record(_, record) => {
+                    let oldest = Oldest {
+                        timestamp_ms: record.timestamp_ms.unwrap_or(0),
+                        bytes: record.bytes() as u64,
+                    };
+                    found.entry(record.partition).or_insert(oldest);
+                    Some(record.partition)
+                }
+                Fetched::End((_, partition), _) | Fetched::OutOfRange((_, partition)) => Some(partition),
+                Fetched::Trouble(_) | Fetched::Denied(_) | Fetched::Nothing => None,
+            });
+            self.stop(topic, waiting.extract_if(.., |partition| answered == Some(Some(*partition))))?;
+        }
+        self.stop(topic, waiting)?;
+        Ok(found)
+    }
+}

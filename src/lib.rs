@@ -1,0 +1,27 @@
+//! Freshet keeps database tables and their secondary indexes fresh from CDC topics in Kafka.
+//!
+//! Its interface is the `freshet` command; this library is only what that binary calls.
+//! `docs/architecture.md` describes the modules, each of which imports only from the rows below its own.
+
+// Entry
+mod cli;
+mod demo;
+mod http;
+// Assembly
+mod controller;
+// Wiring
+mod control;
+mod pipeline;
+// Edges
+mod decode;
+mod index;
+mod kafka;
+// Support
+mod config;
+mod telemetry;
+// Rules
+mod policy;
+// Base
+mod model;
+
+pub use cli::main;

@@ -1,0 +1,112 @@
+//! How a column's values are written on the wire, which a schema or a property declares.
+
+use std::str::FromStr;
+
+use super::ColumnType;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// The type's plain form: a number, a string, base64 for bytes, days or ISO text for a date.
+    Plain(ColumnType),
+    /// A decimal as base64 of its unscaled big-endian bytes.
+    Scaled {
+        scale: i32,
+    },
+    /// Base64 of little-endian bits.
+    Bits {
+        length: Option<usize>,
+    },
+    /// Any JSON value, kept as it stands. `Plain(Json)` is JSON inside a string.
+    Document,
+    /// A count since 1970, or ISO text.
+    Timestamp(Unit),
+    /// A count since midnight, or ISO text.
+    Time(Unit),
+    /// A count that may be negative or pass a day.
+    Duration(Unit),
+    Array(Box<Encoding>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Millis,
+    Micros,
+    Nanos,
+}
+
+impl Unit {
+    pub fn nanos(self) -> i128 {
+        match self {
+            Self::Millis => 1_000_000,
+            Self::Micros => 1000,
+            Self::Nanos => 1,
+        }
+    }
+}
+
+impl Encoding {
+    pub fn column_type(&self) -> ColumnType {
+        match self {
+            Self::Plain(ty) => ty.clone(),
+            Self::Scaled { .. } => ColumnType::Decimal,
+            Self::Bits { .. } => ColumnType::Bits,
+            Self::Document => ColumnType::Json,
+            Self::Timestamp(Unit::Nanos) => ColumnType::TimestampNanos,
+            Self::Timestamp(_) => ColumnType::Timestamp,
+            Self::Time(_) => ColumnType::Time,
+            Self::Duration(_) => ColumnType::Interval,
+            Self::Array(element) => ColumnType::Array(Box::new(element.column_type())),
+        }
+    }
+}
+
+/// The values of `table.column.NAME.type`.
+impl FromStr for Encoding {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str = "boolean, int16, int32, int64, float32, float64, decimal, decimal(P,S), text, bytes, \
+            bits(N), uuid, json, date, timestamptz, timetz, or timestamp, time or interval with a unit such as \
+            timestamp(us); add [] for an array";
+        let text = text.to_ascii_lowercase().replace(' ', "");
+        if let Some(element) = text.strip_suffix("[]").filter(|element| !element.ends_with(']')) {
+            return Ok(Self::Array(Box::new(element.parse()?)));
+        }
+        let (name, argument) =
+            text.strip_suffix(')').and_then(|text| text.split_once('(')).unwrap_or((&text, ""));
+        let unit = match argument {
+            "ms" => Ok(Unit::Millis),
+            "us" => Ok(Unit::Micros),
+            "ns" => Ok(Unit::Nanos),
+            _ => Err(EXPECTED),
+        };
+        Ok(Self::Plain(match (name, argument) {
+            ("boolean" | "bool", "") => ColumnType::Boolean,
+            ("int16" | "smallint", "") => ColumnType::Int16,
+            ("int32" | "int" | "integer", "") => ColumnType::Int32,
+            ("int64" | "bigint", "") => ColumnType::Int64,
+            ("float32" | "real", "") => ColumnType::Float32,
+            ("float64" | "double", "") => ColumnType::Float64,
+            ("decimal" | "numeric", "") => ColumnType::Decimal,
+            ("text" | "string", "") => ColumnType::Text,
+            ("bytes" | "bytea" | "blob", "") => ColumnType::Bytes,
+            ("uuid", "") => ColumnType::Uuid,
+            ("json" | "jsonb", "") => ColumnType::Json,
+            ("date", "") => ColumnType::Date,
+            ("timestamptz", "") => ColumnType::TimestampTz,
+            ("timetz", "") => ColumnType::TimeTz,
+            ("decimal" | "numeric", _) => {
+                let (precision, scale) = argument.split_once(',').ok_or(EXPECTED)?;
+                let scale = precision.parse::<u16>().and(scale.parse::<i16>()).or(Err(EXPECTED))?;
+                return Ok(Self::Scaled { scale: scale.into() });
+            }
+            ("bits", _) => {
+                return Ok(Self::Bits { length: Some(argument.parse::<u16>().or(Err(EXPECTED))?.into()) });
+            }
+            ("timestamp", _) => return unit.map(Self::Timestamp),
+            ("time", _) => return unit.map(Self::Time),
+            ("interval", _) => return unit.map(Self::Duration),
+            _ => return Err(EXPECTED),
+        }))
+    }
+}

@@ -1,0 +1,88 @@
+//! One error type, and the one place that decides what is done about each kind.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// Kafka or the index is away, full or busy.
+    Outage,
+    /// Another controller has claimed the partition.
+    Fenced,
+    /// One record cannot be decoded, or the index refuses its row.
+    BadRecord,
+    /// The topic, its tables and the ledger do not fit together.
+    Conflict,
+    /// Bad arguments or properties.
+    Usage,
+}
+
+/// What a controller does about an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Response {
+    /// Try again, for ever, with backoff.
+    Retry,
+    /// Single out the record; the records before it are good.
+    DeadLetter,
+    /// This topic needs a person. Other topics go on.
+    Stop,
+}
+
+/// What went wrong and where, and what the reader can do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Error {
+    fn new(kind: ErrorKind, cause: impl fmt::Display, remedy: impl Into<String>) -> Self {
+        Self { kind, cause: cause.to_string(), remedy: remedy.into() }
+    }
+
+    pub fn outage(cause: impl fmt::Display, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Outage, cause, remedy)
+    }
+
+    pub fn fenced(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Fenced, cause, "Nothing is lost; this controller rejoins its group")
+    }
+
+    pub fn bad_record(cause: impl fmt::Display, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadRecord, cause, remedy)
+    }
+
+    pub fn conflict(cause: impl fmt::Display, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Conflict, cause, remedy)
+    }
+
+    pub fn usage(cause: impl fmt::Display, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, cause, remedy)
+    }
+
+    /// Names the place, outermost last: `error.at("column price").at("line 3")`.
+    #[must_use]
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.cause = format!("{place}: {}", self.cause);
+        self
+    }
+
+    pub fn response(&self) -> Response {
+        match self.kind {
+            ErrorKind::Outage | ErrorKind::Fenced => Response::Retry,
+            ErrorKind::BadRecord => Response::DeadLetter,
+            ErrorKind::Conflict | ErrorKind::Usage => Response::Stop,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}. {}", self.cause.trim_end_matches('.'), self.remedy)?;
+        if self.remedy.ends_with('?') { Ok(()) } else { f.write_str(".") }
+    }
+}
+
+impl std::error::Error for Error {}

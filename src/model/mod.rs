@@ -1,0 +1,28 @@
+//! The vocabulary that every other module shares. Nothing here does I/O.
+
+mod encoding;
+mod error;
+mod key;
+mod offsets;
+mod record;
+mod schema;
+mod tablet;
+pub mod temporal;
+mod value;
+mod version;
+
+pub use encoding::{Encoding, Unit};
+pub use error::{Error, ErrorKind, Response, Result};
+pub use key::Key;
+pub use offsets::{LaneKind, OffsetRange, Span};
+pub use record::{Headers, NoHeaders, Record};
+pub use schema::{Column, ColumnType, Origin, Physical, Shape};
+pub use tablet::{Change, Op, Tablet, TabletBuilder};
+pub use value::Value;
+pub use version::Version;
+
+/// Wall-clock milliseconds since 1970. Zero means "not known".
+pub type Millis = i64;
+
+/// Freshet's own tables and columns begin with this, and a source's may not.
+pub const RESERVED_PREFIX: &str = "_freshet";

@@ -1,0 +1,90 @@
+//! Stretches of a partition's log.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Millis;
+
+/// The offsets `[from, to)`, written in JSON as `[from, to]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(i64, i64)", into = "(i64, i64)")]
+pub struct OffsetRange {
+    pub from: i64,
+    pub to: i64,
+}
+
+impl OffsetRange {
+    pub fn new(from: i64, to: i64) -> Self {
+        Self { from, to }
+    }
+
+    /// Offsets, not records: markers and compaction leave holes.
+    pub fn len(self) -> i64 {
+        (self.to - self.from).max(0)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.to <= self.from
+    }
+}
+
+impl From<(i64, i64)> for OffsetRange {
+    fn from((from, to): (i64, i64)) -> Self {
+        Self { from, to }
+    }
+}
+
+impl From<OffsetRange> for (i64, i64) {
+    fn from(range: OffsetRange) -> Self {
+        (range.from, range.to)
+    }
+}
+
+impl fmt::Display for OffsetRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}, {})", self.from, self.to)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LaneKind {
+    /// Follows the end of the partition.
+    Head,
+    /// Fills a gap.
+    Backfill,
+}
+
+impl LaneKind {
+    pub const BOTH: [Self; 2] = [Self::Head, Self::Backfill];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Head => "head",
+            Self::Backfill => "backfill",
+        }
+    }
+}
+
+/// What a lane found in one stretch of a partition. A lane's spans join end to end, holes included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub partition: i32,
+    pub range: OffsetRange,
+    /// Kafka had deleted these offsets before the lane reached them.
+    pub lost: bool,
+    pub records: u64,
+    pub bytes: u64,
+    /// Timestamp of the first record.
+    pub first_ms: Millis,
+    /// Timestamp of the last record that was not dated in the future.
+    pub last_ms: Millis,
+    /// When the source committed the last change.
+    pub source_ms: Millis,
+}
+
+impl Span {
+    pub fn empty(partition: i32, at: i64) -> Self {
+        Self { partition, range: OffsetRange::new(at, at), ..Self::default() }
+    }
+}

@@ -1,0 +1,182 @@
+//! Column types, how they widen, and the shape of a table's changes.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Value, temporal};
+
+/// The names are stored in the ledger.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnType {
+    /// Only NULLs have been seen, in messages without a schema.
+    Unknown,
+    Boolean,
+    Int16,
+    Int32,
+    Int64,
+    Float32,
+    Float64,
+    /// Exact text of any precision, or `NaN` or `[-]Infinity`.
+    Decimal,
+    Text,
+    Bytes,
+    /// Text of ones and zeros.
+    Bits,
+    Uuid,
+    Json,
+    /// Days since 1970. For this and the timestamps, `i64::MIN` and `i64::MAX` are the infinities.
+    Date,
+    /// Microseconds since 1970, with no zone.
+    Timestamp,
+    /// ISO 8601 text, since 64 bits of nanoseconds cannot hold every `Timestamp`.
+    TimestampNanos,
+    /// Microseconds since 1970 in UTC.
+    TimestampTz,
+    /// ISO 8601 text.
+    Time,
+    /// ISO 8601 text with an offset.
+    TimeTz,
+    /// `[-]H:MM:SS[.f]` with any number of hours, or an ISO 8601 period.
+    Interval,
+    /// A JSON array, whose elements are in [`ColumnType::readable`] form.
+    Array(Box<ColumnType>),
+}
+
+/// Which [`Value`] holds a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Physical {
+    Bool,
+    Int,
+    Float,
+    Text,
+    Bytes,
+}
+
+impl ColumnType {
+    pub fn physical(&self) -> Physical {
+        use ColumnType::*;
+        match self {
+            Boolean => Physical::Bool,
+            Int16 | Int32 | Int64 | Date | Timestamp | TimestampTz => Physical::Int,
+            Float32 | Float64 => Physical::Float,
+            Bytes => Physical::Bytes,
+            Unknown | Decimal | Text | Bits | Uuid | Json | TimestampNanos | Time | TimeTz | Interval
+            | Array(_) => Physical::Text,
+        }
+    }
+
+    /// The narrowest type that holds the values of both, the same in whichever order they arrive.
+    pub fn widen(&self, other: &Self) -> Option<Self> {
+        use ColumnType::*;
+        Some(match (self, other) {
+            (a, b) if a == b => a.clone(),
+            (Unknown, known) | (known, Unknown) => known.clone(),
+            (Int16 | Int32, Int16 | Int32) => Int32,
+            (Int16 | Int32 | Int64, Int16 | Int32 | Int64) => Int64,
+            (a, b) if a.is_number() && b.is_number() && [a, b].contains(&&Decimal) => Decimal,
+            (a, b) if a.is_number() && b.is_number() => Float64,
+            (Timestamp | TimestampNanos, Timestamp | TimestampNanos) => TimestampNanos,
+            (Time | Interval, Time | Interval) => Interval,
+            (Text | Uuid, Text | Uuid) => Text,
+            (Array(a), Array(b)) => Array(Box::new(a.widen(b)?)),
+            _ => return None,
+        })
+    }
+
+    pub fn is_integer(&self) -> bool {
+        matches!(self, Self::Int16 | Self::Int32 | Self::Int64)
+    }
+
+    fn is_number(&self) -> bool {
+        self.is_integer() || matches!(self, Self::Float32 | Self::Float64 | Self::Decimal)
+    }
+
+    /// Turns a value of a type that widens to this one into a value of this one.
+    pub fn admit<'a>(&self, value: Value<'a>) -> Value<'a> {
+        match (self, value) {
+            (Self::Float32 | Self::Float64, Value::Int(int)) => Value::Float(int as f64),
+            (Self::Decimal, Value::Int(int)) => int.to_string().into(),
+            (Self::Decimal, Value::Float(float)) => float_text(float).into(),
+            (Self::TimestampNanos, Value::Int(micros)) => temporal::timestamp_text(micros).into(),
+            (_, value) => value,
+        }
+    }
+
+    /// The value as SQLite and JSON hold it: dates, times and non-numbers become text.
+    pub fn readable<'a>(&self, value: Value<'a>) -> Value<'a> {
+        match (self, self.admit(value)) {
+            (Self::Date, Value::Int(days)) => temporal::date_text(days).into(),
+            (Self::Timestamp, Value::Int(micros)) => temporal::timestamp_text(micros).into(),
+            (Self::TimestampTz, Value::Int(micros)) => temporal::instant_text(micros).into(),
+            (_, Value::Float(float)) if float.is_nan() => "NaN".into(),
+            (_, value) => value,
+        }
+    }
+}
+
+fn float_text(float: f64) -> String {
+    match float {
+        f64::INFINITY => "Infinity".into(),
+        f64::NEG_INFINITY => "-Infinity".into(),
+        _ => float.to_string(),
+    }
+}
+
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Array(element) => write!(f, "{element}[]"),
+            scalar => f.write_str(&format!("{scalar:?}").to_lowercase()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Column {
+    pub name: String,
+    pub ty: ColumnType,
+}
+
+/// Where a table's changes come from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// Empty for `load`.
+    pub topic: String,
+    /// `database.schema.table` as far as the message says. Empty for a tombstone.
+    pub source: String,
+    /// The name of the key's schema, by which a tombstone finds its table.
+    pub key_schema: Option<String>,
+}
+
+/// The target and the columns that a run of changes have in common.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub table: String,
+    pub origin: Origin,
+    pub columns: Vec<Column>,
+    /// Positions in `columns`. Empty only for truncates, which have no columns either.
+    pub key: Vec<usize>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ColumnType::{self, *};
+
+    #[test]
+    fn widening_ends_at_the_same_type_in_any_order() {
+        let types =
+            [Unknown, Int16, Int32, Int64, Float32, Float64, Decimal, Text, Uuid, Timestamp, TimestampNanos];
+        let widen = |a: Option<ColumnType>, b: &ColumnType| a?.widen(b);
+        for a in &types {
+            for b in &types {
+                assert_eq!(a.widen(b), b.widen(a));
+                for c in &types {
+                    assert_eq!(widen(a.widen(b), c), widen(b.widen(c), a), "{a} {b} {c}");
+                }
+            }
+        }
+        assert_eq!(Int32.widen(&Text), None);
+    }
+}

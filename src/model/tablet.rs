@@ -1,0 +1,263 @@
+//! A batch of changes to one table, held as an Arrow record batch.
+
+use std::sync::Arc;
+
+use arrow_array::builder::{
+    BinaryBuilder, BooleanBuilder, FixedSizeBinaryBuilder, Float64Builder, Int64Builder, StringBuilder,
+    UInt8Builder,
+};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float64Type, Int64Type, UInt8Type};
+use arrow_array::{
+    Array, ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArray, Float64Array, Int64Array, RecordBatch,
+    StringArray, UInt8Array,
+};
+use arrow_schema::{DataType, Field, Schema};
+
+use super::{Key, Physical, Shape, Value, Version};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Create,
+    Update,
+    Delete,
+    Truncate,
+}
+
+impl Op {
+    const ALL: [Self; 4] = [Self::Create, Self::Update, Self::Delete, Self::Truncate];
+}
+
+/// One change on its way into a tablet.
+pub struct Change<'a> {
+    pub op: Op,
+    pub version: Version,
+    /// One for each of the shape's columns, of that column's physical type or NULL.
+    pub values: &'a [Value<'a>],
+    /// The columns that the change did not carry.
+    pub missing: &'a [usize],
+    /// In a key change, the other key: the new one on the delete, the old one on the create.
+    pub link: Option<&'a Key>,
+}
+
+/// The shape's columns, then `_freshet_op`, `_freshet_version`, `_freshet_missing` and `_freshet_link`.
+#[derive(Clone)]
+pub struct Tablet {
+    shape: Arc<Shape>,
+    batch: RecordBatch,
+    // Typed views of the batch's own buffers, so that reading a cell needs no downcast.
+    columns: Vec<Cells>,
+    ops: UInt8Array,
+    versions: FixedSizeBinaryArray,
+    missing: BinaryArray,
+    links: BinaryArray,
+}
+
+#[derive(Clone)]
+enum Cells {
+    Bool(BooleanArray),
+    Int(Int64Array),
+    Float(Float64Array),
+    Text(StringArray),
+    Bytes(BinaryArray),
+}
+
+impl Tablet {
+    fn new(shape: Arc<Shape>, batch: RecordBatch) -> Self {
+        let (data, own) = batch.columns().split_at(shape.columns.len());
+        let view = |array: &ArrayRef| match array.data_type() {
+            DataType::Boolean => Cells::Bool(array.as_boolean().clone()),
+            DataType::Int64 => Cells::Int(array.as_primitive::<Int64Type>().clone()),
+            DataType::Float64 => Cells::Float(array.as_primitive::<Float64Type>().clone()),
+            DataType::Utf8 => Cells::Text(array.as_string().clone()),
+            _ => Cells::Bytes(array.as_binary().clone()),
+        };
+        Self {
+            columns: data.iter().map(view).collect(),
+            ops: own[0].as_primitive::<UInt8Type>().clone(),
+            versions: own[1].as_fixed_size_binary().clone(),
+            missing: own[2].as_binary().clone(),
+            links: own[3].as_binary().clone(),
+            shape,
+            batch,
+        }
+    }
+
+    pub fn shape(&self) -> &Arc<Shape> {
+        &self.shape
+    }
+
+    pub fn rows(&self) -> usize {
+        self.batch.num_rows()
+    }
+
+    /// Memory held, spare capacity included.
+    pub fn bytes(&self) -> usize {
+        2 * size_of::<Cells>() * self.columns.len() + self.batch.get_array_memory_size()
+    }
+
+    pub fn slice(&self, first: usize, rows: usize) -> Self {
+        Self::new(self.shape.clone(), self.batch.slice(first, rows))
+    }
+
+    pub fn op(&self, row: usize) -> Op {
+        Op::ALL[usize::from(self.ops.value(row))]
+    }
+
+    pub fn version(&self, row: usize) -> Version {
+        Version::from_bytes(self.version_bytes(row)).unwrap_or_default()
+    }
+
+    pub fn version_bytes(&self, row: usize) -> &[u8] {
+        self.versions.value(row)
+    }
+
+    pub fn key(&self, row: usize) -> Key {
+        Key::of(self.shape.key.iter().map(|&column| self.value(column, row)))
+    }
+
+    pub fn link(&self, row: usize) -> Option<Key> {
+        self.links.is_valid(row).then(|| Key::from_bytes(self.links.value(row)))
+    }
+
+    pub fn is_partial(&self, row: usize) -> bool {
+        self.missing.is_valid(row)
+    }
+
+    pub fn is_missing(&self, column: usize, row: usize) -> bool {
+        self.missing.value(row).get(column / 8).is_some_and(|byte| byte >> (column % 8) & 1 == 1)
+    }
+
+    #[inline]
+    pub fn value(&self, column: usize, row: usize) -> Value<'_> {
+        match &self.columns[column] {
+            Cells::Bool(cells) if cells.is_valid(row) => Value::Bool(cells.value(row)),
+            Cells::Int(cells) if cells.is_valid(row) => Value::Int(cells.value(row)),
+            Cells::Float(cells) if cells.is_valid(row) => Value::Float(cells.value(row)),
+            Cells::Text(cells) if cells.is_valid(row) => cells.value(row).into(),
+            Cells::Bytes(cells) if cells.is_valid(row) => cells.value(row).into(),
+            _ => Value::Null,
+        }
+    }
+}
+
+/// Collects changes of one shape, counting their real bytes. It can be reused after `finish`.
+pub struct TabletBuilder {
+    shape: Arc<Shape>,
+    schema: Option<Arc<Schema>>,
+    columns: Vec<CellsBuilder>,
+    ops: UInt8Builder,
+    versions: FixedSizeBinaryBuilder,
+    missing: BinaryBuilder,
+    links: BinaryBuilder,
+    rows: usize,
+}
+
+enum CellsBuilder {
+    Bool(BooleanBuilder),
+    Int(Int64Builder),
+    Float(Float64Builder),
+    Text(StringBuilder),
+    Bytes(BinaryBuilder),
+}
+
+impl TabletBuilder {
+    pub fn new(shape: Arc<Shape>) -> Self {
+        let columns = shape.columns.iter().map(|column| match column.ty.physical() {
+            Physical::Bool => CellsBuilder::Bool(BooleanBuilder::with_capacity(0)),
+            Physical::Int => CellsBuilder::Int(Int64Builder::with_capacity(0)),
+            Physical::Float => CellsBuilder::Float(Float64Builder::with_capacity(0)),
+            Physical::Text => CellsBuilder::Text(StringBuilder::with_capacity(0, 0)),
+            Physical::Bytes => CellsBuilder::Bytes(BinaryBuilder::with_capacity(0, 0)),
+        });
+        Self {
+            columns: columns.collect(),
+            shape,
+            schema: None,
+            ops: UInt8Builder::with_capacity(0),
+            versions: FixedSizeBinaryBuilder::with_capacity(0, Version::BYTES as i32),
+            missing: BinaryBuilder::with_capacity(0, 0),
+            links: BinaryBuilder::with_capacity(0, 0),
+            rows: 0,
+        }
+    }
+
+    pub fn shape(&self) -> &Arc<Shape> {
+        &self.shape
+    }
+
+    /// Returns the bytes that the change takes.
+    pub fn push(&mut self, change: &Change<'_>) -> usize {
+        assert_eq!(change.values.len(), self.columns.len(), "a change has a value for each column");
+        let mut bytes = Version::BYTES + 9;
+        for (builder, value) in self.columns.iter_mut().zip(change.values) {
+            bytes += builder.push(value);
+        }
+        self.ops.append_value(change.op as u8);
+        self.versions.append_value(change.version.to_bytes()).expect("versions have one width");
+        self.links.append_option(change.link.map(Key::as_bytes));
+        self.missing.append_option((!change.missing.is_empty()).then(|| {
+            let mut mask = vec![0u8; self.columns.len().div_ceil(8)];
+            change.missing.iter().for_each(|column| mask[column / 8] |= 1 << (column % 8));
+            mask
+        }));
+        self.rows += 1;
+        bytes
+    }
+
+    /// `None` if nothing was pushed.
+    pub fn finish(&mut self) -> Option<Tablet> {
+        if std::mem::take(&mut self.rows) == 0 {
+            return None;
+        }
+        let mut arrays: Vec<ArrayRef> = self.columns.iter_mut().map(CellsBuilder::finish).collect();
+        arrays.push(Arc::new(self.ops.finish()));
+        arrays.push(Arc::new(self.versions.finish()));
+        arrays.push(Arc::new(self.missing.finish()));
+        arrays.push(Arc::new(self.links.finish()));
+        arrays.iter_mut().for_each(Array::shrink_to_fit);
+        let schema = self.schema.get_or_insert_with(|| {
+            let own = ["_freshet_op", "_freshet_version", "_freshet_missing", "_freshet_link"];
+            let names = self.shape.columns.iter().map(|column| column.name.as_str()).chain(own);
+            let fields =
+                names.zip(&arrays).map(|(name, array)| Field::new(name, array.data_type().clone(), true));
+            Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+        });
+        let batch = RecordBatch::try_new(schema.clone(), arrays).expect("every column grows with every push");
+        Some(Tablet::new(self.shape.clone(), batch))
+    }
+}
+
+impl CellsBuilder {
+    #[inline]
+    fn push(&mut self, value: &Value<'_>) -> usize {
+        match (self, value) {
+            (Self::Bool(cells), Value::Bool(value)) => cells.append_value(*value),
+            (Self::Int(cells), Value::Int(value)) => cells.append_value(*value),
+            (Self::Float(cells), Value::Float(value)) => cells.append_value(*value),
+            (Self::Text(cells), Value::Text(text)) => cells.append_value(text),
+            (Self::Bytes(cells), Value::Bytes(bytes)) => cells.append_value(bytes),
+            (Self::Bool(cells), Value::Null) => cells.append_null(),
+            (Self::Int(cells), Value::Null) => cells.append_null(),
+            (Self::Float(cells), Value::Null) => cells.append_null(),
+            (Self::Text(cells), Value::Null) => cells.append_null(),
+            (Self::Bytes(cells), Value::Null) => cells.append_null(),
+            _ => unreachable!("decoders give each column values of its own type"),
+        }
+        match value {
+            Value::Text(text) => 4 + text.len(),
+            Value::Bytes(bytes) => 4 + bytes.len(),
+            _ => 8,
+        }
+    }
+
+    fn finish(&mut self) -> ArrayRef {
+        match self {
+            Self::Bool(cells) => Arc::new(cells.finish()),
+            Self::Int(cells) => Arc::new(cells.finish()),
+            Self::Float(cells) => Arc::new(cells.finish()),
+            Self::Text(cells) => Arc::new(cells.finish()),
+            Self::Bytes(cells) => Arc::new(cells.finish()),
+        }
+    }
+}

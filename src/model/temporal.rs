@@ -1,0 +1,163 @@
+//! Dates and times as ISO 8601 text, over the whole range that a source can send.
+
+use std::fmt::Write;
+
+use chrono::{DateTime, Datelike, NaiveDate};
+
+pub const INFINITY: i64 = i64::MAX;
+pub const NEG_INFINITY: i64 = i64::MIN;
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+const NANOS_PER_SECOND: u128 = 1_000_000_000;
+/// The Gregorian calendar repeats every 400 years, which takes chrono past its own limits.
+const DAYS_PER_ERA: i64 = 146_097;
+
+fn infinity_text(value: i64) -> Option<String> {
+    match value {
+        INFINITY => Some("infinity".into()),
+        NEG_INFINITY => Some("-infinity".into()),
+        _ => None,
+    }
+}
+
+/// `2024-12-16`. Years outside 0000 to 9999 carry a sign; year 0 is 1 BC.
+pub fn date_text(days: i64) -> String {
+    infinity_text(days).unwrap_or_else(|| {
+        let date = NaiveDate::from_epoch_days(days.rem_euclid(DAYS_PER_ERA) as i32).unwrap_or_default();
+        let year = i64::from(date.year()) + 400 * days.div_euclid(DAYS_PER_ERA);
+        let mut text = String::with_capacity(32);
+        if (0..=9999).contains(&year) {
+            push_digits(&mut text, year as u64, 4);
+        } else {
+            let _ = write!(text, "{year:+05}");
+        }
+        for part in [date.month(), date.day()] {
+            text.push('-');
+            push_digits(&mut text, part.into(), 2);
+        }
+        text
+    })
+}
+
+/// `2022-08-28T19:49:47.7499`, with no trailing zeros.
+pub fn timestamp_text(micros: i64) -> String {
+    infinity_text(micros).unwrap_or_else(|| {
+        date_and_time(micros.div_euclid(MICROS_PER_DAY), micros.rem_euclid(MICROS_PER_DAY) * 1000, 0)
+    })
+}
+
+pub fn timestamp_nanos_text(nanos: i64) -> String {
+    let per_day = MICROS_PER_DAY * 1000;
+    infinity_text(nanos)
+        .unwrap_or_else(|| date_and_time(nanos.div_euclid(per_day), nanos.rem_euclid(per_day), 0))
+}
+
+/// `2022-08-28T19:49:47.749900Z`. The width is fixed, or the `Z` would spoil the sort order.
+pub fn instant_text(micros: i64) -> String {
+    infinity_text(micros).unwrap_or_else(|| {
+        date_and_time(micros.div_euclid(MICROS_PER_DAY), micros.rem_euclid(MICROS_PER_DAY) * 1000, 6) + "Z"
+    })
+}
+
+/// `2022-08-28T19:49:47Z`, for people.
+pub fn second_text(ms: i64) -> String {
+    timestamp_text((ms / 1000).saturating_mul(1_000_000)) + "Z"
+}
+
+/// `04:05:06.1`, `-12:34:56.123456` or `838:59:59`.
+pub fn time_text(nanos: i128) -> String {
+    let mut text = String::from(if nanos < 0 { "-" } else { "" });
+    push_time(&mut text, nanos.unsigned_abs(), 0);
+    text
+}
+
+fn date_and_time(days: i64, nanos: i64, least_fraction: u32) -> String {
+    let mut text = date_text(days);
+    text.push('T');
+    push_time(&mut text, nanos as u128, least_fraction);
+    text
+}
+
+fn push_time(text: &mut String, nanos: u128, least_fraction: u32) {
+    let (seconds, mut fraction) = ((nanos / NANOS_PER_SECOND) as u64, (nanos % NANOS_PER_SECOND) as u64);
+    push_digits(text, seconds / 3600, 2);
+    for part in [seconds / 60 % 60, seconds % 60] {
+        text.push(':');
+        push_digits(text, part, 2);
+    }
+    let mut width = 9;
+    while width > least_fraction && fraction % 10 == 0 {
+        (fraction, width) = (fraction / 10, width - 1);
+    }
+    if width > 0 {
+        text.push('.');
+        push_digits(text, fraction, width);
+    }
+}
+
+/// `{:0width$}`, several times faster; SQLite formats every timestamp that it stores.
+fn push_digits(text: &mut String, number: u64, width: u32) {
+    if number >= 10 || width > 1 {
+        push_digits(text, number / 10, width.saturating_sub(1));
+    }
+    text.push(char::from(b'0' + (number % 10) as u8));
+}
+
+fn parse_infinity(text: &str) -> Option<i64> {
+    let is = |word: &str| text.eq_ignore_ascii_case(word);
+    (is("infinity") || is("+infinity")).then_some(INFINITY).or(is("-infinity").then_some(NEG_INFINITY))
+}
+
+/// Days since 1970. A zone after the date is ignored, as Debezium's `IsoDate` needs.
+pub fn parse_date(text: &str) -> Option<i64> {
+    parse_infinity(text)
+        .or_else(|| split_date(text).filter(|(_, rest)| ["", "Z"].contains(rest)).map(|(days, _)| days))
+}
+
+fn split_date(text: &str) -> Option<(i64, &str)> {
+    let (year, rest) = text.split_at(text.get(1..)?.find('-')? + 1);
+    let year = i64::from(year.parse::<i32>().ok()?);
+    let (month, day) = rest.get(1..6)?.split_once('-')?;
+    let date = NaiveDate::from_ymd_opt(year.rem_euclid(400) as i32, month.parse().ok()?, day.parse().ok()?)?;
+    Some((i64::from(date.to_epoch_days()) + year.div_euclid(400) * DAYS_PER_ERA, &rest[6..]))
+}
+
+/// Microseconds since 1970 in UTC. Text with no zone is taken as it stands.
+pub fn parse_timestamp(text: &str) -> Option<i64> {
+    parse_infinity(text).or_else(|| {
+        let (days, rest) = split_date(text)?;
+        let time = rest.strip_prefix(['T', ' '])?;
+        let zone = if time.contains(['Z', '+', '-']) { "" } else { "Z" };
+        let within_day = DateTime::parse_from_rfc3339(&format!("1970-01-01T{time}{zone}")).ok()?;
+        days.checked_mul(MICROS_PER_DAY)?.checked_add(within_day.timestamp_micros())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn known_values() {
+        assert_eq!(date_text(20073), "2024-12-16");
+        assert_eq!(date_text(-719_163), "0000-12-31");
+        assert_eq!(date_text(2_145_042_905), "+5874897-12-31");
+        assert_eq!(timestamp_text(1_661_716_187_749_900), "2022-08-28T19:49:47.7499");
+        assert_eq!(timestamp_text(-1), "1969-12-31T23:59:59.999999");
+        assert_eq!(timestamp_nanos_text(1_734_382_927_000_000_100), "2024-12-16T21:02:07.0000001");
+        assert_eq!(instant_text(0), "1970-01-01T00:00:00.000000Z");
+        assert_eq!(time_text(-45_296_123_456_000), "-12:34:56.123456");
+        assert_eq!(time_text(3_020_399_000_000_000), "838:59:59");
+        assert_eq!(parse_timestamp("1970-01-01T02:00:00.5+02:00"), Some(500_000));
+        assert_eq!(parse_timestamp("2024-02-30T00:00:00Z"), None);
+    }
+
+    #[test]
+    fn text_parses_back_over_the_whole_range() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for micros in (0..2000).map(|_| random.i64(..) >> random.u32(1..20)).chain([INFINITY, NEG_INFINITY]) {
+            assert_eq!(parse_timestamp(&timestamp_text(micros)), Some(micros));
+            assert_eq!(parse_timestamp(&instant_text(micros)), Some(micros));
+            assert_eq!(parse_date(&date_text(micros >> 32)), Some(micros >> 32));
+        }
+    }
+}

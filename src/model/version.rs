@@ -1,0 +1,114 @@
+//! A change's place in the log.
+
+use serde::{Deserialize, Serialize};
+
+use super::Millis;
+
+/// Decides which of two writes to a key wins.
+///
+/// This is deliberately not `Ord`: it is a total order only while no producer's clock steps back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    /// The Kafka record's timestamp. Never negative.
+    pub timestamp_ms: Millis,
+    /// The source database's own position, or 0.
+    pub position: u64,
+    /// The ledger's number for the topic, new each time that the topic starts afresh.
+    pub log: u32,
+    pub partition: u32,
+    pub offset: u64,
+    /// The change's number within its message.
+    pub row: u32,
+}
+
+impl Version {
+    /// The version of a row that Freshet did not write.
+    pub const OLDEST: Self = Self { timestamp_ms: 0, position: 0, log: 0, partition: 0, offset: 0, row: 0 };
+    /// The log that `freshet load` writes to. Topics are numbered after it.
+    pub const LOAD_LOG: u32 = 1;
+    pub const BYTES: usize = 36;
+
+    pub fn same_partition(&self, other: &Self) -> bool {
+        (self.log, self.partition) == (other.log, other.partition)
+    }
+
+    /// Offsets decide within a partition. Between partitions the timestamp comes before the source's
+    /// position, because positions repeat after a resend and go backwards after a failover.
+    pub fn supersedes(&self, other: &Self) -> bool {
+        if self.same_partition(other) {
+            (self.offset, self.row) > (other.offset, other.row)
+        } else {
+            (self.timestamp_ms, self.position, self.log, self.partition)
+                > (other.timestamp_ms, other.position, other.log, other.partition)
+        }
+    }
+
+    /// Anything supersedes nothing.
+    pub fn supersedes_any(&self, other: Option<Self>) -> bool {
+        other.is_none_or(|other| self.supersedes(&other))
+    }
+
+    /// [`Self::supersedes`] for two SQL expressions that hold [`Self::to_bytes`], in either database.
+    pub fn supersedes_sql(new: &str, old: &str) -> String {
+        format!(
+            "({old} IS NULL OR CASE WHEN substr({new}, 17, 8) = substr({old}, 17, 8) \
+             THEN substr({new}, 25) > substr({old}, 25) ELSE {new} > {old} END)"
+        )
+    }
+
+    /// The fields in order, big-endian, so that bytes compare as the numbers do. This is a stored format.
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
+        let mut bytes = [0; Self::BYTES];
+        bytes[..8].copy_from_slice(&self.timestamp_ms.to_be_bytes());
+        bytes[8..16].copy_from_slice(&self.position.to_be_bytes());
+        bytes[16..20].copy_from_slice(&self.log.to_be_bytes());
+        bytes[20..24].copy_from_slice(&self.partition.to_be_bytes());
+        bytes[24..32].copy_from_slice(&self.offset.to_be_bytes());
+        bytes[32..].copy_from_slice(&self.row.to_be_bytes());
+        bytes
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (timestamp_ms, bytes) = bytes.split_first_chunk()?;
+        let (position, bytes) = bytes.split_first_chunk()?;
+        let (log, bytes) = bytes.split_first_chunk()?;
+        let (partition, bytes) = bytes.split_first_chunk()?;
+        let (offset, row) = bytes.split_first_chunk()?;
+        Some(Self {
+            timestamp_ms: i64::from_be_bytes(*timestamp_ms),
+            position: u64::from_be_bytes(*position),
+            log: u32::from_be_bytes(*log),
+            partition: u32::from_be_bytes(*partition),
+            offset: u64::from_be_bytes(*offset),
+            row: u32::from_be_bytes(row.try_into().ok()?),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(partition: u32, offset: u64, timestamp_ms: i64, position: u64) -> Version {
+        Version { timestamp_ms, position, log: 2, partition, offset, row: 0 }
+    }
+
+    #[test]
+    fn offsets_decide_within_a_partition_whatever_the_clock_and_the_source_say() {
+        assert!(at(0, 6, 10, 1).supersedes(&at(0, 5, 99, 99)));
+        assert!(!at(0, 5, 10, 1).supersedes(&at(0, 5, 10, 1)));
+    }
+
+    #[test]
+    fn a_key_that_moved_to_a_lower_offset_is_ordered_by_time_then_position() {
+        assert!(at(3, 200, 11, 1).supersedes(&at(0, 5000, 10, 99)));
+        assert!(at(0, 200, 10, 8).supersedes(&at(3, 5000, 10, 7)));
+    }
+
+    #[test]
+    fn bytes_round_trip() {
+        let version = Version { row: 7, ..at(3, 1 << 40, 1_700_000_000_000, u64::MAX) };
+        assert_eq!(Version::from_bytes(&version.to_bytes()), Some(version));
+        assert_eq!(Version::from_bytes(&[0; 35]), None);
+    }
+}

@@ -1,0 +1,120 @@
+//! Lanes, ownership and shutdown.
+//!
+//! A few threads, however many topics and partitions there are, meet at one [`board::Board`]:
+//!
+//! | Thread | Takes from the board | Puts on it |
+//! |---|---|---|
+//! | `member` | which topics to subscribe to | the group's assignment |
+//! | `survey` | which topics to ask about | end offsets, new topics and partitions |
+//! | `reader`, for head and backfill | where each lane starts | decoded chunks |
+//! | `writer`, one for each connection | one topic's next job | the ledger as committed |
+//! | `watcher` | | the whole ledger, as other controllers left it |
+//! | `sampler` | watermarks | |
+//!
+//! The ledger is the truth, so whenever anything is in doubt a topic's lanes simply start again from it.
+
+mod board;
+mod lanes;
+mod load;
+mod member;
+mod queue;
+mod reader;
+mod report;
+mod review;
+mod sampler;
+mod schedule;
+mod survey;
+mod topic;
+mod watcher;
+mod writer;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+pub use self::board::Board;
+use self::board::Phase;
+pub use self::load::Loader;
+use crate::index::Identity;
+use crate::kafka::Clients;
+use crate::model::{Error, LaneKind, Result};
+use crate::policy::topic::Sighted;
+use crate::telemetry::Exporters;
+
+/// Asks for a topic to be entered in the ledger. The answer comes back through [`Board::bootstrapped`].
+pub type Bootstrap = Box<dyn Fn(&str, Sighted) -> bool + Send>;
+
+pub struct Pipeline {
+    board: Arc<Board>,
+    readers: Vec<JoinHandle<()>>,
+    writers: Vec<JoinHandle<()>>,
+    /// These have last words for Kafka or the ledger.
+    closers: Vec<JoinHandle<()>>,
+}
+
+impl Pipeline {
+    /// Lag is sampled from the first moment, before Kafka or the index has answered.
+    pub fn new(board: Arc<Board>, exporters: Option<Arc<Exporters>>) -> Result<Self> {
+        let pipeline = Self { board, readers: Vec::new(), writers: Vec::new(), closers: Vec::new() };
+        if let Some(exporters) = exporters {
+            pipeline.spawn("sampler", move |board| sampler::run(board, &exporters))?;
+        }
+        Ok(pipeline)
+    }
+
+    pub fn start(&mut self, clients: &Clients, identity: &Identity, bootstrap: Bootstrap) -> Result<()> {
+        let settings = &self.board.config.settings;
+        let watcher = self.spawn("watcher", watcher::run)?;
+        let cluster = clients.cluster()?;
+        self.spawn("survey", move |board| survey::run(board, &cluster, &bootstrap))?;
+        let membership = member::Membership::new(&self.board, clients, identity)?;
+        let member = self.spawn("member", move |board| membership.run(board))?;
+        self.closers = vec![watcher, member];
+        for kind in LaneKind::BOTH {
+            let fetcher = clients.fetcher(settings.memory_limit)?;
+            self.readers.push(self.spawn(kind.name(), move |board| reader::run(board, kind, fetcher))?);
+        }
+        let reviewer = Arc::new(review::Reviewer::new(clients));
+        for _ in 0..settings.writers {
+            let reviewer = reviewer.clone();
+            self.writers.push(self.spawn("writer", move |board| writer::run(board, &reviewer))?);
+        }
+        Ok(())
+    }
+
+    /// A thread that dies takes the controller with it, rather than leave it running in part.
+    fn spawn(
+        &self,
+        name: &'static str,
+        work: impl FnOnce(&Board) + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        let board = self.board.clone();
+        let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+            if catch_unwind(AssertUnwindSafe(|| work(&board))).is_err() {
+                board.fail(Error::conflict(
+                    format!("the {name} thread crashed"),
+                    "Report this as a bug; a restart loses nothing",
+                ));
+            }
+        });
+        thread.map_err(|error| Error::outage(error, "Raise the limit on threads"))
+    }
+
+    /// Stops reading, writes what has been read, seals segments and leaves the group. Returns whether
+    /// all of it reached the ledger in time; what did not is read again at the next start.
+    pub fn drain(self, deadline: Instant) -> bool {
+        let stages = [
+            (Phase::StopReading, &self.readers),
+            (Phase::Drain, &self.writers),
+            (Phase::Close, &self.closers),
+        ];
+        for (phase, threads) in stages {
+            self.board.enter(phase);
+            while !threads.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        }
+        self.board.lock().topics.values().all(|topic| topic.owned.is_empty() || topic.is_released)
+    }
+}

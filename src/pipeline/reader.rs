@@ -1,0 +1,253 @@
+//! The thread that runs all head lanes, or all backfill lanes, on one consumer.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::board::{Board, Phase, State};
+use super::lanes::{Lane, Lanes};
+use crate::kafka::{Fetched, Fetcher};
+use crate::model::{Error, LaneKind, Result};
+use crate::policy::topic::recreated;
+use crate::telemetry::status::LOST_REMEDY;
+
+/// How long a quiet topic's records wait while another topic keeps the consumer busy.
+const LINGER: Duration = Duration::from_millis(50);
+/// How long a reader with one topic waits for room, before it gives up what was prefetched.
+const PATIENCE: Duration = Duration::from_secs(5);
+const IDLE_POLL: Duration = Duration::from_millis(25);
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+
+struct Reader<'a> {
+    board: &'a Board,
+    kind: LaneKind,
+    fetcher: &'a Fetcher,
+    topics: BTreeMap<String, Lanes>,
+    /// Since when some records have been waiting to go into a chunk.
+    open_since: Option<Instant>,
+    warned_at: Option<Instant>,
+}
+
+/// What the last poll calls for, once the message that it gave has been let go.
+enum Next {
+    Poll,
+    Flush(String),
+    Halt(String, Error),
+    Relocate(String, i32),
+}
+
+pub fn run(board: &Board, kind: LaneKind, fetcher: Fetcher) {
+    let mut reader =
+        Reader { board, kind, fetcher: &fetcher, topics: BTreeMap::new(), open_since: None, warned_at: None };
+    if let Err(error) = reader.run() {
+        board.fail(error);
+    }
+    // Closing a consumer has no deadline, and there is nothing to wait for.
+    std::thread::spawn(move || drop(fetcher));
+}
+
+impl Reader<'_> {
+    /// An error here is librdkafka refusing a valid call, after which its positions cannot be trusted.
+    fn run(&mut self) -> Result<()> {
+        for polls in 0u64.. {
+            if self.board.take_news(self.kind) && !self.follow_board()? {
+                break;
+            }
+            if self.topics.is_empty() {
+                self.board.rest(Duration::from_secs(1), |state| {
+                    !state.changed_topics[self.kind as usize].is_empty()
+                });
+            }
+            let timeout =
+                if self.open_since.is_some() || self.topics.is_empty() { Duration::ZERO } else { IDLE_POLL };
+            match self.fetcher.poll(timeout, |fetched| self.take(fetched)) {
+                Some(Next::Poll)
+                    if polls % 256 != 0 || self.open_since.is_none_or(|since| since.elapsed() < LINGER) => {}
+                // The prefetch has run dry, so this is as large as the chunks will get.
+                None | Some(Next::Poll) => self.flush_all()?,
+                Some(Next::Flush(topic)) => self.flush(&topic, None)?,
+                Some(Next::Halt(topic, error)) => self.flush(&topic, Some(error))?,
+                Some(Next::Relocate(topic, partition)) => self.relocate(&topic, partition)?,
+            }
+        }
+        self.flush_all()
+    }
+
+    #[inline]
+    fn take(&mut self, fetched: Fetched<'_>) -> Next {
+        match fetched {
+            Fetched::Record(topic, record) => {
+                self.open_since.get_or_insert_with(Instant::now);
+                match self.topics.get_mut(topic).map(|lanes| lanes.read(&record)) {
+                    None | Some(Ok(false)) => Next::Poll,
+                    Some(Ok(true)) => Next::Flush(topic.to_owned()),
+                    Some(Err(error)) => Next::Halt(topic.to_owned(), error),
+                }
+            }
+            Fetched::End((topic, partition), offset) => {
+                if let Some(lane) =
+                    self.topics.get_mut(&topic).and_then(|lanes| lanes.lanes.get_mut(&partition))
+                {
+                    lane.pass_to(offset);
+                    self.open_since.get_or_insert_with(Instant::now);
+                }
+                Next::Poll
+            }
+            Fetched::OutOfRange((topic, partition)) => Next::Relocate(topic, partition),
+            Fetched::Trouble(error) | Fetched::Denied(error) => {
+                if !self.topics.is_empty() && self.warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
+                {
+                    self.warned_at = Some(Instant::now());
+                    tracing::warn!(lane = self.kind.name(), "{error}");
+                }
+                Next::Poll
+            }
+            Fetched::Nothing => Next::Poll,
+        }
+    }
+
+    /// Starts and stops lanes as the board says. Returns false when reading is to end.
+    fn follow_board(&mut self) -> Result<bool> {
+        let mut state = self.board.lock();
+        if state.phase >= Phase::StopReading {
+            return Ok(false);
+        }
+        let limit = self.board.queue_limit(&state);
+        let mut changed = std::mem::take(&mut state.changed_topics[self.kind as usize]);
+        // A share grows when other queues empty, which is no news about the topic that waits for it.
+        changed.extend(self.topics.values().filter(|lanes| !lanes.may_read).map(|lanes| lanes.topic.clone()));
+        let (mut ended, mut moved) = (Vec::new(), Vec::new());
+        for name in &changed {
+            let topic = state.topics.get(name);
+            let wanted = topic.map_or(Vec::new(), |topic| topic.lanes(self.kind));
+            let generation =
+                topic.filter(|_| !wanted.is_empty()).map(|topic| topic.queue(self.kind).generation);
+            if self.topics.get(name).is_some_and(|lanes| Some(lanes.generation) != generation) {
+                ended.extend(self.topics.remove(name));
+            }
+            let Some(topic) = topic.filter(|_| !wanted.is_empty()) else { continue };
+            let memory_limit = self.board.config.settings.memory_limit;
+            let lanes = self
+                .topics
+                .entry(name.clone())
+                .or_insert_with(|| Lanes::new(name, topic, self.kind, memory_limit));
+            lanes.may_read |= !topic.queue(self.kind).is_full(limit);
+            for (partition, from, end) in wanted {
+                // A lane that has filled its gap goes on to the next once the ledger has caught up with it.
+                let lane = lanes.lanes.entry(partition).or_insert_with(|| Lane::new(partition, from, end));
+                if lane.end != end {
+                    moved.extend(lane.is_fetching.then_some((name, partition)));
+                    *lane = Lane::new(partition, from, end);
+                }
+            }
+        }
+        drop(state);
+        moved.into_iter().try_for_each(|(name, partition)| self.fetcher.stop(name, [partition]))?;
+        for mut lanes in ended {
+            lanes.may_read = false;
+            steer(self.fetcher, &mut lanes)?;
+        }
+        for name in &changed {
+            self.topics.get_mut(name).map_or(Ok(()), |lanes| steer(self.fetcher, lanes))?;
+        }
+        Ok(true)
+    }
+
+    fn flush_all(&mut self) -> Result<()> {
+        if self.open_since.take().is_some() {
+            let open = self.topics.values().filter(|lanes| lanes.is_open()).map(|lanes| lanes.topic.clone());
+            Vec::from_iter(open).iter().try_for_each(|topic| self.flush(topic, None))?;
+        }
+        Ok(())
+    }
+
+    /// Hands a chunk to the board, and with it the error that stops the topic, if there is one.
+    fn flush(&mut self, name: &str, halt: Option<Error>) -> Result<()> {
+        let is_alone = self.topics.len() == 1;
+        let Some(lanes) = self.topics.get_mut(name) else { return Ok(()) };
+        let chunk = lanes.chunk(&self.board.config.settings.kafka.group);
+        let (kind, generation) = (self.kind, lanes.generation);
+        let mut state = self.board.lock();
+        let halts = halt.is_some();
+        if let Some(topic) =
+            state.topics.get_mut(name).filter(|topic| topic.queue(kind).generation == generation)
+        {
+            chunk.into_iter().for_each(|chunk| topic.queue_mut(kind).push(chunk));
+            topic.halt = topic.halt.take().or(halt);
+        }
+        self.board.work.notify_one();
+        let is_full = |state: &State| {
+            let queue = state.topics.get(name).map(|topic| topic.queue(kind));
+            queue.is_some_and(|queue| {
+                queue.generation == generation && queue.is_full(self.board.queue_limit(state))
+            })
+        };
+        // Stopping a lane throws its prefetch away, so it is better to wait if nobody else would suffer.
+        if is_alone && !halts {
+            let others_want_in = |state: &State| {
+                let mut others = state.changed_topics[kind as usize].iter().filter(|other| *other != name);
+                state.phase > Phase::Run
+                    || others.any(|other| {
+                        state.topics.get(other).is_some_and(|other| !other.lanes(kind).is_empty())
+                    })
+            };
+            self.board.changed.wait_while_for(
+                &mut state,
+                |state| is_full(state) && !others_want_in(state),
+                PATIENCE,
+            );
+        }
+        lanes.may_read = !is_full(&state) && !halts;
+        if halts {
+            self.board.announce(&mut state, name);
+        }
+        drop(state);
+        steer(self.fetcher, lanes)?;
+        if halts {
+            self.topics.remove(name);
+        }
+        Ok(())
+    }
+
+    /// The broker has no such offset. Either retention has overtaken the lane, or this is another log.
+    fn relocate(&mut self, name: &str, partition: i32) -> Result<()> {
+        let Some(lanes) = self.topics.get_mut(name) else { return Ok(()) };
+        let Some(lane) = lanes.lanes.get_mut(&partition).filter(|lane| lane.is_fetching) else {
+            return Ok(());
+        };
+        self.fetcher.stop(name, [partition])?;
+        lane.is_fetching = false;
+        let next = lane.next();
+        let mut halt = None;
+        // With no answer, the lane starts again where it was, and comes back here.
+        if let Ok(held) = self.fetcher.extent(name, partition) {
+            if next > held.to {
+                halt = Some(recreated(
+                    name,
+                    &format!("partition {partition} was read to {next} and now ends at {}", held.to),
+                ));
+            } else if let Some(lost) = lanes.lose(partition, held.from) {
+                tracing::error!(
+                    topic = name,
+                    partition,
+                    "offsets {lost} were deleted before they were read. {LOST_REMEDY}."
+                );
+            }
+        }
+        self.flush(name, halt)
+    }
+}
+
+/// Has the consumer fetch exactly the lanes that should be reading, each from where it stands.
+fn steer(fetcher: &Fetcher, lanes: &mut Lanes) -> Result<()> {
+    let (mut starting, mut stopping) = (Vec::new(), Vec::new());
+    for (&partition, lane) in &mut lanes.lanes {
+        let should_fetch = lanes.may_read && !lane.is_done();
+        match (std::mem::replace(&mut lane.is_fetching, should_fetch), should_fetch) {
+            (false, true) => starting.push((partition, lane.next())),
+            (true, false) => stopping.push(partition),
+            _ => {}
+        }
+    }
+    fetcher.stop(&lanes.topic, stopping)?;
+    fetcher.start(&lanes.topic, starting)
+}

@@ -1,0 +1,132 @@
+//! The only emitter of lag. It runs on its own timer and does no I/O, so it samples whatever the
+//! lanes, Kafka and the index are doing.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::board::{Board, Phase};
+use crate::policy::jump::Breaker;
+use crate::telemetry::metrics::*;
+use crate::telemetry::status::{PartitionStatus, TopicStatus};
+use crate::telemetry::{Exporters, now_ms};
+
+/// Five minutes at the default interval.
+const SAMPLES_KEPT: usize = 300;
+/// A new topic, or a shorter interval, is noticed this soon.
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+
+pub fn run(board: &Board, exporters: &Exporters) {
+    let mut sampled_at: BTreeMap<String, Instant> = BTreeMap::new();
+    loop {
+        let now = Instant::now();
+        let mut wake_at = now + LONGEST_SLEEP;
+        let mut samples = BTreeMap::new();
+        let mut state = board.lock();
+        if state.phase == Phase::Close {
+            return;
+        }
+        for (name, topic) in &state.topics {
+            let interval = topic.settings.sample_interval;
+            let due_at = sampled_at.get(name).map_or(now, |last| *last + interval);
+            if due_at <= now {
+                // Kept on the beat, unless the process was frozen.
+                sampled_at.insert(name.clone(), if now - due_at < interval { due_at } else { now });
+                samples.insert(
+                    name.clone(),
+                    (board.topic_status(&state, name, topic), topic.settings.jump.paused),
+                );
+            }
+            wake_at = wake_at.min(sampled_at[name] + interval);
+        }
+        for (name, (status, _)) in &samples {
+            let lags = state.lags.entry(name.clone()).or_default();
+            lags.push_back((now_ms(), status.lag_seconds, status.completeness_lag_seconds));
+            lags.drain(..lags.len().saturating_sub(SAMPLES_KEPT));
+        }
+        let removed = Vec::from_iter(
+            sampled_at.extract_if(.., |name, _| !state.topics.contains_key(name)).map(|(name, _)| name),
+        );
+        state.lags.retain(|name, _| !removed.contains(name));
+        let topics = state.topics.values();
+        let owned: usize = topics.clone().map(|topic| topic.owned.len()).sum();
+        let backfills = topics.clone().filter(|topic| topic.may_backfill).count();
+        let queued: usize =
+            topics.map(|topic| topic.head.bytes + topic.backfill.bytes + topic.work.bytes_in_flight).sum();
+        drop(state);
+
+        OWNED.set([], owned as f64);
+        BACKFILLS.set([], backfills as f64);
+        QUEUED.set([], queued as f64);
+        samples.values().for_each(|(status, is_paused)| emit(status, *is_paused, &board.id));
+        if !samples.is_empty() {
+            exporters.end_stale_gauges(|topic| samples.contains_key(topic));
+        }
+        if !removed.is_empty() {
+            exporters.end_topics(&removed);
+        }
+        std::thread::sleep(wake_at.saturating_duration_since(Instant::now()));
+    }
+}
+
+/// A controller reports its own partitions, and every partition that no running controller owns.
+fn emit(status: &TopicStatus, is_paused: bool, id: &str) {
+    let topic = status.name.as_str();
+    let reported = Vec::from_iter(
+        status.partitions.iter().filter(|partition| partition.owner.as_ref().is_none_or(|owner| owner == id)),
+    );
+    let worst = |lag: fn(&PartitionStatus) -> f64, before_start: f64| {
+        reported
+            .iter()
+            .copied()
+            .map(lag)
+            .reduce(f64::max)
+            .or(status.partitions.is_empty().then_some(before_start))
+    };
+    if let Some(lag) = worst(|partition| partition.lag_seconds, status.lag_seconds) {
+        INDEX_LAG.record([topic], lag);
+    }
+    if let Some(lag) = worst(|partition| partition.completeness_lag_seconds, status.completeness_lag_seconds)
+    {
+        COMPLETENESS_LAG.record([topic], lag);
+    }
+    for partition in &reported {
+        let number = partition.partition.to_string();
+        let gap_offsets = partition.gaps.iter().map(|gap| gap.len() as f64).reduce(|a, b| a + b);
+        for (gauge, value) in [
+            (&PARTITION_LAG, Some(partition.lag_seconds)),
+            (&PARTITION_COMPLETENESS_LAG, Some(partition.completeness_lag_seconds)),
+            (&OFFSET_LAG, Some((partition.end - partition.head) as f64)),
+            (&HELD_OFFSETS, Some(partition.held_by_transaction as f64)),
+            (&GAP_OFFSETS, gap_offsets),
+            (&SOURCE_DELAY, partition.source_delay_seconds),
+            (&SILENCE, partition.silence_seconds),
+        ] {
+            value.into_iter().for_each(|value| gauge.set([topic, &number], value));
+        }
+    }
+    let all = status.partitions.iter();
+    for (gauge, value) in [
+        (&PARENT_REPLAY, status.parent_replay.into()),
+        (&STOPPED, status.stopped.is_some().into()),
+        (&FAILED, status.error.is_some().into()),
+        (&JUMP_PAUSED, is_paused.into()),
+        (&AUTO_PAUSED, status.auto_pause.is_some().into()),
+        (&GAPS, all.clone().map(|partition| partition.gaps.len() as i64).sum()),
+        (&LOST_OFFSETS, all.clone().flat_map(|partition| &partition.lost).map(|lost| lost.len()).sum()),
+        (&SEGMENTS, status.segments),
+        (&UNRESOLVED, status.unresolved_values),
+    ] {
+        gauge.set([topic], value as f64);
+    }
+    for breaker in Breaker::ALL {
+        let has_tripped = all
+            .clone()
+            .any(|partition| partition.refused.as_ref().is_some_and(|refusal| refusal.breaker == breaker));
+        BREAKER.set([topic, breaker.name()], f64::from(has_tripped));
+        REFUSALS.add([topic, breaker.name()], 0);
+    }
+    [&JUMPS, &SKIPPED, &COLLISIONS, &GAPS_CLOSED, &CLOCK_STEPS]
+        .iter()
+        .for_each(|counter| counter.add([topic], 0));
+    FAILURES.add([topic, "outage"], 0);
+}

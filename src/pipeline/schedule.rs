@@ -1,0 +1,366 @@
+//! Which job a free writer does next, and what follows from how it went.
+//!
+//! Jobs go earliest deadline first. A head batch is due from when its oldest record was read, and a
+//! backfill batch from when the last one ended. So everything that waited at the head during one
+//! backfill transaction goes before the next, and backfill still gets every other turn.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::board::{Board, Phase, State};
+use super::queue::Chunk;
+use super::review::{Review, suspects};
+use super::topic::{Owned, Topic};
+use crate::config::TopicSettings;
+use crate::model::{Error, ErrorKind, LaneKind, Response, Result, Shape};
+use crate::policy::topic::{Partitions, TopicLedger};
+use crate::telemetry::metrics::FAILURES;
+use crate::telemetry::now_ms;
+
+/// With at least this many offsets still to read, a batch waits to grow. Otherwise it goes at once.
+const BACKLOG_OFFSETS: i64 = 2000;
+const LONGEST_GROWTH: Duration = Duration::from_secs(1);
+/// About the longest that the head waits behind backfill.
+const BACKFILL_TURN: Duration = Duration::from_millis(250);
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(3);
+/// With many topics, idle ones are checkpointed less often, so that together they cost little.
+const CHECKPOINT_SPACING: Duration = Duration::from_millis(100);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// Smaller writes say more about the cost of a commit than about the pace of the index.
+const TIMED_RECORDS: usize = 2000;
+
+pub struct Job {
+    pub topic: String,
+    pub log: u32,
+    pub settings: Arc<TopicSettings>,
+    /// The partitions that the job's transaction holds, as they stood when it was handed out.
+    pub owned: BTreeMap<i32, Owned>,
+    pub task: Task,
+    generations: [u64; 2],
+    began: Instant,
+}
+
+pub enum Task {
+    Claim(Vec<i32>),
+    Review(Review),
+    BuildIndexes,
+    Write(LaneKind, Vec<Chunk>),
+    Stop(Error),
+    /// Stores watermarks, and seals segments by age.
+    Checkpoint,
+    Sweep,
+    Release,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Due {
+    Claim,
+    Review,
+    BuildIndexes,
+    Write(LaneKind),
+    Stop,
+    Checkpoint,
+    Sweep,
+    Release,
+}
+
+/// What a job has committed.
+#[derive(Default)]
+pub struct Done {
+    pub topic: Option<TopicLedger>,
+    pub partitions: Partitions,
+    pub remembered: Option<Vec<Shape>>,
+    /// The index refuses this record's row, and nothing was written.
+    pub refused: Option<(i32, i64, Error)>,
+    pub has_more: bool,
+}
+
+impl Board {
+    /// Waits for a job. `None` once the pipeline has drained.
+    pub(super) fn next_job(&self) -> Option<Job> {
+        let mut state = self.lock();
+        loop {
+            let (now, limit) = (Instant::now(), self.queue_limit(&state));
+            let due = state
+                .topics
+                .iter()
+                .filter_map(|(name, topic)| Some((next_due(topic, &state, limit, now)?, name)));
+            if let Some(((_, due), name)) = due.min_by_key(|((since, _), _)| *since) {
+                let name = name.clone();
+                if let Some(job) = self.hand_out(&mut state, &name, due) {
+                    return Some(job);
+                }
+                continue;
+            }
+            let is_settled = |topic: &Topic| {
+                topic.owned.is_empty() || topic.is_released || topic.work.is_busy || has_given_up(topic)
+            };
+            if state.phase == Phase::Close
+                || (state.phase == Phase::Drain && state.topics.values().all(is_settled))
+            {
+                return None;
+            }
+            let is_waiting =
+                |topic: &Topic| topic.head.bytes + topic.backfill.bytes > 0 || topic.work.retry_at > now;
+            let tick = if state.topics.values().any(is_waiting) { 20 } else { 250 };
+            self.work.wait_for(&mut state, Duration::from_millis(tick));
+        }
+    }
+
+    /// `None` if there turns out to be nothing for the index to do.
+    fn hand_out(&self, state: &mut State, name: &str, due: Due) -> Option<Job> {
+        let began = Instant::now();
+        let topics = state.topics.len() as u32;
+        let other_backfills = match due {
+            Due::Review => {
+                state.topics.iter().filter(|(other, topic)| *other != name && topic.may_backfill).count()
+            }
+            _ => 0,
+        };
+        let topic = state.topics.get_mut(name)?;
+        let task = match due {
+            Due::Claim => Task::Claim(topic.unclaimed().collect()),
+            Due::Review => {
+                topic.work.review_at = began + REVIEW_INTERVAL;
+                let Some(review) = suspects(topic, other_backfills, now_ms()) else {
+                    if mark_reviewed(topic) {
+                        self.announce(state, name);
+                    }
+                    return None;
+                };
+                Task::Review(review)
+            }
+            Due::BuildIndexes => {
+                topic.work.needs_indexes = false;
+                Task::BuildIndexes
+            }
+            Due::Write(LaneKind::Head) => Task::Write(LaneKind::Head, topic.head.take(usize::MAX)),
+            Due::Write(LaneKind::Backfill) => {
+                Task::Write(LaneKind::Backfill, topic.backfill.take(backfill_records(topic)))
+            }
+            Due::Stop => Task::Stop(topic.halt.clone()?),
+            Due::Checkpoint => {
+                let seal_age = Duration::from_millis(topic.settings.seal.age_ms.max(200) as u64);
+                topic.work.checkpoint_at =
+                    began + CHECKPOINT_INTERVAL.max(CHECKPOINT_SPACING * topics).min(seal_age);
+                Task::Checkpoint
+            }
+            Due::Sweep => {
+                topic.work.sweep_at = began
+                    + SWEEP_INTERVAL
+                        .min(Duration::from_millis(topic.settings.marker_grace_ms.max(500) as u64));
+                Task::Sweep
+            }
+            Due::Release => Task::Release,
+        };
+        let holds = |partition: i32| match &task {
+            Task::Write(_, chunks) => {
+                chunks.iter().flat_map(|chunk| &chunk.spans).any(|span| span.partition == partition)
+            }
+            Task::Review(review) => review.suspects.contains_key(&partition),
+            Task::Stop(_) | Task::Checkpoint | Task::Release => true,
+            Task::Claim(_) | Task::BuildIndexes | Task::Sweep => false,
+        };
+        topic.work.is_busy = true;
+        topic.work.bytes_in_flight =
+            if let Task::Write(_, chunks) = &task { chunks.iter().map(Chunk::bytes).sum() } else { 0 };
+        let job = Job {
+            topic: name.to_owned(),
+            log: topic.ledger.log,
+            settings: topic.settings.clone(),
+            owned: topic
+                .owned
+                .iter()
+                .filter(|(partition, _)| holds(**partition))
+                .map(|(at, owned)| (*at, owned.clone()))
+                .collect(),
+            generations: LaneKind::BOTH.map(|kind| topic.queue(kind).generation),
+            task,
+            began,
+        };
+        state.is_reviewing |= due == Due::Review;
+        if matches!(due, Due::Write(_)) {
+            self.announce(state, name);
+        }
+        Some(job)
+    }
+
+    pub(super) fn finish(&self, job: Job, result: Result<Done>) {
+        let mut guard = self.lock();
+        let state = &mut *guard;
+        let name = job.topic.clone();
+        state.is_reviewing &= !matches!(job.task, Task::Review(_));
+        if matches!(job.task, Task::Write(LaneKind::Backfill, _)) {
+            state.backfilled_at = Some(Instant::now());
+        }
+        let ledger = result.as_ref().ok().and_then(|done| done.topic.clone());
+        if let Some(topic) = state.topics.get_mut(&name) {
+            (topic.work.is_busy, topic.work.bytes_in_flight) = (false, 0);
+            let had_gaps = topic.has_gaps();
+            match result {
+                _ if topic.ledger.log != job.log => {}
+                Ok(done) => succeed(topic, job, done),
+                Err(error) if error.kind == ErrorKind::Fenced => {
+                    tracing::warn!(topic = name, "fenced: {error}");
+                    FAILURES.add([&name, "fenced"], 1);
+                    Vec::from_iter(topic.assigned.clone())
+                        .into_iter()
+                        .for_each(|partition| topic.revoke(partition));
+                    state.wants_rejoin = true;
+                }
+                Err(error) => fail(topic, job, error),
+            }
+            if had_gaps != topic.has_gaps() {
+                self.admit_backfills(state);
+            }
+        }
+        if let Some(ledger) = ledger {
+            self.adopt_locked(state, &name, &ledger);
+        }
+        self.announce(state, &name);
+    }
+}
+
+/// A topic's most urgent job that can start now, and since when it has been due.
+fn next_due(topic: &Topic, state: &State, limit: usize, now: Instant) -> Option<(Instant, Due)> {
+    let work = &topic.work;
+    if work.is_busy || topic.is_released || work.retry_at > now {
+        return None;
+    }
+    let waiting_since = |kind| topic.queue(kind).oldest().map(|chunk| (chunk.read_at, Due::Write(kind)));
+    if state.phase >= Phase::StopReading || topic.halt.is_some() {
+        let last = match state.phase {
+            _ if topic.halt.is_some() => Some(Due::Stop),
+            Phase::Drain if !topic.owned.is_empty() => Some(Due::Release),
+            _ => None,
+        };
+        let next = waiting_since(LaneKind::Head)
+            .or(waiting_since(LaneKind::Backfill))
+            .or(last.map(|due| (now, due)));
+        return next.filter(|_| state.phase == Phase::Run || !has_given_up(topic));
+    }
+    if topic.unclaimed().next().is_some() {
+        return Some((work.retry_at, Due::Claim));
+    }
+    if topic.owned.is_empty() {
+        return None;
+    }
+    if topic.is_running() && work.review_at <= now && !state.is_reviewing {
+        return Some((work.review_at, Due::Review));
+    }
+    if topic.is_running() && work.needs_indexes {
+        return Some((work.retry_at, Due::BuildIndexes));
+    }
+    let is_ripe = |kind: LaneKind, since: Instant, records: usize, growth: Duration| {
+        let queue = topic.queue(kind);
+        queue.is_full(limit)
+            || queue.records >= records
+            || now >= since + growth
+            || topic.unread(kind) < BACKLOG_OFFSETS
+    };
+    let head = waiting_since(LaneKind::Head)
+        .filter(|(since, _)| is_ripe(LaneKind::Head, *since, usize::MAX, LONGEST_GROWTH));
+    let backfill = waiting_since(LaneKind::Backfill)
+        .filter(|(since, _)| {
+            now >= work.backfill_at
+                && is_ripe(LaneKind::Backfill, *since, backfill_records(topic), BACKFILL_TURN)
+        })
+        .map(|(since, due)| (state.backfilled_at.map_or(since, |ended| ended.max(since)), due));
+    // One controller sweeps for all: the one that owns the first partition.
+    let sweep = (topic.is_running() && topic.owned.contains_key(&0)).then_some((work.sweep_at, Due::Sweep));
+    let candidates = [head, backfill, Some((work.checkpoint_at, Due::Checkpoint)), sweep];
+    candidates.into_iter().flatten().filter(|(since, _)| *since <= now).min_by_key(|(since, _)| *since)
+}
+
+/// A stop does not wait out an outage of the index.
+fn has_given_up(topic: &Topic) -> bool {
+    topic.work.backoff.failures() >= 3
+}
+
+fn backfill_records(topic: &Topic) -> usize {
+    let pace = topic.settings.backfill_rate.map_or(topic.work.pace, |rate| topic.work.pace.min(rate as f64));
+    let floor = topic.settings.backfill_rate.map_or(TIMED_RECORDS, |_| 1);
+    ((pace * BACKFILL_TURN.as_secs_f64()) as usize).max(floor)
+}
+
+/// Lets the head lanes start, once their ends are known. Returns whether any had been waiting.
+fn mark_reviewed(topic: &mut Topic) -> bool {
+    let can_jump = topic.settings.jump.enabled;
+    let waiting =
+        topic.owned.values_mut().filter(|owned| !owned.is_reviewed && (owned.end.is_some() || !can_jump));
+    waiting.map(|owned| owned.is_reviewed = true).count() > 0
+}
+
+fn succeed(topic: &mut Topic, job: Job, done: Done) {
+    if topic.work.backoff.succeed() {
+        tracing::info!(topic = job.topic, "the index is taking writes again");
+    }
+    if let Some(remembered) = done.remembered {
+        topic.remembered = remembered.into();
+    }
+    if done.refused.is_some() {
+        topic.refused = done.refused;
+        return topic.restart_lanes();
+    }
+    match &job.task {
+        Task::Claim(_) => return topic.own(done.partitions),
+        Task::Review(_) => drop(mark_reviewed(topic)),
+        Task::Write(kind, chunks) => {
+            let records: usize = chunks.iter().map(Chunk::records).sum();
+            if records >= TIMED_RECORDS {
+                topic.work.pace =
+                    f64::midpoint(topic.work.pace, records as f64 / job.began.elapsed().as_secs_f64());
+            }
+            if let Some(rate) = job.settings.backfill_rate.filter(|_| *kind == LaneKind::Backfill) {
+                topic.work.backfill_at = job.began + Duration::from_secs_f64(records as f64 / rate as f64);
+            }
+            // Lanes that started again during the write began from the ledger as it was before it.
+            if topic.queue(*kind).generation != job.generations[*kind as usize] {
+                topic.queue_mut(*kind).restart();
+            }
+        }
+        Task::Stop(_) => topic.restart_lanes(),
+        Task::Sweep if done.has_more => topic.work.sweep_at = Instant::now(),
+        Task::Release => topic.is_released = true,
+        Task::BuildIndexes | Task::Checkpoint | Task::Sweep => {}
+    }
+    for (partition, ledger) in done.partitions {
+        let Some(owned) = topic.owned.get_mut(&partition).filter(|owned| owned.ledger.epoch == ledger.epoch)
+        else {
+            continue;
+        };
+        // Whatever moved the head past its lane, such as a jump, the lane must follow.
+        let has_jumped =
+            ledger.head > owned.ledger.head.max(topic.head.read_to.get(&partition).copied().unwrap_or(0));
+        let has_jumped = has_jumped || ledger.jumps != owned.ledger.jumps;
+        owned.watermark.commit(ledger.head, ledger.watermark_ms, topic.settings.lag_buffer_ms);
+        owned.ledger = ledger;
+        if has_jumped {
+            topic.head.restart();
+        }
+    }
+}
+
+fn fail(topic: &mut Topic, job: Job, error: Error) {
+    let will_retry = error.response() == Response::Retry || matches!(job.task, Task::Stop(_) | Task::Release);
+    FAILURES.add([&job.topic, if will_retry { "outage" } else { "refused" }], 1);
+    if !will_retry {
+        topic.restart_lanes();
+        topic.halt = Some(error);
+        return;
+    }
+    topic.work.retry_at = Instant::now() + topic.work.backoff.fail();
+    if topic.work.backoff.is_worth_logging() {
+        tracing::warn!(topic = job.topic, "will try again: {error}");
+    }
+    match job.task {
+        Task::Write(kind, chunks) if topic.queue(kind).generation == job.generations[kind as usize] => {
+            topic.queue_mut(kind).put_back(chunks)
+        }
+        Task::Review(_) => topic.work.review_at = Instant::now(),
+        Task::BuildIndexes => topic.work.needs_indexes = true,
+        _ => {}
+    }
+}

@@ -1,0 +1,191 @@
+//! The thread that keeps asking Kafka what there is: topics, their ids, partitions and end offsets.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use super::board::Board;
+use super::topic::{Bootstrap, End};
+use crate::config::StartFrom;
+use crate::kafka::{Bound, Cluster, Partition, TopicInfo};
+use crate::model::Result;
+use crate::policy::backoff::Backoff;
+use crate::policy::topic::{Sighted, TopicLedger};
+use crate::policy::watermark::Sighting;
+use crate::telemetry::now_ms;
+
+/// An idle partition's lag swings by this much above the timestamp buffer.
+const ENDS_INTERVAL: Duration = Duration::from_millis(250);
+const TOPICS_INTERVAL: Duration = Duration::from_secs(1);
+/// Many partitions are asked about less often, up to a point, so that an idle controller stays idle.
+const PARTITION_SPACING: Duration = Duration::from_millis(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
+
+struct Survey<'a> {
+    board: &'a Board,
+    cluster: &'a Cluster,
+    bootstrap: &'a super::Bootstrap,
+    /// The topics that this controller reads and that Kafka has, with their ids.
+    topics: BTreeMap<String, (TopicInfo, Option<String>)>,
+    missing: BTreeSet<String>,
+}
+
+pub fn run(board: &Board, cluster: &Cluster, bootstrap: &super::Bootstrap) {
+    let mut survey = Survey { board, cluster, bootstrap, topics: BTreeMap::new(), missing: BTreeSet::new() };
+    let mut backoff = Backoff::default();
+    let mut list_at = Instant::now();
+    // Until the ledger has been read, it is not known which topics have been added or removed.
+    while board.rest(Duration::from_secs(1), |state| state.snapshot.is_some())
+        && board.lock().snapshot.is_none()
+    {}
+    loop {
+        let began = Instant::now();
+        let is_news = std::mem::take(&mut board.lock().wants_survey);
+        let partitions: usize = survey.topics.values().map(|(info, _)| info.led.len()).sum();
+        let interval = (PARTITION_SPACING * partitions as u32).clamp(ENDS_INTERVAL, LONGEST_INTERVAL);
+        let mut listed = Ok(());
+        if is_news || began >= list_at {
+            listed = survey.list_topics();
+            list_at =
+                began + TOPICS_INTERVAL.max(3 * interval).max(20 * began.elapsed()).min(10 * TOPICS_INTERVAL);
+        }
+        let pause = match listed.and_then(|()| survey.sight_ends()) {
+            Ok(()) => {
+                if backoff.succeed() {
+                    tracing::info!("Kafka is answering again");
+                }
+                interval
+            }
+            Err(error) => {
+                list_at = began;
+                let pause = backoff.fail();
+                if backoff.is_worth_logging() {
+                    tracing::warn!("will try again: {error}");
+                }
+                pause
+            }
+        };
+        // A burst of news, such as many topics starting, is taken in at once.
+        std::thread::sleep(pause / 25);
+        if !board.rest(pause, |state| state.wants_survey) {
+            return;
+        }
+    }
+}
+
+impl Survey<'_> {
+    fn list_topics(&mut self) -> Result<()> {
+        let mut found = self.cluster.topics()?;
+        let selected = Vec::from_iter(found.keys().filter(|name| self.board.config.selects(name)));
+        let mut state = self.board.lock();
+        for name in selected {
+            if state.snapshot.as_ref().is_some_and(|snapshot| !snapshot.topics.contains_key(name)) {
+                self.board.adopt_locked(&mut state, name, &TopicLedger::default());
+            }
+        }
+        found.retain(|name, _| state.topics.contains_key(name));
+        for (name, topic) in &mut state.topics {
+            topic.in_kafka = found.contains_key(name);
+            if topic.in_kafka {
+                self.missing.remove(name);
+            } else if self.missing.insert(name.clone()) {
+                tracing::warn!(
+                    topic = name,
+                    "Kafka has no such topic, or this user may not see it; waiting for it"
+                );
+            }
+        }
+        state.has_surveyed = true;
+        drop(state);
+        let mut ids = self.cluster.topic_ids(&Vec::from_iter(found.keys().map(String::as_str)))?;
+        self.topics =
+            found.into_iter().map(|(name, info)| (name.clone(), (info, ids.remove(&name)))).collect();
+        self.bootstrap_topics()
+    }
+
+    /// Has the ledger take in what is new: a topic, more partitions, or another topic under an old name.
+    fn bootstrap_topics(&self) -> Result<()> {
+        let state = self.board.lock();
+        let due = Vec::from_iter(self.topics.iter().filter_map(|(name, (info, id))| {
+            let topic = state.topics.get(name)?;
+            let ledger = &topic.ledger;
+            let differs = ledger.log == 0
+                || info.partitions > ledger.partitions
+                || ledger.check_identity(name, id.as_deref(), info.partitions).is_err();
+            let is_first = topic.bootstrap == Bootstrap::First;
+            let is_due =
+                is_first || (topic.bootstrap == Bootstrap::Done && differs && ledger.failure.is_none());
+            is_due.then_some((name.as_str(), info, id, is_first, topic.settings.start_from))
+        }));
+        drop(state);
+        let led =
+            || due.iter().flat_map(|(name, info, ..)| info.led.iter().map(|partition| (*name, *partition)));
+        let (starts, ends) =
+            (self.cluster.offsets(led(), Bound::Start)?, self.cluster.offsets(led(), Bound::StableEnd)?);
+        for &(name, info, id, is_first, start_from) in &due {
+            let of_all = |offsets: &HashMap<Partition, i64>| {
+                (0..info.partitions)
+                    .map(|partition| offsets.get(&(name.to_owned(), partition)).copied())
+                    .collect::<Option<Vec<i64>>>()
+            };
+            let offsets =
+                of_all(if start_from == StartFrom::Latest { &ends } else { &starts }).zip(of_all(&ends));
+            let sighted = Sighted { kafka_id: id.clone(), partitions: info.partitions, offsets, is_first };
+            // Marked first, since the answer may come at once.
+            let mark = |from: Option<Bootstrap>, to: Bootstrap| {
+                let mut state = self.board.lock();
+                let topic = state
+                    .topics
+                    .get_mut(name)
+                    .filter(|topic| from.is_none_or(|from| topic.bootstrap == from));
+                topic.into_iter().for_each(|topic| topic.bootstrap = to);
+            };
+            if is_first {
+                mark(None, Bootstrap::Asked);
+            }
+            if !(self.bootstrap)(name, sighted) {
+                mark(Some(Bootstrap::Asked), Bootstrap::First);
+            }
+        }
+        Ok(())
+    }
+
+    fn sight_ends(&self) -> Result<()> {
+        let asked_ms = now_ms();
+        let led = self
+            .topics
+            .iter()
+            .flat_map(|(name, (info, _))| info.led.iter().map(|partition| (name.as_str(), *partition)));
+        let ends = self.cluster.offsets(led, Bound::End)?;
+        // Where the end has not moved and nothing was held back, the stable end is known already.
+        let state = self.board.lock();
+        let has_moved = |((name, partition), end): &(&Partition, &i64)| {
+            state
+                .topics
+                .get(name)
+                .and_then(|topic| topic.ends.get(partition))
+                .is_none_or(|known| known.stable != **end)
+        };
+        let moved: HashMap<&Partition, &i64> = ends.iter().filter(has_moved).collect();
+        drop(state);
+        let stable = self
+            .cluster
+            .offsets(moved.keys().map(|(name, partition)| (name.as_str(), *partition)), Bound::StableEnd)?;
+
+        let mut state = self.board.lock();
+        for (place @ (name, partition), &end) in &ends {
+            let Some(topic) = state.topics.get_mut(name) else { continue };
+            let (info, id) = &self.topics[name];
+            let stable = if moved.contains_key(place) { stable.get(place).copied() } else { Some(end) };
+            if let Some(stable) =
+                stable.filter(|_| topic.ledger.check_identity(name, id.as_deref(), info.partitions).is_ok())
+            {
+                topic.sight(
+                    *partition,
+                    End { sighting: Sighting { asked_ms, end }, stable: stable.min(end) },
+                    asked_ms,
+                );
+            }
+        }
+        Ok(())
+    }
+}

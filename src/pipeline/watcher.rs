@@ -1,0 +1,50 @@
+//! The thread that reads the whole ledger, to learn what other controllers and commands have done.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::board::Board;
+use crate::index::Index;
+use crate::model::{Millis, Result};
+use crate::policy::snapshot::{PRESENCE_INTERVAL_MS, Presence};
+use crate::telemetry::now_ms;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const FORGET_MS: Millis = 3_600_000;
+
+pub fn run(board: &Board) {
+    let mut index = Index::new(&board.config.settings.index_url, Some(&board.id));
+    let mut noted = Presence::default();
+    loop {
+        let result =
+            watch(board, &mut index).and_then(|()| note_presence(board, &mut index, &mut noted, false));
+        board.set_index_error(result.err());
+        if !board.rest(INTERVAL, |_| false) {
+            break;
+        }
+    }
+    // If this fails, the others see the controller's presence go stale instead.
+    let _ = note_presence(board, &mut index, &mut noted, true);
+}
+
+fn watch(board: &Board, index: &mut Index) -> Result<()> {
+    let snapshot = Arc::new(index.read(|tx| tx.snapshot())?);
+    let mut state = board.lock();
+    snapshot.topics.iter().for_each(|(name, (ledger, _))| board.adopt_locked(&mut state, name, ledger));
+    state.snapshot = Some(snapshot);
+    board.changed.notify_all();
+    Ok(())
+}
+
+fn note_presence(board: &Board, index: &mut Index, noted: &mut Presence, has_left: bool) -> Result<()> {
+    let presence =
+        Presence { seen_ms: now_ms(), has_left, control_error: board.lock().control_error.clone() };
+    if has_left
+        || presence.control_error != noted.control_error
+        || presence.seen_ms - noted.seen_ms >= PRESENCE_INTERVAL_MS
+    {
+        index.transact(|tx| tx.put_controller(&board.id, &presence, presence.seen_ms - FORGET_MS))?;
+        *noted = presence;
+    }
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! A thread with one connection to the index, which does one job after another.
+
+use std::time::Instant;
+
+use super::board::Board;
+use super::queue::Chunk;
+use super::review::Reviewer;
+use super::schedule::{Done, Job, Task};
+use crate::index::{Index, Transaction};
+use crate::model::{Error, LaneKind, Response, Result, Span, Tablet};
+use crate::policy::ledger::{PartitionLedger, Segment};
+use crate::policy::topic::{Notice, Partitions};
+use crate::telemetry::metrics::{APPLIED, APPLIED_BYTES, BATCH_TIME, GAPS_CLOSED};
+use crate::telemetry::now_ms;
+
+pub fn run(board: &Board, reviewer: &Reviewer) {
+    let mut index = Index::new(&board.config.settings.index_url, Some(&board.id));
+    while let Some(job) = board.next_job() {
+        let result = perform(board, &mut index, reviewer, &job);
+        board.finish(job, result);
+    }
+}
+
+fn perform(board: &Board, index: &mut Index, reviewer: &Reviewer, job: &Job) -> Result<Done> {
+    let committed = |partitions| Done { partitions, ..Done::default() };
+    match &job.task {
+        Task::Claim(partitions) => claim(board, index, job, partitions),
+        Task::Review(review) => reviewer.review(board, index, job, review),
+        Task::BuildIndexes => index.build_indexes(&job.topic, &job.settings.table).map(|()| Done::default()),
+        Task::Write(kind, chunks) => write(board, index, job, *kind, chunks),
+        Task::Stop(error) => stop(board, index, job, error),
+        Task::Checkpoint => index
+            .transact(|tx| {
+                job.update(board, tx, |_, ledger| Ok(ledger.seal_due(job.settings.seal, now_ms())))
+            })
+            .map(committed),
+        Task::Sweep => {
+            let has_more = index.transact(|tx| tx.sweep_notes(&job.topic, job.settings.marker_grace_ms))?;
+            Ok(Done { has_more, ..Done::default() })
+        }
+        Task::Release => {
+            index.transact(|tx| job.update(board, tx, |_, ledger| Ok(ledger.release()))).map(committed)
+        }
+    }
+}
+
+impl Job {
+    /// Locks the job's partitions, checks that they are still this controller's, and stores them as
+    /// `change` leaves them, with the segments that it seals.
+    pub fn update(
+        &self,
+        board: &Board,
+        tx: &mut Transaction<'_>,
+        mut change: impl FnMut(i32, &mut PartitionLedger) -> Result<Vec<Segment>>,
+    ) -> Result<Partitions> {
+        let epochs = self.owned.iter().map(|(partition, owned)| (*partition, owned.ledger.epoch));
+        let mut ledgers = tx.hold(self.log, &epochs.collect())?;
+        for (&partition, ledger) in &mut ledgers {
+            let old_head = ledger.head;
+            for segment in
+                change(partition, ledger).map_err(|error| error.at(format!("partition {partition}")))?
+            {
+                ledger.segments +=
+                    tx.add_segment(self.log, partition, segment, board.config.settings.merge_segments)?;
+            }
+            let mut owned = self.owned[&partition].clone();
+            let record_ms = if ledger.head > old_head { ledger.record_ms } else { 0 };
+            owned.watermark.commit(ledger.head, record_ms, self.settings.lag_buffer_ms);
+            owned.annotate(ledger, now_ms());
+        }
+        tx.put_partitions(self.log, &ledgers)?;
+        Ok(ledgers)
+    }
+}
+
+fn claim(board: &Board, index: &mut Index, job: &Job, partitions: &[i32]) -> Result<Done> {
+    let done = index.transact(|tx| {
+        let ledgers = tx.claim(job.log, partitions, &board.id)?;
+        tx.put_partitions(job.log, &ledgers)?;
+        Ok(Done {
+            partitions: ledgers,
+            topic: tx.topic(&job.topic)?,
+            remembered: Some(tx.keys_of(&job.topic)?),
+            ..Done::default()
+        })
+    })?;
+    tracing::info!(topic = job.topic, ?partitions, "claimed");
+    Ok(done)
+}
+
+/// Rows and ledger move in one transaction.
+fn write(board: &Board, index: &mut Index, job: &Job, kind: LaneKind, chunks: &[Chunk]) -> Result<Done> {
+    let began = Instant::now();
+    let tablets: Vec<Tablet> = chunks.iter().flat_map(|chunk| chunk.tablets.iter().cloned()).collect();
+    let spans: Vec<&Span> = chunks.iter().flat_map(|chunk| &chunk.spans).collect();
+    let is_new = index.prepare(&tablets, &job.settings.table)?;
+    let written = index.transact(|tx| {
+        let now = now_ms();
+        let partitions = job.update(board, tx, |partition, ledger| {
+            let own = spans.iter().filter(|span| span.partition == partition);
+            Ok(own
+                .map(|span| ledger.advance(kind, span, job.settings.seal, now))
+                .collect::<Result<Vec<_>>>()?
+                .concat())
+        })?;
+        tx.write(&tablets)?;
+        Ok(Done {
+            partitions,
+            remembered: is_new.then(|| tx.keys_of(&job.topic)).transpose()?,
+            ..Done::default()
+        })
+    });
+    let done = match written {
+        Err(error) if error.response() == Response::DeadLetter => {
+            let (version, error) = index.find_refused(&tablets)?.ok_or(error)?;
+            return Ok(Done {
+                refused: Some((version.partition as i32, version.offset as i64, error)),
+                ..Done::default()
+            });
+        }
+        written => written?,
+    };
+    APPLIED.add([&job.topic, kind.name()], spans.iter().map(|span| span.records).sum());
+    APPLIED_BYTES.add([&job.topic, kind.name()], spans.iter().map(|span| span.bytes).sum());
+    BATCH_TIME.record(
+        ["kafka", "process", &job.topic, &board.config.settings.kafka.group],
+        began.elapsed().as_secs_f64(),
+    );
+    for (partition, ledger) in &done.partitions {
+        for gap in
+            job.owned[partition].ledger.gaps.iter().filter(|gap| gap.skipped.to <= ledger.complete_to())
+        {
+            tracing::info!(topic = job.topic, partition, "gap {} is closed", gap.skipped);
+            GAPS_CLOSED.add([&job.topic], 1);
+        }
+    }
+    Ok(done)
+}
+
+/// Stops the topic on every controller, unless this one has been fenced and so has no say.
+fn stop(board: &Board, index: &mut Index, job: &Job, error: &Error) -> Result<Done> {
+    let (topic, partitions) = index.transact(|tx| {
+        tx.update_topic(&job.topic, |tx, topic| {
+            topic.failure.get_or_insert(Notice::of(error, now_ms()));
+            job.update(board, tx, |_, _| Ok(Vec::new()))
+        })
+    })?;
+    tracing::error!(topic = job.topic, "the topic has stopped: {error}");
+    Ok(Done { topic: Some(topic), partitions, ..Done::default() })
+}

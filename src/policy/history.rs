@@ -1,0 +1,349 @@
+//! What must be remembered about one key, beyond its row, for changes to apply in any order.
+//!
+//! An ordinary row needs nothing but its version. A key gets a [`History`] when it is deleted, when a
+//! change leaves a column out, or when its row moves to another key. Applying a change twice, or
+//! applying changes in another order, gives the same history.
+//!
+//! Each move cuts the key's timeline. The stretch before a cut is a [`Life`] of its own, which older
+//! changes can still fill, and from which the new key inherits the columns that its create left out.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Key, Millis, Value, Version};
+
+/// Serialised with postcard as a stored format: fields and variants keep their order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    upserted: Option<Version>,
+    deleted: Option<Version>,
+    current: Life,
+    /// Oldest first.
+    moves: Vec<Move>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Move {
+    at: Version,
+    to: Key,
+    life: Life,
+}
+
+/// A cell for each column, and a last one that stands for every column yet to be added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<(usize, Cell)>", into = "Vec<(usize, Cell)>")]
+struct Life(Vec<Cell>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Cell {
+    /// The newest change that spoke for this column.
+    version: Option<Version>,
+    content: Content,
+    /// Set if that change was a key change that left the column out.
+    inherits: Option<Key>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+enum Content {
+    #[default]
+    Unknown,
+    /// Whatever the table holds. Large unchanged values are thus neither read nor rewritten.
+    Stored,
+    Value(Value<'static>),
+}
+
+/// A key's row as the table holds it.
+pub struct StoredRow {
+    pub version: Version,
+    /// Every column. Needed only if the row is about to move away.
+    pub values: Option<Vec<Value<'static>>>,
+}
+
+/// What a key's row must become.
+#[derive(Debug, PartialEq)]
+pub enum Row {
+    Absent,
+    /// The columns that are not listed keep their stored values.
+    Present {
+        version: Version,
+        writes: Vec<(usize, Value<'static>)>,
+    },
+}
+
+impl History {
+    /// Joins the stored history, if any, with the stored row, for a table of `width` columns.
+    pub fn resume(stored: Option<Self>, row: Option<StoredRow>, width: usize) -> Self {
+        let mut history = stored.unwrap_or_default();
+        for life in history.lives() {
+            life.0.resize(width + 1, life.0.last().cloned().unwrap_or_default());
+        }
+        // A row newer than its history was written whole by the fast path.
+        if let Some(version) = row.as_ref().map(|row| row.version)
+            && version.supersedes_any(history.upserted)
+        {
+            history.upserted = Some(version);
+            if version.supersedes_any(history.deleted) {
+                history.current.offer(version, |_| Some((Content::Stored, None)));
+            }
+        }
+        let exists = row.is_some();
+        let values = row.and_then(|row| row.values);
+        for (column, cell) in history.current.0.iter_mut().enumerate() {
+            if cell.content == Content::Stored {
+                match &values {
+                    Some(values) => {
+                        cell.content = Content::Value(values.get(column).cloned().unwrap_or(Value::Null))
+                    }
+                    None if !exists => cell.content = Content::Unknown,
+                    None => {}
+                }
+            }
+        }
+        history
+    }
+
+    /// `value` gives `None` for a column that the change left out, which `moved_from` may still supply.
+    pub fn upsert<'a>(
+        &mut self,
+        version: Version,
+        moved_from: Option<&Key>,
+        value: impl Fn(usize) -> Option<Value<'a>>,
+    ) {
+        keep_newest(&mut self.upserted, version);
+        self.life_at(version).offer(version, |column| match (value(column), moved_from) {
+            (Some(value), _) => Some((Content::Value(value.into_owned()), None)),
+            (None, Some(from)) => Some((Content::Unknown, Some(from.clone()))),
+            (None, None) => None,
+        });
+    }
+
+    /// A delete or a truncate. Even a superseded one speaks for every column, so that a value from
+    /// before it never fills a row from after it.
+    pub fn delete(&mut self, version: Version) {
+        keep_newest(&mut self.deleted, version);
+        self.life_at(version).offer(version, |_| Some((Content::Unknown, None)));
+    }
+
+    /// The delete half of a key change. Apply these first: a later change overwrites what they keep.
+    pub fn move_away(&mut self, at: Version, to: &Key) {
+        keep_newest(&mut self.deleted, at);
+        if self.moves.iter().any(|earlier| earlier.at == at) {
+            return;
+        }
+        let has_held_values = self.upserted.is_some();
+        let cells = self.life_at(at).0.iter_mut().map(|cell| {
+            if at.supersedes_any(cell.version) {
+                std::mem::take(cell)
+            } else {
+                // The key was reused, and the value that moved may be gone. Shutting out older
+                // changes leaves the column unresolved, where they could only make it wrong.
+                Cell { version: has_held_values.then_some(at), ..Cell::default() }
+            }
+        });
+        let life = Life(cells.collect());
+        self.moves.insert(self.moves_before(at), Move { at, to: to.clone(), life });
+    }
+
+    /// The keys that this key's rows have moved to.
+    pub fn heirs(&self) -> impl Iterator<Item = &Key> {
+        self.moves.iter().map(|moved| &moved.to)
+    }
+
+    /// Fills the columns that `own_key` inherits from `old_key`. Returns whether any of them belongs
+    /// to a row that has moved on again, whose heirs must then be filled in turn.
+    pub fn inherit(&mut self, own_key: &Key, old_key: &Key, old: &Self) -> bool {
+        let past_lives = self.moves.len();
+        let mut passes_on = false;
+        for (age, life) in self.lives().enumerate() {
+            for (column, cell) in life.0.iter_mut().enumerate() {
+                if cell.inherits.as_ref() == Some(old_key)
+                    && let Some(content) =
+                        cell.version.and_then(|created| old.bequest(own_key, created, column))
+                    && *content != cell.content
+                {
+                    cell.content = content.clone();
+                    passes_on |= age < past_lives;
+                }
+            }
+        }
+        passes_on
+    }
+
+    /// The column's value when the row left for the create at `created`.
+    fn bequest(&self, to: &Key, created: Version, column: usize) -> Option<&Content> {
+        // Both halves of a key change share a source position. Failing that, take the latest before.
+        let candidates = self.moves.iter().enumerate().filter(|(_, moved)| moved.to == *to);
+        let (chosen, _) = candidates.max_by_key(|(_, moved)| {
+            (moved.at.position == created.position && created.position != 0, !moved.at.supersedes(&created))
+        })?;
+        // The tombstone repeats the delete's move, with nothing in between.
+        let repeats = self.moves[..=chosen].iter().rev().take_while(|moved| moved.to == *to);
+        let spoken = repeats.map(|moved| &moved.life.0[column]).find(|cell| cell.version.is_some());
+        Some(spoken.map_or(&Content::Unknown, |cell| &cell.content))
+    }
+
+    /// Hands over the values to write. From here on the history takes them to be in the table.
+    pub fn take_row(&mut self) -> Row {
+        let Some(version) = self.live_version() else { return Row::Absent };
+        let mut writes = Vec::new();
+        for (column, cell) in self.current.0.iter_mut().enumerate() {
+            match &mut cell.content {
+                Content::Stored => {}
+                Content::Unknown => writes.push((column, Value::Null)),
+                Content::Value(value) => {
+                    writes.push((column, std::mem::replace(value, Value::Null)));
+                    cell.content = Content::Stored;
+                }
+            }
+        }
+        writes.retain(|(column, _)| column + 1 < self.current.0.len());
+        Row::Present { version, writes }
+    }
+
+    /// Whether the row's own version says all that this history does.
+    pub fn is_ordinary(&self) -> bool {
+        let whole = |cell: &Cell| {
+            cell.version == self.upserted && cell.inherits.is_none() && cell.content != Content::Unknown
+        };
+        self.live_version().is_some() && self.moves.is_empty() && self.current.0.iter().all(whole)
+    }
+
+    /// Whether no change to the key has been seen.
+    pub fn is_blank(&self) -> bool {
+        self.upserted.is_none() && self.deleted.is_none()
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live_version().is_some()
+    }
+
+    /// How many columns of the live row are NULL only because no change has supplied them.
+    pub fn unresolved(&self) -> usize {
+        let unknown = self.current.0.iter().filter(|cell| cell.content == Content::Unknown);
+        if self.is_live() { unknown.count() } else { 0 }
+    }
+
+    /// Once every partition is complete past this time, no change can need this history.
+    pub fn newest_ms(&self) -> Millis {
+        [self.upserted, self.deleted].iter().flatten().map(|version| version.timestamp_ms).max().unwrap_or(0)
+    }
+
+    fn live_version(&self) -> Option<Version> {
+        self.upserted.filter(|upserted| upserted.supersedes_any(self.deleted))
+    }
+
+    fn moves_before(&self, version: Version) -> usize {
+        self.moves.iter().take_while(|moved| !moved.at.supersedes(&version)).count()
+    }
+
+    fn life_at(&mut self, version: Version) -> &mut Life {
+        let next = self.moves_before(version);
+        self.moves.get_mut(next).map_or(&mut self.current, |moved| &mut moved.life)
+    }
+
+    fn lives(&mut self) -> impl Iterator<Item = &mut Life> {
+        self.moves.iter_mut().map(|moved| &mut moved.life).chain([&mut self.current])
+    }
+}
+
+fn keep_newest(newest: &mut Option<Version>, version: Version) {
+    if version.supersedes_any(*newest) {
+        *newest = Some(version);
+    }
+}
+
+impl Life {
+    /// Lets a change speak for each column that no newer change has spoken for.
+    fn offer(&mut self, version: Version, says: impl Fn(usize) -> Option<(Content, Option<Key>)>) {
+        for (column, cell) in self.0.iter_mut().enumerate() {
+            if version.supersedes_any(cell.version)
+                && let Some((content, inherits)) = says(column)
+            {
+                *cell = Cell { version: Some(version), content, inherits };
+            }
+        }
+    }
+}
+
+/// Stored as runs of equal cells, so a delete marker is one run however wide its table.
+impl From<Life> for Vec<(usize, Cell)> {
+    fn from(life: Life) -> Self {
+        life.0.chunk_by(|a, b| a == b).map(|run| (run.len(), run[0].clone())).collect()
+    }
+}
+
+impl From<Vec<(usize, Cell)>> for Life {
+    fn from(runs: Vec<(usize, Cell)>) -> Self {
+        Self(runs.into_iter().flat_map(|(length, cell)| std::iter::repeat_n(cell, length)).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(offset: u64) -> Version {
+        Version { offset, log: 2, ..Version::OLDEST }
+    }
+
+    fn key(id: i64) -> Key {
+        Key::of([id.into()])
+    }
+
+    fn empty() -> History {
+        History::resume(None, None, 1)
+    }
+
+    /// Upserts a table's only column, or leaves it out.
+    fn upsert(history: &mut History, offset: u64, from: Option<&Key>, text: Option<&str>) {
+        history.upsert(
+            at(offset),
+            from,
+            |column| if column == 0 { text.map(Value::from) } else { Some(Value::Null) },
+        );
+    }
+
+    fn row(offset: u64, value: Value<'static>) -> Row {
+        Row::Present { version: at(offset), writes: vec![(0, value)] }
+    }
+
+    #[test]
+    fn an_older_change_fills_a_column_that_a_newer_one_left_out() {
+        let mut history = empty();
+        upsert(&mut history, 10, None, None);
+        assert_eq!(history.unresolved(), 1);
+        upsert(&mut history, 3, None, Some("large"));
+        assert_eq!((history.take_row(), history.unresolved()), (row(10, "large".into()), 0));
+    }
+
+    #[test]
+    fn a_superseded_delete_keeps_an_earlier_life_out_of_the_row() {
+        let mut history = empty();
+        upsert(&mut history, 10, None, None);
+        history.delete(at(5));
+        upsert(&mut history, 3, None, Some("earlier life"));
+        assert_eq!(history.take_row(), row(10, Value::Null));
+    }
+
+    #[test]
+    fn a_value_follows_its_row_to_a_new_key_even_if_it_arrives_last() {
+        let (mut old, mut new) = (empty(), empty());
+        upsert(&mut new, 7, Some(&key(1)), None);
+        old.move_away(at(6), &key(2));
+        old.move_away(at(5), &key(2));
+        upsert(&mut old, 1, None, Some("large"));
+        new.inherit(&key(2), &key(1), &old);
+        assert_eq!((old.take_row(), new.take_row()), (Row::Absent, row(7, "large".into())));
+    }
+
+    #[test]
+    fn a_reused_key_leaves_the_value_unresolved_rather_than_wrong() {
+        let (mut old, mut new) = (empty(), empty());
+        upsert(&mut old, 2, None, Some("what moved"));
+        upsert(&mut old, 9, None, Some("another row"));
+        old.move_away(at(5), &key(2));
+        upsert(&mut old, 1, None, Some("stale"));
+        upsert(&mut new, 6, Some(&key(1)), None);
+        new.inherit(&key(2), &key(1), &old);
+        assert_eq!((new.take_row(), new.unresolved()), (row(6, Value::Null), 1));
+    }
+}

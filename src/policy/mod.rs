@@ -1,0 +1,11 @@
+//! The rules. Time and facts go in and decisions come out: no I/O, no clock, no async.
+
+pub mod backoff;
+pub mod command;
+pub mod history;
+pub mod jump;
+pub mod ledger;
+pub mod shard;
+pub mod snapshot;
+pub mod topic;
+pub mod watermark;

@@ -1,0 +1,118 @@
+//! How fresh a partition's head is. The watermark never goes back, and moves only on evidence.
+
+use std::collections::VecDeque;
+
+use crate::model::Millis;
+
+/// Bounds the memory of a partition that is stuck for days.
+const MOST_SIGHTINGS: usize = 64;
+
+/// The end offset that the broker gave to a question asked at `asked_ms`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sighting {
+    pub asked_ms: Millis,
+    pub end: i64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Watermark {
+    ms: Millis,
+    /// Sightings that the head has not reached, oldest first.
+    ahead: VecDeque<Sighting>,
+    /// When the newest sighting that the head has reached was asked for.
+    reached_ms: Millis,
+}
+
+impl Watermark {
+    /// Starts from the ledger's watermark, or from zero.
+    pub fn resume(ms: Millis) -> Self {
+        Self { ms, ..Self::default() }
+    }
+
+    pub fn ms(&self) -> Millis {
+        self.ms
+    }
+
+    pub fn reached_ms(&self) -> Millis {
+        self.reached_ms
+    }
+
+    /// The end must be the true one: an open transaction then keeps it out of the head's reach.
+    pub fn sight(&mut self, sighting: Sighting, head: i64, buffer_ms: Millis) {
+        if self.ahead.len() == MOST_SIGHTINGS {
+            self.ahead = self.ahead.iter().copied().step_by(2).collect();
+        }
+        self.ahead.push_back(sighting);
+        self.commit(head, 0, buffer_ms);
+    }
+
+    /// The head is durable up to `head`, and its last record was dated `record_ms` (or 0).
+    pub fn commit(&mut self, head: i64, record_ms: Millis, buffer_ms: Millis) {
+        while let Some(reached) = self.ahead.pop_front_if(|sighting| sighting.end <= head) {
+            self.reached_ms = self.reached_ms.max(reached.asked_ms);
+            self.ms = self.ms.max(reached.asked_ms - buffer_ms);
+        }
+        // Records that existed at an unreached sighting are still unread, whatever a fast clock wrote.
+        let limit = self.ahead.front().map_or(Millis::MAX, |sighting| sighting.asked_ms);
+        self.ms = self.ms.max(record_ms.min(limit));
+    }
+}
+
+/// With no watermark yet, lag counts from when the controller started.
+pub fn lag_ms(watermark_ms: Millis, started_ms: Millis, now: Millis) -> Millis {
+    (now - if watermark_ms > 0 { watermark_ms } else { started_ms }).max(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const S: Millis = 1_000_000;
+    const BUFFER: Millis = 5000;
+
+    enum Step {
+        Record(Millis),
+        EmptyPoll(Millis),
+    }
+    use Step::{EmptyPoll, Record};
+
+    fn after(steps: &[Step]) -> Millis {
+        let mut watermark = Watermark::default();
+        for step in steps {
+            match *step {
+                Record(ms) => watermark.commit(0, ms, BUFFER),
+                EmptyPoll(asked_ms) => watermark.sight(Sighting { asked_ms, end: 0 }, 0, BUFFER),
+            }
+        }
+        watermark.ms()
+    }
+
+    /// The cases of Apache Phoenix's `IndexCDCConsumerProgressTest`.
+    #[test]
+    fn phoenix_vectors() {
+        assert_eq!((after(&[]), lag_ms(0, S, S + 100)), (0, 100));
+        assert_eq!(lag_ms(after(&[Record(S + 10_000)]), S, S + 12_000), 2000);
+        assert_eq!(after(&[Record(S + 1000), Record(S + 500)]), S + 1000);
+        assert_eq!(lag_ms(after(&[EmptyPoll(S + 20_000)]), S, S + 20_000), 5000);
+        assert_eq!(after(&[EmptyPoll(S + 20_000), EmptyPoll(S + 10_000)]), S + 15_000);
+        assert_eq!(after(&[Record(S + 50_000), EmptyPoll(S + 30_000)]), S + 50_000);
+        assert_eq!(after(&[Record(S + 50_000), EmptyPoll(S + 30_000), EmptyPoll(S + 56_000)]), S + 51_000);
+        assert_eq!(lag_ms(after(&[EmptyPoll(S + 20_000)]), S, S + 27_500), 12_500);
+        assert_eq!(lag_ms(S + 100, S, S), 0);
+        assert_eq!(after(&[EmptyPoll(4999)]), 0);
+    }
+
+    #[test]
+    fn an_unreached_end_proves_nothing_and_caps_a_fast_clock() {
+        let mut watermark = Watermark::resume(S);
+        for second in 1..1000 {
+            watermark.sight(Sighting { asked_ms: S + second * 1000, end: 50 }, 10, 0);
+        }
+        assert_eq!(watermark.ms(), S);
+        assert!(watermark.ahead.len() <= MOST_SIGHTINGS);
+        watermark.commit(20, S + 900_000, 0);
+        assert_eq!(watermark.ms(), S + 1000);
+        watermark.commit(50, 0, 0);
+        assert_eq!(watermark.ms(), S + 999_000);
+    }
+}

@@ -1,0 +1,141 @@
+//! One meter provider with two readers: Prometheus's text for `/metrics`, and OTLP.
+//!
+//! OTLP is sent from the SDK's own thread, so a dead collector slows nothing else.
+
+use std::sync::LazyLock;
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::MeterProvider;
+use opentelemetry_otlp::MetricExporter;
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::metrics::{Instrument, SdkMeterProvider, Stream};
+use parking_lot::Mutex;
+use prometheus::{Registry, TextEncoder};
+
+use super::recorder::Recorder;
+use crate::model::{Error, Result};
+
+/// The SDK folds series past 2,000 into one, which would hide the very partition that is stuck.
+const MOST_SERIES: usize = 100_000;
+
+/// `metrics` has one recorder for the whole process.
+static RECORDER: LazyLock<Recorder> = LazyLock::new(|| {
+    let recorder = Recorder::default();
+    let _ = metrics::set_global_recorder(recorder.clone());
+    recorder
+});
+
+pub struct Exporters {
+    instance: String,
+    /// gRPC needs one.
+    runtime: tokio::runtime::Handle,
+    current: Mutex<(SdkMeterProvider, Registry)>,
+}
+
+impl Exporters {
+    pub fn start(instance: &str, runtime: &tokio::runtime::Handle) -> Result<Self> {
+        Ok(Self {
+            current: Mutex::new(provider(instance, runtime)?),
+            instance: instance.to_owned(),
+            runtime: runtime.clone(),
+        })
+    }
+
+    pub fn prometheus_text(&self) -> String {
+        let registry = self.current.lock().1.clone();
+        TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()
+    }
+
+    /// Ends the sampled topics' gauges that the sample did not set.
+    pub fn end_stale_gauges(&self, was_sampled: impl Fn(&str) -> bool) {
+        RECORDER.end_stale_gauges(was_sampled);
+    }
+
+    /// Ends every series of some topics. OpenTelemetry cannot end one histogram, so the provider is
+    /// replaced; to a reader the other topics' histograms look as they would after a restart.
+    pub fn end_topics(&self, topics: &[String]) {
+        topics.iter().for_each(|topic| RECORDER.end_topic(topic));
+        match provider(&self.instance, &self.runtime) {
+            Ok(fresh) => {
+                let old = std::mem::replace(&mut *self.current.lock(), fresh);
+                // Dropping a provider sends what it has, and may wait for the collector.
+                std::thread::spawn(move || drop(old));
+            }
+            Err(error) => tracing::warn!("the histograms of a removed topic stay until a restart: {error}"),
+        }
+    }
+
+    /// Sends the last values. It waits for the collector, so the caller sets a deadline.
+    pub fn shut_down(&self) {
+        let provider = self.current.lock().0.clone();
+        let _ = provider.shutdown();
+    }
+}
+
+fn provider(instance: &str, runtime: &tokio::runtime::Handle) -> Result<(SdkMeterProvider, Registry)> {
+    let registry = Registry::new();
+    let prometheus = opentelemetry_prometheus::exporter()
+        .with_registry(registry.clone())
+        .scope_info_enabled(false)
+        .build();
+    let mut builder = SdkMeterProvider::builder()
+        .with_resource(resource(instance))
+        .with_view(|_: &Instrument| Stream::builder().with_cardinality_limit(MOST_SERIES).build().ok())
+        .with_reader(prometheus.map_err(|error| Error::conflict(error, "Report this as a bug"))?);
+    if wants_otlp()? {
+        let _context = runtime.enter();
+        // The exporter's own error would quote an endpoint, which may hold a password.
+        let exporter = MetricExporter::builder().build();
+        builder = builder.with_periodic_exporter(exporter.map_err(|_| {
+            Error::usage(
+                "the OTLP exporter cannot be set up",
+                "Check OTEL_EXPORTER_OTLP_ENDPOINT, _PROTOCOL and _COMPRESSION",
+            )
+        })?);
+    }
+    let provider = builder.build();
+    RECORDER.attach(&provider.meter("freshet"));
+    Ok((provider, registry))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|value| !value.is_empty())
+}
+
+/// OTLP is on once an endpoint or the exporter is named, so that nothing is sent unasked.
+fn wants_otlp() -> Result<bool> {
+    let either = |name: &str| {
+        variable(&format!("OTEL_EXPORTER_OTLP_METRICS_{name}"))
+            .or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+    };
+    let named =
+        variable("OTEL_METRICS_EXPORTER").map(|names| names.split(',').any(|name| name.trim() == "otlp"));
+    let is_wanted = named.unwrap_or(either("ENDPOINT").is_some())
+        && variable("OTEL_SDK_DISABLED").is_none_or(|off| off != "true");
+    match either("PROTOCOL")
+        .filter(|protocol| is_wanted && !["grpc", "http/protobuf"].contains(&protocol.as_str()))
+    {
+        Some(protocol) => Err(Error::usage(
+            format!("OTEL_EXPORTER_OTLP_PROTOCOL cannot be {protocol:?}"),
+            "Give grpc or http/protobuf",
+        )),
+        None => Ok(is_wanted),
+    }
+}
+
+/// Defaults, which `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` override.
+fn resource(instance: &str) -> Resource {
+    let detected = Resource::builder().build();
+    let defaults = [
+        ("service.name", "freshet"),
+        ("service.version", env!("CARGO_PKG_VERSION")),
+        ("service.instance.id", instance),
+    ];
+    let is_unset = |key: &'static str| {
+        detected.get(&key.into()).is_none_or(|value| value.as_str().starts_with("unknown_service"))
+    };
+    let defaults = defaults.into_iter().filter(|(key, _)| is_unset(key));
+    Resource::builder()
+        .with_attributes(defaults.map(|(key, value)| KeyValue::new(key, value.to_owned())))
+        .build()
+}

@@ -1,0 +1,21 @@
+//! Structured logs on stderr, as text or JSON.
+
+use std::io::{IsTerminal, stderr};
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// `level` is for Freshet's own lines. Its libraries speak only of warnings and errors.
+pub fn install(level: Level, json: bool) {
+    let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("freshet", level);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
+    let lines = if json {
+        lines.json().flatten_event(true).boxed()
+    } else {
+        lines.with_ansi(stderr().is_terminal()).boxed()
+    };
+    // A program that embeds Freshet may have a subscriber of its own already.
+    let _ = tracing_subscriber::registry().with(lines.with_filter(filter)).try_init();
+}

@@ -1,0 +1,17 @@
+//! What Freshet tells its operators: logs, metrics and status.
+
+mod export;
+pub mod logs;
+pub mod metrics;
+mod recorder;
+pub mod status;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use self::export::Exporters;
+use crate::model::Millis;
+
+/// The wall clock. Rules are given the time, and never ask for it.
+pub fn now_ms() -> Millis {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Millis)
+}

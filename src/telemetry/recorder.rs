@@ -1,0 +1,152 @@
+//! The bridge from `metrics` to OpenTelemetry.
+//!
+//! The published bridges keep every series for ever. Here counters and gauges live in a map that
+//! OpenTelemetry observes, so a revoked partition's series can end.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use metrics::{Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, SharedString, Unit};
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::Meter;
+use parking_lot::{Mutex, RwLock};
+
+use super::metrics::{ALL, BUCKETS_SECONDS, DESTINATION, Kind, TOPIC};
+
+#[derive(Clone, Default)]
+pub struct Recorder(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    /// By metric, and then by labels.
+    series: Mutex<HashMap<String, HashMap<Key, Series>>>,
+    histograms: RwLock<HashMap<&'static str, opentelemetry::metrics::Histogram<f64>>>,
+}
+
+struct Series {
+    /// A count, or a gauge's bits.
+    value: Arc<AtomicU64>,
+    attributes: Vec<KeyValue>,
+    topic: Option<String>,
+    /// A gauge that has not been set since its topic's last sample.
+    is_stale: bool,
+}
+
+impl Recorder {
+    /// Makes every declared metric an instrument of `meter`.
+    pub fn attach(&self, meter: &Meter) {
+        for metric in ALL {
+            let shared = self.0.clone();
+            let each = move |observe: &dyn Fn(u64, &[KeyValue])| {
+                let series = shared.series.lock();
+                let series = series.get(metric.name).into_iter().flat_map(HashMap::values);
+                series.for_each(|series| observe(series.value.load(Relaxed), &series.attributes));
+            };
+            match metric.kind {
+                Kind::Counter => {
+                    let counter = meter
+                        .u64_observable_counter(metric.name)
+                        .with_unit(metric.unit)
+                        .with_description(metric.meaning);
+                    counter
+                        .with_callback(move |seen| each(&|count, labels| seen.observe(count, labels)))
+                        .build();
+                }
+                Kind::Gauge => {
+                    let gauge = meter
+                        .f64_observable_gauge(metric.name)
+                        .with_unit(metric.unit)
+                        .with_description(metric.meaning);
+                    gauge
+                        .with_callback(move |seen| {
+                            each(&|bits, labels| seen.observe(f64::from_bits(bits), labels))
+                        })
+                        .build();
+                }
+                Kind::Histogram => {
+                    let histogram = meter
+                        .f64_histogram(metric.name)
+                        .with_unit(metric.unit)
+                        .with_description(metric.meaning);
+                    self.0
+                        .histograms
+                        .write()
+                        .insert(metric.name, histogram.with_boundaries(BUCKETS_SECONDS.into()).build());
+                }
+            }
+        }
+    }
+
+    /// Ends the sampled topics' gauges that were not set since this was last called for them.
+    pub fn end_stale_gauges(&self, was_sampled: impl Fn(&str) -> bool) {
+        let mut series = self.0.series.lock();
+        for metric in ALL.iter().filter(|metric| metric.kind == Kind::Gauge) {
+            let Some(gauges) = series.get_mut(metric.name) else { continue };
+            gauges.retain(|_, gauge| {
+                !(gauge.topic.as_deref().is_some_and(&was_sampled)
+                    && std::mem::replace(&mut gauge.is_stale, true))
+            });
+        }
+    }
+
+    /// Ends a topic's counters and gauges.
+    pub fn end_topic(&self, topic: &str) {
+        self.0
+            .series
+            .lock()
+            .values_mut()
+            .for_each(|series| series.retain(|_, series| series.topic.as_deref() != Some(topic)));
+    }
+
+    fn value(&self, key: &Key) -> Arc<AtomicU64> {
+        let mut series = self.0.series.lock();
+        let series =
+            series.entry(key.name().to_owned()).or_default().entry(key.clone()).or_insert_with(|| Series {
+                value: Arc::default(),
+                attributes: attributes(key),
+                topic: key
+                    .labels()
+                    .find(|label| [TOPIC, DESTINATION].contains(&label.key()))
+                    .map(|label| label.value().to_owned()),
+                is_stale: false,
+            });
+        series.is_stale = false;
+        series.value.clone()
+    }
+}
+
+fn attributes(key: &Key) -> Vec<KeyValue> {
+    key.labels().map(|label| KeyValue::new(label.key().to_owned(), Arc::<str>::from(label.value()))).collect()
+}
+
+struct Bound(opentelemetry::metrics::Histogram<f64>, Vec<KeyValue>);
+
+impl HistogramFn for Bound {
+    fn record(&self, value: f64) {
+        self.0.record(value, &self.1);
+    }
+}
+
+/// Descriptions come from the declarations, so the `describe` calls have nothing to do.
+impl metrics::Recorder for Recorder {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
+        Counter::from_arc(self.value(key))
+    }
+
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::from_arc(self.value(key))
+    }
+
+    fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
+        let histogram = self.0.histograms.read().get(key.name()).cloned();
+        histogram.map_or(Histogram::noop(), |histogram| {
+            Histogram::from_arc(Arc::new(Bound(histogram, attributes(key))))
+        })
+    }
+}
