@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # Downloads and built tools. They can be deleted at any time.
+# shellcheck disable=SC2034
 cache=${FRESHET_CACHE_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/freshet}
 
 die() {
@@ -43,4 +44,14 @@ use_services() {
   "$root/scripts/services.sh" running || trap '"$root/scripts/services.sh" down' EXIT
   "$root/scripts/services.sh" up
   eval "$("$root/scripts/services.sh" env)"
+}
+
+# librdkafka and SQLite are compiled from source.
+need_build_packages() {
+  command -v cargo >/dev/null || die "this needs Rust 1.95 or later; see https://rustup.rs"
+  need c++ build-essential
+  need make make
+  need pkg-config pkg-config
+  pkg-config --exists openssl || install_packages libssl-dev
+  pkg-config --exists zlib || install_packages zlib1g-dev
 }

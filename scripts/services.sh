@@ -42,7 +42,7 @@ kafka_is_running() {
 start_kafka() {
   kafka_is_running && return
   local port java=(java -cp "$jars/*" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
-  port=$(port kafka 19092)
+  port=$(port kafka "${FRESHET_SERVICES_PORT:-19092}")
   cat >"$state/kafka.properties" <<END
 process.roles=broker,controller
 node.id=1
@@ -92,7 +92,7 @@ start_postgres() {
     pg initdb -U freshet -A trust -E UTF8 --locale=C --no-sync >/dev/null
     cat >>"$state/postgres/postgresql.conf" <<END
 listen_addresses = '127.0.0.1'
-port = $(port postgres 15432)
+port = $(port postgres "${FRESHET_SERVICES_PORT:-15432}")
 unix_socket_directories = ''
 wal_level = logical
 max_connections = 300

@@ -42,13 +42,18 @@ pub fn find_topic(settings: &Settings, clients: &Clients, cluster: &Cluster) -> 
     // A broker may take a moment to hear of a new topic.
     let deadline = Instant::now() + Duration::from_secs(3);
     loop {
-        if let Some(partitions) = cluster.partitions(name)? {
+        let are_led = |count: &i32| {
+            cluster
+                .offsets((0..*count).map(|at| (name, at)), Bound::End)
+                .is_ok_and(|ends| ends.len() == *count as usize)
+        };
+        if let Some(partitions) = cluster.partitions(name)?.filter(are_led) {
             return Ok((cluster.topic_ids(&[name])?.remove(name).unwrap_or_default(), partitions));
         }
         if Instant::now() > deadline {
             return Err(Error::outage(
-                format!("{name} cannot be seen"),
-                "Grant Freshet's user Describe, Read and Write on it",
+                format!("{name} cannot be seen, or has a partition with no leader"),
+                "Check the brokers, and grant Freshet's user Describe, Read and Write on it",
             ));
         }
         std::thread::sleep(Duration::from_millis(20));

@@ -60,6 +60,7 @@ fn plain<'a>(token: &'a str, ty: &ColumnType) -> Option<Value<'a>> {
         }),
         Int16 => Value::Int(token.parse::<i16>().ok()?.into()),
         Int32 => Value::Int(token.parse::<i32>().ok()?.into()),
+        Int53 => Value::Int(token.parse::<i64>().ok().filter(|int| int.unsigned_abs() <= 1 << 53)?),
         Int64 => Value::Int(token.parse().ok()?),
         // NaN and the infinities come in quotes.
         Float32 | Float64 => Value::Float(token.trim_matches('"').parse().ok()?),
@@ -93,10 +94,10 @@ fn base64(text: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(text).ok()
 }
 
-/// Debezium's infinite dates are its infinite timestamps, as days, cut to 32 bits.
+/// Debezium's infinite dates are overflows, which land outside PostgreSQL's range of dates.
 fn days(days: i32) -> i64 {
     match days {
-        -2_147_472_692 | i32::MAX => INFINITY,
+        -2_147_472_692 | 2_145_042_906.. => INFINITY,
         -2_147_472_691 | i32::MIN => NEG_INFINITY,
         finite => finite.into(),
     }
@@ -151,6 +152,7 @@ pub fn infer(token: &str) -> Encoding {
         Some(b'"') => ColumnType::Text,
         Some(b'{') if serde_json::from_str::<VariableScale<'_>>(token).is_ok() => ColumnType::Decimal,
         Some(b'{' | b'[') => return Encoding::Document,
+        _ if plain(token, &ColumnType::Int53).is_some() => ColumnType::Int53,
         _ if token.parse::<i64>().is_ok() => ColumnType::Int64,
         _ if token.contains(['.', 'e', 'E']) && decimal::fits_a_double(token) => ColumnType::Float64,
         _ => ColumnType::Decimal,
@@ -176,9 +178,8 @@ fn is_non_number(token: &str) -> bool {
 
 /// An inferred encoding that keeps both what `known` did and this token.
 pub fn widen(known: &Encoding, token: &str) -> Option<Encoding> {
-    let candidates = [known.clone(), infer(token)];
-    let joined = candidates[0].column_type().widen(&candidates[1].column_type())?;
-    let candidates = candidates.into_iter().filter(|encoding| encoding.column_type() == joined);
-    let exact = (joined == ColumnType::Float64).then_some(Encoding::Plain(ColumnType::Decimal));
-    candidates.chain(exact).find(|encoding| read_inferred(token, encoding).is_some())
+    let own = infer(token);
+    let joined = known.column_type().widen(&own.column_type())?;
+    let wider = if joined == own.column_type() { own } else { Encoding::Plain(joined) };
+    read_inferred(token, &wider).and(Some(wider))
 }

@@ -38,6 +38,8 @@ pub struct Decoder {
     log: u32,
     /// Dates a dump's message that has no time of its own.
     fallback_ms: Millis,
+    /// The last change's version.
+    previous: Version,
     values: Schemas,
     keys: Schemas,
     /// `table.key`.
@@ -53,6 +55,7 @@ impl Decoder {
         Self {
             log,
             fallback_ms: now,
+            previous: Version::OLDEST,
             values: Schemas::default(),
             keys: Schemas::default(),
             declared_key: settings.key.clone().into(),
@@ -185,7 +188,10 @@ impl Decoder {
         }
         let Some(key) = self.tables.layout().read_key(&fields) else { return Ok(STRAY_TOMBSTONE) };
         let link = self.link(record, NEW_KEY_HEADER);
-        let version = self.version(record, None, 0);
+        // With its delete's position, a tombstone sorts as the delete does against other partitions.
+        let Version { partition, offset, position, .. } = self.previous;
+        let follows = (partition, offset + 1) == (record.partition as u32, record.offset as u64);
+        let version = self.version(record, None, if follows { position } else { 0 });
         self.tables.delete(&key, version, link.as_ref());
         Ok(Decoded::Change(0))
     }
@@ -232,14 +238,15 @@ impl Decoder {
 
     fn version(&mut self, record: &Record<'_>, sent_ms: Option<Millis>, position: u64) -> Version {
         self.fallback_ms = sent_ms.unwrap_or(self.fallback_ms);
-        Version {
+        self.previous = Version {
             timestamp_ms: record.timestamp_ms.unwrap_or(self.fallback_ms).max(0),
             position,
             log: self.log,
             partition: record.partition as u32,
             offset: record.offset as u64,
             row: 0,
-        }
+        };
+        self.previous
     }
 }
 

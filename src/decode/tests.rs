@@ -1,1 +1,231 @@
+use std::ffi::CStr;
 
+use super::*;
+use crate::config::Config;
+use crate::model::{ColumnType, Headers, NoHeaders, Value};
+
+const MARKER: &str = "__debezium_unavailable_value";
+
+fn decoder(properties: &[&str]) -> Decoder {
+    let config = Config::load(None, &Vec::from_iter(properties.iter().map(|text| text.to_string()))).unwrap();
+    Decoder::new("topic", 2, &config.topic("topic", &Default::default()).table, Vec::new(), 0)
+}
+
+fn feed(decoder: &mut Decoder, key: &str, value: &str, headers: &dyn Headers) -> Result<Decoded> {
+    let (key, value) = (Some(key.as_bytes()), Some(value.as_bytes()));
+    decoder.decode(&Record { partition: 0, offset: 0, timestamp_ms: Some(1), key, value, headers })
+}
+
+fn change(op: &str, table: &str, after: &str) -> String {
+    format!(r#"{{"before":null,"after":{after},"source":{{"table":"{table}"}},"op":"{op}"}}"#)
+}
+
+/// A change whose column `c` has this schema and this token.
+fn typed(field: &str, token: &str) -> String {
+    let row = format!(r#"[{{"type":"int32","field":"id"}},{{"field":"c",{field}}}]"#);
+    let schema = format!(
+        r#"{{"type":"struct","fields":[{{"type":"struct","field":"after","fields":{row}}},{{"type":"string","field":"op"}}]}}"#
+    );
+    format!(r#"{{"schema":{schema},"payload":{}}}"#, change("u", "t", &format!(r#"{{"id":1,"c":{token}}}"#)))
+}
+
+fn only_tablet(properties: &[&str], value: &str) -> Tablet {
+    let mut decoder = decoder(properties);
+    feed(&mut decoder, r#"{"id":1}"#, value, &NoHeaders).unwrap();
+    decoder.take().pop().unwrap()
+}
+
+fn readable(tablet: &Tablet) -> Value<'_> {
+    tablet.shape().columns[1].ty.readable(tablet.value(1, 0))
+}
+
+#[test]
+fn logical_types_are_exact() {
+    let named = |wire: &str, name: &str| format!(r#""type":"{wire}","name":"io.debezium.{name}""#);
+    let decimal =
+        r#""type":"bytes","name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"2"}"#;
+    for (field, token, expected) in [
+        (decimal.to_owned(), r#""AxY=""#, "7.90"),
+        (
+            decimal.to_owned(),
+            "123456789012345678901234567890123456789.1",
+            "123456789012345678901234567890123456789.10",
+        ),
+        (named("struct", "data.VariableScaleDecimal"), r#"{"scale":2,"value":"AJw="}"#, "1.56"),
+        (named("int32", "time.Date"), "-1", "1969-12-31"),
+        (named("int32", "time.Time"), "14706100", "04:05:06.1"),
+        (named("int64", "time.Timestamp"), "1098181434900", "2004-10-19T10:23:54.9"),
+        (named("int64", "time.MicroTimestamp"), "9223372036825200000", "infinity"),
+        (named("int64", "time.Timestamp"), "-9223372036832400000", "-infinity"),
+        (named("int64", "time.NanoTimestamp"), "1734382927000000001", "2024-12-16T21:02:07.000000001"),
+        (
+            named("string", "time.ZonedTimestamp"),
+            r#""2004-10-19T10:23:54+02:00""#,
+            "2004-10-19T08:23:54.000000Z",
+        ),
+        (named("bytes", "data.Bits") + r#","parameters":{"length":"10"}"#, r#""BQE=""#, "0100000101"),
+        (format!(r#""type":"array","items":{{{decimal}}}"#), r#"["AxY=",null]"#, r#"["7.90",null]"#),
+        (r#""type":"double""#.to_owned(), r#""NaN""#, "NaN"),
+    ] {
+        assert_eq!(readable(&only_tablet(&[], &typed(&field, token))), expected.into(), "{field}");
+    }
+}
+
+#[test]
+fn without_a_schema_a_scale_is_declared_and_nothing_is_rounded() {
+    let read = |properties: &[&str], token: &str| {
+        let tablet = only_tablet(properties, &change("c", "t", &format!(r#"{{"id":1,"c":{token}}}"#)));
+        (tablet.shape().columns[1].ty.clone(), readable(&tablet).into_owned())
+    };
+    assert_eq!(read(&[], r#""AxY=""#), (ColumnType::Text, "AxY=".into()));
+    assert_eq!(
+        read(&["table.column.c.type=decimal(10,2)"], r#""AxY=""#),
+        (ColumnType::Decimal, "7.90".into())
+    );
+    assert_eq!(read(&[], "18446744073709551615"), (ColumnType::Decimal, "18446744073709551615".into()));
+    assert_eq!(read(&[], "0.12345678901234567891"), (ColumnType::Decimal, "0.12345678901234567891".into()));
+    assert_eq!(read(&[], "9007199254740993"), (ColumnType::Int64, 9_007_199_254_740_993.into()));
+}
+
+#[test]
+fn every_form_of_the_unavailable_marker_is_left_out() {
+    let array = |items: &str| format!(r#""type":"array","items":{{"type":"{items}"}}"#);
+    let base64 = r#""X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==""#;
+    let json = r#""type":"string","name":"io.debezium.data.Json""#;
+    for (field, token) in [
+        (json.to_owned(), format!("{MARKER:?}")),
+        (json.to_owned(), format!(r#""{{\"{MARKER}\":\"{MARKER}\"}}""#)),
+        (r#""type":"bytes""#.into(), base64.into()),
+        (r#""type":"map""#.into(), format!("{{{MARKER:?}: {MARKER:?}}}")),
+        (array("string"), format!("[{MARKER:?}]")),
+        (array("bytes"), format!("[{base64}]")),
+        (array("int64"), format!("{:?}", MARKER.as_bytes())),
+        (array("string"), r#"["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]"#.into()),
+    ] {
+        assert!(only_tablet(&[], &typed(&field, &token)).is_missing(1, 0), "{token}");
+        assert!(
+            only_tablet(&[], &change("u", "t", &format!(r#"{{"id":1,"c":{token}}}"#))).is_missing(1, 0),
+            "{token}"
+        );
+    }
+    assert!(
+        !only_tablet(
+            &["decode.unavailable.value=other"],
+            &typed(r#""type":"string""#, &format!("{MARKER:?}"))
+        )
+        .is_partial(0)
+    );
+}
+
+#[test]
+fn a_key_change_is_linked_by_its_header_or_by_table_key() {
+    struct OldKey;
+    impl Headers for OldKey {
+        fn last(&self, name: &CStr) -> Option<&[u8]> {
+            (name == OLD_KEY_HEADER).then_some(br#"{"id":7}"#)
+        }
+    }
+    let after = format!(r#"{{"id":1,"c":{MARKER:?}}}"#);
+    let mut by_header = decoder(&[]);
+    feed(&mut by_header, r#"{"id":1}"#, &change("c", "t", &after), &OldKey).unwrap();
+    assert_eq!(by_header.take()[0].link(0), Some(Key::of([7.into()])));
+
+    let split = only_tablet(&["table.key=id"], &change("u", "t", &after).replacen("null", r#"{"id":7}"#, 1));
+    assert_eq!(
+        [0, 1].map(|row| (split.op(row), split.key(row))),
+        [(Op::Delete, Key::of([7.into()])), (Op::Create, Key::of([1.into()]))]
+    );
+}
+
+#[test]
+fn a_tombstone_finds_its_table_by_its_key_or_is_passed_over() {
+    let key = |table: &str| {
+        format!(
+            r#"{{"schema":{{"type":"struct","name":"s.p.{table}.Key","fields":[{{"type":"int32","field":"id"}}]}},"payload":{{"id":1}}}}"#
+        )
+    };
+    let mut decoder = decoder(&[]);
+    let mut tombstone = |changed: Option<&str>, tombstone_key: &str| {
+        changed.map(|table| {
+            feed(&mut decoder, &key(table), &change("c", table, r#"{"id":1}"#), &NoHeaders).unwrap()
+        });
+        decoder.take();
+        feed(&mut decoder, tombstone_key, "", &NoHeaders).unwrap();
+        decoder.take().pop().map(|tablet| tablet.shape().table.clone())
+    };
+    assert_eq!(tombstone(Some("a"), r#"{"id":1}"#).unwrap(), "a");
+    assert_eq!(tombstone(Some("b"), &key("a")).unwrap(), "a");
+    assert_eq!(tombstone(None, &key("unseen")).unwrap(), "unseen");
+    assert_eq!(tombstone(None, r#"{"id":1}"#), None);
+}
+
+#[test]
+fn what_is_no_change_is_recognised_and_what_is_bad_says_why() {
+    let mut decoder = decoder(&[]);
+    let mut outcome = |key: &str, value: &str| format!("{:?}", feed(&mut decoder, key, value, &NoHeaders));
+    for (key, value, expected) in [
+        ("", r#"{"ts_ms":1}"#.into(), "heartbeat"),
+        ("", r#"{"status":"END","id":"1"}"#.into(), "transaction"),
+        ("", r#"{"source":{},"ddl":"DROP TABLE t"}"#.into(), "schema_change"),
+        ("", r#"{"id":1,"status":"END","total":2,"ts_ms":1}"#.into(), "no `op`"),
+        ("", "{".into(), "not JSON"),
+        ("", change("c", "t", r#"{"id":1}"#), "table.key"),
+        (r#"{"id":1}"#, change("c", "t", r#"{"id":null}"#), "key column id"),
+        (r#"{"id":1}"#, change("c", "_freshet_notes", r#"{"id":1}"#), "begins with _freshet"),
+        (r#"{"id":1}"#, typed(r#""type":"int16""#, "40000"), "column c: 40000 is not of type int16"),
+    ] {
+        assert!(outcome(key, &value).contains(expected), "{}", outcome(key, &value));
+    }
+    assert_eq!(decoder.rows(), 0);
+}
+
+#[test]
+fn damaged_messages_are_refused_whole_and_never_panic() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let names = [
+        "data.Decimal",
+        "time.NanoTimestamp",
+        "time.ZonedTimestamp",
+        "time.Date",
+        "data.Bits",
+        "data.Uuid",
+        "time.MicroTime",
+    ];
+    let tokens = [
+        "-9223372036854775808",
+        "1e99999",
+        r#""+99999-01-01T00:00:00é""#,
+        r#""é-é""#,
+        r#""AAAA""#,
+        r#"[1,"x"]"#,
+        r#"{"scale":-9,"value":""}"#,
+    ];
+    let mut decoder = decoder(&[]);
+    for _ in 0..20_000 {
+        let field = format!(
+            r#""type":"bytes","name":"io.debezium.{}","parameters":{{"scale":"9"}}"#,
+            random.choice(names).unwrap()
+        );
+        let token = random.choice(tokens).unwrap();
+        let mut value = if random.bool() {
+            typed(&field, token)
+        } else {
+            change("c", "t", &format!(r#"{{"id":1,"c":{token}}}"#))
+        }
+        .into_bytes();
+        for _ in 0..random.u8(..3) {
+            let (to, from) = (random.usize(..value.len()), random.usize(..value.len()));
+            value[to] = value[from];
+        }
+        let record = Record {
+            partition: 0,
+            offset: 0,
+            timestamp_ms: None,
+            key: Some(br#"{"id":1}"#),
+            value: Some(&value),
+            headers: &NoHeaders,
+        };
+        let is_refused = decoder.decode(&record).is_err();
+        assert!(decoder.take().is_empty() || !is_refused);
+    }
+}

@@ -221,8 +221,9 @@ impl Demo {
         let customer = self.shop.rows().next().and_then(|row| row[1].as_int()).unwrap_or_default();
         let query = format!("SELECT id, status, total FROM orders WHERE customer_id = {customer} LIMIT 3");
         let mut reader = Index::new(&self.config("jumping", &[])?.settings.index_url, None);
-        let (rows, plan) = reader
-            .read(|tx| Ok((tx.query(&query, &[])?, tx.query(&format!("EXPLAIN QUERY PLAN {query}"), &[])?)))?;
+        let (rows, plan) = reader.read(|tx| {
+            Ok((tx.query(&query, &[])?, tx.query(&format!("EXPLAIN QUERY PLAN {query}"), &[])?))
+        })?;
         let text = |value: &Value<'_>| {
             value.as_text().map_or_else(|| value.as_int().unwrap_or_default().to_string(), String::from)
         };

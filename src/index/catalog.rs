@@ -34,8 +34,10 @@ pub struct TableColumn {
     pub name: String,
     pub sql_name: String,
     pub ty: ColumnType,
-    /// The column's type in the database, which is the user's own if they made the column.
+    /// The column's type in the database.
     pub sql_type: String,
+    /// The user made the column, so its type is theirs to change.
+    pub is_adopted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -142,7 +142,7 @@ impl Dialect {
                 Boolean => "boolean",
                 Int16 => "smallint",
                 Int32 => "integer",
-                Int64 => "bigint",
+                Int53 | Int64 => "bigint",
                 Float32 => "real",
                 Float64 => "double precision",
                 Decimal => "numeric",

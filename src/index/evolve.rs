@@ -133,7 +133,7 @@ impl Transaction<'_> {
                     self.db.script(&format!("ALTER TABLE {sql} ADD COLUMN {}", define(&column)))?;
                     wanted
                 }
-                (Some(found), Some(was)) if found == dialect.sql_type(&was.ty) && found != wanted => {
+                (Some(_), Some(was)) if !was.is_adopted && was.sql_type != wanted => {
                     tracing::info!(
                         table = table.sql_name,
                         column = column.sql_name,
@@ -144,7 +144,11 @@ impl Transaction<'_> {
                     self.widen(table, at)?;
                     wanted
                 }
-                (Some(found), _) => found.to_owned(),
+                (Some(_), Some(was)) if !was.is_adopted => wanted,
+                (Some(found), _) => {
+                    table.columns[at].is_adopted = true;
+                    found.to_owned()
+                }
             };
         }
         Ok(())
@@ -231,6 +235,7 @@ fn absorb(table: &mut Table, shape: &Shape, settings: &TableSettings, dialect: D
                 sql_name,
                 ty: column.ty.clone(),
                 sql_type: String::new(),
+                is_adopted: false,
             });
             continue;
         };

@@ -85,8 +85,7 @@ impl<'a> Fold<'a> {
                 unlinked(Op::Delete).map(|(entry, delete)| (place(delete.version(), 0), entry)).collect();
             for (new, create) in creates {
                 // The tombstone may lie between them.
-                if let Some(old) = [1, 2].iter().find_map(|&back| deletes.get(&place(create.version(), back)))
-                {
+                for old in [1, 2].iter().filter_map(|&back| deletes.get(&place(create.version(), back))) {
                     links.insert((old.source, old.row), new.key.clone());
                     links.insert((new.source, new.row), old.key.clone());
                 }

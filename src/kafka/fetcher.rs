@@ -3,7 +3,8 @@
 //! It never joins the group or commits, so it can stop polling for as long as it likes. To pause a
 //! partition or to move within it, stop it and start it again.
 
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -19,6 +20,7 @@ pub struct Fetcher {
     // Dropped first, as it must be.
     queue: Queue,
     consumer: BaseConsumer<Logger>,
+    looked_up: RefCell<HashSet<String>>,
 }
 
 pub enum Fetched<'a> {
@@ -64,6 +66,7 @@ impl Clients {
         Ok(Fetcher {
             queue: Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?,
             consumer,
+            looked_up: RefCell::default(),
         })
     }
 }
@@ -74,7 +77,15 @@ impl Fetcher {
         for (partition, offset) in lanes {
             list.add_partition_offset(topic, partition, Offset::Offset(offset)).map_err(outage)?;
         }
-        if list.count() == 0 { Ok(()) } else { self.consumer.incremental_assign(&list).map_err(outage) }
+        if list.count() == 0 {
+            return Ok(());
+        }
+        self.consumer.incremental_assign(&list).map_err(outage)?;
+        // Left to itself, librdkafka looks a new topic up only at its next scan, up to a second later.
+        if self.looked_up.borrow_mut().insert(topic.to_owned()) {
+            let _ = self.consumer.fetch_metadata(Some(topic), Duration::from_millis(200));
+        }
+        Ok(())
     }
 
     /// Nothing that was prefetched for these partitions is delivered after this returns.

@@ -69,7 +69,7 @@ impl Clients {
                 Ok(_) => {}
                 Err(KafkaError::ClientConfig(_, description, ..)) => {
                     return refuse(
-                        description,
+                        format!("{key}: {description}"),
                         "See librdkafka's CONFIGURATION.md; its names differ from Java's".into(),
                     );
                 }

@@ -15,6 +15,8 @@ pub enum ColumnType {
     Boolean,
     Int16,
     Int32,
+    /// An integer that a double holds exactly, in messages without a schema.
+    Int53,
     Int64,
     Float32,
     Float64,
@@ -59,7 +61,7 @@ impl ColumnType {
         use ColumnType::*;
         match self {
             Boolean => Physical::Bool,
-            Int16 | Int32 | Int64 | Date | Timestamp | TimestampTz => Physical::Int,
+            Int16 | Int32 | Int53 | Int64 | Date | Timestamp | TimestampTz => Physical::Int,
             Float32 | Float64 => Physical::Float,
             Bytes => Physical::Bytes,
             Unknown | Decimal | Text | Bits | Uuid | Json | TimestampNanos | Time | TimeTz | Interval
@@ -74,9 +76,10 @@ impl ColumnType {
             (a, b) if a == b => a.clone(),
             (Unknown, known) | (known, Unknown) => known.clone(),
             (Int16 | Int32, Int16 | Int32) => Int32,
-            (Int16 | Int32 | Int64, Int16 | Int32 | Int64) => Int64,
-            (a, b) if a.is_number() && b.is_number() && [a, b].contains(&&Decimal) => Decimal,
-            (a, b) if a.is_number() && b.is_number() => Float64,
+            (Int16 | Int32 | Int53, Int16 | Int32 | Int53) => Int53,
+            (Int16 | Int32 | Int53 | Int64, Int16 | Int32 | Int53 | Int64) => Int64,
+            (Int16 | Int32 | Int53 | Float32 | Float64, Int16 | Int32 | Int53 | Float32 | Float64) => Float64,
+            (a, b) if a.is_number() && b.is_number() => Decimal,
             (Timestamp | TimestampNanos, Timestamp | TimestampNanos) => TimestampNanos,
             (Time | Interval, Time | Interval) => Interval,
             (Text | Uuid, Text | Uuid) => Text,
@@ -85,12 +88,9 @@ impl ColumnType {
         })
     }
 
-    pub fn is_integer(&self) -> bool {
-        matches!(self, Self::Int16 | Self::Int32 | Self::Int64)
-    }
-
     fn is_number(&self) -> bool {
-        self.is_integer() || matches!(self, Self::Float32 | Self::Float64 | Self::Decimal)
+        use ColumnType::*;
+        matches!(self, Int16 | Int32 | Int53 | Int64 | Float32 | Float64 | Decimal)
     }
 
     /// Turns a value of a type that widens to this one into a value of this one.
@@ -128,6 +128,7 @@ impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Array(element) => write!(f, "{element}[]"),
+            Self::Int53 => f.write_str("int64"),
             scalar => f.write_str(&format!("{scalar:?}").to_lowercase()),
         }
     }
@@ -166,8 +167,20 @@ mod tests {
 
     #[test]
     fn widening_ends_at_the_same_type_in_any_order() {
-        let types =
-            [Unknown, Int16, Int32, Int64, Float32, Float64, Decimal, Text, Uuid, Timestamp, TimestampNanos];
+        let types = [
+            Unknown,
+            Int16,
+            Int32,
+            Int53,
+            Int64,
+            Float32,
+            Float64,
+            Decimal,
+            Text,
+            Uuid,
+            Timestamp,
+            TimestampNanos,
+        ];
         let widen = |a: Option<ColumnType>, b: &ColumnType| a?.widen(b);
         for a in &types {
             for b in &types {

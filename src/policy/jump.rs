@@ -257,7 +257,9 @@ mod tests {
     fn the_third_collision_is_refused_and_none_counts_during_the_cooldown() {
         let after = |jumps: i64, ago: Millis| {
             decide_with(|_, ledger, facts| {
-                (1..=jumps).for_each(|to| drop(ledger.jump(to, 0, NOW - ago)));
+                for to in 1..=jumps {
+                    ledger.jump(to, 0, NOW - ago);
+                }
                 facts.stable_end += jumps;
             })
         };

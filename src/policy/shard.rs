@@ -88,9 +88,9 @@ mod tests {
 
     fn queue_of(items: &[(&str, &'static str)]) -> ShardQueue<usize> {
         let mut queue = ShardQueue::new(8);
-        (0..)
-            .zip(items)
-            .for_each(|(number, (topic, kind))| drop(queue.push(topic, kind, number, 0).unwrap()));
+        for (number, (topic, kind)) in items.iter().enumerate() {
+            queue.push(topic, kind, number, 0).unwrap();
+        }
         queue
     }
 

@@ -1,0 +1,87 @@
+//! Commands beside a blocked topic, the takeover from a frozen controller, and many idle topics.
+
+use std::time::{Duration, Instant};
+
+use crate::meter::{cost, quantile};
+use crate::support::db::{Backend, Db};
+use crate::support::process::Process;
+use crate::support::{World, wait_until};
+
+pub fn commands() {
+    println!("| The blocked topic is in | Slowest of 20 commands |\n|---|---|");
+    for is_same_shard in [false, true] {
+        let mut world = World::new(Backend::Postgres);
+        let shard = |table: &str| {
+            (murmur2::murmur2(format!("{}.{table}", world.name).as_bytes(), murmur2::KAFKA_SEED)
+                & 0x7FFF_FFFF)
+                % 8
+        };
+        let other = (0..)
+            .map(|number| format!("t{number}"))
+            .find(|table| (shard(table) == shard("locked")) == is_same_shard)
+            .unwrap();
+        let [mut locked, other] = ["locked", &other].map(|table| world.orders(table, 1));
+        locked.insert(&world.kafka().writer(), 0..10);
+        world.catch_up();
+        let locker = Db::at(&world.db.url);
+        locker.run("BEGIN; LOCK locked");
+        world.set("table.index.late=status");
+        let freshet = world.start();
+        freshet.wait_for_log("lock timeout");
+        let _removal = Process::spawn(world.command(&["topic", "remove", &locked.topic, "--drop-tables"]));
+        freshet.wait_for_log("parked");
+        let times = (1..=20).map(|rows| {
+            let began = Instant::now();
+            world.ok(&["topic", "set", &other.topic, &format!("tablet.row.size={rows}")]);
+            began.elapsed().as_secs_f64()
+        });
+        println!(
+            "| {} | {:.2} s |",
+            if is_same_shard { "the same shard" } else { "another shard" },
+            quantile(times.collect(), 1.0)
+        );
+    }
+}
+
+pub fn takeover() {
+    let mut world = World::new(Backend::Postgres);
+    world.properties.retain(|property| !property.contains("session.timeout"));
+    let mut orders = world.orders("orders", 2);
+    orders.insert(&world.kafka().writer(), 0..300_000);
+    let frozen = world.start();
+    frozen.freeze_in(&world.db, "COPY%");
+    let (began, heir) = (Instant::now(), world.start());
+    heir.wait_for_log("claimed");
+    println!(
+        "Frozen in mid-COPY, with a session timeout of 10 s: replaced after {:.1} s",
+        began.elapsed().as_secs_f64()
+    );
+    world.wait_until_mirrored(&orders);
+}
+
+pub fn many_topics() {
+    const IDLE: Duration = Duration::from_secs(20);
+    let world = World::new(Backend::Postgres);
+    let (writer, mut tables) = (
+        world.kafka().writer(),
+        Vec::from_iter((0..200).map(|number| world.orders(&format!("t{number}"), 5))),
+    );
+    tables.iter_mut().for_each(|orders| (0..50).for_each(|id| orders.upsert(&writer, id)));
+    writer.flush();
+    let (began, freshet) = (Instant::now(), world.start());
+    wait_until("every table", || world.db.has("SELECT 1 FROM _freshet_tables HAVING count(*) = 200"));
+    tables.iter().for_each(|orders| world.wait_until_mirrored(orders));
+    let start_up = began.elapsed().as_secs_f64();
+    std::thread::sleep(IDLE / 4);
+    let before = cost(&freshet).unwrap();
+    std::thread::sleep(IDLE);
+    let after = cost(&freshet).unwrap();
+    let sessions = world.db.rows("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'freshet:%'");
+    println!(
+        "200 topics, 1,000 partitions: mirrored {start_up:.1} s after a first start; idle at {:.1}% of a core, {:.0} MiB at peak, {} threads, {} PostgreSQL connections",
+        100.0 * (after.cpu_seconds - before.cpu_seconds) / IDLE.as_secs_f64(),
+        after.peak_mib,
+        after.threads,
+        sessions[0],
+    );
+}

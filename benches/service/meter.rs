@@ -1,0 +1,53 @@
+//! What a process costs, from Linux's `/proc`.
+
+use std::time::{Duration, Instant};
+
+use crate::support::process::Process;
+
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub cpu_seconds: f64,
+    pub peak_mib: f64,
+    pub threads: f64,
+}
+
+/// `None` once the process has exited.
+pub fn cost(process: &Process) -> Option<Cost> {
+    let read = |file: &str| std::fs::read_to_string(format!("/proc/{}/{file}", process.id())).ok();
+    let (status, stat) = (read("status")?, read("stat")?);
+    let field = |name: &str| {
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<f64>().ok())
+    };
+    let ticks: f64 = stat
+        .rsplit(") ")
+        .next()?
+        .split(' ')
+        .skip(11)
+        .take(2)
+        .filter_map(|ticks| ticks.parse::<f64>().ok())
+        .sum();
+    Some(Cost {
+        cpu_seconds: ticks / 100.0,
+        peak_mib: field("VmHWM:")? / 1024.0,
+        threads: field("Threads:")?,
+    })
+}
+
+/// Follows a process to its successful end, and returns when that came.
+pub fn until_exit(process: Process) -> (Instant, Cost) {
+    let mut last = Cost::default();
+    while let Some(now) = cost(&process) {
+        last = now;
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let (ended, output) = (Instant::now(), process.finish());
+    assert_eq!(output.code, Some(0), "{}", output.stderr);
+    (ended, last)
+}
+
+pub fn quantile(mut values: Vec<f64>, quantile: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * quantile).round() as usize]
+}

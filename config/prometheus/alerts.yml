@@ -1,0 +1,40 @@
+# docs/operations.md says what to do about each. Set the two lag thresholds to what your readers need.
+groups:
+  - name: freshet
+    rules:
+      - alert: FreshetIndexLag
+        expr: max by (topic) (freshet_partition_lag_seconds) > 60
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "Readers of {{ $labels.topic }} see rows that are over a minute old"
+      - alert: FreshetCompletenessLag
+        expr: >-
+          max by (topic) (freshet_partition_completeness_lag_seconds) > 3600
+          unless max by (topic) (freshet_parent_replay) == 1
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.topic }} lacks changes from over an hour ago"
+      - alert: FreshetTopicFailed
+        expr: max by (topic) (freshet_topic_failed) == 1
+        labels: {severity: page}
+        annotations:
+          summary: "An error has stopped {{ $labels.topic }}; see freshet status"
+      - alert: FreshetAutoPaused
+        expr: max by (topic) (freshet_jump_auto_paused) == 1
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.topic }} will not jump until it is rearmed"
+      - alert: FreshetLostOffsets
+        expr: max by (topic) (freshet_lost_offsets) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "Kafka deleted records of {{ $labels.topic }} before they were read"
+      # A count that stands still catches a dead controller behind a Collector too.
+      - alert: FreshetMetricsAbsent
+        expr: absent(rate(freshet_index_lag_seconds_count[3m]) > 0)
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "No controller is sampling lag"

@@ -1,0 +1,62 @@
+//! The write path against both databases. PostgreSQL's tests are ignored unless asked for, and then
+//! need `FRESHET_TEST_POSTGRES`.
+
+mod order;
+mod races;
+mod simulation;
+mod source;
+
+use super::Index;
+use crate::config::{Config, IndexUrl, Secret, TableSettings};
+use crate::model::{Result, Tablet};
+
+/// An empty index, which goes when this does.
+struct Scratch {
+    url: IndexUrl,
+    _dir: tempfile::TempDir,
+    drop_schema: Option<String>,
+}
+
+impl Scratch {
+    fn sqlite() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        Self { url: IndexUrl::Sqlite(dir.path().join("index.db")), _dir: dir, drop_schema: None }
+    }
+
+    fn postgres() -> Self {
+        let server =
+            std::env::var("FRESHET_TEST_POSTGRES").expect("run scripts/test.sh, which starts PostgreSQL");
+        let schema = format!("test_{:016x}", fastrand::u64(..));
+        let joiner = if server.contains('?') { '&' } else { '?' };
+        let url = IndexUrl::Postgres(Secret(format!("{server}{joiner}options=-csearch_path%3D{schema}")));
+        Index::new(&url, None).transact(|tx| tx.query(&format!("CREATE SCHEMA {schema}"), &[])).unwrap();
+        Self {
+            url,
+            _dir: tempfile::tempdir().unwrap(),
+            drop_schema: Some(format!("DROP SCHEMA {schema} CASCADE")),
+        }
+    }
+
+    fn open(&self) -> Index {
+        let mut index = Index::new(&self.url, None);
+        index.initialise(1).unwrap();
+        index
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Some(sql) = &self.drop_schema {
+            let _ = Index::new(&self.url, None).transact(|tx| tx.query(sql, &[]));
+        }
+    }
+}
+
+fn settings() -> TableSettings {
+    Config::load(None, &[]).unwrap().topic("", &Default::default()).table
+}
+
+fn write(index: &mut Index, tablets: &[Tablet]) -> Result<()> {
+    index.prepare(tablets, &settings())?;
+    index.transact(|tx| tx.write(tablets))
+}

@@ -1,0 +1,88 @@
+//! Any order, any batching and any repetition give the in-order table.
+
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+
+use super::source::Source;
+use super::{Scratch, write};
+use crate::model::Op;
+
+fn any_order_gives_the_in_order_table(scratch: &Scratch, cases: u32) {
+    let config = ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
+    let histories = (any::<u64>(), 1..50usize, 1..4usize, 1..20usize, any::<bool>());
+    let index = std::cell::RefCell::new(scratch.open());
+    let result =
+        TestRunner::new(config).run(&histories, |(seed, steps, partitions, most_batch, may_reuse)| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut source = Source::new("mirror", 2, partitions);
+            (0..steps).for_each(|_| source.change(&mut random, may_reuse));
+            let mut events = Vec::from_iter(source.partitions.iter().flatten());
+            events.extend(events.clone().into_iter().filter(|_| random.u8(..4) == 0));
+            random.shuffle(&mut events);
+
+            let index = &mut *index.borrow_mut();
+            index.transact(|tx| tx.drop_tables_of("mirror")).unwrap();
+            index.tables.clear();
+            while !events.is_empty() {
+                let batch = events.split_off(events.len().saturating_sub(random.usize(1..=most_batch)));
+                write(index, &source.tablets(batch)).unwrap();
+            }
+            source.assert_mirrored(index, "");
+            Ok(())
+        });
+    result.unwrap();
+}
+
+#[test]
+fn on_sqlite() {
+    any_order_gives_the_in_order_table(&Scratch::sqlite(), 400);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn on_postgres() {
+    any_order_gives_the_in_order_table(&Scratch::postgres(), 200);
+}
+
+/// Read in order, as nearly all changes are, even a reused key loses nothing.
+#[test]
+fn in_order_every_moved_value_is_resolved() {
+    let scratch = Scratch::sqlite();
+    let mut index = scratch.open();
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut source = Source::new(&format!("t{seed}"), 2, 1);
+        (0..60).for_each(|_| source.change(&mut random, true));
+        let mut events = Vec::from_iter(source.partitions.iter().flatten());
+        events.sort_by_key(|event| (event.step, event.op != Op::Delete));
+        events
+            .chunks(random.usize(1..30))
+            .for_each(|batch| write(&mut index, &source.tablets(batch.to_vec())).unwrap());
+        source.has_reuse = false;
+        source.assert_mirrored(&mut index, &format!("seed {seed}"));
+    }
+}
+
+/// Large enough that every statement goes by COPY.
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn large_batches_newest_first_on_postgres() {
+    let scratch = Scratch::postgres();
+    let mut source = Source::new("mirror", 2, 1);
+    (0..5000).for_each(|id| source.emit(Op::Create, id, [Some(id); 2], None));
+    (0..5000).for_each(|id| {
+        source.emit(if id < 2500 { Op::Delete } else { Op::Update }, id, [Some(7), None], None)
+    });
+    source.rows = (2500..5000).map(|id| (id, (0, [7, id]))).collect();
+    let mut index = scratch.open();
+    source.partitions[0]
+        .chunks(5000)
+        .rev()
+        .for_each(|batch| write(&mut index, &source.tablets(batch)).unwrap());
+    source.assert_mirrored(&mut index, "");
+}

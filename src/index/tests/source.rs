@@ -1,0 +1,164 @@
+//! A source table put through a random history, and the log that Debezium would make of it.
+//! The source's own rows are the oracle: they share no logic with the write path.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use crate::index::Index;
+use crate::model::{
+    Change, Column, ColumnType, Key, Op, Origin, Shape, Tablet, TabletBuilder, Value, Version,
+};
+
+/// The step that last changed the row, and two large columns that an update may leave out.
+pub type Row = (i64, [i64; 2]);
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub op: Op,
+    pub id: i64,
+    pub step: i64,
+    pub large: [Option<i64>; 2],
+    pub link: Option<i64>,
+    pub version: Version,
+}
+
+pub struct Source {
+    pub table: String,
+    pub log: u32,
+    pub rows: BTreeMap<i64, Row>,
+    pub partitions: Vec<Vec<Event>>,
+    /// A key was used again after its row had moved, so a moved value may stay unresolved.
+    pub has_reuse: bool,
+    moved_from: BTreeSet<i64>,
+    step: i64,
+    clock_ms: i64,
+}
+
+impl Source {
+    pub fn new(table: &str, log: u32, partitions: usize) -> Self {
+        let (rows, moved_from, partitions) = (BTreeMap::new(), BTreeSet::new(), vec![Vec::new(); partitions]);
+        Self {
+            table: table.into(),
+            log,
+            rows,
+            partitions,
+            has_reuse: false,
+            moved_from,
+            step: 0,
+            clock_ms: 1,
+        }
+    }
+
+    pub fn clock_ms(&self) -> i64 {
+        self.clock_ms
+    }
+
+    pub fn change(&mut self, random: &mut Rng, may_reuse: bool) {
+        self.step += 1;
+        // Many changes share a millisecond.
+        self.clock_ms += random.i64(0..2);
+        let step = self.step;
+        let free = |id: &i64| !self.rows.contains_key(id) && (may_reuse || !self.moved_from.contains(id));
+        let free = (0..).filter(free).nth(random.usize(..2)).unwrap();
+        let chosen = random.choice(&self.rows).map(|(id, row)| (*id, row.1));
+        let mut carried = [(); 2].map(|()| (random.u8(..3) == 0).then_some(step));
+        let after = |old: [i64; 2]| [0, 1].map(|at| carried[at].unwrap_or(old[at]));
+        match (random.u8(..100), chosen) {
+            (0..3, _) => {
+                self.rows.clear();
+                self.emit(Op::Truncate, random.i64(0..9), [None; 2], None);
+            }
+            (3..6, _) => self.partitions.push(Vec::new()),
+            (6..22, Some((id, _))) => {
+                self.rows.remove(&id);
+                (0..random.u8(1..=2)).for_each(|_| self.emit(Op::Delete, id, [None; 2], None));
+            }
+            (22..36, Some((id, old))) => {
+                self.rows.remove(&id);
+                self.moved_from.insert(id);
+                (0..random.u8(1..=2)).for_each(|_| self.emit(Op::Delete, id, [None; 2], Some(free)));
+                self.create(free, after(old), carried, Some(id));
+            }
+            (36..78, Some((id, old))) => {
+                self.rows.insert(id, (step, after(old)));
+                self.emit(Op::Update, id, carried, None);
+            }
+            _ => {
+                carried = [Some(step); 2];
+                self.create(free, [step; 2], carried, None);
+            }
+        }
+    }
+
+    fn create(&mut self, id: i64, large: [i64; 2], carried: [Option<i64>; 2], from: Option<i64>) {
+        self.has_reuse |= self.moved_from.contains(&id);
+        self.rows.insert(id, (self.step, large));
+        self.emit(Op::Create, id, carried, from.filter(|_| carried.contains(&None)));
+    }
+
+    pub fn emit(&mut self, op: Op, id: i64, large: [Option<i64>; 2], link: Option<i64>) {
+        let partition = id as usize % self.partitions.len();
+        let events = &mut self.partitions[partition];
+        let (timestamp_ms, position, offset) = (self.clock_ms, self.step as u64, events.len() as u64);
+        let version =
+            Version { timestamp_ms, position, log: self.log, partition: partition as u32, offset, row: 0 };
+        events.push(Event { op, id, step: self.step, large, link, version });
+    }
+
+    pub fn tablets<'a>(&self, events: impl IntoIterator<Item = &'a Event>) -> Vec<Tablet> {
+        let shape = |names: &[&str], key: Vec<usize>| {
+            let columns =
+                names.iter().map(|name| Column { name: name.to_string(), ty: ColumnType::Int64 }).collect();
+            let origin = Origin { topic: self.table.clone(), ..Origin::default() };
+            TabletBuilder::new(Arc::new(Shape { table: self.table.clone(), origin, columns, key }))
+        };
+        let (mut rows, mut truncates) = (shape(&["id", "step", "a", "b"], vec![0]), shape(&[], vec![]));
+        let mut tablets = Vec::new();
+        for &Event { op, id, step, large, link, version } in events {
+            if op == Op::Truncate {
+                truncates.push(&Change { op, version, values: &[], missing: &[], link: None });
+                tablets.extend(truncates.finish());
+                continue;
+            }
+            let values =
+                [Some(id), Some(step), large[0], large[1]].map(|value| value.map_or(Value::Null, Value::Int));
+            let missing = Vec::from_iter((2..4).filter(|at| op != Op::Delete && large[at - 2].is_none()));
+            let link = link.map(|id| Key::of([id.into()]));
+            rows.push(&Change { op, version, values: &values, missing: &missing, link: link.as_ref() });
+        }
+        tablets.into_iter().chain(rows.finish()).collect()
+    }
+
+    /// Each row's step and large columns.
+    pub fn mirrored(&self, index: &mut Index) -> BTreeMap<i64, (i64, [Option<i64>; 2])> {
+        let rows = index.read(|tx| match tx.table(&self.table)?.filter(|table| !table.key.is_empty()) {
+            Some(_) => tx.query(&format!("SELECT id, step, a, b FROM {}", self.table), &[]),
+            None => Ok(Vec::new()),
+        });
+        let ints = |row: Vec<Value<'_>>| Vec::from_iter(row.iter().map(Value::as_int));
+        rows.unwrap()
+            .into_iter()
+            .map(ints)
+            .map(|row| (row[0].unwrap(), (row[1].unwrap(), [row[2], row[3]])))
+            .collect()
+    }
+
+    /// The table must equal the source. Only after a reuse may a value be NULL, and then it is counted.
+    pub fn assert_mirrored(&self, index: &mut Index, context: &str) {
+        let mut found = self.mirrored(index);
+        let nulls = found.values().flat_map(|row| row.1).filter(Option::is_none).count() as i64;
+        let tables = index.read(|tx| tx.snapshot()).unwrap().tables;
+        let counted: i64 =
+            tables.iter().filter(|table| table.name == self.table).map(|table| table.unresolved).sum();
+        for (id, (_, large)) in
+            found.iter_mut().filter(|(id, _)| self.has_reuse && self.rows.contains_key(id))
+        {
+            (0..2).for_each(|at| large[at] = large[at].or(Some(self.rows[id].1[at])));
+        }
+        let expected =
+            BTreeMap::from_iter(self.rows.iter().map(|(id, (step, large))| (*id, (*step, large.map(Some)))));
+        assert_eq!((found, counted), (expected, nulls), "{context}");
+    }
+}

@@ -1,0 +1,52 @@
+# For `promtool test rules`. Topic a has every trouble; b is replaying its parents; c is well.
+rule_files:
+  - ../config/prometheus/alerts.yml
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'freshet_partition_lag_seconds{topic="a",partition="0"}', values: 1x20}
+      - {series: 'freshet_partition_lag_seconds{topic="a",partition="1"}', values: 1+60x20}
+      - {series: 'freshet_partition_lag_seconds{topic="c",partition="0"}', values: 1x20}
+      - {series: 'freshet_partition_completeness_lag_seconds{topic="a",partition="0"}', values: 4000x20}
+      - {series: 'freshet_partition_completeness_lag_seconds{topic="b",partition="0"}', values: 4000x20}
+      - {series: 'freshet_parent_replay{topic="a"}', values: 0x20}
+      - {series: 'freshet_parent_replay{topic="b"}', values: 1x20}
+      - {series: 'freshet_topic_failed{topic="a"}', values: 1x20}
+      - {series: 'freshet_topic_failed{topic="c"}', values: 0x20}
+      - {series: 'freshet_jump_auto_paused{topic="a"}', values: 1x20}
+      - {series: 'freshet_jump_auto_paused{topic="c"}', values: 0x20}
+      - {series: 'freshet_lost_offsets{topic="a"}', values: 7x20}
+      - {series: 'freshet_lost_offsets{topic="c"}', values: 0x20}
+      - {series: 'freshet_index_lag_seconds_count{topic="a"}', values: 0+60x10 600x10}
+    alert_rule_test:
+      - alertname: FreshetIndexLag
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: page, topic: a}
+            exp_annotations: {summary: "Readers of a see rows that are over a minute old"}
+      - alertname: FreshetCompletenessLag
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: ticket, topic: a}
+            exp_annotations: {summary: "a lacks changes from over an hour ago"}
+      - alertname: FreshetTopicFailed
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: page, topic: a}
+            exp_annotations: {summary: "An error has stopped a; see freshet status"}
+      - alertname: FreshetAutoPaused
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: ticket, topic: a}
+            exp_annotations: {summary: "a will not jump until it is rearmed"}
+      - alertname: FreshetLostOffsets
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: page, topic: a}
+            exp_annotations: {summary: "Kafka deleted records of a before they were read"}
+      - {alertname: FreshetMetricsAbsent, eval_time: 10m, exp_alerts: []}
+      - alertname: FreshetMetricsAbsent
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations: {summary: "No controller is sampling lag"}

@@ -1,0 +1,109 @@
+//! Commands that need no service, and the status page.
+
+use std::process::Command;
+
+use crate::support::db::Backend;
+use crate::support::orders::Orders;
+use crate::support::process::Process;
+use crate::support::{World, gaps};
+
+#[test]
+fn the_demo_jumps_and_ends_with_an_exact_table() {
+    let told = World::without_kafka(Backend::Sqlite).ok(&["demo", "--changes", "5000"]);
+    for expected in ["in-process", "Both tables equal", "USING INDEX orders_by_customer"] {
+        assert!(told.contains(expected), "{told}");
+    }
+    assert!(told.lines().any(|line| line.contains("jumping") && line.ends_with(" 8")), "{told}");
+}
+
+#[test]
+fn bad_configuration_exits_2_before_anything_is_made() {
+    let world = World::without_kafka(Backend::Sqlite);
+    world.file("conf/topics/a.properties", "stream.kafka.topic.name=a\r\ntable.keys=id\r\n");
+    for (args, expected) in [
+        (
+            &["run", "--config", "conf"][..],
+            "a.properties:2: unknown property table.keys. Did you mean table.key?",
+        ),
+        (&["run", "-X", "stream.kafka.consumer.prop.sasl.jaas.config=hunter2"], "sasl.jaas.config"),
+        (&["run", "-X", "stream.kafka.consumer.prop.isolation.level=read_uncommitted"], "read_committed"),
+        (&["topic", "set", "a", "memory.limit=1GiB"], "not a topic's property"),
+        (&["load", "missing.jsonl"], "missing.jsonl"),
+    ] {
+        let output = world.freshet(args);
+        assert!(
+            output.code == Some(2) && output.stderr.contains(expected) && !output.stderr.contains("hunter2"),
+            "{}",
+            output.stderr
+        );
+    }
+    assert_eq!(world.status()["topics"], serde_json::json!([]));
+    assert!(!world.dir.path().join("index.db").exists());
+}
+
+#[test]
+fn the_example_configuration_is_valid_and_check_names_what_it_cannot_reach() {
+    let world = World::without_kafka(Backend::Sqlite);
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/config/example");
+    let nowhere = [
+        "-X",
+        "stream.kafka.broker.list=127.0.0.1:1",
+        "-X",
+        "index.url=postgres://me:hunter2@127.0.0.1:1/db",
+    ];
+    let output = world.freshet(&[&["check", "--config", example], &nowhere[..]].concat());
+    let verdicts = Vec::from_iter(output.stdout.lines().map(|line| line.split(':').next().unwrap()));
+    assert_eq!(
+        (output.code, verdicts),
+        (Some(1), vec!["ok      properties", "FAILED  index", "FAILED  Kafka"])
+    );
+    assert!(!output.stdout.contains("hunter2"));
+}
+
+#[test]
+#[ignore = "needs Kafka and Chromium"]
+fn the_status_page_shows_a_backfill_and_keeps_a_name_as_text() {
+    let mut world = World::new(Backend::Sqlite);
+    world.set_jump(&["enable=true", "offsetThreshold=100", "maxBackfillRecordsPerSecond=20"]);
+    let mut orders = Orders::new(&world.orders("orders", 1).topic, "<img src=x onerror=alert(1)>");
+    let writer = world.kafka().writer();
+    orders.insert(&writer, 0..10);
+    world.catch_up();
+    orders.insert(&writer, 10..5000);
+    let freshet = world.start();
+    world.wait_for_topic(&orders.topic, "backfill", |topic| {
+        gaps(topic) == 1 && topic["partitions"][0]["gaps"][0][0] != 10
+    });
+
+    let mut chromium = Command::new("chromium");
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]);
+    chromium.args([
+        "--disable-component-update",
+        "--disable-sync",
+        "--dump-dom",
+        "--virtual-time-budget=900",
+    ]);
+    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
+    // Chromium's sandbox does not start as root.
+    let is_root = std::os::unix::fs::MetadataExt::uid(&world.dir.path().metadata().unwrap()) == 0;
+    chromium
+        .args(is_root.then_some("--no-sandbox"))
+        .arg(format!("--user-data-dir={}/chromium", world.dir.path().display()));
+    chromium.arg(format!("http://{}/", freshet.address()));
+    let page = Process::spawn(chromium).finish().stdout;
+    for expected in [
+        "into &lt;img src=x onerror=alert(1)&gt;",
+        "<span class=\"applied\"",
+        "<span class=\"backfilling\"",
+        "<polyline",
+    ] {
+        assert!(page.contains(expected), "{expected} is not in {page}");
+    }
+    assert!(!page.contains("<img"));
+}

@@ -1,0 +1,136 @@
+//! Values, names and schemas, through `freshet load`, on both databases.
+
+use serde_json::{Value, json};
+
+use crate::support::World;
+use crate::support::db::Backend;
+
+macro_rules! on_both {
+    ($($test:ident),*) => {
+        mod sqlite { $(#[test] fn $test() { super::$test(super::World::without_kafka(super::Backend::Sqlite)) })* }
+        mod postgres { $(#[test] #[ignore = "needs PostgreSQL"] fn $test() { super::$test(super::World::without_kafka(super::Backend::Postgres)) })* }
+    };
+}
+
+on_both!(
+    later_loads_win_and_a_composite_key_is_kept,
+    columns_appear_and_widen,
+    awkward_names_work_and_never_collide,
+    a_nul_never_merges_two_keys,
+    a_bad_line_is_named_and_the_lines_before_it_are_applied,
+    a_value_follows_a_key_change_without_headers,
+    two_source_tables_merge_only_when_asked,
+    a_ledger_from_a_newer_release_is_refused
+);
+
+fn change(op: &str, table: &str, row: Value) -> String {
+    json!({if op == "d" { "before" } else { "after" }: row, "source": {"table": table, "lsn": 9}, "op": op})
+        .to_string()
+}
+
+fn try_load(world: &World, key: &str, lines: &[String]) -> Result<(), String> {
+    let output = world.freshet(&[
+        "load",
+        world.file("dump", &lines.join("\r\n")).to_str().unwrap(),
+        "-X",
+        &format!("table.key={key}"),
+    ]);
+    assert!(matches!(output.code, Some(0 | 1)), "{}", output.stderr);
+    if output.code == Some(0) { Ok(()) } else { Err(output.stderr) }
+}
+
+fn load(world: &World, rows: &[Value]) {
+    try_load(world, "id", &Vec::from_iter(rows.iter().map(|row| change("c", "t", row.clone())))).unwrap();
+}
+
+fn later_loads_win_and_a_composite_key_is_kept(mut world: World) {
+    let row = |op, line, v| change(op, "t", json!({"order": 1, "line": line, "v": v}));
+    try_load(&world, "order,line", &[row("c", "a", 1), row("c", "b", 1), row("c", "c", 1), row("u", "a", 2)])
+        .unwrap();
+    world.set("table.index.by_v=v");
+    try_load(&world, "order,line", &[row("u", "a", 3), row("d", "b", 0)]).unwrap();
+    assert_eq!(world.db.rows("SELECT line, v FROM t ORDER BY line"), ["a|3", "c|1"]);
+    assert!(world.db.has_index("t_by_v"));
+}
+
+fn columns_appear_and_widen(mut world: World) {
+    world.set("table.index.by_n=n");
+    load(&world, &[json!({"id": 1, "n": 1, "late": null, "big": 9_007_199_254_740_993i64})]);
+    world.db.run("ALTER TABLE t ADD COLUMN theirs text");
+    load(&world, &[json!({"id": 2, "n": 1.5, "late": 7, "theirs": "x", "big": 0.5})]);
+    load(&world, &[json!({"id": 3, "n": u64::MAX})]);
+    let expected =
+        ["1|1|NULL|NULL|9007199254740993", "2|1.5|7|x|0.5", "3|18446744073709551615|NULL|NULL|NULL"];
+    assert_eq!(world.db.rows("SELECT id, n, late, theirs, big FROM t ORDER BY id"), expected);
+    assert!(world.db.has_index("t_by_n"));
+    let refusal = try_load(&world, "id", &[change("c", "t", json!({"id": 4, "late": "text"}))]).unwrap_err();
+    assert!(refusal.contains("column late is int64"), "{refusal}");
+}
+
+fn awkward_names_work_and_never_collide(world: World) {
+    let long = "x".repeat(70);
+    let row = json!({"id": 1, "select": 2, "a\"; DROP TABLE t; --": 3, "Name": 4, "name": 5, format!("{long}1"): 6, format!("{long}2"): 7, "xmin": 8, "$1 ?2": 9});
+    try_load(&world, "id", &[change("c", "Order \"s\"", row), change("c", "order \"s\"", json!({"id": 10}))])
+        .unwrap();
+    let row = world.db.rows(r#"SELECT * FROM "Order ""s""" "#).remove(0);
+    let mut values = Vec::from_iter(row.split('|').filter_map(|value| value.parse::<i32>().ok()));
+    values.sort_unstable();
+    assert_eq!((values, world.status()["tables"].as_array().unwrap().len()), (Vec::from_iter(1..=9), 2));
+}
+
+fn a_nul_never_merges_two_keys(world: World) {
+    load(
+        &world,
+        &["a\0", "a\u{fffd}", "a", "a\u{ffff}0"]
+            .map(|id| json!({"id": id, "text": "x\0y", "doc": {"k": "\0\\u0000"}})),
+    );
+    try_load(&world, "id", &[change("d", "t", json!({"id": "a\0"}))]).unwrap();
+    let is_sqlite = world.db.url.starts_with("sqlite");
+    let expected = if is_sqlite {
+        "x\0y|{\"k\":\"\\u0000\\\\u0000\"}"
+    } else {
+        "x\u{fffd}y|{\"k\": \"\u{fffd}\\\\u0000\"}"
+    };
+    assert_eq!(world.db.rows("SELECT text, doc FROM t"), [expected; 3]);
+}
+
+fn a_bad_line_is_named_and_the_lines_before_it_are_applied(world: World) {
+    world.db.run("CREATE TABLE t (id bigint PRIMARY KEY, n bigint CHECK (n > 0))");
+    let row = |id, n| change("c", "t", json!({"id": id, "n": n}));
+    let garbled =
+        try_load(&world, "id", &[row(1, 1), String::new(), "{\"op\":".into(), row(9, 1)]).unwrap_err();
+    assert!(garbled.contains("dump: line 3: not JSON"), "{garbled}");
+    let refused = try_load(&world, "id", &[row(2, 1), row(3, 1), row(4, -1), row(9, 1)]).unwrap_err();
+    assert!(refused.contains("dump: line 3: table t"), "{refused}");
+    assert_eq!(world.db.rows("SELECT id FROM t ORDER BY id"), ["1", "2", "3"]);
+}
+
+fn a_value_follows_a_key_change_without_headers(world: World) {
+    let partial = |id| change("c", "t", json!({"id": id, "large": "__debezium_unavailable_value"}));
+    load(&world, &[json!({"id": 1, "large": "kept"})]);
+    try_load(
+        &world,
+        "id",
+        &[change("d", "t", json!({"id": 1})), "{\"id\":1}\t".into(), partial(2), partial(3)],
+    )
+    .unwrap();
+    assert_eq!(world.db.rows("SELECT id, large FROM t ORDER BY id"), ["2|kept", "3|NULL"]);
+    assert!(world.ok(&["status"]).contains("t has 1 unresolved values"));
+}
+
+fn two_source_tables_merge_only_when_asked(mut world: World) {
+    let lines = [1, 2].map(|id| {
+        json!({"after": {"id": id}, "source": {"schema": format!("s{id}"), "table": "t"}, "op": "c"})
+            .to_string()
+    });
+    assert!(try_load(&world, "id", &lines).unwrap_err().contains("both s1.t and s2.t"));
+    world.set("table.name={table}");
+    try_load(&world, "id", &lines).unwrap();
+    assert_eq!(world.db.rows("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+}
+
+fn a_ledger_from_a_newer_release_is_refused(world: World) {
+    load(&world, &[json!({"id": 1})]);
+    world.db.run("UPDATE _freshet_meta SET value = 2 WHERE name = 'format'");
+    assert!(try_load(&world, "id", &[]).unwrap_err().contains("the ledger has format 2"));
+}

@@ -1,0 +1,14 @@
+//! The `freshet` binary as its users run it. Tests that need real services are ignored unless asked
+//! for, and then fail without them; `scripts/test.sh` provides the services and asks.
+#![allow(clippy::unwrap_used)]
+
+mod commands;
+mod control;
+mod debezium;
+mod fleet;
+mod jump;
+mod lag;
+mod layers;
+mod load;
+mod run;
+mod support;

@@ -1,0 +1,136 @@
+//! A database of the test's own, read as any client would read it.
+
+use std::cell::RefCell;
+use std::path::Path;
+
+use rusqlite::types::ValueRef;
+use tokio::runtime::Runtime;
+use tokio_postgres::{NoTls, SimpleQueryMessage};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    Sqlite,
+    Postgres,
+}
+
+impl Backend {
+    pub const BOTH: [Self; 2] = [Self::Sqlite, Self::Postgres];
+
+    pub fn server(self) -> Option<String> {
+        (self == Self::Postgres).then(|| super::env("FRESHET_TEST_POSTGRES"))
+    }
+}
+
+pub struct Db {
+    pub url: String,
+    connection: RefCell<Option<Connection>>,
+    /// The server and the statement that drop it.
+    cleanup: Option<(String, String)>,
+}
+
+enum Connection {
+    Sqlite(rusqlite::Connection),
+    Postgres(tokio_postgres::Client, Runtime),
+}
+
+impl Db {
+    pub fn create(server: Option<String>, name: &str, dir: &Path) -> Self {
+        let Some(server) = server else {
+            return Self::at(&format!("sqlite:{}", dir.join("index.db").display()));
+        };
+        Self::at(&server).run(&format!("CREATE DATABASE {name}"));
+        let mut db =
+            Self::at(&format!("{server}{}dbname={name}", if server.contains('?') { '&' } else { '?' }));
+        db.cleanup = Some((server, format!("DROP DATABASE {name} WITH (FORCE)")));
+        db
+    }
+
+    /// Another connection.
+    pub fn at(url: &str) -> Self {
+        Self { url: url.to_owned(), connection: RefCell::default(), cleanup: None }
+    }
+
+    /// Each row as its values' text, joined by `|`.
+    pub fn try_rows(&self, sql: &str) -> Result<Vec<String>, String> {
+        let connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
+        let rows = match &connection {
+            Connection::Sqlite(db) => sqlite_rows(db, sql).map_err(|error| error.to_string()),
+            Connection::Postgres(client, runtime) => {
+                let messages =
+                    runtime.block_on(client.simple_query(sql)).map_err(|error| format!("{error:?}"))?;
+                let rows = messages.iter().filter_map(|message| {
+                    if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None }
+                });
+                Ok(rows
+                    .map(|row| {
+                        Vec::from_iter((0..row.len()).map(|at| row.get(at).unwrap_or("NULL"))).join("|")
+                    })
+                    .collect())
+            }
+        };
+        self.connection.replace(Some(connection));
+        rows
+    }
+
+    #[track_caller]
+    pub fn rows(&self, sql: &str) -> Vec<String> {
+        self.try_rows(sql).unwrap()
+    }
+
+    #[track_caller]
+    pub fn run(&self, sql: &str) {
+        self.rows(sql);
+    }
+
+    pub fn has(&self, sql: &str) -> bool {
+        self.try_rows(sql).is_ok_and(|rows| !rows.is_empty())
+    }
+
+    pub fn has_index(&self, name: &str) -> bool {
+        let catalog = if self.url.starts_with("sqlite:") {
+            "sqlite_master WHERE name"
+        } else {
+            "pg_indexes WHERE indexname"
+        };
+        self.has(&format!("SELECT 1 FROM {catalog} = '{name}'"))
+    }
+
+    fn connect(&self) -> Result<Connection, String> {
+        if let Some(path) = self.url.strip_prefix("sqlite:") {
+            return rusqlite::Connection::open(path)
+                .map(Connection::Sqlite)
+                .map_err(|error| error.to_string());
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (client, connection) =
+            runtime.block_on(tokio_postgres::connect(&self.url, NoTls)).map_err(|error| error.to_string())?;
+        runtime.spawn(connection);
+        runtime.block_on(client.batch_execute("SET TimeZone = 'UTC'")).map_err(|error| error.to_string())?;
+        Ok(Connection::Postgres(client, runtime))
+    }
+}
+
+impl Drop for Db {
+    fn drop(&mut self) {
+        if let Some((server, sql)) = &self.cleanup {
+            let _ = Self::at(server).try_rows(sql);
+        }
+    }
+}
+
+fn sqlite_rows(db: &rusqlite::Connection, sql: &str) -> rusqlite::Result<Vec<String>> {
+    let mut statement = db.prepare(sql)?;
+    let width = statement.column_count();
+    let text = |value: ValueRef<'_>| match value {
+        ValueRef::Null => "NULL".into(),
+        ValueRef::Integer(value) => value.to_string(),
+        ValueRef::Real(value) => value.to_string(),
+        ValueRef::Text(text) => String::from_utf8_lossy(text).into_owned(),
+        ValueRef::Blob(bytes) => {
+            bytes.iter().fold(r"\x".to_owned(), |hex, byte| hex + &format!("{byte:02x}"))
+        }
+    };
+    statement
+        .query_map([], |row| Ok(Vec::from_iter((0..width).map(|at| text(row.get_ref_unwrap(at)))).join("|")))?
+        .collect()
+}

@@ -1,0 +1,159 @@
+//! Producing to, and administering, a real cluster.
+
+use std::time::Duration;
+
+use futures_executor::block_on;
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::{wait_for, wait_until};
+
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Kafka {
+    pub brokers: String,
+    /// Topics with this prefix are deleted at the end.
+    prefix: String,
+    admin: AdminClient<DefaultClientContext>,
+}
+
+pub struct Writer {
+    pub producer: ThreadedProducer<DefaultProducerContext>,
+    /// For the records that follow.
+    pub timestamp_ms: Option<i64>,
+    pub partition: Option<i32>,
+}
+
+impl Kafka {
+    pub fn new(brokers: &str, prefix: &str) -> Self {
+        Self { brokers: brokers.into(), prefix: prefix.into(), admin: config(brokers).create().unwrap() }
+    }
+
+    pub fn writer(&self) -> Writer {
+        Writer::new(&self.brokers, &[])
+    }
+
+    /// A producer inside its first transaction.
+    pub fn transactional_writer(&self) -> Writer {
+        let writer = Writer::new(
+            &self.brokers,
+            &[("transactional.id", &self.prefix), ("transaction.timeout.ms", "300000")],
+        );
+        writer.producer.init_transactions(TIMEOUT).unwrap();
+        writer.producer.begin_transaction().unwrap();
+        writer
+    }
+
+    pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
+        wait_until("the topic to be created", || {
+            block_on(self.admin.create_topics([&new], &AdminOptions::new())).is_ok_and(|done| done[0].is_ok())
+        });
+        self.wait_for_partition(topic, partitions - 1);
+    }
+
+    fn wait_for_partition(&self, topic: &str, partition: i32) {
+        wait_for("a leader", || {
+            // A client that knew an earlier topic of this name would go by what it remembers.
+            let client: BaseConsumer = config(&self.brokers).create().unwrap();
+            client.fetch_watermarks(topic, partition, Duration::from_millis(500)).ok()
+        });
+    }
+
+    pub fn delete_topic(&self, topic: &str) {
+        block_on(self.admin.delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    }
+
+    pub fn grow_topic(&self, topic: &str, partitions: i32) {
+        let wanted = NewPartitions::new(topic, partitions as usize);
+        let grown = self.admin.create_partitions([&wanted], &AdminOptions::new());
+        block_on(grown).unwrap().remove(0).unwrap();
+        wait_until("the new partitions", || {
+            self.admin.inner().fetch_metadata(Some(topic), TIMEOUT).unwrap().topics()[0].partitions().len()
+                == partitions as usize
+        });
+    }
+
+    pub fn configure_topic(&self, topic: &str, settings: &[(&str, &str)]) {
+        let change = settings
+            .iter()
+            .fold(AlterConfig::new(ResourceSpecifier::Topic(topic)), |change, (key, value)| {
+                change.set(key, value)
+            });
+        block_on(self.admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    }
+
+    pub fn delete_records(&self, topic: &str, before: i64) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(topic, 0, Offset::Offset(before)).unwrap();
+        block_on(self.admin.delete_records(&list, &AdminOptions::new())).unwrap();
+    }
+
+    /// The group's committed offset in partition 0.
+    pub fn committed(&self, group: &str, topic: &str) -> Option<i64> {
+        let consumer: BaseConsumer = config(&self.brokers).set("group.id", group).create().unwrap();
+        let mut list = TopicPartitionList::new();
+        list.add_partition(topic, 0);
+        consumer.committed_offsets(list, TIMEOUT).unwrap().elements()[0]
+            .offset()
+            .to_raw()
+            .filter(|offset| *offset >= 0)
+    }
+}
+
+impl Drop for Kafka {
+    fn drop(&mut self) {
+        let Ok(metadata) = self.admin.inner().fetch_metadata(None, Duration::from_secs(2)) else { return };
+        let own = Vec::from_iter(
+            metadata.topics().iter().map(|topic| topic.name()).filter(|name| name.starts_with(&self.prefix)),
+        );
+        let _ = block_on(
+            self.admin
+                .delete_topics(&own, &AdminOptions::new().request_timeout(Some(Duration::from_secs(10)))),
+        );
+    }
+}
+
+fn config(brokers: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config
+        .set("bootstrap.servers", brokers)
+        .set("socket.nagle.disable", "true")
+        .set_log_level(rdkafka::config::RDKafkaLogLevel::Emerg);
+    config
+}
+
+impl Writer {
+    pub fn new(brokers: &str, settings: &[(&str, &str)]) -> Self {
+        let mut config = config(brokers);
+        for (key, value) in
+            [("partitioner", "murmur2_random"), ("compression.type", "zstd"), ("enable.idempotence", "true")]
+                .iter()
+                .chain(settings)
+        {
+            config.set(*key, *value);
+        }
+        Self { producer: config.create().unwrap(), timestamp_ms: None, partition: None }
+    }
+
+    pub fn send(&self, topic: &str, key: &str, value: Option<&[u8]>) {
+        let mut record = BaseRecord::<str, [u8]>::to(topic).key(key);
+        (record.payload, record.timestamp, record.partition) = (value, self.timestamp_ms, self.partition);
+        while let Err((error, unsent)) = self.producer.send(record) {
+            assert_eq!(error, KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull));
+            std::thread::sleep(Duration::from_millis(2));
+            record = unsent;
+        }
+    }
+
+    pub fn flush(&self) {
+        self.producer.flush(TIMEOUT).unwrap();
+    }
+}

@@ -1,0 +1,173 @@
+//! Real services and real processes, for the tests and the benchmarks.
+
+pub mod db;
+pub mod kafka;
+pub mod orders;
+pub mod process;
+pub mod services;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use self::db::{Backend, Db};
+use self::kafka::Kafka;
+use self::orders::Orders;
+use self::process::{Output, Process};
+
+pub const JUMP: &str = "realtime.segment.offsetAutoReset";
+const PATIENCE: Duration = Duration::from_secs(40);
+
+/// One deployment: an index, a group, and the properties that every command gets.
+pub struct World {
+    pub name: String,
+    pub dir: tempfile::TempDir,
+    pub db: Db,
+    pub properties: Vec<String>,
+    kafka: Option<Kafka>,
+}
+
+pub fn env(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run scripts/test.sh"))
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(2));
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(50));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
+impl World {
+    pub fn without_kafka(backend: Backend) -> Self {
+        Self::on(None, backend.server())
+    }
+
+    pub fn new(backend: Backend) -> Self {
+        Self::on(Some(&env("FRESHET_TEST_BROKERS")), backend.server())
+    }
+
+    /// With no PostgreSQL server, the index is SQLite.
+    pub fn on(brokers: Option<&str>, server: Option<String>) -> Self {
+        let (name, dir) = (format!("t{:08x}", fastrand::u32(..)), tempfile::tempdir().unwrap());
+        let db = Db::create(server, &name, dir.path());
+        let mut properties = vec![format!("index.url={}", db.url), "http.listen=127.0.0.1:0".into()];
+        if let Some(brokers) = brokers {
+            properties.extend([
+                format!("stream.kafka.broker.list={brokers}"),
+                format!("stream.kafka.group.id={name}"),
+                format!("stream.kafka.topic.pattern={name}\\..*"),
+                // The least that a broker allows, so that a killed controller is soon replaced.
+                "stream.kafka.consumer.prop.session.timeout.ms=6000".into(),
+            ]);
+        }
+        Self { kafka: brokers.map(|brokers| Kafka::new(brokers, &name)), name, dir, db, properties }
+    }
+
+    pub fn kafka(&self) -> &Kafka {
+        self.kafka.as_ref().unwrap()
+    }
+
+    pub fn set(&mut self, property: impl Into<String>) {
+        self.properties.push(property.into());
+    }
+
+    /// Sets properties under `realtime.segment.offsetAutoReset`.
+    pub fn set_jump(&mut self, properties: &[&str]) {
+        self.properties.extend(properties.iter().map(|property| format!("{JUMP}.{property}")));
+    }
+
+    /// A topic that the pattern selects, of changes to a table of that name.
+    pub fn orders(&self, table: &str, partitions: i32) -> Orders {
+        let topic = format!("{}.{table}", self.name);
+        self.kafka().create_topic(&topic, partitions, &[]);
+        Orders::new(&topic, table)
+    }
+
+    pub fn file(&self, name: &str, text: &str) -> PathBuf {
+        let path = self.dir.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, text).unwrap();
+        path
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_freshet"));
+        command
+            .current_dir(self.dir.path())
+            .args(self.properties.iter().flat_map(|property| ["-X", property]))
+            .args(args);
+        command
+    }
+
+    pub fn start(&self) -> Process {
+        Process::spawn(self.command(&["run"]))
+    }
+
+    pub fn freshet(&self, args: &[&str]) -> Output {
+        Process::spawn(self.command(args)).finish()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, args: &[&str]) -> String {
+        let output = self.freshet(args);
+        assert_eq!(output.code, Some(0), "{args:?}: {}", output.stderr);
+        output.stdout
+    }
+
+    #[track_caller]
+    pub fn catch_up(&self) {
+        self.ok(&["run", "--until-caught-up"]);
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.ok(&["status", "--json"])).unwrap()
+    }
+
+    /// Null if the ledger does not have it.
+    pub fn topic(&self, name: &str) -> Value {
+        let status = self.status();
+        status["topics"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|topic| topic["name"] == name)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_for_topic(&self, name: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        wait_for(what, || Some(self.topic(name)).filter(|topic| !topic.is_null() && holds(topic)))
+    }
+
+    #[track_caller]
+    pub fn wait_until_mirrored(&self, orders: &Orders) {
+        wait_until(&format!("table {} to equal its source", orders.table), || orders.is_mirrored(&self.db));
+    }
+}
+
+pub fn partitions(topic: &Value) -> &[Value] {
+    topic["partitions"].as_array().unwrap()
+}
+
+pub fn gaps(topic: &Value) -> usize {
+    partitions(topic).iter().map(|partition| partition["gaps"].as_array().unwrap().len()).sum()
+}

@@ -1,0 +1,157 @@
+//! An `orders` table of ten mixed columns, as Debezium's PostgreSQL connector would send it.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::json;
+
+use super::db::Db;
+use super::kafka::Writer;
+
+pub struct Orders {
+    pub topic: String,
+    pub table: String,
+    /// Each live row's `seq`, from which its other columns follow.
+    pub rows: BTreeMap<i64, i64>,
+    pub seq: i64,
+    /// The key's and the value's schema.
+    schemas: Option<(String, String)>,
+    random: fastrand::Rng,
+}
+
+const STATUSES: [&str; 4] = ["placed", "paid", "packed", "shipped"];
+
+impl Orders {
+    pub fn new(topic: &str, table: &str) -> Self {
+        let (topic, table) = (topic.to_owned(), table.to_owned());
+        Self {
+            topic,
+            table,
+            rows: BTreeMap::new(),
+            seq: 0,
+            schemas: None,
+            random: fastrand::Rng::with_seed(1),
+        }
+    }
+
+    pub fn with_schema(mut self) -> Self {
+        let field = |name: &str, ty: &str| json!({"type": ty, "optional": name != "id", "field": name});
+        let logical = |name: &str, ty: &str, logical: &str| json!({"type": ty, "optional": true, "name": logical, "version": 1, "field": name});
+        let mut total = logical("total", "bytes", "org.apache.kafka.connect.data.Decimal");
+        total["parameters"] = json!({"scale": "2", "connect.decimal.precision": "12"});
+        let columns = [
+            field("id", "int64"),
+            field("seq", "int64"),
+            field("customer_id", "int32"),
+            field("status", "string"),
+            total,
+            field("weight", "double"),
+            field("is_gift", "boolean"),
+            field("note", "string"),
+            logical("due", "int32", "io.debezium.time.Date"),
+            logical("updated_at", "int64", "io.debezium.time.MicroTimestamp"),
+        ];
+        let record = |name: &str, fields: serde_json::Value, field: &str| json!({"type": "struct", "fields": fields, "optional": true, "name": name, "field": field});
+        let name = |part: &str| format!("shop.public.{}.{part}", self.table);
+        let text = ["version", "connector", "name", "snapshot", "db", "sequence", "schema", "table"]
+            .map(|name| field(name, "string"));
+        let numbers = ["ts_ms", "ts_us", "ts_ns", "txId", "lsn", "xmin"].map(|name| field(name, "int64"));
+        let transaction = json!([
+            field("id", "string"),
+            field("total_order", "int64"),
+            field("data_collection_order", "int64")
+        ]);
+        let envelope = json!([
+            record(&name("Value"), json!(columns), "before"),
+            record(&name("Value"), json!(columns), "after"),
+            record(
+                "io.debezium.connector.postgresql.Source",
+                json!([&text[..], &numbers].concat()),
+                "source"
+            ),
+            record("event.block", transaction, "transaction"),
+            field("op", "string"),
+            field("ts_ms", "int64"),
+        ]);
+        let whole = |part: &str, fields| {
+            json!({"type": "struct", "fields": fields, "optional": false, "name": name(part)}).to_string()
+        };
+        self.schemas = Some((whole("Key", json!([columns[0]])), whole("Envelope", envelope)));
+        self
+    }
+
+    pub fn upsert(&mut self, writer: &Writer, id: i64) {
+        self.seq += 1;
+        let seq = self.seq;
+        let op = if self.rows.insert(id, seq).is_some() { "u" } else { "c" };
+        let mix = seq.wrapping_mul(0x9E37_79B9) >> 8;
+        let after = format!(
+            r#"{{"id":{id},"seq":{seq},"customer_id":{},"status":"{}","total":"{}","weight":{}.25,"is_gift":{},"note":"order {id}, parcel {mix:x}","due":{},"updated_at":{}}}"#,
+            id * 7919 % 50_000,
+            STATUSES[mix as usize % 4],
+            BASE64_STANDARD.encode((seq as i32).to_be_bytes()),
+            mix % 90,
+            mix % 7 == 0,
+            20_000 + mix % 365,
+            1_750_000_000_000_000 + seq * 1013,
+        );
+        self.send(writer, id, op, "null", &after);
+    }
+
+    pub fn delete(&mut self, writer: &Writer, id: i64) {
+        self.seq += 1;
+        self.rows.remove(&id);
+        self.send(writer, id, "d", &format!(r#"{{"id":{id}}}"#), "null");
+    }
+
+    fn send(&self, writer: &Writer, id: i64, op: &str, before: &str, after: &str) {
+        let (lsn, now, table) = (
+            24_000_000 + self.seq * 200,
+            writer.timestamp_ms.unwrap_or_else(super::now_ms),
+            json!(self.table),
+        );
+        let frame = |schema: &String| format!(r#"{{"schema":{schema},"payload":"#);
+        let (mut key, mut value) =
+            self.schemas.as_ref().map(|(key, value)| (frame(key), frame(value))).unwrap_or_default();
+        let close = if self.schemas.is_some() { "}" } else { "" };
+        write!(key, r#"{{"id":{id}}}{close}"#).unwrap();
+        write!(
+            value,
+            r#"{{"before":{before},"after":{after},"source":{{"version":"3.7.1.Final","connector":"postgresql","name":"shop","ts_ms":{now},"snapshot":"false","db":"shop","sequence":"[\"{}\",\"{lsn}\"]","ts_us":{now}000,"ts_ns":{now}000000,"schema":"public","table":{table},"txId":{},"lsn":{lsn},"xmin":null}},"transaction":null,"op":"{op}","ts_ms":{now}}}{close}"#,
+            lsn - 200,
+            self.seq / 10,
+        )
+        .unwrap();
+        writer.send(&self.topic, &key, Some(value.as_bytes()));
+    }
+
+    pub fn insert(&mut self, writer: &Writer, ids: std::ops::Range<i64>) {
+        ids.for_each(|id| self.upsert(writer, id));
+        writer.flush();
+    }
+
+    /// Changes to uniformly random keys below `keys`, one in twenty a delete.
+    pub fn churn(&mut self, writer: &Writer, changes: usize, keys: i64) {
+        for _ in 0..changes {
+            let id = self.random.i64(0..keys);
+            if self.random.u8(..20) == 0 { self.delete(writer, id) } else { self.upsert(writer, id) }
+        }
+        writer.flush();
+    }
+
+    pub fn is_mirrored(&self, db: &Db) -> bool {
+        let has_schema = self.schemas.is_some();
+        let expected = self.rows.iter().map(|(id, seq)| {
+            let total = if has_schema {
+                format!("{}.{:02}", seq / 100, seq % 100)
+            } else {
+                BASE64_STANDARD.encode((*seq as i32).to_be_bytes())
+            };
+            format!("{id}|{seq}|{}|{total}", id * 7919 % 50_000)
+        });
+        db.try_rows(&format!("SELECT id, seq, customer_id, total FROM \"{}\" ORDER BY id", self.table))
+            .is_ok_and(|rows| rows.into_iter().eq(expected))
+    }
+}

@@ -1,0 +1,79 @@
+//! A Kafka or a PostgreSQL of one test's own, which it may crash.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::process::signal;
+
+pub struct Private {
+    dir: PathBuf,
+    /// The variable that names the service, which is the one not borrowed from the other tests.
+    variable: &'static str,
+}
+
+impl Private {
+    pub fn kafka() -> Self {
+        Self::start("FRESHET_TEST_BROKERS")
+    }
+
+    pub fn postgres() -> Self {
+        Self::start("FRESHET_TEST_POSTGRES")
+    }
+
+    fn start(variable: &'static str) -> Self {
+        let private = Self {
+            dir: std::env::temp_dir().join(format!("freshet-private-{:08x}", fastrand::u32(..))),
+            variable,
+        };
+        private.script("up");
+        private
+    }
+
+    fn script(&self, verb: &str) -> String {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services.sh"));
+        // Below the ephemeral range, and far from other tests' choices.
+        command.env("FRESHET_SERVICES_PORT", fastrand::u16(20_000..30_000).to_string());
+        let output = command
+            .arg(verb)
+            .env("FRESHET_SERVICES_DIR", &self.dir)
+            .env_remove(self.variable)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub fn address(&self) -> String {
+        self.script("env")
+            .lines()
+            .find_map(|line| Some(line.split_once(&format!("{}=", self.variable))?.1.to_owned()))
+            .unwrap()
+    }
+
+    /// Ends it with no chance to tidy up.
+    pub fn crash(&self) {
+        let (file, name) = if self.variable.contains("BROKERS") {
+            ("kafka.pid", "KILL")
+        } else {
+            ("postgres/postmaster.pid", "QUIT")
+        };
+        signal(
+            std::fs::read_to_string(self.dir.join(file)).unwrap().lines().next().unwrap().parse().unwrap(),
+            name,
+        );
+        let mut running = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services.sh"));
+        running.arg("running").env("FRESHET_SERVICES_DIR", &self.dir);
+        super::wait_until("the service to end", || !running.status().unwrap().success());
+    }
+
+    pub fn restart(&self) {
+        self.script("up");
+    }
+}
+
+impl Drop for Private {
+    fn drop(&mut self) {
+        self.script("down");
+        let _ = std::fs::remove_dir_all(&self.dir);
+    }
+}
