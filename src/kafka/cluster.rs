@@ -17,7 +17,6 @@ use crate::policy::jump::Retention;
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Cluster {
-    clients: Clients,
     consumer: BaseConsumer<Logger>,
 }
 
@@ -39,10 +38,7 @@ pub enum Bound {
 
 impl Clients {
     pub fn cluster(&self) -> Result<Cluster> {
-        Ok(Cluster {
-            clients: self.clone(),
-            consumer: create(&self.config(false, &[], &[]), Logger::default())?,
-        })
+        Ok(Cluster { consumer: create(&self.config(false, &[], &[]), Logger::default())? })
     }
 }
 
@@ -95,14 +91,6 @@ impl Cluster {
         }
         self.explain(native::list_offsets(self.consumer.client(), &list, bound == Bound::StableEnd, TIMEOUT))
             .map(HashMap::from_iter)
-    }
-
-    /// The client ids of the group's members.
-    pub fn group_clients(&self) -> Result<Vec<String>> {
-        if self.is_mock() {
-            return Ok(Vec::new());
-        }
-        self.explain(native::group_clients(self.consumer.client(), &self.clients.settings.group, TIMEOUT))
     }
 
     /// The demo's in-process cluster has no controller, so a question for one would only time out.

@@ -91,7 +91,9 @@ impl Fetcher {
     /// Nothing that was prefetched for these partitions is delivered after this returns.
     pub fn stop(&self, topic: &str, partitions: impl IntoIterator<Item = i32>) -> Result<()> {
         let mut list = TopicPartitionList::new();
-        partitions.into_iter().for_each(|partition| drop(list.add_partition(topic, partition)));
+        for partition in partitions {
+            list.add_partition(topic, partition);
+        }
         if list.count() == 0 { Ok(()) } else { self.consumer.incremental_unassign(&list).map_err(outage) }
     }
 

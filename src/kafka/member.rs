@@ -12,8 +12,6 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use super::{Clients, Logger, Partition, create, outage};
 use crate::model::{Error, Result};
 
-const SESSION_TIMEOUT_MS: &str = "10000";
-
 pub struct Member {
     consumer: BaseConsumer<Context>,
 }
@@ -31,31 +29,21 @@ struct Context {
 }
 
 impl Clients {
-    pub fn member(&self, client_id: &str) -> Result<Member> {
+    pub fn member(&self) -> Result<Member> {
         let classic = [
             ("partition.assignment.strategy", "cooperative-sticky"),
-            ("session.timeout.ms", SESSION_TIMEOUT_MS),
+            ("session.timeout.ms", "10000"),
             ("heartbeat.interval.ms", "1000"),
         ];
         // The group's leader notices new partitions only when it refreshes its metadata.
         let mut defaults = vec![("topic.metadata.refresh.interval.ms", "3000")];
         defaults.extend(classic.iter().filter(|_| !self.has_new_protocol()));
-        let fixed = [
-            ("group.id", self.settings.group.as_str()),
-            ("client.id", client_id),
-            ("enable.partition.eof", "false"),
-        ];
+        let fixed = [("group.id", self.settings.group.as_str()), ("enable.partition.eof", "false")];
         Ok(Member { consumer: create(&self.config(true, &defaults, &fixed), Context::default())? })
     }
 
     fn has_new_protocol(&self) -> bool {
         self.passed("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
-    }
-
-    /// How long a dead member may stay in the group. Under KIP-848 the broker decides; this is its default.
-    pub fn session_timeout(&self) -> Duration {
-        let default = if self.has_new_protocol() { "45000" } else { SESSION_TIMEOUT_MS };
-        Duration::from_millis(self.passed("session.timeout.ms").unwrap_or(default).parse().unwrap_or(45_000))
     }
 }
 
@@ -86,11 +74,28 @@ impl Member {
         (std::mem::take(&mut self.consumer.context().changes.lock()), error)
     }
 
+    /// The notes that go with the group's committed offsets.
+    pub fn committed_notes(&self, partitions: &[Partition]) -> Result<Vec<String>> {
+        let mut list = TopicPartitionList::new();
+        for (topic, partition) in partitions {
+            list.add_partition(topic, *partition);
+        }
+        let committed = self.consumer.committed_offsets(list, Duration::from_secs(2)).map_err(outage)?;
+        Ok(committed
+            .elements()
+            .iter()
+            .filter(|at| at.offset() != Offset::Invalid)
+            .map(|at| at.metadata().to_owned())
+            .collect())
+    }
+
     /// Best effort, since the ledger is the truth.
-    pub fn commit(&self, offsets: &[(Partition, i64)], wait: bool) {
+    pub fn commit(&self, offsets: &[(Partition, i64)], note: &str, wait: bool) {
         let mut list = TopicPartitionList::new();
         let listed = offsets.iter().try_for_each(|((topic, partition), offset)| {
-            list.add_partition_offset(topic, *partition, Offset::Offset(*offset))
+            let mut element = list.add_partition(topic, *partition);
+            element.set_metadata(note);
+            element.set_offset(Offset::Offset(*offset))
         });
         let mode = if wait { CommitMode::Sync } else { CommitMode::Async };
         if let Err(error) = listed.and_then(|()| self.consumer.commit(&list, mode)) {

@@ -238,29 +238,3 @@ pub fn topic_ids<C: ClientContext>(
         ids.filter(|(_, id)| *id != NO_ID).map(|(name, id)| (name.into(), id.into())).collect()
     })
 }
-
-/// The client id of each member of a group, under either group protocol.
-pub fn group_clients<C: ClientContext>(
-    client: &Client<C>,
-    group: &str,
-    timeout: Duration,
-) -> Result<Vec<String>, String> {
-    let group = CString::new(group).map_err(|error| error.to_string())?;
-    // SAFETY: the name outlives the call, which copies it.
-    let send = |handle, options: *mut _, queue| unsafe {
-        rd_kafka_DescribeConsumerGroups(handle, &mut group.as_ptr(), 1, options, queue)
-    };
-    // SAFETY: the reply is to DescribeConsumerGroups, members are read within their count, and ids are copied.
-    request(client, RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS, timeout, send, |reply| unsafe {
-        let mut count = 0;
-        let groups = rd_kafka_DescribeConsumerGroups_result_groups(
-            rd_kafka_event_DescribeConsumerGroups_result(reply),
-            &mut count,
-        );
-        let members = slice(groups, count).unwrap_or_default().iter().flat_map(|&group| {
-            (0..rd_kafka_ConsumerGroupDescription_member_count(group))
-                .map(move |at| rd_kafka_ConsumerGroupDescription_member(group, at))
-        });
-        members.map(|member| text(rd_kafka_MemberDescription_client_id(member)).into()).collect()
-    })
-}

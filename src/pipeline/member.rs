@@ -1,44 +1,41 @@
 //! The thread that keeps this controller in its consumer group.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase};
+use super::rival::Rivalry;
 use super::topic::Bootstrap;
 use crate::index::Identity;
-use crate::kafka::{Clients, Cluster, Member, Partition, Rebalanced};
-use crate::model::{Error, Response, Result};
+use crate::kafka::{Clients, Member, Partition, Rebalanced};
+use crate::model::{Response, Result};
+use crate::telemetry::now_ms;
 
 const POLL: Duration = Duration::from_millis(25);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-const RIVAL_INTERVAL: Duration = Duration::from_secs(5);
+/// Even when idle, one offset of each topic is committed this often, and others' commits are looked at.
+const RIVAL_INTERVAL: Duration = Duration::from_secs(3);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// How long topics that are ready wait for others that are being bootstrapped, to spare rebalances.
 const GATHERING: Duration = Duration::from_millis(500);
 
 pub struct Membership {
     member: Member,
-    cluster: Cluster,
-    /// `freshet/INDEX/STARTED/CONTROLLER`, by which members that write to different indexes find each other out.
-    client_id: String,
-    session_timeout: Duration,
+    rivalry: Rivalry,
     subscribed: Vec<String>,
     differs_since: Option<Instant>,
-    committed: Vec<(Partition, i64)>,
-    rival_since: Option<Instant>,
+    committed: HashMap<Partition, i64>,
 }
 
 impl Membership {
     pub fn new(board: &Board, clients: &Clients, identity: &Identity) -> Result<Self> {
-        let client_id = format!("freshet/{}/{:015}/{}", identity.id, board.started_ms, board.id);
+        let rivalry = Rivalry::new(&identity.id, board.started_ms, &board.id);
         Ok(Self {
-            member: clients.member(&client_id)?,
-            cluster: clients.cluster()?,
-            client_id,
-            session_timeout: clients.session_timeout(),
+            member: clients.member()?,
+            rivalry,
             subscribed: Vec::new(),
             differs_since: None,
-            committed: Vec::new(),
-            rival_since: None,
+            committed: HashMap::new(),
         })
     }
 
@@ -54,8 +51,16 @@ impl Membership {
             let now = Instant::now();
             if now >= look_at {
                 self.look_for_rival(board)?;
-                look_at = Instant::now()
-                    + if self.rival_since.is_some() { RIVAL_INTERVAL / 10 } else { RIVAL_INTERVAL };
+                let firsts = board
+                    .lock()
+                    .topics
+                    .iter()
+                    .filter_map(|(name, topic)| Some((name.clone(), *topic.owned.keys().next()?)))
+                    .collect::<Vec<_>>();
+                for first in &firsts {
+                    self.committed.remove(first);
+                }
+                look_at = Instant::now() + RIVAL_INTERVAL;
             }
             self.subscribe(board)?;
             let (changes, error) = self.member.poll(POLL);
@@ -79,7 +84,7 @@ impl Membership {
 
     fn subscribe(&mut self, board: &Board) -> Result<()> {
         let mut state = board.lock();
-        let present = state.topics.iter().filter(|(_, topic)| topic.in_kafka && self.rival_since.is_none());
+        let present = state.topics.iter().filter(|(_, topic)| topic.in_kafka && !self.rivalry.is_contested());
         let is_gathering = present.clone().any(|(_, topic)| topic.bootstrap != Bootstrap::Done);
         let wanted = present.filter(|(_, topic)| topic.bootstrap == Bootstrap::Done).map(|(name, _)| name);
         let wanted = (!wanted.clone().eq(&self.subscribed)).then(|| Vec::from_iter(wanted.cloned()));
@@ -92,6 +97,10 @@ impl Membership {
         }
         let Some(wanted) = wanted else { return Ok(()) };
         if is_gathering && self.differs_since.get_or_insert_with(Instant::now).elapsed() < GATHERING {
+            return Ok(());
+        }
+        self.look_for_rival(board)?;
+        if self.rivalry.is_contested() && !wanted.is_empty() {
             return Ok(());
         }
         (self.subscribed, self.differs_since) = (wanted, None);
@@ -138,53 +147,31 @@ impl Membership {
 
     /// Kafka's committed offsets trail the ledger, and never pass an open gap.
     fn commit(&mut self, board: &Board, is_last: bool) {
-        let offsets = Vec::from_iter(board.lock().topics.iter().flat_map(|(name, topic)| {
+        let mut offsets = Vec::from_iter(board.lock().topics.iter().flat_map(|(name, topic)| {
             topic
                 .owned
                 .iter()
                 .map(|(partition, owned)| ((name.clone(), *partition), owned.ledger.complete_to()))
         }));
-        if !offsets.is_empty() && (is_last || offsets != self.committed) {
-            self.member.commit(&offsets, is_last);
-            self.committed = offsets;
+        offsets.retain(|(partition, offset)| is_last || self.committed.get(partition) != Some(offset));
+        if !offsets.is_empty() {
+            self.member.commit(&offsets, &self.rivalry.note(if is_last { 0 } else { now_ms() }), is_last);
+            self.committed.extend(offsets);
         }
     }
 
-    /// Two indexes that shared a group would each get only some partitions. The later controller
-    /// stays out, and gives up once the earlier has outlasted a dead member's session.
     fn look_for_rival(&mut self, board: &Board) -> Result<()> {
-        let Ok(clients) = self.cluster.group_clients() else { return Ok(()) };
-        let parts = |id: &'_ str| {
-            <[String; 3]>::try_from(Vec::from_iter(id.strip_prefix("freshet/")?.split('/').map(String::from)))
-                .ok()
-        };
-        let own = parts(&self.client_id).unwrap_or_default();
-        let is_in_group = clients.contains(&self.client_id);
-        let rival = clients
-            .iter()
-            .filter_map(|id| parts(id))
-            .find(|other| other[0] != own[0] && (!is_in_group || other[1..] < own[1..]));
-        let Some([.., rival]) = rival else {
-            self.rival_since = None;
-            return Ok(());
-        };
-        let group = &board.config.settings.kafka.group;
-        let since = self.rival_since.get_or_insert_with(|| {
-            tracing::warn!(
-                group,
-                rival,
-                "a member of the group writes to another index; waiting to see whether it is gone"
-            );
-            Instant::now()
-        });
-        if since.elapsed() < self.session_timeout + Duration::from_secs(2) {
-            return Ok(());
-        }
-        Err(Error::usage(
-            format!(
-                "controller {rival} of group {group} writes to another index, and each index would get only some partitions"
-            ),
-            "Give both the same index.url, or give this one its own stream.kafka.group.id",
-        ))
+        let state = board.lock();
+        let owns_any = state.topics.values().any(|topic| !topic.owned.is_empty());
+        let others = Vec::from_iter(state.topics.iter().filter(|(_, topic)| topic.in_kafka).flat_map(
+            |(name, topic)| {
+                (0..topic.ledger.partitions)
+                    .filter(|at| !topic.owned.contains_key(at))
+                    .map(|at| (name.clone(), at))
+            },
+        ));
+        drop(state);
+        let notes = if others.is_empty() { Ok(Vec::new()) } else { self.member.committed_notes(&others) };
+        notes.map_or(Ok(()), |notes| self.rivalry.observe(&notes, owns_any, now_ms()))
     }
 }

@@ -21,6 +21,7 @@ mod queue;
 mod reader;
 mod report;
 mod review;
+mod rival;
 mod sampler;
 mod schedule;
 mod survey;

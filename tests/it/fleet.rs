@@ -113,7 +113,7 @@ fn a_controller_with_another_index_is_kept_out_of_the_group() {
     let world = World::new(Backend::Sqlite);
     let mut orders = world.orders("orders", 2);
     let first = world.start();
-    wait_for("the first to join", || first.log().find("claimed"));
+    wait_for("the first to commit", || world.kafka().committed(&world.name, &orders.topic));
     let second = world.freshet(&["run", "-X", "index.url=sqlite:another.db"]);
     assert!(second.code == Some(2) && second.stderr.contains("writes to another index"), "{}", second.stderr);
     orders.insert(&world.kafka().writer(), 0..10);
