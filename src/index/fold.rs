@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::catalog::Table;
-use crate::model::{Key, Op, Tablet, Value, Version};
+use crate::model::{Key, KeyRange, Op, Tablet, Value, Version};
 
 pub struct Fold<'a> {
     sources: Vec<Source<'a>>,
@@ -34,18 +34,19 @@ pub struct ChangeRef<'a> {
 }
 
 impl<'a> Fold<'a> {
-    pub fn new(table: &Table, tablets: &[&'a Tablet]) -> Self {
+    pub fn new(table: &Table, tablets: &[&'a Tablet], keys: &KeyRange) -> Self {
         let mut sources: Vec<Source<'a>> = Vec::new();
         let mut entries = Vec::with_capacity(tablets.iter().map(|tablet| tablet.rows()).sum());
         for tablet in tablets.iter().filter(|tablet| !tablet.shape().key.is_empty()) {
             let survives =
                 |row: &usize| table.floor.is_none_or(|floor| tablet.version(*row).supersedes(&floor));
             let source = sources.len() as u32;
-            entries.extend((0..tablet.rows()).filter(survives).map(|row| Entry {
+            let all = (0..tablet.rows()).filter(survives).map(|row| Entry {
                 key: tablet.key(row),
                 source,
                 row: row as u32,
-            }));
+            });
+            entries.extend(all.filter(|entry| keys.contains(&entry.key)));
             let columns = match sources.last().filter(|last| Arc::ptr_eq(last.tablet.shape(), tablet.shape()))
             {
                 Some(last) => last.columns.clone(),

@@ -11,7 +11,7 @@ use super::catalog::Table;
 use super::database::Lock;
 use super::fold::Fold;
 use super::{Transaction, evolve};
-use crate::model::{Error, Op, Result, Shape, Tablet, Version};
+use crate::model::{Error, KeyRange, Op, Result, Shape, Tablet, Version};
 
 pub fn by_table(tablets: &[Tablet]) -> BTreeMap<&str, Vec<&Tablet>> {
     let mut tables: BTreeMap<&str, Vec<&Tablet>> = BTreeMap::new();
@@ -28,6 +28,11 @@ pub fn shapes<'a>(tablets: &[&'a Tablet]) -> Vec<&'a Shape> {
 impl Transaction<'_> {
     /// Applies changes that [`super::Index::prepare`] has made room for.
     pub fn write(&mut self, tablets: &[Tablet]) -> Result<()> {
+        self.write_keys(tablets, &KeyRange::default())
+    }
+
+    /// Applies only the changes to some keys, and any truncate.
+    pub fn write_keys(&mut self, tablets: &[Tablet], keys: &KeyRange) -> Result<()> {
         let in_table = |name: &str| {
             let place = format!("table {name}");
             move |error: Error| error.at(place)
@@ -35,7 +40,7 @@ impl Transaction<'_> {
         let mut folds = Vec::new();
         for (name, tablets) in by_table(tablets) {
             let table = self.enter(name, &tablets).map_err(in_table(name))?;
-            folds.push((Fold::new(&table, &tablets), table));
+            folds.push((Fold::new(&table, &tablets, keys), table));
         }
         let mut unsettled = Vec::new();
         for (fold, table) in &folds {

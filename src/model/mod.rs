@@ -13,7 +13,7 @@ mod version;
 
 pub use encoding::{Encoding, Unit};
 pub use error::{Error, ErrorKind, Response, Result};
-pub use key::Key;
+pub use key::{Key, KeyRange};
 pub use offsets::{LaneKind, OffsetRange, Span};
 pub use record::{Headers, NoHeaders, Record};
 pub use schema::{Column, ColumnType, Origin, Physical, Shape};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use crate::model::{Span, Tablet};
+use crate::model::{Key, KeyRange, Span, Tablet};
 
 /// Past this, a larger transaction is no faster for each record, and only keeps readers waiting.
 pub const MOST_BATCH_RECORDS: usize = 250_000;
@@ -27,15 +27,58 @@ impl Chunk {
     pub fn records(&self) -> usize {
         self.spans.iter().map(|span| span.records as usize).sum()
     }
+}
+
+/// Chunks that are written together.
+///
+/// A large batch is cheap because it folds, and because it touches each page of the table once. So that
+/// the head need not wait for one, backfill writes it in turns, a range of keys at a time, which keeps
+/// both gains. The ledger moves with the last turn; if that never comes, the earlier ones are repeated.
+pub struct Batch {
+    pub chunks: Vec<Chunk>,
+    /// Keys below this have been written.
+    pub from: Option<Key>,
+}
+
+impl Batch {
+    pub fn spans(&self) -> impl Iterator<Item = &Span> + Clone {
+        self.chunks.iter().flat_map(|chunk| &chunk.spans)
+    }
+
+    pub fn tablets(&self) -> impl Iterator<Item = &Tablet> {
+        self.chunks.iter().flat_map(|chunk| &chunk.tablets)
+    }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.chunks.iter().map(|chunk| chunk.bytes).sum()
+    }
+
+    /// The next keys, chosen from a sample to hold about `records` changes, and how many they do hold.
+    pub fn turn(&self, records: usize) -> (KeyRange, usize) {
+        const STRIDE: usize = 97;
+        let mut keys = KeyRange { from: self.from.clone(), to: None };
+        let total = self.chunks.iter().map(Chunk::records).sum();
+        if self.from.is_none() && total <= records {
+            return (keys, total);
+        }
+        let rows = self.tablets().flat_map(|tablet| (0..tablet.rows()).map(move |row| (tablet, row)));
+        let mut sample = Vec::from_iter(
+            rows.step_by(STRIDE).map(|(tablet, row)| tablet.key(row)).filter(|key| keys.contains(key)),
+        );
+        sample.sort_unstable();
+        // The bound lies beyond the first key, so that even one hot key cannot stall the batch.
+        let turns = (sample.len() * STRIDE).div_ceil(records).max(1);
+        let end = (sample.len() / turns).max(sample.partition_point(|key| *key == sample[0]));
+        keys.to = sample.get(end).cloned();
+        (keys, end * STRIDE)
     }
 }
 
 pub struct Queue {
     /// Changes when the lanes must start again from the ledger. A chunk from before that is dropped.
     pub generation: u64,
+    /// A batch between its turns, or between tries. It goes before `chunks`, and is not counted with them.
+    pub begun: Option<Batch>,
     chunks: VecDeque<Chunk>,
     pub bytes: usize,
     pub records: usize,
@@ -48,7 +91,14 @@ impl Default for Queue {
         // Unique in the process, so a topic that is removed and added again cannot be mistaken.
         static NEXT_GENERATION: AtomicU64 = AtomicU64::new(1);
         let generation = NEXT_GENERATION.fetch_add(1, Ordering::Relaxed);
-        Self { generation, chunks: VecDeque::new(), bytes: 0, records: 0, read_to: BTreeMap::new() }
+        Self {
+            generation,
+            begun: None,
+            chunks: VecDeque::new(),
+            bytes: 0,
+            records: 0,
+            read_to: BTreeMap::new(),
+        }
     }
 }
 
@@ -62,21 +112,29 @@ impl Queue {
     }
 
     pub fn oldest(&self) -> Option<&Chunk> {
-        self.chunks.front()
+        self.begun.as_ref().and_then(|batch| batch.chunks.first()).or(self.chunks.front())
     }
 
     pub fn spans(&self) -> impl Iterator<Item = &Span> {
-        self.chunks.iter().flat_map(|chunk| &chunk.spans)
+        self.begun.iter().flat_map(Batch::spans).chain(self.chunks.iter().flat_map(|chunk| &chunk.spans))
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.bytes + self.begun.as_ref().map_or(0, Batch::bytes)
     }
 
     pub fn push(&mut self, chunk: Chunk) {
         self.read_to.extend(chunk.spans.iter().map(|span| (span.partition, span.range.to)));
-        self.count(&chunk);
+        self.bytes += chunk.bytes;
+        self.records += chunk.records();
         self.chunks.push_back(chunk);
     }
 
-    /// Whole chunks, until they hold `records` or there are no more.
-    pub fn take(&mut self, records: usize) -> Vec<Chunk> {
+    /// The batch that was begun; else whole chunks, until they hold `records` or there are no more.
+    pub fn take(&mut self, records: usize) -> Batch {
+        if let Some(begun) = self.begun.take() {
+            return begun;
+        }
         let (mut taken, left) = (Vec::new(), self.records.checked_sub(records));
         while taken.is_empty() || left.is_none_or(|left| self.records > left) {
             let Some(chunk) = self.chunks.pop_front() else { break };
@@ -84,19 +142,55 @@ impl Queue {
             self.records -= chunk.records();
             taken.push(chunk);
         }
-        taken
+        Batch { chunks: taken, from: None }
     }
+}
 
-    /// Undoes `take`, after a write that is to be tried again.
-    pub fn put_back(&mut self, chunks: Vec<Chunk>) {
-        for chunk in chunks.into_iter().rev() {
-            self.count(&chunk);
-            self.chunks.push_front(chunk);
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::{Change, Column, ColumnType, Op, Origin, Shape, TabletBuilder, Version};
+
+    /// How many of the changes fall in each turn.
+    fn turns(ids: &[i64], records: usize) -> Vec<usize> {
+        let columns = vec![Column { name: "id".into(), ty: ColumnType::Int64 }];
+        let mut builder = TabletBuilder::new(Arc::new(Shape {
+            table: "t".into(),
+            origin: Origin::default(),
+            columns,
+            key: vec![0],
+        }));
+        for id in ids {
+            builder.push(&Change {
+                op: Op::Update,
+                version: Version::OLDEST,
+                values: &[(*id).into()],
+                missing: &[],
+                link: None,
+            });
         }
+        let span = Span { records: ids.len() as u64, ..Span::default() };
+        let mut batch =
+            Batch { chunks: vec![Chunk::new(Vec::from_iter(builder.finish()), vec![span])], from: None };
+        let mut turns = Vec::new();
+        while turns.is_empty() || batch.from.is_some() {
+            let (keys, _) = batch.turn(records);
+            turns.push(ids.iter().filter(|id| keys.contains(&Key::of([(**id).into()]))).count());
+            batch.from = keys.to;
+        }
+        turns
     }
 
-    fn count(&mut self, chunk: &Chunk) {
-        self.bytes += chunk.bytes;
-        self.records += chunk.records();
+    #[test]
+    fn turns_cover_each_change_once_and_get_past_a_hot_key() {
+        let spread = turns(&Vec::from_iter((0..20_000).rev()), 4000);
+        assert!(
+            spread.iter().sum::<usize>() == 20_000
+                && spread.iter().all(|records| (2000..4500).contains(records)),
+            "{spread:?}"
+        );
+        assert_eq!(turns(&[[7; 9000], [8; 9000]].concat(), 100), [9000, 9000]);
     }
 }

@@ -50,8 +50,9 @@ pub fn run(board: &Board, exporters: &Exporters) {
         let topics = state.topics.values();
         let owned: usize = topics.clone().map(|topic| topic.owned.len()).sum();
         let backfills = topics.clone().filter(|topic| topic.may_backfill).count();
-        let queued: usize =
-            topics.map(|topic| topic.head.bytes + topic.backfill.bytes + topic.work.bytes_in_flight).sum();
+        let queued: usize = topics
+            .map(|topic| topic.head.held_bytes() + topic.backfill.held_bytes() + topic.work.bytes_in_flight)
+            .sum();
         drop(state);
 
         OWNED.set([], owned as f64);

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase, State};
-use super::queue::Chunk;
+use super::queue::Batch;
 use super::review::{Review, suspects};
 use super::topic::{Owned, Topic};
 use crate::config::TopicSettings;
-use crate::model::{Error, ErrorKind, LaneKind, Response, Result, Shape};
+use crate::model::{Error, ErrorKind, Key, LaneKind, Response, Result, Shape};
 use crate::policy::topic::{Partitions, TopicLedger};
 use crate::telemetry::metrics::FAILURES;
 use crate::telemetry::now_ms;
@@ -22,7 +22,7 @@ use crate::telemetry::now_ms;
 const BACKLOG_OFFSETS: i64 = 2000;
 const LONGEST_GROWTH: Duration = Duration::from_secs(1);
 /// About the longest that the head waits behind backfill.
-const BACKFILL_TURN: Duration = Duration::from_millis(250);
+const BACKFILL_TURN: Duration = Duration::from_millis(150);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(3);
 /// With many topics, idle ones are checkpointed less often, so that together they cost little.
@@ -46,7 +46,8 @@ pub enum Task {
     Claim(Vec<i32>),
     Review(Review),
     BuildIndexes,
-    Write(LaneKind, Vec<Chunk>),
+    /// With about how many records to write in this turn.
+    Write(LaneKind, Batch, usize),
     Stop(Error),
     /// Stores watermarks, and seals segments by age.
     Checkpoint,
@@ -74,6 +75,9 @@ pub struct Done {
     pub remembered: Option<Vec<Shape>>,
     /// The index refuses this record's row, and nothing was written.
     pub refused: Option<(i32, i64, Error)>,
+    /// How many records were written, and the key at which the batch goes on, if it does.
+    pub records: usize,
+    pub rest: Option<Key>,
     pub has_more: bool,
 }
 
@@ -102,8 +106,9 @@ impl Board {
             {
                 return None;
             }
-            let is_waiting =
-                |topic: &Topic| topic.head.bytes + topic.backfill.bytes > 0 || topic.work.retry_at > now;
+            let is_waiting = |topic: &Topic| {
+                topic.head.oldest().or(topic.backfill.oldest()).is_some() || topic.work.retry_at > now
+            };
             let tick = if state.topics.values().any(is_waiting) { 20 } else { 250 };
             self.work.wait_for(&mut state, Duration::from_millis(tick));
         }
@@ -136,9 +141,10 @@ impl Board {
                 topic.work.needs_indexes = false;
                 Task::BuildIndexes
             }
-            Due::Write(LaneKind::Head) => Task::Write(LaneKind::Head, topic.head.take(usize::MAX)),
-            Due::Write(LaneKind::Backfill) => {
-                Task::Write(LaneKind::Backfill, topic.backfill.take(backfill_records(topic)))
+            Due::Write(kind) => {
+                let turn = if kind == LaneKind::Head { usize::MAX } else { backfill_turn(topic) };
+                let records = batch_records(topic, kind);
+                Task::Write(kind, topic.queue_mut(kind).take(records), turn)
             }
             Due::Stop => Task::Stop(topic.halt.clone()?),
             Due::Checkpoint => {
@@ -156,16 +162,13 @@ impl Board {
             Due::Release => Task::Release,
         };
         let holds = |partition: i32| match &task {
-            Task::Write(_, chunks) => {
-                chunks.iter().flat_map(|chunk| &chunk.spans).any(|span| span.partition == partition)
-            }
+            Task::Write(_, batch, _) => batch.spans().any(|span| span.partition == partition),
             Task::Review(review) => review.suspects.contains_key(&partition),
             Task::Stop(_) | Task::Checkpoint | Task::Release => true,
             Task::Claim(_) | Task::BuildIndexes | Task::Sweep => false,
         };
         topic.work.is_busy = true;
-        topic.work.bytes_in_flight =
-            if let Task::Write(_, chunks) = &task { chunks.iter().map(Chunk::bytes).sum() } else { 0 };
+        topic.work.bytes_in_flight = if let Task::Write(_, batch, _) = &task { batch.bytes() } else { 0 };
         let job = Job {
             topic: name.to_owned(),
             log: topic.ledger.log,
@@ -192,7 +195,7 @@ impl Board {
         let state = &mut *guard;
         let name = job.topic.clone();
         state.is_reviewing &= !matches!(job.task, Task::Review(_));
-        if matches!(job.task, Task::Write(LaneKind::Backfill, _)) {
+        if matches!(job.task, Task::Write(LaneKind::Backfill, ..)) {
             state.backfilled_at = Some(Instant::now());
         }
         let ledger = result.as_ref().ok().and_then(|done| done.topic.clone());
@@ -253,20 +256,17 @@ fn next_due(topic: &Topic, state: &State, limit: usize, now: Instant) -> Option<
     if topic.is_running() && work.needs_indexes {
         return Some((work.retry_at, Due::BuildIndexes));
     }
-    let is_ripe = |kind: LaneKind, since: Instant, records: usize, growth: Duration| {
+    let ripe = |kind: LaneKind| {
         let queue = topic.queue(kind);
-        queue.is_full(limit)
-            || queue.records >= records
-            || now >= since + growth
-            || topic.unread(kind) < BACKLOG_OFFSETS
-    };
-    let head = waiting_since(LaneKind::Head)
-        .filter(|(since, _)| is_ripe(LaneKind::Head, *since, usize::MAX, LONGEST_GROWTH));
-    let backfill = waiting_since(LaneKind::Backfill)
-        .filter(|(since, _)| {
-            now >= work.backfill_at
-                && is_ripe(LaneKind::Backfill, *since, backfill_records(topic), BACKFILL_TURN)
+        let has_grown =
+            queue.begun.is_some() || queue.is_full(limit) || queue.records >= batch_records(topic, kind);
+        waiting_since(kind).filter(|(since, _)| {
+            has_grown || now >= *since + LONGEST_GROWTH || topic.unread(kind) < BACKLOG_OFFSETS
         })
+    };
+    let head = ripe(LaneKind::Head);
+    let backfill = ripe(LaneKind::Backfill)
+        .filter(|_| now >= work.backfill_at)
         .map(|(since, due)| (state.backfilled_at.map_or(since, |ended| ended.max(since)), due));
     // One controller sweeps for all: the one that owns the first partition.
     let sweep = (topic.is_running() && topic.owned.contains_key(&0)).then_some((work.sweep_at, Due::Sweep));
@@ -279,10 +279,14 @@ fn has_given_up(topic: &Topic) -> bool {
     topic.work.backoff.failures() >= 3
 }
 
-fn backfill_records(topic: &Topic) -> usize {
-    let pace = topic.settings.backfill_rate.map_or(topic.work.pace, |rate| topic.work.pace.min(rate as f64));
-    let floor = topic.settings.backfill_rate.map_or(TIMED_RECORDS, |_| 1);
-    ((pace * BACKFILL_TURN.as_secs_f64()) as usize).max(floor)
+/// A batch takes all that is queued, unless backfill is capped: then it takes one turn's worth.
+fn batch_records(topic: &Topic, kind: LaneKind) -> usize {
+    let rate = topic.settings.backfill_rate.filter(|_| kind == LaneKind::Backfill);
+    rate.map_or(usize::MAX, |rate| (rate as f64 * BACKFILL_TURN.as_secs_f64()).ceil() as usize)
+}
+
+fn backfill_turn(topic: &Topic) -> usize {
+    ((topic.work.pace * BACKFILL_TURN.as_secs_f64()) as usize).max(2 * TIMED_RECORDS)
 }
 
 /// Lets the head lanes start, once their ends are known. Returns whether any had been waiting.
@@ -304,21 +308,23 @@ fn succeed(topic: &mut Topic, job: Job, done: Done) {
         topic.refused = done.refused;
         return topic.restart_lanes();
     }
-    match &job.task {
+    match job.task {
         Task::Claim(_) => return topic.own(done.partitions),
         Task::Review(_) => drop(mark_reviewed(topic)),
-        Task::Write(kind, chunks) => {
-            let records: usize = chunks.iter().map(Chunk::records).sum();
+        Task::Write(kind, batch, _) => {
+            let records = done.records;
             if records >= TIMED_RECORDS {
                 topic.work.pace =
                     f64::midpoint(topic.work.pace, records as f64 / job.began.elapsed().as_secs_f64());
             }
-            if let Some(rate) = job.settings.backfill_rate.filter(|_| *kind == LaneKind::Backfill) {
+            if let Some(rate) = job.settings.backfill_rate.filter(|_| kind == LaneKind::Backfill) {
                 topic.work.backfill_at = job.began + Duration::from_secs_f64(records as f64 / rate as f64);
             }
             // Lanes that started again during the write began from the ledger as it was before it.
-            if topic.queue(*kind).generation != job.generations[*kind as usize] {
-                topic.queue_mut(*kind).restart();
+            if topic.queue(kind).generation != job.generations[kind as usize] {
+                topic.queue_mut(kind).restart();
+            } else if done.rest.is_some() {
+                topic.queue_mut(kind).begun = Some(Batch { from: done.rest, ..batch });
             }
         }
         Task::Stop(_) => topic.restart_lanes(),
@@ -356,8 +362,8 @@ fn fail(topic: &mut Topic, job: Job, error: Error) {
         tracing::warn!(topic = job.topic, "will try again: {error}");
     }
     match job.task {
-        Task::Write(kind, chunks) if topic.queue(kind).generation == job.generations[kind as usize] => {
-            topic.queue_mut(kind).put_back(chunks)
+        Task::Write(kind, batch, _) if topic.queue(kind).generation == job.generations[kind as usize] => {
+            topic.queue_mut(kind).begun = Some(batch)
         }
         Task::Review(_) => topic.work.review_at = Instant::now(),
         Task::BuildIndexes => topic.work.needs_indexes = true,

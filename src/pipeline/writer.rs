@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::board::Board;
-use super::queue::Chunk;
+use super::queue::Batch;
 use super::review::Reviewer;
 use super::schedule::{Done, Job, Task};
 use crate::index::{Index, Transaction};
@@ -27,7 +27,7 @@ fn perform(board: &Board, index: &mut Index, reviewer: &Reviewer, job: &Job) -> 
         Task::Claim(partitions) => claim(board, index, job, partitions),
         Task::Review(review) => reviewer.review(board, index, job, review),
         Task::BuildIndexes => index.build_indexes(&job.topic, &job.settings.table).map(|()| Done::default()),
-        Task::Write(kind, chunks) => write(board, index, job, *kind, chunks),
+        Task::Write(kind, batch, turn) => write(board, index, job, *kind, batch, *turn),
         Task::Stop(error) => stop(board, index, job, error),
         Task::Checkpoint => index
             .transact(|tx| {
@@ -89,10 +89,18 @@ fn claim(board: &Board, index: &mut Index, job: &Job, partitions: &[i32]) -> Res
 }
 
 /// Rows and ledger move in one transaction.
-fn write(board: &Board, index: &mut Index, job: &Job, kind: LaneKind, chunks: &[Chunk]) -> Result<Done> {
+fn write(
+    board: &Board,
+    index: &mut Index,
+    job: &Job,
+    kind: LaneKind,
+    batch: &Batch,
+    turn: usize,
+) -> Result<Done> {
     let began = Instant::now();
-    let tablets: Vec<Tablet> = chunks.iter().flat_map(|chunk| chunk.tablets.iter().cloned()).collect();
-    let spans: Vec<&Span> = chunks.iter().flat_map(|chunk| &chunk.spans).collect();
+    let tablets: Vec<Tablet> = batch.tablets().cloned().collect();
+    let (keys, records) = batch.turn(turn);
+    let spans: Vec<&Span> = batch.spans().filter(|_| keys.to.is_none()).collect();
     let is_new = index.prepare(&tablets, &job.settings.table)?;
     let written = index.transact(|tx| {
         let now = now_ms();
@@ -103,9 +111,11 @@ fn write(board: &Board, index: &mut Index, job: &Job, kind: LaneKind, chunks: &[
                 .collect::<Result<Vec<_>>>()?
                 .concat())
         })?;
-        tx.write(&tablets)?;
+        tx.write_keys(&tablets, &keys)?;
         Ok(Done {
             partitions,
+            records,
+            rest: keys.to.clone(),
             remembered: is_new.then(|| tx.keys_of(&job.topic)).transpose()?,
             ..Done::default()
         })
