@@ -60,7 +60,10 @@ impl IndexUrl {
                 "" | ":memory:" => Err("a file's path after sqlite:".into()),
                 path => Ok(Self::Sqlite(path.into())),
             },
-            Some(("postgres" | "postgresql", _)) if text.parse::<tokio_postgres::Config>().is_ok() => {
+            // After an unencoded '@', the rest of a password would be taken for the host, and shown.
+            Some(("postgres" | "postgresql", rest))
+                if rest.matches('@').count() < 2 && text.parse::<tokio_postgres::Config>().is_ok() =>
+            {
                 Ok(Self::Postgres(Secret(text.to_owned())))
             }
             _ => Err(format!("{expected}, with special characters percent-encoded")),
@@ -151,7 +154,7 @@ impl TopicSettings {
             },
             table: TableSettings {
                 name: layer.text(&TABLE_NAME).to_owned(),
-                may_merge: layer.is_set(&TABLE_NAME),
+                may_merge: layer.is_set(&TABLE_NAME) && !keeps_apart(layer.text(&TABLE_NAME)),
                 key: list(layer.text(&TABLE_KEY)),
                 indexes: layer
                     .family(&TABLE_INDEX)
@@ -187,4 +190,9 @@ impl TopicSettings {
             tablet_bytes: layer.number(&TABLET_BYTES).min(1 << 30) as usize,
         }
     }
+}
+
+/// Whether a `table.name` is plainly meant to give each source table a target of its own.
+fn keeps_apart(name: &str) -> bool {
+    name.contains("{table}") && name.matches('{').count() > 1
 }

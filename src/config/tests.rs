@@ -81,6 +81,7 @@ fn a_mistake_names_its_place_and_its_remedy() {
 fn secrets_stay_out_of_errors_and_debug_output() {
     for text in [
         "index.url=mysql://me:hunter2@db",
+        "index.url=postgres://me:a@hunter2@db",
         "index.url=postgres://me:hunter2@db:port",
         "hunter2",
         "password hunter2=",

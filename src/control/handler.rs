@@ -41,7 +41,7 @@ impl Handler {
             tx.update_topic(name, |tx, topic| {
                 let mut outcomes = Vec::new();
                 for &(delivery, command) in commands {
-                    if !topic.cursor.has_passed(delivery) {
+                    if !topic.cursor.has_passed(delivery, &command.id) {
                         let refusal = refusal
                             .cloned()
                             .map_or_else(|| execute(tx, config, topic, command), |error| Ok(Some(error)))?;
@@ -142,16 +142,27 @@ fn execute(
     if effects.drop_tables {
         tx.drop_tables_of(name)?;
     }
+    if matches!(command.action, Action::Remove { .. }) {
+        change_partitions(tx, topic, |ledger| ledger.owner = None)?;
+    }
     // To an operator there is one pause flag, so switching it off also lifts an auto-pause.
     let lifts_pause =
         matches!(&command.action, Action::Set(set) if set.contains_key(JUMP_PAUSE.name)) || was_paused;
     if command.action == Action::Rearm || (lifts_pause && !is_paused(topic)) {
         topic.auto_pause = None;
-        let mut ledgers = tx.lock_partitions(topic.log, &Vec::from_iter(0..topic.partitions), false)?;
-        ledgers.values_mut().for_each(|ledger| (ledger.collisions, ledger.refused) = (0, None));
-        tx.put_partitions(topic.log, &ledgers)?;
+        change_partitions(tx, topic, |ledger| (ledger.collisions, ledger.refused) = (0, None))?;
     }
     Ok(None)
+}
+
+fn change_partitions(
+    tx: &mut Transaction<'_>,
+    topic: &TopicLedger,
+    change: impl Fn(&mut PartitionLedger),
+) -> Result<()> {
+    let mut ledgers = tx.lock_partitions(topic.log, &Vec::from_iter(0..topic.partitions), false)?;
+    ledgers.values_mut().for_each(change);
+    tx.put_partitions(topic.log, &ledgers)
 }
 
 /// Enters a topic in the ledger, or its new partitions. It is harmless to repeat.

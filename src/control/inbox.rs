@@ -47,8 +47,10 @@ pub fn find_topic(settings: &Settings, clients: &Clients, cluster: &Cluster) -> 
                 .offsets((0..*count).map(|at| (name, at)), Bound::End)
                 .is_ok_and(|ends| ends.len() == *count as usize)
         };
-        if let Some(partitions) = cluster.partitions(name)?.filter(are_led) {
-            return Ok((cluster.topic_ids(&[name])?.remove(name).unwrap_or_default(), partitions));
+        if let Some(partitions) = cluster.partitions(name)?.filter(are_led)
+            && let Some(id) = cluster.topic_ids(&[name])?.remove(name)
+        {
+            return Ok((id, partitions));
         }
         if Instant::now() > deadline {
             return Err(Error::outage(

@@ -69,6 +69,8 @@ impl<'a> Framed<'a> for Fields<'a> {
 #[derive(Default, Deserialize)]
 pub struct Source<'a> {
     #[serde(borrow)]
+    name: Option<Str<'a>>,
+    #[serde(borrow)]
     db: Option<Str<'a>>,
     #[serde(borrow)]
     schema: Option<Str<'a>>,
@@ -90,9 +92,9 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Database, schema and table, each empty if the connector has none.
-    pub fn names(&self) -> [&str; 3] {
-        [&self.db, &self.schema, &self.table].map(|name| name.as_deref().unwrap_or_default())
+    /// Server, database, schema and table, each empty if the connector has none.
+    pub fn names(&self) -> [&str; 4] {
+        [&self.name, &self.db, &self.schema, &self.table].map(|name| name.as_deref().unwrap_or_default())
     }
 
     /// The source's position as one number. It only breaks ties between partitions within a

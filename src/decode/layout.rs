@@ -94,12 +94,21 @@ impl Layout {
         schema: Option<&Arc<Schema>>,
         fields: &Fields<'_>,
         settings: &TableSettings,
+        known: &[Column],
     ) -> Result<Vec<Slot>> {
         let mut slots = match (earlier.filter(|layout| layout.has_schema(schema)), schema) {
             (Some(layout), _) => layout.slots.clone(),
             (None, schema) => {
                 Vec::from_iter(schema.iter().flat_map(|schema| &schema.columns).map(|column| {
-                    let declared = settings.types.get(&column.name).filter(|_| column.is_bare);
+                    let declared = match settings.types.get(&column.name).filter(|_| column.is_bare) {
+                        // The schema says that it is text, so it is no base64.
+                        Some(Encoding::Scaled { .. })
+                            if column.encoding == Encoding::Plain(ColumnType::Text) =>
+                        {
+                            Some(&Encoding::Plain(ColumnType::Decimal))
+                        }
+                        declared => declared,
+                    };
                     Slot {
                         name: column.name.clone(),
                         encoding: declared.unwrap_or(&column.encoding).clone(),
@@ -112,7 +121,13 @@ impl Layout {
             let at = slots.iter().position(|slot| *slot.name == **name).unwrap_or_else(|| {
                 let declared = settings.types.get(&**name).cloned();
                 let is_inferred = declared.is_none();
-                let encoding = declared.unwrap_or(Encoding::Plain(ColumnType::Unknown));
+                // By itself, a quoted NaN would make a column of numbers look like text.
+                let numbers = known.iter().find(|column| {
+                    *column.name == **name && [ColumnType::Float64, ColumnType::Decimal].contains(&column.ty)
+                });
+                let encoding = declared.unwrap_or(Encoding::Plain(
+                    numbers.map_or(ColumnType::Unknown, |column| column.ty.clone()),
+                ));
                 slots.push(Slot { name: name.to_string(), encoding, is_inferred });
                 slots.len() - 1
             });
@@ -125,7 +140,8 @@ impl Layout {
         Ok(slots)
     }
 
-    /// `None` if a field is new or does not fit its column. A column that the message lacks is NULL.
+    /// `None` if a field is new or does not fit its column. A column that the message lacks
+    /// no longer exists and is NULL, unless its schema lists it: then it was left out.
     pub fn read<'a>(&self, fields: &Fields<'a>, unavailable: &Unavailable) -> Option<Row<'a>> {
         let mut row = Row { values: vec![Value::Null; self.slots.len()], missing: Vec::new() };
         for (guess, (name, token)) in fields.0.iter().enumerate() {
@@ -136,6 +152,10 @@ impl Layout {
             } else {
                 row.values[at] = self.slots[at].read(token)?;
             }
+        }
+        if let Some(schema) = self.schema.as_ref().filter(|schema| fields.0.len() < schema.columns.len()) {
+            row.missing
+                .extend((0..schema.columns.len()).filter(|&at| fields.get(&self.slots[at].name).is_none()));
         }
         Some(row)
     }

@@ -50,7 +50,7 @@ pub struct Decoder {
 type RecordKey<'a> = (Option<Arc<Schema>>, Fields<'a>);
 
 impl Decoder {
-    /// `remembered` holds the keys of the tables that this topic has filled before.
+    /// `remembered` holds the tables that this topic has filled before.
     pub fn new(topic: &str, log: u32, settings: &TableSettings, remembered: Vec<Shape>, now: Millis) -> Self {
         Self {
             log,
@@ -97,7 +97,11 @@ impl Decoder {
         };
         let no_source = debezium::Source::default();
         let source = envelope.source.as_ref().unwrap_or(&no_source);
-        let version = self.version(record, envelope.ts_ms, source.position());
+        let version = self.version(
+            record,
+            envelope.ts_ms,
+            Version::position_of(source.position(), matches!(op, Op::Create | Op::Update)),
+        );
         if op == Op::Truncate {
             self.tables.truncate(source.names(), version)?;
         } else {

@@ -14,8 +14,8 @@ use crate::model::{
 
 /// The table that a change is for, as its message describes it.
 pub struct Target<'a> {
-    /// Database, schema and table.
-    pub names: [&'a str; 3],
+    /// Server, database, schema and table.
+    pub names: [&'a str; 4],
     pub schema: Option<&'a Arc<Schema>>,
     pub key: &'a [&'a str],
     pub key_schema: Option<&'a str>,
@@ -27,11 +27,11 @@ pub struct Tables {
     is_kafka: bool,
     pub settings: TableSettings,
     unavailable: Unavailable,
-    layouts: Vec<([String; 3], Layout)>,
-    by_names: HashMap<[String; 3], usize>,
+    layouts: Vec<([String; 4], Layout)>,
+    by_names: HashMap<[String; 4], usize>,
     /// Consecutive changes are nearly always for one table.
     last: usize,
-    /// The keys of the tables that earlier runs filled from this topic.
+    /// The tables that earlier runs filled from this topic.
     remembered: Vec<Shape>,
     finished: Vec<Tablet>,
     /// Bytes and rows since the last `take`.
@@ -40,7 +40,11 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn new(topic: &str, is_kafka: bool, settings: TableSettings, remembered: Vec<Shape>) -> Self {
+    pub fn new(topic: &str, is_kafka: bool, settings: TableSettings, mut remembered: Vec<Shape>) -> Self {
+        // Earlier dumps may have been of any table, and an earlier table.name is no target now.
+        remembered.retain(
+            |shape| if settings.name.contains('{') { is_kafka } else { shape.table == settings.name },
+        );
         Self {
             topic: topic.to_owned(),
             is_kafka,
@@ -82,10 +86,12 @@ impl Tables {
         let known = |token: &'a str| if self.unavailable.is(token) { "null" } else { token };
         let telling =
             Fields(fields.0.iter().map(|(name, token)| (Str(name.0.clone()), known(token))).collect());
-        let slots = Layout::slots_for(earlier, target.schema, &telling, &self.settings)?;
+        let table = self.table_name(target.names)?;
+        let known =
+            self.remembered.iter().find(|shape| shape.table == table).map_or(&[][..], |shape| &shape.columns);
+        let slots = Layout::slots_for(earlier, target.schema, &telling, &self.settings, known)?;
         let origin = self.origin(target.names, target.key_schema);
-        let layout =
-            Layout::new(self.table_name(target.names)?, origin, target.schema.cloned(), slots, target.key)?;
+        let layout = Layout::new(table, origin, target.schema.cloned(), slots, target.key)?;
         let row = layout.read(fields, &self.unavailable);
         let row = row.ok_or_else(|| Error::bad_record("a column appears twice", "Correct the producer"))?;
         layout.check_key(&row)?;
@@ -93,14 +99,14 @@ impl Tables {
         Ok(row)
     }
 
-    fn find(&mut self, names: [&str; 3]) -> Option<usize> {
+    fn find(&mut self, names: [&str; 4]) -> Option<usize> {
         if self.layouts.get(self.last).is_none_or(|(last, _)| *last != names) {
             self.last = *self.by_names.get(&names.map(String::from))?;
         }
         Some(self.last)
     }
 
-    fn adopt(&mut self, names: [String; 3], layout: Layout) {
+    fn adopt(&mut self, names: [String; 4], layout: Layout) {
         self.last = *self.by_names.entry(names.clone()).or_insert(self.layouts.len());
         match self.layouts.get_mut(self.last) {
             Some((_, old)) => self.finished.extend(std::mem::replace(old, layout).builder.finish()),
@@ -125,7 +131,7 @@ impl Tables {
         self.push(Op::Delete, version, &self.layout().key_row(key), &[], moves_to);
     }
 
-    pub fn truncate(&mut self, names: [&str; 3], version: Version) -> Result<()> {
+    pub fn truncate(&mut self, names: [&str; 4], version: Version) -> Result<()> {
         let table = self.table_name(names)?;
         let shape = Shape { table, origin: self.origin(names, None), columns: Vec::new(), key: Vec::new() };
         let mut builder = TabletBuilder::new(Arc::new(shape));
@@ -162,7 +168,7 @@ impl Tables {
             (None, Some(table))
                 if !self.settings.name.contains("{schema}") && !self.settings.name.contains("{database}") =>
             {
-                self.table_name(["", "", table])?
+                self.table_name(["", "", "", table])?
             }
             (None, _) if !self.settings.name.contains('{') => self.settings.name.clone(),
             (None, _) => return Ok(false),
@@ -171,15 +177,15 @@ impl Tables {
             Some(shape) => shape.key.iter().map(|&at| shape.columns[at].name.as_str()).collect(),
             None => self.key_names(key),
         };
-        let mut slots = Layout::slots_for(None, key_schema, key, &self.settings)?;
+        let mut slots = Layout::slots_for(None, key_schema, key, &self.settings, &[])?;
         slots.retain(|slot| key_names.contains(&slot.name.as_str()));
         if slots.len() < key_names.len() {
             return Ok(false);
         }
         slots.iter_mut().for_each(|slot| adopt_known_type(slot, first.map_or(&[], |shape| &shape.columns)));
-        let layout = Layout::new(table.clone(), self.origin([""; 3], name), None, slots, &key_names)?;
+        let layout = Layout::new(table.clone(), self.origin([""; 4], name), None, slots, &key_names)?;
         // No message can name a source table so, since names with a NUL are refused.
-        self.adopt([table, name.unwrap_or_default().to_owned(), "\0".into()], layout);
+        self.adopt([table, name.unwrap_or_default().to_owned(), String::new(), "\0".into()], layout);
         Ok(true)
     }
 
@@ -192,7 +198,7 @@ impl Tables {
         }
     }
 
-    fn origin(&self, names: [&str; 3], key_schema: Option<&str>) -> Origin {
+    fn origin(&self, names: [&str; 4], key_schema: Option<&str>) -> Origin {
         Origin {
             topic: if self.is_kafka { self.topic.clone() } else { String::new() },
             source: names.into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>().join("."),
@@ -201,7 +207,7 @@ impl Tables {
     }
 
     /// Fills in `table.name` in one pass, so that braces in a source's names stay text.
-    fn table_name(&self, [database, schema, table]: [&str; 3]) -> Result<String> {
+    fn table_name(&self, [_, database, schema, table]: [&str; 4]) -> Result<String> {
         let mut pieces = self.settings.name.split(['{', '}']);
         let mut name = String::new();
         while let Some(literal) = pieces.next() {
@@ -232,9 +238,12 @@ impl Tables {
     }
 }
 
-/// A key without a schema must be read as the type that its column already has.
+/// Where only one of key and value has a schema, the key must be read as the value's columns were.
 fn adopt_known_type(slot: &mut Slot, known: &[Column]) {
-    if let Some(column) = known.iter().find(|column| slot.is_inferred && column.name == slot.name) {
+    if let Some(column) = known.iter().find(|column| {
+        column.name == slot.name
+            && (slot.is_inferred || column.ty.widen(&slot.encoding.column_type()).is_none())
+    }) {
         (slot.encoding, slot.is_inferred) = (Encoding::Plain(column.ty.clone()), false);
     }
 }

@@ -118,6 +118,13 @@ fn every_form_of_the_unavailable_marker_is_left_out() {
 }
 
 #[test]
+fn a_schema_settles_what_is_text_and_what_was_left_out() {
+    let text = typed(r#""type":"string""#, r#""1234""#);
+    assert_eq!(readable(&only_tablet(&["table.column.c.type=decimal(10,0)"], &text)), "1234".into());
+    assert!(only_tablet(&[], &text.replace(r#","c":"1234""#, "")).is_missing(1, 0));
+}
+
+#[test]
 fn a_key_change_is_linked_by_its_header_or_by_table_key() {
     struct OldKey;
     impl Headers for OldKey {

@@ -99,18 +99,19 @@ impl Transaction<'_> {
         self.query(sql, &[table.name.as_str().into(), to_json(table)]).map(drop)
     }
 
-    /// The key of each table that a topic has filled, by which its tombstones find their tables.
-    pub fn keys_of(&mut self, topic: &str) -> Result<Vec<Shape>> {
+    /// Each table that a topic has filled, for a decoder that starts in the middle of the log.
+    pub fn shapes_of(&mut self, topic: &str) -> Result<Vec<Shape>> {
         let mut shapes = Vec::new();
         for table in self.tables_of(topic)?.into_iter().filter(|table| !table.key.is_empty()) {
-            let key = table.key.iter().map(|&at| &table.columns[at]);
-            let columns: Vec<Column> =
-                key.map(|column| Column { name: column.name.clone(), ty: column.ty.clone() }).collect();
+            let columns = table
+                .columns
+                .iter()
+                .map(|column| Column { name: column.name.clone(), ty: column.ty.clone() });
             shapes.extend(table.origins.iter().filter(|origin| origin.topic == topic).map(|origin| Shape {
                 table: table.name.clone(),
                 origin: origin.clone(),
-                key: (0..columns.len()).collect(),
-                columns: columns.clone(),
+                key: table.key.clone(),
+                columns: columns.clone().collect(),
             }));
         }
         Ok(shapes)

@@ -87,7 +87,11 @@ impl Transaction<'_> {
     fn new_table(&mut self, name: &str) -> Result<Table> {
         let id = self.next_number("table")?;
         let dialect = self.dialect();
-        let is_taken = self.tables()?.iter().any(|other| dialect.same_name(&other.sql_name, name));
+        let others = self.tables()?;
+        let mut names = others
+            .iter()
+            .flat_map(|other| other.indexes.values().map(|index| &index.sql_name).chain([&other.sql_name]));
+        let is_taken = names.any(|other| dialect.same_name(other, name));
         // SQLite keeps these names for itself.
         let reserved = dialect == Dialect::Sqlite && name.to_ascii_lowercase().starts_with("sqlite_");
         let sql_name =
@@ -123,6 +127,10 @@ impl Transaction<'_> {
         }
         if type_of(VERSION).is_none() {
             self.db.script(&format!("ALTER TABLE {sql} ADD COLUMN {version}"))?;
+        }
+        // A truncate that came before the table was adopted could not yet reach its rows.
+        if let Some(floor) = table.floor.filter(|_| old.key.is_empty()) {
+            self.delete_rows_below(table, floor)?;
         }
         for at in 0..table.columns.len() {
             let column = table.columns[at].clone();
@@ -188,7 +196,7 @@ impl Transaction<'_> {
             if let Some(outdated) = table.indexes.remove(&name) {
                 self.db.script(&format!("DROP INDEX IF EXISTS {}", quote(&outdated.sql_name)))?;
             }
-            let wanted = format!("{}_{name}", table.sql_name);
+            let wanted = format!("{}_{name}_idx", table.sql_name);
             let is_taken =
                 !self.query(self.dialect().name_taken_sql(), &[wanted.as_str().into()])?.is_empty();
             let sql_name = self.dialect().fit_name(&wanted, is_taken);
@@ -220,7 +228,7 @@ fn absorb(table: &mut Table, shape: &Shape, settings: &TableSettings, dialect: D
         if let Some(rival) = rival.filter(|_| !settings.may_merge) {
             return Err(Error::conflict(
                 format!("both {} and {source} would be written to it", rival.source),
-                "Set table.name={schema}_{table} to keep them apart, or table.name={table} to merge them",
+                "Keep them apart with a table.name such as {schema}_{table} or {topic}, or set table.name={table} to merge them",
             ));
         }
         table.origins.push(shape.origin.clone());

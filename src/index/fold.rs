@@ -75,10 +75,10 @@ impl<'a> Fold<'a> {
             changes.filter(move |(_, change)| change.op() == op && change.link().is_none())
         };
         let place = |version: Version, back: u64| {
-            (version.position, version.log, version.partition, version.offset.wrapping_sub(back))
+            (version.source_position(), version.log, version.partition, version.offset.wrapping_sub(back))
         };
         let mut creates = unlinked(Op::Create)
-            .filter(|(_, create)| create.is_partial() && create.version().position != 0)
+            .filter(|(_, create)| create.is_partial() && create.version().source_position() != 0)
             .peekable();
         let mut links = HashMap::new();
         if creates.peek().is_some() {

@@ -68,9 +68,10 @@ impl Cluster {
         Ok(self.topics()?.get(topic).filter(|info| !info.led.is_empty()).map(|info| info.partitions))
     }
 
+    /// An id is empty if the cluster has none. A topic that the broker could not describe is left out.
     pub fn topic_ids(&self, topics: &[&str]) -> Result<HashMap<String, String>> {
         if topics.is_empty() || self.is_mock() {
-            return Ok(HashMap::new());
+            return Ok(topics.iter().map(|topic| (topic.to_string(), String::new())).collect());
         }
         self.explain(native::topic_ids(self.consumer.client(), topics, TIMEOUT)).map(HashMap::from_iter)
     }

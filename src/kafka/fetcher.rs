@@ -130,13 +130,13 @@ impl Fetcher {
             .map_err(outage)
     }
 
-    /// The first record from each offset on. A partition is left out if it has none, or is too slow.
+    /// The first record from each offset on. `None` if only markers follow, and left out if there is no answer.
     pub fn peek(
         &self,
         topic: &str,
         offsets: &[(i32, i64)],
         timeout: Duration,
-    ) -> Result<HashMap<i32, Oldest>> {
+    ) -> Result<HashMap<i32, Option<Oldest>>> {
         self.start(topic, offsets.iter().copied())?;
         let mut waiting: Vec<i32> = offsets.iter().map(|(partition, _)| *partition).collect();
         let mut found = HashMap::new();
@@ -148,10 +148,14 @@ impl Fetcher {
                         timestamp_ms: record.timestamp_ms.unwrap_or(0),
                         bytes: record.bytes() as u64,
                     };
-                    found.entry(record.partition).or_insert(oldest);
+                    found.entry(record.partition).or_insert(Some(oldest));
                     Some(record.partition)
                 }
-                Fetched::End((_, partition), _) | Fetched::OutOfRange((_, partition)) => Some(partition),
+                Fetched::End((_, partition), _) => {
+                    found.entry(partition).or_insert(None);
+                    Some(partition)
+                }
+                Fetched::OutOfRange((_, partition)) => Some(partition),
                 Fetched::Trouble(_) | Fetched::Denied(_) | Fetched::Nothing => None,
             });
             self.stop(topic, waiting.extract_if(.., |partition| answered == Some(Some(*partition))))?;

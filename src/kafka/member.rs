@@ -57,6 +57,10 @@ impl Member {
         self.consumer.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>()).map_err(outage)
     }
 
+    pub fn has_assignment(&self) -> bool {
+        self.consumer.assignment().is_ok_and(|list| list.count() > 0)
+    }
+
     /// Serves the group. An error is final only if its kind says so.
     pub fn poll(&self, timeout: Duration) -> (Vec<Rebalanced>, Option<Error>) {
         let error = self.consumer.poll(timeout).and_then(KafkaResult::err).map(|error| {

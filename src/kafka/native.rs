@@ -205,7 +205,7 @@ pub fn list_offsets<C: ClientContext>(
     })
 }
 
-/// The id of each topic that exists and has one.
+/// The id of each topic that exists, which is empty if the broker has no ids.
 pub fn topic_ids<C: ClientContext>(
     client: &Client<C>,
     topics: &[&str],
@@ -235,6 +235,6 @@ pub fn topic_ids<C: ClientContext>(
                 text(rd_kafka_Uuid_base64str(rd_kafka_TopicDescription_topic_id(*topic))),
             )
         });
-        ids.filter(|(_, id)| *id != NO_ID).map(|(name, id)| (name.into(), id.into())).collect()
+        ids.map(|(name, id)| (name.into(), if id == NO_ID { "" } else { id }.into())).collect()
     })
 }

@@ -79,6 +79,8 @@ pub struct Span {
     pub first_ms: Millis,
     /// Timestamp of the last record that was not dated in the future.
     pub last_ms: Millis,
+    /// Timestamp of the last record, or when it was read if that is sooner or it has none.
+    pub heard_ms: Millis,
     /// When the source committed the last change.
     pub source_ms: Millis,
 }

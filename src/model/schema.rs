@@ -145,7 +145,7 @@ pub struct Column {
 pub struct Origin {
     /// Empty for `load`.
     pub topic: String,
-    /// `database.schema.table` as far as the message says. Empty for a tombstone.
+    /// `server.database.schema.table` as far as the message says. Empty for a tombstone.
     pub source: String,
     /// The name of the key's schema, by which a tombstone finds its table.
     pub key_schema: Option<String>,

@@ -11,7 +11,7 @@ use super::Millis;
 pub struct Version {
     /// The Kafka record's timestamp. Never negative.
     pub timestamp_ms: Millis,
-    /// The source database's own position, or 0.
+    /// See [`Self::position_of`].
     pub position: u64,
     /// The ledger's number for the topic, new each time that the topic starts afresh.
     pub log: u32,
@@ -27,6 +27,16 @@ impl Version {
     /// The log that `freshet load` writes to. Topics are numbered after it.
     pub const LOAD_LOG: u32 = 1;
     pub const BYTES: usize = 36;
+
+    /// The source database's own position (or 0), and a last bit that puts a delete before the create
+    /// that shares its position: in a change of the source's key, both may be for one key here.
+    pub fn position_of(source_position: u64, is_upsert: bool) -> u64 {
+        source_position << 1 | u64::from(is_upsert)
+    }
+
+    pub fn source_position(&self) -> u64 {
+        self.position >> 1
+    }
 
     pub fn same_partition(&self, other: &Self) -> bool {
         (self.log, self.partition) == (other.log, other.partition)
@@ -103,6 +113,16 @@ mod tests {
     fn a_key_that_moved_to_a_lower_offset_is_ordered_by_time_then_position() {
         assert!(at(3, 200, 11, 1).supersedes(&at(0, 5000, 10, 99)));
         assert!(at(0, 200, 10, 8).supersedes(&at(3, 5000, 10, 7)));
+    }
+
+    #[test]
+    fn at_one_source_position_the_create_follows_the_delete() {
+        assert!(at(1, 0, 10, Version::position_of(7, true)).supersedes(&at(
+            3,
+            0,
+            10,
+            Version::position_of(7, false)
+        )));
     }
 
     #[test]

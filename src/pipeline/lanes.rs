@@ -70,7 +70,7 @@ impl Lane {
 }
 
 impl Lanes {
-    pub fn new(name: &str, topic: &Topic, kind: LaneKind, memory_limit: usize) -> Self {
+    pub fn new(name: &str, topic: &Topic, kind: LaneKind, chunk_bytes: usize) -> Self {
         let settings = topic.settings.clone();
         // A capped backfill moves in steps small enough to look steady.
         let paced = settings
@@ -86,7 +86,7 @@ impl Lanes {
             refused: topic.refused.clone(),
             spans: Vec::new(),
             most_records: settings.tablet_rows.min(paced),
-            most_bytes: settings.tablet_bytes.min(memory_limit / 32),
+            most_bytes: settings.tablet_bytes.min(chunk_bytes),
             tally: Tally::default(),
             now: 0,
             settings,
@@ -129,6 +129,7 @@ impl Lanes {
         if (1..=self.now).contains(&timestamp_ms) {
             span.last_ms = timestamp_ms;
         }
+        span.heard_ms = if timestamp_ms > 0 { timestamp_ms.min(self.now) } else { now_ms() };
         if span.records == 0 {
             span.first_ms = timestamp_ms;
         }

@@ -28,7 +28,7 @@ impl Loader {
         let mut index = Index::new(&controller.index_url, None);
         index.initialise(now_ms())?;
         index.build_indexes("", &settings.table)?;
-        let remembered = index.read(|tx| tx.keys_of(""))?;
+        let remembered = index.read(|tx| tx.shapes_of(""))?;
         let decoder = Decoder::new(topic, Version::LOAD_LOG, &settings.table, remembered, now_ms());
         Ok(Self {
             index,
@@ -95,20 +95,34 @@ impl Loader {
     fn write(&mut self) -> Result<()> {
         let mut tablets = std::mem::take(&mut self.waiting);
         tablets.extend(self.decoder.take());
-        self.index.prepare(&tablets, &self.settings.table)?;
-        match self.index.transact(|tx| tx.write(&tablets)) {
-            Err(error) if error.response() == Response::DeadLetter => {
-                let (version, error) = self.index.find_refused(&tablets)?.ok_or(error)?;
-                let before = |tablet: &Tablet| {
-                    let rows = (0..tablet.rows())
-                        .take_while(|&row| tablet.version(row).offset < version.offset)
-                        .count();
-                    (rows > 0).then(|| tablet.slice(0, rows))
+        let Some((offset, error)) = self.try_write(&mut tablets)? else { return Ok(()) };
+        let before = |tablet: &Tablet| {
+            let rows = (0..tablet.rows()).take_while(|&row| tablet.version(row).offset < offset).count();
+            (rows > 0).then(|| tablet.slice(0, rows))
+        };
+        self.waiting = tablets.iter().filter_map(before).collect();
+        self.write().and(Err(error.at(format!("line {}", offset & ((1 << LINE_BITS) - 1)))))
+    }
+
+    /// Writes everything, or else nothing and finds a change that the index cannot take.
+    fn try_write(&mut self, tablets: &mut [Tablet]) -> Result<Option<(u64, Error)>> {
+        if self.index.prepare(tablets, &self.settings.table).is_err() {
+            tablets.sort_by_key(|tablet| tablet.version(0).offset);
+            for tablet in tablets.chunks(1) {
+                match self.index.prepare(tablet, &self.settings.table) {
+                    Err(error) if error.response() == Response::Stop => {
+                        return Ok(Some((tablet[0].version(0).offset, error)));
+                    }
+                    prepared => prepared?,
                 };
-                self.waiting = tablets.iter().filter_map(before).collect();
-                self.write().and(Err(error.at(format!("line {}", version.offset & ((1 << LINE_BITS) - 1)))))
             }
-            written => written,
+        }
+        match self.index.transact(|tx| tx.write(tablets)) {
+            Err(error) if error.response() == Response::DeadLetter => {
+                let (version, error) = self.index.find_refused(tablets)?.ok_or(error)?;
+                Ok(Some((version.offset, error)))
+            }
+            written => written.and(Ok(None)),
         }
     }
 }

@@ -24,6 +24,8 @@ pub struct Membership {
     rivalry: Rivalry,
     subscribed: Vec<String>,
     differs_since: Option<Instant>,
+    /// Waiting for the group to take everything back.
+    is_leaving: bool,
     committed: HashMap<Partition, i64>,
 }
 
@@ -35,6 +37,7 @@ impl Membership {
             rivalry,
             subscribed: Vec::new(),
             differs_since: None,
+            is_leaving: false,
             committed: HashMap::new(),
         })
     }
@@ -93,9 +96,12 @@ impl Membership {
         if rejoins {
             // The group then takes everything back, and gives out anew only what is this controller's.
             self.subscribed.clear();
+            self.is_leaving = true;
             return self.member.subscribe(&[]);
         }
-        let Some(wanted) = wanted else { return Ok(()) };
+        // During a rebalance librdkafka puts leaving off, and a new subscription would cancel it.
+        self.is_leaving = self.is_leaving && self.member.has_assignment();
+        let Some(wanted) = wanted.filter(|_| !self.is_leaving) else { return Ok(()) };
         if is_gathering && self.differs_since.get_or_insert_with(Instant::now).elapsed() < GATHERING {
             return Ok(());
         }

@@ -125,11 +125,12 @@ impl Reader<'_> {
                 ended.extend(self.topics.remove(name));
             }
             let Some(topic) = topic.filter(|_| !wanted.is_empty()) else { continue };
-            let memory_limit = self.board.config.settings.memory_limit;
+            // An empty queue always takes one chunk, so one from each topic must fit too.
+            let chunk_bytes = self.board.config.settings.memory_limit / 4 / state.topics.len().max(8);
             let lanes = self
                 .topics
                 .entry(name.clone())
-                .or_insert_with(|| Lanes::new(name, topic, self.kind, memory_limit));
+                .or_insert_with(|| Lanes::new(name, topic, self.kind, chunk_bytes));
             lanes.may_read |= !topic.queue(self.kind).is_full(limit);
             for (partition, from, end) in wanted {
                 // A lane that has filled its gap goes on to the next once the ledger has caught up with it.

@@ -93,7 +93,7 @@ impl Board {
 
     fn has_arrived(&self, snapshot: &Snapshot, name: &str, topic: &Topic) -> bool {
         let is_idle = topic.halt.is_none()
-            && !topic.work.is_busy
+            && !topic.work.is_indexing
             && (topic.owned.is_empty() || !topic.work.needs_indexes);
         let has_arrived = |partition: i32| {
             let elsewhere = || {

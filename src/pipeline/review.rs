@@ -102,10 +102,13 @@ impl Reviewer {
                 job.update(board, tx, |partition, ledger| {
                     facts.now = now_ms();
                     facts.stable_end = review.suspects[&partition];
-                    facts.oldest = oldest
-                        .get(&partition)
-                        .copied()
-                        .filter(|_| ledger.head == job.owned[&partition].ledger.head);
+                    let peeked =
+                        oldest.get(&partition).filter(|_| ledger.head == job.owned[&partition].ledger.head);
+                    // With no answer nothing is decided, and an operator's request stays open.
+                    if peeked.is_none() && facts.stable_end > ledger.head {
+                        return Ok(Vec::new());
+                    }
+                    facts.oldest = peeked.copied().flatten();
                     facts.auto_paused = topic.auto_pause.is_some();
                     facts.trigger = match std::mem::replace(&mut ledger.jump_request, review.requests.count) {
                         served if served < review.requests.forced => Trigger::Forced,

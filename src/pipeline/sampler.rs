@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase};
+use super::topic::Topic;
 use crate::policy::jump::Breaker;
+use crate::policy::topic::TopicLedger;
 use crate::telemetry::metrics::*;
 use crate::telemetry::status::{PartitionStatus, TopicStatus};
 use crate::telemetry::{Exporters, now_ms};
@@ -14,9 +16,13 @@ use crate::telemetry::{Exporters, now_ms};
 const SAMPLES_KEPT: usize = 300;
 /// A new topic, or a shorter interval, is noticed this soon.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+/// A controller that cannot even learn its topics for this long reports lag under the name `*`.
+const BLIND_MS: i64 = 3000;
 
 pub fn run(board: &Board, exporters: &Exporters) {
     let mut sampled_at: BTreeMap<String, Instant> = BTreeMap::new();
+    let unknown =
+        ("*".to_owned(), Topic::new(board.config.topic("*", &BTreeMap::new()), TopicLedger::default()));
     loop {
         let now = Instant::now();
         let mut wake_at = now + LONGEST_SLEEP;
@@ -25,7 +31,13 @@ pub fn run(board: &Board, exporters: &Exporters) {
         if state.phase == Phase::Close {
             return;
         }
-        for (name, topic) in &state.topics {
+        let is_blind =
+            state.topics.is_empty() && !state.has_surveyed && now_ms() - board.started_ms > BLIND_MS;
+        let topics = Vec::from_iter(state.topics.iter().chain(is_blind.then_some((&unknown.0, &unknown.1))));
+        let removed = sampled_at
+            .extract_if(.., |name, _| !(state.topics.contains_key(name) || (is_blind && *name == unknown.0)));
+        let removed = Vec::from_iter(removed.map(|(name, _)| name));
+        for (name, topic) in topics {
             let interval = topic.settings.sample_interval;
             let due_at = sampled_at.get(name).map_or(now, |last| *last + interval);
             if due_at <= now {
@@ -43,9 +55,6 @@ pub fn run(board: &Board, exporters: &Exporters) {
             lags.push_back((now_ms(), status.lag_seconds, status.completeness_lag_seconds));
             lags.drain(..lags.len().saturating_sub(SAMPLES_KEPT));
         }
-        let removed = Vec::from_iter(
-            sampled_at.extract_if(.., |name, _| !state.topics.contains_key(name)).map(|(name, _)| name),
-        );
         state.lags.retain(|name, _| !removed.contains(name));
         let topics = state.topics.values();
         let owned: usize = topics.clone().map(|topic| topic.owned.len()).sum();
@@ -90,6 +99,10 @@ fn emit(status: &TopicStatus, is_paused: bool, id: &str) {
     {
         COMPLETENESS_LAG.record([topic], lag);
     }
+    // Alerts read the gauge, so a topic whose partitions are not known yet needs one too.
+    if status.partitions.is_empty() {
+        PARTITION_LAG.set([topic, "unknown"], status.lag_seconds);
+    }
     for partition in &reported {
         let number = partition.partition.to_string();
         let gap_offsets = partition.gaps.iter().map(|gap| gap.len() as f64).reduce(|a, b| a + b);
@@ -100,7 +113,7 @@ fn emit(status: &TopicStatus, is_paused: bool, id: &str) {
             (&HELD_OFFSETS, Some(partition.held_by_transaction as f64)),
             (&GAP_OFFSETS, gap_offsets),
             (&SOURCE_DELAY, partition.source_delay_seconds),
-            (&SILENCE, partition.silence_seconds),
+            (&SILENCE, Some(partition.silence_seconds)),
         ] {
             value.into_iter().for_each(|value| gauge.set([topic, &number], value));
         }

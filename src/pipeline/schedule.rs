@@ -91,7 +91,10 @@ impl Board {
                 .topics
                 .iter()
                 .filter_map(|(name, topic)| Some((next_due(topic, &state, limit, now)?, name)));
-            if let Some(((_, due), name)) = due.min_by_key(|((since, _), _)| *since) {
+            // Backfills share a deadline, so among them the one that has waited longest goes.
+            if let Some(((_, due), name)) =
+                due.min_by_key(|((since, _), name)| (*since, state.topics[*name].work.backfill_at))
+            {
                 let name = name.clone();
                 if let Some(job) = self.hand_out(&mut state, &name, due) {
                     return Some(job);
@@ -168,6 +171,7 @@ impl Board {
             Task::Claim(_) | Task::BuildIndexes | Task::Sweep => false,
         };
         topic.work.is_busy = true;
+        topic.work.is_indexing = due == Due::BuildIndexes;
         topic.work.bytes_in_flight = if let Task::Write(_, batch, _) = &task { batch.bytes() } else { 0 };
         let job = Job {
             topic: name.to_owned(),
@@ -200,7 +204,7 @@ impl Board {
         }
         let ledger = result.as_ref().ok().and_then(|done| done.topic.clone());
         if let Some(topic) = state.topics.get_mut(&name) {
-            (topic.work.is_busy, topic.work.bytes_in_flight) = (false, 0);
+            (topic.work.is_busy, topic.work.is_indexing, topic.work.bytes_in_flight) = (false, false, 0);
             let had_gaps = topic.has_gaps();
             match result {
                 _ if topic.ledger.log != job.log => {}
@@ -310,15 +314,20 @@ fn succeed(topic: &mut Topic, job: Job, done: Done) {
     }
     match job.task {
         Task::Claim(_) => return topic.own(done.partitions),
-        Task::Review(_) => drop(mark_reviewed(topic)),
+        Task::Review(_) => {
+            // Counted from its end, or slow reviews would follow each other with no write in between.
+            topic.work.review_at = Instant::now() + REVIEW_INTERVAL;
+            mark_reviewed(topic);
+        }
         Task::Write(kind, batch, _) => {
             let records = done.records;
             if records >= TIMED_RECORDS {
                 topic.work.pace =
                     f64::midpoint(topic.work.pace, records as f64 / job.began.elapsed().as_secs_f64());
             }
-            if let Some(rate) = job.settings.backfill_rate.filter(|_| kind == LaneKind::Backfill) {
-                topic.work.backfill_at = job.began + Duration::from_secs_f64(records as f64 / rate as f64);
+            if kind == LaneKind::Backfill {
+                let seconds = job.settings.backfill_rate.map_or(0.0, |rate| records as f64 / rate as f64);
+                topic.work.backfill_at = job.began + Duration::from_secs_f64(seconds);
             }
             // Lanes that started again during the write began from the ledger as it was before it.
             if topic.queue(kind).generation != job.generations[kind as usize] {

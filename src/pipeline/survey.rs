@@ -97,8 +97,9 @@ impl Survey<'_> {
         state.has_surveyed = true;
         drop(state);
         let mut ids = self.cluster.topic_ids(&Vec::from_iter(found.keys().map(String::as_str)))?;
+        let described = found.into_iter().filter_map(|(name, info)| Some((ids.remove(&name)?, name, info)));
         self.topics =
-            found.into_iter().map(|(name, info)| (name.clone(), (info, ids.remove(&name)))).collect();
+            described.map(|(id, name, info)| (name, (info, Some(id).filter(|id| !id.is_empty())))).collect();
         self.bootstrap_topics()
     }
 

@@ -29,7 +29,7 @@ pub struct Topic {
     /// What the group has given this controller. `owned` is the part that it has claimed in the ledger.
     pub assigned: BTreeSet<i32>,
     pub owned: BTreeMap<i32, Owned>,
-    /// The keys of the tables that the topic has filled.
+    /// The tables that the topic has filled.
     pub remembered: Arc<[Shape]>,
     pub head: Queue,
     pub backfill: Queue,
@@ -71,6 +71,7 @@ pub struct Owned {
 /// When each kind of job is next due. One job runs at a time for a topic.
 pub struct Work {
     pub is_busy: bool,
+    pub is_indexing: bool,
     pub bytes_in_flight: usize,
     pub backoff: Backoff,
     pub retry_at: Instant,
@@ -104,6 +105,7 @@ impl Topic {
             is_released: false,
             work: Work {
                 is_busy: false,
+                is_indexing: false,
                 bytes_in_flight: 0,
                 backoff: Backoff::default(),
                 retry_at: now,

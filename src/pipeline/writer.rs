@@ -56,7 +56,6 @@ impl Job {
         let epochs = self.owned.iter().map(|(partition, owned)| (*partition, owned.ledger.epoch));
         let mut ledgers = tx.hold(self.log, &epochs.collect())?;
         for (&partition, ledger) in &mut ledgers {
-            let old_head = ledger.head;
             for segment in
                 change(partition, ledger).map_err(|error| error.at(format!("partition {partition}")))?
             {
@@ -64,7 +63,16 @@ impl Job {
                     tx.add_segment(self.log, partition, segment, board.config.settings.merge_segments)?;
             }
             let mut owned = self.owned[&partition].clone();
-            let record_ms = if ledger.head > old_head { ledger.record_ms } else { 0 };
+            let head_spans = if let Task::Write(LaneKind::Head, batch, _) = &self.task {
+                Some(batch.spans())
+            } else {
+                None
+            };
+            let dated = head_spans
+                .into_iter()
+                .flatten()
+                .filter(|span| span.partition == partition && span.last_ms > 0);
+            let record_ms = dated.last().map_or(0, |span| span.last_ms);
             owned.watermark.commit(ledger.head, record_ms, self.settings.lag_buffer_ms);
             owned.annotate(ledger, now_ms());
         }
@@ -80,7 +88,7 @@ fn claim(board: &Board, index: &mut Index, job: &Job, partitions: &[i32]) -> Res
         Ok(Done {
             partitions: ledgers,
             topic: tx.topic(&job.topic)?,
-            remembered: Some(tx.keys_of(&job.topic)?),
+            remembered: Some(tx.shapes_of(&job.topic)?),
             ..Done::default()
         })
     })?;
@@ -116,7 +124,7 @@ fn write(
             partitions,
             records,
             rest: keys.to.clone(),
-            remembered: is_new.then(|| tx.keys_of(&job.topic)).transpose()?,
+            remembered: is_new.then(|| tx.shapes_of(&job.topic)).transpose()?,
             ..Done::default()
         })
     });

@@ -71,9 +71,11 @@ pub struct Effects {
 }
 
 impl Cursor {
-    pub fn has_passed(&self, delivery: &Delivery) -> bool {
-        self.control_id == delivery.control_id
-            && self.next.get(&delivery.partition).is_some_and(|next| delivery.offset < *next)
+    /// The id catches a command that is read both before and after its control topic is seen to be new.
+    pub fn has_passed(&self, delivery: &Delivery, id: &str) -> bool {
+        (!id.is_empty() && self.outcome(id).is_some())
+            || self.control_id == delivery.control_id
+                && self.next.get(&delivery.partition).is_some_and(|next| delivery.offset < *next)
     }
 
     pub fn pass(&mut self, delivery: &Delivery, id: &str, refusal: Option<&Error>) {

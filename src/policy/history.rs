@@ -173,7 +173,10 @@ impl History {
         // Both halves of a key change share a source position. Failing that, take the latest before.
         let candidates = self.moves.iter().enumerate().filter(|(_, moved)| moved.to == *to);
         let (chosen, _) = candidates.max_by_key(|(_, moved)| {
-            (moved.at.position == created.position && created.position != 0, !moved.at.supersedes(&created))
+            (
+                moved.at.source_position() == created.source_position() && created.source_position() != 0,
+                !moved.at.supersedes(&created),
+            )
         })?;
         // The tombstone repeats the delete's move, with nothing in between.
         let repeats = self.moves[..=chosen].iter().rev().take_while(|moved| moved.to == *to);

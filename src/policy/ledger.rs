@@ -172,7 +172,7 @@ impl PartitionLedger {
             segment.bytes += span.bytes;
         }
         if lane == LaneKind::Head {
-            self.record_ms = if span.last_ms > 0 { span.last_ms } else { self.record_ms };
+            self.record_ms = if span.heard_ms > 0 { span.heard_ms } else { self.record_ms };
             self.source_ms = if span.source_ms > 0 { span.source_ms } else { self.source_ms };
         }
         sealed.extend(self.gaps.extract_if(.., |gap| gap.remaining().is_empty()).filter_map(|gap| gap.open));

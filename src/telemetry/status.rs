@@ -74,7 +74,7 @@ pub struct PartitionStatus {
     pub lag_seconds: f64,
     pub completeness_lag_seconds: f64,
     pub source_delay_seconds: Option<f64>,
-    pub silence_seconds: Option<f64>,
+    pub silence_seconds: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -174,7 +174,7 @@ impl TopicStatus {
             completeness_lag_seconds:
                 completeness(ledger).max(parents_lag.filter(|_| partition >= first_child).unwrap_or(0.0)),
             source_delay_seconds: clock.seconds_since(ledger.source_ms),
-            silence_seconds: clock.seconds_since(ledger.record_ms),
+            silence_seconds: clock.lag_seconds(ledger.record_ms),
         }));
         let worst = |lag: fn(&PartitionStatus) -> f64| {
             partitions.iter().map(lag).reduce(f64::max).unwrap_or(clock.lag_seconds(0))

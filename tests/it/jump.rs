@@ -86,7 +86,7 @@ fn new_rows_are_served_while_the_gap_is_open_and_backfill_resumes_after_a_crash(
         world.wait_for_topic(&orders.topic, "the gap to close", |topic| gaps(topic) == 0);
         assert!(orders.is_mirrored(&world.db));
         wait_until("the delete markers to be dropped", || !world.db.has("SELECT 1 FROM _freshet_notes"));
-        let replay = json!({"after": {"id": 3}, "source": {"db": "shop", "schema": "public", "table": "orders"}, "op": "c", "ts_ms": 1});
+        let replay = json!({"after": {"id": 3}, "source": {"name": "shop", "db": "shop", "schema": "public", "table": "orders"}, "op": "c", "ts_ms": 1});
         let replay = world.freshet(&[
             "load",
             world.file("dump", &replay.to_string()).to_str().unwrap(),

@@ -73,7 +73,7 @@ fn active_lag_is_the_records_and_idle_lag_is_the_buffer_while_silence_grows() {
 fn with_nothing_to_reach_lag_counts_from_the_start_and_a_dead_collector_is_harmless() {
     let mut world = World::without_kafka(Backend::Sqlite);
     for property in [
-        "stream.kafka.topic.name=a",
+        "stream.kafka.topic.pattern=a.*",
         "stream.kafka.broker.list=127.0.0.1:1",
         "index.url=postgres://me@127.0.0.1:1/db",
     ] {

@@ -20,6 +20,8 @@ on_both!(
     a_bad_line_is_named_and_the_lines_before_it_are_applied,
     a_value_follows_a_key_change_without_headers,
     two_source_tables_merge_only_when_asked,
+    a_tombstone_deletes_only_from_the_table_that_is_named,
+    a_truncate_reaches_rows_that_were_there_before,
     a_ledger_from_a_newer_release_is_refused
 );
 
@@ -63,8 +65,13 @@ fn columns_appear_and_widen(mut world: World) {
         ["1|1|NULL|NULL|9007199254740993", "2|1.5|7|x|0.5", "3|18446744073709551615|NULL|NULL|NULL"];
     assert_eq!(world.db.rows("SELECT id, n, late, theirs, big FROM t ORDER BY id"), expected);
     assert!(world.db.has_index("t_by_n"));
-    let refusal = try_load(&world, "id", &[change("c", "t", json!({"id": 4, "late": "text"}))]).unwrap_err();
-    assert!(refusal.contains("column late is int64"), "{refusal}");
+    let lines = [json!({"id": 4}), json!({"id": 5, "late": "text"})].map(|row| change("c", "t", row));
+    let refusal = try_load(&world, "id", &lines).unwrap_err();
+    assert!(
+        refusal.contains("line 2: table t: column late is int64")
+            && world.db.has("SELECT 1 FROM t WHERE id = 4"),
+        "{refusal}"
+    );
 }
 
 fn awkward_names_work_and_never_collide(world: World) {
@@ -124,13 +131,57 @@ fn two_source_tables_merge_only_when_asked(mut world: World) {
             .to_string()
     });
     assert!(try_load(&world, "id", &lines).unwrap_err().contains("both s1.t and s2.t"));
+    world.set("table.name={table}_{table}");
+    assert!(try_load(&world, "id", &lines).is_err());
     world.set("table.name={table}");
     try_load(&world, "id", &lines).unwrap();
     assert_eq!(world.db.rows("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+}
+
+fn a_tombstone_deletes_only_from_the_table_that_is_named(mut world: World) {
+    for table in ["a", "b"] {
+        world.set(format!("table.name={table}"));
+        load(&world, &[json!({"id": 1, "x": 0.5})]);
+    }
+    try_load(&world, "id", &["{\"id\":1}\t".into(), change("c", "t", json!({"id": 2, "x": "NaN"}))]).unwrap();
+    assert_eq!(
+        ["a", "b"].map(|table| world.db.rows(&format!("SELECT id, x FROM {table}"))),
+        [["1|0.5"], ["2|NaN"]]
+    );
+}
+
+fn a_truncate_reaches_rows_that_were_there_before(world: World) {
+    world.db.run("CREATE TABLE t (id bigint PRIMARY KEY)");
+    world.db.run("INSERT INTO t VALUES (1)");
+    try_load(&world, "id", &[change("t", "t", Value::Null)]).unwrap();
+    load(&world, &[json!({"id": 2})]);
+    assert_eq!(world.db.rows("SELECT id FROM t"), ["2"]);
 }
 
 fn a_ledger_from_a_newer_release_is_refused(world: World) {
     load(&world, &[json!({"id": 1})]);
     world.db.run("UPDATE _freshet_meta SET value = 2 WHERE name = 'format'");
     assert!(try_load(&world, "id", &[]).unwrap_err().contains("the ledger has format 2"));
+}
+
+#[test]
+fn a_stored_index_of_format_1_opens_whole() {
+    let world = World::without_kafka(Backend::Sqlite);
+    let db = rusqlite::Connection::open(world.dir.path().join("index.db")).unwrap();
+    db.execute_batch(include_str!("../stored/format-1.sql")).unwrap();
+    let topic = world.topic("stored");
+    let partition = &topic["partitions"][0];
+    assert_eq!(
+        json!([topic["jumps"], partition["head"], partition["gaps"][0][1], topic["unresolved_values"]]),
+        json!([1, 25, 25, 1])
+    );
+    assert!(world.ok(&["topic", "show", "stored"]).contains("tablet.row.size=100"));
+
+    // Changes older than all that is stored: the notes keep 1 and 2 deleted, and let one fill 3.
+    let old = |id| {
+        json!({"after": {"id": id, "n": 0, "large": "old"}, "source": {"table": "t"}, "op": "c", "ts_ms": 1})
+            .to_string()
+    };
+    try_load(&world, "id", &[1, 2, 3].map(old)).unwrap();
+    assert_eq!(world.db.rows("SELECT id, n, large FROM t WHERE id < 10"), ["3|3|old"]);
 }

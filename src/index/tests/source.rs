@@ -101,7 +101,8 @@ impl Source {
     pub fn emit(&mut self, op: Op, id: i64, large: [Option<i64>; 2], link: Option<i64>) {
         let partition = id as usize % self.partitions.len();
         let events = &mut self.partitions[partition];
-        let (timestamp_ms, position, offset) = (self.clock_ms, self.step as u64, events.len() as u64);
+        let position = Version::position_of(self.step as u64, matches!(op, Op::Create | Op::Update));
+        let (timestamp_ms, offset) = (self.clock_ms, events.len() as u64);
         let version =
             Version { timestamp_ms, position, log: self.log, partition: partition as u32, offset, row: 0 };
         events.push(Event { op, id, step: self.step, large, link, version });

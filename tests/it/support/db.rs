@@ -92,7 +92,7 @@ impl Db {
         } else {
             "pg_indexes WHERE indexname"
         };
-        self.has(&format!("SELECT 1 FROM {catalog} = '{name}'"))
+        self.has(&format!("SELECT 1 FROM {catalog} = '{name}_idx'"))
     }
 
     fn connect(&self) -> Result<Connection, String> {
