@@ -243,9 +243,9 @@ fn next_due(topic: &Topic, state: &State, limit: usize, now: Instant) -> Option<
             Phase::Drain if !topic.owned.is_empty() => Some(Due::Release),
             _ => None,
         };
-        let next = waiting_since(LaneKind::Head)
-            .or(waiting_since(LaneKind::Backfill))
-            .or(last.map(|due| (now, due)));
+        // A stop does not wait for backfill, whose gap is in the ledger.
+        let backfill = waiting_since(LaneKind::Backfill).filter(|_| state.phase == Phase::Run);
+        let next = waiting_since(LaneKind::Head).or(backfill).or(last.map(|due| (now, due)));
         return next.filter(|_| state.phase == Phase::Run || !has_given_up(topic));
     }
     if topic.unclaimed().next().is_some() {
