@@ -14,9 +14,11 @@
 //! The ledger is the truth, so whenever anything is in doubt a topic's lanes simply start again from it.
 
 mod board;
+mod job;
 mod lanes;
 mod load;
 mod member;
+mod outcome;
 mod queue;
 mod reader;
 mod report;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::board::Board;
-use super::schedule::{Done, Job};
+use super::job::{Done, Job};
 use super::topic::Topic;
 use crate::index::Index;
 use crate::kafka::{Clients, Fetcher};

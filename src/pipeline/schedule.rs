@@ -1,21 +1,16 @@
-//! Which job a free writer does next, and what follows from how it went.
+//! Which job a free writer does next.
 //!
 //! Jobs go earliest deadline first. A head batch is due from when its oldest record was read, and a
 //! backfill batch from when the last one ended. So everything that waited at the head during one
 //! backfill transaction goes before the next, and backfill still gets every other turn.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase, State};
-use super::queue::Batch;
-use super::review::{Review, suspects};
-use super::topic::{Owned, Topic};
-use crate::config::TopicSettings;
-use crate::model::{Error, ErrorKind, Key, LaneKind, Response, Result, Shape};
-use crate::policy::topic::{Partitions, TopicLedger};
-use crate::telemetry::metrics::FAILURES;
+use super::job::{Job, Task};
+use super::review::suspects;
+use super::topic::Topic;
+use crate::model::LaneKind;
 use crate::telemetry::now_ms;
 
 /// With at least this many offsets still to read, a batch waits to grow. Otherwise it goes at once.
@@ -23,37 +18,13 @@ const BACKLOG_OFFSETS: i64 = 2000;
 const LONGEST_GROWTH: Duration = Duration::from_secs(1);
 /// About the longest that the head waits behind backfill.
 const BACKFILL_TURN: Duration = Duration::from_millis(150);
-const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+pub const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(3);
 /// With many topics, idle ones are checkpointed less often, so that together they cost little.
 const CHECKPOINT_SPACING: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// Smaller writes say more about the cost of a commit than about the pace of the index.
-const TIMED_RECORDS: usize = 2000;
-
-pub struct Job {
-    pub topic: String,
-    pub log: u32,
-    pub settings: Arc<TopicSettings>,
-    /// The partitions that the job's transaction holds, as they stood when it was handed out.
-    pub owned: BTreeMap<i32, Owned>,
-    pub task: Task,
-    generations: [u64; 2],
-    began: Instant,
-}
-
-pub enum Task {
-    Claim(Vec<i32>),
-    Review(Review),
-    BuildIndexes,
-    /// With about how many records to write in this turn.
-    Write(LaneKind, Batch, usize),
-    Stop(Error),
-    /// Stores watermarks, and seals segments by age.
-    Checkpoint,
-    Sweep,
-    Release,
-}
+pub const TIMED_RECORDS: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Due {
@@ -65,20 +36,6 @@ enum Due {
     Checkpoint,
     Sweep,
     Release,
-}
-
-/// What a job has committed.
-#[derive(Default)]
-pub struct Done {
-    pub topic: Option<TopicLedger>,
-    pub partitions: Partitions,
-    pub remembered: Option<Vec<Shape>>,
-    /// The index refuses this record's row, and nothing was written.
-    pub refused: Option<(i32, i64, Error)>,
-    /// How many records were written, and the key at which the batch goes on, if it does.
-    pub records: usize,
-    pub rest: Option<Key>,
-    pub has_more: bool,
 }
 
 impl Board {
@@ -193,41 +150,6 @@ impl Board {
         }
         Some(job)
     }
-
-    pub(super) fn finish(&self, job: Job, result: Result<Done>) {
-        let mut guard = self.lock();
-        let state = &mut *guard;
-        let name = job.topic.clone();
-        state.is_reviewing &= !matches!(job.task, Task::Review(_));
-        if matches!(job.task, Task::Write(LaneKind::Backfill, ..)) {
-            state.backfilled_at = Some(Instant::now());
-        }
-        let ledger = result.as_ref().ok().and_then(|done| done.topic.clone());
-        if let Some(topic) = state.topics.get_mut(&name) {
-            (topic.work.is_busy, topic.work.is_indexing, topic.work.bytes_in_flight) = (false, false, 0);
-            let had_gaps = topic.has_gaps();
-            match result {
-                _ if topic.ledger.log != job.log => {}
-                Ok(done) => succeed(topic, job, done),
-                Err(error) if error.kind == ErrorKind::Fenced => {
-                    tracing::warn!(topic = name, "fenced: {error}");
-                    FAILURES.add([&name, "fenced"], 1);
-                    Vec::from_iter(topic.assigned.clone())
-                        .into_iter()
-                        .for_each(|partition| topic.revoke(partition));
-                    state.wants_rejoin = true;
-                }
-                Err(error) => fail(topic, job, error),
-            }
-            if had_gaps != topic.has_gaps() {
-                self.admit_backfills(state);
-            }
-        }
-        if let Some(ledger) = ledger {
-            self.adopt_locked(state, &name, &ledger);
-        }
-        self.announce(state, &name);
-    }
 }
 
 /// A topic's most urgent job that can start now, and since when it has been due.
@@ -294,88 +216,9 @@ fn backfill_turn(topic: &Topic) -> usize {
 }
 
 /// Lets the head lanes start, once their ends are known. Returns whether any had been waiting.
-fn mark_reviewed(topic: &mut Topic) -> bool {
+pub fn mark_reviewed(topic: &mut Topic) -> bool {
     let can_jump = topic.settings.jump.enabled;
     let waiting =
         topic.owned.values_mut().filter(|owned| !owned.is_reviewed && (owned.end.is_some() || !can_jump));
     waiting.map(|owned| owned.is_reviewed = true).count() > 0
-}
-
-fn succeed(topic: &mut Topic, job: Job, done: Done) {
-    if topic.work.backoff.succeed() {
-        tracing::info!(topic = job.topic, "the index is taking writes again");
-    }
-    if let Some(remembered) = done.remembered {
-        topic.remembered = remembered.into();
-    }
-    if done.refused.is_some() {
-        topic.refused = done.refused;
-        return topic.restart_lanes();
-    }
-    match job.task {
-        Task::Claim(_) => return topic.own(done.partitions),
-        Task::Review(_) => {
-            // Counted from its end, or slow reviews would follow each other with no write in between.
-            topic.work.review_at = Instant::now() + REVIEW_INTERVAL;
-            mark_reviewed(topic);
-        }
-        Task::Write(kind, batch, _) => {
-            let records = done.records;
-            if records >= TIMED_RECORDS {
-                topic.work.pace =
-                    f64::midpoint(topic.work.pace, records as f64 / job.began.elapsed().as_secs_f64());
-            }
-            if kind == LaneKind::Backfill {
-                let seconds = job.settings.backfill_rate.map_or(0.0, |rate| records as f64 / rate as f64);
-                topic.work.backfill_at = job.began + Duration::from_secs_f64(seconds);
-            }
-            // Lanes that started again during the write began from the ledger as it was before it.
-            if topic.queue(kind).generation != job.generations[kind as usize] {
-                topic.queue_mut(kind).restart();
-            } else if done.rest.is_some() {
-                topic.queue_mut(kind).begun = Some(Batch { from: done.rest, ..batch });
-            }
-        }
-        Task::Stop(_) => topic.restart_lanes(),
-        Task::Sweep if done.has_more => topic.work.sweep_at = Instant::now(),
-        Task::Release => topic.is_released = true,
-        Task::BuildIndexes | Task::Checkpoint | Task::Sweep => {}
-    }
-    for (partition, ledger) in done.partitions {
-        let Some(owned) = topic.owned.get_mut(&partition).filter(|owned| owned.ledger.epoch == ledger.epoch)
-        else {
-            continue;
-        };
-        // Whatever moved the head past its lane, such as a jump, the lane must follow.
-        let has_jumped =
-            ledger.head > owned.ledger.head.max(topic.head.read_to.get(&partition).copied().unwrap_or(0));
-        let has_jumped = has_jumped || ledger.jumps != owned.ledger.jumps;
-        owned.watermark.commit(ledger.head, ledger.watermark_ms, topic.settings.lag_buffer_ms);
-        owned.ledger = ledger;
-        if has_jumped {
-            topic.head.restart();
-        }
-    }
-}
-
-fn fail(topic: &mut Topic, job: Job, error: Error) {
-    let will_retry = error.response() == Response::Retry || matches!(job.task, Task::Stop(_) | Task::Release);
-    FAILURES.add([&job.topic, if will_retry { "outage" } else { "refused" }], 1);
-    if !will_retry {
-        topic.restart_lanes();
-        topic.halt = Some(error);
-        return;
-    }
-    topic.work.retry_at = Instant::now() + topic.work.backoff.fail();
-    if topic.work.backoff.is_worth_logging() {
-        tracing::warn!(topic = job.topic, "will try again: {error}");
-    }
-    match job.task {
-        Task::Write(kind, batch, _) if topic.queue(kind).generation == job.generations[kind as usize] => {
-            topic.queue_mut(kind).begun = Some(batch)
-        }
-        Task::Review(_) => topic.work.review_at = Instant::now(),
-        Task::BuildIndexes => topic.work.needs_indexes = true,
-        _ => {}
-    }
 }

@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use super::board::Board;
+use super::job::{Done, Job, Task};
 use super::queue::Batch;
 use super::review::Reviewer;
-use super::schedule::{Done, Job, Task};
 use crate::index::{Index, Transaction};
 use crate::model::{Error, LaneKind, Response, Result, Span, Tablet};
 use crate::policy::ledger::{PartitionLedger, Segment};

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::jump::Breaker;
 use crate::model::{Error, LaneKind, Millis, OffsetRange, Result, Span};
 
+const STALLED_MS: Millis = 30_000;
+
 /// Stored as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -57,8 +59,8 @@ pub struct Gap {
     pub opened_ms: Millis,
     /// Nothing that was produced before this time is still in the gap.
     pub complete_ms: Millis,
-    /// Offsets filled per second of late, waiting included.
-    pub pace: f64,
+    /// The time and offset from which the pace is measured.
+    pub paced_from: Option<(Millis, i64)>,
     pub advanced_ms: Millis,
 }
 
@@ -83,16 +85,22 @@ impl Gap {
         OffsetRange::new(self.next, self.skipped.to)
     }
 
-    fn note_progress(&mut self, offsets: i64, span: &Span, now: Millis) {
-        /// The pace forgets with this time constant, however the progress is cut into spans.
-        const MEMORY_SECONDS: f64 = 10.0;
-        let seconds_since = |then: Millis| (now - then).max(0) as f64 / 1000.0;
-        let weight_since = |then: Millis| 1.0 - (-seconds_since(then) / MEMORY_SECONDS).exp();
-        let known = weight_since(self.opened_ms).max(1e-3);
-        let kept = (known - weight_since(self.advanced_ms)).max(0.0);
-        self.pace = (self.pace * if self.advanced_ms == now { known } else { kept }
-            + offsets as f64 / MEMORY_SECONDS)
-            / known;
+    /// Offsets filled per second so far, the waits between turns included. `None` until there is a measure.
+    pub fn pace(&self) -> Option<f64> {
+        let (since_ms, from) = self.paced_from?;
+        let seconds = (self.advanced_ms - since_ms) as f64 / 1000.0;
+        (seconds > 0.0).then(|| (self.next - from) as f64 / seconds)
+    }
+
+    pub fn is_stalled(&self, now: Millis) -> bool {
+        now - self.advanced_ms > STALLED_MS
+    }
+
+    fn note_progress(&mut self, span: &Span, now: Millis) {
+        // Time spent down, or waiting behind other gaps, says nothing about the pace from here on.
+        if self.paced_from.is_none_or(|(since_ms, _)| since_ms == now) || self.is_stalled(now) {
+            self.paced_from = Some((now, span.range.to));
+        }
         self.advanced_ms = now;
         self.complete_ms = self.complete_ms.max(span.last_ms.min(self.opened_ms));
     }
@@ -145,7 +153,7 @@ impl PartitionLedger {
             LaneKind::Head => (&mut self.head, &mut self.open),
             LaneKind::Backfill => {
                 let Some(gap) = self.gaps.iter_mut().find(|gap| ends_in(gap)) else { return Ok(Vec::new()) };
-                gap.note_progress(span.range.to - gap.next, span, now);
+                gap.note_progress(span, now);
                 (&mut gap.next, &mut gap.open)
             }
         };
@@ -290,11 +298,12 @@ mod tests {
     fn the_pace_of_a_gap_follows_its_progress() {
         let mut ledger = PartitionLedger::default();
         ledger.jump(1_000_000, 0, 0);
-        for step in 0..40 {
-            ledger
-                .advance(Backfill, &span(step * 250, step * 250 + 250), LIMITS, (step / 2 + 1) * 500)
-                .unwrap();
-            assert!(step % 2 == 0 || (ledger.gaps[0].pace - 1000.0).abs() < 50.0, "{}", ledger.gaps[0].pace);
-        }
+        let mut pace_after = |from, to, now| {
+            ledger.advance(Backfill, &span(from, to), LIMITS, now).unwrap();
+            ledger.gaps[0].pace()
+        };
+        assert_eq!([pace_after(0, 50, 5000), pace_after(50, 100, 5000)], [None, None]);
+        assert_eq!(pace_after(100, 600, 5500), Some(1000.0));
+        assert_eq!([pace_after(600, 700, 99_000), pace_after(700, 900, 100_000)], [None, Some(200.0)]);
     }
 }

@@ -206,13 +206,11 @@ impl TopicStatus {
 
 impl BackfillStatus {
     fn of(gap: &Gap, now: Millis) -> Self {
-        const STALLED_MS: Millis = 30_000;
         let left = gap.remaining().len() as f64;
         Self {
             skipped: gap.skipped,
             progress: 1.0 - left / gap.skipped.len().max(1) as f64,
-            seconds_left: (gap.pace > 0.0 && now - gap.advanced_ms < STALLED_MS)
-                .then(|| (left / gap.pace).ceil()),
+            seconds_left: gap.pace().filter(|_| !gap.is_stalled(now)).map(|pace| (left / pace).ceil()),
         }
     }
 }

@@ -72,7 +72,7 @@ fn the_status_page_shows_a_backfill_and_keeps_a_name_as_text() {
     orders.insert(&writer, 10..5000);
     let freshet = world.start();
     world.wait_for_topic(&orders.topic, "backfill", |topic| {
-        gaps(topic) == 1 && topic["partitions"][0]["gaps"][0][0] != 10
+        gaps(topic) == 1 && topic["partitions"][0]["backfills"][0]["seconds_left"].is_number()
     });
 
     let mut chromium = Command::new("chromium");

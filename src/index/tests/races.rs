@@ -41,6 +41,7 @@ fn the_later_change_wins(op: Op) {
         let mut source = Source::new("mirror", 2, 1);
         source.emit(Op::Create, 1, [Some(1); 2], None);
         source.partitions.push(Vec::new());
+        source.step += 1;
         source.emit(op, 1, [None; 2], None);
         let (insert, removal) =
             (source.tablets(&source.partitions[0]), source.tablets(&source.partitions[1]));

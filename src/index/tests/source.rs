@@ -32,7 +32,7 @@ pub struct Source {
     /// A key was used again after its row had moved, so a moved value may stay unresolved.
     pub has_reuse: bool,
     moved_from: BTreeSet<i64>,
-    step: i64,
+    pub step: i64,
     clock_ms: i64,
 }
 

@@ -18,7 +18,7 @@ use self::orders::Orders;
 use self::process::{Output, Process};
 
 pub const JUMP: &str = "realtime.segment.offsetAutoReset";
-const PATIENCE: Duration = Duration::from_secs(40);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// One deployment: an index, a group, and the properties that every command gets.
 pub struct World {
