@@ -46,6 +46,9 @@ impl<'a> Controller<'a> {
         let Some(identity) = open_index(board, should_stop)? else { return Ok(()) };
         tracing::info!(controller = board.id, group = config.settings.kafka.group, "starting");
 
+        if config.settings.segment_store.is_some() {
+            tracing::warn!("segment.store is set, but this release writes no segment files");
+        }
         if !config.has_topics() {
             tracing::warn!(
                 "the properties select no topic, so only those from `freshet topic add` are read; see stream.kafka.topic.name"

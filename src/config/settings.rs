@@ -19,6 +19,8 @@ pub struct Settings {
     pub writers: usize,
     /// With no segment store, adjacent segments merge.
     pub merge_segments: bool,
+    /// The store that the user named, if it is not `none`.
+    pub segment_store: Option<String>,
     pub http_listen: Option<String>,
     pub memory_limit: usize,
     pub control_topic: String,
@@ -84,6 +86,7 @@ impl Settings {
             writers: if is_sqlite { 1 } else { layer.number(&INDEX_WRITERS).min(64) as usize },
             merge_segments: unless_none(layer.text(&SEGMENT_STORE))
                 .is_none_or(|store| store.is_empty() && !is_sqlite),
+            segment_store: unless_none(layer.text(&SEGMENT_STORE)).filter(|store| !store.is_empty()),
             http_listen: unless_none(layer.text(&HTTP_LISTEN)),
             memory_limit: layer.number(&MEMORY_LIMIT) as usize,
             control_topic: match layer.text(&CONTROL_TOPIC) {

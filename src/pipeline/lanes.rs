@@ -34,6 +34,10 @@ pub struct Lane {
     open: Span,
     pub end: i64,
     pub is_fetching: bool,
+    /// Stopped for a moment, so that other lanes get a fetch.
+    pub gives_way: bool,
+    /// Where it stood when the lanes were last compared.
+    pub compared_at: i64,
     previous_ms: Millis,
 }
 
@@ -47,7 +51,14 @@ struct Tally {
 
 impl Lane {
     pub fn new(partition: i32, from: i64, end: i64) -> Self {
-        Self { open: Span::empty(partition, from), end, is_fetching: false, previous_ms: 0 }
+        Self {
+            open: Span::empty(partition, from),
+            end,
+            is_fetching: false,
+            gives_way: false,
+            compared_at: from,
+            previous_ms: 0,
+        }
     }
 
     pub fn next(&self) -> i64 {

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase, State};
 use super::lanes::{Lane, Lanes};
-use crate::kafka::{Fetched, Fetcher};
+use crate::kafka::{Fetched, Fetcher, Partition};
 use crate::model::{Error, LaneKind, Result};
+use crate::policy::fairness::{LaneUse, must_give_way};
 use crate::policy::topic::recreated;
 use crate::telemetry::status::LOST_REMEDY;
 
@@ -14,6 +15,8 @@ use crate::telemetry::status::LOST_REMEDY;
 const LINGER: Duration = Duration::from_millis(50);
 /// How long a reader with one topic waits for room, before it gives up what was prefetched.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How often lanes are compared for fairness, and how long one then gives way at most.
+const FAIRNESS_INTERVAL: Duration = Duration::from_millis(250);
 const IDLE_POLL: Duration = Duration::from_millis(25);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -25,6 +28,8 @@ struct Reader<'a> {
     /// Since when some records have been waiting to go into a chunk.
     open_since: Option<Instant>,
     warned_at: Option<Instant>,
+    compare_at: Instant,
+    is_giving_way: bool,
 }
 
 /// What the last poll calls for, once the message that it gave has been let go.
@@ -36,8 +41,16 @@ enum Next {
 }
 
 pub fn run(board: &Board, kind: LaneKind, fetcher: Fetcher) {
-    let mut reader =
-        Reader { board, kind, fetcher: &fetcher, topics: BTreeMap::new(), open_since: None, warned_at: None };
+    let mut reader = Reader {
+        board,
+        kind,
+        fetcher: &fetcher,
+        topics: BTreeMap::new(),
+        open_since: None,
+        warned_at: None,
+        compare_at: Instant::now(),
+        is_giving_way: false,
+    };
     if let Err(error) = reader.run() {
         board.fail(error);
     }
@@ -63,7 +76,14 @@ impl Reader<'_> {
                 Some(Next::Poll)
                     if polls % 256 != 0 || self.open_since.is_none_or(|since| since.elapsed() < LINGER) => {}
                 // The prefetch has run dry, so this is as large as the chunks will get.
-                None | Some(Next::Poll) => self.flush_all()?,
+                None => {
+                    self.flush_all()?;
+                    if timeout == IDLE_POLL { self.give_way(&[]) } else { self.compare_lanes() }?;
+                }
+                Some(Next::Poll) => {
+                    self.flush_all()?;
+                    self.compare_lanes()?;
+                }
                 Some(Next::Flush(topic)) => self.flush(&topic, None)?,
                 Some(Next::Halt(topic, error)) => self.flush(&topic, Some(error))?,
                 Some(Next::Relocate(topic, partition)) => self.relocate(&topic, partition)?,
@@ -151,6 +171,42 @@ impl Reader<'_> {
             self.topics.get_mut(name).map_or(Ok(()), |lanes| steer(self.fetcher, lanes))?;
         }
         Ok(true)
+    }
+
+    fn compare_lanes(&mut self) -> Result<()> {
+        if Instant::now() < self.compare_at {
+            return Ok(());
+        }
+        self.compare_at = Instant::now() + FAIRNESS_INTERVAL;
+        let state = self.board.lock();
+        let mut uses = Vec::new();
+        for (topic, lanes) in &mut self.topics {
+            let ends = state.topics.get(topic).map(|topic| &topic.ends);
+            for (&partition, lane) in lanes.lanes.iter_mut().filter(|(_, lane)| lane.is_fetching) {
+                let (next, end) =
+                    (lane.next(), ends.and_then(|ends| ends.get(&partition)).map_or(0, |end| end.stable));
+                let read = next - std::mem::replace(&mut lane.compared_at, next);
+                uses.push(LaneUse { topic, partition, read, unread: end.min(lane.end) - next });
+            }
+        }
+        drop(state);
+        let hogs =
+            Vec::from_iter(must_give_way(&uses).iter().map(|lane| (lane.topic.to_owned(), lane.partition)));
+        self.give_way(&hogs)
+    }
+
+    /// Stops these lanes, and lets those that gave way before read again.
+    fn give_way(&mut self, hogs: &[Partition]) -> Result<()> {
+        if !std::mem::replace(&mut self.is_giving_way, !hogs.is_empty()) && hogs.is_empty() {
+            return Ok(());
+        }
+        for lanes in self.topics.values_mut() {
+            for (partition, lane) in &mut lanes.lanes {
+                lane.gives_way = hogs.iter().any(|hog| (&hog.0, &hog.1) == (&lanes.topic, partition));
+            }
+            steer(self.fetcher, lanes)?;
+        }
+        Ok(())
     }
 
     fn flush_all(&mut self) -> Result<()> {
@@ -242,7 +298,7 @@ impl Reader<'_> {
 fn steer(fetcher: &Fetcher, lanes: &mut Lanes) -> Result<()> {
     let (mut starting, mut stopping) = (Vec::new(), Vec::new());
     for (&partition, lane) in &mut lanes.lanes {
-        let should_fetch = lanes.may_read && !lane.is_done();
+        let should_fetch = lanes.may_read && !lane.is_done() && !lane.gives_way;
         match (std::mem::replace(&mut lane.is_fetching, should_fetch), should_fetch) {
             (false, true) => starting.push((partition, lane.next())),
             (true, false) => stopping.push(partition),

@@ -2,6 +2,7 @@
 
 pub mod backoff;
 pub mod command;
+pub mod fairness;
 pub mod history;
 pub mod jump;
 pub mod ledger;
