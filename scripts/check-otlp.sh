@@ -43,7 +43,7 @@ for transport in http/protobuf=14318 grpc=14317; do
     --web.listen-address 127.0.0.1:19090 >"$work/prometheus.log" 2>&1 &
   started+=($!)
   OTEL_EXPORTER_OTLP_PROTOCOL=$protocol OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:${transport#*=} OTEL_METRIC_EXPORT_INTERVAL=1000 \
-    "$freshet" demo --changes 1000 --keep-running -X http.listen=none >/dev/null &
+    "$freshet" demo --changes 1000 --keep-running -X http.listen=none >"$work/freshet.log" 2>&1 &
   started+=($!)
 
   count=0

@@ -43,6 +43,8 @@ impl Clients {
 
 impl Feeder {
     pub fn send(&self, topic: &str, key: &str, value: &str) -> Result<()> {
+        // Delivery reports hold their messages' places in the queue until they are served.
+        self.0.poll(Duration::ZERO);
         loop {
             match self.0.send(BaseRecord::to(topic).key(key).payload(value)) {
                 Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) => {
