@@ -49,7 +49,7 @@ pub fn takeover() {
     let mut orders = world.orders("orders", 2);
     orders.insert(&world.kafka().writer(), 0..300_000);
     let frozen = world.start();
-    frozen.freeze_in(&world.db, "COPY%");
+    frozen.freeze_in(&world.db, "COPY%", || orders.insert(&world.kafka().writer(), 0..300_000));
     let (began, heir) = (Instant::now(), world.start());
     heir.wait_for_log("claimed");
     println!(

@@ -41,7 +41,7 @@ fn controllers_that_are_killed_frozen_and_added_during_backfill_converge() {
                 std::thread::sleep(std::time::Duration::from_millis(40));
             }
         });
-        frozen.freeze_in(&world.db, "%");
+        frozen.freeze_in(&world.db, "%", || {});
         drop(killed);
         steady.wait_for_metric("freshet_partitions_owned", &[], |owned| owned == 6.0);
         let added = world.start();
@@ -76,14 +76,14 @@ fn controllers_that_are_killed_frozen_and_added_during_backfill_converge() {
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_controller_frozen_in_mid_copy_is_replaced() {
     let world = World::new(Backend::Postgres);
-    let mut orders = world.orders("orders", 2);
-    orders.insert(&world.kafka().writer(), 0..100_000);
+    let (mut orders, writer) = (world.orders("orders", 2), world.kafka().writer());
+    orders.insert(&writer, 0..50_000);
     let frozen = world.start();
-    frozen.freeze_in(&world.db, "COPY%");
+    frozen.freeze_in(&world.db, "COPY%", || orders.insert(&writer, 0..50_000));
     let heir = world.start();
     heir.wait_for_log("ended the blocking session of a superseded controller");
     world.wait_for_topic(&orders.topic, "the heir to finish", |topic| {
-        partitions(topic).iter().filter_map(|at| at["head"].as_i64()).sum::<i64>() == 100_000
+        partitions(topic).iter().filter_map(|at| at["head"].as_i64()).sum::<i64>() == orders.seq
     });
     frozen.signal("CONT");
     world.wait_for_topic(&orders.topic, "the woken one to rejoin", |topic| owners(topic) == Some(2));

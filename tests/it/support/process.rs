@@ -72,24 +72,32 @@ impl Process {
         output.stderr
     }
 
-    /// Freezes a controller at a moment when its session is inside a statement or transaction like `sql`.
-    pub fn freeze_in(&self, db: &Db, sql: &str) {
+    /// Freezes a controller while it holds locks and PostgreSQL waits for it, in or after a statement
+    /// like `sql`. Whenever the moment is slow to come, `feed` gives it more to write.
+    pub fn freeze_in(&self, db: &Db, sql: &str, mut feed: impl FnMut()) {
         let session = format!(
-        "SELECT 1 FROM pg_stat_activity a JOIN pg_locks l USING (pid) WHERE l.locktype = 'advisory' AND l.granted
-         AND application_name LIKE 'freshet:%-{}-____' AND query LIKE '{sql}'",
-        self.id()
-    );
-        let deadline = Instant::now() + Duration::from_secs(100);
-        loop {
-            assert!(Instant::now() < deadline, "never caught it in {sql}");
-            if db.has(&session) {
-                self.signal("STOP");
-                if db.has(&format!("{session} AND wait_event = 'ClientRead'")) {
-                    return;
+            "SELECT 1 FROM pg_stat_activity a JOIN pg_locks l USING (pid) WHERE l.locktype = 'advisory' AND l.granted
+             AND application_name LIKE 'freshet:%-{}-____' AND query LIKE '{sql}'",
+            self.id()
+        );
+        for _ in 0..40 {
+            let until = Instant::now() + Duration::from_secs(3);
+            while Instant::now() < until {
+                if db.has(&session) {
+                    self.signal("STOP");
+                    // The server first works through what it has been sent.
+                    let is_waiting = || db.has(&format!("{session} AND wait_event = 'ClientRead'"));
+                    if wait_for("the session to settle", || {
+                        is_waiting().then_some(true).or((!db.has(&session)).then_some(false))
+                    }) {
+                        return;
+                    }
+                    self.signal("CONT");
                 }
-                self.signal("CONT");
             }
+            feed();
         }
+        panic!("never caught it in {sql}");
     }
 
     pub fn address(&self) -> String {
