@@ -161,7 +161,7 @@ impl Inbox {
             Fetched::OutOfRange(_) => {
                 Err(Error::outage("its offsets have changed", "It is read again from its start"))
             }
-            Fetched::Denied(error) => Err(error),
+            Fetched::Denied(error) | Fetched::Unreadable(_, error) => Err(error),
             Fetched::Trouble(_) | Fetched::Nothing => Ok(None),
         }
     }

@@ -29,6 +29,8 @@ pub enum Fetched<'a> {
     End(Partition, i64),
     /// The partition no longer has, or does not yet have, the offset that was asked for.
     OutOfRange(Partition),
+    /// A batch of this topic cannot be read. librdkafka goes on past it, which would look like a hole.
+    Unreadable(String, Error),
     /// librdkafka goes on trying.
     Trouble(Error),
     /// This user may not read the topic. That, too, is tried again.
@@ -111,6 +113,18 @@ impl Fetcher {
         Some(handle(match (complaint.code, complaint.place) {
             (RDKafkaErrorCode::PartitionEOF, Some((partition, offset))) => Fetched::End(partition, offset),
             (RDKafkaErrorCode::AutoOffsetReset, Some((partition, _))) => Fetched::OutOfRange(partition),
+            (
+                RDKafkaErrorCode::BadMessage
+                | RDKafkaErrorCode::BadCompression
+                | RDKafkaErrorCode::NotImplemented,
+                Some(((topic, partition), _)),
+            ) => {
+                let error = Error::conflict(
+                    complaint.text,
+                    "Repair the partition from another replica, then start the topic again",
+                );
+                Fetched::Unreadable(topic.clone(), error.at(format!("topic {topic}, partition {partition}")))
+            }
             (RDKafkaErrorCode::TopicAuthorizationFailed, _) => Fetched::Denied(Error::outage(
                 complaint.text,
                 "Grant Freshet's user Read and Describe on the topic",
@@ -156,7 +170,7 @@ impl Fetcher {
                     Some(partition)
                 }
                 Fetched::OutOfRange((_, partition)) => Some(partition),
-                Fetched::Trouble(_) | Fetched::Denied(_) | Fetched::Nothing => None,
+                Fetched::Unreadable(..) | Fetched::Trouble(_) | Fetched::Denied(_) | Fetched::Nothing => None,
             });
             self.stop(topic, waiting.extract_if(.., |partition| answered == Some(Some(*partition))))?;
         }

@@ -54,15 +54,7 @@ impl Membership {
             let now = Instant::now();
             if now >= look_at {
                 self.look_for_rival(board)?;
-                let firsts = board
-                    .lock()
-                    .topics
-                    .iter()
-                    .filter_map(|(name, topic)| Some((name.clone(), *topic.owned.keys().next()?)))
-                    .collect::<Vec<_>>();
-                for first in &firsts {
-                    self.committed.remove(first);
-                }
+                self.renew_notes(board);
                 look_at = Instant::now() + RIVAL_INTERVAL;
             }
             self.subscribe(board)?;
@@ -163,6 +155,15 @@ impl Membership {
         if !offsets.is_empty() {
             self.member.commit(&offsets, &self.rivalry.note(if is_last { 0 } else { now_ms() }), is_last);
             self.committed.extend(offsets);
+        }
+    }
+
+    /// Has the next commit take in one partition of each topic, even if it has not moved.
+    fn renew_notes(&mut self, board: &Board) {
+        for (name, topic) in &board.lock().topics {
+            if let Some(first) = topic.owned.keys().next() {
+                self.committed.remove(&(name.clone(), *first));
+            }
         }
     }
 

@@ -113,6 +113,7 @@ impl Reader<'_> {
                 Next::Poll
             }
             Fetched::OutOfRange((topic, partition)) => Next::Relocate(topic, partition),
+            Fetched::Unreadable(topic, error) => Next::Halt(topic, error),
             Fetched::Trouble(error) | Fetched::Denied(error) => {
                 if !self.topics.is_empty() && self.warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
                 {

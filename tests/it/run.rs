@@ -127,6 +127,21 @@ fn aborted_records_are_not_applied_and_markers_do_not_stall_a_lane() {
 
 #[test]
 #[ignore = "needs Kafka"]
+fn a_batch_that_is_damaged_on_the_broker_is_not_taken_for_a_hole() {
+    let kafka = Private::kafka();
+    let world = World::on(Some(&kafka.address()), None);
+    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    orders.insert(&writer, 0..10);
+    orders.insert(&writer, 10..11);
+    kafka.damage(&orders.topic);
+    orders.insert(&writer, 11..20);
+    let output = world.freshet(&["run", "--until-caught-up"]);
+    assert!(output.code == Some(1) && output.stderr.contains("CRC"), "{}", output.stderr);
+    assert_eq!(world.topic(&orders.topic)["partitions"][0]["head"], 10);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
 fn a_broker_crash_is_waited_out_while_lag_rises() {
     let kafka = Private::kafka();
     let world = World::on(Some(&kafka.address()), None);

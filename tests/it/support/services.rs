@@ -1,5 +1,6 @@
 //! A Kafka or a PostgreSQL of one test's own, which it may crash.
 
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -64,6 +65,15 @@ impl Private {
         let mut running = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services.sh"));
         running.arg("running").env("FRESHET_SERVICES_DIR", &self.dir);
         super::wait_until("the service to end", || !running.status().unwrap().success());
+    }
+
+    /// Flips the last byte of a topic's first partition on the broker's disk.
+    pub fn damage(&self, topic: &str) {
+        let path = self.dir.join(format!("kafka/{topic}-0/00000000000000000000.log"));
+        let file = std::fs::File::options().read(true).write(true).open(path).unwrap();
+        let (mut byte, last) = ([0], file.metadata().unwrap().len() - 1);
+        file.read_exact_at(&mut byte, last).unwrap();
+        file.write_all_at(&[!byte[0]], last).unwrap();
     }
 
     pub fn restart(&self) {
