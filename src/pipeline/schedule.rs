@@ -11,6 +11,7 @@ use super::job::{Job, Task};
 use super::review::suspects;
 use super::topic::Topic;
 use crate::model::LaneKind;
+use crate::policy::snapshot::Snapshot;
 use crate::telemetry::now_ms;
 
 /// With at least this many offsets still to read, a batch waits to grow. Otherwise it goes at once.
@@ -79,9 +80,11 @@ impl Board {
         let began = Instant::now();
         let topics = state.topics.len() as u32;
         let other_backfills = match due {
-            Due::Review => {
-                state.topics.iter().filter(|(other, topic)| *other != name && topic.may_backfill).count()
-            }
+            Due::Review => state
+                .topics
+                .iter()
+                .filter(|(other, topic)| *other != name && is_backfilling(state, other, topic))
+                .count(),
             _ => 0,
         };
         let topic = state.topics.get_mut(name)?;
@@ -198,6 +201,20 @@ fn next_due(topic: &Topic, state: &State, limit: usize, now: Instant) -> Option<
     let sweep = (topic.is_running() && topic.owned.contains_key(&0)).then_some((work.sweep_at, Due::Sweep));
     let candidates = [head, backfill, Some((work.checkpoint_at, Due::Checkpoint)), sweep];
     candidates.into_iter().flatten().filter(|(since, _)| *since <= now).min_by_key(|(since, _)| *since)
+}
+
+/// Counts gaps that are about to be inherited too, or the order of claims would decide the cap.
+fn is_backfilling(state: &State, name: &str, topic: &Topic) -> bool {
+    let inherits_gap = |snapshot: &Snapshot| {
+        let ledgers = snapshot.topics.get(name).into_iter().flat_map(|(_, ledgers)| ledgers);
+        ledgers.filter(|(at, ledger)| !ledger.gaps.is_empty() && !topic.owned.contains_key(at)).any(
+            |(at, ledger)| {
+                topic.assigned.contains(at)
+                    || !ledger.owner.as_ref().is_some_and(|owner| snapshot.is_live(owner, now_ms()))
+            },
+        )
+    };
+    topic.may_backfill || (topic.ledger.is_running() && state.snapshot.as_deref().is_some_and(inherits_gap))
 }
 
 /// A stop does not wait out an outage of the index.

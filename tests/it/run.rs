@@ -22,10 +22,18 @@ fn topics_become_tables_and_a_restart_goes_on_from_the_ledger() {
         [&mut carts, &mut lines].into_iter().for_each(|table| table.churn(&writer, 500, 100));
         world.catch_up();
         let topic = world.topic(&orders.topic);
-        assert_eq!(
-            topic["segments"],
-            if backend == Backend::Sqlite { 3 } else { 1 },
-            "with no store, segments merge"
+        // Segments end where chunks do, so their number varies. With no store they merge.
+        let own = "log = (SELECT log FROM _freshet_partitions GROUP BY log HAVING count(*) = 1)";
+        let sizes = world.db.rows(&format!("SELECT records FROM _freshet_segments WHERE {own}"));
+        let sizes = Vec::from_iter(sizes.iter().map(|records| records.parse::<u32>().unwrap()));
+        assert!(topic["segments"] == sizes.len() && sizes.iter().sum::<u32>() == 250, "{sizes:?}");
+        assert!(
+            sizes.iter().all(|&records| if backend == Backend::Sqlite {
+                records <= 100
+            } else {
+                records == 250
+            }),
+            "{sizes:?}"
         );
         assert_eq!(
             (&topic["partitions"][0]["head"], world.kafka().committed(&world.name, &orders.topic)),
