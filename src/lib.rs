@@ -24,4 +24,8 @@ mod policy;
 // Base
 mod model;
 
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
+
 pub use cli::main;

@@ -86,12 +86,17 @@ pub enum Command {
     },
     /// Applies a dump of changes, with no broker
     Load {
-        /// A value on each line, or a key, a TAB and a value; - is standard input
+        /// JSON values, or keys and values with a TAB between, or the output of kcat -J; - is standard input
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Use this topic's properties; needed only if the configuration names several
         #[arg(long)]
         topic: Option<String>,
+    },
+    /// Lists, replays or discards the bad records that errors.tolerance=all has set aside
+    DeadLetters {
+        #[command(subcommand)]
+        command: DeadLetterCommand,
     },
     /// Steers a topic on the running controllers
     Topic {
@@ -154,6 +159,39 @@ pub enum TopicCommand {
     },
     /// Forgets a topic's offsets and reads it afresh, as after it was deleted and made again; its tables stay
     Reset { topic: String },
+}
+
+#[derive(Subcommand)]
+pub enum DeadLetterCommand {
+    /// Shows those that are pending, and why each was bad
+    List {
+        topic: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Applies them at their original versions, so that none overwrites a newer change
+    Replay {
+        topic: String,
+        /// Only these; all if there are none
+        #[arg(value_name = "PARTITION:OFFSET", value_parser = place)]
+        places: Vec<(i32, i64)>,
+    },
+    /// Gives them up; their copies stay in the dead-letter topic
+    Discard {
+        topic: String,
+        #[arg(value_name = "PARTITION:OFFSET", value_parser = place, required_unless_present = "all")]
+        places: Vec<(i32, i64)>,
+        /// Every one of the topic's
+        #[arg(long, conflicts_with = "places")]
+        all: bool,
+    },
+}
+
+fn place(text: &str) -> Result<(i32, i64), &'static str> {
+    let parsed =
+        text.split_once(':').and_then(|(partition, offset)| partition.parse().ok().zip(offset.parse().ok()));
+    parsed.ok_or("write it as `freshet dead-letters list` does, such as 0:1234")
 }
 
 /// A bare number is seconds.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::say;
 use crate::config::Config;
+use crate::decode::Registry;
 use crate::index::Index;
 use crate::kafka::Clients;
 use crate::model::{Error, Result};
@@ -24,10 +25,13 @@ pub fn check(config: &Config) -> Result<()> {
     report(
         "index",
         has_ledger.map(|has| {
-            format!("{}, {}", index.describe(), if has { "with a ledger" } else { "no ledger yet" })
+            format!("{}, {}", config.settings.index_url, if has { "with a ledger" } else { "no ledger yet" })
         }),
     );
 
+    if let Some(registry) = &config.settings.registry {
+        report("schema registry", Registry::check(registry).map(|()| "it answers".into()));
+    }
     let topics = clients.cluster()?.topics();
     report("Kafka", topics.as_ref().map(|_| config.settings.kafka.brokers.clone()).map_err(Error::clone));
     if let Ok(topics) = topics {

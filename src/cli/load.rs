@@ -39,6 +39,9 @@ pub fn load(config: &Config, files: &[PathBuf], topic: Option<&str>) -> Result<(
         "applied {} changes; passed over {} messages that change no row",
         loader.changes, loader.passed
     ));
+    if loader.zero_dates > 0 {
+        say(&format!("{} zero dates are stored as NULL", loader.zero_dates));
+    }
     Ok(())
 }
 

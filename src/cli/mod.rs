@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod dead_letters;
 mod load;
 mod run;
 mod status;
@@ -43,6 +44,7 @@ fn dispatch(args: Args) -> Result<()> {
         Command::Check => check::check(&config),
         Command::Status { json } => status::status(&config, json),
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
+        Command::DeadLetters { command } => dead_letters::dead_letters(&config, command),
         Command::Topic { timeout, command } => topic::topic(&config, command, timeout),
         Command::Demo { brokers, changes, keep_running } => {
             let mut demo = Demo::new(brokers.as_deref(), &args.properties, say)?;

@@ -16,7 +16,7 @@ pub fn read(config: &Config) -> Result<Option<Status>> {
     if !index.has_ledger()? {
         tracing::warn!(
             "{} has no ledger yet; is index.url the one that the controllers use?",
-            index.describe()
+            config.settings.index_url
         );
         return Ok(None);
     }
@@ -70,6 +70,13 @@ fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
             second_text(stamp.at_ms)
         )
     }));
+    lines.extend(topic.retrying.iter().map(|outage| format!("  trying again: {outage}")));
+    if topic.dead_letters > 0 {
+        lines.push(format!(
+            "  {} dead letters are pending. See `freshet dead-letters list {name}`.",
+            topic.dead_letters
+        ));
+    }
     match &topic.auto_pause {
         Some(pause) => lines.push(format!("  jumps are auto-paused: {}. {}.", pause.cause, pause.remedy)),
         None if topic.reset_paused => {

@@ -4,8 +4,8 @@ use std::net::ToSocketAddrs;
 
 use regex::Regex;
 
+use super::connection::IndexUrl;
 use super::file::trim;
-use super::settings::IndexUrl;
 use crate::model::Encoding;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +31,7 @@ pub enum Kind {
     Address,
     Topics,
     Pattern,
+    Patterns,
     Columns,
     TableName,
     ColumnType,
@@ -89,6 +90,7 @@ impl Kind {
                 valid(!names.is_empty() && names.iter().all(|name| is_topic_name(name)), expected)?
             }
             Self::Pattern => whole_match(text).map(|_| 0)?,
+            Self::Patterns => super::filter::compile(text).map(|_| 0)?,
             Self::Columns => {
                 let names = list(text);
                 let distinct = names.iter().enumerate().all(|(at, name)| !names[..at].contains(name));

@@ -1,6 +1,8 @@
 //! Properties: declared once, read from files and the command line, validated before anything starts.
 
+mod connection;
 mod file;
+mod filter;
 mod kind;
 mod layer;
 pub mod properties;
@@ -11,12 +13,11 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
+pub use self::connection::{IndexUrl, KafkaSettings, PostgresUrl, RegistrySettings, Verify, read_pem};
 pub use self::kind::is_topic_name;
 pub use self::layer::{Layer, check_live};
 use self::properties::{Scope, TOPIC_NAME, TOPIC_PATTERN};
-pub use self::settings::{
-    IndexUrl, KafkaSettings, Secret, Settings, StartFrom, TableSettings, TopicSettings,
-};
+pub use self::settings::{Absent, Format, Settings, StartFrom, TableSettings, TopicSettings};
 use crate::model::{Error, Result};
 use crate::policy::topic::Override;
 
@@ -75,9 +76,9 @@ impl Config {
         !self.selections.is_empty()
     }
 
-    /// A pattern never takes in Kafka's internal topics or the control topic.
+    /// A pattern never takes in Kafka's internal topics or Freshet's own.
     pub fn selects(&self, topic: &str) -> bool {
-        let internal = topic.starts_with("__") || topic == self.settings.control_topic;
+        let internal = topic.starts_with("__") || self.settings.is_own_topic(topic);
         self.selections.iter().any(|s| s.names(topic) || (!internal && s.matches(topic)))
     }
 

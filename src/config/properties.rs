@@ -64,11 +64,30 @@ const LIMIT: Kind = Number { least: i64::MIN };
 const SECONDS: Kind = Time { unit_ms: 1000, least: i64::MIN };
 const PERIOD: Kind = Time { unit_ms: 1, least: 1 };
 
+const FORMATS: &[&str] = &[
+    "auto",
+    "debezium-json",
+    "debezium-avro",
+    "debezium-flattened",
+    "canal-json",
+    "ticdc-canal-json",
+    "maxwell-json",
+    "json",
+    "avro",
+];
+
 declare! {
     Controller {
         BROKERS "stream.kafka.broker.list", Text, "localhost:9092", "Kafka's bootstrap servers, comma-separated.";
         GROUP "stream.kafka.group.id", Text, "freshet", "The consumer group through which controllers share partitions.";
         CLIENT_PROPERTY "stream.kafka.consumer.prop.*", Secret, "", "Passed to librdkafka. Security settings reach every client.";
+        REGISTRY_URL "schema.registry.url", Secret, "", "A Confluent-compatible registry, for Avro. Several, comma-separated, are tried in turn.";
+        REGISTRY_USER "schema.registry.basic.auth.user.info", Secret, "", "`USER:PASSWORD` for the registry.";
+        REGISTRY_TOKEN "schema.registry.bearer.auth.token", Secret, "", "A bearer token for the registry.";
+        REGISTRY_CA "schema.registry.ssl.ca.location", Text, "", "A PEM file of the authorities to trust, in place of the system's.";
+        REGISTRY_CERTIFICATE "schema.registry.ssl.certificate.location", Text, "", "A PEM file with Freshet's own certificate, if the registry asks for one.";
+        REGISTRY_KEY "schema.registry.ssl.key.location", Text, "", "A PEM file with that certificate's key, in PKCS #8.";
+        DEAD_LETTER_TOPIC "errors.deadletterqueue.topic.name", Topics, "", "Where bad records go under `errors.tolerance=all`. Defaults to `<group id>.dead-letters`.";
         INDEX_URL "index.url", Url, "sqlite:data/freshet.db", "The index: `sqlite:PATH` or `postgres://...`.";
         INDEX_WRITERS "index.writers", Number { least: 1 }, "4", "Topics written at once, each on a PostgreSQL connection. SQLite has one writer.";
         SEGMENT_STORE "segment.store", Text, "", "With `none`, adjacent segments merge in the ledger. Defaults to `data/segments` with SQLite and `none` with PostgreSQL. No files are written yet.";
@@ -85,7 +104,15 @@ declare! {
         TOPIC_NAME "stream.kafka.topic.name", Topics, "", "The topic, or several, comma-separated.";
         TOPIC_PATTERN "stream.kafka.topic.pattern", Pattern, "", "A regular expression that whole topic names must match.";
         START_FROM "stream.kafka.start.from", OneOf(&["earliest", "latest"]), "earliest", "Where a topic that is not in the ledger starts: `earliest` or `latest`.";
-        FORMAT "decode.format", OneOf(&["auto", "debezium-json"]), "auto", "The messages' format: `auto` or `debezium-json`.";
+        FORMAT "decode.format", OneOf(FORMATS), "auto", "The messages' [format](formats.md).";
+        ABSENT "decode.absent.columns", OneOf(&["auto", "null", "unchanged"]), "auto", "What an update means by leaving a column out: `null` or `unchanged`. `auto` is `unchanged` for Canal and Maxwell, and otherwise `null`.";
+        MESSAGE_SIZE "decode.max.message.size", Size { least: 1 }, "64MiB", "A larger message is a bad record.";
+        TOLERANCE "errors.tolerance", OneOf(&["none", "all"]), "none", "With `none` a bad record stops its topic. With `all` it goes to the dead-letter topic.";
+        MAX_DEAD_LETTERS "errors.deadletterqueue.max.pending", Number { least: 1 }, "1000", "The topic stops rather than have more dead letters pending than this in one controller's partitions.";
+        TABLE_INCLUDE "table.include.list", Patterns, "", "Only these source tables are kept: regular expressions, comma-separated, for `table` or `schema.table`.";
+        TABLE_EXCLUDE "table.exclude.list", Patterns, "", "These source tables are left out.";
+        COLUMN_INCLUDE "column.include.list", Patterns, "", "Only the key and these columns are kept: regular expressions for `column`, `table.column` or `schema.table.column`.";
+        COLUMN_EXCLUDE "column.exclude.list", Patterns, "", "These columns reach neither the index nor the archive.";
         UNAVAILABLE "decode.unavailable.value", Text, "__debezium_unavailable_value", "The connector's `unavailable.value.placeholder`.";
         TABLE_NAME "table.name", TableName, "{table}", "The target table. `{table}`, `{schema}`, `{database}` and `{topic}` are filled in. Setting it lets source tables share a target.";
         TABLE_KEY "table.key", Columns, "", "The key's columns, comma-separated. Taken from the record's key if unset.";

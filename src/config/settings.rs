@@ -1,12 +1,13 @@
 //! Properties as the typed values that the rest of Freshet uses.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::path::PathBuf;
+
 use std::time::Duration;
 
+use super::connection::{IndexUrl, KafkaSettings, RegistrySettings, Secret};
+use super::filter::NameFilter;
 use super::kind::list;
-use super::layer::{Layer, Place};
+use super::layer::Layer;
 use super::properties::*;
 use crate::model::{Encoding, Error, Millis, Result};
 use crate::policy::jump::JumpRules;
@@ -15,6 +16,8 @@ use crate::policy::ledger::SealLimits;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub kafka: KafkaSettings,
+    pub registry: Option<RegistrySettings>,
+    pub dead_letter_topic: String,
     pub index_url: IndexUrl,
     pub writers: usize,
     /// With no segment store, adjacent segments merge.
@@ -30,56 +33,24 @@ pub struct Settings {
     max_collisions: Option<i64>,
 }
 
-#[derive(Clone, Debug)]
-pub struct KafkaSettings {
-    pub brokers: String,
-    pub group: String,
-    /// librdkafka's own properties.
-    pub passed: Vec<(String, Secret, Place)>,
-}
-
-/// Text that `Debug` does not print.
-#[derive(Clone, PartialEq)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<hidden>")
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum IndexUrl {
-    Sqlite(PathBuf),
-    Postgres(Secret),
-}
-
-impl IndexUrl {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let expected = "sqlite:PATH or postgres://USER:PASSWORD@HOST:PORT/DATABASE";
-        match text.split_once(':') {
-            Some(("sqlite", path)) => match path.strip_prefix("//").unwrap_or(path) {
-                "" | ":memory:" => Err("a file's path after sqlite:".into()),
-                path => Ok(Self::Sqlite(path.into())),
-            },
-            // After an unencoded '@', the rest of a password would be taken for the host, and shown.
-            Some(("postgres" | "postgresql", rest))
-                if rest.matches('@').count() < 2 && text.parse::<tokio_postgres::Config>().is_ok() =>
-            {
-                Ok(Self::Postgres(Secret(text.to_owned())))
-            }
-            _ => Err(format!("{expected}, with special characters percent-encoded")),
-        }
-    }
-}
-
 impl Settings {
+    pub fn is_own_topic(&self, topic: &str) -> bool {
+        topic == self.control_topic || topic == self.dead_letter_topic
+    }
+
     pub(super) fn of(layer: &Layer) -> Result<Self> {
         let index_url = IndexUrl::parse(layer.text(&INDEX_URL))
             .map_err(|expected| Error::usage(INDEX_URL.name, expected))?;
         let is_sqlite = matches!(index_url, IndexUrl::Sqlite(_));
         let group = layer.text(&GROUP).to_owned();
         let unless_none = |text: &str| (!text.eq_ignore_ascii_case("none")).then(|| text.to_owned());
+        let own_topic = |property: &Property, suffix: &str| match layer.text(property) {
+            "" => format!(
+                "{}.{suffix}",
+                group.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_")
+            ),
+            topic => topic.to_owned(),
+        };
         let passed = layer.family(&CLIENT_PROPERTY);
         Ok(Self {
             index_url,
@@ -89,13 +60,9 @@ impl Settings {
             segment_store: unless_none(layer.text(&SEGMENT_STORE)).filter(|store| !store.is_empty()),
             http_listen: unless_none(layer.text(&HTTP_LISTEN)),
             memory_limit: layer.number(&MEMORY_LIMIT) as usize,
-            control_topic: match layer.text(&CONTROL_TOPIC) {
-                "" => {
-                    group.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_")
-                        + ".control"
-                }
-                topic => topic.to_owned(),
-            },
+            control_topic: own_topic(&CONTROL_TOPIC, "control"),
+            dead_letter_topic: own_topic(&DEAD_LETTER_TOPIC, "dead-letters"),
+            registry: RegistrySettings::of(layer)?,
             control_shards: layer.number(&CONTROL_SHARDS).min(256) as i32,
             shutdown_timeout: Duration::from_millis(layer.number(&SHUTDOWN_TIMEOUT) as u64),
             max_backfills: layer.limit(&MAX_BACKFILLS),
@@ -115,6 +82,8 @@ impl Settings {
 pub struct TopicSettings {
     pub start_from: StartFrom,
     pub table: TableSettings,
+    /// How many dead letters may be pending. `None` if a bad record stops the topic.
+    pub max_dead_letters: Option<i64>,
     pub marker_grace_ms: Millis,
     pub jump: JumpRules,
     /// Records per second.
@@ -143,6 +112,30 @@ pub struct TableSettings {
     pub indexes: BTreeMap<String, Vec<String>>,
     pub types: BTreeMap<String, Encoding>,
     pub unavailable: String,
+    pub format: Format,
+    pub absent: Absent,
+    pub message_bytes: usize,
+    pub tables: NameFilter,
+    pub columns: NameFilter,
+}
+
+/// JSON and Avro are always told apart by the message's first byte.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Auto,
+    Debezium,
+    Flattened,
+    Canal,
+    Maxwell,
+    Plain,
+}
+
+/// What an update means by leaving a column out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Absent {
+    Auto,
+    Null,
+    Unchanged,
 }
 
 impl TopicSettings {
@@ -165,7 +158,24 @@ impl TopicSettings {
                     .collect(),
                 types: types.collect(),
                 unavailable: layer.text(&UNAVAILABLE).to_owned(),
+                format: match layer.text(&FORMAT) {
+                    "debezium-json" | "debezium-avro" => Format::Debezium,
+                    "debezium-flattened" => Format::Flattened,
+                    "canal-json" | "ticdc-canal-json" => Format::Canal,
+                    "maxwell-json" => Format::Maxwell,
+                    "json" | "avro" => Format::Plain,
+                    _ => Format::Auto,
+                },
+                absent: match layer.text(&ABSENT) {
+                    "null" => Absent::Null,
+                    "unchanged" => Absent::Unchanged,
+                    _ => Absent::Auto,
+                },
+                message_bytes: layer.number(&MESSAGE_SIZE).min(512 << 20) as usize,
+                tables: NameFilter::new(layer.text(&TABLE_INCLUDE), layer.text(&TABLE_EXCLUDE)),
+                columns: NameFilter::new(layer.text(&COLUMN_INCLUDE), layer.text(&COLUMN_EXCLUDE)),
             },
+            max_dead_letters: (layer.text(&TOLERANCE) == "all").then(|| layer.number(&MAX_DEAD_LETTERS)),
             marker_grace_ms: layer.number(&MARKER_GRACE),
             jump: JumpRules {
                 enabled: layer.flag(&JUMP_ENABLE),

@@ -127,8 +127,11 @@ fn execute(
     let is_paused = |topic: &TopicLedger| config.topic(name, &topic.overrides).jump.paused;
     let was_paused = is_paused(topic);
     let applied = validate(command).and_then(|command| {
-        if *name == config.settings.control_topic {
-            return Err(Error::usage("that is the control topic", "Name a topic of changes"));
+        if config.settings.is_own_topic(name) {
+            return Err(Error::usage(
+                "that is the control topic or the dead-letter topic",
+                "Name a topic of changes",
+            ));
         }
         Ok((command.apply(topic, config.selects(name))?, command))
     });

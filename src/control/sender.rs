@@ -44,7 +44,7 @@ impl<'a> Sender<'a> {
             && !matches!(command.action, Action::Add(_))
             && !self.config.selects(topic)
         {
-            let cause = format!("{} has no ledger, so no controller has run on it", self.index.describe());
+            let cause = format!("{} has no ledger, so no controller has run on it", settings.index_url);
             return Err(Error::conflict(
                 cause,
                 "Give this command the controllers' --config or -X properties",

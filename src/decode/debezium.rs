@@ -1,54 +1,54 @@
-//! The parts of Debezium's envelope and key that Freshet reads.
+//! Debezium's envelope, in JSON or Avro.
 
 use std::ffi::CStr;
+use std::sync::Arc;
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::connect::Framed;
-use super::json::{Fields, Str};
-use crate::model::Millis;
+use super::event::{Event, Images, Message, Style};
+use super::schema::Schema;
+use super::token::{Fields, Str, Token, excerpt};
+use crate::model::{Error, Op, Result};
 
 pub const NEW_KEY_HEADER: &CStr = c"__debezium.newkey";
 pub const OLD_KEY_HEADER: &CStr = c"__debezium.oldkey";
 /// Added to keys by Debezium's topic router. It is no column of the table.
 pub const ROUTED_KEY_FIELD: &str = "__dbz__physicalTableIdentifier";
 
-#[derive(Deserialize)]
+/// Most messages are this, so JSON is parsed straight into it, in one pass.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct Envelope<'a> {
-    #[serde(borrow)]
     schema: Option<&'a RawValue>,
-    #[serde(borrow, default, deserialize_with = "even_if_null")]
+    #[serde(deserialize_with = "even_if_null")]
     payload: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub before: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub after: Option<Fields<'a>>,
-    #[serde(borrow)]
-    pub source: Option<Source<'a>>,
-    #[serde(borrow)]
-    pub op: Option<Str<'a>>,
-    pub ts_ms: Option<Millis>,
-    ddl: Option<IgnoredAny>,
-    #[serde(rename = "tableChanges")]
-    table_changes: Option<IgnoredAny>,
-    #[serde(borrow)]
-    status: Option<&'a RawValue>,
+    before: Token<'a>,
+    after: Option<Fields<'a>>,
+    source: Option<Source<'a>>,
+    op: Option<Str<'a>>,
+    ts_ms: Token<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Source<'a> {
+    name: Token<'a>,
+    db: Token<'a>,
+    schema: Token<'a>,
+    table: Token<'a>,
+    ts_ms: Token<'a>,
+    lsn: Token<'a>,
+    file: Token<'a>,
+    pos: Token<'a>,
+    row: Token<'a>,
+    commit_lsn: Token<'a>,
+    scn: Token<'a>,
 }
 
 fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
     Deserialize::deserialize(deserializer).map(Some)
-}
-
-impl Envelope<'_> {
-    pub fn is_schema_change(&self) -> bool {
-        self.ddl.is_some() || self.table_changes.is_some()
-    }
-
-    pub fn is_transaction_boundary(&self) -> bool {
-        self.status.is_some_and(|status| matches!(status.get(), "\"BEGIN\"" | "\"END\""))
-    }
 }
 
 impl<'a> Framed<'a> for Envelope<'a> {
@@ -57,56 +57,111 @@ impl<'a> Framed<'a> for Envelope<'a> {
     }
 }
 
-impl<'a> Framed<'a> for Fields<'a> {
-    fn frame(&self) -> Option<(Option<&'a str>, &'a str)> {
-        // A key may well have a column named `payload`, but not one that holds an object.
-        let payload = self.get("payload").filter(|payload| payload.starts_with('{') || *payload == "null")?;
-        let is_frame = self.names().all(|name| name == "schema" || name == "payload");
-        is_frame.then(|| (self.get("schema").filter(|schema| *schema != "null"), payload))
+impl<'a> Envelope<'a> {
+    pub fn of(fields: &Fields<'a>) -> Self {
+        Self {
+            before: fields.token("before"),
+            after: fields.token("after").fields(),
+            source: fields.token("source").fields().as_ref().map(Source::of),
+            op: fields.token("op").text().map(Str),
+            ts_ms: fields.token("ts_ms"),
+            ..Self::default()
+        }
+    }
+
+    /// A plain row may have a column named `op`, but hardly one of these beside it.
+    pub fn is_one(&self) -> bool {
+        self.op.is_some() && (self.source.is_some() || self.after.is_some() || self.before.is_object())
+    }
+
+    pub fn into_message(self, schema: Option<Arc<Schema>>) -> Result<Message<'a>> {
+        let op = match self.op.as_deref() {
+            Some("c" | "r") => Op::Create,
+            Some("u") => Op::Update,
+            Some("d") => Op::Delete,
+            Some("t") => Op::Truncate,
+            Some("m") => return Ok(Message::Passed("logical_message")),
+            Some(other) => {
+                return Err(Error::bad_record(
+                    format!("unknown op {:?}", excerpt(other)),
+                    "Send c, r, u, d or t",
+                ));
+            }
+            None => {
+                return Err(Error::bad_record(
+                    "not a Debezium change: it has no `op`",
+                    "Set decode.format to the format that the producer sends",
+                ));
+            }
+        };
+        let row = match op {
+            Op::Truncate => None,
+            Op::Delete => Some(self.before.fields().unwrap_or_default()),
+            Op::Create | Op::Update => Some(self.after.ok_or_else(|| {
+                Error::bad_record(
+                    "the change has no row in `after`",
+                    "Have the connector send whole rows; MongoDB's documents need ExtractNewDocumentState",
+                )
+            })?),
+        };
+        let source = self.source.unwrap_or_default();
+        Ok(Message::Event(Event {
+            op,
+            style: Style::Debezium,
+            names: [source.name, source.db, source.schema, source.table]
+                .map(|name| Str(name.text().unwrap_or_default())),
+            schema,
+            rows: Vec::from_iter(row.map(|row| Images { row, before: self.before })),
+            position: source.position(),
+            sent_ms: self.ts_ms.int(),
+            source_ms: source.ts_ms.int().unwrap_or(0),
+        }))
     }
 }
 
-#[derive(Default, Deserialize)]
-pub struct Source<'a> {
-    #[serde(borrow)]
-    name: Option<Str<'a>>,
-    #[serde(borrow)]
-    db: Option<Str<'a>>,
-    #[serde(borrow)]
-    schema: Option<Str<'a>>,
-    #[serde(borrow)]
-    table: Option<Str<'a>>,
-    pub ts_ms: Option<Millis>,
-    #[serde(borrow)]
-    lsn: Option<&'a RawValue>,
-    #[serde(borrow)]
-    file: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pos: Option<&'a RawValue>,
-    #[serde(borrow)]
-    row: Option<&'a RawValue>,
-    #[serde(borrow)]
-    commit_lsn: Option<&'a RawValue>,
-    #[serde(borrow)]
-    scn: Option<&'a RawValue>,
+/// The label of one of Debezium's messages that have no `op`.
+pub fn notice(fields: &Fields<'_>) -> Option<&'static str> {
+    if (fields.has("ddl") || fields.has("tableChanges")) && fields.token("source").is_object() {
+        Some("schema_change")
+    } else if matches!(&*fields.text("status"), "BEGIN" | "END")
+        && fields.has_only(&["status", "id", "event_count", "data_collections", "ts_ms"])
+    {
+        Some("transaction")
+    } else {
+        (fields.has("ts_ms") && fields.has_only(&["ts_ms", "ts_us", "ts_ns", "source"]))
+            .then_some("heartbeat")
+    }
 }
 
-impl Source<'_> {
-    /// Server, database, schema and table, each empty if the connector has none.
-    pub fn names(&self) -> [&str; 4] {
-        [&self.name, &self.db, &self.schema, &self.table].map(|name| name.as_deref().unwrap_or_default())
+impl<'a> Source<'a> {
+    fn of(fields: &Fields<'a>) -> Self {
+        let mut source = Self::default();
+        for (name, token) in &fields.0 {
+            *match &**name {
+                "name" => &mut source.name,
+                "db" => &mut source.db,
+                "schema" => &mut source.schema,
+                "table" => &mut source.table,
+                "ts_ms" => &mut source.ts_ms,
+                "lsn" => &mut source.lsn,
+                "file" => &mut source.file,
+                "pos" => &mut source.pos,
+                "row" => &mut source.row,
+                "commit_lsn" => &mut source.commit_lsn,
+                "scn" => &mut source.scn,
+                _ => continue,
+            } = *token;
+        }
+        source
     }
 
     /// The source's position as one number. It only breaks ties between partitions within a
     /// millisecond, for changes to one row or around a truncate, which the source's locks keep in
     /// this order. So PostgreSQL's `lsn` will do, and high bits may be dropped.
-    pub fn position(&self) -> u64 {
-        fn text(raw: Option<&RawValue>) -> Option<&str> {
-            Some(raw?.get().trim_matches('"'))
-        }
-        let number = |raw| text(raw)?.parse::<u64>().ok();
+    fn position(&self) -> u64 {
+        let number = |token: Token<'_>| token.int().map(|number| number as u64);
         let mysql = || {
-            let file: u64 = text(self.file)?.rsplit('.').next()?.parse().ok()?;
+            let file: u64 = self.file.text()?.rsplit('.').next()?.parse().ok()?;
             Some(
                 file << 44
                     | (number(self.pos)? & 0xFFFF_FFFF) << 12
@@ -114,7 +169,8 @@ impl Source<'_> {
             )
         };
         let sql_server = || {
-            let mut parts = text(self.commit_lsn)?.split(':').map(|part| u64::from_str_radix(part, 16).ok());
+            let lsn = self.commit_lsn.text()?;
+            let mut parts = lsn.split(':').map(|part| u64::from_str_radix(part, 16).ok());
             Some(parts.next()?? << 48 | parts.next()?? << 16 | parts.next()??)
         };
         number(self.lsn).or_else(mysql).or_else(sql_server).or_else(|| number(self.scn)).unwrap_or(0)

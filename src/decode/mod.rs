@@ -1,12 +1,27 @@
-//! Debezium JSON into tablets, with no tree in between and no schema parsed twice.
+//! Messages into tablets, with no tree in between and no schema parsed twice.
+//!
+//! Each format's parser turns a message into an [`Event`], whose values are still tokens on the wire.
+//! Everything after that is written once.
 
+mod avro;
+mod canal;
 mod cell;
 mod connect;
 mod debezium;
 mod decimal;
-mod json;
+mod event;
+mod flat;
+mod format;
+mod infer;
+mod key;
 mod layout;
+mod maxwell;
+mod mysql;
+mod schema;
+mod slots;
 mod tables;
+mod time;
+mod token;
 mod unavailable;
 
 use std::ffi::CStr;
@@ -14,53 +29,72 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use self::connect::{Schema, Schemas};
-use self::debezium::{Envelope, NEW_KEY_HEADER, OLD_KEY_HEADER, ROUTED_KEY_FIELD};
-use self::json::{Fields, excerpt};
+pub use self::avro::Registry;
+use self::avro::{Framed, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
+use self::connect::Schemas;
+use self::debezium::{NEW_KEY_HEADER, OLD_KEY_HEADER};
+use self::event::{Event, Images, Message, Style};
+use self::format::{Parsed, Parser};
+use self::key::{KEY_REMEDY, RecordKey};
+use self::layout::Row;
 use self::tables::{Tables, Target};
-use crate::config::TableSettings;
-use crate::model::{Error, Key, Millis, Op, Record, Result, Shape, Tablet, Version};
+use self::token::{Fields, Str};
+use crate::config::{Absent, Format, TableSettings};
+use crate::model::{Error, ErrorKind, Key, Millis, NoHeaders, Op, Record, Result, Shape, Tablet, Version};
 
 /// What a record turned out to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decoded {
-    /// A change, committed at the source at this time (or 0).
+    /// One or more changes, committed at the source at this time (or 0).
     Change(Millis),
     /// A message that changes no row, by its label in metrics.
     Passed(&'static str),
 }
-
-/// A tombstone that names no table or lacks `table.key`. The delete before it has done its work.
-const STRAY_TOMBSTONE: Decoded = Decoded::Passed("stray_tombstone");
 
 /// Decodes one topic. A record that fails adds nothing, so the tablets before it stay good.
 pub struct Decoder {
     log: u32,
     /// Dates a dump's message that has no time of its own.
     fallback_ms: Millis,
-    /// The last change's version.
+    /// The last message's first version.
     previous: Version,
-    values: Schemas,
+    registry: Registry,
+    parser: Parser,
     keys: Schemas,
     /// `table.key`.
     declared_key: Arc<[String]>,
     tables: Tables,
 }
 
-type RecordKey<'a> = (Option<Arc<Schema>>, Fields<'a>);
-
 impl Decoder {
     /// `remembered` holds the tables that this topic has filled before.
-    pub fn new(topic: &str, log: u32, settings: &TableSettings, remembered: Vec<Shape>, now: Millis) -> Self {
+    pub fn new(
+        topic: &str,
+        log: u32,
+        settings: &TableSettings,
+        remembered: Vec<Shape>,
+        registry: &Registry,
+    ) -> Self {
         Self {
             log,
-            fallback_ms: now,
+            fallback_ms: 0,
             previous: Version::OLDEST,
-            values: Schemas::default(),
+            registry: registry.clone(),
+            parser: Parser::new(settings.format),
             keys: Schemas::default(),
             declared_key: settings.key.clone().into(),
             tables: Tables::new(topic, log != Version::LOAD_LOG, settings.clone(), remembered),
         }
+    }
+
+    /// For a dump, whose messages may have no time of their own.
+    pub fn dating_from(self, now: Millis) -> Self {
+        Self { fallback_ms: now, ..self }
+    }
+
+    /// For a dump that says which topic each record is from.
+    pub fn set_topic(&mut self, topic: &str) {
+        topic.clone_into(&mut self.tables.topic);
     }
 
     /// Changes waiting to be taken.
@@ -76,122 +110,213 @@ impl Decoder {
         self.tables.take()
     }
 
+    /// How many zero dates have become NULL since this was last asked.
+    pub fn take_zero_dates(&mut self) -> u64 {
+        std::mem::take(&mut self.tables.zero_dates)
+    }
+
+    /// An outage means that the schema registry is away, and says nothing against the record.
     pub fn decode(&mut self, record: &Record<'_>) -> Result<Decoded> {
-        let value = record.value.filter(|value| !value.is_empty());
-        let (schema, envelope) =
-            value.map_or(Ok((None, None)), |value| self.values.open::<Envelope<'_>>(value))?;
-        let Some(envelope) = envelope else { return self.tombstone(record) };
-        let op = match envelope.op.as_deref() {
-            Some("c" | "r") => Op::Create,
-            Some("u") => Op::Update,
-            Some("d") => Op::Delete,
-            Some("t") => Op::Truncate,
-            Some("m") => return Ok(Decoded::Passed("logical_message")),
-            Some(other) => {
-                return Err(Error::bad_record(
-                    format!("unknown op {:?}", excerpt(other)),
-                    "Send c, r, u, d or t",
-                ));
-            }
-            None => return self.not_a_change(&envelope, value.unwrap_or_default()),
+        let most_bytes = self.tables.settings.message_bytes;
+        if record.bytes() > most_bytes {
+            let cause = format!("the message has {} bytes, and the limit is {most_bytes}", record.bytes());
+            return Err(Error::bad_record(cause, "Raise decode.max.message.size, and memory.limit with it"));
+        }
+        let avro = self.frame(record.value, record, VALUE_SCHEMA_HEADER)?;
+        match self.parser.parse(record, avro.as_ref(), &self.tables.topic)? {
+            None => self.with_key(record, |decoder, key| decoder.tombstone(record, key)),
+            Some(Parsed { message: Message::Passed(label), .. }) => Ok(Decoded::Passed(label)),
+            Some(Parsed { message: Message::Event(event), is_guess }) => match event.style {
+                Style::Binlog { .. } => self.apply(record, event, RecordKey::default(), is_guess),
+                _ => self.with_key(record, |decoder, key| decoder.apply(record, event, key, is_guess)),
+            },
+        }
+    }
+
+    fn frame<'a>(
+        &self,
+        bytes: Option<&'a [u8]>,
+        record: &Record<'_>,
+        header: &CStr,
+    ) -> Result<Option<Framed<'a>>> {
+        bytes.map_or(Ok(None), |bytes| Framed::find(bytes, record.headers, header, &self.registry))
+    }
+
+    /// With `table.key` set, the record's key need not make sense.
+    fn with_key<T>(
+        &mut self,
+        record: &Record<'_>,
+        work: impl FnOnce(&mut Self, RecordKey<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let avro = self.frame(record.key, record, KEY_SCHEMA_HEADER);
+        let key = match &avro {
+            Ok(avro) => RecordKey::open(record.key.unwrap_or_default(), avro.as_ref(), &mut self.keys),
+            Err(error) => Err(error.clone()),
         };
-        let no_source = debezium::Source::default();
-        let source = envelope.source.as_ref().unwrap_or(&no_source);
-        let version = self.version(
-            record,
-            envelope.ts_ms,
-            Version::position_of(source.position(), matches!(op, Op::Create | Op::Update)),
-        );
-        if op == Op::Truncate {
-            self.tables.truncate(source.names(), version)?;
+        match key {
+            Ok(key) => work(self, key),
+            Err(error) if error.kind != ErrorKind::BadRecord => Err(error.at("the key")),
+            Err(error) if self.declared_key.is_empty() => {
+                Err(Error::bad_record(error.cause, format!("{}. Or else: {KEY_REMEDY}", error.remedy))
+                    .at("the key"))
+            }
+            Err(_) => work(self, RecordKey::default()),
+        }
+    }
+
+    fn apply(
+        &mut self,
+        record: &Record<'_>,
+        event: Event<'_>,
+        key: RecordKey<'_>,
+        is_guess: bool,
+    ) -> Result<Decoded> {
+        let declared = self.declared_key.clone();
+        // Rebound, so that all three may borrow from each other.
+        let (mut event, mut key): (Event<'_>, RecordKey<'_>) = (event, key);
+        let is_flat = matches!(event.style, Style::Flat);
+        if is_flat {
+            key.name_bare(&declared);
+        }
+        let key_names: SmallVec<[Str<'_>; 4]> = match &event.style {
+            _ if !declared.is_empty() => declared.iter().map(|name| name.as_str().into()).collect(),
+            Style::Binlog { key, .. } => key.iter().map(|name| as_spelled_in(&event.rows, name)).collect(),
+            Style::Debezium | Style::Flat => key.fields.0.iter().map(|(name, _)| name.clone()).collect(),
+        };
+        let target = Target {
+            names: event.names.each_ref().map(|name| &**name),
+            schema: event.schema.as_ref(),
+            key: &key_names.iter().map(|name| &**name).collect::<SmallVec<[&str; 4]>>(),
+            key_schema: key.schema.as_deref(),
+            is_flat,
+            keeps_absent: event.op == Op::Update
+                && match self.tables.settings.absent {
+                    Absent::Auto => matches!(event.style, Style::Binlog { may_be_minimal: true, .. }),
+                    absent => absent == Absent::Unchanged,
+                },
+        };
+        if !self.tables.is_wanted(&target) {
+            return Ok(Decoded::Passed("excluded"));
+        }
+        if is_guess {
+            self.check_guess(&target, &event.rows[0].row)?;
+        }
+        let position = Version::position_of(event.position, matches!(event.op, Op::Create | Op::Update));
+        let version = self.version(record, event.sent_ms, position);
+        if event.op == Op::Truncate {
+            self.tables.truncate(&target, version)?;
+        } else if target.key.is_empty() {
+            return Err(key.absence());
         } else {
-            let (key_schema, key) = self.open_key(record.key)?;
-            let declared = self.declared_key.clone();
-            let key_names: SmallVec<[&str; 4]> = if declared.is_empty() {
-                key.names().collect()
-            } else {
-                declared.iter().map(String::as_str).collect()
-            };
-            if key_names.is_empty() {
-                return Err(Error::bad_record(
-                    "the record has no key",
-                    "Set table.key to the columns that identify a row",
-                ));
+            for Images { row, .. } in &mut event.rows {
+                complete_key(row, event.op, &key_names, &key.fields, is_flat);
             }
-            let key_schema = key_schema.as_ref().and_then(|schema| schema.name.as_deref());
-            let target =
-                Target { names: source.names(), schema: schema.as_ref(), key: &key_names, key_schema };
-            match op {
-                Op::Delete => self.delete(record, &envelope, &target, &key, version)?,
-                _ => self.upsert(record, &envelope, &target, op, version)?,
-            }
+            let rows = self.read_rows(&target, &event.rows)?;
+            self.push_rows(record, &event, &rows, version)?;
         }
-        Ok(Decoded::Change(source.ts_ms.unwrap_or(0).max(0)))
+        Ok(Decoded::Change(event.source_ms.max(0)))
     }
 
-    fn upsert(
-        &mut self,
-        record: &Record<'_>,
-        envelope: &Envelope<'_>,
-        target: &Target<'_>,
-        op: Op,
-        version: Version,
-    ) -> Result<()> {
-        let after = envelope.after.as_ref();
-        let after = after.ok_or_else(|| {
-            Error::bad_record("the change has no `after`", "Have the connector send whole rows")
-        })?;
-        let row = self.tables.read(target, after)?;
-        // Debezium splits a change to its own key in two, but knows nothing of `table.key`.
-        if !self.declared_key.is_empty()
-            && op == Op::Update
-            && let Some(old) = self.tables.layout().read_key(&before(envelope))
-            && let new = self.tables.layout().key_of(&row)
-            && old != new
-        {
-            self.tables.delete(&old, version, Some(&new));
-            self.tables.push(
-                Op::Create,
-                Version { row: 1, ..version },
-                &row.values,
-                &row.missing,
-                Some(&old),
-            );
+    /// Any JSON object could be a row. Taking a stray one for that would blank a real row.
+    fn check_guess(&self, target: &Target<'_>, row: &Fields<'_>) -> Result<()> {
+        let doubt = if target.key.is_empty() {
+            "it has no key"
+        } else if !target.key.iter().all(|name| row.has(name)) {
+            "it lacks its key's columns"
+        } else if self.tables.has_carried(false) {
+            "the topic's other rows come in envelopes"
+        } else {
             return Ok(());
-        }
-        let link = if row.missing.is_empty() { None } else { self.link(record, OLD_KEY_HEADER) };
-        self.tables.push(op, version, &row.values, &row.missing, link.as_ref());
-        Ok(())
+        };
+        Err(Error::bad_record(
+            format!(
+                "its format cannot be told: it is not Debezium's (no `op`), Canal's or Maxwell's, and as a plain row {doubt}"
+            ),
+            "If it is a plain row, set decode.format=json or avro, and table.key unless the record's key names the columns",
+        ))
     }
 
-    /// Only the key is read: PostgreSQL pads the rest of `before` with filler.
-    fn delete(
+    /// All the rows in one layout, or none.
+    fn read_rows<'a>(
+        &mut self,
+        target: &Target<'_>,
+        images: &[Images<'a>],
+    ) -> Result<SmallVec<[Row<'a>; 1]>> {
+        loop {
+            let revision = self.tables.revision;
+            let rows =
+                images.iter().map(|images| self.tables.read(target, &images.row)).collect::<Result<_>>()?;
+            if images.len() == 1 || revision == self.tables.revision {
+                return Ok(rows);
+            }
+        }
+    }
+
+    fn push_rows(
         &mut self,
         record: &Record<'_>,
-        envelope: &Envelope<'_>,
-        target: &Target<'_>,
-        key: &Fields<'_>,
-        version: Version,
+        event: &Event<'_>,
+        rows: &[Row<'_>],
+        first: Version,
     ) -> Result<()> {
-        let before = before(envelope);
-        let fields = target
-            .key
-            .iter()
-            .filter_map(|name| Some((json::Str((*name).into()), key.get(name).or(before.get(name))?)));
-        let fields = Fields(fields.collect());
-        let row = self.tables.read(target, &fields)?;
-        let link = self.link(record, NEW_KEY_HEADER);
-        self.tables.push(Op::Delete, version, &row.values, &[], link.as_ref());
+        let mut versions = (0..).map(|row| Version { row, ..first });
+        let mut next = || versions.next().unwrap_or(first);
+        for (row, images) in rows.iter().zip(&event.rows) {
+            if let Some(old) =
+                self.key_before(event, images).filter(|old| *old != self.tables.layout().key_of(row))
+            {
+                self.tables.delete(&old, next(), Some(&self.tables.layout().key_of(row)));
+                self.tables.push(Op::Create, next(), row, Some(&old));
+                continue;
+            }
+            let link = match (&event.style, event.op) {
+                (Style::Binlog { .. }, _) => None,
+                (_, Op::Delete) => self.link(record, NEW_KEY_HEADER)?,
+                _ if row.missing.is_empty() => None,
+                _ => self.link(record, OLD_KEY_HEADER)?,
+            };
+            self.tables.push(event.op, next(), row, link.as_ref());
+        }
         Ok(())
     }
 
-    fn tombstone(&mut self, record: &Record<'_>) -> Result<Decoded> {
-        let (schema, fields) = self.open_key(record.key)?;
-        if fields.0.is_empty() || !self.tables.find_by_key(schema.as_ref(), &fields)? {
-            return Ok(STRAY_TOMBSTONE);
+    /// The key that an update's row had, where the producer would not have split a change of it in two.
+    fn key_before(&self, event: &Event<'_>, images: &Images<'_>) -> Option<Key> {
+        let unchanged = match event.style {
+            _ if event.op != Op::Update => return None,
+            Style::Binlog { .. } => &images.row,
+            // Debezium knows nothing of `table.key`.
+            Style::Debezium if !self.declared_key.is_empty() => &Fields::default(),
+            Style::Debezium | Style::Flat => return None,
+        };
+        self.tables.layout().read_key(&images.before.fields()?, unchanged)
+    }
+
+    fn tombstone(&mut self, record: &Record<'_>, key: RecordKey<'_>) -> Result<Decoded> {
+        let declared = self.declared_key.clone();
+        let mut key: RecordKey<'_> = key;
+        let is_flat = matches!(self.tables.settings.format, Format::Flattened | Format::Plain)
+            || self.tables.has_carried(true);
+        if is_flat || !self.tables.has_carried(false) {
+            key.name_bare(&declared);
         }
-        let Some(key) = self.tables.layout().read_key(&fields) else { return Ok(STRAY_TOMBSTONE) };
-        let link = self.link(record, NEW_KEY_HEADER);
+        if !self.tables.is_tombstone_wanted(&key) {
+            return Ok(Decoded::Passed("excluded"));
+        }
+        let has_table = !key.fields.0.is_empty() && self.tables.find_by_key(&key)?;
+        let Some(key) =
+            has_table.then(|| self.tables.layout().read_key(&key.fields, &Fields::default())).flatten()
+        else {
+            // After an envelope's delete it has nothing left to do. Among bare rows it is the only delete.
+            let cause = "the tombstone's key fits no table of the topic, or several";
+            let remedy = "Give each table a topic, and the record's key the columns of table.key";
+            return if is_flat {
+                Err(Error::bad_record(cause, remedy))
+            } else {
+                Ok(Decoded::Passed("stray_tombstone"))
+            };
+        };
+        let link = self.link(record, NEW_KEY_HEADER)?;
         // With its delete's position, a tombstone sorts as the delete does against other partitions.
         let Version { partition, offset, position, .. } = self.previous;
         let follows = (partition, offset + 1) == (record.partition as u32, record.offset as u64);
@@ -200,44 +325,16 @@ impl Decoder {
         Ok(Decoded::Change(0))
     }
 
-    fn not_a_change(&mut self, envelope: &Envelope<'_>, value: &[u8]) -> Result<Decoded> {
-        let (_, fields) = self.values.open::<Fields<'_>>(value)?;
-        let only = |names: &[&str]| fields.iter().flat_map(Fields::names).all(|name| names.contains(&name));
-        if envelope.is_schema_change() && envelope.source.is_some() {
-            Ok(Decoded::Passed("schema_change"))
-        } else if envelope.is_transaction_boundary()
-            && only(&["status", "id", "event_count", "data_collections", "ts_ms"])
-        {
-            Ok(Decoded::Passed("transaction"))
-        } else if envelope.ts_ms.is_some() && only(&["ts_ms", "ts_us", "ts_ns", "source"]) {
-            Ok(Decoded::Passed("heartbeat"))
-        } else {
-            Err(Error::bad_record(
-                "not a Debezium change: it has no `op`",
-                "Freshet reads Debezium's envelope; take ExtractNewRecordState off the connector, or leave this topic out",
-            ))
-        }
-    }
-
-    /// With `table.key` set, the record's key need not make sense.
-    fn open_key<'a>(&mut self, key: Option<&'a [u8]>) -> Result<RecordKey<'a>> {
-        match key.filter(|key| !key.is_empty()).map(|key| self.keys.open::<Fields<'_>>(key)) {
-            Some(Ok((schema, Some(mut fields)))) => {
-                fields.0.retain(|(name, _)| **name != *ROUTED_KEY_FIELD);
-                Ok((schema, fields))
-            }
-            Some(Err(error)) if self.declared_key.is_empty() => {
-                Err(Error::bad_record(error.cause, "Set table.key to the columns that identify a row")
-                    .at("the key"))
-            }
-            _ => Ok(RecordKey::default()),
-        }
-    }
-
     /// The other half of a key change. Without it, a column that the create left out stays unresolved.
-    fn link(&mut self, record: &Record<'_>, header: &CStr) -> Option<Key> {
-        let (_, fields) = self.keys.open::<Fields<'_>>(record.headers.last(header)?).ok()?;
-        self.tables.layout().read_key(&fields?)
+    fn link(&mut self, record: &Record<'_>, header: &CStr) -> Result<Option<Key>> {
+        let Some(other) = record.headers.last(header) else { return Ok(None) };
+        let read = |decoder: &mut Self, key: RecordKey<'_>| {
+            Ok(decoder.tables.layout().read_key(&key.fields, &Fields::default()))
+        };
+        match self.with_key(&Record { key: Some(other), headers: &NoHeaders, ..*record }, read) {
+            Err(error) if error.kind == ErrorKind::BadRecord => Ok(None),
+            result => result,
+        }
     }
 
     fn version(&mut self, record: &Record<'_>, sent_ms: Option<Millis>, position: u64) -> Version {
@@ -254,9 +351,24 @@ impl Decoder {
     }
 }
 
-fn before<'a>(envelope: &Envelope<'a>) -> Fields<'a> {
-    envelope.before.and_then(|before| serde_json::from_str(before.get()).ok()).unwrap_or_default()
+/// MySQL's names of columns ignore case, and Maxwell lowers those of the key.
+fn as_spelled_in<'a>(rows: &[Images<'a>], name: &Str<'a>) -> Str<'a> {
+    let mut fields = rows.iter().take(1).flat_map(|images| &images.row.0);
+    fields.find(|(field, _)| field.eq_ignore_ascii_case(name)).map_or(name, |(field, _)| field).clone()
+}
+
+/// Of a delete only the key is read, since PostgreSQL pads the rest with filler. A bare row may leave
+/// its key's columns to the record's key.
+fn complete_key<'a>(row: &mut Fields<'a>, op: Op, names: &[Str<'a>], key: &Fields<'a>, is_flat: bool) {
+    if op == Op::Delete {
+        let sources = if is_flat { [&*row, key] } else { [key, &*row] };
+        let token = |name: &str| sources.iter().find_map(|fields| fields.get(name));
+        row.0 = names.iter().filter_map(|name| Some((name.clone(), token(name)?))).collect();
+    } else if is_flat {
+        let absent = Vec::from_iter(names.iter().filter(|name| !row.has(name)));
+        row.0.extend(absent.into_iter().filter_map(|name| Some((name.clone(), key.get(name)?))));
+    }
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

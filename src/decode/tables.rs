@@ -3,26 +3,45 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::connect::Schema;
-use super::json::{Fields, Str};
-use super::layout::{Layout, Row, Slot};
+use super::flat;
+use super::key::RecordKey;
+use super::layout::{Layout, Row};
+use super::schema::Schema;
+use super::slots::{Slot, Slots};
+use super::token::{Fields, Token};
 use super::unavailable::Unavailable;
 use crate::config::TableSettings;
 use crate::model::{
-    Change, Column, Encoding, Error, Key, Op, Origin, Result, Shape, Tablet, TabletBuilder, Value, Version,
+    Change, Column, Encoding, Error, Key, Op, Origin, Result, Shape, Tablet, TabletBuilder, Version,
 };
 
 /// The table that a change is for, as its message describes it.
+#[derive(Clone, Copy, Default)]
 pub struct Target<'a> {
     /// Server, database, schema and table.
     pub names: [&'a str; 4],
     pub schema: Option<&'a Arc<Schema>>,
     pub key: &'a [&'a str],
-    pub key_schema: Option<&'a str>,
+    pub key_schema: Option<&'a Schema>,
+    /// The message is just the row.
+    pub is_flat: bool,
+    /// A column that the message lacks is unchanged.
+    pub keeps_absent: bool,
+}
+
+impl Target<'_> {
+    /// The names by which a list may mean the table, or one of its columns.
+    pub fn qualified(&self, column: Option<&str>) -> Vec<String> {
+        let [_, database, schema, table] = self.names;
+        let paths = [&[][..], &[table], &[schema, table], &[database, table], &[database, schema, table]];
+        let paths =
+            paths.iter().filter(|path| !path.contains(&"")).map(|path| [path, column.as_slice()].concat());
+        paths.filter(|path| !path.is_empty()).map(|path| path.join(".")).collect()
+    }
 }
 
 pub struct Tables {
-    topic: String,
+    pub topic: String,
     /// Whether the topic is real, or only the name under which a dump is loaded.
     is_kafka: bool,
     pub settings: TableSettings,
@@ -31,12 +50,15 @@ pub struct Tables {
     by_names: HashMap<[String; 4], usize>,
     /// Consecutive changes are nearly always for one table.
     last: usize,
+    /// Rises whenever a layout is made, after which rows that were read before may no longer fit.
+    pub revision: u64,
     /// The tables that earlier runs filled from this topic.
     remembered: Vec<Shape>,
     finished: Vec<Tablet>,
-    /// Bytes and rows since the last `take`.
+    /// Since the last `take`.
     pub bytes: usize,
     pub rows: usize,
+    pub zero_dates: u64,
 }
 
 impl Tables {
@@ -53,10 +75,12 @@ impl Tables {
             layouts: Vec::new(),
             by_names: HashMap::new(),
             last: 0,
+            revision: 0,
             remembered,
             finished: Vec::new(),
             bytes: 0,
             rows: 0,
+            zero_dates: 0,
         }
     }
 
@@ -71,28 +95,48 @@ impl Tables {
         &self.layouts[self.last].1
     }
 
+    fn shapes(&self) -> impl Iterator<Item = &Shape> + Clone {
+        self.layouts.iter().map(|(_, layout)| layout.shape()).chain(&self.remembered)
+    }
+
+    /// Whether the topic is known to have carried bare rows, or else rows in envelopes.
+    pub fn has_carried(&self, flat: bool) -> bool {
+        self.shapes().any(|shape| !shape.origin.source.is_empty() && shape.origin.is_flat == flat)
+    }
+
+    #[inline]
+    pub fn is_wanted(&mut self, target: &Target<'_>) -> bool {
+        self.settings.tables.is_empty()
+            || self.find(target.names).is_some()
+            || self.settings.tables.keeps(&target.qualified(None))
+    }
+
     /// Reads `fields` as a row of the target, widening its layout if need be.
     pub fn read<'a>(&mut self, target: &Target<'_>, fields: &Fields<'a>) -> Result<Row<'a>> {
-        let found = self.find(target.names);
-        let earlier = found.map(|at| &self.layouts[at].1);
-        let current = earlier.filter(|layout| {
+        let earlier = self.find(target.names).map(|at| &self.layouts[at].1).filter(|layout| {
             layout.has_schema(target.schema) && layout.key_names().eq(target.key.iter().copied())
         });
-        if let Some(row) = current.and_then(|layout| layout.read(fields, &self.unavailable)) {
+        if let Some(row) =
+            earlier.and_then(|layout| layout.read(fields, &self.unavailable, target.keeps_absent))
+        {
             self.layout().check_key(&row)?;
             return Ok(row);
         }
         // A stand-in says nothing about its column's type.
-        let known = |token: &'a str| if self.unavailable.is(token) { "null" } else { token };
-        let telling =
-            Fields(fields.0.iter().map(|(name, token)| (Str(name.0.clone()), known(token))).collect());
+        let mut telling = fields.clone();
+        telling
+            .0
+            .iter_mut()
+            .filter(|(_, token)| self.unavailable.is(*token))
+            .for_each(|(_, token)| *token = Token::Null);
         let table = self.table_name(target.names)?;
         let known =
             self.remembered.iter().find(|shape| shape.table == table).map_or(&[][..], |shape| &shape.columns);
-        let slots = Layout::slots_for(earlier, target.schema, &telling, &self.settings, known)?;
-        let origin = self.origin(target.names, target.key_schema);
-        let layout = Layout::new(table, origin, target.schema.cloned(), slots, target.key)?;
-        let row = layout.read(fields, &self.unavailable);
+        let mut slots = earlier
+            .map_or_else(|| Slots::of_schema(target, &self.settings), |layout| Ok(layout.slots().clone()))?;
+        slots.widen(&telling, target, &self.settings, known)?;
+        let layout = Layout::new(table, self.origin(target), target.schema.cloned(), slots, target.key)?;
+        let row = layout.read(fields, &self.unavailable, target.keeps_absent);
         let row = row.ok_or_else(|| Error::bad_record("a column appears twice", "Correct the producer"))?;
         layout.check_key(&row)?;
         self.adopt(target.names.map(String::from), layout);
@@ -107,6 +151,7 @@ impl Tables {
     }
 
     fn adopt(&mut self, names: [String; 4], layout: Layout) {
+        self.revision += 1;
         self.last = *self.by_names.entry(names.clone()).or_insert(self.layouts.len());
         match self.layouts.get_mut(self.last) {
             Some((_, old)) => self.finished.extend(std::mem::replace(old, layout).builder.finish()),
@@ -115,25 +160,26 @@ impl Tables {
     }
 
     /// Adds a change to the current layout's tablet.
-    pub fn push(
-        &mut self,
-        op: Op,
-        version: Version,
-        values: &[Value<'_>],
-        missing: &[usize],
-        link: Option<&Key>,
-    ) {
-        self.bytes += self.layouts[self.last].1.builder.push(&Change { op, version, values, missing, link });
+    pub fn push(&mut self, op: Op, version: Version, row: &Row<'_>, link: Option<&Key>) {
+        let missing = if op == Op::Delete { &[][..] } else { &row.missing };
+        self.bytes += self.layouts[self.last].1.builder.push(&Change {
+            op,
+            version,
+            values: &row.values,
+            missing,
+            link,
+        });
         self.rows += 1;
+        self.zero_dates += row.zero_dates;
     }
 
     pub fn delete(&mut self, key: &Key, version: Version, moves_to: Option<&Key>) {
-        self.push(Op::Delete, version, &self.layout().key_row(key), &[], moves_to);
+        self.push(Op::Delete, version, &self.layout().key_row(key), moves_to);
     }
 
-    pub fn truncate(&mut self, names: [&str; 4], version: Version) -> Result<()> {
-        let table = self.table_name(names)?;
-        let shape = Shape { table, origin: self.origin(names, None), columns: Vec::new(), key: Vec::new() };
+    pub fn truncate(&mut self, target: &Target<'_>, version: Version) -> Result<()> {
+        let table = self.table_name(target.names)?;
+        let shape = Shape { table, origin: self.origin(target), columns: Vec::new(), key: Vec::new() };
         let mut builder = TabletBuilder::new(Arc::new(shape));
         self.bytes +=
             builder.push(&Change { op: Op::Truncate, version, values: &[], missing: &[], link: None });
@@ -143,66 +189,88 @@ impl Tables {
     }
 
     /// Chooses the layout for a tombstone, which has only its key to go by: the table with that key
-    /// schema's name, else the only table with such a key, else the one that the name spells out.
-    pub fn find_by_key(&mut self, key_schema: Option<&Arc<Schema>>, key: &Fields<'_>) -> Result<bool> {
-        let name = key_schema.and_then(|schema| schema.name.as_deref());
+    /// schema's name, else the only table with such a key, else the one that the schema's or the
+    /// topic's name spells out.
+    pub fn find_by_key(&mut self, key: &RecordKey<'_>) -> Result<bool> {
+        let name = key.schema.as_ref().and_then(|schema| schema.name.as_deref());
         let fits = |shape: &Shape| {
             let named_alike = name.is_none()
                 || shape.origin.key_schema.is_none()
                 || shape.origin.key_schema.as_deref() == name;
-            named_alike && shape.key.iter().all(|&at| key.get(&shape.columns[at].name).is_some())
+            named_alike && shape.key.iter().all(|&at| key.fields.has(&shape.columns[at].name))
         };
-        let live = self.layouts.iter().map(|(_, layout)| layout.shape());
-        let mut shapes = live.chain(&self.remembered).filter(|shape| fits(shape));
+        let mut shapes = self.shapes().filter(|shape| fits(shape));
         let first = shapes.next();
         if first.is_some_and(|first| shapes.any(|other| other.table != first.table)) {
             return Ok(false);
         }
+        drop(shapes);
         if let Some(at) = self.layouts.iter().position(|(_, layout)| fits(layout.shape())) {
             self.last = at;
             return Ok(true);
         }
-        let spelled = name.and_then(|name| name.strip_suffix(".Key")?.rsplit('.').next());
-        let table = match (first, spelled) {
-            (Some(shape), _) => shape.table.clone(),
-            (None, Some(table))
-                if !self.settings.name.contains("{schema}") && !self.settings.name.contains("{database}") =>
-            {
-                self.table_name(["", "", "", table])?
+        let table = match (first, spelled_by(key)) {
+            (Some(shape), _) => Some(shape.table.clone()),
+            // Another key than the topic's rows have, or a name that only their envelopes give in full.
+            (None, None) if self.has_carried(false) && self.settings.name.contains('{') => None,
+            (None, _) if self.settings.name.contains("{database}") && !self.has_carried(true) => None,
+            (None, path) => {
+                let [schema, table] = flat::last_names(path.unwrap_or(&self.topic));
+                self.table_name(["", schema, schema, table]).ok()
             }
-            (None, _) if !self.settings.name.contains('{') => self.settings.name.clone(),
-            (None, _) => return Ok(false),
         };
         let key_names: Vec<&str> = match first {
             Some(shape) => shape.key.iter().map(|&at| shape.columns[at].name.as_str()).collect(),
-            None => self.key_names(key),
+            None if self.settings.key.is_empty() => key.fields.names().collect(),
+            None => self.settings.key.iter().map(String::as_str).collect(),
         };
-        let mut slots = Layout::slots_for(None, key_schema, key, &self.settings, &[])?;
-        slots.retain(|slot| key_names.contains(&slot.name.as_str()));
-        if slots.len() < key_names.len() {
+        let Some(table) = table.filter(|_| key_names.iter().all(|name| key.fields.has(name))) else {
             return Ok(false);
-        }
-        slots.iter_mut().for_each(|slot| adopt_known_type(slot, first.map_or(&[], |shape| &shape.columns)));
-        let layout = Layout::new(table.clone(), self.origin([""; 4], name), None, slots, &key_names)?;
+        };
+        let target = Target {
+            schema: key.schema.as_ref(),
+            key: &key_names,
+            key_schema: key.schema.as_deref(),
+            ..Target::default()
+        };
+        let mut slots = Slots::of_schema(&target, &self.settings)?;
+        slots.widen(&key.fields, &target, &self.settings, &[])?;
+        slots.kept.retain(|slot| key_names.contains(&slot.name.as_str()));
+        slots
+            .kept
+            .iter_mut()
+            .for_each(|slot| adopt_known_type(slot, first.map_or(&[], |shape| &shape.columns)));
+        let layout = Layout::new(table.clone(), self.origin(&target), None, slots, &key_names)?;
         // No message can name a source table so, since names with a NUL are refused.
         self.adopt([table, name.unwrap_or_default().to_owned(), String::new(), "\0".into()], layout);
         Ok(true)
     }
 
-    /// `table.key`, or else the fields of the record's key.
-    fn key_names<'a>(&'a self, key: &'a Fields<'_>) -> Vec<&'a str> {
-        if self.settings.key.is_empty() {
-            key.names().collect()
-        } else {
-            self.settings.key.iter().map(String::as_str).collect()
-        }
+    /// Whether a tombstone is sure to be for a table that the lists let in.
+    pub fn is_tombstone_wanted(&self, key: &RecordKey<'_>) -> bool {
+        let filter = &self.settings.tables;
+        let is_known =
+            |name: &String| self.shapes().any(|shape| shape.origin.key_schema.as_ref() == Some(name));
+        let path = spelled_by(key).or(self.has_carried(true).then_some(&self.topic));
+        filter.is_empty()
+            || key.schema.as_ref().and_then(|schema| schema.name.as_ref()).is_some_and(is_known)
+            || path.map(flat::last_names).is_some_and(|[schema, table]| {
+                filter.keeps(&Target { names: ["", "", schema, table], ..Target::default() }.qualified(None))
+            })
     }
 
-    fn origin(&self, names: [&str; 4], key_schema: Option<&str>) -> Origin {
+    fn origin(&self, target: &Target<'_>) -> Origin {
+        let topic = if self.is_kafka { self.topic.as_str() } else { "" };
+        let [_, _, schema, table] = target.names;
+        // Rows are told apart by their topic, since what else they name changes with `add.fields`.
+        let names = if target.is_flat { ["rows of", topic, schema, table] } else { target.names };
+        let source = Vec::from_iter(names.into_iter().filter(|name| !name.is_empty()))
+            .join(if target.is_flat { " " } else { "." });
         Origin {
-            topic: if self.is_kafka { self.topic.clone() } else { String::new() },
-            source: names.into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>().join("."),
-            key_schema: key_schema.map(String::from),
+            topic: topic.to_owned(),
+            source,
+            key_schema: target.key_schema.and_then(|schema| schema.name.clone()),
+            is_flat: target.is_flat,
         }
     }
 
@@ -214,15 +282,9 @@ impl Tables {
             name += literal;
             let Some(word) = pieces.next() else { break };
             let part = match word {
-                "database" => database,
                 // MySQL's databases are its schemas.
-                "schema" => {
-                    if schema.is_empty() {
-                        database
-                    } else {
-                        schema
-                    }
-                }
+                "schema" if !schema.is_empty() => schema,
+                "database" | "schema" => database,
                 "topic" => &self.topic,
                 _ => table,
             };
@@ -236,6 +298,11 @@ impl Tables {
         }
         Ok(name)
     }
+}
+
+/// `server.schema.table`, if the key's schema is named as Debezium names them.
+fn spelled_by<'a>(key: &'a RecordKey<'_>) -> Option<&'a str> {
+    key.schema.as_ref()?.name.as_deref()?.strip_suffix(".Key")
 }
 
 /// Where only one of key and value has a schema, the key must be read as the value's columns were.

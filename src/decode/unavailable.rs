@@ -5,7 +5,13 @@ use base64::prelude::BASE64_STANDARD;
 use md5::{Digest, Md5};
 use serde_json::json;
 
+use super::cell::uuid_text;
+use super::token::Token;
+
 pub struct Unavailable {
+    placeholder: String,
+    /// The form for an hstore, as text.
+    hstore: String,
     /// Each form as compact JSON.
     forms: Vec<String>,
     shortest: usize,
@@ -25,15 +31,36 @@ impl Unavailable {
             json!(numbers),
             json!([name_based_uuid(placeholder)]),
             json!(hstore.to_string()),
-            hstore,
+            hstore.clone(),
         ];
         let forms: Vec<String> = forms.iter().map(ToString::to_string).collect();
         let lengths = forms.iter().map(String::len);
-        Self { shortest: lengths.clone().min().unwrap_or(0), longest: lengths.max().unwrap_or(0), forms }
+        Self {
+            placeholder: placeholder.to_owned(),
+            hstore: hstore.to_string(),
+            shortest: lengths.clone().min().unwrap_or(0),
+            longest: lengths.max().unwrap_or(0),
+            forms,
+        }
     }
 
     #[inline]
-    pub fn is(&self, token: &str) -> bool {
+    pub fn is(&self, token: Token<'_>) -> bool {
+        match token {
+            Token::Json(json) => self.is_json(json),
+            Token::Text(text) => text == self.placeholder || text == self.hstore,
+            Token::Bytes(bytes) => bytes == self.placeholder.as_bytes(),
+            Token::Nested(datum)
+                if (self.placeholder.len().min(36)..=self.longest).contains(&datum.bytes().len()) =>
+            {
+                token.json().is_some_and(|json| self.is_json(&json))
+            }
+            _ => false,
+        }
+    }
+
+    #[inline]
+    fn is_json(&self, token: &str) -> bool {
         if token.len() < self.shortest {
             return false;
         }
@@ -55,6 +82,5 @@ fn name_based_uuid(name: &str) -> String {
     let mut bytes: [u8; 16] = Md5::digest(name).into();
     bytes[6] = bytes[6] & 0x0F | 0x30;
     bytes[8] = bytes[8] & 0x3F | 0x80;
-    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    uuid_text(bytes)
 }

@@ -71,6 +71,8 @@ function notices(topic, status) {
   const found = [];
   if (topic.error) found.push(notice(true, "Stopped by an error", topic.error.cause, topic.error.remedy));
   if (topic.stopped) found.push(notice(false, "Stopped", `by ${topic.stopped.by}`, `Run \`freshet topic start ${topic.name}\` to go on`));
+  for (const outage of topic.retrying) found.push(notice(true, "Trying again", outage));
+  if (topic.dead_letters) found.push(notice(true, "Dead letters", `${count(topic.dead_letters)} pending`, `See \`freshet dead-letters list ${topic.name}\``));
   if (topic.auto_pause) found.push(notice(true, "Jumps are auto-paused", topic.auto_pause.cause, topic.auto_pause.remedy));
   else if (topic.reset_paused) found.push(notice(false, "Jumps are paused", "realtime.segment.offsetAutoReset.pause is true"));
   if (topic.parent_replay) found.push(notice(false, "Parent replay", "partitions were added, and the old ones are not yet read up to the split"));

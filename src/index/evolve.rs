@@ -125,6 +125,9 @@ impl Transaction<'_> {
                 .db
                 .script(&format!("CREATE TABLE {sql} ({columns}, {version}, PRIMARY KEY ({key}))"));
         }
+        if old.key.is_empty() {
+            self.check_key_fits(table)?;
+        }
         if type_of(VERSION).is_none() {
             self.db.script(&format!("ALTER TABLE {sql} ADD COLUMN {version}"))?;
         }
@@ -154,6 +157,7 @@ impl Transaction<'_> {
                 }
                 (Some(_), Some(was)) if !was.is_adopted => wanted,
                 (Some(found), _) => {
+                    super::fit::check_type(dialect, &column, found)?;
                     table.columns[at].is_adopted = true;
                     found.to_owned()
                 }

@@ -153,9 +153,9 @@ impl<'a> ChangeRef<'a> {
 
     /// `None` for a column that the change left out.
     pub fn carried(self, column: usize) -> Option<Value<'a>> {
-        let is_missing =
-            self.own_column(column).is_some_and(|own| self.source.tablet.is_missing(own, self.row));
-        (!is_missing).then(|| self.value(column))
+        let tablet = self.source.tablet;
+        let own = self.own_column(column).unwrap_or(tablet.shape().columns.len());
+        (!tablet.is_missing(own, self.row)).then(|| self.value(column))
     }
 
     fn own_column(self, column: usize) -> Option<usize> {

@@ -1,47 +1,16 @@
-//! The ledger's own tables.
+//! Reads and writes the ledger.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::database::{Bulk, Dialect, Lock};
+use super::database::{Bulk, Lock};
 use super::{Transaction, damaged};
-use crate::model::{ColumnType, Error, Millis, Result, Value, Version};
+use crate::model::{ColumnType, Error, Millis, Result, Value};
 use crate::policy::ledger::Segment;
 use crate::policy::snapshot::{Presence, Snapshot, TableSummary};
 use crate::policy::topic::{Partitions, TopicLedger};
-
-/// Covers these tables, their JSON, the notes, and the bytes of keys and versions.
-const FORMAT: i64 = 1;
-
-#[derive(Clone, Debug)]
-pub struct Identity {
-    pub id: String,
-    pub created_ms: Millis,
-}
-
-fn create_sql(dialect: Dialect, now: Millis) -> String {
-    let bytes = dialect.sql_type(&ColumnType::Bytes);
-    let clustered = if dialect == Dialect::Sqlite { "WITHOUT ROWID" } else { "" };
-    format!(
-        "CREATE TABLE _freshet_meta (name TEXT PRIMARY KEY, value BIGINT NOT NULL);
-         CREATE TABLE _freshet_topics (name TEXT PRIMARY KEY, state TEXT NOT NULL);
-         CREATE TABLE _freshet_controllers (id TEXT PRIMARY KEY, seen_ms BIGINT NOT NULL, state TEXT NOT NULL);
-         CREATE TABLE _freshet_tables (name TEXT PRIMARY KEY, state TEXT NOT NULL);
-         CREATE TABLE _freshet_partitions (log BIGINT, partition_id BIGINT, owner TEXT, state TEXT NOT NULL,
-             PRIMARY KEY (log, partition_id));
-         CREATE TABLE _freshet_segments (log BIGINT, partition_id BIGINT, from_offset BIGINT, to_offset BIGINT NOT NULL,
-             records BIGINT NOT NULL, bytes BIGINT NOT NULL, PRIMARY KEY (log, partition_id, from_offset)) {clustered};
-         CREATE TABLE _freshet_notes (table_id BIGINT, key {bytes}, newest_ms BIGINT NOT NULL, live BIGINT NOT NULL,
-             unresolved BIGINT NOT NULL, history {bytes} NOT NULL, PRIMARY KEY (table_id, key)) {clustered};
-         CREATE INDEX _freshet_notes_unresolved ON _freshet_notes (table_id, unresolved) WHERE unresolved > 0;
-         INSERT INTO _freshet_meta VALUES ('format', {FORMAT}), ('id', {}), ('created_ms', {now}),
-             ('log', {}), ('table', 0), ('load', 0)",
-        fastrand::i64(1..),
-        Version::LOAD_LOG,
-    )
-}
 
 pub(super) fn to_json(state: &impl Serialize) -> Value<'static> {
     serde_json::to_string(state).expect("ledger types have only string keys").into()
@@ -56,32 +25,6 @@ fn int(value: &Value<'_>) -> i64 {
 }
 
 impl Transaction<'_> {
-    pub(super) fn create_ledger(&mut self, now: Millis) -> Result<Identity> {
-        self.lock(Lock::Numbering)?;
-        if self.identity()?.is_none() {
-            self.db.script(&create_sql(self.dialect(), now))?;
-        }
-        self.identity()?.ok_or_else(|| damaged("it was not created"))
-    }
-
-    /// `None` if there is no ledger. One from a newer release is refused.
-    pub fn identity(&mut self) -> Result<Option<Identity>> {
-        if self.query(self.dialect().name_taken_sql(), &["_freshet_meta".into()])?.is_empty() {
-            return Ok(None);
-        }
-        let rows = self.query("SELECT name, value FROM _freshet_meta", &[])?;
-        let meta = |name: &str| {
-            let row = rows.iter().find(|row| row[0].as_text() == Some(name));
-            row.map(|row| int(&row[1])).ok_or_else(|| damaged(format!("it has no {name}")))
-        };
-        let format = meta("format")?;
-        if format > FORMAT {
-            let cause = format!("the ledger has format {format}, and this release reads up to {FORMAT}");
-            return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it"));
-        }
-        Ok(Some(Identity { id: format!("{:016x}", meta("id")?), created_ms: meta("created_ms")? }))
-    }
-
     /// Notes that a controller is there, or has left, and forgets those that left before `forget_ms`.
     pub fn put_controller(&mut self, id: &str, controller: &Presence, forget_ms: Millis) -> Result<()> {
         let sql = "INSERT INTO _freshet_controllers VALUES ($1, $2, $3)
@@ -219,7 +162,7 @@ impl Transaction<'_> {
     pub fn forget_log(&mut self, log: u32) -> Result<()> {
         let partitions = Vec::from_iter(self.partitions(log)?.into_keys());
         self.lock(Lock::Partitions { log, partitions: &partitions, to_claim: false })?;
-        for table in ["_freshet_partitions", "_freshet_segments"] {
+        for table in ["_freshet_partitions", "_freshet_segments", "_freshet_dead_letters"] {
             self.query(&format!("DELETE FROM {table} WHERE log = $1"), &[i64::from(log).into()])?;
         }
         Ok(())

@@ -5,11 +5,15 @@
 
 mod catalog;
 mod database;
+mod dead_letters;
 mod evolve;
+mod fit;
 mod fold;
 mod ledger;
+mod migrate;
 mod notes;
 mod postgres;
+mod refusals;
 mod rows;
 mod settle;
 mod sqlite;
@@ -22,10 +26,11 @@ use parking_lot::FairMutex;
 
 use self::catalog::Table;
 use self::database::{Access, Database, Dialect, Lock};
-pub use self::ledger::Identity;
+pub use self::migrate::Identity;
+pub use self::refusals::Refusals;
 pub use self::sqlite::lock_for_controller;
 use crate::config::{IndexUrl, TableSettings};
-use crate::model::{Error, ErrorKind, Millis, Result, Tablet, Value, Version};
+use crate::model::{Error, ErrorKind, Millis, Result, Tablet, Value};
 
 /// How long any statement waits for a lock before its transaction is tried again.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -70,22 +75,14 @@ impl Index {
         self.database = None;
     }
 
-    /// Where the index is, without credentials.
-    pub fn describe(&self) -> String {
-        match &self.url {
-            IndexUrl::Sqlite(path) => format!("sqlite:{}", path.display()),
-            IndexUrl::Postgres(url) => postgres::describe(url),
-        }
-    }
-
     /// Creates the ledger if there is none, and returns what tells this index from any other.
     ///
     /// Wrong credentials and the like are final here. Later they are an outage like any other.
     pub fn initialise(&mut self, now: Millis) -> Result<Identity> {
         self.database = Some(self.connect()?);
         match self.read(|tx| tx.identity())? {
-            Some(identity) => Ok(identity),
-            None => self.transact(|tx| tx.create_ledger(now)),
+            Some(identity) if identity.is_current() => Ok(identity),
+            _ => self.transact(|tx| tx.migrate(now)),
         }
     }
 
@@ -114,7 +111,7 @@ impl Index {
             "Make SQLite's folder writable, or grant CREATE on the schema and TEMPORARY on the database";
         may_create
             .then_some(())
-            .ok_or_else(|| Error::conflict("this user cannot create tables", remedy).at(self.describe()))
+            .ok_or_else(|| Error::conflict("this user cannot create tables", remedy).at(&self.url))
     }
 
     fn connect(&self) -> Result<Box<dyn Database>> {
@@ -125,7 +122,7 @@ impl Index {
                     .map(|db| Box::new(db) as _)
             }
         };
-        database.map_err(|error| error.at(self.describe()))
+        database.map_err(|error| error.at(&self.url))
     }
 
     /// Sees one consistent state, and waits for no writer.
@@ -155,34 +152,6 @@ impl Index {
         }
         self.database = Some(db);
         result
-    }
-
-    /// Finds a change that the database refuses, by halving, in transactions that are rolled back.
-    pub fn find_refused(&mut self, tablets: &[Tablet]) -> Result<Option<(Version, Error)>> {
-        let mut suspects = tablets.to_vec();
-        loop {
-            let halves = match suspects.as_slice() {
-                [] => return Ok(None),
-                [only] if only.rows() == 1 => {
-                    return Ok(self.try_write(&suspects)?.map(|error| (only.version(0), error)));
-                }
-                [only] => {
-                    let half = only.rows() / 2;
-                    (vec![only.slice(0, half)], vec![only.slice(half, only.rows() - half)])
-                }
-                many => (many[..many.len() / 2].to_vec(), many[many.len() / 2..].to_vec()),
-            };
-            suspects = if self.try_write(&halves.0)?.is_some() { halves.0 } else { halves.1 };
-        }
-    }
-
-    fn try_write(&mut self, tablets: &[Tablet]) -> Result<Option<Error>> {
-        let undo = Error::fenced("only a trial");
-        match self.transact(|tx| tx.write(tablets).and(Err::<(), _>(undo.clone()))) {
-            Err(error) if error.kind == ErrorKind::BadRecord => Ok(Some(error)),
-            Err(error) if error != undo => Err(error),
-            _ => Ok(None),
-        }
     }
 
     /// Creates and widens whatever the tablets need. Call it before the transaction that writes them.
@@ -235,4 +204,4 @@ fn damaged(what: impl std::fmt::Display) -> Error {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

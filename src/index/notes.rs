@@ -128,13 +128,15 @@ impl Transaction<'_> {
     }
 
     /// The time up to which every partition that feeds a table is complete. There is none while any
-    /// has a gap, whose records are older by offset whatever their timestamps say.
+    /// has a gap, whose records are older by offset whatever their timestamps say. A dead letter may
+    /// yet be replayed, so it too holds the time back.
     fn complete_ms(&mut self, table: &Table) -> Result<Option<Millis>> {
         let topics: HashSet<&str> = table.origins.iter().map(|origin| origin.topic.as_str()).collect();
         let mut watermarks = Vec::new();
         for topic in topics {
             let Some(topic) = self.topic(topic)? else { continue };
             let ledgers = self.partitions(topic.log)?.into_values();
+            watermarks.extend(self.oldest_dead_letter_ms(topic.log)?.map(Some));
             watermarks.extend(ledgers.map(|ledger| ledger.gaps.is_empty().then_some(ledger.watermark_ms)));
         }
         Ok(watermarks.into_iter().min().flatten())

@@ -152,10 +152,11 @@ impl Clients {
     }
 
     /// Creates a topic with the broker's default replication, unless it exists.
-    pub fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
+    pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
         let (admin, options) = self.admin()?;
         let new =
             NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)).set("cleanup.policy", "delete");
+        let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
         let refused = |error: KafkaError| {
             Error::outage(
                 format!("cannot create {topic}: {error}"),

@@ -144,6 +144,43 @@ impl Fetcher {
             .map_err(outage)
     }
 
+    /// Hands over the records in a range that the partition holds, in order.
+    pub fn read(
+        &self,
+        topic: &str,
+        partition: i32,
+        range: OffsetRange,
+        mut each: impl FnMut(&Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        const PATIENCE: Duration = Duration::from_secs(30);
+        self.start(topic, (!range.is_empty()).then_some((partition, range.from)))?;
+        let (mut next, mut moved_at, mut trouble) = (range.from, Instant::now(), outage("no records came"));
+        let mut result = Ok(());
+        while next < range.to && result.is_ok() {
+            let before = next;
+            self.poll(Duration::from_millis(100), |fetched| match fetched {
+                Fetched::Record(_, record) if record.offset < range.to => {
+                    (next, result) = (record.offset + 1, each(&record))
+                }
+                Fetched::Record(..) => next = range.to,
+                Fetched::End(_, offset) => next = next.max(offset),
+                Fetched::OutOfRange(_) => {
+                    result = Err(Error::outage(format!("Kafka no longer has offset {next}"), "Try again"))
+                }
+                Fetched::Unreadable(_, error) | Fetched::Denied(error) => result = Err(error),
+                Fetched::Trouble(error) => trouble = error,
+                Fetched::Nothing => {}
+            });
+            if next > before {
+                moved_at = Instant::now();
+            } else if moved_at.elapsed() > PATIENCE {
+                result = Err(trouble.clone());
+            }
+        }
+        self.stop(topic, (!range.is_empty()).then_some(partition))?;
+        result.map_err(|error| error.at(format!("topic {topic}, partition {partition}")))
+    }
+
     /// The first record from each offset on. `None` if only markers follow, and left out if there is no answer.
     pub fn peek(
         &self,

@@ -1,6 +1,7 @@
 //! Kafka clients, each with one job and its librdkafka settings spelled out.
 
 mod cluster;
+mod dead_letters;
 mod feeder;
 mod fetcher;
 mod member;
@@ -17,6 +18,7 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, ClientContext};
 
 pub use self::cluster::{Bound, Cluster, TopicInfo};
+pub use self::dead_letters::DeadLetterTopic;
 pub use self::feeder::{Feeder, InProcessCluster};
 pub use self::fetcher::{Fetched, Fetcher};
 pub use self::member::{Member, Rebalanced};

@@ -13,7 +13,9 @@ use rdkafka::client::{Client, ClientContext};
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::Partition;
-use crate::model::{Headers, Record};
+use crate::model::{Header, Headers, Record};
+
+const OK: rd_kafka_resp_err_t = rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
 
 /// A reference to one of a client's queues. It must be dropped before the client.
 pub struct Queue(NonNull<rd_kafka_queue_t>);
@@ -118,7 +120,6 @@ impl Message<'_> {
 
 impl Headers for Message<'_> {
     fn last(&self, name: &CStr) -> Option<&[u8]> {
-        const OK: rd_kafka_resp_err_t = rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
         let (mut headers, mut value, mut size) = (ptr::null_mut(), ptr::null(), 0);
         // SAFETY: the headers belong to the message, and each pointer is read only after success.
         unsafe {
@@ -126,6 +127,24 @@ impl Headers for Message<'_> {
                 && rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut size) == OK;
             if found { slice(value.cast(), size) } else { None }
         }
+    }
+
+    fn all(&self) -> Vec<Header> {
+        let (mut headers, mut all) = (ptr::null_mut(), Vec::new());
+        let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
+        // SAFETY: as above.
+        unsafe {
+            let has_headers = rd_kafka_message_headers(self.0, &mut headers) == OK;
+            while has_headers
+                && rd_kafka_header_get_all(headers, all.len(), &mut name, &mut value, &mut size) == OK
+            {
+                all.push((
+                    CStr::from_ptr(name).to_string_lossy().into(),
+                    slice(value.cast(), size).map(Vec::from),
+                ));
+            }
+        }
+        all
     }
 }
 

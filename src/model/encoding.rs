@@ -1,6 +1,7 @@
 //! How a column's values are written on the wire, which a schema or a property declares.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::ColumnType;
 
@@ -16,10 +17,24 @@ pub enum Encoding {
     Bits {
         length: Option<usize>,
     },
+    /// Bits as an unsigned number.
+    BitNumber {
+        length: Option<usize>,
+    },
+    /// An unsigned 64-bit integer, which may have wrapped to a negative one.
+    Unsigned,
+    /// Bytes as text that is not plain base64.
+    Binary(BinaryText),
+    /// One of these labels, counted from 1.
+    Ordinal(Arc<[String]>),
+    /// Some of these labels, a bit for each.
+    Bitmask(Arc<[String]>),
     /// Any JSON value, kept as it stands. `Plain(Json)` is JSON inside a string.
     Document,
     /// A count since 1970, or ISO text.
     Timestamp(Unit),
+    /// The same, in UTC.
+    Instant(Unit),
     /// A count since midnight, or ISO text.
     Time(Unit),
     /// A count that may be negative or pass a day.
@@ -32,6 +47,14 @@ pub enum Unit {
     Millis,
     Micros,
     Nanos,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BinaryText {
+    Hex,
+    Base64Url,
+    /// One character for each byte.
+    Latin1,
 }
 
 impl Unit {
@@ -48,10 +71,13 @@ impl Encoding {
     pub fn column_type(&self) -> ColumnType {
         match self {
             Self::Plain(ty) => ty.clone(),
-            Self::Scaled { .. } => ColumnType::Decimal,
-            Self::Bits { .. } => ColumnType::Bits,
+            Self::Scaled { .. } | Self::Unsigned => ColumnType::Decimal,
+            Self::Bits { .. } | Self::BitNumber { .. } => ColumnType::Bits,
+            Self::Binary(_) => ColumnType::Bytes,
+            Self::Ordinal(_) | Self::Bitmask(_) => ColumnType::Text,
             Self::Document => ColumnType::Json,
-            Self::Timestamp(Unit::Nanos) => ColumnType::TimestampNanos,
+            Self::Timestamp(Unit::Nanos) | Self::Instant(Unit::Nanos) => ColumnType::TimestampNanos,
+            Self::Instant(_) => ColumnType::TimestampTz,
             Self::Timestamp(_) => ColumnType::Timestamp,
             Self::Time(_) => ColumnType::Time,
             Self::Duration(_) => ColumnType::Interval,
@@ -65,9 +91,10 @@ impl FromStr for Encoding {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str = "boolean, int16, int32, int64, float32, float64, decimal, decimal(P,S), text, bytes, \
-            bits(N), uuid, json, date, timestamptz, timetz, or timestamp, time or interval with a unit such as \
-            timestamp(us); add [] for an array";
+        const EXPECTED: &str = "boolean, int16, int32, int64, uint64, float32, float64, decimal, decimal(P,S), text, \
+            bytes, bytes(hex), bytes(base64url), bytes(latin1), bits(N), bitmask(N), uuid, json, document, date, \
+            timestamptz, timetz, or timestamp, timestamptz, time or interval with a unit such as timestamp(us); \
+            add [] for an array";
         let text = text.to_ascii_lowercase().replace(' ', "");
         if let Some(element) = text.strip_suffix("[]").filter(|element| !element.ends_with(']')) {
             return Ok(Self::Array(Box::new(element.parse()?)));
@@ -103,6 +130,17 @@ impl FromStr for Encoding {
             ("bits", _) => {
                 return Ok(Self::Bits { length: Some(argument.parse::<u16>().or(Err(EXPECTED))?.into()) });
             }
+            ("bitmask", _) => {
+                return Ok(Self::BitNumber {
+                    length: Some(argument.parse::<u8>().or(Err(EXPECTED))?.into()),
+                });
+            }
+            ("uint64", "") => return Ok(Self::Unsigned),
+            ("document", "") => return Ok(Self::Document),
+            ("bytes", "hex") => return Ok(Self::Binary(BinaryText::Hex)),
+            ("bytes", "base64url") => return Ok(Self::Binary(BinaryText::Base64Url)),
+            ("bytes", "latin1") => return Ok(Self::Binary(BinaryText::Latin1)),
+            ("timestamptz", _) => return unit.map(Self::Instant),
             ("timestamp", _) => return unit.map(Self::Timestamp),
             ("time", _) => return unit.map(Self::Time),
             ("interval", _) => return unit.map(Self::Duration),

@@ -11,11 +11,11 @@ pub mod temporal;
 mod value;
 mod version;
 
-pub use encoding::{Encoding, Unit};
+pub use encoding::{BinaryText, Encoding, Unit};
 pub use error::{Error, ErrorKind, Response, Result};
 pub use key::{Key, KeyRange};
 pub use offsets::{LaneKind, OffsetRange, Span};
-pub use record::{Headers, NoHeaders, Record};
+pub use record::{Header, Headers, NoHeaders, OwnedRecord, Record};
 pub use schema::{Column, ColumnType, Origin, Physical, Shape};
 pub use tablet::{Change, Op, Tablet, TabletBuilder};
 pub use value::Value;

@@ -24,6 +24,10 @@ impl OffsetRange {
         (self.to - self.from).max(0)
     }
 
+    pub fn contains(self, offset: i64) -> bool {
+        (self.from..self.to).contains(&offset)
+    }
+
     pub fn is_empty(self) -> bool {
         self.to <= self.from
     }

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 use super::Millis;
 
+#[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub partition: i32,
     pub offset: i64,
@@ -21,9 +22,14 @@ impl Record<'_> {
     }
 }
 
+/// A name, and a value unless that is null.
+pub type Header = (String, Option<Vec<u8>>);
+
 /// Headers are looked up on demand, since ordinary changes need none.
 pub trait Headers {
     fn last(&self, name: &CStr) -> Option<&[u8]>;
+
+    fn all(&self) -> Vec<Header>;
 }
 
 pub struct NoHeaders;
@@ -31,5 +37,56 @@ pub struct NoHeaders;
 impl Headers for NoHeaders {
     fn last(&self, _: &CStr) -> Option<&[u8]> {
         None
+    }
+
+    fn all(&self) -> Vec<Header> {
+        Vec::new()
+    }
+}
+
+impl Headers for Vec<Header> {
+    fn last(&self, name: &CStr) -> Option<&[u8]> {
+        self.iter().rfind(|(own, _)| own.as_bytes() == name.to_bytes())?.1.as_deref()
+    }
+
+    fn all(&self) -> Vec<Header> {
+        self.clone()
+    }
+}
+
+/// A record that outlives the fetch or the file that it came from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OwnedRecord {
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp_ms: Option<Millis>,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
+}
+
+impl OwnedRecord {
+    pub fn of(record: &Record<'_>) -> Self {
+        let Record { partition, offset, timestamp_ms, key, value, headers } = *record;
+        Self {
+            partition,
+            offset,
+            timestamp_ms,
+            key: key.map(Vec::from),
+            value: value.map(Vec::from),
+            headers: headers.all(),
+        }
+    }
+
+    pub fn borrowed(&self) -> Record<'_> {
+        let Self { partition, offset, timestamp_ms, .. } = *self;
+        Record {
+            partition,
+            offset,
+            timestamp_ms,
+            key: self.key.as_deref(),
+            value: self.value.as_deref(),
+            headers: &self.headers,
+        }
     }
 }

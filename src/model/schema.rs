@@ -149,6 +149,9 @@ pub struct Origin {
     pub source: String,
     /// The name of the key's schema, by which a tombstone finds its table.
     pub key_schema: Option<String>,
+    /// Its messages are bare rows, with no envelope.
+    #[serde(default)]
+    pub is_flat: bool,
 }
 
 /// The target and the columns that a run of changes have in common.

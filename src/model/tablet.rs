@@ -34,7 +34,7 @@ pub struct Change<'a> {
     pub version: Version,
     /// One for each of the shape's columns, of that column's physical type or NULL.
     pub values: &'a [Value<'a>],
-    /// The columns that the change did not carry.
+    /// The columns that the change did not carry. One past the last stands for all that the shape lacks.
     pub missing: &'a [usize],
     /// In a key change, the other key: the new one on the delete, the old one on the create.
     pub link: Option<&'a Key>,
@@ -197,7 +197,7 @@ impl TabletBuilder {
         self.versions.append_value(change.version.to_bytes()).expect("versions have one width");
         self.links.append_option(change.link.map(Key::as_bytes));
         self.missing.append_option((!change.missing.is_empty()).then(|| {
-            let mut mask = vec![0u8; self.columns.len().div_ceil(8)];
+            let mut mask = vec![0u8; self.columns.len() / 8 + 1];
             change.missing.iter().for_each(|column| mask[column / 8] |= 1 << (column % 8));
             mask
         }));

@@ -8,6 +8,7 @@ use super::queue::Batch;
 use super::review::Review;
 use super::topic::Owned;
 use crate::config::TopicSettings;
+use crate::index::Refusals;
 use crate::model::{Error, Key, LaneKind, Shape};
 use crate::policy::topic::{Partitions, TopicLedger};
 
@@ -42,8 +43,8 @@ pub struct Done {
     pub topic: Option<TopicLedger>,
     pub partitions: Partitions,
     pub remembered: Option<Vec<Shape>>,
-    /// The index refuses this record's row, and nothing was written.
-    pub refused: Option<(i32, i64, Error)>,
+    /// The index refuses these records' rows, and nothing was written.
+    pub refused: Refusals,
     /// How many records were written, and the key at which the batch goes on, if it does.
     pub records: usize,
     pub rest: Option<Key>,

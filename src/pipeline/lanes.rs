@@ -1,14 +1,17 @@
 //! One topic's head or backfill lanes inside a reader: records in, chunks out.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use super::queue::Chunk;
 use super::topic::Topic;
 use crate::config::TopicSettings;
-use crate::decode::{Decoded, Decoder};
-use crate::model::{Error, LaneKind, Millis, OffsetRange, Record, Result, Span};
-use crate::telemetry::metrics::{CLOCK_STEPS, CONSUMED, PASSED};
+use crate::decode::{Decoded, Decoder, Registry};
+use crate::index::Refusals;
+use crate::model::{LaneKind, Millis, OffsetRange, OwnedRecord, Record, Response, Result, Span};
+use crate::policy::dead_letter::{DeadLetter, flood};
+use crate::telemetry::metrics::{CLOCK_STEPS, CONSUMED, PASSED, ZERO_DATES};
 use crate::telemetry::now_ms;
 
 pub struct Lanes {
@@ -17,9 +20,16 @@ pub struct Lanes {
     pub lanes: BTreeMap<i32, Lane>,
     /// The topic's queue has room.
     pub may_read: bool,
+    /// The schema registry is away, and is asked again at this time.
+    pub waits_until: Option<Instant>,
     settings: Arc<TopicSettings>,
     decoder: Decoder,
-    refused: Option<(i32, i64, Error)>,
+    refused: Refusals,
+    /// Bad records that are not yet in a chunk.
+    dead_letters: Vec<DeadLetter>,
+    /// The places of those that the ledger does not count yet, and how many it does.
+    uncounted: Vec<(i32, i64)>,
+    pending: i64,
     /// Spans that are closed but not yet in a chunk.
     spans: Vec<Span>,
     most_records: usize,
@@ -45,6 +55,7 @@ pub struct Lane {
 #[derive(Default)]
 struct Tally {
     records: usize,
+    dead_bytes: usize,
     clock_steps: u64,
     passed: BTreeMap<&'static str, u64>,
 }
@@ -81,7 +92,7 @@ impl Lane {
 }
 
 impl Lanes {
-    pub fn new(name: &str, topic: &Topic, kind: LaneKind, chunk_bytes: usize) -> Self {
+    pub fn new(name: &str, topic: &Topic, kind: LaneKind, chunk_bytes: usize, registry: &Registry) -> Self {
         let settings = topic.settings.clone();
         // A capped backfill moves in steps small enough to look steady.
         let paced = settings
@@ -93,7 +104,17 @@ impl Lanes {
             generation: topic.queue(kind).generation,
             lanes: BTreeMap::new(),
             may_read: true,
-            decoder: Decoder::new(name, topic.ledger.log, &settings.table, topic.remembered.to_vec(), 0),
+            decoder: Decoder::new(
+                name,
+                topic.ledger.log,
+                &settings.table,
+                topic.remembered.to_vec(),
+                registry,
+            ),
+            waits_until: None,
+            dead_letters: Vec::new(),
+            uncounted: Vec::new(),
+            pending: 0,
             refused: topic.refused.clone(),
             spans: Vec::new(),
             most_records: settings.tablet_rows.min(paced),
@@ -102,6 +123,14 @@ impl Lanes {
             now: 0,
             settings,
         }
+    }
+
+    /// Takes note of the dead letters that the ledger counts, now that it may have moved.
+    pub fn count_dead_letters(&mut self, topic: &Topic) {
+        self.pending = topic.owned.values().map(|owned| owned.ledger.dead_letters).sum();
+        self.uncounted.retain(|(partition, offset)| {
+            topic.owned.get(partition).is_some_and(|owned| !owned.ledger.has_passed(*offset))
+        });
     }
 
     /// Returns whether a chunk is now due. After an error the lane stands just before the record.
@@ -116,22 +145,32 @@ impl Lanes {
             return Ok(true);
         }
         let bytes_before = self.decoder.bytes();
-        let decoded = match &self.refused {
-            Some((partition, offset, error))
-                if (*partition, *offset) == (record.partition, record.offset) =>
-            {
-                Err(error.clone())
-            }
-            _ => self.decoder.decode(record),
-        };
-        let place =
-            || format!("topic {}, partition {}, offset {}", self.topic, record.partition, record.offset);
+        let refusal = self.refused.get(&(record.partition, record.offset));
         let timestamp_ms = record.timestamp_ms.unwrap_or(0);
         let span = &mut lane.open;
-        match decoded.map_err(|error| error.at(place()))? {
-            Decoded::Change(0) => {}
-            Decoded::Change(source_ms) => span.source_ms = source_ms,
-            Decoded::Passed(kind) => *self.tally.passed.entry(kind).or_default() += 1,
+        match refusal.map_or_else(|| self.decoder.decode(record), |error| Err(error.clone())) {
+            Ok(Decoded::Change(0)) => {}
+            Ok(Decoded::Change(source_ms)) => span.source_ms = source_ms,
+            Ok(Decoded::Passed(kind)) => *self.tally.passed.entry(kind).or_default() += 1,
+            Err(error) => {
+                let place =
+                    format!("topic {}, partition {}, offset {}", self.topic, record.partition, record.offset);
+                match self.settings.max_dead_letters.filter(|_| error.response() == Response::DeadLetter) {
+                    None => return Err(error.at(place)),
+                    Some(most) if self.pending + self.uncounted.len() as i64 >= most => {
+                        return Err(flood(&self.topic, most, &error.at(place)));
+                    }
+                    Some(_) => self.uncounted.push((record.partition, record.offset)),
+                }
+                self.tally.dead_bytes += record.bytes();
+                let was_refused = refusal.is_some();
+                self.dead_letters.push(DeadLetter {
+                    record: OwnedRecord::of(record),
+                    error,
+                    was_refused,
+                    copy: OnceLock::new(),
+                });
+            }
         }
         if timestamp_ms > self.now {
             self.now = now_ms();
@@ -156,7 +195,7 @@ impl Lanes {
         }
         Ok(lane.is_done()
             || self.tally.records.max(self.decoder.rows()) >= self.most_records
-            || self.decoder.bytes() >= self.most_bytes)
+            || self.decoder.bytes() + self.tally.dead_bytes >= self.most_bytes)
     }
 
     /// Moves a lane past offsets that Kafka has deleted, and returns them.
@@ -185,6 +224,13 @@ impl Lanes {
             CLOCK_STEPS.add([&self.topic], tally.clock_steps);
         }
         tally.passed.into_iter().for_each(|(kind, count)| PASSED.add([&self.topic, kind], count));
-        Some(Chunk::new(self.decoder.take(), std::mem::take(&mut self.spans)))
+        if let count @ 1.. = self.decoder.take_zero_dates() {
+            ZERO_DATES.add([&self.topic], count);
+        }
+        Some(Chunk::new(
+            self.decoder.take(),
+            std::mem::take(&mut self.spans),
+            std::mem::take(&mut self.dead_letters),
+        ))
     }
 }

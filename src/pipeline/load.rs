@@ -1,25 +1,31 @@
-//! `freshet load`: a dump's lines through the same decoder and write path, with no broker.
+//! `freshet load`: a dump's records through the same decoder and write path, with no broker.
 
 use std::io::BufRead;
 
+use super::dump::{Dump, Entry};
 use super::queue::MOST_BATCH_RECORDS;
 use crate::config::{Settings, TopicSettings};
-use crate::decode::{Decoded, Decoder};
+use crate::decode::{Decoded, Decoder, Registry};
 use crate::index::Index;
-use crate::model::{Error, NoHeaders, Record, Response, Result, Tablet, Version};
+use crate::model::{Error, Response, Result, Tablet, Version};
 use crate::telemetry::now_ms;
 
-/// A change's offset is its file's number among all loads, and then its line.
-const LINE_BITS: u32 = 40;
+/// A change's offset is its file's number among all loads, and then its record's number in the file.
+const RECORD_BITS: u32 = 40;
 
 pub struct Loader {
     index: Index,
     settings: TopicSettings,
     decoder: Decoder,
     batch_bytes: usize,
+    /// No topic was chosen, so a dump that names its own is believed.
+    takes_any_topic: bool,
     waiting: Vec<Tablet>,
+    /// The line of each record that is not yet written, by offset.
+    lines: Vec<(i64, u64)>,
     pub changes: u64,
     pub passed: u64,
+    pub zero_dates: u64,
 }
 
 impl Loader {
@@ -29,7 +35,9 @@ impl Loader {
         index.initialise(now_ms())?;
         index.build_indexes("", &settings.table)?;
         let remembered = index.read(|tx| tx.shapes_of(""))?;
-        let decoder = Decoder::new(topic, Version::LOAD_LOG, &settings.table, remembered, now_ms());
+        let registry = Registry::for_command(controller.registry.as_ref())?;
+        let decoder = Decoder::new(topic, Version::LOAD_LOG, &settings.table, remembered, &registry)
+            .dating_from(now_ms());
         Ok(Self {
             index,
             settings,
@@ -38,23 +46,28 @@ impl Loader {
             waiting: Vec::new(),
             changes: 0,
             passed: 0,
+            zero_dates: 0,
+            lines: Vec::new(),
+            takes_any_topic: topic.is_empty(),
         })
     }
 
-    /// Applies a value on each line, or a key, a TAB and a value. At a bad line it stops, with all the
-    /// lines before it applied; loading the file again once it is mended is safe.
-    pub fn load(&mut self, mut dump: impl BufRead) -> Result<()> {
-        let first_offset = self.index.transact(|tx| tx.next_number("load"))? << LINE_BITS;
-        let mut line = Vec::new();
-        for number in 1.. {
-            line.clear();
-            let read = dump
-                .read_until(b'\n', &mut line)
-                .map_err(|error| Error::conflict(error, "Check that the file can be read"));
-            match read.and_then(|bytes| self.decode(&line, first_offset + number).map(|()| bytes)) {
-                Ok(0) => break,
-                Ok(_) => {}
-                Err(error) => return self.write().and(Err(error.at(format!("line {number}")))),
+    /// At a bad record it stops, with all before it applied; loading the file again once it is mended is safe.
+    pub fn load(&mut self, text: impl BufRead) -> Result<()> {
+        let first_offset = self.index.transact(|tx| tx.next_number("load"))? << RECORD_BITS;
+        let mut dump = Dump::new(text, self.settings.table.message_bytes);
+        for offset in first_offset + 1.. {
+            match dump
+                .next_entry()
+                .and_then(|entry| entry.map(|entry| self.decode(entry, offset)).transpose())
+            {
+                Ok(None) => break,
+                Ok(Some(Decoded::Change(_))) => {
+                    self.changes += 1;
+                    self.lines.push((offset, dump.record_line()));
+                }
+                Ok(Some(Decoded::Passed(_))) => self.passed += 1,
+                Err(error) => return self.write().and(Err(error.at(format!("line {}", dump.record_line())))),
             }
             if self.decoder.rows() >= self.settings.tablet_rows.min(MOST_BATCH_RECORDS)
                 || self.decoder.bytes() >= self.settings.tablet_bytes.min(self.batch_bytes)
@@ -69,39 +82,29 @@ impl Loader {
         self.write()
     }
 
-    fn decode(&mut self, line: &[u8], offset: i64) -> Result<()> {
-        // Files that were joined with `cat` can have a byte order mark on any line.
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-        if line.trim_ascii().is_empty() {
-            return Ok(());
+    fn decode(&mut self, Entry { topic, mut record }: Entry, offset: i64) -> Result<Decoded> {
+        if let Some(topic) = topic.filter(|_| self.takes_any_topic) {
+            self.decoder.set_topic(&topic);
         }
-        let (key, value) = split(line);
-        let value = Some(value.trim_ascii()).filter(|value| *value != b"NULL");
-        let record = Record {
-            partition: 0,
-            offset,
-            timestamp_ms: None,
-            key: key.map(<[u8]>::trim_ascii),
-            value,
-            headers: &NoHeaders,
-        };
-        match self.decoder.decode(&record)? {
-            Decoded::Change(_) => self.changes += 1,
-            Decoded::Passed(_) => self.passed += 1,
-        }
-        Ok(())
+        record.offset = offset;
+        self.decoder.decode(&record.borrowed())
     }
 
     fn write(&mut self) -> Result<()> {
         let mut tablets = std::mem::take(&mut self.waiting);
         tablets.extend(self.decoder.take());
-        let Some((offset, error)) = self.try_write(&mut tablets)? else { return Ok(()) };
+        self.zero_dates += self.decoder.take_zero_dates();
+        let Some((offset, error)) = self.try_write(&mut tablets)? else {
+            self.lines.clear();
+            return Ok(());
+        };
+        let line = self.lines.iter().find(|(own, _)| *own as u64 == offset).map_or(0, |(_, line)| *line);
         let before = |tablet: &Tablet| {
             let rows = (0..tablet.rows()).take_while(|&row| tablet.version(row).offset < offset).count();
             (rows > 0).then(|| tablet.slice(0, rows))
         };
         self.waiting = tablets.iter().filter_map(before).collect();
-        self.write().and(Err(error.at(format!("line {}", offset & ((1 << LINE_BITS) - 1)))))
+        self.write().and(Err(error.at(format!("line {line}"))))
     }
 
     /// Writes everything, or else nothing and finds a change that the index cannot take.
@@ -119,21 +122,10 @@ impl Loader {
         }
         match self.index.transact(|tx| tx.write(tablets)) {
             Err(error) if error.response() == Response::DeadLetter => {
-                let (version, error) = self.index.find_refused(tablets)?.ok_or(error)?;
-                Ok(Some((version.offset, error)))
+                let ((_, offset), error) = self.index.find_refused(tablets, 1)?.pop_first().ok_or(error)?;
+                Ok(Some((offset as u64, error)))
             }
             written => written.and(Ok(None)),
         }
     }
-}
-
-/// A line that is one whole message with stray TABs around it has no key.
-fn split(line: &[u8]) -> (Option<&[u8]>, &[u8]) {
-    let Some(tab) = line.iter().position(|&byte| byte == b'\t') else { return (None, line) };
-    let (key, value) = (&line[..tab], &line[tab + 1..]);
-    let is_message = || {
-        key.windows(5).any(|window| window == b"\"op\":")
-            && key.windows(8).any(|window| window == b"\"source\"")
-    };
-    if value.trim_ascii().is_empty() && is_message() { (None, key) } else { (Some(key), value) }
 }

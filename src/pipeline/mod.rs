@@ -14,6 +14,7 @@
 //! The ledger is the truth, so whenever anything is in doubt a topic's lanes simply start again from it.
 
 mod board;
+mod dump;
 mod job;
 mod lanes;
 mod load;
@@ -21,10 +22,13 @@ mod member;
 mod outcome;
 mod queue;
 mod reader;
+mod replay;
 mod report;
 mod review;
 mod rival;
 mod sampler;
+#[cfg(test)]
+mod samples;
 mod schedule;
 mod survey;
 mod topic;
@@ -38,9 +42,13 @@ use std::time::{Duration, Instant};
 
 pub use self::board::Board;
 use self::board::Phase;
+#[cfg(feature = "internals")]
+pub use self::dump::Dump;
 pub use self::load::Loader;
+pub use self::replay::DeadLetters;
+use crate::decode::Registry;
 use crate::index::Identity;
-use crate::kafka::Clients;
+use crate::kafka::{Clients, DeadLetterTopic};
 use crate::model::{Error, LaneKind, Result};
 use crate::policy::topic::Sighted;
 use crate::telemetry::Exporters;
@@ -68,6 +76,7 @@ impl Pipeline {
 
     pub fn start(&mut self, clients: &Clients, identity: &Identity, bootstrap: Bootstrap) -> Result<()> {
         let settings = &self.board.config.settings;
+        let registry = Registry::for_lanes(settings.registry.as_ref())?;
         let watcher = self.spawn("watcher", watcher::run)?;
         let cluster = clients.cluster()?;
         self.spawn("survey", move |board| survey::run(board, &cluster, &bootstrap))?;
@@ -75,13 +84,17 @@ impl Pipeline {
         let member = self.spawn("member", move |board| membership.run(board))?;
         self.closers = vec![watcher, member];
         for kind in LaneKind::BOTH {
-            let fetcher = clients.fetcher(settings.memory_limit)?;
-            self.readers.push(self.spawn(kind.name(), move |board| reader::run(board, kind, fetcher))?);
+            let (fetcher, registry) = (clients.fetcher(settings.memory_limit)?, registry.clone());
+            self.readers
+                .push(self.spawn(kind.name(), move |board| reader::run(board, kind, fetcher, &registry))?);
         }
-        let reviewer = Arc::new(review::Reviewer::new(clients));
+        let helpers = Arc::new(writer::Helpers {
+            reviewer: review::Reviewer::new(clients),
+            dead_letters: DeadLetterTopic::new(clients, &settings.dead_letter_topic),
+        });
         for _ in 0..settings.writers {
-            let reviewer = reviewer.clone();
-            self.writers.push(self.spawn("writer", move |board| writer::run(board, &reviewer))?);
+            let helpers = helpers.clone();
+            self.writers.push(self.spawn("writer", move |board| writer::run(board, &helpers))?);
         }
         Ok(())
     }

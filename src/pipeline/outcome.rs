@@ -50,12 +50,13 @@ impl Board {
 fn succeed(topic: &mut Topic, job: Job, done: Done) {
     if topic.work.backoff.succeed() {
         tracing::info!(topic = job.topic, "the index is taking writes again");
+        topic.retrying.remove("write");
     }
     if let Some(remembered) = done.remembered {
         topic.remembered = remembered.into();
     }
-    if done.refused.is_some() {
-        topic.refused = done.refused;
+    if !done.refused.is_empty() {
+        topic.refused.extend(done.refused);
         return topic.restart_lanes();
     }
     match job.task {
@@ -67,6 +68,9 @@ fn succeed(topic: &mut Topic, job: Job, done: Done) {
         }
         Task::Write(kind, batch, _) => {
             let records = done.records;
+            for letter in batch.dead_letters().filter(|_| done.rest.is_none()) {
+                topic.refused.remove(&(letter.record.partition, letter.record.offset));
+            }
             if records >= TIMED_RECORDS {
                 topic.work.pace =
                     f64::midpoint(topic.work.pace, records as f64 / job.began.elapsed().as_secs_f64());
@@ -112,6 +116,7 @@ fn fail(topic: &mut Topic, job: Job, error: Error) {
         topic.halt = Some(error);
         return;
     }
+    topic.retrying.insert("write", error.to_string());
     topic.work.retry_at = Instant::now() + topic.work.backoff.fail();
     if topic.work.backoff.is_worth_logging() {
         tracing::warn!(topic = job.topic, "will try again: {error}");

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use crate::model::{Key, KeyRange, Span, Tablet};
+use crate::policy::dead_letter::DeadLetter;
 
 /// Past this, a larger transaction is no faster for each record, and only keeps readers waiting.
 pub const MOST_BATCH_RECORDS: usize = 250_000;
@@ -13,15 +14,18 @@ pub const MOST_BATCH_RECORDS: usize = 250_000;
 pub struct Chunk {
     pub tablets: Vec<Tablet>,
     pub spans: Vec<Span>,
+    pub dead_letters: Vec<DeadLetter>,
     pub read_at: Instant,
     bytes: usize,
 }
 
 impl Chunk {
-    pub fn new(tablets: Vec<Tablet>, spans: Vec<Span>) -> Self {
-        let bytes =
-            tablets.iter().map(Tablet::bytes).sum::<usize>() + size_of::<Self>() + size_of_val(&spans[..]);
-        Self { tablets, spans, read_at: Instant::now(), bytes }
+    pub fn new(tablets: Vec<Tablet>, spans: Vec<Span>, dead_letters: Vec<DeadLetter>) -> Self {
+        let bytes = tablets.iter().map(Tablet::bytes).sum::<usize>()
+            + dead_letters.iter().map(DeadLetter::bytes).sum::<usize>()
+            + size_of::<Self>()
+            + size_of_val(&spans[..]);
+        Self { tablets, spans, dead_letters, read_at: Instant::now(), bytes }
     }
 
     pub fn records(&self) -> usize {
@@ -47,6 +51,10 @@ impl Batch {
 
     pub fn tablets(&self) -> impl Iterator<Item = &Tablet> {
         self.chunks.iter().flat_map(|chunk| &chunk.tablets)
+    }
+
+    pub fn dead_letters(&self) -> impl Iterator<Item = &DeadLetter> {
+        self.chunks.iter().flat_map(|chunk| &chunk.dead_letters)
     }
 
     pub fn bytes(&self) -> usize {
@@ -172,8 +180,10 @@ mod tests {
             });
         }
         let span = Span { records: ids.len() as u64, ..Span::default() };
-        let mut batch =
-            Batch { chunks: vec![Chunk::new(Vec::from_iter(builder.finish()), vec![span])], from: None };
+        let mut batch = Batch {
+            chunks: vec![Chunk::new(Vec::from_iter(builder.finish()), vec![span], Vec::new())],
+            from: None,
+        };
         let mut turns = Vec::new();
         while turns.is_empty() || batch.from.is_some() {
             let (keys, _) = batch.turn(records);

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase, State};
 use super::lanes::{Lane, Lanes};
+use crate::decode::Registry;
 use crate::kafka::{Fetched, Fetcher, Partition};
-use crate::model::{Error, LaneKind, Result};
+use crate::model::{Error, LaneKind, Response, Result};
 use crate::policy::fairness::{LaneUse, must_give_way};
 use crate::policy::topic::recreated;
 use crate::telemetry::status::LOST_REMEDY;
@@ -18,12 +19,14 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// How often lanes are compared for fairness, and how long one then gives way at most.
 const FAIRNESS_INTERVAL: Duration = Duration::from_millis(250);
 const IDLE_POLL: Duration = Duration::from_millis(25);
+const REGISTRY_RETRY: Duration = Duration::from_millis(500);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 struct Reader<'a> {
     board: &'a Board,
     kind: LaneKind,
     fetcher: &'a Fetcher,
+    registry: &'a Registry,
     topics: BTreeMap<String, Lanes>,
     /// Since when some records have been waiting to go into a chunk.
     open_since: Option<Instant>,
@@ -40,11 +43,12 @@ enum Next {
     Relocate(String, i32),
 }
 
-pub fn run(board: &Board, kind: LaneKind, fetcher: Fetcher) {
+pub fn run(board: &Board, kind: LaneKind, fetcher: Fetcher, registry: &Registry) {
     let mut reader = Reader {
         board,
         kind,
         fetcher: &fetcher,
+        registry,
         topics: BTreeMap::new(),
         open_since: None,
         warned_at: None,
@@ -78,13 +82,18 @@ impl Reader<'_> {
                 // The prefetch has run dry, so this is as large as the chunks will get.
                 None => {
                     self.flush_all()?;
+                    self.resume_waiting()?;
                     if timeout == IDLE_POLL { self.give_way(&[]) } else { self.compare_lanes() }?;
                 }
                 Some(Next::Poll) => {
                     self.flush_all()?;
+                    self.resume_waiting()?;
                     self.compare_lanes()?;
                 }
                 Some(Next::Flush(topic)) => self.flush(&topic, None)?,
+                Some(Next::Halt(topic, error)) if error.response() == Response::Retry => {
+                    self.wait_out(&topic, &error)?
+                }
                 Some(Next::Halt(topic, error)) => self.flush(&topic, Some(error))?,
                 Some(Next::Relocate(topic, partition)) => self.relocate(&topic, partition)?,
             }
@@ -115,15 +124,41 @@ impl Reader<'_> {
             Fetched::OutOfRange((topic, partition)) => Next::Relocate(topic, partition),
             Fetched::Unreadable(topic, error) => Next::Halt(topic, error),
             Fetched::Trouble(error) | Fetched::Denied(error) => {
-                if !self.topics.is_empty() && self.warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
-                {
-                    self.warned_at = Some(Instant::now());
-                    tracing::warn!(lane = self.kind.name(), "{error}");
-                }
+                self.warn(&error);
                 Next::Poll
             }
             Fetched::Nothing => Next::Poll,
         }
+    }
+
+    fn warn(&mut self, error: &Error) {
+        if !self.topics.is_empty() && self.warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+            self.warned_at = Some(Instant::now());
+            tracing::warn!(lane = self.kind.name(), "will try again: {error}");
+        }
+    }
+
+    /// A record needs a schema that the registry has not given. Only its own topic waits.
+    fn wait_out(&mut self, name: &str, error: &Error) -> Result<()> {
+        self.warn(error);
+        self.topics
+            .get_mut(name)
+            .into_iter()
+            .for_each(|lanes| lanes.waits_until = Some(Instant::now() + REGISTRY_RETRY));
+        self.flush(name, None)?;
+        if let Some(topic) = self.board.lock().topics.get_mut(name) {
+            topic.retrying.insert(self.kind.name(), error.to_string());
+        }
+        Ok(())
+    }
+
+    fn resume_waiting(&mut self) -> Result<()> {
+        let now = Instant::now();
+        let mut due = self
+            .topics
+            .values_mut()
+            .filter_map(|lanes| lanes.waits_until.take_if(|until| *until <= now).and(Some(lanes)));
+        due.try_for_each(|lanes| steer(self.fetcher, lanes))
     }
 
     /// Starts and stops lanes as the board says. Returns false when reading is to end.
@@ -151,7 +186,8 @@ impl Reader<'_> {
             let lanes = self
                 .topics
                 .entry(name.clone())
-                .or_insert_with(|| Lanes::new(name, topic, self.kind, chunk_bytes));
+                .or_insert_with(|| Lanes::new(name, topic, self.kind, chunk_bytes, self.registry));
+            lanes.count_dead_letters(topic);
             lanes.may_read |= !topic.queue(self.kind).is_full(limit);
             for (partition, from, end) in wanted {
                 // A lane that has filled its gap goes on to the next once the ledger has caught up with it.
@@ -229,7 +265,10 @@ impl Reader<'_> {
         if let Some(topic) =
             state.topics.get_mut(name).filter(|topic| topic.queue(kind).generation == generation)
         {
-            chunk.into_iter().for_each(|chunk| topic.queue_mut(kind).push(chunk));
+            if let Some(chunk) = chunk {
+                topic.retrying.remove(kind.name());
+                topic.queue_mut(kind).push(chunk);
+            }
             topic.halt = topic.halt.take().or(halt);
         }
         self.board.work.notify_one();
@@ -299,7 +338,8 @@ impl Reader<'_> {
 fn steer(fetcher: &Fetcher, lanes: &mut Lanes) -> Result<()> {
     let (mut starting, mut stopping) = (Vec::new(), Vec::new());
     for (&partition, lane) in &mut lanes.lanes {
-        let should_fetch = lanes.may_read && !lane.is_done() && !lane.gives_way;
+        let should_fetch =
+            lanes.may_read && lanes.waits_until.is_none() && !lane.is_done() && !lane.gives_way;
         match (std::mem::replace(&mut lane.is_fetching, should_fetch), should_fetch) {
             (false, true) => starting.push((partition, lane.next())),
             (true, false) => stopping.push(partition),

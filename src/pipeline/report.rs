@@ -33,6 +33,9 @@ impl Board {
         {
             partition.owner = Some(self.id.clone());
         }
+        if !topic.retrying.is_empty() {
+            status.retrying = topic.retrying.values().cloned().collect();
+        }
         status
     }
 

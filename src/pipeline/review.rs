@@ -99,7 +99,7 @@ impl Reviewer {
         let (topic, partitions) = index.transact(|tx| {
             tx.update_topic(&job.topic, |tx, topic| {
                 facts.segments = tx.partitions(job.log)?.values().map(|ledger| ledger.segments).sum();
-                job.update(board, tx, |partition, ledger| {
+                job.update(board, tx, |_, partition, ledger| {
                     facts.now = now_ms();
                     facts.stable_end = review.suspects[&partition];
                     let peeked =

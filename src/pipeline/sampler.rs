@@ -128,6 +128,7 @@ fn emit(status: &TopicStatus, is_paused: bool, id: &str) {
         (&GAPS, all.clone().map(|partition| partition.gaps.len() as i64).sum()),
         (&LOST_OFFSETS, all.clone().flat_map(|partition| &partition.lost).map(|lost| lost.len()).sum()),
         (&SEGMENTS, status.segments),
+        (&DEAD_LETTERS, status.dead_letters),
         (&UNRESOLVED, status.unresolved_values),
     ] {
         gauge.set([topic], value as f64);
@@ -139,7 +140,7 @@ fn emit(status: &TopicStatus, is_paused: bool, id: &str) {
         BREAKER.set([topic, breaker.name()], f64::from(has_tripped));
         REFUSALS.add([topic, breaker.name()], 0);
     }
-    [&JUMPS, &SKIPPED, &COLLISIONS, &GAPS_CLOSED, &CLOCK_STEPS]
+    [&JUMPS, &SKIPPED, &COLLISIONS, &GAPS_CLOSED, &CLOCK_STEPS, &DEAD_LETTERED]
         .iter()
         .for_each(|counter| counter.add([topic], 0));
     FAILURES.add([topic, "outage"], 0);

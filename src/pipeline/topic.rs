@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::queue::Queue;
 use crate::config::TopicSettings;
+use crate::index::Refusals;
 use crate::model::{Error, LaneKind, Millis, Shape};
 use crate::policy::backoff::Backoff;
 use crate::policy::ledger::PartitionLedger;
@@ -37,8 +38,10 @@ pub struct Topic {
     pub may_backfill: bool,
     /// Found by a reader. The topic stops once everything read before it is written.
     pub halt: Option<Error>,
-    /// A record whose row the index refuses. Its lane treats it as it would one that does not decode.
-    pub refused: Option<(i32, i64, Error)>,
+    /// Records whose rows the index refuses. Their lanes treat them as they would any that do not decode.
+    pub refused: Refusals,
+    /// The outages that are being waited out, by what is away.
+    pub retrying: BTreeMap<&'static str, String>,
     pub is_released: bool,
     pub work: Work,
 }
@@ -101,7 +104,8 @@ impl Topic {
             backfill: Queue::default(),
             may_backfill: false,
             halt: None,
-            refused: None,
+            refused: Refusals::new(),
+            retrying: BTreeMap::new(),
             is_released: false,
             work: Work {
                 is_busy: false,
@@ -188,7 +192,8 @@ impl Topic {
             self.work.needs_indexes = true;
             self.work.backfill_at = Instant::now();
             self.settings = Arc::new(settings);
-            self.refused = None;
+            self.refused.clear();
+            self.retrying.clear();
             self.restart_lanes();
             // A topic that was stopped may be far behind by now.
             self.owned.values_mut().for_each(|owned| owned.is_reviewed &= old.is_running());

@@ -37,8 +37,13 @@ fn watch(board: &Board, index: &mut Index) -> Result<()> {
 }
 
 fn note_presence(board: &Board, index: &mut Index, noted: &mut Presence, has_left: bool) -> Result<()> {
+    let state = board.lock();
+    let troubled = state.topics.iter().filter(|(_, topic)| !topic.retrying.is_empty());
+    let retrying =
+        troubled.map(|(name, topic)| (name.clone(), topic.retrying.values().cloned().collect())).collect();
     let presence =
-        Presence { seen_ms: now_ms(), has_left, control_error: board.lock().control_error.clone() };
+        Presence { seen_ms: now_ms(), has_left, control_error: state.control_error.clone(), retrying };
+    drop(state);
     if has_left
         || presence.control_error != noted.control_error
         || presence.seen_ms - noted.seen_ms >= PRESENCE_INTERVAL_MS

@@ -7,31 +7,45 @@ use super::job::{Done, Job, Task};
 use super::queue::Batch;
 use super::review::Reviewer;
 use crate::index::{Index, Transaction};
+use crate::kafka::DeadLetterTopic;
 use crate::model::{Error, LaneKind, Response, Result, Span, Tablet};
+use crate::policy::dead_letter::DeadLetter;
 use crate::policy::ledger::{PartitionLedger, Segment};
 use crate::policy::topic::{Notice, Partitions};
-use crate::telemetry::metrics::{APPLIED, APPLIED_BYTES, BATCH_TIME, GAPS_CLOSED};
+use crate::telemetry::metrics::{APPLIED, APPLIED_BYTES, BATCH_TIME, DEAD_LETTERED, GAPS_CLOSED};
 use crate::telemetry::now_ms;
 
-pub fn run(board: &Board, reviewer: &Reviewer) {
+/// How many refused records are looked for at once, in a transaction that holds the batch's locks.
+const MOST_REFUSALS: i64 = 1000;
+
+/// What all writers share.
+pub struct Helpers {
+    pub reviewer: Reviewer,
+    pub dead_letters: DeadLetterTopic,
+}
+
+pub fn run(board: &Board, helpers: &Helpers) {
     let mut index = Index::new(&board.config.settings.index_url, Some(&board.id));
     while let Some(job) = board.next_job() {
-        let result = perform(board, &mut index, reviewer, &job);
+        let result = perform(board, &mut index, helpers, &job);
         board.finish(job, result);
     }
 }
 
-fn perform(board: &Board, index: &mut Index, reviewer: &Reviewer, job: &Job) -> Result<Done> {
+fn perform(board: &Board, index: &mut Index, helpers: &Helpers, job: &Job) -> Result<Done> {
     let committed = |partitions| Done { partitions, ..Done::default() };
     match &job.task {
         Task::Claim(partitions) => claim(board, index, job, partitions),
-        Task::Review(review) => reviewer.review(board, index, job, review),
+        Task::Review(review) => helpers.reviewer.review(board, index, job, review),
         Task::BuildIndexes => index.build_indexes(&job.topic, &job.settings.table).map(|()| Done::default()),
-        Task::Write(kind, batch, turn) => write(board, index, job, *kind, batch, *turn),
+        Task::Write(kind, batch, turn) => {
+            helpers.dead_letters.send(&job.topic, batch.dead_letters())?;
+            write(board, index, job, *kind, batch, *turn)
+        }
         Task::Stop(error) => stop(board, index, job, error),
         Task::Checkpoint => index
             .transact(|tx| {
-                job.update(board, tx, |_, ledger| Ok(ledger.seal_due(job.settings.seal, now_ms())))
+                job.update(board, tx, |_, _, ledger| Ok(ledger.seal_due(job.settings.seal, now_ms())))
             })
             .map(committed),
         Task::Sweep => {
@@ -39,7 +53,7 @@ fn perform(board: &Board, index: &mut Index, reviewer: &Reviewer, job: &Job) -> 
             Ok(Done { has_more, ..Done::default() })
         }
         Task::Release => {
-            index.transact(|tx| job.update(board, tx, |_, ledger| Ok(ledger.release()))).map(committed)
+            index.transact(|tx| job.update(board, tx, |_, _, ledger| Ok(ledger.release()))).map(committed)
         }
     }
 }
@@ -51,13 +65,13 @@ impl Job {
         &self,
         board: &Board,
         tx: &mut Transaction<'_>,
-        mut change: impl FnMut(i32, &mut PartitionLedger) -> Result<Vec<Segment>>,
+        mut change: impl FnMut(&mut Transaction<'_>, i32, &mut PartitionLedger) -> Result<Vec<Segment>>,
     ) -> Result<Partitions> {
         let epochs = self.owned.iter().map(|(partition, owned)| (*partition, owned.ledger.epoch));
         let mut ledgers = tx.hold(self.log, &epochs.collect())?;
         for (&partition, ledger) in &mut ledgers {
             for segment in
-                change(partition, ledger).map_err(|error| error.at(format!("partition {partition}")))?
+                change(tx, partition, ledger).map_err(|error| error.at(format!("partition {partition}")))?
             {
                 ledger.segments +=
                     tx.add_segment(self.log, partition, segment, board.config.settings.merge_segments)?;
@@ -109,10 +123,15 @@ fn write(
     let tablets: Vec<Tablet> = batch.tablets().cloned().collect();
     let (keys, records) = batch.turn(turn);
     let spans: Vec<&Span> = batch.spans().filter(|_| keys.to.is_none()).collect();
+    let letters =
+        Vec::from_iter(batch.dead_letters().filter(|_| keys.to.is_none()).filter_map(DeadLetter::pending));
     let is_new = index.prepare(&tablets, &job.settings.table)?;
     let written = index.transact(|tx| {
         let now = now_ms();
-        let partitions = job.update(board, tx, |partition, ledger| {
+        let partitions = job.update(board, tx, |tx, partition, ledger| {
+            for letter in letters.iter().filter(|letter| letter.partition == partition) {
+                ledger.dead_letters += i64::from(tx.add_dead_letter(job.log, letter)?);
+            }
             let own = spans.iter().filter(|span| span.partition == partition);
             Ok(own
                 .map(|span| ledger.advance(kind, span, job.settings.seal, now))
@@ -130,14 +149,24 @@ fn write(
     });
     let done = match written {
         Err(error) if error.response() == Response::DeadLetter => {
-            let (version, error) = index.find_refused(&tablets)?.ok_or(error)?;
-            return Ok(Done {
-                refused: Some((version.partition as i32, version.offset as i64, error)),
-                ..Done::default()
-            });
+            let most = job.settings.max_dead_letters.map_or(1, |most| most.min(MOST_REFUSALS) as usize + 1);
+            let refused = index.find_refused(&tablets, most)?;
+            return if refused.is_empty() { Err(error) } else { Ok(Done { refused, ..Done::default() }) };
         }
         written => written?,
     };
+    if let Some(first) = letters.first() {
+        DEAD_LETTERED.add([&job.topic], letters.len() as u64);
+        tracing::warn!(
+            topic = job.topic,
+            partition = first.partition,
+            offset = first.offset,
+            count = letters.len(),
+            "dead-lettered: {}. {}.",
+            first.cause,
+            first.remedy
+        );
+    }
     APPLIED.add([&job.topic, kind.name()], spans.iter().map(|span| span.records).sum());
     APPLIED_BYTES.add([&job.topic, kind.name()], spans.iter().map(|span| span.bytes).sum());
     BATCH_TIME.record(
@@ -160,7 +189,7 @@ fn stop(board: &Board, index: &mut Index, job: &Job, error: &Error) -> Result<Do
     let (topic, partitions) = index.transact(|tx| {
         tx.update_topic(&job.topic, |tx, topic| {
             topic.failure.get_or_insert(Notice::of(error, now_ms()));
-            job.update(board, tx, |_, _| Ok(Vec::new()))
+            job.update(board, tx, |_, _, _| Ok(Vec::new()))
         })
     })?;
     tracing::error!(topic = job.topic, "the topic has stopped: {error}");

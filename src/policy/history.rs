@@ -221,7 +221,7 @@ impl History {
 
     /// How many columns of the live row are NULL only because no change has supplied them.
     pub fn unresolved(&self) -> usize {
-        let unknown = self.current.0.iter().filter(|cell| cell.content == Content::Unknown);
+        let unknown = self.current.0.iter().rev().skip(1).filter(|cell| cell.content == Content::Unknown);
         if self.is_live() { unknown.count() } else { 0 }
     }
 

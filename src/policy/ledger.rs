@@ -28,6 +28,8 @@ pub struct PartitionLedger {
     pub lost: Vec<OffsetRange>,
     /// How many sealed segments the ledger lists.
     pub segments: i64,
+    /// How many dead letters are pending.
+    pub dead_letters: i64,
     pub caught_up: bool,
     pub jumps: u64,
     pub jumped_ms: Millis,
@@ -129,6 +131,10 @@ impl PartitionLedger {
     /// Every offset below this is applied or lost. Kafka's committed offset never passes it.
     pub fn complete_to(&self) -> i64 {
         self.gaps.first().map_or(self.head, |gap| gap.next)
+    }
+
+    pub fn has_passed(&self, offset: i64) -> bool {
+        offset < self.head && !self.gaps.iter().any(|gap| gap.remaining().contains(offset))
     }
 
     pub fn gap_offsets(&self) -> i64 {

@@ -2,6 +2,7 @@
 
 pub mod backoff;
 pub mod command;
+pub mod dead_letter;
 pub mod fairness;
 pub mod history;
 pub mod jump;

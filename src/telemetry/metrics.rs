@@ -87,6 +87,7 @@ declare! {
     Gauge LOST_OFFSETS "freshet.lost.offsets" "{offset}" [TOPIC], "Offsets that Kafka deleted before they were read.";
     Gauge SEGMENTS "freshet.segments" "{segment}" [TOPIC], "Sealed segments in the ledger.";
     Gauge UNRESOLVED "freshet.unresolved.values" "{value}" [TOPIC], "Values that are NULL only because no change has supplied them.";
+    Gauge DEAD_LETTERS "freshet.dead_letters.pending" "{record}" [TOPIC], "Dead letters that have been neither replayed nor discarded.";
     Gauge JUMP_PAUSED "freshet.jump.paused" "" [TOPIC], "1 while the pause property refuses jumps.";
     Gauge AUTO_PAUSED "freshet.jump.auto_paused" "" [TOPIC], "1 from an auto-pause until the topic is rearmed.";
     Gauge BREAKER "freshet.breaker.tripped" "" [TOPIC, "breaker"], "1 while that breaker keeps a partition that is behind from jumping.";
@@ -98,6 +99,8 @@ declare! {
     Counter APPLIED "freshet.applied.records" "{record}" [TOPIC, "lane"], "Records committed to the index.";
     Counter APPLIED_BYTES "freshet.applied" "By" [TOPIC, "lane"], "Their size once decoded.";
     Counter PASSED "freshet.passed.messages" "{message}" [TOPIC, "kind"], "Messages that change no row, such as heartbeats.";
+    Counter DEAD_LETTERED "freshet.dead_letters.sent" "{record}" [TOPIC], "Bad records sent to the dead-letter topic.";
+    Counter ZERO_DATES "freshet.zero_dates" "{value}" [TOPIC], "MySQL zero dates stored as NULL.";
     Counter FAILURES "freshet.batch.failures" "{failure}" [TOPIC, "error.type"], "Transactions that failed.";
     Counter JUMPS "freshet.jumps" "{jump}" [TOPIC], "Jumps made.";
     Counter SKIPPED "freshet.jump.skipped.offsets" "{offset}" [TOPIC], "Offsets that jumps left to backfill.";

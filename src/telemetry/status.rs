@@ -39,6 +39,9 @@ pub struct TopicStatus {
     pub state: &'static str,
     pub error: Option<Notice>,
     pub stopped: Option<Stamp>,
+    /// The outages that its controllers are waiting out.
+    pub retrying: Vec<String>,
+    pub dead_letters: i64,
     /// Whether the pause property or an auto-pause refuses jumps.
     pub reset_paused: bool,
     pub auto_pause: Option<Notice>,
@@ -189,6 +192,15 @@ impl TopicStatus {
             },
             error: topic.failure.clone(),
             stopped: topic.stopped.clone(),
+            retrying: snapshot
+                .controllers
+                .values()
+                .filter(|presence| presence.is_live(clock.now))
+                .flat_map(|presence| presence.retrying.get(name))
+                .flatten()
+                .cloned()
+                .collect(),
+            dead_letters: ledgers.values().map(|ledger| ledger.dead_letters).sum(),
             reset_paused: is_paused || topic.auto_pause.is_some(),
             auto_pause: topic.auto_pause.clone(),
             jumps: ledgers.values().map(|ledger| ledger.jumps).sum(),

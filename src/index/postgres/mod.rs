@@ -1,6 +1,7 @@
 //! PostgreSQL. A large batch goes by binary COPY into a temporary table and a small one as arrays;
 //! either way one statement then applies it.
 
+mod tls;
 mod wire;
 
 use std::collections::HashMap;
@@ -10,14 +11,14 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::SinkExt;
 use tokio::runtime::Runtime;
-use tokio_postgres::config::Host;
+
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Config, NoTls, Statement};
+use tokio_postgres::{Client, Statement};
 
 pub use self::wire::wire_type;
 use self::wire::{Decoded, Encoded};
 use super::database::{Access, Bulk, Database, Dialect, Lock, Row};
-use crate::config::Secret;
+use crate::config::PostgresUrl;
 use crate::model::{ColumnType, Error, Result, Value};
 
 /// Below this many rows, making a temporary table costs more than COPY saves, and bloats the catalogue.
@@ -39,20 +40,10 @@ pub struct Postgres {
     blocked_on: Option<(Vec<i64>, bool)>,
 }
 
-pub fn describe(url: &Secret) -> String {
-    let config: Config = url.0.parse().unwrap_or_default();
-    let host = match config.get_hosts().first() {
-        Some(Host::Tcp(host)) => host,
-        _ => "",
-    };
-    let port = config.get_ports().first().unwrap_or(&5432);
-    format!("postgres://{host}:{port}/{}", config.get_dbname().unwrap_or_default())
-}
-
 impl Postgres {
-    pub fn connect(url: &Secret, controller: Option<&str>, lock_timeout: Duration) -> Result<Self> {
+    pub fn connect(url: &PostgresUrl, controller: Option<&str>, lock_timeout: Duration) -> Result<Self> {
         const PATIENCE: Duration = Duration::from_secs(10);
-        let mut config: Config = url.0.parse().map_err(classify)?;
+        let (mut config, tls) = (url.config.clone(), tls::connector(url)?);
         config
             .application_name(controller.map_or("freshet".into(), |id| format!("{CONTROLLER_SESSION}{id}")))
             .keepalives_idle(PATIENCE)
@@ -61,8 +52,7 @@ impl Postgres {
             .tcp_user_timeout(3 * PATIENCE);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Error::outage(error, "Raise the limit on open files"))?;
-        let connected =
-            runtime.block_on(async { tokio::time::timeout(PATIENCE, config.connect(NoTls)).await });
+        let connected = runtime.block_on(async { tokio::time::timeout(PATIENCE, config.connect(tls)).await });
         let (client, connection) =
             connected.map_err(|_| Error::outage("no answer", REACH_REMEDY))?.map_err(classify)?;
         runtime.spawn(connection);
@@ -240,8 +230,13 @@ fn classify(error: tokio_postgres::Error) -> Error {
         let detail =
             std::error::Error::source(&error).map(|source| format!(": {source}")).unwrap_or_default();
         let cause = format!("PostgreSQL: {error}{detail}");
-        return if ["invalid configuration", "TLS"].iter().any(|sign| cause.contains(sign)) {
-            Error::conflict(cause, "Give index.url a host, a user and any password; TLS is not supported yet")
+        return if cause.contains("invalid configuration") {
+            Error::conflict(cause, "Give index.url a host, a user and any password")
+        } else if ["certificate", "does not support TLS"].iter().any(|sign| cause.contains(sign)) {
+            Error::conflict(
+                cause,
+                "Check sslmode and sslrootcert in index.url, and that its host is in the server's certificate",
+            )
         } else {
             Error::outage(cause, REACH_REMEDY)
         };

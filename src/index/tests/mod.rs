@@ -7,28 +7,28 @@ mod simulation;
 mod source;
 
 use super::Index;
-use crate::config::{Config, IndexUrl, Secret, TableSettings};
+use crate::config::{Config, IndexUrl, TableSettings};
 use crate::model::{Result, Tablet};
 
 /// An empty index, which goes when this does.
-struct Scratch {
+pub struct Scratch {
     url: IndexUrl,
     _dir: tempfile::TempDir,
     drop_schema: Option<String>,
 }
 
 impl Scratch {
-    fn sqlite() -> Self {
+    pub fn sqlite() -> Self {
         let dir = tempfile::tempdir().unwrap();
         Self { url: IndexUrl::Sqlite(dir.path().join("index.db")), _dir: dir, drop_schema: None }
     }
 
-    fn postgres() -> Self {
+    pub fn postgres() -> Self {
         let server =
             std::env::var("FRESHET_TEST_POSTGRES").expect("run scripts/test.sh, which starts PostgreSQL");
         let schema = format!("test_{:016x}", fastrand::u64(..));
         let joiner = if server.contains('?') { '&' } else { '?' };
-        let url = IndexUrl::Postgres(Secret(format!("{server}{joiner}options=-csearch_path%3D{schema}")));
+        let url = IndexUrl::parse(&format!("{server}{joiner}options=-csearch_path%3D{schema}")).unwrap();
         Index::new(&url, None).transact(|tx| tx.query(&format!("CREATE SCHEMA {schema}"), &[])).unwrap();
         Self {
             url,
@@ -37,7 +37,7 @@ impl Scratch {
         }
     }
 
-    fn open(&self) -> Index {
+    pub fn open(&self) -> Index {
         let mut index = Index::new(&self.url, None);
         index.initialise(1).unwrap();
         index

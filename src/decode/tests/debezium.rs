@@ -1,20 +1,4 @@
-use std::ffi::CStr;
-
 use super::*;
-use crate::config::Config;
-use crate::model::{ColumnType, Headers, NoHeaders, Value};
-
-const MARKER: &str = "__debezium_unavailable_value";
-
-fn decoder(properties: &[&str]) -> Decoder {
-    let config = Config::load(None, &Vec::from_iter(properties.iter().map(|text| text.to_string()))).unwrap();
-    Decoder::new("topic", 2, &config.topic("topic", &Default::default()).table, Vec::new(), 0)
-}
-
-fn feed(decoder: &mut Decoder, key: &str, value: &str, headers: &dyn Headers) -> Result<Decoded> {
-    let (key, value) = (Some(key.as_bytes()), Some(value.as_bytes()));
-    decoder.decode(&Record { partition: 0, offset: 0, timestamp_ms: Some(1), key, value, headers })
-}
 
 fn change(op: &str, table: &str, after: &str) -> String {
     format!(r#"{{"before":null,"after":{after},"source":{{"table":"{table}"}},"op":"{op}"}}"#)
@@ -27,16 +11,6 @@ fn typed(field: &str, token: &str) -> String {
         r#"{{"type":"struct","fields":[{{"type":"struct","field":"after","fields":{row}}},{{"type":"string","field":"op"}}]}}"#
     );
     format!(r#"{{"schema":{schema},"payload":{}}}"#, change("u", "t", &format!(r#"{{"id":1,"c":{token}}}"#)))
-}
-
-fn only_tablet(properties: &[&str], value: &str) -> Tablet {
-    let mut decoder = decoder(properties);
-    feed(&mut decoder, r#"{"id":1}"#, value, &NoHeaders).unwrap();
-    decoder.take().pop().unwrap()
-}
-
-fn readable(tablet: &Tablet) -> Value<'_> {
-    tablet.shape().columns[1].ty.readable(tablet.value(1, 0))
 }
 
 #[test]
@@ -126,15 +100,10 @@ fn a_schema_settles_what_is_text_and_what_was_left_out() {
 
 #[test]
 fn a_key_change_is_linked_by_its_header_or_by_table_key() {
-    struct OldKey;
-    impl Headers for OldKey {
-        fn last(&self, name: &CStr) -> Option<&[u8]> {
-            (name == OLD_KEY_HEADER).then_some(br#"{"id":7}"#)
-        }
-    }
+    let old_key: Vec<Header> = vec![("__debezium.oldkey".into(), Some(br#"{"id":7}"#.into()))];
     let after = format!(r#"{{"id":1,"c":{MARKER:?}}}"#);
     let mut by_header = decoder(&[]);
-    feed(&mut by_header, r#"{"id":1}"#, &change("c", "t", &after), &OldKey).unwrap();
+    feed(&mut by_header, r#"{"id":1}"#, &change("c", "t", &after), &old_key).unwrap();
     assert_eq!(by_header.take()[0].link(0), Some(Key::of([7.into()])));
 
     let split = only_tablet(&["table.key=id"], &change("u", "t", &after).replacen("null", r#"{"id":7}"#, 1));
@@ -187,52 +156,97 @@ fn what_is_no_change_is_recognised_and_what_is_bad_says_why() {
 }
 
 #[test]
-fn damaged_messages_are_refused_whole_and_never_panic() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let names = [
-        "data.Decimal",
-        "time.NanoTimestamp",
-        "time.ZonedTimestamp",
-        "time.Date",
-        "data.Bits",
-        "data.Uuid",
-        "time.MicroTime",
-    ];
-    let tokens = [
-        "-9223372036854775808",
-        "1e99999",
-        r#""+99999-01-01T00:00:00é""#,
-        r#""é-é""#,
-        r#""AAAA""#,
-        r#"[1,"x"]"#,
-        r#"{"scale":-9,"value":""}"#,
-    ];
-    let mut decoder = decoder(&[]);
-    for _ in 0..20_000 {
-        let field = format!(
-            r#""type":"bytes","name":"io.debezium.{}","parameters":{{"scale":"9"}}"#,
-            random.choice(names).unwrap()
-        );
-        let token = random.choice(tokens).unwrap();
-        let mut value = if random.bool() {
-            typed(&field, token)
-        } else {
-            change("c", "t", &format!(r#"{{"id":1,"c":{token}}}"#))
-        }
-        .into_bytes();
-        for _ in 0..random.u8(..3) {
-            let (to, from) = (random.usize(..value.len()), random.usize(..value.len()));
-            value[to] = value[from];
-        }
-        let record = Record {
-            partition: 0,
-            offset: 0,
-            timestamp_ms: None,
-            key: Some(br#"{"id":1}"#),
-            value: Some(&value),
-            headers: &NoHeaders,
-        };
-        let is_refused = decoder.decode(&record).is_err();
-        assert!(decoder.take().is_empty() || !is_refused);
+fn other_modes_of_the_connector_give_the_same_values() {
+    let named = |wire: &str, name: &str| format!(r#""type":"{wire}","name":"io.debezium.time.{name}""#);
+    let (text, long) = (r#""type":"string""#.to_owned(), r#""type":"int64""#.to_owned());
+    let unsigned = long.clone() + r#","parameters":{"__debezium.source.column.type":"BIGINT UNSIGNED"}"#;
+    let bytes = Value::from(&b"\xfb\xff"[..]);
+    for (declared, field, token, expected) in [
+        (
+            "",
+            named("string", "IsoTimestamp"),
+            r#""2024-12-16T21:02:07.000000100Z""#,
+            "2024-12-16T21:02:07.0000001".into(),
+        ),
+        ("", named("string", "IsoTime"), r#""04:05:06.100Z""#, "04:05:06.1".into()),
+        ("", named("struct", "StructuredDate"), r#"{"year":-43,"month":3,"day":15}"#, "-0043-03-15".into()),
+        (
+            "",
+            named("struct", "StructuredDate"),
+            r#"{"specialValue":"NEGATIVE_INFINITY"}"#,
+            "-infinity".into(),
+        ),
+        (
+            "",
+            named("struct", "StructuredDuration"),
+            r#"{"years":1,"hours":0,"minutes":-1,"seconds":0}"#,
+            "P1Y0M0DT-60S".into(),
+        ),
+        ("", unsigned, "-1", "18446744073709551615".into()),
+        ("", named("int64", "FromTheFuture"), "7", 7.into()),
+        ("uint64", long, "-2", "18446744073709551614".into()),
+        ("bytes(hex)", text.clone(), r#""fbFF""#, bytes.clone()),
+        ("bytes(base64url)", text.clone(), r#""-_8=""#, bytes),
+        ("decimal", text, r#""NAN""#, "NaN".into()),
+    ] {
+        let property = format!("table.column.c.type={declared}");
+        let tablet =
+            only_tablet(&Vec::from_iter((!declared.is_empty()).then_some(&*property)), &typed(&field, token));
+        assert_eq!(readable(&tablet), expected, "{field}");
     }
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused_and_what_is_at_it_is_not() {
+    let outcome = |properties: &[&str], row: String| {
+        format!(
+            "{:?}",
+            feed(
+                &mut decoder(properties),
+                r#"{"id":1}"#,
+                &change("c", "t", &format!(r#"{{"id":1{row}}}"#)),
+                &NoHeaders
+            )
+        )
+    };
+    let nested = |depth: usize| format!(r#","c":{}{}"#, "[".repeat(depth), "]".repeat(depth));
+    let wide = |columns: usize| String::from_iter((1..columns).map(|at| format!(r#","c{at}":1"#)));
+    for (properties, row, expected) in [
+        (&[][..], nested(500), "Ok"),
+        (&[], nested(501), "column c nests more than 500 deep"),
+        (&[], nested(1_000_000), "column c nests more than 500 deep"),
+        (&[], wide(1590), "Ok"),
+        (&[], wide(1591), "more than 1590 columns"),
+        (&[], wide(500_000), "more than 1590 columns"),
+        (&["column.exclude.list=c1.*"], wide(2000), "Ok"),
+        (&["decode.max.message.size=1KiB"], wide(200), "decode.max.message.size"),
+    ] {
+        let found = outcome(properties, row);
+        assert!(found.contains(expected), "{found}");
+    }
+}
+
+#[test]
+fn lists_leave_out_tables_and_columns_and_their_tombstones() {
+    let mut decoder = decoder(&[
+        "table.exclude.list=audit.*",
+        "column.include.list=name,t\\.ssn",
+        "column.exclude.list=SSN",
+    ]);
+    let row = r#"{"id":1,"ssn":"x","name":"n","other":2}"#;
+    for (value, expected) in [
+        (change("c", "t", row), Decoded::Change(0)),
+        (change("c", "audit_log", row), Decoded::Passed("excluded")),
+        (String::new(), Decoded::Passed("excluded")),
+    ] {
+        assert_eq!(feed(&mut decoder, r#"{"id":1}"#, &value, &NoHeaders), Ok(expected));
+    }
+    assert_eq!(changes(&mut decoder), ["Create t id=1 name=n"]);
+    let keyless = feed(
+        &mut self::decoder(&["column.exclude.list=id"]),
+        r#"{"id":1}"#,
+        &change("c", "t", row),
+        &NoHeaders,
+    );
+    assert!(keyless.unwrap_err().cause.contains("id, which is part of the key"));
 }

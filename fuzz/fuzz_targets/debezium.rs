@@ -1,0 +1,3 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|dump: &[u8]| freshet_fuzz::decode("decode.format=auto", dump));

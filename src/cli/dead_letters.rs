@@ -1,0 +1,64 @@
+//! `freshet dead-letters`.
+
+use std::collections::BTreeMap;
+
+use super::args::DeadLetterCommand;
+use super::{printable, say, status};
+use crate::config::Config;
+use crate::model::temporal::second_text;
+use crate::model::{Error, Result};
+use crate::pipeline::DeadLetters;
+
+pub fn dead_letters(config: &Config, command: DeadLetterCommand) -> Result<()> {
+    match command {
+        DeadLetterCommand::List { topic, json } => list(config, topic, json),
+        DeadLetterCommand::Discard { topic, places, .. } => {
+            let mut letters = DeadLetters::of(config, &topic, &places)?;
+            letters.discard().map(|()| say(&format!("discarded {}", letters.pending.len())))
+        }
+        DeadLetterCommand::Replay { topic, places } => {
+            let mut letters = DeadLetters::of(config, &topic, &places)?;
+            let failed = letters.replay()?;
+            for (letter, error) in &failed {
+                say(&printable(&format!("{}:{}  {error}", letter.partition, letter.offset)));
+            }
+            say(&format!("replayed {}", letters.pending.len() - failed.len()));
+            let remedy =
+                "Mend the cause and replay again, or give them up with `freshet dead-letters discard`";
+            if failed.is_empty() {
+                Ok(())
+            } else {
+                Err(Error::conflict(format!("{} are still bad", failed.len()), remedy))
+            }
+        }
+    }
+}
+
+fn list(config: &Config, topic: Option<String>, json: bool) -> Result<()> {
+    let with_some = || {
+        let topics = status::read(config)?.unwrap_or_default().topics.into_iter();
+        Ok(topics.filter(|topic| topic.dead_letters > 0).map(|topic| topic.name).collect())
+    };
+    let mut lists = BTreeMap::new();
+    for topic in topic.map_or_else(with_some, |topic| Ok::<_, Error>(vec![topic]))? {
+        let pending = DeadLetters::of(config, &topic, &[])?.pending;
+        lists.insert(topic, pending);
+    }
+    if json {
+        say(&serde_json::to_string_pretty(&lists).unwrap_or_default());
+    } else if lists.values().all(Vec::is_empty) {
+        say("no dead letter is pending");
+    } else {
+        for (topic, letter) in
+            lists.iter().flat_map(|(topic, letters)| letters.iter().map(move |letter| (topic, letter)))
+        {
+            let (partition, offset, time) =
+                (letter.partition, letter.offset, second_text(letter.timestamp_ms));
+            say(&printable(&format!(
+                "{topic}  {partition}:{offset}  {time}  {}. {}.",
+                letter.cause, letter.remedy
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! Messages that are just the row: plain upserts, and Debezium's after `ExtractNewRecordState`.
+
+use std::sync::Arc;
+
+use super::event::{Event, Images, Message, Style};
+use super::schema::Schema;
+use super::token::{Fields, Str, Token};
+use crate::model::Op;
+
+/// What `add.fields` can copy from the envelope and its `source`, less the `__` that it puts in front.
+const ADDED: [&str; 26] = [
+    "op",
+    "deleted",
+    "table",
+    "db",
+    "schema",
+    "name",
+    "connector",
+    "version",
+    "snapshot",
+    "ts_ms",
+    "ts_us",
+    "ts_ns",
+    "lsn",
+    "txId",
+    "xmin",
+    "sequence",
+    "file",
+    "pos",
+    "row",
+    "gtid",
+    "server_id",
+    "thread",
+    "scn",
+    "commit_lsn",
+    "change_lsn",
+    "event_serial_no",
+];
+
+/// Whether a field is Debezium's own, and no column of the source.
+pub fn is_added(name: &str) -> bool {
+    name.strip_prefix("__").is_some_and(|name| {
+        ADDED.contains(&name) || name.starts_with("source_") || name.starts_with("transaction_")
+    })
+}
+
+/// Whether Debezium's mark is on it.
+pub fn is_flattened(fields: &Fields<'_>, schema: Option<&Schema>) -> bool {
+    fields.names().any(is_added) || spelled_by(schema).is_some()
+}
+
+fn spelled_by(schema: Option<&Schema>) -> Option<&str> {
+    schema?.name.as_deref()?.strip_suffix(".Value")
+}
+
+/// The schema and the table in `server.schema.table`, which is how Debezium names topics and schemas.
+pub fn last_names(path: &str) -> [&str; 2] {
+    let mut parts = path.rsplit('.');
+    let table = parts.next().unwrap_or_default();
+    [parts.next().unwrap_or_default(), table]
+}
+
+pub fn message<'a>(row: Fields<'a>, schema: Option<Arc<Schema>>, topic: &str) -> Message<'a> {
+    let added = Fields(row.0.iter().filter(|(name, _)| is_added(name)).cloned().collect());
+    let of_source = |name: &str| {
+        let named = |(field, _): &&(Str<'_>, Token<'a>)| field[2..].trim_start_matches("source_") == name;
+        added.0.iter().find(named).map_or(Token::Null, |(_, token)| *token)
+    };
+    let name = |field: &str, otherwise: &str| {
+        Str(of_source(field).text().unwrap_or_else(|| otherwise.to_owned().into()))
+    };
+    let [schema_name, table] = last_names(spelled_by(schema.as_deref()).unwrap_or(topic));
+    let op = match &*added.text("__op") {
+        _ if added.token("__deleted").scalar().is_some_and(|deleted| deleted == "true") => Op::Delete,
+        "d" => Op::Delete,
+        "c" | "r" => Op::Create,
+        _ => Op::Update,
+    };
+    Message::Event(Event {
+        op,
+        style: Style::Flat,
+        names: [Str::default(), name("db", schema_name), name("schema", schema_name), name("table", table)],
+        position: of_source("lsn").int().unwrap_or(0) as u64,
+        sent_ms: added.token("__ts_ms").int(),
+        source_ms: added.token("__source_ts_ms").int().unwrap_or(0),
+        rows: vec![Images { row, before: Token::Null }],
+        schema,
+    })
+}

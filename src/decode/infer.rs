@@ -1,0 +1,58 @@
+//! Types for messages that carry no schema: the narrowest that keeps every value so far exactly.
+
+use super::token::Token;
+use super::{cell, decimal};
+use crate::model::{ColumnType, Encoding, Value};
+
+fn infer(token: Token<'_>) -> Encoding {
+    use ColumnType::*;
+    Encoding::Plain(match token {
+        Token::Null => Unknown,
+        Token::Bool(_) | Token::Json("true" | "false") => Boolean,
+        Token::Float(_) => Float64,
+        Token::Bytes(_) => Bytes,
+        _ if is_string(token) => Text,
+        _ if token.is_object() && cell::variable_scale(token).is_some() => Decimal,
+        _ if token.scalar().is_none() => return Encoding::Document,
+        _ if is_int53(token) => Int53,
+        _ if token.int().is_some() => Int64,
+        Token::Json(json) if json.contains(['.', 'e', 'E']) && decimal::fits_a_double(json) => Float64,
+        _ => Decimal,
+    })
+}
+
+/// [`cell::read`] for an encoding that was only inferred, and so may not bend a token to fit.
+#[inline]
+pub fn read<'a>(token: Token<'a>, encoding: &Encoding) -> Option<Value<'a>> {
+    use ColumnType::*;
+    let is_non_number = || matches!(token, Token::Json("\"NaN\"" | "\"Infinity\"" | "\"-Infinity\""));
+    let fits = match (encoding, token) {
+        (_, Token::Null) => true,
+        (Encoding::Plain(Boolean), _) => matches!(token, Token::Bool(_) | Token::Json("true" | "false")),
+        (Encoding::Plain(Int53), _) => !is_string(token) && is_int53(token),
+        (Encoding::Plain(Int64), _) => !is_string(token),
+        (Encoding::Plain(Float64), Token::Json(json)) => is_non_number() || decimal::fits_a_double(json),
+        (Encoding::Plain(Float64 | Decimal), _) => is_non_number() || !is_string(token),
+        (Encoding::Plain(Text), _) => is_string(token),
+        _ => true,
+    };
+    if fits { cell::read(token, encoding) } else { None }
+}
+
+/// An encoding that keeps both what `known` did and this token.
+pub fn widen(known: &Encoding, token: Token<'_>) -> Option<Encoding> {
+    let own = infer(token);
+    let joined = known.column_type().widen(&own.column_type())?;
+    let wider = if joined == own.column_type() { own } else { Encoding::Plain(joined) };
+    read(token, &wider).and(Some(wider))
+}
+
+#[inline]
+fn is_string(token: Token<'_>) -> bool {
+    matches!(token, Token::Text(_)) || matches!(token, Token::Json(json) if json.starts_with('"'))
+}
+
+#[inline]
+fn is_int53(token: Token<'_>) -> bool {
+    token.int().is_some_and(|int| int.unsigned_abs() <= 1 << 53)
+}

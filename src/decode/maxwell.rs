@@ -1,0 +1,77 @@
+//! Maxwell's JSON.
+
+use super::event::{Event, Images, Message, Style};
+use super::token::{Fields, Str, Token};
+use crate::model::{Error, Op, Result};
+
+enum Kind {
+    Row(Op),
+    Other(&'static str),
+}
+
+pub fn is_one(fields: &Fields<'_>) -> bool {
+    let is_about_a_table = fields.has("database") && fields.has("ts");
+    match kind(fields) {
+        Some(Kind::Row(_)) => fields.token("data").is_object(),
+        Some(Kind::Other(_)) => is_about_a_table && (fields.has("sql") || fields.has("data")),
+        None => false,
+    }
+}
+
+fn kind(fields: &Fields<'_>) -> Option<Kind> {
+    Some(match &*fields.text("type") {
+        "insert" | "bootstrap-insert" => Kind::Row(Op::Create),
+        "update" => Kind::Row(Op::Update),
+        "delete" => Kind::Row(Op::Delete),
+        "bootstrap-start" | "bootstrap-complete" => Kind::Other("bootstrap"),
+        "heartbeat" => Kind::Other("heartbeat"),
+        ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => Kind::Other("schema_change"),
+        _ => return None,
+    })
+}
+
+pub fn message<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Message<'a>> {
+    let malformed =
+        |what: &str| Error::bad_record(format!("not Maxwell's JSON: {what}"), "Check decode.format");
+    let op = match kind(fields)
+        .ok_or_else(|| malformed(&format!("its type is {}", fields.token("type").excerpt())))?
+    {
+        Kind::Row(op) => op,
+        Kind::Other(label) => return Ok(Message::Passed(label)),
+    };
+    let mut row = fields.token("data").fields().ok_or_else(|| malformed("`data` is no object"))?;
+    let before = fields.token("old");
+    // With `output_nulls=false`, a column that has changed and is left out has become NULL.
+    for (name, _) in before.fields().unwrap_or_default().0 {
+        if !row.has(&name) {
+            row.0.push((name, Token::Null));
+        }
+    }
+    let listed = fields.token("primary_key_columns").items();
+    let key = listed.map(|names| names.iter().filter_map(|name| name.text().map(Str)).collect());
+    let source_ms = fields.token("ts").int().map(|seconds| seconds.saturating_mul(1000));
+    Ok(Message::Event(Event {
+        op,
+        style: Style::Binlog {
+            key: key.or_else(|| key_names(record_key?)).unwrap_or_default(),
+            may_be_minimal: true,
+        },
+        names: [Str::default(), fields.text("database"), Str::default(), fields.text("table")],
+        schema: None,
+        rows: vec![Images { row, before }],
+        position: 0,
+        sent_ms: source_ms,
+        source_ms: source_ms.unwrap_or(0),
+    }))
+}
+
+/// From `{"database": "d", "table": "t", "pk.id": 1}`, or from `["d", "t", [{"id": 1}]]`.
+fn key_names(key: &[u8]) -> Option<Vec<Str<'_>>> {
+    let key: Token<'_> = serde_json::from_slice(key).ok()?;
+    if let Some(fields) = key.fields() {
+        let names = fields.names().filter_map(|name| name.strip_prefix("pk."));
+        return Some(names.map(|name| Str(name.to_owned().into())).collect());
+    }
+    let columns = key.items()?.get(2)?.items()?.into_iter().filter_map(Token::fields);
+    Some(columns.flat_map(|column| column.0).map(|(name, _)| name).collect())
+}

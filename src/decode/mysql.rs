@@ -1,0 +1,57 @@
+//! MySQL's column types, as Canal and TiCDC name them, and how those two write their values.
+
+use super::schema::warn_once;
+use crate::model::{BinaryText, ColumnType, Encoding, Unit};
+
+/// From a declaration such as `bigint(20) unsigned` or `enum('a','b')`.
+pub fn encoding(declaration: &str) -> Encoding {
+    use ColumnType::*;
+    let (name, rest) = declaration.split_at(declaration.find(['(', ' ']).unwrap_or(declaration.len()));
+    let (arguments, flags) = rest
+        .rsplit_once(')')
+        .map_or(("", rest), |(inside, flags)| (inside.trim_start_matches([' ', '(']), flags));
+    let is_unsigned = flags.to_ascii_lowercase().contains("unsigned");
+    Encoding::Plain(match (name.to_ascii_lowercase().as_str(), is_unsigned) {
+        // BOOLEAN is only a name for TINYINT(1), which holds more than 0 and 1.
+        ("tinyint" | "bool" | "boolean", _) | ("smallint", false) => Int16,
+        ("smallint" | "mediumint" | "year", _) | ("int" | "integer", false) => Int32,
+        ("int" | "integer", true) | ("bigint", false) => Int64,
+        ("bigint" | "serial", _) => return Encoding::Unsigned,
+        ("float", _) => Float32,
+        ("double" | "real", _) => Float64,
+        ("decimal" | "numeric" | "fixed" | "dec", _) => Decimal,
+        ("bit", _) if arguments == "1" => Boolean,
+        ("bit", _) => return Encoding::BitNumber { length: arguments.parse::<u8>().ok().map(usize::from) },
+        ("date", _) => Date,
+        // A TIMESTAMP is an instant, but comes in the producer's own time zone, which is not stated.
+        ("datetime" | "timestamp", _) => return Encoding::Timestamp(Unit::Micros),
+        ("time", _) => return Encoding::Duration(Unit::Micros),
+        ("json", _) => Json,
+        ("enum", _) if !arguments.is_empty() => return Encoding::Ordinal(labels(arguments)),
+        ("set", _) if !arguments.is_empty() => return Encoding::Bitmask(labels(arguments)),
+        ("char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set", _) => Text,
+        (
+            "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "geometry" | "point"
+            | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon"
+            | "geometrycollection" | "geomcollection",
+            _,
+        ) => return Encoding::Binary(BinaryText::Latin1),
+        _ => {
+            warn_once(name);
+            Text
+        }
+    })
+}
+
+/// `'a','it''s'`.
+fn labels(list: &str) -> std::sync::Arc<[String]> {
+    let mut labels: Vec<String> = Vec::new();
+    let mut pieces = list.split('\'');
+    while let (Some(between), Some(piece)) = (pieces.next(), pieces.next()) {
+        match labels.last_mut().filter(|_| between.is_empty()) {
+            Some(label) => *label = format!("{label}'{piece}"),
+            None => labels.push(piece.to_owned()),
+        }
+    }
+    labels.into()
+}

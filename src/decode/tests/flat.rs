@@ -1,0 +1,52 @@
+//! Plain rows and flattened Debezium, and how `auto` knows them.
+
+use super::*;
+
+#[test]
+fn flattened_rows_lose_debeziums_fields_and_may_be_deletes() {
+    let mut decoder = decoder(&[]);
+    for (value, expected) in [
+        (
+            r#"{"id":1,"__own":2,"__op":"r","__lsn":3,"__source_ts_ms":4,"__deleted":"false"}"#,
+            "Create rows id=1 __own=2",
+        ),
+        (r#"{"id":1,"c":"__debezium_unavailable_value"}"#, "Update rows id=1 c=?"),
+        (r#"{"id":1,"__own":0,"__deleted":"true"}"#, "Delete rows id=1"),
+        ("", "Delete rows id=1"),
+        (r#"{"id":1,"__table":"other"}"#, "Update other id=1"),
+        (r#"{"ts_ms":1}"#, "heartbeat"),
+    ] {
+        assert_eq!(outcome(&mut decoder, r#"{"id":1}"#, value), expected);
+    }
+    assert!(outcome(&mut decoder, r#"{"id":1}"#, "").contains("fits no table of the topic, or several"));
+}
+
+#[test]
+fn a_key_may_be_one_bare_value_and_a_tombstone_may_come_first() {
+    for key in ["7", "\"7\"", r#"{"schema":{"type":"int32"},"payload":7}"#] {
+        let mut decoder = decoder(&["table.key=id"]);
+        assert_eq!(outcome(&mut decoder, key, r#"{"id":7,"payload":null}"#), "Update rows id=7");
+        assert_eq!(outcome(&mut decoder, key, ""), "Delete rows id=7");
+    }
+    let mut decoder = decoder(&["table.key=id", "decode.format=json"]);
+    assert_eq!(outcome(&mut decoder, "ab-1", ""), "Delete rows id=ab-1");
+    assert_eq!(
+        outcome(&mut decoder, "ab-1", r#"{"op":"c","after":{}}"#),
+        "Update rows op=c after={} id=ab-1"
+    );
+}
+
+#[test]
+fn auto_says_why_it_will_not_take_an_object_for_a_row() {
+    let (mut decoder, key) = (decoder(&[]), r#"{"id":1}"#);
+    assert!(
+        outcome(&mut decoder, "", key)
+            .contains("as a plain row it has no key. If it is a plain row, set decode.format")
+    );
+    assert!(outcome(&mut decoder, key, r#"{"hello":1}"#).contains("it lacks its key's columns"));
+    outcome(&mut decoder, key, r#"{"op":"c","after":{"id":1},"source":{"table":"rows"}}"#);
+    assert!(outcome(&mut decoder, key, key).contains("the topic's other rows come in envelopes"));
+    assert!(
+        outcome(&mut self::decoder(&["decode.format=canal-json"]), key, key).contains("not Canal's JSON")
+    );
+}

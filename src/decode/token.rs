@@ -1,0 +1,240 @@
+//! A message's values as they lie on the wire, JSON or Avro. Nothing is copied, and no tree is built.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Deref;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::avro::Datum;
+
+/// How deep arrays and objects may nest in one value. SQLite's JSON functions stop at 1,000.
+pub const MOST_NESTING: usize = 500;
+
+#[derive(Clone, Copy, Default)]
+pub enum Token<'a> {
+    #[default]
+    Null,
+    /// The text of any JSON value but `null`.
+    Json(&'a str),
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+    /// An Avro record, map or array, not yet opened.
+    Nested(Datum<'a>),
+}
+
+impl<'a> Token<'a> {
+    #[inline]
+    pub fn of_json(text: &'a str) -> Self {
+        if text == "null" { Self::Null } else { Self::Json(text) }
+    }
+
+    pub fn is_null(self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    /// The contents of a string.
+    #[inline]
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        match self {
+            Self::Text(text) => Some(text.into()),
+            Self::Json(json) => match json.strip_prefix('"')?.strip_suffix('"')? {
+                plain if !plain.contains('\\') => Some(plain.into()),
+                _ => serde_json::from_str::<String>(json).ok().map(Cow::Owned),
+            },
+            _ => None,
+        }
+    }
+
+    /// A string's contents, or a number's or a boolean's own spelling.
+    #[inline]
+    pub fn scalar(self) -> Option<Cow<'a, str>> {
+        match self {
+            Self::Json(json) if !json.starts_with(['"', '{', '[']) => Some(json.into()),
+            Self::Bool(value) => Some(value.to_string().into()),
+            Self::Int(value) => Some(value.to_string().into()),
+            Self::Float(value) => Some(value.to_string().into()),
+            _ => self.text(),
+        }
+    }
+
+    /// Whether or not it is in quotes.
+    #[inline]
+    pub fn int(self) -> Option<i64> {
+        match self {
+            Self::Int(value) => Some(value),
+            _ => self.scalar()?.parse().ok(),
+        }
+    }
+
+    /// Bytes, which text holds as base64.
+    pub fn bytes(self) -> Option<Cow<'a, [u8]>> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes.into()),
+            _ => BASE64_STANDARD.decode(&*self.text()?).ok().map(Cow::Owned),
+        }
+    }
+
+    pub fn is_object(self) -> bool {
+        match self {
+            Self::Json(json) => json.starts_with('{'),
+            Self::Nested(datum) => !datum.is_array(),
+            _ => false,
+        }
+    }
+
+    pub fn fields(self) -> Option<Fields<'a>> {
+        match self {
+            Self::Json(json) => serde_json::from_str(json).ok(),
+            Self::Nested(datum) => datum.fields(),
+            _ => None,
+        }
+    }
+
+    pub fn items(self) -> Option<Vec<Self>> {
+        match self {
+            Self::Json(json) => serde_json::from_str(json).ok(),
+            Self::Nested(datum) => datum.items(),
+            _ => None,
+        }
+    }
+
+    /// The value as Kafka Connect's JsonConverter would write it.
+    pub fn json(self) -> Option<Cow<'a, str>> {
+        let quoted = |text: &str| serde_json::to_string(text).ok();
+        Some(match self {
+            Self::Json(json) => json.into(),
+            Self::Null => "null".into(),
+            Self::Float(value) if !value.is_finite() => {
+                quoted(&value.to_string().replace("inf", "Infinity"))?.into()
+            }
+            Self::Float(value) => serde_json::to_string(&value).ok()?.into(),
+            Self::Bool(_) | Self::Int(_) => self.scalar()?,
+            Self::Text(text) => quoted(text)?.into(),
+            Self::Bytes(bytes) => quoted(&BASE64_STANDARD.encode(bytes))?.into(),
+            Self::Nested(datum) if datum.is_array() => {
+                let items = datum.items()?.into_iter().map(Self::json).collect::<Option<Vec<_>>>()?;
+                format!("[{}]", items.join(",")).into()
+            }
+            Self::Nested(datum) => {
+                let member =
+                    |(name, token): (Str<'_>, Self)| Some(format!("{}:{}", quoted(&name)?, token.json()?));
+                let members = datum.fields()?.0.into_iter().map(member).collect::<Option<Vec<_>>>()?;
+                format!("{{{}}}", members.join(",")).into()
+            }
+        })
+    }
+
+    /// The start of the value, for an error message.
+    pub fn excerpt(self) -> String {
+        excerpt(&self.json().unwrap_or_default())
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Token<'a> {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&RawValue>::deserialize(deserializer).map(|raw| Self::of_json(raw.get()))
+    }
+}
+
+/// A string that is copied only if it has escapes.
+#[derive(Clone, Default, Deserialize)]
+pub struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+impl Deref for Str<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl<'a> From<&'a str> for Str<'a> {
+    fn from(text: &'a str) -> Self {
+        Self(text.into())
+    }
+}
+
+/// An object's members, in order.
+#[derive(Clone, Default)]
+pub struct Fields<'a>(pub Vec<(Str<'a>, Token<'a>)>);
+
+impl<'a> Fields<'a> {
+    pub fn get(&self, name: &str) -> Option<Token<'a>> {
+        self.0.iter().find(|(field, _)| **field == *name).map(|(_, token)| *token)
+    }
+
+    /// NULL if there is no such member.
+    pub fn token(&self, name: &str) -> Token<'a> {
+        self.get(name).unwrap_or_default()
+    }
+
+    /// Empty if there is no such string.
+    pub fn text(&self, name: &str) -> Str<'a> {
+        Str(self.token(name).text().unwrap_or_default())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.0.iter().map(|(name, _)| &**name)
+    }
+
+    pub fn has_only(&self, names: &[&str]) -> bool {
+        self.names().all(|name| names.contains(&name))
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Members;
+        impl<'de> Visitor<'de> for Members {
+            type Value = Fields<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+                let mut fields = Vec::with_capacity(16);
+                while let Some(field) = map.next_entry()? {
+                    fields.push(field);
+                }
+                Ok(Fields(fields))
+            }
+        }
+        deserializer.deserialize_map(Members)
+    }
+}
+
+/// The start of some text, for an error message.
+pub fn excerpt(text: &str) -> String {
+    let end = text.floor_char_boundary(60);
+    format!("{}{}", &text[..end], if end < text.len() { "..." } else { "" })
+}
+
+pub fn nests_too_deep(json: &str) -> bool {
+    let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
+    json.len() > 2 * MOST_NESTING
+        && json.bytes().any(|byte| {
+            match byte {
+                _ if is_escaped => is_escaped = false,
+                b'\\' => is_escaped = true,
+                b'"' => in_string = !in_string,
+                b'[' | b'{' if !in_string => depth += 1,
+                b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            depth > MOST_NESTING
+        })
+}

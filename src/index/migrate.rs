@@ -1,0 +1,89 @@
+//! The ledger's tables, and how they have grown.
+//!
+//! `format` is the oldest reader that the ledger allows, and `revision` counts the additions that it has
+//! had. An addition leaves earlier releases working, so whichever controller starts first makes it.
+
+use super::database::{Dialect, Lock};
+use super::{Transaction, damaged};
+use crate::model::{ColumnType, Error, Millis, Result, Version};
+
+/// Covers these tables, their JSON, the notes, and the bytes of keys and versions.
+const FORMAT: i64 = 1;
+
+const ADDITIONS: [&str; 1] =
+    ["CREATE TABLE _freshet_dead_letters (log BIGINT, partition_id BIGINT, record_offset BIGINT,
+         timestamp_ms BIGINT NOT NULL, state TEXT NOT NULL, PRIMARY KEY (log, partition_id, record_offset))"];
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub id: String,
+    pub created_ms: Millis,
+    revision: usize,
+}
+
+impl Identity {
+    pub(super) fn is_current(&self) -> bool {
+        self.revision >= ADDITIONS.len()
+    }
+}
+
+fn create_sql(dialect: Dialect, now: Millis) -> String {
+    let bytes = dialect.sql_type(&ColumnType::Bytes);
+    let clustered = if dialect == Dialect::Sqlite { "WITHOUT ROWID" } else { "" };
+    format!(
+        "CREATE TABLE _freshet_meta (name TEXT PRIMARY KEY, value BIGINT NOT NULL);
+         CREATE TABLE _freshet_topics (name TEXT PRIMARY KEY, state TEXT NOT NULL);
+         CREATE TABLE _freshet_controllers (id TEXT PRIMARY KEY, seen_ms BIGINT NOT NULL, state TEXT NOT NULL);
+         CREATE TABLE _freshet_tables (name TEXT PRIMARY KEY, state TEXT NOT NULL);
+         CREATE TABLE _freshet_partitions (log BIGINT, partition_id BIGINT, owner TEXT, state TEXT NOT NULL,
+             PRIMARY KEY (log, partition_id));
+         CREATE TABLE _freshet_segments (log BIGINT, partition_id BIGINT, from_offset BIGINT, to_offset BIGINT NOT NULL,
+             records BIGINT NOT NULL, bytes BIGINT NOT NULL, PRIMARY KEY (log, partition_id, from_offset)) {clustered};
+         CREATE TABLE _freshet_notes (table_id BIGINT, key {bytes}, newest_ms BIGINT NOT NULL, live BIGINT NOT NULL,
+             unresolved BIGINT NOT NULL, history {bytes} NOT NULL, PRIMARY KEY (table_id, key)) {clustered};
+         CREATE INDEX _freshet_notes_unresolved ON _freshet_notes (table_id, unresolved) WHERE unresolved > 0;
+         INSERT INTO _freshet_meta VALUES ('format', {FORMAT}), ('id', {}), ('created_ms', {now}),
+             ('log', {}), ('table', 0), ('load', 0)",
+        fastrand::i64(1..),
+        Version::LOAD_LOG,
+    )
+}
+
+impl Transaction<'_> {
+    /// Creates the ledger, or adds what it lacks.
+    pub(super) fn migrate(&mut self, now: Millis) -> Result<Identity> {
+        self.lock(Lock::Numbering)?;
+        let found = self.identity()?;
+        if found.is_none() {
+            self.db.script(&create_sql(self.dialect(), now))?;
+        }
+        for (revision, addition) in (1..).zip(ADDITIONS).skip(found.map_or(0, |found| found.revision)) {
+            self.db.script(addition)?;
+            let sql = "INSERT INTO _freshet_meta VALUES ('revision', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
+            self.query(sql, &[revision.into()])?;
+        }
+        self.identity()?.ok_or_else(|| damaged("it was not created"))
+    }
+
+    /// `None` if there is no ledger. One from a newer release is refused.
+    pub fn identity(&mut self) -> Result<Option<Identity>> {
+        if self.query(self.dialect().name_taken_sql(), &["_freshet_meta".into()])?.is_empty() {
+            return Ok(None);
+        }
+        let rows = self.query("SELECT name, value FROM _freshet_meta", &[])?;
+        let meta = |name: &str| {
+            let row = rows.iter().find(|row| row[0].as_text() == Some(name));
+            row.and_then(|row| row[1].as_int()).ok_or_else(|| damaged(format!("it has no {name}")))
+        };
+        let format = meta("format")?;
+        if format > FORMAT {
+            let cause = format!("the ledger has format {format}, and this release reads up to {FORMAT}");
+            return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it"));
+        }
+        Ok(Some(Identity {
+            id: format!("{:016x}", meta("id")?),
+            created_ms: meta("created_ms")?,
+            revision: meta("revision").unwrap_or(0) as usize,
+        }))
+    }
+}

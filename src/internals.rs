@@ -1,0 +1,65 @@
+//! What the fuzz targets and the micro-benchmarks call. This is no stable interface.
+
+use crate::config::Config;
+use crate::decode::{Decoder, Registry};
+use crate::model::{NoHeaders, Record, Tablet};
+use crate::pipeline::Dump;
+
+/// One topic's decoder.
+pub struct Decoding(Decoder, i64);
+
+/// What a decoder has made.
+pub struct Tablets(Vec<Tablet>);
+
+impl Decoding {
+    /// `None` if a property or one of the Avro schemas, which are numbered from 1, is not valid.
+    pub fn new(properties: &[&str], schemas: &[String]) -> Option<Self> {
+        let config =
+            Config::load(None, &Vec::from_iter(properties.iter().map(|text| text.to_string()))).ok()?;
+        let settings = config.topic("", &Default::default()).table;
+        Some(Self(Decoder::new("s.p.t", 2, &settings, Vec::new(), &Registry::preloaded(schemas).ok()?), 0))
+    }
+
+    /// Returns whether the record was good. It panics if a bad one added anything.
+    pub fn feed(&mut self, key: &[u8], value: &[u8]) -> bool {
+        let (rows, offset) = (self.0.rows(), self.1);
+        self.1 += 1;
+        let record = Record {
+            partition: 0,
+            offset,
+            timestamp_ms: Some(1),
+            key: Some(key),
+            value: Some(value),
+            headers: &NoHeaders,
+        };
+        let is_good = self.0.decode(&record).is_ok();
+        assert!(is_good || self.0.rows() == rows, "a bad record added rows");
+        is_good
+    }
+
+    /// Feeds the records of a dump, as far as it can be split.
+    pub fn feed_dump(&mut self, text: &[u8]) {
+        let mut dump = Dump::new(text, 1 << 20);
+        while let Ok(Some(entry)) = dump.next_entry() {
+            self.feed(&entry.record.key.unwrap_or_default(), &entry.record.value.unwrap_or_default());
+        }
+    }
+
+    pub fn take(&mut self) -> Tablets {
+        Tablets(self.0.take())
+    }
+}
+
+impl Tablets {
+    /// Puts every cell in the form that SQLite is given, and returns how many there are.
+    pub fn render(&self) -> usize {
+        let cells = |tablet: &Tablet| {
+            let columns = tablet.shape().columns.iter().enumerate();
+            let cells = columns.flat_map(|(at, column)| {
+                (0..tablet.rows()).map(move |row| column.ty.readable(tablet.value(at, row)))
+            });
+            cells.map(std::hint::black_box).fold(0, |count, _| count + 1)
+        };
+        self.0.iter().map(cells).sum()
+    }
+}

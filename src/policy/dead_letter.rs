@@ -1,0 +1,109 @@
+//! A bad record, on its way to the dead-letter topic and afterwards.
+
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Error, Header, Millis, OwnedRecord};
+
+pub const HEADER_PREFIX: &str = "__connect.errors.";
+
+pub struct DeadLetter {
+    pub record: OwnedRecord,
+    pub error: Error,
+    /// It decodes, but the index refuses its row.
+    pub was_refused: bool,
+    /// Set once Kafka has it, so that a transaction which is tried again does not send it again.
+    pub copy: OnceLock<Address>,
+}
+
+/// Where a dead letter lies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Address {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+}
+
+/// The ledger's entry for a dead letter, until it is replayed or discarded. Stored as JSON, and printed
+/// by `freshet dead-letters list --json`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp_ms: Millis,
+    pub cause: String,
+    pub remedy: String,
+    pub copy: Address,
+}
+
+impl DeadLetter {
+    /// The record's own headers, and then those that Kafka Connect would add.
+    pub fn headers(&self, topic: &str, group: &str) -> Vec<Header> {
+        let stage = match self.was_refused {
+            true => "TASK_PUT",
+            false if self.error.cause.starts_with("the key") => "KEY_CONVERTER",
+            false => "VALUE_CONVERTER",
+        };
+        let added = [
+            ("topic", topic.to_owned()),
+            ("partition", self.record.partition.to_string()),
+            ("offset", self.record.offset.to_string()),
+            ("connector.name", group.to_owned()),
+            ("task.id", "0".to_owned()),
+            ("stage", stage.to_owned()),
+            ("class.name", "freshet".to_owned()),
+            ("exception.class.name", "freshet.BadRecord".to_owned()),
+            ("exception.message", self.error.to_string()),
+            ("exception.stacktrace", self.error.cause.clone()),
+        ];
+        let added = added.map(|(name, value)| (format!("{HEADER_PREFIX}{name}"), Some(value.into_bytes())));
+        [self.record.headers.clone(), added.into()].concat()
+    }
+
+    /// `None` until Kafka has it.
+    pub fn pending(&self) -> Option<Pending> {
+        Some(Pending {
+            partition: self.record.partition,
+            offset: self.record.offset,
+            timestamp_ms: self.record.timestamp_ms.unwrap_or(0),
+            cause: self.error.cause.clone(),
+            remedy: self.error.remedy.clone(),
+            copy: self.copy.get()?.clone(),
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.record.borrowed().bytes()
+    }
+}
+
+impl Pending {
+    /// The record as it first came, if `copy` really is its copy.
+    pub fn original(&self, topic: &str, copy: OwnedRecord) -> Option<OwnedRecord> {
+        let says = |name: &str, expected: String| {
+            let header = copy.headers.iter().rfind(|(own, _)| own.strip_prefix(HEADER_PREFIX) == Some(name));
+            header.is_some_and(|(_, value)| value.as_deref() == Some(expected.as_bytes()))
+        };
+        let is_copy = says("topic", topic.into())
+            && says("partition", self.partition.to_string())
+            && says("offset", self.offset.to_string());
+        is_copy.then_some(OwnedRecord {
+            partition: self.partition,
+            offset: self.offset,
+            timestamp_ms: Some(self.timestamp_ms),
+            ..copy
+        })
+    }
+}
+
+pub fn flood(topic: &str, most: i64, last: &Error) -> Error {
+    Error::conflict(
+        format!("{most} dead letters are pending, and here is another: {}", last.cause),
+        format!(
+            "{}. Then replay or discard them with `freshet dead-letters`, or raise errors.deadletterqueue.max.pending, \
+             and run `freshet topic start {topic}`",
+            last.remedy
+        ),
+    )
+}
