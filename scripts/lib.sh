@@ -55,3 +55,23 @@ need_build_packages() {
   pkg-config --exists openssl || install_packages libssl-dev
   pkg-config --exists zlib || install_packages zlib1g-dev
 }
+
+# Exports FRESHET_TEST_PYTHON and FRESHET_TEST_REGISTRY: Python with scripts/requirements.txt, and the
+# jar of a real schema registry.
+use_test_tools() {
+  local python registry=apicurio-registry-app version=2.3.1.Final
+  python=$cache/python-$(cksum <"$root/scripts/requirements.txt" | cut -d' ' -f1)
+  if [ ! -f "$python/ready" ]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    python3 -m venv "$python"
+    "$python/bin/pip" install -q --disable-pip-version-check -r "$root/scripts/requirements.txt" >&2
+    touch "$python/ready"
+  fi
+  if [ ! -d "$cache/$registry" ]; then
+    need mvn maven
+    (cd "$cache" && mvn -B -q dependency:copy -Dartifact="io.apicurio:$registry:$version:tar.gz:all" -DoutputDirectory="$registry.part") >&2
+    tar -xzf "$cache/$registry.part/$registry-$version-all.tar.gz" -C "$cache/$registry.part"
+    mv "$cache/$registry.part" "$cache/$registry"
+  fi
+  export FRESHET_TEST_PYTHON=$python/bin/python FRESHET_TEST_REGISTRY=$cache/$registry/$registry-$version-runner.jar
+}

@@ -5,6 +5,8 @@
 #   down     stop what `up` started, and delete its data
 #   env      print the `export` lines for the tests
 #   running  succeed if anything that `up` started is running
+#
+# With FRESHET_SERVICES_SECURE set, Kafka and PostgreSQL also take TLS and passwords; see `certify`.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -35,6 +37,19 @@ fetch_jars() {
   mv "$jars.part" "$jars"
 }
 
+# An authority, and one certificate for 127.0.0.1 that servers and clients both use. Kafka takes TLS two
+# ports above its own, and three above that SASL over TLS, for `freshet` with the password `pass-word`.
+certify() {
+  [ -n "${FRESHET_SERVICES_SECURE:-}" ] || return 1
+  [ -f "$state/both.pem" ] && return
+  need openssl openssl
+  local new=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2)
+  "${new[@]}" -subj /CN=authority -keyout "$state/ca.key" -out "$state/ca.pem" 2>/dev/null
+  "${new[@]}" -subj /CN=freshet -keyout "$state/key.pem" -out "$state/cert.pem" -CA "$state/ca.pem" -CAkey "$state/ca.key" \
+    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
+  cat "$state"/{key,cert}.pem >"$state/both.pem"
+}
+
 kafka_is_running() {
   [ -f "$state/kafka.pid" ] && ps -ww -o args= -p "$(cat "$state/kafka.pid")" | grep -qF "$state/kafka.properties"
 }
@@ -61,7 +76,24 @@ group.consumer.heartbeat.interval.ms=1000
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 allow.everyone.if.no.acl.found=true
 END
-  [ -d "$state/kafka" ] || "${java[@]}" kafka.tools.StorageTool format -t ZnJlc2hldC10ZXN0LWthZg -c "$state/kafka.properties" >/dev/null
+  local format=(kafka.tools.StorageTool format -t ZnJlc2hldC10ZXN0LWthZg -c "$state/kafka.properties")
+  if certify; then
+    format+=(-S 'SCRAM-SHA-256=[name=freshet,password=pass-word]' -S 'SCRAM-SHA-512=[name=freshet,password=pass-word]')
+    sed -i "s|^listeners=.*|&,SSL://127.0.0.1:$((port + 2)),SASL_SSL://127.0.0.1:$((port + 3))|" "$state/kafka.properties"
+    cat >>"$state/kafka.properties" <<END
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+ssl.keystore.type=PEM
+ssl.keystore.location=$state/both.pem
+ssl.truststore.type=PEM
+ssl.truststore.location=$state/ca.pem
+listener.name.ssl.ssl.client.auth=required
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_freshet="pass-word";
+listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+END
+  fi
+  [ -d "$state/kafka" ] || "${java[@]}" "${format[@]}" >/dev/null
   nohup "${java[@]}" -Xmx1g kafka.Kafka "$state/kafka.properties" </dev/null >"$state/kafka.log" 2>&1 &
   echo $! >"$state/kafka.pid"
   wait_for 90 "Kafka; see $state/kafka.log" listening "$port"
@@ -99,6 +131,12 @@ max_connections = 300
 shared_buffers = 1GB
 max_wal_size = 8GB
 END
+    if certify; then
+      install -m 600 -o "$(stat -c %U "$state/postgres")" "$state/both.pem" "$state/postgres/"
+      printf '%s\n' "ssl = on" "ssl_"{cert,key}"_file = 'both.pem'" "ssl_ca_file = '$state/ca.pem'" >>"$state/postgres/postgresql.conf"
+      printf '%s\n' "host all freshet all trust" "hostssl all by_password all scram-sha-256" \
+        "hostssl all by_certificate all trust clientcert=verify-ca" >"$state/postgres/pg_hba.conf"
+    fi
   fi
   pg pg_ctl start -w -s -l "$state/postgres/log" </dev/null >&2
 }

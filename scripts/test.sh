@@ -11,12 +11,20 @@ need promtool prometheus
 need chromium chromium
 { cargo fmt --version && cargo clippy --version; } >/dev/null || die "run: rustup component add rustfmt clippy"
 
+use_test_tools
+
 cargo fmt --check
+rustfmt --check --edition 2024 fuzz/lib.rs fuzz/fuzz_targets/*.rs
+"$FRESHET_TEST_PYTHON" -m ruff check --no-cache .
+"$FRESHET_TEST_PYTHON" -m ruff format --no-cache --check tests
 shellcheck -x scripts/*.sh .ci/run
 promtool test rules tests/alerts.yml
-cargo clippy --locked --all-targets -- -D warnings
+cargo clippy --locked --all-targets --all-features -- -D warnings
 cargo test --locked --no-run
 
 use_services
+# scripts/check-conda.sh runs the first of these. The public samples are not part of the project.
+left_out=(--skip conda::)
+[ -n "${FRESHET_SAMPLES:-}" ] || left_out+=(--skip samples::)
 # These tests mostly wait, so more of them than there are cores can run at once.
-cargo test --locked -- --include-ignored --test-threads 4
+cargo test --locked -- --include-ignored --test-threads 4 "${left_out[@]}"

@@ -14,6 +14,7 @@ tests:
       - {series: 'freshet_topic_failed{topic="a"}', values: 1x20}
       - {series: 'freshet_topic_failed{topic="c"}', values: 0x20}
       - {series: 'freshet_jump_auto_paused{topic="a"}', values: 1x20}
+      - {series: 'freshet_dead_letters_pending{topic="a"}', values: 1x20}
       - {series: 'freshet_jump_auto_paused{topic="c"}', values: 0x20}
       - {series: 'freshet_lost_offsets{topic="a"}', values: 7x20}
       - {series: 'freshet_lost_offsets{topic="c"}', values: 0x20}
@@ -34,6 +35,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page, topic: a}
             exp_annotations: {summary: "An error has stopped a; see freshet status"}
+      - alertname: FreshetDeadLetters
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: ticket, topic: a}
+            exp_annotations: {summary: "a has records that were not applied"}
       - alertname: FreshetAutoPaused
         eval_time: 1m
         exp_alerts:

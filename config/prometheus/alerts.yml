@@ -21,6 +21,11 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "An error has stopped {{ $labels.topic }}; see freshet status"
+      - alert: FreshetDeadLetters
+        expr: max by (topic) (freshet_dead_letters_pending) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.topic }} has records that were not applied"
       - alert: FreshetAutoPaused
         expr: max by (topic) (freshet_jump_auto_paused) == 1
         labels: {severity: ticket}

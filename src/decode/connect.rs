@@ -53,9 +53,11 @@ impl Schemas {
         let Some((text, payload)) = outer.as_ref().and_then(T::frame) else { return Ok((None, outer)) };
         let Some(text) = text else { return Ok((None, parse(payload.as_bytes())?)) };
         let schema = self.learn(text, || Schema::of(&parse::<Node>(text.as_bytes())?))?;
-        let start = |part: &str| part.as_ptr().addr() - message.as_ptr().addr();
-        if start(text) < start(payload) {
-            self.prefixes.insert(0, (message[..start(payload)].to_vec(), schema.clone()));
+        let start = |part: &str| message.element_offset(part.as_bytes().first()?);
+        if let Some((_, payload_at)) =
+            start(text).zip(start(payload)).filter(|(schema_at, payload_at)| schema_at < payload_at)
+        {
+            self.prefixes.insert(0, (message[..payload_at].to_vec(), schema.clone()));
             self.prefixes.truncate(MOST_PREFIXES);
         }
         Ok((Some(schema), parse(payload.as_bytes())?))

@@ -236,7 +236,9 @@ fn check(
     let mut tablets = Vec::new();
     // A dump has lost the headers that link the halves of a key change, so those must share a batch.
     for batch in all.chunks(if file.contains("keychange") { ALL } else { 1 }) {
-        for record in batch { decoder.decode(&record.borrowed()).expect(file); }
+        for record in batch {
+            decoder.decode(&record.borrowed()).expect(file);
+        }
         tablets = decoder.take();
         index.prepare(&tablets, &settings).expect(file);
         index.transact(|tx| tx.write(&tablets)).expect(file);

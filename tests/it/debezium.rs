@@ -1,14 +1,13 @@
 //! A real PostgreSQL, captured by the real Debezium connector on Kafka Connect, mirrored to both
 //! databases at once through crashes, a jump and a restart of the index.
 
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::support::db::Db;
 use crate::support::process::Process;
 use crate::support::services::Private;
-use crate::support::{JUMP, World, env, gaps, wait_until};
+use crate::support::{JUMP, World, connect, env, gaps, wait_until};
 
 const SCHEMA: &str = r#"
     CREATE TABLE orders (id bigint PRIMARY KEY, total numeric(12,2), note text, body text, raw bytea, doc jsonb, tags text[], marks int[]);
@@ -40,56 +39,10 @@ const SCHEMA: &str = r#"
     INSERT INTO lines VALUES (1, 'a', 1), (1, 'b', 2);
 "#;
 
-fn start_connect(world: &World, source: &Db) -> Process {
-    let url: tokio_postgres::Config = source.url.parse().unwrap();
-    let tokio_postgres::config::Host::Tcp(host) = &url.get_hosts()[0] else { panic!("Debezium needs TCP") };
-    let (name, dir) = (&world.name, world.dir.path().display());
-    let worker = format!(
-        "bootstrap.servers={}\nlisteners=http://127.0.0.1:0\noffset.storage.file.filename={dir}/offsets\nplugin.discovery=service_load
-         key.converter=org.apache.kafka.connect.json.JsonConverter\nvalue.converter=org.apache.kafka.connect.json.JsonConverter",
-        world.kafka().brokers
-    );
-    let connector = format!(
-        "name={name}\nconnector.class=io.debezium.connector.postgresql.PostgresConnector\nplugin.name=pgoutput\nslot.name={name}
-         database.hostname={host}\ndatabase.port={}\ndatabase.user={}\ndatabase.password={}\ndatabase.dbname={}
-         topic.prefix={name}\nskipped.operations=none\npoll.interval.ms=50\nprovide.transaction.metadata=true
-         topic.creation.default.partitions=3\ntopic.creation.default.replication.factor=1",
-        url.get_ports()[0],
-        url.get_user().unwrap(),
-        String::from_utf8_lossy(url.get_password().unwrap_or_default()),
-        url.get_dbname().unwrap(),
-    );
-    let mut command = Command::new("java");
-    command.args([
-        "-Xmx512m",
-        "-XX:TieredStopAtLevel=1",
-        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-        "-cp",
-    ]);
-    command
-        .arg(format!("{}/*", env("FRESHET_TEST_JARS")))
-        .arg("org.apache.kafka.connect.cli.ConnectStandalone");
-    command.arg(world.file("worker.properties", &worker)).arg(world.file("connector.properties", &connector));
-    Process::spawn(command)
-}
-
 /// Both must have the source's rows; PostgreSQL also in every type's own text form.
 fn wait_until_equal(source: &Db, [sqlite, postgres]: &[World; 2]) {
-    let same = |mirror: &World, theirs: &str, ours: &str| {
-        let mut found = Ok(Vec::new());
-        let waited = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            wait_until(theirs, || {
-                found = mirror.db.try_rows(ours);
-                found == Ok(source.rows(theirs))
-            })
-        }));
-        assert!(
-            waited.is_ok(),
-            "{:.600}\n{:.600}",
-            format!("{found:?}"),
-            format!("{:?}", source.rows(theirs))
-        );
-    };
+    let same =
+        |mirror: &World, theirs: &str, ours: &str| mirror.db.wait_for_rows(ours, || source.rows(theirs));
     let lines = "SELECT order_id, sku, quantity FROM lines ORDER BY 1, 2";
     let types = "SELECT id, b, r, d, n, day, at, at3, tz, t, span, bits, days, sums FROM types ORDER BY 1";
     let orders = "SELECT id, total, note, body, raw, doc, tags, marks FROM orders ORDER BY 1";
@@ -105,7 +58,10 @@ fn a_real_source_is_mirrored_through_crashes_a_jump_and_a_restart_of_the_index()
     let mut mirrors = [None, Some(servers[0].address())].map(|server| World::on(Some(&brokers), server));
     let source = Db::create(Some(servers[1].address()), "shop", mirrors[0].dir.path());
     source.run(SCHEMA);
-    let _connect = start_connect(&mirrors[0], &source);
+    let _connect = connect::start(
+        &mirrors[0],
+        &[connect::postgres(&mirrors[0].name, &source) + "provide.transaction.metadata=true"],
+    );
     let (pattern, topic) =
         (format!(r"{}\..*[^l]", mirrors[0].name), format!("{}.public.orders", mirrors[0].name));
     mirrors.iter_mut().for_each(|mirror| mirror.set(format!("stream.kafka.topic.pattern={pattern}")));

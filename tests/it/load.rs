@@ -22,7 +22,11 @@ on_both!(
     two_source_tables_merge_only_when_asked,
     a_tombstone_deletes_only_from_the_table_that_is_named,
     a_truncate_reaches_rows_that_were_there_before,
-    a_ledger_from_a_newer_release_is_refused
+    a_ledger_from_a_newer_release_is_refused,
+    a_table_of_the_users_is_used_only_if_it_fits,
+    an_update_of_some_columns_never_blanks_the_others,
+    a_dump_may_be_pretty_printed_or_from_kcat,
+    numbers_and_dates_at_their_extremes_are_exact
 );
 
 fn change(op: &str, table: &str, row: Value) -> String {
@@ -162,6 +166,76 @@ fn a_ledger_from_a_newer_release_is_refused(world: World) {
     load(&world, &[json!({"id": 1})]);
     world.db.run("UPDATE _freshet_meta SET value = 2 WHERE name = 'format'");
     assert!(try_load(&world, "id", &[]).unwrap_err().contains("the ledger has format 2"));
+}
+
+fn a_table_of_the_users_is_used_only_if_it_fits(world: World) {
+    let row = [change("c", "t", json!({"id": 1, "code": "007", "weight": 1.5}))];
+    for (columns, refusal) in [
+        ("id bigint", "no primary key on (id)"),
+        ("id bigint PRIMARY KEY, weight integer, code integer", "cannot hold a change's"),
+    ] {
+        world.db.run(&format!("CREATE TABLE t ({columns})"));
+        assert!(try_load(&world, "id", &row).unwrap_err().contains(refusal));
+        world.db.run("DROP TABLE t");
+    }
+    world.db.run(
+        "CREATE TABLE t (id integer PRIMARY KEY, code varchar(9), weight numeric, own text DEFAULT 'kept')",
+    );
+    try_load(&world, "id", &row).unwrap();
+    assert_eq!(world.db.rows("SELECT id, code, weight, own FROM t"), ["1|007|1.5|kept"]);
+}
+
+fn an_update_of_some_columns_never_blanks_the_others(world: World) {
+    let maxwell = |kind, ts, data: Value, old: Value| {
+        [json!({"database": "d", "table": "t", "type": kind, "ts": ts, "data": data, "old": old}).to_string()]
+    };
+    for line in [
+        maxwell("insert", 1, json!({"id": 1, "a": 1, "b": 1, "c": 1}), Value::Null),
+        maxwell("update", 2, json!({"id": 1, "a": 2}), json!({"a": null})),
+        maxwell("update", 3, json!({"id": 2}), json!({"id": 1, "c": 1})),
+    ] {
+        try_load(&world, "id", &line).unwrap();
+    }
+    assert_eq!(world.db.rows("SELECT id, a, b, c FROM t"), ["2|2|1|NULL"]);
+}
+
+fn a_dump_may_be_pretty_printed_or_from_kcat(world: World) {
+    let message = |id| serde_json::from_str::<Value>(&change("c", "t", json!({"id": id}))).unwrap();
+    let kcat = |id, payload: Value| {
+        json!({"topic": "s.p.u", "partition": 0, "offset": id, "key": json!({"id": id}).to_string(), "payload": payload}).to_string()
+    };
+    let row = |id| kcat(id, json!({"id": id}).to_string().into());
+    try_load(&world, "id", &[format!("\u{feff}{:#}\n\n{:#}", message(1), json!([message(2), message(3)]))])
+        .unwrap();
+    try_load(&world, "id", &[row(1), row(2), kcat(1, Value::Null)]).unwrap();
+    assert_eq!(
+        ["t", "u"].map(|table| world.db.rows(&format!("SELECT id FROM {table} ORDER BY 1")).concat()),
+        ["123", "2"]
+    );
+    assert!(
+        try_load(&world, "id", &[format!("{:#}", message(4)), "{\n\"op\"".into()])
+            .unwrap_err()
+            .contains("line 11: not JSON")
+    );
+}
+
+fn numbers_and_dates_at_their_extremes_are_exact(mut world: World) {
+    world.properties.extend(
+        ["scaled.type=decimal(9,2)", "at.type=timestamp(us)", "zero.type=date", "raw.type=bytes(latin1)"]
+            .map(|rest| format!("table.column.{rest}")),
+    );
+    let big = "123456789012345678901234567890123456789.01";
+    let row = json!({"id": u64::MAX, "scaled": "AxY=", "variable": {"scale": 2, "value": "AJw="}, "big": "BIG", "at": 9_223_372_036_825_200_000i64, "zero": "0000-00-00", "raw": "\0\u{ff}"});
+    let dump = world.file("dump", &change("c", "t", row).replace("\"BIG\"", big));
+    assert!(
+        world
+            .ok(&["load", dump.to_str().unwrap(), "-X", "table.key=id"])
+            .contains("1 zero dates are stored as NULL")
+    );
+    assert_eq!(
+        world.db.rows("SELECT id, scaled, variable, big, at, zero, raw FROM t"),
+        [format!(r"{}|7.90|1.56|{big}|infinity|NULL|\x00ff", u64::MAX)]
+    );
 }
 
 #[test]

@@ -2,8 +2,11 @@
 //! for, and then fail without them; `scripts/test.sh` provides the services and asks.
 #![allow(clippy::unwrap_used)]
 
+mod avro;
 mod commands;
+mod conda;
 mod control;
+mod dead_letters;
 mod debezium;
 mod fleet;
 mod jump;
@@ -11,4 +14,6 @@ mod lag;
 mod layers;
 mod load;
 mod run;
+mod secure;
 mod support;
+mod types;

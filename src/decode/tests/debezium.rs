@@ -48,7 +48,7 @@ fn logical_types_are_exact() {
 #[test]
 fn without_a_schema_a_scale_is_declared_and_nothing_is_rounded() {
     let read = |properties: &[&str], token: &str| {
-        let tablet = only_tablet(properties, &change("c", "t", &format!(r#"{{"id":1,"c":{token}}}"#)));
+        let tablet = only_tablet(properties, change("c", "t", &format!(r#"{{"id":1,"c":{token}}}"#)));
         (tablet.shape().columns[1].ty.clone(), readable(&tablet).into_owned())
     };
     assert_eq!(read(&[], r#""AxY=""#), (ColumnType::Text, "AxY=".into()));
@@ -78,7 +78,7 @@ fn every_form_of_the_unavailable_marker_is_left_out() {
     ] {
         assert!(only_tablet(&[], &typed(&field, &token)).is_missing(1, 0), "{token}");
         assert!(
-            only_tablet(&[], &change("u", "t", &format!(r#"{{"id":1,"c":{token}}}"#))).is_missing(1, 0),
+            only_tablet(&[], change("u", "t", &format!(r#"{{"id":1,"c":{token}}}"#))).is_missing(1, 0),
             "{token}"
         );
     }
@@ -103,10 +103,10 @@ fn a_key_change_is_linked_by_its_header_or_by_table_key() {
     let old_key: Vec<Header> = vec![("__debezium.oldkey".into(), Some(br#"{"id":7}"#.into()))];
     let after = format!(r#"{{"id":1,"c":{MARKER:?}}}"#);
     let mut by_header = decoder(&[]);
-    feed(&mut by_header, r#"{"id":1}"#, &change("c", "t", &after), &old_key).unwrap();
+    feed(&mut by_header, r#"{"id":1}"#, change("c", "t", &after), &old_key).unwrap();
     assert_eq!(by_header.take()[0].link(0), Some(Key::of([7.into()])));
 
-    let split = only_tablet(&["table.key=id"], &change("u", "t", &after).replacen("null", r#"{"id":7}"#, 1));
+    let split = only_tablet(&["table.key=id"], change("u", "t", &after).replacen("null", r#"{"id":7}"#, 1));
     assert_eq!(
         [0, 1].map(|row| (split.op(row), split.key(row))),
         [(Op::Delete, Key::of([7.into()])), (Op::Create, Key::of([1.into()]))]
@@ -123,7 +123,7 @@ fn a_tombstone_finds_its_table_by_its_key_or_is_passed_over() {
     let mut decoder = decoder(&[]);
     let mut tombstone = |changed: Option<&str>, tombstone_key: &str| {
         changed.map(|table| {
-            feed(&mut decoder, &key(table), &change("c", table, r#"{"id":1}"#), &NoHeaders).unwrap()
+            feed(&mut decoder, key(table), change("c", table, r#"{"id":1}"#), &NoHeaders).unwrap()
         });
         decoder.take();
         feed(&mut decoder, tombstone_key, "", &NoHeaders).unwrap();
@@ -204,7 +204,7 @@ fn what_is_past_a_limit_is_refused_and_what_is_at_it_is_not() {
             feed(
                 &mut decoder(properties),
                 r#"{"id":1}"#,
-                &change("c", "t", &format!(r#"{{"id":1{row}}}"#)),
+                change("c", "t", &format!(r#"{{"id":1{row}}}"#)),
                 &NoHeaders
             )
         )
@@ -245,7 +245,7 @@ fn lists_leave_out_tables_and_columns_and_their_tombstones() {
     let keyless = feed(
         &mut self::decoder(&["column.exclude.list=id"]),
         r#"{"id":1}"#,
-        &change("c", "t", row),
+        change("c", "t", row),
         &NoHeaders,
     );
     assert!(keyless.unwrap_err().cause.contains("id, which is part of the key"));

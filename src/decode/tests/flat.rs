@@ -13,6 +13,7 @@ fn flattened_rows_lose_debeziums_fields_and_may_be_deletes() {
         (r#"{"id":1,"c":"__debezium_unavailable_value"}"#, "Update rows id=1 c=?"),
         (r#"{"id":1,"__own":0,"__deleted":"true"}"#, "Delete rows id=1"),
         ("", "Delete rows id=1"),
+        (r#"{"schema":{"type":"struct"},"payload":null}"#, "Delete rows id=1"),
         (r#"{"id":1,"__table":"other"}"#, "Update other id=1"),
         (r#"{"ts_ms":1}"#, "heartbeat"),
     ] {

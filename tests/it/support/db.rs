@@ -50,6 +50,35 @@ impl Db {
         Self { url: url.to_owned(), connection: RefCell::default(), cleanup: None }
     }
 
+    /// PostgreSQL's host, port, user, password and database, for a Java client.
+    pub fn parts(&self) -> (String, u16, String, String, String) {
+        let url: tokio_postgres::Config = self.url.parse().unwrap();
+        let tokio_postgres::config::Host::Tcp(host) = &url.get_hosts()[0] else { panic!("Java needs TCP") };
+        let password = String::from_utf8_lossy(url.get_password().unwrap_or_default()).into();
+        (
+            host.clone(),
+            url.get_ports()[0],
+            url.get_user().unwrap().into(),
+            password,
+            url.get_dbname().unwrap().into(),
+        )
+    }
+
+    /// Waits until a query gives what `expected` does.
+    #[track_caller]
+    pub fn wait_for_rows(&self, sql: &str, expected: impl Fn() -> Vec<String>) {
+        let mut found = Ok(Vec::new());
+        let wait = || {
+            super::wait_until(sql, || {
+                found = self.try_rows(sql);
+                found == Ok(expected())
+            })
+        };
+        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(wait)).is_err() {
+            panic!("found    {:.2000}\nexpected {:.2000}", format!("{found:?}"), format!("{:?}", expected()));
+        }
+    }
+
     /// Each row as its values' text, joined by `|`.
     pub fn try_rows(&self, sql: &str) -> Result<Vec<String>, String> {
         let connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;

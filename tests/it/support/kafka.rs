@@ -9,6 +9,7 @@ use rdkafka::admin::{
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
@@ -94,6 +95,19 @@ impl Kafka {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, 0, Offset::Offset(before)).unwrap();
         block_on(self.admin.delete_records(&list, &AdminOptions::new())).unwrap();
+    }
+
+    /// The first records of partition 0.
+    pub fn records(&self, topic: &str, count: usize) -> Vec<OwnedMessage> {
+        let consumer: BaseConsumer = config(&self.brokers).set("group.id", "reader").create().unwrap();
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(topic, 0, Offset::Beginning).unwrap();
+        consumer.assign(&list).unwrap();
+        Vec::from_iter(
+            (0..count).map(|_| {
+                wait_for("a record", || Some(consumer.poll(Duration::from_secs(1))?.ok()?.detach()))
+            }),
+        )
     }
 
     /// The group's committed offset in partition 0.

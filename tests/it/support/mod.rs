@@ -1,9 +1,11 @@
 //! Real services and real processes, for the tests and the benchmarks.
 
+pub mod connect;
 pub mod db;
 pub mod kafka;
 pub mod orders;
 pub mod process;
+pub mod registry;
 pub mod services;
 
 use std::path::PathBuf;
@@ -49,6 +51,14 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
+}
+
+/// A port that nothing listens on, below the ephemeral range and apart from the private services'.
+pub fn free_port() -> u16 {
+    wait_for("a free port", || {
+        Some(fastrand::u16(30_100..32_700))
+            .filter(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
+    })
 }
 
 pub fn now_ms() -> i64 {
@@ -130,6 +140,14 @@ impl World {
         let output = self.freshet(args);
         assert_eq!(output.code, Some(0), "{args:?}: {}", output.stderr);
         output.stdout
+    }
+
+    /// Returns what it said on standard error.
+    #[track_caller]
+    pub fn fails(&self, args: &[&str]) -> String {
+        let output = self.freshet(args);
+        assert_eq!(output.code, Some(1), "{args:?}: {}", output.stderr);
+        output.stderr
     }
 
     #[track_caller]

@@ -10,21 +10,36 @@ pub struct Private {
     dir: PathBuf,
     /// The variable that names the service, which is the one not borrowed from the other tests.
     variable: &'static str,
+    is_secure: bool,
 }
 
 impl Private {
     pub fn kafka() -> Self {
-        Self::start("FRESHET_TEST_BROKERS")
+        Self::start("FRESHET_TEST_BROKERS", false)
     }
 
     pub fn postgres() -> Self {
-        Self::start("FRESHET_TEST_POSTGRES")
+        Self::start("FRESHET_TEST_POSTGRES", false)
     }
 
-    fn start(variable: &'static str) -> Self {
+    pub fn secure_kafka() -> Self {
+        Self::start("FRESHET_TEST_BROKERS", true)
+    }
+
+    pub fn secure_postgres() -> Self {
+        Self::start("FRESHET_TEST_POSTGRES", true)
+    }
+
+    /// A secure service's `ca`, `cert` or `key`.
+    pub fn pem(&self, name: &str) -> String {
+        format!("{}/{name}.pem", self.dir.display())
+    }
+
+    fn start(variable: &'static str, is_secure: bool) -> Self {
         let private = Self {
             dir: std::env::temp_dir().join(format!("freshet-private-{:08x}", fastrand::u32(..))),
             variable,
+            is_secure,
         };
         private.script("up");
         private
@@ -34,6 +49,7 @@ impl Private {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services.sh"));
         // Below the ephemeral range, and far from other tests' choices.
         command.env("FRESHET_SERVICES_PORT", fastrand::u16(20_000..30_000).to_string());
+        command.envs(self.is_secure.then_some(("FRESHET_SERVICES_SECURE", "1")));
         let output = command
             .arg(verb)
             .env("FRESHET_SERVICES_DIR", &self.dir)

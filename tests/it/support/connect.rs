@@ -1,0 +1,63 @@
+//! Real Debezium connectors on a standalone Kafka Connect worker.
+
+use std::process::Command;
+
+use super::db::Db;
+use super::process::Process;
+use super::{World, env};
+
+/// Each connector is the text of its properties.
+pub fn start(world: &World, connectors: &[String]) -> Process {
+    start_with(
+        world,
+        &format!("{}/*", env("FRESHET_TEST_JARS")),
+        &["-Xmx512m", "-XX:TieredStopAtLevel=1"],
+        "listeners=http://127.0.0.1:0",
+        connectors,
+    )
+}
+
+/// `worker` holds more of the worker's own properties.
+pub fn start_with(
+    world: &World,
+    class_path: &str,
+    java: &[&str],
+    worker: &str,
+    connectors: &[String],
+) -> Process {
+    let worker = format!(
+        "bootstrap.servers={}\noffset.storage.file.filename={}/offsets\nplugin.discovery=service_load\n{worker}
+         key.converter=org.apache.kafka.connect.json.JsonConverter\nvalue.converter=org.apache.kafka.connect.json.JsonConverter",
+        world.kafka().brokers,
+        world.dir.path().display(),
+    );
+    let mut command = Command::new("java");
+    command.args(java).args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", class_path]);
+    command
+        .arg("org.apache.kafka.connect.cli.ConnectStandalone")
+        .arg(world.file("worker.properties", &worker));
+    command.args(
+        connectors
+            .iter()
+            .enumerate()
+            .map(|(at, text)| world.file(&format!("connector-{at}.properties"), text)),
+    );
+    Process::spawn(command)
+}
+
+/// What every source connector here has in common. Its topics begin with `name`.
+pub fn source(name: &str, class: &str) -> String {
+    format!(
+        "name={name}\nconnector.class=io.debezium.connector.{class}\ntopic.prefix={name}\nskipped.operations=none
+         poll.interval.ms=50\ntopic.creation.default.partitions=3\ntopic.creation.default.replication.factor=1\n"
+    )
+}
+
+pub fn postgres(name: &str, db: &Db) -> String {
+    let (host, port, user, password, database) = db.parts();
+    source(name, "postgresql.PostgresConnector")
+        + &format!(
+            "plugin.name=pgoutput\nslot.name={name}\npublication.name={name}\ndatabase.hostname={host}\ndatabase.port={port}
+             database.user={user}\ndatabase.password={password}\ndatabase.dbname={database}\n"
+        )
+}

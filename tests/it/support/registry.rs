@@ -1,0 +1,75 @@
+//! A real schema registry, Apicurio, and a gate in front of it that adds TLS, a password and outages.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::process::Process;
+use super::{env, free_port, wait_until};
+
+/// Where Apicurio serves Confluent's API.
+const API: &str = "/apis/ccompat/v6";
+pub const USER_INFO: &str = "reader:pass-word";
+
+pub struct Registry {
+    pub url: String,
+    port: u16,
+    _process: Process,
+}
+
+pub struct Gate {
+    pub url: String,
+    pub is_down: Arc<AtomicBool>,
+}
+
+impl Registry {
+    pub fn start() -> Self {
+        let (port, mut command) = (free_port(), Command::new("java"));
+        command.args(["-Xmx400m", "-XX:TieredStopAtLevel=1", "-Dquarkus.http.host=127.0.0.1"]);
+        command.arg(format!("-Dquarkus.http.port={port}")).args(["-jar", &env("FRESHET_TEST_REGISTRY")]);
+        let registry =
+            Self { url: format!("http://127.0.0.1:{port}{API}"), port, _process: Process::spawn(command) };
+        wait_until("the registry", || {
+            reqwest::blocking::get(format!("{}/subjects", registry.url))
+                .is_ok_and(|reply| reply.status() == 200)
+        });
+        registry
+    }
+
+    pub fn behind_gate(&self, certificate: &str, key: &str) -> Gate {
+        let [certificate, key] = [certificate, key].map(|path| std::fs::read(path).unwrap());
+        let tls = native_tls::TlsAcceptor::new(native_tls::Identity::from_pkcs8(&certificate, &key).unwrap())
+            .unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let gate =
+            Gate { url: format!("https://{}{API}", listener.local_addr().unwrap()), is_down: Arc::default() };
+        let (port, is_down) = (self.port, gate.is_down.clone());
+        std::thread::spawn(move || {
+            for mut client in listener.incoming().flatten().filter_map(|stream| tls.accept(stream).ok()) {
+                let _ = relay(&mut client, port, is_down.load(Ordering::Relaxed))
+                    .and_then(|()| client.shutdown());
+            }
+        });
+        gate
+    }
+}
+
+fn relay(client: &mut (impl Read + Write), port: u16, is_down: bool) -> std::io::Result<()> {
+    use base64::Engine;
+    let head = Vec::from_iter(
+        BufReader::new(&mut *client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
+    );
+    let password = format!("authorization: Basic {}", base64::prelude::BASE64_STANDARD.encode(USER_INFO));
+    if is_down || !head.contains(&password) {
+        return write!(
+            client,
+            "HTTP/1.0 {} No\r\ncontent-length: 0\r\n\r\n",
+            if is_down { 503 } else { 401 }
+        );
+    }
+    let mut server = TcpStream::connect(("127.0.0.1", port))?;
+    write!(server, "{}\r\nconnection: close\r\n\r\n", head.join("\r\n"))?;
+    std::io::copy(&mut server, client).map(drop)
+}
