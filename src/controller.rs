@@ -4,6 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::archive::Archive;
 use crate::control::{Control, Listener};
 use crate::index::{Identity, Index, lock_for_controller};
 use crate::kafka::Clients;
@@ -46,9 +47,12 @@ impl<'a> Controller<'a> {
         let Some(identity) = open_index(board, should_stop)? else { return Ok(()) };
         tracing::info!(controller = board.id, group = config.settings.kafka.group, "starting");
 
-        if config.settings.segment_store.is_some() {
-            tracing::warn!("segment.store is set, but this release writes no segment files");
-        }
+        let archive = Archive::of(config, &identity)?;
+        // A store that is only away is waited for later, while the index is kept fresh.
+        let attached = archive.iter().try_for_each(|archive| {
+            archive.attach(&mut Index::new(&config.settings.index_url, Some(&board.id)), &board.id)
+        });
+        attached.or_else(|error| if error.response() == Response::Retry { Ok(()) } else { Err(error) })?;
         if !config.has_topics() {
             tracing::warn!(
                 "the properties select no topic, so only those from `freshet topic add` are read; see stream.kafka.topic.name"
@@ -64,6 +68,7 @@ impl<'a> Controller<'a> {
         pipeline.start(
             clients,
             &identity,
+            archive,
             Box::new(move |topic, sighted| shards.bootstrap(topic, sighted)),
         )?;
 
@@ -77,25 +82,16 @@ impl<'a> Controller<'a> {
         };
         let deadline = Instant::now() + config.settings.shutdown_timeout;
         control.close(Instant::now() + config.settings.shutdown_timeout / 4);
-        let has_drained = pipeline.drain(deadline);
-        match outcome {
-            Some(Ok(())) if !has_drained => Err(Error::outage(
-                "caught up, but the segments could not be sealed",
-                "Check the index, and run again",
-            )),
-            Some(outcome) => outcome,
-            None => {
-                tracing::info!(
-                    "stopped{}",
-                    if has_drained {
-                        ""
-                    } else {
-                        " before draining; the rest is read again at the next start"
-                    }
-                );
-                Ok(())
-            }
+        let drained =
+            pipeline.drain(deadline, || outcome.is_some() && board.failure().is_none() && !should_stop());
+        match (outcome, drained) {
+            (Some(outcome), drained) => return outcome.and(drained),
+            (None, Ok(())) => tracing::info!("stopped"),
+            (None, Err(error)) => tracing::info!(
+                "stopped before draining, so the rest is read again at the next start: {error}"
+            ),
         }
+        Ok(())
     }
 }
 

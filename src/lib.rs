@@ -12,10 +12,13 @@ mod controller;
 // Wiring
 mod control;
 mod pipeline;
+// Archiving
+mod archive;
 // Edges
 mod decode;
 mod index;
 mod kafka;
+mod segment;
 // Support
 mod config;
 mod telemetry;

@@ -93,6 +93,22 @@ pub enum Command {
         #[arg(long)]
         topic: Option<String>,
     },
+    /// Compares the tables with the log, and exits 1 if they differ
+    Verify {
+        topic: Option<String>,
+        /// How many differences to print
+        #[arg(long, default_value_t = 100)]
+        limit: u64,
+    },
+    /// Merges segments, thins history older than segment.history, and deletes unused files
+    Compact {
+        topic: Option<String>,
+        /// Instead, give up the whole archive, as when its files are gone, and archive again what Kafka has
+        #[arg(long, conflicts_with = "topic")]
+        start_over: bool,
+    },
+    /// Makes tables and their ledger from the archive
+    Rebuild(RebuildArgs),
     /// Lists, replays or discards the bad records that errors.tolerance=all has set aside
     DeadLetters {
         #[command(subcommand)]
@@ -106,6 +122,21 @@ pub enum Command {
         #[command(subcommand)]
         command: TopicCommand,
     },
+}
+
+#[derive(clap::Args)]
+pub struct RebuildArgs {
+    /// Only this topic's tables
+    pub topic: Option<String>,
+    /// Another database than index.url's
+    #[arg(long, value_name = "URL")]
+    pub into: Option<String>,
+    /// The folder in segment.store to use, if that holds the archives of several indexes
+    #[arg(long, value_name = "ID")]
+    pub archive: Option<String>,
+    /// Go on even though the tables have rows that the archive lacks
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Subcommand)]

@@ -8,6 +8,7 @@ use crate::decode::Registry;
 use crate::index::Index;
 use crate::kafka::Clients;
 use crate::model::{Error, Result};
+use crate::segment::Store;
 
 pub fn check(config: &Config) -> Result<()> {
     let clients = Clients::new(&config.settings.kafka)?;
@@ -29,6 +30,12 @@ pub fn check(config: &Config) -> Result<()> {
         }),
     );
 
+    if let Some(store) = &config.settings.store {
+        report(
+            "segment store",
+            Store::open(store).and_then(|store| store.check()).map(|()| store.url.to_string()),
+        );
+    }
     if let Some(registry) = &config.settings.registry {
         report("schema registry", Registry::check(registry).map(|()| "it answers".into()));
     }

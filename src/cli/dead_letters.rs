@@ -1,6 +1,7 @@
 //! `freshet dead-letters`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::args::DeadLetterCommand;
 use super::{printable, say, status};
@@ -9,7 +10,7 @@ use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
 use crate::pipeline::DeadLetters;
 
-pub fn dead_letters(config: &Config, command: DeadLetterCommand) -> Result<()> {
+pub fn dead_letters(config: &Arc<Config>, command: DeadLetterCommand) -> Result<()> {
     match command {
         DeadLetterCommand::List { topic, json } => list(config, topic, json),
         DeadLetterCommand::Discard { topic, places, .. } => {
@@ -34,7 +35,7 @@ pub fn dead_letters(config: &Config, command: DeadLetterCommand) -> Result<()> {
     }
 }
 
-fn list(config: &Config, topic: Option<String>, json: bool) -> Result<()> {
+fn list(config: &Arc<Config>, topic: Option<String>, json: bool) -> Result<()> {
     let with_some = || {
         let topics = status::read(config)?.unwrap_or_default().topics.into_iter();
         Ok(topics.filter(|topic| topic.dead_letters > 0).map(|topic| topic.name).collect())

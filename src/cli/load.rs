@@ -1,9 +1,9 @@
 //! `freshet load`.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -13,12 +13,12 @@ use crate::config::Config;
 use crate::model::{Error, Result};
 use crate::pipeline::Loader;
 
-pub fn load(config: &Config, files: &[PathBuf], topic: Option<&str>) -> Result<()> {
+pub fn load(config: &Arc<Config>, files: &[PathBuf], topic: Option<&str>) -> Result<()> {
     // A mistyped name stops the command before anything is applied. A pipe can be opened only once.
     files.iter().filter(|path| !path.exists() || path.is_dir()).try_for_each(|path| open(path).map(drop))?;
     let named = config.named_topics();
     let topic = topic.or(named.first().copied().filter(|_| named.len() == 1)).unwrap_or_default();
-    let mut loader = Loader::new(&config.settings, topic, config.topic(topic, &BTreeMap::new()))?;
+    let mut loader = Loader::new(config, topic)?;
     for path in files {
         let (file, bytes) = open(path)?;
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}")

@@ -1,5 +1,6 @@
 //! The `freshet` command. Results go to stdout; logs and progress go to stderr.
 
+mod archive;
 mod args;
 mod check;
 mod dead_letters;
@@ -44,6 +45,9 @@ fn dispatch(args: Args) -> Result<()> {
         Command::Check => check::check(&config),
         Command::Status { json } => status::status(&config, json),
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
+        Command::Verify { topic, limit } => archive::verify(&config, topic.as_deref(), limit),
+        Command::Compact { topic, start_over } => archive::compact(&config, topic.as_deref(), start_over),
+        Command::Rebuild(args) => archive::rebuild(&config, &args),
         Command::DeadLetters { command } => dead_letters::dead_letters(&config, command),
         Command::Topic { timeout, command } => topic::topic(&config, command, timeout),
         Command::Demo { brokers, changes, keep_running } => {

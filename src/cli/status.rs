@@ -57,10 +57,10 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
 }
 
 fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
-    let TopicStatus { name, state, jumps, segments, .. } = topic;
+    let TopicStatus { name, state, jumps, segments, archived_segments, .. } = topic;
     let (lag, completeness) = (span(topic.lag_seconds), span(topic.completeness_lag_seconds));
     lines.push(format!(
-        "{name}: {state}, lag {lag}, completeness lag {completeness}, {jumps} jumps, {segments} segments"
+        "{name}: {state}, lag {lag}, completeness lag {completeness}, {jumps} jumps, {segments} segments, {archived_segments} archived"
     ));
     lines.extend(topic.error.iter().map(|error| format!("  error: {}. {}.", error.cause, error.remedy)));
     lines.extend(topic.stopped.iter().map(|stamp| {
@@ -109,6 +109,9 @@ fn describe_partition(status: &PartitionStatus, lines: &mut Vec<String>) {
         .lost
         .iter()
         .for_each(|lost| note(format!("LOST {lost}: Kafka deleted it before it was read. {LOST_REMEDY}.")));
+    for missed in &status.not_archived {
+        note(format!("{missed} is in the index but not in the archive, so a rebuild would lack it"));
+    }
     if let Some(refusal) = &status.refused {
         note(format!(
             "jump refused ({}), so it reads on in order. {}.",

@@ -1,4 +1,4 @@
-//! How to reach Kafka, the index and the schema registry.
+//! How to reach Kafka, the index, the schema registry and the segment store.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -145,6 +145,46 @@ impl PostgresUrl {
             ca: ca.filter(|_| !is_system).map(PathBuf::from),
             identity: certificate.map(PathBuf::from).zip(key.map(PathBuf::from)),
         })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct StoreSettings {
+    pub url: StoreUrl,
+    /// `object_store`'s own settings.
+    pub s3: Vec<(String, Secret)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum StoreUrl {
+    Folder(PathBuf),
+    S3 { bucket: String, prefix: String },
+}
+
+impl StoreUrl {
+    /// The error says what was expected.
+    pub(super) fn parse(text: &str) -> Result<Option<Self>, String> {
+        match text.split_once("://") {
+            None if text.eq_ignore_ascii_case("none") => Ok(None),
+            None if !text.is_empty() && !text.contains('\0') => Ok(Some(Self::Folder(text.into()))),
+            Some(("file", path)) => Ok(Some(Self::Folder(path.into()))),
+            Some(("s3", rest))
+                if !rest.contains(['@', '?']) && !rest.is_empty() && !rest.starts_with('/') =>
+            {
+                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+                Ok(Some(Self::S3 { bucket: bucket.into(), prefix: prefix.into() }))
+            }
+            _ => Err("a folder, s3://BUCKET/PREFIX with no credentials in it, or none".into()),
+        }
+    }
+}
+
+impl fmt::Display for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(folder) => folder.display().fmt(f),
+            Self::S3 { bucket, prefix } => write!(f, "s3://{bucket}/{prefix}"),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::ToSocketAddrs;
 
 use regex::Regex;
 
-use super::connection::IndexUrl;
+use super::connection::{IndexUrl, StoreUrl};
 use super::file::trim;
 use crate::model::Encoding;
 
@@ -28,6 +28,7 @@ pub enum Kind {
     /// Passed on untouched, and never shown.
     Secret,
     Url,
+    Store,
     Address,
     Topics,
     Pattern,
@@ -46,7 +47,7 @@ pub struct Parsed {
 
 impl Kind {
     pub fn is_secret(self) -> bool {
-        matches!(self, Self::Secret | Self::Url)
+        matches!(self, Self::Secret | Self::Url | Self::Store)
     }
 
     /// The error says what was expected.
@@ -83,6 +84,7 @@ impl Kind {
             Self::Secret => 0,
             Self::Text => valid(!text.is_empty() && !text.contains('\0'), "some text")?,
             Self::Url => IndexUrl::parse(text).map(|_| 0)?,
+            Self::Store => StoreUrl::parse(text).map(|_| 0)?,
             Self::Address => valid(lower == "none" || text.to_socket_addrs().is_ok(), "HOST:PORT or none")?,
             Self::Topics => {
                 let names = list(text);

@@ -13,7 +13,9 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-pub use self::connection::{IndexUrl, KafkaSettings, PostgresUrl, RegistrySettings, Verify, read_pem};
+pub use self::connection::{
+    IndexUrl, KafkaSettings, PostgresUrl, RegistrySettings, StoreSettings, StoreUrl, Verify, read_pem,
+};
 pub use self::kind::is_topic_name;
 pub use self::layer::{Layer, check_live};
 use self::properties::{Scope, TOPIC_NAME, TOPIC_PATTERN};

@@ -90,8 +90,12 @@ declare! {
         DEAD_LETTER_TOPIC "errors.deadletterqueue.topic.name", Topics, "", "Where bad records go under `errors.tolerance=all`. Defaults to `<group id>.dead-letters`.";
         INDEX_URL "index.url", Url, "sqlite:data/freshet.db", "The index: `sqlite:PATH` or `postgres://...`.";
         INDEX_WRITERS "index.writers", Number { least: 1 }, "4", "Topics written at once, each on a PostgreSQL connection. SQLite has one writer.";
-        SEGMENT_STORE "segment.store", Text, "", "With `none`, adjacent segments merge in the ledger. Defaults to `data/segments` with SQLite and `none` with PostgreSQL. No files are written yet.";
-        COMPACTION_INTERVAL "segment.compaction.interval", PERIOD, "5m", "Time between compactions of segment files. It has no effect yet.";
+        SEGMENT_STORE "segment.store", Store, "", "Where [segments](archive.md) are archived: a folder, `s3://BUCKET/PREFIX` or `none`. Defaults to `data/segments` with SQLite and `none` with PostgreSQL.";
+        S3_PROPERTY "segment.store.s3.*", Secret, "", "Such as `endpoint`, `region`, `access_key_id` and `secret_access_key`. The usual `AWS_*` variables work too.";
+        SPOOL_SIZE "segment.spool.size", Size { least: 0 }, "4GiB", "Room in `TMPDIR` for segments that are not archived yet. Those that do not fit are read from Kafka again.";
+        COMPACTION_INTERVAL "segment.compaction.interval", PERIOD, "5m", "Time between compactions, and before the first.";
+        COMPACTION_COLUMNS "segment.compaction.columns", LIMIT, "10", "Columns that a compaction holds at once. 0 or less is all of them.";
+        SWEEP_GRACE "segment.sweep.grace", PERIOD, "1h", "How long a replaced or orphaned file stays, for readers that still use it.";
         HTTP_LISTEN "http.listen", Address, "127.0.0.1:9464", "Where the status page and metrics are served, or `none`.";
         MEMORY_LIMIT "memory.limit", Size { least: 16 << 20 }, "256MiB", "Sizes Kafka's prefetch and the tablets that wait for the index.";
         CONTROL_TOPIC "control.topic", Topics, "", "The topic that carries commands. Defaults to `<group id>.control`.";
@@ -130,6 +134,7 @@ declare! {
         FLUSH_ROWS "realtime.segment.flush.threshold.rows", LIMIT, "500000", "Seal a segment at this many records. 0 or less is no cap.";
         FLUSH_SIZE "realtime.segment.flush.threshold.segment.size", Size { least: 1 }, "64MiB", "Seal a segment at this many bytes of decoded changes.";
         FLUSH_TIME "realtime.segment.flush.threshold.time", PERIOD, "15m", "Seal a segment at this age.";
+        HISTORY "segment.history", Time { unit_ms: 1, least: 0 }, "7d", "How long the archive keeps every change. Beyond that it keeps what a rebuild needs.";
         SAMPLE_INTERVAL "index.lag.sample.interval.ms" or "phoenix.index.cdc.consumer.lag.sample.interval.ms", Time { unit_ms: 1, least: i64::MIN }, "1000", "Time between samples of lag. Less than 50 counts as 50.";
         LAG_BUFFER "index.lag.timestamp.buffer.ms", Time { unit_ms: 1, least: 0 }, "1000", "How long a record may take from its timestamp to the broker. An idle topic's lag is at least this.";
         TABLET_ROWS "tablet.row.size" or "pipe_data_structure_tablet_row_size", LIMIT, "8192", "Rows in a tablet. 0 or less is no cap.";

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use std::time::Duration;
 
-use super::connection::{IndexUrl, KafkaSettings, RegistrySettings, Secret};
+use super::connection::{IndexUrl, KafkaSettings, RegistrySettings, Secret, StoreSettings, StoreUrl};
 use super::filter::NameFilter;
 use super::kind::list;
 use super::layer::Layer;
 use super::properties::*;
 use crate::model::{Encoding, Error, Millis, Result};
+use crate::policy::budget::Budget;
 use crate::policy::jump::JumpRules;
 use crate::policy::ledger::SealLimits;
 
@@ -20,12 +21,15 @@ pub struct Settings {
     pub dead_letter_topic: String,
     pub index_url: IndexUrl,
     pub writers: usize,
-    /// With no segment store, adjacent segments merge.
-    pub merge_segments: bool,
-    /// The store that the user named, if it is not `none`.
-    pub segment_store: Option<String>,
+    /// With none, adjacent segments merge in the ledger.
+    pub store: Option<StoreSettings>,
+    pub spool_bytes: u64,
+    pub compaction_interval: Duration,
+    pub compaction_columns: usize,
+    pub sweep_grace_ms: Millis,
     pub http_listen: Option<String>,
     pub memory_limit: usize,
+    pub budget: Budget,
     pub control_topic: String,
     pub control_shards: i32,
     pub shutdown_timeout: Duration,
@@ -51,15 +55,30 @@ impl Settings {
             ),
             topic => topic.to_owned(),
         };
+        let store = match layer.text(&SEGMENT_STORE) {
+            "" if is_sqlite => "data/segments",
+            "" => "none",
+            named => named,
+        };
+        let store = StoreUrl::parse(store).map_err(|expected| Error::usage(SEGMENT_STORE.name, expected))?;
         let passed = layer.family(&CLIENT_PROPERTY);
         Ok(Self {
             index_url,
             writers: if is_sqlite { 1 } else { layer.number(&INDEX_WRITERS).min(64) as usize },
-            merge_segments: unless_none(layer.text(&SEGMENT_STORE))
-                .is_none_or(|store| store.is_empty() && !is_sqlite),
-            segment_store: unless_none(layer.text(&SEGMENT_STORE)).filter(|store| !store.is_empty()),
+            store: store.map(|url| StoreSettings {
+                url,
+                s3: layer
+                    .family(&S3_PROPERTY)
+                    .map(|(key, value, _)| (key.into(), Secret(value.into())))
+                    .collect(),
+            }),
+            spool_bytes: layer.number(&SPOOL_SIZE) as u64,
+            compaction_interval: Duration::from_millis(layer.number(&COMPACTION_INTERVAL) as u64),
+            compaction_columns: layer.limit(&COMPACTION_COLUMNS).unwrap_or(i64::MAX) as usize,
+            sweep_grace_ms: layer.number(&SWEEP_GRACE),
             http_listen: unless_none(layer.text(&HTTP_LISTEN)),
             memory_limit: layer.number(&MEMORY_LIMIT) as usize,
+            budget: Budget::of(layer.number(&MEMORY_LIMIT) as usize),
             control_topic: own_topic(&CONTROL_TOPIC, "control"),
             dead_letter_topic: own_topic(&DEAD_LETTER_TOPIC, "dead-letters"),
             registry: RegistrySettings::of(layer)?,
@@ -89,6 +108,7 @@ pub struct TopicSettings {
     /// Records per second.
     pub backfill_rate: Option<i64>,
     pub seal: SealLimits,
+    pub history_ms: Millis,
     pub sample_interval: Duration,
     pub lag_buffer_ms: Millis,
     pub tablet_rows: usize,
@@ -194,6 +214,7 @@ impl TopicSettings {
                 bytes: layer.number(&FLUSH_SIZE) as u64,
                 age_ms: layer.number(&FLUSH_TIME),
             },
+            history_ms: layer.number(&HISTORY),
             sample_interval: Duration::from_millis(
                 layer.number(&SAMPLE_INTERVAL).clamp(50, 86_400_000) as u64
             ),

@@ -1,5 +1,8 @@
 //! Canal's JSON, and TiCDC's version of it.
 
+use std::borrow::Cow;
+use std::collections::HashMap;
+
 use super::connect::Schemas;
 use super::event::{Event, Images, Message, Style};
 use super::mysql;
@@ -68,16 +71,20 @@ pub fn message<'a>(fields: &Fields<'a>, schemas: &mut Schemas) -> Result<Message
             rows.push(Images { row, before: olds.next().unwrap_or_default() });
         }
     }
-    let schema = match fields.token("mysqlType") {
-        types @ Token::Json(text) => Some(
-            schemas.learn(text, || schema_of(types).ok_or_else(|| malformed("`mysqlType` is no object")))?,
-        ),
-        _ => None,
-    };
     let commit_ts = tidb.as_ref().and_then(|tidb| tidb.token("commitTs").int());
     let key = fields.token("pkNames").items().unwrap_or_default();
     // TiDB has no minimal row images. Its batches all have the number 0.
     let is_ticdc = tidb.is_some() || fields.token("id").int() == Some(0);
+    let types = fields.token("mysqlType");
+    let schema = match types {
+        // TiCDC lists the types in a new order each time.
+        Token::Json(_) if is_ticdc => Some(in_order_of(types, rows.first()).into()),
+        Token::Json(text) => Some(Cow::Borrowed(text)),
+        _ => None,
+    };
+    let compile =
+        |text: &str| schema_of(Token::Json(text)).ok_or_else(|| malformed("`mysqlType` is no object"));
+    let schema = schema.map(|text| schemas.learn(&text, || compile(&text))).transpose()?;
     Ok(Message::Event(Event {
         op,
         style: Style::Binlog {
@@ -91,6 +98,16 @@ pub fn message<'a>(fields: &Fields<'a>, schemas: &mut Schemas) -> Result<Message
         sent_ms: fields.token("ts").int(),
         source_ms: commit_ts.map(|ts| ts >> TSO_COUNTER_BITS).or(fields.token("es").int()).unwrap_or(0),
     }))
+}
+
+/// The same object, with its members in the row's order and then by name.
+fn in_order_of(types: Token<'_>, first: Option<&Images<'_>>) -> String {
+    let order: HashMap<&str, usize> = first.iter().flat_map(|images| images.row.names()).zip(0..).collect();
+    let mut types = types.fields().unwrap_or_default().0;
+    types.sort_by_cached_key(|(name, _)| (order.get(&**name).copied(), name.0.clone()));
+    let members =
+        types.iter().filter_map(|(name, ty)| Some(format!("{}:{}", Token::Text(name).json()?, ty.json()?)));
+    format!("{{{}}}", Vec::from_iter(members).join(","))
 }
 
 fn schema_of(types: Token<'_>) -> Option<Schema> {

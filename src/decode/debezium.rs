@@ -124,6 +124,7 @@ pub fn notice(fields: &Fields<'_>) -> Option<&'static str> {
     if (fields.has("ddl") || fields.has("tableChanges")) && fields.token("source").is_object() {
         Some("schema_change")
     } else if matches!(&*fields.text("status"), "BEGIN" | "END")
+        && fields.has("event_count")
         && fields.has_only(&["status", "id", "event_count", "data_collections", "ts_ms"])
     {
         Some("transaction")

@@ -60,8 +60,13 @@ pub fn last_names(path: &str) -> [&str; 2] {
     [parts.next().unwrap_or_default(), table]
 }
 
-pub fn message<'a>(row: Fields<'a>, schema: Option<Arc<Schema>>, topic: &str) -> Message<'a> {
-    let added = Fields(row.0.iter().filter(|(name, _)| is_added(name)).cloned().collect());
+pub fn message<'a>(
+    row: Fields<'a>,
+    schema: Option<Arc<Schema>>,
+    topic: &str,
+    is_flattened: bool,
+) -> Message<'a> {
+    let added = Fields(row.0.iter().filter(|(name, _)| is_flattened && is_added(name)).cloned().collect());
     let of_source = |name: &str| {
         let named = |(field, _): &&(Str<'_>, Token<'a>)| field[2..].trim_start_matches("source_") == name;
         added.0.iter().find(named).map_or(Token::Null, |(_, token)| *token)

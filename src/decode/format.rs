@@ -82,9 +82,10 @@ impl Parser {
             && ["source", "after", "before"].iter().any(|name| fields.token(name).is_object());
         let (format, is_guess) = match self.format {
             Format::Auto if is_enveloped || debezium::notice(&fields).is_some() => (Format::Debezium, false),
+            Format::Auto if flat::is_flattened(&fields, schema.as_deref()) => (Format::Flattened, false),
             Format::Auto if canal::is_one(&fields) => (Format::Canal, false),
             Format::Auto if maxwell::is_one(&fields) => (Format::Maxwell, false),
-            Format::Auto if flat::is_flattened(&fields, schema.as_deref()) => (Format::Flattened, false),
+
             Format::Auto if fields.has("before") && fields.has("after") => (Format::Debezium, false),
             Format::Auto => (Format::Plain, true),
             chosen => (chosen, false),
@@ -97,7 +98,9 @@ impl Parser {
             (Format::Debezium, _) => Envelope::of(&fields).into_message(schema)?,
             (Format::Canal, _) => canal::message(&fields, &mut self.schemas)?,
             (Format::Maxwell, _) => maxwell::message(&fields, record.key)?,
-            (Format::Flattened | Format::Plain | Format::Auto, _) => flat::message(fields, schema, topic),
+            (Format::Flattened | Format::Plain | Format::Auto, _) => {
+                flat::message(fields, schema, topic, format == Format::Flattened)
+            }
         };
         Ok(Parsed { message, is_guess })
     }

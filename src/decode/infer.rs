@@ -31,7 +31,11 @@ pub fn read<'a>(token: Token<'a>, encoding: &Encoding) -> Option<Value<'a>> {
         (Encoding::Plain(Boolean), _) => matches!(token, Token::Bool(_) | Token::Json("true" | "false")),
         (Encoding::Plain(Int53), _) => !is_string(token) && is_int53(token),
         (Encoding::Plain(Int64), _) => !is_string(token),
-        (Encoding::Plain(Float64), Token::Json(json)) => is_non_number() || decimal::fits_a_double(json),
+        (Encoding::Plain(Float64), Token::Json(json)) => {
+            is_non_number()
+                || is_int53(token)
+                || (json.contains(['.', 'e', 'E']) && decimal::fits_a_double(json))
+        }
         (Encoding::Plain(Float64 | Decimal), _) => is_non_number() || !is_string(token),
         (Encoding::Plain(Text), _) => is_string(token),
         _ => true,

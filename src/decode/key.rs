@@ -1,5 +1,6 @@
 //! A record's key.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::avro::Framed;
@@ -15,6 +16,8 @@ pub const KEY_REMEDY: &str = "Set table.key to the columns that identify a row";
 pub struct RecordKey<'a> {
     pub schema: Option<Arc<Schema>>,
     pub fields: Fields<'a>,
+    /// The source table, if Debezium's topic router has put that in the key.
+    pub routed: Option<Cow<'a, str>>,
     /// A key that is one value, with no column's name.
     bare: Token<'a>,
 }
@@ -35,8 +38,9 @@ impl<'a> RecordKey<'a> {
             },
         };
         let mut fields = fields.unwrap_or_default();
+        let routed = fields.token(ROUTED_KEY_FIELD).text();
         fields.0.retain(|(name, _)| **name != *ROUTED_KEY_FIELD);
-        Ok(Self { schema, fields, bare: Token::Null })
+        Ok(Self { schema, fields, routed, bare: Token::Null })
     }
 
     /// Takes a key that is one value to be that of `table.key`'s only column.

@@ -25,6 +25,14 @@ pub struct Row<'a> {
     pub zero_dates: u64,
 }
 
+impl Row<'_> {
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.values[..])
+            + size_of_val(&self.missing[..])
+            + self.values.iter().filter_map(Value::as_text).map(str::len).sum::<usize>()
+    }
+}
+
 impl Layout {
     pub fn new(
         table: String,

@@ -1,5 +1,7 @@
 //! Maxwell's JSON.
 
+use std::collections::HashSet;
+
 use super::event::{Event, Images, Message, Style};
 use super::token::{Fields, Str, Token};
 use crate::model::{Error, Op, Result};
@@ -12,7 +14,9 @@ enum Kind {
 pub fn is_one(fields: &Fields<'_>) -> bool {
     let is_about_a_table = fields.has("database") && fields.has("ts");
     match kind(fields) {
-        Some(Kind::Row(_)) => fields.token("data").is_object(),
+        Some(Kind::Row(_)) => {
+            fields.has("database") && fields.has("table") && fields.token("data").is_object()
+        }
         Some(Kind::Other(_)) => is_about_a_table && (fields.has("sql") || fields.has("data")),
         None => false,
     }
@@ -42,10 +46,11 @@ pub fn message<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<
     let mut row = fields.token("data").fields().ok_or_else(|| malformed("`data` is no object"))?;
     let before = fields.token("old");
     // With `output_nulls=false`, a column that has changed and is left out has become NULL.
-    for (name, _) in before.fields().unwrap_or_default().0 {
-        if !row.has(&name) {
-            row.0.push((name, Token::Null));
-        }
+    let mut nulls = before.fields().unwrap_or_default();
+    if !nulls.0.is_empty() {
+        let carried = HashSet::<&str>::from_iter(row.names());
+        nulls.0.retain(|(name, _)| !carried.contains(&**name));
+        row.0.extend(nulls.0.into_iter().map(|(name, _)| (name, Token::Null)));
     }
     let listed = fields.token("primary_key_columns").items();
     let key = listed.map(|names| names.iter().filter_map(|name| name.text().map(Str)).collect());

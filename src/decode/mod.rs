@@ -42,6 +42,9 @@ use self::token::{Fields, Str};
 use crate::config::{Absent, Format, TableSettings};
 use crate::model::{Error, ErrorKind, Key, Millis, NoHeaders, Op, Record, Result, Shape, Tablet, Version};
 
+/// PostgreSQL's limit for an index.
+const MOST_KEY_COLUMNS: usize = 32;
+
 /// What a record turned out to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decoded {
@@ -90,11 +93,6 @@ impl Decoder {
     /// For a dump, whose messages may have no time of their own.
     pub fn dating_from(self, now: Millis) -> Self {
         Self { fallback_ms: now, ..self }
-    }
-
-    /// For a dump that says which topic each record is from.
-    pub fn set_topic(&mut self, topic: &str) {
-        topic.clone_into(&mut self.tables.topic);
     }
 
     /// Changes waiting to be taken.
@@ -180,15 +178,24 @@ impl Decoder {
         }
         let key_names: SmallVec<[Str<'_>; 4]> = match &event.style {
             _ if !declared.is_empty() => declared.iter().map(|name| name.as_str().into()).collect(),
-            Style::Binlog { key, .. } => key.iter().map(|name| as_spelled_in(&event.rows, name)).collect(),
+            Style::Binlog { key, .. } => {
+                key.iter().take(MOST_KEY_COLUMNS + 1).map(|name| as_spelled_in(&event.rows, name)).collect()
+            }
             Style::Debezium | Style::Flat => key.fields.0.iter().map(|(name, _)| name.clone()).collect(),
         };
+        if key_names.len() > MOST_KEY_COLUMNS {
+            return Err(Error::bad_record(
+                format!("the key has more than {MOST_KEY_COLUMNS} columns"),
+                KEY_REMEDY,
+            ));
+        }
         let target = Target {
             names: event.names.each_ref().map(|name| &**name),
             schema: event.schema.as_ref(),
             key: &key_names.iter().map(|name| &**name).collect::<SmallVec<[&str; 4]>>(),
             key_schema: key.schema.as_deref(),
             is_flat,
+            is_flattened: is_flat && self.tables.settings.format != Format::Plain,
             keeps_absent: event.op == Op::Update
                 && match self.tables.settings.absent {
                     Absent::Auto => matches!(event.style, Style::Binlog { may_be_minimal: true, .. }),
@@ -244,8 +251,18 @@ impl Decoder {
     ) -> Result<SmallVec<[Row<'a>; 1]>> {
         loop {
             let revision = self.tables.revision;
-            let rows =
-                images.iter().map(|images| self.tables.read(target, &images.row)).collect::<Result<_>>()?;
+            // A short row of a wide table, or a large exponent, takes far more room than its text.
+            let (mut rows, mut room) = (SmallVec::new(), 4 * self.tables.settings.message_bytes.max(1 << 20));
+            for Images { row, .. } in images {
+                let row = self.tables.read(target, row)?;
+                room = room.checked_sub(if images.len() > 1 { row.bytes() } else { 0 }).ok_or_else(|| {
+                    Error::bad_record(
+                        "its rows take too much room once decoded",
+                        "Raise decode.max.message.size, or have the producer send fewer rows at once",
+                    )
+                })?;
+                rows.push(row);
+            }
             if images.len() == 1 || revision == self.tables.revision {
                 return Ok(rows);
             }
@@ -300,10 +317,19 @@ impl Decoder {
         if is_flat || !self.tables.has_carried(false) {
             key.name_bare(&declared);
         }
-        if !self.tables.is_tombstone_wanted(&key) {
+        let is_wanted = self.tables.is_tombstone_wanted(&key, is_flat);
+        if is_wanted == Some(false) {
             return Ok(Decoded::Passed("excluded"));
         }
-        let has_table = !key.fields.0.is_empty() && self.tables.find_by_key(&key)?;
+        let is_a_row =
+            !declared.is_empty() && key.fields.0.len() > declared.len() && !self.tables.has_carried(false);
+        if is_a_row && self.log == Version::LOAD_LOG {
+            return Err(Error::bad_record(
+                "a tombstone's key has more columns than table.key",
+                "If this is a row, remove the TAB after it",
+            ));
+        }
+        let has_table = is_wanted.is_some() && !key.fields.0.is_empty() && self.tables.find_by_key(&key)?;
         let Some(key) =
             has_table.then(|| self.tables.layout().read_key(&key.fields, &Fields::default())).flatten()
         else {

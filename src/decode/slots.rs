@@ -11,7 +11,8 @@ use crate::model::{Column, ColumnType, Encoding, Error, Result, Value};
 
 /// PostgreSQL allows 1,600, and Freshet needs some for itself.
 const MOST_COLUMNS: usize = 1590;
-const MOST_PASSED_OVER: usize = 20_000;
+/// Those that are left out included.
+pub const MOST_FIELDS: usize = 20_000;
 
 #[derive(Clone, Default)]
 pub struct Slots {
@@ -76,10 +77,10 @@ impl Slots {
 
     /// Whether a new field is to be a column.
     fn admit(&mut self, name: &str, target: &Target<'_>, settings: &TableSettings) -> Result<bool> {
-        if self.kept.len() > MOST_COLUMNS || self.passed_over.len() > MOST_PASSED_OVER {
+        if self.passed_over.len() > MOST_FIELDS {
             return Err(too_wide());
         }
-        let names = target.qualified(Some(name));
+        let names = [target.qualified(Some(name)), vec![format!("{}.{name}", settings.name)]].concat();
         let is_kept = if target.key.contains(&name) {
             if settings.columns.excludes(&names) {
                 let cause = format!("column.exclude.list takes in {name}, which is part of the key");
@@ -87,7 +88,7 @@ impl Slots {
             }
             true
         } else {
-            settings.columns.keeps(&names) && !(target.is_flat && flat::is_added(name))
+            settings.columns.keeps(&names) && !(target.is_flattened && flat::is_added(name))
         };
         if !is_kept {
             self.passed_over.insert(name.to_owned());
@@ -96,7 +97,7 @@ impl Slots {
     }
 }
 
-fn too_wide() -> Error {
+pub fn too_wide() -> Error {
     Error::bad_record(
         format!("the row has more than {MOST_COLUMNS} columns"),
         "Leave some out with column.exclude.list",
@@ -117,11 +118,12 @@ impl Slot {
 
     fn undescribed(name: &str, settings: &TableSettings, known: &[Column]) -> Self {
         let declared = settings.types.get(name).cloned();
-        // By itself, a quoted NaN would make a column of numbers look like text.
-        let numbers = known.iter().find(|column| {
-            column.name == name && [ColumnType::Float64, ColumnType::Decimal].contains(&column.ty)
-        });
-        let first_guess = Encoding::Plain(numbers.map_or(ColumnType::Unknown, |column| column.ty.clone()));
+        // By itself, a quoted NaN would make a column of numbers look like text, as a string would one of JSON.
+        let first_guess = match known.iter().find(|column| column.name == name).map(|column| &column.ty) {
+            Some(number @ (ColumnType::Float64 | ColumnType::Decimal)) => Encoding::Plain(number.clone()),
+            Some(ColumnType::Json) => Encoding::Document,
+            _ => Encoding::Plain(ColumnType::Unknown),
+        };
         Self {
             name: name.to_owned(),
             is_inferred: declared.is_none(),

@@ -7,7 +7,7 @@ use super::flat;
 use super::key::RecordKey;
 use super::layout::{Layout, Row};
 use super::schema::Schema;
-use super::slots::{Slot, Slots};
+use super::slots::{MOST_FIELDS, Slot, Slots, too_wide};
 use super::token::{Fields, Token};
 use super::unavailable::Unavailable;
 use crate::config::TableSettings;
@@ -25,6 +25,8 @@ pub struct Target<'a> {
     pub key_schema: Option<&'a Schema>,
     /// The message is just the row.
     pub is_flat: bool,
+    /// Fields such as `__op` are Debezium's own.
+    pub is_flattened: bool,
     /// A column that the message lacks is unchanged.
     pub keeps_absent: bool,
 }
@@ -52,6 +54,7 @@ pub struct Tables {
     last: usize,
     /// Rises whenever a layout is made, after which rows that were read before may no longer fit.
     pub revision: u64,
+    has_excluded: bool,
     /// The tables that earlier runs filled from this topic.
     remembered: Vec<Shape>,
     finished: Vec<Tablet>,
@@ -76,6 +79,7 @@ impl Tables {
             by_names: HashMap::new(),
             last: 0,
             revision: 0,
+            has_excluded: false,
             remembered,
             finished: Vec::new(),
             bytes: 0,
@@ -106,13 +110,18 @@ impl Tables {
 
     #[inline]
     pub fn is_wanted(&mut self, target: &Target<'_>) -> bool {
-        self.settings.tables.is_empty()
+        let is_wanted = self.settings.tables.is_empty()
             || self.find(target.names).is_some()
-            || self.settings.tables.keeps(&target.qualified(None))
+            || self.settings.tables.keeps(&target.qualified(None));
+        self.has_excluded |= !is_wanted;
+        is_wanted
     }
 
     /// Reads `fields` as a row of the target, widening its layout if need be.
     pub fn read<'a>(&mut self, target: &Target<'_>, fields: &Fields<'a>) -> Result<Row<'a>> {
+        if fields.0.len() > MOST_FIELDS {
+            return Err(too_wide());
+        }
         let earlier = self.find(target.names).map(|at| &self.layouts[at].1).filter(|layout| {
             layout.has_schema(target.schema) && layout.key_names().eq(target.key.iter().copied())
         });
@@ -193,11 +202,24 @@ impl Tables {
     /// topic's name spells out.
     pub fn find_by_key(&mut self, key: &RecordKey<'_>) -> Result<bool> {
         let name = key.schema.as_ref().and_then(|schema| schema.name.as_deref());
+        // A router gives all its tables one key schema, so then, and beside tables that are left out, the
+        // name must be the table's own.
+        let path = key.routed.as_deref().or(spelled_by(key).filter(|_| !self.settings.tables.is_empty()));
+        let is_named = |shape: &Shape| {
+            path.is_none_or(|path| {
+                shape.origin.is_flat || flat::last_names(&shape.origin.source)[1] == flat::last_names(path)[1]
+            })
+        };
+        // A table that only tombstones have named was a guess, and yields to any that rows have named.
+        let has_rows = self.has_carried(true) || self.has_carried(false);
         let fits = |shape: &Shape| {
             let named_alike = name.is_none()
                 || shape.origin.key_schema.is_none()
                 || shape.origin.key_schema.as_deref() == name;
-            named_alike && shape.key.iter().all(|&at| key.fields.has(&shape.columns[at].name))
+            named_alike
+                && is_named(shape)
+                && !(has_rows && name.is_none() && shape.origin.source.is_empty())
+                && shape.key.iter().all(|&at| key.fields.has(&shape.columns[at].name))
         };
         let mut shapes = self.shapes().filter(|shape| fits(shape));
         let first = shapes.next();
@@ -205,12 +227,18 @@ impl Tables {
             return Ok(false);
         }
         drop(shapes);
-        if let Some(at) = self.layouts.iter().position(|(_, layout)| fits(layout.shape())) {
+        let is_its = |shape: &Shape| {
+            first.is_some_and(|first| first.table == shape.table && shape.key.len() == first.key.len())
+        };
+        if let Some(at) = self.layouts.iter().position(|(_, layout)| {
+            fits(layout.shape()) || (layout.shape().origin.source.is_empty() && is_its(layout.shape()))
+        }) {
             self.last = at;
             return Ok(true);
         }
         let table = match (first, spelled_by(key)) {
             (Some(shape), _) => Some(shape.table.clone()),
+            (None, _) if key.routed.is_some() => None,
             // Another key than the topic's rows have, or a name that only their envelopes give in full.
             (None, None) if self.has_carried(false) && self.settings.name.contains('{') => None,
             (None, _) if self.settings.name.contains("{database}") && !self.has_carried(true) => None,
@@ -246,17 +274,20 @@ impl Tables {
         Ok(true)
     }
 
-    /// Whether a tombstone is sure to be for a table that the lists let in.
-    pub fn is_tombstone_wanted(&self, key: &RecordKey<'_>) -> bool {
-        let filter = &self.settings.tables;
-        let is_known =
-            |name: &String| self.shapes().any(|shape| shape.origin.key_schema.as_ref() == Some(name));
-        let path = spelled_by(key).or(self.has_carried(true).then_some(&self.topic));
-        filter.is_empty()
-            || key.schema.as_ref().and_then(|schema| schema.name.as_ref()).is_some_and(is_known)
-            || path.map(flat::last_names).is_some_and(|[schema, table]| {
-                filter.keeps(&Target { names: ["", "", schema, table], ..Target::default() }.qualified(None))
-            })
+    /// Whether a tombstone is for a table that the lists let in. `None` if that cannot be told.
+    pub fn is_tombstone_wanted(&self, key: &RecordKey<'_>, is_flat: bool) -> Option<bool> {
+        let keeps = |path: &str| {
+            let [schema, table] = flat::last_names(path);
+            self.settings
+                .tables
+                .keeps(&Target { names: ["", "", schema, table], ..Target::default() }.qualified(None))
+        };
+        match key.routed.as_deref().or(spelled_by(key)) {
+            _ if self.settings.tables.is_empty() => Some(true),
+            Some(path) => Some(keeps(path)),
+            None if self.has_carried(true) => (!self.has_excluded).then_some(true),
+            None => Some((is_flat || !self.has_carried(false) && !self.has_excluded) && keeps(&self.topic)),
+        }
     }
 
     fn origin(&self, target: &Target<'_>) -> Origin {

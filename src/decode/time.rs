@@ -71,7 +71,8 @@ pub fn time(token: Token<'_>, unit: Unit) -> Option<String> {
     };
     let text = text.trim_end_matches('Z');
     // Producers pad the fraction to the column's precision, and counts give none.
-    let is_padded = text.contains('.') && !text.starts_with('P');
+    let is_padded =
+        text.split_once('.').is_some_and(|(_, fraction)| fraction.bytes().all(|byte| byte.is_ascii_digit()));
     Some(if is_padded { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned())
 }
 

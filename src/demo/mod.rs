@@ -136,6 +136,7 @@ impl Demo {
     fn config(&self, index: &str, more: &[String]) -> Result<Arc<Config>> {
         let own = [
             format!("index.url=sqlite:{}", self.dir.path().join(index).display()),
+            format!("segment.store={}", self.dir.path().join("segments").display()),
             format!("stream.kafka.group.id=freshet-demo-{:08x}", fastrand::u32(..)),
         ];
         Config::load(None, &[&self.properties, &own[..], more].concat()).map(Arc::new)

@@ -27,6 +27,8 @@ pub struct Table {
     pub floor: Option<Version>,
     /// Delete markers older than this may be gone, so nothing older may be replayed.
     pub horizon_ms: Millis,
+    /// It held rows before Freshet first wrote to it.
+    pub had_rows: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

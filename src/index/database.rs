@@ -60,6 +60,9 @@ pub trait Database: Send {
 
     fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>>;
 
+    /// Hands over a query's rows as they come.
+    fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
+
     /// Runs a statement over many rows, which it refers to by [`Dialect::cell`] and [`Dialect::rows`].
     /// No two of the rows may touch one row of a table.
     fn bulk(&mut self, sql: &str, rows: &Bulk<'_>) -> Result<Vec<Row>>;

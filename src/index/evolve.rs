@@ -67,9 +67,10 @@ impl Transaction<'_> {
         Ok(table)
     }
 
-    /// Drops the tables that only this topic fills.
+    /// Drops the tables that only this topic fills, and their archive.
     pub fn drop_tables_of(&mut self, topic: &str) -> Result<()> {
-        for table in self.tables_of(topic)? {
+        let tables = self.tables_of(topic)?;
+        for table in &tables {
             if let Some(other) =
                 table.origins.iter().find(|origin| ![topic, ""].contains(&origin.topic.as_str()))
             {
@@ -79,9 +80,9 @@ impl Transaction<'_> {
             self.lock(Lock::AlterTable(&table.name))?;
             self.db.script(&format!("DROP TABLE IF EXISTS {}", table.sql()))?;
             self.query("DELETE FROM _freshet_notes WHERE table_id = $1", &[table.id.into()])?;
-            self.query("DELETE FROM _freshet_tables WHERE name = $1", &[table.name.into()])?;
+            self.query("DELETE FROM _freshet_tables WHERE name = $1", &[table.name.as_str().into()])?;
         }
-        Ok(())
+        self.drop_archived(Some(topic), &Vec::from_iter(tables.into_iter().map(|table| table.name)))
     }
 
     fn new_table(&mut self, name: &str) -> Result<Table> {
@@ -127,6 +128,7 @@ impl Transaction<'_> {
         }
         if old.key.is_empty() {
             self.check_key_fits(table)?;
+            table.had_rows = !self.query(&format!("SELECT 1 FROM {sql} LIMIT 1"), &[])?.is_empty();
         }
         if type_of(VERSION).is_none() {
             self.db.script(&format!("ALTER TABLE {sql} ADD COLUMN {version}"))?;
@@ -183,7 +185,8 @@ impl Transaction<'_> {
                 }
                 self.db.script(&format!(
                     "ALTER TABLE {sql} ADD COLUMN _freshet_wider TEXT;
-                     UPDATE {sql} SET _freshet_wider = CASE WHEN CAST(CAST({name} AS TEXT) AS NUMERIC) = {name} OR {name} IS NULL
+                     UPDATE {sql} SET _freshet_wider = CASE WHEN CAST({name} AS INTEGER) = {name} AND typeof({name}) = 'real'
+                         THEN CAST({name} AS INTEGER) WHEN CAST(CAST({name} AS TEXT) AS NUMERIC) = {name} OR {name} IS NULL
                          OR typeof({name}) = 'text' THEN {name} ELSE format('%!.17g', {name}) END;
                      ALTER TABLE {sql} DROP COLUMN {name}; ALTER TABLE {sql} RENAME COLUMN _freshet_wider TO {name}"
                 ))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Transaction;
 use super::catalog::{Table, TableColumn};
 use super::database::Dialect;
-use crate::model::{ColumnType, Error, Result};
+use crate::model::{ColumnType, Error, Result, Value};
 
 impl Transaction<'_> {
     /// The columns of each of a table's unique indexes, its primary key included, by the index's name.
@@ -51,20 +51,15 @@ impl Transaction<'_> {
     }
 }
 
-/// Refuses a type that the database would round or cut a value to fit without a word. Any other misfit,
-/// it refuses by itself.
+/// Refuses a type that the database would round or cut most values to fit, without a word. Any other
+/// misfit, it refuses by itself.
 pub fn check_type(dialect: Dialect, column: &TableColumn, found: &str) -> Result<()> {
     use ColumnType::*;
     let is_lossy = match (dialect, &column.ty) {
         (Dialect::Postgres, Float32 | Float64) => ["smallint", "integer", "bigint"].contains(&found),
-        (Dialect::Postgres, Int64) => found == "real",
         (Dialect::Postgres, Timestamp | TimestampNanos | TimestampTz) => {
             found == "date" || found.starts_with("time ")
         }
-        // A numeric affinity turns text such as 007 into a number.
-        (Dialect::Sqlite, Text | Bits) => ["INT", "REAL", "FLOA", "DOUB", "NUMERIC", "DECIMAL"]
-            .iter()
-            .any(|word| found.to_uppercase().contains(word)),
         _ => false,
     };
     if !is_lossy {
@@ -74,4 +69,54 @@ pub fn check_type(dialect: Dialect, column: &TableColumn, found: &str) -> Result
         format!("column {} is {found}, which cannot hold a change's {} exactly", column.name, column.ty),
         format!("Alter it to {}, or set table.column.{}.type", dialect.sql_type(&column.ty), column.name),
     ))
+}
+
+/// The user's columns that turn what they are given into numbers of their own, and so round only some values.
+pub fn check_values<'a>(
+    dialect: Dialect,
+    column: &TableColumn,
+    mut values: impl Iterator<Item = Value<'a>>,
+) -> Result<()> {
+    let declared = column.sql_type.to_uppercase();
+    let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+    let (digits, keeps_integers) = match dialect {
+        Dialect::Postgres if declared == "REAL" => (6, false),
+        Dialect::Postgres if declared == "DOUBLE PRECISION" => (15, false),
+        // These are SQLite's rules for a column's affinity.
+        Dialect::Sqlite if has(&["INT"]) => (15, true),
+        Dialect::Sqlite if !declared.is_empty() && !has(&["CHAR", "CLOB", "TEXT", "BLOB"]) => {
+            (15, !has(&["REAL", "FLOA", "DOUB"]))
+        }
+        _ => return Ok(()),
+    };
+    let is_short = |number: &str| number.replace(['-', '.'], "").trim_matches('0').len() <= digits;
+    let is_changed = |value: &Value<'_>| match (value, &column.ty) {
+        (Value::Int(int), ColumnType::Int32 | ColumnType::Int53 | ColumnType::Int64) => {
+            !keeps_integers && int.unsigned_abs() > if digits == 6 { 1 << 24 } else { 1 << 53 }
+        }
+        (Value::Float(float), ColumnType::Float64) => {
+            digits == 6
+                && float.is_finite()
+                && f64::from(*float as f32) != *float
+                && !is_short(&float.to_string())
+        }
+        (Value::Text(text), ColumnType::Decimal) => {
+            !(is_short(text) || (keeps_integers && text.parse::<i64>().is_ok()))
+        }
+        // Such as 007.
+        (Value::Text(text), ColumnType::Text | ColumnType::Bits) => {
+            text.trim().parse::<f64>().is_ok_and(|number| number.is_finite() && number.to_string() != *text)
+        }
+        _ => false,
+    };
+    values.find(is_changed).map_or(Ok(()), |_| {
+        let cause = format!(
+            "column {} is {}, which cannot hold a change's value exactly",
+            column.name, column.sql_type
+        );
+        Err(Error::bad_record(
+            cause,
+            format!("Make it {}, then start the topic again", dialect.sql_type(&column.ty)),
+        ))
+    })
 }

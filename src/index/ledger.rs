@@ -33,7 +33,26 @@ impl Transaction<'_> {
         self.query("DELETE FROM _freshet_controllers WHERE seen_ms < $1", &[forget_ms.into()]).map(drop)
     }
 
-    /// The next number for a `log`, a `table` or a `load`.
+    pub fn lock_numbers(&mut self) -> Result<()> {
+        self.lock(Lock::Numbering)
+    }
+
+    /// Zero if it has never been set.
+    pub fn meta(&mut self, name: &str) -> Result<i64> {
+        Ok(self
+            .query("SELECT value FROM _freshet_meta WHERE name = $1", &[name.into()])?
+            .first()
+            .map_or(0, |row| int(&row[0])))
+    }
+
+    /// Sets it, unless it is higher already. It also takes the lock on all numbers.
+    pub fn raise_meta(&mut self, name: &str, value: i64) -> Result<()> {
+        self.lock(Lock::Numbering)?;
+        let sql = "INSERT INTO _freshet_meta AS m VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE excluded.value > m.value";
+        self.query(sql, &[name.into(), value.into()]).map(drop)
+    }
+
+    /// The next number for a `log`, a `table`, a `load` or the `archive`.
     pub fn next_number(&mut self, of: &str) -> Result<i64> {
         self.lock(Lock::Numbering)?;
         let rows = self.query(

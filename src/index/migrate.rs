@@ -10,9 +10,14 @@ use crate::model::{ColumnType, Error, Millis, Result, Version};
 /// Covers these tables, their JSON, the notes, and the bytes of keys and versions.
 const FORMAT: i64 = 1;
 
-const ADDITIONS: [&str; 1] =
-    ["CREATE TABLE _freshet_dead_letters (log BIGINT, partition_id BIGINT, record_offset BIGINT,
-         timestamp_ms BIGINT NOT NULL, state TEXT NOT NULL, PRIMARY KEY (log, partition_id, record_offset))"];
+const ADDITIONS: [&str; 2] = [
+    "CREATE TABLE _freshet_dead_letters (log BIGINT, partition_id BIGINT, record_offset BIGINT,
+         timestamp_ms BIGINT NOT NULL, state TEXT NOT NULL, is_pending BIGINT NOT NULL,
+         PRIMARY KEY (log, partition_id, record_offset))",
+    "CREATE TABLE _freshet_archive (id TEXT PRIMARY KEY, state TEXT NOT NULL);
+     CREATE TABLE _freshet_retired (path TEXT PRIMARY KEY, since_ms BIGINT NOT NULL);
+     INSERT INTO _freshet_meta VALUES ('archive', 0)",
+];
 
 #[derive(Clone, Debug)]
 pub struct Identity {
@@ -59,8 +64,7 @@ impl Transaction<'_> {
         }
         for (revision, addition) in (1..).zip(ADDITIONS).skip(found.map_or(0, |found| found.revision)) {
             self.db.script(addition)?;
-            let sql = "INSERT INTO _freshet_meta VALUES ('revision', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
-            self.query(sql, &[revision.into()])?;
+            self.raise_meta("revision", revision)?;
         }
         self.identity()?.ok_or_else(|| damaged("it was not created"))
     }

@@ -3,6 +3,7 @@
 //! Head, backfill and `load` all write rows through [`Transaction::write`], which gives the same
 //! tables in whatever order, batching and repetition it is handed the changes.
 
+mod archive;
 mod catalog;
 mod database;
 mod dead_letters;
@@ -12,6 +13,7 @@ mod fold;
 mod ledger;
 mod migrate;
 mod notes;
+mod outline;
 mod postgres;
 mod refusals;
 mod rows;
@@ -24,9 +26,11 @@ use std::time::Duration;
 
 use parking_lot::FairMutex;
 
+pub use self::archive::new_id;
 use self::catalog::Table;
 use self::database::{Access, Database, Dialect, Lock};
 pub use self::migrate::Identity;
+pub use self::outline::Found;
 pub use self::refusals::Refusals;
 pub use self::sqlite::lock_for_controller;
 use crate::config::{IndexUrl, TableSettings};

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::catalog::Table;
 use super::database::{Bulk, Lock};
 use super::{Transaction, damaged};
-use crate::model::{ColumnType, Key, Millis, Result, Value};
+use crate::model::{ColumnType, Key, Millis, Origin, Result, Value};
 use crate::policy::history::History;
 
 /// Notes dropped in one transaction, which writers to the table wait for.
@@ -112,7 +112,9 @@ impl Transaction<'_> {
             // With this held, a jump that the next read misses has written no note yet.
             self.lock(Lock::Notes(name))?;
             let Some(mut table) = self.table(name)? else { continue };
-            let Some(horizon_ms) = self.complete_ms(&table)?.map(|complete_ms| complete_ms - grace_ms) else {
+            let Some(horizon_ms) =
+                self.complete_ms(&table.origins)?.map(|complete_ms| complete_ms - grace_ms)
+            else {
                 continue;
             };
             let sql = "DELETE FROM _freshet_notes WHERE table_id = $1 AND key IN (SELECT key FROM _freshet_notes
@@ -130,8 +132,8 @@ impl Transaction<'_> {
     /// The time up to which every partition that feeds a table is complete. There is none while any
     /// has a gap, whose records are older by offset whatever their timestamps say. A dead letter may
     /// yet be replayed, so it too holds the time back.
-    fn complete_ms(&mut self, table: &Table) -> Result<Option<Millis>> {
-        let topics: HashSet<&str> = table.origins.iter().map(|origin| origin.topic.as_str()).collect();
+    pub fn complete_ms(&mut self, origins: &[Origin]) -> Result<Option<Millis>> {
+        let topics: HashSet<&str> = origins.iter().map(|origin| origin.topic.as_str()).collect();
         let mut watermarks = Vec::new();
         for topic in topics {
             let Some(topic) = self.topic(topic)? else { continue };

@@ -3,6 +3,7 @@
 use super::Transaction;
 use super::catalog::Table;
 use super::database::{Bulk, Parameter, quote};
+use super::fit::check_values;
 use crate::model::{ColumnType, Key, Result, Value, Version};
 use crate::policy::history::StoredRow;
 
@@ -33,6 +34,9 @@ impl Transaction<'_> {
             return Ok(());
         }
         let (dialect, width) = (self.dialect(), table.columns.len());
+        for (at, column) in table.columns.iter().enumerate().filter(|(_, column)| column.is_adopted) {
+            check_values(dialect, column, (0..rows).map(|row| value(row, at)))?;
+        }
         let cells =
             table.columns.iter().enumerate().map(|(at, column)| dialect.cell_as(at, &column.sql_type));
         let updated =
@@ -59,6 +63,14 @@ impl Transaction<'_> {
         patches: &[Patch<'_>],
     ) -> Result<()> {
         let (dialect, first) = (self.dialect(), table.key.len());
+        for (at, column) in columns
+            .iter()
+            .map(|&column| &table.columns[column])
+            .enumerate()
+            .filter(|(_, column)| column.is_adopted)
+        {
+            check_values(dialect, column, patches.iter().map(|patch| patch.values[at].borrowed()))?;
+        }
         let updates = columns.iter().zip(first..).map(|(&column, at)| {
             let column = &table.columns[column];
             format!("{} = {}, ", quote(&column.sql_name), dialect.cell_as(at, &column.sql_type))

@@ -79,8 +79,12 @@ impl Database for Sqlite {
             bind(&mut statement, at.unwrap_or(number), value)?;
         }
         let mut rows = Vec::new();
-        step(&mut statement, &mut rows).map_err(classify)?;
+        step(&mut statement, &mut collect(&mut rows))?;
         Ok(rows)
+    }
+
+    fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+        step(&mut self.0.prepare(sql).map_err(classify)?, each)
     }
 
     fn bulk(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
@@ -90,7 +94,7 @@ impl Database for Sqlite {
             for (at, parameter) in bulk.parameters.iter().enumerate() {
                 bind(&mut statement, at + 1, &parameter.ty.readable((bulk.value)(row, at)))?;
             }
-            step(&mut statement, &mut rows).map_err(classify)?;
+            step(&mut statement, &mut collect(&mut rows))?;
         }
         Ok(rows)
     }
@@ -118,10 +122,17 @@ fn bind(statement: &mut Statement<'_>, at: usize, value: &Value<'_>) -> Result<(
     .map_err(classify)
 }
 
-fn step(statement: &mut Statement<'_>, into: &mut Vec<Row>) -> rusqlite::Result<()> {
+fn collect(rows: &mut Vec<Row>) -> impl FnMut(Row) -> Result<()> {
+    |row| {
+        rows.push(row);
+        Ok(())
+    }
+}
+
+fn step(statement: &mut Statement<'_>, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
     let width = statement.column_count();
     let mut rows = statement.raw_query();
-    while let Some(row) = rows.next()? {
+    while let Some(row) = rows.next().map_err(classify)? {
         let cell = |at| {
             Ok(match row.get_ref(at)? {
                 ValueRef::Null => Value::Null,
@@ -131,7 +142,7 @@ fn step(statement: &mut Statement<'_>, into: &mut Vec<Row>) -> rusqlite::Result<
                 ValueRef::Blob(bytes) => Value::Bytes(bytes.to_vec().into()),
             })
         };
-        into.push((0..width).map(cell).collect::<rusqlite::Result<_>>()?);
+        each((0..width).map(cell).collect::<rusqlite::Result<_>>().map_err(classify)?)?;
     }
     Ok(())
 }

@@ -144,19 +144,19 @@ impl Fetcher {
             .map_err(outage)
     }
 
-    /// Hands over the records in a range that the partition holds, in order.
+    /// Hands over the records in a range that the partition holds, in order, for as long as `each` says to go on.
     pub fn read(
         &self,
         topic: &str,
         partition: i32,
         range: OffsetRange,
-        mut each: impl FnMut(&Record<'_>) -> Result<()>,
+        mut each: impl FnMut(&Record<'_>) -> Result<bool>,
     ) -> Result<()> {
         const PATIENCE: Duration = Duration::from_secs(30);
         self.start(topic, (!range.is_empty()).then_some((partition, range.from)))?;
         let (mut next, mut moved_at, mut trouble) = (range.from, Instant::now(), outage("no records came"));
-        let mut result = Ok(());
-        while next < range.to && result.is_ok() {
+        let mut result = Ok(true);
+        while next < range.to && result == Ok(true) {
             let before = next;
             self.poll(Duration::from_millis(100), |fetched| match fetched {
                 Fetched::Record(_, record) if record.offset < range.to => {
@@ -178,7 +178,7 @@ impl Fetcher {
             }
         }
         self.stop(topic, (!range.is_empty()).then_some(partition))?;
-        result.map_err(|error| error.at(format!("topic {topic}, partition {partition}")))
+        result.map(drop).map_err(|error| error.at(format!("topic {topic}, partition {partition}")))
     }
 
     /// The first record from each offset on. `None` if only markers follow, and left out if there is no answer.

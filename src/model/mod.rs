@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares. Nothing here does I/O.
 
+mod cells;
 mod encoding;
 mod error;
 mod key;
@@ -11,6 +12,7 @@ pub mod temporal;
 mod value;
 mod version;
 
+pub use cells::{Cells, CellsBuilder};
 pub use encoding::{BinaryText, Encoding, Unit};
 pub use error::{Error, ErrorKind, Response, Result};
 pub use key::{Key, KeyRange};

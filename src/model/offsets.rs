@@ -21,11 +21,28 @@ impl OffsetRange {
 
     /// Offsets, not records: markers and compaction leave holes.
     pub fn len(self) -> i64 {
-        (self.to - self.from).max(0)
+        self.to.saturating_sub(self.from).max(0)
     }
 
     pub fn contains(self, offset: i64) -> bool {
         (self.from..self.to).contains(&offset)
+    }
+
+    pub fn within(self, other: Self) -> Self {
+        Self::new(self.from.max(other.from), self.to.min(other.to))
+    }
+
+    /// What is left when some ranges are taken out, in order.
+    pub fn without(self, holes: &[Self]) -> Vec<Self> {
+        let mut holes =
+            Vec::from_iter(holes.iter().map(|hole| hole.within(self)).filter(|hole| !hole.is_empty()));
+        holes.sort_by_key(|hole| hole.from);
+        let (mut left, mut from) = (Vec::new(), self.from);
+        for hole in holes.into_iter().chain([Self::new(self.to, self.to)]) {
+            left.extend(Some(Self::new(from, hole.from)).filter(|range| !range.is_empty()));
+            from = from.max(hole.to);
+        }
+        left
     }
 
     pub fn is_empty(self) -> bool {

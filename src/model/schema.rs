@@ -134,7 +134,7 @@ impl fmt::Display for ColumnType {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     pub ty: ColumnType,
@@ -155,7 +155,7 @@ pub struct Origin {
 }
 
 /// The target and the columns that a run of changes have in common.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
     pub table: String,
     pub origin: Origin,

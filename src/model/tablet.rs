@@ -2,19 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::{
-    BinaryBuilder, BooleanBuilder, FixedSizeBinaryBuilder, Float64Builder, Int64Builder, StringBuilder,
-    UInt8Builder,
-};
+use arrow_array::builder::{BinaryBuilder, FixedSizeBinaryBuilder, UInt8Builder};
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float64Type, Int64Type, UInt8Type};
-use arrow_array::{
-    Array, ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArray, Float64Array, Int64Array, RecordBatch,
-    StringArray, UInt8Array,
-};
-use arrow_schema::{DataType, Field, Schema};
+use arrow_array::types::UInt8Type;
+use arrow_array::{Array, ArrayRef, BinaryArray, FixedSizeBinaryArray, RecordBatch, UInt8Array};
+use arrow_schema::{Field, Schema};
 
-use super::{Key, Physical, Shape, Value, Version};
+use super::{Cells, CellsBuilder, Key, Shape, Value, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -25,7 +19,7 @@ pub enum Op {
 }
 
 impl Op {
-    const ALL: [Self; 4] = [Self::Create, Self::Update, Self::Delete, Self::Truncate];
+    pub const ALL: [Self; 4] = [Self::Create, Self::Update, Self::Delete, Self::Truncate];
 }
 
 /// One change on its way into a tablet.
@@ -45,7 +39,7 @@ pub struct Change<'a> {
 pub struct Tablet {
     shape: Arc<Shape>,
     batch: RecordBatch,
-    // Typed views of the batch's own buffers, so that reading a cell needs no downcast.
+
     columns: Vec<Cells>,
     ops: UInt8Array,
     versions: FixedSizeBinaryArray,
@@ -53,27 +47,11 @@ pub struct Tablet {
     links: BinaryArray,
 }
 
-#[derive(Clone)]
-enum Cells {
-    Bool(BooleanArray),
-    Int(Int64Array),
-    Float(Float64Array),
-    Text(StringArray),
-    Bytes(BinaryArray),
-}
-
 impl Tablet {
     fn new(shape: Arc<Shape>, batch: RecordBatch) -> Self {
         let (data, own) = batch.columns().split_at(shape.columns.len());
-        let view = |array: &ArrayRef| match array.data_type() {
-            DataType::Boolean => Cells::Bool(array.as_boolean().clone()),
-            DataType::Int64 => Cells::Int(array.as_primitive::<Int64Type>().clone()),
-            DataType::Float64 => Cells::Float(array.as_primitive::<Float64Type>().clone()),
-            DataType::Utf8 => Cells::Text(array.as_string().clone()),
-            _ => Cells::Bytes(array.as_binary().clone()),
-        };
         Self {
-            columns: data.iter().map(view).collect(),
+            columns: data.iter().filter_map(Cells::of).collect(),
             ops: own[0].as_primitive::<UInt8Type>().clone(),
             versions: own[1].as_fixed_size_binary().clone(),
             missing: own[2].as_binary().clone(),
@@ -124,21 +102,38 @@ impl Tablet {
         self.missing.is_valid(row)
     }
 
+    /// A bit for each column that the change left out.
+    pub fn mask(&self, row: usize) -> &[u8] {
+        self.missing.value(row)
+    }
+
     pub fn is_missing(&self, column: usize, row: usize) -> bool {
-        self.missing.value(row).get(column / 8).is_some_and(|byte| byte >> (column % 8) & 1 == 1)
+        self.mask(row).get(column / 8).is_some_and(|byte| byte >> (column % 8) & 1 == 1)
     }
 
     #[inline]
     pub fn value(&self, column: usize, row: usize) -> Value<'_> {
-        match &self.columns[column] {
-            Cells::Bool(cells) if cells.is_valid(row) => Value::Bool(cells.value(row)),
-            Cells::Int(cells) if cells.is_valid(row) => Value::Int(cells.value(row)),
-            Cells::Float(cells) if cells.is_valid(row) => Value::Float(cells.value(row)),
-            Cells::Text(cells) if cells.is_valid(row) => cells.value(row).into(),
-            Cells::Bytes(cells) if cells.is_valid(row) => cells.value(row).into(),
-            _ => Value::Null,
-        }
+        self.columns[column].value(row)
     }
+
+    pub fn cells(&self, column: usize) -> &Cells {
+        &self.columns[column]
+    }
+
+    /// The same changes with these cells. `None` unless there is a column of that length for each of the shape's.
+    pub fn with_columns(&self, shape: Arc<Shape>, mut arrays: Vec<ArrayRef>) -> Option<Self> {
+        let fits = arrays.iter().filter_map(Cells::of).count() == shape.columns.len();
+        arrays.extend_from_slice(&self.batch.columns()[self.columns.len()..]);
+        let batch = RecordBatch::try_new(schema(&shape, &arrays), arrays).ok().filter(|_| fits)?;
+        Some(Self::new(shape, batch))
+    }
+}
+
+fn schema(shape: &Shape, arrays: &[ArrayRef]) -> Arc<Schema> {
+    let own = ["_freshet_op", "_freshet_version", "_freshet_missing", "_freshet_link"];
+    let names = shape.columns.iter().map(|column| column.name.as_str()).chain(own);
+    let fields = names.zip(arrays).map(|(name, array)| Field::new(name, array.data_type().clone(), true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 /// Collects changes of one shape, counting their real bytes. It can be reused after `finish`.
@@ -153,23 +148,9 @@ pub struct TabletBuilder {
     rows: usize,
 }
 
-enum CellsBuilder {
-    Bool(BooleanBuilder),
-    Int(Int64Builder),
-    Float(Float64Builder),
-    Text(StringBuilder),
-    Bytes(BinaryBuilder),
-}
-
 impl TabletBuilder {
     pub fn new(shape: Arc<Shape>) -> Self {
-        let columns = shape.columns.iter().map(|column| match column.ty.physical() {
-            Physical::Bool => CellsBuilder::Bool(BooleanBuilder::with_capacity(0)),
-            Physical::Int => CellsBuilder::Int(Int64Builder::with_capacity(0)),
-            Physical::Float => CellsBuilder::Float(Float64Builder::with_capacity(0)),
-            Physical::Text => CellsBuilder::Text(StringBuilder::with_capacity(0, 0)),
-            Physical::Bytes => CellsBuilder::Bytes(BinaryBuilder::with_capacity(0, 0)),
-        });
+        let columns = shape.columns.iter().map(|column| CellsBuilder::new(column.ty.physical()));
         Self {
             columns: columns.collect(),
             shape,
@@ -189,15 +170,15 @@ impl TabletBuilder {
     /// Returns the bytes that the change takes.
     pub fn push(&mut self, change: &Change<'_>) -> usize {
         assert_eq!(change.values.len(), self.columns.len(), "a change has a value for each column");
-        let mut bytes = Version::BYTES + 9;
+        let mut bytes = Version::BYTES + 9 + change.link.map_or(0, |link| link.as_bytes().len());
         for (builder, value) in self.columns.iter_mut().zip(change.values) {
             bytes += builder.push(value);
         }
         self.ops.append_value(change.op as u8);
         self.versions.append_value(change.version.to_bytes()).expect("versions have one width");
         self.links.append_option(change.link.map(Key::as_bytes));
-        self.missing.append_option((!change.missing.is_empty()).then(|| {
-            let mut mask = vec![0u8; self.columns.len() / 8 + 1];
+        self.missing.append_option(change.missing.iter().max().map(|last| {
+            let mut mask = vec![0u8; last / 8 + 1];
             change.missing.iter().for_each(|column| mask[column / 8] |= 1 << (column % 8));
             mask
         }));
@@ -216,48 +197,8 @@ impl TabletBuilder {
         arrays.push(Arc::new(self.missing.finish()));
         arrays.push(Arc::new(self.links.finish()));
         arrays.iter_mut().for_each(Array::shrink_to_fit);
-        let schema = self.schema.get_or_insert_with(|| {
-            let own = ["_freshet_op", "_freshet_version", "_freshet_missing", "_freshet_link"];
-            let names = self.shape.columns.iter().map(|column| column.name.as_str()).chain(own);
-            let fields =
-                names.zip(&arrays).map(|(name, array)| Field::new(name, array.data_type().clone(), true));
-            Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-        });
+        let schema = self.schema.get_or_insert_with(|| schema(&self.shape, &arrays));
         let batch = RecordBatch::try_new(schema.clone(), arrays).expect("every column grows with every push");
         Some(Tablet::new(self.shape.clone(), batch))
-    }
-}
-
-impl CellsBuilder {
-    #[inline]
-    fn push(&mut self, value: &Value<'_>) -> usize {
-        match (self, value) {
-            (Self::Bool(cells), Value::Bool(value)) => cells.append_value(*value),
-            (Self::Int(cells), Value::Int(value)) => cells.append_value(*value),
-            (Self::Float(cells), Value::Float(value)) => cells.append_value(*value),
-            (Self::Text(cells), Value::Text(text)) => cells.append_value(text),
-            (Self::Bytes(cells), Value::Bytes(bytes)) => cells.append_value(bytes),
-            (Self::Bool(cells), Value::Null) => cells.append_null(),
-            (Self::Int(cells), Value::Null) => cells.append_null(),
-            (Self::Float(cells), Value::Null) => cells.append_null(),
-            (Self::Text(cells), Value::Null) => cells.append_null(),
-            (Self::Bytes(cells), Value::Null) => cells.append_null(),
-            _ => unreachable!("decoders give each column values of its own type"),
-        }
-        match value {
-            Value::Text(text) => 4 + text.len(),
-            Value::Bytes(bytes) => 4 + bytes.len(),
-            _ => 8,
-        }
-    }
-
-    fn finish(&mut self) -> ArrayRef {
-        match self {
-            Self::Bool(cells) => Arc::new(cells.finish()),
-            Self::Int(cells) => Arc::new(cells.finish()),
-            Self::Float(cells) => Arc::new(cells.finish()),
-            Self::Text(cells) => Arc::new(cells.finish()),
-            Self::Bytes(cells) => Arc::new(cells.finish()),
-        }
     }
 }

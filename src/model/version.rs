@@ -26,6 +26,8 @@ impl Version {
     pub const OLDEST: Self = Self { timestamp_ms: 0, position: 0, log: 0, partition: 0, offset: 0, row: 0 };
     /// The log that `freshet load` writes to. Topics are numbered after it.
     pub const LOAD_LOG: u32 = 1;
+    /// There an offset is the file's number among all loads, and then this many bits for the record's.
+    pub const LOAD_RECORD_BITS: u32 = 40;
     pub const BYTES: usize = 36;
 
     /// The source database's own position (or 0), and a last bit that puts a delete before the create

@@ -34,6 +34,7 @@ pub enum Phase {
     Run,
     StopReading,
     Drain,
+    Archive,
     Close,
 }
 
@@ -49,6 +50,8 @@ pub struct State {
     /// `None` until the ledger has been read.
     pub snapshot: Option<Arc<Snapshot>>,
     pub index_error: Option<Error>,
+    /// The last failure to archive a segment or to write the manifest.
+    pub archive_error: Option<Error>,
     pub control_error: Option<String>,
     /// The survey has listed the cluster's topics at least once.
     pub has_surveyed: bool,

@@ -1,25 +1,29 @@
 //! `freshet load`: a dump's records through the same decoder and write path, with no broker.
 
+use std::collections::BTreeMap;
 use std::io::BufRead;
+use std::sync::Arc;
 
 use super::dump::{Dump, Entry};
 use super::queue::MOST_BATCH_RECORDS;
-use crate::config::{Settings, TopicSettings};
+use crate::archive::Archive;
+use crate::config::{Config, TopicSettings};
 use crate::decode::{Decoded, Decoder, Registry};
 use crate::index::Index;
-use crate::model::{Error, Response, Result, Tablet, Version};
+use crate::model::{Error, OffsetRange, Response, Result, Shape, Tablet, Version};
+use crate::policy::archive::Archived;
 use crate::telemetry::now_ms;
-
-/// A change's offset is its file's number among all loads, and then its record's number in the file.
-const RECORD_BITS: u32 = 40;
 
 pub struct Loader {
     index: Index,
+    archive: Option<Archive>,
     settings: TopicSettings,
-    decoder: Decoder,
+    registry: Registry,
+    remembered: Vec<Shape>,
+    /// The name that `{topic}` stands for. If it is empty, a dump that names its own topics is believed.
+    topic: String,
+    decoders: BTreeMap<String, Decoder>,
     batch_bytes: usize,
-    /// No topic was chosen, so a dump that names its own is believed.
-    takes_any_topic: bool,
     waiting: Vec<Tablet>,
     /// The line of each record that is not yet written, by offset.
     lines: Vec<(i64, u64)>,
@@ -29,32 +33,37 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// `topic` is the name that `{topic}` stands for.
-    pub fn new(controller: &Settings, topic: &str, settings: TopicSettings) -> Result<Self> {
-        let mut index = Index::new(&controller.index_url, None);
-        index.initialise(now_ms())?;
+    pub fn new(config: &Arc<Config>, topic: &str) -> Result<Self> {
+        let (mut index, settings) =
+            (Index::new(&config.settings.index_url, None), config.topic(topic, &BTreeMap::new()));
+        let archive = Archive::of(config, &index.initialise(now_ms())?)?;
+        archive.iter().try_for_each(|archive| archive.attach(&mut index, ""))?;
         index.build_indexes("", &settings.table)?;
-        let remembered = index.read(|tx| tx.shapes_of(""))?;
-        let registry = Registry::for_command(controller.registry.as_ref())?;
-        let decoder = Decoder::new(topic, Version::LOAD_LOG, &settings.table, remembered, &registry)
-            .dating_from(now_ms());
         Ok(Self {
+            remembered: index.read(|tx| tx.shapes_of(""))?,
+            registry: Registry::for_command(config.settings.registry.as_ref())?,
             index,
+            archive,
             settings,
-            decoder,
-            batch_bytes: controller.memory_limit / 8,
+            topic: topic.to_owned(),
+            decoders: BTreeMap::new(),
+            batch_bytes: config.settings.budget.batch,
             waiting: Vec::new(),
+            lines: Vec::new(),
             changes: 0,
             passed: 0,
             zero_dates: 0,
-            lines: Vec::new(),
-            takes_any_topic: topic.is_empty(),
         })
     }
 
     /// At a bad record it stops, with all before it applied; loading the file again once it is mended is safe.
     pub fn load(&mut self, text: impl BufRead) -> Result<()> {
-        let first_offset = self.index.transact(|tx| tx.next_number("load"))? << RECORD_BITS;
+        let result = self.apply(text);
+        result.and(self.archive.iter().try_for_each(|archive| archive.publish(&mut self.index)))
+    }
+
+    fn apply(&mut self, text: impl BufRead) -> Result<()> {
+        let first_offset = self.index.transact(|tx| tx.next_number("load"))? << Version::LOAD_RECORD_BITS;
         let mut dump = Dump::new(text, self.settings.table.message_bytes);
         for offset in first_offset + 1.. {
             match dump
@@ -69,10 +78,11 @@ impl Loader {
                 Ok(Some(Decoded::Passed(_))) => self.passed += 1,
                 Err(error) => return self.write().and(Err(error.at(format!("line {}", dump.record_line())))),
             }
-            if self.decoder.rows() >= self.settings.tablet_rows.min(MOST_BATCH_RECORDS)
-                || self.decoder.bytes() >= self.settings.tablet_bytes.min(self.batch_bytes)
+            let open = |size: fn(&Decoder) -> usize| self.decoders.values().map(size).sum::<usize>();
+            if open(Decoder::rows) >= self.settings.tablet_rows.min(MOST_BATCH_RECORDS)
+                || open(Decoder::bytes) >= self.settings.tablet_bytes.min(self.batch_bytes)
             {
-                self.waiting.extend(self.decoder.take());
+                self.waiting.extend(self.decoders.values_mut().flat_map(Decoder::take));
                 let total = |size: fn(&Tablet) -> usize| self.waiting.iter().map(size).sum::<usize>();
                 if total(Tablet::rows) >= MOST_BATCH_RECORDS || total(Tablet::bytes) >= self.batch_bytes {
                     self.write()?;
@@ -83,17 +93,24 @@ impl Loader {
     }
 
     fn decode(&mut self, Entry { topic, mut record }: Entry, offset: i64) -> Result<Decoded> {
-        if let Some(topic) = topic.filter(|_| self.takes_any_topic) {
-            self.decoder.set_topic(&topic);
-        }
+        let topic = topic.filter(|_| self.topic.is_empty()).unwrap_or_else(|| self.topic.clone());
+        let decoder = self.decoders.entry(topic).or_insert_with_key(|topic| {
+            Decoder::new(
+                topic,
+                Version::LOAD_LOG,
+                &self.settings.table,
+                self.remembered.clone(),
+                &self.registry,
+            )
+            .dating_from(now_ms())
+        });
         record.offset = offset;
-        self.decoder.decode(&record.borrowed())
+        decoder.decode(&record.borrowed()).inspect(|_| self.zero_dates += decoder.take_zero_dates())
     }
 
     fn write(&mut self) -> Result<()> {
         let mut tablets = std::mem::take(&mut self.waiting);
-        tablets.extend(self.decoder.take());
-        self.zero_dates += self.decoder.take_zero_dates();
+        tablets.extend(self.decoders.values_mut().flat_map(Decoder::take));
         let Some((offset, error)) = self.try_write(&mut tablets)? else {
             self.lines.clear();
             return Ok(());
@@ -120,7 +137,23 @@ impl Loader {
                 };
             }
         }
-        match self.index.transact(|tx| tx.write(tablets)) {
+        let offsets = tablets
+            .iter()
+            .flat_map(|tablet| [0, tablet.rows() - 1].map(|row| tablet.version(row).offset as i64));
+        let Some((first, last)) = offsets.clone().min().zip(offsets.max()) else { return Ok(None) };
+        let segment = Archived {
+            log: Version::LOAD_LOG,
+            range: OffsetRange::new(first, last + 1),
+            ..Archived::default()
+        };
+        let uploaded =
+            self.archive.as_ref().map(|archive| archive.upload_supplement(segment, tablets)).transpose()?;
+        let written = self.index.transact(|tx| {
+            tx.write(tablets)?;
+            uploaded
+                .map_or(Ok(()), |uploaded| tx.replace_archived(&[], &[uploaded.segment], uploaded.began_ms))
+        });
+        match written {
             Err(error) if error.response() == Response::DeadLetter => {
                 let ((_, offset), error) = self.index.find_refused(tablets, 1)?.pop_first().ok_or(error)?;
                 Ok(Some((offset as u64, error)))

@@ -9,10 +9,12 @@
 //! | `reader`, for head and backfill | where each lane starts | decoded chunks |
 //! | `writer`, one for each connection | one topic's next job | the ledger as committed |
 //! | `watcher` | | the whole ledger, as other controllers left it |
+//! | `archiver`, `compactor` | which topics have sealed segments | outages of the store |
 //! | `sampler` | watermarks | |
 //!
 //! The ledger is the truth, so whenever anything is in doubt a topic's lanes simply start again from it.
 
+mod archiver;
 mod board;
 mod dump;
 mod job;
@@ -30,6 +32,7 @@ mod sampler;
 #[cfg(test)]
 mod samples;
 mod schedule;
+mod spools;
 mod survey;
 mod topic;
 mod watcher;
@@ -46,6 +49,7 @@ use self::board::Phase;
 pub use self::dump::Dump;
 pub use self::load::Loader;
 pub use self::replay::DeadLetters;
+use crate::archive::Archive;
 use crate::decode::Registry;
 use crate::index::Identity;
 use crate::kafka::{Clients, DeadLetterTopic};
@@ -60,6 +64,7 @@ pub struct Pipeline {
     board: Arc<Board>,
     readers: Vec<JoinHandle<()>>,
     writers: Vec<JoinHandle<()>>,
+    archivers: Vec<JoinHandle<()>>,
     /// These have last words for Kafka or the ledger.
     closers: Vec<JoinHandle<()>>,
 }
@@ -67,14 +72,26 @@ pub struct Pipeline {
 impl Pipeline {
     /// Lag is sampled from the first moment, before Kafka or the index has answered.
     pub fn new(board: Arc<Board>, exporters: Option<Arc<Exporters>>) -> Result<Self> {
-        let pipeline = Self { board, readers: Vec::new(), writers: Vec::new(), closers: Vec::new() };
+        let pipeline = Self {
+            board,
+            readers: Vec::new(),
+            writers: Vec::new(),
+            archivers: Vec::new(),
+            closers: Vec::new(),
+        };
         if let Some(exporters) = exporters {
             pipeline.spawn("sampler", move |board| sampler::run(board, &exporters))?;
         }
         Ok(pipeline)
     }
 
-    pub fn start(&mut self, clients: &Clients, identity: &Identity, bootstrap: Bootstrap) -> Result<()> {
+    pub fn start(
+        &mut self,
+        clients: &Clients,
+        identity: &Identity,
+        archive: Option<Archive>,
+        bootstrap: Bootstrap,
+    ) -> Result<()> {
         let settings = &self.board.config.settings;
         let registry = Registry::for_lanes(settings.registry.as_ref())?;
         let watcher = self.spawn("watcher", watcher::run)?;
@@ -88,7 +105,15 @@ impl Pipeline {
             self.readers
                 .push(self.spawn(kind.name(), move |board| reader::run(board, kind, fetcher, &registry))?);
         }
+        let spools =
+            archive.map(|archive| Arc::new(spools::Spools::new(archive.into(), settings.spool_bytes)));
+        if let Some(spools) = spools.clone() {
+            let archive = spools.archive.clone();
+            self.spawn("compactor", move |board| archiver::compact(board, &archive))?;
+            self.archivers.push(self.spawn("archiver", move |board| archiver::archive(board, &spools))?);
+        }
         let helpers = Arc::new(writer::Helpers {
+            spools,
             reviewer: review::Reviewer::new(clients),
             dead_letters: DeadLetterTopic::new(clients, &settings.dead_letter_topic),
         });
@@ -117,20 +142,38 @@ impl Pipeline {
         thread.map_err(|error| Error::outage(error, "Raise the limit on threads"))
     }
 
-    /// Stops reading, writes what has been read, seals segments and leaves the group. Returns whether
-    /// all of it reached the ledger in time; what did not is read again at the next start.
-    pub fn drain(self, deadline: Instant) -> bool {
+    /// Stops reading, writes what has been read, seals and archives segments, and leaves the group. What is
+    /// not done by the deadline is done at the next start. Archiving does not count while `is_patient`.
+    pub fn drain(self, mut deadline: Instant, is_patient: impl Fn() -> bool) -> Result<()> {
+        const TICK: Duration = Duration::from_millis(2);
         let stages = [
             (Phase::StopReading, &self.readers),
             (Phase::Drain, &self.writers),
+            (Phase::Archive, &self.archivers),
             (Phase::Close, &self.closers),
         ];
         for (phase, threads) in stages {
             self.board.enter(phase);
             while !threads.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
-                std::thread::sleep(Duration::from_millis(2));
+                let before = Instant::now();
+                std::thread::sleep(TICK);
+                if phase == Phase::Archive && is_patient() {
+                    deadline += before.elapsed();
+                }
             }
         }
-        self.board.lock().topics.values().all(|topic| topic.owned.is_empty() || topic.is_released)
+        let state = self.board.lock();
+        let is_done = self.archivers.iter().all(JoinHandle::is_finished)
+            && state.topics.values().all(|topic| topic.owned.is_empty() || topic.is_released);
+        let is_archived =
+            self.archivers.is_empty() || state.topics.values().all(|topic| !topic.archiving.is_wanted);
+        match state.failure.clone().or(state.archive_error.clone()) {
+            Some(error) => Err(error),
+            None if is_done && is_archived => Ok(()),
+            None => Err(Error::outage(
+                "the segments could not all be sealed and archived",
+                "Check the index and the store, and run again",
+            )),
+        }
     }
 }

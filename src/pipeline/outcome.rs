@@ -52,6 +52,7 @@ fn succeed(topic: &mut Topic, job: Job, done: Done) {
         tracing::info!(topic = job.topic, "the index is taking writes again");
         topic.retrying.remove("write");
     }
+    topic.archiving.is_wanted |= done.partitions.values().any(|ledger| ledger.segments > ledger.archived);
     if let Some(remembered) = done.remembered {
         topic.remembered = remembered.into();
     }

@@ -1,27 +1,31 @@
 //! Lists, replays and discards a topic's dead letters. No controller need be running.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use crate::archive::Archive;
 use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::index::{Index, Transaction};
 use crate::kafka::{Clients, Fetcher};
 use crate::model::{Error, OffsetRange, OwnedRecord, Response, Result, Tablet};
-use crate::policy::dead_letter::Pending;
+use crate::policy::archive::Archived;
+use crate::policy::dead_letter::{Fate, LetterEntry};
 use crate::policy::topic::TopicLedger;
 use crate::telemetry::now_ms;
 
 pub struct DeadLetters<'a> {
-    config: &'a Config,
+    config: &'a Arc<Config>,
     index: Index,
+    archive: Option<Archive>,
     topic: String,
     ledger: TopicLedger,
-    pub pending: Vec<Pending>,
+    pub pending: Vec<LetterEntry>,
 }
 
 impl<'a> DeadLetters<'a> {
     /// Those at these partitions and offsets, or all of them if none is given.
-    pub fn of(config: &'a Config, topic: &str, places: &[(i32, i64)]) -> Result<Self> {
+    pub fn of(config: &'a Arc<Config>, topic: &str, places: &[(i32, i64)]) -> Result<Self> {
         let mut index = Index::new(&config.settings.index_url, None);
         let ledger = if index.has_ledger()? { index.read(|tx| tx.topic(topic))? } else { None };
         let unknown = || {
@@ -31,8 +35,9 @@ impl<'a> DeadLetters<'a> {
             )
         };
         let ledger = ledger.ok_or_else(unknown)?;
-        index.initialise(now_ms())?;
+        let archive = Archive::of(config, &index.initialise(now_ms())?)?;
         let mut pending = index.read(|tx| tx.dead_letters(ledger.log))?;
+        pending.retain(|letter| letter.fate == Fate::Pending);
         pending.retain(|letter| places.is_empty() || places.contains(&(letter.partition, letter.offset)));
         let is_pending =
             |place: &&(i32, i64)| pending.iter().any(|letter| (letter.partition, letter.offset) == **place);
@@ -43,20 +48,21 @@ impl<'a> DeadLetters<'a> {
                 remedy,
             ));
         }
-        Ok(Self { config, index, topic: topic.to_owned(), ledger, pending })
+        Ok(Self { config, index, archive, topic: topic.to_owned(), ledger, pending })
     }
 
     pub fn discard(&mut self) -> Result<()> {
-        self.pending
-            .iter()
-            .try_for_each(|letter| self.index.transact(|tx| settle(tx, self.ledger.log, letter)))
+        self.pending.iter().try_for_each(|letter| {
+            self.index.transact(|tx| settle(tx, self.ledger.log, letter, Fate::Discarded))
+        })
     }
 
     /// Each goes in a transaction of its own, under the properties as they are now. Returns those that
     /// are still bad, with the reason; they stay pending.
-    pub fn replay(&mut self) -> Result<Vec<(Pending, Error)>> {
+    pub fn replay(&mut self) -> Result<Vec<(LetterEntry, Error)>> {
         let settings = &self.config.settings;
-        let fetcher = Clients::new(&settings.kafka)?.fetcher(settings.memory_limit)?;
+        self.archive.iter().try_for_each(|archive| archive.attach(&mut self.index, ""))?;
+        let fetcher = Clients::new(&settings.kafka)?.fetcher(settings.budget.side_prefetch)?;
         let registry = Registry::for_command(settings.registry.as_ref())?;
         let table = self.config.topic(&self.topic, &self.ledger.overrides).table;
         let remembered = self.index.read(|tx| tx.shapes_of(&self.topic))?;
@@ -75,18 +81,32 @@ impl<'a> DeadLetters<'a> {
             }
             Ok(())
         })?;
-        Ok(failed)
+        self.archive.iter().try_for_each(|archive| archive.publish(&mut self.index)).and(Ok(failed))
     }
 
-    fn apply(&mut self, letter: &Pending, tablets: &[Tablet]) -> Result<()> {
-        self.index.transact(|tx| settle(tx, self.ledger.log, letter).and_then(|()| tx.write(tablets)))
+    fn apply(&mut self, letter: &LetterEntry, tablets: &[Tablet]) -> Result<()> {
+        let (log, range) = (self.ledger.log, OffsetRange::new(letter.offset, letter.offset + 1));
+        let segment = Archived {
+            topic: self.topic.clone(),
+            log,
+            partition: letter.partition,
+            range,
+            ..Archived::default()
+        };
+        let uploaded =
+            self.archive.as_ref().map(|archive| archive.upload_supplement(segment, tablets)).transpose()?;
+        self.index.transact(|tx| {
+            settle(tx, log, letter, Fate::Replayed)?;
+            tx.write(tablets)?;
+            uploaded
+                .map_or(Ok(()), |uploaded| tx.replace_archived(&[], &[uploaded.segment], uploaded.began_ms))
+        })
     }
 }
 
-/// Takes a dead letter off the ledger.
-fn settle(tx: &mut Transaction<'_>, log: u32, letter: &Pending) -> Result<()> {
+fn settle(tx: &mut Transaction<'_>, log: u32, letter: &LetterEntry, fate: Fate) -> Result<()> {
     let mut ledgers = tx.lock_partitions(log, &[letter.partition], false)?;
-    if !tx.remove_dead_letter(log, letter)? {
+    if !tx.settle_dead_letter(log, letter, fate)? {
         // Nothing has held its delete markers since, so it may no longer be safe to apply.
         return Err(Error::conflict(
             "someone else has just replayed or discarded it",
@@ -101,8 +121,8 @@ fn settle(tx: &mut Transaction<'_>, log: u32, letter: &Pending) -> Result<()> {
 fn read_copies(
     fetcher: &Fetcher,
     topic: &str,
-    letters: &[Pending],
-    mut each: impl FnMut(&Pending, Result<OwnedRecord>) -> Result<()>,
+    letters: &[LetterEntry],
+    mut each: impl FnMut(&LetterEntry, Result<OwnedRecord>) -> Result<()>,
 ) -> Result<()> {
     let gone = || {
         Error::conflict(
@@ -110,7 +130,7 @@ fn read_copies(
             "Change that row again at the source, then discard this",
         )
     };
-    let mut places: BTreeMap<(&str, i32), BTreeMap<i64, &Pending>> = BTreeMap::new();
+    let mut places: BTreeMap<(&str, i32), BTreeMap<i64, &LetterEntry>> = BTreeMap::new();
     for letter in letters {
         if let Some(older) = places
             .entry((&letter.copy.topic, letter.copy.partition))
@@ -129,9 +149,8 @@ fn read_copies(
             partition,
             OffsetRange::new(first.max(held.from), held.to.min(last + 1)),
             |copy| {
-                wanted.remove(&copy.offset).map_or(Ok(()), |letter| {
-                    each(letter, letter.original(topic, OwnedRecord::of(copy)).ok_or_else(gone))
-                })
+                let Some(letter) = wanted.remove(&copy.offset) else { return Ok(true) };
+                each(letter, letter.original(topic, OwnedRecord::of(copy)).ok_or_else(gone)).and(Ok(true))
             },
         )?;
         wanted.into_values().try_for_each(|letter| each(letter, Err(gone())))?;

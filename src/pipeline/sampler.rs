@@ -64,6 +64,7 @@ pub fn run(board: &Board, exporters: &Exporters) {
             .sum();
         drop(state);
 
+        ARCHIVE_FAILURES.add([], 0);
         OWNED.set([], owned as f64);
         BACKFILLS.set([], backfills as f64);
         QUEUED.set([], queued as f64);
@@ -127,6 +128,10 @@ fn emit(status: &TopicStatus, is_paused: bool, id: &str) {
         (&AUTO_PAUSED, status.auto_pause.is_some().into()),
         (&GAPS, all.clone().map(|partition| partition.gaps.len() as i64).sum()),
         (&LOST_OFFSETS, all.clone().flat_map(|partition| &partition.lost).map(|lost| lost.len()).sum()),
+        (
+            &MISSED_OFFSETS,
+            all.clone().flat_map(|partition| &partition.not_archived).map(|missed| missed.len()).sum(),
+        ),
         (&SEGMENTS, status.segments),
         (&DEAD_LETTERS, status.dead_letters),
         (&UNRESOLVED, status.unresolved_values),

@@ -62,7 +62,7 @@ impl Board {
             let is_settled = |topic: &Topic| {
                 topic.owned.is_empty() || topic.is_released || topic.work.is_busy || has_given_up(topic)
             };
-            if state.phase == Phase::Close
+            if state.phase > Phase::Drain
                 || (state.phase == Phase::Drain && state.topics.values().all(is_settled))
             {
                 return None;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::archiver::Archiving;
 use super::queue::Queue;
 use crate::config::TopicSettings;
 use crate::index::Refusals;
@@ -43,6 +44,7 @@ pub struct Topic {
     /// The outages that are being waited out, by what is away.
     pub retrying: BTreeMap<&'static str, String>,
     pub is_released: bool,
+    pub archiving: Archiving,
     pub work: Work,
 }
 
@@ -107,6 +109,7 @@ impl Topic {
             refused: Refusals::new(),
             retrying: BTreeMap::new(),
             is_released: false,
+            archiving: Archiving::default(),
             work: Work {
                 is_busy: false,
                 is_indexing: false,

@@ -1,11 +1,13 @@
 //! A thread with one connection to the index, which does one job after another.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::board::Board;
 use super::job::{Done, Job, Task};
 use super::queue::Batch;
 use super::review::Reviewer;
+use super::spools::Spools;
 use crate::index::{Index, Transaction};
 use crate::kafka::DeadLetterTopic;
 use crate::model::{Error, LaneKind, Response, Result, Span, Tablet};
@@ -20,6 +22,8 @@ const MOST_REFUSALS: i64 = 1000;
 
 /// What all writers share.
 pub struct Helpers {
+    /// `None` with no segment store.
+    pub spools: Option<Arc<Spools>>,
     pub reviewer: Reviewer,
     pub dead_letters: DeadLetterTopic,
 }
@@ -40,7 +44,7 @@ fn perform(board: &Board, index: &mut Index, helpers: &Helpers, job: &Job) -> Re
         Task::BuildIndexes => index.build_indexes(&job.topic, &job.settings.table).map(|()| Done::default()),
         Task::Write(kind, batch, turn) => {
             helpers.dead_letters.send(&job.topic, batch.dead_letters())?;
-            write(board, index, job, *kind, batch, *turn)
+            write(board, index, helpers, job, *kind, batch, *turn)
         }
         Task::Stop(error) => stop(board, index, job, error),
         Task::Checkpoint => index
@@ -74,7 +78,7 @@ impl Job {
                 change(tx, partition, ledger).map_err(|error| error.at(format!("partition {partition}")))?
             {
                 ledger.segments +=
-                    tx.add_segment(self.log, partition, segment, board.config.settings.merge_segments)?;
+                    tx.add_segment(self.log, partition, segment, board.config.settings.store.is_none())?;
             }
             let mut owned = self.owned[&partition].clone();
             let head_spans = if let Task::Write(LaneKind::Head, batch, _) = &self.task {
@@ -97,7 +101,13 @@ impl Job {
 
 fn claim(board: &Board, index: &mut Index, job: &Job, partitions: &[i32]) -> Result<Done> {
     let done = index.transact(|tx| {
-        let ledgers = tx.claim(job.log, partitions, &board.id)?;
+        let mut ledgers = tx.claim(job.log, partitions, &board.id)?;
+        // The last owner's spools are gone, so its open segments are read again while Kafka still has them.
+        for (&partition, ledger) in ledgers.iter_mut().filter(|_| board.config.settings.store.is_some()) {
+            for segment in ledger.seal_all() {
+                ledger.segments += tx.add_segment(job.log, partition, segment, false)?;
+            }
+        }
         tx.put_partitions(job.log, &ledgers)?;
         Ok(Done {
             partitions: ledgers,
@@ -114,6 +124,7 @@ fn claim(board: &Board, index: &mut Index, job: &Job, partitions: &[i32]) -> Res
 fn write(
     board: &Board,
     index: &mut Index,
+    helpers: &Helpers,
     job: &Job,
     kind: LaneKind,
     batch: &Batch,
@@ -124,8 +135,9 @@ fn write(
     let (keys, records) = batch.turn(turn);
     let spans: Vec<&Span> = batch.spans().filter(|_| keys.to.is_none()).collect();
     let letters =
-        Vec::from_iter(batch.dead_letters().filter(|_| keys.to.is_none()).filter_map(DeadLetter::pending));
+        Vec::from_iter(batch.dead_letters().filter(|_| keys.to.is_none()).filter_map(DeadLetter::entry));
     let is_new = index.prepare(&tablets, &job.settings.table)?;
+    let mut segments = Vec::new();
     let written = index.transact(|tx| {
         let now = now_ms();
         let partitions = job.update(board, tx, |tx, partition, ledger| {
@@ -133,10 +145,14 @@ fn write(
                 ledger.dead_letters += i64::from(tx.add_dead_letter(job.log, letter)?);
             }
             let own = spans.iter().filter(|span| span.partition == partition);
-            Ok(own
+            let sealed = own
                 .map(|span| ledger.advance(kind, span, job.settings.seal, now))
                 .collect::<Result<Vec<_>>>()?
-                .concat())
+                .concat();
+            segments.extend(
+                sealed.iter().chain(ledger.open_segments()).map(|segment| (partition, segment.range)),
+            );
+            Ok(sealed)
         })?;
         tx.write_keys(&tablets, &keys)?;
         Ok(Done {
@@ -155,6 +171,9 @@ fn write(
         }
         written => written?,
     };
+    if let Some(spools) = helpers.spools.as_ref().filter(|_| !spans.is_empty()) {
+        spools.add(job.log, &segments, &spans, &tablets);
+    }
     if let Some(first) = letters.first() {
         DEAD_LETTERED.add([&job.topic], letters.len() as u64);
         tracing::warn!(

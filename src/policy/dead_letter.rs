@@ -25,16 +25,25 @@ pub struct Address {
     pub offset: i64,
 }
 
-/// The ledger's entry for a dead letter, until it is replayed or discarded. Stored as JSON, and printed
-/// by `freshet dead-letters list --json`.
+/// The ledger's entry for a dead letter. It stays once that is settled, to say what a second reading of
+/// the log must leave out. Stored as JSON, and printed by `freshet dead-letters list --json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pending {
+pub struct LetterEntry {
     pub partition: i32,
     pub offset: i64,
     pub timestamp_ms: Millis,
     pub cause: String,
     pub remedy: String,
     pub copy: Address,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Pending,
+    Replayed,
+    Discarded,
 }
 
 impl DeadLetter {
@@ -62,14 +71,15 @@ impl DeadLetter {
     }
 
     /// `None` until Kafka has it.
-    pub fn pending(&self) -> Option<Pending> {
-        Some(Pending {
+    pub fn entry(&self) -> Option<LetterEntry> {
+        Some(LetterEntry {
             partition: self.record.partition,
             offset: self.record.offset,
             timestamp_ms: self.record.timestamp_ms.unwrap_or(0),
             cause: self.error.cause.clone(),
             remedy: self.error.remedy.clone(),
             copy: self.copy.get()?.clone(),
+            fate: Fate::Pending,
         })
     }
 
@@ -78,7 +88,7 @@ impl DeadLetter {
     }
 }
 
-impl Pending {
+impl LetterEntry {
     /// The record as it first came, if `copy` really is its copy.
     pub fn original(&self, topic: &str, copy: OwnedRecord) -> Option<OwnedRecord> {
         let says = |name: &str, expected: String| {

@@ -28,6 +28,10 @@ pub struct PartitionLedger {
     pub lost: Vec<OffsetRange>,
     /// How many sealed segments the ledger lists.
     pub segments: i64,
+    /// How many of those have their files in the store.
+    pub archived: i64,
+    /// Applied, but gone from Kafka before they could be archived.
+    pub missed: Vec<OffsetRange>,
     /// How many dead letters are pending.
     pub dead_letters: i64,
     pub caught_up: bool,
@@ -72,6 +76,9 @@ pub struct Segment {
     pub rows: u64,
     pub bytes: u64,
     pub opened_ms: Millis,
+    /// The timestamp of its first record, or 0.
+    #[serde(default)]
+    pub first_ms: Millis,
 }
 
 /// A segment is sealed when it reaches any of these.
@@ -180,7 +187,11 @@ impl PartitionLedger {
         if span.lost {
             self.lose(new);
         } else {
-            let segment = open.get_or_insert(Segment { range: new, rows: 0, bytes: 0, opened_ms: now });
+            let segment =
+                open.get_or_insert(Segment { range: new, rows: 0, bytes: 0, opened_ms: now, first_ms: 0 });
+            if segment.rows == 0 {
+                segment.first_ms = span.first_ms;
+            }
             segment.range.to = new.to;
             segment.rows += span.records;
             segment.bytes += span.bytes;
@@ -237,7 +248,21 @@ impl PartitionLedger {
     /// Gives the partition up at a clean stop.
     pub fn release(&mut self) -> Vec<Segment> {
         self.owner = None;
+        self.seal_all()
+    }
+
+    pub fn seal_all(&mut self) -> Vec<Segment> {
         self.seal_if(|_| true)
+    }
+
+    pub fn open_segments(&self) -> impl Iterator<Item = &Segment> {
+        self.gaps.iter().map(|gap| &gap.open).chain([&self.open]).flatten()
+    }
+
+    /// The ranges that are in the index.
+    pub fn applied(&self) -> Vec<OffsetRange> {
+        let holes = self.gaps.iter().map(Gap::remaining).chain(self.lost.iter().copied());
+        OffsetRange::new(self.start, self.head).without(&Vec::from_iter(holes))
     }
 
     fn seal_if(&mut self, due: impl Fn(&Segment) -> bool) -> Vec<Segment> {

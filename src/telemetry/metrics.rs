@@ -86,6 +86,7 @@ declare! {
     Gauge GAPS "freshet.gaps" "{gap}" [TOPIC], "Open gaps in the topic.";
     Gauge LOST_OFFSETS "freshet.lost.offsets" "{offset}" [TOPIC], "Offsets that Kafka deleted before they were read.";
     Gauge SEGMENTS "freshet.segments" "{segment}" [TOPIC], "Sealed segments in the ledger.";
+    Gauge MISSED_OFFSETS "freshet.archive.missed.offsets" "{offset}" [TOPIC], "Offsets that are in the index, but were gone from Kafka before they could be archived.";
     Gauge UNRESOLVED "freshet.unresolved.values" "{value}" [TOPIC], "Values that are NULL only because no change has supplied them.";
     Gauge DEAD_LETTERS "freshet.dead_letters.pending" "{record}" [TOPIC], "Dead letters that have been neither replayed nor discarded.";
     Gauge JUMP_PAUSED "freshet.jump.paused" "" [TOPIC], "1 while the pause property refuses jumps.";
@@ -102,6 +103,9 @@ declare! {
     Counter DEAD_LETTERED "freshet.dead_letters.sent" "{record}" [TOPIC], "Bad records sent to the dead-letter topic.";
     Counter ZERO_DATES "freshet.zero_dates" "{value}" [TOPIC], "MySQL zero dates stored as NULL.";
     Counter FAILURES "freshet.batch.failures" "{failure}" [TOPIC, "error.type"], "Transactions that failed.";
+    Counter ARCHIVED "freshet.archive.changes" "{change}" [TOPIC], "Changes archived.";
+    Counter REREAD "freshet.archive.reread.offsets" "{offset}" [TOPIC], "Offsets that had to be read from Kafka again to be archived.";
+    Counter ARCHIVE_FAILURES "freshet.archive.failures" "{failure}" [], "Tries to archive or to compact that failed.";
     Counter JUMPS "freshet.jumps" "{jump}" [TOPIC], "Jumps made.";
     Counter SKIPPED "freshet.jump.skipped.offsets" "{offset}" [TOPIC], "Offsets that jumps left to backfill.";
     Counter COLLISIONS "freshet.jump.collisions" "{collision}" [TOPIC], "Triggers on a partition that still had a gap.";

@@ -47,6 +47,8 @@ pub struct TopicStatus {
     pub auto_pause: Option<Notice>,
     pub jumps: u64,
     pub segments: i64,
+    /// How many of those are in the store.
+    pub archived_segments: i64,
     pub lag_seconds: f64,
     pub completeness_lag_seconds: f64,
     pub parent_replay: bool,
@@ -71,6 +73,8 @@ pub struct PartitionStatus {
     /// One for each of `gaps`.
     pub backfills: Vec<BackfillStatus>,
     pub lost: Vec<OffsetRange>,
+    /// In the index, but gone from Kafka before they could be archived.
+    pub not_archived: Vec<OffsetRange>,
     pub collisions: u32,
     pub caught_up: bool,
     pub refused: Option<Refusal>,
@@ -170,6 +174,7 @@ impl TopicStatus {
             gaps: ledger.gaps.iter().map(Gap::remaining).collect(),
             backfills: ledger.gaps.iter().map(|gap| BackfillStatus::of(gap, clock.now)).collect(),
             lost: ledger.lost.clone(),
+            not_archived: ledger.missed.clone(),
             collisions: ledger.collisions,
             caught_up: ledger.caught_up,
             refused: ledger.refused.map(|breaker| Refusal { breaker, remedy: breaker.remedy() }),
@@ -205,6 +210,7 @@ impl TopicStatus {
             auto_pause: topic.auto_pause.clone(),
             jumps: ledgers.values().map(|ledger| ledger.jumps).sum(),
             segments: ledgers.values().map(|ledger| ledger.segments).sum(),
+            archived_segments: ledgers.values().map(|ledger| ledger.archived).sum(),
             lag_seconds: worst(|partition| partition.lag_seconds),
             completeness_lag_seconds: worst(|partition| partition.completeness_lag_seconds),
             parent_replay: parents_lag.is_some(),

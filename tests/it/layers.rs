@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-const ROWS: [&[&str]; 7] = [
+const ROWS: [&[&str]; 8] = [
     &["cli", "demo", "http"],
     &["controller"],
     &["pipeline", "control"],
-    &["kafka", "decode", "index"],
+    &["archive"],
+    &["kafka", "decode", "index", "segment"],
     &["config", "telemetry"],
     &["policy"],
     &["model"],
@@ -30,7 +31,7 @@ fn imports_run_down_the_layers_and_the_rules_are_pure() {
                 let import = regex::Regex::new(&format!(r"crate::(\{{[^}}]*)?\b{other}\b")).unwrap();
                 assert!(!import.is_match(&text), "{module} imports {other}");
             }
-            for impure in ["tokio", "std::fs", "::now(", "async "].iter().filter(|_| row >= 5) {
+            for impure in ["tokio", "std::fs", "::now(", "async "].iter().filter(|_| row >= 6) {
                 assert!(!text.contains(impure), "{module} uses {impure}");
             }
         }

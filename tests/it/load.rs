@@ -172,7 +172,7 @@ fn a_table_of_the_users_is_used_only_if_it_fits(world: World) {
     let row = [change("c", "t", json!({"id": 1, "code": "007", "weight": 1.5}))];
     for (columns, refusal) in [
         ("id bigint", "no primary key on (id)"),
-        ("id bigint PRIMARY KEY, weight integer, code integer", "cannot hold a change's"),
+        ("id bigint PRIMARY KEY, code real", "cannot hold a change's"),
     ] {
         world.db.run(&format!("CREATE TABLE t ({columns})"));
         assert!(try_load(&world, "id", &row).unwrap_err().contains(refusal));

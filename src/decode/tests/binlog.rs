@@ -113,3 +113,22 @@ fn maxwell_finds_its_key_and_tells_a_null_from_an_unchanged_column() {
         outcome(&mut decoder(&[]), r#"{"_uuid":"x"}"#, message("insert", json!({"id": 1}), Json::Null));
     assert!(keyless.contains("Set table.key"));
 }
+
+#[test]
+fn a_small_message_cannot_fill_memory_and_ticdcs_shuffled_types_share_a_tablet() {
+    let bomb = canal("INSERT", json!(vec![json!({"id": "1", "a": "1e131000"}); 15_000]), Json::Null);
+    let refusal = outcome(
+        &mut decoder(&["decode.max.message.size=1MiB"]),
+        "",
+        with(bomb, "mysqlType", json!({"a": "decimal"})),
+    );
+    assert!(refusal.contains("too much room"), "{refusal}");
+    let mut decoder = decoder(&[]);
+    for types in [r#""a":"int","id":"int""#, r#""id":"int","a":"int""#] {
+        let message = format!(
+            r#"{{"id":0,"table":"t","pkNames":["id"],"isDdl":false,"type":"INSERT","data":[{{"id":"1"}}],"mysqlType":{{{types}}}}}"#
+        );
+        feed(&mut decoder, "", message, &NoHeaders).unwrap();
+    }
+    assert_eq!(decoder.take().len(), 1);
+}

@@ -41,7 +41,7 @@ fn logical_types_are_exact() {
         (format!(r#""type":"array","items":{{{decimal}}}"#), r#"["AxY=",null]"#, r#"["7.90",null]"#),
         (r#""type":"double""#.to_owned(), r#""NaN""#, "NaN"),
     ] {
-        assert_eq!(readable(&only_tablet(&[], &typed(&field, token))), expected.into(), "{field}");
+        assert_eq!(readable(&only_tablet(&[], typed(&field, token))), expected.into(), "{field}");
     }
 }
 
@@ -76,7 +76,7 @@ fn every_form_of_the_unavailable_marker_is_left_out() {
         (array("int64"), format!("{:?}", MARKER.as_bytes())),
         (array("string"), r#"["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]"#.into()),
     ] {
-        assert!(only_tablet(&[], &typed(&field, &token)).is_missing(1, 0), "{token}");
+        assert!(only_tablet(&[], typed(&field, &token)).is_missing(1, 0), "{token}");
         assert!(
             only_tablet(&[], change("u", "t", &format!(r#"{{"id":1,"c":{token}}}"#))).is_missing(1, 0),
             "{token}"
@@ -85,7 +85,7 @@ fn every_form_of_the_unavailable_marker_is_left_out() {
     assert!(
         !only_tablet(
             &["decode.unavailable.value=other"],
-            &typed(r#""type":"string""#, &format!("{MARKER:?}"))
+            typed(r#""type":"string""#, &format!("{MARKER:?}"))
         )
         .is_partial(0)
     );
@@ -95,7 +95,7 @@ fn every_form_of_the_unavailable_marker_is_left_out() {
 fn a_schema_settles_what_is_text_and_what_was_left_out() {
     let text = typed(r#""type":"string""#, r#""1234""#);
     assert_eq!(readable(&only_tablet(&["table.column.c.type=decimal(10,0)"], &text)), "1234".into());
-    assert!(only_tablet(&[], &text.replace(r#","c":"1234""#, "")).is_missing(1, 0));
+    assert!(only_tablet(&[], text.replace(r#","c":"1234""#, "")).is_missing(1, 0));
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn what_is_no_change_is_recognised_and_what_is_bad_says_why() {
     let mut outcome = |key: &str, value: &str| format!("{:?}", feed(&mut decoder, key, value, &NoHeaders));
     for (key, value, expected) in [
         ("", r#"{"ts_ms":1}"#.into(), "heartbeat"),
-        ("", r#"{"status":"END","id":"1"}"#.into(), "transaction"),
+        ("", r#"{"status":"END","id":"1","event_count":2}"#.into(), "transaction"),
         ("", r#"{"source":{},"ddl":"DROP TABLE t"}"#.into(), "schema_change"),
         ("", r#"{"id":1,"status":"END","total":2,"ts_ms":1}"#.into(), "no `op`"),
         ("", "{".into(), "not JSON"),
@@ -191,7 +191,7 @@ fn other_modes_of_the_connector_give_the_same_values() {
     ] {
         let property = format!("table.column.c.type={declared}");
         let tablet =
-            only_tablet(&Vec::from_iter((!declared.is_empty()).then_some(&*property)), &typed(&field, token));
+            only_tablet(&Vec::from_iter((!declared.is_empty()).then_some(&*property)), typed(&field, token));
         assert_eq!(readable(&tablet), expected, "{field}");
     }
 }
@@ -249,4 +249,15 @@ fn lists_leave_out_tables_and_columns_and_their_tombstones() {
         &NoHeaders,
     );
     assert!(keyless.unwrap_err().cause.contains("id, which is part of the key"));
+}
+
+#[test]
+fn a_routed_tombstone_deletes_only_from_its_own_table() {
+    let key = |table: &str| format!(r#"{{"id":1,"__dbz__physicalTableIdentifier":"s.p.{table}"}}"#);
+    let mut decoder = decoder(&[]);
+    outcome(&mut decoder, key("a"), change("c", "a", r#"{"id":1}"#));
+    assert_eq!(
+        ["b", "a"].map(|table| outcome(&mut decoder, key(table), "")),
+        ["stray_tombstone", "Delete a id=1"]
+    );
 }

@@ -16,6 +16,8 @@ fn flattened_rows_lose_debeziums_fields_and_may_be_deletes() {
         (r#"{"schema":{"type":"struct"},"payload":null}"#, "Delete rows id=1"),
         (r#"{"id":1,"__table":"other"}"#, "Update other id=1"),
         (r#"{"ts_ms":1}"#, "heartbeat"),
+        (r#"{"id":1,"status":"END"}"#, "Update rows id=1 status=END"),
+        (r#"{"id":1,"type":"delete","data":{},"__op":"c"}"#, "Create rows id=1 type=delete data={}"),
     ] {
         assert_eq!(outcome(&mut decoder, r#"{"id":1}"#, value), expected);
     }
@@ -50,4 +52,15 @@ fn auto_says_why_it_will_not_take_an_object_for_a_row() {
     assert!(
         outcome(&mut self::decoder(&["decode.format=canal-json"]), key, key).contains("not Canal's JSON")
     );
+}
+
+#[test]
+fn beside_a_list_of_tables_a_tombstone_is_neither_lost_nor_misdirected() {
+    let key = r#"{"id":1}"#;
+    assert_eq!(outcome(&mut decoder(&["table.exclude.list=other"]), key, ""), "Delete rows id=1");
+    let mut decoder = decoder(&["table.include.list=orders"]);
+    outcome(&mut decoder, key, r#"{"id":1,"__table":"orders"}"#);
+    assert_eq!(outcome(&mut decoder, key, ""), "Delete orders id=1");
+    assert_eq!(outcome(&mut decoder, key, r#"{"id":1,"__table":"other"}"#), "excluded");
+    assert!(outcome(&mut decoder, key, "").contains("fits no table of the topic, or several"));
 }

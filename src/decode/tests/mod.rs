@@ -31,7 +31,7 @@ fn feed(
     decoder.decode(&Record { partition: 0, offset: 0, timestamp_ms: Some(1), key, value, headers })
 }
 
-fn only_tablet(properties: &[&str], value: &str) -> Tablet {
+fn only_tablet(properties: &[&str], value: impl AsRef<[u8]>) -> Tablet {
     let mut decoder = decoder(properties);
     feed(&mut decoder, r#"{"id":1}"#, value, &NoHeaders).unwrap();
     decoder.take().pop().unwrap()

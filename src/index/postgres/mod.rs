@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use futures_util::SinkExt;
+use futures_util::{SinkExt, TryStreamExt};
 use tokio::runtime::Runtime;
 
 use tokio_postgres::types::{ToSql, Type};
@@ -64,7 +64,8 @@ impl Postgres {
         db.script(&format!(
             "SET lock_timeout = {}; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
              SET jit = off; SET temp_buffers = '64MB'; SET extra_float_digits = 3; SET TimeZone = 'UTC';
-             SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; SET bytea_output = 'hex'; SET statement_timeout = 0",
+             SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; SET bytea_output = 'hex'; SET statement_timeout = 0;
+             SET idle_in_transaction_session_timeout = 0; SET client_min_messages = warning",
             lock_timeout.as_millis()
         ))?;
         let schema = db.query("SELECT current_schema()::text", &[])?;
@@ -90,13 +91,16 @@ impl Postgres {
     fn copy(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
         let columns =
             bulk.parameters.iter().enumerate().map(|(at, p)| format!("c{at} {}", wire_type(&p.ty).name()));
+        let columns = Vec::from_iter(columns).join(", ");
+        // A transaction keeps a lock on each table that it has made, so a long one must reuse them.
+        let table = format!("_freshet_rows_{:x}", twox_hash::XxHash64::oneshot(0, columns.as_bytes()));
         self.script(&format!(
-            "CREATE TEMPORARY TABLE _freshet_rows ({})",
-            Vec::from_iter(columns).join(", ")
+            "CREATE TEMPORARY TABLE IF NOT EXISTS {table} ({columns}) ON COMMIT DROP; TRUNCATE {table}"
         ))?;
         let rows = self.runtime.block_on(async {
-            let mut sink =
-                pin!(self.client.copy_in::<_, Bytes>("COPY _freshet_rows FROM STDIN (FORMAT binary)").await?);
+            let mut sink = pin!(
+                self.client.copy_in::<_, Bytes>(&format!("COPY {table} FROM STDIN (FORMAT binary)")).await?
+            );
             let mut piece = BytesMut::from(wire::COPY_HEADER);
             for row in 0..bulk.rows {
                 wire::put_copy_row(&mut piece, bulk, row);
@@ -108,11 +112,9 @@ impl Postgres {
             piece.extend_from_slice(wire::COPY_TRAILER);
             sink.send(piece.freeze()).await?;
             sink.finish().await?;
-            self.client.query_typed(sql, &[]).await
+            self.client.query_typed(&format!("WITH _freshet_rows AS (TABLE {table}) {sql}"), &[]).await
         });
-        let rows = decode(rows)?;
-        self.script("DROP TABLE _freshet_rows")?;
-        Ok(rows)
+        decode(rows)
     }
 
     fn lock_key(&self, kind: &str, name: &str) -> i64 {
@@ -139,6 +141,14 @@ impl Database for Postgres {
 
     fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>> {
         self.run(sql, &parameters.iter().map(Encoded::scalar).collect::<Vec<_>>())
+    }
+
+    fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+        let mut rows = pin!(self.runtime.block_on(self.client.query_raw(sql, [0i64; 0])).map_err(classify)?);
+        while let Some(row) = self.runtime.block_on(rows.try_next()).map_err(classify)? {
+            decode(Ok(vec![row]))?.into_iter().try_for_each(&mut *each)?;
+        }
+        Ok(())
     }
 
     fn bulk(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {

@@ -4,7 +4,7 @@
 mod order;
 mod races;
 mod simulation;
-mod source;
+pub mod source;
 
 use super::Index;
 use crate::config::{Config, IndexUrl, TableSettings};
@@ -56,7 +56,7 @@ fn settings() -> TableSettings {
     Config::load(None, &[]).unwrap().topic("", &Default::default()).table
 }
 
-fn write(index: &mut Index, tablets: &[Tablet]) -> Result<()> {
+pub fn write(index: &mut Index, tablets: &[Tablet]) -> Result<()> {
     index.prepare(tablets, &settings())?;
     index.transact(|tx| tx.write(tablets))
 }

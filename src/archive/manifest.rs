@@ -1,0 +1,76 @@
+//! Manifests. Each has its revision in its name, so a slow writer cannot undo a newer one.
+
+use super::Archive;
+use crate::index::Index;
+use crate::model::{Error, Result};
+use crate::policy::archive::{FORMAT, Manifest};
+use crate::segment::Store;
+use crate::telemetry::now_ms;
+
+const FOLDER: &str = "manifests";
+/// The one before the newest stays, for a reader that listed the folder a moment ago.
+const KEPT: usize = 2;
+
+impl Archive {
+    /// Brings the store's manifest up to the ledger.
+    pub fn publish(&self, index: &mut Index) -> Result<()> {
+        let (mut known, revision) = (self.store.list(FOLDER)?, index.read(|tx| tx.meta("archive"))?);
+        if known.last().is_some_and(|newest| *newest >= path(revision)) {
+            return Ok(());
+        }
+        let manifest = index.read(|tx| tx.manifest(now_ms()))?;
+        self.store
+            .put(&path(manifest.revision), serde_json::to_vec(&manifest).expect("it has only string keys"))?;
+        known.truncate(known.len().saturating_sub(KEPT - 1));
+        known.iter().try_for_each(|old| self.store.delete(old))
+    }
+}
+
+fn path(revision: i64) -> String {
+    format!("{FOLDER}/{revision:012}.json")
+}
+
+/// The newest manifest in an index's folder.
+pub fn newest(store: &Store) -> Result<Option<Manifest>> {
+    let Some(path) = store.list(FOLDER)?.pop() else { return Ok(None) };
+    let damaged = |error| {
+        Error::conflict(error, "Delete it, and the one before it is used")
+            .at(format!("{}/{path}", store.name()))
+    };
+    let json: serde_json::Value =
+        serde_json::from_reader(std::io::BufReader::new(store.fetch(&path)?)).map_err(damaged)?;
+    if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT.into()) {
+        let cause = format!("the archive has format {format}, and this release reads up to {FORMAT}");
+        return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it").at(store.name()));
+    }
+    serde_json::from_value(json).map_err(damaged)
+}
+
+/// With no index to say which folder is meant: the newest, if all with this topic are of one line of rebuilds.
+pub fn find(store: &Store, topic: Option<&str>) -> Result<Manifest> {
+    let mut all = Vec::new();
+    for folder in store.folders()? {
+        let has_topic = |manifest: &Manifest| {
+            manifest.segments.iter().any(|segment| topic.is_none_or(|topic| segment.topic == topic))
+        };
+        all.extend(
+            newest(&store.within(&folder))?
+                .filter(has_topic)
+                .map(|manifest| Manifest { index: folder, ..manifest }),
+        );
+    }
+    all.sort_by_key(|manifest| manifest.written_ms);
+    if all.iter().any(|manifest| manifest.lineage != all[0].lineage) {
+        let ids = Vec::from_iter(all.iter().map(|manifest| manifest.index.as_str())).join(", ");
+        return Err(Error::usage(
+            format!("it holds the archives of several indexes, from the oldest: {ids}"),
+            "Choose one with --archive",
+        )
+        .at(store.name()));
+    }
+    let nothing =
+        format!("it holds no archive{}", topic.map_or(String::new(), |topic| format!(" of {topic}")));
+    all.pop().ok_or_else(|| {
+        Error::conflict(nothing, "Set segment.store to the one that the controllers used").at(store.name())
+    })
+}

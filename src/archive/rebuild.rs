@@ -1,0 +1,341 @@
+//! Makes tables from the archive.
+//!
+//! It is all one transaction, through the same write path as the lanes, so readers see the old rows until
+//! they see all the new ones.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+
+use super::log::{Log, Source};
+use super::{Archive, manifest, new_path, no_store, read_file, unknown_topic};
+use crate::config::{Config, IndexUrl, TopicSettings};
+use crate::index::{Index, Transaction, lock_for_controller, new_id};
+use crate::model::{Error, OffsetRange, Result, Tablet, Version};
+use crate::policy::archive::{Archived, Manifest, Outline, restored};
+use crate::policy::dead_letter::Fate;
+use crate::policy::topic::{Partitions, TopicLedger};
+use crate::segment::{ScanLimits, Store, scan};
+use crate::telemetry::now_ms;
+
+/// Past this, a larger write is no faster for each row.
+const MOST_BATCH_ROWS: usize = 250_000;
+
+pub struct Rebuild<'a> {
+    pub topic: Option<&'a str>,
+    pub into: Option<IndexUrl>,
+    /// The id of the index whose archive is meant.
+    pub archive: Option<&'a str>,
+    /// Go on even if rows would be lost.
+    pub is_forced: bool,
+    /// Told how many changes are written, and of how many.
+    pub progress: &'a dyn Fn(u64, u64),
+}
+
+pub struct Rebuilt {
+    pub tables: Vec<String>,
+    pub changes: u64,
+    /// For another index than the archive's own: the folder that it was made from, and its own copy.
+    pub copied: Option<(String, String)>,
+}
+
+/// Ranges that are applied but not archived, by topic.
+type Tails = Vec<(Source, Vec<(i32, OffsetRange)>)>;
+
+pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
+    let own_url = &config.settings.index_url;
+    let store = Store::open(config.settings.store.as_ref().ok_or_else(no_store)?)?;
+    let target_url = request.into.as_ref().unwrap_or(own_url);
+    let mut own = Index::new(own_url, None);
+    let has_ledger = match own.has_ledger() {
+        Err(error) if target_url != own_url => {
+            tracing::warn!("going by the store alone: {error}");
+            false
+        }
+        found => found?,
+    };
+    let known = has_ledger
+        .then(|| own.initialise(now_ms()).and_then(|_| own.read(|tx| tx.manifest(now_ms()))))
+        .transpose()?;
+    let known =
+        known.filter(|own| request.archive.map_or(!own.tables.is_empty(), |chosen| chosen == own.index));
+    let is_in_place = known.is_some() && target_url == own_url;
+    let mut manifest = match (known, request.archive) {
+        (Some(manifest), _) => manifest,
+        (None, None) => manifest::find(&store, request.topic)?,
+        (None, Some(id)) => {
+            let absent =
+                || Error::usage(format!("{} has no archive {id}", store.name()), "Name one of its folders");
+            Manifest { index: id.to_owned(), ..manifest::newest(&store.within(id))?.ok_or_else(absent)? }
+        }
+    };
+    narrow(&mut manifest, request.topic)?;
+    let _sole_writer = lock_for_controller(target_url)?;
+    let mut index = Index::new(target_url, None).with_lock_timeout(std::time::Duration::from_secs(60));
+    let identity = index.initialise(now_ms())?;
+    let archive = Archive::of(config, &identity)?.ok_or_else(no_store)?;
+    let filler = Filler { config, source: store.within(&manifest.index), request };
+    let is_in_place = is_in_place || identity.id == manifest.index;
+    archive.attach(&mut index, "")?;
+    let changes = index.transact(|tx| {
+        if is_in_place {
+            filler.in_place(tx, &manifest)
+        } else {
+            filler.restore(tx, &manifest, &archive.store)
+        }
+    })?;
+    archive.publish(&mut index)?;
+    let copied = (!is_in_place).then(|| (filler.source.name().to_owned(), archive.store.name().to_owned()));
+    Ok(Rebuilt { tables: manifest.tables.into_iter().map(|table| table.name).collect(), changes, copied })
+}
+
+fn narrow(manifest: &mut Manifest, topic: Option<&str>) -> Result<()> {
+    match topic {
+        Some(topic) if !manifest.topics.contains_key(topic) => return Err(unknown_topic(topic)),
+        Some(topic) => manifest.narrow_to(topic),
+        None => {}
+    }
+    Ok(())
+}
+
+struct Filler<'a> {
+    config: &'a Arc<Config>,
+    source: Store,
+    request: &'a Rebuild<'a>,
+}
+
+impl Filler<'_> {
+    /// The ledger stays as it is, so what the archive still lacks comes from Kafka and no row steps back.
+    fn in_place(&self, tx: &mut Transaction<'_>, planned: &Manifest) -> Result<u64> {
+        // The owners are fenced: one may be partway through a batch whose first rows are about to go.
+        for record in planned.topics.values() {
+            let mut ledgers = tx.lock_partitions(
+                record.ledger.log,
+                &Vec::from_iter(record.partitions.keys().copied()),
+                false,
+            )?;
+            ledgers.values_mut().for_each(|ledger| (ledger.epoch, ledger.owner) = (ledger.epoch + 1, None));
+            tx.put_partitions(record.ledger.log, &ledgers)?;
+        }
+        planned.tables.iter().try_for_each(|table| tx.lock_table(&table.name))?;
+        let mut manifest = tx.manifest(now_ms())?;
+        narrow(&mut manifest, self.request.topic)?;
+        if let Some((segment, range)) =
+            manifest.segments.iter().find_map(|segment| Some((segment, segment.missed.first()?)))
+        {
+            self.risk(format!(
+                "the archive lacks offsets {range} of {} partition {}",
+                segment.topic, segment.partition
+            ))?;
+        }
+        let is_loaded = |table: &&Outline| table.origins.iter().any(|origin| origin.topic.is_empty());
+        let has_loads = manifest.segments.iter().any(|segment| segment.log == Version::LOAD_LOG);
+        if let Some(table) = manifest.tables.iter().find(is_loaded).filter(|_| !has_loads) {
+            self.risk(format!("table {} has rows from a load that was not archived", table.name))?;
+        }
+        let tails = manifest.topics.iter().map(|(name, record)| {
+            let tails = record.partitions.iter().flat_map(|(&partition, ledger)| {
+                let archived = Vec::from_iter(
+                    manifest.ranges_of(record.ledger.log, partition).iter().map(|segment| segment.range),
+                );
+                ledger
+                    .applied()
+                    .into_iter()
+                    .flat_map(move |range| range.without(&archived))
+                    .map(move |range| (partition, range))
+            });
+            (Source::of(&manifest, name, false), Vec::from_iter(tails))
+        });
+        self.fill(tx, &manifest, &tails.filter(|(_, tails)| !tails.is_empty()).collect())
+    }
+
+    /// The new ledger has applied exactly what is archived, and `run` reads the rest.
+    fn restore(&self, tx: &mut Transaction<'_>, manifest: &Manifest, own_store: &Store) -> Result<u64> {
+        let others =
+            tx.snapshot()?.topics.into_iter().filter(|(name, _)| !manifest.topics.contains_key(name));
+        let logs = Vec::from_iter(
+            manifest
+                .segments
+                .iter()
+                .map(|segment| segment.log)
+                .chain(manifest.topics.values().map(|record| record.ledger.log)),
+        );
+        if let Some((name, _)) =
+            others.into_iter().find(|(_, (topic, _))| topic.log != 0 && logs.contains(&topic.log))
+        {
+            return Err(Error::conflict(
+                format!("the target's own topic {name} has a number that the archive's rows use"),
+                "Rebuild into an empty database",
+            ));
+        }
+        for (name, record) in &manifest.topics {
+            let log = record.ledger.log;
+            tx.update_topic(name, |tx, topic| {
+                let replaced = tx.partitions(topic.log)?;
+                tx.forget_log(topic.log)?;
+                let mut ledgers = Partitions::new();
+                for (&partition, was) in &record.partitions {
+                    let mut ledger = restored(was, &manifest.ranges_of(log, partition), now_ms());
+                    ledger.epoch = replaced.get(&partition).map_or(0, |replaced| replaced.epoch + 1);
+                    for letter in record.dead_letters.iter().filter(|letter| letter.partition == partition) {
+                        let is_kept = ledger.has_passed(letter.offset) && tx.add_dead_letter(log, letter)?;
+                        ledger.dead_letters += i64::from(is_kept && letter.fate == Fate::Pending);
+                    }
+                    ledgers.insert(partition, ledger);
+                }
+                *topic = TopicLedger {
+                    revision: topic.revision,
+                    cursor: topic.cursor.clone(),
+                    failure: None,
+                    stopped: None,
+                    ..record.ledger.clone()
+                };
+                tx.put_partitions(log, &ledgers)
+            })?;
+        }
+        let changes = self.fill(tx, manifest, &Tails::new())?;
+
+        let tables = Vec::from_iter(manifest.tables.iter().map(|table| table.name.clone()));
+        manifest
+            .topics
+            .keys()
+            .map(|topic| Some(topic.as_str()))
+            .chain([None])
+            .try_for_each(|topic| tx.drop_archived(topic, &tables))?;
+        let (began_ms, mut copies) = (now_ms(), Vec::new());
+        for segment in &manifest.segments {
+            let mut copy = Archived { id: new_id(), missed: Vec::new(), ..segment.clone() };
+            for file in &mut copy.files {
+                let path = new_path(segment, &file.table);
+                own_store.copy_from(&self.source, &std::mem::replace(&mut file.path, path.clone()), &path)?;
+            }
+            copies.push(copy);
+        }
+        let loads = manifest.segments.iter().filter(|segment| segment.log == Version::LOAD_LOG);
+        tx.raise_meta(
+            "load",
+            loads.map(|segment| segment.range.to >> Version::LOAD_RECORD_BITS).max().unwrap_or(0),
+        )?;
+        tx.raise_meta("log", logs.into_iter().max().unwrap_or(0).into())?;
+        tx.raise_meta("lineage", i64::from_str_radix(&manifest.lineage, 16).unwrap_or(0))?;
+        tx.replace_archived(&[], &copies, began_ms).and(Ok(changes))
+    }
+
+    fn risk(&self, cause: String) -> Result<()> {
+        if !self.request.is_forced {
+            return Err(Error::conflict(
+                cause,
+                "Rebuilding would lose rows, so nothing was changed. Add --force to do it anyway",
+            ));
+        }
+        tracing::warn!("{cause}");
+        Ok(())
+    }
+
+    fn settings(&self, manifest: &Manifest, table: &Outline) -> TopicSettings {
+        let topic = table.topics().next().unwrap_or_default();
+        self.config.topic(
+            topic,
+            &manifest.topics.get(topic).map(|record| record.ledger.overrides.clone()).unwrap_or_default(),
+        )
+    }
+
+    fn fill(&self, tx: &mut Transaction<'_>, manifest: &Manifest, tails: &Tails) -> Result<u64> {
+        let mut limits = BTreeMap::new();
+        for table in &manifest.tables {
+            let settings = self.settings(manifest, table);
+            if tx.make_empty(table, &settings.table)? || table.had_rows {
+                self.risk(format!(
+                    "table {} had rows before Freshet first wrote to it, and those are not archived",
+                    table.name
+                ))?;
+            }
+            let bytes = settings.tablet_bytes.min(self.config.settings.budget.row_group * 2);
+            limits.insert(table.name.as_str(), (table, ScanLimits { rows: settings.tablet_rows, bytes }));
+        }
+        let files = Vec::from_iter(manifest.segments.iter().flat_map(|segment| &segment.files));
+        let (total, mut written) = (files.iter().map(|file| file.rows).sum(), 0);
+        let (config, store, (batches, full)) = (self.config, &self.source, mpsc::sync_channel(0));
+        let lacking = std::thread::scope(|scope| {
+            let reading = scope.spawn(|| {
+                let mut batcher = Batcher {
+                    batches,
+                    most_bytes: config.settings.budget.batch,
+                    tablets: Vec::new(),
+                    rows: 0,
+                    bytes: 0,
+                };
+                for file in files {
+                    let Some((shape, limits)) = limits
+                        .get(&*file.table)
+                        .and_then(|(table, limits)| Some((table.shapes().next()?, *limits)))
+                    else {
+                        continue;
+                    };
+                    scan(&read_file(store, file)?, &shape, limits, &mut |tablet| batcher.push(tablet))
+                        .map_err(|error| error.at(&file.path))?;
+                }
+                let lacking = read_tails(config, tails, &mut |tablet| batcher.push(tablet))?;
+                batcher.send().and(Ok(lacking))
+            });
+            for batch in full {
+                tx.write(&batch)?;
+                written += batch.iter().map(|tablet| tablet.rows() as u64).sum::<u64>();
+                (self.request.progress)(written, total);
+            }
+            reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
+        lacking.map_or(Ok(()), |cause| self.risk(cause))?;
+        for table in &manifest.tables {
+            tx.add_indexes(&table.name, &self.settings(manifest, table).table)?;
+            tx.raise_horizon(&table.name, table.horizon_ms)?;
+        }
+        Ok(written)
+    }
+}
+
+/// Returns what could not be read, if anything.
+fn read_tails(
+    config: &Arc<Config>,
+    tails: &Tails,
+    emit: &mut dyn FnMut(Tablet) -> Result<()>,
+) -> Result<Option<String>> {
+    let (log, mut lacking) = ((!tails.is_empty()).then(|| Log::connect(config)).transpose()?, None);
+    for (log, (source, ranges)) in log.iter().cycle().zip(tails) {
+        let is_there = log.has(source)? == Some(true);
+        for &(partition, range) in ranges {
+            let readable =
+                range.within(if is_there { log.held(source, partition)? } else { OffsetRange::default() });
+            if !log.read(source, partition, readable, u64::MAX, emit)?.bad.is_empty() || readable != range {
+                lacking = Some(format!(
+                    "offsets {range} of {} partition {partition} are not archived, and cannot all be read from Kafka",
+                    source.topic
+                ));
+            }
+        }
+    }
+    Ok(lacking)
+}
+
+/// Gathers tablets into writes that are large enough to fold well.
+struct Batcher {
+    batches: mpsc::SyncSender<Vec<Tablet>>,
+    most_bytes: usize,
+    tablets: Vec<Tablet>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Batcher {
+    fn push(&mut self, tablet: Tablet) -> Result<()> {
+        (self.rows, self.bytes) = (self.rows + tablet.rows(), self.bytes + tablet.bytes());
+        self.tablets.push(tablet);
+        if self.rows >= MOST_BATCH_ROWS || self.bytes >= self.most_bytes { self.send() } else { Ok(()) }
+    }
+
+    fn send(&mut self) -> Result<()> {
+        (self.rows, self.bytes) = (0, 0);
+        self.batches
+            .send(std::mem::take(&mut self.tablets))
+            .map_err(|_| Error::fenced("the write has failed"))
+    }
+}

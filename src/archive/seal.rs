@@ -1,0 +1,46 @@
+//! Archives a sealed segment.
+
+use super::log::{Log, Source};
+use super::{Archive, Uploaded};
+use crate::index::Index;
+use crate::model::{Error, OffsetRange, Result};
+use crate::policy::archive::Archived;
+use crate::telemetry::now_ms;
+
+impl Archive {
+    /// For a segment whose changes are no longer at hand, as after a crash. A large one is archived a
+    /// part at a time, so the result may cover only the start of `sealed`.
+    pub fn upload_from_kafka(&self, log: &Log, index: &mut Index, sealed: &Archived) -> Result<Uploaded> {
+        let manifest = index.read(|tx| tx.manifest(now_ms()))?;
+        if manifest.topics.get(&sealed.topic).is_none_or(|topic| topic.ledger.log != sealed.log) {
+            return Err(Error::fenced("the topic has been started afresh"));
+        }
+        let (source, mut spool) = (Source::of(&manifest, &sealed.topic, false), self.spool()?);
+        let absent = || {
+            Error::outage(
+                format!("Kafka has no topic {}", sealed.topic),
+                "Check that this user may describe it",
+            )
+        };
+        let held = if log.has(&source)?.ok_or_else(absent)? {
+            log.held(&source, sealed.partition)?
+        } else {
+            OffsetRange::default()
+        };
+        let (readable, mut segment) = (sealed.range.within(held), sealed.clone());
+        let most_bytes = self.config.topic(&sealed.topic, &source.ledger.overrides).seal.bytes;
+        let reread = log
+            .read(&source, sealed.partition, readable, most_bytes, &mut |tablet| spool.push_all(&[tablet]))?;
+        if reread.to < readable.to {
+            segment.range.to = reread.to;
+        }
+        segment.missed = segment.range.without(&[readable]);
+        for offset in reread.bad {
+            match segment.missed.last_mut().filter(|last| last.to == offset) {
+                Some(last) => last.to += 1,
+                None => segment.missed.push(OffsetRange::new(offset, offset + 1)),
+            }
+        }
+        self.upload(segment, &mut spool)
+    }
+}

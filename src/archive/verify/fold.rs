@@ -1,0 +1,223 @@
+//! What one in-order consumer would do, written as plainly as it can be. It shares no logic with the write
+//! path, and keeps everything in a temporary database, so that a table of any size fits.
+
+use std::collections::{HashMap, HashSet};
+
+use rusqlite::{Connection, OptionalExtension, Params};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Key, Op, Result, Tablet, Value, Version};
+use crate::policy::archive::Outline;
+use crate::segment::{no_scratch, scratch_database};
+
+/// `None` is a column that was left out, or whose value is not known.
+type Cells = Vec<Option<Value<'static>>>;
+
+const SCHEMA: &str = "
+    CREATE TABLE changes (clock BLOB, stream BLOB, place BLOB, change BLOB);
+    CREATE TABLE rows (tab INTEGER, key BLOB, row BLOB, PRIMARY KEY (tab, key));
+    CREATE TABLE moved (tab INTEGER, key BLOB, row BLOB, PRIMARY KEY (tab, key));
+    CREATE TABLE doubts (tab INTEGER, key BLOB, PRIMARY KEY (tab, key)) WITHOUT ROWID;
+    CREATE TABLE seen (tab INTEGER, key TEXT, PRIMARY KEY (tab, key)) WITHOUT ROWID";
+
+/// Each partition in the order of its offsets, and of their next changes the earliest first: a clock that
+/// is kept from stepping back within a partition sorts them just so.
+const IN_ORDER: &str = "
+    SELECT change FROM (SELECT rowid AS id, stream, place, max(clock) OVER (PARTITION BY stream ORDER BY place) AS tick FROM changes) AS o
+    JOIN changes ON changes.rowid = o.id ORDER BY tick, o.stream, o.place";
+
+pub struct Fold<'a> {
+    db: Connection,
+    tables: &'a [Outline],
+    numbers: HashMap<&'a str, usize>,
+    /// Tables with a truncate in an open gap.
+    all_doubtful: HashSet<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Change {
+    table: usize,
+    op: u8,
+    version: Version,
+    key: Key,
+    link: Option<Key>,
+    cells: Cells,
+}
+
+/// A key's row, or the fact that it was deleted.
+#[derive(Serialize, Deserialize)]
+pub struct Expected {
+    pub is_live: bool,
+    pub version: Version,
+    pub cells: Cells,
+    /// An open gap has a change for it, or for the key that it came from.
+    pub is_doubtful: bool,
+}
+
+impl<'a> Fold<'a> {
+    pub fn new(tables: &'a [Outline], memory: usize) -> Result<Self> {
+        let db = scratch_database(memory)?;
+        db.execute_batch(SCHEMA).map_err(no_scratch)?;
+        let numbers = tables.iter().enumerate().map(|(at, table)| (table.name.as_str(), at)).collect();
+        Ok(Self { db, tables, numbers, all_doubtful: HashSet::new() })
+    }
+
+    pub fn add(&mut self, tablet: &Tablet, is_wanted: impl Fn(Version) -> bool) -> Result<()> {
+        let own = &tablet.shape().columns;
+        let Some(&table) = self.numbers.get(tablet.shape().table.as_str()) else { return Ok(()) };
+        let sources = Vec::from_iter(
+            self.tables[table]
+                .columns
+                .iter()
+                .map(|column| own.iter().position(|own| own.name == column.name)),
+        );
+        for row in (0..tablet.rows()).filter(|&row| is_wanted(tablet.version(row))) {
+            let cell = |source: &Option<usize>| {
+                let value = source.map_or(Value::Null, |at| tablet.value(at, row).into_owned());
+                (!tablet.is_missing(source.unwrap_or(own.len()), row)).then_some(value)
+            };
+            let (version, cells) = (tablet.version(row), sources.iter().map(cell).collect());
+            let change = Change {
+                table,
+                op: tablet.op(row) as u8,
+                version,
+                key: tablet.key(row),
+                link: tablet.link(row),
+                cells,
+            };
+            let bytes = tablet.version_bytes(row);
+            self.run(
+                "INSERT INTO changes VALUES (?, ?, ?, ?)",
+                (&bytes[..16], &bytes[16..24], &bytes[24..], encode(&change)?),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Takes note of changes that may or may not have been written.
+    pub fn doubt(&mut self, tablet: &Tablet) -> Result<()> {
+        let Some(&table) = self.numbers.get(tablet.shape().table.as_str()) else { return Ok(()) };
+        for row in 0..tablet.rows() {
+            self.all_doubtful.extend((tablet.op(row) == Op::Truncate).then_some(table));
+            for key in [tablet.key(row)].into_iter().chain(tablet.link(row)) {
+                self.run("INSERT OR IGNORE INTO doubts VALUES (?, ?)", (table as i64, key.as_bytes()))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn replay(&self) -> Result<()> {
+        self.each_blob(IN_ORDER, [], |bytes| self.apply(postcard::from_bytes(bytes).map_err(no_scratch)?))
+    }
+
+    fn apply(&self, Change { table, op, version, key, link, mut cells }: Change) -> Result<()> {
+        let (op, at) = (Op::ALL[usize::from(op)], table as i64);
+        if op == Op::Truncate {
+            return self.run("DELETE FROM rows WHERE tab = ?", [at]);
+        }
+        let live = |from: &str, key: &Key| {
+            Ok::<_, crate::model::Error>(self.get(from, at, key)?.filter(|row| row.is_live))
+        };
+        let doubted = "SELECT 1 FROM doubts WHERE tab = ? AND key = ?";
+        let mut is_doubtful =
+            self.all_doubtful.contains(&table) || self.has(doubted, (at, key.as_bytes()))?;
+        if op == Op::Delete && link.is_some() {
+            live("rows", &key)?.map_or(Ok(()), |row| self.put("moved", at, &key, &row))?;
+        } else if op != Op::Delete && cells.contains(&None) {
+            let earlier = match (live("rows", &key)?, &link) {
+                // Another group of the same change's columns.
+                (Some(row), _) if row.version == version => Some(row),
+                (_, Some(old)) => live("rows", old)?.or(live("moved", old)?),
+                (row, None) => row,
+            };
+            if let Some(earlier) = earlier {
+                is_doubtful |= earlier.is_doubtful;
+                cells
+                    .iter_mut()
+                    .zip(earlier.cells)
+                    .filter(|(cell, _)| cell.is_none())
+                    .for_each(|(cell, earlier)| *cell = earlier);
+            }
+        }
+        self.put("rows", at, &key, &Expected { is_live: op != Op::Delete, version, cells, is_doubtful })
+    }
+
+    pub fn each_page(
+        &self,
+        table: usize,
+        most_rows: usize,
+        most_bytes: usize,
+        mut each: impl FnMut(&[Expected]) -> Result<()>,
+    ) -> Result<()> {
+        let (mut page, mut page_bytes) = (Vec::new(), 0);
+        self.each_blob("SELECT row FROM rows WHERE tab = ? ORDER BY key", [table as i64], |bytes| {
+            let row: Expected = postcard::from_bytes(bytes).map_err(no_scratch)?;
+            page_bytes += bytes.len() + size_of_val(&row.cells[..]);
+            page.push(row);
+            if page.len() < most_rows && page_bytes < most_bytes {
+                return Ok(());
+            }
+            page_bytes = 0;
+            each(&std::mem::take(&mut page))
+        })?;
+        if page.is_empty() { Ok(()) } else { each(&page) }
+    }
+
+    /// Remembers a row of the index, by the database's own text for its key.
+    pub fn see(&self, table: usize, key: &str) -> Result<()> {
+        self.run("INSERT OR IGNORE INTO seen VALUES (?, ?)", (table as i64, key))
+    }
+
+    pub fn has_seen(&self, table: usize, key: &str) -> Result<bool> {
+        self.has("SELECT 1 FROM seen WHERE tab = ? AND key = ?", (table as i64, key))
+    }
+
+    pub fn is_all_doubtful(&self, table: usize) -> bool {
+        self.all_doubtful.contains(&table)
+    }
+
+    fn get(&self, from: &str, table: i64, key: &Key) -> Result<Option<Expected>> {
+        let mut select = self
+            .db
+            .prepare_cached(&format!("SELECT row FROM {from} WHERE tab = ? AND key = ?"))
+            .map_err(no_scratch)?;
+        let bytes: Option<Vec<u8>> =
+            select.query_row((table, key.as_bytes()), |row| row.get(0)).optional().map_err(no_scratch)?;
+        bytes.map(|bytes| postcard::from_bytes(&bytes).map_err(no_scratch)).transpose()
+    }
+
+    fn put(&self, into: &str, table: i64, key: &Key, row: &Expected) -> Result<()> {
+        let sql = format!("INSERT INTO {into} VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET row = excluded.row");
+        self.run(&sql, (table, key.as_bytes(), encode(row)?))
+    }
+
+    fn run(&self, sql: &str, parameters: impl Params) -> Result<()> {
+        self.db
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.execute(parameters))
+            .map(drop)
+            .map_err(no_scratch)
+    }
+
+    fn has(&self, sql: &str, parameters: impl Params) -> Result<bool> {
+        self.db.prepare_cached(sql).and_then(|mut statement| statement.exists(parameters)).map_err(no_scratch)
+    }
+
+    fn each_blob(
+        &self,
+        sql: &str,
+        parameters: impl Params,
+        mut each: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut statement = self.db.prepare(sql).map_err(no_scratch)?;
+        let mut rows = statement.query(parameters).map_err(no_scratch)?;
+        while let Some(row) = rows.next().map_err(no_scratch)? {
+            each(row.get_ref(0).map_err(no_scratch)?.as_blob().map_err(no_scratch)?)?;
+        }
+        Ok(())
+    }
+}
+
+fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_stdvec(value).map_err(no_scratch)
+}

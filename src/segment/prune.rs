@@ -1,0 +1,138 @@
+//! Finds the rows of a table's files that a rebuild does not need. It reads only keys and Freshet's own
+//! columns, and sorts them on disk.
+
+use std::collections::HashSet;
+
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use rusqlite::Connection;
+
+use super::columns::Marks;
+use super::reader::{Rows, SegmentReader};
+use super::{no_scratch, scratch_database};
+use crate::model::{Key, Millis, Op, Result, Version};
+use crate::policy::prune::{Change, Columns, Fact, KeyPruner, Limits};
+
+pub struct Pruning {
+    limits: Limits,
+    facts: Connection,
+    /// For each file, a bit for each row.
+    kept: Vec<BooleanBufferBuilder>,
+    truncates: Vec<((u32, u32), Version)>,
+    /// The source positions of partial creates that have no link. The write path takes a delete at the
+    /// same position for the other half of a key change.
+    unlinked: HashSet<u64>,
+}
+
+impl Pruning {
+    pub fn new(cutoff_ms: Millis, horizon_ms: Millis, memory: usize) -> Result<Self> {
+        let facts = scratch_database(memory)?;
+        facts.execute_batch("CREATE TABLE facts (key BLOB, rank INTEGER, fact BLOB)").map_err(no_scratch)?;
+        let limits = Limits { cutoff_ms, horizon_ms: horizon_ms.min(cutoff_ms), floor: None };
+        Ok(Self { limits, facts, kept: Vec::new(), truncates: Vec::new(), unlinked: HashSet::new() })
+    }
+
+    /// Every file of the table must be added, or a delete could go while what it hides stays.
+    pub fn add(&mut self, reader: &SegmentReader) -> Result<()> {
+        let (file, mut first) = (self.kept.len() as u32, 0);
+        for (group, rows) in reader.groups() {
+            let all = Rows::range(group, 0..rows);
+            let (marks, key) = (reader.marks(&all)?, reader.cells(&all, &reader.key_columns())?);
+            for row in 0..rows {
+                let key = Key::of(key.iter().flatten().map(|cells| cells.value(row)));
+                self.add_row(&marks, row, &key, (file, (first + row) as u32))?;
+            }
+            first += rows;
+        }
+        let mut kept = BooleanBufferBuilder::new(first);
+        kept.append_n(first, true);
+        self.kept.push(kept);
+        Ok(())
+    }
+
+    fn add_row(&mut self, marks: &Marks, row: usize, key: &Key, place: (u32, u32)) -> Result<()> {
+        let version = marks.version(row);
+        let speaks_for = match (marks.op(row)?, marks.mask(row), marks.link(row)) {
+            (Op::Truncate, ..) => {
+                self.truncates
+                    .extend((version.timestamp_ms < self.limits.cutoff_ms).then_some((place, version)));
+                return Ok(());
+            }
+            (Op::Delete, _, link) => {
+                link.map_or(Ok(()), |_| self.note(key, Fact::Moved(version)))?;
+                Columns::Deleted
+            }
+            (_, None, _) => Columns::All,
+            (_, Some(_), Some(old)) => self.note(&old, Fact::IsInheritedFrom).and(Ok(Columns::Inherits))?,
+            (Op::Create, Some(_), None) if version.source_position() != 0 => {
+                self.unlinked.insert(version.source_position());
+                Columns::Inherits
+            }
+            (_, Some((is_open, names)), None) => {
+                Columns::Some(twox_hash::XxHash64::oneshot(is_open.into(), names.as_bytes()))
+            }
+        };
+        self.note(key, Fact::Change(Change { place, version, speaks_for }))
+    }
+
+    fn note(&self, key: &Key, fact: Fact) -> Result<()> {
+        let mut buffer = [0; 128];
+        let bytes: &[u8] = postcard::to_slice(&fact, &mut buffer).map_err(no_scratch)?;
+        let mut insert =
+            self.facts.prepare_cached("INSERT INTO facts VALUES (?, ?, ?)").map_err(no_scratch)?;
+        insert.execute((key.as_bytes(), fact.rank(), bytes)).map(drop).map_err(no_scratch)
+    }
+
+    fn each_fact(&self, sql: &str, mut each: impl FnMut(&[u8], Fact) -> Result<()>) -> Result<()> {
+        let mut statement = self.facts.prepare(sql).map_err(no_scratch)?;
+        let mut rows = statement.query([]).map_err(no_scratch)?;
+        while let Some(row) = rows.next().map_err(no_scratch)? {
+            let blob = |at| row.get_ref(at).map_err(no_scratch)?.as_blob().map_err(no_scratch);
+            each(blob(0)?, postcard::from_bytes(blob(1)?).map_err(no_scratch)?)?;
+        }
+        Ok(())
+    }
+
+    /// The rows to keep of each file, in the order that they were added, and the time of the newest
+    /// delete that is not among them.
+    pub fn finish(mut self) -> Result<(Vec<BooleanBuffer>, Option<Millis>)> {
+        if !self.unlinked.is_empty() {
+            self.each_fact("SELECT key, fact FROM facts WHERE rank = 2", |key, fact| match fact {
+                Fact::Change(Change { version, speaks_for: Columns::Deleted, .. })
+                    if self.unlinked.contains(&version.source_position()) =>
+                {
+                    [Fact::IsInheritedFrom, Fact::Moved(version)]
+                        .into_iter()
+                        .try_for_each(|fact| self.note(&Key::from_bytes(key), fact))
+                }
+                _ => Ok(()),
+            })?;
+        }
+        let (mut kept, mut forgotten_ms) = (std::mem::take(&mut self.kept), None);
+        let floor = self
+            .truncates
+            .iter()
+            .map(|(_, version)| *version)
+            .reduce(|a, b| if b.supersedes(&a) { b } else { a });
+        for ((file, row), _) in self.truncates.iter().filter(|(_, version)| Some(*version) != floor) {
+            kept[*file as usize].set_bit(*row as usize, false);
+        }
+        let limits = Limits { floor, ..self.limits };
+        let mut drop = |change: &Change| {
+            kept[change.place.0 as usize].set_bit(change.place.1 as usize, false);
+            if change.speaks_for == Columns::Deleted && change.version.timestamp_ms < limits.horizon_ms {
+                forgotten_ms = forgotten_ms.max(Some(change.version.timestamp_ms));
+            }
+        };
+        let (mut last_key, mut pruner) = (Vec::new(), KeyPruner::new(limits));
+        self.each_fact("SELECT key, fact FROM facts ORDER BY key, rank", |key, fact| {
+            if key != last_key {
+                std::mem::replace(&mut pruner, KeyPruner::new(limits)).finish(&mut drop);
+                key.clone_into(&mut last_key);
+            }
+            pruner.offer(fact, &mut drop);
+            Ok(())
+        })?;
+        pruner.finish(&mut drop);
+        Ok((kept.iter_mut().map(BooleanBufferBuilder::finish).collect(), forgotten_ms))
+    }
+}
