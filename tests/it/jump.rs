@@ -203,7 +203,7 @@ fn what_retention_takes_from_a_gap_or_from_the_head_is_reported_lost_and_the_res
     freshet.terminate();
     let reached = world.topic(&orders.topic)["partitions"][0]["gaps"][0][0].as_i64().unwrap();
     world.set_jump(&["enable=false", "maxBackfillRecordsPerSecond=0"]);
-    world.kafka().delete_records(&orders.topic, 700);
+    world.kafka().delete_records(&orders.topic, 0, 700);
     assert!(
         world
             .freshet(&["run", "--until-caught-up"])
@@ -211,7 +211,7 @@ fn what_retention_takes_from_a_gap_or_from_the_head_is_reported_lost_and_the_res
             .contains(&format!("[{reached}, 700) were deleted"))
     );
     orders.insert(&writer, 1000..1100);
-    world.kafka().delete_records(&orders.topic, 1040);
+    world.kafka().delete_records(&orders.topic, 0, 1040);
     world.catch_up();
     assert_eq!(world.topic(&orders.topic)["partitions"][0]["lost"], json!([[reached, 700], [1000, 1040]]));
     orders.rows.retain(|id, _| !(reached..700).contains(id) && !(1000..1040).contains(id));

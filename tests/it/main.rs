@@ -2,6 +2,7 @@
 //! for, and then fail without them; `scripts/test.sh` provides the services and asks.
 #![allow(clippy::unwrap_used)]
 
+mod archive;
 mod avro;
 mod commands;
 mod conda;

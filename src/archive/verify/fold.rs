@@ -221,3 +221,35 @@ impl<'a> Fold<'a> {
 fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value).map_err(no_scratch)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::index::tests::source::Source;
+
+    #[test]
+    fn it_gives_the_source_of_any_history() {
+        for seed in 0..200 {
+            let (mut random, mut source) = (fastrand::Rng::with_seed(seed), Source::new("t", 2, 2));
+            (0..60).for_each(|_| source.change(&mut random, true));
+            let mut events = Vec::from_iter(source.partitions.iter().flatten());
+            random.shuffle(&mut events);
+            let tablets = source.tablets(events);
+            let columns = tablets.last().unwrap().shape().columns.clone();
+            let tables = [Outline { name: "t".into(), columns, ..Outline::default() }];
+            let (mut fold, mut rows) = (Fold::new(&tables, 1 << 20).unwrap(), Vec::new());
+            tablets.iter().for_each(|tablet| fold.add(tablet, |_| true).unwrap());
+            fold.replay().unwrap();
+            let keep = |page: &[Expected]| {
+                rows.extend(page.iter().filter(|row| row.is_live).map(|row| row.cells.clone()));
+                Ok(())
+            };
+            fold.each_page(0, 7, usize::MAX, keep).unwrap();
+            let expected = source
+                .rows
+                .iter()
+                .map(|(id, (step, [a, b]))| [id, step, a, b].map(|cell| Some(Value::Int(*cell))));
+            assert_eq!(rows, Vec::from_iter(expected), "seed {seed}");
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! Checks against servers that come from conda-forge. `scripts/check-conda.sh` installs those and runs these.
 
 mod mysql;
+mod s3;
 
 use std::process::Command;
 

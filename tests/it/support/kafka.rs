@@ -91,9 +91,9 @@ impl Kafka {
         block_on(self.admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
     }
 
-    pub fn delete_records(&self, topic: &str, before: i64) {
+    pub fn delete_records(&self, topic: &str, partition: i32, before: i64) {
         let mut list = TopicPartitionList::new();
-        list.add_partition_offset(topic, 0, Offset::Offset(before)).unwrap();
+        list.add_partition_offset(topic, partition, Offset::Offset(before)).unwrap();
         block_on(self.admin.delete_records(&list, &AdminOptions::new())).unwrap();
     }
 
