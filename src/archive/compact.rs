@@ -98,6 +98,7 @@ impl Archive {
             range: OffsetRange::new(run[0].range.from, end),
             missed,
             files: Vec::new(),
+            has_supplement: run.iter().any(|segment| segment.has_supplement),
             ..run[0].clone()
         };
         let mut by_table: BTreeMap<&str, Vec<&SegmentFile>> = BTreeMap::new();
@@ -162,7 +163,8 @@ impl Archive {
     /// Gives up the files, so that whatever Kafka still has is archived again.
     pub fn start_over(&self, index: &mut Index) -> Result<()> {
         self.mark()?;
-        index.transact(|tx| tx.unarchive())?;
+        let stored = super::manifest::newest_revision(&self.store)?.unwrap_or(0);
+        index.transact(|tx| tx.unarchive().and_then(|()| tx.raise_meta("archive", stored + 1)))?;
         self.publish(index)
     }
 }
@@ -170,8 +172,8 @@ impl Archive {
 /// The time up to which every partition that feeds a table is complete, and archived too.
 fn archived_ms(tx: &mut Transaction<'_>, table: &Outline) -> Result<Option<Millis>> {
     if table.topics().next().is_none() {
-        // Only loads, which are refused below the horizon.
-        return Ok(Some(Millis::MAX));
+        // A dump of any age may yet be loaded.
+        return Ok(None);
     }
     let mut until = tx.complete_ms(&table.origins)?;
     for topic in table.topics() {

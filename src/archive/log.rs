@@ -56,7 +56,7 @@ impl Log {
         Ok(Self {
             config: config.clone(),
             cluster: clients.cluster()?,
-            fetcher: clients.fetcher(settings.budget.side_prefetch)?,
+            fetcher: clients.fetcher(settings.budget.prefetch)?,
             registry: Registry::for_command(settings.registry.as_ref())?,
         })
     }

@@ -21,7 +21,7 @@ pub use self::verify::{Difference, verify};
 use crate::config::Config;
 use crate::index::{Identity, Index, new_id};
 use crate::model::{Error, Millis, Result, Tablet};
-use crate::policy::archive::{Archived, SegmentFile};
+use crate::policy::archive::{Archived, SegmentFile, Uploaded};
 use crate::segment::{SegmentReader, Spool, SpoolFolder, Store, WriteLimits, Written};
 use crate::telemetry::now_ms;
 
@@ -37,12 +37,6 @@ pub struct Archive {
     store: Store,
     index_id: String,
     spools: OnceLock<SpoolFolder>,
-}
-
-/// A segment whose files are in the store, but not yet in the ledger.
-pub struct Uploaded {
-    pub segment: Archived,
-    pub began_ms: Millis,
 }
 
 impl Archive {
@@ -62,9 +56,13 @@ impl Archive {
         Self::of(config, &open_ledger(config, index)?)?.ok_or_else(no_store)
     }
 
-    /// Refuses a store that is not the one in which this index's files are, or its other controllers'.
-    /// `controller` is the caller's own id, if it is one.
+    /// To be called before anything is added. `controller` is the caller's own id, if it is one.
     pub fn attach(&self, index: &mut Index, controller: &str) -> Result<()> {
+        self.check_mark(index, controller).and_then(|()| self.publish(index))
+    }
+
+    /// Refuses a store that is not the one in which this index's files are, or its other controllers'.
+    fn check_mark(&self, index: &mut Index, controller: &str) -> Result<()> {
         if self.is_marked()? {
             return Ok(());
         }
@@ -113,7 +111,7 @@ impl Archive {
     pub fn upload_supplement(&self, segment: Archived, tablets: &[Tablet]) -> Result<Uploaded> {
         let mut spool = self.spool()?;
         spool.push_all(tablets)?;
-        self.upload(Archived { is_supplement: true, ..segment }, &mut spool)
+        self.upload(Archived { is_supplement: true, has_supplement: true, ..segment }, &mut spool)
     }
 
     fn put(&self, segment: &Archived, Written { file, entry }: Written) -> Result<SegmentFile> {

@@ -10,7 +10,7 @@ use super::log::{Log, Source};
 use super::{Archive, manifest, new_path, no_store, read_file, unknown_topic};
 use crate::config::{Config, IndexUrl, TopicSettings};
 use crate::index::{Index, Transaction, lock_for_controller, new_id};
-use crate::model::{Error, OffsetRange, Result, Tablet, Version};
+use crate::model::{Error, OffsetRange, Op, Result, Tablet, Version};
 use crate::policy::archive::{Archived, Manifest, Outline, restored};
 use crate::policy::dead_letter::Fate;
 use crate::policy::topic::{Partitions, TopicLedger};
@@ -58,8 +58,13 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
         .transpose()?;
     let known =
         known.filter(|own| request.archive.map_or(!own.tables.is_empty(), |chosen| chosen == own.index));
-    let is_in_place = known.is_some() && target_url == own_url;
-    let mut manifest = match (known, request.archive) {
+    // An index that was restored from a backup knows less of its archive than the store does.
+    let stored =
+        known.as_ref().map(|own| manifest::newest_revision(&store.within(&own.index))).transpose()?.flatten();
+    let behind = known.as_ref().filter(|own| stored > Some(own.revision)).map(|own| own.index.clone());
+    let known = known.filter(|_| behind.is_none());
+    let is_current = known.is_some();
+    let mut manifest = match (known, request.archive.or(behind.as_deref())) {
         (Some(manifest), _) => manifest,
         (None, None) => manifest::find(&store, request.topic)?,
         (None, Some(id)) => {
@@ -70,12 +75,14 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
     };
     narrow(&mut manifest, request.topic)?;
     let _sole_writer = lock_for_controller(target_url)?;
-    let mut index = Index::new(target_url, None).with_lock_timeout(std::time::Duration::from_secs(60));
+    let mut index = Index::new(target_url, None)
+        .with_cache(config.settings.budget)
+        .with_lock_timeout(std::time::Duration::from_secs(60));
     let identity = index.initialise(now_ms())?;
     let archive = Archive::of(config, &identity)?.ok_or_else(no_store)?;
     let filler = Filler { config, source: store.within(&manifest.index), request };
-    let is_in_place = is_in_place || identity.id == manifest.index;
-    archive.attach(&mut index, "")?;
+    let is_in_place = is_current && identity.id == manifest.index;
+    archive.check_mark(&mut index, "")?;
     let changes = index.transact(|tx| {
         if is_in_place {
             filler.in_place(tx, &manifest)
@@ -84,7 +91,8 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
         }
     })?;
     archive.publish(&mut index)?;
-    let copied = (!is_in_place).then(|| (filler.source.name().to_owned(), archive.store.name().to_owned()));
+    let copied = (identity.id != manifest.index)
+        .then(|| (filler.source.name().to_owned(), archive.store.name().to_owned()));
     Ok(Rebuilt { tables: manifest.tables.into_iter().map(|table| table.name).collect(), changes, copied })
 }
 
@@ -127,11 +135,6 @@ impl Filler<'_> {
                 segment.topic, segment.partition
             ))?;
         }
-        let is_loaded = |table: &&Outline| table.origins.iter().any(|origin| origin.topic.is_empty());
-        let has_loads = manifest.segments.iter().any(|segment| segment.log == Version::LOAD_LOG);
-        if let Some(table) = manifest.tables.iter().find(is_loaded).filter(|_| !has_loads) {
-            self.risk(format!("table {} has rows from a load that was not archived", table.name))?;
-        }
         let tails = manifest.topics.iter().map(|(name, record)| {
             let tails = record.partitions.iter().flat_map(|(&partition, ledger)| {
                 let archived = Vec::from_iter(
@@ -145,11 +148,12 @@ impl Filler<'_> {
             });
             (Source::of(&manifest, name, false), Vec::from_iter(tails))
         });
-        self.fill(tx, &manifest, &tails.filter(|(_, tails)| !tails.is_empty()).collect())
+        self.fill(tx, &manifest, &tails.filter(|(_, tails)| !tails.is_empty()).collect(), true)
     }
 
     /// The new ledger has applied exactly what is archived, and `run` reads the rest.
     fn restore(&self, tx: &mut Transaction<'_>, manifest: &Manifest, own_store: &Store) -> Result<u64> {
+        let is_same = tx.manifest(0)?.lineage == manifest.lineage;
         let others =
             tx.snapshot()?.topics.into_iter().filter(|(name, _)| !manifest.topics.contains_key(name));
         let logs = Vec::from_iter(
@@ -192,7 +196,7 @@ impl Filler<'_> {
                 tx.put_partitions(log, &ledgers)
             })?;
         }
-        let changes = self.fill(tx, manifest, &Tails::new())?;
+        let changes = self.fill(tx, manifest, &Tails::new(), is_same)?;
 
         let tables = Vec::from_iter(manifest.tables.iter().map(|table| table.name.clone()));
         manifest
@@ -216,6 +220,7 @@ impl Filler<'_> {
             loads.map(|segment| segment.range.to >> Version::LOAD_RECORD_BITS).max().unwrap_or(0),
         )?;
         tx.raise_meta("log", logs.into_iter().max().unwrap_or(0).into())?;
+        tx.raise_meta("archive", manifest.revision)?;
         tx.raise_meta("lineage", i64::from_str_radix(&manifest.lineage, 16).unwrap_or(0))?;
         tx.replace_archived(&[], &copies, began_ms).and(Ok(changes))
     }
@@ -224,7 +229,7 @@ impl Filler<'_> {
         if !self.request.is_forced {
             return Err(Error::conflict(
                 cause,
-                "Rebuilding would lose rows, so nothing was changed. Add --force to do it anyway",
+                "Rebuilding would lose data, so nothing was changed. Add --force to do it anyway",
             ));
         }
         tracing::warn!("{cause}");
@@ -239,16 +244,21 @@ impl Filler<'_> {
         )
     }
 
-    fn fill(&self, tx: &mut Transaction<'_>, manifest: &Manifest, tails: &Tails) -> Result<u64> {
+    fn fill(
+        &self,
+        tx: &mut Transaction<'_>,
+        manifest: &Manifest,
+        tails: &Tails,
+        is_same: bool,
+    ) -> Result<u64> {
         let mut limits = BTreeMap::new();
         for table in &manifest.tables {
             let settings = self.settings(manifest, table);
-            if tx.make_empty(table, &settings.table)? || table.had_rows {
-                self.risk(format!(
-                    "table {} had rows before Freshet first wrote to it, and those are not archived",
-                    table.name
-                ))?;
+            let risk = |hazard: &str| self.risk(format!("table {}: {hazard}", table.name));
+            if table.had_rows || table.has_unarchived {
+                risk("it has had rows or changes that were never archived")?;
             }
+            tx.make_empty(table, &settings.table, is_same, &risk)?;
             let bytes = settings.tablet_bytes.min(self.config.settings.budget.row_group * 2);
             limits.insert(table.name.as_str(), (table, ScanLimits { rows: settings.tablet_rows, bytes }));
         }
@@ -328,8 +338,14 @@ struct Batcher {
 impl Batcher {
     fn push(&mut self, tablet: Tablet) -> Result<()> {
         (self.rows, self.bytes) = (self.rows + tablet.rows(), self.bytes + tablet.bytes());
+        // In a dump, the halves of a key change are known for that only when they are written together.
+        let may_end = tablet.op(tablet.rows() - 1) != Op::Delete || self.bytes >= self.most_bytes / 2 * 3;
         self.tablets.push(tablet);
-        if self.rows >= MOST_BATCH_ROWS || self.bytes >= self.most_bytes { self.send() } else { Ok(()) }
+        if may_end && (self.rows >= MOST_BATCH_ROWS || self.bytes >= self.most_bytes) {
+            self.send()
+        } else {
+            Ok(())
+        }
     }
 
     fn send(&mut self) -> Result<()> {

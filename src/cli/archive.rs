@@ -48,7 +48,7 @@ pub fn rebuild(config: &Arc<Config>, args: &RebuildArgs) -> Result<()> {
     let rebuilt = rebuilt?;
     say(&printable(&format!("rebuilt {} from {} changes", rebuilt.tables.join(", "), rebuilt.changes)));
     if let Some((old, new)) = rebuilt.copied {
-        say(&format!("the new index has its own archive in {new}; delete {old} once its index is retired"));
+        say(&format!("the new index has its own copy of their files in {new}; {old} is unchanged"));
     }
     Ok(())
 }

@@ -97,7 +97,7 @@ declare! {
         COMPACTION_COLUMNS "segment.compaction.columns", LIMIT, "10", "Columns that a compaction holds at once. 0 or less is all of them.";
         SWEEP_GRACE "segment.sweep.grace", PERIOD, "1h", "How long a replaced or orphaned file stays, for readers that still use it.";
         HTTP_LISTEN "http.listen", Address, "127.0.0.1:9464", "Where the status page and metrics are served, or `none`.";
-        MEMORY_LIMIT "memory.limit", Size { least: 16 << 20 }, "256MiB", "Sizes Kafka's prefetch and the tablets that wait for the index.";
+        MEMORY_LIMIT "memory.limit", Size { least: 16 << 20 }, "256MiB", "The [budget](memory.md) for prefetch, tablets, SQLite's cache, archiving and compaction.";
         CONTROL_TOPIC "control.topic", Topics, "", "The topic that carries commands. Defaults to `<group id>.control`.";
         CONTROL_SHARDS "control.shards", Number { least: 1 }, "8", "Partitions of the control topic, when Freshet creates it.";
         SHUTDOWN_TIMEOUT "shutdown.timeout", PERIOD, "10s", "How long a stop may spend draining. What is left is read again at the next start.";
@@ -135,6 +135,9 @@ declare! {
         FLUSH_SIZE "realtime.segment.flush.threshold.segment.size", Size { least: 1 }, "64MiB", "Seal a segment at this many bytes of decoded changes.";
         FLUSH_TIME "realtime.segment.flush.threshold.time", PERIOD, "15m", "Seal a segment at this age.";
         HISTORY "segment.history", Time { unit_ms: 1, least: 0 }, "7d", "How long the archive keeps every change. Beyond that it keeps what a rebuild needs.";
+        WINDOW_ENABLE "scan.window.enable", Flag, "true", "Lets the [scan window](memory.md#the-scan-window) hold head lanes that are ahead of the others.";
+        WINDOW_USAGE "scan.window.from.usage.percent", Number { least: 0 }, "55", "The window applies while the topic uses this much of its share of memory. 0 is always.";
+        WINDOW_STALE "scan.window.stale.time", PERIOD, "10s", "A lane that is behind but has not moved for this long no longer holds the others.";
         SAMPLE_INTERVAL "index.lag.sample.interval.ms" or "phoenix.index.cdc.consumer.lag.sample.interval.ms", Time { unit_ms: 1, least: i64::MIN }, "1000", "Time between samples of lag. Less than 50 counts as 50.";
         LAG_BUFFER "index.lag.timestamp.buffer.ms", Time { unit_ms: 1, least: 0 }, "1000", "How long a record may take from its timestamp to the broker. An idle topic's lag is at least this.";
         TABLET_ROWS "tablet.row.size" or "pipe_data_structure_tablet_row_size", LIMIT, "8192", "Rows in a tablet. 0 or less is no cap.";

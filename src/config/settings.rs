@@ -28,7 +28,6 @@ pub struct Settings {
     pub compaction_columns: usize,
     pub sweep_grace_ms: Millis,
     pub http_listen: Option<String>,
-    pub memory_limit: usize,
     pub budget: Budget,
     pub control_topic: String,
     pub control_shards: i32,
@@ -77,7 +76,7 @@ impl Settings {
             compaction_columns: layer.limit(&COMPACTION_COLUMNS).unwrap_or(i64::MAX) as usize,
             sweep_grace_ms: layer.number(&SWEEP_GRACE),
             http_listen: unless_none(layer.text(&HTTP_LISTEN)),
-            memory_limit: layer.number(&MEMORY_LIMIT) as usize,
+
             budget: Budget::of(layer.number(&MEMORY_LIMIT) as usize),
             control_topic: own_topic(&CONTROL_TOPIC, "control"),
             dead_letter_topic: own_topic(&DEAD_LETTER_TOPIC, "dead-letters"),
@@ -109,10 +108,19 @@ pub struct TopicSettings {
     pub backfill_rate: Option<i64>,
     pub seal: SealLimits,
     pub history_ms: Millis,
+    /// `None` if the scan window is off.
+    pub window: Option<WindowRules>,
     pub sample_interval: Duration,
     pub lag_buffer_ms: Millis,
     pub tablet_rows: usize,
     pub tablet_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WindowRules {
+    /// Below this usage, from 0 to 1, no lane is held.
+    pub from_usage: f64,
+    pub stale_after: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -215,6 +223,10 @@ impl TopicSettings {
                 age_ms: layer.number(&FLUSH_TIME),
             },
             history_ms: layer.number(&HISTORY),
+            window: layer.flag(&WINDOW_ENABLE).then(|| WindowRules {
+                from_usage: layer.number(&WINDOW_USAGE) as f64 / 100.0,
+                stale_after: Duration::from_millis(layer.number(&WINDOW_STALE) as u64),
+            }),
             sample_interval: Duration::from_millis(
                 layer.number(&SAMPLE_INTERVAL).clamp(50, 86_400_000) as u64
             ),

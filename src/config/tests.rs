@@ -33,7 +33,7 @@ fn files_are_read_as_editors_save_them() {
         let topic = config.topic("a", &BTreeMap::new());
         assert_eq!(config.named_topics(), ["a", "b"]);
         assert_eq!(
-            (topic.jump.enabled, topic.tablet_rows, config.settings.memory_limit),
+            (topic.jump.enabled, topic.tablet_rows, config.settings.budget.limit),
             (true, 2, 64 << 20)
         );
     }

@@ -140,6 +140,7 @@ fn execute(
         Err(refusal) => return Ok(Some(refusal)),
     };
     if let Some(log) = effects.forget_log {
+        tx.abandon_unarchived(name, log)?;
         tx.forget_log(log)?;
     }
     if effects.drop_tables {

@@ -14,7 +14,6 @@ use crate::model::{Error, Record, Result};
 use crate::policy::command::Delivery;
 use crate::telemetry::metrics::COMMANDS;
 
-const FETCH_MEMORY: usize = 8 << 20;
 const POLL: Duration = Duration::from_millis(100);
 /// How often the topic is looked at again, in case it was deleted, made again or given more partitions.
 const RECHECK: Duration = Duration::from_secs(5);
@@ -109,7 +108,7 @@ impl Inbox {
         if starts.len() < found.1 as usize {
             return Err(Error::outage("some of its partitions have no leader", "Check Kafka's brokers"));
         }
-        let fetcher = self.clients.fetcher(FETCH_MEMORY)?;
+        let fetcher = self.clients.small_fetcher()?;
         fetcher.start(topic, starts.iter().map(|((_, partition), start)| (*partition, *start)))?;
         let unread = starts.iter().filter(|(place, start)| ends.get(*place).is_none_or(|end| end > *start));
         let mut unread: BTreeMap<i32, i64> =
@@ -162,7 +161,7 @@ impl Inbox {
                 Err(Error::outage("its offsets have changed", "It is read again from its start"))
             }
             Fetched::Denied(error) | Fetched::Unreadable(_, error) => Err(error),
-            Fetched::Trouble(_) | Fetched::Nothing => Ok(None),
+            Fetched::Trouble(_) | Fetched::Reset | Fetched::Nothing => Ok(None),
         }
     }
 

@@ -50,6 +50,7 @@ const MOST_KEY_COLUMNS: usize = 32;
 pub enum Decoded {
     /// One or more changes, committed at the source at this time (or 0).
     Change(Millis),
+    Truncate,
     /// A message that changes no row, by its label in metrics.
     Passed(&'static str),
 }
@@ -211,16 +212,16 @@ impl Decoder {
         let position = Version::position_of(event.position, matches!(event.op, Op::Create | Op::Update));
         let version = self.version(record, event.sent_ms, position);
         if event.op == Op::Truncate {
-            self.tables.truncate(&target, version)?;
-        } else if target.key.is_empty() {
-            return Err(key.absence());
-        } else {
-            for Images { row, .. } in &mut event.rows {
-                complete_key(row, event.op, &key_names, &key.fields, is_flat);
-            }
-            let rows = self.read_rows(&target, &event.rows)?;
-            self.push_rows(record, &event, &rows, version)?;
+            return self.tables.truncate(&target, version).and(Ok(Decoded::Truncate));
         }
+        if target.key.is_empty() {
+            return Err(key.absence());
+        }
+        for Images { row, .. } in &mut event.rows {
+            complete_key(row, event.op, &key_names, &key.fields, is_flat);
+        }
+        let rows = self.read_rows(&target, &event.rows)?;
+        self.push_rows(record, &event, &rows, version)?;
         Ok(Decoded::Change(event.source_ms.max(0)))
     }
 

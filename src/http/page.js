@@ -46,6 +46,10 @@ function bar(partition) {
   }));
 }
 
+function mebibytes(bytes) {
+  return `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+}
+
 function backfill(partition) {
   const [first, ...later] = partition.backfills;
   if (!first) return "";
@@ -93,6 +97,9 @@ function notices(topic, status) {
 function card(topic, samples, status) {
   const row = (tag, ...cells) => el("tr", "", ...cells.map((cell) => el(tag, "", cell)));
   const facts = [`into ${topic.tables.join(", ") || "no table yet"}`, plural(topic.jumps, "jump"), plural(topic.segments, "segment")];
+  const memory = Object.hasOwn(status.memory.topics, topic.name) ? status.memory.topics[topic.name] : {};
+  if (memory.tablet_bytes) facts.push(`${mebibytes(memory.tablet_bytes)} queued`);
+  if (memory.scan_window_seconds) facts.push(`scan window ${span(memory.scan_window_seconds)}`);
   return el("section", "",
     el("div", "title", el("h2", "", topic.name), el("span", `state ${topic.state}`, topic.state), el("span", "faint", facts.join(" · "))),
     ...notices(topic, status),
@@ -110,7 +117,7 @@ async function refresh() {
     const get = async (path) => (await fetch(path, { signal: AbortSignal.timeout(5000) })).json();
     const [status, lags] = await Promise.all([get("status"), get("lags")]);
     const troubles = [["The index cannot be reached", status.index_error], ["Commands are not being read", status.control_error]];
-    show("controllers", `${plural(status.controllers.length, "controller")} running`);
+    show("controllers", `${plural(status.controllers.length, "controller")} running · tablets take ${mebibytes(status.memory.tablet_bytes)} of ${mebibytes(status.memory.tablet_limit_bytes)}`);
     show("notices", ...troubles.filter(([, error]) => error).map(([title, error]) => notice(true, title, error)));
     const cards = status.topics.map((topic) => card(topic, Object.hasOwn(lags, topic.name) ? lags[topic.name] : [], status));
     show("topics", ...(cards.length ? cards : [el("p", "faint", "No topic is being read. Run `freshet topic add TOPIC`.")]));

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, HashSet};
 use super::Transaction;
 use super::database::Lock;
 use super::ledger::{from_json, to_json};
-use crate::model::{Error, Millis, OffsetRange, Result, Value};
-use crate::policy::archive::{Archived, FORMAT, Manifest, TopicRecord};
-use crate::policy::ledger::Segment;
+use crate::model::{Error, Millis, OffsetRange, Result, Tablet, Value};
+use crate::policy::archive::{Archived, FORMAT, Manifest, TopicRecord, Uploaded};
+use crate::policy::ledger::{PartitionLedger, Segment};
 
 impl Transaction<'_> {
     pub fn archived(&mut self) -> Result<Vec<Archived>> {
@@ -162,6 +162,10 @@ impl Transaction<'_> {
             ));
         }
         let all = self.archived()?;
+        let for_good = all
+            .iter()
+            .filter(|segment| segment.has_supplement || !logs.iter().any(|(log, _)| *log == segment.log));
+        self.note_unarchived(for_good.flat_map(|segment| &segment.files).map(|file| file.table.as_str()))?;
         for (log, mut ledgers) in logs {
             for (&partition, ledger) in &mut ledgers {
                 (ledger.archived, ledger.missed) = (0, Vec::new());
@@ -181,6 +185,27 @@ impl Transaction<'_> {
             self.put_partitions(log, &ledgers)?;
         }
         self.replace_archived(&Vec::from_iter(&all), &[], 0)
+    }
+
+    /// For changes that reach the index outside any lane. Without a segment, their tables are marked.
+    pub fn add_supplement(&mut self, uploaded: Option<Uploaded>, tablets: &[Tablet]) -> Result<()> {
+        match uploaded {
+            Some(Uploaded { segment, began_ms }) => self.replace_archived(&[], &[segment], began_ms),
+            None => self.note_unarchived(tablets.iter().map(|tablet| tablet.shape().table.as_str())),
+        }
+    }
+
+    /// Before a topic's offsets are forgotten: what is not archived by now never will be.
+    pub fn abandon_unarchived(&mut self, topic: &str, log: u32) -> Result<()> {
+        let partitions = Vec::from_iter(self.partitions(log)?.into_keys());
+        let is_behind = |ledger: &PartitionLedger| {
+            ledger.segments > ledger.archived || ledger.open_segments().any(|open| open.rows > 0)
+        };
+        if !self.lock_partitions(log, &partitions, false)?.values().any(is_behind) {
+            return Ok(());
+        }
+        let tables = self.tables_of(topic)?;
+        self.note_unarchived(tables.iter().map(|table| table.name.as_str()))
     }
 
     /// Each retired file, and since when.

@@ -29,6 +29,8 @@ pub struct Table {
     pub horizon_ms: Millis,
     /// It held rows before Freshet first wrote to it.
     pub had_rows: bool,
+    /// It has had changes that the archive does not and cannot hold.
+    pub has_unarchived: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

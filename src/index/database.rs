@@ -187,6 +187,18 @@ impl Dialect {
         }
     }
 
+    /// Gives a row for each foreign key that refers to the table `$1`.
+    pub fn referrers_sql(self) -> &'static str {
+        match self {
+            Self::Sqlite => {
+                "SELECT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k WHERE k.\"table\" = $1 COLLATE NOCASE"
+            }
+            Self::Postgres => {
+                "SELECT conname::text FROM pg_constraint WHERE confrelid = to_regclass(format('%I.%I', current_schema(), $1))"
+            }
+        }
+    }
+
     pub fn same_name(self, a: &str, b: &str) -> bool {
         match self {
             Self::Sqlite => a.eq_ignore_ascii_case(b),

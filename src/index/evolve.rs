@@ -185,9 +185,7 @@ impl Transaction<'_> {
                 }
                 self.db.script(&format!(
                     "ALTER TABLE {sql} ADD COLUMN _freshet_wider TEXT;
-                     UPDATE {sql} SET _freshet_wider = CASE WHEN CAST({name} AS INTEGER) = {name} AND typeof({name}) = 'real'
-                         THEN CAST({name} AS INTEGER) WHEN CAST(CAST({name} AS TEXT) AS NUMERIC) = {name} OR {name} IS NULL
-                         OR typeof({name}) = 'text' THEN {name} ELSE format('%!.17g', {name}) END;
+                     UPDATE {sql} SET _freshet_wider = _freshet_decimal({name});
                      ALTER TABLE {sql} DROP COLUMN {name}; ALTER TABLE {sql} RENAME COLUMN _freshet_wider TO {name}"
                 ))
             }

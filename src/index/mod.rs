@@ -35,6 +35,7 @@ pub use self::refusals::Refusals;
 pub use self::sqlite::lock_for_controller;
 use crate::config::{IndexUrl, TableSettings};
 use crate::model::{Error, ErrorKind, Millis, Result, Tablet, Value};
+use crate::policy::budget::Budget;
 
 /// How long any statement waits for a lock before its transaction is tried again.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -48,6 +49,7 @@ pub struct Index {
     /// The controller that this connection works for; `None` for a command.
     controller: Option<String>,
     lock_timeout: Duration,
+    cache_bytes: usize,
     database: Option<Box<dyn Database>>,
     /// Tables only widen, so one that held a shape once still does.
     tables: HashMap<String, Table>,
@@ -64,6 +66,7 @@ impl Index {
             url: url.clone(),
             controller: controller.map(String::from),
             lock_timeout: LOCK_TIMEOUT,
+            cache_bytes: 1 << 20,
             database: None,
             tables: HashMap::new(),
         }
@@ -72,6 +75,11 @@ impl Index {
     /// For work that should step aside rather than wait.
     pub fn with_lock_timeout(self, lock_timeout: Duration) -> Self {
         Self { lock_timeout, ..self }
+    }
+
+    /// For the one connection that writes rows, which on SQLite is worth a page cache.
+    pub fn with_cache(self, budget: Budget) -> Self {
+        Self { cache_bytes: budget.sqlite_cache, ..self }
     }
 
     /// Closes the connection until it is next needed.
@@ -120,7 +128,9 @@ impl Index {
 
     fn connect(&self) -> Result<Box<dyn Database>> {
         let database: Result<Box<dyn Database>> = match &self.url {
-            IndexUrl::Sqlite(path) => sqlite::Sqlite::open(path).map(|db| Box::new(db) as _),
+            IndexUrl::Sqlite(path) => {
+                sqlite::Sqlite::open(path, self.cache_bytes).map(|db| Box::new(db) as _)
+            }
             IndexUrl::Postgres(url) => {
                 postgres::Postgres::connect(url, self.controller.as_deref(), self.lock_timeout)
                     .map(|db| Box::new(db) as _)

@@ -31,6 +31,7 @@ impl Transaction<'_> {
             origins: table.origins,
             horizon_ms: table.horizon_ms,
             had_rows: table.had_rows,
+            has_unarchived: table.has_unarchived,
         };
         Ok(self.tables()?.into_iter().map(outline).collect())
     }
@@ -39,9 +40,16 @@ impl Transaction<'_> {
         self.lock(Lock::AlterTable(name))
     }
 
-    /// Leaves a table that is empty and fits the outline, and returns whether it had rows of the user's
-    /// own. One that exists is not dropped, so that its grants and views stay.
-    pub fn make_empty(&mut self, outline: &Outline, settings: &TableSettings) -> Result<bool> {
+    /// Leaves a table that is empty and fits the outline. One that exists is not dropped, so that its grants
+    /// and views stay. `risk` is told of whatever goes that the archive cannot bring back; `is_same` means
+    /// that the table's rows came from that archive's own changes.
+    pub fn make_empty(
+        &mut self,
+        outline: &Outline,
+        settings: &TableSettings,
+        is_same: bool,
+        risk: &dyn Fn(&str) -> Result<()>,
+    ) -> Result<()> {
         self.lock_table(&outline.name)?;
         if let Some(known) = self.table(&outline.name)? {
             self.query("DELETE FROM _freshet_notes WHERE table_id = $1", &[known.id.into()])?;
@@ -53,11 +61,31 @@ impl Transaction<'_> {
         let settings = TableSettings { may_merge: true, indexes: Default::default(), ..settings.clone() };
         let shapes = Vec::from_iter(outline.shapes());
         let table = self.evolve(&outline.name, &Vec::from_iter(&shapes), &settings)?;
-        if !table.key.is_empty() {
+        if !table.key.is_empty()
+            && !self.query(&format!("SELECT 1 FROM {} LIMIT 1", table.sql()), &[])?.is_empty()
+        {
+            let (dialect, name) = (self.dialect(), [Value::from(table.sql_name.as_str())]);
+            let known = Vec::from_iter(table.columns.iter().map(|column| &*column.sql_name).chain([VERSION]));
+            let is_foreign = |row: &Vec<Value<'_>>| {
+                !known
+                    .iter()
+                    .any(|known| row[0].as_text().is_some_and(|found| dialect.same_name(known, found)))
+            };
+            let hazards = [
+                (table.had_rows || !is_same, "it has rows from elsewhere"),
+                (
+                    self.query(dialect.columns_sql(), &name)?.iter().any(is_foreign),
+                    "it has columns that are not the source's",
+                ),
+                (
+                    !self.query(dialect.referrers_sql(), &name)?.is_empty(),
+                    "another table's foreign key refers to it",
+                ),
+            ];
+            hazards.iter().filter(|(holds, _)| *holds).try_for_each(|(_, hazard)| risk(hazard))?;
             self.db.script(&format!("DELETE FROM {}", table.sql()))?;
         }
-        self.put_table(&Table { floor: None, horizon_ms: 0, had_rows: false, ..table.clone() })
-            .and(Ok(table.had_rows))
+        self.put_table(&Table { floor: None, horizon_ms: 0, had_rows: false, has_unarchived: false, ..table })
     }
 
     pub fn add_indexes(&mut self, name: &str, settings: &TableSettings) -> Result<()> {
@@ -66,11 +94,19 @@ impl Transaction<'_> {
 
     /// From now on, changes from before this time may not be replayed.
     pub fn raise_horizon(&mut self, name: &str, horizon_ms: Millis) -> Result<()> {
+        self.amend(name, |table| table.horizon_ms = table.horizon_ms.max(horizon_ms))
+    }
+
+    pub fn note_unarchived<'a>(&mut self, tables: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let tables = std::collections::BTreeSet::from_iter(tables);
+        tables.into_iter().try_for_each(|name| self.amend(name, |table| table.has_unarchived = true))
+    }
+
+    fn amend(&mut self, name: &str, change: impl Fn(&mut Table)) -> Result<()> {
         self.lock(Lock::UseTable(name)).and_then(|()| self.lock(Lock::Notes(name)))?;
-        let Some(table) = self.table(name)?.filter(|table| table.horizon_ms < horizon_ms) else {
-            return Ok(());
-        };
-        self.put_table(&Table { horizon_ms, ..table })
+        let Some(mut table) = self.table(name)? else { return Ok(()) };
+        change(&mut table);
+        self.put_table(&table)
     }
 
     /// Looks up each of some rows by its key. The database itself compares, in each column's own type.

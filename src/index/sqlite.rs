@@ -4,19 +4,20 @@ use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::time::Duration;
 
+use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Statement};
 
 use super::database::{Access, Bulk, Database, Dialect, Lock, Row};
 use crate::config::IndexUrl;
-use crate::model::{Error, Result, Value};
+use crate::model::{ColumnType, Error, Result, Value};
 
 const PATH_REMEDY: &str = "Check the path in index.url, its permissions and the free space on its disk";
 
 pub struct Sqlite(Connection);
 
 impl Sqlite {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, cache_bytes: usize) -> Result<Self> {
         create_parent(path)?;
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
             | OpenFlags::SQLITE_OPEN_CREATE
@@ -25,12 +26,20 @@ impl Sqlite {
             Connection::open_with_flags(path, flags).map_err(|error| Error::conflict(error, PATH_REMEDY))?;
         connection.busy_timeout(Duration::from_secs(5)).map_err(classify)?;
         connection.set_prepared_statement_cache_capacity(256);
+        // A number's text as a column of decimals has it, whether the column was widened before or after it came.
+        let decimal = |call: &mut Context<'_>| {
+            Ok(ColumnType::Decimal.admit(owned(call.get_raw(0))).as_text().map(String::from))
+        };
+        connection
+            .create_scalar_function("_freshet_decimal", 1, FunctionFlags::SQLITE_UTF8, decimal)
+            .map_err(classify)?;
         let mut db = Self(connection);
         // After a power cut, NORMAL may lose the last commits, but rows and ledger lose them together.
-        db.script(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -49152;
+        db.script(&format!(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -{};
              PRAGMA wal_autocheckpoint = 16384; PRAGMA journal_size_limit = 134217728",
-        )?;
+            cache_bytes / 1024
+        ))?;
         Ok(db)
     }
 }
@@ -133,18 +142,20 @@ fn step(statement: &mut Statement<'_>, each: &mut dyn FnMut(Row) -> Result<()>) 
     let width = statement.column_count();
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next().map_err(classify)? {
-        let cell = |at| {
-            Ok(match row.get_ref(at)? {
-                ValueRef::Null => Value::Null,
-                ValueRef::Integer(value) => Value::Int(value),
-                ValueRef::Real(value) => Value::Float(value),
-                ValueRef::Text(text) => String::from_utf8_lossy(text).into_owned().into(),
-                ValueRef::Blob(bytes) => Value::Bytes(bytes.to_vec().into()),
-            })
-        };
+        let cell = |at| row.get_ref(at).map(owned);
         each((0..width).map(cell).collect::<rusqlite::Result<_>>().map_err(classify)?)?;
     }
     Ok(())
+}
+
+fn owned(value: ValueRef<'_>) -> Value<'static> {
+    match value {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(value) => Value::Int(value),
+        ValueRef::Real(value) => Value::Float(value),
+        ValueRef::Text(text) => String::from_utf8_lossy(text).into_owned().into(),
+        ValueRef::Blob(bytes) => Value::Bytes(bytes.to_vec().into()),
+    }
 }
 
 fn classify(error: rusqlite::Error) -> Error {

@@ -3,7 +3,7 @@
 //! It never joins the group or commits, so it can stop polling for as long as it likes. To pause a
 //! partition or to move within it, stop it and start it again.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
@@ -11,16 +11,26 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::expansion::{Expansion, LEAST_FETCH_BYTES, MESSAGE_OVERHEAD};
 use super::native::Queue;
 use super::{Clients, Logger, Partition, create, outage};
 use crate::model::{Error, OffsetRange, Record, Result};
 use crate::policy::jump::Oldest;
 
 pub struct Fetcher {
+    clients: Clients,
+    queue_bytes: usize,
+    client: RefCell<Client>,
+    expansion: RefCell<Expansion>,
+    /// librdkafka fixes a fetch's size when a client is made, so a new size takes a new client.
+    is_outgrown: Cell<bool>,
+}
+
+struct Client {
     // Dropped first, as it must be.
     queue: Queue,
     consumer: BaseConsumer<Logger>,
-    looked_up: RefCell<HashSet<String>>,
+    looked_up: HashSet<String>,
 }
 
 pub enum Fetched<'a> {
@@ -35,21 +45,42 @@ pub enum Fetched<'a> {
     Trouble(Error),
     /// This user may not read the topic. That, too, is tried again.
     Denied(Error),
+    /// Every partition has been stopped, and may be started again.
+    Reset,
     /// A log line or the like.
     Nothing,
 }
 
 impl Clients {
-    /// A fetcher whose prefetch takes a modest share of `memory` bytes.
-    pub fn fetcher(&self, memory: usize) -> Result<Fetcher> {
-        // Fetch limits count compressed bytes, and JSON with schemas shrinks about 60 times. A
-        // larger batch than this still comes through whole.
-        let fetch_bytes = (memory / 512).clamp(16 << 10, 16 << 20).to_string();
-        let queued_kib = (memory / 16 / 1024).clamp(64, 1 << 20).to_string();
+    /// A fetcher that holds about `prefetch` bytes: a third in its queue, and the rest for the fetches
+    /// that are under way when that fills. A larger batch still comes through whole.
+    pub fn fetcher(&self, prefetch: usize) -> Result<Fetcher> {
+        let queue_bytes = prefetch / 3;
+        Ok(Fetcher {
+            client: self.client(queue_bytes, LEAST_FETCH_BYTES)?.into(),
+            expansion: Expansion::new(prefetch - queue_bytes).into(),
+            is_outgrown: false.into(),
+            clients: self.clone(),
+            queue_bytes,
+        })
+    }
+
+    /// One that takes a batch at a time, and so is never reset.
+    pub fn small_fetcher(&self) -> Result<Fetcher> {
+        Ok(Fetcher { expansion: Expansion::new(0).into(), ..self.fetcher(1 << 20)? })
+    }
+
+    fn client(&self, queue_bytes: usize, fetch_bytes: usize) -> Result<Client> {
+        let fetch_bytes = fetch_bytes.to_string();
+        let queued_kib = (queue_bytes / 1024).clamp(1, 1 << 20).to_string();
+        let queued_messages = (queue_bytes / MESSAGE_OVERHEAD).clamp(1, 1 << 20).to_string();
         let defaults = [
             ("fetch.max.bytes", fetch_bytes.as_str()),
             ("max.partition.fetch.bytes", &fetch_bytes),
-            ("message.max.bytes", &fetch_bytes),
+            ("message.max.bytes", "1000"),
+            ("queued.min.messages", &queued_messages),
+            // One batch may expand to this.
+            ("receive.message.max.bytes", "1000000000"),
             ("queued.max.messages.kbytes", &queued_kib),
             // The default would leave a full second between a full queue and the next fetch.
             ("fetch.queue.backoff.ms", "5"),
@@ -65,10 +96,10 @@ impl Clients {
         ];
         let consumer: BaseConsumer<Logger> =
             create(&self.config(false, &defaults, &fixed), Logger::default())?;
-        Ok(Fetcher {
+        Ok(Client {
             queue: Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?,
             consumer,
-            looked_up: RefCell::default(),
+            looked_up: HashSet::new(),
         })
     }
 }
@@ -82,10 +113,13 @@ impl Fetcher {
         if list.count() == 0 {
             return Ok(());
         }
-        self.consumer.incremental_assign(&list).map_err(outage)?;
+        let client = &mut *self.client.borrow_mut();
+        client.consumer.incremental_assign(&list).map_err(outage)?;
         // Left to itself, librdkafka looks a new topic up only at its next scan, up to a second later.
-        if self.looked_up.borrow_mut().insert(topic.to_owned()) {
-            let _ = self.consumer.fetch_metadata(Some(topic), Duration::from_millis(200));
+        if client.looked_up.insert(topic.to_owned())
+            && let Ok(metadata) = client.consumer.fetch_metadata(Some(topic), Duration::from_millis(200))
+        {
+            self.expansion.borrow_mut().brokers = metadata.brokers().len().max(1);
         }
         Ok(())
     }
@@ -96,15 +130,30 @@ impl Fetcher {
         for partition in partitions {
             list.add_partition(topic, partition);
         }
-        if list.count() == 0 { Ok(()) } else { self.consumer.incremental_unassign(&list).map_err(outage) }
+        if list.count() == 0 {
+            Ok(())
+        } else {
+            self.client.borrow().consumer.incremental_unassign(&list).map_err(outage)
+        }
     }
 
     /// `None` if nothing came in time.
     #[inline]
     pub fn poll<T>(&self, timeout: Duration, handle: impl FnOnce(Fetched<'_>) -> T) -> Option<T> {
-        let mut event = self.queue.poll(timeout)?;
+        if self.is_outgrown.take()
+            && let Ok(client) = self.clients.client(self.queue_bytes, self.expansion.borrow().fetch_bytes)
+        {
+            let outgrown = self.client.replace(client);
+            // Closing a consumer has no deadline.
+            std::thread::spawn(move || drop(outgrown));
+            return Some(handle(Fetched::Reset));
+        }
+        let client = self.client.borrow();
+        let mut event = client.queue.poll(timeout)?;
         if let Some(message) = event.message() {
-            return Some(handle(Fetched::Record(message.topic(), message.record())));
+            let record = message.record();
+            self.is_outgrown.set(self.expansion.borrow_mut().observe(&record));
+            return Some(handle(Fetched::Record(message.topic(), record)));
         }
         let Some(complaint) = event.complaint() else {
             tracing::debug!("librdkafka: {}", event.log_line().unwrap_or_default());
@@ -138,7 +187,9 @@ impl Fetcher {
 
     /// The offsets that a partition holds and that can be read.
     pub fn extent(&self, topic: &str, partition: i32) -> Result<OffsetRange> {
-        self.consumer
+        self.client
+            .borrow()
+            .consumer
             .fetch_watermarks(topic, partition, Duration::from_secs(2))
             .map(OffsetRange::from)
             .map_err(outage)
@@ -157,7 +208,7 @@ impl Fetcher {
         let (mut next, mut moved_at, mut trouble) = (range.from, Instant::now(), outage("no records came"));
         let mut result = Ok(true);
         while next < range.to && result == Ok(true) {
-            let before = next;
+            let (before, mut was_reset) = (next, false);
             self.poll(Duration::from_millis(100), |fetched| match fetched {
                 Fetched::Record(_, record) if record.offset < range.to => {
                     (next, result) = (record.offset + 1, each(&record))
@@ -169,8 +220,10 @@ impl Fetcher {
                 }
                 Fetched::Unreadable(_, error) | Fetched::Denied(error) => result = Err(error),
                 Fetched::Trouble(error) => trouble = error,
+                Fetched::Reset => was_reset = true,
                 Fetched::Nothing => {}
             });
+            self.start(topic, was_reset.then_some((partition, next)))?;
             if next > before {
                 moved_at = Instant::now();
             } else if moved_at.elapsed() > PATIENCE {
@@ -207,7 +260,11 @@ impl Fetcher {
                     Some(partition)
                 }
                 Fetched::OutOfRange((_, partition)) => Some(partition),
-                Fetched::Unreadable(..) | Fetched::Trouble(_) | Fetched::Denied(_) | Fetched::Nothing => None,
+                Fetched::Unreadable(..)
+                | Fetched::Trouble(_)
+                | Fetched::Denied(_)
+                | Fetched::Reset
+                | Fetched::Nothing => None,
             });
             self.stop(topic, waiting.extract_if(.., |partition| answered == Some(Some(*partition))))?;
         }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod dead_letters;
+mod expansion;
 mod feeder;
 mod fetcher;
 mod member;

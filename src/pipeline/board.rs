@@ -203,16 +203,4 @@ impl Board {
         }
         changed.iter().for_each(|name| self.announce(state, name));
     }
-
-    /// The bytes that one queue may hold. Queues together get a quarter of the memory limit, in equal
-    /// shares, so a topic whose table is locked cannot starve the others; as much again may be in flight.
-    pub(super) fn queue_limit(&self, state: &State) -> usize {
-        let queues = state.topics.values().flat_map(|topic| [topic.head.bytes, topic.backfill.bytes]);
-        let (count, total) = queues
-            .filter(|bytes| *bytes > 0)
-            .fold((0, 0), |(count, total), bytes| (count + 1, total + bytes));
-        let budget = self.config.settings.memory_limit / 4;
-        // Queues that filled when shares were larger keep what they hold, so the total needs its own check.
-        if total >= budget { 1 } else { budget / count.max(2) }
-    }
 }

@@ -10,7 +10,9 @@ use crate::config::TopicSettings;
 use crate::decode::{Decoded, Decoder, Registry};
 use crate::index::Refusals;
 use crate::model::{LaneKind, Millis, OffsetRange, OwnedRecord, Record, Response, Result, Span};
+use crate::policy::budget::FOLD_BYTES_PER_ROW;
 use crate::policy::dead_letter::{DeadLetter, flood};
+use crate::policy::window::LaneTime;
 use crate::telemetry::metrics::{CLOCK_STEPS, CONSUMED, PASSED, ZERO_DATES};
 use crate::telemetry::now_ms;
 
@@ -20,7 +22,7 @@ pub struct Lanes {
     pub lanes: BTreeMap<i32, Lane>,
     /// The topic's queue has room.
     pub may_read: bool,
-    /// The schema registry is away, and is asked again at this time.
+    /// They wait for the schema registry, or after giving their memory up.
     pub waits_until: Option<Instant>,
     settings: Arc<TopicSettings>,
     decoder: Decoder,
@@ -48,6 +50,11 @@ pub struct Lane {
     pub gives_way: bool,
     /// Where it stood when the lanes were last compared.
     pub compared_at: i64,
+    /// The scan window has stopped it.
+    pub is_held: bool,
+    pub time: LaneTime,
+    /// Where it stood when it last moved or had reason not to, and when.
+    pub moved: (i64, Instant),
     previous_ms: Millis,
 }
 
@@ -68,6 +75,9 @@ impl Lane {
             is_fetching: false,
             gives_way: false,
             compared_at: from,
+            is_held: false,
+            time: LaneTime::default(),
+            moved: (from, Instant::now()),
             previous_ms: 0,
         }
     }
@@ -111,14 +121,14 @@ impl Lanes {
                 topic.remembered.to_vec(),
                 registry,
             ),
-            waits_until: None,
+            waits_until: topic.scanning.paused_until,
             dead_letters: Vec::new(),
             uncounted: Vec::new(),
             pending: 0,
             refused: topic.refused.clone(),
             spans: Vec::new(),
             most_records: settings.tablet_rows.min(paced),
-            most_bytes: settings.tablet_bytes.min(chunk_bytes),
+            most_bytes: chunk_bytes,
             tally: Tally::default(),
             now: 0,
             settings,
@@ -148,8 +158,10 @@ impl Lanes {
         let refusal = self.refused.get(&(record.partition, record.offset));
         let timestamp_ms = record.timestamp_ms.unwrap_or(0);
         let span = &mut lane.open;
-        match refusal.map_or_else(|| self.decoder.decode(record), |error| Err(error.clone())) {
-            Ok(Decoded::Change(0)) => {}
+        let decoded = refusal.map_or_else(|| self.decoder.decode(record), |error| Err(error.clone()));
+        let is_barrier = matches!(decoded, Ok(Decoded::Truncate | Decoded::Passed("schema_change")));
+        match decoded {
+            Ok(Decoded::Change(0) | Decoded::Truncate) => {}
             Ok(Decoded::Change(source_ms)) => span.source_ms = source_ms,
             Ok(Decoded::Passed(kind)) => *self.tally.passed.entry(kind).or_default() += 1,
             Err(error) => {
@@ -175,6 +187,7 @@ impl Lanes {
         if timestamp_ms > self.now {
             self.now = now_ms();
         }
+        lane.time.read(timestamp_ms, is_barrier, self.now);
         // A record from the future says nothing about how fresh the lane is.
         if (1..=self.now).contains(&timestamp_ms) {
             span.last_ms = timestamp_ms;
@@ -195,7 +208,9 @@ impl Lanes {
         }
         Ok(lane.is_done()
             || self.tally.records.max(self.decoder.rows()) >= self.most_records
-            || self.decoder.bytes() + self.tally.dead_bytes >= self.most_bytes)
+            || self.decoder.bytes() >= self.settings.tablet_bytes
+            || self.decoder.bytes() + FOLD_BYTES_PER_ROW * self.decoder.rows() + self.tally.dead_bytes
+                >= self.most_bytes)
     }
 
     /// Moves a lane past offsets that Kafka has deleted, and returns them.

@@ -34,8 +34,10 @@ pub struct Loader {
 
 impl Loader {
     pub fn new(config: &Arc<Config>, topic: &str) -> Result<Self> {
-        let (mut index, settings) =
-            (Index::new(&config.settings.index_url, None), config.topic(topic, &BTreeMap::new()));
+        let (mut index, settings) = (
+            Index::new(&config.settings.index_url, None).with_cache(config.settings.budget),
+            config.topic(topic, &BTreeMap::new()),
+        );
         let archive = Archive::of(config, &index.initialise(now_ms())?)?;
         archive.iter().try_for_each(|archive| archive.attach(&mut index, ""))?;
         index.build_indexes("", &settings.table)?;
@@ -71,7 +73,7 @@ impl Loader {
                 .and_then(|entry| entry.map(|entry| self.decode(entry, offset)).transpose())
             {
                 Ok(None) => break,
-                Ok(Some(Decoded::Change(_))) => {
+                Ok(Some(Decoded::Change(_) | Decoded::Truncate)) => {
                     self.changes += 1;
                     self.lines.push((offset, dump.record_line()));
                 }
@@ -150,8 +152,7 @@ impl Loader {
             self.archive.as_ref().map(|archive| archive.upload_supplement(segment, tablets)).transpose()?;
         let written = self.index.transact(|tx| {
             tx.write(tablets)?;
-            uploaded
-                .map_or(Ok(()), |uploaded| tx.replace_archived(&[], &[uploaded.segment], uploaded.began_ms))
+            tx.add_supplement(uploaded, tablets)
         });
         match written {
             Err(error) if error.response() == Response::DeadLetter => {

@@ -21,6 +21,7 @@ mod job;
 mod lanes;
 mod load;
 mod member;
+mod memory;
 mod outcome;
 mod queue;
 mod reader;
@@ -33,6 +34,7 @@ mod sampler;
 mod samples;
 mod schedule;
 mod spools;
+mod steering;
 mod survey;
 mod topic;
 mod watcher;
@@ -101,7 +103,7 @@ impl Pipeline {
         let member = self.spawn("member", move |board| membership.run(board))?;
         self.closers = vec![watcher, member];
         for kind in LaneKind::BOTH {
-            let (fetcher, registry) = (clients.fetcher(settings.memory_limit)?, registry.clone());
+            let (fetcher, registry) = (clients.fetcher(settings.budget.prefetch)?, registry.clone());
             self.readers
                 .push(self.spawn(kind.name(), move |board| reader::run(board, kind, fetcher, &registry))?);
         }

@@ -21,7 +21,7 @@ impl Board {
         }
         let ledger = result.as_ref().ok().and_then(|done| done.topic.clone());
         if let Some(topic) = state.topics.get_mut(&name) {
-            (topic.work.is_busy, topic.work.is_indexing, topic.work.bytes_in_flight) = (false, false, 0);
+            (topic.work.is_busy, topic.work.is_indexing, topic.work.in_flight) = (false, false, None);
             let had_gaps = topic.has_gaps();
             match result {
                 _ if topic.ledger.log != job.log => {}

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use crate::model::{Key, KeyRange, Span, Tablet};
+use crate::policy::budget::FOLD_BYTES_PER_ROW;
 use crate::policy::dead_letter::DeadLetter;
 
 /// Past this, a larger transaction is no faster for each record, and only keeps readers waiting.
@@ -21,10 +22,11 @@ pub struct Chunk {
 
 impl Chunk {
     pub fn new(tablets: Vec<Tablet>, spans: Vec<Span>, dead_letters: Vec<DeadLetter>) -> Self {
-        let bytes = tablets.iter().map(Tablet::bytes).sum::<usize>()
-            + dead_letters.iter().map(DeadLetter::bytes).sum::<usize>()
-            + size_of::<Self>()
-            + size_of_val(&spans[..]);
+        let bytes =
+            tablets.iter().map(|tablet| tablet.bytes() + FOLD_BYTES_PER_ROW * tablet.rows()).sum::<usize>()
+                + dead_letters.iter().map(DeadLetter::bytes).sum::<usize>()
+                + size_of::<Self>()
+                + size_of_val(&spans[..]);
         Self { tablets, spans, dead_letters, read_at: Instant::now(), bytes }
     }
 

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase, State};
 use super::lanes::{Lane, Lanes};
+use super::steering::share_fetches;
 use crate::decode::Registry;
-use crate::kafka::{Fetched, Fetcher, Partition};
+use crate::kafka::{Fetched, Fetcher};
 use crate::model::{Error, LaneKind, Response, Result};
-use crate::policy::fairness::{LaneUse, must_give_way};
+
 use crate::policy::topic::recreated;
 use crate::telemetry::status::LOST_REMEDY;
 
@@ -16,8 +17,8 @@ use crate::telemetry::status::LOST_REMEDY;
 const LINGER: Duration = Duration::from_millis(50);
 /// How long a reader with one topic waits for room, before it gives up what was prefetched.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// How often lanes are compared for fairness, and how long one then gives way at most.
-const FAIRNESS_INTERVAL: Duration = Duration::from_millis(250);
+/// How often it is decided anew which lanes to fetch, and so how long one gives way at most.
+const STEERING_INTERVAL: Duration = Duration::from_millis(250);
 const IDLE_POLL: Duration = Duration::from_millis(25);
 const REGISTRY_RETRY: Duration = Duration::from_millis(500);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
@@ -31,8 +32,9 @@ struct Reader<'a> {
     /// Since when some records have been waiting to go into a chunk.
     open_since: Option<Instant>,
     warned_at: Option<Instant>,
-    compare_at: Instant,
-    is_giving_way: bool,
+    steer_at: Instant,
+    /// The budget is spent, so no record is taken from the consumer.
+    is_gated: bool,
 }
 
 /// What the last poll calls for, once the message that it gave has been let go.
@@ -41,6 +43,7 @@ enum Next {
     Flush(String),
     Halt(String, Error),
     Relocate(String, i32),
+    Restart,
 }
 
 pub fn run(board: &Board, kind: LaneKind, fetcher: Fetcher, registry: &Registry) {
@@ -52,8 +55,8 @@ pub fn run(board: &Board, kind: LaneKind, fetcher: Fetcher, registry: &Registry)
         topics: BTreeMap::new(),
         open_since: None,
         warned_at: None,
-        compare_at: Instant::now(),
-        is_giving_way: false,
+        steer_at: Instant::now(),
+        is_gated: false,
     };
     if let Err(error) = reader.run() {
         board.fail(error);
@@ -74,6 +77,10 @@ impl Reader<'_> {
                     !state.changed_topics[self.kind as usize].is_empty()
                 });
             }
+            if self.is_gated {
+                self.wait_for_budget();
+                continue;
+            }
             let timeout =
                 if self.open_since.is_some() || self.topics.is_empty() { Duration::ZERO } else { IDLE_POLL };
             match self.fetcher.poll(timeout, |fetched| self.take(fetched)) {
@@ -82,13 +89,18 @@ impl Reader<'_> {
                 // The prefetch has run dry, so this is as large as the chunks will get.
                 None => {
                     self.flush_all()?;
-                    self.resume_waiting()?;
-                    if timeout == IDLE_POLL { self.give_way(&[]) } else { self.compare_lanes() }?;
+                    self.steer_all(timeout == IDLE_POLL)?;
                 }
                 Some(Next::Poll) => {
                     self.flush_all()?;
-                    self.resume_waiting()?;
-                    self.compare_lanes()?;
+                    self.steer_all(false)?;
+                }
+                Some(Next::Restart) => {
+                    self.topics
+                        .values_mut()
+                        .flat_map(|lanes| lanes.lanes.values_mut())
+                        .for_each(|lane| lane.is_fetching = false);
+                    self.topics.values_mut().try_for_each(|lanes| lanes.steer(self.fetcher))?;
                 }
                 Some(Next::Flush(topic)) => self.flush(&topic, None)?,
                 Some(Next::Halt(topic, error)) if error.response() == Response::Retry => {
@@ -127,6 +139,7 @@ impl Reader<'_> {
                 self.warn(&error);
                 Next::Poll
             }
+            Fetched::Reset => Next::Restart,
             Fetched::Nothing => Next::Poll,
         }
     }
@@ -152,13 +165,15 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn resume_waiting(&mut self) -> Result<()> {
-        let now = Instant::now();
-        let mut due = self
-            .topics
-            .values_mut()
-            .filter_map(|lanes| lanes.waits_until.take_if(|until| *until <= now).and(Some(lanes)));
-        due.try_for_each(|lanes| steer(self.fetcher, lanes))
+    /// The prefetch keeps meanwhile, and librdkafka fetches no more once its queue is full.
+    fn wait_for_budget(&mut self) {
+        let mut state = self.board.lock();
+        let room = self.board.room(&state);
+        self.is_gated = room.is_spent[self.kind as usize];
+        if self.is_gated {
+            self.board.release_stalled(&mut state, room);
+            self.board.changed.wait_for(&mut state, IDLE_POLL);
+        }
     }
 
     /// Starts and stops lanes as the board says. Returns false when reading is to end.
@@ -167,7 +182,7 @@ impl Reader<'_> {
         if state.phase >= Phase::StopReading {
             return Ok(false);
         }
-        let limit = self.board.queue_limit(&state);
+        let room = self.board.room(&state);
         let mut changed = std::mem::take(&mut state.changed_topics[self.kind as usize]);
         // A share grows when other queues empty, which is no news about the topic that waits for it.
         changed.extend(self.topics.values().filter(|lanes| !lanes.may_read).map(|lanes| lanes.topic.clone()));
@@ -181,14 +196,13 @@ impl Reader<'_> {
                 ended.extend(self.topics.remove(name));
             }
             let Some(topic) = topic.filter(|_| !wanted.is_empty()) else { continue };
-            // An empty queue always takes one chunk, so one from each topic must fit too.
-            let chunk_bytes = self.board.config.settings.memory_limit / 4 / state.topics.len().max(8);
+            let chunk_bytes = self.board.config.settings.budget.chunk(state.topics.len());
             let lanes = self
                 .topics
                 .entry(name.clone())
                 .or_insert_with(|| Lanes::new(name, topic, self.kind, chunk_bytes, self.registry));
             lanes.count_dead_letters(topic);
-            lanes.may_read |= !topic.queue(self.kind).is_full(limit);
+            lanes.may_read |= !topic.is_full(self.kind, room);
             for (partition, from, end) in wanted {
                 // A lane that has filled its gap goes on to the next once the ledger has caught up with it.
                 let lane = lanes.lanes.entry(partition).or_insert_with(|| Lane::new(partition, from, end));
@@ -202,48 +216,27 @@ impl Reader<'_> {
         moved.into_iter().try_for_each(|(name, partition)| self.fetcher.stop(name, [partition]))?;
         for mut lanes in ended {
             lanes.may_read = false;
-            steer(self.fetcher, &mut lanes)?;
+            lanes.steer(self.fetcher)?;
         }
         for name in &changed {
-            self.topics.get_mut(name).map_or(Ok(()), |lanes| steer(self.fetcher, lanes))?;
+            self.topics.get_mut(name).map_or(Ok(()), |lanes| lanes.steer(self.fetcher))?;
         }
         Ok(true)
     }
 
-    fn compare_lanes(&mut self) -> Result<()> {
-        if Instant::now() < self.compare_at {
+    fn steer_all(&mut self, is_idle: bool) -> Result<()> {
+        let mut all = self.topics.values().flat_map(|lanes| lanes.lanes.values());
+        if Instant::now() < self.steer_at && !(is_idle && all.any(|lane| lane.gives_way)) {
             return Ok(());
         }
-        self.compare_at = Instant::now() + FAIRNESS_INTERVAL;
-        let state = self.board.lock();
-        let mut uses = Vec::new();
-        for (topic, lanes) in &mut self.topics {
-            let ends = state.topics.get(topic).map(|topic| &topic.ends);
-            for (&partition, lane) in lanes.lanes.iter_mut().filter(|(_, lane)| lane.is_fetching) {
-                let (next, end) =
-                    (lane.next(), ends.and_then(|ends| ends.get(&partition)).map_or(0, |end| end.stable));
-                let read = next - std::mem::replace(&mut lane.compared_at, next);
-                uses.push(LaneUse { topic, partition, read, unread: end.min(lane.end) - next });
-            }
+        self.steer_at = Instant::now() + STEERING_INTERVAL;
+        let mut state = self.board.lock();
+        share_fetches(&mut self.topics, &state, is_idle);
+        for lanes in self.topics.values_mut().filter(|_| self.kind == LaneKind::Head) {
+            state.topics.get_mut(&lanes.topic).into_iter().for_each(|topic| lanes.apply_window(topic));
         }
         drop(state);
-        let hogs =
-            Vec::from_iter(must_give_way(&uses).iter().map(|lane| (lane.topic.to_owned(), lane.partition)));
-        self.give_way(&hogs)
-    }
-
-    /// Stops these lanes, and lets those that gave way before read again.
-    fn give_way(&mut self, hogs: &[Partition]) -> Result<()> {
-        if !std::mem::replace(&mut self.is_giving_way, !hogs.is_empty()) && hogs.is_empty() {
-            return Ok(());
-        }
-        for lanes in self.topics.values_mut() {
-            for (partition, lane) in &mut lanes.lanes {
-                lane.gives_way = hogs.iter().any(|hog| (&hog.0, &hog.1) == (&lanes.topic, partition));
-            }
-            steer(self.fetcher, lanes)?;
-        }
-        Ok(())
+        self.topics.values_mut().try_for_each(|lanes| lanes.steer(self.fetcher))
     }
 
     fn flush_all(&mut self) -> Result<()> {
@@ -270,13 +263,14 @@ impl Reader<'_> {
                 topic.queue_mut(kind).push(chunk);
             }
             topic.halt = topic.halt.take().or(halt);
+            if kind == LaneKind::Head && topic.window_ms().is_some() {
+                lanes.apply_window(topic);
+            }
         }
         self.board.work.notify_one();
         let is_full = |state: &State| {
-            let queue = state.topics.get(name).map(|topic| topic.queue(kind));
-            queue.is_some_and(|queue| {
-                queue.generation == generation && queue.is_full(self.board.queue_limit(state))
-            })
+            let topic = state.topics.get(name).filter(|topic| topic.queue(kind).generation == generation);
+            topic.is_some_and(|topic| topic.is_full(kind, self.board.room(state)))
         };
         // Stopping a lane throws its prefetch away, so it is better to wait if nobody else would suffer.
         if is_alone && !halts {
@@ -294,11 +288,12 @@ impl Reader<'_> {
             );
         }
         lanes.may_read = !is_full(&state) && !halts;
+        self.is_gated = self.board.room(&state).is_spent[kind as usize];
         if halts {
             self.board.announce(&mut state, name);
         }
         drop(state);
-        steer(self.fetcher, lanes)?;
+        lanes.steer(self.fetcher)?;
         if halts {
             self.topics.remove(name);
         }
@@ -332,20 +327,4 @@ impl Reader<'_> {
         }
         self.flush(name, halt)
     }
-}
-
-/// Has the consumer fetch exactly the lanes that should be reading, each from where it stands.
-fn steer(fetcher: &Fetcher, lanes: &mut Lanes) -> Result<()> {
-    let (mut starting, mut stopping) = (Vec::new(), Vec::new());
-    for (&partition, lane) in &mut lanes.lanes {
-        let should_fetch =
-            lanes.may_read && lanes.waits_until.is_none() && !lane.is_done() && !lane.gives_way;
-        match (std::mem::replace(&mut lane.is_fetching, should_fetch), should_fetch) {
-            (false, true) => starting.push((partition, lane.next())),
-            (true, false) => stopping.push(partition),
-            _ => {}
-        }
-    }
-    fetcher.stop(&lanes.topic, stopping)?;
-    fetcher.start(&lanes.topic, starting)
 }

@@ -62,7 +62,7 @@ impl<'a> DeadLetters<'a> {
     pub fn replay(&mut self) -> Result<Vec<(LetterEntry, Error)>> {
         let settings = &self.config.settings;
         self.archive.iter().try_for_each(|archive| archive.attach(&mut self.index, ""))?;
-        let fetcher = Clients::new(&settings.kafka)?.fetcher(settings.budget.side_prefetch)?;
+        let fetcher = Clients::new(&settings.kafka)?.fetcher(settings.budget.prefetch)?;
         let registry = Registry::for_command(settings.registry.as_ref())?;
         let table = self.config.topic(&self.topic, &self.ledger.overrides).table;
         let remembered = self.index.read(|tx| tx.shapes_of(&self.topic))?;
@@ -98,8 +98,7 @@ impl<'a> DeadLetters<'a> {
         self.index.transact(|tx| {
             settle(tx, log, letter, Fate::Replayed)?;
             tx.write(tablets)?;
-            uploaded
-                .map_or(Ok(()), |uploaded| tx.replace_archived(&[], &[uploaded.segment], uploaded.began_ms))
+            tx.add_supplement(uploaded, tablets)
         })
     }
 }

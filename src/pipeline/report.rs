@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::board::{Board, Phase, State};
 use super::topic::{Bootstrap, Topic};
-use crate::model::{Error, Millis, Result};
+use crate::model::{Error, LaneKind, Millis, Result};
 use crate::policy::snapshot::Snapshot;
 use crate::policy::topic::Partitions;
 use crate::telemetry::now_ms;
-use crate::telemetry::status::{Clock, Status, TopicStatus};
+use crate::telemetry::status::{Clock, MemoryStatus, Status, TopicMemory, TopicStatus};
 
 impl Board {
     /// The ledger's status, with this controller's own partitions as they are now.
@@ -18,6 +18,16 @@ impl Board {
             state.topics.iter().map(|(name, topic)| self.topic_status(&state, name, topic)).collect();
         let mut status = Status::around(topics, state.snapshot.as_deref().unwrap_or(&empty), now_ms());
         status.control_error = state.control_error.clone().or(status.control_error);
+        let (budget, memory) = (self.config.settings.budget, |topic: &Topic| TopicMemory {
+            tablet_bytes: LaneKind::BOTH.map(|kind| topic.held_bytes(kind)).iter().sum(),
+            scan_window_seconds: topic.window_ms().map(|ms| ms as f64 / 1000.0),
+        });
+        status.memory = Some(MemoryStatus {
+            limit_bytes: budget.limit,
+            tablet_limit_bytes: budget.tablets,
+            tablet_bytes: self.room(&state).held,
+            topics: state.topics.iter().map(|(name, topic)| (name.clone(), memory(topic))).collect(),
+        });
         status.index_error = state.index_error.as_ref().map(Error::to_string);
         status
     }

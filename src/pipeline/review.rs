@@ -20,7 +20,7 @@ use crate::telemetry::now_ms;
 /// An end that is older than this means that Kafka is away, and nothing can be gained by jumping.
 const STALE_END_MS: Millis = 5000;
 const PEEK_TIMEOUT: Duration = Duration::from_secs(2);
-const PEEK_MEMORY: usize = 8 << 20;
+
 const RETENTION_KEPT: Duration = Duration::from_secs(10);
 
 /// The partitions of one topic that may be due to jump.
@@ -84,7 +84,7 @@ impl Reviewer {
         let mut peeker = self.peeker.lock();
         let peeker = match &mut *peeker {
             Some(peeker) => peeker,
-            none => none.insert(self.clients.fetcher(PEEK_MEMORY)?),
+            none => none.insert(self.clients.small_fetcher()?),
         };
         let oldest = peeker.peek(&job.topic, &behind, PEEK_TIMEOUT)?;
         let mut facts = Facts {

@@ -1,13 +1,17 @@
-//! The only emitter of lag. It runs on its own timer and does no I/O, so it samples whatever the
+//! The only emitter of lag. It also gives the scan windows their reports. It has its own timer and does no I/O,
+//! so it samples whatever the
 //! lanes, Kafka and the index are doing.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase};
+use super::memory::Scanning;
 use super::topic::Topic;
+use crate::model::LaneKind;
 use crate::policy::jump::Breaker;
 use crate::policy::topic::TopicLedger;
+use crate::policy::window::Usage;
 use crate::telemetry::metrics::*;
 use crate::telemetry::status::{PartitionStatus, TopicStatus};
 use crate::telemetry::{Exporters, now_ms};
@@ -16,11 +20,13 @@ use crate::telemetry::{Exporters, now_ms};
 const SAMPLES_KEPT: usize = 300;
 /// A new topic, or a shorter interval, is noticed this soon.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// A controller that cannot even learn its topics for this long reports lag under the name `*`.
 const BLIND_MS: i64 = 3000;
 
 pub fn run(board: &Board, exporters: &Exporters) {
     let mut sampled_at: BTreeMap<String, Instant> = BTreeMap::new();
+    let mut report_at = Instant::now();
     let unknown =
         ("*".to_owned(), Topic::new(board.config.topic("*", &BTreeMap::new()), TopicLedger::default()));
     loop {
@@ -30,6 +36,10 @@ pub fn run(board: &Board, exporters: &Exporters) {
         let mut state = board.lock();
         if state.phase == Phase::Close {
             return;
+        }
+        if now >= report_at {
+            report_at = (report_at + REPORT_INTERVAL).max(now);
+            board.report_memory(&mut state, now_ms());
         }
         let is_blind =
             state.topics.is_empty() && !state.has_surveyed && now_ms() - board.started_ms > BLIND_MS;
@@ -43,6 +53,7 @@ pub fn run(board: &Board, exporters: &Exporters) {
             if due_at <= now {
                 // Kept on the beat, unless the process was frozen.
                 sampled_at.insert(name.clone(), if now - due_at < interval { due_at } else { now });
+                emit_window(name, topic);
                 samples.insert(
                     name.clone(),
                     (board.topic_status(&state, name, topic), topic.settings.jump.paused),
@@ -59,14 +70,13 @@ pub fn run(board: &Board, exporters: &Exporters) {
         let topics = state.topics.values();
         let owned: usize = topics.clone().map(|topic| topic.owned.len()).sum();
         let backfills = topics.clone().filter(|topic| topic.may_backfill).count();
-        let queued: usize = topics
-            .map(|topic| topic.head.held_bytes() + topic.backfill.held_bytes() + topic.work.bytes_in_flight)
-            .sum();
+        let queued = board.room(&state).held;
         drop(state);
 
         ARCHIVE_FAILURES.add([], 0);
         OWNED.set([], owned as f64);
         BACKFILLS.set([], backfills as f64);
+        MEMORY_BUDGET.set([], board.config.settings.budget.tablets as f64);
         QUEUED.set([], queued as f64);
         samples.values().for_each(|(status, is_paused)| emit(status, *is_paused, &board.id));
         if !samples.is_empty() {
@@ -77,6 +87,28 @@ pub fn run(board: &Board, exporters: &Exporters) {
         }
         std::thread::sleep(wake_at.saturating_duration_since(Instant::now()));
     }
+}
+
+fn emit_window(name: &str, topic: &Topic) {
+    TOPIC_MEMORY.set([name], LaneKind::BOTH.map(|kind| topic.held_bytes(kind)).iter().sum::<usize>() as f64);
+    RELEASES.add([name], 0);
+    if topic.settings.window.is_none() {
+        return;
+    }
+    let Scanning { window, base_ms, held_lanes, .. } = &topic.scanning;
+    let Usage { latest, average, most, fast, slow } = window.usage;
+    WINDOW.set([name], window.ms as f64 / 1000.0);
+    base_ms.filter(|ms| *ms > 0).into_iter().for_each(|ms| WINDOW_BASE.set([name], ms as f64 / 1000.0));
+    HELD_LANES.set([name], *held_lanes as f64);
+    [("report", latest), ("average", average), ("max", most)]
+        .into_iter()
+        .for_each(|(kind, usage)| WINDOW_USAGE.set([name, kind], usage));
+    [("fast", fast), ("slow", slow)]
+        .into_iter()
+        .for_each(|(kind, usage)| WINDOW_EMA.set([name, kind], usage));
+    PRESSURE.set([name], window.score);
+    IN_BAND.set([name], window.is_in_band().into());
+    BAND_CROSSINGS.add([name], 0);
 }
 
 /// A controller reports its own partitions, and every partition that no running controller owns.

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase, State};
 use super::job::{Job, Task};
+use super::memory::Room;
 use super::review::suspects;
-use super::topic::Topic;
+use super::topic::{Flight, Topic};
 use crate::model::LaneKind;
 use crate::policy::snapshot::Snapshot;
 use crate::telemetry::now_ms;
@@ -44,11 +45,11 @@ impl Board {
     pub(super) fn next_job(&self) -> Option<Job> {
         let mut state = self.lock();
         loop {
-            let (now, limit) = (Instant::now(), self.queue_limit(&state));
+            let (now, room) = (Instant::now(), self.room(&state));
             let due = state
                 .topics
                 .iter()
-                .filter_map(|(name, topic)| Some((next_due(topic, &state, limit, now)?, name)));
+                .filter_map(|(name, topic)| Some((next_due(topic, &state, room, now)?, name)));
             // Backfills share a deadline, so among them the one that has waited longest goes.
             if let Some(((_, due), name)) =
                 due.min_by_key(|((since, _), name)| (*since, state.topics[*name].work.backfill_at))
@@ -132,7 +133,9 @@ impl Board {
         };
         topic.work.is_busy = true;
         topic.work.is_indexing = due == Due::BuildIndexes;
-        topic.work.bytes_in_flight = if let Task::Write(_, batch, _) = &task { batch.bytes() } else { 0 };
+        if let Task::Write(kind, batch, _) = &task {
+            topic.work.in_flight = Some(Flight { kind: *kind, bytes: batch.bytes(), began });
+        }
         let job = Job {
             topic: name.to_owned(),
             log: topic.ledger.log,
@@ -156,7 +159,7 @@ impl Board {
 }
 
 /// A topic's most urgent job that can start now, and since when it has been due.
-fn next_due(topic: &Topic, state: &State, limit: usize, now: Instant) -> Option<(Instant, Due)> {
+fn next_due(topic: &Topic, state: &State, room: Room, now: Instant) -> Option<(Instant, Due)> {
     let work = &topic.work;
     if work.is_busy || topic.is_released || work.retry_at > now {
         return None;
@@ -187,8 +190,10 @@ fn next_due(topic: &Topic, state: &State, limit: usize, now: Instant) -> Option<
     }
     let ripe = |kind: LaneKind| {
         let queue = topic.queue(kind);
-        let has_grown =
-            queue.begun.is_some() || queue.is_full(limit) || queue.records >= batch_records(topic, kind);
+        let has_grown = queue.begun.is_some()
+            || topic.is_full(kind, room)
+            || room.is_spent[kind as usize]
+            || queue.records >= batch_records(topic, kind);
         waiting_since(kind).filter(|(since, _)| {
             has_grown || now >= *since + LONGEST_GROWTH || topic.unread(kind) < BACKLOG_OFFSETS
         })

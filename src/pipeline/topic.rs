@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::archiver::Archiving;
+use super::memory::Scanning;
 use super::queue::Queue;
 use crate::config::TopicSettings;
 use crate::index::Refusals;
@@ -13,6 +14,7 @@ use crate::policy::backoff::Backoff;
 use crate::policy::ledger::PartitionLedger;
 use crate::policy::topic::{Partitions, TopicLedger};
 use crate::policy::watermark::{Sighting, Watermark};
+use crate::telemetry::now_ms;
 
 /// A partition counts as caught up if it has reached an end that was seen this recently.
 const CAUGHT_UP_MS: Millis = 5000;
@@ -45,6 +47,7 @@ pub struct Topic {
     pub retrying: BTreeMap<&'static str, String>,
     pub is_released: bool,
     pub archiving: Archiving,
+    pub scanning: Scanning,
     pub work: Work,
 }
 
@@ -77,7 +80,7 @@ pub struct Owned {
 pub struct Work {
     pub is_busy: bool,
     pub is_indexing: bool,
-    pub bytes_in_flight: usize,
+    pub in_flight: Option<Flight>,
     pub backoff: Backoff,
     pub retry_at: Instant,
     pub review_at: Instant,
@@ -87,6 +90,14 @@ pub struct Work {
     pub needs_indexes: bool,
     /// Records a second in large writes.
     pub pace: f64,
+}
+
+/// A batch that is being written.
+#[derive(Clone, Copy)]
+pub struct Flight {
+    pub kind: LaneKind,
+    pub bytes: usize,
+    pub began: Instant,
 }
 
 impl Topic {
@@ -110,10 +121,11 @@ impl Topic {
             retrying: BTreeMap::new(),
             is_released: false,
             archiving: Archiving::default(),
+            scanning: Scanning::new(now_ms()),
             work: Work {
                 is_busy: false,
                 is_indexing: false,
-                bytes_in_flight: 0,
+                in_flight: None,
                 backoff: Backoff::default(),
                 retry_at: now,
                 review_at: now,

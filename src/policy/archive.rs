@@ -25,6 +25,8 @@ pub struct Archived {
     pub range: OffsetRange,
     /// It holds a load or a replayed dead letter, and accounts for no offsets.
     pub is_supplement: bool,
+    /// It is one, or has had one merged into it.
+    pub has_supplement: bool,
     /// Applied, but gone from Kafka before they could be archived.
     pub missed: Vec<OffsetRange>,
     /// One for each table that has changes here.
@@ -45,6 +47,13 @@ pub struct SegmentFile {
     pub newest_ms: Millis,
     /// History from before this time has been thinned to what a rebuild needs.
     pub pruned_ms: Millis,
+}
+
+/// A segment whose files are in the store, but not yet in the ledger.
+pub struct Uploaded {
+    pub segment: Archived,
+    /// From before its first file was named.
+    pub began_ms: Millis,
 }
 
 /// All that a rebuild needs besides the files. Stored as JSON in the store.
@@ -69,7 +78,7 @@ pub struct TopicRecord {
     pub ledger: TopicLedger,
     /// With their gaps and lost ranges.
     pub partitions: Partitions,
-    /// LetterEntry or not.
+    /// Replayed or not.
     pub dead_letters: Vec<LetterEntry>,
 }
 
@@ -86,6 +95,8 @@ pub struct Outline {
     pub horizon_ms: Millis,
     /// It held rows before Freshet first wrote to it.
     pub had_rows: bool,
+    /// It has had changes that the archive does not and cannot hold.
+    pub has_unarchived: bool,
 }
 
 impl Archived {

@@ -1,17 +1,78 @@
-//! How `memory.limit` is shared out.
+//! How `memory.limit` is shared out: between its uses, and then between topics.
+
+use crate::model::LaneKind;
+
+/// What a write needs for each row, beyond the row itself, to sort and fold it.
+pub const FOLD_BYTES_PER_ROW: usize = 96;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
-    /// A row group that is being written or compacted.
+    pub limit: usize,
+    /// Decoded changes that wait for the index or are being written.
+    pub tablets: usize,
+    /// For each consumer: its queue, and what one round of fetches expands to.
+    pub prefetch: usize,
+    pub sqlite_cache: usize,
+    /// A row group that is being archived or compacted, which takes a few times this meanwhile.
     pub row_group: usize,
-    /// The prefetch of a consumer that reads a stretch of the log again.
-    pub side_prefetch: usize,
     /// One write of `load` or `rebuild`.
     pub batch: usize,
 }
 
+/// What the queues hold. Each topic has one for its head lanes and one for backfill.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Holdings {
+    pub head: usize,
+    pub backfill: usize,
+    /// How many of them hold anything.
+    pub queues: usize,
+}
+
 impl Budget {
     pub fn of(limit: usize) -> Self {
-        Self { row_group: (limit / 32).min(16 << 20), side_prefetch: limit / 2, batch: limit / 8 }
+        Self {
+            limit,
+            tablets: limit / 16 * 7,
+            prefetch: limit / 32 * 3,
+            sqlite_cache: limit / 16 * 3,
+            row_group: (limit / 64).min(16 << 20),
+            batch: limit / 8,
+        }
+    }
+
+    /// What one queue may hold, half of it for the batch that is being written and half for the next.
+    /// Shares are equal, and leave a little over, so that a quiet topic can start without waiting.
+    pub fn share(&self, held: Holdings) -> usize {
+        self.tablets / 8 * 7 / held.queues.max(1)
+    }
+
+    /// Whether lanes of this kind must all wait. Backfill never gets the half that is the head's reserve.
+    /// Until then a chunk of any size is let in, so one large message always gets through.
+    pub fn is_spent(&self, held: Holdings, kind: LaneKind) -> bool {
+        held.head + held.backfill >= self.tablets
+            || (kind == LaneKind::Backfill && held.backfill >= self.tablets / 2)
+    }
+
+    /// Each topic may have a chunk open, so theirs are smaller when there are many.
+    pub fn chunk(&self, topics: usize) -> usize {
+        self.tablets / 8 / topics.max(4)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backfill_leaves_the_head_its_reserve() {
+        let budget = Budget::of(64 << 20);
+        let spent = |head, backfill| {
+            LaneKind::BOTH.map(|kind| budget.is_spent(Holdings { head, backfill, queues: 2 }, kind))
+        };
+        let half = budget.tablets / 2;
+        assert_eq!(
+            [spent(0, half - 1), spent(0, half), spent(half, half)],
+            [[false, false], [false, true], [true, true]]
+        );
     }
 }

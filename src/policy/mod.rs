@@ -14,3 +14,4 @@ pub mod shard;
 pub mod snapshot;
 pub mod topic;
 pub mod watermark;
+pub mod window;

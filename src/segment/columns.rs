@@ -195,6 +195,8 @@ impl Marks {
                 last = (self.mask(row), missing_for(self.mask(row))?);
             }
             let (op, version, link) = (self.op(row)?, self.version(row), self.link(row));
+            // A partial create would be taken for half of a key change.
+            let op = if is_part && op == Op::Create { Op::Update } else { op };
             builder.push(&Change { op, version, values: &[], missing: &last.1, link: link.as_ref() });
         }
         builder

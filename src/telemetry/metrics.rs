@@ -95,6 +95,18 @@ declare! {
     Gauge BACKFILLS "freshet.backfills.active" "{topic}" [], "Topics that this controller is backfilling.";
     Gauge OWNED "freshet.partitions.owned" "{partition}" [], "Partitions that this controller owns.";
     Gauge QUEUED "freshet.queued" "By" [], "Tablets that wait for the index or are being written.";
+    Gauge MEMORY_BUDGET "freshet.queued.limit" "By" [], "The part of `memory.limit` that is for those.";
+    Gauge TOPIC_MEMORY "freshet.topic.queued" "By" [TOPIC], "One topic's part of them.";
+    Counter RELEASES "freshet.memory.releases" "{release}" [TOPIC], "Times that the topic, stalled and over its share, dropped its queue.";
+    Gauge WINDOW "freshet.scan.window" "s" [TOPIC], "The scan window.";
+    Gauge WINDOW_BASE "freshet.scan.base" "s" [TOPIC], "The commit time of the slowest live head lane, since 1970. Absent if there is none.";
+    Gauge HELD_LANES "freshet.scan.held.lanes" "{lane}" [TOPIC], "Head lanes that the window holds.";
+    Gauge WINDOW_USAGE "freshet.scan.usage" "" [TOPIC, "kind"], "The used part of the topic's share: the last `report`, and the `average` and `max` of 30 s.";
+    Gauge WINDOW_EMA "freshet.scan.usage.ema" "" [TOPIC, "kind"], "Its `fast` and `slow` moving averages.";
+    Gauge PRESSURE "freshet.scan.pressure" "" [TOPIC], "The pressure score, from 0 to 8.";
+    Gauge IN_BAND "freshet.scan.in_band" "" [TOPIC], "1 while the fast average is from 0.3 to 0.5.";
+    Counter BAND_CROSSINGS "freshet.scan.band.crossings" "{crossing}" [TOPIC], "Times that it went into that band or out of it.";
+    Counter WINDOW_ADJUSTMENTS "freshet.scan.adjustments" "{adjustment}" [TOPIC, "reason"], "Changes of the window.";
     Counter CONSUMED "messaging.client.consumed.messages" "{message}" [SYSTEM, OPERATION, DESTINATION, GROUP], "Records received from Kafka, rereads included.";
     Histogram BATCH_TIME "messaging.process.duration" "s" [SYSTEM, OPERATION, DESTINATION, GROUP], "Time to write and commit one batch.";
     Counter APPLIED "freshet.applied.records" "{record}" [TOPIC, "lane"], "Records committed to the index.";

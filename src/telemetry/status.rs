@@ -1,5 +1,7 @@
 //! The status report: what `freshet status` prints, `/status` serves and the sampler measures.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::model::{Millis, OffsetRange};
@@ -23,6 +25,24 @@ pub struct Status {
     pub control_error: Option<String>,
     /// Why a controller could not read the ledger just now, so that this report is old.
     pub index_error: Option<String>,
+    /// Known only to a controller, of itself.
+    pub memory: Option<MemoryStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MemoryStatus {
+    pub limit_bytes: usize,
+    /// The part of the limit that is for tablets, and how much of that is in use.
+    pub tablet_limit_bytes: usize,
+    pub tablet_bytes: usize,
+    pub topics: BTreeMap<String, TopicMemory>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TopicMemory {
+    pub tablet_bytes: usize,
+    /// `None` unless it applies at the moment.
+    pub scan_window_seconds: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -146,6 +166,7 @@ impl Status {
                 .collect(),
             control_error: live.chain(latest).find_map(|presence| presence.control_error.clone()),
             index_error: None,
+            memory: None,
         }
     }
 }

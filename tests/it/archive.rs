@@ -289,6 +289,36 @@ fn loads_and_replayed_dead_letters_are_archived_too() {
 }
 
 #[test]
+fn a_rebuild_refuses_to_lose_data_and_a_backup_cannot_sweep_newer_files() {
+    let (world, other) = (World::without_kafka(Backend::Sqlite), World::without_kafka(Backend::Sqlite));
+    let load = |world: &World, id: i64, more: &[&str]| {
+        let dump =
+            world.file("dump", &format!(r#"{{"op":"c","after":{{"id":{id}}},"source":{{"table":"t"}}}}"#));
+        world.ok(&[&["load", dump.to_str().unwrap(), "-X", "table.key=id"], more].concat());
+    };
+    load(&world, 1, &[]);
+    load(&other, 99, &[]);
+    assert!(world.fails(&["rebuild", "--into", &other.db.url]).contains("it has rows from elsewhere"));
+
+    world.db.run(&format!("VACUUM INTO '{}/backup.db'", world.dir.path().display()));
+    load(&world, 2, &[]);
+    let backup = ["-X", "index.url=sqlite:backup.db", "-X", "segment.sweep.grace=1ms"];
+    assert!(world.freshet(&[&["compact"], &backup[..]].concat()).stderr.contains("is ahead of the ledger"));
+
+    world.db.run("ALTER TABLE t ADD COLUMN mine");
+    assert!(world.fails(&["rebuild"]).contains("columns that are not the source's"));
+    load(&world, 3, &["-X", "segment.store=none"]);
+    assert!(world.fails(&["rebuild"]).contains("never archived"));
+    assert_eq!(
+        [world.db.rows("SELECT id FROM t").concat(), other.db.rows("SELECT id FROM t").concat()],
+        ["123", "99"]
+    );
+
+    world.ok(&[&["rebuild"], &backup[..]].concat());
+    assert!(world.ok(&[&["verify"], &backup[..]].concat()).contains("t: 2 rows equal, 0 not\n"));
+}
+
+#[test]
 fn a_stored_archive_of_format_1_rebuilds_whole() {
     let mut world = World::without_kafka(Backend::Sqlite);
     let copied = Command::new("cp")

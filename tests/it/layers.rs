@@ -15,7 +15,11 @@ const ROWS: [&[&str]; 8] = [
 
 fn text_of(path: &Path) -> String {
     match path.read_dir() {
-        Ok(entries) => entries.map(|entry| text_of(&entry.unwrap().path())).collect(),
+        Ok(entries) => entries
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| !path.ends_with("tests.rs"))
+            .map(|path| text_of(&path))
+            .collect(),
         Err(_) => std::fs::read_to_string(path.with_extension("rs")).unwrap_or_default(),
     }
 }

@@ -170,19 +170,20 @@ fn a_ledger_from_a_newer_release_is_refused(world: World) {
 
 fn a_table_of_the_users_is_used_only_if_it_fits(world: World) {
     let row = [change("c", "t", json!({"id": 1, "code": "007", "weight": 1.5}))];
-    for (columns, refusal) in [
-        ("id bigint", "no primary key on (id)"),
-        ("id bigint PRIMARY KEY, code real", "cannot hold a change's"),
-    ] {
-        world.db.run(&format!("CREATE TABLE t ({columns})"));
-        assert!(try_load(&world, "id", &row).unwrap_err().contains(refusal));
-        world.db.run("DROP TABLE t");
-    }
+    world.db.run("CREATE TABLE t (id bigint)");
+    assert!(try_load(&world, "id", &row).unwrap_err().contains("no primary key on (id)"));
+    world.db.run("DROP TABLE t");
     world.db.run(
         "CREATE TABLE t (id integer PRIMARY KEY, code varchar(9), weight numeric, own text DEFAULT 'kept')",
     );
     try_load(&world, "id", &row).unwrap();
     assert_eq!(world.db.rows("SELECT id, code, weight, own FROM t"), ["1|007|1.5|kept"]);
+    world.db.run("CREATE TABLE floats (id integer PRIMARY KEY, n double precision)");
+    let float = |n: Value| try_load(&world, "id", &[change("c", "floats", json!({"id": 1, "n": n}))]);
+    assert!(
+        float(json!(1u64 << 53)).is_ok()
+            && float(json!((1u64 << 53) + 1)).unwrap_err().contains("cannot hold a change's value exactly")
+    );
 }
 
 fn an_update_of_some_columns_never_blanks_the_others(world: World) {

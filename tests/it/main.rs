@@ -14,6 +14,7 @@ mod jump;
 mod lag;
 mod layers;
 mod load;
+mod memory;
 mod run;
 mod secure;
 mod support;

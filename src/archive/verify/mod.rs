@@ -200,6 +200,7 @@ impl Comparison<'_, '_> {
                 })
             };
             let is_doubtful = expected.is_doubtful
+                || (found.is_none() && self.table.has_unarchived)
                 || self.coverage.is_blind_after(expected.version)
                 || found.as_ref().is_some_and(is_unread);
             match self.difference(expected, found.as_ref()) {

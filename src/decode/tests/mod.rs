@@ -67,7 +67,7 @@ fn changes(decoder: &mut Decoder) -> Vec<String> {
 /// The changes in one message, or else what it was taken for, or why it is bad.
 fn outcome(decoder: &mut Decoder, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> String {
     match (feed(decoder, key, value, &NoHeaders), changes(decoder)) {
-        (Ok(Decoded::Change(_)), changes) => changes.join("; "),
+        (Ok(Decoded::Change(_) | Decoded::Truncate), changes) => changes.join("; "),
         (_, changes) if !changes.is_empty() => panic!("it added {changes:?}"),
         (Ok(Decoded::Passed(label)), _) => label.to_owned(),
         (Err(error), _) => error.to_string(),

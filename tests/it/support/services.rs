@@ -83,10 +83,19 @@ impl Private {
         super::wait_until("the service to end", || !running.status().unwrap().success());
     }
 
+    /// Zeroes the length of the first batch in a topic's first partition, which the broker then cannot serve.
+    pub fn jam(&self, topic: &str) {
+        self.log_file(topic).write_all_at(&[0; 4], 8).unwrap();
+    }
+
+    fn log_file(&self, topic: &str) -> std::fs::File {
+        let path = self.dir.join(format!("kafka/{topic}-0/00000000000000000000.log"));
+        std::fs::File::options().read(true).write(true).open(path).unwrap()
+    }
+
     /// Flips the last byte of a topic's first partition on the broker's disk.
     pub fn damage(&self, topic: &str) {
-        let path = self.dir.join(format!("kafka/{topic}-0/00000000000000000000.log"));
-        let file = std::fs::File::options().read(true).write(true).open(path).unwrap();
+        let file = self.log_file(topic);
         let (mut byte, last) = ([0], file.metadata().unwrap().len() - 1);
         file.read_exact_at(&mut byte, last).unwrap();
         file.write_all_at(&[!byte[0]], last).unwrap();

@@ -1,0 +1,219 @@
+//! The scan window: how far in commit time a topic's head lanes may read past its slowest.
+//!
+//! The byte budget decides how much a topic holds. When that is scarce, the window gives it to the lanes
+//! that are furthest behind. The rules and constants are those of TiCDC's event service, with a way back
+//! up after a single peak.
+
+mod lanes;
+
+use std::collections::VecDeque;
+
+pub use self::lanes::{LaneTime, base_ms};
+use crate::model::Millis;
+
+const LEAST: Millis = 1000;
+/// Only the emergency brake goes below this.
+const FLOOR: Millis = 5000;
+const MOST: Millis = 30 * 60_000;
+const HISTORY: Millis = 30_000;
+const COOLDOWN: Millis = 10_000;
+/// The usage at which a topic is best. It only feeds metrics.
+const BAND: std::ops::RangeInclusive<f64> = 0.30..=0.50;
+const NEVER: Millis = Millis::MIN / 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    CriticalBrake,
+    HighPressure,
+    SustainedPressure,
+    LowRecovery,
+    VeryLowRecovery,
+    PeakRecovery,
+}
+
+#[derive(Clone, Debug)]
+pub struct ScanWindow {
+    pub ms: Millis,
+    pub usage: Usage,
+    pub score: f64,
+    history: VecDeque<(Millis, f64)>,
+    /// The window before the run of decreases that it has not yet recovered from.
+    before_decreases: Millis,
+    adjusted_at: Millis,
+    decreased_at: Millis,
+    braked_at: Millis,
+}
+
+/// Each from 0 to 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub latest: f64,
+    pub average: f64,
+    pub most: f64,
+    pub fast: f64,
+    pub slow: f64,
+}
+
+/// What one report has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Reaction {
+    /// Set if the window changed.
+    pub reason: Option<Reason>,
+    /// The fast average went into the band or out of it.
+    pub crossed_band: bool,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CriticalBrake => "critical_brake",
+            Self::HighPressure => "high_pressure",
+            Self::SustainedPressure => "sustained_pressure",
+            Self::LowRecovery => "low_recovery",
+            Self::VeryLowRecovery => "very_low_recovery",
+            Self::PeakRecovery => "peak_recovery",
+        }
+    }
+}
+
+impl ScanWindow {
+    pub fn new(now: Millis) -> Self {
+        Self {
+            ms: FLOOR,
+            usage: Usage::default(),
+            score: 0.0,
+            history: VecDeque::new(),
+            before_decreases: 0,
+            adjusted_at: now,
+            decreased_at: NEVER,
+            braked_at: NEVER,
+        }
+    }
+
+    pub fn is_in_band(&self) -> bool {
+        BAND.contains(&self.usage.fast)
+    }
+
+    /// Takes one report, of which there is one a second. `releases` is how often the topic has had to give
+    /// its memory up since the last: that relieves the score, and never resets the window.
+    pub fn report(&mut self, usage: f64, releases: u32, now: Millis) -> Reaction {
+        let was_in_band = (!self.history.is_empty()).then(|| self.is_in_band());
+        self.observe(if usage.is_nan() { 0.0 } else { usage.clamp(0.0, 1.0) }, now);
+        let before = self.ms;
+        let reason = self.brake(now).or_else(|| {
+            self.score = (self.scored() - 2.0 * f64::from(releases)).max(0.0);
+            self.step_down(now).or_else(|| self.step_up(now))
+        });
+        Reaction {
+            reason: reason.filter(|_| self.ms != before),
+            crossed_band: was_in_band.is_some_and(|was| was != self.is_in_band()),
+        }
+    }
+
+    fn observe(&mut self, latest: f64, now: Millis) {
+        let (fast, slow) =
+            if self.history.is_empty() { (latest, latest) } else { (self.usage.fast, self.usage.slow) };
+        // The second test is for a clock that has stepped back.
+        self.history.retain(|(at, _)| now - at <= HISTORY && *at <= now);
+        self.history.push_back((now, latest));
+        let all = self.history.iter().map(|(_, usage)| *usage);
+        self.usage = Usage {
+            latest,
+            average: all.clone().sum::<f64>() / self.history.len() as f64,
+            most: all.fold(0.0, f64::max),
+            fast: fast + 0.4 * (latest - fast),
+            slow: slow + 0.2 * (latest - slow),
+        };
+    }
+
+    /// A wider window never comes out of this narrower than a narrower one would.
+    fn brake(&mut self, now: Millis) -> Option<Reason> {
+        if self.usage.latest <= 0.90 || now - self.braked_at < COOLDOWN {
+            return None;
+        }
+        self.braked_at = now;
+        let is_emergency = self.usage.latest > 0.98;
+        let is_lasting =
+            is_emergency && self.ms <= FLOOR && self.history.len() >= 3 && self.usage.fast >= 0.90;
+        let wanted = if is_emergency { (self.ms / 4).max((self.ms / 2).min(15_000)) } else { self.ms / 2 };
+        self.decrease(wanted.max(if is_lasting { LEAST } else { FLOOR }), now);
+        Some(Reason::CriticalBrake)
+    }
+
+    fn is_high(&self) -> bool {
+        self.usage.fast.max(self.usage.slow) >= 0.75 || self.usage.latest >= 0.70
+    }
+
+    fn is_raised(&self) -> bool {
+        self.usage.fast.max(self.usage.slow).max(self.usage.average) >= 0.55
+    }
+
+    fn scored(&self) -> f64 {
+        let Usage { latest, fast, slow, .. } = self.usage;
+        let change = match () {
+            () if self.is_high() => 2.0,
+            () if self.is_raised() => 1.0,
+            () if fast < 0.30 && slow < 0.25 && latest < 0.30 => -1.5,
+            () => -0.5,
+        };
+        (self.score + change).clamp(0.0, 8.0)
+    }
+
+    fn step_down(&mut self, now: Millis) -> Option<Reason> {
+        let (percent, reason) = match () {
+            () if now - self.decreased_at < COOLDOWN => return None,
+            () if self.is_high() => (75, Reason::HighPressure),
+            () if self.score >= 3.0 && self.is_raised() => (90, Reason::SustainedPressure),
+            () => return None,
+        };
+        self.decrease((self.ms * percent / 100).max(FLOOR), now);
+        Some(reason)
+    }
+
+    fn decrease(&mut self, to: Millis, now: Millis) {
+        self.before_decreases = self.before_decreases.max(self.ms);
+        (self.ms, self.adjusted_at, self.decreased_at) = (self.ms.min(to), now, now);
+    }
+
+    fn step_up(&mut self, now: Millis) -> Option<Reason> {
+        let Usage { latest, average, most, fast, slow } = self.usage;
+        let (since_adjusted, since_decreased) = (now - self.adjusted_at, now - self.decreased_at);
+        let span = self.history.front().map_or(0, |(first, _)| now - first);
+        let is_calm =
+            since_adjusted >= HISTORY && self.history.len() >= 10 && span >= 24_000 && self.score < 1.0;
+        let is_low_on_floor = self.ms <= FLOOR
+            && self.history.len() >= 3
+            && latest < 0.35
+            && average < 0.55
+            && fast < 0.45
+            && slow < 0.40;
+        let by_size = |percents: [Millis; 3]| self.ms * percents[(self.ms / 60_000).min(2) as usize] / 100;
+        let (wanted, reason) = match () {
+            () if is_low_on_floor && self.score < 1.5 && since_adjusted >= 5000 => {
+                (self.ms * 5 / 4, Reason::LowRecovery)
+            }
+            () if is_calm && most.max(fast).max(slow) < 0.10 && since_decreased >= 90_000 => {
+                (by_size([150, 120, 110]), Reason::VeryLowRecovery)
+            }
+            // This goes by the averages that forget fastest, since the peak is still in the history.
+            () if self.ms < self.before_decreases
+                && latest.max(fast).max(slow) < 0.50
+                && self.score < 1.0
+                && since_adjusted >= COOLDOWN =>
+            {
+                ((self.ms * 5 / 4).min(self.before_decreases), Reason::PeakRecovery)
+            }
+            () if is_calm && most < 0.20 && fast < 0.23 && slow < 0.22 => {
+                (by_size([125, 110, 105]), Reason::LowRecovery)
+            }
+            () => return None,
+        };
+        (self.ms, self.adjusted_at) = (wanted.min(MOST), now);
+        Some(reason)
+    }
+}
+
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
