@@ -75,3 +75,15 @@ use_test_tools() {
   fi
   export FRESHET_TEST_PYTHON=$python/bin/python FRESHET_TEST_REGISTRY=$cache/$registry/$registry-$version-runner.jar
 }
+
+# Exports FRESHET_TEST_PEER: the folder of jars of the sink that the benchmarks compare with.
+use_peer() {
+  local jars
+  jars=$cache/peer-$(cksum <"$root/scripts/java/peer.xml" | cut -d' ' -f1)
+  if [ ! -d "$jars" ]; then
+    need mvn maven
+    mvn -B -q -f "$root/scripts/java/peer.xml" dependency:copy-dependencies -DoutputDirectory="$jars.part" >&2
+    mv "$jars.part" "$jars"
+  fi
+  export FRESHET_TEST_PEER=$jars
+}

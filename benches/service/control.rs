@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use crate::meter::{cost, quantile};
+use crate::report::{Report, figure};
 use crate::support::db::{Backend, Db};
 use crate::support::process::Process;
 use crate::support::{World, wait_until};
 
-pub fn commands() {
-    println!("| The blocked topic is in | Slowest of 20 commands |\n|---|---|");
+pub fn commands(report: &mut Report) {
     for is_same_shard in [false, true] {
         let mut world = World::new(Backend::Postgres);
         let shard = |table: &str| {
@@ -35,15 +35,17 @@ pub fn commands() {
             world.ok(&["topic", "set", &other.topic, &format!("tablet.row.size={rows}")]);
             began.elapsed().as_secs_f64()
         });
-        println!(
-            "| {} | {:.2} s |",
-            if is_same_shard { "the same shard" } else { "another shard" },
-            quantile(times.collect(), 1.0)
-        );
+        report.row(&[
+            (
+                "The blocked topic is in",
+                if is_same_shard { "the same shard" } else { "another shard" }.into(),
+            ),
+            ("Slowest of 20 commands, s", figure(quantile(times.collect(), 1.0))),
+        ]);
     }
 }
 
-pub fn takeover() {
+pub fn takeover(report: &mut Report) {
     let mut world = World::new(Backend::Postgres);
     world.properties.retain(|property| !property.contains("session.timeout"));
     let mut orders = world.orders("orders", 2);
@@ -52,14 +54,11 @@ pub fn takeover() {
     frozen.freeze_in(&world.db, "COPY%", || orders.insert(&world.kafka().writer(), 0..300_000));
     let (began, heir) = (Instant::now(), world.start());
     heir.wait_for_log("claimed");
-    println!(
-        "Frozen in mid-COPY, with a session timeout of 10 s: replaced after {:.1} s",
-        began.elapsed().as_secs_f64()
-    );
+    report.row(&[("Replaced after, s", figure(began.elapsed().as_secs_f64()))]);
     world.wait_until_mirrored(&orders);
 }
 
-pub fn many_topics() {
+pub fn many_topics(report: &mut Report) {
     const IDLE: Duration = Duration::from_secs(20);
     let world = World::new(Backend::Postgres);
     let (writer, mut tables) = (
@@ -77,11 +76,11 @@ pub fn many_topics() {
     std::thread::sleep(IDLE);
     let after = cost(&freshet).unwrap();
     let sessions = world.db.rows("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'freshet:%'");
-    println!(
-        "200 topics, 1,000 partitions: mirrored {start_up:.1} s after a first start; idle at {:.1}% of a core, {:.0} MiB at peak, {} threads, {} PostgreSQL connections",
-        100.0 * (after.cpu_seconds - before.cpu_seconds) / IDLE.as_secs_f64(),
-        after.peak_mib,
-        after.threads,
-        sessions[0],
-    );
+    report.row(&[
+        ("Mirrored after, s", figure(start_up)),
+        ("Idle, % of a core", figure(100.0 * (after.cpu_seconds - before.cpu_seconds) / IDLE.as_secs_f64())),
+        ("Peak MiB", figure(after.peak_mib)),
+        ("Threads", figure(after.threads)),
+        ("Connections", figure(sessions[0].parse().unwrap())),
+    ]);
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::support::World;
 use crate::support::process::Process;
 
 #[derive(Clone, Copy, Default)]
@@ -50,4 +51,40 @@ pub fn until_exit(process: Process) -> (Instant, Cost) {
 pub fn quantile(mut values: Vec<f64>, quantile: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     values[((values.len() - 1) as f64 * quantile).round() as usize]
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Run {
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_mib: f64,
+}
+
+impl Run {
+    pub fn since(began: Instant, (ended, cost): (Instant, Cost)) -> Self {
+        Self {
+            seconds: (ended - began).as_secs_f64(),
+            cpu_seconds: cost.cpu_seconds,
+            peak_mib: cost.peak_mib,
+        }
+    }
+
+    /// Of each figure by itself.
+    pub fn median(runs: impl Iterator<Item = Self> + Clone) -> Self {
+        let of = |figure: fn(Self) -> f64| quantile(runs.clone().map(figure).collect(), 0.5);
+        Self {
+            seconds: of(|run| run.seconds),
+            cpu_seconds: of(|run| run.cpu_seconds),
+            peak_mib: of(|run| run.peak_mib),
+        }
+    }
+}
+
+/// A whole command, start-up included.
+pub fn command(world: &World, args: &[&str]) -> Run {
+    Run::since(Instant::now(), until_exit(Process::spawn(world.command(args))))
+}
+
+pub fn catch_up(world: &World) -> Run {
+    command(world, &["run", "--until-caught-up"])
 }

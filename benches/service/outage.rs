@@ -1,93 +1,82 @@
 //! `outage`: a backlog after catching up once, while 2,000 new events a second keep coming.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crate::meter::{quantile, until_exit};
+use serde_json::Value;
+
+use crate::ceiling::create_table;
+use crate::live::stream;
+use crate::meter::{cost, quantile, until_exit};
+use crate::peer::{BEST, Peer};
+use crate::report::{Report, figure, has_peer, scaled};
 use crate::support::World;
-use crate::support::db::{Backend, Db};
+use crate::support::db::Backend;
 use crate::support::orders::Orders;
 use crate::support::process::Process;
-use crate::throughput::{KEYS, bulk_writer, mirror};
+use crate::workload::{Workload, bulk_writer, keys, mirror};
 
-const TICK: Duration = Duration::from_millis(10);
-const EVENTS_PER_TICK: i64 = 20;
+const RATE: usize = 2000;
+/// Enough to fall in every partition. The table is fresh once all of them are readable.
+const FIRST_PROBES: usize = 50;
 
-struct Recovery {
-    /// Seconds from produce to readable, for the first event of each tick, in order.
-    latencies: Vec<f64>,
-    seconds: f64,
-    events_per_second: f64,
-}
-
-pub fn run(backlog: usize) {
-    let source = World::new(Backend::Sqlite);
-    let (mut orders, writer) = (source.orders("orders", 8), bulk_writer(&source));
-    orders.insert(&writer, 0..KEYS);
-    let mut mirrors = Backend::BOTH.map(|backend| [(); 2].map(|()| mirror(backend, &orders)));
+pub fn run(report: &mut Report, backlog: usize) {
+    let Workload { source, mut orders } = Workload::new(keys(), keys() as usize);
+    let mut mirrors = Backend::BOTH.map(|backend| [(); 2].map(|()| mirror(backend, &orders.topic)));
     mirrors.iter().flatten().for_each(World::catch_up);
-    orders.churn(&writer, backlog, KEYS);
+    let (peer, peer_world) = (has_peer().then(Peer::warm), World::new(Backend::Postgres));
+    if let Some(peer) = &peer {
+        create_table(&peer_world.db, "orders", "");
+        let _sink = peer.start(&peer_world, &orders.topic, BEST);
+        peer_world.wait_until_mirrored(&orders);
+    }
+    orders.churn(&bulk_writer(&source), scaled(backlog), keys());
 
-    println!(
-        "| Index | First change readable, in order | Jumping | Head p99 while backfilling | Complete, in order | Jumping | Backfill speed |"
-    );
-    println!("|---|---|---|---|---|---|---|");
+    let mut row = |name: String, [fresh, p99, complete, memory]: [Option<f64>; 4]| {
+        let cell = |value: Option<f64>| Value::from(value.map(figure));
+        report.row(&[
+            ("Contender", name.into()),
+            ("Fresh after, s", cell(fresh)),
+            ("Head p99 meanwhile, ms", cell(p99)),
+            ("Complete after, s", cell(complete)),
+            ("Peak MiB", cell(memory)),
+        ]);
+    };
     for (backend, [in_order, jumping]) in Backend::BOTH.iter().zip(&mut mirrors) {
         jumping.set_jump(&["enable=true", "offsetThreshold=10000"]);
-        let (in_order, jumping) =
-            (recover(in_order, &mut orders, 1), recover(jumping, &mut orders, usize::MAX));
-        println!(
-            "| {backend:?} | {:.1} s | {:.2} s | {:.0} ms | {:.1} s | {:.1} s | {:.0}% |",
-            in_order.latencies[0],
-            jumping.latencies[0],
-            1000.0 * quantile(jumping.latencies.clone(), 0.99),
-            in_order.seconds,
-            jumping.seconds,
-            100.0 * jumping.events_per_second / in_order.events_per_second,
-        );
+        row(format!("Freshet in order, {backend:?}"), recover(in_order, &mut orders, false));
+        row(format!("Freshet jumping, {backend:?}"), recover(jumping, &mut orders, true));
     }
+
+    let Some(peer) = peer else { return };
+    let (writer, newest) = (source.kafka().writer(), || peer_world.db.rows("SELECT max(seq) FROM orders"));
+    orders.churn(&writer, 100, keys());
+    let (before, sink) = (newest(), peer.start(&peer_world, &orders.topic, BEST));
+    sink.wait_until(|| newest() != before);
+    let latencies =
+        stream(&peer_world, (&mut orders, &writer), RATE, FIRST_PROBES, |seen| seen == FIRST_PROBES);
+    peer_world.wait_until_mirrored(&orders);
+    let seconds = Some(quantile(latencies, 1.0));
+    row("Peer, Postgres".into(), [seconds, None, seconds, cost(&peer.process).map(|cost| cost.peak_mib)]);
 }
 
 /// Times count from the moment that the controller has claimed its partitions.
-fn recover(world: &World, orders: &mut Orders, most_probes: usize) -> Recovery {
-    let (writer, reader) = (world.kafka().writer(), Db::at(&world.db.url));
+fn recover(world: &World, orders: &mut Orders, jumps: bool) -> [Option<f64>; 4] {
+    let writer = world.kafka().writer();
     // A new producer takes up to a second to find its topic.
-    orders.churn(&writer, 100, KEYS);
-    let events = (orders.seq - KEYS) as f64;
+    orders.churn(&writer, 100, keys());
     let freshet = Process::spawn(world.command(&["run", "--until-caught-up"]));
     freshet.wait_for_log("claimed");
-    let began = Instant::now();
-    let (mut waiting, mut latencies) = (BTreeMap::new(), BTreeMap::new());
-    let ended = std::thread::scope(|scope| {
-        let meter = scope.spawn(|| until_exit(freshet).0);
-        for tick in (1..).take_while(|_| !meter.is_finished()) {
-            let probe = 1_000_000_000 + orders.seq;
-            if waiting.len() + latencies.len() < most_probes {
-                waiting.insert(probe, Instant::now());
-            }
-            orders.upsert(&writer, probe);
-            (1..EVENTS_PER_TICK).for_each(|_| orders.upsert(&writer, fastrand::i64(0..KEYS)));
-            let ids = Vec::from_iter(waiting.keys().map(i64::to_string)).join(",");
-            for id in reader.rows(&format!(
-                "SELECT id FROM orders WHERE id IN (-1{}{ids})",
-                if ids.is_empty() { "" } else { "," }
-            )) {
-                let (id, produced) = waiting.remove_entry(&id.parse().unwrap()).unwrap();
-                latencies.insert(id, produced.elapsed().as_secs_f64());
-            }
-            std::thread::sleep((began + TICK * tick).saturating_duration_since(Instant::now()));
-        }
-        meter.join().unwrap()
+    let (began, most_probes) = (Instant::now(), if jumps { usize::MAX } else { FIRST_PROBES });
+    let (latencies, (ended, cost)) = std::thread::scope(|scope| {
+        let meter = scope.spawn(|| until_exit(freshet));
+        (stream(world, (orders, &writer), RATE, most_probes, |_| meter.is_finished()), meter.join().unwrap())
     });
-    // What was still unread at the end had waited at least this long.
-    latencies.extend(
-        waiting
-            .into_iter()
-            .map(|(id, produced)| (id, ended.saturating_duration_since(produced).as_secs_f64())),
-    );
-    writer.flush();
     world.catch_up();
     assert!(orders.is_mirrored(&world.db));
-    let seconds = (ended - began).as_secs_f64();
-    Recovery { latencies: latencies.into_values().collect(), seconds, events_per_second: events / seconds }
+    [
+        latencies.iter().take(FIRST_PROBES).copied().reduce(f64::max),
+        jumps.then(|| 1000.0 * quantile(latencies, 0.99)),
+        Some((ended - began).as_secs_f64()),
+        Some(cost.peak_mib),
+    ]
 }

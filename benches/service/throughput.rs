@@ -1,57 +1,57 @@
-//! `churn`: 250,000 inserts, then 750,000 changes to random keys, in 8 partitions.
+//! `churn` and `unique`: Freshet, the ceiling and the peer in turn, on the same changes.
 
-use std::time::Instant;
-
-use crate::meter::{quantile, until_exit};
-use crate::support::World;
+use crate::meter::{Run, catch_up};
+use crate::peer::{BEST, Peer};
+use crate::report::{Report, figure, has_peer, repeat};
 use crate::support::db::Backend;
-use crate::support::kafka::Writer;
-use crate::support::orders::Orders;
-use crate::support::process::Process;
+use crate::support::registry::Registry;
+use crate::workload::{Workload, mirror};
+use crate::{avro, ceiling};
 
-pub const KEYS: i64 = 250_000;
-const EVENTS: usize = 1_000_000;
-const RUNS: usize = 3;
-
-/// A fresh index for a topic that another world owns.
-pub fn mirror(backend: Backend, orders: &Orders) -> World {
-    let mut world = World::new(backend);
-    world.set(format!("stream.kafka.topic.name={}", orders.topic));
-    world.set("table.index.by_customer=customer_id");
-    world.set("segment.store=none");
-    world
+#[derive(Clone, Copy, PartialEq)]
+enum Contender {
+    Ceiling,
+    Json,
+    Avro,
+    Peer,
 }
 
-/// Batches of about the size that a busy connector sends.
-pub fn bulk_writer(world: &World) -> Writer {
-    Writer::new(&world.kafka().brokers, &[("linger.ms", "50"), ("batch.size", "500000")])
-}
-
-pub fn churn() {
-    println!("| Messages | Index | Events/s | CPU per event | Peak memory |\n|---|---|---|---|---|");
-    for has_schema in [true, false] {
-        let source = World::new(Backend::Sqlite);
-        let (orders, writer) = (source.orders("orders", 8), bulk_writer(&source));
-        let mut orders = if has_schema { orders.with_schema() } else { orders };
-        orders.insert(&writer, 0..KEYS);
-        orders.churn(&writer, EVENTS - KEYS as usize, KEYS);
-        let runs = [(); RUNS].map(|()| {
-            Backend::BOTH.map(|backend| {
-                let (world, began) = (mirror(backend, &orders), Instant::now());
-                let (ended, cost) = until_exit(Process::spawn(world.command(&["run", "--until-caught-up"])));
-                assert!(orders.is_mirrored(&world.db));
-                [
-                    EVENTS as f64 / (ended - began).as_secs_f64(),
-                    cost.cpu_seconds * 1e6 / EVENTS as f64,
-                    cost.peak_mib,
-                ]
-            })
-        });
-        for (at, backend) in Backend::BOTH.iter().enumerate() {
-            let [rate, cpu, memory] =
-                [0, 1, 2].map(|figure| quantile(runs.iter().map(|run| run[at][figure]).collect(), 0.5));
-            let messages = if has_schema { "JSON with schema" } else { "JSON without" };
-            println!("| {messages} | {backend:?} | {rate:.0} | {cpu:.1} µs | {memory:.0} MiB |");
-        }
+pub fn compare(report: &mut Report, workload: &Workload) {
+    let (orders, registry, peer) = (&workload.orders, Registry::start(), has_peer().then(Peer::warm));
+    let avro_topic = avro::transcribe(workload, &registry);
+    let freshet = |backend, topic: &str| {
+        let mut world = mirror(backend, topic);
+        world.set(format!("schema.registry.url={}", registry.url));
+        let run = catch_up(&world);
+        assert!(orders.is_mirrored(&world.db));
+        run
+    };
+    let on_both = Backend::BOTH.into_iter().flat_map(|backend| {
+        [Contender::Ceiling, Contender::Json, Contender::Avro].map(|contender| (backend, contender))
+    });
+    let entries = Vec::from_iter(on_both.chain(has_peer().then_some((Backend::Postgres, Contender::Peer))));
+    let rounds = repeat(|| {
+        Vec::from_iter(entries.iter().map(|&(backend, contender)| match contender {
+            Contender::Ceiling => Run { seconds: ceiling::run(backend, orders), ..Run::default() },
+            Contender::Json => freshet(backend, &orders.topic),
+            Contender::Avro => freshet(backend, &avro_topic),
+            Contender::Peer => peer.as_ref().unwrap().drain(orders, BEST),
+        }))
+    });
+    let (events, mut ceiling) = (orders.seq as f64, 0.0);
+    for (at, (backend, contender)) in entries.into_iter().enumerate() {
+        let run = Run::median(rounds.iter().map(|round| round[at]));
+        let is_ceiling = contender == Contender::Ceiling;
+        ceiling = if is_ceiling { run.seconds } else { ceiling };
+        let name = ["Ceiling", "Freshet, JSON with schema", "Freshet, Avro", "Peer, JSON with schema"]
+            [contender as usize];
+        report.row(&[
+            ("Index", format!("{backend:?}").into()),
+            ("Contender", name.into()),
+            ("Events/s", figure(events / run.seconds)),
+            ("% of the ceiling", figure(100.0 * ceiling / run.seconds)),
+            ("CPU µs per event", (!is_ceiling).then(|| figure(run.cpu_seconds * 1e6 / events)).into()),
+            ("Peak MiB", (!is_ceiling).then(|| figure(run.peak_mib)).into()),
+        ]);
     }
 }

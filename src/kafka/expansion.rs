@@ -4,7 +4,7 @@
 //! about 60 times, and a large repetitive value thousands of times. It does not say by how much, so a sample
 //! of the records is compressed again to find out.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use crate::model::Record;
@@ -30,6 +30,7 @@ pub struct Expansion {
     resting: u32,
     sample_at: Instant,
     recent: VecDeque<usize>,
+    topics: HashSet<String>,
 }
 
 impl Expansion {
@@ -37,14 +38,25 @@ impl Expansion {
     pub fn new(room: usize) -> Self {
         Self {
             room,
-            brokers: 1,
+            // Until the cluster has said.
+            brokers: 3,
             fetch_bytes: LEAST_FETCH_BYTES,
             sample: Vec::new(),
             sampled_records: 0,
             resting: 0,
             sample_at: Instant::now(),
             recent: VecDeque::new(),
+            topics: HashSet::new(),
         }
+    }
+
+    /// A new topic may be of another kind, so it starts with the least too. Returns whether that is a change.
+    pub fn meet(&mut self, topic: &str) -> bool {
+        if !self.topics.insert(topic.to_owned()) || self.fetch_bytes == LEAST_FETCH_BYTES {
+            return false;
+        }
+        (self.fetch_bytes, self.sample_at) = (LEAST_FETCH_BYTES, Instant::now() + SAMPLE_INTERVAL);
+        true
     }
 
     /// Returns whether `fetch_bytes` has changed, which it does only by a factor of two or more.
@@ -92,7 +104,7 @@ mod tests {
 
     #[test]
     fn fetches_start_small_grow_for_ordinary_records_and_shrink_for_one_that_expands() {
-        let mut expansion = Expansion::new(16 << 20);
+        let mut expansion = Expansion { brokers: 1, ..Expansion::new(16 << 20) };
         let mut after = |value: &[u8]| {
             expansion.observe(&Record {
                 partition: 0,
@@ -109,5 +121,6 @@ mod tests {
             Vec::from_iter((0..300).map(|_| after(&Vec::from_iter((0..1000).map(|_| random.u8(..))))));
         assert_eq!((sizes[0], sizes[299]), (LEAST_FETCH_BYTES, 512 << 10));
         assert!(after(&vec![b'x'; 5 << 20]) < 4000);
+        assert!(expansion.meet("new") && expansion.fetch_bytes == LEAST_FETCH_BYTES);
     }
 }

@@ -116,10 +116,14 @@ impl Fetcher {
         let client = &mut *self.client.borrow_mut();
         client.consumer.incremental_assign(&list).map_err(outage)?;
         // Left to itself, librdkafka looks a new topic up only at its next scan, up to a second later.
+        let expansion = &mut *self.expansion.borrow_mut();
         if client.looked_up.insert(topic.to_owned())
             && let Ok(metadata) = client.consumer.fetch_metadata(Some(topic), Duration::from_millis(200))
         {
-            self.expansion.borrow_mut().brokers = metadata.brokers().len().max(1);
+            expansion.brokers = metadata.brokers().len().max(1);
+        }
+        if expansion.meet(topic) {
+            self.is_outgrown.set(true);
         }
         Ok(())
     }
@@ -140,9 +144,10 @@ impl Fetcher {
     /// `None` if nothing came in time.
     #[inline]
     pub fn poll<T>(&self, timeout: Duration, handle: impl FnOnce(Fetched<'_>) -> T) -> Option<T> {
-        if self.is_outgrown.take()
+        if self.is_outgrown.get()
             && let Ok(client) = self.clients.client(self.queue_bytes, self.expansion.borrow().fetch_bytes)
         {
+            self.is_outgrown.set(false);
             let outgrown = self.client.replace(client);
             // Closing a consumer has no deadline.
             std::thread::spawn(move || drop(outgrown));
@@ -152,7 +157,9 @@ impl Fetcher {
         let mut event = client.queue.poll(timeout)?;
         if let Some(message) = event.message() {
             let record = message.record();
-            self.is_outgrown.set(self.expansion.borrow_mut().observe(&record));
+            if self.expansion.borrow_mut().observe(&record) {
+                self.is_outgrown.set(true);
+            }
             return Some(handle(Fetched::Record(message.topic(), record)));
         }
         let Some(complaint) = event.complaint() else {

@@ -60,6 +60,8 @@ pub struct State {
     /// The topics for which the group has answered this controller's subscription.
     pub joined: Vec<String>,
     pub wants_rejoin: bool,
+    /// Removed topics whose last job has just ended, and may have brought their series back.
+    pub departed: Vec<String>,
     /// One review at a time, or two topics could both pass the cap on backfills.
     pub is_reviewing: bool,
     /// When the last backfill transaction ended. Chunks read at the head before then go first.

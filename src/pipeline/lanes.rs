@@ -53,8 +53,9 @@ pub struct Lane {
     /// The scan window has stopped it.
     pub is_held: bool,
     pub time: LaneTime,
-    /// Where it stood when it last moved or had reason not to, and when.
+    /// Where it stands, and since when it has been fetched there.
     pub moved: (i64, Instant),
+    pub is_stale: bool,
     previous_ms: Millis,
 }
 
@@ -78,6 +79,7 @@ impl Lane {
             is_held: false,
             time: LaneTime::default(),
             moved: (from, Instant::now()),
+            is_stale: false,
             previous_ms: 0,
         }
     }

@@ -31,6 +31,8 @@ pub struct Room {
     /// For head and backfill lanes: whether they must all wait.
     pub is_spent: [bool; 2],
     pub held: usize,
+    /// Most of the budget is unused.
+    is_ample: bool,
 }
 
 impl Scanning {
@@ -63,7 +65,9 @@ impl Topic {
         } else {
             self.head.bytes.min(room.share / 2)
         };
-        waiting as f64 / room.share as f64
+        // Many topics that hold next to nothing make shares small, which is no pressure.
+        let most = if room.is_ample { 0.5 } else { f64::MAX };
+        (waiting as f64 / room.share as f64).min(most)
     }
 
     /// The window, unless it is off or memory is free.
@@ -89,6 +93,7 @@ impl Board {
             share: budget.share(held),
             is_spent: LaneKind::BOTH.map(|kind| budget.is_spent(held, kind)),
             held: held.head + held.backfill,
+            is_ample: held.head + held.backfill < budget.tablets / 4,
         }
     }
 
@@ -97,7 +102,12 @@ impl Board {
     pub(super) fn release_stalled(&self, state: &mut State, room: Room) {
         let stalled = state.topics.iter().filter(|(_, topic)| topic.is_stalled());
         let queues = stalled.flat_map(|(name, topic)| {
-            LaneKind::BOTH.map(|kind| (topic.queue(kind).held_bytes(), topic.held_bytes(kind), name, kind))
+            // A slow backfill would lose its turns so far, and might never get to its last.
+            let may_release = |kind: &LaneKind| *kind == LaneKind::Head || topic.work.backoff.failures() > 0;
+            LaneKind::BOTH
+                .into_iter()
+                .filter(may_release)
+                .map(move |kind| (topic.queue(kind).held_bytes(), topic.held_bytes(kind), name, kind))
         });
         let greediest =
             queues.filter(|(free, held, ..)| *free > 0 && *held > room.share).max_by_key(|(free, ..)| *free);

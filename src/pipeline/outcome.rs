@@ -39,6 +39,8 @@ impl Board {
             if had_gaps != topic.has_gaps() {
                 self.admit_backfills(state);
             }
+        } else {
+            state.departed.push(name.clone());
         }
         if let Some(ledger) = ledger {
             self.adopt_locked(state, &name, &ledger);

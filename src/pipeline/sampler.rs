@@ -41,12 +41,14 @@ pub fn run(board: &Board, exporters: &Exporters) {
             report_at = (report_at + REPORT_INTERVAL).max(now);
             board.report_memory(&mut state, now_ms());
         }
+        let departed = std::mem::take(&mut state.departed);
         let is_blind =
             state.topics.is_empty() && !state.has_surveyed && now_ms() - board.started_ms > BLIND_MS;
         let topics = Vec::from_iter(state.topics.iter().chain(is_blind.then_some((&unknown.0, &unknown.1))));
         let removed = sampled_at
             .extract_if(.., |name, _| !(state.topics.contains_key(name) || (is_blind && *name == unknown.0)));
-        let removed = Vec::from_iter(removed.map(|(name, _)| name));
+        let departed = departed.into_iter().filter(|name| !state.topics.contains_key(name));
+        let removed = Vec::from_iter(removed.map(|(name, _)| name).chain(departed));
         for (name, topic) in topics {
             let interval = topic.settings.sample_interval;
             let due_at = sampled_at.get(name).map_or(now, |last| *last + interval);

@@ -16,7 +16,9 @@ impl Lanes {
     /// Has the consumer fetch exactly the lanes that should be reading, each from where it stands.
     pub fn steer(&mut self, fetcher: &Fetcher) -> Result<()> {
         let (mut starting, mut stopping, now) = (Vec::new(), Vec::new(), Instant::now());
-        self.waits_until.take_if(|until| *until <= now);
+        // A wait may be for a record that was taken but not read. Only a stop makes the consumer give it again.
+        let has_stopped = self.lanes.values().all(|lane| !lane.is_fetching);
+        self.waits_until.take_if(|until| has_stopped && *until <= now);
         for (&partition, lane) in &mut self.lanes {
             let should_fetch = self.may_read
                 && self.waits_until.is_none()
@@ -26,7 +28,7 @@ impl Lanes {
             match (std::mem::replace(&mut lane.is_fetching, should_fetch), should_fetch) {
                 (false, true) => {
                     starting.push((partition, lane.next()));
-                    lane.moved = (lane.next(), now);
+                    lane.moved.1 = now;
                 }
                 (true, false) => stopping.push(partition),
                 _ => {}
@@ -36,15 +38,16 @@ impl Lanes {
         fetcher.start(&self.topic, starting)
     }
 
-    /// For head lanes. A lane is stale once it has been fetched for a while and has not moved.
+    /// For head lanes. A lane that has been fetched for a while in vain is stale until it moves.
     pub fn apply_window(&mut self, topic: &mut Topic) {
         let (Some(rules), now) = (topic.settings.window, Instant::now()) else { return };
         for (partition, lane) in &mut self.lanes {
             let is_behind = topic.ends.get(partition).is_some_and(|end| end.stable > lane.next());
-            if lane.next() != lane.moved.0 || !is_behind || !lane.is_fetching {
-                lane.moved = (lane.next(), now);
+            if lane.next() != lane.moved.0 || !is_behind {
+                (lane.moved, lane.is_stale) = ((lane.next(), now), false);
             }
-            lane.time.is_live = is_behind && now - lane.moved.1 < rules.stale_after;
+            lane.is_stale |= lane.is_fetching && now - lane.moved.1 >= rules.stale_after;
+            lane.time.is_live = is_behind && !lane.is_stale;
         }
         let (base_ms, window_ms) = (base_ms(self.lanes.values().map(|lane| lane.time)), topic.window_ms());
         for lane in self.lanes.values_mut() {

@@ -149,7 +149,7 @@ impl Topic {
     pub fn restart_lanes(&mut self) {
         self.head.restart();
         self.backfill.restart();
-        self.halt = None;
+        (self.halt, self.scanning.base_ms, self.scanning.held_lanes) = (None, None, 0);
     }
 
     pub fn is_running(&self) -> bool {

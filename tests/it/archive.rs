@@ -297,7 +297,7 @@ fn a_rebuild_refuses_to_lose_data_and_a_backup_cannot_sweep_newer_files() {
         world.ok(&[&["load", dump.to_str().unwrap(), "-X", "table.key=id"], more].concat());
     };
     load(&world, 1, &[]);
-    load(&other, 99, &[]);
+    load(&other, 99, &["-X", "segment.store=none"]);
     assert!(world.fails(&["rebuild", "--into", &other.db.url]).contains("it has rows from elsewhere"));
 
     world.db.run(&format!("VACUUM INTO '{}/backup.db'", world.dir.path().display()));

@@ -23,11 +23,12 @@ fn topics_become_tables_and_a_restart_goes_on_from_the_ledger() {
         world.catch_up();
         let topic = world.topic(&orders.topic);
         // Segments end where chunks do, so their number varies. With no store they merge.
-        let sizes = world.db.rows(&match backend {
+        let only_partition = "(SELECT log FROM _freshet_partitions GROUP BY log HAVING count(*) = 1)";
+ let sizes = world.db.rows(&match backend {
             Backend::Sqlite => {
                 format!("SELECT state ->> '$.files[0].rows' FROM _freshet_archive WHERE state ->> '$.topic' = '{}'", orders.topic)
             }
-            Backend::Postgres => format!("SELECT records FROM _freshet_segments WHERE log = (SELECT log FROM _freshet_topics WHERE name = '{}')", orders.topic),
+            Backend::Postgres => format!("SELECT records FROM _freshet_segments WHERE log = {only_partition}"),
         });
         let sizes = Vec::from_iter(sizes.iter().map(|records| records.parse::<u32>().unwrap()));
         assert!(topic["segments"] == sizes.len() && sizes.iter().sum::<u32>() == 250, "{sizes:?}");
@@ -72,8 +73,8 @@ fn a_new_topic_can_start_at_the_end_and_sigterm_seals_its_segment() {
     let second = world.freshet(&["run"]);
     assert!(second.code == Some(2) && second.stderr.contains("another controller is using this SQLite file"));
     freshet.terminate();
-    let sealed = "SELECT state ->> '$.range.from', state ->> '$.range.to', state ->> '$.files[0].rows' FROM _freshet_archive";
-    assert_eq!(world.db.rows(sealed), ["10|20|10"]);
+    let sealed = "SELECT state ->> '$.range', state ->> '$.files[0].rows' FROM _freshet_archive";
+    assert_eq!(world.db.rows(sealed), ["[10,20]|10"]);
 }
 
 #[test]

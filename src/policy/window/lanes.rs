@@ -4,8 +4,9 @@ use crate::model::Millis;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LaneTime {
-    /// The latest sound timestamp that it has read.
     read_ms: Option<Millis>,
+    /// The last record's timestamp, if it was sound.
+    last_ms: Option<Millis>,
     has_read: bool,
     /// The time of its last schema change or truncate.
     barrier_ms: Millis,
@@ -14,15 +15,15 @@ pub struct LaneTime {
 }
 
 impl LaneTime {
-    /// Timestamps that are absent, in the future or behind an earlier one do not move a lane.
+    /// A lane stands at the earlier of its last two timestamps, so a single late one cannot get it held.
+    /// While they are absent or in the future, it stands nowhere: it is not held, and holds no other.
     #[inline]
     pub fn read(&mut self, timestamp_ms: Millis, is_barrier: bool, now: Millis) {
         self.has_read = true;
-        if (1..=now).contains(&timestamp_ms) {
-            self.read_ms = self.read_ms.max(Some(timestamp_ms));
-        }
+        let sound = Some(timestamp_ms).filter(|ms| (1..=now).contains(ms));
+        self.read_ms = std::mem::replace(&mut self.last_ms, sound).into_iter().chain(sound).min();
         if is_barrier {
-            self.barrier_ms = self.read_ms.unwrap_or(0);
+            self.barrier_ms = sound.unwrap_or(0);
         }
     }
 
@@ -36,7 +37,7 @@ impl LaneTime {
 }
 
 /// The time of the slowest live lane, which is thus never held. One that has yet to read anything may be
-/// as far behind as any, and counts as 0. One that has read only undated records does not count.
+/// as far behind as any, and counts as 0.
 pub fn base_ms(lanes: impl Iterator<Item = LaneTime>) -> Option<Millis> {
     lanes
         .filter(|lane| lane.is_live)

@@ -158,7 +158,11 @@ impl Writer {
     }
 
     pub fn send(&self, topic: &str, key: &str, value: Option<&[u8]>) {
-        let mut record = BaseRecord::<str, [u8]>::to(topic).key(key);
+        self.send_bytes(topic, key.as_bytes(), value);
+    }
+
+    pub fn send_bytes(&self, topic: &str, key: &[u8], value: Option<&[u8]>) {
+        let mut record = BaseRecord::<[u8], [u8]>::to(topic).key(key);
         (record.payload, record.timestamp, record.partition) = (value, self.timestamp_ms, self.partition);
         while let Err((error, unsent)) = self.producer.send(record) {
             assert_eq!(error, KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull));

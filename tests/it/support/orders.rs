@@ -16,12 +16,45 @@ pub struct Orders {
     /// Each live row's `seq`, from which its other columns follow.
     pub rows: BTreeMap<i64, i64>,
     pub seq: i64,
+    /// Each change's id, in the order of `seq`, and whether it is a delete.
+    pub history: Vec<(i64, bool)>,
     /// The key's and the value's schema.
     schemas: Option<(String, String)>,
     random: fastrand::Rng,
 }
 
 const STATUSES: [&str; 4] = ["placed", "paid", "packed", "shipped"];
+
+pub struct Order {
+    pub id: i64,
+    pub seq: i64,
+    pub customer_id: i64,
+    pub status: &'static str,
+    pub cents: i32,
+    pub weight: f64,
+    pub is_gift: bool,
+    pub note: String,
+    pub due_days: i64,
+    pub updated_micros: i64,
+}
+
+impl Order {
+    pub fn of(id: i64, seq: i64) -> Self {
+        let mix = seq.wrapping_mul(0x9E37_79B9) >> 8;
+        Self {
+            id,
+            seq,
+            customer_id: id * 7919 % 50_000,
+            status: STATUSES[mix as usize % 4],
+            cents: seq as i32,
+            weight: (mix % 90) as f64 + 0.25,
+            is_gift: mix % 7 == 0,
+            note: format!("order {id}, parcel {mix:x}"),
+            due_days: 20_000 + mix % 365,
+            updated_micros: 1_750_000_000_000_000 + seq * 1013,
+        }
+    }
+}
 
 impl Orders {
     pub fn new(topic: &str, table: &str) -> Self {
@@ -31,6 +64,7 @@ impl Orders {
             table,
             rows: BTreeMap::new(),
             seq: 0,
+            history: Vec::new(),
             schemas: None,
             random: fastrand::Rng::with_seed(1),
         }
@@ -86,16 +120,11 @@ impl Orders {
         self.seq += 1;
         let seq = self.seq;
         let op = if self.rows.insert(id, seq).is_some() { "u" } else { "c" };
-        let mix = seq.wrapping_mul(0x9E37_79B9) >> 8;
+        self.history.push((id, false));
+        let Order { id, seq, customer_id, status, cents, weight, is_gift, note, due_days, updated_micros } = Order::of(id, seq);
+        let total = BASE64_STANDARD.encode(cents.to_be_bytes());
         let after = format!(
-            r#"{{"id":{id},"seq":{seq},"customer_id":{},"status":"{}","total":"{}","weight":{}.25,"is_gift":{},"note":"order {id}, parcel {mix:x}","due":{},"updated_at":{}}}"#,
-            id * 7919 % 50_000,
-            STATUSES[mix as usize % 4],
-            BASE64_STANDARD.encode((seq as i32).to_be_bytes()),
-            mix % 90,
-            mix % 7 == 0,
-            20_000 + mix % 365,
-            1_750_000_000_000_000 + seq * 1013,
+            r#"{{"id":{id},"seq":{seq},"customer_id":{customer_id},"status":"{status}","total":"{total}","weight":{weight},"is_gift":{is_gift},"note":"{note}","due":{due_days},"updated_at":{updated_micros}}}"#,
         );
         self.send(writer, id, op, "null", &after);
     }
@@ -103,6 +132,7 @@ impl Orders {
     pub fn delete(&mut self, writer: &Writer, id: i64) {
         self.seq += 1;
         self.rows.remove(&id);
+        self.history.push((id, true));
         self.send(writer, id, "d", &format!(r#"{{"id":{id}}}"#), "null");
     }
 

@@ -1,0 +1,138 @@
+//! Debezium's JDBC sink, on a Kafka Connect worker that stays warm from one run to the next.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::ceiling::create_table;
+use crate::meter::{Run, cost};
+use crate::report::{Report, figure, scaled};
+use crate::support::db::Backend;
+use crate::support::orders::Orders;
+use crate::support::process::Process;
+use crate::support::{World, connect, env, free_port, wait_until};
+use crate::workload::{LAST_IDS, PARTITIONS, Workload};
+
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    batch: usize,
+    unnest: bool,
+    tasks: usize,
+}
+
+/// The winner of `sweep`.
+pub const BEST: Tuning = Tuning { batch: 5000, unnest: true, tasks: 2 };
+
+pub struct Peer {
+    url: String,
+    pub process: Process,
+    _world: World,
+}
+
+/// A running connector, which is deleted at the end. Its group is `connect-` and its world's name.
+pub struct Sink {
+    url: String,
+    pub config: Value,
+}
+
+pub fn sweep(report: &mut Report) {
+    let (peer, workload) = (Peer::warm(), Workload::new(scaled(25_000) as i64, scaled(100_000)));
+    for unnest in [true, false] {
+        for (batch, tasks) in
+            [1000, 5000, 10_000].into_iter().flat_map(|batch| [1, 2, 8].map(|tasks| (batch, tasks)))
+        {
+            let run = peer.drain(&workload.orders, Tuning { batch, unnest, tasks });
+            report.row(&[
+                ("UNNEST", unnest.into()),
+                ("Batch", batch.into()),
+                ("Tasks", tasks.into()),
+                ("Events/s", figure(workload.orders.seq as f64 / run.seconds)),
+            ]);
+        }
+    }
+}
+
+impl Peer {
+    pub fn warm() -> Self {
+        let (world, port) = (World::new(Backend::Sqlite), free_port());
+        let (jars, worker) = (
+            format!("{}/*", env("FRESHET_TEST_PEER")),
+            format!("listeners=http://127.0.0.1:{port}\nconnector.client.config.override.policy=All"),
+        );
+        let process = connect::start_with(&world, &jars, &["-Xmx2g", "-XX:+UseParallelGC"], &worker, &[]);
+        let peer = Self { url: format!("http://127.0.0.1:{port}/connectors"), process, _world: world };
+        wait_until("Connect", || reqwest::blocking::get(&peer.url).is_ok_and(|reply| reply.status() == 200));
+        peer.drain(&Workload::new(25_000, 100_000).orders, BEST);
+        peer
+    }
+
+    /// Each topic's table is named after the last part of the topic's name, and must exist.
+    pub fn start(&self, world: &World, topics: &str, tuning: Tuning) -> Sink {
+        let (host, port, user, password, database) = world.db.parts();
+        let config = json!({
+            "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
+            "topics": topics,
+            "tasks.max": tuning.tasks.to_string(),
+            "transforms": "route",
+            "transforms.route.type": "org.apache.kafka.connect.transforms.RegexRouter",
+            "transforms.route.regex": ".*\\.([^.]+)",
+            "transforms.route.replacement": "$1",
+            "connection.url": format!("jdbc:postgresql://{host}:{port}/{database}?reWriteBatchedInserts=true"),
+            "connection.username": user,
+            "connection.password": if password.is_empty() { "unused".into() } else { password },
+            "insert.mode": "upsert",
+            "primary.key.mode": "record_key",
+            "delete.enabled": "true",
+            "schema.evolution": "none",
+            "use.reduction.buffer": "true",
+            "dialect.postgres.unnest.insert.enabled": tuning.unnest.to_string(),
+            "batch.size": tuning.batch.to_string(),
+            "consumer.override.max.poll.records": tuning.batch.to_string(),
+            // These count compressed bytes, so they already hold several batches.
+            "consumer.override.max.partition.fetch.bytes": "1048576",
+            "consumer.override.fetch.max.bytes": "8388608",
+        });
+        let url = format!("{}/{}", self.url, world.name);
+        let request = reqwest::blocking::Client::new().put(format!("{url}/config"));
+        let reply =
+            request.header("content-type", "application/json").body(config.to_string()).send().unwrap();
+        assert!(reply.status().is_success(), "{}", reply.text().unwrap());
+        Sink { url, config }
+    }
+
+    /// The clock starts only when the first rows are readable, so its start and first batch are free.
+    pub fn drain(&self, orders: &Orders, tuning: Tuning) -> Run {
+        let world = World::new(Backend::Postgres);
+        create_table(&world.db, "orders", "");
+        let sink = self.start(&world, &orders.topic, tuning);
+        sink.wait_until(|| world.db.has("SELECT 1 FROM orders LIMIT 1"));
+        let (began, before) = (Instant::now(), cost(&self.process).unwrap());
+        sink.wait_until(|| {
+            world
+                .db
+                .has(&format!("SELECT 1 FROM orders WHERE id >= {LAST_IDS} HAVING count(*) = {PARTITIONS}"))
+        });
+        let (seconds, after) = (began.elapsed().as_secs_f64(), cost(&self.process).unwrap());
+        world.wait_until_mirrored(orders);
+        Run { seconds, cpu_seconds: after.cpu_seconds - before.cpu_seconds, peak_mib: after.peak_mib }
+    }
+}
+
+impl Sink {
+    /// It may take many minutes, so there is no deadline but the connector's failure.
+    pub fn wait_until(&self, holds: impl Fn() -> bool) {
+        for looks in (1..).take_while(|_| !holds()) {
+            std::thread::sleep(Duration::from_millis(50));
+            if looks % 100 == 0 {
+                let status = reqwest::blocking::get(format!("{}/status", self.url)).unwrap().text().unwrap();
+                assert!(!status.contains("FAILED"), "{status}");
+            }
+        }
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        let _ = reqwest::blocking::Client::new().delete(&self.url).send();
+    }
+}
