@@ -2,5 +2,21 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
+    return_freed_memory();
     freshet::main()
+}
+
+/// `memory.limit` counts what is in use. Left to themselves both allocators, Rust's and the C library's,
+/// keep large blocks after they are freed, and with large messages that came to several times the limit.
+#[expect(unsafe_code)]
+fn return_freed_memory() {
+    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+    // SAFETY: these only set options, and no other thread has started.
+    unsafe {
+        libmimalloc_sys::mi_option_set(PURGE_DELAY, 0);
+        #[cfg(target_env = "gnu")]
+        for (option, bytes) in [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 8 << 20)] {
+            libc::mallopt(option, bytes);
+        }
+    }
 }

@@ -50,7 +50,7 @@ pub fn wide(report: &mut Report) {
     let copy = World::without_kafka(Backend::Sqlite);
     let steps: [&[&str]; 3] = [
         &["run", "--until-caught-up"],
-        &["compact", "-X", "realtime.segment.flush.threshold.rows=1000000"],
+        &["compact", "-X", "realtime.segment.flush.threshold.segment.size=4GiB"],
         &["rebuild", &topic, "--into", &copy.db.url],
     ];
     for step in steps {

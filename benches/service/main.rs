@@ -6,6 +6,7 @@ mod archive;
 mod avro;
 mod ceiling;
 mod control;
+mod handover;
 mod live;
 mod memory;
 mod meter;
@@ -30,6 +31,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("outage-1m", |report| outage::run(report, 1_000_000)),
     ("outage-10m", |report| outage::run(report, 10_000_000)),
     ("peer-sweep", peer::sweep),
+    ("handover", handover::run),
     ("archive", archive::cost),
     ("wide", archive::wide),
     ("stalled", memory::stalled),

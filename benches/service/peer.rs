@@ -16,12 +16,12 @@ use crate::workload::{LAST_IDS, PARTITIONS, Workload};
 #[derive(Clone, Copy)]
 pub struct Tuning {
     batch: usize,
-    unnest: bool,
+
     tasks: usize,
 }
 
 /// The winner of `sweep`.
-pub const BEST: Tuning = Tuning { batch: 5000, unnest: true, tasks: 2 };
+pub const BEST: Tuning = Tuning { batch: 10_000, tasks: 2 };
 
 pub struct Peer {
     url: String,
@@ -36,19 +36,16 @@ pub struct Sink {
 }
 
 pub fn sweep(report: &mut Report) {
-    let (peer, workload) = (Peer::warm(), Workload::new(scaled(25_000) as i64, scaled(100_000)));
-    for unnest in [true, false] {
-        for (batch, tasks) in
-            [1000, 5000, 10_000].into_iter().flat_map(|batch| [1, 2, 8].map(|tasks| (batch, tasks)))
-        {
-            let run = peer.drain(&workload.orders, Tuning { batch, unnest, tasks });
-            report.row(&[
-                ("UNNEST", unnest.into()),
-                ("Batch", batch.into()),
-                ("Tasks", tasks.into()),
-                ("Events/s", figure(workload.orders.seq as f64 / run.seconds)),
-            ]);
-        }
+    let (peer, workload) = (Peer::warm(), Workload::new(scaled(50_000) as i64, scaled(200_000)));
+    for (batch, tasks) in
+        [1000, 5000, 10_000].into_iter().flat_map(|batch| [1, 2, 8].map(|tasks| (batch, tasks)))
+    {
+        let run = peer.drain(&workload.orders, Tuning { batch, tasks });
+        report.row(&[
+            ("Batch", batch.into()),
+            ("Tasks", tasks.into()),
+            ("Events/s", figure(workload.orders.seq as f64 / run.seconds)),
+        ]);
     }
 }
 
@@ -62,7 +59,7 @@ impl Peer {
         let process = connect::start_with(&world, &jars, &["-Xmx2g", "-XX:+UseParallelGC"], &worker, &[]);
         let peer = Self { url: format!("http://127.0.0.1:{port}/connectors"), process, _world: world };
         wait_until("Connect", || reqwest::blocking::get(&peer.url).is_ok_and(|reply| reply.status() == 200));
-        peer.drain(&Workload::new(25_000, 100_000).orders, BEST);
+        peer.drain(&Workload::new(50_000, 200_000).orders, BEST);
         peer
     }
 
@@ -70,6 +67,7 @@ impl Peer {
     pub fn start(&self, world: &World, topics: &str, tuning: Tuning) -> Sink {
         let (host, port, user, password, database) = world.db.parts();
         let config = json!({
+            "name": world.name,
             "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
             "topics": topics,
             "tasks.max": tuning.tasks.to_string(),
@@ -85,7 +83,8 @@ impl Peer {
             "delete.enabled": "true",
             "schema.evolution": "none",
             "use.reduction.buffer": "true",
-            "dialect.postgres.unnest.insert.enabled": tuning.unnest.to_string(),
+            // With it on, the sink sends a date as a number, and fails.
+            "dialect.postgres.unnest.insert.enabled": "false",
             "batch.size": tuning.batch.to_string(),
             "consumer.override.max.poll.records": tuning.batch.to_string(),
             // These count compressed bytes, so they already hold several batches.
@@ -100,12 +99,12 @@ impl Peer {
         Sink { url, config }
     }
 
-    /// The clock starts only when the first rows are readable, so its start and first batch are free.
+    /// The clock starts once its tasks have started.
     pub fn drain(&self, orders: &Orders, tuning: Tuning) -> Run {
         let world = World::new(Backend::Postgres);
         create_table(&world.db, "orders", "");
         let sink = self.start(&world, &orders.topic, tuning);
-        sink.wait_until(|| world.db.has("SELECT 1 FROM orders LIMIT 1"));
+        sink.wait_until(|| sink.status().matches("RUNNING").count() > tuning.tasks);
         let (began, before) = (Instant::now(), cost(&self.process).unwrap());
         sink.wait_until(|| {
             world
@@ -119,12 +118,16 @@ impl Peer {
 }
 
 impl Sink {
+    fn status(&self) -> String {
+        reqwest::blocking::get(format!("{}/status", self.url)).unwrap().text().unwrap()
+    }
+
     /// It may take many minutes, so there is no deadline but the connector's failure.
     pub fn wait_until(&self, holds: impl Fn() -> bool) {
         for looks in (1..).take_while(|_| !holds()) {
             std::thread::sleep(Duration::from_millis(50));
             if looks % 100 == 0 {
-                let status = reqwest::blocking::get(format!("{}/status", self.url)).unwrap().text().unwrap();
+                let status = self.status();
                 assert!(!status.contains("FAILED"), "{status}");
             }
         }

@@ -30,6 +30,7 @@ pub fn compact(config: &Arc<Config>, topic: Option<&str>, start_over: bool) -> R
 pub fn rebuild(config: &Arc<Config>, args: &RebuildArgs) -> Result<()> {
     let into = args.into.as_deref().map(IndexUrl::parse).transpose();
     let into = into.map_err(|expected| Error::usage("--into cannot be that", format!("Give {expected}")))?;
+    let into = into.map(|url| url.in_schema(config.settings.index_url.schema()));
     let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} changes, {eta} left");
     let bar = ProgressBar::no_length().with_style(style.unwrap_or(ProgressStyle::default_bar()));
     let progress = |done: u64, total: u64| {

@@ -76,8 +76,17 @@ pub enum Command {
         #[arg(long)]
         until_caught_up: bool,
     },
-    /// Validates the properties and tries each connection
+    /// Validates the properties, tries each connection, and shows what would be done to each table
     Check,
+    /// Turns the JSON of a Debezium or Confluent JDBC sink into properties files
+    ImportConnector {
+        file: PathBuf,
+        /// The folder to write them to
+        #[arg(long, value_name = "DIR")]
+        into: PathBuf,
+    },
+    /// Makes the changes to the ledger that earlier releases cannot work with; stop every controller first
+    Migrate,
     /// Shows what the ledger says; no controller need be running
     Status {
         /// Print JSON
@@ -190,6 +199,8 @@ pub enum TopicCommand {
     },
     /// Forgets a topic's offsets and reads it afresh, as after it was deleted and made again; its tables stay
     Reset { topic: String },
+    /// Marks the offsets that have been lost so far as repaired, which clears their alert
+    Acknowledge { topic: String },
 }
 
 #[derive(Subcommand)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::preview::preview;
 use super::say;
 use crate::config::Config;
 use crate::decode::Registry;
@@ -25,7 +26,7 @@ pub fn check(config: &Config) -> Result<()> {
     let has_ledger = index.has_ledger().and_then(|has_ledger| index.check_writable().and(Ok(has_ledger)));
     report(
         "index",
-        has_ledger.map(|has| {
+        has_ledger.clone().map(|has| {
             format!("{}, {}", config.settings.index_url, if has { "with a ledger" } else { "no ledger yet" })
         }),
     );
@@ -56,6 +57,12 @@ pub fn check(config: &Config) -> Result<()> {
                 &format!("topic {name}"),
                 retention.map(|_| format!("{} partitions, {jumping}", info.partitions)),
             );
+            if let Err(error) = has_ledger
+                .as_ref()
+                .map_or(Ok(()), |has| preview(config, &clients, &mut index, *has, name, &info.led))
+            {
+                report(&format!("topic {name}"), Err(error));
+            }
         }
         for name in config.named_topics().into_iter().filter(|name| !topics.contains_key(*name)) {
             report(

@@ -4,7 +4,9 @@ mod archive;
 mod args;
 mod check;
 mod dead_letters;
+mod import;
 mod load;
+mod preview;
 mod run;
 mod status;
 mod topic;
@@ -16,8 +18,9 @@ use std::sync::Arc;
 use self::args::{Args, Command, LogFormat};
 use crate::config::Config;
 use crate::demo::Demo;
+use crate::index::Index;
 use crate::model::{ErrorKind, Result};
-use crate::telemetry::logs;
+use crate::telemetry::{logs, now_ms};
 
 /// Runs the command line. Exits with 0 if all is well, 1 on a failure, and 2 on bad usage or configuration.
 pub fn main() -> ExitCode {
@@ -43,6 +46,12 @@ fn dispatch(args: Args) -> Result<()> {
     match args.command {
         Command::Run { until_caught_up } => run::run(config, until_caught_up),
         Command::Check => check::check(&config),
+        Command::ImportConnector { file, into } => import::import(&file, &into),
+        Command::Migrate => {
+            let made = Index::new(&config.settings.index_url, None).migrate(now_ms())?;
+            say(&format!("the ledger is up to date, after {made} migrations"));
+            Ok(())
+        }
         Command::Status { json } => status::status(&config, json),
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
         Command::Verify { topic, limit } => archive::verify(&config, topic.as_deref(), limit),

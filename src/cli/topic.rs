@@ -22,6 +22,7 @@ pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Resul
         TopicCommand::Stop { topic } => (vec![topic], Action::Stop),
         TopicCommand::Set { topic, settings } => (vec![topic], Action::Set(pairs(&settings)?)),
         TopicCommand::Unset { topic, keys } => (vec![topic], Action::Unset(keys)),
+        TopicCommand::Acknowledge { topic } => (vec![topic], Action::Acknowledge),
         TopicCommand::Reset { topic } => (vec![topic], Action::Reset),
         TopicCommand::Rearm { topic: Some(topic), .. } => (vec![topic], Action::Rearm),
         TopicCommand::Rearm { topic: None, .. } => {

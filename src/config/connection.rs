@@ -69,6 +69,7 @@ pub enum IndexUrl {
 pub struct PostgresUrl {
     /// Its `Debug` hides the password.
     pub config: tokio_postgres::Config,
+    pub schema: Option<String>,
     pub verify: Verify,
     /// `None` for the system's authorities.
     pub ca: Option<PathBuf>,
@@ -84,6 +85,18 @@ pub enum Verify {
 }
 
 impl IndexUrl {
+    /// SQLite has no schemas, and an empty name leaves the choice to the server.
+    pub fn in_schema(mut self, schema: &str) -> Self {
+        if let Self::Postgres(url) = &mut self {
+            url.schema = (!schema.is_empty()).then(|| schema.to_owned());
+        }
+        self
+    }
+
+    pub fn schema(&self) -> &str {
+        if let Self::Postgres(url) = self { url.schema.as_deref().unwrap_or_default() } else { "" }
+    }
+
     /// The error says what was expected.
     pub fn parse(text: &str) -> Result<Self, String> {
         let expected = "sqlite:PATH or postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=MODE, with special characters percent-encoded";
@@ -141,6 +154,7 @@ impl PostgresUrl {
         config.ssl_mode(mode);
         (certificate.is_some() == key.is_some()).then(|| Self {
             config,
+            schema: None,
             verify,
             ca: ca.filter(|_| !is_system).map(PathBuf::from),
             identity: certificate.map(PathBuf::from).zip(key.map(PathBuf::from)),

@@ -36,6 +36,7 @@ pub enum Kind {
     Columns,
     TableName,
     ColumnType,
+    Start,
 }
 
 /// A validated value. Flags, sizes and times have a `number`: 0 or 1, bytes, milliseconds.
@@ -99,12 +100,13 @@ impl Kind {
                 valid(!names.is_empty() && distinct, "column names, each once, separated by commas")?
             }
             Self::TableName => {
-                let rest = ["{table}", "{schema}", "{database}", "{topic}"]
+                let rest = ["{table}", "{schema}", "{database}", "{topic}", "{topic_}"]
                     .iter()
                     .fold(text.to_owned(), |rest, word| rest.replace(word, "x"));
                 let expected = "a name, in which {table}, {schema}, {database} and {topic} are filled in";
                 valid(!rest.is_empty() && !rest.contains(['{', '}']), expected)?
             }
+            Self::Start => text.parse::<super::StartFrom>().map(|_| 0)?,
             Self::ColumnType => text.parse::<Encoding>().map(|_| 0)?,
         };
         Ok(Parsed { text: text.to_owned(), number })

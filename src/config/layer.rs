@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::file;
 use super::kind::Parsed;
-use super::properties::{ALL, Property, Scope, TOPIC_NAME, TOPIC_PATTERN};
+use super::properties::{ALL, CLIENT_PROPERTY, Property, START_FROM, Scope, TOPIC_NAME, TOPIC_PATTERN};
 use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
 use crate::policy::topic::{Override, Stamp};
@@ -165,6 +165,8 @@ pub fn check_live<'a>(key: &'a str, value: Option<&str>) -> Result<&'a str> {
 
 /// The key under its main name, with its declaration.
 fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
+    // Where other tools have it, it would be taken for a setting of librdkafka's.
+    let key = CLIENT_PROPERTY.wildcard(key).filter(|name| START_FROM.alias == Some(name)).unwrap_or(key);
     let property = Property::find(key).ok_or_else(|| {
         // "password secret=..." would otherwise put the secret in the message.
         let key = key.split_whitespace().next().unwrap_or_default();

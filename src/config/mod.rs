@@ -1,12 +1,14 @@
 //! Properties: declared once, read from files and the command line, validated before anything starts.
 
 mod connection;
+mod connector;
 mod file;
 mod filter;
 mod kind;
 mod layer;
 pub mod properties;
 mod settings;
+mod start;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,10 +18,12 @@ use regex::Regex;
 pub use self::connection::{
     IndexUrl, KafkaSettings, PostgresUrl, RegistrySettings, StoreSettings, StoreUrl, Verify, read_pem,
 };
+pub use self::connector::translate;
 pub use self::kind::is_topic_name;
 pub use self::layer::{Layer, check_live};
 use self::properties::{Scope, TOPIC_NAME, TOPIC_PATTERN};
-pub use self::settings::{Absent, Format, Settings, StartFrom, TableSettings, TopicSettings};
+pub use self::settings::{Absent, Format, Settings, TableSettings, TopicSettings};
+pub use self::start::StartFrom;
 use crate::model::{Error, Result};
 use crate::policy::topic::Override;
 

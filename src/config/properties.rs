@@ -89,6 +89,7 @@ declare! {
         REGISTRY_KEY "schema.registry.ssl.key.location", Text, "", "A PEM file with that certificate's key, in PKCS #8.";
         DEAD_LETTER_TOPIC "errors.deadletterqueue.topic.name", Topics, "", "Where bad records go under `errors.tolerance=all`. Defaults to `<group id>.dead-letters`.";
         INDEX_URL "index.url", Url, "sqlite:data/freshet.db", "The index: `sqlite:PATH` or `postgres://...`.";
+        INDEX_SCHEMA "index.schema", Text, "", "The PostgreSQL schema for the tables and the ledger. It must exist. Defaults to the user's current one.";
         INDEX_WRITERS "index.writers", Number { least: 1 }, "4", "Topics written at once, each on a PostgreSQL connection. SQLite has one writer.";
         SEGMENT_STORE "segment.store", Store, "", "Where [segments](archive.md) are archived: a folder, `s3://BUCKET/PREFIX` or `none`. Defaults to `data/segments` with SQLite and `none` with PostgreSQL.";
         S3_PROPERTY "segment.store.s3.*", Secret, "", "Such as `endpoint`, `region`, `access_key_id` and `secret_access_key`. The usual `AWS_*` variables work too.";
@@ -107,7 +108,7 @@ declare! {
     Topic {
         TOPIC_NAME "stream.kafka.topic.name", Topics, "", "The topic, or several, comma-separated.";
         TOPIC_PATTERN "stream.kafka.topic.pattern", Pattern, "", "A regular expression that whole topic names must match.";
-        START_FROM "stream.kafka.start.from", OneOf(&["earliest", "latest"]), "earliest", "Where a topic that is not in the ledger starts: `earliest` or `latest`.";
+        START_FROM "stream.kafka.start.from" or "auto.offset.reset", Start, "earliest", "Where a topic that is not in the ledger starts: `earliest`, `latest`, [`group:NAME`](moving.md) or `timestamp:TIME`, with a date, an RFC 3339 time or milliseconds.";
         FORMAT "decode.format", OneOf(FORMATS), "auto", "The messages' [format](formats.md).";
         ABSENT "decode.absent.columns", OneOf(&["auto", "null", "unchanged"]), "auto", "What an update means by leaving a column out: `null` or `unchanged`. `auto` is `unchanged` for Canal and Maxwell, and otherwise `null`.";
         MESSAGE_SIZE "decode.max.message.size", Size { least: 1 }, "64MiB", "A larger message is a bad record.";
@@ -118,7 +119,7 @@ declare! {
         COLUMN_INCLUDE "column.include.list", Patterns, "", "Only the key and these columns are kept: regular expressions for `column`, `table.column` or `schema.table.column`.";
         COLUMN_EXCLUDE "column.exclude.list", Patterns, "", "These columns reach neither the index nor the archive.";
         UNAVAILABLE "decode.unavailable.value", Text, "__debezium_unavailable_value", "The connector's `unavailable.value.placeholder`.";
-        TABLE_NAME "table.name", TableName, "{table}", "The target table. `{table}`, `{schema}`, `{database}` and `{topic}` are filled in. Setting it lets source tables share a target.";
+        TABLE_NAME "table.name", TableName, "{table}", "The target table. `{table}`, `{schema}`, `{database}` and `{topic}` are filled in, and `{topic_}` with underscores for dots. Setting it lets source tables share a target.";
         TABLE_KEY "table.key", Columns, "", "The key's columns, comma-separated. Taken from the record's key if unset.";
         TABLE_INDEX "table.index.*", Columns, "", "The columns of a secondary index, built on each of the topic's tables that has them.";
         COLUMN_TYPE "table.column.*.type", ColumnType, "", "A column's type, for messages that carry no schema.";
@@ -131,6 +132,7 @@ declare! {
         COOLDOWN "realtime.segment.offsetAutoReset.cooldownSeconds", SECONDS, "60", "After a jump, the partition neither jumps nor collides for this long.";
         HEADROOM "realtime.segment.offsetAutoReset.retentionHeadroomSeconds", SECONDS, "600", "Refuse a jump unless the gap outlives both this and twice the expected backfill. 0 or less is off.";
         BACKFILL_RATE "realtime.segment.offsetAutoReset.maxBackfillRecordsPerSecond", LIMIT, "-1", "Caps the topic's backfill in each controller. 0 or less is no cap.";
+        JUMP_PRIORITY "realtime.segment.offsetAutoReset.priority", LIMIT, "0", "When more topics want to jump than the cap allows, the highest goes first. A backfill that has begun is not interrupted.";
         FLUSH_ROWS "realtime.segment.flush.threshold.rows", LIMIT, "500000", "Seal a segment at this many records. 0 or less is no cap.";
         FLUSH_SIZE "realtime.segment.flush.threshold.segment.size", Size { least: 1 }, "64MiB", "Seal a segment at this many bytes of decoded changes.";
         FLUSH_TIME "realtime.segment.flush.threshold.time", PERIOD, "15m", "Seal a segment at this age.";

@@ -9,6 +9,7 @@ use super::filter::NameFilter;
 use super::kind::list;
 use super::layer::Layer;
 use super::properties::*;
+use super::start::StartFrom;
 use crate::model::{Encoding, Error, Millis, Result};
 use crate::policy::budget::Budget;
 use crate::policy::jump::JumpRules;
@@ -43,7 +44,8 @@ impl Settings {
 
     pub(super) fn of(layer: &Layer) -> Result<Self> {
         let index_url = IndexUrl::parse(layer.text(&INDEX_URL))
-            .map_err(|expected| Error::usage(INDEX_URL.name, expected))?;
+            .map_err(|expected| Error::usage(INDEX_URL.name, expected))?
+            .in_schema(layer.text(&INDEX_SCHEMA));
         let is_sqlite = matches!(index_url, IndexUrl::Sqlite(_));
         let group = layer.text(&GROUP).to_owned();
         let unless_none = |text: &str| (!text.eq_ignore_ascii_case("none")).then(|| text.to_owned());
@@ -106,6 +108,7 @@ pub struct TopicSettings {
     pub jump: JumpRules,
     /// Records per second.
     pub backfill_rate: Option<i64>,
+    pub priority: i64,
     pub seal: SealLimits,
     pub history_ms: Millis,
     /// `None` if the scan window is off.
@@ -121,12 +124,6 @@ pub struct WindowRules {
     /// Below this usage, from 0 to 1, no lane is held.
     pub from_usage: f64,
     pub stale_after: Duration,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum StartFrom {
-    Earliest,
-    Latest,
 }
 
 /// How messages become tables.
@@ -171,11 +168,7 @@ impl TopicSettings {
         let types =
             layer.family(&COLUMN_TYPE).filter_map(|(name, ty, _)| Some((name.into(), ty.parse().ok()?)));
         Self {
-            start_from: if layer.text(&START_FROM) == "latest" {
-                StartFrom::Latest
-            } else {
-                StartFrom::Earliest
-            },
+            start_from: layer.text(&START_FROM).parse().unwrap_or(StartFrom::Earliest),
             table: TableSettings {
                 name: layer.text(&TABLE_NAME).to_owned(),
                 may_merge: layer.is_set(&TABLE_NAME) && !keeps_apart(layer.text(&TABLE_NAME)),
@@ -217,6 +210,7 @@ impl TopicSettings {
                 headroom_ms: layer.limit(&HEADROOM),
             },
             backfill_rate: layer.limit(&BACKFILL_RATE),
+            priority: layer.number(&JUMP_PRIORITY),
             seal: SealLimits {
                 rows: layer.limit(&FLUSH_ROWS).unwrap_or(i64::MAX) as u64,
                 bytes: layer.number(&FLUSH_SIZE) as u64,

@@ -149,6 +149,9 @@ fn execute(
     if matches!(command.action, Action::Remove { .. }) {
         change_partitions(tx, topic, |ledger| ledger.owner = None)?;
     }
+    if command.action == Action::Acknowledge {
+        change_partitions(tx, topic, |ledger| ledger.acknowledged.clone_from(&ledger.lost))?;
+    }
     // To an operator there is one pause flag, so switching it off also lifts an auto-pause.
     let lifts_pause =
         matches!(&command.action, Action::Set(set) if set.contains_key(JUMP_PAUSE.name)) || was_paused;
@@ -186,6 +189,10 @@ fn bootstrap(tx: &mut Transaction<'_>, name: &str, topic: &mut TopicLedger, sigh
         return Ok(());
     };
     let is_new = topic.log == 0;
+    if let Some(refusal) = sighted.refusal.as_ref().filter(|_| is_new) {
+        topic.failure = Some(Notice::of(refusal, now_ms()));
+        return Ok(());
+    }
     if is_new {
         topic.log = tx.next_number("log")? as u32;
         topic.kafka_id.clone_from(&sighted.kafka_id);

@@ -47,6 +47,7 @@ enum Symbol {
     Jump,
     Rearm,
     Reset,
+    Acknowledge,
 }
 
 pub fn encode(command: &Command, index_id: &str) -> Result<Vec<u8>> {
@@ -64,6 +65,7 @@ pub fn encode(command: &Command, index_id: &str) -> Result<Vec<u8>> {
             Action::Jump { .. } => Symbol::Jump,
             Action::Rearm => Symbol::Rearm,
             Action::Reset => Symbol::Reset,
+            Action::Acknowledge => Symbol::Acknowledge,
         },
         id: command.id.clone(),
         issued_by: command.stamp.by.clone(),
@@ -110,6 +112,7 @@ pub fn decode(mut bytes: &[u8], timestamp_ms: Millis) -> Result<(Command, String
         Symbol::Jump => Action::Jump { force: message.force },
         Symbol::Rearm => Action::Rearm,
         Symbol::Reset => Action::Reset,
+        Symbol::Acknowledge => Action::Acknowledge,
     };
     let brief = |text: &str| text[..text.floor_char_boundary(200)].to_owned();
     let stamp = Stamp { by: brief(&message.issued_by), at_ms: timestamp_ms };
@@ -184,6 +187,7 @@ mod tests {
             Jump { force: true },
             Rearm,
             Reset,
+            Acknowledge,
         ] {
             let command = command(action);
             assert_eq!(decode(&encode(&command, "").unwrap(), 7).unwrap().0, command);

@@ -195,7 +195,13 @@ mod tests {
     }
 
     fn item() -> Item {
-        Item::Bootstrap(Sighted { kafka_id: None, partitions: 1, offsets: None, is_first: true })
+        Item::Bootstrap(Sighted {
+            kafka_id: None,
+            partitions: 1,
+            offsets: None,
+            refusal: None,
+            is_first: true,
+        })
     }
 
     #[test]

@@ -317,6 +317,7 @@ impl Tables {
                 "schema" if !schema.is_empty() => schema,
                 "database" | "schema" => database,
                 "topic" => &self.topic,
+                "topic_" => &self.topic.replace('.', "_"),
                 _ => table,
             };
             if part.is_empty() {

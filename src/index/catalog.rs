@@ -23,6 +23,8 @@ pub struct Table {
     pub key: Vec<usize>,
     pub origins: Vec<Origin>,
     pub indexes: BTreeMap<String, SecondaryIndex>,
+    /// One that is being built or dropped concurrently, or was when that was cut short.
+    pub unfinished_index: Option<String>,
     /// The newest truncate. Nothing older is written.
     pub floor: Option<Version>,
     /// Delete markers older than this may be gone, so nothing older may be replayed.

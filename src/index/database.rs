@@ -216,3 +216,15 @@ impl Dialect {
         format!("{}_{hash:08x}", &name[..name.floor_char_boundary(LONGEST - 9)])
     }
 }
+
+impl Bulk<'_> {
+    pub fn is_larger_than(&self, bytes: usize) -> bool {
+        let cells =
+            (0..self.rows).flat_map(|row| (0..self.parameters.len()).map(move |at| (self.value)(row, at)));
+        let mut total = 0;
+        cells.into_iter().any(|cell| {
+            total += cell.as_text().map(str::len).or(cell.as_bytes().map(<[u8]>::len)).unwrap_or(8);
+            total > bytes
+        })
+    }
+}

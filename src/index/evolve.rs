@@ -1,17 +1,17 @@
-//! Creates tables and indexes, and widens them. Nothing narrows, since the newest schema may come first.
+//! Creates tables and widens them. Nothing narrows, since the newest schema may come first.
 
-use super::Transaction;
-use super::catalog::{SecondaryIndex, Table, TableColumn};
+use super::catalog::{Table, TableColumn};
 use super::database::{Dialect, Lock, quote};
 use super::rows::VERSION;
+use super::{Transaction, secondary};
 use crate::config::TableSettings;
 use crate::model::{ColumnType, Error, ErrorKind, Result, Shape};
 
 /// Columns that every PostgreSQL table has already.
 const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
 
-pub fn is_ready(table: &Table, shapes: &[&Shape], settings: &TableSettings) -> bool {
-    holds(table, shapes) && unbuilt_indexes(table, settings).next().is_none()
+pub fn is_ready(table: &Table, shapes: &[&Shape], settings: &TableSettings, defers_indexes: bool) -> bool {
+    holds(table, shapes) && (defers_indexes || secondary::unbuilt(table, settings).is_empty())
 }
 
 pub fn holds(table: &Table, shapes: &[&Shape]) -> bool {
@@ -28,17 +28,6 @@ pub fn holds(table: &Table, shapes: &[&Shape]) -> bool {
     })
 }
 
-/// An index waits for its columns: on a topic with several tables, some will never have them.
-fn unbuilt_indexes<'a>(
-    table: &'a Table,
-    settings: &'a TableSettings,
-) -> impl Iterator<Item = (&'a String, &'a Vec<String>)> {
-    settings.indexes.iter().filter(|(name, columns)| {
-        table.indexes.get(*name).is_none_or(|built| built.columns != **columns)
-            && columns.iter().all(|column| table.position(column).is_some())
-    })
-}
-
 impl Transaction<'_> {
     pub(super) fn evolve(
         &mut self,
@@ -46,24 +35,45 @@ impl Transaction<'_> {
         shapes: &[&Shape],
         settings: &TableSettings,
     ) -> Result<Table> {
-        if let Some(table) = self.table(name)?.filter(|table| is_ready(table, shapes, settings)) {
+        if let Some(table) =
+            self.table(name)?.filter(|table| is_ready(table, shapes, settings, self.defers_indexes))
+        {
             return Ok(table);
         }
         self.lock(Lock::AlterTable(name))?;
-        let old = self.table(name)?.map_or_else(|| self.new_table(name), Ok)?;
-        let mut table = old.clone();
-        let evolved = shapes
-            .iter()
-            .try_for_each(|shape| absorb(&mut table, shape, settings, self.dialect()))
-            .and_then(|()| self.alter(&old, &mut table))
-            .and_then(|()| self.create_indexes(&mut table, settings));
+        let old = match self.table(name)? {
+            Some(old) => old,
+            None => {
+                let (id, others) = (self.next_number("table")?, self.tables()?);
+                Table { id, ..self.name_table(name, &others) }
+            }
+        };
         // No single record is to blame if the database refuses a change to the whole table.
         let blameless = |error: Error| match error.kind {
             ErrorKind::BadRecord => Error::conflict(error.cause, error.remedy),
             _ => error,
         };
-        evolved.map_err(|error| blameless(error).at(format!("table {name}")))?;
+        let table = self
+            .reshape(&old, shapes, settings)
+            .map_err(|error| blameless(error).at(format!("table {name}")))?;
         self.put_table(&table)?;
+        Ok(table)
+    }
+
+    /// Alters the database's table, and returns what its entry in the catalogue is to be.
+    pub(super) fn reshape(
+        &mut self,
+        old: &Table,
+        shapes: &[&Shape],
+        settings: &TableSettings,
+    ) -> Result<Table> {
+        let mut table = old.clone();
+        shapes.iter().try_for_each(|shape| absorb(&mut table, shape, settings, self.dialect()))?;
+        self.alter(old, &mut table)?;
+        if !self.defers_indexes || (old.key.is_empty() && !table.had_rows) {
+            self.create_indexes(&mut table, settings)?;
+        }
+        secondary::warn_of_waiting(&table, settings);
         Ok(table)
     }
 
@@ -85,10 +95,8 @@ impl Transaction<'_> {
         self.drop_archived(Some(topic), &Vec::from_iter(tables.into_iter().map(|table| table.name)))
     }
 
-    fn new_table(&mut self, name: &str) -> Result<Table> {
-        let id = self.next_number("table")?;
+    pub(super) fn name_table(&self, name: &str, others: &[Table]) -> Table {
         let dialect = self.dialect();
-        let others = self.tables()?;
         let mut names = others
             .iter()
             .flat_map(|other| other.indexes.values().map(|index| &index.sql_name).chain([&other.sql_name]));
@@ -97,7 +105,7 @@ impl Transaction<'_> {
         let reserved = dialect == Dialect::Sqlite && name.to_ascii_lowercase().starts_with("sqlite_");
         let sql_name =
             fit_name(dialect, &if reserved { format!("_{name}") } else { name.to_owned() }, is_taken);
-        Ok(Table { id, name: name.to_owned(), sql_name, ..Table::default() })
+        Table { name: name.to_owned(), sql_name, ..Table::default() }
     }
 
     /// Brings the database's table up to `table`. One that the user made keeps its own types.
@@ -191,34 +199,6 @@ impl Transaction<'_> {
             }
             Dialect::Sqlite => Ok(()),
         }
-    }
-
-    /// Never unique: while a gap is open, a new row and a stale one may share a value.
-    fn create_indexes(&mut self, table: &mut Table, settings: &TableSettings) -> Result<()> {
-        let unbuilt: Vec<_> =
-            unbuilt_indexes(table, settings).map(|(name, columns)| (name.clone(), columns.clone())).collect();
-        for (name, columns) in unbuilt {
-            if let Some(outdated) = table.indexes.remove(&name) {
-                self.db.script(&format!("DROP INDEX IF EXISTS {}", quote(&outdated.sql_name)))?;
-            }
-            let wanted = format!("{}_{name}_idx", table.sql_name);
-            let is_taken =
-                !self.query(self.dialect().name_taken_sql(), &[wanted.as_str().into()])?.is_empty();
-            let sql_name = self.dialect().fit_name(&wanted, is_taken);
-            let list = table.column_list(columns.iter().filter_map(|column| table.position(column)));
-            tracing::info!(table = table.sql_name, index = sql_name, "building index");
-            self.db.script(&format!("CREATE INDEX {} ON {} ({list})", quote(&sql_name), table.sql()))?;
-            table.indexes.insert(name, SecondaryIndex { sql_name, columns });
-        }
-        for (name, columns) in settings.indexes.iter().filter(|_| !table.key.is_empty()) {
-            if let Some(column) = columns.iter().find(|column| table.position(column).is_none()) {
-                tracing::warn!(
-                    table = table.name,
-                    "table.index.{name} is not built here: there is no column {column} yet"
-                );
-            }
-        }
-        Ok(())
     }
 }
 

@@ -1,35 +1,51 @@
 //! The ledger's tables, and how they have grown.
 //!
-//! `format` is the oldest reader that the ledger allows, and `revision` counts the additions that it has
-//! had. An addition leaves earlier releases working, so whichever controller starts first makes it.
+//! `format` is the oldest reader that the ledger allows, and `revision` counts the migrations that it has
+//! had. Together they cover these tables, their JSON, the notes, and the bytes of keys and versions.
 
 use super::database::{Dialect, Lock};
 use super::{Transaction, damaged};
 use crate::model::{ColumnType, Error, Millis, Result, Version};
 
-/// Covers these tables, their JSON, the notes, and the bytes of keys and versions.
-const FORMAT: i64 = 1;
+#[derive(Clone, Copy)]
+pub enum Migration {
+    /// It leaves earlier releases working, so whichever controller starts first makes it.
+    /// It may add tables, indexes and rows, but no column: releases insert without naming theirs.
+    Additive(&'static str),
+    /// It raises the format, and so waits for `freshet migrate`.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no release has needed one"))]
+    Breaking(&'static str),
+}
 
-const ADDITIONS: [&str; 2] = [
-    "CREATE TABLE _freshet_dead_letters (log BIGINT, partition_id BIGINT, record_offset BIGINT,
+/// Only ever appended to.
+pub const MIGRATIONS: &[Migration] = &[
+    Migration::Additive(
+        "CREATE TABLE _freshet_dead_letters (log BIGINT, partition_id BIGINT, record_offset BIGINT,
          timestamp_ms BIGINT NOT NULL, state TEXT NOT NULL, is_pending BIGINT NOT NULL,
          PRIMARY KEY (log, partition_id, record_offset))",
-    "CREATE TABLE _freshet_archive (id TEXT PRIMARY KEY, state TEXT NOT NULL);
+    ),
+    Migration::Additive(
+        "CREATE TABLE _freshet_archive (id TEXT PRIMARY KEY, state TEXT NOT NULL);
      CREATE TABLE _freshet_retired (path TEXT PRIMARY KEY, since_ms BIGINT NOT NULL);
      INSERT INTO _freshet_meta VALUES ('archive', 0)",
+    ),
 ];
 
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub id: String,
     pub created_ms: Millis,
-    revision: usize,
+    pub(super) revision: usize,
 }
 
 impl Identity {
     pub(super) fn is_current(&self) -> bool {
-        self.revision >= ADDITIONS.len()
+        self.revision >= MIGRATIONS.len()
     }
+}
+
+fn format_after(migrations: &[Migration]) -> i64 {
+    1 + migrations.iter().filter(|migration| matches!(migration, Migration::Breaking(_))).count() as i64
 }
 
 fn create_sql(dialect: Dialect, now: Millis) -> String {
@@ -47,7 +63,7 @@ fn create_sql(dialect: Dialect, now: Millis) -> String {
          CREATE TABLE _freshet_notes (table_id BIGINT, key {bytes}, newest_ms BIGINT NOT NULL, live BIGINT NOT NULL,
              unresolved BIGINT NOT NULL, history {bytes} NOT NULL, PRIMARY KEY (table_id, key)) {clustered};
          CREATE INDEX _freshet_notes_unresolved ON _freshet_notes (table_id, unresolved) WHERE unresolved > 0;
-         INSERT INTO _freshet_meta VALUES ('format', {FORMAT}), ('id', {}), ('created_ms', {now}),
+         INSERT INTO _freshet_meta VALUES ('format', 1), ('id', {}), ('created_ms', {now}),
              ('log', {}), ('table', 0), ('load', 0)",
         fastrand::i64(1..),
         Version::LOAD_LOG,
@@ -55,22 +71,42 @@ fn create_sql(dialect: Dialect, now: Millis) -> String {
 }
 
 impl Transaction<'_> {
-    /// Creates the ledger, or adds what it lacks.
-    pub(super) fn migrate(&mut self, now: Millis) -> Result<Identity> {
+    /// Creates the ledger, or makes the migrations that it lacks.
+    pub(super) fn migrate(
+        &mut self,
+        migrations: &[Migration],
+        may_break: bool,
+        now: Millis,
+    ) -> Result<Identity> {
         self.lock(Lock::Numbering)?;
-        let found = self.identity()?;
+        let found = self.identity_for(migrations)?.map(|found| found.revision);
         if found.is_none() {
             self.db.script(&create_sql(self.dialect(), now))?;
         }
-        for (revision, addition) in (1..).zip(ADDITIONS).skip(found.map_or(0, |found| found.revision)) {
-            self.db.script(addition)?;
-            self.raise_meta("revision", revision)?;
+        for (at, migration) in migrations.iter().enumerate().skip(found.unwrap_or(0)) {
+            let (Migration::Additive(sql) | Migration::Breaking(sql)) = migration;
+            if found.is_some() && matches!(migration, Migration::Breaking(_)) {
+                let snapshot = self.snapshot()?;
+                if !may_break || snapshot.controllers.keys().any(|id| snapshot.is_live(id, now)) {
+                    return Err(Error::conflict(
+                        "the ledger needs a migration that earlier releases cannot work with",
+                        "Stop every controller, back the index up, and run `freshet migrate`",
+                    ));
+                }
+            }
+            self.db.script(sql)?;
+            self.raise_meta("revision", at as i64 + 1)?;
+            self.raise_meta("format", format_after(&migrations[..=at]))?;
         }
-        self.identity()?.ok_or_else(|| damaged("it was not created"))
+        self.identity_for(migrations)?.ok_or_else(|| damaged("it was not created"))
     }
 
     /// `None` if there is no ledger. One from a newer release is refused.
     pub fn identity(&mut self) -> Result<Option<Identity>> {
+        self.identity_for(MIGRATIONS)
+    }
+
+    fn identity_for(&mut self, migrations: &[Migration]) -> Result<Option<Identity>> {
         if self.query(self.dialect().name_taken_sql(), &["_freshet_meta".into()])?.is_empty() {
             return Ok(None);
         }
@@ -79,9 +115,9 @@ impl Transaction<'_> {
             let row = rows.iter().find(|row| row[0].as_text() == Some(name));
             row.and_then(|row| row[1].as_int()).ok_or_else(|| damaged(format!("it has no {name}")))
         };
-        let format = meta("format")?;
-        if format > FORMAT {
-            let cause = format!("the ledger has format {format}, and this release reads up to {FORMAT}");
+        let (format, newest) = (meta("format")?, format_after(migrations));
+        if format > newest {
+            let cause = format!("the ledger has format {format}, and this release reads up to {newest}");
             return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it"));
         }
         Ok(Some(Identity {

@@ -14,9 +14,13 @@ mod ledger;
 mod migrate;
 mod notes;
 mod outline;
+#[cfg(feature = "internals")]
+pub mod parts;
+mod plan;
 mod postgres;
 mod refusals;
 mod rows;
+mod secondary;
 mod settle;
 mod sqlite;
 mod write;
@@ -30,6 +34,7 @@ pub use self::archive::new_id;
 use self::catalog::Table;
 use self::database::{Access, Database, Dialect, Lock};
 pub use self::migrate::Identity;
+use self::migrate::MIGRATIONS;
 pub use self::outline::Found;
 pub use self::refusals::Refusals;
 pub use self::sqlite::lock_for_controller;
@@ -58,6 +63,8 @@ pub struct Index {
 /// Everything done through one of these commits together or not at all.
 pub struct Transaction<'a> {
     db: &'a mut dyn Database,
+    /// Indexes on a table that is in use are left to [`Index::build_indexes`], which lets writes go on.
+    defers_indexes: bool,
 }
 
 impl Index {
@@ -94,8 +101,16 @@ impl Index {
         self.database = Some(self.connect()?);
         match self.read(|tx| tx.identity())? {
             Some(identity) if identity.is_current() => Ok(identity),
-            _ => self.transact(|tx| tx.migrate(now)),
+            _ => self.transact(|tx| tx.migrate(MIGRATIONS, false, now)),
         }
+    }
+
+    /// Also makes the migrations that shut earlier releases out. Returns how many were made.
+    pub fn migrate(&mut self, now: Millis) -> Result<usize> {
+        self.transact(|tx| {
+            let before = tx.identity()?.map_or(0, |identity| identity.revision);
+            Ok(tx.migrate(MIGRATIONS, true, now)?.revision - before)
+        })
     }
 
     /// Whether there is a ledger to read. It creates nothing.
@@ -155,7 +170,7 @@ impl Index {
             None => self.connect().map_err(|error| Error { kind: ErrorKind::Outage, ..error })?,
         };
         let result = db.begin(access).and_then(|()| {
-            let value = work(&mut Transaction { db: &mut *db })?;
+            let value = work(&mut Transaction { db: &mut *db, defers_indexes: self.defers_indexes() })?;
             db.script("COMMIT").map(|()| value)
         });
         if result.is_err() {
@@ -174,7 +189,11 @@ impl Index {
         let mut is_new = false;
         for (name, tablets) in write::by_table(tablets) {
             let shapes = write::shapes(&tablets);
-            if !self.tables.get(name).is_some_and(|table| evolve::is_ready(table, &shapes, settings)) {
+            if !self
+                .tables
+                .get(name)
+                .is_some_and(|table| evolve::is_ready(table, &shapes, settings, self.defers_indexes()))
+            {
                 let table = self.transact(|tx| tx.evolve(name, &shapes, settings))?;
                 self.tables.insert(name.to_owned(), table);
                 is_new = true;
@@ -183,15 +202,8 @@ impl Index {
         Ok(is_new)
     }
 
-    /// Builds the secondary indexes that the tables of a topic still lack.
-    pub fn build_indexes(&mut self, topic: &str, settings: &TableSettings) -> Result<()> {
-        if settings.indexes.is_empty() {
-            return Ok(());
-        }
-        let tables = self.read(|tx| tx.tables_of(topic))?;
-        tables
-            .iter()
-            .try_for_each(|table| self.transact(|tx| tx.evolve(&table.name, &[], settings)).map(drop))
+    fn defers_indexes(&self) -> bool {
+        self.controller.is_some() && matches!(self.url, IndexUrl::Postgres(_))
     }
 }
 

@@ -102,7 +102,7 @@ impl Transaction<'_> {
         tables.into_iter().try_for_each(|name| self.amend(name, |table| table.has_unarchived = true))
     }
 
-    fn amend(&mut self, name: &str, change: impl Fn(&mut Table)) -> Result<()> {
+    pub(super) fn amend(&mut self, name: &str, change: impl FnOnce(&mut Table)) -> Result<()> {
         self.lock(Lock::UseTable(name)).and_then(|()| self.lock(Lock::Notes(name)))?;
         let Some(mut table) = self.table(name)? else { return Ok(()) };
         change(&mut table);

@@ -11,7 +11,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::{Clients, Logger, Partition, create, native, outage};
-use crate::model::{Error, Result};
+use crate::model::{Error, Millis, Result};
 use crate::policy::jump::Retention;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -34,6 +34,8 @@ pub enum Bound {
     StableEnd,
     /// The true end, past any open transaction.
     End,
+    /// The first record at or after a time, or -1 if there is none.
+    Time(Millis),
 }
 
 impl Clients {
@@ -83,15 +85,23 @@ impl Cluster {
         bound: Bound,
     ) -> Result<HashMap<Partition, i64>> {
         let mut list = TopicPartitionList::new();
-        let offset = if bound == Bound::Start { Offset::Beginning } else { Offset::End };
+        let offset = match bound {
+            Bound::Start => Offset::Beginning,
+            Bound::StableEnd | Bound::End => Offset::End,
+            Bound::Time(ms) => Offset::Offset(ms),
+        };
         for (topic, partition) in partitions {
             list.add_partition(topic, partition).set_offset(offset).map_err(outage)?;
         }
         if list.count() == 0 {
             return Ok(HashMap::new());
         }
-        self.explain(native::list_offsets(self.consumer.client(), &list, bound == Bound::StableEnd, TIMEOUT))
-            .map(HashMap::from_iter)
+        let found = native::list_offsets(self.consumer.client(), &list, bound == Bound::StableEnd, TIMEOUT);
+        Ok(self
+            .explain(found)?
+            .into_iter()
+            .filter(|(_, offset)| *offset >= 0 || matches!(bound, Bound::Time(_)))
+            .collect())
     }
 
     /// The demo's in-process cluster has no controller, so a question for one would only time out.

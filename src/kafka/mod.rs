@@ -8,6 +8,7 @@ mod fetcher;
 mod member;
 #[allow(unsafe_code)]
 mod native;
+mod start;
 
 use std::time::Duration;
 
@@ -40,11 +41,10 @@ const FIXED: [(&str, &str); 4] = [
     ("allow.auto.create.topics", "false"),
 ];
 /// These have properties of Freshet's own.
-const REPLACED: [(&str, &str); 4] = [
+const REPLACED: [(&str, &str); 3] = [
     ("bootstrap.servers", "stream.kafka.broker.list"),
     ("metadata.broker.list", "stream.kafka.broker.list"),
     ("group.id", "stream.kafka.group.id"),
-    ("auto.offset.reset", "stream.kafka.start.from"),
 ];
 /// These concern only the client that joins the group.
 const MEMBER_ONLY: [&str; 4] = ["group.", "session.", "heartbeat.", "partition.assignment."];

@@ -1,5 +1,4 @@
 //! The few librdkafka calls that `rdkafka` does not wrap, or wraps with the partition left out.
-//! All of Freshet's unsafe code is here.
 
 use std::ffi::{CStr, CString, c_char};
 use std::marker::PhantomData;
@@ -217,11 +216,34 @@ pub fn list_offsets<C: ClientContext>(
             .unwrap_or_default()
             .iter()
             .map(|info| &*rd_kafka_ListOffsetsResultInfo_topic_partition(*info));
-        let answered = places.filter(|place| {
-            RDKafkaErrorCode::from(place.err) == RDKafkaErrorCode::NoError && place.offset >= 0
-        });
+        let answered = places.filter(|place| RDKafkaErrorCode::from(place.err) == RDKafkaErrorCode::NoError);
         answered.map(|place| ((text(place.topic).into(), place.partition), place.offset)).collect()
     })
+}
+
+/// Whether a consumer group is known to have no members. `None` if there is none that this user may see.
+pub fn is_group_empty<C: ClientContext>(
+    client: &Client<C>,
+    group: &str,
+    timeout: Duration,
+) -> Result<Option<bool>, String> {
+    // SAFETY: all three are alive for the call.
+    let send =
+        |handle, options: *mut _, queue| unsafe { rd_kafka_ListConsumerGroups(handle, options, queue) };
+    // SAFETY: the reply is to ListConsumerGroups, and nothing of it is kept.
+    request(client, RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS, timeout, send, |reply| unsafe {
+        let (result, mut count, mut failures) = (rd_kafka_event_ListConsumerGroups_result(reply), 0, 0);
+        rd_kafka_ListConsumerGroups_result_errors(result, &mut failures);
+        let groups = rd_kafka_ListConsumerGroups_result_valid(result, &mut count);
+        let mut groups = slice(groups, count).unwrap_or_default().iter();
+        match groups.find(|listed| text(rd_kafka_ConsumerGroupListing_group_id(**listed)) == group) {
+            None if failures > 0 => Err("a broker did not list its groups".to_owned()),
+            found => Ok(found.map(|listed| {
+                rd_kafka_ConsumerGroupListing_state(*listed)
+                    == rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY
+            })),
+        }
+    })?
 }
 
 /// The id of each topic that exists, which is empty if the broker has no ids.

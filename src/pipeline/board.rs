@@ -1,5 +1,6 @@
 //! The state that the pipeline's threads share. Its lock is never held across I/O.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -184,15 +185,15 @@ impl Board {
         self.announce(state, name);
     }
 
-    /// Lets the topics with the oldest gaps backfill, up to the cap. The rest wait their turn.
+    /// Lets topics backfill up to the cap, by priority and then by the age of their gaps. The rest wait their turn.
     pub(super) fn admit_backfills(&self, state: &mut State) {
         let opened_ms = |topic: &Topic| {
             topic.owned.values().filter_map(|owned| Some(owned.ledger.gaps.first()?.opened_ms)).min()
         };
         let running = state.topics.iter().filter(|(_, topic)| topic.is_running());
-        let mut waiting = Vec::from_iter(
-            running.filter_map(|(name, topic)| Some((!topic.may_backfill, opened_ms(topic)?, name.clone()))),
-        );
+        let mut waiting = Vec::from_iter(running.filter_map(|(name, topic)| {
+            Some((!topic.may_backfill, Reverse(topic.settings.priority), opened_ms(topic)?, name.clone()))
+        }));
         waiting.sort();
         waiting.truncate(self.config.settings.max_backfills.map_or(usize::MAX, |cap| cap as usize));
         let mut changed = Vec::new();

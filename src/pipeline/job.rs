@@ -27,7 +27,6 @@ pub struct Job {
 pub enum Task {
     Claim(Vec<i32>),
     Review(Review),
-    BuildIndexes,
     /// With about how many records to write in this turn.
     Write(LaneKind, Batch, usize),
     Stop(Error),

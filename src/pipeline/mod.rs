@@ -17,6 +17,7 @@
 mod archiver;
 mod board;
 mod dump;
+mod indexer;
 mod job;
 mod lanes;
 mod load;
@@ -97,8 +98,9 @@ impl Pipeline {
         let settings = &self.board.config.settings;
         let registry = Registry::for_lanes(settings.registry.as_ref())?;
         let watcher = self.spawn("watcher", watcher::run)?;
-        let cluster = clients.cluster()?;
-        self.spawn("survey", move |board| survey::run(board, &cluster, &bootstrap))?;
+        let (cluster, own_clients) = (clients.cluster()?, clients.clone());
+        self.spawn("survey", move |board| survey::run(board, &own_clients, &cluster, &bootstrap))?;
+        self.spawn("indexer", indexer::run)?;
         let membership = member::Membership::new(&self.board, clients, identity)?;
         let member = self.spawn("member", move |board| membership.run(board))?;
         self.closers = vec![watcher, member];

@@ -21,7 +21,7 @@ impl Board {
         }
         let ledger = result.as_ref().ok().and_then(|done| done.topic.clone());
         if let Some(topic) = state.topics.get_mut(&name) {
-            (topic.work.is_busy, topic.work.is_indexing, topic.work.in_flight) = (false, false, None);
+            (topic.work.is_busy, topic.work.in_flight) = (false, None);
             let had_gaps = topic.has_gaps();
             match result {
                 _ if topic.ledger.log != job.log => {}
@@ -56,7 +56,7 @@ fn succeed(topic: &mut Topic, job: Job, done: Done) {
     }
     topic.archiving.is_wanted |= done.partitions.values().any(|ledger| ledger.segments > ledger.archived);
     if let Some(remembered) = done.remembered {
-        topic.remembered = remembered.into();
+        (topic.remembered, topic.work.needs_indexes) = (remembered.into(), true);
     }
     if !done.refused.is_empty() {
         topic.refused.extend(done.refused);
@@ -92,7 +92,7 @@ fn succeed(topic: &mut Topic, job: Job, done: Done) {
         Task::Stop(_) => topic.restart_lanes(),
         Task::Sweep if done.has_more => topic.work.sweep_at = Instant::now(),
         Task::Release => topic.is_released = true,
-        Task::BuildIndexes | Task::Checkpoint | Task::Sweep => {}
+        Task::Checkpoint | Task::Sweep => {}
     }
     for (partition, ledger) in done.partitions {
         let Some(owned) = topic.owned.get_mut(&partition).filter(|owned| owned.ledger.epoch == ledger.epoch)
@@ -129,7 +129,7 @@ fn fail(topic: &mut Topic, job: Job, error: Error) {
             topic.queue_mut(kind).begun = Some(batch)
         }
         Task::Review(_) => topic.work.review_at = Instant::now(),
-        Task::BuildIndexes => topic.work.needs_indexes = true,
+
         _ => {}
     }
 }

@@ -12,6 +12,7 @@ use super::memory::Room;
 use super::review::suspects;
 use super::topic::{Flight, Topic};
 use crate::model::LaneKind;
+use crate::policy::jump::Breaker;
 use crate::policy::snapshot::Snapshot;
 use crate::telemetry::now_ms;
 
@@ -32,7 +33,6 @@ pub const TIMED_RECORDS: usize = 2000;
 enum Due {
     Claim,
     Review,
-    BuildIndexes,
     Write(LaneKind),
     Stop,
     Checkpoint,
@@ -84,7 +84,10 @@ impl Board {
             Due::Review => state
                 .topics
                 .iter()
-                .filter(|(other, topic)| *other != name && is_backfilling(state, other, topic))
+                .filter(|(other, topic)| {
+                    *other != name
+                        && (is_backfilling(state, other, topic) || goes_before(topic, &state.topics[name]))
+                })
                 .count(),
             _ => 0,
         };
@@ -101,10 +104,7 @@ impl Board {
                 };
                 Task::Review(review)
             }
-            Due::BuildIndexes => {
-                topic.work.needs_indexes = false;
-                Task::BuildIndexes
-            }
+
             Due::Write(kind) => {
                 let turn = if kind == LaneKind::Head { usize::MAX } else { backfill_turn(topic) };
                 let records = batch_records(topic, kind);
@@ -129,10 +129,10 @@ impl Board {
             Task::Write(_, batch, _) => batch.spans().any(|span| span.partition == partition),
             Task::Review(review) => review.suspects.contains_key(&partition),
             Task::Stop(_) | Task::Checkpoint | Task::Release => true,
-            Task::Claim(_) | Task::BuildIndexes | Task::Sweep => false,
+            Task::Claim(_) | Task::Sweep => false,
         };
         topic.work.is_busy = true;
-        topic.work.is_indexing = due == Due::BuildIndexes;
+
         if let Task::Write(kind, batch, _) = &task {
             topic.work.in_flight = Some(Flight { kind: *kind, bytes: batch.bytes(), began });
         }
@@ -185,9 +185,7 @@ fn next_due(topic: &Topic, state: &State, room: Room, now: Instant) -> Option<(I
     if topic.is_running() && work.review_at <= now && !state.is_reviewing {
         return Some((work.review_at, Due::Review));
     }
-    if topic.is_running() && work.needs_indexes {
-        return Some((work.retry_at, Due::BuildIndexes));
-    }
+
     let ripe = |kind: LaneKind| {
         let queue = topic.queue(kind);
         let has_grown = queue.begun.is_some()
@@ -220,6 +218,24 @@ fn is_backfilling(state: &State, name: &str, topic: &Topic) -> bool {
         )
     };
     topic.may_backfill || (topic.ledger.is_running() && state.snapshot.as_deref().is_some_and(inherits_gap))
+}
+
+/// Whether a topic of higher priority wants one of the places under the cap, or has yet to say.
+fn goes_before(rival: &Topic, topic: &Topic) -> bool {
+    let (rules, mut owned) = (&rival.settings.jump, rival.owned.values());
+    let is_starting = rival.ledger.log == 0
+        || rival.owned.is_empty() && topic.owned.values().any(|owned| !owned.is_reviewed);
+    let is_undecided =
+        is_starting || rival.unclaimed().next().is_some() || owned.clone().any(|owned| !owned.is_reviewed);
+    let is_barred =
+        owned.any(|owned| owned.ledger.refused.is_some_and(|breaker| breaker != Breaker::MaxConcurrent));
+    rival.settings.priority > topic.settings.priority
+        && rules.enabled
+        && rival.in_kafka
+        && rival.ledger.stopped.is_none()
+        && rival.ledger.failure.is_none()
+        && !is_barred
+        && (is_undecided || suspects(rival, 0, now_ms()).is_some())
 }
 
 /// A stop does not wait out an outage of the index.

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::board::Board;
 use super::topic::{Bootstrap, End};
-use crate::config::StartFrom;
-use crate::kafka::{Bound, Cluster, Partition, TopicInfo};
-use crate::model::Result;
+
+use crate::kafka::{Bound, Clients, Cluster, Partition, TopicInfo};
+use crate::model::{Response, Result};
 use crate::policy::backoff::Backoff;
 use crate::policy::topic::{Sighted, TopicLedger};
 use crate::policy::watermark::Sighting;
@@ -22,6 +22,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 
 struct Survey<'a> {
     board: &'a Board,
+    clients: &'a Clients,
     cluster: &'a Cluster,
     bootstrap: &'a super::Bootstrap,
     /// The topics that this controller reads and that Kafka has, with their ids.
@@ -29,8 +30,9 @@ struct Survey<'a> {
     missing: BTreeSet<String>,
 }
 
-pub fn run(board: &Board, cluster: &Cluster, bootstrap: &super::Bootstrap) {
-    let mut survey = Survey { board, cluster, bootstrap, topics: BTreeMap::new(), missing: BTreeSet::new() };
+pub fn run(board: &Board, clients: &Clients, cluster: &Cluster, bootstrap: &super::Bootstrap) {
+    let mut survey =
+        Survey { board, clients, cluster, bootstrap, topics: BTreeMap::new(), missing: BTreeSet::new() };
     let mut backoff = Backoff::default();
     let mut list_at = Instant::now();
     // Until the ledger has been read, it is not known which topics have been added or removed.
@@ -115,22 +117,34 @@ impl Survey<'_> {
             let is_first = topic.bootstrap == Bootstrap::First;
             let is_due =
                 is_first || (topic.bootstrap == Bootstrap::Done && differs && ledger.failure.is_none());
-            is_due.then_some((name.as_str(), info, id, is_first, topic.settings.start_from))
+            let start_from = (ledger.log == 0).then(|| topic.settings.start_from.clone());
+            is_due.then_some((name.as_str(), info, id, is_first, start_from))
         }));
         drop(state);
         let led =
             || due.iter().flat_map(|(name, info, ..)| info.led.iter().map(|partition| (*name, *partition)));
         let (starts, ends) =
             (self.cluster.offsets(led(), Bound::Start)?, self.cluster.offsets(led(), Bound::StableEnd)?);
-        for &(name, info, id, is_first, start_from) in &due {
+        for &(name, info, id, is_first, ref start_from) in &due {
             let of_all = |offsets: &HashMap<Partition, i64>| {
                 (0..info.partitions)
                     .map(|partition| offsets.get(&(name.to_owned(), partition)).copied())
                     .collect::<Option<Vec<i64>>>()
             };
-            let offsets =
-                of_all(if start_from == StartFrom::Latest { &ends } else { &starts }).zip(of_all(&ends));
-            let sighted = Sighted { kafka_id: id.clone(), partitions: info.partitions, offsets, is_first };
+            let (mut offsets, mut refusal) = (of_all(&starts).zip(of_all(&ends)), None);
+            if let Some(((starts, ends), from)) = offsets.as_mut().zip(start_from.as_ref()) {
+                let held = Vec::from_iter(starts.iter().zip(&*ends).map(|(start, end)| *start..*end));
+                match self.clients.starts(self.cluster, name, &held, from) {
+                    Ok(chosen) => *starts = chosen,
+                    Err(error) if error.response() == Response::Retry => {
+                        tracing::warn!(topic = name, "will try again: {error}");
+                        offsets = None;
+                    }
+                    Err(error) => refusal = Some(error),
+                }
+            }
+            let sighted =
+                Sighted { kafka_id: id.clone(), partitions: info.partitions, offsets, refusal, is_first };
             // Marked first, since the answer may come at once.
             let mark = |from: Option<Bootstrap>, to: Bootstrap| {
                 let mut state = self.board.lock();

@@ -88,6 +88,7 @@ pub struct Work {
     pub sweep_at: Instant,
     pub backfill_at: Instant,
     pub needs_indexes: bool,
+    pub index_at: Instant,
     /// Records a second in large writes.
     pub pace: f64,
 }
@@ -133,6 +134,7 @@ impl Topic {
                 sweep_at: now,
                 backfill_at: now,
                 needs_indexes: true,
+                index_at: Instant::now(),
                 pace: FIRST_PACE,
             },
         }

@@ -42,7 +42,7 @@ fn perform(board: &Board, index: &mut Index, helpers: &Helpers, job: &Job) -> Re
     match &job.task {
         Task::Claim(partitions) => claim(board, index, job, partitions),
         Task::Review(review) => helpers.reviewer.review(board, index, job, review),
-        Task::BuildIndexes => index.build_indexes(&job.topic, &job.settings.table).map(|()| Done::default()),
+
         Task::Write(kind, batch, turn) => {
             helpers.dead_letters.send(&job.topic, batch.dead_letters())?;
             write(board, index, helpers, job, *kind, batch, *turn)

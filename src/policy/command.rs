@@ -26,6 +26,8 @@ pub enum Action {
     Rearm,
     /// Forget the offsets and read the topic afresh.
     Reset,
+    /// What has been lost so far is repaired.
+    Acknowledge,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -106,6 +108,7 @@ impl Action {
             Self::Jump { .. } => "jump",
             Self::Rearm => "rearm",
             Self::Reset => "reset",
+            Self::Acknowledge => "acknowledge",
         }
     }
 }
@@ -131,7 +134,7 @@ impl Command {
         let mut effects = Effects::default();
         match &self.action {
             Action::Add(_) => topic.listing = Listing::Added,
-            Action::Set(_) => {}
+            Action::Set(_) | Action::Acknowledge => {}
             Action::Unset(keys) => topic.overrides.retain(|key, _| !keys.contains(key)),
             Action::Start => (topic.stopped, topic.failure) = (None, None),
             Action::Stop => topic.stopped = Some(self.stamp.clone()),

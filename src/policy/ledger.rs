@@ -26,6 +26,8 @@ pub struct PartitionLedger {
     /// Oldest first. Neighbours stay apart, since a backfill lane knows its gap by where it ends.
     pub gaps: Vec<Gap>,
     pub lost: Vec<OffsetRange>,
+    /// The part of that which an operator has repaired.
+    pub acknowledged: Vec<OffsetRange>,
     /// How many sealed segments the ledger lists.
     pub segments: i64,
     /// How many of those have their files in the store.

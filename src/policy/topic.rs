@@ -90,6 +90,8 @@ pub struct Sighted {
     /// For each partition: where it would start, were the topic new, and where it ends. `None` while
     /// some partition has no leader.
     pub offsets: Option<(Vec<i64>, Vec<i64>)>,
+    /// Why a new topic cannot start where its properties say.
+    pub refusal: Option<Error>,
     /// The controller has just started, so a topic that failed gets another try.
     pub is_first: bool,
 }

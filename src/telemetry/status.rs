@@ -12,7 +12,8 @@ use crate::policy::topic::{Notice, Partitions, Stamp, TopicLedger};
 use crate::policy::watermark::lag_ms;
 
 const UNRESOLVED_REMEDY: &str = "Once the topic has no gap, take an incremental snapshot of these rows; REPLICA IDENTITY FULL on the source prevents more";
-pub const LOST_REMEDY: &str = "Snapshot the source table again, and raise the topic's retention";
+pub const LOST_REMEDY: &str =
+    "Snapshot the source table again, raise the topic's retention, and run `freshet topic acknowledge`";
 
 /// The field names are public. Add to them, but keep them.
 #[derive(Debug, Default, Serialize)]
@@ -93,6 +94,8 @@ pub struct PartitionStatus {
     /// One for each of `gaps`.
     pub backfills: Vec<BackfillStatus>,
     pub lost: Vec<OffsetRange>,
+    /// Lost, and since repaired.
+    pub acknowledged: Vec<OffsetRange>,
     /// In the index, but gone from Kafka before they could be archived.
     pub not_archived: Vec<OffsetRange>,
     pub collisions: u32,
@@ -194,7 +197,8 @@ impl TopicStatus {
             held_by_transaction: ledger.held,
             gaps: ledger.gaps.iter().map(Gap::remaining).collect(),
             backfills: ledger.gaps.iter().map(|gap| BackfillStatus::of(gap, clock.now)).collect(),
-            lost: ledger.lost.clone(),
+            lost: ledger.lost.iter().flat_map(|lost| lost.without(&ledger.acknowledged)).collect(),
+            acknowledged: ledger.acknowledged.clone(),
             not_archived: ledger.missed.clone(),
             collisions: ledger.collisions,
             caught_up: ledger.caught_up,
@@ -237,7 +241,7 @@ impl TopicStatus {
             parent_replay: parents_lag.is_some(),
             tables: snapshot.tables_of(name).map(|table| table.name.clone()).collect(),
             unresolved_values: snapshot.tables_of(name).map(|table| table.unresolved).sum(),
-            lost_remedy: ledgers.values().any(|ledger| !ledger.lost.is_empty()).then_some(LOST_REMEDY),
+            lost_remedy: partitions.iter().any(|partition| !partition.lost.is_empty()).then_some(LOST_REMEDY),
             partitions,
         }
     }

@@ -15,6 +15,7 @@ mod lag;
 mod layers;
 mod load;
 mod memory;
+mod moving;
 mod run;
 mod secure;
 mod support;

@@ -69,7 +69,7 @@ fn a_locked_table_keeps_to_its_share_beside_a_healthy_topic() {
         assert!(held < 1.2 * limit, "{held} of {limit}");
         world.db.has("SELECT 1 FROM healthy HAVING count(*) = 60000")
     });
-    
+
     assert!(!freshet.log().contains("revoked") && freshet.get("/status").1.contains("tablet_limit_bytes"));
     locker.run("COMMIT");
     [&locked, &healthy].into_iter().for_each(|orders| world.wait_until_mirrored(orders));
@@ -98,15 +98,19 @@ fn a_message_larger_than_the_whole_budget_gets_through() {
 fn locked_topics_that_have_spent_the_budget_give_memory_up_and_lose_nothing() {
     let mut world = World::new(Backend::Postgres);
     world.properties.extend(["memory.limit=16MiB", "index.writers=12"].map(String::from));
-    let (mut all, writer) = (Vec::from_iter((0..10).map(|at| world.orders(&format!("t{at}"), 1))), world.kafka().writer());
+    let (mut all, writer) =
+        (Vec::from_iter((0..10).map(|at| world.orders(&format!("t{at}"), 1))), world.kafka().writer());
     all.iter_mut().for_each(|orders| orders.insert(&writer, 0..1));
     world.catch_up();
     let (locker, freshet) = (Db::at(&world.db.url), world.start());
-    locker.run(&format!("BEGIN; LOCK {}", Vec::from_iter(all.iter().map(|orders| &*orders.table)).join(", ")));
+    locker
+        .run(&format!("BEGIN; LOCK {}", Vec::from_iter(all.iter().map(|orders| &*orders.table)).join(", ")));
     // Each fills the share that there is when it comes, and these add up to more than the budget.
     for orders in &mut all {
         orders.insert(&writer, 0..12_000);
-        freshet.wait_for_metric("freshet_topic_queued_bytes", &[&format!("\"{}\"", orders.topic)], |held| held > 200_000.0);
+        freshet.wait_for_metric("freshet_topic_queued_bytes", &[&format!("\"{}\"", orders.topic)], |held| {
+            held > 200_000.0
+        });
     }
     freshet.wait_for_metric("freshet_memory_releases_total", &[], |releases| releases >= 1.0);
     locker.run("COMMIT");

@@ -24,7 +24,7 @@ fn topics_become_tables_and_a_restart_goes_on_from_the_ledger() {
         let topic = world.topic(&orders.topic);
         // Segments end where chunks do, so their number varies. With no store they merge.
         let only_partition = "(SELECT log FROM _freshet_partitions GROUP BY log HAVING count(*) = 1)";
- let sizes = world.db.rows(&match backend {
+        let sizes = world.db.rows(&match backend {
             Backend::Sqlite => {
                 format!("SELECT state ->> '$.files[0].rows' FROM _freshet_archive WHERE state ->> '$.topic' = '{}'", orders.topic)
             }

@@ -2,7 +2,7 @@
 //! either way one statement then applies it.
 
 mod tls;
-mod wire;
+pub(super) mod wire;
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -24,6 +24,7 @@ use crate::model::{ColumnType, Error, Result, Value};
 /// Below this many rows, making a temporary table costs more than COPY saves, and bloats the catalogue.
 const COPY_ROWS: usize = 2000;
 /// COPY is sent in pieces of this size, so that encoding overlaps with the server's work.
+const COPY_BYTES: usize = 1 << 20;
 const COPY_PIECE_BYTES: usize = 128 << 10;
 const MOST_STATEMENTS: usize = 512;
 /// A controller's sessions are named this and then its id. No other session is ever terminated.
@@ -68,9 +69,18 @@ impl Postgres {
              SET idle_in_transaction_session_timeout = 0; SET client_min_messages = warning",
             lock_timeout.as_millis()
         ))?;
+        if let Some(schema) = &url.schema {
+            db.script(&format!("SET search_path = {}", super::database::quote(schema)))?;
+        }
         let schema = db.query("SELECT current_schema()::text", &[])?;
         db.schema = schema.first().and_then(|row| row[0].as_text()).unwrap_or_default().to_owned();
-        Ok(db)
+        match url.schema.as_ref().filter(|_| db.schema.is_empty()) {
+            Some(schema) => Err(Error::conflict(
+                format!("there is no schema {schema} that this user may use"),
+                "Create it and grant USAGE, or correct index.schema",
+            )),
+            None => Ok(db),
+        }
     }
 
     fn run(&mut self, sql: &str, parameters: &[Encoded]) -> Result<Vec<Row>> {
@@ -152,7 +162,8 @@ impl Database for Postgres {
     }
 
     fn bulk(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
-        if bulk.rows >= COPY_ROWS {
+        // Arrays are held whole, several times over, where COPY goes piece by piece.
+        if bulk.rows >= COPY_ROWS || bulk.is_larger_than(COPY_BYTES) {
             return self.copy(sql, bulk);
         }
         let arrays: Vec<Encoded> = (0..bulk.parameters.len()).map(|at| Encoded::array(bulk, at)).collect();

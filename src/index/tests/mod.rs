@@ -1,6 +1,7 @@
 //! The write path against both databases. PostgreSQL's tests are ignored unless asked for, and then
 //! need `FRESHET_TEST_POSTGRES`.
 
+mod migrations;
 mod order;
 mod races;
 mod simulation;

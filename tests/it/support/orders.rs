@@ -121,7 +121,8 @@ impl Orders {
         let seq = self.seq;
         let op = if self.rows.insert(id, seq).is_some() { "u" } else { "c" };
         self.history.push((id, false));
-        let Order { id, seq, customer_id, status, cents, weight, is_gift, note, due_days, updated_micros } = Order::of(id, seq);
+        let Order { id, seq, customer_id, status, cents, weight, is_gift, note, due_days, updated_micros } =
+            Order::of(id, seq);
         let total = BASE64_STANDARD.encode(cents.to_be_bytes());
         let after = format!(
             r#"{{"id":{id},"seq":{seq},"customer_id":{customer_id},"status":"{status}","total":"{total}","weight":{weight},"is_gift":{is_gift},"note":"{note}","due":{due_days},"updated_at":{updated_micros}}}"#,

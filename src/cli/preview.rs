@@ -1,0 +1,64 @@
+//! The part of `freshet check` that shows what a topic's first changes would do to the index.
+
+use super::{printable, say};
+use crate::config::{Config, StartFrom};
+use crate::decode::{Decoder, Registry};
+use crate::index::Index;
+use crate::kafka::Clients;
+use crate::model::{OffsetRange, Result};
+
+/// The newest records have the newest schema. A table that is in none of them is not seen.
+const SAMPLED_RECORDS: i64 = 200;
+const SAMPLED_PARTITIONS: usize = 4;
+
+pub fn preview(
+    config: &Config,
+    clients: &Clients,
+    index: &mut Index,
+    has_ledger: bool,
+    topic: &str,
+    partitions: &[i32],
+) -> Result<()> {
+    let known = if has_ledger {
+        index.read(|tx| Ok((tx.topic(topic)?, tx.shapes_of(topic)?)))?
+    } else {
+        (None, Vec::new())
+    };
+    let (ledger, remembered) = (known.0.unwrap_or_default(), known.1);
+    let (settings, fetcher) = (config.topic(topic, &ledger.overrides), clients.small_fetcher()?);
+    let registry = Registry::for_command(config.settings.registry.as_ref())?;
+    let mut decoder = Decoder::new(topic, ledger.log, &settings.table, remembered, &registry);
+    let (mut held, mut unreadable, mut sampled) = (Vec::new(), None, 0);
+    for &partition in partitions {
+        let extent = fetcher.extent(topic, partition)?;
+        held.push(extent.from..extent.to);
+        if !extent.is_empty() && sampled < SAMPLED_PARTITIONS {
+            sampled += 1;
+            let newest = OffsetRange::new(extent.from.max(extent.to - SAMPLED_RECORDS), extent.to);
+            let read = fetcher.read(topic, partition, newest, |record| {
+                let result = decoder.decode(record);
+                unreadable = unreadable.take().or(result.err());
+                Ok(decoder.bytes() < config.settings.budget.batch)
+            });
+            unreadable = unreadable.or(read.err());
+        }
+    }
+    let note = |text: String| say(&printable(&format!("note    topic {topic}: {text}")));
+    unreadable.into_iter().for_each(|error| note(format!("a record cannot be read: {error}")));
+    if ledger.log == 0 && matches!(settings.start_from, StartFrom::Group(_) | StartFrom::Time(_)) {
+        match clients.starts(&clients.cluster()?, topic, &held, &settings.start_from) {
+            Ok(starts) => {
+                let behind: i64 = starts.iter().zip(&held).map(|(start, held)| held.end - start).sum();
+                note(format!("it would start {behind} offsets from the end"));
+            }
+            Err(error) => note(format!("it cannot start yet: {error}")),
+        }
+    }
+    for plan in index.plan(&decoder.take(), &settings.table)? {
+        plan.statements.iter().for_each(|sql| say(&printable(&format!("ddl     {sql};"))));
+        for conflict in plan.conflicts {
+            say(&printable(&format!("warning table {}: {conflict}", plan.table)));
+        }
+    }
+    Ok(())
+}

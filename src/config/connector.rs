@@ -1,0 +1,286 @@
+//! Turns the configuration of a Debezium or Confluent JDBC sink into Freshet's properties.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use super::kind::list;
+use super::properties::*;
+use crate::model::{Error, Result};
+
+const DEBEZIUM: &str = "io.debezium.connector.jdbc.JdbcSinkConnector";
+/// How the sink is tuned or fed, all of which Freshet finds out or decides by itself.
+const NOT_NEEDED: [&str; 17] = [
+    "tasks.max",
+    "batch.size",
+    "auto.create",
+    "auto.evolve",
+    "schema.evolution",
+    "use.reduction.buffer",
+    "dialect.",
+    "key.converter",
+    "value.converter",
+    "connection.pool.",
+    "connection.attempts",
+    "max.retries",
+    "retry.backoff.ms",
+    "flush.",
+    "errors.log.",
+    "consumer.override.max.",
+    "consumer.override.fetch.",
+];
+
+/// The lines of Freshet's files. No secret is copied: a line names a variable for it instead.
+#[derive(Debug, Default)]
+pub struct Translation {
+    pub controller: Vec<String>,
+    pub topic: Vec<String>,
+    /// What the user must do or know, each about one setting.
+    pub notes: Vec<String>,
+}
+
+struct Translator {
+    /// The settings that have not been dealt with.
+    rest: BTreeMap<String, String>,
+    done: Translation,
+}
+
+/// Takes what Connect's REST API takes or gives, with or without the `config` around it.
+pub fn translate(json: &Value) -> Result<Translation> {
+    let config = json.get("config").unwrap_or(json).as_object().into_iter().flatten();
+    let text =
+        |value: &Value| value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+    let rest =
+        config.filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.clone(), text(value))).collect();
+    let mut translator = Translator { rest, done: Translation::default() };
+    let remedy = "Give the JSON from GET /connectors/NAME of a Debezium or Confluent JDBC sink";
+    let class = translator.take(&["connector.class"]).filter(|class| class.ends_with("JdbcSinkConnector"));
+    let class = class.ok_or_else(|| Error::usage("connector.class is not a JDBC sink", remedy))?;
+    let name = translator.take(&["name"]).or(json["name"].as_str().map(String::from));
+    translator.topics(&name.ok_or_else(|| Error::usage("the connector has no name", remedy))?)?;
+    translator.connections()?;
+    translator.tables(class == DEBEZIUM);
+    let Translator { rest, mut done } = translator;
+    done.notes.extend(rest.keys().map(|key| {
+        let is_needless = NOT_NEEDED.iter().any(|prefix| key.starts_with(prefix));
+        format!("{key}: {}", if is_needless { "not needed" } else { "no counterpart" })
+    }));
+    Ok(done)
+}
+
+impl Translator {
+    /// The value under any of a setting's names.
+    fn take(&mut self, names: &[&str]) -> Option<String> {
+        names
+            .iter()
+            .filter_map(|name| self.rest.remove(*name))
+            .reduce(|first, _| first)
+            .filter(|value| !value.is_empty())
+    }
+
+    fn set(&mut self, property: &Property, value: &str) {
+        let lines =
+            if property.scope == Scope::Topic { &mut self.done.topic } else { &mut self.done.controller };
+        lines.push(format!("{}={}", property.name, value.replace('\\', r"\\").replace(['\n', '\r'], " ")));
+    }
+
+    fn note(&mut self, note: impl Into<String>) {
+        self.done.notes.push(note.into());
+    }
+
+    fn topics(&mut self, name: &str) -> Result<()> {
+        match (self.take(&["topics"]), self.take(&["topics.regex"])) {
+            (Some(names), _) => self.set(&TOPIC_NAME, &names),
+            (None, Some(pattern)) => self.set(&TOPIC_PATTERN, &pattern),
+            (None, None) => {
+                return Err(Error::usage("the connector names no topic", "Add topics or topics.regex"));
+            }
+        }
+        let group = self.take(&["consumer.override.group.id"]).unwrap_or_else(|| format!("connect-{name}"));
+        self.set(&START_FROM, &format!("group:{group}"));
+        self.set(&GROUP, &format!("freshet-{name}"));
+        for key in ["errors.tolerance", "errors.deadletterqueue.topic.name"] {
+            if let Some((property, value)) = Property::find(key).zip(self.take(&[key])) {
+                self.set(property, &value);
+            }
+        }
+        Ok(())
+    }
+
+    fn connections(&mut self) -> Result<()> {
+        match self.take(&["consumer.override.bootstrap.servers"]) {
+            Some(brokers) => self.set(&BROKERS, &brokers),
+            None => self
+                .note(format!("{}: set it, and any security settings, from the worker's own", BROKERS.name)),
+        }
+        if let Some(url) =
+            self.take(&["value.converter.schema.registry.url", "key.converter.schema.registry.url"])
+        {
+            let has_secret = url.contains('@');
+            self.set(&REGISTRY_URL, if has_secret { "${SCHEMA_REGISTRY_URL}" } else { &url });
+            self.done
+                .notes
+                .extend(has_secret.then(|| "schema.registry.url: put it in SCHEMA_REGISTRY_URL".into()));
+        }
+        if self
+            .take(&["value.converter.basic.auth.user.info", "key.converter.basic.auth.user.info"])
+            .is_some()
+        {
+            self.set(&REGISTRY_USER, "${SCHEMA_REGISTRY_USER_INFO}");
+            self.note("basic.auth.user.info: put it in SCHEMA_REGISTRY_USER_INFO");
+        }
+        if self
+            .rest
+            .get("value.converter")
+            .is_some_and(|class| class.contains("Protobuf") || class.contains("JsonSchema"))
+        {
+            self.take(&["value.converter"]);
+            self.note("value.converter: no counterpart; Freshet reads plain JSON and Avro");
+        }
+        let url = self.take(&["connection.url"]).unwrap_or_default();
+        let url = match (url.strip_prefix("jdbc:postgresql://"), url.strip_prefix("jdbc:sqlite:")) {
+            (Some(rest), _) => self.postgres(rest),
+            (_, Some(path)) => format!("sqlite:{path}"),
+            _ => {
+                return Err(Error::usage(
+                    "connection.url is not for PostgreSQL or SQLite",
+                    "Freshet writes to those two; spell the URL out if it is a reference",
+                ));
+            }
+        };
+        self.set(&INDEX_URL, &url);
+        Ok(())
+    }
+
+    fn postgres(&mut self, url: &str) -> String {
+        let (place, query) = url.split_once('?').unwrap_or((url, ""));
+        let (mut user, mut kept) = (self.take(&["connection.username", "connection.user"]), Vec::new());
+        let mut has_password = self.take(&["connection.password"]).is_some();
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            match pair.split_once('=').unwrap_or((pair, "")) {
+                ("user", name) => user = user.or(Some(name.into())),
+                ("password", _) => has_password = true,
+                ("currentSchema", schema) => self.set(&INDEX_SCHEMA, schema),
+                ("ssl", "true") if !query.contains("sslmode=") => kept.push("sslmode=verify-full"),
+                ("sslmode" | "sslrootcert" | "sslcert" | "sslkey", _) => kept.push(pair),
+                (key, _) => self.note(format!("{key} in connection.url: no counterpart")),
+            }
+        }
+        if has_password {
+            self.note("connection.password: put it, percent-encoded, in INDEX_PASSWORD");
+        }
+        format!(
+            "postgres://{}{}@{}{}{}",
+            utf8_percent_encode(&user.unwrap_or_default(), NON_ALPHANUMERIC),
+            if has_password { ":${INDEX_PASSWORD}" } else { "" },
+            place.rsplit('@').next().unwrap_or_default(),
+            if kept.is_empty() { "" } else { "?" },
+            kept.join("&"),
+        )
+    }
+
+    fn tables(&mut self, is_debezium: bool) {
+        let mut format =
+            self.take(&["collection.name.format", "table.name.format"]).unwrap_or("${topic}".into());
+        for alias in list(&self.take(&["transforms"]).unwrap_or_default()) {
+            let prefix = format!("transforms.{alias}.");
+            let kind = self.rest.get(&format!("{prefix}type")).cloned().unwrap_or_default();
+            self.rest.retain(|key, _| !key.starts_with(&prefix));
+            let note = if kind.ends_with("ExtractNewRecordState") {
+                "not needed, but fields that it added are no longer filled"
+            } else if kind.ends_with("Router") {
+                format = format.replace("${topic}", "{table}");
+                "taken to give the source table's name; check table.name"
+            } else {
+                "no counterpart"
+            };
+            self.note(format!("transforms.{alias}: {note}"));
+        }
+        // Debezium's sink turns a topic's dots into underscores.
+        let topic = if is_debezium { "{topic_}" } else { "{topic}" };
+        let fields = [
+            ("topic", topic),
+            ("source.table", "{table}"),
+            ("source.schema", "{schema}"),
+            ("source.db", "{database}"),
+        ];
+        let format = fields
+            .iter()
+            .fold(format, |format, (theirs, ours)| format.replace(&format!("${{{theirs}}}"), ours));
+        match format.rsplit_once('.') {
+            Some((schema, table)) if !schema.contains('{') => {
+                self.done.controller.retain(|line| !line.starts_with(INDEX_SCHEMA.name));
+                self.set(&INDEX_SCHEMA, schema.rsplit('.').next().unwrap_or(schema));
+                self.set(&TABLE_NAME, table);
+            }
+            _ => self.set(&TABLE_NAME, &format),
+        }
+        if let Some(key) = self.take(&["primary.key.fields", "pk.fields"]) {
+            self.set(&TABLE_KEY, &key);
+        }
+        for (names, property) in [
+            (["field.include.list", "fields.whitelist"], &COLUMN_INCLUDE),
+            (["field.exclude.list", "fields.blacklist"], &COLUMN_EXCLUDE),
+        ] {
+            match self.take(&names) {
+                Some(fields) if fields.contains(':') => {
+                    self.note(format!("{}: set {} in a file for each topic", names[0], property.name))
+                }
+                Some(fields) => self.set(
+                    property,
+                    &Vec::from_iter(list(&fields).iter().map(|field| regex::escape(field))).join(","),
+                ),
+                None => {}
+            }
+        }
+        // Left out, these three make the sink differ from Freshet too.
+        let differences: [(&[&str], &[&str], &str); 3] = [
+            (&["insert.mode"], &["upsert"], "Freshet always upserts"),
+            (&["delete.enabled"], &["true"], "Freshet always applies deletes"),
+            (
+                &["primary.key.mode", "pk.mode"],
+                &["record_key", "record_value"],
+                "a table needs a key of the source's columns",
+            ),
+        ];
+        for (names, alike, difference) in differences {
+            if !self.take(names).is_some_and(|value| alike.contains(&value.to_lowercase().as_str())) {
+                self.note(format!("{}: no counterpart; {difference}", names.join(" or ")));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_confluent_sink_is_translated_without_its_secrets() {
+        let done = translate(&json!({"name": "shop", "config": {
+            "connector.class": "io.confluent.connect.jdbc.JdbcSinkConnector", "topics.regex": r"shop\..*", "tasks.max": 4,
+            "connection.url": "jdbc:postgresql://db/app?ssl=true&password=hush&tcpKeepAlive=true", "connection.user": "a@b",
+            "table.name.format": "mirror.${topic}", "pk.mode": "record_key", "pk.fields": "id", "insert.mode": "UPSERT",
+            "transforms": "mask", "transforms.mask.type": "MaskField", "transforms.mask.fields": "hush", "table.types": "VIEW",
+        }}))
+        .unwrap();
+        assert_eq!(
+            done.controller.join(" "),
+            "stream.kafka.group.id=freshet-shop index.url=postgres://a%40b:${INDEX_PASSWORD}@db/app?sslmode=verify-full index.schema=mirror"
+        );
+        assert_eq!(
+            done.topic.join(" "),
+            r"stream.kafka.topic.pattern=shop\\..* stream.kafka.start.from=group:connect-shop table.name={topic} table.key=id"
+        );
+        let lacking = done.notes.iter().filter_map(|note| Some(note.split_once(": no counterpart")?.0));
+        assert_eq!(
+            Vec::from_iter(lacking),
+            ["tcpKeepAlive in connection.url", "transforms.mask", "delete.enabled", "table.types"]
+        );
+        assert!(!format!("{done:?}").contains("hush"));
+        assert!(translate(&json!([1])).is_err());
+    }
+}
