@@ -33,7 +33,7 @@ pub fn wide(report: &mut Report) {
     let (mut world, rows) = (World::new(Backend::Sqlite), scaled(30_000));
     world
         .properties
-        .extend(["memory.limit=128MiB", "realtime.segment.flush.threshold.rows=5000"].map(String::from));
+        .extend(["memory.limit=128MiB", "realtime.segment.flush.threshold.rows=1000"].map(String::from));
     let (topic, writer) = (world.orders("wide", 1).topic, bulk_writer(&world));
     for id in 0..rows {
         let cells = String::from_iter((1..1000).map(|at| match at % 2 {
@@ -50,7 +50,7 @@ pub fn wide(report: &mut Report) {
     let copy = World::without_kafka(Backend::Sqlite);
     let steps: [&[&str]; 3] = [
         &["run", "--until-caught-up"],
-        &["compact", "-X", "realtime.segment.flush.threshold.segment.size=4GiB"],
+        &["compact", "-X", "realtime.segment.flush.threshold.rows=0"],
         &["rebuild", &topic, "--into", &copy.db.url],
     ];
     for step in steps {

@@ -40,7 +40,7 @@ pub fn run(report: &mut Report) {
         let stop = Stop(&is_over);
         scope.spawn(|| {
             while !is_over.load(Ordering::Relaxed) {
-                all.iter_mut().for_each(|orders| orders.churn(&writer, 20, KEYS));
+                all.iter_mut().for_each(|orders| orders.churn(&writer, 300, KEYS));
             }
         });
         let reader = scope.spawn(|| watch(&Db::at(url), &is_over));

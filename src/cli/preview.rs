@@ -25,12 +25,19 @@ pub fn preview(
         (None, Vec::new())
     };
     let (ledger, remembered) = (known.0.unwrap_or_default(), known.1);
+    if !ledger.is_wanted(true) {
+        return Ok(());
+    }
+    let note = |text: String| say(&printable(&format!("note    topic {topic}: {text}")));
     let (settings, fetcher) = (config.topic(topic, &ledger.overrides), clients.small_fetcher()?);
     let registry = Registry::for_command(config.settings.registry.as_ref())?;
     let mut decoder = Decoder::new(topic, ledger.log, &settings.table, remembered, &registry);
     let (mut held, mut unreadable, mut sampled) = (Vec::new(), None, 0);
     for &partition in partitions {
-        let extent = fetcher.extent(topic, partition)?;
+        let Ok(extent) = fetcher.extent(topic, partition) else {
+            note(format!("partition {partition} gave no answer, so no table was checked"));
+            return Ok(());
+        };
         held.push(extent.from..extent.to);
         if !extent.is_empty() && sampled < SAMPLED_PARTITIONS {
             sampled += 1;
@@ -43,7 +50,6 @@ pub fn preview(
             unreadable = unreadable.or(read.err());
         }
     }
-    let note = |text: String| say(&printable(&format!("note    topic {topic}: {text}")));
     unreadable.into_iter().for_each(|error| note(format!("a record cannot be read: {error}")));
     if ledger.log == 0 && matches!(settings.start_from, StartFrom::Group(_) | StartFrom::Time(_)) {
         match clients.starts(&clients.cluster()?, topic, &held, &settings.start_from) {
@@ -53,6 +59,9 @@ pub fn preview(
             }
             Err(error) => note(format!("it cannot start yet: {error}")),
         }
+    }
+    if decoder.rows() == 0 {
+        note("no change was found, so no table was checked".into());
     }
     for plan in index.plan(&decoder.take(), &settings.table)? {
         plan.statements.iter().for_each(|sql| say(&printable(&format!("ddl     {sql};"))));

@@ -216,6 +216,18 @@ impl Translator {
             }
             _ => self.set(&TABLE_NAME, &format),
         }
+        let has_dots = |line: &String| {
+            line.starts_with("stream.kafka.topic.")
+                && line.split_once('=').is_some_and(|(_, topics)| topics.contains('.'))
+        };
+        if format.contains("}.") || (format.contains("{topic}") && self.done.topic.iter().any(has_dots)) {
+            self.note("table.name: the sink took what comes before a dot for a schema, and Freshet does not; set index.schema and table.name={table}");
+        }
+        if is_debezium
+            && !self.take(&["truncate.enabled"]).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        {
+            self.note("truncate.enabled: no counterpart; Freshet always applies truncates");
+        }
         if let Some(key) = self.take(&["primary.key.fields", "pk.fields"]) {
             self.set(&TABLE_KEY, &key);
         }
@@ -280,6 +292,7 @@ mod tests {
             Vec::from_iter(lacking),
             ["tcpKeepAlive in connection.url", "transforms.mask", "delete.enabled", "table.types"]
         );
+        assert!(done.notes.iter().any(|note| note.contains("before a dot")));
         assert!(!format!("{done:?}").contains("hush"));
         assert!(translate(&json!([1])).is_err());
     }

@@ -134,6 +134,14 @@ impl Transaction<'_> {
                 .db
                 .script(&format!("CREATE TABLE {sql} ({columns}, {version}, PRIMARY KEY ({key}))"));
         }
+        // A sink that does not quote names has had PostgreSQL fold them to lower case.
+        for at in old.columns.len()..table.columns.len() {
+            let folded = table.columns[at].sql_name.to_ascii_lowercase();
+            let is_free = table.columns.iter().all(|column| column.sql_name != folded);
+            if is_free && type_of(&table.columns[at].sql_name).is_none() && type_of(&folded).is_some() {
+                table.columns[at].sql_name = folded;
+            }
+        }
         if old.key.is_empty() {
             self.check_key_fits(table)?;
             table.had_rows = !self.query(&format!("SELECT 1 FROM {sql} LIMIT 1"), &[])?.is_empty();

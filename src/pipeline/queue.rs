@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use crate::model::{Key, KeyRange, Span, Tablet};
-use crate::policy::budget::FOLD_BYTES_PER_ROW;
+use crate::policy::budget::{FOLD_BYTES_PER_ROW, ROW_COPIES};
 use crate::policy::dead_letter::DeadLetter;
 
 /// Past this, a larger transaction is no faster for each record, and only keeps readers waiting.
@@ -22,11 +22,15 @@ pub struct Chunk {
 
 impl Chunk {
     pub fn new(tablets: Vec<Tablet>, spans: Vec<Span>, dead_letters: Vec<DeadLetter>) -> Self {
-        let bytes =
-            tablets.iter().map(|tablet| tablet.bytes() + FOLD_BYTES_PER_ROW * tablet.rows()).sum::<usize>()
-                + dead_letters.iter().map(DeadLetter::bytes).sum::<usize>()
-                + size_of::<Self>()
-                + size_of_val(&spans[..]);
+        let cost = |tablet: &Tablet| {
+            tablet.bytes()
+                + FOLD_BYTES_PER_ROW * tablet.rows()
+                + ROW_COPIES * tablet.bytes() / tablet.rows().max(1)
+        };
+        let bytes = tablets.iter().map(cost).sum::<usize>()
+            + dead_letters.iter().map(DeadLetter::bytes).sum::<usize>()
+            + size_of::<Self>()
+            + size_of_val(&spans[..]);
         Self { tablets, spans, dead_letters, read_at: Instant::now(), bytes }
     }
 

@@ -4,6 +4,8 @@ use crate::model::LaneKind;
 
 /// What a write needs for each row, beyond the row itself, to sort and fold it.
 pub const FOLD_BYTES_PER_ROW: usize = 96;
+/// Writing and spooling copy one row at a time, which counts only when rows are large.
+pub const ROW_COPIES: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {

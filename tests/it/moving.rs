@@ -163,6 +163,7 @@ fn writes_go_on_while_an_index_is_built_and_an_interrupted_build_is_made_again()
 fn the_highest_priority_takes_the_last_place_under_the_cap() {
     let mut world = World::new(Backend::Sqlite);
     let mut all = ["a", "b", "c"].map(|table| world.orders(table, 1));
+    world.catch_up();
     all.iter_mut().for_each(|orders| orders.insert(&world.kafka().writer(), 0..500));
     // More than one turn of backfill, after which the rate keeps its gap open.
     all[1].insert(&world.kafka().writer(), 0..30_000);
@@ -210,4 +211,14 @@ fn an_imported_connector_is_a_configuration_and_overwrites_none() {
     assert!(world.freshet(&import).stderr.contains("exists already"));
     world.ok(&["load", "--config", "shop", world.file("dump", r#"{"id":7}"#).to_str().unwrap()]);
     assert_eq!(world.db.rows("SELECT id FROM shop_public_orders"), ["7"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn columns_that_another_sink_made_without_quotes_are_used() {
+    let world = World::without_kafka(Backend::Postgres);
+    world.db.run("CREATE TABLE t (userId bigint PRIMARY KEY, firstName text)");
+    let dump = world.file("dump", r#"{"userId":1,"firstName":"a"}"#);
+    world.ok(&["load", dump.to_str().unwrap(), "-X", "table.name=t", "-X", "table.key=userId"]);
+    assert_eq!(world.db.rows("SELECT userId, firstName FROM t"), ["1|a"]);
 }

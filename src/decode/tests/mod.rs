@@ -7,6 +7,7 @@ mod properties;
 use super::*;
 use crate::config::Config;
 use crate::model::{ColumnType, Header, Headers, Value};
+use crate::model::{Key, NoHeaders, Op};
 
 const MARKER: &str = "__debezium_unavailable_value";
 

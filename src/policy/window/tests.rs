@@ -68,7 +68,7 @@ fn only_live_lanes_with_sound_timestamps_set_the_base() {
         lane.is_live = is_live;
         lane
     };
-    let (idle, undated, odd) = (lane(&[1], false), lane(&[3, 0], true), lane(&[2, 9999, 500, 999], true));
+    let (idle, undated, odd) = (lane(&[1], false), lane(&[3, 0, 0], true), lane(&[2, 9999, 500, 999], true));
     assert_eq!(base_ms([idle, undated, odd].into_iter()), Some(500));
     assert_eq!([base_ms([idle].into_iter()), base_ms([odd, lane(&[], true)].into_iter())], [None, Some(0)]);
     let mut ahead = lane(&[700], true);
