@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Archive, read_file, unknown_topic};
+use super::{Archive, read_file};
 use crate::config::TopicSettings;
 use crate::index::{Index, Transaction, new_id};
 use crate::model::{Millis, OffsetRange, Result};
@@ -27,9 +27,7 @@ impl Archive {
     pub fn compact(&self, index: &mut Index, topic: Option<&str>, is_thorough: bool) -> Result<Compaction> {
         let mut done = Compaction::default();
         let manifest = index.read(|tx| tx.manifest(now_ms()))?;
-        if let Some(topic) = topic.filter(|topic| !manifest.topics.contains_key(*topic)) {
-            return Err(unknown_topic(topic));
-        }
+        manifest.check_topic(topic)?;
         for table in manifest
             .tables
             .iter()

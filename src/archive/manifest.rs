@@ -32,6 +32,7 @@ impl Archive {
             }
         }
         let manifest = index.read(|tx| tx.manifest(now_ms()))?;
+        index.make_durable()?;
         self.store
             .put(&path(manifest.revision), serde_json::to_vec(&manifest).expect("it has only string keys"))?;
         known.truncate(known.len().saturating_sub(KEPT - 1));

@@ -4,6 +4,7 @@
 //! A file is durable before the ledger names it, and the ledger before a manifest does. Each index has a
 //! folder of its own in the store, so that none ever sweeps another's files.
 
+mod baseline;
 mod compact;
 mod log;
 mod manifest;
@@ -163,8 +164,4 @@ fn no_store() -> Error {
         "there is no archive, since segment.store is none",
         "Set segment.store to the folder or bucket that the controllers use",
     )
-}
-
-fn unknown_topic(topic: &str) -> Error {
-    Error::conflict(format!("nothing is known of a topic {topic}"), "Check the name with `freshet status`")
 }

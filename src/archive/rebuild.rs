@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 
 use super::log::{Log, Source};
-use super::{Archive, manifest, new_path, no_store, read_file, unknown_topic};
+use super::{Archive, manifest, new_path, no_store, read_file};
 use crate::config::{Config, IndexUrl, TopicSettings};
 use crate::index::{Index, Transaction, lock_for_controller, new_id};
 use crate::model::{Error, OffsetRange, Op, Result, Tablet, Version};
@@ -73,7 +73,7 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
             Manifest { index: id.to_owned(), ..manifest::newest(&store.within(id))?.ok_or_else(absent)? }
         }
     };
-    narrow(&mut manifest, request.topic)?;
+    manifest.narrow_to(request.topic)?;
     let _sole_writer = lock_for_controller(target_url)?;
     let mut index = Index::new(target_url, None)
         .with_cache(config.settings.budget)
@@ -94,15 +94,6 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
     let copied = (identity.id != manifest.index)
         .then(|| (filler.source.name().to_owned(), archive.store.name().to_owned()));
     Ok(Rebuilt { tables: manifest.tables.into_iter().map(|table| table.name).collect(), changes, copied })
-}
-
-fn narrow(manifest: &mut Manifest, topic: Option<&str>) -> Result<()> {
-    match topic {
-        Some(topic) if !manifest.topics.contains_key(topic) => return Err(unknown_topic(topic)),
-        Some(topic) => manifest.narrow_to(topic),
-        None => {}
-    }
-    Ok(())
 }
 
 struct Filler<'a> {
@@ -126,7 +117,7 @@ impl Filler<'_> {
         }
         planned.tables.iter().try_for_each(|table| tx.lock_table(&table.name))?;
         let mut manifest = tx.manifest(now_ms())?;
-        narrow(&mut manifest, self.request.topic)?;
+        manifest.narrow_to(self.request.topic)?;
         if let Some((segment, range)) =
             manifest.segments.iter().find_map(|segment| Some((segment, segment.missed.first()?)))
         {
@@ -255,8 +246,11 @@ impl Filler<'_> {
         for table in &manifest.tables {
             let settings = self.settings(manifest, table);
             let risk = |hazard: &str| self.risk(format!("table {}: {hazard}", table.name));
-            if table.had_rows || table.has_unarchived {
-                risk("it has had rows or changes that were never archived")?;
+            if table.had_rows {
+                risk("the rows that it was adopted with are not archived, which `freshet baseline` mends")?;
+            }
+            if table.has_unarchived {
+                risk("it has had changes that were never archived")?;
             }
             tx.make_empty(table, &settings.table, is_same, &risk)?;
             let bytes = settings.tablet_bytes.min(self.config.settings.budget.row_group * 2);

@@ -1,4 +1,4 @@
-//! `freshet compact`, `freshet rebuild` and `freshet verify`.
+//! `freshet baseline`, `freshet compact`, `freshet rebuild` and `freshet verify`.
 
 use std::sync::Arc;
 
@@ -24,6 +24,18 @@ pub fn compact(config: &Arc<Config>, topic: Option<&str>, start_over: bool) -> R
     say(&format!(
         "merged away {merged} segments, dropped {dropped_changes} old changes, deleted {swept_files} files"
     ));
+    Ok(())
+}
+
+pub fn baseline(config: &Arc<Config>, topic: Option<&str>) -> Result<()> {
+    let mut index = Index::new(&config.settings.index_url, None);
+    let archive = Archive::open(config, &mut index)?;
+    archive.attach(&mut index, "")?;
+    let done = archive.baseline(&mut index, topic)?;
+    done.iter().for_each(|(table, rows)| say(&printable(&format!("{table}: archived {rows} rows"))));
+    if done.is_empty() {
+        say("no table has adopted rows that the archive lacks");
+    }
     Ok(())
 }
 

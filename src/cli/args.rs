@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 
 /// Keeps database tables and their secondary indexes fresh from CDC topics in Kafka.
 #[derive(Parser)]
-#[command(name = "freshet", version, after_help = EXAMPLES)]
+#[command(name = "freshet", version)]
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
@@ -24,25 +25,62 @@ pub struct Args {
     pub log_level: Option<tracing::Level>,
 }
 
-const EXAMPLES: &str = "\
-Examples:
-  freshet demo
-  freshet run -X stream.kafka.topic.name=shop.public.orders
-  freshet run --config config/example
-  freshet load orders.jsonl -X table.key=id
-  freshet topic set shop.public.orders table.index.by_customer=customer_id
+/// Each is shown in its command's help, and the first few in the main help.
+const EXAMPLES: [&str; 25] = [
+    "demo",
+    "demo --brokers localhost:9092 --keep-running",
+    "check --config shop",
+    "run --config shop",
+    "run -X stream.kafka.topic.name=shop.public.orders --until-caught-up",
+    "status --config shop --json",
+    "load orders.jsonl -X table.key=id",
+    "topic set shop.public.orders table.index.by_customer=customer_id",
+    "topic add shop.public.carts stream.kafka.start.from=latest",
+    "topic jump shop.public.orders",
+    "topic rearm --all",
+    "topic show shop.public.orders",
+    "verify shop.public.orders --config shop",
+    "compact --config shop",
+    "baseline --config shop",
+    "rebuild --config shop",
+    "rebuild --config shop --into postgres://freshet@db/copy",
+    "dead-letters list",
+    "dead-letters replay shop.public.orders 0:1234",
+    "dead-letters discard shop.public.orders --all",
+    "import-connector sink.json --into shop",
+    "migrate --config shop",
+    "completions bash >~/.local/share/bash-completion/completions/freshet",
+    "completions zsh >~/.zfunc/_freshet",
+    "completions fish >~/.config/fish/completions/freshet.fish",
+];
+const MAIN_EXAMPLES: usize = 8;
+const EXIT_STATUS: &str = "Exit status: 0 fine, 1 failed or differs, 2 bad usage or configuration.";
 
-Exit status: 0 fine, 1 failed, 2 bad usage or configuration.";
+/// Adds examples, and `-X`. clap keeps only the innermost occurrences of a global option, which would drop
+/// a `-X` before the command in silence. So each command gets a `-X` of its own, and all are gathered.
+fn furnish(command: clap::Command, path: &str) -> clap::Command {
+    let option = Arg::new("X").short('X').value_name("KEY=VALUE").action(ArgAction::Append);
+    let own = EXAMPLES.iter().filter(|example| format!("{example} ").starts_with(path)).take(MAIN_EXAMPLES);
+    let examples = String::from_iter(own.map(|example| format!("\n  freshet {example}")));
+    let heading = if examples.is_empty() { String::new() } else { format!("Examples:{examples}\n\n") };
+    command
+        .arg(option.help("Sets a property, over any file"))
+        .after_help(heading + EXIT_STATUS)
+        .mut_subcommands(|inner| {
+            let path = format!("{path}{} ", inner.get_name());
+            furnish(inner, &path)
+        })
+}
 
 impl Args {
-    /// clap keeps only the innermost occurrences of a global option, which would drop a `-X` before
-    /// the command in silence. So each command gets a `-X` of its own, and all are gathered.
+    pub fn completions(shell: Shell) -> String {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut furnish(Self::command(), ""), "freshet", &mut script);
+        String::from_utf8_lossy(&script).into_owned()
+    }
+
     pub fn read() -> Self {
-        fn with_properties(command: clap::Command) -> clap::Command {
-            let option = Arg::new("X").short('X').value_name("KEY=VALUE").action(ArgAction::Append);
-            command.arg(option.help("Sets a property, over any file")).mut_subcommands(with_properties)
-        }
-        let matches = with_properties(Self::command()).get_matches();
+        let matches = furnish(Self::command(), "").get_matches();
         let levels = std::iter::successors(Some(&matches), |matches| Some(matches.subcommand()?.1));
         let properties =
             levels.flat_map(|level| level.get_many::<String>("X").unwrap_or_default()).cloned().collect();
@@ -116,6 +154,11 @@ pub enum Command {
         #[arg(long, conflicts_with = "topic")]
         start_over: bool,
     },
+    /// Archives the rows that tables had when Freshet took them over, so that a rebuild keeps them
+    Baseline {
+        /// Only this topic's tables
+        topic: Option<String>,
+    },
     /// Makes tables and their ledger from the archive
     Rebuild(RebuildArgs),
     /// Lists, replays or discards the bad records that errors.tolerance=all has set aside
@@ -131,6 +174,8 @@ pub enum Command {
         #[command(subcommand)]
         command: TopicCommand,
     },
+    /// Prints a script that completes commands and flags in a shell
+    Completions { shell: Shell },
 }
 
 #[derive(clap::Args)]
@@ -239,4 +284,24 @@ fn place(text: &str) -> Result<(i32, i64), &'static str> {
 /// A bare number is seconds.
 fn timeout(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_example_parses_and_every_command_has_one() {
+        for example in EXAMPLES {
+            let words = example.split(' ').take_while(|word| !word.starts_with('>'));
+            furnish(Args::command(), "").try_get_matches_from(["freshet"].into_iter().chain(words)).unwrap();
+        }
+        for command in furnish(Args::command(), "").get_subcommands() {
+            assert!(
+                command.get_after_help().unwrap().to_string().starts_with("Examples"),
+                "{}",
+                command.get_name()
+            );
+        }
+    }
 }

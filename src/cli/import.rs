@@ -1,19 +1,15 @@
 //! `freshet import-connector`.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
 use super::{printable, say};
-use crate::config::translate;
+use crate::config::{read_text, translate};
 use crate::model::{Error, Result};
 
 pub fn import(file: &Path, into: &Path) -> Result<()> {
-    let mut text = String::new();
-    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    std::fs::File::open(file)
-        .and_then(|source| decoder.strip_bom(true).bom_override(true).build(source).read_to_string(&mut text))
-        .map_err(|error| Error::usage(error, "Name the connector's JSON file").at(file.display()))?;
-    let json = serde_json::from_str(&text).map_err(|error| Error::usage(error, "Correct the JSON"));
+    let json =
+        serde_json::from_str(&read_text(file)?).map_err(|error| Error::usage(error, "Correct the JSON"));
     let done = json.and_then(|json| translate(&json)).map_err(|error| error.at(file.display()))?;
 
     let files = [

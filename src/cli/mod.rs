@@ -56,6 +56,11 @@ fn dispatch(args: Args) -> Result<()> {
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
         Command::Verify { topic, limit } => archive::verify(&config, topic.as_deref(), limit),
         Command::Compact { topic, start_over } => archive::compact(&config, topic.as_deref(), start_over),
+        Command::Baseline { topic } => archive::baseline(&config, topic.as_deref()),
+        Command::Completions { shell } => {
+            say(&Args::completions(shell));
+            Ok(())
+        }
         Command::Rebuild(args) => archive::rebuild(&config, &args),
         Command::DeadLetters { command } => dead_letters::dead_letters(&config, command),
         Command::Topic { timeout, command } => topic::topic(&config, command, timeout),

@@ -12,22 +12,20 @@ pub struct Line {
     pub text: String,
 }
 
-/// The lines that hold a property, with continuations joined. A BOM picks UTF-8 or UTF-16.
-pub fn read(path: &Path) -> Result<Vec<Line>> {
-    let mut bytes = Vec::new();
+/// A BOM picks UTF-8 or UTF-16.
+pub fn read_text(path: &Path) -> Result<String> {
+    let (mut bytes, mut decoder) = (Vec::new(), DecodeReaderBytesBuilder::new());
     std::fs::File::open(path)
-        .and_then(|file| {
-            DecodeReaderBytesBuilder::new()
-                .strip_bom(true)
-                .bom_override(true)
-                .build(file)
-                .read_to_end(&mut bytes)
-        })
-        .map_err(|error| Error::usage(error, "Make the file readable").at(path.display()))?;
-    // Java's own default for these files is Latin-1.
-    let text = String::from_utf8(bytes)
-        .unwrap_or_else(|error| error.as_bytes().iter().map(|&byte| char::from(byte)).collect());
+        .and_then(|file| decoder.strip_bom(true).bom_override(true).build(file).read_to_end(&mut bytes))
+        .map_err(|error| Error::usage(error, "Name a file that can be read").at(path.display()))?;
+    // Java's own default for properties files is Latin-1.
+    Ok(String::from_utf8(bytes)
+        .unwrap_or_else(|error| error.as_bytes().iter().map(|&byte| char::from(byte)).collect()))
+}
 
+/// The lines that hold a property, with continuations joined.
+pub fn read(path: &Path) -> Result<Vec<Line>> {
+    let text = read_text(path)?;
     let mut lines: Vec<Line> = Vec::new();
     let mut continues = false;
     for (number, text) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {

@@ -19,6 +19,7 @@ pub use self::connection::{
     IndexUrl, KafkaSettings, PostgresUrl, RegistrySettings, StoreSettings, StoreUrl, Verify, read_pem,
 };
 pub use self::connector::translate;
+pub use self::file::read_text;
 pub use self::kind::is_topic_name;
 pub use self::layer::{Layer, check_live};
 use self::properties::{Scope, TOPIC_NAME, TOPIC_PATTERN};

@@ -22,6 +22,9 @@ pub struct Settings {
     pub dead_letter_topic: String,
     pub index_url: IndexUrl,
     pub writers: usize,
+    pub writers_per_topic: usize,
+    /// For each kind of lane.
+    pub readers: usize,
     /// With none, adjacent segments merge in the ledger.
     pub store: Option<StoreSettings>,
     pub spool_bytes: u64,
@@ -63,9 +66,15 @@ impl Settings {
         };
         let store = StoreUrl::parse(store).map_err(|expected| Error::usage(SEGMENT_STORE.name, expected))?;
         let passed = layer.family(&CLIENT_PROPERTY);
+        let budget = Budget::of(layer.number(&MEMORY_LIMIT) as usize);
+        let count = |property: &Property| layer.limit(property).map(|count| count.min(64) as usize);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let readers = count(&DECODE_THREADS).unwrap_or(budget.readers(cores));
         Ok(Self {
             index_url,
             writers: if is_sqlite { 1 } else { layer.number(&INDEX_WRITERS).min(64) as usize },
+            writers_per_topic: if is_sqlite { 1 } else { count(&INDEX_SPREAD).unwrap_or(readers) },
+            readers,
             store: store.map(|url| StoreSettings {
                 url,
                 s3: layer
@@ -78,8 +87,7 @@ impl Settings {
             compaction_columns: layer.limit(&COMPACTION_COLUMNS).unwrap_or(i64::MAX) as usize,
             sweep_grace_ms: layer.number(&SWEEP_GRACE),
             http_listen: unless_none(layer.text(&HTTP_LISTEN)),
-
-            budget: Budget::of(layer.number(&MEMORY_LIMIT) as usize),
+            budget,
             control_topic: own_topic(&CONTROL_TOPIC, "control"),
             dead_letter_topic: own_topic(&DEAD_LETTER_TOPIC, "dead-letters"),
             registry: RegistrySettings::of(layer)?,

@@ -131,7 +131,9 @@ impl Decoder {
         record: &Record<'_>,
         header: &CStr,
     ) -> Result<Option<Framed<'a>>> {
-        bytes.map_or(Ok(None), |bytes| Framed::find(bytes, record.headers, header, &self.registry))
+        let found =
+            bytes.map_or(Ok(None), |bytes| Framed::find(bytes, record.headers, header, &self.registry));
+        found.map_err(|error| Registry::excuse(error, record.timestamp_ms))
     }
 
     /// With `table.key` set, the record's key need not make sense.

@@ -29,7 +29,7 @@ pub struct Table {
     pub floor: Option<Version>,
     /// Delete markers older than this may be gone, so nothing older may be replayed.
     pub horizon_ms: Millis,
-    /// It held rows before Freshet first wrote to it.
+    /// It held rows before Freshet first wrote to it, and the archive has no baseline of them.
     pub had_rows: bool,
     /// It has had changes that the archive does not and cannot hold.
     pub has_unarchived: bool,

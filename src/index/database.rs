@@ -69,8 +69,8 @@ pub trait Database: Send {
 
     fn lock(&mut self, lock: Lock<'_>) -> Result<()>;
 
-    /// After a `lock` timed out: ends the sessions of superseded controllers that hold it.
-    fn evict_superseded(&mut self) -> Result<()>;
+    /// Prepares for the next try after a transaction failed. An error means that it needs a new connection.
+    fn recover(&mut self) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

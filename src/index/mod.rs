@@ -4,6 +4,7 @@
 //! tables in whatever order, batching and repetition it is handed the changes.
 
 mod archive;
+mod baseline;
 mod catalog;
 mod database;
 mod dead_letters;
@@ -113,6 +114,14 @@ impl Index {
         })
     }
 
+    /// Makes all that has been committed outlast a power cut, as it must before a manifest speaks of it.
+    pub fn make_durable(&self) -> Result<()> {
+        match &self.url {
+            IndexUrl::Sqlite(path) => sqlite::sync_log(path),
+            IndexUrl::Postgres(_) => Ok(()),
+        }
+    }
+
     /// Whether there is a ledger to read. It creates nothing.
     pub fn has_ledger(&mut self) -> Result<bool> {
         if matches!(&self.url, IndexUrl::Sqlite(path) if !path.exists()) {
@@ -175,7 +184,7 @@ impl Index {
         });
         if result.is_err() {
             self.tables.clear();
-            if db.script("ROLLBACK").and_then(|()| db.evict_superseded()).is_err() {
+            if db.script("ROLLBACK").and_then(|()| db.recover()).is_err() {
                 return result;
             }
         }

@@ -163,7 +163,7 @@ impl Transaction<'_> {
         self.db.stream(&sql, &mut |row| each(found(&row)))
     }
 
-    fn existing(&mut self, name: &str) -> Result<Table> {
+    pub(super) fn existing(&mut self, name: &str) -> Result<Table> {
         self.table(name)?
             .ok_or_else(|| Error::outage(format!("table {name} was dropped a moment ago"), "Try again"))
     }

@@ -149,7 +149,7 @@ impl Database for Rehearsal<'_> {
         Ok(())
     }
 
-    fn evict_superseded(&mut self) -> Result<()> {
+    fn recover(&mut self) -> Result<()> {
         Ok(())
     }
 }

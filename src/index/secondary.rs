@@ -57,11 +57,12 @@ impl Index {
     /// Builds the secondary indexes that the tables of a topic still lack.
     pub fn build_indexes(&mut self, topic: &str, settings: &TableSettings) -> Result<()> {
         for table in self.read(|tx| tx.tables_of(topic))? {
-            if !self.defers_indexes() && !settings.indexes.is_empty() {
-                self.transact(|tx| tx.evolve(&table.name, &[], settings))?;
-            } else if self.defers_indexes()
-                && (table.unfinished_index.is_some() || !unbuilt(&table, settings).is_empty())
-            {
+            warn_of_waiting(&table, settings);
+            if !self.defers_indexes() {
+                if !settings.indexes.is_empty() {
+                    self.transact(|tx| tx.evolve(&table.name, &[], settings))?;
+                }
+            } else if table.unfinished_index.is_some() || !unbuilt(&table, settings).is_empty() {
                 let built = self.build_concurrently(&table.name, settings);
                 // This gives up the session's lock and settings.
                 self.disconnect();

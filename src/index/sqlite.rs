@@ -1,5 +1,6 @@
 //! SQLite in WAL mode, so that readers query while Freshet writes.
 
+use std::ffi::OsString;
 use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::time::Duration;
@@ -48,14 +49,27 @@ fn create_parent(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| Error::conflict(error, PATH_REMEDY))
 }
 
+/// SQLite takes no lock on its write-ahead log, so opening and closing that file disturbs none.
+pub fn sync_log(path: &Path) -> Result<()> {
+    match File::open(beside(path, "-wal")) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        log => log.and_then(|log| log.sync_data()).map_err(|error| Error::outage(error, PATH_REMEDY)),
+    }
+}
+
+fn beside(path: &Path, suffix: &str) -> OsString {
+    let mut name = path.canonicalize().unwrap_or_else(|_| path.to_owned()).into_os_string();
+    name.push(suffix);
+    name
+}
+
 /// Keeps a second controller off a SQLite file for as long as the result lives.
 pub fn lock_for_controller(url: &IndexUrl) -> Result<Option<File>> {
     let IndexUrl::Sqlite(path) = url else { return Ok(None) };
     create_parent(path).map_err(|error| error.at(path.display()))?;
-    let mut lock_path = path.canonicalize().unwrap_or_else(|_| path.clone()).into_os_string();
-    lock_path.push(".lock");
-    let locked =
-        File::create(lock_path).map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file));
+    let locked = File::create(beside(path, ".lock"))
+        .map_err(TryLockError::Error)
+        .and_then(|file| file.try_lock().map(|()| file));
     locked.map(Some).map_err(|error| {
         match error {
             TryLockError::WouldBlock => Error::usage(
@@ -113,7 +127,7 @@ impl Database for Sqlite {
         Ok(())
     }
 
-    fn evict_superseded(&mut self) -> Result<()> {
+    fn recover(&mut self) -> Result<()> {
         Ok(())
     }
 }

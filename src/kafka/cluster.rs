@@ -1,6 +1,7 @@
 //! Questions for the cluster, on a client of their own so that none waits behind a long fetch.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures_executor::block_on;
@@ -10,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::{Clients, Logger, Partition, create, native, outage};
+use super::{Clients, FAILOVER, Logger, Partition, create, native, outage};
 use crate::model::{Error, Millis, Result};
 use crate::policy::jump::Retention;
 
@@ -18,6 +19,8 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Cluster {
     consumer: BaseConsumer<Logger>,
+    /// Asked once, since rdkafka leaks each answer.
+    id: OnceLock<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,9 +41,19 @@ pub enum Bound {
     Time(Millis),
 }
 
+impl Bound {
+    /// When one leader of several fails, librdkafka reports success and leaves its partitions at -1001.
+    fn is_answer(self, offset: i64) -> bool {
+        offset >= 0 || (offset == -1 && matches!(self, Self::Time(_)))
+    }
+}
+
 impl Clients {
     pub fn cluster(&self) -> Result<Cluster> {
-        Ok(Cluster { consumer: create(&self.config(false, &[], &[]), Logger::default())? })
+        Ok(Cluster {
+            consumer: create(&self.config(false, &FAILOVER, &[]), Logger::default())?,
+            id: OnceLock::new(),
+        })
     }
 }
 
@@ -97,16 +110,13 @@ impl Cluster {
             return Ok(HashMap::new());
         }
         let found = native::list_offsets(self.consumer.client(), &list, bound == Bound::StableEnd, TIMEOUT);
-        Ok(self
-            .explain(found)?
-            .into_iter()
-            .filter(|(_, offset)| *offset >= 0 || matches!(bound, Bound::Time(_)))
-            .collect())
+        Ok(self.explain(found)?.into_iter().filter(|(_, offset)| bound.is_answer(*offset)).collect())
     }
 
     /// The demo's in-process cluster has no controller, so a question for one would only time out.
     fn is_mock(&self) -> bool {
-        self.consumer.client().fetch_cluster_id(TIMEOUT).is_some_and(|id| id.starts_with("mockCluster"))
+        let ask = || self.consumer.client().fetch_cluster_id(TIMEOUT).map(|id| self.id.get_or_init(|| id));
+        self.id.get().or_else(ask).is_some_and(|id| id.starts_with("mockCluster"))
     }
 
     /// Serves the client's queue, and adds to a failure the reason that librdkafka gave on the way.
@@ -161,23 +171,40 @@ impl Clients {
         }
     }
 
-    /// Creates a topic with the broker's default replication, unless it exists.
+    /// Creates a topic unless it exists. A broker's own default is one replica, so it asks for three if
+    /// there are brokers enough, and falls back on the default if the cluster will not have that.
     pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
+        use RDKafkaErrorCode::{InvalidReplicationFactor, PolicyViolation, TopicAlreadyExists};
         let (admin, options) = self.admin()?;
-        let new =
-            NewTopic::new(topic, partitions, TopicReplication::Fixed(-1)).set("cleanup.policy", "delete");
-        let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
-        let refused = |error: KafkaError| {
+        let create = |replicas: i32| {
+            let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas))
+                .set("cleanup.policy", "delete");
+            let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
+            match block_on(admin.create_topics([&new], &options))?.pop() {
+                Some(Err((_, code))) if code != TopicAlreadyExists => Err(KafkaError::AdminOp(code)),
+                _ => Ok(()),
+            }
+        };
+        let created = match create(3) {
+            Err(KafkaError::AdminOp(InvalidReplicationFactor | PolicyViolation)) => create(-1),
+            created => created,
+        };
+        created.map_err(|error| {
             Error::outage(
                 format!("cannot create {topic}: {error}"),
                 "Create it by hand, or grant Create; it also needs Read, Write and Describe",
             )
-        };
-        match block_on(admin.create_topics([&new], &options)).map_err(refused)?.pop() {
-            Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
-                Err(refused(KafkaError::AdminOp(code)))
-            }
-            _ => Ok(()),
-        }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_leader_that_gave_no_answer_has_not_said_that_nothing_follows_a_time() {
+        assert_eq!([0, -1, -1001].map(|offset| Bound::Time(1).is_answer(offset)), [true, true, false]);
+        assert!(!Bound::End.is_answer(-1));
     }
 }

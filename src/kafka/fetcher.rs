@@ -13,9 +13,10 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::expansion::{Expansion, LEAST_FETCH_BYTES, MESSAGE_OVERHEAD};
 use super::native::Queue;
-use super::{Clients, Logger, Partition, create, outage};
+use super::{Clients, FAILOVER, Logger, Partition, create, outage};
 use crate::model::{Error, OffsetRange, Record, Result};
 use crate::policy::jump::Oldest;
+use crate::policy::topic::recreated;
 
 pub struct Fetcher {
     clients: Clients,
@@ -39,7 +40,7 @@ pub enum Fetched<'a> {
     End(Partition, i64),
     /// The partition no longer has, or does not yet have, the offset that was asked for.
     OutOfRange(Partition),
-    /// A batch of this topic cannot be read. librdkafka goes on past it, which would look like a hole.
+    /// The topic's log is damaged or has lost its tail. librdkafka goes on past a bad batch, as if it were a hole.
     Unreadable(String, Error),
     /// librdkafka goes on trying.
     Trouble(Error),
@@ -77,7 +78,6 @@ impl Clients {
         let defaults = [
             ("fetch.max.bytes", fetch_bytes.as_str()),
             ("max.partition.fetch.bytes", &fetch_bytes),
-            ("message.max.bytes", "1000"),
             ("queued.min.messages", &queued_messages),
             // One batch may expand to this.
             ("receive.message.max.bytes", "1000000000"),
@@ -93,9 +93,11 @@ impl Clients {
             ("group.id", self.settings.group.as_str()),
             ("auto.offset.reset", "error"),
             ("enable.auto.offset.store", "false"),
+            // It is meant for producers, but librdkafka refuses a fetch limit below it.
+            ("message.max.bytes", "1000"),
         ];
         let consumer: BaseConsumer<Logger> =
-            create(&self.config(false, &defaults, &fixed), Logger::default())?;
+            create(&self.config(false, &[&defaults[..], &FAILOVER].concat(), &fixed), Logger::default())?;
         Ok(Client {
             queue: Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?,
             consumer,
@@ -168,6 +170,12 @@ impl Fetcher {
         };
         Some(handle(match (complaint.code, complaint.place) {
             (RDKafkaErrorCode::PartitionEOF, Some((partition, offset))) => Fetched::End(partition, offset),
+            // A new leader lacks records that were read. Only the text tells this from an offset out of range.
+            (RDKafkaErrorCode::AutoOffsetReset, Some(((topic, _), _)))
+                if complaint.text.contains("truncation detected at") =>
+            {
+                Fetched::Unreadable(topic.clone(), recreated(&topic, &complaint.text))
+            }
             (RDKafkaErrorCode::AutoOffsetReset, Some((partition, _))) => Fetched::OutOfRange(partition),
             (
                 RDKafkaErrorCode::BadMessage

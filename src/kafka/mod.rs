@@ -46,6 +46,9 @@ const REPLACED: [(&str, &str); 3] = [
     ("metadata.broker.list", "stream.kafka.broker.list"),
     ("group.id", "stream.kafka.group.id"),
 ];
+/// Left to itself, librdkafka waits a minute for a broker that hangs, and five to learn of a new leader.
+const FAILOVER: [(&str, &str); 2] =
+    [("socket.timeout.ms", "15000"), ("topic.metadata.refresh.interval.ms", "10000")];
 /// These concern only the client that joins the group.
 const MEMBER_ONLY: [&str; 4] = ["group.", "session.", "heartbeat.", "partition.assignment."];
 

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::post::Post;
 use super::topic::{Bootstrap, Topic};
 use crate::config::Config;
-use crate::model::{Error, LaneKind, Millis};
+use crate::model::{Error, Millis};
 use crate::policy::snapshot::Snapshot;
 use crate::policy::topic::TopicLedger;
 use crate::telemetry::now_ms;
@@ -26,7 +27,7 @@ pub struct Board {
     /// Wakes everyone else.
     pub(super) changed: Condvar,
     /// For each reader, whether `State::changed_topics` has anything for it, so that it need not lock to see.
-    has_news: [AtomicBool; 2],
+    has_news: Vec<AtomicBool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
@@ -47,7 +48,8 @@ pub struct State {
     pub topics: BTreeMap<String, Topic>,
     /// Topics that have been removed: at which revision, and what the group has yet to take back.
     pub removed: BTreeMap<String, (u64, BTreeSet<i32>)>,
-    pub changed_topics: [BTreeSet<String>; 2],
+    /// For each reader.
+    pub changed_topics: Vec<BTreeSet<String>>,
     /// `None` until the ledger has been read.
     pub snapshot: Option<Arc<Snapshot>>,
     pub index_error: Option<Error>,
@@ -75,13 +77,17 @@ impl Board {
     pub fn new(config: Arc<Config>) -> Arc<Self> {
         let host =
             gethostname::gethostname().to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let posts = || Post::all(config.settings.readers);
         let board = Self {
             id: format!("{host:.36}-{}-{:04x}", std::process::id(), fastrand::u16(..)),
             started_ms: now_ms(),
-            state: Mutex::default(),
+            state: Mutex::new(State {
+                changed_topics: posts().map(|_| BTreeSet::new()).collect(),
+                ..State::default()
+            }),
             work: Condvar::new(),
             changed: Condvar::new(),
-            has_news: Default::default(),
+            has_news: posts().map(|_| AtomicBool::new(false)).collect(),
             config,
         };
         for name in board.config.named_topics() {
@@ -106,8 +112,8 @@ impl Board {
         self.changed.notify_all();
     }
 
-    pub(super) fn take_news(&self, kind: LaneKind) -> bool {
-        let has_news = &self.has_news[kind as usize];
+    pub(super) fn take_news(&self, post: Post) -> bool {
+        let has_news = &self.has_news[post.at()];
         has_news.load(Ordering::Relaxed) && has_news.swap(false, Ordering::Acquire)
     }
 

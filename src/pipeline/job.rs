@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::board::Board;
 use super::queue::Batch;
 use super::review::Review;
 use super::topic::Owned;
 use crate::config::TopicSettings;
-use crate::index::Refusals;
-use crate::model::{Error, Key, LaneKind, Shape};
+use crate::index::{Refusals, Transaction};
+use crate::model::{Error, Key, LaneKind, Millis, Result, Shape};
+use crate::policy::ledger::{PartitionLedger, Segment};
 use crate::policy::topic::{Partitions, TopicLedger};
+use crate::telemetry::now_ms;
 
 pub struct Job {
     pub topic: String,
@@ -22,6 +25,8 @@ pub struct Job {
     /// Of the head's and the backfill's queue.
     pub generations: [u64; 2],
     pub began: Instant,
+    /// The topic's last job failed.
+    pub is_retry: bool,
 }
 
 pub enum Task {
@@ -48,4 +53,49 @@ pub struct Done {
     pub records: usize,
     pub rest: Option<Key>,
     pub has_more: bool,
+}
+
+impl Job {
+    /// Locks the job's partitions, checks that they are still this controller's, and stores them as
+    /// `change` leaves them, with the segments that it seals.
+    pub fn update(
+        &self,
+        board: &Board,
+        tx: &mut Transaction<'_>,
+        change: impl FnMut(&mut Transaction<'_>, i32, &mut PartitionLedger) -> Result<Vec<Segment>>,
+    ) -> Result<Partitions> {
+        self.update_some(board, tx, self.owned.keys().copied(), change)
+    }
+
+    pub fn update_some(
+        &self,
+        board: &Board,
+        tx: &mut Transaction<'_>,
+        partitions: impl Iterator<Item = i32>,
+        mut change: impl FnMut(&mut Transaction<'_>, i32, &mut PartitionLedger) -> Result<Vec<Segment>>,
+    ) -> Result<Partitions> {
+        let epochs = partitions.map(|partition| (partition, self.owned[&partition].ledger.epoch));
+        let mut ledgers = tx.hold(self.log, &epochs.collect())?;
+        for (&partition, ledger) in &mut ledgers {
+            ledger.check_follows(&self.owned[&partition].ledger)?;
+            for segment in
+                change(tx, partition, ledger).map_err(|error| error.at(format!("partition {partition}")))?
+            {
+                ledger.segments +=
+                    tx.add_segment(self.log, partition, segment, board.config.settings.store.is_none())?;
+            }
+            let mut owned = self.owned[&partition].clone();
+            owned.watermark.commit(ledger.head, self.head_record_ms(partition), self.settings.lag_buffer_ms);
+            owned.annotate(ledger, now_ms());
+        }
+        tx.put_partitions(self.log, &ledgers)?;
+        Ok(ledgers)
+    }
+
+    /// The last sound timestamp among the records that the job writes for a head lane, or 0.
+    fn head_record_ms(&self, partition: i32) -> Millis {
+        let Task::Write(LaneKind::Head, batch, _) = &self.task else { return 0 };
+        let dated = batch.spans().filter(|span| span.partition == partition && span.last_ms > 0);
+        dated.last().map_or(0, |span| span.last_ms)
+    }
 }

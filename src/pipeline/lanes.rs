@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use super::post::Post;
 use super::queue::Chunk;
 use super::topic::Topic;
 use crate::config::TopicSettings;
@@ -18,6 +19,7 @@ use crate::telemetry::now_ms;
 
 pub struct Lanes {
     pub topic: String,
+    pub post: Post,
     pub generation: u64,
     pub lanes: BTreeMap<i32, Lane>,
     /// The topic's queue has room.
@@ -104,16 +106,17 @@ impl Lane {
 }
 
 impl Lanes {
-    pub fn new(name: &str, topic: &Topic, kind: LaneKind, chunk_bytes: usize, registry: &Registry) -> Self {
+    pub fn new(name: &str, topic: &Topic, post: Post, chunk_bytes: usize, registry: &Registry) -> Self {
         let settings = topic.settings.clone();
         // A capped backfill moves in steps small enough to look steady.
         let paced = settings
             .backfill_rate
-            .filter(|_| kind == LaneKind::Backfill)
+            .filter(|_| post.kind == LaneKind::Backfill)
             .map_or(usize::MAX, |rate| (rate as usize).div_ceil(4));
         Self {
             topic: name.to_owned(),
-            generation: topic.queue(kind).generation,
+            post,
+            generation: topic.queue(post.kind).generation,
             lanes: BTreeMap::new(),
             may_read: true,
             decoder: Decoder::new(

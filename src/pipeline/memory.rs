@@ -1,5 +1,6 @@
 //! Holds the queues to the budget, and reports their usage to each topic's scan window.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, State};
@@ -17,8 +18,8 @@ const RELEASE_PAUSE: Duration = Duration::from_secs(3);
 /// A topic's scan window, and what its head lanes last made of it.
 pub struct Scanning {
     pub window: ScanWindow,
-    pub base_ms: Option<Millis>,
-    pub held_lanes: usize,
+    /// The time of each reader's slowest live lane, and how many of its lanes the window holds.
+    pub by_reader: BTreeMap<usize, (Option<Millis>, usize)>,
     /// Since the last report.
     releases: u32,
     pub paused_until: Option<Instant>,
@@ -37,7 +38,15 @@ pub struct Room {
 
 impl Scanning {
     pub fn new(now: Millis) -> Self {
-        Self { window: ScanWindow::new(now), base_ms: None, held_lanes: 0, releases: 0, paused_until: None }
+        Self { window: ScanWindow::new(now), by_reader: BTreeMap::new(), releases: 0, paused_until: None }
+    }
+
+    pub fn base_ms(&self) -> Option<Millis> {
+        self.by_reader.values().filter_map(|(base_ms, _)| *base_ms).min()
+    }
+
+    pub fn held_lanes(&self) -> usize {
+        self.by_reader.values().map(|(_, held)| held).sum()
     }
 }
 

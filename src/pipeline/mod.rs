@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | `member` | which topics to subscribe to | the group's assignment |
 //! | `survey` | which topics to ask about | end offsets, new topics and partitions |
-//! | `reader`, for head and backfill | where each lane starts | decoded chunks |
+//! | `reader`, for head or backfill lanes | where each lane starts | decoded chunks |
 //! | `writer`, one for each connection | one topic's next job | the ledger as committed |
 //! | `watcher` | | the whole ledger, as other controllers left it |
 //! | `archiver`, `compactor` | which topics have sealed segments | outages of the store |
@@ -24,6 +24,7 @@ mod load;
 mod member;
 mod memory;
 mod outcome;
+mod post;
 mod queue;
 mod reader;
 mod replay;
@@ -35,10 +36,12 @@ mod sampler;
 mod samples;
 mod schedule;
 mod spools;
+mod spread;
 mod steering;
 mod survey;
 mod topic;
 mod watcher;
+mod write;
 mod writer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -56,7 +59,7 @@ use crate::archive::Archive;
 use crate::decode::Registry;
 use crate::index::Identity;
 use crate::kafka::{Clients, DeadLetterTopic};
-use crate::model::{Error, LaneKind, Result};
+use crate::model::{Error, Result};
 use crate::policy::topic::Sighted;
 use crate::telemetry::Exporters;
 
@@ -104,10 +107,12 @@ impl Pipeline {
         let membership = member::Membership::new(&self.board, clients, identity)?;
         let member = self.spawn("member", move |board| membership.run(board))?;
         self.closers = vec![watcher, member];
-        for kind in LaneKind::BOTH {
-            let (fetcher, registry) = (clients.fetcher(settings.budget.prefetch)?, registry.clone());
-            self.readers
-                .push(self.spawn(kind.name(), move |board| reader::run(board, kind, fetcher, &registry))?);
+        for post in post::Post::all(settings.readers) {
+            let (fetcher, registry) =
+                (clients.fetcher(settings.budget.prefetch / settings.readers)?, registry.clone());
+            self.readers.push(
+                self.spawn(post.kind.name(), move |board| reader::run(board, post, fetcher, &registry))?,
+            );
         }
         let spools =
             archive.map(|archive| Arc::new(spools::Spools::new(archive.into(), settings.spool_bytes)));
@@ -118,6 +123,7 @@ impl Pipeline {
         }
         let helpers = Arc::new(writer::Helpers {
             spools,
+            spread: spread::Spread::new(&self.board),
             reviewer: review::Reviewer::new(clients),
             dead_letters: DeadLetterTopic::new(clients, &settings.dead_letter_topic),
         });

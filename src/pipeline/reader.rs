@@ -1,10 +1,11 @@
-//! The thread that runs all head lanes, or all backfill lanes, on one consumer.
+//! A thread that runs head lanes, or backfill lanes, on one consumer.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase, State};
 use super::lanes::{Lane, Lanes};
+use super::post::Post;
 use super::steering::share_fetches;
 use crate::decode::Registry;
 use crate::kafka::{Fetched, Fetcher};
@@ -25,7 +26,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 struct Reader<'a> {
     board: &'a Board,
-    kind: LaneKind,
+    post: Post,
     fetcher: &'a Fetcher,
     registry: &'a Registry,
     topics: BTreeMap<String, Lanes>,
@@ -46,10 +47,10 @@ enum Next {
     Restart,
 }
 
-pub fn run(board: &Board, kind: LaneKind, fetcher: Fetcher, registry: &Registry) {
+pub fn run(board: &Board, post: Post, fetcher: Fetcher, registry: &Registry) {
     let mut reader = Reader {
         board,
-        kind,
+        post,
         fetcher: &fetcher,
         registry,
         topics: BTreeMap::new(),
@@ -69,13 +70,12 @@ impl Reader<'_> {
     /// An error here is librdkafka refusing a valid call, after which its positions cannot be trusted.
     fn run(&mut self) -> Result<()> {
         for polls in 0u64.. {
-            if self.board.take_news(self.kind) && !self.follow_board()? {
+            if self.board.take_news(self.post) && !self.follow_board()? {
                 break;
             }
             if self.topics.is_empty() {
-                self.board.rest(Duration::from_secs(1), |state| {
-                    !state.changed_topics[self.kind as usize].is_empty()
-                });
+                self.board
+                    .rest(Duration::from_secs(1), |state| !state.changed_topics[self.post.at()].is_empty());
             }
             if self.is_gated {
                 self.wait_for_budget();
@@ -147,7 +147,7 @@ impl Reader<'_> {
     fn warn(&mut self, error: &Error) {
         if !self.topics.is_empty() && self.warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
             self.warned_at = Some(Instant::now());
-            tracing::warn!(lane = self.kind.name(), "will try again: {error}");
+            tracing::warn!(lane = self.post.kind.name(), "will try again: {error}");
         }
     }
 
@@ -160,7 +160,7 @@ impl Reader<'_> {
             .for_each(|lanes| lanes.waits_until = Some(Instant::now() + REGISTRY_RETRY));
         self.flush(name, None)?;
         if let Some(topic) = self.board.lock().topics.get_mut(name) {
-            topic.retrying.insert(self.kind.name(), error.to_string());
+            topic.retrying.insert(self.post.kind.name(), error.to_string());
         }
         Ok(())
     }
@@ -169,7 +169,7 @@ impl Reader<'_> {
     fn wait_for_budget(&mut self) {
         let mut state = self.board.lock();
         let room = self.board.room(&state);
-        self.is_gated = room.is_spent[self.kind as usize];
+        self.is_gated = room.is_spent[self.post.kind as usize];
         if self.is_gated {
             self.board.release_stalled(&mut state, room);
             self.board.changed.wait_for(&mut state, IDLE_POLL);
@@ -183,26 +183,27 @@ impl Reader<'_> {
             return Ok(false);
         }
         let room = self.board.room(&state);
-        let mut changed = std::mem::take(&mut state.changed_topics[self.kind as usize]);
+        let mut changed = std::mem::take(&mut state.changed_topics[self.post.at()]);
         // A share grows when other queues empty, which is no news about the topic that waits for it.
         changed.extend(self.topics.values().filter(|lanes| !lanes.may_read).map(|lanes| lanes.topic.clone()));
         let (mut ended, mut moved) = (Vec::new(), Vec::new());
         for name in &changed {
             let topic = state.topics.get(name);
-            let wanted = topic.map_or(Vec::new(), |topic| topic.lanes(self.kind));
+            let wanted = topic.map_or(Vec::new(), |topic| topic.lanes_at(self.post));
             let generation =
-                topic.filter(|_| !wanted.is_empty()).map(|topic| topic.queue(self.kind).generation);
+                topic.filter(|_| !wanted.is_empty()).map(|topic| topic.queue(self.post.kind).generation);
             if self.topics.get(name).is_some_and(|lanes| Some(lanes.generation) != generation) {
                 ended.extend(self.topics.remove(name));
             }
             let Some(topic) = topic.filter(|_| !wanted.is_empty()) else { continue };
-            let chunk_bytes = self.board.config.settings.budget.chunk(state.topics.len());
+            let settings = &self.board.config.settings;
+            let chunk_bytes = settings.budget.chunk(state.topics.len(), settings.readers);
             let lanes = self
                 .topics
                 .entry(name.clone())
-                .or_insert_with(|| Lanes::new(name, topic, self.kind, chunk_bytes, self.registry));
+                .or_insert_with(|| Lanes::new(name, topic, self.post, chunk_bytes, self.registry));
             lanes.count_dead_letters(topic);
-            lanes.may_read |= !topic.is_full(self.kind, room);
+            lanes.may_read |= !topic.is_full(self.post.kind, room);
             for (partition, from, end) in wanted {
                 // A lane that has filled its gap goes on to the next once the ledger has caught up with it.
                 let lane = lanes.lanes.entry(partition).or_insert_with(|| Lane::new(partition, from, end));
@@ -232,7 +233,7 @@ impl Reader<'_> {
         self.steer_at = Instant::now() + STEERING_INTERVAL;
         let mut state = self.board.lock();
         share_fetches(&mut self.topics, &state, is_idle);
-        for lanes in self.topics.values_mut().filter(|_| self.kind == LaneKind::Head) {
+        for lanes in self.topics.values_mut().filter(|_| self.post.kind == LaneKind::Head) {
             state.topics.get_mut(&lanes.topic).into_iter().for_each(|topic| lanes.apply_window(topic));
         }
         drop(state);
@@ -252,7 +253,7 @@ impl Reader<'_> {
         let is_alone = self.topics.len() == 1;
         let Some(lanes) = self.topics.get_mut(name) else { return Ok(()) };
         let chunk = lanes.chunk(&self.board.config.settings.kafka.group);
-        let (kind, generation) = (self.kind, lanes.generation);
+        let (post @ Post { kind, .. }, generation) = (self.post, lanes.generation);
         let mut state = self.board.lock();
         let halts = halt.is_some();
         if let Some(topic) =
@@ -275,10 +276,10 @@ impl Reader<'_> {
         // Stopping a lane throws its prefetch away, so it is better to wait if nobody else would suffer.
         if is_alone && !halts {
             let others_want_in = |state: &State| {
-                let mut others = state.changed_topics[kind as usize].iter().filter(|other| *other != name);
+                let mut others = state.changed_topics[post.at()].iter().filter(|other| *other != name);
                 state.phase > Phase::Run
                     || others.any(|other| {
-                        state.topics.get(other).is_some_and(|other| !other.lanes(kind).is_empty())
+                        state.topics.get(other).is_some_and(|other| !other.lanes_at(post).is_empty())
                     })
             };
             self.board.changed.wait_while_for(

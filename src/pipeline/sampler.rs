@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase};
-use super::memory::Scanning;
+
 use super::topic::Topic;
 use crate::model::LaneKind;
 use crate::policy::jump::Breaker;
@@ -97,11 +97,11 @@ fn emit_window(name: &str, topic: &Topic) {
     if topic.settings.window.is_none() {
         return;
     }
-    let Scanning { window, base_ms, held_lanes, .. } = &topic.scanning;
+    let (window, base_ms) = (&topic.scanning.window, topic.scanning.base_ms());
     let Usage { latest, average, most, fast, slow } = window.usage;
     WINDOW.set([name], window.ms as f64 / 1000.0);
     base_ms.filter(|ms| *ms > 0).into_iter().for_each(|ms| WINDOW_BASE.set([name], ms as f64 / 1000.0));
-    HELD_LANES.set([name], *held_lanes as f64);
+    HELD_LANES.set([name], topic.scanning.held_lanes() as f64);
     [("report", latest), ("average", average), ("max", most)]
         .into_iter()
         .for_each(|(kind, usage)| WINDOW_USAGE.set([name, kind], usage));

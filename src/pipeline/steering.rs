@@ -49,12 +49,14 @@ impl Lanes {
             lane.is_stale |= lane.is_fetching && now - lane.moved.1 >= rules.stale_after;
             lane.time.is_live = is_behind && !lane.is_stale;
         }
-        let (base_ms, window_ms) = (base_ms(self.lanes.values().map(|lane| lane.time)), topic.window_ms());
+        let own_ms = base_ms(self.lanes.values().map(|lane| lane.time));
+        topic.scanning.by_reader.insert(self.post.number, (own_ms, 0));
+        let (base_ms, window_ms) = (topic.scanning.base_ms(), topic.window_ms());
         for lane in self.lanes.values_mut() {
             lane.is_held = window_ms.is_some_and(|window_ms| lane.time.is_held(base_ms, window_ms));
         }
-        (topic.scanning.base_ms, topic.scanning.held_lanes) =
-            (base_ms, self.lanes.values().filter(|lane| lane.is_held).count());
+        let held = self.lanes.values().filter(|lane| lane.is_held).count();
+        topic.scanning.by_reader.insert(self.post.number, (own_ms, held));
     }
 }
 

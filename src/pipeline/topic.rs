@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::archiver::Archiving;
 use super::memory::Scanning;
+use super::post::Post;
 use super::queue::Queue;
 use crate::config::TopicSettings;
 use crate::index::Refusals;
@@ -151,7 +152,8 @@ impl Topic {
     pub fn restart_lanes(&mut self) {
         self.head.restart();
         self.backfill.restart();
-        (self.halt, self.scanning.base_ms, self.scanning.held_lanes) = (None, None, 0);
+        self.halt = None;
+        self.scanning.by_reader.clear();
     }
 
     pub fn is_running(&self) -> bool {
@@ -183,6 +185,13 @@ impl Topic {
                     .map(|gap| (partition, gap.next, gap.skipped.to)),
             }
         }))
+    }
+
+    /// Those of them that one reader runs.
+    pub fn lanes_at(&self, post: Post) -> Vec<(i32, i64, i64)> {
+        let mut lanes = self.lanes(post.kind);
+        lanes.retain(|(partition, ..)| post.reads(self.ledger.log, *partition));
+        lanes
     }
 
     /// Offsets that the lanes are known to have ahead of them.

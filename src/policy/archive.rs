@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::dead_letter::LetterEntry;
 use super::ledger::{Gap, PartitionLedger};
 use super::topic::{Partitions, TopicLedger};
-use crate::model::{Column, Millis, OffsetRange, Origin, Shape, Version};
+use crate::model::{Column, Error, Millis, OffsetRange, Origin, Result, Shape, Version};
 
 /// Covers the manifest and the files.
 pub const FORMAT: u32 = 1;
@@ -23,7 +23,7 @@ pub struct Archived {
     pub log: u32,
     pub partition: i32,
     pub range: OffsetRange,
-    /// It holds a load or a replayed dead letter, and accounts for no offsets.
+    /// It holds a load, a baseline or a replayed dead letter, and accounts for no offsets.
     pub is_supplement: bool,
     /// It is one, or has had one merged into it.
     pub has_supplement: bool,
@@ -93,7 +93,7 @@ pub struct Outline {
     pub origins: Vec<Origin>,
     /// Deletes from before this time may have been forgotten.
     pub horizon_ms: Millis,
-    /// It held rows before Freshet first wrote to it.
+    /// It held rows before Freshet first wrote to it, and the archive has no baseline of them.
     pub had_rows: bool,
     /// It has had changes that the archive does not and cannot hold.
     pub has_unarchived: bool,
@@ -136,7 +136,9 @@ impl Outline {
 
 impl Manifest {
     /// Keeps a topic, its tables, and whatever else fills those: a table is whole only with all its sources.
-    pub fn narrow_to(&mut self, topic: &str) {
+    pub fn narrow_to(&mut self, topic: Option<&str>) -> Result<()> {
+        self.check_topic(topic)?;
+        let Some(topic) = topic else { return Ok(()) };
         let mut topics = BTreeSet::from([topic.to_owned()]);
         let is_wanted =
             |table: &Outline, topics: &BTreeSet<String>| table.topics().any(|topic| topics.contains(topic));
@@ -159,6 +161,16 @@ impl Manifest {
             segment.files.retain(|file| self.tables.iter().any(|table| table.name == file.table));
         }
         self.segments.retain(|segment| topics.contains(&segment.topic) || !segment.files.is_empty());
+        Ok(())
+    }
+
+    pub fn check_topic(&self, topic: Option<&str>) -> Result<()> {
+        topic.filter(|topic| !self.topics.contains_key(*topic)).map_or(Ok(()), |topic| {
+            Err(Error::conflict(
+                format!("nothing is known of a topic {topic}"),
+                "Check the name with `freshet status`",
+            ))
+        })
     }
 
     /// The segments that account for a partition's offsets, in order.

@@ -12,7 +12,7 @@ pub struct Budget {
     pub limit: usize,
     /// Decoded changes that wait for the index or are being written.
     pub tablets: usize,
-    /// For each consumer: its queue, and what one round of fetches expands to.
+    /// For the consumers of each kind of lane: their queues, and what one round of fetches expands to.
     pub prefetch: usize,
     pub sqlite_cache: usize,
     /// A row group that is being archived or compacted, which takes a few times this meanwhile.
@@ -55,9 +55,15 @@ impl Budget {
             || (kind == LaneKind::Backfill && held.backfill >= self.tablets / 2)
     }
 
-    /// Each topic may have a chunk open, so theirs are smaller when there are many.
-    pub fn chunk(&self, topics: usize) -> usize {
-        self.tablets / 8 / topics.max(4)
+    /// Each reader may have a chunk open for each topic, so they are smaller when there are many.
+    pub fn chunk(&self, topics: usize, readers: usize) -> usize {
+        self.tablets / 8 / (topics * readers).max(4)
+    }
+
+    /// How many readers are worth having for each kind of lane. Each keeps a second core busy with fetching
+    /// and writing, and its consumer expands a producer's batch whole, however small its part of the prefetch.
+    pub fn readers(&self, cores: usize) -> usize {
+        (cores / 2).min(self.limit / (128 << 20)).clamp(1, 8)
     }
 }
 

@@ -137,6 +137,14 @@ impl PartitionLedger {
         )))
     }
 
+    /// A failover or a restore can take commits back. Rows and ledger go together, so claiming afresh mends it.
+    pub fn check_follows(&self, earlier: &Self) -> Result<()> {
+        if self.head >= earlier.head && self.complete_to() >= earlier.complete_to() {
+            return Ok(());
+        }
+        Err(Error::fenced("the ledger has gone back, as after a failover of the index"))
+    }
+
     /// Every offset below this is applied or lost. Kafka's committed offset never passes it.
     pub fn complete_to(&self) -> i64 {
         self.gaps.first().map_or(self.head, |gap| gap.next)
@@ -173,10 +181,11 @@ impl PartitionLedger {
             }
         };
         if span.range.from > *next {
-            return Err(Error::conflict(
-                format!("the {} lane read {} but the ledger stands at {next}", lane.name(), span.range),
-                "If the index was restored from a backup, restart Freshet; it goes on from the ledger",
-            ));
+            return Err(Error::fenced(format!(
+                "the {} lane read {} but the ledger stands at {next}",
+                lane.name(),
+                span.range
+            )));
         }
         let new = OffsetRange::new(*next, span.range.to);
         if new.is_empty() {

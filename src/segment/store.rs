@@ -10,7 +10,9 @@ use futures_util::TryStreamExt;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart};
+use object_store::{
+    ClientConfigKey, GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart,
+};
 use tokio::runtime::Runtime;
 
 use super::no_scratch;
@@ -48,10 +50,19 @@ impl Store {
             StoreUrl::S3 { bucket, prefix } => {
                 let retry = RetryConfig {
                     max_retries: 2,
-                    retry_timeout: Duration::from_secs(15),
+                    // A download that breaks off is resumed only within this time.
+                    retry_timeout: Duration::from_secs(600),
                     ..RetryConfig::default()
                 };
                 let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+                // The default limit is 30 s for a whole transfer, however large. This one is on silence.
+                for (key, value) in [(ClientConfigKey::Timeout, "1h"), (ClientConfigKey::ReadTimeout, "30s")]
+                {
+                    let key = AmazonS3ConfigKey::Client(key);
+                    if builder.get_config_value(&key).is_none_or(|set| set == "30s") {
+                        builder = builder.with_config(key, value);
+                    }
+                }
                 for (key, value) in &settings.s3 {
                     builder = builder.with_config(
                         key.parse().map_err(|_| unusable(format!("there is no S3 setting {key}")))?,

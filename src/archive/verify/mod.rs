@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use self::fold::{Expected, Fold};
 use super::log::{Log, Source};
-use super::{Archive, open_ledger, read_file, unknown_topic};
+use super::{Archive, open_ledger, read_file};
 use crate::config::Config;
 use crate::index::{Found, Index, Transaction};
 use crate::model::{OffsetRange, Result, Value, Version};
@@ -53,11 +53,7 @@ pub fn verify(
     let archive = Archive::of(config, &open_ledger(config, &mut index)?)?;
     index.read(|tx| {
         let mut manifest = tx.manifest(now_ms())?;
-        match topic {
-            Some(topic) if !manifest.topics.contains_key(topic) => return Err(unknown_topic(topic)),
-            Some(topic) => manifest.narrow_to(topic),
-            None => {}
-        }
+        manifest.narrow_to(topic)?;
         manifest.tables.retain(|table| !table.key.is_empty());
         let mut fold = Fold::new(&manifest.tables, config.settings.budget.batch)?;
         let coverage = gather(config, archive.as_ref(), &manifest, &mut fold)?;

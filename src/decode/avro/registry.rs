@@ -14,11 +14,15 @@ use serde::Deserialize;
 use super::Writer;
 use crate::config::{RegistrySettings, read_pem};
 use crate::decode::cell::uuid_text;
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Millis, Result};
+use crate::telemetry::now_ms;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a failure is repeated before the registry is asked again.
 const FAILURE_KEPT: Duration = Duration::from_secs(1);
+/// How far one node of a registry may lag behind the one that a producer has just registered with.
+const REPLICATION_MS: u64 = 5000;
+const MISSING: &str = "the registry does not have it";
 const MOST_SCHEMAS: usize = 4096;
 const MOST_REFERENCES: usize = 1000;
 const MOST_REPLY_BYTES: u64 = 16 << 20;
@@ -110,6 +114,16 @@ impl Registry {
         };
         let entries = (1..).zip(texts).map(known).collect::<Result<_>>()?;
         Ok(Self(Arc::new(Shared { entries: Mutex::new(entries), ..Shared::default() })))
+    }
+
+    /// Turns a missing schema into an outage while the record that names it is new.
+    pub fn excuse(error: Error, timestamp_ms: Option<Millis>) -> Error {
+        let is_new = timestamp_ms.is_some_and(|ms| ms.abs_diff(now_ms()) < REPLICATION_MS);
+        if is_new && error.cause.ends_with(MISSING) {
+            Error { kind: ErrorKind::Outage, ..error }
+        } else {
+            error
+        }
     }
 
     pub fn is_configured(&self) -> bool {
@@ -237,16 +251,17 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Tries each URL in turn.
+    /// Tries each URL in turn. A schema is missing if a node says so and none has it.
     fn get(&self, path: &[&str]) -> Result<Reply> {
-        let mut result = Err(Error::outage("no URL", REACH_REMEDY));
+        let mut failure: Option<Error> = None;
         for base in &self.urls {
-            result = self.get_from(base.clone(), path);
-            if !result.as_ref().is_err_and(|error| error.kind == ErrorKind::Outage) {
-                break;
+            match self.get_from(base.clone(), path) {
+                Ok(reply) => return Ok(reply),
+                Err(error) if error.kind == ErrorKind::Outage => drop(failure.get_or_insert(error)),
+                Err(error) => failure = Some(error),
             }
         }
-        result
+        Err(failure.unwrap_or_else(|| Error::outage("no URL", REACH_REMEDY)))
     }
 
     fn get_from(&self, mut url: Url, path: &[&str]) -> Result<Reply> {
@@ -273,7 +288,7 @@ impl<'a> Session<'a> {
                 serde_json::from_slice(&body).map_err(|_| outage("its reply is no schema".into()))
             }
             StatusCode::NOT_FOUND if matches!(code(), Some(40401..=40403)) => Err(Error::bad_record(
-                "the registry does not have it",
+                MISSING,
                 "Check that schema.registry.url is the registry that the producer uses",
             )),
             status => Err(outage(format!("it answered {status}"))),

@@ -1,6 +1,7 @@
 //! PostgreSQL. A large batch goes by binary COPY into a temporary table and a small one as arrays;
 //! either way one statement then applies it.
 
+mod errors;
 mod tls;
 pub(super) mod wire;
 
@@ -11,10 +12,11 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::{SinkExt, TryStreamExt};
 use tokio::runtime::Runtime;
-
+use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
 
+use self::errors::{REACH_REMEDY, classify};
 pub use self::wire::wire_type;
 use self::wire::{Decoded, Encoded};
 use super::database::{Access, Bulk, Database, Dialect, Lock, Row};
@@ -44,6 +46,8 @@ pub struct Postgres {
 impl Postgres {
     pub fn connect(url: &PostgresUrl, controller: Option<&str>, lock_timeout: Duration) -> Result<Self> {
         const PATIENCE: Duration = Duration::from_secs(10);
+        /// Without it, a host that drops packets would keep the next from being tried.
+        const HOST_PATIENCE: Duration = Duration::from_secs(3);
         let (mut config, tls) = (url.config.clone(), tls::connector(url)?);
         config
             .application_name(controller.map_or("freshet".into(), |id| format!("{CONTROLLER_SESSION}{id}")))
@@ -51,9 +55,15 @@ impl Postgres {
             .keepalives_interval(PATIENCE / 2)
             .keepalives_retries(3)
             .tcp_user_timeout(3 * PATIENCE);
+        let host_patience = config.get_connect_timeout().copied().unwrap_or(HOST_PATIENCE);
+        let patience = PATIENCE + host_patience * config.get_hosts().len() as u32;
+        config.connect_timeout(host_patience);
+        if controller.is_some() {
+            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Error::outage(error, "Raise the limit on open files"))?;
-        let connected = runtime.block_on(async { tokio::time::timeout(PATIENCE, config.connect(tls)).await });
+        let connected = runtime.block_on(async { tokio::time::timeout(patience, config.connect(tls)).await });
         let (client, connection) =
             connected.map_err(|_| Error::outage("no answer", REACH_REMEDY))?.map_err(classify)?;
         runtime.spawn(connection);
@@ -130,6 +140,37 @@ impl Postgres {
     fn lock_key(&self, kind: &str, name: &str) -> i64 {
         twox_hash::XxHash64::oneshot(0, format!("freshet\0{}\0{kind}\0{name}", self.schema).as_bytes()) as i64
     }
+
+    /// A controller frozen in mid-transaction keeps its locks, and no server timeout frees one that
+    /// is in COPY. It is superseded if its partition is being claimed, or if it owns none and the
+    /// server is waiting for it.
+    fn evict_superseded(&mut self) -> Result<()> {
+        let Some((keys, to_claim)) = self.blocked_on.take() else { return Ok(()) };
+        let sql = "WITH holders AS MATERIALIZED (
+                SELECT DISTINCT a.pid, a.application_name FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+                WHERE l.locktype = 'advisory' AND l.granted AND a.datname = current_database()
+                  AND (l.classid::int8 << 32 | l.objid::int8) = ANY ($1)
+                  AND starts_with(a.application_name, $2) AND a.application_name <> current_setting('application_name')
+                  AND a.xact_start < now() - current_setting('lock_timeout')::interval
+                  AND ($3 OR (a.wait_event_type = 'Client' AND NOT EXISTS (
+                      SELECT FROM _freshet_partitions WHERE $2 || owner = a.application_name))))
+            SELECT application_name, pg_terminate_backend(pid) FROM holders";
+        let parameters = [
+            int_array(&keys),
+            Encoded::scalar(&CONTROLLER_SESSION.into()),
+            Encoded::scalar(&Value::Bool(to_claim)),
+        ];
+        let evicted = self
+            .run(sql, &parameters)
+            .inspect_err(|error| tracing::warn!("cannot end a blocking session: {error}"))?;
+        for row in evicted {
+            tracing::warn!(
+                session = row[0].as_text(),
+                "ended the blocking session of a superseded controller"
+            );
+        }
+        Ok(())
+    }
 }
 
 impl Database for Postgres {
@@ -198,35 +239,12 @@ impl Database for Postgres {
         result.map(drop)
     }
 
-    /// A controller frozen in mid-transaction keeps its locks, and no server timeout frees one that
-    /// is in COPY. It is superseded if its partition is being claimed, or if it owns none and the
-    /// server is waiting for it.
-    fn evict_superseded(&mut self) -> Result<()> {
-        let Some((keys, to_claim)) = self.blocked_on.take() else { return Ok(()) };
-        let sql = "WITH holders AS MATERIALIZED (
-                SELECT DISTINCT a.pid, a.application_name FROM pg_locks l JOIN pg_stat_activity a USING (pid)
-                WHERE l.locktype = 'advisory' AND l.granted AND a.datname = current_database()
-                  AND (l.classid::int8 << 32 | l.objid::int8) = ANY ($1)
-                  AND starts_with(a.application_name, $2) AND a.application_name <> current_setting('application_name')
-                  AND a.xact_start < now() - current_setting('lock_timeout')::interval
-                  AND ($3 OR (a.wait_event_type = 'Client' AND NOT EXISTS (
-                      SELECT FROM _freshet_partitions WHERE $2 || owner = a.application_name))))
-            SELECT application_name, pg_terminate_backend(pid) FROM holders";
-        let parameters = [
-            int_array(&keys),
-            Encoded::scalar(&CONTROLLER_SESSION.into()),
-            Encoded::scalar(&Value::Bool(to_claim)),
-        ];
-        let evicted = self
-            .run(sql, &parameters)
-            .inspect_err(|error| tracing::warn!("cannot end a blocking session: {error}"))?;
-        for row in evicted {
-            tracing::warn!(
-                session = row[0].as_text(),
-                "ended the blocking session of a superseded controller"
-            );
+    /// After a failover the same name may lead to a new primary, but only on a new connection.
+    fn recover(&mut self) -> Result<()> {
+        if self.query("SELECT current_setting('transaction_read_only')", &[])? == [["on".into()]] {
+            return Err(Error::outage("the server takes no writes", REACH_REMEDY));
         }
-        Ok(())
+        self.evict_superseded()
     }
 }
 
@@ -242,36 +260,4 @@ fn decode(rows: Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>) -> Resu
     let decode_row =
         |row: tokio_postgres::Row| (0..row.len()).map(|at| Ok(row.try_get::<_, Decoded>(at)?.0)).collect();
     rows.and_then(|rows| rows.into_iter().map(decode_row).collect()).map_err(classify)
-}
-
-const REACH_REMEDY: &str = "Check that PostgreSQL is up and that index.url reaches it";
-
-fn classify(error: tokio_postgres::Error) -> Error {
-    let Some(refusal) = error.as_db_error() else {
-        let detail =
-            std::error::Error::source(&error).map(|source| format!(": {source}")).unwrap_or_default();
-        let cause = format!("PostgreSQL: {error}{detail}");
-        return if cause.contains("invalid configuration") {
-            Error::conflict(cause, "Give index.url a host, a user and any password")
-        } else if ["certificate", "does not support TLS"].iter().any(|sign| cause.contains(sign)) {
-            Error::conflict(
-                cause,
-                "Check sslmode and sslrootcert in index.url, and that its host is in the server's certificate",
-            )
-        } else {
-            Error::outage(cause, REACH_REMEDY)
-        };
-    };
-    let cause = format!("PostgreSQL: {}", refusal.message());
-    match &refusal.code().code()[..2] {
-        "21" | "22" | "23" | "54" | "P0" => Error::bad_record(cause, super::rows::REFUSED_REMEDY),
-        "40" | "55" => {
-            Error::outage(cause, "Another session holds a lock that Freshet needs; it goes on once that ends")
-        }
-        "08" | "25" | "53" | "57" | "58" | "XX" => {
-            Error::outage(cause, "See PostgreSQL's log; Freshet goes on once it is well")
-        }
-        "28" | "3D" | "3F" => Error::conflict(cause, "Check the user, password and database in index.url"),
-        _ => Error::conflict(cause, super::rows::MISFIT_REMEDY),
-    }
 }
