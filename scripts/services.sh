@@ -4,6 +4,7 @@
 #   up       start whatever is not running; a service that FRESHET_TEST_* names is used as it is
 #   down     stop what `up` started, and delete its data
 #   env      print the `export` lines for the tests
+#   jars     fetch Kafka's jars, and print their folder
 #   running  succeed if anything that `up` started is running
 #
 # With FRESHET_SERVICES_SECURE set, Kafka and PostgreSQL also take TLS and passwords; see `certify`.
@@ -167,6 +168,7 @@ case ${1:-} in
     printf 'export %s=%q\n' FRESHET_TEST_BROKERS "$brokers" FRESHET_TEST_POSTGRES "$postgres" \
       FRESHET_TEST_JARS "$jars" FRESHET_TEST_POSTGRES_BIN "$(postgres_bin)"
     ;;
+  jars) mkdir -p "$cache" && fetch_jars && echo "$jars" ;;
   running) kafka_is_running || postgres_is_running ;;
   *)
     echo "usage: $0 up|down|env" >&2

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::archive::Archive;
 use crate::control::{Control, Listener};
-use crate::index::{Identity, Index, lock_for_controller};
+use crate::index::{Identity, lock_for_controller};
 use crate::kafka::Clients;
 use crate::model::{Error, Response, Result};
 use crate::pipeline::{Board, Pipeline};
@@ -49,9 +49,7 @@ impl<'a> Controller<'a> {
 
         let archive = Archive::of(config, &identity)?;
         // A store that is only away is waited for later, while the index is kept fresh.
-        let attached = archive.iter().try_for_each(|archive| {
-            archive.attach(&mut Index::new(&config.settings.index_url, Some(&board.id)), &board.id)
-        });
+        let attached = archive.iter().try_for_each(|archive| archive.attach(&mut board.index(), &board.id));
         attached.or_else(|error| if error.response() == Response::Retry { Ok(()) } else { Err(error) })?;
         if !config.has_topics() {
             tracing::warn!(
@@ -97,7 +95,7 @@ impl<'a> Controller<'a> {
 
 /// Waits out an outage. `None` if told to stop meanwhile.
 fn open_index(board: &Board, should_stop: &dyn Fn() -> bool) -> Result<Option<Identity>> {
-    let mut index = Index::new(&board.config.settings.index_url, Some(&board.id));
+    let mut index = board.index();
     let (mut backoff, mut try_at) = (Backoff::default(), Instant::now());
     while !should_stop() {
         if Instant::now() < try_at {

@@ -4,7 +4,7 @@ use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::index::parts;
 use crate::model::{NoHeaders, Record, Tablet};
-use crate::pipeline::Dump;
+use crate::supplement::Dump;
 
 /// One topic's decoder.
 pub struct Decoding(Decoder, i64);

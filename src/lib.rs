@@ -12,6 +12,7 @@ mod controller;
 // Wiring
 mod control;
 mod pipeline;
+mod supplement;
 // Archiving
 mod archive;
 // Edges

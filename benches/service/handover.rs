@@ -1,15 +1,18 @@
-//! The move from the peer, as the manual has it, under live load and a reader that never stops.
+//! The move from the peer and the way back, as the manual has it, under live load and a reader that never stops.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+
+use reqwest::Method;
+use serde_json::{Value, json};
 
 use crate::ceiling::create_table;
 use crate::peer::{BEST, Peer};
 use crate::report::{Report, figure};
 use crate::support::db::{Backend, Db};
 use crate::support::process::Process;
-use crate::support::{World, wait_until};
+use crate::support::{World, partitions, wait_until};
 
 const TABLES: [&str; 3] = ["orders", "carts", "returns"];
 const KEYS: i64 = 500;
@@ -36,7 +39,7 @@ pub fn run(report: &mut Report) {
         Process::spawn(command)
     };
     let (is_over, writer, url) = (AtomicBool::new(false), world.kafka().writer(), &world.db.url);
-    let (reads, pause, _freshet) = std::thread::scope(|scope| {
+    let (reads, pause) = std::thread::scope(|scope| {
         let stop = Stop(&is_over);
         scope.spawn(|| {
             while !is_over.load(Ordering::Relaxed) {
@@ -48,7 +51,7 @@ pub fn run(report: &mut Report) {
         std::thread::sleep(PHASE);
         assert!(command("check").finish().stdout.contains("is still active"));
         let stopped = Instant::now();
-        drop(sink);
+        assert!(sink.ask(Method::PUT, "stop", &Value::Null));
         wait_until("its group to be empty", || {
             command("check").finish().stdout.matches("would start").count() == TABLES.len()
         });
@@ -60,8 +63,13 @@ pub fn run(report: &mut Report) {
         });
         let pause = stopped.elapsed();
         std::thread::sleep(PHASE);
+        freshet.terminate();
+        let offsets = offsets_of(&world.status());
+        wait_until("the sink to take Freshet's offsets", || sink.ask(Method::PATCH, "offsets", &offsets));
+        assert!(sink.ask(Method::PUT, "resume", &Value::Null));
+        std::thread::sleep(2 * PHASE);
         drop(stop);
-        (reader.join().unwrap(), pause, freshet)
+        (reader.join().unwrap(), pause)
     });
     all.iter().for_each(|orders| world.wait_until_mirrored(orders));
     report.row(&[
@@ -69,6 +77,16 @@ pub fn run(report: &mut Report) {
         ("Reads of a whole table, none stepping back", reads.into()),
         ("From stop to first write, s", figure(pause.as_secs_f64())),
     ]);
+}
+
+fn offsets_of(status: &Value) -> Value {
+    let heads = status["topics"].as_array().unwrap().iter().flat_map(|topic| {
+        partitions(topic).iter().map(|at| {
+            let partition = json!({"kafka_topic": topic["name"], "kafka_partition": at["partition"]});
+            json!({"partition": partition, "offset": {"kafka_offset": at["head"]}})
+        })
+    });
+    json!({"offsets": Vec::from_iter(heads)})
 }
 
 /// A row may neither show an older change than before, nor come back with the one that it went with.

@@ -30,6 +30,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("latency", live::latency),
     ("outage-1m", |report| outage::run(report, 1_000_000)),
     ("outage-10m", |report| outage::run(report, 10_000_000)),
+    ("tenfold", throughput::tenfold),
     ("peer-sweep", peer::sweep),
     ("handover", handover::run),
     ("archive", archive::cost),

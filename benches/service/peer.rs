@@ -118,6 +118,18 @@ impl Peer {
 }
 
 impl Sink {
+    /// `path` is `stop`, `resume` or `offsets`. Returns whether Connect took the request.
+    pub fn ask(&self, method: reqwest::Method, path: &str, body: &Value) -> bool {
+        let request = reqwest::blocking::Client::new().request(method, format!("{}/{path}", self.url));
+        request
+            .header("content-type", "application/json")
+            .body(body.to_string())
+            .send()
+            .unwrap()
+            .status()
+            .is_success()
+    }
+
     fn status(&self) -> String {
         reqwest::blocking::get(format!("{}/status", self.url)).unwrap().text().unwrap()
     }

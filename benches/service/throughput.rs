@@ -2,10 +2,10 @@
 
 use crate::meter::{Run, catch_up};
 use crate::peer::{BEST, Peer};
-use crate::report::{Report, figure, has_peer, repeat};
+use crate::report::{Report, figure, has_peer, repeat, scaled};
 use crate::support::db::Backend;
 use crate::support::registry::Registry;
-use crate::workload::{Workload, mirror};
+use crate::workload::{Workload, keys, mirror};
 use crate::{avro, ceiling};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,5 +53,23 @@ pub fn compare(report: &mut Report, workload: &Workload) {
             ("CPU µs per event", (!is_ceiling).then(|| figure(run.cpu_seconds * 1e6 / events)).into()),
             ("Peak MiB", (!is_ceiling).then(|| figure(run.peak_mib)).into()),
         ]);
+    }
+}
+
+/// `churn`, and ten times its events over the same keys.
+pub fn tenfold(report: &mut Report) {
+    for events in [1_000_000, 10_000_000].map(scaled) {
+        let workload = Workload::new(keys(), events);
+        for backend in Backend::BOTH {
+            let world = mirror(backend, &workload.orders.topic);
+            let run = catch_up(&world);
+            assert!(workload.orders.is_mirrored(&world.db));
+            report.row(&[
+                ("Events", events.into()),
+                ("Index", format!("{backend:?}").into()),
+                ("Seconds", figure(run.seconds)),
+                ("Peak MiB", figure(run.peak_mib)),
+            ]);
+        }
     }
 }

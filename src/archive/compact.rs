@@ -81,10 +81,7 @@ impl Archive {
         manifest: &Manifest,
         topics: impl IntoIterator<Item = &'a str>,
     ) -> Vec<TopicSettings> {
-        let overrides = |topic| {
-            manifest.topics.get(topic).map(|record| record.ledger.overrides.clone()).unwrap_or_default()
-        };
-        topics.into_iter().map(|topic| self.config.topic(topic, &overrides(topic))).collect()
+        topics.into_iter().map(|topic| self.config.topic(topic, &manifest.overrides(topic))).collect()
     }
 
     fn merge_run(&self, index: &mut Index, run: &[&Archived]) -> Result<()> {

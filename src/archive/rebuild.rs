@@ -12,13 +12,11 @@ use crate::config::{Config, IndexUrl, TopicSettings};
 use crate::index::{Index, Transaction, lock_for_controller, new_id};
 use crate::model::{Error, OffsetRange, Op, Result, Tablet, Version};
 use crate::policy::archive::{Archived, Manifest, Outline, restored};
+use crate::policy::budget::MOST_BATCH_RECORDS;
 use crate::policy::dead_letter::Fate;
 use crate::policy::topic::{Partitions, TopicLedger};
 use crate::segment::{ScanLimits, Store, scan};
 use crate::telemetry::now_ms;
-
-/// Past this, a larger write is no faster for each row.
-const MOST_BATCH_ROWS: usize = 250_000;
 
 pub struct Rebuild<'a> {
     pub topic: Option<&'a str>,
@@ -229,10 +227,7 @@ impl Filler<'_> {
 
     fn settings(&self, manifest: &Manifest, table: &Outline) -> TopicSettings {
         let topic = table.topics().next().unwrap_or_default();
-        self.config.topic(
-            topic,
-            &manifest.topics.get(topic).map(|record| record.ledger.overrides.clone()).unwrap_or_default(),
-        )
+        self.config.topic(topic, &manifest.overrides(topic))
     }
 
     fn fill(
@@ -335,7 +330,7 @@ impl Batcher {
         // In a dump, the halves of a key change are known for that only when they are written together.
         let may_end = tablet.op(tablet.rows() - 1) != Op::Delete || self.bytes >= self.most_bytes / 2 * 3;
         self.tablets.push(tablet);
-        if may_end && (self.rows >= MOST_BATCH_ROWS || self.bytes >= self.most_bytes) {
+        if may_end && (self.rows >= MOST_BATCH_RECORDS || self.bytes >= self.most_bytes) {
             self.send()
         } else {
             Ok(())
@@ -346,6 +341,6 @@ impl Batcher {
         (self.rows, self.bytes) = (0, 0);
         self.batches
             .send(std::mem::take(&mut self.tablets))
-            .map_err(|_| Error::fenced("the write has failed"))
+            .map_err(|_| Error::conflict("the write has failed", "See its own error"))
     }
 }

@@ -211,7 +211,7 @@ pub enum TopicCommand {
     },
     /// Resumes a topic that was stopped, by an operator or by an error
     Start { topic: String },
-    /// Halts consumption. This is not the auto-reset pause flag, which only refuses jumps
+    /// Halts consumption. To refuse only jumps, set realtime.segment.offsetAutoReset.pause
     Stop { topic: String },
     /// Overrides properties, on every controller and across restarts
     Set {

@@ -1,7 +1,5 @@
 //! `freshet check`. It changes nothing.
 
-use std::collections::BTreeMap;
-
 use super::preview::preview;
 use super::say;
 use crate::config::Config;
@@ -45,7 +43,8 @@ pub fn check(config: &Config) -> Result<()> {
     if let Ok(topics) = topics {
         let selected = Vec::from_iter(topics.iter().filter(|(name, _)| config.selects(name)));
         for (name, info) in &selected {
-            let jump = config.topic(name, &BTreeMap::new()).jump;
+            let ledger = if has_ledger == Ok(true) { index.read(|tx| tx.topic(name))? } else { None };
+            let jump = config.topic(name, &ledger.unwrap_or_default().overrides).jump;
             let retention =
                 jump.headroom_ms.filter(|_| jump.enabled).map(|_| clients.retention(name)).transpose();
             let jumping = match (jump.enabled, jump.offset_threshold.or(jump.time_threshold_ms)) {

@@ -8,7 +8,7 @@ use super::{printable, say, status};
 use crate::config::Config;
 use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
-use crate::pipeline::DeadLetters;
+use crate::supplement::DeadLetters;
 
 pub fn dead_letters(config: &Arc<Config>, command: DeadLetterCommand) -> Result<()> {
     match command {

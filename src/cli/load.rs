@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::say;
 use crate::config::Config;
 use crate::model::{Error, Result};
-use crate::pipeline::Loader;
+use crate::supplement::Loader;
 
 pub fn load(config: &Arc<Config>, files: &[PathBuf], topic: Option<&str>) -> Result<()> {
     // A mistyped name stops the command before anything is applied. A pipe can be opened only once.

@@ -17,6 +17,7 @@ use crate::{controller, http};
 const LAST_EXPORT: Duration = Duration::from_secs(2);
 
 pub fn run(config: Arc<Config>, until_caught_up: bool) -> Result<()> {
+    exit_on_panic();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .enable_all()
@@ -46,6 +47,15 @@ pub fn run(config: Arc<Config>, until_caught_up: bool) -> Result<()> {
     let _ = has_exported.recv_timeout(LAST_EXPORT);
     runtime.shutdown_background();
     result
+}
+
+/// A thread that dies takes the controller with it, rather than leave it running in part.
+fn exit_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        let thread = std::thread::current();
+        tracing::error!(thread = thread.name(), "{panic}. Report this as a bug; a restart loses nothing.");
+        std::process::exit(1);
+    }));
 }
 
 fn watch_signals(runtime: &Runtime) -> std::io::Result<Arc<AtomicBool>> {

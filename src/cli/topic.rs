@@ -86,10 +86,7 @@ fn show(config: &Config, topic: &str) -> Result<()> {
     let ledger =
         if index.has_ledger()? { index.read(|tx| tx.topic(topic))? } else { None }.unwrap_or_default();
     if !ledger.is_wanted(config.selects(topic) || ledger.log != 0) {
-        return Err(Error::conflict(
-            format!("topic {topic} is not being read"),
-            "Check the name with `freshet status`",
-        ));
+        return Err(crate::policy::topic::unknown(topic));
     }
     let layer = config.topic_layer(topic, &ledger.overrides);
     for (key, value, place) in layer.effective() {

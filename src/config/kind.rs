@@ -30,6 +30,7 @@ pub enum Kind {
     Url,
     Store,
     Address,
+    Topic,
     Topics,
     Pattern,
     Patterns,
@@ -87,6 +88,9 @@ impl Kind {
             Self::Url => IndexUrl::parse(text).map(|_| 0)?,
             Self::Store => StoreUrl::parse(text).map(|_| 0)?,
             Self::Address => valid(lower == "none" || text.to_socket_addrs().is_ok(), "HOST:PORT or none")?,
+            Self::Topic => {
+                valid(is_topic_name(text), "a topic's name, of letters, digits, '.', '_' and '-'")?
+            }
             Self::Topics => {
                 let names = list(text);
                 let expected = "topic names made of letters, digits, '.', '_' and '-', separated by commas";

@@ -87,7 +87,7 @@ declare! {
         REGISTRY_CA "schema.registry.ssl.ca.location", Text, "", "A PEM file of the authorities to trust, in place of the system's.";
         REGISTRY_CERTIFICATE "schema.registry.ssl.certificate.location", Text, "", "A PEM file with Freshet's own certificate, if the registry asks for one.";
         REGISTRY_KEY "schema.registry.ssl.key.location", Text, "", "A PEM file with that certificate's key, in PKCS #8.";
-        DEAD_LETTER_TOPIC "errors.deadletterqueue.topic.name", Topics, "", "Where bad records go under `errors.tolerance=all`. Defaults to `<group id>.dead-letters`.";
+        DEAD_LETTER_TOPIC "errors.deadletterqueue.topic.name", Kind::Topic, "", "Where bad records go under `errors.tolerance=all`. Defaults to `<group id>.dead-letters`.";
         INDEX_URL "index.url", Url, "sqlite:data/freshet.db", "The index: `sqlite:PATH` or `postgres://...`.";
         INDEX_SCHEMA "index.schema", Text, "", "The PostgreSQL schema for the tables and the ledger. It must exist. Defaults to the user's current one.";
         INDEX_WRITERS "index.writers", Number { least: 1 }, "4", "Topics written at once, each on a PostgreSQL connection. SQLite has one writer.";
@@ -101,7 +101,7 @@ declare! {
         SWEEP_GRACE "segment.sweep.grace", PERIOD, "1h", "How long a replaced or orphaned file stays, for readers that still use it.";
         HTTP_LISTEN "http.listen", Address, "127.0.0.1:9464", "Where the status page and metrics are served, or `none`.";
         MEMORY_LIMIT "memory.limit", Size { least: 16 << 20 }, "256MiB", "The [budget](memory.md) for prefetch, tablets, SQLite's cache, archiving and compaction.";
-        CONTROL_TOPIC "control.topic", Topics, "", "The topic that carries commands. Defaults to `<group id>.control`.";
+        CONTROL_TOPIC "control.topic", Kind::Topic, "", "The topic that carries commands. Defaults to `<group id>.control`.";
         CONTROL_SHARDS "control.shards", Number { least: 1 }, "8", "Partitions of the control topic, when Freshet creates it.";
         SHUTDOWN_TIMEOUT "shutdown.timeout", PERIOD, "10s", "How long a stop may spend draining. What is left is read again at the next start.";
         MAX_BACKFILLS "controller.realtime.offsetAutoReset.maxConcurrentBackfillsPerController", LIMIT, "4", "Topics that may backfill at once in one controller. 0 or less is no cap.";
@@ -113,7 +113,7 @@ declare! {
         START_FROM "stream.kafka.start.from" or "auto.offset.reset", Start, "earliest", "Where a topic that is not in the ledger starts: `earliest`, `latest`, [`group:NAME`](moving.md) or `timestamp:TIME`, with a date, an RFC 3339 time or milliseconds.";
         FORMAT "decode.format", OneOf(FORMATS), "auto", "The messages' [format](formats.md).";
         ABSENT "decode.absent.columns", OneOf(&["auto", "null", "unchanged"]), "auto", "What an update means by leaving a column out: `null` or `unchanged`. `auto` is `unchanged` for Canal and Maxwell, and otherwise `null`.";
-        MESSAGE_SIZE "decode.max.message.size", Size { least: 1 }, "64MiB", "A larger message is a bad record.";
+        MESSAGE_SIZE "decode.max.message.size", Size { least: 1 }, "64MiB", "A larger message is a bad record. More than 512 MiB counts as that.";
         TOLERANCE "errors.tolerance", OneOf(&["none", "all"]), "none", "With `none` a bad record stops its topic. With `all` it goes to the dead-letter topic.";
         MAX_DEAD_LETTERS "errors.deadletterqueue.max.pending", Number { least: 1 }, "1000", "The topic stops rather than have more dead letters pending than this in one controller's partitions.";
         TABLE_INCLUDE "table.include.list", Patterns, "", "Only these source tables are kept: regular expressions, comma-separated, for `table` or `schema.table`.";

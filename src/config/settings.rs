@@ -152,7 +152,7 @@ pub struct TableSettings {
     pub columns: NameFilter,
 }
 
-/// JSON and Avro are always told apart by the message's first byte.
+/// JSON and Avro are told apart by the message itself: its first byte, or a header with its schema's id.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Auto,

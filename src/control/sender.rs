@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{inbox, message};
 use crate::config::Config;
-use crate::index::{Index, Transaction};
+use crate::index::{Index, Transaction, new_id};
 use crate::kafka::Clients;
 use crate::model::{Error, Result};
 use crate::policy::command::{Action, Command};
@@ -32,12 +32,7 @@ impl<'a> Sender<'a> {
             .unwrap_or_else(|| "someone".into());
         let stamp =
             Stamp { by: format!("{user}@{}", gethostname::gethostname().to_string_lossy()), at_ms: now_ms() };
-        let command = message::validate(&Command {
-            id: format!("{:032x}", fastrand::u128(..)),
-            topic: topic.to_owned(),
-            action,
-            stamp,
-        })?;
+        let command = message::validate(&Command { id: new_id(), topic: topic.to_owned(), action, stamp })?;
         let settings = &self.config.settings;
         let clients = Clients::new(&settings.kafka)?;
         if !self.index.has_ledger()?

@@ -40,14 +40,24 @@ pub struct Schemas {
 }
 
 impl Schemas {
-    /// The message's schema if it has one, and its payload unless that is `null`.
-    pub fn open<'a, T: Framed<'a>>(&mut self, message: &'a [u8]) -> Result<(Option<Arc<Schema>>, Option<T>)> {
+    /// The schema and what should be the payload, if the message begins as an earlier one did. Otherwise all of it.
+    #[inline]
+    pub fn skip_known<'a>(&mut self, message: &'a [u8]) -> (Option<Arc<Schema>>, &'a [u8]) {
         if let Some(at) = self.prefixes.iter().position(|(prefix, _)| message.starts_with(prefix))
             && let Some(rest) = message[self.prefixes[at].0.len()..].trim_ascii_end().strip_suffix(b"}")
-            && let Ok(payload) = parse(rest)
         {
             self.prefixes[..=at].rotate_right(1);
-            return Ok((Some(self.prefixes[0].1.clone()), payload));
+            return (Some(self.prefixes[0].1.clone()), rest);
+        }
+        (None, message)
+    }
+
+    /// The message's schema if it has one, and its payload unless that is `null`.
+    pub fn open<'a, T: Framed<'a>>(&mut self, message: &'a [u8]) -> Result<(Option<Arc<Schema>>, Option<T>)> {
+        if let (schema @ Some(_), payload) = self.skip_known(message)
+            && let Ok(payload) = parse(payload)
+        {
+            return Ok((schema, payload));
         }
         let outer: Option<T> = parse(message)?;
         let Some((text, payload)) = outer.as_ref().and_then(T::frame) else { return Ok((None, outer)) };

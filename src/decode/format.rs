@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::avro::Framed;
 use super::connect::Schemas;
-use super::debezium::{self, Envelope};
+use super::debezium::{self, Envelope, Stencils};
 use super::event::Message;
 use super::schema::Schema;
 use super::token::Fields;
@@ -15,6 +15,7 @@ use crate::model::{Error, Record, Result};
 pub struct Parser {
     format: Format,
     schemas: Schemas,
+    stencils: Stencils,
     /// Only saves time: the next message is probably one too.
     was_envelope: bool,
 }
@@ -27,7 +28,7 @@ pub struct Parsed<'a> {
 
 impl Parser {
     pub fn new(format: Format) -> Self {
-        Self { format, schemas: Schemas::default(), was_envelope: true }
+        Self { format, schemas: Schemas::default(), stencils: Stencils::default(), was_envelope: true }
     }
 
     /// `None` for a tombstone. `avro` is the record's value, if that is framed as Avro.
@@ -65,10 +66,18 @@ impl Parser {
     fn envelope<'a>(&mut self, value: &'a [u8]) -> Option<(Option<Arc<Schema>>, Envelope<'a>)> {
         let may_be = matches!(self.format, Format::Auto | Format::Debezium)
             && (self.was_envelope || memchr::memmem::find(value, b"\"op\"").is_some());
-        let found = may_be.then(|| self.schemas.open::<Envelope<'_>>(value).ok()).flatten();
-        let found = found.and_then(|(schema, envelope)| Some((schema, envelope.filter(Envelope::is_one)?)));
-        self.was_envelope = found.is_some();
-        found
+        self.was_envelope = false;
+        let (schema, payload) = may_be.then(|| self.schemas.skip_known(value))?;
+        let payload = str::from_utf8(payload).ok()?;
+        let found = match self.stencils.read(payload) {
+            Some(envelope) => (schema, envelope),
+            None => {
+                let (schema, envelope) = self.schemas.open::<Envelope<'_>>(value).ok()?;
+                (schema, envelope.filter(Envelope::is_one).inspect(|_| self.stencils.learn(payload))?)
+            }
+        };
+        self.was_envelope = true;
+        Some(found)
     }
 
     fn sort<'a>(

@@ -41,19 +41,7 @@ impl Layout {
         slots: Slots,
         key: &[&str],
     ) -> Result<Self> {
-        for name in slots.kept.iter().map(|slot| &slot.name).chain([&table]) {
-            if name.is_empty()
-                || name.contains('\0')
-                || name.to_ascii_lowercase().starts_with(RESERVED_PREFIX)
-            {
-                let cause =
-                    format!("the name {name:?} is empty, holds a NUL or begins with {RESERVED_PREFIX}");
-                return Err(Error::bad_record(
-                    cause,
-                    "Leave the column out with column.exclude.list, or rename the table with table.name",
-                ));
-            }
-        }
+        slots.kept.iter().map(|slot| &slot.name).chain([&table]).try_for_each(|name| check_name(name))?;
         let kept = slots.kept.iter().enumerate().map(|(at, slot)| (slot.name.clone(), Some(at)));
         let mut by_name: HashMap<String, Option<usize>> = kept.collect();
         if by_name.len() < slots.kept.len() {
@@ -150,6 +138,16 @@ impl Layout {
         self.shape().key.iter().zip(key.values()).for_each(|(&at, value)| values[at] = value);
         Row { values, missing: Vec::new(), zero_dates: 0 }
     }
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    if name.is_empty() || name.contains('\0') || name.to_ascii_lowercase().starts_with(RESERVED_PREFIX) {
+        return Err(Error::bad_record(
+            format!("the name {name:?} is empty, holds a NUL or begins with {RESERVED_PREFIX}"),
+            "Leave the column out with column.exclude.list, or rename the table with table.name",
+        ));
+    }
+    Ok(())
 }
 
 fn no_key_value(name: &str) -> Error {

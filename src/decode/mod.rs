@@ -20,6 +20,7 @@ mod maxwell;
 mod mysql;
 mod schema;
 mod slots;
+mod stencil;
 mod tables;
 mod time;
 mod token;
@@ -112,7 +113,10 @@ impl Decoder {
         let most_bytes = self.tables.settings.message_bytes;
         if record.bytes() > most_bytes {
             let cause = format!("the message has {} bytes, and the limit is {most_bytes}", record.bytes());
-            return Err(Error::bad_record(cause, "Raise decode.max.message.size, and memory.limit with it"));
+            return Err(Error::bad_record(
+                cause,
+                "Raise decode.max.message.size, up to 512MiB, and memory.limit with it",
+            ));
         }
         let avro = self.frame(record.value, record, VALUE_SCHEMA_HEADER)?;
         match self.parser.parse(record, avro.as_ref(), &self.tables.topic)? {

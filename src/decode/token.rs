@@ -46,7 +46,7 @@ impl<'a> Token<'a> {
         match self {
             Self::Text(text) => Some(text.into()),
             Self::Json(json) => match json.strip_prefix('"')?.strip_suffix('"')? {
-                plain if !plain.contains('\\') => Some(plain.into()),
+                plain if memchr::memchr(b'\\', plain.as_bytes()).is_none() => Some(plain.into()),
                 _ => serde_json::from_str::<String>(json).ok().map(Cow::Owned),
             },
             _ => None,
@@ -70,6 +70,7 @@ impl<'a> Token<'a> {
     pub fn int(self) -> Option<i64> {
         match self {
             Self::Int(value) => Some(value),
+            Self::Json(json) if !json.starts_with('"') => json.parse().ok(),
             _ => self.scalar()?.parse().ok(),
         }
     }
@@ -197,23 +198,31 @@ impl<'a> Fields<'a> {
 
 impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Members;
-        impl<'de> Visitor<'de> for Members {
-            type Value = Fields<'de>;
+        Members::deserialize(deserializer).map(|members| Self(members.0))
+    }
+}
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
+/// A JSON object's members, in order, whatever is made of their values.
+pub struct Members<'a, V>(pub Vec<(Str<'a>, V)>);
 
-            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-                let mut fields = Vec::with_capacity(16);
-                while let Some(field) = map.next_entry()? {
-                    fields.push(field);
-                }
-                Ok(Fields(fields))
-            }
+impl<'de: 'a, 'a, V: Deserialize<'de>> Deserialize<'de> for Members<'a, V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::with_capacity(16)))
+    }
+}
+
+impl<'de: 'a, 'a, V: Deserialize<'de>> Visitor<'de> for Members<'a, V> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
         }
-        deserializer.deserialize_map(Members)
+        Ok(self)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Transaction;
 use super::catalog::TableColumn;
-use super::database::quote;
+use super::dialect::quote;
 use crate::model::{
     Change, ColumnType, Error, Op, Physical, Result, Shape, Tablet, TabletBuilder, Value, Version, temporal,
 };

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Transaction;
-use super::database::{Parameter, quote};
+use super::database::Parameter;
+use super::dialect::quote;
 use super::ledger::{from_json, to_json};
 use crate::model::{Column, ColumnType, Millis, Origin, Result, Shape, Version};
 

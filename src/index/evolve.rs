@@ -1,7 +1,8 @@
 //! Creates tables and widens them. Nothing narrows, since the newest schema may come first.
 
 use super::catalog::{Table, TableColumn};
-use super::database::{Dialect, Lock, quote};
+use super::database::Lock;
+use super::dialect::{Dialect, quote};
 use super::rows::VERSION;
 use super::{Transaction, secondary};
 use crate::config::TableSettings;
@@ -88,7 +89,10 @@ impl Transaction<'_> {
                 return Err(Error::conflict(cause, "Remove the topic without --drop-tables"));
             }
             self.lock(Lock::AlterTable(&table.name))?;
-            self.db.script(&format!("DROP TABLE IF EXISTS {}", table.sql()))?;
+            // A table that only a truncate has named was neither made nor adopted.
+            if !table.key.is_empty() {
+                self.db.script(&format!("DROP TABLE IF EXISTS {}", table.sql()))?;
+            }
             self.query("DELETE FROM _freshet_notes WHERE table_id = $1", &[table.id.into()])?;
             self.query("DELETE FROM _freshet_tables WHERE name = $1", &[table.name.as_str().into()])?;
         }

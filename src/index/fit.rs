@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Transaction;
 use super::catalog::{Table, TableColumn};
-use super::database::Dialect;
+use super::dialect::Dialect;
 use crate::model::{ColumnType, Error, Result, Value};
 
 impl Transaction<'_> {

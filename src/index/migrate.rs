@@ -3,7 +3,8 @@
 //! `format` is the oldest reader that the ledger allows, and `revision` counts the migrations that it has
 //! had. Together they cover these tables, their JSON, the notes, and the bytes of keys and versions.
 
-use super::database::{Dialect, Lock};
+use super::database::Lock;
+use super::dialect::Dialect;
 use super::{Transaction, damaged};
 use crate::model::{ColumnType, Error, Millis, Result, Version};
 

@@ -6,8 +6,10 @@
 mod archive;
 mod baseline;
 mod catalog;
+mod compare;
 mod database;
 mod dead_letters;
+mod dialect;
 mod evolve;
 mod fit;
 mod fold;
@@ -33,10 +35,12 @@ use parking_lot::FairMutex;
 
 pub use self::archive::new_id;
 use self::catalog::Table;
-use self::database::{Access, Database, Dialect, Lock};
+pub use self::compare::Found;
+use self::database::{Access, Database, Lock};
+use self::dialect::Dialect;
 pub use self::migrate::Identity;
 use self::migrate::MIGRATIONS;
-pub use self::outline::Found;
+
 pub use self::refusals::Refusals;
 pub use self::sqlite::lock_for_controller;
 use crate::config::{IndexUrl, TableSettings};

@@ -1,7 +1,8 @@
 //! What Freshet would do to a table, and what in that table is at odds with it. Nothing is changed.
 
 use super::catalog::Table;
-use super::database::{Access, Bulk, Database, Dialect, Lock, Row};
+use super::database::{Access, Bulk, Database, Lock, Row};
+use super::dialect::Dialect;
 use super::sqlite::Sqlite;
 use super::{Index, Transaction, write};
 use crate::config::{IndexUrl, TableSettings};

@@ -11,11 +11,13 @@ pub type Refusals = BTreeMap<(i32, i64), Error>;
 impl Index {
     /// The first `most` of them, by halving. Nothing is committed.
     pub fn find_refused(&mut self, tablets: &[Tablet], most: usize) -> Result<Refusals> {
-        let (mut found, undo) = (Refusals::new(), Error::fenced("only a trial"));
-        match self.transact(|tx| tx.sift(tablets, most, &mut found).and(Err::<(), _>(undo.clone()))) {
-            Err(error) if error != undo => Err(error),
-            _ => Ok(found),
-        }
+        let mut found = Refusals::new();
+        self.transact(|tx| {
+            tx.db.script("SAVEPOINT search")?;
+            tx.sift(tablets, most, &mut found)?;
+            tx.db.script("ROLLBACK TO search")
+        })?;
+        Ok(found)
     }
 }
 

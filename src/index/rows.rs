@@ -2,7 +2,8 @@
 
 use super::Transaction;
 use super::catalog::Table;
-use super::database::{Bulk, Parameter, quote};
+use super::database::{Bulk, Parameter};
+use super::dialect::quote;
 use super::fit::check_values;
 use crate::model::{ColumnType, Key, Result, Value, Version};
 use crate::policy::history::StoredRow;

@@ -1,7 +1,7 @@
 //! Secondary indexes. They are never unique: while a gap is open, a new row and a stale one may share a value.
 
 use super::catalog::{SecondaryIndex, Table};
-use super::database::quote;
+use super::dialect::quote;
 use super::{Index, Transaction};
 use crate::config::TableSettings;
 use crate::model::{Error, Result, Value};

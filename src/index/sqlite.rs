@@ -9,7 +9,8 @@ use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Statement};
 
-use super::database::{Access, Bulk, Database, Dialect, Lock, Row};
+use super::database::{Access, Bulk, Database, Lock, Row};
+use super::dialect::Dialect;
 use crate::config::IndexUrl;
 use crate::model::{ColumnType, Error, Result, Value};
 
@@ -191,5 +192,19 @@ fn classify(error: rusqlite::Error) -> Error {
             Error::bad_record(cause, super::rows::REFUSED_REMEDY)
         }
         _ => Error::conflict(cause, super::rows::MISFIT_REMEDY),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ErrorKind;
+
+    #[test]
+    fn a_full_disk_is_an_outage() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut db = Sqlite::open(&folder.path().join("index.db"), 0).unwrap();
+        db.script("PRAGMA max_page_count = 3; CREATE TABLE t (a)").unwrap();
+        assert_eq!(db.script("INSERT INTO t VALUES (zeroblob(100000))").unwrap_err().kind, ErrorKind::Outage);
     }
 }

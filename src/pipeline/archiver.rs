@@ -1,22 +1,18 @@
-//! The threads that look after the archive: one puts sealed segments in the store, and one compacts. The
-//! index never waits for them.
+//! The thread that puts sealed segments in the store. The index never waits for it.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase, State};
 use super::spools::Spools;
-use crate::archive::{Archive, Compaction, Log};
+use crate::archive::Log;
 use crate::index::Index;
 use crate::model::{Error, ErrorKind, OffsetRange, Result};
 use crate::policy::archive::Archived;
 use crate::policy::backoff::Backoff;
 use crate::telemetry::metrics::{ARCHIVE_FAILURES, ARCHIVED, REREAD};
-use crate::telemetry::now_ms;
 
 const TICK: Duration = Duration::from_millis(250);
-/// A stop does not wait out an outage of the store.
-const FAILURES_BEFORE_GIVING_UP: u32 = 3;
 
 /// Whether a topic has sealed segments that are not archived.
 pub struct Archiving {
@@ -45,12 +41,12 @@ impl Default for Archiving {
 
 impl Archiving {
     fn is_pending(&self, phase: Phase) -> bool {
-        self.is_wanted && (phase < Phase::Archive || self.backoff.failures() < FAILURES_BEFORE_GIVING_UP)
+        self.is_wanted && (phase < Phase::Archive || !self.backoff.has_outlasted_a_stop())
     }
 }
 
-pub fn archive(board: &Board, spools: &Spools) {
-    let index = Index::new(&board.config.settings.index_url, Some(&board.id));
+pub fn run(board: &Board, spools: &Spools) {
+    let index = board.index();
     let mut archiver = Archiver {
         board,
         spools,
@@ -79,8 +75,8 @@ pub fn archive(board: &Board, spools: &Spools) {
             topic.archiving.is_wanted = retry_at > now;
             (name.clone(), topic.ledger.log, retry_at)
         });
-        spools.retain(|log, partition| owned.contains(&(log, partition)));
         drop(state);
+        spools.retain(|log, partition| owned.contains(&(log, partition)));
         match next {
             Some((name, log, retry_at)) if retry_at <= now => {
                 let result = archiver.archive_topic(&name, log, &owned);
@@ -197,36 +193,6 @@ impl Archiver<'_> {
             self.publish_at = result.is_err().then_some(self.published_at + 4 * TICK);
             self.board.lock().archive_error =
                 result.inspect_err(|error: &Error| tracing::debug!("the manifest: {error}")).err();
-        }
-    }
-}
-
-/// One controller compacts for all: the running one with the lowest id.
-pub fn compact(board: &Board, archive: &Archive) {
-    let settings = &board.config.settings;
-    while board.rest(settings.compaction_interval, |_| false) {
-        let snapshot = board.lock().snapshot.clone().unwrap_or_default();
-        if snapshot.controllers.keys().any(|id| *id < board.id && snapshot.is_live(id, now_ms())) {
-            continue;
-        }
-        let mut index = Index::new(&settings.index_url, Some(&board.id));
-        let result =
-            archive.attach(&mut index, &board.id).and_then(|()| archive.compact(&mut index, None, false));
-        match &result {
-            Ok(done) if *done == Compaction::default() => {}
-            Ok(Compaction { merged, dropped_changes, swept_files }) => {
-                tracing::info!(merged, dropped_changes, swept_files, "compacted")
-            }
-            Err(error) => {
-                ARCHIVE_FAILURES.add([], 1);
-                tracing::warn!("will try compacting again: {error}");
-            }
-        }
-        for topic in board.lock().topics.values_mut() {
-            match &result {
-                Ok(_) => topic.retrying.remove("compaction"),
-                Err(error) => topic.retrying.insert("compaction", format!("compacting: {error}")),
-            };
         }
     }
 }

@@ -11,6 +11,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::post::Post;
 use super::topic::{Bootstrap, Topic};
 use crate::config::Config;
+use crate::index::Index;
 use crate::model::{Error, Millis};
 use crate::policy::snapshot::Snapshot;
 use crate::policy::topic::TopicLedger;
@@ -96,6 +97,11 @@ impl Board {
         Arc::new(board)
     }
 
+    /// A connection of this controller's, made when it is first needed.
+    pub fn index(&self) -> Index {
+        Index::new(&self.config.settings.index_url, Some(&self.id))
+    }
+
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
@@ -152,7 +158,7 @@ impl Board {
         self.adopt_locked(&mut self.lock(), name, &ledger);
     }
 
-    /// The answer to a [`super::Bootstrap`].
+    /// The answer to a [`super::AskToBootstrap`].
     pub fn bootstrapped(&self, name: &str, ledger: TopicLedger) {
         let mut state = self.lock();
         self.adopt_locked(&mut state, name, &ledger);

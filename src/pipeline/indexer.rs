@@ -4,14 +4,13 @@ use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase};
 use super::topic::Topic;
-use crate::index::Index;
 use crate::model::{Error, ErrorKind, Response};
 
 const RETRY: Duration = Duration::from_secs(1);
 const ACTIVITY: &str = "indexes";
 
 pub fn run(board: &Board) {
-    let mut index = Index::new(&board.config.settings.index_url, Some(&board.id));
+    let mut index = board.index();
     let is_due = |topic: &Topic| {
         let work = &topic.work;
         work.needs_indexes && topic.is_running() && !topic.owned.is_empty() && work.index_at <= Instant::now()

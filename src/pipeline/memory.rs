@@ -92,11 +92,7 @@ impl Board {
         for [head, backfill] in
             state.topics.values().map(|topic| LaneKind::BOTH.map(|kind| topic.held_bytes(kind)))
         {
-            held = Holdings {
-                head: held.head + head,
-                backfill: held.backfill + backfill,
-                queues: held.queues + usize::from(head > 0) + usize::from(backfill > 0),
-            };
+            held = budget.add(held, head, backfill);
         }
         Room {
             share: budget.share(held),

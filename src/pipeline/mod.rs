@@ -10,30 +10,27 @@
 //! | `writer`, one for each connection | one topic's next job | the ledger as committed |
 //! | `watcher` | | the whole ledger, as other controllers left it |
 //! | `archiver`, `compactor` | which topics have sealed segments | outages of the store |
-//! | `sampler` | watermarks | |
+//! | `indexer` | which topics may lack secondary indexes | how their builds went |
+//! | `sampler` | watermarks, and what the queues hold | recent lags, and each scan window |
 //!
 //! The ledger is the truth, so whenever anything is in doubt a topic's lanes simply start again from it.
 
 mod archiver;
 mod board;
-mod dump;
+mod compactor;
 mod indexer;
 mod job;
 mod lanes;
-mod load;
 mod member;
 mod memory;
 mod outcome;
 mod post;
 mod queue;
 mod reader;
-mod replay;
 mod report;
 mod review;
 mod rival;
 mod sampler;
-#[cfg(test)]
-mod samples;
 mod schedule;
 mod spools;
 mod spread;
@@ -44,17 +41,12 @@ mod watcher;
 mod write;
 mod writer;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 pub use self::board::Board;
 use self::board::Phase;
-#[cfg(feature = "internals")]
-pub use self::dump::Dump;
-pub use self::load::Loader;
-pub use self::replay::DeadLetters;
 use crate::archive::Archive;
 use crate::decode::Registry;
 use crate::index::Identity;
@@ -64,7 +56,7 @@ use crate::policy::topic::Sighted;
 use crate::telemetry::Exporters;
 
 /// Asks for a topic to be entered in the ledger. The answer comes back through [`Board::bootstrapped`].
-pub type Bootstrap = Box<dyn Fn(&str, Sighted) -> bool + Send>;
+pub type AskToBootstrap = Box<dyn Fn(&str, Sighted) -> bool + Send>;
 
 pub struct Pipeline {
     board: Arc<Board>,
@@ -96,7 +88,7 @@ impl Pipeline {
         clients: &Clients,
         identity: &Identity,
         archive: Option<Archive>,
-        bootstrap: Bootstrap,
+        bootstrap: AskToBootstrap,
     ) -> Result<()> {
         let settings = &self.board.config.settings;
         let registry = Registry::for_lanes(settings.registry.as_ref())?;
@@ -118,8 +110,8 @@ impl Pipeline {
             archive.map(|archive| Arc::new(spools::Spools::new(archive.into(), settings.spool_bytes)));
         if let Some(spools) = spools.clone() {
             let archive = spools.archive.clone();
-            self.spawn("compactor", move |board| archiver::compact(board, &archive))?;
-            self.archivers.push(self.spawn("archiver", move |board| archiver::archive(board, &spools))?);
+            self.spawn("compactor", move |board| compactor::run(board, &archive))?;
+            self.archivers.push(self.spawn("archiver", move |board| archiver::run(board, &spools))?);
         }
         let helpers = Arc::new(writer::Helpers {
             spools,
@@ -134,21 +126,13 @@ impl Pipeline {
         Ok(())
     }
 
-    /// A thread that dies takes the controller with it, rather than leave it running in part.
     fn spawn(
         &self,
         name: &'static str,
         work: impl FnOnce(&Board) + Send + 'static,
     ) -> Result<JoinHandle<()>> {
         let board = self.board.clone();
-        let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
-            if catch_unwind(AssertUnwindSafe(|| work(&board))).is_err() {
-                board.fail(Error::conflict(
-                    format!("the {name} thread crashed"),
-                    "Report this as a bug; a restart loses nothing",
-                ));
-            }
-        });
+        let thread = std::thread::Builder::new().name(name.into()).spawn(move || work(&board));
         thread.map_err(|error| Error::outage(error, "Raise the limit on threads"))
     }
 

@@ -5,11 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use crate::model::{Key, KeyRange, Span, Tablet};
-use crate::policy::budget::{FOLD_BYTES_PER_ROW, ROW_COPIES};
+use crate::policy::budget::{FOLD_BYTES_PER_ROW, MOST_BATCH_RECORDS, ROW_COPIES};
 use crate::policy::dead_letter::DeadLetter;
-
-/// Past this, a larger transaction is no faster for each record, and only keeps readers waiting.
-pub const MOST_BATCH_RECORDS: usize = 250_000;
 
 /// Tablets, and the stretches of the log that they stand for. They are committed together.
 pub struct Chunk {

@@ -1,6 +1,5 @@
-//! The only emitter of lag. It also gives the scan windows their reports. It has its own timer and does no I/O,
-//! so it samples whatever the
-//! lanes, Kafka and the index are doing.
+//! The only emitter of lag. It has its own timer and does no I/O, so it samples whatever the lanes, Kafka and
+//! the index are doing. It also gives the scan windows their reports.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

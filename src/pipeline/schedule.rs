@@ -61,7 +61,10 @@ impl Board {
                 continue;
             }
             let is_settled = |topic: &Topic| {
-                topic.owned.is_empty() || topic.is_released || topic.work.is_busy || has_given_up(topic)
+                topic.owned.is_empty()
+                    || topic.is_released
+                    || topic.work.is_busy
+                    || topic.work.backoff.has_outlasted_a_stop()
             };
             if state.phase > Phase::Drain
                 || (state.phase == Phase::Drain && state.topics.values().all(is_settled))
@@ -175,7 +178,7 @@ fn next_due(topic: &Topic, state: &State, room: Room, now: Instant) -> Option<(I
         // A stop does not wait for backfill, whose gap is in the ledger.
         let backfill = waiting_since(LaneKind::Backfill).filter(|_| state.phase == Phase::Run);
         let next = waiting_since(LaneKind::Head).or(backfill).or(last.map(|due| (now, due)));
-        return next.filter(|_| state.phase == Phase::Run || !has_given_up(topic));
+        return next.filter(|_| state.phase == Phase::Run || !topic.work.backoff.has_outlasted_a_stop());
     }
     if topic.unclaimed().next().is_some() {
         return Some((work.retry_at, Due::Claim));
@@ -237,11 +240,6 @@ fn goes_before(rival: &Topic, topic: &Topic) -> bool {
         && rival.ledger.failure.is_none()
         && !is_barred
         && (is_undecided || suspects(rival, 0, now_ms()).is_some())
-}
-
-/// A stop does not wait out an outage of the index.
-fn has_given_up(topic: &Topic) -> bool {
-    topic.work.backoff.failures() >= 3
 }
 
 /// A batch takes all that is queued, unless backfill is capped: then it takes one turn's worth.

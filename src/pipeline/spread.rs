@@ -27,9 +27,7 @@ pub struct Part {
 
 impl Spread {
     pub fn new(board: &Board) -> Self {
-        let settings = &board.config.settings;
-        let spares =
-            (1..settings.writers_per_topic).map(|_| Index::new(&settings.index_url, Some(&board.id)));
+        let spares = (1..board.config.settings.writers_per_topic).map(|_| board.index());
         Self(Mutex::new(spares.collect()))
     }
 
@@ -56,6 +54,7 @@ impl Spread {
             return Ok(vec![commit(own, whole)?]);
         }
         let parts = whole.split(borrowed.len() + 1);
+        tracing::debug!(records, connections = parts.len(), "spreading a batch");
         let results = std::thread::scope(|scope| {
             let work = borrowed.iter_mut().zip(&parts[1..]);
             let threads = Vec::from_iter(work.map(|(index, part)| scope.spawn(|| commit(index, part))));

@@ -24,13 +24,13 @@ struct Survey<'a> {
     board: &'a Board,
     clients: &'a Clients,
     cluster: &'a Cluster,
-    bootstrap: &'a super::Bootstrap,
+    bootstrap: &'a super::AskToBootstrap,
     /// The topics that this controller reads and that Kafka has, with their ids.
     topics: BTreeMap<String, (TopicInfo, Option<String>)>,
     missing: BTreeSet<String>,
 }
 
-pub fn run(board: &Board, clients: &Clients, cluster: &Cluster, bootstrap: &super::Bootstrap) {
+pub fn run(board: &Board, clients: &Clients, cluster: &Cluster, bootstrap: &super::AskToBootstrap) {
     let mut survey =
         Survey { board, clients, cluster, bootstrap, topics: BTreeMap::new(), missing: BTreeSet::new() };
     let mut backoff = Backoff::default();

@@ -13,7 +13,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const FORGET_MS: Millis = 3_600_000;
 
 pub fn run(board: &Board) {
-    let mut index = Index::new(&board.config.settings.index_url, Some(&board.id));
+    let mut index = board.index();
     let mut noted = Presence::default();
     loop {
         let result =

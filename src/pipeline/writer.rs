@@ -24,8 +24,7 @@ pub struct Helpers {
 }
 
 pub fn run(board: &Board, helpers: &Helpers) {
-    let mut index = Index::new(&board.config.settings.index_url, Some(&board.id))
-        .with_cache(board.config.settings.budget);
+    let mut index = board.index().with_cache(board.config.settings.budget);
     while let Some(job) = board.next_job() {
         let result = perform(board, &mut index, helpers, &job);
         board.finish(job, result);

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::dead_letter::LetterEntry;
 use super::ledger::{Gap, PartitionLedger};
-use super::topic::{Partitions, TopicLedger};
-use crate::model::{Column, Error, Millis, OffsetRange, Origin, Result, Shape, Version};
+use super::topic::{Override, Partitions, TopicLedger, unknown};
+use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, Version};
 
 /// Covers the manifest and the files.
 pub const FORMAT: u32 = 1;
@@ -164,13 +164,12 @@ impl Manifest {
         Ok(())
     }
 
+    pub fn overrides(&self, topic: &str) -> BTreeMap<String, Override> {
+        self.topics.get(topic).map(|record| record.ledger.overrides.clone()).unwrap_or_default()
+    }
+
     pub fn check_topic(&self, topic: Option<&str>) -> Result<()> {
-        topic.filter(|topic| !self.topics.contains_key(*topic)).map_or(Ok(()), |topic| {
-            Err(Error::conflict(
-                format!("nothing is known of a topic {topic}"),
-                "Check the name with `freshet status`",
-            ))
-        })
+        topic.filter(|topic| !self.topics.contains_key(*topic)).map_or(Ok(()), |topic| Err(unknown(topic)))
     }
 
     /// The segments that account for a partition's offsets, in order.
@@ -188,6 +187,7 @@ pub fn restored(was: &PartitionLedger, segments: &[&Archived], now: Millis) -> P
     let mut ledger = PartitionLedger {
         jumps: was.jumps,
         jump_request: was.jump_request,
+        acknowledged: was.acknowledged.clone(),
         ..PartitionLedger::starting_at(was.start)
     };
     for segment in segments {

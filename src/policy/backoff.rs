@@ -12,6 +12,11 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// A controller that is stopping does not wait out an outage.
+    pub fn has_outlasted_a_stop(&self) -> bool {
+        self.failures() >= 3
+    }
+
     /// Notes a failure and returns the wait.
     pub fn fail(&mut self) -> Duration {
         self.failures = self.failures.saturating_add(1);

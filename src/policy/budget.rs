@@ -2,6 +2,8 @@
 
 use crate::model::LaneKind;
 
+/// Past this, a larger transaction is no faster for each record, and only keeps readers waiting.
+pub const MOST_BATCH_RECORDS: usize = 250_000;
 /// What a write needs for each row, beyond the row itself, to sort and fold it.
 pub const FOLD_BYTES_PER_ROW: usize = 96;
 /// Writing and spooling copy one row at a time, which counts only when rows are large.
@@ -26,7 +28,7 @@ pub struct Budget {
 pub struct Holdings {
     pub head: usize,
     pub backfill: usize,
-    /// How many of them hold anything.
+    /// How many of them want a share.
     pub queues: usize,
 }
 
@@ -45,14 +47,25 @@ impl Budget {
     /// What one queue may hold, half of it for the batch that is being written and half for the next.
     /// Shares are equal, and leave a little over, so that a quiet topic can start without waiting.
     pub fn share(&self, held: Holdings) -> usize {
-        self.tablets / 8 * 7 / held.queues.max(1)
+        let eighths = if held.backfill > 0 { 6 } else { 7 };
+        self.tablets / 8 * eighths / held.queues.max(1)
     }
 
-    /// Whether lanes of this kind must all wait. Backfill never gets the half that is the head's reserve.
+    /// Counts a topic's two queues in. Beside its own backfill, a head that keeps up lives on the reserve.
+    pub fn add(&self, held: Holdings, head: usize, backfill: usize) -> Holdings {
+        let has_head = head > if backfill > 0 { self.tablets / 64 } else { 0 };
+        Holdings {
+            head: held.head + head,
+            backfill: held.backfill + backfill,
+            queues: held.queues + usize::from(has_head) + usize::from(backfill > 0),
+        }
+    }
+
+    /// Whether lanes of this kind must all wait. Backfill never gets the quarter that is the head's reserve.
     /// Until then a chunk of any size is let in, so one large message always gets through.
     pub fn is_spent(&self, held: Holdings, kind: LaneKind) -> bool {
         held.head + held.backfill >= self.tablets
-            || (kind == LaneKind::Backfill && held.backfill >= self.tablets / 2)
+            || (kind == LaneKind::Backfill && held.backfill >= self.tablets / 4 * 3)
     }
 
     /// Each reader may have a chunk open for each topic, so they are smaller when there are many.
@@ -77,9 +90,11 @@ mod tests {
         let spent = |head, backfill| {
             LaneKind::BOTH.map(|kind| budget.is_spent(Holdings { head, backfill, queues: 2 }, kind))
         };
-        let half = budget.tablets / 2;
+        let quarter = budget.tablets / 4;
+        let share = |head| budget.share(budget.add(Holdings::default(), head, 1));
+        assert_eq!([share(1000), share(quarter)], [3 * quarter, 3 * quarter / 2]);
         assert_eq!(
-            [spent(0, half - 1), spent(0, half), spent(half, half)],
+            [spent(0, 3 * quarter - 1), spent(0, 3 * quarter), spent(quarter, 3 * quarter)],
             [[false, false], [false, true], [true, true]]
         );
     }

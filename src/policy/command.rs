@@ -123,9 +123,7 @@ impl Command {
             _ => is_known,
         };
         if !is_allowed {
-            let remedy =
-                format!("Check the name with `freshet status`, or run `freshet topic add {}`", self.topic);
-            return Err(Error::conflict(format!("topic {} is not being read", self.topic), remedy));
+            return Err(super::topic::unknown(&self.topic));
         }
         if let Action::Add(properties) | Action::Set(properties) = &self.action {
             let stamped = |value: &String| Override { value: value.clone(), stamp: self.stamp.clone() };

@@ -147,6 +147,13 @@ impl TopicLedger {
     }
 }
 
+pub fn unknown(topic: &str) -> Error {
+    Error::conflict(
+        format!("topic {topic} is not being read"),
+        format!("Check the name with `freshet status`, or run `freshet topic add {topic}`"),
+    )
+}
+
 pub fn recreated(topic: &str, evidence: &str) -> Error {
     Error::conflict(
         format!("the topic was deleted and made again, or lost its tail: {evidence}"),

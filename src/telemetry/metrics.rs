@@ -124,7 +124,7 @@ declare! {
     Counter REFUSALS "freshet.jump.refusals" "{refusal}" [TOPIC, "breaker"], "Jumps refused, counted once while a partition stays behind.";
     Counter GAPS_CLOSED "freshet.gaps.closed" "{gap}" [TOPIC], "Gaps that backfill has closed.";
     Counter CLOCK_STEPS "freshet.clock.steps_back" "{record}" [TOPIC], "Records dated before the one ahead of them in their partition.";
-    Counter NULS_REPLACED "freshet.nuls.replaced" "{character}" [], "U+0000 characters replaced for PostgreSQL.";
+    Counter NULS_REPLACED "freshet.nuls.replaced" "{character}" [], "U+0000 characters replaced for PostgreSQL, counted each time that their value is sent.";
     Counter COMMANDS "freshet.control.commands" "{command}" ["outcome"], "Commands that this controller `applied`, `refused` or found `garbled`.";
     Gauge SHARD_DEPTH "freshet.control.queue.depth" "{command}" ["shard"], "Commands waiting in a shard, merged ones counted as one.";
     Histogram SHARD_WAIT "freshet.control.wait" "s" ["shard"], "Time from a command's arrival to the try that completed it.";

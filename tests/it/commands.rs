@@ -107,3 +107,15 @@ fn the_status_page_shows_a_backfill_and_keeps_a_name_as_text() {
     }
     assert!(!page.contains("<img"));
 }
+
+#[test]
+fn completions_and_the_version_need_no_configuration() {
+    let world = World::without_kafka(Backend::Sqlite);
+    let script = world.file("freshet.bash", &world.ok(&["completions", "bash"]));
+    let ask = format!(
+        "source {}; COMP_WORDS=(freshet topic rea) COMP_CWORD=2; _freshet freshet rea topic; echo $COMPREPLY",
+        script.display()
+    );
+    assert_eq!(std::process::Command::new("bash").args(["-c", &ask]).output().unwrap().stdout, b"rearm\n");
+    assert_eq!(world.ok(&["--version"]), concat!("freshet ", env!("CARGO_PKG_VERSION"), "\n"));
+}

@@ -1,21 +1,12 @@
 //! `freshet topic`, through the control topic.
 
-use std::process::Command;
-
 use crate::support::db::{Backend, Db};
+use crate::support::java::java;
 use crate::support::orders::Orders;
 use crate::support::process::Process;
-use crate::support::{JUMP, World, env, gaps, wait_until};
+use crate::support::{JUMP, World, gaps, wait_until};
 
 /// Runs one of the Java programs beside the tests, with Kafka's own client.
-fn java(program: &str, args: &[&str]) {
-    let mut command = Command::new("java");
-    command.current_dir(env!("CARGO_MANIFEST_DIR")).args(["-cp", &format!("{}/*", env("FRESHET_TEST_JARS"))]);
-    command.arg(format!("tests/java/{program}.java")).arg(env("FRESHET_TEST_BROKERS")).args(args);
-    let output = Process::spawn(command).finish();
-    assert_eq!(output.code, Some(0), "{}", output.stderr);
-}
-
 #[test]
 #[ignore = "needs Kafka"]
 fn a_topic_is_added_stopped_changed_and_removed_live() {

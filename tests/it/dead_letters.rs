@@ -122,3 +122,17 @@ fn a_full_disk_is_waited_out_and_makes_no_dead_letter() {
     world.wait_until_mirrored(&orders);
     assert_eq!(world.topic(&orders.topic)["dead_letters"], 0);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn the_ledger_does_not_pass_a_bad_record_until_its_copy_is_durable() {
+    let world = tolerant(Backend::Sqlite);
+    crate::support::java::java("DenyTopic", &[&format!("{}.dead-letters", world.name)]);
+    let (orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    writer.send(&orders.topic, "", Some(b"garbled"));
+    let _freshet = world.start();
+    let topic = world.wait_for_topic(&orders.topic, "the refusal", |topic| {
+        topic["retrying"].to_string().contains("dead-letters")
+    });
+    assert!(topic["partitions"][0]["head"] == 0 && topic["dead_letters"] == 0, "{topic}");
+}

@@ -194,50 +194,58 @@ fn the_third_collision_pauses_the_topic_until_it_is_rearmed() {
 }
 
 #[test]
-#[ignore = "needs Kafka"]
+#[ignore = "needs Kafka and PostgreSQL"]
 fn what_retention_takes_from_a_gap_or_from_the_head_is_reported_lost_and_the_rest_is_read() {
-    let (mut world, mut orders, writer) = caught_up(Backend::Sqlite, &[CRAWL]);
-    orders.insert(&writer, 50..1000);
-    let freshet = world.start();
-    world.wait_for_topic(&orders.topic, "the jump", |topic| topic["jumps"] == 1);
-    freshet.terminate();
-    let reached = world.topic(&orders.topic)["partitions"][0]["gaps"][0][0].as_i64().unwrap();
-    world.set_jump(&["enable=false", "maxBackfillRecordsPerSecond=0"]);
-    world.kafka().delete_records(&orders.topic, 0, 700);
-    assert!(
-        world
-            .freshet(&["run", "--until-caught-up"])
-            .stderr
-            .contains(&format!("[{reached}, 700) were deleted"))
-    );
-    orders.insert(&writer, 1000..1100);
-    world.kafka().delete_records(&orders.topic, 0, 1040);
-    world.catch_up();
-    assert_eq!(world.topic(&orders.topic)["partitions"][0]["lost"], json!([[reached, 700], [1000, 1040]]));
-    orders.rows.retain(|id, _| !(reached..700).contains(id) && !(1000..1040).contains(id));
-    assert!(orders.is_mirrored(&world.db));
+    for backend in Backend::BOTH {
+        let (mut world, mut orders, writer) = caught_up(backend, &[CRAWL]);
+        orders.insert(&writer, 50..1000);
+        let freshet = world.start();
+        world.wait_for_topic(&orders.topic, "the jump", |topic| topic["jumps"] == 1);
+        freshet.terminate();
+        let reached = world.topic(&orders.topic)["partitions"][0]["gaps"][0][0].as_i64().unwrap();
+        world.set_jump(&["enable=false", "maxBackfillRecordsPerSecond=0"]);
+        world.kafka().delete_records(&orders.topic, 0, 700);
+        assert!(
+            world
+                .freshet(&["run", "--until-caught-up"])
+                .stderr
+                .contains(&format!("[{reached}, 700) were deleted"))
+        );
+        orders.insert(&writer, 1000..1100);
+        world.kafka().delete_records(&orders.topic, 0, 1040);
+        world.catch_up();
+        assert_eq!(
+            world.topic(&orders.topic)["partitions"][0]["lost"],
+            json!([[reached, 700], [1000, 1040]])
+        );
+        orders.rows.retain(|id, _| !(reached..700).contains(id) && !(1000..1040).contains(id));
+        assert!(orders.is_mirrored(&world.db));
+    }
 }
 
 #[test]
-#[ignore = "needs Kafka"]
+#[ignore = "needs Kafka and PostgreSQL"]
 fn a_recreated_topic_stops_until_it_is_reset() {
-    let (world, mut orders, _) = caught_up(Backend::Sqlite, &[]);
-    world.kafka().delete_topic(&orders.topic);
-    world.kafka().create_topic(&orders.topic, 1, &[]);
-    orders.insert(&world.kafka().writer(), 20..90);
-    let _freshet = world.start();
-    let topic = world.wait_for_topic(&orders.topic, "the topic to stop", |topic| topic["state"] == "failed");
-    assert!(
-        topic["error"]["remedy"].as_str().unwrap().contains("freshet topic reset")
-            && topic["partitions"][0]["head"] == 50
-    );
-    world.ok(&["topic", "reset", &orders.topic]);
-    world.wait_until_mirrored(&orders);
+    for backend in Backend::BOTH {
+        let (world, mut orders, _) = caught_up(backend, &[]);
+        world.kafka().delete_topic(&orders.topic);
+        world.kafka().create_topic(&orders.topic, 1, &[]);
+        orders.insert(&world.kafka().writer(), 20..90);
+        let _freshet = world.start();
+        let topic =
+            world.wait_for_topic(&orders.topic, "the topic to stop", |topic| topic["state"] == "failed");
+        assert!(
+            topic["error"]["remedy"].as_str().unwrap().contains("freshet topic reset")
+                && topic["partitions"][0]["head"] == 50
+        );
+        world.ok(&["topic", "reset", &orders.topic]);
+        world.wait_until_mirrored(&orders);
 
-    world.kafka().delete_topic(&orders.topic);
-    world.kafka().create_topic(&orders.topic, 2, &[]);
-    world.wait_for_topic(&orders.topic, "the running topic to stop", |topic| topic["state"] == "failed");
-    orders.insert(&world.kafka().writer(), 0..30);
-    world.ok(&["topic", "reset", &orders.topic]);
-    world.wait_until_mirrored(&orders);
+        world.kafka().delete_topic(&orders.topic);
+        world.kafka().create_topic(&orders.topic, 2, &[]);
+        world.wait_for_topic(&orders.topic, "the running topic to stop", |topic| topic["state"] == "failed");
+        orders.insert(&world.kafka().writer(), 0..30);
+        world.ok(&["topic", "reset", &orders.topic]);
+        world.wait_until_mirrored(&orders);
+    }
 }

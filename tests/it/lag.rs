@@ -118,24 +118,26 @@ fn a_hung_write_and_a_stopped_topic_keep_reporting_and_a_restart_remembers() {
 }
 
 #[test]
-#[ignore = "needs Kafka"]
+#[ignore = "needs Kafka and PostgreSQL"]
 fn an_open_transaction_and_records_from_the_future_do_not_flatter() {
-    let world = world(Backend::Sqlite);
-    let (mut orders, mut writer) = (world.orders("orders", 1), world.kafka().transactional_writer());
-    let mut plain = world.kafka().writer();
-    plain.timestamp_ms = Some(now_ms() + 1_800_000);
-    orders.insert(&plain, 0..5);
-    writer.timestamp_ms = None;
-    orders.insert(&writer, 5..10);
-    let (stuck_ms, freshet) = (now_ms(), world.start());
-    freshet.wait_for_metric("freshet_partition_held_offsets", &[], |held| held == 5.0);
-    assert_rises_from(&freshet, now_ms().max(stuck_ms));
-    world.wait_for_topic(&orders.topic, "the transaction to show", |topic| {
-        topic["partitions"][0]["held_by_transaction"] == 5
-    });
-    writer.producer.commit_transaction(TIMEOUT).unwrap();
-    freshet.wait_for_metric("freshet_partition_offset_lag", &[], |lag| lag == 0.0);
-    wait_until_below(&freshet, INDEX, 2.0);
+    for backend in Backend::BOTH {
+        let world = world(backend);
+        let (mut orders, mut writer) = (world.orders("orders", 1), world.kafka().transactional_writer());
+        let mut plain = world.kafka().writer();
+        plain.timestamp_ms = Some(now_ms() + 1_800_000);
+        orders.insert(&plain, 0..5);
+        writer.timestamp_ms = None;
+        orders.insert(&writer, 5..10);
+        let (stuck_ms, freshet) = (now_ms(), world.start());
+        freshet.wait_for_metric("freshet_partition_held_offsets", &[], |held| held == 5.0);
+        assert_rises_from(&freshet, now_ms().max(stuck_ms));
+        world.wait_for_topic(&orders.topic, "the transaction to show", |topic| {
+            topic["partitions"][0]["held_by_transaction"] == 5
+        });
+        writer.producer.commit_transaction(TIMEOUT).unwrap();
+        freshet.wait_for_metric("freshet_partition_offset_lag", &[], |lag| lag == 0.0);
+        wait_until_below(&freshet, INDEX, 2.0);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 const ROWS: [&[&str]; 8] = [
     &["cli", "demo", "http"],
     &["controller"],
-    &["pipeline", "control"],
+    &["pipeline", "control", "supplement"],
     &["archive"],
     &["kafka", "decode", "index", "segment"],
     &["config", "telemetry"],

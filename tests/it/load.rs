@@ -26,7 +26,11 @@ on_both!(
     a_table_of_the_users_is_used_only_if_it_fits,
     an_update_of_some_columns_never_blanks_the_others,
     a_dump_may_be_pretty_printed_or_from_kcat,
-    numbers_and_dates_at_their_extremes_are_exact
+    numbers_and_dates_at_their_extremes_are_exact,
+    canal_bytes_and_key_changes_reach_the_table,
+    long_names_of_tables_and_indexes_stay_apart,
+    rows_that_are_too_large_for_one_statement_are_verified,
+    adopted_rows_survive_a_rebuild_once_they_have_a_baseline
 );
 
 fn change(op: &str, table: &str, row: Value) -> String {
@@ -126,7 +130,11 @@ fn a_value_follows_a_key_change_without_headers(world: World) {
     )
     .unwrap();
     assert_eq!(world.db.rows("SELECT id, large FROM t ORDER BY id"), ["2|kept", "3|NULL"]);
-    assert!(world.ok(&["status"]).contains("t has 1 unresolved values"));
+    let status = world.ok(&["status"]);
+    assert!(
+        status.contains("t has 1 unresolved values") && status.contains("REPLICA IDENTITY FULL"),
+        "{status}"
+    );
 }
 
 fn two_source_tables_merge_only_when_asked(mut world: World) {
@@ -259,4 +267,105 @@ fn a_stored_index_of_format_1_opens_whole() {
     };
     try_load(&world, "id", &[1, 2, 3].map(old)).unwrap();
     assert_eq!(world.db.rows("SELECT id, n, large FROM t WHERE id < 10"), ["3|3|old"]);
+}
+
+fn canal_bytes_and_key_changes_reach_the_table(world: World) {
+    let message = |kind: &str, data: Value, old: Value| {
+        let types = json!({"id": "int", "raw": "blob"});
+        json!({"database": "d", "table": "t", "pkNames": ["id"], "isDdl": false, "type": kind, "es": 1, "ts": 1, "mysqlType": types, "data": data, "old": old})
+    };
+    let insert =
+        message("INSERT", json!([{"id": "1", "raw": "\0\u{ff}"}, {"id": "5", "raw": "a"}]), Value::Null);
+    assert!(
+        world
+            .ok(&["load", world.file("dump", &insert.to_string()).to_str().unwrap()])
+            .contains("applied 2 changes")
+    );
+    let update = message("UPDATE", json!([{"id": "2", "raw": "\0\u{ff}"}]), json!([{"id": "1"}]));
+    try_load(&world, "id", &[update.to_string()]).unwrap();
+    assert_eq!(world.db.rows("SELECT id, raw FROM t ORDER BY id"), [r"2|\x00ff", r"5|\x61"]);
+}
+
+fn long_names_of_tables_and_indexes_stay_apart(mut world: World) {
+    let names = [1, 2].map(|last| format!("{}{last}", "x".repeat(70)));
+    world.properties.extend(names.iter().map(|name| format!("table.index.{name}=n")));
+    try_load(&world, "id", &names.each_ref().map(|name| change("c", name, json!({"id": name, "n": 1}))))
+        .unwrap();
+    let [tables, indexes] = match world.db.url.starts_with("sqlite") {
+        true => [
+            "name FROM sqlite_master WHERE type = 'table' AND name",
+            "name FROM sqlite_master WHERE type = 'index' AND name",
+        ],
+        false => [
+            "tablename FROM pg_tables WHERE tablename",
+            "indexname FROM pg_indexes WHERE indexdef NOT LIKE '%UNIQUE%' AND indexname",
+        ],
+    }
+    .map(|catalog| world.db.rows(&format!("SELECT {catalog} LIKE 'xx%'")));
+    let mut rows =
+        Vec::from_iter(tables.iter().flat_map(|table| world.db.rows(&format!("SELECT id FROM {table}"))));
+    rows.sort();
+    assert_eq!((rows, indexes.len()), (names.to_vec(), 4));
+}
+
+fn rows_that_are_too_large_for_one_statement_are_verified(mut world: World) {
+    world.set("segment.store=store");
+    load(&world, &[json!({"id": 1, "large": "x".repeat(2 << 20)})]);
+    assert!(world.ok(&["verify"]).contains("1 rows equal"));
+}
+
+fn adopted_rows_survive_a_rebuild_once_they_have_a_baseline(mut world: World) {
+    let is_sqlite = world.db.url.starts_with("sqlite");
+    let types = if is_sqlite { "total TEXT, day TEXT" } else { "total numeric, day date" };
+    world.db.run(&format!("CREATE TABLE t (id bigint PRIMARY KEY, large text, is_gift boolean, {types})"));
+    (1..=4).for_each(|id| {
+        world.db.run(&format!("INSERT INTO t VALUES ({id}, 'old {id}', true, '1.10', '2024-02-29')"))
+    });
+    world.properties.extend(
+        [
+            "segment.store=store",
+            "table.column.total.type=decimal",
+            "table.column.day.type=date",
+            "table.column.large.type=text",
+        ]
+        .map(String::from),
+    );
+    let update = |id| {
+        change(
+            "u",
+            "t",
+            json!({"id": id, "large": "__debezium_unavailable_value", "is_gift": false, "total": "2.5", "day": "2025-01-01"}),
+        )
+    };
+    try_load(&world, "id", &[update(1), change("d", "t", json!({"id": 2}))]).unwrap();
+    assert!(world.fails(&["rebuild"]).contains("freshet baseline"));
+
+    assert_eq!(world.ok(&["baseline"]), "t: archived 3 rows\n");
+    try_load(&world, "id", &[update(3)]).unwrap();
+    assert!(
+        world.ok(&["verify"]).contains("t: 3 rows equal, 0 not\n")
+            && world.ok(&["baseline"]).contains("no table")
+    );
+    let sql = "SELECT id, large, CAST(is_gift AS integer), total, day FROM t ORDER BY id";
+    let expected = ["1|old 1|0|2.5|2025-01-01", "3|old 3|0|2.5|2025-01-01", "4|old 4|1|1.10|2024-02-29"];
+    world.ok(&["compact", "-X", "segment.history=1ms"]);
+    world.ok(&["rebuild"]);
+    world.ok(&["rebuild", "--into", "sqlite:copy.db"]);
+    let copy = crate::support::db::Db::at(&format!("sqlite:{}/copy.db", world.dir.path().display()));
+    assert_eq!([world.db.rows(sql), copy.rows(sql)], [expected; 2]);
+}
+
+#[test]
+fn deletes_and_inserts_that_alternate_fold_into_one_write() {
+    let world = World::without_kafka(Backend::Sqlite);
+    world.db.run("CREATE TABLE t (id bigint PRIMARY KEY, n bigint)");
+    world.db.run("CREATE TABLE writes (kind text)");
+    for kind in ["INSERT", "UPDATE", "DELETE"] {
+        world.db.run(&format!(
+            "CREATE TRIGGER on_{kind} AFTER {kind} ON t BEGIN INSERT INTO writes VALUES ('{kind}'); END"
+        ));
+    }
+    let rewrite = (0..1000).flat_map(|n| ["d", "c"].map(|op| change(op, "t", json!({"id": 1, "n": n}))));
+    try_load(&world, "id", &Vec::from_iter(rewrite)).unwrap();
+    assert_eq!(world.db.rows("SELECT kind, n FROM writes, t"), ["INSERT|999"]);
 }

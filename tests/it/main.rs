@@ -14,6 +14,7 @@ mod jump;
 mod lag;
 mod layers;
 mod load;
+mod logs;
 mod memory;
 mod moving;
 mod run;

@@ -112,31 +112,32 @@ fn a_bad_record_or_a_refused_row_stops_only_its_topic_and_just_before_itself() {
 }
 
 #[test]
-#[ignore = "needs Kafka"]
+#[ignore = "needs Kafka and PostgreSQL"]
 fn aborted_records_are_not_applied_and_markers_do_not_stall_a_lane() {
-    let mut world = World::new(Backend::Sqlite);
-    world.set_jump(&["enable=true", "offsetThreshold=50"]);
-    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().transactional_writer());
-    for round in 0..2 {
-        orders.insert(&writer, round * 100..round * 100 + 100);
-        writer.producer.commit_transaction(TIMEOUT).unwrap();
-        writer.producer.begin_transaction().unwrap();
-        Orders::new(&orders.topic, "orders").insert(&writer, 1000..1010);
-        writer.producer.abort_transaction(TIMEOUT).unwrap();
-        writer.producer.begin_transaction().unwrap();
-        // The last marker is written a moment after the producer hears of the abort.
-        wait_until("the marker", || {
-            writer.producer.client().fetch_watermarks(&orders.topic, 0, TIMEOUT).unwrap().1
-                == 112 * (round + 1)
-        });
-        world.catch_up();
+    for backend in Backend::BOTH {
+        let mut world = World::new(backend);
+        world.set_jump(&["enable=true", "offsetThreshold=50"]);
+        let (mut orders, writer) = (world.orders("orders", 1), world.kafka().transactional_writer());
+        for round in 0..2 {
+            orders.insert(&writer, round * 100..round * 100 + 100);
+            writer.producer.commit_transaction(TIMEOUT).unwrap();
+            writer.producer.begin_transaction().unwrap();
+            Orders::new(&orders.topic, "orders").insert(&writer, 1000..1010);
+            writer.producer.abort_transaction(TIMEOUT).unwrap();
+            writer.producer.begin_transaction().unwrap();
+            // The last marker is written a moment after the producer hears of the abort.
+            wait_until("the marker", || {
+                world.kafka().ends(&orders.topic, 1).is_some_and(|ends| ends[&0] == 112 * (round + 1))
+            });
+            world.catch_up();
+        }
+        let topic = world.topic(&orders.topic);
+        assert!(orders.is_mirrored(&world.db));
+        assert_eq!(
+            json!([topic["jumps"], topic["partitions"][0]["head"], topic["partitions"][0]["lost"]]),
+            json!([1, 224, []])
+        );
     }
-    let topic = world.topic(&orders.topic);
-    assert!(orders.is_mirrored(&world.db));
-    assert_eq!(
-        json!([topic["jumps"], topic["partitions"][0]["head"], topic["partitions"][0]["lost"]]),
-        json!([1, 224, []])
-    );
 }
 
 #[test]
@@ -176,7 +177,8 @@ fn a_broker_crash_is_waited_out_while_lag_rises() {
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_database_crash_is_waited_out_in_the_group_while_lag_rises() {
     let postgres = Private::postgres();
-    let world = World::on(Some(&env("FRESHET_TEST_BROKERS")), Some(postgres.address()));
+    let mut world = World::on(Some(&env("FRESHET_TEST_BROKERS")), Some(postgres.address()));
+    world.set("errors.tolerance=all");
     let (mut orders, writer) = (world.orders("orders", 2), world.kafka().writer());
     orders.churn(&writer, 5000, 2000);
     let freshet = world.start();
@@ -188,7 +190,7 @@ fn a_database_crash_is_waited_out_in_the_group_while_lag_rises() {
     assert_eq!((freshet.get("/healthz").0, freshet.get("/readyz").0), (200, 503));
     postgres.restart();
     world.wait_until_mirrored(&orders);
-    assert!(!freshet.log().contains("revoked"));
+    assert!(!freshet.log().contains("revoked") && world.topic(&orders.topic)["dead_letters"] == 0);
     postgres.crash();
     freshet.terminate();
 }

@@ -18,7 +18,6 @@ use crate::policy::archive::{Manifest, Outline};
 use crate::segment::{ScanLimits, scan};
 use crate::telemetry::now_ms;
 
-/// Few enough rows for PostgreSQL to need no temporary table, which a read-only transaction cannot make.
 const ROWS_AT_ONCE: usize = 1000;
 
 pub enum Difference {

@@ -19,7 +19,8 @@ use tokio_postgres::{Client, Statement};
 use self::errors::{REACH_REMEDY, classify};
 pub use self::wire::wire_type;
 use self::wire::{Decoded, Encoded};
-use super::database::{Access, Bulk, Database, Dialect, Lock, Row};
+use super::database::{Access, Bulk, Database, Lock, Row};
+use super::dialect::Dialect;
 use crate::config::PostgresUrl;
 use crate::model::{ColumnType, Error, Result, Value};
 
@@ -39,6 +40,8 @@ pub struct Postgres {
     statements: HashMap<String, Statement>,
     /// Advisory locks are per database, so their keys take in the schema.
     schema: String,
+    /// Of the transaction that was last begun.
+    access: Access,
     /// The keys that the last `lock` failed to get, and whether it was for a claim.
     blocked_on: Option<(Vec<i64>, bool)>,
 }
@@ -68,8 +71,14 @@ impl Postgres {
             connected.map_err(|_| Error::outage("no answer", REACH_REMEDY))?.map_err(classify)?;
         runtime.spawn(connection);
 
-        let mut db =
-            Self { client, runtime, statements: HashMap::new(), schema: String::new(), blocked_on: None };
+        let mut db = Self {
+            client,
+            runtime,
+            statements: HashMap::new(),
+            schema: String::new(),
+            access: Access::Read,
+            blocked_on: None,
+        };
         // Every join here probes an index once per row of a batch. The planner, which may have last
         // seen the table empty, is given no other choice.
         db.script(&format!(
@@ -80,7 +89,7 @@ impl Postgres {
             lock_timeout.as_millis()
         ))?;
         if let Some(schema) = &url.schema {
-            db.script(&format!("SET search_path = {}", super::database::quote(schema)))?;
+            db.script(&format!("SET search_path = {}", super::dialect::quote(schema)))?;
         }
         let schema = db.query("SELECT current_schema()::text", &[])?;
         db.schema = schema.first().and_then(|row| row[0].as_text()).unwrap_or_default().to_owned();
@@ -180,6 +189,7 @@ impl Database for Postgres {
 
     /// A writer needs each statement to see what was committed before it got its locks.
     fn begin(&mut self, access: Access) -> Result<()> {
+        self.access = access;
         self.script(match access {
             Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY",
             Access::Write => "BEGIN ISOLATION LEVEL READ COMMITTED",
@@ -203,8 +213,9 @@ impl Database for Postgres {
     }
 
     fn bulk(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
-        // Arrays are held whole, several times over, where COPY goes piece by piece.
-        if bulk.rows >= COPY_ROWS || bulk.is_larger_than(COPY_BYTES) {
+        // Arrays are held whole, several times over, where COPY goes piece by piece. But a read-only
+        // transaction cannot make a temporary table.
+        if self.access == Access::Write && (bulk.rows >= COPY_ROWS || bulk.is_larger_than(COPY_BYTES)) {
             return self.copy(sql, bulk);
         }
         let arrays: Vec<Encoded> = (0..bulk.parameters.len()).map(|at| Encoded::array(bulk, at)).collect();

@@ -1,4 +1,4 @@
-//! This controller beside TiCDC's older one, which reset the window at every release.
+//! This scan window beside TiCDC's older one, which reset the window at every release.
 //!
 //! A backlog holds 1 MiB for each second of commit time. Each second, the lanes read one window of it, as
 //! far as a buffer of 96 MiB has room, and the index drains what it can. A release empties the buffer.
@@ -132,7 +132,7 @@ fn the_manual_shows_this_plot() {
     let mut svg = String::from(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 680 560' font-family='sans-serif' font-size='12'>\n\
          <rect width='680' height='560' fill='white'/>\n<text x='50' y='550'>Throughput in MiB/s, over ten minutes: \
-         <tspan fill='#0b6bcb'>Freshet's controller</tspan>, <tspan fill='#c2410c'>reset on release</tspan></text>\n",
+         <tspan fill='#0b6bcb'>Freshet's window</tspan>, <tspan fill='#c2410c'>reset on release</tspan></text>\n",
     );
     for (scenario, top) in SCENARIOS.iter().zip((25..).step_by(132)) {
         let (runs, bottom) = (both(scenario), top + 100);

@@ -43,7 +43,7 @@ fn the_brake_is_monotonic_in_the_window() {
     }
 }
 
-/// TiCDC's controller would stay at 15 seconds for as long as usage stayed there.
+/// TiCDC's window would stay at 15 seconds for as long as usage stayed there.
 #[test]
 fn one_peak_is_forgotten_within_a_minute() {
     assert_eq!(after(40.0, &[&[0.4, 1.0][..], &[0.4; 60]].concat(), 0), 40.0);

@@ -1,5 +1,6 @@
 //! Producing to, and administering, a real cluster.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_executor::block_on;
@@ -16,6 +17,8 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use super::{wait_for, wait_until};
 
 pub const TIMEOUT: Duration = Duration::from_secs(60);
+
+const BRIEF: Duration = Duration::from_secs(5);
 
 pub struct Kafka {
     pub brokers: String,
@@ -52,7 +55,7 @@ impl Kafka {
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
         let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
         wait_until("the topic to be created", || {
             block_on(self.admin.create_topics([&new], &AdminOptions::new())).is_ok_and(|done| done[0].is_ok())
@@ -74,11 +77,11 @@ impl Kafka {
 
     pub fn grow_topic(&self, topic: &str, partitions: i32) {
         let wanted = NewPartitions::new(topic, partitions as usize);
-        let grown = self.admin.create_partitions([&wanted], &AdminOptions::new());
-        block_on(grown).unwrap().remove(0).unwrap();
         wait_until("the new partitions", || {
-            self.admin.inner().fetch_metadata(Some(topic), TIMEOUT).unwrap().topics()[0].partitions().len()
-                == partitions as usize
+            // It is asked again if a broker fails meanwhile, and refused if it was done already.
+            let _ = block_on(self.admin.create_partitions([&wanted], &brief()));
+            let metadata = self.admin.inner().fetch_metadata(Some(topic), BRIEF);
+            metadata.is_ok_and(|metadata| metadata.topics()[0].partitions().len() == partitions as usize)
         });
     }
 
@@ -94,7 +97,18 @@ impl Kafka {
     pub fn delete_records(&self, topic: &str, partition: i32, before: i64) {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, partition, Offset::Offset(before)).unwrap();
-        block_on(self.admin.delete_records(&list, &AdminOptions::new())).unwrap();
+        wait_until("the records to be deleted", || {
+            let done = block_on(self.admin.delete_records(&list, &brief()));
+            done.is_ok_and(|done| done.elements().iter().all(|partition| partition.error().is_ok()))
+        });
+    }
+
+    /// Where each partition ends, unless one gives no answer.
+    pub fn ends(&self, topic: &str, partitions: i32) -> Option<BTreeMap<i32, i64>> {
+        let end = |partition| {
+            Some((partition, self.admin.inner().fetch_watermarks(topic, partition, BRIEF).ok()?.1))
+        };
+        (0..partitions).map(end).collect()
     }
 
     /// The first records of partition 0.
@@ -135,7 +149,11 @@ impl Drop for Kafka {
     }
 }
 
-fn config(brokers: &str) -> ClientConfig {
+fn brief() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(BRIEF)).operation_timeout(Some(BRIEF))
+}
+
+pub fn config(brokers: &str) -> ClientConfig {
     let mut config = ClientConfig::new();
     config
         .set("bootstrap.servers", brokers)

@@ -2,6 +2,7 @@
 
 pub mod connect;
 pub mod db;
+pub mod java;
 pub mod kafka;
 pub mod orders;
 pub mod process;

@@ -50,6 +50,8 @@ impl Private {
         // Below the ephemeral range, and far from other tests' choices.
         command.env("FRESHET_SERVICES_PORT", fastrand::u16(20_000..30_000).to_string());
         command.envs(self.is_secure.then_some(("FRESHET_SERVICES_SECURE", "1")));
+        // The other service is named, though it need not exist, so that the script leaves it alone.
+        command.envs(["FRESHET_TEST_BROKERS", "FRESHET_TEST_POSTGRES"].map(|name| (name, "elsewhere")));
         let output = command
             .arg(verb)
             .env("FRESHET_SERVICES_DIR", &self.dir)

@@ -1,11 +1,14 @@
 //! Debezium's envelope, in JSON or Avro.
 
+mod stencils;
+
 use std::ffi::CStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+pub use self::stencils::Stencils;
 use super::connect::Framed;
 use super::event::{Event, Images, Message, Style};
 use super::schema::Schema;
@@ -46,6 +49,8 @@ struct Source<'a> {
     commit_lsn: Token<'a>,
     scn: Token<'a>,
 }
+
+type SourceField = for<'s, 'a> fn(&'s mut Source<'a>) -> &'s mut Token<'a>;
 
 fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
     Deserialize::deserialize(deserializer).map(Some)
@@ -138,22 +143,26 @@ impl<'a> Source<'a> {
     fn of(fields: &Fields<'a>) -> Self {
         let mut source = Self::default();
         for (name, token) in &fields.0 {
-            *match &**name {
-                "name" => &mut source.name,
-                "db" => &mut source.db,
-                "schema" => &mut source.schema,
-                "table" => &mut source.table,
-                "ts_ms" => &mut source.ts_ms,
-                "lsn" => &mut source.lsn,
-                "file" => &mut source.file,
-                "pos" => &mut source.pos,
-                "row" => &mut source.row,
-                "commit_lsn" => &mut source.commit_lsn,
-                "scn" => &mut source.scn,
-                _ => continue,
-            } = *token;
+            Self::field(name).into_iter().for_each(|field| *field(&mut source) = *token);
         }
         source
+    }
+
+    fn field(name: &str) -> Option<SourceField> {
+        Some(match name {
+            "name" => |source| &mut source.name,
+            "db" => |source| &mut source.db,
+            "schema" => |source| &mut source.schema,
+            "table" => |source| &mut source.table,
+            "ts_ms" => |source| &mut source.ts_ms,
+            "lsn" => |source| &mut source.lsn,
+            "file" => |source| &mut source.file,
+            "pos" => |source| &mut source.pos,
+            "row" => |source| &mut source.row,
+            "commit_lsn" => |source| &mut source.commit_lsn,
+            "scn" => |source| &mut source.scn,
+            _ => return None,
+        })
     }
 
     /// The source's position as one number. It only breaks ties between partitions within a

@@ -5,13 +5,13 @@ use std::io::BufRead;
 use std::sync::Arc;
 
 use super::dump::{Dump, Entry};
-use super::queue::MOST_BATCH_RECORDS;
 use crate::archive::Archive;
 use crate::config::{Config, TopicSettings};
 use crate::decode::{Decoded, Decoder, Registry};
 use crate::index::Index;
 use crate::model::{Error, OffsetRange, Response, Result, Shape, Tablet, Version};
 use crate::policy::archive::Archived;
+use crate::policy::budget::MOST_BATCH_RECORDS;
 use crate::telemetry::now_ms;
 
 pub struct Loader {
@@ -34,11 +34,9 @@ pub struct Loader {
 
 impl Loader {
     pub fn new(config: &Arc<Config>, topic: &str) -> Result<Self> {
-        let (mut index, settings) = (
-            Index::new(&config.settings.index_url, None).with_cache(config.settings.budget),
-            config.topic(topic, &BTreeMap::new()),
-        );
+        let mut index = Index::new(&config.settings.index_url, None).with_cache(config.settings.budget);
         let archive = Archive::of(config, &index.initialise(now_ms())?)?;
+        let settings = config.topic(topic, &index.read(|tx| tx.topic(topic))?.unwrap_or_default().overrides);
         archive.iter().try_for_each(|archive| archive.attach(&mut index, ""))?;
         index.build_indexes("", &settings.table)?;
         Ok(Self {
@@ -74,8 +72,7 @@ impl Loader {
             {
                 Ok(None) => break,
                 Ok(Some(Decoded::Change(_) | Decoded::Truncate)) => {
-                    self.changes += 1;
-                    self.lines.push((offset, dump.record_line()));
+                    self.lines.push((offset, dump.record_line()))
                 }
                 Ok(Some(Decoded::Passed(_))) => self.passed += 1,
                 Err(error) => return self.write().and(Err(error.at(format!("line {}", dump.record_line())))),
@@ -107,7 +104,11 @@ impl Loader {
             .dating_from(now_ms())
         });
         record.offset = offset;
-        decoder.decode(&record.borrowed()).inspect(|_| self.zero_dates += decoder.take_zero_dates())
+        let rows = decoder.rows();
+        let decoded = decoder.decode(&record.borrowed())?;
+        self.changes += (decoder.rows() - rows) as u64;
+        self.zero_dates += decoder.take_zero_dates();
+        Ok(decoded)
     }
 
     fn write(&mut self) -> Result<()> {

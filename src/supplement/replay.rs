@@ -11,7 +11,7 @@ use crate::kafka::{Clients, Fetcher};
 use crate::model::{Error, OffsetRange, OwnedRecord, Response, Result, Tablet};
 use crate::policy::archive::Archived;
 use crate::policy::dead_letter::{Fate, LetterEntry};
-use crate::policy::topic::TopicLedger;
+use crate::policy::topic::{TopicLedger, unknown};
 use crate::telemetry::now_ms;
 
 pub struct DeadLetters<'a> {
@@ -28,13 +28,7 @@ impl<'a> DeadLetters<'a> {
     pub fn of(config: &'a Arc<Config>, topic: &str, places: &[(i32, i64)]) -> Result<Self> {
         let mut index = Index::new(&config.settings.index_url, None);
         let ledger = if index.has_ledger()? { index.read(|tx| tx.topic(topic))? } else { None };
-        let unknown = || {
-            Error::conflict(
-                format!("topic {topic} is not being read"),
-                "Check the name with `freshet status`",
-            )
-        };
-        let ledger = ledger.ok_or_else(unknown)?;
+        let ledger = ledger.ok_or_else(|| unknown(topic))?;
         let archive = Archive::of(config, &index.initialise(now_ms())?)?;
         let mut pending = index.read(|tx| tx.dead_letters(ledger.log))?;
         pending.retain(|letter| letter.fate == Fate::Pending);

@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Holds the release binary to its promises under faults: three brokers, three controllers and PostgreSQL,
+# all on loopback. docs/guarantees.md describes the method.
+#
+#   SEED...            these seeds; 1 to 20 if none is given
+#   --soak MINUTES     one long run, in which memory, descriptors, notes and the ledger must level off
+#   --without-fencing  check a copy that ignores owner epochs; this succeeds only if the checker objects
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+seeds=() is_fenced=true
+while [ $# -gt 0 ]; do
+  case $1 in
+    --soak)
+      [[ ${2:-} =~ ^[0-9]+$ ]] || die "--soak takes a number of minutes"
+      export FRESHET_CHAOS_MINUTES=$2
+      shift
+      ;;
+    --without-fencing) is_fenced=false ;;
+    *[!0-9]* | '') die "$1 is unknown; give seeds, --soak MINUTES or --without-fencing" ;;
+    *) seeds+=("$1") ;;
+  esac
+  shift
+done
+all=$(seq -s ' ' 20)
+[ -z "${FRESHET_CHAOS_MINUTES:-}" ] || all=1
+export FRESHET_CHAOS_SEEDS=${seeds[*]:-$all}
+
+cd "$root"
+need_build_packages
+FRESHET_TEST_JARS=$(scripts/services.sh jars)
+export FRESHET_TEST_JARS
+check=(cargo test --locked --release --test chaos -- --ignored --nocapture)
+$is_fenced && exec "${check[@]}"
+
+copy=$(mktemp -d)
+trap 'rm -rf "$copy"' EXIT
+cp -r Cargo.* benches schemas scripts src tests "$copy"
+sed -i 's/if self.epoch == claimed {/if self.epoch == claimed || claimed > 0 {/' "$copy/src/policy/ledger.rs"
+! cmp -s {"$copy",.}/src/policy/ledger.rs || die "the check of the epoch has moved; correct $0"
+# Its own folder, so that no binary without fencing is left where the real one belongs.
+(cd "$copy" && CARGO_TARGET_DIR=$root/target/unfenced "${check[@]}") | tee "$copy/output" || true
+grep -qE '^  (step back|convergence|archive|offsets):' "$copy/output" || die "the checker found nothing wrong"
+echo "as it should, the checker objects"

@@ -1,0 +1,82 @@
+//! Holds what was observed to the five promises. It knows the log, the ledger's JSON and the files' columns,
+//! and nothing of how Freshet works.
+
+mod archive;
+mod lag;
+mod rows;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use crate::log::Change;
+use crate::observe::{Ledger, Reading, Scrape};
+
+pub const MEMORY_LIMIT_MIB: u64 = 64;
+/// What the manual allows a process beyond `memory.limit`.
+const MEMORY_ALLOWANCE_MIB: u64 = 64;
+
+pub struct History {
+    pub log: BTreeMap<i32, Vec<Change>>,
+    pub ends: BTreeMap<i32, i64>,
+    pub deleted_to: BTreeMap<i32, i64>,
+    pub acked_ms: HashMap<i64, i64>,
+    /// The last is from after everything has healed and drained.
+    pub readings: Vec<Reading>,
+    pub scrapes: Vec<Scrape>,
+    /// Each row at the end, as `id|seq|body`.
+    pub table: Vec<String>,
+    pub store: PathBuf,
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    pub violations: Vec<String>,
+    /// How much was checked, and how much there was to go wrong. Names of maxima begin with `most`.
+    pub figures: BTreeMap<&'static str, u64>,
+}
+
+impl Verdict {
+    pub fn require(&mut self, holds: bool, violation: impl FnOnce() -> String) {
+        self.violations.extend((!holds).then(violation));
+    }
+
+    pub fn count(&mut self, name: &'static str, count: u64) {
+        *self.figures.entry(name).or_default() += count;
+    }
+}
+
+impl History {
+    fn last(&self) -> &BTreeMap<i32, Ledger> {
+        &self.readings.last().unwrap().ledgers
+    }
+
+    pub fn check(&self, verdict: &mut Verdict) {
+        rows::check(self, verdict);
+        self.check_offsets(verdict);
+        archive::check(self, verdict);
+        lag::check(self, verdict);
+        let peak_mib = self.scrapes.iter().map(|scrape| scrape.peak_kib / 1024).max().unwrap();
+        verdict.count("most MiB", peak_mib);
+        // A debug build's code alone takes much of the allowance.
+        let is_bounded = cfg!(debug_assertions) || peak_mib <= MEMORY_LIMIT_MIB + MEMORY_ALLOWANCE_MIB;
+        verdict.require(is_bounded, || format!("memory: a controller took {peak_mib} MiB"));
+    }
+
+    fn check_offsets(&self, verdict: &mut Verdict) {
+        for (partition, end) in &self.ends {
+            let ledger = self.last().get(partition).cloned().unwrap_or_default();
+            let deleted_to = self.deleted_to.get(partition).copied().unwrap_or(0);
+            let is_whole = ledger.start == 0 && ledger.head == *end && ledger.gaps.is_empty();
+            let was_deleted =
+                ledger.lost.iter().chain(&ledger.not_archived).all(|range| range.end <= deleted_to);
+            verdict.require(is_whole && was_deleted, || {
+                format!(
+                    "offsets: partition {partition} holds {deleted_to}..{end}, and its ledger is {ledger:?}"
+                )
+            });
+            verdict.count("jumps", ledger.jumps);
+            verdict.count("lost ranges", ledger.lost.len() as u64);
+            verdict.count("changes", self.log[partition].len() as u64);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Three Kafka brokers and a PostgreSQL, which each controller reaches through links of its own.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::proxy::Link;
+use crate::support::db::Db;
+use crate::support::process::Process;
+use crate::support::services::Private;
+use crate::support::{env, free_port, wait_until};
+
+pub const BROKERS: usize = 3;
+pub const CONTROLLERS: usize = 3;
+
+pub struct Cluster {
+    brokers: Vec<Broker>,
+    pub postgres: Private,
+    pub routes: Vec<Route>,
+    /// For the workload and the checker, whom no link's weather concerns.
+    pub direct: String,
+    pub dir: tempfile::TempDir,
+}
+
+/// One controller's ways out.
+#[derive(Default)]
+pub struct Route {
+    pub kafka: Arc<Link>,
+    pub index: Arc<Link>,
+    pub brokers: Vec<String>,
+    pub postgres_port: u16,
+}
+
+struct Broker {
+    properties: PathBuf,
+    process: Mutex<Option<Process>>,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        let (postgres, dir) = (Private::postgres(), tempfile::tempdir().unwrap());
+        let postgres_port = Db::at(&postgres.address()).parts().1;
+        let mut routes = Vec::from_iter((0..CONTROLLERS).map(|_| Route::default()));
+        routes.iter_mut().for_each(|route| route.postgres_port = route.index.serve(postgres_port));
+        let mut taken = BTreeSet::new();
+        let mut port = || std::iter::repeat_with(free_port).find(|port| taken.insert(*port)).unwrap();
+        let ports = [(); BROKERS].map(|()| (port(), port()));
+        let voters = ports.iter().enumerate().map(|(id, (_, quorum))| format!("{id}@127.0.0.1:{quorum}"));
+        let voters = Vec::from_iter(voters).join(",");
+        let brokers = Vec::from_iter(ports.iter().enumerate().map(|(id, (direct, quorum))| {
+            let mut advertised = format!("DIRECT://127.0.0.1:{direct}");
+            let mut listeners = format!("{advertised},QUORUM://127.0.0.1:{quorum}");
+            let mut protocols = String::from("DIRECT:PLAINTEXT,QUORUM:PLAINTEXT");
+            for (name, route) in ('A'..).zip(&mut routes) {
+                let own = port();
+                let address = format!("127.0.0.1:{}", route.kafka.serve(own));
+                listeners += &format!(",{name}://127.0.0.1:{own}");
+                advertised += &format!(",{name}://{address}");
+                protocols += &format!(",{name}:PLAINTEXT");
+                route.brokers.push(address);
+            }
+            let (properties, logs) = (dir.path().join(format!("{id}.properties")), dir.path().join(id.to_string()));
+            let own = format!(
+                "node.id={id}\nlisteners={listeners}\nadvertised.listeners={advertised}\nlistener.security.protocol.map={protocols}
+                 controller.quorum.voters={voters}\nlog.dirs={}\n",
+                logs.display()
+            );
+            std::fs::write(&properties, own + include_str!("broker.properties")).unwrap();
+            let mut format = java("kafka.tools.StorageTool");
+            format.args(["format", "-t", "ZnJlc2hldC10ZXN0LWthZg", "-c"]).arg(&properties);
+            let formatted = Process::spawn(format).finish();
+            assert_eq!(formatted.code, Some(0), "{}", formatted.stderr);
+            Broker { properties, process: Mutex::default() }
+        }));
+        let direct = ports.map(|(direct, _)| format!("127.0.0.1:{direct}")).join(",");
+        let cluster = Self { brokers, postgres, routes, direct, dir };
+        (0..BROKERS).for_each(|id| cluster.launch(id));
+        cluster.wait_until_replicated();
+        cluster
+    }
+
+    pub fn launch(&self, broker: usize) {
+        let mut command = java("kafka.Kafka");
+        command.arg(&self.brokers[broker].properties);
+        *self.brokers[broker].process.lock() = Some(Process::spawn(command));
+    }
+
+    pub fn stop(&self, broker: usize, is_gentle: bool) {
+        let process = self.brokers[broker].process.lock().take().unwrap();
+        if is_gentle {
+            process.signal("TERM");
+            process.finish();
+        }
+    }
+
+    /// Until then a second broker's loss could lose records, and Kafka would be to blame.
+    pub fn wait_until_replicated(&self) {
+        let mut config = rdkafka::ClientConfig::new();
+        config.set("bootstrap.servers", &self.direct).set_log_level(rdkafka::config::RDKafkaLogLevel::Emerg);
+        let client: rdkafka::admin::AdminClient<_> = config.create().unwrap();
+        wait_until("every replica to be in sync", || {
+            client.inner().fetch_metadata(None, std::time::Duration::from_secs(2)).is_ok_and(|metadata| {
+                let mut partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+                metadata.brokers().len() == BROKERS
+                    && partitions.all(|partition| partition.isr().len() == BROKERS)
+            })
+        });
+    }
+}
+
+fn java(class: &str) -> Command {
+    let mut command = Command::new("java");
+    command.args([
+        "-Xmx512m",
+        "-XX:+UseSerialGC",
+        "-XX:TieredStopAtLevel=1",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+    ]);
+    command.args(["-cp", &format!("{}/*", env("FRESHET_TEST_JARS")), class]);
+    command
+}

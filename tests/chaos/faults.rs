@@ -1,0 +1,152 @@
+//! The faults, and the seeded schedule that deals them out two at a time.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::cluster::{BROKERS, CONTROLLERS, Cluster};
+use crate::fleet::Fleet;
+use crate::log::Log;
+use crate::proxy::Weather;
+use crate::support::kafka::Kafka;
+use crate::workload::Workload;
+
+const MOST_PARTITIONS: i32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    KillController,
+    FreezeController,
+    /// Both of a controller's links stall for longer than its session, with a batch in its hands.
+    IsolateController,
+    CutConnections,
+    DelayConnections,
+    LoseCommitReplies,
+    RestartBroker,
+    RestartDatabase,
+    FillStore,
+    AddPartition,
+    AbortTransactions,
+    DeleteRecords,
+}
+
+pub struct Stage<'a> {
+    pub cluster: &'a Cluster,
+    pub fleet: &'a Fleet<'a>,
+    pub kafka: &'a Kafka,
+    pub topic: &'a str,
+    pub workload: &'a Workload,
+    pub log: &'a Log,
+}
+
+impl Fault {
+    pub const ALL: [Self; 12] = [
+        Self::KillController,
+        Self::FreezeController,
+        Self::IsolateController,
+        Self::CutConnections,
+        Self::DelayConnections,
+        Self::LoseCommitReplies,
+        Self::RestartBroker,
+        Self::RestartDatabase,
+        Self::FillStore,
+        Self::AddPartition,
+        Self::AbortTransactions,
+        Self::DeleteRecords,
+    ];
+}
+
+impl Stage<'_> {
+    pub fn can_inflict(&self, fault: Fault) -> bool {
+        fault != Fault::AddPartition || self.log.partitions() < MOST_PARTITIONS
+    }
+
+    /// Deals each fault once, beside another and on different controllers, amid bursts that make lanes jump.
+    pub fn round(&self, faults: &[Fault], random: &mut fastrand::Rng, tell: &(dyn Fn(String) + Sync)) {
+        let mut faults = faults.to_vec();
+        random.shuffle(&mut faults);
+        for pair in faults.chunks(2) {
+            self.workload.burst.store(random.u64(..6000), Relaxed);
+            let first_seat = random.usize(..CONTROLLERS);
+            std::thread::scope(|scope| {
+                for (&fault, seat) in pair.iter().zip(first_seat..) {
+                    let (mut random, seat) = (random.fork(), seat % CONTROLLERS);
+                    scope.spawn(move || {
+                        sleep(Duration::from_millis(random.u64(..2500)));
+                        tell(format!("{fault:?} begins, with controller {seat}"));
+                        self.inflict(fault, seat, &mut random);
+                        tell(format!("{fault:?} ends"));
+                    });
+                }
+            });
+        }
+    }
+
+    /// Returns once it has healed.
+    fn inflict(&self, fault: Fault, seat: usize, random: &mut fastrand::Rng) {
+        let (route, fleet) = (&self.cluster.routes[seat], self.fleet);
+        let link = if random.bool() { &route.kafka } else { &route.index };
+        // The session timeout is 6 s, so about a third of these outlast it.
+        let spell = Duration::from_millis(random.u64(500..9000));
+        let during = |switch: &dyn Fn(bool), spell| {
+            switch(true);
+            sleep(spell);
+            switch(false);
+        };
+        let weather = |weather, is_on| if is_on { weather } else { Weather::Clear };
+        match fault {
+            Fault::KillController => {
+                during(&|is_on| if is_on { fleet.kill(seat) } else { fleet.launch(seat) }, spell / 2)
+            }
+            Fault::FreezeController => during(&|is_on| fleet.freeze(seat, is_on), spell * 3 / 2),
+            Fault::IsolateController => {
+                route.index.set(Weather::Stalled);
+                sleep(Duration::from_millis(500));
+                during(
+                    &|is_on| route.kafka.set(weather(Weather::Stalled, is_on)),
+                    spell + Duration::from_secs(11),
+                );
+                route.index.set(Weather::Clear);
+            }
+            Fault::CutConnections => during(&|is_on| link.set(weather(Weather::Cut, is_on)), spell),
+            Fault::DelayConnections => {
+                let slow = Weather::Slow(Duration::from_millis(random.u64(10..300)));
+                during(&|is_on| link.set(weather(slow, is_on)), spell);
+            }
+            Fault::LoseCommitReplies => {
+                let links = || self.cluster.routes.iter().map(|route| &route.index);
+                during(&|is_on| links().for_each(|link| link.loses_commits.store(is_on, Relaxed)), spell / 2);
+            }
+            Fault::RestartBroker => {
+                let broker = random.usize(..BROKERS);
+                self.cluster.stop(broker, random.bool());
+                sleep(spell / 2);
+                self.cluster.launch(broker);
+                self.cluster.wait_until_replicated();
+            }
+            Fault::RestartDatabase => {
+                let postgres = &self.cluster.postgres;
+                during(&|is_on| if is_on { postgres.crash() } else { postgres.restart() }, spell / 2);
+            }
+            Fault::FillStore => {
+                std::fs::write(&fleet.full_flag, "").unwrap();
+                sleep(spell + Duration::from_secs(3));
+                std::fs::remove_file(&fleet.full_flag).unwrap();
+            }
+            Fault::AddPartition => {
+                self.kafka.grow_topic(self.topic, self.log.partitions() + 1);
+                self.log.include(self.log.partitions() + 1);
+            }
+            Fault::AbortTransactions => {
+                during(&|is_on| self.workload.aborts.store(is_on, Relaxed), spell / 2)
+            }
+            Fault::DeleteRecords => {
+                sleep(spell / 4);
+                let partition = random.i32(0..self.log.partitions());
+                let read_to = self.log.read_to.lock().get(&partition).copied().unwrap_or(0);
+                self.log.deleted_to.lock().insert(partition, read_to);
+                self.kafka.delete_records(self.topic, partition, read_to);
+            }
+        }
+    }
+}

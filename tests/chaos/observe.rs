@@ -1,0 +1,144 @@
+//! What a reader of the index, and a scraper of the controllers, see while the faults go on.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::fleet::Fleet;
+use crate::support::db::Db;
+use crate::support::now_ms;
+
+pub const SAMPLE_INTERVAL_MS: i64 = 1000;
+
+/// The table and the ledger in one snapshot.
+pub struct Reading {
+    /// The snapshot is from after this.
+    pub asked_ms: i64,
+    /// The `seq` of each row that differs from the last reading, or `None` if it has gone.
+    pub changed: Vec<(i64, Option<i64>)>,
+    pub ledgers: BTreeMap<i32, Ledger>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    pub start: i64,
+    pub head: i64,
+    pub gaps: Vec<Range<i64>>,
+    pub lost: Vec<Range<i64>>,
+    pub not_archived: Vec<Range<i64>>,
+    pub jumps: u64,
+}
+
+/// One controller's `/metrics`.
+pub struct Scrape {
+    pub pid: u32,
+    pub asked_ms: i64,
+    pub answered_ms: i64,
+    /// Each partition's index lag and completeness lag, in milliseconds.
+    pub lags: BTreeMap<i32, [i64; 2]>,
+    pub peak_kib: u64,
+    pub resident_kib: u64,
+    pub descriptors: u64,
+}
+
+impl Ledger {
+    fn parse(text: &str) -> Self {
+        let state: Value = serde_json::from_str(text).unwrap();
+        let int = |value: &Value| value.as_i64().unwrap();
+        let all = |name: &str| state[name].as_array().unwrap().iter();
+        Self {
+            start: int(&state["start"]),
+            head: int(&state["head"]),
+            gaps: all("gaps").map(|gap| int(&gap["next"])..int(&gap["skipped"][1])).collect(),
+            lost: all("lost").map(|range| int(&range[0])..int(&range[1])).collect(),
+            not_archived: all("missed").map(|range| int(&range[0])..int(&range[1])).collect(),
+            jumps: int(&state["jumps"]) as u64,
+        }
+    }
+}
+
+pub fn holds(ranges: &[Range<i64>], offset: i64) -> bool {
+    ranges.iter().any(|range| range.contains(&offset))
+}
+
+/// `None` while the database is down, or has no table yet.
+pub fn read(db: &Db, rows: &mut HashMap<i64, i64>) -> Option<Reading> {
+    let asked_ms = now_ms();
+    let found = db
+        .try_rows(
+            "SELECT id, seq::text FROM orders UNION ALL SELECT partition_id, state FROM _freshet_partitions",
+        )
+        .ok()?;
+    let pairs = found.iter().map(|row| row.split_once('|').unwrap());
+    let (ledgers, now): (Vec<_>, Vec<_>) = pairs.partition(|(_, value)| value.starts_with('{'));
+    let now =
+        HashMap::from_iter(now.into_iter().map(|(id, seq)| (id.parse().unwrap(), seq.parse().unwrap())));
+    let before = std::mem::replace(rows, now);
+    let written =
+        rows.iter().filter(|(id, seq)| before.get(id) != Some(seq)).map(|(id, seq)| (*id, Some(*seq)));
+    let gone = before.keys().filter(|id| !rows.contains_key(id)).map(|id| (*id, None));
+    let ledgers =
+        ledgers.into_iter().map(|(partition, state)| (partition.parse().unwrap(), Ledger::parse(state)));
+    Some(Reading { asked_ms, changed: written.chain(gone).collect(), ledgers: ledgers.collect() })
+}
+
+/// Its last reading is from after `is_over`.
+pub fn keep_reading(url: &str, is_over: &AtomicBool) -> Vec<Reading> {
+    let (db, mut rows, mut readings) = (Db::at(url), HashMap::new(), Vec::new());
+    loop {
+        let is_last = is_over.load(Relaxed);
+        readings.extend(read(&db, &mut rows));
+        if is_last {
+            return readings;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub fn keep_scraping(fleet: &Fleet<'_>, seat: usize, is_over: &AtomicBool) -> Vec<Scrape> {
+    let client =
+        reqwest::blocking::Client::builder().no_proxy().timeout(Duration::from_secs(2)).build().unwrap();
+    let scrape = || {
+        // A process that has just thawed may answer before its sampler has run again.
+        let controller =
+            fleet.awake(seat).filter(|controller| now_ms() - controller.since_ms > SAMPLE_INTERVAL_MS)?;
+        let asked_ms = now_ms();
+        let text = client.get(format!("http://{}/metrics", controller.address)).send().ok()?.text().ok()?;
+        let (answered_ms, pid) = (now_ms(), controller.pid);
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let kib = |name: &str| status.split_once(name)?.1.split_whitespace().next()?.parse().ok();
+        let [index, completeness] = ["lag", "completeness_lag"].map(|name| gauges(&text, name));
+        let lags = index
+            .into_iter()
+            .filter_map(|(partition, lag)| Some((partition, [lag, *completeness.get(&partition)?])));
+        let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count() as u64;
+        Some(Scrape {
+            pid,
+            asked_ms,
+            answered_ms,
+            lags: lags.collect(),
+            peak_kib: kib("VmHWM:")?,
+            resident_kib: kib("VmRSS:")?,
+            descriptors,
+        })
+    };
+    let mut scrapes = Vec::new();
+    while !is_over.load(Relaxed) {
+        scrapes.extend(scrape());
+        std::thread::sleep(Duration::from_millis(400));
+    }
+    scrapes
+}
+
+fn gauges(text: &str, name: &str) -> BTreeMap<i32, i64> {
+    let prefix = format!("freshet_partition_{name}_seconds{{");
+    let parse = |line: &str| {
+        let partition =
+            line.strip_prefix(&prefix)?.split_once("partition=\"")?.1.split('"').next()?.parse().ok()?;
+        Some((partition, (line.rsplit(' ').next()?.parse::<f64>().ok()? * 1000.0).round() as i64))
+    };
+    text.lines().filter_map(parse).collect()
+}
