@@ -163,7 +163,7 @@ mod tests {
     }
 
     /// Format 1, which every later release must read.
-    const STORED: &[u8] = b"\x02\x0corders\x08\x021\x06ops\x02\x12table.key\x04id\x00\x00\x00\x00\x04ix";
+    const STORED: &[u8] = include_bytes!("../../tests/stored/command-1.bin");
 
     #[test]
     fn a_stored_command_is_read_even_with_fields_appended() {

@@ -119,3 +119,11 @@ fn completions_and_the_version_need_no_configuration() {
     assert_eq!(std::process::Command::new("bash").args(["-c", &ask]).output().unwrap().stdout, b"rearm\n");
     assert_eq!(world.ok(&["--version"]), concat!("freshet ", env!("CARGO_PKG_VERSION"), "\n"));
 }
+
+#[test]
+fn each_alert_has_a_runbook_entry() {
+    let rules = include_str!("../../config/prometheus/alerts.yml");
+    let alerts = Vec::from_iter(rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")));
+    let entries = include_str!("../../docs/operations.md").lines().filter_map(|line| line.strip_prefix("### "));
+    assert!(!alerts.is_empty() && entries.eq(alerts));
+}
