@@ -20,7 +20,7 @@ impl Archive {
             manifest.tables.iter().filter(|table| table.had_rows).filter_map(|table| table.shapes().next())
         {
             let (name, first) = (shape.table.clone(), index.read(|tx| tx.meta("baseline"))?);
-            let mut next = first;
+            let (mut next, columns) = (first, shape.columns.len());
             let read = reader.read(|tx| {
                 tx.read_baseline(shape, first, settings.budget.batch, &mut |tablet| {
                     let range = OffsetRange::new(next, next + tablet.rows() as i64);
@@ -33,7 +33,7 @@ impl Archive {
                 })
             });
             read.map_err(|error| error.at(format!("table {name}")))?;
-            index.transact(|tx| tx.note_baseline(&name).and_then(|()| tx.next_number("archive")))?;
+            index.transact(|tx| tx.note_baseline(&name, columns).and_then(|()| tx.next_number("archive")))?;
             done.push((name, (next - first) as u64));
         }
         self.publish(index).and(Ok(done))

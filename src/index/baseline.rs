@@ -43,9 +43,9 @@ impl Transaction<'_> {
         builder.finish().map_or(Ok(()), emit)
     }
 
-    /// The archive now holds the rows that the table was adopted with.
-    pub fn note_baseline(&mut self, name: &str) -> Result<()> {
-        self.amend(name, |table| table.had_rows = false)
+    /// The archive now holds the first `columns` of the rows that the table was adopted with.
+    pub fn note_baseline(&mut self, name: &str, columns: usize) -> Result<()> {
+        self.amend(name, |table| table.had_rows &= table.columns.len() > columns)
     }
 }
 

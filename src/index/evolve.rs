@@ -181,6 +181,13 @@ impl Transaction<'_> {
                 (Some(found), _) => {
                     super::fit::check_type(dialect, &column, found)?;
                     table.columns[at].is_adopted = true;
+                    // A baseline that was made before the source named this column lacks its values.
+                    if at >= old.columns.len()
+                        && !old.key.is_empty()
+                        && table.columns[table.key[0]].is_adopted
+                    {
+                        table.had_rows = true;
+                    }
                     found.to_owned()
                 }
             };

@@ -174,7 +174,7 @@ impl Archiver<'_> {
                     tracing::warn!(topic = name, "will try archiving again: {error}");
                 }
                 ARCHIVE_FAILURES.add([], 1);
-                topic.retrying.insert("archive", format!("archiving: {error}"));
+                topic.retrying.insert("archive".into(), format!("archiving: {error}"));
                 state.archive_error = Some(error);
             }
             _ => {

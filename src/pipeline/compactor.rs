@@ -28,7 +28,7 @@ pub fn run(board: &Board, archive: &Archive) {
         for topic in board.lock().topics.values_mut() {
             match &result {
                 Ok(_) => topic.retrying.remove("compaction"),
-                Err(error) => topic.retrying.insert("compaction", format!("compacting: {error}")),
+                Err(error) => topic.retrying.insert("compaction".into(), format!("compacting: {error}")),
             };
         }
     }

@@ -36,7 +36,7 @@ pub fn run(board: &Board) {
             Ok(()) => _ = topic.retrying.remove(ACTIVITY),
             Err(error) if error.response() == Response::Retry => {
                 (topic.work.needs_indexes, topic.work.index_at) = (true, Instant::now() + RETRY);
-                if topic.retrying.insert(ACTIVITY, error.to_string()).is_none() {
+                if topic.retrying.insert(ACTIVITY.into(), error.to_string()).is_none() {
                     tracing::warn!(topic = name, "will try again: {error}");
                 }
             }

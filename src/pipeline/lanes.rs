@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use parking_lot::Mutex;
+
 use super::post::Post;
 use super::queue::Chunk;
 use super::topic::Topic;
@@ -12,7 +14,7 @@ use crate::decode::{Decoded, Decoder, Registry};
 use crate::index::Refusals;
 use crate::model::{LaneKind, Millis, OffsetRange, OwnedRecord, Record, Response, Result, Span};
 use crate::policy::budget::FOLD_BYTES_PER_ROW;
-use crate::policy::dead_letter::{DeadLetter, flood};
+use crate::policy::dead_letter::{DeadLetter, Pending, flood};
 use crate::policy::window::LaneTime;
 use crate::telemetry::metrics::{CLOCK_STEPS, CONSUMED, PASSED, ZERO_DATES};
 use crate::telemetry::now_ms;
@@ -31,9 +33,7 @@ pub struct Lanes {
     refused: Refusals,
     /// Bad records that are not yet in a chunk.
     dead_letters: Vec<DeadLetter>,
-    /// The places of those that the ledger does not count yet, and how many it does.
-    uncounted: Vec<(i32, i64)>,
-    pending: i64,
+    pending: Arc<Mutex<Pending>>,
     /// Spans that are closed but not yet in a chunk.
     spans: Vec<Span>,
     most_records: usize,
@@ -128,8 +128,7 @@ impl Lanes {
             ),
             waits_until: topic.scanning.paused_until,
             dead_letters: Vec::new(),
-            uncounted: Vec::new(),
-            pending: 0,
+            pending: topic.pending.clone(),
             refused: topic.refused.clone(),
             spans: Vec::new(),
             most_records: settings.tablet_rows.min(paced),
@@ -138,14 +137,6 @@ impl Lanes {
             now: 0,
             settings,
         }
-    }
-
-    /// Takes note of the dead letters that the ledger counts, now that it may have moved.
-    pub fn count_dead_letters(&mut self, topic: &Topic) {
-        self.pending = topic.owned.values().map(|owned| owned.ledger.dead_letters).sum();
-        self.uncounted.retain(|(partition, offset)| {
-            topic.owned.get(partition).is_some_and(|owned| !owned.ledger.has_passed(*offset))
-        });
     }
 
     /// Returns whether a chunk is now due. After an error the lane stands just before the record.
@@ -174,10 +165,10 @@ impl Lanes {
                     format!("topic {}, partition {}, offset {}", self.topic, record.partition, record.offset);
                 match self.settings.max_dead_letters.filter(|_| error.response() == Response::DeadLetter) {
                     None => return Err(error.at(place)),
-                    Some(most) if self.pending + self.uncounted.len() as i64 >= most => {
+                    Some(most) if !self.pending.lock().admit((record.partition, record.offset), most) => {
                         return Err(flood(&self.topic, most, &error.at(place)));
                     }
-                    Some(_) => self.uncounted.push((record.partition, record.offset)),
+                    Some(_) => {}
                 }
                 self.tally.dead_bytes += record.bytes();
                 let was_refused = refusal.is_some();

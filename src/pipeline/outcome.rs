@@ -119,7 +119,7 @@ fn fail(topic: &mut Topic, job: Job, error: Error) {
         topic.halt = Some(error);
         return;
     }
-    topic.retrying.insert("write", error.to_string());
+    topic.retrying.insert("write".into(), error.to_string());
     topic.work.retry_at = Instant::now() + topic.work.backoff.fail();
     if topic.work.backoff.is_worth_logging() {
         tracing::warn!(topic = job.topic, "will try again: {error}");

@@ -160,7 +160,7 @@ impl Reader<'_> {
             .for_each(|lanes| lanes.waits_until = Some(Instant::now() + REGISTRY_RETRY));
         self.flush(name, None)?;
         if let Some(topic) = self.board.lock().topics.get_mut(name) {
-            topic.retrying.insert(self.post.kind.name(), error.to_string());
+            topic.retrying.insert(self.post.name(), error.to_string());
         }
         Ok(())
     }
@@ -202,7 +202,7 @@ impl Reader<'_> {
                 .topics
                 .entry(name.clone())
                 .or_insert_with(|| Lanes::new(name, topic, self.post, chunk_bytes, self.registry));
-            lanes.count_dead_letters(topic);
+            topic.count_dead_letters();
             lanes.may_read |= !topic.is_full(self.post.kind, room);
             for (partition, from, end) in wanted {
                 // A lane that has filled its gap goes on to the next once the ledger has caught up with it.
@@ -212,6 +212,9 @@ impl Reader<'_> {
                     *lane = Lane::new(partition, from, end);
                 }
             }
+        }
+        for lanes in &ended {
+            state.topics.get_mut(&lanes.topic).map(|topic| topic.retrying.remove(&self.post.name()));
         }
         drop(state);
         moved.into_iter().try_for_each(|(name, partition)| self.fetcher.stop(name, [partition]))?;
@@ -260,7 +263,7 @@ impl Reader<'_> {
             state.topics.get_mut(name).filter(|topic| topic.queue(kind).generation == generation)
         {
             if let Some(chunk) = chunk {
-                topic.retrying.remove(kind.name());
+                topic.retrying.remove(&post.name());
                 topic.queue_mut(kind).push(chunk);
             }
             topic.halt = topic.halt.take().or(halt);

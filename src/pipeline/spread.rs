@@ -14,7 +14,7 @@ use crate::index::Index;
 use crate::model::{Op, Result, Tablet};
 
 /// A smaller part would not repay its commit.
-const LEAST_PART_RECORDS: usize = 5000;
+const LEAST_PART_RECORDS: usize = 2000;
 
 /// The connections that writers may borrow. Each is opened when it is first used.
 pub struct Spread(Mutex<Vec<Index>>);

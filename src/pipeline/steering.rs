@@ -40,7 +40,11 @@ impl Lanes {
 
     /// For head lanes. A lane that has been fetched for a while in vain is stale until it moves.
     pub fn apply_window(&mut self, topic: &mut Topic) {
-        let (Some(rules), now) = (topic.settings.window, Instant::now()) else { return };
+        // Lanes that are about to end must leave no time behind, which would hold the other readers' for good.
+        let is_current = topic.head.generation == self.generation;
+        let (Some(rules), now) = (topic.settings.window.filter(|_| is_current), Instant::now()) else {
+            return;
+        };
         for (partition, lane) in &mut self.lanes {
             let is_behind = topic.ends.get(partition).is_some_and(|end| end.stable > lane.next());
             if lane.next() != lane.moved.0 || !is_behind {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
+
 use super::archiver::Archiving;
 use super::memory::Scanning;
 use super::post::Post;
@@ -12,6 +14,7 @@ use crate::config::TopicSettings;
 use crate::index::Refusals;
 use crate::model::{Error, LaneKind, Millis, Shape};
 use crate::policy::backoff::Backoff;
+use crate::policy::dead_letter::Pending;
 use crate::policy::ledger::PartitionLedger;
 use crate::policy::topic::{Partitions, TopicLedger};
 use crate::policy::watermark::{Sighting, Watermark};
@@ -44,8 +47,9 @@ pub struct Topic {
     pub halt: Option<Error>,
     /// Records whose rows the index refuses. Their lanes treat them as they would any that do not decode.
     pub refused: Refusals,
+    pub pending: Arc<Mutex<Pending>>,
     /// The outages that are being waited out, by what is away.
-    pub retrying: BTreeMap<&'static str, String>,
+    pub retrying: BTreeMap<String, String>,
     pub is_released: bool,
     pub archiving: Archiving,
     pub scanning: Scanning,
@@ -120,6 +124,7 @@ impl Topic {
             may_backfill: false,
             halt: None,
             refused: Refusals::new(),
+            pending: Arc::default(),
             retrying: BTreeMap::new(),
             is_released: false,
             archiving: Archiving::default(),
@@ -154,6 +159,15 @@ impl Topic {
         self.backfill.restart();
         self.halt = None;
         self.scanning.by_reader.clear();
+    }
+
+    /// Takes note of the dead letters that the ledger counts, now that it may have moved.
+    pub fn count_dead_letters(&self) {
+        let mut pending = self.pending.lock();
+        pending.in_ledger = self.owned.values().map(|owned| owned.ledger.dead_letters).sum();
+        pending.uncounted.retain(|(partition, offset)| {
+            self.owned.get(partition).is_some_and(|owned| !owned.ledger.has_passed(*offset))
+        });
     }
 
     pub fn is_running(&self) -> bool {

@@ -80,6 +80,7 @@ impl<'a> Write<'a> {
                     for letter in self.letters.iter().filter(|letter| letter.partition == partition) {
                         ledger.dead_letters += i64::from(tx.add_dead_letter(job.log, letter)?);
                     }
+                    ledger.turns += u64::from(self.keys.to.is_some());
                     let mut sealed = Vec::new();
                     for span in self.spans.iter().filter(|span| span.partition == partition) {
                         sealed.extend(ledger.advance(self.kind, span, job.settings.seal, now)?);

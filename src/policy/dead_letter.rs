@@ -1,5 +1,6 @@
 //! A bad record, on its way to the dead-letter topic and afterwards.
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
@@ -44,6 +45,22 @@ pub enum Fate {
     Pending,
     Replayed,
     Discarded,
+}
+
+/// The dead letters of a controller's partitions of one topic, which all its lanes count together.
+#[derive(Default)]
+pub struct Pending {
+    pub in_ledger: i64,
+    /// The partition and offset of each that the ledger has yet to pass.
+    pub uncounted: BTreeSet<(i32, i64)>,
+}
+
+impl Pending {
+    /// Whether there is room for one more. One that is read again takes none.
+    pub fn admit(&mut self, place: (i32, i64), most: i64) -> bool {
+        let has_room = self.in_ledger + (self.uncounted.len() as i64) < most;
+        self.uncounted.contains(&place) || (has_room && self.uncounted.insert(place))
+    }
 }
 
 impl DeadLetter {

@@ -25,6 +25,8 @@ pub struct PartitionLedger {
     pub open: Option<Segment>,
     /// Oldest first. Neighbours stay apart, since a backfill lane knows its gap by where it ends.
     pub gaps: Vec<Gap>,
+    /// Counts the backfill turns that wrote rows ahead of a gap, so that the loss of one shows.
+    pub turns: u64,
     pub lost: Vec<OffsetRange>,
     /// The part of that which an operator has repaired.
     pub acknowledged: Vec<OffsetRange>,
@@ -139,7 +141,10 @@ impl PartitionLedger {
 
     /// A failover or a restore can take commits back. Rows and ledger go together, so claiming afresh mends it.
     pub fn check_follows(&self, earlier: &Self) -> Result<()> {
-        if self.head >= earlier.head && self.complete_to() >= earlier.complete_to() {
+        if self.head >= earlier.head
+            && self.complete_to() >= earlier.complete_to()
+            && self.turns >= earlier.turns
+        {
             return Ok(());
         }
         Err(Error::fenced("the ledger has gone back, as after a failover of the index"))
@@ -347,5 +352,12 @@ mod tests {
         assert_eq!([pace_after(0, 50, 5000), pace_after(50, 100, 5000)], [None, None]);
         assert_eq!(pace_after(100, 600, 5500), Some(1000.0));
         assert_eq!([pace_after(600, 700, 99_000), pace_after(700, 900, 100_000)], [None, Some(200.0)]);
+    }
+
+    #[test]
+    fn a_ledger_that_has_lost_a_backfill_turn_does_not_follow() {
+        let before = PartitionLedger::starting_at(5);
+        let after = PartitionLedger { turns: 1, ..before.clone() };
+        assert!(after.check_follows(&before).is_ok() && before.check_follows(&after).is_err());
     }
 }

@@ -55,9 +55,9 @@ impl Store {
                     ..RetryConfig::default()
                 };
                 let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-                // The default limit is 30 s for a whole transfer, however large. This one is on silence.
-                for (key, value) in [(ClientConfigKey::Timeout, "1h"), (ClientConfigKey::ReadTimeout, "30s")]
-                {
+                // The default is 30 s for a whole transfer, however large. The second limit is on each wait for
+                // the server, which takes in the sending of a part, or a copy.
+                for (key, value) in [(ClientConfigKey::Timeout, "1h"), (ClientConfigKey::ReadTimeout, "2m")] {
                     let key = AmazonS3ConfigKey::Client(key);
                     if builder.get_config_value(&key).is_none_or(|set| set == "30s") {
                         builder = builder.with_config(key, value);

@@ -66,7 +66,8 @@ impl Stage<'_> {
         let mut faults = faults.to_vec();
         random.shuffle(&mut faults);
         for pair in faults.chunks(2) {
-            self.workload.burst.store(random.u64(..6000), Relaxed);
+            // Some are large enough for batches to go by COPY, in turns and over several connections.
+            self.workload.burst.store(random.u64(..6000) * if random.u8(..6) == 0 { 8 } else { 1 }, Relaxed);
             let first_seat = random.usize(..CONTROLLERS);
             std::thread::scope(|scope| {
                 for (&fault, seat) in pair.iter().zip(first_seat..) {

@@ -28,13 +28,8 @@ const PROPERTIES: [&str; 8] = [
     "decode.threads=2",
     "controller.realtime.offsetAutoReset.maxBackfillCollisionsBeforeAutoPause=0",
 ];
-const JUMPING: [&str; 5] = [
-    "enable=true",
-    "offsetThreshold=400",
-    "cooldownSeconds=2",
-    "retentionHeadroomSeconds=0",
-    "maxBackfillRecordsPerSecond=2000",
-];
+const JUMPING: [&str; 4] =
+    ["enable=true", "offsetThreshold=400", "cooldownSeconds=2", "retentionHeadroomSeconds=0"];
 
 pub struct Plan {
     pub seed: u64,
@@ -52,6 +47,12 @@ pub fn run(cluster: &Cluster, plan: &Plan) -> Verdict {
         format!("memory.limit={MEMORY_LIMIT_MIB}MiB"),
     ]);
     world.set_jump(&JUMPING);
+    // Capped, a gap stays open into the next faults. Uncapped, its batches are large.
+    world.set_jump(&[if plan.seed.is_multiple_of(2) {
+        "maxBackfillRecordsPerSecond=2000"
+    } else {
+        "maxBackfillRecordsPerSecond=0"
+    }]);
     let (topic, log, workload) =
         (world.orders("orders", PARTITIONS).topic, Log::default(), Workload::default());
     log.include(PARTITIONS);

@@ -124,6 +124,26 @@ fn completions_and_the_version_need_no_configuration() {
 fn each_alert_has_a_runbook_entry() {
     let rules = include_str!("../../config/prometheus/alerts.yml");
     let alerts = Vec::from_iter(rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")));
-    let entries = include_str!("../../docs/operations.md").lines().filter_map(|line| line.strip_prefix("### "));
+    let entries =
+        include_str!("../../docs/operations.md").lines().filter_map(|line| line.strip_prefix("### "));
     assert!(!alerts.is_empty() && entries.eq(alerts));
+}
+
+#[test]
+fn the_kubernetes_manifest_agrees_with_its_own_properties() {
+    let manifest = include_str!("../../config/kubernetes.yaml");
+    let number = |before: &str| {
+        let rest = manifest.split_once(before).unwrap().1;
+        rest[..rest.find(|c: char| !c.is_ascii_digit()).unwrap()].parse::<u32>().unwrap()
+    };
+    assert_eq!(number("limits: {memory: "), number("memory.limit=") + 64);
+    assert_eq!(number("containerPort: "), number("http.listen=0.0.0.0:"));
+    assert!(number("terminationGracePeriodSeconds: ") > number("shutdown.timeout="));
+    let world = World::without_kafka(Backend::Sqlite);
+    world.file(
+        "conf/freshet.properties",
+        manifest.split("freshet.properties: |").nth(1).unwrap().split("---").next().unwrap(),
+    );
+    let mut status = world.command(&["status", "--config", "conf"]);
+    assert!(status.env("INDEX_PASSWORD", "secret").output().unwrap().status.success());
 }

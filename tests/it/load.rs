@@ -330,6 +330,9 @@ fn adopted_rows_survive_a_rebuild_once_they_have_a_baseline(mut world: World) {
         ]
         .map(String::from),
     );
+    // This one is made while the source has named only the key, and so does not last.
+    try_load(&world, "id", &[change("d", "t", json!({"id": 9}))]).unwrap();
+    world.ok(&["baseline"]);
     let update = |id| {
         change(
             "u",

@@ -142,6 +142,10 @@ impl Coverage {
 
     /// Whether a later change to the same key could have gone unread.
     fn is_blind_after(&self, version: Version) -> bool {
+        if version.log == Version::LOAD_LOG {
+            // A baseline or a dump does not say which partition its key's later changes are in.
+            return self.unreadable.values().any(|ranges| !ranges.is_empty());
+        }
         let ranges = self.unreadable.get(&(version.log, version.partition));
         ranges.is_some_and(|ranges| ranges.iter().any(|range| range.to > version.offset as i64))
     }
