@@ -98,7 +98,9 @@ impl Kafka {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, partition, Offset::Offset(before)).unwrap();
         wait_until("the records to be deleted", || {
-            let done = block_on(self.admin.delete_records(&list, &brief()));
+            // An admin client goes by the leader that it last knew, even once that refuses.
+            let admin: AdminClient<_> = config(&self.brokers).create().unwrap();
+            let done = block_on(admin.delete_records(&list, &brief()));
             done.is_ok_and(|done| done.elements().iter().all(|partition| partition.error().is_ok()))
         });
     }
