@@ -59,6 +59,7 @@ start_kafka() {
   kafka_is_running && return
   local port java=(java -cp "$jars/*" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
   port=$(port kafka "${FRESHET_SERVICES_PORT:-19092}")
+  ! listening "$port" || die "port $port has been taken by another process; run '$0 down' and try again"
   cat >"$state/kafka.properties" <<END
 process.roles=broker,controller
 node.id=1

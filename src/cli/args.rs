@@ -33,7 +33,7 @@ const EXAMPLES: [&str; 25] = [
     "run --config shop",
     "run -X stream.kafka.topic.name=shop.public.orders --until-caught-up",
     "status --config shop --json",
-    "load orders.jsonl -X table.key=id",
+    "load orders.jsonl -X table.name=orders -X table.key=id",
     "topic set shop.public.orders table.index.by_customer=customer_id",
     "topic add shop.public.carts stream.kafka.start.from=latest",
     "topic jump shop.public.orders",
@@ -108,9 +108,10 @@ pub enum Command {
         #[arg(long)]
         keep_running: bool,
     },
-    /// Runs a controller
+    /// Keeps the tables fresh until it is stopped. Each such process is a controller
     Run {
-        /// Exit once the end offsets seen at the start are applied, no gap is open and segments are sealed
+        /// Exit once the end offsets seen at the start are applied, no gap is open and segments are sealed. An
+        /// outage of Kafka or the index is waited out
         #[arg(long)]
         until_caught_up: bool,
     },
@@ -142,6 +143,7 @@ pub enum Command {
     },
     /// Compares the tables with the log, and exits 1 if they differ
     Verify {
+        /// Only this topic's tables
         topic: Option<String>,
         /// How many differences to print
         #[arg(long, default_value_t = 100)]
@@ -149,6 +151,7 @@ pub enum Command {
     },
     /// Merges segments, thins history older than segment.history, and deletes unused files
     Compact {
+        /// Only this topic's segments
         topic: Option<String>,
         /// Instead, give up the whole archive, as when its files are gone, and archive again what Kafka has
         #[arg(long, conflicts_with = "topic")]
@@ -216,6 +219,7 @@ pub enum TopicCommand {
     /// Overrides properties, on every controller and across restarts
     Set {
         topic: String,
+        /// Topic properties, as in a properties file
         #[arg(required = true, value_name = "KEY=VALUE")]
         settings: Vec<String>,
     },

@@ -5,7 +5,7 @@ use crate::config::{Config, StartFrom};
 use crate::decode::{Decoder, Registry};
 use crate::index::Index;
 use crate::kafka::Clients;
-use crate::model::{OffsetRange, Result};
+use crate::model::{OffsetRange, Response, Result};
 
 /// The newest records have the newest schema. A table that is in none of them is not seen.
 const SAMPLED_RECORDS: i64 = 200;
@@ -50,7 +50,19 @@ pub fn preview(
             unreadable = unreadable.or(read.err());
         }
     }
-    unreadable.into_iter().for_each(|error| note(format!("a record cannot be read: {error}")));
+    match unreadable {
+        // The head would stop at it, unless it has been passed or lies before the start.
+        Some(error)
+            if error.response() == Response::DeadLetter
+                && settings.max_dead_letters.is_none()
+                && ledger.log == 0
+                && settings.start_from == StartFrom::Earliest =>
+        {
+            return Err(error.at("a record cannot be read"));
+        }
+        Some(error) => note(format!("a record cannot be read: {error}")),
+        None => {}
+    }
     if ledger.log == 0 && matches!(settings.start_from, StartFrom::Group(_) | StartFrom::Time(_)) {
         match clients.starts(&clients.cluster()?, topic, &held, &settings.start_from) {
             Ok(starts) => {

@@ -87,7 +87,7 @@ impl Inbox {
                 let Err(error) = self.read() else { continue };
                 let error = error.at(format!("control topic {}", self.config.settings.control_topic));
                 if std::mem::replace(&mut last_cause, error.cause.clone()) != error.cause {
-                    tracing::warn!("commands cannot be read, but data flows without them: {error}");
+                    tracing::warn!("commands cannot be read, which holds up no topic: {error}");
                 }
                 self.listener.trouble(Some(&error));
                 self.has_read_backlog.store(true, Ordering::Release);

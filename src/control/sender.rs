@@ -85,7 +85,12 @@ impl<'a> Sender<'a> {
 
     fn wait<T>(&mut self, what: &str, look: impl Fn(&mut Transaction<'_>) -> Result<Option<T>>) -> Result<T> {
         let began = Instant::now();
+        let mut notice = Some("still waiting for a controller; is one running with these properties?");
         while began.elapsed() < self.timeout {
+            notice
+                .take_if(|_| began.elapsed() > Duration::from_secs(3))
+                .into_iter()
+                .for_each(|notice| tracing::warn!("{notice}"));
             if let Some(found) = self.index.read(&look)? {
                 return Ok(found);
             }

@@ -82,21 +82,24 @@ impl Decoder {
 
     /// Any JSON object could be a row. Taking a stray one for that would blank a real row.
     fn check_guess(&self, target: &Target<'_>, row: &Fields<'_>) -> Result<()> {
-        let doubt = if target.key.is_empty() {
-            "it has no key"
-        } else if !target.key.iter().all(|name| row.has(name)) {
-            "it lacks its key's columns"
+        let (doubt, remedy) = if target.key.is_empty() {
+            ("it has no key".into(), "If it is a plain row, set table.key to the columns that identify it")
+        } else if let Some(name) = target.key.iter().find(|name| !row.has(name)) {
+            (
+                format!("it lacks its key's column {name}"),
+                "Correct table.key, or if the record's key holds that column, set decode.format=json or avro",
+            )
         } else if self.tables.has_carried(false) {
-            "the topic's other rows come in envelopes"
+            (
+                "the topic's other rows come in envelopes".into(),
+                "If it is a plain row, set decode.format=json or avro",
+            )
         } else {
             return Ok(());
         };
-        Err(Error::bad_record(
-            format!(
-                "its format cannot be told: it is not Debezium's (no `op`), Canal's or Maxwell's, and as a plain row {doubt}"
-            ),
-            "If it is a plain row, set decode.format=json or avro, and table.key unless the record's key names the columns",
-        ))
+        let cause =
+            format!("it is not Debezium's (no `op`), Canal's or Maxwell's, and as a plain row {doubt}");
+        Err(Error::bad_record(cause, remedy))
     }
 
     /// All the rows in one layout, or none.

@@ -86,6 +86,7 @@ pub fn run(board: &Board, exporters: &Exporters) {
         if !removed.is_empty() {
             exporters.end_topics(&removed);
         }
+        exporters.expect_sample(wake_at);
         std::thread::sleep(wake_at.saturating_duration_since(Instant::now()));
     }
 }

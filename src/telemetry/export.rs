@@ -47,6 +47,10 @@ impl Exporters {
     }
 
     /// Ends the sampled topics' gauges that the sample did not set.
+    pub fn expect_sample(&self, at: std::time::Instant) {
+        RECORDER.expect_sample(at);
+    }
+
     pub fn end_stale_gauges(&self, was_sampled: impl Fn(&str) -> bool) {
         RECORDER.end_stale_gauges(was_sampled);
     }

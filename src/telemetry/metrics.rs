@@ -38,6 +38,10 @@ impl<const LABELS: usize> Counter<LABELS> {
 }
 
 impl<const LABELS: usize> Gauge<LABELS> {
+    pub fn is(&self, declared: &Declaration) -> bool {
+        self.0.name == declared.name
+    }
+
     pub fn set(&self, labels: [&str; LABELS], value: f64) {
         metrics::gauge!(self.0.name, self.0.labelled(&labels)).set(value);
     }

@@ -7,13 +7,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use metrics::{Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, SharedString, Unit};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
 use parking_lot::{Mutex, RwLock};
 
-use super::metrics::{ALL, BUCKETS_SECONDS, DESTINATION, Kind, TOPIC};
+use super::metrics::{
+    ALL, BUCKETS_SECONDS, DESTINATION, Declaration, Kind, PARTITION_COMPLETENESS_LAG, PARTITION_LAG, TOPIC,
+};
 
 #[derive(Clone, Default)]
 pub struct Recorder(Arc<Shared>);
@@ -22,6 +25,8 @@ pub struct Recorder(Arc<Shared>);
 struct Shared {
     /// By metric, and then by labels.
     series: Mutex<HashMap<String, HashMap<Key, Series>>>,
+    /// When the sampler is next to run.
+    sample_at: Mutex<Option<Instant>>,
     histograms: RwLock<HashMap<&'static str, opentelemetry::metrics::Histogram<f64>>>,
 }
 
@@ -55,13 +60,15 @@ impl Recorder {
                         .build();
                 }
                 Kind::Gauge => {
+                    let recorder = self.clone();
                     let gauge = meter
                         .f64_observable_gauge(metric.name)
                         .with_unit(metric.unit)
                         .with_description(metric.meaning);
                     gauge
                         .with_callback(move |seen| {
-                            each(&|bits, labels| seen.observe(f64::from_bits(bits), labels))
+                            let late = recorder.lateness(metric);
+                            each(&|bits, labels| seen.observe(f64::from_bits(bits) + late, labels))
                         })
                         .build();
                 }
@@ -77,6 +84,16 @@ impl Recorder {
                 }
             }
         }
+    }
+
+    pub fn expect_sample(&self, at: Instant) {
+        *self.0.sample_at.lock() = Some(at);
+    }
+
+    /// Lag goes on rising while the sampler is starved of CPU, or has not yet run after a freeze.
+    fn lateness(&self, metric: &Declaration) -> f64 {
+        let is_lag = [&PARTITION_LAG, &PARTITION_COMPLETENESS_LAG].iter().any(|lag| lag.is(metric));
+        self.0.sample_at.lock().filter(|_| is_lag).map_or(0.0, |at| at.elapsed().as_secs_f64())
     }
 
     /// Ends the sampled topics' gauges that were not set since this was last called for them.
@@ -148,5 +165,24 @@ impl metrics::Recorder for Recorder {
         histogram.map_or(Histogram::noop(), |histogram| {
             Histogram::from_arc(Arc::new(Bound(histogram, attributes(key))))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_lag_rises_while_a_sample_is_overdue() {
+        let (recorder, minute) = (Recorder::default(), std::time::Duration::from_secs(60));
+        let rising = || {
+            Vec::from_iter(
+                ALL.iter().filter(|metric| recorder.lateness(metric) > 0.0).map(|metric| metric.name),
+            )
+        };
+        recorder.expect_sample(Instant::now() + minute);
+        assert!(rising().is_empty());
+        recorder.expect_sample(Instant::now() - minute / 60);
+        assert_eq!(rising(), ["freshet.partition.lag", "freshet.partition.completeness.lag"]);
     }
 }

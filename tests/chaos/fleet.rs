@@ -23,15 +23,12 @@ pub struct Fleet<'a> {
 struct Seat {
     process: Process,
     address: String,
-    /// When it was started or last thawed, or `None` while it is frozen.
-    awake_since_ms: Option<i64>,
 }
 
 /// A controller that can be asked for its metrics.
-pub struct Awake {
+pub struct Running {
     pub pid: u32,
     pub address: String,
-    pub since_ms: i64,
 }
 
 impl<'a> Fleet<'a> {
@@ -69,8 +66,8 @@ impl<'a> Fleet<'a> {
         command.env("LD_PRELOAD", self.cluster.dir.path().join("full_disk.so"));
         command.env("FULL_FLAG", &self.full_flag).env("FULL_FOLDER", &self.store);
         let process = Process::spawn(command);
-        let (address, awake_since_ms) = (process.address(), Some(crate::support::now_ms()));
-        *self.seats[seat].lock() = Some(Seat { process, address, awake_since_ms });
+        let address = process.address();
+        *self.seats[seat].lock() = Some(Seat { process, address });
     }
 
     pub fn kill(&self, seat: usize) {
@@ -80,16 +77,14 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn freeze(&self, seat: usize, is_frozen: bool) {
-        let mut seat = self.seats[seat].lock();
-        let seat = seat.as_mut().unwrap();
-        signal(seat.process.id(), if is_frozen { "STOP" } else { "CONT" });
-        seat.awake_since_ms = (!is_frozen).then(crate::support::now_ms);
+        signal(self.running(seat).unwrap().pid, if is_frozen { "STOP" } else { "CONT" });
     }
 
-    pub fn awake(&self, seat: usize) -> Option<Awake> {
-        let seat = self.seats[seat].lock();
-        let Seat { process, address, awake_since_ms } = seat.as_ref()?;
-        Some(Awake { pid: process.id(), address: address.clone(), since_ms: (*awake_since_ms)? })
+    pub fn running(&self, seat: usize) -> Option<Running> {
+        self.seats[seat]
+            .lock()
+            .as_ref()
+            .map(|seat| Running { pid: seat.process.id(), address: seat.address.clone() })
     }
 
     /// Returns each controller's exit status.

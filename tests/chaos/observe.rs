@@ -102,9 +102,7 @@ pub fn keep_scraping(fleet: &Fleet<'_>, seat: usize, is_over: &AtomicBool) -> Ve
     let client =
         reqwest::blocking::Client::builder().no_proxy().timeout(Duration::from_secs(2)).build().unwrap();
     let scrape = || {
-        // A process that has just thawed may answer before its sampler has run again.
-        let controller =
-            fleet.awake(seat).filter(|controller| now_ms() - controller.since_ms > SAMPLE_INTERVAL_MS)?;
+        let controller = fleet.running(seat)?;
         let asked_ms = now_ms();
         let text = client.get(format!("http://{}/metrics", controller.address)).send().ok()?.text().ok()?;
         let (answered_ms, pid) = (now_ms(), controller.pid);

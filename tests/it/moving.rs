@@ -222,3 +222,15 @@ fn columns_that_another_sink_made_without_quotes_are_used() {
     world.ok(&["load", dump.to_str().unwrap(), "-X", "table.name=t", "-X", "table.key=userId"]);
     assert_eq!(world.db.rows("SELECT userId, firstName FROM t"), ["1|a"]);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn check_fails_for_a_record_that_would_stop_a_new_topic() {
+    let world = World::new(Backend::Sqlite);
+    let (topic, writer) = (world.orders("orders", 1).topic, world.kafka().writer());
+    writer.send(&topic, "", Some(br#"{"id":1}"#));
+    writer.flush();
+    let check = world.freshet(&["check"]);
+    assert!(check.code == Some(1) && check.stdout.contains("set table.key"), "{}", check.stdout);
+    world.ok(&["check", "-X", "table.key=id"]);
+}

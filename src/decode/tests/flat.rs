@@ -44,9 +44,9 @@ fn auto_says_why_it_will_not_take_an_object_for_a_row() {
     let (mut decoder, key) = (decoder(&[]), r#"{"id":1}"#);
     assert!(
         outcome(&mut decoder, "", key)
-            .contains("as a plain row it has no key. If it is a plain row, set decode.format")
+            .contains("as a plain row it has no key. If it is a plain row, set table.key")
     );
-    assert!(outcome(&mut decoder, key, r#"{"hello":1}"#).contains("it lacks its key's columns"));
+    assert!(outcome(&mut decoder, key, r#"{"hello":1}"#).contains("it lacks its key's column id"));
     outcome(&mut decoder, key, r#"{"op":"c","after":{"id":1},"source":{"table":"rows"}}"#);
     assert!(outcome(&mut decoder, key, key).contains("the topic's other rows come in envelopes"));
     assert!(

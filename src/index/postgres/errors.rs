@@ -1,5 +1,7 @@
 //! Sorts PostgreSQL's errors into their kinds.
 
+use tokio_postgres::error::SqlState;
+
 use crate::index::rows::{MISFIT_REMEDY, REFUSED_REMEDY};
 use crate::model::Error;
 
@@ -33,6 +35,9 @@ pub fn classify(error: tokio_postgres::Error) -> Error {
         }
         "08" | "25" | "53" | "57" | "58" | "XX" => unwell(cause),
         "28" | "3D" | "3F" => Error::conflict(cause, "Check the user, password and database in index.url"),
+        "42" if refusal.code() == &SqlState::INSUFFICIENT_PRIVILEGE => {
+            Error::conflict(cause, "Grant Freshet's user rights to it, or connect as the user that made it")
+        }
         _ => Error::conflict(cause, MISFIT_REMEDY),
     }
 }
