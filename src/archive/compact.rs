@@ -9,7 +9,7 @@ use super::{Archive, read_file};
 use crate::config::TopicSettings;
 use crate::index::{Index, Transaction, new_id};
 use crate::model::{Millis, OffsetRange, Result};
-use crate::policy::archive::{Archived, Manifest, Outline, SegmentFile, merges};
+use crate::policy::archive::{Archived, Manifest, Outline, SegmentFile, merges, worthwhile};
 use crate::segment::{Input, Pruning, merge};
 use crate::telemetry::now_ms;
 
@@ -23,7 +23,7 @@ pub struct Compaction {
 
 impl Archive {
     /// Thinning reads the keys of a whole table's archive, so unless `is_thorough` it waits until a good
-    /// part of that is due.
+    /// part of that is due. So does merging into a large segment.
     pub fn compact(&self, index: &mut Index, topic: Option<&str>, is_thorough: bool) -> Result<Compaction> {
         let mut done = Compaction::default();
         let manifest = index.read(|tx| tx.manifest(now_ms()))?;
@@ -66,8 +66,10 @@ impl Archive {
             let before = done.merged;
             for (topic, segments) in &by_topic {
                 for run in merges(segments, self.settings_of(&manifest, [topic.as_str()])[0].seal.bytes) {
-                    self.merge_run(index, &run)?;
-                    done.merged += run.len() - 1;
+                    if let run @ [_, _, ..] = if is_thorough { &run } else { worthwhile(&run) } {
+                        self.merge_run(index, run)?;
+                        done.merged += run.len() - 1;
+                    }
                 }
             }
             if done.merged == before {

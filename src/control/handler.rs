@@ -13,6 +13,7 @@ use crate::model::{Error, Response, Result};
 use crate::policy::command::{Action, Command, Delivery};
 use crate::policy::ledger::PartitionLedger;
 use crate::policy::topic::{Listing, Notice, Partitions, Sighted, TopicLedger};
+use crate::policy::watermark;
 use crate::telemetry::metrics::COMMANDS;
 use crate::telemetry::now_ms;
 
@@ -197,6 +198,8 @@ fn bootstrap(tx: &mut Transaction<'_>, name: &str, topic: &mut TopicLedger, sigh
         topic.log = tx.next_number("log")? as u32;
         topic.kafka_id.clone_from(&sighted.kafka_id);
     }
+    let parents = tx.partitions(topic.log)?;
+    let watermark_ms = watermark::inherited(parents.values().map(|parent| parent.watermark_ms));
     // An added partition is owed from its very first offset, even if that has expired since.
     let added = Partitions::from_iter((topic.partitions..sighted.partitions).map(|partition| {
         let start = if is_new { starts[partition as usize] } else { 0 };
@@ -204,10 +207,11 @@ fn bootstrap(tx: &mut Transaction<'_>, name: &str, topic: &mut TopicLedger, sigh
             partition,
             PartitionLedger {
                 jump_request: topic.jump_requests.count,
+                watermark_ms,
                 ..PartitionLedger::starting_at(start)
             },
         )
     }));
-    topic.grow(ends, &tx.partitions(topic.log)?);
+    topic.grow(ends, &parents);
     tx.put_partitions(topic.log, &added)
 }

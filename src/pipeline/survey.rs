@@ -10,7 +10,7 @@ use crate::kafka::{Bound, Clients, Cluster, Partition, TopicInfo};
 use crate::model::{Response, Result};
 use crate::policy::backoff::Backoff;
 use crate::policy::topic::{Sighted, TopicLedger};
-use crate::policy::watermark::Sighting;
+use crate::policy::watermark::{LONGEST_LISTING_MS, Sighting};
 use crate::telemetry::now_ms;
 
 /// An idle partition's lag swings by this much above the timestamp buffer.
@@ -47,8 +47,11 @@ pub fn run(board: &Board, clients: &Clients, cluster: &Cluster, bootstrap: &supe
         let mut listed = Ok(());
         if is_news || began >= list_at {
             listed = survey.list_topics();
-            list_at =
-                began + TOPICS_INTERVAL.max(3 * interval).max(20 * began.elapsed()).min(10 * TOPICS_INTERVAL);
+            list_at = began
+                + TOPICS_INTERVAL
+                    .max(3 * interval)
+                    .max(20 * began.elapsed())
+                    .min(Duration::from_millis(LONGEST_LISTING_MS as u64));
         }
         let pause = match listed.and_then(|()| survey.sight_ends()) {
             Ok(()) => {

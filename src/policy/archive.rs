@@ -226,6 +226,19 @@ pub fn merges(segments: &[Archived], most_bytes: u64) -> Vec<Vec<&Archived>> {
     runs
 }
 
+/// The end of a run that is worth merging now. A large segment waits until those after it come to a quarter of
+/// its size, or it would be rewritten whole for each small one.
+pub fn worthwhile<'a, 'b>(run: &'a [&'b Archived]) -> &'a [&'b Archived] {
+    const SMALL_BYTES: u64 = 1 << 20;
+    let bytes = |segments: &[&Archived]| segments.iter().map(|segment| segment.bytes()).sum::<u64>();
+    let is_due = |at: &usize| {
+        !run[*at].is_supplement && run[*at].bytes() <= SMALL_BYTES.max(4 * bytes(&run[at + 1..]))
+    };
+    // Supplements go with the segment that they lie in, or with each other.
+    let first = if run[0].is_supplement { Some(0) } else { (0..run.len()).find(is_due) };
+    &run[first.unwrap_or(run.len())..]
+}
+
 fn may_join(run: &[&Archived], next: &Archived, most_bytes: u64) -> bool {
     // A merge holds each input's footer, which grows with its columns. The rest wait for another round.
     const MOST_INPUTS: usize = 64;
@@ -284,5 +297,20 @@ mod tests {
         let gaps = Vec::from_iter(ledger.gaps.iter().map(|gap| <(i64, i64)>::from(gap.remaining())));
         assert_eq!((ledger.head, gaps), (80, vec![(5, 10), (15, 20), (25, 30)]));
         assert_eq!(ledger.lost, [(20, 25).into(), (30, 33).into()]);
+    }
+
+    #[test]
+    fn a_large_segment_is_rewritten_only_for_a_quarter_more() {
+        let merged = |sizes: &[u64]| {
+            let file = |mib: &u64| SegmentFile { bytes: mib << 20, ..SegmentFile::default() };
+            let run = Vec::from_iter(
+                sizes.iter().map(|mib| Archived { files: vec![file(mib)], ..Archived::default() }),
+            );
+            worthwhile(&Vec::from_iter(&run)).len()
+        };
+        assert_eq!(
+            [merged(&[40, 1, 1]), merged(&[40, 5, 5]), merged(&[40, 9]), merged(&[1, 0])],
+            [2, 3, 0, 2]
+        );
     }
 }

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 use crate::model::Millis;
 
+/// The longest that a controller goes without asking Kafka for its topics' partitions.
+pub const LONGEST_LISTING_MS: Millis = 10_000;
 /// Bounds the memory of a partition that is stuck for days.
 const MOST_SIGHTINGS: usize = 64;
 
@@ -58,6 +60,12 @@ impl Watermark {
     }
 }
 
+/// Where an added partition's watermark starts, or 0. It did not exist when the topic was last listed without it.
+/// With none, a controller that started after it was added would count its lag from too late.
+pub fn inherited(parents: impl Iterator<Item = Millis>) -> Millis {
+    parents.min().map_or(0, |ms| (ms - LONGEST_LISTING_MS).max(0))
+}
+
 /// With no watermark yet, lag counts from when the controller started.
 pub fn lag_ms(watermark_ms: Millis, started_ms: Millis, now: Millis) -> Millis {
     (now - if watermark_ms > 0 { watermark_ms } else { started_ms }).max(0)
@@ -100,6 +108,13 @@ mod tests {
         assert_eq!(lag_ms(after(&[EmptyPoll(S + 20_000)]), S, S + 27_500), 12_500);
         assert_eq!(lag_ms(S + 100, S, S), 0);
         assert_eq!(after(&[EmptyPoll(4999)]), 0);
+    }
+
+    #[test]
+    fn an_added_partition_is_no_fresher_for_a_controller_that_started_later() {
+        let (added_ms, started_ms, now) = (S - 2000, S + 5000, S + 6000);
+        assert!(lag_ms(inherited([S + 900, S].into_iter()), started_ms, now) >= now - added_ms);
+        assert_eq!([inherited([S, 0].into_iter()), inherited([].into_iter())], [0, 0]);
     }
 
     #[test]

@@ -46,11 +46,12 @@ impl Exporters {
         TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()
     }
 
-    /// Ends the sampled topics' gauges that the sample did not set.
+    /// From this time on the sampler is late.
     pub fn expect_sample(&self, at: std::time::Instant) {
         RECORDER.expect_sample(at);
     }
 
+    /// Ends the sampled topics' gauges that the sample did not set.
     pub fn end_stale_gauges(&self, was_sampled: impl Fn(&str) -> bool) {
         RECORDER.end_stale_gauges(was_sampled);
     }

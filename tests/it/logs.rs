@@ -120,3 +120,21 @@ fn several_readers_and_connections_fill_one_table_and_its_archive() {
     let archived = "SELECT sum((file->>'rows')::int) FROM _freshet_archive, json_array_elements(state::json->'files') AS file";
     assert_eq!(world.db.rows(archived), ["40000"]);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn verify_does_not_miss_a_row_whose_delete_moved_to_another_partition_and_expired() {
+    let mut world = World::new(Backend::Sqlite);
+    world.set("segment.store=none");
+    let mut orders = world.orders("orders", 1);
+    orders.insert(&world.kafka().writer(), 0..2);
+    world.catch_up();
+    world.kafka().grow_topic(&orders.topic, 2);
+    let mut writer = world.kafka().writer();
+    writer.partition = Some(1);
+    orders.delete(&writer, 0);
+    writer.flush();
+    world.catch_up();
+    world.kafka().delete_records(&orders.topic, 1, 1);
+    assert!(world.ok(&["verify"]).contains("1 rows equal, 0 not, 1 not checked"));
+}

@@ -40,6 +40,8 @@ pub struct Verdict {
 struct Coverage {
     replayed: BTreeMap<(u32, u32), Vec<OffsetRange>>,
     unreadable: BTreeMap<(u32, u32), Vec<OffsetRange>>,
+    /// The logs that have gained partitions, and so moved keys.
+    grown: Vec<u32>,
 }
 
 /// `report` is given the table, the key and the difference.
@@ -123,6 +125,7 @@ fn gather(
         coverage.replayed.entry(place).or_default().extend(wanted);
     }
     for record in manifest.topics.values() {
+        coverage.grown.extend(record.ledger.split.as_ref().map(|_| record.ledger.log));
         for (&partition, ledger) in &record.partitions {
             let place = (record.ledger.log, partition as u32);
             let replayed = coverage.replayed.get(&place).map_or(&[][..], Vec::as_slice);
@@ -142,12 +145,15 @@ impl Coverage {
 
     /// Whether a later change to the same key could have gone unread.
     fn is_blind_after(&self, version: Version) -> bool {
-        if version.log == Version::LOAD_LOG {
-            // A baseline or a dump does not say which partition its key's later changes are in.
-            return self.unreadable.values().any(|ranges| !ranges.is_empty());
-        }
-        let ranges = self.unreadable.get(&(version.log, version.partition));
-        ranges.is_some_and(|ranges| ranges.iter().any(|range| range.to > version.offset as i64))
+        self.unreadable.iter().any(|(&(log, partition), ranges)| {
+            if (log, partition) == (version.log, version.partition) {
+                return ranges.iter().any(|range| range.to > version.offset as i64);
+            }
+            // A baseline or a dump does not say which partition its key is in.
+            let may_hold_key =
+                version.log == Version::LOAD_LOG || (log == version.log && self.grown.contains(&log));
+            may_hold_key && !ranges.is_empty()
+        })
     }
 }
 
