@@ -4,7 +4,7 @@
 #
 #   SEED...            these seeds; 1 to 20 if none is given
 #   --soak MINUTES     one long run, in which memory, descriptors, notes and the ledger must level off
-#   --without-fencing  check a copy that ignores owner epochs; this succeeds only if the checker objects
+#   --without-fencing  check a debug build that ignores owner epochs, on seeds 1 to 5; succeeds only if the checker objects
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -24,6 +24,7 @@ while [ $# -gt 0 ]; do
   shift
 done
 all=$(seq -s ' ' 20)
+$is_fenced || all=$(seq -s ' ' 5)
 [ -z "${FRESHET_CHAOS_MINUTES:-}" ] || all=1
 export FRESHET_CHAOS_SEEDS=${seeds[*]:-$all}
 
@@ -31,8 +32,8 @@ cd "$root"
 need_build_packages
 FRESHET_TEST_JARS=$(scripts/services.sh jars)
 export FRESHET_TEST_JARS
-check=(cargo test --locked --release --test chaos -- --ignored --nocapture)
-$is_fenced && exec "${check[@]}"
+check=(cargo test --locked --test chaos)
+$is_fenced && exec "${check[@]}" --release -- --ignored --nocapture
 
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
@@ -40,6 +41,6 @@ cp -r Cargo.* benches schemas scripts src tests "$copy"
 sed -i 's/if self.epoch == claimed {/if self.epoch == claimed || claimed > 0 {/' "$copy/src/policy/ledger.rs"
 ! cmp -s {"$copy",.}/src/policy/ledger.rs || die "the check of the epoch has moved; correct $0"
 # Its own folder, so that no binary without fencing is left where the real one belongs.
-(cd "$copy" && CARGO_TARGET_DIR=$root/target/unfenced "${check[@]}") | tee "$copy/output" || true
+(cd "$copy" && CARGO_TARGET_DIR=$root/target/unfenced "${check[@]}" -- --ignored --nocapture) | tee "$copy/output" || true
 grep -qE '^  (step back|convergence|archive|offsets):' "$copy/output" || die "the checker found nothing wrong"
 echo "as it should, the checker objects"

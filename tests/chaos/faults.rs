@@ -2,22 +2,26 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::cluster::{BROKERS, CONTROLLERS, Cluster};
 use crate::fleet::Fleet;
 use crate::log::Log;
 use crate::proxy::Weather;
+use crate::support::db::Db;
 use crate::support::kafka::Kafka;
+use crate::support::now_ms;
 use crate::workload::Workload;
 
 const MOST_PARTITIONS: i32 = 8;
+const LONGEST_ISOLATION: Duration = Duration::from_secs(25);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     KillController,
     FreezeController,
-    /// Both of a controller's links stall for longer than its session, with a batch in its hands.
+    /// Both of a controller's links stall, with a batch in its hands, until the others have taken over and
+    /// have dropped delete markers that are newer than the batch. Only fencing then keeps it from reviving rows.
     IsolateController,
     CutConnections,
     DelayConnections,
@@ -35,6 +39,10 @@ pub struct Stage<'a> {
     pub fleet: &'a Fleet<'a>,
     pub kafka: &'a Kafka,
     pub topic: &'a str,
+    /// Of the index.
+    pub url: &'a str,
+    /// Whether each round has a truncate.
+    pub truncates: bool,
     pub workload: &'a Workload,
     pub log: &'a Log,
 }
@@ -65,7 +73,9 @@ impl Stage<'_> {
     pub fn round(&self, faults: &[Fault], random: &mut fastrand::Rng, tell: &(dyn Fn(String) + Sync)) {
         let mut faults = faults.to_vec();
         random.shuffle(&mut faults);
-        for pair in faults.chunks(2) {
+        let truncate_at = self.truncates.then(|| random.usize(..faults.len() / 2));
+        for (at, pair) in faults.chunks(2).enumerate() {
+            self.workload.truncates.fetch_or(truncate_at == Some(at), Relaxed);
             // Some are large enough for batches to go by COPY, in turns and over several connections.
             self.workload.burst.store(random.u64(..6000) * if random.u8(..6) == 0 { 8 } else { 1 }, Relaxed);
             let first_seat = random.usize(..CONTROLLERS);
@@ -80,6 +90,16 @@ impl Stage<'_> {
                     });
                 }
             });
+        }
+    }
+
+    /// Other faults, or a gap, can hold the sweep back for longer than this waits.
+    fn outwait_markers(&self, until_ms: i64) {
+        let (db, began) = (Db::at(self.url), Instant::now());
+        let sql =
+            format!("SELECT 1 FROM _freshet_tables WHERE (state::json->>'horizon_ms')::int8 > {until_ms}");
+        while began.elapsed() < LONGEST_ISOLATION && db.try_rows(&sql).unwrap_or_default().is_empty() {
+            sleep(Duration::from_millis(200));
         }
     }
 
@@ -103,10 +123,9 @@ impl Stage<'_> {
             Fault::IsolateController => {
                 route.index.set(Weather::Stalled);
                 sleep(Duration::from_millis(500));
-                during(
-                    &|is_on| route.kafka.set(weather(Weather::Stalled, is_on)),
-                    spell + Duration::from_secs(11),
-                );
+                route.kafka.set(Weather::Stalled);
+                self.outwait_markers(now_ms() + 1000);
+                route.kafka.set(Weather::Clear);
                 route.index.set(Weather::Clear);
             }
             Fault::CutConnections => during(&|is_on| link.set(weather(Weather::Cut, is_on)), spell),

@@ -6,19 +6,43 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
 use crate::support::kafka::config;
+use crate::workload::{OLD_KEY, UNAVAILABLE};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
     pub partition: i32,
     pub offset: i64,
-    pub id: i64,
+    /// `None` for a truncate, which is a delete of every row.
+    pub id: Option<i64>,
+    /// The key that the row had until this change.
+    pub old_id: Option<i64>,
     pub seq: i64,
     pub is_delete: bool,
     pub has_body: bool,
+}
+
+impl Change {
+    fn of(message: &BorrowedMessage<'_>) -> Self {
+        let json = |bytes: Option<&[u8]>| serde_json::from_slice::<Value>(bytes.unwrap()).unwrap();
+        let value = json(message.payload());
+        let is_delete = value["op"] == "d" || value["op"] == "t";
+        let row = &value[if is_delete { "before" } else { "after" }];
+        let old_key = message.headers().and_then(|all| all.iter().find(|header| header.key == OLD_KEY));
+        Self {
+            partition: message.partition(),
+            offset: message.offset(),
+            id: row["id"].as_i64(),
+            old_id: old_key.and_then(|header| json(header.value)["id"].as_i64()),
+            seq: value["source"]["lsn"].as_i64().unwrap(),
+            is_delete,
+            has_body: row["body"] != UNAVAILABLE,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -57,14 +81,8 @@ impl Log {
                 consumer.incremental_assign(&list).unwrap();
             }
             while let Some(Ok(message)) = consumer.poll(Duration::from_millis(20)) {
-                let value: Value = serde_json::from_slice(message.payload().unwrap()).unwrap();
-                let is_delete = value["op"] == "d";
-                let row = &value[if is_delete { "before" } else { "after" }];
-                let [id, seq] = ["id", "seq"].map(|column| row[column].as_i64().unwrap());
-                let (partition, offset) = (message.partition(), message.offset());
-                let has_body = row["body"] != "__debezium_unavailable_value";
-                let change = Change { partition, offset, id, seq, is_delete, has_body };
-                self.changes.lock().entry(partition).or_default().push(change);
+                let change = Change::of(&message);
+                self.changes.lock().entry(change.partition).or_default().push(change);
             }
             let positions = consumer.position().unwrap();
             let positions = positions

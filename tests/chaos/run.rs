@@ -57,8 +57,17 @@ pub fn run(cluster: &Cluster, plan: &Plan) -> Verdict {
         (world.orders("orders", PARTITIONS).topic, Log::default(), Workload::default());
     log.include(PARTITIONS);
     let fleet = Fleet::start(cluster, &world, store);
-    let stage =
-        Stage { cluster, fleet: &fleet, kafka: world.kafka(), topic: &topic, workload: &workload, log: &log };
+    let stage = Stage {
+        cluster,
+        fleet: &fleet,
+        kafka: world.kafka(),
+        topic: &topic,
+        url: &world.db.url,
+        // A truncate leaves fewer rows to compare at the end, but without any a soak's table would grow.
+        truncates: plan.soak.is_some() || plan.seed % 4 >= 2,
+        workload: &workload,
+        log: &log,
+    };
     let (mut verdict, diary) = (Verdict::default(), Mutex::new(Vec::new()));
     let tell = |event: String| diary.lock().push(format!("{} {event}", now_ms()));
     let played = catch_unwind(AssertUnwindSafe(|| play(&stage, &world, plan, &tell, &mut verdict)));
@@ -90,8 +99,8 @@ fn play(
     tell: &(dyn Fn(String) + Sync),
     verdict: &mut Verdict,
 ) {
-    let &Stage { cluster, fleet, topic, workload, log, .. } = stage;
-    let (url, [is_quiet, is_over]) = (&world.db.url, &[(); 2].map(|()| AtomicBool::new(false)));
+    let &Stage { cluster, fleet, topic, url, workload, log, .. } = stage;
+    let [is_quiet, is_over] = &[(); 2].map(|()| AtomicBool::new(false));
     let (history, sizes) = std::thread::scope(|scope| {
         let (producing, watching) = (Until(is_quiet), Until(is_over));
         let producer = scope.spawn(|| workload.produce(&cluster.direct, topic, plan.seed, is_quiet));

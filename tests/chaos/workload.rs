@@ -1,7 +1,8 @@
 //! A transactional producer of changes that are each unique by their `seq`.
 //!
 //! Keys are drawn from a window that slides, and each is deleted for good as it leaves. So a row that
-//! is revived stays revived, and delete markers would pile up if nothing swept them.
+//! is revived stays revived, and delete markers would pile up if nothing swept them. Some leave by a
+//! change of key, to one that nothing touches again.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::error::KafkaError;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
 use crate::support::kafka::{TIMEOUT, config};
@@ -19,6 +21,9 @@ use crate::support::now_ms;
 const KEYS: i64 = 1000;
 const TICK: Duration = Duration::from_millis(100);
 const CHANGES_PER_TICK: u64 = 100;
+pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
+pub const OLD_KEY: &str = "__debezium.oldkey";
+const NEW_KEY: &str = "__debezium.newkey";
 
 #[derive(Default)]
 pub struct Workload {
@@ -27,6 +32,8 @@ pub struct Workload {
     /// While set, transactions stay open for a while and are then aborted.
     pub aborts: AtomicBool,
     pub aborted: AtomicU64,
+    /// Has the next transaction truncate the table.
+    pub truncates: AtomicBool,
     /// When Kafka acknowledged each `seq`. From then on it is Freshet's to account for.
     pub acked_ms: Arc<Mutex<HashMap<i64, i64>>>,
 }
@@ -73,11 +80,18 @@ impl Workload {
         seq: &mut i64,
     ) -> Result<(), KafkaError> {
         producer.begin_transaction()?;
-        for _ in 0..CHANGES_PER_TICK + self.burst.swap(0, Relaxed) {
+        // It ends on a whole ten, so that the halves of a key change commit together.
+        let last = (*seq as u64 + CHANGES_PER_TICK + self.burst.swap(0, Relaxed)).next_multiple_of(10);
+        while *seq < last as i64 {
             *seq += 1;
-            let (key, value) = change(*seq, random);
-            let record = BaseRecord::with_opaque_to(topic, *seq as usize).key(&key).payload(&value);
-            producer.send(record.timestamp(now_ms())).map_err(|(error, _)| error)?;
+            let record = BaseRecord::with_opaque_to(topic, *seq as usize).timestamp(now_ms());
+            let Message { key, value, headers } = if *seq % 10 == 1 && self.truncates.swap(false, Relaxed) {
+                truncate(*seq)
+            } else {
+                change(*seq, random)
+            };
+            let record = BaseRecord { key: key.as_ref(), ..record.payload(&value).headers(headers) };
+            producer.send(record).map_err(|(error, _)| error)?;
         }
         if !self.aborts.load(Relaxed) {
             return producer.commit_transaction(TIMEOUT);
@@ -88,14 +102,34 @@ impl Workload {
     }
 }
 
-/// `body` is the `seq` of the change that last carried it. A quarter of updates leave it out.
-fn change(seq: i64, random: &mut fastrand::Rng) -> (String, String) {
-    let (oldest, is_leaving) = (seq / 10, seq % 10 == 0);
-    let id = if is_leaving { oldest } else { oldest + random.i64(1..=KEYS) };
-    let body = if random.u8(..4) == 0 { "__debezium_unavailable_value".into() } else { seq.to_string() };
-    let (op, image) = if is_leaving || random.u8(..20) == 0 { ("d", "before") } else { ("u", "after") };
-    let value = format!(
-        r#"{{"{image}":{{"id":{id},"seq":{seq},"body":"{body}"}},"source":{{"table":"orders","lsn":{seq}}},"op":"{op}"}}"#
-    );
-    (format!(r#"{{"id":{id}}}"#), value)
+struct Message {
+    key: Option<String>,
+    value: String,
+    headers: OwnedHeaders,
+}
+
+fn envelope(op: &str, seq: i64, row: &str) -> String {
+    format!(r#"{{{row}"source":{{"table":"orders","lsn":{seq}}},"op":"{op}"}}"#)
+}
+
+fn truncate(seq: i64) -> Message {
+    Message { key: None, value: envelope("t", seq, ""), headers: OwnedHeaders::new() }
+}
+
+/// `body` is the `seq` of the change that last carried it. Key changes and a quarter of updates leave it out.
+fn change(seq: i64, random: &mut fastrand::Rng) -> Message {
+    let (oldest, key) = (seq / 10, |id: i64| format!(r#"{{"id":{id}}}"#));
+    let moves_to = (oldest % 20 == 1).then_some(-oldest);
+    let (op, id, link) = match (seq % 10, moves_to) {
+        (4, _) => ("d", oldest, moves_to.map(|new| (NEW_KEY, new))),
+        (5, Some(new)) => ("c", new, Some((OLD_KEY, oldest))),
+        _ => (if random.u8(..20) == 0 { "d" } else { "u" }, oldest + random.i64(1..=KEYS), None),
+    };
+    let body = if link.is_some() || random.u8(..4) == 0 { UNAVAILABLE.into() } else { seq.to_string() };
+    let image = if op == "d" { "before" } else { "after" };
+    let row = format!(r#""{image}":{{"id":{id},"seq":{seq},"body":"{body}"}},"#);
+    let headers = link.into_iter().fold(OwnedHeaders::new(), |headers, (name, other)| {
+        headers.insert(Header { key: name, value: Some(&key(other)) })
+    });
+    Message { key: Some(key(id)), value: envelope(op, seq, &row), headers }
 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use crate::log::Change;
-use crate::observe::{Ledger, Reading, Scrape};
+use crate::observe::{Ledger, Reading, Scrape, holds};
 
 pub const MEMORY_LIMIT_MIB: u64 = 64;
 /// What the manual allows a process beyond `memory.limit`.
@@ -48,6 +48,10 @@ impl Verdict {
 impl History {
     fn last(&self) -> &BTreeMap<i32, Ledger> {
         &self.readings.last().unwrap().ledgers
+    }
+
+    fn is_lost(&self, change: &Change) -> bool {
+        self.last().get(&change.partition).is_some_and(|ledger| holds(&ledger.lost, change.offset))
     }
 
     pub fn check(&self, verdict: &mut Verdict) {

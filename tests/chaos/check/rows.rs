@@ -28,19 +28,36 @@ impl Key {
     }
 }
 
+/// The keys that each truncate removed, by its `seq`.
+type Truncated = HashMap<i64, Vec<i64>>;
+
 pub fn check(history: &History, verdict: &mut Verdict) {
-    let mut keys: HashMap<i64, Key> = HashMap::new();
-    history
-        .log
-        .values()
-        .flatten()
-        .for_each(|change| keys.entry(change.id).or_default().changes.push(*change));
-    keys.values_mut().for_each(|key| key.changes.sort_by_key(|change| change.seq));
-    check_readings(history, &mut keys, verdict);
+    let mut all = Vec::from_iter(history.log.values().flatten().copied());
+    all.sort_by_key(|change| change.seq);
+    let (mut keys, mut truncated) = (HashMap::<i64, Key>::new(), Truncated::new());
+    // A delete that Kafka lost leaves its row for the next truncate.
+    let may_exist =
+        |key: &Key| key.changes.last().is_some_and(|last| !last.is_delete || history.is_lost(last));
+    for change in all {
+        let ids = change.id.map_or_else(
+            || keys.iter().filter(|(_, key)| may_exist(key)).map(|(id, _)| *id).collect(),
+            |id| vec![id],
+        );
+        ids.iter().for_each(|id| keys.entry(*id).or_default().changes.push(change));
+        truncated.extend(change.id.is_none().then_some((change.seq, ids)));
+        verdict.count("key changes", change.old_id.is_some().into());
+    }
+    verdict.count("truncates", truncated.len() as u64);
+    check_readings(history, &mut keys, &truncated, verdict);
     check_table(history, &keys, verdict);
 }
 
-fn check_readings(history: &History, keys: &mut HashMap<i64, Key>, verdict: &mut Verdict) {
+fn check_readings(
+    history: &History,
+    keys: &mut HashMap<i64, Key>,
+    truncated: &Truncated,
+    verdict: &mut Verdict,
+) {
     // For each partition, the changes that the head has yet to pass, and those that it has left in gaps.
     let mut waiting =
         BTreeMap::from_iter(history.log.iter().map(|(at, changes)| (*at, (&changes[..], Vec::new()))));
@@ -52,9 +69,11 @@ fn check_readings(history: &History, keys: &mut HashMap<i64, Key>, verdict: &mut
             behind.extend(ahead.split_off(..passed).unwrap());
             let settled = behind.extract_if(.., |change: &mut &Change| !holds(&ledger.gaps, change.offset));
             for change in settled.filter(|change| !holds(&ledger.lost, change.offset)) {
-                let key = keys.entry(change.id).or_default();
-                key.floor = key.floor.max(change.seq);
-                touched.push(change.id);
+                for &id in change.id.iter().chain(truncated.get(&change.seq).into_iter().flatten()) {
+                    let key = keys.entry(id).or_default();
+                    key.floor = key.floor.max(change.seq);
+                    touched.push(id);
+                }
             }
         }
         for &(id, row) in &reading.changed {
@@ -83,18 +102,18 @@ fn check_table(history: &History, keys: &HashMap<i64, Key>, verdict: &mut Verdic
             .iter()
             .map(|row| row.split_once('|').map(|(id, rest)| (id.parse().unwrap(), rest)).unwrap()),
     );
-    let is_lost = |change: &Change| {
-        history.last().get(&change.partition).is_some_and(|ledger| holds(&ledger.lost, change.offset))
-    };
     for (id, key) in keys {
-        let found = table.remove(id);
-        if key.changes.iter().any(is_lost) {
+        let (found, old) = (table.remove(id), key.changes.first().and_then(|first| keys.get(&first.old_id?)));
+        if [key].into_iter().chain(old).flat_map(|key| &key.changes).any(|change| history.is_lost(change)) {
             verdict.count("keys with a lost change", 1);
             continue;
         }
-        let life = key.changes.rsplit(|change| change.is_delete).next().unwrap_or_default();
-        let body = life
+        let life = last_life(&key.changes);
+        // The old key's last change is the delete that moved it.
+        let earlier = old.map_or(&[][..], |old| last_life(&old.changes[..old.changes.len() - 1]));
+        let body = earlier
             .iter()
+            .chain(life)
             .rfind(|change| change.has_body)
             .map_or("NULL".into(), |change| change.seq.to_string());
         let expected = life.last().map(|newest| format!("{}|{body}", newest.seq));
@@ -104,4 +123,9 @@ fn check_table(history: &History, keys: &HashMap<i64, Key>, verdict: &mut Verdic
         verdict.count("keys compared", 1);
     }
     verdict.require(table.is_empty(), || format!("convergence: the log has never heard of {table:?}"));
+}
+
+/// The changes since the last delete.
+fn last_life(changes: &[Change]) -> &[Change] {
+    changes.rsplit(|change| change.is_delete).next().unwrap_or_default()
 }
