@@ -1,12 +1,13 @@
 //! `freshet check`. It changes nothing.
 
 use super::preview::preview;
-use super::say;
+use super::{counted, say};
 use crate::config::Config;
 use crate::decode::Registry;
 use crate::index::Index;
 use crate::kafka::Clients;
 use crate::model::{Error, Result};
+use crate::policy::jump::JumpRules;
 use crate::segment::Store;
 
 pub fn check(config: &Config) -> Result<()> {
@@ -17,7 +18,8 @@ pub fn check(config: &Config) -> Result<()> {
         Ok(found) => say(&format!("ok      {what}: {found}")),
         Err(error) => {
             failures += 1;
-            say(&format!("FAILED  {what}: {error}"));
+            let error = error.to_string();
+            say(&format!("FAILED  {what}: {}", error.strip_prefix(&format!("{what}: ")).unwrap_or(&error)));
         }
     };
     let mut index = Index::new(&config.settings.index_url, None);
@@ -43,25 +45,24 @@ pub fn check(config: &Config) -> Result<()> {
     if let Ok(topics) = topics {
         let selected = Vec::from_iter(topics.iter().filter(|(name, _)| config.selects(name)));
         for (name, info) in &selected {
-            let ledger = if has_ledger == Ok(true) { index.read(|tx| tx.topic(name))? } else { None };
-            let jump = config.topic(name, &ledger.unwrap_or_default().overrides).jump;
-            let retention =
-                jump.headroom_ms.filter(|_| jump.enabled).map(|_| clients.retention(name)).transpose();
-            let jumping = match (jump.enabled, jump.offset_threshold.or(jump.time_threshold_ms)) {
-                (false, _) => "read in order",
-                (true, None) => "jumping is on but has no threshold, so it never triggers",
-                (true, Some(_)) => "jumps when behind",
+            let what = format!("topic {name}");
+            let known = match has_ledger {
+                Ok(true) => index.read(|tx| Ok((tx.topic(name)?.unwrap_or_default(), tx.shapes_of(name)?))),
+                _ => Ok(Default::default()),
             };
-            report(
-                &format!("topic {name}"),
-                retention.map(|_| format!("{} partitions, {jumping}", info.partitions)),
-            );
-            if let Err(error) = has_ledger
-                .as_ref()
-                .map_or(Ok(()), |has| preview(config, &clients, &mut index, *has, name, &info.led))
-            {
-                report(&format!("topic {name}"), Err(error));
-            }
+            let checked = known.and_then(|(ledger, shapes)| {
+                let jump = config.topic(name, &ledger.overrides).jump;
+                let partitions = counted(info.partitions.into(), "partition");
+                report(
+                    &what,
+                    jumping(&clients, name, &jump).map(|jumping| format!("{partitions}, {jumping}")),
+                );
+                if has_ledger.is_err() {
+                    return Ok(());
+                }
+                preview(config, &clients, &mut index, name, &ledger, shapes, &info.led)
+            });
+            checked.unwrap_or_else(|error| report(&what, Err(error)));
         }
         for name in config.named_topics().into_iter().filter(|name| !topics.contains_key(*name)) {
             report(
@@ -83,4 +84,18 @@ pub fn check(config: &Config) -> Result<()> {
     } else {
         Err(Error::outage(format!("{failures} of the checks failed"), "Each says what to do"))
     }
+}
+
+/// It fails if the retention that a jump must know cannot be read.
+fn jumping(clients: &Clients, topic: &str, jump: &JumpRules) -> Result<&'static str> {
+    if !jump.enabled {
+        return Ok("read in order");
+    }
+    if jump.headroom_ms.is_some() {
+        clients.retention(topic)?;
+    }
+    Ok(match jump.offset_threshold.or(jump.time_threshold_ms) {
+        None => "jumping is on but has no threshold, so it never triggers",
+        Some(_) => "jumps when behind",
+    })
 }

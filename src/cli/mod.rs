@@ -81,3 +81,7 @@ fn say(line: &str) {
 fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
+
+fn counted(count: i64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -5,7 +5,8 @@ use crate::config::{Config, StartFrom};
 use crate::decode::{Decoder, Registry};
 use crate::index::Index;
 use crate::kafka::Clients;
-use crate::model::{OffsetRange, Response, Result};
+use crate::model::{OffsetRange, Response, Result, Shape};
+use crate::policy::topic::TopicLedger;
 
 /// The newest records have the newest schema. A table that is in none of them is not seen.
 const SAMPLED_RECORDS: i64 = 200;
@@ -15,16 +16,11 @@ pub fn preview(
     config: &Config,
     clients: &Clients,
     index: &mut Index,
-    has_ledger: bool,
     topic: &str,
+    ledger: &TopicLedger,
+    remembered: Vec<Shape>,
     partitions: &[i32],
 ) -> Result<()> {
-    let known = if has_ledger {
-        index.read(|tx| Ok((tx.topic(topic)?, tx.shapes_of(topic)?)))?
-    } else {
-        (None, Vec::new())
-    };
-    let (ledger, remembered) = (known.0.unwrap_or_default(), known.1);
     if !ledger.is_wanted(true) {
         return Ok(());
     }

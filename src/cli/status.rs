@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{printable, say};
+use super::{counted, printable, say};
 use crate::config::Config;
 use crate::index::Index;
 use crate::model::Result;
@@ -59,8 +59,9 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
 fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
     let TopicStatus { name, state, jumps, segments, archived_segments, .. } = topic;
     let (lag, completeness) = (span(topic.lag_seconds), span(topic.completeness_lag_seconds));
+    let (jumps, segments) = (counted(*jumps as i64, "jump"), counted(*segments, "segment"));
     lines.push(format!(
-        "{name}: {state}, lag {lag}, completeness lag {completeness}, {jumps} jumps, {segments} segments, {archived_segments} archived"
+        "{name}: {state}, lag {lag}, completeness lag {completeness}, {jumps}, {segments}, {archived_segments} archived"
     ));
     lines.extend(topic.error.iter().map(|error| format!("  error: {}. {}.", error.cause, error.remedy)));
     lines.extend(topic.stopped.iter().map(|stamp| {
@@ -73,8 +74,8 @@ fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
     lines.extend(topic.retrying.iter().map(|outage| format!("  trying again: {outage}")));
     if topic.dead_letters > 0 {
         lines.push(format!(
-            "  {} dead letters are pending. See `freshet dead-letters list {name}`.",
-            topic.dead_letters
+            "  {} pending. See `freshet dead-letters list {name}`.",
+            counted(topic.dead_letters, "dead letter")
         ));
     }
     match &topic.auto_pause {
@@ -120,7 +121,7 @@ fn describe_partition(status: &PartitionStatus, lines: &mut Vec<String>) {
         ));
     }
     if *collisions > 0 {
-        note(format!("{collisions} collisions"));
+        note(counted((*collisions).into(), "collision"));
     }
     if *held_by_transaction > 0 {
         note(format!("an open transaction holds back {held_by_transaction} offsets"));

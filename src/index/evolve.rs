@@ -74,7 +74,7 @@ impl Transaction<'_> {
         if !self.defers_indexes || (old.key.is_empty() && !table.had_rows) {
             self.create_indexes(&mut table, settings)?;
         }
-        secondary::warn_of_waiting(&table, settings);
+
         Ok(table)
     }
 

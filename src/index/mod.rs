@@ -208,6 +208,10 @@ impl Index {
                 .is_some_and(|table| evolve::is_ready(table, &shapes, settings, self.defers_indexes()))
             {
                 let table = self.transact(|tx| tx.evolve(name, &shapes, settings))?;
+                // A controller says this when it builds the topic's indexes.
+                if self.controller.is_none() {
+                    secondary::warn_of_waiting(&table, settings);
+                }
                 self.tables.insert(name.to_owned(), table);
                 is_new = true;
             }

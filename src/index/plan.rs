@@ -4,14 +4,14 @@ use super::catalog::Table;
 use super::database::{Access, Bulk, Database, Lock, Row};
 use super::dialect::Dialect;
 use super::sqlite::Sqlite;
-use super::{Index, Transaction, write};
+use super::{Index, Transaction, secondary, write};
 use crate::config::{IndexUrl, TableSettings};
 use crate::model::{Error, Result, Shape, Tablet, Value};
 
 pub struct Plan {
     pub table: String,
     pub statements: Vec<String>,
-    /// Each may refuse a sound change, or act on a state that the source never had.
+    /// What may refuse a sound change, act on a state that the source never had, or keep an index from being built.
     pub conflicts: Vec<Error>,
 }
 
@@ -58,11 +58,9 @@ impl Transaction<'_> {
             Some(rest) if is_concurrent => format!("CREATE INDEX CONCURRENTLY{rest}"),
             _ => sql,
         });
-        Ok(Plan {
-            statements: statements.collect(),
-            conflicts: self.conflicts(&table)?,
-            table: table.sql_name,
-        })
+        let (statements, mut conflicts) = (statements.collect(), self.conflicts(&table)?);
+        conflicts.extend(secondary::waiting(&table, settings));
+        Ok(Plan { statements, conflicts, table: table.sql_name })
     }
 
     fn conflicts(&mut self, table: &Table) -> Result<Vec<Error>> {

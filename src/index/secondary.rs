@@ -16,15 +16,19 @@ pub fn unbuilt(table: &Table, settings: &TableSettings) -> Vec<(String, Vec<Stri
     wanted.map(|(name, columns)| (name.clone(), columns.clone())).collect()
 }
 
+/// Why each index that lacks a column is not built.
+pub fn waiting(table: &Table, settings: &TableSettings) -> impl Iterator<Item = Error> {
+    settings.indexes.iter().filter(|_| !table.key.is_empty()).filter_map(|(name, columns)| {
+        let column = columns.iter().find(|column| table.position(column).is_none())?;
+        Some(Error::conflict(
+            format!("table.index.{name} is not built here: there is no column {column} yet"),
+            "Check its spelling, unless it is meant for another table",
+        ))
+    })
+}
+
 pub fn warn_of_waiting(table: &Table, settings: &TableSettings) {
-    for (name, columns) in settings.indexes.iter().filter(|_| !table.key.is_empty()) {
-        if let Some(column) = columns.iter().find(|column| table.position(column).is_none()) {
-            tracing::warn!(
-                table = table.name,
-                "table.index.{name} is not built here: there is no column {column} yet"
-            );
-        }
-    }
+    waiting(table, settings).for_each(|why| tracing::warn!(table = table.name, "{why}"));
 }
 
 fn definition(table: &Table, index: &SecondaryIndex) -> String {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase, State};
 use super::spools::Spools;
+use super::topic::Activity;
 use crate::archive::Log;
 use crate::index::Index;
 use crate::model::{Error, ErrorKind, OffsetRange, Result};
@@ -174,12 +175,12 @@ impl Archiver<'_> {
                     tracing::warn!(topic = name, "will try archiving again: {error}");
                 }
                 ARCHIVE_FAILURES.add([], 1);
-                topic.retrying.insert("archive".into(), format!("archiving: {error}"));
+                topic.retrying.insert(Activity::Archive, format!("archiving: {error}"));
                 state.archive_error = Some(error);
             }
             _ => {
                 archiving.backoff.succeed();
-                topic.retrying.remove("archive");
+                topic.retrying.remove(&Activity::Archive);
             }
         }
     }

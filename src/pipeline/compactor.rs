@@ -1,6 +1,7 @@
 //! The thread that compacts the archive.
 
 use super::board::Board;
+use super::topic::Activity;
 use crate::archive::{Archive, Compaction};
 use crate::telemetry::metrics::ARCHIVE_FAILURES;
 use crate::telemetry::now_ms;
@@ -27,8 +28,8 @@ pub fn run(board: &Board, archive: &Archive) {
         }
         for topic in board.lock().topics.values_mut() {
             match &result {
-                Ok(_) => topic.retrying.remove("compaction"),
-                Err(error) => topic.retrying.insert("compaction".into(), format!("compacting: {error}")),
+                Ok(_) => topic.retrying.remove(&Activity::Compact),
+                Err(error) => topic.retrying.insert(Activity::Compact, format!("compacting: {error}")),
             };
         }
     }

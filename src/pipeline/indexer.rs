@@ -3,11 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::board::{Board, Phase};
-use super::topic::Topic;
+use super::topic::{Activity, Topic};
 use crate::model::{Error, ErrorKind, Response};
 
 const RETRY: Duration = Duration::from_secs(1);
-const ACTIVITY: &str = "indexes";
 
 pub fn run(board: &Board) {
     let mut index = board.index();
@@ -33,10 +32,10 @@ pub fn run(board: &Board) {
         let Some(topic) = state.topics.get_mut(&name) else { continue };
         topic.work.is_indexing = false;
         match result {
-            Ok(()) => _ = topic.retrying.remove(ACTIVITY),
+            Ok(()) => _ = topic.retrying.remove(&Activity::BuildIndexes),
             Err(error) if error.response() == Response::Retry => {
                 (topic.work.needs_indexes, topic.work.index_at) = (true, Instant::now() + RETRY);
-                if topic.retrying.insert(ACTIVITY.into(), error.to_string()).is_none() {
+                if topic.retrying.insert(Activity::BuildIndexes, error.to_string()).is_none() {
                     tracing::warn!(topic = name, "will try again: {error}");
                 }
             }

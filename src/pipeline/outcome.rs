@@ -6,7 +6,7 @@ use super::board::Board;
 use super::job::{Done, Job, Task};
 use super::queue::Batch;
 use super::schedule::{REVIEW_INTERVAL, TIMED_RECORDS, mark_reviewed};
-use super::topic::Topic;
+use super::topic::{Activity, Topic};
 use crate::model::{Error, ErrorKind, LaneKind, Response, Result};
 use crate::telemetry::metrics::FAILURES;
 
@@ -52,7 +52,7 @@ impl Board {
 fn succeed(topic: &mut Topic, job: Job, done: Done) {
     if topic.work.backoff.succeed() {
         tracing::info!(topic = job.topic, "the index is taking writes again");
-        topic.retrying.remove("write");
+        topic.retrying.remove(&Activity::Write);
     }
     topic.archiving.is_wanted |= done.partitions.values().any(|ledger| ledger.segments > ledger.archived);
     if let Some(remembered) = done.remembered {
@@ -119,7 +119,7 @@ fn fail(topic: &mut Topic, job: Job, error: Error) {
         topic.halt = Some(error);
         return;
     }
-    topic.retrying.insert("write".into(), error.to_string());
+    topic.retrying.insert(Activity::Write, error.to_string());
     topic.work.retry_at = Instant::now() + topic.work.backoff.fail();
     if topic.work.backoff.is_worth_logging() {
         tracing::warn!(topic = job.topic, "will try again: {error}");

@@ -22,10 +22,6 @@ impl Post {
         self.kind as usize * self.of + self.number
     }
 
-    pub fn name(self) -> String {
-        format!("{} {}", self.kind.name(), self.number)
-    }
-
     /// Each topic starts at another reader, so that topics of one partition spread out too.
     pub fn reads(self, log: u32, partition: i32) -> bool {
         (log as usize + partition as usize) % self.of == self.number

@@ -7,6 +7,7 @@ use super::board::{Board, Phase, State};
 use super::lanes::{Lane, Lanes};
 use super::post::Post;
 use super::steering::share_fetches;
+use super::topic::Activity;
 use crate::decode::Registry;
 use crate::kafka::{Fetched, Fetcher};
 use crate::model::{Error, LaneKind, Response, Result};
@@ -160,7 +161,7 @@ impl Reader<'_> {
             .for_each(|lanes| lanes.waits_until = Some(Instant::now() + REGISTRY_RETRY));
         self.flush(name, None)?;
         if let Some(topic) = self.board.lock().topics.get_mut(name) {
-            topic.retrying.insert(self.post.name(), error.to_string());
+            topic.retrying.insert(Activity::Read(self.post.at()), error.to_string());
         }
         Ok(())
     }
@@ -214,7 +215,10 @@ impl Reader<'_> {
             }
         }
         for lanes in &ended {
-            state.topics.get_mut(&lanes.topic).map(|topic| topic.retrying.remove(&self.post.name()));
+            state
+                .topics
+                .get_mut(&lanes.topic)
+                .map(|topic| topic.retrying.remove(&Activity::Read(self.post.at())));
         }
         drop(state);
         moved.into_iter().try_for_each(|(name, partition)| self.fetcher.stop(name, [partition]))?;
@@ -263,7 +267,7 @@ impl Reader<'_> {
             state.topics.get_mut(name).filter(|topic| topic.queue(kind).generation == generation)
         {
             if let Some(chunk) = chunk {
-                topic.retrying.remove(&post.name());
+                topic.retrying.remove(&Activity::Read(post.at()));
                 topic.queue_mut(kind).push(chunk);
             }
             topic.halt = topic.halt.take().or(halt);

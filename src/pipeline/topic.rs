@@ -48,12 +48,22 @@ pub struct Topic {
     /// Records whose rows the index refuses. Their lanes treat them as they would any that do not decode.
     pub refused: Refusals,
     pub pending: Arc<Mutex<Pending>>,
-    /// The outages that are being waited out, by what is away.
-    pub retrying: BTreeMap<String, String>,
+    /// The outages that are being waited out, by what they hold up.
+    pub retrying: BTreeMap<Activity, String>,
     pub is_released: bool,
     pub archiving: Archiving,
     pub scanning: Scanning,
     pub work: Work,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// By the reader at this place.
+    Read(usize),
+    Write,
+    BuildIndexes,
+    Archive,
+    Compact,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -44,7 +44,9 @@ impl<'a> Write<'a> {
     /// After an error some partitions may have committed. Writing them again changes nothing.
     pub fn run(self, index: &mut Index, spread: &Spread, spools: Option<&Spools>) -> Result<Done> {
         let (job, tablets) = (self.job, Vec::from_iter(self.batch.tablets().cloned()));
-        let is_new = index.prepare(&tablets, &job.settings.table)?;
+        // What a failed try made is no longer new to this connection, but its shapes were not handed on.
+        let is_new = index.prepare(&tablets, &job.settings.table)? || job.is_retry;
+        let remembered = is_new.then(|| index.read(|tx| tx.shapes_of(&job.topic))).transpose()?;
         let whole = Part { partitions: BTreeSet::from_iter(job.owned.keys().copied()), tablets };
         // Parts that share a key can deadlock, so a second try is made in one piece.
         let records = if job.is_retry { 0 } else { self.records };
@@ -53,7 +55,11 @@ impl<'a> Write<'a> {
                 let most =
                     job.settings.max_dead_letters.map_or(1, |most| most.min(MOST_REFUSALS) as usize + 1);
                 let refused = index.find_refused(&whole.tablets, most)?;
-                return if refused.is_empty() { Err(error) } else { Ok(Done { refused, ..Done::default() }) };
+                return if refused.is_empty() {
+                    Err(error)
+                } else {
+                    Ok(Done { refused, remembered, ..Done::default() })
+                };
             }
             parts => parts?,
         };
@@ -63,13 +69,7 @@ impl<'a> Write<'a> {
             spools.add(job.log, &segments.concat(), &self.spans, &whole.tablets);
         }
         self.report(&partitions);
-        Ok(Done {
-            partitions,
-            records: self.records,
-            rest: self.keys.to,
-            remembered: is_new.then(|| index.read(|tx| tx.shapes_of(&job.topic))).transpose()?,
-            ..Done::default()
-        })
+        Ok(Done { partitions, records: self.records, rest: self.keys.to, remembered, ..Done::default() })
     }
 
     fn commit(&self, index: &mut Index, Part { partitions, tablets }: &Part) -> Result<Committed> {

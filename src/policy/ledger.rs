@@ -10,6 +10,8 @@ use super::jump::Breaker;
 use crate::model::{Error, LaneKind, Millis, OffsetRange, Result, Span};
 
 const STALLED_MS: Millis = 30_000;
+/// A gap's pace is measured over no more than this, so that it follows a change of the cap.
+const PACE_MS: Millis = 60_000;
 
 /// Stored as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -98,7 +100,7 @@ impl Gap {
         OffsetRange::new(self.next, self.skipped.to)
     }
 
-    /// Offsets filled per second so far, the waits between turns included. `None` until there is a measure.
+    /// Offsets filled per second of late, the waits between turns included. `None` until there is a measure.
     pub fn pace(&self) -> Option<f64> {
         let (since_ms, from) = self.paced_from?;
         let seconds = (self.advanced_ms - since_ms) as f64 / 1000.0;
@@ -113,6 +115,11 @@ impl Gap {
         // Time spent down, or waiting behind other gaps, says nothing about the pace from here on.
         if self.paced_from.is_none_or(|(since_ms, _)| since_ms == now) || self.is_stalled(now) {
             self.paced_from = Some((now, span.range.to));
+        }
+        if let Some((since_ms, from)) =
+            self.paced_from.as_mut().filter(|(since_ms, _)| now - *since_ms > PACE_MS)
+        {
+            (*since_ms, *from) = (since_ms.midpoint(now), from.midpoint(span.range.to));
         }
         self.advanced_ms = now;
         self.complete_ms = self.complete_ms.max(span.last_ms.min(self.opened_ms));
@@ -352,6 +359,13 @@ mod tests {
         assert_eq!([pace_after(0, 50, 5000), pace_after(50, 100, 5000)], [None, None]);
         assert_eq!(pace_after(100, 600, 5500), Some(1000.0));
         assert_eq!([pace_after(600, 700, 99_000), pace_after(700, 900, 100_000)], [None, Some(200.0)]);
+        let mut next = 900;
+        for second in 101..=900 {
+            let step = if second <= 700 { 200 } else { 2000 };
+            pace_after(next, next + step, second * 1000);
+            next += step;
+        }
+        assert!(ledger.gaps[0].pace() > Some(1950.0), "it follows a cap that was raised");
     }
 
     #[test]
