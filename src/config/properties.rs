@@ -121,7 +121,7 @@ declare! {
         COLUMN_INCLUDE "column.include.list", Patterns, "", "Only the key and these columns are kept: regular expressions for `column`, `table.column` or `schema.table.column`.";
         COLUMN_EXCLUDE "column.exclude.list", Patterns, "", "These columns reach neither the index nor the archive.";
         UNAVAILABLE "decode.unavailable.value", Text, "__debezium_unavailable_value", "The connector's `unavailable.value.placeholder`.";
-        TABLE_NAME "table.name", TableName, "{table}", "The target table. `{table}`, `{schema}`, `{database}` and `{topic}` are filled in, and `{topic_}` with underscores for dots. Setting it lets source tables share a target.";
+        TABLE_NAME "table.name", TableName, "{table}", "The target table. `{table}`, `{schema}`, `{database}` and `{topic}` are filled in, and `{topic_}` with underscores for dots. Setting it lets source tables share a target, unless it joins `{table}` with another placeholder.";
         TABLE_KEY "table.key", Columns, "", "The key's columns, comma-separated. Taken from the record's key if unset.";
         TABLE_INDEX "table.index.*", Columns, "", "The columns of a secondary index, built on each of the topic's tables that has them.";
         COLUMN_TYPE "table.column.*.type", ColumnType, "", "A column's type, for messages that carry no schema.";

@@ -25,8 +25,6 @@ pub struct Job {
     /// Of the head's and the backfill's queue.
     pub generations: [u64; 2],
     pub began: Instant,
-    /// The topic's last job failed.
-    pub is_retry: bool,
 }
 
 pub enum Task {

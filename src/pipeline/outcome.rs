@@ -86,7 +86,7 @@ fn succeed(topic: &mut Topic, job: Job, done: Done) {
             if topic.queue(kind).generation != job.generations[kind as usize] {
                 topic.queue_mut(kind).restart();
             } else if done.rest.is_some() {
-                topic.queue_mut(kind).begun = Some(Batch { from: done.rest, ..batch });
+                topic.queue_mut(kind).begun = Some(Batch { from: done.rest, has_failed: false, ..batch });
             }
         }
         Task::Stop(_) => topic.restart_lanes(),
@@ -126,7 +126,7 @@ fn fail(topic: &mut Topic, job: Job, error: Error) {
     }
     match job.task {
         Task::Write(kind, batch, _) if topic.queue(kind).generation == job.generations[kind as usize] => {
-            topic.queue_mut(kind).begun = Some(batch)
+            topic.queue_mut(kind).begun = Some(Batch { has_failed: true, ..batch })
         }
         Task::Review(_) => topic.work.review_at = Instant::now(),
 

@@ -45,6 +45,8 @@ pub struct Batch {
     pub chunks: Vec<Chunk>,
     /// Keys below this have been written.
     pub from: Option<Key>,
+    /// The last try at this turn failed.
+    pub has_failed: bool,
 }
 
 impl Batch {
@@ -153,7 +155,7 @@ impl Queue {
             self.records -= chunk.records();
             taken.push(chunk);
         }
-        Batch { chunks: taken, from: None }
+        Batch { chunks: taken, from: None, has_failed: false }
     }
 }
 
@@ -186,6 +188,7 @@ mod tests {
         let mut batch = Batch {
             chunks: vec![Chunk::new(Vec::from_iter(builder.finish()), vec![span], Vec::new())],
             from: None,
+            has_failed: false,
         };
         let mut turns = Vec::new();
         while turns.is_empty() || batch.from.is_some() {

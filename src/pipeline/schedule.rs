@@ -152,7 +152,6 @@ impl Board {
             generations: LaneKind::BOTH.map(|kind| topic.queue(kind).generation),
             task,
             began,
-            is_retry: topic.work.backoff.failures() > 0,
         };
         state.is_reviewing |= due == Due::Review;
         if matches!(due, Due::Write(_)) {

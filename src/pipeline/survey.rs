@@ -121,19 +121,15 @@ impl Survey<'_> {
             let is_due =
                 is_first || (topic.bootstrap == Bootstrap::Done && differs && ledger.failure.is_none());
             let start_from = (ledger.log == 0).then(|| topic.settings.start_from.clone());
-            is_due.then_some((name.as_str(), info, id, is_first, start_from))
+            is_due.then_some((name.as_str(), info, id, is_first, start_from, ledger.partitions))
         }));
         drop(state);
         let led =
             || due.iter().flat_map(|(name, info, ..)| info.led.iter().map(|partition| (*name, *partition)));
         let (starts, ends) =
             (self.cluster.offsets(led(), Bound::Start)?, self.cluster.offsets(led(), Bound::StableEnd)?);
-        for &(name, info, id, is_first, ref start_from) in &due {
-            let of_all = |offsets: &HashMap<Partition, i64>| {
-                (0..info.partitions)
-                    .map(|partition| offsets.get(&(name.to_owned(), partition)).copied())
-                    .collect::<Option<Vec<i64>>>()
-            };
+        for &(name, info, id, is_first, ref start_from, known) in &due {
+            let of_all = |offsets| of_all(offsets, name, known, info.partitions);
             let (mut offsets, mut refusal) = (of_all(&starts).zip(of_all(&ends)), None);
             if let Some(((starts, ends), from)) = offsets.as_mut().zip(start_from.as_ref()) {
                 let held = Vec::from_iter(starts.iter().zip(&*ends).map(|(start, end)| *start..*end));
@@ -205,5 +201,26 @@ impl Survey<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// The offsets of all `partitions`, of which the ledger has `known`. An added one is owed from 0 whatever it says, so
+/// its silence holds nothing up. Meanwhile no lag would be reported for the others that were added with it.
+fn of_all(offsets: &HashMap<Partition, i64>, topic: &str, known: i32, partitions: i32) -> Option<Vec<i64>> {
+    let of = |partition: i32| {
+        let is_added = known > 0 && partition >= known;
+        offsets.get(&(topic.to_owned(), partition)).copied().or(is_added.then_some(0))
+    };
+    (0..partitions).map(of).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_added_partition_may_be_without_a_leader() {
+        let offsets = HashMap::from([(("t".to_owned(), 0), 7), (("t".to_owned(), 1), 8)]);
+        assert_eq!([0, 2, 3].map(|known| of_all(&offsets, "t", known, 3)), [None, Some(vec![7, 8, 0]), None]);
     }
 }

@@ -169,6 +169,9 @@ impl Topic {
         self.backfill.restart();
         self.halt = None;
         self.scanning.by_reader.clear();
+        // A new count, which the lanes that are ending cannot add to.
+        self.pending = Arc::default();
+        self.count_dead_letters();
     }
 
     /// Takes note of the dead letters that the ledger counts, now that it may have moved.

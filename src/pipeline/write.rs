@@ -45,11 +45,11 @@ impl<'a> Write<'a> {
     pub fn run(self, index: &mut Index, spread: &Spread, spools: Option<&Spools>) -> Result<Done> {
         let (job, tablets) = (self.job, Vec::from_iter(self.batch.tablets().cloned()));
         // What a failed try made is no longer new to this connection, but its shapes were not handed on.
-        let is_new = index.prepare(&tablets, &job.settings.table)? || job.is_retry;
+        let is_new = index.prepare(&tablets, &job.settings.table)? || self.batch.has_failed;
         let remembered = is_new.then(|| index.read(|tx| tx.shapes_of(&job.topic))).transpose()?;
         let whole = Part { partitions: BTreeSet::from_iter(job.owned.keys().copied()), tablets };
         // Parts that share a key can deadlock, so a second try is made in one piece.
-        let records = if job.is_retry { 0 } else { self.records };
+        let records = if self.batch.has_failed { 0 } else { self.records };
         let parts = match spread.write(index, &whole, records, |index, part| self.commit(index, part)) {
             Err(error) if error.response() == Response::DeadLetter => {
                 let most =

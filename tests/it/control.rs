@@ -165,3 +165,23 @@ fn without_rights_to_the_control_topic_data_flows_and_status_says_why() {
         world.status()["control_error"].as_str().is_some_and(|error| error.contains("uthorization failed"))
     });
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_load_follows_live_overrides_and_a_table_that_was_only_truncated_is_never_dropped() {
+    let world = World::new(Backend::Sqlite);
+    let (topic, writer) = (world.orders("orders", 1).topic, world.kafka().writer());
+    world.db.run("CREATE TABLE mine (id bigint PRIMARY KEY)");
+    world.db.run("INSERT INTO mine VALUES (1)");
+    writer.send(&topic, "", Some(br#"{"op":"t","source":{"table":"mine"}}"#));
+    writer.flush();
+    let _freshet = world.start();
+    world.wait_for_topic(&topic, "the truncate", |topic| topic["partitions"][0]["head"] == 1);
+
+    world.ok(&["topic", "set", &topic, "table.name=renamed", "table.key=id"]);
+    world.ok(&["load", "--topic", &topic, world.file("dump", r#"{"id":7}"#).to_str().unwrap()]);
+    assert_eq!(world.db.rows("SELECT id FROM renamed"), ["7"]);
+
+    world.ok(&["topic", "remove", &topic, "--drop-tables"]);
+    assert_eq!(world.db.rows("SELECT id FROM mine"), ["1"]);
+}

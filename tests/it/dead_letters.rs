@@ -136,3 +136,32 @@ fn the_ledger_does_not_pass_a_bad_record_until_its_copy_is_durable() {
     });
     assert!(topic["partitions"][0]["head"] == 0 && topic["dead_letters"] == 0, "{topic}");
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn several_readers_share_one_count_of_pending_dead_letters() {
+    let mut world = tolerant(Backend::Sqlite);
+    world.properties.extend(["errors.deadletterqueue.max.pending=3", "decode.threads=4"].map(String::from));
+    let (topic, mut writer) = (world.orders("orders", 4).topic, world.kafka().writer());
+    for partition in [0, 0, 1, 1, 2, 2, 3, 3] {
+        writer.partition = Some(partition);
+        writer.send(&topic, "", Some(b"garbage"));
+    }
+    writer.flush();
+    assert!(world.fails(&["run", "--until-caught-up"]).contains("3 dead letters are pending"));
+    assert!(world.topic(&topic)["dead_letters"].as_i64().unwrap() <= 3);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn bad_records_that_were_read_but_not_written_leave_room_for_a_refused_row_before_them() {
+    let mut world = tolerant(Backend::Sqlite);
+    world.set("errors.deadletterqueue.max.pending=2");
+    world.db.run("CREATE TABLE orders (id bigint PRIMARY KEY CHECK (id <> 1))");
+    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    orders.insert(&writer, 0..2);
+    (0..2).for_each(|_| writer.send(&orders.topic, "", Some(b"garbage")));
+    writer.flush();
+    let stopped = world.fails(&["run", "--until-caught-up"]);
+    assert!(stopped.contains("offset 3") && world.topic(&orders.topic)["dead_letters"] == 2, "{stopped}");
+}

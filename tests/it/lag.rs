@@ -9,6 +9,7 @@ use crate::jump::{CRAWL, caught_up, release};
 use crate::support::db::Backend;
 use crate::support::kafka::TIMEOUT;
 use crate::support::process::Process;
+use crate::support::services::Private;
 use crate::support::{World, now_ms, wait_for, wait_until};
 
 const INDEX: &str = "freshet_index_lag_seconds";
@@ -118,6 +119,24 @@ fn a_hung_write_and_a_stopped_topic_keep_reporting_and_a_restart_remembers() {
 }
 
 #[test]
+#[ignore = "needs Kafka"]
+fn a_fetch_that_never_returns_a_record_does_not_look_idle() {
+    let server = Private::kafka();
+    let mut world = World::on(Some(&server.address()), None);
+    world.set("index.lag.sample.interval.ms=100");
+    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    orders.insert(&writer, 0..5);
+    world.catch_up();
+    orders.insert(&writer, 5..10);
+    let stuck_ms = now_ms();
+    server.jam(&orders.topic);
+    let freshet = world.start();
+    freshet.wait_for_metric("freshet_partition_offset_lag", &[], |lag| lag == 5.0);
+    assert_rises_from(&freshet, stuck_ms);
+    assert_eq!(world.db.rows("SELECT count(*) FROM orders"), ["5"]);
+}
+
+#[test]
 #[ignore = "needs Kafka and PostgreSQL"]
 fn an_open_transaction_and_records_from_the_future_do_not_flatter() {
     for backend in Backend::BOTH {
@@ -134,7 +153,11 @@ fn an_open_transaction_and_records_from_the_future_do_not_flatter() {
         world.wait_for_topic(&orders.topic, "the transaction to show", |topic| {
             topic["partitions"][0]["held_by_transaction"] == 5
         });
+        assert_eq!(world.topic(&orders.topic)["partitions"][0]["caught_up"], false);
         writer.producer.commit_transaction(TIMEOUT).unwrap();
+        world.wait_for_topic(&orders.topic, "it to catch up", |topic| {
+            topic["partitions"][0]["caught_up"] == true
+        });
         freshet.wait_for_metric("freshet_partition_offset_lag", &[], |lag| lag == 0.0);
         wait_until_below(&freshet, INDEX, 2.0);
     }

@@ -137,4 +137,11 @@ fn verify_does_not_miss_a_row_whose_delete_moved_to_another_partition_and_expire
     world.catch_up();
     world.kafka().delete_records(&orders.topic, 1, 1);
     assert!(world.ok(&["verify"]).contains("1 rows equal, 0 not, 1 not checked"));
+
+    // What expired is older than this change, so it excuses nothing.
+    writer.partition = Some(0);
+    orders.insert(&writer, 5..6);
+    world.catch_up();
+    world.db.run("DELETE FROM orders WHERE id = 5");
+    assert!(world.freshet(&["verify"]).stdout.contains("1 rows equal, 1 not, 1 not checked"));
 }

@@ -121,6 +121,11 @@ fn check_names_each_conflict_and_changes_nothing() {
             warnings.len() == 5 && expected.iter().all(|text| warnings.concat().contains(text)),
             "{check}"
         );
+        let misspelt = world.ok(&["check", "-X", "table.index.a=statsu"]);
+        assert!(
+            misspelt.contains("table.index.a is not built here: there is no column statsu"),
+            "{misspelt}"
+        );
         let other_key = world.freshet(&["check", "-X", "table.key=seq"]);
         assert!(other_key.code == Some(1) && other_key.stdout.contains("has no primary key on (seq)"));
         assert!(
@@ -182,7 +187,8 @@ fn the_highest_priority_takes_the_last_place_under_the_cap() {
 #[test]
 #[ignore = "needs Kafka"]
 fn acknowledging_a_loss_clears_its_alert_until_the_next_one() {
-    let world = World::new(Backend::Sqlite);
+    let mut world = World::new(Backend::Sqlite);
+    world.set("segment.store=store");
     let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
     orders.insert(&writer, 0..1);
     world.catch_up();
@@ -196,6 +202,8 @@ fn acknowledging_a_loss_clears_its_alert_until_the_next_one() {
         assert_eq!(partitions(&world.topic(&orders.topic))[0]["acknowledged"], acknowledged);
         freshet.terminate();
     }
+    world.ok(&["rebuild", "--force"]);
+    assert_eq!(partitions(&world.topic(&orders.topic))[0]["acknowledged"], json!([[1, 21]]));
 }
 
 #[test]

@@ -3,11 +3,12 @@
 //! The ledger and the rows are read in one snapshot, and the log is replayed exactly as far as that ledger
 //! says, so a topic that is being written raises no false alarm.
 
+mod coverage;
 mod fold;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::coverage::Coverage;
 use self::fold::{Expected, Fold};
 use super::log::{Log, Source};
 use super::{Archive, open_ledger, read_file};
@@ -33,15 +34,6 @@ pub struct Verdict {
     pub differing: u64,
     /// Rows that the log cannot vouch for: a gap is open, or their changes are in neither Kafka nor the archive.
     pub unchecked: u64,
-}
-
-/// The offsets that were replayed, and those that were applied but could not be, by log and partition.
-#[derive(Default)]
-struct Coverage {
-    replayed: BTreeMap<(u32, u32), Vec<OffsetRange>>,
-    unreadable: BTreeMap<(u32, u32), Vec<OffsetRange>>,
-    /// The logs that have gained partitions, and so moved keys.
-    grown: Vec<u32>,
 }
 
 /// `report` is given the table, the key and the difference.
@@ -87,6 +79,7 @@ fn gather(
             for range in ledger.applied() {
                 let bad = log
                     .read(&source, partition, range.within(held), u64::MAX, &mut |tablet| {
+                        coverage.first_held.entry(place).or_insert(tablet.version(0));
                         fold.add(&tablet, |_| true)
                     })?
                     .bad;
@@ -124,37 +117,8 @@ fn gather(
         }
         coverage.replayed.entry(place).or_default().extend(wanted);
     }
-    for record in manifest.topics.values() {
-        coverage.grown.extend(record.ledger.split.as_ref().map(|_| record.ledger.log));
-        for (&partition, ledger) in &record.partitions {
-            let place = (record.ledger.log, partition as u32);
-            let replayed = coverage.replayed.get(&place).map_or(&[][..], Vec::as_slice);
-            coverage
-                .unreadable
-                .insert(place, ledger.applied().iter().flat_map(|range| range.without(replayed)).collect());
-        }
-    }
+    manifest.topics.iter().for_each(|(name, record)| coverage.find_unread(name, record));
     Ok(coverage)
-}
-
-impl Coverage {
-    fn has_replayed(&self, version: Version) -> bool {
-        let ranges = self.replayed.get(&(version.log, version.partition));
-        ranges.is_some_and(|ranges| ranges.iter().any(|range| range.contains(version.offset as i64)))
-    }
-
-    /// Whether a later change to the same key could have gone unread.
-    fn is_blind_after(&self, version: Version) -> bool {
-        self.unreadable.iter().any(|(&(log, partition), ranges)| {
-            if (log, partition) == (version.log, version.partition) {
-                return ranges.iter().any(|range| range.to > version.offset as i64);
-            }
-            // A baseline or a dump does not say which partition its key is in.
-            let may_hold_key =
-                version.log == Version::LOAD_LOG || (log == version.log && self.grown.contains(&log));
-            may_hold_key && !ranges.is_empty()
-        })
-    }
 }
 
 struct Comparison<'a, 't> {
@@ -204,13 +168,15 @@ impl Comparison<'_, '_> {
                         && version.supersedes(&expected.version)
                 })
             };
-            let is_doubtful = expected.is_doubtful
-                || (found.is_none() && self.table.has_unarchived)
-                || self.coverage.is_blind_after(expected.version)
-                || found.as_ref().is_some_and(is_unread);
+            let is_doubtful = || {
+                expected.is_doubtful
+                    || (found.is_none() && self.table.has_unarchived)
+                    || self.coverage.is_blind_after(expected.version, self.table)
+                    || found.as_ref().is_some_and(is_unread)
+            };
             match self.difference(expected, found.as_ref()) {
                 None => verdict.equal += u64::from(expected.is_live),
-                Some(_) if is_doubtful => verdict.unchecked += 1,
+                Some(_) if is_doubtful() => verdict.unchecked += 1,
                 Some(difference) => {
                     verdict.differing += 1;
                     let key = Vec::from_iter(self.table.key.iter().map(|&at| self.show(expected, at)));

@@ -302,3 +302,17 @@ fn describe(error: reqwest::Error) -> String {
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_schema_blames_only_a_record_that_is_no_longer_new() {
+        let kind = |cause: &str, ms| Registry::excuse(Error::bad_record(cause, "").at("schema 7"), ms).kind;
+        assert_eq!(kind(MISSING, Some(now_ms() + 2000)), ErrorKind::Outage);
+        let blamed =
+            [kind(MISSING, Some(now_ms() - 60_000)), kind(MISSING, None), kind("other", Some(now_ms()))];
+        assert_eq!(blamed, [ErrorKind::BadRecord; 3]);
+    }
+}

@@ -1,0 +1,66 @@
+//! Which of the applied offsets `verify` could replay, and so which rows it can vouch for.
+
+use std::collections::BTreeMap;
+
+use crate::model::{Millis, OffsetRange, Version};
+use crate::policy::archive::{Outline, TopicRecord};
+
+/// A log and a partition.
+type Place = (u32, u32);
+
+#[derive(Default)]
+pub struct Coverage {
+    pub replayed: BTreeMap<Place, Vec<OffsetRange>>,
+    /// One of the first changes that Kafka still has.
+    pub first_held: BTreeMap<Place, Version>,
+    unread: BTreeMap<Place, Unread>,
+}
+
+/// The end of what was applied in a partition, but could not be replayed.
+struct Unread {
+    topic: String,
+    to_offset: i64,
+    /// None of it was produced after this.
+    until_ms: Millis,
+    /// The log has gained partitions, and so moved keys.
+    has_grown: bool,
+}
+
+impl Coverage {
+    /// Call it once everything has been replayed.
+    pub fn find_unread(&mut self, topic: &str, record: &TopicRecord) {
+        for (&partition, ledger) in &record.partitions {
+            let place = (record.ledger.log, partition as u32);
+            let replayed = self.replayed.get(&place).map_or(&[][..], Vec::as_slice);
+            let unread = ledger.applied().into_iter().flat_map(|range| range.without(replayed));
+            let Some(to_offset) = unread.map(|range| range.to).max() else { continue };
+            let next = self.first_held.get(&place).filter(|first| first.offset as i64 >= to_offset);
+            let known_ms = next.map_or(ledger.record_ms, |next| next.timestamp_ms);
+            // After a jump the head's last record may lie before a backfill's.
+            let is_known = known_ms > 0 && (next.is_some() || ledger.jumps == 0);
+            let (until_ms, has_grown) =
+                (if is_known { known_ms } else { Millis::MAX }, record.ledger.split.is_some());
+            self.unread.insert(place, Unread { topic: topic.into(), to_offset, until_ms, has_grown });
+        }
+    }
+
+    pub fn has_replayed(&self, version: Version) -> bool {
+        let ranges = self.replayed.get(&(version.log, version.partition));
+        ranges.is_some_and(|ranges| ranges.iter().any(|range| range.contains(version.offset as i64)))
+    }
+
+    /// Whether a later change to the same key could have gone unread.
+    pub fn is_blind_after(&self, version: Version, table: &Outline) -> bool {
+        self.unread.iter().any(|(&(log, partition), unread)| {
+            if (log, partition) == (version.log, version.partition) {
+                return unread.to_offset > version.offset as i64;
+            }
+            let may_hold_key = match version.log {
+                // A baseline or a dump does not say which partition its key is in.
+                Version::LOAD_LOG => table.topics().any(|topic| topic == unread.topic),
+                own => own == log && unread.has_grown,
+            };
+            may_hold_key && version.timestamp_ms <= unread.until_ms
+        })
+    }
+}
