@@ -47,13 +47,15 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// After a truncate, clears the columns that surviving rows had kept from before it.
+    /// After a truncate, clears the columns that surviving rows had kept, or inherited, from before it.
     pub(super) fn settle_floor(&mut self, table: &Table) -> Result<()> {
         let mut after = None;
         loop {
             let mut keys = self.live_noted(table, after.as_ref(), keys_at_once(table))?;
             let mut settlement = Settlement::new(table);
             settlement.open(self, keys.iter(), false)?;
+            settlement.trace_back(self)?;
+            settlement.pass_values_on(self)?;
             settlement.close(self)?;
             after = keys.pop();
             if after.is_none() {
@@ -110,6 +112,23 @@ impl<'a> Settlement<'a> {
             }
         }
         self.moves.extend(history.heirs().map(|heir| (key.clone(), heir.clone())));
+    }
+
+    /// Opens every key from which a value has reached those that are open, and notes the way that it took.
+    fn trace_back(&mut self, tx: &mut Transaction<'_>) -> Result<()> {
+        let mut newest = BTreeSet::from_iter(self.keys.keys().cloned());
+        while !newest.is_empty() {
+            let mut older = BTreeSet::new();
+            for key in &newest {
+                for old in self.keys[key].history.forebears() {
+                    older.extend((!self.keys.contains_key(old)).then(|| old.clone()));
+                    self.moves.insert((old.clone(), key.clone()));
+                }
+            }
+            self.open(tx, older.iter(), false)?;
+            newest = older;
+        }
+        Ok(())
     }
 
     /// Follows key changes for as long as they carry something new.

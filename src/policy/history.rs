@@ -148,6 +148,12 @@ impl History {
         self.moves.iter().map(|moved| &moved.to)
     }
 
+    /// The keys that this key's rows inherit values from.
+    pub fn forebears(&self) -> impl Iterator<Item = &Key> {
+        let lives = self.moves.iter().map(|moved| &moved.life).chain([&self.current]);
+        lives.flat_map(|life| &life.0).filter_map(|cell| cell.inherits.as_ref())
+    }
+
     /// Fills the columns that `own_key` inherits from `old_key`. Returns whether any of them belongs
     /// to a row that has moved on again, whose heirs must then be filled in turn.
     pub fn inherit(&mut self, own_key: &Key, old_key: &Key, old: &Self) -> bool {

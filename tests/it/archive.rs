@@ -334,3 +334,23 @@ fn a_stored_archive_of_format_1_rebuilds_whole() {
     );
     assert_eq!(partitions(&world.topic("stored"))[0]["head"], 8);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn verify_does_not_vouch_for_a_left_out_value_across_a_change_that_it_cannot_read() {
+    let world = archiving(Backend::Sqlite);
+    let (topic, writer) = (world.orders("orders", 1).topic, world.kafka().writer());
+    let apply = |body: &str, more: &[&str]| {
+        let change =
+            format!(r#"{{"op":"u","after":{{"id":1,"body":"{body}"}},"source":{{"table":"orders"}}}}"#);
+        writer.send(&topic, r#"{"id":1}"#, Some(change.as_bytes()));
+        writer.flush();
+        world.ok(&[&["run", "--until-caught-up"], more].concat());
+    };
+    apply("archived", &[]);
+    apply("in neither", &["-X", "segment.store=none"]);
+    expire(&world, &topic);
+    apply("__debezium_unavailable_value", &[]);
+    assert_eq!(world.db.rows("SELECT body FROM orders"), ["in neither"]);
+    assert!(world.ok(&["verify"]).contains("0 rows equal, 0 not, 1 not checked"));
+}

@@ -1,6 +1,8 @@
 //! Logs that are not a plain run of offsets, and indexes that change under a running controller.
 
 use rdkafka::Message;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
 use serde_json::json;
 
 use crate::jump::{CRAWL, caught_up, release};
@@ -144,4 +146,27 @@ fn verify_does_not_miss_a_row_whose_delete_moved_to_another_partition_and_expire
     world.catch_up();
     world.db.run("DELETE FROM orders WHERE id = 5");
     assert!(world.freshet(&["verify"]).stdout.contains("1 rows equal, 1 not, 1 not checked"));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn verify_expects_no_value_to_follow_a_key_change_whose_delete_was_lost() {
+    let world = World::new(Backend::Sqlite);
+    let (topic, writer) = (world.orders("orders", 2).topic, world.kafka().writer());
+    let send = |partition: i32, id: i64, body: &str, headers: OwnedHeaders| {
+        let (key, row) = (format!(r#"{{"id":{id}}}"#), format!(r#"{{"id":{id},"body":"{body}"}}"#));
+        let value = format!(r#"{{"op":"c","after":{row},"source":{{"table":"orders"}}}}"#);
+        let record = BaseRecord::to(&topic).partition(partition).key(&key).payload(&value).headers(headers);
+        writer.producer.send(record).map_err(|(error, _)| error).unwrap();
+        writer.flush();
+    };
+    send(0, 1, "large", OwnedHeaders::new());
+    world.catch_up();
+    send(0, 1, "stands for the delete", OwnedHeaders::new());
+    let old_key = Header { key: "__debezium.oldkey", value: Some(r#"{"id":1}"#) };
+    send(1, 2, "__debezium_unavailable_value", OwnedHeaders::new().insert(old_key));
+    world.kafka().delete_records(&topic, 0, 2);
+    world.catch_up();
+    assert_eq!(world.db.rows("SELECT id, body FROM orders ORDER BY id"), ["1|large", "2|NULL"]);
+    assert!(world.ok(&["verify"]).contains("1 rows equal, 0 not, 1 not checked"));
 }

@@ -1,6 +1,6 @@
 //! Which of the applied offsets `verify` could replay, and so which rows it can vouch for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Millis, OffsetRange, Version};
 use crate::policy::archive::{Outline, TopicRecord};
@@ -13,6 +13,8 @@ pub struct Coverage {
     pub replayed: BTreeMap<Place, Vec<OffsetRange>>,
     /// One of the first changes that Kafka still has.
     pub first_held: BTreeMap<Place, Version>,
+    /// The logs that have lost ranges.
+    pub lossy: BTreeSet<u32>,
     unread: BTreeMap<Place, Unread>,
 }
 
@@ -31,6 +33,7 @@ impl Coverage {
     pub fn find_unread(&mut self, topic: &str, record: &TopicRecord) {
         for (&partition, ledger) in &record.partitions {
             let place = (record.ledger.log, partition as u32);
+            self.lossy.extend(ledger.lost.first().map(|_| place.0));
             let replayed = self.replayed.get(&place).map_or(&[][..], Vec::as_slice);
             let unread = ledger.applied().into_iter().flat_map(|range| range.without(replayed));
             let Some(to_offset) = unread.map(|range| range.to).max() else { continue };

@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use rusqlite::{Connection, OptionalExtension, Params};
 use serde::{Deserialize, Serialize};
 
+use super::coverage::Coverage;
 use crate::model::{Key, Op, Result, Tablet, Value, Version};
 use crate::policy::archive::Outline;
 use crate::segment::{no_scratch, scratch_database};
@@ -50,7 +51,7 @@ pub struct Expected {
     pub is_live: bool,
     pub version: Version,
     pub cells: Cells,
-    /// An open gap has a change for it, or for the key that it came from.
+    /// A change in an open gap, or one that could not be read, may have a say in it.
     pub is_doubtful: bool,
 }
 
@@ -106,11 +107,17 @@ impl<'a> Fold<'a> {
         Ok(())
     }
 
-    pub fn replay(&self) -> Result<()> {
-        self.each_blob(IN_ORDER, [], |bytes| self.apply(postcard::from_bytes(bytes).map_err(no_scratch)?))
+    pub fn replay(&self, coverage: &Coverage) -> Result<()> {
+        self.each_blob(IN_ORDER, [], |bytes| {
+            self.apply(postcard::from_bytes(bytes).map_err(no_scratch)?, coverage)
+        })
     }
 
-    fn apply(&self, Change { table, op, version, key, link, mut cells }: Change) -> Result<()> {
+    fn apply(
+        &self,
+        Change { table, op, version, key, link, mut cells }: Change,
+        coverage: &Coverage,
+    ) -> Result<()> {
         let (op, at) = (Op::ALL[usize::from(op)], table as i64);
         if op == Op::Truncate {
             return self.run("DELETE FROM rows WHERE tab = ?", [at]);
@@ -127,11 +134,18 @@ impl<'a> Fold<'a> {
             let earlier = match (live("rows", &key)?, &link) {
                 // Another group of the same change's columns.
                 (Some(row), _) if row.version == version => Some(row),
-                (_, Some(old)) => live("rows", old)?.or(live("moved", old)?),
+                (_, Some(old)) => {
+                    let unmoved = live("rows", old)?;
+                    // The delete half has yet to come, unless Kafka lost it. Then no value followed the row.
+                    is_doubtful |= unmoved.is_some() && coverage.lossy.contains(&version.log);
+                    unmoved.or(live("moved", old)?)
+                }
                 (row, None) => row,
             };
             if let Some(earlier) = earlier {
-                is_doubtful |= earlier.is_doubtful;
+                // A change that could not be read may lie between the two, and have supplied other values.
+                is_doubtful |=
+                    earlier.is_doubtful || coverage.is_blind_after(earlier.version, &self.tables[table]);
                 cells
                     .iter_mut()
                     .zip(earlier.cells)
@@ -225,7 +239,7 @@ fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::index::tests::source::Source;
+    use crate::index::tests::source::{Source, seen};
 
     #[test]
     fn it_gives_the_source_of_any_history() {
@@ -239,7 +253,7 @@ mod tests {
             let tables = [Outline { name: "t".into(), columns, ..Outline::default() }];
             let (mut fold, mut rows) = (Fold::new(&tables, 1 << 20).unwrap(), Vec::new());
             tablets.iter().for_each(|tablet| fold.add(tablet, |_| true).unwrap());
-            fold.replay().unwrap();
+            fold.replay(&Coverage::default()).unwrap();
             let keep = |page: &[Expected]| {
                 rows.extend(page.iter().filter(|row| row.is_live).map(|row| row.cells.clone()));
                 Ok(())
@@ -248,7 +262,7 @@ mod tests {
             let expected = source
                 .rows
                 .iter()
-                .map(|(id, (step, [a, b]))| [id, step, a, b].map(|cell| Some(Value::Int(*cell))));
+                .map(|(id, (step, [a, b]))| [id, step, a, b].map(|cell| seen(*cell).map(Value::Int)));
             assert_eq!(rows, Vec::from_iter(expected), "seed {seed}");
         }
     }

@@ -50,7 +50,7 @@ pub fn verify(
         manifest.tables.retain(|table| !table.key.is_empty());
         let mut fold = Fold::new(&manifest.tables, config.settings.budget.batch)?;
         let coverage = gather(config, archive.as_ref(), &manifest, &mut fold)?;
-        fold.replay()?;
+        fold.replay(&coverage)?;
         let tables = manifest.tables.iter().enumerate();
         tables
             .map(|(at, table)| {

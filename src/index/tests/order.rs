@@ -86,3 +86,26 @@ fn large_batches_newest_first_on_postgres() {
         .for_each(|batch| write(&mut index, &source.tablets(batch)).unwrap());
     source.assert_mirrored(&mut index, "");
 }
+
+#[test]
+fn a_late_truncate_takes_back_a_value_that_has_moved_twice_since() {
+    let mut source = Source::new("mirror", 2, 2);
+    for (op, id, large, link) in [
+        (Op::Create, 0, Some(7), None),
+        (Op::Truncate, 1, None, None),
+        (Op::Update, 0, None, None),
+        (Op::Delete, 0, None, Some(2)),
+        (Op::Create, 2, None, Some(0)),
+        (Op::Delete, 2, None, Some(4)),
+        (Op::Create, 4, None, Some(2)),
+    ] {
+        source.step += 1;
+        source.emit(op, id, [large; 2], link);
+    }
+    let scratch = Scratch::sqlite();
+    let mut index = scratch.open();
+    for (partition, large) in [(0, Some(7)), (1, None)] {
+        write(&mut index, &source.tablets(&source.partitions[partition])).unwrap();
+        assert_eq!(source.mirrored(&mut index), [(4, (7, [large; 2]))].into());
+    }
+}

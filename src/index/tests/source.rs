@@ -14,6 +14,13 @@ use crate::model::{
 /// The step that last changed the row, and two large columns that an update may leave out.
 pub type Row = (i64, [i64; 2]);
 
+/// A value that no change has carried.
+const UNSEEN: i64 = -1;
+
+pub fn seen(value: i64) -> Option<i64> {
+    (value != UNSEEN).then_some(value)
+}
+
 #[derive(Clone, Debug)]
 pub struct Event {
     pub op: Op,
@@ -85,6 +92,11 @@ impl Source {
                 self.rows.insert(id, (step, after(old)));
                 self.emit(Op::Update, id, carried, None);
             }
+            // Its insert is from before the start, or was lost.
+            (78..82, _) if !self.moved_from.contains(&free) => {
+                self.rows.insert(free, (step, after([UNSEEN; 2])));
+                self.emit(Op::Update, free, carried, None);
+            }
             _ => {
                 carried = [Some(step); 2];
                 self.create(free, [step; 2], carried, None);
@@ -146,7 +158,7 @@ impl Source {
             .collect()
     }
 
-    /// The table must equal the source. Only after a reuse may a value be NULL, and then it is counted.
+    /// The table must equal the source. A value may be NULL only if unseen or after a reuse, and then it is counted.
     pub fn assert_mirrored(&self, index: &mut Index, context: &str) {
         let mut found = self.mirrored(index);
         let nulls = found.values().flat_map(|row| row.1).filter(Option::is_none).count() as i64;
@@ -156,10 +168,10 @@ impl Source {
         for (id, (_, large)) in
             found.iter_mut().filter(|(id, _)| self.has_reuse && self.rows.contains_key(id))
         {
-            (0..2).for_each(|at| large[at] = large[at].or(Some(self.rows[id].1[at])));
+            (0..2).for_each(|at| large[at] = large[at].or(seen(self.rows[id].1[at])));
         }
         let expected =
-            BTreeMap::from_iter(self.rows.iter().map(|(id, (step, large))| (*id, (*step, large.map(Some)))));
+            BTreeMap::from_iter(self.rows.iter().map(|(id, (step, large))| (*id, (*step, large.map(seen)))));
         assert_eq!((found, counted), (expected, nulls), "{context}");
     }
 }
