@@ -3,6 +3,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     return_freed_memory();
+    #[cfg(target_env = "gnu")]
+    keep_trimming();
     freshet::main()
 }
 
@@ -19,4 +21,19 @@ fn return_freed_memory() {
             libc::mallopt(option, bytes);
         }
     }
+}
+
+/// The C library shrinks an arena only from its top. Kafka's clients allocate in many, and each would stay as
+/// large as the largest burst that it ever saw. Without the thread, which may be refused, that is all that happens.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code)]
+fn keep_trimming() {
+    let trim = || {
+        loop {
+            std::thread::sleep(std::time::Duration::from_secs(10));
+            // SAFETY: it takes the allocator's own locks, and touches only free pages.
+            unsafe { libc::malloc_trim(0) };
+        }
+    };
+    drop(std::thread::Builder::new().name("trim".into()).spawn(trim));
 }
