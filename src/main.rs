@@ -17,13 +17,17 @@ fn return_freed_memory() {
     unsafe {
         libmimalloc_sys::mi_option_set(PURGE_DELAY, 0);
         #[cfg(target_env = "gnu")]
-        for (option, bytes) in [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 8 << 20)] {
-            libc::mallopt(option, bytes);
+        {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+            // Each arena keeps that much, and in time every one of them does. The default is eight for each core.
+            let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
+            libc::mallopt(libc::M_ARENA_MAX, cores.clamp(2, 4) as i32);
         }
     }
 }
 
-/// The C library shrinks an arena only from its top. Kafka's clients allocate in many, and each would stay as
+/// By itself the C library shrinks an arena only from its top, so one small block can keep it as
 /// large as the largest burst that it ever saw. Without the thread, which may be refused, that is all that happens.
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code)]
