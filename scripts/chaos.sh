@@ -4,7 +4,7 @@
 #
 #   SEED...            these seeds; 1 to 20 if none is given
 #   --soak MINUTES     one long run, in which memory, descriptors, notes and the ledger must level off
-#   --without-fencing  check a debug build that ignores owner epochs, on seeds 1 to 5; succeeds only if the checker objects
+#   --without-fencing  check a debug build that ignores owner epochs, seed by seed; succeeds once the checker objects
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -24,7 +24,6 @@ while [ $# -gt 0 ]; do
   shift
 done
 all=$(seq -s ' ' 20)
-$is_fenced || all=$(seq -s ' ' 5)
 [ -z "${FRESHET_CHAOS_MINUTES:-}" ] || all=1
 export FRESHET_CHAOS_SEEDS=${seeds[*]:-$all}
 
@@ -40,7 +39,17 @@ trap 'rm -rf "$copy"' EXIT
 cp -r Cargo.* benches schemas scripts src tests "$copy"
 sed -i 's/if self.epoch == claimed {/if self.epoch == claimed || claimed > 0 {/' "$copy/src/policy/ledger.rs"
 ! cmp -s {"$copy",.}/src/policy/ledger.rs || die "the check of the epoch has moved; correct $0"
+cd "$copy"
 # Its own folder, so that no binary without fencing is left where the real one belongs.
-(cd "$copy" && CARGO_TARGET_DIR=$root/target/unfenced "${check[@]}" -- --ignored --nocapture) | tee "$copy/output" || true
-grep -qE '^  (step back|convergence|archive|offsets):' "$copy/output" || die "the checker found nothing wrong"
-echo "as it should, the checker objects"
+export CARGO_TARGET_DIR=$root/target/unfenced
+"${check[@]}" --no-run
+# Harm needs a controller that is isolated between two transactions, which not every run brings about.
+for seed in $FRESHET_CHAOS_SEEDS; do
+  FRESHET_CHAOS_SEEDS=$seed "${check[@]}" -q -- --ignored --nocapture >output 2>&1 || true
+  grep -E '^(seed |  [a-z])' output || die "seed $seed came to no verdict: $(tail output)"
+  if grep -qE '^  (step back|convergence):' output; then
+    echo "as it should, the checker objects"
+    exit
+  fi
+done
+die "the checker found nothing wrong"
