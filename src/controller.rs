@@ -10,8 +10,8 @@ use crate::index::{Identity, lock_for_controller};
 use crate::kafka::Clients;
 use crate::model::{Error, Response, Result};
 use crate::pipeline::{Board, Pipeline};
-use crate::policy::backoff::Backoff;
-use crate::policy::topic::TopicLedger;
+use crate::policy::ledger::topic::TopicLedger;
+use crate::policy::retry::Backoff;
 use crate::telemetry::{Exporters, now_ms};
 
 const TICK: Duration = Duration::from_millis(10);

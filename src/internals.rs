@@ -2,7 +2,7 @@
 
 use crate::config::Config;
 use crate::decode::{Decoder, Registry};
-use crate::index::parts;
+use crate::index::bench;
 use crate::model::{NoHeaders, Record, Tablet};
 use crate::supplement::Dump;
 
@@ -53,11 +53,11 @@ impl Decoding {
 
 impl Tablets {
     pub fn fold(&self) -> usize {
-        parts::fold(&self.0)
+        bench::fold(&self.0)
     }
 
     pub fn encode_copy(&self) -> usize {
-        self.0.iter().map(parts::encode_copy).sum()
+        self.0.iter().map(bench::encode_copy).sum()
     }
 
     /// Puts every cell in the form that SQLite is given, and returns how many there are.

@@ -22,6 +22,7 @@ mod kafka;
 mod segment;
 // Support
 mod config;
+mod status;
 mod telemetry;
 // Rules
 mod policy;

@@ -3,7 +3,7 @@
 use super::Archive;
 use crate::index::Index;
 use crate::model::{OffsetRange, Result, Version};
-use crate::policy::archive::Archived;
+use crate::policy::archive::manifest::Archived;
 use crate::telemetry::now_ms;
 
 impl Archive {

@@ -9,7 +9,7 @@ use super::{Archive, read_file};
 use crate::config::TopicSettings;
 use crate::index::{Index, Transaction, new_id};
 use crate::model::{Millis, OffsetRange, Result};
-use crate::policy::archive::{Archived, Manifest, Outline, SegmentFile, merges, worthwhile};
+use crate::policy::archive::manifest::{Archived, Manifest, Outline, SegmentFile, merges, worthwhile};
 use crate::segment::{Input, Pruning, merge};
 use crate::telemetry::now_ms;
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::Archive;
 use crate::index::Index;
 use crate::model::{Error, Result, Version};
-use crate::policy::archive::{Archived, FORMAT, Manifest};
+use crate::policy::archive::manifest::{Archived, FORMAT, Manifest};
 use crate::segment::Store;
 use crate::telemetry::now_ms;
 

@@ -6,9 +6,9 @@
 
 mod baseline;
 mod compact;
-mod log;
 mod manifest;
 mod rebuild;
+mod reread;
 mod seal;
 mod sweep;
 mod verify;
@@ -16,13 +16,13 @@ mod verify;
 use std::sync::{Arc, OnceLock};
 
 pub use self::compact::Compaction;
-pub use self::log::Log;
 pub use self::rebuild::{Rebuild, rebuild};
+pub use self::reread::Log;
 pub use self::verify::{Difference, verify};
 use crate::config::Config;
 use crate::index::{Identity, Index, new_id};
 use crate::model::{Error, Millis, Result, Tablet};
-use crate::policy::archive::{Archived, SegmentFile, Uploaded};
+use crate::policy::archive::manifest::{Archived, SegmentFile, Uploaded};
 use crate::segment::{SegmentReader, Spool, SpoolFolder, Store, WriteLimits, Written};
 use crate::telemetry::now_ms;
 

@@ -6,15 +6,15 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 
-use super::log::{Log, Source};
+use super::reread::{Log, Source};
 use super::{Archive, manifest, new_path, no_store, read_file};
 use crate::config::{Config, IndexUrl, TopicSettings};
 use crate::index::{Index, Transaction, lock_for_controller, new_id};
 use crate::model::{Error, OffsetRange, Op, Result, Tablet, Version};
-use crate::policy::archive::{Archived, Manifest, Outline, restored};
-use crate::policy::budget::MOST_BATCH_RECORDS;
-use crate::policy::dead_letter::Fate;
-use crate::policy::topic::{Partitions, TopicLedger};
+use crate::policy::archive::manifest::{Archived, Manifest, Outline, restored};
+use crate::policy::ledger::dead_letter::Fate;
+use crate::policy::ledger::topic::{Partitions, TopicLedger};
+use crate::policy::memory::budget::MOST_BATCH_RECORDS;
 use crate::segment::{ScanLimits, Store, scan};
 use crate::telemetry::now_ms;
 

@@ -1,10 +1,10 @@
 //! Archives a sealed segment.
 
 use super::Archive;
-use super::log::{Log, Source};
+use super::reread::{Log, Source};
 use crate::index::Index;
 use crate::model::{Error, OffsetRange, Result};
-use crate::policy::archive::{Archived, Uploaded};
+use crate::policy::archive::manifest::{Archived, Uploaded};
 use crate::telemetry::now_ms;
 
 impl Archive {

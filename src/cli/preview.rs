@@ -6,7 +6,7 @@ use crate::decode::{Decoder, Registry};
 use crate::index::Index;
 use crate::kafka::Clients;
 use crate::model::{OffsetRange, Response, Result, Shape};
-use crate::policy::topic::TopicLedger;
+use crate::policy::ledger::topic::TopicLedger;
 
 /// The newest records have the newest schema. A table that is in none of them is not seen.
 const SAMPLED_RECORDS: i64 = 200;

@@ -7,8 +7,8 @@ use crate::config::Config;
 use crate::index::Index;
 use crate::model::Result;
 use crate::model::temporal::second_text;
+use crate::status::{Clock, LOST_REMEDY, PartitionStatus, Status, TopicStatus};
 use crate::telemetry::now_ms;
-use crate::telemetry::status::{Clock, LOST_REMEDY, PartitionStatus, Status, TopicStatus};
 
 /// `None` if no controller or load has used the index yet.
 pub fn read(config: &Config) -> Result<Option<Status>> {

@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::control::Sender;
 use crate::index::Index;
 use crate::model::{Error, Result};
-use crate::policy::command::Action;
+use crate::policy::control::command::Action;
 
 pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Result<()> {
     let mut sender = Sender::new(config, timeout);
@@ -86,7 +86,7 @@ fn show(config: &Config, topic: &str) -> Result<()> {
     let ledger =
         if index.has_ledger()? { index.read(|tx| tx.topic(topic))? } else { None }.unwrap_or_default();
     if !ledger.is_wanted(config.selects(topic) || ledger.log != 0) {
-        return Err(crate::policy::topic::unknown(topic));
+        return Err(crate::policy::ledger::topic::unknown(topic));
     }
     let layer = config.topic_layer(topic, &ledger.overrides);
     for (key, value, place) in layer.effective() {

@@ -9,7 +9,7 @@ use super::kind::Parsed;
 use super::properties::{ALL, CLIENT_PROPERTY, Property, START_FROM, Scope, TOPIC_NAME, TOPIC_PATTERN};
 use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
-use crate::policy::topic::{Override, Stamp};
+use crate::policy::ledger::topic::{Override, Stamp};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {

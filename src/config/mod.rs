@@ -26,7 +26,7 @@ use self::properties::{Scope, TOPIC_NAME, TOPIC_PATTERN};
 pub use self::settings::{Absent, Format, Settings, TableSettings, TopicSettings};
 pub use self::start::StartFrom;
 use crate::model::{Error, Result};
-use crate::policy::topic::Override;
+use crate::policy::ledger::topic::Override;
 
 /// Everything that the files and `-X` say.
 #[derive(Debug)]

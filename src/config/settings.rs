@@ -11,9 +11,9 @@ use super::layer::Layer;
 use super::properties::*;
 use super::start::StartFrom;
 use crate::model::{Encoding, Error, Millis, Result};
-use crate::policy::budget::Budget;
 use crate::policy::jump::JumpRules;
-use crate::policy::ledger::SealLimits;
+use crate::policy::ledger::partition::SealLimits;
+use crate::policy::memory::budget::Budget;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

@@ -10,10 +10,10 @@ use crate::config::Config;
 use crate::config::properties::JUMP_PAUSE;
 use crate::index::{Index, Transaction};
 use crate::model::{Error, Response, Result};
-use crate::policy::command::{Action, Command, Delivery};
-use crate::policy::ledger::PartitionLedger;
-use crate::policy::topic::{Listing, Notice, Partitions, Sighted, TopicLedger};
-use crate::policy::watermark;
+use crate::policy::control::command::{Action, Command, Delivery};
+use crate::policy::ledger::partition::PartitionLedger;
+use crate::policy::ledger::topic::{Listing, Notice, Partitions, Sighted, TopicLedger};
+use crate::policy::ledger::watermark;
 use crate::telemetry::metrics::COMMANDS;
 use crate::telemetry::now_ms;
 

@@ -11,7 +11,7 @@ use crate::config::{Config, Settings};
 use crate::index::Identity;
 use crate::kafka::{Bound, Clients, Cluster, Fetched, Fetcher};
 use crate::model::{Error, Record, Result};
-use crate::policy::command::Delivery;
+use crate::policy::control::command::Delivery;
 use crate::telemetry::metrics::COMMANDS;
 
 const POLL: Duration = Duration::from_millis(100);

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{check_live, is_topic_name};
 use crate::model::{Error, Millis, Result};
-use crate::policy::command::{Action, Command};
-use crate::policy::topic::Stamp;
+use crate::policy::control::command::{Action, Command};
+use crate::policy::ledger::topic::Stamp;
 
 const VERSION: i32 = 1;
 /// Far above any real command, and low enough that garbage cannot ask for much memory.

@@ -19,7 +19,7 @@ use crate::config::Config;
 use crate::index::Identity;
 use crate::kafka::Clients;
 use crate::model::{Error, Result};
-use crate::policy::topic::{Sighted, TopicLedger};
+use crate::policy::ledger::topic::{Sighted, TopicLedger};
 
 /// Who is told what control has done.
 pub trait Listener: Send + Sync {

@@ -7,8 +7,8 @@ use crate::config::Config;
 use crate::index::{Index, Transaction, new_id};
 use crate::kafka::Clients;
 use crate::model::{Error, Result};
-use crate::policy::command::{Action, Command};
-use crate::policy::topic::{Partitions, Stamp, TopicLedger};
+use crate::policy::control::command::{Action, Command};
+use crate::policy::ledger::topic::{Partitions, Stamp, TopicLedger};
 use crate::telemetry::now_ms;
 
 const POLL: Duration = Duration::from_millis(15);

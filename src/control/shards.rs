@@ -10,9 +10,9 @@ use parking_lot::{Condvar, Mutex};
 
 use super::message::partition_of;
 use crate::model::{Millis, Result};
-use crate::policy::command::{Command, Delivery};
-use crate::policy::shard::ShardQueue;
-use crate::policy::topic::Sighted;
+use crate::policy::control::command::{Command, Delivery};
+use crate::policy::control::shard::ShardQueue;
+use crate::policy::ledger::topic::Sighted;
 use crate::telemetry::metrics::{SHARD_DEPTH, SHARD_MERGES, SHARD_PARKS, SHARD_WAIT};
 use crate::telemetry::now_ms;
 

@@ -16,7 +16,7 @@ use crate::index::Index;
 use crate::kafka::{Clients, Feeder, InProcessCluster};
 use crate::model::{Error, Result, Value};
 use crate::pipeline::Board;
-use crate::telemetry::status::PartitionStatus;
+use crate::status::PartitionStatus;
 
 const PARTITIONS: i32 = 8;
 const FIRST_ORDERS: u64 = 10_000;

@@ -3,49 +3,35 @@
 //! Head, backfill and `load` all write rows through [`Transaction::write`], which gives the same
 //! tables in whatever order, batching and repetition it is handed the changes.
 
-mod archive;
-mod baseline;
-mod catalog;
-mod compare;
-mod database;
-mod dead_letters;
-mod dialect;
-mod evolve;
-mod fit;
-mod fold;
-mod ledger;
-mod migrate;
-mod notes;
-mod outline;
 #[cfg(feature = "internals")]
-pub mod parts;
-mod plan;
-mod postgres;
-mod refusals;
+pub mod bench;
+mod inspect;
+mod ledger;
 mod rows;
-mod secondary;
-mod settle;
-mod sqlite;
-mod write;
+mod schema;
+mod sql;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use parking_lot::FairMutex;
 
-pub use self::archive::new_id;
-use self::catalog::Table;
-pub use self::compare::Found;
-use self::database::{Access, Database, Lock};
-use self::dialect::Dialect;
-pub use self::migrate::Identity;
-use self::migrate::MIGRATIONS;
+pub use self::inspect::compare::Found;
+pub use self::ledger::archive::new_id;
+use self::ledger::catalog::Table;
+pub use self::ledger::migrate::Identity;
+use self::ledger::migrate::MIGRATIONS;
+use self::rows::write;
+use self::schema::{evolve, secondary};
+use self::sql::connection::{Access, Database, Lock};
+use self::sql::dialect::Dialect;
+use self::sql::{postgres, sqlite};
 
-pub use self::refusals::Refusals;
-pub use self::sqlite::lock_for_controller;
+pub use self::rows::bisect::Refusals;
+pub use self::sql::sqlite::lock_for_controller;
 use crate::config::{IndexUrl, TableSettings};
 use crate::model::{Error, ErrorKind, Millis, Result, Tablet, Value};
-use crate::policy::budget::Budget;
+use crate::policy::memory::budget::Budget;
 
 /// How long any statement waits for a lock before its transaction is tried again.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);

@@ -11,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::{Clients, FAILOVER, Logger, Partition, create, native, outage};
+use super::{Clients, FAILOVER, Logger, Partition, create, ffi, outage};
 use crate::model::{Error, Millis, Result};
 use crate::policy::jump::Retention;
 
@@ -88,7 +88,7 @@ impl Cluster {
         if topics.is_empty() || self.is_mock() {
             return Ok(topics.iter().map(|topic| (topic.to_string(), String::new())).collect());
         }
-        self.explain(native::topic_ids(self.consumer.client(), topics, TIMEOUT)).map(HashMap::from_iter)
+        self.explain(ffi::topic_ids(self.consumer.client(), topics, TIMEOUT)).map(HashMap::from_iter)
     }
 
     /// A partition whose leader gave no answer is left out.
@@ -109,7 +109,7 @@ impl Cluster {
         if list.count() == 0 {
             return Ok(HashMap::new());
         }
-        let found = native::list_offsets(self.consumer.client(), &list, bound == Bound::StableEnd, TIMEOUT);
+        let found = ffi::list_offsets(self.consumer.client(), &list, bound == Bound::StableEnd, TIMEOUT);
         Ok(self.explain(found)?.into_iter().filter(|(_, offset)| bound.is_answer(*offset)).collect())
     }
 

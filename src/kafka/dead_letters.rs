@@ -10,7 +10,7 @@ use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 
 use super::{Clients, Logger, create, outage};
 use crate::model::{Error, Result};
-use crate::policy::dead_letter::{Address, DeadLetter};
+use crate::policy::ledger::dead_letter::{Address, DeadLetter};
 
 /// A copy keeps its record's timestamp, so any retention could take it at once. Headers make it larger.
 const SETTINGS: [(&str, &str); 3] =

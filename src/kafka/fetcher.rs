@@ -11,12 +11,12 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::expansion::{Expansion, LEAST_FETCH_BYTES, MESSAGE_OVERHEAD};
-use super::native::Queue;
+use super::fetch_size::{Expansion, LEAST_FETCH_BYTES, MESSAGE_OVERHEAD};
+use super::ffi::Queue;
 use super::{Clients, FAILOVER, Logger, Partition, create, outage};
 use crate::model::{Error, OffsetRange, Record, Result};
 use crate::policy::jump::Oldest;
-use crate::policy::topic::recreated;
+use crate::policy::ledger::topic::recreated;
 
 pub struct Fetcher {
     clients: Clients,

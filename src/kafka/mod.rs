@@ -2,12 +2,12 @@
 
 mod cluster;
 mod dead_letters;
-mod expansion;
-mod feeder;
+mod demo;
+mod fetch_size;
 mod fetcher;
-mod member;
 #[allow(unsafe_code)]
-mod native;
+mod ffi;
+mod member;
 mod start;
 
 use std::time::Duration;
@@ -21,7 +21,7 @@ use rdkafka::{ClientConfig, ClientContext};
 
 pub use self::cluster::{Bound, Cluster, TopicInfo};
 pub use self::dead_letters::DeadLetterTopic;
-pub use self::feeder::{Feeder, InProcessCluster};
+pub use self::demo::{Feeder, InProcessCluster};
 pub use self::fetcher::{Fetched, Fetcher};
 pub use self::member::{Member, Rebalanced};
 use crate::config::KafkaSettings;

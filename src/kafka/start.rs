@@ -6,7 +6,7 @@ use std::time::Duration;
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::{Bound, Clients, Cluster, Logger, create, native, outage};
+use super::{Bound, Clients, Cluster, Logger, create, ffi, outage};
 use crate::config::StartFrom;
 use crate::model::{Error, Result};
 
@@ -45,7 +45,7 @@ impl Clients {
     fn group_starts(&self, group: &str, topic: &str, held: &[Range<i64>]) -> Result<Vec<i64>> {
         let consumer: BaseConsumer<Logger> =
             create(&self.config(false, &[], &[("group.id", group)]), Logger::default())?;
-        let is_empty = native::is_group_empty(consumer.client(), group, TIMEOUT).map_err(outage)?;
+        let is_empty = ffi::is_group_empty(consumer.client(), group, TIMEOUT).map_err(outage)?;
         let again = format!("then run `freshet topic start {topic}`, or start the controller again");
         if is_empty == Some(false) {
             return Err(Error::conflict(

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::board::Board;
 use super::queue::Batch;
-use super::review::Review;
+use super::shared::Board;
 use super::topic::Owned;
+use super::write::jump::Review;
 use crate::config::TopicSettings;
 use crate::index::{Refusals, Transaction};
 use crate::model::{Error, Key, LaneKind, Millis, Result, Shape};
-use crate::policy::ledger::{PartitionLedger, Segment};
-use crate::policy::topic::{Partitions, TopicLedger};
+use crate::policy::ledger::partition::{PartitionLedger, Segment};
+use crate::policy::ledger::topic::{Partitions, TopicLedger};
 use crate::telemetry::now_ms;
 
 pub struct Job {

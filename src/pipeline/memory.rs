@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::board::{Board, State};
+use super::shared::{Board, State};
 use super::topic::Topic;
 use crate::model::{LaneKind, Millis};
-use crate::policy::budget::Holdings;
-use crate::policy::window::ScanWindow;
+use crate::policy::memory::budget::Holdings;
+use crate::policy::memory::window::ScanWindow;
 use crate::telemetry::metrics::{BAND_CROSSINGS, RELEASES, WINDOW_ADJUSTMENTS};
 
 /// A write that takes longer than this is not keeping up.
@@ -87,7 +87,7 @@ impl Topic {
 }
 
 impl Board {
-    pub(super) fn room(&self, state: &State) -> Room {
+    pub fn room(&self, state: &State) -> Room {
         let (budget, mut held) = (self.config.settings.budget, Holdings::default());
         for [head, backfill] in
             state.topics.values().map(|topic| LaneKind::BOTH.map(|kind| topic.held_bytes(kind)))
@@ -104,7 +104,7 @@ impl Board {
 
     /// Once the budget is spent, a stalled topic cannot keep the larger share that it once had. It drops
     /// its queue, which its lanes read again later.
-    pub(super) fn release_stalled(&self, state: &mut State, room: Room) {
+    pub fn release_stalled(&self, state: &mut State, room: Room) {
         let stalled = state.topics.iter().filter(|(_, topic)| topic.is_stalled());
         let queues = stalled.flat_map(|(name, topic)| {
             // A slow backfill would lose its turns so far, and might never get to its last.
@@ -127,7 +127,7 @@ impl Board {
     }
 
     /// To be called once a second.
-    pub(super) fn report_memory(&self, state: &mut State, now: Millis) {
+    pub fn report_memory(&self, state: &mut State, now: Millis) {
         let room = self.room(state);
         for (name, topic) in state.topics.iter_mut().filter(|(_, topic)| topic.settings.window.is_some()) {
             let (usage, releases) = (topic.usage(room), std::mem::take(&mut topic.scanning.releases));

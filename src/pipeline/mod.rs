@@ -15,44 +15,37 @@
 //!
 //! The ledger is the truth, so whenever anything is in doubt a topic's lanes simply start again from it.
 
-mod archiver;
-mod board;
-mod compactor;
-mod indexer;
+mod background;
+mod cluster;
 mod job;
-mod lanes;
-mod member;
 mod memory;
 mod outcome;
 mod post;
 mod queue;
-mod reader;
+mod read;
 mod report;
-mod review;
-mod rival;
-mod sampler;
 mod schedule;
+mod shared;
 mod spools;
-mod spread;
-mod steering;
-mod survey;
 mod topic;
-mod watcher;
 mod write;
-mod writer;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-pub use self::board::Board;
-use self::board::Phase;
+use self::background::{archiver, compactor, index_builder, lag_sampler, ledger_poll};
+use self::cluster::{discovery, membership};
+use self::read::reader;
+pub use self::shared::Board;
+use self::shared::Phase;
+use self::write::{jump, parallel, writer};
 use crate::archive::Archive;
 use crate::decode::Registry;
 use crate::index::Identity;
 use crate::kafka::{Clients, DeadLetterTopic};
 use crate::model::{Error, Result};
-use crate::policy::topic::Sighted;
+use crate::policy::ledger::topic::Sighted;
 use crate::telemetry::Exporters;
 
 /// Asks for a topic to be entered in the ledger. The answer comes back through [`Board::bootstrapped`].
@@ -78,7 +71,7 @@ impl Pipeline {
             closers: Vec::new(),
         };
         if let Some(exporters) = exporters {
-            pipeline.spawn("sampler", move |board| sampler::run(board, &exporters))?;
+            pipeline.spawn("sampler", move |board| lag_sampler::run(board, &exporters))?;
         }
         Ok(pipeline)
     }
@@ -92,11 +85,11 @@ impl Pipeline {
     ) -> Result<()> {
         let settings = &self.board.config.settings;
         let registry = Registry::for_lanes(settings.registry.as_ref())?;
-        let watcher = self.spawn("watcher", watcher::run)?;
+        let watcher = self.spawn("watcher", ledger_poll::run)?;
         let (cluster, own_clients) = (clients.cluster()?, clients.clone());
-        self.spawn("survey", move |board| survey::run(board, &own_clients, &cluster, &bootstrap))?;
-        self.spawn("indexer", indexer::run)?;
-        let membership = member::Membership::new(&self.board, clients, identity)?;
+        self.spawn("survey", move |board| discovery::run(board, &own_clients, &cluster, &bootstrap))?;
+        self.spawn("indexer", index_builder::run)?;
+        let membership = membership::Membership::new(&self.board, clients, identity)?;
         let member = self.spawn("member", move |board| membership.run(board))?;
         self.closers = vec![watcher, member];
         for post in post::Post::all(settings.readers) {
@@ -115,8 +108,8 @@ impl Pipeline {
         }
         let helpers = Arc::new(writer::Helpers {
             spools,
-            spread: spread::Spread::new(&self.board),
-            reviewer: review::Reviewer::new(clients),
+            spread: parallel::Spread::new(&self.board),
+            reviewer: jump::Reviewer::new(clients),
             dead_letters: DeadLetterTopic::new(clients, &settings.dead_letter_topic),
         });
         for _ in 0..settings.writers {

@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::board::Board;
 use super::job::{Done, Job, Task};
 use super::queue::Batch;
 use super::schedule::{REVIEW_INTERVAL, TIMED_RECORDS, mark_reviewed};
+use super::shared::Board;
 use super::topic::{Activity, Topic};
 use crate::model::{Error, ErrorKind, LaneKind, Response, Result};
 use crate::telemetry::metrics::FAILURES;
 
 impl Board {
-    pub(super) fn finish(&self, job: Job, result: Result<Done>) {
+    pub fn finish(&self, job: Job, result: Result<Done>) {
         let mut guard = self.lock();
         let state = &mut *guard;
         let name = job.topic.clone();

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use crate::model::{Key, KeyRange, Span, Tablet};
-use crate::policy::budget::{FOLD_BYTES_PER_ROW, MOST_BATCH_RECORDS, ROW_COPIES};
-use crate::policy::dead_letter::DeadLetter;
+use crate::policy::ledger::dead_letter::DeadLetter;
+use crate::policy::memory::budget::{FOLD_BYTES_PER_ROW, MOST_BATCH_RECORDS, ROW_COPIES};
 
 /// Tablets, and the stretches of the log that they stand for. They are committed together.
 pub struct Chunk {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::board::{Board, Phase, State};
+use super::shared::{Board, Phase, State};
 use super::topic::{Bootstrap, Topic};
 use crate::model::{Error, LaneKind, Millis, Result};
-use crate::policy::snapshot::Snapshot;
-use crate::policy::topic::Partitions;
+use crate::policy::ledger::topic::Partitions;
+use crate::policy::ledger::view::Snapshot;
+use crate::status::{Clock, MemoryStatus, Status, TopicMemory, TopicStatus};
 use crate::telemetry::now_ms;
-use crate::telemetry::status::{Clock, MemoryStatus, Status, TopicMemory, TopicStatus};
 
 impl Board {
     /// The ledger's status, with this controller's own partitions as they are now.
@@ -32,7 +32,7 @@ impl Board {
         status
     }
 
-    pub(super) fn topic_status(&self, state: &State, name: &str, topic: &Topic) -> TopicStatus {
+    pub fn topic_status(&self, state: &State, name: &str, topic: &Topic) -> TopicStatus {
         let (clock, empty) = (Clock { now: now_ms(), started_ms: self.started_ms }, Snapshot::default());
         let snapshot = state.snapshot.as_deref().unwrap_or(&empty);
         let ledgers = ledgers(snapshot, name, topic, clock.now);

@@ -6,14 +6,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::board::{Board, Phase, State};
 use super::job::{Job, Task};
 use super::memory::Room;
-use super::review::suspects;
+use super::shared::{Board, Phase, State};
 use super::topic::{Flight, Topic};
+use super::write::jump::suspects;
 use crate::model::LaneKind;
 use crate::policy::jump::Breaker;
-use crate::policy::snapshot::Snapshot;
+use crate::policy::ledger::view::Snapshot;
 use crate::telemetry::now_ms;
 
 /// With at least this many offsets still to read, a batch waits to grow. Otherwise it goes at once.
@@ -42,7 +42,7 @@ enum Due {
 
 impl Board {
     /// Waits for a job. `None` once the pipeline has drained.
-    pub(super) fn next_job(&self) -> Option<Job> {
+    pub fn next_job(&self) -> Option<Job> {
         let mut state = self.lock();
         loop {
             let (now, room) = (Instant::now(), self.room(&state));

@@ -6,18 +6,18 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::archiver::Archiving;
+use super::background::archiver::Archiving;
 use super::memory::Scanning;
 use super::post::Post;
 use super::queue::Queue;
 use crate::config::TopicSettings;
 use crate::index::Refusals;
 use crate::model::{Error, LaneKind, Millis, Shape};
-use crate::policy::backoff::Backoff;
-use crate::policy::dead_letter::Pending;
-use crate::policy::ledger::PartitionLedger;
-use crate::policy::topic::{Partitions, TopicLedger};
-use crate::policy::watermark::{Sighting, Watermark};
+use crate::policy::ledger::dead_letter::Pending;
+use crate::policy::ledger::partition::PartitionLedger;
+use crate::policy::ledger::topic::{Partitions, TopicLedger};
+use crate::policy::ledger::watermark::{Sighting, Watermark};
+use crate::policy::retry::Backoff;
 use crate::telemetry::now_ms;
 
 /// A partition counts as caught up if it has reached an end that was seen this recently.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ledger::PartitionLedger;
+use super::ledger::partition::PartitionLedger;
 use crate::model::Millis;
 
 /// A topic's properties and the controller's. `None` is "off".

@@ -11,7 +11,7 @@ use crate::model::{
     Cells, CellsBuilder, Change, Column, ColumnType, Key, Op, Result, Shape, Tablet, TabletBuilder, Value,
     Version,
 };
-use crate::policy::archive::FORMAT;
+use crate::policy::archive::manifest::FORMAT;
 
 /// The key of a [`Heading`] in Parquet's own metadata.
 pub const HEADING: &str = "freshet";

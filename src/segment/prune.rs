@@ -10,7 +10,7 @@ use super::columns::Marks;
 use super::reader::{Rows, SegmentReader};
 use super::{no_scratch, scratch_database};
 use crate::model::{Key, Millis, Op, Result, Version};
-use crate::policy::prune::{Change, Columns, Fact, KeyPruner, Limits};
+use crate::policy::archive::prune::{Change, Columns, Fact, KeyPruner, Limits};
 
 pub struct Pruning {
     limits: Limits,

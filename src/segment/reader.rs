@@ -18,7 +18,7 @@ use parquet::file::metadata::ParquetStatisticsPolicy;
 use super::columns::{HEADING, Heading, Marks, OWN, from_stored};
 use super::unreadable;
 use crate::model::{Cells, Column, Error, Result};
-use crate::policy::archive::FORMAT;
+use crate::policy::archive::manifest::FORMAT;
 
 pub struct SegmentReader {
     file: File,

@@ -17,7 +17,7 @@ use parquet::schema::types::{ColumnPath, Type};
 use super::columns::{BYTES, HEADING, Heading, OWN, TIMESTAMP, fixed_bytes, own_columns, to_stored};
 use super::no_scratch;
 use crate::model::{Cells, Column, ColumnType, Millis, Physical, Result, Tablet, Value};
-use crate::policy::archive::SegmentFile;
+use crate::policy::archive::manifest::SegmentFile;
 
 #[derive(Clone, Copy)]
 pub struct WriteLimits {

@@ -10,8 +10,8 @@ use crate::config::{Config, TopicSettings};
 use crate::decode::{Decoded, Decoder, Registry};
 use crate::index::Index;
 use crate::model::{Error, OffsetRange, Response, Result, Shape, Tablet, Version};
-use crate::policy::archive::Archived;
-use crate::policy::budget::MOST_BATCH_RECORDS;
+use crate::policy::archive::manifest::Archived;
+use crate::policy::memory::budget::MOST_BATCH_RECORDS;
 use crate::telemetry::now_ms;
 
 pub struct Loader {

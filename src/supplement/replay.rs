@@ -9,9 +9,9 @@ use crate::decode::{Decoder, Registry};
 use crate::index::{Index, Transaction};
 use crate::kafka::{Clients, Fetcher};
 use crate::model::{Error, OffsetRange, OwnedRecord, Response, Result, Tablet};
-use crate::policy::archive::Archived;
-use crate::policy::dead_letter::{Fate, LetterEntry};
-use crate::policy::topic::{TopicLedger, unknown};
+use crate::policy::archive::manifest::Archived;
+use crate::policy::ledger::dead_letter::{Fate, LetterEntry};
+use crate::policy::ledger::topic::{TopicLedger, unknown};
 use crate::telemetry::now_ms;
 
 pub struct DeadLetters<'a> {

@@ -1,10 +1,9 @@
-//! What Freshet tells its operators: logs, metrics and status.
+//! What Freshet tells its operators: logs and metrics.
 
 mod export;
 pub mod logs;
 pub mod metrics;
 mod recorder;
-pub mod status;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Millis, OffsetRange, Version};
-use crate::policy::archive::{Outline, TopicRecord};
+use crate::policy::archive::manifest::{Outline, TopicRecord};
 
 /// A log and a partition.
 type Place = (u32, u32);

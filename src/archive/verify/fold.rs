@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::coverage::Coverage;
 use crate::model::{Key, Op, Result, Tablet, Value, Version};
-use crate::policy::archive::Outline;
+use crate::policy::archive::manifest::Outline;
 use crate::segment::{no_scratch, scratch_database};
 
 /// `None` is a column that was left out, or whose value is not known.

@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use self::coverage::Coverage;
 use self::fold::{Expected, Fold};
-use super::log::{Log, Source};
+use super::reread::{Log, Source};
 use super::{Archive, open_ledger, read_file};
 use crate::config::Config;
 use crate::index::{Found, Index, Transaction};
 use crate::model::{OffsetRange, Result, Value, Version};
-use crate::policy::archive::{Manifest, Outline};
+use crate::policy::archive::manifest::{Manifest, Outline};
 use crate::segment::{ScanLimits, scan};
 use crate::telemetry::now_ms;
 

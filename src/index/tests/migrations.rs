@@ -1,7 +1,7 @@
 //! Trial migrations, as a later release would bring them.
 
 use super::Scratch;
-use crate::index::migrate::{MIGRATIONS, Migration};
+use crate::index::ledger::migrate::{MIGRATIONS, Migration};
 
 fn upgrade(scratch: &Scratch) {
     let additive = [MIGRATIONS, &[Migration::Additive("CREATE TABLE _freshet_trial (name TEXT)")]].concat();

@@ -7,7 +7,7 @@ use super::source::Source;
 use super::{Scratch, settings, write};
 use crate::index::Index;
 use crate::model::{ErrorKind, Op, Tablet};
-use crate::policy::ledger::PartitionLedger;
+use crate::policy::ledger::partition::PartitionLedger;
 
 /// Writes `first`, and commits it only once the writer of `second` is waiting for it or has finished.
 fn race(scratch: &Scratch, first: &[Tablet], second: &[Tablet]) {

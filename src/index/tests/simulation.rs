@@ -11,8 +11,8 @@ use super::{Scratch, settings};
 use crate::index::Index;
 use crate::model::{Error, ErrorKind, LaneKind, OffsetRange, Op, Result, Span};
 use crate::policy::jump::{Decision, Facts, JumpRules, Oldest, decide};
-use crate::policy::ledger::{PartitionLedger, SealLimits};
-use crate::policy::topic::Partitions;
+use crate::policy::ledger::partition::{PartitionLedger, SealLimits};
+use crate::policy::ledger::topic::Partitions;
 
 const LIMITS: SealLimits = SealLimits { rows: 5, bytes: u64::MAX, age_ms: i64::MAX };
 

@@ -1,0 +1,4 @@
+//! The inspect part.
+
+pub mod baseline;
+pub mod compare;

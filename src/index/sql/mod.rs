@@ -1,0 +1,6 @@
+//! The sql part.
+
+pub mod connection;
+pub mod dialect;
+pub mod postgres;
+pub mod sqlite;

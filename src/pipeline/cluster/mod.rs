@@ -1,0 +1,5 @@
+//! The cluster part.
+
+pub mod discovery;
+pub mod group_guard;
+pub mod membership;

@@ -1,0 +1,5 @@
+//! The read part.
+
+pub mod lanes;
+pub mod reader;
+pub mod steering;

@@ -1,0 +1,316 @@
+//! The account of the archive: which files hold which stretch of which log.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, Version};
+use crate::policy::ledger::dead_letter::LetterEntry;
+use crate::policy::ledger::partition::{Gap, PartitionLedger};
+use crate::policy::ledger::topic::{Override, Partitions, TopicLedger, unknown};
+
+/// Covers the manifest and the files.
+pub const FORMAT: u32 = 1;
+
+/// A segment whose files are durable. Stored as JSON, in the ledger and in the manifest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Archived {
+    /// New whenever anything else changes.
+    pub id: String,
+    /// Empty for `load`.
+    pub topic: String,
+    pub log: u32,
+    pub partition: i32,
+    pub range: OffsetRange,
+    /// It holds a load, a baseline or a replayed dead letter, and accounts for no offsets.
+    pub is_supplement: bool,
+    /// It is one, or has had one merged into it.
+    pub has_supplement: bool,
+    /// Applied, but gone from Kafka before they could be archived.
+    pub missed: Vec<OffsetRange>,
+    /// One for each table that has changes here.
+    pub files: Vec<SegmentFile>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SegmentFile {
+    /// Under the archive's folder.
+    pub path: String,
+    pub table: String,
+    pub columns: usize,
+    pub rows: u64,
+    /// Of the changes once decoded.
+    pub bytes: u64,
+    pub oldest_ms: Millis,
+    pub newest_ms: Millis,
+    /// History from before this time has been thinned to what a rebuild needs.
+    pub pruned_ms: Millis,
+}
+
+/// A segment whose files are in the store, but not yet in the ledger.
+pub struct Uploaded {
+    pub segment: Archived,
+    /// From before its first file was named.
+    pub began_ms: Millis,
+}
+
+/// All that a rebuild needs besides the files. Stored as JSON in the store.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    pub format: u32,
+    /// The index's id, which names the archive's folder.
+    pub index: String,
+    /// The id of the first index in a line of rebuilds.
+    pub lineage: String,
+    pub revision: i64,
+    pub written_ms: Millis,
+    pub topics: BTreeMap<String, TopicRecord>,
+    pub tables: Vec<Outline>,
+    pub segments: Vec<Archived>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TopicRecord {
+    pub ledger: TopicLedger,
+    /// With their gaps and lost ranges.
+    pub partitions: Partitions,
+    /// Replayed or not.
+    pub dead_letters: Vec<LetterEntry>,
+}
+
+/// A table, apart from any database.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outline {
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// Positions in `columns`.
+    pub key: Vec<usize>,
+    pub origins: Vec<Origin>,
+    /// Deletes from before this time may have been forgotten.
+    pub horizon_ms: Millis,
+    /// It held rows before Freshet first wrote to it, and the archive has no baseline of them.
+    pub had_rows: bool,
+    /// It has had changes that the archive does not and cannot hold.
+    pub has_unarchived: bool,
+}
+
+impl Archived {
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes).sum()
+    }
+
+    pub fn is_of(&self, log: u32, partition: i32) -> bool {
+        (self.log, self.partition) == (log, partition)
+    }
+}
+
+impl SegmentFile {
+    /// About how many of its rows have passed the cutoff since it was last thinned.
+    pub fn rows_due(&self, cutoff_ms: Millis) -> f64 {
+        let span = OffsetRange::new(self.oldest_ms, self.newest_ms.saturating_add(1));
+        self.rows as f64 * span.within(OffsetRange::new(self.pruned_ms, cutoff_ms)).len() as f64
+            / span.len().max(1) as f64
+    }
+}
+
+impl Outline {
+    /// One for each origin.
+    pub fn shapes(&self) -> impl Iterator<Item = Shape> {
+        self.origins.iter().map(|origin| Shape {
+            table: self.name.clone(),
+            origin: origin.clone(),
+            columns: self.columns.clone(),
+            key: self.key.clone(),
+        })
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
+        self.origins.iter().map(|origin| origin.topic.as_str()).filter(|topic| !topic.is_empty())
+    }
+}
+
+impl Manifest {
+    /// Keeps a topic, its tables, and whatever else fills those: a table is whole only with all its sources.
+    pub fn narrow_to(&mut self, topic: Option<&str>) -> Result<()> {
+        self.check_topic(topic)?;
+        let Some(topic) = topic else { return Ok(()) };
+        let mut topics = BTreeSet::from([topic.to_owned()]);
+        let is_wanted =
+            |table: &Outline, topics: &BTreeSet<String>| table.topics().any(|topic| topics.contains(topic));
+        for _ in 0..self.tables.len() {
+            let known = topics.clone();
+            topics.extend(
+                self.tables
+                    .iter()
+                    .filter(|table| is_wanted(table, &known))
+                    .flat_map(Outline::topics)
+                    .map(String::from),
+            );
+            if topics == known {
+                break;
+            }
+        }
+        self.tables.retain(|table| is_wanted(table, &topics));
+        self.topics.retain(|name, _| topics.contains(name));
+        for segment in &mut self.segments {
+            segment.files.retain(|file| self.tables.iter().any(|table| table.name == file.table));
+        }
+        self.segments.retain(|segment| topics.contains(&segment.topic) || !segment.files.is_empty());
+        Ok(())
+    }
+
+    pub fn overrides(&self, topic: &str) -> BTreeMap<String, Override> {
+        self.topics.get(topic).map(|record| record.ledger.overrides.clone()).unwrap_or_default()
+    }
+
+    pub fn check_topic(&self, topic: Option<&str>) -> Result<()> {
+        topic.filter(|topic| !self.topics.contains_key(*topic)).map_or(Ok(()), |topic| Err(unknown(topic)))
+    }
+
+    /// The segments that account for a partition's offsets, in order.
+    pub fn ranges_of(&self, log: u32, partition: i32) -> Vec<&Archived> {
+        let mut own = Vec::from_iter(
+            self.segments.iter().filter(|segment| segment.is_of(log, partition) && !segment.is_supplement),
+        );
+        own.sort_by_key(|segment| segment.range.from);
+        own
+    }
+}
+
+/// The ledger of a partition that has had exactly these segments applied. What lies between them is a gap.
+pub fn restored(was: &PartitionLedger, segments: &[&Archived], now: Millis) -> PartitionLedger {
+    let mut ledger = PartitionLedger {
+        jumps: was.jumps,
+        jump_request: was.jump_request,
+        acknowledged: was.acknowledged.clone(),
+        ..PartitionLedger::starting_at(was.start)
+    };
+    for segment in segments {
+        let between = OffsetRange::new(ledger.head, segment.range.from);
+        ledger.lost.extend(was.lost.iter().map(|lost| lost.within(between)).filter(|lost| !lost.is_empty()));
+        ledger.lost.extend(&segment.missed);
+        ledger.gaps.extend(between.without(&was.lost).into_iter().map(|skipped| Gap {
+            skipped,
+            next: skipped.from,
+            opened_ms: now,
+            advanced_ms: now,
+            complete_ms: ledger.watermark_ms,
+            ..Gap::default()
+        }));
+        let newest_ms = segment.files.iter().map(|file| file.newest_ms.min(was.watermark_ms));
+        ledger.watermark_ms = newest_ms.fold(ledger.watermark_ms, Millis::max);
+        (ledger.head, ledger.end) = (segment.range.to, segment.range.to);
+    }
+    (ledger.segments, ledger.archived) = (segments.len() as i64, segments.len() as i64);
+    ledger
+}
+
+/// Runs of segments that should each become one: neighbours with nothing between them, and the
+/// supplements that lie inside them, up to `most_bytes` and however many rows.
+pub fn merges(segments: &[Archived], most_bytes: u64) -> Vec<Vec<&Archived>> {
+    let mut sorted = Vec::from_iter(segments);
+    sorted.sort_by_key(|segment| (segment.log, segment.partition, segment.range.from, segment.is_supplement));
+    let mut runs: Vec<Vec<&Archived>> = Vec::new();
+    for segment in sorted {
+        match runs.last_mut().filter(|run| may_join(run, segment, most_bytes)) {
+            Some(run) => run.push(segment),
+            None => runs.push(vec![segment]),
+        }
+    }
+    runs.retain(|run| run.len() > 1);
+    runs
+}
+
+/// The end of a run that is worth merging now. A large segment waits until those after it come to a quarter of
+/// its size, or it would be rewritten whole for each small one.
+pub fn worthwhile<'a, 'b>(run: &'a [&'b Archived]) -> &'a [&'b Archived] {
+    const SMALL_BYTES: u64 = 1 << 20;
+    let bytes = |segments: &[&Archived]| segments.iter().map(|segment| segment.bytes()).sum::<u64>();
+    let is_due = |at: &usize| {
+        !run[*at].is_supplement && run[*at].bytes() <= SMALL_BYTES.max(4 * bytes(&run[at + 1..]))
+    };
+    // Supplements go with the segment that they lie in, or with each other.
+    let first = if run[0].is_supplement { Some(0) } else { (0..run.len()).find(is_due) };
+    &run[first.unwrap_or(run.len())..]
+}
+
+fn may_join(run: &[&Archived], next: &Archived, most_bytes: u64) -> bool {
+    // A merge holds each input's footer, which grows with its columns. The rest wait for another round.
+    const MOST_INPUTS: usize = 64;
+    const MOST_COLUMNS: usize = 16_000;
+    let (first, all) = (run[0], || run.iter().copied().chain([next]));
+    let end = run.iter().map(|segment| segment.range.to).max().unwrap_or(0);
+    let adjoins = match (first.is_supplement, next.is_supplement) {
+        (false, false) => next.range.from == end,
+        (false, true) => next.range.to <= end,
+        (true, _) => first.log == Version::LOAD_LOG,
+    };
+    let columns: usize =
+        all().map(|segment| segment.files.iter().map(|file| file.columns).max().unwrap_or(0)).sum();
+    let is_light = run.len() == 1 || (run.len() < MOST_INPUTS && columns <= MOST_COLUMNS);
+    next.is_of(first.log, first.partition)
+        && adjoins
+        && is_light
+        && all().map(Archived::bytes).sum::<u64>() <= most_bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn segment(from: i64, to: i64, bytes: u64) -> Archived {
+        let files = vec![SegmentFile { bytes, rows: 1_000_000, ..SegmentFile::default() }];
+        Archived { log: 2, range: OffsetRange::new(from, to), files, ..Archived::default() }
+    }
+
+    #[test]
+    fn neighbours_merge_up_to_the_size_and_never_across_a_gap() {
+        let replayed = Archived { is_supplement: true, ..segment(12, 13, 1) };
+        let other = Archived { partition: 1, ..segment(90, 99, 1) };
+        let all = [
+            segment(0, 10, 40),
+            segment(10, 20, 40),
+            replayed,
+            segment(20, 30, 40),
+            segment(30, 40, 1),
+            segment(50, 90, 1),
+            other,
+        ];
+        let starts = |run: &Vec<&Archived>| Vec::from_iter(run.iter().map(|segment| segment.range.from));
+        assert_eq!(Vec::from_iter(merges(&all, 100).iter().map(starts)), [vec![0, 10, 12], vec![20, 30]]);
+    }
+
+    #[test]
+    fn what_is_neither_archived_nor_lost_is_read_again() {
+        let was = PartitionLedger {
+            head: 100,
+            lost: vec![(20, 25).into(), (90, 95).into()],
+            ..PartitionLedger::starting_at(5)
+        };
+        let last = Archived { missed: vec![(30, 33).into()], ..segment(30, 80, 1) };
+        let ledger = restored(&was, &[&segment(10, 15, 1), &last], 0);
+        let gaps = Vec::from_iter(ledger.gaps.iter().map(|gap| <(i64, i64)>::from(gap.remaining())));
+        assert_eq!((ledger.head, gaps), (80, vec![(5, 10), (15, 20), (25, 30)]));
+        assert_eq!(ledger.lost, [(20, 25).into(), (30, 33).into()]);
+    }
+
+    #[test]
+    fn a_large_segment_is_rewritten_only_for_a_quarter_more() {
+        let merged = |sizes: &[u64]| {
+            let file = |mib: &u64| SegmentFile { bytes: mib << 20, ..SegmentFile::default() };
+            let run = Vec::from_iter(
+                sizes.iter().map(|mib| Archived { files: vec![file(mib)], ..Archived::default() }),
+            );
+            worthwhile(&Vec::from_iter(&run)).len()
+        };
+        assert_eq!(
+            [merged(&[40, 1, 1]), merged(&[40, 5, 5]), merged(&[40, 9]), merged(&[1, 0])],
+            [2, 3, 0, 2]
+        );
+    }
+}

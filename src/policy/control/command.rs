@@ -1,0 +1,170 @@
+//! What an operator's command does to a topic's ledger.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Error, Result};
+use crate::policy::ledger::topic::{Listing, Override, Stamp, TopicLedger};
+
+/// Enough for every sender that may still be waiting for its outcome.
+const OUTCOMES_KEPT: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Add(BTreeMap<String, String>),
+    Remove {
+        drop_tables: bool,
+    },
+    Start,
+    Stop,
+    Set(BTreeMap<String, String>),
+    Unset(Vec<String>),
+    Jump {
+        force: bool,
+    },
+    Rearm,
+    /// Forget the offsets and read the topic afresh.
+    Reset,
+    /// What has been lost so far is repaired.
+    Acknowledge,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Command {
+    /// Chosen by the sender, to find the outcome by.
+    pub id: String,
+    pub topic: String,
+    pub action: Action,
+    pub stamp: Stamp,
+}
+
+/// A command's place in the control topic.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delivery {
+    /// The control topic's own id, since its offsets start again if it is made again.
+    pub control_id: String,
+    pub partition: i32,
+    pub offset: i64,
+}
+
+/// Which commands a topic has had. Every controller reads every command; the first to pass this runs it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cursor {
+    control_id: String,
+    /// The next offset, for each control partition. A sender may have hashed the key its own way.
+    next: BTreeMap<i32, i64>,
+    outcomes: VecDeque<Outcome>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub id: String,
+    /// The cause and the remedy.
+    pub refusal: Option<(String, String)>,
+}
+
+/// What a command needs done outside the topic's own ledger, in the same transaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Effects {
+    pub forget_log: Option<u32>,
+    pub drop_tables: bool,
+}
+
+impl Cursor {
+    /// The id catches a command that is read both before and after its control topic is seen to be new.
+    pub fn has_passed(&self, delivery: &Delivery, id: &str) -> bool {
+        (!id.is_empty() && self.outcome(id).is_some())
+            || self.control_id == delivery.control_id
+                && self.next.get(&delivery.partition).is_some_and(|next| delivery.offset < *next)
+    }
+
+    pub fn pass(&mut self, delivery: &Delivery, id: &str, refusal: Option<&Error>) {
+        if self.control_id != delivery.control_id {
+            self.control_id.clone_from(&delivery.control_id);
+            self.next.clear();
+        }
+        self.next.insert(delivery.partition, delivery.offset + 1);
+        let refusal = refusal.map(|error| (error.cause.clone(), error.remedy.clone()));
+        self.outcomes.push_front(Outcome { id: id.to_owned(), refusal });
+        self.outcomes.truncate(OUTCOMES_KEPT);
+    }
+
+    pub fn outcome(&self, id: &str) -> Option<&Outcome> {
+        self.outcomes.iter().find(|outcome| outcome.id == id)
+    }
+}
+
+impl Action {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Add(_) => "add",
+            Self::Remove { .. } => "remove",
+            Self::Start => "start",
+            Self::Stop => "stop",
+            Self::Set(_) => "set",
+            Self::Unset(_) => "unset",
+            Self::Jump { .. } => "jump",
+            Self::Rearm => "rearm",
+            Self::Reset => "reset",
+            Self::Acknowledge => "acknowledge",
+        }
+    }
+}
+
+impl Command {
+    /// `selected` is whether the properties select the topic. A refused command changes nothing.
+    pub fn apply(&self, topic: &mut TopicLedger, selected: bool) -> Result<Effects> {
+        let is_known = topic.listing != Listing::Removed && (topic.is_wanted(selected) || topic.log != 0);
+        let is_allowed = match self.action {
+            Action::Add(_) => true,
+            Action::Remove { .. } => is_known || topic.listing == Listing::Removed,
+            _ => is_known,
+        };
+        if !is_allowed {
+            return Err(crate::policy::ledger::topic::unknown(&self.topic));
+        }
+        if let Action::Add(properties) | Action::Set(properties) = &self.action {
+            let stamped = |value: &String| Override { value: value.clone(), stamp: self.stamp.clone() };
+            topic.overrides.extend(properties.iter().map(|(key, value)| (key.clone(), stamped(value))));
+        }
+        let mut effects = Effects::default();
+        match &self.action {
+            Action::Add(_) => topic.listing = Listing::Added,
+            Action::Set(_) | Action::Acknowledge => {}
+            Action::Unset(keys) => topic.overrides.retain(|key, _| !keys.contains(key)),
+            Action::Start => (topic.stopped, topic.failure) = (None, None),
+            Action::Stop => topic.stopped = Some(self.stamp.clone()),
+            Action::Rearm => topic.auto_pause = None,
+            Action::Reset => effects.forget_log = start_afresh(topic),
+            Action::Jump { .. } if !topic.is_running() => {
+                return Err(Error::conflict(
+                    format!("topic {} is not running", self.topic),
+                    "Start it, then jump",
+                ));
+            }
+            Action::Jump { force } => {
+                topic.jump_requests.count += 1;
+                if *force {
+                    topic.jump_requests.forced = topic.jump_requests.count;
+                }
+            }
+            // The offsets stay with the tables, so that adding the topic again goes on from there.
+            Action::Remove { drop_tables } => {
+                (topic.listing, topic.stopped, topic.failure) = (Listing::Removed, None, None);
+                topic.overrides.clear();
+                if *drop_tables {
+                    effects = Effects { forget_log: start_afresh(topic), drop_tables: true };
+                }
+            }
+        }
+        Ok(effects)
+    }
+}
+
+fn start_afresh(topic: &mut TopicLedger) -> Option<u32> {
+    (topic.kafka_id, topic.partitions, topic.split) = (None, 0, None);
+    (topic.auto_pause, topic.failure) = (None, None);
+    Some(std::mem::take(&mut topic.log)).filter(|log| *log != 0)
+}

@@ -1,0 +1,7 @@
+//! What the ledger records about topics, partitions and controllers, and the rules by which that changes.
+
+pub mod dead_letter;
+pub mod partition;
+pub mod topic;
+pub mod view;
+pub mod watermark;

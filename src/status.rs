@@ -1,0 +1,259 @@
+//! The status report: what `freshet status` prints, `/status` serves and the sampler measures.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::model::{Millis, OffsetRange};
+use crate::policy::jump::Breaker;
+use crate::policy::ledger::partition::{Gap, PartitionLedger};
+use crate::policy::ledger::topic::{Notice, Partitions, Stamp, TopicLedger};
+use crate::policy::ledger::view::Snapshot;
+use crate::policy::ledger::watermark::lag_ms;
+
+const UNRESOLVED_REMEDY: &str = "Once the topic has no gap, take an incremental snapshot of these rows; REPLICA IDENTITY FULL on the source prevents more";
+pub const LOST_REMEDY: &str =
+    "Snapshot the source table again, raise the topic's retention, and run `freshet topic acknowledge`";
+
+/// The field names are public. Add to them, but keep them.
+#[derive(Debug, Default, Serialize)]
+pub struct Status {
+    pub topics: Vec<TopicStatus>,
+    pub tables: Vec<TableStatus>,
+    /// Those that are running now.
+    pub controllers: Vec<String>,
+    /// Why commands are not being read.
+    pub control_error: Option<String>,
+    /// Why a controller could not read the ledger just now, so that this report is old.
+    pub index_error: Option<String>,
+    /// Known only to a controller, of itself.
+    pub memory: Option<MemoryStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MemoryStatus {
+    pub limit_bytes: usize,
+    /// The part of the limit that is for tablets, and how much of that is in use.
+    pub tablet_limit_bytes: usize,
+    pub tablet_bytes: usize,
+    pub topics: BTreeMap<String, TopicMemory>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TopicMemory {
+    pub tablet_bytes: usize,
+    /// `None` unless it applies at the moment.
+    pub scan_window_seconds: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TableStatus {
+    pub name: String,
+    pub unresolved_values: i64,
+    pub remedy: Option<&'static str>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TopicStatus {
+    pub name: String,
+    /// `starting`, `running`, `stopped` or `failed`.
+    pub state: &'static str,
+    pub error: Option<Notice>,
+    pub stopped: Option<Stamp>,
+    /// The outages that its controllers are waiting out.
+    pub retrying: Vec<String>,
+    pub dead_letters: i64,
+    /// Whether the pause property or an auto-pause refuses jumps.
+    pub reset_paused: bool,
+    pub auto_pause: Option<Notice>,
+    pub jumps: u64,
+    pub segments: i64,
+    /// How many of those are in the store.
+    pub archived_segments: i64,
+    pub lag_seconds: f64,
+    pub completeness_lag_seconds: f64,
+    pub parent_replay: bool,
+    pub tables: Vec<String>,
+    pub unresolved_values: i64,
+    /// Set if any partition has a lost range.
+    pub lost_remedy: Option<&'static str>,
+    pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PartitionStatus {
+    pub partition: i32,
+    /// `None` unless that controller is running.
+    pub owner: Option<String>,
+    pub start: i64,
+    pub head: i64,
+    pub end: i64,
+    /// Offsets that an open transaction keeps from being read.
+    pub held_by_transaction: i64,
+    pub gaps: Vec<OffsetRange>,
+    /// One for each of `gaps`.
+    pub backfills: Vec<BackfillStatus>,
+    pub lost: Vec<OffsetRange>,
+    /// Lost, and since repaired.
+    pub acknowledged: Vec<OffsetRange>,
+    /// In the index, but gone from Kafka before they could be archived.
+    pub not_archived: Vec<OffsetRange>,
+    pub collisions: u32,
+    pub caught_up: bool,
+    pub refused: Option<Refusal>,
+    pub lag_seconds: f64,
+    pub completeness_lag_seconds: f64,
+    pub source_delay_seconds: Option<f64>,
+    pub silence_seconds: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct BackfillStatus {
+    pub skipped: OffsetRange,
+    /// From 0 to 1.
+    pub progress: f64,
+    /// `None` while the gap waits its turn.
+    pub seconds_left: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Refusal {
+    pub breaker: Breaker,
+    pub remedy: &'static str,
+}
+
+/// When a report is made, and from when a partition with no watermark counts its lag.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    pub now: Millis,
+    pub started_ms: Millis,
+}
+
+impl Clock {
+    fn lag_seconds(self, watermark_ms: Millis) -> f64 {
+        lag_ms(watermark_ms, self.started_ms, self.now) as f64 / 1000.0
+    }
+
+    fn seconds_since(self, ms: Millis) -> Option<f64> {
+        (ms > 0).then(|| self.lag_seconds(ms))
+    }
+}
+
+impl Status {
+    /// `is_paused` gives a topic's pause property.
+    pub fn of(snapshot: &Snapshot, clock: Clock, is_paused: impl Fn(&str, &TopicLedger) -> bool) -> Self {
+        // A refused command leaves a ledger behind for a topic that never was.
+        let is_real = |topic: &TopicLedger| topic.is_wanted(topic.log != 0 || topic.stopped.is_some());
+        let topics = snapshot.topics.iter().filter(|(_, (topic, _))| is_real(topic));
+        let topics = topics.map(|(name, (topic, partitions))| {
+            TopicStatus::of(name, topic, partitions, snapshot, clock, is_paused(name, topic))
+        });
+        Self::around(topics.collect(), snapshot, clock.now)
+    }
+
+    pub fn around(topics: Vec<TopicStatus>, snapshot: &Snapshot, now: Millis) -> Self {
+        let latest = snapshot.controllers.values().max_by_key(|presence| presence.seen_ms);
+        let live = snapshot.controllers.values().filter(|presence| presence.is_live(now));
+        Self {
+            topics,
+            tables: Vec::from_iter(snapshot.tables.iter().map(|table| TableStatus {
+                name: table.name.clone(),
+                unresolved_values: table.unresolved,
+                remedy: (table.unresolved > 0).then_some(UNRESOLVED_REMEDY),
+            })),
+            controllers: snapshot
+                .controllers
+                .keys()
+                .filter(|id| snapshot.is_live(id, now))
+                .cloned()
+                .collect(),
+            control_error: live.chain(latest).find_map(|presence| presence.control_error.clone()),
+            index_error: None,
+            memory: None,
+        }
+    }
+}
+
+impl TopicStatus {
+    pub fn of(
+        name: &str,
+        topic: &TopicLedger,
+        ledgers: &Partitions,
+        snapshot: &Snapshot,
+        clock: Clock,
+        is_paused: bool,
+    ) -> Self {
+        let completeness =
+            |ledger: &PartitionLedger| clock.lag_seconds(ledger.complete_ms(ledger.watermark_ms));
+        let parents_lag =
+            topic.parents(ledgers).map(|parent| completeness(&ledgers[&parent])).reduce(f64::max);
+        let first_child = topic.split.as_ref().map_or(i32::MAX, |split| split.first_child);
+        let partitions = Vec::from_iter(ledgers.iter().map(|(&partition, ledger)| PartitionStatus {
+            partition,
+            owner: ledger.owner.clone().filter(|owner| snapshot.is_live(owner, clock.now)),
+            start: ledger.start,
+            head: ledger.head,
+            end: ledger.end.max(ledger.head),
+            held_by_transaction: ledger.held,
+            gaps: ledger.gaps.iter().map(Gap::remaining).collect(),
+            backfills: ledger.gaps.iter().map(|gap| BackfillStatus::of(gap, clock.now)).collect(),
+            lost: ledger.lost.iter().flat_map(|lost| lost.without(&ledger.acknowledged)).collect(),
+            acknowledged: ledger.acknowledged.clone(),
+            not_archived: ledger.missed.clone(),
+            collisions: ledger.collisions,
+            caught_up: ledger.caught_up,
+            refused: ledger.refused.map(|breaker| Refusal { breaker, remedy: breaker.remedy() }),
+            lag_seconds: clock.lag_seconds(ledger.watermark_ms),
+            completeness_lag_seconds:
+                completeness(ledger).max(parents_lag.filter(|_| partition >= first_child).unwrap_or(0.0)),
+            source_delay_seconds: clock.seconds_since(ledger.source_ms),
+            silence_seconds: clock.lag_seconds(ledger.record_ms),
+        }));
+        let worst = |lag: fn(&PartitionStatus) -> f64| {
+            partitions.iter().map(lag).reduce(f64::max).unwrap_or(clock.lag_seconds(0))
+        };
+        Self {
+            name: name.to_owned(),
+            state: match topic {
+                TopicLedger { failure: Some(_), .. } => "failed",
+                TopicLedger { stopped: Some(_), .. } => "stopped",
+                TopicLedger { log: 0, .. } => "starting",
+                _ => "running",
+            },
+            error: topic.failure.clone(),
+            stopped: topic.stopped.clone(),
+            retrying: snapshot
+                .controllers
+                .values()
+                .filter(|presence| presence.is_live(clock.now))
+                .flat_map(|presence| presence.retrying.get(name))
+                .flatten()
+                .cloned()
+                .collect(),
+            dead_letters: ledgers.values().map(|ledger| ledger.dead_letters).sum(),
+            reset_paused: is_paused || topic.auto_pause.is_some(),
+            auto_pause: topic.auto_pause.clone(),
+            jumps: ledgers.values().map(|ledger| ledger.jumps).sum(),
+            segments: ledgers.values().map(|ledger| ledger.segments).sum(),
+            archived_segments: ledgers.values().map(|ledger| ledger.archived).sum(),
+            lag_seconds: worst(|partition| partition.lag_seconds),
+            completeness_lag_seconds: worst(|partition| partition.completeness_lag_seconds),
+            parent_replay: parents_lag.is_some(),
+            tables: snapshot.tables_of(name).map(|table| table.name.clone()).collect(),
+            unresolved_values: snapshot.tables_of(name).map(|table| table.unresolved).sum(),
+            lost_remedy: partitions.iter().any(|partition| !partition.lost.is_empty()).then_some(LOST_REMEDY),
+            partitions,
+        }
+    }
+}
+
+impl BackfillStatus {
+    fn of(gap: &Gap, now: Millis) -> Self {
+        let left = gap.remaining().len() as f64;
+        Self {
+            skipped: gap.skipped,
+            progress: 1.0 - left / gap.skipped.len().max(1) as f64,
+            seconds_left: gap.pace().filter(|_| !gap.is_stalled(now)).map(|pace| (left / pace).ceil()),
+        }
+    }
+}
