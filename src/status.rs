@@ -8,7 +8,7 @@ use crate::model::{Millis, OffsetRange};
 use crate::policy::jump::Breaker;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
 use crate::policy::ledger::topic::{Notice, Partitions, Stamp, TopicLedger};
-use crate::policy::ledger::view::Snapshot;
+use crate::policy::ledger::view::LedgerView;
 use crate::policy::ledger::watermark::lag_ms;
 
 const UNRESOLVED_REMEDY: &str = "Once the topic has no gap, take an incremental snapshot of these rows; REPLICA IDENTITY FULL on the source prevents more";
@@ -141,7 +141,7 @@ impl Clock {
 
 impl Status {
     /// `is_paused` gives a topic's pause property.
-    pub fn of(snapshot: &Snapshot, clock: Clock, is_paused: impl Fn(&str, &TopicLedger) -> bool) -> Self {
+    pub fn of(snapshot: &LedgerView, clock: Clock, is_paused: impl Fn(&str, &TopicLedger) -> bool) -> Self {
         // A refused command leaves a ledger behind for a topic that never was.
         let is_real = |topic: &TopicLedger| topic.is_wanted(topic.log != 0 || topic.stopped.is_some());
         let topics = snapshot.topics.iter().filter(|(_, (topic, _))| is_real(topic));
@@ -151,7 +151,7 @@ impl Status {
         Self::around(topics.collect(), snapshot, clock.now)
     }
 
-    pub fn around(topics: Vec<TopicStatus>, snapshot: &Snapshot, now: Millis) -> Self {
+    pub fn around(topics: Vec<TopicStatus>, snapshot: &LedgerView, now: Millis) -> Self {
         let latest = snapshot.controllers.values().max_by_key(|presence| presence.seen_ms);
         let live = snapshot.controllers.values().filter(|presence| presence.is_live(now));
         Self {
@@ -179,7 +179,7 @@ impl TopicStatus {
         name: &str,
         topic: &TopicLedger,
         ledgers: &Partitions,
-        snapshot: &Snapshot,
+        snapshot: &LedgerView,
         clock: Clock,
         is_paused: bool,
     ) -> Self {

@@ -9,7 +9,7 @@ use super::{Archive, read_file};
 use crate::config::TopicSettings;
 use crate::index::{Index, Transaction, new_id};
 use crate::model::{Millis, OffsetRange, Result};
-use crate::policy::archive::manifest::{Archived, Manifest, Outline, SegmentFile, merges, worthwhile};
+use crate::policy::archive::manifest::{Archived, Manifest, SegmentFile, TableManifest, merges, worthwhile};
 use crate::segment::{Input, Pruning, merge};
 use crate::telemetry::now_ms;
 
@@ -126,7 +126,13 @@ impl Archive {
     }
 
     /// All of a table's files change in one commit, since a delete may go only with all that it hides.
-    fn prune(&self, index: &mut Index, table: &Outline, cutoff_ms: Millis, grace_ms: Millis) -> Result<u64> {
+    fn prune(
+        &self,
+        index: &mut Index,
+        table: &TableManifest,
+        cutoff_ms: Millis,
+        grace_ms: Millis,
+    ) -> Result<u64> {
         let (mut old, archived_ms) = index.read(|tx| Ok((tx.archived()?, archived_ms(tx, table)?)))?;
         let position = |segment: &Archived| segment.files.iter().position(|file| file.table == table.name);
         old.retain(|segment| position(segment).is_some());
@@ -167,7 +173,7 @@ impl Archive {
 }
 
 /// The time up to which every partition that feeds a table is complete, and archived too.
-fn archived_ms(tx: &mut Transaction<'_>, table: &Outline) -> Result<Option<Millis>> {
+fn archived_ms(tx: &mut Transaction<'_>, table: &TableManifest) -> Result<Option<Millis>> {
     if table.topics().next().is_none() {
         // A dump of any age may yet be loaded.
         return Ok(None);

@@ -17,7 +17,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use self::compact::Compaction;
 pub use self::rebuild::{Rebuild, rebuild};
-pub use self::reread::Log;
+pub use self::reread::Rereader;
 pub use self::verify::{Difference, verify};
 use crate::config::Config;
 use crate::index::{Identity, Index, new_id};

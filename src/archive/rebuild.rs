@@ -6,15 +6,15 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 
-use super::reread::{Log, Source};
+use super::reread::{KnownTopic, Rereader};
 use super::{Archive, manifest, new_path, no_store, read_file};
 use crate::config::{Config, IndexUrl, TopicSettings};
 use crate::index::{Index, Transaction, lock_for_controller, new_id};
 use crate::model::{Error, OffsetRange, Op, Result, Tablet, Version};
-use crate::policy::archive::manifest::{Archived, Manifest, Outline, restored};
+use crate::policy::archive::manifest::{Archived, Manifest, TableManifest, restored};
 use crate::policy::ledger::dead_letter::Fate;
 use crate::policy::ledger::topic::{Partitions, TopicLedger};
-use crate::policy::memory::budget::MOST_BATCH_RECORDS;
+use crate::policy::memory::budget::MAX_BATCH_RECORDS;
 use crate::segment::{ScanLimits, Store, scan};
 use crate::telemetry::now_ms;
 
@@ -37,7 +37,7 @@ pub struct Rebuilt {
 }
 
 /// Ranges that are applied but not archived, by topic.
-type Tails = Vec<(Source, Vec<(i32, OffsetRange)>)>;
+type Tails = Vec<(KnownTopic, Vec<(i32, OffsetRange)>)>;
 
 pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
     let own_url = &config.settings.index_url;
@@ -135,7 +135,7 @@ impl Filler<'_> {
                     .flat_map(move |range| range.without(&archived))
                     .map(move |range| (partition, range))
             });
-            (Source::of(&manifest, name, false), Vec::from_iter(tails))
+            (KnownTopic::of(&manifest, name, false), Vec::from_iter(tails))
         });
         self.fill(tx, &manifest, &tails.filter(|(_, tails)| !tails.is_empty()).collect(), true)
     }
@@ -225,7 +225,7 @@ impl Filler<'_> {
         Ok(())
     }
 
-    fn settings(&self, manifest: &Manifest, table: &Outline) -> TopicSettings {
+    fn settings(&self, manifest: &Manifest, table: &TableManifest) -> TopicSettings {
         let topic = table.topics().next().unwrap_or_default();
         self.config.topic(topic, &manifest.overrides(topic))
     }
@@ -258,7 +258,7 @@ impl Filler<'_> {
             let reading = scope.spawn(|| {
                 let mut batcher = Batcher {
                     batches,
-                    most_bytes: config.settings.budget.batch,
+                    max_bytes: config.settings.budget.batch,
                     tablets: Vec::new(),
                     rows: 0,
                     bytes: 0,
@@ -298,7 +298,7 @@ fn read_tails(
     tails: &Tails,
     emit: &mut dyn FnMut(Tablet) -> Result<()>,
 ) -> Result<Option<String>> {
-    let (log, mut lacking) = ((!tails.is_empty()).then(|| Log::connect(config)).transpose()?, None);
+    let (log, mut lacking) = ((!tails.is_empty()).then(|| Rereader::connect(config)).transpose()?, None);
     for (log, (source, ranges)) in log.iter().cycle().zip(tails) {
         let is_there = log.has(source)? == Some(true);
         for &(partition, range) in ranges {
@@ -318,7 +318,7 @@ fn read_tails(
 /// Gathers tablets into writes that are large enough to fold well.
 struct Batcher {
     batches: mpsc::SyncSender<Vec<Tablet>>,
-    most_bytes: usize,
+    max_bytes: usize,
     tablets: Vec<Tablet>,
     rows: usize,
     bytes: usize,
@@ -328,9 +328,9 @@ impl Batcher {
     fn push(&mut self, tablet: Tablet) -> Result<()> {
         (self.rows, self.bytes) = (self.rows + tablet.rows(), self.bytes + tablet.bytes());
         // In a dump, the halves of a key change are known for that only when they are written together.
-        let may_end = tablet.op(tablet.rows() - 1) != Op::Delete || self.bytes >= self.most_bytes / 2 * 3;
+        let may_end = tablet.op(tablet.rows() - 1) != Op::Delete || self.bytes >= self.max_bytes / 2 * 3;
         self.tablets.push(tablet);
-        if may_end && (self.rows >= MOST_BATCH_RECORDS || self.bytes >= self.most_bytes) {
+        if may_end && (self.rows >= MAX_BATCH_RECORDS || self.bytes >= self.max_bytes) {
             self.send()
         } else {
             Ok(())

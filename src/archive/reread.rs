@@ -7,11 +7,11 @@ use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::kafka::{Clients, Cluster, Fetcher};
 use crate::model::{Error, ErrorKind, OffsetRange, Result, Shape, Tablet};
-use crate::policy::archive::manifest::{Manifest, Outline};
+use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::policy::ledger::dead_letter::Fate;
 use crate::policy::ledger::topic::TopicLedger;
 
-pub struct Log {
+pub struct Rereader {
     config: Arc<Config>,
     cluster: Cluster,
     fetcher: Fetcher,
@@ -19,7 +19,7 @@ pub struct Log {
 }
 
 /// A topic, as the ledger knows it.
-pub struct Source {
+pub struct KnownTopic {
     pub topic: String,
     pub ledger: TopicLedger,
     pub remembered: Vec<Shape>,
@@ -34,11 +34,12 @@ pub struct Reread {
     pub bad: Vec<i64>,
 }
 
-impl Source {
+impl KnownTopic {
     /// A replayed dead letter is left out unless `with_replayed`, since it has a segment of its own.
     pub fn of(manifest: &Manifest, topic: &str, with_replayed: bool) -> Self {
         let record = &manifest.topics[topic];
-        let shapes = manifest.tables.iter().filter(|table| !table.key.is_empty()).flat_map(Outline::shapes);
+        let shapes =
+            manifest.tables.iter().filter(|table| !table.key.is_empty()).flat_map(TableManifest::shapes);
         let left_out =
             record.dead_letters.iter().filter(|letter| !(with_replayed && letter.fate == Fate::Replayed));
         Self {
@@ -50,7 +51,7 @@ impl Source {
     }
 }
 
-impl Log {
+impl Rereader {
     pub fn connect(config: &Arc<Config>) -> Result<Self> {
         let (settings, clients) = (&config.settings, Clients::new(&config.settings.kafka)?);
         Ok(Self {
@@ -62,7 +63,7 @@ impl Log {
     }
 
     /// Whether Kafka has the topic that was read, and not another of its name. `None` if it has neither.
-    pub fn has(&self, source: &Source) -> Result<Option<bool>> {
+    pub fn has(&self, source: &KnownTopic) -> Result<Option<bool>> {
         let Some(partitions) = self.cluster.partitions(&source.topic)? else { return Ok(None) };
         let id = self.cluster.topic_ids(&[&source.topic])?.remove(&source.topic);
         let id = id
@@ -75,17 +76,17 @@ impl Log {
         ))
     }
 
-    pub fn held(&self, source: &Source, partition: i32) -> Result<OffsetRange> {
+    pub fn held(&self, source: &KnownTopic, partition: i32) -> Result<OffsetRange> {
         self.fetcher.extent(&source.topic, partition)
     }
 
-    /// Stops early, after a whole record, once it has decoded `most_bytes`.
+    /// Stops early, after a whole record, once it has decoded `max_bytes`.
     pub fn read(
         &self,
-        source: &Source,
+        source: &KnownTopic,
         partition: i32,
         range: OffsetRange,
-        most_bytes: u64,
+        max_bytes: u64,
         emit: &mut dyn FnMut(Tablet) -> Result<()>,
     ) -> Result<Reread> {
         let settings = self.config.topic(&source.topic, &source.ledger.overrides);
@@ -109,7 +110,7 @@ impl Log {
                 emitted += decoder.bytes() as u64;
                 decoder.take().into_iter().try_for_each(&mut *emit)?;
             }
-            let goes_on = emitted + (decoder.bytes() as u64) < most_bytes;
+            let goes_on = emitted + (decoder.bytes() as u64) < max_bytes;
             reread.to = if goes_on { range.to } else { record.offset + 1 };
             Ok(goes_on)
         })?;

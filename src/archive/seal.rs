@@ -1,7 +1,7 @@
 //! Archives a sealed segment.
 
 use super::Archive;
-use super::reread::{Log, Source};
+use super::reread::{KnownTopic, Rereader};
 use crate::index::Index;
 use crate::model::{Error, OffsetRange, Result};
 use crate::policy::archive::manifest::{Archived, Uploaded};
@@ -10,12 +10,17 @@ use crate::telemetry::now_ms;
 impl Archive {
     /// For a segment whose changes are no longer at hand, as after a crash. A large one is archived a
     /// part at a time, so the result may cover only the start of `sealed`.
-    pub fn upload_from_kafka(&self, log: &Log, index: &mut Index, sealed: &Archived) -> Result<Uploaded> {
+    pub fn upload_from_kafka(
+        &self,
+        log: &Rereader,
+        index: &mut Index,
+        sealed: &Archived,
+    ) -> Result<Uploaded> {
         let manifest = index.read(|tx| tx.manifest(now_ms()))?;
         if manifest.topics.get(&sealed.topic).is_none_or(|topic| topic.ledger.log != sealed.log) {
             return Err(Error::fenced("the topic has been started afresh"));
         }
-        let (source, mut spool) = (Source::of(&manifest, &sealed.topic, false), self.spool()?);
+        let (source, mut spool) = (KnownTopic::of(&manifest, &sealed.topic, false), self.spool()?);
         let absent = || {
             Error::outage(
                 format!("Kafka has no topic {}", sealed.topic),
@@ -28,9 +33,9 @@ impl Archive {
             OffsetRange::default()
         };
         let (readable, mut segment) = (sealed.range.within(held), sealed.clone());
-        let most_bytes = self.config.topic(&sealed.topic, &source.ledger.overrides).seal.bytes;
+        let max_bytes = self.config.topic(&sealed.topic, &source.ledger.overrides).seal.bytes;
         let reread = log
-            .read(&source, sealed.partition, readable, most_bytes, &mut |tablet| spool.push_all(&[tablet]))?;
+            .read(&source, sealed.partition, readable, max_bytes, &mut |tablet| spool.push_all(&[tablet]))?;
         if reread.to < readable.to {
             segment.range.to = reread.to;
         }

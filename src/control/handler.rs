@@ -12,7 +12,7 @@ use crate::index::{Index, Transaction};
 use crate::model::{Error, Response, Result};
 use crate::policy::control::command::{Action, Command, Delivery};
 use crate::policy::ledger::partition::PartitionLedger;
-use crate::policy::ledger::topic::{Listing, Notice, Partitions, Sighted, TopicLedger};
+use crate::policy::ledger::topic::{Listing, Notice, Partitions, TopicLedger, TopicMetadata};
 use crate::policy::ledger::watermark;
 use crate::telemetry::metrics::COMMANDS;
 use crate::telemetry::now_ms;
@@ -174,7 +174,12 @@ fn change_partitions(
 }
 
 /// Enters a topic in the ledger, or its new partitions. It is harmless to repeat.
-fn bootstrap(tx: &mut Transaction<'_>, name: &str, topic: &mut TopicLedger, sighted: &Sighted) -> Result<()> {
+fn bootstrap(
+    tx: &mut Transaction<'_>,
+    name: &str,
+    topic: &mut TopicLedger,
+    sighted: &TopicMetadata,
+) -> Result<()> {
     if topic.listing == Listing::Removed {
         return Ok(());
     }

@@ -13,10 +13,10 @@ use crate::policy::ledger::topic::Stamp;
 
 const VERSION: i32 = 1;
 /// Far above any real command, and low enough that garbage cannot ask for much memory.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
-    apache_avro::util::max_allocation_bytes(MOST_BYTES);
+    apache_avro::util::max_allocation_bytes(MAX_BYTES);
     Schema::parse_str(include_str!("../../schemas/command.avsc")).expect("a test parses the schema")
 });
 

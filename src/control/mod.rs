@@ -19,7 +19,7 @@ use crate::config::Config;
 use crate::index::Identity;
 use crate::kafka::Clients;
 use crate::model::{Error, Result};
-use crate::policy::ledger::topic::{Sighted, TopicLedger};
+use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
 
 /// Who is told what control has done.
 pub trait Listener: Send + Sync {
@@ -57,7 +57,7 @@ impl Control {
     }
 
     /// Queues a topic's entry into the ledger on the shard that its commands go to. False if that is full.
-    pub fn bootstrap(&self, topic: &str, sighted: Sighted) -> bool {
+    pub fn bootstrap(&self, topic: &str, sighted: TopicMetadata) -> bool {
         self.shards.push(self.shards.shard_of(topic), topic, Item::Bootstrap(sighted)).is_ok()
     }
 

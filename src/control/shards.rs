@@ -12,7 +12,7 @@ use super::message::partition_of;
 use crate::model::{Millis, Result};
 use crate::policy::control::command::{Command, Delivery};
 use crate::policy::control::shard::ShardQueue;
-use crate::policy::ledger::topic::Sighted;
+use crate::policy::ledger::topic::TopicMetadata;
 use crate::telemetry::metrics::{SHARD_DEPTH, SHARD_MERGES, SHARD_PARKS, SHARD_WAIT};
 use crate::telemetry::now_ms;
 
@@ -23,7 +23,7 @@ const IDLE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub enum Item {
-    Bootstrap(Sighted),
+    Bootstrap(TopicMetadata),
     Command(Delivery, Command),
 }
 
@@ -195,7 +195,7 @@ mod tests {
     }
 
     fn item() -> Item {
-        Item::Bootstrap(Sighted {
+        Item::Bootstrap(TopicMetadata {
             kafka_id: None,
             partitions: 1,
             offsets: None,

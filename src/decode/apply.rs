@@ -15,7 +15,7 @@ use crate::config::{Absent, Format};
 use crate::model::{Error, ErrorKind, Key, Millis, NoHeaders, Op, Record, Result, Version};
 
 /// PostgreSQL's limit for an index.
-const MOST_KEY_COLUMNS: usize = 32;
+const MAX_KEY_COLUMNS: usize = 32;
 
 impl Decoder {
     pub(super) fn apply(
@@ -35,13 +35,13 @@ impl Decoder {
         let key_names: SmallVec<[Str<'_>; 4]> = match &event.style {
             _ if !declared.is_empty() => declared.iter().map(|name| name.as_str().into()).collect(),
             Style::Binlog { key, .. } => {
-                key.iter().take(MOST_KEY_COLUMNS + 1).map(|name| as_spelled_in(&event.rows, name)).collect()
+                key.iter().take(MAX_KEY_COLUMNS + 1).map(|name| as_spelled_in(&event.rows, name)).collect()
             }
             Style::Debezium | Style::Flat => key.fields.0.iter().map(|(name, _)| name.clone()).collect(),
         };
-        if key_names.len() > MOST_KEY_COLUMNS {
+        if key_names.len() > MAX_KEY_COLUMNS {
             return Err(Error::bad_record(
-                format!("the key has more than {MOST_KEY_COLUMNS} columns"),
+                format!("the key has more than {MAX_KEY_COLUMNS} columns"),
                 KEY_REMEDY,
             ));
         }

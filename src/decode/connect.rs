@@ -10,8 +10,8 @@ use super::token::{Fields, Token};
 use crate::model::{Error, Result};
 
 /// Past these, a cache starts again. A topic has a handful of schemas unless its producer is broken.
-const MOST_SCHEMA_BYTES: usize = 8 << 20;
-const MOST_PREFIXES: usize = 16;
+const MAX_SCHEMA_BYTES: usize = 8 << 20;
+const MAX_PREFIXES: usize = 16;
 
 /// A payload that may turn out to be a frame around the real one.
 pub trait Framed<'a>: Deserialize<'a> {
@@ -68,7 +68,7 @@ impl Schemas {
             start(text).zip(start(payload)).filter(|(schema_at, payload_at)| schema_at < payload_at)
         {
             self.prefixes.insert(0, (message[..payload_at].to_vec(), schema.clone()));
-            self.prefixes.truncate(MOST_PREFIXES);
+            self.prefixes.truncate(MAX_PREFIXES);
         }
         Ok((Some(schema), parse(payload.as_bytes())?))
     }
@@ -79,7 +79,7 @@ impl Schemas {
             return Ok(schema.clone());
         }
         let schema = Arc::new(compile().map_err(|error| error.at("schema"))?);
-        if self.bytes > MOST_SCHEMA_BYTES {
+        if self.bytes > MAX_SCHEMA_BYTES {
             *self = Self::default();
         }
         self.bytes += text.len();

@@ -3,8 +3,8 @@
 use num_bigint::BigInt;
 
 /// PostgreSQL's own limits, which also keep a hostile exponent from filling memory.
-const MOST_WHOLE_DIGITS: i64 = 131_072;
-const MOST_FRACTION_DIGITS: i64 = 16_383;
+const MAX_WHOLE_DIGITS: i64 = 131_072;
+const MAX_FRACTION_DIGITS: i64 = 16_383;
 
 /// From big-endian two's-complement bytes.
 pub fn from_unscaled(bytes: &[u8], scale: i32) -> Option<String> {
@@ -34,7 +34,7 @@ pub fn from_text(text: &str, least_scale: i32) -> Option<String> {
         return None;
     }
     let scale = fraction.len() as i64 - i64::from(exponent.parse::<i32>().ok()?);
-    let padding = (i64::from(least_scale) - scale).clamp(0, MOST_FRACTION_DIGITS);
+    let padding = (i64::from(least_scale) - scale).clamp(0, MAX_FRACTION_DIGITS);
     digits.extend(std::iter::repeat_n('0', padding as usize));
     place_point(text.starts_with('-'), &digits, scale + padding)
 }
@@ -42,7 +42,7 @@ pub fn from_text(text: &str, least_scale: i32) -> Option<String> {
 fn place_point(negative: bool, digits: &str, scale: i64) -> Option<String> {
     let digits = digits.trim_start_matches('0');
     let whole = digits.len() as i64 - scale;
-    if scale > MOST_FRACTION_DIGITS || whole > MOST_WHOLE_DIGITS {
+    if scale > MAX_FRACTION_DIGITS || whole > MAX_WHOLE_DIGITS {
         return None;
     }
     let zeros = |count: i64| std::iter::repeat_n('0', count.max(0) as usize);

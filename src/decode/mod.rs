@@ -110,9 +110,9 @@ impl Decoder {
 
     /// An outage means that the schema registry is away, and says nothing against the record.
     pub fn decode(&mut self, record: &Record<'_>) -> Result<Decoded> {
-        let most_bytes = self.tables.settings.message_bytes;
-        if record.bytes() > most_bytes {
-            let cause = format!("the message has {} bytes, and the limit is {most_bytes}", record.bytes());
+        let max_bytes = self.tables.settings.message_bytes;
+        if record.bytes() > max_bytes {
+            let cause = format!("the message has {} bytes, and the limit is {max_bytes}", record.bytes());
             return Err(Error::bad_record(
                 cause,
                 "Raise decode.max.message.size, up to 512MiB, and memory.limit with it",

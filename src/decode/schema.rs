@@ -156,10 +156,10 @@ impl Node {
 
 /// Once in the process for each type, however many schemas and lanes meet it.
 pub fn warn_once(logical_type: &str) {
-    const MOST_WARNINGS: usize = 1000;
+    const MAX_WARNINGS: usize = 1000;
     static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let (mut warned, logical_type) = (WARNED.lock(), excerpt(logical_type));
-    if warned.len() < MOST_WARNINGS && warned.insert(logical_type.clone()) {
+    if warned.len() < MAX_WARNINGS && warned.insert(logical_type.clone()) {
         tracing::warn!(
             logical_type,
             "unknown type; its columns keep their wire values unless table.column.NAME.type is set"

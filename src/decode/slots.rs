@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use super::schema::SchemaColumn;
 use super::tables::Target;
-use super::token::{Fields, MOST_NESTING, Token, nests_too_deep};
+use super::token::{Fields, MAX_NESTING, Token, nests_too_deep};
 use super::{cell, flat, infer};
 use crate::config::TableSettings;
 use crate::model::{Column, ColumnType, Encoding, Error, Result, Value};
 
 /// PostgreSQL allows 1,600, and Freshet needs some for itself.
-const MOST_COLUMNS: usize = 1590;
+const MAX_COLUMNS: usize = 1590;
 /// Those that are left out included.
-pub const MOST_FIELDS: usize = 20_000;
+pub const MAX_FIELDS: usize = 20_000;
 
 #[derive(Clone, Default)]
 pub struct Slots {
@@ -77,7 +77,7 @@ impl Slots {
 
     /// Whether a new field is to be a column.
     fn admit(&mut self, name: &str, target: &Target<'_>, settings: &TableSettings) -> Result<bool> {
-        if self.passed_over.len() > MOST_FIELDS {
+        if self.passed_over.len() > MAX_FIELDS {
             return Err(too_wide());
         }
         let names = [target.qualified(Some(name)), vec![format!("{}.{name}", settings.name)]].concat();
@@ -93,13 +93,13 @@ impl Slots {
         if !is_kept {
             self.passed_over.insert(name.to_owned());
         }
-        if is_kept && self.kept.len() == MOST_COLUMNS { Err(too_wide()) } else { Ok(is_kept) }
+        if is_kept && self.kept.len() == MAX_COLUMNS { Err(too_wide()) } else { Ok(is_kept) }
     }
 }
 
 pub fn too_wide() -> Error {
     Error::bad_record(
-        format!("the row has more than {MOST_COLUMNS} columns"),
+        format!("the row has more than {MAX_COLUMNS} columns"),
         "Leave some out with column.exclude.list",
     )
 }
@@ -145,7 +145,7 @@ impl Slot {
     fn misfit(&self, token: Token<'_>) -> Error {
         let name = &self.name;
         if token.text().or(token.json()).is_some_and(|json| nests_too_deep(&json)) {
-            let cause = format!("column {name} nests more than {MOST_NESTING} deep");
+            let cause = format!("column {name} nests more than {MAX_NESTING} deep");
             return Error::bad_record(
                 cause,
                 "Correct the producer, or leave the column out with column.exclude.list",

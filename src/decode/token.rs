@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use super::avro::Datum;
 
 /// How deep arrays and objects may nest in one value. SQLite's JSON functions stop at 1,000.
-pub const MOST_NESTING: usize = 500;
+pub const MAX_NESTING: usize = 500;
 
 #[derive(Clone, Copy, Default)]
 pub enum Token<'a> {
@@ -234,7 +234,7 @@ pub fn excerpt(text: &str) -> String {
 
 pub fn nests_too_deep(json: &str) -> bool {
     let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
-    json.len() > 2 * MOST_NESTING
+    json.len() > 2 * MAX_NESTING
         && json.bytes().any(|byte| {
             match byte {
                 _ if is_escaped => is_escaped = false,
@@ -244,6 +244,6 @@ pub fn nests_too_deep(json: &str) -> bool {
                 b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
                 _ => {}
             }
-            depth > MOST_NESTING
+            depth > MAX_NESTING
         })
 }

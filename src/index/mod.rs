@@ -23,7 +23,7 @@ pub use self::ledger::migrate::Identity;
 use self::ledger::migrate::MIGRATIONS;
 use self::rows::write;
 use self::schema::{evolve, secondary};
-use self::sql::connection::{Access, Database, Lock};
+use self::sql::connection::{Access, Connection, Lock};
 use self::sql::dialect::Dialect;
 use self::sql::{postgres, sqlite};
 
@@ -46,14 +46,14 @@ pub struct Index {
     controller: Option<String>,
     lock_timeout: Duration,
     cache_bytes: usize,
-    database: Option<Box<dyn Database>>,
+    database: Option<Box<dyn Connection>>,
     /// Tables only widen, so one that held a shape once still does.
     tables: HashMap<String, Table>,
 }
 
 /// Everything done through one of these commits together or not at all.
 pub struct Transaction<'a> {
-    db: &'a mut dyn Database,
+    db: &'a mut dyn Connection,
     /// Indexes on a table that is in use are left to [`Index::build_indexes`], which lets writes go on.
     defers_indexes: bool,
 }
@@ -140,8 +140,8 @@ impl Index {
             .ok_or_else(|| Error::conflict("this user cannot create tables", remedy).at(&self.url))
     }
 
-    fn connect(&self) -> Result<Box<dyn Database>> {
-        let database: Result<Box<dyn Database>> = match &self.url {
+    fn connect(&self) -> Result<Box<dyn Connection>> {
+        let database: Result<Box<dyn Connection>> = match &self.url {
             IndexUrl::Sqlite(path) => {
                 sqlite::Sqlite::open(path, self.cache_bytes).map(|db| Box::new(db) as _)
             }

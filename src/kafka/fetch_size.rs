@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 use crate::model::Record;
 
 /// librdkafka's least. A broker then sends one batch at a time, which is as little as it can.
-pub const LEAST_FETCH_BYTES: usize = 1000;
+pub const MIN_FETCH_BYTES: usize = 1000;
 /// What librdkafka keeps for each message, beyond its bytes.
 pub const MESSAGE_OVERHEAD: usize = 500;
 const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const SAMPLES_KEPT: usize = 120;
 /// What is allowed for even if less is seen, since the next partition may be of another kind.
-const LEAST_EXPANSION: usize = 32;
+const MIN_EXPANSION: usize = 32;
 
 pub struct Expansion {
     /// What one round of fetches may expand to.
@@ -40,7 +40,7 @@ impl Expansion {
             room,
             // Until the cluster has said.
             brokers: 3,
-            fetch_bytes: LEAST_FETCH_BYTES,
+            fetch_bytes: MIN_FETCH_BYTES,
             sample: Vec::new(),
             sampled_records: 0,
             resting: 0,
@@ -52,10 +52,10 @@ impl Expansion {
 
     /// A new topic may be of another kind, so it starts with the least too. Returns whether that is a change.
     pub fn meet(&mut self, topic: &str) -> bool {
-        if !self.topics.insert(topic.to_owned()) || self.fetch_bytes == LEAST_FETCH_BYTES {
+        if !self.topics.insert(topic.to_owned()) || self.fetch_bytes == MIN_FETCH_BYTES {
             return false;
         }
-        (self.fetch_bytes, self.sample_at) = (LEAST_FETCH_BYTES, Instant::now() + SAMPLE_INTERVAL);
+        (self.fetch_bytes, self.sample_at) = (MIN_FETCH_BYTES, Instant::now() + SAMPLE_INTERVAL);
         true
     }
 
@@ -87,8 +87,8 @@ impl Expansion {
         self.recent.truncate(SAMPLES_KEPT - 1);
         self.recent.push_front((sample.len() + MESSAGE_OVERHEAD * records) / compressed);
         self.sample_at = Instant::now() + SAMPLE_INTERVAL;
-        let expansion = self.recent.iter().copied().fold(LEAST_EXPANSION, usize::max);
-        let wanted = (self.room / self.brokers / expansion).clamp(LEAST_FETCH_BYTES, 16 << 20);
+        let expansion = self.recent.iter().copied().fold(MIN_EXPANSION, usize::max);
+        let wanted = (self.room / self.brokers / expansion).clamp(MIN_FETCH_BYTES, 16 << 20);
         let is_far_off = wanted >= 2 * self.fetch_bytes || 2 * wanted <= self.fetch_bytes;
         if is_far_off {
             self.fetch_bytes = wanted;
@@ -119,8 +119,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let sizes =
             Vec::from_iter((0..300).map(|_| after(&Vec::from_iter((0..1000).map(|_| random.u8(..))))));
-        assert_eq!((sizes[0], sizes[299]), (LEAST_FETCH_BYTES, 512 << 10));
+        assert_eq!((sizes[0], sizes[299]), (MIN_FETCH_BYTES, 512 << 10));
         assert!(after(&vec![b'x'; 5 << 20]) < 4000);
-        assert!(expansion.meet("new") && expansion.fetch_bytes == LEAST_FETCH_BYTES);
+        assert!(expansion.meet("new") && expansion.fetch_bytes == MIN_FETCH_BYTES);
     }
 }

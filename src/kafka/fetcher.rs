@@ -11,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::fetch_size::{Expansion, LEAST_FETCH_BYTES, MESSAGE_OVERHEAD};
+use super::fetch_size::{Expansion, MESSAGE_OVERHEAD, MIN_FETCH_BYTES};
 use super::ffi::Queue;
 use super::{Clients, FAILOVER, Logger, Partition, create, outage};
 use crate::model::{Error, OffsetRange, Record, Result};
@@ -58,7 +58,7 @@ impl Clients {
     pub fn fetcher(&self, prefetch: usize) -> Result<Fetcher> {
         let queue_bytes = prefetch / 3;
         Ok(Fetcher {
-            client: self.client(queue_bytes, LEAST_FETCH_BYTES)?.into(),
+            client: self.client(queue_bytes, MIN_FETCH_BYTES)?.into(),
             expansion: Expansion::new(prefetch - queue_bytes).into(),
             is_outgrown: false.into(),
             clients: self.clone(),

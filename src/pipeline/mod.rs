@@ -45,11 +45,11 @@ use crate::decode::Registry;
 use crate::index::Identity;
 use crate::kafka::{Clients, DeadLetterTopic};
 use crate::model::{Error, Result};
-use crate::policy::ledger::topic::Sighted;
+use crate::policy::ledger::topic::TopicMetadata;
 use crate::telemetry::Exporters;
 
 /// Asks for a topic to be entered in the ledger. The answer comes back through [`Board::bootstrapped`].
-pub type AskToBootstrap = Box<dyn Fn(&str, Sighted) -> bool + Send>;
+pub type AskToBootstrap = Box<dyn Fn(&str, TopicMetadata) -> bool + Send>;
 
 pub struct Pipeline {
     board: Arc<Board>,

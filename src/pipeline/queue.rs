@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::model::{Key, KeyRange, Span, Tablet};
 use crate::policy::ledger::dead_letter::DeadLetter;
-use crate::policy::memory::budget::{FOLD_BYTES_PER_ROW, MOST_BATCH_RECORDS, ROW_COPIES};
+use crate::policy::memory::budget::{FOLD_BYTES_PER_ROW, MAX_BATCH_RECORDS, ROW_COPIES};
 
 /// Tablets, and the stretches of the log that they stand for. They are committed together.
 pub struct Chunk {
@@ -121,7 +121,7 @@ impl Queue {
     }
 
     pub fn is_full(&self, limit_bytes: usize) -> bool {
-        self.bytes >= limit_bytes || self.records >= MOST_BATCH_RECORDS
+        self.bytes >= limit_bytes || self.records >= MAX_BATCH_RECORDS
     }
 
     pub fn oldest(&self) -> Option<&Chunk> {

@@ -6,14 +6,14 @@ use super::shared::{Board, Phase, State};
 use super::topic::{Bootstrap, Topic};
 use crate::model::{Error, LaneKind, Millis, Result};
 use crate::policy::ledger::topic::Partitions;
-use crate::policy::ledger::view::Snapshot;
+use crate::policy::ledger::view::LedgerView;
 use crate::status::{Clock, MemoryStatus, Status, TopicMemory, TopicStatus};
 use crate::telemetry::now_ms;
 
 impl Board {
     /// The ledger's status, with this controller's own partitions as they are now.
     pub fn status(&self) -> Status {
-        let (state, empty) = (self.lock(), Snapshot::default());
+        let (state, empty) = (self.lock(), LedgerView::default());
         let topics =
             state.topics.iter().map(|(name, topic)| self.topic_status(&state, name, topic)).collect();
         let mut status = Status::around(topics, state.snapshot.as_deref().unwrap_or(&empty), now_ms());
@@ -33,7 +33,7 @@ impl Board {
     }
 
     pub fn topic_status(&self, state: &State, name: &str, topic: &Topic) -> TopicStatus {
-        let (clock, empty) = (Clock { now: now_ms(), started_ms: self.started_ms }, Snapshot::default());
+        let (clock, empty) = (Clock { now: now_ms(), started_ms: self.started_ms }, LedgerView::default());
         let snapshot = state.snapshot.as_deref().unwrap_or(&empty);
         let ledgers = ledgers(snapshot, name, topic, clock.now);
         let mut status =
@@ -104,7 +104,7 @@ impl Board {
         Some(result)
     }
 
-    fn has_arrived(&self, snapshot: &Snapshot, name: &str, topic: &Topic) -> bool {
+    fn has_arrived(&self, snapshot: &LedgerView, name: &str, topic: &Topic) -> bool {
         let is_idle = topic.halt.is_none()
             && !topic.work.is_indexing
             && (topic.owned.is_empty() || !topic.work.needs_indexes);
@@ -132,7 +132,7 @@ impl Board {
 }
 
 /// A partition that the last snapshot lacks counts as having no watermark, rather than not at all.
-fn ledgers(snapshot: &Snapshot, name: &str, topic: &Topic, now: Millis) -> Partitions {
+fn ledgers(snapshot: &LedgerView, name: &str, topic: &Topic, now: Millis) -> Partitions {
     let stored = snapshot
         .topics
         .get(name)

@@ -13,12 +13,12 @@ use super::topic::{Flight, Topic};
 use super::write::jump::suspects;
 use crate::model::LaneKind;
 use crate::policy::jump::Breaker;
-use crate::policy::ledger::view::Snapshot;
+use crate::policy::ledger::view::LedgerView;
 use crate::telemetry::now_ms;
 
 /// With at least this many offsets still to read, a batch waits to grow. Otherwise it goes at once.
 const BACKLOG_OFFSETS: i64 = 2000;
-const LONGEST_GROWTH: Duration = Duration::from_secs(1);
+const MAX_GROWTH: Duration = Duration::from_secs(1);
 /// About the longest that the head waits behind backfill.
 const BACKFILL_TURN: Duration = Duration::from_millis(150);
 pub const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
@@ -196,7 +196,7 @@ fn next_due(topic: &Topic, state: &State, room: Room, now: Instant) -> Option<(I
             || room.is_spent[kind as usize]
             || queue.records >= batch_records(topic, kind);
         waiting_since(kind).filter(|(since, _)| {
-            has_grown || now >= *since + LONGEST_GROWTH || topic.unread(kind) < BACKLOG_OFFSETS
+            has_grown || now >= *since + MAX_GROWTH || topic.unread(kind) < BACKLOG_OFFSETS
         })
     };
     let head = ripe(LaneKind::Head);
@@ -211,7 +211,7 @@ fn next_due(topic: &Topic, state: &State, room: Room, now: Instant) -> Option<(I
 
 /// Counts gaps that are about to be inherited too, or the order of claims would decide the cap.
 fn is_backfilling(state: &State, name: &str, topic: &Topic) -> bool {
-    let inherits_gap = |snapshot: &Snapshot| {
+    let inherits_gap = |snapshot: &LedgerView| {
         let ledgers = snapshot.topics.get(name).into_iter().flat_map(|(_, ledgers)| ledgers);
         ledgers.filter(|(at, ledger)| !ledger.gaps.is_empty() && !topic.owned.contains_key(at)).any(
             |(at, ledger)| {

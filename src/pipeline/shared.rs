@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::index::Index;
 use crate::model::{Error, Millis};
 use crate::policy::ledger::topic::TopicLedger;
-use crate::policy::ledger::view::Snapshot;
+use crate::policy::ledger::view::LedgerView;
 use crate::telemetry::now_ms;
 
 pub struct Board {
@@ -52,7 +52,7 @@ pub struct State {
     /// For each reader.
     pub changed_topics: Vec<BTreeSet<String>>,
     /// `None` until the ledger has been read.
-    pub snapshot: Option<Arc<Snapshot>>,
+    pub snapshot: Option<Arc<LedgerView>>,
     pub index_error: Option<Error>,
     /// The last failure to archive a segment or to write the manifest.
     pub archive_error: Option<Error>,

@@ -18,7 +18,7 @@ type Place = (u32, i32, i64);
 
 pub struct Spools {
     pub archive: Arc<Archive>,
-    most_bytes: u64,
+    max_bytes: u64,
     bytes: Arc<AtomicU64>,
     open: Mutex<HashMap<Place, Spooled>>,
 }
@@ -38,8 +38,8 @@ impl Drop for Spooled {
 }
 
 impl Spools {
-    pub fn new(archive: Arc<Archive>, most_bytes: u64) -> Self {
-        Self { archive, most_bytes, bytes: Arc::default(), open: Mutex::default() }
+    pub fn new(archive: Arc<Archive>, max_bytes: u64) -> Self {
+        Self { archive, max_bytes, bytes: Arc::default(), open: Mutex::default() }
     }
 
     /// `segments` are the partitions' segments that these spans have gone into, sealed or open.
@@ -66,7 +66,7 @@ impl Spools {
             let added = OffsetRange::new(first.range.from, own.next_back().unwrap_or(first).range.to);
             let earlier = self.open.lock().remove(&(log, partition, segment.from));
             let mut spooled = match earlier {
-                _ if self.bytes.load(Ordering::Relaxed) >= self.most_bytes => continue,
+                _ if self.bytes.load(Ordering::Relaxed) >= self.max_bytes => continue,
                 Some(earlier) if earlier.range.to == added.from => earlier,
                 _ if added.from == segment.from => Spooled {
                     spool: self.archive.spool()?,

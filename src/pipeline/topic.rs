@@ -16,7 +16,7 @@ use crate::model::{Error, LaneKind, Millis, Shape};
 use crate::policy::ledger::dead_letter::Pending;
 use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::topic::{Partitions, TopicLedger};
-use crate::policy::ledger::watermark::{Sighting, Watermark};
+use crate::policy::ledger::watermark::{EndOffset, Watermark};
 use crate::policy::retry::Backoff;
 use crate::telemetry::now_ms;
 
@@ -76,7 +76,7 @@ pub enum Bootstrap {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct End {
-    pub sighting: Sighting,
+    pub sighting: EndOffset,
     /// Lower than the true end while a transaction is open.
     pub stable: i64,
 }

@@ -1,6 +1,6 @@
 //! What must be remembered about one key, beyond its row, for changes to apply in any order.
 //!
-//! An ordinary row needs nothing but its version. A key gets a [`History`] when it is deleted, when a
+//! An ordinary row needs nothing but its version. A key gets a [`Note`] when it is deleted, when a
 //! change leaves a column out, or when its row moves to another key. Applying a change twice, or
 //! applying changes in another order, gives the same history.
 //!
@@ -13,7 +13,7 @@ use crate::model::{Key, Millis, Value, Version};
 
 /// Serialised with postcard as a stored format: fields and variants keep their order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct History {
+pub struct Note {
     upserted: Option<Version>,
     deleted: Option<Version>,
     current: Life,
@@ -69,7 +69,7 @@ pub enum Row {
     },
 }
 
-impl History {
+impl Note {
     /// Joins the stored history, if any, with the stored row, for a table of `width` columns.
     pub fn resume(stored: Option<Self>, row: Option<StoredRow>, width: usize) -> Self {
         let mut history = stored.unwrap_or_default();
@@ -298,12 +298,12 @@ mod tests {
         Key::of([id.into()])
     }
 
-    fn empty() -> History {
-        History::resume(None, None, 1)
+    fn empty() -> Note {
+        Note::resume(None, None, 1)
     }
 
     /// Upserts a table's only column, or leaves it out.
-    fn upsert(history: &mut History, offset: u64, from: Option<&Key>, text: Option<&str>) {
+    fn upsert(history: &mut Note, offset: u64, from: Option<&Key>, text: Option<&str>) {
         history.upsert(
             at(offset),
             from,

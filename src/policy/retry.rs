@@ -4,7 +4,7 @@ use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(50);
 /// Short, because every second between an outage's end and the next try is a second of lag.
-const LONGEST: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backoff {
@@ -20,7 +20,7 @@ impl Backoff {
     /// Notes a failure and returns the wait.
     pub fn fail(&mut self) -> Duration {
         self.failures = self.failures.saturating_add(1);
-        (FIRST * (1 << (self.failures - 1).min(16))).min(LONGEST)
+        (FIRST * (1 << (self.failures - 1).min(16))).min(MAX_PAUSE)
     }
 
     pub fn failures(self) -> u32 {

@@ -14,7 +14,7 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 
 pub struct Dump<R> {
     text: R,
-    most_bytes: usize,
+    max_bytes: usize,
     /// The line that is being read, and the one on which the last record began.
     line: u64,
     record_line: u64,
@@ -45,8 +45,8 @@ struct Kcat<'a> {
 }
 
 impl<R: BufRead> Dump<R> {
-    pub fn new(text: R, most_bytes: usize) -> Self {
-        Self { text, most_bytes, line: 1, record_line: 1, last_byte: 0, in_array: false }
+    pub fn new(text: R, max_bytes: usize) -> Self {
+        Self { text, max_bytes, line: 1, record_line: 1, last_byte: 0, in_array: false }
     }
 
     /// Where the last record, or the last error, began.
@@ -173,9 +173,9 @@ impl<R: BufRead> Dump<R> {
             item.extend_from_slice(taken);
             let (count, is_over) = (taken.len(), taken.len() < buffer.len() || buffer.is_empty());
             self.text.consume(count);
-            if item.len() > self.most_bytes {
+            if item.len() > self.max_bytes {
                 return Err(Error::bad_record(
-                    format!("the message does not end within {} bytes", self.most_bytes),
+                    format!("the message does not end within {} bytes", self.max_bytes),
                     "Check that its brackets are closed, or raise decode.max.message.size",
                 ));
             }

@@ -11,7 +11,7 @@ use crate::decode::{Decoded, Decoder, Registry};
 use crate::index::Index;
 use crate::model::{Error, OffsetRange, Response, Result, Shape, Tablet, Version};
 use crate::policy::archive::manifest::Archived;
-use crate::policy::memory::budget::MOST_BATCH_RECORDS;
+use crate::policy::memory::budget::MAX_BATCH_RECORDS;
 use crate::telemetry::now_ms;
 
 pub struct Loader {
@@ -78,12 +78,12 @@ impl Loader {
                 Err(error) => return self.write().and(Err(error.at(format!("line {}", dump.record_line())))),
             }
             let open = |size: fn(&Decoder) -> usize| self.decoders.values().map(size).sum::<usize>();
-            if open(Decoder::rows) >= self.settings.tablet_rows.min(MOST_BATCH_RECORDS)
+            if open(Decoder::rows) >= self.settings.tablet_rows.min(MAX_BATCH_RECORDS)
                 || open(Decoder::bytes) >= self.settings.tablet_bytes.min(self.batch_bytes)
             {
                 self.waiting.extend(self.decoders.values_mut().flat_map(Decoder::take));
                 let total = |size: fn(&Tablet) -> usize| self.waiting.iter().map(size).sum::<usize>();
-                if total(Tablet::rows) >= MOST_BATCH_RECORDS || total(Tablet::bytes) >= self.batch_bytes {
+                if total(Tablet::rows) >= MAX_BATCH_RECORDS || total(Tablet::bytes) >= self.batch_bytes {
                     self.write()?;
                 }
             }

@@ -16,7 +16,7 @@ use super::recorder::Recorder;
 use crate::model::{Error, Result};
 
 /// The SDK folds series past 2,000 into one, which would hide the very partition that is stuck.
-const MOST_SERIES: usize = 100_000;
+const MAX_SERIES: usize = 100_000;
 
 /// `metrics` has one recorder for the whole process.
 static RECORDER: LazyLock<Recorder> = LazyLock::new(|| {
@@ -85,7 +85,7 @@ fn provider(instance: &str, runtime: &tokio::runtime::Handle) -> Result<(SdkMete
         .build();
     let mut builder = SdkMeterProvider::builder()
         .with_resource(resource(instance))
-        .with_view(|_: &Instrument| Stream::builder().with_cardinality_limit(MOST_SERIES).build().ok())
+        .with_view(|_: &Instrument| Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok())
         .with_reader(prometheus.map_err(|error| Error::conflict(error, "Report this as a bug"))?);
     if wants_otlp()? {
         let _context = runtime.enter();

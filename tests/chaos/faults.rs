@@ -13,8 +13,8 @@ use crate::support::kafka::Kafka;
 use crate::support::now_ms;
 use crate::workload::Workload;
 
-const MOST_PARTITIONS: i32 = 8;
-const LONGEST_ISOLATION: Duration = Duration::from_secs(25);
+const MAX_PARTITIONS: i32 = 8;
+const MAX_ISOLATION: Duration = Duration::from_secs(25);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -66,7 +66,7 @@ impl Fault {
 
 impl Stage<'_> {
     pub fn can_inflict(&self, fault: Fault) -> bool {
-        fault != Fault::AddPartition || self.log.partitions() < MOST_PARTITIONS
+        fault != Fault::AddPartition || self.log.partitions() < MAX_PARTITIONS
     }
 
     /// Deals each fault once, beside another and on different controllers, amid bursts that make lanes jump.
@@ -98,7 +98,7 @@ impl Stage<'_> {
         let (db, began) = (Db::at(self.url), Instant::now());
         let sql =
             format!("SELECT 1 FROM _freshet_tables WHERE (state::json->>'horizon_ms')::int8 > {until_ms}");
-        while began.elapsed() < LONGEST_ISOLATION && db.try_rows(&sql).unwrap_or_default().is_empty() {
+        while began.elapsed() < MAX_ISOLATION && db.try_rows(&sql).unwrap_or_default().is_empty() {
             sleep(Duration::from_millis(200));
         }
     }

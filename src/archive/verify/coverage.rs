@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Millis, OffsetRange, Version};
-use crate::policy::archive::manifest::{Outline, TopicRecord};
+use crate::policy::archive::manifest::{TableManifest, TopicRecord};
 
 /// A log and a partition.
 type Place = (u32, u32);
@@ -53,7 +53,7 @@ impl Coverage {
     }
 
     /// Whether a later change to the same key could have gone unread.
-    pub fn is_blind_after(&self, version: Version, table: &Outline) -> bool {
+    pub fn is_blind_after(&self, version: Version, table: &TableManifest) -> bool {
         self.unread.iter().any(|(&(log, partition), unread)| {
             if (log, partition) == (version.log, version.partition) {
                 return unread.to_offset > version.offset as i64;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::coverage::Coverage;
 use crate::model::{Key, Op, Result, Tablet, Value, Version};
-use crate::policy::archive::manifest::Outline;
+use crate::policy::archive::manifest::TableManifest;
 use crate::segment::{no_scratch, scratch_database};
 
 /// `None` is a column that was left out, or whose value is not known.
@@ -29,7 +29,7 @@ const IN_ORDER: &str = "
 
 pub struct Fold<'a> {
     db: Connection,
-    tables: &'a [Outline],
+    tables: &'a [TableManifest],
     numbers: HashMap<&'a str, usize>,
     /// Tables with a truncate in an open gap.
     all_doubtful: HashSet<usize>,
@@ -56,7 +56,7 @@ pub struct Expected {
 }
 
 impl<'a> Fold<'a> {
-    pub fn new(tables: &'a [Outline], memory: usize) -> Result<Self> {
+    pub fn new(tables: &'a [TableManifest], memory: usize) -> Result<Self> {
         let db = scratch_database(memory)?;
         db.execute_batch(SCHEMA).map_err(no_scratch)?;
         let numbers = tables.iter().enumerate().map(|(at, table)| (table.name.as_str(), at)).collect();
@@ -160,7 +160,7 @@ impl<'a> Fold<'a> {
         &self,
         table: usize,
         most_rows: usize,
-        most_bytes: usize,
+        max_bytes: usize,
         mut each: impl FnMut(&[Expected]) -> Result<()>,
     ) -> Result<()> {
         let (mut page, mut page_bytes) = (Vec::new(), 0);
@@ -168,7 +168,7 @@ impl<'a> Fold<'a> {
             let row: Expected = postcard::from_bytes(bytes).map_err(no_scratch)?;
             page_bytes += bytes.len() + size_of_val(&row.cells[..]);
             page.push(row);
-            if page.len() < most_rows && page_bytes < most_bytes {
+            if page.len() < most_rows && page_bytes < max_bytes {
                 return Ok(());
             }
             page_bytes = 0;
@@ -250,7 +250,7 @@ mod tests {
             random.shuffle(&mut events);
             let tablets = source.tablets(events);
             let columns = tablets.last().unwrap().shape().columns.clone();
-            let tables = [Outline { name: "t".into(), columns, ..Outline::default() }];
+            let tables = [TableManifest { name: "t".into(), columns, ..TableManifest::default() }];
             let (mut fold, mut rows) = (Fold::new(&tables, 1 << 20).unwrap(), Vec::new());
             tablets.iter().for_each(|tablet| fold.add(tablet, |_| true).unwrap());
             fold.replay(&Coverage::default()).unwrap();

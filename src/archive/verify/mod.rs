@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use self::coverage::Coverage;
 use self::fold::{Expected, Fold};
-use super::reread::{Log, Source};
+use super::reread::{KnownTopic, Rereader};
 use super::{Archive, open_ledger, read_file};
 use crate::config::Config;
 use crate::index::{Found, Index, Transaction};
 use crate::model::{OffsetRange, Result, Value, Version};
-use crate::policy::archive::manifest::{Manifest, Outline};
+use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::segment::{ScanLimits, scan};
 use crate::telemetry::now_ms;
 
@@ -69,9 +69,9 @@ fn gather(
     fold: &mut Fold<'_>,
 ) -> Result<Coverage> {
     let mut coverage = Coverage::default();
-    let log = (!manifest.topics.is_empty()).then(|| Log::connect(config)).transpose()?;
+    let log = (!manifest.topics.is_empty()).then(|| Rereader::connect(config)).transpose()?;
     for (log, (name, record)) in log.iter().cycle().zip(&manifest.topics) {
-        let source = Source::of(manifest, name, true);
+        let source = KnownTopic::of(manifest, name, true);
         let is_there = log.has(&source)? == Some(true);
         for (&partition, ledger) in &record.partitions {
             let held = if is_there { log.held(&source, partition)? } else { OffsetRange::default() };
@@ -125,16 +125,16 @@ struct Comparison<'a, 't> {
     tx: &'a mut Transaction<'t>,
     fold: &'a Fold<'a>,
     at: usize,
-    table: &'a Outline,
+    table: &'a TableManifest,
     coverage: &'a Coverage,
     report: &'a mut dyn FnMut(&str, &str, Difference),
 }
 
 impl Comparison<'_, '_> {
-    fn run(mut self, most_bytes: usize) -> Result<Verdict> {
+    fn run(mut self, max_bytes: usize) -> Result<Verdict> {
         let mut verdict = Verdict { table: self.table.name.clone(), equal: 0, differing: 0, unchecked: 0 };
         let fold = self.fold;
-        fold.each_page(self.at, ROWS_AT_ONCE, most_bytes, |page| self.compare(page, &mut verdict))?;
+        fold.each_page(self.at, ROWS_AT_ONCE, max_bytes, |page| self.compare(page, &mut verdict))?;
         let Self { tx, at, table, coverage, report, .. } = self;
         tx.each_row(&table.name, |found| {
             if fold.has_seen(at, &found.key)? {

@@ -1,7 +1,7 @@
 //! Avro's binary encoding, read in place.
 
 use super::schema::{Type, Writer};
-use crate::decode::token::{Fields, MOST_NESTING, Token};
+use crate::decode::token::{Fields, MAX_NESTING, Token};
 
 /// A record, map or array, and the bytes that hold it.
 #[derive(Clone, Copy)]
@@ -77,7 +77,7 @@ impl<'a> Reader<'a> {
             Type::Fixed(size) => Token::Bytes(self.take(*size)?),
             Type::String => Token::Text(self.string()?),
             Type::Enum(symbols) => Token::Text(symbols.get(usize::try_from(self.long()?).ok()?)?),
-            Type::Record(_) | Type::Array(_) | Type::Map(_) if depth < MOST_NESTING => {
+            Type::Record(_) | Type::Array(_) | Type::Map(_) if depth < MAX_NESTING => {
                 let start = self.bytes;
                 self.members(ty, depth + 1, &mut ignore)?;
                 Token::Nested(Datum {

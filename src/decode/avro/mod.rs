@@ -14,7 +14,7 @@ pub use self::datum::Datum;
 pub use self::registry::Registry;
 use self::registry::SchemaId;
 pub use self::schema::Writer;
-use super::token::{MOST_NESTING, Token};
+use super::token::{MAX_NESTING, Token};
 use crate::model::{Error, Headers, Result};
 
 pub const KEY_SCHEMA_HEADER: &CStr = c"__key_schema_id";
@@ -48,7 +48,7 @@ impl<'a> Framed<'a> {
     pub fn token(&self) -> Result<Token<'_>> {
         self.writer.read(self.datum).ok_or_else(|| {
             Error::bad_record(
-                format!("it is no Avro datum of {}, or nests more than {MOST_NESTING} deep", self.id),
+                format!("it is no Avro datum of {}, or nests more than {MAX_NESTING} deep", self.id),
                 "Check that schema.registry.url is the registry that the producer uses",
             )
         })

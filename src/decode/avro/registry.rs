@@ -23,9 +23,9 @@ const FAILURE_KEPT: Duration = Duration::from_secs(1);
 /// How far one node of a registry may lag behind the one that a producer has just registered with.
 const REPLICATION_MS: u64 = 5000;
 const MISSING: &str = "the registry does not have it";
-const MOST_SCHEMAS: usize = 4096;
-const MOST_REFERENCES: usize = 1000;
-const MOST_REPLY_BYTES: u64 = 16 << 20;
+const MAX_SCHEMAS: usize = 4096;
+const MAX_REFERENCES: usize = 1000;
+const MAX_REPLY_BYTES: u64 = 16 << 20;
 const REACH_REMEDY: &str = "Check that the registry is up, and the schema.registry.* properties";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -148,7 +148,7 @@ impl Registry {
             }
             Some(entry) => return entry.outcome(id),
             None => {
-                if entries.len() >= MOST_SCHEMAS {
+                if entries.len() >= MAX_SCHEMAS {
                     entries.clear();
                 }
                 entries.insert(id, Entry::Asked(None));
@@ -241,7 +241,7 @@ impl<'a> Session<'a> {
     /// Lists a schema after all that it refers to.
     fn gather(&self, reply: Reply, seen: &mut Vec<Reference>, texts: &mut Vec<String>) -> Result<()> {
         for reference in reply.references.into_iter().flatten() {
-            if !seen.contains(&reference) && seen.len() < MOST_REFERENCES {
+            if !seen.contains(&reference) && seen.len() < MAX_REFERENCES {
                 seen.push(reference.clone());
                 let path = ["subjects", &reference.subject, "versions", &reference.version.to_string()];
                 self.gather(self.get(&path)?, seen, texts)?;
@@ -280,7 +280,7 @@ impl<'a> Session<'a> {
         }
         let response = request.send().map_err(|error| outage(describe(error)))?;
         let (status, mut body) = (response.status(), Vec::new());
-        response.take(MOST_REPLY_BYTES).read_to_end(&mut body).map_err(|error| outage(error.to_string()))?;
+        response.take(MAX_REPLY_BYTES).read_to_end(&mut body).map_err(|error| outage(error.to_string()))?;
         // Only the registry's own word that it has no such schema blames the record. A bare 404 is a wrong URL.
         let code = || serde_json::from_slice::<serde_json::Value>(&body).ok()?["error_code"].as_i64();
         match status {

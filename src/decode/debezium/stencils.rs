@@ -6,7 +6,7 @@ use super::{Envelope, Source, SourceField};
 use crate::decode::stencil::Stencil;
 use crate::decode::token::{Fields, Members, Str, Token};
 
-const MOST_STENCILS: usize = 4;
+const MAX_STENCILS: usize = 4;
 /// Cutting a stencil costs several parses, which a topic of many tables must not pay for each message.
 const MISSES_PER_CUT: u32 = 32;
 
@@ -47,7 +47,7 @@ impl Stencils {
         // The first of a schema still has its frame, which no stencil is cut from.
         if self.misses < 4 || self.misses.is_multiple_of(MISSES_PER_CUT) {
             self.recent.splice(..0, Cut::of(json));
-            self.recent.truncate(MOST_STENCILS);
+            self.recent.truncate(MAX_STENCILS);
         }
         self.misses = self.misses.wrapping_add(1);
     }

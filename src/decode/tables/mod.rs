@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::layout::{Layout, Row, check_name};
 use super::schema::Schema;
-use super::slots::{MOST_FIELDS, Slots, too_wide};
+use super::slots::{MAX_FIELDS, Slots, too_wide};
 use super::token::{Fields, Token};
 use super::unavailable::Unavailable;
 use crate::config::TableSettings;
@@ -117,7 +117,7 @@ impl Tables {
 
     /// Reads `fields` as a row of the target, widening its layout if need be.
     pub fn read<'a>(&mut self, target: &Target<'_>, fields: &Fields<'a>) -> Result<Row<'a>> {
-        if fields.0.len() > MOST_FIELDS {
+        if fields.0.len() > MAX_FIELDS {
             return Err(too_wide());
         }
         let earlier = self.find(target.names).map(|at| &self.layouts[at].1).filter(|layout| {

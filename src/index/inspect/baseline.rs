@@ -10,13 +10,13 @@ use crate::model::{
 };
 
 impl Transaction<'_> {
-    /// Hands over every row, in tablets of about `most_bytes`. Rows that changes have touched are included,
+    /// Hands over every row, in tablets of about `max_bytes`. Rows that changes have touched are included,
     /// since a change may have left columns as they were adopted. Offsets count on from `first_offset`.
     pub fn read_baseline(
         &mut self,
         shape: Shape,
         first_offset: i64,
-        most_bytes: usize,
+        max_bytes: usize,
         emit: &mut dyn FnMut(Tablet) -> Result<()>,
     ) -> Result<()> {
         let (table, dialect) = (self.existing(&shape.table)?, self.dialect());
@@ -34,7 +34,7 @@ impl Transaction<'_> {
             bytes +=
                 builder.push(&Change { op: Op::Create, version, values: &values, missing: &[], link: None });
             version.offset += 1;
-            if bytes < most_bytes {
+            if bytes < max_bytes {
                 return Ok(());
             }
             bytes = 0;

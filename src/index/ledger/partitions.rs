@@ -10,7 +10,7 @@ use crate::index::{Transaction, damaged};
 use crate::model::{ColumnType, Error, Millis, Result, Value};
 use crate::policy::ledger::partition::Segment;
 use crate::policy::ledger::topic::{Partitions, TopicLedger};
-use crate::policy::ledger::view::{Presence, Snapshot, TableSummary};
+use crate::policy::ledger::view::{LedgerView, Presence, TableSummary};
 
 pub fn to_json(state: &impl Serialize) -> Value<'static> {
     serde_json::to_string(state).expect("ledger types have only string keys").into()
@@ -188,12 +188,12 @@ impl Transaction<'_> {
     }
 
     /// The whole ledger.
-    pub fn snapshot(&mut self) -> Result<Snapshot> {
+    pub fn snapshot(&mut self) -> Result<LedgerView> {
         let mut logs: BTreeMap<i64, Partitions> = BTreeMap::new();
         for row in self.query("SELECT log, partition_id, state FROM _freshet_partitions", &[])? {
             logs.entry(int(&row[0])).or_default().insert(int(&row[1]) as i32, from_json(&row[2])?);
         }
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = LedgerView::default();
         for row in self.query("SELECT name, state FROM _freshet_topics", &[])? {
             let topic: TopicLedger = from_json(&row[1])?;
             let partitions = logs.remove(&topic.log.into()).unwrap_or_default();

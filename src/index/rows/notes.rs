@@ -1,4 +1,4 @@
-//! A note is a key's stored [`History`]: a delete marker, column versions, or a move record.
+//! A note is a key's stored [`Note`]: a delete marker, column versions, or a move record.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,7 +6,7 @@ use crate::index::ledger::catalog::Table;
 use crate::index::sql::connection::{Bulk, Lock};
 use crate::index::{Transaction, damaged};
 use crate::model::{ColumnType, Key, Millis, Origin, Result, Value};
-use crate::policy::note::History;
+use crate::policy::note::Note;
 
 /// Notes dropped in one transaction, which writers to the table wait for.
 const SWEEP_ROWS: i64 = 20_000;
@@ -28,7 +28,7 @@ impl Transaction<'_> {
         Ok(rows.iter().map(|row| key_in(&row[0])).collect())
     }
 
-    pub fn notes(&mut self, table: &Table, keys: &[&Key]) -> Result<HashMap<Key, History>> {
+    pub fn notes(&mut self, table: &Table, keys: &[&Key]) -> Result<HashMap<Key, Note>> {
         let rows = self.by_key("SELECT n.key, n.history FROM _freshet_notes AS n", ",", table, keys)?;
         let parse =
             |value: &Value<'_>| postcard::from_bytes(value.as_bytes().unwrap_or_default()).map_err(damaged);
@@ -45,7 +45,7 @@ impl Transaction<'_> {
         Ok(rows.iter().map(|row| key_in(&row[0])).collect())
     }
 
-    pub fn put_notes(&mut self, table: &Table, notes: &[(&Key, &History)]) -> Result<()> {
+    pub fn put_notes(&mut self, table: &Table, notes: &[(&Key, &Note)]) -> Result<()> {
         if notes.is_empty() {
             return Ok(());
         }

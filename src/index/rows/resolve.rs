@@ -10,7 +10,7 @@ use super::stored::Patch;
 use crate::index::Transaction;
 use crate::index::ledger::catalog::Table;
 use crate::model::{Key, Op, Result, Value, Version};
-use crate::policy::note::{History, Row};
+use crate::policy::note::{Note, Row};
 
 /// Bounds the histories that are in memory at once.
 const CELLS_AT_ONCE: usize = 100_000;
@@ -23,9 +23,9 @@ struct Settlement<'a> {
 }
 
 struct Opened {
-    history: History,
+    history: Note,
     /// The note and the row's version as they were found.
-    note: Option<History>,
+    note: Option<Note>,
     row: Option<Version>,
 }
 
@@ -85,7 +85,7 @@ impl<'a> Settlement<'a> {
         let mut notes = tx.notes(self.table, &keys)?;
         for (key, row) in keys.iter().zip(tx.stored_rows(self.table, &keys, with_values)?) {
             let (note, version) = (notes.remove(key), row.as_ref().map(|row| row.version));
-            let mut history = History::resume(note.clone(), row, self.table.columns.len());
+            let mut history = Note::resume(note.clone(), row, self.table.columns.len());
             if let Some(floor) = self.table.floor {
                 history.delete(floor);
             }

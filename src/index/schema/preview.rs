@@ -2,7 +2,7 @@
 
 use crate::config::{IndexUrl, TableSettings};
 use crate::index::ledger::catalog::Table;
-use crate::index::sql::connection::{Access, Bulk, Database, Lock, Row};
+use crate::index::sql::connection::{Access, Bulk, Connection, Lock, Row};
 use crate::index::sql::dialect::Dialect;
 use crate::index::sql::sqlite::Sqlite;
 use crate::index::{Index, Transaction, secondary, write};
@@ -17,7 +17,7 @@ pub struct Plan {
 
 /// Reads from the database, and only notes down what would alter it.
 struct Rehearsal<'a> {
-    db: &'a mut dyn Database,
+    db: &'a mut dyn Connection,
     statements: Vec<String>,
 }
 
@@ -118,7 +118,7 @@ fn constraints_sql(dialect: Dialect) -> &'static str {
     }
 }
 
-impl Database for Rehearsal<'_> {
+impl Connection for Rehearsal<'_> {
     fn dialect(&self) -> Dialect {
         self.db.dialect()
     }

@@ -6,11 +6,11 @@ use crate::index::ledger::catalog::Table;
 use crate::index::rows::stored::VERSION;
 use crate::index::sql::connection::Lock;
 use crate::model::{Column, Error, Millis, Result, Value};
-use crate::policy::archive::manifest::Outline;
+use crate::policy::archive::manifest::TableManifest;
 
 impl Transaction<'_> {
-    pub fn outlines(&mut self) -> Result<Vec<Outline>> {
-        let outline = |table: Table| Outline {
+    pub fn outlines(&mut self) -> Result<Vec<TableManifest>> {
+        let outline = |table: Table| TableManifest {
             columns: table
                 .columns
                 .into_iter()
@@ -35,7 +35,7 @@ impl Transaction<'_> {
     /// that the table's rows came from that archive's own changes.
     pub fn make_empty(
         &mut self,
-        outline: &Outline,
+        outline: &TableManifest,
         settings: &TableSettings,
         is_same: bool,
         risk: &dyn Fn(&str) -> Result<()>,

@@ -51,7 +51,7 @@ impl From<ColumnType> for Parameter {
 }
 
 /// One connection. Errors come already sorted into their kinds.
-pub trait Database: Send {
+pub trait Connection: Send {
     fn dialect(&self) -> Dialect;
 
     fn begin(&mut self, access: Access) -> Result<()>;

@@ -137,11 +137,11 @@ impl Dialect {
 
     /// `name`, unless it is too long or `is_taken`: then as much of it as fits, and a hash of it all.
     pub fn fit_name(self, name: &str, is_taken: bool) -> String {
-        const LONGEST: usize = 63;
-        if !is_taken && (self == Self::Sqlite || name.len() <= LONGEST) {
+        const MAX_BYTES: usize = 63;
+        if !is_taken && (self == Self::Sqlite || name.len() <= MAX_BYTES) {
             return name.to_owned();
         }
         let hash = twox_hash::XxHash64::oneshot(0, name.as_bytes()) as u32;
-        format!("{}_{hash:08x}", &name[..name.floor_char_boundary(LONGEST - 9)])
+        format!("{}_{hash:08x}", &name[..name.floor_char_boundary(MAX_BYTES - 9)])
     }
 }

@@ -17,7 +17,7 @@ fn any_order_gives_the_in_order_table(scratch: &Scratch, cases: u32) {
     let histories = (any::<u64>(), 1..50usize, 1..4usize, 1..20usize, any::<bool>());
     let index = std::cell::RefCell::new(scratch.open());
     let result =
-        TestRunner::new(config).run(&histories, |(seed, steps, partitions, most_batch, may_reuse)| {
+        TestRunner::new(config).run(&histories, |(seed, steps, partitions, max_batch, may_reuse)| {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut source = Source::new("mirror", 2, partitions);
             (0..steps).for_each(|_| source.change(&mut random, may_reuse));
@@ -29,7 +29,7 @@ fn any_order_gives_the_in_order_table(scratch: &Scratch, cases: u32) {
             index.transact(|tx| tx.drop_tables_of("mirror")).unwrap();
             index.tables.clear();
             while !events.is_empty() {
-                let batch = events.split_off(events.len().saturating_sub(random.usize(1..=most_batch)));
+                let batch = events.split_off(events.len().saturating_sub(random.usize(1..=max_batch)));
                 write(index, &source.tablets(batch)).unwrap();
             }
             source.assert_mirrored(index, "");

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use crate::archive::Log;
+use crate::archive::Rereader;
 use crate::index::Index;
 use crate::model::{Error, ErrorKind, OffsetRange, Result};
 use crate::pipeline::shared::{Board, Phase, State};
@@ -27,7 +27,7 @@ struct Archiver<'a> {
     spools: &'a Spools,
     index: Index,
     /// Kept only while it is needed, since it has threads and buffers.
-    log: Option<Log>,
+    log: Option<Rereader>,
     is_attached: bool,
     /// When the manifest is to be written, if it is behind.
     publish_at: Option<Instant>,
@@ -118,7 +118,7 @@ impl Archiver<'_> {
     fn archive_segment(&mut self, sealed: Archived) -> Result<i64> {
         let (archive, &Archived { log, partition, range, .. }) = (&self.spools.archive, &sealed);
         let Some(mut spooled) = self.take_spool(&sealed) else {
-            let kafka = self.log.take().map_or_else(|| Log::connect(&self.board.config), Ok)?;
+            let kafka = self.log.take().map_or_else(|| Rereader::connect(&self.board.config), Ok)?;
             let uploaded = archive.upload_from_kafka(self.log.insert(kafka), &mut self.index, &sealed)?;
             REREAD.add([&sealed.topic], uploaded.segment.range.len() as u64);
             return self.commit(&uploaded.segment, range, uploaded.began_ms);

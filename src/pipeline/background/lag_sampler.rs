@@ -18,7 +18,7 @@ use crate::telemetry::{Exporters, now_ms};
 /// Five minutes at the default interval.
 const SAMPLES_KEPT: usize = 300;
 /// A new topic, or a shorter interval, is noticed this soon.
-const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+const MAX_SLEEP: Duration = Duration::from_millis(250);
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// A controller that cannot even learn its topics for this long reports lag under the name `*`.
 const BLIND_MS: i64 = 3000;
@@ -30,7 +30,7 @@ pub fn run(board: &Board, exporters: &Exporters) {
         ("*".to_owned(), Topic::new(board.config.topic("*", &BTreeMap::new()), TopicLedger::default()));
     loop {
         let now = Instant::now();
-        let mut wake_at = now + LONGEST_SLEEP;
+        let mut wake_at = now + MAX_SLEEP;
         let mut samples = BTreeMap::new();
         let mut state = board.lock();
         if state.phase == Phase::Close {

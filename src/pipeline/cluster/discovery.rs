@@ -8,8 +8,8 @@ use crate::pipeline::topic::{Bootstrap, End};
 
 use crate::kafka::{Bound, Clients, Cluster, Partition, TopicInfo};
 use crate::model::{Response, Result};
-use crate::policy::ledger::topic::{Sighted, TopicLedger};
-use crate::policy::ledger::watermark::{LONGEST_LISTING_MS, Sighting};
+use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
+use crate::policy::ledger::watermark::{EndOffset, MAX_LISTING_MS};
 use crate::policy::retry::Backoff;
 use crate::telemetry::now_ms;
 
@@ -18,7 +18,7 @@ const ENDS_INTERVAL: Duration = Duration::from_millis(250);
 const TOPICS_INTERVAL: Duration = Duration::from_secs(1);
 /// Many partitions are asked about less often, up to a point, so that an idle controller stays idle.
 const PARTITION_SPACING: Duration = Duration::from_millis(1);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_INTERVAL: Duration = Duration::from_secs(2);
 
 struct Survey<'a> {
     board: &'a Board,
@@ -43,7 +43,7 @@ pub fn run(board: &Board, clients: &Clients, cluster: &Cluster, bootstrap: &crat
         let began = Instant::now();
         let is_news = std::mem::take(&mut board.lock().wants_survey);
         let partitions: usize = survey.topics.values().map(|(info, _)| info.led.len()).sum();
-        let interval = (PARTITION_SPACING * partitions as u32).clamp(ENDS_INTERVAL, LONGEST_INTERVAL);
+        let interval = (PARTITION_SPACING * partitions as u32).clamp(ENDS_INTERVAL, MAX_INTERVAL);
         let mut listed = Ok(());
         if is_news || began >= list_at {
             listed = survey.list_topics();
@@ -51,7 +51,7 @@ pub fn run(board: &Board, clients: &Clients, cluster: &Cluster, bootstrap: &crat
                 + TOPICS_INTERVAL
                     .max(3 * interval)
                     .max(20 * began.elapsed())
-                    .min(Duration::from_millis(LONGEST_LISTING_MS as u64));
+                    .min(Duration::from_millis(MAX_LISTING_MS as u64));
         }
         let pause = match listed.and_then(|()| survey.sight_ends()) {
             Ok(()) => {
@@ -142,8 +142,13 @@ impl Survey<'_> {
                     Err(error) => refusal = Some(error),
                 }
             }
-            let sighted =
-                Sighted { kafka_id: id.clone(), partitions: info.partitions, offsets, refusal, is_first };
+            let sighted = TopicMetadata {
+                kafka_id: id.clone(),
+                partitions: info.partitions,
+                offsets,
+                refusal,
+                is_first,
+            };
             // Marked first, since the answer may come at once.
             let mark = |from: Option<Bootstrap>, to: Bootstrap| {
                 let mut state = self.board.lock();
@@ -195,7 +200,7 @@ impl Survey<'_> {
             {
                 topic.sight(
                     *partition,
-                    End { sighting: Sighting { asked_ms, end }, stable: stable.min(end) },
+                    End { sighting: EndOffset { asked_ms, end }, stable: stable.min(end) },
                     asked_ms,
                 );
             }

@@ -12,7 +12,7 @@ use crate::model::{Error, Millis, Result};
 const FRESH_MS: Millis = 8000;
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Note {
+struct CommitTag {
     index: String,
     started_ms: Millis,
     controller: String,
@@ -20,22 +20,22 @@ struct Note {
     at_ms: Millis,
 }
 
-pub struct Rivalry {
-    own: Note,
+pub struct GroupGuard {
+    own: CommitTag,
     /// The time on the rival's note when it was first seen.
     first_seen: Option<Millis>,
 }
 
-impl Rivalry {
+impl GroupGuard {
     pub fn new(index: &str, started_ms: Millis, controller: &str) -> Self {
         Self {
-            own: Note { index: index.into(), started_ms, controller: controller.into(), at_ms: 0 },
+            own: CommitTag { index: index.into(), started_ms, controller: controller.into(), at_ms: 0 },
             first_seen: None,
         }
     }
 
     pub fn note(&self, at_ms: Millis) -> String {
-        serde_json::to_string(&Note { at_ms, ..self.own.clone() }).unwrap_or_default()
+        serde_json::to_string(&CommitTag { at_ms, ..self.own.clone() }).unwrap_or_default()
     }
 
     /// While it is, this controller stays out of the group.
@@ -47,9 +47,9 @@ impl Rivalry {
     pub fn observe(&mut self, notes: &[String], owns_any: bool, now: Millis) -> Result<()> {
         let foreign = notes
             .iter()
-            .filter_map(|note| serde_json::from_str::<Note>(note).ok())
+            .filter_map(|note| serde_json::from_str::<CommitTag>(note).ok())
             .filter(|note| note.index != self.own.index);
-        let prevails = |note: &Note| {
+        let prevails = |note: &CommitTag| {
             !owns_any || (note.started_ms, &note.index) < (self.own.started_ms, &self.own.index)
         };
         let Some(rival) = foreign

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::group_guard::Rivalry;
+use super::group_guard::GroupGuard;
 use crate::index::Identity;
 use crate::kafka::{Clients, Member, Partition, Rebalanced};
 use crate::model::{Response, Result};
@@ -21,7 +21,7 @@ const GATHERING: Duration = Duration::from_millis(500);
 
 pub struct Membership {
     member: Member,
-    rivalry: Rivalry,
+    rivalry: GroupGuard,
     subscribed: Vec<String>,
     differs_since: Option<Instant>,
     /// Waiting for the group to take everything back.
@@ -31,7 +31,7 @@ pub struct Membership {
 
 impl Membership {
     pub fn new(board: &Board, clients: &Clients, identity: &Identity) -> Result<Self> {
-        let rivalry = Rivalry::new(&identity.id, board.started_ms, &board.id);
+        let rivalry = GroupGuard::new(&identity.id, board.started_ms, &board.id);
         Ok(Self {
             member: clients.member()?,
             rivalry,

@@ -36,8 +36,8 @@ pub struct Lanes {
     pending: Arc<Mutex<Pending>>,
     /// Spans that are closed but not yet in a chunk.
     spans: Vec<Span>,
-    most_records: usize,
-    most_bytes: usize,
+    max_records: usize,
+    max_bytes: usize,
     tally: Tally,
     /// The clock, read again only when a record seems to be from the future.
     now: Millis,
@@ -131,8 +131,8 @@ impl Lanes {
             pending: topic.pending.clone(),
             refused: topic.refused.clone(),
             spans: Vec::new(),
-            most_records: settings.tablet_rows.min(paced),
-            most_bytes: chunk_bytes,
+            max_records: settings.tablet_rows.min(paced),
+            max_bytes: chunk_bytes,
             tally: Tally::default(),
             now: 0,
             settings,
@@ -203,10 +203,10 @@ impl Lanes {
             self.spans.extend(lane.close_span());
         }
         Ok(lane.is_done()
-            || self.tally.records.max(self.decoder.rows()) >= self.most_records
+            || self.tally.records.max(self.decoder.rows()) >= self.max_records
             || self.decoder.bytes() >= self.settings.tablet_bytes
             || self.decoder.bytes() + FOLD_BYTES_PER_ROW * self.decoder.rows() + self.tally.dead_bytes
-                >= self.most_bytes)
+                >= self.max_bytes)
     }
 
     /// Moves a lane past offsets that Kafka has deleted, and returns them.

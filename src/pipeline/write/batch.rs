@@ -15,7 +15,7 @@ use crate::telemetry::metrics::{APPLIED, APPLIED_BYTES, BATCH_TIME, DEAD_LETTERE
 use crate::telemetry::now_ms;
 
 /// How many refused records are looked for at once, in a transaction that holds the batch's locks.
-const MOST_REFUSALS: i64 = 1000;
+const MAX_REFUSALS: i64 = 1000;
 
 pub struct Write<'a> {
     board: &'a Board,
@@ -53,7 +53,7 @@ impl<'a> Write<'a> {
         let parts = match spread.write(index, &whole, records, |index, part| self.commit(index, part)) {
             Err(error) if error.response() == Response::DeadLetter => {
                 let most =
-                    job.settings.max_dead_letters.map_or(1, |most| most.min(MOST_REFUSALS) as usize + 1);
+                    job.settings.max_dead_letters.map_or(1, |most| most.min(MAX_REFUSALS) as usize + 1);
                 let refused = index.find_refused(&whole.tablets, most)?;
                 return if refused.is_empty() {
                     Err(error)

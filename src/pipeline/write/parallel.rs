@@ -14,7 +14,7 @@ use crate::model::{Op, Result, Tablet};
 use crate::pipeline::shared::Board;
 
 /// A smaller part would not repay its commit.
-const LEAST_PART_RECORDS: usize = 2000;
+const MIN_PART_RECORDS: usize = 2000;
 
 /// The connections that writers may borrow. Each is opened when it is first used.
 pub struct Spread(Mutex<Vec<Index>>);
@@ -41,11 +41,8 @@ impl Spread {
     ) -> Result<Vec<T>> {
         // A truncate shuts every other writer out of its table.
         let truncates = whole.tablets.iter().any(|tablet| tablet.op(0) == Op::Truncate);
-        let wanted = if truncates {
-            1
-        } else {
-            (records / LEAST_PART_RECORDS).clamp(1, whole.partitions.len().max(1))
-        };
+        let wanted =
+            if truncates { 1 } else { (records / MIN_PART_RECORDS).clamp(1, whole.partitions.len().max(1)) };
         let mut spares = self.0.lock();
         let kept = spares.len().saturating_sub(wanted - 1);
         let mut borrowed = spares.split_off(kept);

@@ -45,7 +45,7 @@ pub struct SegmentFile {
     pub bytes: u64,
     pub oldest_ms: Millis,
     pub newest_ms: Millis,
-    /// History from before this time has been thinned to what a rebuild needs.
+    /// Note from before this time has been thinned to what a rebuild needs.
     pub pruned_ms: Millis,
 }
 
@@ -68,7 +68,7 @@ pub struct Manifest {
     pub revision: i64,
     pub written_ms: Millis,
     pub topics: BTreeMap<String, TopicRecord>,
-    pub tables: Vec<Outline>,
+    pub tables: Vec<TableManifest>,
     pub segments: Vec<Archived>,
 }
 
@@ -85,7 +85,7 @@ pub struct TopicRecord {
 /// A table, apart from any database.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Outline {
+pub struct TableManifest {
     pub name: String,
     pub columns: Vec<Column>,
     /// Positions in `columns`.
@@ -118,7 +118,7 @@ impl SegmentFile {
     }
 }
 
-impl Outline {
+impl TableManifest {
     /// One for each origin.
     pub fn shapes(&self) -> impl Iterator<Item = Shape> {
         self.origins.iter().map(|origin| Shape {
@@ -140,15 +140,16 @@ impl Manifest {
         self.check_topic(topic)?;
         let Some(topic) = topic else { return Ok(()) };
         let mut topics = BTreeSet::from([topic.to_owned()]);
-        let is_wanted =
-            |table: &Outline, topics: &BTreeSet<String>| table.topics().any(|topic| topics.contains(topic));
+        let is_wanted = |table: &TableManifest, topics: &BTreeSet<String>| {
+            table.topics().any(|topic| topics.contains(topic))
+        };
         for _ in 0..self.tables.len() {
             let known = topics.clone();
             topics.extend(
                 self.tables
                     .iter()
                     .filter(|table| is_wanted(table, &known))
-                    .flat_map(Outline::topics)
+                    .flat_map(TableManifest::topics)
                     .map(String::from),
             );
             if topics == known {
@@ -211,13 +212,13 @@ pub fn restored(was: &PartitionLedger, segments: &[&Archived], now: Millis) -> P
 }
 
 /// Runs of segments that should each become one: neighbours with nothing between them, and the
-/// supplements that lie inside them, up to `most_bytes` and however many rows.
-pub fn merges(segments: &[Archived], most_bytes: u64) -> Vec<Vec<&Archived>> {
+/// supplements that lie inside them, up to `max_bytes` and however many rows.
+pub fn merges(segments: &[Archived], max_bytes: u64) -> Vec<Vec<&Archived>> {
     let mut sorted = Vec::from_iter(segments);
     sorted.sort_by_key(|segment| (segment.log, segment.partition, segment.range.from, segment.is_supplement));
     let mut runs: Vec<Vec<&Archived>> = Vec::new();
     for segment in sorted {
-        match runs.last_mut().filter(|run| may_join(run, segment, most_bytes)) {
+        match runs.last_mut().filter(|run| may_join(run, segment, max_bytes)) {
             Some(run) => run.push(segment),
             None => runs.push(vec![segment]),
         }
@@ -239,10 +240,10 @@ pub fn worthwhile<'a, 'b>(run: &'a [&'b Archived]) -> &'a [&'b Archived] {
     &run[first.unwrap_or(run.len())..]
 }
 
-fn may_join(run: &[&Archived], next: &Archived, most_bytes: u64) -> bool {
+fn may_join(run: &[&Archived], next: &Archived, max_bytes: u64) -> bool {
     // A merge holds each input's footer, which grows with its columns. The rest wait for another round.
-    const MOST_INPUTS: usize = 64;
-    const MOST_COLUMNS: usize = 16_000;
+    const MAX_INPUTS: usize = 64;
+    const MAX_COLUMNS: usize = 16_000;
     let (first, all) = (run[0], || run.iter().copied().chain([next]));
     let end = run.iter().map(|segment| segment.range.to).max().unwrap_or(0);
     let adjoins = match (first.is_supplement, next.is_supplement) {
@@ -252,11 +253,11 @@ fn may_join(run: &[&Archived], next: &Archived, most_bytes: u64) -> bool {
     };
     let columns: usize =
         all().map(|segment| segment.files.iter().map(|file| file.columns).max().unwrap_or(0)).sum();
-    let is_light = run.len() == 1 || (run.len() < MOST_INPUTS && columns <= MOST_COLUMNS);
+    let is_light = run.len() == 1 || (run.len() < MAX_INPUTS && columns <= MAX_COLUMNS);
     next.is_of(first.log, first.partition)
         && adjoins
         && is_light
-        && all().map(Archived::bytes).sum::<u64>() <= most_bytes
+        && all().map(Archived::bytes).sum::<u64>() <= max_bytes
 }
 
 #[cfg(test)]

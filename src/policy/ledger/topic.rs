@@ -84,7 +84,7 @@ pub struct JumpRequests {
 
 /// What a controller has seen of a topic in Kafka.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighted {
+pub struct TopicMetadata {
     pub kafka_id: Option<String>,
     pub partitions: i32,
     /// For each partition: where it would start, were the topic new, and where it ends. `None` while

@@ -11,7 +11,7 @@ use crate::model::Millis;
 pub const PRESENCE_INTERVAL_MS: Millis = 2000;
 
 #[derive(Clone, Debug, Default)]
-pub struct Snapshot {
+pub struct LedgerView {
     pub topics: BTreeMap<String, (TopicLedger, Partitions)>,
     pub tables: Vec<TableSummary>,
     pub controllers: BTreeMap<String, Presence>,
@@ -43,7 +43,7 @@ impl Presence {
     }
 }
 
-impl Snapshot {
+impl LedgerView {
     pub fn is_live(&self, controller: &str, now: Millis) -> bool {
         self.controllers.get(controller).is_some_and(|presence| presence.is_live(now))
     }

@@ -5,13 +5,13 @@ use std::collections::VecDeque;
 use crate::model::Millis;
 
 /// The longest that a controller goes without asking Kafka for its topics' partitions.
-pub const LONGEST_LISTING_MS: Millis = 10_000;
+pub const MAX_LISTING_MS: Millis = 10_000;
 /// Bounds the memory of a partition that is stuck for days.
-const MOST_SIGHTINGS: usize = 64;
+const MAX_SIGHTINGS: usize = 64;
 
 /// The end offset that the broker gave to a question asked at `asked_ms`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sighting {
+pub struct EndOffset {
     pub asked_ms: Millis,
     pub end: i64,
 }
@@ -20,7 +20,7 @@ pub struct Sighting {
 pub struct Watermark {
     ms: Millis,
     /// Sightings that the head has not reached, oldest first.
-    ahead: VecDeque<Sighting>,
+    ahead: VecDeque<EndOffset>,
     /// When the newest sighting that the head has reached was asked for.
     reached_ms: Millis,
 }
@@ -40,8 +40,8 @@ impl Watermark {
     }
 
     /// The end must be the true one: an open transaction then keeps it out of the head's reach.
-    pub fn sight(&mut self, sighting: Sighting, head: i64, buffer_ms: Millis) {
-        if self.ahead.len() == MOST_SIGHTINGS {
+    pub fn sight(&mut self, sighting: EndOffset, head: i64, buffer_ms: Millis) {
+        if self.ahead.len() == MAX_SIGHTINGS {
             self.ahead = self.ahead.iter().copied().step_by(2).collect();
         }
         self.ahead.push_back(sighting);
@@ -63,7 +63,7 @@ impl Watermark {
 /// Where an added partition's watermark starts, or 0. It did not exist when the topic was last listed without it.
 /// With none, a controller that started after it was added would count its lag from too late.
 pub fn inherited(parents: impl Iterator<Item = Millis>) -> Millis {
-    parents.min().map_or(0, |ms| (ms - LONGEST_LISTING_MS).max(0))
+    parents.min().map_or(0, |ms| (ms - MAX_LISTING_MS).max(0))
 }
 
 /// With no watermark yet, lag counts from when the controller started.
@@ -89,7 +89,7 @@ mod tests {
         for step in steps {
             match *step {
                 Record(ms) => watermark.commit(0, ms, BUFFER),
-                EmptyPoll(asked_ms) => watermark.sight(Sighting { asked_ms, end: 0 }, 0, BUFFER),
+                EmptyPoll(asked_ms) => watermark.sight(EndOffset { asked_ms, end: 0 }, 0, BUFFER),
             }
         }
         watermark.ms()
@@ -121,10 +121,10 @@ mod tests {
     fn an_unreached_end_proves_nothing_and_caps_a_fast_clock() {
         let mut watermark = Watermark::resume(S);
         for second in 1..1000 {
-            watermark.sight(Sighting { asked_ms: S + second * 1000, end: 50 }, 10, 0);
+            watermark.sight(EndOffset { asked_ms: S + second * 1000, end: 50 }, 10, 0);
         }
         assert_eq!(watermark.ms(), S);
-        assert!(watermark.ahead.len() <= MOST_SIGHTINGS);
+        assert!(watermark.ahead.len() <= MAX_SIGHTINGS);
         watermark.commit(20, S + 900_000, 0);
         assert_eq!(watermark.ms(), S + 1000);
         watermark.commit(50, 0, 0);

@@ -3,7 +3,7 @@
 use crate::model::LaneKind;
 
 /// Past this, a larger transaction is no faster for each record, and only keeps readers waiting.
-pub const MOST_BATCH_RECORDS: usize = 250_000;
+pub const MAX_BATCH_RECORDS: usize = 250_000;
 /// What a write needs for each row, beyond the row itself, to sort and fold it.
 pub const FOLD_BYTES_PER_ROW: usize = 96;
 /// Writing and spooling copy one row at a time, which counts only when rows are large.

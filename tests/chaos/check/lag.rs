@@ -6,7 +6,7 @@ use super::{History, Verdict};
 use crate::observe::SAMPLE_INTERVAL_MS;
 
 /// A frozen owner reports nothing, and the others speak for it only once its presence has lapsed.
-const MOST_SILENCE_MS: i64 = 30_000;
+const MAX_SILENCE_MS: i64 = 30_000;
 
 pub fn check(history: &History, verdict: &mut Verdict) {
     let mut heard_ms: BTreeMap<i32, Vec<i64>> = BTreeMap::new();
@@ -51,5 +51,5 @@ pub fn check(history: &History, verdict: &mut Verdict) {
     }
     verdict.count("most ms with no report of a partition's lag", longest as u64);
     verdict
-        .require(longest <= MOST_SILENCE_MS, || format!("lag: a partition went unreported for {longest} ms"));
+        .require(longest <= MAX_SILENCE_MS, || format!("lag: a partition went unreported for {longest} ms"));
 }

@@ -19,7 +19,7 @@ use tokio_postgres::{Client, Statement};
 use self::errors::{REACH_REMEDY, classify};
 pub use self::wire::wire_type;
 use self::wire::{Decoded, Encoded};
-use super::connection::{Access, Bulk, Database, Lock, Row};
+use super::connection::{Access, Bulk, Connection, Lock, Row};
 use super::dialect::Dialect;
 use crate::config::PostgresUrl;
 use crate::model::{ColumnType, Error, Result, Value};
@@ -29,7 +29,7 @@ const COPY_ROWS: usize = 2000;
 /// COPY is sent in pieces of this size, so that encoding overlaps with the server's work.
 const COPY_BYTES: usize = 1 << 20;
 const COPY_PIECE_BYTES: usize = 128 << 10;
-const MOST_STATEMENTS: usize = 512;
+const MAX_STATEMENTS: usize = 512;
 /// A controller's sessions are named this and then its id. No other session is ever terminated.
 const CONTROLLER_SESSION: &str = "freshet:";
 
@@ -104,7 +104,7 @@ impl Postgres {
 
     fn run(&mut self, sql: &str, parameters: &[Encoded]) -> Result<Vec<Row>> {
         if !self.statements.contains_key(sql) {
-            if self.statements.len() >= MOST_STATEMENTS {
+            if self.statements.len() >= MAX_STATEMENTS {
                 self.statements.clear();
             }
             let types: Vec<Type> = parameters.iter().map(|parameter| parameter.ty.clone()).collect();
@@ -182,7 +182,7 @@ impl Postgres {
     }
 }
 
-impl Database for Postgres {
+impl Connection for Postgres {
     fn dialect(&self) -> Dialect {
         Dialect::Postgres
     }

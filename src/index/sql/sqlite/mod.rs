@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, ErrorCode, OpenFlags, Statement};
+use rusqlite::{ErrorCode, OpenFlags, Statement};
 
-use super::connection::{Access, Bulk, Database, Lock, Row};
+use super::connection::{Access, Bulk, Connection, Lock, Row};
 use super::dialect::Dialect;
 use crate::config::IndexUrl;
 use crate::model::{ColumnType, Error, Result, Value};
 
 const PATH_REMEDY: &str = "Check the path in index.url, its permissions and the free space on its disk";
 
-pub struct Sqlite(Connection);
+pub struct Sqlite(rusqlite::Connection);
 
 impl Sqlite {
     pub fn open(path: &Path, cache_bytes: usize) -> Result<Self> {
@@ -24,8 +24,8 @@ impl Sqlite {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
             | OpenFlags::SQLITE_OPEN_CREATE
             | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection =
-            Connection::open_with_flags(path, flags).map_err(|error| Error::conflict(error, PATH_REMEDY))?;
+        let connection = rusqlite::Connection::open_with_flags(path, flags)
+            .map_err(|error| Error::conflict(error, PATH_REMEDY))?;
         connection.busy_timeout(Duration::from_secs(5)).map_err(classify)?;
         connection.set_prepared_statement_cache_capacity(256);
         // A number's text as a column of decimals has it, whether the column was widened before or after it came.
@@ -83,7 +83,7 @@ pub fn lock_for_controller(url: &IndexUrl) -> Result<Option<File>> {
     })
 }
 
-impl Database for Sqlite {
+impl Connection for Sqlite {
     fn dialect(&self) -> Dialect {
         Dialect::Sqlite
     }

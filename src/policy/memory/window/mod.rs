@@ -11,10 +11,10 @@ use std::collections::VecDeque;
 pub use self::lanes::{LaneTime, base_ms};
 use crate::model::Millis;
 
-const LEAST: Millis = 1000;
+const MIN_MS: Millis = 1000;
 /// Only the emergency brake goes below this.
 const FLOOR: Millis = 5000;
-const MOST: Millis = 30 * 60_000;
+const MAX_MS: Millis = 30 * 60_000;
 const HISTORY: Millis = 30_000;
 const COOLDOWN: Millis = 10_000;
 /// The usage at which a topic is best. It only feeds metrics.
@@ -136,7 +136,7 @@ impl ScanWindow {
         let is_lasting =
             is_emergency && self.ms <= FLOOR && self.history.len() >= 3 && self.usage.fast >= 0.90;
         let wanted = if is_emergency { (self.ms / 4).max((self.ms / 2).min(15_000)) } else { self.ms / 2 };
-        self.decrease(wanted.max(if is_lasting { LEAST } else { FLOOR }), now);
+        self.decrease(wanted.max(if is_lasting { MIN_MS } else { FLOOR }), now);
         Some(Reason::CriticalBrake)
     }
 
@@ -208,7 +208,7 @@ impl ScanWindow {
             }
             () => return None,
         };
-        (self.ms, self.adjusted_at) = (wanted.min(MOST), now);
+        (self.ms, self.adjusted_at) = (wanted.min(MAX_MS), now);
         Some(reason)
     }
 }
