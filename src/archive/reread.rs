@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::kafka::{Clients, Cluster, Fetcher};
-use crate::model::{Error, ErrorKind, OffsetRange, Result, Shape, Tablet};
+use crate::model::{Error, OffsetRange, Response, Result, Shape, Tablet};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::policy::ledger::dead_letter::Fate;
 use crate::policy::ledger::topic::TopicLedger;
@@ -102,7 +102,7 @@ impl Rereader {
         self.fetcher.read(&source.topic, partition, range, |record| {
             if !source.dead_letters.contains(&(partition, record.offset)) {
                 match decoder.decode(record) {
-                    Err(error) if error.kind == ErrorKind::BadRecord => reread.bad.push(record.offset),
+                    Err(error) if error.response() == Response::DeadLetter => reread.bad.push(record.offset),
                     decoded => _ = decoded?,
                 }
             }

@@ -155,8 +155,7 @@ impl Decoder {
             Ok(key) => work(self, key),
             Err(error) if error.kind != ErrorKind::BadRecord => Err(error.at("the key")),
             Err(error) if self.declared_key.is_empty() => {
-                Err(Error::bad_record(error.cause, format!("{}. Or else: {KEY_REMEDY}", error.remedy))
-                    .at("the key"))
+                Err(Error::bad_key(error.cause, format!("{}. Or else: {KEY_REMEDY}", error.remedy)))
             }
             Err(_) => work(self, RecordKey::default()),
         }

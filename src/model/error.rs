@@ -12,6 +12,8 @@ pub enum ErrorKind {
     Fenced,
     /// One record cannot be decoded, or the index refuses its row.
     BadRecord,
+    /// The same, where it is the record's key that cannot be decoded.
+    BadKey,
     /// The topic, its tables and the ledger do not fit together.
     Conflict,
     /// Bad arguments or properties.
@@ -54,6 +56,10 @@ impl Error {
         Self::new(ErrorKind::BadRecord, cause, remedy)
     }
 
+    pub fn bad_key(cause: impl fmt::Display, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadKey, cause, remedy).at("the key")
+    }
+
     pub fn conflict(cause: impl fmt::Display, remedy: impl Into<String>) -> Self {
         Self::new(ErrorKind::Conflict, cause, remedy)
     }
@@ -72,7 +78,7 @@ impl Error {
     pub fn response(&self) -> Response {
         match self.kind {
             ErrorKind::Outage | ErrorKind::Fenced => Response::Retry,
-            ErrorKind::BadRecord => Response::DeadLetter,
+            ErrorKind::BadRecord | ErrorKind::BadKey => Response::DeadLetter,
             ErrorKind::Conflict | ErrorKind::Usage => Response::Stop,
         }
     }

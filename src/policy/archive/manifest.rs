@@ -45,7 +45,7 @@ pub struct SegmentFile {
     pub bytes: u64,
     pub oldest_ms: Millis,
     pub newest_ms: Millis,
-    /// Note from before this time has been thinned to what a rebuild needs.
+    /// History from before this time has been thinned to what a rebuild needs.
     pub pruned_ms: Millis,
 }
 

@@ -9,7 +9,7 @@ use crate::model::{Millis, Version};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Note is whole from this time on.
+    /// History is whole from this time on.
     pub cutoff_ms: Millis,
     /// Everything from before this time is in the archive, so a delete has nothing more to hold off.
     /// It is never after the cutoff.

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Error, Header, Millis, OwnedRecord};
+use crate::model::{Error, ErrorKind, Header, Millis, OwnedRecord};
 
 pub const HEADER_PREFIX: &str = "__connect.errors.";
 
@@ -68,7 +68,7 @@ impl DeadLetter {
     pub fn headers(&self, topic: &str, group: &str) -> Vec<Header> {
         let stage = match self.was_refused {
             true => "TASK_PUT",
-            false if self.error.cause.starts_with("the key") => "KEY_CONVERTER",
+            false if self.error.kind == ErrorKind::BadKey => "KEY_CONVERTER",
             false => "VALUE_CONVERTER",
         };
         let added = [
