@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::schema::Schema;
-use super::token::{Fields, Str, Token};
+use super::wire::schema::Schema;
+use super::wire::token::{Fields, Str, Token};
 use crate::model::{Millis, Op};
 
 pub enum Message<'a> {

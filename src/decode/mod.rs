@@ -3,39 +3,23 @@
 //! Each format's parser turns a message into an [`Event`], whose values are still tokens on the wire.
 //! Everything after that is written once.
 
-mod apply;
-mod avro;
-mod canal;
-mod cell;
-mod connect;
-mod debezium;
-mod decimal;
 mod event;
-mod flat;
 mod format;
-mod infer;
-mod key;
-mod layout;
-mod maxwell;
-mod mysql;
-mod schema;
-mod slots;
-mod stencil;
-mod tables;
-mod time;
-mod token;
-mod unavailable;
+mod table;
+mod to_rows;
+mod value;
+mod wire;
 
 use std::ffi::CStr;
 use std::sync::Arc;
 
-pub use self::avro::Registry;
-use self::avro::{Framed, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
-use self::connect::Schemas;
 use self::event::{Message, Style};
 use self::format::{Parsed, Parser};
-use self::key::{KEY_REMEDY, RecordKey};
-use self::tables::Tables;
+use self::table::Tables;
+pub use self::wire::avro::Registry;
+use self::wire::avro::{Framed, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
+use self::wire::connect::Schemas;
+use self::wire::key::{KEY_REMEDY, RecordKey};
 use crate::config::TableSettings;
 use crate::model::{Error, ErrorKind, Millis, Record, Result, Shape, Tablet, Version};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use crate::decode::schema::{Node, Schema};
-use crate::decode::token::excerpt;
+use crate::decode::wire::schema::{Node, Schema};
+use crate::decode::wire::token::excerpt;
 use crate::model::{Error, Result};
 
 pub struct Writer {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{Envelope, Source, SourceField};
-use crate::decode::stencil::Stencil;
-use crate::decode::token::{Fields, Members, Str, Token};
+use crate::decode::wire::stencil::Stencil;
+use crate::decode::wire::token::{Fields, Members, Str, Token};
 
 const MAX_STENCILS: usize = 4;
 /// Cutting a stencil costs several parses, which a topic of many tables must not pay for each message.

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::schema::Schema;
-use super::slots::{Slot, Slots};
-use super::token::Fields;
-use super::unavailable::Unavailable;
+use super::columns::{Slot, Slots};
+use crate::decode::value::toast::Unavailable;
+use crate::decode::wire::schema::Schema;
+use crate::decode::wire::token::Fields;
 use crate::model::{Column, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, TabletBuilder, Value};
 
 pub struct Layout {

@@ -1,7 +1,7 @@
 //! Types for messages that carry no schema: the narrowest that keeps every value so far exactly.
 
-use super::token::Token;
 use super::{cell, decimal};
+use crate::decode::wire::token::Token;
 use crate::model::{ColumnType, Encoding, Value};
 
 fn infer(token: Token<'_>) -> Encoding {

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::schema::SchemaColumn;
-use super::tables::Target;
-use super::token::{Fields, MAX_NESTING, Token, nests_too_deep};
-use super::{cell, flat, infer};
+use super::Target;
 use crate::config::TableSettings;
+use crate::decode::format::flat;
+use crate::decode::value::{cell, infer};
+use crate::decode::wire::schema::SchemaColumn;
+use crate::decode::wire::token::{Fields, MAX_NESTING, Token, nests_too_deep};
 use crate::model::{Column, ColumnType, Encoding, Error, Result, Value};
 
 /// PostgreSQL allows 1,600, and Freshet needs some for itself.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::avro::Framed;
 use super::connect::Schemas;
-use super::debezium::ROUTED_KEY_FIELD;
 use super::schema::Schema;
 use super::token::{Fields, Token};
+use crate::decode::format::debezium::ROUTED_KEY_FIELD;
 use crate::model::{Error, Result};
 
 pub const KEY_REMEDY: &str = "Set table.key to the columns that identify a row";

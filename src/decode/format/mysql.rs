@@ -1,6 +1,6 @@
 //! MySQL's column types, as Canal and TiCDC name them, and how those two write their values.
 
-use super::schema::warn_once;
+use crate::decode::wire::schema::warn_once;
 use crate::model::{BinaryText, ColumnType, Encoding, Unit};
 
 /// From a declaration such as `bigint(20) unsigned` or `enum('a','b')`.

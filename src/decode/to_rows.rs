@@ -4,12 +4,12 @@ use std::ffi::CStr;
 
 use smallvec::SmallVec;
 
-use super::debezium::{NEW_KEY_HEADER, OLD_KEY_HEADER};
 use super::event::{Event, Images, Style};
-use super::key::{KEY_REMEDY, RecordKey};
-use super::layout::Row;
-use super::tables::Target;
-use super::token::{Fields, Str};
+use super::format::debezium::{NEW_KEY_HEADER, OLD_KEY_HEADER};
+use super::table::Target;
+use super::table::layout::Row;
+use super::wire::key::{KEY_REMEDY, RecordKey};
+use super::wire::token::{Fields, Str};
 use super::{Decoded, Decoder};
 use crate::config::{Absent, Format};
 use crate::model::{Error, ErrorKind, Key, Millis, NoHeaders, Op, Record, Result, Version};

@@ -6,8 +6,8 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::de::IgnoredAny;
 
-use super::token::{Token, nests_too_deep};
 use super::{decimal, time};
+use crate::decode::wire::token::{Token, nests_too_deep};
 use crate::model::{BinaryText, ColumnType, Encoding, Value};
 
 /// `None` if the token is no value of this encoding.

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::event::{Event, Images, Message, Style};
-use super::token::{Fields, Str, Token};
+use crate::decode::event::{Event, Images, Message, Style};
+use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::{Error, Op, Result};
 
 enum Kind {

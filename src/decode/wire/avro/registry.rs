@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::Writer;
 use crate::config::{RegistrySettings, read_pem};
-use crate::decode::cell::uuid_text;
+use crate::decode::value::cell::uuid_text;
 use crate::model::{Error, ErrorKind, Millis, Result};
 use crate::telemetry::now_ms;
 

@@ -9,10 +9,10 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 pub use self::stencils::Stencils;
-use super::connect::Framed;
-use super::event::{Event, Images, Message, Style};
-use super::schema::Schema;
-use super::token::{Fields, Str, Token, excerpt};
+use crate::decode::event::{Event, Images, Message, Style};
+use crate::decode::wire::connect::Framed;
+use crate::decode::wire::schema::Schema;
+use crate::decode::wire::token::{Fields, Str, Token, excerpt};
 use crate::model::{Error, Op, Result};
 
 pub const NEW_KEY_HEADER: &CStr = c"__debezium.newkey";

@@ -1,14 +1,19 @@
 //! Tells the formats apart, and hands each message to its own parser.
 
+mod canal;
+pub mod debezium;
+pub mod flat;
+mod maxwell;
+mod mysql;
+
 use std::sync::Arc;
 
-use super::avro::Framed;
-use super::connect::Schemas;
-use super::debezium::{self, Envelope, Stencils};
+use self::debezium::{Envelope, Stencils};
 use super::event::Message;
-use super::schema::Schema;
-use super::token::Fields;
-use super::{canal, flat, maxwell};
+use super::wire::avro::Framed;
+use super::wire::connect::Schemas;
+use super::wire::schema::Schema;
+use super::wire::token::Fields;
 use crate::config::Format;
 use crate::model::{Error, Record, Result};
 

@@ -1,15 +1,17 @@
 //! Routes a topic's changes to their tables, and collects them as tablets.
 
+mod columns;
+pub mod layout;
 mod tombstone;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::layout::{Layout, Row, check_name};
-use super::schema::Schema;
-use super::slots::{MAX_FIELDS, Slots, too_wide};
-use super::token::{Fields, Token};
-use super::unavailable::Unavailable;
+use self::columns::{MAX_FIELDS, Slots, too_wide};
+use self::layout::{Layout, Row, check_name};
+use super::value::toast::Unavailable;
+use super::wire::schema::Schema;
+use super::wire::token::{Fields, Token};
 use crate::config::TableSettings;
 use crate::model::{Change, Error, Key, Op, Origin, Result, Shape, Tablet, TabletBuilder, Version};
 

@@ -6,7 +6,7 @@ use md5::{Digest, Md5};
 use serde_json::json;
 
 use super::cell::uuid_text;
-use super::token::Token;
+use crate::decode::wire::token::Token;
 
 pub struct Unavailable {
     placeholder: String,

@@ -1,7 +1,7 @@
 //! Avro's binary encoding, read in place.
 
 use super::schema::{Type, Writer};
-use crate::decode::token::{Fields, MAX_NESTING, Token};
+use crate::decode::wire::token::{Fields, MAX_NESTING, Token};
 
 /// A record, map or array, and the bytes that hold it.
 #[derive(Clone, Copy)]

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::event::{Event, Images, Message, Style};
-use super::schema::Schema;
-use super::token::{Fields, Str, Token};
+use crate::decode::event::{Event, Images, Message, Style};
+use crate::decode::wire::schema::Schema;
+use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::Op;
 
 /// What `add.fields` can copy from the envelope and its `source`, less the `__` that it puts in front.

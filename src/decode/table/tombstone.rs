@@ -1,10 +1,10 @@
 //! Finds the table of a tombstone, which has only its key to go by.
 
+use super::columns::{Slot, Slots};
+use super::layout::Layout;
 use super::{Tables, Target};
-use crate::decode::flat;
-use crate::decode::key::RecordKey;
-use crate::decode::layout::Layout;
-use crate::decode::slots::{Slot, Slots};
+use crate::decode::format::flat;
+use crate::decode::wire::key::RecordKey;
 use crate::model::{Column, Encoding, Result, Shape};
 
 impl Tables {

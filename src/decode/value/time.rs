@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::token::{Fields, Token};
+use crate::decode::wire::token::{Fields, Token};
 use crate::model::temporal::{self, INFINITY, NEG_INFINITY};
 use crate::model::{Unit, Value};
 

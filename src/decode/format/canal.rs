@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::connect::Schemas;
-use super::event::{Event, Images, Message, Style};
 use super::mysql;
-use super::schema::{Schema, SchemaColumn};
-use super::token::{Fields, Str, Token};
+use crate::decode::event::{Event, Images, Message, Style};
+use crate::decode::wire::connect::Schemas;
+use crate::decode::wire::schema::{Schema, SchemaColumn};
+use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::{ColumnType, Encoding, Error, Op, Result};
 
 /// A TiDB timestamp is milliseconds, and then a counter of this many bits.

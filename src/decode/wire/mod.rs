@@ -1,0 +1,8 @@
+//! Reads the bytes of a key or a value, in JSON or Avro, as tokens and a schema.
+
+pub mod avro;
+pub mod connect;
+pub mod key;
+pub mod schema;
+pub mod stencil;
+pub mod token;
