@@ -12,16 +12,16 @@ use crate::model::Encoding;
 pub enum Kind {
     Flag,
     Number {
-        least: i64,
+        min: i64,
     },
     /// Bytes, with or without a unit.
     Size {
-        least: i64,
+        min: i64,
     },
     /// A time with a unit, or a bare number of `unit_ms`.
     Time {
         unit_ms: i64,
-        least: i64,
+        min: i64,
     },
     OneOf(&'static [&'static str]),
     Text,
@@ -42,7 +42,7 @@ pub enum Kind {
 
 /// A validated value. Flags, sizes and times have a `number`: 0 or 1, bytes, milliseconds.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Parsed {
+pub struct Validated {
     pub text: String,
     pub number: i64,
 }
@@ -53,11 +53,11 @@ impl Kind {
     }
 
     /// The error says what was expected.
-    pub fn parse(self, text: &str) -> Result<Parsed, String> {
+    pub fn parse(self, text: &str) -> Result<Validated, String> {
         let text = if self == Self::Secret { text } else { unquote(text) };
         let lower = text.to_lowercase();
-        let at_least = |number: Option<i64>, least: i64, what: &str| {
-            number.filter(|number| *number >= least).ok_or_else(|| what.to_owned())
+        let at_least = |number: Option<i64>, min: i64, what: &str| {
+            number.filter(|number| *number >= min).ok_or_else(|| what.to_owned())
         };
         let valid = |is_valid: bool, what: &str| is_valid.then_some(0).ok_or_else(|| what.to_owned());
         let number = match self {
@@ -66,22 +66,22 @@ impl Kind {
                 "false" | "no" | "off" | "0" => 0,
                 _ => return Err("true or false".into()),
             },
-            Self::Number { least: i64::MIN } => integer(text).ok_or("a whole number")?,
-            Self::Number { least } => {
-                at_least(integer(text), least, &format!("a whole number of {least} or more"))?
+            Self::Number { min: i64::MIN } => integer(text).ok_or("a whole number")?,
+            Self::Number { min } => {
+                at_least(integer(text), min, &format!("a whole number of {min} or more"))?
             }
-            Self::Size { least } => {
+            Self::Size { min } => {
                 let bytes = parse_size::parse_size(text).ok().and_then(|bytes| bytes.try_into().ok());
-                at_least(bytes, least, &format!("a size such as 64MiB, of {least} bytes or more"))?
+                at_least(bytes, min, &format!("a size such as 64MiB, of {min} bytes or more"))?
             }
-            Self::Time { unit_ms, least } => {
+            Self::Time { unit_ms, min } => {
                 let with_unit = || humantime::parse_duration(&lower).ok()?.as_millis().try_into().ok();
                 let ms = integer(text).map_or_else(with_unit, |count| count.checked_mul(unit_ms));
-                at_least(ms, least, "a time such as 500ms, 30s or 15m")?
+                at_least(ms, min, "a time such as 500ms, 30s or 15m")?
             }
             Self::OneOf(words) => {
                 valid(words.contains(&lower.as_str()), &words.join(" or "))?;
-                return Ok(Parsed { text: lower, number: 0 });
+                return Ok(Validated { text: lower, number: 0 });
             }
             Self::Secret => 0,
             Self::Text => valid(!text.is_empty() && !text.contains('\0'), "some text")?,
@@ -113,7 +113,7 @@ impl Kind {
             Self::Start => text.parse::<super::StartFrom>().map(|_| 0)?,
             Self::ColumnType => text.parse::<Encoding>().map(|_| 0)?,
         };
-        Ok(Parsed { text: text.to_owned(), number })
+        Ok(Validated { text: text.to_owned(), number })
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::file;
-use super::kind::Parsed;
+use super::kind::Validated;
 use super::properties::{ALL, CLIENT_PROPERTY, Property, START_FROM, Scope, TOPIC_NAME, TOPIC_PATTERN};
 use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
@@ -33,7 +33,7 @@ impl fmt::Display for Place {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Layer(BTreeMap<String, (Parsed, Place)>);
+pub struct Layer(BTreeMap<String, (Validated, Place)>);
 
 /// Values may be secrets.
 impl fmt::Debug for Layer {
@@ -183,7 +183,7 @@ fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
 }
 
 /// `written` is the value before `${ENV}` was expanded, which is the only form that is shown.
-fn parse_value(property: &Property, key: &str, value: &str, written: &str) -> Result<Parsed> {
+fn parse_value(property: &Property, key: &str, value: &str, written: &str) -> Result<Validated> {
     let commented = !property.kind.is_secret() && [" #", "\t#"].iter().any(|mark| written.contains(mark));
     if commented {
         return Err(Error::usage(

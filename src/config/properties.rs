@@ -60,9 +60,9 @@ macro_rules! declare {
 }
 
 /// Zero or less switches these off.
-const LIMIT: Kind = Number { least: i64::MIN };
-const SECONDS: Kind = Time { unit_ms: 1000, least: i64::MIN };
-const PERIOD: Kind = Time { unit_ms: 1, least: 1 };
+const LIMIT: Kind = Number { min: i64::MIN };
+const SECONDS: Kind = Time { unit_ms: 1000, min: i64::MIN };
+const PERIOD: Kind = Time { unit_ms: 1, min: 1 };
 
 const FORMATS: &[&str] = &[
     "auto",
@@ -90,19 +90,19 @@ declare! {
         DEAD_LETTER_TOPIC "errors.deadletterqueue.topic.name", Kind::Topic, "", "Where bad records go under `errors.tolerance=all`. Defaults to `<group id>.dead-letters`.";
         INDEX_URL "index.url", Url, "sqlite:data/freshet.db", "The index: `sqlite:PATH` or `postgres://...`.";
         INDEX_SCHEMA "index.schema", Text, "", "The PostgreSQL schema for the tables and the ledger. It must exist. Defaults to the user's current one.";
-        INDEX_WRITERS "index.writers", Number { least: 1 }, "4", "Topics written at once, each on a PostgreSQL connection. SQLite has one writer.";
+        INDEX_WRITERS "index.writers", Number { min: 1 }, "4", "Topics written at once, each on a PostgreSQL connection. SQLite has one writer.";
         INDEX_SPREAD "index.writers.per.topic", LIMIT, "0", "PostgreSQL connections over which one topic's large batch is spread, by partition. 0 or less is as many as `decode.threads`.";
         DECODE_THREADS "decode.threads", LIMIT, "0", "Threads that fetch and decode for head lanes, and as many again for backfill. 0 or less is one for each two cores and 128 MiB of `memory.limit`, up to 8.";
         SEGMENT_STORE "segment.store", Store, "", "Where [segments](archive.md) are archived: a folder, `s3://BUCKET/PREFIX` or `none`. Defaults to `data/segments` with SQLite and `none` with PostgreSQL.";
         S3_PROPERTY "segment.store.s3.*", Secret, "", "Such as `endpoint`, `region`, `access_key_id` and `secret_access_key`. The usual `AWS_*` variables work too.";
-        SPOOL_SIZE "segment.spool.size", Size { least: 0 }, "4GiB", "Room in `TMPDIR` for segments that are not archived yet. Those that do not fit are read from Kafka again.";
+        SPOOL_SIZE "segment.spool.size", Size { min: 0 }, "4GiB", "Room in `TMPDIR` for segments that are not archived yet. Those that do not fit are read from Kafka again.";
         COMPACTION_INTERVAL "segment.compaction.interval", PERIOD, "5m", "Time between compactions, and before the first.";
         COMPACTION_COLUMNS "segment.compaction.columns", LIMIT, "10", "Columns that a compaction holds at once. 0 or less is all of them.";
         SWEEP_GRACE "segment.sweep.grace", PERIOD, "1h", "How long a replaced or orphaned file stays, for readers that still use it.";
         HTTP_LISTEN "http.listen", Address, "127.0.0.1:9464", "Where the status page and metrics are served, or `none`.";
-        MEMORY_LIMIT "memory.limit", Size { least: 16 << 20 }, "256MiB", "The [budget](memory.md) for prefetch, tablets, SQLite's cache, archiving and compaction.";
+        MEMORY_LIMIT "memory.limit", Size { min: 16 << 20 }, "256MiB", "The [budget](memory.md) for prefetch, tablets, SQLite's cache, archiving and compaction.";
         CONTROL_TOPIC "control.topic", Kind::Topic, "", "The topic that carries commands. Defaults to `<group id>.control`.";
-        CONTROL_SHARDS "control.shards", Number { least: 1 }, "8", "Partitions of the control topic, when Freshet creates it.";
+        CONTROL_SHARDS "control.shards", Number { min: 1 }, "8", "Partitions of the control topic, when Freshet creates it.";
         SHUTDOWN_TIMEOUT "shutdown.timeout", PERIOD, "10s", "How long a stop may spend draining. What is left is read again at the next start.";
         MAX_BACKFILLS "controller.realtime.offsetAutoReset.maxConcurrentBackfillsPerController", LIMIT, "4", "Topics that may backfill at once in one controller. 0 or less is no cap.";
         MAX_COLLISIONS "controller.realtime.offsetAutoReset.maxBackfillCollisionsBeforeAutoPause", LIMIT, "3", "Collisions on one partition at which its topic stops jumping. 0 or less is off.";
@@ -113,9 +113,9 @@ declare! {
         START_FROM "stream.kafka.start.from" or "auto.offset.reset", Start, "earliest", "Where a topic that is not in the ledger starts: `earliest`, `latest`, [`group:NAME`](moving.md) or `timestamp:TIME`, with a date, an RFC 3339 time or milliseconds.";
         FORMAT "decode.format", OneOf(FORMATS), "auto", "The messages' [format](formats.md).";
         ABSENT "decode.absent.columns", OneOf(&["auto", "null", "unchanged"]), "auto", "What an update means by leaving a column out: `null` or `unchanged`. `auto` is `unchanged` for Canal and Maxwell, and otherwise `null`.";
-        MESSAGE_SIZE "decode.max.message.size", Size { least: 1 }, "64MiB", "A larger message is a bad record. More than 512 MiB counts as that.";
+        MESSAGE_SIZE "decode.max.message.size", Size { min: 1 }, "64MiB", "A larger message is a bad record. More than 512 MiB counts as that.";
         TOLERANCE "errors.tolerance", OneOf(&["none", "all"]), "none", "With `none` a bad record stops its topic. With `all` it goes to the dead-letter topic.";
-        MAX_DEAD_LETTERS "errors.deadletterqueue.max.pending", Number { least: 1 }, "1000", "The topic stops rather than have more dead letters pending than this in one controller's partitions.";
+        MAX_DEAD_LETTERS "errors.deadletterqueue.max.pending", Number { min: 1 }, "1000", "The topic stops rather than have more dead letters pending than this in one controller's partitions.";
         TABLE_INCLUDE "table.include.list", Patterns, "", "Only these source tables are kept: regular expressions, comma-separated, for `table` or `schema.table`.";
         TABLE_EXCLUDE "table.exclude.list", Patterns, "", "These source tables are left out.";
         COLUMN_INCLUDE "column.include.list", Patterns, "", "Only the key and these columns are kept: regular expressions for `column`, `table.column` or `schema.table.column`.";
@@ -136,15 +136,15 @@ declare! {
         BACKFILL_RATE "realtime.segment.offsetAutoReset.maxBackfillRecordsPerSecond", LIMIT, "-1", "Caps the topic's backfill in each controller. 0 or less is no cap.";
         JUMP_PRIORITY "realtime.segment.offsetAutoReset.priority", LIMIT, "0", "When more topics want to jump than the cap allows, the highest goes first. A backfill that has begun is not interrupted.";
         FLUSH_ROWS "realtime.segment.flush.threshold.rows", LIMIT, "500000", "Seal a segment at this many records. 0 or less is no cap.";
-        FLUSH_SIZE "realtime.segment.flush.threshold.segment.size", Size { least: 1 }, "64MiB", "Seal a segment at this many bytes of decoded changes.";
+        FLUSH_SIZE "realtime.segment.flush.threshold.segment.size", Size { min: 1 }, "64MiB", "Seal a segment at this many bytes of decoded changes.";
         FLUSH_TIME "realtime.segment.flush.threshold.time", PERIOD, "15m", "Seal a segment at this age.";
-        HISTORY "segment.history", Time { unit_ms: 1, least: 0 }, "7d", "How long the archive keeps every change. Beyond that it keeps what a rebuild needs.";
+        HISTORY "segment.history", Time { unit_ms: 1, min: 0 }, "7d", "How long the archive keeps every change. Beyond that it keeps what a rebuild needs.";
         WINDOW_ENABLE "scan.window.enable", Flag, "true", "Lets the [scan window](memory.md#the-scan-window) hold head lanes that are ahead of the others.";
-        WINDOW_USAGE "scan.window.from.usage.percent", Number { least: 0 }, "55", "The window applies while the topic uses this much of its share of memory. 0 is always.";
+        WINDOW_USAGE "scan.window.from.usage.percent", Number { min: 0 }, "55", "The window applies while the topic uses this much of its share of memory. 0 is always.";
         WINDOW_STALE "scan.window.stale.time", PERIOD, "10s", "A lane that is behind but has not moved for this long no longer holds the others.";
-        SAMPLE_INTERVAL "index.lag.sample.interval.ms" or "phoenix.index.cdc.consumer.lag.sample.interval.ms", Time { unit_ms: 1, least: i64::MIN }, "1000", "Time between samples of lag. Less than 50 counts as 50.";
-        LAG_BUFFER "index.lag.timestamp.buffer.ms", Time { unit_ms: 1, least: 0 }, "1000", "How long a record may take from its timestamp to the broker. An idle topic's lag is at least this.";
+        SAMPLE_INTERVAL "index.lag.sample.interval.ms" or "phoenix.index.cdc.consumer.lag.sample.interval.ms", Time { unit_ms: 1, min: i64::MIN }, "1000", "Time between samples of lag. Less than 50 counts as 50.";
+        LAG_BUFFER "index.lag.timestamp.buffer.ms", Time { unit_ms: 1, min: 0 }, "1000", "How long a record may take from its timestamp to the broker. An idle topic's lag is at least this.";
         TABLET_ROWS "tablet.row.size" or "pipe_data_structure_tablet_row_size", LIMIT, "8192", "Rows in a tablet. 0 or less is no cap.";
-        TABLET_BYTES "tablet.size.bytes" or "pipe_data_structure_tablet_size_in_bytes", Size { least: 1 }, "16MiB", "Bytes in a tablet. One oversized row still gets through.";
+        TABLET_BYTES "tablet.size.bytes" or "pipe_data_structure_tablet_size_in_bytes", Size { min: 1 }, "16MiB", "Bytes in a tablet. One oversized row still gets through.";
     }
 }

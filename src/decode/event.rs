@@ -6,14 +6,14 @@ use super::wire::schema::Schema;
 use super::wire::token::{Fields, Str, Token};
 use crate::model::{Millis, Op};
 
-pub enum Message<'a> {
-    Event(Event<'a>),
+pub enum Content<'a> {
+    Change(ChangeEvent<'a>),
     /// It changes no row. This is its label in metrics.
     Passed(&'static str),
 }
 
 /// One operation on some rows of one table.
-pub struct Event<'a> {
+pub struct ChangeEvent<'a> {
     pub op: Op,
     pub style: Style<'a>,
     /// Server, database, schema and table, each empty if the message has none.

@@ -1,6 +1,6 @@
 //! Messages into tablets, with no tree in between and no schema parsed twice.
 //!
-//! Each format's parser turns a message into an [`Event`], whose values are still tokens on the wire.
+//! Each format's parser turns a message into an [`ChangeEvent`], whose values are still tokens on the wire.
 //! Everything after that is written once.
 
 mod event;
@@ -13,12 +13,12 @@ mod wire;
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use self::event::{Message, Style};
+use self::event::{Content, Style};
 use self::format::{Parsed, Parser};
 use self::table::Tables;
 pub use self::wire::avro::Registry;
-use self::wire::avro::{Framed, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
-use self::wire::connect::Schemas;
+use self::wire::avro::{AvroFrame, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
+use self::wire::connect::SchemaCache;
 use self::wire::key::{KEY_REMEDY, RecordKey};
 use crate::config::TableSettings;
 use crate::model::{Error, ErrorKind, Millis, Record, Result, Shape, Tablet, Version};
@@ -42,7 +42,7 @@ pub struct Decoder {
     previous: Version,
     registry: Registry,
     parser: Parser,
-    keys: Schemas,
+    keys: SchemaCache,
     /// `table.key`.
     declared_key: Arc<[String]>,
     tables: Tables,
@@ -63,7 +63,7 @@ impl Decoder {
             previous: Version::OLDEST,
             registry: registry.clone(),
             parser: Parser::new(settings.format),
-            keys: Schemas::default(),
+            keys: SchemaCache::default(),
             declared_key: settings.key.clone().into(),
             tables: Tables::new(topic, log != Version::LOAD_LOG, settings.clone(), remembered),
         }
@@ -105,8 +105,8 @@ impl Decoder {
         let avro = self.frame(record.value, record, VALUE_SCHEMA_HEADER)?;
         match self.parser.parse(record, avro.as_ref(), &self.tables.topic)? {
             None => self.with_key(record, |decoder, key| decoder.tombstone(record, key)),
-            Some(Parsed { message: Message::Passed(label), .. }) => Ok(Decoded::Passed(label)),
-            Some(Parsed { message: Message::Event(event), is_guess }) => match event.style {
+            Some(Parsed { message: Content::Passed(label), .. }) => Ok(Decoded::Passed(label)),
+            Some(Parsed { message: Content::Change(event), is_guess }) => match event.style {
                 Style::Binlog { .. } => self.apply(record, event, RecordKey::default(), is_guess),
                 _ => self.with_key(record, |decoder, key| decoder.apply(record, event, key, is_guess)),
             },
@@ -118,9 +118,9 @@ impl Decoder {
         bytes: Option<&'a [u8]>,
         record: &Record<'_>,
         header: &CStr,
-    ) -> Result<Option<Framed<'a>>> {
+    ) -> Result<Option<AvroFrame<'a>>> {
         let found =
-            bytes.map_or(Ok(None), |bytes| Framed::find(bytes, record.headers, header, &self.registry));
+            bytes.map_or(Ok(None), |bytes| AvroFrame::find(bytes, record.headers, header, &self.registry));
         found.map_err(|error| Registry::excuse(error, record.timestamp_ms))
     }
 

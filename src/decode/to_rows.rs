@@ -4,10 +4,10 @@ use std::ffi::CStr;
 
 use smallvec::SmallVec;
 
-use super::event::{Event, Images, Style};
+use super::event::{ChangeEvent, Images, Style};
 use super::format::debezium::{NEW_KEY_HEADER, OLD_KEY_HEADER};
-use super::table::Target;
-use super::table::layout::Row;
+use super::table::SourceTable;
+use super::table::layout::DecodedRow;
 use super::wire::key::{KEY_REMEDY, RecordKey};
 use super::wire::token::{Fields, Str};
 use super::{Decoded, Decoder};
@@ -21,13 +21,13 @@ impl Decoder {
     pub(super) fn apply(
         &mut self,
         record: &Record<'_>,
-        event: Event<'_>,
+        event: ChangeEvent<'_>,
         key: RecordKey<'_>,
         is_guess: bool,
     ) -> Result<Decoded> {
         let declared = self.declared_key.clone();
         // Rebound, so that all three may borrow from each other.
-        let (mut event, mut key): (Event<'_>, RecordKey<'_>) = (event, key);
+        let (mut event, mut key): (ChangeEvent<'_>, RecordKey<'_>) = (event, key);
         let is_flat = matches!(event.style, Style::Flat);
         if is_flat {
             key.name_bare(&declared);
@@ -45,7 +45,7 @@ impl Decoder {
                 KEY_REMEDY,
             ));
         }
-        let target = Target {
+        let target = SourceTable {
             names: event.names.each_ref().map(|name| &**name),
             schema: event.schema.as_ref(),
             key: &key_names.iter().map(|name| &**name).collect::<SmallVec<[&str; 4]>>(),
@@ -81,7 +81,7 @@ impl Decoder {
     }
 
     /// Any JSON object could be a row. Taking a stray one for that would blank a real row.
-    fn check_guess(&self, target: &Target<'_>, row: &Fields<'_>) -> Result<()> {
+    fn check_guess(&self, target: &SourceTable<'_>, row: &Fields<'_>) -> Result<()> {
         let (doubt, remedy) = if target.key.is_empty() {
             ("it has no key".into(), "If it is a plain row, set table.key to the columns that identify it")
         } else if let Some(name) = target.key.iter().find(|name| !row.has(name)) {
@@ -105,9 +105,9 @@ impl Decoder {
     /// All the rows in one layout, or none.
     fn read_rows<'a>(
         &mut self,
-        target: &Target<'_>,
+        target: &SourceTable<'_>,
         images: &[Images<'a>],
-    ) -> Result<SmallVec<[Row<'a>; 1]>> {
+    ) -> Result<SmallVec<[DecodedRow<'a>; 1]>> {
         loop {
             let revision = self.tables.revision;
             // A short row of a wide table, or a large exponent, takes far more room than its text.
@@ -131,8 +131,8 @@ impl Decoder {
     fn push_rows(
         &mut self,
         record: &Record<'_>,
-        event: &Event<'_>,
-        rows: &[Row<'_>],
+        event: &ChangeEvent<'_>,
+        rows: &[DecodedRow<'_>],
         first: Version,
     ) -> Result<()> {
         let mut versions = (0..).map(|row| Version { row, ..first });
@@ -157,7 +157,7 @@ impl Decoder {
     }
 
     /// The key that an update's row had, where the producer would not have split a change of it in two.
-    fn key_before(&self, event: &Event<'_>, images: &Images<'_>) -> Option<Key> {
+    fn key_before(&self, event: &ChangeEvent<'_>, images: &Images<'_>) -> Option<Key> {
         let unchanged = match event.style {
             _ if event.op != Op::Update => return None,
             Style::Binlog { .. } => &images.row,

@@ -70,14 +70,14 @@ pub fn time_text(nanos: i128) -> String {
     text
 }
 
-fn date_and_time(days: i64, nanos: i64, least_fraction: u32) -> String {
+fn date_and_time(days: i64, nanos: i64, min_fraction_digits: u32) -> String {
     let mut text = date_text(days);
     text.push('T');
-    push_time(&mut text, nanos as u128, least_fraction);
+    push_time(&mut text, nanos as u128, min_fraction_digits);
     text
 }
 
-fn push_time(text: &mut String, nanos: u128, least_fraction: u32) {
+fn push_time(text: &mut String, nanos: u128, min_fraction_digits: u32) {
     let (seconds, mut fraction) = ((nanos / NANOS_PER_SECOND) as u64, (nanos % NANOS_PER_SECOND) as u64);
     push_digits(text, seconds / 3600, 2);
     for part in [seconds / 60 % 60, seconds % 60] {
@@ -85,7 +85,7 @@ fn push_time(text: &mut String, nanos: u128, least_fraction: u32) {
         push_digits(text, part, 2);
     }
     let mut width = 9;
-    while width > least_fraction && fraction % 10 == 0 {
+    while width > min_fraction_digits && fraction % 10 == 0 {
         (fraction, width) = (fraction / 10, width - 1);
     }
     if width > 0 {

@@ -86,14 +86,14 @@ pub fn fixed_bytes(columns: usize) -> usize {
 }
 
 /// Parquet has no infinities, so they are the ends of the range, as DuckDB has them.
-pub fn to_stored(time: i64, most: i64) -> i64 {
-    time.clamp(-most, most)
+pub fn to_stored(time: i64, max: i64) -> i64 {
+    time.clamp(-max, max)
 }
 
-pub fn from_stored(time: i64, most: i64) -> i64 {
+pub fn from_stored(time: i64, max: i64) -> i64 {
     match time {
-        _ if time == most => INFINITY,
-        _ if time == -most => NEG_INFINITY,
+        _ if time == max => INFINITY,
+        _ if time == -max => NEG_INFINITY,
         finite => finite,
     }
 }
@@ -134,9 +134,9 @@ pub fn own_columns(tablet: &Tablet) -> Vec<ArrayRef> {
 }
 
 /// Freshet's own columns, as read from a file.
-pub struct Marks(pub Vec<Cells>);
+pub struct OwnColumns(pub Vec<Cells>);
 
-impl Marks {
+impl OwnColumns {
     fn int(&self, column: usize, row: usize) -> i64 {
         self.0[column].value(row).as_int().unwrap_or_default()
     }

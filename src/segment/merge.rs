@@ -3,7 +3,7 @@
 use arrow_buffer::BooleanBuffer;
 
 use super::columns::{Heading, fixed_bytes};
-use super::reader::{Rows, SegmentReader};
+use super::reader::{RowsOfGroup, SegmentReader};
 use super::writer::{Piece, SegmentWriter, WriteLimits, Written};
 use crate::model::{Cells, Column, Result};
 
@@ -13,9 +13,9 @@ pub struct Input {
     pub kept: Option<BooleanBuffer>,
 }
 
-struct Slice<'a>(&'a SegmentReader, Rows);
+struct FilePiece<'a>(&'a SegmentReader, RowsOfGroup);
 
-impl Piece for Slice<'_> {
+impl Piece for FilePiece<'_> {
     fn rows(&self) -> usize {
         self.1.count()
     }
@@ -39,7 +39,7 @@ pub fn merge(table: &str, inputs: &[Input], limits: WriteLimits) -> Result<Writt
             let kept =
                 kept.as_ref().map_or_else(|| BooleanBuffer::new_set(rows), |kept| kept.slice(first, rows));
             first += rows;
-            let marks = reader.marks(&Rows::range(group, 0..rows))?;
+            let marks = reader.marks(&RowsOfGroup::range(group, 0..rows))?;
             let bytes: usize = kept
                 .set_indices()
                 .map(|row| fixed_bytes(heading.columns.len()) + marks.string_bytes(row))
@@ -49,7 +49,7 @@ pub fn merge(table: &str, inputs: &[Input], limits: WriteLimits) -> Result<Writt
                 group_bytes = 0;
             }
             group_bytes += bytes;
-            slices.extend((bytes > 0).then(|| Slice(reader, Rows::chosen(group, kept.into()))));
+            slices.extend((bytes > 0).then(|| FilePiece(reader, RowsOfGroup::chosen(group, kept.into()))));
         }
     }
     if !slices.is_empty() {

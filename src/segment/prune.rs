@@ -6,8 +6,8 @@ use std::collections::HashSet;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use rusqlite::Connection;
 
-use super::columns::Marks;
-use super::reader::{Rows, SegmentReader};
+use super::columns::OwnColumns;
+use super::reader::{RowsOfGroup, SegmentReader};
 use super::{no_scratch, scratch_database};
 use crate::model::{Key, Millis, Op, Result, Version};
 use crate::policy::archive::prune::{Change, Columns, Fact, KeyPruner, Limits};
@@ -35,7 +35,7 @@ impl Pruning {
     pub fn add(&mut self, reader: &SegmentReader) -> Result<()> {
         let (file, mut first) = (self.kept.len() as u32, 0);
         for (group, rows) in reader.groups() {
-            let all = Rows::range(group, 0..rows);
+            let all = RowsOfGroup::range(group, 0..rows);
             let (marks, key) = (reader.marks(&all)?, reader.cells(&all, &reader.key_columns())?);
             for row in 0..rows {
                 let key = Key::of(key.iter().flatten().map(|cells| cells.value(row)));
@@ -49,7 +49,7 @@ impl Pruning {
         Ok(())
     }
 
-    fn add_row(&mut self, marks: &Marks, row: usize, key: &Key, place: (u32, u32)) -> Result<()> {
+    fn add_row(&mut self, marks: &OwnColumns, row: usize, key: &Key, place: (u32, u32)) -> Result<()> {
         let version = marks.version(row);
         let speaks_for = match (marks.op(row)?, marks.mask(row), marks.link(row)) {
             (Op::Truncate, ..) => {

@@ -15,7 +15,7 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::file::metadata::ParquetStatisticsPolicy;
 
-use super::columns::{HEADING, Heading, Marks, OWN, from_stored};
+use super::columns::{HEADING, Heading, OWN, OwnColumns, from_stored};
 use super::unreadable;
 use crate::model::{Cells, Column, Error, Result};
 use crate::policy::archive::manifest::FORMAT;
@@ -28,12 +28,12 @@ pub struct SegmentReader {
 }
 
 /// Some rows of one row group.
-pub struct Rows {
+pub struct RowsOfGroup {
     pub group: usize,
     selection: RowSelection,
 }
 
-impl Rows {
+impl RowsOfGroup {
     pub fn range(group: usize, rows: Range<usize>) -> Self {
         let end = rows.end;
         Self { group, selection: RowSelection::from_consecutive_ranges([rows].into_iter(), end) }
@@ -78,7 +78,7 @@ impl SegmentReader {
     }
 
     /// As a tablet holds them. `None` for a column that the file lacks.
-    pub(super) fn read(&self, rows: &Rows, columns: &[Column]) -> Result<Vec<Option<ArrayRef>>> {
+    pub(super) fn read(&self, rows: &RowsOfGroup, columns: &[Column]) -> Result<Vec<Option<ArrayRef>>> {
         let present =
             Vec::from_iter(columns.iter().filter_map(|column| self.positions.get(&column.name).copied()));
         if present.is_empty() {
@@ -98,15 +98,15 @@ impl SegmentReader {
         Ok(columns.iter().map(|column| batch.column_by_name(&column.name).map(physical)).collect())
     }
 
-    pub(super) fn cells(&self, rows: &Rows, columns: &[Column]) -> Result<Vec<Option<Cells>>> {
+    pub(super) fn cells(&self, rows: &RowsOfGroup, columns: &[Column]) -> Result<Vec<Option<Cells>>> {
         let view =
             |array: ArrayRef| Cells::of(&array).ok_or_else(|| unreadable("a column has an unknown type"));
         self.read(rows, columns)?.into_iter().map(|array| array.map(view).transpose()).collect()
     }
 
-    pub(super) fn marks(&self, rows: &Rows) -> Result<Marks> {
+    pub(super) fn marks(&self, rows: &RowsOfGroup) -> Result<OwnColumns> {
         let own = self.cells(rows, &OWN[..])?.into_iter().collect::<Option<_>>();
-        own.map(Marks).ok_or_else(|| unreadable("it lacks Freshet's own columns"))
+        own.map(OwnColumns).ok_or_else(|| unreadable("it lacks Freshet's own columns"))
     }
 
     pub(super) fn key_columns(&self) -> Vec<Column> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 
-use super::columns::{Marks, fixed_bytes};
-use super::reader::{Rows, SegmentReader};
+use super::columns::{OwnColumns, fixed_bytes};
+use super::reader::{RowsOfGroup, SegmentReader};
 use crate::model::{Cells, CellsBuilder, Column, Op, Result, Shape, Tablet, Value};
 
 /// Fewer rows than this are not worth a pass over every column chunk.
@@ -34,7 +34,7 @@ pub fn scan(
     let (own, key) = (&reader.heading.columns, reader.key_columns());
     let mut scanner = Scanner { reader, table, limits, whole: shape(table, own.clone(), &key), key, emit };
     for (group, rows) in reader.groups() {
-        let marks = reader.marks(&Rows::range(group, 0..rows))?;
+        let marks = reader.marks(&RowsOfGroup::range(group, 0..rows))?;
         let mut first = 0;
         while first < rows {
             first = scanner.slice(&marks, group, first..rows)?;
@@ -54,7 +54,7 @@ struct Scanner<'a> {
 
 impl Scanner<'_> {
     /// Emits the first of the rows that are left, and returns where the rest begin.
-    fn slice(&mut self, marks: &Marks, group: usize, left: Range<usize>) -> Result<usize> {
+    fn slice(&mut self, marks: &OwnColumns, group: usize, left: Range<usize>) -> Result<usize> {
         let first = left.start;
         if marks.op(first)? == Op::Truncate {
             (self.emit)(marks.tablet(
@@ -83,14 +83,14 @@ impl Scanner<'_> {
         if is_split {
             self.emit_groups(marks, group, rows.clone())?;
         } else {
-            let columns = self.read(&Rows::range(group, rows.clone()), &self.whole.columns)?;
+            let columns = self.read(&RowsOfGroup::range(group, rows.clone()), &self.whole.columns)?;
             (self.emit)(marks.tablet(rows.clone(), self.whole.clone(), columns, false)?)?;
         }
         Ok(rows.end)
     }
 
-    fn emit_groups(&mut self, marks: &Marks, group: usize, rows: Range<usize>) -> Result<()> {
-        let selection = Rows::range(group, rows.clone());
+    fn emit_groups(&mut self, marks: &OwnColumns, group: usize, rows: Range<usize>) -> Result<()> {
+        let selection = RowsOfGroup::range(group, rows.clone());
         let size = |array: &ArrayRef| {
             let mut lengths = vec![8; array.len()];
             Cells::of(array).into_iter().for_each(|cells| cells.add_lengths(&mut lengths));
@@ -125,7 +125,7 @@ impl Scanner<'_> {
         (self.emit)(marks.tablet(rows, shape(self.table, pending.0, &self.key), pending.1, true)?)
     }
 
-    fn read(&self, rows: &Rows, columns: &[Column]) -> Result<Vec<ArrayRef>> {
+    fn read(&self, rows: &RowsOfGroup, columns: &[Column]) -> Result<Vec<ArrayRef>> {
         let nulls = |column: &Column| {
             let mut builder = CellsBuilder::new(column.ty.physical());
             (0..rows.count()).for_each(|_| _ = builder.push(&Value::Null));

@@ -11,7 +11,7 @@ use tempfile::{TempDir, TempPath};
 
 use super::columns::Heading;
 use super::no_scratch;
-use super::writer::{Marked, SegmentWriter, WriteLimits, Written};
+use super::writer::{SegmentWriter, TabletPiece, WriteLimits, Written};
 use crate::model::{Change, Key, Op, Result, Shape, Tablet, TabletBuilder, Value, Version};
 
 const PREFIX: &str = "freshet-spool-";
@@ -124,7 +124,7 @@ impl Spool {
                 let fullest = (0..held.len()).max_by_key(|&table| held[table]).unwrap_or_default();
                 let own = builders.iter_mut().zip(&table_of).filter(|(_, table)| **table == fullest);
                 writers[fullest].write_row_group(&Vec::from_iter(
-                    own.filter_map(|(builder, _)| builder.finish()).map(Marked::new),
+                    own.filter_map(|(builder, _)| builder.finish()).map(TabletPiece::new),
                 ))?;
                 total -= std::mem::take(&mut held[fullest]);
             }

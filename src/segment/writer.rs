@@ -200,18 +200,18 @@ fn write_values<'a>(
 }
 
 /// A tablet, with Freshet's own columns as a file has them.
-pub struct Marked {
+pub struct TabletPiece {
     tablet: Tablet,
     own: Vec<ArrayRef>,
 }
 
-impl Marked {
+impl TabletPiece {
     pub fn new(tablet: Tablet) -> Self {
         Self { own: own_columns(&tablet), tablet }
     }
 }
 
-impl Piece for Marked {
+impl Piece for TabletPiece {
     fn rows(&self) -> usize {
         self.tablet.rows()
     }

@@ -19,10 +19,10 @@ use super::metrics::{
 };
 
 #[derive(Clone, Default)]
-pub struct Recorder(Arc<Shared>);
+pub struct Recorder(Arc<RecorderState>);
 
 #[derive(Default)]
-struct Shared {
+struct RecorderState {
     /// By metric, and then by labels.
     series: Mutex<HashMap<String, HashMap<Key, Series>>>,
     /// When the sampler is next to run.
@@ -138,9 +138,9 @@ fn attributes(key: &Key) -> Vec<KeyValue> {
     key.labels().map(|label| KeyValue::new(label.key().to_owned(), Arc::<str>::from(label.value()))).collect()
 }
 
-struct Bound(opentelemetry::metrics::Histogram<f64>, Vec<KeyValue>);
+struct LabelledHistogram(opentelemetry::metrics::Histogram<f64>, Vec<KeyValue>);
 
-impl HistogramFn for Bound {
+impl HistogramFn for LabelledHistogram {
     fn record(&self, value: f64) {
         self.0.record(value, &self.1);
     }
@@ -163,7 +163,7 @@ impl metrics::Recorder for Recorder {
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
         let histogram = self.0.histograms.read().get(key.name()).cloned();
         histogram.map_or(Histogram::noop(), |histogram| {
-            Histogram::from_arc(Arc::new(Bound(histogram, attributes(key))))
+            Histogram::from_arc(Arc::new(LabelledHistogram(histogram, attributes(key))))
         })
     }
 }

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::mysql;
-use crate::decode::event::{Event, Images, Message, Style};
-use crate::decode::wire::connect::Schemas;
+use crate::decode::event::{ChangeEvent, Content, Images, Style};
+use crate::decode::wire::connect::SchemaCache;
 use crate::decode::wire::schema::{Schema, SchemaColumn};
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::{ColumnType, Encoding, Error, Op, Result};
@@ -31,7 +31,7 @@ fn op(fields: &Fields<'_>) -> Option<Op> {
 
 /// Changes that TiCDC sends again, below a watermark, are applied like any others. Dropping them would
 /// depend on which lane had seen the watermark, and a replay that is only partly dropped leaves old rows.
-pub fn message<'a>(fields: &Fields<'a>, schemas: &mut Schemas) -> Result<Message<'a>> {
+pub fn message<'a>(fields: &Fields<'a>, schemas: &mut SchemaCache) -> Result<Content<'a>> {
     let malformed = |what: &str| {
         Error::bad_record(
             format!("not Canal's JSON: {what}"),
@@ -40,13 +40,13 @@ pub fn message<'a>(fields: &Fields<'a>, schemas: &mut Schemas) -> Result<Message
     };
     let op = match (op(fields), &*fields.text("type")) {
         (Some(Op::Truncate), _) => Op::Truncate,
-        (_, "TIDB_WATERMARK") => return Ok(Message::Passed("watermark")),
-        (_, "MHEARTBEAT" | "HEARTBEAT") => return Ok(Message::Passed("heartbeat")),
+        (_, "TIDB_WATERMARK") => return Ok(Content::Passed("watermark")),
+        (_, "MHEARTBEAT" | "HEARTBEAT") => return Ok(Content::Passed("heartbeat")),
         _ if matches!(fields.token("isDdl"), Token::Json("true")) => {
-            return Ok(Message::Passed("schema_change"));
+            return Ok(Content::Passed("schema_change"));
         }
         // With its DML filter off, Canal also sends the statements behind the rows.
-        (_, "QUERY") => return Ok(Message::Passed("statement")),
+        (_, "QUERY") => return Ok(Content::Passed("statement")),
         (Some(op), _) => op,
         (None, _) => return Err(malformed(&format!("its type is {}", fields.token("type").excerpt()))),
     };
@@ -85,7 +85,7 @@ pub fn message<'a>(fields: &Fields<'a>, schemas: &mut Schemas) -> Result<Message
     let compile =
         |text: &str| schema_of(Token::Json(text)).ok_or_else(|| malformed("`mysqlType` is no object"));
     let schema = schema.map(|text| schemas.learn(&text, || compile(&text))).transpose()?;
-    Ok(Message::Event(Event {
+    Ok(Content::Change(ChangeEvent {
         op,
         style: Style::Binlog {
             key: key.iter().filter_map(|name| name.text().map(Str)).collect(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::decode::event::{Event, Images, Message, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, Style};
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::Op;
@@ -65,7 +65,7 @@ pub fn message<'a>(
     schema: Option<Arc<Schema>>,
     topic: &str,
     is_flattened: bool,
-) -> Message<'a> {
+) -> Content<'a> {
     let added = Fields(row.0.iter().filter(|(name, _)| is_flattened && is_added(name)).cloned().collect());
     let of_source = |name: &str| {
         let named = |(field, _): &&(Str<'_>, Token<'a>)| field[2..].trim_start_matches("source_") == name;
@@ -81,7 +81,7 @@ pub fn message<'a>(
         "c" | "r" => Op::Create,
         _ => Op::Update,
     };
-    Message::Event(Event {
+    Content::Change(ChangeEvent {
         op,
         style: Style::Flat,
         names: [Str::default(), name("db", schema_name), name("schema", schema_name), name("table", table)],

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use crate::decode::event::{Event, Images, Message, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, Style};
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::{Error, Op, Result};
 
-enum Kind {
+enum MessageType {
     Row(Op),
     Other(&'static str),
 }
@@ -14,34 +14,36 @@ enum Kind {
 pub fn is_one(fields: &Fields<'_>) -> bool {
     let is_about_a_table = fields.has("database") && fields.has("ts");
     match kind(fields) {
-        Some(Kind::Row(_)) => {
+        Some(MessageType::Row(_)) => {
             fields.has("database") && fields.has("table") && fields.token("data").is_object()
         }
-        Some(Kind::Other(_)) => is_about_a_table && (fields.has("sql") || fields.has("data")),
+        Some(MessageType::Other(_)) => is_about_a_table && (fields.has("sql") || fields.has("data")),
         None => false,
     }
 }
 
-fn kind(fields: &Fields<'_>) -> Option<Kind> {
+fn kind(fields: &Fields<'_>) -> Option<MessageType> {
     Some(match &*fields.text("type") {
-        "insert" | "bootstrap-insert" => Kind::Row(Op::Create),
-        "update" => Kind::Row(Op::Update),
-        "delete" => Kind::Row(Op::Delete),
-        "bootstrap-start" | "bootstrap-complete" => Kind::Other("bootstrap"),
-        "heartbeat" => Kind::Other("heartbeat"),
-        ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => Kind::Other("schema_change"),
+        "insert" | "bootstrap-insert" => MessageType::Row(Op::Create),
+        "update" => MessageType::Row(Op::Update),
+        "delete" => MessageType::Row(Op::Delete),
+        "bootstrap-start" | "bootstrap-complete" => MessageType::Other("bootstrap"),
+        "heartbeat" => MessageType::Other("heartbeat"),
+        ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => {
+            MessageType::Other("schema_change")
+        }
         _ => return None,
     })
 }
 
-pub fn message<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Message<'a>> {
+pub fn message<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Content<'a>> {
     let malformed =
         |what: &str| Error::bad_record(format!("not Maxwell's JSON: {what}"), "Check decode.format");
     let op = match kind(fields)
         .ok_or_else(|| malformed(&format!("its type is {}", fields.token("type").excerpt())))?
     {
-        Kind::Row(op) => op,
-        Kind::Other(label) => return Ok(Message::Passed(label)),
+        MessageType::Row(op) => op,
+        MessageType::Other(label) => return Ok(Content::Passed(label)),
     };
     let mut row = fields.token("data").fields().ok_or_else(|| malformed("`data` is no object"))?;
     let before = fields.token("old");
@@ -55,7 +57,7 @@ pub fn message<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<
     let listed = fields.token("primary_key_columns").items();
     let key = listed.map(|names| names.iter().filter_map(|name| name.text().map(Str)).collect());
     let source_ms = fields.token("ts").int().map(|seconds| seconds.saturating_mul(1000));
-    Ok(Message::Event(Event {
+    Ok(Content::Change(ChangeEvent {
         op,
         style: Style::Binlog {
             key: key.or_else(|| key_names(record_key?)).unwrap_or_default(),

@@ -9,9 +9,9 @@ mod mysql;
 use std::sync::Arc;
 
 use self::debezium::{Envelope, Stencils};
-use super::event::Message;
-use super::wire::avro::Framed;
-use super::wire::connect::Schemas;
+use super::event::Content;
+use super::wire::avro::AvroFrame;
+use super::wire::connect::SchemaCache;
 use super::wire::schema::Schema;
 use super::wire::token::Fields;
 use crate::config::Format;
@@ -19,7 +19,7 @@ use crate::model::{Error, Record, Result};
 
 pub struct Parser {
     format: Format,
-    schemas: Schemas,
+    schemas: SchemaCache,
     stencils: Stencils,
     /// Only saves time: the next message is probably one too.
     was_envelope: bool,
@@ -27,20 +27,20 @@ pub struct Parser {
 
 /// A row that bears no producer's mark is taken for one only on further evidence.
 pub struct Parsed<'a> {
-    pub message: Message<'a>,
+    pub message: Content<'a>,
     pub is_guess: bool,
 }
 
 impl Parser {
     pub fn new(format: Format) -> Self {
-        Self { format, schemas: Schemas::default(), stencils: Stencils::default(), was_envelope: true }
+        Self { format, schemas: SchemaCache::default(), stencils: Stencils::default(), was_envelope: true }
     }
 
     /// `None` for a tombstone. `avro` is the record's value, if that is framed as Avro.
     pub fn parse<'a>(
         &mut self,
         record: &Record<'a>,
-        avro: Option<&'a Framed<'a>>,
+        avro: Option<&'a AvroFrame<'a>>,
         topic: &str,
     ) -> Result<Option<Parsed<'a>>> {
         let (schema, fields) = match (avro, record.value.filter(|value| !value.is_empty())) {
@@ -108,7 +108,7 @@ impl Parser {
             .then(|| debezium::notice(&fields))
             .flatten();
         let message = match (format, notice) {
-            (_, Some(label)) => Message::Passed(label),
+            (_, Some(label)) => Content::Passed(label),
             (Format::Debezium, _) => Envelope::of(&fields).into_message(schema)?,
             (Format::Canal, _) => canal::message(&fields, &mut self.schemas)?,
             (Format::Maxwell, _) => maxwell::message(&fields, record.key)?,

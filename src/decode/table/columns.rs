@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Target;
+use super::SourceTable;
 use crate::config::TableSettings;
 use crate::decode::format::flat;
 use crate::decode::value::{cell, infer};
@@ -16,14 +16,14 @@ const MAX_COLUMNS: usize = 1590;
 pub const MAX_FIELDS: usize = 20_000;
 
 #[derive(Clone, Default)]
-pub struct Slots {
-    pub kept: Vec<Slot>,
+pub struct ColumnReaders {
+    pub kept: Vec<ColumnReader>,
     /// Excluded columns, whose values are never even read, and what a producer adds of its own.
     pub passed_over: BTreeSet<String>,
 }
 
 #[derive(Clone)]
-pub struct Slot {
+pub struct ColumnReader {
     pub name: String,
     pub encoding: Encoding,
     /// Guessed from the values so far, and free to widen.
@@ -32,12 +32,14 @@ pub struct Slot {
     pub is_listed: bool,
 }
 
-impl Slots {
-    pub fn of_schema(target: &Target<'_>, settings: &TableSettings) -> Result<Self> {
+impl ColumnReaders {
+    pub fn of_schema(target: &SourceTable<'_>, settings: &TableSettings) -> Result<Self> {
         let mut slots = Self::default();
         for column in target.schema.iter().flat_map(|schema| &schema.columns) {
             if slots.admit(&column.name, target, settings)? {
-                slots.kept.push(Slot { is_listed: true, ..Slot::described(column, settings) });
+                slots
+                    .kept
+                    .push(ColumnReader { is_listed: true, ..ColumnReader::described(column, settings) });
             }
         }
         Ok(slots)
@@ -47,7 +49,7 @@ impl Slots {
     pub fn widen(
         &mut self,
         fields: &Fields<'_>,
-        target: &Target<'_>,
+        target: &SourceTable<'_>,
         settings: &TableSettings,
         known: &[Column],
     ) -> Result<()> {
@@ -61,8 +63,8 @@ impl Slots {
                     let in_key =
                         target.key_schema.and_then(|schema| schema.column(name)).filter(|_| target.is_flat);
                     self.kept.push(in_key.map_or_else(
-                        || Slot::undescribed(name, settings, known),
-                        |column| Slot::described(column, settings),
+                        || ColumnReader::undescribed(name, settings, known),
+                        |column| ColumnReader::described(column, settings),
                     ));
                     self.kept.len() - 1
                 }
@@ -77,7 +79,7 @@ impl Slots {
     }
 
     /// Whether a new field is to be a column.
-    fn admit(&mut self, name: &str, target: &Target<'_>, settings: &TableSettings) -> Result<bool> {
+    fn admit(&mut self, name: &str, target: &SourceTable<'_>, settings: &TableSettings) -> Result<bool> {
         if self.passed_over.len() > MAX_FIELDS {
             return Err(too_wide());
         }
@@ -105,7 +107,7 @@ pub fn too_wide() -> Error {
     )
 }
 
-impl Slot {
+impl ColumnReader {
     pub fn described(column: &SchemaColumn, settings: &TableSettings) -> Self {
         let encoding = match settings.types.get(&column.name).filter(|_| column.is_bare) {
             // The schema says that it is text, so it is no base64.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::columns::{Slot, Slots};
+use super::columns::{ColumnReader, ColumnReaders};
 use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::Fields;
@@ -11,21 +11,21 @@ use crate::model::{Column, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, T
 
 pub struct Layout {
     schema: Option<Arc<Schema>>,
-    slots: Slots,
+    slots: ColumnReaders,
     /// `None` for a field that is passed over.
     by_name: HashMap<String, Option<usize>>,
     pub builder: TabletBuilder,
 }
 
 /// A message's columns in the layout's order.
-pub struct Row<'a> {
+pub struct DecodedRow<'a> {
     pub values: Vec<Value<'a>>,
     pub missing: Vec<usize>,
     /// Values that are NULL because they were MySQL's zero dates.
     pub zero_dates: u64,
 }
 
-impl Row<'_> {
+impl DecodedRow<'_> {
     pub fn bytes(&self) -> usize {
         size_of_val(&self.values[..])
             + size_of_val(&self.missing[..])
@@ -38,7 +38,7 @@ impl Layout {
         table: String,
         origin: Origin,
         schema: Option<Arc<Schema>>,
-        slots: Slots,
+        slots: ColumnReaders,
         key: &[&str],
     ) -> Result<Self> {
         slots.kept.iter().map(|slot| &slot.name).chain([&table]).try_for_each(|name| check_name(name))?;
@@ -63,11 +63,11 @@ impl Layout {
         self.builder.shape()
     }
 
-    pub fn slots(&self) -> &Slots {
+    pub fn slots(&self) -> &ColumnReaders {
         &self.slots
     }
 
-    fn key_slots(&self) -> impl Iterator<Item = &Slot> {
+    fn key_slots(&self) -> impl Iterator<Item = &ColumnReader> {
         self.shape().key.iter().map(|&at| &self.slots.kept[at])
     }
 
@@ -86,9 +86,10 @@ impl Layout {
         fields: &Fields<'a>,
         unavailable: &Unavailable,
         keeps_absent: bool,
-    ) -> Option<Row<'a>> {
+    ) -> Option<DecodedRow<'a>> {
         let slots = &self.slots.kept;
-        let mut row = Row { values: vec![Value::Null; slots.len()], missing: Vec::new(), zero_dates: 0 };
+        let mut row =
+            DecodedRow { values: vec![Value::Null; slots.len()], missing: Vec::new(), zero_dates: 0 };
         let (mut next, mut found) = (0, 0);
         for (name, token) in &fields.0 {
             let in_place = slots.get(next).is_some_and(|slot| *slot.name == **name);
@@ -123,20 +124,20 @@ impl Layout {
         values.collect::<Option<Vec<_>>>().map(Key::of)
     }
 
-    pub fn key_of(&self, row: &Row<'_>) -> Key {
+    pub fn key_of(&self, row: &DecodedRow<'_>) -> Key {
         Key::of(self.shape().key.iter().map(|&at| row.values[at].borrowed()))
     }
 
-    pub fn check_key(&self, row: &Row<'_>) -> Result<()> {
+    pub fn check_key(&self, row: &DecodedRow<'_>) -> Result<()> {
         let absent = self.shape().key.iter().find(|&&at| row.values[at] == Value::Null);
         absent.map_or(Ok(()), |&at| Err(no_key_value(&self.slots.kept[at].name)))
     }
 
     /// A delete's values: the key, and NULL elsewhere.
-    pub fn key_row(&self, key: &Key) -> Row<'static> {
+    pub fn key_row(&self, key: &Key) -> DecodedRow<'static> {
         let mut values = vec![Value::Null; self.slots.kept.len()];
         self.shape().key.iter().zip(key.values()).for_each(|(&at, value)| values[at] = value);
-        Row { values, missing: Vec::new(), zero_dates: 0 }
+        DecodedRow { values, missing: Vec::new(), zero_dates: 0 }
     }
 }
 

@@ -7,8 +7,8 @@ mod tombstone;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use self::columns::{MAX_FIELDS, Slots, too_wide};
-use self::layout::{Layout, Row, check_name};
+use self::columns::{ColumnReaders, MAX_FIELDS, too_wide};
+use self::layout::{DecodedRow, Layout, check_name};
 use super::value::toast::Unavailable;
 use super::wire::schema::Schema;
 use super::wire::token::{Fields, Token};
@@ -17,7 +17,7 @@ use crate::model::{Change, Error, Key, Op, Origin, Result, Shape, Tablet, Tablet
 
 /// The table that a change is for, as its message describes it.
 #[derive(Clone, Copy, Default)]
-pub struct Target<'a> {
+pub struct SourceTable<'a> {
     /// Server, database, schema and table.
     pub names: [&'a str; 4],
     pub schema: Option<&'a Arc<Schema>>,
@@ -31,7 +31,7 @@ pub struct Target<'a> {
     pub keeps_absent: bool,
 }
 
-impl Target<'_> {
+impl SourceTable<'_> {
     /// The names by which a list may mean the table, or one of its columns.
     pub fn qualified(&self, column: Option<&str>) -> Vec<String> {
         let [_, database, schema, table] = self.names;
@@ -109,7 +109,7 @@ impl Tables {
     }
 
     #[inline]
-    pub fn is_wanted(&mut self, target: &Target<'_>) -> bool {
+    pub fn is_wanted(&mut self, target: &SourceTable<'_>) -> bool {
         let is_wanted = self.settings.tables.is_empty()
             || self.find(target.names).is_some()
             || self.settings.tables.keeps(&target.qualified(None));
@@ -118,7 +118,7 @@ impl Tables {
     }
 
     /// Reads `fields` as a row of the target, widening its layout if need be.
-    pub fn read<'a>(&mut self, target: &Target<'_>, fields: &Fields<'a>) -> Result<Row<'a>> {
+    pub fn read<'a>(&mut self, target: &SourceTable<'_>, fields: &Fields<'a>) -> Result<DecodedRow<'a>> {
         if fields.0.len() > MAX_FIELDS {
             return Err(too_wide());
         }
@@ -141,8 +141,10 @@ impl Tables {
         let table = self.table_name(target.names)?;
         let known =
             self.remembered.iter().find(|shape| shape.table == table).map_or(&[][..], |shape| &shape.columns);
-        let mut slots = earlier
-            .map_or_else(|| Slots::of_schema(target, &self.settings), |layout| Ok(layout.slots().clone()))?;
+        let mut slots = earlier.map_or_else(
+            || ColumnReaders::of_schema(target, &self.settings),
+            |layout| Ok(layout.slots().clone()),
+        )?;
         slots.widen(&telling, target, &self.settings, known)?;
         let layout = Layout::new(table, self.origin(target), target.schema.cloned(), slots, target.key)?;
         let row = layout.read(fields, &self.unavailable, target.keeps_absent);
@@ -169,7 +171,7 @@ impl Tables {
     }
 
     /// Adds a change to the current layout's tablet.
-    pub fn push(&mut self, op: Op, version: Version, row: &Row<'_>, link: Option<&Key>) {
+    pub fn push(&mut self, op: Op, version: Version, row: &DecodedRow<'_>, link: Option<&Key>) {
         let missing = if op == Op::Delete { &[][..] } else { &row.missing };
         self.bytes += self.layouts[self.last].1.builder.push(&Change {
             op,
@@ -186,7 +188,7 @@ impl Tables {
         self.push(Op::Delete, version, &self.layout().key_row(key), moves_to);
     }
 
-    pub fn truncate(&mut self, target: &Target<'_>, version: Version) -> Result<()> {
+    pub fn truncate(&mut self, target: &SourceTable<'_>, version: Version) -> Result<()> {
         let table = self.table_name(target.names)?;
         check_name(&table)?;
         let shape = Shape { table, origin: self.origin(target), columns: Vec::new(), key: Vec::new() };
@@ -198,7 +200,7 @@ impl Tables {
         Ok(())
     }
 
-    fn origin(&self, target: &Target<'_>) -> Origin {
+    fn origin(&self, target: &SourceTable<'_>) -> Origin {
         let topic = if self.is_kafka { self.topic.as_str() } else { "" };
         let [_, _, schema, table] = target.names;
         // Rows are told apart by their topic, since what else they name changes with `add.fields`.

@@ -1,8 +1,8 @@
 //! Finds the table of a tombstone, which has only its key to go by.
 
-use super::columns::{Slot, Slots};
+use super::columns::{ColumnReader, ColumnReaders};
 use super::layout::Layout;
-use super::{Tables, Target};
+use super::{SourceTable, Tables};
 use crate::decode::format::flat;
 use crate::decode::wire::key::RecordKey;
 use crate::model::{Column, Encoding, Result, Shape};
@@ -65,13 +65,13 @@ impl Tables {
         let Some(table) = table.filter(|_| key_names.iter().all(|name| key.fields.has(name))) else {
             return Ok(false);
         };
-        let target = Target {
+        let target = SourceTable {
             schema: key.schema.as_ref(),
             key: &key_names,
             key_schema: key.schema.as_deref(),
-            ..Target::default()
+            ..SourceTable::default()
         };
-        let mut slots = Slots::of_schema(&target, &self.settings)?;
+        let mut slots = ColumnReaders::of_schema(&target, &self.settings)?;
         slots.widen(&key.fields, &target, &self.settings, &[])?;
         slots.kept.retain(|slot| key_names.contains(&slot.name.as_str()));
         slots
@@ -88,9 +88,9 @@ impl Tables {
     pub fn is_tombstone_wanted(&self, key: &RecordKey<'_>, is_flat: bool) -> Option<bool> {
         let keeps = |path: &str| {
             let [schema, table] = flat::last_names(path);
-            self.settings
-                .tables
-                .keeps(&Target { names: ["", "", schema, table], ..Target::default() }.qualified(None))
+            self.settings.tables.keeps(
+                &SourceTable { names: ["", "", schema, table], ..SourceTable::default() }.qualified(None),
+            )
         };
         match key.routed.as_deref().or(spelled_by(key)) {
             _ if self.settings.tables.is_empty() => Some(true),
@@ -107,7 +107,7 @@ fn spelled_by<'a>(key: &'a RecordKey<'_>) -> Option<&'a str> {
 }
 
 /// Where only one of key and value has a schema, the key must be read as the value's columns were.
-fn adopt_known_type(slot: &mut Slot, known: &[Column]) {
+fn adopt_known_type(slot: &mut ColumnReader, known: &[Column]) {
     if let Some(column) = known.iter().find(|column| {
         column.name == slot.name
             && (slot.is_inferred || column.ty.widen(&slot.encoding.column_type()).is_none())

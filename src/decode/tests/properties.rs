@@ -16,14 +16,14 @@ const DECLARED: [&str; 3] =
     ["table.key=id", "table.column.bytes.type=bytes", "table.column.sum.type=decimal(39,2)"];
 
 #[derive(Clone, Debug)]
-struct Source {
+struct SampleRow {
     id: i64,
     text: String,
     bytes: Vec<u8>,
     cents: i128,
 }
 
-impl Source {
+impl SampleRow {
     fn sum(&self) -> String {
         let cents = self.cents.unsigned_abs();
         format!("{}{}.{:02}", if self.cents < 0 { "-" } else { "" }, cents / 100, cents % 100)
@@ -66,9 +66,9 @@ fn avro_envelope() -> String {
     )
 }
 
-fn holds_for(encode: impl Fn(&Source) -> Vec<u8>) {
+fn holds_for(encode: impl Fn(&SampleRow) -> Vec<u8>) {
     let sources = (any::<i64>(), "(?s).{0,12}", any::<Vec<u8>>(), any::<i128>(), 0..127u32)
-        .prop_map(|(id, text, bytes, cents, shift)| Source { id, text, bytes, cents: cents >> shift });
+        .prop_map(|(id, text, bytes, cents, shift)| SampleRow { id, text, bytes, cents: cents >> shift });
     let damage = prop::collection::vec(any::<(prop::sample::Index, prop::sample::Index, u8)>(), 1..4);
     let mut runner = TestRunner::new(Runner {
         rng_seed: RngSeed::Fixed(1),

@@ -19,8 +19,8 @@ pub fn from_unscaled(bytes: &[u8], scale: i32) -> Option<String> {
     place_point(digits.starts_with('-'), digits.trim_start_matches('-'), scale.into())
 }
 
-/// From a number in any notation, padded with zeros to `least_scale`.
-pub fn from_text(text: &str, least_scale: i32) -> Option<String> {
+/// From a number in any notation, padded with zeros to `min_scale`.
+pub fn from_text(text: &str, min_scale: i32) -> Option<String> {
     let special = [("nan", "NaN"), ("infinity", "Infinity"), ("positive_infinity", "Infinity")];
     let special = special.into_iter().chain([("-infinity", "-Infinity"), ("negative_infinity", "-Infinity")]);
     if let Some((_, name)) = special.into_iter().find(|(word, _)| text.eq_ignore_ascii_case(word)) {
@@ -34,7 +34,7 @@ pub fn from_text(text: &str, least_scale: i32) -> Option<String> {
         return None;
     }
     let scale = fraction.len() as i64 - i64::from(exponent.parse::<i32>().ok()?);
-    let padding = (i64::from(least_scale) - scale).clamp(0, MAX_FRACTION_DIGITS);
+    let padding = (i64::from(min_scale) - scale).clamp(0, MAX_FRACTION_DIGITS);
     digits.extend(std::iter::repeat_n('0', padding as usize));
     place_point(text.starts_with('-'), &digits, scale + padding)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::schema::{Node, Schema};
+use super::schema::{ConnectType, Schema};
 use super::token::{Fields, Token};
 use crate::model::{Error, Result};
 
@@ -14,12 +14,12 @@ const MAX_SCHEMA_BYTES: usize = 8 << 20;
 const MAX_PREFIXES: usize = 16;
 
 /// A payload that may turn out to be a frame around the real one.
-pub trait Framed<'a>: Deserialize<'a> {
+pub trait MaybeWrapped<'a>: Deserialize<'a> {
     /// The texts of `schema` and `payload`, if this is a frame.
     fn frame(&self) -> Option<(Option<&'a str>, &'a str)>;
 }
 
-impl<'a> Framed<'a> for Fields<'a> {
+impl<'a> MaybeWrapped<'a> for Fields<'a> {
     fn frame(&self) -> Option<(Option<&'a str>, &'a str)> {
         let json = |token: Token<'a>| if let Token::Json(json) = token { Some(json) } else { None };
         let (schema, payload) = (self.token("schema"), self.get("payload")?);
@@ -32,14 +32,14 @@ impl<'a> Framed<'a> for Fields<'a> {
 
 /// Parses each schema once. A message that begins as an earlier one did has its schema skipped unread.
 #[derive(Default)]
-pub struct Schemas {
+pub struct SchemaCache {
     by_text: HashMap<String, Arc<Schema>>,
     bytes: usize,
     /// Everything up to the payload, most recently used first.
     prefixes: Vec<(Vec<u8>, Arc<Schema>)>,
 }
 
-impl Schemas {
+impl SchemaCache {
     /// The schema and what should be the payload, if the message begins as an earlier one did. Otherwise all of it.
     #[inline]
     pub fn skip_known<'a>(&mut self, message: &'a [u8]) -> (Option<Arc<Schema>>, &'a [u8]) {
@@ -53,7 +53,10 @@ impl Schemas {
     }
 
     /// The message's schema if it has one, and its payload unless that is `null`.
-    pub fn open<'a, T: Framed<'a>>(&mut self, message: &'a [u8]) -> Result<(Option<Arc<Schema>>, Option<T>)> {
+    pub fn open<'a, T: MaybeWrapped<'a>>(
+        &mut self,
+        message: &'a [u8],
+    ) -> Result<(Option<Arc<Schema>>, Option<T>)> {
         if let (schema @ Some(_), payload) = self.skip_known(message)
             && let Ok(payload) = parse(payload)
         {
@@ -62,7 +65,7 @@ impl Schemas {
         let outer: Option<T> = parse(message)?;
         let Some((text, payload)) = outer.as_ref().and_then(T::frame) else { return Ok((None, outer)) };
         let Some(text) = text else { return Ok((None, parse(payload.as_bytes())?)) };
-        let schema = self.learn(text, || Schema::of(&parse::<Node>(text.as_bytes())?))?;
+        let schema = self.learn(text, || Schema::of(&parse::<ConnectType>(text.as_bytes())?))?;
         let start = |part: &str| message.element_offset(part.as_bytes().first()?);
         if let Some((_, payload_at)) =
             start(text).zip(start(payload)).filter(|(schema_at, payload_at)| schema_at < payload_at)

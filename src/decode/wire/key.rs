@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::avro::Framed;
-use super::connect::Schemas;
+use super::avro::AvroFrame;
+use super::connect::SchemaCache;
 use super::schema::Schema;
 use super::token::{Fields, Token};
 use crate::decode::format::debezium::ROUTED_KEY_FIELD;
@@ -24,7 +24,7 @@ pub struct RecordKey<'a> {
 
 impl<'a> RecordKey<'a> {
     /// `avro` is the key, if that is framed as Avro.
-    pub fn open(bytes: &'a [u8], avro: Option<&'a Framed<'a>>, schemas: &mut Schemas) -> Result<Self> {
+    pub fn open(bytes: &'a [u8], avro: Option<&'a AvroFrame<'a>>, schemas: &mut SchemaCache) -> Result<Self> {
         let (schema, fields) = match avro {
             Some(avro) => {
                 let token = avro.token()?;

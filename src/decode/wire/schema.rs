@@ -25,19 +25,19 @@ pub struct SchemaColumn {
 
 /// A type as Kafka Connect describes it. A named Avro type is used many times, so copies are cheap.
 #[derive(Clone, Default, Deserialize)]
-pub struct Node {
+pub struct ConnectType {
     #[serde(rename = "type")]
     pub ty: String,
     pub name: Option<String>,
     pub field: Option<String>,
-    pub fields: Option<Arc<[Node]>>,
-    pub items: Option<Arc<Node>>,
+    pub fields: Option<Arc<[ConnectType]>>,
+    pub items: Option<Arc<ConnectType>>,
     pub parameters: Option<Arc<serde_json::Map<String, serde_json::Value>>>,
 }
 
 impl Schema {
     /// An envelope's columns are those of `after`; any other struct's are its own fields.
-    pub fn of(root: &Node) -> Result<Self> {
+    pub fn of(root: &ConnectType) -> Result<Self> {
         let connector = root.child("source").and_then(|source| source.name.as_deref()).unwrap_or_default();
         let is_mysql = connector.contains(".mysql.") || connector.contains(".mariadb.");
         let image = root.child("after").or(root.child("before")).filter(|image| image.fields.is_some());
@@ -59,7 +59,7 @@ impl Schema {
     }
 }
 
-impl Node {
+impl ConnectType {
     pub fn of_type(ty: &str) -> Self {
         Self { ty: ty.to_owned(), ..Self::default() }
     }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 pub use self::stencils::Stencils;
-use crate::decode::event::{Event, Images, Message, Style};
-use crate::decode::wire::connect::Framed;
+use crate::decode::event::{ChangeEvent, Content, Images, Style};
+use crate::decode::wire::connect::MaybeWrapped;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::{Fields, Str, Token, excerpt};
 use crate::model::{Error, Op, Result};
@@ -29,14 +29,14 @@ pub struct Envelope<'a> {
     payload: Option<&'a RawValue>,
     before: Token<'a>,
     after: Option<Fields<'a>>,
-    source: Option<Source<'a>>,
+    source: Option<SourceBlock<'a>>,
     op: Option<Str<'a>>,
     ts_ms: Token<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-struct Source<'a> {
+struct SourceBlock<'a> {
     name: Token<'a>,
     db: Token<'a>,
     schema: Token<'a>,
@@ -50,13 +50,13 @@ struct Source<'a> {
     scn: Token<'a>,
 }
 
-type SourceField = for<'s, 'a> fn(&'s mut Source<'a>) -> &'s mut Token<'a>;
+type SourceField = for<'s, 'a> fn(&'s mut SourceBlock<'a>) -> &'s mut Token<'a>;
 
 fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
     Deserialize::deserialize(deserializer).map(Some)
 }
 
-impl<'a> Framed<'a> for Envelope<'a> {
+impl<'a> MaybeWrapped<'a> for Envelope<'a> {
     fn frame(&self) -> Option<(Option<&'a str>, &'a str)> {
         Some((self.schema.map(RawValue::get), self.payload.filter(|_| self.op.is_none())?.get()))
     }
@@ -67,7 +67,7 @@ impl<'a> Envelope<'a> {
         Self {
             before: fields.token("before"),
             after: fields.token("after").fields(),
-            source: fields.token("source").fields().as_ref().map(Source::of),
+            source: fields.token("source").fields().as_ref().map(SourceBlock::of),
             op: fields.token("op").text().map(Str),
             ts_ms: fields.token("ts_ms"),
             ..Self::default()
@@ -79,13 +79,13 @@ impl<'a> Envelope<'a> {
         self.op.is_some() && (self.source.is_some() || self.after.is_some() || self.before.is_object())
     }
 
-    pub fn into_message(self, schema: Option<Arc<Schema>>) -> Result<Message<'a>> {
+    pub fn into_message(self, schema: Option<Arc<Schema>>) -> Result<Content<'a>> {
         let op = match self.op.as_deref() {
             Some("c" | "r") => Op::Create,
             Some("u") => Op::Update,
             Some("d") => Op::Delete,
             Some("t") => Op::Truncate,
-            Some("m") => return Ok(Message::Passed("logical_message")),
+            Some("m") => return Ok(Content::Passed("logical_message")),
             Some(other) => {
                 return Err(Error::bad_record(
                     format!("unknown op {:?}", excerpt(other)),
@@ -110,7 +110,7 @@ impl<'a> Envelope<'a> {
             })?),
         };
         let source = self.source.unwrap_or_default();
-        Ok(Message::Event(Event {
+        Ok(Content::Change(ChangeEvent {
             op,
             style: Style::Debezium,
             names: [source.name, source.db, source.schema, source.table]
@@ -139,7 +139,7 @@ pub fn notice(fields: &Fields<'_>) -> Option<&'static str> {
     }
 }
 
-impl<'a> Source<'a> {
+impl<'a> SourceBlock<'a> {
     fn of(fields: &Fields<'a>) -> Self {
         let mut source = Self::default();
         for (name, token) in &fields.0 {

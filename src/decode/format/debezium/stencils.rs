@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Envelope, Source, SourceField};
+use super::{Envelope, SourceBlock, SourceField};
 use crate::decode::wire::stencil::Stencil;
 use crate::decode::wire::token::{Fields, Members, Str, Token};
 
@@ -13,11 +13,11 @@ const MISSES_PER_CUT: u32 = 32;
 #[derive(Default)]
 pub struct Stencils {
     /// Most recently used first.
-    recent: Vec<Cut>,
+    recent: Vec<EnvelopeStencil>,
     misses: u32,
 }
 
-struct Cut {
+struct EnvelopeStencil {
     stencil: Stencil<Role>,
     /// How many columns `after` has, if it is an object.
     columns: Option<usize>,
@@ -46,14 +46,14 @@ impl Stencils {
     pub fn learn(&mut self, json: &str) {
         // The first of a schema still has its frame, which no stencil is cut from.
         if self.misses < 4 || self.misses.is_multiple_of(MISSES_PER_CUT) {
-            self.recent.splice(..0, Cut::of(json));
+            self.recent.splice(..0, EnvelopeStencil::of(json));
             self.recent.truncate(MAX_STENCILS);
         }
         self.misses = self.misses.wrapping_add(1);
     }
 }
 
-impl Cut {
+impl EnvelopeStencil {
     fn of(json: &str) -> Option<Self> {
         let members = |json| serde_json::from_str::<Members<'_, &serde_json::value::RawValue>>(json).ok();
         let place = |part: &str| json.as_bytes().element_offset(part.as_bytes().first()?);
@@ -72,7 +72,7 @@ impl Cut {
                 }
                 ("source", source) => {
                     has_source = true;
-                    let role = |name: &str| Source::field(name).map_or(Role::Unused, Role::Source);
+                    let role = |name: &str| SourceBlock::field(name).map_or(Role::Unused, Role::Source);
                     holes.extend(members(source)?.0.iter().map(|(name, value)| (value.get(), role(name))));
                 }
                 ("before", value) => holes.push((value, Role::Before)),
@@ -86,7 +86,7 @@ impl Cut {
 
     #[inline]
     fn read<'a>(&self, json: &'a str) -> Option<Envelope<'a>> {
-        let (mut envelope, mut source) = (Envelope::default(), Source::default());
+        let (mut envelope, mut source) = (Envelope::default(), SourceBlock::default());
         let mut after = Vec::with_capacity(self.columns.unwrap_or(0));
         self.stencil.read(json, |role, lead, value| match role {
             Role::Column(name) => after.push((lead[name.clone()].into(), Token::of_json(value))),

@@ -1,27 +1,27 @@
 //! Avro's binary encoding, read in place.
 
-use super::schema::{Type, Writer};
+use super::schema::{AvroType, WriterSchema};
 use crate::decode::wire::token::{Fields, MAX_NESTING, Token};
 
 /// A record, map or array, and the bytes that hold it.
 #[derive(Clone, Copy)]
 pub struct Datum<'a> {
-    writer: &'a Writer,
-    ty: &'a Type,
+    writer: &'a WriterSchema,
+    ty: &'a AvroType,
     bytes: &'a [u8],
 }
 
-struct Reader<'a> {
-    writer: &'a Writer,
+struct DatumReader<'a> {
+    writer: &'a WriterSchema,
     bytes: &'a [u8],
     /// Values still allowed. A null takes no bytes, so without this a few bytes could stand for billions.
     fuel: usize,
 }
 
-impl Writer {
+impl WriterSchema {
     /// `None` unless the bytes are exactly one datum.
     pub fn read<'a>(&'a self, bytes: &'a [u8]) -> Option<Token<'a>> {
-        let mut reader = Reader::new(self, bytes);
+        let mut reader = DatumReader::new(self, bytes);
         reader.token(&self.root, 0).filter(|_| reader.bytes.is_empty())
     }
 }
@@ -32,7 +32,7 @@ impl<'a> Datum<'a> {
     }
 
     pub fn is_array(self) -> bool {
-        matches!(self.ty, Type::Array(_))
+        matches!(self.ty, AvroType::Array(_))
     }
 
     pub fn fields(self) -> Option<Fields<'a>> {
@@ -48,36 +48,36 @@ impl<'a> Datum<'a> {
     }
 
     fn visit(self, mut each: impl FnMut(&'a str, Token<'a>)) -> Option<()> {
-        Reader::new(self.writer, self.bytes).members(self.ty, 0, &mut each)
+        DatumReader::new(self.writer, self.bytes).members(self.ty, 0, &mut each)
     }
 }
 
-impl<'a> Reader<'a> {
-    fn new(writer: &'a Writer, bytes: &'a [u8]) -> Self {
+impl<'a> DatumReader<'a> {
+    fn new(writer: &'a WriterSchema, bytes: &'a [u8]) -> Self {
         Self { writer, bytes, fuel: 16 * bytes.len() + 4096 }
     }
 
-    fn token(&mut self, ty: &'a Type, depth: usize) -> Option<Token<'a>> {
+    fn token(&mut self, ty: &'a AvroType, depth: usize) -> Option<Token<'a>> {
         self.fuel = self.fuel.checked_sub(1)?;
         let ty = match ty {
-            Type::Union(branches) => branches.get(usize::try_from(self.long()?).ok()?)?,
+            AvroType::Union(branches) => branches.get(usize::try_from(self.long()?).ok()?)?,
             ty => ty,
         };
-        let ty = if let Type::Named(at) = ty { &self.writer.named[*at] } else { ty };
+        let ty = if let AvroType::Named(at) = ty { &self.writer.named[*at] } else { ty };
         Some(match ty {
-            Type::Null => Token::Null,
-            Type::Boolean => Token::Bool(*[false, true].get(usize::from(self.take(1)?[0]))?),
-            Type::Long => Token::Int(self.long()?),
+            AvroType::Null => Token::Null,
+            AvroType::Boolean => Token::Bool(*[false, true].get(usize::from(self.take(1)?[0]))?),
+            AvroType::Long => Token::Int(self.long()?),
             // By way of its shortest digits, so that 5.17 stays 5.17, as it does in JSON.
-            Type::Float => {
+            AvroType::Float => {
                 Token::Float(f32::from_le_bytes(self.take(4)?.try_into().ok()?).to_string().parse().ok()?)
             }
-            Type::Double => Token::Float(f64::from_le_bytes(self.take(8)?.try_into().ok()?)),
-            Type::Bytes => Token::Bytes(self.sized()?),
-            Type::Fixed(size) => Token::Bytes(self.take(*size)?),
-            Type::String => Token::Text(self.string()?),
-            Type::Enum(symbols) => Token::Text(symbols.get(usize::try_from(self.long()?).ok()?)?),
-            Type::Record(_) | Type::Array(_) | Type::Map(_) if depth < MAX_NESTING => {
+            AvroType::Double => Token::Float(f64::from_le_bytes(self.take(8)?.try_into().ok()?)),
+            AvroType::Bytes => Token::Bytes(self.sized()?),
+            AvroType::Fixed(size) => Token::Bytes(self.take(*size)?),
+            AvroType::String => Token::Text(self.string()?),
+            AvroType::Enum(symbols) => Token::Text(symbols.get(usize::try_from(self.long()?).ok()?)?),
+            AvroType::Record(_) | AvroType::Array(_) | AvroType::Map(_) if depth < MAX_NESTING => {
                 let start = self.bytes;
                 self.members(ty, depth + 1, &mut ignore)?;
                 Token::Nested(Datum {
@@ -93,18 +93,18 @@ impl<'a> Reader<'a> {
     /// An array's items have no names.
     fn members(
         &mut self,
-        ty: &'a Type,
+        ty: &'a AvroType,
         depth: usize,
         each: &mut impl FnMut(&'a str, Token<'a>),
     ) -> Option<()> {
         let (member, is_map) = match ty {
-            Type::Record(fields) => {
+            AvroType::Record(fields) => {
                 return fields
                     .iter()
                     .try_for_each(|(name, ty)| self.token(ty, depth).map(|token| each(name, token)));
             }
-            Type::Array(item) => (item, false),
-            Type::Map(value) => (value, true),
+            AvroType::Array(item) => (item, false),
+            AvroType::Map(value) => (value, true),
             _ => return None,
         };
         loop {

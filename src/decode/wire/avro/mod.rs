@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use self::datum::Datum;
 pub use self::registry::Registry;
 use self::registry::SchemaId;
-pub use self::schema::Writer;
+pub use self::schema::WriterSchema;
 use super::token::{MAX_NESTING, Token};
 use crate::model::{Error, Headers, Result};
 
@@ -21,13 +21,13 @@ pub const KEY_SCHEMA_HEADER: &CStr = c"__key_schema_id";
 pub const VALUE_SCHEMA_HEADER: &CStr = c"__value_schema_id";
 
 /// A key or a value, with the schema that wrote it.
-pub struct Framed<'a> {
-    pub writer: Arc<Writer>,
+pub struct AvroFrame<'a> {
+    pub writer: Arc<WriterSchema>,
     id: SchemaId,
     datum: &'a [u8],
 }
 
-impl<'a> Framed<'a> {
+impl<'a> AvroFrame<'a> {
     /// `None` if it is not framed. No JSON text begins with the zero that a frame does.
     #[inline]
     pub fn find(

@@ -11,7 +11,7 @@ use reqwest::blocking::Client;
 use reqwest::{Certificate, Identity, StatusCode, Url};
 use serde::Deserialize;
 
-use super::Writer;
+use super::WriterSchema;
 use crate::config::{RegistrySettings, read_pem};
 use crate::decode::value::cell::uuid_text;
 use crate::model::{Error, ErrorKind, Millis, Result};
@@ -36,21 +36,21 @@ pub enum SchemaId {
 
 /// Shared by every decoder of a process.
 #[derive(Clone, Default)]
-pub struct Registry(Arc<Shared>);
+pub struct Registry(Arc<Lookups>);
 
 #[derive(Default)]
-struct Shared {
+struct Lookups {
     settings: Option<RegistrySettings>,
     /// How long a decoder waits for a schema that has not been asked for before.
     patience: Duration,
-    entries: Mutex<HashMap<SchemaId, Entry>>,
+    entries: Mutex<HashMap<SchemaId, Lookup>>,
     answered: Condvar,
 }
 
-enum Entry {
+enum Lookup {
     /// With the last try's failure, if there was one.
     Asked(Option<Error>),
-    Known(Arc<Writer>),
+    Known(Arc<WriterSchema>),
     Failed(Error, Instant),
 }
 
@@ -102,18 +102,21 @@ impl Registry {
     }
 
     fn new(settings: Option<&RegistrySettings>, patience: Duration) -> Result<Self> {
-        settings.map(Session::open).transpose()?;
-        Ok(Self(Arc::new(Shared { settings: settings.cloned(), patience, ..Shared::default() })))
+        settings.map(RegistryClient::open).transpose()?;
+        Ok(Self(Arc::new(Lookups { settings: settings.cloned(), patience, ..Lookups::default() })))
     }
 
     /// One that knows these schemas, numbered from 1, and asks nobody.
     #[cfg(any(test, feature = "internals"))]
     pub fn preloaded(texts: &[String]) -> Result<Self> {
         let known = |(id, text)| {
-            Ok((SchemaId::Number(id), Entry::Known(Writer::compile(std::slice::from_ref(text))?.into())))
+            Ok((
+                SchemaId::Number(id),
+                Lookup::Known(WriterSchema::compile(std::slice::from_ref(text))?.into()),
+            ))
         };
         let entries = (1..).zip(texts).map(known).collect::<Result<_>>()?;
-        Ok(Self(Arc::new(Shared { entries: Mutex::new(entries), ..Shared::default() })))
+        Ok(Self(Arc::new(Lookups { entries: Mutex::new(entries), ..Lookups::default() })))
     }
 
     /// Turns a missing schema into an outage while the record that names it is new.
@@ -132,32 +135,32 @@ impl Registry {
 
     /// Whether the registry answers, and takes these credentials.
     pub fn check(settings: &RegistrySettings) -> Result<()> {
-        match Session::open(settings)?.get(&["schemas", "ids", "1"]) {
+        match RegistryClient::open(settings)?.get(&["schemas", "ids", "1"]) {
             Err(error) if error.kind != ErrorKind::BadRecord => Err(error),
             _ => Ok(()),
         }
     }
 
-    pub(super) fn writer(&self, id: SchemaId) -> Result<Arc<Writer>> {
+    pub(super) fn writer(&self, id: SchemaId) -> Result<Arc<WriterSchema>> {
         let mut entries = self.0.entries.lock();
         match entries.get(&id) {
-            Some(Entry::Failed(error, at)) if at.elapsed() > FAILURE_KEPT => {
+            Some(Lookup::Failed(error, at)) if at.elapsed() > FAILURE_KEPT => {
                 // Only a fresh answer may condemn a record.
                 let outage = Some(error.clone()).filter(|error| error.kind == ErrorKind::Outage);
-                entries.insert(id, Entry::Asked(outage));
+                entries.insert(id, Lookup::Asked(outage));
             }
             Some(entry) => return entry.outcome(id),
             None => {
                 if entries.len() >= MAX_SCHEMAS {
                     entries.clear();
                 }
-                entries.insert(id, Entry::Asked(None));
+                entries.insert(id, Lookup::Asked(None));
             }
         }
         self.ask(id).inspect_err(|_| drop(entries.remove(&id)))?;
-        let is_awaited = |entries: &mut HashMap<_, _>| matches!(entries.get(&id), Some(Entry::Asked(None)));
+        let is_awaited = |entries: &mut HashMap<_, _>| matches!(entries.get(&id), Some(Lookup::Asked(None)));
         self.0.answered.wait_while_for(&mut entries, is_awaited, self.0.patience);
-        entries.get(&id).unwrap_or(&Entry::Asked(None)).outcome(id)
+        entries.get(&id).unwrap_or(&Lookup::Asked(None)).outcome(id)
     }
 
     fn ask(&self, id: SchemaId) -> Result<()> {
@@ -169,9 +172,9 @@ impl Registry {
         })?;
         let shared = self.0.clone();
         let fetch = move || {
-            let entry = match Session::open(&settings).and_then(|session| session.writer(id)) {
-                Ok(writer) => Entry::Known(writer.into()),
-                Err(error) => Entry::Failed(error.at(id), Instant::now()),
+            let entry = match RegistryClient::open(&settings).and_then(|session| session.writer(id)) {
+                Ok(writer) => Lookup::Known(writer.into()),
+                Err(error) => Lookup::Failed(error.at(id), Instant::now()),
             };
             shared.entries.lock().insert(id, entry);
             shared.answered.notify_all();
@@ -181,8 +184,8 @@ impl Registry {
     }
 }
 
-impl Entry {
-    fn outcome(&self, id: SchemaId) -> Result<Arc<Writer>> {
+impl Lookup {
+    fn outcome(&self, id: SchemaId) -> Result<Arc<WriterSchema>> {
         match self {
             Self::Known(writer) => Ok(writer.clone()),
             Self::Failed(error, _) | Self::Asked(Some(error)) => Err(error.clone()),
@@ -191,13 +194,13 @@ impl Entry {
     }
 }
 
-struct Session<'a> {
+struct RegistryClient<'a> {
     settings: &'a RegistrySettings,
     urls: Vec<Url>,
     client: Client,
 }
 
-impl<'a> Session<'a> {
+impl<'a> RegistryClient<'a> {
     fn open(settings: &'a RegistrySettings) -> Result<Self> {
         let parse =
             |url: &str| Url::parse(url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
@@ -222,7 +225,7 @@ impl<'a> Session<'a> {
         Ok(Self { settings, urls, client: builder.build().map_err(unusable)? })
     }
 
-    fn writer(&self, id: SchemaId) -> Result<Writer> {
+    fn writer(&self, id: SchemaId) -> Result<WriterSchema> {
         let reply = match id {
             SchemaId::Number(id) => self.get(&["schemas", "ids", &id.to_string()]),
             SchemaId::Guid(guid) => self.get(&["schemas", "guids", &uuid_text(guid)]),
@@ -235,7 +238,7 @@ impl<'a> Session<'a> {
         }
         let mut texts = Vec::new();
         self.gather(reply, &mut Vec::new(), &mut texts)?;
-        Writer::compile(&texts)
+        WriterSchema::compile(&texts)
     }
 
     /// Lists a schema after all that it refers to.
