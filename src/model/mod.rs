@@ -3,6 +3,7 @@
 mod cells;
 mod encoding;
 mod error;
+mod ids;
 mod key;
 mod offsets;
 mod record;
@@ -15,8 +16,9 @@ mod version;
 pub use cells::{Cells, CellsBuilder};
 pub use encoding::{BinaryText, Encoding, Unit};
 pub use error::{Error, ErrorKind, Response, Result};
+pub use ids::{Epoch, TableId, TopicNumber};
 pub use key::{Key, KeyRange};
-pub use offsets::{LaneKind, OffsetRange, Span};
+pub use offsets::{LaneKind, Offset, OffsetRange, Span};
 pub use record::{Header, Headers, NoHeaders, OwnedRecord, Record};
 pub use schema::{Column, ColumnType, Origin, Physical, Shape};
 pub use tablet::{Change, Op, Tablet, TabletBuilder};

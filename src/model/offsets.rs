@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Millis;
 
+/// A place in a partition: that of a record, or the one just past the last.
+pub type Offset = i64;
+
 /// The offsets `[from, to)`, written in JSON as `[from, to]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "(i64, i64)", into = "(i64, i64)")]
