@@ -3,7 +3,7 @@
 use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::index::bench;
-use crate::model::{NoHeaders, Record, Tablet};
+use crate::model::{NoHeaders, Record, Tablet, TopicNumber};
 use crate::supplement::Dump;
 
 /// One topic's decoder.
@@ -18,7 +18,10 @@ impl Decoding {
         let config =
             Config::load(None, &Vec::from_iter(properties.iter().map(|text| text.to_string()))).ok()?;
         let settings = config.topic("", &Default::default()).table;
-        Some(Self(Decoder::new("s.p.t", 2, &settings, Vec::new(), &Registry::preloaded(schemas).ok()?), 0))
+        Some(Self(
+            Decoder::new("s.p.t", TopicNumber(2), &settings, Vec::new(), &Registry::preloaded(schemas).ok()?),
+            0,
+        ))
     }
 
     /// Returns whether the record was good. It panics if a bad one added anything.

@@ -8,7 +8,7 @@ use crate::model::{Millis, OffsetRange};
 use crate::policy::jump::Breaker;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
 use crate::policy::ledger::topic::{Notice, Partitions, Stamp, TopicLedger};
-use crate::policy::ledger::view::LedgerView;
+use crate::policy::ledger::view::{LedgerView, TopicView};
 use crate::policy::ledger::watermark::lag_ms;
 
 const UNRESOLVED_REMEDY: &str = "Once the topic has no gap, take an incremental snapshot of these rows; REPLICA IDENTITY FULL on the source prevents more";
@@ -143,9 +143,9 @@ impl Status {
     /// `is_paused` gives a topic's pause property.
     pub fn of(snapshot: &LedgerView, clock: Clock, is_paused: impl Fn(&str, &TopicLedger) -> bool) -> Self {
         // A refused command leaves a ledger behind for a topic that never was.
-        let is_real = |topic: &TopicLedger| topic.is_wanted(topic.log != 0 || topic.stopped.is_some());
-        let topics = snapshot.topics.iter().filter(|(_, (topic, _))| is_real(topic));
-        let topics = topics.map(|(name, (topic, partitions))| {
+        let is_real = |topic: &TopicLedger| topic.is_wanted(!topic.log.is_none() || topic.stopped.is_some());
+        let topics = snapshot.topics.iter().filter(|(_, topic)| is_real(&topic.ledger));
+        let topics = topics.map(|(name, TopicView { ledger: topic, partitions })| {
             TopicStatus::of(name, topic, partitions, snapshot, clock, is_paused(name, topic))
         });
         Self::around(topics.collect(), snapshot, clock.now)
@@ -156,7 +156,7 @@ impl Status {
         let live = snapshot.controllers.values().filter(|presence| presence.is_live(now));
         Self {
             topics,
-            tables: Vec::from_iter(snapshot.tables.iter().map(|table| TableStatus {
+            tables: Vec::from_iter(snapshot.tables().iter().map(|table| TableStatus {
                 name: table.name.clone(),
                 unresolved_values: table.unresolved,
                 remedy: (table.unresolved > 0).then_some(UNRESOLVED_REMEDY),
@@ -217,7 +217,7 @@ impl TopicStatus {
             state: match topic {
                 TopicLedger { failure: Some(_), .. } => "failed",
                 TopicLedger { stopped: Some(_), .. } => "stopped",
-                TopicLedger { log: 0, .. } => "starting",
+                _ if topic.log.is_none() => "starting",
                 _ => "running",
             },
             error: topic.failure.clone(),

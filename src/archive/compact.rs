@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::{Archive, read_file};
 use crate::config::TopicSettings;
-use crate::index::{Index, Transaction, new_id};
+use crate::index::{Counter, Index, Transaction, new_id};
 use crate::model::{Millis, OffsetRange, Result};
 use crate::policy::archive::manifest::{Archived, Manifest, SegmentFile, TableManifest, merges, worthwhile};
 use crate::segment::{Input, Pruning, merge};
@@ -26,7 +26,7 @@ impl Archive {
     /// part of that is due. So does merging into a large segment.
     pub fn compact(&self, index: &mut Index, topic: Option<&str>, is_thorough: bool) -> Result<Compaction> {
         let mut done = Compaction::default();
-        let manifest = index.read(|tx| tx.manifest(now_ms()))?;
+        let manifest = index.read(|tx| tx.ledger().manifest(now_ms()))?;
         manifest.check_topic(topic)?;
         for table in manifest
             .tables
@@ -57,7 +57,7 @@ impl Archive {
         loop {
             let mut by_topic: BTreeMap<String, Vec<Archived>> = BTreeMap::new();
             for segment in index
-                .read(|tx| tx.archived())?
+                .read(|tx| tx.ledger().archive().all())?
                 .into_iter()
                 .filter(|segment| topic.is_none_or(|topic| segment.topic == topic))
             {
@@ -122,7 +122,7 @@ impl Archive {
             };
             merged.files.push(file);
         }
-        index.transact(|tx| tx.merge_archived(run, &merged, began_ms))
+        index.transact(|tx| tx.ledger().archive().merge(run, &merged, began_ms, now_ms()))
     }
 
     /// All of a table's files change in one commit, since a delete may go only with all that it hides.
@@ -133,7 +133,8 @@ impl Archive {
         cutoff_ms: Millis,
         grace_ms: Millis,
     ) -> Result<u64> {
-        let (mut old, archived_ms) = index.read(|tx| Ok((tx.archived()?, archived_ms(tx, table)?)))?;
+        let (mut old, archived_ms) =
+            index.read(|tx| Ok((tx.ledger().archive().all()?, archived_ms(tx, table)?)))?;
         let position = |segment: &Archived| segment.files.iter().position(|file| file.table == table.name);
         old.retain(|segment| position(segment).is_some());
         let files = Vec::from_iter(old.iter().filter_map(|segment| Some((segment, position(segment)?))));
@@ -157,8 +158,8 @@ impl Archive {
             new.push(segment);
         }
         index.transact(|tx| {
-            forgotten_ms.map_or(Ok(()), |ms| tx.raise_horizon(&table.name, ms + 1))?;
-            tx.replace_archived(&Vec::from_iter(&old), &new, began_ms)
+            forgotten_ms.map_or(Ok(()), |ms| tx.ledger().catalog().raise_horizon(&table.name, ms + 1))?;
+            tx.ledger().archive().replace(&Vec::from_iter(&old), &new, began_ms, now_ms())
         })?;
         Ok(dropped)
     }
@@ -167,7 +168,12 @@ impl Archive {
     pub fn start_over(&self, index: &mut Index) -> Result<()> {
         self.mark()?;
         let stored = super::manifest::newest_revision(&self.store)?.unwrap_or(0);
-        index.transact(|tx| tx.unarchive().and_then(|()| tx.raise_meta("archive", stored + 1)))?;
+        index.transact(|tx| {
+            tx.ledger()
+                .archive()
+                .start_over(now_ms())
+                .and_then(|()| tx.ledger().counters().raise(Counter::Archive, stored + 1))
+        })?;
         self.publish(index)
     }
 }
@@ -178,10 +184,10 @@ fn archived_ms(tx: &mut Transaction<'_>, table: &TableManifest) -> Result<Option
         // A dump of any age may yet be loaded.
         return Ok(None);
     }
-    let mut until = tx.complete_ms(&table.origins)?;
+    let mut until = tx.ledger().complete_ms(&table.origins)?;
     for topic in table.topics() {
-        let log = tx.topic(topic)?.map_or(0, |ledger| ledger.log);
-        for ledger in tx.partitions(log)?.values() {
+        let log = tx.ledger().topics().get(topic)?.unwrap_or_default().log;
+        for ledger in tx.ledger().partitions().of(log)?.values() {
             let open = ledger.open_segments().filter(|open| open.rows > 0).map(|open| Some(open.first_ms));
             until = open.chain((ledger.segments > ledger.archived).then_some(None)).fold(until, Option::min);
         }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::Archive;
-use crate::index::Index;
+use crate::index::{Counter, Index};
 use crate::model::{Error, Result, Version};
 use crate::policy::archive::manifest::{Archived, FORMAT, Manifest};
 use crate::segment::Store;
@@ -17,7 +17,8 @@ const KEPT: usize = 2;
 impl Archive {
     /// Brings the store's manifest up to the ledger.
     pub fn publish(&self, index: &mut Index) -> Result<()> {
-        let (mut known, revision) = (self.store.list(FOLDER)?, index.read(|tx| tx.meta("archive"))?);
+        let (mut known, revision) =
+            (self.store.list(FOLDER)?, index.read(|tx| tx.ledger().counters().get(Counter::Archive))?);
         match known.last().and_then(|path| revision_in(path)).unwrap_or(0).cmp(&revision) {
             Ordering::Less => {}
             Ordering::Equal => return Ok(()),
@@ -31,7 +32,7 @@ impl Archive {
                 ));
             }
         }
-        let manifest = index.read(|tx| tx.manifest(now_ms()))?;
+        let manifest = index.read(|tx| tx.ledger().manifest(now_ms()))?;
         index.make_durable()?;
         self.store
             .put(&path(manifest.revision), serde_json::to_vec(&manifest).expect("it has only string keys"))?;

@@ -17,11 +17,11 @@ use std::sync::{Arc, OnceLock};
 
 pub use self::compact::Compaction;
 pub use self::rebuild::{Rebuild, rebuild};
-pub use self::reread::Rereader;
+pub use self::reread::{KnownTopic, Rereader};
 pub use self::verify::{Difference, verify};
 use crate::config::Config;
-use crate::index::{Identity, Index, new_id};
-use crate::model::{Error, Millis, Result, Tablet};
+use crate::index::{Counter, Identity, Index, new_id};
+use crate::model::{Error, ErrorKind, Millis, Result, Tablet};
 use crate::policy::archive::manifest::{Archived, SegmentFile, Uploaded};
 use crate::segment::{SegmentReader, Spool, SpoolFolder, Store, WriteLimits, Written};
 use crate::telemetry::now_ms;
@@ -59,7 +59,12 @@ impl Archive {
 
     /// To be called before anything is added. `controller` is the caller's own id, if it is one.
     pub fn attach(&self, index: &mut Index, controller: &str) -> Result<()> {
-        self.check_mark(index, controller).and_then(|()| self.publish(index))
+        self.check_mark(index, controller)?;
+        match self.publish(index) {
+            // The store keeps its last sound manifest, and other topics can be archived meanwhile.
+            Err(error) if error.kind == ErrorKind::Damaged => Ok(()),
+            published => published,
+        }
     }
 
     /// Refuses a store that is not the one in which this index's files are, or its other controllers'.
@@ -69,17 +74,17 @@ impl Archive {
         }
         // Under the lock, so that of two controllers that start at once the second sees the first's mark.
         index.transact(|tx| {
-            tx.lock_numbers()?;
-            let (marked_ms, snapshot, now) = (tx.meta("marked_ms")?, tx.snapshot()?, now_ms());
+            tx.ledger().counters().lock()?;
+            let (marked_ms, snapshot, now) = (tx.ledger().counters().get(Counter::MarkedMs)?, tx.ledger().view()?, now_ms());
             let has_peers = snapshot.controllers.keys().any(|id| id != controller && snapshot.is_live(id, now));
-            let has_files = tx.archived()?.iter().any(|segment| !segment.files.is_empty());
+            let has_files = tx.ledger().archive().all()?.iter().any(|segment| !segment.files.is_empty());
             if !self.is_marked()? && (has_files || (marked_ms > 0 && (has_peers || now - marked_ms < MARKING_MS))) {
                 return Err(Error::usage(
                     format!("{} is not where this index's other controllers, or its earlier runs, keep segments", self.store.name()),
                     "Give them all one segment.store: a shared volume, or S3. If the files are gone for good, run `freshet compact --start-over`",
                 ));
             }
-            self.mark().and_then(|()| tx.raise_meta("marked_ms", now))
+            self.mark().and_then(|()| tx.ledger().counters().raise(Counter::MarkedMs, now))
         })
     }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use super::reread::{KnownTopic, Rereader};
 use super::{Archive, manifest, new_path, no_store, read_file};
 use crate::config::{Config, IndexUrl, TopicSettings};
-use crate::index::{Index, Transaction, lock_for_controller, new_id};
+use crate::index::{Counter, Index, Transaction, lock_for_controller, new_id};
 use crate::model::{Error, OffsetRange, Op, Result, Tablet, Version};
 use crate::policy::archive::manifest::{Archived, Manifest, TableManifest, restored};
 use crate::policy::ledger::dead_letter::Fate;
@@ -52,7 +52,7 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
         found => found?,
     };
     let known = has_ledger
-        .then(|| own.initialise(now_ms()).and_then(|_| own.read(|tx| tx.manifest(now_ms()))))
+        .then(|| own.initialise(now_ms()).and_then(|_| own.read(|tx| tx.ledger().manifest(now_ms()))))
         .transpose()?;
     let known =
         known.filter(|own| request.archive.map_or(!own.tables.is_empty(), |chosen| chosen == own.index));
@@ -105,16 +105,17 @@ impl Filler<'_> {
     fn in_place(&self, tx: &mut Transaction<'_>, planned: &Manifest) -> Result<u64> {
         // The owners are fenced: one may be partway through a batch whose first rows are about to go.
         for record in planned.topics.values() {
-            let mut ledgers = tx.lock_partitions(
-                record.ledger.log,
-                &Vec::from_iter(record.partitions.keys().copied()),
-                false,
-            )?;
-            ledgers.values_mut().for_each(|ledger| (ledger.epoch, ledger.owner) = (ledger.epoch + 1, None));
-            tx.put_partitions(record.ledger.log, &ledgers)?;
+            let mut ledgers = tx
+                .ledger()
+                .partitions()
+                .lock(record.ledger.log, &Vec::from_iter(record.partitions.keys().copied()))?;
+            ledgers
+                .values_mut()
+                .for_each(|ledger| (ledger.epoch, ledger.owner) = (ledger.epoch.next(), None));
+            tx.ledger().partitions().store(record.ledger.log, &ledgers)?;
         }
-        planned.tables.iter().try_for_each(|table| tx.lock_table(&table.name))?;
-        let mut manifest = tx.manifest(now_ms())?;
+        planned.tables.iter().try_for_each(|table| tx.schema().lock(&table.name))?;
+        let mut manifest = tx.ledger().manifest(now_ms())?;
         manifest.narrow_to(self.request.topic)?;
         if let Some((segment, range)) =
             manifest.segments.iter().find_map(|segment| Some((segment, segment.missed.first()?)))
@@ -142,9 +143,9 @@ impl Filler<'_> {
 
     /// The new ledger has applied exactly what is archived, and `run` reads the rest.
     fn restore(&self, tx: &mut Transaction<'_>, manifest: &Manifest, own_store: &Store) -> Result<u64> {
-        let is_same = tx.manifest(0)?.lineage == manifest.lineage;
+        let is_same = tx.ledger().counters().lineage()? == manifest.lineage;
         let others =
-            tx.snapshot()?.topics.into_iter().filter(|(name, _)| !manifest.topics.contains_key(name));
+            tx.ledger().topics().all()?.into_iter().filter(|(name, _)| !manifest.topics.contains_key(name));
         let logs = Vec::from_iter(
             manifest
                 .segments
@@ -153,7 +154,7 @@ impl Filler<'_> {
                 .chain(manifest.topics.values().map(|record| record.ledger.log)),
         );
         if let Some((name, _)) =
-            others.into_iter().find(|(_, (topic, _))| topic.log != 0 && logs.contains(&topic.log))
+            others.into_iter().find(|(_, topic)| !topic.log.is_none() && logs.contains(&topic.log))
         {
             return Err(Error::conflict(
                 format!("the target's own topic {name} has a number that the archive's rows use"),
@@ -162,38 +163,37 @@ impl Filler<'_> {
         }
         for (name, record) in &manifest.topics {
             let log = record.ledger.log;
-            tx.update_topic(name, |tx, topic| {
-                let replaced = tx.partitions(topic.log)?;
-                tx.forget_log(topic.log)?;
-                let mut ledgers = Partitions::new();
-                for (&partition, was) in &record.partitions {
-                    let mut ledger = restored(was, &manifest.ranges_of(log, partition), now_ms());
-                    ledger.epoch = replaced.get(&partition).map_or(0, |replaced| replaced.epoch + 1);
-                    for letter in record.dead_letters.iter().filter(|letter| letter.partition == partition) {
-                        let is_kept = ledger.has_passed(letter.offset) && tx.add_dead_letter(log, letter)?;
-                        ledger.dead_letters += i64::from(is_kept && letter.fate == Fate::Pending);
-                    }
-                    ledgers.insert(partition, ledger);
+            let mut locked = tx.ledger().topics().lock(name)?;
+            let topic = &mut locked.ledger;
+            let replaced = tx.ledger().partitions().of(topic.log)?;
+            tx.ledger().delete_offsets(topic.log)?;
+            let mut ledgers = Partitions::new();
+            for (&partition, was) in &record.partitions {
+                let mut ledger = restored(was, &manifest.ranges_of(log, partition), now_ms());
+                ledger.epoch =
+                    replaced.get(&partition).map_or(Default::default(), |replaced| replaced.epoch.next());
+                for letter in record.dead_letters.iter().filter(|letter| letter.partition == partition) {
+                    let is_kept =
+                        ledger.has_passed(letter.offset) && tx.ledger().dead_letters().add(log, letter)?;
+                    ledger.dead_letters += i64::from(is_kept && letter.fate == Fate::Pending);
                 }
-                *topic = TopicLedger {
-                    revision: topic.revision,
-                    cursor: topic.cursor.clone(),
-                    failure: None,
-                    stopped: None,
-                    ..record.ledger.clone()
-                };
-                tx.put_partitions(log, &ledgers)
-            })?;
+                ledgers.insert(partition, ledger);
+            }
+            *topic = TopicLedger {
+                revision: topic.revision,
+                cursor: topic.cursor.clone(),
+                failure: None,
+                stopped: None,
+                ..record.ledger.clone()
+            };
+            tx.ledger().partitions().store(log, &ledgers)?;
+            tx.ledger().topics().store(locked)?;
         }
         let changes = self.fill(tx, manifest, &Tails::new(), is_same)?;
 
-        let tables = Vec::from_iter(manifest.tables.iter().map(|table| table.name.clone()));
-        manifest
-            .topics
-            .keys()
-            .map(|topic| Some(topic.as_str()))
-            .chain([None])
-            .try_for_each(|topic| tx.drop_archived(topic, &tables))?;
+        let topics = manifest.topics.keys().map(String::as_str).collect();
+        let tables = manifest.tables.iter().map(|table| table.name.as_str()).collect();
+        tx.ledger().archive().remove(&topics, &tables, now_ms())?;
         let (began_ms, mut copies) = (now_ms(), Vec::new());
         for segment in &manifest.segments {
             let mut copy = Archived { id: new_id(), missed: Vec::new(), ..segment.clone() };
@@ -204,14 +204,16 @@ impl Filler<'_> {
             copies.push(copy);
         }
         let loads = manifest.segments.iter().filter(|segment| segment.log == Version::LOAD_LOG);
-        tx.raise_meta(
-            "load",
+        tx.ledger().counters().raise(
+            Counter::Load,
             loads.map(|segment| segment.range.to >> Version::LOAD_RECORD_BITS).max().unwrap_or(0),
         )?;
-        tx.raise_meta("log", logs.into_iter().max().unwrap_or(0).into())?;
-        tx.raise_meta("archive", manifest.revision)?;
-        tx.raise_meta("lineage", i64::from_str_radix(&manifest.lineage, 16).unwrap_or(0))?;
-        tx.replace_archived(&[], &copies, began_ms).and(Ok(changes))
+        tx.ledger().counters().raise(Counter::Topic, logs.into_iter().max().unwrap_or_default().0.into())?;
+        tx.ledger().counters().raise(Counter::Archive, manifest.revision)?;
+        tx.ledger()
+            .counters()
+            .raise(Counter::Lineage, i64::from_str_radix(&manifest.lineage, 16).unwrap_or(0))?;
+        tx.ledger().archive().add(&copies, began_ms).and(Ok(changes))
     }
 
     fn risk(&self, cause: String) -> Result<()> {
@@ -247,7 +249,7 @@ impl Filler<'_> {
             if table.has_unarchived {
                 risk("it has had changes that were never archived")?;
             }
-            tx.make_empty(table, &settings.table, is_same, &risk)?;
+            tx.schema().make_empty(table, &settings.table, is_same, &risk)?;
             let bytes = settings.tablet_bytes.min(self.config.settings.budget.row_group * 2);
             limits.insert(table.name.as_str(), (table, ScanLimits { rows: settings.tablet_rows, bytes }));
         }
@@ -277,7 +279,7 @@ impl Filler<'_> {
                 batcher.send().and(Ok(lacking))
             });
             for batch in full {
-                tx.write(&batch)?;
+                tx.rows().write(&batch)?;
                 written += batch.iter().map(|tablet| tablet.rows() as u64).sum::<u64>();
                 (self.request.progress)(written, total);
             }
@@ -285,8 +287,8 @@ impl Filler<'_> {
         })?;
         lacking.map_or(Ok(()), |cause| self.risk(cause))?;
         for table in &manifest.tables {
-            tx.add_indexes(&table.name, &self.settings(manifest, table).table)?;
-            tx.raise_horizon(&table.name, table.horizon_ms)?;
+            tx.schema().add_indexes(&table.name, &self.settings(manifest, table).table)?;
+            tx.ledger().catalog().raise_horizon(&table.name, table.horizon_ms)?;
         }
         Ok(written)
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use crate::config::Config;
 use crate::decode::{Decoder, Registry};
+use crate::index::Index;
 use crate::kafka::{Clients, Cluster, Fetcher};
-use crate::model::{Error, OffsetRange, Response, Result, Shape, Tablet};
+use crate::model::{Error, OffsetRange, Response, Result, Shape, Tablet, TopicNumber};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::policy::ledger::dead_letter::Fate;
 use crate::policy::ledger::topic::TopicLedger;
@@ -35,6 +36,21 @@ pub struct Reread {
 }
 
 impl KnownTopic {
+    /// For archiving the segments that were sealed before this call. It fails as fenced unless the topic still
+    /// has that number.
+    pub fn read(index: &mut Index, topic: &str, number: TopicNumber) -> Result<Self> {
+        index.read(|tx| {
+            let ledger = tx.ledger().topics().get(topic)?.filter(|ledger| ledger.log == number);
+            let letters = tx.ledger().dead_letters().of(number)?;
+            Ok(Self {
+                topic: topic.to_owned(),
+                ledger: ledger.ok_or_else(|| Error::fenced("the topic has been started afresh"))?,
+                remembered: tx.ledger().catalog().shapes_of(topic)?,
+                dead_letters: letters.iter().map(|letter| (letter.partition, letter.offset)).collect(),
+            })
+        })
+    }
+
     /// A replayed dead letter is left out unless `with_replayed`, since it has a segment of its own.
     pub fn of(manifest: &Manifest, topic: &str, with_replayed: bool) -> Self {
         let record = &manifest.topics[topic];

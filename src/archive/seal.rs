@@ -2,10 +2,8 @@
 
 use super::Archive;
 use super::reread::{KnownTopic, Rereader};
-use crate::index::Index;
 use crate::model::{Error, OffsetRange, Result};
 use crate::policy::archive::manifest::{Archived, Uploaded};
-use crate::telemetry::now_ms;
 
 impl Archive {
     /// For a segment whose changes are no longer at hand, as after a crash. A large one is archived a
@@ -13,29 +11,25 @@ impl Archive {
     pub fn upload_from_kafka(
         &self,
         log: &Rereader,
-        index: &mut Index,
+        source: &KnownTopic,
         sealed: &Archived,
     ) -> Result<Uploaded> {
-        let manifest = index.read(|tx| tx.manifest(now_ms()))?;
-        if manifest.topics.get(&sealed.topic).is_none_or(|topic| topic.ledger.log != sealed.log) {
-            return Err(Error::fenced("the topic has been started afresh"));
-        }
-        let (source, mut spool) = (KnownTopic::of(&manifest, &sealed.topic, false), self.spool()?);
+        let mut spool = self.spool()?;
         let absent = || {
             Error::outage(
                 format!("Kafka has no topic {}", sealed.topic),
                 "Check that this user may describe it",
             )
         };
-        let held = if log.has(&source)?.ok_or_else(absent)? {
-            log.held(&source, sealed.partition)?
+        let held = if log.has(source)?.ok_or_else(absent)? {
+            log.held(source, sealed.partition)?
         } else {
             OffsetRange::default()
         };
         let (readable, mut segment) = (sealed.range.within(held), sealed.clone());
         let max_bytes = self.config.topic(&sealed.topic, &source.ledger.overrides).seal.bytes;
-        let reread = log
-            .read(&source, sealed.partition, readable, max_bytes, &mut |tablet| spool.push_all(&[tablet]))?;
+        let reread =
+            log.read(source, sealed.partition, readable, max_bytes, &mut |tablet| spool.push_all(&[tablet]))?;
         if reread.to < readable.to {
             segment.range.to = reread.to;
         }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::{Archive, TABLES, named_ms};
-use crate::index::{Index, Transaction};
+use crate::index::{Counter, Index, Transaction};
 use crate::model::Result;
 use crate::telemetry::now_ms;
 
@@ -16,8 +16,15 @@ impl Archive {
         let mut orphans = self.store.list(TABLES)?;
         orphans.retain(|path| named_ms(path).is_some_and(|ms| ms < before_ms));
         let keep_unnamed = |tx: &mut Transaction<'_>, paths: &mut Vec<String>| {
-            let live = tx.archived()?.into_iter().flat_map(|segment| segment.files).map(|file| file.path);
-            let named = HashSet::<String>::from_iter(live.chain(tx.retired()?.into_keys()));
+            let live = tx
+                .ledger()
+                .manifest(now_ms())?
+                .segments
+                .into_iter()
+                .flat_map(|segment| segment.files)
+                .map(|file| file.path);
+            let named =
+                HashSet::<String>::from_iter(live.chain(tx.ledger().archive().retired()?.into_keys()));
             paths.retain(|path| !named.contains(path));
             Ok(())
         };
@@ -25,16 +32,21 @@ impl Archive {
         // An orphan may belong to a controller that is only frozen. From here on, its commit is refused.
         if let Some(newest_ms) = orphans.iter().filter_map(|path| named_ms(path)).max() {
             index.transact(|tx| {
-                tx.raise_meta("swept_ms", newest_ms).and_then(|()| keep_unnamed(tx, &mut orphans))
+                tx.ledger()
+                    .counters()
+                    .raise(Counter::SweptMs, newest_ms)
+                    .and_then(|()| keep_unnamed(tx, &mut orphans))
             })?;
         }
-        let mut retired = index.read(|tx| tx.retired())?;
+        let mut retired = index.read(|tx| tx.ledger().archive().retired())?;
         retired.retain(|_, since_ms| *since_ms < before_ms);
         // The store's manifest must have let go of them first.
         self.publish(index)?;
         orphans.iter().chain(retired.keys()).try_for_each(|path| self.store.delete(path))?;
         if !retired.is_empty() {
-            index.transact(|tx| retired.keys().try_for_each(|path| tx.forget_retired(path)))?;
+            index.transact(|tx| {
+                retired.keys().try_for_each(|path| tx.ledger().archive().forget_retired(path))
+            })?;
         }
         self.store.delete_unfinished(Duration::from_millis(grace_ms as u64));
         Ok(orphans.len() + retired.len())

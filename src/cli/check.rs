@@ -47,7 +47,12 @@ pub fn check(config: &Config) -> Result<()> {
         for (name, info) in &selected {
             let what = format!("topic {name}");
             let known = match has_ledger {
-                Ok(true) => index.read(|tx| Ok((tx.topic(name)?.unwrap_or_default(), tx.shapes_of(name)?))),
+                Ok(true) => index.read(|tx| {
+                    Ok((
+                        tx.ledger().topics().get(name)?.unwrap_or_default(),
+                        tx.ledger().catalog().shapes_of(name)?,
+                    ))
+                }),
                 _ => Ok(Default::default()),
             };
             let checked = known.and_then(|(ledger, shapes)| {

@@ -55,10 +55,7 @@ fn list(config: &Arc<Config>, topic: Option<String>, json: bool) -> Result<()> {
         {
             let (partition, offset, time) =
                 (letter.partition, letter.offset, second_text(letter.timestamp_ms));
-            say(&printable(&format!(
-                "{topic}  {partition}:{offset}  {time}  {}. {}.",
-                letter.cause, letter.remedy
-            )));
+            say(&printable(&format!("{topic}  {partition}:{offset}  {time}  {}", letter.reason())));
         }
     }
     Ok(())

@@ -51,7 +51,7 @@ pub fn preview(
         Some(error)
             if error.response() == Response::DeadLetter
                 && settings.max_dead_letters.is_none()
-                && ledger.log == 0
+                && ledger.log.is_none()
                 && settings.start_from == StartFrom::Earliest =>
         {
             return Err(error.at("a record cannot be read"));
@@ -59,7 +59,7 @@ pub fn preview(
         Some(error) => note(format!("a record cannot be read: {error}")),
         None => {}
     }
-    if ledger.log == 0 && matches!(settings.start_from, StartFrom::Group(_) | StartFrom::Time(_)) {
+    if ledger.log.is_none() && matches!(settings.start_from, StartFrom::Group(_) | StartFrom::Time(_)) {
         match clients.starts(&clients.cluster()?, topic, &held, &settings.start_from) {
             Ok(starts) => {
                 let behind: i64 = starts.iter().zip(&held).map(|(start, held)| held.end - start).sum();

@@ -20,8 +20,10 @@ pub fn read(config: &Config) -> Result<Option<Status>> {
         );
         return Ok(None);
     }
-    let (snapshot, identity) = index.read(|tx| Ok((tx.snapshot()?, tx.identity()?)))?;
-    let clock = Clock { now: now_ms(), started_ms: identity.map_or(0, |identity| identity.created_ms) };
+    let now = now_ms();
+    let (snapshot, identity) =
+        index.read(|tx| Ok((tx.ledger().view_for_status(now)?, tx.ledger().identity()?)))?;
+    let clock = Clock { now, started_ms: identity.map_or(0, |identity| identity.created_ms) };
     Ok(Some(Status::of(&snapshot, clock, |name, topic| config.topic(name, &topic.overrides).jump.paused)))
 }
 
@@ -63,7 +65,7 @@ fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
     lines.push(format!(
         "{name}: {state}, lag {lag}, completeness lag {completeness}, {jumps}, {segments}, {archived_segments} archived"
     ));
-    lines.extend(topic.error.iter().map(|error| format!("  error: {}. {}.", error.cause, error.remedy)));
+    lines.extend(topic.error.iter().map(|error| format!("  error: {error}")));
     lines.extend(topic.stopped.iter().map(|stamp| {
         format!(
             "  stopped by {} at {}. Run `freshet topic start {name}` to go on.",
@@ -79,7 +81,7 @@ fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
         ));
     }
     match &topic.auto_pause {
-        Some(pause) => lines.push(format!("  jumps are auto-paused: {}. {}.", pause.cause, pause.remedy)),
+        Some(pause) => lines.push(format!("  jumps are auto-paused: {pause}")),
         None if topic.reset_paused => {
             lines.push("  jumps are paused by realtime.segment.offsetAutoReset.pause".into())
         }

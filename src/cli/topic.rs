@@ -83,9 +83,9 @@ fn jump(sender: &mut Sender<'_>, topic: &str, force: bool) -> Result<()> {
 /// Values that are not live come from this command's own files and `-X`.
 fn show(config: &Config, topic: &str) -> Result<()> {
     let mut index = Index::new(&config.settings.index_url, None);
-    let ledger =
-        if index.has_ledger()? { index.read(|tx| tx.topic(topic))? } else { None }.unwrap_or_default();
-    if !ledger.is_wanted(config.selects(topic) || ledger.log != 0) {
+    let ledger = if index.has_ledger()? { index.read(|tx| tx.ledger().topics().get(topic))? } else { None }
+        .unwrap_or_default();
+    if !ledger.is_wanted(config.selects(topic) || !ledger.log.is_none()) {
         return Err(crate::policy::ledger::topic::unknown(topic));
     }
     let layer = config.topic_layer(topic, &ledger.overrides);

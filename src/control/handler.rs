@@ -9,11 +9,10 @@ use super::shards::{Handle, Item};
 use crate::config::Config;
 use crate::config::properties::JUMP_PAUSE;
 use crate::index::{Index, Transaction};
-use crate::model::{Error, Response, Result};
+use crate::model::{Error, Response, Result, TopicNumber};
 use crate::policy::control::command::{Action, Command, Delivery};
 use crate::policy::ledger::partition::PartitionLedger;
-use crate::policy::ledger::topic::{Listing, Notice, Partitions, TopicLedger, TopicMetadata};
-use crate::policy::ledger::watermark;
+use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
 use crate::telemetry::metrics::COMMANDS;
 use crate::telemetry::now_ms;
 
@@ -37,40 +36,41 @@ impl Handler {
 
     /// Runs merged commands in one transaction. With `refusal`, it records that in place of running them.
     fn run(&mut self, name: &str, commands: &[(&Delivery, &Command)], refusal: Option<&Error>) -> Result<()> {
-        let config = &self.config;
-        let (ledger, outcomes) = self.index.transact(|tx| {
-            tx.update_topic(name, |tx, topic| {
-                let mut outcomes = Vec::new();
-                for &(delivery, command) in commands {
-                    if !topic.cursor.has_passed(delivery, &command.id) {
-                        let refusal = refusal
-                            .cloned()
-                            .map_or_else(|| execute(tx, config, topic, command), |error| Ok(Some(error)))?;
-                        topic.cursor.pass(delivery, &command.id, refusal.as_ref());
-                        outcomes.push((command, refusal));
-                    }
+        let mut outcomes = Vec::new();
+        let ledger = self.index.transact(|tx| {
+            let mut locked = tx.ledger().topics().lock(name)?;
+            for &(delivery, command) in commands {
+                if locked.ledger.cursor.has_passed(delivery, &command.id) {
+                    continue;
                 }
-                Ok(outcomes)
-            })
+                let refusal = match refusal {
+                    Some(error) => Some(error.clone()),
+                    None => execute(tx, &self.config, &mut locked.ledger, command)?,
+                };
+                locked.ledger.cursor.pass(delivery, &command.id, refusal.as_ref());
+                outcomes.push((command, refusal));
+            }
+            tx.ledger().topics().store(locked)
         })?;
         self.listener.changed(name, ledger);
         for (command, refusal) in outcomes {
             COMMANDS.add([if refusal.is_some() { "refused" } else { "applied" }], 1);
+            let action = command.action.name();
+            let by = &command.stamp.by;
             match refusal {
-                Some(error) => tracing::warn!(
-                    topic = name,
-                    command = command.action.name(),
-                    by = command.stamp.by,
-                    "refused: {error}"
-                ),
-                None => tracing::info!(
-                    topic = name,
-                    command = command.action.name(),
-                    by = command.stamp.by,
-                    "applied"
-                ),
+                Some(error) => tracing::warn!(topic = name, command = action, by, "refused: {error}"),
+                None => tracing::info!(topic = name, command = action, by, "applied"),
             }
         }
+        Ok(())
+    }
+
+    fn register(&mut self, name: &str, metadata: &TopicMetadata) -> Result<()> {
+        let ledger = self.index.transact(|tx| tx.ledger().register(name, metadata, now_ms()))?;
+        if let Some(failure) = &ledger.failure {
+            tracing::error!(topic = name, "the topic has stopped: {failure}");
+        }
+        self.listener.bootstrapped(name, ledger);
         Ok(())
     }
 
@@ -90,26 +90,14 @@ impl Handler {
 
 impl Handle for Handler {
     fn handle(&mut self, name: &str, items: &[Item]) -> Result<()> {
-        let (mut commands, mut sightings) = (Vec::new(), Vec::new());
+        let mut commands = Vec::new();
         for item in items {
             match item {
                 Item::Command(delivery, command) => commands.push((delivery, command)),
-                Item::Bootstrap(sighted) => sightings.push(sighted),
+                Item::Bootstrap(metadata) => self.register(name, metadata)?,
             }
         }
-        if sightings.is_empty() {
-            return self.run_or_refuse(name, &commands);
-        }
-        let (ledger, ()) = self.index.transact(|tx| {
-            tx.update_topic(name, |tx, topic| {
-                sightings.iter().try_for_each(|sighted| bootstrap(tx, name, topic, sighted))
-            })
-        })?;
-        if let Some(failure) = &ledger.failure {
-            tracing::error!(topic = name, "the topic has stopped: {}. {}.", failure.cause, failure.remedy);
-        }
-        self.listener.bootstrapped(name, ledger);
-        Ok(())
+        if commands.is_empty() { Ok(()) } else { self.run_or_refuse(name, &commands) }
     }
 
     fn rest(&mut self) {
@@ -140,12 +128,12 @@ fn execute(
         Ok(applied) => applied,
         Err(refusal) => return Ok(Some(refusal)),
     };
-    if let Some(log) = effects.forget_log {
-        tx.abandon_unarchived(name, log)?;
-        tx.forget_log(log)?;
+    // A topic whose damaged ledger has lost its number still has something to forget.
+    if command.action == Action::Reset || effects.drop_tables {
+        tx.ledger().reset(name, effects.forget_log.unwrap_or(TopicNumber::NONE))?;
     }
     if effects.drop_tables {
-        tx.drop_tables_of(name)?;
+        tx.schema().drop_tables_of(name, now_ms())?;
     }
     if matches!(command.action, Action::Remove { .. }) {
         change_partitions(tx, topic, |ledger| ledger.owner = None)?;
@@ -158,7 +146,10 @@ fn execute(
         matches!(&command.action, Action::Set(set) if set.contains_key(JUMP_PAUSE.name)) || was_paused;
     if command.action == Action::Rearm || (lifts_pause && !is_paused(topic)) {
         topic.auto_pause = None;
-        change_partitions(tx, topic, |ledger| (ledger.collisions, ledger.refused) = (0, None))?;
+        change_partitions(tx, topic, |ledger| {
+            ledger.collisions = 0;
+            ledger.refused = None;
+        })?;
     }
     Ok(None)
 }
@@ -168,55 +159,9 @@ fn change_partitions(
     topic: &TopicLedger,
     change: impl Fn(&mut PartitionLedger),
 ) -> Result<()> {
-    let mut ledgers = tx.lock_partitions(topic.log, &Vec::from_iter(0..topic.partitions), false)?;
-    ledgers.values_mut().for_each(change);
-    tx.put_partitions(topic.log, &ledgers)
-}
-
-/// Enters a topic in the ledger, or its new partitions. It is harmless to repeat.
-fn bootstrap(
-    tx: &mut Transaction<'_>,
-    name: &str,
-    topic: &mut TopicLedger,
-    sighted: &TopicMetadata,
-) -> Result<()> {
-    if topic.listing == Listing::Removed {
-        return Ok(());
+    let mut ledgers = tx.ledger().partitions().lock_all(topic.log)?;
+    for ledger in ledgers.values_mut() {
+        change(ledger);
     }
-    if let Err(error) = topic.check_identity(name, sighted.kafka_id.as_deref(), sighted.partitions) {
-        topic.failure = Some(Notice::of(&error, now_ms()));
-        return Ok(());
-    }
-    if sighted.is_first {
-        topic.failure = None;
-    }
-    let Some((starts, ends)) = sighted.offsets.as_ref().filter(|_| sighted.partitions > topic.partitions)
-    else {
-        return Ok(());
-    };
-    let is_new = topic.log == 0;
-    if let Some(refusal) = sighted.refusal.as_ref().filter(|_| is_new) {
-        topic.failure = Some(Notice::of(refusal, now_ms()));
-        return Ok(());
-    }
-    if is_new {
-        topic.log = tx.next_number("log")? as u32;
-        topic.kafka_id.clone_from(&sighted.kafka_id);
-    }
-    let parents = tx.partitions(topic.log)?;
-    let watermark_ms = watermark::inherited(parents.values().map(|parent| parent.watermark_ms));
-    // An added partition is owed from its very first offset, even if that has expired since.
-    let added = Partitions::from_iter((topic.partitions..sighted.partitions).map(|partition| {
-        let start = if is_new { starts[partition as usize] } else { 0 };
-        (
-            partition,
-            PartitionLedger {
-                jump_request: topic.jump_requests.count,
-                watermark_ms,
-                ..PartitionLedger::starting_at(start)
-            },
-        )
-    }));
-    topic.grow(ends, &parents);
-    tx.put_partitions(topic.log, &added)
+    tx.ledger().partitions().store(topic.log, &ledgers)
 }

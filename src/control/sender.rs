@@ -60,7 +60,9 @@ impl<'a> Sender<'a> {
 
         let waited = self.wait("no controller has applied the command", |tx| {
             Ok(tx
-                .topic(topic)?
+                .ledger()
+                .topics()
+                .get(topic)?
                 .and_then(|ledger| Some((ledger.cursor.outcome(&command.id)?.refusal.clone(), ledger))))
         });
         match waited? {
@@ -72,7 +74,10 @@ impl<'a> Sender<'a> {
     /// Returns the partitions' ledgers from before a jump, and from when their owners had served it.
     pub fn jump(&mut self, topic: &str, force: bool) -> Result<(Partitions, Partitions)> {
         let partitions = |tx: &mut Transaction<'_>| {
-            tx.topic(topic)?.map_or(Ok(Partitions::new()), |ledger| tx.partitions(ledger.log))
+            tx.ledger()
+                .topics()
+                .get(topic)?
+                .map_or(Ok(Partitions::new()), |ledger| tx.ledger().partitions().of(ledger.log))
         };
         let before = if self.index.has_ledger()? { self.index.read(partitions)? } else { Partitions::new() };
         let request = self.send(topic, Action::Jump { force })?.jump_requests.count;

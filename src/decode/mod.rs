@@ -21,7 +21,7 @@ use self::wire::avro::{AvroFrame, KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER};
 use self::wire::connect::SchemaCache;
 use self::wire::key::{KEY_REMEDY, RecordKey};
 use crate::config::TableSettings;
-use crate::model::{Error, ErrorKind, Millis, Record, Result, Shape, Tablet, Version};
+use crate::model::{Error, ErrorKind, Millis, Record, Result, Shape, Tablet, TopicNumber, Version};
 
 /// What a record turned out to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub enum Decoded {
 
 /// Decodes one topic. A record that fails adds nothing, so the tablets before it stay good.
 pub struct Decoder {
-    log: u32,
+    log: TopicNumber,
     /// Dates a dump's message that has no time of its own.
     fallback_ms: Millis,
     /// The last message's first version.
@@ -52,7 +52,7 @@ impl Decoder {
     /// `remembered` holds the tables that this topic has filled before.
     pub fn new(
         topic: &str,
-        log: u32,
+        log: TopicNumber,
         settings: &TableSettings,
         remembered: Vec<Shape>,
         registry: &Registry,

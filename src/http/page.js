@@ -20,7 +20,7 @@ function span(seconds) {
 }
 
 function notice(grave, title, ...sentences) {
-  const text = sentences.map((sentence) => `${sentence.replace(/\.$/, "")}.`).join(" ");
+  const text = sentences.filter(Boolean).map((sentence) => `${sentence.replace(/\.$/, "")}.`).join(" ");
   return el("p", grave ? "notice grave" : "notice", el("b", "", `${title}: `), text);
 }
 

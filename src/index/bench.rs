@@ -2,28 +2,24 @@
 
 use bytes::BytesMut;
 
-use super::ledger::catalog::{Table, TableColumn};
-use super::rows::fold::Fold;
-use super::sql::connection::Bulk;
+use super::rows::Fold;
+use super::sql::Bulk;
 use super::sql::postgres::wire::put_copy_row;
-use crate::model::{Column, KeyRange, Tablet};
+use super::table::{Table, TableColumn};
+use crate::model::{Column, SortedBatch, Tablet};
 
 /// Returns how many rows are left. The tablets must be of one shape.
 pub fn fold(tablets: &[Tablet]) -> usize {
     let shape = tablets[0].shape();
-    let column = |Column { name, ty }: &Column| TableColumn {
-        name: name.clone(),
-        sql_name: name.clone(),
-        ty: ty.clone(),
-        sql_type: String::new(),
-        is_adopted: false,
-    };
+    let column = |Column { name, ty }: &Column| TableColumn::new(name, name.clone(), ty.clone());
     let table = Table {
         columns: shape.columns.iter().map(column).collect(),
         key: shape.key.clone(),
         ..Table::default()
     };
-    let fold = Fold::new(&table, &Vec::from_iter(tablets), &KeyRange::default());
+    let batch = SortedBatch::new(tablets.to_vec());
+    let selection = batch.all();
+    let fold = Fold::new(&table, &selection.tables()[0]);
     fold.groups().filter_map(|group| fold.ordinary_winner(group)).count()
 }
 
@@ -32,6 +28,8 @@ pub fn encode_copy(tablet: &Tablet) -> usize {
     let parameters = tablet.shape().columns.iter().map(|column| column.ty.clone().into()).collect();
     let bulk = Bulk { parameters, rows: tablet.rows(), value: &|row, at| tablet.value(at, row) };
     let mut out = BytesMut::new();
-    (0..bulk.rows).for_each(|row| put_copy_row(&mut out, &bulk, row));
+    for row in 0..bulk.rows {
+        put_copy_row(&mut out, &bulk, row);
+    }
     out.len()
 }

@@ -1,7 +1,39 @@
-//! The index database: the tables, and the ledger that moves with them.
+//! The index database: the user's tables, and the ledger that moves with them.
 //!
-//! Head, backfill and `load` all write rows through [`Transaction::write`], which gives the same
-//! tables in whatever order, batching and repetition it is handed the changes.
+//! An [`Index`] is one connection. All work on it is done in a [`Transaction`], which hands out a handle for
+//! each part. Each part imports only from those above it in this list:
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `table` | The catalog's entry for one table |
+//! | `sql` | Connections, and each database's own SQL |
+//! | `ledger` | Freshet's own tables: how far each partition is applied, and by whom |
+//! | `rows` | The one write path, and the notes that make it independent of order |
+//! | `schema` | Creating, adopting, widening and indexing the user's tables |
+//! | `inspect` | Reading the user's tables back |
+//!
+//! # Contracts
+//!
+//! - Rows and the ledger that accounts for them are written in one transaction, so neither is ever ahead of
+//!   the other after a crash. The one exception is a backfill's early turns, whose rows are written again.
+//! - After an error a transaction may still have committed, if only the reply was lost. Everything that a
+//!   controller does is therefore harmless to repeat.
+//! - What a controller calls takes the time as an argument and uses no random number, so the same calls
+//!   give the same results.
+//!
+//! # Locks
+//!
+//! SQLite has one writer at a time and needs no more. On PostgreSQL a transaction takes these in this order,
+//! and holds them until it ends:
+//!
+//! 1. The topic.
+//! 2. Its partitions, in rising order.
+//! 3. Tables, in the byte order of their names: shared to write rows, and exclusive to alter or truncate.
+//! 4. The rows that are written whole, in the order of their keys.
+//! 5. Each table's notes, in the same order as the tables, and under that lock the rows that have notes.
+//! 6. The counters.
+//!
+//! `rows` says when two writers can still deadlock. PostgreSQL then fails one, as an outage to try again.
 
 #[cfg(feature = "internals")]
 pub mod bench;
@@ -10,227 +42,212 @@ mod ledger;
 mod rows;
 mod schema;
 mod sql;
+mod table;
+#[cfg(test)]
+pub mod tests;
+mod transaction;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use parking_lot::FairMutex;
-
-pub use self::inspect::compare::Found;
-pub use self::ledger::archive::new_id;
-use self::ledger::catalog::Table;
-pub use self::ledger::migrate::Identity;
-use self::ledger::migrate::MIGRATIONS;
-use self::rows::write;
-use self::schema::{evolve, secondary};
-use self::sql::connection::{Access, Connection, Lock};
-use self::sql::dialect::Dialect;
-use self::sql::{postgres, sqlite};
-
-pub use self::rows::bisect::Refusals;
+pub use self::inspect::Found;
+pub use self::ledger::{Counter, Identity, SealedSegment, new_id};
+use self::schema::{IndexBuilds, Plan};
+use self::sql::sqlite;
 pub use self::sql::sqlite::lock_for_controller;
+use self::sql::{Connection, Session};
+use self::table::Table;
+pub use self::transaction::Transaction;
 use crate::config::{IndexUrl, TableSettings};
-use crate::model::{Error, ErrorKind, Millis, Result, Tablet, Value};
+use crate::model::{Error, Millis, Result, Shape, Tablet};
+use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::memory::budget::Budget;
-
-/// How long any statement waits for a lock before its transaction is tried again.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// SQLite's own waiting is by polling, which a busy writer would starve.
-static SQLITE_WRITER: FairMutex<()> = FairMutex::new(());
 
 /// One connection, made when first needed and made again after an outage.
 pub struct Index {
-    url: IndexUrl,
-    /// The controller that this connection works for; `None` for a command.
-    controller: Option<String>,
-    lock_timeout: Duration,
-    cache_bytes: usize,
-    database: Option<Box<dyn Connection>>,
-    /// Tables only widen, so one that held a shape once still does.
-    tables: HashMap<String, Table>,
-}
-
-/// Everything done through one of these commits together or not at all.
-pub struct Transaction<'a> {
-    db: &'a mut dyn Connection,
-    /// Indexes on a table that is in use are left to [`Index::build_indexes`], which lets writes go on.
-    defers_indexes: bool,
+    session: Session,
+    /// The tables that this connection has prepared. Tables only widen, so one that once fitted a shape still
+    /// does, unless it was dropped. A write then fails, and any failure empties this.
+    prepared: HashMap<String, Table>,
 }
 
 impl Index {
+    /// `controller` is the id of the controller that the connection works for, or `None` for a command.
     pub fn new(url: &IndexUrl, controller: Option<&str>) -> Self {
-        Self {
-            url: url.clone(),
-            controller: controller.map(String::from),
-            lock_timeout: LOCK_TIMEOUT,
-            cache_bytes: 1 << 20,
-            database: None,
-            tables: HashMap::new(),
-        }
+        Self { session: Session::new(url, controller), prepared: HashMap::new() }
     }
 
-    /// For work that should step aside rather than wait.
-    pub fn with_lock_timeout(self, lock_timeout: Duration) -> Self {
-        Self { lock_timeout, ..self }
+    /// An empty SQLite index with a ledger, which lasts as long as this value does.
+    #[cfg(test)]
+    pub fn in_memory(now: Millis) -> Result<Self> {
+        let mut index = Self { session: Session::in_memory(), prepared: HashMap::new() };
+        index.initialise(now)?;
+        Ok(index)
+    }
+
+    /// For work that should step aside rather than wait, or wait longer than usual.
+    pub fn with_lock_timeout(mut self, lock_timeout: Duration) -> Self {
+        self.session.lock_timeout = lock_timeout;
+        self
     }
 
     /// For the one connection that writes rows, which on SQLite is worth a page cache.
-    pub fn with_cache(self, budget: Budget) -> Self {
-        Self { cache_bytes: budget.sqlite_cache, ..self }
+    pub fn with_cache(mut self, budget: Budget) -> Self {
+        self.session.cache_bytes = budget.sqlite_cache;
+        self
     }
 
     /// Closes the connection until it is next needed.
     pub fn disconnect(&mut self) {
-        self.database = None;
+        self.session.disconnect();
     }
 
     /// Creates the ledger if there is none, and returns what tells this index from any other.
     ///
     /// Wrong credentials and the like are final here. Later they are an outage like any other.
     pub fn initialise(&mut self, now: Millis) -> Result<Identity> {
-        self.database = Some(self.connect()?);
-        match self.read(|tx| tx.identity())? {
+        self.session.connect()?;
+        match self.read(|tx| tx.ledger().identity())? {
             Some(identity) if identity.is_current() => Ok(identity),
-            _ => self.transact(|tx| tx.migrate(MIGRATIONS, false, now)),
+            _ => self.session.write(|db| ledger::migrate(db, ledger::MIGRATIONS, false, now)),
         }
     }
 
     /// Also makes the migrations that shut earlier releases out. Returns how many were made.
     pub fn migrate(&mut self, now: Millis) -> Result<usize> {
-        self.transact(|tx| {
-            let before = tx.identity()?.map_or(0, |identity| identity.revision);
-            Ok(tx.migrate(MIGRATIONS, true, now)?.revision - before)
+        self.session.write(|db| {
+            let before = ledger::identity(db)?.map_or(0, |identity| identity.revision);
+            Ok(ledger::migrate(db, ledger::MIGRATIONS, true, now)?.revision - before)
         })
     }
 
     /// Makes all that has been committed outlast a power cut, as it must before a manifest speaks of it.
     pub fn make_durable(&self) -> Result<()> {
-        match &self.url {
-            IndexUrl::Sqlite(path) => sqlite::sync_log(path),
+        match &self.session.url {
+            IndexUrl::Sqlite(path) => sqlite::sync_wal(path),
             IndexUrl::Postgres(_) => Ok(()),
         }
     }
 
     /// Whether there is a ledger to read. It creates nothing.
     pub fn has_ledger(&mut self) -> Result<bool> {
-        if matches!(&self.url, IndexUrl::Sqlite(path) if !path.exists()) {
+        if self.session.is_absent() {
             return Ok(false);
         }
-        self.database = Some(self.connect()?);
-        self.read(|tx| Ok(tx.identity()?.is_some()))
+        self.session.connect()?;
+        Ok(self.session.read(ledger::identity)?.is_some())
     }
 
-    /// Whether tables could be created, without creating any.
+    /// Fails unless tables could be created. It creates none.
     pub fn check_writable(&mut self) -> Result<()> {
-        let may_create = match &self.url {
-            IndexUrl::Sqlite(path) => {
-                let folder = path.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(".".as_ref());
-                tempfile::tempfile_in(folder).is_ok()
-            }
+        let may_create = match &self.session.url {
+            IndexUrl::Sqlite(path) => sqlite::is_folder_writable(path),
             IndexUrl::Postgres(_) => {
-                let sql = "SELECT has_schema_privilege(current_schema(), 'CREATE') AND has_database_privilege(current_database(), 'TEMP')";
-                self.read(|tx| tx.query(sql, &[]))? == [[Value::Bool(true)]]
+                self.session.read(|db| db.finds(db.dialect().catalog().may_create, &[]))?
             }
         };
+        if may_create {
+            return Ok(());
+        }
         let remedy =
             "Make SQLite's folder writable, or grant CREATE on the schema and TEMPORARY on the database";
-        may_create
-            .then_some(())
-            .ok_or_else(|| Error::conflict("this user cannot create tables", remedy).at(&self.url))
-    }
-
-    fn connect(&self) -> Result<Box<dyn Connection>> {
-        let database: Result<Box<dyn Connection>> = match &self.url {
-            IndexUrl::Sqlite(path) => {
-                sqlite::Sqlite::open(path, self.cache_bytes).map(|db| Box::new(db) as _)
-            }
-            IndexUrl::Postgres(url) => {
-                postgres::Postgres::connect(url, self.controller.as_deref(), self.lock_timeout)
-                    .map(|db| Box::new(db) as _)
-            }
-        };
-        database.map_err(|error| error.at(&self.url))
+        Err(Error::conflict("this user cannot create tables", remedy).at(&self.session.url))
     }
 
     /// Sees one consistent state, and waits for no writer.
     pub fn read<T>(&mut self, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
-        self.run(Access::Read, work)
+        let builds = self.index_builds();
+        let mut suspect = None;
+        let result = self.session.read(|db| work(&mut Transaction::new(db, builds, &mut suspect)));
+        result.map_err(|error| self.after_failure(error, suspect))
     }
 
+    /// Commits if `work` succeeds. Each statement sees what others have committed by then, so lock an entry
+    /// before reading it to change it.
     pub fn transact<T>(&mut self, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
-        let _turn = matches!(self.url, IndexUrl::Sqlite(_)).then(|| SQLITE_WRITER.lock());
-        self.run(Access::Write, work)
+        let builds = self.index_builds();
+        let mut suspect = None;
+        let result = self.session.write(|db| work(&mut Transaction::new(db, builds, &mut suspect)));
+        result.map_err(|error| self.after_failure(error, suspect))
     }
 
-    fn run<T>(&mut self, access: Access, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
-        let mut db = match self.database.take() {
-            Some(db) => db,
-            None => self.connect().map_err(|error| Error { kind: ErrorKind::Outage, ..error })?,
-        };
-        let result = db.begin(access).and_then(|()| {
-            let value = work(&mut Transaction { db: &mut *db, defers_indexes: self.defers_indexes() })?;
-            db.script("COMMIT").map(|()| value)
-        });
-        if result.is_err() {
-            self.tables.clear();
-            if db.script("ROLLBACK").and_then(|()| db.recover()).is_err() {
-                return result;
+    /// If a statement on the table `suspect` failed for no known reason, looks for one. That must wait until
+    /// now, because PostgreSQL answers nothing more in a transaction that has failed.
+    fn after_failure(&mut self, error: Error, suspect: Option<String>) -> Error {
+        self.prepared.clear();
+        match suspect {
+            Some(table) if error.is_unexplained() => {
+                let found = self.session.read(|db| schema::diagnose(db, &table));
+                found.ok().flatten().unwrap_or(error)
             }
+            _ => error,
         }
-        self.database = Some(db);
-        result
     }
 
-    /// Creates and widens whatever the tablets need. Call it before the transaction that writes them.
-    /// Returns whether any of it was new to this connection.
+    /// Creates and widens whatever the tablets need, each table in a transaction of its own. Call it before
+    /// the transaction that writes them. Returns whether any of it was new to this connection.
     pub fn prepare(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<bool> {
+        let builds = self.index_builds();
         let mut is_new = false;
-        for (name, tablets) in write::by_table(tablets) {
-            let shapes = write::shapes(&tablets);
-            if !self
-                .tables
-                .get(name)
-                .is_some_and(|table| evolve::is_ready(table, &shapes, settings, self.defers_indexes()))
+        for (name, shapes) in shapes_by_table(tablets) {
+            if self.prepared.get(name).is_some_and(|table| schema::is_ready(table, &shapes, settings, builds))
             {
-                let table = self.transact(|tx| tx.evolve(name, &shapes, settings))?;
-                // A controller says this when it builds the topic's indexes.
-                if self.controller.is_none() {
-                    secondary::warn_of_waiting(&table, settings);
-                }
-                self.tables.insert(name.to_owned(), table);
-                is_new = true;
+                continue;
             }
+            let table = self.transact(|tx| tx.schema().evolve(name, &shapes, settings))?;
+            // A controller gives this warning when it builds the topic's indexes.
+            if self.session.controller.is_none() {
+                schema::warn_of_waiting(&table, settings);
+            }
+            self.prepared.insert(name.to_owned(), table);
+            is_new = true;
         }
         Ok(is_new)
     }
 
-    fn defers_indexes(&self) -> bool {
-        self.controller.is_some() && matches!(self.url, IndexUrl::Postgres(_))
+    /// What [`Self::prepare`] would do, and what in each table is at odds with Freshet. Nothing is changed.
+    pub fn plan(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<Vec<Plan>> {
+        let shapes = shapes_by_table(tablets);
+        let plan = |db: &mut dyn Connection| schema::plan(db, &shapes, settings);
+        if self.session.is_absent() { Session::in_memory().read(plan) } else { self.session.read(plan) }
+    }
+
+    /// Builds the secondary indexes that the tables of a topic still lack. It may take hours.
+    pub fn build_indexes(&mut self, topic: &str, settings: &TableSettings) -> Result<()> {
+        for table in self.read(|tx| tx.ledger().catalog().tables_of(topic))? {
+            schema::warn_of_waiting(&table, settings);
+            if self.index_builds() == IndexBuilds::Concurrently {
+                schema::build_concurrently(&mut self.session, &table, settings)?;
+            } else if !settings.indexes.is_empty() {
+                self.transact(|tx| tx.schema().add_indexes(&table.name, settings))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// After a write failed for a bad record: the first `max` records whose rows the database refuses.
+    /// Nothing is committed.
+    pub fn find_refused(&mut self, tablets: &[Tablet], max: usize) -> Result<Refusals> {
+        self.transact(|tx| tx.rows().find_refused(tablets, max))
+    }
+
+    fn index_builds(&self) -> IndexBuilds {
+        if self.session.controller.is_some() && self.session.dialect().concurrent_indexes().is_some() {
+            IndexBuilds::Concurrently
+        } else {
+            IndexBuilds::InTransaction
+        }
     }
 }
 
-impl Transaction<'_> {
-    /// Runs a statement whose parameters are `$1`, `$2` and so on.
-    pub fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Vec<Value<'static>>>> {
-        self.db.query(sql, parameters)
+fn shapes_by_table(tablets: &[Tablet]) -> BTreeMap<&str, Vec<&Shape>> {
+    let mut tables: BTreeMap<&str, Vec<&Shape>> = BTreeMap::new();
+    for tablet in tablets {
+        let shape: &Shape = tablet.shape();
+        let shapes = tables.entry(&shape.table).or_default();
+        if !shapes.last().is_some_and(|last| std::ptr::eq(*last, shape)) {
+            shapes.push(shape);
+        }
     }
-
-    fn dialect(&self) -> Dialect {
-        self.db.dialect()
-    }
-
-    fn lock(&mut self, lock: Lock<'_>) -> Result<()> {
-        self.db.lock(lock)
-    }
+    tables
 }
-
-fn damaged(what: impl std::fmt::Display) -> Error {
-    Error::conflict(
-        format!("the ledger is damaged: {what}"),
-        "Restore the index from a backup, or point index.url at a new one",
-    )
-}
-
-#[cfg(test)]
-pub mod tests;

@@ -16,6 +16,8 @@ pub enum ErrorKind {
     BadKey,
     /// The topic, its tables and the ledger do not fit together.
     Conflict,
+    /// The ledger's own tables contradict each other, so nothing may be done on their word.
+    Damaged,
     /// Bad arguments or properties.
     Usage,
 }
@@ -36,6 +38,7 @@ pub enum Response {
 pub struct Error {
     pub kind: ErrorKind,
     pub cause: String,
+    /// Empty if the cause is not understood.
     pub remedy: String,
 }
 
@@ -64,6 +67,19 @@ impl Error {
         Self::new(ErrorKind::Conflict, cause, remedy)
     }
 
+    /// For a refusal that Freshet does not understand. It passes on what it was told, and gives no advice.
+    pub fn unexplained(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Conflict, cause, "")
+    }
+
+    pub fn is_unexplained(&self) -> bool {
+        self.kind == ErrorKind::Conflict && self.remedy.is_empty()
+    }
+
+    pub fn damaged(what: impl fmt::Display, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Damaged, format!("the ledger is damaged: {what}"), remedy)
+    }
+
     pub fn usage(cause: impl fmt::Display, remedy: impl Into<String>) -> Self {
         Self::new(ErrorKind::Usage, cause, remedy)
     }
@@ -79,15 +95,24 @@ impl Error {
         match self.kind {
             ErrorKind::Outage | ErrorKind::Fenced => Response::Retry,
             ErrorKind::BadRecord | ErrorKind::BadKey => Response::DeadLetter,
-            ErrorKind::Conflict | ErrorKind::Usage => Response::Stop,
+            ErrorKind::Conflict | ErrorKind::Damaged | ErrorKind::Usage => Response::Stop,
         }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}. {}", self.cause.trim_end_matches('.'), self.remedy)?;
-        if self.remedy.ends_with('?') { Ok(()) } else { f.write_str(".") }
+        f.write_str(&explain(&self.cause, &self.remedy))
+    }
+}
+
+/// A cause and its remedy, which may be empty, as whole sentences.
+pub fn explain(cause: &str, remedy: &str) -> String {
+    let cause = cause.trim_end_matches('.');
+    match remedy {
+        "" => format!("{cause}."),
+        question if question.ends_with('?') => format!("{cause}. {question}"),
+        remedy => format!("{cause}. {remedy}."),
     }
 }
 

@@ -9,19 +9,6 @@ use super::Value;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(SmallVec<[u8; 16]>);
 
-/// The keys from `from` up to but not including `to`. The default is every key.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct KeyRange {
-    pub from: Option<Key>,
-    pub to: Option<Key>,
-}
-
-impl KeyRange {
-    pub fn contains(&self, key: &Key) -> bool {
-        self.from.as_ref().is_none_or(|from| key >= from) && self.to.as_ref().is_none_or(|to| key < to)
-    }
-}
-
 const NULL: u8 = 0;
 const BOOL: u8 = 1;
 const INT: u8 = 2;

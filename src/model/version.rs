@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Millis;
+use super::{Millis, TopicNumber};
 
 /// Decides which of two writes to a key wins.
 ///
@@ -14,7 +14,7 @@ pub struct Version {
     /// See [`Self::position_of`].
     pub position: u64,
     /// The ledger's number for the topic, new each time that the topic starts afresh.
-    pub log: u32,
+    pub log: TopicNumber,
     pub partition: u32,
     pub offset: u64,
     /// The change's number within its message.
@@ -23,9 +23,10 @@ pub struct Version {
 
 impl Version {
     /// The version of a row that Freshet did not write.
-    pub const OLDEST: Self = Self { timestamp_ms: 0, position: 0, log: 0, partition: 0, offset: 0, row: 0 };
+    pub const OLDEST: Self =
+        Self { timestamp_ms: 0, position: 0, log: TopicNumber::NONE, partition: 0, offset: 0, row: 0 };
     /// The log that `freshet load` writes to. Topics are numbered after it.
-    pub const LOAD_LOG: u32 = 1;
+    pub const LOAD_LOG: TopicNumber = TopicNumber(1);
     /// There an offset is the file's number among all loads, and then this many bits for the record's.
     pub const LOAD_RECORD_BITS: u32 = 40;
     pub const BYTES: usize = 36;
@@ -73,7 +74,7 @@ impl Version {
         let mut bytes = [0; Self::BYTES];
         bytes[..8].copy_from_slice(&self.timestamp_ms.to_be_bytes());
         bytes[8..16].copy_from_slice(&self.position.to_be_bytes());
-        bytes[16..20].copy_from_slice(&self.log.to_be_bytes());
+        bytes[16..20].copy_from_slice(&self.log.0.to_be_bytes());
         bytes[20..24].copy_from_slice(&self.partition.to_be_bytes());
         bytes[24..32].copy_from_slice(&self.offset.to_be_bytes());
         bytes[32..].copy_from_slice(&self.row.to_be_bytes());
@@ -89,7 +90,7 @@ impl Version {
         Some(Self {
             timestamp_ms: i64::from_be_bytes(*timestamp_ms),
             position: u64::from_be_bytes(*position),
-            log: u32::from_be_bytes(*log),
+            log: TopicNumber(u32::from_be_bytes(*log)),
             partition: u32::from_be_bytes(*partition),
             offset: u64::from_be_bytes(*offset),
             row: u32::from_be_bytes(row.try_into().ok()?),
@@ -102,7 +103,7 @@ mod tests {
     use super::*;
 
     fn at(partition: u32, offset: u64, timestamp_ms: i64, position: u64) -> Version {
-        Version { timestamp_ms, position, log: 2, partition, offset, row: 0 }
+        Version { timestamp_ms, position, log: TopicNumber(2), partition, offset, row: 0 }
     }
 
     #[test]

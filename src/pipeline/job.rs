@@ -9,15 +9,16 @@ use super::shared::Board;
 use super::topic::Owned;
 use super::write::jump::Review;
 use crate::config::TopicSettings;
-use crate::index::{Refusals, Transaction};
-use crate::model::{Error, Key, LaneKind, Millis, Result, Shape};
+use crate::index::Transaction;
+use crate::model::{Error, LaneKind, Millis, Result, Shape, TopicNumber};
+use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::ledger::partition::{PartitionLedger, Segment};
 use crate::policy::ledger::topic::{Partitions, TopicLedger};
 use crate::telemetry::now_ms;
 
 pub struct Job {
     pub topic: String,
-    pub log: u32,
+    pub log: TopicNumber,
     pub settings: Arc<TopicSettings>,
     /// The partitions that the job's transaction holds, as they stood when it was handed out.
     pub owned: BTreeMap<i32, Owned>,
@@ -47,10 +48,9 @@ pub struct Done {
     pub remembered: Option<Vec<Shape>>,
     /// The index refuses these records' rows, and nothing was written.
     pub refused: Refusals,
-    /// How many records were written, and the key at which the batch goes on, if it does.
+    /// How many records were written, and the place at which the batch goes on, if it does.
     pub records: usize,
-    pub rest: Option<Key>,
-    pub has_more: bool,
+    pub rest: Option<usize>,
 }
 
 impl Job {
@@ -73,20 +73,24 @@ impl Job {
         mut change: impl FnMut(&mut Transaction<'_>, i32, &mut PartitionLedger) -> Result<Vec<Segment>>,
     ) -> Result<Partitions> {
         let epochs = partitions.map(|partition| (partition, self.owned[&partition].ledger.epoch));
-        let mut ledgers = tx.hold(self.log, &epochs.collect())?;
+        let mut ledgers = tx.ledger().partitions().hold(self.log, &epochs.collect())?;
         for (&partition, ledger) in &mut ledgers {
             ledger.check_follows(&self.owned[&partition].ledger)?;
             for segment in
                 change(tx, partition, ledger).map_err(|error| error.at(format!("partition {partition}")))?
             {
-                ledger.segments +=
-                    tx.add_segment(self.log, partition, segment, board.config.settings.store.is_none())?;
+                ledger.segments += tx.ledger().segments().add(
+                    self.log,
+                    partition,
+                    segment,
+                    board.config.settings.store.is_none(),
+                )?;
             }
             let mut owned = self.owned[&partition].clone();
             owned.watermark.commit(ledger.head, self.head_record_ms(partition), self.settings.lag_buffer_ms);
             owned.annotate(ledger, now_ms());
         }
-        tx.put_partitions(self.log, &ledgers)?;
+        tx.ledger().partitions().store(self.log, &ledgers)?;
         Ok(ledgers)
     }
 

@@ -90,7 +90,6 @@ fn succeed(topic: &mut Topic, job: Job, done: Done) {
             }
         }
         Task::Stop(_) => topic.restart_lanes(),
-        Task::Sweep if done.has_more => topic.work.sweep_at = Instant::now(),
         Task::Release => topic.is_released = true,
         Task::Checkpoint | Task::Sweep => {}
     }

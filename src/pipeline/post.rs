@@ -1,6 +1,6 @@
 //! How lanes are dealt out among the reader threads.
 
-use crate::model::LaneKind;
+use crate::model::{LaneKind, TopicNumber};
 
 /// One reader's part: the lanes of one kind, in every `of`th partition.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,7 @@ impl Post {
     }
 
     /// Each topic starts at another reader, so that topics of one partition spread out too.
-    pub fn reads(self, log: u32, partition: i32) -> bool {
-        (log as usize + partition as usize) % self.of == self.number
+    pub fn reads(self, log: TopicNumber, partition: i32) -> bool {
+        (log.0 as usize + partition as usize) % self.of == self.number
     }
 }

@@ -1,10 +1,11 @@
 //! What one topic's head or backfill lanes have read and the index has not yet been given.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use crate::model::{Key, KeyRange, Span, Tablet};
+use crate::model::{SortedBatch, Span, Tablet};
 use crate::policy::ledger::dead_letter::DeadLetter;
 use crate::policy::memory::budget::{FOLD_BYTES_PER_ROW, MAX_BATCH_RECORDS, ROW_COPIES};
 
@@ -43,8 +44,9 @@ impl Chunk {
 /// both gains. The ledger moves with the last turn; if that never comes, the earlier ones are repeated.
 pub struct Batch {
     pub chunks: Vec<Chunk>,
-    /// Keys below this have been written.
-    pub from: Option<Key>,
+    pub sorted: OnceLock<SortedBatch>,
+    /// The changes before this place in `sorted` have been written.
+    pub from: Option<usize>,
     /// The last try at this turn failed.
     pub has_failed: bool,
 }
@@ -64,26 +66,6 @@ impl Batch {
 
     pub fn bytes(&self) -> usize {
         self.chunks.iter().map(|chunk| chunk.bytes).sum()
-    }
-
-    /// The next keys, chosen from a sample to hold about `records` changes, and how many they do hold.
-    pub fn turn(&self, records: usize) -> (KeyRange, usize) {
-        const STRIDE: usize = 97;
-        let mut keys = KeyRange { from: self.from.clone(), to: None };
-        let total = self.chunks.iter().map(Chunk::records).sum();
-        if self.from.is_none() && total <= records {
-            return (keys, total);
-        }
-        let rows = self.tablets().flat_map(|tablet| (0..tablet.rows()).map(move |row| (tablet, row)));
-        let mut sample = Vec::from_iter(
-            rows.step_by(STRIDE).map(|(tablet, row)| tablet.key(row)).filter(|key| keys.contains(key)),
-        );
-        sample.sort_unstable();
-        // The bound lies beyond the first key, so that even one hot key cannot stall the batch.
-        let turns = (sample.len() * STRIDE).div_ceil(records).max(1);
-        let end = (sample.len() / turns).max(sample.partition_point(|key| *key == sample[0]));
-        keys.to = sample.get(end).cloned();
-        (keys, end * STRIDE)
     }
 }
 
@@ -155,58 +137,6 @@ impl Queue {
             self.records -= chunk.records();
             taken.push(chunk);
         }
-        Batch { chunks: taken, from: None, has_failed: false }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use super::*;
-    use crate::model::{Change, Column, ColumnType, Op, Origin, Shape, TabletBuilder, Version};
-
-    /// How many of the changes fall in each turn.
-    fn turns(ids: &[i64], records: usize) -> Vec<usize> {
-        let columns = vec![Column { name: "id".into(), ty: ColumnType::Int64 }];
-        let mut builder = TabletBuilder::new(Arc::new(Shape {
-            table: "t".into(),
-            origin: Origin::default(),
-            columns,
-            key: vec![0],
-        }));
-        for id in ids {
-            builder.push(&Change {
-                op: Op::Update,
-                version: Version::OLDEST,
-                values: &[(*id).into()],
-                missing: &[],
-                link: None,
-            });
-        }
-        let span = Span { records: ids.len() as u64, ..Span::default() };
-        let mut batch = Batch {
-            chunks: vec![Chunk::new(Vec::from_iter(builder.finish()), vec![span], Vec::new())],
-            from: None,
-            has_failed: false,
-        };
-        let mut turns = Vec::new();
-        while turns.is_empty() || batch.from.is_some() {
-            let (keys, _) = batch.turn(records);
-            turns.push(ids.iter().filter(|id| keys.contains(&Key::of([(**id).into()]))).count());
-            batch.from = keys.to;
-        }
-        turns
-    }
-
-    #[test]
-    fn turns_cover_each_change_once_and_get_past_a_hot_key() {
-        let spread = turns(&Vec::from_iter((0..20_000).rev()), 4000);
-        assert!(
-            spread.iter().sum::<usize>() == 20_000
-                && spread.iter().all(|records| (2000..4500).contains(records)),
-            "{spread:?}"
-        );
-        assert_eq!(turns(&[[7; 9000], [8; 9000]].concat(), 100), [9000, 9000]);
+        Batch { chunks: taken, sorted: OnceLock::new(), from: None, has_failed: false }
     }
 }

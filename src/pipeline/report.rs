@@ -113,8 +113,8 @@ impl Board {
                 let ledger = snapshot
                     .topics
                     .get(name)
-                    .filter(|(ledger, _)| ledger.log == topic.ledger.log)?
-                    .1
+                    .filter(|stored| stored.ledger.log == topic.ledger.log)?
+                    .partitions
                     .get(&partition)?;
                 let owner = ledger
                     .owner
@@ -127,7 +127,7 @@ impl Board {
                 .zip(topic.first_ends.get(&partition))
                 .is_some_and(|(ledger, end)| ledger.head >= *end && ledger.gaps.is_empty())
         };
-        topic.ledger.log != 0 && is_idle && (0..topic.ledger.partitions).all(has_arrived)
+        !topic.ledger.log.is_none() && is_idle && (0..topic.ledger.partitions).all(has_arrived)
     }
 }
 
@@ -136,8 +136,8 @@ fn ledgers(snapshot: &LedgerView, name: &str, topic: &Topic, now: Millis) -> Par
     let stored = snapshot
         .topics
         .get(name)
-        .filter(|(ledger, _)| ledger.log == topic.ledger.log)
-        .map(|(_, ledgers)| ledgers);
+        .filter(|stored| stored.ledger.log == topic.ledger.log)
+        .map(|stored| &stored.partitions);
     Partitions::from_iter((0..topic.ledger.partitions).map(|partition| {
         let owned = topic.owned.get(&partition);
         let mut ledger = owned

@@ -212,7 +212,7 @@ fn next_due(topic: &Topic, state: &State, room: Room, now: Instant) -> Option<(I
 /// Counts gaps that are about to be inherited too, or the order of claims would decide the cap.
 fn is_backfilling(state: &State, name: &str, topic: &Topic) -> bool {
     let inherits_gap = |snapshot: &LedgerView| {
-        let ledgers = snapshot.topics.get(name).into_iter().flat_map(|(_, ledgers)| ledgers);
+        let ledgers = snapshot.topics.get(name).into_iter().flat_map(|stored| &stored.partitions);
         ledgers.filter(|(at, ledger)| !ledger.gaps.is_empty() && !topic.owned.contains_key(at)).any(
             |(at, ledger)| {
                 topic.assigned.contains(at)
@@ -226,7 +226,7 @@ fn is_backfilling(state: &State, name: &str, topic: &Topic) -> bool {
 /// Whether a topic of higher priority wants one of the places under the cap, or has yet to say.
 fn goes_before(rival: &Topic, topic: &Topic) -> bool {
     let (rules, mut owned) = (&rival.settings.jump, rival.owned.values());
-    let is_starting = rival.ledger.log == 0
+    let is_starting = rival.ledger.log.is_none()
         || rival.owned.is_empty() && topic.owned.values().any(|owned| !owned.is_reviewed);
     let is_undecided =
         is_starting || rival.unclaimed().next().is_some() || owned.clone().any(|owned| !owned.is_reviewed);

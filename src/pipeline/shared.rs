@@ -187,7 +187,7 @@ impl Board {
                         .insert(name.to_owned(), Topic { assigned, ..Topic::new(settings, ledger.clone()) });
                 }
             }
-            state.wants_survey |= known.is_none() || ledger.log == 0;
+            state.wants_survey |= known.is_none() || ledger.log.is_none();
         } else if let Some(topic) = state.topics.remove(name) {
             state.removed.insert(name.to_owned(), (ledger.revision, topic.assigned));
         } else {

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use crate::archive::Archive;
-use crate::model::{OffsetRange, Result, Span, Tablet};
+use crate::model::{OffsetRange, Result, Span, Tablet, TopicNumber};
 use crate::segment::Spool;
 
 /// A log, a partition and a segment's first offset.
-type Place = (u32, i32, i64);
+type Place = (TopicNumber, i32, i64);
 
 pub struct Spools {
     pub archive: Arc<Archive>,
@@ -43,7 +43,13 @@ impl Spools {
     }
 
     /// `segments` are the partitions' segments that these spans have gone into, sealed or open.
-    pub fn add(&self, log: u32, segments: &[(i32, OffsetRange)], spans: &[&Span], tablets: &[Tablet]) {
+    pub fn add(
+        &self,
+        log: TopicNumber,
+        segments: &[(i32, OffsetRange)],
+        spans: &[&Span],
+        tablets: &[Tablet],
+    ) {
         if let Err(error) = self.try_add(log, segments, spans, tablets) {
             tracing::warn!("segments will be read from Kafka again: {error}");
         }
@@ -51,7 +57,7 @@ impl Spools {
 
     fn try_add(
         &self,
-        log: u32,
+        log: TopicNumber,
         segments: &[(i32, OffsetRange)],
         spans: &[&Span],
         tablets: &[Tablet],
@@ -109,15 +115,15 @@ impl Spools {
         Ok(())
     }
 
-    pub fn take(&self, log: u32, partition: i32, sealed: OffsetRange) -> Option<Spooled> {
+    pub fn take(&self, log: TopicNumber, partition: i32, sealed: OffsetRange) -> Option<Spooled> {
         self.open.lock().remove(&(log, partition, sealed.from)).filter(|spooled| spooled.range == sealed)
     }
 
-    pub fn put_back(&self, log: u32, partition: i32, spooled: Spooled) {
+    pub fn put_back(&self, log: TopicNumber, partition: i32, spooled: Spooled) {
         self.open.lock().insert((log, partition, spooled.range.from), spooled);
     }
 
-    pub fn retain(&self, is_owned: impl Fn(u32, i32) -> bool) {
+    pub fn retain(&self, is_owned: impl Fn(TopicNumber, i32) -> bool) {
         self.open.lock().retain(|(log, partition, _), _| is_owned(*log, *partition));
     }
 }

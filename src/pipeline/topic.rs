@@ -11,9 +11,9 @@ use super::memory::Scanning;
 use super::post::Post;
 use super::queue::Queue;
 use crate::config::TopicSettings;
-use crate::index::Refusals;
 use crate::model::{Error, LaneKind, Millis, Shape};
 use crate::policy::ledger::dead_letter::Pending;
+use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::topic::{Partitions, TopicLedger};
 use crate::policy::ledger::watermark::{EndOffset, Watermark};
@@ -233,7 +233,7 @@ impl Topic {
     /// Takes in the topic's ledger as some transaction saw it, with the settings that follow from it.
     pub fn adopt(&mut self, ledger: TopicLedger, settings: TopicSettings) {
         let old = std::mem::replace(&mut self.ledger, ledger);
-        if old.log != self.ledger.log && old.log != 0 {
+        if old.log != self.ledger.log && !old.log.is_none() {
             self.owned.clear();
             self.ends.clear();
             self.first_ends.clear();

@@ -2,7 +2,7 @@
 //!
 //! An ordinary row needs nothing but its version. A key gets a [`Note`] when it is deleted, when a
 //! change leaves a column out, or when its row moves to another key. Applying a change twice, or
-//! applying changes in another order, gives the same history.
+//! applying changes in another order, gives the same note.
 //!
 //! Each move cuts the key's timeline. The stretch before a cut is a [`Life`] of its own, which older
 //! changes can still fill, and from which the new key inherits the columns that its create left out.
@@ -70,24 +70,24 @@ pub enum Row {
 }
 
 impl Note {
-    /// Joins the stored history, if any, with the stored row, for a table of `width` columns.
+    /// Joins the stored note, if any, with the stored row, for a table of `width` columns.
     pub fn resume(stored: Option<Self>, row: Option<StoredRow>, width: usize) -> Self {
-        let mut history = stored.unwrap_or_default();
-        for life in history.lives() {
+        let mut note = stored.unwrap_or_default();
+        for life in note.lives() {
             life.0.resize(width + 1, life.0.last().cloned().unwrap_or_default());
         }
-        // A row newer than its history was written whole by the fast path.
+        // A row newer than its note was written whole by the fast path.
         if let Some(version) = row.as_ref().map(|row| row.version)
-            && version.supersedes_any(history.upserted)
+            && version.supersedes_any(note.upserted)
         {
-            history.upserted = Some(version);
-            if version.supersedes_any(history.deleted) {
-                history.current.offer(version, |_| Some((Content::Stored, None)));
+            note.upserted = Some(version);
+            if version.supersedes_any(note.deleted) {
+                note.current.offer(version, |_| Some((Content::Stored, None)));
             }
         }
         let exists = row.is_some();
         let values = row.and_then(|row| row.values);
-        for (column, cell) in history.current.0.iter_mut().enumerate() {
+        for (column, cell) in note.current.0.iter_mut().enumerate() {
             if cell.content == Content::Stored {
                 match &values {
                     Some(values) => {
@@ -98,7 +98,7 @@ impl Note {
                 }
             }
         }
-        history
+        note
     }
 
     /// `value` gives `None` for a column that the change left out, which `moved_from` may still supply.
@@ -144,18 +144,18 @@ impl Note {
     }
 
     /// The keys that this key's rows have moved to.
-    pub fn heirs(&self) -> impl Iterator<Item = &Key> {
+    pub fn new_keys(&self) -> impl Iterator<Item = &Key> {
         self.moves.iter().map(|moved| &moved.to)
     }
 
     /// The keys that this key's rows inherit values from.
-    pub fn forebears(&self) -> impl Iterator<Item = &Key> {
+    pub fn old_keys(&self) -> impl Iterator<Item = &Key> {
         let lives = self.moves.iter().map(|moved| &moved.life).chain([&self.current]);
         lives.flat_map(|life| &life.0).filter_map(|cell| cell.inherits.as_ref())
     }
 
     /// Fills the columns that `own_key` inherits from `old_key`. Returns whether any of them belongs
-    /// to a row that has moved on again, whose heirs must then be filled in turn.
+    /// to a row that has moved on again, whose new keys must then be filled in turn.
     pub fn inherit(&mut self, own_key: &Key, old_key: &Key, old: &Self) -> bool {
         let past_lives = self.moves.len();
         let mut passes_on = false;
@@ -163,7 +163,7 @@ impl Note {
             for (column, cell) in life.0.iter_mut().enumerate() {
                 if cell.inherits.as_ref() == Some(old_key)
                     && let Some(content) =
-                        cell.version.and_then(|created| old.bequest(own_key, created, column))
+                        cell.version.and_then(|created| old.value_that_moved(own_key, created, column))
                     && *content != cell.content
                 {
                     cell.content = content.clone();
@@ -175,7 +175,7 @@ impl Note {
     }
 
     /// The column's value when the row left for the create at `created`.
-    fn bequest(&self, to: &Key, created: Version, column: usize) -> Option<&Content> {
+    fn value_that_moved(&self, to: &Key, created: Version, column: usize) -> Option<&Content> {
         // Both halves of a key change share a source position. Failing that, take the latest before.
         let candidates = self.moves.iter().enumerate().filter(|(_, moved)| moved.to == *to);
         let (chosen, _) = candidates.max_by_key(|(_, moved)| {
@@ -190,7 +190,7 @@ impl Note {
         Some(spoken.map_or(&Content::Unknown, |cell| &cell.content))
     }
 
-    /// Hands over the values to write. From here on the history takes them to be in the table.
+    /// Hands over the values to write. From here on the note takes them to be in the table.
     pub fn take_row(&mut self) -> Row {
         let Some(version) = self.live_version() else { return Row::Absent };
         let mut writes = Vec::new();
@@ -208,7 +208,7 @@ impl Note {
         Row::Present { version, writes }
     }
 
-    /// Whether the row's own version says all that this history does.
+    /// Whether the row's own version says all that this note does.
     pub fn is_ordinary(&self) -> bool {
         let whole = |cell: &Cell| {
             cell.version == self.upserted && cell.inherits.is_none() && cell.content != Content::Unknown
@@ -231,7 +231,7 @@ impl Note {
         if self.is_live() { unknown.count() } else { 0 }
     }
 
-    /// Once every partition is complete past this time, no change can need this history.
+    /// Once every partition is complete past this time, no change can need this note.
     pub fn newest_ms(&self) -> Millis {
         [self.upserted, self.deleted].iter().flatten().map(|version| version.timestamp_ms).max().unwrap_or(0)
     }
@@ -291,7 +291,7 @@ mod tests {
     use super::*;
 
     fn at(offset: u64) -> Version {
-        Version { offset, log: 2, ..Version::OLDEST }
+        Version { offset, log: crate::model::TopicNumber(2), ..Version::OLDEST }
     }
 
     fn key(id: i64) -> Key {
@@ -303,8 +303,8 @@ mod tests {
     }
 
     /// Upserts a table's only column, or leaves it out.
-    fn upsert(history: &mut Note, offset: u64, from: Option<&Key>, text: Option<&str>) {
-        history.upsert(
+    fn upsert(note: &mut Note, offset: u64, from: Option<&Key>, text: Option<&str>) {
+        note.upsert(
             at(offset),
             from,
             |column| if column == 0 { text.map(Value::from) } else { Some(Value::Null) },
@@ -317,20 +317,20 @@ mod tests {
 
     #[test]
     fn an_older_change_fills_a_column_that_a_newer_one_left_out() {
-        let mut history = empty();
-        upsert(&mut history, 10, None, None);
-        assert_eq!(history.unresolved(), 1);
-        upsert(&mut history, 3, None, Some("large"));
-        assert_eq!((history.take_row(), history.unresolved()), (row(10, "large".into()), 0));
+        let mut note = empty();
+        upsert(&mut note, 10, None, None);
+        assert_eq!(note.unresolved(), 1);
+        upsert(&mut note, 3, None, Some("large"));
+        assert_eq!((note.take_row(), note.unresolved()), (row(10, "large".into()), 0));
     }
 
     #[test]
     fn a_superseded_delete_keeps_an_earlier_life_out_of_the_row() {
-        let mut history = empty();
-        upsert(&mut history, 10, None, None);
-        history.delete(at(5));
-        upsert(&mut history, 3, None, Some("earlier life"));
-        assert_eq!(history.take_row(), row(10, Value::Null));
+        let mut note = empty();
+        upsert(&mut note, 10, None, None);
+        note.delete(at(5));
+        upsert(&mut note, 3, None, Some("earlier life"));
+        assert_eq!(note.take_row(), row(10, Value::Null));
     }
 
     #[test]

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::unreadable;
 use crate::model::temporal::{INFINITY, NEG_INFINITY};
 use crate::model::{
-    Cells, CellsBuilder, Change, Column, ColumnType, Key, Op, Result, Shape, Tablet, TabletBuilder, Value,
-    Version,
+    Cells, CellsBuilder, Change, Column, ColumnType, Key, Op, Result, Shape, Tablet, TabletBuilder,
+    TopicNumber, Value, Version,
 };
 use crate::policy::archive::manifest::FORMAT;
 
@@ -122,7 +122,7 @@ pub fn own_columns(tablet: &Tablet) -> Vec<ArrayRef> {
             i64::from(version.row).into(),
             version.timestamp_ms.into(),
             (version.position as i64).into(),
-            i64::from(version.log).into(),
+            i64::from(version.log.0).into(),
             names(!is_open),
             names(is_open),
             link.as_ref().map_or(Value::Null, |link| link.as_bytes().into()),
@@ -156,7 +156,7 @@ impl OwnColumns {
             row: self.int(3, row) as u32,
             timestamp_ms: self.int(4, row),
             position: self.int(5, row) as u64,
-            log: self.int(6, row) as u32,
+            log: TopicNumber(self.int(6, row) as u32),
         }
     }
 

@@ -20,7 +20,7 @@ fn tablet(shape: &Arc<Shape>, rows: &[Vec<Value<'_>>], missing: &[usize]) -> Tab
     let mut builder = TabletBuilder::new(shape.clone());
     for values in rows {
         let version = Version {
-            log: 2,
+            log: crate::model::TopicNumber(2),
             offset: values[0].as_int().unwrap() as u64,
             position: u64::MAX,
             ..Version::OLDEST

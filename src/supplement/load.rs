@@ -8,7 +8,7 @@ use super::dump::{Dump, Entry};
 use crate::archive::Archive;
 use crate::config::{Config, TopicSettings};
 use crate::decode::{Decoded, Decoder, Registry};
-use crate::index::Index;
+use crate::index::{Counter, Index};
 use crate::model::{Error, OffsetRange, Response, Result, Shape, Tablet, Version};
 use crate::policy::archive::manifest::Archived;
 use crate::policy::memory::budget::MAX_BATCH_RECORDS;
@@ -36,11 +36,12 @@ impl Loader {
     pub fn new(config: &Arc<Config>, topic: &str) -> Result<Self> {
         let mut index = Index::new(&config.settings.index_url, None).with_cache(config.settings.budget);
         let archive = Archive::of(config, &index.initialise(now_ms())?)?;
-        let settings = config.topic(topic, &index.read(|tx| tx.topic(topic))?.unwrap_or_default().overrides);
+        let settings = config
+            .topic(topic, &index.read(|tx| tx.ledger().topics().get(topic))?.unwrap_or_default().overrides);
         archive.iter().try_for_each(|archive| archive.attach(&mut index, ""))?;
         index.build_indexes("", &settings.table)?;
         Ok(Self {
-            remembered: index.read(|tx| tx.shapes_of(""))?,
+            remembered: index.read(|tx| tx.ledger().catalog().shapes_of(""))?,
             registry: Registry::for_command(config.settings.registry.as_ref())?,
             index,
             archive,
@@ -63,7 +64,8 @@ impl Loader {
     }
 
     fn apply(&mut self, text: impl BufRead) -> Result<()> {
-        let first_offset = self.index.transact(|tx| tx.next_number("load"))? << Version::LOAD_RECORD_BITS;
+        let first_offset = self.index.transact(|tx| tx.ledger().counters().increment(Counter::Load))?
+            << Version::LOAD_RECORD_BITS;
         let mut dump = Dump::new(text, self.settings.table.message_bytes);
         for offset in first_offset + 1.. {
             match dump
@@ -152,8 +154,8 @@ impl Loader {
         let uploaded =
             self.archive.as_ref().map(|archive| archive.upload_supplement(segment, tablets)).transpose()?;
         let written = self.index.transact(|tx| {
-            tx.write(tablets)?;
-            tx.add_supplement(uploaded, tablets)
+            tx.rows().write(tablets)?;
+            tx.ledger().archive().add_supplement(uploaded, tablets)
         });
         match written {
             Err(error) if error.response() == Response::DeadLetter => {

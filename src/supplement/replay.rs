@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::index::{Index, Transaction};
 use crate::kafka::{Clients, Fetcher};
-use crate::model::{Error, OffsetRange, OwnedRecord, Response, Result, Tablet};
+use crate::model::{Error, OffsetRange, OwnedRecord, Response, Result, Tablet, TopicNumber};
 use crate::policy::archive::manifest::Archived;
 use crate::policy::ledger::dead_letter::{Fate, LetterEntry};
 use crate::policy::ledger::topic::{TopicLedger, unknown};
@@ -27,10 +27,11 @@ impl<'a> DeadLetters<'a> {
     /// Those at these partitions and offsets, or all of them if none is given.
     pub fn of(config: &'a Arc<Config>, topic: &str, places: &[(i32, i64)]) -> Result<Self> {
         let mut index = Index::new(&config.settings.index_url, None);
-        let ledger = if index.has_ledger()? { index.read(|tx| tx.topic(topic))? } else { None };
+        let ledger =
+            if index.has_ledger()? { index.read(|tx| tx.ledger().topics().get(topic))? } else { None };
         let ledger = ledger.ok_or_else(|| unknown(topic))?;
         let archive = Archive::of(config, &index.initialise(now_ms())?)?;
-        let mut pending = index.read(|tx| tx.dead_letters(ledger.log))?;
+        let mut pending = index.read(|tx| tx.ledger().dead_letters().of(ledger.log))?;
         pending.retain(|letter| letter.fate == Fate::Pending);
         pending.retain(|letter| places.is_empty() || places.contains(&(letter.partition, letter.offset)));
         let is_pending =
@@ -59,7 +60,7 @@ impl<'a> DeadLetters<'a> {
         let fetcher = Clients::new(&settings.kafka)?.fetcher(settings.budget.prefetch)?;
         let registry = Registry::for_command(settings.registry.as_ref())?;
         let table = self.config.topic(&self.topic, &self.ledger.overrides).table;
-        let remembered = self.index.read(|tx| tx.shapes_of(&self.topic))?;
+        let remembered = self.index.read(|tx| tx.ledger().catalog().shapes_of(&self.topic))?;
         let mut decoder = Decoder::new(&self.topic, self.ledger.log, &table, remembered, &registry);
         let (pending, topic, mut failed) = (self.pending.clone(), self.topic.clone(), Vec::new());
         read_copies(&fetcher, &topic, &pending, |letter, record| {
@@ -91,15 +92,15 @@ impl<'a> DeadLetters<'a> {
             self.archive.as_ref().map(|archive| archive.upload_supplement(segment, tablets)).transpose()?;
         self.index.transact(|tx| {
             settle(tx, log, letter, Fate::Replayed)?;
-            tx.write(tablets)?;
-            tx.add_supplement(uploaded, tablets)
+            tx.rows().write(tablets)?;
+            tx.ledger().archive().add_supplement(uploaded, tablets)
         })
     }
 }
 
-fn settle(tx: &mut Transaction<'_>, log: u32, letter: &LetterEntry, fate: Fate) -> Result<()> {
-    let mut ledgers = tx.lock_partitions(log, &[letter.partition], false)?;
-    if !tx.settle_dead_letter(log, letter, fate)? {
+fn settle(tx: &mut Transaction<'_>, log: TopicNumber, letter: &LetterEntry, fate: Fate) -> Result<()> {
+    let mut ledgers = tx.ledger().partitions().lock(log, &[letter.partition])?;
+    if !tx.ledger().dead_letters().close(log, letter, fate)? {
         // Nothing has held its delete markers since, so it may no longer be safe to apply.
         return Err(Error::conflict(
             "someone else has just replayed or discarded it",
@@ -107,7 +108,7 @@ fn settle(tx: &mut Transaction<'_>, log: u32, letter: &LetterEntry, fate: Fate) 
         ));
     }
     ledgers.values_mut().for_each(|ledger| ledger.dead_letters -= 1);
-    tx.put_partitions(log, &ledgers)
+    tx.ledger().partitions().store(log, &ledgers)
 }
 
 /// Calls `each` once for every letter, with its original record or the reason that there is none.

@@ -9,7 +9,7 @@ use super::dump::Dump;
 use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::index::tests::Scratch;
-use crate::model::{OwnedRecord, Value};
+use crate::model::{OwnedRecord, TopicNumber, Value};
 
 /// A file, its key unless the messages name it, how many of its records to apply, the rows that then
 /// remain, and conditions that exactly one row each must meet.
@@ -231,7 +231,7 @@ fn check(
     let settings = Config::load(None, &properties).unwrap().topic("", &Default::default()).table;
     let (mut index, mut decoder) = (
         scratch.open(),
-        Decoder::new("topic", 2, &settings, Vec::new(), &Registry::preloaded(&schemas).unwrap()),
+        Decoder::new("topic", TopicNumber(2), &settings, Vec::new(), &Registry::preloaded(&schemas).unwrap()),
     );
     let mut tablets = Vec::new();
     // A dump has lost the headers that link the halves of a key change, so those must share a batch.
@@ -241,9 +241,9 @@ fn check(
         }
         tablets = decoder.take();
         index.prepare(&tablets, &settings).expect(file);
-        index.transact(|tx| tx.write(&tablets)).expect(file);
+        index.transact(|tx| tx.rows().write(&tablets)).expect(file);
     }
-    let Some(shape) = index.read(|tx| tx.shapes_of("topic")).unwrap().pop() else {
+    let Some(shape) = index.read(|tx| tx.ledger().catalog().shapes_of("topic")).unwrap().pop() else {
         assert!(file.contains("control-") && tablets.is_empty(), "{file}");
         return Vec::new();
     };

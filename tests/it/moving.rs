@@ -157,7 +157,7 @@ fn writes_go_on_while_an_index_is_built_and_an_interrupted_build_is_made_again()
     drop(freshet);
     world.db.run(&format!("SELECT pg_terminate_backend(pid, 60000) {building}"));
     let indexes = "SELECT indexrelid::regclass, indisvalid FROM pg_index WHERE indrelid = 'orders'::regclass AND NOT indisprimary";
-    assert_eq!(world.db.rows(indexes), ["orders_late_idx|f"]);
+    assert_eq!(world.db.rows(indexes), ["_freshet_building_1|f"]);
     reader.run("COMMIT");
     world.catch_up();
     assert_eq!(world.db.rows(indexes), ["orders_late_idx|t"]);

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Millis, OffsetRange, Version};
+use crate::model::{Millis, OffsetRange, TopicNumber, Version};
 use crate::policy::archive::manifest::{TableManifest, TopicRecord};
 
 /// A log and a partition.
-type Place = (u32, u32);
+type Place = (TopicNumber, u32);
 
 #[derive(Default)]
 pub struct Coverage {
@@ -14,7 +14,7 @@ pub struct Coverage {
     /// One of the first changes that Kafka still has.
     pub first_held: BTreeMap<Place, Version>,
     /// The logs that have lost ranges.
-    pub lossy: BTreeSet<u32>,
+    pub lossy: BTreeSet<TopicNumber>,
     unread: BTreeMap<Place, Unread>,
 }
 

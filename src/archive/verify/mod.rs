@@ -45,7 +45,7 @@ pub fn verify(
     let mut index = Index::new(&config.settings.index_url, None);
     let archive = Archive::of(config, &open_ledger(config, &mut index)?)?;
     index.read(|tx| {
-        let mut manifest = tx.manifest(now_ms())?;
+        let mut manifest = tx.ledger().manifest(now_ms())?;
         manifest.narrow_to(topic)?;
         manifest.tables.retain(|table| !table.key.is_empty());
         let mut fold = Fold::new(&manifest.tables, config.settings.budget.batch)?;
@@ -136,7 +136,7 @@ impl Comparison<'_, '_> {
         let fold = self.fold;
         fold.each_page(self.at, ROWS_AT_ONCE, max_bytes, |page| self.compare(page, &mut verdict))?;
         let Self { tx, at, table, coverage, report, .. } = self;
-        tx.each_row(&table.name, |found| {
+        tx.inspect().each_row(&table.name, |found| {
             if fold.has_seen(at, &found.key)? {
                 return Ok(());
             }
@@ -158,7 +158,7 @@ impl Comparison<'_, '_> {
         fn cells(row: &Expected) -> Vec<Value<'_>> {
             row.cells.iter().map(|cell| cell.as_ref().map_or(Value::Null, Value::borrowed)).collect()
         }
-        let all = self.tx.compare(&self.table.name, &Vec::from_iter(page.iter().map(cells)))?;
+        let all = self.tx.inspect().compare(&self.table.name, &Vec::from_iter(page.iter().map(cells)))?;
         for (expected, found) in page.iter().zip(all) {
             found.iter().try_for_each(|found| self.fold.see(self.at, &found.key))?;
             let is_unread = |found: &Found| {

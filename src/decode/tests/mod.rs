@@ -19,7 +19,13 @@ fn decoder(properties: &[&str]) -> Decoder {
 fn decoder_with(properties: &[&str], schemas: &[String]) -> Decoder {
     let config = Config::load(None, &Vec::from_iter(properties.iter().map(|text| text.to_string()))).unwrap();
     let settings = config.topic("", &Default::default()).table;
-    Decoder::new("shop.public.rows", 2, &settings, Vec::new(), &Registry::preloaded(schemas).unwrap())
+    Decoder::new(
+        "shop.public.rows",
+        crate::model::TopicNumber(2),
+        &settings,
+        Vec::new(),
+        &Registry::preloaded(schemas).unwrap(),
+    )
 }
 
 fn feed(

@@ -2,51 +2,41 @@
 
 use std::sync::Arc;
 
-use crate::index::Transaction;
-use crate::index::ledger::catalog::TableColumn;
-use crate::index::sql::dialect::quote;
+use crate::index::sql::Connection;
+use crate::index::table::{Table, TableColumn};
 use crate::model::{
-    Change, ColumnType, Error, Op, Physical, Result, Shape, Tablet, TabletBuilder, Value, Version, temporal,
+    Change, ColumnType, Error, Offset, Op, Physical, Result, Shape, Tablet, TabletBuilder, Value, Version,
+    temporal,
 };
 
-impl Transaction<'_> {
-    /// Hands over every row, in tablets of about `max_bytes`. Rows that changes have touched are included,
-    /// since a change may have left columns as they were adopted. Offsets count on from `first_offset`.
-    pub fn read_baseline(
-        &mut self,
-        shape: Shape,
-        first_offset: i64,
-        max_bytes: usize,
-        emit: &mut dyn FnMut(Tablet) -> Result<()>,
-    ) -> Result<()> {
-        let (table, dialect) = (self.existing(&shape.table)?, self.dialect());
-        let columns = &table.columns[..shape.columns.len()];
-        let cells = columns.iter().map(|column| dialect.read_back(&quote(&column.sql_name), &column.ty));
-        let sql = format!("SELECT {} FROM {}", Vec::from_iter(cells).join(", "), table.sql());
-        let (mut builder, mut bytes) = (TabletBuilder::new(Arc::new(shape)), 0);
-        let mut version = Version { log: Version::LOAD_LOG, offset: first_offset as u64, ..Version::OLDEST };
-        self.db.stream(&sql, &mut |row| {
-            let values = row
-                .into_iter()
-                .zip(columns)
-                .map(|(value, column)| typed(value, &column.ty).ok_or_else(|| misfit(column)));
-            let values = values.collect::<Result<Vec<_>>>()?;
-            bytes +=
-                builder.push(&Change { op: Op::Create, version, values: &values, missing: &[], link: None });
-            version.offset += 1;
-            if bytes < max_bytes {
-                return Ok(());
-            }
+pub fn read(
+    db: &mut dyn Connection,
+    table: &Table,
+    shape: &Shape,
+    first_offset: Offset,
+    max_bytes: usize,
+    emit: &mut dyn FnMut(Tablet) -> Result<()>,
+) -> Result<()> {
+    let sql = db.dialect().scan_rows(table, shape.columns.len());
+    let mut builder = TabletBuilder::new(Arc::new(shape.clone()));
+    let mut bytes = 0;
+    let mut version = Version { log: Version::LOAD_LOG, offset: first_offset as u64, ..Version::OLDEST };
+    db.stream(&sql, &mut |row| {
+        let mut values = Vec::with_capacity(row.len());
+        for (value, column) in row.into_iter().zip(&table.columns) {
+            values.push(typed(value, &column.ty).ok_or_else(|| misfit(column))?);
+        }
+        bytes += builder.push(&Change { op: Op::Create, version, values: &values, missing: &[], link: None });
+        version.offset += 1;
+        if bytes >= max_bytes
+            && let Some(tablet) = builder.finish()
+        {
             bytes = 0;
-            builder.finish().map_or(Ok(()), &mut *emit)
-        })?;
-        builder.finish().map_or(Ok(()), emit)
-    }
-
-    /// The archive now holds the first `columns` of the rows that the table was adopted with.
-    pub fn note_baseline(&mut self, name: &str, columns: usize) -> Result<()> {
-        self.amend(name, |table| table.had_rows &= table.columns.len() > columns)
-    }
+            emit(tablet)?;
+        }
+        Ok(())
+    })?;
+    builder.finish().map_or(Ok(()), emit)
 }
 
 /// Undoes [`ColumnType::readable`]. `None` for a value that is not of the type, which SQLite lets any column hold.

@@ -1,126 +1,111 @@
-//! What the ledger knows of each table.
+//! `_freshet_tables`: the catalog, which has an entry for each of the user's tables.
+//!
+//! To change an entry, hold either the exclusive lock on its table, or the shared one and the lock on its
+//! notes. Lists come in the byte order of the tables' names, which is the order in which to lock them.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
+use super::json::{all_from_json, from_json, to_json};
+use crate::index::sql::{Connection, Lock, Row};
+use crate::index::table::Table;
+use crate::model::{Error, Millis, Result, Shape};
 
-use super::partitions::{from_json, to_json};
-use crate::index::Transaction;
-use crate::index::sql::connection::Parameter;
-use crate::index::sql::dialect::quote;
-use crate::model::{Column, ColumnType, Millis, Origin, Result, Shape, Version};
-
-/// Stored as JSON.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Table {
-    pub id: i64,
-    pub name: String,
-    /// Differs from `name` only if the database could not take that.
-    pub sql_name: String,
-    /// Only ever appended to: notes refer to columns by position.
-    pub columns: Vec<TableColumn>,
-    /// Empty until the table is created, which a truncate alone does not do.
-    pub key: Vec<usize>,
-    pub origins: Vec<Origin>,
-    pub indexes: BTreeMap<String, SecondaryIndex>,
-    /// One that is being built or dropped concurrently, or was when that was cut short.
-    pub unfinished_index: Option<String>,
-    /// The newest truncate. Nothing older is written.
-    pub floor: Option<Version>,
-    /// Delete markers older than this may be gone, so nothing older may be replayed.
-    pub horizon_ms: Millis,
-    /// It held rows before Freshet first wrote to it, and the archive has no baseline of them.
-    pub had_rows: bool,
-    /// It has had changes that the archive does not and cannot hold.
-    pub has_unarchived: bool,
+pub struct Catalog<'a> {
+    db: &'a mut dyn Connection,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TableColumn {
-    pub name: String,
-    pub sql_name: String,
-    pub ty: ColumnType,
-    /// The column's type in the database.
-    pub sql_type: String,
-    /// The user made the column, so its type is theirs to change.
-    pub is_adopted: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SecondaryIndex {
-    pub sql_name: String,
-    pub columns: Vec<String>,
-}
-
-impl Table {
-    pub fn sql(&self) -> String {
-        quote(&self.sql_name)
+impl<'a> Catalog<'a> {
+    pub(in crate::index) fn new(db: &'a mut dyn Connection) -> Self {
+        Self { db }
     }
 
-    pub fn position(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| column.name == name)
-    }
-
-    pub fn key_names(&self) -> Vec<&str> {
-        self.key.iter().map(|&at| self.columns[at].name.as_str()).collect()
-    }
-
-    /// `"a", "b"`.
-    pub fn column_list(&self, columns: impl IntoIterator<Item = usize>) -> String {
-        Vec::from_iter(columns.into_iter().map(|at| quote(&self.columns[at].sql_name))).join(", ")
-    }
-
-    pub fn parameter(&self, column: usize) -> Parameter {
-        Parameter { ty: self.columns[column].ty.clone(), is_key: self.key.contains(&column) }
-    }
-}
-
-impl Transaction<'_> {
-    pub fn table(&mut self, name: &str) -> Result<Option<Table>> {
-        let rows = self.query("SELECT state FROM _freshet_tables WHERE name = $1", &[name.into()])?;
+    pub fn get(&mut self, name: &str) -> Result<Option<Table>> {
+        let rows = self.db.query("SELECT state FROM _freshet_tables WHERE name = $1", &[name.into()])?;
         rows.first().map(|row| from_json(&row[0])).transpose()
     }
 
-    pub fn tables(&mut self) -> Result<Vec<Table>> {
-        self.query("SELECT state FROM _freshet_tables ORDER BY name", &[])?
-            .iter()
-            .map(|row| from_json(&row[0]))
-            .collect()
+    /// For a table that the caller has just seen in the catalog.
+    pub fn existing(&mut self, name: &str) -> Result<Table> {
+        self.get(name)?
+            .ok_or_else(|| Error::outage(format!("table {name} was dropped a moment ago"), "Try again"))
     }
 
+    pub fn all(&mut self) -> Result<Vec<Table>> {
+        sorted(&self.db.query("SELECT state FROM _freshet_tables", &[])?)
+    }
+
+    /// The tables that a topic has filled. The empty name stands for loads.
     pub fn tables_of(&mut self, topic: &str) -> Result<Vec<Table>> {
-        // Narrowed by text first, so that starting many topics does not parse every table for each.
+        // The pattern only spares parsing every entry for each topic. A table that links topics to tables would
+        // be faster, but release 0.1 may run beside this one and would add origins without adding links.
         let mention = format!("%\"topic\":\"{topic}\"%");
-        let rows = self.query(
-            "SELECT state FROM _freshet_tables WHERE state LIKE $1 ORDER BY name",
-            &[mention.into()],
-        )?;
-        let mut tables = rows.iter().map(|row| from_json(&row[0])).collect::<Result<Vec<Table>>>()?;
+        let rows =
+            self.db.query("SELECT state FROM _freshet_tables WHERE state LIKE $1", &[mention.into()])?;
+        let mut tables = sorted(&rows)?;
         tables.retain(|table| table.origins.iter().any(|origin| origin.topic == topic));
         Ok(tables)
     }
 
-    pub fn put_table(&mut self, table: &Table) -> Result<()> {
-        let sql = "INSERT INTO _freshet_tables VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET state = excluded.state";
-        self.query(sql, &[table.name.as_str().into(), to_json(table)]).map(drop)
-    }
-
-    /// Each table that a topic has filled, for a decoder that starts in the middle of the log.
+    /// The shape of each table that a topic has filled, for a decoder that starts in the middle of the topic.
     pub fn shapes_of(&mut self, topic: &str) -> Result<Vec<Shape>> {
         let mut shapes = Vec::new();
-        for table in self.tables_of(topic)?.into_iter().filter(|table| !table.key.is_empty()) {
-            let columns = table
-                .columns
-                .iter()
-                .map(|column| Column { name: column.name.clone(), ty: column.ty.clone() });
-            shapes.extend(table.origins.iter().filter(|origin| origin.topic == topic).map(|origin| Shape {
-                table: table.name.clone(),
-                origin: origin.clone(),
-                key: table.key.clone(),
-                columns: columns.clone().collect(),
-            }));
+        for table in self.tables_of(topic)?.iter().filter(|table| table.is_created()) {
+            for origin in table.origins.iter().filter(|origin| origin.topic == topic) {
+                shapes.push(Shape {
+                    table: table.name.clone(),
+                    origin: origin.clone(),
+                    key: table.key.clone(),
+                    columns: table.source_columns(),
+                });
+            }
         }
         Ok(shapes)
     }
+
+    /// From now on, changes from before this time may not be replayed.
+    pub fn raise_horizon(&mut self, name: &str, horizon_ms: Millis) -> Result<()> {
+        self.amend(name, |table| table.horizon_ms = table.horizon_ms.max(horizon_ms))
+    }
+
+    /// Records that these tables have had changes that the archive will never hold.
+    pub fn mark_unarchived<'n>(&mut self, names: impl IntoIterator<Item = &'n str>) -> Result<()> {
+        let names: BTreeSet<&str> = names.into_iter().collect();
+        for name in &names {
+            self.db.lock(Lock::UseTable(name))?;
+        }
+        for name in names {
+            self.amend(name, |table| table.has_unarchived = true)?;
+        }
+        Ok(())
+    }
+
+    /// Records that the archive now holds the first `columns` of the rows that the table was adopted with.
+    pub fn mark_baseline(&mut self, name: &str, columns: usize) -> Result<()> {
+        self.amend(name, |table| table.had_rows &= table.columns.len() > columns)
+    }
+
+    /// Changes an entry, if there is one, in a way that writers need not stop for. It takes its own locks.
+    pub(in crate::index) fn amend(&mut self, name: &str, change: impl FnOnce(&mut Table)) -> Result<()> {
+        self.db.lock(Lock::UseTable(name))?;
+        self.db.lock(Lock::Notes(name))?;
+        let Some(mut table) = self.get(name)? else { return Ok(()) };
+        change(&mut table);
+        self.store(&table)
+    }
+
+    pub(in crate::index) fn store(&mut self, table: &Table) -> Result<()> {
+        let sql = "INSERT INTO _freshet_tables VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET state = excluded.state";
+        self.db.execute(sql, &[table.name.as_str().into(), to_json(table)])
+    }
+
+    pub(in crate::index) fn delete(&mut self, name: &str) -> Result<()> {
+        self.db.execute("DELETE FROM _freshet_tables WHERE name = $1", &[name.into()])
+    }
+}
+
+/// The database's own `ORDER BY` would follow its collation, which is not the order in which writers lock.
+fn sorted(rows: &[Row]) -> Result<Vec<Table>> {
+    let mut tables: Vec<Table> = all_from_json(rows)?;
+    tables.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(tables)
 }

@@ -3,9 +3,9 @@
 //! `format` is the oldest reader that the ledger allows, and `revision` counts the migrations that it has
 //! had. Together they cover these tables, their JSON, the notes, and the bytes of keys and versions.
 
-use crate::index::sql::connection::Lock;
-use crate::index::sql::dialect::Dialect;
-use crate::index::{Transaction, damaged};
+use super::controllers::Controllers;
+use super::counters::{Counter, Counters, id_text};
+use crate::index::sql::{Connection, Dialect};
 use crate::model::{ColumnType, Error, Millis, Result, Version};
 
 #[derive(Clone, Copy)]
@@ -27,11 +27,16 @@ pub const MIGRATIONS: &[Migration] = &[
     ),
     Migration::Additive(
         "CREATE TABLE _freshet_archive (id TEXT PRIMARY KEY, state TEXT NOT NULL);
-     CREATE TABLE _freshet_retired (path TEXT PRIMARY KEY, since_ms BIGINT NOT NULL);
-     INSERT INTO _freshet_meta VALUES ('archive', 0)",
+         CREATE TABLE _freshet_retired (path TEXT PRIMARY KEY, since_ms BIGINT NOT NULL);
+         INSERT INTO _freshet_meta VALUES ('archive', 0)",
+    ),
+    // Most notes are delete markers. This finds the few that belong to rows without reading those.
+    Migration::Additive(
+        "CREATE INDEX IF NOT EXISTS _freshet_notes_live ON _freshet_notes (table_id, key) WHERE live = 1",
     ),
 ];
 
+/// What tells an index from any other.
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub id: String,
@@ -40,18 +45,75 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// Whether the ledger has had every migration that this release knows.
     pub fn is_current(&self) -> bool {
         self.revision >= MIGRATIONS.len()
     }
+}
+
+/// `None` if there is no ledger. One whose format is too new is refused.
+pub fn identity(db: &mut dyn Connection) -> Result<Option<Identity>> {
+    if has_ledger(db)? { read_identity(db, MIGRATIONS).map(Some) } else { Ok(None) }
+}
+
+/// Creates the ledger, or makes the migrations that it lacks.
+pub fn migrate(
+    db: &mut dyn Connection,
+    migrations: &[Migration],
+    may_break: bool,
+    now: Millis,
+) -> Result<Identity> {
+    Counters::new(db).lock()?;
+    let is_new = !has_ledger(db)?;
+    if is_new {
+        db.script(&create_sql(db.dialect(), now))?;
+    }
+    for (at, migration) in migrations.iter().enumerate().skip(read_identity(db, migrations)?.revision) {
+        let (Migration::Additive(sql) | Migration::Breaking(sql)) = migration;
+        if !is_new && matches!(migration, Migration::Breaking(_)) {
+            let is_in_use = Controllers::new(db).all()?.values().any(|presence| presence.is_live(now));
+            if is_in_use || !may_break {
+                return Err(Error::conflict(
+                    "the ledger needs a migration that earlier releases cannot work with",
+                    "Stop every controller, back the index up, and run `freshet migrate`",
+                ));
+            }
+        }
+        db.script(sql)?;
+        let mut counters = Counters::new(db);
+        counters.raise(Counter::Revision, at as i64 + 1)?;
+        counters.raise(Counter::Format, format_after(&migrations[..=at]))?;
+    }
+    read_identity(db, migrations)
+}
+
+fn has_ledger(db: &mut dyn Connection) -> Result<bool> {
+    db.finds(db.dialect().catalog().relation, &["_freshet_meta".into()])
+}
+
+fn read_identity(db: &mut dyn Connection, migrations: &[Migration]) -> Result<Identity> {
+    let mut counters = Counters::new(db);
+    let format = counters.required(Counter::Format)?;
+    let newest = format_after(migrations);
+    if format > newest {
+        let cause = format!("the ledger has format {format}, and this release reads up to {newest}");
+        return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it"));
+    }
+    Ok(Identity {
+        id: id_text(counters.required(Counter::Id)?),
+        created_ms: counters.required(Counter::CreatedMs)?,
+        revision: counters.get(Counter::Revision)? as usize,
+    })
 }
 
 fn format_after(migrations: &[Migration]) -> i64 {
     1 + migrations.iter().filter(|migration| matches!(migration, Migration::Breaking(_))).count() as i64
 }
 
-fn create_sql(dialect: Dialect, now: Millis) -> String {
+/// The ledger before any migration.
+fn create_sql(dialect: &dyn Dialect, now: Millis) -> String {
     let bytes = dialect.sql_type(&ColumnType::Bytes);
-    let clustered = if dialect == Dialect::Sqlite { "WITHOUT ROWID" } else { "" };
+    let clustered = dialect.ledger().clustered;
     format!(
         "CREATE TABLE _freshet_meta (name TEXT PRIMARY KEY, value BIGINT NOT NULL);
          CREATE TABLE _freshet_topics (name TEXT PRIMARY KEY, state TEXT NOT NULL);
@@ -69,57 +131,4 @@ fn create_sql(dialect: Dialect, now: Millis) -> String {
         fastrand::i64(1..),
         Version::LOAD_LOG,
     )
-}
-
-impl Transaction<'_> {
-    /// Creates the ledger, or makes the migrations that it lacks.
-    pub fn migrate(&mut self, migrations: &[Migration], may_break: bool, now: Millis) -> Result<Identity> {
-        self.lock(Lock::Numbering)?;
-        let found = self.identity_for(migrations)?.map(|found| found.revision);
-        if found.is_none() {
-            self.db.script(&create_sql(self.dialect(), now))?;
-        }
-        for (at, migration) in migrations.iter().enumerate().skip(found.unwrap_or(0)) {
-            let (Migration::Additive(sql) | Migration::Breaking(sql)) = migration;
-            if found.is_some() && matches!(migration, Migration::Breaking(_)) {
-                let snapshot = self.snapshot()?;
-                if !may_break || snapshot.controllers.keys().any(|id| snapshot.is_live(id, now)) {
-                    return Err(Error::conflict(
-                        "the ledger needs a migration that earlier releases cannot work with",
-                        "Stop every controller, back the index up, and run `freshet migrate`",
-                    ));
-                }
-            }
-            self.db.script(sql)?;
-            self.raise_meta("revision", at as i64 + 1)?;
-            self.raise_meta("format", format_after(&migrations[..=at]))?;
-        }
-        self.identity_for(migrations)?.ok_or_else(|| damaged("it was not created"))
-    }
-
-    /// `None` if there is no ledger. One from a newer release is refused.
-    pub fn identity(&mut self) -> Result<Option<Identity>> {
-        self.identity_for(MIGRATIONS)
-    }
-
-    fn identity_for(&mut self, migrations: &[Migration]) -> Result<Option<Identity>> {
-        if self.query(self.dialect().name_taken_sql(), &["_freshet_meta".into()])?.is_empty() {
-            return Ok(None);
-        }
-        let rows = self.query("SELECT name, value FROM _freshet_meta", &[])?;
-        let meta = |name: &str| {
-            let row = rows.iter().find(|row| row[0].as_text() == Some(name));
-            row.and_then(|row| row[1].as_int()).ok_or_else(|| damaged(format!("it has no {name}")))
-        };
-        let (format, newest) = (meta("format")?, format_after(migrations));
-        if format > newest {
-            let cause = format!("the ledger has format {format}, and this release reads up to {newest}");
-            return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it"));
-        }
-        Ok(Some(Identity {
-            id: format!("{:016x}", meta("id")?),
-            created_ms: meta("created_ms")?,
-            revision: meta("revision").unwrap_or(0) as usize,
-        }))
-    }
 }

@@ -1,7 +1,134 @@
-//! The ledger part.
+//! Freshet's own tables, all named `_freshet_*`. What their entries mean, and the rules by which they change,
+//! are in `policy::ledger`; this part stores and locks them.
+//!
+//! There is a handle for each table. Most entries are JSON that is read, changed and stored whole, so a
+//! caller must hold the entry's lock from before it reads until it commits. Steps that span several tables
+//! are methods of [`Ledger`] itself.
 
-pub mod archive;
-pub mod catalog;
-pub mod dead_letters;
-pub mod migrate;
-pub mod partitions;
+mod archive;
+mod catalog;
+mod completeness;
+mod controllers;
+mod counters;
+mod damage;
+mod dead_letters;
+mod json;
+mod manifest;
+mod migrate;
+mod partitions;
+mod register;
+mod reset;
+mod segments;
+mod topics;
+mod view;
+
+pub use self::archive::{ArchiveLedger, new_id};
+pub use self::catalog::Catalog;
+pub use self::completeness::complete_ms;
+use self::controllers::Controllers;
+pub use self::counters::{Counter, Counters};
+use self::dead_letters::DeadLetters;
+pub use self::json::unreadable;
+#[cfg(test)]
+pub use self::migrate::Migration;
+pub use self::migrate::{Identity, MIGRATIONS, identity, migrate};
+use self::partitions::PartitionLedgers;
+pub use self::segments::SealedSegment;
+use self::segments::Segments;
+use self::topics::Topics;
+use super::sql::Connection;
+use crate::model::{Millis, Origin, Result, TopicNumber};
+use crate::policy::archive::manifest::Manifest;
+use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
+use crate::policy::ledger::view::{LedgerView, UnresolvedCounts};
+
+pub struct Ledger<'a> {
+    db: &'a mut dyn Connection,
+}
+
+impl<'a> Ledger<'a> {
+    pub(super) fn new(db: &'a mut dyn Connection) -> Self {
+        Self { db }
+    }
+
+    pub fn counters(self) -> Counters<'a> {
+        Counters::new(self.db)
+    }
+
+    pub fn topics(self) -> Topics<'a> {
+        Topics::new(self.db)
+    }
+
+    pub fn partitions(self) -> PartitionLedgers<'a> {
+        PartitionLedgers::new(self.db)
+    }
+
+    pub fn segments(self) -> Segments<'a> {
+        Segments::new(self.db)
+    }
+
+    pub fn dead_letters(self) -> DeadLetters<'a> {
+        DeadLetters::new(self.db)
+    }
+
+    pub fn controllers(self) -> Controllers<'a> {
+        Controllers::new(self.db)
+    }
+
+    pub fn catalog(self) -> Catalog<'a> {
+        Catalog::new(self.db)
+    }
+
+    pub fn archive(self) -> ArchiveLedger<'a> {
+        ArchiveLedger::new(self.db)
+    }
+
+    /// `None` if there is no ledger. One whose format is too new is refused.
+    pub fn identity(self) -> Result<Option<Identity>> {
+        identity(self.db)
+    }
+
+    /// Every topic, partition, table and controller, as stored. The unresolved counts are left at zero.
+    pub fn view(self) -> Result<LedgerView> {
+        view::read(self.db)
+    }
+
+    /// This reads an index entry for each row that has unresolved values, so call it rarely.
+    pub fn unresolved_counts(self) -> Result<UnresolvedCounts> {
+        view::unresolved_counts(self.db)
+    }
+
+    /// The view for a person: with the unresolved counts, and with each topic whose ledger is damaged shown
+    /// as failed, even if no controller has found that yet. It needs a read transaction.
+    pub fn view_for_status(self, now: Millis) -> Result<LedgerView> {
+        view::read_for_status(self.db, now)
+    }
+
+    /// Enters a topic in the ledger, or its new partitions, and returns its ledger as stored. It is harmless to
+    /// repeat. If the topic cannot be read, as when it was made again or its ledger is damaged, the reason is
+    /// stored as its `failure` and is no error here.
+    pub fn register(self, name: &str, metadata: &TopicMetadata, now: Millis) -> Result<TopicLedger> {
+        register::register(self.db, name, metadata, now)
+    }
+
+    /// Forgets how far a topic was read under `number`, which fences whoever is reading it, and clears any
+    /// damage. The caller holds the topic's lock, and has yet to store its ledger without that number.
+    pub fn reset(self, name: &str, number: TopicNumber) -> Result<()> {
+        reset::reset(self.db, name, number)
+    }
+
+    /// Only deletes what is kept under a topic's number, for a caller that puts other entries in its place.
+    pub fn delete_offsets(self, topic: TopicNumber) -> Result<()> {
+        reset::delete_offsets(self.db, topic)
+    }
+
+    /// All that a rebuild needs besides the files. A damaged ledger gives none.
+    pub fn manifest(self, now: Millis) -> Result<Manifest> {
+        manifest::read(self.db, now)
+    }
+
+    /// The time up to which every partition that feeds a table with these origins is complete, if any.
+    pub fn complete_ms(self, origins: &[Origin]) -> Result<Option<Millis>> {
+        complete_ms(self.db, origins)
+    }
+}

@@ -1,150 +1,143 @@
-//! A note is a key's stored [`Note`]: a delete marker, column versions, or a move record.
+//! `_freshet_notes`: the stored [`Note`] of each key that needs one. A note is *live* if its key has a row.
 
 use std::collections::{HashMap, HashSet};
 
-use crate::index::ledger::catalog::Table;
-use crate::index::sql::connection::{Bulk, Lock};
-use crate::index::{Transaction, damaged};
-use crate::model::{ColumnType, Key, Millis, Origin, Result, Value};
+use crate::index::ledger::unreadable;
+use crate::index::sql::{Bulk, Connection, ReadCell, Row};
+use crate::model::{ColumnType, Key, Millis, Result, TableId, Value};
 use crate::policy::note::Note;
 
-/// Notes dropped in one transaction, which writers to the table wait for.
-const SWEEP_ROWS: i64 = 20_000;
+/// One table's notes. To change them, hold the lock on them or the exclusive lock on the table.
+pub struct Notes<'a> {
+    db: &'a mut dyn Connection,
+    table: TableId,
+}
 
-impl Transaction<'_> {
+impl<'a> Notes<'a> {
+    pub fn new(db: &'a mut dyn Connection, table: TableId) -> Self {
+        Self { db, table }
+    }
+
     /// Which of some sorted keys have notes. It may name other keys too.
-    pub fn noted(&mut self, table: &Table, keys: &[&Key]) -> Result<HashSet<Key>> {
-        let (Some(first), Some(last)) = (keys.first(), keys.last()) else { return Ok(HashSet::new()) };
-        // Reading a range is far cheaper than probing, and most ranges hold few notes or none.
-        let most = 2 * keys.len();
+    pub fn keys_with_notes(&mut self, keys: &[&Key]) -> Result<HashSet<Key>> {
         let sql = "SELECT key FROM _freshet_notes WHERE table_id = $1 AND key BETWEEN $2 AND $3 ORDER BY key LIMIT $4";
-        let mut rows = self.query(
-            sql,
-            &[table.id.into(), first.as_bytes().into(), last.as_bytes().into(), (most as i64).into()],
-        )?;
-        if rows.len() == most {
-            rows = self.by_key("SELECT n.key FROM _freshet_notes AS n", ",", table, keys)?;
+        self.keys_among(sql, keys)
+    }
+
+    /// Which of some sorted keys have live notes. It may name other keys too.
+    pub fn keys_with_live_notes(&mut self, keys: &[&Key]) -> Result<HashSet<Key>> {
+        let sql = "SELECT key FROM _freshet_notes WHERE table_id = $1 AND key BETWEEN $2 AND $3 AND live = 1
+                   ORDER BY key LIMIT $4";
+        self.keys_among(sql, keys)
+    }
+
+    /// Reading a range is far cheaper than looking each key up, and most ranges hold few notes or none.
+    fn keys_among(&mut self, range_sql: &str, keys: &[&Key]) -> Result<HashSet<Key>> {
+        let (Some(first), Some(last)) = (keys.first(), keys.last()) else { return Ok(HashSet::new()) };
+        let limit = 2 * keys.len();
+        let range =
+            [self.table.into(), first.as_bytes().into(), last.as_bytes().into(), (limit as i64).into()];
+        let mut rows = self.db.query(range_sql, &range)?;
+        if rows.len() == limit {
+            rows = self.for_each_key(self.db.dialect().ledger().select_note_keys, keys)?;
         }
-        Ok(rows.iter().map(|row| key_in(&row[0])).collect())
+        Ok(rows.iter().map(key_in).collect())
     }
 
-    pub fn notes(&mut self, table: &Table, keys: &[&Key]) -> Result<HashMap<Key, Note>> {
-        let rows = self.by_key("SELECT n.key, n.history FROM _freshet_notes AS n", ",", table, keys)?;
-        let parse =
-            |value: &Value<'_>| postcard::from_bytes(value.as_bytes().unwrap_or_default()).map_err(damaged);
-        rows.iter().map(|row| Ok((key_in(&row[0]), parse(&row[1])?))).collect()
+    pub fn get(&mut self, keys: &[&Key]) -> Result<HashMap<Key, Note>> {
+        let rows = self.for_each_key(self.db.dialect().ledger().select_notes, keys)?;
+        rows.iter()
+            .map(|row| Ok((key_in(row), postcard::from_bytes(row.bytes(1)).map_err(unreadable)?)))
+            .collect()
     }
 
-    /// A page of the keys after `after` that have both a row and a note.
-    pub fn live_noted(&mut self, table: &Table, after: Option<&Key>, most: usize) -> Result<Vec<Key>> {
+    /// The first `max` keys after `after` that have live notes.
+    pub fn live_keys(&mut self, after: Option<&Key>, max: usize) -> Result<Vec<Key>> {
         let sql = "SELECT key FROM _freshet_notes WHERE table_id = $1 AND key > $2 AND live = 1 ORDER BY key LIMIT $3";
-        let rows = self.query(
-            sql,
-            &[table.id.into(), after.map_or(&[][..], Key::as_bytes).into(), (most as i64).into()],
-        )?;
-        Ok(rows.iter().map(|row| key_in(&row[0])).collect())
+        let rows = self.db.query(sql, &[self.table.into(), lower_bound(after), (max as i64).into()])?;
+        Ok(rows.iter().map(key_in).collect())
     }
 
-    pub fn put_notes(&mut self, table: &Table, notes: &[(&Key, &Note)]) -> Result<()> {
+    pub fn store(&mut self, notes: &[(&Key, &Note)]) -> Result<()> {
         if notes.is_empty() {
             return Ok(());
         }
-        let dialect = self.dialect();
-        let sql = format!(
-            "INSERT INTO _freshet_notes {} ON CONFLICT (table_id, key) DO UPDATE SET newest_ms = excluded.newest_ms,
-             live = excluded.live, unresolved = excluded.unresolved, history = excluded.history",
-            dialect.values((0..6).map(|at| dialect.cell(at)))
-        );
-        let stored = notes
-            .iter()
-            .map(|(_, history)| postcard::to_stdvec(history).map_err(damaged))
-            .collect::<Result<Vec<_>>>()?;
+        let encode =
+            |(_, note): &(&Key, &Note)| postcard::to_stdvec(note).expect("a note's lists know their lengths");
+        let encoded: Vec<Vec<u8>> = notes.iter().map(encode).collect();
+        let table = self.table;
         let value = |row: usize, at: usize| {
-            let (key, history) = notes[row];
+            let (key, note) = notes[row];
             match at {
-                0 => table.id.into(),
+                0 => table.into(),
                 1 => key.as_bytes().into(),
-                2 => history.newest_ms().into(),
-                3 => i64::from(history.is_live()).into(),
-                4 => (history.unresolved() as i64).into(),
-                _ => stored[row][..].into(),
+                2 => note.newest_ms().into(),
+                3 => i64::from(note.is_live()).into(),
+                4 => (note.unresolved() as i64).into(),
+                _ => encoded[row][..].into(),
             }
         };
         use ColumnType::{Bytes, Int64};
         let parameters = [Int64, Bytes, Int64, Int64, Int64, Bytes].map(Into::into).to_vec();
-        self.db.bulk(&sql, &Bulk { parameters, rows: notes.len(), value: &value }).map(drop)
+        self.db.bulk(
+            self.db.dialect().ledger().put_notes,
+            &Bulk { parameters, rows: notes.len(), value: &value },
+        )?;
+        Ok(())
     }
 
-    pub fn delete_notes(&mut self, table: &Table, keys: &[&Key]) -> Result<()> {
-        self.by_key("DELETE FROM _freshet_notes AS n", "USING", table, keys).map(drop)
+    pub fn delete(&mut self, keys: &[&Key]) -> Result<()> {
+        self.for_each_key(self.db.dialect().ledger().delete_notes, keys)?;
+        Ok(())
     }
 
-    fn by_key(
+    pub fn delete_all(&mut self) -> Result<()> {
+        self.db.execute("DELETE FROM _freshet_notes WHERE table_id = $1", &[self.table.into()])
+    }
+
+    /// The key of the last note on a page of `size` that begins after `after`. `None` if there are fewer.
+    pub fn page_end(&mut self, after: Option<&Key>, size: usize) -> Result<Option<Key>> {
+        let sql =
+            "SELECT key FROM _freshet_notes WHERE table_id = $1 AND key > $2 ORDER BY key LIMIT 1 OFFSET $3";
+        let skipped = size.saturating_sub(1) as i64;
+        Ok(self.db.query(sql, &[self.table.into(), lower_bound(after), skipped.into()])?.first().map(key_in))
+    }
+
+    /// Deletes the notes after `after` and up to `last` that are older than `horizon_ms` and have no unresolved
+    /// value. Returns the time of each.
+    pub fn delete_old(
         &mut self,
-        head: &str,
-        joiner: &str,
-        table: &Table,
-        keys: &[&Key],
-    ) -> Result<Vec<Vec<Value<'static>>>> {
+        after: Option<&Key>,
+        last: Option<&Key>,
+        horizon_ms: Millis,
+    ) -> Result<Vec<Millis>> {
+        // Every key begins with a small number that tells its type, so this follows them all.
+        const AFTER_EVERY_KEY: &[u8] = &[u8::MAX];
+        let sql = "DELETE FROM _freshet_notes
+                   WHERE table_id = $1 AND key > $2 AND key <= $3 AND newest_ms < $4 AND unresolved = 0
+                   RETURNING newest_ms";
+        let last = last.map_or(AFTER_EVERY_KEY, Key::as_bytes);
+        let rows =
+            self.db.query(sql, &[self.table.into(), lower_bound(after), last.into(), horizon_ms.into()])?;
+        Ok(rows.iter().map(|row| row.int(0)).collect())
+    }
+
+    fn for_each_key(&mut self, sql: &str, keys: &[&Key]) -> Result<Vec<Row>> {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
-        let dialect = self.dialect();
-        let sql = format!(
-            "{head} {} WHERE n.table_id = {} AND n.key = {}",
-            dialect.rows(joiner),
-            dialect.cell(0),
-            dialect.cell(1)
-        );
-        let value =
-            |row: usize, at: usize| if at == 0 { table.id.into() } else { keys[row].as_bytes().into() };
+        let table = self.table;
+        let value = |row: usize, at: usize| if at == 0 { table.into() } else { keys[row].as_bytes().into() };
         let parameters = vec![ColumnType::Int64.into(), ColumnType::Bytes.into()];
-        self.db.bulk(&sql, &Bulk { parameters, rows: keys.len(), value: &value })
-    }
-
-    /// Drops the notes that no change can need any more, from the tables that a topic fills. Those
-    /// with unresolved values stay, to be counted. Returns whether there may be more to drop.
-    pub fn sweep_notes(&mut self, topic: &str, grace_ms: Millis) -> Result<bool> {
-        let mut more = false;
-        let names: Vec<String> = self.tables_of(topic)?.into_iter().map(|table| table.name).collect();
-        names.iter().try_for_each(|name| self.lock(Lock::UseTable(name)))?;
-        for name in &names {
-            // With this held, a jump that the next read misses has written no note yet.
-            self.lock(Lock::Notes(name))?;
-            let Some(mut table) = self.table(name)? else { continue };
-            let Some(horizon_ms) =
-                self.complete_ms(&table.origins)?.map(|complete_ms| complete_ms - grace_ms)
-            else {
-                continue;
-            };
-            let sql = "DELETE FROM _freshet_notes WHERE table_id = $1 AND key IN (SELECT key FROM _freshet_notes
-                       WHERE table_id = $1 AND newest_ms < $2 AND unresolved = 0 LIMIT $3) RETURNING newest_ms";
-            let dropped = self.query(sql, &[table.id.into(), horizon_ms.into(), SWEEP_ROWS.into()])?;
-            more |= dropped.len() as i64 == SWEEP_ROWS;
-            if let Some(newest_ms) = dropped.iter().filter_map(|row| row[0].as_int()).max() {
-                table.horizon_ms = table.horizon_ms.max(newest_ms + 1);
-                self.put_table(&table)?;
-            }
-        }
-        Ok(more)
-    }
-
-    /// The time up to which every partition that feeds a table is complete. There is none while any
-    /// has a gap, whose records are older by offset whatever their timestamps say. A dead letter may
-    /// yet be replayed, so it too holds the time back.
-    pub fn complete_ms(&mut self, origins: &[Origin]) -> Result<Option<Millis>> {
-        let topics: HashSet<&str> = origins.iter().map(|origin| origin.topic.as_str()).collect();
-        let mut watermarks = Vec::new();
-        for topic in topics {
-            let Some(topic) = self.topic(topic)? else { continue };
-            let ledgers = self.partitions(topic.log)?.into_values();
-            watermarks.extend(self.oldest_dead_letter_ms(topic.log)?.map(Some));
-            watermarks.extend(ledgers.map(|ledger| ledger.gaps.is_empty().then_some(ledger.watermark_ms)));
-        }
-        Ok(watermarks.into_iter().min().flatten())
+        self.db.bulk(sql, &Bulk { parameters, rows: keys.len(), value: &value })
     }
 }
 
-fn key_in(value: &Value<'_>) -> Key {
-    Key::from_bytes(value.as_bytes().unwrap_or_default())
+fn key_in(row: &Row) -> Key {
+    Key::from_bytes(row.bytes(0))
+}
+
+/// No key is empty, so the empty string comes before them all.
+fn lower_bound(after: Option<&Key>) -> Value<'_> {
+    after.map_or(&[][..], Key::as_bytes).into()
 }

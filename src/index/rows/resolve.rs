@@ -1,171 +1,181 @@
-//! The careful path: keys whose rows depend on more than their newest change.
+//! The second step of a write: keys whose rows depend on more than their newest change.
 //!
-//! Their histories are read, brought up to date in memory, and written back with the rows that
-//! follow from them. The caller holds the lock on the table's notes.
+//! Their notes are read, brought up to date in memory, and written back with the rows that follow from them.
+//! The caller holds the lock on the table's notes, or the exclusive lock on the table.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::fold::{Entry, Fold};
-use super::stored::Patch;
-use crate::index::Transaction;
-use crate::index::ledger::catalog::Table;
+use super::fold::{Fold, Group};
+use super::notes::Notes;
+use super::stored::{Patch, StoredRows};
+use crate::index::sql::Connection;
+use crate::index::table::Table;
 use crate::model::{Key, Op, Result, Value, Version};
 use crate::policy::note::{Note, Row};
 
-/// Bounds the histories that are in memory at once.
-const CELLS_AT_ONCE: usize = 100_000;
+/// Bounds the notes that are in memory at once.
+const MAX_CELLS: usize = 100_000;
 
-struct Settlement<'a> {
+pub fn resolve(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>, groups: &[Group<'_>]) -> Result<()> {
+    for groups in groups.chunks(max_keys(table)) {
+        let mut resolver = Resolver::new(db, table);
+        // Values are read only for rows that are about to leave for another key.
+        let (leaving, staying): (Vec<Group<'_>>, _) = groups.iter().partition(|group| fold.moves_away(group));
+        resolver.open(staying.iter().map(|group| &group[0].key), false)?;
+        resolver.open(leaving.iter().map(|group| &group[0].key), true)?;
+        for group in groups {
+            resolver.apply(fold, group);
+        }
+        resolver.pass_values_on()?;
+        resolver.write()?;
+    }
+    Ok(())
+}
+
+/// After a truncate, clears the columns that surviving rows had kept, or inherited, from before it.
+pub fn resolve_floor(db: &mut dyn Connection, table: &Table) -> Result<()> {
+    let mut after = None;
+    loop {
+        let mut keys = Notes::new(db, table.id).live_keys(after.as_ref(), max_keys(table))?;
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let mut resolver = Resolver::new(db, table);
+        resolver.open(keys.iter(), false)?;
+        resolver.trace_back()?;
+        resolver.pass_values_on()?;
+        resolver.write()?;
+        after = keys.pop();
+    }
+}
+
+fn max_keys(table: &Table) -> usize {
+    MAX_CELLS / (table.columns.len() + 1)
+}
+
+struct Resolver<'a> {
+    db: &'a mut dyn Connection,
     table: &'a Table,
-    keys: BTreeMap<Key, Opened>,
-    /// Old and new keys between which values may have to pass.
-    moves: BTreeSet<(Key, Key)>,
+    keys: BTreeMap<Key, OpenKey>,
+    /// Key changes along which values may have to pass.
+    moves: BTreeSet<KeyChange>,
 }
 
-struct Opened {
-    history: Note,
-    /// The note and the row's version as they were found.
-    note: Option<Note>,
-    row: Option<Version>,
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct KeyChange {
+    old: Key,
+    new: Key,
 }
 
-impl Transaction<'_> {
-    pub fn settle(&mut self, table: &Table, fold: &Fold<'_>, groups: &[&[Entry]]) -> Result<()> {
-        for groups in groups.chunks(keys_at_once(table)) {
-            let mut settlement = Settlement::new(table);
-            // Values are read only for rows that are about to leave for another key.
-            for leaves in [false, true] {
-                let chosen = groups
-                    .iter()
-                    .filter(|group| group.iter().any(|entry| fold.moves_to(entry).is_some()) == leaves);
-                settlement.open(self, chosen.map(|group| &group[0].key), leaves)?;
-            }
-            groups.iter().for_each(|group| settlement.apply(fold, group));
-            settlement.pass_values_on(self)?;
-            settlement.close(self)?;
-        }
-        Ok(())
+/// A key whose note and row have been read.
+struct OpenKey {
+    note: Note,
+    stored_note: Option<Note>,
+    /// `None` if the table has no such row.
+    stored_version: Option<Version>,
+}
+
+impl<'a> Resolver<'a> {
+    fn new(db: &'a mut dyn Connection, table: &'a Table) -> Self {
+        Self { db, table, keys: BTreeMap::new(), moves: BTreeSet::new() }
     }
 
-    /// After a truncate, clears the columns that surviving rows had kept, or inherited, from before it.
-    pub fn settle_floor(&mut self, table: &Table) -> Result<()> {
-        let mut after = None;
-        loop {
-            let mut keys = self.live_noted(table, after.as_ref(), keys_at_once(table))?;
-            let mut settlement = Settlement::new(table);
-            settlement.open(self, keys.iter(), false)?;
-            settlement.trace_back(self)?;
-            settlement.pass_values_on(self)?;
-            settlement.close(self)?;
-            after = keys.pop();
-            if after.is_none() {
-                return Ok(());
-            }
-        }
-    }
-}
-
-fn keys_at_once(table: &Table) -> usize {
-    CELLS_AT_ONCE / (table.columns.len() + 1)
-}
-
-impl<'a> Settlement<'a> {
-    fn new(table: &'a Table) -> Self {
-        Self { table, keys: BTreeMap::new(), moves: BTreeSet::new() }
-    }
-
-    fn open<'k>(
-        &mut self,
-        tx: &mut Transaction<'_>,
-        keys: impl Iterator<Item = &'k Key>,
-        with_values: bool,
-    ) -> Result<()> {
-        let keys: BTreeSet<&Key> = keys.filter(|key| !self.keys.contains_key(key)).collect();
-        let keys = Vec::from_iter(keys);
-        let mut notes = tx.notes(self.table, &keys)?;
-        for (key, row) in keys.iter().zip(tx.stored_rows(self.table, &keys, with_values)?) {
-            let (note, version) = (notes.remove(key), row.as_ref().map(|row| row.version));
-            let mut history = Note::resume(note.clone(), row, self.table.columns.len());
+    /// Reads the note and the row of each key that is not open yet.
+    fn open<'k>(&mut self, keys: impl Iterator<Item = &'k Key>, with_values: bool) -> Result<()> {
+        let mut keys: Vec<&Key> = keys.filter(|key| !self.keys.contains_key(key)).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let mut notes = Notes::new(self.db, self.table.id).get(&keys)?;
+        let rows = StoredRows::new(self.db, self.table).get(&keys, with_values)?;
+        for (key, row) in keys.into_iter().zip(rows) {
+            let stored_note = notes.remove(key);
+            let stored_version = row.as_ref().map(|row| row.version);
+            let mut note = Note::resume(stored_note.clone(), row, self.table.columns.len());
             if let Some(floor) = self.table.floor {
-                history.delete(floor);
+                note.delete(floor);
             }
-            self.keys.insert((*key).clone(), Opened { history, note, row: version });
+            self.keys.insert(key.clone(), OpenKey { note, stored_note, stored_version });
         }
         Ok(())
     }
 
-    fn apply(&mut self, fold: &Fold<'_>, group: &[Entry]) {
+    fn apply(&mut self, fold: &Fold<'_>, group: Group<'_>) {
         let key = &group[0].key;
-        let Some(Opened { history, .. }) = self.keys.get_mut(key) else { return };
-        for entry in group {
-            if let Some(to) = fold.moves_to(entry) {
-                history.move_away(fold.change(entry).version(), &to);
+        let Some(OpenKey { note, .. }) = self.keys.get_mut(key) else { return };
+        for keyed in group {
+            if let Some(new) = fold.moves_to(keyed) {
+                note.move_away(fold.change(keyed).version(), &new);
             }
         }
-        for entry in group {
-            let (change, link) = (fold.change(entry), fold.link(entry));
+        for keyed in group {
+            let change = fold.change(keyed);
+            let link = fold.link(keyed);
             if change.op() != Op::Delete {
-                history.upsert(change.version(), link.as_ref(), |column| change.carried(column));
-                self.moves.extend(link.map(|from| (from, key.clone())));
+                note.upsert(change.version(), link.as_ref(), |column| change.carried(column));
+                if let Some(old) = link {
+                    self.moves.insert(KeyChange { old, new: key.clone() });
+                }
             } else if link.is_none() {
-                history.delete(change.version());
+                note.delete(change.version());
             }
         }
-        self.moves.extend(history.heirs().map(|heir| (key.clone(), heir.clone())));
+        self.moves.extend(moves_from(key, note));
     }
 
-    /// Opens every key from which a value has reached those that are open, and notes the way that it took.
-    fn trace_back(&mut self, tx: &mut Transaction<'_>) -> Result<()> {
-        let mut newest = BTreeSet::from_iter(self.keys.keys().cloned());
+    /// Opens every key from which a value has reached those that are open, and records the way that it took.
+    fn trace_back(&mut self) -> Result<()> {
+        let mut newest: BTreeSet<Key> = self.keys.keys().cloned().collect();
         while !newest.is_empty() {
             let mut older = BTreeSet::new();
             for key in &newest {
-                for old in self.keys[key].history.forebears() {
-                    older.extend((!self.keys.contains_key(old)).then(|| old.clone()));
-                    self.moves.insert((old.clone(), key.clone()));
+                for old in self.keys[key].note.old_keys() {
+                    if !self.keys.contains_key(old) {
+                        older.insert(old.clone());
+                    }
+                    self.moves.insert(KeyChange { old: old.clone(), new: key.clone() });
                 }
             }
-            self.open(tx, older.iter(), false)?;
+            self.open(older.iter(), false)?;
             newest = older;
         }
         Ok(())
     }
 
     /// Follows key changes for as long as they carry something new.
-    fn pass_values_on(&mut self, tx: &mut Transaction<'_>) -> Result<()> {
+    fn pass_values_on(&mut self) -> Result<()> {
         let mut rounds = 0;
         // A value reaches a further key in each round, unless damaged links have made a circle.
         while !self.moves.is_empty() && rounds <= 8 * self.keys.len() {
             rounds += 1;
             let moves = std::mem::take(&mut self.moves);
-            self.open(tx, moves.iter().flat_map(|(old, new)| [old, new]), false)?;
-            for (old_key, new_key) in moves {
-                let old = self.keys[&old_key].history.clone();
-                if let Some(new) = self.keys.get_mut(&new_key)
-                    && new.history.inherit(&new_key, &old_key, &old)
+            self.open(moves.iter().flat_map(|moved| [&moved.old, &moved.new]), false)?;
+            for KeyChange { old, new } in moves {
+                let old_note = self.keys[&old].note.clone();
+                if let Some(OpenKey { note, .. }) = self.keys.get_mut(&new)
+                    && note.inherit(&new, &old, &old_note)
                 {
-                    self.moves.extend(new.history.heirs().map(|heir| (new_key.clone(), heir.clone())));
+                    self.moves.extend(moves_from(&new, note));
                 }
             }
         }
         Ok(())
     }
 
-    fn close(mut self, tx: &mut Transaction<'_>) -> Result<()> {
+    /// Writes the rows and notes that have changed.
+    fn write(mut self) -> Result<()> {
         let table = self.table;
-        let (mut deleted, mut inserted) = (Vec::new(), Vec::new());
+        let mut deleted = Vec::new();
+        let mut inserted = Vec::new();
+        // One statement serves all the patches that set the same columns.
         let mut patches: BTreeMap<Vec<usize>, Vec<Patch<'_>>> = BTreeMap::new();
-        let (mut notes, mut needless_notes) = (Vec::new(), Vec::new());
-        for (key, Opened { history, note, row }) in &mut self.keys {
-            match (history.take_row(), *row) {
+        let mut changed_notes = Vec::new();
+        let mut needless_notes = Vec::new();
+        for (key, OpenKey { note, stored_note, stored_version }) in &mut self.keys {
+            match (note.take_row(), *stored_version) {
                 (Row::Absent, None) => {}
                 (Row::Absent, Some(_)) => deleted.push(key),
                 (Row::Present { version, writes }, None) => {
-                    let mut values = vec![Value::Null; table.columns.len()];
-                    let key_values = table.key.iter().copied().zip(key.values());
-                    writes.into_iter().chain(key_values).for_each(|(column, value)| values[column] = value);
-                    values.push(Value::Bytes(version.to_bytes().to_vec().into()));
-                    inserted.push(values);
+                    inserted.push(whole_row(table, key, version, writes))
                 }
                 (Row::Present { version, writes }, Some(stored)) => {
                     let (columns, values): (Vec<_>, _) =
@@ -179,16 +189,42 @@ impl<'a> Settlement<'a> {
                     }
                 }
             }
-            if history.is_ordinary() || history.is_blank() {
-                needless_notes.extend(note.is_some().then_some(key));
-            } else if note.as_ref() != Some(history) {
-                notes.push((key, &*history));
+            if note.is_ordinary() || note.is_blank() {
+                if stored_note.is_some() {
+                    needless_notes.push(key);
+                }
+            } else if stored_note.as_ref() != Some(note) {
+                changed_notes.push((key, &*note));
             }
         }
-        tx.delete_rows(table, &deleted)?;
-        tx.upsert_rows(table, inserted.len(), &|row, at| inserted[row][at].borrowed())?;
-        patches.iter().try_for_each(|(columns, patches)| tx.patch_rows(table, columns, patches))?;
-        tx.delete_notes(table, &needless_notes)?;
-        tx.put_notes(table, &notes)
+        let mut rows = StoredRows::new(self.db, table);
+        rows.delete(&deleted)?;
+        rows.upsert(inserted.len(), &|row, at| inserted[row][at].borrowed())?;
+        for (columns, patches) in &patches {
+            rows.patch(columns, patches)?;
+        }
+        let mut notes = Notes::new(self.db, table.id);
+        notes.delete(&needless_notes)?;
+        notes.store(&changed_notes)
     }
+}
+
+fn moves_from(key: &Key, note: &Note) -> impl Iterator<Item = KeyChange> {
+    note.new_keys().map(|new| KeyChange { old: key.clone(), new: new.clone() })
+}
+
+/// A value for every column, and then the version.
+fn whole_row(
+    table: &Table,
+    key: &Key,
+    version: Version,
+    writes: Vec<(usize, Value<'static>)>,
+) -> Vec<Value<'static>> {
+    let mut values = vec![Value::Null; table.columns.len()];
+    let key_values = table.key.iter().copied().zip(key.values());
+    for (column, value) in writes.into_iter().chain(key_values) {
+        values[column] = value;
+    }
+    values.push(Value::Bytes(version.to_bytes().to_vec().into()));
+    values
 }

@@ -1,19 +1,15 @@
 //! The statements that touch a table's rows.
 
-use crate::index::Transaction;
-use crate::index::ledger::catalog::Table;
-use crate::index::schema::adopted::check_values;
-use crate::index::sql::connection::{Bulk, Parameter};
-use crate::index::sql::dialect::quote;
-use crate::model::{ColumnType, Key, Result, Value, Version};
+use crate::index::sql::{Bulk, Connection, Parameter, Precision, ReadCell};
+use crate::index::table::{Table, VERSION};
+use crate::model::{ColumnType, Error, Key, Result, Value, Version};
 use crate::policy::note::StoredRow;
 
-/// The one column that Freshet adds to a table. NULL marks a row that it did not write.
-pub const VERSION: &str = "_freshet_version";
-
-pub const REFUSED_REMEDY: &str =
-    "Loosen the column's type or constraint in the index, then start the topic again";
-pub const MISFIT_REMEDY: &str = "Give Freshet's user rights to the table, and the table its columns and a primary key on the source's key";
+/// One table's rows. The caller holds a lock on the table.
+pub struct StoredRows<'a> {
+    db: &'a mut dyn Connection,
+    table: &'a Table,
+}
 
 /// New values for some columns of a row.
 pub struct Patch<'a> {
@@ -22,147 +18,141 @@ pub struct Patch<'a> {
     pub values: Vec<Value<'static>>,
 }
 
-impl Transaction<'_> {
-    /// Writes whole rows, each unless the table holds a newer one. `value` is asked for every column
-    /// of the table, and then for the version's bytes.
-    pub fn upsert_rows<'a>(
-        &mut self,
-        table: &Table,
-        rows: usize,
-        value: &'a dyn Fn(usize, usize) -> Value<'a>,
-    ) -> Result<()> {
+impl<'a> StoredRows<'a> {
+    pub fn new(db: &'a mut dyn Connection, table: &'a Table) -> Self {
+        Self { db, table }
+    }
+
+    /// Writes whole rows, each unless the table holds a newer one. `value` is given a row and a column, for
+    /// every column of the table and then for the version's bytes.
+    pub fn upsert<'v>(&mut self, rows: usize, value: &'v dyn Fn(usize, usize) -> Value<'v>) -> Result<()> {
         if rows == 0 {
             return Ok(());
         }
-        let (dialect, width) = (self.dialect(), table.columns.len());
-        for (at, column) in table.columns.iter().enumerate().filter(|(_, column)| column.is_adopted) {
-            check_values(dialect, column, (0..rows).map(|row| value(row, at)))?;
+        let columns = 0..self.table.columns.len();
+        for column in columns.clone() {
+            self.check_exact(column, (0..rows).map(|row| value(row, column)))?;
         }
-        let cells =
-            table.columns.iter().enumerate().map(|(at, column)| dialect.cell_as(at, &column.sql_type));
-        let updated =
-            (0..width).filter(|at| !table.key.contains(at)).map(|at| quote(&table.columns[at].sql_name));
-        let updates = updated.chain([VERSION.into()]).map(|name| format!("{name} = excluded.{name}"));
-        let sql = format!(
-            "INSERT INTO {} AS t ({}, {VERSION}) {} ON CONFLICT ({}) DO UPDATE SET {} WHERE {}",
-            table.sql(),
-            table.column_list(0..width),
-            dialect.values(cells.chain([dialect.cell(width)])),
-            table.column_list(table.key.clone()),
-            Vec::from_iter(updates).join(", "),
-            Version::supersedes_sql(&format!("excluded.{VERSION}"), &format!("t.{VERSION}")),
-        );
-        let parameters = (0..width).map(|at| table.parameter(at)).chain([ColumnType::Bytes.into()]).collect();
-        self.db.bulk(&sql, &Bulk { parameters, rows, value }).map(drop)
+        let parameters = self.parameters(columns, Some(ColumnType::Bytes));
+        self.db.bulk(&self.db.dialect().upsert_rows(self.table), &Bulk { parameters, rows, value })?;
+        Ok(())
     }
 
-    /// Sets `columns` and the version, with no guard: the caller holds the lock on the table's notes.
-    pub fn patch_rows(&mut self, table: &Table, columns: &[usize], patches: &[Patch<'_>]) -> Result<()> {
-        let (dialect, first) = (self.dialect(), table.key.len());
-        for (at, column) in columns
-            .iter()
-            .map(|&column| &table.columns[column])
-            .enumerate()
-            .filter(|(_, column)| column.is_adopted)
-        {
-            check_values(dialect, column, patches.iter().map(|patch| patch.values[at].borrowed()))?;
+    /// Sets `columns` and the version, whatever version each row has. The caller holds the lock on the notes.
+    pub fn patch(&mut self, columns: &[usize], patches: &[Patch<'_>]) -> Result<()> {
+        for (at, &column) in columns.iter().enumerate() {
+            self.check_exact(column, patches.iter().map(|patch| patch.values[at].borrowed()))?;
         }
-        let updates = columns.iter().zip(first..).map(|(&column, at)| {
-            let column = &table.columns[column];
-            format!("{} = {}, ", quote(&column.sql_name), dialect.cell_as(at, &column.sql_type))
-        });
-        let sql = format!(
-            "UPDATE {} AS t SET {}{VERSION} = {} {} WHERE {}",
-            table.sql(),
-            String::from_iter(updates),
-            dialect.cell(first + columns.len()),
-            dialect.rows("FROM"),
-            self.matches_key(table),
-        );
+        let width = self.table.key.len();
         let keys = key_values(patches.iter().map(|patch| patch.key));
-        let value = |row: usize, at: usize| match at.checked_sub(first) {
-            None => keys[row * first + at].borrowed(),
-            Some(at) => patches[row].values.get(at).map_or(patches[row].version[..].into(), Value::borrowed),
+        let value = |row: usize, at: usize| match at.checked_sub(width) {
+            None => keys[row * width + at].borrowed(),
+            Some(at) if at < columns.len() => patches[row].values[at].borrowed(),
+            Some(_) => patches[row].version[..].into(),
         };
-        let written = columns.iter().map(|&column| table.parameter(column));
-        let parameters = key_parameters(table).chain(written).chain([ColumnType::Bytes.into()]).collect();
-        self.db.bulk(&sql, &Bulk { parameters, rows: patches.len(), value: &value }).map(drop)
+        let parameters =
+            self.parameters(self.table.key.iter().chain(columns).copied(), Some(ColumnType::Bytes));
+        let sql = self.db.dialect().patch_rows(self.table, columns);
+        self.db.bulk(&sql, &Bulk { parameters, rows: patches.len(), value: &value })?;
+        Ok(())
     }
 
-    pub fn delete_rows(&mut self, table: &Table, keys: &[&Key]) -> Result<()> {
+    pub fn delete(&mut self, keys: &[&Key]) -> Result<()> {
         if keys.is_empty() {
             return Ok(());
         }
-        let sql = format!(
-            "DELETE FROM {} AS t {} WHERE {}",
-            table.sql(),
-            self.dialect().rows("USING"),
-            self.matches_key(table)
-        );
+        let width = self.table.key.len();
         let values = key_values(keys.iter().copied());
-        let value = |row: usize, at: usize| values[row * table.key.len() + at].borrowed();
-        self.db
-            .bulk(
-                &sql,
-                &Bulk { parameters: key_parameters(table).collect(), rows: keys.len(), value: &value },
-            )
-            .map(drop)
+        let value = |row: usize, at: usize| values[row * width + at].borrowed();
+        let parameters = self.parameters(self.table.key.iter().copied(), None);
+        let sql = self.db.dialect().delete_rows(self.table);
+        self.db.bulk(&sql, &Bulk { parameters, rows: keys.len(), value: &value })?;
+        Ok(())
     }
 
-    pub fn delete_rows_below(&mut self, table: &Table, floor: Version) -> Result<()> {
-        let sql = format!("DELETE FROM {} WHERE {}", table.sql(), Version::supersedes_sql("$1", VERSION));
-        self.query(&sql, &[floor.to_bytes()[..].into()]).map(drop)
+    /// Deletes every row that is older than a truncate.
+    pub fn delete_below(&mut self, floor: Version) -> Result<()> {
+        let sql =
+            format!("DELETE FROM {} WHERE {}", self.table.quoted(), Version::supersedes_sql("$1", VERSION));
+        self.db.execute(&sql, &[floor.to_bytes()[..].into()])
+    }
+
+    pub fn is_empty(&mut self) -> Result<bool> {
+        Ok(!self.db.finds(&format!("SELECT 1 FROM {} LIMIT 1", self.table.quoted()), &[])?)
     }
 
     /// The row under each key, if there is one.
-    pub fn stored_rows(
-        &mut self,
-        table: &Table,
-        keys: &[&Key],
-        with_values: bool,
-    ) -> Result<Vec<Option<StoredRow>>> {
+    pub fn get(&mut self, keys: &[&Key], with_values: bool) -> Result<Vec<Option<StoredRow>>> {
         let mut found: Vec<Option<StoredRow>> = keys.iter().map(|_| None).collect();
         if keys.is_empty() {
             return Ok(found);
         }
-        let (dialect, width) = (self.dialect(), table.key.len());
-        let columns = table.columns.iter().filter(|_| with_values);
-        let columns = columns.map(|column| {
-            format!(", {}", dialect.read_back(&format!("t.{}", quote(&column.sql_name)), &column.ty))
-        });
-        let sql = format!(
-            "SELECT {}, t.{VERSION}{} FROM {} AS t {} WHERE {}",
-            dialect.cell(width),
-            String::from_iter(columns),
-            table.sql(),
-            dialect.rows(","),
-            self.matches_key(table),
-        );
+        let width = self.table.key.len();
         let values = key_values(keys.iter().copied());
         let value = |row: usize, at: usize| {
             if at < width { values[row * width + at].borrowed() } else { Value::Int(row as i64) }
         };
-        let parameters = key_parameters(table).chain([ColumnType::Int64.into()]).collect();
+        let parameters = self.parameters(self.table.key.iter().copied(), Some(ColumnType::Int64));
+        let sql = self.db.dialect().select_rows(self.table, with_values);
         for mut row in self.db.bulk(&sql, &Bulk { parameters, rows: keys.len(), value: &value })? {
-            let version = row[1].as_bytes().and_then(Version::from_bytes).unwrap_or(Version::OLDEST);
-            let at = row[0].as_int().unwrap_or_default() as usize;
-            found[at] = Some(StoredRow { version, values: with_values.then(|| row.split_off(2)) });
+            let at = row.int(0) as usize;
+            let version = Version::from_bytes(row.bytes(1)).unwrap_or(Version::OLDEST);
+            let values = if with_values { Some(row.split_off(2)) } else { None };
+            found[at] = Some(StoredRow { version, values });
         }
         Ok(found)
     }
 
-    /// Compares the table `t` with a bulk statement's first parameters.
-    fn matches_key(&self, table: &Table) -> String {
-        let columns = table.key.iter().map(|&at| &table.columns[at]).enumerate();
-        let tests = columns.map(|(at, column)| {
-            format!("t.{} = {}", quote(&column.sql_name), self.dialect().cell_as(at, &column.sql_type))
-        });
-        Vec::from_iter(tests).join(" AND ")
+    /// One for each of these columns, and perhaps a last one.
+    fn parameters(&self, columns: impl Iterator<Item = usize>, last: Option<ColumnType>) -> Vec<Parameter> {
+        columns.map(|at| Parameter::of_column(self.table, at)).chain(last.map(Into::into)).collect()
+    }
+
+    /// A column that the user made may turn values into numbers of limited precision, with no error. This
+    /// refuses the values that it would change.
+    fn check_exact<'v>(&self, column: usize, mut values: impl Iterator<Item = Value<'v>>) -> Result<()> {
+        let column = &self.table.columns[column];
+        if !column.is_adopted {
+            return Ok(());
+        }
+        let dialect = self.db.dialect();
+        let Some(precision) = dialect.precision(&column.sql_type) else { return Ok(()) };
+        if !values.any(|value| is_changed(&value, &column.ty, precision)) {
+            return Ok(());
+        }
+        Err(Error::bad_record(
+            format!(
+                "column {} is {}, which cannot hold a change's value exactly",
+                column.name, column.sql_type
+            ),
+            format!("Make it {}, then start the topic again", dialect.sql_type(&column.ty)),
+        ))
     }
 }
 
-fn key_parameters(table: &Table) -> impl Iterator<Item = Parameter> {
-    table.key.iter().map(|&at| table.parameter(at))
+fn is_changed(value: &Value<'_>, ty: &ColumnType, Precision { digits, keeps_integers }: Precision) -> bool {
+    let is_single = digits == f32::DIGITS as usize;
+    let is_short = |number: &str| number.replace(['-', '.'], "").trim_matches('0').len() <= digits;
+    match (value, ty) {
+        (Value::Int(int), ColumnType::Int32 | ColumnType::Int53 | ColumnType::Int64) => {
+            let exact_bits = if is_single { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
+            !keeps_integers && int.unsigned_abs() > 1 << exact_bits
+        }
+        (Value::Float(float), ColumnType::Float64) => {
+            is_single
+                && float.is_finite()
+                && f64::from(*float as f32) != *float
+                && !is_short(&float.to_string())
+        }
+        (Value::Text(text), ColumnType::Decimal) => {
+            !(is_short(text) || (keeps_integers && text.parse::<i64>().is_ok()))
+        }
+        // Text such as 007 would be stored as a number, and read back otherwise.
+        (Value::Text(text), ColumnType::Text | ColumnType::Bits) => {
+            text.trim().parse::<f64>().is_ok_and(|number| number.is_finite() && number.to_string() != *text)
+        }
+        _ => false,
+    }
 }
 
 fn key_values<'a>(keys: impl Iterator<Item = &'a Key>) -> Vec<Value<'static>> {

@@ -1,106 +1,118 @@
-//! The one write path.
-//!
-//! Ordinary rows go first, by a guarded upsert that writers run side by side. Then, one writer at a
-//! time, each settles the keys that are deleted, partial, moved or have a note. That order is what
-//! makes two writers safe: whichever settles second sees what the first committed, and takes back a
-//! row that it wrote over a newer delete marker before any reader could see it.
+//! Takes a selection's tables through the two steps of a write, in the order that the locks need.
 
-use std::collections::BTreeMap;
+use super::fold::{ChangeRef, Fold, Group};
+use super::notes::Notes;
+use super::resolve::{resolve, resolve_floor};
+use super::stored::StoredRows;
+use crate::index::ledger::Catalog;
+use crate::index::sql::{Connection, Lock};
+use crate::index::table::Table;
+use crate::model::{Error, Key, Result, Selection, TableSelection, Version};
 
-use super::fold::Fold;
-use crate::index::ledger::catalog::Table;
-use crate::index::sql::connection::Lock;
-use crate::index::{Transaction, evolve};
-use crate::model::{Error, KeyRange, Op, Result, Shape, Tablet, Version};
-
-pub fn by_table(tablets: &[Tablet]) -> BTreeMap<&str, Vec<&Tablet>> {
-    let mut tables: BTreeMap<&str, Vec<&Tablet>> = BTreeMap::new();
-    tablets.iter().for_each(|tablet| tables.entry(&tablet.shape().table).or_default().push(tablet));
-    tables
+/// One key's changes, and the one of them that the first step wrote, if it wrote any.
+struct KeyWrite<'a> {
+    group: Group<'a>,
+    whole_row: Option<ChangeRef<'a>>,
 }
 
-pub fn shapes<'a>(tablets: &[&'a Tablet]) -> Vec<&'a Shape> {
-    let mut shapes: Vec<&Shape> = tablets.iter().map(|tablet| &**tablet.shape()).collect();
-    shapes.dedup_by(|a, b| std::ptr::eq(*a, *b));
-    shapes
-}
-
-impl Transaction<'_> {
-    /// Applies changes that [`crate::index::Index::prepare`] has made room for.
-    pub fn write(&mut self, tablets: &[Tablet]) -> Result<()> {
-        self.write_keys(tablets, &KeyRange::default())
+/// After an error, `suspect` names the table that it came from.
+pub fn write(db: &mut dyn Connection, selection: &Selection<'_>, suspect: &mut Option<String>) -> Result<()> {
+    let mut blame = |name: &str, error: Error| {
+        *suspect = Some(name.to_owned());
+        error.at(format!("table {name}"))
+    };
+    let mut folds = Vec::new();
+    for changes in selection.tables() {
+        let table = lock_table(db, changes).map_err(|error| blame(changes.name(), error))?;
+        folds.push((Fold::new(&table, changes), table));
     }
-
-    /// Applies only the changes to some keys, and any truncate.
-    pub fn write_keys(&mut self, tablets: &[Tablet], keys: &KeyRange) -> Result<()> {
-        let in_table = |name: &str| {
-            let place = format!("table {name}");
-            move |error: Error| error.at(place)
-        };
-        let mut folds = Vec::new();
-        for (name, tablets) in by_table(tablets) {
-            let table = self.enter(name, &tablets).map_err(in_table(name))?;
-            folds.push((Fold::new(&table, &tablets, keys), table));
-        }
-        let mut unsettled = Vec::new();
-        for (fold, table) in &folds {
-            let groups: Vec<_> = fold.groups().map(|group| (group, fold.ordinary_winner(group))).collect();
-            let winners: Vec<_> = groups.iter().filter_map(|(_, winner)| *winner).collect();
-            let width = table.columns.len();
-            let value = |row: usize, at: usize| {
-                if at < width { winners[row].value(at) } else { winners[row].version_bytes().into() }
-            };
-            self.upsert_rows(table, winners.len(), &value).map_err(in_table(&table.name))?;
-            unsettled.push(groups);
-        }
-        for ((fold, table), groups) in folds.iter().zip(unsettled) {
-            self.lock(Lock::Notes(&table.name))?;
-            let ordinary: Vec<_> = groups
-                .iter()
-                .filter(|(_, winner)| winner.is_some())
-                .map(|(group, _)| &group[0].key)
-                .collect();
-            let noted = self.noted(table, &ordinary)?;
-            let careful =
-                groups.iter().filter(|(group, winner)| winner.is_none() || noted.contains(&group[0].key));
-            self.settle(table, fold, &careful.map(|(group, _)| *group).collect::<Vec<_>>())
-                .map_err(in_table(&table.name))?;
-        }
-        Ok(())
+    let mut keys = Vec::new();
+    for (fold, table) in &folds {
+        keys.push(write_whole_rows(db, table, fold).map_err(|error| blame(&table.name, error))?);
     }
-
-    /// Locks a table, and raises its floor to the tablets' newest truncate.
-    fn enter(&mut self, name: &str, tablets: &[&Tablet]) -> Result<Table> {
-        let truncates =
-            tablets.iter().filter(|tablet| tablet.op(0) == Op::Truncate).map(|tablet| tablet.version(0));
-        let truncate = truncates.reduce(|a, b| if b.supersedes(&a) { b } else { a });
-        // Were the lock shared, an older insert that is not yet committed would outlive the truncate.
-        self.lock(if truncate.is_some() { Lock::AlterTable(name) } else { Lock::UseTable(name) })?;
-        let table = self.table(name)?.filter(|table| evolve::holds(table, &shapes(tablets)));
-        let mut table =
-            table.ok_or_else(|| Error::outage("it was dropped a moment ago", "It is made again"))?;
-        refuse_replay(&table, tablets)?;
-        if let Some(floor) = truncate.filter(|truncate| truncate.supersedes_any(table.floor)) {
-            table.floor = Some(floor);
-            self.put_table(&table)?;
-            if !table.key.is_empty() {
-                self.delete_rows_below(&table, floor)?;
-                self.settle_floor(&table)?;
-            }
-        }
-        Ok(table)
-    }
-}
-
-/// A lane reads only what the ledger lacks, which is never below the horizon. A dump could be.
-fn refuse_replay(table: &Table, tablets: &[&Tablet]) -> Result<()> {
-    let loaded = tablets.iter().filter(|tablet| tablet.version(0).log == Version::LOAD_LOG);
-    let mut versions = loaded.flat_map(|tablet| (0..tablet.rows()).map(|row| tablet.version(row)));
-    if versions.any(|version| version.timestamp_ms < table.horizon_ms) {
-        return Err(Error::bad_record(
-            "the change is older than delete markers that have been dropped, so it could revive a deleted row",
-            "Load a newer dump, or load this one into another table with table.name",
-        ));
+    for ((fold, table), keys) in folds.iter().zip(&keys) {
+        resolve_the_rest(db, table, fold, keys).map_err(|error| blame(&table.name, error))?;
     }
     Ok(())
+}
+
+/// Locks a table, applies the newest truncate among the changes, and returns the table's entry.
+fn lock_table(db: &mut dyn Connection, changes: &TableSelection<'_>) -> Result<Table> {
+    let name = changes.name();
+    // Were a truncate's lock shared, an older insert that is not yet committed would outlive it.
+    db.lock(if changes.truncate().is_some() { Lock::AlterTable(name) } else { Lock::UseTable(name) })?;
+    let mut shapes: Vec<_> = changes.tablets().map(|(_, tablet)| &**tablet.shape()).collect();
+    shapes.dedup_by(|a, b| std::ptr::eq(*a, *b));
+    let mut table = match Catalog::new(db).get(name)? {
+        Some(table) if shapes.iter().all(|shape| table.fits(shape)) => table,
+        _ => return Err(Error::outage("it was dropped a moment ago", "It is made again")),
+    };
+    refuse_old_dump(&table, changes)?;
+    if let Some(truncate) = changes.truncate()
+        && truncate.supersedes_any(table.floor)
+    {
+        table.floor = Some(truncate);
+        Catalog::new(db).store(&table)?;
+        if table.is_created() {
+            StoredRows::new(db, &table).delete_below(truncate)?;
+            resolve_floor(db, &table)?;
+        }
+    }
+    Ok(table)
+}
+
+/// A change from before the table's horizon could revive a row whose delete marker is gone. A dump that has one
+/// is refused. A lane reads one only after a reset, and then goes on to read the delete again too.
+fn refuse_old_dump(table: &Table, changes: &TableSelection<'_>) -> Result<()> {
+    for (_, tablet) in changes.tablets().filter(|(_, tablet)| tablet.version(0).log == Version::LOAD_LOG) {
+        if (0..tablet.rows()).any(|row| tablet.version(row).timestamp_ms < table.horizon_ms) {
+            return Err(Error::bad_record(
+                "the change is older than delete markers that have been dropped, so it could revive a deleted row",
+                "Load a newer dump, or load this one into another table with table.name",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The first step. Returns every key, in order.
+fn write_whole_rows<'a>(
+    db: &mut dyn Connection,
+    table: &Table,
+    fold: &'a Fold<'a>,
+) -> Result<Vec<KeyWrite<'a>>> {
+    let mut keys: Vec<KeyWrite<'a>> =
+        fold.groups().map(|group| KeyWrite { group, whole_row: fold.ordinary_winner(group) }).collect();
+    if db.dialect().has_row_locks() {
+        // The writer that now holds the lock on the notes may need these rows, so they wait for the second step.
+        let deferred = Notes::new(db, table.id).keys_with_live_notes(&keys_of_whole_rows(&keys))?;
+        for key in keys.iter_mut().filter(|key| deferred.contains(&key.group[0].key)) {
+            key.whole_row = None;
+        }
+    }
+    let rows: Vec<ChangeRef<'_>> = keys.iter().filter_map(|key| key.whole_row).collect();
+    let width = table.columns.len();
+    let value = |row: usize, at: usize| {
+        if at < width { rows[row].value(at) } else { rows[row].version_bytes().into() }
+    };
+    StoredRows::new(db, table).upsert(rows.len(), &value)?;
+    Ok(keys)
+}
+
+/// The second step.
+fn resolve_the_rest(
+    db: &mut dyn Connection,
+    table: &Table,
+    fold: &Fold<'_>,
+    keys: &[KeyWrite<'_>],
+) -> Result<()> {
+    db.lock(Lock::Notes(&table.name))?;
+    let with_notes = Notes::new(db, table.id).keys_with_notes(&keys_of_whole_rows(keys))?;
+    let unresolved =
+        keys.iter().filter(|key| key.whole_row.is_none() || with_notes.contains(&key.group[0].key));
+    resolve(db, table, fold, &unresolved.map(|key| key.group).collect::<Vec<_>>())
+}
+
+fn keys_of_whole_rows<'a>(keys: &[KeyWrite<'a>]) -> Vec<&'a Key> {
+    keys.iter().filter(|key| key.whole_row.is_some()).map(|key| &key.group[0].key).collect()
 }

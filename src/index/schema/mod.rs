@@ -1,7 +1,77 @@
-//! The schema part.
+//! Creates the user's tables, adopts those that exist, and widens and indexes them.
+//!
+//! Nothing narrows, since the newest schema may arrive first. A table and its entry in the catalog change in one
+//! transaction, under the table's exclusive lock. Only a concurrent index build is outside any transaction.
 
-pub mod adopted;
-pub mod evolve;
-pub mod preview;
-pub mod restore;
-pub mod secondary;
+mod alter;
+mod concurrent;
+mod diagnose;
+mod evolve;
+mod existing;
+mod preview;
+mod remove;
+mod secondary;
+
+pub use self::concurrent::build_concurrently;
+pub use self::diagnose::diagnose;
+pub use self::evolve::is_ready;
+pub use self::existing::has_versions;
+pub use self::preview::{Plan, plan};
+pub use self::secondary::{IndexBuilds, warn_of_waiting};
+use super::sql::{Connection, Lock};
+use super::table::Table;
+use crate::config::TableSettings;
+use crate::model::{Millis, Result, Shape};
+use crate::policy::archive::manifest::TableManifest;
+
+pub struct Schema<'a> {
+    db: &'a mut dyn Connection,
+    builds: IndexBuilds,
+}
+
+impl<'a> Schema<'a> {
+    pub(super) fn new(db: &'a mut dyn Connection, builds: IndexBuilds) -> Self {
+        Self { db, builds }
+    }
+
+    /// Makes a table fit these shapes, and returns its entry. It takes no lock if the table fits already.
+    pub(super) fn evolve(
+        &mut self,
+        name: &str,
+        shapes: &[&Shape],
+        settings: &TableSettings,
+    ) -> Result<Table> {
+        evolve::evolve(self.db, name, shapes, settings, self.builds)
+    }
+
+    /// Builds the secondary indexes that a table lacks. Its writers wait meanwhile.
+    pub fn add_indexes(&mut self, name: &str, settings: &TableSettings) -> Result<()> {
+        evolve::evolve(self.db, name, &[], settings, IndexBuilds::InTransaction)?;
+        Ok(())
+    }
+
+    /// Shuts a table's writers out until the transaction ends.
+    pub fn lock(&mut self, name: &str) -> Result<()> {
+        self.db.lock(Lock::AlterTable(name))
+    }
+
+    /// Drops the tables that a topic fills, and their archive. It fails if another topic fills one too.
+    pub fn drop_tables_of(&mut self, topic: &str, now: Millis) -> Result<()> {
+        remove::drop_tables_of(self.db, topic, now)
+    }
+
+    /// Leaves a table that is empty and fits the manifest. One that exists is not dropped, so that its grants
+    /// and views stay.
+    ///
+    /// `is_same` means that the table's rows came from that archive's own changes. `risk` is told of whatever
+    /// would go that the archive cannot bring back, and may refuse.
+    pub fn make_empty(
+        &mut self,
+        manifest: &TableManifest,
+        settings: &TableSettings,
+        is_same: bool,
+        risk: &dyn Fn(&str) -> Result<()>,
+    ) -> Result<()> {
+        remove::make_empty(self.db, manifest, settings, is_same, risk)
+    }
+}

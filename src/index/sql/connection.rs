@@ -1,9 +1,31 @@
-//! What SQLite and PostgreSQL must each provide. Everything above this is written once.
+//! One connection to a database, and what is passed over it.
 
 use super::dialect::Dialect;
-use crate::model::{ColumnType, Result, Value};
+use crate::index::table::Table;
+use crate::model::{ColumnType, Result, TopicNumber, Value};
 
 pub type Row = Vec<Value<'static>>;
+
+/// Reads a cell whose type the query fixes. NULL reads as zero or as empty.
+pub trait ReadCell {
+    fn int(&self, column: usize) -> i64;
+    fn text(&self, column: usize) -> &str;
+    fn bytes(&self, column: usize) -> &[u8];
+}
+
+impl ReadCell for Row {
+    fn int(&self, column: usize) -> i64 {
+        self[column].as_int().unwrap_or_default()
+    }
+
+    fn text(&self, column: usize) -> &str {
+        self[column].as_text().unwrap_or_default()
+    }
+
+    fn bytes(&self, column: usize) -> &[u8] {
+        self[column].as_bytes().unwrap_or_default()
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -11,22 +33,24 @@ pub enum Access {
     Write,
 }
 
-/// Held until the transaction ends. Take them in the order listed, and tables by name, and no two
-/// transactions can wait for each other's.
+/// A lock that is held until the transaction ends.
+///
+/// Take them in the order listed, and those of several tables in the byte order of their names. Then no two
+/// transactions wait for each other's.
 #[derive(Clone, Copy)]
 pub enum Lock<'a> {
     /// A topic's own ledger.
     Topic(&'a str),
     /// Partitions' ledgers, in rising order. `to_claim` means that any other holder has been superseded.
-    Partitions { log: u32, partitions: &'a [i32], to_claim: bool },
+    Partitions { topic: TopicNumber, partitions: &'a [i32], to_claim: bool },
     /// Shared by writers, who rely on the table's columns and its truncate floor.
     UseTable(&'a str),
     /// Excludes writers, to change those.
     AlterTable(&'a str),
     /// A table's notes.
     Notes(&'a str),
-    /// Handing out numbers and names.
-    Numbering,
+    /// The ledger's counters.
+    Counters,
 }
 
 /// Rows of parameters for one statement.
@@ -44,44 +68,70 @@ pub struct Parameter {
     pub is_key: bool,
 }
 
+impl Parameter {
+    /// For the value of a table's column.
+    pub fn of_column(table: &Table, column: usize) -> Self {
+        Self { ty: table.columns[column].ty.clone(), is_key: table.key.contains(&column) }
+    }
+}
+
 impl From<ColumnType> for Parameter {
     fn from(ty: ColumnType) -> Self {
         Self { ty, is_key: false }
     }
 }
 
-/// One connection. Errors come already sorted into their kinds.
+/// Errors come already sorted into their kinds.
 pub trait Connection: Send {
-    fn dialect(&self) -> Dialect;
+    fn dialect(&self) -> &'static dyn Dialect;
 
     fn begin(&mut self, access: Access) -> Result<()>;
 
     /// Runs statements that have no parameters and give no rows.
     fn script(&mut self, sql: &str) -> Result<()>;
 
+    /// Runs a statement whose parameters are `$1`, `$2` and so on.
     fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>>;
 
     /// Hands over a query's rows as they come.
     fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
 
-    /// Runs a statement over many rows, which it refers to by [`Dialect::cell`] and [`Dialect::rows`].
-    /// No two of the rows may touch one row of a table.
+    /// Runs one of the dialect's bulk statements over many rows of parameters. No two of those may touch
+    /// the same row of a table.
     fn bulk(&mut self, sql: &str, rows: &Bulk<'_>) -> Result<Vec<Row>>;
 
     fn lock(&mut self, lock: Lock<'_>) -> Result<()>;
 
     /// Prepares for the next try after a transaction failed. An error means that it needs a new connection.
     fn recover(&mut self) -> Result<()>;
+
+    /// [`Self::query`] for a statement whose rows are of no interest.
+    fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<()> {
+        self.query(sql, parameters)?;
+        Ok(())
+    }
+
+    /// Whether a statement gives any row.
+    fn finds(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<bool> {
+        Ok(!self.query(sql, parameters)?.is_empty())
+    }
 }
 
 impl Bulk<'_> {
     pub fn is_larger_than(&self, bytes: usize) -> bool {
-        let cells =
-            (0..self.rows).flat_map(|row| (0..self.parameters.len()).map(move |at| (self.value)(row, at)));
         let mut total = 0;
-        cells.into_iter().any(|cell| {
-            total += cell.as_text().map(str::len).or(cell.as_bytes().map(<[u8]>::len)).unwrap_or(8);
-            total > bytes
-        })
+        for row in 0..self.rows {
+            for parameter in 0..self.parameters.len() {
+                total += match (self.value)(row, parameter) {
+                    Value::Text(text) => text.len(),
+                    Value::Bytes(bytes) => bytes.len(),
+                    _ => 8,
+                };
+            }
+            if total > bytes {
+                return true;
+            }
+        }
+        false
     }
 }

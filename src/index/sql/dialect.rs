@@ -1,147 +1,207 @@
-//! Where SQLite's SQL and PostgreSQL's differ.
+//! The statements and rules that differ from one database to another.
 
-use crate::model::{ColumnType, Physical};
+use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Dialect {
-    Sqlite,
-    Postgres,
-}
+use itertools::Itertools;
 
-pub fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
+use crate::index::table::{SecondaryIndex, Table, TableColumn, VERSION, quote};
+use crate::model::{ColumnType, Version};
 
-impl Dialect {
-    /// A bulk statement's parameter, counted from 0.
-    pub fn cell(self, parameter: usize) -> String {
-        match self {
-            Self::Sqlite => format!("?{}", parameter + 1),
-            Self::Postgres => format!("s.c{parameter}"),
-        }
-    }
+/// The longest name that PostgreSQL takes. A name that has to be changed is cut to this in every database.
+const MAX_NAME_BYTES: usize = 63;
 
-    /// The same, as a column's own type.
-    pub fn cell_as(self, parameter: usize, sql_type: &str) -> String {
-        match self {
-            Self::Sqlite => self.cell(parameter),
-            Self::Postgres => format!("{}::{sql_type}", self.cell(parameter)),
-        }
-    }
+/// Each method that returns a statement gives all of it. "Bulk" means that it is for
+/// [`Connection::bulk`](super::connection::Connection::bulk), with the parameters listed.
+pub trait Dialect: Sync {
+    fn ledger(&self) -> &'static LedgerSql;
 
-    /// Brings a bulk statement's rows into it, after `FROM`, `USING` or a comma. SQLite runs the
-    /// statement once for each row instead.
-    pub fn rows(self, joiner: &str) -> String {
-        match self {
-            Self::Sqlite => String::new(),
-            Self::Postgres => format!("{joiner} _freshet_rows AS s"),
-        }
-    }
+    fn catalog(&self) -> &'static CatalogSql;
 
-    /// What a bulk `INSERT` inserts.
-    pub fn values(self, cells: impl IntoIterator<Item = String>) -> String {
-        let cells = Vec::from_iter(cells).join(", ");
-        match self {
-            Self::Sqlite => format!("VALUES ({cells})"),
-            Self::Postgres => format!("SELECT {cells} {}", self.rows("FROM")),
-        }
-    }
+    /// `None` if building a secondary index always shuts writers out.
+    fn concurrent_indexes(&self) -> Option<&'static dyn ConcurrentIndexes>;
 
-    /// Reads a column back in a form that a bulk statement can write again.
-    pub fn read_back(self, column: &str, ty: &ColumnType) -> String {
-        match (self, ty) {
-            (Self::Sqlite, _) => column.to_owned(),
-            (Self::Postgres, ColumnType::Array(_)) => format!("to_jsonb({column}::text[])::text"),
-            (Self::Postgres, ColumnType::Float32) => format!("{column}::text::float8"),
-            (Self::Postgres, _) => format!("{column}::{}", super::postgres::wire_type(ty).name()),
-        }
-    }
+    /// Whether write transactions run side by side, and so can wait for each other's rows.
+    fn has_row_locks(&self) -> bool;
 
-    pub fn sql_type(self, ty: &ColumnType) -> String {
-        use ColumnType::*;
-        let name = match self {
-            Self::Sqlite => match (ty, ty.physical()) {
-                // With no declared type, the column takes whatever comes as it is.
-                (Unknown, _) => "",
-                (Date | Timestamp | TimestampTz, _) | (_, Physical::Text) => "TEXT",
-                (_, Physical::Bool | Physical::Int) => "INTEGER",
-                (_, Physical::Float) => "REAL",
-                (_, Physical::Bytes) => "BLOB",
-            },
-            Self::Postgres => match ty {
-                Array(element) => return self.sql_type(element) + "[]",
-                Unknown | Text => "text",
-                Boolean => "boolean",
-                Int16 => "smallint",
-                Int32 => "integer",
-                Int53 | Int64 => "bigint",
-                Float32 => "real",
-                Float64 => "double precision",
-                Decimal => "numeric",
-                Bytes => "bytea",
-                Bits => "bit varying",
-                Uuid => "uuid",
-                Json => "jsonb",
-                Date => "date",
-                Timestamp | TimestampNanos => "timestamp without time zone",
-                TimestampTz => "timestamp with time zone",
-                Time => "time without time zone",
-                TimeTz => "time with time zone",
-                Interval => "interval",
-            },
-        };
-        name.to_owned()
-    }
+    /// Bulk: every column, then the version. Writes each row unless the table holds a newer one.
+    fn upsert_rows(&self, table: &Table) -> String;
 
-    /// The name and type of each column of the table `$1`.
-    pub fn columns_sql(self) -> &'static str {
-        match self {
-            Self::Sqlite => "SELECT name, type FROM pragma_table_info($1)",
-            // Without its length, so that a cast to the type cuts nothing off in silence.
-            Self::Postgres => {
-                "SELECT attname::text, format_type(atttypid, -1) FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped \
-                 AND attrelid = to_regclass(format('%I.%I', current_schema(), $1))"
-            }
-        }
-    }
+    /// Bulk: the key, these columns, then the version. Sets them, whatever version the row has.
+    fn patch_rows(&self, table: &Table, columns: &[usize]) -> String;
 
-    /// Gives a row if a table, view or index has the name `$1`.
-    pub fn name_taken_sql(self) -> &'static str {
-        match self {
-            Self::Sqlite => "SELECT 1 FROM sqlite_master WHERE name = $1 COLLATE NOCASE",
-            Self::Postgres => {
-                "SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
-                 WHERE c.relname = $1::name AND n.nspname = current_schema()"
-            }
-        }
-    }
+    /// Bulk: the key.
+    fn delete_rows(&self, table: &Table) -> String;
 
-    /// Gives a row for each foreign key that refers to the table `$1`.
-    pub fn referrers_sql(self) -> &'static str {
-        match self {
-            Self::Sqlite => {
-                "SELECT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k WHERE k.\"table\" = $1 COLLATE NOCASE"
-            }
-            Self::Postgres => {
-                "SELECT conname::text FROM pg_constraint WHERE confrelid = to_regclass(format('%I.%I', current_schema(), $1))"
-            }
-        }
-    }
+    /// Bulk: the key, then any number. For each row that exists it gives that number, the version and, if
+    /// asked, every column in a form that can be written again.
+    fn select_rows(&self, table: &Table, with_values: bool) -> String;
 
-    pub fn same_name(self, a: &str, b: &str) -> bool {
-        match self {
-            Self::Sqlite => a.eq_ignore_ascii_case(b),
-            Self::Postgres => a == b,
-        }
-    }
+    /// Gives the first `columns` of every row, in a form that can be written again.
+    fn scan_rows(&self, table: &Table, columns: usize) -> String;
+
+    /// Gives every row's key as text, and its version.
+    fn scan_keys(&self, table: &Table) -> String;
+
+    /// Bulk: every column, then any number. For each row that exists it gives the key as text, the version,
+    /// that number, and for each column NULL if it is as given, or else the start of its text.
+    fn compare_rows(&self, table: &Table) -> String;
+
+    /// How to give a column the wider type that its entry now has. `None` if it can take the values already.
+    fn widen_column(&self, table: &Table, column: &TableColumn) -> Option<Widening>;
+
+    fn sql_type(&self, ty: &ColumnType) -> String;
+
+    /// Whether a column of the type `sql_type` would round or cut most values of `ty`, without an error.
+    fn loses_most_values(&self, sql_type: &str, ty: &ColumnType) -> bool;
+
+    /// `Some` if a column of this type turns what it is given into a number of limited precision.
+    fn precision(&self, sql_type: &str) -> Option<Precision>;
+
+    fn same_name(&self, a: &str, b: &str) -> bool;
+
+    /// Whether names are limited to 63 bytes.
+    fn limits_names(&self) -> bool;
+
+    fn is_reserved_table_name(&self, name: &str) -> bool;
+
+    fn is_reserved_column_name(&self, name: &str) -> bool;
 
     /// `name`, unless it is too long or `is_taken`: then as much of it as fits, and a hash of it all.
-    pub fn fit_name(self, name: &str, is_taken: bool) -> String {
-        const MAX_BYTES: usize = 63;
-        if !is_taken && (self == Self::Sqlite || name.len() <= MAX_BYTES) {
+    fn fit_name(&self, name: &str, is_taken: bool) -> String {
+        let is_too_long = self.limits_names() && name.len() > MAX_NAME_BYTES;
+        if !is_taken && !is_too_long {
             return name.to_owned();
         }
-        let hash = twox_hash::XxHash64::oneshot(0, name.as_bytes()) as u32;
-        format!("{}_{hash:08x}", &name[..name.floor_char_boundary(MAX_BYTES - 9)])
+        let suffix = format!("_{:08x}", twox_hash::XxHash64::oneshot(0, name.as_bytes()) as u32);
+        format!("{}{suffix}", &name[..name.floor_char_boundary(MAX_NAME_BYTES - suffix.len())])
     }
+}
+
+/// Statements on Freshet's own tables.
+pub struct LedgerSql {
+    /// Follows a `CREATE TABLE` whose rows are best stored in the order of their key.
+    pub clustered: &'static str,
+    /// Bulk: `log`, `partition_id`. Gives `partition_id` and `state`.
+    pub select_partitions: &'static str,
+    /// Bulk: every column of `_freshet_partitions`.
+    pub put_partitions: &'static str,
+    /// Bulk: `table_id`, `key`. Gives `key`.
+    pub select_note_keys: &'static str,
+    /// Bulk: `table_id`, `key`. Gives `key` and `history`.
+    pub select_notes: &'static str,
+    /// Bulk: every column of `_freshet_notes`.
+    pub put_notes: &'static str,
+    /// Bulk: `table_id`, `key`.
+    pub delete_notes: &'static str,
+}
+
+/// Questions for the database's own catalog. `$1` is the name of a table or an index.
+pub struct CatalogSql {
+    /// Gives a [`Relation`]'s number, or no row if nothing has the name.
+    pub relation: &'static str,
+    /// Gives the name and type of each column.
+    pub columns: &'static str,
+    /// Gives a row for each foreign key that refers to the table.
+    pub referrers: &'static str,
+    /// Gives the index's name and the column's, for each column of each unique index or primary key.
+    pub unique_columns: &'static str,
+    /// Gives a [`Constraint`]'s number and a name, and 1 for a column that has a default.
+    pub constraints: &'static str,
+    /// Gives the table's name and the column's, for each column of a plain index, in order.
+    pub index_columns: &'static str,
+    /// Takes no name, and gives a row if this user may create tables.
+    pub may_create: &'static str,
+}
+
+/// What has a name in the database.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Relation {
+    Table = 1,
+    View = 2,
+    /// Such as an index or a sequence.
+    Other = 3,
+}
+
+#[derive(Clone, Copy)]
+pub enum Constraint {
+    ForeignKey = 1,
+    Trigger = 2,
+    NotNull = 3,
+}
+
+/// Statements that build and drop a secondary index while writes go on.
+pub trait ConcurrentIndexes: Sync {
+    /// Gives a row if this connection now holds the lock on building the indexes of the table `$1`. It keeps
+    /// that until it closes.
+    fn try_lock(&self) -> &'static str;
+
+    /// Fails if something that would hold a build up has the table locked.
+    fn wait_for_table(&self, table: &Table) -> String;
+
+    /// Zero means no timeout.
+    fn set_lock_timeout(&self, timeout: Duration) -> String;
+
+    /// To be run outside any transaction.
+    fn create(&self, table: &Table, index: &SecondaryIndex) -> String;
+
+    /// To be run outside any transaction.
+    fn drop(&self, name: &str) -> String;
+
+    fn rename(&self, name: &str, new_name: &str) -> String;
+
+    /// Gives a row if the index `$1` was left half built.
+    fn is_invalid(&self) -> &'static str;
+}
+
+pub struct Widening {
+    pub script: String,
+    /// The column is dropped and added again, so no index may use it meanwhile.
+    pub replaces_column: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Precision {
+    /// How many significant digits always survive.
+    pub digits: usize,
+    /// Whether every 64-bit integer survives all the same.
+    pub keeps_integers: bool,
+}
+
+impl Relation {
+    pub fn from_number(number: i64) -> Self {
+        [Self::Table, Self::View].into_iter().find(|kind| *kind as i64 == number).unwrap_or(Self::Other)
+    }
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Table => "a table",
+            Self::View => "a view",
+            Self::Other => "an index or some other object",
+        }
+    }
+}
+
+impl Constraint {
+    pub fn from_number(number: i64) -> Self {
+        let named = [Self::ForeignKey, Self::Trigger];
+        named.into_iter().find(|kind| *kind as i64 == number).unwrap_or(Self::NotNull)
+    }
+}
+
+/// Makes an `INSERT INTO ... AS t` replace an older row and leave a newer one alone. This is the version guard.
+pub fn replace_if_newer(table: &Table) -> String {
+    let others = (0..table.columns.len()).filter(|at| !table.key.contains(at));
+    let names = others.map(|at| table.columns[at].quoted()).chain([VERSION.into()]);
+    format!(
+        "ON CONFLICT ({}) DO UPDATE SET {} WHERE {}",
+        table.column_list(table.key.clone()),
+        names.map(|name| format!("{name} = excluded.{name}")).join(", "),
+        Version::supersedes_sql(&format!("excluded.{VERSION}"), &format!("t.{VERSION}")),
+    )
+}
+
+/// What follows `CREATE INDEX`.
+pub fn index_definition(table: &Table, index: &SecondaryIndex) -> String {
+    let columns = table.column_list(index.columns.iter().filter_map(|column| table.position(column)));
+    format!("{} ON {} ({columns})", quote(&index.sql_name), table.quoted())
 }

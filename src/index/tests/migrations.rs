@@ -1,7 +1,7 @@
 //! Trial migrations, as a later release would bring them.
 
 use super::Scratch;
-use crate::index::ledger::migrate::{MIGRATIONS, Migration};
+use crate::index::ledger::{self, MIGRATIONS, Migration};
 
 fn upgrade(scratch: &Scratch) {
     let additive = [MIGRATIONS, &[Migration::Additive("CREATE TABLE _freshet_trial (name TEXT)")]].concat();
@@ -9,7 +9,7 @@ fn upgrade(scratch: &Scratch) {
         [&additive[..], &[Migration::Breaking("ALTER TABLE _freshet_topics RENAME state TO other")]].concat();
     let mut old = scratch.open();
     let migrate = |migrations: &[Migration], may_break| {
-        scratch.open().transact(|tx| tx.migrate(migrations, may_break, 1))
+        scratch.open().session.write(|db| ledger::migrate(db, migrations, may_break, 1))
     };
     std::thread::scope(|scope| {
         let racers = [(); 3].map(|()| scope.spawn(|| migrate(&additive, false).unwrap().revision));
@@ -17,9 +17,13 @@ fn upgrade(scratch: &Scratch) {
     });
     assert!(migrate(&breaking, false).unwrap_err().remedy.contains("freshet migrate"));
     old.initialise(1).unwrap();
-    old.transact(|tx| tx.update_topic("t", |_, topic| Ok(std::mem::replace(&mut topic.partitions, 3))))
-        .unwrap();
-    assert_eq!(old.read(|tx| tx.topic("t")).unwrap().unwrap().partitions, 3);
+    old.transact(|tx| {
+        let mut topic = tx.ledger().topics().lock("t")?;
+        topic.ledger.partitions = 3;
+        tx.ledger().topics().store(topic)
+    })
+    .unwrap();
+    assert_eq!(old.read(|tx| tx.ledger().topics().get("t")).unwrap().unwrap().partitions, 3);
 
     migrate(&breaking, true).unwrap();
     assert!(old.initialise(1).unwrap_err().cause.contains("has format 2"));

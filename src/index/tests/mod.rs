@@ -59,5 +59,5 @@ fn settings() -> TableSettings {
 
 pub fn write(index: &mut Index, tablets: &[Tablet]) -> Result<()> {
     index.prepare(tablets, &settings())?;
-    index.transact(|tx| tx.write(tablets))
+    index.transact(|tx| tx.rows().write(tablets))
 }

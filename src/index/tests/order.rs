@@ -4,8 +4,9 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use super::source::Source;
-use super::{Scratch, write};
-use crate::model::Op;
+use super::{Scratch, settings, write};
+use crate::index::Index;
+use crate::model::{Op, SortedBatch};
 
 fn any_order_gives_the_in_order_table(scratch: &Scratch, cases: u32) {
     let config = ProptestConfig {
@@ -26,8 +27,8 @@ fn any_order_gives_the_in_order_table(scratch: &Scratch, cases: u32) {
             random.shuffle(&mut events);
 
             let index = &mut *index.borrow_mut();
-            index.transact(|tx| tx.drop_tables_of("mirror")).unwrap();
-            index.tables.clear();
+            index.transact(|tx| tx.schema().drop_tables_of("mirror", 1)).unwrap();
+            index.prepared.clear();
             while !events.is_empty() {
                 let batch = events.split_off(events.len().saturating_sub(random.usize(1..=max_batch)));
                 write(index, &source.tablets(batch)).unwrap();
@@ -107,5 +108,26 @@ fn a_late_truncate_takes_back_a_value_that_has_moved_twice_since() {
     for (partition, large) in [(0, Some(7)), (1, None)] {
         write(&mut index, &source.tablets(&source.partitions[partition])).unwrap();
         assert_eq!(source.mirrored(&mut index), [(4, (7, [large; 2]))].into());
+    }
+}
+
+#[test]
+fn a_batch_written_in_turns_gives_the_same_table() {
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut source = Source::new("mirror", 2, 2);
+        for _ in 0..60 {
+            source.change(&mut random, false);
+        }
+        let batch = SortedBatch::new(source.tablets(source.partitions.iter().flatten()));
+        let mut index = Index::in_memory(1).unwrap();
+        index.prepare(batch.tablets(), &settings()).unwrap();
+        let mut next = Some(0);
+        while let Some(from) = next {
+            let turn = batch.turn(from, random.usize(1..10));
+            index.transact(|tx| tx.rows().write_selection(&turn)).unwrap();
+            next = turn.next_turn();
+        }
+        source.assert_mirrored(&mut index, &format!("seed {seed}"));
     }
 }

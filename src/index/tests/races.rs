@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::source::Source;
 use super::{Scratch, settings, write};
 use crate::index::Index;
-use crate::model::{ErrorKind, Op, Tablet};
+use crate::model::{Epoch, ErrorKind, Op, Tablet, TopicNumber};
 use crate::policy::ledger::partition::PartitionLedger;
 
 /// Writes `first`, and commits it only once the writer of `second` is waiting for it or has finished.
@@ -18,7 +18,7 @@ fn race(scratch: &Scratch, first: &[Tablet], second: &[Tablet]) {
     let pid = rival.read(|tx| tx.query("SELECT pg_backend_pid()", &[])).unwrap().remove(0);
     std::thread::scope(|scope| {
         let held = index.transact(|tx| {
-            tx.write(first)?;
+            tx.rows().write(first)?;
             let rival = scope.spawn(|| write(&mut rival, second).unwrap());
             let deadline = Instant::now() + Duration::from_secs(30);
             while !rival.is_finished()
@@ -73,21 +73,26 @@ fn a_claim_ends_the_session_of_a_frozen_controller_and_of_nobody_else() {
         let scratch = Scratch::postgres();
         scratch
             .open()
-            .transact(|tx| tx.put_partitions(2, &[(0, PartitionLedger::default())].into()))
+            .transact(|tx| {
+                tx.ledger().partitions().store(TopicNumber(2), &[(0, PartitionLedger::default())].into())
+            })
             .unwrap();
         let mut heir = Index::new(&scratch.url, Some("heir")).with_lock_timeout(Duration::from_millis(100));
         let ((locked, has_locked), (wake, woken)) = (mpsc::channel(), mpsc::channel());
         let mut frozen = Index::new(&scratch.url, holder);
         let frozen = std::thread::spawn(move || {
             frozen.transact(|tx| {
-                tx.hold(2, &[(0, 0)].into())?;
+                tx.ledger().partitions().hold(TopicNumber(2), &[(0, Epoch(0))].into())?;
                 locked.send(()).unwrap();
                 woken.recv().unwrap();
                 Ok(())
             })
         });
         has_locked.recv().unwrap();
-        let mut claim = || heir.transact(|tx| tx.claim(2, &[0], "heir")).map_err(|error| error.kind);
+        let mut claim = || {
+            heir.transact(|tx| tx.ledger().partitions().claim(TopicNumber(2), &[0], "heir"))
+                .map_err(|error| error.kind)
+        };
         assert_eq!(claim().unwrap_err(), ErrorKind::Outage);
         assert_eq!((0..10).any(|_| claim().is_ok()), is_ended);
         wake.send(()).unwrap();

@@ -12,6 +12,7 @@ use crate::index::Index;
 use crate::model::{Error, ErrorKind, LaneKind, OffsetRange, Op, Result, Span};
 use crate::policy::jump::{Decision, Facts, JumpRules, Oldest, decide};
 use crate::policy::ledger::partition::{PartitionLedger, SealLimits};
+use crate::policy::ledger::sweep::SweepPage;
 use crate::policy::ledger::topic::Partitions;
 
 const LIMITS: SealLimits = SealLimits { rows: 5, bytes: u64::MAX, age_ms: i64::MAX };
@@ -44,15 +45,15 @@ impl Simulation<'_> {
     fn claim(&mut self) {
         let (log, count) = (self.source.log, self.source.partitions.len() as i32);
         let claimed = self.index.transact(|tx| {
-            let known = tx.partitions(log)?.len() as i32;
-            tx.put_partitions(
+            let known = tx.ledger().partitions().of(log)?.len() as i32;
+            tx.ledger().partitions().store(
                 log,
                 &(known..count)
                     .map(|at| (at, PartitionLedger { caught_up: true, ..Default::default() }))
                     .collect(),
             )?;
-            let ledgers = tx.claim(log, &Vec::from_iter(0..count), "owner")?;
-            tx.put_partitions(log, &ledgers).and(Ok(ledgers))
+            let ledgers = tx.ledger().partitions().claim(log, &Vec::from_iter(0..count), "owner")?;
+            tx.ledger().partitions().store(log, &ledgers).and(Ok(ledgers))
         });
         self.believed = claimed.unwrap();
     }
@@ -73,10 +74,10 @@ impl Simulation<'_> {
         };
         let range = OffsetRange::new(from, end.min(from + self.random.i64(1..6)));
         let read = &events[range.from as usize..range.to as usize];
-        let (tablets, merge) = (self.source.tablets(read), log % 2 == 0);
+        let (tablets, merge) = (self.source.tablets(read), log.0 % 2 == 0);
         self.index.prepare(&tablets, &settings())?;
         let ledger = self.index.transact(|tx| {
-            let mut ledgers = tx.hold(log, &[(partition, believed.epoch)].into())?;
+            let mut ledgers = tx.ledger().partitions().hold(log, &[(partition, believed.epoch)].into())?;
             let ledger = ledgers.get_mut(&partition).unwrap();
             let rules = JumpRules {
                 enabled: true,
@@ -104,11 +105,11 @@ impl Simulation<'_> {
             ledger.watermark_ms = events
                 .get(ledger.head as usize)
                 .map_or(self.source.clock_ms(), |next| next.version.timestamp_ms);
-            sealed
-                .into_iter()
-                .try_for_each(|segment| tx.add_segment(log, partition, segment, merge).map(drop))?;
-            tx.put_partitions(log, &ledgers)?;
-            tx.write(&tablets)?;
+            sealed.into_iter().try_for_each(|segment| {
+                tx.ledger().segments().add(log, partition, segment, merge).map(drop)
+            })?;
+            tx.ledger().partitions().store(log, &ledgers)?;
+            tx.rows().write(&tablets)?;
             if fate == Fate::Crashes {
                 Err(Error::outage("crash", ""))
             } else {
@@ -148,7 +149,10 @@ impl Simulation<'_> {
                 let (table, notes) = (self.source.table.clone(), "SELECT 1 FROM _freshet_notes");
                 let swept = self.index.transact(|tx| {
                     let before = tx.query(notes, &[])?.len();
-                    tx.sweep_notes(&table, 0)?;
+                    let mut page = SweepPage { table, after: None, max_notes: 2, grace_ms: 0 };
+                    while let Some(key) = tx.rows().sweep(&page)?.resume_after {
+                        page.after = Some(key);
+                    }
                     Ok(before - tx.query(notes, &[])?.len())
                 });
                 self.note("swept notes", swept.unwrap());
@@ -168,7 +172,7 @@ impl Simulation<'_> {
         let sql = "SELECT partition_id, from_offset, to_offset FROM _freshet_segments WHERE log = $1";
         let (ledgers, sealed) = self
             .index
-            .read(|tx| Ok((tx.partitions(log)?, tx.query(sql, &[i64::from(log).into()])?)))
+            .read(|tx| Ok((tx.ledger().partitions().of(log)?, tx.query(sql, &[log.into()])?)))
             .unwrap();
         for (partition, ledger) in ledgers {
             let sealed = sealed.iter().filter(|row| row[0].as_int() == Some(partition.into()));
@@ -232,7 +236,11 @@ fn simulate(new_scratch: fn() -> Scratch, histories: u64) {
         for seed in first..first + 20 {
             let (mut random, name, log) = (Rng::with_seed(seed), format!("t{seed}"), seed as u32 + 2);
             index
-                .transact(|tx| tx.update_topic(&name, |_, topic| Ok(std::mem::replace(&mut topic.log, log))))
+                .transact(|tx| {
+                    let mut topic = tx.ledger().topics().lock(&name)?;
+                    topic.ledger.log = crate::model::TopicNumber(log);
+                    tx.ledger().topics().store(topic)
+                })
                 .unwrap();
             let source = Source::new(&name, log, random.usize(1..4));
             let (believed, newest) = Default::default();

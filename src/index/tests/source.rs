@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use crate::index::Index;
 use crate::model::{
-    Change, Column, ColumnType, Key, Op, Origin, Shape, Tablet, TabletBuilder, Value, Version,
+    Change, Column, ColumnType, Key, Op, Origin, Shape, Tablet, TabletBuilder, TopicNumber, Value, Version,
 };
 
 /// The step that last changed the row, and two large columns that an update may leave out.
@@ -33,7 +33,7 @@ pub struct Event {
 
 pub struct Source {
     pub table: String,
-    pub log: u32,
+    pub log: TopicNumber,
     pub rows: BTreeMap<i64, Row>,
     pub partitions: Vec<Vec<Event>>,
     /// A key was used again after its row had moved, so a moved value may stay unresolved.
@@ -44,11 +44,11 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(table: &str, log: u32, partitions: usize) -> Self {
+    pub fn new(table: &str, topic_number: u32, partitions: usize) -> Self {
         let (rows, moved_from, partitions) = (BTreeMap::new(), BTreeSet::new(), vec![Vec::new(); partitions]);
         Self {
             table: table.into(),
-            log,
+            log: TopicNumber(topic_number),
             rows,
             partitions,
             has_reuse: false,
@@ -146,9 +146,11 @@ impl Source {
 
     /// Each row's step and large columns.
     pub fn mirrored(&self, index: &mut Index) -> BTreeMap<i64, (i64, [Option<i64>; 2])> {
-        let rows = index.read(|tx| match tx.table(&self.table)?.filter(|table| !table.key.is_empty()) {
-            Some(_) => tx.query(&format!("SELECT id, step, a, b FROM {}", self.table), &[]),
-            None => Ok(Vec::new()),
+        let rows = index.read(|tx| {
+            match tx.ledger().catalog().get(&self.table)?.filter(|table| !table.key.is_empty()) {
+                Some(_) => tx.query(&format!("SELECT id, step, a, b FROM {}", self.table), &[]),
+                None => Ok(Vec::new()),
+            }
         });
         let ints = |row: Vec<Value<'_>>| Vec::from_iter(row.iter().map(Value::as_int));
         rows.unwrap()
@@ -162,9 +164,9 @@ impl Source {
     pub fn assert_mirrored(&self, index: &mut Index, context: &str) {
         let mut found = self.mirrored(index);
         let nulls = found.values().flat_map(|row| row.1).filter(Option::is_none).count() as i64;
-        let tables = index.read(|tx| tx.snapshot()).unwrap().tables;
+        let view = index.read(|tx| tx.ledger().view_for_status(1)).unwrap();
         let counted: i64 =
-            tables.iter().filter(|table| table.name == self.table).map(|table| table.unresolved).sum();
+            view.tables().iter().filter(|table| table.name == self.table).map(|table| table.unresolved).sum();
         for (id, (_, large)) in
             found.iter_mut().filter(|(id, _)| self.has_reuse && self.rows.contains_key(id))
         {

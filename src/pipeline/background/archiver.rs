@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use crate::archive::Rereader;
-use crate::index::Index;
-use crate::model::{Error, ErrorKind, OffsetRange, Result};
+use crate::archive::{KnownTopic, Rereader};
+use crate::index::{Index, SealedSegment};
+use crate::model::{Error, ErrorKind, OffsetRange, Result, TopicNumber};
 use crate::pipeline::shared::{Board, Phase, State};
 use crate::pipeline::spools::Spools;
 use crate::pipeline::topic::Activity;
@@ -69,7 +69,7 @@ pub fn run(board: &Board, spools: &Spools) {
             .topics
             .values()
             .flat_map(|topic| topic.owned.keys().map(|partition| (topic.ledger.log, *partition)));
-        let owned = HashSet::<(u32, i32)>::from_iter(owned);
+        let owned = HashSet::<(TopicNumber, i32)>::from_iter(owned);
         let pending = state.topics.iter_mut().filter(|(_, topic)| topic.archiving.is_pending(phase));
         let next = pending.min_by_key(|(_, topic)| topic.archiving.retry_at).map(|(name, topic)| {
             let retry_at = topic.archiving.retry_at;
@@ -92,22 +92,25 @@ pub fn run(board: &Board, spools: &Spools) {
 }
 
 impl Archiver<'_> {
-    fn archive_topic(&mut self, topic: &str, log: u32, owned: &HashSet<(u32, i32)>) -> Result<()> {
+    fn archive_topic(
+        &mut self,
+        topic: &str,
+        log: TopicNumber,
+        owned: &HashSet<(TopicNumber, i32)>,
+    ) -> Result<()> {
         if !self.is_attached {
             self.spools.archive.attach(&mut self.index, &self.board.id)?;
             self.is_attached = true;
         }
-        let mut sealed = self.index.read(|tx| tx.unarchived(log))?;
-        sealed.retain(|(partition, _)| owned.contains(&(log, *partition)));
-        for (partition, mut range) in sealed {
+        let mut sealed = self.index.read(|tx| tx.ledger().segments().unarchived(log))?;
+        sealed.retain(|sealed| owned.contains(&(log, sealed.partition)));
+        let mut known = None;
+        for SealedSegment { partition, mut range } in sealed {
             while !range.is_empty() {
-                range.from = self.archive_segment(Archived {
-                    topic: topic.to_owned(),
-                    log,
-                    partition,
-                    range,
-                    ..Archived::default()
-                })?;
+                range.from = self.archive_segment(
+                    Archived { topic: topic.to_owned(), log, partition, range, ..Archived::default() },
+                    &mut known,
+                )?;
                 self.publish(false);
             }
         }
@@ -115,11 +118,15 @@ impl Archiver<'_> {
     }
 
     /// Returns how far the segment is now archived.
-    fn archive_segment(&mut self, sealed: Archived) -> Result<i64> {
+    fn archive_segment(&mut self, sealed: Archived, known: &mut Option<KnownTopic>) -> Result<i64> {
         let (archive, &Archived { log, partition, range, .. }) = (&self.spools.archive, &sealed);
         let Some(mut spooled) = self.take_spool(&sealed) else {
             let kafka = self.log.take().map_or_else(|| Rereader::connect(&self.board.config), Ok)?;
-            let uploaded = archive.upload_from_kafka(self.log.insert(kafka), &mut self.index, &sealed)?;
+            let known = match known {
+                Some(known) => known,
+                None => known.insert(KnownTopic::read(&mut self.index, &sealed.topic, log)?),
+            };
+            let uploaded = archive.upload_from_kafka(self.log.insert(kafka), known, &sealed)?;
             REREAD.add([&sealed.topic], uploaded.segment.range.len() as u64);
             return self.commit(&uploaded.segment, range, uploaded.began_ms);
         };
@@ -147,7 +154,7 @@ impl Archiver<'_> {
     }
 
     fn commit(&mut self, segment: &Archived, sealed: OffsetRange, began_ms: i64) -> Result<i64> {
-        if !self.index.transact(|tx| tx.archive_sealed(segment, sealed, began_ms))? {
+        if !self.index.transact(|tx| tx.ledger().archive().add_sealed(segment, sealed, began_ms))? {
             return Ok(sealed.to);
         }
         for missed in &segment.missed {

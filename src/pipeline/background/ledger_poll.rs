@@ -28,9 +28,13 @@ pub fn run(board: &Board) {
 }
 
 fn watch(board: &Board, index: &mut Index) -> Result<()> {
-    let snapshot = Arc::new(index.read(|tx| tx.snapshot())?);
+    let snapshot = index.read(|tx| {
+        let mut view = tx.ledger().view()?;
+        view.set_unresolved(&tx.ledger().unresolved_counts()?);
+        Ok(Arc::new(view))
+    })?;
     let mut state = board.lock();
-    snapshot.topics.iter().for_each(|(name, (ledger, _))| board.adopt_locked(&mut state, name, ledger));
+    snapshot.topics.iter().for_each(|(name, topic)| board.adopt_locked(&mut state, name, &topic.ledger));
     state.snapshot = Some(snapshot);
     board.changed.notify_all();
     Ok(())
@@ -48,7 +52,9 @@ fn note_presence(board: &Board, index: &mut Index, noted: &mut Presence, has_lef
         || presence.control_error != noted.control_error
         || presence.seen_ms - noted.seen_ms >= PRESENCE_INTERVAL_MS
     {
-        index.transact(|tx| tx.put_controller(&board.id, &presence, presence.seen_ms - FORGET_MS))?;
+        index.transact(|tx| {
+            tx.ledger().controllers().store(&board.id, &presence, presence.seen_ms - FORGET_MS)
+        })?;
         *noted = presence;
     }
     Ok(())

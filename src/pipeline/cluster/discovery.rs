@@ -114,13 +114,13 @@ impl Survey<'_> {
         let due = Vec::from_iter(self.topics.iter().filter_map(|(name, (info, id))| {
             let topic = state.topics.get(name)?;
             let ledger = &topic.ledger;
-            let differs = ledger.log == 0
+            let differs = ledger.log.is_none()
                 || info.partitions > ledger.partitions
                 || ledger.check_identity(name, id.as_deref(), info.partitions).is_err();
             let is_first = topic.bootstrap == Bootstrap::First;
             let is_due =
                 is_first || (topic.bootstrap == Bootstrap::Done && differs && ledger.failure.is_none());
-            let start_from = (ledger.log == 0).then(|| topic.settings.start_from.clone());
+            let start_from = (ledger.log.is_none()).then(|| topic.settings.start_from.clone());
             is_due.then_some((name.as_str(), info, id, is_first, start_from, ledger.partitions))
         }));
         drop(state);

@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 
 use crate::config::TopicSettings;
 use crate::decode::{Decoded, Decoder, Registry};
-use crate::index::Refusals;
 use crate::model::{LaneKind, Millis, OffsetRange, OwnedRecord, Record, Response, Result, Span};
 use crate::pipeline::post::Post;
 use crate::pipeline::queue::Chunk;
 use crate::pipeline::topic::Topic;
+use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::ledger::dead_letter::{DeadLetter, Pending, flood};
 use crate::policy::memory::budget::FOLD_BYTES_PER_ROW;
 use crate::policy::memory::window::LaneTime;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::parallel::{Part, Spread};
 use crate::index::Index;
-use crate::model::{KeyRange, LaneKind, OffsetRange, Response, Result, Span};
+use crate::model::{LaneKind, OffsetRange, Response, Result, SortedBatch, Span, Tablet};
 use crate::pipeline::job::{Done, Job};
 use crate::pipeline::queue::Batch;
 use crate::pipeline::shared::Board;
@@ -22,7 +22,8 @@ pub struct Write<'a> {
     job: &'a Job,
     kind: LaneKind,
     batch: &'a Batch,
-    keys: KeyRange,
+    whole: Part<'a>,
+    tablets: &'a [Tablet],
     records: usize,
     /// These two reach the ledger with a batch's last turn, and are empty before it.
     spans: Vec<&'a Span>,
@@ -34,27 +35,32 @@ type Committed = (Partitions, Vec<(i32, OffsetRange)>);
 
 impl<'a> Write<'a> {
     pub fn new(board: &'a Board, job: &'a Job, kind: LaneKind, batch: &'a Batch, turn: usize) -> Self {
-        let (keys, records) = batch.turn(turn);
-        let is_last = keys.to.is_none();
+        let sorted = batch.sorted.get_or_init(|| SortedBatch::new(batch.tablets().cloned().collect()));
+        let total = batch.spans().map(|span| span.records as usize).sum();
+        let is_whole = batch.from.is_none() && (kind == LaneKind::Head || total <= turn);
+        let selection = if is_whole { sorted.all() } else { sorted.turn(batch.from.unwrap_or(0), turn) };
+        let records = if is_whole { total } else { selection.changes() };
+        let is_last = selection.next_turn().is_none();
+        let whole = Part { partitions: BTreeSet::from_iter(job.owned.keys().copied()), selection };
         let spans = batch.spans().filter(|_| is_last).collect();
         let letters = batch.dead_letters().filter(|_| is_last).filter_map(DeadLetter::entry).collect();
-        Self { board, job, kind, batch, keys, records, spans, letters }
+        Self { board, job, kind, batch, whole, tablets: sorted.tablets(), records, spans, letters }
     }
 
     /// After an error some partitions may have committed. Writing them again changes nothing.
     pub fn run(self, index: &mut Index, spread: &Spread, spools: Option<&Spools>) -> Result<Done> {
-        let (job, tablets) = (self.job, Vec::from_iter(self.batch.tablets().cloned()));
+        let (job, tablets) = (self.job, self.tablets);
         // What a failed try made is no longer new to this connection, but its shapes were not handed on.
-        let is_new = index.prepare(&tablets, &job.settings.table)? || self.batch.has_failed;
-        let remembered = is_new.then(|| index.read(|tx| tx.shapes_of(&job.topic))).transpose()?;
-        let whole = Part { partitions: BTreeSet::from_iter(job.owned.keys().copied()), tablets };
+        let is_new = index.prepare(tablets, &job.settings.table)? || self.batch.has_failed;
+        let remembered =
+            is_new.then(|| index.read(|tx| tx.ledger().catalog().shapes_of(&job.topic))).transpose()?;
         // Parts that share a key can deadlock, so a second try is made in one piece.
         let records = if self.batch.has_failed { 0 } else { self.records };
-        let parts = match spread.write(index, &whole, records, |index, part| self.commit(index, part)) {
+        let parts = match spread.write(index, &self.whole, records, |index, part| self.commit(index, part)) {
             Err(error) if error.response() == Response::DeadLetter => {
                 let most =
                     job.settings.max_dead_letters.map_or(1, |most| most.min(MAX_REFUSALS) as usize + 1);
-                let refused = index.find_refused(&whole.tablets, most)?;
+                let refused = index.find_refused(tablets, most)?;
                 return if refused.is_empty() {
                     Err(error)
                 } else {
@@ -66,21 +72,27 @@ impl<'a> Write<'a> {
         let (partitions, segments): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
         let partitions = Partitions::from_iter(partitions.into_iter().flatten());
         if let Some(spools) = spools.filter(|_| !self.spans.is_empty()) {
-            spools.add(job.log, &segments.concat(), &self.spans, &whole.tablets);
+            spools.add(job.log, &segments.concat(), &self.spans, tablets);
         }
         self.report(&partitions);
-        Ok(Done { partitions, records: self.records, rest: self.keys.to, remembered, ..Done::default() })
+        Ok(Done {
+            partitions,
+            records: self.records,
+            rest: self.whole.selection.next_turn(),
+            remembered,
+            ..Done::default()
+        })
     }
 
-    fn commit(&self, index: &mut Index, Part { partitions, tablets }: &Part) -> Result<Committed> {
+    fn commit(&self, index: &mut Index, Part { partitions, selection }: &Part<'_>) -> Result<Committed> {
         let (job, now, mut segments) = (self.job, now_ms(), Vec::new());
         let ledgers = index.transact(|tx| {
             let ledgers =
                 job.update_some(self.board, tx, partitions.iter().copied(), |tx, partition, ledger| {
                     for letter in self.letters.iter().filter(|letter| letter.partition == partition) {
-                        ledger.dead_letters += i64::from(tx.add_dead_letter(job.log, letter)?);
+                        ledger.dead_letters += i64::from(tx.ledger().dead_letters().add(job.log, letter)?);
                     }
-                    ledger.turns += u64::from(self.keys.to.is_some());
+                    ledger.turns += u64::from(selection.next_turn().is_some());
                     let mut sealed = Vec::new();
                     for span in self.spans.iter().filter(|span| span.partition == partition) {
                         sealed.extend(ledger.advance(self.kind, span, job.settings.seal, now)?);
@@ -89,17 +101,17 @@ impl<'a> Write<'a> {
                     segments.extend(all.map(|segment| (partition, segment.range)));
                     Ok(sealed)
                 })?;
-            tx.write_keys(tablets, &self.keys).and(Ok(ledgers))
+            tx.rows().write_selection(selection).and(Ok(ledgers))
         })?;
         Ok((ledgers, segments))
     }
 
     fn report(&self, committed: &Partitions) {
         let (topic, lane) = (&self.job.topic, self.kind.name());
-        if let Some(LetterEntry { partition, offset, cause, remedy, .. }) = self.letters.first() {
+        if let Some(letter @ LetterEntry { partition, offset, .. }) = self.letters.first() {
             let count = self.letters.len();
             DEAD_LETTERED.add([topic], count as u64);
-            tracing::warn!(topic, partition, offset, count, "dead-lettered: {cause}. {remedy}.");
+            tracing::warn!(topic, partition, offset, count, "dead-lettered: {}", letter.reason());
         }
         APPLIED.add([topic, lane], self.spans.iter().map(|span| span.records).sum());
         APPLIED_BYTES.add([topic, lane], self.spans.iter().map(|span| span.bytes).sum());

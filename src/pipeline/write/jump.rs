@@ -97,29 +97,31 @@ impl Reviewer {
         };
         let mut news = Vec::new();
         let (topic, partitions) = index.transact(|tx| {
-            tx.update_topic(&job.topic, |tx, topic| {
-                facts.segments = tx.partitions(job.log)?.values().map(|ledger| ledger.segments).sum();
-                job.update(board, tx, |_, partition, ledger| {
-                    facts.now = now_ms();
-                    facts.stable_end = review.suspects[&partition];
-                    let peeked =
-                        oldest.get(&partition).filter(|_| ledger.head == job.owned[&partition].ledger.head);
-                    // With no answer nothing is decided, and an operator's request stays open.
-                    if peeked.is_none() && facts.stable_end > ledger.head {
-                        return Ok(Vec::new());
-                    }
-                    facts.oldest = peeked.copied().flatten();
-                    facts.auto_paused = topic.auto_pause.is_some();
-                    facts.trigger = match std::mem::replace(&mut ledger.jump_request, review.requests.count) {
-                        served if served < review.requests.forced => Trigger::Forced,
-                        served if served < review.requests.count => Trigger::Requested,
-                        _ => Trigger::Thresholds,
-                    };
-                    let (sealed, happened) = carry_out(job, partition, topic, ledger, &facts);
-                    news.extend(happened.map(|happened| (partition, happened)));
-                    Ok(Vec::from_iter(sealed))
-                })
-            })
+            let mut locked = tx.ledger().topics().lock(&job.topic)?;
+            let topic = &mut locked.ledger;
+            facts.segments =
+                tx.ledger().partitions().of(job.log)?.values().map(|ledger| ledger.segments).sum();
+            let partitions = job.update(board, tx, |_, partition, ledger| {
+                facts.now = now_ms();
+                facts.stable_end = review.suspects[&partition];
+                let peeked =
+                    oldest.get(&partition).filter(|_| ledger.head == job.owned[&partition].ledger.head);
+                // With no answer nothing is decided, and an operator's request stays open.
+                if peeked.is_none() && facts.stable_end > ledger.head {
+                    return Ok(Vec::new());
+                }
+                facts.oldest = peeked.copied().flatten();
+                facts.auto_paused = topic.auto_pause.is_some();
+                facts.trigger = match std::mem::replace(&mut ledger.jump_request, review.requests.count) {
+                    served if served < review.requests.forced => Trigger::Forced,
+                    served if served < review.requests.count => Trigger::Requested,
+                    _ => Trigger::Thresholds,
+                };
+                let (sealed, happened) = carry_out(job, partition, topic, ledger, &facts);
+                news.extend(happened.map(|happened| (partition, happened)));
+                Ok(Vec::from_iter(sealed))
+            })?;
+            Ok((tx.ledger().topics().store(locked)?, partitions))
         })?;
         news.into_iter().for_each(|(partition, happened)| tell(&job.topic, partition, happened));
         Ok(Done { topic: Some(topic), partitions, ..Done::default() })

@@ -4,13 +4,12 @@
 //! the promises need nothing more.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
 
 use crate::index::Index;
-use crate::model::{Op, Result, Tablet};
+use crate::model::{Result, Selection};
 use crate::pipeline::shared::Board;
 
 /// A smaller part would not repay its commit.
@@ -19,10 +18,9 @@ const MIN_PART_RECORDS: usize = 2000;
 /// The connections that writers may borrow. Each is opened when it is first used.
 pub struct Spread(Mutex<Vec<Index>>);
 
-#[derive(Default)]
-pub struct Part {
+pub struct Part<'a> {
     pub partitions: BTreeSet<i32>,
-    pub tablets: Vec<Tablet>,
+    pub selection: Selection<'a>,
 }
 
 impl Spread {
@@ -35,22 +33,20 @@ impl Spread {
     pub fn write<T: Send>(
         &self,
         own: &mut Index,
-        whole: &Part,
+        whole: &Part<'_>,
         records: usize,
-        commit: impl Fn(&mut Index, &Part) -> Result<T> + Sync,
+        commit: impl Fn(&mut Index, &Part<'_>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        // A truncate shuts every other writer out of its table.
-        let truncates = whole.tablets.iter().any(|tablet| tablet.op(0) == Op::Truncate);
-        let wanted =
-            if truncates { 1 } else { (records / MIN_PART_RECORDS).clamp(1, whole.partitions.len().max(1)) };
+        let wanted = (records / MIN_PART_RECORDS).clamp(1, whole.partitions.len().max(1));
         let mut spares = self.0.lock();
         let kept = spares.len().saturating_sub(wanted - 1);
         let mut borrowed = spares.split_off(kept);
         drop(spares);
-        if borrowed.is_empty() {
+        let parts = if borrowed.is_empty() { None } else { whole.split(borrowed.len() + 1) };
+        let Some(parts) = parts else {
+            self.0.lock().extend(borrowed);
             return Ok(vec![commit(own, whole)?]);
-        }
-        let parts = whole.split(borrowed.len() + 1);
+        };
         tracing::debug!(records, connections = parts.len(), "spreading a batch");
         let results = std::thread::scope(|scope| {
             let work = borrowed.iter_mut().zip(&parts[1..]);
@@ -66,37 +62,20 @@ impl Spread {
     }
 }
 
-impl Part {
+impl Part<'_> {
     /// Deals the partitions out, the largest first, each to the part that has least so far.
-    fn split(&self, count: usize) -> Vec<Self> {
-        let mut runs = BTreeMap::from_iter(self.partitions.iter().map(|&partition| (partition, Vec::new())));
-        for tablet in &self.tablets {
-            for (partition, rows) in partition_runs(tablet) {
-                runs.entry(partition).or_default().push(tablet.slice(rows.start, rows.len()));
-            }
+    fn split(&self, count: usize) -> Option<Vec<Self>> {
+        let counts = self.selection.changes_by_partition();
+        let changes = |partition: &i32| counts.get(partition).copied().unwrap_or(0);
+        let mut partitions: Vec<i32> = self.partitions.iter().copied().collect();
+        partitions.sort_by_key(|partition| Reverse(changes(partition)));
+        let mut sets = vec![BTreeSet::new(); count];
+        for partition in partitions {
+            let least =
+                sets.iter_mut().min_by_key(|set| (set.iter().map(changes).sum::<usize>(), set.len()))?;
+            least.insert(partition);
         }
-        let rows = |tablets: &[Tablet]| tablets.iter().map(Tablet::rows).sum::<usize>();
-        let mut runs = Vec::from_iter(runs);
-        runs.sort_by_cached_key(|(_, tablets)| Reverse(rows(tablets)));
-        let mut parts = Vec::from_iter((0..count).map(|_| (0, Self::default())));
-        for (partition, tablets) in runs {
-            let least = parts.iter_mut().min_by_key(|(size, part)| (*size, part.partitions.len()));
-            let (size, part) = least.expect("there is a part for the writer's own connection");
-            *size += rows(&tablets);
-            part.partitions.insert(partition);
-            part.tablets.extend(tablets);
-        }
-        parts.into_iter().map(|(_, part)| part).collect()
+        let parts = self.selection.split(&sets)?.into_iter().zip(sets);
+        Some(parts.map(|(selection, partitions)| Self { partitions, selection }).collect())
     }
-}
-
-/// A tablet's rows come a fetch at a time, so those of one partition lie together.
-fn partition_runs(tablet: &Tablet) -> impl Iterator<Item = (i32, Range<usize>)> {
-    let (partition, mut next) = (|row: usize| tablet.version(row).partition as i32, 0);
-    std::iter::from_fn(move || {
-        let first = Some(next).filter(|first| *first < tablet.rows())?;
-        next =
-            (first..tablet.rows()).find(|&row| partition(row) != partition(first)).unwrap_or(tablet.rows());
-        Some((partition(first), first..next))
-    })
 }

@@ -7,10 +7,11 @@ use super::jump::Reviewer;
 use super::parallel::Spread;
 use crate::index::Index;
 use crate::kafka::DeadLetterTopic;
-use crate::model::{Error, Result};
+use crate::model::{Error, ErrorKind, Result};
 use crate::pipeline::job::{Done, Job, Task};
 use crate::pipeline::shared::Board;
 use crate::pipeline::spools::Spools;
+use crate::policy::ledger::sweep::{SWEEP_PAGE_NOTES, SweepPage};
 use crate::policy::ledger::topic::Notice;
 use crate::telemetry::now_ms;
 
@@ -47,8 +48,15 @@ fn perform(board: &Board, index: &mut Index, helpers: &Helpers, job: &Job) -> Re
             })
             .map(committed),
         Task::Sweep => {
-            let has_more = index.transact(|tx| tx.sweep_notes(&job.topic, job.settings.marker_grace_ms))?;
-            Ok(Done { has_more, ..Done::default() })
+            for table in index.read(|tx| tx.ledger().catalog().tables_of(&job.topic))? {
+                let grace_ms = job.settings.marker_grace_ms;
+                let mut page =
+                    SweepPage { table: table.name, after: None, max_notes: SWEEP_PAGE_NOTES, grace_ms };
+                while let Some(key) = index.transact(|tx| tx.rows().sweep(&page))?.resume_after {
+                    page.after = Some(key);
+                }
+            }
+            Ok(Done::default())
         }
         Task::Release => {
             index.transact(|tx| job.update(board, tx, |_, _, ledger| Ok(ledger.release()))).map(committed)
@@ -58,18 +66,18 @@ fn perform(board: &Board, index: &mut Index, helpers: &Helpers, job: &Job) -> Re
 
 fn claim(board: &Board, index: &mut Index, job: &Job, partitions: &[i32]) -> Result<Done> {
     let done = index.transact(|tx| {
-        let mut ledgers = tx.claim(job.log, partitions, &board.id)?;
+        let mut ledgers = tx.ledger().partitions().claim(job.log, partitions, &board.id)?;
         // The last owner's spools are gone, so its open segments are read again while Kafka still has them.
         for (&partition, ledger) in ledgers.iter_mut().filter(|_| board.config.settings.store.is_some()) {
             for segment in ledger.seal_all() {
-                ledger.segments += tx.add_segment(job.log, partition, segment, false)?;
+                ledger.segments += tx.ledger().segments().add(job.log, partition, segment, false)?;
             }
         }
-        tx.put_partitions(job.log, &ledgers)?;
+        tx.ledger().partitions().store(job.log, &ledgers)?;
         Ok(Done {
             partitions: ledgers,
-            topic: tx.topic(&job.topic)?,
-            remembered: Some(tx.shapes_of(&job.topic)?),
+            topic: tx.ledger().topics().get(&job.topic)?,
+            remembered: Some(tx.ledger().catalog().shapes_of(&job.topic)?),
             ..Done::default()
         })
     })?;
@@ -80,10 +88,13 @@ fn claim(board: &Board, index: &mut Index, job: &Job, partitions: &[i32]) -> Res
 /// Stops the topic on every controller, unless this one has been fenced and so has no say.
 fn stop(board: &Board, index: &mut Index, job: &Job, error: &Error) -> Result<Done> {
     let (topic, partitions) = index.transact(|tx| {
-        tx.update_topic(&job.topic, |tx, topic| {
-            topic.failure.get_or_insert(Notice::of(error, now_ms()));
-            job.update(board, tx, |_, _, _| Ok(Vec::new()))
-        })
+        let mut locked = tx.ledger().topics().lock(&job.topic)?;
+        locked.ledger.failure.get_or_insert(Notice::of(error, now_ms()));
+        let partitions = match job.update(board, tx, |_, _, _| Ok(Vec::new())) {
+            Err(error) if error.kind == ErrorKind::Damaged => Default::default(),
+            partitions => partitions?,
+        };
+        Ok((tx.ledger().topics().store(locked)?, partitions))
     })?;
     tracing::error!(topic = job.topic, "the topic has stopped: {error}");
     Ok(Done { topic: Some(topic), partitions, ..Done::default() })

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, Version};
+use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, TopicNumber, Version};
 use crate::policy::ledger::dead_letter::LetterEntry;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
 use crate::policy::ledger::topic::{Override, Partitions, TopicLedger, unknown};
+use crate::policy::ledger::unknown::UnknownFields;
 
 /// Covers the manifest and the files.
 pub const FORMAT: u32 = 1;
@@ -20,7 +21,7 @@ pub struct Archived {
     pub id: String,
     /// Empty for `load`.
     pub topic: String,
-    pub log: u32,
+    pub log: TopicNumber,
     pub partition: i32,
     pub range: OffsetRange,
     /// It holds a load, a baseline or a replayed dead letter, and accounts for no offsets.
@@ -31,6 +32,8 @@ pub struct Archived {
     pub missed: Vec<OffsetRange>,
     /// One for each table that has changes here.
     pub files: Vec<SegmentFile>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +50,8 @@ pub struct SegmentFile {
     pub newest_ms: Millis,
     /// History from before this time has been thinned to what a rebuild needs.
     pub pruned_ms: Millis,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
 }
 
 /// A segment whose files are in the store, but not yet in the ledger.
@@ -104,7 +109,7 @@ impl Archived {
         self.files.iter().map(|file| file.bytes).sum()
     }
 
-    pub fn is_of(&self, log: u32, partition: i32) -> bool {
+    pub fn is_of(&self, log: TopicNumber, partition: i32) -> bool {
         (self.log, self.partition) == (log, partition)
     }
 }
@@ -174,7 +179,7 @@ impl Manifest {
     }
 
     /// The segments that account for a partition's offsets, in order.
-    pub fn ranges_of(&self, log: u32, partition: i32) -> Vec<&Archived> {
+    pub fn ranges_of(&self, log: TopicNumber, partition: i32) -> Vec<&Archived> {
         let mut own = Vec::from_iter(
             self.segments.iter().filter(|segment| segment.is_of(log, partition) && !segment.is_supplement),
         );
@@ -266,7 +271,7 @@ mod tests {
 
     fn segment(from: i64, to: i64, bytes: u64) -> Archived {
         let files = vec![SegmentFile { bytes, rows: 1_000_000, ..SegmentFile::default() }];
-        Archived { log: 2, range: OffsetRange::new(from, to), files, ..Archived::default() }
+        Archived { log: TopicNumber(2), range: OffsetRange::new(from, to), files, ..Archived::default() }
     }
 
     #[test]

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, TopicNumber};
 use crate::policy::ledger::topic::{Listing, Override, Stamp, TopicLedger};
+use crate::policy::ledger::unknown::UnknownFields;
 
 /// Enough for every sender that may still be waiting for its outcome.
 const OUTCOMES_KEPT: usize = 64;
@@ -56,6 +57,8 @@ pub struct Cursor {
     /// The next offset, for each control partition. A sender may have hashed the key its own way.
     next: BTreeMap<i32, i64>,
     outcomes: VecDeque<Outcome>,
+    #[serde(flatten)]
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,7 +71,7 @@ pub struct Outcome {
 /// What a command needs done outside the topic's own ledger, in the same transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Effects {
-    pub forget_log: Option<u32>,
+    pub forget_log: Option<TopicNumber>,
     pub drop_tables: bool,
 }
 
@@ -116,7 +119,8 @@ impl Action {
 impl Command {
     /// `selected` is whether the properties select the topic. A refused command changes nothing.
     pub fn apply(&self, topic: &mut TopicLedger, selected: bool) -> Result<Effects> {
-        let is_known = topic.listing != Listing::Removed && (topic.is_wanted(selected) || topic.log != 0);
+        let is_known =
+            topic.listing != Listing::Removed && (topic.is_wanted(selected) || !topic.log.is_none());
         let is_allowed = match self.action {
             Action::Add(_) => true,
             Action::Remove { .. } => is_known || topic.listing == Listing::Removed,
@@ -163,8 +167,8 @@ impl Command {
     }
 }
 
-fn start_afresh(topic: &mut TopicLedger) -> Option<u32> {
+fn start_afresh(topic: &mut TopicLedger) -> Option<TopicNumber> {
     (topic.kafka_id, topic.partitions, topic.split) = (None, 0, None);
     (topic.auto_pause, topic.failure) = (None, None);
-    Some(std::mem::take(&mut topic.log)).filter(|log| *log != 0)
+    Some(std::mem::take(&mut topic.log)).filter(|log| !log.is_none())
 }

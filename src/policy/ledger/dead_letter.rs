@@ -1,13 +1,17 @@
 //! A bad record, on its way to the dead-letter topic and afterwards.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Error, ErrorKind, Header, Millis, OwnedRecord};
+use super::unknown::UnknownFields;
+use crate::model::{Error, ErrorKind, Header, Millis, Offset, OwnedRecord, explain};
 
 pub const HEADER_PREFIX: &str = "__connect.errors.";
+
+/// Why the index refuses the rows of some records, by their partitions and offsets.
+pub type Refusals = BTreeMap<(i32, Offset), Error>;
 
 pub struct DeadLetter {
     pub record: OwnedRecord,
@@ -37,6 +41,8 @@ pub struct LetterEntry {
     pub remedy: String,
     pub copy: Address,
     pub fate: Fate,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,6 +103,7 @@ impl DeadLetter {
             remedy: self.error.remedy.clone(),
             copy: self.copy.get()?.clone(),
             fate: Fate::Pending,
+            unknown: UnknownFields::default(),
         })
     }
 
@@ -106,6 +113,11 @@ impl DeadLetter {
 }
 
 impl LetterEntry {
+    /// The cause and the remedy, for a person.
+    pub fn reason(&self) -> String {
+        explain(&self.cause, &self.remedy)
+    }
+
     /// The record as it first came, if `copy` really is its copy.
     pub fn original(&self, topic: &str, copy: OwnedRecord) -> Option<OwnedRecord> {
         let says = |name: &str, expected: String| {
@@ -124,13 +136,13 @@ impl LetterEntry {
     }
 }
 
-pub fn flood(topic: &str, most: i64, last: &Error) -> Error {
+pub fn flood(topic: &str, max: i64, last: &Error) -> Error {
+    let first = if last.remedy.is_empty() { "Mend the cause" } else { &last.remedy };
     Error::conflict(
-        format!("{most} dead letters are pending, and here is another: {}", last.cause),
+        format!("{max} dead letters are pending, and here is another: {}", last.cause),
         format!(
-            "{}. Then replay or discard them with `freshet dead-letters`, or raise errors.deadletterqueue.max.pending, \
-             and run `freshet topic start {topic}`",
-            last.remedy
+            "{first}. Then replay or discard them with `freshet dead-letters`, or raise \
+             errors.deadletterqueue.max.pending, and run `freshet topic start {topic}`"
         ),
     )
 }

@@ -2,6 +2,8 @@
 
 pub mod dead_letter;
 pub mod partition;
+pub mod sweep;
 pub mod topic;
+pub mod unknown;
 pub mod view;
 pub mod watermark;

@@ -6,7 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Error, LaneKind, Millis, OffsetRange, Result, Span};
+use super::unknown::UnknownFields;
+use crate::model::{Epoch, Error, LaneKind, Millis, OffsetRange, Result, Span};
 use crate::policy::jump::Breaker;
 
 const STALLED_MS: Millis = 30_000;
@@ -18,7 +19,7 @@ const PACE_MS: Millis = 60_000;
 #[serde(default)]
 pub struct PartitionLedger {
     /// Rises with each claim. A write must present the epoch that it claimed.
-    pub epoch: u64,
+    pub epoch: Epoch,
     pub owner: Option<String>,
     pub start: i64,
     /// The next offset for the head lane.
@@ -58,6 +59,8 @@ pub struct PartitionLedger {
     pub record_ms: Millis,
     /// When the source committed the head's last change.
     pub source_ms: Millis,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,6 +77,8 @@ pub struct Gap {
     /// The time and offset from which the pace is measured.
     pub paced_from: Option<(Millis, i64)>,
     pub advanced_ms: Millis,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,11 +137,11 @@ impl PartitionLedger {
     }
 
     pub fn claim(&mut self, owner: &str) {
-        self.epoch += 1;
+        self.epoch = self.epoch.next();
         self.owner = Some(owner.to_owned());
     }
 
-    pub fn check_epoch(&self, claimed: u64) -> Result<()> {
+    pub fn check_epoch(&self, claimed: Epoch) -> Result<()> {
         if self.epoch == claimed {
             return Ok(());
         }

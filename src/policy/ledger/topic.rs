@@ -1,11 +1,13 @@
 //! The account of one topic: what all of its partitions and all controllers share.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::partition::PartitionLedger;
-use crate::model::{Error, Millis, Result};
+use super::unknown::UnknownFields;
+use crate::model::{Error, Millis, Result, TopicNumber, explain};
 use crate::policy::control::command::Cursor;
 
 /// The ledgers of some or all of a topic's partitions, by partition number.
@@ -17,8 +19,8 @@ pub type Partitions = BTreeMap<i32, PartitionLedger>;
 pub struct TopicLedger {
     /// Rises with each change, so that of two copies the newer is known.
     pub revision: u64,
-    /// The topic's number in versions and in the ledger's other tables. Zero until it first starts.
-    pub log: u32,
+    /// The topic's number in versions and in the ledger's other tables. `NONE` until it is registered.
+    pub log: TopicNumber,
     /// Kafka's id for the topic, if the broker has such ids.
     pub kafka_id: Option<String>,
     pub partitions: i32,
@@ -33,6 +35,8 @@ pub struct TopicLedger {
     pub overrides: BTreeMap<String, Override>,
     pub jump_requests: JumpRequests,
     pub cursor: Cursor,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +52,8 @@ pub struct Split {
     pub first_child: i32,
     /// Each parent's end offset when the new partitions were noticed.
     pub parent_ends: Vec<i64>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
 }
 
 /// Who sent a command, and when.
@@ -102,6 +108,12 @@ impl Notice {
     }
 }
 
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&explain(&self.cause, &self.remedy))
+    }
+}
+
 impl TopicLedger {
     /// Whether a controller reads the topic, given whether its properties select it.
     pub fn is_wanted(&self, selected: bool) -> bool {
@@ -109,7 +121,7 @@ impl TopicLedger {
     }
 
     pub fn is_running(&self) -> bool {
-        self.log != 0 && self.stopped.is_none() && self.failure.is_none()
+        !self.log.is_none() && self.stopped.is_none() && self.failure.is_none()
     }
 
     /// Offsets mean nothing across a deletion of the topic, so going on would skip or misorder changes.
@@ -127,6 +139,14 @@ impl TopicLedger {
         }
     }
 
+    /// Fails as damaged unless `ledgers` has each partition that this counts.
+    pub fn check_partitions(&self, topic: &str, ledgers: &Partitions) -> Result<()> {
+        match (0..self.partitions).find(|partition| !ledgers.contains_key(partition)) {
+            Some(partition) => Err(missing_partition(topic, partition)),
+            None => Ok(()),
+        }
+    }
+
     /// Takes note of new partitions, given the end offset of every partition.
     pub fn grow(&mut self, ends: &[i64], ledgers: &Partitions) {
         if self.partitions > 0 {
@@ -134,6 +154,7 @@ impl TopicLedger {
             self.split = Some(Split {
                 first_child: unfinished.map_or(self.partitions, |split| split.first_child),
                 parent_ends: ends[..self.partitions as usize].to_vec(),
+                unknown: UnknownFields::default(),
             });
         }
         self.partitions = ends.len() as i32;
@@ -151,6 +172,19 @@ pub fn unknown(topic: &str) -> Error {
     Error::conflict(
         format!("topic {topic} is not being read"),
         format!("Check the name with `freshet status`, or run `freshet topic add {topic}`"),
+    )
+}
+
+pub fn missing_partition(topic: &str, partition: i32) -> Error {
+    damaged(topic, &format!("_freshet_partitions lacks partition {partition}"))
+}
+
+pub fn damaged(topic: &str, evidence: &str) -> Error {
+    Error::damaged(
+        format!("for topic {topic}, {evidence}"),
+        format!(
+            "Restore the index from a backup, or run `freshet topic reset {topic}` to read it afresh into the same tables"
+        ),
     )
 }
 

@@ -5,27 +5,43 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::topic::{Partitions, TopicLedger};
-use crate::model::Millis;
+use crate::model::{Millis, TableId};
 
-/// How often a controller notes in the ledger that it is there.
+/// How often a controller records in the ledger that it is there.
 pub const PRESENCE_INTERVAL_MS: Millis = 2000;
+
+/// For each table that has any, how many values are NULL only because no change has supplied them.
+pub type UnresolvedCounts = BTreeMap<TableId, i64>;
 
 #[derive(Clone, Debug, Default)]
 pub struct LedgerView {
-    pub topics: BTreeMap<String, (TopicLedger, Partitions)>,
-    pub tables: Vec<TableSummary>,
+    pub topics: BTreeMap<String, TopicView>,
     pub controllers: BTreeMap<String, Presence>,
+    tables: Vec<TableSummary>,
+    /// Positions in `tables`.
+    tables_by_topic: BTreeMap<String, Vec<usize>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TopicView {
+    pub ledger: TopicLedger,
+    pub partitions: Partitions,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableSummary {
+    pub id: TableId,
+    /// Its name in the database, which is the one to show.
     pub name: String,
+    /// The name by which changes and sweeps refer to it.
+    pub catalog_name: String,
     pub topics: BTreeSet<String>,
-    /// Values that are NULL only because no change has supplied them.
+    /// Zero until [`LedgerView::set_unresolved`] is called.
     pub unresolved: i64,
 }
 
-/// Stored as JSON. It decides only who reports a partition, never who may write it.
+/// Stored as JSON, and written only by the controller that it describes. It decides who reports a
+/// partition, never who may write it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Presence {
@@ -44,11 +60,37 @@ impl Presence {
 }
 
 impl LedgerView {
+    pub fn new(
+        topics: BTreeMap<String, TopicView>,
+        tables: Vec<TableSummary>,
+        controllers: BTreeMap<String, Presence>,
+    ) -> Self {
+        let mut tables_by_topic: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+        for (at, table) in tables.iter().enumerate() {
+            for topic in &table.topics {
+                tables_by_topic.entry(topic.clone()).or_default().push(at);
+            }
+        }
+        Self { topics, controllers, tables, tables_by_topic }
+    }
+
     pub fn is_live(&self, controller: &str, now: Millis) -> bool {
         self.controllers.get(controller).is_some_and(|presence| presence.is_live(now))
     }
 
-    pub fn tables_of<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a TableSummary> {
-        self.tables.iter().filter(move |table| table.topics.contains(topic))
+    pub fn tables(&self) -> &[TableSummary] {
+        &self.tables
+    }
+
+    /// The tables that a topic fills. It costs one lookup, however many tables there are.
+    pub fn tables_of(&self, topic: &str) -> impl Iterator<Item = &TableSummary> + use<'_> {
+        self.tables_by_topic.get(topic).into_iter().flatten().map(|&at| &self.tables[at])
+    }
+
+    /// The counts are costly to read, so they may be older than the rest of the view.
+    pub fn set_unresolved(&mut self, counts: &UnresolvedCounts) {
+        for table in &mut self.tables {
+            table.unresolved = counts.get(&table.id).copied().unwrap_or(0);
+        }
     }
 }

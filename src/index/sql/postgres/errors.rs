@@ -1,45 +1,98 @@
-//! Sorts PostgreSQL's errors into their kinds.
+//! Sorts PostgreSQL's errors into their kinds, and gives a remedy only where the code tells the cause.
 
-use tokio_postgres::error::SqlState;
+use tokio_postgres::error::{DbError, SqlState};
 
-use crate::index::rows::stored::{MISFIT_REMEDY, REFUSED_REMEDY};
-use crate::model::Error;
+use crate::index::sql::remedies::{DEPENDENT_REMEDY, REFUSED_REMEDY};
+use crate::model::{Error, ErrorKind};
 
 pub const REACH_REMEDY: &str = "Check that PostgreSQL is up and that index.url reaches it";
 
 pub fn classify(error: tokio_postgres::Error) -> Error {
-    let Some(refusal) = error.as_db_error() else {
-        let detail =
-            std::error::Error::source(&error).map(|source| format!(": {source}")).unwrap_or_default();
-        let cause = format!("PostgreSQL: {error}{detail}");
-        return if cause.contains("invalid configuration") {
-            Error::conflict(cause, "Give index.url a host, a user and any password")
-        } else if ["certificate", "does not support TLS"].iter().any(|sign| cause.contains(sign)) {
-            Error::conflict(
-                cause,
-                "Check sslmode and sslrootcert in index.url, and that its host is in the server's certificate",
-            )
-        } else {
-            Error::outage(cause, REACH_REMEDY)
-        };
+    match error.as_db_error() {
+        Some(refusal) => from_server(refusal),
+        None => from_client(&error),
+    }
+}
+
+/// The client library tells these apart only by their text.
+fn from_client(error: &tokio_postgres::Error) -> Error {
+    let cause = match std::error::Error::source(error) {
+        Some(source) => format!("PostgreSQL: {error}: {source}"),
+        None => format!("PostgreSQL: {error}"),
     };
+    if cause.contains("invalid configuration") {
+        Error::conflict(cause, "Give index.url a host, a user and any password")
+    } else if cause.contains("certificate") || cause.contains("does not support TLS") {
+        Error::conflict(
+            cause,
+            "Check sslmode and sslrootcert in index.url, and that its host is in the server's certificate",
+        )
+    } else {
+        Error::outage(cause, REACH_REMEDY)
+    }
+}
+
+fn from_server(refusal: &DbError) -> Error {
     let cause = format!("PostgreSQL: {}", refusal.message());
-    match &refusal.code().code()[..2] {
+    match *refusal.code() {
+        SqlState::LOCK_NOT_AVAILABLE | SqlState::OBJECT_IN_USE => return locked(cause),
+        SqlState::INSUFFICIENT_PRIVILEGE => {
+            return Error::conflict(
+                cause,
+                "Grant Freshet's user rights to it, or connect as the user that made it",
+            );
+        }
+        // Freshet prepares each statement once, so only another session can lack it, or have it already.
+        SqlState::INVALID_SQL_STATEMENT_NAME | SqlState::DUPLICATE_PSTATEMENT => {
+            return Error::conflict(
+                format!("{cause}, as happens behind a pooler in transaction mode"),
+                "Point index.url at PostgreSQL itself, or at a pooler in session mode",
+            );
+        }
+        SqlState::FEATURE_NOT_SUPPORTED if is_raised_by(refusal, &ALTER_TYPE_ROUTINES) => {
+            return Error::conflict(in_full(refusal), DEPENDENT_REMEDY);
+        }
         // The server has stopped for want of a vacuum, under the same code as a row that is too large.
-        "54" if matches!(refusal.routine(), Some("GetNewTransactionId" | "GetNewMultiXactId")) => {
-            unwell(cause)
-        }
-        "21" | "22" | "23" | "54" | "P0" => Error::bad_record(cause, REFUSED_REMEDY),
-        "40" | "55" => {
-            Error::outage(cause, "Another session holds a lock that Freshet needs; it goes on once that ends")
-        }
+        SqlState::PROGRAM_LIMIT_EXCEEDED if is_raised_by(refusal, &NEW_ID_ROUTINES) => return unwell(cause),
+        _ => {}
+    }
+    // The first two characters of a code are its class.
+    match &refusal.code().code()[..2] {
+        // The detail is left out here, since it quotes the row's values.
+        "22" | "23" => Error::bad_record(cause, REFUSED_REMEDY),
+        "P0" => Error::bad_record(
+            cause,
+            "Change or drop the trigger that raises this, then start the topic again",
+        ),
+        "21" | "54" => Error { kind: ErrorKind::BadRecord, ..Error::unexplained(in_full(refusal)) },
+        "40" => locked(cause),
         "08" | "25" | "53" | "57" | "58" | "XX" => unwell(cause),
         "28" | "3D" | "3F" => Error::conflict(cause, "Check the user, password and database in index.url"),
-        "42" if refusal.code() == &SqlState::INSUFFICIENT_PRIVILEGE => {
-            Error::conflict(cause, "Grant Freshet's user rights to it, or connect as the user that made it")
-        }
-        _ => Error::conflict(cause, MISFIT_REMEDY),
+        _ => Error::unexplained(in_full(refusal)),
     }
+}
+
+/// Where PostgreSQL finds that a view, a trigger or a policy depends on a column, before version 16 and since.
+const ALTER_TYPE_ROUTINES: [&str; 2] = ["ATExecAlterColumnType", "RememberAllDependentForRebuilding"];
+const NEW_ID_ROUTINES: [&str; 2] = ["GetNewTransactionId", "GetNewMultiXactId"];
+
+fn is_raised_by(refusal: &DbError, routines: &[&str]) -> bool {
+    refusal.routine().is_some_and(|routine| routines.contains(&routine))
+}
+
+/// The message, with the server's detail and hint.
+fn in_full(refusal: &DbError) -> String {
+    let mut text = format!("PostgreSQL: {} (SQLSTATE {})", refusal.message(), refusal.code().code());
+    for (label, more) in [("Detail", refusal.detail()), ("Hint", refusal.hint())] {
+        if let Some(more) = more {
+            text += &format!(". {label}: {}", more.trim_end_matches('.'));
+        }
+    }
+    text
+}
+
+fn locked(cause: String) -> Error {
+    Error::outage(cause, "Another session holds a lock that Freshet needs; it goes on once that ends")
 }
 
 fn unwell(cause: String) -> Error {

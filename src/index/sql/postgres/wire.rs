@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::error::Error;
 
 use bytes::{BufMut, BytesMut};
+use itertools::Itertools;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use crate::index::sql::connection::{Bulk, Parameter};
@@ -109,11 +110,11 @@ fn without_nul(text: &str, is_key: bool) -> String {
 
 /// Splitting at escaped backslashes keeps `\\u0000`, which is no NUL, as it is.
 fn json_without_nul(json: &str) -> String {
-    let pieces = json.split(r"\\").map(|piece| {
+    let mut pieces = json.split(r"\\").map(|piece| {
         NULS_REPLACED.add([], piece.matches(r"\u0000").count() as u64);
         piece.replace(r"\u0000", "\u{fffd}")
     });
-    Vec::from_iter(pieces).join(r"\\")
+    pieces.join(r"\\")
 }
 
 /// PostgreSQL takes no sign on a year, and has no year 0.
@@ -128,8 +129,8 @@ fn with_era(iso: &str) -> Cow<'_, str> {
 fn array_literal(element: &ColumnType, json: &serde_json::Value, is_key: bool) -> String {
     match json {
         serde_json::Value::Array(items) => {
-            let items = items.iter().map(|item| array_literal(element, item, is_key));
-            format!("{{{}}}", Vec::from_iter(items).join(","))
+            let mut items = items.iter().map(|item| array_literal(element, item, is_key));
+            format!("{{{}}}", items.join(","))
         }
         serde_json::Value::String(text) => {
             format!("\"{}\"", literal(element, text, is_key).replace('\\', r"\\").replace('"', "\\\""))
@@ -164,11 +165,15 @@ impl Encoded {
     pub fn array(bulk: &Bulk<'_>, at: usize) -> Self {
         let (element, ty) = wire_types(&bulk.parameters[at].ty);
         let mut bytes = BytesMut::with_capacity(20 + 12 * bulk.rows);
-        let (dimensions, may_hold_nulls, lower_bound) = (1, 1, 1);
+        let dimensions = 1;
+        let may_hold_nulls = 1;
+        let lower_bound = 1;
         for word in [dimensions, may_hold_nulls, element.oid(), bulk.rows as u32, lower_bound] {
             bytes.put_u32(word);
         }
-        (0..bulk.rows).for_each(|row| put(&mut bytes, &bulk.parameters[at], (bulk.value)(row, at)));
+        for row in 0..bulk.rows {
+            put(&mut bytes, &bulk.parameters[at], (bulk.value)(row, at));
+        }
         Self { ty, bytes: Some(bytes) }
     }
 }

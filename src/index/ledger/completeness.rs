@@ -1,0 +1,30 @@
+//! How far a table is complete, which decides when its delete markers may go.
+
+use std::collections::BTreeSet;
+
+use super::damage;
+use super::dead_letters::DeadLetters;
+use super::partitions::PartitionLedgers;
+use super::topics::Topics;
+use crate::index::sql::Connection;
+use crate::model::{Millis, Origin, Result};
+
+/// The time up to which every partition that feeds a table is complete.
+///
+/// There is none while any has a gap, whose records are older by offset whatever their timestamps say. A dead
+/// letter may yet be replayed, so it too holds the time back.
+pub fn complete_ms(db: &mut dyn Connection, origins: &[Origin]) -> Result<Option<Millis>> {
+    let names: BTreeSet<&str> = origins.iter().map(|origin| origin.topic.as_str()).collect();
+    let mut times = Vec::new();
+    for name in names.into_iter().filter(|name| !name.is_empty()) {
+        let Some(topic) = Topics::new(db).get(name)? else { return Ok(None) };
+        let partitions = PartitionLedgers::new(db).of(topic.log)?;
+        damage::check_partitions(db, name, &topic, &partitions)?;
+        if partitions.values().any(|ledger| !ledger.gaps.is_empty()) {
+            return Ok(None);
+        }
+        times.extend(partitions.values().map(|ledger| ledger.watermark_ms));
+        times.extend(DeadLetters::new(db).oldest_pending_ms(topic.log)?);
+    }
+    Ok(times.into_iter().min())
+}

@@ -1,0 +1,59 @@
+//! The ledger as a manifest. Rows and files are deleted on a manifest's word, so it is checked for damage.
+
+use std::collections::BTreeMap;
+
+use super::archive::ArchiveLedger;
+use super::catalog::Catalog;
+use super::counters::{Counter, Counters, id_text};
+use super::damage::{self, ArchivedPartitions};
+use super::dead_letters::DeadLetters;
+use super::view;
+use crate::index::sql::Connection;
+use crate::index::table::Table;
+use crate::model::{Error, Millis, Result};
+use crate::policy::archive::manifest::{FORMAT, Manifest, TableManifest, TopicRecord};
+use crate::policy::ledger::view::TopicView;
+
+pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
+    if !damage::orphans(db)?.is_empty() {
+        return Err(Error::damaged(
+            "_freshet_partitions has partitions of a topic that _freshet_topics lacks",
+            "Restore the index from a backup, or run `freshet topic reset` for each topic that `freshet status` shows as failed",
+        ));
+    }
+    let views = view::topics(db)?;
+    let mut segments = ArchiveLedger::new(db).all()?;
+    segments.sort_by_key(|segment| (segment.log, segment.partition, segment.range.from));
+    let archived = ArchivedPartitions::of(&segments);
+    let mut topics = BTreeMap::new();
+    for (name, TopicView { ledger, partitions }) in views {
+        damage::check_partitions(db, &name, &ledger, &partitions)?;
+        archived.check(&name, ledger.log, &partitions)?;
+        let dead_letters = DeadLetters::new(db).of(ledger.log)?;
+        topics.insert(name, TopicRecord { ledger, partitions, dead_letters });
+    }
+    let tables = Catalog::new(db).all()?.into_iter().map(describe).collect();
+    let mut counters = Counters::new(db);
+    Ok(Manifest {
+        format: FORMAT,
+        index: id_text(counters.required(Counter::Id)?),
+        lineage: counters.lineage()?,
+        revision: counters.get(Counter::Archive)?,
+        written_ms: now,
+        topics,
+        tables,
+        segments,
+    })
+}
+
+fn describe(table: Table) -> TableManifest {
+    TableManifest {
+        columns: table.source_columns(),
+        name: table.name,
+        key: table.key,
+        origins: table.origins,
+        horizon_ms: table.horizon_ms,
+        had_rows: table.had_rows,
+        has_unarchived: table.has_unarchived,
+    }
+}

@@ -1,0 +1,55 @@
+//! `_freshet_topics`: each topic's own ledger, by its name.
+
+use std::collections::BTreeMap;
+
+use super::json::{from_json, to_json};
+use crate::index::sql::{Connection, Lock, ReadCell};
+use crate::model::Result;
+use crate::policy::ledger::topic::TopicLedger;
+
+pub struct Topics<'a> {
+    db: &'a mut dyn Connection,
+}
+
+/// A topic's ledger while its lock is held. Change `ledger`, and give this to [`Topics::store`].
+pub struct LockedTopic {
+    pub ledger: TopicLedger,
+    name: String,
+    stored: TopicLedger,
+}
+
+impl<'a> Topics<'a> {
+    pub(super) fn new(db: &'a mut dyn Connection) -> Self {
+        Self { db }
+    }
+
+    /// It takes no lock.
+    pub fn get(&mut self, name: &str) -> Result<Option<TopicLedger>> {
+        let rows = self.db.query("SELECT state FROM _freshet_topics WHERE name = $1", &[name.into()])?;
+        rows.first().map(|row| from_json(&row[0])).transpose()
+    }
+
+    pub fn all(&mut self) -> Result<BTreeMap<String, TopicLedger>> {
+        let rows = self.db.query("SELECT name, state FROM _freshet_topics", &[])?;
+        rows.iter().map(|row| Ok((row.text(0).to_owned(), from_json(&row[1])?))).collect()
+    }
+
+    /// A topic that has no ledger yet gets the default one.
+    pub fn lock(&mut self, name: &str) -> Result<LockedTopic> {
+        self.db.lock(Lock::Topic(name))?;
+        let stored = self.get(name)?.unwrap_or_default();
+        Ok(LockedTopic { ledger: stored.clone(), name: name.to_owned(), stored })
+    }
+
+    /// If the ledger has changed, stores it with the next revision. Returns it as it now stands.
+    pub fn store(&mut self, topic: LockedTopic) -> Result<TopicLedger> {
+        let LockedTopic { mut ledger, name, stored } = topic;
+        if ledger != stored {
+            ledger.revision = stored.revision + 1;
+            let sql = "INSERT INTO _freshet_topics VALUES ($1, $2)
+                       ON CONFLICT (name) DO UPDATE SET state = excluded.state";
+            self.db.execute(sql, &[name.into(), to_json(&ledger)])?;
+        }
+        Ok(ledger)
+    }
+}

@@ -1,0 +1,63 @@
+//! Reads the whole ledger, in a number of statements that does not grow with it.
+
+use std::collections::BTreeMap;
+
+use super::catalog::Catalog;
+use super::controllers::Controllers;
+use super::damage;
+use super::partitions::PartitionLedgers;
+use super::topics::Topics;
+use crate::index::sql::{Connection, ReadCell};
+use crate::model::{Millis, Result, TableId};
+use crate::policy::ledger::topic::{Listing, Notice};
+use crate::policy::ledger::view::{LedgerView, TableSummary, TopicView, UnresolvedCounts};
+
+pub fn read(db: &mut dyn Connection) -> Result<LedgerView> {
+    let topics = topics(db)?;
+    let tables = Catalog::new(db).all()?.into_iter().map(|table| TableSummary {
+        id: table.id,
+        topics: table.topics().map(String::from).collect(),
+        name: table.sql_name,
+        catalog_name: table.name,
+        unresolved: 0,
+    });
+    Ok(LedgerView::new(topics, tables.collect(), Controllers::new(db).all()?))
+}
+
+pub fn topics(db: &mut dyn Connection) -> Result<BTreeMap<String, TopicView>> {
+    let ledgers = Topics::new(db).all()?;
+    let mut partitions = PartitionLedgers::new(db).all()?;
+    let mut topics = BTreeMap::new();
+    for (name, ledger) in ledgers {
+        let partitions = partitions.remove(&ledger.log).unwrap_or_default();
+        topics.insert(name, TopicView { ledger, partitions });
+    }
+    Ok(topics)
+}
+
+pub fn unresolved_counts(db: &mut dyn Connection) -> Result<UnresolvedCounts> {
+    let sql = "SELECT table_id, CAST(sum(unresolved) AS BIGINT) FROM _freshet_notes
+               WHERE unresolved > 0 GROUP BY table_id";
+    Ok(db.query(sql, &[])?.iter().map(|row| (TableId(row.int(0)), row.int(1))).collect())
+}
+
+pub fn read_for_status(db: &mut dyn Connection, now: Millis) -> Result<LedgerView> {
+    let mut view = read(db)?;
+    view.set_unresolved(&unresolved_counts(db)?);
+    for (name, topic) in &mut view.topics {
+        if let Err(error) = topic.ledger.check_partitions(name, &topic.partitions) {
+            topic.ledger.failure.get_or_insert(Notice::of(&error, now));
+        }
+    }
+    if !damage::orphans(db)?.is_empty() {
+        let with_tables: Vec<String> = view.tables().iter().flat_map(|table| table.topics.clone()).collect();
+        for name in with_tables {
+            let notice = Notice::of(&damage::lost_number(&name), now);
+            let ledger = &mut view.topics.entry(name).or_default().ledger;
+            if ledger.log.is_none() && ledger.listing == Listing::Configured {
+                ledger.failure.get_or_insert(notice);
+            }
+        }
+    }
+    Ok(view)
+}

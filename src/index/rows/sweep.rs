@@ -1,0 +1,25 @@
+//! Drops the notes that no change can need any more.
+
+use super::notes::Notes;
+use crate::index::ledger::{Catalog, complete_ms};
+use crate::index::sql::{Connection, Lock};
+use crate::model::Result;
+use crate::policy::ledger::sweep::{SweepPage, Swept};
+
+pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
+    db.lock(Lock::UseTable(&page.table))?;
+    // The ledger is read under this lock, so a jump that the read misses has written no note yet.
+    db.lock(Lock::Notes(&page.table))?;
+    let Some(mut table) = Catalog::new(db).get(&page.table)? else { return Ok(Swept::default()) };
+    let Some(complete_ms) = complete_ms(db, &table.origins)? else { return Ok(Swept::default()) };
+
+    let mut notes = Notes::new(db, table.id);
+    let last = notes.page_end(page.after.as_ref(), page.max_notes)?;
+    let dropped =
+        notes.delete_old(page.after.as_ref(), last.as_ref(), complete_ms.saturating_sub(page.grace_ms))?;
+    if let Some(newest_ms) = dropped.iter().max() {
+        table.horizon_ms = table.horizon_ms.max(newest_ms + 1);
+        Catalog::new(db).store(&table)?;
+    }
+    Ok(Swept { dropped: dropped.len(), resume_after: last })
+}

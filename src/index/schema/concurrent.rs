@@ -1,0 +1,119 @@
+//! Builds and drops secondary indexes while writes go on.
+//!
+//! No transaction covers that, so an interruption can leave an index behind. While one is being built or
+//! dropped it therefore has a name that only Freshet uses, and the catalog records that as unfinished. Whoever
+//! next holds the lock drops it. An index gets or gives up its proper name in the same transaction that
+//! changes the catalog, so a user's index is never mistaken for it.
+
+use std::time::Duration;
+
+use super::existing;
+use super::secondary::{self, Wanted};
+use crate::config::TableSettings;
+use crate::index::ledger::Catalog;
+use crate::index::sql::{ConcurrentIndexes, Session};
+use crate::index::table::{SecondaryIndex, Table};
+use crate::model::{Error, RESERVED_PREFIX, Result};
+
+/// Builds the indexes that a table lacks. It does nothing on a database that cannot do so concurrently.
+pub fn build_concurrently(session: &mut Session, table: &Table, settings: &TableSettings) -> Result<()> {
+    let Some(sql) = session.dialect().concurrent_indexes() else { return Ok(()) };
+    if table.unfinished_index.is_none() && secondary::unbuilt(table, settings).is_empty() {
+        return Ok(());
+    }
+    let result = Builder { session, sql }.run(&table.name, settings);
+    // This gives up the connection's lock and its changed timeout.
+    session.disconnect();
+    result.map_err(|error| error.at(format!("table {}", table.name)))
+}
+
+struct Builder<'a> {
+    session: &'a mut Session,
+    sql: &'static dyn ConcurrentIndexes,
+}
+
+impl Builder<'_> {
+    fn run(&mut self, name: &str, settings: &TableSettings) -> Result<()> {
+        if !self.session.read(|db| db.finds(self.sql.try_lock(), &[name.into()]))? {
+            return Err(Error::outage(
+                "another controller is building its indexes",
+                "There is nothing to do",
+            ));
+        }
+        while let Some(table) = self.session.read(|db| Catalog::new(db).get(name))? {
+            if let Some(unfinished) = &table.unfinished_index {
+                self.drop_unfinished(&table, unfinished)?;
+                continue;
+            }
+            let Some(wanted) = secondary::unbuilt(&table, settings).pop() else { break };
+            match table.indexes.get(wanted.label) {
+                Some(outdated) => self.retire(&table, wanted.label, outdated)?,
+                None => self.build(&table, &wanted)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn drop_unfinished(&mut self, table: &Table, name: &str) -> Result<()> {
+        self.wait_for(table)?;
+        // Release 0.1 builds under the proper name, which the user may have taken since. No query can be using
+        // an invalid index.
+        let is_ours = name == working_name(table)
+            || self.session.read(|db| db.finds(self.sql.is_invalid(), &[name.into()]))?;
+        if is_ours {
+            self.run_patiently(&self.sql.drop(name))?;
+        }
+        self.session.write(|db| Catalog::new(db).amend(&table.name, |table| table.unfinished_index = None))
+    }
+
+    /// Takes an index out of the catalog, and leaves it to be dropped as unfinished.
+    fn retire(&mut self, table: &Table, label: &str, index: &SecondaryIndex) -> Result<()> {
+        self.session.write(|db| {
+            Catalog::new(db).amend(&table.name, |table| {
+                table.indexes.remove(label);
+                table.unfinished_index = Some(working_name(table));
+            })?;
+            if existing::is_as_built(db, table, index)? {
+                db.script(&self.sql.rename(&index.sql_name, &working_name(table)))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn build(&mut self, table: &Table, wanted: &Wanted<'_>) -> Result<()> {
+        let working = SecondaryIndex::new(working_name(table), wanted.columns);
+        self.session.write(|db| {
+            Catalog::new(db).amend(&table.name, |table| table.unfinished_index = Some(working_name(table)))
+        })?;
+        self.wait_for(table)?;
+        let planned = self.session.read(|db| secondary::free_name(db, table, wanted.label))?;
+        tracing::info!(table = table.sql_name, index = planned, "building index");
+        self.run_patiently(&self.sql.create(table, &working))?;
+        self.session.write(|db| {
+            let name = secondary::free_name(db, table, wanted.label)?;
+            Catalog::new(db).amend(&table.name, |table| {
+                table.unfinished_index = None;
+                table
+                    .indexes
+                    .insert(wanted.label.to_owned(), SecondaryIndex::new(name.clone(), wanted.columns));
+            })?;
+            db.script(&self.sql.rename(&working.sql_name, &name))
+        })
+    }
+
+    /// Fails as an outage if the table stays locked, where the build itself would wait in silence.
+    fn wait_for(&mut self, table: &Table) -> Result<()> {
+        self.session.write(|db| db.script(&self.sql.wait_for_table(table)))
+    }
+
+    /// Once begun, a build must wait for every older transaction, however long that takes.
+    fn run_patiently(&mut self, sql: &str) -> Result<()> {
+        self.session.script(&self.sql.set_lock_timeout(Duration::ZERO))?;
+        self.session.script(sql)?;
+        self.session.script(&self.sql.set_lock_timeout(self.session.lock_timeout))
+    }
+}
+
+fn working_name(table: &Table) -> String {
+    format!("{RESERVED_PREFIX}_building_{}", table.id)
+}

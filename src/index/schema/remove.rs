@@ -1,0 +1,102 @@
+//! Drops and empties whole tables.
+
+use super::existing::{self, Columns};
+use super::secondary::IndexBuilds;
+use super::{alter, evolve};
+use crate::config::TableSettings;
+use crate::index::ledger::{ArchiveLedger, Catalog};
+use crate::index::rows::{Notes, StoredRows};
+use crate::index::sql::{Connection, Lock, Relation};
+use crate::index::table::{Table, VERSION};
+use crate::model::{Error, Millis, Result, Shape};
+use crate::policy::archive::manifest::TableManifest;
+
+pub fn drop_tables_of(db: &mut dyn Connection, topic: &str, now: Millis) -> Result<()> {
+    let tables = Catalog::new(db).tables_of(topic)?;
+    for table in &tables {
+        if let Some(other) = table.topics().find(|other| *other != topic) {
+            let cause = format!("table {} is also filled by topic {other}", table.name);
+            return Err(Error::conflict(cause, "Remove the topic without --drop-tables"));
+        }
+        db.lock(Lock::AlterTable(&table.name))?;
+        // If only a truncate has named it, a table of that name is the user's own.
+        if table.is_created() && is_there(db, table)? {
+            db.script(&format!("DROP TABLE {}", table.quoted()))?;
+        }
+        Notes::new(db, table.id).delete_all()?;
+        Catalog::new(db).delete(&table.name)?;
+    }
+    let names = tables.iter().map(|table| table.name.as_str()).collect();
+    ArchiveLedger::new(db).remove(&[topic].into(), &names, now)
+}
+
+pub fn make_empty(
+    db: &mut dyn Connection,
+    manifest: &TableManifest,
+    settings: &TableSettings,
+    is_same: bool,
+    risk: &dyn Fn(&str) -> Result<()>,
+) -> Result<()> {
+    db.lock(Lock::AlterTable(&manifest.name))?;
+    if let Some(mut known) = Catalog::new(db).get(&manifest.name)? {
+        Notes::new(db, known.id).delete_all()?;
+        if !is_there(db, &known)? {
+            Catalog::new(db).delete(&known.name)?;
+        } else if known.is_created() {
+            add_dropped_columns(db, &mut known)?;
+        }
+    }
+    // Secondary indexes are built faster once the rows are in.
+    let settings = TableSettings { may_merge: true, indexes: Default::default(), ..settings.clone() };
+    let shapes: Vec<Shape> = manifest.shapes().collect();
+    let shapes: Vec<&Shape> = shapes.iter().collect();
+    let table = evolve::evolve(db, &manifest.name, &shapes, &settings, IndexBuilds::InTransaction)?;
+    if table.is_created() && !StoredRows::new(db, &table).is_empty()? {
+        if table.had_rows || !is_same {
+            risk("it has rows from elsewhere")?;
+        }
+        if has_other_columns(db, &table)? {
+            risk("it has columns that are not the source's")?;
+        }
+        if db.finds(db.dialect().catalog().referrers, &[table.sql_name.as_str().into()])? {
+            risk("another table's foreign key refers to it")?;
+        }
+        db.script(&format!("DELETE FROM {}", table.quoted()))?;
+    }
+    Catalog::new(db).store(&Table {
+        floor: None,
+        horizon_ms: 0,
+        had_rows: false,
+        has_unarchived: false,
+        ..table
+    })
+}
+
+fn is_there(db: &mut dyn Connection, table: &Table) -> Result<bool> {
+    Ok(existing::relation(db, &table.sql_name)? == Some(Relation::Table))
+}
+
+fn add_dropped_columns(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
+    let found = Columns::of(db, table)?;
+    if !found.has(VERSION) {
+        alter::add_version(db, table)?;
+    }
+    for at in 0..table.columns.len() {
+        if !found.has(&table.columns[at].sql_name) {
+            alter::add_column(db, table, &table.columns[at])?;
+            let column = &mut table.columns[at];
+            column.sql_type = db.dialect().sql_type(&column.ty);
+            column.is_adopted = false;
+        }
+    }
+    Catalog::new(db).store(table)
+}
+
+fn has_other_columns(db: &mut dyn Connection, table: &Table) -> Result<bool> {
+    let dialect = db.dialect();
+    let is_known = |name: &str| {
+        dialect.same_name(name, VERSION)
+            || table.columns.iter().any(|column| dialect.same_name(&column.sql_name, name))
+    };
+    Ok(!Columns::of(db, table)?.names().all(is_known))
+}

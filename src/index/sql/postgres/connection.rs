@@ -1,0 +1,281 @@
+//! A connection to PostgreSQL. A large batch goes by binary COPY into a temporary table and a small one as
+//! arrays; either way one statement then applies it.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{SinkExt, TryStreamExt};
+use itertools::Itertools;
+use tokio::runtime::Runtime;
+use tokio_postgres::config::TargetSessionAttrs;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Statement};
+
+use super::dialect::PostgresDialect;
+use super::errors::{REACH_REMEDY, classify};
+use super::tls;
+use super::wire::{self, Decoded, Encoded, wire_type};
+use crate::config::PostgresUrl;
+use crate::index::sql::connection::{Access, Bulk, Connection, Lock, ReadCell, Row};
+use crate::index::sql::dialect::Dialect;
+use crate::index::table::quote;
+use crate::model::{ColumnType, Error, Result, Value};
+
+/// Below this many rows, making a temporary table costs more than COPY saves, and bloats the catalog.
+const COPY_ROWS: usize = 2000;
+/// Fewer rows go by COPY too if they are larger than this.
+const COPY_BYTES: usize = 1 << 20;
+/// COPY is sent in pieces of this size, so that encoding overlaps with the server's work.
+const COPY_PIECE_BYTES: usize = 128 << 10;
+const MAX_STATEMENTS: usize = 512;
+/// A controller's sessions are named this and then its id. No other session is ever terminated.
+const CONTROLLER_SESSION: &str = "freshet:";
+
+pub struct Postgres {
+    client: Client,
+    /// Drives the connection, but only while this thread waits for it.
+    runtime: Runtime,
+    statements: HashMap<String, Statement>,
+    /// Advisory locks are per database, so their keys take in the schema.
+    schema: String,
+    /// Of the transaction that was last begun.
+    access: Access,
+    blocked_on: Option<FailedLock>,
+}
+
+/// The advisory locks that the last call of `lock` failed to get.
+struct FailedLock {
+    keys: Vec<i64>,
+    to_claim: bool,
+}
+
+impl Postgres {
+    pub fn connect(url: &PostgresUrl, controller: Option<&str>, lock_timeout: Duration) -> Result<Self> {
+        const PATIENCE: Duration = Duration::from_secs(10);
+        /// Without it, a host that drops packets would keep the next from being tried.
+        const HOST_PATIENCE: Duration = Duration::from_secs(3);
+        let tls = tls::connector(url)?;
+        let mut config = url.config.clone();
+        config
+            .application_name(controller.map_or("freshet".into(), |id| format!("{CONTROLLER_SESSION}{id}")))
+            .keepalives_idle(PATIENCE)
+            .keepalives_interval(PATIENCE / 2)
+            .keepalives_retries(3)
+            .tcp_user_timeout(3 * PATIENCE);
+        let host_patience = config.get_connect_timeout().copied().unwrap_or(HOST_PATIENCE);
+        let patience = PATIENCE + host_patience * config.get_hosts().len() as u32;
+        config.connect_timeout(host_patience);
+        if controller.is_some() {
+            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| Error::outage(error, "Raise the limit on open files"))?;
+        let connected = runtime.block_on(async { tokio::time::timeout(patience, config.connect(tls)).await });
+        let (client, connection) =
+            connected.map_err(|_| Error::outage("no answer", REACH_REMEDY))?.map_err(classify)?;
+        runtime.spawn(connection);
+
+        let mut db = Self {
+            client,
+            runtime,
+            statements: HashMap::new(),
+            schema: String::new(),
+            access: Access::Read,
+            blocked_on: None,
+        };
+        // Every join here probes an index once per row of a batch. The planner, which may have last
+        // seen the table empty, is given no other choice.
+        db.script(&format!(
+            "SET lock_timeout = {}; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+             SET jit = off; SET temp_buffers = '64MB'; SET extra_float_digits = 3; SET TimeZone = 'UTC';
+             SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; SET bytea_output = 'hex'; SET statement_timeout = 0;
+             SET idle_in_transaction_session_timeout = 0; SET client_min_messages = warning",
+            lock_timeout.as_millis()
+        ))?;
+        if let Some(schema) = &url.schema {
+            db.script(&format!("SET search_path = {}", quote(schema)))?;
+        }
+        let schema = db.query("SELECT current_schema()::text", &[])?;
+        db.schema = schema.first().map_or("", |row| row.text(0)).to_owned();
+        match &url.schema {
+            Some(schema) if db.schema.is_empty() => Err(Error::conflict(
+                format!("there is no schema {schema} that this user may use"),
+                "Create it and grant USAGE, or correct index.schema",
+            )),
+            _ => Ok(db),
+        }
+    }
+
+    fn run(&mut self, sql: &str, parameters: &[Encoded]) -> Result<Vec<Row>> {
+        if !self.statements.contains_key(sql) {
+            if self.statements.len() >= MAX_STATEMENTS {
+                self.statements.clear();
+            }
+            let types: Vec<Type> = parameters.iter().map(|parameter| parameter.ty.clone()).collect();
+            let statement =
+                self.runtime.block_on(self.client.prepare_typed(sql, &types)).map_err(classify)?;
+            self.statements.insert(sql.to_owned(), statement);
+        }
+        let parameters: Vec<&(dyn ToSql + Sync)> =
+            parameters.iter().map(|parameter| parameter as _).collect();
+        decode(self.runtime.block_on(self.client.query(&self.statements[sql], &parameters)))
+    }
+
+    fn copy(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
+        let mut columns =
+            bulk.parameters.iter().enumerate().map(|(at, p)| format!("c{at} {}", wire_type(&p.ty).name()));
+        let columns = columns.join(", ");
+        // A transaction keeps a lock on each table that it has made, so a long one must reuse them.
+        let table = format!("_freshet_rows_{:x}", twox_hash::XxHash64::oneshot(0, columns.as_bytes()));
+        self.script(&format!(
+            "CREATE TEMPORARY TABLE IF NOT EXISTS {table} ({columns}) ON COMMIT DROP; TRUNCATE {table}"
+        ))?;
+        let rows = self.runtime.block_on(async {
+            let mut sink = pin!(
+                self.client.copy_in::<_, Bytes>(&format!("COPY {table} FROM STDIN (FORMAT binary)")).await?
+            );
+            let mut piece = BytesMut::from(wire::COPY_HEADER);
+            for row in 0..bulk.rows {
+                wire::put_copy_row(&mut piece, bulk, row);
+                if piece.len() >= COPY_PIECE_BYTES {
+                    sink.send(piece.split().freeze()).await?;
+                    piece.reserve(COPY_PIECE_BYTES + 4096);
+                }
+            }
+            piece.extend_from_slice(wire::COPY_TRAILER);
+            sink.send(piece.freeze()).await?;
+            sink.finish().await?;
+            self.client.query_typed(&format!("WITH _freshet_rows AS (TABLE {table}) {sql}"), &[]).await
+        });
+        decode(rows)
+    }
+
+    /// Earlier releases take the same locks, so `kind` and `name` are spelled for good.
+    fn lock_key(&self, kind: &str, name: &str) -> i64 {
+        twox_hash::XxHash64::oneshot(0, format!("freshet\0{}\0{kind}\0{name}", self.schema).as_bytes()) as i64
+    }
+
+    /// A controller frozen in mid-transaction keeps its locks, and no server timeout frees one that
+    /// is in COPY. It is superseded if its partition is being claimed, or if it owns none and the
+    /// server is waiting for it.
+    fn evict_superseded(&mut self) -> Result<()> {
+        let Some(FailedLock { keys, to_claim }) = self.blocked_on.take() else { return Ok(()) };
+        let sql = "WITH holders AS MATERIALIZED (
+                SELECT DISTINCT a.pid, a.application_name FROM pg_locks l JOIN pg_stat_activity a USING (pid)
+                WHERE l.locktype = 'advisory' AND l.granted AND a.datname = current_database()
+                  AND (l.classid::int8 << 32 | l.objid::int8) = ANY ($1)
+                  AND starts_with(a.application_name, $2) AND a.application_name <> current_setting('application_name')
+                  AND a.xact_start < now() - current_setting('lock_timeout')::interval
+                  AND ($3 OR (a.wait_event_type = 'Client' AND NOT EXISTS (
+                      SELECT FROM _freshet_partitions WHERE $2 || owner = a.application_name))))
+            SELECT application_name, pg_terminate_backend(pid) FROM holders";
+        let parameters = [
+            int_array(&keys),
+            Encoded::scalar(&CONTROLLER_SESSION.into()),
+            Encoded::scalar(&Value::Bool(to_claim)),
+        ];
+        let evicted = self
+            .run(sql, &parameters)
+            .inspect_err(|error| tracing::warn!("cannot end a blocking session: {error}"))?;
+        for row in evicted {
+            tracing::warn!(
+                session = row[0].as_text(),
+                "ended the blocking session of a superseded controller"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Connection for Postgres {
+    fn dialect(&self) -> &'static dyn Dialect {
+        &PostgresDialect
+    }
+
+    /// A writer needs each statement to see what was committed before it got its locks.
+    fn begin(&mut self, access: Access) -> Result<()> {
+        self.access = access;
+        self.script(match access {
+            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY",
+            Access::Write => "BEGIN ISOLATION LEVEL READ COMMITTED",
+        })
+    }
+
+    fn script(&mut self, sql: &str) -> Result<()> {
+        self.runtime.block_on(self.client.batch_execute(sql)).map_err(classify)
+    }
+
+    fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>> {
+        self.run(sql, &parameters.iter().map(Encoded::scalar).collect::<Vec<_>>())
+    }
+
+    fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+        let mut rows = pin!(self.runtime.block_on(self.client.query_raw(sql, [0i64; 0])).map_err(classify)?);
+        while let Some(row) = self.runtime.block_on(rows.try_next()).map_err(classify)? {
+            decode(Ok(vec![row]))?.into_iter().try_for_each(&mut *each)?;
+        }
+        Ok(())
+    }
+
+    fn bulk(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
+        // Arrays are held whole, several times over, where COPY goes piece by piece. But a read-only
+        // transaction cannot make a temporary table.
+        if self.access == Access::Write && (bulk.rows >= COPY_ROWS || bulk.is_larger_than(COPY_BYTES)) {
+            return self.copy(sql, bulk);
+        }
+        let arrays: Vec<Encoded> = (0..bulk.parameters.len()).map(|at| Encoded::array(bulk, at)).collect();
+        let mut columns = arrays
+            .iter()
+            .enumerate()
+            .map(|(at, array)| format!("unnest(${}::{}) AS c{at}", at + 1, array.ty.name()));
+        self.run(&format!("WITH _freshet_rows AS (SELECT {}) {sql}", columns.join(", ")), &arrays)
+    }
+
+    fn lock(&mut self, lock: Lock<'_>) -> Result<()> {
+        let keys = match lock {
+            Lock::Topic(topic) => vec![self.lock_key("topic", topic)],
+            Lock::Partitions { topic, partitions, .. } => partitions
+                .iter()
+                .map(|partition| self.lock_key("partition", &format!("{topic}/{partition}")))
+                .collect(),
+            Lock::UseTable(table) | Lock::AlterTable(table) => vec![self.lock_key("table", table)],
+            Lock::Notes(table) => vec![self.lock_key("notes", table)],
+            Lock::Counters => vec![self.lock_key("numbering", "")],
+        };
+        let sql = match lock {
+            Lock::UseTable(_) => "SELECT count(pg_advisory_xact_lock_shared(key)) FROM unnest($1) AS key",
+            _ => "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1) AS key",
+        };
+        self.blocked_on = None;
+        if let Err(error) = self.run(sql, &[int_array(&keys)]) {
+            let to_claim = matches!(lock, Lock::Partitions { to_claim: true, .. });
+            self.blocked_on = Some(FailedLock { keys, to_claim });
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    /// After a failover the same name may lead to a new primary, but only on a new connection.
+    fn recover(&mut self) -> Result<()> {
+        if self.query("SELECT current_setting('transaction_read_only')", &[])? == [["on".into()]] {
+            return Err(Error::outage("the server takes no writes", REACH_REMEDY));
+        }
+        self.evict_superseded()
+    }
+}
+
+fn int_array(numbers: &[i64]) -> Encoded {
+    let value = |row: usize, _| Value::Int(numbers[row]);
+    Encoded::array(
+        &Bulk { parameters: vec![ColumnType::Int64.into()], rows: numbers.len(), value: &value },
+        0,
+    )
+}
+
+fn decode(rows: Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>) -> Result<Vec<Row>> {
+    let decode_row =
+        |row: tokio_postgres::Row| (0..row.len()).map(|at| Ok(row.try_get::<_, Decoded>(at)?.0)).collect();
+    rows.and_then(|rows| rows.into_iter().map(decode_row).collect()).map_err(classify)
+}

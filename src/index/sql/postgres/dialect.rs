@@ -1,0 +1,283 @@
+//! PostgreSQL's SQL. A bulk statement runs once, and finds all its rows of parameters in `_freshet_rows`,
+//! whose columns are `c0`, `c1` and so on.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::wire::wire_type;
+use crate::index::sql::dialect::{
+    CatalogSql, ConcurrentIndexes, Dialect, LedgerSql, Precision, Widening, index_definition,
+    replace_if_newer,
+};
+use crate::index::table::{SecondaryIndex, Table, TableColumn, VERSION, quote};
+use crate::model::ColumnType;
+
+pub struct PostgresDialect;
+
+const LEDGER: LedgerSql = LedgerSql {
+    clustered: "",
+    select_partitions: "SELECT p.partition_id, p.state FROM _freshet_partitions AS p, _freshet_rows AS s
+        WHERE p.log = s.c0 AND p.partition_id = s.c1",
+    put_partitions: "INSERT INTO _freshet_partitions SELECT c0, c1, c2, c3 FROM _freshet_rows
+        ON CONFLICT (log, partition_id) DO UPDATE SET owner = excluded.owner, state = excluded.state",
+    select_note_keys: "SELECT n.key FROM _freshet_notes AS n, _freshet_rows AS s
+        WHERE n.table_id = s.c0 AND n.key = s.c1",
+    select_notes: "SELECT n.key, n.history FROM _freshet_notes AS n, _freshet_rows AS s
+        WHERE n.table_id = s.c0 AND n.key = s.c1",
+    put_notes: "INSERT INTO _freshet_notes SELECT c0, c1, c2, c3, c4, c5 FROM _freshet_rows
+        ON CONFLICT (table_id, key) DO UPDATE SET newest_ms = excluded.newest_ms, live = excluded.live,
+            unresolved = excluded.unresolved, history = excluded.history",
+    delete_notes: "DELETE FROM _freshet_notes AS n USING _freshet_rows AS s
+        WHERE n.table_id = s.c0 AND n.key = s.c1",
+};
+
+const CATALOG: CatalogSql = CatalogSql {
+    relation: "SELECT CASE WHEN c.relkind IN ('r', 'p', 'f') THEN 1 WHEN c.relkind IN ('v', 'm') THEN 2 ELSE 3 END
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE c.relname = $1::name AND n.nspname = current_schema()",
+    // A type is given without its length, so that a cast to it cuts nothing off in silence.
+    columns: "SELECT attname::text, format_type(atttypid, -1) FROM pg_attribute
+        WHERE attnum > 0 AND NOT attisdropped AND attrelid = to_regclass(format('%I.%I', current_schema(), $1))",
+    referrers: "SELECT conname::text FROM pg_constraint
+        WHERE confrelid = to_regclass(format('%I.%I', current_schema(), $1))",
+    unique_columns: "SELECT i.indexrelid::regclass::text, a.attname::text
+        FROM pg_index i CROSS JOIN generate_series(0, i.indnkeyatts - 1) AS n
+        LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[n]
+        WHERE i.indisunique AND i.indisvalid AND i.indpred IS NULL
+          AND i.indrelid = to_regclass(format('%I.%I', current_schema(), $1))",
+    constraints: "WITH own AS (SELECT to_regclass(format('%I.%I', current_schema(), $1))::oid AS id)
+        SELECT 1, conname::text, 0 FROM pg_constraint, own WHERE contype = 'f' AND id IN (conrelid, confrelid)
+        UNION ALL SELECT 2, tgname::text, 0 FROM pg_trigger, own WHERE tgrelid = id AND NOT tgisinternal
+        UNION ALL SELECT 3, attname::text, (atthasdef OR attidentity <> '')::int
+            FROM pg_attribute, own WHERE attrelid = id AND attnum > 0 AND attnotnull",
+    index_columns: "SELECT t.relname::text, a.attname::text
+        FROM pg_index i JOIN pg_class t ON t.oid = i.indrelid CROSS JOIN generate_series(0, i.indnatts - 1) AS n
+        LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[n]
+        WHERE NOT i.indisunique AND i.indpred IS NULL
+          AND i.indexrelid = to_regclass(format('%I.%I', current_schema(), $1))
+        ORDER BY n",
+    may_create: "SELECT 1 WHERE has_schema_privilege(current_schema(), 'CREATE')
+        AND has_database_privilege(current_database(), 'TEMP')",
+};
+
+impl Dialect for PostgresDialect {
+    fn ledger(&self) -> &'static LedgerSql {
+        &LEDGER
+    }
+
+    fn catalog(&self) -> &'static CatalogSql {
+        &CATALOG
+    }
+
+    fn concurrent_indexes(&self) -> Option<&'static dyn ConcurrentIndexes> {
+        Some(&Self)
+    }
+
+    fn has_row_locks(&self) -> bool {
+        true
+    }
+
+    fn upsert_rows(&self, table: &Table) -> String {
+        let width = table.columns.len();
+        format!(
+            "INSERT INTO {} AS t ({}, {VERSION}) SELECT {}, s.c{width} FROM _freshet_rows AS s {}",
+            table.quoted(),
+            table.column_list(0..width),
+            table.columns.iter().enumerate().map(|(at, column)| parameter(at, column)).join(", "),
+            replace_if_newer(table),
+        )
+    }
+
+    fn patch_rows(&self, table: &Table, columns: &[usize]) -> String {
+        let first = table.key.len();
+        let mut updates = Vec::new();
+        for (at, &column) in (first..).zip(columns) {
+            let column = &table.columns[column];
+            updates.push(format!("{} = {}", column.quoted(), parameter(at, column)));
+        }
+        updates.push(format!("{VERSION} = s.c{}", first + columns.len()));
+        format!(
+            "UPDATE {} AS t SET {} FROM _freshet_rows AS s WHERE {}",
+            table.quoted(),
+            updates.join(", "),
+            has_key(table, 0..),
+        )
+    }
+
+    fn delete_rows(&self, table: &Table) -> String {
+        format!("DELETE FROM {} AS t USING _freshet_rows AS s WHERE {}", table.quoted(), has_key(table, 0..))
+    }
+
+    fn select_rows(&self, table: &Table, with_values: bool) -> String {
+        let mut cells = vec![format!("s.c{}", table.key.len()), format!("t.{VERSION}")];
+        if with_values {
+            cells.extend(table.columns.iter().map(read_back));
+        }
+        format!(
+            "SELECT {} FROM {} AS t, _freshet_rows AS s WHERE {}",
+            cells.join(", "),
+            table.quoted(),
+            has_key(table, 0..),
+        )
+    }
+
+    fn scan_rows(&self, table: &Table, columns: usize) -> String {
+        let cells = table.columns[..columns].iter().map(read_back).join(", ");
+        format!("SELECT {cells} FROM {} AS t", table.quoted())
+    }
+
+    fn scan_keys(&self, table: &Table) -> String {
+        format!("SELECT {}, t.{VERSION} FROM {} AS t", key_text(table), table.quoted())
+    }
+
+    fn compare_rows(&self, table: &Table) -> String {
+        const WITHOUT_EQUALITY: [&str; 4] = ["json", "xml", "point", "polygon"];
+        let mut differences = table.columns.iter().enumerate().map(|(at, column)| {
+            let is_compared_as_text = WITHOUT_EQUALITY.contains(&column.sql_type.trim_end_matches("[]"));
+            let cast = if is_compared_as_text { "::text" } else { "" };
+            format!(
+                "CASE WHEN t.{}{cast} IS NOT DISTINCT FROM {}{cast} THEN NULL ELSE substr({}, 1, 80) END",
+                column.quoted(),
+                parameter(at, column),
+                literal(column),
+            )
+        });
+        format!(
+            "SELECT {}, t.{VERSION}, s.c{}, {} FROM {} AS t, _freshet_rows AS s WHERE {}",
+            key_text(table),
+            table.columns.len(),
+            differences.join(", "),
+            table.quoted(),
+            has_key(table, table.key.iter().copied()),
+        )
+    }
+
+    /// By way of text, a `real` keeps the digits that it was sent with.
+    fn widen_column(&self, table: &Table, column: &TableColumn) -> Option<Widening> {
+        let name = column.quoted();
+        let ty = self.sql_type(&column.ty);
+        let script =
+            format!("ALTER TABLE {} ALTER {name} TYPE {ty} USING {name}::text::{ty}", table.quoted());
+        Some(Widening { script, replaces_column: false })
+    }
+
+    fn sql_type(&self, ty: &ColumnType) -> String {
+        use ColumnType::*;
+        let name = match ty {
+            Array(element) => return self.sql_type(element) + "[]",
+            Unknown | Text => "text",
+            Boolean => "boolean",
+            Int16 => "smallint",
+            Int32 => "integer",
+            Int53 | Int64 => "bigint",
+            Float32 => "real",
+            Float64 => "double precision",
+            Decimal => "numeric",
+            Bytes => "bytea",
+            Bits => "bit varying",
+            Uuid => "uuid",
+            Json => "jsonb",
+            Date => "date",
+            Timestamp | TimestampNanos => "timestamp without time zone",
+            TimestampTz => "timestamp with time zone",
+            Time => "time without time zone",
+            TimeTz => "time with time zone",
+            Interval => "interval",
+        };
+        name.to_owned()
+    }
+
+    fn loses_most_values(&self, sql_type: &str, ty: &ColumnType) -> bool {
+        use ColumnType::*;
+        match ty {
+            Float32 | Float64 => ["smallint", "integer", "bigint"].contains(&sql_type),
+            Timestamp | TimestampNanos | TimestampTz => sql_type == "date" || sql_type.starts_with("time "),
+            _ => false,
+        }
+    }
+
+    fn precision(&self, sql_type: &str) -> Option<Precision> {
+        match sql_type {
+            "real" => Some(Precision { digits: 6, keeps_integers: false }),
+            "double precision" => Some(Precision { digits: 15, keeps_integers: false }),
+            _ => None,
+        }
+    }
+
+    fn same_name(&self, a: &str, b: &str) -> bool {
+        a == b
+    }
+
+    fn limits_names(&self) -> bool {
+        true
+    }
+
+    fn is_reserved_table_name(&self, _: &str) -> bool {
+        false
+    }
+
+    /// Every table has these already.
+    fn is_reserved_column_name(&self, name: &str) -> bool {
+        ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"].contains(&name)
+    }
+}
+
+impl ConcurrentIndexes for PostgresDialect {
+    fn try_lock(&self) -> &'static str {
+        "SELECT 1 WHERE pg_try_advisory_lock(hashtextextended(format('freshet index %I.%I', current_schema(), $1), 0))"
+    }
+
+    fn wait_for_table(&self, table: &Table) -> String {
+        format!("LOCK {} IN SHARE UPDATE EXCLUSIVE MODE", table.quoted())
+    }
+
+    fn set_lock_timeout(&self, timeout: Duration) -> String {
+        format!("SET lock_timeout = {}", timeout.as_millis())
+    }
+
+    fn create(&self, table: &Table, index: &SecondaryIndex) -> String {
+        format!("CREATE INDEX CONCURRENTLY {}", index_definition(table, index))
+    }
+
+    fn drop(&self, name: &str) -> String {
+        format!("DROP INDEX CONCURRENTLY IF EXISTS {}", quote(name))
+    }
+
+    fn rename(&self, name: &str, new_name: &str) -> String {
+        format!("ALTER INDEX {} RENAME TO {}", quote(name), quote(new_name))
+    }
+
+    fn is_invalid(&self) -> &'static str {
+        "SELECT 1 FROM pg_index WHERE NOT indisvalid AND indexrelid = to_regclass(format('%I.%I', current_schema(), $1))"
+    }
+}
+
+/// A bulk statement's parameter, counted from 0, as a value of the column's own type.
+fn parameter(at: usize, column: &TableColumn) -> String {
+    format!("s.c{at}::{}", column.sql_type)
+}
+
+/// Compares the key's columns with these parameters.
+fn has_key(table: &Table, parameters: impl Iterator<Item = usize>) -> String {
+    let tests = table.key_columns().zip(parameters);
+    tests.map(|(column, at)| format!("t.{} = {}", column.quoted(), parameter(at, column))).join(" AND ")
+}
+
+/// A column in the form in which its values are sent.
+fn read_back(column: &TableColumn) -> String {
+    let name = column.quoted();
+    match &column.ty {
+        ColumnType::Array(_) => format!("to_jsonb(t.{name}::text[])::text"),
+        ColumnType::Float32 => format!("t.{name}::text::float8"),
+        ty => format!("t.{name}::{}", wire_type(ty).name()),
+    }
+}
+
+fn literal(column: &TableColumn) -> String {
+    format!("quote_nullable(t.{}::text)", column.quoted())
+}
+
+fn key_text(table: &Table) -> String {
+    table.key_columns().map(literal).join(" || ', ' || ")
+}

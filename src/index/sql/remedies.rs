@@ -1,0 +1,8 @@
+//! Remedies for causes that both databases can report.
+
+/// The database refused a row for one of its values.
+pub const REFUSED_REMEDY: &str =
+    "Loosen the column's type or constraint in the index, then start the topic again";
+
+/// A column must be widened, and something that the user made depends on it.
+pub const DEPENDENT_REMEDY: &str = "Drop the view or other object that uses the column, start the topic again, and then create that object anew";

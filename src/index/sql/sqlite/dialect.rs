@@ -1,0 +1,193 @@
+//! SQLite's SQL. A bulk statement runs once for each row, with the parameters `?1`, `?2` and so on.
+
+use itertools::Itertools;
+
+use crate::index::sql::dialect::{
+    CatalogSql, ConcurrentIndexes, Dialect, LedgerSql, Precision, Widening, replace_if_newer,
+};
+use crate::index::table::{Table, TableColumn, VERSION};
+use crate::model::{ColumnType, Physical};
+
+pub struct SqliteDialect;
+
+const LEDGER: LedgerSql = LedgerSql {
+    clustered: "WITHOUT ROWID",
+    select_partitions: "SELECT partition_id, state FROM _freshet_partitions WHERE log = ?1 AND partition_id = ?2",
+    put_partitions: "INSERT INTO _freshet_partitions VALUES (?1, ?2, ?3, ?4)
+        ON CONFLICT (log, partition_id) DO UPDATE SET owner = excluded.owner, state = excluded.state",
+    select_note_keys: "SELECT key FROM _freshet_notes WHERE table_id = ?1 AND key = ?2",
+    select_notes: "SELECT key, history FROM _freshet_notes WHERE table_id = ?1 AND key = ?2",
+    put_notes: "INSERT INTO _freshet_notes VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+        ON CONFLICT (table_id, key) DO UPDATE SET newest_ms = excluded.newest_ms, live = excluded.live,
+            unresolved = excluded.unresolved, history = excluded.history",
+    delete_notes: "DELETE FROM _freshet_notes WHERE table_id = ?1 AND key = ?2",
+};
+
+const CATALOG: CatalogSql = CatalogSql {
+    relation: "SELECT CASE type WHEN 'table' THEN 1 WHEN 'view' THEN 2 ELSE 3 END
+        FROM sqlite_master WHERE name = $1 COLLATE NOCASE ORDER BY 1",
+    columns: "SELECT name, type FROM pragma_table_info($1)",
+    referrers: r#"SELECT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k
+        WHERE k."table" = $1 COLLATE NOCASE"#,
+    // An INTEGER PRIMARY KEY has no index of its own.
+    unique_columns: r#"SELECT 'primary key', name FROM pragma_table_info($1) WHERE pk > 0
+        UNION ALL SELECT i.name, c.name FROM pragma_index_list($1) i, pragma_index_info(i.name) c
+            WHERE i."unique" AND NOT i.partial AND i.origin <> 'pk'"#,
+    constraints: r#"SELECT DISTINCT 1, 'from ' || m.name || ' to ' || k."table", 0
+            FROM sqlite_master m, pragma_foreign_key_list(m.name) k
+            WHERE lower($1) IN (lower(m.name), lower(k."table"))
+        UNION ALL SELECT 2, name, 0 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = $1 COLLATE NOCASE
+        UNION ALL SELECT 3, name, dflt_value IS NOT NULL FROM pragma_table_info($1) WHERE "notnull""#,
+    index_columns: r#"SELECT m.tbl_name, c.name
+        FROM sqlite_master m, pragma_index_list(m.tbl_name) i, pragma_index_info(m.name) c
+        WHERE m.type = 'index' AND m.name = $1 AND i.name = m.name AND NOT i."unique" AND NOT i.partial
+        ORDER BY c.seqno"#,
+    may_create: "SELECT 1",
+};
+
+impl Dialect for SqliteDialect {
+    fn ledger(&self) -> &'static LedgerSql {
+        &LEDGER
+    }
+
+    fn catalog(&self) -> &'static CatalogSql {
+        &CATALOG
+    }
+
+    fn concurrent_indexes(&self) -> Option<&'static dyn ConcurrentIndexes> {
+        None
+    }
+
+    fn has_row_locks(&self) -> bool {
+        false
+    }
+
+    fn upsert_rows(&self, table: &Table) -> String {
+        let width = table.columns.len();
+        format!(
+            "INSERT INTO {} AS t ({}, {VERSION}) VALUES ({}) {}",
+            table.quoted(),
+            table.column_list(0..width),
+            (0..=width).map(parameter).join(", "),
+            replace_if_newer(table),
+        )
+    }
+
+    fn patch_rows(&self, table: &Table, columns: &[usize]) -> String {
+        let names = columns.iter().map(|&at| table.columns[at].quoted()).chain([VERSION.into()]);
+        let mut updates =
+            names.zip(table.key.len()..).map(|(name, at)| format!("{name} = {}", parameter(at)));
+        format!("UPDATE {} SET {} WHERE {}", table.quoted(), updates.join(", "), has_key(table, 0..))
+    }
+
+    fn delete_rows(&self, table: &Table) -> String {
+        format!("DELETE FROM {} WHERE {}", table.quoted(), has_key(table, 0..))
+    }
+
+    fn select_rows(&self, table: &Table, with_values: bool) -> String {
+        let mut cells = vec![parameter(table.key.len()), VERSION.into()];
+        if with_values {
+            cells.extend(table.columns.iter().map(TableColumn::quoted));
+        }
+        format!("SELECT {} FROM {} WHERE {}", cells.join(", "), table.quoted(), has_key(table, 0..))
+    }
+
+    fn scan_rows(&self, table: &Table, columns: usize) -> String {
+        format!("SELECT {} FROM {}", table.column_list(0..columns), table.quoted())
+    }
+
+    fn scan_keys(&self, table: &Table) -> String {
+        format!("SELECT {}, {VERSION} FROM {}", key_text(table), table.quoted())
+    }
+
+    fn compare_rows(&self, table: &Table) -> String {
+        let mut differences = table.columns.iter().enumerate().map(|(at, column)| {
+            let found = column.quoted();
+            format!("CASE WHEN {found} IS {} THEN NULL ELSE substr(quote({found}), 1, 80) END", parameter(at))
+        });
+        format!(
+            "SELECT {}, {VERSION}, {}, {} FROM {} WHERE {}",
+            key_text(table),
+            parameter(table.columns.len()),
+            differences.join(", "),
+            table.quoted(),
+            has_key(table, table.key.iter().copied()),
+        )
+    }
+
+    /// Only a numeric column's affinity would spoil new values: it turns exact text into floats.
+    fn widen_column(&self, table: &Table, column: &TableColumn) -> Option<Widening> {
+        if column.ty != ColumnType::Decimal {
+            return None;
+        }
+        let table = table.quoted();
+        let column = column.quoted();
+        let script = format!(
+            "ALTER TABLE {table} ADD COLUMN _freshet_wider TEXT;
+             UPDATE {table} SET _freshet_wider = _freshet_decimal({column});
+             ALTER TABLE {table} DROP COLUMN {column}; ALTER TABLE {table} RENAME COLUMN _freshet_wider TO {column}"
+        );
+        Some(Widening { script, replaces_column: true })
+    }
+
+    fn sql_type(&self, ty: &ColumnType) -> String {
+        use ColumnType::*;
+        let name = match (ty, ty.physical()) {
+            // With no declared type, the column takes whatever comes as it is.
+            (Unknown, _) => "",
+            (Date | Timestamp | TimestampTz, _) | (_, Physical::Text) => "TEXT",
+            (_, Physical::Bool | Physical::Int) => "INTEGER",
+            (_, Physical::Float) => "REAL",
+            (_, Physical::Bytes) => "BLOB",
+        };
+        name.to_owned()
+    }
+
+    fn loses_most_values(&self, _: &str, _: &ColumnType) -> bool {
+        false
+    }
+
+    /// These are SQLite's rules for a column's affinity.
+    fn precision(&self, sql_type: &str) -> Option<Precision> {
+        let declared = sql_type.to_uppercase();
+        let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+        if has(&["INT"]) {
+            Some(Precision { digits: 15, keeps_integers: true })
+        } else if declared.is_empty() || has(&["CHAR", "CLOB", "TEXT", "BLOB"]) {
+            None
+        } else {
+            Some(Precision { digits: 15, keeps_integers: !has(&["REAL", "FLOA", "DOUB"]) })
+        }
+    }
+
+    fn same_name(&self, a: &str, b: &str) -> bool {
+        a.eq_ignore_ascii_case(b)
+    }
+
+    fn limits_names(&self) -> bool {
+        false
+    }
+
+    fn is_reserved_table_name(&self, name: &str) -> bool {
+        name.to_ascii_lowercase().starts_with("sqlite_")
+    }
+
+    fn is_reserved_column_name(&self, _: &str) -> bool {
+        false
+    }
+}
+
+/// Counted from 0.
+fn parameter(at: usize) -> String {
+    format!("?{}", at + 1)
+}
+
+/// Compares the key's columns with these parameters.
+fn has_key(table: &Table, parameters: impl Iterator<Item = usize>) -> String {
+    let tests = table.key_columns().zip(parameters);
+    tests.map(|(column, at)| format!("{} = {}", column.quoted(), parameter(at))).join(" AND ")
+}
+
+fn key_text(table: &Table) -> String {
+    table.key_columns().map(|column| format!("quote({})", column.quoted())).join(" || ', ' || ")
+}

@@ -1,0 +1,146 @@
+//! The catalog's entry for one table.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Column, ColumnType, Millis, Origin, Shape, TableId, Version};
+use crate::policy::ledger::unknown::UnknownFields;
+
+/// The one column that Freshet adds to a table. NULL marks a row that it did not write.
+pub const VERSION: &str = "_freshet_version";
+
+/// Stored as JSON.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Table {
+    pub id: TableId,
+    pub name: String,
+    /// Differs from `name` only if the database could not take that.
+    pub sql_name: String,
+    /// Only ever appended to, because notes refer to columns by position.
+    pub columns: Vec<TableColumn>,
+    /// Positions in `columns`. See [`Self::is_created`].
+    pub key: Vec<usize>,
+    pub origins: Vec<Origin>,
+    /// By the `NAME` of `table.index.NAME`.
+    pub indexes: BTreeMap<String, SecondaryIndex>,
+    /// A secondary index that is being built or dropped concurrently, or was when that was interrupted.
+    pub unfinished_index: Option<String>,
+    /// The newest truncate. Nothing older is written.
+    pub floor: Option<Version>,
+    /// Delete markers older than this may be gone, so nothing older may be replayed.
+    pub horizon_ms: Millis,
+    /// It held rows before Freshet first wrote to it, and the archive has no baseline of them.
+    pub had_rows: bool,
+    /// It has had changes that the archive does not and cannot hold.
+    pub has_unarchived: bool,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableColumn {
+    pub name: String,
+    pub sql_name: String,
+    pub ty: ColumnType,
+    /// The column's type in the database.
+    pub sql_type: String,
+    /// The user made the column, so its type is theirs to change.
+    pub is_adopted: bool,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SecondaryIndex {
+    pub sql_name: String,
+    pub columns: Vec<String>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+/// A name as SQL must spell it. Both databases quote alike.
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+impl Table {
+    /// Whether the database has the table. A truncate alone makes an entry in the catalog, to hold the
+    /// floor, but brings no columns to make a table from.
+    pub fn is_created(&self) -> bool {
+        !self.key.is_empty()
+    }
+
+    pub fn quoted(&self) -> String {
+        quote(&self.sql_name)
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+
+    pub fn key_columns(&self) -> impl Iterator<Item = &TableColumn> {
+        self.key.iter().map(|&at| &self.columns[at])
+    }
+
+    pub fn key_names(&self) -> impl Iterator<Item = &str> {
+        self.key_columns().map(|column| column.name.as_str())
+    }
+
+    /// The columns at these positions, as in `"a", "b"`.
+    pub fn column_list(&self, columns: impl IntoIterator<Item = usize>) -> String {
+        columns.into_iter().map(|at| self.columns[at].quoted()).join(", ")
+    }
+
+    /// The columns as the source names and types them.
+    pub fn source_columns(&self) -> Vec<Column> {
+        self.columns
+            .iter()
+            .map(|column| Column { name: column.name.clone(), ty: column.ty.clone() })
+            .collect()
+    }
+
+    /// The topics that fill it. Loads are not among them.
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
+        self.origins.iter().map(|origin| origin.topic.as_str()).filter(|topic| !topic.is_empty())
+    }
+
+    /// Whether changes of this shape can be written without altering the table or its entry.
+    pub fn fits(&self, shape: &Shape) -> bool {
+        let key = shape.key.iter().map(|&at| shape.columns[at].name.as_str());
+        let has_same_key = shape.key.is_empty() || key.eq(self.key_names());
+        let has_every_column = shape.columns.iter().enumerate().all(|(at, column)| {
+            // Most shapes have their columns in the table's order, which spares a search.
+            let in_place = self.columns.get(at).filter(|known| known.name == column.name);
+            let known = in_place.or_else(|| self.columns.iter().find(|known| known.name == column.name));
+            known.is_some_and(|known| known.ty.widen(&column.ty).as_ref() == Some(&known.ty))
+        });
+        self.origins.contains(&shape.origin) && has_same_key && has_every_column
+    }
+}
+
+impl SecondaryIndex {
+    pub fn new(sql_name: String, columns: &[String]) -> Self {
+        Self { sql_name, columns: columns.to_vec(), unknown: UnknownFields::default() }
+    }
+}
+
+impl TableColumn {
+    /// One that the database does not have yet.
+    pub fn new(name: &str, sql_name: String, ty: ColumnType) -> Self {
+        Self {
+            name: name.to_owned(),
+            sql_name,
+            ty,
+            sql_type: String::new(),
+            is_adopted: false,
+            unknown: UnknownFields::default(),
+        }
+    }
+
+    pub fn quoted(&self) -> String {
+        quote(&self.sql_name)
+    }
+}

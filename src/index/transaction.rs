@@ -1,0 +1,47 @@
+//! One transaction, and the handles through which each part of the index is reached.
+
+use super::inspect::Inspect;
+use super::ledger::Ledger;
+use super::rows::Rows;
+use super::schema::{IndexBuilds, Schema};
+use super::sql::{Connection, Row};
+use crate::model::{Result, Value};
+
+/// Everything done through its handles commits together or not at all.
+pub struct Transaction<'a> {
+    db: &'a mut dyn Connection,
+    builds: IndexBuilds,
+    /// Set to a table's name when a statement on that table fails.
+    suspect: &'a mut Option<String>,
+}
+
+impl<'a> Transaction<'a> {
+    pub(super) fn new(
+        db: &'a mut dyn Connection,
+        builds: IndexBuilds,
+        suspect: &'a mut Option<String>,
+    ) -> Self {
+        Self { db, builds, suspect }
+    }
+
+    pub fn ledger(&mut self) -> Ledger<'_> {
+        Ledger::new(self.db)
+    }
+
+    pub fn rows(&mut self) -> Rows<'_> {
+        Rows::new(self.db, self.suspect)
+    }
+
+    pub fn schema(&mut self) -> Schema<'_> {
+        Schema::new(self.db, self.builds)
+    }
+
+    pub fn inspect(&mut self) -> Inspect<'_> {
+        Inspect::new(self.db, self.suspect)
+    }
+
+    /// Runs any statement, with the parameters `$1`, `$2` and so on. It is for the demo and for tests.
+    pub fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>> {
+        self.db.query(sql, parameters)
+    }
+}

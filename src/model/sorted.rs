@@ -1,0 +1,328 @@
+//! A batch's changes, sorted once by table and key.
+//!
+//! The write path wants each key's changes side by side. A backfill writes a large batch in several turns,
+//! and a writer may spread a turn over several connections. Each of those takes a [`Selection`] from the one
+//! order, so no key is built or sorted twice.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+
+use super::{Key, Op, Tablet, TopicNumber, Version};
+
+pub struct SortedBatch {
+    tablets: Vec<Tablet>,
+    /// In the byte order of their names, which is the order in which tables are locked.
+    tables: Vec<TableRun>,
+    /// Every change but the truncates, by table and then by key.
+    changes: Vec<KeyedChange>,
+    /// Links for the halves of key changes that came without headers.
+    guessed_links: HashMap<RowAt, Key>,
+}
+
+/// One table's part of a batch.
+struct TableRun {
+    /// Positions in the batch's `tablets`. There is at least one.
+    tablets: Vec<usize>,
+    /// Positions in the batch's `changes`.
+    changes: Range<usize>,
+    /// The version of the newest truncate.
+    truncate: Option<Version>,
+}
+
+/// Where a change lies in its batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RowAt {
+    pub tablet: u32,
+    pub row: u32,
+}
+
+pub struct KeyedChange {
+    pub key: Key,
+    pub at: RowAt,
+}
+
+/// The changes that one transaction writes. Every selection includes all of the batch's truncates, which
+/// are harmless to repeat.
+pub struct Selection<'a> {
+    tables: Vec<TableSelection<'a>>,
+    next_turn: Option<usize>,
+}
+
+/// One table's part of a [`Selection`].
+pub struct TableSelection<'a> {
+    batch: &'a SortedBatch,
+    run: &'a TableRun,
+    changes: Vec<&'a KeyedChange>,
+}
+
+impl SortedBatch {
+    /// This builds and sorts every key, so call it with no lock held.
+    pub fn new(tablets: Vec<Tablet>) -> Self {
+        let mut by_table: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+        for (at, tablet) in tablets.iter().enumerate() {
+            by_table.entry(&tablet.shape().table).or_default().push(at);
+        }
+        let mut changes = Vec::with_capacity(tablets.iter().map(Tablet::rows).sum());
+        let mut tables = Vec::new();
+        for positions in by_table.into_values() {
+            let first = changes.len();
+            let mut truncate = None;
+            for &position in &positions {
+                let tablet = &tablets[position];
+                for row in 0..tablet.rows() {
+                    if tablet.op(row) != Op::Truncate {
+                        let at = RowAt { tablet: position as u32, row: row as u32 };
+                        changes.push(KeyedChange { key: tablet.key(row), at });
+                    } else if tablet.version(row).supersedes_any(truncate) {
+                        truncate = Some(tablet.version(row));
+                    }
+                }
+            }
+            changes[first..].sort_unstable_by(|a, b| a.key.cmp(&b.key));
+            tables.push(TableRun { tablets: positions, changes: first..changes.len(), truncate });
+        }
+        let mut guessed_links = HashMap::new();
+        for table in &tables {
+            guess_links(&tablets, &table.tablets, &mut guessed_links);
+        }
+        Self { tablets, tables, changes, guessed_links }
+    }
+
+    /// In the order in which they were given.
+    pub fn tablets(&self) -> &[Tablet] {
+        &self.tablets
+    }
+
+    pub fn all(&self) -> Selection<'_> {
+        self.turn(0, usize::MAX)
+    }
+
+    /// The next `max_changes` changes, and any more that the last of those keys has, so that no key is
+    /// written twice. `from` is 0 for the first turn, and then the last one's [`Selection::next_turn`].
+    pub fn turn(&self, from: usize, max_changes: usize) -> Selection<'_> {
+        let mut end = from.saturating_add(max_changes.max(1)).min(self.changes.len());
+        if let Some(cut) = self.tables.iter().find(|run| run.changes.start < end && end < run.changes.end) {
+            let last_key = &self.changes[end - 1].key;
+            end += self.changes[end..cut.changes.end].partition_point(|change| change.key == *last_key);
+        }
+        let mut tables = Vec::new();
+        for run in &self.tables {
+            let changes = self.changes.get(from.max(run.changes.start)..end.min(run.changes.end));
+            let changes: Vec<&KeyedChange> = changes.unwrap_or_default().iter().collect();
+            if !changes.is_empty() || run.truncate.is_some() {
+                tables.push(TableSelection { batch: self, run, changes });
+            }
+        }
+        Selection { tables, next_turn: (end < self.changes.len()).then_some(end) }
+    }
+}
+
+impl<'a> Selection<'a> {
+    /// Where the batch goes on, or `None` if this is its last turn.
+    pub fn next_turn(&self) -> Option<usize> {
+        self.next_turn
+    }
+
+    /// How many changes it holds, truncates aside.
+    pub fn changes(&self) -> usize {
+        self.tables.iter().map(|table| table.changes.len()).sum()
+    }
+
+    /// In the byte order of their names.
+    pub fn tables(&self) -> &[TableSelection<'a>] {
+        &self.tables
+    }
+
+    pub fn changes_by_partition(&self) -> BTreeMap<i32, usize> {
+        let mut counts = BTreeMap::new();
+        for table in &self.tables {
+            for change in &table.changes {
+                *counts.entry(table.partition(change)).or_default() += 1;
+            }
+        }
+        counts
+    }
+
+    /// A selection for each set of partitions, to be written side by side.
+    ///
+    /// It gives `None` if those transactions would have to wait for each other: two of them share a key, so
+    /// that they could deadlock, or there is a truncate, which shuts other writers out. It also gives `None`
+    /// if some change is in none of the sets.
+    pub fn split(&self, parts: &[BTreeSet<i32>]) -> Option<Vec<Self>> {
+        let mut part_of = BTreeMap::new();
+        for (part, partitions) in parts.iter().enumerate() {
+            part_of.extend(partitions.iter().map(|&partition| (partition, part)));
+        }
+        let mut selections: Vec<Self> =
+            parts.iter().map(|_| Self { tables: Vec::new(), next_turn: self.next_turn }).collect();
+        for table in &self.tables {
+            if table.truncate().is_some() {
+                return None;
+            }
+            let mut shares = vec![Vec::new(); parts.len()];
+            for same_key in table.changes.chunk_by(|a, b| a.key == b.key) {
+                let part = part_of.get(&table.partition(same_key[0]))?;
+                if same_key[1..].iter().any(|change| part_of.get(&table.partition(change)) != Some(part)) {
+                    return None;
+                }
+                shares[*part].extend_from_slice(same_key);
+            }
+            for (selection, changes) in selections.iter_mut().zip(shares) {
+                if !changes.is_empty() {
+                    selection.tables.push(TableSelection { batch: table.batch, run: table.run, changes });
+                }
+            }
+        }
+        Some(selections)
+    }
+}
+
+impl<'a> TableSelection<'a> {
+    pub fn name(&self) -> &'a str {
+        &self.batch.tablets[self.run.tablets[0]].shape().table
+    }
+
+    /// The version of the batch's newest truncate of the table.
+    pub fn truncate(&self) -> Option<Version> {
+        self.run.truncate
+    }
+
+    /// All of the batch's tablets for the table, each with the position by which a [`RowAt`] names it.
+    pub fn tablets(&self) -> impl Iterator<Item = (usize, &'a Tablet)> {
+        self.run.tablets.iter().map(|&position| (position, &self.batch.tablets[position]))
+    }
+
+    /// Sorted by key.
+    pub fn changes(&self) -> &[&'a KeyedChange] {
+        &self.changes
+    }
+
+    pub fn version(&self, change: &KeyedChange) -> Version {
+        self.tablet(change).version(change.at.row as usize)
+    }
+
+    /// The other key, if the change is one half of a key change.
+    pub fn link(&self, change: &KeyedChange) -> Option<Key> {
+        let stated = self.tablet(change).link(change.at.row as usize);
+        stated.or_else(|| self.batch.guessed_links.get(&change.at).cloned())
+    }
+
+    fn tablet(&self, change: &KeyedChange) -> &'a Tablet {
+        &self.batch.tablets[change.at.tablet as usize]
+    }
+
+    fn partition(&self, change: &KeyedChange) -> i32 {
+        self.version(change).partition as i32
+    }
+}
+
+/// A record, and the source's own position for it.
+#[derive(PartialEq, Eq, Hash)]
+struct Place {
+    source_position: u64,
+    topic: TopicNumber,
+    partition: u32,
+    offset: u64,
+}
+
+impl Place {
+    fn before(version: Version, records: u64) -> Self {
+        Self {
+            source_position: version.source_position(),
+            topic: version.log,
+            partition: version.partition,
+            offset: version.offset.wrapping_sub(records),
+        }
+    }
+}
+
+/// Dumps lose their headers. A delete and a partial create that follow each other at one source position are
+/// still one key change. `positions` are those of one table's tablets.
+fn guess_links(tablets: &[Tablet], positions: &[usize], links: &mut HashMap<RowAt, Key>) {
+    let unlinked = |is_wanted: fn(&Tablet, usize) -> bool| {
+        let mut found = Vec::new();
+        for &position in positions {
+            let tablet = &tablets[position];
+            for row in (0..tablet.rows()).filter(|&row| is_wanted(tablet, row) && tablet.link(row).is_none())
+            {
+                found.push(RowAt { tablet: position as u32, row: row as u32 });
+            }
+        }
+        found
+    };
+    let version = |at: RowAt| tablets[at.tablet as usize].version(at.row as usize);
+    let key = |at: RowAt| tablets[at.tablet as usize].key(at.row as usize);
+
+    let creates = unlinked(|tablet, row| {
+        tablet.is_partial(row) && tablet.op(row) == Op::Create && tablet.version(row).source_position() != 0
+    });
+    if creates.is_empty() {
+        return;
+    }
+    let deletes = unlinked(|tablet, row| tablet.op(row) == Op::Delete);
+    let deletes: HashMap<Place, RowAt> =
+        deletes.into_iter().map(|at| (Place::before(version(at), 0), at)).collect();
+    for create in creates {
+        // The tombstone may lie between the two.
+        for records in [1, 2] {
+            if let Some(&delete) = deletes.get(&Place::before(version(create), records)) {
+                links.insert(delete, key(create));
+                links.insert(create, key(delete));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::{Change, Column, ColumnType, Shape, TabletBuilder};
+
+    /// An update for each id and partition.
+    fn tablet(table: &str, changes: &[(i64, u32)]) -> Tablet {
+        let columns = vec![Column { name: "id".into(), ty: ColumnType::Int64 }];
+        let shape = Shape { table: table.into(), columns, key: vec![0], ..Shape::default() };
+        let mut builder = TabletBuilder::new(Arc::new(shape));
+        for &(id, partition) in changes {
+            let version = Version { partition, ..Version::OLDEST };
+            builder.push(&Change { op: Op::Update, version, values: &[id.into()], missing: &[], link: None });
+        }
+        builder.finish().unwrap()
+    }
+
+    fn describe(selection: &Selection<'_>) -> String {
+        let mut words = Vec::new();
+        for table in selection.tables() {
+            let ids = table.changes().iter().flat_map(|change| change.key.values());
+            words.extend(ids.map(|id| format!("{}{}", table.name(), id.as_int().unwrap())));
+        }
+        words.join(" ")
+    }
+
+    #[test]
+    fn turns_cover_each_change_once_and_keep_a_key_together() {
+        let batch = SortedBatch::new(vec![
+            tablet("b", &[(9, 0), (3, 0)]),
+            tablet("a", &[(2, 0), (3, 0), (1, 0), (2, 0)]),
+            tablet("a", &[(2, 0), (0, 0), (3, 0)]),
+        ]);
+        let mut turns = Vec::new();
+        let mut next = Some(0);
+        while let Some(from) = next {
+            let turn = batch.turn(from, 3);
+            turns.push(describe(&turn));
+            next = turn.next_turn();
+        }
+        assert_eq!(turns, ["a0 a1 a2 a2 a2", "a3 a3 b3", "b9"]);
+    }
+
+    #[test]
+    fn a_selection_is_split_only_if_its_parts_share_no_key() {
+        let batch = SortedBatch::new(vec![tablet("a", &[(1, 0), (2, 1), (1, 2)]), tablet("b", &[(1, 1)])]);
+        let parts = batch.all().split(&[[0, 2].into(), [1].into()]).unwrap();
+        assert_eq!(parts.iter().map(describe).collect::<Vec<_>>(), ["a1 a1", "a2 b1"]);
+        assert!(batch.all().split(&[[0].into(), [1, 2].into()]).is_none());
+    }
+}
