@@ -7,7 +7,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Float64Array, Int64Array, StringArray};
 use arrow_schema::DataType;
 
-use super::{Physical, Value};
+use super::schema::Physical;
+use super::value::Value;
 
 /// A typed view of an array's own buffers, so that reading a cell needs no downcast.
 #[derive(Clone)]
@@ -28,6 +29,7 @@ pub enum CellsBuilder {
 }
 
 impl Cells {
+    /// `None` if the array is of none of the five types.
     pub fn of(array: &ArrayRef) -> Option<Self> {
         Some(match array.data_type() {
             DataType::Boolean => Self::Bool(array.as_boolean().clone()),
@@ -52,17 +54,22 @@ impl Cells {
     }
 
     pub fn text(&self, row: usize) -> Option<&str> {
-        if let Self::Text(cells) = self { cells.is_valid(row).then(|| cells.value(row)) } else { None }
+        match self {
+            Self::Text(cells) if cells.is_valid(row) => Some(cells.value(row)),
+            _ => None,
+        }
     }
 
-    /// Adds the length of each row's string, if these are strings.
+    /// If the cells are text or bytes, adds each row's length to its total.
     pub fn add_lengths(&self, totals: &mut [usize]) {
         let offsets = match self {
             Self::Text(cells) => cells.offsets(),
             Self::Bytes(cells) => cells.offsets(),
             _ => return,
         };
-        totals.iter_mut().zip(offsets.lengths()).for_each(|(total, length)| *total += length);
+        for (total, length) in totals.iter_mut().zip(offsets.lengths()) {
+            *total += length;
+        }
     }
 }
 
@@ -77,7 +84,7 @@ impl CellsBuilder {
         }
     }
 
-    /// Returns the bytes that the value takes.
+    /// Returns the bytes that the value takes. It panics unless the value is NULL or of the column's type.
     #[inline]
     pub fn push(&mut self, value: &Value<'_>) -> usize {
         match (self, value) {

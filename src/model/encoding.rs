@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::ColumnType;
+use super::schema::ColumnType;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -33,7 +33,7 @@ pub enum Encoding {
     Document,
     /// A count since 1970, or ISO text.
     Timestamp(Unit),
-    /// The same, in UTC.
+    /// Like `Timestamp`, but in UTC.
     Instant(Unit),
     /// A count since midnight, or ISO text.
     Time(Unit),
@@ -42,6 +42,7 @@ pub enum Encoding {
     Array(Box<Encoding>),
 }
 
+/// What a count of time counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Millis,
@@ -124,7 +125,8 @@ impl FromStr for Encoding {
             ("timetz", "") => ColumnType::TimeTz,
             ("decimal" | "numeric", _) => {
                 let (precision, scale) = argument.split_once(',').ok_or(EXPECTED)?;
-                let scale = precision.parse::<u16>().and(scale.parse::<i16>()).or(Err(EXPECTED))?;
+                precision.parse::<u16>().or(Err(EXPECTED))?;
+                let scale = scale.parse::<i16>().or(Err(EXPECTED))?;
                 return Ok(Self::Scaled { scale: scale.into() });
             }
             ("bits", _) => {

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Value;
+use super::value::Value;
 
-/// Sorts as the key's values do, and decodes without a schema. This is a stored format.
+/// The bytes sort as the key's values do, and can be decoded without a schema. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(SmallVec<[u8; 16]>);
 
@@ -22,12 +22,14 @@ impl KeyRange {
     }
 }
 
+// Each value begins with one of these tags.
 const NULL: u8 = 0;
 const BOOL: u8 = 1;
 const INT: u8 = 2;
 const FLOAT: u8 = 3;
 const TEXT: u8 = 4;
 const BYTES: u8 = 5;
+/// Flipping the sign bit makes negative numbers sort before positive ones.
 const SIGN: u64 = 1 << 63;
 
 impl Key {

@@ -20,13 +20,8 @@ pub use ids::{Epoch, TableId, TopicNumber};
 pub use key::{Key, KeyRange};
 pub use offsets::{LaneKind, Offset, OffsetRange, Span};
 pub use record::{Header, Headers, NoHeaders, OwnedRecord, Record};
-pub use schema::{Column, ColumnType, Origin, Physical, Shape};
+pub use schema::{Column, ColumnType, Origin, Physical, RESERVED_PREFIX, Shape};
 pub use tablet::{Change, Op, Tablet, TabletBuilder};
+pub use temporal::Millis;
 pub use value::Value;
 pub use version::Version;
-
-/// Wall-clock milliseconds since 1970. Zero means "not known".
-pub type Millis = i64;
-
-/// Freshet's own tables and columns begin with this, and a source's may not.
-pub const RESERVED_PREFIX: &str = "_freshet";

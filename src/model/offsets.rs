@@ -4,45 +4,49 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Millis;
+use super::temporal::Millis;
 
 /// A place in a partition: that of a record, or the one just past the last.
 pub type Offset = i64;
 
 /// The offsets `[from, to)`, written in JSON as `[from, to]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "(i64, i64)", into = "(i64, i64)")]
+#[serde(from = "(Offset, Offset)", into = "(Offset, Offset)")]
 pub struct OffsetRange {
-    pub from: i64,
-    pub to: i64,
+    pub from: Offset,
+    pub to: Offset,
 }
 
 impl OffsetRange {
-    pub fn new(from: i64, to: i64) -> Self {
+    pub fn new(from: Offset, to: Offset) -> Self {
         Self { from, to }
     }
 
-    /// Offsets, not records: markers and compaction leave holes.
+    /// The number of offsets. There may be fewer records, since transaction markers and compaction leave holes.
     pub fn len(self) -> i64 {
         self.to.saturating_sub(self.from).max(0)
     }
 
-    pub fn contains(self, offset: i64) -> bool {
+    pub fn contains(self, offset: Offset) -> bool {
         (self.from..self.to).contains(&offset)
     }
 
+    /// The offsets that are in both ranges. If there are none, `to` may be less than `from`.
     pub fn within(self, other: Self) -> Self {
         Self::new(self.from.max(other.from), self.to.min(other.to))
     }
 
-    /// What is left when some ranges are taken out, in order.
+    /// The ranges that are left, in order, when the holes are taken out. The holes may overlap.
     pub fn without(self, holes: &[Self]) -> Vec<Self> {
-        let mut holes =
-            Vec::from_iter(holes.iter().map(|hole| hole.within(self)).filter(|hole| !hole.is_empty()));
+        let mut holes: Vec<_> =
+            holes.iter().map(|hole| hole.within(self)).filter(|hole| !hole.is_empty()).collect();
         holes.sort_by_key(|hole| hole.from);
-        let (mut left, mut from) = (Vec::new(), self.from);
+        let mut left = Vec::new();
+        let mut from = self.from;
         for hole in holes.into_iter().chain([Self::new(self.to, self.to)]) {
-            left.extend(Some(Self::new(from, hole.from)).filter(|range| !range.is_empty()));
+            if from < hole.from {
+                left.push(Self::new(from, hole.from));
+            }
             from = from.max(hole.to);
         }
         left
@@ -53,13 +57,13 @@ impl OffsetRange {
     }
 }
 
-impl From<(i64, i64)> for OffsetRange {
-    fn from((from, to): (i64, i64)) -> Self {
+impl From<(Offset, Offset)> for OffsetRange {
+    fn from((from, to): (Offset, Offset)) -> Self {
         Self { from, to }
     }
 }
 
-impl From<OffsetRange> for (i64, i64) {
+impl From<OffsetRange> for (Offset, Offset) {
     fn from(range: OffsetRange) -> Self {
         (range.from, range.to)
     }
@@ -71,6 +75,7 @@ impl fmt::Display for OffsetRange {
     }
 }
 
+/// A lane reads one partition in order, from one offset on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LaneKind {
     /// Follows the end of the partition.
@@ -110,7 +115,7 @@ pub struct Span {
 }
 
 impl Span {
-    pub fn empty(partition: i32, at: i64) -> Self {
+    pub fn empty(partition: i32, at: Offset) -> Self {
         Self { partition, range: OffsetRange::new(at, at), ..Self::default() }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::ffi::CStr;
 
-use super::Millis;
+use super::offsets::Offset;
+use super::temporal::Millis;
 
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
     /// `None` for a dump's lines, which are then dated by the message itself.
     pub timestamp_ms: Option<Millis>,
     pub key: Option<&'a [u8]>,
@@ -17,6 +18,7 @@ pub struct Record<'a> {
 }
 
 impl Record<'_> {
+    /// The size of the key and the value, without headers.
     pub fn bytes(&self) -> usize {
         self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len)
     }
@@ -27,6 +29,7 @@ pub type Header = (String, Option<Vec<u8>>);
 
 /// Headers are looked up on demand, since ordinary changes need none.
 pub trait Headers {
+    /// The value of the last header of this name, unless that value is null.
     fn last(&self, name: &CStr) -> Option<&[u8]>;
 
     fn all(&self) -> Vec<Header>;
@@ -58,7 +61,7 @@ impl Headers for Vec<Header> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OwnedRecord {
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
     pub timestamp_ms: Option<Millis>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,

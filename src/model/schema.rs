@@ -4,9 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Value, temporal};
+use super::temporal;
+use super::value::Value;
 
-/// The names are stored in the ledger.
+/// The names of Freshet's own tables and columns begin with this, and a source's may not.
+pub const RESERVED_PREFIX: &str = "_freshet";
+
+/// A column's type, whichever database holds it. The variants' names are stored in the ledger.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ColumnType {
@@ -69,7 +73,8 @@ impl ColumnType {
         }
     }
 
-    /// The narrowest type that holds the values of both, the same in whichever order they arrive.
+    /// The narrowest type that holds the values of both, or `None` if there is none. The result does not depend
+    /// on the order in which types arrive.
     pub fn widen(&self, other: &Self) -> Option<Self> {
         use ColumnType::*;
         Some(match (self, other) {
@@ -143,15 +148,22 @@ pub struct Column {
 /// Where a table's changes come from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
-    /// Empty for `load`.
+    /// Empty if the changes come from `freshet load`.
     pub topic: String,
     /// `server.database.schema.table` as far as the message says. Empty for a tombstone.
     pub source: String,
     /// The name of the key's schema, by which a tombstone finds its table.
     pub key_schema: Option<String>,
-    /// Its messages are bare rows, with no envelope.
+    /// The messages are flat: just rows, with no envelope.
     #[serde(default)]
     pub is_flat: bool,
+}
+
+impl Origin {
+    /// False if only tombstones have named the table.
+    pub fn has_rows(&self) -> bool {
+        !self.source.is_empty()
+    }
 }
 
 /// The target and the columns that a run of changes have in common.
@@ -162,6 +174,12 @@ pub struct Shape {
     pub columns: Vec<Column>,
     /// Positions in `columns`. Empty only for truncates, which have no columns either.
     pub key: Vec<usize>,
+}
+
+impl Shape {
+    pub fn key_names(&self) -> impl Iterator<Item = &str> {
+        self.key.iter().map(|&at| self.columns[at].name.as_str())
+    }
 }
 
 #[cfg(test)]

@@ -8,7 +8,11 @@ use arrow_array::types::UInt8Type;
 use arrow_array::{Array, ArrayRef, BinaryArray, FixedSizeBinaryArray, RecordBatch, UInt8Array};
 use arrow_schema::{Field, Schema};
 
-use super::{Cells, CellsBuilder, Key, Shape, Value, Version};
+use super::cells::{Cells, CellsBuilder};
+use super::key::Key;
+use super::schema::Shape;
+use super::value::Value;
+use super::version::Version;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -34,12 +38,18 @@ pub struct Change<'a> {
     pub link: Option<&'a Key>,
 }
 
-/// The shape's columns, then `_freshet_op`, `_freshet_version`, `_freshet_missing` and `_freshet_link`.
+impl Change<'_> {
+    /// What a change takes in a tablet beside its values: its version, its op, and two 4-byte offsets.
+    pub const FIXED_BYTES: usize = Version::BYTES + 9;
+}
+
+/// Changes of one shape, a row for each. It never changes, and clones and slices share its buffers.
 #[derive(Clone)]
 pub struct Tablet {
     shape: Arc<Shape>,
+    /// The shape's columns, then `_freshet_op`, `_freshet_version`, `_freshet_missing` and `_freshet_link`.
     batch: RecordBatch,
-
+    // The rest are typed views of the batch's arrays, so that reading a cell needs no downcast.
     columns: Vec<Cells>,
     ops: UInt8Array,
     versions: FixedSizeBinaryArray,
@@ -94,10 +104,12 @@ impl Tablet {
         Key::of(self.shape.key.iter().map(|&column| self.value(column, row)))
     }
 
+    /// See [`Change::link`].
     pub fn link(&self, row: usize) -> Option<Key> {
-        self.links.is_valid(row).then(|| Key::from_bytes(self.links.value(row)))
+        if self.links.is_valid(row) { Some(Key::from_bytes(self.links.value(row))) } else { None }
     }
 
+    /// Whether the change left out any column.
     pub fn is_partial(&self, row: usize) -> bool {
         self.missing.is_valid(row)
     }
@@ -107,6 +119,7 @@ impl Tablet {
         self.missing.value(row)
     }
 
+    /// Whether the change left this column out. One past the last stands for all that the shape lacks.
     pub fn is_missing(&self, column: usize, row: usize) -> bool {
         self.mask(row).get(column / 8).is_some_and(|byte| byte >> (column % 8) & 1 == 1)
     }
@@ -122,9 +135,11 @@ impl Tablet {
 
     /// The same changes with these cells. `None` unless there is a column of that length for each of the shape's.
     pub fn with_columns(&self, shape: Arc<Shape>, mut arrays: Vec<ArrayRef>) -> Option<Self> {
-        let fits = arrays.iter().filter_map(Cells::of).count() == shape.columns.len();
+        if arrays.iter().filter_map(Cells::of).count() != shape.columns.len() {
+            return None;
+        }
         arrays.extend_from_slice(&self.batch.columns()[self.columns.len()..]);
-        let batch = RecordBatch::try_new(schema(&shape, &arrays), arrays).ok().filter(|_| fits)?;
+        let batch = RecordBatch::try_new(schema(&shape, &arrays), arrays).ok()?;
         Some(Self::new(shape, batch))
     }
 }
@@ -170,7 +185,7 @@ impl TabletBuilder {
     /// Returns the bytes that the change takes.
     pub fn push(&mut self, change: &Change<'_>) -> usize {
         assert_eq!(change.values.len(), self.columns.len(), "a change has a value for each column");
-        let mut bytes = Version::BYTES + 9 + change.link.map_or(0, |link| link.as_bytes().len());
+        let mut bytes = Change::FIXED_BYTES + change.link.map_or(0, |link| link.as_bytes().len());
         for (builder, value) in self.columns.iter_mut().zip(change.values) {
             bytes += builder.push(value);
         }
@@ -179,14 +194,16 @@ impl TabletBuilder {
         self.links.append_option(change.link.map(Key::as_bytes));
         self.missing.append_option(change.missing.iter().max().map(|last| {
             let mut mask = vec![0u8; last / 8 + 1];
-            change.missing.iter().for_each(|column| mask[column / 8] |= 1 << (column % 8));
+            for column in change.missing {
+                mask[column / 8] |= 1 << (column % 8);
+            }
             mask
         }));
         self.rows += 1;
         bytes
     }
 
-    /// `None` if nothing was pushed.
+    /// Takes the changes that have been pushed. `None` if there are none.
     pub fn finish(&mut self) -> Option<Tablet> {
         if std::mem::take(&mut self.rows) == 0 {
             return None;
@@ -196,7 +213,9 @@ impl TabletBuilder {
         arrays.push(Arc::new(self.versions.finish()));
         arrays.push(Arc::new(self.missing.finish()));
         arrays.push(Arc::new(self.links.finish()));
-        arrays.iter_mut().for_each(Array::shrink_to_fit);
+        for array in &mut arrays {
+            array.shrink_to_fit();
+        }
         let schema = self.schema.get_or_insert_with(|| schema(&self.shape, &arrays));
         let batch = RecordBatch::try_new(schema.clone(), arrays).expect("every column grows with every push");
         Some(Tablet::new(self.shape.clone(), batch))

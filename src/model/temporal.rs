@@ -4,11 +4,15 @@ use std::fmt::Write;
 
 use chrono::{DateTime, Datelike, NaiveDate};
 
+/// Wall-clock milliseconds since 1970. Zero means "not known".
+pub type Millis = i64;
+
+/// PostgreSQL's `infinity` and `-infinity`, as a count of days or of microseconds.
 pub const INFINITY: i64 = i64::MAX;
 pub const NEG_INFINITY: i64 = i64::MIN;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
-/// The Gregorian calendar repeats every 400 years, which takes chrono past its own limits.
+/// The Gregorian calendar repeats every 400 years. Working within one such era reaches dates beyond chrono's range.
 const DAYS_PER_ERA: i64 = 146_097;
 
 fn infinity_text(value: i64) -> Option<String> {
@@ -59,7 +63,7 @@ pub fn instant_text(micros: i64) -> String {
 }
 
 /// `2022-08-28T19:49:47Z`, for people.
-pub fn second_text(ms: i64) -> String {
+pub fn second_text(ms: Millis) -> String {
     timestamp_text((ms / 1000).saturating_mul(1_000_000)) + "Z"
 }
 
@@ -78,15 +82,17 @@ fn date_and_time(days: i64, nanos: i64, min_fraction_digits: u32) -> String {
 }
 
 fn push_time(text: &mut String, nanos: u128, min_fraction_digits: u32) {
-    let (seconds, mut fraction) = ((nanos / NANOS_PER_SECOND) as u64, (nanos % NANOS_PER_SECOND) as u64);
+    let seconds = (nanos / NANOS_PER_SECOND) as u64;
+    let mut fraction = (nanos % NANOS_PER_SECOND) as u64;
     push_digits(text, seconds / 3600, 2);
     for part in [seconds / 60 % 60, seconds % 60] {
         text.push(':');
         push_digits(text, part, 2);
     }
     let mut width = 9;
-    while width > min_fraction_digits && fraction % 10 == 0 {
-        (fraction, width) = (fraction / 10, width - 1);
+    while width > min_fraction_digits && fraction.is_multiple_of(10) {
+        fraction /= 10;
+        width -= 1;
     }
     if width > 0 {
         text.push('.');
@@ -94,7 +100,7 @@ fn push_time(text: &mut String, nanos: u128, min_fraction_digits: u32) {
     }
 }
 
-/// `{:0width$}`, several times faster; SQLite formats every timestamp that it stores.
+/// Does what `{:0width$}` does, several times faster. Every timestamp that goes to SQLite passes through here.
 fn push_digits(text: &mut String, number: u64, width: u32) {
     if number >= 10 || width > 1 {
         push_digits(text, number / 10, width.saturating_sub(1));
@@ -104,15 +110,24 @@ fn push_digits(text: &mut String, number: u64, width: u32) {
 
 fn parse_infinity(text: &str) -> Option<i64> {
     let is = |word: &str| text.eq_ignore_ascii_case(word);
-    (is("infinity") || is("+infinity")).then_some(INFINITY).or(is("-infinity").then_some(NEG_INFINITY))
+    if is("infinity") || is("+infinity") {
+        Some(INFINITY)
+    } else if is("-infinity") {
+        Some(NEG_INFINITY)
+    } else {
+        None
+    }
 }
 
-/// Days since 1970. A zone after the date is ignored, as Debezium's `IsoDate` needs.
+/// Days since 1970. A `Z` after the date is ignored, as Debezium's `IsoDate` needs.
 pub fn parse_date(text: &str) -> Option<i64> {
-    parse_infinity(text)
-        .or_else(|| split_date(text).filter(|(_, rest)| ["", "Z"].contains(rest)).map(|(days, _)| days))
+    parse_infinity(text).or_else(|| match split_date(text)? {
+        (days, "" | "Z") => Some(days),
+        _ => None,
+    })
 }
 
+/// The days since 1970 of the date that `text` begins with, and the text after it.
 fn split_date(text: &str) -> Option<(i64, &str)> {
     let (year, rest) = text.split_at(text.get(1..)?.find('-')? + 1);
     let year = i64::from(year.parse::<i32>().ok()?);

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Millis;
+use super::ids::TopicNumber;
+use super::temporal::Millis;
 
 /// Decides which of two writes to a key wins.
 ///
@@ -13,8 +14,8 @@ pub struct Version {
     pub timestamp_ms: Millis,
     /// See [`Self::position_of`].
     pub position: u64,
-    /// The ledger's number for the topic, new each time that the topic starts afresh.
-    pub log: u32,
+    /// The topic's number. Stored formats fix the field's name.
+    pub log: TopicNumber,
     pub partition: u32,
     pub offset: u64,
     /// The change's number within its message.
@@ -24,14 +25,17 @@ pub struct Version {
 impl Version {
     /// The version of a row that Freshet did not write.
     pub const OLDEST: Self = Self { timestamp_ms: 0, position: 0, log: 0, partition: 0, offset: 0, row: 0 };
-    /// The log that `freshet load` writes to. Topics are numbered after it.
-    pub const LOAD_LOG: u32 = 1;
-    /// There an offset is the file's number among all loads, and then this many bits for the record's.
+    /// The topic number that `freshet load` writes under. Real topics have higher ones.
+    pub const LOAD_LOG: TopicNumber = 1;
+    /// A loaded change's offset is its file's number among all loads, followed by this many bits for the
+    /// record's number within the file.
     pub const LOAD_RECORD_BITS: u32 = 40;
+    /// The length of [`Self::to_bytes`].
     pub const BYTES: usize = 36;
 
-    /// The source database's own position (or 0), and a last bit that puts a delete before the create
-    /// that shares its position: in a change of the source's key, both may be for one key here.
+    /// The source database's own position (or 0), followed by one bit that puts a delete before the create
+    /// at the same position. A change of the source's key is such a pair, and under `table.key` both halves may
+    /// be for one row.
     pub fn position_of(source_position: u64, is_upsert: bool) -> u64 {
         source_position << 1 | u64::from(is_upsert)
     }
@@ -41,9 +45,11 @@ impl Version {
     }
 
     pub fn same_partition(&self, other: &Self) -> bool {
-        (self.log, self.partition) == (other.log, other.partition)
+        self.log == other.log && self.partition == other.partition
     }
 
+    /// Whether this change is later than the other.
+    ///
     /// Offsets decide within a partition. Between partitions the timestamp comes before the source's
     /// position, because positions repeat after a resend and go backwards after a failover.
     pub fn supersedes(&self, other: &Self) -> bool {
@@ -55,7 +61,7 @@ impl Version {
         }
     }
 
-    /// Anything supersedes nothing.
+    /// Like [`Self::supersedes`], and true if there is no other version.
     pub fn supersedes_any(&self, other: Option<Self>) -> bool {
         other.is_none_or(|other| self.supersedes(&other))
     }
