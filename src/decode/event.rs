@@ -2,51 +2,74 @@
 
 use std::sync::Arc;
 
+use super::outcome::Skip;
 use super::wire::schema::Schema;
 use super::wire::token::{Fields, Str, Token};
 use crate::model::{Millis, Op};
 
+/// What a message turned out to hold.
 pub enum Content<'a> {
     Change(ChangeEvent<'a>),
-    /// It changes no row. This is its label in metrics.
-    Passed(&'static str),
+    Skipped(Skip),
 }
 
-/// One operation on some rows of one table.
+/// One operation on some rows of one table. Its values are still tokens that borrow from the record.
 pub struct ChangeEvent<'a> {
     pub op: Op,
     pub style: Style<'a>,
-    /// Server, database, schema and table, each empty if the message has none.
-    pub names: [Str<'a>; 4],
+    pub source: SourceName<Str<'a>>,
     pub schema: Option<Arc<Schema>>,
-    /// None for a truncate.
+    /// Empty for a truncate, and for nothing else.
     pub rows: Vec<Images<'a>>,
-    /// The source's own position, or 0.
+    /// The change's position in the source database's log, or 0 if the message gives none.
     pub position: u64,
-    /// When the producer sent it.
+    /// When the producer sent the message.
     pub sent_ms: Option<Millis>,
-    /// When the source committed it, or 0.
+    /// When the source committed the change, or 0 if the message does not say.
     pub source_ms: Millis,
 }
 
+/// The full name of a table in the source database. A part that the message does not give is empty.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct SourceName<S> {
+    pub server: S,
+    pub database: S,
+    pub schema: S,
+    pub table: S,
+}
+
+impl<S> SourceName<S> {
+    #[inline]
+    pub fn map<'a, T>(&'a self, convert: impl Fn(&'a S) -> T) -> SourceName<T> {
+        SourceName {
+            server: convert(&self.server),
+            database: convert(&self.database),
+            schema: convert(&self.schema),
+            table: convert(&self.table),
+        }
+    }
+}
+
+/// One row of an event.
 pub struct Images<'a> {
-    /// The row as it now is, or as it was before a delete.
+    /// The row after the change. For a delete it is the row as it was.
     pub row: Fields<'a>,
-    /// What an update changed it from.
+    /// The row before an update, as far as the message gives it.
     pub before: Token<'a>,
 }
 
-/// The ways in which producers differ once their messages are parsed.
+/// The ways in which producers still differ once their messages are parsed.
 pub enum Style<'a> {
-    /// The record's key names the key's columns, and a key change comes as a delete and a create.
+    /// The row is in an envelope. The record's key names the key's columns, and a change of key comes as
+    /// a delete and a create.
     Debezium,
-    /// Like that, but the row is the whole message.
+    /// The row is the whole message. Keys work as they do for [`Style::Debezium`].
     Flat,
-    /// The message names the key's columns. A key change is one update, whose `before` holds only
-    /// what changed.
+    /// Canal and Maxwell. The message names the key's columns. A change of key is one update, whose
+    /// `before` holds only the columns that changed.
     Binlog {
         key: Vec<Str<'a>>,
-        /// An update may leave out columns that it did not change, with no sign that it has.
+        /// An update may leave out columns that it did not change, with no sign that it has done so.
         may_be_minimal: bool,
     },
 }

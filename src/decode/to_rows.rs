@@ -1,4 +1,4 @@
-//! Turns a parsed message into rows of its table's tablet.
+//! Turns events and tombstones into rows of their tables' tablets.
 
 use std::ffi::CStr;
 
@@ -6,128 +6,173 @@ use smallvec::SmallVec;
 
 use super::event::{ChangeEvent, Images, Style};
 use super::format::debezium::{NEW_KEY_HEADER, OLD_KEY_HEADER};
-use super::table::SourceTable;
-use super::table::layout::DecodedRow;
+use super::keys::KeyReader;
+use super::outcome::{Decoded, Skip};
+use super::table::tombstone::{self, Listing};
+use super::table::{DecodedRow, SourceTable, Tables};
+use super::versions::Versions;
 use super::wire::key::{KEY_REMEDY, RecordKey};
 use super::wire::token::{Fields, Str};
-use super::{Decoded, Decoder};
 use crate::config::{Absent, Format};
-use crate::model::{Error, ErrorKind, Key, Millis, NoHeaders, Op, Record, Result, Version};
+use crate::model::{Error, ErrorKind, Key, NoHeaders, Op, Record, Result, Version};
 
 /// PostgreSQL's limit for an index.
 const MAX_KEY_COLUMNS: usize = 32;
 
-impl Decoder {
-    pub(super) fn apply(
+/// The names of a key's columns.
+type KeyNames<'a> = SmallVec<[Str<'a>; 4]>;
+
+/// Every row of a message is read and checked before the first is added, so an error adds nothing.
+pub struct RowMaker {
+    pub tables: Tables,
+    pub keys: KeyReader,
+    pub versions: Versions,
+}
+
+impl RowMaker {
+    /// `is_guess` says that the message bears no producer's mark, and was only taken for a plain row.
+    pub fn add_event(
+        &mut self,
+        record: &Record<'_>,
+        event: ChangeEvent<'_>,
+        is_guess: bool,
+    ) -> Result<Decoded> {
+        if matches!(event.style, Style::Binlog { .. }) {
+            return self.add_keyed_event(record, event, RecordKey::default(), is_guess);
+        }
+        let framed = self.keys.frame(record);
+        let key = self.keys.open(&framed)?;
+        self.add_keyed_event(record, event, key, is_guess)
+    }
+
+    fn add_keyed_event(
         &mut self,
         record: &Record<'_>,
         event: ChangeEvent<'_>,
         key: RecordKey<'_>,
         is_guess: bool,
     ) -> Result<Decoded> {
-        let declared = self.declared_key.clone();
-        // Rebound, so that all three may borrow from each other.
-        let (mut event, mut key): (ChangeEvent<'_>, RecordKey<'_>) = (event, key);
+        let declared = self.keys.declared.clone();
+        // Binding these again shortens their lifetimes, so that they may borrow from `declared`.
+        let mut event: ChangeEvent<'_> = event;
+        let mut key: RecordKey<'_> = key;
         let is_flat = matches!(event.style, Style::Flat);
         if is_flat {
             key.name_bare(&declared);
         }
-        let key_names: SmallVec<[Str<'_>; 4]> = match &event.style {
-            _ if !declared.is_empty() => declared.iter().map(|name| name.as_str().into()).collect(),
-            Style::Binlog { key, .. } => {
-                key.iter().take(MAX_KEY_COLUMNS + 1).map(|name| as_spelled_in(&event.rows, name)).collect()
-            }
-            Style::Debezium | Style::Flat => key.fields.0.iter().map(|(name, _)| name.clone()).collect(),
-        };
-        if key_names.len() > MAX_KEY_COLUMNS {
-            return Err(Error::bad_record(
-                format!("the key has more than {MAX_KEY_COLUMNS} columns"),
-                KEY_REMEDY,
-            ));
-        }
-        let target = SourceTable {
-            names: event.names.each_ref().map(|name| &**name),
+        let key_names = key_names(&declared, &event, &key)?;
+        let key_columns: SmallVec<[&str; 4]> = key_names.iter().map(|name| &**name).collect();
+        let source = SourceTable {
+            name: event.source.map(|name| &**name),
             schema: event.schema.as_ref(),
-            key: &key_names.iter().map(|name| &**name).collect::<SmallVec<[&str; 4]>>(),
+            key: &key_columns,
             key_schema: key.schema.as_deref(),
             is_flat,
             is_flattened: is_flat && self.tables.settings.format != Format::Plain,
-            keeps_absent: event.op == Op::Update
-                && match self.tables.settings.absent {
-                    Absent::Auto => matches!(event.style, Style::Binlog { may_be_minimal: true, .. }),
-                    absent => absent == Absent::Unchanged,
-                },
+            keeps_absent: self.keeps_absent(&event),
         };
-        if !self.tables.is_wanted(&target) {
-            return Ok(Decoded::Passed("excluded"));
+        if !self.tables.admit(&source) {
+            return Ok(Decoded::Skipped(Skip::Excluded));
         }
         if is_guess {
-            self.check_guess(&target, &event.rows[0].row)?;
+            self.check_guess(&source, &event.rows[0].row)?;
         }
         let position = Version::position_of(event.position, matches!(event.op, Op::Create | Op::Update));
-        let version = self.version(record, event.sent_ms, position);
+        let version = self.versions.of_message(record, event.sent_ms, position);
         if event.op == Op::Truncate {
-            return self.tables.truncate(&target, version).and(Ok(Decoded::Truncate));
+            self.tables.truncate(&source, version)?;
+            return Ok(Decoded::Truncate);
         }
-        if target.key.is_empty() {
-            return Err(key.absence());
+        if source.key.is_empty() {
+            return Err(key.names_no_columns());
         }
         for Images { row, .. } in &mut event.rows {
-            complete_key(row, event.op, &key_names, &key.fields, is_flat);
+            if event.op == Op::Delete {
+                reduce_to_key(row, &key_names, &key.fields, is_flat);
+            } else if is_flat {
+                fill_in_key(row, &key_names, &key.fields);
+            }
         }
-        let rows = self.read_rows(&target, &event.rows)?;
+        let rows = self.read_rows(&source, &event.rows)?;
         self.push_rows(record, &event, &rows, version)?;
         Ok(Decoded::Change(event.source_ms.max(0)))
     }
 
-    /// Any JSON object could be a row. Taking a stray one for that would blank a real row.
-    fn check_guess(&self, target: &SourceTable<'_>, row: &Fields<'_>) -> Result<()> {
-        let (doubt, remedy) = if target.key.is_empty() {
-            ("it has no key".into(), "If it is a plain row, set table.key to the columns that identify it")
-        } else if let Some(name) = target.key.iter().find(|name| !row.has(name)) {
-            (
-                format!("it lacks its key's column {name}"),
-                "Correct table.key, or if the record's key holds that column, set decode.format=json or avro",
-            )
-        } else if self.tables.has_carried(false) {
-            (
-                "the topic's other rows come in envelopes".into(),
-                "If it is a plain row, set decode.format=json or avro",
-            )
-        } else {
-            return Ok(());
-        };
-        let cause =
-            format!("it is not Debezium's (no `op`), Canal's or Maxwell's, and as a plain row {doubt}");
-        Err(Error::bad_record(cause, remedy))
+    /// Whether a column that this event leaves out keeps its value, rather than becoming NULL.
+    fn keeps_absent(&self, event: &ChangeEvent<'_>) -> bool {
+        if event.op != Op::Update {
+            return false;
+        }
+        match self.tables.settings.absent {
+            Absent::Auto => matches!(event.style, Style::Binlog { may_be_minimal: true, .. }),
+            Absent::Null => false,
+            Absent::Unchanged => true,
+        }
     }
 
-    /// All the rows in one layout, or none.
+    /// Any JSON object could be a plain row, and taking a stray message for one would blank a real row. So
+    /// the guess stands only if the object holds its own key, and the topic has carried no envelopes.
+    fn check_guess(&self, source: &SourceTable<'_>, row: &Fields<'_>) -> Result<()> {
+        let refuse = |doubt: &str, remedy: &str| {
+            let cause =
+                format!("it is not Debezium's (no `op`), Canal's or Maxwell's, and as a plain row {doubt}");
+            Err(Error::bad_record(cause, remedy))
+        };
+        if source.key.is_empty() {
+            return refuse(
+                "it has no key",
+                "If it is a plain row, set table.key to the columns that identify it",
+            );
+        }
+        if let Some(name) = source.key.iter().find(|name| !row.has(name)) {
+            return refuse(
+                &format!("it lacks its key's column {name}"),
+                "Correct table.key, or if the record's key holds that column, set decode.format=json or avro",
+            );
+        }
+        if self.tables.has_envelopes() {
+            return refuse(
+                "the topic's other rows come in envelopes",
+                "If it is a plain row, set decode.format=json or avro",
+            );
+        }
+        Ok(())
+    }
+
+    /// Reads all the rows in the table's current layout. A row may widen the layout, and then the rows
+    /// before it no longer fit, so all are read again.
     fn read_rows<'a>(
         &mut self,
-        target: &SourceTable<'_>,
+        source: &SourceTable<'_>,
         images: &[Images<'a>],
     ) -> Result<SmallVec<[DecodedRow<'a>; 1]>> {
+        let is_batch = images.len() > 1;
+        // A short row of a wide table, or a large exponent, takes far more memory than its text.
+        let max_bytes = 4 * self.tables.settings.message_bytes.max(1 << 20);
         loop {
             let revision = self.tables.revision;
-            // A short row of a wide table, or a large exponent, takes far more room than its text.
-            let (mut rows, mut room) = (SmallVec::new(), 4 * self.tables.settings.message_bytes.max(1 << 20));
+            let mut rows = SmallVec::new();
+            let mut bytes = 0;
             for Images { row, .. } in images {
-                let row = self.tables.read(target, row)?;
-                room = room.checked_sub(if images.len() > 1 { row.bytes() } else { 0 }).ok_or_else(|| {
-                    Error::bad_record(
+                let row = self.tables.read(source, row)?;
+                if is_batch {
+                    bytes += row.bytes();
+                }
+                if bytes > max_bytes {
+                    return Err(Error::bad_record(
                         "its rows take too much room once decoded",
                         "Raise decode.max.message.size, or have the producer send fewer rows at once",
-                    )
-                })?;
+                    ));
+                }
                 rows.push(row);
             }
-            if images.len() == 1 || revision == self.tables.revision {
+            if !is_batch || revision == self.tables.revision {
                 return Ok(rows);
             }
         }
     }
 
+    /// Adds the rows, numbered from `first`. An update that changes the key becomes a delete and a create.
     fn push_rows(
         &mut self,
         record: &Record<'_>,
@@ -135,122 +180,143 @@ impl Decoder {
         rows: &[DecodedRow<'_>],
         first: Version,
     ) -> Result<()> {
-        let mut versions = (0..).map(|row| Version { row, ..first });
-        let mut next = || versions.next().unwrap_or(first);
+        let mut version = first;
         for (row, images) in rows.iter().zip(&event.rows) {
-            if let Some(old) =
-                self.key_before(event, images).filter(|old| *old != self.tables.layout().key_of(row))
+            if let Some(old_key) = self.key_before(event, images)
+                && let new_key = self.tables.layout().key_of(row)
+                && old_key != new_key
             {
-                self.tables.delete(&old, next(), Some(&self.tables.layout().key_of(row)));
-                self.tables.push(Op::Create, next(), row, Some(&old));
-                continue;
+                self.tables.delete(&old_key, version, Some(&new_key));
+                version.row += 1;
+                self.tables.push(Op::Create, version, row, Some(&old_key));
+            } else {
+                let link = match (&event.style, event.op) {
+                    (Style::Binlog { .. }, _) => None,
+                    (_, Op::Delete) => self.linked_key(record, NEW_KEY_HEADER)?,
+                    // A whole row inherits nothing from an old key.
+                    _ if row.missing.is_empty() => None,
+                    _ => self.linked_key(record, OLD_KEY_HEADER)?,
+                };
+                self.tables.push(event.op, version, row, link.as_ref());
             }
-            let link = match (&event.style, event.op) {
-                (Style::Binlog { .. }, _) => None,
-                (_, Op::Delete) => self.link(record, NEW_KEY_HEADER)?,
-                _ if row.missing.is_empty() => None,
-                _ => self.link(record, OLD_KEY_HEADER)?,
-            };
-            self.tables.push(event.op, next(), row, link.as_ref());
+            version.row += 1;
         }
         Ok(())
     }
 
-    /// The key that an update's row had, where the producer would not have split a change of it in two.
+    /// The key that an update's row had before. `None` where the producer sends a change of key as a delete
+    /// and a create by itself, and where the message does not give the old key.
     fn key_before(&self, event: &ChangeEvent<'_>, images: &Images<'_>) -> Option<Key> {
+        if event.op != Op::Update {
+            return None;
+        }
         let unchanged = match event.style {
-            _ if event.op != Op::Update => return None,
             Style::Binlog { .. } => &images.row,
-            // Debezium knows nothing of `table.key`.
-            Style::Debezium if !self.declared_key.is_empty() => &Fields::default(),
+            // Debezium splits a change of the source's own key, but knows nothing of `table.key`.
+            Style::Debezium if !self.keys.declared.is_empty() => &Fields::default(),
             Style::Debezium | Style::Flat => return None,
         };
         self.tables.layout().read_key(&images.before.fields()?, unchanged)
     }
 
-    pub(super) fn tombstone(&mut self, record: &Record<'_>, key: RecordKey<'_>) -> Result<Decoded> {
-        let declared = self.declared_key.clone();
-        let mut key: RecordKey<'_> = key;
+    /// Deletes the row that a record with no value names.
+    pub fn add_tombstone(&mut self, record: &Record<'_>) -> Result<Decoded> {
+        let declared = self.keys.declared.clone();
+        let framed = self.keys.frame(record);
+        let mut key = self.keys.open(&framed)?;
         let is_flat = matches!(self.tables.settings.format, Format::Flattened | Format::Plain)
-            || self.tables.has_carried(true);
-        if is_flat || !self.tables.has_carried(false) {
+            || self.tables.has_flat_rows();
+        if is_flat || !self.tables.has_envelopes() {
             key.name_bare(&declared);
         }
-        let is_wanted = self.tables.is_tombstone_wanted(&key, is_flat);
-        if is_wanted == Some(false) {
-            return Ok(Decoded::Passed("excluded"));
+        let listing = tombstone::listing(&self.tables, &key, is_flat);
+        if listing == Listing::Excluded {
+            return Ok(Decoded::Skipped(Skip::Excluded));
         }
-        let is_a_row =
-            !declared.is_empty() && key.fields.0.len() > declared.len() && !self.tables.has_carried(false);
-        if is_a_row && self.log == Version::LOAD_LOG {
+        // In a dump, a row with a stray TAB after it reads as the key of a tombstone.
+        let has_extra_columns = !declared.is_empty() && key.fields.0.len() > declared.len();
+        if has_extra_columns && !self.tables.is_kafka && !self.tables.has_envelopes() {
             return Err(Error::bad_record(
                 "a tombstone's key has more columns than table.key",
                 "If this is a row, remove the TAB after it",
             ));
         }
-        let has_table = is_wanted.is_some() && !key.fields.0.is_empty() && self.tables.find_by_key(&key)?;
-        let Some(key) =
-            has_table.then(|| self.tables.layout().read_key(&key.fields, &Fields::default())).flatten()
-        else {
-            // After an envelope's delete it has nothing left to do. Among bare rows it is the only delete.
-            let cause = "the tombstone's key fits no table of the topic, or several";
-            let remedy = "Give each table a topic, and the record's key the columns of table.key";
-            return if is_flat {
-                Err(Error::bad_record(cause, remedy))
-            } else {
-                Ok(Decoded::Passed("stray_tombstone"))
-            };
-        };
-        let link = self.link(record, NEW_KEY_HEADER)?;
-        // With its delete's position, a tombstone sorts as the delete does against other partitions.
-        let Version { partition, offset, position, .. } = self.previous;
-        let follows = (partition, offset + 1) == (record.partition as u32, record.offset as u64);
-        let version = self.version(record, None, if follows { position } else { 0 });
-        self.tables.delete(&key, version, link.as_ref());
-        Ok(Decoded::Change(0))
-    }
-
-    /// The other half of a key change. Without it, a column that the create left out stays unresolved.
-    fn link(&mut self, record: &Record<'_>, header: &CStr) -> Result<Option<Key>> {
-        let Some(other) = record.headers.last(header) else { return Ok(None) };
-        let read = |decoder: &mut Self, key: RecordKey<'_>| {
-            Ok(decoder.tables.layout().read_key(&key.fields, &Fields::default()))
-        };
-        match self.with_key(&Record { key: Some(other), headers: &NoHeaders, ..*record }, read) {
-            Err(error) if error.kind == ErrorKind::BadRecord => Ok(None),
-            result => result,
+        let has_table = listing == Listing::Included
+            && !key.fields.0.is_empty()
+            && tombstone::select_layout(&mut self.tables, &key)?;
+        if has_table && let Some(key) = self.tables.layout().read_key(&key.fields, &Fields::default()) {
+            let link = self.linked_key(record, NEW_KEY_HEADER)?;
+            self.tables.delete(&key, self.versions.of_tombstone(record), link.as_ref());
+            return Ok(Decoded::Change(0));
         }
+        // Among flat rows the tombstone may be the only delete, so it must not be dropped. An envelope has
+        // already deleted its row.
+        if is_flat {
+            return Err(Error::bad_record(
+                "the tombstone's key fits no table of the topic, or several",
+                "Give each table a topic, and the record's key the columns of table.key",
+            ));
+        }
+        Ok(Decoded::Skipped(Skip::StrayTombstone))
     }
 
-    fn version(&mut self, record: &Record<'_>, sent_ms: Option<Millis>, position: u64) -> Version {
-        self.fallback_ms = sent_ms.unwrap_or(self.fallback_ms);
-        self.previous = Version {
-            timestamp_ms: record.timestamp_ms.unwrap_or(self.fallback_ms).max(0),
-            position,
-            log: self.log,
-            partition: record.partition as u32,
-            offset: record.offset as u64,
-            row: 0,
-        };
-        self.previous
+    /// The other key of a change of key, which Debezium puts in a header. It lets the create inherit the
+    /// columns that it leaves out. A header that cannot be read counts as none, since the change itself is good.
+    fn linked_key(&mut self, record: &Record<'_>, header: &CStr) -> Result<Option<Key>> {
+        let Some(bytes) = record.headers.last(header) else { return Ok(None) };
+        let framed = self.keys.frame(&Record { key: Some(bytes), headers: &NoHeaders, ..*record });
+        match self.keys.open(&framed) {
+            Ok(key) => Ok(self.tables.layout().read_key(&key.fields, &Fields::default())),
+            Err(error) if error.kind == ErrorKind::BadKey => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 }
 
-/// MySQL's names of columns ignore case, and Maxwell lowers those of the key.
+/// The key's columns: those of `table.key`, or else those that the message or the record's key names.
+#[inline]
+fn key_names<'a>(
+    declared: &'a [String],
+    event: &ChangeEvent<'a>,
+    key: &RecordKey<'a>,
+) -> Result<KeyNames<'a>> {
+    let names: KeyNames<'a> = match &event.style {
+        _ if !declared.is_empty() => declared.iter().map(|name| name.as_str().into()).collect(),
+        Style::Binlog { key, .. } => {
+            key.iter().take(MAX_KEY_COLUMNS + 1).map(|name| as_spelled_in(&event.rows, name)).collect()
+        }
+        Style::Debezium | Style::Flat => key.fields.0.iter().map(|(name, _)| name.clone()).collect(),
+    };
+    if names.len() > MAX_KEY_COLUMNS {
+        return Err(Error::bad_record(
+            format!("the key has more than {MAX_KEY_COLUMNS} columns"),
+            KEY_REMEDY,
+        ));
+    }
+    Ok(names)
+}
+
+/// A key column's name as the first row spells it. MySQL ignores case, and Maxwell lowers the key's names.
 fn as_spelled_in<'a>(rows: &[Images<'a>], name: &Str<'a>) -> Str<'a> {
     let mut fields = rows.iter().take(1).flat_map(|images| &images.row.0);
     fields.find(|(field, _)| field.eq_ignore_ascii_case(name)).map_or(name, |(field, _)| field).clone()
 }
 
-/// Of a delete only the key is read, since PostgreSQL pads the rest with filler. A bare row may leave
-/// its key's columns to the record's key.
-fn complete_key<'a>(row: &mut Fields<'a>, op: Op, names: &[Str<'a>], key: &Fields<'a>, is_flat: bool) {
-    if op == Op::Delete {
-        let sources = if is_flat { [&*row, key] } else { [key, &*row] };
-        let token = |name: &str| sources.iter().find_map(|fields| fields.get(name));
-        row.0 = names.iter().filter_map(|name| Some((name.clone(), token(name)?))).collect();
-    } else if is_flat {
-        let absent = Vec::from_iter(names.iter().filter(|name| !row.has(name)));
-        row.0.extend(absent.into_iter().filter_map(|name| Some((name.clone(), key.get(name)?))));
+/// Leaves only the key's columns in a deleted row, since PostgreSQL pads the others with filler. For an
+/// envelope the record's key is trusted first, and for a flat row the row.
+fn reduce_to_key<'a>(row: &mut Fields<'a>, names: &[Str<'a>], key: &Fields<'a>, is_flat: bool) {
+    let sources = if is_flat { [&*row, key] } else { [key, &*row] };
+    let token = |name: &str| sources.iter().find_map(|fields| fields.get(name));
+    row.0 = names.iter().filter_map(|name| Some((name.clone(), token(name)?))).collect();
+}
+
+/// Adds the key's columns that a flat row leaves to the record's key.
+fn fill_in_key<'a>(row: &mut Fields<'a>, names: &[Str<'a>], key: &Fields<'a>) {
+    for name in names {
+        if !row.has(name)
+            && let Some(token) = key.get(name)
+        {
+            row.0.push((name.clone(), token));
+        }
     }
 }

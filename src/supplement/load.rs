@@ -74,7 +74,7 @@ impl Loader {
                 Ok(Some(Decoded::Change(_) | Decoded::Truncate)) => {
                     self.lines.push((offset, dump.record_line()))
                 }
-                Ok(Some(Decoded::Passed(_))) => self.passed += 1,
+                Ok(Some(Decoded::Skipped(_))) => self.passed += 1,
                 Err(error) => return self.write().and(Err(error.at(format!("line {}", dump.record_line())))),
             }
             let open = |size: fn(&Decoder) -> usize| self.decoders.values().map(size).sum::<usize>();

@@ -1,10 +1,13 @@
 //! Canal's JSON, and TiCDC's version of it.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::mysql;
-use crate::decode::event::{ChangeEvent, Content, Images, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Style};
+use crate::decode::outcome::Skip;
 use crate::decode::wire::connect::SchemaCache;
 use crate::decode::wire::schema::{Schema, SchemaColumn};
 use crate::decode::wire::token::{Fields, Str, Token};
@@ -13,7 +16,8 @@ use crate::model::{ColumnType, Encoding, Error, Op, Result};
 /// A TiDB timestamp is milliseconds, and then a counter of this many bits.
 const TSO_COUNTER_BITS: u32 = 18;
 
-pub fn is_one(fields: &Fields<'_>) -> bool {
+/// Whether the message bears Canal's marks.
+pub fn recognizes(fields: &Fields<'_>) -> bool {
     let is_batch = || matches!(fields.token("data"), Token::Json(json) if json.starts_with('['));
     (fields.has("isDdl") && fields.has("type")) || (op(fields).is_some() && is_batch() && fields.has("old"))
 }
@@ -31,24 +35,12 @@ fn op(fields: &Fields<'_>) -> Option<Op> {
 
 /// Changes that TiCDC sends again, below a watermark, are applied like any others. Dropping them would
 /// depend on which lane had seen the watermark, and a replay that is only partly dropped leaves old rows.
-pub fn message<'a>(fields: &Fields<'a>, schemas: &mut SchemaCache) -> Result<Content<'a>> {
-    let malformed = |what: &str| {
-        Error::bad_record(
-            format!("not Canal's JSON: {what}"),
-            "Check decode.format, and the producer's protocol",
-        )
-    };
-    let op = match (op(fields), &*fields.text("type")) {
-        (Some(Op::Truncate), _) => Op::Truncate,
-        (_, "TIDB_WATERMARK") => return Ok(Content::Passed("watermark")),
-        (_, "MHEARTBEAT" | "HEARTBEAT") => return Ok(Content::Passed("heartbeat")),
-        _ if matches!(fields.token("isDdl"), Token::Json("true")) => {
-            return Ok(Content::Passed("schema_change"));
-        }
-        // With its DML filter off, Canal also sends the statements behind the rows.
-        (_, "QUERY") => return Ok(Content::Passed("statement")),
-        (Some(op), _) => op,
-        (None, _) => return Err(malformed(&format!("its type is {}", fields.token("type").excerpt()))),
+pub fn parse<'a>(fields: &Fields<'a>, schemas: &mut SchemaCache) -> Result<Content<'a>> {
+    if let Some(skip) = skip_reason(fields) {
+        return Ok(Content::Skipped(skip));
+    }
+    let Some(op) = op(fields) else {
+        return Err(malformed(&format!("its type is {}", fields.token("type").excerpt())));
     };
     let tidb = fields.token("_tidb").fields();
     if let Some(tidb) = &tidb
@@ -60,38 +52,29 @@ pub fn message<'a>(fields: &Fields<'a>, schemas: &mut SchemaCache) -> Result<Con
             "Set large-message-handle-option=none on the changefeed, and raise its max-message-bytes",
         ));
     }
-    let mut rows = Vec::new();
-    if op != Op::Truncate {
-        let mut olds = fields.token("old").items().unwrap_or_default().into_iter();
-        // Some imitators put a deleted row in `old`.
-        let data =
-            fields.token("data").items().or_else(|| (op == Op::Delete).then(|| olds.by_ref().collect()));
-        for row in data.filter(|data| !data.is_empty()).ok_or_else(|| malformed("`data` holds no rows"))? {
-            let row = row.fields().ok_or_else(|| malformed("a row in `data` is no object"))?;
-            rows.push(Images { row, before: olds.next().unwrap_or_default() });
-        }
-    }
+    let rows = if op == Op::Truncate { Vec::new() } else { rows(fields, op)? };
     let commit_ts = tidb.as_ref().and_then(|tidb| tidb.token("commitTs").int());
     let key = fields.token("pkNames").items().unwrap_or_default();
-    // TiDB has no minimal row images. Its batches all have the number 0.
+    // Without its extension field, TiCDC is known by numbering every batch 0.
     let is_ticdc = tidb.is_some() || fields.token("id").int() == Some(0);
-    let types = fields.token("mysqlType");
-    let schema = match types {
-        // TiCDC lists the types in a new order each time.
-        Token::Json(_) if is_ticdc => Some(in_order_of(types, rows.first()).into()),
-        Token::Json(text) => Some(Cow::Borrowed(text)),
+    let schema = match fields.token("mysqlType") {
+        // TiCDC lists the types in a new order each time, which would make each message a new schema.
+        types @ Token::Json(_) if is_ticdc => Some(learn(schemas, &in_order_of(types, rows.first()))?),
+        Token::Json(types) => Some(learn(schemas, types)?),
         _ => None,
     };
-    let compile =
-        |text: &str| schema_of(Token::Json(text)).ok_or_else(|| malformed("`mysqlType` is no object"));
-    let schema = schema.map(|text| schemas.learn(&text, || compile(&text))).transpose()?;
     Ok(Content::Change(ChangeEvent {
         op,
         style: Style::Binlog {
             key: key.iter().filter_map(|name| name.text().map(Str)).collect(),
+            // TiDB has no minimal row images.
             may_be_minimal: !is_ticdc,
         },
-        names: [Str::default(), fields.text("database"), Str::default(), fields.text("table")],
+        source: SourceName {
+            database: fields.text("database"),
+            table: fields.text("table"),
+            ..SourceName::default()
+        },
         schema,
         rows,
         position: commit_ts.unwrap_or(0) as u64,
@@ -100,16 +83,60 @@ pub fn message<'a>(fields: &Fields<'a>, schemas: &mut SchemaCache) -> Result<Con
     }))
 }
 
-/// The same object, with its members in the row's order and then by name.
+fn malformed(what: &str) -> Error {
+    Error::bad_record(format!("not Canal's JSON: {what}"), "Check decode.format, and the producer's protocol")
+}
+
+fn skip_reason(fields: &Fields<'_>) -> Option<Skip> {
+    match &*fields.text("type") {
+        // A truncate is DDL too, but it changes rows.
+        "TRUNCATE" => None,
+        "TIDB_WATERMARK" => Some(Skip::Watermark),
+        "MHEARTBEAT" | "HEARTBEAT" => Some(Skip::Heartbeat),
+        _ if matches!(fields.token("isDdl"), Token::Json("true")) => Some(Skip::SchemaChange),
+        // With its DML filter off, Canal also sends the statements behind the rows.
+        "QUERY" => Some(Skip::Statement),
+        _ => None,
+    }
+}
+
+/// Pairs each row of `data` with the one at the same place in `old`.
+fn rows<'a>(fields: &Fields<'a>, op: Op) -> Result<Vec<Images<'a>>> {
+    let mut olds = fields.token("old").items().unwrap_or_default().into_iter();
+    let data = match fields.token("data").items() {
+        Some(data) => data,
+        // Some producers that imitate Canal put a deleted row in `old`.
+        None if op == Op::Delete => olds.by_ref().collect(),
+        None => Vec::new(),
+    };
+    if data.is_empty() {
+        return Err(malformed("`data` holds no rows"));
+    }
+    let mut rows = Vec::with_capacity(data.len());
+    for row in data {
+        let row = row.fields().ok_or_else(|| malformed("a row in `data` is no object"))?;
+        rows.push(Images { row, before: olds.next().unwrap_or_default() });
+    }
+    Ok(rows)
+}
+
+fn learn(schemas: &mut SchemaCache, types: &str) -> Result<Arc<Schema>> {
+    schemas
+        .learn(types, || schema_of(Token::Json(types)).ok_or_else(|| malformed("`mysqlType` is no object")))
+}
+
+/// The object `types` with its members in a fixed order: those that the row lacks by name, and then the
+/// others as the row has them.
 fn in_order_of(types: Token<'_>, first: Option<&Images<'_>>) -> String {
     let order: HashMap<&str, usize> = first.iter().flat_map(|images| images.row.names()).zip(0..).collect();
     let mut types = types.fields().unwrap_or_default().0;
     types.sort_by_cached_key(|(name, _)| (order.get(&**name).copied(), name.0.clone()));
-    let members =
+    let mut members =
         types.iter().filter_map(|(name, ty)| Some(format!("{}:{}", Token::Text(name).json()?, ty.json()?)));
-    format!("{{{}}}", Vec::from_iter(members).join(","))
+    format!("{{{}}}", members.join(","))
 }
 
+/// Compiles `mysqlType`, which maps each column to its declaration.
 fn schema_of(types: Token<'_>) -> Option<Schema> {
     let columns = types.fields()?.0.into_iter().map(|(name, ty)| {
         let encoding = mysql::encoding(&ty.text().unwrap_or_default());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::decode::event::{ChangeEvent, Content, Images, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Style};
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::Op;
@@ -44,29 +44,43 @@ pub fn is_added(name: &str) -> bool {
     })
 }
 
-/// Whether Debezium's mark is on it.
+/// Whether the row bears a mark of Debezium's: a field that it adds, or a schema that it has named.
 pub fn is_flattened(fields: &Fields<'_>, schema: Option<&Schema>) -> bool {
-    fields.names().any(is_added) || spelled_by(schema).is_some()
+    fields.names().any(is_added) || schema_path(schema).is_some()
 }
 
-fn spelled_by(schema: Option<&Schema>) -> Option<&str> {
+/// `server.schema.table`, if the value's schema is named as Debezium names them.
+fn schema_path(schema: Option<&Schema>) -> Option<&str> {
     schema?.name.as_deref()?.strip_suffix(".Value")
 }
 
-/// The schema and the table in `server.schema.table`, which is how Debezium names topics and schemas.
-pub fn last_names(path: &str) -> [&str; 2] {
-    let mut parts = path.rsplit('.');
-    let table = parts.next().unwrap_or_default();
-    [parts.next().unwrap_or_default(), table]
+/// The end of `server.schema.table`, which is how Debezium names topics and schemas.
+pub struct TablePath<'a> {
+    /// Empty if the path has only one part.
+    pub schema: &'a str,
+    pub table: &'a str,
 }
 
-pub fn message<'a>(
+pub fn split_path(path: &str) -> TablePath<'_> {
+    let mut parts = path.rsplit('.');
+    let table = parts.next().unwrap_or_default();
+    let schema = parts.next().unwrap_or_default();
+    TablePath { schema, table }
+}
+
+/// Any object is a row, so this cannot fail. With `is_flattened`, the fields that Debezium adds say what
+/// happened and to which table. Without them it is an upsert, to the table that the schema or the topic names.
+pub fn parse<'a>(
     row: Fields<'a>,
     schema: Option<Arc<Schema>>,
     topic: &str,
     is_flattened: bool,
 ) -> Content<'a> {
-    let added = Fields(row.0.iter().filter(|(name, _)| is_flattened && is_added(name)).cloned().collect());
+    let mut added = Fields::default();
+    if is_flattened {
+        added.0.extend(row.0.iter().filter(|(name, _)| is_added(name)).cloned());
+    }
+    // A field of the envelope's `source` is added as `__NAME` or as `__source_NAME`.
     let of_source = |name: &str| {
         let named = |(field, _): &&(Str<'_>, Token<'a>)| field[2..].trim_start_matches("source_") == name;
         added.0.iter().find(named).map_or(Token::Null, |(_, token)| *token)
@@ -74,7 +88,7 @@ pub fn message<'a>(
     let name = |field: &str, otherwise: &str| {
         Str(of_source(field).text().unwrap_or_else(|| otherwise.to_owned().into()))
     };
-    let [schema_name, table] = last_names(spelled_by(schema.as_deref()).unwrap_or(topic));
+    let path = split_path(schema_path(schema.as_deref()).unwrap_or(topic));
     let op = match &*added.text("__op") {
         _ if added.token("__deleted").scalar().is_some_and(|deleted| deleted == "true") => Op::Delete,
         "d" => Op::Delete,
@@ -84,7 +98,12 @@ pub fn message<'a>(
     Content::Change(ChangeEvent {
         op,
         style: Style::Flat,
-        names: [Str::default(), name("db", schema_name), name("schema", schema_name), name("table", table)],
+        source: SourceName {
+            server: Str::default(),
+            database: name("db", path.schema),
+            schema: name("schema", path.schema),
+            table: name("table", path.table),
+        },
         position: of_source("lsn").int().unwrap_or(0) as u64,
         sent_ms: added.token("__ts_ms").int(),
         source_ms: added.token("__source_ts_ms").int().unwrap_or(0),

@@ -2,18 +2,20 @@
 
 use std::collections::HashSet;
 
-use crate::decode::event::{ChangeEvent, Content, Images, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Style};
+use crate::decode::outcome::Skip;
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::{Error, Op, Result};
 
 enum MessageType {
     Row(Op),
-    Other(&'static str),
+    Other(Skip),
 }
 
-pub fn is_one(fields: &Fields<'_>) -> bool {
+/// Whether the message bears Maxwell's marks.
+pub fn recognizes(fields: &Fields<'_>) -> bool {
     let is_about_a_table = fields.has("database") && fields.has("ts");
-    match kind(fields) {
+    match message_type(fields) {
         Some(MessageType::Row(_)) => {
             fields.has("database") && fields.has("table") && fields.token("data").is_object()
         }
@@ -22,35 +24,35 @@ pub fn is_one(fields: &Fields<'_>) -> bool {
     }
 }
 
-fn kind(fields: &Fields<'_>) -> Option<MessageType> {
+fn message_type(fields: &Fields<'_>) -> Option<MessageType> {
     Some(match &*fields.text("type") {
         "insert" | "bootstrap-insert" => MessageType::Row(Op::Create),
         "update" => MessageType::Row(Op::Update),
         "delete" => MessageType::Row(Op::Delete),
-        "bootstrap-start" | "bootstrap-complete" => MessageType::Other("bootstrap"),
-        "heartbeat" => MessageType::Other("heartbeat"),
+        "bootstrap-start" | "bootstrap-complete" => MessageType::Other(Skip::Bootstrap),
+        "heartbeat" => MessageType::Other(Skip::Heartbeat),
         ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => {
-            MessageType::Other("schema_change")
+            MessageType::Other(Skip::SchemaChange)
         }
         _ => return None,
     })
 }
 
-pub fn message<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Content<'a>> {
+/// `record_key` names the key's columns if the message does not.
+pub fn parse<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Content<'a>> {
     let malformed =
         |what: &str| Error::bad_record(format!("not Maxwell's JSON: {what}"), "Check decode.format");
-    let op = match kind(fields)
-        .ok_or_else(|| malformed(&format!("its type is {}", fields.token("type").excerpt())))?
-    {
-        MessageType::Row(op) => op,
-        MessageType::Other(label) => return Ok(Content::Passed(label)),
+    let op = match message_type(fields) {
+        Some(MessageType::Row(op)) => op,
+        Some(MessageType::Other(skip)) => return Ok(Content::Skipped(skip)),
+        None => return Err(malformed(&format!("its type is {}", fields.token("type").excerpt()))),
     };
     let mut row = fields.token("data").fields().ok_or_else(|| malformed("`data` is no object"))?;
     let before = fields.token("old");
     // With `output_nulls=false`, a column that has changed and is left out has become NULL.
     let mut nulls = before.fields().unwrap_or_default();
     if !nulls.0.is_empty() {
-        let carried = HashSet::<&str>::from_iter(row.names());
+        let carried: HashSet<&str> = row.names().collect();
         nulls.0.retain(|(name, _)| !carried.contains(&**name));
         row.0.extend(nulls.0.into_iter().map(|(name, _)| (name, Token::Null)));
     }
@@ -63,7 +65,11 @@ pub fn message<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<
             key: key.or_else(|| key_names(record_key?)).unwrap_or_default(),
             may_be_minimal: true,
         },
-        names: [Str::default(), fields.text("database"), Str::default(), fields.text("table")],
+        source: SourceName {
+            database: fields.text("database"),
+            table: fields.text("table"),
+            ..SourceName::default()
+        },
         schema: None,
         rows: vec![Images { row, before }],
         position: 0,
@@ -72,7 +78,8 @@ pub fn message<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<
     }))
 }
 
-/// From `{"database": "d", "table": "t", "pk.id": 1}`, or from `["d", "t", [{"id": 1}]]`.
+/// The columns that a key names, in either of its forms: `{"database": "d", "table": "t", "pk.id": 1}`
+/// or `["d", "t", [{"id": 1}]]`.
 fn key_names(key: &[u8]) -> Option<Vec<Str<'_>>> {
     let key: Token<'_> = serde_json::from_slice(key).ok()?;
     if let Some(fields) = key.fields() {

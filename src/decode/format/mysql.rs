@@ -3,7 +3,7 @@
 use crate::decode::wire::schema::warn_once;
 use crate::model::{BinaryText, ColumnType, Encoding, Unit};
 
-/// From a declaration such as `bigint(20) unsigned` or `enum('a','b')`.
+/// The encoding for a declaration such as `bigint(20) unsigned` or `enum('a','b')`. An unknown type is text.
 pub fn encoding(declaration: &str) -> Encoding {
     use ColumnType::*;
     let (name, rest) = declaration.split_at(declaration.find(['(', ' ']).unwrap_or(declaration.len()));
@@ -43,14 +43,15 @@ pub fn encoding(declaration: &str) -> Encoding {
     })
 }
 
-/// `'a','it''s'`.
+/// The labels in a list such as `'a','it''s'`.
 fn labels(list: &str) -> std::sync::Arc<[String]> {
     let mut labels: Vec<String> = Vec::new();
     let mut pieces = list.split('\'');
     while let (Some(between), Some(piece)) = (pieces.next(), pieces.next()) {
-        match labels.last_mut().filter(|_| between.is_empty()) {
-            Some(label) => *label = format!("{label}'{piece}"),
-            None => labels.push(piece.to_owned()),
+        match labels.last_mut() {
+            // Two quotes in a row stand for one within a label.
+            Some(label) if between.is_empty() => *label = format!("{label}'{piece}"),
+            _ => labels.push(piece.to_owned()),
         }
     }
     labels.into()

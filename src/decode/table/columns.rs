@@ -2,101 +2,100 @@
 
 use std::collections::BTreeSet;
 
-use super::SourceTable;
+use super::source::SourceTable;
 use crate::config::TableSettings;
 use crate::decode::format::flat;
 use crate::decode::value::{cell, infer};
+use crate::decode::wire::limits::{MAX_NESTING, nests_too_deep};
 use crate::decode::wire::schema::SchemaColumn;
-use crate::decode::wire::token::{Fields, MAX_NESTING, Token, nests_too_deep};
+use crate::decode::wire::token::{Fields, Token};
 use crate::model::{Column, ColumnType, Encoding, Error, Result, Value};
 
 /// PostgreSQL allows 1,600, and Freshet needs some for itself.
 const MAX_COLUMNS: usize = 1590;
-/// Those that are left out included.
+/// The limit on the fields of one row, counting those that are skipped.
 pub const MAX_FIELDS: usize = 20_000;
 
 #[derive(Clone, Default)]
 pub struct ColumnReaders {
     pub kept: Vec<ColumnReader>,
-    /// Excluded columns, whose values are never even read, and what a producer adds of its own.
-    pub passed_over: BTreeSet<String>,
+    /// The fields whose values are never read: excluded columns, and what a producer adds of its own.
+    pub skipped: BTreeSet<String>,
 }
 
 #[derive(Clone)]
 pub struct ColumnReader {
     pub name: String,
     pub encoding: Encoding,
-    /// Guessed from the values so far, and free to widen.
+    /// The encoding was guessed from the values so far, so it may widen to fit another.
     pub is_inferred: bool,
-    /// The value's schema has it.
+    /// The schema of the record's value lists the column.
     pub is_listed: bool,
 }
 
 impl ColumnReaders {
-    pub fn of_schema(target: &SourceTable<'_>, settings: &TableSettings) -> Result<Self> {
-        let mut slots = Self::default();
-        for column in target.schema.iter().flat_map(|schema| &schema.columns) {
-            if slots.admit(&column.name, target, settings)? {
-                slots
+    /// The columns that the message's schema lists. There are none if it has no schema.
+    pub fn of_schema(source: &SourceTable<'_>, settings: &TableSettings) -> Result<Self> {
+        let mut readers = Self::default();
+        for column in source.schema.iter().flat_map(|schema| &schema.columns) {
+            if readers.admit(&column.name, source, settings)? {
+                readers
                     .kept
                     .push(ColumnReader { is_listed: true, ..ColumnReader::described(column, settings) });
             }
         }
-        Ok(slots)
+        Ok(readers)
     }
 
-    /// Adds and widens columns until they hold `fields` too. `known` is what the table has held before.
+    /// Adds and widens columns until they hold `fields` too. `known` are the columns that the target had in earlier runs.
     pub fn widen(
         &mut self,
         fields: &Fields<'_>,
-        target: &SourceTable<'_>,
+        source: &SourceTable<'_>,
         settings: &TableSettings,
         known: &[Column],
     ) -> Result<()> {
         for (name, token) in &fields.0 {
-            let at = match self.kept.iter().position(|slot| *slot.name == **name) {
+            let at = match self.kept.iter().position(|reader| *reader.name == **name) {
                 Some(at) => at,
-                None if self.passed_over.contains(&**name) || !self.admit(name, target, settings)? => {
+                None if self.skipped.contains(&**name) || !self.admit(name, source, settings)? => {
                     continue;
                 }
                 None => {
-                    let in_key =
-                        target.key_schema.and_then(|schema| schema.column(name)).filter(|_| target.is_flat);
-                    self.kept.push(in_key.map_or_else(
-                        || ColumnReader::undescribed(name, settings, known),
-                        |column| ColumnReader::described(column, settings),
-                    ));
+                    self.kept.push(ColumnReader::unlisted(name, source, settings, known));
                     self.kept.len() - 1
                 }
             };
-            let slot = &mut self.kept[at];
-            if slot.read(*token).is_none() {
-                let widened = slot.is_inferred.then(|| infer::widen(&slot.encoding, *token)).flatten();
-                slot.encoding = widened.ok_or_else(|| slot.misfit(*token))?;
+            let reader = &mut self.kept[at];
+            if reader.read(*token).is_none() {
+                let widened = if reader.is_inferred { infer::widen(&reader.encoding, *token) } else { None };
+                reader.encoding = widened.ok_or_else(|| reader.misfit(*token))?;
             }
         }
         Ok(())
     }
 
-    /// Whether a new field is to be a column.
-    fn admit(&mut self, name: &str, target: &SourceTable<'_>, settings: &TableSettings) -> Result<bool> {
-        if self.passed_over.len() > MAX_FIELDS {
+    /// Decides whether a new field becomes a column, and enters it as skipped if not.
+    fn admit(&mut self, name: &str, source: &SourceTable<'_>, settings: &TableSettings) -> Result<bool> {
+        if self.skipped.len() > MAX_FIELDS {
             return Err(too_wide());
         }
-        let names = [target.qualified(Some(name)), vec![format!("{}.{name}", settings.name)]].concat();
-        let is_kept = if target.key.contains(&name) {
+        let names = [source.qualified(Some(name)), vec![format!("{}.{name}", settings.name)]].concat();
+        let is_kept = if source.key.contains(&name) {
             if settings.columns.excludes(&names) {
                 let cause = format!("column.exclude.list takes in {name}, which is part of the key");
                 return Err(Error::conflict(cause, "Narrow the list, or set table.key to other columns"));
             }
             true
         } else {
-            settings.columns.keeps(&names) && !(target.is_flattened && flat::is_added(name))
+            settings.columns.keeps(&names) && !(source.is_flattened && flat::is_added(name))
         };
         if !is_kept {
-            self.passed_over.insert(name.to_owned());
+            self.skipped.insert(name.to_owned());
+        } else if self.kept.len() == MAX_COLUMNS {
+            return Err(too_wide());
         }
-        if is_kept && self.kept.len() == MAX_COLUMNS { Err(too_wide()) } else { Ok(is_kept) }
+        Ok(is_kept)
     }
 }
 
@@ -108,9 +107,10 @@ pub fn too_wide() -> Error {
 }
 
 impl ColumnReader {
-    pub fn described(column: &SchemaColumn, settings: &TableSettings) -> Self {
+    /// A column that a schema describes. `table.column.NAME.type` applies only if the schema gives no logical type.
+    fn described(column: &SchemaColumn, settings: &TableSettings) -> Self {
         let encoding = match settings.types.get(&column.name).filter(|_| column.is_bare) {
-            // The schema says that it is text, so it is no base64.
+            // Unscaled bytes would be declared as bytes, so this text holds the digits themselves.
             Some(Encoding::Scaled { .. }) if column.encoding == Encoding::Plain(ColumnType::Text) => {
                 &Encoding::Plain(ColumnType::Decimal)
             }
@@ -119,9 +119,22 @@ impl ColumnReader {
         Self { name: column.name.clone(), encoding: encoding.clone(), is_inferred: false, is_listed: false }
     }
 
+    /// A column that the value's schema does not list. A flat row may have taken it from the record's key,
+    /// whose schema then describes it.
+    fn unlisted(name: &str, source: &SourceTable<'_>, settings: &TableSettings, known: &[Column]) -> Self {
+        if source.is_flat
+            && let Some(column) = source.key_schema.and_then(|schema| schema.column(name))
+        {
+            return Self::described(column, settings);
+        }
+        Self::undescribed(name, settings, known)
+    }
+
+    /// A column with no schema. Its type is that of `table.column.NAME.type`, or else is inferred.
     fn undescribed(name: &str, settings: &TableSettings, known: &[Column]) -> Self {
         let declared = settings.types.get(name).cloned();
-        // By itself, a quoted NaN would make a column of numbers look like text, as a string would one of JSON.
+        // A quoted NaN in a column of numbers, or a string in a column of JSON, would by itself be inferred as
+        // text. So these types carry over from earlier runs.
         let first_guess = match known.iter().find(|column| column.name == name).map(|column| &column.ty) {
             Some(number @ (ColumnType::Float64 | ColumnType::Decimal)) => Encoding::Plain(number.clone()),
             Some(ColumnType::Json) => Encoding::Document,
@@ -135,16 +148,18 @@ impl ColumnReader {
         }
     }
 
+    /// `None` if the token does not fit the column.
     #[inline]
     pub fn read<'a>(&self, token: Token<'a>) -> Option<Value<'a>> {
         if self.is_inferred { infer::read(token, &self.encoding) } else { cell::read(token, &self.encoding) }
     }
 
-    /// For keys, which may have been serialised in another way than the row.
+    /// Also takes a number in quotes for an inferred column, since a key may be serialised unlike its row.
     pub fn read_leniently<'a>(&self, token: Token<'a>) -> Option<Value<'a>> {
         cell::read(token, &self.encoding)
     }
 
+    /// The error for a token that the column cannot take.
     fn misfit(&self, token: Token<'_>) -> Error {
         let name = &self.name;
         if token.text().or(token.json()).is_some_and(|json| nests_too_deep(&json)) {

@@ -4,15 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::columns::{ColumnReader, ColumnReaders};
+use super::source::SourceTable;
 use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::Fields;
 use crate::model::{Column, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, TabletBuilder, Value};
 
+/// A layout never changes. A row that does not fit it leads to a new one, and so to a new tablet.
 pub struct Layout {
     schema: Option<Arc<Schema>>,
-    slots: ColumnReaders,
-    /// `None` for a field that is passed over.
+    readers: ColumnReaders,
+    /// Each known field's position among the columns, or `None` for a field that is skipped.
     by_name: HashMap<String, Option<usize>>,
     pub builder: TabletBuilder,
 }
@@ -20,12 +22,14 @@ pub struct Layout {
 /// A message's columns in the layout's order.
 pub struct DecodedRow<'a> {
     pub values: Vec<Value<'a>>,
+    /// The columns that the message did not carry. One past the last stands for all that the layout lacks.
     pub missing: Vec<usize>,
-    /// Values that are NULL because they were MySQL's zero dates.
+    /// How many values are NULL because they were MySQL's zero dates.
     pub zero_dates: u64,
 }
 
 impl DecodedRow<'_> {
+    /// Roughly how much memory the row takes.
     pub fn bytes(&self) -> usize {
         size_of_val(&self.values[..])
             + size_of_val(&self.missing[..])
@@ -34,92 +38,106 @@ impl DecodedRow<'_> {
 }
 
 impl Layout {
+    /// It fails if a name is not allowed, or if one of the `key` columns is not among the readers.
     pub fn new(
         table: String,
         origin: Origin,
         schema: Option<Arc<Schema>>,
-        slots: ColumnReaders,
+        readers: ColumnReaders,
         key: &[&str],
     ) -> Result<Self> {
-        slots.kept.iter().map(|slot| &slot.name).chain([&table]).try_for_each(|name| check_name(name))?;
-        let kept = slots.kept.iter().enumerate().map(|(at, slot)| (slot.name.clone(), Some(at)));
+        for reader in &readers.kept {
+            check_name(&reader.name)?;
+        }
+        check_name(&table)?;
+        let kept = readers.kept.iter().enumerate().map(|(at, reader)| (reader.name.clone(), Some(at)));
         let mut by_name: HashMap<String, Option<usize>> = kept.collect();
-        if by_name.len() < slots.kept.len() {
+        if by_name.len() < readers.kept.len() {
             return Err(Error::bad_record(
                 "the schema lists a column twice",
                 "Correct the producer's schema",
             ));
         }
-        by_name.extend(slots.passed_over.iter().map(|name| (name.clone(), None)));
+        by_name.extend(readers.skipped.iter().map(|name| (name.clone(), None)));
         let key =
             key.iter().map(|name| by_name.get(*name).copied().flatten().ok_or_else(|| no_key_value(name)));
-        let columns =
-            slots.kept.iter().map(|slot| Column { name: slot.name.clone(), ty: slot.encoding.column_type() });
+        let columns = readers
+            .kept
+            .iter()
+            .map(|reader| Column { name: reader.name.clone(), ty: reader.encoding.column_type() });
         let shape = Shape { table, origin, columns: columns.collect(), key: key.collect::<Result<_>>()? };
-        Ok(Self { schema, slots, by_name, builder: TabletBuilder::new(Arc::new(shape)) })
+        Ok(Self { schema, readers, by_name, builder: TabletBuilder::new(Arc::new(shape)) })
     }
 
     pub fn shape(&self) -> &Shape {
         self.builder.shape()
     }
 
-    pub fn slots(&self) -> &ColumnReaders {
-        &self.slots
+    pub fn readers(&self) -> &ColumnReaders {
+        &self.readers
     }
 
-    fn key_slots(&self) -> impl Iterator<Item = &ColumnReader> {
-        self.shape().key.iter().map(|&at| &self.slots.kept[at])
+    fn key_readers(&self) -> impl Iterator<Item = &ColumnReader> {
+        self.shape().key.iter().map(|&at| &self.readers.kept[at])
     }
 
-    pub fn key_names(&self) -> impl Iterator<Item = &str> {
-        self.key_slots().map(|slot| slot.name.as_str())
+    fn key_names(&self) -> impl Iterator<Item = &str> {
+        self.key_readers().map(|reader| reader.name.as_str())
     }
 
-    pub fn has_schema(&self, schema: Option<&Arc<Schema>>) -> bool {
-        self.schema.as_ref().map(Arc::as_ptr) == schema.map(Arc::as_ptr)
+    /// Whether the layout was made for this message's schema and key. Schemas are cached, so the same
+    /// schema is the same allocation.
+    pub fn describes(&self, source: &SourceTable<'_>) -> bool {
+        self.schema.as_ref().map(Arc::as_ptr) == source.schema.map(Arc::as_ptr)
+            && self.key_names().eq(source.key.iter().copied())
     }
 
-    /// `None` if a field is new or does not fit its column. A column that the message lacks no longer
-    /// exists and is NULL, unless its schema lists it or `keeps_absent`: then it was left out.
+    /// Reads a row. `None` if a field is new, or its value does not fit its column.
+    ///
+    /// A column that the message lacks is marked as missing if the schema lists it, or with `keeps_absent`.
+    /// Otherwise the source has dropped the column, and it is NULL.
     pub fn read<'a>(
         &self,
         fields: &Fields<'a>,
         unavailable: &Unavailable,
         keeps_absent: bool,
     ) -> Option<DecodedRow<'a>> {
-        let slots = &self.slots.kept;
+        let readers = &self.readers.kept;
         let mut row =
-            DecodedRow { values: vec![Value::Null; slots.len()], missing: Vec::new(), zero_dates: 0 };
-        let (mut next, mut found) = (0, 0);
+            DecodedRow { values: vec![Value::Null; readers.len()], missing: Vec::new(), zero_dates: 0 };
+        let mut next = 0;
+        let mut found = 0;
         for (name, token) in &fields.0 {
-            let in_place = slots.get(next).is_some_and(|slot| *slot.name == **name);
-            let Some(at) = (if in_place { Some(next) } else { *self.by_name.get(&**name)? }) else {
-                continue;
-            };
-            (next, found) = (at + 1, found + 1);
+            // Fields nearly always come in the layout's order, which saves looking them up.
+            let is_next = readers.get(next).is_some_and(|reader| *reader.name == **name);
+            let position = if is_next { Some(next) } else { *self.by_name.get(&**name)? };
+            let Some(at) = position else { continue };
+            next = at + 1;
+            found += 1;
             if unavailable.is(*token) {
                 row.missing.push(at);
             } else {
-                row.values[at] = slots[at].read(*token)?;
+                row.values[at] = readers[at].read(*token)?;
                 row.zero_dates += u64::from(matches!(row.values[at], Value::Null) && !token.is_null());
             }
         }
-        if found < slots.len() {
+        if found < readers.len() {
             let is_left_out =
-                |at: &usize| (keeps_absent || slots[*at].is_listed) && !fields.has(&slots[*at].name);
-            row.missing.extend((0..slots.len()).filter(is_left_out));
+                |at: &usize| (keeps_absent || readers[*at].is_listed) && !fields.has(&readers[*at].name);
+            row.missing.extend((0..readers.len()).filter(is_left_out));
         }
         if keeps_absent {
-            row.missing.push(slots.len());
+            row.missing.push(readers.len());
         }
         Some(row)
     }
 
-    /// The key that `fields` hold, or that they and `rest` do between them.
+    /// Reads a key from `fields`, taking the columns that they lack from `rest`. `None` if a column is
+    /// absent, NULL or not of its type.
     pub fn read_key(&self, fields: &Fields<'_>, rest: &Fields<'_>) -> Option<Key> {
-        let values = self.key_slots().map(|slot| {
-            let token = fields.get(&slot.name).or_else(|| rest.get(&slot.name))?;
-            slot.read_leniently(token).filter(|value| *value != Value::Null)
+        let values = self.key_readers().map(|reader| {
+            let token = fields.get(&reader.name).or_else(|| rest.get(&reader.name))?;
+            reader.read_leniently(token).filter(|value| *value != Value::Null)
         });
         values.collect::<Option<Vec<_>>>().map(Key::of)
     }
@@ -128,19 +146,26 @@ impl Layout {
         Key::of(self.shape().key.iter().map(|&at| row.values[at].borrowed()))
     }
 
+    /// Refuses a row whose key has a NULL in it.
     pub fn check_key(&self, row: &DecodedRow<'_>) -> Result<()> {
         let absent = self.shape().key.iter().find(|&&at| row.values[at] == Value::Null);
-        absent.map_or(Ok(()), |&at| Err(no_key_value(&self.slots.kept[at].name)))
+        match absent {
+            Some(&at) => Err(no_key_value(&self.readers.kept[at].name)),
+            None => Ok(()),
+        }
     }
 
     /// A delete's values: the key, and NULL elsewhere.
     pub fn key_row(&self, key: &Key) -> DecodedRow<'static> {
-        let mut values = vec![Value::Null; self.slots.kept.len()];
-        self.shape().key.iter().zip(key.values()).for_each(|(&at, value)| values[at] = value);
+        let mut values = vec![Value::Null; self.readers.kept.len()];
+        for (&at, value) in self.shape().key.iter().zip(key.values()) {
+            values[at] = value;
+        }
         DecodedRow { values, missing: Vec::new(), zero_dates: 0 }
     }
 }
 
+/// Refuses a name for a table or a column that a database cannot take, or that Freshet keeps for itself.
 pub fn check_name(name: &str) -> Result<()> {
     if name.is_empty() || name.contains('\0') || name.to_ascii_lowercase().starts_with(RESERVED_PREFIX) {
         return Err(Error::bad_record(

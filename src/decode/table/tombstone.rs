@@ -1,117 +1,207 @@
-//! Finds the table of a tombstone, which has only its key to go by.
+//! Finds the table of a tombstone, which has no value to name it.
+//!
+//! A tombstone is for the one known table that its key fits. If it fits several, it has no table. If it fits
+//! none, as at the start of a compacted topic, the target is worked out from the name of the key's schema or
+//! of the topic, unless that could give another target than the table's rows would.
 
 use super::columns::{ColumnReader, ColumnReaders};
 use super::layout::Layout;
-use super::{SourceTable, Tables};
-use crate::decode::format::flat;
+use super::source::SourceTable;
+use super::tables::{LayoutId, Tables};
+use crate::decode::event::SourceName;
+use crate::decode::format::flat::{TablePath, split_path};
 use crate::decode::wire::key::RecordKey;
 use crate::model::{Column, Encoding, Result, Shape};
 
-impl Tables {
-    /// Chooses the layout of the table with the key schema's name, else the only table with such a key, else
-    /// the one that the schema's or the topic's name spells out.
-    pub fn find_by_key(&mut self, key: &RecordKey<'_>) -> Result<bool> {
-        let name = key.schema.as_ref().and_then(|schema| schema.name.as_deref());
-        // A router gives all its tables one key schema, so then, and beside tables that are left out, the
-        // name must be the table's own.
-        let path = key.routed.as_deref().or(spelled_by(key).filter(|_| !self.settings.tables.is_empty()));
-        let is_named = |shape: &Shape| {
-            path.is_none_or(|path| {
-                shape.origin.is_flat || flat::last_names(&shape.origin.source)[1] == flat::last_names(path)[1]
-            })
+/// What `table.include.list` and `table.exclude.list` say about a tombstone's table.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Listing {
+    Included,
+    Excluded,
+    /// The topic carries flat rows of both included and excluded tables, and the key names neither.
+    Unknown,
+}
+
+/// `is_flat` says that the topic's rows have no envelopes.
+pub fn listing(tables: &Tables, key: &RecordKey<'_>, is_flat: bool) -> Listing {
+    let lists = &tables.settings.tables;
+    if lists.is_empty() {
+        return Listing::Included;
+    }
+    let listing_of = |path: &str| {
+        let TablePath { schema, table } = split_path(path);
+        let name = SourceName { schema, table, ..SourceName::default() };
+        let source = SourceTable { name, ..SourceTable::default() };
+        if lists.keeps(&source.qualified(None)) { Listing::Included } else { Listing::Excluded }
+    };
+    if let Some(path) = key.routed.as_deref().or(key.schema_path()) {
+        return listing_of(path);
+    }
+    if tables.has_flat_rows() {
+        return if tables.has_excluded { Listing::Unknown } else { Listing::Included };
+    }
+    if !is_flat && (tables.has_envelopes() || tables.has_excluded) {
+        // Envelopes bring their own deletes, so it is safer to drop this one than to guess its table.
+        return Listing::Excluded;
+    }
+    listing_of(&tables.topic)
+}
+
+/// Makes the layout of the tombstone's table the current one. Returns false if the table cannot be told.
+pub fn select_layout(tables: &mut Tables, key: &RecordKey<'_>) -> Result<bool> {
+    match Router::new(tables, key).route()? {
+        Route::Existing(position) => tables.select(position),
+        Route::New(id, layout) => tables.install(id, *layout),
+        Route::Nowhere => return Ok(false),
+    }
+    Ok(true)
+}
+
+enum Route {
+    /// The layout at this position.
+    Existing(usize),
+    New(LayoutId, Box<Layout>),
+    Nowhere,
+}
+
+struct Router<'a> {
+    tables: &'a Tables,
+    key: &'a RecordKey<'a>,
+    /// The name that the source table must have, where matching the key's schema is not enough.
+    source_table: Option<&'a str>,
+    /// Whether rows have named any of the topic's tables.
+    has_rows: bool,
+}
+
+impl<'a> Router<'a> {
+    fn new(tables: &'a Tables, key: &'a RecordKey<'a>) -> Self {
+        let path = match key.routed.as_deref() {
+            // Debezium's topic router gives all its tables one key schema.
+            Some(path) => Some(path),
+            // An excluded table is never known, so its tombstone could fit just one table: the wrong one.
+            None if !tables.settings.tables.is_empty() => key.schema_path(),
+            None => None,
         };
-        // A table that only tombstones have named was a guess, and yields to any that rows have named.
-        let has_rows = self.has_carried(true) || self.has_carried(false);
-        let fits = |shape: &Shape| {
-            let named_alike = name.is_none()
-                || shape.origin.key_schema.is_none()
-                || shape.origin.key_schema.as_deref() == name;
-            named_alike
-                && is_named(shape)
-                && !(has_rows && name.is_none() && shape.origin.source.is_empty())
-                && shape.key.iter().all(|&at| key.fields.has(&shape.columns[at].name))
-        };
-        let mut shapes = self.shapes().filter(|shape| fits(shape));
-        let first = shapes.next();
-        if first.is_some_and(|first| shapes.any(|other| other.table != first.table)) {
-            return Ok(false);
+        Self {
+            tables,
+            key,
+            source_table: path.map(|path| split_path(path).table),
+            has_rows: tables.shapes().any(|shape| shape.origin.has_rows()),
         }
-        drop(shapes);
-        let is_its = |shape: &Shape| {
-            first.is_some_and(|first| first.table == shape.table && shape.key.len() == first.key.len())
-        };
-        if let Some(at) = self.layouts.iter().position(|(_, layout)| {
-            fits(layout.shape()) || (layout.shape().origin.source.is_empty() && is_its(layout.shape()))
-        }) {
-            self.last = at;
-            return Ok(true);
+    }
+
+    fn route(&self) -> Result<Route> {
+        let mut fitting = self.tables.shapes().filter(|shape| self.fits(shape));
+        let known = fitting.next();
+        if let Some(known) = known
+            && fitting.any(|other| other.table != known.table)
+        {
+            return Ok(Route::Nowhere);
         }
-        let table = match (first, spelled_by(key)) {
-            (Some(shape), _) => Some(shape.table.clone()),
-            (None, _) if key.routed.is_some() => None,
-            // Another key than the topic's rows have, or a name that only their envelopes give in full.
-            (None, None) if self.has_carried(false) && self.settings.name.contains('{') => None,
-            (None, _) if self.settings.name.contains("{database}") && !self.has_carried(true) => None,
-            (None, path) => {
-                let [schema, table] = flat::last_names(path.unwrap_or(&self.topic));
-                self.table_name(["", schema, schema, table]).ok()
-            }
+        if let Some(position) = self.tables.layout_shapes().position(|shape| self.can_use(shape, known)) {
+            return Ok(Route::Existing(position));
+        }
+        let target = match known {
+            Some(shape) => Some(shape.table.clone()),
+            None => self.guess_target(),
         };
-        let key_names: Vec<&str> = match first {
-            Some(shape) => shape.key.iter().map(|&at| shape.columns[at].name.as_str()).collect(),
-            None if self.settings.key.is_empty() => key.fields.names().collect(),
-            None => self.settings.key.iter().map(String::as_str).collect(),
-        };
-        let Some(table) = table.filter(|_| key_names.iter().all(|name| key.fields.has(name))) else {
-            return Ok(false);
-        };
-        let target = SourceTable {
-            schema: key.schema.as_ref(),
-            key: &key_names,
-            key_schema: key.schema.as_deref(),
+        let Some(target) = target else { return Ok(Route::Nowhere) };
+        let key_names = self.key_names(known);
+        if !key_names.iter().all(|name| self.key.fields.has(name)) {
+            return Ok(Route::Nowhere);
+        }
+        let layout = self.key_layout(&target, &key_names, known)?;
+        let key_schema = self.key.schema_name().unwrap_or_default().to_owned();
+        Ok(Route::New(LayoutId::Tombstones { target, key_schema }, Box::new(layout)))
+    }
+
+    /// Whether the tombstone could be for the table of this shape.
+    fn fits(&self, shape: &Shape) -> bool {
+        let origin = &shape.origin;
+        if let Some(ours) = self.key.schema_name()
+            && let Some(theirs) = &origin.key_schema
+            && ours != theirs
+        {
+            return false;
+        }
+        if let Some(table) = self.source_table
+            && !origin.is_flat
+            && split_path(&origin.source).table != table
+        {
+            return false;
+        }
+        // A table that only tombstones have named was a guess. Without a schema's name to confirm it, it
+        // gives way to the tables that rows have named.
+        if !origin.has_rows() && self.has_rows && self.key.schema_name().is_none() {
+            return false;
+        }
+        shape.key_names().all(|name| self.key.fields.has(name))
+    }
+
+    /// Whether a layout of this shape can take the tombstone: it fits, or it was made for earlier tombstones
+    /// of the `known` table.
+    fn can_use(&self, shape: &Shape, known: Option<&Shape>) -> bool {
+        let is_for = |known: &Shape| known.table == shape.table && known.key.len() == shape.key.len();
+        self.fits(shape) || (!shape.origin.has_rows() && known.is_some_and(is_for))
+    }
+
+    /// The target of a tombstone that fits no known table. `None` where a guess could be wrong.
+    fn guess_target(&self) -> Option<String> {
+        let template = &self.tables.settings.name;
+        let path = self.key.schema_path();
+        // A routed key's schema and topic are named after the router, and not after the table.
+        if self.key.routed.is_some() {
+            return None;
+        }
+        // Envelopes name the topic's tables, and this key is of none of them.
+        if path.is_none() && template.contains('{') && self.tables.has_envelopes() {
+            return None;
+        }
+        // Only an envelope names the database.
+        if template.contains("{database}") && !self.tables.has_flat_rows() {
+            return None;
+        }
+        let TablePath { schema, table } = split_path(path.unwrap_or(&self.tables.topic));
+        self.tables.target_name(SourceName { server: "", database: schema, schema, table }).ok()
+    }
+
+    /// The key's columns: those of the known table, or else of `table.key`, or else of the record's key.
+    fn key_names(&self, known: Option<&'a Shape>) -> Vec<&'a str> {
+        let declared = &self.tables.settings.key;
+        match known {
+            Some(shape) => shape.key_names().collect(),
+            None if declared.is_empty() => self.key.fields.names().collect(),
+            None => declared.iter().map(String::as_str).collect(),
+        }
+    }
+
+    /// A layout of only the key's columns.
+    fn key_layout(&self, target: &str, key_names: &[&str], known: Option<&Shape>) -> Result<Layout> {
+        let settings = &self.tables.settings;
+        let source = SourceTable {
+            schema: self.key.schema.as_ref(),
+            key: key_names,
+            key_schema: self.key.schema.as_deref(),
             ..SourceTable::default()
         };
-        let mut slots = ColumnReaders::of_schema(&target, &self.settings)?;
-        slots.widen(&key.fields, &target, &self.settings, &[])?;
-        slots.kept.retain(|slot| key_names.contains(&slot.name.as_str()));
-        slots
-            .kept
-            .iter_mut()
-            .for_each(|slot| adopt_known_type(slot, first.map_or(&[], |shape| &shape.columns)));
-        let layout = Layout::new(table.clone(), self.origin(&target), None, slots, &key_names)?;
-        // No message can name a source table so, since names with a NUL are refused.
-        self.adopt([table, name.unwrap_or_default().to_owned(), String::new(), "\0".into()], layout);
-        Ok(true)
-    }
-
-    /// Whether a tombstone is for a table that the lists let in. `None` if that cannot be told.
-    pub fn is_tombstone_wanted(&self, key: &RecordKey<'_>, is_flat: bool) -> Option<bool> {
-        let keeps = |path: &str| {
-            let [schema, table] = flat::last_names(path);
-            self.settings.tables.keeps(
-                &SourceTable { names: ["", "", schema, table], ..SourceTable::default() }.qualified(None),
-            )
-        };
-        match key.routed.as_deref().or(spelled_by(key)) {
-            _ if self.settings.tables.is_empty() => Some(true),
-            Some(path) => Some(keeps(path)),
-            None if self.has_carried(true) => (!self.has_excluded).then_some(true),
-            None => Some((is_flat || !self.has_carried(false) && !self.has_excluded) && keeps(&self.topic)),
+        let mut readers = ColumnReaders::of_schema(&source, settings)?;
+        readers.widen(&self.key.fields, &source, settings, &[])?;
+        readers.kept.retain(|reader| key_names.contains(&reader.name.as_str()));
+        if let Some(known) = known {
+            for reader in &mut readers.kept {
+                use_known_type(reader, &known.columns);
+            }
         }
+        Layout::new(target.to_owned(), self.tables.origin(&source), None, readers, key_names)
     }
 }
 
-/// `server.schema.table`, if the key's schema is named as Debezium names them.
-fn spelled_by<'a>(key: &'a RecordKey<'_>) -> Option<&'a str> {
-    key.schema.as_ref()?.name.as_deref()?.strip_suffix(".Key")
-}
-
-/// Where only one of key and value has a schema, the key must be read as the value's columns were.
-fn adopt_known_type(slot: &mut ColumnReader, known: &[Column]) {
-    if let Some(column) = known.iter().find(|column| {
-        column.name == slot.name
-            && (slot.is_inferred || column.ty.widen(&slot.encoding.column_type()).is_none())
-    }) {
-        (slot.encoding, slot.is_inferred) = (Encoding::Plain(column.ty.clone()), false);
+/// A key must be read as the table's rows were, even where only one of the key and the value has a schema.
+/// So the table's type replaces one that was inferred, or that does not widen to it.
+fn use_known_type(reader: &mut ColumnReader, known: &[Column]) {
+    let Some(column) = known.iter().find(|column| column.name == reader.name) else { return };
+    if reader.is_inferred || column.ty.widen(&reader.encoding.column_type()).is_none() {
+        reader.encoding = Encoding::Plain(column.ty.clone());
+        reader.is_inferred = false;
     }
 }

@@ -114,6 +114,16 @@ fn a_key_change_is_linked_by_its_header_or_by_table_key() {
 }
 
 #[test]
+fn an_unreadable_key_change_header_does_not_make_the_change_bad() {
+    let new_key: Vec<Header> = vec![("__debezium.newkey".into(), Some(b"{cut".into()))];
+    let mut decoder = decoder(&[]);
+    for value in [change("d", "t", "null"), String::new()] {
+        assert_eq!(feed(&mut decoder, r#"{"id":1}"#, value, &new_key), Ok(Decoded::Change(0)));
+        assert_eq!(changes(&mut decoder), ["Delete t id=1"]);
+    }
+}
+
+#[test]
 fn a_tombstone_finds_its_table_by_its_key_or_is_passed_over() {
     let key = |table: &str| {
         format!(
@@ -140,9 +150,9 @@ fn what_is_no_change_is_recognised_and_what_is_bad_says_why() {
     let mut decoder = decoder(&[]);
     let mut outcome = |key: &str, value: &str| format!("{:?}", feed(&mut decoder, key, value, &NoHeaders));
     for (key, value, expected) in [
-        ("", r#"{"ts_ms":1}"#.into(), "heartbeat"),
-        ("", r#"{"status":"END","id":"1","event_count":2}"#.into(), "transaction"),
-        ("", r#"{"source":{},"ddl":"DROP TABLE t"}"#.into(), "schema_change"),
+        ("", r#"{"ts_ms":1}"#.into(), "Skipped(Heartbeat)"),
+        ("", r#"{"status":"END","id":"1","event_count":2}"#.into(), "Skipped(Transaction)"),
+        ("", r#"{"source":{},"ddl":"DROP TABLE t"}"#.into(), "Skipped(SchemaChange)"),
         ("", r#"{"id":1,"status":"END","total":2,"ts_ms":1}"#.into(), "no `op`"),
         ("", "{".into(), "not JSON"),
         ("", change("c", "t", r#"{"id":1}"#), "table.key"),
@@ -158,7 +168,8 @@ fn what_is_no_change_is_recognised_and_what_is_bad_says_why() {
 #[test]
 fn other_modes_of_the_connector_give_the_same_values() {
     let named = |wire: &str, name: &str| format!(r#""type":"{wire}","name":"io.debezium.time.{name}""#);
-    let (text, long) = (r#""type":"string""#.to_owned(), r#""type":"int64""#.to_owned());
+    let text = r#""type":"string""#.to_owned();
+    let long = r#""type":"int64""#.to_owned();
     let unsigned = long.clone() + r#","parameters":{"__debezium.source.column.type":"BIGINT UNSIGNED"}"#;
     let bytes = Value::from(&b"\xfb\xff"[..]);
     for (declared, field, token, expected) in [
@@ -191,7 +202,7 @@ fn other_modes_of_the_connector_give_the_same_values() {
     ] {
         let property = format!("table.column.c.type={declared}");
         let tablet =
-            only_tablet(&Vec::from_iter((!declared.is_empty()).then_some(&*property)), typed(&field, token));
+            only_tablet(&if declared.is_empty() { vec![] } else { vec![&*property] }, typed(&field, token));
         assert_eq!(readable(&tablet), expected, "{field}");
     }
 }
@@ -210,7 +221,7 @@ fn what_is_past_a_limit_is_refused_and_what_is_at_it_is_not() {
         )
     };
     let nested = |depth: usize| format!(r#","c":{}{}"#, "[".repeat(depth), "]".repeat(depth));
-    let wide = |columns: usize| String::from_iter((1..columns).map(|at| format!(r#","c{at}":1"#)));
+    let wide = |columns: usize| (1..columns).map(|at| format!(r#","c{at}":1"#)).collect::<String>();
     for (properties, row, expected) in [
         (&[][..], nested(500), "Ok"),
         (&[], nested(501), "column c nests more than 500 deep"),
@@ -236,8 +247,8 @@ fn lists_leave_out_tables_and_columns_and_their_tombstones() {
     let row = r#"{"id":1,"ssn":"x","name":"n","other":2}"#;
     for (value, expected) in [
         (change("c", "t", row), Decoded::Change(0)),
-        (change("c", "audit_log", row), Decoded::Passed("excluded")),
-        (String::new(), Decoded::Passed("excluded")),
+        (change("c", "audit_log", row), Decoded::Skipped(Skip::Excluded)),
+        (String::new(), Decoded::Skipped(Skip::Excluded)),
     ] {
         assert_eq!(feed(&mut decoder, r#"{"id":1}"#, &value, &NoHeaders), Ok(expected));
     }

@@ -41,7 +41,8 @@ fn a_key_may_be_one_bare_value_and_a_tombstone_may_come_first() {
 
 #[test]
 fn auto_says_why_it_will_not_take_an_object_for_a_row() {
-    let (mut decoder, key) = (decoder(&[]), r#"{"id":1}"#);
+    let mut decoder = decoder(&[]);
+    let key = r#"{"id":1}"#;
     assert!(
         outcome(&mut decoder, "", key)
             .contains("as a plain row it has no key. If it is a plain row, set table.key")

@@ -6,8 +6,7 @@ mod properties;
 
 use super::*;
 use crate::config::Config;
-use crate::model::{ColumnType, Header, Headers, Value};
-use crate::model::{Key, NoHeaders, Op};
+use crate::model::{ColumnType, Header, Headers, Key, NoHeaders, Op, Record, Result, Tablet, Value};
 
 const MARKER: &str = "__debezium_unavailable_value";
 
@@ -17,7 +16,8 @@ fn decoder(properties: &[&str]) -> Decoder {
 
 /// The schemas are numbered from 1.
 fn decoder_with(properties: &[&str], schemas: &[String]) -> Decoder {
-    let config = Config::load(None, &Vec::from_iter(properties.iter().map(|text| text.to_string()))).unwrap();
+    let properties: Vec<String> = properties.iter().map(|text| text.to_string()).collect();
+    let config = Config::load(None, &properties).unwrap();
     let settings = config.topic("", &Default::default()).table;
     Decoder::new("shop.public.rows", 2, &settings, Vec::new(), &Registry::preloaded(schemas).unwrap())
 }
@@ -28,7 +28,8 @@ fn feed(
     value: impl AsRef<[u8]>,
     headers: &dyn Headers,
 ) -> Result<Decoded> {
-    let (key, value) = (Some(key.as_ref()), Some(value.as_ref()));
+    let key = Some(key.as_ref());
+    let value = Some(value.as_ref());
     decoder.decode(&Record { partition: 0, offset: 0, timestamp_ms: Some(1), key, value, headers })
 }
 
@@ -60,7 +61,7 @@ fn changes(decoder: &mut Decoder) -> Vec<String> {
             Some(format!(" {}={text}", column.name))
         });
         let rest = if tablet.is_missing(shape.columns.len(), row) { " ..." } else { "" };
-        format!("{:?} {}{}{rest}", tablet.op(row), shape.table, String::from_iter(cells))
+        format!("{:?} {}{}{rest}", tablet.op(row), shape.table, cells.collect::<String>())
     };
     decoder.take().iter().flat_map(|tablet| (0..tablet.rows()).map(|row| describe(tablet, row))).collect()
 }
@@ -70,7 +71,7 @@ fn outcome(decoder: &mut Decoder, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>
     match (feed(decoder, key, value, &NoHeaders), changes(decoder)) {
         (Ok(Decoded::Change(_) | Decoded::Truncate), changes) => changes.join("; "),
         (_, changes) if !changes.is_empty() => panic!("it added {changes:?}"),
-        (Ok(Decoded::Passed(label)), _) => label.to_owned(),
+        (Ok(Decoded::Skipped(skip)), _) => skip.label().to_owned(),
         (Err(error), _) => error.to_string(),
     }
 }

@@ -129,7 +129,7 @@ fn debezium_flattened() {
 #[test]
 fn canal() {
     holds_for(|row| {
-        let latin1 = String::from_iter(row.bytes.iter().map(|&byte| char::from(byte)));
+        let latin1: String = row.bytes.iter().map(|&byte| char::from(byte)).collect();
         let data = json!({"bytes": latin1, "id": row.id.to_string(), "sum": row.sum(), "text": row.text});
         let types = json!({"bytes": "blob", "id": "bigint", "sum": "decimal(39,2)", "text": "text"});
         json!({"table": "rows", "isDdl": false, "type": "INSERT", "data": [data], "mysqlType": types})

@@ -1,13 +1,15 @@
-//! One token into one value, exactly.
+//! Reads a token as a value of a known encoding, and loses nothing of it.
 
 use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use itertools::Itertools;
 use serde::de::IgnoredAny;
 
 use super::{decimal, time};
-use crate::decode::wire::token::{Token, nests_too_deep};
+use crate::decode::wire::limits::nests_too_deep;
+use crate::decode::wire::token::Token;
 use crate::model::{BinaryText, ColumnType, Encoding, Value};
 
 /// `None` if the token is no value of this encoding.
@@ -67,13 +69,10 @@ fn plain<'a>(token: Token<'a>, ty: &ColumnType) -> Option<Value<'a>> {
         (Decimal, _) if token.is_object() => variable_scale(token)?.into(),
         (Decimal, _) => decimal::from_text(&token.scalar()?, 0)?.into(),
         (Bytes, _) => Value::Bytes(token.bytes()?),
-        (Uuid, Token::Bytes(bytes)) => uuid_text(bytes.try_into().ok()?).into(),
-        (Uuid, _) => {
-            let digits = from_hex(&token.text()?.replace('-', ""))?;
-            uuid_text(digits.try_into().ok()?).into()
-        }
+        (Uuid, _) => uuid(token)?.into(),
         (Json, _) => match token.text() {
-            Some(text) => serde_json::from_str::<IgnoredAny>(&text).ok().and(document(text))?,
+            Some(text) if serde_json::from_str::<IgnoredAny>(&text).is_err() => return None,
+            Some(text) => document(text)?,
             None => document(token.json()?)?,
         },
         (Date, _) => time::date(token)?,
@@ -86,9 +85,10 @@ fn plain<'a>(token: Token<'a>, ty: &ColumnType) -> Option<Value<'a>> {
 }
 
 fn document(json: Cow<'_, str>) -> Option<Value<'_>> {
-    (!nests_too_deep(&json)).then_some(Value::Text(json))
+    if nests_too_deep(&json) { None } else { Some(Value::Text(json)) }
 }
 
+/// A decimal of a known scale, in whichever form Debezium's `decimal.handling.mode` gives it.
 fn scaled(token: Token<'_>, scale: i32) -> Option<String> {
     match (token, token.text()) {
         (Token::Bytes(bytes), _) => decimal::from_unscaled(bytes, scale),
@@ -103,7 +103,7 @@ fn scaled(token: Token<'_>, scale: i32) -> Option<String> {
     }
 }
 
-/// Debezium's `{"scale": 2, "value": "AJw="}`.
+/// Reads Debezium's `VariableScaleDecimal`, such as `{"scale": 2, "value": "AJw="}`.
 pub fn variable_scale(token: Token<'_>) -> Option<String> {
     let fields = token.fields().filter(|fields| fields.0.len() == 2)?;
     decimal::from_unscaled(&fields.token("value").bytes()?, fields.token("scale").int()?.try_into().ok()?)
@@ -124,17 +124,25 @@ fn from_hex(text: &str) -> Option<Vec<u8>> {
     text.as_bytes().chunks(2).map(byte).collect()
 }
 
-pub fn uuid_text(bytes: [u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+/// A UUID in lower case with hyphens, from 16 bytes, or from 32 hex digits with hyphens anywhere among them.
+fn uuid(token: Token<'_>) -> Option<String> {
+    let uuid = match token {
+        Token::Bytes(bytes) => uuid::Uuid::from_slice(bytes).ok()?,
+        _ => {
+            let digits = token.text()?.replace('-', "");
+            digits.parse::<uuid::fmt::Simple>().ok()?.into_uuid()
+        }
+    };
+    Some(uuid.to_string())
 }
 
-/// The wire drops leading zeros. They are restored where the schema gives a length.
+/// Bits as ones and zeros. The wire drops leading zeros, which are restored if the schema gives a length.
 fn bits(little_endian: &[u8], length: Option<usize>) -> String {
     let all: String = little_endian.iter().rev().map(|byte| format!("{byte:08b}")).collect();
     format!("{:0>width$}", all.trim_start_matches('0'), width = length.unwrap_or(1))
 }
 
+/// An array as JSON. Bytes and non-finite numbers are spelled as PostgreSQL reads them.
 fn array(token: Token<'_>, element: &Encoding) -> Option<serde_json::Value> {
     let ty = element.column_type();
     let elements = token.items()?.into_iter().map(|token| {
@@ -145,9 +153,7 @@ fn array(token: Token<'_>, element: &Encoding) -> Option<serde_json::Value> {
             Value::Float(value) if value.is_finite() => value.into(),
             infinite @ Value::Float(_) => ColumnType::Decimal.admit(infinite).as_text()?.into(),
             Value::Text(text) => text.into(),
-            Value::Bytes(bytes) => {
-                bytes.iter().fold(r"\x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")).into()
-            }
+            Value::Bytes(bytes) => format!(r"\x{:02x}", bytes.iter().format("")).into(),
         })
     });
     elements.collect()

@@ -6,7 +6,7 @@ use num_bigint::BigInt;
 const MAX_WHOLE_DIGITS: i64 = 131_072;
 const MAX_FRACTION_DIGITS: i64 = 16_383;
 
-/// From big-endian two's-complement bytes.
+/// The text of a decimal whose unscaled value is these big-endian two's-complement bytes.
 pub fn from_unscaled(bytes: &[u8], scale: i32) -> Option<String> {
     let digits = match bytes.len() {
         1..=8 => {
@@ -19,11 +19,18 @@ pub fn from_unscaled(bytes: &[u8], scale: i32) -> Option<String> {
     place_point(digits.starts_with('-'), digits.trim_start_matches('-'), scale.into())
 }
 
-/// From a number in any notation, padded with zeros to `min_scale`.
+/// The spellings of values that are no numbers, in any case, and what each is stored as.
+const NON_NUMBERS: [(&str, &str); 5] = [
+    ("nan", "NaN"),
+    ("infinity", "Infinity"),
+    ("positive_infinity", "Infinity"),
+    ("-infinity", "-Infinity"),
+    ("negative_infinity", "-Infinity"),
+];
+
+/// The text of a number in any notation, without an exponent, and padded with zeros to `min_scale`.
 pub fn from_text(text: &str, min_scale: i32) -> Option<String> {
-    let special = [("nan", "NaN"), ("infinity", "Infinity"), ("positive_infinity", "Infinity")];
-    let special = special.into_iter().chain([("-infinity", "-Infinity"), ("negative_infinity", "-Infinity")]);
-    if let Some((_, name)) = special.into_iter().find(|(word, _)| text.eq_ignore_ascii_case(word)) {
+    if let Some(&(_, name)) = NON_NUMBERS.iter().find(|(word, _)| text.eq_ignore_ascii_case(word)) {
         return Some(name.into());
     }
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
@@ -39,6 +46,7 @@ pub fn from_text(text: &str, min_scale: i32) -> Option<String> {
     place_point(text.starts_with('-'), &digits, scale + padding)
 }
 
+/// Writes `digits` with `scale` of them after the point. `None` if the number is beyond PostgreSQL's limits.
 fn place_point(negative: bool, digits: &str, scale: i64) -> Option<String> {
     let digits = digits.trim_start_matches('0');
     let whole = digits.len() as i64 - scale;
@@ -68,6 +76,7 @@ pub fn fits_a_double(number: &str) -> bool {
         let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
         mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
     };
+    // A double holds any 15 decimal digits.
     if number.len() <= 15 && float.is_normal() {
         return true;
     }

@@ -4,6 +4,7 @@ use super::{cell, decimal};
 use crate::decode::wire::token::Token;
 use crate::model::{ColumnType, Encoding, Value};
 
+/// The narrowest encoding that holds this one token.
 fn infer(token: Token<'_>) -> Encoding {
     use ColumnType::*;
     Encoding::Plain(match token {
@@ -21,7 +22,8 @@ fn infer(token: Token<'_>) -> Encoding {
     })
 }
 
-/// [`cell::read`] for an encoding that was only inferred, and so may not bend a token to fit.
+/// Like [`cell::read`], but stricter, for an encoding that was only inferred. A string is not read as a number,
+/// nor a number as text or as a double that would round it: `None` tells the caller to widen the column.
 #[inline]
 pub fn read<'a>(token: Token<'a>, encoding: &Encoding) -> Option<Value<'a>> {
     use ColumnType::*;
@@ -43,12 +45,12 @@ pub fn read<'a>(token: Token<'a>, encoding: &Encoding) -> Option<Value<'a>> {
     if fits { cell::read(token, encoding) } else { None }
 }
 
-/// An encoding that keeps both what `known` did and this token.
+/// An encoding that holds both the values of `known` and this token. `None` if there is none.
 pub fn widen(known: &Encoding, token: Token<'_>) -> Option<Encoding> {
     let own = infer(token);
     let joined = known.column_type().widen(&own.column_type())?;
     let wider = if joined == own.column_type() { own } else { Encoding::Plain(joined) };
-    read(token, &wider).and(Some(wider))
+    if read(token, &wider).is_some() { Some(wider) } else { None }
 }
 
 #[inline]

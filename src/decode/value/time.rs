@@ -10,7 +10,7 @@ use crate::model::{Unit, Value};
 const PG_INFINITY: i64 = 9_223_372_036_825_200_000;
 const PG_NEG_INFINITY: i64 = -9_223_372_036_832_400_000;
 
-/// NULL for one of MySQL's zero dates.
+/// Days since 1970, or NULL for one of MySQL's zero dates.
 pub fn date(token: Token<'_>) -> Option<Value<'static>> {
     if let Some(text) = calendar_text(token) {
         return if is_zero_date(&text) {
@@ -29,9 +29,12 @@ pub fn date(token: Token<'_>) -> Option<Value<'static>> {
 
 /// A timestamp that comes only as text or components, never as a count.
 pub fn instant(token: Token<'_>) -> Option<Value<'static>> {
-    calendar_text(token).and(timestamp(token, Unit::Micros))
+    calendar_text(token)?;
+    timestamp(token, Unit::Micros)
 }
 
+/// Microseconds since 1970, or text if the unit is nanoseconds, or NULL for one of MySQL's zero dates. `unit`
+/// is that of a count.
 #[inline]
 pub fn timestamp(token: Token<'_>, unit: Unit) -> Option<Value<'static>> {
     let text = calendar_text(token);
@@ -50,10 +53,10 @@ pub fn timestamp(token: Token<'_>, unit: Unit) -> Option<Value<'static>> {
     })
 }
 
-/// The text of `micros`, with the digits of `text` that lie beyond them.
+/// The text of `micros`, followed by the three digits of nanoseconds that `text` may have beyond them.
 fn with_nanos(micros: i64, text: &str) -> String {
     let fraction = text.split_once('.').map_or("", |(_, rest)| rest);
-    let beyond = String::from_iter(fraction.chars().take_while(char::is_ascii_digit).skip(6).take(3));
+    let beyond: String = fraction.chars().take_while(char::is_ascii_digit).skip(6).take(3).collect();
     match beyond.trim_end_matches('0') {
         "" => temporal::timestamp_text(micros),
         digits => temporal::instant_text(micros).replace('Z', digits),
@@ -70,7 +73,7 @@ pub fn time(token: Token<'_>, unit: Unit) -> Option<String> {
         return Some(temporal::time_text(i128::from(token.int()?) * unit.nanos()));
     };
     let text = text.trim_end_matches('Z');
-    // Producers pad the fraction to the column's precision, and counts give none.
+    // Producers pad the fraction to the column's precision. The zeros go, so that text and counts agree.
     let is_padded =
         text.split_once('.').is_some_and(|(_, fraction)| fraction.bytes().all(|byte| byte.is_ascii_digit()));
     Some(if is_padded { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned())
@@ -88,7 +91,7 @@ fn is_zero_date(text: &str) -> bool {
     text.get(4..8) == Some("-00-") || (text.get(4..5) == Some("-") && text.get(7..10) == Some("-00"))
 }
 
-/// `None` for a count.
+/// A date or a timestamp as ISO text, if it came as text or as components. `None` for a count.
 #[inline]
 fn calendar_text(token: Token<'_>) -> Option<Cow<'_, str>> {
     if !token.is_object() {
@@ -106,6 +109,7 @@ fn calendar_text(token: Token<'_>) -> Option<Cow<'_, str>> {
     })
 }
 
+/// Adds up the components that have these names, and `nanos`.
 fn nanos(parts: &Fields<'_>, [hours, minutes, seconds]: [&str; 3]) -> Option<i128> {
     let part = |name: &str| parts.token(name).int().map(i128::from);
     Some(
@@ -118,12 +122,13 @@ fn clock(parts: &Fields<'_>) -> Option<String> {
     nanos(parts, ["hour", "minute", "second"]).map(temporal::time_text)
 }
 
+/// An offset such as `+02:00`, or nothing if the components have none.
 fn zone(parts: &Fields<'_>) -> String {
-    parts.token("offsetSeconds").int().map_or(String::new(), |offset| {
-        let (sign, seconds) = (if offset < 0 { '-' } else { '+' }, offset.unsigned_abs());
-        let rest = if seconds % 60 == 0 { String::new() } else { format!(":{:02}", seconds % 60) };
-        format!("{sign}{:02}:{:02}{rest}", seconds / 3600, seconds / 60 % 60)
-    })
+    let Some(offset) = parts.token("offsetSeconds").int() else { return String::new() };
+    let sign = if offset < 0 { '-' } else { '+' };
+    let seconds = offset.unsigned_abs();
+    let rest = if seconds % 60 == 0 { String::new() } else { format!(":{:02}", seconds % 60) };
+    format!("{sign}{:02}:{:02}{rest}", seconds / 3600, seconds / 60 % 60)
 }
 
 /// Months and days have no fixed length, so an interval that has any becomes an ISO 8601 period.
@@ -133,7 +138,8 @@ fn period(parts: &Fields<'_>) -> Option<String> {
     if [years, months, days] == [0; 3] {
         return Some(temporal::time_text(nanos));
     }
-    let (sign, nanos) = (if nanos < 0 { "-" } else { "" }, nanos.unsigned_abs());
+    let sign = if nanos < 0 { "-" } else { "" };
+    let nanos = nanos.unsigned_abs();
     let seconds = format!("{}.{:09}", nanos / 1_000_000_000, nanos % 1_000_000_000);
     Some(format!("P{years}Y{months}M{days}DT{sign}{}S", seconds.trim_end_matches('0').trim_end_matches('.')))
 }

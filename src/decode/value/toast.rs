@@ -1,19 +1,20 @@
-//! Debezium's stand-in for a large value that an update left alone, in each form that it takes.
+//! Debezium's placeholder for a large value that an update left alone, in each form that it takes.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use md5::{Digest, Md5};
 use serde_json::json;
 
-use super::cell::uuid_text;
 use crate::decode::wire::token::Token;
 
+/// Recognises the placeholder. Debezium converts it to the column's type, so it has a form for each.
 pub struct Unavailable {
     placeholder: String,
     /// The form for an hstore, as text.
     hstore: String,
     /// Each form as compact JSON.
     forms: Vec<String>,
+    /// The lengths of the shortest and the longest form, by which most values are ruled out unread.
     shortest: usize,
     longest: usize,
 }
@@ -44,6 +45,7 @@ impl Unavailable {
         }
     }
 
+    /// Whether the token is the placeholder, and no real value.
     #[inline]
     pub fn is(&self, token: Token<'_>) -> bool {
         match token {
@@ -51,7 +53,8 @@ impl Unavailable {
             Token::Text(text) => text == self.placeholder || text == self.hstore,
             Token::Bytes(bytes) => bytes == self.placeholder.as_bytes(),
             Token::Nested(datum)
-                if (self.placeholder.len().min(36)..=self.longest).contains(&datum.bytes().len()) =>
+                if (self.placeholder.len().min(uuid::fmt::Hyphenated::LENGTH)..=self.longest)
+                    .contains(&datum.bytes().len()) =>
             {
                 token.json().is_some_and(|json| self.is_json(&json))
             }
@@ -70,17 +73,15 @@ impl Unavailable {
         // An array or an object may have been written with spaces, or pretty-printed.
         let compact =
             |text: &'_ str| text.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect::<Vec<u8>>();
-        token.len() <= 16 * self.longest && {
-            let token = compact(token);
-            self.forms.iter().any(|form| form.len() >= token.len() && compact(form) == token)
+        if token.len() > 16 * self.longest {
+            return false;
         }
+        let token = compact(token);
+        self.forms.iter().any(|form| form.len() >= token.len() && compact(form) == token)
     }
 }
 
 /// Java's `UUID.nameUUIDFromBytes`.
 fn name_based_uuid(name: &str) -> String {
-    let mut bytes: [u8; 16] = Md5::digest(name).into();
-    bytes[6] = bytes[6] & 0x0F | 0x30;
-    bytes[8] = bytes[8] & 0x3F | 0x80;
-    uuid_text(bytes)
+    uuid::Builder::from_md5_bytes(Md5::digest(name).into()).into_uuid().to_string()
 }

@@ -9,24 +9,41 @@ use super::schema::{ConnectType, Schema};
 use super::token::{Fields, Token};
 use crate::model::{Error, Result};
 
-/// Past these, a cache starts again. A topic has a handful of schemas unless its producer is broken.
+/// Past this size the cache is emptied. A topic has a handful of schemas unless its producer is broken.
 const MAX_SCHEMA_BYTES: usize = 8 << 20;
 const MAX_PREFIXES: usize = 16;
 
-/// A payload that may turn out to be a frame around the real one.
+/// The JSON texts of a frame's two members.
+pub struct Frame<'a> {
+    pub schema: Option<&'a str>,
+    pub payload: &'a str,
+}
+
+/// A key or a value with its frame taken off.
+pub struct Opened<T> {
+    pub schema: Option<Arc<Schema>>,
+    /// `None` if it is `null`.
+    pub payload: Option<T>,
+}
+
+/// What a message is parsed into. It may then turn out to be only the frame around the real payload.
 pub trait MaybeWrapped<'a>: Deserialize<'a> {
-    /// The texts of `schema` and `payload`, if this is a frame.
-    fn frame(&self) -> Option<(Option<&'a str>, &'a str)>;
+    /// `None` if this is the payload itself.
+    fn frame(&self) -> Option<Frame<'a>>;
 }
 
 impl<'a> MaybeWrapped<'a> for Fields<'a> {
-    fn frame(&self) -> Option<(Option<&'a str>, &'a str)> {
+    fn frame(&self) -> Option<Frame<'a>> {
         let json = |token: Token<'a>| if let Token::Json(json) = token { Some(json) } else { None };
-        let (schema, payload) = (self.token("schema"), self.get("payload")?);
+        let schema = self.token("schema");
+        let payload = self.get("payload")?;
         // A key may well have a column named `payload`, but not one that holds an object.
         let is_frame = self.has_only(&["schema", "payload"])
             && (payload.is_object() || payload.is_null() || schema.is_object());
-        is_frame.then(|| (json(schema), json(payload).unwrap_or("null")))
+        if !is_frame {
+            return None;
+        }
+        Some(Frame { schema: json(schema), payload: json(payload).unwrap_or("null") })
     }
 }
 
@@ -34,13 +51,15 @@ impl<'a> MaybeWrapped<'a> for Fields<'a> {
 #[derive(Default)]
 pub struct SchemaCache {
     by_text: HashMap<String, Arc<Schema>>,
+    /// The size of the texts in `by_text`.
     bytes: usize,
-    /// Everything up to the payload, most recently used first.
+    /// The bytes that earlier messages had before their payloads, most recently used first.
     prefixes: Vec<(Vec<u8>, Arc<Schema>)>,
 }
 
 impl SchemaCache {
-    /// The schema and what should be the payload, if the message begins as an earlier one did. Otherwise all of it.
+    /// If the message begins as an earlier one did, returns that one's schema and the rest of the frame, which
+    /// has not been checked to be one JSON value. Otherwise returns no schema and the whole message.
     #[inline]
     pub fn skip_known<'a>(&mut self, message: &'a [u8]) -> (Option<Arc<Schema>>, &'a [u8]) {
         if let Some(at) = self.prefixes.iter().position(|(prefix, _)| message.starts_with(prefix))
@@ -52,31 +71,33 @@ impl SchemaCache {
         (None, message)
     }
 
-    /// The message's schema if it has one, and its payload unless that is `null`.
-    pub fn open<'a, T: MaybeWrapped<'a>>(
-        &mut self,
-        message: &'a [u8],
-    ) -> Result<(Option<Arc<Schema>>, Option<T>)> {
+    /// Parses a message, whether or not it has a frame.
+    pub fn open<'a, T: MaybeWrapped<'a>>(&mut self, message: &'a [u8]) -> Result<Opened<T>> {
         if let (schema @ Some(_), payload) = self.skip_known(message)
             && let Ok(payload) = parse(payload)
         {
-            return Ok((schema, payload));
+            return Ok(Opened { schema, payload });
         }
         let outer: Option<T> = parse(message)?;
-        let Some((text, payload)) = outer.as_ref().and_then(T::frame) else { return Ok((None, outer)) };
-        let Some(text) = text else { return Ok((None, parse(payload.as_bytes())?)) };
+        let Some(frame) = outer.as_ref().and_then(T::frame) else {
+            return Ok(Opened { schema: None, payload: outer });
+        };
+        let Some(text) = frame.schema else {
+            return Ok(Opened { schema: None, payload: parse(frame.payload.as_bytes())? });
+        };
         let schema = self.learn(text, || Schema::of(&parse::<ConnectType>(text.as_bytes())?))?;
         let start = |part: &str| message.element_offset(part.as_bytes().first()?);
-        if let Some((_, payload_at)) =
-            start(text).zip(start(payload)).filter(|(schema_at, payload_at)| schema_at < payload_at)
+        if let Some(schema_at) = start(text)
+            && let Some(payload_at) = start(frame.payload)
+            && schema_at < payload_at
         {
             self.prefixes.insert(0, (message[..payload_at].to_vec(), schema.clone()));
             self.prefixes.truncate(MAX_PREFIXES);
         }
-        Ok((Some(schema), parse(payload.as_bytes())?))
+        Ok(Opened { schema: Some(schema), payload: parse(frame.payload.as_bytes())? })
     }
 
-    /// The schema that `text` stands for, which `compile` makes if it is new.
+    /// The schema that `text` stands for. `compile` is called only if the text is new.
     pub fn learn(&mut self, text: &str, compile: impl FnOnce() -> Result<Schema>) -> Result<Arc<Schema>> {
         if let Some(schema) = self.by_text.get(text) {
             return Ok(schema.clone());

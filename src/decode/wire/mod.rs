@@ -3,6 +3,7 @@
 pub mod avro;
 pub mod connect;
 pub mod key;
+pub mod limits;
 pub mod schema;
 pub mod stencil;
 pub mod token;

@@ -1,4 +1,4 @@
-//! What a message's schema says of its columns. Connect's JSON schemas and Avro's both come to this.
+//! What a message's schema says of its columns. Connect's JSON schemas and Avro's are both compiled to this.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::token::excerpt;
+use super::limits::excerpt;
 use crate::model::{ColumnType, Encoding, Error, Result, Unit};
 
 const REMEDY: &str = "Send the schema as Kafka Connect's converters write it";
@@ -41,7 +41,10 @@ impl Schema {
         let connector = root.child("source").and_then(|source| source.name.as_deref()).unwrap_or_default();
         let is_mysql = connector.contains(".mysql.") || connector.contains(".mariadb.");
         let image = root.child("after").or(root.child("before")).filter(|image| image.fields.is_some());
-        let row = root.child("op").and(image).unwrap_or(root);
+        let row = match image {
+            Some(image) if root.child("op").is_some() => image,
+            _ => root,
+        };
         let columns = row.fields.as_deref().unwrap_or_default().iter().map(|node| {
             let name = node.field.clone().unwrap_or_default();
             let encoding = node.encoding(is_mysql).map_err(|error| error.at(format!("column {name}")))?;
@@ -73,6 +76,7 @@ impl ConnectType {
         Some(value.as_str().map_or_else(|| value.to_string(), String::from))
     }
 
+    /// The logical type's name without its package.
     fn short_name(&self) -> &str {
         let name = self.name.as_deref().unwrap_or_default();
         let prefixes = ["io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."];
@@ -117,7 +121,8 @@ impl ConnectType {
         }))
     }
 
-    /// Debezium's and Connect's names begin in upper case, and Avro's own in lower.
+    /// The encoding of a logical type that Freshet knows. Debezium's and Connect's names begin in upper case,
+    /// and Avro's own in lower.
     fn logical(&self, is_mysql: bool) -> Option<Encoding> {
         use ColumnType::*;
         use Encoding::Plain;
@@ -154,11 +159,12 @@ impl ConnectType {
     }
 }
 
-/// Once in the process for each type, however many schemas and lanes meet it.
+/// Warns of an unknown type once in the process, however many schemas and lanes meet it.
 pub fn warn_once(logical_type: &str) {
     const MAX_WARNINGS: usize = 1000;
     static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let (mut warned, logical_type) = (WARNED.lock(), excerpt(logical_type));
+    let logical_type = excerpt(logical_type);
+    let mut warned = WARNED.lock();
     if warned.len() < MAX_WARNINGS && warned.insert(logical_type.clone()) {
         tracing::warn!(
             logical_type,

@@ -8,15 +8,18 @@ use serde_json::value::RawValue;
 
 /// `R` says what the value in a hole is for.
 pub struct Stencil<R> {
-    /// Each with the text that leads up to it.
+    /// For each hole, the text that leads up to it and its role.
     holes: Vec<(Box<str>, R)>,
+    /// The text after the last hole.
     tail: Box<str>,
 }
 
 impl<R> Stencil<R> {
-    /// `values` are whole values within `json`, in order, and `json` is valid.
+    /// Cuts a hole for each of `values`. `json` must be valid, and they must be slices of it that are whole
+    /// JSON values, in order.
     pub fn cut<'a>(json: &'a str, values: impl IntoIterator<Item = (&'a str, R)>) -> Option<Self> {
-        let (mut holes, mut end) = (Vec::new(), 0);
+        let mut holes = Vec::new();
+        let mut end = 0;
         for (value, role) in values {
             let start = json.as_bytes().element_offset(value.as_bytes().first()?)?;
             holes.push((json.get(end..start)?.into(), role));
@@ -30,17 +33,21 @@ impl<R> Stencil<R> {
     pub fn read<'a>(&self, json: &'a str, mut fill: impl FnMut(&R, &'a str, &'a str)) -> Option<()> {
         let mut rest = json;
         for (lead, role) in &self.holes {
-            let (found, after) = rest.split_at_checked(lead.len()).filter(|(found, _)| *found == &**lead)?;
-            let value;
-            (value, rest) =
-                after.split_at_checked(plain_length(after.as_bytes()).or_else(|| any_length(after))?)?;
+            let (found, from_value) = rest.split_at_checked(lead.len())?;
+            if found != &**lead {
+                return None;
+            }
+            let length = plain_length(from_value.as_bytes()).or_else(|| any_length(from_value))?;
+            let (value, after_value) = from_value.split_at_checked(length)?;
             fill(role, found, value);
+            rest = after_value;
         }
-        (rest == &*self.tail).then_some(())
+        if rest == &*self.tail { Some(()) } else { None }
     }
 }
 
-/// The length of the value that `bytes` begin with, if it is of the kinds that nearly all are.
+/// The length of the value that `bytes` begin with, if it is a scalar in its usual spelling. `None` leaves
+/// the value to [`any_length`].
 #[inline]
 fn plain_length(bytes: &[u8]) -> Option<usize> {
     let word = |word: &str| bytes.starts_with(word.as_bytes()).then_some(word.len());
@@ -68,15 +75,22 @@ fn string_length(bytes: &[u8]) -> Option<usize> {
 
 #[inline]
 fn number_length(bytes: &[u8]) -> Option<usize> {
-    let digits = |from: usize| {
-        Some(from + bytes[from..].iter().position(|byte| !byte.is_ascii_digit())?).filter(|to| *to > from)
+    // The end of a run of one or more digits. Something must follow it, so the indexing below is in range.
+    let digits_end = |from: usize| {
+        let count = bytes[from..].iter().position(|byte| !byte.is_ascii_digit())?;
+        if count > 0 { Some(from + count) } else { None }
     };
     let first = usize::from(bytes[0] == b'-');
-    let whole = digits(first).filter(|whole| bytes[first] != b'0' || *whole == first + 1)?;
-    let end = if bytes[whole] == b'.' { digits(whole + 1)? } else { whole };
-    (!matches!(bytes[end], b'e' | b'E')).then_some(end)
+    let whole_end = digits_end(first)?;
+    // JSON allows no leading zeros.
+    if bytes[first] == b'0' && whole_end > first + 1 {
+        return None;
+    }
+    let end = if bytes[whole_end] == b'.' { digits_end(whole_end + 1)? } else { whole_end };
+    if matches!(bytes[end], b'e' | b'E') { None } else { Some(end) }
 }
 
+/// The length of any valid JSON value that `text` begins with.
 #[cold]
 fn any_length(text: &str) -> Option<usize> {
     let value = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().next()?.ok()?.get();
@@ -97,8 +111,9 @@ mod tests {
         ];
         let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..100_000 {
-            let value = String::from_iter((0..random.usize(..6)).map(|_| random.choice(pieces).unwrap()));
-            let (json, mut found) = (format!(r#"{{"a":{value},"b":{value}}}"#), Vec::new());
+            let value: String = (0..random.usize(..6)).map(|_| random.choice(pieces).unwrap()).collect();
+            let json = format!(r#"{{"a":{value},"b":{value}}}"#);
+            let mut found = Vec::new();
             let read = stencil.read(&json, |(), _, value| found.push(value)).map(|()| found);
             let is_valid =
                 serde_json::from_str::<&RawValue>(&value).is_ok_and(|parsed| parsed.get() == value);

@@ -10,11 +10,10 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::avro::Datum;
+use super::avro::{AvroValue, Datum};
+use super::limits::excerpt;
 
-/// How deep arrays and objects may nest in one value. SQLite's JSON functions stop at 1,000.
-pub const MAX_NESTING: usize = 500;
-
+/// One value, before its column's type is known. `Json` comes from JSON, and the variants after it from Avro.
 #[derive(Clone, Copy, Default)]
 pub enum Token<'a> {
     #[default]
@@ -31,6 +30,7 @@ pub enum Token<'a> {
 }
 
 impl<'a> Token<'a> {
+    /// `text` must be one valid JSON value.
     #[inline]
     pub fn of_json(text: &'a str) -> Self {
         if text == "null" { Self::Null } else { Self::Json(text) }
@@ -65,7 +65,7 @@ impl<'a> Token<'a> {
         }
     }
 
-    /// Whether or not it is in quotes.
+    /// An integer, whether or not it is in quotes.
     #[inline]
     pub fn int(self) -> Option<i64> {
         match self {
@@ -75,7 +75,7 @@ impl<'a> Token<'a> {
         }
     }
 
-    /// Bytes, which text holds as base64.
+    /// Avro's bytes, or the bytes that a string holds as base64.
     pub fn bytes(self) -> Option<Cow<'a, [u8]>> {
         match self {
             Self::Bytes(bytes) => Some(bytes.into()),
@@ -91,18 +91,28 @@ impl<'a> Token<'a> {
         }
     }
 
+    /// The members of an object, a record or a map.
     pub fn fields(self) -> Option<Fields<'a>> {
         match self {
             Self::Json(json) => serde_json::from_str(json).ok(),
-            Self::Nested(datum) => datum.fields(),
+            Self::Nested(datum) if !datum.is_array() => {
+                let mut fields = Vec::with_capacity(16);
+                datum.visit(|name, value| fields.push((name.into(), value.into())))?;
+                Some(Fields(fields))
+            }
             _ => None,
         }
     }
 
+    /// The elements of an array.
     pub fn items(self) -> Option<Vec<Self>> {
         match self {
             Self::Json(json) => serde_json::from_str(json).ok(),
-            Self::Nested(datum) => datum.items(),
+            Self::Nested(datum) if datum.is_array() => {
+                let mut items = Vec::new();
+                datum.visit(|_, value| items.push(value.into()))?;
+                Some(items)
+            }
             _ => None,
         }
     }
@@ -121,13 +131,13 @@ impl<'a> Token<'a> {
             Self::Text(text) => quoted(text)?.into(),
             Self::Bytes(bytes) => quoted(&BASE64_STANDARD.encode(bytes))?.into(),
             Self::Nested(datum) if datum.is_array() => {
-                let items = datum.items()?.into_iter().map(Self::json).collect::<Option<Vec<_>>>()?;
+                let items = self.items()?.into_iter().map(Self::json).collect::<Option<Vec<_>>>()?;
                 format!("[{}]", items.join(",")).into()
             }
-            Self::Nested(datum) => {
+            Self::Nested(_) => {
                 let member =
                     |(name, token): (Str<'_>, Self)| Some(format!("{}:{}", quoted(&name)?, token.json()?));
-                let members = datum.fields()?.0.into_iter().map(member).collect::<Option<Vec<_>>>()?;
+                let members = self.fields()?.0.into_iter().map(member).collect::<Option<Vec<_>>>()?;
                 format!("{{{}}}", members.join(",")).into()
             }
         })
@@ -136,6 +146,21 @@ impl<'a> Token<'a> {
     /// The start of the value, for an error message.
     pub fn excerpt(self) -> String {
         excerpt(&self.json().unwrap_or_default())
+    }
+}
+
+impl<'a> From<AvroValue<'a>> for Token<'a> {
+    #[inline]
+    fn from(value: AvroValue<'a>) -> Self {
+        match value {
+            AvroValue::Null => Self::Null,
+            AvroValue::Bool(value) => Self::Bool(value),
+            AvroValue::Int(value) => Self::Int(value),
+            AvroValue::Float(value) => Self::Float(value),
+            AvroValue::Text(text) => Self::Text(text),
+            AvroValue::Bytes(bytes) => Self::Bytes(bytes),
+            AvroValue::Nested(datum) => Self::Nested(datum),
+        }
     }
 }
 
@@ -173,12 +198,12 @@ impl<'a> Fields<'a> {
         self.0.iter().find(|(field, _)| **field == *name).map(|(_, token)| *token)
     }
 
-    /// NULL if there is no such member.
+    /// The member's value, or NULL if there is no such member.
     pub fn token(&self, name: &str) -> Token<'a> {
         self.get(name).unwrap_or_default()
     }
 
-    /// Empty if there is no such string.
+    /// The member's text, which is empty if there is no such member or it is no string.
     pub fn text(&self, name: &str) -> Str<'a> {
         Str(self.token(name).text().unwrap_or_default())
     }
@@ -202,7 +227,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
     }
 }
 
-/// A JSON object's members, in order, whatever is made of their values.
+/// A JSON object's members, in order, with each value parsed as a `V`.
 pub struct Members<'a, V>(pub Vec<(Str<'a>, V)>);
 
 impl<'de: 'a, 'a, V: Deserialize<'de>> Deserialize<'de> for Members<'a, V> {
@@ -224,26 +249,4 @@ impl<'de: 'a, 'a, V: Deserialize<'de>> Visitor<'de> for Members<'a, V> {
         }
         Ok(self)
     }
-}
-
-/// The start of some text, for an error message.
-pub fn excerpt(text: &str) -> String {
-    let end = text.floor_char_boundary(60);
-    format!("{}{}", &text[..end], if end < text.len() { "..." } else { "" })
-}
-
-pub fn nests_too_deep(json: &str) -> bool {
-    let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
-    json.len() > 2 * MAX_NESTING
-        && json.bytes().any(|byte| {
-            match byte {
-                _ if is_escaped => is_escaped = false,
-                b'\\' => is_escaped = true,
-                b'"' => in_string = !in_string,
-                b'[' | b'{' if !in_string => depth += 1,
-                b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
-                _ => {}
-            }
-            depth > MAX_NESTING
-        })
 }

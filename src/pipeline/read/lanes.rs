@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use crate::config::TopicSettings;
-use crate::decode::{Decoded, Decoder, Registry};
+use crate::decode::{Decoded, Decoder, Registry, Skip};
 use crate::index::Refusals;
 use crate::model::{LaneKind, Millis, OffsetRange, OwnedRecord, Record, Response, Result, Span};
 use crate::pipeline::post::Post;
@@ -155,11 +155,11 @@ impl Lanes {
         let timestamp_ms = record.timestamp_ms.unwrap_or(0);
         let span = &mut lane.open;
         let decoded = refusal.map_or_else(|| self.decoder.decode(record), |error| Err(error.clone()));
-        let is_barrier = matches!(decoded, Ok(Decoded::Truncate | Decoded::Passed("schema_change")));
+        let is_barrier = matches!(decoded, Ok(Decoded::Truncate | Decoded::Skipped(Skip::SchemaChange)));
         match decoded {
             Ok(Decoded::Change(0) | Decoded::Truncate) => {}
             Ok(Decoded::Change(source_ms)) => span.source_ms = source_ms,
-            Ok(Decoded::Passed(kind)) => *self.tally.passed.entry(kind).or_default() += 1,
+            Ok(Decoded::Skipped(skip)) => *self.tally.passed.entry(skip.label()).or_default() += 1,
             Err(error) => {
                 let place =
                     format!("topic {}, partition {}, offset {}", self.topic, record.partition, record.offset);

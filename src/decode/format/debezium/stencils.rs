@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
-use super::{Envelope, SourceBlock, SourceField};
+use super::envelope::{Envelope, SourceBlock, SourceField};
 use crate::decode::wire::stencil::Stencil;
 use crate::decode::wire::token::{Fields, Members, Str, Token};
 
 const MAX_STENCILS: usize = 4;
+/// Each of the first misses cuts a stencil. One is not enough: the first message of a schema is seen with
+/// Connect's frame still around it, and no stencil can be cut from that.
+const EARLY_MISSES: u32 = 4;
 /// Cutting a stencil costs several parses, which a topic of many tables must not pay for each message.
 const MISSES_PER_CUT: u32 = 32;
 
@@ -23,8 +26,9 @@ struct EnvelopeStencil {
     columns: Option<usize>,
 }
 
+/// What the value in one of a stencil's holes is.
 enum Role {
-    /// With the place of its name in the text before it.
+    /// A column of `after`. The range finds its name in the text that leads up to the hole.
     Column(Range<usize>),
     Source(SourceField),
     Before,
@@ -34,6 +38,7 @@ enum Role {
 }
 
 impl Stencils {
+    /// `None` if no stencil matches, which says nothing about whether the message is good.
     #[inline]
     pub fn read<'a>(&mut self, json: &'a str) -> Option<Envelope<'a>> {
         let (at, envelope) =
@@ -42,10 +47,9 @@ impl Stencils {
         Some(envelope)
     }
 
-    /// `json` is one that `read` missed, and that the full parser took for an envelope.
+    /// Counts a miss, and now and then cuts a stencil. `json` must be an envelope that the full parser has accepted.
     pub fn learn(&mut self, json: &str) {
-        // The first of a schema still has its frame, which no stencil is cut from.
-        if self.misses < 4 || self.misses.is_multiple_of(MISSES_PER_CUT) {
+        if self.misses < EARLY_MISSES || self.misses.is_multiple_of(MISSES_PER_CUT) {
             self.recent.splice(..0, EnvelopeStencil::of(json));
             self.recent.truncate(MAX_STENCILS);
         }
@@ -57,16 +61,22 @@ impl EnvelopeStencil {
     fn of(json: &str) -> Option<Self> {
         let members = |json| serde_json::from_str::<Members<'_, &serde_json::value::RawValue>>(json).ok();
         let place = |part: &str| json.as_bytes().element_offset(part.as_bytes().first()?);
-        let (mut holes, mut columns, mut has_source) = (Vec::<(&str, Role)>::new(), None, false);
+        let mut holes: Vec<(&str, Role)> = Vec::new();
+        let mut columns = None;
+        let mut has_source = false;
         for (name, value) in members(json)?.0 {
             match (&*name, value.get()) {
                 ("after", "null") => {}
                 ("after", row) => {
-                    for (name, value) in members(row).inspect(|row| columns = Some(row.0.len()))?.0 {
-                        let lead =
-                            holes.last().map_or(Some(0), |(last, _)| Some(place(last)? + last.len()))?;
-                        // A name with escapes has no place, since it is a copy.
-                        let start = place(&name)? - lead;
+                    let row = members(row)?.0;
+                    columns = Some(row.len());
+                    for (name, value) in row {
+                        let lead_start = match holes.last() {
+                            Some((previous, _)) => place(previous)? + previous.len(),
+                            None => 0,
+                        };
+                        // A name with escapes is a copy and has no place in `json`, so no stencil is cut.
+                        let start = place(&name)? - lead_start;
                         holes.push((value.get(), Role::Column(start..start + name.len())));
                     }
                 }
@@ -81,12 +91,16 @@ impl EnvelopeStencil {
                 (_, value) => holes.push((value, Role::Unused)),
             }
         }
-        Some(Self { stencil: Stencil::cut(json, holes).filter(|_| has_source)?, columns })
+        if !has_source {
+            return None;
+        }
+        Some(Self { stencil: Stencil::cut(json, holes)?, columns })
     }
 
     #[inline]
     fn read<'a>(&self, json: &'a str) -> Option<Envelope<'a>> {
-        let (mut envelope, mut source) = (Envelope::default(), SourceBlock::default());
+        let mut envelope = Envelope::default();
+        let mut source = SourceBlock::default();
         let mut after = Vec::with_capacity(self.columns.unwrap_or(0));
         self.stencil.read(json, |role, lead, value| match role {
             Role::Column(name) => after.push((lead[name.clone()].into(), Token::of_json(value))),
@@ -96,7 +110,10 @@ impl EnvelopeStencil {
             Role::SentMs => envelope.ts_ms = Token::of_json(value),
             Role::Unused => {}
         })?;
-        (envelope.source, envelope.after) = (Some(source), self.columns.map(|_| Fields(after)));
-        Some(envelope).filter(Envelope::is_one)
+        envelope.source = Some(source);
+        if self.columns.is_some() {
+            envelope.after = Some(Fields(after));
+        }
+        if envelope.is_genuine() { Some(envelope) } else { None }
     }
 }

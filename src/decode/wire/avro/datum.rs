@@ -1,7 +1,19 @@
 //! Avro's binary encoding, read in place.
 
 use super::schema::{AvroType, WriterSchema};
-use crate::decode::wire::token::{Fields, MAX_NESTING, Token};
+use crate::decode::wire::limits::MAX_NESTING;
+
+/// One Avro value. It borrows from the record's bytes and from their schema.
+#[derive(Clone, Copy)]
+pub enum AvroValue<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+    Nested(Datum<'a>),
+}
 
 /// A record, map or array, and the bytes that hold it.
 #[derive(Clone, Copy)]
@@ -14,16 +26,16 @@ pub struct Datum<'a> {
 struct DatumReader<'a> {
     writer: &'a WriterSchema,
     bytes: &'a [u8],
-    /// Values still allowed. A null takes no bytes, so without this a few bytes could stand for billions.
+    /// How many more values may be read. A null takes no bytes, so without a limit a few
+    /// bytes could stand for billions.
     fuel: usize,
 }
 
-impl WriterSchema {
-    /// `None` unless the bytes are exactly one datum.
-    pub fn read<'a>(&'a self, bytes: &'a [u8]) -> Option<Token<'a>> {
-        let mut reader = DatumReader::new(self, bytes);
-        reader.token(&self.root, 0).filter(|_| reader.bytes.is_empty())
-    }
+/// `None` unless the bytes are exactly one value of the schema.
+pub fn read<'a>(writer: &'a WriterSchema, bytes: &'a [u8]) -> Option<AvroValue<'a>> {
+    let mut reader = DatumReader::new(writer, bytes);
+    let value = reader.value(&writer.root, 0)?;
+    if reader.bytes.is_empty() { Some(value) } else { None }
 }
 
 impl<'a> Datum<'a> {
@@ -35,19 +47,8 @@ impl<'a> Datum<'a> {
         matches!(self.ty, AvroType::Array(_))
     }
 
-    pub fn fields(self) -> Option<Fields<'a>> {
-        let mut fields = Vec::with_capacity(16);
-        self.visit(|name, token| fields.push((name.into(), token))).filter(|()| !self.is_array())?;
-        Some(Fields(fields))
-    }
-
-    pub fn items(self) -> Option<Vec<Token<'a>>> {
-        let mut items = Vec::new();
-        self.visit(|_, token| items.push(token)).filter(|()| self.is_array())?;
-        Some(items)
-    }
-
-    fn visit(self, mut each: impl FnMut(&'a str, Token<'a>)) -> Option<()> {
+    /// Calls `each` with every member's name and value. An array's items have empty names.
+    pub fn visit(self, mut each: impl FnMut(&'a str, AvroValue<'a>)) -> Option<()> {
         DatumReader::new(self.writer, self.bytes).members(self.ty, 0, &mut each)
     }
 }
@@ -57,7 +58,7 @@ impl<'a> DatumReader<'a> {
         Self { writer, bytes, fuel: 16 * bytes.len() + 4096 }
     }
 
-    fn token(&mut self, ty: &'a AvroType, depth: usize) -> Option<Token<'a>> {
+    fn value(&mut self, ty: &'a AvroType, depth: usize) -> Option<AvroValue<'a>> {
         self.fuel = self.fuel.checked_sub(1)?;
         let ty = match ty {
             AvroType::Union(branches) => branches.get(usize::try_from(self.long()?).ok()?)?,
@@ -65,22 +66,22 @@ impl<'a> DatumReader<'a> {
         };
         let ty = if let AvroType::Named(at) = ty { &self.writer.named[*at] } else { ty };
         Some(match ty {
-            AvroType::Null => Token::Null,
-            AvroType::Boolean => Token::Bool(*[false, true].get(usize::from(self.take(1)?[0]))?),
-            AvroType::Long => Token::Int(self.long()?),
-            // By way of its shortest digits, so that 5.17 stays 5.17, as it does in JSON.
+            AvroType::Null => AvroValue::Null,
+            AvroType::Boolean => AvroValue::Bool(*[false, true].get(usize::from(self.take(1)?[0]))?),
+            AvroType::Long => AvroValue::Int(self.long()?),
+            // A float is widened by way of its shortest digits, so that 5.17 stays 5.17, as it does in JSON.
             AvroType::Float => {
-                Token::Float(f32::from_le_bytes(self.take(4)?.try_into().ok()?).to_string().parse().ok()?)
+                AvroValue::Float(f32::from_le_bytes(self.take(4)?.try_into().ok()?).to_string().parse().ok()?)
             }
-            AvroType::Double => Token::Float(f64::from_le_bytes(self.take(8)?.try_into().ok()?)),
-            AvroType::Bytes => Token::Bytes(self.sized()?),
-            AvroType::Fixed(size) => Token::Bytes(self.take(*size)?),
-            AvroType::String => Token::Text(self.string()?),
-            AvroType::Enum(symbols) => Token::Text(symbols.get(usize::try_from(self.long()?).ok()?)?),
+            AvroType::Double => AvroValue::Float(f64::from_le_bytes(self.take(8)?.try_into().ok()?)),
+            AvroType::Bytes => AvroValue::Bytes(self.sized()?),
+            AvroType::Fixed(size) => AvroValue::Bytes(self.take(*size)?),
+            AvroType::String => AvroValue::Text(self.string()?),
+            AvroType::Enum(symbols) => AvroValue::Text(symbols.get(usize::try_from(self.long()?).ok()?)?),
             AvroType::Record(_) | AvroType::Array(_) | AvroType::Map(_) if depth < MAX_NESTING => {
                 let start = self.bytes;
                 self.members(ty, depth + 1, &mut ignore)?;
-                Token::Nested(Datum {
+                AvroValue::Nested(Datum {
                     writer: self.writer,
                     ty,
                     bytes: &start[..start.len() - self.bytes.len()],
@@ -90,18 +91,19 @@ impl<'a> DatumReader<'a> {
         })
     }
 
-    /// An array's items have no names.
+    /// Reads past a record, a map or an array, and hands `each` its members.
     fn members(
         &mut self,
         ty: &'a AvroType,
         depth: usize,
-        each: &mut impl FnMut(&'a str, Token<'a>),
+        each: &mut impl FnMut(&'a str, AvroValue<'a>),
     ) -> Option<()> {
         let (member, is_map) = match ty {
             AvroType::Record(fields) => {
-                return fields
-                    .iter()
-                    .try_for_each(|(name, ty)| self.token(ty, depth).map(|token| each(name, token)));
+                for (name, ty) in fields {
+                    each(name, self.value(ty, depth)?);
+                }
+                return Some(());
             }
             AvroType::Array(item) => (item, false),
             AvroType::Map(value) => (value, true),
@@ -109,18 +111,21 @@ impl<'a> DatumReader<'a> {
         };
         loop {
             let count = self.long()?;
-            match count {
-                0 => return Some(()),
-                // Such a block also states its size in bytes.
-                ..0 => drop(self.long()?),
-                _ => {}
+            if count == 0 {
+                return Some(());
+            }
+            if count < 0 {
+                // A block with a negative count also states its size in bytes, which is not needed.
+                self.long()?;
             }
             for _ in 0..count.unsigned_abs() {
-                each(if is_map { self.string()? } else { "" }, self.token(member, depth)?);
+                let name = if is_map { self.string()? } else { "" };
+                each(name, self.value(member, depth)?);
             }
         }
     }
 
+    /// Reads a zigzag varint.
     #[inline]
     fn long(&mut self) -> Option<i64> {
         let mut zigzag = 0u64;
@@ -138,6 +143,7 @@ impl<'a> DatumReader<'a> {
         self.bytes.split_off(..count)
     }
 
+    /// Reads a length, and then that many bytes.
     fn sized(&mut self) -> Option<&'a [u8]> {
         let size = usize::try_from(self.long()?).ok()?;
         self.take(size)
@@ -148,4 +154,4 @@ impl<'a> DatumReader<'a> {
     }
 }
 
-fn ignore(_: &str, _: Token<'_>) {}
+fn ignore(_: &str, _: AvroValue<'_>) {}

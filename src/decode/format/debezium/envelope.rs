@@ -1,0 +1,221 @@
+//! Debezium's envelope, and the messages that it sends beside envelopes.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Style};
+use crate::decode::outcome::Skip;
+use crate::decode::wire::connect::{Frame, MaybeWrapped};
+use crate::decode::wire::limits::excerpt;
+use crate::decode::wire::schema::Schema;
+use crate::decode::wire::token::{Fields, Str, Token};
+use crate::model::{Error, Op, Result};
+
+/// In a change of key, the delete carries the new key in this header.
+pub const NEW_KEY_HEADER: &CStr = c"__debezium.newkey";
+/// In a change of key, the create carries the old key in this header.
+pub const OLD_KEY_HEADER: &CStr = c"__debezium.oldkey";
+
+/// Most messages are envelopes, so JSON is parsed straight into this, in one pass. `schema` and `payload` are
+/// set only if the JSON turns out to be Connect's frame around the envelope.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Envelope<'a> {
+    schema: Option<&'a RawValue>,
+    #[serde(deserialize_with = "even_if_null")]
+    payload: Option<&'a RawValue>,
+    pub(super) before: Token<'a>,
+    pub(super) after: Option<Fields<'a>>,
+    pub(super) source: Option<SourceBlock<'a>>,
+    pub(super) op: Option<Str<'a>>,
+    pub(super) ts_ms: Token<'a>,
+}
+
+/// The fields of `source` that Freshet uses, from all connectors together.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub(super) struct SourceBlock<'a> {
+    name: Token<'a>,
+    db: Token<'a>,
+    schema: Token<'a>,
+    table: Token<'a>,
+    ts_ms: Token<'a>,
+    lsn: Token<'a>,
+    file: Token<'a>,
+    pos: Token<'a>,
+    row: Token<'a>,
+    commit_lsn: Token<'a>,
+    scn: Token<'a>,
+}
+
+/// Picks one field of a [`SourceBlock`].
+pub(super) type SourceField = for<'s, 'a> fn(&'s mut SourceBlock<'a>) -> &'s mut Token<'a>;
+
+/// Tells `null` from an absent field, since a frame whose payload is `null` is a tombstone.
+fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
+impl<'a> MaybeWrapped<'a> for Envelope<'a> {
+    fn frame(&self) -> Option<Frame<'a>> {
+        if self.op.is_some() {
+            return None;
+        }
+        Some(Frame { schema: self.schema.map(RawValue::get), payload: self.payload?.get() })
+    }
+}
+
+impl<'a> Envelope<'a> {
+    pub fn of(fields: &Fields<'a>) -> Self {
+        Self {
+            before: fields.token("before"),
+            after: fields.token("after").fields(),
+            source: fields.token("source").fields().as_ref().map(SourceBlock::of),
+            op: fields.token("op").text().map(Str),
+            ts_ms: fields.token("ts_ms"),
+            ..Self::default()
+        }
+    }
+
+    /// Whether this is really an envelope. A plain row may have a column named `op`, but hardly an object
+    /// named `source`, `after` or `before` beside it.
+    pub fn is_genuine(&self) -> bool {
+        self.op.is_some() && (self.source.is_some() || self.after.is_some() || self.before.is_object())
+    }
+
+    pub fn into_content(self, schema: Option<Arc<Schema>>) -> Result<Content<'a>> {
+        let op = match self.op.as_deref() {
+            Some("c" | "r") => Op::Create,
+            Some("u") => Op::Update,
+            Some("d") => Op::Delete,
+            Some("t") => Op::Truncate,
+            Some("m") => return Ok(Content::Skipped(Skip::LogicalMessage)),
+            Some(other) => {
+                return Err(Error::bad_record(
+                    format!("unknown op {:?}", excerpt(other)),
+                    "Send c, r, u, d or t",
+                ));
+            }
+            None => {
+                return Err(Error::bad_record(
+                    "not a Debezium change: it has no `op`",
+                    "Set decode.format to the format that the producer sends",
+                ));
+            }
+        };
+        let rows = match (op, self.after) {
+            (Op::Truncate, _) => Vec::new(),
+            (Op::Delete, _) => {
+                vec![Images { row: self.before.fields().unwrap_or_default(), before: self.before }]
+            }
+            (Op::Create | Op::Update, Some(row)) => vec![Images { row, before: self.before }],
+            (Op::Create | Op::Update, None) => {
+                return Err(Error::bad_record(
+                    "the change has no row in `after`",
+                    "Have the connector send whole rows; MongoDB's documents need ExtractNewDocumentState",
+                ));
+            }
+        };
+        let source = self.source.unwrap_or_default();
+        Ok(Content::Change(ChangeEvent {
+            op,
+            style: Style::Debezium,
+            source: SourceName {
+                server: source.name,
+                database: source.db,
+                schema: source.schema,
+                table: source.table,
+            }
+            .map(|name| Str(name.text().unwrap_or_default())),
+            schema,
+            rows,
+            position: source.position(),
+            sent_ms: self.ts_ms.int(),
+            source_ms: source.ts_ms.int().unwrap_or(0),
+        }))
+    }
+}
+
+/// Recognises those of Debezium's messages that have no `op` and change no row.
+pub fn skip_reason(fields: &Fields<'_>) -> Option<Skip> {
+    if (fields.has("ddl") || fields.has("tableChanges")) && fields.token("source").is_object() {
+        Some(Skip::SchemaChange)
+    } else if matches!(&*fields.text("status"), "BEGIN" | "END")
+        && fields.has("event_count")
+        && fields.has_only(&["status", "id", "event_count", "data_collections", "ts_ms"])
+    {
+        Some(Skip::Transaction)
+    } else if fields.has("ts_ms") && fields.has_only(&["ts_ms", "ts_us", "ts_ns", "source"]) {
+        Some(Skip::Heartbeat)
+    } else {
+        None
+    }
+}
+
+impl<'a> SourceBlock<'a> {
+    fn of(fields: &Fields<'a>) -> Self {
+        let mut source = Self::default();
+        for (name, token) in &fields.0 {
+            if let Some(field) = Self::field(name) {
+                *field(&mut source) = *token;
+            }
+        }
+        source
+    }
+
+    pub(super) fn field(name: &str) -> Option<SourceField> {
+        Some(match name {
+            "name" => |source| &mut source.name,
+            "db" => |source| &mut source.db,
+            "schema" => |source| &mut source.schema,
+            "table" => |source| &mut source.table,
+            "ts_ms" => |source| &mut source.ts_ms,
+            "lsn" => |source| &mut source.lsn,
+            "file" => |source| &mut source.file,
+            "pos" => |source| &mut source.pos,
+            "row" => |source| &mut source.row,
+            "commit_lsn" => |source| &mut source.commit_lsn,
+            "scn" => |source| &mut source.scn,
+            _ => return None,
+        })
+    }
+
+    /// The change's position in the source's log as one number, or 0 if the message gives none.
+    ///
+    /// It only breaks ties between partitions within one millisecond, among changes to one row or around a
+    /// truncate. The source's locks keep those in log order, so the position of the change serves as well as
+    /// that of its commit, and high bits may be dropped.
+    fn position(&self) -> u64 {
+        unsigned(self.lsn)
+            .or_else(|| self.mysql_position())
+            .or_else(|| self.sql_server_position())
+            .or_else(|| unsigned(self.scn))
+            .unwrap_or(0)
+    }
+
+    /// 20 bits for the binlog file's number, 32 for the place in the file, and 12 for the row in the event.
+    fn mysql_position(&self) -> Option<u64> {
+        let file: u64 = self.file.text()?.rsplit('.').next()?.parse().ok()?;
+        let place = unsigned(self.pos)? & 0xFFFF_FFFF;
+        let row = unsigned(self.row).unwrap_or(0).min(0xFFF);
+        Some(file << 44 | place << 12 | row)
+    }
+
+    /// From an LSN such as `00000027:00000758:0005`.
+    fn sql_server_position(&self) -> Option<u64> {
+        let lsn = self.commit_lsn.text()?;
+        let mut parts = lsn.split(':');
+        let mut next_part = || u64::from_str_radix(parts.next()?, 16).ok();
+        let file = next_part()?;
+        let block = next_part()?;
+        let slot = next_part()?;
+        Some(file << 48 | block << 16 | slot)
+    }
+}
+
+fn unsigned(token: Token<'_>) -> Option<u64> {
+    token.int().map(|number| number as u64)
+}

@@ -1,0 +1,140 @@
+//! Tells the formats apart, and hands each message to the parser of its format.
+
+use std::sync::Arc;
+
+use super::debezium::{self, Envelope, Stencils};
+use super::{canal, flat, maxwell};
+use crate::config::Format;
+use crate::decode::event::Content;
+use crate::decode::wire::avro::AvroFrame;
+use crate::decode::wire::connect::{Opened, SchemaCache};
+use crate::decode::wire::schema::Schema;
+use crate::decode::wire::token::{Fields, Token};
+use crate::model::{Error, Record, Result};
+
+pub struct Parser {
+    format: Format,
+    schemas: SchemaCache,
+    stencils: Stencils,
+    /// Whether the last JSON message was a Debezium envelope. It changes no result, but saves a search.
+    was_envelope: bool,
+}
+
+pub struct Parsed<'a> {
+    pub content: Content<'a>,
+    /// The message bears no producer's mark, and was taken for a plain row. The caller must check that.
+    pub is_guess: bool,
+}
+
+impl Parser {
+    pub fn new(format: Format) -> Self {
+        Self { format, schemas: SchemaCache::default(), stencils: Stencils::default(), was_envelope: true }
+    }
+
+    /// Returns `None` for a tombstone. `avro` is the record's value, if that is framed as Avro.
+    pub fn parse<'a>(
+        &mut self,
+        record: &Record<'a>,
+        avro: Option<&'a AvroFrame<'a>>,
+        topic: &str,
+    ) -> Result<Option<Parsed<'a>>> {
+        let opened = match (avro, record.value) {
+            (Some(avro), _) => open_avro(avro)?,
+            (None, None | Some([])) => return Ok(None),
+            (None, Some(json)) => {
+                if let Some(Opened { schema, payload: Some(envelope) }) = self.try_envelope(json) {
+                    return Ok(Some(Parsed { content: envelope.into_content(schema)?, is_guess: false }));
+                }
+                self.schemas.open::<Fields<'_>>(json)?
+            }
+        };
+        let Some(fields) = opened.payload else { return Ok(None) };
+        self.parse_fields(fields, opened.schema, record, topic).map(Some)
+    }
+
+    /// The fast path for Debezium's JSON. It never refuses a message: for `None` the general path decides.
+    #[inline]
+    fn try_envelope<'a>(&mut self, json: &'a [u8]) -> Option<Opened<Envelope<'a>>> {
+        let is_worth_trying = matches!(self.format, Format::Auto | Format::Debezium)
+            && (self.was_envelope || memchr::memmem::find(json, b"\"op\"").is_some());
+        self.was_envelope = false;
+        if !is_worth_trying {
+            return None;
+        }
+        let (schema, payload) = self.schemas.skip_known(json);
+        let payload = str::from_utf8(payload).ok()?;
+        if let Some(envelope) = self.stencils.read(payload) {
+            self.was_envelope = true;
+            return Some(Opened { schema, payload: Some(envelope) });
+        }
+        let opened = self.schemas.open::<Envelope<'_>>(json).ok()?;
+        if !opened.payload.as_ref()?.is_genuine() {
+            return None;
+        }
+        self.stencils.learn(payload);
+        self.was_envelope = true;
+        Some(opened)
+    }
+
+    /// The general path, for a message of any format.
+    fn parse_fields<'a>(
+        &mut self,
+        fields: Fields<'a>,
+        schema: Option<Arc<Schema>>,
+        record: &Record<'a>,
+        topic: &str,
+    ) -> Result<Parsed<'a>> {
+        let known_format = match self.format {
+            Format::Auto => detect(&fields, schema.as_deref()),
+            chosen => Some(chosen),
+        };
+        let is_guess = known_format.is_none();
+        let format = known_format.unwrap_or(Format::Plain);
+        if matches!(format, Format::Debezium | Format::Flattened)
+            && let Some(skip) = debezium::skip_reason(&fields)
+        {
+            return Ok(Parsed { content: Content::Skipped(skip), is_guess });
+        }
+        let content = match format {
+            Format::Debezium => Envelope::of(&fields).into_content(schema)?,
+            Format::Canal => canal::parse(&fields, &mut self.schemas)?,
+            Format::Maxwell => maxwell::parse(&fields, record.key)?,
+            Format::Flattened | Format::Plain | Format::Auto => {
+                flat::parse(fields, schema, topic, format == Format::Flattened)
+            }
+        };
+        Ok(Parsed { content, is_guess })
+    }
+}
+
+fn open_avro<'a>(avro: &'a AvroFrame<'a>) -> Result<Opened<Fields<'a>>> {
+    let token = Token::from(avro.value()?);
+    let payload = token.fields();
+    if payload.is_none() && !token.is_null() {
+        return Err(Error::bad_record(
+            "the Avro value is no record",
+            "Have the producer send a record for each row",
+        ));
+    }
+    Ok(Opened { schema: Some(avro.writer.schema.clone()), payload })
+}
+
+/// The format whose marks the message bears. The surest marks are looked for first.
+fn detect(fields: &Fields<'_>, schema: Option<&Schema>) -> Option<Format> {
+    let is_envelope =
+        fields.has("op") && ["source", "after", "before"].iter().any(|name| fields.token(name).is_object());
+    if is_envelope || debezium::skip_reason(fields).is_some() {
+        Some(Format::Debezium)
+    } else if flat::is_flattened(fields, schema) {
+        Some(Format::Flattened)
+    } else if canal::recognizes(fields) {
+        Some(Format::Canal)
+    } else if maxwell::recognizes(fields) {
+        Some(Format::Maxwell)
+    } else if fields.has("before") && fields.has("after") {
+        // A broken envelope, which must be refused and not stored as a row.
+        Some(Format::Debezium)
+    } else {
+        None
+    }
+}

@@ -1,0 +1,37 @@
+//! A source table, as one message describes it.
+
+use std::sync::Arc;
+
+use crate::decode::event::SourceName;
+use crate::decode::wire::schema::Schema;
+
+#[derive(Clone, Copy, Default)]
+pub struct SourceTable<'a> {
+    pub name: SourceName<&'a str>,
+    pub schema: Option<&'a Arc<Schema>>,
+    /// The names of the key's columns.
+    pub key: &'a [&'a str],
+    pub key_schema: Option<&'a Schema>,
+    /// The message is just the row, with no envelope.
+    pub is_flat: bool,
+    /// Fields such as `__op` are Debezium's own, and are no columns.
+    pub is_flattened: bool,
+    /// A column that the message lacks keeps its value.
+    pub keeps_absent: bool,
+}
+
+impl SourceTable<'_> {
+    /// Every name by which an include or exclude list may mean the table, or one of its columns.
+    pub fn qualified(&self, column: Option<&str>) -> Vec<String> {
+        let SourceName { database, schema, table, .. } = self.name;
+        let prefixes = [&[][..], &[table], &[schema, table], &[database, table], &[database, schema, table]];
+        let mut names = Vec::new();
+        for prefix in prefixes {
+            let path = [prefix, column.as_slice()].concat();
+            if !prefix.contains(&"") && !path.is_empty() {
+                names.push(path.join("."));
+            }
+        }
+        names
+    }
+}

@@ -1,0 +1,271 @@
+//! The layouts of one topic's tables, and the changes that have been added to them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::columns::{ColumnReaders, MAX_FIELDS, too_wide};
+use super::layout::{DecodedRow, Layout, check_name};
+use super::source::SourceTable;
+use crate::config::TableSettings;
+use crate::decode::event::SourceName;
+use crate::decode::value::toast::Unavailable;
+use crate::decode::wire::token::{Fields, Token};
+use crate::model::{Change, Column, Error, Key, Op, Origin, Result, Shape, Tablet, TabletBuilder, Version};
+
+/// One layout is *current*: the one that [`Self::read`] or the tombstone router chose last. Changes are added
+/// to that one.
+pub struct Tables {
+    pub topic: String,
+    /// False if the topic is only the name under which a dump is loaded.
+    pub is_kafka: bool,
+    pub settings: TableSettings,
+    unavailable: Unavailable,
+    layouts: Vec<(LayoutId, Layout)>,
+    positions: HashMap<LayoutId, usize>,
+    /// The position of the current layout. It is tried first, since changes come in runs for one table.
+    current: usize,
+    /// Rises whenever a layout is made. Rows that were read before that may no longer fit.
+    pub revision: u64,
+    /// Whether the include and exclude lists have left out any change.
+    pub(super) has_excluded: bool,
+    /// The tables that earlier runs filled from this topic.
+    remembered: Vec<Shape>,
+    /// Truncates, and the tablets of layouts that have been replaced.
+    finished: Vec<Tablet>,
+    /// The size and the number of the changes since the last [`Self::take`].
+    pub bytes: usize,
+    pub rows: usize,
+    pub zero_dates: u64,
+}
+
+/// What a layout is for. A new layout replaces the one with the same id.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum LayoutId {
+    /// The rows of a source table.
+    Rows(SourceName<String>),
+    /// The tombstones for a target of which this decoder has read no row. Its columns are only the key's.
+    Tombstones { target: String, key_schema: String },
+}
+
+impl Tables {
+    pub fn new(topic: &str, is_kafka: bool, settings: TableSettings, mut remembered: Vec<Shape>) -> Self {
+        if !settings.name.contains('{') {
+            // Targets under an earlier `table.name` are no longer written to.
+            remembered.retain(|shape| shape.table == settings.name);
+        } else if !is_kafka {
+            // Earlier dumps may have been of any table, and say nothing about this one.
+            remembered.clear();
+        }
+        Self {
+            topic: topic.to_owned(),
+            is_kafka,
+            unavailable: Unavailable::new(&settings.unavailable),
+            settings,
+            layouts: Vec::new(),
+            positions: HashMap::new(),
+            current: 0,
+            revision: 0,
+            has_excluded: false,
+            remembered,
+            finished: Vec::new(),
+            bytes: 0,
+            rows: 0,
+            zero_dates: 0,
+        }
+    }
+
+    /// Hands over every change that has been added. The layouts stay.
+    pub fn take(&mut self) -> Vec<Tablet> {
+        self.finished.extend(self.layouts.iter_mut().filter_map(|(_, layout)| layout.builder.finish()));
+        self.bytes = 0;
+        self.rows = 0;
+        std::mem::take(&mut self.finished)
+    }
+
+    /// The current layout. It panics if none has been chosen.
+    pub fn layout(&self) -> &Layout {
+        &self.layouts[self.current].1
+    }
+
+    /// The shape of each layout, in the order of their positions.
+    pub(super) fn layout_shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.layouts.iter().map(|(_, layout)| layout.shape())
+    }
+
+    /// Every table that the topic is known to fill, from this run and from earlier ones.
+    pub(super) fn shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.layout_shapes().chain(&self.remembered)
+    }
+
+    /// Whether the topic is known to have carried rows with no envelope.
+    pub fn has_flat_rows(&self) -> bool {
+        self.shapes().any(|shape| shape.origin.has_rows() && shape.origin.is_flat)
+    }
+
+    /// Whether the topic is known to have carried rows in envelopes.
+    pub fn has_envelopes(&self) -> bool {
+        self.shapes().any(|shape| shape.origin.has_rows() && !shape.origin.is_flat)
+    }
+
+    /// Whether the include and exclude lists let the table in. A refusal is remembered.
+    #[inline]
+    pub fn admit(&mut self, source: &SourceTable<'_>) -> bool {
+        // A table that has a layout has passed the lists already, and looking that up costs less.
+        let is_included = self.settings.tables.is_empty()
+            || self.select_rows_of(source.name)
+            || self.settings.tables.keeps(&source.qualified(None));
+        self.has_excluded |= !is_included;
+        is_included
+    }
+
+    /// Reads `fields` as a row of the source table, and makes that table's layout the current one. If the row
+    /// does not fit the layout, a new one replaces it.
+    pub fn read<'a>(&mut self, source: &SourceTable<'_>, fields: &Fields<'a>) -> Result<DecodedRow<'a>> {
+        if fields.0.len() > MAX_FIELDS {
+            return Err(too_wide());
+        }
+        let has_layout = self.select_rows_of(source.name) && self.layout().describes(source);
+        if has_layout && let Some(row) = self.layout().read(fields, &self.unavailable, source.keeps_absent) {
+            self.layout().check_key(&row)?;
+            return Ok(row);
+        }
+        let layout = self.layout_for(source, fields, has_layout)?;
+        let Some(row) = layout.read(fields, &self.unavailable, source.keeps_absent) else {
+            return Err(Error::bad_record("a column appears twice", "Correct the producer"));
+        };
+        layout.check_key(&row)?;
+        self.install(LayoutId::Rows(source.name.map(|name| name.to_string())), layout);
+        Ok(row)
+    }
+
+    /// A layout that holds `fields`. It starts from the current layout's columns if `widens_current`, and
+    /// otherwise from those of the message's schema.
+    fn layout_for(
+        &self,
+        source: &SourceTable<'_>,
+        fields: &Fields<'_>,
+        widens_current: bool,
+    ) -> Result<Layout> {
+        // The placeholder for an unavailable value says nothing about its column's type.
+        let mut typed = fields.clone();
+        for (_, token) in &mut typed.0 {
+            if self.unavailable.is(*token) {
+                *token = Token::Null;
+            }
+        }
+        let target = self.target_name(source.name)?;
+        let mut readers = if widens_current {
+            self.layout().readers().clone()
+        } else {
+            ColumnReaders::of_schema(source, &self.settings)?
+        };
+        readers.widen(&typed, source, &self.settings, self.remembered_columns(&target))?;
+        Layout::new(target, self.origin(source), source.schema.cloned(), readers, source.key)
+    }
+
+    fn remembered_columns(&self, target: &str) -> &[Column] {
+        self.remembered.iter().find(|shape| shape.table == target).map_or(&[], |shape| &shape.columns)
+    }
+
+    /// Makes the source table's layout the current one. Returns false if it has none.
+    fn select_rows_of(&mut self, name: SourceName<&str>) -> bool {
+        if let Some((LayoutId::Rows(current), _)) = self.layouts.get(self.current)
+            && current.map(String::as_str) == name
+        {
+            return true;
+        }
+        let id = LayoutId::Rows(name.map(|name| name.to_string()));
+        let Some(&position) = self.positions.get(&id) else { return false };
+        self.current = position;
+        true
+    }
+
+    /// Makes the layout at this position among [`Self::layout_shapes`] the current one.
+    pub(super) fn select(&mut self, position: usize) {
+        self.current = position;
+    }
+
+    /// Makes a new layout the current one. The changes in the layout that it replaces are kept.
+    pub(super) fn install(&mut self, id: LayoutId, layout: Layout) {
+        self.revision += 1;
+        self.current = *self.positions.entry(id.clone()).or_insert(self.layouts.len());
+        match self.layouts.get_mut(self.current) {
+            Some((_, old)) => self.finished.extend(std::mem::replace(old, layout).builder.finish()),
+            None => self.layouts.push((id, layout)),
+        }
+    }
+
+    /// Adds a change to the current layout's tablet. `row` must have been read in that layout.
+    pub fn push(&mut self, op: Op, version: Version, row: &DecodedRow<'_>, link: Option<&Key>) {
+        let missing = if op == Op::Delete { &[][..] } else { &row.missing };
+        let change = Change { op, version, values: &row.values, missing, link };
+        self.bytes += self.layouts[self.current].1.builder.push(&change);
+        self.rows += 1;
+        self.zero_dates += row.zero_dates;
+    }
+
+    /// Adds a delete to the current layout's tablet. `new_key` is where the row goes in a change of key.
+    pub fn delete(&mut self, key: &Key, version: Version, new_key: Option<&Key>) {
+        self.push(Op::Delete, version, &self.layout().key_row(key), new_key);
+    }
+
+    /// Adds a truncate, as a tablet of its own that has no columns.
+    pub fn truncate(&mut self, source: &SourceTable<'_>, version: Version) -> Result<()> {
+        let table = self.target_name(source.name)?;
+        check_name(&table)?;
+        let shape = Shape { table, origin: self.origin(source), columns: Vec::new(), key: Vec::new() };
+        let mut builder = TabletBuilder::new(Arc::new(shape));
+        self.bytes +=
+            builder.push(&Change { op: Op::Truncate, version, values: &[], missing: &[], link: None });
+        self.rows += 1;
+        self.finished.extend(builder.finish());
+        Ok(())
+    }
+
+    /// Where the table's changes come from. The catalog stores this, so its spelling must not change.
+    pub(super) fn origin(&self, source: &SourceTable<'_>) -> Origin {
+        let topic = if self.is_kafka { self.topic.as_str() } else { "" };
+        let SourceName { server, database, schema, table } = source.name;
+        let join = |parts: [&str; 4], separator| parts.iter().filter(|part| !part.is_empty()).join(separator);
+        // Flat rows are told apart by their topic, since what else they name depends on Debezium's `add.fields`.
+        let name = if source.is_flat {
+            join(["rows of", topic, schema, table], " ")
+        } else {
+            join([server, database, schema, table], ".")
+        };
+        Origin {
+            topic: topic.to_owned(),
+            source: name,
+            key_schema: source.key_schema.and_then(|schema| schema.name.clone()),
+            is_flat: source.is_flat,
+        }
+    }
+
+    /// Fills in the placeholders of `table.name`. It takes one pass, so braces in a source's names stay text.
+    pub(super) fn target_name(&self, source: SourceName<&str>) -> Result<String> {
+        let mut pieces = self.settings.name.split(['{', '}']);
+        let mut name = String::new();
+        while let Some(literal) = pieces.next() {
+            name += literal;
+            let Some(placeholder) = pieces.next() else { break };
+            let part = match placeholder {
+                "schema" if !source.schema.is_empty() => source.schema,
+                // MySQL's databases are its schemas.
+                "database" | "schema" => source.database,
+                "topic" => &self.topic,
+                "topic_" => &self.topic.replace('.', "_"),
+                _ => source.table,
+            };
+            if part.is_empty() {
+                return Err(Error::bad_record(
+                    format!("the message does not name its {placeholder}"),
+                    "Set table.name to the target's name",
+                ));
+            }
+            name += part;
+        }
+        Ok(name)
+    }
+}
