@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::kind::list;
 use super::properties::*;
+use super::syntax::list;
 use crate::model::{Error, Result};
 
 const DEBEZIUM: &str = "io.debezium.connector.jdbc.JdbcSinkConnector";
-/// How the sink is tuned or fed, all of which Freshet finds out or decides by itself.
+/// Prefixes of the sink's settings for things that Freshet finds out or decides by itself.
 const NOT_NEEDED: [&str; 17] = [
     "tasks.max",
     "batch.size",
@@ -46,7 +47,7 @@ struct Translator {
     done: Translation,
 }
 
-/// Takes what Connect's REST API takes or gives, with or without the `config` around it.
+/// `json` is a connector as Connect's REST API has it, or only its `config`.
 pub fn translate(json: &Value) -> Result<Translation> {
     let config = json.get("config").unwrap_or(json).as_object().into_iter().flatten();
     let text =
@@ -59,8 +60,11 @@ pub fn translate(json: &Value) -> Result<Translation> {
     let class = class.ok_or_else(|| Error::usage("connector.class is not a JDBC sink", remedy))?;
     let name = translator.take(&["name"]).or(json["name"].as_str().map(String::from));
     translator.topics(&name.ok_or_else(|| Error::usage("the connector has no name", remedy))?)?;
-    translator.connections()?;
-    translator.tables(class == DEBEZIUM);
+    translator.kafka();
+    translator.registry();
+    translator.index()?;
+    translator.table_name(class == DEBEZIUM);
+    translator.rows(class == DEBEZIUM);
     let Translator { rest, mut done } = translator;
     done.notes.extend(rest.keys().map(|key| {
         let is_needless = NOT_NEEDED.iter().any(|prefix| key.starts_with(prefix));
@@ -70,7 +74,7 @@ pub fn translate(json: &Value) -> Result<Translation> {
 }
 
 impl Translator {
-    /// The value under any of a setting's names.
+    /// Removes a setting under all of its names, and returns the first value unless that is empty.
     fn take(&mut self, names: &[&str]) -> Option<String> {
         names
             .iter()
@@ -101,27 +105,33 @@ impl Translator {
         self.set(&START_FROM, &format!("group:{group}"));
         self.set(&GROUP, &format!("freshet-{name}"));
         for key in ["errors.tolerance", "errors.deadletterqueue.topic.name"] {
-            if let Some((property, value)) = Property::find(key).zip(self.take(&[key])) {
+            if let Some(value) = self.take(&[key])
+                && let Some(property) = Property::find(key)
+            {
                 self.set(property, &value);
             }
         }
         Ok(())
     }
 
-    fn connections(&mut self) -> Result<()> {
+    fn kafka(&mut self) {
         match self.take(&["consumer.override.bootstrap.servers"]) {
             Some(brokers) => self.set(&BROKERS, &brokers),
             None => self
                 .note(format!("{}: set it, and any security settings, from the worker's own", BROKERS.name)),
         }
+    }
+
+    fn registry(&mut self) {
         if let Some(url) =
             self.take(&["value.converter.schema.registry.url", "key.converter.schema.registry.url"])
         {
-            let has_secret = url.contains('@');
-            self.set(&REGISTRY_URL, if has_secret { "${SCHEMA_REGISTRY_URL}" } else { &url });
-            self.done
-                .notes
-                .extend(has_secret.then(|| "schema.registry.url: put it in SCHEMA_REGISTRY_URL".into()));
+            if url.contains('@') {
+                self.set(&REGISTRY_URL, "${SCHEMA_REGISTRY_URL}");
+                self.note("schema.registry.url: put it in SCHEMA_REGISTRY_URL");
+            } else {
+                self.set(&REGISTRY_URL, &url);
+            }
         }
         if self
             .take(&["value.converter.basic.auth.user.info", "key.converter.basic.auth.user.info"])
@@ -138,6 +148,9 @@ impl Translator {
             self.take(&["value.converter"]);
             self.note("value.converter: no counterpart; Freshet reads plain JSON and Avro");
         }
+    }
+
+    fn index(&mut self) -> Result<()> {
         let url = self.take(&["connection.url"]).unwrap_or_default();
         let url = match (url.strip_prefix("jdbc:postgresql://"), url.strip_prefix("jdbc:sqlite:")) {
             (Some(rest), _) => self.postgres(rest),
@@ -153,9 +166,11 @@ impl Translator {
         Ok(())
     }
 
+    /// Turns a JDBC URL, less its scheme, into libpq's form.
     fn postgres(&mut self, url: &str) -> String {
         let (place, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut user, mut kept) = (self.take(&["connection.username", "connection.user"]), Vec::new());
+        let mut user = self.take(&["connection.username", "connection.user"]);
+        let mut kept = Vec::new();
         let mut has_password = self.take(&["connection.password"]).is_some();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=').unwrap_or((pair, "")) {
@@ -180,7 +195,7 @@ impl Translator {
         )
     }
 
-    fn tables(&mut self, is_debezium: bool) {
+    fn table_name(&mut self, is_debezium: bool) {
         let mut format =
             self.take(&["collection.name.format", "table.name.format"]).unwrap_or("${topic}".into());
         for alias in list(&self.take(&["transforms"]).unwrap_or_default()) {
@@ -205,9 +220,9 @@ impl Translator {
             ("source.schema", "{schema}"),
             ("source.db", "{database}"),
         ];
-        let format = fields
-            .iter()
-            .fold(format, |format, (theirs, ours)| format.replace(&format!("${{{theirs}}}"), ours));
+        for (theirs, ours) in fields {
+            format = format.replace(&format!("${{{theirs}}}"), ours);
+        }
         match format.rsplit_once('.') {
             Some((schema, table)) if !schema.contains('{') => {
                 self.done.controller.retain(|line| !line.starts_with(INDEX_SCHEMA.name));
@@ -223,6 +238,10 @@ impl Translator {
         if format.contains("}.") || (format.contains("{topic}") && self.done.topic.iter().any(has_dots)) {
             self.note("table.name: the sink took what comes before a dot for a schema, and Freshet does not; set index.schema and table.name={table}");
         }
+    }
+
+    /// Translates the key and the column lists, and notes where Freshet applies changes unlike the sink.
+    fn rows(&mut self, is_debezium: bool) {
         if is_debezium
             && !self.take(&["truncate.enabled"]).is_some_and(|value| value.eq_ignore_ascii_case("true"))
         {
@@ -239,14 +258,14 @@ impl Translator {
                 Some(fields) if fields.contains(':') => {
                     self.note(format!("{}: set {} in a file for each topic", names[0], property.name))
                 }
-                Some(fields) => self.set(
-                    property,
-                    &Vec::from_iter(list(&fields).iter().map(|field| regex::escape(field))).join(","),
-                ),
+                Some(fields) => {
+                    self.set(property, &list(&fields).iter().map(|field| regex::escape(field)).join(","))
+                }
                 None => {}
             }
         }
-        // Left out, these three make the sink differ from Freshet too.
+        // The sink's defaults for these differ from Freshet too. Each entry has a setting's names, the values
+        // with which the sink acts as Freshet does, and what to say otherwise.
         let differences: [(&[&str], &[&str], &str); 3] = [
             (&["insert.mode"], &["upsert"], "Freshet always upserts"),
             (&["delete.enabled"], &["true"], "Freshet always applies deletes"),
@@ -289,7 +308,7 @@ mod tests {
         );
         let lacking = done.notes.iter().filter_map(|note| Some(note.split_once(": no counterpart")?.0));
         assert_eq!(
-            Vec::from_iter(lacking),
+            lacking.collect::<Vec<_>>(),
             ["tcpKeepAlive in connection.url", "transforms.mask", "delete.enabled", "table.types"]
         );
         assert!(done.notes.iter().any(|note| note.contains("before a dot")));

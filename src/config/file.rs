@@ -5,16 +5,19 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::syntax::trim;
 use crate::model::{Error, Result};
 
 pub struct Line {
+    /// Where the line begins in its file, counted from 1.
     pub number: usize,
     pub text: String,
 }
 
-/// A BOM picks UTF-8 or UTF-16.
+/// Reads a text file. A byte order mark selects UTF-8 or UTF-16. Without one it is UTF-8, or else Latin-1.
 pub fn read_text(path: &Path) -> Result<String> {
-    let (mut bytes, mut decoder) = (Vec::new(), DecodeReaderBytesBuilder::new());
+    let mut bytes = Vec::new();
+    let mut decoder = DecodeReaderBytesBuilder::new();
     std::fs::File::open(path)
         .and_then(|file| decoder.strip_bom(true).bom_override(true).build(file).read_to_end(&mut bytes))
         .map_err(|error| Error::usage(error, "Name a file that can be read").at(path.display()))?;
@@ -33,6 +36,7 @@ pub fn read(path: &Path) -> Result<Vec<Line>> {
         if !continues && (text.is_empty() || text.starts_with(['#', '!'])) {
             continue;
         }
+        // An odd number of backslashes at the end joins the next line to this one.
         let goes_on = (text.len() - text.trim_end_matches('\\').len()) % 2 == 1;
         let text = unescape(&text[..text.len() - usize::from(goes_on)]);
         match lines.last_mut() {
@@ -53,11 +57,6 @@ fn unescape(text: &str) -> String {
         plain.push(escaped.unwrap_or(next));
     }
     plain
-}
-
-/// Also drops the invisible marks that come along with pasted text.
-pub fn trim(text: &str) -> &str {
-    text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}'))
 }
 
 /// Splits at the first `=` or `:`.

@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use super::kind::{list, whole_match};
+use super::syntax::{list, whole_match};
 
 /// As in Debezium, a pattern must match a whole name, in any case.
 #[derive(Clone, Debug)]
@@ -12,7 +12,7 @@ pub struct NameFilter {
 }
 
 impl NameFilter {
-    /// From lists that have been validated.
+    /// Both lists must have been validated. An empty one is no list.
     pub(super) fn new(include: &str, exclude: &str) -> Self {
         Self { include: compile(include).ok(), exclude: compile(exclude).ok() }
     }
@@ -21,7 +21,7 @@ impl NameFilter {
         self.include.is_none() && self.exclude.is_none()
     }
 
-    /// `names` are the ways to name one thing.
+    /// Whether the lists let in a table or a column, given all the names that it may go by.
     pub fn keeps(&self, names: &[String]) -> bool {
         self.include.as_ref().is_none_or(|include| matches(include, names)) && !self.excludes(names)
     }
@@ -44,12 +44,14 @@ fn matches(list: &Regex, names: &[String]) -> bool {
     names.iter().any(|name| list.is_match(name))
 }
 
-/// The error says what was expected.
+/// Joins a list of patterns into one. The error says what was expected.
 pub(super) fn compile(patterns: &str) -> Result<Regex, String> {
     let patterns = list(patterns);
     if patterns.is_empty() {
         return Err("regular expressions, separated by commas".into());
     }
-    patterns.iter().try_for_each(|pattern| whole_match(pattern).map(drop))?;
+    for pattern in &patterns {
+        whole_match(pattern)?;
+    }
     whole_match(&format!("(?is:{})", patterns.join("|")))
 }

@@ -2,10 +2,12 @@
 
 use std::net::ToSocketAddrs;
 
-use regex::Regex;
+use itertools::Itertools;
 
-use super::connection::{IndexUrl, StoreUrl};
-use super::file::trim;
+use super::filter;
+use super::start::StartFrom;
+use super::syntax::{integer, is_topic_name, list, unquote, whole_match};
+use super::url::{IndexUrl, StoreUrl};
 use crate::model::Encoding;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,18 +50,19 @@ pub struct Validated {
 }
 
 impl Kind {
+    /// Whether a value may hold a secret, and so is never quoted in an error.
     pub fn is_secret(self) -> bool {
         matches!(self, Self::Secret | Self::Url | Self::Store)
     }
 
-    /// The error says what was expected.
+    /// Validates a value. The error says what was expected, to follow the word "Give".
     pub fn parse(self, text: &str) -> Result<Validated, String> {
         let text = if self == Self::Secret { text } else { unquote(text) };
         let lower = text.to_lowercase();
         let at_least = |number: Option<i64>, min: i64, what: &str| {
             number.filter(|number| *number >= min).ok_or_else(|| what.to_owned())
         };
-        let valid = |is_valid: bool, what: &str| is_valid.then_some(0).ok_or_else(|| what.to_owned());
+        let valid = |is_valid: bool, what: &str| if is_valid { Ok(0) } else { Err(what.to_owned()) };
         let number = match self {
             Self::Flag => match lower.as_str() {
                 "true" | "yes" | "on" | "1" => 1,
@@ -75,8 +78,12 @@ impl Kind {
                 at_least(bytes, min, &format!("a size such as 64MiB, of {min} bytes or more"))?
             }
             Self::Time { unit_ms, min } => {
-                let with_unit = || humantime::parse_duration(&lower).ok()?.as_millis().try_into().ok();
-                let ms = integer(text).map_or_else(with_unit, |count| count.checked_mul(unit_ms));
+                let ms = match integer(text) {
+                    Some(count) => count.checked_mul(unit_ms),
+                    None => humantime::parse_duration(&lower)
+                        .ok()
+                        .and_then(|time| time.as_millis().try_into().ok()),
+                };
                 at_least(ms, min, "a time such as 500ms, 30s or 15m")?
             }
             Self::OneOf(words) => {
@@ -97,10 +104,10 @@ impl Kind {
                 valid(!names.is_empty() && names.iter().all(|name| is_topic_name(name)), expected)?
             }
             Self::Pattern => whole_match(text).map(|_| 0)?,
-            Self::Patterns => super::filter::compile(text).map(|_| 0)?,
+            Self::Patterns => filter::compile(text).map(|_| 0)?,
             Self::Columns => {
                 let names = list(text);
-                let distinct = names.iter().enumerate().all(|(at, name)| !names[..at].contains(name));
+                let distinct = names.iter().all_unique();
                 valid(!names.is_empty() && distinct, "column names, each once, separated by commas")?
             }
             Self::TableName => {
@@ -110,44 +117,9 @@ impl Kind {
                 let expected = "a name, in which {table}, {schema}, {database} and {topic} are filled in";
                 valid(!rest.is_empty() && !rest.contains(['{', '}']), expected)?
             }
-            Self::Start => text.parse::<super::StartFrom>().map(|_| 0)?,
+            Self::Start => text.parse::<StartFrom>().map(|_| 0)?,
             Self::ColumnType => text.parse::<Encoding>().map(|_| 0)?,
         };
         Ok(Validated { text: text.to_owned(), number })
     }
-}
-
-fn unquote(text: &str) -> &str {
-    let inside = |(open, close): (char, char)| {
-        text.strip_prefix(open)?.strip_suffix(close).filter(|inside| !inside.contains(close))
-    };
-    [('"', '"'), ('\'', '\''), ('“', '”')].into_iter().find_map(inside).unwrap_or(text)
-}
-
-fn integer(text: &str) -> Option<i64> {
-    text.replace('_', "").parse().ok()
-}
-
-pub fn list(text: &str) -> Vec<String> {
-    text.split(',')
-        .map(|item| unquote(trim(item)))
-        .filter(|item| !item.is_empty())
-        .map(String::from)
-        .collect()
-}
-
-pub fn is_topic_name(name: &str) -> bool {
-    (1..=249).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-}
-
-/// A pattern must match the whole name, as it does in Kafka's Java client.
-pub fn whole_match(pattern: &str) -> Result<Regex, String> {
-    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).map_err(|error| {
-        let error = error.to_string();
-        format!(
-            "a regular expression ({})",
-            error.lines().last().unwrap_or_default().trim_start_matches("error: ")
-        )
-    })
 }

@@ -11,6 +11,7 @@ use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
 use crate::policy::ledger::topic::{Override, Stamp};
 
+/// Where a property was set.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
     Default,
@@ -32,10 +33,11 @@ impl fmt::Display for Place {
     }
 }
 
+/// Values by key, with an alias under its property's main name.
 #[derive(Clone, Default, PartialEq)]
 pub struct Layer(BTreeMap<String, (Validated, Place)>);
 
-/// Values may be secrets.
+/// Shows only the keys, since values may be secrets.
 impl fmt::Debug for Layer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.0.keys()).finish()
@@ -63,11 +65,17 @@ impl Layer {
         Ok(layer)
     }
 
-    /// A topic's live overrides. One that only a newer release knows is passed over.
+    /// A topic's live overrides. One that only a newer release knows is ignored.
     pub(super) fn from_overrides(overrides: &BTreeMap<String, Override>) -> Self {
-        Self(BTreeMap::from_iter(overrides.iter().filter_map(|(key, Override { value, stamp })| {
-            Some((key.clone(), (Property::find(key)?.kind.parse(value).ok()?, Place::Live(stamp.clone()))))
-        })))
+        let mut layer = Self::default();
+        for (key, Override { value, stamp }) in overrides {
+            if let Some(property) = Property::find(key)
+                && let Ok(parsed) = property.kind.parse(value)
+            {
+                layer.0.insert(key.clone(), (parsed, Place::Live(stamp.clone())));
+            }
+        }
+        layer
     }
 
     /// Each of a topic's properties that has a value, with that value and where it came from.
@@ -86,7 +94,7 @@ impl Layer {
         values
     }
 
-    /// Later layers win.
+    /// Merges layers. Where several have a key, the last wins.
     pub(super) fn stack<'a>(layers: impl IntoIterator<Item = &'a Self>) -> Self {
         Self(layers.into_iter().flat_map(|layer| layer.0.clone()).collect())
     }
@@ -98,7 +106,7 @@ impl Layer {
         let (key, property) = resolve_key(key, scope)?;
         let value = file::expand(written, |name| std::env::var(name).ok()).map_err(|error| error.at(key))?;
         let parsed = parse_value(property, key, &value, written)?;
-        // A later -X is meant to win, but two lines of one file are a slip.
+        // A later -X is meant to win, but two lines of one file are a mistake.
         if let Some((earlier, first @ Place::File { .. })) = self.0.get(key)
             && *earlier != parsed
         {
@@ -119,10 +127,12 @@ impl Layer {
         self.0.contains_key(property.name)
     }
 
+    /// The property's value, or else its default.
     pub(super) fn text(&self, property: &Property) -> &str {
         self.0.get(property.name).map_or(property.default, |(parsed, _)| &parsed.text)
     }
 
+    /// The same as a number: 0 or 1 for a flag, bytes for a size, and milliseconds for a time.
     pub(super) fn number(&self, property: &Property) -> i64 {
         match self.0.get(property.name) {
             Some((parsed, _)) => parsed.number,
@@ -134,7 +144,7 @@ impl Layer {
         self.number(property) != 0
     }
 
-    /// `None` for zero or less.
+    /// The number of a property that zero or less switches off.
     pub(super) fn limit(&self, property: &Property) -> Option<i64> {
         Some(self.number(property)).filter(|number| *number > 0)
     }
@@ -160,20 +170,26 @@ pub fn check_live<'a>(key: &'a str, value: Option<&str>) -> Result<&'a str> {
             "Use `freshet topic add` or `remove`",
         ));
     }
-    value.map(|value| parse_value(property, key, value, value)).transpose().and(Ok(key))
+    if let Some(value) = value {
+        parse_value(property, key, value, value)?;
+    }
+    Ok(key)
 }
 
 /// The key under its main name, with its declaration.
 fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
-    // Where other tools have it, it would be taken for a setting of librdkafka's.
-    let key = CLIENT_PROPERTY.wildcard(key).filter(|name| START_FROM.alias == Some(name)).unwrap_or(key);
+    // Other tools spell this alias as a consumer property, which would otherwise be passed to librdkafka.
+    let key = match CLIENT_PROPERTY.wildcard(key) {
+        Some(name) if START_FROM.alias == Some(name) => name,
+        _ => key,
+    };
     let property = Property::find(key).ok_or_else(|| {
         // "password secret=..." would otherwise put the secret in the message.
         let key = key.split_whitespace().next().unwrap_or_default();
         let nearest = Property::nearest(key).replace('*', "NAME");
         Error::usage(format!("unknown property {key}"), format!("Did you mean {nearest}?"))
     })?;
-    if (scope, property.scope) == (Scope::Topic, Scope::Controller) {
+    if scope == Scope::Topic && property.scope == Scope::Controller {
         return Err(Error::usage(
             format!("{key} is not a topic's property"),
             "Set it in freshet.properties or with -X",

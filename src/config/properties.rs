@@ -28,8 +28,11 @@ impl Property {
         key.strip_prefix(before)?.strip_suffix(after).filter(|name| !name.is_empty())
     }
 
+    /// The property that has this name or alias, or whose wildcard matches.
     pub fn find(key: &str) -> Option<&'static Self> {
-        ALL.iter().copied().find(|p| p.name == key || p.alias == Some(key) || p.wildcard(key).is_some())
+        ALL.iter().copied().find(|property| {
+            property.name == key || property.alias == Some(key) || property.wildcard(key).is_some()
+        })
     }
 
     /// The real key that a mistyped one most resembles.

@@ -1,20 +1,21 @@
 //! Properties as the typed values that the rest of Freshet uses.
 
 use std::collections::BTreeMap;
-
 use std::time::Duration;
 
-use super::connection::{IndexUrl, KafkaSettings, RegistrySettings, Secret, StoreSettings, StoreUrl};
+use super::connection::{KafkaSettings, RegistrySettings, Secret, StoreSettings};
 use super::filter::NameFilter;
-use super::kind::list;
 use super::layer::Layer;
 use super::properties::*;
 use super::start::StartFrom;
+use super::syntax::list;
+use super::url::{IndexUrl, StoreUrl};
 use crate::model::{Encoding, Error, Millis, Result};
 use crate::policy::jump::JumpRules;
 use crate::policy::ledger::partition::SealLimits;
 use crate::policy::memory::budget::Budget;
 
+/// What holds for a whole controller, from its start to its end.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub kafka: KafkaSettings,
@@ -23,9 +24,9 @@ pub struct Settings {
     pub index_url: IndexUrl,
     pub writers: usize,
     pub writers_per_topic: usize,
-    /// For each kind of lane.
+    /// How many reader threads there are for each kind of lane.
     pub readers: usize,
-    /// With none, adjacent segments merge in the ledger.
+    /// `None` if nothing is archived. Adjacent segments then merge in the ledger.
     pub store: Option<StoreSettings>,
     pub spool_bytes: u64,
     pub compaction_interval: Duration,
@@ -51,7 +52,7 @@ impl Settings {
             .in_schema(layer.text(&INDEX_SCHEMA));
         let is_sqlite = matches!(index_url, IndexUrl::Sqlite(_));
         let group = layer.text(&GROUP).to_owned();
-        let unless_none = |text: &str| (!text.eq_ignore_ascii_case("none")).then(|| text.to_owned());
+        let listen = layer.text(&HTTP_LISTEN);
         let own_topic = |property: &Property, suffix: &str| match layer.text(property) {
             "" => format!(
                 "{}.{suffix}",
@@ -86,7 +87,7 @@ impl Settings {
             compaction_interval: Duration::from_millis(layer.number(&COMPACTION_INTERVAL) as u64),
             compaction_columns: layer.limit(&COMPACTION_COLUMNS).unwrap_or(i64::MAX) as usize,
             sweep_grace_ms: layer.number(&SWEEP_GRACE),
-            http_listen: unless_none(layer.text(&HTTP_LISTEN)),
+            http_listen: if listen.eq_ignore_ascii_case("none") { None } else { Some(listen.to_owned()) },
             budget,
             control_topic: own_topic(&CONTROL_TOPIC, "control"),
             dead_letter_topic: own_topic(&DEAD_LETTER_TOPIC, "dead-letters"),
@@ -106,6 +107,7 @@ impl Settings {
     }
 }
 
+/// What holds for one topic. Live overrides can change it while a controller runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicSettings {
     pub start_from: StartFrom,
@@ -129,21 +131,26 @@ pub struct TopicSettings {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct WindowRules {
-    /// Below this usage, from 0 to 1, no lane is held.
+    /// The window pauses no lane while the topic uses less than this part of its memory, from 0 to 1.
     pub from_usage: f64,
+    /// A lane that has not moved for this long no longer makes the others wait.
     pub stale_after: Duration,
 }
 
 /// How messages become tables.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableSettings {
+    /// `table.name`, with its placeholders.
     pub name: String,
-    /// The user chose the name, and so any sharing of a target that follows from it.
+    /// Whether several source tables may share one target. They may if the user chose a name that merges them.
     pub may_merge: bool,
-    /// Empty to take it from the record's key.
+    /// The columns of `table.key`. If it is empty, each record names its key's columns.
     pub key: Vec<String>,
+    /// The columns of each secondary index, by its name.
     pub indexes: BTreeMap<String, Vec<String>>,
+    /// The declared types, by column.
     pub types: BTreeMap<String, Encoding>,
+    /// The placeholder that Debezium sends for a large value that has not changed.
     pub unavailable: String,
     pub format: Format,
     pub absent: Absent,
@@ -173,38 +180,14 @@ pub enum Absent {
 
 impl TopicSettings {
     pub(super) fn of(layer: &Layer, controller: &Settings) -> Self {
-        let types =
-            layer.family(&COLUMN_TYPE).filter_map(|(name, ty, _)| Some((name.into(), ty.parse().ok()?)));
         Self {
             start_from: layer.text(&START_FROM).parse().unwrap_or(StartFrom::Earliest),
-            table: TableSettings {
-                name: layer.text(&TABLE_NAME).to_owned(),
-                may_merge: layer.is_set(&TABLE_NAME) && !keeps_apart(layer.text(&TABLE_NAME)),
-                key: list(layer.text(&TABLE_KEY)),
-                indexes: layer
-                    .family(&TABLE_INDEX)
-                    .map(|(name, columns, _)| (name.into(), list(columns)))
-                    .collect(),
-                types: types.collect(),
-                unavailable: layer.text(&UNAVAILABLE).to_owned(),
-                format: match layer.text(&FORMAT) {
-                    "debezium-json" | "debezium-avro" => Format::Debezium,
-                    "debezium-flattened" => Format::Flattened,
-                    "canal-json" | "ticdc-canal-json" => Format::Canal,
-                    "maxwell-json" => Format::Maxwell,
-                    "json" | "avro" => Format::Plain,
-                    _ => Format::Auto,
-                },
-                absent: match layer.text(&ABSENT) {
-                    "null" => Absent::Null,
-                    "unchanged" => Absent::Unchanged,
-                    _ => Absent::Auto,
-                },
-                message_bytes: layer.number(&MESSAGE_SIZE).min(512 << 20) as usize,
-                tables: NameFilter::new(layer.text(&TABLE_INCLUDE), layer.text(&TABLE_EXCLUDE)),
-                columns: NameFilter::new(layer.text(&COLUMN_INCLUDE), layer.text(&COLUMN_EXCLUDE)),
+            table: TableSettings::of(layer),
+            max_dead_letters: if layer.text(&TOLERANCE) == "all" {
+                Some(layer.number(&MAX_DEAD_LETTERS))
+            } else {
+                None
             },
-            max_dead_letters: (layer.text(&TOLERANCE) == "all").then(|| layer.number(&MAX_DEAD_LETTERS)),
             marker_grace_ms: layer.number(&MARKER_GRACE),
             jump: JumpRules {
                 enabled: layer.flag(&JUMP_ENABLE),
@@ -225,10 +208,7 @@ impl TopicSettings {
                 age_ms: layer.number(&FLUSH_TIME),
             },
             history_ms: layer.number(&HISTORY),
-            window: layer.flag(&WINDOW_ENABLE).then(|| WindowRules {
-                from_usage: layer.number(&WINDOW_USAGE) as f64 / 100.0,
-                stale_after: Duration::from_millis(layer.number(&WINDOW_STALE) as u64),
-            }),
+            window: WindowRules::of(layer),
             sample_interval: Duration::from_millis(
                 layer.number(&SAMPLE_INTERVAL).clamp(50, 86_400_000) as u64
             ),
@@ -236,6 +216,52 @@ impl TopicSettings {
             tablet_rows: layer.limit(&TABLET_ROWS).unwrap_or(i64::MAX) as usize,
             // Arrow's offsets have 32 bits.
             tablet_bytes: layer.number(&TABLET_BYTES).min(1 << 30) as usize,
+        }
+    }
+}
+
+impl WindowRules {
+    fn of(layer: &Layer) -> Option<Self> {
+        if !layer.flag(&WINDOW_ENABLE) {
+            return None;
+        }
+        Some(Self {
+            from_usage: layer.number(&WINDOW_USAGE) as f64 / 100.0,
+            stale_after: Duration::from_millis(layer.number(&WINDOW_STALE) as u64),
+        })
+    }
+}
+
+impl TableSettings {
+    fn of(layer: &Layer) -> Self {
+        let types =
+            layer.family(&COLUMN_TYPE).filter_map(|(name, ty, _)| Some((name.into(), ty.parse().ok()?)));
+        Self {
+            name: layer.text(&TABLE_NAME).to_owned(),
+            may_merge: layer.is_set(&TABLE_NAME) && !keeps_apart(layer.text(&TABLE_NAME)),
+            key: list(layer.text(&TABLE_KEY)),
+            indexes: layer
+                .family(&TABLE_INDEX)
+                .map(|(name, columns, _)| (name.into(), list(columns)))
+                .collect(),
+            types: types.collect(),
+            unavailable: layer.text(&UNAVAILABLE).to_owned(),
+            format: match layer.text(&FORMAT) {
+                "debezium-json" | "debezium-avro" => Format::Debezium,
+                "debezium-flattened" => Format::Flattened,
+                "canal-json" | "ticdc-canal-json" => Format::Canal,
+                "maxwell-json" => Format::Maxwell,
+                "json" | "avro" => Format::Plain,
+                _ => Format::Auto,
+            },
+            absent: match layer.text(&ABSENT) {
+                "null" => Absent::Null,
+                "unchanged" => Absent::Unchanged,
+                _ => Absent::Auto,
+            },
+            message_bytes: layer.number(&MESSAGE_SIZE).min(512 << 20) as usize,
+            tables: NameFilter::new(layer.text(&TABLE_INCLUDE), layer.text(&TABLE_EXCLUDE)),
+            columns: NameFilter::new(layer.text(&COLUMN_INCLUDE), layer.text(&COLUMN_EXCLUDE)),
         }
     }
 }

@@ -35,7 +35,8 @@ impl FromStr for StartFrom {
     }
 }
 
-/// A count of seconds would be a time in 1970, and so read the whole topic in silence.
+/// A count of milliseconds, an RFC 3339 time or a date. Times before 1980 are refused: a count of seconds
+/// would be one, and the whole topic would then be read without a warning.
 fn time_ms(text: &str) -> Option<Millis> {
     const YEAR_1980: Millis = 315_532_800_000;
     let midnight =

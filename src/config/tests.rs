@@ -1,7 +1,9 @@
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::properties::ALL;
+use super::properties::{ALL, Scope};
 use super::*;
+use crate::model::Result;
 
 fn load(files: &[(&str, &[u8])], arguments: &[&str]) -> Result<Config> {
     let dir = tempfile::tempdir().unwrap();
