@@ -1,15 +1,17 @@
 //! What a segment file holds: the table's columns, and Freshet's own. This is a stored format.
 
+use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
-use super::unreadable;
+use super::errors::unreadable;
 use crate::model::temporal::{INFINITY, NEG_INFINITY};
 use crate::model::{
-    Cells, CellsBuilder, Change, Column, ColumnType, Key, Op, Result, Shape, Tablet, TabletBuilder, Value,
-    Version,
+    Cells, CellsBuilder, Change, Column, ColumnType, Key, Op, Result, Shape, Tablet, TabletBuilder,
+    TopicNumber, Value, Version,
 };
 use crate::policy::archive::manifest::FORMAT;
 
@@ -19,6 +21,7 @@ pub const TIMESTAMP: &str = "_freshet_timestamp_ms";
 pub const BYTES: &str = "_freshet_bytes";
 const OPS: [(Op, &str); 4] = [(Op::Create, "c"), (Op::Update, "u"), (Op::Delete, "d"), (Op::Truncate, "t")];
 
+/// Freshet's own columns, which follow the table's in each file.
 pub static OWN: LazyLock<[Column; 11]> = LazyLock::new(|| {
     use ColumnType::{Bytes, Int64, Text};
     [
@@ -40,6 +43,32 @@ pub static OWN: LazyLock<[Column; 11]> = LazyLock::new(|| {
     .map(|(name, ty)| Column { name: name.into(), ty })
 });
 
+/// Positions in [`OWN`].
+#[derive(Clone, Copy)]
+enum Own {
+    Partition,
+    Offset,
+    Op,
+    Row,
+    Timestamp,
+    Position,
+    TopicNumber,
+    Missing,
+    Only,
+    Link,
+    Bytes,
+}
+
+/// Which columns a partial change carried.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Mask<'a> {
+    /// Some columns' names, as a JSON array.
+    pub names: &'a str,
+    /// Whether `names` are the only columns that the change carried. If not, they are those that it left out.
+    pub lists_carried: bool,
+}
+
+/// What a file says about itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heading {
     pub format: u32,
@@ -54,20 +83,20 @@ impl Heading {
         Self { format: FORMAT, table: table.to_owned(), columns: Vec::new(), key: Vec::new() }
     }
 
-    /// The index has taken all of these, so their types widen and their keys agree.
+    /// Adds these columns, and widens those that it has. The index has accepted all of a table's changes, so
+    /// their keys agree, and types that do not widen mean damage.
     pub fn absorb(&mut self, columns: &[Column], key: Vec<String>) -> Result<()> {
-        for (guess, column) in columns.iter().enumerate() {
-            let in_place =
-                self.columns.get(guess).is_some_and(|known| known.name == column.name).then_some(guess);
-            match in_place.or_else(|| self.position(&column.name)).map(|at| &mut self.columns[at]) {
-                None => self.columns.push(column.clone()),
-                Some(known) => {
-                    let clash = || {
-                        unreadable(format!("column {} is both {} and {}", column.name, known.ty, column.ty))
-                    };
-                    known.ty = known.ty.widen(&column.ty).ok_or_else(clash)?;
-                }
-            }
+        for (at, column) in columns.iter().enumerate() {
+            let is_in_place = self.columns.get(at).is_some_and(|known| known.name == column.name);
+            let position = if is_in_place { Some(at) } else { self.position(&column.name) };
+            let Some(position) = position else {
+                self.columns.push(column.clone());
+                continue;
+            };
+            let known = &mut self.columns[position];
+            known.ty = known.ty.widen(&column.ty).ok_or_else(|| {
+                unreadable(format!("column {} is both {} and {}", column.name, known.ty, column.ty))
+            })?;
         }
         if self.key.is_empty() {
             self.key = key;
@@ -82,7 +111,7 @@ impl Heading {
 
 /// What a row costs in a tablet of this width, apart from its strings.
 pub fn fixed_bytes(columns: usize) -> usize {
-    Version::BYTES + 9 + 8 * columns
+    Change::FIXED_BYTES + 8 * columns
 }
 
 /// Parquet has no infinities, so they are the ends of the range, as DuckDB has them.
@@ -90,6 +119,7 @@ pub fn to_stored(time: i64, max: i64) -> i64 {
     time.clamp(-max, max)
 }
 
+/// The reverse of [`to_stored`].
 pub fn from_stored(time: i64, max: i64) -> i64 {
     match time {
         _ if time == max => INFINITY,
@@ -103,16 +133,23 @@ pub fn own_columns(tablet: &Tablet) -> Vec<ArrayRef> {
     let mut builders = OWN.each_ref().map(|column| CellsBuilder::new(column.ty.physical()));
     let columns = &tablet.shape().columns;
     let mut string_bytes = vec![0; tablet.rows()];
-    (0..columns.len()).for_each(|at| tablet.cells(at).add_lengths(&mut string_bytes));
-    let mut last_mask: (&[u8], String) = (&[], String::new());
+    for at in 0..columns.len() {
+        tablet.cells(at).add_lengths(&mut string_bytes);
+    }
+    // Rows in a run nearly always leave out the same columns, so the last list of names is kept.
+    let mut last_mask: &[u8] = &[];
+    let mut last_names = String::new();
     for (row, string_bytes) in string_bytes.into_iter().enumerate() {
-        let (version, is_open) = (tablet.version(row), tablet.is_missing(columns.len(), row));
-        if tablet.is_partial(row) && tablet.mask(row) != last_mask.0 {
-            let named = columns.iter().enumerate().filter(|(at, _)| tablet.is_missing(*at, row) != is_open);
-            let names = serde_json::Value::from_iter(named.map(|(_, column)| column.name.as_str()));
-            last_mask = (tablet.mask(row), names.to_string());
+        let version = tablet.version(row);
+        let lists_carried = tablet.is_missing(columns.len(), row);
+        if tablet.is_partial(row) && tablet.mask(row) != last_mask {
+            let named =
+                columns.iter().enumerate().filter(|(at, _)| tablet.is_missing(*at, row) != lists_carried);
+            let names = named.map(|(_, column)| column.name.as_str()).collect::<serde_json::Value>();
+            last_mask = tablet.mask(row);
+            last_names = names.to_string();
         }
-        let mask = if tablet.is_partial(row) { last_mask.1.as_str() } else { "" };
+        let mask = if tablet.is_partial(row) { last_names.as_str() } else { "" };
         let names = |wanted: bool| if wanted && !mask.is_empty() { mask.into() } else { Value::Null };
         let link = tablet.link(row);
         let values = [
@@ -123,12 +160,14 @@ pub fn own_columns(tablet: &Tablet) -> Vec<ArrayRef> {
             version.timestamp_ms.into(),
             (version.position as i64).into(),
             i64::from(version.log).into(),
-            names(!is_open),
-            names(is_open),
+            names(!lists_carried),
+            names(lists_carried),
             link.as_ref().map_or(Value::Null, |link| link.as_bytes().into()),
             ((string_bytes + mask.len()) as i64).into(),
         ];
-        builders.iter_mut().zip(&values).for_each(|(builder, value)| _ = builder.push(value));
+        for (builder, value) in builders.iter_mut().zip(&values) {
+            builder.push(value);
+        }
     }
     builders.iter_mut().map(CellsBuilder::finish).collect()
 }
@@ -137,71 +176,95 @@ pub fn own_columns(tablet: &Tablet) -> Vec<ArrayRef> {
 pub struct OwnColumns(pub Vec<Cells>);
 
 impl OwnColumns {
-    fn int(&self, column: usize, row: usize) -> i64 {
-        self.0[column].value(row).as_int().unwrap_or_default()
+    fn cells(&self, column: Own) -> &Cells {
+        &self.0[column as usize]
+    }
+
+    fn int(&self, column: Own, row: usize) -> i64 {
+        self.cells(column).value(row).as_int().unwrap_or_default()
     }
 
     pub fn op(&self, row: usize) -> Result<Op> {
-        let letter = self.0[2].value(row);
-        OPS.iter()
-            .find(|(_, own)| letter.as_text() == Some(own))
-            .map(|(op, _)| *op)
-            .ok_or_else(|| unreadable("an unknown op"))
+        let stored = self.cells(Own::Op).text(row);
+        match OPS.iter().find(|(_, letter)| stored == Some(letter)) {
+            Some((op, _)) => Ok(*op),
+            None => Err(unreadable("an unknown op")),
+        }
     }
 
     pub fn version(&self, row: usize) -> Version {
         Version {
-            partition: self.int(0, row) as u32,
-            offset: self.int(1, row) as u64,
-            row: self.int(3, row) as u32,
-            timestamp_ms: self.int(4, row),
-            position: self.int(5, row) as u64,
-            log: self.int(6, row) as u32,
+            partition: self.int(Own::Partition, row) as u32,
+            offset: self.int(Own::Offset, row) as u64,
+            row: self.int(Own::Row, row) as u32,
+            timestamp_ms: self.int(Own::Timestamp, row),
+            position: self.int(Own::Position, row) as u64,
+            log: self.int(Own::TopicNumber, row) as TopicNumber,
         }
     }
 
-    /// For a partial change: whether the names are of the columns that it did carry, and the names.
-    pub fn mask(&self, row: usize) -> Option<(bool, &str)> {
-        self.0[7].text(row).map(|names| (false, names)).or(self.0[8].text(row).map(|names| (true, names)))
+    /// `None` if the change carried every column.
+    pub fn mask(&self, row: usize) -> Option<Mask<'_>> {
+        if let Some(names) = self.cells(Own::Missing).text(row) {
+            return Some(Mask { names, lists_carried: false });
+        }
+        Some(Mask { names: self.cells(Own::Only).text(row)?, lists_carried: true })
     }
 
     pub fn link(&self, row: usize) -> Option<Key> {
-        self.0[9].value(row).as_bytes().map(Key::from_bytes)
+        self.cells(Own::Link).value(row).as_bytes().map(Key::from_bytes)
     }
 
     pub fn string_bytes(&self, row: usize) -> usize {
-        self.int(10, row) as usize
+        self.int(Own::Bytes, row) as usize
     }
 
-    /// A tablet of these rows, whose cells are `columns`. With `is_part`, other tablets hold their other columns.
+    /// A tablet of these rows, whose cells are `columns`. With `is_part`, other tablets hold the rows' other
+    /// columns, so this one marks those as left out.
     pub fn tablet(
         &self,
-        rows: std::ops::Range<usize>,
+        rows: Range<usize>,
         shape: Arc<Shape>,
         columns: Vec<ArrayRef>,
         is_part: bool,
     ) -> Result<Tablet> {
         let mut builder = TabletBuilder::new(Arc::new(Shape::default()));
-        let missing_for = |mask: Option<(bool, &str)>| {
-            let (is_open, names) = mask.unwrap_or((false, "[]"));
-            let names: std::collections::HashSet<String> = serde_json::from_str(names).map_err(unreadable)?;
-            let own =
-                (0..shape.columns.len()).filter(|&at| names.contains(&shape.columns[at].name) != is_open);
-            Ok(Vec::from_iter(own.chain((is_open || is_part).then_some(shape.columns.len()))))
-        };
-        let mut last = (None, missing_for(None)?);
+        let mut mask = None;
+        let mut missing = missing_columns(&shape, mask, is_part)?;
         for row in rows {
-            if self.mask(row) != last.0 {
-                last = (self.mask(row), missing_for(self.mask(row))?);
+            if self.mask(row) != mask {
+                mask = self.mask(row);
+                missing = missing_columns(&shape, mask, is_part)?;
             }
-            let (op, version, link) = (self.op(row)?, self.version(row), self.link(row));
-            // A partial create would be taken for half of a key change.
-            let op = if is_part && op == Op::Create { Op::Update } else { op };
-            builder.push(&Change { op, version, values: &[], missing: &last.1, link: link.as_ref() });
+            let op = match self.op(row)? {
+                // The write path would take a partial create for half of a key change.
+                Op::Create if is_part => Op::Update,
+                op => op,
+            };
+            let link = self.link(row);
+            builder.push(&Change {
+                op,
+                version: self.version(row),
+                values: &[],
+                missing: &missing,
+                link: link.as_ref(),
+            });
         }
         builder
             .finish()
-            .and_then(|marks| marks.with_columns(shape, columns))
+            .and_then(|changes| changes.with_columns(shape, columns))
             .ok_or_else(|| unreadable("its columns do not fit together"))
     }
+}
+
+/// A mask as [`Change::missing`] for this shape.
+fn missing_columns(shape: &Shape, mask: Option<Mask<'_>>, is_part: bool) -> Result<Vec<usize>> {
+    let Mask { names, lists_carried } = mask.unwrap_or(Mask { names: "[]", lists_carried: false });
+    let names: HashSet<String> = serde_json::from_str(names).map_err(unreadable)?;
+    let is_missing = |at: &usize| names.contains(&shape.columns[*at].name) != lists_carried;
+    let mut missing: Vec<usize> = (0..shape.columns.len()).filter(is_missing).collect();
+    if lists_carried || is_part {
+        missing.push(shape.columns.len());
+    }
+    Ok(missing)
 }

@@ -7,53 +7,62 @@ use super::reader::{RowsOfGroup, SegmentReader};
 use super::writer::{Piece, SegmentWriter, WriteLimits, Written};
 use crate::model::{Cells, Column, Result};
 
+/// A file, and which of its rows go into the merged one.
 pub struct Input {
     pub reader: SegmentReader,
     /// A bit for each row. `None` keeps them all.
     pub kept: Option<BooleanBuffer>,
 }
 
-struct FilePiece<'a>(&'a SegmentReader, RowsOfGroup);
+struct FilePiece<'a> {
+    reader: &'a SegmentReader,
+    rows: RowsOfGroup,
+}
 
 impl Piece for FilePiece<'_> {
     fn rows(&self) -> usize {
-        self.1.count()
+        self.rows.count()
     }
 
     fn read(&self, columns: &[Column]) -> Result<Vec<Option<Cells>>> {
-        self.0.cells(&self.1, columns)
+        self.reader.cells(&self.rows, columns)
     }
 }
 
-/// The inputs are of one table. Their row groups are joined while they fit, and never split.
+/// The inputs must be of one table. Their row groups are joined while they fit, and never split.
 pub fn merge(table: &str, inputs: &[Input], limits: WriteLimits) -> Result<Written> {
     let mut heading = Heading::new(table);
-    inputs.iter().try_for_each(|Input { reader, .. }| {
-        heading.absorb(&reader.heading.columns, reader.heading.key.clone())
-    })?;
+    for Input { reader, .. } in inputs {
+        heading.absorb(&reader.heading.columns, reader.heading.key.clone())?;
+    }
     let mut writer = SegmentWriter::new(&heading, limits)?;
-    let (mut slices, mut group_bytes) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut group_bytes = 0;
     for Input { reader, kept } in inputs {
         let mut first = 0;
-        for (group, rows) in reader.groups() {
-            let kept =
-                kept.as_ref().map_or_else(|| BooleanBuffer::new_set(rows), |kept| kept.slice(first, rows));
+        for (group, rows) in reader.group_sizes().enumerate() {
+            let kept = match kept {
+                Some(kept) => kept.slice(first, rows),
+                None => BooleanBuffer::new_set(rows),
+            };
             first += rows;
-            let marks = reader.marks(&RowsOfGroup::range(group, 0..rows))?;
+            let own = reader.own_columns(&RowsOfGroup::range(group, 0..rows))?;
             let bytes: usize = kept
                 .set_indices()
-                .map(|row| fixed_bytes(heading.columns.len()) + marks.string_bytes(row))
+                .map(|row| fixed_bytes(heading.columns.len()) + own.string_bytes(row))
                 .sum();
-            if group_bytes + bytes > limits.group_bytes && !slices.is_empty() {
-                writer.write_row_group(&std::mem::take(&mut slices))?;
+            if group_bytes + bytes > limits.group_bytes && !pieces.is_empty() {
+                writer.write_row_group(&std::mem::take(&mut pieces))?;
                 group_bytes = 0;
             }
             group_bytes += bytes;
-            slices.extend((bytes > 0).then(|| FilePiece(reader, RowsOfGroup::chosen(group, kept.into()))));
+            if bytes > 0 {
+                pieces.push(FilePiece { reader, rows: RowsOfGroup::chosen(group, kept.into()) });
+            }
         }
     }
-    if !slices.is_empty() {
-        writer.write_row_group(&slices)?;
+    if !pieces.is_empty() {
+        writer.write_row_group(&pieces)?;
     }
     writer.finish()
 }

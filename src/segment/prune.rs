@@ -6,17 +6,20 @@ use std::collections::HashSet;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use rusqlite::Connection;
 
-use super::columns::OwnColumns;
+use super::columns::{Mask, OwnColumns};
+use super::errors::no_scratch;
 use super::reader::{RowsOfGroup, SegmentReader};
-use super::{no_scratch, scratch_database};
+use super::scratch::scratch_database;
 use crate::model::{Key, Millis, Op, Result, Version};
 use crate::policy::archive::prune::{Change, Columns, Fact, KeyPruner, Limits};
 
 pub struct Pruning {
     limits: Limits,
+    /// What each change says about its key, to be read back in the order of the keys.
     facts: Connection,
     /// For each file, a bit for each row.
     kept: Vec<BooleanBufferBuilder>,
+    /// The truncates before the cutoff, each with its file's number and its row's.
     truncates: Vec<((u32, u32), Version)>,
     /// The source positions of partial creates that have no link. The write path takes a delete at the
     /// same position for the other half of a key change.
@@ -33,13 +36,15 @@ impl Pruning {
 
     /// Every file of the table must be added, or a delete could go while what it hides stays.
     pub fn add(&mut self, reader: &SegmentReader) -> Result<()> {
-        let (file, mut first) = (self.kept.len() as u32, 0);
-        for (group, rows) in reader.groups() {
+        let file = self.kept.len() as u32;
+        let mut first = 0;
+        for (group, rows) in reader.group_sizes().enumerate() {
             let all = RowsOfGroup::range(group, 0..rows);
-            let (marks, key) = (reader.marks(&all)?, reader.cells(&all, &reader.key_columns())?);
+            let own = reader.own_columns(&all)?;
+            let key = reader.cells(&all, &reader.key_columns())?;
             for row in 0..rows {
                 let key = Key::of(key.iter().flatten().map(|cells| cells.value(row)));
-                self.add_row(&marks, row, &key, (file, (first + row) as u32))?;
+                self.add_row(&own, row, &key, (file, (first + row) as u32))?;
             }
             first += rows;
         }
@@ -49,32 +54,38 @@ impl Pruning {
         Ok(())
     }
 
-    fn add_row(&mut self, marks: &OwnColumns, row: usize, key: &Key, place: (u32, u32)) -> Result<()> {
-        let version = marks.version(row);
-        let speaks_for = match (marks.op(row)?, marks.mask(row), marks.link(row)) {
+    fn add_row(&mut self, own: &OwnColumns, row: usize, key: &Key, place: (u32, u32)) -> Result<()> {
+        let version = own.version(row);
+        let speaks_for = match (own.op(row)?, own.mask(row), own.link(row)) {
             (Op::Truncate, ..) => {
-                self.truncates
-                    .extend((version.timestamp_ms < self.limits.cutoff_ms).then_some((place, version)));
+                if version.timestamp_ms < self.limits.cutoff_ms {
+                    self.truncates.push((place, version));
+                }
                 return Ok(());
             }
             (Op::Delete, _, link) => {
-                link.map_or(Ok(()), |_| self.note(key, Fact::Moved(version)))?;
+                if link.is_some() {
+                    self.add_fact(key, Fact::Moved(version))?;
+                }
                 Columns::Deleted
             }
             (_, None, _) => Columns::All,
-            (_, Some(_), Some(old)) => self.note(&old, Fact::IsInheritedFrom).and(Ok(Columns::Inherits))?,
+            (_, Some(_), Some(old)) => {
+                self.add_fact(&old, Fact::IsInheritedFrom)?;
+                Columns::Inherits
+            }
             (Op::Create, Some(_), None) if version.source_position() != 0 => {
                 self.unlinked.insert(version.source_position());
                 Columns::Inherits
             }
-            (_, Some((is_open, names)), None) => {
-                Columns::Some(twox_hash::XxHash64::oneshot(is_open.into(), names.as_bytes()))
+            (_, Some(Mask { names, lists_carried }), None) => {
+                Columns::Some(twox_hash::XxHash64::oneshot(lists_carried.into(), names.as_bytes()))
             }
         };
-        self.note(key, Fact::Change(Change { place, version, speaks_for }))
+        self.add_fact(key, Fact::Change(Change { place, version, speaks_for }))
     }
 
-    fn note(&self, key: &Key, fact: Fact) -> Result<()> {
+    fn add_fact(&self, key: &Key, fact: Fact) -> Result<()> {
         let mut buffer = [0; 128];
         let bytes: &[u8] = postcard::to_slice(&fact, &mut buffer).map_err(no_scratch)?;
         let mut insert =
@@ -92,22 +103,31 @@ impl Pruning {
         Ok(())
     }
 
+    /// Treats each delete at the position of an unlinked create as the first half of a key change.
+    fn link_by_position(&self) -> Result<()> {
+        if self.unlinked.is_empty() {
+            return Ok(());
+        }
+        // Rank 2 is that of `Fact::Change`.
+        self.each_fact("SELECT key, fact FROM facts WHERE rank = 2", |key, fact| {
+            if let Fact::Change(Change { version, speaks_for: Columns::Deleted, .. }) = fact
+                && self.unlinked.contains(&version.source_position())
+            {
+                let key = Key::from_bytes(key);
+                self.add_fact(&key, Fact::IsInheritedFrom)?;
+                self.add_fact(&key, Fact::Moved(version))?;
+            }
+            Ok(())
+        })
+    }
+
     /// The rows to keep of each file, in the order that they were added, and the time of the newest
     /// delete that is not among them.
     pub fn finish(mut self) -> Result<(Vec<BooleanBuffer>, Option<Millis>)> {
-        if !self.unlinked.is_empty() {
-            self.each_fact("SELECT key, fact FROM facts WHERE rank = 2", |key, fact| match fact {
-                Fact::Change(Change { version, speaks_for: Columns::Deleted, .. })
-                    if self.unlinked.contains(&version.source_position()) =>
-                {
-                    [Fact::IsInheritedFrom, Fact::Moved(version)]
-                        .into_iter()
-                        .try_for_each(|fact| self.note(&Key::from_bytes(key), fact))
-                }
-                _ => Ok(()),
-            })?;
-        }
-        let (mut kept, mut forgotten_ms) = (std::mem::take(&mut self.kept), None);
+        self.link_by_position()?;
+        let mut kept = std::mem::take(&mut self.kept);
+        let mut forgotten_ms = None;
+        // The latest truncate hides all that is before it, earlier truncates included.
         let floor = self
             .truncates
             .iter()
@@ -117,22 +137,24 @@ impl Pruning {
             kept[*file as usize].set_bit(*row as usize, false);
         }
         let limits = Limits { floor, ..self.limits };
-        let mut drop = |change: &Change| {
-            kept[change.place.0 as usize].set_bit(change.place.1 as usize, false);
+        let mut discard = |change: &Change| {
+            let (file, row) = change.place;
+            kept[file as usize].set_bit(row as usize, false);
             if change.speaks_for == Columns::Deleted && change.version.timestamp_ms < limits.horizon_ms {
                 forgotten_ms = forgotten_ms.max(Some(change.version.timestamp_ms));
             }
         };
-        let (mut last_key, mut pruner) = (Vec::new(), KeyPruner::new(limits));
+        let mut last_key = Vec::new();
+        let mut pruner = KeyPruner::new(limits);
         self.each_fact("SELECT key, fact FROM facts ORDER BY key, rank", |key, fact| {
             if key != last_key {
-                std::mem::replace(&mut pruner, KeyPruner::new(limits)).finish(&mut drop);
+                std::mem::replace(&mut pruner, KeyPruner::new(limits)).finish(&mut discard);
                 key.clone_into(&mut last_key);
             }
-            pruner.offer(fact, &mut drop);
+            pruner.offer(fact, &mut discard);
             Ok(())
         })?;
-        pruner.finish(&mut drop);
+        pruner.finish(&mut discard);
         Ok((kept.iter_mut().map(BooleanBufferBuilder::finish).collect(), forgotten_ms))
     }
 }

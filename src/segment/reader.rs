@@ -16,7 +16,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::ParquetStatisticsPolicy;
 
 use super::columns::{HEADING, Heading, OWN, OwnColumns, from_stored};
-use super::unreadable;
+use super::errors::{no_scratch, unreadable};
 use crate::model::{Cells, Column, Error, Result};
 use crate::policy::archive::manifest::FORMAT;
 
@@ -24,6 +24,7 @@ pub struct SegmentReader {
     file: File,
     metadata: ArrowReaderMetadata,
     pub(super) heading: Heading,
+    /// Each column's position in the file, by name.
     positions: HashMap<String, usize>,
 }
 
@@ -49,6 +50,7 @@ impl RowsOfGroup {
 }
 
 impl SegmentReader {
+    /// Reads only the metadata. It refuses a file of a newer format.
     pub fn open(file: File) -> Result<Self> {
         let options = ArrowReaderOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
         let metadata = ArrowReaderMetadata::load(&file, options).map_err(unreadable)?;
@@ -73,18 +75,18 @@ impl SegmentReader {
     }
 
     /// How many rows each row group has.
-    pub(super) fn groups(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.metadata.metadata().row_groups().iter().map(|group| group.num_rows() as usize).enumerate()
+    pub(super) fn group_sizes(&self) -> impl Iterator<Item = usize> {
+        self.metadata.metadata().row_groups().iter().map(|group| group.num_rows() as usize)
     }
 
-    /// As a tablet holds them. `None` for a column that the file lacks.
+    /// An array for each column, of the type that a tablet holds. `None` for a column that the file lacks.
     pub(super) fn read(&self, rows: &RowsOfGroup, columns: &[Column]) -> Result<Vec<Option<ArrayRef>>> {
-        let present =
-            Vec::from_iter(columns.iter().filter_map(|column| self.positions.get(&column.name).copied()));
+        let present: Vec<_> =
+            columns.iter().filter_map(|column| self.positions.get(&column.name).copied()).collect();
         if present.is_empty() {
             return Ok(vec![None; columns.len()]);
         }
-        let file = self.file.try_clone().map_err(super::no_scratch)?;
+        let file = self.file.try_clone().map_err(no_scratch)?;
         let mut batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
             .with_projection(ProjectionMask::leaves(self.metadata.parquet_schema(), present))
             .with_row_groups(vec![rows.group])
@@ -104,7 +106,7 @@ impl SegmentReader {
         self.read(rows, columns)?.into_iter().map(|array| array.map(view).transpose()).collect()
     }
 
-    pub(super) fn marks(&self, rows: &RowsOfGroup) -> Result<OwnColumns> {
+    pub(super) fn own_columns(&self, rows: &RowsOfGroup) -> Result<OwnColumns> {
         let own = self.cells(rows, &OWN[..])?.into_iter().collect::<Option<_>>();
         own.map(OwnColumns).ok_or_else(|| unreadable("it lacks Freshet's own columns"))
     }
@@ -118,6 +120,7 @@ impl SegmentReader {
     }
 }
 
+/// Turns Parquet's dates and timestamps into the plain counts that a tablet holds.
 fn physical(array: &ArrayRef) -> ArrayRef {
     match array.data_type() {
         DataType::Date32 => Arc::new(

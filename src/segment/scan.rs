@@ -14,6 +14,7 @@ const NARROW_ROWS: usize = 8;
 /// Each column that is being read holds a page and a decompressor.
 const COLUMNS_AT_ONCE: usize = 16;
 
+/// The most that one tablet may hold. One row that is larger by itself still gets through.
 #[derive(Clone, Copy)]
 pub struct ScanLimits {
     pub rows: usize,
@@ -31,13 +32,14 @@ pub fn scan(
     limits: ScanLimits,
     emit: &mut dyn FnMut(Tablet) -> Result<()>,
 ) -> Result<()> {
-    let (own, key) = (&reader.heading.columns, reader.key_columns());
-    let mut scanner = Scanner { reader, table, limits, whole: shape(table, own.clone(), &key), key, emit };
-    for (group, rows) in reader.groups() {
-        let marks = reader.marks(&RowsOfGroup::range(group, 0..rows))?;
+    let key = reader.key_columns();
+    let whole = shape(table, reader.heading.columns.clone(), &key);
+    let mut scanner = Scanner { reader, table, limits, whole, key, emit };
+    for (group, rows) in reader.group_sizes().enumerate() {
+        let own = reader.own_columns(&RowsOfGroup::range(group, 0..rows))?;
         let mut first = 0;
         while first < rows {
-            first = scanner.slice(&marks, group, first..rows)?;
+            first = scanner.slice(&own, group, first..rows)?;
         }
     }
     Ok(())
@@ -47,88 +49,101 @@ struct Scanner<'a> {
     reader: &'a SegmentReader,
     table: &'a Shape,
     limits: ScanLimits,
+    /// The shape of a tablet that has all the file's columns.
     whole: Arc<Shape>,
     key: Vec<Column>,
     emit: &'a mut dyn FnMut(Tablet) -> Result<()>,
 }
 
+/// Some columns of a few rows.
+#[derive(Clone)]
+struct ColumnGroup {
+    columns: Vec<Column>,
+    arrays: Vec<ArrayRef>,
+    bytes: usize,
+}
+
 impl Scanner<'_> {
-    /// Emits the first of the rows that are left, and returns where the rest begin.
-    fn slice(&mut self, marks: &OwnColumns, group: usize, left: Range<usize>) -> Result<usize> {
+    /// Emits as many of the rows that are `left` as fit, and returns where the rest begin. A truncate goes alone.
+    fn slice(&mut self, own: &OwnColumns, group: usize, left: Range<usize>) -> Result<usize> {
         let first = left.start;
-        if marks.op(first)? == Op::Truncate {
-            (self.emit)(marks.tablet(
-                first..first + 1,
-                shape(self.table, Vec::new(), &[]),
-                Vec::new(),
-                false,
-            )?)?;
+        if own.op(first)? == Op::Truncate {
+            let no_columns = shape(self.table, Vec::new(), &[]);
+            (self.emit)(own.tablet(first..first + 1, no_columns, Vec::new(), false)?)?;
             return Ok(first + 1);
         }
-        let candidates = left.take(self.limits.rows).take_while(|&row| marks.op(row) != Ok(Op::Truncate));
+        let candidates = left.take(self.limits.rows).take_while(|&row| own.op(row) != Ok(Op::Truncate));
         let fixed = fixed_bytes(self.whole.columns.len());
+        // How many rows fit if each takes its strings and this many bytes more.
         let within = |each: usize| {
             let totals = candidates.clone().scan(0, move |total, row| {
-                *total += each + marks.string_bytes(row);
+                *total += each + own.string_bytes(row);
                 Some(*total)
             });
             totals.take_while(|total| *total <= self.limits.bytes).count()
         };
         // A row that inherits values from another key cannot be split, and large values gain nothing by it.
-        let narrow =
-            candidates.clone().take(NARROW_ROWS).take_while(|&row| marks.link(row).is_none()).count();
+        let narrow = candidates.clone().take(NARROW_ROWS).take_while(|&row| own.link(row).is_none()).count();
         let whole = within(fixed);
         let is_split = whole < narrow && within(0) >= narrow;
         let rows = first..first + if is_split { narrow } else { whole.max(1) };
         if is_split {
-            self.emit_groups(marks, group, rows.clone())?;
+            self.emit_groups(own, group, rows.clone())?;
         } else {
             let columns = self.read(&RowsOfGroup::range(group, rows.clone()), &self.whole.columns)?;
-            (self.emit)(marks.tablet(rows.clone(), self.whole.clone(), columns, false)?)?;
+            (self.emit)(own.tablet(rows.clone(), self.whole.clone(), columns, false)?)?;
         }
         Ok(rows.end)
     }
 
-    fn emit_groups(&mut self, marks: &OwnColumns, group: usize, rows: Range<usize>) -> Result<()> {
+    /// Emits these rows several times, each time with the key and as many other columns as fit.
+    fn emit_groups(&mut self, own: &OwnColumns, group: usize, rows: Range<usize>) -> Result<()> {
         let selection = RowsOfGroup::range(group, rows.clone());
-        let size = |array: &ArrayRef| {
-            let mut lengths = vec![8; array.len()];
-            Cells::of(array).into_iter().for_each(|cells| cells.add_lengths(&mut lengths));
-            lengths.iter().sum::<usize>()
+        let key_arrays = self.read(&selection, &self.key)?;
+        let only_key = ColumnGroup {
+            columns: self.key.clone(),
+            bytes: fixed_bytes(0) * rows.len() + key_arrays.iter().map(array_bytes).sum::<usize>(),
+            arrays: key_arrays,
         };
-        let key = (self.key.clone(), self.read(&selection, &self.key)?);
-        let key_bytes = fixed_bytes(0) * rows.len() + key.1.iter().map(size).sum::<usize>();
-        // Columns that the file lacks are NULL, which some group has to say.
+        // The target's columns that the file lacks are NULL, and some group has to say so.
         let absent =
             self.table.columns.iter().filter(|column| self.reader.heading.position(&column.name).is_none());
-        let others = Vec::from_iter(
-            self.whole.columns.iter().chain(absent).filter(|column| !self.key.contains(column)).cloned(),
-        );
-        let (mut pending, mut bytes) = (key.clone(), key_bytes);
+        let others: Vec<Column> = self
+            .whole
+            .columns
+            .iter()
+            .chain(absent)
+            .filter(|column| !self.key.contains(column))
+            .cloned()
+            .collect();
+        let mut pending = only_key.clone();
         for batch in others.chunks(COLUMNS_AT_ONCE) {
             for (column, array) in batch.iter().zip(self.read(&selection, batch)?) {
-                if bytes + size(&array) > self.limits.bytes && pending.0.len() > self.key.len() {
-                    let (columns, arrays) = std::mem::replace(&mut pending, key.clone());
-                    (self.emit)(marks.tablet(
-                        rows.clone(),
-                        shape(self.table, columns, &self.key),
-                        arrays,
-                        true,
-                    )?)?;
-                    bytes = key_bytes;
+                let bytes = array_bytes(&array);
+                if pending.bytes + bytes > self.limits.bytes && pending.columns.len() > self.key.len() {
+                    let full = std::mem::replace(&mut pending, only_key.clone());
+                    self.emit_group(own, rows.clone(), full)?;
                 }
-                bytes += size(&array);
-                pending.0.push(column.clone());
-                pending.1.push(array);
+                pending.bytes += bytes;
+                pending.columns.push(column.clone());
+                pending.arrays.push(array);
             }
         }
-        (self.emit)(marks.tablet(rows, shape(self.table, pending.0, &self.key), pending.1, true)?)
+        self.emit_group(own, rows, pending)
     }
 
+    fn emit_group(&mut self, own: &OwnColumns, rows: Range<usize>, group: ColumnGroup) -> Result<()> {
+        let shape = shape(self.table, group.columns, &self.key);
+        (self.emit)(own.tablet(rows, shape, group.arrays, true)?)
+    }
+
+    /// An array for each column. One that the file lacks is all NULL.
     fn read(&self, rows: &RowsOfGroup, columns: &[Column]) -> Result<Vec<ArrayRef>> {
         let nulls = |column: &Column| {
             let mut builder = CellsBuilder::new(column.ty.physical());
-            (0..rows.count()).for_each(|_| _ = builder.push(&Value::Null));
+            for _ in 0..rows.count() {
+                builder.push(&Value::Null);
+            }
             builder.finish()
         };
         let mut arrays = Vec::with_capacity(columns.len());
@@ -141,6 +156,16 @@ impl Scanner<'_> {
     }
 }
 
+/// What a column takes in a tablet: eight bytes for each cell, and its strings.
+fn array_bytes(array: &ArrayRef) -> usize {
+    let mut lengths = vec![8; array.len()];
+    if let Some(cells) = Cells::of(array) {
+        cells.add_lengths(&mut lengths);
+    }
+    lengths.iter().sum()
+}
+
+/// The shape of the target with these columns.
 fn shape(table: &Shape, columns: Vec<Column>, key: &[Column]) -> Arc<Shape> {
     let key = key.iter().filter_map(|key| columns.iter().position(|column| column == key)).collect();
     Arc::new(Shape { table: table.table.clone(), origin: table.origin.clone(), columns, key })

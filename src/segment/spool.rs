@@ -10,29 +10,42 @@ use bytes::{Buf, BufMut};
 use tempfile::{TempDir, TempPath};
 
 use super::columns::Heading;
-use super::no_scratch;
+use super::errors::no_scratch;
 use super::writer::{SegmentWriter, TabletPiece, WriteLimits, Written};
 use crate::model::{Change, Key, Op, Result, Shape, Tablet, TabletBuilder, Value, Version};
 
 const PREFIX: &str = "freshet-spool-";
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// Its files have names, so that a thousand of them need no thousand descriptors.
+// The tags of values in a spooled row.
+const NULL: u8 = 0;
+const FALSE: u8 = 1;
+const TRUE: u8 = 2;
+const INT: u8 = 3;
+const FLOAT: u8 = 4;
+const TEXT: u8 = 5;
+const BYTES: u8 = 6;
+
+/// The temporary folder of one process's spools. A spool's file is open only while it is used, so many spools
+/// do not need many file descriptors.
 pub struct SpoolFolder {
     dir: TempDir,
+    /// Held while the process lives, which tells other processes to leave the folder alone.
     _lock: File,
 }
 
+/// One segment's changes, as rows in the order that they came.
 pub struct Spool {
     path: TempPath,
+    /// Each row names its shape by its position here.
     shapes: Vec<Arc<Shape>>,
     buffer: Vec<u8>,
-    /// On disk or in the buffer.
+    /// The size of the rows, on disk and in the buffer.
     pub bytes: u64,
 }
 
 impl SpoolFolder {
-    /// It also deletes the folders of processes that were killed.
+    /// Makes a new folder, and deletes the folders of processes that were killed.
     pub fn new() -> Result<Self> {
         for entry in std::env::temp_dir().read_dir().map_err(no_scratch)?.flatten() {
             let is_abandoned =
@@ -42,7 +55,7 @@ impl SpoolFolder {
             }
         }
         let dir = TempDir::with_prefix(PREFIX).map_err(no_scratch)?;
-        // It gets its name only once it is held.
+        // The lock file is given its name only once it is locked, or another process could delete the folder.
         let lock = tempfile::NamedTempFile::new_in(&dir).map_err(no_scratch)?;
         lock.as_file().lock().map_err(no_scratch)?;
         Ok(Self { _lock: lock.persist(dir.path().join("lock")).map_err(no_scratch)?, dir })
@@ -55,7 +68,7 @@ impl SpoolFolder {
 }
 
 impl Spool {
-    /// After an error the spool is of no use.
+    /// Appends some of a tablet's rows. After an error the spool may lack rows, and must be dropped.
     pub fn push(&mut self, tablet: &Tablet, rows: std::ops::Range<usize>) -> Result<()> {
         let known = self
             .shapes
@@ -80,58 +93,99 @@ impl Spool {
         tablets.iter().try_for_each(|tablet| self.push(tablet, 0..tablet.rows()))
     }
 
-    /// Gives up its buffer.
+    /// Writes the buffer to the file, and frees it.
     pub fn flush(&mut self) -> Result<()> {
         let mut file = File::options().append(true).open(&self.path).map_err(no_scratch)?;
         file.write_all(&std::mem::take(&mut self.buffer)).map_err(no_scratch)
     }
 
-    /// A file for each table.
+    /// Writes a segment file for each table. The spool keeps its rows, so this can be done again.
+    ///
+    /// Rows collect in memory up to `limits.group_bytes` over all tables. Then the table that has most is
+    /// written out as a row group.
     pub fn encode(&mut self, limits: WriteLimits) -> Result<Vec<Written>> {
         self.flush()?;
         let mut headings: BTreeMap<&str, Heading> = BTreeMap::new();
         for shape in &self.shapes {
-            let key = shape.key.iter().map(|&at| shape.columns[at].name.clone()).collect();
+            let key = shape.key_names().map(String::from).collect();
             headings
                 .entry(&shape.table)
                 .or_insert_with(|| Heading::new(&shape.table))
                 .absorb(&shape.columns, key)?;
         }
-        let mut writers = headings
-            .values()
-            .map(|heading| SegmentWriter::new(heading, limits))
-            .collect::<Result<Vec<_>>>()?;
-        let table_of =
-            Vec::from_iter(self.shapes.iter().map(|shape| headings.range(..shape.table.as_str()).count()));
-        let mut builders = Vec::from_iter(self.shapes.iter().cloned().map(TabletBuilder::new));
-        let (mut file, mut row) =
-            (BufReader::with_capacity(BUFFER_BYTES, File::open(&self.path).map_err(no_scratch)?), Vec::new());
-        let (mut held, mut total) = (vec![0; writers.len()], 0);
-        loop {
-            let is_over = file.fill_buf().map_err(no_scratch)?.is_empty();
-            if !is_over {
-                let mut length = [0; 4];
-                file.read_exact(&mut length).map_err(no_scratch)?;
-                row.resize(u32::from_le_bytes(length) as usize, 0);
-                file.read_exact(&mut row).map_err(no_scratch)?;
-                let (shape, bytes) =
-                    take_row(&row, &mut builders).ok_or_else(|| no_scratch("it is damaged"))?;
-                (held[table_of[shape]], total) = (held[table_of[shape]] + bytes, total + bytes);
-            } else if total == 0 {
-                return writers.into_iter().map(SegmentWriter::finish).collect();
-            }
-            if is_over || total >= limits.group_bytes {
-                let fullest = (0..held.len()).max_by_key(|&table| held[table]).unwrap_or_default();
-                let own = builders.iter_mut().zip(&table_of).filter(|(_, table)| **table == fullest);
-                writers[fullest].write_row_group(&Vec::from_iter(
-                    own.filter_map(|(builder, _)| builder.finish()).map(TabletPiece::new),
-                ))?;
-                total -= std::mem::take(&mut held[fullest]);
+        let mut tables = Vec::new();
+        for heading in headings.values() {
+            tables.push(TableOutput {
+                writer: SegmentWriter::new(heading, limits)?,
+                shapes: Vec::new(),
+                pending_bytes: 0,
+            });
+        }
+        let mut table_of_shape = Vec::new();
+        for (at, shape) in self.shapes.iter().enumerate() {
+            let table = headings.range(..shape.table.as_str()).count();
+            tables[table].shapes.push(at);
+            table_of_shape.push(table);
+        }
+        let mut builders: Vec<_> = self.shapes.iter().cloned().map(TabletBuilder::new).collect();
+        let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(&self.path).map_err(no_scratch)?);
+        let mut row = Vec::new();
+        let mut pending_bytes = 0;
+        while read_row(&mut file, &mut row).map_err(no_scratch)? {
+            let taken = take_row(&row, &mut builders).ok_or_else(|| no_scratch("it is damaged"))?;
+            tables[table_of_shape[taken.shape]].pending_bytes += taken.bytes;
+            pending_bytes += taken.bytes;
+            if pending_bytes >= limits.group_bytes
+                && let Some(fullest) = tables.iter_mut().max_by_key(|table| table.pending_bytes)
+            {
+                pending_bytes -= fullest.pending_bytes;
+                fullest.write_pending(&mut builders)?;
             }
         }
+        let mut files = Vec::new();
+        for mut table in tables {
+            if table.pending_bytes > 0 {
+                table.write_pending(&mut builders)?;
+            }
+            files.push(table.writer.finish()?);
+        }
+        Ok(files)
     }
 }
 
+/// One table's file while a spool is encoded.
+struct TableOutput {
+    writer: SegmentWriter,
+    /// The positions of the table's shapes, and so of their builders.
+    shapes: Vec<usize>,
+    /// The size of the rows in those builders.
+    pending_bytes: usize,
+}
+
+impl TableOutput {
+    /// Empties the table's builders into one row group.
+    fn write_pending(&mut self, builders: &mut [TabletBuilder]) -> Result<()> {
+        let tablets = self.shapes.iter().filter_map(|&shape| builders[shape].finish());
+        let pieces: Vec<_> = tablets.map(TabletPiece::new).collect();
+        self.pending_bytes = 0;
+        self.writer.write_row_group(&pieces)
+    }
+}
+
+/// Reads the next row, less its length, into `row`. Returns false at the end of the file.
+fn read_row(file: &mut BufReader<File>, row: &mut Vec<u8>) -> std::io::Result<bool> {
+    if file.fill_buf()?.is_empty() {
+        return Ok(false);
+    }
+    let mut length = [0; 4];
+    file.read_exact(&mut length)?;
+    row.resize(u32::from_le_bytes(length) as usize, 0);
+    file.read_exact(row)?;
+    Ok(true)
+}
+
+/// Appends a row: its length, its shape's position, its op, version, mask and link, and a tagged value for each
+/// column. Only this process reads it, so the format is free to change.
 fn put_row(out: &mut Vec<u8>, shape: usize, tablet: &Tablet, row: usize) {
     fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
         out.put_u32_le(bytes.len() as u32);
@@ -146,22 +200,22 @@ fn put_row(out: &mut Vec<u8>, shape: usize, tablet: &Tablet, row: usize) {
     put_sized(out, tablet.link(row).as_ref().map_or(&[], Key::as_bytes));
     for column in 0..tablet.shape().columns.len() {
         match tablet.value(column, row) {
-            Value::Null => out.put_u8(0),
-            Value::Bool(value) => out.put_u8(1 + u8::from(value)),
+            Value::Null => out.put_u8(NULL),
+            Value::Bool(value) => out.put_u8(if value { TRUE } else { FALSE }),
             Value::Int(value) => {
-                out.put_u8(3);
+                out.put_u8(INT);
                 out.put_i64_le(value);
             }
             Value::Float(value) => {
-                out.put_u8(4);
+                out.put_u8(FLOAT);
                 out.put_f64_le(value);
             }
             Value::Text(text) => {
-                out.put_u8(5);
+                out.put_u8(TEXT);
                 put_sized(out, text.as_bytes());
             }
             Value::Bytes(bytes) => {
-                out.put_u8(6);
+                out.put_u8(BYTES);
                 put_sized(out, &bytes);
             }
         }
@@ -170,32 +224,40 @@ fn put_row(out: &mut Vec<u8>, shape: usize, tablet: &Tablet, row: usize) {
     out[start..start + 4].copy_from_slice(&length.to_le_bytes());
 }
 
-/// Returns the row's shape and its bytes.
-fn take_row(mut row: &[u8], builders: &mut [TabletBuilder]) -> Option<(usize, usize)> {
+/// A row that has been added to a tablet.
+struct TakenRow {
+    shape: usize,
+    /// What it takes there.
+    bytes: usize,
+}
+
+/// Adds a spooled row to the builder of its shape. `None` if the row is damaged.
+fn take_row(mut row: &[u8], builders: &mut [TabletBuilder]) -> Option<TakenRow> {
     fn sized<'a>(row: &mut &'a [u8]) -> Option<&'a [u8]> {
         let length = row.try_get_u32_le().ok()?;
         row.split_off(..length as usize)
     }
-    let (shape, op) =
-        (row.try_get_u32_le().ok()? as usize, *Op::ALL.get(usize::from(row.try_get_u8().ok()?))?);
+    let shape = row.try_get_u32_le().ok()? as usize;
+    let op = *Op::ALL.get(usize::from(row.try_get_u8().ok()?))?;
     let version = Version::from_bytes(row.split_off(..Version::BYTES)?)?;
-    let (mask, link) = (sized(&mut row)?, sized(&mut row)?);
-    let missing = Vec::from_iter((0..8 * mask.len()).filter(|at| mask[at / 8] >> (at % 8) & 1 == 1));
+    let mask = sized(&mut row)?;
+    let link = sized(&mut row)?;
+    let missing: Vec<_> = (0..8 * mask.len()).filter(|at| mask[at / 8] >> (at % 8) & 1 == 1).collect();
     let builder = builders.get_mut(shape)?;
     let mut values = Vec::with_capacity(builder.shape().columns.len());
     while let Ok(tag) = row.try_get_u8() {
         values.push(match tag {
-            0 => Value::Null,
-            1 | 2 => Value::Bool(tag == 2),
-            3 => Value::Int(row.try_get_i64_le().ok()?),
-            4 => Value::Float(row.try_get_f64_le().ok()?),
-            5 => str::from_utf8(sized(&mut row)?).ok()?.into(),
-            _ => sized(&mut row)?.into(),
+            NULL => Value::Null,
+            FALSE | TRUE => Value::Bool(tag == TRUE),
+            INT => Value::Int(row.try_get_i64_le().ok()?),
+            FLOAT => Value::Float(row.try_get_f64_le().ok()?),
+            TEXT => str::from_utf8(sized(&mut row)?).ok()?.into(),
+            BYTES => sized(&mut row)?.into(),
+            _ => return None,
         });
     }
-    let link = (!link.is_empty()).then(|| Key::from_bytes(link));
-    Some((
-        shape,
-        builder.push(&Change { op, version, values: &values, missing: &missing, link: link.as_ref() }),
-    ))
+    let link = if link.is_empty() { None } else { Some(Key::from_bytes(link)) };
+    let bytes =
+        builder.push(&Change { op, version, values: &values, missing: &missing, link: link.as_ref() });
+    Some(TakenRow { shape, bytes })
 }

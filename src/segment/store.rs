@@ -1,4 +1,4 @@
-//! A folder or an S3 bucket, through `object_store`. What a write has returned from is durable.
+//! A folder or an S3 bucket, through `object_store`. A write is durable once it has returned.
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use itertools::Itertools;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
@@ -15,13 +16,14 @@ use object_store::{
 };
 use tokio::runtime::Runtime;
 
-use super::no_scratch;
+use super::errors::no_scratch;
 use crate::config::{StoreSettings, StoreUrl};
 use crate::model::{Error, Result};
 
-/// The least that S3 takes for a part of an upload.
+/// The smallest part that S3 takes in a multipart upload.
 const PART_BYTES: usize = 5 << 20;
 
+/// Paths are relative to the store's root, with `/` between their parts. Every call blocks.
 #[derive(Clone)]
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
@@ -33,59 +35,29 @@ pub struct Store {
 }
 
 impl Store {
-    /// It does no I/O, so that a store which is away can be waited for.
+    /// It does not contact the store, so it succeeds while the store is unreachable.
     pub fn open(settings: &StoreSettings) -> Result<Self> {
-        let unusable = |cause: String| {
-            Error::usage(cause, "Correct segment.store and segment.store.s3.*").at(&settings.url)
-        };
-        let (objects, root, folder): (Arc<dyn ObjectStore>, _, _) = match &settings.url {
-            StoreUrl::Folder(folder) => {
-                let folder = resolve(folder).map_err(|error| unusable(error.to_string()))?;
-                (
-                    Arc::new(LocalFileSystem::new().with_fsync(true)),
-                    Path::from_absolute_path(&folder),
-                    Some(folder),
-                )
+        let objects: Arc<dyn ObjectStore>;
+        let root;
+        let mut folder = None;
+        match &settings.url {
+            StoreUrl::Folder(given) => {
+                let absolute = resolve(given).map_err(|error| unusable(settings, error))?;
+                objects = Arc::new(LocalFileSystem::new().with_fsync(true));
+                root = Path::from_absolute_path(&absolute);
+                folder = Some(absolute);
             }
             StoreUrl::S3 { bucket, prefix } => {
-                let retry = RetryConfig {
-                    max_retries: 2,
-                    // A download that breaks off is resumed only within this time.
-                    retry_timeout: Duration::from_secs(600),
-                    ..RetryConfig::default()
-                };
-                let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-                // The default is 30 s for a whole transfer, however large. The second limit is on each wait for
-                // the server, which takes in the sending of a part, or a copy.
-                for (key, value) in [(ClientConfigKey::Timeout, "1h"), (ClientConfigKey::ReadTimeout, "2m")] {
-                    let key = AmazonS3ConfigKey::Client(key);
-                    if builder.get_config_value(&key).is_none_or(|set| set == "30s") {
-                        builder = builder.with_config(key, value);
-                    }
-                }
-                for (key, value) in &settings.s3 {
-                    builder = builder.with_config(
-                        key.parse().map_err(|_| unusable(format!("there is no S3 setting {key}")))?,
-                        &value.0,
-                    );
-                }
-                let is_plain = builder
-                    .get_config_value(&AmazonS3ConfigKey::Endpoint)
-                    .is_some_and(|url| url.starts_with("http://"));
-                let builder = if is_plain { builder.with_allow_http(true) } else { builder };
-                (
-                    Arc::new(builder.build().map_err(|error| unusable(error.to_string()))?),
-                    Path::parse(prefix),
-                    None,
-                )
+                objects = Arc::new(open_bucket(bucket, settings)?);
+                root = Path::parse(prefix);
             }
-        };
+        }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Error::outage(error, "Raise the limit on open files"))?.into();
         Ok(Self {
             objects,
             runtime,
-            root: root.map_err(|error| unusable(error.to_string()))?,
+            root: root.map_err(|error| unusable(settings, error))?,
             folder,
             name: settings.url.to_string(),
         })
@@ -107,21 +79,20 @@ impl Store {
 
     /// Each part is escaped, so no path leads out of the root.
     fn path(&self, path: &str) -> Path {
-        Path::from_iter(self.root.parts().chain(path.split('/').map(Into::into)))
+        self.root.parts().chain(path.split('/').map(Into::into)).collect()
     }
 
     fn run<T>(&self, work: impl Future<Output = object_store::Result<T>>) -> Result<T> {
-        self.runtime.block_on(work).map_err(|error| classify(&error).at(&self.name))
+        self.runtime.block_on(work).map_err(|error| store_error(&error).at(&self.name))
     }
 
-    /// Whether files could be written. In a bucket it tries one, and deletes it.
+    /// Checks that files could be written. In a bucket it writes a trial file, lists, and deletes the file.
     pub fn check(&self) -> Result<()> {
         let Some(folder) = &self.folder else {
             let trial = format!("check-{:x}", fastrand::u64(..));
-            return self
-                .put(&trial, Vec::new())
-                .and_then(|()| self.folders())
-                .and_then(|_| self.delete(&trial));
+            self.put(&trial, Vec::new())?;
+            self.folders()?;
+            return self.delete(&trial);
         };
         let existing = folder.ancestors().find(|above| above.exists()).unwrap_or(folder);
         tempfile::tempfile_in(existing).map(drop).map_err(|error| {
@@ -133,6 +104,7 @@ impl Store {
         self.run(self.objects.put(&self.path(path), bytes.into())).map(drop)
     }
 
+    /// Stores a whole file, with only a part or two of it in memory at a time.
     pub fn upload(&self, path: &str, mut file: File) -> Result<()> {
         file.rewind().map_err(no_scratch)?;
         let mut next_part = || {
@@ -154,7 +126,11 @@ impl Store {
             });
             match sent.and_then(|()| next_part()) {
                 Ok(next) => part = next,
-                Err(error) => return Err(self.run(upload.abort()).map_or(error.clone(), |()| error)),
+                Err(error) => {
+                    // The first failure is the one to report, whether or not the parts can be cleared away.
+                    let _ = self.run(upload.abort());
+                    return Err(error);
+                }
             }
         }
         self.run(upload.finish()).map(drop)
@@ -169,16 +145,18 @@ impl Store {
                 while let Some(bytes) = self.run(stream.try_next())? {
                     copy.write_all(&bytes).map_err(no_scratch)?;
                 }
-                copy.rewind().map(|()| copy).map_err(no_scratch)
+                copy.rewind().map_err(no_scratch)?;
+                Ok(copy)
             }
         }
     }
 
-    /// Within one store, which moves no data through this process.
+    /// `other` must be a part of the same store, which then copies the file by itself.
     pub fn copy_from(&self, other: &Self, from: &str, to: &str) -> Result<()> {
         self.run(self.objects.copy(&other.path(from), &self.path(to)))
     }
 
+    /// A file that is not there counts as deleted.
     pub fn delete(&self, path: &str) -> Result<()> {
         self.run(async {
             match self.objects.delete(&self.path(path)).await {
@@ -191,8 +169,7 @@ impl Store {
     /// The path of every file under a folder, in order.
     pub fn list(&self, folder: &str) -> Result<Vec<String>> {
         let relative = |path: &Path| {
-            Vec::from_iter(path.parts().skip(self.root.parts().count()).map(|part| part.as_ref().to_owned()))
-                .join("/")
+            path.parts().skip(self.root.parts().count()).map(|part| part.as_ref().to_owned()).join("/")
         };
         let mut paths: Vec<String> = self.run(
             self.objects.list(Some(&self.path(folder))).map_ok(|file| relative(&file.location)).try_collect(),
@@ -201,14 +178,16 @@ impl Store {
         Ok(paths)
     }
 
+    /// The names of the folders directly under the root.
     pub fn folders(&self) -> Result<Vec<String>> {
         let listed = self.run(self.objects.list_with_delimiter(Some(&self.root)))?;
         Ok(listed.common_prefixes.iter().filter_map(Path::filename).map(String::from).collect())
     }
 
-    /// In a folder, a write that was killed leaves `NAME#N`, which `object_store` neither lists nor deletes.
+    /// Deletes what killed writes have left in a folder. Those files are named `NAME#N`, and `object_store`
+    /// neither lists nor deletes them.
     pub fn delete_unfinished(&self, older_than: Duration) {
-        let mut folders = Vec::from_iter(self.folder.clone());
+        let mut folders = self.folder.as_slice().to_vec();
         while let Some(folder) = folders.pop() {
             for entry in folder.read_dir().into_iter().flatten().flatten() {
                 let Ok(metadata) = entry.metadata() else { continue };
@@ -224,6 +203,37 @@ impl Store {
     }
 }
 
+fn unusable(settings: &StoreSettings, cause: impl std::fmt::Display) -> Error {
+    Error::usage(cause, "Correct segment.store and segment.store.s3.*").at(&settings.url)
+}
+
+/// The `AWS_*` variables apply, and `segment.store.s3.*` overrides them.
+fn open_bucket(bucket: &str, settings: &StoreSettings) -> Result<AmazonS3> {
+    let retry = RetryConfig {
+        max_retries: 2,
+        // A download that breaks off is resumed only within this time.
+        retry_timeout: Duration::from_secs(600),
+        ..RetryConfig::default()
+    };
+    let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+    // By default a whole transfer must end within 30 s, however large it is. The second limit is on each wait
+    // for the server, which includes sending a part, or a whole copy.
+    for (key, value) in [(ClientConfigKey::Timeout, "1h"), (ClientConfigKey::ReadTimeout, "2m")] {
+        let key = AmazonS3ConfigKey::Client(key);
+        if builder.get_config_value(&key).is_none_or(|set| set == "30s") {
+            builder = builder.with_config(key, value);
+        }
+    }
+    for (name, value) in &settings.s3 {
+        let key = name.parse().map_err(|_| unusable(settings, format!("there is no S3 setting {name}")))?;
+        builder = builder.with_config(key, &value.0);
+    }
+    if builder.get_config_value(&AmazonS3ConfigKey::Endpoint).is_some_and(|url| url.starts_with("http://")) {
+        builder = builder.with_allow_http(true);
+    }
+    builder.build().map_err(|error| unusable(settings, error))
+}
+
 /// An absolute path with no `..`, of a folder that need not exist yet.
 fn resolve(folder: &std::path::Path) -> std::io::Result<PathBuf> {
     let absolute = std::path::absolute(folder)?;
@@ -233,7 +243,8 @@ fn resolve(folder: &std::path::Path) -> std::io::Result<PathBuf> {
     Ok(existing.unwrap_or(absolute).components().collect())
 }
 
-fn classify(error: &object_store::Error) -> Error {
+/// Every failure of the store is an outage.
+fn store_error(error: &object_store::Error) -> Error {
     // S3's own reply may quote the request's headers, a session token among them.
     let text = error.to_string();
     let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();

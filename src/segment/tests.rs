@@ -1,5 +1,7 @@
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::*;
 use crate::index::tests::source::Source;
 use crate::index::tests::{Scratch, write};
@@ -38,9 +40,10 @@ fn file(tablets: &[Tablet]) -> std::fs::File {
 }
 
 fn merged(files: Vec<std::fs::File>) -> SegmentReader {
-    let inputs = Vec::from_iter(
-        files.into_iter().map(|file| Input { reader: SegmentReader::open(file).unwrap(), kept: None }),
-    );
+    let inputs: Vec<_> = files
+        .into_iter()
+        .map(|file| Input { reader: SegmentReader::open(file).unwrap(), kept: None })
+        .collect();
     SegmentReader::open(merge("t", &inputs, SMALL_GROUPS).unwrap().file).unwrap()
 }
 
@@ -57,7 +60,8 @@ fn scanned(reader: &SegmentReader, shape: &Shape, limits: ScanLimits) -> Vec<Tab
 /// Twenty columns, in two row groups of two rows, compacted ten columns at a time.
 fn twenty_columns() -> (Arc<Shape>, SegmentReader, Vec<Vec<Value<'static>>>) {
     let shape = shape(vec![ColumnType::Int64; 20]);
-    let rows = Vec::from_iter((0..4).map(|row| Vec::from_iter((0..20).map(|at| Value::Int(100 * at + row)))));
+    let rows: Vec<_> =
+        (0..4).map(|row| (0..20).map(|at| Value::Int(100 * at + row)).collect::<Vec<_>>()).collect();
     let reader = merged(rows.chunks(2).map(|rows| file(&[tablet(&shape, rows, &[])])).collect());
     (shape, reader, rows)
 }
@@ -72,13 +76,16 @@ fn a_row_group_scans_as_one_wide_tablet_or_as_column_groups_that_the_write_path_
     for (bytes, expected) in
         [(1 << 20, vec![(2, 20), (2, 20)]), (270, vec![(2, 11), (2, 10), (2, 11), (2, 10)])]
     {
-        let (tablets, scratch) = (scanned(&reader, &shape, ScanLimits { bytes, ..ROOMY }), Scratch::sqlite());
+        let tablets = scanned(&reader, &shape, ScanLimits { bytes, ..ROOMY });
+        let scratch = Scratch::sqlite();
         assert_eq!(sizes(&tablets), expected);
         let mut index = scratch.open();
         write(&mut index, &[tablet(&shape, &rows[..1], &[]).slice(0, 1)]).unwrap();
         index.transact(|tx| tx.query("DELETE FROM t", &[])).unwrap();
-        tablets.chunks(1).rev().for_each(|tablet| write(&mut index, tablet).unwrap());
-        let columns = Vec::from_iter(shape.columns.iter().map(|column| &*column.name)).join(", ");
+        for tablet in tablets.chunks(1).rev() {
+            write(&mut index, tablet).unwrap();
+        }
+        let columns = shape.columns.iter().map(|column| &column.name).join(", ");
         assert_eq!(
             index.read(|tx| tx.query(&format!("SELECT {columns} FROM t ORDER BY 1"), &[])).unwrap(),
             rows
@@ -93,13 +100,13 @@ fn a_row_cap_of_zero_or_less_leaves_only_real_bytes_and_one_oversized_row_gets_t
         .iter()
         .zip(0..)
         .map(|(length, id)| vec![id.into(), "x".repeat(*length).into()]);
-    let reader = merged(vec![file(&[tablet(&shape, &Vec::from_iter(rows), &[])])]);
+    let reader = merged(vec![file(&[tablet(&shape, &rows.collect::<Vec<_>>(), &[])])]);
     for (cap, expected) in [(2, vec![2, 2, 1, 1]), (0, vec![4, 1, 1]), (-1, vec![4, 1, 1])] {
         let properties = [format!("tablet.row.size={cap}"), "tablet.size.bytes=600".into()];
         let settings = crate::config::Config::load(None, &properties).unwrap().topic("", &Default::default());
         let tablets =
             scanned(&reader, &shape, ScanLimits { rows: settings.tablet_rows, bytes: settings.tablet_bytes });
-        assert_eq!(Vec::from_iter(tablets.iter().map(Tablet::rows)), expected, "{cap}");
+        assert_eq!(tablets.iter().map(Tablet::rows).collect::<Vec<_>>(), expected, "{cap}");
     }
 }
 
@@ -129,15 +136,15 @@ fn every_type_survives_and_files_of_different_schemas_merge() {
         &wide,
         ROOMY,
     );
-    let found =
-        Vec::from_iter(tablets.iter().flat_map(|tablet| (0..tablet.rows()).map(move |row| (tablet, row))));
-    let values = |at: usize| Vec::from_iter((0..9).map(|column| found[at].0.value(column, found[at].1)));
+    let found: Vec<_> =
+        tablets.iter().flat_map(|tablet| (0..tablet.rows()).map(move |row| (tablet, row))).collect();
+    let values = |at: usize| (0..9).map(|column| found[at].0.value(column, found[at].1)).collect::<Vec<_>>();
     assert_eq!([2, 3, 4].map(values), rows);
     assert_eq!(values(0)[..3], [4.into(), "7".into(), Value::Null]);
     // What the narrower schema lacked is NULL in the first row, and left out of the second.
     let missing =
-        |at: usize| Vec::from_iter((0..10).filter(|&column| found[at].0.is_missing(column, found[at].1)));
-    assert_eq!([missing(0), missing(1)], [vec![], Vec::from_iter(2..10)]);
+        |at: usize| (0..10).filter(|&column| found[at].0.is_missing(column, found[at].1)).collect::<Vec<_>>();
+    assert_eq!([missing(0), missing(1)], [vec![], (2..10).collect()]);
     assert_eq!(found[0].0.version(found[0].1).position, u64::MAX);
 }
 
@@ -145,43 +152,45 @@ fn every_type_survives_and_files_of_different_schemas_merge() {
 #[test]
 fn a_thinned_archive_still_rebuilds_the_source() {
     let scratch = Scratch::sqlite();
-    let (mut index, mut total, mut left) = (scratch.open(), 0, 0);
+    let mut index = scratch.open();
+    let mut total = 0;
+    let mut left = 0;
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut source = Source::new(&format!("t{seed}"), 2, random.usize(1..4));
-        (0..80).for_each(|_| source.change(&mut random, seed % 2 == 0));
-        let (archived, later) = Vec::from_iter(
-            source
-                .partitions
-                .iter()
-                .map(|events| events.split_at(events.len() - random.usize(..=events.len() / 8))),
-        )
-        .into_iter()
-        .unzip::<_, _, Vec<_>, Vec<_>>();
+        for _ in 0..80 {
+            source.change(&mut random, seed % 2 == 0);
+        }
+        let (archived, later): (Vec<_>, Vec<_>) = source
+            .partitions
+            .iter()
+            .map(|events| events.split_at(events.len() - random.usize(..=events.len() / 8)))
+            .unzip();
         let complete_ms = later
             .iter()
             .filter_map(|events| Some(events.first()?.version.timestamp_ms))
             .min()
             .unwrap_or(i64::MAX);
-        let mut files = Vec::from_iter(
-            archived
-                .iter()
-                .flat_map(|events| events.chunks(15))
-                .map(|events| SegmentReader::open(file(&source.tablets(events))).unwrap()),
-        );
+        let mut files: Vec<_> = archived
+            .iter()
+            .flat_map(|events| events.chunks(15))
+            .map(|events| SegmentReader::open(file(&source.tablets(events))).unwrap())
+            .collect();
         let cutoff_ms = source.clock_ms() - random.i64(-1..10);
         for _ in 0..2 {
             let mut pruning = Pruning::new(cutoff_ms, complete_ms, 1 << 20).unwrap();
-            files.iter().for_each(|reader| pruning.add(reader).unwrap());
+            for reader in &files {
+                pruning.add(reader).unwrap();
+            }
             let thinned = files.into_iter().zip(pruning.finish().unwrap().0).map(|(reader, kept)| {
                 merge(&source.table, &[Input { reader, kept: Some(kept) }], SMALL_GROUPS)
             });
             files = thinned.map(|written| SegmentReader::open(written.unwrap().file).unwrap()).collect();
         }
         let shape = source.tablets(source.partitions.iter().flatten()).pop().unwrap().shape().clone();
-        let mut tablets = Vec::from_iter(files.iter().flat_map(|reader| scanned(reader, &shape, ROOMY)));
-        (total, left) =
-            (total + archived.concat().len(), left + tablets.iter().map(Tablet::rows).sum::<usize>());
+        let mut tablets: Vec<_> = files.iter().flat_map(|reader| scanned(reader, &shape, ROOMY)).collect();
+        total += archived.concat().len();
+        left += tablets.iter().map(Tablet::rows).sum::<usize>();
         tablets.extend(source.tablets(later.into_iter().flatten()));
         write(&mut index, &tablets).unwrap();
         source.assert_mirrored(&mut index, &format!("seed {seed}"));
@@ -193,7 +202,8 @@ fn a_thinned_archive_still_rebuilds_the_source() {
 fn a_damaged_file_is_refused() {
     use std::io::{Read, Seek, Write};
     let (shape, _, rows) = twenty_columns();
-    let (mut whole, mut original) = (Vec::new(), file(&[tablet(&shape, &rows, &[])]));
+    let mut whole = Vec::new();
+    let mut original = file(&[tablet(&shape, &rows, &[])]);
     original.rewind().and_then(|()| original.read_to_end(&mut whole)).unwrap();
     let refusal = |bytes: &[u8]| {
         let mut file = tempfile::tempfile().unwrap();

@@ -15,7 +15,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnPath, Type};
 
 use super::columns::{BYTES, HEADING, Heading, OWN, TIMESTAMP, fixed_bytes, own_columns, to_stored};
-use super::no_scratch;
+use super::errors::no_scratch;
 use crate::model::{Cells, Column, ColumnType, Millis, Physical, Result, Tablet, Value};
 use crate::policy::archive::manifest::SegmentFile;
 
@@ -27,7 +27,7 @@ pub struct WriteLimits {
     pub batch_columns: usize,
 }
 
-/// Some rows, whose columns can be had a few at a time.
+/// Some of the rows of a row group. Their columns can be read a few at a time.
 pub trait Piece {
     fn rows(&self) -> usize;
 
@@ -37,13 +37,14 @@ pub trait Piece {
 
 pub struct SegmentWriter {
     parquet: SerializedFileWriter<File>,
-    /// The table's, and then Freshet's own.
+    /// The table's columns, and then Freshet's own.
     columns: Vec<Column>,
     batch_columns: usize,
+    /// The manifest's entry for the file, counted up as rows are written.
     entry: SegmentFile,
 }
 
-/// A finished file that has no name yet.
+/// A finished temporary file, and its entry for the manifest, which has no path yet.
 pub struct Written {
     pub file: File,
     pub entry: SegmentFile,
@@ -90,6 +91,7 @@ impl SegmentWriter {
         })
     }
 
+    /// Writes the pieces' rows, in order, as one row group.
     pub fn write_row_group(&mut self, pieces: &[impl Piece]) -> Result<()> {
         let mut group = self.parquet.next_row_group().map_err(no_scratch)?;
         for batch in self.columns.chunks(self.batch_columns) {
@@ -132,17 +134,20 @@ fn field(column: &Column) -> Result<Type, ParquetError> {
         .build()
 }
 
+/// Updates the entry's times and sizes, if this is one of Freshet's own columns that tell them.
 fn tally<'a>(entry: &mut SegmentFile, column: &str, values: impl Iterator<Item = Value<'a>>) {
     let numbers = values.filter_map(|value| value.as_int());
     if column == TIMESTAMP {
-        numbers.for_each(|ms| {
-            (entry.oldest_ms, entry.newest_ms) = (entry.oldest_ms.min(ms), entry.newest_ms.max(ms))
-        });
+        for ms in numbers {
+            entry.oldest_ms = entry.oldest_ms.min(ms);
+            entry.newest_ms = entry.newest_ms.max(ms);
+        }
     } else if column == BYTES {
         let fixed = fixed_bytes(entry.columns) as u64;
-        numbers.for_each(|bytes| {
-            (entry.rows, entry.bytes) = (entry.rows + 1, entry.bytes + fixed + bytes as u64)
-        });
+        for bytes in numbers {
+            entry.rows += 1;
+            entry.bytes += fixed + bytes as u64;
+        }
     }
 }
 
@@ -151,39 +156,41 @@ fn write_values<'a>(
     ty: &ColumnType,
     values: impl Iterator<Item = Value<'a>>,
 ) -> Result<usize, ParquetError> {
+    // Parquet takes only the values that are not NULL, and a level for each row that says which those are. The
+    // levels are filled in as each arm below collects its values.
     let mut levels = Vec::with_capacity(values.size_hint().0);
     let values = values
         .map(|value| ty.admit(value))
         .inspect(|value| levels.push(i16::from(!matches!(value, Value::Null))));
     match writer {
         ColumnWriter::BoolColumnWriter(writer) => {
-            let values = Vec::from_iter(
-                values.filter_map(|value| if let Value::Bool(value) = value { Some(value) } else { None }),
-            );
+            let values: Vec<_> = values
+                .filter_map(|value| if let Value::Bool(value) = value { Some(value) } else { None })
+                .collect();
             writer.write_batch(&values, Some(&levels), None)
         }
         ColumnWriter::Int32ColumnWriter(writer) => {
-            let days = Vec::from_iter(
-                values.filter_map(|value| Some(to_stored(value.as_int()?, i32::MAX.into()) as i32)),
-            );
+            let days: Vec<_> =
+                values.filter_map(|value| Some(to_stored(value.as_int()?, i32::MAX.into()) as i32)).collect();
             writer.write_batch(&days, Some(&levels), None)
         }
         ColumnWriter::Int64ColumnWriter(writer) => {
             let is_time = matches!(ty, ColumnType::Timestamp | ColumnType::TimestampTz);
             let values = values.filter_map(|value| value.as_int());
-            let values =
-                Vec::from_iter(values.map(|value| if is_time { to_stored(value, i64::MAX) } else { value }));
+            let values: Vec<_> =
+                values.map(|value| if is_time { to_stored(value, i64::MAX) } else { value }).collect();
             writer.write_batch(&values, Some(&levels), None)
         }
         ColumnWriter::DoubleColumnWriter(writer) => {
-            let values = Vec::from_iter(
-                values.filter_map(|value| if let Value::Float(value) = value { Some(value) } else { None }),
-            );
+            let values: Vec<_> = values
+                .filter_map(|value| if let Value::Float(value) = value { Some(value) } else { None })
+                .collect();
             writer.write_batch(&values, Some(&levels), None)
         }
         ColumnWriter::ByteArrayColumnWriter(writer) => {
-            // One allocation for them all.
-            let (mut all, mut lengths) = (Vec::new(), Vec::new());
+            // The strings share one buffer, which saves an allocation for each.
+            let mut all = Vec::new();
+            let mut lengths = Vec::new();
             for value in values {
                 if let Some(bytes) = value.as_text().map(str::as_bytes).or(value.as_bytes()) {
                     all.extend_from_slice(bytes);
@@ -191,8 +198,8 @@ fn write_values<'a>(
                 }
             }
             let mut all = Bytes::from(all);
-            let strings =
-                Vec::from_iter(lengths.into_iter().map(|length| ByteArray::from(all.split_to(length))));
+            let strings: Vec<_> =
+                lengths.into_iter().map(|length| ByteArray::from(all.split_to(length))).collect();
             writer.write_batch(&strings, Some(&levels), None)
         }
         _ => unreachable!("`field` gives no other type"),
