@@ -13,6 +13,7 @@ const DECLARED: [&str; 8] = [
     "table.column.g.type=json",
 ];
 
+/// Decodes the dump with and without a declared key and types. `format` is a `decode.format` property.
 pub fn decode(format: &str, dump: &[u8]) {
     for declared in [&[][..], &DECLARED] {
         let mut decoding = Decoding::new(&[&[format], declared].concat(), &[]).expect("valid properties");

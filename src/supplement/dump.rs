@@ -8,33 +8,37 @@ use std::io::BufRead;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::model::{Error, Header, Millis, OwnedRecord, Result};
+use crate::model::{Error, Header, Millis, Offset, OwnedRecord, Result};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 pub struct Dump<R> {
     text: R,
+    /// The limit for one key or one value.
     max_bytes: usize,
-    /// The line that is being read, and the one on which the last record began.
+    /// The line that is being read, counted from 1.
     line: u64,
     record_line: u64,
+    /// The last byte that was read, so that a CR LF across two buffers counts as one line break.
     last_byte: u8,
+    /// Whether the messages stand in a JSON array that is still open.
     in_array: bool,
 }
 
 pub struct Entry {
-    /// If the dump says.
+    /// Only `kcat -J` names the topic.
     pub topic: Option<String>,
     pub record: OwnedRecord,
 }
 
+/// A record as `kcat -J` prints it. The partition and the offset are required only to tell it from a row.
 #[derive(Deserialize)]
 struct Kcat<'a> {
     topic: String,
     #[serde(rename = "partition")]
     _partition: i32,
     #[serde(rename = "offset")]
-    _offset: i64,
+    _offset: Offset,
     ts: Option<Millis>,
     #[serde(default)]
     headers: serde_json::Value,
@@ -49,11 +53,12 @@ impl<R: BufRead> Dump<R> {
         Self { text, max_bytes, line: 1, record_line: 1, last_byte: 0, in_array: false }
     }
 
-    /// Where the last record, or the last error, began.
+    /// The line on which the last record began, or the one that could not be read.
     pub fn record_line(&self) -> u64 {
         self.record_line
     }
 
+    /// `None` at the end of the dump.
     pub fn next_entry(&mut self) -> Result<Option<Entry>> {
         let Some(first) = self.first_item()? else { return Ok(None) };
         self.skip(|byte| byte == b' ')?;
@@ -63,7 +68,7 @@ impl<R: BufRead> Dump<R> {
             None | Some(b'\n' | b'\r') if is_a_message(&first) => (None, first),
             _ => (Some(first), self.item(Vec::new())?),
         };
-        // What kcat and Kafka's console consumer print for nothing.
+        // These are what kcat and Kafka's console consumer print for a null key or value.
         let present = |bytes: &Vec<u8>| !matches!(&bytes[..], b"" | b"NULL" | b"null");
         if key.is_none()
             && let Some(entry) = from_kcat(&value)
@@ -78,7 +83,8 @@ impl<R: BufRead> Dump<R> {
         Ok(Some(Entry { topic: None, record }))
     }
 
-    /// Passes over blank lines, comments, and the brackets and commas of an array of messages.
+    /// Reads the next record's first item, which is its key or its value. It skips blank lines, comments, and the
+    /// brackets and commas of an array of messages.
     fn first_item(&mut self) -> Result<Option<Vec<u8>>> {
         loop {
             self.skip(|byte| byte.is_ascii_whitespace() || byte == b',')?;
@@ -123,15 +129,19 @@ impl<R: BufRead> Dump<R> {
         }
     }
 
-    /// An object or an array, to its closing bracket; or anything else, to a TAB or the end of its line.
+    /// Reads the rest of an item that begins with these bytes. An object or an array runs to its closing bracket,
+    /// and anything else to a TAB or the end of its line.
     fn item(&mut self, mut item: Vec<u8>) -> Result<Vec<u8>> {
         if !matches!(item.first().copied().or(self.peek()?), Some(b'{' | b'[')) {
             self.take(&mut item, |byte| !matches!(byte, b'\t' | b'\n' | b'\r'))?;
             item.truncate(item.trim_ascii_end().len());
             return Ok(item);
         }
-        let (mut depth, mut is_done) = (item.len(), false);
-        let (mut in_string, mut is_escaped) = (false, false);
+        // All that can have been read of it is one opening bracket.
+        let mut depth = item.len();
+        let mut is_done = false;
+        let mut in_string = false;
+        let mut is_escaped = false;
         self.take(&mut item, |byte| {
             // No string holds a line break, so a line that was cut short does not swallow the next.
             if is_done || (in_string && matches!(byte, b'\n' | b'\r')) {
@@ -142,7 +152,10 @@ impl<R: BufRead> Dump<R> {
                 b'"' => in_string = !in_string,
                 b'\\' => is_escaped = in_string,
                 b'{' | b'[' if !in_string => depth += 1,
-                b'}' | b']' if !in_string => (depth, is_done) = (depth - 1, depth == 1),
+                b'}' | b']' if !in_string => {
+                    depth -= 1;
+                    is_done = depth == 0;
+                }
                 _ => {}
             }
             true
@@ -154,10 +167,11 @@ impl<R: BufRead> Dump<R> {
         Ok(self.text.fill_buf().map_err(unreadable)?.first().copied())
     }
 
-    /// Returns how many bytes it passed over.
+    /// Skips bytes for as long as they are `wanted`, and returns how many.
     fn skip(&mut self, wanted: impl FnMut(u8) -> bool) -> Result<usize> {
         let mut skipped = Vec::new();
-        self.take(&mut skipped, wanted).map(|()| skipped.len())
+        self.take(&mut skipped, wanted)?;
+        Ok(skipped.len())
     }
 
     /// Moves bytes into `item` for as long as they are `wanted`.
@@ -166,12 +180,15 @@ impl<R: BufRead> Dump<R> {
             let buffer = self.text.fill_buf().map_err(unreadable)?;
             let taken = &buffer[..buffer.iter().position(|&byte| !wanted(byte)).unwrap_or(buffer.len())];
             for at in memchr::memchr2_iter(b'\n', b'\r', taken) {
-                let before = at.checked_sub(1).map_or(self.last_byte, |before| taken[before]);
-                self.line += u64::from([before, taken[at]] != *b"\r\n");
+                let before = if at == 0 { self.last_byte } else { taken[at - 1] };
+                if [before, taken[at]] != *b"\r\n" {
+                    self.line += 1;
+                }
             }
             self.last_byte = taken.last().copied().unwrap_or(self.last_byte);
             item.extend_from_slice(taken);
-            let (count, is_over) = (taken.len(), taken.len() < buffer.len() || buffer.is_empty());
+            let count = taken.len();
+            let is_over = count < buffer.len() || buffer.is_empty();
             self.text.consume(count);
             if item.len() > self.max_bytes {
                 return Err(Error::bad_record(
@@ -186,15 +203,22 @@ impl<R: BufRead> Dump<R> {
     }
 }
 
+/// Wants this many bytes, whatever they are.
 fn counted(mut left: usize) -> impl FnMut(u8) -> bool {
-    move |_| left.checked_sub(1).inspect(|rest| left = *rest).is_some()
+    move |_| {
+        if left == 0 {
+            return false;
+        }
+        left -= 1;
+        true
+    }
 }
 
 fn unreadable(error: std::io::Error) -> Error {
     Error::conflict(error, "Check that the file can be read")
 }
 
-/// A whole message with a stray TAB after it is no key of a tombstone.
+/// Whether JSON with only a TAB after it looks like a whole message. If not, it is taken for a tombstone's key.
 fn is_a_message(json: &[u8]) -> bool {
     let has = |name: &str| memchr::memmem::find(json, format!("\"{name}\"").as_bytes()).is_some();
     (has("op") && has("source"))
@@ -204,6 +228,7 @@ fn is_a_message(json: &[u8]) -> bool {
         || from_kcat(json).is_some()
 }
 
+/// `None` unless the JSON is a record as `kcat -J` prints it.
 fn from_kcat(json: &[u8]) -> Option<Entry> {
     memchr::memmem::find(json, b"\"offset\"")?;
     let Kcat { topic, ts, headers, key, payload, .. } = serde_json::from_slice(json).ok()?;

@@ -27,9 +27,15 @@ static RECORDER: LazyLock<Recorder> = LazyLock::new(|| {
 
 pub struct Exporters {
     instance: String,
-    /// gRPC needs one.
+    /// The gRPC exporter runs on this.
     runtime: tokio::runtime::Handle,
-    current: Mutex<(SdkMeterProvider, Registry)>,
+    current: Mutex<Provider>,
+}
+
+/// A meter provider, and the registry through which Prometheus's text is read from it.
+struct Provider {
+    meters: SdkMeterProvider,
+    registry: Registry,
 }
 
 impl Exporters {
@@ -42,16 +48,17 @@ impl Exporters {
     }
 
     pub fn prometheus_text(&self) -> String {
-        let registry = self.current.lock().1.clone();
+        let registry = self.current.lock().registry.clone();
         TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()
     }
 
-    /// From this time on the sampler is late.
+    /// Says when the next sample of lag is due. If it is late, the lag gauges rise by the delay.
     pub fn expect_sample(&self, at: std::time::Instant) {
         RECORDER.expect_sample(at);
     }
 
-    /// Ends the sampled topics' gauges that the sample did not set.
+    /// Call this after a sample. It ends those gauges of the sampled topics that the sample did not set, such as
+    /// a revoked partition's.
     pub fn end_stale_gauges(&self, was_sampled: impl Fn(&str) -> bool) {
         RECORDER.end_stale_gauges(was_sampled);
     }
@@ -59,7 +66,9 @@ impl Exporters {
     /// Ends every series of some topics. OpenTelemetry cannot end one histogram, so the provider is
     /// replaced; to a reader the other topics' histograms look as they would after a restart.
     pub fn end_topics(&self, topics: &[String]) {
-        topics.iter().for_each(|topic| RECORDER.end_topic(topic));
+        for topic in topics {
+            RECORDER.end_topic(topic);
+        }
         match provider(&self.instance, &self.runtime) {
             Ok(fresh) => {
                 let old = std::mem::replace(&mut *self.current.lock(), fresh);
@@ -72,12 +81,12 @@ impl Exporters {
 
     /// Sends the last values. It waits for the collector, so the caller sets a deadline.
     pub fn shut_down(&self) {
-        let provider = self.current.lock().0.clone();
-        let _ = provider.shutdown();
+        let meters = self.current.lock().meters.clone();
+        let _ = meters.shutdown();
     }
 }
 
-fn provider(instance: &str, runtime: &tokio::runtime::Handle) -> Result<(SdkMeterProvider, Registry)> {
+fn provider(instance: &str, runtime: &tokio::runtime::Handle) -> Result<Provider> {
     let registry = Registry::new();
     let prometheus = opentelemetry_prometheus::exporter()
         .with_registry(registry.clone())
@@ -98,11 +107,12 @@ fn provider(instance: &str, runtime: &tokio::runtime::Handle) -> Result<(SdkMete
             )
         })?);
     }
-    let provider = builder.build();
-    RECORDER.attach(&provider.meter("freshet"));
-    Ok((provider, registry))
+    let meters = builder.build();
+    RECORDER.attach(&meters.meter("freshet"));
+    Ok(Provider { meters, registry })
 }
 
+/// An environment variable in lower case. An empty one counts as unset.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|value| !value.is_empty())
 }
@@ -117,15 +127,16 @@ fn wants_otlp() -> Result<bool> {
         variable("OTEL_METRICS_EXPORTER").map(|names| names.split(',').any(|name| name.trim() == "otlp"));
     let is_wanted = named.unwrap_or(either("ENDPOINT").is_some())
         && variable("OTEL_SDK_DISABLED").is_none_or(|off| off != "true");
-    match either("PROTOCOL")
-        .filter(|protocol| is_wanted && !["grpc", "http/protobuf"].contains(&protocol.as_str()))
+    if is_wanted
+        && let Some(protocol) = either("PROTOCOL")
+        && !["grpc", "http/protobuf"].contains(&protocol.as_str())
     {
-        Some(protocol) => Err(Error::usage(
+        return Err(Error::usage(
             format!("OTEL_EXPORTER_OTLP_PROTOCOL cannot be {protocol:?}"),
             "Give grpc or http/protobuf",
-        )),
-        None => Ok(is_wanted),
+        ));
     }
+    Ok(is_wanted)
 }
 
 /// Defaults, which `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` override.

@@ -6,7 +6,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// `level` is for Freshet's own lines. Its libraries speak only of warnings and errors.
+/// Sends logs to stderr. `level` is for Freshet's own lines, and its libraries log at most warnings and errors.
 pub fn install(level: Level, json: bool) {
     let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("freshet", level);
     let lines =

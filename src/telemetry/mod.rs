@@ -10,7 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub use self::export::Exporters;
 use crate::model::Millis;
 
-/// The wall clock. Rules are given the time, and never ask for it.
+/// The wall clock. Pure code does not call this, and is given the time as an argument.
 pub fn now_ms() -> Millis {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Millis)
 }

@@ -46,8 +46,10 @@ impl Recorder {
             let shared = self.0.clone();
             let each = move |observe: &dyn Fn(u64, &[KeyValue])| {
                 let series = shared.series.lock();
-                let series = series.get(metric.name).into_iter().flat_map(HashMap::values);
-                series.for_each(|series| observe(series.value.load(Relaxed), &series.attributes));
+                let Some(of_metric) = series.get(metric.name) else { return };
+                for series in of_metric.values() {
+                    observe(series.value.load(Relaxed), &series.attributes);
+                }
             };
             match metric.kind {
                 Kind::Counter => {
@@ -90,10 +92,14 @@ impl Recorder {
         *self.0.sample_at.lock() = Some(at);
     }
 
-    /// Lag goes on rising while the sampler is starved of CPU, or has not yet run after a freeze.
+    /// The seconds to add to a gauge. Lag goes on rising while the sampler is starved of CPU, or has not
+    /// yet run after a freeze.
     fn lateness(&self, metric: &Declaration) -> f64 {
         let is_lag = [&PARTITION_LAG, &PARTITION_COMPLETENESS_LAG].iter().any(|lag| lag.is(metric));
-        self.0.sample_at.lock().filter(|_| is_lag).map_or(0.0, |at| at.elapsed().as_secs_f64())
+        match *self.0.sample_at.lock() {
+            Some(due) if is_lag => due.elapsed().as_secs_f64(),
+            _ => 0.0,
+        }
     }
 
     /// Ends the sampled topics' gauges that were not set since this was last called for them.
@@ -102,21 +108,24 @@ impl Recorder {
         for metric in ALL.iter().filter(|metric| metric.kind == Kind::Gauge) {
             let Some(gauges) = series.get_mut(metric.name) else { continue };
             gauges.retain(|_, gauge| {
-                !(gauge.topic.as_deref().is_some_and(&was_sampled)
-                    && std::mem::replace(&mut gauge.is_stale, true))
+                if !gauge.topic.as_deref().is_some_and(&was_sampled) {
+                    return true;
+                }
+                let was_set = !gauge.is_stale;
+                gauge.is_stale = true;
+                was_set
             });
         }
     }
 
     /// Ends a topic's counters and gauges.
     pub fn end_topic(&self, topic: &str) {
-        self.0
-            .series
-            .lock()
-            .values_mut()
-            .for_each(|series| series.retain(|_, series| series.topic.as_deref() != Some(topic)));
+        for of_metric in self.0.series.lock().values_mut() {
+            of_metric.retain(|_, series| series.topic.as_deref() != Some(topic));
+        }
     }
 
+    /// The series' value, which is made if it is new. Asking for a gauge counts as setting it.
     fn value(&self, key: &Key) -> Arc<AtomicU64> {
         let mut series = self.0.series.lock();
         let series =
@@ -138,11 +147,14 @@ fn attributes(key: &Key) -> Vec<KeyValue> {
     key.labels().map(|label| KeyValue::new(label.key().to_owned(), Arc::<str>::from(label.value()))).collect()
 }
 
-struct LabelledHistogram(opentelemetry::metrics::Histogram<f64>, Vec<KeyValue>);
+struct LabelledHistogram {
+    histogram: opentelemetry::metrics::Histogram<f64>,
+    attributes: Vec<KeyValue>,
+}
 
 impl HistogramFn for LabelledHistogram {
     fn record(&self, value: f64) {
-        self.0.record(value, &self.1);
+        self.histogram.record(value, &self.attributes);
     }
 }
 
@@ -163,7 +175,7 @@ impl metrics::Recorder for Recorder {
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
         let histogram = self.0.histograms.read().get(key.name()).cloned();
         histogram.map_or(Histogram::noop(), |histogram| {
-            Histogram::from_arc(Arc::new(LabelledHistogram(histogram, attributes(key))))
+            Histogram::from_arc(Arc::new(LabelledHistogram { histogram, attributes: attributes(key) }))
         })
     }
 }
@@ -174,11 +186,13 @@ mod tests {
 
     #[test]
     fn only_lag_rises_while_a_sample_is_overdue() {
-        let (recorder, minute) = (Recorder::default(), std::time::Duration::from_secs(60));
+        let recorder = Recorder::default();
+        let minute = std::time::Duration::from_secs(60);
         let rising = || {
-            Vec::from_iter(
-                ALL.iter().filter(|metric| recorder.lateness(metric) > 0.0).map(|metric| metric.name),
-            )
+            ALL.iter()
+                .filter(|metric| recorder.lateness(metric) > 0.0)
+                .map(|metric| metric.name)
+                .collect::<Vec<_>>()
         };
         recorder.expect_sample(Instant::now() + minute);
         assert!(rising().is_empty());
