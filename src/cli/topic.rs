@@ -89,7 +89,7 @@ fn show(config: &Config, topic: &str) -> Result<()> {
         return Err(crate::policy::ledger::topic::unknown(topic));
     }
     let layer = config.topic_layer(topic, &ledger.overrides);
-    for (key, value, place) in layer.effective() {
+    for crate::config::Entry { key, value, place } in layer.effective() {
         say(&printable(&format!("{:<72} # {place}", format!("{key}={value}"))));
     }
     Ok(())

@@ -33,6 +33,13 @@ impl fmt::Display for Place {
     }
 }
 
+/// One property's value, and where it was set.
+pub struct Entry<'a> {
+    pub key: &'a str,
+    pub value: &'a str,
+    pub place: Place,
+}
+
 /// Values by key, with an alias under its property's main name.
 #[derive(Clone, Default, PartialEq)]
 pub struct Layer(BTreeMap<String, (Validated, Place)>);
@@ -79,16 +86,18 @@ impl Layer {
     }
 
     /// Each of a topic's properties that has a value, with that value and where it came from.
-    pub fn effective(&self) -> Vec<(&str, &str, Place)> {
+    pub fn effective(&self) -> Vec<Entry<'_>> {
         let mut values = Vec::new();
         for property in ALL.iter().filter(|property| property.scope == Scope::Topic) {
             let is_its = |key: &str| key == property.name || property.wildcard(key).is_some();
             let set = self.0.iter().filter(|(key, _)| is_its(key));
-            values.extend(
-                set.map(|(key, (parsed, place))| (key.as_str(), parsed.text.as_str(), place.clone())),
-            );
+            values.extend(set.map(|(key, (parsed, place))| Entry {
+                key,
+                value: &parsed.text,
+                place: place.clone(),
+            }));
             if !self.is_set(property) && !property.default.is_empty() {
-                values.push((property.name, property.default, Place::Default));
+                values.push(Entry { key: property.name, value: property.default, place: Place::Default });
             }
         }
         values
@@ -149,14 +158,11 @@ impl Layer {
         Some(self.number(property)).filter(|number| *number > 0)
     }
 
-    /// The name, value and place of each property of a family such as `table.index.*`.
-    pub(super) fn family<'a>(
-        &'a self,
-        property: &'a Property,
-    ) -> impl Iterator<Item = (&'a str, &'a str, &'a Place)> {
-        self.0
-            .iter()
-            .filter_map(|(key, (parsed, place))| Some((property.wildcard(key)?, parsed.text.as_str(), place)))
+    /// The members of a family such as `table.index.*`. Each one's key is only what stands for the `*`.
+    pub(super) fn family<'a>(&'a self, property: &'a Property) -> impl Iterator<Item = Entry<'a>> {
+        self.0.iter().filter_map(|(key, (parsed, place))| {
+            Some(Entry { key: property.wildcard(key)?, value: &parsed.text, place: place.clone() })
+        })
     }
 }
 

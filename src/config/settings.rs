@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::connection::{KafkaSettings, RegistrySettings, Secret, StoreSettings};
 use super::filter::NameFilter;
-use super::layer::Layer;
+use super::layer::{Entry, Layer};
 use super::properties::*;
 use super::start::StartFrom;
 use super::syntax::list;
@@ -80,7 +80,7 @@ impl Settings {
                 url,
                 s3: layer
                     .family(&S3_PROPERTY)
-                    .map(|(key, value, _)| (key.into(), Secret(value.into())))
+                    .map(|Entry { key, value, .. }| (key.into(), Secret(value.into())))
                     .collect(),
             }),
             spool_bytes: layer.number(&SPOOL_SIZE) as u64,
@@ -100,7 +100,7 @@ impl Settings {
                 brokers: list(layer.text(&BROKERS)).join(","),
                 group,
                 passed: passed
-                    .map(|(key, value, place)| (key.into(), Secret(value.into()), place.clone()))
+                    .map(|Entry { key, value, place }| (key.into(), Secret(value.into()), place))
                     .collect(),
             },
         })
@@ -234,15 +234,16 @@ impl WindowRules {
 
 impl TableSettings {
     fn of(layer: &Layer) -> Self {
-        let types =
-            layer.family(&COLUMN_TYPE).filter_map(|(name, ty, _)| Some((name.into(), ty.parse().ok()?)));
+        let types = layer
+            .family(&COLUMN_TYPE)
+            .filter_map(|Entry { key, value, .. }| Some((key.into(), value.parse().ok()?)));
         Self {
             name: layer.text(&TABLE_NAME).to_owned(),
             may_merge: layer.is_set(&TABLE_NAME) && !keeps_apart(layer.text(&TABLE_NAME)),
             key: list(layer.text(&TABLE_KEY)),
             indexes: layer
                 .family(&TABLE_INDEX)
-                .map(|(name, columns, _)| (name.into(), list(columns)))
+                .map(|Entry { key, value, .. }| (key.into(), list(value)))
                 .collect(),
             types: types.collect(),
             unavailable: layer.text(&UNAVAILABLE).to_owned(),

@@ -35,7 +35,8 @@ pub fn is_topic_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
-/// Compiles a pattern that must match a whole name, as in Kafka's Java client. The error says what was expected.
+/// Compiles a pattern that must match a whole name, as in Kafka's Java client.
+/// The error says what was expected.
 pub fn whole_match(pattern: &str) -> Result<Regex, String> {
     // It is compiled by itself first, since the added brackets could balance a pattern such as `a)(b`.
     Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).map_err(|error| {

@@ -126,7 +126,8 @@ mod tests {
             b in ("[\0a\u{ff}]{0,3}", any::<i64>(), -1e9..1e9f64),
         ) {
             let values = |(text, int, float): (String, i64, f64)| [text.into(), int.into(), Value::Float(float)];
-            let (key_a, key_b) = (Key::of(values(a.clone())), Key::of(values(b.clone())));
+            let key_a = Key::of(values(a.clone()));
+            let key_b = Key::of(values(b.clone()));
             prop_assert_eq!(key_a.partial_cmp(&key_b), a.partial_cmp(&b));
             prop_assert_eq!(key_a.values().collect::<Vec<_>>(), values(a));
         }

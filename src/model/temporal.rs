@@ -12,7 +12,8 @@ pub const INFINITY: i64 = i64::MAX;
 pub const NEG_INFINITY: i64 = i64::MIN;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
-/// The Gregorian calendar repeats every 400 years. Working within one such era reaches dates beyond chrono's range.
+/// The Gregorian calendar repeats every 400 years.
+/// Working within one such era reaches dates beyond chrono's range.
 const DAYS_PER_ERA: i64 = 146_097;
 
 fn infinity_text(value: i64) -> Option<String> {

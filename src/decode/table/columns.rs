@@ -109,7 +109,8 @@ pub fn too_wide() -> Error {
 impl ColumnReader {
     /// A column that a schema describes. `table.column.NAME.type` applies only if the schema gives no logical type.
     fn described(column: &SchemaColumn, settings: &TableSettings) -> Self {
-        let encoding = match settings.types.get(&column.name).filter(|_| column.is_bare) {
+        let declared = if column.is_bare { settings.types.get(&column.name) } else { None };
+        let encoding = match declared {
             // Unscaled bytes would be declared as bytes, so this text holds the digits themselves.
             Some(Encoding::Scaled { .. }) if column.encoding == Encoding::Plain(ColumnType::Text) => {
                 &Encoding::Plain(ColumnType::Decimal)

@@ -109,7 +109,8 @@ mod tests {
             "\"", "\"", "\\", "0", "7", "-", ".", "e", "u00e9", "n", "null", "true", "é", "\t", "[", "]",
             "{}", ",",
         ];
-        let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut accepted = 0;
         for _ in 0..100_000 {
             let value: String = (0..random.usize(..6)).map(|_| random.choice(pieces).unwrap()).collect();
             let json = format!(r#"{{"a":{value},"b":{value}}}"#);
