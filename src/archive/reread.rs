@@ -1,5 +1,6 @@
 //! Reads a stretch of a topic from Kafka again, as its lane did.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::policy::ledger::topic::TopicLedger;
 pub struct Rereader {
     config: Arc<Config>,
     cluster: Cluster,
-    fetcher: Fetcher,
+    fetcher: RefCell<Fetcher>,
     registry: Registry,
 }
 
@@ -57,7 +58,7 @@ impl Rereader {
         Ok(Self {
             config: config.clone(),
             cluster: clients.cluster()?,
-            fetcher: clients.fetcher(settings.budget.prefetch)?,
+            fetcher: RefCell::new(clients.fetcher(settings.budget.prefetch)?),
             registry: Registry::for_command(settings.registry.as_ref())?,
         })
     }
@@ -77,7 +78,7 @@ impl Rereader {
     }
 
     pub fn held(&self, source: &KnownTopic, partition: i32) -> Result<OffsetRange> {
-        self.fetcher.extent(&source.topic, partition)
+        self.fetcher.borrow().extent(&source.topic, partition)
     }
 
     /// Stops early, after a whole record, once it has decoded `max_bytes`.
@@ -99,7 +100,7 @@ impl Rereader {
         );
         let tablet_bytes = settings.tablet_bytes.min(self.config.settings.budget.row_group);
         let (mut reread, mut emitted) = (Reread { to: range.to, bad: Vec::new() }, 0);
-        self.fetcher.read(&source.topic, partition, range, |record| {
+        self.fetcher.borrow_mut().read(&source.topic, partition, range, |record| {
             if !source.dead_letters.contains(&(partition, record.offset)) {
                 match decoder.decode(record) {
                     Err(error) if error.response() == Response::DeadLetter => reread.bad.push(record.offset),

@@ -25,7 +25,8 @@ pub fn preview(
         return Ok(());
     }
     let note = |text: String| say(&printable(&format!("note    topic {topic}: {text}")));
-    let (settings, fetcher) = (config.topic(topic, &ledger.overrides), clients.small_fetcher()?);
+    let settings = config.topic(topic, &ledger.overrides);
+    let mut fetcher = clients.small_fetcher()?;
     let registry = Registry::for_command(config.settings.registry.as_ref())?;
     let mut decoder = Decoder::new(topic, ledger.log, &settings.table, remembered, &registry);
     let (mut held, mut unreadable, mut sampled) = (Vec::new(), None, 0);

@@ -9,7 +9,7 @@ use super::shards::{Item, Shards};
 use super::{Control, Listener, message};
 use crate::config::{Config, Settings};
 use crate::index::Identity;
-use crate::kafka::{Bound, Clients, Cluster, Fetched, Fetcher};
+use crate::kafka::{Bound, Clients, Cluster, Fetched};
 use crate::model::{Error, Record, Result};
 use crate::policy::control::command::Delivery;
 use crate::telemetry::metrics::COMMANDS;
@@ -108,7 +108,7 @@ impl Inbox {
         if starts.len() < found.1 as usize {
             return Err(Error::outage("some of its partitions have no leader", "Check Kafka's brokers"));
         }
-        let fetcher = self.clients.small_fetcher()?;
+        let mut fetcher = self.clients.small_fetcher()?;
         fetcher.start(topic, starts.iter().map(|((_, partition), start)| (*partition, *start)))?;
         let unread = starts.iter().filter(|(place, start)| ends.get(*place).is_none_or(|end| end > *start));
         let mut unread: BTreeMap<i32, i64> =
@@ -121,7 +121,12 @@ impl Inbox {
                 self.has_read_backlog.store(true, Ordering::Release);
             }
             let timeout = if self.has_read_backlog.load(Ordering::Acquire) { POLL } else { POLL / 20 };
-            let polled = fetcher.poll(timeout, |fetched| self.take(&fetcher, fetched, &found.0, &mut held));
+            let mut refused = None;
+            let polled = fetcher.poll(timeout, |fetched| self.take(fetched, &found.0, &mut refused));
+            if let Some((partition, offset)) = refused {
+                fetcher.stop(topic, [partition])?;
+                held.insert((Instant::now() + FULL_WAIT, partition, offset));
+            }
             if let Some((partition, next)) = polled.transpose()?.flatten() {
                 self.listener.trouble(None);
                 unread.retain(|other, end| *other != partition || next < *end);
@@ -142,18 +147,17 @@ impl Inbox {
         Ok(())
     }
 
-    /// Returns how far a partition has now been read.
+    /// Returns how far a partition has now been read. If a record's shard is full, sets `refused` to its place.
     fn take(
         &self,
-        fetcher: &Fetcher,
         fetched: Fetched<'_>,
         control_id: &str,
-        held: &mut BTreeSet<(Instant, i32, i64)>,
+        refused: &mut Option<(i32, i64)>,
     ) -> Result<Option<(i32, i64)>> {
         match fetched {
-            Fetched::Record(topic, record) if !self.queue(&record, control_id) => {
-                held.insert((Instant::now() + FULL_WAIT, record.partition, record.offset));
-                fetcher.stop(topic, [record.partition]).and(Ok(None))
+            Fetched::Record(_, record) if !self.queue(&record, control_id) => {
+                *refused = Some((record.partition, record.offset));
+                Ok(None)
             }
             Fetched::Record(_, record) => Ok(Some((record.partition, record.offset + 1))),
             Fetched::End((_, partition), offset) => Ok(Some((partition, offset))),
@@ -161,7 +165,7 @@ impl Inbox {
                 Err(Error::outage("its offsets have changed", "It is read again from its start"))
             }
             Fetched::Denied(error) | Fetched::Unreadable(_, error) => Err(error),
-            Fetched::Trouble(_) | Fetched::Reset | Fetched::Nothing => Ok(None),
+            Fetched::Trouble(_) | Fetched::Nothing => Ok(None),
         }
     }
 

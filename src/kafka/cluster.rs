@@ -1,41 +1,37 @@
-//! Questions for the cluster, on a client of their own so that none waits behind a long fetch.
+//! Asks for metadata and offsets, on a client of its own so that no request waits behind a long fetch.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::OnceLock;
 use std::time::Duration;
 
-use futures_executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Offset, TopicPartitionList};
 
-use super::{Clients, FAILOVER, Logger, Partition, create, ffi, outage};
-use crate::model::{Error, Millis, Result};
-use crate::policy::jump::Retention;
+use super::clients::{Clients, FAILOVER, Logger, create, outage};
+use super::ffi;
+use super::partition::Partition;
+use crate::model::{Millis, Offset, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Cluster {
     consumer: BaseConsumer<Logger>,
-    /// Asked once, since rdkafka leaks each answer.
-    id: OnceLock<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicInfo {
     pub partitions: i32,
-    /// The partitions that have a leader. Asking about another would hold up the whole question.
+    /// The partitions that have a leader. A request for offsets that names any other waits until it times out.
     pub led: Vec<i32>,
 }
 
+/// Which of a partition's offsets to ask for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Bound {
+    /// The log start offset.
     Start,
-    /// The end of what `read_committed` can read.
+    /// The last stable offset, which is the end of what `read_committed` can read.
     StableEnd,
-    /// The true end, past any open transaction.
+    /// The high watermark, which lies past any open transaction.
     End,
     /// The first record at or after a time, or -1 if there is none.
     Time(Millis),
@@ -43,17 +39,14 @@ pub enum Bound {
 
 impl Bound {
     /// When one leader of several fails, librdkafka reports success and leaves its partitions at -1001.
-    fn is_answer(self, offset: i64) -> bool {
+    fn is_answer(self, offset: Offset) -> bool {
         offset >= 0 || (offset == -1 && matches!(self, Self::Time(_)))
     }
 }
 
 impl Clients {
     pub fn cluster(&self) -> Result<Cluster> {
-        Ok(Cluster {
-            consumer: create(&self.config(false, &FAILOVER, &[]), Logger::default())?,
-            id: OnceLock::new(),
-        })
+        Ok(Cluster { consumer: create(&self.config(&FAILOVER, &[]), Logger::default())? })
     }
 }
 
@@ -61,34 +54,31 @@ impl Cluster {
     /// Every topic that this user may see.
     pub fn topics(&self) -> Result<BTreeMap<String, TopicInfo>> {
         let metadata = self.explain(self.consumer.fetch_metadata(None, TIMEOUT))?;
-        let topics = metadata
-            .topics()
-            .iter()
-            .filter(|topic| topic.error().is_none() && !topic.partitions().is_empty());
-        Ok(BTreeMap::from_iter(topics.map(|topic| {
-            let led = topic
-                .partitions()
-                .iter()
-                .filter(|partition| partition.leader() >= 0)
-                .map(|partition| partition.id());
-            (
-                topic.name().to_owned(),
-                TopicInfo { partitions: topic.partitions().len() as i32, led: led.collect() },
-            )
-        })))
+        let mut topics = BTreeMap::new();
+        for topic in metadata.topics() {
+            let partitions = topic.partitions();
+            if topic.error().is_some() || partitions.is_empty() {
+                continue;
+            }
+            let led = partitions.iter().filter(|partition| partition.leader() >= 0);
+            let led = led.map(|partition| partition.id()).collect();
+            topics.insert(topic.name().to_owned(), TopicInfo { partitions: partitions.len() as i32, led });
+        }
+        Ok(topics)
     }
 
-    /// How many partitions a topic has, or `None` if there is no such topic that this user may see.
+    /// How many partitions a topic has. `None` if this user sees no such topic, or if no partition has a leader.
     pub fn partitions(&self, topic: &str) -> Result<Option<i32>> {
         Ok(self.topics()?.get(topic).filter(|info| !info.led.is_empty()).map(|info| info.partitions))
     }
 
-    /// An id is empty if the cluster has none. A topic that the broker could not describe is left out.
+    /// Each topic's id, by name. An id is empty if the cluster has none. A topic that the broker could not
+    /// describe is left out.
     pub fn topic_ids(&self, topics: &[&str]) -> Result<HashMap<String, String>> {
-        if topics.is_empty() || self.is_mock() {
-            return Ok(topics.iter().map(|topic| (topic.to_string(), String::new())).collect());
+        if topics.is_empty() {
+            return Ok(HashMap::new());
         }
-        self.explain(ffi::topic_ids(self.consumer.client(), topics, TIMEOUT)).map(HashMap::from_iter)
+        self.explain(ffi::topic_ids(self.consumer.client(), topics, TIMEOUT))
     }
 
     /// A partition whose leader gave no answer is left out.
@@ -96,105 +86,43 @@ impl Cluster {
         &self,
         partitions: impl IntoIterator<Item = (&'a str, i32)>,
         bound: Bound,
-    ) -> Result<HashMap<Partition, i64>> {
-        let mut list = TopicPartitionList::new();
-        let offset = match bound {
-            Bound::Start => Offset::Beginning,
-            Bound::StableEnd | Bound::End => Offset::End,
-            Bound::Time(ms) => Offset::Offset(ms),
+    ) -> Result<HashMap<Partition, Offset>> {
+        // ListOffsets takes its timestamp in the place of an offset.
+        let timestamp = match bound {
+            Bound::Start => rdkafka::Offset::Beginning,
+            Bound::StableEnd | Bound::End => rdkafka::Offset::End,
+            Bound::Time(ms) => rdkafka::Offset::Offset(ms),
         };
+        let mut list = TopicPartitionList::new();
         for (topic, partition) in partitions {
-            list.add_partition(topic, partition).set_offset(offset).map_err(outage)?;
+            list.add_partition(topic, partition).set_offset(timestamp).map_err(outage)?;
         }
         if list.count() == 0 {
             return Ok(HashMap::new());
         }
-        let found = ffi::list_offsets(self.consumer.client(), &list, bound == Bound::StableEnd, TIMEOUT);
-        Ok(self.explain(found)?.into_iter().filter(|(_, offset)| bound.is_answer(*offset)).collect())
+        let committed_only = bound == Bound::StableEnd;
+        let mut offsets =
+            self.explain(ffi::list_offsets(self.consumer.client(), &list, committed_only, TIMEOUT))?;
+        offsets.retain(|_, offset| bound.is_answer(*offset));
+        Ok(offsets)
     }
 
-    /// The demo's in-process cluster has no controller, so a question for one would only time out.
-    fn is_mock(&self) -> bool {
-        let ask = || self.consumer.client().fetch_cluster_id(TIMEOUT).map(|id| self.id.get_or_init(|| id));
-        self.id.get().or_else(ask).is_some_and(|id| id.starts_with("mockCluster"))
-    }
-
-    /// Serves the client's queue, and adds to a failure the reason that librdkafka gave on the way.
+    /// Turns a request's failure into an error that says why the connection failed, if librdkafka logged that.
+    /// Every result passes through here, since nothing else empties the client's queue of log lines.
     fn explain<T>(&self, result: Result<T, impl std::fmt::Display>) -> Result<T> {
-        let mut quiet_polls = 0;
-        while quiet_polls < if result.is_ok() { 1 } else { 2 } {
-            quiet_polls += u32::from(
-                self.consumer.poll(Duration::from_millis(if result.is_ok() { 0 } else { 5 })).is_none(),
-            );
+        if result.is_ok() {
+            self.drain(Duration::ZERO);
+        } else {
+            // The line with the reason may come a moment after the failure.
+            self.drain(Duration::from_millis(5));
+            self.drain(Duration::from_millis(5));
         }
-        let complaint = self.consumer.context().last_complaint.lock().take();
-        result.map_err(|error| outage(complaint.unwrap_or_else(|| error.to_string())))
-    }
-}
-
-impl Clients {
-    /// Nothing reads an admin client's log, so it keeps none.
-    fn admin(&self) -> Result<(AdminClient<Logger>, AdminOptions)> {
-        let admin =
-            create(self.config(false, &[], &[]).set_log_level(RDKafkaLogLevel::Emerg), Logger::default())?;
-        Ok((admin, AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))))
+        let reason = self.consumer.context().take_failure();
+        result.map_err(|error| outage(reason.unwrap_or_else(|| error.to_string())))
     }
 
-    pub fn retention(&self, topic: &str) -> Result<Retention> {
-        let (admin, options) = self.admin()?;
-        let described =
-            block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options)).map_err(outage)?;
-        let config = described.into_iter().next().ok_or_else(|| outage("no reply"))?.map_err(outage)?;
-        let value = |name: &str| config.get(name).and_then(|entry| entry.value.as_deref());
-        let policy = value("cleanup.policy").ok_or_else(|| {
-            Error::outage(
-                format!("Kafka does not show the configuration of {topic}"),
-                "Grant DescribeConfigs on the topic",
-            )
-        })?;
-        let limit = |under: &str, name: &str| {
-            value(name)?.parse::<i64>().ok().filter(|limit| *limit >= 0 && policy.contains(under))
-        };
-        Ok(Retention {
-            ms: [limit("delete", "retention.ms"), limit("compact", "delete.retention.ms")]
-                .into_iter()
-                .flatten()
-                .min(),
-            bytes: limit("delete", "retention.bytes"),
-        })
-    }
-
-    /// Best effort.
-    pub fn delete_topics(&self, topics: &[&str]) {
-        if let Ok((admin, options)) = self.admin() {
-            let _ = block_on(admin.delete_topics(topics, &options));
-        }
-    }
-
-    /// Creates a topic unless it exists. A broker's own default is one replica, so it asks for three if
-    /// there are brokers enough, and falls back on the default if the cluster will not have that.
-    pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
-        use RDKafkaErrorCode::{InvalidReplicationFactor, PolicyViolation, TopicAlreadyExists};
-        let (admin, options) = self.admin()?;
-        let create = |replicas: i32| {
-            let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas))
-                .set("cleanup.policy", "delete");
-            let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
-            match block_on(admin.create_topics([&new], &options))?.pop() {
-                Some(Err((_, code))) if code != TopicAlreadyExists => Err(KafkaError::AdminOp(code)),
-                _ => Ok(()),
-            }
-        };
-        let created = match create(3) {
-            Err(KafkaError::AdminOp(InvalidReplicationFactor | PolicyViolation)) => create(-1),
-            created => created,
-        };
-        created.map_err(|error| {
-            Error::outage(
-                format!("cannot create {topic}: {error}"),
-                "Create it by hand, or grant Create; it also needs Read, Write and Describe",
-            )
-        })
+    fn drain(&self, timeout: Duration) {
+        while self.consumer.poll(timeout).is_some() {}
     }
 }
 

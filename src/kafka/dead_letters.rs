@@ -1,4 +1,4 @@
-//! The dead-letter topic.
+//! Produces copies of bad records to the dead-letter topic.
 
 use std::time::Duration;
 
@@ -8,11 +8,12 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 
-use super::{Clients, Logger, create, outage};
+use super::clients::{Clients, Logger, create, outage};
 use crate::model::{Error, Result};
 use crate::policy::ledger::dead_letter::{Address, DeadLetter};
 
-/// A copy keeps its record's timestamp, so any retention could take it at once. Headers make it larger.
+/// A copy keeps its record's timestamp, so any limit on retention could delete it at once. It also gains
+/// headers, so it may exceed the size that the source topic allows.
 const SETTINGS: [(&str, &str); 3] =
     [("retention.ms", "-1"), ("retention.bytes", "-1"), ("max.message.bytes", "1000000000")];
 
@@ -28,41 +29,50 @@ impl DeadLetterTopic {
         Self { clients: clients.clone(), name: name.to_owned(), producer: Mutex::default() }
     }
 
-    /// Returns once every replica has each of them.
+    /// Produces each letter that has no copy yet, and records in it where its copy is. Returns once every
+    /// in-sync replica has them all. After an error, call it again with the same letters.
     pub fn send<'a>(&self, source: &str, letters: impl Iterator<Item = &'a DeadLetter>) -> Result<()> {
-        let unsent = Vec::from_iter(letters.filter(|letter| letter.copy.get().is_none()));
+        let unsent: Vec<_> = letters.filter(|letter| letter.copy.get().is_none()).collect();
         if unsent.is_empty() {
             return Ok(());
         }
         let producer = self.producer()?;
-        let sending = Vec::from_iter(unsent.iter().map(|letter| self.start(&producer, source, letter)));
-        let results = unsent.iter().zip(sending).map(|(letter, sending)| {
-            let delivery = block_on(sending?).map_err(outage)?.map_err(|(error, _)| self.refusal(error))?;
-            letter.copy.get_or_init(|| Address {
-                topic: self.name.clone(),
-                partition: delivery.partition,
-                offset: delivery.offset,
-            });
-            Ok(())
-        });
-        // Each is waited for, even after one has failed, so that the next try repeats as few as it can.
-        let result = Vec::from_iter(results).into_iter().collect::<Result<()>>();
-        result.inspect_err(|_| *self.producer.lock() = None)
+        let deliveries: Vec<_> =
+            unsent.iter().map(|letter| self.enqueue(&producer, source, letter)).collect();
+        // Each is waited for, even after one has failed, so that a retry makes as few duplicates as it can.
+        let mut first_error = None;
+        for (letter, delivery) in unsent.iter().zip(deliveries) {
+            match delivery.and_then(|delivery| self.wait_for(delivery)) {
+                Ok(address) => _ = letter.copy.set(address),
+                Err(error) => _ = first_error.get_or_insert(error),
+            }
+        }
+        let Some(error) = first_error else { return Ok(()) };
+        // A retry starts with a new producer, which also creates the topic again if it has been deleted.
+        *self.producer.lock() = None;
+        Err(error)
     }
 
-    fn start(
+    fn wait_for(&self, delivery: DeliveryFuture) -> Result<Address> {
+        let delivered = block_on(delivery).map_err(outage)?.map_err(|(error, _)| self.refusal(error))?;
+        Ok(Address { topic: self.name.clone(), partition: delivered.partition, offset: delivered.offset })
+    }
+
+    fn enqueue(
         &self,
         producer: &FutureProducer<Logger>,
         source: &str,
         letter: &DeadLetter,
     ) -> Result<DeliveryFuture> {
-        let headers = letter.headers(source, &self.clients.settings.group);
-        let headers = headers.iter().fold(OwnedHeaders::new(), |all, (key, value)| {
-            all.insert(Header { key, value: value.as_deref() })
-        });
+        let mut headers = OwnedHeaders::new();
+        for (key, value) in &letter.headers(source, self.clients.group()) {
+            headers = headers.insert(Header { key, value: value.as_deref() });
+        }
         let mut copy = FutureRecord::<[u8], [u8]>::to(&self.name).headers(headers);
         let record = letter.record.borrowed();
-        (copy.key, copy.payload, copy.timestamp) = (record.key, record.value, record.timestamp_ms);
+        copy.key = record.key;
+        copy.payload = record.value;
+        copy.timestamp = record.timestamp_ms;
         producer.send_result(copy).map_err(|(error, _)| self.refusal(error))
     }
 
@@ -77,8 +87,7 @@ impl DeadLetterTopic {
             ("message.max.bytes", "1000000000"),
             ("message.timeout.ms", "10000"),
         ];
-        let producer: FutureProducer<Logger> =
-            create(&self.clients.config(false, &[], &fixed), Logger::default())?;
+        let producer: FutureProducer<Logger> = create(&self.clients.config(&[], &fixed), Logger::default())?;
         let metadata =
             producer.client().fetch_metadata(Some(&self.name), Duration::from_secs(5)).map_err(outage)?;
         if metadata.topics().iter().all(|topic| topic.partitions().is_empty()) {

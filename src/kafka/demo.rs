@@ -2,28 +2,42 @@
 
 use std::time::Duration;
 
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
-use super::{Clients, create, outage};
+use super::clients::{Clients, create, outage};
+use super::ffi;
 use crate::model::Result;
 
-/// librdkafka's own mock. It keeps only the last 5 MiB of each partition.
-pub struct InProcessCluster(MockCluster<'static, DefaultProducerContext>);
+/// librdkafka's mock cluster, with one broker. It keeps only the last 5 MiB of each partition.
+pub struct InProcessCluster {
+    /// The cluster lasts as long as this client, which is not used otherwise.
+    _owner: BaseProducer,
+    brokers: String,
+}
 
 impl InProcessCluster {
+    /// Takes each topic's name and number of partitions, since the mock does not serve CreateTopics.
     pub fn start(topics: &[(&str, i32)]) -> Result<Self> {
-        let cluster = MockCluster::new(1).map_err(outage)?;
-        topics
-            .iter()
-            .try_for_each(|(topic, partitions)| cluster.create_topic(topic, *partitions, 1))
-            .map_err(outage)?;
-        Ok(Self(cluster))
+        let mut config = ClientConfig::new();
+        config.set("test.mock.num.brokers", "1").set_log_level(RDKafkaLogLevel::Emerg);
+        let owner: BaseProducer = config.create().map_err(outage)?;
+        // librdkafka sends DescribeTopics to the controller, and by default the mock has none.
+        ffi::set_mock_controller(owner.client(), 1);
+        let brokers = {
+            let cluster = owner.client().mock_cluster().ok_or_else(|| outage("no mock cluster"))?;
+            for (topic, partitions) in topics {
+                cluster.create_topic(topic, *partitions, 1).map_err(outage)?;
+            }
+            cluster.bootstrap_servers()
+        };
+        Ok(Self { _owner: owner, brokers })
     }
 
     pub fn brokers(&self) -> String {
-        self.0.bootstrap_servers()
+        self.brokers.clone()
     }
 }
 
@@ -37,13 +51,14 @@ impl Clients {
             ("linger.ms", "20"),
             ("enable.idempotence", "true"),
         ];
-        create(&self.config(false, &[], &fixed), DefaultProducerContext).map(Feeder)
+        create(&self.config(&[], &fixed), DefaultProducerContext).map(Feeder)
     }
 }
 
 impl Feeder {
+    /// Queues a record, and waits for room if the queue is full.
     pub fn send(&self, topic: &str, key: &str, value: &str) -> Result<()> {
-        // Delivery reports hold their messages' places in the queue until they are served.
+        // A message takes up a place in the producer's queue until its delivery report has been polled.
         self.0.poll(Duration::ZERO);
         loop {
             match self.0.send(BaseRecord::to(topic).key(key).payload(value)) {
@@ -57,5 +72,20 @@ impl Feeder {
 
     pub fn flush(&self) -> Result<()> {
         self.0.flush(Duration::from_secs(30)).map_err(outage)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn the_in_process_cluster_gives_topic_ids_as_a_real_one_does() {
+        let kafka = InProcessCluster::start(&[("a", 1), ("b", 1)]).unwrap();
+        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
+        let cluster = Clients::new(&config.settings.kafka).unwrap().cluster().unwrap();
+        let ids = cluster.topic_ids(&["a", "b"]).unwrap();
+        assert!(!ids["a"].is_empty() && ids["a"] != ids["b"], "{ids:?}");
     }
 }

@@ -1,97 +1,133 @@
-//! Sizes fetches by how much they expand.
+//! Chooses the size of fetches by how much they expand in memory.
 //!
-//! A fetch's limit counts compressed bytes, and librdkafka expands a whole reply at once: JSON with schemas
-//! about 60 times, and a large repetitive value thousands of times. It does not say by how much, so a sample
-//! of the records is compressed again to find out.
+//! A fetch's limit counts compressed bytes, and librdkafka decompresses a whole reply at once. JSON with
+//! schemas grows about 60 times, and a large repetitive value thousands of times. librdkafka does not report
+//! the ratio, so a sample of the records is compressed again to estimate it.
 
 use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use crate::model::Record;
 
-/// librdkafka's least. A broker then sends one batch at a time, which is as little as it can.
+/// The smallest limit that librdkafka accepts. A broker then sends one batch at a time, and it never sends less.
 pub const MIN_FETCH_BYTES: usize = 1000;
-/// What librdkafka keeps for each message, beyond its bytes.
+const MAX_FETCH_BYTES: usize = 16 << 20;
+/// The memory that librdkafka uses for each message, beyond its key and value.
 pub const MESSAGE_OVERHEAD: usize = 500;
 const SAMPLE_BYTES: usize = 256 << 10;
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const SAMPLES_KEPT: usize = 120;
-/// What is allowed for even if less is seen, since the next partition may be of another kind.
+/// Between samples, this many records pass for each reading of the clock.
+const RECORDS_PER_CLOCK_READING: u32 = 64;
+/// The ratio that is assumed even if a lower one is measured, since the next partition may compress better.
 const MIN_EXPANSION: usize = 32;
 
-pub struct Expansion {
-    /// What one round of fetches may expand to.
-    room: usize,
-    pub brokers: usize,
-    pub fetch_bytes: usize,
+pub struct FetchSize {
+    /// The memory that one fetch from every broker may take in all, after decompression.
+    budget: usize,
+    brokers: usize,
+    bytes: usize,
+    /// The keys and values of the sample that is being gathered.
     sample: Vec<u8>,
     sampled_records: usize,
-    /// Records to pass over before the clock is looked at again.
-    resting: u32,
+    /// When the next sample begins.
     sample_at: Instant,
-    recent: VecDeque<usize>,
+    records_until_clock: u32,
+    /// The ratio of each recent sample, newest first. The highest decides.
+    expansions: VecDeque<usize>,
     topics: HashSet<String>,
 }
 
-impl Expansion {
-    /// It starts with the least, since nothing is known yet.
-    pub fn new(room: usize) -> Self {
+impl FetchSize {
+    /// The size starts at the minimum, since nothing is known of the records yet.
+    pub fn new(budget: usize) -> Self {
         Self {
-            room,
-            // Until the cluster has said.
+            budget,
+            // A guess, until the cluster's metadata comes.
             brokers: 3,
-            fetch_bytes: MIN_FETCH_BYTES,
+            bytes: MIN_FETCH_BYTES,
             sample: Vec::new(),
             sampled_records: 0,
-            resting: 0,
             sample_at: Instant::now(),
-            recent: VecDeque::new(),
+            records_until_clock: 0,
+            expansions: VecDeque::new(),
             topics: HashSet::new(),
         }
     }
 
-    /// A new topic may be of another kind, so it starts with the least too. Returns whether that is a change.
-    pub fn meet(&mut self, topic: &str) -> bool {
-        if !self.topics.insert(topic.to_owned()) || self.fetch_bytes == MIN_FETCH_BYTES {
+    /// The limit for one fetch, in compressed bytes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn set_brokers(&mut self, brokers: usize) {
+        self.brokers = brokers.max(1);
+    }
+
+    /// A topic that has not been read before may compress far better than the others, so the size goes back
+    /// to the minimum until the next sample. Returns whether the size has changed.
+    pub fn add_topic(&mut self, topic: &str) -> bool {
+        let is_new = self.topics.insert(topic.to_owned());
+        if !is_new || self.bytes == MIN_FETCH_BYTES {
             return false;
         }
-        (self.fetch_bytes, self.sample_at) = (MIN_FETCH_BYTES, Instant::now() + SAMPLE_INTERVAL);
+        self.bytes = MIN_FETCH_BYTES;
+        self.sample_at = Instant::now() + SAMPLE_INTERVAL;
         true
     }
 
-    /// Returns whether `fetch_bytes` has changed, which it does only by a factor of two or more.
+    /// Call this for every record. Returns whether the size has changed, which it does only by a factor of
+    /// two or more, since a change costs a new consumer.
     #[inline]
     pub fn observe(&mut self, record: &Record<'_>) -> bool {
         let value = record.value.unwrap_or_default();
         if value.len() >= SAMPLE_BYTES {
+            // Large values are the ones that can expand most, so each is a sample of its own.
             self.sample.clear();
             self.sampled_records = 0;
-        } else if self.sampled_records == 0 {
-            self.resting = self.resting.checked_sub(1).unwrap_or(64);
-            if !self.recent.is_empty() && (self.resting > 0 || Instant::now() < self.sample_at) {
-                return false;
-            }
+        } else if self.sampled_records == 0 && !self.is_sample_due() {
+            return false;
         }
         for part in [record.key.unwrap_or_default(), value] {
             self.sample.extend_from_slice(&part[..part.len().min(SAMPLE_BYTES)]);
         }
         self.sampled_records += 1;
-        self.sample.len() + MESSAGE_OVERHEAD * self.sampled_records >= SAMPLE_BYTES && self.conclude()
+        if self.sample_memory() < SAMPLE_BYTES {
+            return false;
+        }
+        self.finish_sample();
+        self.resize()
     }
 
-    fn conclude(&mut self) -> bool {
-        let (sample, records) = (std::mem::take(&mut self.sample), std::mem::take(&mut self.sampled_records));
-        // A record's length, offset and timestamp take a few bytes, however well the rest shrinks.
-        let compressed =
-            zstd::bulk::compress(&sample, 1).map_or(1, |compressed| compressed.len()) + 4 * records;
-        self.recent.truncate(SAMPLES_KEPT - 1);
-        self.recent.push_front((sample.len() + MESSAGE_OVERHEAD * records) / compressed);
+    #[inline]
+    fn is_sample_due(&mut self) -> bool {
+        self.records_until_clock =
+            self.records_until_clock.checked_sub(1).unwrap_or(RECORDS_PER_CLOCK_READING);
+        self.expansions.is_empty() || (self.records_until_clock == 0 && Instant::now() >= self.sample_at)
+    }
+
+    /// The memory that the sampled records take in librdkafka's queue.
+    fn sample_memory(&self) -> usize {
+        self.sample.len() + MESSAGE_OVERHEAD * self.sampled_records
+    }
+
+    fn finish_sample(&mut self) {
+        let compressed = zstd::bulk::compress(&self.sample, 1).map_or(1, |compressed| compressed.len());
+        // A record's length, offset and timestamp take a few bytes, however well the rest compresses.
+        let on_the_wire = compressed + 4 * self.sampled_records;
+        self.expansions.truncate(SAMPLES_KEPT - 1);
+        self.expansions.push_front(self.sample_memory() / on_the_wire);
+        self.sample = Vec::new();
+        self.sampled_records = 0;
         self.sample_at = Instant::now() + SAMPLE_INTERVAL;
-        let expansion = self.recent.iter().copied().fold(MIN_EXPANSION, usize::max);
-        let wanted = (self.room / self.brokers / expansion).clamp(MIN_FETCH_BYTES, 16 << 20);
-        let is_far_off = wanted >= 2 * self.fetch_bytes || 2 * wanted <= self.fetch_bytes;
+    }
+
+    fn resize(&mut self) -> bool {
+        let expansion = self.expansions.iter().copied().fold(MIN_EXPANSION, usize::max);
+        let wanted = (self.budget / self.brokers / expansion).clamp(MIN_FETCH_BYTES, MAX_FETCH_BYTES);
+        let is_far_off = wanted >= 2 * self.bytes || 2 * wanted <= self.bytes;
         if is_far_off {
-            self.fetch_bytes = wanted;
+            self.bytes = wanted;
         }
         is_far_off
     }
@@ -104,9 +140,10 @@ mod tests {
 
     #[test]
     fn fetches_start_small_grow_for_ordinary_records_and_shrink_for_one_that_expands() {
-        let mut expansion = Expansion { brokers: 1, ..Expansion::new(16 << 20) };
+        let mut size = FetchSize::new(16 << 20);
+        size.set_brokers(1);
         let mut after = |value: &[u8]| {
-            expansion.observe(&Record {
+            size.observe(&Record {
                 partition: 0,
                 offset: 0,
                 timestamp_ms: None,
@@ -114,13 +151,13 @@ mod tests {
                 value: Some(value),
                 headers: &NoHeaders,
             });
-            expansion.fetch_bytes
+            size.bytes()
         };
         let mut random = fastrand::Rng::with_seed(1);
-        let sizes =
-            Vec::from_iter((0..300).map(|_| after(&Vec::from_iter((0..1000).map(|_| random.u8(..))))));
+        let mut noise = || (0..1000).map(|_| random.u8(..)).collect::<Vec<_>>();
+        let sizes: Vec<_> = (0..300).map(|_| after(&noise())).collect();
         assert_eq!((sizes[0], sizes[299]), (MIN_FETCH_BYTES, 512 << 10));
         assert!(after(&vec![b'x'; 5 << 20]) < 4000);
-        assert!(expansion.meet("new") && expansion.fetch_bytes == MIN_FETCH_BYTES);
+        assert!(size.add_topic("new") && size.bytes() == MIN_FETCH_BYTES);
     }
 }

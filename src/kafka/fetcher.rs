@@ -1,263 +1,237 @@
-//! A consumer that reads the partitions that it is told to, from the offsets that it is told.
+//! A consumer that reads the partitions that its caller assigns, from the offsets that its caller gives.
 //!
 //! It never joins the group or commits, so it can stop polling for as long as it likes. To pause a
-//! partition or to move within it, stop it and start it again.
+//! partition or to seek within it, stop it and start it again.
+//!
+//! librdkafka fixes the size of fetches when a consumer is made, so a fetcher replaces its consumer when
+//! [`FetchSize`] chooses another. Callers do not notice: the new consumer is assigned the same partitions,
+//! each from the offset after the last that was delivered.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::{Offset, TopicPartitionList};
 
-use super::fetch_size::{Expansion, MESSAGE_OVERHEAD, MIN_FETCH_BYTES};
+use super::clients::{Clients, FAILOVER, Logger, create, outage};
+use super::fetch_size::{FetchSize, MESSAGE_OVERHEAD};
+use super::fetched::Fetched;
 use super::ffi::Queue;
-use super::{Clients, FAILOVER, Logger, Partition, create, outage};
-use crate::model::{Error, OffsetRange, Record, Result};
+use crate::model::{Error, Offset, OffsetRange, Record, Result};
 use crate::policy::jump::Oldest;
-use crate::policy::ledger::topic::recreated;
+
+/// How long [`Fetcher::read`] waits without progress before it fails.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the old consumer stays in use after an attempt to replace it has failed.
+const REPLACE_BACKOFF: Duration = Duration::from_secs(1);
 
 pub struct Fetcher {
     clients: Clients,
     queue_bytes: usize,
-    client: RefCell<Client>,
-    expansion: RefCell<Expansion>,
-    /// librdkafka fixes a fetch's size when a client is made, so a new size takes a new client.
-    is_outgrown: Cell<bool>,
+    fetch_size: FetchSize,
+    client: Client,
+    positions: Positions,
+    /// When to replace the consumer. `None` while it has the fetch size that is wanted.
+    replace_at: Option<Instant>,
 }
 
+/// One librdkafka consumer.
 struct Client {
-    // Dropped first, as it must be.
+    /// It must be dropped before the consumer, so it is declared first.
     queue: Queue,
     consumer: BaseConsumer<Logger>,
+    /// The topics whose metadata this consumer has asked for.
     looked_up: HashSet<String>,
 }
 
-pub enum Fetched<'a> {
-    Record(&'a str, Record<'a>),
-    /// Everything before this offset has been delivered, and nothing after it can be yet.
-    End(Partition, i64),
-    /// The partition no longer has, or does not yet have, the offset that was asked for.
-    OutOfRange(Partition),
-    /// The topic's log is damaged or has lost its tail. librdkafka goes on past a bad batch, as if it were a hole.
-    Unreadable(String, Error),
-    /// librdkafka goes on trying.
-    Trouble(Error),
-    /// This user may not read the topic. That, too, is tried again.
-    Denied(Error),
-    /// Every partition has been stopped, and may be started again.
-    Reset,
-    /// A log line or the like.
-    Nothing,
-}
+/// The next offset to deliver from each partition that is assigned, by topic and partition.
+#[derive(Default)]
+struct Positions(BTreeMap<String, BTreeMap<i32, Offset>>);
 
 impl Clients {
     /// A fetcher that holds about `prefetch` bytes: a third in its queue, and the rest for the fetches
-    /// that are under way when that fills. A larger batch still comes through whole.
+    /// that are under way when the queue fills. A larger batch still comes through whole.
     pub fn fetcher(&self, prefetch: usize) -> Result<Fetcher> {
         let queue_bytes = prefetch / 3;
-        Ok(Fetcher {
-            client: self.client(queue_bytes, MIN_FETCH_BYTES)?.into(),
-            expansion: Expansion::new(prefetch - queue_bytes).into(),
-            is_outgrown: false.into(),
-            clients: self.clone(),
-            queue_bytes,
-        })
+        Fetcher::new(self, queue_bytes, FetchSize::new(prefetch - queue_bytes))
     }
 
-    /// One that takes a batch at a time, and so is never reset.
+    /// A fetcher that always fetches one batch at a time, for reading a few records.
     pub fn small_fetcher(&self) -> Result<Fetcher> {
-        Ok(Fetcher { expansion: Expansion::new(0).into(), ..self.fetcher(1 << 20)? })
-    }
-
-    fn client(&self, queue_bytes: usize, fetch_bytes: usize) -> Result<Client> {
-        let fetch_bytes = fetch_bytes.to_string();
-        let queued_kib = (queue_bytes / 1024).clamp(1, 1 << 20).to_string();
-        let queued_messages = (queue_bytes / MESSAGE_OVERHEAD).clamp(1, 1 << 20).to_string();
-        let defaults = [
-            ("fetch.max.bytes", fetch_bytes.as_str()),
-            ("max.partition.fetch.bytes", &fetch_bytes),
-            ("queued.min.messages", &queued_messages),
-            // One batch may expand to this.
-            ("receive.message.max.bytes", "1000000000"),
-            ("queued.max.messages.kbytes", &queued_kib),
-            // The default would leave a full second between a full queue and the next fetch.
-            ("fetch.queue.backoff.ms", "5"),
-            ("fetch.error.backoff.ms", "100"),
-            // A partition that starts waits for the fetch that is under way.
-            ("fetch.wait.max.ms", "200"),
-            ("check.crcs", "true"),
-        ];
-        let fixed = [
-            ("group.id", self.settings.group.as_str()),
-            ("auto.offset.reset", "error"),
-            ("enable.auto.offset.store", "false"),
-            // It is meant for producers, but librdkafka refuses a fetch limit below it.
-            ("message.max.bytes", "1000"),
-        ];
-        let consumer: BaseConsumer<Logger> =
-            create(&self.config(false, &[&defaults[..], &FAILOVER].concat(), &fixed), Logger::default())?;
-        Ok(Client {
-            queue: Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?,
-            consumer,
-            looked_up: HashSet::new(),
-        })
+        Fetcher::new(self, (1 << 20) / 3, FetchSize::new(0))
     }
 }
 
 impl Fetcher {
-    pub fn start(&self, topic: &str, lanes: impl IntoIterator<Item = (i32, i64)>) -> Result<()> {
-        let mut list = TopicPartitionList::new();
-        for (partition, offset) in lanes {
-            list.add_partition_offset(topic, partition, Offset::Offset(offset)).map_err(outage)?;
-        }
-        if list.count() == 0 {
+    fn new(clients: &Clients, queue_bytes: usize, fetch_size: FetchSize) -> Result<Self> {
+        Ok(Self {
+            client: Client::new(clients, queue_bytes, fetch_size.bytes())?,
+            clients: clients.clone(),
+            queue_bytes,
+            fetch_size,
+            positions: Positions::default(),
+            replace_at: None,
+        })
+    }
+
+    /// Assigns partitions, each with the first offset to deliver. None of them may be assigned already.
+    pub fn start(&mut self, topic: &str, offsets: impl IntoIterator<Item = (i32, Offset)>) -> Result<()> {
+        let offsets: BTreeMap<i32, Offset> = offsets.into_iter().collect();
+        if offsets.is_empty() {
             return Ok(());
         }
-        let client = &mut *self.client.borrow_mut();
-        client.consumer.incremental_assign(&list).map_err(outage)?;
-        // Left to itself, librdkafka looks a new topic up only at its next scan, up to a second later.
-        let expansion = &mut *self.expansion.borrow_mut();
-        if client.looked_up.insert(topic.to_owned())
-            && let Ok(metadata) = client.consumer.fetch_metadata(Some(topic), Duration::from_millis(200))
-        {
-            expansion.brokers = metadata.brokers().len().max(1);
+        self.client.assign(topic, &offsets)?;
+        self.positions.insert(topic, offsets);
+        if let Some(brokers) = self.client.look_up(topic) {
+            self.fetch_size.set_brokers(brokers);
         }
-        if expansion.meet(topic) {
-            self.is_outgrown.set(true);
+        if self.fetch_size.add_topic(topic) {
+            self.replace_at = Some(Instant::now());
         }
         Ok(())
     }
 
-    /// Nothing that was prefetched for these partitions is delivered after this returns.
-    pub fn stop(&self, topic: &str, partitions: impl IntoIterator<Item = i32>) -> Result<()> {
-        let mut list = TopicPartitionList::new();
-        for partition in partitions {
-            list.add_partition(topic, partition);
+    /// Unassigns partitions. Nothing that was prefetched for them is delivered after this returns.
+    pub fn stop(&mut self, topic: &str, partitions: impl IntoIterator<Item = i32>) -> Result<()> {
+        let partitions: Vec<i32> = partitions.into_iter().collect();
+        if partitions.is_empty() {
+            return Ok(());
         }
-        if list.count() == 0 {
-            Ok(())
-        } else {
-            self.client.borrow().consumer.incremental_unassign(&list).map_err(outage)
-        }
+        self.client.unassign(topic, &partitions)?;
+        self.positions.remove(topic, &partitions);
+        Ok(())
     }
 
-    /// `None` if nothing came in time.
+    /// Passes the next event to `handle`, or returns `None` if none comes in time. Between a partition's
+    /// start and its stop, each of its records is delivered once, in order.
     #[inline]
-    pub fn poll<T>(&self, timeout: Duration, handle: impl FnOnce(Fetched<'_>) -> T) -> Option<T> {
-        if self.is_outgrown.get()
-            && let Ok(client) = self.clients.client(self.queue_bytes, self.expansion.borrow().fetch_bytes)
-        {
-            self.is_outgrown.set(false);
-            let outgrown = self.client.replace(client);
-            // Closing a consumer has no deadline.
-            std::thread::spawn(move || drop(outgrown));
-            return Some(handle(Fetched::Reset));
+    pub fn poll<T>(&mut self, timeout: Duration, handle: impl FnOnce(Fetched<'_>) -> T) -> Option<T> {
+        if self.replace_at.is_some_and(|at| at <= Instant::now()) {
+            self.replace_client();
         }
-        let client = self.client.borrow();
-        let mut event = client.queue.poll(timeout)?;
+        let mut event = self.client.queue.poll(timeout)?;
         if let Some(message) = event.message() {
+            let topic = message.topic();
             let record = message.record();
-            if self.expansion.borrow_mut().observe(&record) {
-                self.is_outgrown.set(true);
+            self.positions.advance(topic, record.partition, record.offset + 1);
+            if self.fetch_size.observe(&record) {
+                self.replace_at = Some(Instant::now());
             }
-            return Some(handle(Fetched::Record(message.topic(), record)));
+            return Some(handle(Fetched::Record(topic, record)));
         }
-        let Some(complaint) = event.complaint() else {
+        let Some(error) = event.error() else {
             tracing::debug!("librdkafka: {}", event.log_line().unwrap_or_default());
             return Some(handle(Fetched::Nothing));
         };
-        Some(handle(match (complaint.code, complaint.place) {
-            (RDKafkaErrorCode::PartitionEOF, Some((partition, offset))) => Fetched::End(partition, offset),
-            // A new leader lacks records that were read. Only the text tells this from an offset out of range.
-            (RDKafkaErrorCode::AutoOffsetReset, Some(((topic, _), _)))
-                if complaint.text.contains("truncation detected at") =>
-            {
-                Fetched::Unreadable(topic.clone(), recreated(&topic, &complaint.text))
-            }
-            (RDKafkaErrorCode::AutoOffsetReset, Some((partition, _))) => Fetched::OutOfRange(partition),
-            (
-                RDKafkaErrorCode::BadMessage
-                | RDKafkaErrorCode::BadCompression
-                | RDKafkaErrorCode::NotImplemented,
-                Some(((topic, partition), _)),
-            ) => {
-                let error = Error::conflict(
-                    complaint.text,
-                    "Repair the partition from another replica, then start the topic again",
-                );
-                Fetched::Unreadable(topic.clone(), error.at(format!("topic {topic}, partition {partition}")))
-            }
-            (RDKafkaErrorCode::TopicAuthorizationFailed, _) => Fetched::Denied(Error::outage(
-                complaint.text,
-                "Grant Freshet's user Read and Describe on the topic",
-            )),
-            (_, Some(((topic, partition), _))) => {
-                Fetched::Trouble(outage(complaint.text).at(format!("{topic} partition {partition}")))
-            }
-            (_, None) => Fetched::Trouble(outage(complaint.text)),
-        }))
+        let fetched = Fetched::from(error);
+        if let Fetched::End((topic, partition), offset) = &fetched {
+            self.positions.advance(topic, *partition, *offset);
+        }
+        Some(handle(fetched))
     }
 
-    /// The offsets that a partition holds and that can be read.
+    /// The old consumer is given up only once the new one has the whole assignment, so a failure loses nothing.
+    #[cold]
+    fn replace_client(&mut self) {
+        let new = match self.new_client() {
+            Ok(new) => new,
+            Err(error) => {
+                tracing::debug!("the fetch size cannot be changed yet: {error}");
+                self.replace_at = Some(Instant::now() + REPLACE_BACKOFF);
+                return;
+            }
+        };
+        self.replace_at = None;
+        let old = std::mem::replace(&mut self.client, new);
+        // Closing a consumer has no deadline, so the caller must not wait for it.
+        std::thread::spawn(move || drop(old));
+        for topic in self.positions.0.keys() {
+            if let Some(brokers) = self.client.look_up(topic) {
+                self.fetch_size.set_brokers(brokers);
+            }
+        }
+    }
+
+    fn new_client(&self) -> Result<Client> {
+        let client = Client::new(&self.clients, self.queue_bytes, self.fetch_size.bytes())?;
+        for (topic, offsets) in &self.positions.0 {
+            client.assign(topic, offsets)?;
+        }
+        Ok(client)
+    }
+
+    /// A partition's offsets from its log start offset to its last stable offset.
     pub fn extent(&self, topic: &str, partition: i32) -> Result<OffsetRange> {
-        self.client
-            .borrow()
-            .consumer
-            .fetch_watermarks(topic, partition, Duration::from_secs(2))
-            .map(OffsetRange::from)
-            .map_err(outage)
+        let watermarks = self.client.consumer.fetch_watermarks(topic, partition, Duration::from_secs(2));
+        watermarks.map(OffsetRange::from).map_err(outage)
     }
 
-    /// Hands over the records in a range that the partition holds, in order, for as long as `each` says to go on.
+    /// Passes the records in a range to `each`, in order, until it returns false or fails. The range must
+    /// lie within the partition's extent, and no partition may be assigned.
     pub fn read(
-        &self,
+        &mut self,
         topic: &str,
         partition: i32,
         range: OffsetRange,
-        mut each: impl FnMut(&Record<'_>) -> Result<bool>,
+        each: impl FnMut(&Record<'_>) -> Result<bool>,
     ) -> Result<()> {
-        const PATIENCE: Duration = Duration::from_secs(30);
-        self.start(topic, (!range.is_empty()).then_some((partition, range.from)))?;
-        let (mut next, mut moved_at, mut trouble) = (range.from, Instant::now(), outage("no records came"));
-        let mut result = Ok(true);
-        while next < range.to && result == Ok(true) {
-            let (before, mut was_reset) = (next, false);
-            self.poll(Duration::from_millis(100), |fetched| match fetched {
-                Fetched::Record(_, record) if record.offset < range.to => {
-                    (next, result) = (record.offset + 1, each(&record))
-                }
-                Fetched::Record(..) => next = range.to,
-                Fetched::End(_, offset) => next = next.max(offset),
-                Fetched::OutOfRange(_) => {
-                    result = Err(Error::outage(format!("Kafka no longer has offset {next}"), "Try again"))
-                }
-                Fetched::Unreadable(_, error) | Fetched::Denied(error) => result = Err(error),
-                Fetched::Trouble(error) => trouble = error,
-                Fetched::Reset => was_reset = true,
-                Fetched::Nothing => {}
-            });
-            self.start(topic, was_reset.then_some((partition, next)))?;
-            if next > before {
-                moved_at = Instant::now();
-            } else if moved_at.elapsed() > PATIENCE {
-                result = Err(trouble.clone());
-            }
+        if range.is_empty() {
+            return Ok(());
         }
-        self.stop(topic, (!range.is_empty()).then_some(partition))?;
-        result.map(drop).map_err(|error| error.at(format!("topic {topic}, partition {partition}")))
+        self.start(topic, [(partition, range.from)])?;
+        let result = self.read_assigned(range, each);
+        self.stop(topic, [partition])?;
+        result.map_err(|error| error.at(format!("topic {topic}, partition {partition}")))
     }
 
-    /// The first record from each offset on. `None` if only markers follow, and left out if there is no answer.
+    fn read_assigned(
+        &mut self,
+        range: OffsetRange,
+        mut each: impl FnMut(&Record<'_>) -> Result<bool>,
+    ) -> Result<()> {
+        let mut next = range.from;
+        let mut advanced_at = Instant::now();
+        let mut trouble = outage("no records came");
+        while next < range.to {
+            // The offset that the event brings the read to, which is the range's end if it is to stop.
+            let reached = self.poll(Duration::from_millis(100), |fetched| match fetched {
+                Fetched::Record(_, record) => {
+                    let goes_on = record.offset < range.to && each(&record)?;
+                    Ok(if goes_on { record.offset + 1 } else { range.to })
+                }
+                Fetched::End(_, offset) => Ok(offset),
+                Fetched::OutOfRange(_) => {
+                    Err(Error::outage(format!("Kafka no longer has offset {next}"), "Try again"))
+                }
+                Fetched::Unreadable(_, error) | Fetched::Denied(error) => Err(error),
+                Fetched::Trouble(error) => {
+                    trouble = error;
+                    Ok(next)
+                }
+                Fetched::Nothing => Ok(next),
+            });
+            let reached = reached.unwrap_or(Ok(next))?;
+            if reached > next {
+                next = reached;
+                advanced_at = Instant::now();
+            } else if advanced_at.elapsed() > READ_TIMEOUT {
+                return Err(trouble);
+            }
+        }
+        Ok(())
+    }
+
+    /// The first record at or after each partition's offset, or `None` if only transaction markers follow.
+    /// A partition is left out if its offset is out of range, or if it gave no answer in time. No partition
+    /// may be assigned.
     pub fn peek(
-        &self,
+        &mut self,
         topic: &str,
-        offsets: &[(i32, i64)],
+        offsets: &[(i32, Offset)],
         timeout: Duration,
     ) -> Result<HashMap<i32, Option<Oldest>>> {
         self.start(topic, offsets.iter().copied())?;
-        let mut waiting: Vec<i32> = offsets.iter().map(|(partition, _)| *partition).collect();
+        let mut waiting: HashSet<i32> = offsets.iter().map(|(partition, _)| *partition).collect();
         let mut found = HashMap::new();
         let deadline = Instant::now() + timeout;
         while !waiting.is_empty() && Instant::now() < deadline {
@@ -275,15 +249,162 @@ impl Fetcher {
                     Some(partition)
                 }
                 Fetched::OutOfRange((_, partition)) => Some(partition),
-                Fetched::Unreadable(..)
-                | Fetched::Trouble(_)
-                | Fetched::Denied(_)
-                | Fetched::Reset
-                | Fetched::Nothing => None,
+                Fetched::Unreadable(..) | Fetched::Trouble(_) | Fetched::Denied(_) | Fetched::Nothing => None,
             });
-            self.stop(topic, waiting.extract_if(.., |partition| answered == Some(Some(*partition))))?;
+            if let Some(partition) = answered.flatten()
+                && waiting.remove(&partition)
+            {
+                self.stop(topic, [partition])?;
+            }
         }
         self.stop(topic, waiting)?;
         Ok(found)
+    }
+}
+
+impl Client {
+    fn new(clients: &Clients, queue_bytes: usize, fetch_bytes: usize) -> Result<Self> {
+        let fetch_bytes = fetch_bytes.to_string();
+        let queued_kib = (queue_bytes / 1024).clamp(1, 1 << 20).to_string();
+        let queued_messages = (queue_bytes / MESSAGE_OVERHEAD).clamp(1, 1 << 20).to_string();
+        let defaults = [
+            ("fetch.max.bytes", fetch_bytes.as_str()),
+            ("max.partition.fetch.bytes", &fetch_bytes),
+            ("queued.min.messages", &queued_messages),
+            // This also limits the size of one batch after decompression.
+            ("receive.message.max.bytes", "1000000000"),
+            ("queued.max.messages.kbytes", &queued_kib),
+            // By default, fetching pauses for a whole second each time that the queue fills.
+            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.error.backoff.ms", "100"),
+            // A newly assigned partition waits for the fetch that is under way, so keep that short.
+            ("fetch.wait.max.ms", "200"),
+            ("check.crcs", "true"),
+        ];
+        let fixed = [
+            ("group.id", clients.group()),
+            ("auto.offset.reset", "error"),
+            ("enable.auto.offset.store", "false"),
+            // This is meant for producers, but librdkafka refuses a fetch limit below it.
+            ("message.max.bytes", "1000"),
+        ];
+        let config = clients.config(&[&defaults[..], &FAILOVER].concat(), &fixed);
+        let consumer: BaseConsumer<Logger> = create(&config, Logger::default())?;
+        let queue = Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?;
+        Ok(Self { queue, consumer, looked_up: HashSet::new() })
+    }
+
+    fn assign(&self, topic: &str, offsets: &BTreeMap<i32, Offset>) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        for (&partition, &offset) in offsets {
+            list.add_partition_offset(topic, partition, rdkafka::Offset::Offset(offset)).map_err(outage)?;
+        }
+        self.consumer.incremental_assign(&list).map_err(outage)
+    }
+
+    fn unassign(&self, topic: &str, partitions: &[i32]) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        for &partition in partitions {
+            list.add_partition(topic, partition);
+        }
+        self.consumer.incremental_unassign(&list).map_err(outage)
+    }
+
+    /// Asks once for a topic's metadata, which librdkafka would otherwise do up to a second later. Returns
+    /// the number of brokers if it asked and was answered.
+    fn look_up(&mut self, topic: &str) -> Option<usize> {
+        if !self.looked_up.insert(topic.to_owned()) {
+            return None;
+        }
+        let metadata = self.consumer.fetch_metadata(Some(topic), Duration::from_millis(200)).ok()?;
+        Some(metadata.brokers().len())
+    }
+}
+
+impl Positions {
+    fn insert(&mut self, topic: &str, offsets: BTreeMap<i32, Offset>) {
+        self.0.entry(topic.to_owned()).or_default().extend(offsets);
+    }
+
+    fn remove(&mut self, topic: &str, partitions: &[i32]) {
+        let Some(offsets) = self.0.get_mut(topic) else { return };
+        for partition in partitions {
+            offsets.remove(partition);
+        }
+        if offsets.is_empty() {
+            self.0.remove(topic);
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, topic: &str, partition: i32, to: Offset) {
+        if let Some(next) = self.0.get_mut(topic).and_then(|offsets| offsets.get_mut(&partition)) {
+            *next = to.max(*next);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::kafka::cluster::Bound;
+    use crate::kafka::demo::InProcessCluster;
+    use crate::kafka::fetch_size::MIN_FETCH_BYTES;
+    use crate::kafka::partition::Partition;
+
+    type Delivered = BTreeMap<Partition, Vec<Offset>>;
+
+    fn poll_until(
+        fetcher: &mut Fetcher,
+        delivered: &mut Delivered,
+        is_done: impl Fn(&Fetcher, &Delivered) -> bool,
+    ) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !is_done(fetcher, delivered) {
+            assert!(Instant::now() < deadline, "the records did not come");
+            fetcher.poll(Duration::from_millis(20), |fetched| {
+                if let Fetched::Record(topic, record) = fetched {
+                    delivered.entry((topic.to_owned(), record.partition)).or_default().push(record.offset);
+                }
+            });
+        }
+    }
+
+    #[test]
+    fn a_new_consumer_goes_on_where_the_old_one_was_and_leaves_stopped_partitions_alone() {
+        let kafka = InProcessCluster::start(&[("a", 3), ("b", 1)]).unwrap();
+        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
+        let clients = Clients::new(&config.settings.kafka).unwrap();
+        let feeder = clients.feeder().unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        for key in 0..6000 {
+            let value: String = (0..200).map(|_| random.alphanumeric()).collect();
+            feeder.send(if key % 6 == 0 { "b" } else { "a" }, &key.to_string(), &value).unwrap();
+        }
+        feeder.flush().unwrap();
+        let partitions = [("a", 0), ("a", 1), ("b", 0)];
+        let ends = clients.cluster().unwrap().offsets(partitions, Bound::End).unwrap();
+        assert_eq!(ends.len(), 3);
+
+        // The first sample makes fetches larger, while the old consumer still has records in its queue.
+        let mut fetcher = clients.fetcher(16 << 20).unwrap();
+        let mut delivered = Delivered::new();
+        fetcher.start("a", [(0, 7), (1, 7), (2, 7)]).unwrap();
+        poll_until(&mut fetcher, &mut delivered, |fetcher, _| fetcher.replace_at.is_some());
+        assert!(fetcher.fetch_size.bytes() > MIN_FETCH_BYTES);
+        fetcher.stop("a", [2]).unwrap();
+        delivered.remove(&("a".to_owned(), 2));
+        let count = |delivered: &Delivered| delivered.values().map(Vec::len).sum::<usize>();
+        poll_until(&mut fetcher, &mut delivered, |_, delivered| count(delivered) >= 1000);
+        assert!(fetcher.replace_at.is_none());
+
+        // A new topic makes them small again, before it has delivered anything.
+        fetcher.start("b", [(0, 7)]).unwrap();
+        assert!(fetcher.replace_at.is_some());
+        let expected: Delivered =
+            ends.into_iter().map(|(partition, end)| (partition, (7..end).collect())).collect();
+        poll_until(&mut fetcher, &mut delivered, |_, delivered| count(delivered) >= count(&expected));
+        assert_eq!(delivered, expected);
     }
 }

@@ -1,5 +1,7 @@
-//! The few librdkafka calls that `rdkafka` does not wrap, or wraps with the partition left out.
+//! The few librdkafka calls that `rdkafka` does not wrap, or wraps in a way that loses which partition
+//! an error is about. All of the unsafe code for Kafka is here.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
@@ -11,8 +13,8 @@ use rdkafka::bindings::*;
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::Partition;
-use crate::model::{Header, Headers, Record};
+use super::partition::Partition;
+use crate::model::{Header, Headers, Offset, Record};
 
 const OK: rd_kafka_resp_err_t = rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
 
@@ -52,21 +54,28 @@ impl Drop for Event<'_> {
     }
 }
 
-pub struct Complaint {
+/// An error as librdkafka reports it. Reaching the end of a partition counts as one.
+pub struct ErrorEvent {
     pub code: RDKafkaErrorCode,
     pub text: String,
-    /// The partition and offset that it is about.
-    pub place: Option<(Partition, i64)>,
+    /// `None` if the error is not about one partition.
+    pub place: Option<Place>,
+}
+
+pub struct Place {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: Offset,
 }
 
 impl Event<'_> {
-    /// Gives a fetch event's message once.
+    /// The message of a fetch event. A second call returns `None`.
     pub fn message(&mut self) -> Option<Message<'_>> {
         // SAFETY: null for other kinds of event; otherwise the message lives as long as the event.
         unsafe { rd_kafka_event_message_next(self.0.as_ptr()).as_ref() }.map(Message)
     }
 
-    pub fn complaint(&self) -> Option<Complaint> {
+    pub fn error(&self) -> Option<ErrorEvent> {
         let event = self.0.as_ptr();
         // SAFETY: the event is alive. Its partition is a copy for the caller, destroyed after use.
         unsafe {
@@ -75,21 +84,26 @@ impl Event<'_> {
                 return None;
             }
             let copy = rd_kafka_event_topic_partition(event);
-            let place =
-                copy.as_ref().map(|place| ((text(place.topic).into(), place.partition), place.offset));
+            let place = copy.as_ref().map(|place| Place {
+                topic: text(place.topic).into(),
+                partition: place.partition,
+                offset: place.offset,
+            });
             if !copy.is_null() {
                 rd_kafka_topic_partition_destroy(copy);
             }
-            Some(Complaint { code, text: text(rd_kafka_event_error_string(event)).into(), place })
+            Some(ErrorEvent { code, text: text(rd_kafka_event_error_string(event)).into(), place })
         }
     }
 
     pub fn log_line(&self) -> Option<&str> {
-        let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
+        let mut facility = ptr::null();
+        let mut line = ptr::null();
+        let mut level = 0;
         // SAFETY: on success the line points into the event.
         unsafe {
-            (rd_kafka_event_log(self.0.as_ptr(), &mut facility, &mut line, &mut level) == 0)
-                .then(|| text(line))
+            let is_log = rd_kafka_event_log(self.0.as_ptr(), &mut facility, &mut line, &mut level) == 0;
+            if is_log { Some(text(line)) } else { None }
         }
     }
 }
@@ -119,7 +133,9 @@ impl Message<'_> {
 
 impl Headers for Message<'_> {
     fn last(&self, name: &CStr) -> Option<&[u8]> {
-        let (mut headers, mut value, mut size) = (ptr::null_mut(), ptr::null(), 0);
+        let mut headers = ptr::null_mut();
+        let mut value = ptr::null();
+        let mut size = 0;
         // SAFETY: the headers belong to the message, and each pointer is read only after success.
         unsafe {
             let found = rd_kafka_message_headers(self.0, &mut headers) == OK
@@ -129,9 +145,12 @@ impl Headers for Message<'_> {
     }
 
     fn all(&self) -> Vec<Header> {
-        let (mut headers, mut all) = (ptr::null_mut(), Vec::new());
-        let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
-        // SAFETY: as above.
+        let mut all = Vec::new();
+        let mut headers = ptr::null_mut();
+        let mut name = ptr::null();
+        let mut value = ptr::null();
+        let mut size = 0;
+        // SAFETY: the headers belong to the message, and each pointer is read only after success.
         unsafe {
             let has_headers = rd_kafka_message_headers(self.0, &mut headers) == OK;
             while has_headers
@@ -157,8 +176,11 @@ unsafe fn text<'a>(pointer: *const c_char) -> &'a str {
 /// # Safety
 /// `pointer` is null, or valid for `length` items that outlive `'a`.
 unsafe fn slice<'a, T>(pointer: *const T, length: usize) -> Option<&'a [T]> {
+    if pointer.is_null() {
+        return None;
+    }
     // SAFETY: as the caller promises.
-    (!pointer.is_null()).then(|| unsafe { std::slice::from_raw_parts(pointer, length) })
+    Some(unsafe { std::slice::from_raw_parts(pointer, length) })
 }
 
 /// Sends an admin request and hands its reply to `read`, which must keep no pointer into it.
@@ -187,7 +209,10 @@ fn request<C: ClientContext, T>(
         queue
     };
     let reply = queue.poll(timeout + Duration::from_secs(1)).ok_or("no reply")?;
-    reply.complaint().map_or_else(|| Ok(read(reply.0.as_ptr())), |complaint| Err(complaint.text))
+    match reply.error() {
+        Some(error) => Err(error.text),
+        None => Ok(read(reply.0.as_ptr())),
+    }
 }
 
 /// Each partition's offset for the timestamp given in `list`. Those that failed are left out.
@@ -196,7 +221,7 @@ pub fn list_offsets<C: ClientContext>(
     list: &TopicPartitionList,
     committed_only: bool,
     timeout: Duration,
-) -> Result<Vec<(Partition, i64)>, String> {
+) -> Result<HashMap<Partition, Offset>, String> {
     use rd_kafka_IsolationLevel_t::*;
     let isolation = if committed_only {
         RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED
@@ -221,37 +246,50 @@ pub fn list_offsets<C: ClientContext>(
     })
 }
 
-/// Whether a consumer group is known to have no members. `None` if there is none that this user may see.
-pub fn is_group_empty<C: ClientContext>(
+pub enum GroupState {
+    /// The group has no members.
+    Empty,
+    /// The group has members, or the broker does not say.
+    Active,
+    /// There is no such group that this user may see.
+    NotListed,
+}
+
+pub fn group_state<C: ClientContext>(
     client: &Client<C>,
     group: &str,
     timeout: Duration,
-) -> Result<Option<bool>, String> {
+) -> Result<GroupState, String> {
     // SAFETY: all three are alive for the call.
     let send =
         |handle, options: *mut _, queue| unsafe { rd_kafka_ListConsumerGroups(handle, options, queue) };
     // SAFETY: the reply is to ListConsumerGroups, and nothing of it is kept.
     request(client, RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS, timeout, send, |reply| unsafe {
-        let (result, mut count, mut failures) = (rd_kafka_event_ListConsumerGroups_result(reply), 0, 0);
+        let result = rd_kafka_event_ListConsumerGroups_result(reply);
+        let mut count = 0;
+        let mut failures = 0;
         rd_kafka_ListConsumerGroups_result_errors(result, &mut failures);
         let groups = rd_kafka_ListConsumerGroups_result_valid(result, &mut count);
         let mut groups = slice(groups, count).unwrap_or_default().iter();
-        match groups.find(|listed| text(rd_kafka_ConsumerGroupListing_group_id(**listed)) == group) {
+        let found = groups.find(|listed| text(rd_kafka_ConsumerGroupListing_group_id(**listed)) == group);
+        match found.map(|listed| rd_kafka_ConsumerGroupListing_state(*listed)) {
+            Some(rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY) => {
+                Ok(GroupState::Empty)
+            }
+            Some(_) => Ok(GroupState::Active),
             None if failures > 0 => Err("a broker did not list its groups".to_owned()),
-            found => Ok(found.map(|listed| {
-                rd_kafka_ConsumerGroupListing_state(*listed)
-                    == rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY
-            })),
+            None => Ok(GroupState::NotListed),
         }
     })?
 }
 
-/// The id of each topic that exists, which is empty if the broker has no ids.
+/// The id of each topic that exists, by name. It is empty if the broker has no ids.
 pub fn topic_ids<C: ClientContext>(
     client: &Client<C>,
     topics: &[&str],
     timeout: Duration,
-) -> Result<Vec<(String, String)>, String> {
+) -> Result<HashMap<String, String>, String> {
+    /// The UUID of all zeros, in base64.
     const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
     let names: Vec<CString> = topics.iter().filter_map(|topic| CString::new(*topic).ok()).collect();
     let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
@@ -266,16 +304,25 @@ pub fn topic_ids<C: ClientContext>(
         let mut count = 0;
         let topics =
             rd_kafka_DescribeTopics_result_topics(rd_kafka_event_DescribeTopics_result(reply), &mut count);
-        let found = slice(topics, count)
-            .unwrap_or_default()
-            .iter()
-            .filter(|topic| rd_kafka_TopicDescription_error(**topic).is_null());
-        let ids = found.map(|topic| {
-            (
-                text(rd_kafka_TopicDescription_name(*topic)),
-                text(rd_kafka_Uuid_base64str(rd_kafka_TopicDescription_topic_id(*topic))),
-            )
-        });
-        ids.map(|(name, id)| (name.into(), if id == NO_ID { "" } else { id }.into())).collect()
+        let mut ids = HashMap::new();
+        for &topic in slice(topics, count).unwrap_or_default() {
+            if rd_kafka_TopicDescription_error(topic).is_null() {
+                let name = text(rd_kafka_TopicDescription_name(topic));
+                let id = text(rd_kafka_Uuid_base64str(rd_kafka_TopicDescription_topic_id(topic)));
+                ids.insert(name.to_owned(), if id == NO_ID { String::new() } else { id.to_owned() });
+            }
+        }
+        ids
     })
+}
+
+/// Makes a broker the controller of the mock cluster that `client` owns, if it owns one.
+pub fn set_mock_controller<C: ClientContext>(client: &Client<C>, broker: i32) {
+    // SAFETY: the client is alive, and its mock cluster is null or lives as long as it does.
+    unsafe {
+        let cluster = rd_kafka_handle_mock_cluster(client.native_ptr());
+        if !cluster.is_null() {
+            rd_kafka_mock_set_controller_id(cluster, broker);
+        }
+    }
 }

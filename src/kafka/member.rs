@@ -1,5 +1,6 @@
 //! The client that belongs to the consumer group. It learns which partitions are this controller's,
-//! and commits offsets for standard tools, but fetches nothing; so no back-pressure can evict it.
+//! and commits offsets for Kafka's own tools to show. It fetches nothing, so a slow index never delays
+//! its polls and cannot get it evicted from the group.
 
 use std::time::Duration;
 
@@ -7,16 +8,25 @@ use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientContext, TopicPartitionList};
 
-use super::{Clients, Logger, Partition, create, outage};
-use crate::model::{Error, Result};
+use super::clients::{Clients, Logger, create, outage};
+use super::partition::Partition;
+use crate::model::{Error, Offset, Result};
 
 pub struct Member {
     consumer: BaseConsumer<Context>,
 }
 
-/// Only what changed, under either group protocol.
+/// What happened during one poll.
+pub struct GroupEvents {
+    /// In the order in which they happened.
+    pub changes: Vec<Rebalanced>,
+    /// An outage is retried by the next poll. After any other kind of error the member is of no more use.
+    pub error: Option<Error>,
+}
+
+/// The partitions that a rebalance added or took away, not the whole assignment.
 pub enum Rebalanced {
     Assigned(Vec<Partition>),
     Revoked(Vec<Partition>),
@@ -37,12 +47,15 @@ impl Clients {
         ];
         // The group's leader notices new partitions only when it refreshes its metadata.
         let mut defaults = vec![("topic.metadata.refresh.interval.ms", "3000")];
-        defaults.extend(classic.iter().filter(|_| !self.has_new_protocol()));
-        let fixed = [("group.id", self.settings.group.as_str()), ("enable.partition.eof", "false")];
-        Ok(Member { consumer: create(&self.config(true, &defaults, &fixed), Context::default())? })
+        // Under the `consumer` protocol, the broker decides these.
+        if !self.uses_consumer_protocol() {
+            defaults.extend(classic);
+        }
+        let fixed = [("group.id", self.group()), ("enable.partition.eof", "false")];
+        Ok(Member { consumer: create(&self.member_config(&defaults, &fixed), Context::default())? })
     }
 
-    fn has_new_protocol(&self) -> bool {
+    fn uses_consumer_protocol(&self) -> bool {
         self.passed("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
     }
 }
@@ -61,24 +74,26 @@ impl Member {
         self.consumer.assignment().is_ok_and(|list| list.count() > 0)
     }
 
-    /// Serves the group. An error is final only if its kind says so.
-    pub fn poll(&self, timeout: Duration) -> (Vec<Rebalanced>, Option<Error>) {
-        let error = self.consumer.poll(timeout).and_then(KafkaResult::err).map(|error| {
-            match self.consumer.client().fatal_error() {
-                Some((_, reason)) => Error::conflict(
-                    format!("Kafka: {reason}"),
-                    "Correct the group's settings and start again",
-                ),
-                None => Error::outage(
-                    format!("the consumer group: {error}"),
-                    "Check that Kafka is up, and that this user may read the group",
-                ),
-            }
-        });
-        (std::mem::take(&mut self.consumer.context().changes.lock()), error)
+    /// Takes part in rebalances. Call it more often than `max.poll.interval.ms`.
+    pub fn poll(&self, timeout: Duration) -> GroupEvents {
+        let error = self.consumer.poll(timeout).and_then(KafkaResult::err).map(|error| self.explain(&error));
+        let changes = std::mem::take(&mut *self.consumer.context().changes.lock());
+        GroupEvents { changes, error }
     }
 
-    /// The notes that go with the group's committed offsets.
+    fn explain(&self, error: &KafkaError) -> Error {
+        match self.consumer.client().fatal_error() {
+            Some((_, reason)) => {
+                Error::conflict(format!("Kafka: {reason}"), "Correct the group's settings and start again")
+            }
+            None => Error::outage(
+                format!("the consumer group: {error}"),
+                "Check that Kafka is up, and that this user may read the group",
+            ),
+        }
+    }
+
+    /// The metadata string of each of these partitions' committed offsets. One with no offset is left out.
     pub fn committed_notes(&self, partitions: &[Partition]) -> Result<Vec<String>> {
         let mut list = TopicPartitionList::new();
         for (topic, partition) in partitions {
@@ -88,18 +103,19 @@ impl Member {
         Ok(committed
             .elements()
             .iter()
-            .filter(|at| at.offset() != Offset::Invalid)
+            .filter(|at| at.offset() != rdkafka::Offset::Invalid)
             .map(|at| at.metadata().to_owned())
             .collect())
     }
 
-    /// Best effort, since the ledger is the truth.
-    pub fn commit(&self, offsets: &[(Partition, i64)], note: &str, wait: bool) {
+    /// Commits offsets, each with `note` as its metadata. A failure is only logged, since reading always
+    /// resumes from the ledger and never from these offsets.
+    pub fn commit(&self, offsets: &[(Partition, Offset)], note: &str, wait: bool) {
         let mut list = TopicPartitionList::new();
         let listed = offsets.iter().try_for_each(|((topic, partition), offset)| {
             let mut element = list.add_partition(topic, *partition);
             element.set_metadata(note);
-            element.set_offset(Offset::Offset(*offset))
+            element.set_offset(rdkafka::Offset::Offset(*offset))
         });
         let mode = if wait { CommitMode::Sync } else { CommitMode::Async };
         if let Err(error) = listed.and_then(|()| self.consumer.commit(&list, mode)) {
@@ -125,8 +141,9 @@ impl ConsumerContext for Context {
         };
         match rebalance {
             Rebalance::Assign(list) => {
+                // Fetchers read the records, so this client must not.
                 if let Err(error) = consumer.pause(list) {
-                    tracing::debug!("the group's client will fetch in vain: {error}");
+                    tracing::debug!("the group's client could not pause its partitions: {error}");
                 }
                 self.changes.lock().push(Rebalanced::Assigned(partitions(list)));
             }

@@ -56,13 +56,13 @@ impl<'a> DeadLetters<'a> {
     pub fn replay(&mut self) -> Result<Vec<(LetterEntry, Error)>> {
         let settings = &self.config.settings;
         self.archive.iter().try_for_each(|archive| archive.attach(&mut self.index, ""))?;
-        let fetcher = Clients::new(&settings.kafka)?.fetcher(settings.budget.prefetch)?;
+        let mut fetcher = Clients::new(&settings.kafka)?.fetcher(settings.budget.prefetch)?;
         let registry = Registry::for_command(settings.registry.as_ref())?;
         let table = self.config.topic(&self.topic, &self.ledger.overrides).table;
         let remembered = self.index.read(|tx| tx.shapes_of(&self.topic))?;
         let mut decoder = Decoder::new(&self.topic, self.ledger.log, &table, remembered, &registry);
         let (pending, topic, mut failed) = (self.pending.clone(), self.topic.clone(), Vec::new());
-        read_copies(&fetcher, &topic, &pending, |letter, record| {
+        read_copies(&mut fetcher, &topic, &pending, |letter, record| {
             let replayed = record.and_then(|record| decoder.decode(&record.borrowed())).and_then(|_| {
                 let tablets = decoder.take();
                 self.index.prepare(&tablets, &table)?;
@@ -112,7 +112,7 @@ fn settle(tx: &mut Transaction<'_>, log: u32, letter: &LetterEntry, fate: Fate) 
 
 /// Calls `each` once for every letter, with its original record or the reason that there is none.
 fn read_copies(
-    fetcher: &Fetcher,
+    fetcher: &mut Fetcher,
     topic: &str,
     letters: &[LetterEntry],
     mut each: impl FnMut(&LetterEntry, Result<OwnedRecord>) -> Result<()>,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::group_guard::GroupGuard;
 use crate::index::Identity;
-use crate::kafka::{Clients, Member, Partition, Rebalanced};
+use crate::kafka::{Clients, GroupEvents, Member, Partition, Rebalanced};
 use crate::model::{Response, Result};
 use crate::pipeline::shared::{Board, Phase};
 use crate::pipeline::topic::Bootstrap;
@@ -58,7 +58,7 @@ impl Membership {
                 look_at = Instant::now() + RIVAL_INTERVAL;
             }
             self.subscribe(board)?;
-            let (changes, error) = self.member.poll(POLL);
+            let GroupEvents { changes, error } = self.member.poll(POLL);
             changes.into_iter().for_each(|change| self.follow(board, change));
             match error {
                 Some(error) if error.response() == Response::Stop => return Err(error),

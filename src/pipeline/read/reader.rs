@@ -1,5 +1,6 @@
 //! A thread that runs head lanes, or backfill lanes, on one consumer.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -28,7 +29,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 struct Reader<'a> {
     board: &'a Board,
     post: Post,
-    fetcher: &'a Fetcher,
+    fetcher: &'a RefCell<Fetcher>,
     registry: &'a Registry,
     topics: BTreeMap<String, Lanes>,
     /// Since when some records have been waiting to go into a chunk.
@@ -45,10 +46,10 @@ enum Next {
     Flush(String),
     Halt(String, Error),
     Relocate(String, i32),
-    Restart,
 }
 
 pub fn run(board: &Board, post: Post, fetcher: Fetcher, registry: &Registry) {
+    let fetcher = RefCell::new(fetcher);
     let mut reader = Reader {
         board,
         post,
@@ -84,7 +85,8 @@ impl Reader<'_> {
             }
             let timeout =
                 if self.open_since.is_some() || self.topics.is_empty() { Duration::ZERO } else { IDLE_POLL };
-            match self.fetcher.poll(timeout, |fetched| self.take(fetched)) {
+            let next = self.fetcher.borrow_mut().poll(timeout, |fetched| self.take(fetched));
+            match next {
                 Some(Next::Poll)
                     if polls % 256 != 0 || self.open_since.is_none_or(|since| since.elapsed() < LINGER) => {}
                 // The prefetch has run dry, so this is as large as the chunks will get.
@@ -95,13 +97,6 @@ impl Reader<'_> {
                 Some(Next::Poll) => {
                     self.flush_all()?;
                     self.steer_all(false)?;
-                }
-                Some(Next::Restart) => {
-                    self.topics
-                        .values_mut()
-                        .flat_map(|lanes| lanes.lanes.values_mut())
-                        .for_each(|lane| lane.is_fetching = false);
-                    self.topics.values_mut().try_for_each(|lanes| lanes.steer(self.fetcher))?;
                 }
                 Some(Next::Flush(topic)) => self.flush(&topic, None)?,
                 Some(Next::Halt(topic, error)) if error.response() == Response::Retry => {
@@ -140,7 +135,6 @@ impl Reader<'_> {
                 self.warn(&error);
                 Next::Poll
             }
-            Fetched::Reset => Next::Restart,
             Fetched::Nothing => Next::Poll,
         }
     }
@@ -221,13 +215,15 @@ impl Reader<'_> {
                 .map(|topic| topic.retrying.remove(&Activity::Read(self.post.at())));
         }
         drop(state);
-        moved.into_iter().try_for_each(|(name, partition)| self.fetcher.stop(name, [partition]))?;
+        moved
+            .into_iter()
+            .try_for_each(|(name, partition)| self.fetcher.borrow_mut().stop(name, [partition]))?;
         for mut lanes in ended {
             lanes.may_read = false;
-            lanes.steer(self.fetcher)?;
+            lanes.steer(&mut self.fetcher.borrow_mut())?;
         }
         for name in &changed {
-            self.topics.get_mut(name).map_or(Ok(()), |lanes| lanes.steer(self.fetcher))?;
+            self.topics.get_mut(name).map_or(Ok(()), |lanes| lanes.steer(&mut self.fetcher.borrow_mut()))?;
         }
         Ok(true)
     }
@@ -244,7 +240,7 @@ impl Reader<'_> {
             state.topics.get_mut(&lanes.topic).into_iter().for_each(|topic| lanes.apply_window(topic));
         }
         drop(state);
-        self.topics.values_mut().try_for_each(|lanes| lanes.steer(self.fetcher))
+        self.topics.values_mut().try_for_each(|lanes| lanes.steer(&mut self.fetcher.borrow_mut()))
     }
 
     fn flush_all(&mut self) -> Result<()> {
@@ -301,7 +297,7 @@ impl Reader<'_> {
             self.board.announce(&mut state, name);
         }
         drop(state);
-        lanes.steer(self.fetcher)?;
+        lanes.steer(&mut self.fetcher.borrow_mut())?;
         if halts {
             self.topics.remove(name);
         }
@@ -314,12 +310,12 @@ impl Reader<'_> {
         let Some(lane) = lanes.lanes.get_mut(&partition).filter(|lane| lane.is_fetching) else {
             return Ok(());
         };
-        self.fetcher.stop(name, [partition])?;
+        self.fetcher.borrow_mut().stop(name, [partition])?;
         lane.is_fetching = false;
         let next = lane.next();
         let mut halt = None;
         // With no answer, the lane starts again where it was, and comes back here.
-        if let Ok(held) = self.fetcher.extent(name, partition) {
+        if let Ok(held) = self.fetcher.borrow().extent(name, partition) {
             if next > held.to {
                 halt = Some(recreated(
                     name,

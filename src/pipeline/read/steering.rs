@@ -14,7 +14,7 @@ use crate::policy::memory::window::base_ms;
 
 impl Lanes {
     /// Has the consumer fetch exactly the lanes that should be reading, each from where it stands.
-    pub fn steer(&mut self, fetcher: &Fetcher) -> Result<()> {
+    pub fn steer(&mut self, fetcher: &mut Fetcher) -> Result<()> {
         let (mut starting, mut stopping, now) = (Vec::new(), Vec::new(), Instant::now());
         // A wait may be for a record that was taken but not read. Only a stop makes the consumer give it again.
         let has_stopped = self.lanes.values().all(|lane| !lane.is_fetching);

@@ -1,0 +1,166 @@
+//! What all clients share: their settings, their logging and the error for an outage.
+
+use parking_lot::Mutex;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::KafkaError;
+use rdkafka::{ClientConfig, ClientContext};
+
+use crate::config::KafkaSettings;
+use crate::model::{Error, Result};
+
+/// The name and value of one of librdkafka's properties.
+pub(super) type Property<'a> = (&'a str, &'a str);
+
+/// Freshet's guarantees depend on these. A user may restate them, but not change them.
+const FIXED: [Property<'_>; 4] = [
+    ("enable.auto.commit", "false"),
+    ("isolation.level", "read_committed"),
+    ("enable.partition.eof", "true"),
+    ("allow.auto.create.topics", "false"),
+];
+/// librdkafka's properties that a user may not pass, each with the property of Freshet's that replaces it.
+const REPLACED: [(&str, &str); 3] = [
+    ("bootstrap.servers", "stream.kafka.broker.list"),
+    ("metadata.broker.list", "stream.kafka.broker.list"),
+    ("group.id", "stream.kafka.group.id"),
+];
+/// By default, librdkafka waits a minute for a broker that hangs, and five minutes to learn of a new leader.
+pub(super) const FAILOVER: [Property<'_>; 2] =
+    [("socket.timeout.ms", "15000"), ("topic.metadata.refresh.interval.ms", "10000")];
+/// A user's property with one of these prefixes goes only to the client that joins the consumer group.
+const MEMBER_ONLY: [&str; 4] = ["group.", "session.", "heartbeat.", "partition.assignment."];
+
+/// Makes clients from validated settings.
+#[derive(Clone)]
+pub struct Clients {
+    settings: KafkaSettings,
+}
+
+impl Clients {
+    /// Checks the properties that the user passes to librdkafka. It connects to nothing.
+    pub fn new(settings: &KafkaSettings) -> Result<Self> {
+        for (key, value, place) in &settings.passed {
+            check_passed(key, &value.0).map_err(|error| error.at(place))?;
+        }
+        Ok(Self { settings: settings.clone() })
+    }
+
+    pub(super) fn group(&self) -> &str {
+        &self.settings.group
+    }
+
+    /// The value that the user gave to one of librdkafka's properties.
+    pub(super) fn passed(&self, key: &str) -> Option<&str> {
+        self.all_passed().find(|(name, _)| *name == key).map(|(_, value)| value)
+    }
+
+    /// The configuration of a client that does not join the consumer group. The user's properties override
+    /// `defaults`, and `fixed` overrides both.
+    pub(super) fn config(&self, defaults: &[Property<'_>], fixed: &[Property<'_>]) -> ClientConfig {
+        let is_member_only = |key: &str| MEMBER_ONLY.iter().any(|prefix| key.starts_with(prefix));
+        let passed: Vec<_> = self.all_passed().filter(|(key, _)| !is_member_only(key)).collect();
+        self.layered(defaults, &passed, fixed)
+    }
+
+    /// Like [`Self::config`], for the client that joins the consumer group.
+    pub(super) fn member_config(&self, defaults: &[Property<'_>], fixed: &[Property<'_>]) -> ClientConfig {
+        let passed: Vec<_> = self.all_passed().collect();
+        self.layered(defaults, &passed, fixed)
+    }
+
+    fn all_passed(&self) -> impl Iterator<Item = Property<'_>> {
+        self.settings.passed.iter().map(|(key, value, _)| (key.as_str(), value.0.as_str()))
+    }
+
+    fn layered(
+        &self,
+        defaults: &[Property<'_>],
+        passed: &[Property<'_>],
+        fixed: &[Property<'_>],
+    ) -> ClientConfig {
+        let common = [
+            ("bootstrap.servers", self.settings.brokers.as_str()),
+            ("client.id", "freshet"),
+            ("socket.keepalive.enable", "true"),
+            ("socket.nagle.disable", "true"),
+            ("reconnect.backoff.max.ms", "2000"),
+            ("enable.metrics.push", "false"),
+        ];
+        let mut config = ClientConfig::new();
+        for (key, value) in [&common, defaults, passed, &FIXED, fixed].concat() {
+            config.set(key, value);
+        }
+        let is_debugging = self.passed("debug").is_some();
+        config.set_log_level(if is_debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Warning });
+        config
+    }
+}
+
+fn check_passed(key: &str, value: &str) -> Result<()> {
+    if let Some((_, fixed)) = FIXED.iter().find(|(name, _)| *name == key)
+        && !fixed.eq_ignore_ascii_case(value)
+    {
+        return Err(Error::usage(format!("Freshet depends on {key}={fixed}"), "Remove the line"));
+    }
+    if let Some((_, own)) = REPLACED.iter().find(|(name, _)| *name == key) {
+        return Err(Error::usage(format!("{key} is not passed to librdkafka"), format!("Set {own} instead")));
+    }
+    match ClientConfig::new().set(key, value).create_native_config() {
+        Ok(_) => Ok(()),
+        // Only the description is shown, since the error's full text quotes the value, which may be secret.
+        Err(KafkaError::ClientConfig(_, description, ..)) => Err(Error::usage(
+            format!("{key}: {description}"),
+            "See librdkafka's CONFIGURATION.md; its names differ from Java's",
+        )),
+        Err(_) => Err(Error::usage(format!("{key} holds a NUL"), "Remove it")),
+    }
+}
+
+pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    config: &ClientConfig,
+    context: C,
+) -> Result<T> {
+    config
+        .create_with_context(context)
+        .map_err(|error| Error::usage(error, "Correct stream.kafka.consumer.prop.*"))
+}
+
+pub(super) fn outage(cause: impl std::fmt::Display) -> Error {
+    Error::outage(
+        format!("Kafka: {cause}"),
+        "Check that Kafka is up, and that stream.kafka.broker.list and the security settings are right",
+    )
+}
+
+/// Receives librdkafka's log lines and errors. They repeat for each client and each retry, so they are
+/// logged only at the debug level.
+#[derive(Default)]
+pub(super) struct Logger {
+    last_failure: Mutex<Option<String>>,
+}
+
+impl Logger {
+    /// Why a connection last failed, if one has since the last call. A failed request says only "timed out"
+    /// or the like, and this says more.
+    pub(super) fn take_failure(&self) -> Option<String> {
+        self.last_failure.lock().take()
+    }
+}
+
+impl ClientContext for Logger {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(facility, "librdkafka: {message}");
+        if facility == "FAIL" {
+            // The line begins with the name of librdkafka's thread, in brackets.
+            let reason = message.rsplit("]: ").next().unwrap_or(message);
+            *self.last_failure.lock() = Some(reason.to_owned());
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!("librdkafka: {error}: {reason}");
+    }
+}
+
+impl ConsumerContext for Logger {}

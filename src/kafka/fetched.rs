@@ -1,0 +1,60 @@
+//! What a fetcher's poll can yield, and which of librdkafka's errors means what.
+
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::clients::outage;
+use super::ffi::{ErrorEvent, Place};
+use super::partition::Partition;
+use crate::model::{Error, Offset, Record};
+use crate::policy::ledger::topic::recreated;
+
+pub enum Fetched<'a> {
+    /// A record, and the name of its topic.
+    Record(&'a str, Record<'a>),
+    /// Every record before this offset has been delivered, and the partition has no later one to read yet.
+    /// The same end may be reported more than once.
+    End(Partition, Offset),
+    /// The partition no longer has, or does not yet have, the offset that was asked for. It yields no more
+    /// records until it is stopped and started again.
+    OutOfRange(Partition),
+    /// This topic's log is damaged or has been truncated. The caller must stop the topic: librdkafka
+    /// would go on past a bad batch, as if its offsets held no records.
+    Unreadable(String, Error),
+    /// A failure that librdkafka retries by itself.
+    Trouble(Error),
+    /// This user may not read the topic. librdkafka retries that too.
+    Denied(Error),
+    /// An event that needs no action, such as a log line.
+    Nothing,
+}
+
+impl From<ErrorEvent> for Fetched<'_> {
+    fn from(ErrorEvent { code, text, place }: ErrorEvent) -> Self {
+        use RDKafkaErrorCode::{
+            AutoOffsetReset, BadCompression, BadMessage, NotImplemented, PartitionEOF,
+            TopicAuthorizationFailed,
+        };
+        if code == TopicAuthorizationFailed {
+            return Self::Denied(Error::outage(text, "Grant Freshet's user Read and Describe on the topic"));
+        }
+        let Some(Place { topic, partition, offset }) = place else {
+            return Self::Trouble(outage(text));
+        };
+        match code {
+            PartitionEOF => Self::End((topic, partition), offset),
+            // A new leader lacks records that were read. Only librdkafka's text tells this from an offset
+            // that is out of range.
+            AutoOffsetReset if text.contains("truncation detected at") => {
+                let error = recreated(&topic, &text);
+                Self::Unreadable(topic, error)
+            }
+            AutoOffsetReset => Self::OutOfRange((topic, partition)),
+            BadMessage | BadCompression | NotImplemented => {
+                let remedy = "Repair the partition from another replica, then start the topic again";
+                let error = Error::conflict(text, remedy).at(format!("topic {topic}, partition {partition}"));
+                Self::Unreadable(topic, error)
+            }
+            _ => Self::Trouble(outage(text).at(format!("{topic} partition {partition}"))),
+        }
+    }
+}
