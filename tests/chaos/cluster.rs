@@ -20,12 +20,12 @@ pub struct Cluster {
     brokers: Vec<Broker>,
     pub postgres: Private,
     pub routes: Vec<Route>,
-    /// For the workload and the checker, whom no link's weather concerns.
+    /// The brokers' addresses with no link in between, for the workload and the checker.
     pub direct: String,
     pub dir: tempfile::TempDir,
 }
 
-/// One controller's ways out.
+/// One controller's links to Kafka and to the index, and the addresses at which they listen.
 #[derive(Default)]
 pub struct Route {
     pub kafka: Arc<Link>,
@@ -41,16 +41,19 @@ struct Broker {
 
 impl Cluster {
     pub fn start() -> Self {
-        let (postgres, dir) = (Private::postgres(), tempfile::tempdir().unwrap());
+        let postgres = Private::postgres();
+        let dir = tempfile::tempdir().unwrap();
         let postgres_port = Db::at(&postgres.address()).parts().1;
-        let mut routes = Vec::from_iter((0..CONTROLLERS).map(|_| Route::default()));
-        routes.iter_mut().for_each(|route| route.postgres_port = route.index.serve(postgres_port));
+        let mut routes: Vec<_> = (0..CONTROLLERS).map(|_| Route::default()).collect();
+        for route in routes.iter_mut() {
+            route.postgres_port = route.index.serve(postgres_port);
+        }
         let mut taken = BTreeSet::new();
         let mut port = || std::iter::repeat_with(free_port).find(|port| taken.insert(*port)).unwrap();
         let ports = [(); BROKERS].map(|()| (port(), port()));
         let voters = ports.iter().enumerate().map(|(id, (_, quorum))| format!("{id}@127.0.0.1:{quorum}"));
-        let voters = Vec::from_iter(voters).join(",");
-        let brokers = Vec::from_iter(ports.iter().enumerate().map(|(id, (direct, quorum))| {
+        let voters = voters.collect::<Vec<_>>().join(",");
+        let brokers: Vec<_> = ports.iter().enumerate().map(|(id, (direct, quorum))| {
             let mut advertised = format!("DIRECT://127.0.0.1:{direct}");
             let mut listeners = format!("{advertised},QUORUM://127.0.0.1:{quorum}");
             let mut protocols = String::from("DIRECT:PLAINTEXT,QUORUM:PLAINTEXT");
@@ -62,7 +65,8 @@ impl Cluster {
                 protocols += &format!(",{name}:PLAINTEXT");
                 route.brokers.push(address);
             }
-            let (properties, logs) = (dir.path().join(format!("{id}.properties")), dir.path().join(id.to_string()));
+            let properties = dir.path().join(format!("{id}.properties"));
+            let logs = dir.path().join(id.to_string());
             let own = format!(
                 "node.id={id}\nlisteners={listeners}\nadvertised.listeners={advertised}\nlistener.security.protocol.map={protocols}
                  controller.quorum.voters={voters}\nlog.dirs={}\n",
@@ -74,10 +78,12 @@ impl Cluster {
             let formatted = Process::spawn(format).finish();
             assert_eq!(formatted.code, Some(0), "{}", formatted.stderr);
             Broker { properties, process: Mutex::default() }
-        }));
+        }).collect();
         let direct = ports.map(|(direct, _)| format!("127.0.0.1:{direct}")).join(",");
         let cluster = Self { brokers, postgres, routes, direct, dir };
-        (0..BROKERS).for_each(|id| cluster.launch(id));
+        for id in 0..BROKERS {
+            cluster.launch(id);
+        }
         cluster.wait_until_replicated();
         cluster
     }
@@ -96,7 +102,7 @@ impl Cluster {
         }
     }
 
-    /// Until then a second broker's loss could lose records, and Kafka would be to blame.
+    /// Call this before stopping another broker, or Kafka itself could lose records.
     pub fn wait_until_replicated(&self) {
         let mut config = rdkafka::ClientConfig::new();
         config.set("bootstrap.servers", &self.direct).set_log_level(rdkafka::config::RDKafkaLogLevel::Emerg);

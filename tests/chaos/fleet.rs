@@ -16,7 +16,7 @@ pub struct Fleet<'a> {
     /// While this file exists, the store is full.
     pub full_flag: PathBuf,
     seats: Vec<Mutex<Option<Seat>>>,
-    /// Of every controller that has ended.
+    /// The log of every controller that has ended.
     pub logs: Mutex<Vec<String>>,
 }
 
@@ -56,7 +56,9 @@ impl<'a> Fleet<'a> {
             seats: cluster.routes.iter().map(|_| Mutex::default()).collect(),
             logs: Mutex::default(),
         };
-        (0..fleet.seats.len()).for_each(|seat| fleet.launch(seat));
+        for seat in 0..fleet.seats.len() {
+            fleet.launch(seat);
+        }
         fleet
     }
 
@@ -89,9 +91,16 @@ impl<'a> Fleet<'a> {
 
     /// Returns each controller's exit status.
     pub fn terminate(&self) -> Vec<Option<i32>> {
-        let all = Vec::from_iter(self.seats.iter().filter_map(|seat| seat.lock().take()));
-        all.iter().for_each(|seat| drop(Command::new("kill").arg(seat.process.id().to_string()).status()));
+        let all: Vec<_> = self.seats.iter().filter_map(|seat| seat.lock().take()).collect();
+        for seat in all.iter() {
+            drop(Command::new("kill").arg(seat.process.id().to_string()).status());
+        }
         let outputs = all.into_iter().map(|seat| seat.process.finish());
-        outputs.map(|output| (self.logs.lock().push(output.stderr), output.code).1).collect()
+        let mut codes = Vec::new();
+        for output in outputs {
+            self.logs.lock().push(output.stderr);
+            codes.push(output.code);
+        }
+        codes
     }
 }

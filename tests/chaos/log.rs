@@ -47,17 +47,19 @@ impl Change {
 
 #[derive(Default)]
 pub struct Log {
-    /// Each partition's, in order. A partition is read once it has an entry.
+    /// Each partition's changes, in order. Only the partitions that have an entry here are read.
     pub changes: Mutex<BTreeMap<i32, Vec<Change>>>,
-    /// The consumer's position in each, which passes markers and aborted records too.
+    /// The consumer's position in each partition. It also advances over transaction markers and aborted records.
     pub read_to: Mutex<BTreeMap<i32, i64>>,
-    /// The offset below which each has been deleted.
+    /// The offset below which each partition's records have been deleted.
     pub deleted_to: Mutex<BTreeMap<i32, i64>>,
 }
 
 impl Log {
     pub fn include(&self, partitions: i32) {
-        (0..partitions).for_each(|partition| _ = self.changes.lock().entry(partition).or_default());
+        for partition in 0..partitions {
+            self.changes.lock().entry(partition).or_default();
+        }
     }
 
     pub fn partitions(&self) -> i32 {

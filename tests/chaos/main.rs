@@ -32,18 +32,23 @@ fn numbers(variable: &str) -> Option<Vec<u64>> {
 fn the_promises_hold_under_faults() {
     let cluster = Cluster::start();
     let soak = numbers("FRESHET_CHAOS_MINUTES").map(|minutes| Duration::from_secs(60 * minutes[0]));
-    let (mut totals, mut broken) = (BTreeMap::<&str, u64>::new(), Vec::new());
+    let mut totals = BTreeMap::<&str, u64>::new();
+    let mut broken = Vec::new();
     for seed in numbers("FRESHET_CHAOS_SEEDS").unwrap_or(vec![1]) {
-        // A controller must live long to show a leak.
+        // A soak kills no controller, since only one that runs for long can show a leak.
         let faults = Fault::ALL.into_iter().filter(|fault| soak.is_none() || *fault != Fault::KillController);
         let verdict = run::run(&cluster, &Plan { seed, faults: faults.collect(), soak });
         println!("seed {seed}: {} violations; {:?}", verdict.violations.len(), verdict.figures);
-        verdict.violations.iter().take(10).for_each(|violation| println!("  {violation}"));
+        for violation in verdict.violations.iter().take(10) {
+            println!("  {violation}");
+        }
         for (name, figure) in verdict.figures {
             let total = totals.entry(name).or_default();
             *total = if name.starts_with("most") { figure.max(*total) } else { figure + *total };
         }
-        broken.extend((!verdict.violations.is_empty()).then_some(seed));
+        if !verdict.violations.is_empty() {
+            broken.push(seed);
+        }
     }
     println!("in all: {totals:#?}");
     assert!(broken.is_empty(), "a promise was broken with the seeds {broken:?}");

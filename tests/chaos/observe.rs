@@ -15,7 +15,7 @@ pub const SAMPLE_INTERVAL_MS: i64 = 1000;
 
 /// The table and the ledger in one snapshot.
 pub struct Reading {
-    /// The snapshot is from after this.
+    /// When the query was sent. The snapshot is no older.
     pub asked_ms: i64,
     /// The `seq` of each row that differs from the last reading, or `None` if it has gone.
     pub changed: Vec<(i64, Option<i64>)>,
@@ -74,8 +74,8 @@ pub fn read(db: &Db, rows: &mut HashMap<i64, i64>) -> Option<Reading> {
         .ok()?;
     let pairs = found.iter().map(|row| row.split_once('|').unwrap());
     let (ledgers, now): (Vec<_>, Vec<_>) = pairs.partition(|(_, value)| value.starts_with('{'));
-    let now =
-        HashMap::from_iter(now.into_iter().map(|(id, seq)| (id.parse().unwrap(), seq.parse().unwrap())));
+    let now: HashMap<_, _> =
+        now.into_iter().map(|(id, seq)| (id.parse().unwrap(), seq.parse().unwrap())).collect();
     let before = std::mem::replace(rows, now);
     let written =
         rows.iter().filter(|(id, seq)| before.get(id) != Some(seq)).map(|(id, seq)| (*id, Some(*seq)));
@@ -85,9 +85,11 @@ pub fn read(db: &Db, rows: &mut HashMap<i64, i64>) -> Option<Reading> {
     Some(Reading { asked_ms, changed: written.chain(gone).collect(), ledgers: ledgers.collect() })
 }
 
-/// Its last reading is from after `is_over`.
+/// The last reading is taken after `is_over` has been set.
 pub fn keep_reading(url: &str, is_over: &AtomicBool) -> Vec<Reading> {
-    let (db, mut rows, mut readings) = (Db::at(url), HashMap::new(), Vec::new());
+    let db = Db::at(url);
+    let mut rows = HashMap::new();
+    let mut readings = Vec::new();
     loop {
         let is_last = is_over.load(Relaxed);
         readings.extend(read(&db, &mut rows));
@@ -105,7 +107,8 @@ pub fn keep_scraping(fleet: &Fleet<'_>, seat: usize, is_over: &AtomicBool) -> Ve
         let controller = fleet.running(seat)?;
         let asked_ms = now_ms();
         let text = client.get(format!("http://{}/metrics", controller.address)).send().ok()?.text().ok()?;
-        let (answered_ms, pid) = (now_ms(), controller.pid);
+        let answered_ms = now_ms();
+        let pid = controller.pid;
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
         let kib = |name: &str| status.split_once(name)?.1.split_whitespace().next()?.parse().ok();
         let [index, completeness] = ["lag", "completeness_lag"].map(|name| gauges(&text, name));

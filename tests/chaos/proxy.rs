@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Weather {
+pub enum Condition {
     #[default]
     Clear,
     Slow(Duration),
@@ -19,10 +19,10 @@ pub enum Weather {
     Cut,
 }
 
-/// The state of one controller's way to one service.
+/// A proxy between one controller and one service.
 #[derive(Default)]
 pub struct Link {
-    weather: Mutex<Weather>,
+    condition: Mutex<Condition>,
     changed: Condvar,
     /// While set, each write transaction that commits has its connection closed before the reply.
     pub loses_commits: AtomicBool,
@@ -30,24 +30,30 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn set(&self, weather: Weather) {
-        *self.weather.lock() = weather;
+    pub fn set(&self, condition: Condition) {
+        *self.condition.lock() = condition;
         self.changed.notify_all();
     }
 
     /// Listens on a new port, which it returns, for connections to `target`.
     pub fn serve(self: &Arc<Self>, target: u16) -> u16 {
-        let (listener, link) = (TcpListener::bind("127.0.0.1:0").unwrap(), self.clone());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let link = self.clone();
         let port = listener.local_addr().unwrap().port();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { continue };
-                let (ends, is_doomed) = (Arc::new([client, server]), Arc::new(AtomicBool::new(false)));
+                let ends = Arc::new([client, server]);
+                let is_doomed = Arc::new(AtomicBool::new(false));
                 for from in 0..2 {
-                    let (link, ends, is_doomed) = (link.clone(), ends.clone(), is_doomed.clone());
+                    let link = link.clone();
+                    let ends = ends.clone();
+                    let is_doomed = is_doomed.clone();
                     std::thread::spawn(move || {
                         link.pump(&ends[from], &ends[1 - from], from == 0, &is_doomed);
-                        ends.iter().for_each(|end| drop(end.shutdown(Shutdown::Both)));
+                        for end in ends.iter() {
+                            drop(end.shutdown(Shutdown::Both));
+                        }
                     });
                 }
             }
@@ -56,7 +62,8 @@ impl Link {
     }
 
     fn pump(&self, mut from: &TcpStream, mut to: &TcpStream, is_request: bool, is_doomed: &AtomicBool) {
-        let (mut buffer, mut is_writing) = (vec![0; 64 << 10], false);
+        let mut buffer = vec![0; 64 << 10];
+        let mut is_writing = false;
         let _ = to.set_nodelay(true);
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             let bytes = &buffer[..length];
@@ -79,14 +86,15 @@ impl Link {
         self.admits();
     }
 
+    /// Waits for as long as the link is stalled or slow. Returns false if it is cut.
     fn admits(&self) -> bool {
-        let mut guard = self.weather.lock();
-        self.changed.wait_while(&mut guard, |weather| *weather == Weather::Stalled);
-        let weather = *guard;
+        let mut guard = self.condition.lock();
+        self.changed.wait_while(&mut guard, |condition| *condition == Condition::Stalled);
+        let condition = *guard;
         drop(guard);
-        if let Weather::Slow(delay) = weather {
+        if let Condition::Slow(delay) = condition {
             std::thread::sleep(delay);
         }
-        weather != Weather::Cut
+        condition != Condition::Cut
     }
 }

@@ -17,7 +17,7 @@ use crate::workload::Workload;
 use crate::{observe, soak};
 
 const PARTITIONS: i32 = 4;
-/// Hurried, so that segments, compaction, sweeps and jumps all happen between one fault and the next.
+/// Intervals are short, so that segments, compaction, sweeps and jumps all happen between one fault and the next.
 const PROPERTIES: [&str; 8] = [
     "table.index.by_seq=seq",
     "table.column.body.type=text",
@@ -47,14 +47,15 @@ pub fn run(cluster: &Cluster, plan: &Plan) -> Verdict {
         format!("memory.limit={MEMORY_LIMIT_MIB}MiB"),
     ]);
     world.set_jump(&JUMPING);
-    // Capped, a gap stays open into the next faults. Uncapped, its batches are large.
+    // With a cap, a gap stays open during the next faults. Without one, backfill's batches are large.
     world.set_jump(&[if plan.seed.is_multiple_of(2) {
         "maxBackfillRecordsPerSecond=2000"
     } else {
         "maxBackfillRecordsPerSecond=0"
     }]);
-    let (topic, log, workload) =
-        (world.orders("orders", PARTITIONS).topic, Log::default(), Workload::default());
+    let topic = world.orders("orders", PARTITIONS).topic;
+    let log = Log::default();
+    let workload = Workload::default();
     log.include(PARTITIONS);
     let fleet = Fleet::start(cluster, &world, store);
     let stage = Stage {
@@ -68,22 +69,23 @@ pub fn run(cluster: &Cluster, plan: &Plan) -> Verdict {
         workload: &workload,
         log: &log,
     };
-    let (mut verdict, diary) = (Verdict::default(), Mutex::new(Vec::new()));
-    let tell = |event: String| diary.lock().push(format!("{} {event}", now_ms()));
+    let mut verdict = Verdict::default();
+    let events = Mutex::new(Vec::new());
+    let tell = |event: String| events.lock().push(format!("{} {event}", now_ms()));
     let played = catch_unwind(AssertUnwindSafe(|| play(&stage, &world, plan, &tell, &mut verdict)));
     verdict.require(played.is_ok(), || "the run did not get to its end".into());
     fleet.terminate();
     if !verdict.violations.is_empty() {
         let path = format!("{}/chaos-{}.log", env!("CARGO_TARGET_TMPDIR"), plan.seed);
         let parts =
-            [verdict.violations.join("\n"), diary.lock().join("\n"), fleet.logs.lock().join("\n----\n")];
+            [verdict.violations.join("\n"), events.lock().join("\n"), fleet.logs.lock().join("\n----\n")];
         std::fs::write(&path, parts.join("\n\n")).unwrap();
         println!("the schedule and the controllers' logs are in {path}");
     }
     verdict
 }
 
-/// Ends the threads that watch it, even if a check fails.
+/// Sets a flag when it is dropped, so that the threads that watch the flag end even if a check panics.
 struct Until<'a>(&'a AtomicBool);
 
 impl Drop for Until<'_> {
@@ -100,24 +102,27 @@ fn play(
     verdict: &mut Verdict,
 ) {
     let &Stage { cluster, fleet, topic, url, workload, log, .. } = stage;
-    let [is_quiet, is_over] = &[(); 2].map(|()| AtomicBool::new(false));
+    let is_quiet = &AtomicBool::new(false);
+    let is_over = &AtomicBool::new(false);
     let (history, sizes) = std::thread::scope(|scope| {
-        let (producing, watching) = (Until(is_quiet), Until(is_over));
+        let producing = Until(is_quiet);
+        let watching = Until(is_over);
         let producer = scope.spawn(|| workload.produce(&cluster.direct, topic, plan.seed, is_quiet));
         scope.spawn(|| log.follow(&cluster.direct, topic, is_over));
         let reader = scope.spawn(|| observe::keep_reading(url, is_over));
         let sizer = scope.spawn(|| soak::keep_sizing(url, is_quiet));
-        let scrapers = Vec::from_iter(
-            (0..CONTROLLERS).map(|seat| scope.spawn(move || observe::keep_scraping(fleet, seat, is_over))),
-        );
+        let scrapers: Vec<_> = (0..CONTROLLERS)
+            .map(|seat| scope.spawn(move || observe::keep_scraping(fleet, seat, is_over)))
+            .collect();
         let has_started = "SELECT 1 FROM _freshet_partitions HAVING count(DISTINCT owner) = 3 AND bool_and((state::json->>'caught_up')::bool)";
         wait_until("every controller to have caught up", || world.db.has(has_started));
 
-        let (mut random, began) = (fastrand::Rng::with_seed(plan.seed), Instant::now());
+        let mut random = fastrand::Rng::with_seed(plan.seed);
+        let began = Instant::now();
         while !verdict.figures.contains_key("faults") || plan.soak.is_some_and(|soak| began.elapsed() < soak)
         {
-            let faults =
-                Vec::from_iter(plan.faults.iter().copied().filter(|fault| stage.can_inflict(*fault)));
+            let faults: Vec<_> =
+                plan.faults.iter().copied().filter(|fault| stage.can_inflict(*fault)).collect();
             stage.round(&faults, &mut random, tell);
             verdict.count("faults", faults.len() as u64);
         }
@@ -162,11 +167,12 @@ fn drain(stage: &Stage<'_>, world: &World) -> BTreeMap<i32, i64> {
             .iter()
             .filter(|(_, ledger)| ledger.gaps.is_empty())
             .map(|(at, ledger)| (*at, ledger.head));
-        (ends == complete.collect() && ends == *stage.log.read_to.lock()).then_some(ends)
+        let is_drained = ends == complete.collect() && ends == *stage.log.read_to.lock();
+        if is_drained { Some(ends) } else { None }
     })
 }
 
-/// A fault that had no effect would prove nothing, so these show that they did.
+/// A fault that had no effect would prove nothing, so this counts the effects.
 fn count_effects(stage: &Stage<'_>, verdict: &mut Verdict) {
     verdict.count("transactions aborted", stage.workload.aborted.load(Relaxed));
     verdict.count(

@@ -46,7 +46,9 @@ impl ProducerContext for Acks {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, seq: usize) {
-        self.0.lock().extend(result.is_ok().then(|| (seq as i64, now_ms())));
+        if result.is_ok() {
+            self.0.lock().insert(seq as i64, now_ms());
+        }
     }
 }
 
@@ -58,7 +60,8 @@ impl Workload {
             .set("partitioner", "murmur2_random")
             .set("compression.type", "zstd");
         config.set("topic.metadata.refresh.interval.ms", "1000");
-        let (mut random, mut seq) = (fastrand::Rng::with_seed(seed), 0);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut seq = 0;
         while !is_over.load(Relaxed) {
             // A new producer aborts whatever a broken one left open.
             let producer: ThreadedProducer<Acks> =
@@ -80,7 +83,7 @@ impl Workload {
         seq: &mut i64,
     ) -> Result<(), KafkaError> {
         producer.begin_transaction()?;
-        // It ends on a whole ten, so that the halves of a key change commit together.
+        // The last `seq` is a multiple of ten, so that the halves of a key change commit together.
         let last = (*seq as u64 + CHANGES_PER_TICK + self.burst.swap(0, Relaxed)).next_multiple_of(10);
         while *seq < last as i64 {
             *seq += 1;
@@ -118,8 +121,9 @@ fn truncate(seq: i64) -> Message {
 
 /// `body` is the `seq` of the change that last carried it. Key changes and a quarter of updates leave it out.
 fn change(seq: i64, random: &mut fastrand::Rng) -> Message {
-    let (oldest, key) = (seq / 10, |id: i64| format!(r#"{{"id":{id}}}"#));
-    let moves_to = (oldest % 20 == 1).then_some(-oldest);
+    let oldest = seq / 10;
+    let key = |id: i64| format!(r#"{{"id":{id}}}"#);
+    let moves_to = if oldest % 20 == 1 { Some(-oldest) } else { None };
     let (op, id, link) = match (seq % 10, moves_to) {
         (4, _) => ("d", oldest, moves_to.map(|new| (NEW_KEY, new))),
         (5, Some(new)) => ("c", new, Some((OLD_KEY, oldest))),
@@ -128,8 +132,9 @@ fn change(seq: i64, random: &mut fastrand::Rng) -> Message {
     let body = if link.is_some() || random.u8(..4) == 0 { UNAVAILABLE.into() } else { seq.to_string() };
     let image = if op == "d" { "before" } else { "after" };
     let row = format!(r#""{image}":{{"id":{id},"seq":{seq},"body":"{body}"}},"#);
-    let headers = link.into_iter().fold(OwnedHeaders::new(), |headers, (name, other)| {
-        headers.insert(Header { key: name, value: Some(&key(other)) })
-    });
+    let mut headers = OwnedHeaders::new();
+    if let Some((name, other)) = link {
+        headers = headers.insert(Header { key: name, value: Some(&key(other)) });
+    }
     Message { key: Some(key(id)), value: envelope(op, seq, &row), headers }
 }

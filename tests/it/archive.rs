@@ -66,7 +66,8 @@ fn kill_when(world: &World, more: &[&str], sql: &str) {
 
 /// A jump, a kill while a seal's files are written but not named, another in a compaction, and expiry.
 pub fn survives(mut world: World, count_files: impl Fn(&World) -> usize) -> (World, Orders) {
-    let (mut orders, writer) = (world.orders("orders", 2).with_schema(), world.kafka().writer());
+    let mut orders = world.orders("orders", 2).with_schema();
+    let writer = world.kafka().writer();
     world.set(format!("{SEAL}.rows=500"));
     world.set("table.index.by_customer=customer_id");
     orders.insert(&writer, 0..1000);
@@ -136,7 +137,8 @@ fn each_change_is_archived_once_through_a_jump_and_crashes_and_rebuilds_the_sour
 #[ignore = "needs Kafka and DuckDB"]
 fn the_documented_queries_read_history_until_it_is_thinned() {
     let mut world = archiving(Backend::Sqlite);
-    let (mut orders, mut writer) = (world.orders("orders", 2).with_schema(), world.kafka().writer());
+    let mut orders = world.orders("orders", 2).with_schema();
+    let mut writer = world.kafka().writer();
     world.kafka().configure_topic(&orders.topic, &[("retention.ms", "-1")]);
     // One millisecond before the manual's time, and one after.
     writer.timestamp_ms = Some(1_767_225_599_999);
@@ -148,7 +150,7 @@ fn the_documented_queries_read_history_until_it_is_thinned() {
     writer.flush();
     world.catch_up();
     let column = |sql: &str, at: usize| {
-        Vec::from_iter(duck(&world, sql).iter().map(|row| row.split('|').nth(at).unwrap().to_owned()))
+        duck(&world, sql).iter().map(|row| row.split('|').nth(at).unwrap().to_owned()).collect::<Vec<_>>()
     };
     assert_eq!(
         [column(documented()[1], 0), column(documented()[1], 2)],
@@ -170,7 +172,8 @@ fn the_documented_queries_read_history_until_it_is_thinned() {
 fn verify_finds_what_was_planted_and_a_rebuild_in_place_mends_it() {
     for backend in Backend::BOTH {
         let world = archiving(backend);
-        let (mut orders, writer) = (world.orders("orders", 2).with_schema(), world.kafka().writer());
+        let mut orders = world.orders("orders", 2).with_schema();
+        let writer = world.kafka().writer();
         orders.insert(&writer, 0..50);
         world.catch_up();
         // These are in the index but, after the kill, not in the archive.
@@ -205,7 +208,8 @@ fn verify_finds_what_was_planted_and_a_rebuild_in_place_mends_it() {
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_live_topic_with_a_gap_raises_no_false_alarm_and_readers_never_see_a_half_built_table() {
     let mut world = archiving(Backend::Postgres);
-    let (mut orders, writer) = (world.orders("orders", 2).with_schema(), world.kafka().writer());
+    let mut orders = world.orders("orders", 2).with_schema();
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..5000);
     world.catch_up();
     orders.insert(&writer, 0..8000);
@@ -261,7 +265,8 @@ fn a_failing_store_is_shown_and_waited_for_and_one_that_others_cannot_see_is_ref
 #[ignore = "needs Kafka"]
 fn loads_and_replayed_dead_letters_are_archived_too() {
     let mut world = archiving(Backend::Sqlite);
-    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..3);
     let large = format!(
         r#"{{"op":"c","after":{{"id":50,"note":"{}"}},"source":{{"name":"shop","db":"shop","schema":"public","table":"orders"}}}}"#,
@@ -290,7 +295,8 @@ fn loads_and_replayed_dead_letters_are_archived_too() {
 
 #[test]
 fn a_rebuild_refuses_to_lose_data_and_a_backup_cannot_sweep_newer_files() {
-    let (world, other) = (World::without_kafka(Backend::Sqlite), World::without_kafka(Backend::Sqlite));
+    let world = World::without_kafka(Backend::Sqlite);
+    let other = World::without_kafka(Backend::Sqlite);
     let load = |world: &World, id: i64, more: &[&str]| {
         let dump =
             world.file("dump", &format!(r#"{{"op":"c","after":{{"id":{id}}},"source":{{"table":"t"}}}}"#));
@@ -339,7 +345,8 @@ fn a_stored_archive_of_format_1_rebuilds_whole() {
 #[ignore = "needs Kafka"]
 fn verify_does_not_vouch_for_a_left_out_value_across_a_change_that_it_cannot_read() {
     let world = archiving(Backend::Sqlite);
-    let (topic, writer) = (world.orders("orders", 1).topic, world.kafka().writer());
+    let topic = world.orders("orders", 1).topic;
+    let writer = world.kafka().writer();
     let apply = |body: &str, more: &[&str]| {
         let change =
             format!(r#"{{"op":"u","after":{{"id":1,"body":"{body}"}},"source":{{"table":"orders"}}}}"#);

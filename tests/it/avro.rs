@@ -12,10 +12,12 @@ use crate::support::{World, env};
 #[test]
 #[ignore = "needs Kafka, PostgreSQL, a schema registry and Python"]
 fn rows_are_exact_and_an_outage_of_the_registry_holds_up_only_its_topic() {
-    let (registry, certificates) = (Registry::start(), Private::secure_postgres());
+    let registry = Registry::start();
+    let certificates = Private::secure_postgres();
     let gate = registry.behind_gate(&certificates.pem("cert"), &certificates.pem("key"));
     let mut world = World::new(Backend::Postgres);
-    let (topic, mut others) = (world.orders("orders", 1).topic, world.orders("others", 1));
+    let topic = world.orders("orders", 1).topic;
+    let mut others = world.orders("others", 1);
     let mut python = Command::new(env("FRESHET_TEST_PYTHON"));
     python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/produce_avro.py"));
     python.args([&world.kafka().brokers, &registry.url, &topic]);

@@ -52,7 +52,7 @@ fn the_example_configuration_is_valid_and_check_names_what_it_cannot_reach() {
         "index.url=postgres://me:hunter2@127.0.0.1:1/db",
     ];
     let output = world.freshet(&[&["check", "--config", example], &nowhere[..]].concat());
-    let verdicts = Vec::from_iter(output.stdout.lines().map(|line| line.split(':').next().unwrap()));
+    let verdicts: Vec<_> = output.stdout.lines().map(|line| line.split(':').next().unwrap()).collect();
     assert_eq!(
         (output.code, verdicts),
         (Some(1), vec!["ok      properties", "FAILED  index", "FAILED  Kafka"])
@@ -123,7 +123,7 @@ fn completions_and_the_version_need_no_configuration() {
 #[test]
 fn each_alert_has_a_runbook_entry() {
     let rules = include_str!("../../config/prometheus/alerts.yml");
-    let alerts = Vec::from_iter(rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")));
+    let alerts: Vec<_> = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
     let entries =
         include_str!("../../docs/operations.md").lines().filter_map(|line| line.strip_prefix("### "));
     assert!(!alerts.is_empty() && entries.eq(alerts));

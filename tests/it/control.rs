@@ -12,7 +12,8 @@ use crate::support::{JUMP, World, gaps, wait_until};
 fn a_topic_is_added_stopped_changed_and_removed_live() {
     let mut world = World::new(Backend::Sqlite);
     world.set("stream.kafka.topic.pattern=nothing");
-    let (mut orders, writer) = (world.orders("orders", 2), world.kafka().writer());
+    let mut orders = world.orders("orders", 2);
+    let writer = world.kafka().writer();
     let topic = &orders.topic.clone();
     orders.insert(&writer, 0..100);
     let freshet = world.start();
@@ -82,7 +83,8 @@ fn a_jump_obeys_the_breakers_unless_forced_and_never_runs_twice() {
 #[ignore = "needs Kafka and Java"]
 fn commands_from_java_run_in_order_after_waiting_and_garbage_is_passed_over() {
     let (world, orders, writer) = crate::jump::caught_up(Backend::Sqlite, &[]);
-    let (topic, control) = (&orders.topic, &format!("{}.control", world.name));
+    let topic = &orders.topic;
+    let control = &format!("{}.control", world.name);
     assert_eq!(
         world.freshet(&["topic", "stop", topic, "--timeout", "1s"]).code,
         Some(1),
@@ -106,9 +108,11 @@ fn commands_from_java_run_in_order_after_waiting_and_garbage_is_passed_over() {
         freshet.wait_for_metric("freshet_control_commands_total", &[outcome], |seen| seen == count);
     }
     let shown = world.ok(&["topic", "show", topic]);
-    let live = Vec::from_iter(
-        shown.lines().filter(|line| line.contains("set by java")).map(|line| line.split(' ').next().unwrap()),
-    );
+    let live: Vec<_> = shown
+        .lines()
+        .filter(|line| line.contains("set by java"))
+        .map(|line| line.split(' ').next().unwrap())
+        .collect();
     assert_eq!(
         (live, world.topic(topic)["state"].as_str()),
         (vec!["table.key=id", "tablet.row.size=2"], Some("running"))
@@ -123,7 +127,9 @@ fn a_topic_blocked_on_a_table_lock_holds_up_no_other() {
         world.set(format!("control.shards={shards}"));
         let writer = world.kafka().writer();
         let mut tables: [Orders; 3] = ["locked", "b", "c"].map(|table| world.orders(table, 1));
-        tables.iter_mut().for_each(|table| table.insert(&writer, 0..10));
+        for table in tables.iter_mut() {
+            table.insert(&writer, 0..10);
+        }
         world.catch_up();
         let locker = Db::at(&world.db.url);
         locker.run("BEGIN; LOCK locked");
@@ -170,7 +176,8 @@ fn without_rights_to_the_control_topic_data_flows_and_status_says_why() {
 #[ignore = "needs Kafka"]
 fn a_load_follows_live_overrides_and_a_table_that_was_only_truncated_is_never_dropped() {
     let world = World::new(Backend::Sqlite);
-    let (topic, writer) = (world.orders("orders", 1).topic, world.kafka().writer());
+    let topic = world.orders("orders", 1).topic;
+    let writer = world.kafka().writer();
     world.db.run("CREATE TABLE mine (id bigint PRIMARY KEY)");
     world.db.run("INSERT INTO mine VALUES (1)");
     writer.send(&topic, "", Some(br#"{"op":"t","source":{"table":"mine"}}"#));

@@ -18,7 +18,8 @@ fn tolerant(backend: Backend) -> World {
 fn only_the_refused_rows_of_a_large_batch_are_set_aside_and_a_replay_keeps_their_versions() {
     for backend in Backend::BOTH {
         let world = tolerant(backend);
-        let (mut orders, writer) = (world.orders("orders", 1).with_schema(), world.kafka().writer());
+        let mut orders = world.orders("orders", 1).with_schema();
+        let writer = world.kafka().writer();
         world.db.run("CREATE TABLE orders (id bigint PRIMARY KEY, seq bigint)");
         let (refuse, allow) = match backend {
             Backend::Postgres => (
@@ -60,7 +61,8 @@ fn only_the_refused_rows_of_a_large_batch_are_set_aside_and_a_replay_keeps_their
 fn a_bad_record_is_copied_unchanged_and_a_flood_stops_the_topic() {
     let mut world = tolerant(Backend::Sqlite);
     world.set("errors.deadletterqueue.max.pending=3");
-    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..2);
     let headers = OwnedHeaders::new().insert(Header { key: "own", value: None::<&str> });
     let bad =
@@ -78,15 +80,23 @@ fn a_bad_record_is_copied_unchanged_and_a_flood_stops_the_topic() {
     let text = |header: Header<'_, &[u8]>| {
         format!("{}={}", header.key, String::from_utf8_lossy(header.value.unwrap_or(b"null")))
     };
-    let headers =
-        Vec::from_iter(copy.headers().unwrap().iter().map(text)).join(" ").replace("__connect.errors.", "*");
+    let headers = copy
+        .headers()
+        .unwrap()
+        .iter()
+        .map(text)
+        .collect::<Vec<_>>()
+        .join(" ")
+        .replace("__connect.errors.", "*");
     let expected = format!(
         "own=null *topic={} *partition=0 *offset=2 *connector.name={} *task.id=0 *stage=VALUE_CONVERTER",
         orders.topic, world.name
     );
     assert!(headers.starts_with(&expected) && headers.contains("*exception.message=not UTF-8"), "{headers}");
 
-    (0..4).for_each(|_| writer.send(&orders.topic, "", Some(b"garbage")));
+    for _ in 0..4 {
+        writer.send(&orders.topic, "", Some(b"garbage"));
+    }
     orders.insert(&writer, 4..5);
     let stopped = world.fails(&["run", "--until-caught-up"]);
     assert!(
@@ -128,7 +138,8 @@ fn a_full_disk_is_waited_out_and_makes_no_dead_letter() {
 fn the_ledger_does_not_pass_a_bad_record_until_its_copy_is_durable() {
     let world = tolerant(Backend::Sqlite);
     crate::support::java::java("DenyTopic", &[&format!("{}.dead-letters", world.name)]);
-    let (orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     writer.send(&orders.topic, "", Some(b"garbled"));
     let _freshet = world.start();
     let topic = world.wait_for_topic(&orders.topic, "the refusal", |topic| {
@@ -142,7 +153,8 @@ fn the_ledger_does_not_pass_a_bad_record_until_its_copy_is_durable() {
 fn several_readers_share_one_count_of_pending_dead_letters() {
     let mut world = tolerant(Backend::Sqlite);
     world.properties.extend(["errors.deadletterqueue.max.pending=3", "decode.threads=4"].map(String::from));
-    let (topic, mut writer) = (world.orders("orders", 4).topic, world.kafka().writer());
+    let topic = world.orders("orders", 4).topic;
+    let mut writer = world.kafka().writer();
     for partition in [0, 0, 1, 1, 2, 2, 3, 3] {
         writer.partition = Some(partition);
         writer.send(&topic, "", Some(b"garbage"));
@@ -158,9 +170,12 @@ fn bad_records_that_were_read_but_not_written_leave_room_for_a_refused_row_befor
     let mut world = tolerant(Backend::Sqlite);
     world.set("errors.deadletterqueue.max.pending=2");
     world.db.run("CREATE TABLE orders (id bigint PRIMARY KEY CHECK (id <> 1))");
-    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..2);
-    (0..2).for_each(|_| writer.send(&orders.topic, "", Some(b"garbage")));
+    for _ in 0..2 {
+        writer.send(&orders.topic, "", Some(b"garbage"));
+    }
     writer.flush();
     let stopped = world.fails(&["run", "--until-caught-up"]);
     assert!(stopped.contains("offset 3") && world.topic(&orders.topic)["dead_letters"] == 2, "{stopped}");

@@ -46,7 +46,9 @@ fn wait_until_equal(source: &Db, [sqlite, postgres]: &[World; 2]) {
     let lines = "SELECT order_id, sku, quantity FROM lines ORDER BY 1, 2";
     let types = "SELECT id, b, r, d, n, day, at, at3, tz, t, span, bits, days, sums FROM types ORDER BY 1";
     let orders = "SELECT id, total, note, body, raw, doc, tags, marks FROM orders ORDER BY 1";
-    [lines, types, orders].iter().for_each(|sql| same(postgres, sql, sql));
+    for sql in [lines, types, orders] {
+        same(postgres, sql, sql);
+    }
     same(sqlite, lines, lines);
     same(sqlite, &orders.replace("tags, marks", "to_json(tags), to_json(marks)"), orders);
 }
@@ -54,7 +56,8 @@ fn wait_until_equal(source: &Db, [sqlite, postgres]: &[World; 2]) {
 #[test]
 #[ignore = "needs Kafka, Debezium and PostgreSQL"]
 fn a_real_source_is_mirrored_through_crashes_a_jump_and_a_restart_of_the_index() {
-    let (brokers, servers) = (env("FRESHET_TEST_BROKERS"), [Private::postgres(), Private::postgres()]);
+    let brokers = env("FRESHET_TEST_BROKERS");
+    let servers = [Private::postgres(), Private::postgres()];
     let mut mirrors = [None, Some(servers[0].address())].map(|server| World::on(Some(&brokers), server));
     let source = Db::create(Some(servers[1].address()), "shop", mirrors[0].dir.path());
     source.run(SCHEMA);
@@ -62,14 +65,17 @@ fn a_real_source_is_mirrored_through_crashes_a_jump_and_a_restart_of_the_index()
         &mirrors[0],
         &[connect::postgres(&mirrors[0].name, &source) + "provide.transaction.metadata=true"],
     );
-    let (pattern, topic) =
-        (format!(r"{}\..*[^l]", mirrors[0].name), format!("{}.public.orders", mirrors[0].name));
-    mirrors.iter_mut().for_each(|mirror| mirror.set(format!("stream.kafka.topic.pattern={pattern}")));
+    let pattern = format!(r"{}\..*[^l]", mirrors[0].name);
+    let topic = format!("{}.public.orders", mirrors[0].name);
+    for mirror in mirrors.iter_mut() {
+        mirror.set(format!("stream.kafka.topic.pattern={pattern}"));
+    }
     let mut running = mirrors.each_ref().map(World::start);
     wait_until_equal(&source, &mirrors);
 
     // Live changes, under kill -9 and a crash of the index.
-    let (is_over, url) = (AtomicBool::new(false), source.url.clone());
+    let is_over = AtomicBool::new(false);
+    let url = source.url.clone();
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let source = Db::at(&url);
@@ -86,12 +92,14 @@ fn a_real_source_is_mirrored_through_crashes_a_jump_and_a_restart_of_the_index()
                 servers[0].crash();
                 servers[0].restart();
             } else {
-                running.iter().for_each(|freshet| freshet.signal("KILL"));
-                running.iter().for_each(|freshet| {
+                for freshet in running.iter() {
+                    freshet.signal("KILL");
+                }
+                for freshet in running.iter() {
                     wait_until("its port to close", || {
                         std::net::TcpStream::connect(freshet.address()).is_err()
-                    })
-                });
+                    });
+                }
                 running = mirrors.each_ref().map(World::start);
             }
         }
@@ -105,16 +113,22 @@ fn a_real_source_is_mirrored_through_crashes_a_jump_and_a_restart_of_the_index()
         freshet.terminate();
     }
     source.run("CALL place(100)");
-    (0..60).for_each(|_| source.run("CALL trade()"));
+    for _ in 0..60 {
+        source.run("CALL trade()");
+    }
     source.run("CREATE TABLE marker (id int PRIMARY KEY); INSERT INTO marker VALUES (1)");
     wait_until("Debezium to send the backlog", || mirrors[0].ok(&["check"]).contains("public.marker"));
     let crawl = format!("{JUMP}.maxBackfillRecordsPerSecond=20");
-    mirrors.iter_mut().for_each(|mirror| mirror.set_jump(&["enable=true", "offsetThreshold=100"]));
+    for mirror in mirrors.iter_mut() {
+        mirror.set_jump(&["enable=true", "offsetThreshold=100"]);
+    }
     let running = mirrors.each_ref().map(|mirror| Process::spawn(mirror.command(&["run", "-X", &crawl])));
-    mirrors
-        .iter()
-        .for_each(|mirror| drop(mirror.wait_for_topic(&topic, "the jump", |topic| gaps(topic) == 3)));
-    (0..30).for_each(|_| source.run("CALL trade()"));
+    for mirror in mirrors.iter() {
+        drop(mirror.wait_for_topic(&topic, "the jump", |topic| gaps(topic) == 3));
+    }
+    for _ in 0..30 {
+        source.run("CALL trade()");
+    }
     for mirror in &mirrors {
         mirror.wait_for_topic(&topic, "values that are still in the gap", |topic| {
             topic["unresolved_values"] != 0 && gaps(topic) == 3
@@ -123,7 +137,7 @@ fn a_real_source_is_mirrored_through_crashes_a_jump_and_a_restart_of_the_index()
     drop(running);
     let _running = mirrors.each_ref().map(World::start);
     wait_until_equal(&source, &mirrors);
-    mirrors.iter().for_each(|mirror| {
-        drop(mirror.wait_for_topic(&topic, "every value", |topic| topic["unresolved_values"] == 0))
-    });
+    for mirror in mirrors.iter() {
+        drop(mirror.wait_for_topic(&topic, "every value", |topic| topic["unresolved_values"] == 0));
+    }
 }

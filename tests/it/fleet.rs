@@ -23,7 +23,8 @@ fn controllers_that_are_killed_frozen_and_added_during_backfill_converge() {
         "maxBackfillRecordsPerSecond=100",
         "cooldownSeconds=3600",
     ]);
-    let (mut orders, writer) = (world.orders("orders", 6), world.kafka().writer());
+    let mut orders = world.orders("orders", 6);
+    let writer = world.kafka().writer();
     let topic = &orders.topic.clone();
     orders.insert(&writer, 0..100);
     world.catch_up();
@@ -76,7 +77,8 @@ fn controllers_that_are_killed_frozen_and_added_during_backfill_converge() {
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_controller_frozen_in_mid_copy_is_replaced() {
     let world = World::new(Backend::Postgres);
-    let (mut orders, writer) = (world.orders("orders", 2), world.kafka().writer());
+    let mut orders = world.orders("orders", 2);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..50_000);
     let frozen = world.start();
     frozen.freeze_in(&world.db, "COPY%", || orders.insert(&writer, 0..50_000));
@@ -96,10 +98,13 @@ fn the_new_group_protocol_shares_partitions_and_a_standby_is_ready() {
     let mut world = World::new(Backend::Postgres);
     world.properties.retain(|property| !property.contains("session.timeout"));
     world.set("stream.kafka.consumer.prop.group.protocol=consumer");
-    let (mut orders, writer) = (world.orders("orders", 2), world.kafka().writer());
-    let mut controllers = Vec::from_iter((0..3).map(|_| world.start()));
+    let mut orders = world.orders("orders", 2);
+    let writer = world.kafka().writer();
+    let mut controllers: Vec<_> = (0..3).map(|_| world.start()).collect();
     world.wait_for_topic(&orders.topic, "two owners", |topic| owners(topic) == Some(2));
-    controllers.iter().for_each(|freshet| wait_until("readiness", || freshet.get("/readyz").0 == 200));
+    for freshet in controllers.iter() {
+        wait_until("readiness", || freshet.get("/readyz").0 == 200);
+    }
     while let Some(leaving) = controllers.pop() {
         orders.churn(&writer, 1000, 300);
         world.wait_until_mirrored(&orders);

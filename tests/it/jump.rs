@@ -12,7 +12,8 @@ use crate::support::{JUMP, World, gaps, now_ms, wait_until};
 pub fn caught_up(backend: Backend, properties: &[&str]) -> (World, Orders, Writer) {
     let mut world = World::new(backend);
     world.set_jump(&[&["enable=true", "offsetThreshold=100"], properties].concat());
-    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..50);
     world.catch_up();
     (world, orders, writer)
@@ -68,7 +69,9 @@ fn new_rows_are_served_while_the_gap_is_open_and_backfill_resumes_after_a_crash(
         world.set("table.delete.marker.grace=1ms");
         world.set("index.lag.timestamp.buffer.ms=0");
         let freshet = jump_again(&world, &mut orders, &writer, "the jump", |topic| topic["jumps"] == 1);
-        (0..100).for_each(|id| orders.delete(&writer, id * 3));
+        for id in 0..100 {
+            orders.delete(&writer, id * 3);
+        }
         orders.insert(&writer, 5000..5001);
         wait_until("the new row", || world.db.has("SELECT 1 FROM orders WHERE id = 5000"));
         let topic = world.wait_for_topic(&orders.topic, "an estimate", |topic| {
@@ -102,7 +105,8 @@ fn new_rows_are_served_while_the_gap_is_open_and_backfill_resumes_after_a_crash(
 fn only_a_partition_that_has_caught_up_jumps_and_only_over_old_unread_records() {
     let mut world = World::new(Backend::Sqlite);
     world.set_jump(&["enable=true", "timeThresholdSeconds=600", "cooldownSeconds=0"]);
-    let (mut orders, mut writer) = (world.orders("orders", 1), world.kafka().writer());
+    let mut orders = world.orders("orders", 1);
+    let mut writer = world.kafka().writer();
     let hour_ago = Some(now_ms() - 3_600_000);
     // A snapshot, nothing, a young backlog, and a wholly old one.
     for (changes, timestamp_ms, jumps) in
@@ -166,7 +170,9 @@ fn the_cap_on_backfills_refuses_and_inherited_gaps_wait_their_turn() {
     for table in [&carts, &orders] {
         release(&world, table);
     }
-    [&orders, &carts].into_iter().for_each(|table| world.wait_until_mirrored(table));
+    for table in [&orders, &carts] {
+        world.wait_until_mirrored(table);
+    }
 }
 
 #[test]

@@ -53,7 +53,8 @@ fn world(backend: Backend) -> World {
 fn active_lag_is_the_records_and_idle_lag_is_the_buffer_while_silence_grows() {
     let mut world = world(Backend::Sqlite);
     world.set("index.lag.timestamp.buffer.ms=2000");
-    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     let freshet = world.start();
     freshet.wait_for_log("claimed");
     wait_until("an active topic's lag to fall below the buffer", || {
@@ -95,7 +96,8 @@ fn with_nothing_to_reach_lag_counts_from_the_start_and_a_dead_collector_is_harml
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_hung_write_and_a_stopped_topic_keep_reporting_and_a_restart_remembers() {
     let world = world(Backend::Postgres);
-    let (mut orders, writer) = (world.orders("orders", 2), world.kafka().writer());
+    let mut orders = world.orders("orders", 2);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..10);
     let freshet = world.start();
     world.wait_until_mirrored(&orders);
@@ -124,7 +126,8 @@ fn a_fetch_that_never_returns_a_record_does_not_look_idle() {
     let server = Private::kafka();
     let mut world = World::on(Some(&server.address()), None);
     world.set("index.lag.sample.interval.ms=100");
-    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..5);
     world.catch_up();
     orders.insert(&writer, 5..10);
@@ -141,13 +144,15 @@ fn a_fetch_that_never_returns_a_record_does_not_look_idle() {
 fn an_open_transaction_and_records_from_the_future_do_not_flatter() {
     for backend in Backend::BOTH {
         let world = world(backend);
-        let (mut orders, mut writer) = (world.orders("orders", 1), world.kafka().transactional_writer());
+        let mut orders = world.orders("orders", 1);
+        let mut writer = world.kafka().transactional_writer();
         let mut plain = world.kafka().writer();
         plain.timestamp_ms = Some(now_ms() + 1_800_000);
         orders.insert(&plain, 0..5);
         writer.timestamp_ms = None;
         orders.insert(&writer, 5..10);
-        let (stuck_ms, freshet) = (now_ms(), world.start());
+        let stuck_ms = now_ms();
+        let freshet = world.start();
         freshet.wait_for_metric("freshet_partition_held_offsets", &[], |held| held == 5.0);
         assert_rises_from(&freshet, now_ms().max(stuck_ms));
         world.wait_for_topic(&orders.topic, "the transaction to show", |topic| {
@@ -169,7 +174,8 @@ fn backfill_and_parent_replay_hold_completeness_and_leave_index_lag_alone() {
     let (mut world, mut orders, writer) = caught_up(Backend::Sqlite, &[CRAWL]);
     world.set("index.lag.sample.interval.ms=100");
     orders.churn(&writer, 2000, 100);
-    let (produced_ms, freshet) = (now_ms(), world.start());
+    let produced_ms = now_ms();
+    let freshet = world.start();
     freshet.wait_for_metric("freshet_partition_gap_offsets", &[], |offsets| offsets > 1000.0);
     world.kafka().grow_topic(&orders.topic, 3);
     freshet.wait_for_metric("freshet_parent_replay", &[], |replaying| replaying == 1.0);

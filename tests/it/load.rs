@@ -50,7 +50,7 @@ fn try_load(world: &World, key: &str, lines: &[String]) -> Result<(), String> {
 }
 
 fn load(world: &World, rows: &[Value]) {
-    try_load(world, "id", &Vec::from_iter(rows.iter().map(|row| change("c", "t", row.clone())))).unwrap();
+    try_load(world, "id", &rows.iter().map(|row| change("c", "t", row.clone())).collect::<Vec<_>>()).unwrap();
 }
 
 fn later_loads_win_and_a_composite_key_is_kept(mut world: World) {
@@ -88,9 +88,12 @@ fn awkward_names_work_and_never_collide(world: World) {
     try_load(&world, "id", &[change("c", "Order \"s\"", row), change("c", "order \"s\"", json!({"id": 10}))])
         .unwrap();
     let row = world.db.rows(r#"SELECT * FROM "Order ""s""" "#).remove(0);
-    let mut values = Vec::from_iter(row.split('|').filter_map(|value| value.parse::<i32>().ok()));
+    let mut values: Vec<_> = row.split('|').filter_map(|value| value.parse::<i32>().ok()).collect();
     values.sort_unstable();
-    assert_eq!((values, world.status()["tables"].as_array().unwrap().len()), (Vec::from_iter(1..=9), 2));
+    assert_eq!(
+        (values, world.status()["tables"].as_array().unwrap().len()),
+        ((1..=9).collect::<Vec<_>>(), 2)
+    );
 }
 
 fn a_nul_never_merges_two_keys(world: World) {
@@ -302,8 +305,8 @@ fn long_names_of_tables_and_indexes_stay_apart(mut world: World) {
         ],
     }
     .map(|catalog| world.db.rows(&format!("SELECT {catalog} LIKE 'xx%'")));
-    let mut rows =
-        Vec::from_iter(tables.iter().flat_map(|table| world.db.rows(&format!("SELECT id FROM {table}"))));
+    let mut rows: Vec<_> =
+        tables.iter().flat_map(|table| world.db.rows(&format!("SELECT id FROM {table}"))).collect();
     rows.sort();
     assert_eq!((rows, indexes.len()), (names.to_vec(), 4));
 }
@@ -318,9 +321,9 @@ fn adopted_rows_survive_a_rebuild_once_they_have_a_baseline(mut world: World) {
     let is_sqlite = world.db.url.starts_with("sqlite");
     let types = if is_sqlite { "total TEXT, day TEXT" } else { "total numeric, day date" };
     world.db.run(&format!("CREATE TABLE t (id bigint PRIMARY KEY, large text, is_gift boolean, {types})"));
-    (1..=4).for_each(|id| {
-        world.db.run(&format!("INSERT INTO t VALUES ({id}, 'old {id}', true, '1.10', '2024-02-29')"))
-    });
+    for id in 1..=4 {
+        world.db.run(&format!("INSERT INTO t VALUES ({id}, 'old {id}', true, '1.10', '2024-02-29')"));
+    }
     world.properties.extend(
         [
             "segment.store=store",
@@ -369,6 +372,6 @@ fn deletes_and_inserts_that_alternate_fold_into_one_write() {
         ));
     }
     let rewrite = (0..1000).flat_map(|n| ["d", "c"].map(|op| change(op, "t", json!({"id": 1, "n": n}))));
-    try_load(&world, "id", &Vec::from_iter(rewrite)).unwrap();
+    try_load(&world, "id", &rewrite.collect::<Vec<_>>()).unwrap();
     assert_eq!(world.db.rows("SELECT kind, n FROM writes, t"), ["INSERT|999"]);
 }

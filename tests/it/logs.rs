@@ -18,7 +18,8 @@ fn changes_that_are_sent_again_win_by_their_offsets_even_from_across_a_gap() {
         orders.churn(&writer, 1000, 300);
         let _freshet = world.start();
         world.wait_for_topic(&orders.topic, "the jump", |topic| gaps(topic) == 1);
-        (orders.seq, writer.timestamp_ms) = (orders.seq - 500, Some(now_ms() - 60_000));
+        orders.seq -= 500;
+        writer.timestamp_ms = Some(now_ms() - 60_000);
         orders.churn(&writer, 90, 300);
         world.wait_for_topic(&orders.topic, "the head", |topic| topic["partitions"][0]["head"] == 1140);
         release(&world, &orders);
@@ -57,7 +58,8 @@ fn the_holes_of_a_compacted_topic_are_no_loss_to_a_backfill_or_a_head() {
 fn replaced_values_are_counted() {
     let mut world = World::new(Backend::Postgres);
     world.set("table.column.day.type=date");
-    let (orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     let change =
         json!({"after": {"id": 1, "text": "a\0", "day": "0000-00-00"}, "source": {"table": "t"}, "op": "c"});
     writer.send(&orders.topic, r#"{"id":1}"#, Some(change.to_string().as_bytes()));
@@ -72,7 +74,8 @@ fn replaced_values_are_counted() {
 #[ignore = "needs Kafka and PostgreSQL"]
 fn commits_that_a_failover_takes_back_are_made_again_though_the_topic_is_idle() {
     let world = World::new(Backend::Postgres);
-    let (mut orders, writer) = (world.orders("orders", 2), world.kafka().writer());
+    let mut orders = world.orders("orders", 2);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..100);
     let _freshet = world.start();
     world.wait_until_mirrored(&orders);
@@ -92,7 +95,8 @@ fn commits_that_a_failover_takes_back_are_made_again_though_the_topic_is_idle() 
 #[test]
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_controller_passes_over_a_server_that_takes_no_writes() {
-    let (first, second) = (Private::postgres(), env("FRESHET_TEST_POSTGRES"));
+    let first = Private::postgres();
+    let second = env("FRESHET_TEST_POSTGRES");
     let mut world = World::new(Backend::Postgres);
     let standby = crate::support::db::Db::at(&first.address());
     standby.run(&format!("CREATE DATABASE {}", world.name));
@@ -111,7 +115,8 @@ fn several_readers_and_connections_fill_one_table_and_its_archive() {
     let mut world = World::new(Backend::Postgres);
     let properties = ["decode.threads=3", "segment.store=store", "errors.tolerance=all"];
     world.properties.extend(properties.map(String::from));
-    let (mut orders, writer) = (world.orders("orders", 5), world.kafka().writer());
+    let mut orders = world.orders("orders", 5);
+    let writer = world.kafka().writer();
     world.db.run("CREATE TABLE orders (id bigint PRIMARY KEY, seq bigint CHECK (seq <> 40001))");
     orders.churn(&writer, 40_000, 20_000);
     orders.insert(&writer, 20_000..20_001);
@@ -152,9 +157,11 @@ fn verify_does_not_miss_a_row_whose_delete_moved_to_another_partition_and_expire
 #[ignore = "needs Kafka"]
 fn verify_expects_no_value_to_follow_a_key_change_whose_delete_was_lost() {
     let world = World::new(Backend::Sqlite);
-    let (topic, writer) = (world.orders("orders", 2).topic, world.kafka().writer());
+    let topic = world.orders("orders", 2).topic;
+    let writer = world.kafka().writer();
     let send = |partition: i32, id: i64, body: &str, headers: OwnedHeaders| {
-        let (key, row) = (format!(r#"{{"id":{id}}}"#), format!(r#"{{"id":{id},"body":"{body}"}}"#));
+        let key = format!(r#"{{"id":{id}}}"#);
+        let row = format!(r#"{{"id":{id},"body":"{body}"}}"#);
         let value = format!(r#"{{"op":"c","after":{row},"source":{{"table":"orders"}}}}"#);
         let record = BaseRecord::to(&topic).partition(partition).key(&key).payload(&value).headers(headers);
         writer.producer.send(record).map_err(|(error, _)| error).unwrap();

@@ -9,14 +9,16 @@ use crate::support::{World, now_ms, partitions, wait_until};
 fn a_stuck_lane_holds_the_others_until_it_is_stale_but_not_one_with_a_truncate() {
     let server = Private::kafka();
     let mut world = World::on(Some(&server.address()), None);
-    let (mut orders, mut writer) = (world.orders("orders", 4), world.kafka().writer());
+    let mut orders = world.orders("orders", 4);
+    let mut writer = world.kafka().writer();
     let began_ms = now_ms() - 3_600_000;
     let truncate = br#"{"op":"t","source":{"name":"shop","db":"shop","schema":"public","table":"orders"}}"#;
     // Partition 0 is stuck and 3 is idle. The others have a hundred changes each, and then some much later.
     for (partition, later_ms, ids) in
         [(0, 0, 0..1), (1, 1, 100..200), (2, 1, 200..300), (1, 3_000_000, 300..400), (2, 3_000_000, 400..500)]
     {
-        (writer.partition, writer.timestamp_ms) = (Some(partition), Some(began_ms + later_ms));
+        writer.partition = Some(partition);
+        writer.timestamp_ms = Some(began_ms + later_ms);
         if ids.start == 200 {
             writer.send(&orders.topic, "", Some(truncate));
         }
@@ -29,7 +31,7 @@ fn a_stuck_lane_holds_the_others_until_it_is_stale_but_not_one_with_a_truncate()
     );
     let freshet = world.start();
     let heads = |topic: &serde_json::Value| {
-        Vec::from_iter(partitions(topic).iter().map(|partition| partition["head"].as_i64().unwrap()))
+        partitions(topic).iter().map(|partition| partition["head"].as_i64().unwrap()).collect::<Vec<_>>()
     };
     world
         .wait_for_topic(&orders.topic, "the truncate's own window", |topic| heads(topic).get(2) > Some(&101));
@@ -50,14 +52,15 @@ fn a_stuck_lane_holds_the_others_until_it_is_stale_but_not_one_with_a_truncate()
 fn a_locked_table_keeps_to_its_share_beside_a_healthy_topic() {
     let mut world = World::new(Backend::Postgres);
     world.set("memory.limit=16MiB");
-    let ([mut locked, mut healthy], writer) =
-        (["locked", "healthy"].map(|table| world.orders(table, 2)), world.kafka().writer());
+    let [mut locked, mut healthy] = ["locked", "healthy"].map(|table| world.orders(table, 2));
+    let writer = world.kafka().writer();
     locked.insert(&writer, 0..1);
     world.catch_up();
     let locker = Db::at(&world.db.url);
     locker.run("BEGIN; LOCK locked");
     locked.insert(&writer, 0..100_000);
-    let (freshet, label) = (world.start(), format!("\"{}\"", locked.topic));
+    let freshet = world.start();
+    let label = format!("\"{}\"", locked.topic);
     freshet.wait_for_metric("freshet_scan_usage", &[&label, "report"], |usage| usage > 0.5);
     freshet.wait_for_metric("freshet_scan_pressure", &[&label], |score| score >= 3.0);
 
@@ -72,7 +75,9 @@ fn a_locked_table_keeps_to_its_share_beside_a_healthy_topic() {
 
     assert!(!freshet.log().contains("revoked") && freshet.get("/status").1.contains("tablet_limit_bytes"));
     locker.run("COMMIT");
-    [&locked, &healthy].into_iter().for_each(|orders| world.wait_until_mirrored(orders));
+    for orders in [&locked, &healthy] {
+        world.wait_until_mirrored(orders);
+    }
 }
 
 #[test]
@@ -98,13 +103,18 @@ fn a_message_larger_than_the_whole_budget_gets_through() {
 fn locked_topics_that_have_spent_the_budget_give_memory_up_and_lose_nothing() {
     let mut world = World::new(Backend::Postgres);
     world.properties.extend(["memory.limit=16MiB", "index.writers=12"].map(String::from));
-    let (mut all, writer) =
-        (Vec::from_iter((0..10).map(|at| world.orders(&format!("t{at}"), 1))), world.kafka().writer());
-    all.iter_mut().for_each(|orders| orders.insert(&writer, 0..1));
+    let mut all: Vec<_> = (0..10).map(|at| world.orders(&format!("t{at}"), 1)).collect();
+    let writer = world.kafka().writer();
+    for orders in all.iter_mut() {
+        orders.insert(&writer, 0..1);
+    }
     world.catch_up();
-    let (locker, freshet) = (Db::at(&world.db.url), world.start());
-    locker
-        .run(&format!("BEGIN; LOCK {}", Vec::from_iter(all.iter().map(|orders| &*orders.table)).join(", ")));
+    let locker = Db::at(&world.db.url);
+    let freshet = world.start();
+    locker.run(&format!(
+        "BEGIN; LOCK {}",
+        all.iter().map(|orders| &*orders.table).collect::<Vec<_>>().join(", ")
+    ));
     // Each fills the share that there is when it comes, and these add up to more than the budget.
     for orders in &mut all {
         orders.insert(&writer, 0..12_000);
@@ -114,5 +124,7 @@ fn locked_topics_that_have_spent_the_budget_give_memory_up_and_lose_nothing() {
     }
     freshet.wait_for_metric("freshet_memory_releases_total", &[], |releases| releases >= 1.0);
     locker.run("COMMIT");
-    all.iter().for_each(|orders| world.wait_until_mirrored(orders));
+    for orders in all.iter() {
+        world.wait_until_mirrored(orders);
+    }
 }

@@ -14,11 +14,10 @@ use crate::support::{JUMP, World, gaps, now_ms, partitions, wait_for, wait_until
 fn a_group_is_taken_over_once_it_has_stopped_and_its_table_stays_as_it_was() {
     for protocol in ["classic", "consumer"] {
         let mut world = World::new(Backend::Postgres);
-        let (mut orders, writer) = (world.orders("orders", 2).with_schema(), world.kafka().writer());
-        let (group, source) = (
-            format!("{}-old", world.name),
-            Db::at(&format!("{}&options=-csearch_path%3Dshop", world.db.url)),
-        );
+        let mut orders = world.orders("orders", 2).with_schema();
+        let writer = world.kafka().writer();
+        let group = format!("{}-old", world.name);
+        let source = Db::at(&format!("{}&options=-csearch_path%3Dshop", world.db.url));
         source.run(
             "CREATE SCHEMA shop; CREATE TABLE orders (id bigint PRIMARY KEY, seq bigint, customer_id bigint, total numeric(12, 2), mine text DEFAULT 'x');
              CREATE VIEW latest AS SELECT max(seq) FROM orders; GRANT SELECT ON orders TO PUBLIC",
@@ -84,9 +83,12 @@ fn a_group_is_taken_over_once_it_has_stopped_and_its_table_stays_as_it_was() {
 #[ignore = "needs Kafka"]
 fn a_topic_starts_at_a_time_and_a_group_without_offsets_is_refused() {
     let mut world = World::new(Backend::Sqlite);
-    let (mut orders, mut writer, now) = (world.orders("orders", 2), world.kafka().writer(), now_ms());
+    let mut orders = world.orders("orders", 2);
+    let mut writer = world.kafka().writer();
+    let now = now_ms();
     for (partition, age_ms, ids) in [(0, 9000, 0..5), (1, 9000, 5..10), (0, 1000, 10..15)] {
-        (writer.partition, writer.timestamp_ms) = (Some(partition), Some(now - age_ms));
+        writer.partition = Some(partition);
+        writer.timestamp_ms = Some(now - age_ms);
         orders.rows.clear();
         orders.insert(&writer, ids);
     }
@@ -114,7 +116,8 @@ fn check_names_each_conflict_and_changes_nothing() {
             Backend::Postgres => "CREATE TRIGGER audit BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",
         });
         let check = world.ok(&["check"]);
-        let warnings = Vec::from_iter(check.lines().filter(|line| line.starts_with("warning table orders")));
+        let warnings: Vec<_> =
+            check.lines().filter(|line| line.starts_with("warning table orders")).collect();
         let expected =
             ["on (note)", "foreign key", "trigger audit", "NOT NULL column status", "NOT NULL column mine"];
         assert!(
@@ -140,17 +143,16 @@ fn check_names_each_conflict_and_changes_nothing() {
 #[ignore = "needs Kafka and PostgreSQL"]
 fn writes_go_on_while_an_index_is_built_and_an_interrupted_build_is_made_again() {
     let mut world = World::new(Backend::Postgres);
-    let (mut orders, writer) = (world.orders("orders", 2), world.kafka().writer());
+    let mut orders = world.orders("orders", 2);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..100);
     world.catch_up();
     // A concurrent build cannot end while an older snapshot is open.
     let reader = Db::at(&world.db.url);
     reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
     world.set("table.index.late=status");
-    let (freshet, building) = (
-        world.start(),
-        "FROM pg_stat_progress_create_index WHERE datname = current_database() AND phase LIKE '%old snapshots'",
-    );
+    let freshet = world.start();
+    let building = "FROM pg_stat_progress_create_index WHERE datname = current_database() AND phase LIKE '%old snapshots'";
     wait_until("the build", || world.db.has(&format!("SELECT 1 {building}")));
     orders.churn(&writer, 100, 200);
     world.wait_until_mirrored(&orders);
@@ -169,7 +171,9 @@ fn the_highest_priority_takes_the_last_place_under_the_cap() {
     let mut world = World::new(Backend::Sqlite);
     let mut all = ["a", "b", "c"].map(|table| world.orders(table, 1));
     world.catch_up();
-    all.iter_mut().for_each(|orders| orders.insert(&world.kafka().writer(), 0..500));
+    for orders in all.iter_mut() {
+        orders.insert(&world.kafka().writer(), 0..500);
+    }
     // More than one turn of backfill, after which the rate keeps its gap open.
     all[1].insert(&world.kafka().writer(), 0..30_000);
     world.file(
@@ -181,7 +185,9 @@ fn the_highest_priority_takes_the_last_place_under_the_cap() {
 
     let _freshet = crate::support::process::Process::spawn(world.command(&["run", "--config", "config"]));
     world.wait_for_topic(&all[1].topic, "its jump", |topic| gaps(topic) == 1);
-    [&all[0], &all[2]].into_iter().for_each(|orders| world.wait_until_mirrored(orders));
+    for orders in [&all[0], &all[2]] {
+        world.wait_until_mirrored(orders);
+    }
 }
 
 #[test]
@@ -189,7 +195,8 @@ fn the_highest_priority_takes_the_last_place_under_the_cap() {
 fn acknowledging_a_loss_clears_its_alert_until_the_next_one() {
     let mut world = World::new(Backend::Sqlite);
     world.set("segment.store=store");
-    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..1);
     world.catch_up();
     for (end, acknowledged) in [(11, json!([[1, 11]])), (21, json!([[1, 21]]))] {
@@ -235,7 +242,8 @@ fn columns_that_another_sink_made_without_quotes_are_used() {
 #[ignore = "needs Kafka"]
 fn check_fails_for_a_record_that_would_stop_a_new_topic() {
     let world = World::new(Backend::Sqlite);
-    let (topic, writer) = (world.orders("orders", 1).topic, world.kafka().writer());
+    let topic = world.orders("orders", 1).topic;
+    let writer = world.kafka().writer();
     writer.send(&topic, "", Some(br#"{"id":1}"#));
     writer.flush();
     let check = world.freshet(&["check"]);

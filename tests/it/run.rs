@@ -15,11 +15,14 @@ fn topics_become_tables_and_a_restart_goes_on_from_the_ledger() {
     for backend in Backend::BOTH {
         let mut world = World::new(backend);
         world.set("realtime.segment.flush.threshold.rows=100");
-        let (mut orders, mut carts) = (world.orders("orders", 1).with_schema(), world.orders("carts", 3));
+        let mut orders = world.orders("orders", 1).with_schema();
+        let mut carts = world.orders("carts", 3);
         let mut lines = Orders::new(&carts.topic, "lines");
         let writer = world.kafka().writer();
         orders.insert(&writer, 0..250);
-        [&mut carts, &mut lines].into_iter().for_each(|table| table.churn(&writer, 500, 100));
+        for table in [&mut carts, &mut lines] {
+            table.churn(&writer, 500, 100);
+        }
         world.catch_up();
         let topic = world.topic(&orders.topic);
         // Segments end where chunks do, so their number varies. With no store they merge.
@@ -30,7 +33,7 @@ fn topics_become_tables_and_a_restart_goes_on_from_the_ledger() {
             }
             Backend::Postgres => format!("SELECT records FROM _freshet_segments WHERE log = {only_partition}"),
         });
-        let sizes = Vec::from_iter(sizes.iter().map(|records| records.parse::<u32>().unwrap()));
+        let sizes: Vec<_> = sizes.iter().map(|records| records.parse::<u32>().unwrap()).collect();
         assert!(topic["segments"] == sizes.len() && sizes.iter().sum::<u32>() == 250, "{sizes:?}");
         assert!(
             sizes.iter().all(|&records| if backend == Backend::Sqlite {
@@ -63,7 +66,8 @@ fn topics_become_tables_and_a_restart_goes_on_from_the_ledger() {
 fn a_new_topic_can_start_at_the_end_and_sigterm_seals_its_segment() {
     let mut world = World::new(Backend::Sqlite);
     world.set("stream.kafka.start.from=latest");
-    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..10);
     let freshet = world.start();
     freshet.wait_for_log("claimed");
@@ -82,8 +86,9 @@ fn a_new_topic_can_start_at_the_end_and_sigterm_seals_its_segment() {
 fn a_bad_record_or_a_refused_row_stops_only_its_topic_and_just_before_itself() {
     for backend in Backend::BOTH {
         let world = World::new(backend);
-        let (mut garbled, mut refused, mut healthy) =
-            (world.orders("garbled", 1), world.orders("refused", 1), world.orders("healthy", 1));
+        let mut garbled = world.orders("garbled", 1);
+        let mut refused = world.orders("refused", 1);
+        let mut healthy = world.orders("healthy", 1);
         world.db.run("CREATE TABLE refused (id bigint PRIMARY KEY CHECK (id <> 3210))");
         let writer = world.kafka().writer();
         garbled.insert(&writer, 0..7);
@@ -117,7 +122,8 @@ fn aborted_records_are_not_applied_and_markers_do_not_stall_a_lane() {
     for backend in Backend::BOTH {
         let mut world = World::new(backend);
         world.set_jump(&["enable=true", "offsetThreshold=50"]);
-        let (mut orders, writer) = (world.orders("orders", 1), world.kafka().transactional_writer());
+        let mut orders = world.orders("orders", 1);
+        let writer = world.kafka().transactional_writer();
         for round in 0..2 {
             orders.insert(&writer, round * 100..round * 100 + 100);
             writer.producer.commit_transaction(TIMEOUT).unwrap();
@@ -145,7 +151,8 @@ fn aborted_records_are_not_applied_and_markers_do_not_stall_a_lane() {
 fn a_batch_that_is_damaged_on_the_broker_is_not_taken_for_a_hole() {
     let kafka = Private::kafka();
     let world = World::on(Some(&kafka.address()), None);
-    let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
     orders.insert(&writer, 0..10);
     orders.insert(&writer, 10..11);
     kafka.damage(&orders.topic);
@@ -160,7 +167,8 @@ fn a_batch_that_is_damaged_on_the_broker_is_not_taken_for_a_hole() {
 fn a_broker_crash_is_waited_out_while_lag_rises() {
     let kafka = Private::kafka();
     let world = World::on(Some(&kafka.address()), None);
-    let (mut orders, writer) = (world.orders("orders", 2), world.kafka().writer());
+    let mut orders = world.orders("orders", 2);
+    let writer = world.kafka().writer();
     orders.churn(&writer, 500, 200);
     let freshet = world.start();
     world.wait_until_mirrored(&orders);
@@ -179,7 +187,8 @@ fn a_database_crash_is_waited_out_in_the_group_while_lag_rises() {
     let postgres = Private::postgres();
     let mut world = World::on(Some(&env("FRESHET_TEST_BROKERS")), Some(postgres.address()));
     world.set("errors.tolerance=all");
-    let (mut orders, writer) = (world.orders("orders", 2), world.kafka().writer());
+    let mut orders = world.orders("orders", 2);
+    let writer = world.kafka().writer();
     orders.churn(&writer, 5000, 2000);
     let freshet = world.start();
     wait_until("the first rows", || world.db.has("SELECT 1 FROM orders"));

@@ -9,7 +9,8 @@ use crate::support::services::Private;
 #[ignore = "needs Kafka"]
 fn kafka_is_read_over_tls_and_with_each_sasl_mechanism() {
     let server = Private::secure_kafka();
-    let (plain, pem) = (server.address(), |name| server.pem(name));
+    let plain = server.address();
+    let pem = |name| server.pem(name);
     let port: u16 = plain.rsplit(':').next().unwrap().parse().unwrap();
     let sasl = |mechanism| {
         [
@@ -29,7 +30,8 @@ fn kafka_is_read_over_tls_and_with_each_sasl_mechanism() {
         [(2, mutual), (3, sasl("PLAIN")), (3, sasl("SCRAM-SHA-256")), (3, sasl("SCRAM-SHA-512"))]
     {
         let mut world = World::on(Some(&plain), None);
-        let (mut orders, writer) = (world.orders("orders", 1), world.kafka().writer());
+        let mut orders = world.orders("orders", 1);
+        let writer = world.kafka().writer();
         writer.send(&orders.topic, "", Some(b"for the dead-letter producer"));
         orders.insert(&writer, 0..10);
         world.set(format!("stream.kafka.broker.list=127.0.0.1:{}", port + above));
@@ -70,12 +72,15 @@ fn all_four_codecs_are_read() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn postgres_is_verified_as_sslmode_says() {
-    let (server, stranger) = (Private::secure_postgres(), Private::secure_postgres());
+    let server = Private::secure_postgres();
+    let stranger = Private::secure_postgres();
     let admin = Db::at(&server.address());
     admin.run("CREATE USER by_password SUPERUSER PASSWORD 'pass-word'; CREATE USER by_certificate SUPERUSER");
-    let (world, port) = (World::without_kafka(Backend::Sqlite), admin.parts().1);
+    let world = World::without_kafka(Backend::Sqlite);
+    let port = admin.parts().1;
     let dump = world.file("dump", r#"{"op":"c","after":{"id":1},"source":{"table":"t"}}"#);
-    let (ca, by_password) = (server.pem("ca"), "by_password:pass-word@127.0.0.1");
+    let ca = server.pem("ca");
+    let by_password = "by_password:pass-word@127.0.0.1";
     for (authority, query, refusal) in [
         (by_password, format!("sslmode=verify-full&sslrootcert={ca}"), ""),
         (by_password, "sslmode=require".into(), ""),

@@ -80,7 +80,7 @@ fn insert(source: &Db, first_id: usize) {
         source.run(&format!(
             "INSERT INTO types VALUES ({}, {})",
             first_id + row,
-            Vec::from_iter(values).join(", ")
+            values.collect::<Vec<_>>().join(", ")
         ));
     }
 }
@@ -117,7 +117,7 @@ fn sql_finds_no_difference_from_the_source() {
     let server = Private::postgres();
     let world = World::on(Some(&env("FRESHET_TEST_BROKERS")), Some(server.address()));
     let source = Db::create(Some(server.address()), "source", world.dir.path());
-    let columns = String::from_iter(TYPES.iter().enumerate().map(|(at, (ty, _))| format!(", c{at} {ty}")));
+    let columns: String = TYPES.iter().enumerate().map(|(at, (ty, _))| format!(", c{at} {ty}")).collect();
     source.run(&format!("CREATE TYPE mood AS ENUM ('it''s fine'); CREATE TABLE types (id int PRIMARY KEY{columns}, grows int, goes int)"));
     insert(&source, 0);
 
@@ -133,7 +133,9 @@ fn sql_finds_no_difference_from_the_source() {
     });
     let _connect = connect::start(&world, &connectors);
     let _freshet = crate::support::process::Process::spawn(world.command(&["run", "--config", "config"]));
-    ["whole", "flat"].iter().for_each(|kind| compare(&source, &world.db, kind));
+    for kind in ["whole", "flat"] {
+        compare(&source, &world.db, kind);
+    }
 
     insert(&source, 10);
     source.run("UPDATE types SET grows = id, goes = id; DELETE FROM types WHERE id = 4");

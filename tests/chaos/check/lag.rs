@@ -1,11 +1,11 @@
-//! Lag is never flattering, and never silent.
+//! Reported lag is never below the true lag, and no partition's lag goes unreported for long.
 
 use std::collections::BTreeMap;
 
 use super::{History, Verdict};
 use crate::observe::SAMPLE_INTERVAL_MS;
 
-/// A frozen owner reports nothing, and the others speak for it only once its presence has lapsed.
+/// A frozen owner reports nothing, and the others report its partitions only once they take it for dead.
 const MAX_SILENCE_MS: i64 = 30_000;
 
 pub fn check(history: &History, verdict: &mut Verdict) {
@@ -40,7 +40,8 @@ pub fn check(history: &History, verdict: &mut Verdict) {
             }
         }
     }
-    let (mut longest, ended_ms) = (0, history.scrapes.iter().map(|scrape| scrape.asked_ms).max().unwrap());
+    let mut longest = 0;
+    let ended_ms = history.scrapes.iter().map(|scrape| scrape.asked_ms).max().unwrap();
     for (partition, changes) in &history.log {
         let mut times = heard_ms.remove(partition).unwrap_or_default();
         times.extend(

@@ -1,4 +1,4 @@
-//! Holds what was observed to the five promises. It knows the log, the ledger's JSON and the files' columns,
+//! Checks what was observed against the five promises. It knows the log, the ledger's JSON and the files' columns,
 //! and nothing of how Freshet works.
 
 mod archive;
@@ -37,7 +37,9 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn require(&mut self, holds: bool, violation: impl FnOnce() -> String) {
-        self.violations.extend((!holds).then(violation));
+        if !holds {
+            self.violations.push(violation());
+        }
     }
 
     pub fn count(&mut self, name: &'static str, count: u64) {

@@ -1,4 +1,4 @@
-//! No step back, in every reading, and convergence in the last.
+//! No row goes back to an older change in any reading, and at the end the table equals the log.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -23,7 +23,7 @@ impl Key {
         match self.row {
             None if self.floor == 0 => Some(0),
             None => newer.find(|change| change.is_delete).map(|change| change.seq),
-            Some(seq) => newer.any(|change| change.seq == seq && !change.is_delete).then_some(seq),
+            Some(seq) => newer.find(|change| change.seq == seq && !change.is_delete).map(|change| change.seq),
         }
     }
 }
@@ -32,19 +32,24 @@ impl Key {
 type Truncated = HashMap<i64, Vec<i64>>;
 
 pub fn check(history: &History, verdict: &mut Verdict) {
-    let mut all = Vec::from_iter(history.log.values().flatten().copied());
+    let mut all: Vec<_> = history.log.values().flatten().copied().collect();
     all.sort_by_key(|change| change.seq);
-    let (mut keys, mut truncated) = (HashMap::<i64, Key>::new(), Truncated::new());
+    let mut keys = HashMap::<i64, Key>::new();
+    let mut truncated = Truncated::new();
     // A delete that Kafka lost leaves its row for the next truncate.
     let may_exist =
         |key: &Key| key.changes.last().is_some_and(|last| !last.is_delete || history.is_lost(last));
     for change in all {
-        let ids = change.id.map_or_else(
-            || keys.iter().filter(|(_, key)| may_exist(key)).map(|(id, _)| *id).collect(),
-            |id| vec![id],
-        );
-        ids.iter().for_each(|id| keys.entry(*id).or_default().changes.push(change));
-        truncated.extend(change.id.is_none().then_some((change.seq, ids)));
+        let ids = match change.id {
+            Some(id) => vec![id],
+            None => keys.iter().filter(|(_, key)| may_exist(key)).map(|(id, _)| *id).collect(),
+        };
+        for id in ids.iter() {
+            keys.entry(*id).or_default().changes.push(change);
+        }
+        if change.id.is_none() {
+            truncated.insert(change.seq, ids);
+        }
         verdict.count("key changes", change.old_id.is_some().into());
     }
     verdict.count("truncates", truncated.len() as u64);
@@ -59,8 +64,8 @@ fn check_readings(
     verdict: &mut Verdict,
 ) {
     // For each partition, the changes that the head has yet to pass, and those that it has left in gaps.
-    let mut waiting =
-        BTreeMap::from_iter(history.log.iter().map(|(at, changes)| (*at, (&changes[..], Vec::new()))));
+    let mut waiting: BTreeMap<_, _> =
+        history.log.iter().map(|(at, changes)| (*at, (&changes[..], Vec::new()))).collect();
     for reading in &history.readings {
         let mut touched = Vec::new();
         for (partition, ledger) in &reading.ledgers {
@@ -84,7 +89,8 @@ fn check_readings(
         touched.dedup();
         for id in touched {
             let key = keys.entry(id).or_default();
-            let (explanation, Key { row, floor, .. }) = (key.explanation(), &*key);
+            let explanation = key.explanation();
+            let Key { row, floor, .. } = &*key;
             verdict.require(explanation.is_some(), || {
                 format!("step back: at {} row {id} was {row:?}, after change {floor}", reading.asked_ms)
             });
@@ -94,16 +100,17 @@ fn check_readings(
     verdict.count("readings", history.readings.len() as u64);
 }
 
-/// A key with a change in a lost range is the stated exception. The readings have held it to the rest.
+/// A key with a change in a lost range is exempt, as the promises say. The readings still show that it
+/// never went back.
 fn check_table(history: &History, keys: &HashMap<i64, Key>, verdict: &mut Verdict) {
-    let mut table = HashMap::<i64, &str>::from_iter(
-        history
-            .table
-            .iter()
-            .map(|row| row.split_once('|').map(|(id, rest)| (id.parse().unwrap(), rest)).unwrap()),
-    );
+    let mut table: HashMap<i64, &str> = history
+        .table
+        .iter()
+        .map(|row| row.split_once('|').map(|(id, rest)| (id.parse().unwrap(), rest)).unwrap())
+        .collect();
     for (id, key) in keys {
-        let (found, old) = (table.remove(id), key.changes.first().and_then(|first| keys.get(&first.old_id?)));
+        let found = table.remove(id);
+        let old = key.changes.first().and_then(|first| keys.get(&first.old_id?));
         if [key].into_iter().chain(old).flat_map(|key| &key.changes).any(|change| history.is_lost(change)) {
             verdict.count("keys with a lost change", 1);
             continue;

@@ -60,7 +60,8 @@ struct Mysql {
 
 impl Mysql {
     fn start(world: &World) -> Self {
-        let (port, dir) = (free_port().to_string(), world.dir.path().display());
+        let port = free_port().to_string();
+        let dir = world.dir.path().display();
         let server = |more: &[&str]| {
             let mut command = program("mysqld");
             command.args(["--no-defaults", "--user=root", &format!("--datadir={dir}/mysql")]).args(more);
@@ -92,9 +93,9 @@ impl Mysql {
             sql,
         ];
         let output = program("mysql").args(flags).output().unwrap();
-        let rows =
-            Vec::from_iter(String::from_utf8_lossy(&output.stdout).lines().map(|row| row.replace('\t', "|")));
-        output.status.success().then_some(rows).ok_or_else(|| String::from_utf8_lossy(&output.stderr).into())
+        let rows: Vec<_> =
+            String::from_utf8_lossy(&output.stdout).lines().map(|row| row.replace('\t', "|")).collect();
+        if output.status.success() { Ok(rows) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
     }
 
     fn rows(&self, sql: &str) -> Vec<String> {
@@ -103,9 +104,10 @@ impl Mysql {
 
     fn insert(&self, first_id: usize) {
         for row in 0..3 {
-            let values = String::from_iter(
-                TYPES.iter().map(|(_, values, _)| format!(", {}", values.get(row).unwrap_or(&"NULL"))),
-            );
+            let values: String = TYPES
+                .iter()
+                .map(|(_, values, _)| format!(", {}", values.get(row).unwrap_or(&"NULL")))
+                .collect();
             self.rows(&format!("INSERT INTO types VALUES ({}{values}, 1, 1)", first_id + row));
         }
     }
@@ -125,7 +127,7 @@ impl Mysql {
 fn sql_finds_no_difference_from_the_source() {
     let world = World::new(Backend::Postgres);
     let mysql = Mysql::start(&world);
-    let columns = String::from_iter(TYPES.iter().enumerate().map(|(at, (ty, ..))| format!(", c{at} {ty}")));
+    let columns: String = TYPES.iter().enumerate().map(|(at, (ty, ..))| format!(", c{at} {ty}")).collect();
     mysql.rows(&format!("CREATE TABLE types (id int PRIMARY KEY{columns}, grows int, goes int)"));
     mysql.insert(0);
     let connector = connect::source(&world.name, "mysql.MySqlConnector")
@@ -135,7 +137,8 @@ fn sql_finds_no_difference_from_the_source() {
              schema.history.internal=io.debezium.relational.history.MemorySchemaHistory",
             mysql.port
         );
-    let (_connect, _freshet) = (connect::start(&world, &[connector]), world.start());
+    let _connect = connect::start(&world, &[connector]);
+    let _freshet = world.start();
     mysql.compare(&world);
 
     mysql.insert(10);

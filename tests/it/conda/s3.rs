@@ -32,8 +32,8 @@ fn the_archive_survives_crashes_and_rebuilds_the_source() {
         .arg("-dir=.")
         .arg(format!("-s3.config={}", world.file("s3.json", IDENTITY).display()));
     let _server = Process::spawn(weed);
-    let (http, bucket) =
-        (reqwest::blocking::Client::new(), format!("http://127.0.0.1:{filer}/buckets/archive/"));
+    let http = reqwest::blocking::Client::new();
+    let bucket = format!("http://127.0.0.1:{filer}/buckets/archive/");
     wait_until("the bucket", || http.post(&bucket).send().is_ok_and(|reply| reply.status().is_success()));
 
     world.set("segment.store=s3://archive/some/prefix");
@@ -67,10 +67,10 @@ fn the_archive_survives_crashes_and_rebuilds_the_source() {
     let row = |id| {
         format!(
             "{{\"id\":{id},\"noise\":\"{}\"}}\n",
-            String::from_iter((0..1 << 20).map(|_| fastrand::alphanumeric()))
+            (0..1 << 20).map(|_| fastrand::alphanumeric()).collect::<String>()
         )
     };
-    let dump = world.file("dump", &String::from_iter((0..16).map(row)));
+    let dump = world.file("dump", &(0..16).map(row).collect::<String>());
     world.ok(&["load", dump.to_str().unwrap(), "-X", "table.key=id", "-X", "table.name=large"]);
     assert!(world.freshet(&["verify"]).stdout.contains("large: 16 rows equal, 0 not\n"));
 }
