@@ -1,3 +1,5 @@
+//! The `freshet` binary. It sets up the allocators, and leaves the rest to the library.
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -8,10 +10,12 @@ fn main() -> std::process::ExitCode {
     freshet::main()
 }
 
-/// `memory.limit` counts what is in use. Left to themselves both allocators, Rust's and the C library's,
-/// keep large blocks after they are freed, and with large messages that came to several times the limit.
+/// Makes both allocators return freed memory to the system: mimalloc serves Rust, and the C library serves
+/// librdkafka and SQLite. By default they keep large blocks, and with large messages the process then grows
+/// to several times `memory.limit`, which counts only what is in use.
 #[expect(unsafe_code)]
 fn return_freed_memory() {
+    /// mimalloc's `mi_option_purge_delay`, for which the bindings have no name.
     const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
     // SAFETY: these only set options, and no other thread has started.
     unsafe {
@@ -20,15 +24,16 @@ fn return_freed_memory() {
         {
             libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
             libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-            // Each arena keeps that much, and in time every one of them does. The default is eight for each core.
+            // Each arena may keep that much free memory, and by default there are eight arenas for each core.
             let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
             libc::mallopt(libc::M_ARENA_MAX, cores.clamp(2, 4) as i32);
         }
     }
 }
 
-/// By itself the C library shrinks an arena only from its top, so one small block can keep it as
-/// large as the largest burst that it ever saw. Without the thread, which may be refused, that is all that happens.
+/// Starts a thread that returns the C library's free pages. By itself the library shrinks an arena only from
+/// its top, so one small block can keep it as large as its largest burst. If the thread cannot be started,
+/// the process only uses more memory, so that is not an error.
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code)]
 fn keep_trimming() {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
 
 use super::args::RebuildArgs;
-use super::{printable, say};
+use super::output::{printable, say};
 use crate::archive::{self, Archive, Compaction, Difference, Rebuild};
 use crate::config::{Config, IndexUrl};
 use crate::index::Index;
@@ -15,9 +16,9 @@ pub fn compact(config: &Arc<Config>, topic: Option<&str>, start_over: bool) -> R
     let mut index = Index::new(&config.settings.index_url, None);
     let archive = Archive::open(config, &mut index)?;
     if start_over {
-        return archive
-            .start_over(&mut index)
-            .map(|()| say("the archive is empty; controllers archive again what Kafka still has"));
+        archive.start_over(&mut index)?;
+        say("the archive is empty; controllers archive again what Kafka still has");
+        return Ok(());
     }
     archive.attach(&mut index, "")?;
     let Compaction { merged, dropped_changes, swept_files } = archive.compact(&mut index, topic, true)?;
@@ -32,7 +33,9 @@ pub fn baseline(config: &Arc<Config>, topic: Option<&str>) -> Result<()> {
     let archive = Archive::open(config, &mut index)?;
     archive.attach(&mut index, "")?;
     let done = archive.baseline(&mut index, topic)?;
-    done.iter().for_each(|(table, rows)| say(&printable(&format!("{table}: archived {rows} rows"))));
+    for (table, rows) in &done {
+        say(&printable(&format!("{table}: archived {rows} rows")));
+    }
     if done.is_empty() {
         say("no table has adopted rows that the archive lacks");
     }
@@ -70,15 +73,18 @@ pub fn verify(config: &Arc<Config>, topic: Option<&str>, limit: u64) -> Result<(
     let mut shown = 0;
     let verdicts = archive::verify(config, topic, &mut |table, key, difference| {
         shown += 1;
+        if shown > limit {
+            return;
+        }
         let line = match difference {
-            _ if shown > limit => return,
             Difference::Missing => format!("missing    {table} ({key})"),
             Difference::Extra => format!("extra      {table} ({key})"),
             Difference::Different(columns) => {
                 let columns = columns
                     .iter()
-                    .map(|(name, expected, found)| format!("{name} is {found} and should be {expected}"));
-                format!("different  {table} ({key}): {}", Vec::from_iter(columns).join("; "))
+                    .map(|(name, expected, found)| format!("{name} is {found} and should be {expected}"))
+                    .join("; ");
+                format!("different  {table} ({key}): {columns}")
             }
         };
         say(&printable(&line));

@@ -6,6 +6,8 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 
+use crate::model::Offset;
+
 /// Keeps database tables and their secondary indexes fresh from CDC topics in Kafka.
 #[derive(Parser)]
 #[command(name = "freshet", version)]
@@ -15,6 +17,7 @@ pub struct Args {
     /// A folder with freshet.properties and topics/*.properties
     #[arg(long, global = true, value_name = "DIR")]
     pub config: Option<PathBuf>,
+    /// Every `-X`, in the order given.
     #[arg(skip)]
     pub properties: Vec<String>,
     /// The form of log lines
@@ -25,7 +28,7 @@ pub struct Args {
     pub log_level: Option<tracing::Level>,
 }
 
-/// Each is shown in its command's help, and the first few in the main help.
+/// Each is shown in its command's help, and the first `MAIN_EXAMPLES` also in the main help.
 const EXAMPLES: [&str; 25] = [
     "demo",
     "demo --brokers localhost:9092 --keep-running",
@@ -56,31 +59,34 @@ const EXAMPLES: [&str; 25] = [
 const MAIN_EXAMPLES: usize = 8;
 const EXIT_STATUS: &str = "Exit status: 0 fine, 1 failed or differs, 2 bad usage or configuration.";
 
-/// Adds examples, and `-X`. clap keeps only the innermost occurrences of a global option, which would drop
-/// a `-X` before the command in silence. So each command gets a `-X` of its own, and all are gathered.
-fn furnish(command: clap::Command, path: &str) -> clap::Command {
+/// Adds examples and the `-X` option to a command and its subcommands. `path` is the words that lead to it,
+/// each followed by a space.
+///
+/// `-X` cannot be a global option: clap keeps only the innermost occurrences of one, so a `-X` before the
+/// command would be dropped silently. Each command gets its own, and [`Args::read`] gathers them all.
+fn with_extras(command: clap::Command, path: &str) -> clap::Command {
     let option = Arg::new("X").short('X').value_name("KEY=VALUE").action(ArgAction::Append);
     let own = EXAMPLES.iter().filter(|example| format!("{example} ").starts_with(path)).take(MAIN_EXAMPLES);
-    let examples = String::from_iter(own.map(|example| format!("\n  freshet {example}")));
+    let examples: String = own.map(|example| format!("\n  freshet {example}")).collect();
     let heading = if examples.is_empty() { String::new() } else { format!("Examples:{examples}\n\n") };
     command
         .arg(option.help("Sets a property, over any file"))
         .after_help(heading + EXIT_STATUS)
         .mut_subcommands(|inner| {
             let path = format!("{path}{} ", inner.get_name());
-            furnish(inner, &path)
+            with_extras(inner, &path)
         })
 }
 
 impl Args {
     pub fn completions(shell: Shell) -> String {
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut furnish(Self::command(), ""), "freshet", &mut script);
+        clap_complete::generate(shell, &mut with_extras(Self::command(), ""), "freshet", &mut script);
         String::from_utf8_lossy(&script).into_owned()
     }
 
     pub fn read() -> Self {
-        let matches = furnish(Self::command(), "").get_matches();
+        let matches = with_extras(Self::command(), "").get_matches();
         let levels = std::iter::successors(Some(&matches), |matches| Some(matches.subcommand()?.1));
         let properties =
             levels.flat_map(|level| level.get_many::<String>("X").unwrap_or_default()).cloned().collect();
@@ -110,8 +116,8 @@ pub enum Command {
     },
     /// Keeps the tables fresh until it is stopped. Each such process is a controller
     Run {
-        /// Exit once the end offsets seen at the start are applied, no gap is open and segments are sealed. An
-        /// outage of Kafka or the index is waited out
+        /// Exit once the end offsets seen at the start are applied, no gap is open and segments are sealed. During an
+        /// outage of Kafka or the index, it waits and retries
         #[arg(long)]
         until_caught_up: bool,
     },
@@ -153,7 +159,7 @@ pub enum Command {
     Compact {
         /// Only this topic's segments
         topic: Option<String>,
-        /// Instead, give up the whole archive, as when its files are gone, and archive again what Kafka has
+        /// Instead, forget the whole archive, as when its files are gone, and archive again what Kafka has
         #[arg(long, conflicts_with = "topic")]
         start_over: bool,
     },
@@ -169,7 +175,7 @@ pub enum Command {
         #[command(subcommand)]
         command: DeadLetterCommand,
     },
-    /// Steers a topic on the running controllers
+    /// Changes a topic on the running controllers
     Topic {
         /// How long to wait for a controller to apply the command
         #[arg(long, global = true, default_value = "30s", value_parser = timeout)]
@@ -223,7 +229,7 @@ pub enum TopicCommand {
         #[arg(required = true, value_name = "KEY=VALUE")]
         settings: Vec<String>,
     },
-    /// Takes overrides away
+    /// Removes overrides
     Unset {
         topic: String,
         #[arg(required = true, value_name = "KEY")]
@@ -234,7 +240,7 @@ pub enum TopicCommand {
     /// Jumps each partition that is behind to its end, and backfills the gap
     Jump {
         topic: String,
-        /// Pass over the circuit breakers
+        /// Ignore the circuit breakers
         #[arg(long)]
         force: bool,
     },
@@ -266,20 +272,20 @@ pub enum DeadLetterCommand {
         topic: String,
         /// Only these; all if there are none
         #[arg(value_name = "PARTITION:OFFSET", value_parser = place)]
-        places: Vec<(i32, i64)>,
+        places: Vec<(i32, Offset)>,
     },
-    /// Gives them up; their copies stay in the dead-letter topic
+    /// Drops them from the pending list; their copies stay in the dead-letter topic
     Discard {
         topic: String,
         #[arg(value_name = "PARTITION:OFFSET", value_parser = place, required_unless_present = "all")]
-        places: Vec<(i32, i64)>,
+        places: Vec<(i32, Offset)>,
         /// Every one of the topic's
         #[arg(long, conflicts_with = "places")]
         all: bool,
     },
 }
 
-fn place(text: &str) -> Result<(i32, i64), &'static str> {
+fn place(text: &str) -> Result<(i32, Offset), &'static str> {
     let parsed =
         text.split_once(':').and_then(|(partition, offset)| partition.parse().ok().zip(offset.parse().ok()));
     parsed.ok_or("write it as `freshet dead-letters list` does, such as 0:1234")
@@ -298,9 +304,11 @@ mod tests {
     fn every_example_parses_and_every_command_has_one() {
         for example in EXAMPLES {
             let words = example.split(' ').take_while(|word| !word.starts_with('>'));
-            furnish(Args::command(), "").try_get_matches_from(["freshet"].into_iter().chain(words)).unwrap();
+            with_extras(Args::command(), "")
+                .try_get_matches_from(["freshet"].into_iter().chain(words))
+                .unwrap();
         }
-        for command in furnish(Args::command(), "").get_subcommands() {
+        for command in with_extras(Args::command(), "").get_subcommands() {
             assert!(
                 command.get_after_help().unwrap().to_string().starts_with("Examples"),
                 "{}",

@@ -1,7 +1,7 @@
 //! `freshet check`. It changes nothing.
 
+use super::output::{counted, say};
 use super::preview::preview;
-use super::{counted, say};
 use crate::config::Config;
 use crate::decode::Registry;
 use crate::index::Index;
@@ -18,6 +18,7 @@ pub fn check(config: &Config) -> Result<()> {
         Ok(found) => say(&format!("ok      {what}: {found}")),
         Err(error) => {
             failures += 1;
+            // An error may name its place as this line does, which should not be said twice.
             let error = error.to_string();
             say(&format!("FAILED  {what}: {}", error.strip_prefix(&format!("{what}: ")).unwrap_or(&error)));
         }
@@ -43,7 +44,7 @@ pub fn check(config: &Config) -> Result<()> {
     let topics = clients.cluster()?.topics();
     report("Kafka", topics.as_ref().map(|_| config.settings.kafka.brokers.clone()).map_err(Error::clone));
     if let Ok(topics) = topics {
-        let selected = Vec::from_iter(topics.iter().filter(|(name, _)| config.selects(name)));
+        let selected: Vec<_> = topics.iter().filter(|(name, _)| config.selects(name)).collect();
         for (name, info) in &selected {
             let what = format!("topic {name}");
             let known = match has_ledger {
@@ -62,7 +63,9 @@ pub fn check(config: &Config) -> Result<()> {
                 }
                 preview(config, &clients, &mut index, name, &ledger, shapes, &info.led)
             });
-            checked.unwrap_or_else(|error| report(&what, Err(error)));
+            if let Err(error) = checked {
+                report(&what, Err(error));
+            }
         }
         for name in config.named_topics().into_iter().filter(|name| !topics.contains_key(*name)) {
             report(
@@ -86,7 +89,7 @@ pub fn check(config: &Config) -> Result<()> {
     }
 }
 
-/// It fails if the retention that a jump must know cannot be read.
+/// Describes whether the topic jumps. Fails if jumps depend on the topic's retention and Kafka does not show it.
 fn jumping(clients: &Clients, topic: &str, jump: &JumpRules) -> Result<&'static str> {
     if !jump.enabled {
         return Ok("read in order");

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::args::DeadLetterCommand;
-use super::{printable, say, status};
+use super::output::{printable, say};
+use super::status;
 use crate::config::Config;
 use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
+use crate::policy::ledger::dead_letter::LetterEntry;
 use crate::supplement::DeadLetters;
 
 pub fn dead_letters(config: &Arc<Config>, command: DeadLetterCommand) -> Result<()> {
@@ -15,7 +17,9 @@ pub fn dead_letters(config: &Arc<Config>, command: DeadLetterCommand) -> Result<
         DeadLetterCommand::List { topic, json } => list(config, topic, json),
         DeadLetterCommand::Discard { topic, places, .. } => {
             let mut letters = DeadLetters::of(config, &topic, &places)?;
-            letters.discard().map(|()| say(&format!("discarded {}", letters.pending.len())))
+            letters.discard()?;
+            say(&format!("discarded {}", letters.pending.len()));
+            Ok(())
         }
         DeadLetterCommand::Replay { topic, places } => {
             let mut letters = DeadLetters::of(config, &topic, &places)?;
@@ -24,8 +28,7 @@ pub fn dead_letters(config: &Arc<Config>, command: DeadLetterCommand) -> Result<
                 say(&printable(&format!("{}:{}  {error}", letter.partition, letter.offset)));
             }
             say(&format!("replayed {}", letters.pending.len() - failed.len()));
-            let remedy =
-                "Mend the cause and replay again, or give them up with `freshet dead-letters discard`";
+            let remedy = "Fix the cause and replay again, or drop them with `freshet dead-letters discard`";
             if failed.is_empty() {
                 Ok(())
             } else {
@@ -36,12 +39,15 @@ pub fn dead_letters(config: &Arc<Config>, command: DeadLetterCommand) -> Result<
 }
 
 fn list(config: &Arc<Config>, topic: Option<String>, json: bool) -> Result<()> {
-    let with_some = || {
-        let topics = status::read(config)?.unwrap_or_default().topics.into_iter();
-        Ok(topics.filter(|topic| topic.dead_letters > 0).map(|topic| topic.name).collect())
+    let topics = match topic {
+        Some(topic) => vec![topic],
+        None => {
+            let all = status::read(config)?.unwrap_or_default().topics;
+            all.into_iter().filter(|topic| topic.dead_letters > 0).map(|topic| topic.name).collect()
+        }
     };
     let mut lists = BTreeMap::new();
-    for topic in topic.map_or_else(with_some, |topic| Ok::<_, Error>(vec![topic]))? {
+    for topic in topics {
         let pending = DeadLetters::of(config, &topic, &[])?.pending;
         lists.insert(topic, pending);
     }
@@ -50,15 +56,11 @@ fn list(config: &Arc<Config>, topic: Option<String>, json: bool) -> Result<()> {
     } else if lists.values().all(Vec::is_empty) {
         say("no dead letter is pending");
     } else {
-        for (topic, letter) in
-            lists.iter().flat_map(|(topic, letters)| letters.iter().map(move |letter| (topic, letter)))
-        {
-            let (partition, offset, time) =
-                (letter.partition, letter.offset, second_text(letter.timestamp_ms));
-            say(&printable(&format!(
-                "{topic}  {partition}:{offset}  {time}  {}. {}.",
-                letter.cause, letter.remedy
-            )));
+        for (topic, letters) in &lists {
+            for LetterEntry { partition, offset, timestamp_ms, cause, remedy, .. } in letters {
+                let time = second_text(*timestamp_ms);
+                say(&printable(&format!("{topic}  {partition}:{offset}  {time}  {cause}. {remedy}.")));
+            }
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::{printable, say};
+use super::output::{printable, say};
 use crate::config::{read_text, translate};
 use crate::model::{Error, Result};
 
@@ -27,7 +27,9 @@ pub fn import(file: &Path, into: &Path) -> Result<()> {
             })?;
         say(&format!("wrote {}", path.display()));
     }
-    done.notes.iter().for_each(|note| say(&printable(note)));
+    for note in &done.notes {
+        say(&printable(note));
+    }
     say(&format!("Next: freshet check --config {}", into.display()));
     Ok(())
 }

@@ -8,19 +8,28 @@ use std::sync::Arc;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::say;
+use super::output::say;
 use crate::config::Config;
 use crate::model::{Error, Result};
 use crate::supplement::Loader;
 
 pub fn load(config: &Arc<Config>, files: &[PathBuf], topic: Option<&str>) -> Result<()> {
-    // A mistyped name stops the command before anything is applied. A pipe can be opened only once.
-    files.iter().filter(|path| !path.exists() || path.is_dir()).try_for_each(|path| open(path).map(drop))?;
+    // A mistyped name must stop the command before anything is applied. Only paths that are sure to fail
+    // are opened here, since a pipe can be opened only once.
+    for path in files {
+        if !path.exists() || path.is_dir() {
+            open(path)?;
+        }
+    }
     let named = config.named_topics();
-    let topic = topic.or(named.first().copied().filter(|_| named.len() == 1)).unwrap_or_default();
+    let topic = match topic {
+        Some(topic) => topic,
+        None if named.len() == 1 => named.first().copied().unwrap_or_default(),
+        None => "",
+    };
     let mut loader = Loader::new(config, topic)?;
     for path in files {
-        let (file, bytes) = open(path)?;
+        let Input { reader, bytes } = open(path)?;
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}")
             .unwrap_or(ProgressStyle::default_bar());
         let progress = bytes
@@ -30,7 +39,7 @@ pub fn load(config: &Arc<Config>, files: &[PathBuf], topic: Option<&str>) -> Res
         let text = DecodeReaderBytesBuilder::new()
             .utf8_passthru(true)
             .strip_bom(true)
-            .build(progress.wrap_read(file));
+            .build(progress.wrap_read(reader));
         let loaded = loader.load(BufReader::with_capacity(256 << 10, text));
         progress.finish_and_clear();
         loaded.map_err(|error| error.at(path.display()))?;
@@ -45,10 +54,15 @@ pub fn load(config: &Arc<Config>, files: &[PathBuf], topic: Option<&str>) -> Res
     Ok(())
 }
 
-/// The file, and its size if that is known.
-fn open(path: &Path) -> Result<(Box<dyn Read>, Option<u64>)> {
+struct Input {
+    reader: Box<dyn Read>,
+    /// `None` for a pipe, whose size is not known.
+    bytes: Option<u64>,
+}
+
+fn open(path: &Path) -> Result<Input> {
     if path == Path::new("-") {
-        return Ok((Box::new(std::io::stdin()), None));
+        return Ok(Input { reader: Box::new(std::io::stdin()), bytes: None });
     }
     let refuse = |error: std::io::Error| {
         Error::usage(error, "Name a file that can be read, or - for standard input").at(path.display())
@@ -57,5 +71,6 @@ fn open(path: &Path) -> Result<(Box<dyn Read>, Option<u64>)> {
     if metadata.is_dir() {
         return Err(refuse(std::io::ErrorKind::IsADirectory.into()));
     }
-    Ok((Box::new(File::open(path).map_err(refuse)?), metadata.is_file().then_some(metadata.len())))
+    let bytes = if metadata.is_file() { Some(metadata.len()) } else { None };
+    Ok(Input { reader: Box::new(File::open(path).map_err(refuse)?), bytes })
 }

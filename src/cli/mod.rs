@@ -6,6 +6,7 @@ mod check;
 mod dead_letters;
 mod import;
 mod load;
+mod output;
 mod preview;
 mod run;
 mod status;
@@ -16,6 +17,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use self::args::{Args, Command, LogFormat};
+use self::output::say;
 use crate::config::Config;
 use crate::demo::Demo;
 use crate::index::Index;
@@ -26,12 +28,13 @@ use crate::telemetry::{logs, now_ms};
 pub fn main() -> ExitCode {
     let args = Args::read();
     let is_json = args.log_format == LogFormat::Json;
-    let level = if matches!(args.command, Command::Demo { .. }) {
+    // The demo tells its own story, which log lines would interrupt.
+    let default_level = if matches!(args.command, Command::Demo { .. }) {
         tracing::Level::WARN
     } else {
         tracing::Level::INFO
     };
-    logs::install(args.log_level.unwrap_or(level), is_json);
+    logs::install(args.log_level.unwrap_or(default_level), is_json);
     let Err(error) = dispatch(args) else { return ExitCode::SUCCESS };
     if is_json {
         tracing::error!("{error}");
@@ -70,18 +73,4 @@ fn dispatch(args: Args) -> Result<()> {
             if keep_running { demo.keep_running(|config| run::run(config, false)) } else { Ok(()) }
         }
     }
-}
-
-/// Prints a line of results. A reader that has gone, such as `head`, is no error.
-fn say(line: &str) {
-    let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-/// Keeps what came from Kafka or a database from steering the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
-}
-
-fn counted(count: i64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,15 +1,16 @@
 //! The part of `freshet check` that shows what a topic's first changes would do to the index.
 
-use super::{printable, say};
+use super::output::{printable, say};
 use crate::config::{Config, StartFrom};
 use crate::decode::{Decoder, Registry};
 use crate::index::Index;
 use crate::kafka::Clients;
-use crate::model::{OffsetRange, Response, Result, Shape};
+use crate::model::{Offset, OffsetRange, Response, Result, Shape};
 use crate::policy::ledger::topic::TopicLedger;
 
-/// The newest records have the newest schema. A table that is in none of them is not seen.
-const SAMPLED_RECORDS: i64 = 200;
+/// This many of a partition's last offsets are read, since they have the newest schema. A table that has no
+/// change among them is not checked.
+const SAMPLED_RECORDS: Offset = 200;
 const SAMPLED_PARTITIONS: usize = 4;
 
 pub fn preview(
@@ -29,26 +30,32 @@ pub fn preview(
     let mut fetcher = clients.small_fetcher()?;
     let registry = Registry::for_command(config.settings.registry.as_ref())?;
     let mut decoder = Decoder::new(topic, ledger.log, &settings.table, remembered, &registry);
-    let (mut held, mut unreadable, mut sampled) = (Vec::new(), None, 0);
+    let mut extents = Vec::new();
+    let mut first_error = None;
+    let mut sampled = 0;
     for &partition in partitions {
         let Ok(extent) = fetcher.extent(topic, partition) else {
             note(format!("partition {partition} gave no answer, so no table was checked"));
             return Ok(());
         };
-        held.push(extent.from..extent.to);
+        extents.push(extent.from..extent.to);
         if !extent.is_empty() && sampled < SAMPLED_PARTITIONS {
             sampled += 1;
             let newest = OffsetRange::new(extent.from.max(extent.to - SAMPLED_RECORDS), extent.to);
             let read = fetcher.read(topic, partition, newest, |record| {
-                let result = decoder.decode(record);
-                unreadable = unreadable.take().or(result.err());
+                if let Err(error) = decoder.decode(record) {
+                    first_error.get_or_insert(error);
+                }
                 Ok(decoder.bytes() < config.settings.budget.batch)
             });
-            unreadable = unreadable.or(read.err());
+            if let Err(error) = read {
+                first_error.get_or_insert(error);
+            }
         }
     }
-    match unreadable {
-        // The head would stop at it, unless it has been passed or lies before the start.
+    match first_error {
+        // The check fails only if a run is sure to stop at this record: the topic is new, it is read from its
+        // beginning, and bad records are not tolerated.
         Some(error)
             if error.response() == Response::DeadLetter
                 && settings.max_dead_letters.is_none()
@@ -61,9 +68,9 @@ pub fn preview(
         None => {}
     }
     if ledger.log == 0 && matches!(settings.start_from, StartFrom::Group(_) | StartFrom::Time(_)) {
-        match clients.starts(&clients.cluster()?, topic, &held, &settings.start_from) {
+        match clients.starts(&clients.cluster()?, topic, &extents, &settings.start_from) {
             Ok(starts) => {
-                let behind: i64 = starts.iter().zip(&held).map(|(start, held)| held.end - start).sum();
+                let behind: i64 = starts.iter().zip(&extents).map(|(start, extent)| extent.end - start).sum();
                 note(format!("it would start {behind} offsets from the end"));
             }
             Err(error) => note(format!("it cannot start yet: {error}")),
@@ -73,7 +80,9 @@ pub fn preview(
         note("no change was found, so no table was checked".into());
     }
     for plan in index.plan(&decoder.take(), &settings.table)? {
-        plan.statements.iter().for_each(|sql| say(&printable(&format!("ddl     {sql};"))));
+        for sql in &plan.statements {
+            say(&printable(&format!("ddl     {sql};")));
+        }
         for conflict in plan.conflicts {
             say(&printable(&format!("warning table {}: {conflict}", plan.table)));
         }

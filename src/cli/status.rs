@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{counted, printable, say};
+use super::output::{counted, printable, say};
 use crate::config::Config;
 use crate::index::Index;
 use crate::model::Result;

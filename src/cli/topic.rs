@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::args::TopicCommand;
-use super::{printable, say, status};
+use super::output::{printable, say};
+use super::status;
 use crate::config::Config;
 use crate::control::Sender;
 use crate::index::Index;
@@ -25,13 +26,7 @@ pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Resul
         TopicCommand::Acknowledge { topic } => (vec![topic], Action::Acknowledge),
         TopicCommand::Reset { topic } => (vec![topic], Action::Reset),
         TopicCommand::Rearm { topic: Some(topic), .. } => (vec![topic], Action::Rearm),
-        TopicCommand::Rearm { topic: None, .. } => {
-            let topics = status::read(config)?.unwrap_or_default().topics.into_iter();
-            (
-                topics.filter(|topic| topic.auto_pause.is_some()).map(|topic| topic.name).collect(),
-                Action::Rearm,
-            )
-        }
+        TopicCommand::Rearm { topic: None, .. } => (auto_paused(config)?, Action::Rearm),
     };
     if topics.is_empty() {
         say("no topic is auto-paused");
@@ -48,6 +43,11 @@ pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Resul
     Ok(())
 }
 
+fn auto_paused(config: &Config) -> Result<Vec<String>> {
+    let topics = status::read(config)?.unwrap_or_default().topics;
+    Ok(topics.into_iter().filter(|topic| topic.auto_pause.is_some()).map(|topic| topic.name).collect())
+}
+
 fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
     let pair = |word: &String| {
         let (key, value) = word
@@ -62,14 +62,14 @@ fn jump(sender: &mut Sender<'_>, topic: &str, force: bool) -> Result<()> {
     let (before, after) = sender.jump(topic, force)?;
     for (partition, ledger) in &after {
         let has_jumped = ledger.jumps > before.get(partition).map_or(0, |before| before.jumps);
-        say(&match ledger.refused {
-            _ if has_jumped => format!(
-                "partition {partition}: jumped; {} offsets are left to backfill",
-                ledger.gap_offsets()
-            ),
-            Some(breaker) => format!("partition {partition}: refused ({})", breaker.name()),
-            None => format!("partition {partition}: not behind"),
-        });
+        let outcome = if has_jumped {
+            format!("jumped; {} offsets are left to backfill", ledger.gap_offsets())
+        } else if let Some(breaker) = ledger.refused {
+            format!("refused ({})", breaker.name())
+        } else {
+            "not behind".to_owned()
+        };
+        say(&format!("partition {partition}: {outcome}"));
     }
     match after.values().find_map(|ledger| ledger.refused) {
         Some(breaker) => Err(Error::conflict(
@@ -80,7 +80,8 @@ fn jump(sender: &mut Sender<'_>, topic: &str, force: bool) -> Result<()> {
     }
 }
 
-/// Values that are not live come from this command's own files and `-X`.
+/// Overrides come from the ledger. Other values come from this command's own files and `-X`, which may differ
+/// from a controller's.
 fn show(config: &Config, topic: &str) -> Result<()> {
     let mut index = Index::new(&config.settings.index_url, None);
     let ledger =

@@ -174,7 +174,7 @@ impl Inbox {
         let timestamp_ms = record.timestamp_ms.unwrap_or(0);
         match message::decode(record.value.unwrap_or_default(), timestamp_ms) {
             // A new index must not replay what was meant for an earlier one of the same group.
-            Ok((command, index_id))
+            Ok(message::Received { command, index_id })
                 if index_id == self.identity.id
                     || (index_id.is_empty() && timestamp_ms >= self.identity.created_ms) =>
             {

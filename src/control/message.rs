@@ -1,4 +1,4 @@
-//! Commands as Avro, and their place in the control topic.
+//! How commands are encoded as Avro, validated, and assigned to partitions of the control topic.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -20,12 +20,22 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
     Schema::parse_str(include_str!("../../schemas/command.avsc")).expect("a test parses the schema")
 });
 
+/// A command as it was read from the control topic.
+#[derive(Debug, PartialEq)]
+pub struct Received {
+    /// It has not been validated yet.
+    pub command: Command,
+    /// The id of the index that it is for. Empty if the sender named none.
+    pub index_id: String,
+}
+
+/// The record of `schemas/command.avsc`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "Command")]
-struct Message {
+struct AvroCommand {
     version: i32,
     topic: String,
-    action: Symbol,
+    action: AvroAction,
     id: String,
     issued_by: String,
     properties: BTreeMap<String, String>,
@@ -37,7 +47,7 @@ struct Message {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "Action", rename_all = "UPPERCASE")]
-enum Symbol {
+enum AvroAction {
     Add,
     Remove,
     Start,
@@ -52,20 +62,20 @@ enum Symbol {
 
 pub fn encode(command: &Command, index_id: &str) -> Result<Vec<u8>> {
     let action = &command.action;
-    let message = Message {
+    let message = AvroCommand {
         version: VERSION,
         topic: command.topic.clone(),
         action: match action {
-            Action::Add(_) => Symbol::Add,
-            Action::Remove { .. } => Symbol::Remove,
-            Action::Start => Symbol::Start,
-            Action::Stop => Symbol::Stop,
-            Action::Set(_) => Symbol::Set,
-            Action::Unset(_) => Symbol::Unset,
-            Action::Jump { .. } => Symbol::Jump,
-            Action::Rearm => Symbol::Rearm,
-            Action::Reset => Symbol::Reset,
-            Action::Acknowledge => Symbol::Acknowledge,
+            Action::Add(_) => AvroAction::Add,
+            Action::Remove { .. } => AvroAction::Remove,
+            Action::Start => AvroAction::Start,
+            Action::Stop => AvroAction::Stop,
+            Action::Set(_) => AvroAction::Set,
+            Action::Unset(_) => AvroAction::Unset,
+            Action::Jump { .. } => AvroAction::Jump,
+            Action::Rearm => AvroAction::Rearm,
+            Action::Reset => AvroAction::Reset,
+            Action::Acknowledge => AvroAction::Acknowledge,
         },
         id: command.id.clone(),
         issued_by: command.stamp.by.clone(),
@@ -85,12 +95,12 @@ pub fn encode(command: &Command, index_id: &str) -> Result<Vec<u8>> {
         .map_err(|error| Error::usage(error, "Shorten the command"))
 }
 
-/// The command, not yet validated, and the id of the index that it is for, if it names one.
-pub fn decode(mut bytes: &[u8], timestamp_ms: Millis) -> Result<(Command, String)> {
+/// `timestamp_ms` is that of the Kafka record, which dates the command.
+pub fn decode(mut bytes: &[u8], timestamp_ms: Millis) -> Result<Received> {
     let remedy = "Encode it with schemas/command.avsc, or upgrade the controllers";
     let reader = apache_avro::reader::datum::GenericDatumReader::builder(&SCHEMA).build();
     let message =
-        reader.and_then(|reader| apache_avro::from_value::<Message>(&reader.read_value(&mut bytes)?));
+        reader.and_then(|reader| apache_avro::from_value::<AvroCommand>(&reader.read_value(&mut bytes)?));
     let message =
         message.map_err(|_| Error::bad_record("it is not a command that this release knows", remedy))?;
     if message.version != VERSION {
@@ -103,20 +113,22 @@ pub fn decode(mut bytes: &[u8], timestamp_ms: Millis) -> Result<(Command, String
         return Err(Error::bad_record("it names no topic", remedy));
     }
     let action = match message.action {
-        Symbol::Add => Action::Add(message.properties),
-        Symbol::Remove => Action::Remove { drop_tables: message.drop_tables },
-        Symbol::Start => Action::Start,
-        Symbol::Stop => Action::Stop,
-        Symbol::Set => Action::Set(message.properties),
-        Symbol::Unset => Action::Unset(message.keys),
-        Symbol::Jump => Action::Jump { force: message.force },
-        Symbol::Rearm => Action::Rearm,
-        Symbol::Reset => Action::Reset,
-        Symbol::Acknowledge => Action::Acknowledge,
+        AvroAction::Add => Action::Add(message.properties),
+        AvroAction::Remove => Action::Remove { drop_tables: message.drop_tables },
+        AvroAction::Start => Action::Start,
+        AvroAction::Stop => Action::Stop,
+        AvroAction::Set => Action::Set(message.properties),
+        AvroAction::Unset => Action::Unset(message.keys),
+        AvroAction::Jump => Action::Jump { force: message.force },
+        AvroAction::Rearm => Action::Rearm,
+        AvroAction::Reset => Action::Reset,
+        AvroAction::Acknowledge => Action::Acknowledge,
     };
+    // These are stored in the ledger, so a sender may not make them long.
     let brief = |text: &str| text[..text.floor_char_boundary(200)].to_owned();
     let stamp = Stamp { by: brief(&message.issued_by), at_ms: timestamp_ms };
-    Ok((Command { id: brief(&message.id), topic: message.topic, action, stamp }, message.index_id))
+    let command = Command { id: brief(&message.id), topic: message.topic, action, stamp };
+    Ok(Received { command, index_id: message.index_id })
 }
 
 /// The command with each property under its main name, or what is wrong with it. Both the sender and
@@ -167,7 +179,8 @@ mod tests {
 
     #[test]
     fn a_stored_command_is_read_even_with_fields_appended() {
-        let expected = (command(Action::Set([("table.key".into(), "id".into())].into())), "ix".to_owned());
+        let command = command(Action::Set([("table.key".into(), "id".into())].into()));
+        let expected = Received { command, index_id: "ix".to_owned() };
         assert_eq!(decode(STORED, 7).unwrap(), expected);
         assert_eq!(decode(&[STORED, b"\x06new"].concat(), 7).unwrap(), expected);
     }
@@ -190,7 +203,7 @@ mod tests {
             Acknowledge,
         ] {
             let command = command(action);
-            assert_eq!(decode(&encode(&command, "").unwrap(), 7).unwrap().0, command);
+            assert_eq!(decode(&encode(&command, "").unwrap(), 7).unwrap().command, command);
         }
     }
 

@@ -20,10 +20,11 @@ use crate::status::PartitionStatus;
 
 const PARTITIONS: i32 = 8;
 const FIRST_ORDERS: u64 = 10_000;
+/// Fewer changes than this get no progress bar and no flush.
 const MANY: u64 = 1000;
 const BURST: u64 = 80_000;
 const JUMP: &str = "realtime.segment.offsetAutoReset";
-const PATIENCE: Duration = Duration::from_secs(120);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Demo {
     properties: Vec<String>,
@@ -37,29 +38,33 @@ pub struct Demo {
     cluster: Option<InProcessCluster>,
 }
 
-/// Seconds from the start of the lanes.
+/// How a controller recovered from a backlog. Times are in seconds from when its lanes began to read.
 struct Recovery {
+    /// When a new order could be read.
     fresh: f64,
+    /// When the whole backlog was applied.
     complete: f64,
     jumps: u64,
 }
 
 impl Demo {
     pub fn new(brokers: Option<&str>, user_properties: &[String], say: fn(&str)) -> Result<Self> {
-        let topic = brokers.map_or("shop.public.orders".into(), |_| {
-            format!("freshet-demo-{:08x}.orders", fastrand::u32(..))
-        });
+        let topic = match brokers {
+            Some(_) => format!("freshet-demo-{:08x}.orders", fastrand::u32(..)),
+            None => "shop.public.orders".to_owned(),
+        };
         let control = format!("{topic}.control");
-        let cluster = brokers
-            .is_none()
-            .then(|| InProcessCluster::start(&[(&topic, PARTITIONS), (&control, 1)]))
-            .transpose()?;
+        let cluster = match brokers {
+            Some(_) => None,
+            None => Some(InProcessCluster::start(&[(&topic, PARTITIONS), (&control, 1)])?),
+        };
+        let broker_list = match &cluster {
+            Some(cluster) => cluster.brokers(),
+            None => brokers.unwrap_or_default().to_owned(),
+        };
         let mut properties = user_properties.to_vec();
         properties.extend([
-            format!(
-                "stream.kafka.broker.list={}",
-                cluster.as_ref().map_or(brokers.unwrap_or_default().into(), InProcessCluster::brokers)
-            ),
+            format!("stream.kafka.broker.list={broker_list}"),
             format!("stream.kafka.topic.name={topic}"),
             format!("control.topic={control}"),
             "table.name=orders".into(),
@@ -101,7 +106,7 @@ impl Demo {
     pub fn tell(&mut self, changes: u32) -> Result<()> {
         let say = self.say;
         say(&format!("\n1. A shop takes {} orders, and Freshet mirrors them.", HumanCount(FIRST_ORDERS)));
-        self.produce(FIRST_ORDERS, |shop| shop.place().1)?;
+        self.produce(FIRST_ORDERS, Shop::place)?;
         let indexes = ["jumping", "in-order"];
         for index in indexes {
             Controller::new(&Board::new(self.config(index, &[])?))?.run(None, true, &|| false)?;
@@ -132,7 +137,7 @@ impl Demo {
         self.look_up()
     }
 
-    /// Each start is a new group: the ledger, not Kafka, knows where to go on.
+    /// Each start uses a new consumer group, which is safe because reading resumes from the ledger.
     fn config(&self, index: &str, more: &[String]) -> Result<Arc<Config>> {
         let own = [
             format!("index.url=sqlite:{}", self.dir.path().join(index).display()),
@@ -145,8 +150,8 @@ impl Demo {
     fn produce(&mut self, count: u64, mut next: impl FnMut(&mut Shop) -> shop::Message) -> Result<()> {
         let progress = progress_bar("producing", count);
         for _ in 0..count {
-            let (key, value) = next(&mut self.shop);
-            self.feeder.send(&self.topic, &key, &value)?;
+            let message = next(&mut self.shop);
+            self.feeder.send(&self.topic, &message.key, &message.value)?;
             progress.inc(1);
         }
         progress.finish_and_clear();
@@ -169,7 +174,7 @@ impl Demo {
         })?;
         let rows = reader
             .read(|tx| tx.query("SELECT id, customer_id, status, total FROM orders ORDER BY id", &[]))?;
-        if !rows.iter().map(Vec::as_slice).eq(Vec::from_iter(self.shop.rows()).iter().map(|row| &row[..])) {
+        if !rows.iter().map(Vec::as_slice).eq(self.shop.rows()) {
             return Err(Error::conflict(
                 format!("the {index} table differs from the shop's"),
                 "Report this as a bug",
@@ -179,23 +184,24 @@ impl Demo {
     }
 
     fn watch(&mut self, board: &Board, reader: &mut Index) -> Result<Recovery> {
-        let partitions =
-            || Vec::from_iter(board.status().topics.into_iter().flat_map(|topic| topic.partitions));
-        let left = |partition: &PartitionStatus| {
+        let offsets_left = |partition: &PartitionStatus| {
             partition.end - partition.head + partition.gaps.iter().map(|gap| gap.len()).sum::<i64>()
         };
-        let (progress, deadline) = (progress_bar("applying", 0), Instant::now() + PATIENCE);
-        let (mut order, mut fresh) = (None, None);
+        let progress = progress_bar("applying", 0);
+        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
+        // When the new order was placed, and its id.
+        let mut order = None;
+        let mut fresh = None;
         while Instant::now() < deadline {
-            let partitions = partitions();
-            let left = partitions.iter().map(left).sum::<i64>() as u64;
+            let topics = board.status().topics;
+            let left =
+                topics.iter().flat_map(|topic| &topic.partitions).map(offsets_left).sum::<i64>() as u64;
             progress.set_length(progress.length().unwrap_or(0).max(left));
             progress.set_position(progress.length().unwrap_or(0) - left);
             match order {
                 None if board.is_reading() => {
-                    let (began, (id, message)) = (Instant::now(), self.shop.place());
-                    self.produce(1, |_| message.clone())?;
-                    order = Some((began, id));
+                    order = Some((Instant::now(), self.shop.next_id()));
+                    self.produce(1, Shop::place)?;
                 }
                 None => {}
                 Some((began, id)) => {
@@ -206,7 +212,9 @@ impl Demo {
                     {
                         fresh = Some(began.elapsed().as_secs_f64());
                     }
-                    if let Some(fresh) = fresh.filter(|_| left == 0) {
+                    if left == 0
+                        && let Some(fresh) = fresh
+                    {
                         progress.finish_and_clear();
                         let jumps = board.status().topics.iter().map(|topic| topic.jumps).sum();
                         return Ok(Recovery { fresh, complete: began.elapsed().as_secs_f64(), jumps });
@@ -231,10 +239,12 @@ impl Demo {
             value.as_text().map_or_else(|| value.as_int().unwrap_or_default().to_string(), String::from)
         };
         (self.say)(&format!("6. A lookup by the secondary index:\n\n   {query}"));
-        plan.iter().for_each(|step| (self.say)(&format!("   -- {}", text(&step[3]))));
-        rows.iter().for_each(|row| {
-            (self.say)(&format!("   {:>8}  {:<8} {:>8}", text(&row[0]), text(&row[1]), text(&row[2])))
-        });
+        for step in &plan {
+            (self.say)(&format!("   -- {}", text(&step[3])));
+        }
+        for row in &rows {
+            (self.say)(&format!("   {:>8}  {:<8} {:>8}", text(&row[0]), text(&row[1]), text(&row[2])));
+        }
         Ok(())
     }
 
@@ -255,7 +265,7 @@ impl Demo {
             let controller = scope.spawn(|| run(config));
             let mut outcome = Ok(());
             for tick in (1..).take_while(|_| !controller.is_finished()) {
-                // Holding the index's write lock makes the burst an outage.
+                // Holding the index's write lock during the burst stalls the controller, as an outage would.
                 let produced = match tick % 600 {
                     0 => writer.transact(|_| {
                         self.produce(BURST, Shop::change).map(|()| std::thread::sleep(Duration::from_secs(2)))

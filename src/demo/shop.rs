@@ -1,4 +1,5 @@
-//! A shop whose orders come and go, told as Debezium would tell it. It remembers the true table.
+//! An imaginary shop. It reports each change to its orders as Debezium would, and keeps the table that
+//! Freshet's must equal.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +24,10 @@ struct Order {
 }
 
 /// A Kafka record's key and value.
-pub type Message = (String, String);
+pub struct Message {
+    pub key: String,
+    pub value: String,
+}
 
 impl Order {
     fn total(self) -> String {
@@ -36,8 +40,12 @@ impl Shop {
         Self { random: fastrand::Rng::with_seed(1), orders: BTreeMap::new(), next_id: 1, lsn: 0 }
     }
 
-    /// Places an order, and returns its id too.
-    pub fn place(&mut self) -> (i64, Message) {
+    /// The id that the next order will have.
+    pub fn next_id(&self) -> i64 {
+        self.next_id
+    }
+
+    pub fn place(&mut self) -> Message {
         let order = Order {
             customer_id: self.random.i64(1..=CUSTOMERS),
             status: STATUSES[0],
@@ -46,7 +54,7 @@ impl Shop {
         let id = self.next_id;
         self.next_id += 1;
         self.orders.insert(id, order);
-        (id, self.message("c", id, Some(order)))
+        self.message("c", id, Some(order))
     }
 
     /// A new order, a step in an order's life, or a cancellation.
@@ -62,7 +70,7 @@ impl Shop {
                 self.orders.insert(id, order);
                 self.message("u", id, Some(order))
             }
-            _ => self.place().1,
+            _ => self.place(),
         }
     }
 
@@ -81,10 +89,10 @@ impl Shop {
             self.lsn,
             now_ms()
         );
-        (
-            format!(r#"{{"id":{id}}}"#),
-            format!(r#"{{"before":null,"after":{after},"source":{source},"op":"{op}"}}"#),
-        )
+        Message {
+            key: format!(r#"{{"id":{id}}}"#),
+            value: format!(r#"{{"before":null,"after":{after},"source":{source},"op":"{op}"}}"#),
+        }
     }
 
     /// `id, customer_id, status, total` of every order, by id.

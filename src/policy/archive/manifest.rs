@@ -1,33 +1,33 @@
-//! The account of the archive: which files hold which stretch of which log.
+//! The archive's table of contents: which files hold which offsets of which topic.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, Version};
+use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, TopicNumber, Version};
 use crate::policy::ledger::dead_letter::LetterEntry;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
 use crate::policy::ledger::topic::{Override, Partitions, TopicLedger, unknown};
 
-/// Covers the manifest and the files.
+/// The version of the archive's format, for both the manifest and the files.
 pub const FORMAT: u32 = 1;
 
 /// A segment whose files are durable. Stored as JSON, in the ledger and in the manifest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Archived {
-    /// New whenever anything else changes.
+    /// A segment gets a new id whenever any other field changes.
     pub id: String,
-    /// Empty for `load`.
+    /// Empty if the changes came from `freshet load`.
     pub topic: String,
-    pub log: u32,
+    pub log: TopicNumber,
     pub partition: i32,
     pub range: OffsetRange,
-    /// It holds a load, a baseline or a replayed dead letter, and accounts for no offsets.
+    /// A supplement holds a load, a baseline or a replayed dead letter. Its `range` does not count as archived.
     pub is_supplement: bool,
-    /// It is one, or has had one merged into it.
+    /// It is a supplement, or a supplement has been merged into it.
     pub has_supplement: bool,
-    /// Applied, but gone from Kafka before they could be archived.
+    /// Offsets that were applied to the index, but that Kafka deleted before they could be archived.
     pub missed: Vec<OffsetRange>,
     /// One for each table that has changes here.
     pub files: Vec<SegmentFile>,
@@ -36,12 +36,12 @@ pub struct Archived {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SegmentFile {
-    /// Under the archive's folder.
+    /// Relative to the archive's folder.
     pub path: String,
     pub table: String,
     pub columns: usize,
     pub rows: u64,
-    /// Of the changes once decoded.
+    /// The size of the changes once decoded, not that of the file.
     pub bytes: u64,
     pub oldest_ms: Millis,
     pub newest_ms: Millis,
@@ -52,7 +52,7 @@ pub struct SegmentFile {
 /// A segment whose files are in the store, but not yet in the ledger.
 pub struct Uploaded {
     pub segment: Archived,
-    /// From before its first file was named.
+    /// When the upload began. None of its files is older.
     pub began_ms: Millis,
 }
 
@@ -63,7 +63,7 @@ pub struct Manifest {
     pub format: u32,
     /// The index's id, which names the archive's folder.
     pub index: String,
-    /// The id of the first index in a line of rebuilds.
+    /// The id of the original index. An index that is rebuilt from an archive inherits it.
     pub lineage: String,
     pub revision: i64,
     pub written_ms: Millis,
@@ -76,13 +76,13 @@ pub struct Manifest {
 #[serde(default)]
 pub struct TopicRecord {
     pub ledger: TopicLedger,
-    /// With their gaps and lost ranges.
+    /// Each partition's ledger, which has its gaps and lost ranges.
     pub partitions: Partitions,
-    /// Replayed or not.
+    /// This includes those that have been replayed.
     pub dead_letters: Vec<LetterEntry>,
 }
 
-/// A table, apart from any database.
+/// A description of a table that does not depend on the kind of database.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TableManifest {
@@ -104,22 +104,24 @@ impl Archived {
         self.files.iter().map(|file| file.bytes).sum()
     }
 
-    pub fn is_of(&self, log: u32, partition: i32) -> bool {
-        (self.log, self.partition) == (log, partition)
+    pub fn is_of(&self, log: TopicNumber, partition: i32) -> bool {
+        self.log == log && self.partition == partition
     }
 }
 
 impl SegmentFile {
     /// About how many of its rows have passed the cutoff since it was last thinned.
     pub fn rows_due(&self, cutoff_ms: Millis) -> f64 {
-        let span = OffsetRange::new(self.oldest_ms, self.newest_ms.saturating_add(1));
-        self.rows as f64 * span.within(OffsetRange::new(self.pruned_ms, cutoff_ms)).len() as f64
-            / span.len().max(1) as f64
+        // The rows are taken to be spread evenly over the file's time.
+        let end_ms = self.newest_ms.saturating_add(1);
+        let whole_ms = end_ms.saturating_sub(self.oldest_ms).max(1);
+        let due_ms = end_ms.min(cutoff_ms).saturating_sub(self.oldest_ms.max(self.pruned_ms)).max(0);
+        self.rows as f64 * due_ms as f64 / whole_ms as f64
     }
 }
 
 impl TableManifest {
-    /// One for each origin.
+    /// The table's shape, once for each source table that fills it.
     pub fn shapes(&self) -> impl Iterator<Item = Shape> {
         self.origins.iter().map(|origin| Shape {
             table: self.name.clone(),
@@ -135,7 +137,8 @@ impl TableManifest {
 }
 
 impl Manifest {
-    /// Keeps a topic, its tables, and whatever else fills those: a table is whole only with all its sources.
+    /// Removes everything but a topic and its tables. Other topics that fill those tables stay too, with their
+    /// own tables, since a table is complete only with all of its sources. `None` keeps everything.
     pub fn narrow_to(&mut self, topic: Option<&str>) -> Result<()> {
         self.check_topic(topic)?;
         let Some(topic) = topic else { return Ok(()) };
@@ -143,18 +146,14 @@ impl Manifest {
         let is_wanted = |table: &TableManifest, topics: &BTreeSet<String>| {
             table.topics().any(|topic| topics.contains(topic))
         };
-        for _ in 0..self.tables.len() {
-            let known = topics.clone();
-            topics.extend(
-                self.tables
-                    .iter()
-                    .filter(|table| is_wanted(table, &known))
-                    .flat_map(TableManifest::topics)
-                    .map(String::from),
-            );
-            if topics == known {
+        loop {
+            let wanted = self.tables.iter().filter(|table| is_wanted(table, &topics));
+            let sources: BTreeSet<String> =
+                wanted.flat_map(TableManifest::topics).map(String::from).collect();
+            if sources.is_subset(&topics) {
                 break;
             }
+            topics.extend(sources);
         }
         self.tables.retain(|table| is_wanted(table, &topics));
         self.topics.retain(|name, _| topics.contains(name));
@@ -170,20 +169,26 @@ impl Manifest {
     }
 
     pub fn check_topic(&self, topic: Option<&str>) -> Result<()> {
-        topic.filter(|topic| !self.topics.contains_key(*topic)).map_or(Ok(()), |topic| Err(unknown(topic)))
+        match topic {
+            Some(topic) if !self.topics.contains_key(topic) => Err(unknown(topic)),
+            _ => Ok(()),
+        }
     }
 
     /// The segments that account for a partition's offsets, in order.
-    pub fn ranges_of(&self, log: u32, partition: i32) -> Vec<&Archived> {
-        let mut own = Vec::from_iter(
-            self.segments.iter().filter(|segment| segment.is_of(log, partition) && !segment.is_supplement),
-        );
+    pub fn ranges_of(&self, log: TopicNumber, partition: i32) -> Vec<&Archived> {
+        let mut own: Vec<_> = self
+            .segments
+            .iter()
+            .filter(|segment| segment.is_of(log, partition) && !segment.is_supplement)
+            .collect();
         own.sort_by_key(|segment| segment.range.from);
         own
     }
 }
 
-/// The ledger of a partition that has had exactly these segments applied. What lies between them is a gap.
+/// The ledger of a partition that has had exactly these segments applied, which must be in order. Offsets
+/// between them become gaps, except for those that `was` records as lost.
 pub fn restored(was: &PartitionLedger, segments: &[&Archived], now: Millis) -> PartitionLedger {
     let mut ledger = PartitionLedger {
         jumps: was.jumps,
@@ -205,30 +210,32 @@ pub fn restored(was: &PartitionLedger, segments: &[&Archived], now: Millis) -> P
         }));
         let newest_ms = segment.files.iter().map(|file| file.newest_ms.min(was.watermark_ms));
         ledger.watermark_ms = newest_ms.fold(ledger.watermark_ms, Millis::max);
-        (ledger.head, ledger.end) = (segment.range.to, segment.range.to);
+        ledger.head = segment.range.to;
+        ledger.end = segment.range.to;
     }
-    (ledger.segments, ledger.archived) = (segments.len() as i64, segments.len() as i64);
+    ledger.segments = segments.len() as i64;
+    ledger.archived = segments.len() as i64;
     ledger
 }
 
-/// Runs of segments that should each become one: neighbours with nothing between them, and the
-/// supplements that lie inside them, up to `max_bytes` and however many rows.
+/// Groups segments into runs, each of which may be merged into one segment. A run is neighbours with no
+/// offsets between them, and the supplements that lie inside them. It is limited to `max_bytes`, but not in rows.
 pub fn merges(segments: &[Archived], max_bytes: u64) -> Vec<Vec<&Archived>> {
-    let mut sorted = Vec::from_iter(segments);
+    let mut sorted: Vec<_> = segments.iter().collect();
     sorted.sort_by_key(|segment| (segment.log, segment.partition, segment.range.from, segment.is_supplement));
     let mut runs: Vec<Vec<&Archived>> = Vec::new();
     for segment in sorted {
-        match runs.last_mut().filter(|run| may_join(run, segment, max_bytes)) {
-            Some(run) => run.push(segment),
-            None => runs.push(vec![segment]),
+        match runs.last_mut() {
+            Some(run) if may_join(run, segment, max_bytes) => run.push(segment),
+            _ => runs.push(vec![segment]),
         }
     }
     runs.retain(|run| run.len() > 1);
     runs
 }
 
-/// The end of a run that is worth merging now. A large segment waits until those after it come to a quarter of
-/// its size, or it would be rewritten whole for each small one.
+/// The part at the end of a run that is worth merging now. A large segment waits until those after it come to
+/// a quarter of its size, or it would be rewritten whole for each small one.
 pub fn worthwhile<'a, 'b>(run: &'a [&'b Archived]) -> &'a [&'b Archived] {
     const SMALL_BYTES: u64 = 1 << 20;
     let bytes = |segments: &[&Archived]| segments.iter().map(|segment| segment.bytes()).sum::<u64>();
@@ -241,14 +248,17 @@ pub fn worthwhile<'a, 'b>(run: &'a [&'b Archived]) -> &'a [&'b Archived] {
 }
 
 fn may_join(run: &[&Archived], next: &Archived, max_bytes: u64) -> bool {
-    // A merge holds each input's footer, which grows with its columns. The rest wait for another round.
+    // A merge keeps each input's Parquet footer in memory, and a footer grows with its columns. Segments
+    // beyond these limits wait for the next compaction.
     const MAX_INPUTS: usize = 64;
     const MAX_COLUMNS: usize = 16_000;
-    let (first, all) = (run[0], || run.iter().copied().chain([next]));
+    let first = run[0];
+    let all = || run.iter().copied().chain([next]);
     let end = run.iter().map(|segment| segment.range.to).max().unwrap_or(0);
     let adjoins = match (first.is_supplement, next.is_supplement) {
         (false, false) => next.range.from == end,
         (false, true) => next.range.to <= end,
+        // Only loads make a run of supplements alone.
         (true, _) => first.log == Version::LOAD_LOG,
     };
     let columns: usize =
@@ -282,8 +292,8 @@ mod tests {
             segment(50, 90, 1),
             other,
         ];
-        let starts = |run: &Vec<&Archived>| Vec::from_iter(run.iter().map(|segment| segment.range.from));
-        assert_eq!(Vec::from_iter(merges(&all, 100).iter().map(starts)), [vec![0, 10, 12], vec![20, 30]]);
+        let starts = |run: &Vec<&Archived>| run.iter().map(|segment| segment.range.from).collect::<Vec<_>>();
+        assert_eq!(merges(&all, 100).iter().map(starts).collect::<Vec<_>>(), [vec![0, 10, 12], vec![20, 30]]);
     }
 
     #[test]
@@ -295,7 +305,7 @@ mod tests {
         };
         let last = Archived { missed: vec![(30, 33).into()], ..segment(30, 80, 1) };
         let ledger = restored(&was, &[&segment(10, 15, 1), &last], 0);
-        let gaps = Vec::from_iter(ledger.gaps.iter().map(|gap| <(i64, i64)>::from(gap.remaining())));
+        let gaps: Vec<_> = ledger.gaps.iter().map(|gap| <(i64, i64)>::from(gap.remaining())).collect();
         assert_eq!((ledger.head, gaps), (80, vec![(5, 10), (15, 20), (25, 30)]));
         assert_eq!(ledger.lost, [(20, 25).into(), (30, 33).into()]);
     }
@@ -304,10 +314,9 @@ mod tests {
     fn a_large_segment_is_rewritten_only_for_a_quarter_more() {
         let merged = |sizes: &[u64]| {
             let file = |mib: &u64| SegmentFile { bytes: mib << 20, ..SegmentFile::default() };
-            let run = Vec::from_iter(
-                sizes.iter().map(|mib| Archived { files: vec![file(mib)], ..Archived::default() }),
-            );
-            worthwhile(&Vec::from_iter(&run)).len()
+            let run: Vec<_> =
+                sizes.iter().map(|mib| Archived { files: vec![file(mib)], ..Archived::default() }).collect();
+            worthwhile(&run.iter().collect::<Vec<_>>()).len()
         };
         assert_eq!(
             [merged(&[40, 1, 1]), merged(&[40, 5, 5]), merged(&[40, 9]), merged(&[1, 0])],

@@ -1,7 +1,7 @@
 //! Which of one key's archived changes a rebuild can do without.
 //!
-//! Only a change from before the history's cutoff displaces others, so the table at any later time can
-//! still be read from the archive.
+//! A change *displaces* an older one if it sets every column that the older one set. Only changes from before
+//! the cutoff displace others, so the table as it was at any later time can still be read from the archive.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,21 +9,22 @@ use crate::model::{Millis, Version};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// History is whole from this time on.
+    /// Changes from this time on are kept, unless the truncate in `floor` supersedes them.
     pub cutoff_ms: Millis,
-    /// Everything from before this time is in the archive, so a delete has nothing more to hold off.
-    /// It is never after the cutoff.
+    /// Every change from before this time is in the archive. So no older change can still arrive for a delete
+    /// from before it to hide, and that delete may be dropped. It is never after the cutoff.
     pub horizon_ms: Millis,
     /// The newest truncate from before the cutoff.
     pub floor: Option<Version>,
 }
 
-/// What the archive holds that concerns a key. They are offered in the order of these variants.
+/// What the archive holds that concerns a key. Facts must be offered in the order of [`Fact::rank`].
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Fact {
-    /// Some row that came from this key still inherits a value.
+    /// A row that moved from this key to another takes the value of a column from here.
     IsInheritedFrom,
-    /// The key's row left for another key. That delete is offered again, as a change.
+    /// The key's row moved to another key, by the delete with this version. That delete is also offered as a
+    /// `Change`.
     Moved(Version),
     Change(Change),
 }
@@ -36,26 +37,28 @@ pub struct Change {
     pub speaks_for: Columns,
 }
 
+/// Which columns a change sets.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Columns {
     All,
     /// All, by deleting the row.
     Deleted,
-    /// Some, by a hash of their names.
+    /// Only some, which are identified by a hash of their names.
     Some(u64),
-    /// Some, and it inherits the others.
+    /// Only some. The others come from the row's previous key.
     Inherits,
 }
 
+/// Offer it every fact about one key, then finish it. It passes each change that can go to `drop`.
 pub struct KeyPruner {
     limits: Limits,
     is_inherited_from: bool,
-    /// The moves whose values may still be needed. Each keeps the changes before it apart from those after.
+    /// The moves whose values another key may still need. A change after a move does not displace one before it.
     moves: Vec<Version>,
     /// Changes from before the cutoff that nothing has displaced so far.
     kept: Vec<Change>,
     /// In each partition, the first change from after the cutoff.
-    first_young: Vec<Version>,
+    first_recent: Vec<Version>,
 }
 
 impl Fact {
@@ -75,52 +78,56 @@ impl KeyPruner {
             is_inherited_from: false,
             moves: Vec::new(),
             kept: Vec::new(),
-            first_young: Vec::new(),
+            first_recent: Vec::new(),
         }
     }
 
     pub fn offer(&mut self, fact: Fact, drop: &mut impl FnMut(&Change)) {
         match fact {
             Fact::IsInheritedFrom => self.is_inherited_from = true,
-            Fact::Moved(at) if self.is_inherited_from || at.timestamp_ms >= self.limits.horizon_ms => {
-                self.moves.push(at)
-            }
-            Fact::Moved(_) => {}
-            Fact::Change(change)
-                if self.limits.floor.is_some_and(|floor| floor.supersedes(&change.version)) =>
-            {
-                drop(&change)
-            }
-            Fact::Change(Change { version, .. }) if version.timestamp_ms >= self.limits.cutoff_ms => {
-                match self.first_young.iter_mut().find(|first| first.same_partition(&version)) {
-                    Some(first) if first.supersedes(&version) => *first = version,
-                    Some(_) => {}
-                    None => self.first_young.push(version),
+            Fact::Moved(at) => {
+                if self.is_inherited_from || at.timestamp_ms >= self.limits.horizon_ms {
+                    self.moves.push(at);
                 }
             }
-            Fact::Change(change) if self.moves.contains(&change.version) => {}
-            Fact::Change(change) if self.kept.iter().any(|kept| displaces(kept, &change, &self.moves)) => {
-                drop(&change)
-            }
-            Fact::Change(change) => {
-                self.kept
-                    .extract_if(.., |kept| displaces(&change, kept, &self.moves))
-                    .for_each(|kept| drop(&kept));
-                self.kept.push(change);
-            }
+            Fact::Change(change) => self.offer_change(change, drop),
         }
     }
 
-    /// A delete goes last, once nothing that it hides is left.
+    fn offer_change(&mut self, change: Change, drop: &mut impl FnMut(&Change)) {
+        let version = change.version;
+        if self.limits.floor.is_some_and(|floor| floor.supersedes(&version)) {
+            drop(&change);
+        } else if version.timestamp_ms >= self.limits.cutoff_ms {
+            match self.first_recent.iter_mut().find(|first| first.same_partition(&version)) {
+                Some(first) if first.supersedes(&version) => *first = version,
+                Some(_) => {}
+                None => self.first_recent.push(version),
+            }
+        } else if self.moves.contains(&version) {
+            // The delete of a move that is still needed stays, and displaces nothing.
+        } else if self.kept.iter().any(|kept| displaces(kept, &change, &self.moves)) {
+            drop(&change);
+        } else {
+            for displaced in self.kept.extract_if(.., |kept| displaces(&change, kept, &self.moves)) {
+                drop(&displaced);
+            }
+            self.kept.push(change);
+        }
+    }
+
+    /// Drops each delete that is past the horizon and has no older change left to hide.
     pub fn finish(self, drop: &mut impl FnMut(&Change)) {
-        let others = || self.kept.iter().map(|kept| &kept.version).chain(&self.first_young);
-        let is_spent = |change: &&Change| {
+        let others = || self.kept.iter().map(|kept| &kept.version).chain(&self.first_recent);
+        let is_needless = |change: &&Change| {
             change.speaks_for == Columns::Deleted
                 && change.version.timestamp_ms < self.limits.horizon_ms
                 && self.moves.is_empty()
                 && !others().any(|other| change.version.supersedes(other))
         };
-        self.kept.iter().filter(is_spent).for_each(drop);
+        for change in self.kept.iter().filter(is_needless) {
+            drop(change);
+        }
     }
 }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Error, Result};
-use crate::policy::ledger::topic::{Listing, Override, Stamp, TopicLedger};
+use crate::model::{Error, Offset, Result, TopicNumber};
+use crate::policy::ledger::topic::{Listing, Override, Stamp, TopicLedger, unknown};
 
-/// Enough for every sender that may still be waiting for its outcome.
+/// How many of a topic's latest outcomes are kept, for senders that are still waiting for theirs.
 const OUTCOMES_KEPT: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,13 +26,13 @@ pub enum Action {
     Rearm,
     /// Forget the offsets and read the topic afresh.
     Reset,
-    /// What has been lost so far is repaired.
+    /// Mark the offsets that have been lost so far as repaired.
     Acknowledge,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
-    /// Chosen by the sender, to find the outcome by.
+    /// The sender chooses it, and uses it to find the command's outcome. It may be empty.
     pub id: String,
     pub topic: String,
     pub action: Action,
@@ -45,41 +45,49 @@ pub struct Delivery {
     /// The control topic's own id, since its offsets start again if it is made again.
     pub control_id: String,
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
 }
 
-/// Which commands a topic has had. Every controller reads every command; the first to pass this runs it.
+/// Which commands have been run for a topic. Every controller reads every command. The first to move the
+/// cursor past one runs it, in the same transaction, and the others then skip it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Cursor {
     control_id: String,
-    /// The next offset, for each control partition. A sender may have hashed the key its own way.
-    next: BTreeMap<i32, i64>,
+    /// The next offset in each partition of the control topic. A topic's commands can be in several, since
+    /// senders may use different partitioners.
+    next: BTreeMap<i32, Offset>,
+    /// Newest first.
     outcomes: VecDeque<Outcome>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub id: String,
-    /// The cause and the remedy.
+    /// The cause and the remedy, if the command was refused. It is stored as a JSON array of the two.
     pub refusal: Option<(String, String)>,
 }
 
 /// What a command needs done outside the topic's own ledger, in the same transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Effects {
-    pub forget_log: Option<u32>,
+    /// The number under which the topic's partitions were stored. They must be deleted.
+    pub forget_log: Option<TopicNumber>,
     pub drop_tables: bool,
 }
 
 impl Cursor {
-    /// The id catches a command that is read both before and after its control topic is seen to be new.
+    /// Whether a command has been run already. Offsets alone cannot tell: when the control topic is created
+    /// again, a command may be read once under its old id and once under its new. So the command's id counts too.
     pub fn has_passed(&self, delivery: &Delivery, id: &str) -> bool {
-        (!id.is_empty() && self.outcome(id).is_some())
-            || self.control_id == delivery.control_id
-                && self.next.get(&delivery.partition).is_some_and(|next| delivery.offset < *next)
+        if !id.is_empty() && self.outcome(id).is_some() {
+            return true;
+        }
+        self.control_id == delivery.control_id
+            && self.next.get(&delivery.partition).is_some_and(|next| delivery.offset < *next)
     }
 
+    /// Records that a command has been run, or refused.
     pub fn pass(&mut self, delivery: &Delivery, id: &str, refusal: Option<&Error>) {
         if self.control_id != delivery.control_id {
             self.control_id.clone_from(&delivery.control_id);
@@ -123,7 +131,7 @@ impl Command {
             _ => is_known,
         };
         if !is_allowed {
-            return Err(crate::policy::ledger::topic::unknown(&self.topic));
+            return Err(unknown(&self.topic));
         }
         if let Action::Add(properties) | Action::Set(properties) = &self.action {
             let stamped = |value: &String| Override { value: value.clone(), stamp: self.stamp.clone() };
@@ -134,7 +142,10 @@ impl Command {
             Action::Add(_) => topic.listing = Listing::Added,
             Action::Set(_) | Action::Acknowledge => {}
             Action::Unset(keys) => topic.overrides.retain(|key, _| !keys.contains(key)),
-            Action::Start => (topic.stopped, topic.failure) = (None, None),
+            Action::Start => {
+                topic.stopped = None;
+                topic.failure = None;
+            }
             Action::Stop => topic.stopped = Some(self.stamp.clone()),
             Action::Rearm => topic.auto_pause = None,
             Action::Reset => effects.forget_log = start_afresh(topic),
@@ -152,7 +163,9 @@ impl Command {
             }
             // The offsets stay with the tables, so that adding the topic again goes on from there.
             Action::Remove { drop_tables } => {
-                (topic.listing, topic.stopped, topic.failure) = (Listing::Removed, None, None);
+                topic.listing = Listing::Removed;
+                topic.stopped = None;
+                topic.failure = None;
                 topic.overrides.clear();
                 if *drop_tables {
                     effects = Effects { forget_log: start_afresh(topic), drop_tables: true };
@@ -163,8 +176,13 @@ impl Command {
     }
 }
 
-fn start_afresh(topic: &mut TopicLedger) -> Option<u32> {
-    (topic.kafka_id, topic.partitions, topic.split) = (None, 0, None);
-    (topic.auto_pause, topic.failure) = (None, None);
-    Some(std::mem::take(&mut topic.log)).filter(|log| *log != 0)
+/// Makes the ledger treat the topic as one that it has never read. Returns the number that it had, if any.
+fn start_afresh(topic: &mut TopicLedger) -> Option<TopicNumber> {
+    topic.kafka_id = None;
+    topic.partitions = 0;
+    topic.split = None;
+    topic.auto_pause = None;
+    topic.failure = None;
+    let number = std::mem::take(&mut topic.log);
+    if number == 0 { None } else { Some(number) }
 }

@@ -1,4 +1,5 @@
-//! One control shard's queue: first in, first out, except that a parked topic steps aside.
+//! One control shard's queue: first in, first out, except for parked topics. A topic is parked while its
+//! command is blocked and waits for a retry, so that other topics' commands can run meanwhile.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -38,32 +39,23 @@ impl<T> ShardQueue<T> {
             return Err(item);
         }
         self.items += 1;
-        match self.slots.iter_mut().rfind(|slot| slot.topic == topic).filter(|last| last.kind == kind) {
-            Some(last) => last.items.push(item),
-            None => {
-                self.slots.push_back(Slot {
-                    topic: topic.to_owned(),
-                    kind,
-                    items: vec![item],
-                    queued_ms: now,
-                });
-                return Ok(false);
-            }
+        if let Some(last) = self.slots.iter_mut().rfind(|slot| slot.topic == topic)
+            && last.kind == kind
+        {
+            last.items.push(item);
+            return Ok(true);
         }
-        Ok(true)
+        self.slots.push_back(Slot { topic: topic.to_owned(), kind, items: vec![item], queued_ms: now });
+        Ok(false)
     }
 
-    /// The oldest slot whose topic is not parked. One that is due for another try comes after those,
-    /// so however many topics are stuck, a fresh command waits for one try at most.
+    /// The oldest slot whose topic is not parked. A parked slot whose retry is due is returned only if there
+    /// is no such slot. So however many topics are blocked, a new command waits for one retry at most.
     pub fn pop(&mut self, now: Millis) -> Option<Slot<T>> {
         let retry_ms = |slot: &Slot<T>| self.parked.get(&slot.topic).copied().unwrap_or(Millis::MIN);
-        let (at, _) = self
-            .slots
-            .iter()
-            .map(retry_ms)
-            .enumerate()
-            .filter(|(_, ms)| *ms <= now)
-            .min_by_key(|(_, ms)| *ms)?;
+        let due = self.slots.iter().map(retry_ms).enumerate().filter(|(_, ms)| *ms <= now);
+        // Of several that are equal, `min_by_key` returns the first.
+        let (at, _) = due.min_by_key(|(_, ms)| *ms)?;
         let slot = self.slots.remove(at)?;
         self.parked.remove(&slot.topic);
         self.items -= slot.items.len();
@@ -130,17 +122,19 @@ mod tests {
     fn whatever_is_parked_each_topic_sees_its_items_in_order() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut queue, mut sent, mut handled) =
-                (ShardQueue::new(1000), [vec![], vec![]], [vec![], vec![]]);
+            let mut queue = ShardQueue::new(1000);
+            let mut sent = [vec![], vec![]];
+            let mut handled = [vec![], vec![]];
             for now in 0..400 {
                 let topic = random.usize(..2);
                 if now < 100 && random.bool() {
                     queue.push(&topic.to_string(), ["start", "stop"][random.usize(..2)], now, now).unwrap();
                     sent[topic].push(now);
                 } else if let Some(slot) = queue.pop(now) {
-                    match now < 100 && random.bool() {
-                        true => queue.park(slot, now + random.i64(0..10)),
-                        false => handled[slot.topic.parse::<usize>().unwrap()].extend(slot.items),
+                    if now < 100 && random.bool() {
+                        queue.park(slot, now + random.i64(0..10));
+                    } else {
+                        handled[slot.topic.parse::<usize>().unwrap()].extend(slot.items);
                     }
                 }
             }
