@@ -9,7 +9,8 @@ use super::{Archive, read_file};
 use crate::config::TopicSettings;
 use crate::index::{Index, Transaction, new_id};
 use crate::model::{Millis, OffsetRange, Result};
-use crate::policy::archive::manifest::{Archived, Manifest, SegmentFile, TableManifest, merges, worthwhile};
+use crate::policy::archive::manifest::{Archived, Manifest, SegmentFile, TableManifest};
+use crate::policy::archive::merge::{merges, worthwhile};
 use crate::segment::{Input, Pruning, merge};
 use crate::telemetry::now_ms;
 

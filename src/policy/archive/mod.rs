@@ -1,4 +1,5 @@
-//! What the archive holds, and which old changes it may drop.
+//! What the archive holds, which of its segments to merge, and which old changes it may drop.
 
 pub mod manifest;
+pub mod merge;
 pub mod prune;

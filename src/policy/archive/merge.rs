@@ -1,0 +1,99 @@
+//! Which segments compaction merges.
+
+use super::manifest::Archived;
+use crate::model::Version;
+
+/// Groups segments into runs, each of which may be merged into one segment. A run is neighbours with no
+/// offsets between them, and the supplements that lie inside them. It is limited to `max_bytes`, but not in rows.
+pub fn merges(segments: &[Archived], max_bytes: u64) -> Vec<Vec<&Archived>> {
+    let mut sorted: Vec<_> = segments.iter().collect();
+    sorted.sort_by_key(|segment| (segment.log, segment.partition, segment.range.from, segment.is_supplement));
+    let mut runs: Vec<Vec<&Archived>> = Vec::new();
+    for segment in sorted {
+        match runs.last_mut() {
+            Some(run) if may_join(run, segment, max_bytes) => run.push(segment),
+            _ => runs.push(vec![segment]),
+        }
+    }
+    runs.retain(|run| run.len() > 1);
+    runs
+}
+
+/// The part at the end of a run that is worth merging now. A large segment waits until those after it come to
+/// a quarter of its size, or it would be rewritten whole for each small one.
+pub fn worthwhile<'a, 'b>(run: &'a [&'b Archived]) -> &'a [&'b Archived] {
+    const SMALL_BYTES: u64 = 1 << 20;
+    let bytes = |segments: &[&Archived]| segments.iter().map(|segment| segment.bytes()).sum::<u64>();
+    let is_due = |at: &usize| {
+        !run[*at].is_supplement && run[*at].bytes() <= SMALL_BYTES.max(4 * bytes(&run[at + 1..]))
+    };
+    // Supplements go with the segment that they lie in, or with each other.
+    let first = if run[0].is_supplement { Some(0) } else { (0..run.len()).find(is_due) };
+    &run[first.unwrap_or(run.len())..]
+}
+
+fn may_join(run: &[&Archived], next: &Archived, max_bytes: u64) -> bool {
+    // A merge keeps each input's Parquet footer in memory, and a footer grows with its columns. Segments
+    // beyond these limits wait for the next compaction.
+    const MAX_INPUTS: usize = 64;
+    const MAX_COLUMNS: usize = 16_000;
+    let first = run[0];
+    let all = || run.iter().copied().chain([next]);
+    let end = run.iter().map(|segment| segment.range.to).max().unwrap_or(0);
+    let adjoins = match (first.is_supplement, next.is_supplement) {
+        (false, false) => next.range.from == end,
+        (false, true) => next.range.to <= end,
+        // Only loads make a run of supplements alone.
+        (true, _) => first.log == Version::LOAD_LOG,
+    };
+    let columns: usize =
+        all().map(|segment| segment.files.iter().map(|file| file.columns).max().unwrap_or(0)).sum();
+    let is_light = run.len() == 1 || (run.len() < MAX_INPUTS && columns <= MAX_COLUMNS);
+    next.is_of(first.log, first.partition)
+        && adjoins
+        && is_light
+        && all().map(Archived::bytes).sum::<u64>() <= max_bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::OffsetRange;
+    use crate::policy::archive::manifest::SegmentFile;
+
+    fn segment(from: i64, to: i64, bytes: u64) -> Archived {
+        let files = vec![SegmentFile { bytes, rows: 1_000_000, ..SegmentFile::default() }];
+        Archived { log: 2, range: OffsetRange::new(from, to), files, ..Archived::default() }
+    }
+
+    #[test]
+    fn neighbours_merge_up_to_the_size_and_never_across_a_gap() {
+        let replayed = Archived { is_supplement: true, ..segment(12, 13, 1) };
+        let other = Archived { partition: 1, ..segment(90, 99, 1) };
+        let all = [
+            segment(0, 10, 40),
+            segment(10, 20, 40),
+            replayed,
+            segment(20, 30, 40),
+            segment(30, 40, 1),
+            segment(50, 90, 1),
+            other,
+        ];
+        let starts = |run: &Vec<&Archived>| run.iter().map(|segment| segment.range.from).collect::<Vec<_>>();
+        assert_eq!(merges(&all, 100).iter().map(starts).collect::<Vec<_>>(), [vec![0, 10, 12], vec![20, 30]]);
+    }
+
+    #[test]
+    fn a_large_segment_is_rewritten_only_for_a_quarter_more() {
+        let merged = |sizes: &[u64]| {
+            let file = |mib: &u64| SegmentFile { bytes: mib << 20, ..SegmentFile::default() };
+            let run: Vec<_> =
+                sizes.iter().map(|mib| Archived { files: vec![file(mib)], ..Archived::default() }).collect();
+            worthwhile(&run.iter().collect::<Vec<_>>()).len()
+        };
+        assert_eq!(
+            [merged(&[40, 1, 1]), merged(&[40, 5, 5]), merged(&[40, 9]), merged(&[1, 0])],
+            [2, 3, 0, 2]
+        );
+    }
+}
