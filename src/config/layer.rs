@@ -11,6 +11,7 @@ use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
 use crate::policy::ledger::topic::{Override, Stamp};
 
+/// Where a property was set.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
     Default,
@@ -32,10 +33,18 @@ impl fmt::Display for Place {
     }
 }
 
+/// One property's value, and where it was set.
+pub struct Entry<'a> {
+    pub key: &'a str,
+    pub value: &'a str,
+    pub place: Place,
+}
+
+/// Values by key, with an alias under its property's main name.
 #[derive(Clone, Default, PartialEq)]
 pub struct Layer(BTreeMap<String, (Validated, Place)>);
 
-/// Values may be secrets.
+/// Shows only the keys, since values may be secrets.
 impl fmt::Debug for Layer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.0.keys()).finish()
@@ -63,30 +72,38 @@ impl Layer {
         Ok(layer)
     }
 
-    /// A topic's live overrides. One that only a newer release knows is passed over.
+    /// A topic's live overrides. One that only a newer release knows is ignored.
     pub(super) fn from_overrides(overrides: &BTreeMap<String, Override>) -> Self {
-        Self(BTreeMap::from_iter(overrides.iter().filter_map(|(key, Override { value, stamp })| {
-            Some((key.clone(), (Property::find(key)?.kind.parse(value).ok()?, Place::Live(stamp.clone()))))
-        })))
+        let mut layer = Self::default();
+        for (key, Override { value, stamp }) in overrides {
+            if let Some(property) = Property::find(key)
+                && let Ok(parsed) = property.kind.parse(value)
+            {
+                layer.0.insert(key.clone(), (parsed, Place::Live(stamp.clone())));
+            }
+        }
+        layer
     }
 
     /// Each of a topic's properties that has a value, with that value and where it came from.
-    pub fn effective(&self) -> Vec<(&str, &str, Place)> {
+    pub fn effective(&self) -> Vec<Entry<'_>> {
         let mut values = Vec::new();
         for property in ALL.iter().filter(|property| property.scope == Scope::Topic) {
             let is_its = |key: &str| key == property.name || property.wildcard(key).is_some();
             let set = self.0.iter().filter(|(key, _)| is_its(key));
-            values.extend(
-                set.map(|(key, (parsed, place))| (key.as_str(), parsed.text.as_str(), place.clone())),
-            );
+            values.extend(set.map(|(key, (parsed, place))| Entry {
+                key,
+                value: &parsed.text,
+                place: place.clone(),
+            }));
             if !self.is_set(property) && !property.default.is_empty() {
-                values.push((property.name, property.default, Place::Default));
+                values.push(Entry { key: property.name, value: property.default, place: Place::Default });
             }
         }
         values
     }
 
-    /// Later layers win.
+    /// Merges layers. Where several have a key, the last wins.
     pub(super) fn stack<'a>(layers: impl IntoIterator<Item = &'a Self>) -> Self {
         Self(layers.into_iter().flat_map(|layer| layer.0.clone()).collect())
     }
@@ -98,7 +115,7 @@ impl Layer {
         let (key, property) = resolve_key(key, scope)?;
         let value = file::expand(written, |name| std::env::var(name).ok()).map_err(|error| error.at(key))?;
         let parsed = parse_value(property, key, &value, written)?;
-        // A later -X is meant to win, but two lines of one file are a slip.
+        // A later -X is meant to win, but two lines of one file are a mistake.
         if let Some((earlier, first @ Place::File { .. })) = self.0.get(key)
             && *earlier != parsed
         {
@@ -119,10 +136,12 @@ impl Layer {
         self.0.contains_key(property.name)
     }
 
+    /// The property's value, or else its default.
     pub(super) fn text(&self, property: &Property) -> &str {
         self.0.get(property.name).map_or(property.default, |(parsed, _)| &parsed.text)
     }
 
+    /// The same as a number: 0 or 1 for a flag, bytes for a size, and milliseconds for a time.
     pub(super) fn number(&self, property: &Property) -> i64 {
         match self.0.get(property.name) {
             Some((parsed, _)) => parsed.number,
@@ -134,19 +153,16 @@ impl Layer {
         self.number(property) != 0
     }
 
-    /// `None` for zero or less.
+    /// The number of a property that zero or less switches off.
     pub(super) fn limit(&self, property: &Property) -> Option<i64> {
         Some(self.number(property)).filter(|number| *number > 0)
     }
 
-    /// The name, value and place of each property of a family such as `table.index.*`.
-    pub(super) fn family<'a>(
-        &'a self,
-        property: &'a Property,
-    ) -> impl Iterator<Item = (&'a str, &'a str, &'a Place)> {
-        self.0
-            .iter()
-            .filter_map(|(key, (parsed, place))| Some((property.wildcard(key)?, parsed.text.as_str(), place)))
+    /// The members of a family such as `table.index.*`. Each one's key is only what stands for the `*`.
+    pub(super) fn family<'a>(&'a self, property: &'a Property) -> impl Iterator<Item = Entry<'a>> {
+        self.0.iter().filter_map(|(key, (parsed, place))| {
+            Some(Entry { key: property.wildcard(key)?, value: &parsed.text, place: place.clone() })
+        })
     }
 }
 
@@ -160,20 +176,26 @@ pub fn check_live<'a>(key: &'a str, value: Option<&str>) -> Result<&'a str> {
             "Use `freshet topic add` or `remove`",
         ));
     }
-    value.map(|value| parse_value(property, key, value, value)).transpose().and(Ok(key))
+    if let Some(value) = value {
+        parse_value(property, key, value, value)?;
+    }
+    Ok(key)
 }
 
 /// The key under its main name, with its declaration.
 fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
-    // Where other tools have it, it would be taken for a setting of librdkafka's.
-    let key = CLIENT_PROPERTY.wildcard(key).filter(|name| START_FROM.alias == Some(name)).unwrap_or(key);
+    // Other tools spell this alias as a consumer property, which would otherwise be passed to librdkafka.
+    let key = match CLIENT_PROPERTY.wildcard(key) {
+        Some(name) if START_FROM.alias == Some(name) => name,
+        _ => key,
+    };
     let property = Property::find(key).ok_or_else(|| {
         // "password secret=..." would otherwise put the secret in the message.
         let key = key.split_whitespace().next().unwrap_or_default();
         let nearest = Property::nearest(key).replace('*', "NAME");
         Error::usage(format!("unknown property {key}"), format!("Did you mean {nearest}?"))
     })?;
-    if (scope, property.scope) == (Scope::Topic, Scope::Controller) {
+    if scope == Scope::Topic && property.scope == Scope::Controller {
         return Err(Error::usage(
             format!("{key} is not a topic's property"),
             "Set it in freshet.properties or with -X",

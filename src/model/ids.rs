@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Value;
+use super::value::Value;
 
 /// The ledger's number for a topic. A topic gets a new one each time that it starts afresh, so that
 /// an offset of the old topic is never compared with one of the new. Stored formats call it `log`.

@@ -3,18 +3,20 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Value;
+use super::value::Value;
 
-/// Sorts as the key's values do, and decodes without a schema. This is a stored format.
+/// The bytes sort as the key's values do, and can be decoded without a schema. This is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(SmallVec<[u8; 16]>);
 
+// Each value begins with one of these tags.
 const NULL: u8 = 0;
 const BOOL: u8 = 1;
 const INT: u8 = 2;
 const FLOAT: u8 = 3;
 const TEXT: u8 = 4;
 const BYTES: u8 = 5;
+/// Flipping the sign bit makes negative numbers sort before positive ones.
 const SIGN: u64 = 1 << 63;
 
 impl Key {
@@ -111,7 +113,8 @@ mod tests {
             b in ("[\0a\u{ff}]{0,3}", any::<i64>(), -1e9..1e9f64),
         ) {
             let values = |(text, int, float): (String, i64, f64)| [text.into(), int.into(), Value::Float(float)];
-            let (key_a, key_b) = (Key::of(values(a.clone())), Key::of(values(b.clone())));
+            let key_a = Key::of(values(a.clone()));
+            let key_b = Key::of(values(b.clone()));
             prop_assert_eq!(key_a.partial_cmp(&key_b), a.partial_cmp(&b));
             prop_assert_eq!(key_a.values().collect::<Vec<_>>(), values(a));
         }

@@ -7,7 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use super::{Key, Op, Tablet, TopicNumber, Version};
+use super::ids::TopicNumber;
+use super::key::Key;
+use super::tablet::{Op, Tablet};
+use super::version::Version;
 
 pub struct SortedBatch {
     tablets: Vec<Tablet>,
