@@ -1,11 +1,14 @@
-//! Compaction: thins old history, and merges neighbouring segments.
+//! Compaction: thins old history, merges neighbouring segments, and deletes the files that this leaves unused.
 //!
 //! It needs to own no partition. Segments never change, so replacing them commits only if they are all
 //! still there.
 
 use std::collections::BTreeMap;
 
-use super::{Archive, read_file};
+use super::files::read_file;
+use super::folder::Archive;
+use super::manifest::newest_revision;
+use super::sweep::sweep;
 use crate::config::TopicSettings;
 use crate::index::{Counter, Index, Transaction, new_id};
 use crate::model::{Millis, OffsetRange, Result};
@@ -26,157 +29,186 @@ impl Archive {
     /// Thinning reads the keys of a whole table's archive, so unless `is_thorough` it waits until a good
     /// part of that is due. So does merging into a large segment.
     pub fn compact(&self, index: &mut Index, topic: Option<&str>, is_thorough: bool) -> Result<Compaction> {
-        let mut done = Compaction::default();
         let manifest = index.read(|tx| tx.ledger().manifest(now_ms()))?;
         manifest.check_topic(topic)?;
-        for table in manifest
-            .tables
-            .iter()
-            .filter(|table| topic.is_none_or(|topic| table.topics().any(|own| own == topic)))
-        {
-            let settings = self.settings_of(&manifest, table.origins.iter().map(|origin| &*origin.topic));
-            let cutoff_ms = now_ms().saturating_sub(
-                settings.iter().map(|settings| settings.history_ms).max().unwrap_or(Millis::MAX),
-            );
-            let grace_ms = settings.iter().map(|settings| settings.marker_grace_ms).max().unwrap_or(0);
-            let files = || {
-                manifest
-                    .segments
-                    .iter()
-                    .flat_map(|segment| &segment.files)
-                    .filter(|file| file.table == table.name)
-            };
-            let due_rows: f64 = files().map(|file| file.rows_due(cutoff_ms)).sum();
-            let is_due =
-                due_rows > 0.0 && 4.0 * due_rows >= files().map(|file| file.rows).sum::<u64>() as f64;
-            if is_due || (is_thorough && files().any(|file| file.oldest_ms < cutoff_ms)) {
-                done.dropped_changes += self
-                    .prune(index, table, cutoff_ms, grace_ms)
-                    .map_err(|error| error.at(format!("table {}", table.name)))?;
-            }
-        }
-        loop {
-            let mut by_topic: BTreeMap<String, Vec<Archived>> = BTreeMap::new();
-            for segment in index
-                .read(|tx| tx.ledger().archive().all())?
-                .into_iter()
-                .filter(|segment| topic.is_none_or(|topic| segment.topic == topic))
-            {
-                by_topic.entry(segment.topic.clone()).or_default().push(segment);
-            }
-            let before = done.merged;
-            for (topic, segments) in &by_topic {
-                for run in merges(segments, self.settings_of(&manifest, [topic.as_str()])[0].seal.bytes) {
-                    if let run @ [_, _, ..] = if is_thorough { &run } else { worthwhile(&run) } {
-                        self.merge_run(index, run)?;
-                        done.merged += run.len() - 1;
-                    }
-                }
-            }
-            if done.merged == before {
-                return Ok(Compaction { swept_files: self.sweep(index)?, ..done });
-            }
-        }
-    }
-
-    fn settings_of<'a>(
-        &self,
-        manifest: &Manifest,
-        topics: impl IntoIterator<Item = &'a str>,
-    ) -> Vec<TopicSettings> {
-        topics.into_iter().map(|topic| self.config.topic(topic, &manifest.overrides(topic))).collect()
-    }
-
-    fn merge_run(&self, index: &mut Index, run: &[&Archived]) -> Result<()> {
-        let (began_ms, end) =
-            (now_ms(), run.iter().map(|segment| segment.range.to).max().unwrap_or_default());
-        let missed = run.iter().flat_map(|segment| segment.missed.clone()).collect();
-        let mut merged = Archived {
-            id: new_id(),
-            range: OffsetRange::new(run[0].range.from, end),
-            missed,
-            files: Vec::new(),
-            has_supplement: run.iter().any(|segment| segment.has_supplement),
-            ..run[0].clone()
-        };
-        let mut by_table: BTreeMap<&str, Vec<&SegmentFile>> = BTreeMap::new();
-        run.iter()
-            .flat_map(|segment| &segment.files)
-            .for_each(|file| by_table.entry(&file.table).or_default().push(file));
-        for (table, files) in by_table {
-            let file = if let [only] = files[..] {
-                only.clone()
-            } else {
-                let inputs =
-                    files.iter().map(|file| Ok(Input { reader: read_file(&self.store, file)?, kept: None }));
-                let written = merge(table, &inputs.collect::<Result<Vec<_>>>()?, self.write_limits())?;
-                // A file that is thinned as far as it reaches is thinned as far as any other.
-                let pending = files
-                    .iter()
-                    .filter(|file| file.newest_ms >= file.pruned_ms)
-                    .map(|file| file.pruned_ms.max(file.oldest_ms))
-                    .min();
-                SegmentFile {
-                    pruned_ms: pending.unwrap_or(written.entry.newest_ms + 1),
-                    ..self.put(&merged, written)?
-                }
-            };
-            merged.files.push(file);
-        }
-        index.transact(|tx| tx.ledger().archive().merge(run, &merged, began_ms, now_ms()))
-    }
-
-    /// All of a table's files change in one commit, since a delete may go only with all that it hides.
-    fn prune(
-        &self,
-        index: &mut Index,
-        table: &TableManifest,
-        cutoff_ms: Millis,
-        grace_ms: Millis,
-    ) -> Result<u64> {
-        let (mut old, archived_ms) =
-            index.read(|tx| Ok((tx.ledger().archive().all()?, archived_ms(tx, table)?)))?;
-        let position = |segment: &Archived| segment.files.iter().position(|file| file.table == table.name);
-        old.retain(|segment| position(segment).is_some());
-        let files = Vec::from_iter(old.iter().filter_map(|segment| Some((segment, position(segment)?))));
-        let horizon_ms = archived_ms.map_or(0, |ms| ms.saturating_sub(grace_ms));
-        let mut pruning = Pruning::new(cutoff_ms, horizon_ms, self.config.settings.budget.row_group)?;
-        files
-            .iter()
-            .try_for_each(|(segment, at)| pruning.add(&read_file(&self.store, &segment.files[*at])?))?;
-        let ((kept, forgotten_ms), began_ms) = (pruning.finish()?, now_ms());
-        let (mut new, mut dropped) = (Vec::new(), 0);
-        for (&(segment, at), kept) in files.iter().zip(kept) {
-            let (mut segment, rows) =
-                (Archived { id: new_id(), ..segment.clone() }, kept.count_set_bits() as u64);
-            let mut file = segment.files.remove(at);
-            dropped += file.rows - rows;
-            if (1..file.rows).contains(&rows) {
-                let input = Input { reader: read_file(&self.store, &file)?, kept: Some(kept) };
-                file = self.put(&segment, merge(&table.name, &[input], self.write_limits())?)?;
-            }
-            segment.files.extend((rows > 0).then_some(SegmentFile { pruned_ms: cutoff_ms, ..file }));
-            new.push(segment);
-        }
-        index.transact(|tx| {
-            forgotten_ms.map_or(Ok(()), |ms| tx.ledger().catalog().raise_horizon(&table.name, ms + 1))?;
-            tx.ledger().archive().replace(&Vec::from_iter(&old), &new, began_ms, now_ms())
-        })?;
-        Ok(dropped)
+        let mut compactor = Compactor { archive: self, index, manifest: &manifest, topic, is_thorough };
+        let dropped_changes = compactor.thin_tables()?;
+        let merged = compactor.merge_segments()?;
+        Ok(Compaction { merged, dropped_changes, swept_files: sweep(self, index)? })
     }
 
     /// Gives up the files, so that whatever Kafka still has is archived again.
     pub fn start_over(&self, index: &mut Index) -> Result<()> {
+        // No file is given up on a damaged ledger's word.
+        index.read(|tx| tx.ledger().manifest(now_ms()))?;
         self.mark()?;
-        let stored = super::manifest::newest_revision(&self.store)?.unwrap_or(0);
+        let stored = newest_revision(&self.store)?.unwrap_or(0);
         index.transact(|tx| {
-            tx.ledger()
-                .archive()
-                .start_over(now_ms())
-                .and_then(|()| tx.ledger().counters().raise(Counter::Archive, stored + 1))
+            tx.ledger().archive().start_over(now_ms())?;
+            tx.ledger().counters().raise(Counter::Archive, stored + 1)
         })?;
         self.publish(index)
     }
+}
+
+struct Compactor<'a> {
+    archive: &'a Archive,
+    index: &'a mut Index,
+    /// From when the compaction began.
+    manifest: &'a Manifest,
+    /// `None` for all.
+    topic: Option<&'a str>,
+    is_thorough: bool,
+}
+
+impl Compactor<'_> {
+    fn settings(&self, topic: &str) -> TopicSettings {
+        self.archive.config.topic(topic, &self.manifest.overrides(topic))
+    }
+
+    /// Returns how many changes it dropped.
+    fn thin_tables(&mut self) -> Result<u64> {
+        let files_by_table = by_table(self.manifest.segments.iter());
+        let mut dropped = 0;
+        for table in &self.manifest.tables {
+            if self.topic.is_some_and(|topic| table.topics().all(|own| own != topic)) {
+                continue;
+            }
+            let Some(files) = files_by_table.get(table.name.as_str()) else { continue };
+            // Of the topics that fill it, the one that keeps most decides.
+            let settings: Vec<_> = table.origins.iter().map(|origin| self.settings(&origin.topic)).collect();
+            let history_ms = settings.iter().map(|settings| settings.history_ms).max().unwrap_or(Millis::MAX);
+            let grace_ms = settings.iter().map(|settings| settings.marker_grace_ms).max().unwrap_or(0);
+            let cutoff_ms = now_ms().saturating_sub(history_ms);
+            if self.is_due(files, cutoff_ms) {
+                let thinned = self.thin(table, cutoff_ms, grace_ms);
+                dropped += thinned.map_err(|error| error.at(format!("table {}", table.name)))?;
+            }
+        }
+        Ok(dropped)
+    }
+
+    fn is_due(&self, files: &[&SegmentFile], cutoff_ms: Millis) -> bool {
+        let rows: u64 = files.iter().map(|file| file.rows).sum();
+        let rows_due: f64 = files.iter().map(|file| file.rows_due(cutoff_ms)).sum();
+        let is_a_quarter_due = rows_due > 0.0 && 4.0 * rows_due >= rows as f64;
+        is_a_quarter_due || (self.is_thorough && files.iter().any(|file| file.oldest_ms < cutoff_ms))
+    }
+
+    /// All of a table's files change in one commit, since a delete may go only with all that it hides.
+    fn thin(&mut self, table: &TableManifest, cutoff_ms: Millis, grace_ms: Millis) -> Result<u64> {
+        let archive = self.archive;
+        let (all, archived_ms) =
+            self.index.read(|tx| Ok((tx.ledger().archive().all()?, archived_ms(tx, table)?)))?;
+        let horizon_ms = archived_ms.map_or(0, |ms| ms.saturating_sub(grace_ms));
+        let mut pruning = Pruning::new(cutoff_ms, horizon_ms, archive.config.settings.budget.row_group)?;
+        let mut old = Vec::new();
+        let mut old_files = Vec::new();
+        for segment in &all {
+            if let Some(file) = segment.files.iter().find(|file| file.table == table.name) {
+                pruning.add(&read_file(&archive.store, file)?)?;
+                old.push(segment);
+                old_files.push(file);
+            }
+        }
+        let (kept_rows, forgotten_ms) = pruning.finish()?;
+
+        let began_ms = now_ms();
+        let mut new = Vec::new();
+        let mut dropped = 0;
+        for ((&segment, file), kept) in old.iter().zip(old_files).zip(kept_rows) {
+            let mut segment = Archived { id: new_id(), ..segment.clone() };
+            segment.files.retain(|other| other.table != table.name);
+            let rows = kept.count_set_bits() as u64;
+            dropped += file.rows - rows;
+            if rows > 0 {
+                let thinned = if rows == file.rows {
+                    file.clone()
+                } else {
+                    let input = Input { reader: read_file(&archive.store, file)?, kept: Some(kept) };
+                    archive.put(&segment, merge(&table.name, &[input], archive.write_limits())?)?
+                };
+                segment.files.push(SegmentFile { pruned_ms: cutoff_ms, ..thinned });
+            }
+            new.push(segment);
+        }
+        self.index.transact(|tx| {
+            if let Some(forgotten_ms) = forgotten_ms {
+                tx.ledger().catalog().raise_horizon(&table.name, forgotten_ms + 1)?;
+            }
+            tx.ledger().archive().replace(&old, &new, began_ms, now_ms())
+        })?;
+        Ok(dropped)
+    }
+
+    /// A merge takes only so many segments, so this goes round until none is left to make. Returns how many
+    /// fewer segments there are.
+    fn merge_segments(&mut self) -> Result<usize> {
+        let mut fewer = 0;
+        loop {
+            let mut by_topic: BTreeMap<String, Vec<Archived>> = BTreeMap::new();
+            for segment in self.index.read(|tx| tx.ledger().archive().all())? {
+                if self.topic.is_none_or(|topic| segment.topic == topic) {
+                    by_topic.entry(segment.topic.clone()).or_default().push(segment);
+                }
+            }
+            let before = fewer;
+            for (topic, segments) in &by_topic {
+                for run in merges(segments, self.settings(topic).seal.bytes) {
+                    let run = if self.is_thorough { &run } else { worthwhile(&run) };
+                    if run.len() > 1 {
+                        self.merge_run(run)?;
+                        fewer += run.len() - 1;
+                    }
+                }
+            }
+            if fewer == before {
+                return Ok(fewer);
+            }
+        }
+    }
+
+    fn merge_run(&mut self, run: &[&Archived]) -> Result<()> {
+        let began_ms = now_ms();
+        let end = run.iter().map(|segment| segment.range.to).max().unwrap_or_default();
+        let mut merged = Archived {
+            id: new_id(),
+            range: OffsetRange::new(run[0].range.from, end),
+            missed: run.iter().flat_map(|segment| segment.missed.clone()).collect(),
+            files: Vec::new(),
+            has_supplement: run.iter().any(|segment| segment.has_supplement),
+            ..run[0].clone()
+        };
+        for (table, files) in by_table(run.iter().copied()) {
+            let file = self.merge_files(&merged, table, &files)?;
+            merged.files.push(file);
+        }
+        self.index.transact(|tx| tx.ledger().archive().merge(run, &merged, began_ms, now_ms()))
+    }
+
+    fn merge_files(&self, merged: &Archived, table: &str, files: &[&SegmentFile]) -> Result<SegmentFile> {
+        if let [only] = *files {
+            return Ok(only.clone());
+        }
+        let mut inputs = Vec::new();
+        for file in files {
+            inputs.push(Input { reader: read_file(&self.archive.store, file)?, kept: None });
+        }
+        let written = merge(table, &inputs, self.archive.write_limits())?;
+        // The result is thinned up to the oldest change that has not been through a thinning.
+        let unthinned = files.iter().filter(|file| file.newest_ms >= file.pruned_ms);
+        let oldest_unthinned_ms = unthinned.map(|file| file.pruned_ms.max(file.oldest_ms)).min();
+        let pruned_ms = oldest_unthinned_ms.unwrap_or(written.entry.newest_ms + 1);
+        Ok(SegmentFile { pruned_ms, ..self.archive.put(merged, written)? })
+    }
+}
+
+fn by_table<'a>(segments: impl Iterator<Item = &'a Archived>) -> BTreeMap<&'a str, Vec<&'a SegmentFile>> {
+    let mut tables: BTreeMap<&str, Vec<&SegmentFile>> = BTreeMap::new();
+    for file in segments.flat_map(|segment| &segment.files) {
+        tables.entry(&file.table).or_default().push(file);
+    }
+    tables
 }
 
 /// The time up to which every partition that feeds a table is complete, and archived too.
@@ -185,13 +217,17 @@ fn archived_ms(tx: &mut Transaction<'_>, table: &TableManifest) -> Result<Option
         // A dump of any age may yet be loaded.
         return Ok(None);
     }
-    let mut until = tx.ledger().complete_ms(&table.origins)?;
+    let Some(mut until_ms) = tx.ledger().complete_ms(&table.origins)? else { return Ok(None) };
     for topic in table.topics() {
-        let log = tx.ledger().topics().get(topic)?.unwrap_or_default().log;
-        for ledger in tx.ledger().partitions().of(log)?.values() {
-            let open = ledger.open_segments().filter(|open| open.rows > 0).map(|open| Some(open.first_ms));
-            until = open.chain((ledger.segments > ledger.archived).then_some(None)).fold(until, Option::min);
+        let number = tx.ledger().topics().get(topic)?.unwrap_or_default().log;
+        for ledger in tx.ledger().partitions().of(number)?.values() {
+            if ledger.segments > ledger.archived {
+                return Ok(None);
+            }
+            for open in ledger.open_segments().filter(|open| open.rows > 0) {
+                until_ms = until_ms.min(open.first_ms);
+            }
         }
     }
-    Ok(until)
+    Ok(Some(until_ms))
 }

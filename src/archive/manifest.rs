@@ -1,123 +1,110 @@
-//! Manifests. Each has its revision in its name, so a slow writer cannot undo a newer one.
+//! Manifests in the store. Each has its revision in its name, so a slow writer cannot undo a newer one.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::Archive;
-use crate::index::{Counter, Index};
-use crate::model::{Error, Result, Version};
-use crate::policy::archive::manifest::{Archived, FORMAT, Manifest};
+use itertools::Itertools;
+
+use crate::model::{Error, Millis, Offset, Result, TopicNumber, Version};
+use crate::policy::archive::manifest::{FORMAT, Manifest};
 use crate::segment::Store;
-use crate::telemetry::now_ms;
 
 const FOLDER: &str = "manifests";
-/// The one before the newest stays, for a reader that listed the folder a moment ago.
-const KEPT: usize = 2;
 
-impl Archive {
-    /// Brings the store's manifest up to the ledger.
-    pub fn publish(&self, index: &mut Index) -> Result<()> {
-        let (mut known, revision) =
-            (self.store.list(FOLDER)?, index.read(|tx| tx.ledger().counters().get(Counter::Archive))?);
-        match known.last().and_then(|path| revision_in(path)).unwrap_or(0).cmp(&revision) {
-            Ordering::Less => {}
-            Ordering::Equal => return Ok(()),
-            Ordering::Greater => {
-                return Err(Error::usage(
-                    format!(
-                        "{} is ahead of the ledger, as it is for a copy or an older backup of the index",
-                        self.store.name()
-                    ),
-                    "For a backup that replaces the index, run `freshet rebuild`. Give a copy a segment.store of its own, and run `freshet compact --start-over`",
-                ));
-            }
-        }
-        let manifest = index.read(|tx| tx.ledger().manifest(now_ms()))?;
-        index.make_durable()?;
-        self.store
-            .put(&path(manifest.revision), serde_json::to_vec(&manifest).expect("it has only string keys"))?;
-        known.truncate(known.len().saturating_sub(KEPT - 1));
-        known.iter().try_for_each(|old| self.store.delete(old))
+/// Adds a manifest to an index's folder. The one before it stays, for a reader that listed the folder a moment
+/// ago, and older ones are deleted.
+pub fn put(store: &Store, manifest: &Manifest) -> Result<()> {
+    let path = format!("{FOLDER}/{:012}.json", manifest.revision);
+    let mut older = store.list(FOLDER)?;
+    older.retain(|other| *other < path);
+    older.pop();
+    store
+        .put(&path, serde_json::to_vec(manifest).expect("its maps have only strings and numbers for keys"))?;
+    for old in &older {
+        store.delete(old)?;
     }
-}
-
-fn path(revision: i64) -> String {
-    format!("{FOLDER}/{revision:012}.json")
-}
-
-fn revision_in(path: &str) -> Option<i64> {
-    path.strip_suffix(".json")?.rsplit('/').next()?.parse().ok()
+    Ok(())
 }
 
 pub fn newest_revision(store: &Store) -> Result<Option<i64>> {
-    Ok(store.list(FOLDER)?.last().and_then(|path| revision_in(path)))
+    let revision_in = |path: &String| path.strip_suffix(".json")?.rsplit('/').next()?.parse().ok();
+    Ok(store.list(FOLDER)?.last().and_then(revision_in))
 }
 
-/// The newest manifest in an index's folder.
-pub fn newest(store: &Store) -> Result<Option<Manifest>> {
+/// The newest manifest in the folder of the index with this id.
+pub fn newest(store: &Store, index: &str) -> Result<Option<Manifest>> {
+    let store = store.within(index);
     let Some(path) = store.list(FOLDER)?.pop() else { return Ok(None) };
-    let damaged = |error| {
+    let unreadable = |error| {
         Error::conflict(error, "Delete it, and the one before it is used")
             .at(format!("{}/{path}", store.name()))
     };
     let json: serde_json::Value =
-        serde_json::from_reader(std::io::BufReader::new(store.fetch(&path)?)).map_err(damaged)?;
-    if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT.into()) {
+        serde_json::from_reader(std::io::BufReader::new(store.fetch(&path)?)).map_err(unreadable)?;
+    if let Some(format) = json["format"].as_u64()
+        && format > FORMAT.into()
+    {
         let cause = format!("the archive has format {format}, and this release reads up to {FORMAT}");
         return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it").at(store.name()));
     }
-    serde_json::from_value(json).map_err(damaged)
+    let manifest = serde_json::from_value(json).map_err(unreadable)?;
+    // Files are found by the folder's name, which a person may have changed.
+    Ok(Some(Manifest { index: index.to_owned(), ..manifest }))
 }
 
 /// With no index to say which folder is meant: the one that has all that the others have.
 pub fn find(store: &Store, topic: Option<&str>) -> Result<Manifest> {
     let mut all = Vec::new();
     for folder in store.folders()? {
-        let has_topic = |manifest: &Manifest| {
-            manifest.segments.iter().any(|segment| topic.is_none_or(|topic| segment.topic == topic))
-        };
-        all.extend(
-            newest(&store.within(&folder))?
-                .filter(has_topic)
-                .map(|manifest| Manifest { index: folder, ..manifest }),
+        if let Some(manifest) = newest(store, &folder)?
+            && manifest.segments.iter().any(|segment| topic.is_none_or(|topic| segment.topic == topic))
+        {
+            all.push(manifest);
+        }
+    }
+    if all.is_empty() {
+        let cause =
+            format!("it holds no archive{}", topic.map_or(String::new(), |topic| format!(" of {topic}")));
+        return Err(
+            Error::conflict(cause, "Set segment.store to the one that the controllers used").at(store.name())
         );
     }
     all.sort_by_key(|manifest| manifest.written_ms);
     if let Some(best) = all.iter().rposition(|best| all.iter().all(|other| includes(best, other, topic))) {
         return Ok(all.swap_remove(best));
     }
-    if !all.is_empty() {
-        let ids = Vec::from_iter(all.iter().map(|manifest| manifest.index.as_str())).join(", ");
-        return Err(Error::usage(
-            format!("it holds the archives of several indexes, from the oldest: {ids}"),
-            "Choose one with --archive",
-        )
-        .at(store.name()));
-    }
-    let nothing =
-        format!("it holds no archive{}", topic.map_or(String::new(), |topic| format!(" of {topic}")));
-    Err(Error::conflict(nothing, "Set segment.store to the one that the controllers used").at(store.name()))
+    let ids = all.iter().map(|manifest| &manifest.index).join(", ");
+    let cause = format!("it holds the archives of several indexes, from the oldest: {ids}");
+    Err(Error::usage(cause, "Choose one with --archive").at(store.name()))
+}
+
+/// How far an archive goes in one partition.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Reach {
+    end: Offset,
+    /// Only for loads. Two indexes may give different loads the same number, and only this tells them apart.
+    newest_ms: Option<Millis>,
 }
 
 fn includes(one: &Manifest, other: &Manifest, topic: Option<&str>) -> bool {
-    let reach = |manifest: &Manifest| {
-        let mut ends = BTreeMap::new();
-        let is_load = |segment: &Archived| segment.log == Version::LOAD_LOG;
-        for segment in &manifest.segments {
-            if is_load(segment) || topic.is_none_or(|topic| segment.topic == topic) {
-                // Two indexes may give different loads the same number, and only their times tell them apart.
-                let times = segment.files.iter().filter(|_| is_load(segment)).map(|file| file.newest_ms);
-                let end = ends.entry((segment.log, segment.partition)).or_default();
-                *end = (segment.range.to, times.max()).max(*end);
-            }
-        }
-        ends
+    let ours = reaches(one, topic);
+    let is_included = |(&(number, partition), theirs): (&(TopicNumber, i32), &Reach)| {
+        let Some(ours) = ours.get(&(number, partition)) else { return false };
+        if number == Version::LOAD_LOG { ours == theirs } else { ours >= theirs }
     };
-    let ours = reach(one);
-    one.lineage == other.lineage
-        && reach(other).iter().all(|(place, theirs)| {
-            ours.get(place).is_some_and(|ours| {
-                if place.0 == Version::LOAD_LOG { ours == theirs } else { ours >= theirs }
-            })
-        })
+    one.lineage == other.lineage && reaches(other, topic).iter().all(is_included)
+}
+
+fn reaches(manifest: &Manifest, topic: Option<&str>) -> BTreeMap<(TopicNumber, i32), Reach> {
+    let mut reaches: BTreeMap<_, Reach> = BTreeMap::new();
+    for segment in &manifest.segments {
+        let mut reach = Reach { end: segment.range.to, newest_ms: None };
+        if segment.log == Version::LOAD_LOG {
+            reach.newest_ms = segment.files.iter().map(|file| file.newest_ms).max();
+        } else if topic.is_some_and(|topic| segment.topic != topic) {
+            continue;
+        }
+        let furthest = reaches.entry((segment.log, segment.partition)).or_default();
+        *furthest = reach.max(*furthest);
+    }
+    reaches
 }

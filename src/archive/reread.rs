@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::index::Index;
 use crate::kafka::{Clients, Cluster, Fetcher};
-use crate::model::{Error, OffsetRange, Response, Result, Shape, Tablet, TopicNumber};
+use crate::model::{Error, Offset, OffsetRange, Response, Result, Shape, Tablet, TopicNumber};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::policy::ledger::dead_letter::Fate;
 use crate::policy::ledger::topic::TopicLedger;
@@ -20,57 +20,71 @@ pub struct Rereader {
     registry: Registry,
 }
 
-/// A topic, as the ledger knows it.
+/// What the ledger knows of a topic that is needed to read it again.
 pub struct KnownTopic {
-    pub topic: String,
-    pub ledger: TopicLedger,
-    pub remembered: Vec<Shape>,
-    /// The partitions and offsets of records that are left out.
-    pub dead_letters: HashSet<(i32, i64)>,
+    pub(super) name: String,
+    pub(super) ledger: TopicLedger,
+    shapes: Vec<Shape>,
+    /// The partitions and offsets of the dead letters to pass over.
+    left_out: HashSet<(i32, Offset)>,
 }
 
-pub struct Reread {
+/// What Kafka has under a known topic's name.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Presence {
+    Same,
+    /// The topic was deleted and made again.
+    Replaced,
+    Absent,
+}
+
+pub(super) struct Reread {
     /// Where it stopped.
-    pub to: i64,
-    /// The offsets that no longer decode.
-    pub bad: Vec<i64>,
+    pub to: Offset,
+    /// The records that no longer decode.
+    pub bad: Vec<Offset>,
 }
 
 impl KnownTopic {
     /// For archiving the segments that were sealed before this call. It fails as fenced unless the topic still
     /// has that number.
-    pub fn read(index: &mut Index, topic: &str, number: TopicNumber) -> Result<Self> {
+    pub fn read(index: &mut Index, name: &str, number: TopicNumber) -> Result<Self> {
         index.read(|tx| {
-            let ledger = tx.ledger().topics().get(topic)?.filter(|ledger| ledger.log == number);
+            let ledger = match tx.ledger().topics().get(name)? {
+                Some(ledger) if ledger.log == number => ledger,
+                _ => return Err(Error::fenced("the topic has been started afresh")),
+            };
             let letters = tx.ledger().dead_letters().of(number)?;
             Ok(Self {
-                topic: topic.to_owned(),
-                ledger: ledger.ok_or_else(|| Error::fenced("the topic has been started afresh"))?,
-                remembered: tx.ledger().catalog().shapes_of(topic)?,
-                dead_letters: letters.iter().map(|letter| (letter.partition, letter.offset)).collect(),
+                name: name.to_owned(),
+                ledger,
+                shapes: tx.ledger().catalog().shapes_of(name)?,
+                left_out: letters.iter().map(|letter| (letter.partition, letter.offset)).collect(),
             })
         })
     }
 
-    /// A replayed dead letter is left out unless `with_replayed`, since it has a segment of its own.
-    pub fn of(manifest: &Manifest, topic: &str, with_replayed: bool) -> Self {
-        let record = &manifest.topics[topic];
+    /// A dead letter that was replayed has a segment of its own, so it is passed over unless `with_replayed`.
+    pub(super) fn of(manifest: &Manifest, name: &str, with_replayed: bool) -> Self {
+        let record = &manifest.topics[name];
+        let tables = manifest.tables.iter().filter(|table| !table.key.is_empty());
         let shapes =
-            manifest.tables.iter().filter(|table| !table.key.is_empty()).flat_map(TableManifest::shapes);
+            tables.filter(|table| table.topics().any(|own| own == name)).flat_map(TableManifest::shapes);
         let left_out =
             record.dead_letters.iter().filter(|letter| !(with_replayed && letter.fate == Fate::Replayed));
         Self {
-            topic: topic.to_owned(),
+            name: name.to_owned(),
             ledger: record.ledger.clone(),
-            remembered: shapes.filter(|shape| shape.origin.topic == topic).collect(),
-            dead_letters: left_out.map(|letter| (letter.partition, letter.offset)).collect(),
+            shapes: shapes.filter(|shape| shape.origin.topic == name).collect(),
+            left_out: left_out.map(|letter| (letter.partition, letter.offset)).collect(),
         }
     }
 }
 
 impl Rereader {
     pub fn connect(config: &Arc<Config>) -> Result<Self> {
-        let (settings, clients) = (&config.settings, Clients::new(&config.settings.kafka)?);
+        let settings = &config.settings;
+        let clients = Clients::new(&settings.kafka)?;
         Ok(Self {
             config: config.clone(),
             cluster: clients.cluster()?,
@@ -79,58 +93,73 @@ impl Rereader {
         })
     }
 
-    /// Whether Kafka has the topic that was read, and not another of its name. `None` if it has neither.
-    pub fn has(&self, source: &KnownTopic) -> Result<Option<bool>> {
-        let Some(partitions) = self.cluster.partitions(&source.topic)? else { return Ok(None) };
-        let id = self.cluster.topic_ids(&[&source.topic])?.remove(&source.topic);
-        let id = id
-            .ok_or_else(|| Error::outage(format!("Kafka does not describe {}", source.topic), "Try again"))?;
-        Ok(Some(
-            source
-                .ledger
-                .check_identity(&source.topic, Some(&*id).filter(|id| !id.is_empty()), partitions)
-                .is_ok(),
-        ))
+    pub(super) fn presence(&self, topic: &KnownTopic) -> Result<Presence> {
+        let name = &topic.name;
+        let Some(partitions) = self.cluster.partitions(name)? else { return Ok(Presence::Absent) };
+        let Some(id) = self.cluster.topic_ids(&[name])?.remove(name) else {
+            return Err(Error::outage(format!("Kafka does not describe {name}"), "Try again"));
+        };
+        let id = if id.is_empty() { None } else { Some(id.as_str()) };
+        let is_same = topic.ledger.check_identity(name, id, partitions).is_ok();
+        Ok(if is_same { Presence::Same } else { Presence::Replaced })
     }
 
-    pub fn held(&self, source: &KnownTopic, partition: i32) -> Result<OffsetRange> {
-        self.fetcher.borrow().extent(&source.topic, partition)
+    /// The offsets that Kafka still has of a partition. It has none unless the topic is the same.
+    pub(super) fn extent(
+        &self,
+        topic: &KnownTopic,
+        presence: Presence,
+        partition: i32,
+    ) -> Result<OffsetRange> {
+        match presence {
+            Presence::Same => self.fetcher.borrow().extent(&topic.name, partition),
+            Presence::Replaced | Presence::Absent => Ok(OffsetRange::default()),
+        }
     }
 
     /// Stops early, after a whole record, once it has decoded `max_bytes`.
-    pub fn read(
+    pub(super) fn read(
         &self,
-        source: &KnownTopic,
+        topic: &KnownTopic,
         partition: i32,
         range: OffsetRange,
         max_bytes: u64,
         emit: &mut dyn FnMut(Tablet) -> Result<()>,
     ) -> Result<Reread> {
-        let settings = self.config.topic(&source.topic, &source.ledger.overrides);
+        let settings = self.config.topic(&topic.name, &topic.ledger.overrides);
         let mut decoder = Decoder::new(
-            &source.topic,
-            source.ledger.log,
+            &topic.name,
+            topic.ledger.log,
             &settings.table,
-            source.remembered.clone(),
+            topic.shapes.clone(),
             &self.registry,
         );
         let tablet_bytes = settings.tablet_bytes.min(self.config.settings.budget.row_group);
-        let (mut reread, mut emitted) = (Reread { to: range.to, bad: Vec::new() }, 0);
-        self.fetcher.borrow_mut().read(&source.topic, partition, range, |record| {
-            if !source.dead_letters.contains(&(partition, record.offset)) {
+        let mut reread = Reread { to: range.to, bad: Vec::new() };
+        let mut emitted_bytes = 0;
+        self.fetcher.borrow_mut().read(&topic.name, partition, range, |record| {
+            if !topic.left_out.contains(&(partition, record.offset)) {
                 match decoder.decode(record) {
+                    Ok(_) => {}
                     Err(error) if error.response() == Response::DeadLetter => reread.bad.push(record.offset),
-                    decoded => _ = decoded?,
+                    Err(error) => return Err(error),
                 }
             }
             if decoder.rows() >= settings.tablet_rows || decoder.bytes() >= tablet_bytes {
-                emitted += decoder.bytes() as u64;
-                decoder.take().into_iter().try_for_each(&mut *emit)?;
+                emitted_bytes += decoder.bytes();
+                for tablet in decoder.take() {
+                    emit(tablet)?;
+                }
             }
-            let goes_on = emitted + (decoder.bytes() as u64) < max_bytes;
-            reread.to = if goes_on { range.to } else { record.offset + 1 };
-            Ok(goes_on)
+            let is_full = (emitted_bytes + decoder.bytes()) as u64 >= max_bytes;
+            if is_full {
+                reread.to = record.offset + 1;
+            }
+            Ok(!is_full)
         })?;
-        decoder.take().into_iter().try_for_each(emit).and(Ok(reread))
+        for tablet in decoder.take() {
+            emit(tablet)?;
+        }
+        Ok(reread)
     }
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::args::RebuildArgs;
 use super::output::{printable, say};
-use crate::archive::{self, Archive, Compaction, Difference, Rebuild};
+use crate::archive::{self, Archive, Baseline, ColumnDifference, Compaction, Copied, Difference, Rebuild};
 use crate::config::{Config, IndexUrl};
 use crate::index::Index;
 use crate::model::{Error, Result};
@@ -33,7 +33,7 @@ pub fn baseline(config: &Arc<Config>, topic: Option<&str>) -> Result<()> {
     let archive = Archive::open(config, &mut index)?;
     archive.attach(&mut index, "")?;
     let done = archive.baseline(&mut index, topic)?;
-    for (table, rows) in &done {
+    for Baseline { table, rows } in &done {
         say(&printable(&format!("{table}: archived {rows} rows")));
     }
     if done.is_empty() {
@@ -63,8 +63,8 @@ pub fn rebuild(config: &Arc<Config>, args: &RebuildArgs) -> Result<()> {
     bar.finish_and_clear();
     let rebuilt = rebuilt?;
     say(&printable(&format!("rebuilt {} from {} changes", rebuilt.tables.join(", "), rebuilt.changes)));
-    if let Some((old, new)) = rebuilt.copied {
-        say(&format!("the new index has its own copy of their files in {new}; {old} is unchanged"));
+    if let Some(Copied { from, to }) = rebuilt.copied {
+        say(&format!("the new index has its own copy of their files in {to}; {from} is unchanged"));
     }
     Ok(())
 }
@@ -82,7 +82,9 @@ pub fn verify(config: &Arc<Config>, topic: Option<&str>, limit: u64) -> Result<(
             Difference::Different(columns) => {
                 let columns = columns
                     .iter()
-                    .map(|(name, expected, found)| format!("{name} is {found} and should be {expected}"))
+                    .map(|ColumnDifference { name, expected, found }| {
+                        format!("{name} is {found} and should be {expected}")
+                    })
                     .join("; ");
                 format!("different  {table} ({key}): {columns}")
             }

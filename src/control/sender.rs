@@ -12,6 +12,7 @@ use crate::policy::ledger::topic::{Partitions, Stamp, TopicLedger};
 use crate::telemetry::now_ms;
 
 const POLL: Duration = Duration::from_millis(15);
+const WARN_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Sender<'a> {
     config: &'a Config,
@@ -26,12 +27,7 @@ impl<'a> Sender<'a> {
 
     /// Returns the topic's ledger once a controller has applied the command.
     pub fn send(&mut self, topic: &str, action: Action) -> Result<TopicLedger> {
-        let user = ["USER", "LOGNAME"]
-            .iter()
-            .find_map(|name| std::env::var(name).ok())
-            .unwrap_or_else(|| "someone".into());
-        let stamp =
-            Stamp { by: format!("{user}@{}", gethostname::gethostname().to_string_lossy()), at_ms: now_ms() };
+        let stamp = Stamp { by: user_at_host(), at_ms: now_ms() };
         let command = message::validate(&Command { id: new_id(), topic: topic.to_owned(), action, stamp })?;
         let settings = &self.config.settings;
         let clients = Clients::new(&settings.kafka)?;
@@ -58,44 +54,41 @@ impl<'a> Sender<'a> {
             self.timeout,
         )?;
 
-        let waited = self.wait("no controller has applied the command", |tx| {
-            Ok(tx
-                .ledger()
-                .topics()
-                .get(topic)?
-                .and_then(|ledger| Some((ledger.cursor.outcome(&command.id)?.refusal.clone(), ledger))))
-        });
-        match waited? {
-            (Some((cause, remedy)), _) => Err(Error::conflict(cause, remedy)),
-            (None, ledger) => Ok(ledger),
+        let ledger = self.wait("no controller has applied the command", |tx| {
+            let ledger = tx.ledger().topics().get(topic)?;
+            Ok(ledger.filter(|ledger| ledger.cursor.outcome(&command.id).is_some()))
+        })?;
+        match ledger.cursor.outcome(&command.id).and_then(|outcome| outcome.refusal.as_ref()) {
+            Some((cause, remedy)) => Err(Error::conflict(cause, remedy)),
+            None => Ok(ledger),
         }
     }
 
     /// Returns the partitions' ledgers from before a jump, and from when their owners had served it.
     pub fn jump(&mut self, topic: &str, force: bool) -> Result<(Partitions, Partitions)> {
         let partitions = |tx: &mut Transaction<'_>| {
-            tx.ledger()
-                .topics()
-                .get(topic)?
-                .map_or(Ok(Partitions::new()), |ledger| tx.ledger().partitions().of(ledger.log))
+            let number = tx.ledger().topics().get(topic)?.unwrap_or_default().log;
+            tx.ledger().partitions().of(number)
         };
         let before = if self.index.has_ledger()? { self.index.read(partitions)? } else { Partitions::new() };
         let request = self.send(topic, Action::Jump { force })?.jump_requests.count;
         let after = self.wait("not every partition's owner has acted on the jump", |tx| {
-            Ok(Some(partitions(tx)?)
-                .filter(|after| after.values().all(|ledger| ledger.jump_request >= request)))
+            let after = partitions(tx)?;
+            let is_served = after.values().all(|ledger| ledger.jump_request >= request);
+            Ok(is_served.then_some(after))
         })?;
         Ok((before, after))
     }
 
+    /// Reads the ledger again and again until `look` finds something. `what` says what did not happen if not.
     fn wait<T>(&mut self, what: &str, look: impl Fn(&mut Transaction<'_>) -> Result<Option<T>>) -> Result<T> {
         let began = Instant::now();
-        let mut notice = Some("still waiting for a controller; is one running with these properties?");
+        let mut has_warned = false;
         while began.elapsed() < self.timeout {
-            notice
-                .take_if(|_| began.elapsed() > Duration::from_secs(3))
-                .into_iter()
-                .for_each(|notice| tracing::warn!("{notice}"));
+            if !has_warned && began.elapsed() > WARN_AFTER {
+                has_warned = true;
+                tracing::warn!("still waiting for a controller; is one running with these properties?");
+            }
             if let Some(found) = self.index.read(&look)? {
                 return Ok(found);
             }
@@ -106,4 +99,10 @@ impl<'a> Sender<'a> {
             "It has been sent, and takes effect once a controller can run it; see `freshet status`",
         ))
     }
+}
+
+fn user_at_host() -> String {
+    let user =
+        std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_else(|_| "someone".into());
+    format!("{user}@{}", gethostname::gethostname().to_string_lossy())
 }

@@ -37,6 +37,7 @@
 
 #[cfg(feature = "internals")]
 pub mod bench;
+mod gather;
 mod inspect;
 mod ledger;
 mod rows;
@@ -50,6 +51,7 @@ mod transaction;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+pub use self::gather::Gatherer;
 pub use self::inspect::Found;
 pub use self::ledger::{Counter, Identity, SealedSegment, new_id};
 use self::schema::{IndexBuilds, Plan};

@@ -76,7 +76,7 @@ impl Note {
         for life in note.lives() {
             life.0.resize(width + 1, life.0.last().cloned().unwrap_or_default());
         }
-        // A row newer than its note was written whole by the fast path.
+        // A row newer than its note was written whole, by the first step of a write.
         if let Some(version) = row.as_ref().map(|row| row.version)
             && version.supersedes_any(note.upserted)
         {
@@ -335,7 +335,8 @@ mod tests {
 
     #[test]
     fn a_value_follows_its_row_to_a_new_key_even_if_it_arrives_last() {
-        let (mut old, mut new) = (empty(), empty());
+        let mut old = empty();
+        let mut new = empty();
         upsert(&mut new, 7, Some(&key(1)), None);
         old.move_away(at(6), &key(2));
         old.move_away(at(5), &key(2));
@@ -346,7 +347,8 @@ mod tests {
 
     #[test]
     fn a_reused_key_leaves_the_value_unresolved_rather_than_wrong() {
-        let (mut old, mut new) = (empty(), empty());
+        let mut old = empty();
+        let mut new = empty();
         upsert(&mut old, 2, None, Some("what moved"));
         upsert(&mut old, 9, None, Some("another row"));
         old.move_away(at(5), &key(2));

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::io::BufRead;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::dump::{Dump, Entry};
 use crate::archive::Archive;
 use crate::config::{Config, TopicSettings};
 use crate::decode::{Decoded, Decoder, Registry};
-use crate::index::{Counter, Index};
-use crate::model::{Error, OffsetRange, Response, Result, Shape, Tablet, Version};
+use crate::index::{Counter, Gatherer, Index};
+use crate::model::{Error, Offset, OffsetRange, Response, Result, Shape, Tablet, Version};
 use crate::policy::archive::manifest::Archived;
 use crate::policy::memory::budget::MAX_BATCH_RECORDS;
 use crate::telemetry::now_ms;
@@ -19,26 +21,37 @@ pub struct Loader {
     archive: Option<Archive>,
     settings: TopicSettings,
     registry: Registry,
+    /// The tables that earlier loads have filled.
     remembered: Vec<Shape>,
     /// The name that `{topic}` stands for. If it is empty, a dump that names its own topics is believed.
     topic: String,
     decoders: BTreeMap<String, Decoder>,
     batch_bytes: usize,
-    waiting: Vec<Tablet>,
-    /// The line of each record that is not yet written, by offset.
-    lines: Vec<(i64, u64)>,
+    /// Changes that have been taken from the decoders and are not yet written.
+    waiting: Gatherer,
+    /// The line of each record that is not yet written, by the offset that it was given.
+    lines: Vec<(Offset, u64)>,
     pub changes: u64,
+    /// Messages that change no row.
     pub passed: u64,
     pub zero_dates: u64,
+}
+
+/// A record that the index cannot take.
+struct Refused {
+    offset: Offset,
+    error: Error,
 }
 
 impl Loader {
     pub fn new(config: &Arc<Config>, topic: &str) -> Result<Self> {
         let mut index = Index::new(&config.settings.index_url, None).with_cache(config.settings.budget);
         let archive = Archive::of(config, &index.initialise(now_ms())?)?;
-        let settings = config
-            .topic(topic, &index.read(|tx| tx.ledger().topics().get(topic))?.unwrap_or_default().overrides);
-        archive.iter().try_for_each(|archive| archive.attach(&mut index, ""))?;
+        let ledger = index.read(|tx| tx.ledger().topics().get(topic))?.unwrap_or_default();
+        let settings = config.topic(topic, &ledger.overrides);
+        if let Some(archive) = &archive {
+            archive.attach(&mut index, "")?;
+        }
         index.build_indexes("", &settings.table)?;
         Ok(Self {
             remembered: index.read(|tx| tx.ledger().catalog().shapes_of(""))?,
@@ -49,7 +62,7 @@ impl Loader {
             topic: topic.to_owned(),
             decoders: BTreeMap::new(),
             batch_bytes: config.settings.budget.batch,
-            waiting: Vec::new(),
+            waiting: Gatherer::new(config.settings.budget.batch),
             lines: Vec::new(),
             changes: 0,
             passed: 0,
@@ -57,44 +70,48 @@ impl Loader {
         })
     }
 
-    /// At a bad record it stops, with all before it applied; loading the file again once it is mended is safe.
+    /// At a bad record it stops, with all before it applied. Loading the file again once it is mended is safe.
     pub fn load(&mut self, text: impl BufRead) -> Result<()> {
-        let result = self.apply(text);
-        result.and(self.archive.iter().try_for_each(|archive| archive.publish(&mut self.index)))
+        let applied = self.apply(text);
+        let published = match &self.archive {
+            Some(archive) => archive.publish(&mut self.index),
+            None => Ok(()),
+        };
+        applied.and(published)
     }
 
     fn apply(&mut self, text: impl BufRead) -> Result<()> {
-        let first_offset = self.index.transact(|tx| tx.ledger().counters().increment(Counter::Load))?
-            << Version::LOAD_RECORD_BITS;
+        let file_number = self.index.transact(|tx| tx.ledger().counters().increment(Counter::Load))?;
         let mut dump = Dump::new(text, self.settings.table.message_bytes);
-        for offset in first_offset + 1.. {
-            match dump
-                .next_entry()
-                .and_then(|entry| entry.map(|entry| self.decode(entry, offset)).transpose())
-            {
+        for offset in (file_number << Version::LOAD_RECORD_BITS) + 1.. {
+            match self.decode_next(&mut dump, offset) {
                 Ok(None) => break,
                 Ok(Some(Decoded::Change(_) | Decoded::Truncate)) => {
                     self.lines.push((offset, dump.record_line()))
                 }
                 Ok(Some(Decoded::Skipped(_))) => self.passed += 1,
-                Err(error) => return self.write().and(Err(error.at(format!("line {}", dump.record_line())))),
+                Err(error) => {
+                    self.write_waiting()?;
+                    return Err(error.at(format!("line {}", dump.record_line())));
+                }
             }
-            let open = |size: fn(&Decoder) -> usize| self.decoders.values().map(size).sum::<usize>();
-            if open(Decoder::rows) >= self.settings.tablet_rows.min(MAX_BATCH_RECORDS)
-                || open(Decoder::bytes) >= self.settings.tablet_bytes.min(self.batch_bytes)
-            {
-                self.waiting.extend(self.decoders.values_mut().flat_map(Decoder::take));
-                let total = |size: fn(&Tablet) -> usize| self.waiting.iter().map(size).sum::<usize>();
-                if total(Tablet::rows) >= MAX_BATCH_RECORDS || total(Tablet::bytes) >= self.batch_bytes {
-                    self.write()?;
+            if self.has_a_full_tablet() {
+                self.take_tablets();
+                if self.waiting.is_full() {
+                    self.write_waiting()?;
                 }
             }
         }
-        self.write()
+        self.write_waiting()
     }
 
-    fn decode(&mut self, Entry { topic, mut record }: Entry, offset: i64) -> Result<Decoded> {
-        let topic = topic.filter(|_| self.topic.is_empty()).unwrap_or_else(|| self.topic.clone());
+    /// `None` at the end of the dump.
+    fn decode_next(&mut self, dump: &mut Dump<impl BufRead>, offset: Offset) -> Result<Option<Decoded>> {
+        let Some(Entry { topic, mut record }) = dump.next_entry()? else { return Ok(None) };
+        let topic = match topic {
+            Some(own) if self.topic.is_empty() => own,
+            _ => self.topic.clone(),
+        };
         let decoder = self.decoders.entry(topic).or_insert_with_key(|topic| {
             Decoder::new(
                 topic,
@@ -106,46 +123,50 @@ impl Loader {
             .dating_from(now_ms())
         });
         record.offset = offset;
-        let rows = decoder.rows();
+        let rows_before = decoder.rows();
         let decoded = decoder.decode(&record.borrowed())?;
-        self.changes += (decoder.rows() - rows) as u64;
+        self.changes += (decoder.rows() - rows_before) as u64;
         self.zero_dates += decoder.take_zero_dates();
-        Ok(decoded)
+        Ok(Some(decoded))
     }
 
-    fn write(&mut self) -> Result<()> {
-        let mut tablets = std::mem::take(&mut self.waiting);
-        tablets.extend(self.decoders.values_mut().flat_map(Decoder::take));
-        let Some((offset, error)) = self.try_write(&mut tablets)? else {
-            self.lines.clear();
-            return Ok(());
-        };
-        let line = self.lines.iter().find(|(own, _)| *own as u64 == offset).map_or(0, |(_, line)| *line);
-        let before = |tablet: &Tablet| {
-            let rows = (0..tablet.rows()).take_while(|&row| tablet.version(row).offset < offset).count();
-            (rows > 0).then(|| tablet.slice(0, rows))
-        };
-        self.waiting = tablets.iter().filter_map(before).collect();
-        self.write().and(Err(error.at(format!("line {line}"))))
+    fn has_a_full_tablet(&self) -> bool {
+        let rows: usize = self.decoders.values().map(Decoder::rows).sum();
+        let bytes: usize = self.decoders.values().map(Decoder::bytes).sum();
+        rows >= self.settings.tablet_rows.min(MAX_BATCH_RECORDS)
+            || bytes >= self.settings.tablet_bytes.min(self.batch_bytes)
     }
 
-    /// Writes everything, or else nothing and finds a change that the index cannot take.
-    fn try_write(&mut self, tablets: &mut [Tablet]) -> Result<Option<(u64, Error)>> {
-        if self.index.prepare(tablets, &self.settings.table).is_err() {
-            tablets.sort_by_key(|tablet| tablet.version(0).offset);
-            for tablet in tablets.chunks(1) {
-                match self.index.prepare(tablet, &self.settings.table) {
-                    Err(error) if error.response() == Response::Stop => {
-                        return Ok(Some((tablet[0].version(0).offset, error)));
-                    }
-                    prepared => prepared?,
-                };
-            }
+    fn take_tablets(&mut self) {
+        for tablet in self.decoders.values_mut().flat_map(Decoder::take) {
+            self.waiting.push(tablet);
         }
-        let offsets = tablets
-            .iter()
-            .flat_map(|tablet| [0, tablet.rows() - 1].map(|row| tablet.version(row).offset as i64));
-        let Some((first, last)) = offsets.clone().min().zip(offsets.max()) else { return Ok(None) };
+    }
+
+    /// Writes all that has been decoded. If the index refuses a record, it writes those before it and fails.
+    fn write_waiting(&mut self) -> Result<()> {
+        self.take_tablets();
+        let mut tablets = self.waiting.take();
+        let mut result = Ok(());
+        while let Some(Refused { offset, error }) = self.try_write(&mut tablets)? {
+            let line = self.lines.iter().find(|(own, _)| *own == offset).map_or(0, |(_, line)| *line);
+            result = Err(error.at(format!("line {line}")));
+            tablets = tablets.iter().filter_map(|tablet| rows_before(tablet, offset)).collect();
+        }
+        self.lines.clear();
+        result
+    }
+
+    /// Writes everything, or else writes nothing and finds a record that the index cannot take.
+    fn try_write(&mut self, tablets: &mut [Tablet]) -> Result<Option<Refused>> {
+        if self.index.prepare(tablets, &self.settings.table).is_err()
+            && let Some(refused) = self.first_misfit(tablets)?
+        {
+            return Ok(Some(refused));
+        }
+        let ends =
+            tablets.iter().flat_map(|tablet| [offset_at(tablet, 0), offset_at(tablet, tablet.rows() - 1)]);
+        let Some((first, last)) = ends.minmax().into_option() else { return Ok(None) };
         let segment = Archived {
             log: Version::LOAD_LOG,
             range: OffsetRange::new(first, last + 1),
@@ -158,11 +179,37 @@ impl Loader {
             tx.ledger().archive().add_supplement(uploaded, tablets)
         });
         match written {
+            Ok(()) => Ok(None),
             Err(error) if error.response() == Response::DeadLetter => {
                 let ((_, offset), error) = self.index.find_refused(tablets, 1)?.pop_first().ok_or(error)?;
-                Ok(Some((offset as u64, error)))
+                Ok(Some(Refused { offset, error }))
             }
-            written => written.and(Ok(None)),
+            Err(error) => Err(error),
         }
     }
+
+    /// Prepares the tables for one tablet after another, in the dump's order, until one does not fit.
+    fn first_misfit(&mut self, tablets: &mut [Tablet]) -> Result<Option<Refused>> {
+        tablets.sort_by_key(|tablet| offset_at(tablet, 0));
+        for tablet in tablets {
+            match self.index.prepare(std::slice::from_ref(tablet), &self.settings.table) {
+                Ok(_) => {}
+                Err(error) if error.response() == Response::Stop => {
+                    return Ok(Some(Refused { offset: offset_at(tablet, 0), error }));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn offset_at(tablet: &Tablet, row: usize) -> Offset {
+    tablet.version(row).offset as Offset
+}
+
+/// `None` if it has none.
+fn rows_before(tablet: &Tablet, offset: Offset) -> Option<Tablet> {
+    let rows = (0..tablet.rows()).take_while(|&row| offset_at(tablet, row) < offset).count();
+    if rows == 0 { None } else { Some(tablet.slice(0, rows)) }
 }

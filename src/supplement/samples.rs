@@ -200,8 +200,8 @@ fn from_avro_json(id: u8, schema: &str, text: &str) -> Vec<u8> {
         let Json::Object(members) = json else { return json };
         let is_type =
             |name: &String| name.contains('.') || ["int", "long", "string"].contains(&name.as_str());
-        let members =
-            serde_json::Map::from_iter(members.into_iter().map(|(name, value)| (name, unwrapped(value))));
+        let members: serde_json::Map<_, _> =
+            members.into_iter().map(|(name, value)| (name, unwrapped(value))).collect();
         members
             .iter()
             .find(|(name, _)| is_type(name))
@@ -220,19 +220,20 @@ fn check(
     let (mut all, schemas) = read(&folder().join(file));
     all.truncate(records);
     for (offset, record) in (0..).zip(&mut all) {
-        (record.offset, record.timestamp_ms) = (offset, Some(1 + offset));
+        record.offset = offset;
+        record.timestamp_ms = Some(1 + offset);
     }
     if backwards {
         all.reverse();
     }
-    let properties = Vec::from_iter(
-        ["table.name=t".to_owned()].into_iter().chain((!key.is_empty()).then(|| format!("table.key={key}"))),
-    );
+    let mut properties = vec!["table.name=t".to_owned()];
+    if !key.is_empty() {
+        properties.push(format!("table.key={key}"));
+    }
     let settings = Config::load(None, &properties).unwrap().topic("", &Default::default()).table;
-    let (mut index, mut decoder) = (
-        scratch.open(),
-        Decoder::new("topic", TopicNumber(2), &settings, Vec::new(), &Registry::preloaded(&schemas).unwrap()),
-    );
+    let mut index = scratch.open();
+    let registry = Registry::preloaded(&schemas).unwrap();
+    let mut decoder = Decoder::new("topic", TopicNumber(2), &settings, Vec::new(), &registry);
     let mut tablets = Vec::new();
     // A dump has lost the headers that link the halves of a key change, so those must share a batch.
     for batch in all.chunks(if file.contains("keychange") { ALL } else { 1 }) {
@@ -255,8 +256,8 @@ fn check(
             "{file}: {condition}"
         );
     }
-    let mut columns =
-        Vec::from_iter(shape.columns.iter().map(|column| format!("CAST(\"{}\" AS text)", column.name)));
+    let mut columns: Vec<_> =
+        shape.columns.iter().map(|column| format!("CAST(\"{}\" AS text)", column.name)).collect();
     columns.sort();
     query(format!("SELECT {0} FROM t ORDER BY {0}", columns.join(", ")))
 }

@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Millis, OffsetRange, TopicNumber, Version};
+use crate::model::{Millis, Offset, OffsetRange, TopicNumber, Version};
 use crate::policy::archive::manifest::{TableManifest, TopicRecord};
 
-/// A log and a partition.
+/// A topic and a partition.
 type Place = (TopicNumber, u32);
 
 #[derive(Default)]
 pub struct Coverage {
     pub replayed: BTreeMap<Place, Vec<OffsetRange>>,
     /// One of the first changes that Kafka still has.
-    pub first_held: BTreeMap<Place, Version>,
-    /// The logs that have lost ranges.
+    pub first_in_kafka: BTreeMap<Place, Version>,
+    /// The topics that have lost ranges.
     pub lossy: BTreeSet<TopicNumber>,
     unread: BTreeMap<Place, Unread>,
 }
@@ -21,10 +21,10 @@ pub struct Coverage {
 /// The end of what was applied in a partition, but could not be replayed.
 struct Unread {
     topic: String,
-    to_offset: i64,
+    to_offset: Offset,
     /// None of it was produced after this.
     until_ms: Millis,
-    /// The log has gained partitions, and so moved keys.
+    /// The topic has gained partitions, and so moved keys.
     has_grown: bool,
 }
 
@@ -33,30 +33,32 @@ impl Coverage {
     pub fn find_unread(&mut self, topic: &str, record: &TopicRecord) {
         for (&partition, ledger) in &record.partitions {
             let place = (record.ledger.log, partition as u32);
-            self.lossy.extend(ledger.lost.first().map(|_| place.0));
+            if !ledger.lost.is_empty() {
+                self.lossy.insert(record.ledger.log);
+            }
             let replayed = self.replayed.get(&place).map_or(&[][..], Vec::as_slice);
             let unread = ledger.applied().into_iter().flat_map(|range| range.without(replayed));
             let Some(to_offset) = unread.map(|range| range.to).max() else { continue };
-            let next = self.first_held.get(&place).filter(|first| first.offset as i64 >= to_offset);
+            let next = self.first_in_kafka.get(&place).filter(|first| first.offset as Offset >= to_offset);
             let known_ms = next.map_or(ledger.record_ms, |next| next.timestamp_ms);
             // After a jump the head's last record may lie before a backfill's.
             let is_known = known_ms > 0 && (next.is_some() || ledger.jumps == 0);
-            let (until_ms, has_grown) =
-                (if is_known { known_ms } else { Millis::MAX }, record.ledger.split.is_some());
+            let until_ms = if is_known { known_ms } else { Millis::MAX };
+            let has_grown = record.ledger.split.is_some();
             self.unread.insert(place, Unread { topic: topic.into(), to_offset, until_ms, has_grown });
         }
     }
 
     pub fn has_replayed(&self, version: Version) -> bool {
         let ranges = self.replayed.get(&(version.log, version.partition));
-        ranges.is_some_and(|ranges| ranges.iter().any(|range| range.contains(version.offset as i64)))
+        ranges.is_some_and(|ranges| ranges.iter().any(|range| range.contains(version.offset as Offset)))
     }
 
     /// Whether a later change to the same key could have gone unread.
     pub fn is_blind_after(&self, version: Version, table: &TableManifest) -> bool {
         self.unread.iter().any(|(&(log, partition), unread)| {
             if (log, partition) == (version.log, version.partition) {
-                return unread.to_offset > version.offset as i64;
+                return unread.to_offset > version.offset as Offset;
             }
             let may_hold_key = match version.log {
                 // A baseline or a dump does not say which partition its key is in.

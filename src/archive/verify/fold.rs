@@ -21,8 +21,8 @@ const SCHEMA: &str = "
     CREATE TABLE doubts (tab INTEGER, key BLOB, PRIMARY KEY (tab, key)) WITHOUT ROWID;
     CREATE TABLE seen (tab INTEGER, key TEXT, PRIMARY KEY (tab, key)) WITHOUT ROWID";
 
-/// Each partition in the order of its offsets, and of their next changes the earliest first: a clock that
-/// is kept from stepping back within a partition sorts them just so.
+/// Takes each partition in the order of its offsets, and among the partitions' next changes the earliest first.
+/// Sorting by the highest timestamp so far in the partition gives that order.
 const IN_ORDER: &str = "
     SELECT change FROM (SELECT rowid AS id, stream, place, max(clock) OVER (PARTITION BY stream ORDER BY place) AS tick FROM changes) AS o
     JOIN changes ON changes.rowid = o.id ORDER BY tick, o.stream, o.place";
@@ -66,25 +66,21 @@ impl<'a> Fold<'a> {
     pub fn add(&mut self, tablet: &Tablet, is_wanted: impl Fn(Version) -> bool) -> Result<()> {
         let own = &tablet.shape().columns;
         let Some(&table) = self.numbers.get(tablet.shape().table.as_str()) else { return Ok(()) };
-        let sources = Vec::from_iter(
-            self.tables[table]
-                .columns
-                .iter()
-                .map(|column| own.iter().position(|own| own.name == column.name)),
-        );
+        let columns = self.tables[table].columns.iter();
+        let sources: Vec<_> =
+            columns.map(|column| own.iter().position(|own| own.name == column.name)).collect();
         for row in (0..tablet.rows()).filter(|&row| is_wanted(tablet.version(row))) {
             let cell = |source: &Option<usize>| {
                 let value = source.map_or(Value::Null, |at| tablet.value(at, row).into_owned());
-                (!tablet.is_missing(source.unwrap_or(own.len()), row)).then_some(value)
+                if tablet.is_missing(source.unwrap_or(own.len()), row) { None } else { Some(value) }
             };
-            let (version, cells) = (tablet.version(row), sources.iter().map(cell).collect());
             let change = Change {
                 table,
                 op: tablet.op(row) as u8,
-                version,
+                version: tablet.version(row),
                 key: tablet.key(row),
                 link: tablet.link(row),
-                cells,
+                cells: sources.iter().map(cell).collect(),
             };
             let bytes = tablet.version_bytes(row);
             self.run(
@@ -99,7 +95,9 @@ impl<'a> Fold<'a> {
     pub fn doubt(&mut self, tablet: &Tablet) -> Result<()> {
         let Some(&table) = self.numbers.get(tablet.shape().table.as_str()) else { return Ok(()) };
         for row in 0..tablet.rows() {
-            self.all_doubtful.extend((tablet.op(row) == Op::Truncate).then_some(table));
+            if tablet.op(row) == Op::Truncate {
+                self.all_doubtful.insert(table);
+            }
             for key in [tablet.key(row)].into_iter().chain(tablet.link(row)) {
                 self.run("INSERT OR IGNORE INTO doubts VALUES (?, ?)", (table as i64, key.as_bytes()))?;
             }
@@ -118,7 +116,8 @@ impl<'a> Fold<'a> {
         Change { table, op, version, key, link, mut cells }: Change,
         coverage: &Coverage,
     ) -> Result<()> {
-        let (op, at) = (Op::ALL[usize::from(op)], table as i64);
+        let op = Op::ALL[usize::from(op)];
+        let at = table as i64;
         if op == Op::Truncate {
             return self.run("DELETE FROM rows WHERE tab = ?", [at]);
         }
@@ -129,7 +128,9 @@ impl<'a> Fold<'a> {
         let mut is_doubtful =
             self.all_doubtful.contains(&table) || self.has(doubted, (at, key.as_bytes()))?;
         if op == Op::Delete && link.is_some() {
-            live("rows", &key)?.map_or(Ok(()), |row| self.put("moved", at, &key, &row))?;
+            if let Some(row) = live("rows", &key)? {
+                self.put("moved", at, &key, &row)?;
+            }
         } else if op != Op::Delete && cells.contains(&None) {
             let earlier = match (live("rows", &key)?, &link) {
                 // Another group of the same change's columns.
@@ -146,11 +147,11 @@ impl<'a> Fold<'a> {
                 // A change that could not be read may lie between the two, and have supplied other values.
                 is_doubtful |=
                     earlier.is_doubtful || coverage.is_blind_after(earlier.version, &self.tables[table]);
-                cells
-                    .iter_mut()
-                    .zip(earlier.cells)
-                    .filter(|(cell, _)| cell.is_none())
-                    .for_each(|(cell, earlier)| *cell = earlier);
+                for (cell, earlier) in cells.iter_mut().zip(earlier.cells) {
+                    if cell.is_none() {
+                        *cell = earlier;
+                    }
+                }
             }
         }
         self.put("rows", at, &key, &Expected { is_live: op != Op::Delete, version, cells, is_doubtful })
@@ -159,16 +160,17 @@ impl<'a> Fold<'a> {
     pub fn each_page(
         &self,
         table: usize,
-        most_rows: usize,
+        max_rows: usize,
         max_bytes: usize,
         mut each: impl FnMut(&[Expected]) -> Result<()>,
     ) -> Result<()> {
-        let (mut page, mut page_bytes) = (Vec::new(), 0);
+        let mut page = Vec::new();
+        let mut page_bytes = 0;
         self.each_blob("SELECT row FROM rows WHERE tab = ? ORDER BY key", [table as i64], |bytes| {
             let row: Expected = postcard::from_bytes(bytes).map_err(no_scratch)?;
             page_bytes += bytes.len() + size_of_val(&row.cells[..]);
             page.push(row);
-            if page.len() < most_rows && page_bytes < max_bytes {
+            if page.len() < max_rows && page_bytes < max_bytes {
                 return Ok(());
             }
             page_bytes = 0;
@@ -209,8 +211,8 @@ impl<'a> Fold<'a> {
         self.db
             .prepare_cached(sql)
             .and_then(|mut statement| statement.execute(parameters))
-            .map(drop)
-            .map_err(no_scratch)
+            .map_err(no_scratch)?;
+        Ok(())
     }
 
     fn has(&self, sql: &str, parameters: impl Params) -> Result<bool> {
@@ -244,14 +246,18 @@ mod tests {
     #[test]
     fn it_gives_the_source_of_any_history() {
         for seed in 0..200 {
-            let (mut random, mut source) = (fastrand::Rng::with_seed(seed), Source::new("t", 2, 2));
-            (0..60).for_each(|_| source.change(&mut random, true));
-            let mut events = Vec::from_iter(source.partitions.iter().flatten());
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut source = Source::new("t", 2, 2);
+            for _ in 0..60 {
+                source.change(&mut random, true);
+            }
+            let mut events: Vec<_> = source.partitions.iter().flatten().collect();
             random.shuffle(&mut events);
             let tablets = source.tablets(events);
             let columns = tablets.last().unwrap().shape().columns.clone();
             let tables = [TableManifest { name: "t".into(), columns, ..TableManifest::default() }];
-            let (mut fold, mut rows) = (Fold::new(&tables, 1 << 20).unwrap(), Vec::new());
+            let mut fold = Fold::new(&tables, 1 << 20).unwrap();
+            let mut rows = Vec::new();
             tablets.iter().for_each(|tablet| fold.add(tablet, |_| true).unwrap());
             fold.replay(&Coverage::default()).unwrap();
             let keep = |page: &[Expected]| {
@@ -263,7 +269,7 @@ mod tests {
                 .rows
                 .iter()
                 .map(|(id, (step, [a, b]))| [id, step, a, b].map(|cell| seen(*cell).map(Value::Int)));
-            assert_eq!(rows, Vec::from_iter(expected), "seed {seed}");
+            assert_eq!(rows, expected.collect::<Vec<_>>(), "seed {seed}");
         }
     }
 }

@@ -21,8 +21,10 @@ fn any_order_gives_the_in_order_table(scratch: &Scratch, cases: u32) {
         TestRunner::new(config).run(&histories, |(seed, steps, partitions, max_batch, may_reuse)| {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut source = Source::new("mirror", 2, partitions);
-            (0..steps).for_each(|_| source.change(&mut random, may_reuse));
-            let mut events = Vec::from_iter(source.partitions.iter().flatten());
+            for _ in 0..steps {
+                source.change(&mut random, may_reuse);
+            }
+            let mut events: Vec<_> = source.partitions.iter().flatten().collect();
             events.extend(events.clone().into_iter().filter(|_| random.u8(..4) == 0));
             random.shuffle(&mut events);
 
@@ -58,8 +60,10 @@ fn in_order_every_moved_value_is_resolved() {
     for seed in 0..100 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut source = Source::new(&format!("t{seed}"), 2, 1);
-        (0..60).for_each(|_| source.change(&mut random, true));
-        let mut events = Vec::from_iter(source.partitions.iter().flatten());
+        for _ in 0..60 {
+            source.change(&mut random, true);
+        }
+        let mut events: Vec<_> = source.partitions.iter().flatten().collect();
         events.sort_by_key(|event| (event.step, event.op != Op::Delete));
         events
             .chunks(random.usize(1..30))

@@ -45,14 +45,13 @@ pub struct Source {
 
 impl Source {
     pub fn new(table: &str, topic_number: u32, partitions: usize) -> Self {
-        let (rows, moved_from, partitions) = (BTreeMap::new(), BTreeSet::new(), vec![Vec::new(); partitions]);
         Self {
             table: table.into(),
             log: TopicNumber(topic_number),
-            rows,
-            partitions,
+            rows: BTreeMap::new(),
+            partitions: vec![Vec::new(); partitions],
             has_reuse: false,
-            moved_from,
+            moved_from: BTreeSet::new(),
             step: 0,
             clock_ms: 1,
         }
@@ -107,14 +106,15 @@ impl Source {
     fn create(&mut self, id: i64, large: [i64; 2], carried: [Option<i64>; 2], from: Option<i64>) {
         self.has_reuse |= self.moved_from.contains(&id);
         self.rows.insert(id, (self.step, large));
-        self.emit(Op::Create, id, carried, from.filter(|_| carried.contains(&None)));
+        self.emit(Op::Create, id, carried, if carried.contains(&None) { from } else { None });
     }
 
     pub fn emit(&mut self, op: Op, id: i64, large: [Option<i64>; 2], link: Option<i64>) {
         let partition = id as usize % self.partitions.len();
         let events = &mut self.partitions[partition];
         let position = Version::position_of(self.step as u64, matches!(op, Op::Create | Op::Update));
-        let (timestamp_ms, offset) = (self.clock_ms, events.len() as u64);
+        let timestamp_ms = self.clock_ms;
+        let offset = events.len() as u64;
         let version =
             Version { timestamp_ms, position, log: self.log, partition: partition as u32, offset, row: 0 };
         events.push(Event { op, id, step: self.step, large, link, version });
@@ -127,7 +127,8 @@ impl Source {
             let origin = Origin { topic: self.table.clone(), ..Origin::default() };
             TabletBuilder::new(Arc::new(Shape { table: self.table.clone(), origin, columns, key }))
         };
-        let (mut rows, mut truncates) = (shape(&["id", "step", "a", "b"], vec![0]), shape(&[], vec![]));
+        let mut rows = shape(&["id", "step", "a", "b"], vec![0]);
+        let mut truncates = shape(&[], vec![]);
         let mut tablets = Vec::new();
         for &Event { op, id, step, large, link, version } in events {
             if op == Op::Truncate {
@@ -137,7 +138,7 @@ impl Source {
             }
             let values =
                 [Some(id), Some(step), large[0], large[1]].map(|value| value.map_or(Value::Null, Value::Int));
-            let missing = Vec::from_iter((2..4).filter(|at| op != Op::Delete && large[at - 2].is_none()));
+            let missing: Vec<_> = (2..4).filter(|at| op != Op::Delete && large[at - 2].is_none()).collect();
             let link = link.map(|id| Key::of([id.into()]));
             rows.push(&Change { op, version, values: &values, missing: &missing, link: link.as_ref() });
         }
@@ -152,7 +153,7 @@ impl Source {
                 None => Ok(Vec::new()),
             }
         });
-        let ints = |row: Vec<Value<'_>>| Vec::from_iter(row.iter().map(Value::as_int));
+        let ints = |row: Vec<Value<'_>>| row.iter().map(Value::as_int).collect::<Vec<_>>();
         rows.unwrap()
             .into_iter()
             .map(ints)
@@ -172,8 +173,8 @@ impl Source {
         {
             (0..2).for_each(|at| large[at] = large[at].or(seen(self.rows[id].1[at])));
         }
-        let expected =
-            BTreeMap::from_iter(self.rows.iter().map(|(id, (step, large))| (*id, (*step, large.map(seen)))));
+        let expected: BTreeMap<_, _> =
+            self.rows.iter().map(|(id, (step, large))| (*id, (*step, large.map(seen)))).collect();
         assert_eq!((found, counted), (expected, nulls), "{context}");
     }
 }

@@ -27,15 +27,15 @@ pub struct DeadLetter {
 pub struct Address {
     pub topic: String,
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
 }
 
-/// The ledger's entry for a dead letter. It stays once that is settled, to say what a second reading of
-/// the log must leave out. Stored as JSON, and printed by `freshet dead-letters list --json`.
+/// The ledger's entry for a dead letter. It stays once that is replayed or discarded, to say what a second
+/// reading of the topic must leave out. Stored as JSON, and printed by `freshet dead-letters list --json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LetterEntry {
     pub partition: i32,
-    pub offset: i64,
+    pub offset: Offset,
     pub timestamp_ms: Millis,
     pub cause: String,
     pub remedy: String,
@@ -58,13 +58,13 @@ pub enum Fate {
 pub struct Pending {
     pub in_ledger: i64,
     /// The partition and offset of each that the ledger has yet to pass.
-    pub uncounted: BTreeSet<(i32, i64)>,
+    pub uncounted: BTreeSet<(i32, Offset)>,
 }
 
 impl Pending {
     /// Whether there is room for one more. One that is read again takes none.
-    pub fn admit(&mut self, place: (i32, i64), most: i64) -> bool {
-        let has_room = self.in_ledger + (self.uncounted.len() as i64) < most;
+    pub fn admit(&mut self, place: (i32, Offset), max: i64) -> bool {
+        let has_room = self.in_ledger + (self.uncounted.len() as i64) < max;
         self.uncounted.contains(&place) || (has_room && self.uncounted.insert(place))
     }
 }

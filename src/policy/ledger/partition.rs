@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::unknown::UnknownFields;
-use crate::model::{Epoch, Error, LaneKind, Millis, OffsetRange, Result, Span};
+use crate::model::{Epoch, Error, LaneKind, Millis, Offset, OffsetRange, Result, Span};
 use crate::policy::jump::Breaker;
 
 const STALLED_MS: Millis = 30_000;
@@ -21,9 +21,9 @@ pub struct PartitionLedger {
     /// Rises with each claim. A write must present the epoch that it claimed.
     pub epoch: Epoch,
     pub owner: Option<String>,
-    pub start: i64,
+    pub start: Offset,
     /// The next offset for the head lane.
-    pub head: i64,
+    pub head: Offset,
     /// Applied by the head lane and not yet sealed.
     pub open: Option<Segment>,
     /// Oldest first. Neighbours stay apart, since a backfill lane knows its gap by where it ends.
@@ -50,7 +50,7 @@ pub struct PartitionLedger {
     /// Why the partition is behind and still reads in order.
     pub refused: Option<Breaker>,
     /// The end of the log when the owner last wrote.
-    pub end: i64,
+    pub end: Offset,
     /// How much of that an open transaction held back.
     pub held: i64,
     /// The head has applied everything that was produced before this time.
@@ -69,13 +69,13 @@ pub struct Gap {
     /// What the jump skipped.
     pub skipped: OffsetRange,
     /// The next offset for the backfill lane.
-    pub next: i64,
+    pub next: Offset,
     pub open: Option<Segment>,
     pub opened_ms: Millis,
     /// Nothing that was produced before this time is still in the gap.
     pub complete_ms: Millis,
     /// The time and offset from which the pace is measured.
-    pub paced_from: Option<(Millis, i64)>,
+    pub paced_from: Option<(Millis, Offset)>,
     pub advanced_ms: Millis,
     #[serde(flatten)]
     pub unknown: UnknownFields,
@@ -116,15 +116,16 @@ impl Gap {
         now - self.advanced_ms > STALLED_MS
     }
 
-    fn note_progress(&mut self, span: &Span, now: Millis) {
+    fn record_progress(&mut self, span: &Span, now: Millis) {
         // Time spent down, or waiting behind other gaps, says nothing about the pace from here on.
         if self.paced_from.is_none_or(|(since_ms, _)| since_ms == now) || self.is_stalled(now) {
             self.paced_from = Some((now, span.range.to));
         }
-        if let Some((since_ms, from)) =
-            self.paced_from.as_mut().filter(|(since_ms, _)| now - *since_ms > PACE_MS)
+        if let Some((since_ms, from)) = &mut self.paced_from
+            && now - *since_ms > PACE_MS
         {
-            (*since_ms, *from) = (since_ms.midpoint(now), from.midpoint(span.range.to));
+            *since_ms = since_ms.midpoint(now);
+            *from = from.midpoint(span.range.to);
         }
         self.advanced_ms = now;
         self.complete_ms = self.complete_ms.max(span.last_ms.min(self.opened_ms));
@@ -132,7 +133,7 @@ impl Gap {
 }
 
 impl PartitionLedger {
-    pub fn starting_at(start: i64) -> Self {
+    pub fn starting_at(start: Offset) -> Self {
         Self { start, head: start, end: start, ..Self::default() }
     }
 
@@ -163,11 +164,11 @@ impl PartitionLedger {
     }
 
     /// Every offset below this is applied or lost. Kafka's committed offset never passes it.
-    pub fn complete_to(&self) -> i64 {
+    pub fn complete_to(&self) -> Offset {
         self.gaps.first().map_or(self.head, |gap| gap.next)
     }
 
-    pub fn has_passed(&self, offset: i64) -> bool {
+    pub fn has_passed(&self, offset: Offset) -> bool {
         offset < self.head && !self.gaps.iter().any(|gap| gap.remaining().contains(offset))
     }
 
@@ -193,7 +194,7 @@ impl PartitionLedger {
             LaneKind::Head => (&mut self.head, &mut self.open),
             LaneKind::Backfill => {
                 let Some(gap) = self.gaps.iter_mut().find(|gap| ends_in(gap)) else { return Ok(Vec::new()) };
-                gap.note_progress(span, now);
+                gap.record_progress(span, now);
                 (&mut gap.next, &mut gap.open)
             }
         };
@@ -225,8 +226,12 @@ impl PartitionLedger {
             segment.bytes += span.bytes;
         }
         if lane == LaneKind::Head {
-            self.record_ms = if span.heard_ms > 0 { span.heard_ms } else { self.record_ms };
-            self.source_ms = if span.source_ms > 0 { span.source_ms } else { self.source_ms };
+            if span.heard_ms > 0 {
+                self.record_ms = span.heard_ms;
+            }
+            if span.source_ms > 0 {
+                self.source_ms = span.source_ms;
+            }
         }
         sealed.extend(self.gaps.extract_if(.., |gap| gap.remaining().is_empty()).filter_map(|gap| gap.open));
         if self.gaps.is_empty() {
@@ -249,7 +254,7 @@ impl PartitionLedger {
     }
 
     /// Moves the head to `to` and opens a gap behind it, in one step. Returns the head's last segment.
-    pub fn jump(&mut self, to: i64, oldest_ms: Millis, now: Millis) -> Option<Segment> {
+    pub fn jump(&mut self, to: Offset, oldest_ms: Millis, now: Millis) -> Option<Segment> {
         assert!(to > self.head, "a jump goes forwards");
         self.collisions += u32::from(!self.gaps.is_empty());
         self.gaps.push(Gap {
@@ -290,7 +295,7 @@ impl PartitionLedger {
     /// The ranges that are in the index.
     pub fn applied(&self) -> Vec<OffsetRange> {
         let holes = self.gaps.iter().map(Gap::remaining).chain(self.lost.iter().copied());
-        OffsetRange::new(self.start, self.head).without(&Vec::from_iter(holes))
+        OffsetRange::new(self.start, self.head).without(&holes.collect::<Vec<_>>())
     }
 
     fn seal_if(&mut self, due: impl Fn(&Segment) -> bool) -> Vec<Segment> {

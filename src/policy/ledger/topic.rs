@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::partition::PartitionLedger;
 use super::unknown::UnknownFields;
-use crate::model::{Error, Millis, Result, TopicNumber, explain};
+use crate::model::{Error, Millis, Offset, Result, TopicNumber, explain};
 use crate::policy::control::command::Cursor;
 
 /// The ledgers of some or all of a topic's partitions, by partition number.
@@ -51,7 +51,7 @@ pub struct Notice {
 pub struct Split {
     pub first_child: i32,
     /// Each parent's end offset when the new partitions were noticed.
-    pub parent_ends: Vec<i64>,
+    pub parent_ends: Vec<Offset>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -95,7 +95,7 @@ pub struct TopicMetadata {
     pub partitions: i32,
     /// For each partition: where it would start, were the topic new, and where it ends. `None` while
     /// some partition has no leader.
-    pub offsets: Option<(Vec<i64>, Vec<i64>)>,
+    pub offsets: Option<(Vec<Offset>, Vec<Offset>)>,
     /// Why a new topic cannot start where its properties say.
     pub refusal: Option<Error>,
     /// The controller has just started, so a topic that failed gets another try.
@@ -147,12 +147,16 @@ impl TopicLedger {
         }
     }
 
-    /// Takes note of new partitions, given the end offset of every partition.
-    pub fn grow(&mut self, ends: &[i64], ledgers: &Partitions) {
+    /// Records new partitions, given the end offset of every partition.
+    pub fn grow(&mut self, ends: &[Offset], ledgers: &Partitions) {
         if self.partitions > 0 {
-            let unfinished = self.split.as_ref().filter(|_| self.parents(ledgers).next().is_some());
+            // While an earlier split is not yet passed, its new partitions stay children too.
+            let first_child = match &self.split {
+                Some(earlier) if self.parents(ledgers).next().is_some() => earlier.first_child,
+                _ => self.partitions,
+            };
             self.split = Some(Split {
-                first_child: unfinished.map_or(self.partitions, |split| split.first_child),
+                first_child,
                 parent_ends: ends[..self.partitions as usize].to_vec(),
                 unknown: UnknownFields::default(),
             });

@@ -1,0 +1,35 @@
+//! How a segment's files are named and opened.
+
+use crate::model::{Millis, Result};
+use crate::policy::archive::manifest::{Archived, SegmentFile};
+use crate::segment::{SegmentReader, Store};
+use crate::telemetry::now_ms;
+
+/// The folder that holds them all.
+pub const TABLES: &str = "tables";
+
+pub fn read_file(store: &Store, file: &SegmentFile) -> Result<SegmentReader> {
+    store.fetch(&file.path).and_then(SegmentReader::open).map_err(|error| error.at(&file.path))
+}
+
+/// The name is for people, except that it ends with the time at which it was given. A sweep goes by that.
+pub fn new_path(segment: &Archived, table: &str) -> String {
+    let source = if segment.topic.is_empty() {
+        "load".into()
+    } else {
+        format!("{}-{}-{}", safe_name(&segment.topic), segment.partition, segment.range.from)
+    };
+    format!("{TABLES}/{}/{source}-{:08x}-{}.parquet", safe_name(table), fastrand::u32(..), now_ms())
+}
+
+/// When [`new_path`] gave this path. `None` for a file that Freshet did not name.
+pub fn named_ms(path: &str) -> Option<Millis> {
+    path.strip_suffix(".parquet")?.rsplit('-').next()?.parse().ok()
+}
+
+fn safe_name(name: &str) -> String {
+    name.chars()
+        .take(100)
+        .map(|char| if char.is_ascii_alphanumeric() || char == '-' { char } else { '_' })
+        .collect()
+}

@@ -1,0 +1,172 @@
+//! One index's folder in the store, and how files and manifests are put in it.
+
+use std::cmp::Ordering;
+use std::sync::{Arc, OnceLock};
+
+use super::files::new_path;
+use super::manifest;
+use crate::config::Config;
+use crate::index::{Counter, Identity, Index, Transaction, new_id};
+use crate::model::{Error, ErrorKind, Millis, Result, Tablet};
+use crate::policy::archive::manifest::{Archived, SegmentFile, Uploaded};
+use crate::segment::{Spool, SpoolFolder, Store, WriteLimits, Written};
+use crate::telemetry::now_ms;
+
+/// A file in this folder tells a controller that it sees the same store as the others.
+const MARKS: &str = "marks";
+/// A controller that marked the store this recently may not have recorded its presence yet.
+const MARKING_MS: Millis = 10_000;
+
+pub struct Archive {
+    pub(super) config: Arc<Config>,
+    /// This index's folder.
+    pub(super) store: Store,
+    index_id: String,
+    spools: OnceLock<SpoolFolder>,
+}
+
+impl Archive {
+    /// `None` with `segment.store=none`.
+    pub fn of(config: &Arc<Config>, identity: &Identity) -> Result<Option<Self>> {
+        let Some(settings) = &config.settings.store else { return Ok(None) };
+        Ok(Some(Self {
+            config: config.clone(),
+            store: Store::open(settings)?.within(&identity.id),
+            index_id: identity.id.clone(),
+            spools: OnceLock::new(),
+        }))
+    }
+
+    /// For a command that has nothing to do without one.
+    pub fn open(config: &Arc<Config>, index: &mut Index) -> Result<Self> {
+        Self::of(config, &open_ledger(config, index)?)?.ok_or_else(no_store)
+    }
+
+    /// To be called before anything is added. `controller` is the caller's own id, if it is one.
+    pub fn attach(&self, index: &mut Index, controller: &str) -> Result<()> {
+        self.check_mark(index, controller)?;
+        match self.publish(index) {
+            // The store keeps its last sound manifest, and other topics can be archived meanwhile.
+            Err(error) if error.kind == ErrorKind::Damaged => Ok(()),
+            published => published,
+        }
+    }
+
+    /// Brings the store's manifest up to the ledger. It fails as `Damaged` while any topic's ledger is.
+    pub fn publish(&self, index: &mut Index) -> Result<()> {
+        let stored = manifest::newest_revision(&self.store)?.unwrap_or(0);
+        let revision = index.read(|tx| tx.ledger().counters().get(Counter::Archive))?;
+        match stored.cmp(&revision) {
+            Ordering::Equal => Ok(()),
+            Ordering::Less => {
+                let manifest = index.read(|tx| tx.ledger().manifest(now_ms()))?;
+                index.make_durable()?;
+                manifest::put(&self.store, &manifest)
+            }
+            Ordering::Greater => Err(Error::usage(
+                format!(
+                    "{} is ahead of the ledger, as it is for a copy or an older backup of the index",
+                    self.store.name()
+                ),
+                "For a backup that replaces the index, run `freshet rebuild`. Give a copy a segment.store of its \
+                 own, and run `freshet compact --start-over`",
+            )),
+        }
+    }
+
+    /// Refuses a store other than the one that holds this index's files, or that its other controllers use.
+    pub(super) fn check_mark(&self, index: &mut Index, controller: &str) -> Result<()> {
+        if self.is_marked()? {
+            return Ok(());
+        }
+        index.transact(|tx| {
+            // Under this lock, the second of two controllers that start at once sees the first one's mark.
+            tx.ledger().counters().lock()?;
+            let now = now_ms();
+            if has_a_store(tx, controller, now)? && !self.is_marked()? {
+                return Err(Error::usage(
+                    format!(
+                        "{} is not where this index's other controllers, or its earlier runs, keep segments",
+                        self.store.name()
+                    ),
+                    "Give them all one segment.store: a shared volume, or S3. If the files are gone for good, run \
+                     `freshet compact --start-over`",
+                ));
+            }
+            self.mark()?;
+            tx.ledger().counters().raise(Counter::MarkedMs, now)
+        })
+    }
+
+    fn is_marked(&self) -> Result<bool> {
+        Ok(!self.store.list(MARKS)?.is_empty())
+    }
+
+    pub(super) fn mark(&self) -> Result<()> {
+        self.store.put(&format!("{MARKS}/{}", self.index_id), Vec::new())
+    }
+
+    /// A temporary file in which changes wait to become a segment.
+    pub fn spool(&self) -> Result<Spool> {
+        if let Some(folder) = self.spools.get() {
+            return folder.spool();
+        }
+        let folder = SpoolFolder::new()?;
+        self.spools.get_or_init(|| folder).spool()
+    }
+
+    /// Puts a spool's changes in the store, as the files of `segment`. The ledger does not name them yet.
+    pub fn upload(&self, mut segment: Archived, spool: &mut Spool) -> Result<Uploaded> {
+        let began_ms = now_ms();
+        let mut files = Vec::new();
+        for written in spool.encode(self.write_limits())? {
+            files.push(self.put(&segment, written)?);
+        }
+        segment.id = new_id();
+        segment.files = files;
+        Ok(Uploaded { segment, began_ms })
+    }
+
+    /// For changes that reach the index outside any lane.
+    pub fn upload_supplement(&self, segment: Archived, tablets: &[Tablet]) -> Result<Uploaded> {
+        let mut spool = self.spool()?;
+        spool.push_all(tablets)?;
+        self.upload(Archived { is_supplement: true, has_supplement: true, ..segment }, &mut spool)
+    }
+
+    pub(super) fn put(&self, segment: &Archived, Written { file, entry }: Written) -> Result<SegmentFile> {
+        let path = new_path(segment, &entry.table);
+        self.store.upload(&path, file)?;
+        Ok(SegmentFile { path, ..entry })
+    }
+
+    pub(super) fn write_limits(&self) -> WriteLimits {
+        let settings = &self.config.settings;
+        WriteLimits { group_bytes: settings.budget.row_group, batch_columns: settings.compaction_columns }
+    }
+}
+
+/// Whether some store holds this index's files, or is in use by a controller other than this one.
+fn has_a_store(tx: &mut Transaction<'_>, controller: &str, now: Millis) -> Result<bool> {
+    let has_files = tx.ledger().archive().all()?.iter().any(|segment| !segment.files.is_empty());
+    let controllers = tx.ledger().controllers().all()?;
+    let has_peers = controllers.iter().any(|(id, presence)| id != controller && presence.is_live(now));
+    let marked_ms = tx.ledger().counters().get(Counter::MarkedMs)?;
+    Ok(has_files || (marked_ms > 0 && (has_peers || now - marked_ms < MARKING_MS)))
+}
+
+/// Fails if there is no ledger, where `Index::initialise` would create one.
+pub fn open_ledger(config: &Config, index: &mut Index) -> Result<Identity> {
+    if !index.has_ledger()? {
+        let cause = format!("{} has no ledger", config.settings.index_url);
+        return Err(Error::conflict(cause, "Give this command the controllers' --config or -X properties"));
+    }
+    index.initialise(now_ms())
+}
+
+pub fn no_store() -> Error {
+    Error::usage(
+        "there is no archive, since segment.store is none",
+        "Set segment.store to the folder or bucket that the controllers use",
+    )
+}

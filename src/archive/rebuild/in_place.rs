@@ -1,0 +1,124 @@
+//! A rebuild that keeps the ledger. What the archive still lacks comes from Kafka, so no row steps back.
+
+use std::collections::HashMap;
+
+use super::fill::{Filler, Tail};
+use crate::archive::reread::KnownTopic;
+use crate::index::Transaction;
+use crate::model::{Offset, OffsetRange, Result, TopicNumber, Version};
+use crate::policy::archive::manifest::{Manifest, TableManifest};
+use crate::telemetry::now_ms;
+
+/// `planned` says what to lock. The manifest is then read again. Returns how many changes were written.
+pub fn rebuild(tx: &mut Transaction<'_>, filler: &Filler<'_>, planned: &Manifest) -> Result<u64> {
+    for record in planned.topics.values() {
+        fence_owners(tx, record.ledger.log)?;
+    }
+    for table in &planned.tables {
+        tx.schema().lock(&table.name)?;
+    }
+    let mut manifest = tx.ledger().manifest(now_ms())?;
+    manifest.narrow_to(filler.request.topic)?;
+    for segment in &manifest.segments {
+        if let Some(missed) = segment.missed.first() {
+            let place = format!("{} partition {}", segment.topic, segment.partition);
+            filler.request.risk(&format!("the archive lacks offsets {missed} of {place}"))?;
+        }
+    }
+    let accounted = Accounted::of(&manifest);
+    // The others are known to have such rows, and are refused for that.
+    for table in manifest.tables.iter().filter(|table| !table.has_unarchived) {
+        if let Some(cause) = unaccounted_rows(tx, table, &accounted)? {
+            filler.request.risk(&cause)?;
+        }
+    }
+    filler.fill(tx, &manifest, &tails(&manifest), true)
+}
+
+/// An owner may be partway through a batch whose first rows are about to go, so it must start that again.
+fn fence_owners(tx: &mut Transaction<'_>, topic: TopicNumber) -> Result<()> {
+    let mut ledgers = tx.ledger().partitions().lock_all(topic)?;
+    for ledger in ledgers.values_mut() {
+        ledger.epoch = ledger.epoch.next();
+        ledger.owner = None;
+    }
+    tx.ledger().partitions().store(topic, &ledgers)
+}
+
+fn tails(manifest: &Manifest) -> Vec<Tail> {
+    let mut tails = Vec::new();
+    for (name, record) in &manifest.topics {
+        let mut ranges = Vec::new();
+        for (&partition, ledger) in &record.partitions {
+            let segments = manifest.ranges_of(record.ledger.log, partition);
+            let archived: Vec<OffsetRange> = segments.iter().map(|segment| segment.range).collect();
+            for applied in ledger.applied() {
+                ranges.extend(applied.without(&archived).into_iter().map(|range| (partition, range)));
+            }
+        }
+        if !ranges.is_empty() {
+            tails.push(Tail { topic: KnownTopic::of(manifest, name, false), ranges });
+        }
+    }
+    tails
+}
+
+/// A ledger can be wrong without contradicting itself, as when an old copy of it is put back beside newer rows.
+/// But each row's version says which record wrote it, and a rebuild brings back only the records that the
+/// ledger knows of.
+fn unaccounted_rows(
+    tx: &mut Transaction<'_>,
+    table: &TableManifest,
+    accounted: &Accounted,
+) -> Result<Option<String>> {
+    let mut rows = 0;
+    tx.inspect().each_version(&table.name, |version| rows += u64::from(!accounted.contains(version)))?;
+    if rows == 0 {
+        return Ok(None);
+    }
+    Ok(Some(format!(
+        "table {}: {rows} of its rows came from changes that neither the ledger nor the archive accounts for, so \
+         the ledger may be damaged",
+        table.name
+    )))
+}
+
+/// The offsets that the archive holds or the ledger has passed, by topic and partition. Gaps count, since a
+/// backfill writes rows ahead of its ledger and will write them again. The ranges are sorted and lie apart.
+struct Accounted(HashMap<(TopicNumber, i32), Vec<OffsetRange>>);
+
+impl Accounted {
+    fn of(manifest: &Manifest) -> Self {
+        let mut places: HashMap<_, Vec<OffsetRange>> = HashMap::new();
+        for segment in &manifest.segments {
+            places.entry((segment.log, segment.partition)).or_default().push(segment.range);
+        }
+        for record in manifest.topics.values() {
+            for (&partition, ledger) in &record.partitions {
+                let passed = OffsetRange::new(ledger.start, ledger.head);
+                places.entry((record.ledger.log, partition)).or_default().push(passed);
+            }
+        }
+        for ranges in places.values_mut() {
+            ranges.sort_by_key(|range| range.from);
+            ranges.dedup_by(|later, earlier| {
+                let overlap = later.from <= earlier.to;
+                if overlap {
+                    earlier.to = earlier.to.max(later.to);
+                }
+                overlap
+            });
+        }
+        Self(places)
+    }
+
+    fn contains(&self, version: Version) -> bool {
+        // All loads are archived under partition 0, whichever partition a dump names.
+        let partition = if version.log == Version::LOAD_LOG { 0 } else { version.partition as i32 };
+        let Some(ranges) = self.0.get(&(version.log, partition)) else { return false };
+        let offset = version.offset as Offset;
+        ranges
+            .get(ranges.partition_point(|range| range.to <= offset))
+            .is_some_and(|range| range.contains(offset))
+    }
+}

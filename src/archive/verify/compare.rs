@@ -1,0 +1,129 @@
+//! Compares one table with the rows that the replay expects.
+
+use itertools::Itertools;
+
+use super::coverage::Coverage;
+use super::fold::{Expected, Fold};
+use crate::index::{Found, Transaction};
+use crate::model::{Result, Value};
+use crate::policy::archive::manifest::TableManifest;
+
+const MAX_PAGE_ROWS: usize = 1000;
+/// As much as the index shows of its own value.
+const MAX_SHOWN_CHARS: usize = 80;
+
+pub enum Difference {
+    Missing,
+    Extra,
+    Different(Vec<ColumnDifference>),
+}
+
+pub struct ColumnDifference {
+    pub name: String,
+    pub expected: String,
+    pub found: String,
+}
+
+pub struct Verdict {
+    pub table: String,
+    pub equal: u64,
+    pub differing: u64,
+    /// Rows that cannot be vouched for: a gap is open, or their changes are in neither Kafka nor the archive.
+    pub unchecked: u64,
+}
+
+pub struct Comparison<'a> {
+    pub fold: &'a Fold<'a>,
+    /// The table's position in the fold.
+    pub at: usize,
+    pub table: &'a TableManifest,
+    pub coverage: &'a Coverage,
+    pub report: &'a mut dyn FnMut(&str, &str, Difference),
+}
+
+impl Comparison<'_> {
+    /// Looks up every expected row, and then looks for rows that no change has named.
+    pub fn run(mut self, tx: &mut Transaction<'_>, max_bytes: usize) -> Result<Verdict> {
+        let mut verdict = Verdict { table: self.table.name.clone(), equal: 0, differing: 0, unchecked: 0 };
+        let Self { fold, at, table, coverage, .. } = self;
+        fold.each_page(at, MAX_PAGE_ROWS, max_bytes, |page| self.compare(tx, page, &mut verdict))?;
+        tx.inspect().each_row(&table.name, |found| {
+            if fold.has_seen(at, &found.key)? {
+                return Ok(());
+            }
+            let is_from_unread =
+                found.version.map_or(table.had_rows, |version| !coverage.has_replayed(version));
+            if is_from_unread || fold.is_all_doubtful(at) {
+                verdict.unchecked += 1;
+            } else {
+                verdict.differing += 1;
+                (self.report)(&table.name, &found.key, Difference::Extra);
+            }
+            Ok(())
+        })?;
+        Ok(verdict)
+    }
+
+    fn compare(&mut self, tx: &mut Transaction<'_>, page: &[Expected], verdict: &mut Verdict) -> Result<()> {
+        let rows: Vec<_> = page.iter().map(values).collect();
+        for (expected, found) in page.iter().zip(tx.inspect().compare(&self.table.name, &rows)?) {
+            if let Some(found) = &found {
+                self.fold.see(self.at, &found.key)?;
+            }
+            match self.difference(expected, found.as_ref()) {
+                None => verdict.equal += u64::from(expected.is_live),
+                Some(_) if self.is_doubtful(expected, found.as_ref()) => verdict.unchecked += 1,
+                Some(difference) => {
+                    verdict.differing += 1;
+                    let key = self.table.key.iter().map(|&at| self.show(expected, at)).join(", ");
+                    (self.report)(&self.table.name, &key, difference);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a change that could not be replayed may explain a difference.
+    fn is_doubtful(&self, expected: &Expected, found: Option<&Found>) -> bool {
+        let is_from_unread = found.and_then(|found| found.version).is_some_and(|version| {
+            version.supersedes(&expected.version) && !self.coverage.has_replayed(version)
+        });
+        expected.is_doubtful
+            || is_from_unread
+            || (found.is_none() && self.table.has_unarchived)
+            || self.coverage.is_blind_after(expected.version, self.table)
+    }
+
+    /// A column that no change has supplied is not compared.
+    fn difference(&self, expected: &Expected, found: Option<&Found>) -> Option<Difference> {
+        let found = match (expected.is_live, found) {
+            (false, None) => return None,
+            (false, Some(_)) => return Some(Difference::Extra),
+            (true, None) => return Some(Difference::Missing),
+            (true, Some(found)) => found,
+        };
+        let mut columns = Vec::new();
+        for (at, text) in found.differences.iter().filter(|(at, _)| expected.cells[*at].is_some()) {
+            let name = self.table.columns[*at].name.clone();
+            columns.push(ColumnDifference { name, expected: self.show(expected, *at), found: text.clone() });
+        }
+        if columns.is_empty() { None } else { Some(Difference::Different(columns)) }
+    }
+
+    fn show(&self, expected: &Expected, column: usize) -> String {
+        let value = expected.cells[column].clone().unwrap_or(Value::Null);
+        let text = match self.table.columns[column].ty.readable(value) {
+            Value::Null => "NULL".into(),
+            Value::Bool(value) => value.to_string(),
+            Value::Int(value) => value.to_string(),
+            Value::Float(value) => value.to_string(),
+            Value::Text(text) => format!("'{text}'"),
+            Value::Bytes(bytes) => format!("X'{:02X}'", bytes.iter().take(MAX_SHOWN_CHARS / 2).format("")),
+        };
+        text.chars().take(MAX_SHOWN_CHARS).collect()
+    }
+}
+
+fn values(row: &Expected) -> Vec<Value<'_>> {
+    row.cells.iter().map(|cell| cell.as_ref().map_or(Value::Null, Value::borrowed)).collect()
+}
