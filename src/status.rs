@@ -143,7 +143,9 @@ impl Status {
     /// `is_paused` gives a topic's pause property.
     pub fn of(snapshot: &LedgerView, clock: Clock, is_paused: impl Fn(&str, &TopicLedger) -> bool) -> Self {
         // A refused command leaves a ledger behind for a topic that never was.
-        let is_real = |topic: &TopicLedger| topic.is_wanted(!topic.log.is_none() || topic.stopped.is_some());
+        let is_real = |topic: &TopicLedger| {
+            topic.is_wanted(!topic.log.is_none() || topic.stopped.is_some() || topic.failure.is_some())
+        };
         let topics = snapshot.topics.iter().filter(|(_, topic)| is_real(&topic.ledger));
         let topics = topics.map(|(name, TopicView { ledger: topic, partitions })| {
             TopicStatus::of(name, topic, partitions, snapshot, clock, is_paused(name, topic))

@@ -10,22 +10,33 @@ use crate::model::{Error, Result};
 use crate::policy::jump::JumpRules;
 use crate::segment::Store;
 
+/// Prints a line for each check.
+#[derive(Default)]
+struct Report {
+    failures: usize,
+}
+
+impl Report {
+    fn add(&mut self, what: &str, result: Result<String>) {
+        match result {
+            Ok(found) => say(&format!("ok      {what}: {found}")),
+            Err(error) => self.fail(&error.at(what)),
+        }
+    }
+
+    fn fail(&mut self, error: &Error) {
+        self.failures += 1;
+        say(&format!("FAILED  {error}"));
+    }
+}
+
 pub fn check(config: &Config) -> Result<()> {
     let clients = Clients::new(&config.settings.kafka)?;
     say("ok      properties");
-    let mut failures = 0;
-    let mut report = |what: &str, result: Result<String>| match result {
-        Ok(found) => say(&format!("ok      {what}: {found}")),
-        Err(error) => {
-            failures += 1;
-            // An error may name its place as this line does, which should not be said twice.
-            let error = error.to_string();
-            say(&format!("FAILED  {what}: {}", error.strip_prefix(&format!("{what}: ")).unwrap_or(&error)));
-        }
-    };
+    let mut report = Report::default();
     let mut index = Index::new(&config.settings.index_url, None);
     let has_ledger = index.has_ledger().and_then(|has_ledger| index.check_writable().and(Ok(has_ledger)));
-    report(
+    report.add(
         "index",
         has_ledger.clone().map(|has| {
             format!("{}, {}", config.settings.index_url, if has { "with a ledger" } else { "no ledger yet" })
@@ -33,16 +44,20 @@ pub fn check(config: &Config) -> Result<()> {
     );
 
     if let Some(store) = &config.settings.store {
-        report(
+        report.add(
             "segment store",
             Store::open(store).and_then(|store| store.check()).map(|()| store.url.to_string()),
         );
     }
     if let Some(registry) = &config.settings.registry {
-        report("schema registry", Registry::check(registry).map(|()| "it answers".into()));
+        report.add("schema registry", Registry::check(registry).map(|()| "it answers".into()));
     }
     let topics = clients.cluster()?.topics();
-    report("Kafka", topics.as_ref().map(|_| config.settings.kafka.brokers.clone()).map_err(Error::clone));
+    match &topics {
+        Ok(_) => report.add("Kafka", Ok(config.settings.kafka.brokers.clone())),
+        // The cause names Kafka already.
+        Err(error) => report.fail(error),
+    }
     if let Ok(topics) = topics {
         let selected: Vec<_> = topics.iter().filter(|(name, _)| config.selects(name)).collect();
         for (name, info) in &selected {
@@ -59,7 +74,7 @@ pub fn check(config: &Config) -> Result<()> {
             let checked = known.and_then(|(ledger, shapes)| {
                 let jump = config.topic(name, &ledger.overrides).jump;
                 let partitions = counted(info.partitions.into(), "partition");
-                report(
+                report.add(
                     &what,
                     jumping(&clients, name, &jump).map(|jumping| format!("{partitions}, {jumping}")),
                 );
@@ -69,11 +84,11 @@ pub fn check(config: &Config) -> Result<()> {
                 preview(config, &clients, &mut index, name, &ledger, shapes, &info.led)
             });
             if let Err(error) = checked {
-                report(&what, Err(error));
+                report.add(&what, Err(error));
             }
         }
         for name in config.named_topics().into_iter().filter(|name| !topics.contains_key(*name)) {
-            report(
+            report.add(
                 &format!("topic {name}"),
                 Err(Error::conflict(
                     "Kafka has no such topic",
@@ -87,10 +102,10 @@ pub fn check(config: &Config) -> Result<()> {
             );
         }
     }
-    if failures == 0 {
+    if report.failures == 0 {
         Ok(())
     } else {
-        Err(Error::outage(format!("{failures} of the checks failed"), "Each says what to do"))
+        Err(Error::outage(format!("{} of the checks failed", report.failures), "Each says what to do"))
     }
 }
 

@@ -26,14 +26,30 @@ impl Gatherer {
     /// one write, so a write does not end with a delete unless it has grown half as large again.
     pub fn is_full(&self) -> bool {
         let ends_with_delete = self.tablets.last().is_some_and(|last| last.op(last.rows() - 1) == Op::Delete);
-        if ends_with_delete {
-            self.bytes >= self.max_bytes / 2 * 3
-        } else {
-            self.rows >= MAX_BATCH_RECORDS || self.bytes >= self.max_bytes
-        }
+        let limit = |usual: usize| if ends_with_delete { usual + usual / 2 } else { usual };
+        self.rows >= limit(MAX_BATCH_RECORDS) || self.bytes >= limit(self.max_bytes)
     }
 
     pub fn take(&mut self) -> Vec<Tablet> {
         std::mem::replace(self, Self::new(self.max_bytes)).tablets
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::index::tests::source::Source;
+
+    #[test]
+    fn a_write_does_not_end_between_a_delete_and_the_change_after_it() {
+        let mut source = Source::new("t", 2, 1);
+        source.emit(Op::Delete, 1, [None; 2], None);
+        source.emit(Op::Create, 2, [None; 2], None);
+        let [delete, create] = [0, 1].map(|at| source.tablets([&source.partitions[0][at]]).remove(0));
+        let mut gatherer = Gatherer::new(delete.bytes());
+        gatherer.push(delete);
+        assert!(!gatherer.is_full());
+        gatherer.push(create);
+        assert!(gatherer.is_full());
     }
 }

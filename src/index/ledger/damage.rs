@@ -3,7 +3,7 @@
 //! Freshet changes them together, so a contradiction never comes from a crash. A write transaction can see one
 //! for a moment, when another commits between two of its statements, so each check reads again to be sure.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use super::partitions::PartitionLedgers;
 use super::topics::Topics;
@@ -24,21 +24,26 @@ pub fn check_partitions(
     if has_same_number { Err(error) } else { Ok(()) }
 }
 
-/// The partitions that have any archived segment.
-pub struct ArchivedPartitions(HashSet<(TopicNumber, i32)>);
+/// For each partition, how many archived segments account for its offsets.
+pub struct ArchivedCounts(HashMap<(TopicNumber, i32), i64>);
 
-impl ArchivedPartitions {
+impl ArchivedCounts {
     pub fn of(segments: &[Archived]) -> Self {
-        Self(segments.iter().map(|segment| (segment.log, segment.partition)).collect())
+        let mut counts = HashMap::new();
+        for segment in segments.iter().filter(|segment| !segment.is_supplement) {
+            *counts.entry((segment.log, segment.partition)).or_default() += 1;
+        }
+        Self(counts)
     }
 
-    /// Fails if a partition counts archived segments, and none is listed.
+    /// Fails if a partition counts more archived segments than are listed. The archive must not have changed
+    /// between the reading of the two.
     pub fn check(&self, name: &str, topic: TopicNumber, partitions: &Partitions) -> Result<()> {
         for (&partition, ledger) in partitions {
-            if ledger.archived > 0 && !self.0.contains(&(topic, partition)) {
+            if ledger.archived > self.0.get(&(topic, partition)).copied().unwrap_or(0) {
                 return Err(damaged(
                     name,
-                    &format!("_freshet_archive lacks the segments of partition {partition}"),
+                    &format!("_freshet_archive lacks segments of partition {partition}"),
                 ));
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::archive::ArchiveLedger;
 use super::catalog::Catalog;
 use super::counters::{Counter, Counters, id_text};
-use super::damage::{self, ArchivedPartitions};
+use super::damage::{self, ArchivedCounts};
 use super::dead_letters::DeadLetters;
 use super::view;
 use crate::index::sql::Connection;
@@ -21,14 +21,22 @@ pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
             "Restore the index from a backup, or run `freshet topic reset` for each topic that `freshet status` shows as failed",
         ));
     }
+    let revision = Counters::new(db).get(Counter::Archive)?;
     let views = view::topics(db)?;
     let mut segments = ArchiveLedger::new(db).all()?;
     segments.sort_by_key(|segment| (segment.log, segment.partition, segment.range.from));
-    let archived = ArchivedPartitions::of(&segments);
+    let archived = ArchivedCounts::of(&segments);
     let mut topics = BTreeMap::new();
     for (name, TopicView { ledger, partitions }) in views {
         damage::check_partitions(db, &name, &ledger, &partitions)?;
-        archived.check(&name, ledger.log, &partitions)?;
+        if let Err(error) = archived.check(&name, ledger.log, &partitions) {
+            let has_changed = Counters::new(db).get(Counter::Archive)? != revision;
+            return Err(if has_changed {
+                Error::outage("the archive has just been compacted", "Try again")
+            } else {
+                error
+            });
+        }
         let dead_letters = DeadLetters::new(db).of(ledger.log)?;
         topics.insert(name, TopicRecord { ledger, partitions, dead_letters });
     }
@@ -38,7 +46,7 @@ pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
         format: FORMAT,
         index: id_text(counters.required(Counter::Id)?),
         lineage: counters.lineage()?,
-        revision: counters.get(Counter::Archive)?,
+        revision,
         written_ms: now,
         topics,
         tables,

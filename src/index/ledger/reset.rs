@@ -2,7 +2,7 @@
 
 use super::archive::ArchiveLedger;
 use super::catalog::Catalog;
-use super::damage::{self, ArchivedPartitions};
+use super::damage::{self, ArchivedCounts};
 use super::dead_letters::DeadLetters;
 use super::partitions::PartitionLedgers;
 use super::segments::Segments;
@@ -16,7 +16,7 @@ use crate::policy::ledger::partition::PartitionLedger;
 pub fn reset(db: &mut dyn Connection, name: &str, number: TopicNumber) -> Result<()> {
     let partitions = PartitionLedgers::new(db).lock_all(number)?;
     let topics = Topics::new(db).all()?;
-    let archived = ArchivedPartitions::of(&ArchiveLedger::new(db).all()?);
+    let archived = ArchivedCounts::of(&ArchiveLedger::new(db).all()?);
     let stored = topics.get(name).filter(|stored| stored.log == number);
     let is_damaged = stored.is_some_and(|stored| stored.check_partitions(name, &partitions).is_err())
         || archived.check(name, number, &partitions).is_err();

@@ -1,6 +1,8 @@
 //! The write path against both databases. PostgreSQL's tests are ignored unless asked for, and then
 //! need `FRESHET_TEST_POSTGRES`.
 
+mod errors;
+mod ledger;
 mod migrations;
 mod order;
 mod races;

@@ -9,29 +9,58 @@ use crate::index::Index;
 use crate::model::{Epoch, ErrorKind, Op, Tablet, TopicNumber};
 use crate::policy::ledger::partition::PartitionLedger;
 
-/// Writes `first`, and commits it only once the writer of `second` is waiting for it or has finished.
-fn race(scratch: &Scratch, first: &[Tablet], second: &[Tablet]) {
-    let (mut index, mut observer) = (scratch.open(), scratch.open());
+/// One transaction writes `first`. Once the writer of `second` is waiting for it or has finished, it writes
+/// `last` and commits. Both must succeed.
+fn race(scratch: &Scratch, first: &[Tablet], second: &[Tablet], last: &[Tablet]) {
+    let mut index = scratch.open();
+    let mut observer = scratch.open();
     index.prepare(&[first, second].concat(), &settings()).unwrap();
-    let mut rival = scratch.open().with_lock_timeout(Duration::from_secs(60));
-    rival.disconnect();
-    let pid = rival.read(|tx| tx.query("SELECT pg_backend_pid()", &[])).unwrap().remove(0);
+    let mut other = Index::new(&scratch.url, None).with_lock_timeout(Duration::from_secs(60));
+    let pid = other.read(|tx| tx.query("SELECT pg_backend_pid()", &[])).unwrap().remove(0);
+    let mut is_waiting = || {
+        let sql = "SELECT 1 FROM pg_locks WHERE NOT granted AND pid = $1";
+        !observer.read(|tx| tx.query(sql, &pid)).unwrap().is_empty()
+    };
     std::thread::scope(|scope| {
-        let held = index.transact(|tx| {
+        let committed = index.transact(|tx| {
             tx.rows().write(first)?;
-            let rival = scope.spawn(|| write(&mut rival, second).unwrap());
+            let other = scope.spawn(|| write(&mut other, second).unwrap());
             let deadline = Instant::now() + Duration::from_secs(30);
-            while !rival.is_finished()
-                && observer
-                    .read(|tx| tx.query("SELECT 1 FROM pg_locks WHERE NOT granted AND pid = $1", &pid))?
-                    .is_empty()
-            {
+            while !other.is_finished() && !is_waiting() {
                 assert!(Instant::now() < deadline);
             }
-            Ok(())
+            tx.rows().write(last)
         });
-        held.unwrap();
+        committed.unwrap();
     });
+}
+
+/// One writer holds the lock on the notes, and passes a value on to a row that the other is overwriting.
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_key_change_racing_an_update_of_its_new_key_does_not_deadlock() {
+    let mut source = Source::new("mirror", 2, 2);
+    for (op, id, large, link) in [
+        (Op::Delete, 4, None, None),
+        (Op::Create, 0, Some(7), None),
+        (Op::Delete, 0, None, Some(1)),
+        (Op::Create, 1, None, Some(0)),
+        (Op::Update, 1, Some(8), None),
+    ] {
+        source.step += 1;
+        source.emit(op, id, [large; 2], link);
+    }
+    source.rows = [(1, (source.step, [8, 8]))].into();
+    let [old_keys, new_keys] = &source.partitions[..] else { unreachable!() };
+    let scratch = Scratch::postgres();
+    write(&mut scratch.open(), &source.tablets(&new_keys[..1])).unwrap();
+    race(
+        &scratch,
+        &source.tablets(&old_keys[..1]),
+        &source.tablets(&new_keys[1..]),
+        &source.tablets(&old_keys[1..]),
+    );
+    source.assert_mirrored(&mut scratch.open(), "");
 }
 
 /// An insert in one partition, and a later `op` in another, committed in either order.
@@ -43,12 +72,12 @@ fn the_later_change_wins(op: Op) {
         source.partitions.push(Vec::new());
         source.step += 1;
         source.emit(op, 1, [None; 2], None);
-        let (insert, removal) =
-            (source.tablets(&source.partitions[0]), source.tablets(&source.partitions[1]));
+        let insert = source.tablets(&source.partitions[0]);
+        let removal = source.tablets(&source.partitions[1]);
         if is_insert_first {
-            race(&scratch, &insert, &removal)
+            race(&scratch, &insert, &removal, &[])
         } else {
-            race(&scratch, &removal, &insert)
+            race(&scratch, &removal, &insert, &[])
         }
         source.assert_mirrored(&mut scratch.open(), &format!("insert first: {is_insert_first}"));
     }
@@ -78,7 +107,8 @@ fn a_claim_ends_the_session_of_a_frozen_controller_and_of_nobody_else() {
             })
             .unwrap();
         let mut heir = Index::new(&scratch.url, Some("heir")).with_lock_timeout(Duration::from_millis(100));
-        let ((locked, has_locked), (wake, woken)) = (mpsc::channel(), mpsc::channel());
+        let (locked, has_locked) = mpsc::channel();
+        let (wake, woken) = mpsc::channel();
         let mut frozen = Index::new(&scratch.url, holder);
         let frozen = std::thread::spawn(move || {
             frozen.transact(|tx| {

@@ -89,7 +89,9 @@ fn claim(board: &Board, index: &mut Index, job: &Job, partitions: &[i32]) -> Res
 fn stop(board: &Board, index: &mut Index, job: &Job, error: &Error) -> Result<Done> {
     let (topic, partitions) = index.transact(|tx| {
         let mut locked = tx.ledger().topics().lock(&job.topic)?;
-        locked.ledger.failure.get_or_insert(Notice::of(error, now_ms()));
+        if locked.ledger.log == job.log {
+            locked.ledger.failure.get_or_insert(Notice::of(error, now_ms()));
+        }
         let partitions = match job.update(board, tx, |_, _, _| Ok(Vec::new())) {
             Err(error) if error.kind == ErrorKind::Damaged => Default::default(),
             partitions => partitions?,

@@ -77,36 +77,40 @@ impl Dialect for SqliteDialect {
         let names = columns.iter().map(|&at| table.columns[at].quoted()).chain([VERSION.into()]);
         let mut updates =
             names.zip(table.key.len()..).map(|(name, at)| format!("{name} = {}", parameter(at)));
-        format!("UPDATE {} SET {} WHERE {}", table.quoted(), updates.join(", "), has_key(table, 0..))
+        format!("UPDATE {} AS t SET {} WHERE {}", table.quoted(), updates.join(", "), has_key(table, 0..))
     }
 
     fn delete_rows(&self, table: &Table) -> String {
-        format!("DELETE FROM {} WHERE {}", table.quoted(), has_key(table, 0..))
+        format!("DELETE FROM {} AS t WHERE {}", table.quoted(), has_key(table, 0..))
     }
 
     fn select_rows(&self, table: &Table, with_values: bool) -> String {
         let mut cells = vec![parameter(table.key.len()), VERSION.into()];
         if with_values {
-            cells.extend(table.columns.iter().map(TableColumn::quoted));
+            cells.extend(table.columns.iter().map(read));
         }
-        format!("SELECT {} FROM {} WHERE {}", cells.join(", "), table.quoted(), has_key(table, 0..))
+        format!("SELECT {} FROM {} AS t WHERE {}", cells.join(", "), table.quoted(), has_key(table, 0..))
     }
 
     fn scan_rows(&self, table: &Table, columns: usize) -> String {
-        format!("SELECT {} FROM {}", table.column_list(0..columns), table.quoted())
+        format!(
+            "SELECT {} FROM {} AS t",
+            table.columns[..columns].iter().map(read).join(", "),
+            table.quoted()
+        )
     }
 
     fn scan_keys(&self, table: &Table) -> String {
-        format!("SELECT {}, {VERSION} FROM {}", key_text(table), table.quoted())
+        format!("SELECT {}, {VERSION} FROM {} AS t", key_text(table), table.quoted())
     }
 
     fn compare_rows(&self, table: &Table) -> String {
         let mut differences = table.columns.iter().enumerate().map(|(at, column)| {
-            let found = column.quoted();
+            let found = read(column);
             format!("CASE WHEN {found} IS {} THEN NULL ELSE substr(quote({found}), 1, 80) END", parameter(at))
         });
         format!(
-            "SELECT {}, {VERSION}, {}, {} FROM {} WHERE {}",
+            "SELECT {}, {VERSION}, {}, {} FROM {} AS t WHERE {}",
             key_text(table),
             parameter(table.columns.len()),
             differences.join(", "),
@@ -177,6 +181,11 @@ impl Dialect for SqliteDialect {
     }
 }
 
+/// A column of the table `t`. Without `t.`, SQLite would take the name of a dropped column for a string.
+fn read(column: &TableColumn) -> String {
+    format!("t.{}", column.quoted())
+}
+
 /// Counted from 0.
 fn parameter(at: usize) -> String {
     format!("?{}", at + 1)
@@ -185,9 +194,9 @@ fn parameter(at: usize) -> String {
 /// Compares the key's columns with these parameters.
 fn has_key(table: &Table, parameters: impl Iterator<Item = usize>) -> String {
     let tests = table.key_columns().zip(parameters);
-    tests.map(|(column, at)| format!("{} = {}", column.quoted(), parameter(at))).join(" AND ")
+    tests.map(|(column, at)| format!("{} = {}", read(column), parameter(at))).join(" AND ")
 }
 
 fn key_text(table: &Table) -> String {
-    table.key_columns().map(|column| format!("quote({})", column.quoted())).join(" || ', ' || ")
+    table.key_columns().map(|column| format!("quote({})", read(column))).join(" || ', ' || ")
 }

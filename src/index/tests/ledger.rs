@@ -1,0 +1,110 @@
+//! The ledger's own steps: registering, sweeping, and what each does when rows have been deleted from it.
+
+use super::source::Source;
+use super::{Scratch, write};
+use crate::index::Index;
+use crate::model::{ErrorKind, Op, Result, TopicNumber};
+use crate::policy::ledger::sweep::{SweepPage, Swept};
+use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
+
+/// The number that the first topic gets.
+const NUMBER: TopicNumber = TopicNumber(2);
+
+fn register(index: &mut Index) -> TopicLedger {
+    let offsets = Some((vec![0; 2], vec![0; 2]));
+    let metadata = TopicMetadata { kafka_id: None, partitions: 2, offsets, refusal: None, is_first: true };
+    index.transact(|tx| tx.ledger().register("t", &metadata, 1)).unwrap()
+}
+
+/// A topic `t` that is complete past the delete markers of five keys.
+fn with_markers(scratch: &Scratch) -> Index {
+    let mut index = scratch.open();
+    assert_eq!(register(&mut index).log, NUMBER);
+    let mut source = Source::new("t", NUMBER.0, 2);
+    for id in 0..5 {
+        source.emit(Op::Delete, id, [None; 2], None);
+    }
+    write(&mut index, &source.tablets(source.partitions.iter().flatten())).unwrap();
+    let completed = index.transact(|tx| {
+        let mut ledgers = tx.ledger().partitions().lock_all(NUMBER)?;
+        for ledger in ledgers.values_mut() {
+            ledger.watermark_ms = 1000;
+        }
+        tx.ledger().partitions().store(NUMBER, &ledgers)
+    });
+    completed.unwrap();
+    index
+}
+
+fn sweep(index: &mut Index, previous: Swept) -> Result<Swept> {
+    let page = SweepPage { table: "t".into(), after: previous.resume_after, max_notes: 2, grace_ms: 0 };
+    index.transact(|tx| tx.rows().sweep(&page))
+}
+
+fn run(index: &mut Index, sql: &str) {
+    index.transact(|tx| tx.query(sql, &[])).unwrap();
+}
+
+fn a_sweep_goes_on_past_the_notes_that_it_keeps(scratch: &Scratch) {
+    let mut index = with_markers(scratch);
+    run(
+        &mut index,
+        "UPDATE _freshet_notes SET newest_ms = 5000 WHERE key IN (SELECT key FROM _freshet_notes ORDER BY key LIMIT 2)",
+    );
+    let mut pages = vec![sweep(&mut index, Swept::default()).unwrap()];
+    while let Some(last) = pages.last().filter(|last| last.resume_after.is_some()) {
+        pages.push(sweep(&mut index, last.clone()).unwrap());
+    }
+    assert_eq!(pages.iter().map(|page| page.dropped).collect::<Vec<_>>(), [0, 2, 1]);
+}
+
+fn a_missing_partition_is_damage_unless_the_topic_was_reset(scratch: &Scratch) {
+    let mut index = with_markers(scratch);
+    run(&mut index, "DELETE FROM _freshet_partitions WHERE partition_id = 1");
+    let claim = |index: &mut Index| index.transact(|tx| tx.ledger().partitions().claim(NUMBER, &[0, 1], "a"));
+    let epochs = [(1, Default::default())].into();
+    let errors = [
+        claim(&mut index).unwrap_err(),
+        index.transact(|tx| tx.ledger().partitions().hold(NUMBER, &epochs)).unwrap_err(),
+        sweep(&mut index, Swept::default()).unwrap_err(),
+        index.read(|tx| tx.ledger().manifest(1)).unwrap_err(),
+    ];
+    assert_eq!(errors.map(|error| error.kind), [ErrorKind::Damaged; 4]);
+    assert!(register(&mut index).failure.unwrap().remedy.contains("freshet topic reset t"));
+
+    let reset = index.transact(|tx| {
+        let mut topic = tx.ledger().topics().lock("t")?;
+        tx.ledger().reset("t", NUMBER)?;
+        topic.ledger = TopicLedger::default();
+        tx.ledger().topics().store(topic)
+    });
+    reset.unwrap();
+    assert_eq!(claim(&mut index).unwrap_err().kind, ErrorKind::Fenced);
+    assert!(index.read(|tx| tx.ledger().manifest(1)).unwrap().tables[0].has_unarchived);
+    assert!(register(&mut index).is_running());
+}
+
+#[test]
+fn on_sqlite() {
+    a_sweep_goes_on_past_the_notes_that_it_keeps(&Scratch::sqlite());
+    a_missing_partition_is_damage_unless_the_topic_was_reset(&Scratch::sqlite());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn on_postgres() {
+    a_sweep_goes_on_past_the_notes_that_it_keeps(&Scratch::postgres());
+    a_missing_partition_is_damage_unless_the_topic_was_reset(&Scratch::postgres());
+}
+
+#[test]
+fn tables_are_listed_in_the_order_in_which_writers_lock_them() {
+    let mut index = Index::in_memory(1).unwrap();
+    for name in ["items", "Orders"] {
+        let mut source = Source::new(name, NUMBER.0, 1);
+        source.emit(Op::Create, 1, [Some(1); 2], None);
+        write(&mut index, &source.tablets(&source.partitions[0])).unwrap();
+    }
+    let tables = index.read(|tx| tx.ledger().catalog().all()).unwrap();
+    assert_eq!(tables.iter().map(|table| &table.name).collect::<Vec<_>>(), ["Orders", "items"]);
+}
