@@ -37,7 +37,7 @@ fn message(format: &str, id: u64) -> Vec<u8> {
 
 fn decoder(format: &str) -> impl FnMut() -> Tablets {
     let mut random = fastrand::Rng::with_seed(1);
-    let messages = Vec::from_iter((0..RECORDS).map(|_| message(format, random.u64(..RECORDS / 4))));
+    let messages: Vec<_> = (0..RECORDS).map(|_| message(format, random.u64(..RECORDS / 4))).collect();
     let mut decoding = Decoding::new(&["table.key=id"], &[AVRO_SCHEMA.into()]).unwrap();
     move || {
         assert!(messages.iter().all(|message| decoding.feed(b"", message)));

@@ -6,40 +6,53 @@ use crate::support::World;
 use crate::support::db::Backend;
 use crate::workload::{Workload, bulk_writer, mirror};
 
+struct Round {
+    without_archive: Run,
+    with_archive: Run,
+    rebuild: Run,
+}
+
 pub fn cost(report: &mut Report) {
     let workload = Workload::churn();
     let orders = &workload.orders;
     for backend in Backend::BOTH {
         let rounds = repeat(|| {
-            let [plain, mut archived] = [(); 2].map(|()| mirror(backend, &orders.topic));
+            let plain = mirror(backend, &orders.topic);
+            let mut archived = mirror(backend, &orders.topic);
             archived.set("segment.store=segments");
-            let (copy, [without, with]) = (World::without_kafka(backend), [&plain, &archived].map(catch_up));
-            let rebuild = command(&archived, &["rebuild", &orders.topic, "--into", &copy.db.url]);
+            let copy = World::without_kafka(backend);
+            let round = Round {
+                without_archive: catch_up(&plain),
+                with_archive: catch_up(&archived),
+                rebuild: command(&archived, &["rebuild", &orders.topic, "--into", &copy.db.url]),
+            };
             assert!([&plain, &archived, &copy].iter().all(|world| orders.is_mirrored(&world.db)));
-            [without, with, rebuild]
+            round
         });
-        let [without, with, rebuild] = [0, 1, 2]
-            .map(|at| figure(orders.seq as f64 / Run::median(rounds.iter().map(|round| round[at])).seconds));
+        let rate =
+            |run: fn(&Round) -> Run| figure(orders.seq as f64 / Run::median(rounds.iter().map(run)).seconds);
         report.row(&[
             ("Index", format!("{backend:?}").into()),
-            ("Events/s, no archive", without),
-            ("With the archive", with),
-            ("Rebuild", rebuild),
+            ("Events/s, no archive", rate(|round| round.without_archive)),
+            ("With the archive", rate(|round| round.with_archive)),
+            ("Rebuild", rate(|round| round.rebuild)),
         ]);
     }
 }
 
 pub fn wide(report: &mut Report) {
-    let (mut world, rows) = (World::new(Backend::Sqlite), scaled(30_000));
-    world
-        .properties
-        .extend(["memory.limit=128MiB", "realtime.segment.flush.threshold.rows=1000"].map(String::from));
-    let (topic, writer) = (world.orders("wide", 1).topic, bulk_writer(&world));
+    let rows = scaled(30_000);
+    let mut world = World::new(Backend::Sqlite);
+    world.set("memory.limit=128MiB");
+    world.set("realtime.segment.flush.threshold.rows=1000");
+    let topic = world.orders("wide", 1).topic;
+    let writer = bulk_writer(&world);
     for id in 0..rows {
-        let cells = String::from_iter((1..1000).map(|at| match at % 2 {
+        let cell = |at: usize| match at % 2 {
             0 => format!(r#","c{at}":{}"#, id * at),
             _ => format!(r#","c{at}":"text {}""#, id + at),
-        }));
+        };
+        let cells: String = (1..1000).map(cell).collect();
         writer.send(
             &topic,
             &format!(r#"{{"id":{id}}}"#),

@@ -3,23 +3,37 @@
 use serde_json::{Value, json};
 
 use crate::support::now_ms;
-use crate::support::orders::Order;
+use crate::support::orders::{Change, Order};
 use crate::support::registry::Registry;
 use crate::workload::{PARTITIONS, Workload, bulk_writer};
 
 /// A message in Confluent's framing.
 struct Datum(Vec<u8>);
 
-/// Returns the topic.
+struct Schemas {
+    key: Value,
+    value: Value,
+}
+
+/// Sends the workload's changes to a new topic, and returns that topic's name.
 pub fn transcribe(Workload { source, orders }: &Workload, registry: &Registry) -> String {
-    let (topic, writer) = (source.orders("avro", PARTITIONS).topic, bulk_writer(source));
-    let [key_id, value_id] =
-        schemas().map(|(part, schema)| register(registry, &format!("{topic}-{part}"), &schema));
-    for (&(id, is_delete), seq) in orders.history.iter().zip(1..) {
-        let (mut key, mut value, now) = (Datum::new(key_id), Datum::new(value_id), now_ms());
+    let topic = source.orders("avro", PARTITIONS).topic;
+    let writer = bulk_writer(source);
+    let schemas = schemas();
+    let key_id = register(registry, &format!("{topic}-key"), &schemas.key);
+    let value_id = register(registry, &format!("{topic}-value"), &schemas.value);
+    for &Change { id, seq, is_delete } in &orders.history {
+        let now = now_ms();
+        let mut key = Datum::new(key_id);
         key.long(id);
+        let mut value = Datum::new(value_id);
         if is_delete {
-            (0..9).fold(value.some().long(id), |before, _| before.null()).null();
+            // `before` holds the id and nine nulls, and `after` is null.
+            value.some().long(id);
+            for _ in 0..9 {
+                value.null();
+            }
+            value.null();
         } else {
             value.null().some().order(&Order::of(id, seq));
         }
@@ -38,7 +52,7 @@ pub fn transcribe(Workload { source, orders }: &Workload, registry: &Registry) -
     topic
 }
 
-fn schemas() -> [(&'static str, Value); 2] {
+fn schemas() -> Schemas {
     let field = |name: &str, ty: Value| json!({"name": name, "type": ty});
     let optional = |name: &str, ty: Value| field(name, json!(["null", ty]));
     let record = |name: &str, fields: &[Value]| json!({"type": "record", "name": name, "fields": fields});
@@ -64,7 +78,7 @@ fn schemas() -> [(&'static str, Value); 2] {
         field("op", json!("string")),
         field("ts_ms", json!("long")),
     ];
-    [("key", record("Key", &id)), ("value", record("Envelope", &envelope))]
+    Schemas { key: record("Key", &id), value: record("Envelope", &envelope) }
 }
 
 fn register(registry: &Registry, subject: &str, schema: &Value) -> u32 {

@@ -11,7 +11,7 @@ use futures_util::SinkExt;
 
 use crate::support::World;
 use crate::support::db::{Backend, Db};
-use crate::support::orders::{Order, Orders};
+use crate::support::orders::{Change, Order, Orders};
 
 const TRANSACTION: usize = 250_000;
 /// As wide as Freshet's.
@@ -25,13 +25,20 @@ struct Folded {
     deletes: Vec<i64>,
 }
 
-/// The table as Freshet would make it, with `more` in place of its own column.
+/// The values of an order that SQLite stores as text.
+struct Texts {
+    total: String,
+    due: String,
+    updated_at: String,
+}
+
+/// Creates the table as Freshet would, but with the columns in `more` in place of `_freshet_version`.
 pub fn create_table(db: &Db, table: &str, more: &str) {
-    let [id, total, due, updated_at] = if db.url.starts_with("sqlite:") {
-        ["INTEGER", "TEXT", "TEXT", "TEXT"]
-    } else {
-        ["bigint", "numeric", "date", "timestamp"]
-    };
+    let is_sqlite = db.url.starts_with("sqlite:");
+    let id = if is_sqlite { "INTEGER" } else { "bigint" };
+    let total = if is_sqlite { "TEXT" } else { "numeric" };
+    let due = if is_sqlite { "TEXT" } else { "date" };
+    let updated_at = if is_sqlite { "TEXT" } else { "timestamp" };
     db.run(&format!(
         "CREATE TABLE {table} (id {id} PRIMARY KEY, seq bigint, customer_id integer, status text, total {total},
          weight double precision, is_gift boolean, note text, due {due}, updated_at {updated_at}{more})"
@@ -43,17 +50,8 @@ pub fn create_table(db: &Db, table: &str, more: &str) {
 pub fn run(backend: Backend, orders: &Orders) -> f64 {
     let world = World::without_kafka(backend);
     create_table(&world.db, "orders", ", version bytea");
-    let changes = Vec::from_iter(orders.history.iter().zip(1..));
-    let batches = Vec::from_iter(changes.chunks(TRANSACTION).map(|batch| {
-        let newest =
-            BTreeMap::from_iter(batch.iter().map(|((id, is_delete), seq)| (*id, (*is_delete, *seq))));
-        let mut folded = Folded::default();
-        for (id, (is_delete, seq)) in newest {
-            if is_delete { folded.deletes.push(id) } else { folded.upserts.push(Order::of(id, seq)) }
-        }
-        folded
-    }));
-    let updates = String::from_iter(COLUMNS.map(|name| format!("{name} = excluded.{name}, ")));
+    let batches: Vec<Folded> = orders.history.chunks(TRANSACTION).map(fold).collect();
+    let updates = COLUMNS.map(|name| format!("{name} = excluded.{name}, ")).concat();
     let guard = format!(
         "ON CONFLICT (id) DO UPDATE SET {updates} version = excluded.version WHERE excluded.version > orders.version"
     );
@@ -65,31 +63,47 @@ pub fn run(backend: Backend, orders: &Orders) -> f64 {
     seconds
 }
 
+/// Keeps the newest change to each key, in the order of the keys.
+fn fold(changes: &[Change]) -> Folded {
+    let newest: BTreeMap<i64, &Change> = changes.iter().map(|change| (change.id, change)).collect();
+    let mut folded = Folded::default();
+    for change in newest.into_values() {
+        if change.is_delete {
+            folded.deletes.push(change.id);
+        } else {
+            folded.upserts.push(Order::of(change.id, change.seq));
+        }
+    }
+    folded
+}
+
 fn version(order: &Order) -> [u8; VERSION_BYTES] {
     let mut version = [0; VERSION_BYTES];
     version[..8].copy_from_slice(&order.seq.to_be_bytes());
     version
 }
 
+fn texts(order: &Order) -> Texts {
+    let time = |micros| chrono::DateTime::from_timestamp_micros(micros).unwrap().naive_utc();
+    Texts {
+        total: format!("{}.{:02}", order.cents / 100, order.cents % 100),
+        due: time(order.due_days * 86_400_000_000).date().to_string(),
+        updated_at: time(order.updated_micros).to_string(),
+    }
+}
+
 fn sqlite(path: &str, batches: &[Folded], guard: &str) -> f64 {
-    let texts = |order: &Order| {
-        let time = |micros| chrono::DateTime::from_timestamp_micros(micros).unwrap().naive_utc();
-        let total = format!("{}.{:02}", order.cents / 100, order.cents % 100);
-        [
-            total,
-            time(order.due_days * 86_400_000_000).date().to_string(),
-            time(order.updated_micros).to_string(),
-        ]
-    };
-    let texts = Vec::from_iter(batches.iter().map(|batch| Vec::from_iter(batch.upserts.iter().map(texts))));
-    let (db, began) = (rusqlite::Connection::open(path).unwrap(), Instant::now());
+    let texts: Vec<Vec<Texts>> =
+        batches.iter().map(|batch| batch.upserts.iter().map(texts).collect()).collect();
+    let db = rusqlite::Connection::open(path).unwrap();
+    let began = Instant::now();
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -262144; PRAGMA wal_autocheckpoint = 16384").unwrap();
     let mut upsert =
         db.prepare(&format!("INSERT INTO orders VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) {guard}")).unwrap();
     let mut delete = db.prepare("DELETE FROM orders WHERE id = ?").unwrap();
     for (batch, texts) in batches.iter().zip(&texts) {
         db.execute_batch("BEGIN").unwrap();
-        for (order, [total, due, updated_at]) in batch.upserts.iter().zip(texts) {
+        for (order, Texts { total, due, updated_at }) in batch.upserts.iter().zip(texts) {
             let Order { id, seq, customer_id, status, weight, is_gift, note, .. } = order;
             upsert
                 .execute((
@@ -116,7 +130,7 @@ fn sqlite(path: &str, batches: &[Folded], guard: &str) -> f64 {
 }
 
 fn postgres(url: &str, batches: &[Folded], guard: &str) -> f64 {
-    let copies = Vec::from_iter(batches.iter().map(|batch| copy_data(&batch.upserts)));
+    let copies: Vec<Bytes> = batches.iter().map(|batch| copy_data(&batch.upserts)).collect();
     let work = async {
         let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await?;
         tokio::spawn(connection);
@@ -142,8 +156,9 @@ fn copy_data(orders: &[Order]) -> Bytes {
     const EPOCH_DAYS: i64 = 10_957;
     let mut data = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0".to_vec();
     for order in orders {
-        // Three digits of base 10,000, the first of weight 1; then the sign and the scale.
-        let (whole, cents) = (order.cents / 100, order.cents % 100);
+        let whole = order.cents / 100;
+        let cents = order.cents % 100;
+        // A binary numeric is its number of digits, its weight, sign and scale, and digits of base 10,000.
         let total =
             [3, 1, 0, 2, whole / 10_000, whole % 10_000, cents * 100].map(|word| (word as i16).to_be_bytes());
         let cells: [&[u8]; 11] = [

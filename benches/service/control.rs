@@ -20,7 +20,8 @@ pub fn commands(report: &mut Report) {
             .map(|number| format!("t{number}"))
             .find(|table| (shard(table) == shard("locked")) == is_same_shard)
             .unwrap();
-        let [mut locked, other] = ["locked", &other].map(|table| world.orders(table, 1));
+        let mut locked = world.orders("locked", 1);
+        let other = world.orders(&other, 1);
         locked.insert(&world.kafka().writer(), 0..10);
         world.catch_up();
         let locker = Db::at(&world.db.url);
@@ -52,7 +53,8 @@ pub fn takeover(report: &mut Report) {
     orders.insert(&world.kafka().writer(), 0..300_000);
     let frozen = world.start();
     frozen.freeze_in(&world.db, "COPY%", || orders.insert(&world.kafka().writer(), 0..300_000));
-    let (began, heir) = (Instant::now(), world.start());
+    let began = Instant::now();
+    let heir = world.start();
     heir.wait_for_log("claimed");
     report.row(&[("Replaced after, s", figure(began.elapsed().as_secs_f64()))]);
     world.wait_until_mirrored(&orders);
@@ -61,15 +63,20 @@ pub fn takeover(report: &mut Report) {
 pub fn many_topics(report: &mut Report) {
     const IDLE: Duration = Duration::from_secs(20);
     let world = World::new(Backend::Postgres);
-    let (writer, mut tables) = (
-        world.kafka().writer(),
-        Vec::from_iter((0..200).map(|number| world.orders(&format!("t{number}"), 5))),
-    );
-    tables.iter_mut().for_each(|orders| (0..50).for_each(|id| orders.upsert(&writer, id)));
+    let writer = world.kafka().writer();
+    let mut tables: Vec<_> = (0..200).map(|number| world.orders(&format!("t{number}"), 5)).collect();
+    for orders in &mut tables {
+        for id in 0..50 {
+            orders.upsert(&writer, id);
+        }
+    }
     writer.flush();
-    let (began, freshet) = (Instant::now(), world.start());
+    let began = Instant::now();
+    let freshet = world.start();
     wait_until("every table", || world.db.has("SELECT 1 FROM _freshet_tables HAVING count(*) = 200"));
-    tables.iter().for_each(|orders| world.wait_until_mirrored(orders));
+    for orders in &tables {
+        world.wait_until_mirrored(orders);
+    }
     let start_up = began.elapsed().as_secs_f64();
     std::thread::sleep(IDLE / 4);
     let before = cost(&freshet).unwrap();

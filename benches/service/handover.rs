@@ -1,9 +1,9 @@
 //! The move from the peer and the way back, as the manual has it, under live load and a reader that never stops.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -12,20 +12,21 @@ use crate::peer::{BEST, Peer};
 use crate::report::{Report, figure};
 use crate::support::db::{Backend, Db};
 use crate::support::process::Process;
-use crate::support::{World, partitions, wait_until};
+use crate::support::watch::Watch;
+use crate::support::{SetOnDrop, World, partitions, wait_until};
 
 const TABLES: [&str; 3] = ["orders", "carts", "returns"];
 const KEYS: i64 = 500;
 const PHASE: Duration = Duration::from_secs(5);
 
-/// Ends the other threads, even if a check fails.
-struct Stop<'a>(&'a AtomicBool);
-
 pub fn run(report: &mut Report) {
-    let (peer, mut world) = (Peer::warm(), World::new(Backend::Postgres));
+    let peer = Peer::warm();
+    let mut world = World::new(Backend::Postgres);
     let mut all = TABLES.map(|table| world.orders(table, 4).with_schema());
-    TABLES.iter().for_each(|table| create_table(&world.db, table, ""));
-    let sink = peer.start(&world, &all.each_ref().map(|orders| &*orders.topic).join(","), BEST);
+    for table in TABLES {
+        create_table(&world.db, table, "");
+    }
+    let sink = peer.start(&world, &all.iter().map(|orders| &orders.topic).join(","), BEST);
     world.properties.retain(|property| !property.contains("topic.pattern"));
     world.ok(&[
         "import-connector",
@@ -38,12 +39,17 @@ pub fn run(report: &mut Report) {
         command.env("INDEX_PASSWORD", "replaced-by-the-world-s-own-url");
         Process::spawn(command)
     };
-    let (is_over, writer, url) = (AtomicBool::new(false), world.kafka().writer(), &world.db.url);
-    let (reads, pause) = std::thread::scope(|scope| {
-        let stop = Stop(&is_over);
+    let writer = world.kafka().writer();
+    let url = &world.db.url;
+    let is_over = AtomicBool::new(false);
+    let mut pause = Duration::ZERO;
+    let reads = std::thread::scope(|scope| {
+        let stop = SetOnDrop(&is_over);
         scope.spawn(|| {
             while !is_over.load(Ordering::Relaxed) {
-                all.iter_mut().for_each(|orders| orders.churn(&writer, 300, KEYS));
+                for orders in &mut all {
+                    orders.churn(&writer, 300, KEYS);
+                }
             }
         });
         let reader = scope.spawn(|| watch(&Db::at(url), &is_over));
@@ -61,7 +67,7 @@ pub fn run(report: &mut Report) {
                 world.db.has(&format!("SELECT 1 FROM {table} WHERE _freshet_version IS NOT NULL"))
             })
         });
-        let pause = stopped.elapsed();
+        pause = stopped.elapsed();
         std::thread::sleep(PHASE);
         freshet.terminate();
         let offsets = offsets_of(&world.status());
@@ -69,9 +75,11 @@ pub fn run(report: &mut Report) {
         assert!(sink.ask(Method::PUT, "resume", &Value::Null));
         std::thread::sleep(2 * PHASE);
         drop(stop);
-        (reader.join().unwrap(), pause)
+        reader.join().unwrap()
     });
-    all.iter().for_each(|orders| world.wait_until_mirrored(orders));
+    for orders in &all {
+        world.wait_until_mirrored(orders);
+    }
     report.row(&[
         ("Changes", all.iter().map(|orders| orders.seq).sum::<i64>().into()),
         ("Reads of a whole table, none stepping back", reads.into()),
@@ -79,41 +87,29 @@ pub fn run(report: &mut Report) {
     ]);
 }
 
+/// The heads in Freshet's status, as the body of Connect's request to change offsets.
 fn offsets_of(status: &Value) -> Value {
-    let heads = status["topics"].as_array().unwrap().iter().flat_map(|topic| {
-        partitions(topic).iter().map(|at| {
-            let partition = json!({"kafka_topic": topic["name"], "kafka_partition": at["partition"]});
-            json!({"partition": partition, "offset": {"kafka_offset": at["head"]}})
-        })
-    });
-    json!({"offsets": Vec::from_iter(heads)})
+    let mut offsets = Vec::new();
+    for topic in status["topics"].as_array().unwrap() {
+        for partition in partitions(topic) {
+            offsets.push(json!({
+                "partition": {"kafka_topic": topic["name"], "kafka_partition": partition["partition"]},
+                "offset": {"kafka_offset": partition["head"]},
+            }));
+        }
+    }
+    json!({"offsets": offsets})
 }
 
-/// A row may neither show an older change than before, nor come back with the one that it went with.
+/// Checks every table for steps back until `is_over`, and returns the number of reads.
 fn watch(db: &Db, is_over: &AtomicBool) -> usize {
-    let mut floors = TABLES.map(|_| BTreeMap::<i64, (i64, bool)>::new());
+    let mut watches = TABLES.map(Watch::new);
     let mut reads = 0;
     while !is_over.load(Ordering::Relaxed) {
-        for (table, floors) in TABLES.iter().zip(&mut floors) {
-            let parse = |row: String| {
-                row.split_once('|').map(|(id, seq)| (id.parse().unwrap(), seq.parse().unwrap()))
-            };
-            let rows = BTreeMap::<i64, i64>::from_iter(
-                db.rows(&format!("SELECT id, seq FROM {table}")).into_iter().filter_map(parse),
-            );
-            floors.iter_mut().for_each(|(id, (_, has_gone))| *has_gone |= !rows.contains_key(id));
-            for (id, seq) in rows {
-                let (before, had_gone) = floors.insert(id, (seq, false)).unwrap_or_default();
-                assert!(seq >= before + i64::from(had_gone), "{table} row {id} went from {before} to {seq}");
-            }
+        for watch in &mut watches {
+            watch.check(db);
             reads += 1;
         }
     }
     reads
-}
-
-impl Drop for Stop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
+
 use crate::ceiling::create_table;
 use crate::meter::quantile;
 use crate::peer::{BEST, Peer};
@@ -16,32 +18,37 @@ use crate::workload::{Workload, keys, mirror};
 const TICK: Duration = Duration::from_millis(5);
 
 /// Sends `rate` changes a second until `is_over`, which is told how many probes have been seen. The first
-/// change of each of the first `most_probes` ticks is a probe. Returns their latencies in seconds, in order.
+/// change of each of the first `max_probes` ticks is a probe. Returns their latencies in seconds, in order.
 pub fn stream(
     world: &World,
-    (orders, writer): (&mut Orders, &Writer),
+    orders: &mut Orders,
+    writer: &Writer,
     rate: usize,
-    most_probes: usize,
+    max_probes: usize,
     mut is_over: impl FnMut(usize) -> bool,
 ) -> Vec<f64> {
-    let (mut waiting, mut latencies, began) = (BTreeMap::new(), BTreeMap::new(), Instant::now());
+    let changes_per_tick = (rate as f64 * TICK.as_secs_f64()) as usize;
+    let mut waiting = BTreeMap::new();
+    let mut latencies = BTreeMap::new();
+    let began = Instant::now();
     for tick in 1.. {
         if is_over(latencies.len()) {
             break;
         }
         let probe = 1_000_000_000 + orders.seq;
-        if waiting.len() + latencies.len() < most_probes {
+        if waiting.len() + latencies.len() < max_probes {
             waiting.insert(probe, Instant::now());
         }
         orders.upsert(writer, probe);
-        (1..(rate as f64 * TICK.as_secs_f64()) as usize)
-            .for_each(|_| orders.upsert(writer, fastrand::i64(0..keys())));
+        for _ in 1..changes_per_tick {
+            orders.upsert(writer, fastrand::i64(0..keys()));
+        }
         // Probes that have waited long are looked for less often, so that looking costs the sink little.
         let is_due = waiting
             .first_key_value()
             .is_some_and(|(_, produced)| produced.elapsed().as_secs() < 1 || tick % 20 == 0);
         if is_due {
-            let ids = Vec::from_iter(waiting.keys().map(i64::to_string)).join(",");
+            let ids = waiting.keys().join(",");
             for id in world.db.rows(&format!("SELECT id FROM orders WHERE id IN ({ids})")) {
                 let (id, produced) = waiting.remove_entry(&id.parse().unwrap()).unwrap();
                 latencies.insert(id, produced.elapsed().as_secs_f64());
@@ -57,19 +64,22 @@ pub fn stream(
 
 pub fn latency(report: &mut Report) {
     let mut workload = Workload::new(keys() / 10, keys() as usize / 10);
-    let (topic, writer) = (&workload.orders.topic.clone(), workload.source.kafka().writer());
+    let topic = &workload.orders.topic.clone();
+    let writer = workload.source.kafka().writer();
     let orders = &mut workload.orders;
     let mut measure = |name: &str, world: &World| {
         orders.churn(&writer, 100, keys());
         world.wait_until_mirrored(orders);
-        let [_warm_up, latencies] = [1000, scaled(3000).max(1000)]
-            .map(|probes| stream(world, (orders, &writer), 5000, probes, |seen| seen == probes));
+        let mut probe = |probes| stream(world, orders, &writer, 5000, probes, |seen| seen == probes);
+        let _warm_up = probe(1000);
+        let latencies = probe(scaled(3000).max(1000));
         world.wait_until_mirrored(orders);
-        let [median, p99] = [0.5, 0.99].map(|at| figure(1000.0 * quantile(latencies.clone(), at)));
-        report.row(&[("Contender", name.into()), ("Median ms", median), ("p99 ms", p99)]);
+        let ms_at = |share| figure(1000.0 * quantile(latencies.clone(), share));
+        report.row(&[("Contender", name.into()), ("Median ms", ms_at(0.5)), ("p99 ms", ms_at(0.99))]);
     };
     if has_peer() {
-        let (peer, world) = (Peer::warm(), World::new(Backend::Postgres));
+        let peer = Peer::warm();
+        let world = World::new(Backend::Postgres);
         create_table(&world.db, "orders", "");
         let _sink = peer.start(&world, topic, BEST);
         measure("Peer, Postgres", &world);

@@ -19,6 +19,8 @@ mod support;
 mod throughput;
 mod workload;
 
+use itertools::Itertools;
+
 use self::report::{Report, is_quick};
 use self::workload::Workload;
 
@@ -45,20 +47,25 @@ const BENCHMARKS: &[Benchmark] = &[
 ];
 /// Quick mode runs the first few, unless others are named.
 const QUICK: usize = 4;
+const FLAGS: [&str; 3] = ["--quick", "--json", "--no-peer"];
 
 fn main() {
-    let names = Vec::from_iter(BENCHMARKS.iter().map(|(name, _)| *name));
-    let words = std::env::args()
-        .skip(1)
-        .filter(|word| !["--bench", "--quick", "--json", "--no-peer"].contains(&word.as_str()));
-    let mut chosen = Vec::from_iter(words.map(|word| {
-        let at = names.iter().position(|name| *name == word);
-        at.unwrap_or_else(|| panic!("{word} is unknown; give --quick, --json, --no-peer or any of {names:?}"))
-    }));
+    // Cargo passes `--bench` to every benchmark.
+    let is_flag = |word: &str| word == "--bench" || FLAGS.contains(&word);
+    let mut chosen: Vec<Benchmark> =
+        std::env::args().skip(1).filter(|word| !is_flag(word)).map(|name| named(&name)).collect();
     if chosen.is_empty() {
-        chosen.extend(0..if is_quick() { QUICK } else { names.len() });
+        chosen = if is_quick() { BENCHMARKS[..QUICK].to_vec() } else { BENCHMARKS.to_vec() };
     }
-    for (name, run) in chosen.into_iter().map(|at| BENCHMARKS[at]) {
+    for (name, run) in chosen {
         run(&mut Report::new(name));
     }
+}
+
+fn named(wanted: &str) -> Benchmark {
+    let Some(benchmark) = BENCHMARKS.iter().find(|(name, _)| *name == wanted) else {
+        let names = BENCHMARKS.iter().map(|(name, _)| name).join(", ");
+        panic!("{wanted} is unknown; give any of {}, {names}", FLAGS.join(", "));
+    };
+    *benchmark
 }

@@ -15,7 +15,8 @@ const STALL: Duration = Duration::from_secs(15);
 
 fn limited(topic: &str, limit_mib: usize) -> World {
     let mut world = mirror(Backend::Postgres, topic);
-    world.properties.extend([format!("memory.limit={limit_mib}MiB"), "segment.store=segments".into()]);
+    world.set(format!("memory.limit={limit_mib}MiB"));
+    world.set("segment.store=segments");
     world
 }
 
@@ -28,7 +29,7 @@ fn row(report: &mut Report, load: &str, limit_mib: usize, run: Run) {
     ]);
 }
 
-/// The table is locked at first. The time is that from its release.
+/// A backlog waits behind a locked table. The time counts from when the lock is released.
 pub fn stalled(report: &mut Report) {
     let Workload { source, mut orders } = Workload::new(1, 1);
     let cases = [(64, true), (256, true), (256, false)].map(|(limit, has_window)| {
@@ -45,7 +46,8 @@ pub fn stalled(report: &mut Report) {
         let freshet = Process::spawn(world.command(&["run", "--until-caught-up"]));
         std::thread::sleep(STALL);
         locker.run("COMMIT");
-        let run = Run::since(Instant::now(), until_exit(freshet));
+        let released = Instant::now();
+        let run = Run::since(released, until_exit(freshet));
         assert!(orders.is_mirrored(&world.db));
         row(
             report,
@@ -69,13 +71,15 @@ pub fn partitions(report: &mut Report) {
 
 pub fn large_messages(report: &mut Report) {
     const BYTES: usize = 5_000_000;
-    let (source, count) = (World::new(Backend::Sqlite), scaled(100));
+    let source = World::new(Backend::Sqlite);
+    let count = scaled(100);
     let topic = format!("{}.large", source.name);
     source.kafka().create_topic(&topic, 8, &[("max.message.bytes", "10000000")]);
     let writer = Writer::new(&source.kafka().brokers, &[("message.max.bytes", "10000000")]);
     let mut random = fastrand::Rng::with_seed(1);
     for id in 0..count {
-        let text = String::from_iter((0..BYTES / 10).map(|_| random.alphanumeric())).repeat(10);
+        let tenth: String = (0..BYTES / 10).map(|_| random.alphanumeric()).collect();
+        let text = tenth.repeat(10);
         writer.send(
             &topic,
             &format!(r#"{{"id":{id}}}"#),
@@ -97,9 +101,11 @@ pub fn large_messages(report: &mut Report) {
 pub fn sparse(report: &mut Report) {
     const WEEK_MS: i64 = 7 * 86_400_000;
     let source = World::new(Backend::Sqlite);
-    let (mut orders, mut writer) = (source.orders("orders", 8), bulk_writer(&source));
+    let mut orders = source.orders("orders", 8);
+    let mut writer = bulk_writer(&source);
     source.kafka().configure_topic(&orders.topic, &[("retention.ms", "-1")]);
-    let (events, now) = (scaled(600_000) as i64, now_ms());
+    let events = scaled(600_000) as i64;
+    let now = now_ms();
     for event in 0..events {
         writer.timestamp_ms = Some(now - WEEK_MS + WEEK_MS * event / events);
         orders.upsert(&writer, event % keys());

@@ -15,12 +15,14 @@ pub struct Cost {
 /// `None` once the process has exited.
 pub fn cost(process: &Process) -> Option<Cost> {
     let read = |file: &str| std::fs::read_to_string(format!("/proc/{}/{file}", process.id())).ok();
-    let (status, stat) = (read("status")?, read("stat")?);
+    let status = read("status")?;
+    let stat = read("stat")?;
     let field = |name: &str| {
         status
             .lines()
             .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<f64>().ok())
     };
+    // These two fields are the user and system time, in hundredths of a second.
     let ticks: f64 = stat
         .rsplit(") ")
         .next()?
@@ -36,16 +38,23 @@ pub fn cost(process: &Process) -> Option<Cost> {
     })
 }
 
-/// Follows a process to its successful end, and returns when that came.
-pub fn until_exit(process: Process) -> (Instant, Cost) {
+/// When a process ended, and its cost at the last look before that.
+pub struct Exit {
+    pub at: Instant,
+    pub cost: Cost,
+}
+
+/// Waits for a process to end, which must be with status 0.
+pub fn until_exit(process: Process) -> Exit {
     let mut last = Cost::default();
     while let Some(now) = cost(&process) {
         last = now;
         std::thread::sleep(Duration::from_millis(10));
     }
-    let (ended, output) = (Instant::now(), process.finish());
+    let at = Instant::now();
+    let output = process.finish();
     assert_eq!(output.code, Some(0), "{}", output.stderr);
-    (ended, last)
+    Exit { at, cost: last }
 }
 
 pub fn quantile(mut values: Vec<f64>, quantile: f64) -> f64 {
@@ -61,15 +70,15 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn since(began: Instant, (ended, cost): (Instant, Cost)) -> Self {
+    pub fn since(began: Instant, exit: Exit) -> Self {
         Self {
-            seconds: (ended - began).as_secs_f64(),
-            cpu_seconds: cost.cpu_seconds,
-            peak_mib: cost.peak_mib,
+            seconds: (exit.at - began).as_secs_f64(),
+            cpu_seconds: exit.cost.cpu_seconds,
+            peak_mib: exit.cost.peak_mib,
         }
     }
 
-    /// Of each figure by itself.
+    /// Takes the median of each figure separately, so they may come from different runs.
     pub fn median(runs: impl Iterator<Item = Self> + Clone) -> Self {
         let of = |figure: fn(Self) -> f64| quantile(runs.clone().map(figure).collect(), 0.5);
         Self {
@@ -80,9 +89,11 @@ impl Run {
     }
 }
 
-/// A whole command, start-up included.
+/// Measures a whole command, start-up included.
 pub fn command(world: &World, args: &[&str]) -> Run {
-    Run::since(Instant::now(), until_exit(Process::spawn(world.command(args))))
+    let began = Instant::now();
+    let process = Process::spawn(world.command(args));
+    Run::since(began, until_exit(process))
 }
 
 pub fn catch_up(world: &World) -> Run {

@@ -19,11 +19,35 @@ const RATE: usize = 2000;
 /// Enough to fall in every partition. The table is fresh once all of them are readable.
 const FIRST_PROBES: usize = 50;
 
+/// One row of the table. A figure that does not apply to a contender is `None`.
+struct Recovery {
+    fresh_seconds: Option<f64>,
+    head_p99_ms: Option<f64>,
+    complete_seconds: f64,
+    peak_mib: Option<f64>,
+}
+
+/// Two indexes on one kind of database, which have caught up before the backlog is sent.
+struct Mirrors {
+    backend: Backend,
+    in_order: World,
+    jumping: World,
+}
+
 pub fn run(report: &mut Report, backlog: usize) {
     let Workload { source, mut orders } = Workload::new(keys(), keys() as usize);
-    let mut mirrors = Backend::BOTH.map(|backend| [(); 2].map(|()| mirror(backend, &orders.topic)));
-    mirrors.iter().flatten().for_each(World::catch_up);
-    let (peer, peer_world) = (has_peer().then(Peer::warm), World::new(Backend::Postgres));
+    let caught_up = |backend| {
+        let world = mirror(backend, &orders.topic);
+        world.catch_up();
+        world
+    };
+    let mut all_mirrors = Backend::BOTH.map(|backend| Mirrors {
+        backend,
+        in_order: caught_up(backend),
+        jumping: caught_up(backend),
+    });
+    let peer = has_peer().then(Peer::warm);
+    let peer_world = World::new(Backend::Postgres);
     if let Some(peer) = &peer {
         create_table(&peer_world.db, "orders", "");
         let _sink = peer.start(&peer_world, &orders.topic, BEST);
@@ -31,52 +55,66 @@ pub fn run(report: &mut Report, backlog: usize) {
     }
     orders.churn(&bulk_writer(&source), scaled(backlog), keys());
 
-    let mut row = |name: String, [fresh, p99, complete, memory]: [Option<f64>; 4]| {
+    let mut row = |name: String, recovery: Recovery| {
         let cell = |value: Option<f64>| Value::from(value.map(figure));
         report.row(&[
             ("Contender", name.into()),
-            ("Fresh after, s", cell(fresh)),
-            ("Head p99 meanwhile, ms", cell(p99)),
-            ("Complete after, s", cell(complete)),
-            ("Peak MiB", cell(memory)),
+            ("Fresh after, s", cell(recovery.fresh_seconds)),
+            ("Head p99 meanwhile, ms", cell(recovery.head_p99_ms)),
+            ("Complete after, s", figure(recovery.complete_seconds)),
+            ("Peak MiB", cell(recovery.peak_mib)),
         ]);
     };
-    for (backend, [in_order, jumping]) in Backend::BOTH.iter().zip(&mut mirrors) {
+    for Mirrors { backend, in_order, jumping } in &mut all_mirrors {
         jumping.set_jump(&["enable=true", "offsetThreshold=10000"]);
         row(format!("Freshet in order, {backend:?}"), recover(in_order, &mut orders, false));
         row(format!("Freshet jumping, {backend:?}"), recover(jumping, &mut orders, true));
     }
-
-    let Some(peer) = peer else { return };
-    let (writer, newest) = (source.kafka().writer(), || peer_world.db.rows("SELECT max(seq) FROM orders"));
-    orders.churn(&writer, 100, keys());
-    let (before, sink) = (newest(), peer.start(&peer_world, &orders.topic, BEST));
-    sink.wait_until(|| newest() != before);
-    let latencies =
-        stream(&peer_world, (&mut orders, &writer), RATE, FIRST_PROBES, |seen| seen == FIRST_PROBES);
-    peer_world.wait_until_mirrored(&orders);
-    let seconds = Some(quantile(latencies, 1.0));
-    row("Peer, Postgres".into(), [seconds, None, seconds, cost(&peer.process).map(|cost| cost.peak_mib)]);
+    if let Some(peer) = &peer {
+        row("Peer, Postgres".into(), recover_peer(peer, &peer_world, &mut orders));
+    }
 }
 
 /// Times count from the moment that the controller has claimed its partitions.
-fn recover(world: &World, orders: &mut Orders, jumps: bool) -> [Option<f64>; 4] {
+fn recover(world: &World, orders: &mut Orders, jumps: bool) -> Recovery {
     let writer = world.kafka().writer();
     // A new producer takes up to a second to find its topic.
     orders.churn(&writer, 100, keys());
     let freshet = Process::spawn(world.command(&["run", "--until-caught-up"]));
     freshet.wait_for_log("claimed");
-    let (began, most_probes) = (Instant::now(), if jumps { usize::MAX } else { FIRST_PROBES });
-    let (latencies, (ended, cost)) = std::thread::scope(|scope| {
+    let began = Instant::now();
+    let max_probes = if jumps { usize::MAX } else { FIRST_PROBES };
+    let mut latencies = Vec::new();
+    let exit = std::thread::scope(|scope| {
         let meter = scope.spawn(|| until_exit(freshet));
-        (stream(world, (orders, &writer), RATE, most_probes, |_| meter.is_finished()), meter.join().unwrap())
+        latencies = stream(world, orders, &writer, RATE, max_probes, |_| meter.is_finished());
+        meter.join().unwrap()
     });
     world.catch_up();
     assert!(orders.is_mirrored(&world.db));
-    [
-        latencies.iter().take(FIRST_PROBES).copied().reduce(f64::max),
-        jumps.then(|| 1000.0 * quantile(latencies, 0.99)),
-        Some((ended - began).as_secs_f64()),
-        Some(cost.peak_mib),
-    ]
+    Recovery {
+        fresh_seconds: latencies.iter().take(FIRST_PROBES).copied().reduce(f64::max),
+        head_p99_ms: if jumps { Some(1000.0 * quantile(latencies, 0.99)) } else { None },
+        complete_seconds: (exit.at - began).as_secs_f64(),
+        peak_mib: Some(exit.cost.peak_mib),
+    }
+}
+
+/// Times count from the peer's first write. It reads in order, so it is complete once it is fresh.
+fn recover_peer(peer: &Peer, world: &World, orders: &mut Orders) -> Recovery {
+    let writer = world.kafka().writer();
+    orders.churn(&writer, 100, keys());
+    let newest = || world.db.rows("SELECT max(seq) FROM orders");
+    let before = newest();
+    let sink = peer.start(world, &orders.topic, BEST);
+    sink.wait_until(|| newest() != before);
+    let latencies = stream(world, orders, &writer, RATE, FIRST_PROBES, |seen| seen == FIRST_PROBES);
+    world.wait_until_mirrored(orders);
+    let seconds = quantile(latencies, 1.0);
+    Recovery {
+        fresh_seconds: Some(seconds),
+        head_p99_ms: None,
+        complete_seconds: seconds,
+        peak_mib: cost(&peer.process).map(|cost| cost.peak_mib),
+    }
 }

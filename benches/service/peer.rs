@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::ceiling::create_table;
 use crate::meter::{Run, cost};
 use crate::report::{Report, figure, scaled};
-use crate::support::db::Backend;
+use crate::support::db::{Backend, UrlParts};
 use crate::support::orders::Orders;
 use crate::support::process::Process;
 use crate::support::{World, connect, env, free_port, wait_until};
@@ -16,7 +16,6 @@ use crate::workload::{LAST_IDS, PARTITIONS, Workload};
 #[derive(Clone, Copy)]
 pub struct Tuning {
     batch: usize,
-
     tasks: usize,
 }
 
@@ -36,26 +35,27 @@ pub struct Sink {
 }
 
 pub fn sweep(report: &mut Report) {
-    let (peer, workload) = (Peer::warm(), Workload::new(scaled(50_000) as i64, scaled(200_000)));
-    for (batch, tasks) in
-        [1000, 5000, 10_000].into_iter().flat_map(|batch| [1, 2, 8].map(|tasks| (batch, tasks)))
-    {
-        let run = peer.drain(&workload.orders, Tuning { batch, tasks });
-        report.row(&[
-            ("Batch", batch.into()),
-            ("Tasks", tasks.into()),
-            ("Events/s", figure(workload.orders.seq as f64 / run.seconds)),
-        ]);
+    let peer = Peer::warm();
+    let workload = Workload::new(scaled(50_000) as i64, scaled(200_000));
+    for batch in [1000, 5000, 10_000] {
+        for tasks in [1, 2, 8] {
+            let run = peer.drain(&workload.orders, Tuning { batch, tasks });
+            report.row(&[
+                ("Batch", batch.into()),
+                ("Tasks", tasks.into()),
+                ("Events/s", figure(workload.orders.seq as f64 / run.seconds)),
+            ]);
+        }
     }
 }
 
 impl Peer {
     pub fn warm() -> Self {
-        let (world, port) = (World::new(Backend::Sqlite), free_port());
-        let (jars, worker) = (
-            format!("{}/*", env("FRESHET_TEST_PEER")),
-            format!("listeners=http://127.0.0.1:{port}\nconnector.client.config.override.policy=All"),
-        );
+        let world = World::new(Backend::Sqlite);
+        let port = free_port();
+        let jars = format!("{}/*", env("FRESHET_TEST_PEER"));
+        let worker =
+            format!("listeners=http://127.0.0.1:{port}\nconnector.client.config.override.policy=All");
         let process = connect::start_with(&world, &jars, &["-Xmx2g", "-XX:+UseParallelGC"], &worker, &[]);
         let peer = Self { url: format!("http://127.0.0.1:{port}/connectors"), process, _world: world };
         wait_until("Connect", || reqwest::blocking::get(&peer.url).is_ok_and(|reply| reply.status() == 200));
@@ -65,7 +65,7 @@ impl Peer {
 
     /// Each topic's table is named after the last part of the topic's name, and must exist.
     pub fn start(&self, world: &World, topics: &str, tuning: Tuning) -> Sink {
-        let (host, port, user, password, database) = world.db.parts();
+        let UrlParts { host, port, user, password, database } = world.db.parts();
         let config = json!({
             "name": world.name,
             "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
@@ -105,13 +105,15 @@ impl Peer {
         create_table(&world.db, "orders", "");
         let sink = self.start(&world, &orders.topic, tuning);
         sink.wait_until(|| sink.status().matches("RUNNING").count() > tuning.tasks);
-        let (began, before) = (Instant::now(), cost(&self.process).unwrap());
+        let began = Instant::now();
+        let before = cost(&self.process).unwrap();
         sink.wait_until(|| {
             world
                 .db
                 .has(&format!("SELECT 1 FROM orders WHERE id >= {LAST_IDS} HAVING count(*) = {PARTITIONS}"))
         });
-        let (seconds, after) = (began.elapsed().as_secs_f64(), cost(&self.process).unwrap());
+        let seconds = began.elapsed().as_secs_f64();
+        let after = cost(&self.process).unwrap();
         world.wait_until_mirrored(orders);
         Run { seconds, cpu_seconds: after.cpu_seconds - before.cpu_seconds, peak_mib: after.peak_mib }
     }
@@ -136,7 +138,9 @@ impl Sink {
 
     /// It may take many minutes, so there is no deadline but the connector's failure.
     pub fn wait_until(&self, holds: impl Fn() -> bool) {
-        for looks in (1..).take_while(|_| !holds()) {
+        let mut looks = 0;
+        while !holds() {
+            looks += 1;
             std::thread::sleep(Duration::from_millis(50));
             if looks % 100 == 0 {
                 let status = self.status();

@@ -1,5 +1,6 @@
 //! The command line's flags, and results as Markdown tables or as lines of JSON.
 
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
 pub struct Report {
@@ -29,7 +30,7 @@ pub fn repeat<T>(measure: impl FnMut() -> T) -> Vec<T> {
     std::iter::repeat_with(measure).take(if is_quick() { 1 } else { 3 }).collect()
 }
 
-/// Rounded to three significant digits, which is more than any run repeats to.
+/// Rounds to three significant digits. Runs differ from each other by more than that.
 pub fn figure(value: f64) -> Value {
     let rounded: f64 = format!("{value:.2e}").parse().unwrap();
     if rounded.abs() >= 100.0 { (rounded as i64).into() } else { rounded.into() }
@@ -42,11 +43,13 @@ impl Report {
 
     pub fn row(&mut self, cells: &[(&'static str, Value)]) {
         if has_flag("--json") {
-            let mut row = Map::from_iter(cells.iter().map(|(name, value)| (name.to_string(), value.clone())));
+            let mut row: Map<_, _> =
+                cells.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
             row.insert("benchmark".into(), self.benchmark.into());
-            return println!("{}", Value::Object(row));
+            println!("{}", Value::Object(row));
+            return;
         }
-        let headings = Vec::from_iter(cells.iter().map(|(heading, _)| *heading));
+        let headings: Vec<&str> = cells.iter().map(|(heading, _)| *heading).collect();
         if self.headings.is_empty() {
             println!("\n## {}", self.benchmark);
         }
@@ -59,6 +62,6 @@ impl Report {
             Value::String(text) => text.clone(),
             other => other.to_string(),
         };
-        println!("| {} |", Vec::from_iter(cells.iter().map(|(_, value)| text(value))).join(" | "));
+        println!("| {} |", cells.iter().map(|(_, value)| text(value)).join(" | "));
     }
 }

@@ -29,8 +29,8 @@ impl Workload {
     /// Inserts of `keys` rows, then changes to random ones, until there are `events` in all.
     pub fn new(keys: i64, events: usize) -> Self {
         let source = World::new(Backend::Sqlite);
-        let (mut orders, mut writer) =
-            (source.orders("orders", PARTITIONS).with_schema(), bulk_writer(&source));
+        let mut orders = source.orders("orders", PARTITIONS).with_schema();
+        let mut writer = bulk_writer(&source);
         orders.insert(&writer, 0..keys);
         orders.churn(&writer, events - keys as usize, keys);
         // A reader can tell cheaply from these that all of the topic is in the table.

@@ -43,7 +43,7 @@ impl Cluster {
     pub fn start() -> Self {
         let postgres = Private::postgres();
         let dir = tempfile::tempdir().unwrap();
-        let postgres_port = Db::at(&postgres.address()).parts().1;
+        let postgres_port = Db::at(&postgres.address()).parts().port;
         let mut routes: Vec<_> = (0..CONTROLLERS).map(|_| Route::default()).collect();
         for route in routes.iter_mut() {
             route.postgres_port = route.index.serve(postgres_port);

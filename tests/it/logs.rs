@@ -101,7 +101,7 @@ fn a_controller_passes_over_a_server_that_takes_no_writes() {
     let standby = crate::support::db::Db::at(&first.address());
     standby.run(&format!("CREATE DATABASE {}", world.name));
     standby.run(&format!("ALTER DATABASE {} SET default_transaction_read_only = on", world.name));
-    let hosts = second.replacen('@', &format!("@127.0.0.1:{},", standby.parts().1), 1);
+    let hosts = second.replacen('@', &format!("@127.0.0.1:{},", standby.parts().port), 1);
     world.set(format!("index.url={}", world.db.url.replacen(&second, &hosts, 1)));
     let mut orders = world.orders("orders", 1);
     orders.insert(&world.kafka().writer(), 0..10);

@@ -77,7 +77,7 @@ fn postgres_is_verified_as_sslmode_says() {
     let admin = Db::at(&server.address());
     admin.run("CREATE USER by_password SUPERUSER PASSWORD 'pass-word'; CREATE USER by_certificate SUPERUSER");
     let world = World::without_kafka(Backend::Sqlite);
-    let port = admin.parts().1;
+    let port = admin.parts().port;
     let dump = world.file("dump", r#"{"op":"c","after":{"id":1},"source":{"table":"t"}}"#);
     let ca = server.pem("ca");
     let by_password = "by_password:pass-word@127.0.0.1";

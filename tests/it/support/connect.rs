@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::db::Db;
+use super::db::{Db, UrlParts};
 use super::process::Process;
 use super::{World, env};
 
@@ -36,12 +36,9 @@ pub fn start_with(
     command
         .arg("org.apache.kafka.connect.cli.ConnectStandalone")
         .arg(world.file("worker.properties", &worker));
-    command.args(
-        connectors
-            .iter()
-            .enumerate()
-            .map(|(at, text)| world.file(&format!("connector-{at}.properties"), text)),
-    );
+    for (number, text) in connectors.iter().enumerate() {
+        command.arg(world.file(&format!("connector-{number}.properties"), text));
+    }
     Process::spawn(command)
 }
 
@@ -54,7 +51,7 @@ pub fn source(name: &str, class: &str) -> String {
 }
 
 pub fn postgres(name: &str, db: &Db) -> String {
-    let (host, port, user, password, database) = db.parts();
+    let UrlParts { host, port, user, password, database } = db.parts();
     source(name, "postgresql.PostgresConnector")
         + &format!(
             "plugin.name=pgoutput\nslot.name={name}\npublication.name={name}\ndatabase.hostname={host}\ndatabase.port={port}

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::path::Path;
 
+use itertools::Itertools;
 use rusqlite::types::ValueRef;
 use tokio::runtime::Runtime;
 use tokio_postgres::{NoTls, SimpleQueryMessage};
@@ -24,8 +25,22 @@ impl Backend {
 pub struct Db {
     pub url: String,
     connection: RefCell<Option<Connection>>,
-    /// The server and the statement that drop it.
-    cleanup: Option<(String, String)>,
+    /// Set if this value created a PostgreSQL database, which it then drops at the end.
+    created: Option<Created>,
+}
+
+struct Created {
+    server: String,
+    database: String,
+}
+
+/// The parts of a PostgreSQL URL, for clients that do not take it whole.
+pub struct UrlParts {
+    pub host: String,
+    pub port: u16,
+    pub user: String,
+    pub password: String,
+    pub database: String,
 }
 
 enum Connection {
@@ -39,29 +54,27 @@ impl Db {
             return Self::at(&format!("sqlite:{}", dir.join("index.db").display()));
         };
         Self::at(&server).run(&format!("CREATE DATABASE {name}"));
-        let mut db =
-            Self::at(&format!("{server}{}dbname={name}", if server.contains('?') { '&' } else { '?' }));
-        db.cleanup = Some((server, format!("DROP DATABASE {name} WITH (FORCE)")));
+        let separator = if server.contains('?') { '&' } else { '?' };
+        let mut db = Self::at(&format!("{server}{separator}dbname={name}"));
+        db.created = Some(Created { server, database: name.to_owned() });
         db
     }
 
-    /// Another connection.
+    /// A connection to a database that exists, which is left in place at the end.
     pub fn at(url: &str) -> Self {
-        Self { url: url.to_owned(), connection: RefCell::default(), cleanup: None }
+        Self { url: url.to_owned(), connection: RefCell::default(), created: None }
     }
 
-    /// PostgreSQL's host, port, user, password and database, for a Java client.
-    pub fn parts(&self) -> (String, u16, String, String, String) {
+    pub fn parts(&self) -> UrlParts {
         let url: tokio_postgres::Config = self.url.parse().unwrap();
         let tokio_postgres::config::Host::Tcp(host) = &url.get_hosts()[0] else { panic!("Java needs TCP") };
-        let password = String::from_utf8_lossy(url.get_password().unwrap_or_default()).into();
-        (
-            host.clone(),
-            url.get_ports()[0],
-            url.get_user().unwrap().into(),
-            password,
-            url.get_dbname().unwrap().into(),
-        )
+        UrlParts {
+            host: host.clone(),
+            port: url.get_ports()[0],
+            user: url.get_user().unwrap().into(),
+            password: String::from_utf8_lossy(url.get_password().unwrap_or_default()).into(),
+            database: url.get_dbname().unwrap().into(),
+        }
     }
 
     /// Waits until a query gives what `expected` does.
@@ -81,20 +94,22 @@ impl Db {
 
     /// Each row as its values' text, joined by `|`.
     pub fn try_rows(&self, sql: &str) -> Result<Vec<String>, String> {
-        let connection = self.connection.take().map_or_else(|| self.connect(), Ok)?;
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.connect()?,
+        };
         let rows = match &connection {
             Connection::Sqlite(db) => sqlite_rows(db, sql).map_err(|error| error.to_string()),
             Connection::Postgres(client, runtime) => {
                 let messages =
                     runtime.block_on(client.simple_query(sql)).map_err(|error| format!("{error:?}"))?;
-                let rows = messages.iter().filter_map(|message| {
-                    if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None }
-                });
-                Ok(rows
-                    .map(|row| {
-                        Vec::from_iter((0..row.len()).map(|at| row.get(at).unwrap_or("NULL"))).join("|")
-                    })
-                    .collect())
+                let mut rows = Vec::new();
+                for message in messages {
+                    if let SimpleQueryMessage::Row(row) = message {
+                        rows.push((0..row.len()).map(|at| row.get(at).unwrap_or("NULL")).join("|"));
+                    }
+                }
+                Ok(rows)
             }
         };
         self.connection.replace(Some(connection));
@@ -141,8 +156,8 @@ impl Db {
 
 impl Drop for Db {
     fn drop(&mut self) {
-        if let Some((server, sql)) = &self.cleanup {
-            let _ = Self::at(server).try_rows(sql);
+        if let Some(Created { server, database }) = &self.created {
+            let _ = Self::at(server).try_rows(&format!("DROP DATABASE {database} WITH (FORCE)"));
         }
     }
 }
@@ -159,7 +174,5 @@ fn sqlite_rows(db: &rusqlite::Connection, sql: &str) -> rusqlite::Result<Vec<Str
             bytes.iter().fold(r"\x".to_owned(), |hex, byte| hex + &format!("{byte:02x}"))
         }
     };
-    statement
-        .query_map([], |row| Ok(Vec::from_iter((0..width).map(|at| text(row.get_ref_unwrap(at)))).join("|")))?
-        .collect()
+    statement.query_map([], |row| Ok((0..width).map(|at| text(row.get_ref_unwrap(at))).join("|")))?.collect()
 }

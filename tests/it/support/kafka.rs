@@ -29,8 +29,9 @@ pub struct Kafka {
 
 pub struct Writer {
     pub producer: ThreadedProducer<DefaultProducerContext>,
-    /// For the records that follow.
+    /// The timestamp of the records that follow. With `None`, it is the present time.
     pub timestamp_ms: Option<i64>,
+    /// The partition of the records that follow. With `None`, their keys choose it.
     pub partition: Option<i32>,
 }
 
@@ -55,8 +56,10 @@ impl Kafka {
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
-        let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
+        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
+        for (key, value) in settings {
+            new = new.set(key, value);
+        }
         wait_until("the topic to be created", || {
             block_on(self.admin.create_topics([&new], &AdminOptions::new())).is_ok_and(|done| done[0].is_ok())
         });
@@ -78,7 +81,7 @@ impl Kafka {
     pub fn grow_topic(&self, topic: &str, partitions: i32) {
         let wanted = NewPartitions::new(topic, partitions as usize);
         wait_until("the new partitions", || {
-            // It is asked again if a broker fails meanwhile, and refused if it was done already.
+            // The reply proves nothing: a broker may fail before it, and a repeated request is refused.
             let _ = block_on(self.admin.create_partitions([&wanted], &brief()));
             let metadata = self.admin.inner().fetch_metadata(Some(topic), BRIEF);
             metadata.is_ok_and(|metadata| metadata.topics()[0].partitions().len() == partitions as usize)
@@ -86,11 +89,10 @@ impl Kafka {
     }
 
     pub fn configure_topic(&self, topic: &str, settings: &[(&str, &str)]) {
-        let change = settings
-            .iter()
-            .fold(AlterConfig::new(ResourceSpecifier::Topic(topic)), |change, (key, value)| {
-                change.set(key, value)
-            });
+        let mut change = AlterConfig::new(ResourceSpecifier::Topic(topic));
+        for (key, value) in settings {
+            change = change.set(key, value);
+        }
         block_on(self.admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
     }
 
@@ -98,14 +100,14 @@ impl Kafka {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, partition, Offset::Offset(before)).unwrap();
         wait_until("the records to be deleted", || {
-            // An admin client goes by the leader that it last knew, even once that refuses.
+            // An admin client keeps asking the leader that it last knew, so each try needs a new client.
             let admin: AdminClient<_> = config(&self.brokers).create().unwrap();
             let done = block_on(admin.delete_records(&list, &brief()));
             done.is_ok_and(|done| done.elements().iter().all(|partition| partition.error().is_ok()))
         });
     }
 
-    /// Where each partition ends, unless one gives no answer.
+    /// Each partition's end offset, or `None` if some partition gives no answer.
     pub fn ends(&self, topic: &str, partitions: i32) -> Option<BTreeMap<i32, i64>> {
         let end = |partition| {
             Some((partition, self.admin.inner().fetch_watermarks(topic, partition, BRIEF).ok()?.1))
@@ -119,11 +121,8 @@ impl Kafka {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(topic, 0, Offset::Beginning).unwrap();
         consumer.assign(&list).unwrap();
-        Vec::from_iter(
-            (0..count).map(|_| {
-                wait_for("a record", || Some(consumer.poll(Duration::from_secs(1))?.ok()?.detach()))
-            }),
-        )
+        let poll = || Some(consumer.poll(Duration::from_secs(1))?.ok()?.detach());
+        (0..count).map(|_| wait_for("a record", poll)).collect()
     }
 
     /// The group's committed offset in partition 0.
@@ -141,13 +140,10 @@ impl Kafka {
 impl Drop for Kafka {
     fn drop(&mut self) {
         let Ok(metadata) = self.admin.inner().fetch_metadata(None, Duration::from_secs(2)) else { return };
-        let own = Vec::from_iter(
-            metadata.topics().iter().map(|topic| topic.name()).filter(|name| name.starts_with(&self.prefix)),
-        );
-        let _ = block_on(
-            self.admin
-                .delete_topics(&own, &AdminOptions::new().request_timeout(Some(Duration::from_secs(10)))),
-        );
+        let names = metadata.topics().iter().map(|topic| topic.name());
+        let own: Vec<&str> = names.filter(|name| name.starts_with(&self.prefix)).collect();
+        let options = AdminOptions::new().request_timeout(Some(Duration::from_secs(10)));
+        let _ = block_on(self.admin.delete_topics(&own, &options));
     }
 }
 
@@ -167,11 +163,10 @@ pub fn config(brokers: &str) -> ClientConfig {
 impl Writer {
     pub fn new(brokers: &str, settings: &[(&str, &str)]) -> Self {
         let mut config = config(brokers);
-        for (key, value) in
-            [("partitioner", "murmur2_random"), ("compression.type", "zstd"), ("enable.idempotence", "true")]
-                .iter()
-                .chain(settings)
-        {
+        config.set("partitioner", "murmur2_random");
+        config.set("compression.type", "zstd");
+        config.set("enable.idempotence", "true");
+        for (key, value) in settings {
             config.set(*key, *value);
         }
         Self { producer: config.create().unwrap(), timestamp_ms: None, partition: None }
@@ -183,7 +178,14 @@ impl Writer {
 
     pub fn send_bytes(&self, topic: &str, key: &[u8], value: Option<&[u8]>) {
         let mut record = BaseRecord::<[u8], [u8]>::to(topic).key(key);
-        (record.payload, record.timestamp, record.partition) = (value, self.timestamp_ms, self.partition);
+        record.payload = value;
+        record.timestamp = self.timestamp_ms;
+        record.partition = self.partition;
+        self.send_record(record);
+    }
+
+    /// Sends a record as it is, and waits while the producer's queue is full.
+    pub fn send_record(&self, mut record: BaseRecord<'_, [u8], [u8]>) {
         while let Err((error, unsent)) = self.producer.send(record) {
             assert_eq!(error, KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull));
             std::thread::sleep(Duration::from_millis(2));

@@ -8,9 +8,11 @@ pub mod orders;
 pub mod process;
 pub mod registry;
 pub mod services;
+pub mod watch;
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -32,13 +34,23 @@ pub struct World {
     kafka: Option<Kafka>,
 }
 
+/// Sets a flag when it is dropped, so that the threads which run until then end even if a check fails.
+pub struct SetOnDrop<'a>(pub &'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
 pub fn env(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run scripts/test.sh"))
 }
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(2));
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(2);
     loop {
         if let Some(found) = look() {
             return found;
@@ -57,8 +69,8 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 /// A port that nothing listens on, below the ephemeral range and apart from the private services'.
 pub fn free_port() -> u16 {
     wait_for("a free port", || {
-        Some(fastrand::u16(30_100..32_700))
-            .filter(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        let port = fastrand::u16(30_100..32_700);
+        std::net::TcpListener::bind(("127.0.0.1", port)).is_ok().then_some(port)
     })
 }
 
@@ -77,7 +89,8 @@ impl World {
 
     /// With no PostgreSQL server, the index is SQLite.
     pub fn on(brokers: Option<&str>, server: Option<String>) -> Self {
-        let (name, dir) = (format!("t{:08x}", fastrand::u32(..)), tempfile::tempdir().unwrap());
+        let name = format!("t{:08x}", fastrand::u32(..));
+        let dir = tempfile::tempdir().unwrap();
         let db = Db::create(server, &name, dir.path());
         let mut properties = vec![format!("index.url={}", db.url), "http.listen=127.0.0.1:0".into()];
         if let Some(brokers) = brokers {
@@ -105,7 +118,7 @@ impl World {
         self.properties.extend(properties.iter().map(|property| format!("{JUMP}.{property}")));
     }
 
-    /// A topic that the pattern selects, of changes to a table of that name.
+    /// Creates a topic that this world's pattern selects, for changes to `table`.
     pub fn orders(&self, table: &str, partitions: i32) -> Orders {
         let topic = format!("{}.{table}", self.name);
         self.kafka().create_topic(&topic, partitions, &[]);
@@ -136,6 +149,7 @@ impl World {
         Process::spawn(self.command(args)).finish()
     }
 
+    /// Runs a command that must succeed, and returns its standard output.
     #[track_caller]
     pub fn ok(&self, args: &[&str]) -> String {
         let output = self.freshet(args);
@@ -143,7 +157,7 @@ impl World {
         output.stdout
     }
 
-    /// Returns what it said on standard error.
+    /// Runs a command that must exit with 1, and returns its standard error.
     #[track_caller]
     pub fn fails(&self, args: &[&str]) -> String {
         let output = self.freshet(args);
@@ -160,7 +174,7 @@ impl World {
         serde_json::from_str(&self.ok(&["status", "--json"])).unwrap()
     }
 
-    /// Null if the ledger does not have it.
+    /// The topic's part of `status --json`, or null if the ledger does not have the topic.
     pub fn topic(&self, name: &str) -> Value {
         let status = self.status();
         status["topics"]
@@ -174,7 +188,10 @@ impl World {
 
     #[track_caller]
     pub fn wait_for_topic(&self, name: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        wait_for(what, || Some(self.topic(name)).filter(|topic| !topic.is_null() && holds(topic)))
+        wait_for(what, || {
+            let topic = self.topic(name);
+            if !topic.is_null() && holds(&topic) { Some(topic) } else { None }
+        })
     }
 
     #[track_caller]

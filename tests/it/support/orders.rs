@@ -1,7 +1,6 @@
 //! An `orders` table of ten mixed columns, as Debezium's PostgreSQL connector would send it.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -16,11 +15,23 @@ pub struct Orders {
     /// Each live row's `seq`, from which its other columns follow.
     pub rows: BTreeMap<i64, i64>,
     pub seq: i64,
-    /// Each change's id, in the order of `seq`, and whether it is a delete.
-    pub history: Vec<(i64, bool)>,
-    /// The key's and the value's schema.
-    schemas: Option<(String, String)>,
+    /// Every change so far, oldest first.
+    pub history: Vec<Change>,
+    schemas: Option<Schemas>,
     random: fastrand::Rng,
+}
+
+#[derive(Clone, Copy)]
+pub struct Change {
+    pub id: i64,
+    pub seq: i64,
+    pub is_delete: bool,
+}
+
+/// Connect's schemas, as JSON.
+struct Schemas {
+    key: String,
+    value: String,
 }
 
 const STATUSES: [&str; 4] = ["placed", "paid", "packed", "shipped"];
@@ -58,10 +69,9 @@ impl Order {
 
 impl Orders {
     pub fn new(topic: &str, table: &str) -> Self {
-        let (topic, table) = (topic.to_owned(), table.to_owned());
         Self {
-            topic,
-            table,
+            topic: topic.to_owned(),
+            table: table.to_owned(),
             rows: BTreeMap::new(),
             seq: 0,
             history: Vec::new(),
@@ -112,7 +122,8 @@ impl Orders {
         let whole = |part: &str, fields| {
             json!({"type": "struct", "fields": fields, "optional": false, "name": name(part)}).to_string()
         };
-        self.schemas = Some((whole("Key", json!([columns[0]])), whole("Envelope", envelope)));
+        self.schemas =
+            Some(Schemas { key: whole("Key", json!([columns[0]])), value: whole("Envelope", envelope) });
         self
     }
 
@@ -120,7 +131,7 @@ impl Orders {
         self.seq += 1;
         let seq = self.seq;
         let op = if self.rows.insert(id, seq).is_some() { "u" } else { "c" };
-        self.history.push((id, false));
+        self.history.push(Change { id, seq, is_delete: false });
         let Order { id, seq, customer_id, status, cents, weight, is_gift, note, due_days, updated_micros } =
             Order::of(id, seq);
         let total = BASE64_STANDARD.encode(cents.to_be_bytes());
@@ -133,33 +144,31 @@ impl Orders {
     pub fn delete(&mut self, writer: &Writer, id: i64) {
         self.seq += 1;
         self.rows.remove(&id);
-        self.history.push((id, true));
+        self.history.push(Change { id, seq: self.seq, is_delete: true });
         self.send(writer, id, "d", &format!(r#"{{"id":{id}}}"#), "null");
     }
 
     fn send(&self, writer: &Writer, id: i64, op: &str, before: &str, after: &str) {
-        let (lsn, now, table) = (
-            24_000_000 + self.seq * 200,
-            writer.timestamp_ms.unwrap_or_else(super::now_ms),
-            json!(self.table),
-        );
-        let frame = |schema: &String| format!(r#"{{"schema":{schema},"payload":"#);
-        let (mut key, mut value) =
-            self.schemas.as_ref().map(|(key, value)| (frame(key), frame(value))).unwrap_or_default();
-        let close = if self.schemas.is_some() { "}" } else { "" };
-        write!(key, r#"{{"id":{id}}}{close}"#).unwrap();
-        write!(
-            value,
-            r#"{{"before":{before},"after":{after},"source":{{"version":"3.7.1.Final","connector":"postgresql","name":"shop","ts_ms":{now},"snapshot":"false","db":"shop","sequence":"[\"{}\",\"{lsn}\"]","ts_us":{now}000,"ts_ns":{now}000000,"schema":"public","table":{table},"txId":{},"lsn":{lsn},"xmin":null}},"transaction":null,"op":"{op}","ts_ms":{now}}}{close}"#,
+        let lsn = 24_000_000 + self.seq * 200;
+        let now = writer.timestamp_ms.unwrap_or_else(super::now_ms);
+        let table = json!(self.table);
+        let mut key = format!(r#"{{"id":{id}}}"#);
+        let mut value = format!(
+            r#"{{"before":{before},"after":{after},"source":{{"version":"3.7.1.Final","connector":"postgresql","name":"shop","ts_ms":{now},"snapshot":"false","db":"shop","sequence":"[\"{}\",\"{lsn}\"]","ts_us":{now}000,"ts_ns":{now}000000,"schema":"public","table":{table},"txId":{},"lsn":{lsn},"xmin":null}},"transaction":null,"op":"{op}","ts_ms":{now}}}"#,
             lsn - 200,
             self.seq / 10,
-        )
-        .unwrap();
+        );
+        if let Some(schemas) = &self.schemas {
+            key = with_schema(&schemas.key, &key);
+            value = with_schema(&schemas.value, &value);
+        }
         writer.send(&self.topic, &key, Some(value.as_bytes()));
     }
 
     pub fn insert(&mut self, writer: &Writer, ids: std::ops::Range<i64>) {
-        ids.for_each(|id| self.upsert(writer, id));
+        for id in ids {
+            self.upsert(writer, id);
+        }
         writer.flush();
     }
 
@@ -185,4 +194,8 @@ impl Orders {
         db.try_rows(&format!("SELECT id, seq, customer_id, total FROM \"{}\" ORDER BY id", self.table))
             .is_ok_and(|rows| rows.into_iter().eq(expected))
     }
+}
+
+fn with_schema(schema: &str, payload: &str) -> String {
+    format!(r#"{{"schema":{schema},"payload":{payload}}}"#)
 }

@@ -27,7 +27,8 @@ pub struct Metrics(pub String);
 
 impl Process {
     pub fn spawn(mut command: Command) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         let child = command
             .stdin(Stdio::null())
             .stdout(stdout.reopen().unwrap())
@@ -77,7 +78,7 @@ impl Process {
     }
 
     /// Freezes a controller while it holds locks and PostgreSQL waits for it, in or after a statement
-    /// like `sql`. Whenever the moment is slow to come, `feed` gives it more to write.
+    /// that matches the pattern `sql`. `feed` is called every few seconds to give it more to write.
     pub fn freeze_in(&self, db: &Db, sql: &str, mut feed: impl FnMut()) {
         let session = format!(
             "SELECT 1 FROM pg_stat_activity a JOIN pg_locks l USING (pid) WHERE l.locktype = 'advisory' AND l.granted
@@ -90,10 +91,12 @@ impl Process {
                 if db.has(&session) {
                     self.signal("STOP");
                     // The server first works through what it has been sent.
-                    let is_waiting = || db.has(&format!("{session} AND wait_event = 'ClientRead'"));
-                    if wait_for("the session to settle", || {
-                        is_waiting().then_some(true).or((!db.has(&session)).then_some(false))
-                    }) {
+                    let mut is_caught = false;
+                    super::wait_until("the session to wait or to move on", || {
+                        is_caught = db.has(&format!("{session} AND wait_event = 'ClientRead'"));
+                        is_caught || !db.has(&session)
+                    });
+                    if is_caught {
                         return;
                     }
                     self.signal("CONT");
@@ -136,24 +139,21 @@ pub fn signal(pid: u32, name: &str) {
     assert!(Command::new("kill").args(["-s", name, &pid.to_string()]).status().unwrap().success());
 }
 
-/// This is `kill -9`.
+/// Dropping a process kills it with SIGKILL, which tests use as a crash.
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
             let log = self.log();
-            eprintln!(
-                "--- the log of process {}\n{}",
-                self.id(),
-                &log[log.ceil_char_boundary(log.len().saturating_sub(5000))..]
-            );
+            let tail = &log[log.ceil_char_boundary(log.len().saturating_sub(5000))..];
+            eprintln!("--- the log of process {}\n{tail}", self.id());
         }
     }
 }
 
 impl Metrics {
-    /// `None` if no series of that name has all of these in its labels.
+    /// Sums the series of that name whose labels contain every one of `labels`. `None` if there are none.
     pub fn sum(&self, name: &str, labels: &[&str]) -> Option<f64> {
         let series = self.0.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
         let chosen = series.filter(|(found, _)| {

@@ -6,6 +6,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use base64::Engine;
+
 use super::process::Process;
 use super::{env, free_port, wait_until};
 
@@ -26,7 +28,8 @@ pub struct Gate {
 
 impl Registry {
     pub fn start() -> Self {
-        let (port, mut command) = (free_port(), Command::new("java"));
+        let port = free_port();
+        let mut command = Command::new("java");
         command.args(["-Xmx400m", "-XX:TieredStopAtLevel=1", "-Dquarkus.http.host=127.0.0.1"]);
         command.arg(format!("-Dquarkus.http.port={port}")).args(["-jar", &env("FRESHET_TEST_REGISTRY")]);
         let registry =
@@ -39,13 +42,15 @@ impl Registry {
     }
 
     pub fn behind_gate(&self, certificate: &str, key: &str) -> Gate {
-        let [certificate, key] = [certificate, key].map(|path| std::fs::read(path).unwrap());
+        let certificate = std::fs::read(certificate).unwrap();
+        let key = std::fs::read(key).unwrap();
         let tls = native_tls::TlsAcceptor::new(native_tls::Identity::from_pkcs8(&certificate, &key).unwrap())
             .unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let gate =
             Gate { url: format!("https://{}{API}", listener.local_addr().unwrap()), is_down: Arc::default() };
-        let (port, is_down) = (self.port, gate.is_down.clone());
+        let port = self.port;
+        let is_down = gate.is_down.clone();
         std::thread::spawn(move || {
             for mut client in listener.incoming().flatten().filter_map(|stream| tls.accept(stream).ok()) {
                 let _ = relay(&mut client, port, is_down.load(Ordering::Relaxed))
@@ -57,17 +62,12 @@ impl Registry {
 }
 
 fn relay(client: &mut (impl Read + Write), port: u16, is_down: bool) -> std::io::Result<()> {
-    use base64::Engine;
-    let head = Vec::from_iter(
-        BufReader::new(&mut *client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
-    );
+    let lines = BufReader::new(&mut *client).lines().map_while(Result::ok);
+    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     let password = format!("authorization: Basic {}", base64::prelude::BASE64_STANDARD.encode(USER_INFO));
     if is_down || !head.contains(&password) {
-        return write!(
-            client,
-            "HTTP/1.0 {} No\r\ncontent-length: 0\r\n\r\n",
-            if is_down { 503 } else { 401 }
-        );
+        let status = if is_down { 503 } else { 401 };
+        return write!(client, "HTTP/1.0 {status} No\r\ncontent-length: 0\r\n\r\n");
     }
     let mut server = TcpStream::connect(("127.0.0.1", port))?;
     write!(server, "{}\r\nconnection: close\r\n\r\n", head.join("\r\n"))?;

@@ -8,7 +8,7 @@ use super::process::signal;
 
 pub struct Private {
     dir: PathBuf,
-    /// The variable that names the service, which is the one not borrowed from the other tests.
+    /// Which service this is, as the name of the variable in which `services.sh env` gives its address.
     variable: &'static str,
     is_secure: bool,
 }
@@ -49,7 +49,9 @@ impl Private {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services.sh"));
         // Below the ephemeral range, and far from other tests' choices.
         command.env("FRESHET_SERVICES_PORT", fastrand::u16(20_000..30_000).to_string());
-        command.envs(self.is_secure.then_some(("FRESHET_SERVICES_SECURE", "1")));
+        if self.is_secure {
+            command.env("FRESHET_SERVICES_SECURE", "1");
+        }
         // The other service is named, though it need not exist, so that the script leaves it alone.
         command.envs(["FRESHET_TEST_BROKERS", "FRESHET_TEST_POSTGRES"].map(|name| (name, "elsewhere")));
         let output = command
@@ -71,18 +73,19 @@ impl Private {
 
     /// Ends it with no chance to tidy up.
     pub fn crash(&self) {
-        let (file, name) = if self.variable.contains("BROKERS") {
-            ("kafka.pid", "KILL")
+        if self.variable == "FRESHET_TEST_BROKERS" {
+            signal(self.pid_in("kafka.pid"), "KILL");
         } else {
-            ("postgres/postmaster.pid", "QUIT")
-        };
-        signal(
-            std::fs::read_to_string(self.dir.join(file)).unwrap().lines().next().unwrap().parse().unwrap(),
-            name,
-        );
+            signal(self.pid_in("postgres/postmaster.pid"), "QUIT");
+        }
         let mut running = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services.sh"));
         running.arg("running").env("FRESHET_SERVICES_DIR", &self.dir);
         super::wait_until("the service to end", || !running.status().unwrap().success());
+    }
+
+    fn pid_in(&self, file: &str) -> u32 {
+        let text = std::fs::read_to_string(self.dir.join(file)).unwrap();
+        text.lines().next().unwrap().parse().unwrap()
     }
 
     /// Zeroes the length of the first batch in a topic's first partition, which the broker then cannot serve.
@@ -98,7 +101,8 @@ impl Private {
     /// Flips the last byte of a topic's first partition on the broker's disk.
     pub fn damage(&self, topic: &str) {
         let file = self.log_file(topic);
-        let (mut byte, last) = ([0], file.metadata().unwrap().len() - 1);
+        let last = file.metadata().unwrap().len() - 1;
+        let mut byte = [0];
         file.read_exact_at(&mut byte, last).unwrap();
         file.write_all_at(&[!byte[0]], last).unwrap();
     }
