@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Holds the release binary to its promises under faults: three brokers, three controllers and PostgreSQL,
-# all on loopback. docs/guarantees.md describes the method.
+# all on loopback. docs/testing.md describes the method.
 #
 #   SEED...            these seeds; 1 to 20 if none is given
 #   --soak MINUTES     one long run, in which memory, descriptors, notes and the ledger must level off
@@ -37,8 +37,9 @@ $is_fenced && exec "${check[@]}" --release -- --ignored --nocapture
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cp -r Cargo.* benches schemas scripts src tests "$copy"
-sed -i 's/if self.epoch == claimed {/if self.epoch == claimed || claimed > 0 {/' "$copy/src/policy/ledger.rs"
-! cmp -s {"$copy",.}/src/policy/ledger.rs || die "the check of the epoch has moved; correct $0"
+ledger=src/policy/ledger/partition.rs
+sed -i 's/if self.epoch == claimed {/if self.epoch == claimed || claimed > 0 {/' "$copy/$ledger"
+! cmp -s "$copy/$ledger" "$ledger" || die "the check of the epoch has moved; correct $0"
 cd "$copy"
 # Its own folder, so that no binary without fencing is left where the real one belongs.
 export CARGO_TARGET_DIR=$root/target/unfenced
