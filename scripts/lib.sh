@@ -87,3 +87,25 @@ use_peer() {
   fi
   export FRESHET_TEST_PEER=$jars
 }
+
+# Exports FRESHET_TEST_RELEASED: the binary of the last release, built once from this clone's history.
+# A CARGO_TARGET_DIR that is set is used and kept; otherwise only the binary is kept.
+use_released() {
+  local commit=14126c4dd36ff2d342272f5b3d242982484d3ec8 folder target
+  folder=$cache/released-${commit:0:7}
+  if [ ! -x "$folder/freshet" ]; then
+    need git git
+    git -C "$root" cat-file -e "$commit^{commit}" 2>/dev/null ||
+      die "the released version is commit ${commit:0:7}, which $root lacks. In a shallow clone, run: git fetch --unshallow. Otherwise run this from a full clone of the project."
+    echo "building the released version, ${commit:0:7}; this is done once and takes about 15 minutes" >&2
+    target=$(realpath -m "${CARGO_TARGET_DIR:-$folder/source/target}")
+    mkdir -p "$folder/source"
+    # Files get the present time, or cargo would take a newer build in a shared target folder for theirs.
+    git -C "$root" archive "$commit" | tar -xm -C "$folder/source"
+    (cd "$folder/source" && cargo build --release --locked --bin freshet --target-dir "$target") >&2
+    cp "$target/release/freshet" "$folder/freshet.part"
+    mv "$folder/freshet.part" "$folder/freshet"
+    rm -rf "$folder/source"
+  fi
+  export FRESHET_TEST_RELEASED=$folder/freshet
+}

@@ -23,8 +23,12 @@ cargo clippy --locked --all-targets --all-features -- -D warnings
 cargo test --locked --no-run
 
 use_services
-# scripts/check-conda.sh runs the first of these. The public samples are not part of the project.
-left_out=(--skip conda::)
+# scripts/check-conda.sh and scripts/check-upgrade.sh run these.
+left_out=(--skip conda:: --skip upgrade::)
+# The public samples are not part of the project.
 [ -n "${FRESHET_SAMPLES:-}" ] || left_out+=(--skip samples::)
 # These tests mostly wait, so more of them than there are cores can run at once.
-cargo test --locked -- --include-ignored --test-threads 4 "${left_out[@]}"
+options=(--include-ignored --test-threads 4 "${left_out[@]}")
+cargo test --locked -- "${options[@]}"
+# By default a small machine has one reader and one writer for each topic. Larger ones have several.
+FRESHET_TEST_READERS_AND_WRITERS=4 cargo test --locked --test it -- "${options[@]}"

@@ -19,5 +19,7 @@ mod memory;
 mod moving;
 mod run;
 mod secure;
+mod stored;
 mod support;
 mod types;
+mod upgrade;

@@ -126,6 +126,15 @@ impl Db {
         self.rows(sql);
     }
 
+    /// Runs several statements, such as a dump.
+    #[track_caller]
+    pub fn run_script(&self, sql: &str) {
+        match self.connect().unwrap() {
+            Connection::Sqlite(db) => db.execute_batch(sql).unwrap(),
+            Connection::Postgres(client, runtime) => runtime.block_on(client.batch_execute(sql)).unwrap(),
+        }
+    }
+
     pub fn has(&self, sql: &str) -> bool {
         self.try_rows(sql).is_ok_and(|rows| !rows.is_empty())
     }

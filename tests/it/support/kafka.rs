@@ -1,6 +1,6 @@
 //! Producing to, and administering, a real cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_executor::block_on;
@@ -66,6 +66,25 @@ impl Kafka {
         self.wait_for_partition(topic, partitions - 1);
     }
 
+    /// Creates topics of one partition each in one request, which is much faster than one by one.
+    #[allow(dead_code, reason = "only the benchmarks use it")]
+    pub fn create_topics(&self, topics: &[&str]) {
+        let new = |topic| NewTopic::new(topic, 1, TopicReplication::Fixed(-1));
+        let new: Vec<NewTopic<'_>> = topics.iter().copied().map(new).collect();
+        for created in block_on(self.admin.create_topics(&new, &patient())).unwrap() {
+            created.unwrap();
+        }
+        wait_until("every topic to have a leader", || {
+            let Ok(metadata) = self.admin.inner().fetch_metadata(None, BRIEF) else { return false };
+            let led = metadata
+                .topics()
+                .iter()
+                .filter(|topic| topic.partitions().iter().any(|first| first.leader() >= 0));
+            let led: BTreeSet<&str> = led.map(|topic| topic.name()).collect();
+            topics.iter().all(|topic| led.contains(topic))
+        });
+    }
+
     fn wait_for_partition(&self, topic: &str, partition: i32) {
         wait_for("a leader", || {
             // A client that knew an earlier topic of this name would go by what it remembers.
@@ -75,7 +94,13 @@ impl Kafka {
     }
 
     pub fn delete_topic(&self, topic: &str) {
-        block_on(self.admin.delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        self.delete_topics(&[topic]);
+    }
+
+    pub fn delete_topics(&self, topics: &[&str]) {
+        for deleted in block_on(self.admin.delete_topics(topics, &patient())).unwrap() {
+            deleted.unwrap();
+        }
     }
 
     pub fn grow_topic(&self, topic: &str, partitions: i32) {
@@ -149,6 +174,10 @@ impl Drop for Kafka {
 
 fn brief() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(BRIEF)).operation_timeout(Some(BRIEF))
+}
+
+fn patient() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
 }
 
 pub fn config(brokers: &str) -> ClientConfig {

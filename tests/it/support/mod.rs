@@ -2,6 +2,7 @@
 
 pub mod connect;
 pub mod db;
+pub mod documents;
 pub mod java;
 pub mod kafka;
 pub mod orders;
@@ -10,7 +11,7 @@ pub mod registry;
 pub mod services;
 pub mod watch;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -30,7 +31,10 @@ pub struct World {
     pub name: String,
     pub dir: tempfile::TempDir,
     pub db: Db,
+    /// Of two that set the same property, the later one wins.
     pub properties: Vec<String>,
+    /// The binary that commands run. It is today's unless a test changes it.
+    pub binary: PathBuf,
     kafka: Option<Kafka>,
 }
 
@@ -45,6 +49,20 @@ impl Drop for SetOnDrop<'_> {
 
 pub fn env(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run scripts/test.sh"))
+}
+
+/// The binary that Cargo has built, unless `FRESHET_TEST_BINARY` names another build of today's code.
+pub fn todays_binary() -> PathBuf {
+    match std::env::var_os("FRESHET_TEST_BINARY") {
+        // Commands run in folders of their own, where a relative path would mean something else.
+        Some(path) => std::path::absolute(path).unwrap(),
+        None => env!("CARGO_BIN_EXE_freshet").into(),
+    }
+}
+
+pub fn released_binary() -> PathBuf {
+    let path = std::env::var_os("FRESHET_TEST_RELEASED");
+    path.expect("FRESHET_TEST_RELEASED is not set; run scripts/check-upgrade.sh").into()
 }
 
 #[track_caller]
@@ -93,6 +111,11 @@ impl World {
         let dir = tempfile::tempdir().unwrap();
         let db = Db::create(server, &name, dir.path());
         let mut properties = vec![format!("index.url={}", db.url), "http.listen=127.0.0.1:0".into()];
+        // The default is one of each on a small machine, and several on a large one.
+        if let Ok(threads) = std::env::var("FRESHET_TEST_READERS_AND_WRITERS") {
+            properties.push(format!("decode.threads={threads}"));
+            properties.push(format!("index.writers.per.topic={threads}"));
+        }
         if let Some(brokers) = brokers {
             properties.extend([
                 format!("stream.kafka.broker.list={brokers}"),
@@ -102,7 +125,8 @@ impl World {
                 "stream.kafka.consumer.prop.session.timeout.ms=6000".into(),
             ]);
         }
-        Self { kafka: brokers.map(|brokers| Kafka::new(brokers, &name)), name, dir, db, properties }
+        let kafka = brokers.map(|brokers| Kafka::new(brokers, &name));
+        Self { name, dir, db, properties, binary: todays_binary(), kafka }
     }
 
     pub fn kafka(&self) -> &Kafka {
@@ -133,7 +157,11 @@ impl World {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_freshet"));
+        self.command_of(&self.binary, args)
+    }
+
+    pub fn command_of(&self, binary: &Path, args: &[&str]) -> Command {
+        let mut command = Command::new(binary);
         command
             .current_dir(self.dir.path())
             .args(self.properties.iter().flat_map(|property| ["-X", property]))
@@ -152,8 +180,13 @@ impl World {
     /// Runs a command that must succeed, and returns its standard output.
     #[track_caller]
     pub fn ok(&self, args: &[&str]) -> String {
-        let output = self.freshet(args);
-        assert_eq!(output.code, Some(0), "{args:?}: {}", output.stderr);
+        self.ok_with(&self.binary, args)
+    }
+
+    #[track_caller]
+    pub fn ok_with(&self, binary: &Path, args: &[&str]) -> String {
+        let output = Process::spawn(self.command_of(binary, args)).finish();
+        assert_eq!(output.code, Some(0), "{} {args:?}: {}{}", binary.display(), output.stdout, output.stderr);
         output.stdout
     }
 

@@ -22,6 +22,7 @@ pub struct Orders {
 }
 
 #[derive(Clone, Copy)]
+#[allow(dead_code, reason = "only the benchmarks read it")]
 pub struct Change {
     pub id: i64,
     pub seq: i64,

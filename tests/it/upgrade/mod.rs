@@ -1,0 +1,6 @@
+//! The last release's binary together with today's. `scripts/check-upgrade.sh` builds it and runs these.
+
+mod carry_on;
+mod fixtures;
+mod shop;
+mod side_by_side;
