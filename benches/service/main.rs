@@ -7,11 +7,13 @@ mod avro;
 mod ceiling;
 mod control;
 mod handover;
+mod idle;
 mod live;
 mod memory;
 mod meter;
 mod outage;
 mod peer;
+mod released;
 mod report;
 #[allow(dead_code)]
 #[path = "../../tests/it/support/mod.rs"]
@@ -44,10 +46,12 @@ const BENCHMARKS: &[Benchmark] = &[
     ("commands", control::commands),
     ("takeover", control::takeover),
     ("many-topics", control::many_topics),
+    ("released", released::compare),
+    ("idle", idle::run),
 ];
 /// Quick mode runs the first few, unless others are named.
 const QUICK: usize = 4;
-const FLAGS: [&str; 3] = ["--quick", "--json", "--no-peer"];
+const FLAGS: [&str; 4] = ["--quick", "--json", "--no-peer", "--with-released"];
 
 fn main() {
     // Cargo passes `--bench` to every benchmark.

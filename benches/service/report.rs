@@ -20,6 +20,10 @@ pub fn has_peer() -> bool {
     !has_flag("--no-peer")
 }
 
+pub fn has_released() -> bool {
+    has_flag("--with-released")
+}
+
 /// A workload's size, or a tenth of it in quick mode.
 pub fn scaled(size: usize) -> usize {
     if is_quick() { size / 10 } else { size }
