@@ -7,17 +7,21 @@ mod avro;
 mod ceiling;
 mod control;
 mod handover;
+mod idle;
 mod live;
 mod memory;
 mod meter;
 mod outage;
 mod peer;
+mod released;
 mod report;
 #[allow(dead_code)]
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 mod throughput;
 mod workload;
+
+use itertools::Itertools;
 
 use self::report::{Report, is_quick};
 use self::workload::Workload;
@@ -42,23 +46,30 @@ const BENCHMARKS: &[Benchmark] = &[
     ("commands", control::commands),
     ("takeover", control::takeover),
     ("many-topics", control::many_topics),
+    ("released", released::compare),
+    ("idle", idle::run),
 ];
 /// Quick mode runs the first few, unless others are named.
 const QUICK: usize = 4;
+const FLAGS: [&str; 4] = ["--quick", "--json", "--no-peer", "--with-released"];
 
 fn main() {
-    let names = Vec::from_iter(BENCHMARKS.iter().map(|(name, _)| *name));
-    let words = std::env::args()
-        .skip(1)
-        .filter(|word| !["--bench", "--quick", "--json", "--no-peer"].contains(&word.as_str()));
-    let mut chosen = Vec::from_iter(words.map(|word| {
-        let at = names.iter().position(|name| *name == word);
-        at.unwrap_or_else(|| panic!("{word} is unknown; give --quick, --json, --no-peer or any of {names:?}"))
-    }));
+    // Cargo passes `--bench` to every benchmark.
+    let is_flag = |word: &str| word == "--bench" || FLAGS.contains(&word);
+    let mut chosen: Vec<Benchmark> =
+        std::env::args().skip(1).filter(|word| !is_flag(word)).map(|name| named(&name)).collect();
     if chosen.is_empty() {
-        chosen.extend(0..if is_quick() { QUICK } else { names.len() });
+        chosen = if is_quick() { BENCHMARKS[..QUICK].to_vec() } else { BENCHMARKS.to_vec() };
     }
-    for (name, run) in chosen.into_iter().map(|at| BENCHMARKS[at]) {
+    for (name, run) in chosen {
         run(&mut Report::new(name));
     }
+}
+
+fn named(wanted: &str) -> Benchmark {
+    let Some(benchmark) = BENCHMARKS.iter().find(|(name, _)| *name == wanted) else {
+        let names = BENCHMARKS.iter().map(|(name, _)| name).join(", ");
+        panic!("{wanted} is unknown; give any of {}, {names}", FLAGS.join(", "));
+    };
+    *benchmark
 }

@@ -22,5 +22,7 @@ mod remedies;
 mod run;
 mod secondary;
 mod secure;
+mod stored;
 mod support;
 mod types;
+mod upgrade;
