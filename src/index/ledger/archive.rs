@@ -63,14 +63,24 @@ impl<'a> ArchiveLedger<'a> {
 
     /// Lists segments, and leaves their partitions' counts to the caller.
     pub fn add(&mut self, segments: &[Archived], began_ms: Millis) -> Result<()> {
+        self.begin_change(segments, began_ms)?;
+        self.insert(segments)
+    }
+
+    /// Raises the revision, and checks that no sweep can have deleted the files of `new`.
+    fn begin_change(&mut self, new: &[Archived], began_ms: Millis) -> Result<()> {
         let mut counters = Counters::new(self.db);
         counters.increment(Counter::Archive)?;
-        if !segments.is_empty() && began_ms <= counters.get(Counter::SweptMs)? {
+        if !new.is_empty() && began_ms <= counters.get(Counter::SweptMs)? {
             return Err(Error::outage(
                 "its files took so long that they may have been swept",
                 "If this repeats, raise segment.sweep.grace",
             ));
         }
+        Ok(())
+    }
+
+    fn insert(&mut self, segments: &[Archived]) -> Result<()> {
         for segment in segments {
             let row = [segment.id.as_str().into(), to_json(segment)];
             self.db.execute("INSERT INTO _freshet_archive VALUES ($1, $2)", &row)?;
@@ -108,7 +118,7 @@ impl<'a> ArchiveLedger<'a> {
         began_ms: Millis,
         now: Millis,
     ) -> Result<()> {
-        self.add(new, began_ms)?;
+        self.begin_change(new, began_ms)?;
         let kept: HashSet<&str> =
             new.iter().flat_map(|segment| &segment.files).map(|file| &*file.path).collect();
         for segment in old {
@@ -124,7 +134,7 @@ impl<'a> ArchiveLedger<'a> {
                 self.db.execute("INSERT INTO _freshet_retired VALUES ($1, $2)", &row)?;
             }
         }
-        Ok(())
+        self.insert(new)
     }
 
     /// Retires all the segments of these topics, and these tables' files in any other segment.
