@@ -258,7 +258,9 @@ mod tests {
             let tables = [TableManifest { name: "t".into(), columns, ..TableManifest::default() }];
             let mut fold = Fold::new(&tables, 1 << 20).unwrap();
             let mut rows = Vec::new();
-            tablets.iter().for_each(|tablet| fold.add(tablet, |_| true).unwrap());
+            for tablet in &tablets {
+                fold.add(tablet, |_| true).unwrap();
+            }
             fold.replay(&Coverage::default()).unwrap();
             let keep = |page: &[Expected]| {
                 rows.extend(page.iter().filter(|row| row.is_live).map(|row| row.cells.clone()));

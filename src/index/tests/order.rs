@@ -65,9 +65,9 @@ fn in_order_every_moved_value_is_resolved() {
         }
         let mut events: Vec<_> = source.partitions.iter().flatten().collect();
         events.sort_by_key(|event| (event.step, event.op != Op::Delete));
-        events
-            .chunks(random.usize(1..30))
-            .for_each(|batch| write(&mut index, &source.tablets(batch.to_vec())).unwrap());
+        for batch in events.chunks(random.usize(1..30)) {
+            write(&mut index, &source.tablets(batch.to_vec())).unwrap();
+        }
         source.has_reuse = false;
         source.assert_mirrored(&mut index, &format!("seed {seed}"));
     }
@@ -79,16 +79,17 @@ fn in_order_every_moved_value_is_resolved() {
 fn large_batches_newest_first_on_postgres() {
     let scratch = Scratch::postgres();
     let mut source = Source::new("mirror", 2, 1);
-    (0..5000).for_each(|id| source.emit(Op::Create, id, [Some(id); 2], None));
-    (0..5000).for_each(|id| {
-        source.emit(if id < 2500 { Op::Delete } else { Op::Update }, id, [Some(7), None], None)
-    });
+    for id in 0..5000 {
+        source.emit(Op::Create, id, [Some(id); 2], None);
+    }
+    for id in 0..5000 {
+        source.emit(if id < 2500 { Op::Delete } else { Op::Update }, id, [Some(7), None], None);
+    }
     source.rows = (2500..5000).map(|id| (id, (0, [7, id]))).collect();
     let mut index = scratch.open();
-    source.partitions[0]
-        .chunks(5000)
-        .rev()
-        .for_each(|batch| write(&mut index, &source.tablets(batch)).unwrap());
+    for batch in source.partitions[0].chunks(5000).rev() {
+        write(&mut index, &source.tablets(batch)).unwrap();
+    }
     source.assert_mirrored(&mut index, "");
 }
 

@@ -79,12 +79,16 @@ impl Source {
             (3..6, _) => self.partitions.push(Vec::new()),
             (6..22, Some((id, _))) => {
                 self.rows.remove(&id);
-                (0..random.u8(1..=2)).for_each(|_| self.emit(Op::Delete, id, [None; 2], None));
+                for _ in 0..random.u8(1..=2) {
+                    self.emit(Op::Delete, id, [None; 2], None);
+                }
             }
             (22..36, Some((id, old))) => {
                 self.rows.remove(&id);
                 self.moved_from.insert(id);
-                (0..random.u8(1..=2)).for_each(|_| self.emit(Op::Delete, id, [None; 2], Some(free)));
+                for _ in 0..random.u8(1..=2) {
+                    self.emit(Op::Delete, id, [None; 2], Some(free));
+                }
                 self.create(free, after(old), carried, Some(id));
             }
             (36..78, Some((id, old))) => {
@@ -171,7 +175,9 @@ impl Source {
         for (id, (_, large)) in
             found.iter_mut().filter(|(id, _)| self.has_reuse && self.rows.contains_key(id))
         {
-            (0..2).for_each(|at| large[at] = large[at].or(seen(self.rows[id].1[at])));
+            for (found, expected) in large.iter_mut().zip(self.rows[id].1) {
+                *found = found.or(seen(expected));
+            }
         }
         let expected: BTreeMap<_, _> =
             self.rows.iter().map(|(id, (step, large))| (*id, (*step, large.map(seen)))).collect();

@@ -112,7 +112,9 @@ mod tests {
 
     #[test]
     fn an_added_partition_is_no_fresher_for_a_controller_that_started_later() {
-        let (added_ms, started_ms, now) = (S - 2000, S + 5000, S + 6000);
+        let added_ms = S - 2000;
+        let started_ms = S + 5000;
+        let now = S + 6000;
         assert!(lag_ms(inherited([S + 900, S].into_iter()), started_ms, now) >= now - added_ms);
         assert_eq!([inherited([S, 0].into_iter()), inherited([].into_iter())], [0, 0]);
     }
