@@ -8,10 +8,10 @@ use crate::archive::Archive;
 use crate::control::{Control, Listener};
 use crate::index::{Identity, lock_for_controller};
 use crate::kafka::Clients;
-use crate::model::{Error, Response, Result};
-use crate::pipeline::{Board, Pipeline};
+use crate::model::{Response, Result};
+use crate::pipeline::{Pipeline, Shared};
 use crate::policy::ledger::topic::TopicLedger;
-use crate::policy::retry::Backoff;
+use crate::scheduler::{Activity, Event};
 use crate::telemetry::{Exporters, now_ms};
 
 const TICK: Duration = Duration::from_millis(10);
@@ -19,17 +19,17 @@ const TICK: Duration = Duration::from_millis(10);
 const CONTROL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Controller<'a> {
-    board: &'a Arc<Board>,
+    shared: &'a Arc<Shared>,
     clients: Clients,
     _sole_writer: Option<File>,
 }
 
 impl<'a> Controller<'a> {
     /// Refuses whatever can be seen to be wrong without a connection.
-    pub fn new(board: &'a Arc<Board>) -> Result<Self> {
-        let settings = &board.config.settings;
+    pub fn new(shared: &'a Arc<Shared>) -> Result<Self> {
+        let settings = &shared.config.settings;
         Ok(Self {
-            board,
+            shared,
             clients: Clients::new(&settings.kafka)?,
             _sole_writer: lock_for_controller(&settings.index_url)?,
         })
@@ -42,37 +42,39 @@ impl<'a> Controller<'a> {
         until_caught_up: bool,
         should_stop: &dyn Fn() -> bool,
     ) -> Result<()> {
-        let (board, config, clients) = (self.board, &self.board.config, &self.clients);
-        let mut pipeline = Pipeline::new(board.clone(), exporters)?;
-        let Some(identity) = open_index(board, should_stop)? else { return Ok(()) };
-        tracing::info!(controller = board.id, group = config.settings.kafka.group, "starting");
+        let Self { shared, clients, .. } = &self;
+        let config = &shared.config;
+        let mut pipeline = Pipeline::new(Arc::clone(shared), exporters)?;
+        let Some(identity) = open_index(shared, should_stop)? else { return Ok(()) };
+        tracing::info!(controller = shared.id, group = config.settings.kafka.group, "starting");
 
         let archive = Archive::of(config, &identity)?;
         // A store that is only away is waited for later, while the index is kept fresh.
-        let attached = archive.iter().try_for_each(|archive| archive.attach(&mut board.index(), &board.id));
-        attached.or_else(|error| if error.response() == Response::Retry { Ok(()) } else { Err(error) })?;
+        if let Some(archive) = &archive
+            && let Err(error) = archive.attach(&mut shared.index(), &shared.id)
+            && error.response() != Response::Retry
+        {
+            return Err(error);
+        }
         if !config.has_topics() {
             tracing::warn!(
                 "the properties select no topic, so only those from `freshet topic add` are read; see stream.kafka.topic.name"
             );
         }
 
-        let control = Arc::new(Control::start(config, &board.id, &identity, clients, board.clone())?);
+        let control = Control::start(config, &shared.id, &identity, clients, Arc::<Shared>::clone(shared))?;
         let began = Instant::now();
         while !control.has_read_backlog() && began.elapsed() < CONTROL_PATIENCE && !should_stop() {
             std::thread::sleep(TICK / 5);
         }
-        let shards = control.clone();
-        pipeline.start(
-            clients,
-            &identity,
-            archive,
-            Box::new(move |topic, sighted| shards.bootstrap(topic, sighted)),
-        )?;
+        pipeline.start(clients, &identity, archive)?;
 
         let outcome = loop {
-            let outcome =
-                board.failure().map(Err).or_else(|| until_caught_up.then(|| board.caught_up()).flatten());
+            let outcome = shared.view(|view| match view.failure() {
+                Some(failure) => Some(Err(failure)),
+                None if until_caught_up => view.caught_up(now_ms()),
+                None => None,
+            });
             if outcome.is_some() || should_stop() {
                 break outcome;
             }
@@ -80,8 +82,9 @@ impl<'a> Controller<'a> {
         };
         let deadline = Instant::now() + config.settings.shutdown_timeout;
         control.close(Instant::now() + config.settings.shutdown_timeout / 4);
-        let drained =
-            pipeline.drain(deadline, || outcome.is_some() && board.failure().is_none() && !should_stop());
+        let drained = pipeline.drain(deadline, || {
+            outcome.is_some() && shared.view(|view| view.failure()).is_none() && !should_stop()
+        });
         match (outcome, drained) {
             (Some(outcome), drained) => return outcome.and(drained),
             (None, Ok(())) => tracing::info!("stopped"),
@@ -94,9 +97,9 @@ impl<'a> Controller<'a> {
 }
 
 /// Waits out an outage. `None` if told to stop meanwhile.
-fn open_index(board: &Board, should_stop: &dyn Fn() -> bool) -> Result<Option<Identity>> {
-    let mut index = board.index();
-    let (mut backoff, mut try_at) = (Backoff::default(), Instant::now());
+fn open_index(shared: &Shared, should_stop: &dyn Fn() -> bool) -> Result<Option<Identity>> {
+    let mut index = shared.index();
+    let mut try_at = Instant::now();
     while !should_stop() {
         if Instant::now() < try_at {
             std::thread::sleep(TICK);
@@ -104,11 +107,7 @@ fn open_index(board: &Board, should_stop: &dyn Fn() -> bool) -> Result<Option<Id
         }
         match index.initialise(now_ms()) {
             Err(error) if error.response() == Response::Retry => {
-                try_at = Instant::now() + backoff.fail();
-                if backoff.is_worth_logging() {
-                    tracing::warn!("will try again: {error}");
-                }
-                board.set_index_error(Some(error));
+                try_at = shared.tried(Activity::ReadLedger, Err(error)).unwrap_or(try_at);
             }
             result => return result.map(Some),
         }
@@ -116,16 +115,12 @@ fn open_index(board: &Board, should_stop: &dyn Fn() -> bool) -> Result<Option<Id
     Ok(None)
 }
 
-impl Listener for Board {
+impl Listener for Shared {
     fn changed(&self, topic: &str, ledger: TopicLedger) {
-        self.adopt(topic, ledger);
+        self.step(Event::TopicChanged { topic: topic.to_owned(), ledger: Box::new(ledger) });
     }
 
-    fn bootstrapped(&self, topic: &str, ledger: TopicLedger) {
-        Board::bootstrapped(self, topic, ledger);
-    }
-
-    fn trouble(&self, error: Option<&Error>) {
-        self.set_control_error(error.map(Error::to_string));
+    fn tried(&self, activity: Activity, result: Result<()>) -> Option<Instant> {
+        Shared::tried(self, activity, result)
     }
 }

@@ -20,10 +20,12 @@ mod decode;
 mod index;
 mod kafka;
 mod segment;
+// Deciding and telling
+mod scheduler;
+mod telemetry;
 // Support
 mod config;
 mod status;
-mod telemetry;
 // Rules
 mod policy;
 // Base
@@ -32,5 +34,8 @@ mod model;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+
+#[cfg(test)]
+mod simulation;
 
 pub use cli::main;

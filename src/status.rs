@@ -1,14 +1,15 @@
 //! The status report: what `freshet status` prints, `/status` serves and the sampler measures.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::Serialize;
 
-use crate::model::{Millis, OffsetRange};
-use crate::policy::jump::Breaker;
+use crate::model::{Millis, Offset, OffsetRange};
+use crate::policy::breaker::Breaker;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
 use crate::policy::ledger::topic::{Notice, Partitions, Stamp, TopicLedger};
-use crate::policy::ledger::view::{LedgerView, TopicView};
+use crate::policy::ledger::view::{LedgerView, Presence, TableSummary, TopicView};
 use crate::policy::ledger::watermark::lag_ms;
 
 const UNRESOLVED_REMEDY: &str = "Once the topic has no gap, take an incremental snapshot of these rows; REPLICA IDENTITY FULL on the source prevents more";
@@ -22,6 +23,9 @@ pub struct Status {
     pub tables: Vec<TableStatus>,
     /// Those that are running now.
     pub controllers: Vec<String>,
+    /// What those controllers are waiting out that belongs to no one topic, such as Kafka being away.
+    /// Each topic's `retrying` lists these too.
+    pub outages: Vec<String>,
     /// Why commands are not being read.
     pub control_error: Option<String>,
     /// Why a controller could not read the ledger just now, so that this report is old.
@@ -85,9 +89,9 @@ pub struct PartitionStatus {
     pub partition: i32,
     /// `None` unless that controller is running.
     pub owner: Option<String>,
-    pub start: i64,
-    pub head: i64,
-    pub end: i64,
+    pub start: Offset,
+    pub head: Offset,
+    pub end: Offset,
     /// Offsets that an open transaction keeps from being read.
     pub held_by_transaction: i64,
     pub gaps: Vec<OffsetRange>,
@@ -141,34 +145,35 @@ impl Clock {
 
 impl Status {
     /// `is_paused` gives a topic's pause property.
-    pub fn of(snapshot: &LedgerView, clock: Clock, is_paused: impl Fn(&str, &TopicLedger) -> bool) -> Self {
+    pub fn of(view: &LedgerView, clock: Clock, is_paused: impl Fn(&str, &TopicLedger) -> bool) -> Self {
         // A refused command leaves a ledger behind for a topic that never was.
         let is_real = |topic: &TopicLedger| {
             topic.is_wanted(!topic.log.is_none() || topic.stopped.is_some() || topic.failure.is_some())
         };
-        let topics = snapshot.topics.iter().filter(|(_, topic)| is_real(&topic.ledger));
-        let topics = topics.map(|(name, TopicView { ledger: topic, partitions })| {
-            TopicStatus::of(name, topic, partitions, snapshot, clock, is_paused(name, topic))
+        let live = view.controllers.values().filter(|presence| presence.is_live(clock.now));
+        let stored = view.topics.iter().filter(|(_, topic)| is_real(&topic.ledger)).map(|(name, _)| name);
+        // A topic that Kafka lacks has no ledger, and is known only by its outage.
+        let troubled = live.clone().flat_map(|presence| presence.retrying.keys());
+        let names: BTreeSet<&String> = stored.chain(troubled).collect();
+        let unregistered = TopicView::default();
+        let topics = names.into_iter().map(|name| {
+            let TopicView { ledger: topic, partitions } = view.topics.get(name).unwrap_or(&unregistered);
+            TopicStatus {
+                retrying: outages_of(live.clone(), Some(name)),
+                ..TopicStatus::of(name, topic, partitions, view, clock, is_paused(name, topic))
+            }
         });
-        Self::around(topics.collect(), snapshot, clock.now)
+        Self::around(topics.collect(), view, clock.now)
     }
 
-    pub fn around(topics: Vec<TopicStatus>, snapshot: &LedgerView, now: Millis) -> Self {
-        let latest = snapshot.controllers.values().max_by_key(|presence| presence.seen_ms);
-        let live = snapshot.controllers.values().filter(|presence| presence.is_live(now));
+    pub fn around(topics: Vec<TopicStatus>, view: &LedgerView, now: Millis) -> Self {
+        let latest = view.controllers.values().max_by_key(|presence| presence.seen_ms);
+        let live = view.controllers.values().filter(|presence| presence.is_live(now));
         Self {
             topics,
-            tables: Vec::from_iter(snapshot.tables().iter().map(|table| TableStatus {
-                name: table.name.clone(),
-                unresolved_values: table.unresolved,
-                remedy: (table.unresolved > 0).then_some(UNRESOLVED_REMEDY),
-            })),
-            controllers: snapshot
-                .controllers
-                .keys()
-                .filter(|id| snapshot.is_live(id, now))
-                .cloned()
-                .collect(),
+            tables: view.tables().iter().map(TableStatus::of).collect(),
+            controllers: view.controllers.keys().filter(|id| view.is_live(id, now)).cloned().collect(),
+            outages: outages_of(live.clone(), None),
             control_error: live.chain(latest).find_map(|presence| presence.control_error.clone()),
             index_error: None,
             memory: None,
@@ -176,12 +181,22 @@ impl Status {
     }
 }
 
+/// The outages that these controllers are waiting out, each once: their own, and a topic's if one is named.
+pub fn outages_of<'a>(controllers: impl Iterator<Item = &'a Presence>, topic: Option<&str>) -> Vec<String> {
+    let of_controller = |presence: &'a Presence| {
+        let of_topic = topic.and_then(|topic| presence.retrying.get(topic));
+        of_topic.into_iter().flatten().chain(&presence.outages)
+    };
+    controllers.flat_map(of_controller).unique().cloned().collect()
+}
+
 impl TopicStatus {
+    /// It leaves `retrying` empty.
     pub fn of(
         name: &str,
         topic: &TopicLedger,
         ledgers: &Partitions,
-        snapshot: &LedgerView,
+        view: &LedgerView,
         clock: Clock,
         is_paused: bool,
     ) -> Self {
@@ -190,9 +205,11 @@ impl TopicStatus {
         let parents_lag =
             topic.parents(ledgers).map(|parent| completeness(&ledgers[&parent])).reduce(f64::max);
         let first_child = topic.split.as_ref().map_or(i32::MAX, |split| split.first_child);
-        let partitions = Vec::from_iter(ledgers.iter().map(|(&partition, ledger)| PartitionStatus {
+        let of_parents =
+            |partition: i32| if partition >= first_child { parents_lag.unwrap_or(0.0) } else { 0.0 };
+        let partitions = ledgers.iter().map(|(&partition, ledger)| PartitionStatus {
             partition,
-            owner: ledger.owner.clone().filter(|owner| snapshot.is_live(owner, clock.now)),
+            owner: ledger.owner.clone().filter(|owner| view.is_live(owner, clock.now)),
             start: ledger.start,
             head: ledger.head,
             end: ledger.end.max(ledger.head),
@@ -206,11 +223,11 @@ impl TopicStatus {
             caught_up: ledger.caught_up,
             refused: ledger.refused.map(|breaker| Refusal { breaker, remedy: breaker.remedy() }),
             lag_seconds: clock.lag_seconds(ledger.watermark_ms),
-            completeness_lag_seconds:
-                completeness(ledger).max(parents_lag.filter(|_| partition >= first_child).unwrap_or(0.0)),
+            completeness_lag_seconds: completeness(ledger).max(of_parents(partition)),
             source_delay_seconds: clock.seconds_since(ledger.source_ms),
             silence_seconds: clock.lag_seconds(ledger.record_ms),
-        }));
+        });
+        let partitions: Vec<PartitionStatus> = partitions.collect();
         let worst = |lag: fn(&PartitionStatus) -> f64| {
             partitions.iter().map(lag).reduce(f64::max).unwrap_or(clock.lag_seconds(0))
         };
@@ -224,14 +241,7 @@ impl TopicStatus {
             },
             error: topic.failure.clone(),
             stopped: topic.stopped.clone(),
-            retrying: snapshot
-                .controllers
-                .values()
-                .filter(|presence| presence.is_live(clock.now))
-                .flat_map(|presence| presence.retrying.get(name))
-                .flatten()
-                .cloned()
-                .collect(),
+            retrying: Vec::new(),
             dead_letters: ledgers.values().map(|ledger| ledger.dead_letters).sum(),
             reset_paused: is_paused || topic.auto_pause.is_some(),
             auto_pause: topic.auto_pause.clone(),
@@ -241,10 +251,20 @@ impl TopicStatus {
             lag_seconds: worst(|partition| partition.lag_seconds),
             completeness_lag_seconds: worst(|partition| partition.completeness_lag_seconds),
             parent_replay: parents_lag.is_some(),
-            tables: snapshot.tables_of(name).map(|table| table.name.clone()).collect(),
-            unresolved_values: snapshot.tables_of(name).map(|table| table.unresolved).sum(),
+            tables: view.tables_of(name).map(|table| table.name.clone()).collect(),
+            unresolved_values: view.tables_of(name).map(|table| table.unresolved).sum(),
             lost_remedy: partitions.iter().any(|partition| !partition.lost.is_empty()).then_some(LOST_REMEDY),
             partitions,
+        }
+    }
+}
+
+impl TableStatus {
+    fn of(table: &TableSummary) -> Self {
+        Self {
+            name: table.name.clone(),
+            unresolved_values: table.unresolved,
+            remedy: (table.unresolved > 0).then_some(UNRESOLVED_REMEDY),
         }
     }
 }
@@ -255,7 +275,11 @@ impl BackfillStatus {
         Self {
             skipped: gap.skipped,
             progress: 1.0 - left / gap.skipped.len().max(1) as f64,
-            seconds_left: gap.pace().filter(|_| !gap.is_stalled(now)).map(|pace| (left / pace).ceil()),
+            seconds_left: if gap.is_stalled(now) {
+                None
+            } else {
+                gap.pace().map(|pace| (left / pace).ceil())
+            },
         }
     }
 }

@@ -30,7 +30,7 @@ pub fn commands(report: &mut Report) {
         let freshet = world.start();
         freshet.wait_for_log("lock timeout");
         let _removal = Process::spawn(world.command(&["topic", "remove", &locked.topic, "--drop-tables"]));
-        freshet.wait_for_log("parked");
+        freshet.wait_for_log("running commands");
         let times = (1..=20).map(|rows| {
             let began = Instant::now();
             world.ok(&["topic", "set", &other.topic, &format!("tablet.row.size={rows}")]);

@@ -38,7 +38,7 @@ pub fn preview(
             note(format!("partition {partition} gave no answer, so no table was checked"));
             return Ok(());
         };
-        extents.push(extent.from..extent.to);
+        extents.push(extent);
         if !extent.is_empty() && sampled < SAMPLED_PARTITIONS {
             sampled += 1;
             let newest = OffsetRange::new(extent.from.max(extent.to - SAMPLED_RECORDS), extent.to);
@@ -70,7 +70,7 @@ pub fn preview(
     if ledger.log.is_none() && matches!(settings.start_from, StartFrom::Group(_) | StartFrom::Time(_)) {
         match clients.starts(&clients.cluster()?, topic, &extents, &settings.start_from) {
             Ok(starts) => {
-                let behind: i64 = starts.iter().zip(&extents).map(|(start, extent)| extent.end - start).sum();
+                let behind: i64 = starts.iter().zip(&extents).map(|(start, extent)| extent.to - start).sum();
                 note(format!("it would start {behind} offsets from the end"));
             }
             Err(error) => note(format!("it cannot start yet: {error}")),

@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
 use crate::model::{Error, Result};
-use crate::pipeline::Board;
+use crate::pipeline::Shared;
 use crate::telemetry::Exporters;
 use crate::{controller, http};
 
@@ -24,17 +24,17 @@ pub fn run(config: Arc<Config>, until_caught_up: bool) -> Result<()> {
         .build()
         .map_err(no_resources)?;
     let should_stop = watch_signals(&runtime).map_err(no_resources)?;
-    let board = Board::new(config);
-    let exporters = Arc::new(Exporters::start(&board.id, runtime.handle())?);
+    let shared = Shared::new(config);
+    let exporters = Arc::new(Exporters::start(&shared.id, runtime.handle())?);
     let serve = || {
-        board
+        shared
             .config
             .settings
             .http_listen
             .iter()
-            .try_for_each(|address| http::serve(address, &board, &exporters, &runtime))
+            .try_for_each(|address| http::serve(address, &shared, &exporters, &runtime))
     };
-    let result = controller::Controller::new(&board).and_then(|controller| {
+    let result = controller::Controller::new(&shared).and_then(|controller| {
         serve()?;
         controller.run(Some(exporters.clone()), until_caught_up, &|| should_stop.load(Ordering::Relaxed))
     });

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::output::{counted, printable, say};
 use crate::config::Config;
 use crate::index::Index;
@@ -38,14 +40,15 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
         running => format!("controllers: {}", running.join(", ")),
     }];
     lines.extend(status.control_error.iter().map(|error| format!("commands are not being read: {error}")));
+    lines.extend(status.outages.iter().map(|outage| format!("trying again: {outage}")));
     for topic in &status.topics {
         lines.push(String::new());
-        describe_topic(topic, &mut lines);
+        describe_topic(topic, &status.outages, &mut lines);
     }
     if !status.tables.is_empty() {
         lines.extend([
             String::new(),
-            format!("tables: {}", Vec::from_iter(status.tables.iter().map(|table| &*table.name)).join(", ")),
+            format!("tables: {}", status.tables.iter().map(|table| &*table.name).join(", ")),
         ]);
     }
     for (table, remedy) in status.tables.iter().filter_map(|table| Some((table, table.remedy?))) {
@@ -58,7 +61,8 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
+/// `said` are the outages that have been printed for all topics together.
+fn describe_topic(topic: &TopicStatus, said: &[String], lines: &mut Vec<String>) {
     let TopicStatus { name, state, jumps, segments, archived_segments, .. } = topic;
     let (lag, completeness) = (span(topic.lag_seconds), span(topic.completeness_lag_seconds));
     let (jumps, segments) = (counted(*jumps as i64, "jump"), counted(*segments, "segment"));
@@ -73,7 +77,8 @@ fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
             second_text(stamp.at_ms)
         )
     }));
-    lines.extend(topic.retrying.iter().map(|outage| format!("  trying again: {outage}")));
+    let own_outages = topic.retrying.iter().filter(|outage| !said.contains(outage));
+    lines.extend(own_outages.map(|outage| format!("  trying again: {outage}")));
     if topic.dead_letters > 0 {
         lines.push(format!(
             "  {} pending. See `freshet dead-letters list {name}`.",

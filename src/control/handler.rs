@@ -1,18 +1,20 @@
 //! Runs a shard's items against the ledger.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Listener;
+use super::listener::Listener;
 use super::message::validate;
 use super::shards::{Handle, Item};
 use crate::config::Config;
 use crate::config::properties::JUMP_PAUSE;
 use crate::index::{Index, Transaction};
 use crate::model::{Error, Response, Result, TopicNumber};
-use crate::policy::control::command::{Action, Command, Delivery};
+use crate::policy::control::command::{Action, Command};
 use crate::policy::ledger::partition::PartitionLedger;
-use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
+use crate::policy::ledger::topic::TopicLedger;
+use crate::scheduler::Activity;
 use crate::telemetry::metrics::COMMANDS;
 use crate::telemetry::now_ms;
 
@@ -23,23 +25,28 @@ pub struct Handler {
     config: Arc<Config>,
     index: Index,
     listener: Arc<dyn Listener>,
+    shard: i32,
+    /// The topics whose commands wait to be tried again.
+    parked: BTreeSet<String>,
 }
 
 impl Handler {
-    pub fn new(config: Arc<Config>, controller: &str, listener: Arc<dyn Listener>) -> Self {
+    pub fn new(config: Arc<Config>, controller: &str, shard: i32, listener: Arc<dyn Listener>) -> Self {
         Self {
             index: Index::new(&config.settings.index_url, Some(controller)).with_lock_timeout(DEADLINE),
             config,
             listener,
+            shard,
+            parked: BTreeSet::new(),
         }
     }
 
     /// Runs merged commands in one transaction. With `refusal`, it records that in place of running them.
-    fn run(&mut self, name: &str, commands: &[(&Delivery, &Command)], refusal: Option<&Error>) -> Result<()> {
+    fn run(&mut self, name: &str, commands: &[Item], refusal: Option<&Error>) -> Result<()> {
         let mut outcomes = Vec::new();
         let ledger = self.index.transact(|tx| {
             let mut locked = tx.ledger().topics().lock(name)?;
-            for &(delivery, command) in commands {
+            for Item { delivery, command } in commands {
                 if locked.ledger.cursor.has_passed(delivery, &command.id) {
                     continue;
                 }
@@ -65,17 +72,8 @@ impl Handler {
         Ok(())
     }
 
-    fn register(&mut self, name: &str, metadata: &TopicMetadata) -> Result<()> {
-        let ledger = self.index.transact(|tx| tx.ledger().register(name, metadata, now_ms()))?;
-        if let Some(failure) = &ledger.failure {
-            tracing::error!(topic = name, "the topic has stopped: {failure}");
-        }
-        self.listener.bootstrapped(name, ledger);
-        Ok(())
-    }
-
     /// If the index refuses one of several merged commands, the others must still hold.
-    fn run_or_refuse(&mut self, name: &str, commands: &[(&Delivery, &Command)]) -> Result<()> {
+    fn run_or_refuse(&mut self, name: &str, commands: &[Item]) -> Result<()> {
         match self.run(name, commands, None) {
             Err(error) if error.response() != Response::Retry && commands.len() == 1 => {
                 self.run(name, commands, Some(&error))
@@ -90,14 +88,18 @@ impl Handler {
 
 impl Handle for Handler {
     fn handle(&mut self, name: &str, items: &[Item]) -> Result<()> {
-        let mut commands = Vec::new();
-        for item in items {
-            match item {
-                Item::Command(delivery, command) => commands.push((delivery, command)),
-                Item::Bootstrap(metadata) => self.register(name, metadata)?,
-            }
+        let result = self.run_or_refuse(name, items);
+        if result.is_ok() {
+            self.parked.remove(name);
+        } else {
+            self.parked.insert(name.to_owned());
         }
-        if commands.is_empty() { Ok(()) } else { self.run_or_refuse(name, &commands) }
+        // One topic's commands may run while another's are still parked.
+        if result.is_err() || self.parked.is_empty() {
+            let reported = result.clone().map_err(|error| error.at(format!("topic {name}")));
+            self.listener.tried(Activity::RunCommands(self.shard), reported);
+        }
+        result
     }
 
     fn rest(&mut self) {

@@ -1,17 +1,19 @@
 //! The thread that reads the control topic into the shards.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use super::listener::Listener;
+use super::message;
 use super::shards::{Item, Shards};
-use super::{Control, Listener, message};
 use crate::config::{Config, Settings};
 use crate::index::Identity;
 use crate::kafka::{Bound, Clients, Cluster, Fetched};
-use crate::model::{Error, Record, Result};
-use crate::policy::control::command::Delivery;
+use crate::model::{Error, Offset, Record, Result};
+use crate::policy::ledger::cursor::Delivery;
+use crate::scheduler::Activity;
 use crate::telemetry::metrics::COMMANDS;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -25,15 +27,35 @@ pub struct Inbox {
     clients: Clients,
     cluster: Cluster,
     shards: Arc<Shards>,
-    has_read_backlog: Arc<AtomicBool>,
+    /// Set once the commands that were there at the start have been dealt with, or cannot be read.
+    pub has_read_backlog: Arc<AtomicBool>,
     listener: Arc<dyn Listener>,
 }
 
-/// The control topic's id and its number of partitions.
-type Found = (String, i32);
+#[derive(PartialEq)]
+pub struct ControlTopic {
+    pub id: String,
+    pub partitions: i32,
+}
+
+/// What one poll has come to.
+enum Polled {
+    /// A partition is read up to this offset.
+    ReadTo(i32, Offset),
+    /// The shard of this partition is full, so the command at this offset must be read again later.
+    Full(i32, Offset),
+    Nothing,
+}
+
+/// A partition that waits for room in its shard.
+struct Paused {
+    partition: i32,
+    next: Offset,
+    until: Instant,
+}
 
 /// Finds the control topic, and creates it if need be.
-pub fn find_topic(settings: &Settings, clients: &Clients, cluster: &Cluster) -> Result<Found> {
+pub fn find_topic(settings: &Settings, clients: &Clients, cluster: &Cluster) -> Result<ControlTopic> {
     let name = settings.control_topic.as_str();
     if cluster.partitions(name)?.is_none() {
         clients.create_topic(name, settings.control_shards, &[])?;
@@ -49,7 +71,7 @@ pub fn find_topic(settings: &Settings, clients: &Clients, cluster: &Cluster) -> 
         if let Some(partitions) = cluster.partitions(name)?.filter(are_led)
             && let Some(id) = cluster.topic_ids(&[name])?.remove(name)
         {
-            return Ok((id, partitions));
+            return Ok(ControlTopic { id, partitions });
         }
         if Instant::now() > deadline {
             return Err(Error::outage(
@@ -66,7 +88,7 @@ impl Inbox {
         config: &Arc<Config>,
         identity: &Identity,
         clients: &Clients,
-        control: &Control,
+        shards: Arc<Shards>,
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
         Ok(Self {
@@ -74,24 +96,20 @@ impl Inbox {
             identity: identity.clone(),
             clients: clients.clone(),
             cluster: clients.cluster()?,
-            shards: control.shards.clone(),
-            has_read_backlog: control.has_read_backlog.clone(),
+            shards,
+            has_read_backlog: Arc::default(),
             listener,
         })
     }
 
     pub fn spawn(self) -> Result<()> {
         let thread = std::thread::Builder::new().name("control".into()).spawn(move || {
-            let mut last_cause = String::new();
             while !self.shards.is_closed() {
                 let Err(error) = self.read() else { continue };
                 let error = error.at(format!("control topic {}", self.config.settings.control_topic));
-                if std::mem::replace(&mut last_cause, error.cause.clone()) != error.cause {
-                    tracing::warn!("commands cannot be read, which holds up no topic: {error}");
-                }
-                self.listener.trouble(Some(&error));
+                let retry_at = self.listener.tried(Activity::ReadCommands, Err(error));
                 self.has_read_backlog.store(true, Ordering::Release);
-                std::thread::sleep(RECHECK / 2);
+                std::thread::sleep(retry_at.map_or(POLL, |at| at.saturating_duration_since(Instant::now())));
             }
         });
         thread.map(drop).map_err(|error| Error::outage(error, "Raise the limit on threads"))
@@ -102,41 +120,45 @@ impl Inbox {
         let settings = &self.config.settings;
         let topic = settings.control_topic.as_str();
         let found = find_topic(settings, &self.clients, &self.cluster)?;
-        self.shards.start(found.1);
-        let offsets = |bound| self.cluster.offsets((0..found.1).map(|partition| (topic, partition)), bound);
-        let (starts, ends) = (offsets(Bound::Start)?, offsets(Bound::StableEnd)?);
-        if starts.len() < found.1 as usize {
+        self.shards.start(found.partitions);
+        let offsets =
+            |bound| self.cluster.offsets((0..found.partitions).map(|partition| (topic, partition)), bound);
+        let starts = offsets(Bound::Start)?;
+        let ends = offsets(Bound::StableEnd)?;
+        if starts.len() < found.partitions as usize {
             return Err(Error::outage("some of its partitions have no leader", "Check Kafka's brokers"));
         }
         let mut fetcher = self.clients.small_fetcher()?;
         fetcher.start(topic, starts.iter().map(|((_, partition), start)| (*partition, *start)))?;
-        let unread = starts.iter().filter(|(place, start)| ends.get(*place).is_none_or(|end| end > *start));
-        let mut unread: BTreeMap<i32, i64> =
-            unread.map(|(place, _)| (place.1, ends.get(place).copied().unwrap_or(i64::MAX))).collect();
-        // Partitions whose shard is full, with the offset to go on from, and when.
-        let mut held: BTreeSet<(Instant, i32, i64)> = BTreeSet::new();
+        // Where the backlog ends, in each partition that has one.
+        let mut backlog: BTreeMap<i32, Offset> = BTreeMap::new();
+        for (place @ (_, partition), start) in &starts {
+            let end = ends.get(place).copied().unwrap_or(Offset::MAX);
+            if end > *start {
+                backlog.insert(*partition, end);
+            }
+        }
+        let mut paused: Vec<Paused> = Vec::new();
         let mut recheck_at = Instant::now() + RECHECK;
         while !self.shards.is_closed() {
-            if unread.is_empty() && !self.has_read_backlog.load(Ordering::Acquire) && self.shards.is_idle() {
+            if backlog.is_empty() && !self.has_read_backlog.load(Ordering::Acquire) && self.shards.is_idle() {
                 self.has_read_backlog.store(true, Ordering::Release);
             }
             let timeout = if self.has_read_backlog.load(Ordering::Acquire) { POLL } else { POLL / 20 };
-            let mut refused = None;
-            let polled = fetcher.poll(timeout, |fetched| self.take(fetched, &found.0, &mut refused));
-            if let Some((partition, offset)) = refused {
-                fetcher.stop(topic, [partition])?;
-                held.insert((Instant::now() + FULL_WAIT, partition, offset));
-            }
-            if let Some((partition, next)) = polled.transpose()?.flatten() {
-                self.listener.trouble(None);
-                unread.retain(|other, end| *other != partition || next < *end);
+            match fetcher.poll(timeout, |fetched| self.take(fetched, &found.id)).transpose()? {
+                Some(Polled::ReadTo(partition, next)) => {
+                    self.listener.tried(Activity::ReadCommands, Ok(()));
+                    backlog.retain(|other, end| *other != partition || next < *end);
+                }
+                Some(Polled::Full(partition, next)) => {
+                    fetcher.stop(topic, [partition])?;
+                    paused.push(Paused { partition, next, until: Instant::now() + FULL_WAIT });
+                }
+                Some(Polled::Nothing) | None => {}
             }
             let now = Instant::now();
-            fetcher.start(
-                topic,
-                held.extract_if(.., |(until, ..)| *until <= now)
-                    .map(|(_, partition, offset)| (partition, offset)),
-            )?;
+            let resumed = paused.extract_if(.., |paused| paused.until <= now);
+            fetcher.start(topic, resumed.map(|paused| (paused.partition, paused.next)))?;
             if now >= recheck_at {
                 recheck_at = now + RECHECK;
                 if find_topic(settings, &self.clients, &self.cluster)? != found {
@@ -147,25 +169,18 @@ impl Inbox {
         Ok(())
     }
 
-    /// Returns how far a partition has now been read. If a record's shard is full, sets `refused` to its place.
-    fn take(
-        &self,
-        fetched: Fetched<'_>,
-        control_id: &str,
-        refused: &mut Option<(i32, i64)>,
-    ) -> Result<Option<(i32, i64)>> {
+    fn take(&self, fetched: Fetched<'_>, control_id: &str) -> Result<Polled> {
         match fetched {
-            Fetched::Record(_, record) if !self.queue(&record, control_id) => {
-                *refused = Some((record.partition, record.offset));
-                Ok(None)
+            Fetched::Record(_, record) if self.queue(&record, control_id) => {
+                Ok(Polled::ReadTo(record.partition, record.offset + 1))
             }
-            Fetched::Record(_, record) => Ok(Some((record.partition, record.offset + 1))),
-            Fetched::End((_, partition), offset) => Ok(Some((partition, offset))),
+            Fetched::Record(_, record) => Ok(Polled::Full(record.partition, record.offset)),
+            Fetched::End((_, partition), offset) => Ok(Polled::ReadTo(partition, offset)),
             Fetched::OutOfRange(_) => {
                 Err(Error::outage("its offsets have changed", "It is read again from its start"))
             }
-            Fetched::Denied(error) | Fetched::Unreadable(_, error) => Err(error),
-            Fetched::Trouble(_) | Fetched::Nothing => Ok(None),
+            Fetched::Denied(_, error) | Fetched::Unreadable(_, error) => Err(error),
+            Fetched::Trouble(..) | Fetched::Nothing => Ok(Polled::Nothing),
         }
     }
 
@@ -183,16 +198,14 @@ impl Inbox {
                     partition: record.partition,
                     offset: record.offset,
                 };
-                self.shards
-                    .push(record.partition, &command.topic.clone(), Item::Command(delivery, command))
-                    .is_ok()
+                self.shards.push(record.partition, Item { delivery, command })
             }
             Ok(_) => true,
             Err(error) => {
                 tracing::warn!(
                     partition = record.partition,
                     offset = record.offset,
-                    "passing over a control message: {error}"
+                    "skipping a control message: {error}"
                 );
                 COMMANDS.add(["garbled"], 1);
                 true

@@ -156,11 +156,6 @@ pub fn validate(command: &Command) -> Result<Command> {
     Ok(command)
 }
 
-/// The partition that Kafka's Java client gives a key.
-pub fn partition_of(key: &str, partitions: i32) -> i32 {
-    (murmur2::murmur2(key.as_bytes(), murmur2::KAFKA_SEED) & 0x7FFF_FFFF) as i32 % partitions.max(1)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -217,14 +212,6 @@ mod tests {
             bytes[random.usize(..STORED.len())] = random.u8(..);
             bytes.truncate(random.usize(..9));
             assert!(decode(&bytes, 0).is_err());
-        }
-    }
-
-    /// The hashes are those of Kafka's own `UtilsTest`.
-    #[test]
-    fn keys_are_placed_as_java_places_them() {
-        for (key, hash) in [("21", -973_932_308), ("foobar", -790_332_482), ("abc", 479_470_107)] {
-            assert_eq!(partition_of(key, 1000), (hash & 0x7FFF_FFFF) % 1000);
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod handler;
 mod inbox;
+mod listener;
 mod message;
 mod sender;
 mod shards;
@@ -13,22 +14,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use self::handler::Handler;
+use self::inbox::Inbox;
+pub use self::listener::Listener;
 pub use self::sender::Sender;
-use self::shards::{Item, Shards};
+use self::shards::{Handle, Shards};
 use crate::config::Config;
 use crate::index::Identity;
 use crate::kafka::Clients;
-use crate::model::{Error, Result};
-use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
-
-/// Who is told what control has done.
-pub trait Listener: Send + Sync {
-    /// A topic's ledger, as a command left or found it.
-    fn changed(&self, topic: &str, ledger: TopicLedger);
-    fn bootstrapped(&self, topic: &str, ledger: TopicLedger);
-    /// Why commands cannot be read, or `None` once they can.
-    fn trouble(&self, error: Option<&Error>);
-}
+use crate::model::Result;
 
 pub struct Control {
     shards: Arc<Shards>,
@@ -43,22 +37,24 @@ impl Control {
         clients: &Clients,
         listener: Arc<dyn Listener>,
     ) -> Result<Self> {
-        let (shared, controller, told) = (config.clone(), controller.to_owned(), listener.clone());
-        let shards =
-            Shards::new(move || Box::new(handler::Handler::new(shared.clone(), &controller, told.clone())));
-        let control = Self { shards, has_read_backlog: Arc::default() };
-        inbox::Inbox::new(config, identity, clients, &control, listener)?.spawn()?;
-        Ok(control)
+        let new_handler = {
+            let config = config.clone();
+            let controller = controller.to_owned();
+            let listener = listener.clone();
+            move |shard| -> Box<dyn Handle> {
+                Box::new(Handler::new(config.clone(), &controller, shard, listener.clone()))
+            }
+        };
+        let shards = Shards::new(new_handler);
+        let inbox = Inbox::new(config, identity, clients, shards.clone(), listener)?;
+        let has_read_backlog = inbox.has_read_backlog.clone();
+        inbox.spawn()?;
+        Ok(Self { shards, has_read_backlog })
     }
 
     /// Whether the commands that were sent while no controller ran have been dealt with, or cannot be read.
     pub fn has_read_backlog(&self) -> bool {
         self.has_read_backlog.load(Ordering::Acquire)
-    }
-
-    /// Queues a topic's entry into the ledger on the shard that its commands go to. False if that is full.
-    pub fn bootstrap(&self, topic: &str, sighted: TopicMetadata) -> bool {
-        self.shards.push(self.shards.shard_of(topic), topic, Item::Bootstrap(sighted)).is_ok()
     }
 
     pub fn close(&self, deadline: Instant) {

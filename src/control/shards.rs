@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::message::partition_of;
 use crate::model::{Millis, Result};
-use crate::policy::control::command::{Command, Delivery};
+use crate::policy::control::command::Command;
 use crate::policy::control::shard::ShardQueue;
-use crate::policy::ledger::topic::TopicMetadata;
+use crate::policy::ledger::cursor::Delivery;
 use crate::telemetry::metrics::{SHARD_DEPTH, SHARD_MERGES, SHARD_PARKS, SHARD_WAIT};
 use crate::telemetry::now_ms;
 
@@ -21,24 +19,25 @@ const PARKED_MS: Millis = 1000;
 /// A shard that has had nothing to do for this long gives its connection back.
 const IDLE: Duration = Duration::from_secs(2);
 
+/// A command, and where it lies in the control topic.
 #[derive(Debug)]
-pub enum Item {
-    Bootstrap(TopicMetadata),
-    Command(Delivery, Command),
+pub struct Item {
+    pub delivery: Delivery,
+    pub command: Command,
 }
 
 pub trait Handle: Send {
     /// An error parks the items, to be tried again as they are.
     fn handle(&mut self, topic: &str, items: &[Item]) -> Result<()>;
+
+    /// Called when there has been nothing to do for a while.
     fn rest(&mut self);
 }
 
 pub struct Shards {
-    new_handler: Box<dyn Fn() -> Box<dyn Handle> + Send + Sync>,
+    new_handler: Box<dyn Fn(i32) -> Box<dyn Handle> + Send + Sync>,
     /// `None` once closed.
     started: Mutex<Option<BTreeMap<i32, Started>>>,
-    /// How many partitions the control topic has, or 1 while that is unknown.
-    count: AtomicI32,
 }
 
 struct Started {
@@ -60,22 +59,15 @@ struct ShardState {
 }
 
 impl Shards {
-    pub fn new(new_handler: impl Fn() -> Box<dyn Handle> + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self {
-            new_handler: Box::new(new_handler),
-            started: Mutex::new(Some(BTreeMap::new())),
-            count: AtomicI32::new(1),
-        })
+    pub fn new(new_handler: impl Fn(i32) -> Box<dyn Handle> + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { new_handler: Box::new(new_handler), started: Mutex::new(Some(BTreeMap::new())) })
     }
 
     /// Starts a shard for each partition. Those that run already are left alone.
     pub fn start(&self, count: i32) {
-        self.count.store(count, Ordering::Relaxed);
-        (0..count).for_each(|number| drop(self.shard(number)));
-    }
-
-    pub fn shard_of(&self, topic: &str) -> i32 {
-        partition_of(topic, self.count.load(Ordering::Relaxed))
+        for number in 0..count {
+            self.shard(number);
+        }
     }
 
     fn shard(&self, number: i32) -> Option<Arc<Shard>> {
@@ -84,26 +76,25 @@ impl Shards {
             let state =
                 Mutex::new(ShardState { queue: ShardQueue::new(CAPACITY), is_open: true, is_idle: true });
             let shard = Arc::new(Shard { label: number.to_string(), state, changed: Condvar::new() });
-            let (own, handler) = (shard.clone(), (self.new_handler)());
+            let own = shard.clone();
+            let handler = (self.new_handler)(number);
             Started { shard, worker: std::thread::spawn(move || own.work(handler)) }
         });
         Some(started.shard.clone())
     }
 
-    /// Hands the item back if the shard is full or closed.
-    pub fn push(&self, number: i32, topic: &str, item: Item) -> Result<(), Box<Item>> {
-        let Some(shard) = self.shard(number) else { return Err(item.into()) };
-        let kind = match &item {
-            Item::Bootstrap(_) => "bootstrap",
-            Item::Command(_, command) => command.action.name(),
-        };
+    /// Returns false if the shard is full or closed.
+    pub fn push(&self, number: i32, item: Item) -> bool {
+        let Some(shard) = self.shard(number) else { return false };
+        let topic = item.command.topic.clone();
+        let kind = item.command.action.name();
         let mut state = shard.state.lock();
-        let has_merged = state.queue.push(topic, kind, item, now_ms())?;
+        let Ok(has_merged) = state.queue.push(&topic, kind, item, now_ms()) else { return false };
         state.is_idle = false;
         SHARD_MERGES.add([&shard.label], has_merged.into());
         SHARD_DEPTH.set([&shard.label], state.queue.depth() as f64);
         shard.changed.notify_one();
-        Ok(())
+        true
     }
 
     pub fn is_closed(&self) -> bool {
@@ -137,7 +128,6 @@ impl Shard {
         let label = [self.label.as_str()];
         SHARD_MERGES.add(label, 0);
         SHARD_PARKS.add(label, 0);
-        let mut warned_ms = 0;
         let mut state = self.state.lock();
         loop {
             let slot = state.queue.pop(now_ms());
@@ -159,15 +149,7 @@ impl Shard {
             let waited_ms = now_ms() - slot.queued_ms;
             match parking_lot::MutexGuard::unlocked(&mut state, || handler.handle(&slot.topic, &slot.items)) {
                 Ok(()) => SHARD_WAIT.record(label, waited_ms.max(0) as f64 / 1000.0),
-                Err(error) => {
-                    if now_ms() - warned_ms > 30_000 {
-                        warned_ms = now_ms();
-                        tracing::warn!(
-                            topic = slot.topic,
-                            command = slot.kind,
-                            "parked, to be tried again: {error}"
-                        );
-                    }
+                Err(_) => {
                     SHARD_PARKS.add(label, 1);
                     state.queue.park(slot, now_ms() + PARKED_MS);
                 }
@@ -179,9 +161,10 @@ impl Shard {
 #[cfg(test)]
 mod tests {
     use std::sync::Barrier;
-    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
+    use crate::policy::control::command::Action;
 
     struct Waiting(Arc<Barrier>);
 
@@ -195,28 +178,28 @@ mod tests {
     }
 
     fn item() -> Item {
-        Item::Bootstrap(TopicMetadata {
-            kafka_id: None,
-            partitions: 1,
-            offsets: None,
-            refusal: None,
-            is_first: true,
-        })
+        let command = Command {
+            id: String::new(),
+            topic: "orders".into(),
+            action: Action::Stop,
+            stamp: Default::default(),
+        };
+        Item { delivery: Delivery { control_id: String::new(), partition: 0, offset: 0 }, command }
     }
 
     #[test]
     fn starting_twice_starts_one_worker_and_closing_does_not_wait_for_a_stuck_one() {
         let (workers, barrier) = (Arc::new(AtomicUsize::new(0)), Arc::new(Barrier::new(3)));
         let (counted, shared) = (workers.clone(), barrier.clone());
-        let shards = Shards::new(move || {
+        let shards = Shards::new(move |_| {
             counted.fetch_add(1, Ordering::Relaxed);
             Box::new(Waiting(shared.clone()))
         });
         shards.start(2);
         shards.start(2);
-        (0..2).for_each(|shard| shards.push(shard, "orders", item()).unwrap());
+        assert!(shards.push(0, item()) && shards.push(1, item()));
         shards.close(Instant::now());
-        assert!(shards.push(0, "orders", item()).is_err());
+        assert!(!shards.push(0, item()));
         // Both workers are inside their handlers at once, or this never returns.
         barrier.wait();
         assert_eq!(workers.load(Ordering::Relaxed), 2);

@@ -15,7 +15,7 @@ use crate::controller::Controller;
 use crate::index::Index;
 use crate::kafka::{Clients, Feeder, InProcessCluster};
 use crate::model::{Error, Result, Value};
-use crate::pipeline::Board;
+use crate::pipeline::Shared;
 use crate::status::PartitionStatus;
 
 const PARTITIONS: i32 = 8;
@@ -109,7 +109,7 @@ impl Demo {
         self.produce(FIRST_ORDERS, Shop::place)?;
         let indexes = ["jumping", "in-order"];
         for index in indexes {
-            Controller::new(&Board::new(self.config(index, &[])?))?.run(None, true, &|| false)?;
+            Controller::new(&Shared::new(self.config(index, &[])?))?.run(None, true, &|| false)?;
         }
 
         say(&format!("2. Freshet is down while {} changes pile up.", HumanCount(changes.into())));
@@ -162,13 +162,13 @@ impl Demo {
     /// Starts a controller on a backlog, places an order once its lanes are reading, and times both
     /// that order and the whole table.
     fn recover(&mut self, index: &str, more: &[String]) -> Result<Recovery> {
-        let board = Board::new(self.config(index, more)?);
-        let mut reader = Index::new(&board.config.settings.index_url, None);
+        let shared = Shared::new(self.config(index, more)?);
+        let mut reader = Index::new(&shared.config.settings.index_url, None);
         let is_over = AtomicBool::new(false);
         let recovery = std::thread::scope(|scope| {
             let controller = scope
-                .spawn(|| Controller::new(&board)?.run(None, false, &|| is_over.load(Ordering::Relaxed)));
-            let recovery = self.watch(&board, &mut reader);
+                .spawn(|| Controller::new(&shared)?.run(None, false, &|| is_over.load(Ordering::Relaxed)));
+            let recovery = self.watch(&shared, &mut reader);
             is_over.store(true, Ordering::Relaxed);
             controller.join().unwrap_or(Ok(())).and(recovery)
         })?;
@@ -183,7 +183,7 @@ impl Demo {
         Ok(recovery)
     }
 
-    fn watch(&mut self, board: &Board, reader: &mut Index) -> Result<Recovery> {
+    fn watch(&mut self, shared: &Shared, reader: &mut Index) -> Result<Recovery> {
         let offsets_left = |partition: &PartitionStatus| {
             partition.end - partition.head + partition.gaps.iter().map(|gap| gap.len()).sum::<i64>()
         };
@@ -193,13 +193,13 @@ impl Demo {
         let mut order = None;
         let mut fresh = None;
         while Instant::now() < deadline {
-            let topics = board.status().topics;
+            let topics = shared.status().topics;
             let left =
                 topics.iter().flat_map(|topic| &topic.partitions).map(offsets_left).sum::<i64>() as u64;
             progress.set_length(progress.length().unwrap_or(0).max(left));
             progress.set_position(progress.length().unwrap_or(0) - left);
             match order {
-                None if board.is_reading() => {
+                None if shared.view(|view| view.is_reading()) => {
                     order = Some((Instant::now(), self.shop.next_id()));
                     self.produce(1, Shop::place)?;
                 }
@@ -216,14 +216,14 @@ impl Demo {
                         && let Some(fresh) = fresh
                     {
                         progress.finish_and_clear();
-                        let jumps = board.status().topics.iter().map(|topic| topic.jumps).sum();
+                        let jumps = shared.status().topics.iter().map(|topic| topic.jumps).sum();
                         return Ok(Recovery { fresh, complete: began.elapsed().as_secs_f64(), jumps });
                     }
                 }
             }
             std::thread::sleep(Duration::from_millis(5));
         }
-        Err(board.failure().unwrap_or_else(|| {
+        Err(shared.view(|view| view.failure()).unwrap_or_else(|| {
             Error::outage("the demo did not catch up", "Run it with --log-level info to see why")
         }))
     }

@@ -12,12 +12,17 @@ use serde::Serialize;
 use tokio::runtime::Runtime;
 
 use crate::model::{Error, Result};
-use crate::pipeline::Board;
+use crate::pipeline::Shared;
 use crate::telemetry::Exporters;
 
-type Shared = State<(Arc<Board>, Arc<Exporters>)>;
+type Context = State<(Arc<Shared>, Arc<Exporters>)>;
 
-pub fn serve(address: &str, board: &Arc<Board>, exporters: &Arc<Exporters>, runtime: &Runtime) -> Result<()> {
+pub fn serve(
+    address: &str,
+    shared: &Arc<Shared>,
+    exporters: &Arc<Exporters>,
+    runtime: &Runtime,
+) -> Result<()> {
     let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).map_err(|error| {
         Error::conflict(
             format!("cannot listen on {address}: {error}"),
@@ -31,26 +36,32 @@ pub fn serve(address: &str, board: &Arc<Board>, exporters: &Arc<Exporters>, runt
         .route("/", get(async || reply("text/html; charset=utf-8", include_str!("page.html"))))
         .route("/page.css", get(async || reply("text/css; charset=utf-8", include_str!("page.css"))))
         .route("/page.js", get(async || reply("text/javascript; charset=utf-8", include_str!("page.js"))))
-        .route("/status", get(async |State((board, _)): Shared| json(&board.status())))
-        .route("/lags", get(async |State((board, _)): Shared| json(&board.lags())))
+        .route("/status", get(async |State((shared, _)): Context| json(&shared.status())))
+        .route("/lags", get(async |State((shared, _)): Context| lags(&shared)))
         .route(
             "/metrics",
-            get(async |State((_, exporters)): Shared| {
+            get(async |State((_, exporters)): Context| {
                 reply("text/plain; version=0.0.4", exporters.prometheus_text())
             }),
         )
         // A restart cures no outage of Kafka or the index, so neither fails this.
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .with_state((board.clone(), exporters.clone()));
+        .with_state((shared.clone(), exporters.clone()));
     runtime.spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }
 
-async fn ready(State((board, _)): Shared) -> (StatusCode, String) {
-    board.unreadiness().map_or((StatusCode::OK, "ready\n".into()), |reason| {
+async fn ready(State((shared, _)): Context) -> (StatusCode, String) {
+    shared.view(|view| view.unreadiness()).map_or((StatusCode::OK, "ready\n".into()), |reason| {
         (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n"))
     })
+}
+
+fn lags(shared: &Shared) -> Response {
+    // Copied first, so that the lag sampler does not wait while it is written out.
+    let lags = shared.lags.lock().clone();
+    json(&lags)
 }
 
 fn json(value: &impl Serialize) -> Response {

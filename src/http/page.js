@@ -117,6 +117,8 @@ async function refresh() {
     const get = async (path) => (await fetch(path, { signal: AbortSignal.timeout(5000) })).json();
     const [status, lags] = await Promise.all([get("status"), get("lags")]);
     const troubles = [["The index cannot be reached", status.index_error], ["Commands are not being read", status.control_error]];
+    // Each topic lists these too, so they stand alone only when there is none.
+    if (!status.topics.length) troubles.push(...status.outages.map((outage) => ["Trying again", outage]));
     show("controllers", `${plural(status.controllers.length, "controller")} running · tablets take ${mebibytes(status.memory.tablet_bytes)} of ${mebibytes(status.memory.tablet_limit_bytes)}`);
     show("notices", ...troubles.filter(([, error]) => error).map(([title, error]) => notice(true, title, error)));
     const cards = status.topics.map((topic) => card(topic, Object.hasOwn(lags, topic.name) ? lags[topic.name] : [], status));

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures_executor::block_on;
-use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
@@ -21,18 +20,22 @@ const SETTINGS: [(&str, &str); 3] =
 pub struct DeadLetterTopic {
     clients: Clients,
     name: String,
-    producer: Mutex<Option<FutureProducer<Logger>>>,
+    producer: Option<FutureProducer<Logger>>,
 }
 
 impl DeadLetterTopic {
     pub fn new(clients: &Clients, name: &str) -> Self {
-        Self { clients: clients.clone(), name: name.to_owned(), producer: Mutex::default() }
+        Self { clients: clients.clone(), name: name.to_owned(), producer: None }
     }
 
     /// Produces each letter that has no copy yet, and records in it where its copy is. Returns once every
     /// in-sync replica has them all. After an error, call it again with the same letters.
-    pub fn send<'a>(&self, source: &str, letters: impl Iterator<Item = &'a DeadLetter>) -> Result<()> {
-        let unsent: Vec<_> = letters.filter(|letter| letter.copy.get().is_none()).collect();
+    pub fn send<'a>(
+        &mut self,
+        source: &str,
+        letters: impl Iterator<Item = &'a mut DeadLetter>,
+    ) -> Result<()> {
+        let unsent: Vec<_> = letters.filter(|letter| letter.copy.is_none()).collect();
         if unsent.is_empty() {
             return Ok(());
         }
@@ -41,15 +44,15 @@ impl DeadLetterTopic {
             unsent.iter().map(|letter| self.enqueue(&producer, source, letter)).collect();
         // Each is waited for, even after one has failed, so that a retry makes as few duplicates as it can.
         let mut first_error = None;
-        for (letter, delivery) in unsent.iter().zip(deliveries) {
+        for (letter, delivery) in unsent.into_iter().zip(deliveries) {
             match delivery.and_then(|delivery| self.wait_for(delivery)) {
-                Ok(address) => _ = letter.copy.set(address),
+                Ok(address) => letter.copy = Some(address),
                 Err(error) => _ = first_error.get_or_insert(error),
             }
         }
         let Some(error) = first_error else { return Ok(()) };
         // A retry starts with a new producer, which also creates the topic again if it has been deleted.
-        *self.producer.lock() = None;
+        self.producer = None;
         Err(error)
     }
 
@@ -76,9 +79,8 @@ impl DeadLetterTopic {
         producer.send_result(copy).map_err(|(error, _)| self.refusal(error))
     }
 
-    fn producer(&self) -> Result<FutureProducer<Logger>> {
-        let mut known = self.producer.lock();
-        if let Some(producer) = &*known {
+    fn producer(&mut self) -> Result<FutureProducer<Logger>> {
+        if let Some(producer) = &self.producer {
             return Ok(producer.clone());
         }
         let fixed = [
@@ -93,7 +95,7 @@ impl DeadLetterTopic {
         if metadata.topics().iter().all(|topic| topic.partitions().is_empty()) {
             self.clients.create_topic(&self.name, 1, &SETTINGS)?;
         }
-        Ok(known.insert(producer).clone())
+        Ok(self.producer.insert(producer).clone())
     }
 
     fn refusal(&self, error: KafkaError) -> Error {

@@ -20,10 +20,10 @@ pub enum Fetched<'a> {
     /// This topic's log is damaged or has been truncated. The caller must stop the topic: librdkafka
     /// would go on past a bad batch, as if its offsets held no records.
     Unreadable(String, Error),
-    /// A failure that librdkafka retries by itself.
-    Trouble(Error),
+    /// A failure that librdkafka retries by itself. It has no partition if it concerns a whole broker.
+    Trouble(Option<Partition>, Error),
     /// This user may not read the topic. librdkafka retries that too.
-    Denied(Error),
+    Denied(Option<Partition>, Error),
     /// An event that needs no action, such as a log line.
     Nothing,
 }
@@ -35,10 +35,11 @@ impl From<ErrorEvent> for Fetched<'_> {
             TopicAuthorizationFailed,
         };
         if code == TopicAuthorizationFailed {
-            return Self::Denied(Error::outage(text, "Grant Freshet's user Read and Describe on the topic"));
+            let error = Error::outage(text, "Grant Freshet's user Read and Describe on the topic");
+            return Self::Denied(place.map(|place| (place.topic, place.partition)), error);
         }
         let Some(Place { topic, partition, offset }) = place else {
-            return Self::Trouble(outage(text));
+            return Self::Trouble(None, outage(text));
         };
         match code {
             PartitionEOF => Self::End((topic, partition), offset),
@@ -54,7 +55,10 @@ impl From<ErrorEvent> for Fetched<'_> {
                 let error = Error::conflict(text, remedy).at(format!("topic {topic}, partition {partition}"));
                 Self::Unreadable(topic, error)
             }
-            _ => Self::Trouble(outage(text).at(format!("{topic} partition {partition}"))),
+            _ => {
+                let error = outage(text).at(format!("topic {topic}, partition {partition}"));
+                Self::Trouble(Some((topic, partition)), error)
+            }
         }
     }
 }

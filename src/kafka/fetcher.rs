@@ -203,8 +203,8 @@ impl Fetcher {
                 Fetched::OutOfRange(_) => {
                     Err(Error::outage(format!("Kafka no longer has offset {next}"), "Try again"))
                 }
-                Fetched::Unreadable(_, error) | Fetched::Denied(error) => Err(error),
-                Fetched::Trouble(error) => {
+                Fetched::Unreadable(_, error) | Fetched::Denied(_, error) => Err(error),
+                Fetched::Trouble(_, error) => {
                     trouble = error;
                     Ok(next)
                 }
@@ -249,7 +249,9 @@ impl Fetcher {
                     Some(partition)
                 }
                 Fetched::OutOfRange((_, partition)) => Some(partition),
-                Fetched::Unreadable(..) | Fetched::Trouble(_) | Fetched::Denied(_) | Fetched::Nothing => None,
+                Fetched::Unreadable(..) | Fetched::Trouble(..) | Fetched::Denied(..) | Fetched::Nothing => {
+                    None
+                }
             });
             if let Some(partition) = answered.flatten()
                 && waiting.remove(&partition)

@@ -18,7 +18,7 @@ mod send;
 mod start;
 
 pub use self::clients::Clients;
-pub use self::cluster::{Bound, Cluster, TopicInfo};
+pub use self::cluster::{Bound, Cluster};
 pub use self::dead_letters::DeadLetterTopic;
 pub use self::demo::{Feeder, InProcessCluster};
 pub use self::fetched::Fetched;

@@ -1,6 +1,5 @@
 //! Finds the offsets at which a new topic starts.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
@@ -10,7 +9,7 @@ use super::clients::{Clients, Logger, create, outage};
 use super::cluster::{Bound, Cluster};
 use super::ffi::{self, GroupState};
 use crate::config::StartFrom;
-use crate::model::{Error, Millis, Offset, Result};
+use crate::model::{Error, Millis, Offset, OffsetRange, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -21,12 +20,12 @@ impl Clients {
         &self,
         cluster: &Cluster,
         topic: &str,
-        extents: &[Range<Offset>],
+        extents: &[OffsetRange],
         from: &StartFrom,
     ) -> Result<Vec<Offset>> {
         match from {
-            StartFrom::Earliest => Ok(extents.iter().map(|extent| extent.start).collect()),
-            StartFrom::Latest => Ok(extents.iter().map(|extent| extent.end).collect()),
+            StartFrom::Earliest => Ok(extents.iter().map(|extent| extent.from).collect()),
+            StartFrom::Latest => Ok(extents.iter().map(|extent| extent.to).collect()),
             StartFrom::Group(group) => self.group_starts(group, topic, extents),
             StartFrom::Time(ms) => time_starts(cluster, topic, extents, *ms),
         }
@@ -34,7 +33,7 @@ impl Clients {
 
     /// Reads another group's committed offsets without joining it. An offset below the log start offset is
     /// kept as it is, so that the records between the two are reported as lost.
-    fn group_starts(&self, group: &str, topic: &str, extents: &[Range<Offset>]) -> Result<Vec<Offset>> {
+    fn group_starts(&self, group: &str, topic: &str, extents: &[OffsetRange]) -> Result<Vec<Offset>> {
         let consumer: BaseConsumer<Logger> =
             create(&self.config(&[], &[("group.id", group)]), Logger::default())?;
         let again = format!("then run `freshet topic start {topic}`, or start the controller again");
@@ -54,11 +53,7 @@ impl Clients {
                 format!("Correct stream.kafka.start.from (a sink's group is connect-NAME), {again}"),
             ));
         }
-        Ok(committed
-            .into_iter()
-            .zip(extents)
-            .map(|(offset, extent)| offset.unwrap_or(extent.start))
-            .collect())
+        Ok(committed.into_iter().zip(extents).map(|(offset, extent)| offset.unwrap_or(extent.from)).collect())
     }
 }
 
@@ -79,7 +74,7 @@ fn committed_offsets(
 }
 
 /// A partition with no record at or after the time starts at its end.
-fn time_starts(cluster: &Cluster, topic: &str, extents: &[Range<Offset>], ms: Millis) -> Result<Vec<Offset>> {
+fn time_starts(cluster: &Cluster, topic: &str, extents: &[OffsetRange], ms: Millis) -> Result<Vec<Offset>> {
     let partitions = (0..extents.len() as i32).map(|partition| (topic, partition));
     let found = cluster.offsets(partitions, Bound::Time(ms))?;
     let mut starts = Vec::new();
@@ -87,7 +82,7 @@ fn time_starts(cluster: &Cluster, topic: &str, extents: &[Range<Offset>], ms: Mi
         let Some(&offset) = found.get(&(topic.to_owned(), partition)) else {
             return Err(outage(format!("{topic} partition {partition} gave no answer")));
         };
-        starts.push(if offset < 0 { extent.end } else { offset.min(extent.end) });
+        starts.push(if offset < 0 { extent.to } else { offset.min(extent.to) });
     }
     Ok(starts)
 }

@@ -76,7 +76,7 @@ impl fmt::Display for OffsetRange {
 }
 
 /// A lane reads one partition in order, from one offset on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LaneKind {
     /// Follows the end of the partition.
     Head,

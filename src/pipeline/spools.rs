@@ -10,17 +10,23 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use crate::archive::Archive;
-use crate::model::{OffsetRange, Result, Span, Tablet, TopicNumber};
+use crate::model::{Offset, OffsetRange, Result, Span, Tablet, TopicNumber};
 use crate::segment::Spool;
-
-/// A log, a partition and a segment's first offset.
-type Place = (TopicNumber, i32, i64);
 
 pub struct Spools {
     pub archive: Arc<Archive>,
     max_bytes: u64,
     bytes: Arc<AtomicU64>,
+    /// A spool is out of this map while it is written or uploaded, so that the lock is not held for I/O.
     open: Mutex<HashMap<Place, Spooled>>,
+}
+
+/// Where a segment begins.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub topic: TopicNumber,
+    pub partition: i32,
+    pub from: Offset,
 }
 
 pub struct Spooled {
@@ -30,6 +36,9 @@ pub struct Spooled {
     counted: u64,
     total: Arc<AtomicU64>,
 }
+
+/// The spools that one write adds to, by partition and last offset.
+type Taken = BTreeMap<(i32, Offset), Spooled>;
 
 impl Drop for Spooled {
     fn drop(&mut self) {
@@ -45,34 +54,41 @@ impl Spools {
     /// `segments` are the partitions' segments that these spans have gone into, sealed or open.
     pub fn add(
         &self,
-        log: TopicNumber,
+        topic: TopicNumber,
         segments: &[(i32, OffsetRange)],
         spans: &[&Span],
         tablets: &[Tablet],
     ) {
-        if let Err(error) = self.try_add(log, segments, spans, tablets) {
+        let added = self.take_extended(topic, segments, spans).and_then(|mut taken| {
+            for tablet in tablets {
+                push_rows(&mut taken, tablet)?;
+            }
+            self.flush(topic, taken)
+        });
+        if let Err(error) = added {
             tracing::warn!("segments will be read from Kafka again: {error}");
         }
     }
 
-    fn try_add(
+    /// Takes or starts the spool of each segment that the spans extend, unless that would leave a hole in it.
+    fn take_extended(
         &self,
-        log: TopicNumber,
+        topic: TopicNumber,
         segments: &[(i32, OffsetRange)],
         spans: &[&Span],
-        tablets: &[Tablet],
-    ) -> Result<()> {
-        // By partition and last offset. They are out of the map meanwhile, so that no lock is held.
-        let mut taken: BTreeMap<(i32, i64), Spooled> = BTreeMap::new();
+    ) -> Result<Taken> {
+        let mut taken = Taken::new();
         for &(partition, segment) in segments {
             let mut own = spans
                 .iter()
                 .filter(|span| span.partition == partition && segment.contains(span.range.to - 1));
             let Some(first) = own.next() else { continue };
             let added = OffsetRange::new(first.range.from, own.next_back().unwrap_or(first).range.to);
-            let earlier = self.open.lock().remove(&(log, partition, segment.from));
+            let earlier = self.open.lock().remove(&Place { topic, partition, from: segment.from });
+            if self.bytes.load(Ordering::Relaxed) >= self.max_bytes {
+                continue;
+            }
             let mut spooled = match earlier {
-                _ if self.bytes.load(Ordering::Relaxed) >= self.max_bytes => continue,
                 Some(earlier) if earlier.range.to == added.from => earlier,
                 _ if added.from == segment.from => Spooled {
                     spool: self.archive.spool()?,
@@ -85,45 +101,53 @@ impl Spools {
             spooled.range.to = added.to;
             taken.insert((partition, added.to - 1), spooled);
         }
-        for tablet in tablets {
-            let place =
-                |row: usize| (tablet.version(row).partition as i32, tablet.version(row).offset as i64);
-            let mut row = 0;
-            while row < tablet.rows() {
-                let (first, (partition, offset)) = (row, place(row));
-                row += 1;
-                let found = taken.range_mut((partition, offset)..=(partition, i64::MAX)).next();
-                if let Some((_, Spooled { spool, range, .. })) =
-                    found.filter(|(_, spooled)| spooled.range.contains(offset))
-                {
-                    row += (row..tablet.rows())
-                        .map(place)
-                        .take_while(|next| next.0 == partition && range.contains(next.1))
-                        .count();
-                    spool.push(tablet, first..row)?;
-                }
-            }
-        }
+        Ok(taken)
+    }
+
+    fn flush(&self, topic: TopicNumber, taken: Taken) -> Result<()> {
         for ((partition, _), mut spooled) in taken {
             spooled.spool.flush()?;
-            self.bytes.fetch_add(
-                spooled.spool.bytes - std::mem::replace(&mut spooled.counted, spooled.spool.bytes),
-                Ordering::Relaxed,
-            );
-            self.put_back(log, partition, spooled);
+            self.bytes.fetch_add(spooled.spool.bytes - spooled.counted, Ordering::Relaxed);
+            spooled.counted = spooled.spool.bytes;
+            self.put_back(Place { topic, partition, from: spooled.range.from }, spooled);
         }
         Ok(())
     }
 
-    pub fn take(&self, log: TopicNumber, partition: i32, sealed: OffsetRange) -> Option<Spooled> {
-        self.open.lock().remove(&(log, partition, sealed.from)).filter(|spooled| spooled.range == sealed)
+    /// The spool at this place, if it holds exactly the `sealed` offsets.
+    pub fn take(&self, place: Place, sealed: OffsetRange) -> Option<Spooled> {
+        self.open.lock().remove(&place).filter(|spooled| spooled.range == sealed)
     }
 
-    pub fn put_back(&self, log: TopicNumber, partition: i32, spooled: Spooled) {
-        self.open.lock().insert((log, partition, spooled.range.from), spooled);
+    pub fn put_back(&self, place: Place, spooled: Spooled) {
+        self.open.lock().insert(place, spooled);
     }
 
-    pub fn retain(&self, is_owned: impl Fn(TopicNumber, i32) -> bool) {
-        self.open.lock().retain(|(log, partition, _), _| is_owned(*log, *partition));
+    pub fn retain(&self, is_wanted: impl Fn(Place) -> bool) {
+        self.open.lock().retain(|place, _| is_wanted(*place));
     }
+}
+
+/// Gives each run of a tablet's rows to the spool of its segment, if that has one.
+fn push_rows(taken: &mut Taken, tablet: &Tablet) -> Result<()> {
+    let record = |row: usize| {
+        let version = tablet.version(row);
+        (version.partition as i32, version.offset as Offset)
+    };
+    let mut row = 0;
+    while row < tablet.rows() {
+        let first = row;
+        let (partition, offset) = record(first);
+        row += 1;
+        let found = taken.range_mut((partition, offset)..=(partition, Offset::MAX)).next();
+        if let Some((_, spooled)) = found
+            && spooled.range.contains(offset)
+        {
+            let is_in_run =
+                |&(other, offset): &(i32, Offset)| other == partition && spooled.range.contains(offset);
+            row += (row..tablet.rows()).map(record).take_while(is_in_run).count();
+            spooled.spool.push(tablet, first..row)?;
+        }
+    }
+    Ok(())
 }

@@ -1,7 +1,6 @@
 //! Whether a head lane jumps. Every breaker is checked before the jump, so a refusal loses nothing.
 
-use serde::{Deserialize, Serialize};
-
+use super::breaker::Breaker;
 use super::ledger::partition::PartitionLedger;
 use crate::model::Millis;
 
@@ -61,17 +60,6 @@ pub struct Facts {
     pub topic_backlog: i64,
     /// Offsets per second that backfill can be expected to make.
     pub pace: f64,
-}
-
-/// The names are stored in the ledger, and label a metric.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Breaker {
-    Paused,
-    MaxSegments,
-    MaxConcurrent,
-    Collisions,
-    Retention,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,39 +123,6 @@ fn could_expire(rules: &JumpRules, backlog: i64, oldest: Oldest, facts: &Facts) 
     let bytes_behind_it = backlog as f64 * (1.0 + growth) * oldest.bytes as f64;
     retention.ms.is_some_and(|ms| age_ms + needed_ms > ms as f64)
         || retention.bytes.is_some_and(|bytes| bytes_behind_it > bytes as f64)
-}
-
-impl Breaker {
-    pub const ALL: [Self; 5] =
-        [Self::Paused, Self::MaxSegments, Self::MaxConcurrent, Self::Collisions, Self::Retention];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Paused => "paused",
-            Self::MaxSegments => "max_segments",
-            Self::MaxConcurrent => "max_concurrent",
-            Self::Collisions => "collisions",
-            Self::Retention => "retention",
-        }
-    }
-
-    pub fn remedy(self) -> &'static str {
-        match self {
-            Self::Paused => {
-                "Clear realtime.segment.offsetAutoReset.pause, or run `freshet topic rearm` after an auto-pause"
-            }
-            Self::MaxSegments => "Raise realtime.segment.offsetAutoReset.maxSegmentsBeforeBackfillSkip",
-            Self::MaxConcurrent => {
-                "Wait for another topic's backfill to end, or raise \
-                 controller.realtime.offsetAutoReset.maxConcurrentBackfillsPerController"
-            }
-            Self::Collisions => "Find out why the head keeps falling behind, then run `freshet topic rearm`",
-            Self::Retention => {
-                "Raise the topic's retention.ms, retention.bytes or delete.retention.ms, and let Freshet \
-                 describe its configuration"
-            }
-        }
-    }
 }
 
 #[cfg(test)]

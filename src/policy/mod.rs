@@ -1,6 +1,7 @@
 //! The rules. Time and facts go in and decisions come out: no I/O, no clock, no async.
 
 pub mod archive;
+pub mod breaker;
 pub mod control;
 pub mod jump;
 pub mod ledger;

@@ -66,7 +66,7 @@ fn add_partitions(
     known: &Partitions,
     metadata: &TopicMetadata,
 ) -> Result<()> {
-    let Some((starts, ends)) = &metadata.offsets else { return Ok(()) };
+    let Some(offsets) = &metadata.offsets else { return Ok(()) };
     if metadata.partitions <= topic.partitions {
         return Ok(());
     }
@@ -79,7 +79,7 @@ fn add_partitions(
     let mut added = Partitions::new();
     for partition in topic.partitions..metadata.partitions {
         // An added partition is owed from its very first offset, even if that has expired since.
-        let start = if is_new { starts[partition as usize] } else { 0 };
+        let start = if is_new { offsets[partition as usize].from } else { 0 };
         let ledger = PartitionLedger {
             jump_request: topic.jump_requests.count,
             watermark_ms,
@@ -87,6 +87,7 @@ fn add_partitions(
         };
         added.insert(partition, ledger);
     }
-    topic.grow(ends, known);
+    let ends: Vec<_> = offsets.iter().map(|range| range.to).collect();
+    topic.grow(&ends, known);
     PartitionLedgers::new(db).store(topic.log, &added)
 }

@@ -11,8 +11,15 @@ use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
 const NUMBER: TopicNumber = TopicNumber(2);
 
 fn register(index: &mut Index) -> TopicLedger {
-    let offsets = Some((vec![0; 2], vec![0; 2]));
-    let metadata = TopicMetadata { kafka_id: None, partitions: 2, offsets, refusal: None, is_first: true };
+    let offsets = Some(vec![crate::model::OffsetRange::new(0, 0); 2]);
+    let metadata = TopicMetadata {
+        kafka_id: None,
+        partitions: 2,
+        known_partitions: 0,
+        offsets,
+        refusal: None,
+        is_first: true,
+    };
     index.transact(|tx| tx.ledger().register("t", &metadata, 1)).unwrap()
 }
 

@@ -6,7 +6,6 @@ mod ledger;
 mod migrations;
 mod order;
 mod races;
-mod simulation;
 pub mod source;
 
 use super::Index;

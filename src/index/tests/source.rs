@@ -62,9 +62,13 @@ impl Source {
     }
 
     pub fn change(&mut self, random: &mut Rng, may_reuse: bool) {
-        self.step += 1;
         // Many changes share a millisecond.
-        self.clock_ms += random.i64(0..2);
+        self.change_at(self.clock_ms + random.i64(0..2), random, may_reuse);
+    }
+
+    pub fn change_at(&mut self, clock_ms: i64, random: &mut Rng, may_reuse: bool) {
+        self.step += 1;
+        self.clock_ms = clock_ms;
         let step = self.step;
         let free = |id: &i64| !self.rows.contains_key(id) && (may_reuse || !self.moved_from.contains(id));
         let free = (0..).filter(free).nth(random.usize(..2)).unwrap();

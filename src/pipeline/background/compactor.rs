@@ -1,36 +1,31 @@
 //! The thread that compacts the archive.
 
 use crate::archive::{Archive, Compaction};
-use crate::pipeline::shared::Board;
-use crate::pipeline::topic::Activity;
+use crate::model::Result;
+use crate::pipeline::shared::Shared;
+use crate::scheduler::Activity;
 use crate::telemetry::metrics::ARCHIVE_FAILURES;
 use crate::telemetry::now_ms;
 
-/// One controller compacts for all: the running one with the lowest id.
-pub fn run(board: &Board, archive: &Archive) {
-    while board.rest(board.config.settings.compaction_interval, |_| false) {
-        let snapshot = board.lock().snapshot.clone().unwrap_or_default();
-        if snapshot.controllers.keys().any(|id| *id < board.id && snapshot.is_live(id, now_ms())) {
-            continue;
+/// One controller compacts for all.
+pub fn run(shared: &Shared, archive: &Archive) {
+    while shared.pause(shared.config.settings.compaction_interval) {
+        let is_own_work = shared.view(|view| view.is_first_controller(now_ms()));
+        let result = if is_own_work { compact(shared, archive) } else { Ok(()) };
+        if result.is_err() {
+            ARCHIVE_FAILURES.add([], 1);
         }
-        let mut index = board.index();
-        let result =
-            archive.attach(&mut index, &board.id).and_then(|()| archive.compact(&mut index, None, false));
-        match &result {
-            Ok(done) if *done == Compaction::default() => {}
-            Ok(Compaction { merged, dropped_changes, swept_files }) => {
-                tracing::info!(merged, dropped_changes, swept_files, "compacted")
-            }
-            Err(error) => {
-                ARCHIVE_FAILURES.add([], 1);
-                tracing::warn!("will try compacting again: {error}");
-            }
-        }
-        for topic in board.lock().topics.values_mut() {
-            match &result {
-                Ok(_) => topic.retrying.remove(&Activity::Compact),
-                Err(error) => topic.retrying.insert(Activity::Compact, format!("compacting: {error}")),
-            };
-        }
+        shared.tried(Activity::Compact, result);
     }
+}
+
+fn compact(shared: &Shared, archive: &Archive) -> Result<()> {
+    let mut index = shared.index();
+    archive.attach(&mut index, &shared.id)?;
+    let done = archive.compact(&mut index, None, false)?;
+    if done != Compaction::default() {
+        let Compaction { merged, dropped_changes, swept_files } = done;
+        tracing::info!(merged, dropped_changes, swept_files, "compacted");
+    }
+    Ok(())
 }

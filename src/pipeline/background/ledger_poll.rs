@@ -1,61 +1,73 @@
-//! The thread that reads the whole ledger, to learn what other controllers and commands have done.
+//! The thread that reads the whole ledger, to learn what other controllers and commands have done, and that
+//! tells them in turn that this controller is there.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::index::Index;
 use crate::model::{Millis, Result};
-use crate::pipeline::shared::Board;
-use crate::policy::ledger::view::{PRESENCE_INTERVAL_MS, Presence};
+use crate::pipeline::shared::Shared;
+use crate::policy::ledger::view::{PRESENCE_INTERVAL_MS, Presence, UnresolvedCounts};
+use crate::scheduler::{Activity, Event};
 use crate::telemetry::now_ms;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A controller that has been silent for this long is dropped from the ledger.
 const FORGET_MS: Millis = 3_600_000;
+/// Counting unresolved values reads each of their notes, so it waits this many times as long as it took.
+const COUNTING_REST: u32 = 100;
+const MAX_COUNTING_REST: Duration = Duration::from_secs(300);
 
-pub fn run(board: &Board) {
-    let mut index = board.index();
-    let mut noted = Presence::default();
+struct LedgerPoll<'a> {
+    shared: &'a Shared,
+    index: Index,
+    unresolved: UnresolvedCounts,
+    count_at: Instant,
+    stored: Presence,
+}
+
+pub fn run(shared: &Shared) {
+    let mut poll = LedgerPoll {
+        shared,
+        index: shared.index(),
+        unresolved: UnresolvedCounts::new(),
+        count_at: Instant::now(),
+        stored: Presence::default(),
+    };
     loop {
-        let result =
-            watch(board, &mut index).and_then(|()| note_presence(board, &mut index, &mut noted, false));
-        board.set_index_error(result.err());
-        if !board.rest(INTERVAL, |_| false) {
+        let result = poll.read_ledger().and_then(|()| poll.store_presence());
+        shared.tried(Activity::ReadLedger, result);
+        if !shared.pause(INTERVAL) {
             break;
         }
     }
     // If this fails, the others see the controller's presence go stale instead.
-    let _ = note_presence(board, &mut index, &mut noted, true);
+    let _ = poll.store_presence();
 }
 
-fn watch(board: &Board, index: &mut Index) -> Result<()> {
-    let snapshot = index.read(|tx| {
-        let mut view = tx.ledger().view()?;
-        view.set_unresolved(&tx.ledger().unresolved_counts()?);
-        Ok(Arc::new(view))
-    })?;
-    let mut state = board.lock();
-    snapshot.topics.iter().for_each(|(name, topic)| board.adopt_locked(&mut state, name, &topic.ledger));
-    state.snapshot = Some(snapshot);
-    board.changed.notify_all();
-    Ok(())
-}
-
-fn note_presence(board: &Board, index: &mut Index, noted: &mut Presence, has_left: bool) -> Result<()> {
-    let state = board.lock();
-    let troubled = state.topics.iter().filter(|(_, topic)| !topic.retrying.is_empty());
-    let retrying =
-        troubled.map(|(name, topic)| (name.clone(), topic.retrying.values().cloned().collect())).collect();
-    let presence =
-        Presence { seen_ms: now_ms(), has_left, control_error: state.control_error.clone(), retrying };
-    drop(state);
-    if has_left
-        || presence.control_error != noted.control_error
-        || presence.seen_ms - noted.seen_ms >= PRESENCE_INTERVAL_MS
-    {
-        index.transact(|tx| {
-            tx.ledger().controllers().store(&board.id, &presence, presence.seen_ms - FORGET_MS)
-        })?;
-        *noted = presence;
+impl LedgerPoll<'_> {
+    fn read_ledger(&mut self) -> Result<()> {
+        let mut view = self.index.read(|tx| tx.ledger().view())?;
+        let began = Instant::now();
+        if began >= self.count_at {
+            self.unresolved = self.index.read(|tx| tx.ledger().unresolved_counts())?;
+            self.count_at = began + (COUNTING_REST * began.elapsed()).min(MAX_COUNTING_REST);
+        }
+        view.set_unresolved(&self.unresolved);
+        self.shared.step(Event::LedgerRead(Arc::new(view)));
+        Ok(())
     }
-    Ok(())
+
+    fn store_presence(&mut self) -> Result<()> {
+        let presence = self.shared.view(|view| view.presence(now_ms()));
+        let is_fresh = presence.seen_ms - self.stored.seen_ms < PRESENCE_INTERVAL_MS;
+        if is_fresh && presence == (Presence { seen_ms: presence.seen_ms, ..self.stored.clone() }) {
+            return Ok(());
+        }
+        let forget_before_ms = presence.seen_ms - FORGET_MS;
+        self.index
+            .transact(|tx| tx.ledger().controllers().store(&self.shared.id, &presence, forget_before_ms))?;
+        self.stored = presence;
+        Ok(())
+    }
 }

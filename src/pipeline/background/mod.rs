@@ -1,7 +1,8 @@
-//! The background part.
+//! The threads that no change waits for on its way into the index.
 
 pub mod archiver;
 pub mod compactor;
 pub mod index_builder;
+mod lag_metrics;
 pub mod lag_sampler;
 pub mod ledger_poll;

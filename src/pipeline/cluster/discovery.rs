@@ -1,16 +1,14 @@
 //! The thread that keeps asking Kafka what there is: topics, their ids, partitions and end offsets.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use crate::pipeline::shared::Board;
-use crate::pipeline::topic::{Bootstrap, End};
-
-use crate::kafka::{Bound, Clients, Cluster, Partition, TopicInfo};
-use crate::model::{Response, Result};
-use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
+use crate::kafka::{Bound, Clients, Cluster, Partition};
+use crate::model::{Offset, OffsetRange, Response, Result};
+use crate::pipeline::shared::Shared;
+use crate::policy::ledger::topic::TopicMetadata;
 use crate::policy::ledger::watermark::{EndOffset, MAX_LISTING_MS};
-use crate::policy::retry::Backoff;
+use crate::scheduler::{Activity, End, Event, KafkaTopic, Phase, Thread, Unregistered};
 use crate::telemetry::now_ms;
 
 /// An idle partition's lag swings by this much above the timestamp buffer.
@@ -18,205 +16,181 @@ const ENDS_INTERVAL: Duration = Duration::from_millis(250);
 const TOPICS_INTERVAL: Duration = Duration::from_secs(1);
 /// Many partitions are asked about less often, up to a point, so that an idle controller stays idle.
 const PARTITION_SPACING: Duration = Duration::from_millis(1);
-const MAX_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_ENDS_INTERVAL: Duration = Duration::from_secs(2);
 
-struct Survey<'a> {
-    board: &'a Board,
+struct Discovery<'a> {
+    shared: &'a Shared,
     clients: &'a Clients,
     cluster: &'a Cluster,
-    bootstrap: &'a crate::pipeline::AskToBootstrap,
-    /// The topics that this controller reads and that Kafka has, with their ids.
-    topics: BTreeMap<String, (TopicInfo, Option<String>)>,
-    missing: BTreeSet<String>,
+    /// The topics that this controller reads and that Kafka has described.
+    topics: BTreeMap<String, Described>,
+    /// The last stable offset of each partition, as of the last round.
+    stable_ends: HashMap<Partition, Offset>,
 }
 
-pub fn run(board: &Board, clients: &Clients, cluster: &Cluster, bootstrap: &crate::pipeline::AskToBootstrap) {
-    let mut survey =
-        Survey { board, clients, cluster, bootstrap, topics: BTreeMap::new(), missing: BTreeSet::new() };
-    let mut backoff = Backoff::default();
+struct Described {
+    kafka: KafkaTopic,
+    /// The partitions that have a leader.
+    led: Vec<i32>,
+}
+
+pub fn run(shared: &Shared, clients: &Clients, cluster: &Cluster) {
+    let mut discovery =
+        Discovery { shared, clients, cluster, topics: BTreeMap::new(), stable_ends: HashMap::new() };
+    let bell = shared.bell(Thread::Discovery);
     let mut list_at = Instant::now();
-    // Until the ledger has been read, it is not known which topics have been added or removed.
-    while board.rest(Duration::from_secs(1), |state| state.snapshot.is_some())
-        && board.lock().snapshot.is_none()
-    {}
-    loop {
-        let began = Instant::now();
-        let is_news = std::mem::take(&mut board.lock().wants_survey);
-        let partitions: usize = survey.topics.values().map(|(info, _)| info.led.len()).sum();
-        let interval = (PARTITION_SPACING * partitions as u32).clamp(ENDS_INTERVAL, MAX_INTERVAL);
-        let mut listed = Ok(());
-        if is_news || began >= list_at {
-            listed = survey.list_topics();
-            list_at = began
-                + TOPICS_INTERVAL
-                    .max(3 * interval)
-                    .max(20 * began.elapsed())
-                    .min(Duration::from_millis(MAX_LISTING_MS as u64));
+    while shared.view(|view| view.phase() < Phase::Close) {
+        // Until the ledger has been read, it is not known which topics have been added or removed.
+        if !shared.view(|view| view.has_read_ledger()) {
+            bell.wait_until(Instant::now() + TOPICS_INTERVAL);
+            continue;
         }
-        let pause = match listed.and_then(|()| survey.sight_ends()) {
-            Ok(()) => {
-                if backoff.succeed() {
-                    tracing::info!("Kafka is answering again");
-                }
-                interval
-            }
-            Err(error) => {
-                list_at = began;
-                let pause = backoff.fail();
-                if backoff.is_worth_logging() {
-                    tracing::warn!("will try again: {error}");
-                }
-                pause
-            }
-        };
-        // A burst of news, such as many topics starting, is taken in at once.
-        std::thread::sleep(pause / 25);
-        if !board.rest(pause, |state| state.wants_survey) {
-            return;
+        let began = Instant::now();
+        let interval = discovery.ends_interval();
+        let mut listed = Ok(());
+        if began >= list_at {
+            listed = discovery.list_topics();
+            let max_interval = Duration::from_millis(MAX_LISTING_MS as u64);
+            list_at = began + TOPICS_INTERVAL.max(3 * interval).max(20 * began.elapsed()).min(max_interval);
+        }
+        let retry_at = shared.tried(Activity::ReachKafka, listed.and_then(|()| discovery.ask_ends()));
+        let next_at = retry_at.unwrap_or(Instant::now() + interval);
+        // A burst of news, such as many topics being added, is taken in by one listing.
+        std::thread::sleep(next_at.saturating_duration_since(Instant::now()) / 25);
+        if bell.wait_until(next_at) || retry_at.is_some() {
+            list_at = began;
         }
     }
 }
 
-impl Survey<'_> {
+impl Discovery<'_> {
+    fn ends_interval(&self) -> Duration {
+        let partitions: usize = self.topics.values().map(|topic| topic.led.len()).sum();
+        (PARTITION_SPACING * partitions as u32).clamp(ENDS_INTERVAL, MAX_ENDS_INTERVAL)
+    }
+
     fn list_topics(&mut self) -> Result<()> {
         let mut found = self.cluster.topics()?;
-        let selected = Vec::from_iter(found.keys().filter(|name| self.board.config.selects(name)));
-        let mut state = self.board.lock();
-        for name in selected {
-            if state.snapshot.as_ref().is_some_and(|snapshot| !snapshot.topics.contains_key(name)) {
-                self.board.adopt_locked(&mut state, name, &TopicLedger::default());
+        let candidates = found.keys().map(|name| (name, self.shared.config.selects(name)));
+        let is_selected: Vec<(&String, bool)> = candidates.collect();
+        let names: Vec<String> = self.shared.view(|view| {
+            let wanted = is_selected.iter().filter(|(name, is_selected)| *is_selected || view.wants(name));
+            wanted.map(|(name, _)| (*name).clone()).collect()
+        });
+        let mut ids = self.cluster.topic_ids(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
+        self.topics.clear();
+        let mut listed = BTreeMap::new();
+        for name in names {
+            let described = ids.remove(&name).zip(found.remove(&name)).map(|(id, info)| {
+                let id = if id.is_empty() { None } else { Some(id) };
+                Described { kafka: KafkaTopic { id, partitions: info.partitions }, led: info.led }
+            });
+            listed.insert(name.clone(), described.as_ref().map(|described| described.kafka.clone()));
+            if let Some(described) = described {
+                self.topics.insert(name, described);
             }
         }
-        found.retain(|name, _| state.topics.contains_key(name));
-        for (name, topic) in &mut state.topics {
-            topic.in_kafka = found.contains_key(name);
-            if topic.in_kafka {
-                self.missing.remove(name);
-            } else if self.missing.insert(name.clone()) {
-                tracing::warn!(
-                    topic = name,
-                    "Kafka has no such topic, or this user may not see it; waiting for it"
-                );
-            }
-        }
-        state.has_surveyed = true;
-        drop(state);
-        let mut ids = self.cluster.topic_ids(&Vec::from_iter(found.keys().map(String::as_str)))?;
-        let described = found.into_iter().filter_map(|(name, info)| Some((ids.remove(&name)?, name, info)));
-        self.topics =
-            described.map(|(id, name, info)| (name, (info, Some(id).filter(|id| !id.is_empty())))).collect();
-        self.bootstrap_topics()
+        self.shared.step(Event::TopicsListed(listed));
+        self.shared.view(|view| self.topics.retain(|name, _| view.wants(name)));
+        self.measure_unregistered()
     }
 
-    /// Has the ledger take in what is new: a topic, more partitions, or another topic under an old name.
-    fn bootstrap_topics(&self) -> Result<()> {
-        let state = self.board.lock();
-        let due = Vec::from_iter(self.topics.iter().filter_map(|(name, (info, id))| {
-            let topic = state.topics.get(name)?;
-            let ledger = &topic.ledger;
-            let differs = ledger.log.is_none()
-                || info.partitions > ledger.partitions
-                || ledger.check_identity(name, id.as_deref(), info.partitions).is_err();
-            let is_first = topic.bootstrap == Bootstrap::First;
-            let is_due =
-                is_first || (topic.bootstrap == Bootstrap::Done && differs && ledger.failure.is_none());
-            let start_from = (ledger.log.is_none()).then(|| topic.settings.start_from.clone());
-            is_due.then_some((name.as_str(), info, id, is_first, start_from, ledger.partitions))
-        }));
-        drop(state);
-        let led =
-            || due.iter().flat_map(|(name, info, ..)| info.led.iter().map(|partition| (*name, *partition)));
-        let (starts, ends) =
-            (self.cluster.offsets(led(), Bound::Start)?, self.cluster.offsets(led(), Bound::StableEnd)?);
-        for &(name, info, id, is_first, ref start_from, known) in &due {
-            let of_all = |offsets| of_all(offsets, name, known, info.partitions);
-            let (mut offsets, mut refusal) = (of_all(&starts).zip(of_all(&ends)), None);
-            if let Some(((starts, ends), from)) = offsets.as_mut().zip(start_from.as_ref()) {
-                let held = Vec::from_iter(starts.iter().zip(&*ends).map(|(start, end)| *start..*end));
-                match self.clients.starts(self.cluster, name, &held, from) {
-                    Ok(chosen) => *starts = chosen,
-                    Err(error) if error.response() == Response::Retry => {
-                        tracing::warn!(topic = name, "will try again: {error}");
-                        offsets = None;
-                    }
-                    Err(error) => refusal = Some(error),
-                }
-            }
-            let sighted = TopicMetadata {
-                kafka_id: id.clone(),
-                partitions: info.partitions,
-                offsets,
-                refusal,
-                is_first,
+    /// Gets the offsets that the ledger needs to take in what is new: a topic, or more partitions.
+    fn measure_unregistered(&self) -> Result<()> {
+        let mut due = self.shared.view(|view| view.unregistered());
+        due.retain(|due| self.topics.contains_key(&due.topic));
+        let led = || due.iter().flat_map(|due| self.led(&due.topic));
+        let starts = self.cluster.offsets(led(), Bound::Start)?;
+        let ends = self.cluster.offsets(led(), Bound::StableEnd)?;
+        for due in &due {
+            let kafka = &self.topics[&due.topic].kafka;
+            let mut metadata = TopicMetadata {
+                kafka_id: kafka.id.clone(),
+                partitions: kafka.partitions,
+                known_partitions: due.known_partitions,
+                offsets: extents(&starts, &ends, due, kafka.partitions),
+                refusal: None,
+                is_first: false,
             };
-            // Marked first, since the answer may come at once.
-            let mark = |from: Option<Bootstrap>, to: Bootstrap| {
-                let mut state = self.board.lock();
-                let topic = state
-                    .topics
-                    .get_mut(name)
-                    .filter(|topic| from.is_none_or(|from| topic.bootstrap == from));
-                topic.into_iter().for_each(|topic| topic.bootstrap = to);
-            };
-            if is_first {
-                mark(None, Bootstrap::Asked);
-            }
-            if !(self.bootstrap)(name, sighted) {
-                mark(Some(Bootstrap::Asked), Bootstrap::First);
-            }
+            let chosen = self.choose_starts(due, &mut metadata);
+            let topic = due.topic.clone();
+            self.shared.step(Event::Tried {
+                topic: Some(topic.clone()),
+                activity: Activity::FindStart,
+                result: chosen,
+            });
+            self.shared.step(Event::TopicMeasured { topic, metadata });
         }
         Ok(())
     }
 
-    fn sight_ends(&self) -> Result<()> {
-        let asked_ms = now_ms();
-        let led = self
-            .topics
-            .iter()
-            .flat_map(|(name, (info, _))| info.led.iter().map(|partition| (name.as_str(), *partition)));
-        let ends = self.cluster.offsets(led, Bound::End)?;
-        // Where the end has not moved and nothing was held back, the stable end is known already.
-        let state = self.board.lock();
-        let has_moved = |((name, partition), end): &(&Partition, &i64)| {
-            state
-                .topics
-                .get(name)
-                .and_then(|topic| topic.ends.get(partition))
-                .is_none_or(|known| known.stable != **end)
-        };
-        let moved: HashMap<&Partition, &i64> = ends.iter().filter(has_moved).collect();
-        drop(state);
-        let stable = self
-            .cluster
-            .offsets(moved.keys().map(|(name, partition)| (name.as_str(), *partition)), Bound::StableEnd)?;
+    /// Moves a new topic's starts to where its properties say. An outage leaves it with no offsets.
+    fn choose_starts(&self, due: &Unregistered, metadata: &mut TopicMetadata) -> Result<()> {
+        let Some(from) = &due.start_from else { return Ok(()) };
+        let Some(mut offsets) = metadata.offsets.take() else { return Ok(()) };
+        match self.clients.starts(self.cluster, &due.topic, &offsets, from) {
+            Ok(starts) => {
+                for (offsets, start) in offsets.iter_mut().zip(starts) {
+                    offsets.from = start;
+                }
+            }
+            Err(error) if error.response() == Response::Retry => return Err(error),
+            Err(error) => metadata.refusal = Some(error),
+        }
+        metadata.offsets = Some(offsets);
+        Ok(())
+    }
 
-        let mut state = self.board.lock();
-        for (place @ (name, partition), &end) in &ends {
-            let Some(topic) = state.topics.get_mut(name) else { continue };
-            let (info, id) = &self.topics[name];
-            let stable = if moved.contains_key(place) { stable.get(place).copied() } else { Some(end) };
-            if let Some(stable) =
-                stable.filter(|_| topic.ledger.check_identity(name, id.as_deref(), info.partitions).is_ok())
-            {
-                topic.sight(
-                    *partition,
-                    End { sighting: EndOffset { asked_ms, end }, stable: stable.min(end) },
-                    asked_ms,
-                );
+    fn led<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = (&'a str, i32)> {
+        self.topics[topic].led.iter().map(move |partition| (topic, *partition))
+    }
+
+    fn ask_ends(&mut self) -> Result<()> {
+        let asked_ms = now_ms();
+        let ends = self.cluster.offsets(self.topics.keys().flat_map(|name| self.led(name)), Bound::End)?;
+        // Where the end is still the stable end of the last round, no transaction is open.
+        let mut moved = Vec::new();
+        let mut stable_ends = HashMap::new();
+        for (place @ (name, partition), end) in &ends {
+            if self.stable_ends.get(place) == Some(end) {
+                stable_ends.insert(place.clone(), *end);
+            } else {
+                moved.push((name.as_str(), *partition));
             }
         }
+        stable_ends.extend(self.cluster.offsets(moved, Bound::StableEnd)?);
+        self.stable_ends = stable_ends;
+
+        let mut seen: BTreeMap<String, BTreeMap<i32, End>> = BTreeMap::new();
+        for (place, end) in ends {
+            let Some(&stable) = self.stable_ends.get(&place) else { continue };
+            let (name, partition) = place;
+            let end = End { seen: EndOffset { asked_ms, end }, stable: stable.min(end) };
+            seen.entry(name).or_default().insert(partition, end);
+        }
+        self.shared.step(Event::EndsSeen(seen));
         Ok(())
     }
 }
 
-/// The offsets of all `partitions`, of which the ledger has `known`. An added one is owed from 0 whatever it says, so
-/// its silence holds nothing up. Meanwhile no lag would be reported for the others that were added with it.
-fn of_all(offsets: &HashMap<Partition, i64>, topic: &str, known: i32, partitions: i32) -> Option<Vec<i64>> {
-    let of = |partition: i32| {
-        let is_added = known > 0 && partition >= known;
-        offsets.get(&(topic.to_owned(), partition)).copied().or(is_added.then_some(0))
+/// Each partition's offsets, or `None` if one that matters gave no answer. An added partition is read from 0
+/// whatever it says, so it need not answer. Waiting for it would hide the lag of those added with it.
+fn extents(
+    starts: &HashMap<Partition, Offset>,
+    ends: &HashMap<Partition, Offset>,
+    due: &Unregistered,
+    partitions: i32,
+) -> Option<Vec<OffsetRange>> {
+    let of_partition = |partition: i32| {
+        let place = (due.topic.clone(), partition);
+        let is_added = due.known_partitions > 0 && partition >= due.known_partitions;
+        match starts.get(&place).zip(ends.get(&place)) {
+            Some((&start, &end)) => Some(OffsetRange::new(start, end)),
+            None if is_added => Some(OffsetRange::new(0, 0)),
+            None => None,
+        }
     };
-    (0..partitions).map(of).collect()
+    (0..partitions).map(of_partition).collect()
 }
 
 #[cfg(test)]
@@ -226,6 +200,10 @@ mod tests {
     #[test]
     fn only_an_added_partition_may_be_without_a_leader() {
         let offsets = HashMap::from([(("t".to_owned(), 0), 7), (("t".to_owned(), 1), 8)]);
-        assert_eq!([0, 2, 3].map(|known| of_all(&offsets, "t", known, 3)), [None, Some(vec![7, 8, 0]), None]);
+        let ends = |known_partitions| {
+            let due = Unregistered { topic: "t".into(), known_partitions, start_from: None };
+            Some(extents(&offsets, &offsets, &due, 3)?.iter().map(|offsets| offsets.to).collect())
+        };
+        assert_eq!([0, 2, 3].map(ends), [None, Some(vec![7, 8, 0]), None]);
     }
 }

@@ -1,14 +1,15 @@
-//! Two indexes that shared a group would each get only some of its partitions. Controllers find each
-//! other out by the notes on their committed offsets, and the later one gives way.
+//! Keeps two indexes from sharing one consumer group, where each would get only some of the partitions.
 //!
-//! Describing the group would be more direct, but librdkafka 2.16 aborts the process if a broker goes
-//! down during that request.
+//! Each controller tags its committed offsets with its index's id. One that finds a fresh tag of another
+//! index stays out of the group, and fails once that tag is renewed. If both have partitions, the one that
+//! started later fails. Describing the group would be more direct, but librdkafka 2.16 aborts the process
+//! if a broker goes down during that request.
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Error, Millis, Result};
 
-/// A note that is older than this was left by a controller that has gone.
+/// A tag that is older than this was left by a controller that has gone.
 const FRESH_MS: Millis = 8000;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,58 +23,56 @@ struct CommitTag {
 
 pub struct GroupGuard {
     own: CommitTag,
-    /// The time on the rival's note when it was first seen.
-    first_seen: Option<Millis>,
+    /// The time on the other index's tag when it was first seen.
+    first_seen_ms: Option<Millis>,
 }
 
 impl GroupGuard {
     pub fn new(index: &str, started_ms: Millis, controller: &str) -> Self {
-        Self {
-            own: CommitTag { index: index.into(), started_ms, controller: controller.into(), at_ms: 0 },
-            first_seen: None,
-        }
+        let own = CommitTag { index: index.into(), started_ms, controller: controller.into(), at_ms: 0 };
+        Self { own, first_seen_ms: None }
     }
 
-    pub fn note(&self, at_ms: Millis) -> String {
+    /// The metadata for this controller's commits.
+    pub fn tag(&self, at_ms: Millis) -> String {
         serde_json::to_string(&CommitTag { at_ms, ..self.own.clone() }).unwrap_or_default()
     }
 
     /// While it is, this controller stays out of the group.
     pub fn is_contested(&self) -> bool {
-        self.first_seen.is_some()
+        self.first_seen_ms.is_some()
     }
 
-    /// Fails once a rival has written a second note, and so is certainly running.
-    pub fn observe(&mut self, notes: &[String], owns_any: bool, now: Millis) -> Result<()> {
-        let foreign = notes
+    /// Fails once a controller of another index has written a second tag, and so is certainly running.
+    pub fn observe(&mut self, tags: &[String], owns_any: bool, now_ms: Millis) -> Result<()> {
+        let own = &self.own;
+        let goes_first =
+            |tag: &CommitTag| !owns_any || (tag.started_ms, &tag.index) < (own.started_ms, &own.index);
+        let newest = tags
             .iter()
-            .filter_map(|note| serde_json::from_str::<CommitTag>(note).ok())
-            .filter(|note| note.index != self.own.index);
-        let prevails = |note: &CommitTag| {
-            !owns_any || (note.started_ms, &note.index) < (self.own.started_ms, &self.own.index)
-        };
-        let Some(rival) = foreign
-            .filter(|note| now - note.at_ms < FRESH_MS && prevails(note))
-            .max_by_key(|note| note.at_ms)
-        else {
-            self.first_seen = None;
-            return Ok(());
-        };
-        if self.first_seen.is_none() {
-            tracing::warn!(
-                rival = rival.controller,
-                "the group was just used with another index; waiting to see whether it still is"
-            );
+            .filter_map(|tag| serde_json::from_str::<CommitTag>(tag).ok())
+            .filter(|tag| tag.index != own.index && now_ms - tag.at_ms < FRESH_MS && goes_first(tag))
+            .max_by_key(|tag| tag.at_ms);
+        match (newest, self.first_seen_ms) {
+            (None, _) => self.first_seen_ms = None,
+            (Some(other), None) => {
+                tracing::warn!(
+                    other = other.controller,
+                    "the group was just used with another index; waiting to see whether it still is"
+                );
+                self.first_seen_ms = Some(other.at_ms);
+            }
+            (Some(other), Some(first_seen_ms)) if other.at_ms > first_seen_ms => {
+                return Err(Error::usage(
+                    format!(
+                        "controller {} of this group writes to another index, and each would get only some partitions",
+                        other.controller
+                    ),
+                    "Give both the same index.url, or give this one its own stream.kafka.group.id",
+                ));
+            }
+            (Some(_), Some(_)) => {}
         }
-        if *self.first_seen.get_or_insert(rival.at_ms) >= rival.at_ms {
-            return Ok(());
-        }
-        Err(Error::usage(
-            format!(
-                "controller {} of this group writes to another index, and each would get only some partitions",
-                rival.controller
-            ),
-            "Give both the same index.url, or give this one its own stream.kafka.group.id",
-        ))
+        Ok(())
     }
 }

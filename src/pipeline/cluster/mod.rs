@@ -1,5 +1,9 @@
-//! The cluster part.
+//! The threads that talk to Kafka about anything but a lane's records.
 
+pub mod dead_letter_sender;
 pub mod discovery;
-pub mod group_guard;
-pub mod membership;
+mod group_guard;
+mod membership;
+pub mod peeker;
+
+pub use self::membership::Membership;

@@ -1,5 +1,6 @@
-//! The read part.
+//! The reader threads: records in from Kafka, decoded chunks out to the scheduler.
 
-pub mod lanes;
+mod fetch_troubles;
+mod lane;
 pub mod reader;
-pub mod steering;
+mod topic_lanes;

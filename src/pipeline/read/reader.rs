@@ -1,334 +1,348 @@
 //! A thread that runs head lanes, or backfill lanes, on one consumer.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::lanes::{Lane, Lanes};
-use super::steering::share_fetches;
+use super::fetch_troubles::FetchTroubles;
+use super::topic_lanes::{Blocked, TopicLanes};
 use crate::decode::Registry;
-use crate::kafka::{Fetched, Fetcher};
-use crate::model::{Error, LaneKind, Response, Result};
-use crate::pipeline::post::Post;
-use crate::pipeline::shared::{Board, Phase, State};
-use crate::pipeline::topic::Activity;
-
+use crate::kafka::{Fetched, Fetcher, Partition};
+use crate::model::{Error, Record, Response, Result};
+use crate::pipeline::bell::Bell;
+use crate::pipeline::shared::Shared;
 use crate::policy::ledger::topic::recreated;
+use crate::policy::memory::fairness::{LaneUse, must_yield};
+use crate::scheduler::{Activity, Event, ReaderId, Thread};
 use crate::status::LOST_REMEDY;
 
 /// How long a quiet topic's records wait while another topic keeps the consumer busy.
 const LINGER: Duration = Duration::from_millis(50);
-/// How long a reader with one topic waits for room, before it gives up what was prefetched.
+/// Reading the clock for each record would cost as much as a small record's decoding.
+const POLLS_PER_CLOCK_READ: u64 = 256;
+/// How long a reader with one topic waits for room, before it pauses the lanes and so drops their prefetch.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// How often it is decided anew which lanes to fetch, and so how long one gives way at most.
-const STEERING_INTERVAL: Duration = Duration::from_millis(250);
+/// How often it is decided anew which lanes to fetch, and so the longest that one yields.
+const SHARING_INTERVAL: Duration = Duration::from_millis(250);
 const IDLE_POLL: Duration = Duration::from_millis(25);
+const IDLE_WAIT: Duration = Duration::from_secs(1);
 const REGISTRY_RETRY: Duration = Duration::from_millis(500);
-const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 struct Reader<'a> {
-    board: &'a Board,
-    post: Post,
-    fetcher: &'a RefCell<Fetcher>,
+    shared: &'a Shared,
+    id: ReaderId,
+    bell: &'a Bell,
     registry: &'a Registry,
-    topics: BTreeMap<String, Lanes>,
+    topics: BTreeMap<String, TopicLanes>,
+    /// The topics whose lanes may differ from what the consumer is assigned.
+    unsynced: BTreeSet<String>,
+    troubles: FetchTroubles,
     /// Since when some records have been waiting to go into a chunk.
     open_since: Option<Instant>,
-    warned_at: Option<Instant>,
-    steer_at: Instant,
-    /// The budget is spent, so no record is taken from the consumer.
+    share_at: Instant,
+    has_yielding_lanes: bool,
     is_gated: bool,
+    should_stop: bool,
 }
 
-/// What the last poll calls for, once the message that it gave has been let go.
-enum Next {
-    Poll,
+/// What a poll calls for, once the message that it gave has been let go.
+enum Then {
+    PollAgain,
     Flush(String),
     Halt(String, Error),
-    Relocate(String, i32),
+    Relocate(Partition),
 }
 
-pub fn run(board: &Board, post: Post, fetcher: Fetcher, registry: &Registry) {
-    let fetcher = RefCell::new(fetcher);
+pub fn run(shared: &Shared, id: ReaderId, mut fetcher: Fetcher, registry: &Registry) {
     let mut reader = Reader {
-        board,
-        post,
-        fetcher: &fetcher,
+        shared,
+        id,
+        bell: shared.bell(Thread::Reader(id)),
         registry,
         topics: BTreeMap::new(),
+        unsynced: BTreeSet::new(),
+        troubles: FetchTroubles::default(),
         open_since: None,
-        warned_at: None,
-        steer_at: Instant::now(),
+        share_at: Instant::now(),
+        has_yielding_lanes: false,
         is_gated: false,
+        should_stop: false,
     };
-    if let Err(error) = reader.run() {
-        board.fail(error);
+    // An error here is librdkafka refusing a valid call, after which its positions cannot be trusted.
+    if let Err(error) = reader.run(&mut fetcher) {
+        shared.fail(error);
     }
     // Closing a consumer has no deadline, and there is nothing to wait for.
     std::thread::spawn(move || drop(fetcher));
 }
 
 impl Reader<'_> {
-    /// An error here is librdkafka refusing a valid call, after which its positions cannot be trusted.
-    fn run(&mut self) -> Result<()> {
+    fn run(&mut self, fetcher: &mut Fetcher) -> Result<()> {
         for polls in 0u64.. {
-            if self.board.take_news(self.post) && !self.follow_board()? {
+            // While it is gated the prefetch keeps, and librdkafka fetches no more once its queue is full.
+            let is_waiting = self.is_gated || (self.topics.is_empty() && self.unsynced.is_empty());
+            if self.bell.hear()
+                || (is_waiting && !self.should_stop && self.bell.wait_until(Instant::now() + IDLE_WAIT))
+            {
+                self.take_news(fetcher)?;
+            }
+            if self.should_stop {
                 break;
             }
-            if self.topics.is_empty() {
-                self.board
-                    .rest(Duration::from_secs(1), |state| !state.changed_topics[self.post.at()].is_empty());
-            }
+            self.sync_assignment(fetcher)?;
             if self.is_gated {
-                self.wait_for_budget();
                 continue;
             }
-            let timeout =
-                if self.open_since.is_some() || self.topics.is_empty() { Duration::ZERO } else { IDLE_POLL };
-            let next = self.fetcher.borrow_mut().poll(timeout, |fetched| self.take(fetched));
-            match next {
-                Some(Next::Poll)
-                    if polls % 256 != 0 || self.open_since.is_none_or(|since| since.elapsed() < LINGER) => {}
+            let may_wait = self.open_since.is_none() && !self.topics.is_empty();
+            let timeout = if may_wait { IDLE_POLL } else { Duration::ZERO };
+            match fetcher.poll(timeout, |fetched| self.take(fetched)) {
+                Some(Then::PollAgain) => {
+                    if polls % POLLS_PER_CLOCK_READ == 0
+                        && self.open_since.is_some_and(|since| since.elapsed() >= LINGER)
+                    {
+                        self.flush_all(fetcher)?;
+                        self.share_fetches(fetcher, false)?;
+                    }
+                }
                 // The prefetch has run dry, so this is as large as the chunks will get.
                 None => {
-                    self.flush_all()?;
-                    self.steer_all(timeout == IDLE_POLL)?;
+                    self.flush_all(fetcher)?;
+                    self.share_fetches(fetcher, may_wait)?;
                 }
-                Some(Next::Poll) => {
-                    self.flush_all()?;
-                    self.steer_all(false)?;
-                }
-                Some(Next::Flush(topic)) => self.flush(&topic, None)?,
-                Some(Next::Halt(topic, error)) if error.response() == Response::Retry => {
-                    self.wait_out(&topic, &error)?
-                }
-                Some(Next::Halt(topic, error)) => self.flush(&topic, Some(error))?,
-                Some(Next::Relocate(topic, partition)) => self.relocate(&topic, partition)?,
+                Some(Then::Flush(topic)) => self.flush(fetcher, &topic, None)?,
+                Some(Then::Halt(topic, error)) => self.flush(fetcher, &topic, Some(error))?,
+                Some(Then::Relocate((topic, partition))) => self.relocate(fetcher, &topic, partition)?,
             }
         }
-        self.flush_all()
+        self.flush_all(fetcher)
     }
 
     #[inline]
-    fn take(&mut self, fetched: Fetched<'_>) -> Next {
+    fn take(&mut self, fetched: Fetched<'_>) -> Then {
         match fetched {
-            Fetched::Record(topic, record) => {
-                self.open_since.get_or_insert_with(Instant::now);
-                match self.topics.get_mut(topic).map(|lanes| lanes.read(&record)) {
-                    None | Some(Ok(false)) => Next::Poll,
-                    Some(Ok(true)) => Next::Flush(topic.to_owned()),
-                    Some(Err(error)) => Next::Halt(topic.to_owned(), error),
-                }
-            }
+            Fetched::Record(topic, record) => return self.take_record(topic, &record),
             Fetched::End((topic, partition), offset) => {
+                self.fetch_worked(&topic, partition);
                 if let Some(lane) =
                     self.topics.get_mut(&topic).and_then(|lanes| lanes.lanes.get_mut(&partition))
                 {
                     lane.pass_to(offset);
                     self.open_since.get_or_insert_with(Instant::now);
                 }
-                Next::Poll
             }
-            Fetched::OutOfRange((topic, partition)) => Next::Relocate(topic, partition),
-            Fetched::Unreadable(topic, error) => Next::Halt(topic, error),
-            Fetched::Trouble(error) | Fetched::Denied(error) => {
-                self.warn(&error);
-                Next::Poll
+            Fetched::OutOfRange(partition) => return Then::Relocate(partition),
+            Fetched::Unreadable(topic, error) => return Then::Halt(topic, error),
+            Fetched::Trouble(Some((topic, partition)), error)
+            | Fetched::Denied(Some((topic, partition)), error) => {
+                self.troubles.begin(&topic, partition, error);
+                self.report_fetches(&topic);
             }
-            Fetched::Nothing => Next::Poll,
+            // Discovery meets the same trouble with the cluster, and reports it.
+            Fetched::Trouble(None, error) | Fetched::Denied(None, error) => {
+                tracing::debug!(lane = self.id.lane.name(), "{error}");
+            }
+            Fetched::Nothing => {}
+        }
+        Then::PollAgain
+    }
+
+    #[inline]
+    fn take_record(&mut self, topic: &str, record: &Record<'_>) -> Then {
+        self.open_since.get_or_insert_with(Instant::now);
+        self.fetch_worked(topic, record.partition);
+        let Some(lanes) = self.topics.get_mut(topic) else { return Then::PollAgain };
+        let Record { partition, offset, .. } = *record;
+        let admit = |generation| {
+            self.shared.call(|scheduler, _| {
+                scheduler.admit_dead_letter(topic, self.id.lane, generation, (partition, offset))
+            })
+        };
+        match lanes.read(record, admit) {
+            Ok(false) => Then::PollAgain,
+            Ok(true) => Then::Flush(topic.to_owned()),
+            // The record needs a schema that the registry has not given. Only its own topic waits.
+            Err(error) if error.response() == Response::Retry => {
+                lanes.blocked =
+                    Some(Blocked { partition, offset, until: Some(Instant::now() + REGISTRY_RETRY) });
+                self.report(topic, Activity::AskRegistry(self.id), Err(error));
+                Then::Flush(topic.to_owned())
+            }
+            Err(error) => Then::Halt(topic.to_owned(), error),
         }
     }
 
-    fn warn(&mut self, error: &Error) {
-        if !self.topics.is_empty() && self.warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
-            self.warned_at = Some(Instant::now());
-            tracing::warn!(lane = self.post.kind.name(), "will try again: {error}");
+    #[inline]
+    fn fetch_worked(&mut self, topic: &str, partition: i32) {
+        if self.troubles.end(topic, partition) {
+            self.report_fetches(topic);
         }
     }
 
-    /// A record needs a schema that the registry has not given. Only its own topic waits.
-    fn wait_out(&mut self, name: &str, error: &Error) -> Result<()> {
-        self.warn(error);
-        self.topics
-            .get_mut(name)
-            .into_iter()
-            .for_each(|lanes| lanes.waits_until = Some(Instant::now() + REGISTRY_RETRY));
-        self.flush(name, None)?;
-        if let Some(topic) = self.board.lock().topics.get_mut(name) {
-            topic.retrying.insert(Activity::Read(self.post.at()), error.to_string());
+    fn report_fetches(&self, topic: &str) {
+        let Some(lanes) = self.topics.get(topic) else { return };
+        let has_lane = |partition| lanes.lanes.get(&partition).is_some_and(|lane| !lane.is_done());
+        let result = self.troubles.error(topic, has_lane).cloned().map_or(Ok(()), Err);
+        self.report(topic, Activity::Fetch(self.id), result);
+    }
+
+    fn report(&self, topic: &str, activity: Activity, result: Result<()>) {
+        self.shared.step(Event::Tried { topic: Some(topic.to_owned()), activity, result });
+    }
+
+    /// Makes and ends lanes as the scheduler says.
+    fn take_news(&mut self, fetcher: &mut Fetcher) -> Result<()> {
+        let news = self.shared.call(|scheduler, _| scheduler.take_news(self.id));
+        self.is_gated = news.is_gated;
+        self.should_stop = news.should_stop;
+        for (name, plan) in news.plans {
+            let generation = plan.as_ref().map(|plan| plan.generation);
+            if self.topics.get(&name).is_some_and(|lanes| Some(lanes.generation) != generation) {
+                self.end_lanes(fetcher, &name)?;
+            }
+            let Some(plan) = plan else { continue };
+            let new = || TopicLanes::new(&name, self.id.lane, &plan, self.registry);
+            self.topics.entry(name.clone()).or_insert_with(new).follow(&plan, fetcher)?;
+            self.unsynced.insert(name);
         }
         Ok(())
     }
 
-    /// The prefetch keeps meanwhile, and librdkafka fetches no more once its queue is full.
-    fn wait_for_budget(&mut self) {
-        let mut state = self.board.lock();
-        let room = self.board.room(&state);
-        self.is_gated = room.is_spent[self.post.kind as usize];
-        if self.is_gated {
-            self.board.release_stalled(&mut state, room);
-            self.board.changed.wait_for(&mut state, IDLE_POLL);
+    fn end_lanes(&mut self, fetcher: &mut Fetcher, name: &str) -> Result<()> {
+        let Some(lanes) = self.topics.remove(name) else { return Ok(()) };
+        if lanes.blocked.is_some() {
+            self.report(name, Activity::AskRegistry(self.id), Ok(()));
         }
+        lanes.end(fetcher)
     }
 
-    /// Starts and stops lanes as the board says. Returns false when reading is to end.
-    fn follow_board(&mut self) -> Result<bool> {
-        let mut state = self.board.lock();
-        if state.phase >= Phase::StopReading {
-            return Ok(false);
-        }
-        let room = self.board.room(&state);
-        let mut changed = std::mem::take(&mut state.changed_topics[self.post.at()]);
-        // A share grows when other queues empty, which is no news about the topic that waits for it.
-        changed.extend(self.topics.values().filter(|lanes| !lanes.may_read).map(|lanes| lanes.topic.clone()));
-        let (mut ended, mut moved) = (Vec::new(), Vec::new());
-        for name in &changed {
-            let topic = state.topics.get(name);
-            let wanted = topic.map_or(Vec::new(), |topic| topic.lanes_at(self.post));
-            let generation =
-                topic.filter(|_| !wanted.is_empty()).map(|topic| topic.queue(self.post.kind).generation);
-            if self.topics.get(name).is_some_and(|lanes| Some(lanes.generation) != generation) {
-                ended.extend(self.topics.remove(name));
+    #[inline]
+    fn sync_assignment(&mut self, fetcher: &mut Fetcher) -> Result<()> {
+        while let Some(name) = self.unsynced.pop_first() {
+            if let Some(lanes) = self.topics.get_mut(&name) {
+                lanes.sync_assignment(fetcher)?;
             }
-            let Some(topic) = topic.filter(|_| !wanted.is_empty()) else { continue };
-            let settings = &self.board.config.settings;
-            let chunk_bytes = settings.budget.chunk(state.topics.len(), settings.readers);
-            let lanes = self
-                .topics
-                .entry(name.clone())
-                .or_insert_with(|| Lanes::new(name, topic, self.post, chunk_bytes, self.registry));
-            topic.count_dead_letters();
-            lanes.may_read |= !topic.is_full(self.post.kind, room);
-            for (partition, from, end) in wanted {
-                // A lane that has filled its gap goes on to the next once the ledger has caught up with it.
-                let lane = lanes.lanes.entry(partition).or_insert_with(|| Lane::new(partition, from, end));
-                if lane.end != end {
-                    moved.extend(lane.is_fetching.then_some((name, partition)));
-                    *lane = Lane::new(partition, from, end);
+        }
+        Ok(())
+    }
+
+    /// Decides anew which lanes yield so that others get a fetch, and tries again those that are in trouble.
+    /// While the consumer `is_idle`, no lane starves another.
+    fn share_fetches(&mut self, fetcher: &mut Fetcher, is_idle: bool) -> Result<()> {
+        if Instant::now() < self.share_at && !(is_idle && self.has_yielding_lanes) {
+            return Ok(());
+        }
+        self.share_at = Instant::now() + SHARING_INTERVAL;
+        let yielding = if is_idle { BTreeSet::new() } else { self.lanes_to_yield() };
+        self.has_yielding_lanes = !yielding.is_empty();
+        for (name, lanes) in &mut self.topics {
+            let mut has_changed = lanes.blocked.is_some();
+            for (&partition, lane) in &mut lanes.lanes {
+                let is_yielding = self.has_yielding_lanes && yielding.contains(&(name.clone(), partition));
+                has_changed |= std::mem::replace(&mut lane.is_yielding, is_yielding) != is_yielding;
+                lane.compared_at = lane.next();
+            }
+            if has_changed {
+                self.unsynced.insert(name.clone());
+            }
+        }
+        for (name, partitions) in self.troubles.take_due() {
+            self.report_fetches(&name);
+            for partition in partitions {
+                self.stop_lane(fetcher, &name, partition)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lanes_to_yield(&self) -> BTreeSet<Partition> {
+        let mut uses = Vec::new();
+        self.shared.view(|view| {
+            for (topic, lanes) in &self.topics {
+                for (&partition, lane) in lanes.lanes.iter().filter(|(_, lane)| lane.is_fetching) {
+                    let end = view.stable_end(topic, partition).unwrap_or(lane.next()).min(lane.end);
+                    uses.push(LaneUse {
+                        topic,
+                        partition,
+                        read: lane.next() - lane.compared_at,
+                        unread: end - lane.next(),
+                    });
                 }
             }
-        }
-        for lanes in &ended {
-            state
-                .topics
-                .get_mut(&lanes.topic)
-                .map(|topic| topic.retrying.remove(&Activity::Read(self.post.at())));
-        }
-        drop(state);
-        moved
-            .into_iter()
-            .try_for_each(|(name, partition)| self.fetcher.borrow_mut().stop(name, [partition]))?;
-        for mut lanes in ended {
-            lanes.may_read = false;
-            lanes.steer(&mut self.fetcher.borrow_mut())?;
-        }
-        for name in &changed {
-            self.topics.get_mut(name).map_or(Ok(()), |lanes| lanes.steer(&mut self.fetcher.borrow_mut()))?;
-        }
+        });
+        must_yield(&uses).iter().map(|lane| (lane.topic.to_owned(), lane.partition)).collect()
+    }
+
+    /// Takes a lane off the consumer, so that the next sync starts it anew. Returns whether it was on.
+    fn stop_lane(&mut self, fetcher: &mut Fetcher, name: &str, partition: i32) -> Result<bool> {
+        let lane = self.topics.get_mut(name).and_then(|lanes| lanes.lanes.get_mut(&partition));
+        let Some(lane) = lane.filter(|lane| lane.is_fetching) else { return Ok(false) };
+        lane.is_fetching = false;
+        self.unsynced.insert(name.to_owned());
+        fetcher.stop(name, [partition])?;
         Ok(true)
     }
 
-    fn steer_all(&mut self, is_idle: bool) -> Result<()> {
-        let mut all = self.topics.values().flat_map(|lanes| lanes.lanes.values());
-        if Instant::now() < self.steer_at && !(is_idle && all.any(|lane| lane.gives_way)) {
+    fn flush_all(&mut self, fetcher: &mut Fetcher) -> Result<()> {
+        if self.open_since.take().is_none() {
             return Ok(());
         }
-        self.steer_at = Instant::now() + STEERING_INTERVAL;
-        let mut state = self.board.lock();
-        share_fetches(&mut self.topics, &state, is_idle);
-        for lanes in self.topics.values_mut().filter(|_| self.post.kind == LaneKind::Head) {
-            state.topics.get_mut(&lanes.topic).into_iter().for_each(|topic| lanes.apply_window(topic));
-        }
-        drop(state);
-        self.topics.values_mut().try_for_each(|lanes| lanes.steer(&mut self.fetcher.borrow_mut()))
-    }
-
-    fn flush_all(&mut self) -> Result<()> {
-        if self.open_since.take().is_some() {
-            let open = self.topics.values().filter(|lanes| lanes.is_open()).map(|lanes| lanes.topic.clone());
-            Vec::from_iter(open).iter().try_for_each(|topic| self.flush(topic, None))?;
+        let open = self.topics.iter().filter(|(_, lanes)| lanes.has_read()).map(|(name, _)| name.clone());
+        for name in open.collect::<Vec<_>>() {
+            self.flush(fetcher, &name, None)?;
         }
         Ok(())
     }
 
-    /// Hands a chunk to the board, and with it the error that stops the topic, if there is one.
-    fn flush(&mut self, name: &str, halt: Option<Error>) -> Result<()> {
-        let is_alone = self.topics.len() == 1;
+    /// Hands a chunk to the scheduler, and with it the error that stops the topic, if there is one.
+    fn flush(&mut self, fetcher: &mut Fetcher, name: &str, halt: Option<Error>) -> Result<()> {
         let Some(lanes) = self.topics.get_mut(name) else { return Ok(()) };
-        let chunk = lanes.chunk(&self.board.config.settings.kafka.group);
-        let (post @ Post { kind, .. }, generation) = (self.post, lanes.generation);
-        let mut state = self.board.lock();
-        let halts = halt.is_some();
-        if let Some(topic) =
-            state.topics.get_mut(name).filter(|topic| topic.queue(kind).generation == generation)
-        {
-            if let Some(chunk) = chunk {
-                topic.retrying.remove(&Activity::Read(post.at()));
-                topic.queue_mut(kind).push(chunk);
-            }
-            topic.halt = topic.halt.take().or(halt);
-            if kind == LaneKind::Head && topic.window_ms().is_some() {
-                lanes.apply_window(topic);
-            }
+        let chunk = lanes.take_chunk(&self.shared.config.settings.kafka.group);
+        let generation = lanes.generation;
+        if lanes.take_unblocked() {
+            self.report(name, Activity::AskRegistry(self.id), Ok(()));
         }
-        self.board.work.notify_one();
-        let is_full = |state: &State| {
-            let topic = state.topics.get(name).filter(|topic| topic.queue(kind).generation == generation);
-            topic.is_some_and(|topic| topic.is_full(kind, self.board.room(state)))
-        };
-        // Stopping a lane throws its prefetch away, so it is better to wait if nobody else would suffer.
-        if is_alone && !halts {
-            let others_want_in = |state: &State| {
-                let mut others = state.changed_topics[post.at()].iter().filter(|other| *other != name);
-                state.phase > Phase::Run
-                    || others.any(|other| {
-                        state.topics.get(other).is_some_and(|other| !other.lanes_at(post).is_empty())
-                    })
-            };
-            self.board.changed.wait_while_for(
-                &mut state,
-                |state| is_full(state) && !others_want_in(state),
-                PATIENCE,
+        let halts = halt.is_some();
+        self.shared.step(Event::Read { topic: name.to_owned(), reader: self.id, generation, chunk, halt });
+        if halts {
+            return self.end_lanes(fetcher, name);
+        }
+        self.unsynced.insert(name.to_owned());
+        if self.bell.hear() {
+            self.take_news(fetcher)?;
+        }
+        // Pausing a lane throws its prefetch away, so it is better to wait if no other topic would suffer.
+        let deadline = Instant::now() + PATIENCE;
+        while self.is_alone_and_full(name) && self.bell.wait_until(deadline) {
+            self.take_news(fetcher)?;
+        }
+        Ok(())
+    }
+
+    fn is_alone_and_full(&self, name: &str) -> bool {
+        !self.should_stop
+            && self.topics.len() == 1
+            && self.topics.get(name).is_some_and(|lanes| !lanes.has_room)
+    }
+
+    /// The broker has no such offset. Either retention has overtaken the lane, or the topic was made again.
+    fn relocate(&mut self, fetcher: &mut Fetcher, name: &str, partition: i32) -> Result<()> {
+        if !self.stop_lane(fetcher, name, partition)? {
+            return Ok(());
+        }
+        // With no answer, the lane starts again where it was, and comes back here.
+        let Ok(extent) = fetcher.extent(name, partition) else { return Ok(()) };
+        let Some(lanes) = self.topics.get_mut(name) else { return Ok(()) };
+        let next = lanes.lanes[&partition].next();
+        let mut halt = None;
+        if next > extent.to {
+            let evidence = format!("partition {partition} was read to {next} and now ends at {}", extent.to);
+            halt = Some(recreated(name, &evidence));
+        } else if let Some(lost) = lanes.lose(partition, extent.from) {
+            tracing::error!(
+                topic = name,
+                partition,
+                "offsets {lost} were deleted before they were read. {LOST_REMEDY}."
             );
         }
-        lanes.may_read = !is_full(&state) && !halts;
-        self.is_gated = self.board.room(&state).is_spent[kind as usize];
-        if halts {
-            self.board.announce(&mut state, name);
-        }
-        drop(state);
-        lanes.steer(&mut self.fetcher.borrow_mut())?;
-        if halts {
-            self.topics.remove(name);
-        }
-        Ok(())
-    }
-
-    /// The broker has no such offset. Either retention has overtaken the lane, or this is another log.
-    fn relocate(&mut self, name: &str, partition: i32) -> Result<()> {
-        let Some(lanes) = self.topics.get_mut(name) else { return Ok(()) };
-        let Some(lane) = lanes.lanes.get_mut(&partition).filter(|lane| lane.is_fetching) else {
-            return Ok(());
-        };
-        self.fetcher.borrow_mut().stop(name, [partition])?;
-        lane.is_fetching = false;
-        let next = lane.next();
-        let mut halt = None;
-        // With no answer, the lane starts again where it was, and comes back here.
-        if let Ok(held) = self.fetcher.borrow().extent(name, partition) {
-            if next > held.to {
-                halt = Some(recreated(
-                    name,
-                    &format!("partition {partition} was read to {next} and now ends at {}", held.to),
-                ));
-            } else if let Some(lost) = lanes.lose(partition, held.from) {
-                tracing::error!(
-                    topic = name,
-                    partition,
-                    "offsets {lost} were deleted before they were read. {LOST_REMEDY}."
-                );
-            }
-        }
-        self.flush(name, halt)
+        self.flush(fetcher, name, halt)
     }
 }

@@ -1,6 +1,10 @@
-//! The write part.
+//! The transactions that the writers run. They read no clock and never wait for Kafka, so the simulation
+//! runs them as they are.
 
-pub mod batch;
-pub mod jump;
-pub mod parallel;
-pub mod writer;
+mod fenced;
+mod jump;
+mod spares;
+mod turn;
+mod writer;
+
+pub use self::writer::Writer;

@@ -1,103 +1,142 @@
-//! A thread with one connection to the index, which does one job after another.
+//! Does a writer's jobs, each in one transaction.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use super::batch::Write;
-use super::jump::Reviewer;
-use super::parallel::Spread;
+use super::fenced::Fenced;
+use super::jump;
+use super::spares::SpareConnections;
+use super::turn::Turn;
+use crate::config::Config;
 use crate::index::Index;
-use crate::kafka::DeadLetterTopic;
 use crate::model::{Error, ErrorKind, Result};
-use crate::pipeline::job::{Done, Job, Task};
-use crate::pipeline::shared::Board;
 use crate::pipeline::spools::Spools;
-use crate::policy::ledger::sweep::{SWEEP_PAGE_NOTES, SweepPage};
-use crate::policy::ledger::topic::Notice;
-use crate::telemetry::now_ms;
+use crate::policy::ledger::topic::{Notice, Partitions, TopicMetadata};
+use crate::scheduler::{Detail, Job, Outcome, Task};
+use crate::telemetry::metrics::BATCH_TIME;
 
-/// What all writers share.
-pub struct Helpers {
+/// What all writer threads share. Each brings a connection of its own.
+pub struct Writer {
+    config: Arc<Config>,
+    controller: String,
+    spares: SpareConnections,
     /// `None` with no segment store.
-    pub spools: Option<Arc<Spools>>,
-    pub spread: Spread,
-    pub reviewer: Reviewer,
-    pub dead_letters: DeadLetterTopic,
+    spools: Option<Arc<Spools>>,
 }
 
-pub fn run(board: &Board, helpers: &Helpers) {
-    let mut index = board.index().with_cache(board.config.settings.budget);
-    while let Some(job) = board.next_job() {
-        let result = perform(board, &mut index, helpers, &job);
-        board.finish(job, result);
+impl Writer {
+    pub fn new(config: Arc<Config>, controller: &str, spools: Option<Arc<Spools>>) -> Self {
+        let settings = &config.settings;
+        let spares =
+            (1..settings.writers_per_topic).map(|_| Index::new(&settings.index_url, Some(controller)));
+        Self {
+            spares: SpareConnections::new(spares.collect()),
+            controller: controller.to_owned(),
+            spools,
+            config,
+        }
+    }
+
+    /// After an error the job may still have committed, in whole or in part. Doing it again is harmless.
+    pub fn perform(&self, index: &mut Index, job: &mut Job) -> Result<Outcome> {
+        let began = Instant::now();
+        let sorted = if let Task::Write(write) = &mut job.task { Some(write.batch.sort()) } else { None };
+        let job = &*job;
+        let fenced = Fenced { job, has_store: self.config.settings.store.is_some() };
+        match (&job.task, sorted) {
+            (Task::Write(write), Some(sorted)) => {
+                let outcome =
+                    Turn::new(fenced, write, &sorted).run(index, &self.spares, self.spools.as_deref())?;
+                let group = &self.config.settings.kafka.group;
+                BATCH_TIME.record(["kafka", "process", &job.topic, group], began.elapsed().as_secs_f64());
+                Ok(outcome)
+            }
+            (Task::Register(metadata), _) => register(index, job, metadata),
+            (Task::Claim(partitions), _) => claim(index, fenced, partitions, &self.controller),
+            (Task::Jump(check), _) => jump::decide_and_jump(index, fenced, check),
+            (Task::Stop(error), _) => stop(index, fenced, error),
+            (Task::Checkpoint, _) => index
+                .transact(|tx| {
+                    fenced.update(tx, |_, ledger| ledger.seal_due(job.settings.seal, job.began.ms))
+                })
+                .map(Outcome::from),
+            (Task::Release, _) => {
+                index.transact(|tx| fenced.update(tx, |_, ledger| ledger.release())).map(Outcome::from)
+            }
+            (Task::Sweep(page), _) => {
+                let swept = index.transact(|tx| tx.rows().sweep(page))?;
+                Ok(Outcome { detail: Detail::Swept(swept), ..Outcome::default() })
+            }
+            (
+                Task::Write(_)
+                | Task::Peek(_)
+                | Task::SendDeadLetters(_)
+                | Task::BuildIndexes
+                | Task::Archive,
+                _,
+            ) => {
+                unreachable!("{:?} is no writer's job", job.task.kind())
+            }
+        }
     }
 }
 
-fn perform(board: &Board, index: &mut Index, helpers: &Helpers, job: &Job) -> Result<Done> {
-    let committed = |partitions| Done { partitions, ..Done::default() };
-    match &job.task {
-        Task::Claim(partitions) => claim(board, index, job, partitions),
-        Task::Review(review) => helpers.reviewer.review(board, index, job, review),
-        Task::Write(kind, batch, turn) => {
-            helpers.dead_letters.send(&job.topic, batch.dead_letters())?;
-            Write::new(board, job, *kind, batch, *turn).run(index, &helpers.spread, helpers.spools.as_deref())
+fn register(index: &mut Index, job: &Job, metadata: &TopicMetadata) -> Result<Outcome> {
+    let ledger = index.transact(|tx| {
+        let stored = tx.ledger().topics().lock(&job.topic)?.ledger;
+        // The topic may have been reset since it was measured, or another controller may have seen it grow.
+        // Then the starts are not those of a new topic, or too few partitions are no sign of a recreated one.
+        let has_changed = stored.partitions != metadata.known_partitions;
+        if has_changed && (stored.log.is_none() || stored.partitions > metadata.partitions) {
+            return Ok(stored);
         }
-        Task::Stop(error) => stop(board, index, job, error),
-        Task::Checkpoint => index
-            .transact(|tx| {
-                job.update(board, tx, |_, _, ledger| Ok(ledger.seal_due(job.settings.seal, now_ms())))
-            })
-            .map(committed),
-        Task::Sweep => {
-            for table in index.read(|tx| tx.ledger().catalog().tables_of(&job.topic))? {
-                let grace_ms = job.settings.marker_grace_ms;
-                let mut page =
-                    SweepPage { table: table.name, after: None, max_notes: SWEEP_PAGE_NOTES, grace_ms };
-                while let Some(key) = index.transact(|tx| tx.rows().sweep(&page))?.resume_after {
-                    page.after = Some(key);
-                }
-            }
-            Ok(Done::default())
-        }
-        Task::Release => {
-            index.transact(|tx| job.update(board, tx, |_, _, ledger| Ok(ledger.release()))).map(committed)
-        }
+        tx.ledger().register(&job.topic, metadata, job.began.ms)
+    })?;
+    if let Some(failure) = &ledger.failure {
+        tracing::error!(topic = job.topic, "the topic has stopped: {failure}");
     }
+    Ok(Outcome { topic: Some(ledger), ..Outcome::default() })
 }
 
-fn claim(board: &Board, index: &mut Index, job: &Job, partitions: &[i32]) -> Result<Done> {
-    let done = index.transact(|tx| {
-        let mut ledgers = tx.ledger().partitions().claim(job.log, partitions, &board.id)?;
-        // The last owner's spools are gone, so its open segments are read again while Kafka still has them.
-        for (&partition, ledger) in ledgers.iter_mut().filter(|_| board.config.settings.store.is_some()) {
-            for segment in ledger.seal_all() {
-                ledger.segments += tx.ledger().segments().add(job.log, partition, segment, false)?;
+fn claim(index: &mut Index, fenced: Fenced<'_>, partitions: &[i32], controller: &str) -> Result<Outcome> {
+    let job = fenced.job;
+    let outcome = index.transact(|tx| {
+        let mut ledgers = tx.ledger().partitions().claim(job.number, partitions, controller)?;
+        if fenced.has_store {
+            // The last owner's spools are gone, so its open segments are read again while Kafka still has them.
+            for (&partition, ledger) in &mut ledgers {
+                let sealed = ledger.seal_all();
+                fenced.add_segments(tx, partition, ledger, sealed)?;
             }
         }
-        tx.ledger().partitions().store(job.log, &ledgers)?;
-        Ok(Done {
-            partitions: ledgers,
+        tx.ledger().partitions().store(job.number, &ledgers)?;
+        Ok(Outcome {
             topic: tx.ledger().topics().get(&job.topic)?,
-            remembered: Some(tx.ledger().catalog().shapes_of(&job.topic)?),
-            ..Done::default()
+            partitions: ledgers,
+            shapes: Some(tx.ledger().catalog().shapes_of(&job.topic)?),
+            detail: Detail::None,
         })
     })?;
     tracing::info!(topic = job.topic, ?partitions, "claimed");
-    Ok(done)
+    Ok(outcome)
 }
 
 /// Stops the topic on every controller, unless this one has been fenced and so has no say.
-fn stop(board: &Board, index: &mut Index, job: &Job, error: &Error) -> Result<Done> {
-    let (topic, partitions) = index.transact(|tx| {
+fn stop(index: &mut Index, fenced: Fenced<'_>, error: &Error) -> Result<Outcome> {
+    let job = fenced.job;
+    let outcome = index.transact(|tx| {
         let mut locked = tx.ledger().topics().lock(&job.topic)?;
-        if locked.ledger.log == job.log {
-            locked.ledger.failure.get_or_insert(Notice::of(error, now_ms()));
+        if locked.ledger.log != job.number {
+            // The error was met before the topic was reset, which may have been its remedy.
+            return Ok(Outcome { topic: Some(locked.ledger), ..Outcome::default() });
         }
-        let partitions = match job.update(board, tx, |_, _, _| Ok(Vec::new())) {
-            Err(error) if error.kind == ErrorKind::Damaged => Default::default(),
+        locked.ledger.failure.get_or_insert(Notice::of(error, job.began.ms));
+        let partitions = match fenced.update(tx, |_, _| Vec::new()) {
+            Err(error) if error.kind == ErrorKind::Damaged => Partitions::new(),
             partitions => partitions?,
         };
-        Ok((tx.ledger().topics().store(locked)?, partitions))
+        Ok(Outcome { topic: Some(tx.ledger().topics().store(locked)?), partitions, ..Outcome::default() })
     })?;
     tracing::error!(topic = job.topic, "the topic has stopped: {error}");
-    Ok(Done { topic: Some(topic), partitions, ..Done::default() })
+    Ok(outcome)
 }

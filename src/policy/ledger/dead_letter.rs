@@ -1,7 +1,6 @@
 //! A bad record, on its way to the dead-letter topic and afterwards.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +18,7 @@ pub struct DeadLetter {
     /// It decodes, but the index refuses its row.
     pub was_refused: bool,
     /// Set once Kafka has it, so that a transaction which is tried again does not send it again.
-    pub copy: OnceLock<Address>,
+    pub copy: Option<Address>,
 }
 
 /// Where a dead letter lies.
@@ -101,7 +100,7 @@ impl DeadLetter {
             timestamp_ms: self.record.timestamp_ms.unwrap_or(0),
             cause: self.error.cause.clone(),
             remedy: self.error.remedy.clone(),
-            copy: self.copy.get()?.clone(),
+            copy: self.copy.clone()?,
             fate: Fate::Pending,
             unknown: UnknownFields::default(),
         })

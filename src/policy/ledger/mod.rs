@@ -1,5 +1,6 @@
 //! What the ledger records about topics, partitions and controllers, and the rules by which that changes.
 
+pub mod cursor;
 pub mod dead_letter;
 pub mod partition;
 pub mod sweep;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::unknown::UnknownFields;
 use crate::model::{Epoch, Error, LaneKind, Millis, Offset, OffsetRange, Result, Span};
-use crate::policy::jump::Breaker;
+use crate::policy::breaker::Breaker;
 
 const STALLED_MS: Millis = 30_000;
 /// A gap's pace is measured over no more than this, so that it follows a change of the cap.
@@ -170,6 +170,11 @@ impl PartitionLedger {
 
     pub fn has_passed(&self, offset: Offset) -> bool {
         offset < self.head && !self.gaps.iter().any(|gap| gap.remaining().contains(offset))
+    }
+
+    /// Whether every offset of a range is applied or lost.
+    pub fn has_passed_all(&self, range: OffsetRange) -> bool {
+        range.to <= self.head && self.gaps.iter().all(|gap| gap.remaining().within(range).is_empty())
     }
 
     pub fn gap_offsets(&self) -> i64 {

@@ -5,10 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::cursor::Cursor;
 use super::partition::PartitionLedger;
 use super::unknown::UnknownFields;
-use crate::model::{Error, Millis, Offset, Result, TopicNumber, explain};
-use crate::policy::control::command::Cursor;
+use crate::model::{Error, Millis, Offset, OffsetRange, Result, TopicNumber, explain};
 
 /// The ledgers of some or all of a topic's partitions, by partition number.
 pub type Partitions = BTreeMap<i32, PartitionLedger>;
@@ -93,9 +93,11 @@ pub struct JumpRequests {
 pub struct TopicMetadata {
     pub kafka_id: Option<String>,
     pub partitions: i32,
-    /// For each partition: where it would start, were the topic new, and where it ends. `None` while
+    /// How many partitions the ledger had at the time.
+    pub known_partitions: i32,
+    /// For each partition, from where it would start, were the topic new, to where it ends. `None` while
     /// some partition has no leader.
-    pub offsets: Option<(Vec<Offset>, Vec<Offset>)>,
+    pub offsets: Option<Vec<OffsetRange>>,
     /// Why a new topic cannot start where its properties say.
     pub refusal: Option<Error>,
     /// The controller has just started, so a topic that failed gets another try.

@@ -49,6 +49,8 @@ pub struct Presence {
     pub has_left: bool,
     /// Why the controller cannot read the control topic.
     pub control_error: Option<String>,
+    /// The outages that belong to no one topic.
+    pub outages: Vec<String>,
     /// For each topic, the outages that the controller is waiting out.
     pub retrying: BTreeMap<String, Vec<String>>,
 }

@@ -49,7 +49,7 @@ pub struct ScanWindow {
 pub struct Usage {
     pub latest: f64,
     pub average: f64,
-    pub most: f64,
+    pub max: f64,
     pub fast: f64,
     pub slow: f64,
 }
@@ -120,7 +120,7 @@ impl ScanWindow {
         self.usage = Usage {
             latest,
             average: all.clone().sum::<f64>() / self.history.len() as f64,
-            most: all.fold(0.0, f64::max),
+            max: all.fold(0.0, f64::max),
             fast: fast + 0.4 * (latest - fast),
             slow: slow + 0.2 * (latest - slow),
         };
@@ -176,7 +176,7 @@ impl ScanWindow {
     }
 
     fn step_up(&mut self, now: Millis) -> Option<Reason> {
-        let Usage { latest, average, most, fast, slow } = self.usage;
+        let Usage { latest, average, max, fast, slow } = self.usage;
         let (since_adjusted, since_decreased) = (now - self.adjusted_at, now - self.decreased_at);
         let span = self.history.front().map_or(0, |(first, _)| now - first);
         let is_calm =
@@ -192,7 +192,7 @@ impl ScanWindow {
             () if is_low_on_floor && self.score < 1.5 && since_adjusted >= 5000 => {
                 (self.ms * 5 / 4, Reason::LowRecovery)
             }
-            () if is_calm && most.max(fast).max(slow) < 0.10 && since_decreased >= 90_000 => {
+            () if is_calm && max.max(fast).max(slow) < 0.10 && since_decreased >= 90_000 => {
                 (by_size([150, 120, 110]), Reason::VeryLowRecovery)
             }
             // This goes by the averages that forget fastest, since the peak is still in the history.
@@ -203,7 +203,7 @@ impl ScanWindow {
             {
                 ((self.ms * 5 / 4).min(self.before_decreases), Reason::PeakRecovery)
             }
-            () if is_calm && most < 0.20 && fast < 0.23 && slow < 0.22 => {
+            () if is_calm && max < 0.20 && fast < 0.23 && slow < 0.22 => {
                 (by_size([125, 110, 105]), Reason::LowRecovery)
             }
             () => return None,
@@ -213,7 +213,5 @@ impl ScanWindow {
     }
 }
 
-#[cfg(test)]
-mod simulation;
 #[cfg(test)]
 mod tests;

@@ -5,43 +5,40 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::panic::resume_unwind;
 
 use parking_lot::Mutex;
 
 use crate::index::Index;
 use crate::model::{Result, Selection};
-use crate::pipeline::shared::Board;
 
 /// A smaller part would not repay its commit.
 const MIN_PART_RECORDS: usize = 2000;
 
 /// The connections that writers may borrow. Each is opened when it is first used.
-pub struct Spread(Mutex<Vec<Index>>);
+pub struct SpareConnections(Mutex<Vec<Index>>);
 
+/// What one transaction writes.
 pub struct Part<'a> {
     pub partitions: BTreeSet<i32>,
     pub selection: Selection<'a>,
 }
 
-impl Spread {
-    pub fn new(board: &Board) -> Self {
-        let spares = (1..board.config.settings.writers_per_topic).map(|_| board.index());
-        Self(Mutex::new(spares.collect()))
+impl SpareConnections {
+    pub fn new(connections: Vec<Index>) -> Self {
+        Self(Mutex::new(connections))
     }
 
-    /// Has `commit` write each part of `whole`, of which `records` are due, and waits for them all.
-    pub fn write<T: Send>(
+    /// Has `commit` write `whole`, in as many parts as its `records` are worth, and waits for them all.
+    pub fn spread<T: Send>(
         &self,
         own: &mut Index,
         whole: &Part<'_>,
         records: usize,
         commit: impl Fn(&mut Index, &Part<'_>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let wanted = (records / MIN_PART_RECORDS).clamp(1, whole.partitions.len().max(1));
-        let mut spares = self.0.lock();
-        let kept = spares.len().saturating_sub(wanted - 1);
-        let mut borrowed = spares.split_off(kept);
-        drop(spares);
+        let wanted = (records / MIN_PART_RECORDS).min(whole.partitions.len());
+        let mut borrowed = self.borrow(wanted.saturating_sub(1));
         let parts = if borrowed.is_empty() { None } else { whole.split(borrowed.len() + 1) };
         let Some(parts) = parts else {
             self.0.lock().extend(borrowed);
@@ -49,21 +46,29 @@ impl Spread {
         };
         tracing::debug!(records, connections = parts.len(), "spreading a batch");
         let results = std::thread::scope(|scope| {
-            let work = borrowed.iter_mut().zip(&parts[1..]);
-            let threads = Vec::from_iter(work.map(|(index, part)| scope.spawn(|| commit(index, part))));
-            let first = commit(own, &parts[0]);
-            let rest = threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            Vec::from_iter([first].into_iter().chain(rest))
+            let others = borrowed.iter_mut().zip(&parts[1..]);
+            let threads: Vec<_> = others.map(|(index, part)| scope.spawn(|| commit(index, part))).collect();
+            let mut results = vec![commit(own, &parts[0])];
+            results.extend(
+                threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))),
+            );
+            results
         });
         self.0.lock().extend(borrowed);
         results.into_iter().collect()
     }
+
+    /// As many as are free, up to `count`.
+    fn borrow(&self, count: usize) -> Vec<Index> {
+        let mut spares = self.0.lock();
+        let kept = spares.len().saturating_sub(count);
+        spares.split_off(kept)
+    }
 }
 
 impl Part<'_> {
-    /// Deals the partitions out, the largest first, each to the part that has least so far.
+    /// Gives each partition, the largest first, to the part that has least so far. `None` if the parts would
+    /// have to wait for each other.
     fn split(&self, count: usize) -> Option<Vec<Self>> {
         let counts = self.selection.changes_by_partition();
         let changes = |partition: &i32| counts.get(partition).copied().unwrap_or(0);
@@ -71,9 +76,9 @@ impl Part<'_> {
         partitions.sort_by_key(|partition| Reverse(changes(partition)));
         let mut sets = vec![BTreeSet::new(); count];
         for partition in partitions {
-            let least =
+            let smallest =
                 sets.iter_mut().min_by_key(|set| (set.iter().map(changes).sum::<usize>(), set.len()))?;
-            least.insert(partition);
+            smallest.insert(partition);
         }
         let parts = self.selection.split(&sets)?.into_iter().zip(sets);
         Some(parts.map(|(selection, partitions)| Self { partitions, selection }).collect())

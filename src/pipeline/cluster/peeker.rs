@@ -1,0 +1,72 @@
+//! A thread that asks Kafka for the facts of a jump decision, so that no writer waits for them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use crate::kafka::{Clients, Fetcher};
+use crate::model::{Offset, Result};
+use crate::pipeline::shared::{Shared, Waited};
+use crate::policy::jump::Retention;
+use crate::scheduler::{Detail, Job, Outcome, Peeked, Task, Worker};
+
+const PEEK_TIMEOUT: Duration = Duration::from_secs(2);
+const RETENTION_KEPT: Duration = Duration::from_secs(10);
+/// A consumer has threads and connections of its own, so one that is not used for this long is closed.
+const IDLE: Duration = Duration::from_secs(30);
+
+struct Peeker<'a> {
+    clients: &'a Clients,
+    fetcher: Option<Fetcher>,
+    retentions: HashMap<String, KnownRetention>,
+}
+
+struct KnownRetention {
+    asked_at: Instant,
+    /// `None` if the broker would not say.
+    retention: Option<Retention>,
+}
+
+pub fn run(shared: &Shared, clients: &Clients) {
+    let mut peeker = Peeker { clients, fetcher: None, retentions: HashMap::new() };
+    loop {
+        match shared.wait_for_job(Worker::Peeker, IDLE) {
+            Waited::Job(job) => {
+                let result = peeker.peek(&job);
+                shared.end_job(job, result);
+            }
+            Waited::Idle => peeker.fetcher = None,
+            Waited::Done => return,
+        }
+    }
+}
+
+impl Peeker<'_> {
+    fn peek(&mut self, job: &Job) -> Result<Outcome> {
+        let Task::Peek(stable_ends) = &job.task else { return Ok(Outcome::default()) };
+        let heads = job.owned.iter().map(|(partition, owned)| (*partition, owned.ledger.head));
+        let behind: Vec<(i32, Offset)> =
+            heads.filter(|(partition, head)| stable_ends[partition] > *head).collect();
+        let mut peeked =
+            Peeked { stable_ends: stable_ends.clone(), oldest: BTreeMap::new(), retention: None };
+        if !behind.is_empty() {
+            // After an error the consumer may still have the partitions, so it is kept only on success.
+            let mut fetcher = self.fetcher.take().map_or_else(|| self.clients.small_fetcher(), Ok)?;
+            peeked.oldest.extend(fetcher.peek(&job.topic, &behind, PEEK_TIMEOUT)?);
+            self.fetcher = Some(fetcher);
+            if job.settings.jump.headroom_ms.is_some() {
+                peeked.retention = self.retention(&job.topic);
+            }
+        }
+        Ok(Outcome { detail: Detail::Peeked(peeked), ..Outcome::default() })
+    }
+
+    fn retention(&mut self, topic: &str) -> Option<Retention> {
+        self.retentions.retain(|_, known| known.asked_at.elapsed() < RETENTION_KEPT);
+        let ask = || {
+            let answer = self.clients.retention(topic);
+            let answer = answer.inspect_err(|error| tracing::debug!(topic, "retention is unknown: {error}"));
+            KnownRetention { asked_at: Instant::now(), retention: answer.ok() }
+        };
+        self.retentions.entry(topic.to_owned()).or_insert_with(ask).retention
+    }
+}

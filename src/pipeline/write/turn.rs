@@ -1,0 +1,158 @@
+//! One turn of a batch, on its way into the index. Rows and ledger move in one transaction.
+
+use super::fenced::Fenced;
+use super::spares::{Part, SpareConnections};
+use crate::index::Index;
+use crate::model::{Error, LaneKind, OffsetRange, Response, Result, SortedBatch, Span};
+use crate::pipeline::spools::Spools;
+use crate::policy::ledger::dead_letter::{DeadLetter, LetterEntry};
+use crate::policy::ledger::topic::Partitions;
+use crate::scheduler::{Detail, Outcome, Write};
+use crate::telemetry::metrics::{APPLIED, APPLIED_BYTES, DEAD_LETTERED, GAPS_CLOSED};
+
+/// How many refused records are looked for at once, in a transaction that holds the batch's locks.
+const MAX_REFUSALS: i64 = 1000;
+
+pub struct Turn<'a> {
+    fenced: Fenced<'a>,
+    write: &'a Write,
+    sorted: &'a SortedBatch,
+    whole: Part<'a>,
+    records: usize,
+    /// These two reach the ledger with a batch's last turn, and are empty before it.
+    spans: Vec<&'a Span>,
+    letters: Vec<LetterEntry>,
+}
+
+#[derive(Default)]
+struct Committed {
+    ledgers: Partitions,
+    /// The segments that the spans have gone into, sealed or open, each with its partition.
+    segments: Vec<(i32, OffsetRange)>,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(fenced: Fenced<'a>, write: &'a Write, sorted: &'a SortedBatch) -> Self {
+        let batch = &write.batch;
+        let is_whole = batch.written == 0 && (write.lane == LaneKind::Head || batch.records() <= write.turn);
+        let selection = if is_whole { sorted.all() } else { sorted.turn(batch.written, write.turn) };
+        let mut turn = Self {
+            fenced,
+            write,
+            sorted,
+            records: if is_whole { batch.records() } else { selection.changes() },
+            whole: Part { partitions: fenced.job.owned.keys().copied().collect(), selection },
+            spans: Vec::new(),
+            letters: Vec::new(),
+        };
+        if turn.whole.selection.next_turn().is_none() {
+            turn.spans = batch.spans().collect();
+            turn.letters = batch.dead_letters().filter_map(DeadLetter::entry).collect();
+        }
+        turn
+    }
+
+    pub fn run(
+        self,
+        index: &mut Index,
+        spares: &SpareConnections,
+        spools: Option<&Spools>,
+    ) -> Result<Outcome> {
+        let job = self.fenced.job;
+        let has_failed = self.write.batch.has_failed;
+        let mut outcome = Outcome::default();
+        // What a failed try made is no longer new to this connection, but its shapes were not handed on.
+        if index.prepare(self.sorted.tablets(), &job.settings.table)? || has_failed {
+            outcome.shapes = Some(index.read(|tx| tx.ledger().catalog().shapes_of(&job.topic))?);
+        }
+        // The failure may have been a deadlock, which one transaction is less likely to meet than several.
+        let parts = if has_failed {
+            self.commit(index, &self.whole).map(|whole| vec![whole])
+        } else {
+            spares.spread(index, &self.whole, self.records, |index, part| self.commit(index, part))
+        };
+        let parts = match parts {
+            Err(error) if error.response() == Response::DeadLetter => {
+                return Ok(Outcome { detail: self.find_refused(index, error)?, ..outcome });
+            }
+            parts => parts?,
+        };
+        let mut segments = Vec::new();
+        for part in parts {
+            outcome.partitions.extend(part.ledgers);
+            segments.extend(part.segments);
+        }
+        if let Some(spools) = spools
+            && !self.spans.is_empty()
+        {
+            spools.add(job.number, &segments, &self.spans, self.sorted.tablets());
+        }
+        self.report(&outcome.partitions);
+        outcome.detail =
+            Detail::Written { records: self.records, next_turn: self.whole.selection.next_turn() };
+        Ok(outcome)
+    }
+
+    fn commit(&self, index: &mut Index, part: &Part<'_>) -> Result<Committed> {
+        let job = self.fenced.job;
+        index.transact(|tx| {
+            let mut ledgers = self.fenced.hold(tx, part.partitions.iter().copied())?;
+            // After a lost reply the rows are there already. Writing them again would be harmless only as long
+            // as no sweep has dropped the delete markers that they could undo.
+            let is_repeat = self.write.batch.spans().all(|span| {
+                ledgers.get(&span.partition).is_none_or(|ledger| ledger.has_passed_all(span.range))
+            });
+            let mut segments = Vec::new();
+            for (&partition, ledger) in &mut ledgers {
+                ledger.turns += u64::from(part.selection.next_turn().is_some());
+                let mut sealed = Vec::new();
+                for span in self.spans.iter().filter(|span| span.partition == partition) {
+                    let advanced = ledger.advance(self.write.lane, span, job.settings.seal, job.began.ms);
+                    sealed.extend(advanced.map_err(|error| error.at(format!("partition {partition}")))?);
+                }
+                for letter in self.letters.iter().filter(|letter| letter.partition == partition) {
+                    // After a jump whose reply was lost, the record may lie in the gap. Backfill then enters it.
+                    if ledger.has_passed(letter.offset) {
+                        ledger.dead_letters += i64::from(tx.ledger().dead_letters().add(job.number, letter)?);
+                    }
+                }
+                segments.extend(
+                    sealed.iter().chain(ledger.open_segments()).map(|segment| (partition, segment.range)),
+                );
+                self.fenced.add_segments(tx, partition, ledger, sealed)?;
+            }
+            self.fenced.store(tx, &mut ledgers)?;
+            if !is_repeat {
+                tx.rows().write_selection(&part.selection)?;
+            }
+            Ok(Committed { ledgers, segments })
+        })
+    }
+
+    /// Singles out the records that made the write fail. If none fails alone, the error stands.
+    fn find_refused(&self, index: &mut Index, error: Error) -> Result<Detail> {
+        let tolerated = self.fenced.job.settings.max_dead_letters.map_or(0, |max| max.min(MAX_REFUSALS));
+        let refused = index.find_refused(self.sorted.tablets(), tolerated as usize + 1)?;
+        if refused.is_empty() { Err(error) } else { Ok(Detail::Refused(refused)) }
+    }
+
+    fn report(&self, committed: &Partitions) {
+        let job = self.fenced.job;
+        let topic = &job.topic;
+        let lane = self.write.lane.name();
+        if let Some(letter @ LetterEntry { partition, offset, .. }) = self.letters.first() {
+            let count = self.letters.len();
+            DEAD_LETTERED.add([topic], count as u64);
+            tracing::warn!(topic, partition, offset, count, "dead-lettered: {}", letter.reason());
+        }
+        APPLIED.add([topic, lane], self.spans.iter().map(|span| span.records).sum());
+        APPLIED_BYTES.add([topic, lane], self.spans.iter().map(|span| span.bytes).sum());
+        for (partition, ledger) in committed {
+            let gaps = &job.owned[partition].ledger.gaps;
+            for gap in gaps.iter().filter(|gap| gap.skipped.to <= ledger.complete_to()) {
+                tracing::info!(topic, partition, "gap {} is closed", gap.skipped);
+                GAPS_CLOSED.add([topic], 1);
+            }
+        }
+    }
+}

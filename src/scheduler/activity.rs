@@ -1,0 +1,132 @@
+//! The kinds of work, who does each, and the names under which their outages are kept.
+
+use super::reader::ReaderId;
+use crate::model::{Error, LaneKind};
+
+/// How many threads peek at Kafka for jump decisions. A peek that gets no answer holds one for seconds.
+pub const PEEKERS: usize = 4;
+
+/// A pool of threads that ask for jobs. Only the peekers and the dead-letter sender wait for Kafka on a
+/// topic's behalf, so one topic's trouble there never holds up a writer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Worker {
+    Writer,
+    Peeker,
+    DeadLetterSender,
+    IndexBuilder,
+    Archiver,
+}
+
+/// A [`Task`](super::Task) without its data. Of two that are due at the same instant, the earlier goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum JobKind {
+    Register,
+    Claim,
+    Peek,
+    Jump,
+    SendDeadLetters(LaneKind),
+    Write(LaneKind),
+    Stop,
+    Checkpoint,
+    Sweep,
+    Release,
+    BuildIndexes,
+    Archive,
+}
+
+/// Something that can fail for a while, and is then tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    // These belong to one topic.
+    Job(JobKind),
+    FindTopic,
+    FindStart,
+    AskEnds,
+    Fetch(ReaderId),
+    AskRegistry(ReaderId),
+    // These belong to the whole controller.
+    ReadLedger,
+    ReachKafka,
+    JoinGroup,
+    ReadCommands,
+    /// By the control shard of this number.
+    RunCommands(i32),
+    PublishManifest,
+    Compact,
+}
+
+impl Worker {
+    pub const ALL: [Self; 5] =
+        [Self::Writer, Self::Peeker, Self::DeadLetterSender, Self::IndexBuilder, Self::Archiver];
+}
+
+impl JobKind {
+    pub fn worker(self) -> Worker {
+        match self {
+            Self::Register
+            | Self::Claim
+            | Self::Jump
+            | Self::Write(_)
+            | Self::Stop
+            | Self::Checkpoint
+            | Self::Sweep
+            | Self::Release => Worker::Writer,
+            Self::Peek => Worker::Peeker,
+            Self::SendDeadLetters(_) => Worker::DeadLetterSender,
+            Self::BuildIndexes => Worker::IndexBuilder,
+            Self::Archive => Worker::Archiver,
+        }
+    }
+
+    /// A topic runs one exclusive job at a time, so each sees the ledger as the last one left it. The other
+    /// kinds can take minutes, and run beside them.
+    pub fn is_exclusive(self) -> bool {
+        !matches!(self, Self::BuildIndexes | Self::Archive)
+    }
+
+    /// Whether the two may not run at once for one topic.
+    pub fn excludes(self, other: Self) -> bool {
+        self == other || (self.is_exclusive() && other.is_exclusive())
+    }
+}
+
+impl Activity {
+    /// For the log.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Job(JobKind::Register) => "registering the topic",
+            Self::Job(JobKind::Claim) => "claiming partitions",
+            Self::Job(JobKind::Peek | JobKind::Jump) => "deciding on a jump",
+            Self::Job(JobKind::SendDeadLetters(_)) => "sending dead letters",
+            Self::Job(JobKind::Write(LaneKind::Head)) => "writing",
+            Self::Job(JobKind::Write(LaneKind::Backfill)) => "backfilling",
+            Self::Job(JobKind::Stop) => "stopping the topic",
+            Self::Job(JobKind::Checkpoint) => "checkpointing",
+            Self::Job(JobKind::Sweep) => "sweeping notes",
+            Self::Job(JobKind::Release) => "releasing partitions",
+            Self::Job(JobKind::BuildIndexes) => "building indexes",
+            Self::Job(JobKind::Archive) | Self::PublishManifest => "archiving",
+            Self::FindTopic => "finding the topic",
+            Self::FindStart => "finding where to start",
+            Self::AskEnds => "asking for end offsets",
+            Self::Fetch(_) => "fetching",
+            Self::AskRegistry(_) => "asking the schema registry",
+            Self::ReadLedger => "reading the ledger",
+            Self::ReachKafka => "reaching Kafka",
+            Self::JoinGroup => "joining the group",
+            Self::ReadCommands => "reading commands",
+            Self::RunCommands(_) => "running commands",
+            Self::Compact => "compacting",
+        }
+    }
+
+    /// An outage as `status` shows it. Where the table stays fresh meanwhile, the text says what does wait.
+    pub fn describe(self, error: &Error) -> String {
+        match self {
+            Self::Job(JobKind::Archive) | Self::PublishManifest | Self::Compact | Self::RunCommands(_) => {
+                format!("{}: {error}", self.name())
+            }
+            _ => error.to_string(),
+        }
+    }
+}

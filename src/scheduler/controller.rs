@@ -1,0 +1,80 @@
+//! What the scheduler knows that belongs to no one topic.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::activity::Activity;
+use crate::config::Config;
+use crate::model::{Error, Millis};
+use crate::policy::ledger::view::LedgerView;
+use crate::policy::retry::Outages;
+
+pub struct ControllerState {
+    pub config: Arc<Config>,
+    /// This controller's name in the ledger.
+    pub id: String,
+    pub started_ms: Millis,
+    pub tuning: Tuning,
+    pub phase: Phase,
+    /// What ends the whole controller.
+    pub failure: Option<Error>,
+    /// The whole ledger, as it was last read. Empty until `has_read_ledger`.
+    pub ledger: Arc<LedgerView>,
+    pub has_read_ledger: bool,
+    pub has_listed_topics: bool,
+    /// How many topics this controller is to read.
+    pub topic_count: usize,
+    /// The topics for which the group has answered this controller's subscription.
+    pub joined: BTreeSet<String>,
+    pub outages: Outages<Activity>,
+}
+
+/// A controller goes through these in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Run,
+    /// Readers hand in what they have decoded, and end.
+    StopReading,
+    /// What the head lanes have read is written, and then the partitions are released.
+    Drain,
+    /// The segments that the release sealed are archived.
+    Archive,
+    /// The controller leaves the group.
+    Close,
+}
+
+/// Sizes that suit real logs. The simulation shrinks them, so that a log of a hundred records takes every path.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// With at least this many offsets still to read, a batch waits to grow. Otherwise it goes at once.
+    pub backlog_offsets: i64,
+    /// A smaller write says more about the cost of a commit than about the pace of the index.
+    pub min_timed_records: usize,
+    /// Records a second that the index is taken to write, until it has been timed.
+    pub first_pace: f64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { backlog_offsets: 2000, min_timed_records: 2000, first_pace: 20_000.0 }
+    }
+}
+
+impl ControllerState {
+    pub fn new(config: Arc<Config>, id: String, started_ms: Millis) -> Self {
+        Self {
+            config,
+            id,
+            started_ms,
+            tuning: Tuning::default(),
+            phase: Phase::Run,
+            failure: None,
+            ledger: Arc::default(),
+            has_read_ledger: false,
+            has_listed_topics: false,
+            topic_count: 0,
+            joined: BTreeSet::new(),
+            outages: Outages::default(),
+        }
+    }
+}

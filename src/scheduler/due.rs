@@ -1,0 +1,175 @@
+//! Which jobs a topic needs, and when each is due.
+//!
+//! Jobs go earliest deadline first. A head batch is due from when its oldest record was read, and a backfill
+//! batch from when the last backfill transaction ended. So everything that waited at the head during one
+//! backfill transaction goes before the next, and backfill still gets every other turn.
+
+use std::time::{Duration, Instant};
+
+use super::activity::{Activity, JobKind};
+use super::agenda::Due;
+use super::controller::{ControllerState, Phase};
+use super::memory::Memory;
+use super::topic::{JumpStage, Topic};
+use crate::model::LaneKind;
+
+/// The longest that a batch waits to grow.
+const MAX_GROWTH: Duration = Duration::from_secs(1);
+/// About the longest that the head waits behind backfill.
+pub const BACKFILL_TURN: Duration = Duration::from_millis(150);
+/// A controller that is stopping gives a job up once it has failed this often in a row.
+const MAX_TRIES_AT_STOP: u32 = 3;
+
+pub struct Rules<'a> {
+    pub controller: &'a ControllerState,
+    pub memory: &'a Memory,
+    /// Earlier than any other deadline, for jobs that are due as soon as they are needed.
+    pub at_once: Instant,
+}
+
+impl Rules<'_> {
+    /// The topic's entries for the agenda. A job that must wait for a running one is left out.
+    pub fn jobs(&self, topic: &Topic) -> Vec<Due> {
+        if !topic.is_wanted || self.controller.phase == Phase::Close {
+            return Vec::new();
+        }
+        let mut jobs = Vec::new();
+        if !topic.running.iter().any(|running| running.kind.is_exclusive()) && topic.exit.is_none() {
+            if self.controller.phase > Phase::Run || topic.halt.is_some() {
+                jobs.extend(self.last_job(topic));
+            } else {
+                jobs = self.exclusive_jobs(topic);
+            }
+        }
+        if self.controller.phase == Phase::Run && is_needed(topic, JobKind::BuildIndexes) {
+            jobs.push(self.at_once(JobKind::BuildIndexes));
+        }
+        let has_given_up = self.controller.phase >= Phase::Archive && keeps_failing(topic, JobKind::Archive);
+        if is_needed(topic, JobKind::Archive) && !has_given_up {
+            jobs.push(self.at_once(JobKind::Archive));
+        }
+        jobs.retain(|due| !topic.running.iter().any(|running| running.kind.excludes(due.kind)));
+        for due in &mut jobs {
+            if let Some(retry_at) = topic.outages.retry_at(Activity::Job(due.kind)) {
+                due.at = due.at.max(retry_at);
+            }
+        }
+        jobs
+    }
+
+    /// Whether a stopping controller should leave the topic as it is.
+    pub fn should_give_up(&self, topic: &Topic) -> bool {
+        let kinds = [
+            JobKind::SendDeadLetters(LaneKind::Head),
+            JobKind::Write(LaneKind::Head),
+            JobKind::Stop,
+            JobKind::Checkpoint,
+            JobKind::Release,
+        ];
+        self.controller.phase > Phase::Run && kinds.into_iter().any(|kind| keeps_failing(topic, kind))
+    }
+
+    fn at_once(&self, kind: JobKind) -> Due {
+        Due { kind, at: self.at_once }
+    }
+
+    /// The next step of a topic that is winding down: write what was read, then stop or release.
+    fn last_job(&self, topic: &Topic) -> Option<Due> {
+        let phase = self.controller.phase;
+        // A controller's stop does not wait for backfill, whose gap is in the ledger.
+        let lanes: &[LaneKind] = if phase == Phase::Run { &LaneKind::BOTH } else { &[LaneKind::Head] };
+        for &lane in lanes {
+            if let Some(at) = topic.queue(lane).oldest_read_at() {
+                return Some(Due { kind: next_for_batch(topic, lane), at });
+            }
+        }
+        if is_needed(topic, JobKind::Stop) {
+            Some(self.at_once(JobKind::Stop))
+        } else if phase == Phase::Drain && is_needed(topic, JobKind::Release) {
+            Some(self.at_once(JobKind::Release))
+        } else {
+            None
+        }
+    }
+
+    fn exclusive_jobs(&self, topic: &Topic) -> Vec<Due> {
+        if matches!(topic.jump, JumpStage::Peeked(_)) {
+            return vec![self.at_once(JobKind::Jump)];
+        }
+        let urgent = [JobKind::Register, JobKind::Claim].into_iter().filter(|kind| is_needed(topic, *kind));
+        let mut jobs: Vec<Due> = urgent.map(|kind| self.at_once(kind)).collect();
+        // The decision waits for a claim, since it should weigh all of the topic's partitions together.
+        if is_needed(topic, JobKind::Peek) && !is_needed(topic, JobKind::Claim) {
+            let retry_at = topic.outages.retry_at(Activity::Job(JobKind::Jump));
+            jobs.push(Due { kind: JobKind::Peek, at: retry_at.unwrap_or(self.at_once) });
+        }
+        jobs.extend(LaneKind::BOTH.into_iter().filter_map(|lane| self.batch(topic, lane)));
+        if is_needed(topic, JobKind::Checkpoint) {
+            jobs.push(Due { kind: JobKind::Checkpoint, at: topic.timers.checkpoint });
+        }
+        // A partition that the ledger lacks may hold changes that still need the notes.
+        let has_all_partitions =
+            topic.kafka.as_ref().is_some_and(|kafka| kafka.partitions <= topic.ledger.partitions);
+        if is_needed(topic, JobKind::Sweep) && has_all_partitions {
+            jobs.push(Due { kind: JobKind::Sweep, at: topic.timers.sweep });
+        }
+        jobs
+    }
+
+    /// With a backlog a batch waits to grow, since a large one folds better. Caught up, it goes at once.
+    fn batch(&self, topic: &Topic, lane: LaneKind) -> Option<Due> {
+        let queue = topic.queue(lane);
+        let read_at = queue.oldest_read_at()?;
+        let can_grow = !queue.has_begun()
+            && !self.memory.is_full(topic, lane)
+            && !self.memory.is_exhausted(lane)
+            && queue.waiting_records() < max_batch_records(topic, lane)
+            && topic.unread(lane) >= self.controller.tuning.backlog_offsets;
+        let mut at = if can_grow { read_at + MAX_GROWTH } else { read_at };
+        if lane == LaneKind::Backfill {
+            at = at.max(topic.timers.backfill);
+        }
+        Some(Due { kind: next_for_batch(topic, lane), at })
+    }
+}
+
+/// Whether a job of this kind is still to be done, sooner or later. If not, its outage is over.
+pub fn is_needed(topic: &Topic, kind: JobKind) -> bool {
+    let owns_any = !topic.owned.is_empty();
+    match kind {
+        JobKind::Register => topic.measured.is_some(),
+        JobKind::Claim => topic.unclaimed().next().is_some(),
+        JobKind::Peek | JobKind::Jump => !matches!(topic.jump, JumpStage::Idle),
+        JobKind::SendDeadLetters(lane) | JobKind::Write(lane) => {
+            topic.queue(lane).is_owed() || topic.in_flight(lane).is_some()
+        }
+        JobKind::Stop => topic.halt.is_some(),
+        JobKind::Checkpoint | JobKind::Release => owns_any,
+        // One controller sweeps for all: the one that owns the first partition.
+        JobKind::Sweep => topic.is_running() && topic.owned.contains_key(&0),
+        JobKind::BuildIndexes => topic.needs_indexes && topic.is_running() && owns_any,
+        JobKind::Archive => topic.needs_archiving && owns_any,
+    }
+}
+
+fn keeps_failing(topic: &Topic, kind: JobKind) -> bool {
+    topic.outages.failures(Activity::Job(kind)) >= MAX_TRIES_AT_STOP
+}
+
+fn next_for_batch(topic: &Topic, lane: LaneKind) -> JobKind {
+    if topic.queue(lane).has_unsent_dead_letters() {
+        JobKind::SendDeadLetters(lane)
+    } else {
+        JobKind::Write(lane)
+    }
+}
+
+/// A batch takes all that is queued, unless backfill is capped: then it takes one turn's worth.
+pub fn max_batch_records(topic: &Topic, lane: LaneKind) -> usize {
+    match topic.settings.backfill_rate {
+        Some(rate) if lane == LaneKind::Backfill => {
+            ((rate as f64 * BACKFILL_TURN.as_secs_f64()).ceil() as usize).max(1)
+        }
+        _ => usize::MAX,
+    }
+}

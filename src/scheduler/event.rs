@@ -1,0 +1,73 @@
+//! Everything that the scheduler can be told.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::activity::Activity;
+use super::batch::Chunk;
+use super::controller::Phase;
+use super::job::{Job, Outcome};
+use super::partition::End;
+use super::queue::Generation;
+use super::reader::ReaderId;
+use crate::model::{Error, Result};
+use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
+use crate::policy::ledger::view::LedgerView;
+
+pub enum Event {
+    /// The whole ledger, with what other controllers have done.
+    LedgerRead(Arc<LedgerView>),
+    /// One topic's ledger, as a command left it.
+    TopicChanged {
+        topic: String,
+        ledger: Box<TopicLedger>,
+    },
+    /// Every topic in Kafka that this controller reads, or that its properties select. One that the broker
+    /// lists but could not describe is `None`, and what was known of it stands.
+    TopicsListed(BTreeMap<String, Option<KafkaTopic>>),
+    /// The answer to an [`Unregistered`](super::Unregistered).
+    TopicMeasured {
+        topic: String,
+        metadata: TopicMetadata,
+    },
+    /// One round of end offsets, by topic and partition. Those that are left out gave no answer.
+    EndsSeen(BTreeMap<String, BTreeMap<i32, End>>),
+    /// The group has given these partitions, in answer to a subscription to `subscribed`.
+    Assigned {
+        partitions: Vec<(String, i32)>,
+        subscribed: Vec<String>,
+    },
+    /// Nothing is flushed first. A write under way either commits before the next owner's claim or is
+    /// fenced by it, and the next owner reads the rest again.
+    Revoked(Vec<(String, i32)>),
+    /// With `halt`, the topic stops once everything read before that error is written.
+    Read {
+        topic: String,
+        reader: ReaderId,
+        generation: Generation,
+        chunk: Option<Chunk>,
+        halt: Option<Error>,
+    },
+    JobEnded {
+        job: Box<Job>,
+        result: Box<Result<Outcome>>,
+    },
+    /// How something other than a job went, for one topic or for the whole controller.
+    Tried {
+        topic: Option<String>,
+        activity: Activity,
+        result: Result<()>,
+    },
+    /// Time has passed. It is sent a few times a second, for the rules on memory.
+    Tick,
+    Entered(Phase),
+    /// The controller cannot go on.
+    Failed(Error),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KafkaTopic {
+    /// `None` if the cluster has no topic ids.
+    pub id: Option<String>,
+    pub partitions: i32,
+}

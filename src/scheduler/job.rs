@@ -1,0 +1,146 @@
+//! What a worker is given, and what it gives back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::activity::JobKind;
+use super::batch::Batch;
+use super::now::Now;
+use super::partition::Owned;
+use super::queue::Generation;
+use crate::config::TopicSettings;
+use crate::model::{Error, LaneKind, Offset, Shape, TopicNumber};
+use crate::policy::jump::{Oldest, Retention};
+use crate::policy::ledger::dead_letter::Refusals;
+use crate::policy::ledger::sweep::{SweepPage, Swept};
+use crate::policy::ledger::topic::{JumpRequests, Partitions, TopicLedger, TopicMetadata};
+
+/// The answer to a worker that asks for a job.
+pub enum Next {
+    Run(Box<Job>),
+    /// Ask again when woken, and at this time if there is one.
+    Wait(Option<Instant>),
+    /// The controller is stopping, and has nothing more for this worker.
+    Done,
+}
+
+/// One piece of work for one topic. It carries all that its worker needs, and goes back to the scheduler in
+/// [`Event::JobEnded`](super::Event::JobEnded) however it went.
+pub struct Job {
+    pub topic: String,
+    pub number: TopicNumber,
+    pub settings: Arc<TopicSettings>,
+    /// The partitions that the job concerns, as they stood when it was handed out. Its transaction must
+    /// check that each still has the same epoch.
+    pub owned: BTreeMap<i32, Owned>,
+    pub task: Task,
+    pub began: Now,
+}
+
+pub enum Task {
+    /// Enters the topic in the ledger, or its new partitions.
+    Register(TopicMetadata),
+    /// Raises the epoch of these partitions, which fences their last owner.
+    Claim(Vec<i32>),
+    /// Asks Kafka what the jump decision needs to know about these partitions, given with their stable ends.
+    Peek(BTreeMap<i32, Offset>),
+    /// Makes that decision, and carries it out.
+    Jump(JumpCheck),
+    /// Copies the batch's bad records to the dead-letter topic, which must have them before the ledger moves.
+    SendDeadLetters(Write),
+    Write(Write),
+    /// Stops the topic on every controller.
+    Stop(Error),
+    /// Stores watermarks, and seals segments by age.
+    Checkpoint,
+    /// Deletes notes that no change can need any more.
+    Sweep(SweepPage),
+    /// Seals open segments and gives the partitions up, at a clean stop.
+    Release,
+    BuildIndexes,
+    /// Puts sealed segments in the store.
+    Archive,
+}
+
+pub struct Write {
+    pub lane: LaneKind,
+    pub batch: Batch,
+    /// About how many changes to write in this turn.
+    pub turn: usize,
+    /// The queue's generation when the batch was taken. If that differs when the job ends, the lanes have
+    /// started again from the ledger as it was before this write. The batch is then not put back, and after
+    /// a commit the lanes start once more.
+    pub generation: Generation,
+}
+
+/// What Kafka said about the partitions that may be due to jump.
+#[derive(Clone, Debug, Default)]
+pub struct Peeked {
+    pub stable_ends: BTreeMap<i32, Offset>,
+    /// The first record that each head has not applied: `None` if only markers follow, and left out if there
+    /// was no answer or nothing to ask.
+    pub oldest: BTreeMap<i32, Option<Oldest>>,
+    pub retention: Option<Retention>,
+}
+
+pub struct JumpCheck {
+    pub peeked: Peeked,
+    pub requests: JumpRequests,
+    /// How many other topics have, or go first for, a place under the cap on backfills.
+    pub other_backfills: i64,
+    /// The offsets in the gaps that the topic has already.
+    pub gap_offsets: i64,
+    /// Records a second that backfill can be expected to make.
+    pub pace: f64,
+}
+
+/// What a job has committed or found out.
+#[derive(Default)]
+pub struct Outcome {
+    pub topic: Option<TopicLedger>,
+    pub partitions: Partitions,
+    /// The tables that the topic has filled, if they may have changed.
+    pub shapes: Option<Vec<Shape>>,
+    pub detail: Detail,
+}
+
+#[derive(Default)]
+pub enum Detail {
+    #[default]
+    None,
+    Peeked(Peeked),
+    /// One turn of the batch is committed. Unless it was the last, the next begins at this change.
+    Written {
+        records: usize,
+        next_turn: Option<usize>,
+    },
+    /// The index refuses these records' rows, and nothing was written.
+    Refused(Refusals),
+    Swept(Swept),
+}
+
+impl Task {
+    pub fn kind(&self) -> JobKind {
+        match self {
+            Self::Register(_) => JobKind::Register,
+            Self::Claim(_) => JobKind::Claim,
+            Self::Peek(_) => JobKind::Peek,
+            Self::Jump(_) => JobKind::Jump,
+            Self::SendDeadLetters(write) => JobKind::SendDeadLetters(write.lane),
+            Self::Write(write) => JobKind::Write(write.lane),
+            Self::Stop(_) => JobKind::Stop,
+            Self::Checkpoint => JobKind::Checkpoint,
+            Self::Sweep(_) => JobKind::Sweep,
+            Self::Release => JobKind::Release,
+            Self::BuildIndexes => JobKind::BuildIndexes,
+            Self::Archive => JobKind::Archive,
+        }
+    }
+}
+
+impl From<Partitions> for Outcome {
+    fn from(partitions: Partitions) -> Self {
+        Self { partitions, ..Self::default() }
+    }
+}

@@ -1,0 +1,140 @@
+//! What one topic's head lanes, or its backfill lanes, have read and the index has not yet been given.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use super::batch::{Batch, Chunk};
+use crate::model::{Offset, Span};
+use crate::policy::memory::budget::MAX_BATCH_RECORDS;
+
+/// Counts how often a queue's lanes have started again from the ledger. A reader that sees a new generation
+/// drops its lanes and makes new ones, and a chunk that it sends under an old one is thrown away.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Generation(u64);
+
+#[derive(Default)]
+pub struct Queue {
+    generation: Generation,
+    /// A batch between its turns, or between tries. It goes before `chunks`.
+    begun: Option<Batch>,
+    chunks: VecDeque<Chunk>,
+    /// These three count `chunks` alone.
+    bytes: usize,
+    records: usize,
+    dead_letters: usize,
+    /// How far each partition's lane has read in this generation.
+    read_to: BTreeMap<i32, Offset>,
+    /// Set if the queue was dropped to free memory: its lanes wait until then, and read the same again.
+    released_until: Option<Instant>,
+}
+
+impl Queue {
+    /// Drops everything, and has the lanes start again from the ledger.
+    pub fn restart(&mut self) {
+        *self = Self { generation: Generation(self.generation.0 + 1), ..Self::default() };
+    }
+
+    pub fn pause(&mut self, until: Instant) {
+        self.released_until = Some(until);
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    pub fn is_paused(&self, now: Instant) -> bool {
+        self.released_until.is_some_and(|until| now < until)
+    }
+
+    /// Whether there is something to write, either here or about to be read again.
+    pub fn is_owed(&self) -> bool {
+        self.oldest_read_at().is_some() || self.released_until.is_some()
+    }
+
+    /// Whether the chunks make as large a batch as is allowed.
+    pub fn has_whole_batch(&self, max_bytes: usize) -> bool {
+        self.bytes >= max_bytes || self.records >= MAX_BATCH_RECORDS
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.begun.is_some()
+    }
+
+    /// Whether the last try at the next batch failed.
+    pub fn has_failed(&self) -> bool {
+        self.begun.as_ref().is_some_and(|batch| batch.has_failed)
+    }
+
+    /// Whether the next batch may hold dead letters that Kafka does not have yet.
+    pub fn has_unsent_dead_letters(&self) -> bool {
+        match &self.begun {
+            Some(batch) => batch.dead_letters().any(|letter| letter.copy.is_none()),
+            None => self.dead_letters > 0,
+        }
+    }
+
+    pub fn oldest_read_at(&self) -> Option<Instant> {
+        self.all_chunks().next().map(|chunk| chunk.read_at)
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = &Span> {
+        self.all_chunks().flat_map(|chunk| &chunk.spans)
+    }
+
+    fn all_chunks(&self) -> impl Iterator<Item = &Chunk> {
+        self.begun.iter().flat_map(Batch::chunks).chain(&self.chunks)
+    }
+
+    pub fn waiting_records(&self) -> usize {
+        self.records
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The waiting chunks and the begun batch together.
+    pub fn bytes(&self) -> usize {
+        self.bytes + self.begun.as_ref().map_or(0, Batch::bytes)
+    }
+
+    /// Where a lane stands, given where the ledger has it.
+    pub fn position(&self, partition: i32, in_ledger: Offset) -> Offset {
+        self.read_to.get(&partition).map_or(in_ledger, |read_to| in_ledger.max(*read_to))
+    }
+
+    pub fn push(&mut self, chunk: Chunk) {
+        self.read_to.extend(chunk.spans.iter().map(|span| (span.partition, span.range.to)));
+        self.bytes += chunk.bytes();
+        self.records += chunk.records();
+        self.dead_letters += chunk.dead_letters.len();
+        self.released_until = None;
+        self.chunks.push_back(chunk);
+    }
+
+    /// The batch that was begun; or else whole chunks, until they hold `records` or there are no more.
+    pub fn take(&mut self, records: usize) -> Batch {
+        if let Some(begun) = self.begun.take() {
+            return begun;
+        }
+        let mut taken = Vec::new();
+        let mut taken_records = 0;
+        while taken_records < records
+            && let Some(chunk) = self.chunks.pop_front()
+        {
+            taken_records += chunk.records();
+            self.bytes -= chunk.bytes();
+            self.records -= chunk.records();
+            self.dead_letters -= chunk.dead_letters.len();
+            taken.push(chunk);
+        }
+        Batch::new(taken)
+    }
+
+    /// Keeps an unfinished batch for its next turn or try, unless the lanes have started again since it was taken.
+    pub fn put_back(&mut self, batch: Batch, taken_in: Generation) {
+        if taken_in == self.generation {
+            self.begun = Some(batch);
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The scheduling rules, one scenario each. A [`Rig`] plays the threads, with ledgers in memory for an index.
+
+mod jumps;
+mod memory;
+mod order;
+mod outages;
+mod rig;
+mod stops;

@@ -1,0 +1,106 @@
+//! What `status` says is being tried again, and for how long.
+
+use super::rig::{HEAD, Rig, outage, reader};
+use crate::model::Error;
+use crate::model::LaneKind::Head;
+use crate::scheduler::{Activity, Event, JobKind, Report, Task, Worker};
+
+const NONE: [&str; 0] = [];
+
+fn with_a_locked_table() -> Rig {
+    let mut rig = Rig::running(&["a"], &[]);
+    rig.read("a", Head, 0, 5);
+    let write = rig.expect("a", HEAD);
+    rig.fail(write, outage("locked"));
+    rig
+}
+
+#[test]
+fn a_failed_write_is_tried_again_with_the_same_batch_after_a_pause() {
+    let mut rig = with_a_locked_table();
+    rig.read("a", Head, 5, 9);
+    rig.expect_none(Worker::Writer);
+    rig.pass_ms(50);
+    assert!(matches!(&rig.expect("a", HEAD).task, Task::Write(write) if write.batch.records() == 5));
+}
+
+#[test]
+fn only_a_write_that_succeeds_ends_a_writes_outage() {
+    let mut rig = with_a_locked_table();
+    rig.pass_ms(3000);
+    let write = rig.expect("a", HEAD);
+    rig.fail(write, outage("locked"));
+    rig.finish("a", JobKind::Checkpoint);
+    assert_eq!(rig.retrying("a"), ["locked. Wait."]);
+    rig.pass_ms(100);
+    rig.finish("a", HEAD);
+    assert_eq!(rig.retrying("a"), NONE);
+    let reports = rig.scheduler.take_effects().reports;
+    let logged =
+        reports.iter().filter(|report| matches!(report, Report::Failing { .. } | Report::Recovered { .. }));
+    assert_eq!(logged.count(), 2);
+}
+
+#[test]
+fn outages_go_with_the_partitions() {
+    let mut rig = with_a_locked_table();
+    let result = Err(outage("denied"));
+    rig.step(Event::Tried { topic: Some("a".into()), activity: Activity::Fetch(reader(Head)), result });
+    assert_eq!(rig.retrying("a"), ["locked. Wait.", "denied. Wait."]);
+    rig.step(Event::Revoked(vec![("a".into(), 0)]));
+    assert_eq!(rig.retrying("a"), NONE);
+}
+
+#[test]
+fn kafkas_outage_shows_under_every_topic_until_it_ends() {
+    let mut rig = Rig::running(&["a", "b"], &[]);
+    rig.step(Event::Tried { topic: None, activity: Activity::ReachKafka, result: Err(outage("Kafka")) });
+    assert_eq!([rig.retrying("a"), rig.retrying("b")], [["Kafka. Wait."]; 2]);
+    rig.step(Event::Tried { topic: None, activity: Activity::ReachKafka, result: Ok(()) });
+    assert_eq!(rig.retrying("a"), NONE);
+}
+
+#[test]
+fn a_missing_topic_and_a_silent_partition_are_named() {
+    let mut rig = Rig::running(&["a", "b"], &[]);
+    rig.list(&["b"]);
+    rig.step(Event::EndsSeen(Default::default()));
+    assert!(matches!(&rig.retrying("a")[..], [only] if only.starts_with("Kafka has no topic a")));
+    assert_eq!(rig.retrying("b"), ["no leader answers for topic b, partition 0. Check Kafka's brokers."]);
+    rig.list(&["a", "b"]);
+    rig.see_ends();
+    assert_eq!([rig.retrying("a"), rig.retrying("b")], [NONE; 2]);
+}
+
+#[test]
+fn a_claim_that_fails_for_good_stops_the_topic_once_and_then_backs_off() {
+    let mut rig = Rig::assigned(&["a"], &[]);
+    let mut kinds = Vec::new();
+    for _ in 0..1000 {
+        while let Some(job) = rig.next(Worker::Writer) {
+            kinds.push(job.task.kind());
+            match job.task {
+                Task::Claim(_) => rig.fail(job, Error::conflict("no rights", "Grant them")),
+                _ => rig.commit(job),
+            }
+        }
+        rig.pass_ms(10);
+    }
+    assert_eq!(kinds[..2], [JobKind::Claim, JobKind::Stop]);
+    assert_eq!(kinds[2..], [JobKind::Claim; 10]);
+}
+
+#[test]
+fn a_fenced_controller_rejoins_unless_the_group_has_taken_the_partition_already() {
+    for was_revoked in [false, true] {
+        let mut rig = Rig::running(&["a"], &[]);
+        rig.read("a", Head, 0, 5);
+        let write = rig.expect("a", HEAD);
+        if was_revoked {
+            rig.step(Event::Revoked(vec![("a".into(), 0)]));
+        }
+        rig.fail(write, Error::fenced("claimed since"));
+        assert_eq!(rig.scheduler.take_rejoin(), !was_revoked);
+        assert!(rig.plan("a", Head).is_none());
+    }
+}

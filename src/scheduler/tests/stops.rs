@@ -1,0 +1,55 @@
+//! How a topic stops, and how a controller does.
+
+use super::rig::{HEAD, Rig, outage, reader};
+use crate::model::Error;
+use crate::model::LaneKind::Head;
+use crate::scheduler::{Event, JobKind, Next, Phase, Worker};
+
+fn is_done(rig: &mut Rig) -> bool {
+    matches!(rig.scheduler.next_job(Worker::Writer, rig.now), Next::Done)
+}
+
+#[test]
+fn what_was_read_before_a_bad_record_is_written_before_the_topic_stops() {
+    let mut rig = Rig::running(&["a"], &[]);
+    rig.read("a", Head, 0, 5);
+    let generation = rig.generation("a");
+    let halt = Some(Error::bad_record("bad", "Fix it"));
+    rig.step(Event::Read { topic: "a".into(), reader: reader(Head), generation, chunk: None, halt });
+    assert!(rig.plan("a", Head).is_none());
+    rig.finish("a", HEAD);
+    rig.finish("a", JobKind::Stop);
+    assert!(rig.plan("a", Head).is_none());
+    rig.change_topic("a", |topic| topic.failure = None);
+    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, 5);
+}
+
+#[test]
+fn a_stopping_controller_writes_its_backlog_at_once_and_releases_only_when_readers_have_ended() {
+    let mut rig = Rig::running(&["a"], &[]);
+    rig.grow_to("a", 100_000);
+    rig.read("a", Head, 0, 5);
+    rig.step(Event::Entered(Phase::StopReading));
+    rig.finish("a", HEAD);
+    rig.expect_none(Worker::Writer);
+    rig.step(Event::Entered(Phase::Drain));
+    let release = rig.expect("a", JobKind::Release);
+    assert!(!is_done(&mut rig));
+    rig.commit(release);
+    assert!(is_done(&mut rig));
+    assert_eq!(rig.scheduler.view().check_drained(), Ok(()));
+}
+
+#[test]
+fn a_stopping_controller_does_not_wait_out_an_outage() {
+    let mut rig = Rig::running(&["a"], &[]);
+    rig.read("a", Head, 0, 5);
+    rig.step(Event::Entered(Phase::Drain));
+    for _ in 0..3 {
+        let write = rig.expect("a", HEAD);
+        rig.fail(write, outage("away"));
+        rig.pass_ms(1000);
+    }
+    assert!(is_done(&mut rig));
+    assert!(rig.scheduler.view().check_drained().is_err());
+}

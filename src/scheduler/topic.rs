@@ -1,0 +1,363 @@
+//! What a controller knows of one topic between transactions, and how news changes that.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::activity::{Activity, JobKind};
+use super::batch::Chunk;
+use super::event::KafkaTopic;
+use super::job::Peeked;
+use super::lanes::LaneRange;
+use super::now::Now;
+use super::partition::{End, Owned};
+use super::queue::Queue;
+use super::reader::ReaderId;
+use super::window::{LaneProgress, Window};
+use crate::config::TopicSettings;
+use crate::model::{Error, LaneKind, Offset, OffsetRange, Shape};
+use crate::policy::ledger::dead_letter::{Pending, Refusals};
+use crate::policy::ledger::sweep::SweepPage;
+use crate::policy::ledger::topic::{Partitions, TopicLedger, TopicMetadata};
+use crate::policy::retry::Outages;
+
+pub struct Topic {
+    pub settings: Arc<TopicSettings>,
+    pub ledger: TopicLedger,
+    /// False once the topic is removed. It is kept, since a job may still be running and the group has yet
+    /// to take its partitions back.
+    pub is_wanted: bool,
+
+    pub is_in_kafka: bool,
+    pub kafka: Option<KafkaTopic>,
+    /// Where each partition ended when it was last asked about.
+    pub ends: BTreeMap<i32, End>,
+    /// The same when it was first asked about, which is the goal of `--until-caught-up`.
+    pub first_ends: BTreeMap<i32, Offset>,
+    /// Whether this controller has checked the ledger against Kafka. Nothing is read before that.
+    pub is_registered: bool,
+    /// What the next `Register` job is to enter.
+    pub measured: Option<TopicMetadata>,
+
+    /// What the group has given this controller.
+    pub assigned: BTreeSet<i32>,
+    /// The part of that which it has claimed in the ledger.
+    pub owned: BTreeMap<i32, Owned>,
+
+    head: Queue,
+    backfill: Queue,
+    /// Whether it has a place under the cap on backfills.
+    pub may_backfill: bool,
+    pub window: Window,
+    pub shapes: Arc<[Shape]>,
+    pub refused: Arc<Refusals>,
+    pub dead_letters: Pending,
+
+    /// An error that needs a person. Reading stops at once, and what was read before it is written. Then a
+    /// `Stop` job stores it as the ledger's `failure`, which stops the topic on every controller.
+    pub halt: Option<Error>,
+    pub running: Vec<Running>,
+    pub jump: JumpStage,
+    pub timers: Timers,
+    /// While a sweep is under way: its next page, or the table that it has just finished if that has no key.
+    pub sweep: Option<SweepPage>,
+    pub needs_indexes: bool,
+    pub needs_archiving: bool,
+    /// Records a second in large writes.
+    pub pace: f64,
+    pub outages: Outages<Activity>,
+    pub exit: Option<Exit>,
+}
+
+/// A job that has been handed out and has not ended.
+#[derive(Clone, Copy)]
+pub struct Running {
+    pub kind: JobKind,
+    pub began: Instant,
+    /// The memory of its batch, if it has one.
+    pub bytes: usize,
+    /// The topic has been removed or reset since, so the job's outcome says nothing about it.
+    pub is_orphaned: bool,
+}
+
+pub enum JumpStage {
+    Idle,
+    /// Some partition may be due to jump.
+    Wanted,
+    /// Kafka has answered. Nothing else is written until the decision, so that the answer stays true.
+    Peeked(Peeked),
+}
+
+/// The earliest time for the next job of each kind.
+pub struct Timers {
+    pub jump_check: Instant,
+    pub checkpoint: Instant,
+    pub sweep: Instant,
+    pub backfill: Instant,
+}
+
+/// How a topic's part in a controller's stop has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exit {
+    Released,
+    /// A stop does not wait out an outage. What was not written is read again at the next start.
+    GaveUp,
+}
+
+impl Topic {
+    /// One that is not wanted yet.
+    pub fn new(settings: TopicSettings, pace: f64, now: Now) -> Self {
+        Self {
+            settings: Arc::new(settings),
+            ledger: TopicLedger::default(),
+            is_wanted: false,
+            is_in_kafka: false,
+            kafka: None,
+            ends: BTreeMap::new(),
+            first_ends: BTreeMap::new(),
+            is_registered: false,
+            measured: None,
+            assigned: BTreeSet::new(),
+            owned: BTreeMap::new(),
+            head: Queue::default(),
+            backfill: Queue::default(),
+            may_backfill: false,
+            window: Window::new(now.ms),
+            shapes: Arc::default(),
+            refused: Arc::default(),
+            dead_letters: Pending::default(),
+            halt: None,
+            running: Vec::new(),
+            jump: JumpStage::Idle,
+            timers: Timers { jump_check: now.at, checkpoint: now.at, sweep: now.at, backfill: now.at },
+            sweep: None,
+            needs_indexes: true,
+            needs_archiving: false,
+            pace,
+            outages: Outages::default(),
+            exit: None,
+        }
+    }
+
+    pub fn queue(&self, lane: LaneKind) -> &Queue {
+        match lane {
+            LaneKind::Head => &self.head,
+            LaneKind::Backfill => &self.backfill,
+        }
+    }
+
+    pub fn queue_mut(&mut self, lane: LaneKind) -> &mut Queue {
+        match lane {
+            LaneKind::Head => &mut self.head,
+            LaneKind::Backfill => &mut self.backfill,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.is_registered && self.ledger.is_running()
+    }
+
+    /// A topic that is stopped or has failed stays subscribed, so that starting it needs no rebalance.
+    pub fn should_subscribe(&self) -> bool {
+        self.is_in_kafka && self.is_registered
+    }
+
+    pub fn is_doing(&self, kind: JobKind) -> bool {
+        self.running.iter().any(|running| running.kind == kind)
+    }
+
+    /// The job that has a batch of this lane.
+    pub fn in_flight(&self, lane: LaneKind) -> Option<&Running> {
+        let kinds = [JobKind::Write(lane), JobKind::SendDeadLetters(lane)];
+        self.running.iter().find(|running| kinds.contains(&running.kind))
+    }
+
+    /// The memory of what these lanes have read, queued or being written.
+    pub fn bytes(&self, lane: LaneKind) -> usize {
+        self.queue(lane).bytes() + self.in_flight(lane).map_or(0, |running| running.bytes)
+    }
+
+    /// The partitions that are assigned and in the ledger, but not yet claimed.
+    pub fn unclaimed(&self) -> impl Iterator<Item = i32> {
+        let may_have_any = self.is_registered && self.assigned.len() > self.owned.len();
+        let known = if may_have_any { self.ledger.partitions } else { 0 };
+        self.assigned.range(..known).copied().filter(|partition| !self.owned.contains_key(partition))
+    }
+
+    pub fn lanes(&self, lane: LaneKind) -> Vec<LaneRange> {
+        if !self.is_running() || self.halt.is_some() {
+            return Vec::new();
+        }
+        let range = |(&partition, owned): (&i32, &Owned)| match lane {
+            LaneKind::Head if owned.may_start => Some(LaneRange {
+                partition,
+                offsets: OffsetRange::new(owned.ledger.head, Offset::MAX),
+                may_fetch: self.window.may_fetch(partition),
+            }),
+            LaneKind::Backfill if self.may_backfill => Some(LaneRange {
+                partition,
+                offsets: owned.ledger.gaps.first()?.remaining(),
+                may_fetch: true,
+            }),
+            LaneKind::Head | LaneKind::Backfill => None,
+        };
+        self.owned.iter().filter_map(range).collect()
+    }
+
+    /// Those of them that one reader runs.
+    pub fn lanes_of(&self, reader: ReaderId) -> Vec<LaneRange> {
+        let mut lanes = self.lanes(reader.lane);
+        lanes.retain(|range| reader.reads(self.ledger.log, range.partition));
+        lanes
+    }
+
+    /// What a lane is known to have ahead of it.
+    fn unread_by(&self, lane: LaneKind, range: LaneRange) -> OffsetRange {
+        let next = self.queue(lane).position(range.partition, range.offsets.from);
+        let end = self.ends.get(&range.partition).map_or(next, |end| end.stable);
+        OffsetRange::new(next, end.min(range.offsets.to))
+    }
+
+    /// How many offsets these lanes are known to have ahead of them.
+    pub fn unread(&self, lane: LaneKind) -> i64 {
+        self.lanes(lane).into_iter().map(|range| self.unread_by(lane, range).len()).sum()
+    }
+
+    pub fn head_progress(&self) -> Vec<LaneProgress> {
+        let progress = |range: LaneRange| {
+            let unread = self.unread_by(LaneKind::Head, range);
+            LaneProgress { partition: range.partition, next: unread.from, is_behind: !unread.is_empty() }
+        };
+        self.lanes(LaneKind::Head).into_iter().map(progress).collect()
+    }
+
+    /// Takes in what a reader has sent under the queue's present generation.
+    pub fn take_read(&mut self, lane: LaneKind, chunk: Option<Chunk>, halt: Option<Error>) {
+        if let Some(chunk) = chunk {
+            if lane == LaneKind::Head {
+                for (&partition, &time) in &chunk.lane_times {
+                    self.window.set_time(partition, time, chunk.read_at);
+                }
+            }
+            self.queue_mut(lane).push(chunk);
+        }
+        self.halt = self.halt.take().or(halt);
+    }
+
+    /// Drops a queue to give its memory to other topics. Its lanes read the same again after `until`.
+    pub fn release_memory(&mut self, lane: LaneKind, until: Instant) {
+        self.restart(lane);
+        self.queue_mut(lane).pause(until);
+        self.window.count_release();
+    }
+
+    /// Drops what one kind of lane has read, and has those lanes start again from the ledger.
+    pub fn restart(&mut self, lane: LaneKind) {
+        self.queue_mut(lane).restart();
+        if lane == LaneKind::Head {
+            self.window.forget_lanes();
+        }
+    }
+
+    /// The answer to any doubt: forget all that is not in the ledger. An error that halted the topic is met
+    /// again if it still holds.
+    pub fn restart_lanes(&mut self) {
+        self.restart(LaneKind::Head);
+        self.restart(LaneKind::Backfill);
+        self.halt = None;
+        self.dead_letters.uncounted.clear();
+        self.count_dead_letters();
+    }
+
+    /// Counts the pending dead letters again, now that the ledger may have moved.
+    pub fn count_dead_letters(&mut self) {
+        self.dead_letters.in_ledger = self.owned.values().map(|owned| owned.ledger.dead_letters).sum();
+        self.dead_letters.uncounted.retain(|(partition, offset)| {
+            self.owned.get(partition).is_some_and(|owned| !owned.ledger.has_passed(*offset))
+        });
+    }
+
+    /// Takes in a newer version of the topic's ledger, with the settings that follow from it.
+    pub fn adopt(&mut self, ledger: TopicLedger, settings: TopicSettings, is_wanted: bool, now: Now) {
+        let old = std::mem::replace(&mut self.ledger, ledger);
+        let is_renumbered = old.log != self.ledger.log;
+        let is_relisted = std::mem::replace(&mut self.is_wanted, is_wanted) != is_wanted;
+        if is_relisted {
+            self.is_registered = false;
+            self.is_in_kafka = false;
+            self.kafka = None;
+        }
+        if is_relisted || (is_renumbered && !old.log.is_none()) {
+            self.forget_partitions();
+        }
+        if is_relisted
+            || is_renumbered
+            || old.is_running() != self.ledger.is_running()
+            || settings != *self.settings
+        {
+            self.settings = Arc::new(settings);
+            self.needs_indexes = true;
+            self.timers.backfill = now.at;
+            self.refused = Arc::default();
+            self.restart_lanes();
+        }
+        if !old.is_running() {
+            // A topic that was stopped may be far behind by now.
+            for owned in self.owned.values_mut() {
+                owned.may_start = false;
+            }
+        }
+        self.timers.jump_check = now.at;
+    }
+
+    /// What was known of the partitions is of no use once the topic is removed or starts afresh.
+    fn forget_partitions(&mut self) {
+        self.owned.clear();
+        self.ends.clear();
+        self.first_ends.clear();
+        self.measured = None;
+        self.jump = JumpStage::Idle;
+        self.sweep = None;
+        for running in &mut self.running {
+            running.is_orphaned = true;
+        }
+    }
+
+    pub fn revoke(&mut self, partition: i32) {
+        self.assigned.remove(&partition);
+        if self.owned.remove(&partition).is_some() {
+            self.jump = JumpStage::Idle;
+            self.restart_lanes();
+        }
+    }
+
+    /// Takes in the ledgers of partitions that have just been claimed, unless they were revoked meanwhile.
+    pub fn own(&mut self, ledgers: Partitions, now: Now) {
+        for (partition, ledger) in ledgers {
+            if !self.assigned.contains(&partition) {
+                continue;
+            }
+            let mut owned = Owned::new(ledger);
+            if let Some(end) = self.ends.get(&partition) {
+                owned.see_end(*end, self.settings.lag_buffer_ms);
+            }
+            self.owned.insert(partition, owned);
+        }
+        self.timers.jump_check = now.at;
+        self.timers.checkpoint = now.at;
+        self.needs_indexes = true;
+    }
+
+    pub fn see_end(&mut self, partition: i32, end: End, now: Now) {
+        self.ends.insert(partition, end);
+        self.first_ends.entry(partition).or_insert(end.seen.end);
+        let Some(owned) = self.owned.get_mut(&partition) else { return };
+        if owned.end.is_none() {
+            self.timers.jump_check = now.at;
+        }
+        owned.see_end(end, self.settings.lag_buffer_ms);
+        if !owned.ledger.caught_up && owned.has_caught_up(now.ms) {
+            self.timers.checkpoint = self.timers.checkpoint.min(now.at);
+        }
+    }
+}

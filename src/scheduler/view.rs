@@ -1,0 +1,383 @@
+//! Questions about the scheduler's state. None of them changes it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+
+use super::activity::{Activity, JobKind};
+use super::controller::{ControllerState, Phase};
+use super::due::is_needed;
+use super::memory::Memory;
+use super::topic::{Exit, Topic};
+use super::window::WindowSample;
+use crate::config::StartFrom;
+use crate::model::{Error, LaneKind, Millis, Offset, Result, TopicNumber};
+use crate::policy::ledger::partition::PartitionLedger;
+use crate::policy::ledger::topic::Partitions;
+use crate::policy::ledger::view::{Presence, TopicView};
+use crate::policy::retry::Outages;
+use crate::status::{Clock, MemoryStatus, Status, TopicMemory, TopicStatus, outages_of};
+
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    controller: &'a ControllerState,
+    all_topics: &'a BTreeMap<String, Topic>,
+    memory: &'a Memory,
+}
+
+/// A topic whose ledger must be checked against Kafka or lacks partitions. It needs its offsets measured.
+pub struct Unregistered {
+    pub topic: String,
+    /// How many partitions the ledger has.
+    pub known_partitions: i32,
+    /// Set if the topic is new to the ledger.
+    pub start_from: Option<StartFrom>,
+}
+
+/// All that a topic's metrics show.
+pub struct TopicSample {
+    pub status: TopicStatus,
+    pub is_jump_paused: bool,
+    pub bytes: usize,
+    /// `None` if the scan window is off.
+    pub window: Option<WindowSample>,
+}
+
+/// A partition that this controller has claimed, and how far it is complete.
+pub struct Position {
+    pub topic: String,
+    pub number: TopicNumber,
+    pub partition: i32,
+    pub complete_to: Offset,
+}
+
+impl<'a> View<'a> {
+    pub(super) fn new(
+        controller: &'a ControllerState,
+        topics: &'a BTreeMap<String, Topic>,
+        memory: &'a Memory,
+    ) -> Self {
+        Self { controller, all_topics: topics, memory }
+    }
+
+    fn topics(self) -> impl Iterator<Item = (&'a String, &'a Topic)> {
+        self.all_topics.iter().filter(|(_, topic)| topic.is_wanted)
+    }
+
+    pub fn phase(self) -> Phase {
+        self.controller.phase
+    }
+
+    /// What ends the whole controller, if anything does.
+    pub fn failure(self) -> Option<Error> {
+        self.controller.failure.clone()
+    }
+
+    pub fn has_read_ledger(self) -> bool {
+        self.controller.has_read_ledger
+    }
+
+    pub fn has_listed_topics(self) -> bool {
+        self.controller.has_listed_topics
+    }
+
+    /// When to try one of the controller's own activities again. `None` unless it is failing.
+    pub fn retry_at(self, activity: Activity) -> Option<Instant> {
+        self.controller.outages.retry_at(activity)
+    }
+
+    /// Whether no running controller has a lower id. Work that one does for all falls to that one.
+    pub fn is_first_controller(self, now_ms: Millis) -> bool {
+        let mut earlier = self.controller.ledger.controllers.range(..self.controller.id.clone());
+        !earlier.any(|(_, presence)| presence.is_live(now_ms))
+    }
+
+    /// Whether this controller is to read the topic.
+    pub fn wants(self, name: &str) -> bool {
+        self.all_topics.get(name).is_some_and(|topic| topic.is_wanted)
+    }
+
+    pub fn unregistered(self) -> Vec<Unregistered> {
+        let is_due = |name: &str, topic: &Topic| {
+            let Some(kafka) = &topic.kafka else { return false };
+            let ledger = &topic.ledger;
+            let differs = ledger.log.is_none()
+                || kafka.partitions > ledger.partitions
+                || ledger.check_identity(name, kafka.id.as_deref(), kafka.partitions).is_err();
+            let is_stopping = ledger.failure.is_some() || topic.halt.is_some();
+            topic.measured.is_none() && (!topic.is_registered || (differs && !is_stopping))
+        };
+        let due = self.topics().filter(|(name, topic)| is_due(name, topic));
+        due.map(|(name, topic)| Unregistered {
+            topic: name.clone(),
+            known_partitions: topic.ledger.partitions,
+            start_from: (topic.ledger.log.is_none()).then(|| topic.settings.start_from.clone()),
+        })
+        .collect()
+    }
+
+    /// The last stable offset that was seen for a partition.
+    pub fn stable_end(self, name: &str, partition: i32) -> Option<Offset> {
+        Some(self.all_topics.get(name)?.ends.get(&partition)?.stable)
+    }
+
+    /// The topics to subscribe to, in order.
+    pub fn subscription(self) -> Vec<String> {
+        self.topics().filter(|(_, topic)| topic.should_subscribe()).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Whether more topics are about to join the subscription.
+    pub fn is_registering(self) -> bool {
+        self.topics().any(|(_, topic)| topic.is_in_kafka && !topic.is_registered)
+    }
+
+    pub fn positions(self) -> Vec<Position> {
+        let of_topic = |(name, topic): (&'a String, &'a Topic)| {
+            topic.owned.iter().map(|(&partition, owned)| Position {
+                topic: name.clone(),
+                number: topic.ledger.log,
+                partition,
+                complete_to: owned.ledger.complete_to(),
+            })
+        };
+        self.topics().flat_map(of_topic).collect()
+    }
+
+    /// The partitions of this controller's topics that it does not own.
+    pub fn unowned(self) -> Vec<(String, i32)> {
+        let of_topic = |(name, topic): (&'a String, &'a Topic)| {
+            let unowned =
+                (0..topic.ledger.partitions).filter(|partition| !topic.owned.contains_key(partition));
+            unowned.map(|partition| (name.clone(), partition))
+        };
+        self.topics().filter(|(_, topic)| topic.is_in_kafka).flat_map(of_topic).collect()
+    }
+
+    pub fn owned_count(self) -> usize {
+        self.topics().map(|(_, topic)| topic.owned.len()).sum()
+    }
+
+    pub fn backfill_count(self) -> usize {
+        self.topics().filter(|(_, topic)| topic.may_backfill).count()
+    }
+
+    /// The memory of all that is read and not yet committed.
+    pub fn queued_bytes(self) -> usize {
+        self.memory.bytes()
+    }
+
+    /// What this controller tells the others, and `freshet status`, about itself.
+    pub fn presence(self, now_ms: Millis) -> Presence {
+        let retrying = self.topics().map(|(name, topic)| (name.clone(), describe(&topic.outages)));
+        Presence {
+            seen_ms: now_ms,
+            has_left: self.controller.phase == Phase::Close,
+            control_error: self.error_text(Activity::ReadCommands),
+            outages: describe(&self.controller.outages),
+            retrying: retrying.filter(|(_, outages)| !outages.is_empty()).collect(),
+        }
+    }
+
+    fn error_text(self, activity: Activity) -> Option<String> {
+        self.controller.outages.error(activity).map(Error::to_string)
+    }
+
+    /// What the other running controllers said when the ledger was last read.
+    fn other_presences(self, now_ms: Millis) -> impl Iterator<Item = &'a Presence> + Clone {
+        let others =
+            self.controller.ledger.controllers.iter().filter(move |(id, _)| **id != self.controller.id);
+        others.map(|(_, presence)| presence).filter(move |presence| presence.is_live(now_ms))
+    }
+
+    /// The ledger's status, with this controller's own partitions and outages as they are now.
+    pub fn status(self, now_ms: Millis) -> Status {
+        let own = self.presence(now_ms);
+        let presences = [&own].into_iter().chain(self.other_presences(now_ms));
+        let topics = self.topics().map(|(name, topic)| TopicStatus {
+            retrying: outages_of(presences.clone(), Some(name)),
+            ..self.topic_status(name, topic, now_ms)
+        });
+        let topic_memory = |topic: &Topic| TopicMemory {
+            tablet_bytes: bytes(topic),
+            scan_window_seconds: topic.window.applied_ms(topic.settings.window).map(|ms| ms as f64 / 1000.0),
+        };
+        let budget = self.controller.config.settings.budget;
+        Status {
+            outages: outages_of(presences.clone(), None),
+            control_error: presences.clone().find_map(|presence| presence.control_error.clone()),
+            index_error: self.error_text(Activity::ReadLedger),
+            memory: Some(MemoryStatus {
+                limit_bytes: budget.limit,
+                tablet_limit_bytes: budget.tablets,
+                tablet_bytes: self.memory.bytes(),
+                topics: self.topics().map(|(name, topic)| (name.clone(), topic_memory(topic))).collect(),
+            }),
+            ..Status::around(topics.collect(), &self.controller.ledger, now_ms)
+        }
+    }
+
+    /// Each topic, with how often its lag is to be sampled.
+    pub fn sample_intervals(self) -> impl Iterator<Item = (&'a str, Duration)> {
+        self.topics().map(|(name, topic)| (name.as_str(), topic.settings.sample_interval))
+    }
+
+    pub fn sample(self, name: &str, now_ms: Millis) -> Option<TopicSample> {
+        let topic = self.all_topics.get(name)?;
+        Some(TopicSample {
+            status: self.topic_status(name, topic, now_ms),
+            is_jump_paused: topic.settings.jump.paused,
+            bytes: bytes(topic),
+            window: topic.settings.window.map(|_| topic.window.sample()),
+        })
+    }
+
+    fn topic_status(self, name: &str, topic: &Topic, now_ms: Millis) -> TopicStatus {
+        let clock = Clock { now: now_ms, started_ms: self.controller.started_ms };
+        let ledgers = self.partition_ledgers(name, topic, now_ms);
+        let is_paused = topic.settings.jump.paused;
+        let mut status =
+            TopicStatus::of(name, &topic.ledger, &ledgers, &self.controller.ledger, clock, is_paused);
+        for partition in &mut status.partitions {
+            if topic.owned.contains_key(&partition.partition) {
+                partition.owner = Some(self.controller.id.clone());
+            }
+        }
+        status
+    }
+
+    /// A partition's ledger as it was last polled, unless the topic has started afresh since.
+    fn polled(self, name: &str, topic: &Topic, partition: i32) -> Option<&'a PartitionLedger> {
+        let TopicView { ledger, partitions } = self.controller.ledger.topics.get(name)?;
+        if ledger.log == topic.ledger.log { partitions.get(&partition) } else { None }
+    }
+
+    /// A partition that the last poll lacked counts as having no watermark, rather than not at all.
+    fn partition_ledgers(self, name: &str, topic: &Topic, now_ms: Millis) -> Partitions {
+        let mut ledgers = Partitions::new();
+        for partition in 0..topic.ledger.partitions {
+            let owned = topic.owned.get(&partition);
+            let known = owned.map(|owned| &owned.ledger).or_else(|| self.polled(name, topic, partition));
+            let mut ledger = known.cloned().unwrap_or_default();
+            if let Some(end) = topic.ends.get(&partition) {
+                ledger.end = end.seen.end;
+            }
+            if let Some(owned) = owned {
+                owned.annotate(&mut ledger, now_ms);
+            }
+            ledgers.insert(partition, ledger);
+        }
+        ledgers
+    }
+
+    /// Whether it owns partitions, and has started the head lane of each.
+    pub fn is_reading(self) -> bool {
+        let mut owned = self.topics().flat_map(|(_, topic)| topic.owned.values()).peekable();
+        owned.peek().is_some() && owned.all(|owned| owned.may_start)
+    }
+
+    /// Why this controller is not ready, if it is not. A standby with no partitions is ready.
+    pub fn unreadiness(self) -> Option<&'static str> {
+        if self.controller.phase > Phase::Run {
+            Some("stopping")
+        } else if !self.has_read_ledger() || self.retry_at(Activity::ReadLedger).is_some() {
+            Some("the index cannot be reached")
+        } else if !self.has_listed_topics() {
+            Some("Kafka has not answered yet")
+        } else {
+            None
+        }
+    }
+
+    /// `Some` once every topic has either reached the ends seen at the start, with no gap, or cannot.
+    pub fn caught_up(self, now_ms: Millis) -> Option<Result<()>> {
+        if !self.has_read_ledger() || !self.has_listed_topics() {
+            return None;
+        }
+        let mut errors = Vec::new();
+        if self.controller.ledger.topics.is_empty() && !self.controller.config.has_topics() {
+            let remedy = "Set stream.kafka.topic.name or stream.kafka.topic.pattern";
+            errors.push(Error::usage("there is no topic to read", remedy));
+        }
+        for (name, topic) in self.topics() {
+            if !topic.is_in_kafka {
+                // One that was added since the last listing may yet be found.
+                topic.outages.error(Activity::FindTopic)?;
+                let remedy = "Check its name, and that this user may describe it";
+                errors.push(Error::conflict(format!("Kafka has no topic {name}"), remedy));
+            } else if !topic.is_registered {
+                return None;
+            } else if let Some(failure) = &topic.ledger.failure {
+                let cause = format!("topic {name} has stopped: {}", failure.cause);
+                errors.push(Error::conflict(cause, &failure.remedy));
+            } else if topic.ledger.stopped.is_none() && !self.has_arrived(name, topic, now_ms) {
+                return None;
+            }
+        }
+        Some(errors.into_iter().next().map_or(Ok(()), Err))
+    }
+
+    fn has_arrived(self, name: &str, topic: &Topic, now_ms: Millis) -> bool {
+        let has_arrived = |partition: i32| {
+            let owned = topic.owned.get(&partition).map(|owned| &owned.ledger);
+            let ledger = owned.or_else(|| self.owned_elsewhere(name, topic, partition, now_ms));
+            let Some((ledger, end)) = ledger.zip(topic.first_ends.get(&partition)) else { return false };
+            ledger.head >= *end && ledger.gaps.is_empty()
+        };
+        self.controller.joined.contains(name)
+            && topic.is_running()
+            && topic.halt.is_none()
+            && !is_needed(topic, JobKind::BuildIndexes)
+            && !topic.is_doing(JobKind::BuildIndexes)
+            && (0..topic.ledger.partitions).all(has_arrived)
+    }
+
+    /// The ledger of a partition that another running controller reads.
+    fn owned_elsewhere(
+        self,
+        name: &str,
+        topic: &Topic,
+        partition: i32,
+        now_ms: Millis,
+    ) -> Option<&'a PartitionLedger> {
+        let ledger = self.polled(name, topic, partition)?;
+        let owner = ledger.owner.as_ref()?;
+        let is_anothers = *owner != self.controller.id && !topic.assigned.contains(&partition);
+        (is_anothers && self.controller.ledger.is_live(owner, now_ms)).then_some(ledger)
+    }
+
+    /// After a stop: whether everything that was read has been written, sealed and archived.
+    pub fn check_drained(self) -> Result<()> {
+        let archiving = Activity::Job(JobKind::Archive);
+        let error = (self.controller.failure.as_ref())
+            .or_else(|| self.topics().find_map(|(_, topic)| topic.outages.error(archiving)))
+            .or_else(|| self.controller.outages.error(Activity::PublishManifest));
+        if let Some(error) = error {
+            return Err(error.clone());
+        }
+        let is_drained = |topic: &Topic| {
+            let is_archived = !topic.needs_archiving && !topic.is_doing(JobKind::Archive);
+            topic.owned.is_empty() || (topic.exit == Some(Exit::Released) && is_archived)
+        };
+        if self.topics().all(|(_, topic)| is_drained(topic)) { Ok(()) } else { Err(not_drained()) }
+    }
+}
+
+pub fn not_drained() -> Error {
+    Error::outage(
+        "the segments could not all be sealed and archived",
+        "Check the index and the store, and run again",
+    )
+}
+
+fn bytes(topic: &Topic) -> usize {
+    topic.bytes(LaneKind::Head) + topic.bytes(LaneKind::Backfill)
+}
+
+/// The ledger's and the control topic's outages are left out, since `status` has a field for each.
+fn describe(outages: &Outages<Activity>) -> Vec<String> {
+    let listed = outages
+        .iter()
+        .filter(|(activity, _)| !matches!(activity, Activity::ReadLedger | Activity::ReadCommands));
+    listed.map(|(activity, error)| activity.describe(error)).unique().collect()
+}

@@ -1,0 +1,89 @@
+//! Seeded histories of several controllers under faults, in one thread and on a clock of their own.
+//!
+//! The scheduler, the writers' transactions and the index are the real ones. Kafka, the consumer group, the
+//! decoder and the threads are stand-ins. Each step runs one thread of one controller, picked by the seed, so a
+//! seed repeats exactly. A thread that sleeps stays asleep until the scheduler wakes it or its deadline comes.
+//!
+//! `FRESHET_SEEDS=17..18 cargo test --lib simulation::histories_on_sqlite` repeats one history.
+
+mod checks;
+mod controller;
+mod faults;
+mod group;
+mod history;
+mod log;
+mod reader;
+mod setup;
+mod world;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use self::history::History;
+use self::world::Tally;
+use crate::index::Index;
+use crate::index::tests::Scratch;
+
+/// What must have happened now and then, or the histories have become too tame to prove anything.
+const MARKS: [&str; 14] = [
+    "jump",
+    "backfill turn",
+    "fenced",
+    "lost reply",
+    "swept note",
+    "dead letter",
+    "lost range",
+    "halt",
+    "memory released",
+    "reader gated",
+    "crash",
+    "freeze",
+    "clean stop",
+    "reset",
+];
+
+fn in_memory() -> Index {
+    Index::in_memory(1).unwrap()
+}
+
+fn simulate(seeds: Range<u64>, mut run: impl FnMut(u64) -> Tally) {
+    let count = seeds.end - seeds.start;
+    let mut total = Tally::new();
+    for seed in seeds {
+        let Ok(tally) = catch_unwind(AssertUnwindSafe(|| run(seed))) else {
+            panic!("the history of seed {seed} failed; repeat it with FRESHET_SEEDS={seed}..{}", seed + 1);
+        };
+        for (mark, times) in tally {
+            *total.entry(mark).or_default() += times;
+        }
+    }
+    println!("{count} histories passed: {total:?}");
+    for mark in MARKS {
+        assert!(total.get(mark).copied().unwrap_or(0) >= count / 100, "too few of `{mark}`");
+    }
+}
+
+#[test]
+fn histories_on_sqlite() {
+    let seeds = std::env::var("FRESHET_SEEDS").unwrap_or("0..1000".into());
+    let (from, to) = seeds.split_once("..").expect("FRESHET_SEEDS is a range such as 0..1000");
+    simulate(from.parse().unwrap()..to.parse().unwrap(), |seed| History::new(seed, in_memory()).run().tally);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn histories_on_postgres() {
+    simulate(0..50, |seed| {
+        let scratch = Scratch::postgres();
+        History::new(seed, scratch.open()).run().tally
+    });
+}
+
+#[test]
+fn a_seed_repeats_exactly() {
+    let trace = |seed| History::new(seed, in_memory()).run().trace;
+    for seed in 0..10 {
+        assert_eq!(trace(seed), trace(seed), "seed {seed}");
+    }
+    assert_ne!(trace(0), trace(1));
+}

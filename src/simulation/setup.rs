@@ -1,0 +1,64 @@
+//! What a seed chooses before its history begins.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use crate::config::Config;
+use crate::policy::memory::budget::Budget;
+use crate::scheduler::Tuning;
+
+/// Longer than any fault here, as an operator must choose it.
+const MARKER_GRACE: &str = "4s";
+
+pub struct Setup {
+    pub config: Arc<Config>,
+    pub tuning: Tuning,
+    pub topics: Vec<&'static str>,
+    pub controllers: usize,
+    pub has_bad_records: bool,
+    /// Kafka deletes records that have not been read.
+    pub has_retention: bool,
+    pub reuses_keys: bool,
+}
+
+impl Setup {
+    pub fn new(random: &mut Rng) -> Self {
+        let topics = ["a", "b"][..random.usize(1..=2)].to_vec();
+        let mut properties = vec![
+            format!("stream.kafka.topic.name={}", topics.join(",")),
+            format!("table.delete.marker.grace={MARKER_GRACE}"),
+        ];
+        let choices: [(&str, &[&str]); 13] = [
+            ("segment.store", &["none", "unused"]),
+            ("errors.tolerance", &["all", "all", "none"]),
+            ("errors.deadletterqueue.max.pending", &["1", "1000"]),
+            ("index.lag.timestamp.buffer.ms", &["0", "200"]),
+            ("realtime.segment.flush.threshold.rows", &["5", "1000"]),
+            ("realtime.segment.offsetAutoReset.enable", &["true", "true", "true", "false"]),
+            ("realtime.segment.offsetAutoReset.offsetThreshold", &["1", "4"]),
+            ("realtime.segment.offsetAutoReset.cooldownSeconds", &["0", "2"]),
+            ("realtime.segment.offsetAutoReset.maxBackfillRecordsPerSecond", &["-1", "-1", "20"]),
+            ("controller.realtime.offsetAutoReset.maxConcurrentBackfillsPerController", &["1", "-1"]),
+            ("scan.window.enable", &["true", "true", "false"]),
+            ("scan.window.from.usage.percent", &["0", "55"]),
+            ("decode.threads", &["1", "2"]),
+        ];
+        for (name, values) in choices {
+            properties.push(format!("{name}={}", values[random.usize(..values.len())]));
+        }
+        let mut config = Config::load(None, &properties).unwrap();
+        // These are below what the properties allow, so that a few records fill the memory.
+        config.settings.budget = Budget::of([12 << 10, 40 << 10, 64 << 20][random.usize(..3)]);
+        config.settings.writers = random.usize(1..=3);
+        Self {
+            config: Arc::new(config),
+            tuning: Tuning { backlog_offsets: 6, min_timed_records: 1, first_pace: 10.0 },
+            topics,
+            controllers: random.usize(1..=3),
+            has_bad_records: random.u8(..4) == 0,
+            has_retention: random.u8(..8) == 0,
+            reuses_keys: random.bool(),
+        }
+    }
+}
