@@ -162,7 +162,8 @@ fn without_rights_to_the_control_topic_data_flows_and_status_says_why() {
     let mut world = World::new(Backend::Sqlite);
     let control = format!("denied.{}", world.name);
     world.set(format!("control.topic={control}"));
-    java("DenyTopic", &[&control]);
+    world.kafka().create_topic(&control, 1, &[]);
+    java("Access", &["deny", "topic", &control]);
     let mut orders = world.orders("orders", 1);
     orders.insert(&world.kafka().writer(), 0..10);
     let _freshet = world.start();

@@ -137,7 +137,9 @@ fn a_full_disk_is_waited_out_and_makes_no_dead_letter() {
 #[ignore = "needs Kafka"]
 fn the_ledger_does_not_pass_a_bad_record_until_its_copy_is_durable() {
     let world = tolerant(Backend::Sqlite);
-    crate::support::java::java("DenyTopic", &[&format!("{}.dead-letters", world.name)]);
+    let dead_letters = format!("{}.dead-letters", world.name);
+    world.kafka().create_topic(&dead_letters, 1, &[]);
+    crate::support::java::java("Access", &["deny", "topic", &dead_letters]);
     let orders = world.orders("orders", 1);
     let writer = world.kafka().writer();
     writer.send(&orders.topic, "", Some(b"garbled"));

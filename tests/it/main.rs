@@ -18,6 +18,7 @@ mod load;
 mod logs;
 mod memory;
 mod moving;
+mod outages;
 mod remedies;
 mod run;
 mod secondary;
