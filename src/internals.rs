@@ -3,11 +3,11 @@
 use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::index::bench;
-use crate::model::{NoHeaders, Record, Tablet, TopicNumber};
+use crate::model::{NoHeaders, Offset, Record, Tablet, TopicNumber};
 use crate::supplement::Dump;
 
 /// One topic's decoder.
-pub struct Decoding(Decoder, i64);
+pub struct Decoding(Decoder, Offset);
 
 /// What a decoder has made.
 pub struct Tablets(Vec<Tablet>);
@@ -20,7 +20,7 @@ impl Decoding {
         let settings = config.topic("", &Default::default()).table;
         Some(Self(
             Decoder::new("s.p.t", TopicNumber(2), &settings, Vec::new(), &Registry::preloaded(schemas).ok()?),
-            0,
+            Offset::ZERO,
         ))
     }
 

@@ -5,7 +5,7 @@
 
 use super::folder::Archive;
 use crate::index::{Counter, Index};
-use crate::model::{OffsetRange, Result, Shape, Version};
+use crate::model::{Offset, OffsetRange, Result, Shape, Version};
 use crate::policy::archive::manifest::Archived;
 use crate::telemetry::now_ms;
 
@@ -38,7 +38,7 @@ impl Archive {
 /// Returns how many there were.
 fn archive_rows(archive: &Archive, index: &mut Index, shape: &Shape) -> Result<u64> {
     let settings = &archive.config.settings;
-    let first = index.read(|tx| tx.ledger().counters().get(Counter::Baseline))?;
+    let first = Offset(index.read(|tx| tx.ledger().counters().get(Counter::Baseline))?);
     let mut next = first;
     // One connection reads the table in one snapshot, while the other commits the pieces.
     Index::new(&settings.index_url, None).read(|snapshot| {
@@ -48,7 +48,7 @@ fn archive_rows(archive: &Archive, index: &mut Index, shape: &Shape) -> Result<u
             let uploaded = archive.upload_supplement(segment, &[tablet])?;
             next = range.to;
             index.transact(|tx| {
-                tx.ledger().counters().raise(Counter::Baseline, next)?;
+                tx.ledger().counters().raise(Counter::Baseline, next.0)?;
                 tx.ledger().archive().add(&[uploaded.segment], uploaded.began_ms)
             })
         })

@@ -286,8 +286,9 @@ pub enum DeadLetterCommand {
 }
 
 fn place(text: &str) -> Result<(i32, Offset), &'static str> {
-    let parsed =
-        text.split_once(':').and_then(|(partition, offset)| partition.parse().ok().zip(offset.parse().ok()));
+    let parsed = text
+        .split_once(':')
+        .and_then(|(partition, offset)| partition.parse().ok().zip(offset.parse().ok().map(Offset)));
     parsed.ok_or("write it as `freshet dead-letters list` does, such as 0:1234")
 }
 

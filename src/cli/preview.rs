@@ -5,12 +5,12 @@ use crate::config::{Config, StartFrom};
 use crate::decode::{Decoder, Registry};
 use crate::index::Index;
 use crate::kafka::Clients;
-use crate::model::{Offset, OffsetRange, Response, Result, Shape};
+use crate::model::{OffsetRange, Response, Result, Shape};
 use crate::policy::ledger::topic::TopicLedger;
 
 /// This many of a partition's last offsets are read, since they have the newest schema. A table that has no
 /// change among them is not checked.
-const SAMPLED_RECORDS: Offset = 200;
+const SAMPLED_RECORDS: i64 = 200;
 const SAMPLED_PARTITIONS: usize = 4;
 
 pub fn preview(
@@ -70,7 +70,7 @@ pub fn preview(
     if ledger.log.is_none() && matches!(settings.start_from, StartFrom::Group(_) | StartFrom::Time(_)) {
         match clients.starts(&clients.cluster()?, topic, &extents, &settings.start_from) {
             Ok(starts) => {
-                let behind: i64 = starts.iter().zip(&extents).map(|(start, extent)| extent.to - start).sum();
+                let behind: i64 = starts.iter().zip(&extents).map(|(&start, extent)| extent.to - start).sum();
                 note(format!("it would start {behind} offsets from the end"));
             }
             Err(error) => note(format!("it cannot start yet: {error}")),

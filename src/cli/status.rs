@@ -104,7 +104,7 @@ fn describe_partition(status: &PartitionStatus, lines: &mut Vec<String>) {
     let owner = status.owner.as_deref().unwrap_or("-");
     lines.push(format!(
         "  {partition:>9} {head:>13} {:>11} {:>8}  {owner}",
-        end - head,
+        *end - *head,
         span(status.lag_seconds)
     ));
     let mut note = |text: String| lines.push(format!("{:12}{text}", ""));

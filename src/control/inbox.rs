@@ -204,7 +204,7 @@ impl Inbox {
             Err(error) => {
                 tracing::warn!(
                     partition = record.partition,
-                    offset = record.offset,
+                    offset = record.offset.0,
                     "skipping a control message: {error}"
                 );
                 COMMANDS.add(["garbled"], 1);

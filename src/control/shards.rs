@@ -164,6 +164,7 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
+    use crate::model::Offset;
     use crate::policy::control::command::Action;
 
     struct Waiting(Arc<Barrier>);
@@ -184,7 +185,7 @@ mod tests {
             action: Action::Stop,
             stamp: Default::default(),
         };
-        Item { delivery: Delivery { control_id: String::new(), partition: 0, offset: 0 }, command }
+        Item { delivery: Delivery { control_id: String::new(), partition: 0, offset: Offset::ZERO }, command }
     }
 
     #[test]

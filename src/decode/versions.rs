@@ -27,7 +27,7 @@ impl Versions {
             position,
             log: self.topic,
             partition: record.partition as u32,
-            offset: record.offset as u64,
+            offset: record.offset.0 as u64,
             row: 0,
         };
         self.previous
@@ -37,7 +37,7 @@ impl Versions {
     /// delete, so that the two sort alike against changes in other partitions.
     pub fn of_tombstone(&mut self, record: &Record<'_>) -> Version {
         let follows_previous = self.previous.partition == record.partition as u32
-            && self.previous.offset + 1 == record.offset as u64;
+            && self.previous.offset + 1 == record.offset.0 as u64;
         let position = if follows_previous { self.previous.position } else { 0 };
         self.of_message(record, None, position)
     }

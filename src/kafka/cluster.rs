@@ -40,7 +40,7 @@ pub enum Bound {
 impl Bound {
     /// When one leader of several fails, librdkafka reports success and leaves its partitions at -1001.
     fn is_answer(self, offset: Offset) -> bool {
-        offset >= 0 || (offset == -1 && matches!(self, Self::Time(_)))
+        offset >= Offset::ZERO || (offset == Offset(-1) && matches!(self, Self::Time(_)))
     }
 }
 
@@ -132,7 +132,10 @@ mod tests {
 
     #[test]
     fn a_leader_that_gave_no_answer_has_not_said_that_nothing_follows_a_time() {
-        assert_eq!([0, -1, -1001].map(|offset| Bound::Time(1).is_answer(offset)), [true, true, false]);
-        assert!(!Bound::End.is_answer(-1));
+        assert_eq!(
+            [0, -1, -1001].map(|offset| Bound::Time(1).is_answer(Offset(offset))),
+            [true, true, false]
+        );
+        assert!(!Bound::End.is_answer(Offset(-1)));
     }
 }

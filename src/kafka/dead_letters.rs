@@ -8,7 +8,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 
 use super::clients::{Clients, Logger, create, outage};
-use crate::model::{Error, Result};
+use crate::model::{Error, Offset, Result};
 use crate::policy::ledger::dead_letter::{Address, DeadLetter};
 
 /// A copy keeps its record's timestamp, so any limit on retention could delete it at once. It also gains
@@ -58,7 +58,11 @@ impl DeadLetterTopic {
 
     fn wait_for(&self, delivery: DeliveryFuture) -> Result<Address> {
         let delivered = block_on(delivery).map_err(outage)?.map_err(|(error, _)| self.refusal(error))?;
-        Ok(Address { topic: self.name.clone(), partition: delivered.partition, offset: delivered.offset })
+        Ok(Address {
+            topic: self.name.clone(),
+            partition: delivered.partition,
+            offset: Offset(delivered.offset),
+        })
     }
 
     fn enqueue(

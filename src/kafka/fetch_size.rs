@@ -136,7 +136,7 @@ impl FetchSize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::NoHeaders;
+    use crate::model::{NoHeaders, Offset};
 
     #[test]
     fn fetches_start_small_grow_for_ordinary_records_and_shrink_for_one_that_expands() {
@@ -145,7 +145,7 @@ mod tests {
         let mut after = |value: &[u8]| {
             size.observe(&Record {
                 partition: 0,
-                offset: 0,
+                offset: Offset::ZERO,
                 timestamp_ms: None,
                 key: None,
                 value: Some(value),

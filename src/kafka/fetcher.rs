@@ -163,7 +163,8 @@ impl Fetcher {
     /// A partition's offsets from its log start offset to its last stable offset.
     pub fn extent(&self, topic: &str, partition: i32) -> Result<OffsetRange> {
         let watermarks = self.client.consumer.fetch_watermarks(topic, partition, Duration::from_secs(2));
-        watermarks.map(OffsetRange::from).map_err(outage)
+        let (low, high) = watermarks.map_err(outage)?;
+        Ok(OffsetRange::new(Offset(low), Offset(high)))
     }
 
     /// Passes the records in a range to `each`, in order, until it returns false or fails. The range must
@@ -299,7 +300,7 @@ impl Client {
     fn assign(&self, topic: &str, offsets: &BTreeMap<i32, Offset>) -> Result<()> {
         let mut list = TopicPartitionList::new();
         for (&partition, &offset) in offsets {
-            list.add_partition_offset(topic, partition, rdkafka::Offset::Offset(offset)).map_err(outage)?;
+            list.add_partition_offset(topic, partition, rdkafka::Offset::Offset(offset.0)).map_err(outage)?;
         }
         self.consumer.incremental_assign(&list).map_err(outage)
     }
@@ -392,7 +393,7 @@ mod tests {
         // The first sample makes fetches larger, while the old consumer still has records in its queue.
         let mut fetcher = clients.fetcher(16 << 20).unwrap();
         let mut delivered = Delivered::new();
-        fetcher.start("a", [(0, 7), (1, 7), (2, 7)]).unwrap();
+        fetcher.start("a", [(0, Offset(7)), (1, Offset(7)), (2, Offset(7))]).unwrap();
         poll_until(&mut fetcher, &mut delivered, |fetcher, _| fetcher.replace_at.is_some());
         assert!(fetcher.fetch_size.bytes() > MIN_FETCH_BYTES);
         fetcher.stop("a", [2]).unwrap();
@@ -402,10 +403,12 @@ mod tests {
         assert!(fetcher.replace_at.is_none());
 
         // A new topic makes them small again, before it has delivered anything.
-        fetcher.start("b", [(0, 7)]).unwrap();
+        fetcher.start("b", [(0, Offset(7))]).unwrap();
         assert!(fetcher.replace_at.is_some());
-        let expected: Delivered =
-            ends.into_iter().map(|(partition, end)| (partition, (7..end).collect())).collect();
+        let expected: Delivered = ends
+            .into_iter()
+            .map(|(partition, end)| (partition, OffsetRange::new(Offset(7), end).offsets().collect()))
+            .collect();
         poll_until(&mut fetcher, &mut delivered, |_, delivered| count(delivered) >= count(&expected));
         assert_eq!(delivered, expected);
     }

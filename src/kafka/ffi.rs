@@ -87,7 +87,7 @@ impl Event<'_> {
             let place = copy.as_ref().map(|place| Place {
                 topic: text(place.topic).into(),
                 partition: place.partition,
-                offset: place.offset,
+                offset: Offset(place.offset),
             });
             if !copy.is_null() {
                 rd_kafka_topic_partition_destroy(copy);
@@ -121,7 +121,7 @@ impl Message<'_> {
         unsafe {
             Record {
                 partition: self.0.partition,
-                offset: self.0.offset,
+                offset: Offset(self.0.offset),
                 timestamp_ms: Some(rd_kafka_message_timestamp(self.0, ptr::null_mut()).max(0)),
                 key: slice(self.0.key.cast_const().cast(), self.0.key_len),
                 value: slice(self.0.payload.cast_const().cast(), self.0.len),
@@ -242,7 +242,7 @@ pub fn list_offsets<C: ClientContext>(
             .iter()
             .map(|info| &*rd_kafka_ListOffsetsResultInfo_topic_partition(*info));
         let answered = places.filter(|place| RDKafkaErrorCode::from(place.err) == RDKafkaErrorCode::NoError);
-        answered.map(|place| ((text(place.topic).into(), place.partition), place.offset)).collect()
+        answered.map(|place| ((text(place.topic).into(), place.partition), Offset(place.offset))).collect()
     })
 }
 

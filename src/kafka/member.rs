@@ -115,7 +115,7 @@ impl Member {
         let listed = offsets.iter().try_for_each(|((topic, partition), offset)| {
             let mut element = list.add_partition(topic, *partition);
             element.set_metadata(note);
-            element.set_offset(rdkafka::Offset::Offset(*offset))
+            element.set_offset(rdkafka::Offset::Offset(offset.0))
         });
         let mode = if wait { CommitMode::Sync } else { CommitMode::Async };
         if let Err(error) = listed.and_then(|()| self.consumer.commit(&list, mode)) {

@@ -68,7 +68,8 @@ fn committed_offsets(
     let mut committed = vec![None; partitions];
     for found in consumer.committed_offsets(list, TIMEOUT).map_err(outage)?.elements() {
         found.error().map_err(outage)?;
-        committed[found.partition() as usize] = found.offset().to_raw().filter(|offset| *offset >= 0);
+        committed[found.partition() as usize] =
+            found.offset().to_raw().filter(|offset| *offset >= 0).map(Offset);
     }
     Ok(committed)
 }
@@ -82,7 +83,7 @@ fn time_starts(cluster: &Cluster, topic: &str, extents: &[OffsetRange], ms: Mill
         let Some(&offset) = found.get(&(topic.to_owned(), partition)) else {
             return Err(outage(format!("{topic} partition {partition} gave no answer")));
         };
-        starts.push(if offset < 0 { extent.to } else { offset.min(extent.to) });
+        starts.push(if offset < Offset::ZERO { extent.to } else { offset.min(extent.to) });
     }
     Ok(starts)
 }

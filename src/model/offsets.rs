@@ -1,13 +1,75 @@
 //! Stretches of a partition's log.
 
 use std::fmt;
+use std::ops::{Add, AddAssign, Sub};
 
 use serde::{Deserialize, Serialize};
 
 use super::temporal::Millis;
+use super::value::Value;
 
 /// A place in a partition: that of a record, or the one just past the last.
-pub type Offset = i64;
+///
+/// The distance between two offsets is a count, which is a plain `i64`. An offset is stored and shown as a
+/// plain number.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Offset(pub i64);
+
+impl Offset {
+    pub const ZERO: Self = Self(0);
+    /// Past the end of every partition.
+    pub const MAX: Self = Self(i64::MAX);
+}
+
+impl Add<i64> for Offset {
+    type Output = Self;
+
+    fn add(self, count: i64) -> Self {
+        Self(self.0 + count)
+    }
+}
+
+impl AddAssign<i64> for Offset {
+    fn add_assign(&mut self, count: i64) {
+        self.0 += count;
+    }
+}
+
+impl Sub<i64> for Offset {
+    type Output = Self;
+
+    fn sub(self, count: i64) -> Self {
+        Self(self.0 - count)
+    }
+}
+
+impl Sub for Offset {
+    type Output = i64;
+
+    fn sub(self, earlier: Self) -> i64 {
+        self.0 - earlier.0
+    }
+}
+
+impl fmt::Display for Offset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}
+
+/// Shows the bare number, because logs and messages print lists of offsets with `{:?}`.
+impl fmt::Debug for Offset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+impl From<Offset> for Value<'_> {
+    fn from(offset: Offset) -> Self {
+        Self::Int(offset.0)
+    }
+}
 
 /// The offsets `[from, to)`, written in JSON as `[from, to]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,9 +84,21 @@ impl OffsetRange {
         Self { from, to }
     }
 
+    /// Lets a test write a range with plain numbers.
+    #[cfg(test)]
+    pub fn of(from: i64, to: i64) -> Self {
+        Self::new(Offset(from), Offset(to))
+    }
+
+    /// Every offset of the range, in order.
+    #[cfg(test)]
+    pub fn offsets(self) -> impl DoubleEndedIterator<Item = Offset> + Clone {
+        (self.from.0..self.to.0).map(Offset)
+    }
+
     /// The number of offsets. There may be fewer records, since transaction markers and compaction leave holes.
     pub fn len(self) -> i64 {
-        self.to.saturating_sub(self.from).max(0)
+        self.to.0.saturating_sub(self.from.0).max(0)
     }
 
     pub fn contains(self, offset: Offset) -> bool {

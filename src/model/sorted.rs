@@ -215,7 +215,7 @@ impl<'a> TableSelection<'a> {
     }
 
     fn partition(&self, change: &KeyedChange) -> i32 {
-        self.version(change).partition as i32
+        self.version(change).place().0
     }
 }
 

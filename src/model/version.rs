@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::ids::TopicNumber;
+use super::offsets::Offset;
 use super::temporal::Millis;
 
 /// Decides which of two writes to a key wins.
@@ -43,6 +44,11 @@ impl Version {
 
     pub fn source_position(&self) -> u64 {
         self.position >> 1
+    }
+
+    /// The partition and the offset of the change's record.
+    pub fn place(&self) -> (i32, Offset) {
+        (self.partition as i32, Offset(self.offset as i64))
     }
 
     pub fn same_partition(&self, other: &Self) -> bool {

@@ -130,10 +130,7 @@ impl Spools {
 
 /// Gives each run of a tablet's rows to the spool of its segment, if that has one.
 fn push_rows(taken: &mut Taken, tablet: &Tablet) -> Result<()> {
-    let record = |row: usize| {
-        let version = tablet.version(row);
-        (version.partition as i32, version.offset as Offset)
-    };
+    let record = |row: usize| tablet.version(row).place();
     let mut row = 0;
     while row < tablet.rows() {
         let first = row;

@@ -2,7 +2,7 @@
 
 use super::breaker::Breaker;
 use super::ledger::partition::PartitionLedger;
-use crate::model::Millis;
+use crate::model::{Millis, Offset};
 
 /// A topic's properties and the controller's. `None` is "off".
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,7 +48,7 @@ pub struct Facts {
     pub now: Millis,
     pub trigger: Trigger,
     /// The last stable offset: what an open transaction holds back cannot be read by jumping either.
-    pub stable_end: i64,
+    pub stable_end: Offset,
     /// `None` if only markers lie ahead.
     pub oldest: Option<Oldest>,
     pub auto_paused: bool,
@@ -152,7 +152,7 @@ mod tests {
         let mut ledger = PartitionLedger { caught_up: true, ..PartitionLedger::default() };
         let mut facts = Facts {
             now: NOW,
-            stable_end: 1001,
+            stable_end: Offset(1001),
             oldest: aged(HOUR),
             segments: 9,
             other_backfills: 3,
@@ -168,7 +168,7 @@ mod tests {
     #[test]
     fn only_an_armed_partition_past_a_threshold_jumps() {
         assert_eq!(decide_with(|_, _, _| {}), Jump);
-        assert_eq!(decide_with(|_, _, facts| facts.stable_end = 1000), Stay);
+        assert_eq!(decide_with(|_, _, facts| facts.stable_end = Offset(1000)), Stay);
         assert_eq!(decide_with(|rules, _, _| rules.enabled = false), Stay);
         assert_eq!(decide_with(|_, ledger, _| ledger.caught_up = false), Stay);
     }
@@ -178,7 +178,7 @@ mod tests {
         let by_time = |stable_end, oldest| {
             decide_with(|rules, _, facts| {
                 rules.time_threshold_ms = Some(60_000);
-                (facts.stable_end, facts.oldest) = (stable_end, oldest);
+                (facts.stable_end, facts.oldest) = (Offset(stable_end), oldest);
             })
         };
         assert_eq!(by_time(5, aged(HOUR)), Jump);
@@ -213,7 +213,7 @@ mod tests {
         let after = |jumps: i64, ago: Millis| {
             decide_with(|_, ledger, facts| {
                 for to in 1..=jumps {
-                    ledger.jump(to, 0, NOW - ago);
+                    ledger.jump(Offset(to), 0, NOW - ago);
                 }
                 facts.stable_end += jumps;
             })

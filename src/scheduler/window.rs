@@ -47,7 +47,13 @@ pub struct WindowSample {
 
 impl Lane {
     fn new(now: Instant) -> Self {
-        Self { time: LaneTime::default(), next: -1, waiting_since: now, is_stale: false, is_paused: false }
+        Self {
+            time: LaneTime::default(),
+            next: Offset(-1),
+            waiting_since: now,
+            is_stale: false,
+            is_paused: false,
+        }
     }
 }
 

@@ -154,7 +154,7 @@ pub fn own_columns(tablet: &Tablet) -> Vec<ArrayRef> {
         let link = tablet.link(row);
         let values = [
             i64::from(version.partition).into(),
-            (version.offset as i64).into(),
+            version.place().1.into(),
             OPS[tablet.op(row) as usize].1.into(),
             i64::from(version.row).into(),
             version.timestamp_ms.into(),

@@ -49,7 +49,7 @@ impl Checks {
         let segments = world.index.read(|tx| tx.query(sql, &[number.into()])).unwrap();
         for (&partition, ledger) in &ledgers {
             let own = segments.iter().filter(|row| row[0].as_int() == Some(partition.into()));
-            let sealed = own.map(|row| OffsetRange::new(row[1].as_int().unwrap(), row[2].as_int().unwrap()));
+            let sealed = own.map(|row| OffsetRange::of(row[1].as_int().unwrap(), row[2].as_int().unwrap()));
             every_offset_is_accounted_for(log, partition, ledger, sealed.collect());
             watermarks_do_not_flatter(log, partition, ledger);
         }
@@ -60,7 +60,7 @@ impl Checks {
         let shown = self.shown.entry(log.source.table.clone()).or_default();
         let mut truncated = 0;
         for (&partition, ledger) in ledgers {
-            for offset in ledger.applied().into_iter().flat_map(|range| range.from..range.to) {
+            for offset in ledger.applied().into_iter().flat_map(OffsetRange::offsets) {
                 let change = log.record(partition, offset);
                 let newest = if change.op == Op::Truncate {
                     &mut truncated
@@ -92,10 +92,10 @@ fn every_offset_is_accounted_for(
     assert_eq!(ledger.dead_letters, bad.count() as i64, "dead letters of partition {partition}");
     ranges.extend(ledger.gaps.iter().map(|gap| gap.remaining()));
     ranges.extend(&ledger.lost);
-    let mut offsets: Vec<Offset> = ranges.iter().flat_map(|range| range.from..range.to).collect();
+    let mut offsets: Vec<Offset> = ranges.iter().flat_map(|range| range.offsets()).collect();
     offsets.sort_unstable();
     assert!(
-        offsets.into_iter().eq(ledger.start..ledger.head),
+        offsets.into_iter().eq(OffsetRange::new(ledger.start, ledger.head).offsets()),
         "partition {partition}: {ranges:?} in {ledger:?}"
     );
     assert!(

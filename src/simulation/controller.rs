@@ -8,7 +8,7 @@ use super::checks::{self, Checks};
 use super::reader::Reader;
 use super::setup::Setup;
 use super::world::World;
-use crate::model::{Error, LaneKind, Result};
+use crate::model::{Error, LaneKind, Offset, Result};
 use crate::pipeline::Writer;
 use crate::policy::jump::{Oldest, Retention};
 use crate::policy::ledger::dead_letter::Address;
@@ -251,7 +251,8 @@ impl Controller {
             }
             Task::SendDeadLetters(write) => {
                 for letter in write.batch.dead_letters_mut() {
-                    letter.copy = Some(Address { topic: "dead-letters".into(), partition: 0, offset: 0 });
+                    letter.copy =
+                        Some(Address { topic: "dead-letters".into(), partition: 0, offset: Offset::ZERO });
                     world.count("dead letter", 1);
                 }
                 return Ok(Outcome::default());

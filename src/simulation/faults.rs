@@ -6,7 +6,7 @@ use super::checks::Checks;
 use super::controller::Controller;
 use super::setup::Setup;
 use super::world::World;
-use crate::model::TopicNumber;
+use crate::model::{Offset, TopicNumber};
 use crate::policy::control::command::{Action, Command};
 use crate::policy::ledger::topic::Stamp;
 use crate::scheduler::{Event, Phase};
@@ -83,7 +83,7 @@ impl Faults<'_> {
         let log = self.world.logs.get_mut(topic).unwrap();
         for partition in 0..log.partitions() {
             let extent = log.extent(partition);
-            log.starts.insert(partition, self.world.random.i64(extent.from..=extent.to));
+            log.starts.insert(partition, Offset(self.world.random.i64(extent.from.0..=extent.to.0)));
         }
         self.world.record(format_args!("retention {topic}"));
     }

@@ -27,13 +27,13 @@ impl Log {
 
     /// The offsets that Kafka still has.
     pub fn extent(&self, partition: i32) -> OffsetRange {
-        let start = self.starts.get(&partition).copied().unwrap_or(0);
-        OffsetRange::new(start, self.source.partitions[partition as usize].len() as Offset)
+        let start = self.starts.get(&partition).copied().unwrap_or(Offset::ZERO);
+        OffsetRange::new(start, Offset(self.source.partitions[partition as usize].len() as i64))
     }
 
     /// A record, even if retention has deleted it.
     pub fn record(&self, partition: i32, offset: Offset) -> &Event {
-        &self.source.partitions[partition as usize][offset as usize]
+        &self.source.partitions[partition as usize][offset.0 as usize]
     }
 
     pub fn timestamp_ms(&self, partition: i32, offset: Offset) -> Millis {

@@ -105,7 +105,8 @@ impl Reader {
                 lane.unread.from = lost.to;
             }
             let mut span = Span::empty(partition, lane.unread.from);
-            for offset in (lane.unread.from..lane.unread.to.min(extent.to)).take(world.random.usize(1..6)) {
+            let readable = OffsetRange::new(lane.unread.from, lane.unread.to.min(extent.to));
+            for offset in readable.offsets().take(world.random.usize(1..6)) {
                 let admit =
                     || scheduler.admit_dead_letter(&name, self.id.lane, plan.generation, (partition, offset));
                 if reading.halt.is_some() || !reading.take(log, plan, (partition, offset), admit) {

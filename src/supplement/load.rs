@@ -83,7 +83,8 @@ impl Loader {
     fn apply(&mut self, text: impl BufRead) -> Result<()> {
         let file_number = self.index.transact(|tx| tx.ledger().counters().increment(Counter::Load))?;
         let mut dump = Dump::new(text, self.settings.table.message_bytes);
-        for offset in (file_number << Version::LOAD_RECORD_BITS) + 1.. {
+        let first = (file_number << Version::LOAD_RECORD_BITS) + 1;
+        for offset in (first..).map(Offset) {
             match self.decode_next(&mut dump, offset) {
                 Ok(None) => break,
                 Ok(Some(Decoded::Change(_) | Decoded::Truncate)) => {
@@ -205,7 +206,7 @@ impl Loader {
 }
 
 fn offset_at(tablet: &Tablet, row: usize) -> Offset {
-    tablet.version(row).offset as Offset
+    tablet.version(row).place().1
 }
 
 /// `None` if it has none.

@@ -145,8 +145,8 @@ fn read_copies(
     }
     for ((queue, partition), mut wanted) in by_partition {
         let extent = fetcher.extent(queue, partition).map_err(|error| error.at(format!("topic {queue}")))?;
-        let first = wanted.keys().next().copied().unwrap_or(0);
-        let last = wanted.keys().next_back().copied().unwrap_or(0);
+        let first = wanted.keys().next().copied().unwrap_or(Offset::ZERO);
+        let last = wanted.keys().next_back().copied().unwrap_or(Offset::ZERO);
         fetcher.read(queue, partition, OffsetRange::new(first, last + 1).within(extent), |copy| {
             if let Some(letter) = wanted.remove(&copy.offset) {
                 each(letter, letter.original(topic, OwnedRecord::of(copy)).ok_or_else(gone))?;

@@ -9,7 +9,7 @@ use super::dump::Dump;
 use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::index::tests::Scratch;
-use crate::model::{OwnedRecord, TopicNumber, Value};
+use crate::model::{Offset, OwnedRecord, TopicNumber, Value};
 
 /// A file, its key unless the messages name it, how many of its records to apply, the rows that then
 /// remain, and conditions that exactly one row each must meet.
@@ -220,7 +220,7 @@ fn check(
     let (mut all, schemas) = read(&folder().join(file));
     all.truncate(records);
     for (offset, record) in (0..).zip(&mut all) {
-        record.offset = offset;
+        record.offset = Offset(offset);
         record.timestamp_ms = Some(1 + offset);
     }
     if backwards {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::fill::{Filler, Tail};
 use crate::archive::reread::KnownTopic;
 use crate::index::Transaction;
-use crate::model::{Offset, OffsetRange, Result, TopicNumber, Version};
+use crate::model::{OffsetRange, Result, TopicNumber, Version};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::telemetry::now_ms;
 
@@ -113,10 +113,10 @@ impl Accounted {
     }
 
     fn contains(&self, version: Version) -> bool {
+        let (partition, offset) = version.place();
         // All loads are archived under partition 0, whichever partition a dump names.
-        let partition = if version.log == Version::LOAD_LOG { 0 } else { version.partition as i32 };
+        let partition = if version.log == Version::LOAD_LOG { 0 } else { partition };
         let Some(ranges) = self.0.get(&(version.log, partition)) else { return false };
-        let offset = version.offset as Offset;
         ranges
             .get(ranges.partition_point(|range| range.to <= offset))
             .is_some_and(|range| range.contains(offset))

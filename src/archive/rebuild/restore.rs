@@ -41,7 +41,7 @@ pub fn restore(
     let copies = copy_files(manifest, &filler.store, own_store)?;
 
     let loads = manifest.segments.iter().filter(|segment| segment.log == Version::LOAD_LOG);
-    let last_load = loads.map(|segment| segment.range.to >> Version::LOAD_RECORD_BITS).max();
+    let last_load = loads.map(|segment| segment.range.to.0 >> Version::LOAD_RECORD_BITS).max();
     let mut counters = tx.ledger().counters();
     counters.raise(Counter::Load, last_load.unwrap_or(0))?;
     counters.raise(Counter::Topic, numbers.last().map_or(0, |number| number.0.into()))?;

@@ -6,7 +6,7 @@ use crate::model::{Millis, Offset, OffsetRange, TopicNumber, Version};
 use crate::policy::archive::manifest::{TableManifest, TopicRecord};
 
 /// A topic and a partition.
-type Place = (TopicNumber, u32);
+type Place = (TopicNumber, i32);
 
 #[derive(Default)]
 pub struct Coverage {
@@ -32,14 +32,14 @@ impl Coverage {
     /// Call it once everything has been replayed.
     pub fn find_unread(&mut self, topic: &str, record: &TopicRecord) {
         for (&partition, ledger) in &record.partitions {
-            let place = (record.ledger.log, partition as u32);
+            let place = (record.ledger.log, partition);
             if !ledger.lost.is_empty() {
                 self.lossy.insert(record.ledger.log);
             }
             let replayed = self.replayed.get(&place).map_or(&[][..], Vec::as_slice);
             let unread = ledger.applied().into_iter().flat_map(|range| range.without(replayed));
             let Some(to_offset) = unread.map(|range| range.to).max() else { continue };
-            let next = self.first_in_kafka.get(&place).filter(|first| first.offset as Offset >= to_offset);
+            let next = self.first_in_kafka.get(&place).filter(|first| first.place().1 >= to_offset);
             let known_ms = next.map_or(ledger.record_ms, |next| next.timestamp_ms);
             // After a jump the head's last record may lie before a backfill's.
             let is_known = known_ms > 0 && (next.is_some() || ledger.jumps == 0);
@@ -50,15 +50,17 @@ impl Coverage {
     }
 
     pub fn has_replayed(&self, version: Version) -> bool {
-        let ranges = self.replayed.get(&(version.log, version.partition));
-        ranges.is_some_and(|ranges| ranges.iter().any(|range| range.contains(version.offset as Offset)))
+        let (partition, offset) = version.place();
+        let ranges = self.replayed.get(&(version.log, partition));
+        ranges.is_some_and(|ranges| ranges.iter().any(|range| range.contains(offset)))
     }
 
     /// Whether a later change to the same key could have gone unread.
     pub fn is_blind_after(&self, version: Version, table: &TableManifest) -> bool {
+        let (own_partition, own_offset) = version.place();
         self.unread.iter().any(|(&(log, partition), unread)| {
-            if (log, partition) == (version.log, version.partition) {
-                return unread.to_offset > version.offset as Offset;
+            if (log, partition) == (version.log, own_partition) {
+                return unread.to_offset > own_offset;
             }
             let may_hold_key = match version.log {
                 // A baseline or a dump does not say which partition its key is in.

@@ -9,7 +9,7 @@ use crate::archive::files::read_file;
 use crate::archive::folder::Archive;
 use crate::archive::reread::{KnownTopic, Rereader};
 use crate::config::Config;
-use crate::model::{Offset, OffsetRange, Result, Shape, Version};
+use crate::model::{OffsetRange, Result, Shape, Version};
 use crate::policy::archive::manifest::Manifest;
 use crate::segment::{ScanLimits, scan};
 
@@ -47,7 +47,7 @@ fn read_topic(
     let presence = kafka.presence(&topic)?;
     for (&partition, ledger) in &manifest.topics[name].partitions {
         let extent = kafka.extent(&topic, presence, partition)?;
-        let place = (topic.ledger.log, partition as u32);
+        let place = (topic.ledger.log, partition);
         for applied in ledger.applied() {
             let readable = applied.within(extent);
             let reread = kafka.read(&topic, partition, readable, u64::MAX, &mut |tablet| {
@@ -81,14 +81,13 @@ fn read_archive(
     let limits = ScanLimits { rows: usize::MAX, bytes: 2 * archive.config.settings.budget.row_group };
     let from_kafka = coverage.replayed.clone();
     for segment in &manifest.segments {
-        let place = (segment.log, segment.partition as u32);
+        let place = (segment.log, segment.partition);
         let already_read = from_kafka.get(&place).map_or(&[][..], Vec::as_slice);
         let wanted = segment.range.without(&[already_read, &segment.missed].concat());
         if wanted.is_empty() {
             continue;
         }
-        let is_wanted =
-            |version: Version| wanted.iter().any(|range| range.contains(version.offset as Offset));
+        let is_wanted = |version: Version| wanted.iter().any(|range| range.contains(version.place().1));
         for file in &segment.files {
             if let Some(shape) = shapes.get(file.table.as_str()) {
                 scan(&read_file(&archive.store, file)?, shape, limits, &mut |tablet| {

@@ -6,7 +6,7 @@ mod properties;
 
 use super::*;
 use crate::config::Config;
-use crate::model::{ColumnType, Header, Headers, Key, NoHeaders, Op, Record, Result, Tablet, Value};
+use crate::model::{ColumnType, Header, Headers, Key, NoHeaders, Offset, Op, Record, Result, Tablet, Value};
 
 const MARKER: &str = "__debezium_unavailable_value";
 
@@ -36,7 +36,7 @@ fn feed(
 ) -> Result<Decoded> {
     let key = Some(key.as_ref());
     let value = Some(value.as_ref());
-    decoder.decode(&Record { partition: 0, offset: 0, timestamp_ms: Some(1), key, value, headers })
+    decoder.decode(&Record { partition: 0, offset: Offset::ZERO, timestamp_ms: Some(1), key, value, headers })
 }
 
 fn only_tablet(properties: &[&str], value: impl AsRef<[u8]>) -> Tablet {

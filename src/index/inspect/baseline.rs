@@ -20,7 +20,7 @@ pub fn read(
     let sql = db.dialect().scan_rows(table, shape.columns.len());
     let mut builder = TabletBuilder::new(Arc::new(shape.clone()));
     let mut bytes = 0;
-    let mut version = Version { log: Version::LOAD_LOG, offset: first_offset as u64, ..Version::OLDEST };
+    let mut version = Version { log: Version::LOAD_LOG, offset: first_offset.0 as u64, ..Version::OLDEST };
     db.stream(&sql, &mut |row| {
         let mut values = Vec::with_capacity(row.len());
         for (value, column) in row.into_iter().zip(&table.columns) {

@@ -6,7 +6,7 @@ use super::damage;
 use super::partitions::PartitionLedgers;
 use super::topics::Topics;
 use crate::index::sql::Connection;
-use crate::model::{Error, Millis, Result, TopicNumber};
+use crate::model::{Error, Millis, Offset, Result, TopicNumber};
 use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::topic::{Listing, Notice, Partitions, TopicLedger, TopicMetadata};
 use crate::policy::ledger::watermark;
@@ -79,7 +79,7 @@ fn add_partitions(
     let mut added = Partitions::new();
     for partition in topic.partitions..metadata.partitions {
         // An added partition is owed from its very first offset, even if that has expired since.
-        let start = if is_new { offsets[partition as usize].from } else { 0 };
+        let start = if is_new { offsets[partition as usize].from } else { Offset::ZERO };
         let ledger = PartitionLedger {
             jump_request: topic.jump_requests.count,
             watermark_ms,

@@ -1,7 +1,7 @@
 //! `_freshet_segments`: the sealed segments that are not archived. A partition's lock covers its segments.
 
 use crate::index::sql::{Connection, ReadCell};
-use crate::model::{OffsetRange, Result, TopicNumber, Value};
+use crate::model::{Offset, OffsetRange, Result, TopicNumber, Value};
 use crate::policy::ledger::partition::Segment;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,7 +31,8 @@ impl<'a> Segments<'a> {
                        WHERE log = $1 AND partition_id = $2 AND (to_offset = $3 OR from_offset = $4)
                        RETURNING from_offset, to_offset, records, bytes";
             for neighbour in self.db.query(sql, &place(topic, partition, range))? {
-                range = OffsetRange::new(range.from.min(neighbour.int(0)), range.to.max(neighbour.int(1)));
+                range.from = range.from.min(Offset(neighbour.int(0)));
+                range.to = range.to.max(Offset(neighbour.int(1)));
                 records += neighbour.int(2);
                 bytes += neighbour.int(3);
                 added -= 1;
@@ -50,7 +51,7 @@ impl<'a> Segments<'a> {
         let rows = self.db.query(sql, &[topic.into()])?;
         let segments = rows.iter().map(|row| SealedSegment {
             partition: row.int(0) as i32,
-            range: OffsetRange::new(row.int(1), row.int(2)),
+            range: OffsetRange::new(Offset(row.int(1)), Offset(row.int(2))),
         });
         Ok(segments.collect())
     }

@@ -2,7 +2,7 @@
 
 use super::write::write;
 use crate::index::sql::Connection;
-use crate::model::{ErrorKind, Offset, Result, SortedBatch, Tablet};
+use crate::model::{ErrorKind, Result, SortedBatch, Tablet};
 use crate::policy::ledger::dead_letter::Refusals;
 
 /// Finds the first `max` of them by halving, and leaves nothing written.
@@ -29,7 +29,7 @@ fn search(db: &mut dyn Connection, tablets: &[Tablet], max: usize, found: &mut R
     let (first, second) = match tablets {
         [only] if only.rows() == 1 => {
             let version = only.version(0);
-            found.entry((version.partition as i32, version.offset as Offset)).or_insert(error);
+            found.entry(version.place()).or_insert(error);
             return Ok(());
         }
         [only] => {

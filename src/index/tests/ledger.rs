@@ -11,7 +11,7 @@ use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
 const NUMBER: TopicNumber = TopicNumber(2);
 
 fn register(index: &mut Index) -> TopicLedger {
-    let offsets = Some(vec![crate::model::OffsetRange::new(0, 0); 2]);
+    let offsets = Some(vec![crate::model::OffsetRange::of(0, 0); 2]);
     let metadata = TopicMetadata {
         kafka_id: None,
         partitions: 2,

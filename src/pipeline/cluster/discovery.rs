@@ -186,7 +186,7 @@ fn extents(
         let is_added = due.known_partitions > 0 && partition >= due.known_partitions;
         match starts.get(&place).zip(ends.get(&place)) {
             Some((&start, &end)) => Some(OffsetRange::new(start, end)),
-            None if is_added => Some(OffsetRange::new(0, 0)),
+            None if is_added => Some(OffsetRange::default()),
             None => None,
         }
     };
@@ -199,10 +199,10 @@ mod tests {
 
     #[test]
     fn only_an_added_partition_may_be_without_a_leader() {
-        let offsets = HashMap::from([(("t".to_owned(), 0), 7), (("t".to_owned(), 1), 8)]);
+        let offsets = HashMap::from([(("t".to_owned(), 0), Offset(7)), (("t".to_owned(), 1), Offset(8))]);
         let ends = |known_partitions| {
             let due = Unregistered { topic: "t".into(), known_partitions, start_from: None };
-            Some(extents(&offsets, &offsets, &due, 3)?.iter().map(|offsets| offsets.to).collect())
+            Some(extents(&offsets, &offsets, &due, 3)?.iter().map(|offsets| offsets.to.0).collect())
         };
         assert_eq!([0, 2, 3].map(ends), [None, Some(vec![7, 8, 0]), None]);
     }

@@ -143,7 +143,7 @@ impl<'a> Turn<'a> {
         if let Some(letter @ LetterEntry { partition, offset, .. }) = self.letters.first() {
             let count = self.letters.len();
             DEAD_LETTERED.add([topic], count as u64);
-            tracing::warn!(topic, partition, offset, count, "dead-lettered: {}", letter.reason());
+            tracing::warn!(topic, partition, offset = offset.0, count, "dead-lettered: {}", letter.reason());
         }
         APPLIED.add([topic, lane], self.spans.iter().map(|span| span.records).sum());
         APPLIED_BYTES.add([topic, lane], self.spans.iter().map(|span| span.bytes).sum());

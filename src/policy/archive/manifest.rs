@@ -226,22 +226,24 @@ pub fn restored(was: &PartitionLedger, segments: &[&Archived], now: Millis) -> P
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Offset;
 
     fn segment(from: i64, to: i64) -> Archived {
-        Archived { range: OffsetRange::new(from, to), ..Archived::default() }
+        Archived { range: OffsetRange::of(from, to), ..Archived::default() }
     }
 
     #[test]
     fn what_is_neither_archived_nor_lost_is_read_again() {
         let was = PartitionLedger {
-            head: 100,
-            lost: vec![(20, 25).into(), (90, 95).into()],
-            ..PartitionLedger::starting_at(5)
+            head: Offset(100),
+            lost: vec![OffsetRange::of(20, 25), OffsetRange::of(90, 95)],
+            ..PartitionLedger::starting_at(Offset(5))
         };
-        let last = Archived { missed: vec![(30, 33).into()], ..segment(30, 80) };
+        let last = Archived { missed: vec![OffsetRange::of(30, 33)], ..segment(30, 80) };
         let ledger = restored(&was, &[&segment(10, 15), &last], 0);
-        let gaps: Vec<_> = ledger.gaps.iter().map(|gap| <(i64, i64)>::from(gap.remaining())).collect();
-        assert_eq!((ledger.head, gaps), (80, vec![(5, 10), (15, 20), (25, 30)]));
-        assert_eq!(ledger.lost, [(20, 25).into(), (30, 33).into()]);
+        let gaps: Vec<_> = ledger.gaps.iter().map(|gap| gap.remaining()).collect();
+        assert_eq!(ledger.head, Offset(80));
+        assert_eq!(gaps, [OffsetRange::of(5, 10), OffsetRange::of(15, 20), OffsetRange::of(25, 30)]);
+        assert_eq!(ledger.lost, [OffsetRange::of(20, 25), OffsetRange::of(30, 33)]);
     }
 }

@@ -39,7 +39,7 @@ fn may_join(run: &[&Archived], next: &Archived, max_bytes: u64) -> bool {
     const MAX_COLUMNS: usize = 16_000;
     let first = run[0];
     let all = || run.iter().copied().chain([next]);
-    let end = run.iter().map(|segment| segment.range.to).max().unwrap_or(0);
+    let end = run.iter().map(|segment| segment.range.to).max().unwrap_or_default();
     let adjoins = match (first.is_supplement, next.is_supplement) {
         (false, false) => next.range.from == end,
         (false, true) => next.range.to <= end,
@@ -65,7 +65,7 @@ mod tests {
         let files = vec![SegmentFile { bytes, rows: 1_000_000, ..SegmentFile::default() }];
         Archived {
             log: crate::model::TopicNumber(2),
-            range: OffsetRange::new(from, to),
+            range: OffsetRange::of(from, to),
             files,
             ..Archived::default()
         }
@@ -84,7 +84,8 @@ mod tests {
             segment(50, 90, 1),
             other,
         ];
-        let starts = |run: &Vec<&Archived>| run.iter().map(|segment| segment.range.from).collect::<Vec<_>>();
+        let starts =
+            |run: &Vec<&Archived>| run.iter().map(|segment| segment.range.from.0).collect::<Vec<_>>();
         assert_eq!(merges(&all, 100).iter().map(starts).collect::<Vec<_>>(), [vec![0, 10, 12], vec![20, 30]]);
     }
 

@@ -125,7 +125,7 @@ impl Gap {
             && now - *since_ms > PACE_MS
         {
             *since_ms = since_ms.midpoint(now);
-            *from = from.midpoint(span.range.to);
+            *from = Offset(from.0.midpoint(span.range.to.0));
         }
         self.advanced_ms = now;
         self.complete_ms = self.complete_ms.max(span.last_ms.min(self.opened_ms));
@@ -317,11 +317,11 @@ mod tests {
     const LIMITS: SealLimits = SealLimits { rows: 100, bytes: 1000, age_ms: 60_000 };
 
     fn span(from: i64, to: i64) -> Span {
-        Span { range: OffsetRange::new(from, to), records: (to - from) as u64, ..Span::default() }
+        Span { range: OffsetRange::of(from, to), records: (to - from) as u64, ..Span::default() }
     }
 
     fn ranges(segments: Vec<Segment>) -> Vec<(i64, i64)> {
-        segments.into_iter().map(|segment| segment.range.into()).collect()
+        segments.into_iter().map(|segment| (segment.range.from.0, segment.range.to.0)).collect()
     }
 
     #[test]
@@ -349,24 +349,24 @@ mod tests {
 
     #[test]
     fn a_gap_holds_back_the_complete_offset_until_it_is_filled_or_lost() {
-        let mut ledger = PartitionLedger::starting_at(100);
-        ledger.jump(700, 0, 0);
-        ledger.jump(900, 0, 0);
-        assert_eq!((ledger.complete_to(), ledger.collisions), (100, 1));
+        let mut ledger = PartitionLedger::starting_at(Offset(100));
+        ledger.jump(Offset(700), 0, 0);
+        ledger.jump(Offset(900), 0, 0);
+        assert_eq!((ledger.complete_to(), ledger.collisions), (Offset(100), 1));
         for lost in [span(100, 200), span(200, 650)] {
             ledger.advance(Backfill, &Span { lost: true, ..lost }, LIMITS, 0).unwrap();
         }
         assert_eq!(ranges(ledger.advance(Backfill, &span(650, 700), LIMITS, 0).unwrap()), [(650, 700)]);
-        assert_eq!((ledger.complete_to(), ledger.collisions), (700, 1));
+        assert_eq!((ledger.complete_to(), ledger.collisions), (Offset(700), 1));
         ledger.advance(Backfill, &span(700, 900), LIMITS, 0).unwrap();
-        assert_eq!((ledger.complete_to(), ledger.collisions), (900, 0));
-        assert_eq!(ledger.lost, [OffsetRange::new(100, 650)]);
+        assert_eq!((ledger.complete_to(), ledger.collisions), (Offset(900), 0));
+        assert_eq!(ledger.lost, [OffsetRange::of(100, 650)]);
     }
 
     #[test]
     fn the_pace_of_a_gap_follows_its_progress() {
         let mut ledger = PartitionLedger::default();
-        ledger.jump(1_000_000, 0, 0);
+        ledger.jump(Offset(1_000_000), 0, 0);
         let mut pace_after = |from, to, now| {
             ledger.advance(Backfill, &span(from, to), LIMITS, now).unwrap();
             ledger.gaps[0].pace()
@@ -385,7 +385,7 @@ mod tests {
 
     #[test]
     fn a_ledger_that_has_lost_a_backfill_turn_does_not_follow() {
-        let before = PartitionLedger::starting_at(5);
+        let before = PartitionLedger::starting_at(Offset(5));
         let after = PartitionLedger { turns: 1, ..before.clone() };
         assert!(after.check_follows(&before).is_ok() && before.check_follows(&after).is_err());
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::model::Millis;
+use crate::model::{Millis, Offset};
 
 /// The longest that a controller goes without asking Kafka for its topics' partitions.
 pub const MAX_LISTING_MS: Millis = 10_000;
@@ -13,7 +13,7 @@ const MAX_SIGHTINGS: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct EndOffset {
     pub asked_ms: Millis,
-    pub end: i64,
+    pub end: Offset,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,7 +40,7 @@ impl Watermark {
     }
 
     /// The end must be the true one: an open transaction then keeps it out of the head's reach.
-    pub fn sight(&mut self, sighting: EndOffset, head: i64, buffer_ms: Millis) {
+    pub fn sight(&mut self, sighting: EndOffset, head: Offset, buffer_ms: Millis) {
         if self.ahead.len() == MAX_SIGHTINGS {
             self.ahead = self.ahead.iter().copied().step_by(2).collect();
         }
@@ -49,7 +49,7 @@ impl Watermark {
     }
 
     /// The head is durable up to `head`, and its last record was dated `record_ms` (or 0).
-    pub fn commit(&mut self, head: i64, record_ms: Millis, buffer_ms: Millis) {
+    pub fn commit(&mut self, head: Offset, record_ms: Millis, buffer_ms: Millis) {
         while let Some(reached) = self.ahead.pop_front_if(|sighting| sighting.end <= head) {
             self.reached_ms = self.reached_ms.max(reached.asked_ms);
             self.ms = self.ms.max(reached.asked_ms - buffer_ms);
@@ -88,8 +88,10 @@ mod tests {
         let mut watermark = Watermark::default();
         for step in steps {
             match *step {
-                Record(ms) => watermark.commit(0, ms, BUFFER),
-                EmptyPoll(asked_ms) => watermark.sight(EndOffset { asked_ms, end: 0 }, 0, BUFFER),
+                Record(ms) => watermark.commit(Offset(0), ms, BUFFER),
+                EmptyPoll(asked_ms) => {
+                    watermark.sight(EndOffset { asked_ms, end: Offset(0) }, Offset(0), BUFFER)
+                }
             }
         }
         watermark.ms()
@@ -123,13 +125,13 @@ mod tests {
     fn an_unreached_end_proves_nothing_and_caps_a_fast_clock() {
         let mut watermark = Watermark::resume(S);
         for second in 1..1000 {
-            watermark.sight(EndOffset { asked_ms: S + second * 1000, end: 50 }, 10, 0);
+            watermark.sight(EndOffset { asked_ms: S + second * 1000, end: Offset(50) }, Offset(10), 0);
         }
         assert_eq!(watermark.ms(), S);
         assert!(watermark.ahead.len() <= MAX_SIGHTINGS);
-        watermark.commit(20, S + 900_000, 0);
+        watermark.commit(Offset(20), S + 900_000, 0);
         assert_eq!(watermark.ms(), S + 1000);
-        watermark.commit(50, 0, 0);
+        watermark.commit(Offset(50), 0, 0);
         assert_eq!(watermark.ms(), S + 999_000);
     }
 }

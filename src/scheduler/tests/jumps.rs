@@ -2,7 +2,7 @@
 
 use super::rig::{HEAD, Rig, outage};
 use crate::model::LaneKind::{Backfill, Head};
-use crate::model::OffsetRange;
+use crate::model::{Offset, OffsetRange};
 use crate::scheduler::{JobKind, PEEKERS, Task, Worker};
 
 const JUMPING: [&str; 2] =
@@ -27,8 +27,8 @@ fn a_claimed_head_starts_only_once_it_is_decided_whether_it_jumps() {
     rig.finish("a", JobKind::Peek);
     assert!(rig.plan("a", Head).is_none());
     rig.finish("a", JobKind::Jump);
-    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, 500);
-    assert_eq!(rig.plan("a", Backfill).unwrap().lanes[0].offsets, OffsetRange::new(0, 500));
+    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, Offset(500));
+    assert_eq!(rig.plan("a", Backfill).unwrap().lanes[0].offsets, OffsetRange::of(0, 500));
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_head_starts_although_the_peek_fails() {
     rig.finish("a", JobKind::Claim);
     let peek = rig.expect("a", JobKind::Peek);
     rig.fail(peek, outage("no consumer"));
-    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, 0);
+    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, Offset(0));
 }
 
 #[test]

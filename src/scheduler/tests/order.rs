@@ -2,6 +2,7 @@
 
 use super::rig::{BACKFILL, HEAD, Rig};
 use crate::model::LaneKind::{Backfill, Head};
+use crate::model::Offset;
 use crate::policy::ledger::topic::Listing;
 use crate::scheduler::{JobKind, Task, Worker};
 
@@ -9,7 +10,7 @@ use crate::scheduler::{JobKind, Task, Worker};
 fn with_gaps(names: &[&str], properties: &[&str]) -> Rig {
     let mut rig = Rig::assigned(names, properties);
     for name in names {
-        rig.partitions.get_mut(*name).unwrap().jump(1000, 0, 0);
+        rig.partitions.get_mut(*name).unwrap().jump(Offset(1000), 0, 0);
         rig.grow_to(name, 1000);
     }
     rig.finish_all();
@@ -109,7 +110,7 @@ fn lanes_that_restart_during_a_write_restart_again_from_what_it_commits() {
     rig.change_topic("a", |topic| topic.stopped = None);
     rig.read("a", Head, 0, 3);
     rig.commit(write);
-    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, 5);
+    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, Offset(5));
     rig.expect_none(Worker::Writer);
 }
 
@@ -126,7 +127,7 @@ fn a_topic_that_is_removed_and_added_waits_for_its_old_job() {
     rig.commit(write);
     rig.finish("a", JobKind::Register);
     rig.finish("a", JobKind::Claim);
-    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, 5);
+    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, Offset(5));
 }
 
 #[test]

@@ -57,7 +57,7 @@ impl Rig {
             rig.topics.insert(name.to_string(), ledger);
             rig.partitions
                 .insert(name.to_string(), PartitionLedger { caught_up: true, ..PartitionLedger::default() });
-            rig.ends.insert(name.to_string(), 0);
+            rig.ends.insert(name.to_string(), Offset::ZERO);
             rig.change_topic(name, |_| {});
         }
         rig.step(Event::LedgerRead(Arc::default()));
@@ -121,8 +121,8 @@ impl Rig {
         self.step(Event::TopicChanged { topic: name.into(), ledger });
     }
 
-    pub fn grow_to(&mut self, name: &str, end: Offset) {
-        self.ends.insert(name.into(), end);
+    pub fn grow_to(&mut self, name: &str, end: i64) {
+        self.ends.insert(name.into(), Offset(end));
         self.see_ends();
     }
 
@@ -147,12 +147,13 @@ impl Rig {
         self.plan(name, LaneKind::Head).expect("the head lane runs").generation
     }
 
-    pub fn read(&mut self, name: &str, lane: LaneKind, from: Offset, to: Offset) {
-        self.send(name, lane, OffsetRange::new(from, to), Vec::new());
+    pub fn read(&mut self, name: &str, lane: LaneKind, from: i64, to: i64) {
+        self.send(name, lane, OffsetRange::of(from, to), Vec::new());
     }
 
     /// Reads one bad record of this size at the head.
-    pub fn read_bad(&mut self, name: &str, offset: Offset, bytes: usize) {
+    pub fn read_bad(&mut self, name: &str, offset: i64, bytes: usize) {
+        let offset = Offset(offset);
         let record = OwnedRecord { offset, value: Some(vec![0; bytes]), ..OwnedRecord::default() };
         let letter =
             DeadLetter { record, error: Error::bad_record("bad", "Fix it"), was_refused: false, copy: None };

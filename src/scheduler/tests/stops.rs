@@ -1,8 +1,8 @@
 //! How a topic stops, and how a controller does.
 
 use super::rig::{HEAD, Rig, outage, reader};
-use crate::model::Error;
 use crate::model::LaneKind::Head;
+use crate::model::{Error, Offset};
 use crate::scheduler::{Event, JobKind, Next, Phase, Worker};
 
 fn is_done(rig: &mut Rig) -> bool {
@@ -21,7 +21,7 @@ fn what_was_read_before_a_bad_record_is_written_before_the_topic_stops() {
     rig.finish("a", JobKind::Stop);
     assert!(rig.plan("a", Head).is_none());
     rig.change_topic("a", |topic| topic.failure = None);
-    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, 5);
+    assert_eq!(rig.plan("a", Head).unwrap().lanes[0].offsets.from, Offset(5));
 }
 
 #[test]
