@@ -15,8 +15,8 @@ pub struct Tablets(Vec<Tablet>);
 impl Decoding {
     /// `None` if a property or one of the Avro schemas, which are numbered from 1, is not valid.
     pub fn new(properties: &[&str], schemas: &[String]) -> Option<Self> {
-        let config =
-            Config::load(None, &Vec::from_iter(properties.iter().map(|text| text.to_string()))).ok()?;
+        let properties: Vec<String> = properties.iter().map(|text| text.to_string()).collect();
+        let config = Config::load(None, &properties).ok()?;
         let settings = config.topic("", &Default::default()).table;
         Some(Self(
             Decoder::new("s.p.t", TopicNumber(2), &settings, Vec::new(), &Registry::preloaded(schemas).ok()?),
@@ -26,7 +26,8 @@ impl Decoding {
 
     /// Returns whether the record was good. It panics if a bad one added anything.
     pub fn feed(&mut self, key: &[u8], value: &[u8]) -> bool {
-        let (rows, offset) = (self.0.rows(), self.1);
+        let rows = self.0.rows();
+        let offset = self.1;
         self.1 += 1;
         let record = Record {
             partition: 0,

@@ -1,6 +1,5 @@
 //! Reads a stretch of a topic from Kafka again, as its lane did.
 
-use std::cell::RefCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -16,7 +15,7 @@ use crate::policy::ledger::topic::TopicLedger;
 pub struct Rereader {
     config: Arc<Config>,
     cluster: Cluster,
-    fetcher: RefCell<Fetcher>,
+    fetcher: Fetcher,
     registry: Registry,
 }
 
@@ -88,7 +87,7 @@ impl Rereader {
         Ok(Self {
             config: config.clone(),
             cluster: clients.cluster()?,
-            fetcher: RefCell::new(clients.fetcher(settings.budget.prefetch)?),
+            fetcher: clients.fetcher(settings.budget.prefetch)?,
             registry: Registry::for_command(settings.registry.as_ref())?,
         })
     }
@@ -112,14 +111,14 @@ impl Rereader {
         partition: i32,
     ) -> Result<OffsetRange> {
         match presence {
-            Presence::Same => self.fetcher.borrow().extent(&topic.name, partition),
+            Presence::Same => self.fetcher.extent(&topic.name, partition),
             Presence::Replaced | Presence::Absent => Ok(OffsetRange::default()),
         }
     }
 
     /// Stops early, after a whole record, once it has decoded `max_bytes`.
     pub(super) fn read(
-        &self,
+        &mut self,
         topic: &KnownTopic,
         partition: i32,
         range: OffsetRange,
@@ -137,7 +136,7 @@ impl Rereader {
         let tablet_bytes = settings.tablet_bytes.min(self.config.settings.budget.row_group);
         let mut reread = Reread { to: range.to, bad: Vec::new() };
         let mut emitted_bytes = 0;
-        self.fetcher.borrow_mut().read(&topic.name, partition, range, |record| {
+        self.fetcher.read(&topic.name, partition, range, |record| {
             if !topic.left_out.contains(&(partition, record.offset)) {
                 match decoder.decode(record) {
                     Ok(_) => {}

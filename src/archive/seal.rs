@@ -10,7 +10,7 @@ impl Archive {
     /// Offsets that cannot be read again are listed in it as missed.
     pub fn upload_from_kafka(
         &self,
-        kafka: &Rereader,
+        kafka: &mut Rereader,
         topic: &KnownTopic,
         sealed: &Archived,
     ) -> Result<Uploaded> {

@@ -62,7 +62,8 @@ fn watch_signals(runtime: &Runtime) -> std::io::Result<Arc<AtomicBool>> {
     let _context = runtime.enter();
     let should_stop = Arc::new(AtomicBool::new(false));
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, should_stop) = (signal(kind)?, should_stop.clone());
+        let mut signals = signal(kind)?;
+        let should_stop = should_stop.clone();
         runtime.spawn(async move {
             signals.recv().await;
             tracing::info!("draining");

@@ -57,15 +57,19 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
             table.name, table.unresolved_values
         ));
     }
-    lines.iter().for_each(|line| say(&printable(line)));
+    for line in &lines {
+        say(&printable(line));
+    }
     Ok(())
 }
 
 /// `said` are the outages that have been printed for all topics together.
 fn describe_topic(topic: &TopicStatus, said: &[String], lines: &mut Vec<String>) {
     let TopicStatus { name, state, jumps, segments, archived_segments, .. } = topic;
-    let (lag, completeness) = (span(topic.lag_seconds), span(topic.completeness_lag_seconds));
-    let (jumps, segments) = (counted(*jumps as i64, "jump"), counted(*segments, "segment"));
+    let lag = span(topic.lag_seconds);
+    let completeness = span(topic.completeness_lag_seconds);
+    let jumps = counted(*jumps as i64, "jump");
+    let segments = counted(*segments, "segment");
     lines.push(format!(
         "{name}: {state}, lag {lag}, completeness lag {completeness}, {jumps}, {segments}, {archived_segments} archived"
     ));
@@ -96,7 +100,9 @@ fn describe_topic(topic: &TopicStatus, said: &[String], lines: &mut Vec<String>)
         lines.push("  partitions were added, and the old ones are not yet read up to the split".into());
     }
     lines.push(format!("  {:>9} {:>13} {:>11} {:>8}  owner", "partition", "head", "behind", "lag"));
-    topic.partitions.iter().for_each(|partition| describe_partition(partition, lines));
+    for partition in &topic.partitions {
+        describe_partition(partition, lines);
+    }
 }
 
 fn describe_partition(status: &PartitionStatus, lines: &mut Vec<String>) {
@@ -113,10 +119,9 @@ fn describe_partition(status: &PartitionStatus, lines: &mut Vec<String>) {
             backfill.seconds_left.map_or("waiting".into(), |seconds| format!("about {} left", span(seconds)));
         note(format!("gap {gap}: {:.0}% filled, {left}", (backfill.progress * 100.0).floor()));
     }
-    status
-        .lost
-        .iter()
-        .for_each(|lost| note(format!("LOST {lost}: Kafka deleted it before it was read. {LOST_REMEDY}.")));
+    for lost in &status.lost {
+        note(format!("LOST {lost}: Kafka deleted it before it was read. {LOST_REMEDY}."));
+    }
     for missed in &status.not_archived {
         note(format!("{missed} is in the index but not in the archive, so a rebuild would lack it"));
     }

@@ -190,8 +190,10 @@ mod tests {
 
     #[test]
     fn starting_twice_starts_one_worker_and_closing_does_not_wait_for_a_stuck_one() {
-        let (workers, barrier) = (Arc::new(AtomicUsize::new(0)), Arc::new(Barrier::new(3)));
-        let (counted, shared) = (workers.clone(), barrier.clone());
+        let workers = Arc::new(AtomicUsize::new(0));
+        let barrier = Arc::new(Barrier::new(3));
+        let counted = workers.clone();
+        let shared = barrier.clone();
         let shards = Shards::new(move |_| {
             counted.fetch_add(1, Ordering::Relaxed);
             Box::new(Waiting(shared.clone()))

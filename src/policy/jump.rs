@@ -88,7 +88,10 @@ impl JumpRules {
 
 pub fn decide(rules: &JumpRules, ledger: &PartitionLedger, facts: &Facts) -> Decision {
     let backlog = facts.stable_end - ledger.head;
-    let Some(oldest) = facts.oldest.filter(|_| backlog > 0) else { return Decision::Stay };
+    if backlog <= 0 {
+        return Decision::Stay;
+    }
+    let Some(oldest) = facts.oldest else { return Decision::Stay };
     let is_due =
         rules.is_armed(ledger, facts.now) && rules.is_behind(backlog, oldest.timestamp_ms, facts.now);
     match facts.trigger {
@@ -105,10 +108,12 @@ pub fn decide(rules: &JumpRules, ledger: &PartitionLedger, facts: &Facts) -> Dec
         (Breaker::Collisions, collides && reaches(i64::from(ledger.collisions) + 1, rules.max_collisions)),
         (Breaker::Retention, could_expire(rules, backlog, oldest, facts)),
     ];
-    breakers
-        .into_iter()
-        .find(|(_, trips)| *trips)
-        .map_or(Decision::Jump, |(breaker, _)| Decision::Refuse(breaker))
+    for (breaker, trips) in breakers {
+        if trips {
+            return Decision::Refuse(breaker);
+        }
+    }
+    Decision::Jump
 }
 
 /// Whether Kafka could delete the gap's oldest record within twice the time that backfill should take.
@@ -178,7 +183,8 @@ mod tests {
         let by_time = |stable_end, oldest| {
             decide_with(|rules, _, facts| {
                 rules.time_threshold_ms = Some(60_000);
-                (facts.stable_end, facts.oldest) = (Offset(stable_end), oldest);
+                facts.stable_end = Offset(stable_end);
+                facts.oldest = oldest;
             })
         };
         assert_eq!(by_time(5, aged(HOUR)), Jump);
@@ -200,7 +206,9 @@ mod tests {
     fn an_operator_overrides_the_thresholds_and_only_force_overrides_the_breakers() {
         let asked = |trigger, paused| {
             decide_with(|rules, _, facts| {
-                (rules.enabled, rules.paused, facts.trigger) = (false, paused, trigger)
+                rules.enabled = false;
+                rules.paused = paused;
+                facts.trigger = trigger;
             })
         };
         assert_eq!(asked(Trigger::Requested, false), Jump);
@@ -226,7 +234,8 @@ mod tests {
     fn retention_must_outlast_the_backfill() {
         let with = |ms, bytes, topic_backlog| {
             decide_with(|_, _, facts| {
-                (facts.retention, facts.topic_backlog) = (Some(Retention { ms, bytes }), topic_backlog)
+                facts.retention = Some(Retention { ms, bytes });
+                facts.topic_backlog = topic_backlog;
             })
         };
         assert_eq!(with(Some(2 * HOUR), Some(1 << 20), 1001), Jump);

@@ -113,7 +113,7 @@ impl Window {
         self.base_ms = base_ms(self.lanes.values().map(|lane| lane.time));
         let applied_ms = self.applied_ms(Some(rules));
         for lane in self.lanes.values_mut() {
-            lane.is_paused = applied_ms.is_some_and(|ms| lane.time.is_held(self.base_ms, ms));
+            lane.is_paused = applied_ms.is_some_and(|ms| lane.time.must_pause(self.base_ms, ms));
         }
     }
 

@@ -138,7 +138,9 @@ impl Controller {
             }
         }
         if let Some(thaw) = self.frozen_until {
-            actors.iter_mut().for_each(|(time, _)| *time = thaw.max(*time));
+            for (time, _) in &mut actors {
+                *time = thaw.max(*time);
+            }
         }
         actors
     }
@@ -158,7 +160,10 @@ impl Controller {
 
     /// To be called when no thread can run. A job that is due although a worker is asleep has been forgotten.
     pub fn assert_nothing_is_forgotten(&mut self, world: &mut World) {
-        for pool in Worker::ALL.into_iter().filter(|_pool| self.frozen_until.is_none()) {
+        if self.frozen_until.is_some() {
+            return;
+        }
+        for pool in Worker::ALL {
             let sleepers = self.workers.iter().filter_map(|(worker, state)| match state {
                 WorkerState::Asleep(until) if *worker == pool => Some(*until),
                 _ => None,

@@ -148,7 +148,8 @@ mod tests {
             let total = if metric.kind == Kind::Counter { "_total" } else { "" };
             let prometheus =
                 format!("{}{}{total}", metric.name.replace('.', "_"), unit.map_or("", |(_, suffix)| suffix));
-            let (kind, labels) = (format!("{:?}", metric.kind).to_lowercase(), metric.labels.join(", "));
+            let kind = format!("{:?}", metric.kind).to_lowercase();
+            let labels = metric.labels.join(", ");
             table +=
                 &format!("| `{}` | `{prometheus}` | {kind} | {labels} | {} |\n", metric.name, metric.meaning);
         }

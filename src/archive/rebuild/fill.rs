@@ -116,7 +116,7 @@ impl Reader<'_> {
     }
 
     fn read_tails(&mut self, tails: &[Tail]) -> Result<Vec<String>> {
-        let kafka = Rereader::connect(self.config)?;
+        let mut kafka = Rereader::connect(self.config)?;
         let mut unreadable = Vec::new();
         for Tail { topic, ranges } in tails {
             let presence = kafka.presence(topic)?;

@@ -22,9 +22,9 @@ pub fn gather(
 ) -> Result<Coverage> {
     let mut coverage = Coverage::default();
     if !manifest.topics.is_empty() {
-        let kafka = Rereader::connect(config)?;
+        let mut kafka = Rereader::connect(config)?;
         for name in manifest.topics.keys() {
-            read_topic(&kafka, manifest, name, fold, &mut coverage)?;
+            read_topic(&mut kafka, manifest, name, fold, &mut coverage)?;
         }
     }
     if let Some(archive) = archive {
@@ -37,7 +37,7 @@ pub fn gather(
 }
 
 fn read_topic(
-    kafka: &Rereader,
+    kafka: &mut Rereader,
     manifest: &Manifest,
     name: &str,
     fold: &mut Fold<'_>,

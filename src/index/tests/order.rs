@@ -25,7 +25,11 @@ fn any_order_gives_the_in_order_table(scratch: &Scratch, cases: u32) {
                 source.change(&mut random, may_reuse);
             }
             let mut events: Vec<_> = source.partitions.iter().flatten().collect();
-            events.extend(events.clone().into_iter().filter(|_| random.u8(..4) == 0));
+            for event in events.clone() {
+                if random.u8(..4) == 0 {
+                    events.push(event);
+                }
+            }
             random.shuffle(&mut events);
 
             let index = &mut *index.borrow_mut();

@@ -127,8 +127,10 @@ impl Archiver<'_> {
         let waiting: HashSet<(i32, Offset)> =
             unarchived.iter().map(|sealed| (sealed.partition, sealed.range.from)).collect();
         self.spools.retain(|place| {
-            let owned = job.owned.get(&place.partition);
-            let Some(owned) = owned.filter(|_owned| place.topic == job.number) else { return true };
+            if place.topic != job.number {
+                return true;
+            }
+            let Some(owned) = job.owned.get(&place.partition) else { return true };
             let is_open = owned.ledger.open_segments().any(|open| open.range.from == place.from);
             is_open
                 || !owned.ledger.has_passed(place.from)

@@ -18,11 +18,14 @@ pub struct LaneUse<'a> {
 }
 
 /// The lanes that should stop for a moment. Stopping wastes their prefetch, so one topic's backlogs
-/// do not give way to each other; read one after another, they also fold better.
+/// do not yield to each other; read one after another, they also fold better.
 pub fn must_yield<'a>(lanes: &[LaneUse<'a>]) -> Vec<LaneUse<'a>> {
-    let hogs =
-        Vec::from_iter(lanes.iter().filter(|lane| lane.read >= BACKLOG_OFFSETS).map(|lane| lane.topic));
-    let mut starved = lanes.iter().filter(|lane| lane.read == 0 && lane.unread > 0 && !hogs.is_empty());
+    let hogs: Vec<&str> =
+        lanes.iter().filter(|lane| lane.read >= BACKLOG_OFFSETS).map(|lane| lane.topic).collect();
+    if hogs.is_empty() {
+        return Vec::new();
+    }
+    let mut starved = lanes.iter().filter(|lane| lane.read == 0 && lane.unread > 0);
     // Every backlog that could take a hog's place must stop with it.
     let backlogs = lanes.iter().filter(|lane| lane.unread >= BACKLOG_OFFSETS).copied();
     if starved.clone().any(|lane| lane.unread < BACKLOG_OFFSETS) {
@@ -39,13 +42,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_backlog_gives_way_to_another_topic_or_to_a_nearly_live_lane() {
+    fn a_backlog_yields_to_another_topic_or_to_a_nearly_live_lane() {
         let hog = LaneUse { topic: "a", partition: 0, read: 100_000, unread: 1_000_000 };
-        let gives_way = |topic, read, unread| {
+        let yields = |topic, read, unread| {
             !must_yield(&[hog, LaneUse { topic, partition: 1, read, unread }]).is_empty()
         };
-        assert!(gives_way("b", 0, 1_000_000) && gives_way("a", 0, 3));
-        assert!(!gives_way("a", 0, 1_000_000) && !gives_way("b", 0, 0) && !gives_way("b", 2, 3));
+        assert!(yields("b", 0, 1_000_000) && yields("a", 0, 3));
+        assert!(!yields("a", 0, 1_000_000) && !yields("b", 0, 0) && !yields("b", 2, 3));
         let next_in_line = LaneUse { partition: 1, read: 0, ..hog };
         assert_eq!(
             must_yield(&[hog, next_in_line, LaneUse { topic: "b", unread: 1, ..next_in_line }]).len(),

@@ -1,4 +1,4 @@
-//! Where each head lane stands in commit time, and which of them the window holds.
+//! Where each head lane stands in commit time, and which of them the window pauses.
 
 use crate::model::Millis;
 
@@ -15,13 +15,17 @@ pub struct LaneTime {
 }
 
 impl LaneTime {
-    /// A lane stands at the earlier of its last two timestamps, so a single late one cannot get it held.
-    /// While they are absent or in the future, it stands nowhere: it is not held, and holds no other.
+    /// A lane stands at the earlier of its last two timestamps, so a single late one cannot get it paused.
+    /// While they are absent or in the future, it stands nowhere: it is not paused, and gets no other paused.
     #[inline]
     pub fn read(&mut self, timestamp_ms: Millis, is_barrier: bool, now: Millis) {
         self.has_read = true;
-        let sound = Some(timestamp_ms).filter(|ms| (1..=now).contains(ms));
-        self.read_ms = std::mem::replace(&mut self.last_ms, sound).into_iter().chain(sound).min();
+        let sound = if (1..=now).contains(&timestamp_ms) { Some(timestamp_ms) } else { None };
+        self.read_ms = match (self.last_ms, sound) {
+            (Some(last_ms), Some(ms)) => Some(last_ms.min(ms)),
+            (last_ms, ms) => last_ms.or(ms),
+        };
+        self.last_ms = sound;
         if is_barrier {
             self.barrier_ms = sound.unwrap_or(0);
         }
@@ -29,14 +33,13 @@ impl LaneTime {
 
     /// From a schema change or a truncate, a lane has a window of its own. The rows that depend on it then
     /// follow without waiting for a lane that has nothing to do with it.
-    pub fn is_held(&self, base_ms: Option<Millis>, window_ms: Millis) -> bool {
-        self.read_ms
-            .zip(base_ms)
-            .is_some_and(|(read_ms, base_ms)| read_ms > base_ms.max(self.barrier_ms) + window_ms)
+    pub fn must_pause(&self, base_ms: Option<Millis>, window_ms: Millis) -> bool {
+        let (Some(read_ms), Some(base_ms)) = (self.read_ms, base_ms) else { return false };
+        read_ms > base_ms.max(self.barrier_ms) + window_ms
     }
 }
 
-/// The time of the slowest live lane, which is thus never held. One that has yet to read anything may be
+/// The time of the slowest live lane, which is thus never paused. One that has yet to read anything may be
 /// as far behind as any, and counts as 0.
 pub fn base_ms(lanes: impl Iterator<Item = LaneTime>) -> Option<Millis> {
     lanes

@@ -97,22 +97,25 @@ impl ScanWindow {
     /// Takes one report, of which there is one a second. `releases` is how often the topic has had to give
     /// its memory up since the last: that relieves the score, and never resets the window.
     pub fn report(&mut self, usage: f64, releases: u32, now: Millis) -> Reaction {
-        let was_in_band = (!self.history.is_empty()).then(|| self.is_in_band());
+        let is_first = self.history.is_empty();
+        let was_in_band = self.is_in_band();
         self.observe(if usage.is_nan() { 0.0 } else { usage.clamp(0.0, 1.0) }, now);
         let before = self.ms;
-        let reason = self.brake(now).or_else(|| {
+        let mut reason = self.brake(now);
+        if reason.is_none() {
             self.score = (self.scored() - 2.0 * f64::from(releases)).max(0.0);
-            self.step_down(now).or_else(|| self.step_up(now))
-        });
+            reason = self.step_down(now).or_else(|| self.step_up(now));
+        }
         Reaction {
-            reason: reason.filter(|_| self.ms != before),
-            crossed_band: was_in_band.is_some_and(|was| was != self.is_in_band()),
+            reason: if self.ms == before { None } else { reason },
+            crossed_band: !is_first && was_in_band != self.is_in_band(),
         }
     }
 
     fn observe(&mut self, latest: f64, now: Millis) {
-        let (fast, slow) =
-            if self.history.is_empty() { (latest, latest) } else { (self.usage.fast, self.usage.slow) };
+        let is_first = self.history.is_empty();
+        let fast = if is_first { latest } else { self.usage.fast };
+        let slow = if is_first { latest } else { self.usage.slow };
         // The second test is for a clock that has stepped back.
         self.history.retain(|(at, _)| now - at <= HISTORY && *at <= now);
         self.history.push_back((now, latest));
@@ -150,21 +153,28 @@ impl ScanWindow {
 
     fn scored(&self) -> f64 {
         let Usage { latest, fast, slow, .. } = self.usage;
-        let change = match () {
-            () if self.is_high() => 2.0,
-            () if self.is_raised() => 1.0,
-            () if fast < 0.30 && slow < 0.25 && latest < 0.30 => -1.5,
-            () => -0.5,
+        let change = if self.is_high() {
+            2.0
+        } else if self.is_raised() {
+            1.0
+        } else if fast < 0.30 && slow < 0.25 && latest < 0.30 {
+            -1.5
+        } else {
+            -0.5
         };
         (self.score + change).clamp(0.0, 8.0)
     }
 
     fn step_down(&mut self, now: Millis) -> Option<Reason> {
-        let (percent, reason) = match () {
-            () if now - self.decreased_at < COOLDOWN => return None,
-            () if self.is_high() => (75, Reason::HighPressure),
-            () if self.score >= 3.0 && self.is_raised() => (90, Reason::SustainedPressure),
-            () => return None,
+        if now - self.decreased_at < COOLDOWN {
+            return None;
+        }
+        let (percent, reason) = if self.is_high() {
+            (75, Reason::HighPressure)
+        } else if self.score >= 3.0 && self.is_raised() {
+            (90, Reason::SustainedPressure)
+        } else {
+            return None;
         };
         self.decrease((self.ms * percent / 100).max(FLOOR), now);
         Some(reason)
@@ -172,12 +182,15 @@ impl ScanWindow {
 
     fn decrease(&mut self, to: Millis, now: Millis) {
         self.before_decreases = self.before_decreases.max(self.ms);
-        (self.ms, self.adjusted_at, self.decreased_at) = (self.ms.min(to), now, now);
+        self.ms = self.ms.min(to);
+        self.adjusted_at = now;
+        self.decreased_at = now;
     }
 
     fn step_up(&mut self, now: Millis) -> Option<Reason> {
         let Usage { latest, average, max, fast, slow } = self.usage;
-        let (since_adjusted, since_decreased) = (now - self.adjusted_at, now - self.decreased_at);
+        let since_adjusted = now - self.adjusted_at;
+        let since_decreased = now - self.decreased_at;
         let span = self.history.front().map_or(0, |(first, _)| now - first);
         let is_calm =
             since_adjusted >= HISTORY && self.history.len() >= 10 && span >= 24_000 && self.score < 1.0;
@@ -187,28 +200,25 @@ impl ScanWindow {
             && average < 0.55
             && fast < 0.45
             && slow < 0.40;
+        // This goes by the averages that forget fastest, since the peak is still in the history.
+        let is_past_peak = self.ms < self.before_decreases
+            && latest.max(fast).max(slow) < 0.50
+            && self.score < 1.0
+            && since_adjusted >= COOLDOWN;
         let by_size = |percents: [Millis; 3]| self.ms * percents[(self.ms / 60_000).min(2) as usize] / 100;
-        let (wanted, reason) = match () {
-            () if is_low_on_floor && self.score < 1.5 && since_adjusted >= 5000 => {
-                (self.ms * 5 / 4, Reason::LowRecovery)
-            }
-            () if is_calm && max.max(fast).max(slow) < 0.10 && since_decreased >= 90_000 => {
-                (by_size([150, 120, 110]), Reason::VeryLowRecovery)
-            }
-            // This goes by the averages that forget fastest, since the peak is still in the history.
-            () if self.ms < self.before_decreases
-                && latest.max(fast).max(slow) < 0.50
-                && self.score < 1.0
-                && since_adjusted >= COOLDOWN =>
-            {
-                ((self.ms * 5 / 4).min(self.before_decreases), Reason::PeakRecovery)
-            }
-            () if is_calm && max < 0.20 && fast < 0.23 && slow < 0.22 => {
-                (by_size([125, 110, 105]), Reason::LowRecovery)
-            }
-            () => return None,
+        let (wanted, reason) = if is_low_on_floor && self.score < 1.5 && since_adjusted >= 5000 {
+            (self.ms * 5 / 4, Reason::LowRecovery)
+        } else if is_calm && max.max(fast).max(slow) < 0.10 && since_decreased >= 90_000 {
+            (by_size([150, 120, 110]), Reason::VeryLowRecovery)
+        } else if is_past_peak {
+            ((self.ms * 5 / 4).min(self.before_decreases), Reason::PeakRecovery)
+        } else if is_calm && max < 0.20 && fast < 0.23 && slow < 0.22 {
+            (by_size([125, 110, 105]), Reason::LowRecovery)
+        } else {
+            return None;
         };
-        (self.ms, self.adjusted_at) = (wanted.min(MAX_MS), now);
+        self.ms = wanted.min(MAX_MS);
+        self.adjusted_at = now;
         Some(reason)
     }
 }

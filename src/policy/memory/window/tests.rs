@@ -7,7 +7,9 @@ pub fn starting_at(seconds: f64) -> ScanWindow {
 /// The window in seconds, after a report each second from time 0.
 fn after(seconds: f64, usages: &[f64], releases: u32) -> f64 {
     let mut window = starting_at(seconds);
-    usages.iter().zip(0..).for_each(|(usage, second)| _ = window.report(*usage, releases, second * 1000));
+    for (usage, second) in usages.iter().zip(0..) {
+        window.report(*usage, releases, second * 1000);
+    }
     window.ms as f64 / 1000.0
 }
 
@@ -23,9 +25,9 @@ fn ticdc_vectors() {
         (&[0.15; 31], &[(40.0, 50.0), (80.0, 88.0)]),
         (&[0.0; 31], &[(150.0, 165.0)]),
     ] {
-        cases
-            .iter()
-            .for_each(|(from, to)| assert_eq!(after(*from, usages, 0), *to, "{} from {from}", usages[0]));
+        for (from, to) in cases {
+            assert_eq!(after(*from, usages, 0), *to, "{} from {from}", usages[0]);
+        }
     }
     assert_eq!(after(40.0, &[0.5], 1), 40.0);
 }
@@ -64,17 +66,24 @@ fn each_crossing_of_the_band_counts_once() {
 fn only_live_lanes_with_sound_timestamps_set_the_base() {
     let lane = |timestamps: &[Millis], is_live| {
         let mut lane = LaneTime::default();
-        timestamps.iter().for_each(|ms| lane.read(*ms, false, 1000));
+        for ms in timestamps {
+            lane.read(*ms, false, 1000);
+        }
         lane.is_live = is_live;
         lane
     };
-    let (idle, undated, odd) = (lane(&[1], false), lane(&[3, 0, 0], true), lane(&[2, 9999, 500, 999], true));
+    let idle = lane(&[1], false);
+    let undated = lane(&[3, 0, 0], true);
+    let odd = lane(&[2, 9999, 500, 999], true);
     assert_eq!(base_ms([idle, undated, odd].into_iter()), Some(500));
     assert_eq!([base_ms([idle].into_iter()), base_ms([odd, lane(&[], true)].into_iter())], [None, Some(0)]);
     let mut ahead = lane(&[700], true);
-    assert!(ahead.is_held(Some(500), 100) && !ahead.is_held(None, 100) && !odd.is_held(Some(500), 0));
+    assert!(
+        ahead.must_pause(Some(500), 100) && !ahead.must_pause(None, 100) && !odd.must_pause(Some(500), 0)
+    );
     ahead.read(710, true, 1000);
-    assert!(!ahead.is_held(Some(500), 100));
-    (811..813).for_each(|ms| ahead.read(ms, false, 1000));
-    assert!(ahead.is_held(Some(500), 100));
+    assert!(!ahead.must_pause(Some(500), 100));
+    ahead.read(811, false, 1000);
+    ahead.read(812, false, 1000);
+    assert!(ahead.must_pause(Some(500), 100));
 }
