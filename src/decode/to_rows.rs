@@ -71,7 +71,7 @@ impl RowMaker {
             is_flattened: is_flat && self.tables.settings.format != Format::Plain,
             keeps_absent: self.keeps_absent(&event),
         };
-        if !self.tables.admit(&source) {
+        if !self.tables.is_included(&source) {
             return Ok(Decoded::Skipped(Skip::Excluded));
         }
         if is_guess {

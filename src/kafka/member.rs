@@ -60,6 +60,13 @@ impl Clients {
     }
 }
 
+fn group_outage(error: &KafkaError) -> Error {
+    Error::outage(
+        format!("the consumer group: {error}"),
+        "Check that Kafka is up, and that this user may read the group",
+    )
+}
+
 impl Member {
     /// With no topics, leaves the group.
     pub fn subscribe(&self, topics: &[String]) -> Result<()> {
@@ -86,20 +93,18 @@ impl Member {
             Some((_, reason)) => {
                 Error::conflict(format!("Kafka: {reason}"), "Correct the group's settings and start again")
             }
-            None => Error::outage(
-                format!("the consumer group: {error}"),
-                "Check that Kafka is up, and that this user may read the group",
-            ),
+            None => group_outage(error),
         }
     }
 
     /// The metadata string of each of these partitions' committed offsets. One with no offset is left out.
-    pub fn committed_notes(&self, partitions: &[Partition]) -> Result<Vec<String>> {
+    pub fn committed_tags(&self, partitions: &[Partition]) -> Result<Vec<String>> {
         let mut list = TopicPartitionList::new();
         for (topic, partition) in partitions {
             list.add_partition(topic, *partition);
         }
-        let committed = self.consumer.committed_offsets(list, Duration::from_secs(2)).map_err(outage)?;
+        let committed = self.consumer.committed_offsets(list, Duration::from_secs(2));
+        let committed = committed.map_err(|error| group_outage(&error))?;
         Ok(committed
             .elements()
             .iter()
@@ -108,13 +113,13 @@ impl Member {
             .collect())
     }
 
-    /// Commits offsets, each with `note` as its metadata. A failure is only logged, since reading always
+    /// Commits offsets, each with `tag` as its metadata. A failure is only logged, since reading always
     /// resumes from the ledger and never from these offsets.
-    pub fn commit(&self, offsets: &[(Partition, Offset)], note: &str, wait: bool) {
+    pub fn commit(&self, offsets: &[(Partition, Offset)], tag: &str, wait: bool) {
         let mut list = TopicPartitionList::new();
         let listed = offsets.iter().try_for_each(|((topic, partition), offset)| {
             let mut element = list.add_partition(topic, *partition);
-            element.set_metadata(note);
+            element.set_metadata(tag);
             element.set_offset(rdkafka::Offset::Offset(offset.0))
         });
         let mode = if wait { CommitMode::Sync } else { CommitMode::Async };

@@ -99,7 +99,7 @@ impl ColumnType {
     }
 
     /// Turns a value of a type that widens to this one into a value of this one.
-    pub fn admit<'a>(&self, value: Value<'a>) -> Value<'a> {
+    pub fn widened<'a>(&self, value: Value<'a>) -> Value<'a> {
         match (self, value) {
             (Self::Float32 | Self::Float64, Value::Int(int)) => Value::Float(int as f64),
             (Self::Decimal, Value::Int(int)) => int.to_string().into(),
@@ -111,7 +111,7 @@ impl ColumnType {
 
     /// The value as SQLite and JSON hold it: dates, times and non-numbers become text.
     pub fn readable<'a>(&self, value: Value<'a>) -> Value<'a> {
-        match (self, self.admit(value)) {
+        match (self, self.widened(value)) {
             (Self::Date, Value::Int(days)) => temporal::date_text(days).into(),
             (Self::Timestamp, Value::Int(micros)) => temporal::timestamp_text(micros).into(),
             (Self::TimestampTz, Value::Int(micros)) => temporal::instant_text(micros).into(),

@@ -19,6 +19,12 @@ pub fn emit(report: &Report) {
             tracing::warn!(topic, "fenced: {error}");
             FAILURES.add([topic, "fenced"], 1);
         }
+        Report::WentBack { topic } => {
+            tracing::warn!(
+                topic,
+                "the ledger has gone back, as after a failover or a restore; starting over from it"
+            );
+        }
         Report::MemoryReleased { topic } => RELEASES.add([topic], 1),
         Report::WindowReacted { topic, reaction } => {
             if let Some(reason) = reaction.reason {

@@ -124,7 +124,9 @@ impl Spools {
     }
 
     pub fn retain(&self, is_wanted: impl Fn(Place) -> bool) {
-        self.open.lock().retain(|place, _| is_wanted(*place));
+        // Their files are closed after the lock is released.
+        let unwanted: Vec<_> = self.open.lock().extract_if(|place, _| !is_wanted(*place)).collect();
+        drop(unwanted);
     }
 }
 

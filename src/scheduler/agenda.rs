@@ -9,7 +9,7 @@ use super::activity::{JobKind, Worker};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Due {
     pub kind: JobKind,
-    /// It may start at this time. Of those that may, the one that has been due the longest does.
+    /// It may start at this time. Of those that may, the one with the earliest time does.
     pub at: Instant,
 }
 
@@ -30,6 +30,10 @@ impl Agenda {
             self.by_kind.entry(due.kind).or_default().remove(&(due.at, topic.to_owned()));
         }
         let mut workers = Vec::new();
+        // The topic's other jobs may have been standing back for a peek.
+        if old.iter().any(|due| due.kind == JobKind::Peek && !entries.contains(due)) {
+            workers.extend(entries.iter().map(|due| due.kind.worker()));
+        }
         for due in entries.iter().filter(|due| !old.contains(due)) {
             let list = self.by_kind.entry(due.kind).or_default();
             if due.at <= now || list.first().is_none_or(|(first, _)| due.at < *first) {

@@ -164,6 +164,8 @@ impl Completion<'_> {
             self.topic.is_registered = true;
             self.topic.measured = None;
         }
+        // If the halt is called off, as by a revocation, the build must be tried again.
+        self.topic.needs_indexes |= kind == JobKind::BuildIndexes;
         self.topic.restart_lanes();
         self.topic.halt = Some(error);
     }

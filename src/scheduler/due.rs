@@ -2,7 +2,8 @@
 //!
 //! Jobs go earliest deadline first. A head batch is due from when its oldest record was read, and a backfill
 //! batch from when the last backfill transaction ended. So everything that waited at the head during one
-//! backfill transaction goes before the next, and backfill still gets every other turn.
+//! backfill transaction goes before the next, and backfill still gets every other turn. A job with neither a
+//! batch nor a timer is due from when it was first needed, so no topic can keep a worker from the others.
 
 use std::time::{Duration, Instant};
 
@@ -19,12 +20,21 @@ const MAX_GROWTH: Duration = Duration::from_secs(1);
 pub const BACKFILL_TURN: Duration = Duration::from_millis(150);
 /// A controller that is stopping gives a job up once it has failed this often in a row.
 const MAX_TRIES_AT_STOP: u32 = 3;
+/// The jobs that are due as soon as they are needed.
+const UNTIMED: [JobKind; 8] = [
+    JobKind::Register,
+    JobKind::Claim,
+    JobKind::Peek,
+    JobKind::Jump,
+    JobKind::Stop,
+    JobKind::Release,
+    JobKind::BuildIndexes,
+    JobKind::Archive,
+];
 
 pub struct Rules<'a> {
     pub controller: &'a ControllerState,
     pub memory: &'a Memory,
-    /// Earlier than any other deadline, for jobs that are due as soon as they are needed.
-    pub at_once: Instant,
 }
 
 impl Rules<'_> {
@@ -41,12 +51,12 @@ impl Rules<'_> {
                 jobs = self.exclusive_jobs(topic);
             }
         }
-        if self.controller.phase == Phase::Run && is_needed(topic, JobKind::BuildIndexes) {
-            jobs.push(self.at_once(JobKind::BuildIndexes));
+        if self.controller.phase == Phase::Run {
+            jobs.extend(untimed(topic, JobKind::BuildIndexes));
         }
         let has_given_up = self.controller.phase >= Phase::Archive && keeps_failing(topic, JobKind::Archive);
-        if is_needed(topic, JobKind::Archive) && !has_given_up {
-            jobs.push(self.at_once(JobKind::Archive));
+        if !has_given_up {
+            jobs.extend(untimed(topic, JobKind::Archive));
         }
         jobs.retain(|due| !topic.running.iter().any(|running| running.kind.excludes(due.kind)));
         for due in &mut jobs {
@@ -57,20 +67,16 @@ impl Rules<'_> {
         jobs
     }
 
-    /// Whether a stopping controller should leave the topic as it is.
+    /// Whether a stopping controller should leave the topic as it is. Only the jobs of a stop count: the
+    /// others are not tried again, so their last failure says nothing about the present.
     pub fn should_give_up(&self, topic: &Topic) -> bool {
         let kinds = [
             JobKind::SendDeadLetters(LaneKind::Head),
             JobKind::Write(LaneKind::Head),
             JobKind::Stop,
-            JobKind::Checkpoint,
             JobKind::Release,
         ];
         self.controller.phase > Phase::Run && kinds.into_iter().any(|kind| keeps_failing(topic, kind))
-    }
-
-    fn at_once(&self, kind: JobKind) -> Due {
-        Due { kind, at: self.at_once }
     }
 
     /// The next step of a topic that is winding down: write what was read, then stop or release.
@@ -84,9 +90,9 @@ impl Rules<'_> {
             }
         }
         if is_needed(topic, JobKind::Stop) {
-            Some(self.at_once(JobKind::Stop))
-        } else if phase == Phase::Drain && is_needed(topic, JobKind::Release) {
-            Some(self.at_once(JobKind::Release))
+            untimed(topic, JobKind::Stop)
+        } else if phase == Phase::Drain {
+            untimed(topic, JobKind::Release)
         } else {
             None
         }
@@ -94,14 +100,17 @@ impl Rules<'_> {
 
     fn exclusive_jobs(&self, topic: &Topic) -> Vec<Due> {
         if matches!(topic.jump, JumpStage::Peeked(_)) {
-            return vec![self.at_once(JobKind::Jump)];
+            return untimed(topic, JobKind::Jump).into_iter().collect();
         }
-        let urgent = [JobKind::Register, JobKind::Claim].into_iter().filter(|kind| is_needed(topic, *kind));
-        let mut jobs: Vec<Due> = urgent.map(|kind| self.at_once(kind)).collect();
+        let mut jobs = Vec::new();
+        jobs.extend(untimed(topic, JobKind::Register));
+        jobs.extend(untimed(topic, JobKind::Claim));
         // The decision waits for a claim, since it should weigh all of the topic's partitions together.
-        if is_needed(topic, JobKind::Peek) && !is_needed(topic, JobKind::Claim) {
+        if let Some(peek) = untimed(topic, JobKind::Peek)
+            && !is_needed(topic, JobKind::Claim)
+        {
             let retry_at = topic.outages.retry_at(Activity::Job(JobKind::Jump));
-            jobs.push(Due { kind: JobKind::Peek, at: retry_at.unwrap_or(self.at_once) });
+            jobs.push(Due { at: retry_at.unwrap_or(peek.at), ..peek });
         }
         jobs.extend(LaneKind::BOTH.into_iter().filter_map(|lane| self.batch(topic, lane)));
         if is_needed(topic, JobKind::Checkpoint) {
@@ -150,6 +159,21 @@ pub fn is_needed(topic: &Topic, kind: JobKind) -> bool {
         JobKind::BuildIndexes => topic.needs_indexes && topic.is_running() && owns_any,
         JobKind::Archive => topic.needs_archiving && owns_any,
     }
+}
+
+/// Records since when each untimed job has been needed. One that has run goes to the back of the line.
+pub fn record_needs(topic: &mut Topic, now: Instant) {
+    for kind in UNTIMED {
+        if is_needed(topic, kind) && !topic.is_doing(kind) {
+            topic.needed_since.entry(kind).or_insert(now);
+        } else {
+            topic.needed_since.remove(&kind);
+        }
+    }
+}
+
+fn untimed(topic: &Topic, kind: JobKind) -> Option<Due> {
+    topic.needed_since.get(&kind).map(|&at| Due { kind, at })
 }
 
 fn keeps_failing(topic: &Topic, kind: JobKind) -> bool {

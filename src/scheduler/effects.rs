@@ -46,6 +46,10 @@ pub enum Report {
         topic: String,
         error: Error,
     },
+    /// The ledger is older than it once was, so the topic starts over from it.
+    WentBack {
+        topic: String,
+    },
     /// A stalled topic has dropped a queue, to give its memory to others.
     MemoryReleased {
         topic: String,

@@ -1,7 +1,8 @@
 //! Everything that the scheduler can be told.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::activity::Activity;
 use super::batch::Chunk;
@@ -16,15 +17,23 @@ use crate::policy::ledger::view::LedgerView;
 
 pub enum Event {
     /// The whole ledger, with what other controllers have done.
-    LedgerRead(Arc<LedgerView>),
+    LedgerRead {
+        view: Arc<LedgerView>,
+        began: Instant,
+    },
     /// One topic's ledger, as a command left it.
     TopicChanged {
         topic: String,
         ledger: Box<TopicLedger>,
     },
-    /// Every topic in Kafka that this controller reads, or that its properties select. One that the broker
-    /// lists but could not describe is `None`, and what was known of it stands.
-    TopicsListed(BTreeMap<String, Option<KafkaTopic>>),
+    /// Every topic in Kafka.
+    TopicsListed {
+        /// Those that this controller reads, or that its properties select. One that the broker lists but
+        /// could not describe is `None`, and what was known of it stands.
+        asked: BTreeMap<String, Option<KafkaTopic>>,
+        /// The rest. A command may have added one since the listing began.
+        others: BTreeSet<String>,
+    },
     /// The answer to an [`Unregistered`](super::Unregistered).
     TopicMeasured {
         topic: String,

@@ -50,7 +50,7 @@ impl HandOut<'_> {
             Task::Write(write) | Task::SendDeadLetters(write) => write.batch.bytes(),
             _ => 0,
         };
-        topic.running.push(Running { kind, began: self.now.at, bytes, is_orphaned: false });
+        topic.running.push(Running { kind, began: self.now.at, bytes, is_obsolete: false });
         let owned = partitions.iter().filter_map(|partition| topic.owned.get_key_value(partition));
         Some(Job {
             topic: self.name.to_owned(),

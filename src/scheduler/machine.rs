@@ -1,6 +1,7 @@
 //! The scheduler itself: it routes each event to its topic, and keeps what is derived from topics up to date.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::activity::{Activity, JobKind, PEEKERS, Worker};
@@ -8,7 +9,7 @@ use super::admission::Admission;
 use super::agenda::{Agenda, Due};
 use super::complete::Completion;
 use super::controller::{ControllerState, Phase};
-use super::due::Rules;
+use super::due::{self, Rules};
 use super::effects::{Effects, Report, Thread};
 use super::event::{Event, KafkaTopic};
 use super::hand_out::HandOut;
@@ -25,6 +26,7 @@ use super::view::View;
 use super::{jump, outage};
 use crate::model::{ErrorKind, LaneKind, Offset, Result};
 use crate::policy::ledger::topic::TopicLedger;
+use crate::policy::ledger::view::LedgerView;
 
 /// How long a topic that has given its memory up waits before it reads again.
 const RELEASE_PAUSE: Duration = Duration::from_secs(3);
@@ -45,7 +47,6 @@ pub struct Scheduler {
 
     /// How many jobs of each kind are running, over all topics.
     running: BTreeMap<JobKind, usize>,
-    started_at: Instant,
     /// When the last backfill transaction ended. Chunks that the head read before then go first.
     backfilled_at: Instant,
     report_windows_at: Instant,
@@ -65,7 +66,6 @@ impl Scheduler {
             memory: Memory::new(config.settings.budget),
             news: News::new(config.settings.readers),
             running: BTreeMap::new(),
-            started_at: now.at,
             backfilled_at: now.at,
             report_windows_at: now.at,
             wants_rejoin: false,
@@ -82,17 +82,9 @@ impl Scheduler {
     /// Takes in something that has happened.
     pub fn step(&mut self, event: Event, now: Now) {
         match event {
-            Event::LedgerRead(view) => {
-                for (name, topic) in &view.topics {
-                    self.adopt(name, &topic.ledger, now);
-                }
-                self.controller.ledger = view;
-                if !std::mem::replace(&mut self.controller.has_read_ledger, true) {
-                    self.effects.wake.insert(Thread::Discovery);
-                }
-            }
+            Event::LedgerRead { view, began } => self.ledger_read(view, began, now),
             Event::TopicChanged { topic, ledger } => self.adopt(&topic, &ledger, now),
-            Event::TopicsListed(found) => self.topics_listed(&found, now),
+            Event::TopicsListed { asked, others } => self.topics_listed(&asked, &others, now),
             Event::TopicMeasured { topic, metadata } => {
                 if let Some(topic) = self.change(&topic) {
                     topic.measured = Some(metadata);
@@ -187,7 +179,7 @@ impl Scheduler {
     }
 
     /// Whether a topic may have one more pending dead letter. If so, it is counted from now on.
-    pub fn admit_dead_letter(
+    pub fn reserve_dead_letter(
         &mut self,
         name: &str,
         lane: LaneKind,
@@ -197,7 +189,7 @@ impl Scheduler {
         let Some(topic) = self.topics.get_mut(name) else { return true };
         // What an older generation reads is thrown away, and must take no room.
         topic.queue(lane).generation() != generation
-            || topic.dead_letters.admit(record, topic.settings.max_dead_letters.unwrap_or(0))
+            || topic.dead_letters.reserve(record, topic.settings.max_dead_letters.unwrap_or(0))
     }
 
     /// Whether this controller has been fenced since the last call, and so must leave its group and join again.
@@ -221,15 +213,42 @@ impl Scheduler {
         Some(topic)
     }
 
+    fn ledger_read(&mut self, view: Arc<LedgerView>, began: Instant, now: Now) {
+        let absent = TopicLedger::default();
+        let read = |name: &str| view.topics.get(name).map_or(&absent, |topic| &topic.ledger);
+        let mut gone_back = Vec::new();
+        for (name, topic) in &mut self.topics {
+            if topic.has_gone_back(read(name), began) {
+                topic.start_over();
+                gone_back.push(name.clone());
+            }
+        }
+        for name in gone_back {
+            self.replace_ledger(&name, read(&name), now);
+            self.effects.wake.insert(Thread::Discovery);
+            self.effects.reports.push(Report::WentBack { topic: name });
+        }
+        for (name, topic) in &view.topics {
+            self.adopt(name, &topic.ledger, now);
+        }
+        self.controller.ledger = view;
+        if !self.controller.has_read_ledger {
+            self.controller.has_read_ledger = true;
+            self.effects.wake.insert(Thread::Discovery);
+        }
+    }
+
     /// Takes in a topic's ledger, unless one as new is known.
     fn adopt(&mut self, name: &str, ledger: &TopicLedger, now: Now) {
-        let known = self.topics.get(name);
-        if known.is_some_and(|known| known.ledger.revision >= ledger.revision) {
-            return;
+        if self.topics.get(name).is_none_or(|known| known.ledger.revision < ledger.revision) {
+            self.replace_ledger(name, ledger, now);
         }
+    }
+
+    fn replace_ledger(&mut self, name: &str, ledger: &TopicLedger, now: Now) {
         let config = &self.controller.config;
         let is_wanted = ledger.is_wanted(config.selects(name));
-        if known.is_none() && !is_wanted {
+        if !is_wanted && !self.topics.contains_key(name) {
             return;
         }
         let settings = config.topic(name, &ledger.overrides);
@@ -246,15 +265,20 @@ impl Scheduler {
         self.changed.insert(name.to_owned());
     }
 
-    fn topics_listed(&mut self, found: &BTreeMap<String, Option<KafkaTopic>>, now: Now) {
-        for name in found.keys() {
+    fn topics_listed(
+        &mut self,
+        asked: &BTreeMap<String, Option<KafkaTopic>>,
+        others: &BTreeSet<String>,
+        now: Now,
+    ) {
+        for name in asked.keys() {
             // If the ledger has it, this controller knows already whether it is wanted.
             if !self.topics.contains_key(name) && !self.controller.ledger.topics.contains_key(name) {
                 self.adopt(name, &TopicLedger::default(), now);
             }
         }
         for (name, topic) in self.topics.iter_mut().filter(|(_, topic)| topic.is_wanted) {
-            let listed = found.get(name);
+            let listed = if others.contains(name) { Some(&None) } else { asked.get(name) };
             let result = if listed.is_some() { Ok(()) } else { Err(outage::missing_topic(name)) };
             self.effects.record_try(&mut topic.outages, Some(name), Activity::FindTopic, result, now);
             let kafka = listed.and_then(|kafka| kafka.as_ref().or(topic.kafka.as_ref())).cloned();
@@ -299,8 +323,8 @@ impl Scheduler {
         }
         self.changed.insert(name.clone());
         let Some(topic) = self.topics.get_mut(&name) else { return };
-        let is_orphaned =
-            topic.running.extract_if(.., |running| running.kind == kind).any(|job| job.is_orphaned);
+        let is_obsolete =
+            topic.running.extract_if(.., |running| running.kind == kind).any(|job| job.is_obsolete);
         let ledger = result.as_ref().ok().and_then(|outcome| outcome.topic.clone());
         if !topic.is_wanted {
             self.effects.reports.push(Report::Departed { topic: name.clone() });
@@ -308,7 +332,7 @@ impl Scheduler {
         let completion =
             Completion { topic, controller: &mut self.controller, effects: &mut self.effects, now };
         match result {
-            _ if is_orphaned => {}
+            _ if is_obsolete => {}
             Ok(outcome) => completion.succeed(job, outcome),
             // The segments are the next owner's to archive.
             Err(error) if error.kind == ErrorKind::Fenced && !kind.is_exclusive() => {}
@@ -446,8 +470,8 @@ impl Scheduler {
     fn refresh(&mut self, name: &str, now: Now) {
         let Some(topic) = self.topics.get_mut(name) else { return };
         self.admission.update(name, topic);
-        if std::mem::replace(&mut topic.may_backfill, self.admission.is_admitted(name)) != topic.may_backfill
-        {
+        if topic.may_backfill != self.admission.is_admitted(name) {
+            topic.may_backfill = self.admission.is_admitted(name);
             topic.restart(LaneKind::Backfill);
         }
         jump::check(topic, now);
@@ -462,7 +486,8 @@ impl Scheduler {
             topic.window.update(&topic.head_progress(), has_room, rules, now.at);
         }
 
-        let rules = Rules { controller: &self.controller, memory: &self.memory, at_once: self.started_at };
+        due::record_needs(topic, now.at);
+        let rules = Rules { controller: &self.controller, memory: &self.memory };
         if topic.exit.is_none() && rules.should_give_up(topic) {
             topic.exit = Some(Exit::GaveUp);
         }

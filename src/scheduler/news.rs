@@ -53,7 +53,8 @@ impl News {
 
     pub fn update(&mut self, name: &str, topic: &Topic, memory: &Memory, now: Now, effects: &mut Effects) {
         let told = self.told.entry(name.to_owned()).or_default();
-        if std::mem::replace(&mut told.is_subscribed, topic.should_subscribe()) != told.is_subscribed {
+        if told.is_subscribed != topic.should_subscribe() {
+            told.is_subscribed = topic.should_subscribe();
             effects.wake.insert(Thread::Membership);
         }
         let mut is_waiting = false;

@@ -24,6 +24,8 @@ use crate::policy::retry::Outages;
 pub struct Topic {
     pub settings: Arc<TopicSettings>,
     pub ledger: TopicLedger,
+    /// When `ledger` was taken in. It was committed before then, so any later read must see it or a newer one.
+    pub adopted_at: Instant,
     /// False once the topic is removed. It is kept, since a job may still be running and the group has yet
     /// to take its partitions back.
     pub is_wanted: bool,
@@ -53,12 +55,15 @@ pub struct Topic {
     pub refused: Arc<Refusals>,
     pub dead_letters: Pending,
 
-    /// An error that needs a person. Reading stops at once, and what was read before it is written. Then a
-    /// `Stop` job stores it as the ledger's `failure`, which stops the topic on every controller.
+    /// An error that needs a person. Reading stops at once. If a reader met it, what was read before it is
+    /// written; if a job did, that is dropped. Then a `Stop` job stores it as the ledger's `failure`, which
+    /// stops the topic on every controller.
     pub halt: Option<Error>,
     pub running: Vec<Running>,
     pub jump: JumpStage,
     pub timers: Timers,
+    /// For the jobs that have no batch and no timer: since when each has been waiting.
+    pub needed_since: BTreeMap<JobKind, Instant>,
     /// While a sweep is under way: its next page, or the table that it has just finished if that has no key.
     pub sweep: Option<SweepPage>,
     pub needs_indexes: bool,
@@ -77,7 +82,7 @@ pub struct Running {
     /// The memory of its batch, if it has one.
     pub bytes: usize,
     /// The topic has been removed or reset since, so the job's outcome says nothing about it.
-    pub is_orphaned: bool,
+    pub is_obsolete: bool,
 }
 
 pub enum JumpStage {
@@ -110,6 +115,7 @@ impl Topic {
         Self {
             settings: Arc::new(settings),
             ledger: TopicLedger::default(),
+            adopted_at: now.at,
             is_wanted: false,
             is_in_kafka: false,
             kafka: None,
@@ -130,6 +136,7 @@ impl Topic {
             running: Vec::new(),
             jump: JumpStage::Idle,
             timers: Timers { jump_check: now.at, checkpoint: now.at, sweep: now.at, backfill: now.at },
+            needed_since: BTreeMap::new(),
             sweep: None,
             needs_indexes: true,
             needs_archiving: false,
@@ -281,7 +288,9 @@ impl Topic {
     pub fn adopt(&mut self, ledger: TopicLedger, settings: TopicSettings, is_wanted: bool, now: Now) {
         let old = std::mem::replace(&mut self.ledger, ledger);
         let is_renumbered = old.log != self.ledger.log;
-        let is_relisted = std::mem::replace(&mut self.is_wanted, is_wanted) != is_wanted;
+        let is_relisted = self.is_wanted != is_wanted;
+        self.is_wanted = is_wanted;
+        self.adopted_at = now.at;
         if is_relisted {
             self.is_registered = false;
             self.is_in_kafka = false;
@@ -310,6 +319,21 @@ impl Topic {
         self.timers.jump_check = now.at;
     }
 
+    /// Whether a read of the ledger that began at `began` shows that commits have been taken back, as by a
+    /// failover, a restore from a backup or someone's `DELETE`.
+    pub fn has_gone_back(&self, read: &TopicLedger, began: Instant) -> bool {
+        let is_older = read.revision < self.ledger.revision;
+        let has_diverged = read.revision == self.ledger.revision && *read != self.ledger;
+        began > self.adopted_at && (is_older || has_diverged)
+    }
+
+    /// Trusts nothing that came from the ledger. The topic is registered and claimed again, as at a start.
+    pub fn start_over(&mut self) {
+        self.is_registered = false;
+        self.forget_partitions();
+        self.restart_lanes();
+    }
+
     /// What was known of the partitions is of no use once the topic is removed or starts afresh.
     fn forget_partitions(&mut self) {
         self.owned.clear();
@@ -319,7 +343,7 @@ impl Topic {
         self.jump = JumpStage::Idle;
         self.sweep = None;
         for running in &mut self.running {
-            running.is_orphaned = true;
+            running.is_obsolete = true;
         }
     }
 

@@ -160,7 +160,7 @@ fn write_values<'a>(
     // levels are filled in as each arm below collects its values.
     let mut levels = Vec::with_capacity(values.size_hint().0);
     let values = values
-        .map(|value| ty.admit(value))
+        .map(|value| ty.widened(value))
         .inspect(|value| levels.push(i16::from(!matches!(value, Value::Null))));
     match writer {
         ColumnWriter::BoolColumnWriter(writer) => {

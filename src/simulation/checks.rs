@@ -1,7 +1,7 @@
 //! The promises, held against the index after every transaction. They go by the log and the source's own rows,
 //! and share no logic with the write path.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::log::Log;
 use super::world::World;
@@ -12,12 +12,12 @@ use crate::policy::ledger::topic::Partitions;
 use crate::scheduler::Job;
 use crate::status::Status;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Checks {
     /// For each topic and key, the source's step that the row showed when it was last seen.
     shown: BTreeMap<String, BTreeMap<i64, i64>>,
-    /// These topics have been read afresh, which replays old changes as any rewound consumer would.
-    pub was_reset: Vec<String>,
+    /// These topics are being read afresh, which replays old changes as any rewound consumer would.
+    pub replaying: BTreeSet<String>,
 }
 
 /// What the ledger says of a topic. A topic that has no number has no partitions.
@@ -42,7 +42,11 @@ impl Checks {
                 );
             }
         }
-        if !self.was_reset.contains(&job.topic) {
+        if self.replaying.contains(&job.topic) && has_caught_up(log, &mut world.index) {
+            self.replaying.remove(&job.topic);
+            self.shown.remove(&job.topic);
+        }
+        if !self.replaying.contains(&job.topic) {
             self.no_row_steps_back(log, &ledgers, &mut world.index);
         }
         let sql = "SELECT partition_id, from_offset, to_offset FROM _freshet_segments WHERE log = $1";

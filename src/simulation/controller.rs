@@ -105,6 +105,7 @@ impl Controller {
         for report in effects.reports {
             match report {
                 Report::Fenced { .. } => world.count("fenced", 1),
+                Report::WentBack { .. } => world.count("went back", 1),
                 Report::MemoryReleased { .. } => world.count("memory released", 1),
                 _ => {}
             }
@@ -300,7 +301,7 @@ impl Controller {
                 tx.ledger().controllers().store(&self.id, &presence, 0)?;
                 tx.ledger().view()
             });
-            self.step(Event::LedgerRead(Arc::new(view.unwrap())), world);
+            self.step(Event::LedgerRead { view: Arc::new(view.unwrap()), began: world.now.at }, world);
             result = Ok(());
         }
         self.step(Event::Tried { topic: None, activity: Activity::ReadLedger, result }, world);
@@ -325,7 +326,7 @@ impl Controller {
             .logs
             .iter()
             .map(|(name, log)| (name.clone(), Some(KafkaTopic { id: None, partitions: log.partitions() })));
-        self.step(Event::TopicsListed(listed.collect()), world);
+        self.step(Event::TopicsListed { asked: listed.collect(), others: BTreeSet::new() }, world);
         for due in self.scheduler.view().unregistered() {
             let log = &world.logs[&due.topic];
             let offsets = (0..log.partitions()).map(|partition| log.extent(partition)).collect();

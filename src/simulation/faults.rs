@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::checks::Checks;
 use super::controller::Controller;
+use super::replica::Replica;
 use super::setup::Setup;
 use super::world::World;
 use crate::model::{Offset, TopicNumber};
@@ -18,6 +19,7 @@ pub struct Faults<'a> {
     pub world: &'a mut World,
     pub controllers: &'a mut Vec<Controller>,
     pub checks: &'a mut Checks,
+    pub replica: &'a mut Option<Replica>,
 }
 
 impl Faults<'_> {
@@ -72,6 +74,16 @@ impl Faults<'_> {
                 "rebalance"
             }
             (7 | 8, _) if self.setup.has_retention => return self.expire_records(),
+            (7..10, _) if self.setup.has_failovers => match self.replica.take() {
+                Some(replica) => {
+                    replica.promote(world, self.checks);
+                    "failover"
+                }
+                None => {
+                    *self.replica = Some(Replica::copy(world, self.checks));
+                    "replica falls behind"
+                }
+            },
             _ => return self.send_any_command(),
         };
         world.count(fault, 1);
@@ -148,7 +160,7 @@ impl Faults<'_> {
         });
         let ledger = ledger.unwrap();
         if is_reset {
-            self.checks.was_reset.push(topic.to_owned());
+            self.checks.replaying.insert(topic.to_owned());
             self.world.count("reset", 1);
         }
         for controller in self.controllers.iter_mut() {

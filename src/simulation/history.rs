@@ -8,6 +8,7 @@ use super::checks::{self, Checks};
 use super::controller::Controller;
 use super::faults::Faults;
 use super::log::Log;
+use super::replica::Replica;
 use super::setup::Setup;
 use super::world::World;
 use crate::index::Index;
@@ -17,6 +18,8 @@ use crate::scheduler::{Event, Phase};
 const ROUNDS: usize = 14;
 /// Once the faults are over, work that takes longer than this has stalled.
 const MAX_CALM_SECONDS: usize = 40;
+/// An idle topic's lag swings with the polls of Kafka's ends and of the ledger, and with checkpoints.
+const MAX_CALM_LAG_SECONDS: f64 = 5.0;
 /// A history takes a few thousand steps. Many more are a loop that does no work.
 const MAX_STEPS: usize = 30_000;
 
@@ -25,6 +28,9 @@ pub struct History {
     world: World,
     controllers: Vec<Controller>,
     checks: Checks,
+    replica: Option<Replica>,
+    /// The faults are over, and so are their consequences.
+    has_settled: bool,
     started: usize,
     steps: usize,
 }
@@ -36,7 +42,16 @@ impl History {
         let logs =
             setup.topics.iter().map(|&name| (name.to_owned(), Log::new(name, random.usize(1..4)))).collect();
         let world = World::new(random, index, logs);
-        Self { setup, world, controllers: Vec::new(), checks: Checks::default(), started: 0, steps: 0 }
+        Self {
+            setup,
+            world,
+            controllers: Vec::new(),
+            checks: Checks::default(),
+            replica: None,
+            has_settled: false,
+            started: 0,
+            steps: 0,
+        }
     }
 
     pub fn run(mut self) -> World {
@@ -53,6 +68,7 @@ impl History {
         }
         self.world.is_flaky = false;
         self.settle();
+        self.has_settled = true;
         self.stop_cleanly();
         for log in self.world.logs.values().filter(|log| log.starts.is_empty()) {
             log.source.assert_mirrored(&mut self.world.index, "the table differs from its source");
@@ -66,6 +82,7 @@ impl History {
             world: &mut self.world,
             controllers: &mut self.controllers,
             checks: &mut self.checks,
+            replica: &mut self.replica,
         }
     }
 
@@ -74,7 +91,7 @@ impl History {
         self.controllers.push(Controller::new(format!("c{}", self.started), &self.setup, &self.world));
     }
 
-    /// Every record must be applied, and every outage must leave `status`.
+    /// Every record must be applied, lag must come down, and every outage must leave `status`.
     fn settle(&mut self) {
         for _ in 0..MAX_CALM_SECONDS {
             if self.controllers.is_empty() {
@@ -86,7 +103,9 @@ impl History {
                 let view = controller.scheduler.view();
                 let presence = view.presence(self.world.now.ms);
                 let has_outage = !presence.outages.is_empty() || !presence.retrying.is_empty();
+                let topics = view.status(self.world.now.ms).topics;
                 !has_outage
+                    && topics.iter().all(|topic| topic.lag_seconds < MAX_CALM_LAG_SECONDS)
                     && controller.frozen_until.is_none()
                     && view.unreadiness().is_none()
                     && view.queued_bytes() == 0
@@ -150,10 +169,13 @@ impl History {
 
     fn end_stopped_controllers(&mut self) {
         let world = &mut self.world;
+        let is_calm = self.has_settled;
         self.controllers.retain_mut(|controller| {
             let has_closed = controller.frozen_until.is_none() && controller.continue_stop(world);
             if has_closed {
-                world.count("clean stop", controller.scheduler.view().check_drained().is_ok().into());
+                let drained = controller.scheduler.view().check_drained();
+                assert!(drained.is_ok() || !is_calm, "a stop has left work undone: {drained:?}");
+                world.count("clean stop", drained.is_ok().into());
                 world.group.leave(&controller.id);
             }
             !has_closed

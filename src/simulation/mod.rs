@@ -13,6 +13,7 @@ mod group;
 mod history;
 mod log;
 mod reader;
+mod replica;
 mod setup;
 mod world;
 
@@ -25,7 +26,7 @@ use crate::index::Index;
 use crate::index::tests::Scratch;
 
 /// What must have happened now and then, or the histories have become too tame to prove anything.
-const MARKS: [&str; 14] = [
+const MARKS: [&str; 16] = [
     "jump",
     "backfill turn",
     "fenced",
@@ -40,13 +41,15 @@ const MARKS: [&str; 14] = [
     "freeze",
     "clean stop",
     "reset",
+    "failover",
+    "went back",
 ];
 
 fn in_memory() -> Index {
     Index::in_memory(1).unwrap()
 }
 
-fn simulate(seeds: Range<u64>, mut run: impl FnMut(u64) -> Tally) {
+fn simulate(seeds: Range<u64>, mut run: impl FnMut(u64) -> Tally) -> Tally {
     let count = seeds.end - seeds.start;
     let mut total = Tally::new();
     for seed in seeds {
@@ -58,25 +61,33 @@ fn simulate(seeds: Range<u64>, mut run: impl FnMut(u64) -> Tally) {
         }
     }
     println!("{count} histories passed: {total:?}");
-    for mark in MARKS {
-        assert!(total.get(mark).copied().unwrap_or(0) >= count / 100, "too few of `{mark}`");
-    }
+    total
 }
 
 #[test]
 fn histories_on_sqlite() {
     let seeds = std::env::var("FRESHET_SEEDS").unwrap_or("0..1000".into());
     let (from, to) = seeds.split_once("..").expect("FRESHET_SEEDS is a range such as 0..1000");
-    simulate(from.parse().unwrap()..to.parse().unwrap(), |seed| History::new(seed, in_memory()).run().tally);
+    let seeds: Range<u64> = from.parse().unwrap()..to.parse().unwrap();
+    let total = simulate(seeds.clone(), |seed| History::new(seed, in_memory()).run().tally);
+    for mark in MARKS {
+        assert!(
+            total.get(mark).copied().unwrap_or(0) >= (seeds.end - seeds.start) / 100,
+            "too few of `{mark}`"
+        );
+    }
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn histories_on_postgres() {
-    simulate(0..50, |seed| {
+    let total = simulate(0..50, |seed| {
         let scratch = Scratch::postgres();
         History::new(seed, scratch.open()).run().tally
     });
+    for mark in ["jump", "fenced", "lost reply", "swept note"] {
+        assert!(total[mark] > 0, "there was no `{mark}`");
+    }
 }
 
 #[test]

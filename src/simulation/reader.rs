@@ -107,9 +107,10 @@ impl Reader {
             let mut span = Span::empty(partition, lane.unread.from);
             let readable = OffsetRange::new(lane.unread.from, lane.unread.to.min(extent.to));
             for offset in readable.offsets().take(world.random.usize(1..6)) {
-                let admit =
-                    || scheduler.admit_dead_letter(&name, self.id.lane, plan.generation, (partition, offset));
-                if reading.halt.is_some() || !reading.take(log, plan, (partition, offset), admit) {
+                let reserve = || {
+                    scheduler.reserve_dead_letter(&name, self.id.lane, plan.generation, (partition, offset))
+                };
+                if reading.halt.is_some() || !reading.take(log, plan, (partition, offset), reserve) {
                     break;
                 }
                 span.last_ms = log.timestamp_ms(partition, offset);
@@ -144,7 +145,7 @@ impl Reading {
         log: &Log,
         plan: &LanePlan,
         place: (i32, Offset),
-        admit: impl FnOnce() -> bool,
+        reserve: impl FnOnce() -> bool,
     ) -> bool {
         let (partition, offset) = place;
         let change = log.record(partition, offset);
@@ -154,7 +155,7 @@ impl Reading {
             return true;
         }
         let error = Error::bad_record("a bad record", "Tolerate it");
-        if plan.settings.max_dead_letters.is_none() || !admit() {
+        if plan.settings.max_dead_letters.is_none() || !reserve() {
             self.halt = Some(error);
             return false;
         }

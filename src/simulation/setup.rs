@@ -19,6 +19,8 @@ pub struct Setup {
     pub has_bad_records: bool,
     /// Kafka deletes records that have not been read.
     pub has_retention: bool,
+    /// The index goes back to an earlier state.
+    pub has_failovers: bool,
     pub reuses_keys: bool,
 }
 
@@ -58,6 +60,7 @@ impl Setup {
             controllers: random.usize(1..=3),
             has_bad_records: random.u8(..4) == 0,
             has_retention: random.u8(..8) == 0,
+            has_failovers: random.u8(..4) == 0,
             reuses_keys: random.bool(),
         }
     }

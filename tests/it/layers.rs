@@ -171,6 +171,15 @@ fn imports_run_down_the_layers() {
 }
 
 #[test]
+fn every_file_is_a_module() {
+    let code = read_sources();
+    for module in code.keys().filter(|module| module.len() > 1) {
+        let (name, parent) = module.split_last().unwrap();
+        assert!(code[parent].contains(&format!("mod {name};")), "nothing compiles {}", module.join("/"));
+    }
+}
+
+#[test]
 fn no_imports_run_in_a_circle() {
     assert_eq!(Sources::new(read_sources()).circles(), BTreeSet::new());
 }

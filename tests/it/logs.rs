@@ -94,6 +94,40 @@ fn commits_that_a_failover_takes_back_are_made_again_though_the_topic_is_idle() 
 
 #[test]
 #[ignore = "needs Kafka and PostgreSQL"]
+fn a_running_controller_follows_a_restore_to_before_a_reset_and_a_new_topic() {
+    let world = World::new(Backend::Postgres);
+    let mut orders = world.orders("orders", 2);
+    let writer = world.kafka().writer();
+    orders.insert(&writer, 0..100);
+    let freshet = world.start();
+    world.wait_until_mirrored(&orders);
+    let tables = world.db.rows("SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'");
+    let each = |sql: &str| tables.iter().map(|table| sql.replace("{}", table)).collect::<String>();
+    let lock = format!("LOCK {};", tables.join(", "));
+    // Freshet may lock the tables in another order. A deadlock is then simply tried again.
+    let run_alone = |sql: String| {
+        wait_until("all tables to be locked", || world.db.try_rows(&format!("{lock} {sql}")).is_ok());
+    };
+    run_alone(each("CREATE TABLE old{} AS TABLE {};"));
+
+    world.ok(&["topic", "reset", &orders.topic]);
+    let mut others = world.orders("others", 2);
+    others.insert(&writer, 0..30);
+    orders.insert(&writer, 50..200);
+    world.wait_until_mirrored(&orders);
+    world.wait_until_mirrored(&others);
+    let disconnect = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = current_database() AND starts_with(application_name, 'freshet:');";
+    run_alone(format!(
+        "{disconnect} DROP TABLE others; {}",
+        each("DELETE FROM {}; INSERT INTO {} TABLE old{};")
+    ));
+    world.wait_until_mirrored(&orders);
+    world.wait_until_mirrored(&others);
+    freshet.wait_for_log("the ledger has gone back");
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
 fn a_controller_passes_over_a_server_that_takes_no_writes() {
     let first = Private::postgres();
     let second = env("FRESHET_TEST_POSTGRES");

@@ -38,7 +38,7 @@ impl ColumnReaders {
     pub fn of_schema(source: &SourceTable<'_>, settings: &TableSettings) -> Result<Self> {
         let mut readers = Self::default();
         for column in source.schema.iter().flat_map(|schema| &schema.columns) {
-            if readers.admit(&column.name, source, settings)? {
+            if readers.should_keep(&column.name, source, settings)? {
                 readers
                     .kept
                     .push(ColumnReader { is_listed: true, ..ColumnReader::described(column, settings) });
@@ -58,7 +58,7 @@ impl ColumnReaders {
         for (name, token) in &fields.0 {
             let at = match self.kept.iter().position(|reader| *reader.name == **name) {
                 Some(at) => at,
-                None if self.skipped.contains(&**name) || !self.admit(name, source, settings)? => {
+                None if self.skipped.contains(&**name) || !self.should_keep(name, source, settings)? => {
                     continue;
                 }
                 None => {
@@ -76,7 +76,12 @@ impl ColumnReaders {
     }
 
     /// Decides whether a new field becomes a column, and enters it as skipped if not.
-    fn admit(&mut self, name: &str, source: &SourceTable<'_>, settings: &TableSettings) -> Result<bool> {
+    fn should_keep(
+        &mut self,
+        name: &str,
+        source: &SourceTable<'_>,
+        settings: &TableSettings,
+    ) -> Result<bool> {
         if self.skipped.len() > MAX_FIELDS {
             return Err(too_wide());
         }

@@ -111,7 +111,7 @@ impl Tables {
 
     /// Whether the include and exclude lists let the table in. A refusal is remembered.
     #[inline]
-    pub fn admit(&mut self, source: &SourceTable<'_>) -> bool {
+    pub fn is_included(&mut self, source: &SourceTable<'_>) -> bool {
         // A table that has a layout has passed the lists already, and looking that up costs less.
         let is_included = self.settings.tables.is_empty()
             || self.select_rows_of(source.name)

@@ -151,7 +151,7 @@ fn array(token: Token<'_>, element: &Encoding) -> Option<serde_json::Value> {
             Value::Bool(value) => value.into(),
             Value::Int(value) => value.into(),
             Value::Float(value) if value.is_finite() => value.into(),
-            infinite @ Value::Float(_) => ColumnType::Decimal.admit(infinite).as_text()?.into(),
+            infinite @ Value::Float(_) => ColumnType::Decimal.widened(infinite).as_text()?.into(),
             Value::Text(text) => text.into(),
             Value::Bytes(bytes) => format!(r"\x{:02x}", bytes.iter().format("")).into(),
         })

@@ -41,7 +41,7 @@ pub fn read(
 
 /// Undoes [`ColumnType::readable`]. `None` for a value that is not of the type, which SQLite lets any column hold.
 fn typed(value: Value<'static>, ty: &ColumnType) -> Option<Value<'static>> {
-    Some(match (ty, ty.physical(), ty.admit(value)) {
+    Some(match (ty, ty.physical(), ty.widened(value)) {
         (_, _, Value::Null) => Value::Null,
         (ColumnType::Unknown, ..) => return None,
         (ColumnType::Date, _, Value::Text(text)) => temporal::parse_date(&text)?.into(),

@@ -52,7 +52,7 @@ impl ArchivedCounts {
 }
 
 /// The numbers under which there are partitions, but which no topic has.
-pub fn orphans(db: &mut dyn Connection) -> Result<BTreeSet<TopicNumber>> {
+pub fn stray_numbers(db: &mut dyn Connection) -> Result<BTreeSet<TopicNumber>> {
     let mut numbers = PartitionLedgers::new(db).topic_numbers()?;
     for topic in Topics::new(db).all()?.values() {
         numbers.remove(&topic.log);
@@ -63,7 +63,7 @@ pub fn orphans(db: &mut dyn Connection) -> Result<BTreeSet<TopicNumber>> {
     Ok(&numbers & &PartitionLedgers::new(db).topic_numbers()?)
 }
 
-/// For a topic that has tables and no number, while there are orphans. They are likely to be its own.
+/// For a topic that has tables and no number, while there are stray numbers. They are likely to be its own.
 pub fn lost_number(name: &str) -> Error {
     damaged(name, "_freshet_topics has lost the entry that says how far it was read")
 }

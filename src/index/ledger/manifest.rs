@@ -15,7 +15,7 @@ use crate::policy::archive::manifest::{FORMAT, Manifest, TableManifest, TopicRec
 use crate::policy::ledger::view::TopicView;
 
 pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
-    if !damage::orphans(db)?.is_empty() {
+    if !damage::stray_numbers(db)?.is_empty() {
         return Err(Error::damaged(
             "_freshet_partitions has partitions of a topic that _freshet_topics lacks",
             "Restore the index from a backup, or run `freshet topic reset` for each topic that `freshet status` shows as failed",

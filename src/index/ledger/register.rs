@@ -51,7 +51,7 @@ fn obstacle(
         return Ok(topic.check_partitions(name, known).err());
     }
     // Starting afresh might skip changes that its tables are owed, so that is for a person to decide.
-    if !Catalog::new(db).tables_of(name)?.is_empty() && !damage::orphans(db)?.is_empty() {
+    if !Catalog::new(db).tables_of(name)?.is_empty() && !damage::stray_numbers(db)?.is_empty() {
         return Ok(Some(damage::lost_number(name)));
     }
     if metadata.offsets.is_none() {

@@ -23,14 +23,14 @@ pub fn reset(db: &mut dyn Connection, name: &str, number: TopicNumber) -> Result
     let has_unarchived = is_damaged || partitions.values().any(is_ahead_of_archive);
     delete_offsets(db, number)?;
 
-    // Nothing says whose the orphans were, so any topic that has no number may have lost its offsets.
-    let orphans = damage::orphans(db)?;
-    for &orphan in &orphans {
-        delete_offsets(db, orphan)?;
+    // Nothing says whose the stray numbers were, so any topic that has no number may have lost its offsets.
+    let strays = damage::stray_numbers(db)?;
+    for &stray in &strays {
+        delete_offsets(db, stray)?;
     }
     let has_number = |topic: &str| topics.get(topic).is_some_and(|ledger| !ledger.log.is_none());
     let is_in_doubt =
-        |topic: &str| (topic == name && has_unarchived) || (!orphans.is_empty() && !has_number(topic));
+        |topic: &str| (topic == name && has_unarchived) || (!strays.is_empty() && !has_number(topic));
     let tables = Catalog::new(db).all()?;
     let in_doubt = tables.iter().filter(|table| table.topics().any(is_in_doubt));
     Catalog::new(db).mark_unarchived(in_doubt.map(|table| table.name.as_str()))

@@ -49,7 +49,7 @@ pub fn read_for_status(db: &mut dyn Connection, now: Millis) -> Result<LedgerVie
             topic.ledger.failure.get_or_insert(Notice::of(&error, now));
         }
     }
-    if !damage::orphans(db)?.is_empty() {
+    if !damage::stray_numbers(db)?.is_empty() {
         let with_tables: Vec<String> = view.tables().iter().flat_map(|table| table.topics.clone()).collect();
         for name in with_tables {
             let notice = Notice::of(&damage::lost_number(&name), now);

@@ -47,14 +47,20 @@ pub fn run(shared: &Shared) {
 
 impl LedgerPoll<'_> {
     fn read_ledger(&mut self) -> Result<()> {
+        let began = Instant::now();
         let mut view = self.index.read(|tx| tx.ledger().view())?;
+        self.count_unresolved()?;
+        view.set_unresolved(&self.unresolved);
+        self.shared.step(Event::LedgerRead { view: Arc::new(view), began });
+        Ok(())
+    }
+
+    fn count_unresolved(&mut self) -> Result<()> {
         let began = Instant::now();
         if began >= self.count_at {
             self.unresolved = self.index.read(|tx| tx.ledger().unresolved_counts())?;
             self.count_at = began + (COUNTING_REST * began.elapsed()).min(MAX_COUNTING_REST);
         }
-        view.set_unresolved(&self.unresolved);
-        self.shared.step(Event::LedgerRead(Arc::new(view)));
         Ok(())
     }
 

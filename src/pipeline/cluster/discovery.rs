@@ -81,7 +81,7 @@ impl Discovery<'_> {
         self.topics.clear();
         let mut listed = BTreeMap::new();
         for name in names {
-            let described = ids.remove(&name).zip(found.remove(&name)).map(|(id, info)| {
+            let described = found.remove(&name).zip(ids.remove(&name)).map(|(info, id)| {
                 let id = if id.is_empty() { None } else { Some(id) };
                 Described { kafka: KafkaTopic { id, partitions: info.partitions }, led: info.led }
             });
@@ -90,7 +90,7 @@ impl Discovery<'_> {
                 self.topics.insert(name, described);
             }
         }
-        self.shared.step(Event::TopicsListed(listed));
+        self.shared.step(Event::TopicsListed { asked: listed, others: found.into_keys().collect() });
         self.shared.view(|view| self.topics.retain(|name, _| view.wants(name)));
         self.measure_unregistered()
     }

@@ -28,6 +28,8 @@ pub struct Membership {
     /// What the scheduler last asked for.
     wanted: Vec<String>,
     subscribed: Vec<String>,
+    /// The group has yet to answer the subscription with an assignment.
+    is_unanswered: bool,
     differs_since: Option<Instant>,
     /// Waiting for the group to take everything back.
     is_leaving: bool,
@@ -62,6 +64,7 @@ impl Membership {
             guard: GroupGuard::new(&identity.id, shared.started_ms, &shared.id),
             wanted: Vec::new(),
             subscribed: Vec::new(),
+            is_unanswered: false,
             differs_since: None,
             is_leaving: false,
             committed: HashMap::new(),
@@ -133,6 +136,7 @@ impl Membership {
         }
         self.guard_group(shared)?;
         self.subscribed = self.target().to_vec();
+        self.is_unanswered = !self.subscribed.is_empty();
         self.differs_since = None;
         self.member.subscribe(&self.subscribed)
     }
@@ -147,6 +151,7 @@ impl Membership {
         let (what, count) = match change {
             Rebalanced::Assigned(partitions) => {
                 let count = partitions.len();
+                self.is_unanswered = false;
                 shared.step(Event::Assigned { partitions, subscribed: self.subscribed.clone() });
                 shared.tried(Activity::JoinGroup, Ok(()));
                 ("assigned", count)
@@ -184,8 +189,8 @@ impl Membership {
         }
     }
 
-    /// Looks at who has committed the other partitions. An answer also shows that the group can be used,
-    /// which librdkafka does not say after an error that needed no rebalance.
+    /// Looks at who has committed the other partitions. For a member of the group, an answer also ends the
+    /// group's outage, since librdkafka does not say when an error that needed no rebalance is over.
     fn guard_group(&mut self, shared: &Shared) -> Result<()> {
         let mut partitions = shared.view(|view| view.unowned());
         let owns_any = shared.view(|view| view.owned_count() > 0);
@@ -194,9 +199,18 @@ impl Membership {
             partitions.extend(own.map(|position| (position.topic, position.partition)));
         }
         let tags =
-            if partitions.is_empty() { Ok(Vec::new()) } else { self.member.committed_notes(&partitions) };
-        let Ok(tags) = tags else { return Ok(()) };
-        shared.tried(Activity::JoinGroup, Ok(()));
+            if partitions.is_empty() { Ok(Vec::new()) } else { self.member.committed_tags(&partitions) };
+        let tags = match tags {
+            Ok(tags) => tags,
+            Err(error) => {
+                shared.tried(Activity::JoinGroup, Err(error));
+                return Ok(());
+            }
+        };
+        // Reading a group's offsets needs fewer rights than joining it.
+        if !self.is_unanswered {
+            shared.tried(Activity::JoinGroup, Ok(()));
+        }
         self.guard.observe(&tags, owns_any, now_ms())
     }
 }

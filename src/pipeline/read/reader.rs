@@ -151,12 +151,12 @@ impl Reader<'_> {
         self.fetch_worked(topic, record.partition);
         let Some(lanes) = self.topics.get_mut(topic) else { return Then::PollAgain };
         let Record { partition, offset, .. } = *record;
-        let admit = |generation| {
+        let reserve = |generation| {
             self.shared.call(|scheduler, _| {
-                scheduler.admit_dead_letter(topic, self.id.lane, generation, (partition, offset))
+                scheduler.reserve_dead_letter(topic, self.id.lane, generation, (partition, offset))
             })
         };
-        match lanes.read(record, admit) {
+        match lanes.read(record, reserve) {
             Ok(false) => Then::PollAgain,
             Ok(true) => Then::Flush(topic.to_owned()),
             // The record needs a schema that the registry has not given. Only its own topic waits.
@@ -237,7 +237,8 @@ impl Reader<'_> {
             let mut has_changed = lanes.blocked.is_some();
             for (&partition, lane) in &mut lanes.lanes {
                 let is_yielding = self.has_yielding_lanes && yielding.contains(&(name.clone(), partition));
-                has_changed |= std::mem::replace(&mut lane.is_yielding, is_yielding) != is_yielding;
+                has_changed |= lane.is_yielding != is_yielding;
+                lane.is_yielding = is_yielding;
                 lane.compared_at = lane.next();
             }
             if has_changed {

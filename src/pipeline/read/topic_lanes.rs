@@ -86,8 +86,11 @@ impl TopicLanes {
         for &range in &plan.lanes {
             let lane = self.lanes.entry(range.partition).or_insert_with(|| Lane::new(range));
             lane.may_fetch = range.may_fetch;
-            if lane.end != range.offsets.to && std::mem::replace(lane, Lane::new(range)).is_fetching {
-                fetcher.stop(&self.topic, [range.partition])?;
+            if lane.end != range.offsets.to {
+                let finished = std::mem::replace(lane, Lane::new(range));
+                if finished.is_fetching {
+                    fetcher.stop(&self.topic, [range.partition])?;
+                }
             }
         }
         Ok(())
@@ -124,9 +127,9 @@ impl TopicLanes {
     }
 
     /// Returns whether a chunk is now due. After an error the lane stands just before the record.
-    /// `admit` says whether the topic may have another dead letter.
+    /// `reserve` says whether the topic may have another dead letter.
     #[inline]
-    pub fn read(&mut self, record: &Record<'_>, admit: impl FnOnce(Generation) -> bool) -> Result<bool> {
+    pub fn read(&mut self, record: &Record<'_>, reserve: impl FnOnce(Generation) -> bool) -> Result<bool> {
         let Some(lane) = self.lanes.get_mut(&record.partition).filter(|lane| record.offset >= lane.next())
         else {
             return Ok(false);
@@ -144,7 +147,7 @@ impl TopicLanes {
             Ok(Decoded::Change(source_ms)) => lane.open.source_ms = source_ms,
             Ok(Decoded::Skipped(skip)) => *self.tally.skipped.entry(skip.label()).or_default() += 1,
             Err(error) => {
-                check_tolerated(&self.topic, &self.settings, record, &error, || admit(self.generation))?;
+                check_tolerated(&self.topic, &self.settings, record, &error, || reserve(self.generation))?;
                 self.tally.dead_bytes += record.bytes();
                 let was_refused = refusal.is_some();
                 self.dead_letters.push(DeadLetter {
@@ -226,14 +229,14 @@ fn check_tolerated(
     settings: &TopicSettings,
     record: &Record<'_>,
     error: &Error,
-    admit: impl FnOnce() -> bool,
+    reserve: impl FnOnce() -> bool,
 ) -> Result<()> {
     let placed = || {
         error.clone().at(format!("topic {topic}, partition {}, offset {}", record.partition, record.offset))
     };
     match settings.max_dead_letters {
         Some(max) if error.response() == Response::DeadLetter => {
-            if admit() {
+            if reserve() {
                 Ok(())
             } else {
                 Err(flood(topic, max, &placed()))

@@ -1,4 +1,4 @@
-//! Does a writer's jobs, each in one transaction.
+//! Does a writer's jobs. Each is one transaction, except that a large write may commit in several parts.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -102,6 +102,11 @@ fn claim(index: &mut Index, fenced: Fenced<'_>, partitions: &[i32], controller: 
     let job = fenced.job;
     let outcome = index.transact(|tx| {
         let mut ledgers = tx.ledger().partitions().claim(job.number, partitions, controller)?;
+        let topic = tx.ledger().topics().get(&job.topic)?;
+        // Once the ledger has gone back, the number may be given to another topic.
+        if topic.as_ref().is_none_or(|topic| topic.log != job.number) {
+            return Err(Error::fenced("the ledger no longer has the topic under the number that it had"));
+        }
         if fenced.has_store {
             // The last owner's spools are gone, so its open segments are read again while Kafka still has them.
             for (&partition, ledger) in &mut ledgers {
@@ -111,7 +116,7 @@ fn claim(index: &mut Index, fenced: Fenced<'_>, partitions: &[i32], controller: 
         }
         tx.ledger().partitions().store(job.number, &ledgers)?;
         Ok(Outcome {
-            topic: tx.ledger().topics().get(&job.topic)?,
+            topic,
             partitions: ledgers,
             shapes: Some(tx.ledger().catalog().shapes_of(&job.topic)?),
             detail: Detail::None,

@@ -62,7 +62,7 @@ pub struct Pending {
 
 impl Pending {
     /// Whether there is room for one more. One that is read again takes none.
-    pub fn admit(&mut self, place: (i32, Offset), max: i64) -> bool {
+    pub fn reserve(&mut self, place: (i32, Offset), max: i64) -> bool {
         let has_room = self.in_ledger + (self.uncounted.len() as i64) < max;
         self.uncounted.contains(&place) || (has_room && self.uncounted.insert(place))
     }

@@ -80,3 +80,41 @@ fn nothing_jumps_on_an_end_that_is_old() {
     rig.pass_ms(5000);
     rig.expect_none(Worker::Peeker);
 }
+
+#[test]
+fn slow_peeks_go_round_all_topics_before_any_has_a_second() {
+    let names = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
+    let mut rig = behind(&names);
+    let mut peeked = Vec::new();
+    while peeked.len() < names.len() {
+        let peek = rig.next(Worker::Peeker).unwrap();
+        peeked.push(peek.topic.clone());
+        rig.pass_ms(2000);
+        rig.see_ends();
+        rig.fail(peek, outage("no answer"));
+    }
+    assert_eq!(peeked, names);
+}
+
+#[test]
+fn a_busy_topic_keeps_its_place_in_the_line_for_a_peek() {
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let mut rig = behind(&names);
+    let mut peeks: Vec<_> = names[..PEEKERS].iter().map(|name| rig.expect(name, JobKind::Peek)).collect();
+    rig.read("e", Head, 0, 10);
+    rig.pass_ms(10);
+    rig.finish("e", HEAD);
+    rig.commit(peeks.remove(0));
+    rig.expect("e", JobKind::Peek);
+}
+
+#[test]
+fn a_jump_waits_for_a_batch_that_was_read_before_it_was_wanted() {
+    let mut rig = Rig::running(&["a", "b"], &JUMPING);
+    rig.read("b", Head, 0, 1);
+    rig.pass_ms(1000);
+    rig.grow_to("a", 500);
+    rig.finish("a", JobKind::Peek);
+    rig.finish("b", HEAD);
+    rig.expect("a", JobKind::Jump);
+}

@@ -61,7 +61,7 @@ fn a_stalled_topic_gives_its_memory_up_once_all_is_used_and_keeps_its_outage() {
 fn lanes_share_one_count_of_dead_letters() {
     let mut rig = Rig::running(&["a"], &["errors.tolerance=all", "errors.deadletterqueue.max.pending=2"]);
     let generation = rig.generation("a");
-    let admitted = [0, 1, 2, 1]
-        .map(|offset| rig.scheduler.admit_dead_letter("a", Head, generation, (0, Offset(offset))));
-    assert_eq!(admitted, [true, true, false, true]);
+    let reserved = [0, 1, 2, 1]
+        .map(|offset| rig.scheduler.reserve_dead_letter("a", Head, generation, (0, Offset(offset))));
+    assert_eq!(reserved, [true, true, false, true]);
 }

@@ -104,3 +104,29 @@ fn a_fenced_controller_rejoins_unless_the_group_has_taken_the_partition_already(
         assert!(rig.plan("a", Head).is_none());
     }
 }
+
+#[test]
+fn a_topic_that_was_added_while_kafka_was_listed_is_not_missing() {
+    let mut rig = Rig::running(&["a"], &[]);
+    rig.step(Event::TopicsListed { asked: Default::default(), others: ["a".into()].into() });
+    assert_eq!(rig.retrying("a"), NONE);
+}
+
+#[test]
+fn a_ledger_that_has_gone_back_is_followed_but_a_slow_read_of_it_is_not() {
+    let mut rig = Rig::running(&["a"], &[]);
+    let backup = rig.topics.clone();
+    let before_the_stop = rig.now.at;
+    rig.pass_ms(10);
+    rig.change_topic("a", |topic| topic.stopped = Some(Default::default()));
+    rig.topics = backup;
+    rig.pass_ms(10);
+    rig.poll_ledger(before_the_stop);
+    assert!(rig.scheduler.view().unregistered().is_empty() && rig.plan("a", Head).is_none());
+
+    rig.poll_ledger(rig.now.at);
+    assert!(rig.plan("a", Head).is_none(), "nothing is read before it is registered and claimed again");
+    rig.register(&["a"]);
+    rig.finish("a", JobKind::Claim);
+    assert!(rig.plan("a", Head).is_some());
+}

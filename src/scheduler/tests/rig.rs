@@ -1,6 +1,6 @@
 //! A scheduler, and just enough around it to tell a story. Each topic has one partition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use crate::model::{Error, LaneKind, Offset, OffsetRange, OwnedRecord, Span, Topi
 use crate::policy::ledger::dead_letter::DeadLetter;
 use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
+use crate::policy::ledger::view::{LedgerView, TopicView};
 use crate::policy::ledger::watermark::EndOffset;
 use crate::scheduler::{
     Chunk, ControllerState, Detail, End, Event, Generation, Job, JobKind, KafkaTopic, LanePlan, Next, Now,
@@ -60,7 +61,7 @@ impl Rig {
             rig.ends.insert(name.to_string(), Offset::ZERO);
             rig.change_topic(name, |_| {});
         }
-        rig.step(Event::LedgerRead(Arc::default()));
+        rig.poll_ledger(now.at);
         rig.register(names);
         let partitions = names.iter().map(|name| (name.to_string(), 0)).collect();
         rig.step(Event::Assigned { partitions, subscribed: Vec::new() });
@@ -99,9 +100,18 @@ impl Rig {
 
     pub fn list(&mut self, names: &[&str]) {
         let kafka = KafkaTopic { id: None, partitions: 1 };
-        self.step(Event::TopicsListed(
-            names.iter().map(|name| (name.to_string(), Some(kafka.clone()))).collect(),
-        ));
+        let asked = names.iter().map(|name| (name.to_string(), Some(kafka.clone()))).collect();
+        self.step(Event::TopicsListed { asked, others: BTreeSet::new() });
+    }
+
+    /// Tells the scheduler what `topics` holds.
+    pub fn poll_ledger(&mut self, began: Instant) {
+        let view = |ledger: &TopicLedger| TopicView { ledger: ledger.clone(), partitions: BTreeMap::new() };
+        let topics = self.topics.iter().map(|(name, ledger)| (name.clone(), view(ledger))).collect();
+        self.step(Event::LedgerRead {
+            view: Arc::new(LedgerView::new(topics, Vec::new(), BTreeMap::new())),
+            began,
+        });
     }
 
     pub fn step(&mut self, event: Event) {

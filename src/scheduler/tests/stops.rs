@@ -53,3 +53,16 @@ fn a_stopping_controller_does_not_wait_out_an_outage() {
     assert!(is_done(&mut rig));
     assert!(rig.scheduler.view().check_drained().is_err());
 }
+
+#[test]
+fn checkpoints_that_failed_earlier_do_not_make_a_stop_give_up() {
+    let mut rig = Rig::running(&["a"], &[]);
+    for _ in 0..3 {
+        rig.pass_ms(3000);
+        let checkpoint = rig.expect("a", JobKind::Checkpoint);
+        rig.fail(checkpoint, outage("away"));
+    }
+    rig.step(Event::Entered(Phase::Drain));
+    rig.finish("a", JobKind::Release);
+    assert_eq!(rig.scheduler.view().check_drained(), Ok(()));
+}

@@ -53,7 +53,7 @@ fn put(out: &mut BytesMut, parameter: &Parameter, value: Value<'_>) {
         out.put_i32(bytes.len() as i32);
         out.put_slice(bytes);
     };
-    match (&parameter.ty, parameter.ty.admit(value)) {
+    match (&parameter.ty, parameter.ty.widened(value)) {
         (_, Value::Null) => out.put_i32(-1),
         (_, Value::Bool(value)) => put_bytes(&[value.into()]),
         (ColumnType::Date, Value::Int(days)) => {

@@ -28,7 +28,7 @@ impl Sqlite {
         connection.set_prepared_statement_cache_capacity(256);
         // Used when a column is widened to decimals, so that its old numbers get the same text as new ones.
         let decimal = |call: &mut Context<'_>| {
-            Ok(ColumnType::Decimal.admit(owned(call.get_raw(0))).as_text().map(String::from))
+            Ok(ColumnType::Decimal.widened(owned(call.get_raw(0))).as_text().map(String::from))
         };
         connection
             .create_scalar_function("_freshet_decimal", 1, FunctionFlags::SQLITE_UTF8, decimal)
