@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use super::files::read_file;
 use super::folder::Archive;
 use super::manifest::newest_revision;
+use super::publish;
 use super::sweep::sweep;
 use crate::config::TopicSettings;
 use crate::index::{Counter, Index, Transaction, new_id};
@@ -29,7 +30,7 @@ impl Archive {
     /// Thinning reads the keys of a whole table's archive, so unless `is_thorough` it waits until a good
     /// part of that is due. So does merging into a large segment.
     pub fn compact(&self, index: &mut Index, topic: Option<&str>, is_thorough: bool) -> Result<Compaction> {
-        let manifest = index.read(|tx| tx.ledger().manifest(now_ms()))?;
+        let manifest = publish::check(&self.store, index)?.manifest;
         manifest.check_topic(topic)?;
         let mut compactor = Compactor { archive: self, index, manifest: &manifest, topic, is_thorough };
         let dropped_changes = compactor.thin_tables()?;
@@ -47,7 +48,7 @@ impl Archive {
             tx.ledger().archive().start_over(now_ms())?;
             tx.ledger().counters().raise(Counter::Archive, stored + 1)
         })?;
-        self.publish(index)
+        publish::replace(&self.store, index)
     }
 }
 

@@ -1,13 +1,12 @@
 //! One index's folder in the store, and how files and manifests are put in it.
 
-use std::cmp::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use super::files::new_path;
-use super::manifest;
+use super::publish::{self, warn_of_damage};
 use crate::config::Config;
 use crate::index::{Counter, Identity, Index, Transaction, new_id};
-use crate::model::{Error, ErrorKind, Millis, Result, Tablet};
+use crate::model::{Error, Millis, Result, Tablet};
 use crate::policy::archive::manifest::{Archived, SegmentFile, Uploaded};
 use crate::segment::{Spool, SpoolFolder, Store, WriteLimits, Written};
 use crate::telemetry::now_ms;
@@ -45,33 +44,17 @@ impl Archive {
     /// To be called before anything is added. `controller` is the caller's own id, if it is one.
     pub fn attach(&self, index: &mut Index, controller: &str) -> Result<()> {
         self.check_mark(index, controller)?;
-        match self.publish(index) {
-            // The store keeps its last sound manifest, and other topics can be archived meanwhile.
-            Err(error) if error.kind == ErrorKind::Damaged => Ok(()),
-            published => published,
-        }
+        self.publish_or_warn(index)
     }
 
-    /// Brings the store's manifest up to the ledger. It fails as `Damaged` while any topic's ledger is.
+    /// Brings the store's manifest up to the ledger. It fails as `Damaged` while any part of the ledger is.
     pub fn publish(&self, index: &mut Index) -> Result<()> {
-        let stored = manifest::newest_revision(&self.store)?.unwrap_or(0);
-        let revision = index.read(|tx| tx.ledger().counters().get(Counter::Archive))?;
-        match stored.cmp(&revision) {
-            Ordering::Equal => Ok(()),
-            Ordering::Less => {
-                let manifest = index.read(|tx| tx.ledger().manifest(now_ms()))?;
-                index.make_durable()?;
-                manifest::put(&self.store, &manifest)
-            }
-            Ordering::Greater => Err(Error::usage(
-                format!(
-                    "{} is ahead of the ledger, as it is for a copy or an older backup of the index",
-                    self.store.name()
-                ),
-                "For a backup that replaces the index, run `freshet rebuild`. Give a copy a segment.store of its \
-                 own, and run `freshet compact --start-over`",
-            )),
-        }
+        publish::publish(&self.store, index)
+    }
+
+    /// For work that is sound whatever else in the ledger is damaged. The store then keeps its last manifest.
+    pub fn publish_or_warn(&self, index: &mut Index) -> Result<()> {
+        warn_of_damage(self.publish(index))
     }
 
     /// Refuses a store other than the one that holds this index's files, or that its other controllers use.

@@ -8,7 +8,7 @@ use crate::model::{Error, Millis, Offset, Result, TopicNumber, Version};
 use crate::policy::archive::manifest::{FORMAT, Manifest};
 use crate::segment::Store;
 
-const FOLDER: &str = "manifests";
+pub const FOLDER: &str = "manifests";
 
 /// Adds a manifest to an index's folder. The one before it stays, for a reader that listed the folder a moment
 /// ago, and older ones are deleted.
@@ -32,7 +32,13 @@ pub fn newest_revision(store: &Store) -> Result<Option<i64>> {
 
 /// The newest manifest in the folder of the index with this id.
 pub fn newest(store: &Store, index: &str) -> Result<Option<Manifest>> {
-    let store = store.within(index);
+    let manifest = newest_in(&store.within(index))?;
+    // Files are found by the folder's name, which a person may have changed.
+    Ok(manifest.map(|manifest| Manifest { index: index.to_owned(), ..manifest }))
+}
+
+/// `store` is one index's folder.
+pub fn newest_in(store: &Store) -> Result<Option<Manifest>> {
     let Some(path) = store.list(FOLDER)?.pop() else { return Ok(None) };
     let unreadable = |error| {
         Error::conflict(error, "Delete it, and the one before it is used")
@@ -46,9 +52,7 @@ pub fn newest(store: &Store, index: &str) -> Result<Option<Manifest>> {
         let cause = format!("the archive has format {format}, and this release reads up to {FORMAT}");
         return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it").at(store.name()));
     }
-    let manifest = serde_json::from_value(json).map_err(unreadable)?;
-    // Files are found by the folder's name, which a person may have changed.
-    Ok(Some(Manifest { index: index.to_owned(), ..manifest }))
+    serde_json::from_value(json).map(Some).map_err(unreadable)
 }
 
 /// With no index to say which folder is meant: the one that has all that the others have.

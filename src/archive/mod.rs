@@ -9,6 +9,7 @@ mod compact;
 mod files;
 mod folder;
 mod manifest;
+mod publish;
 mod rebuild;
 mod reread;
 mod seal;

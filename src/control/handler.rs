@@ -45,7 +45,7 @@ impl Handler {
     fn run(&mut self, name: &str, commands: &[Item], refusal: Option<&Error>) -> Result<()> {
         let mut outcomes = Vec::new();
         let ledger = self.index.transact(|tx| {
-            let mut locked = tx.ledger().topics().lock(name)?;
+            let mut locked = tx.ledger().topics().lock(name, now_ms())?;
             for Item { delivery, command } in commands {
                 if locked.ledger.cursor.has_passed(delivery, &command.id) {
                     continue;
@@ -117,6 +117,7 @@ fn execute(
     let name = &command.topic;
     let is_paused = |topic: &TopicLedger| config.topic(name, &topic.overrides).jump.paused;
     let was_paused = is_paused(topic);
+    let lost_ms = tx.ledger().lost_topics().found_ms(name)?;
     let applied = validate(command).and_then(|command| {
         if config.settings.is_own_topic(name) {
             return Err(Error::usage(
@@ -124,7 +125,7 @@ fn execute(
                 "Name a topic of changes",
             ));
         }
-        Ok((command.apply(topic, config.selects(name))?, command))
+        Ok((command.apply(topic, config.selects(name) || lost_ms.is_some())?, command))
     });
     let (effects, command) = match applied {
         Ok(applied) => applied,
@@ -132,10 +133,22 @@ fn execute(
     };
     // A topic whose damaged ledger has lost its number still has something to forget.
     if command.action == Action::Reset || effects.drop_tables {
+        // The cursor was lost with the topic's entry, so every command that Kafka still has runs again. That
+        // brings the entry's overrides back, but nothing may be destroyed a second time.
+        if effects.forget_log.is_none() && lost_ms.is_some_and(|found_ms| command.stamp.at_ms < found_ms) {
+            return Ok(Some(Error::conflict(
+                "it was sent before the ledger's damage was found, and may have run already, so the topic's \
+                 tables and offsets are kept",
+                "Send it again if it is still meant",
+            )));
+        }
         tx.ledger().reset(name, effects.forget_log.unwrap_or(TopicNumber::NONE))?;
     }
     if effects.drop_tables {
         tx.schema().drop_tables_of(name, now_ms())?;
+    }
+    if command.action == Action::Reset {
+        tx.schema().create_dropped_tables_of(name)?;
     }
     if matches!(command.action, Action::Remove { .. }) {
         change_partitions(tx, topic, |ledger| ledger.owner = None)?;

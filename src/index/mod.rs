@@ -33,7 +33,8 @@
 //! 5. Each table's notes, in the same order as the tables, and under that lock the rows that have notes.
 //! 6. The counters.
 //!
-//! `rows` says when two writers can still deadlock. PostgreSQL then fails one, as an outage to try again.
+//! `rows` says when two writers can still deadlock. So can a command that resets a topic and then drops or makes
+//! its tables, since it takes steps 3 to 5 twice. PostgreSQL then fails one, as an outage to try again.
 
 #[cfg(feature = "internals")]
 pub mod bench;
@@ -50,6 +51,8 @@ mod transaction;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
+
+use itertools::Itertools;
 
 pub use self::gather::Gatherer;
 pub use self::inspect::Found;
@@ -196,7 +199,10 @@ impl Index {
             {
                 continue;
             }
-            let table = self.transact(|tx| tx.schema().evolve(name, &shapes, settings))?;
+            let table = self.transact(|tx| {
+                check_topics_are_entered(tx, &shapes)?;
+                tx.schema().evolve(name, &shapes, settings)
+            })?;
             // A controller gives this warning when it builds the topic's indexes.
             if self.session.controller.is_none() {
                 schema::warn_of_waiting(&table, settings);
@@ -218,11 +224,14 @@ impl Index {
     pub fn build_indexes(&mut self, topic: &str, settings: &TableSettings) -> Result<()> {
         for table in self.read(|tx| tx.ledger().catalog().tables_of(topic))? {
             schema::warn_of_waiting(&table, settings);
-            if self.index_builds() == IndexBuilds::Concurrently {
-                schema::build_concurrently(&mut self.session, &table, settings)?;
-            } else if !settings.indexes.is_empty() {
-                self.transact(|tx| tx.schema().add_indexes(&table.name, settings))?;
-            }
+            let built = if self.index_builds() == IndexBuilds::Concurrently {
+                schema::build_concurrently(&mut self.session, &table, settings)
+            } else if settings.indexes.is_empty() {
+                Ok(())
+            } else {
+                self.transact(|tx| tx.schema().add_indexes(&table.name, settings))
+            };
+            built.map_err(|error| self.after_failure(error, Some(table.name)))?;
         }
         Ok(())
     }
@@ -240,6 +249,17 @@ impl Index {
             IndexBuilds::InTransaction
         }
     }
+}
+
+/// A table must not name a topic that has no entry, since that is how a lost entry is known. A writer could make
+/// one after a failover has taken the topic's entry back.
+fn check_topics_are_entered(tx: &mut Transaction<'_>, shapes: &[&Shape]) -> Result<()> {
+    for topic in shapes.iter().map(|shape| shape.origin.topic.as_str()).unique() {
+        if !topic.is_empty() && tx.ledger().topics().get(topic)?.is_none() {
+            return Err(Error::fenced(format!("the ledger no longer has topic {topic}")));
+        }
+    }
+    Ok(())
 }
 
 fn shapes_by_table(tablets: &[Tablet]) -> BTreeMap<&str, Vec<&Shape>> {

@@ -150,7 +150,7 @@ impl Faults<'_> {
         let is_reset = action == Action::Reset;
         let command = Command { id: String::new(), topic: topic.to_owned(), action, stamp: Stamp::default() };
         let ledger = self.world.index.transact(|tx| {
-            let mut locked = tx.ledger().topics().lock(topic)?;
+            let mut locked = tx.ledger().topics().lock(topic, 0)?;
             if let Ok(effects) = command.apply(&mut locked.ledger, true)
                 && is_reset
             {

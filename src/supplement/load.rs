@@ -74,7 +74,7 @@ impl Loader {
     pub fn load(&mut self, text: impl BufRead) -> Result<()> {
         let applied = self.apply(text);
         let published = match &self.archive {
-            Some(archive) => archive.publish(&mut self.index),
+            Some(archive) => archive.publish_or_warn(&mut self.index),
             None => Ok(()),
         };
         applied.and(published)

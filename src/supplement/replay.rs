@@ -74,7 +74,7 @@ impl<'a> DeadLetters<'a> {
             Ok(())
         })?;
         if let Some(archive) = &self.archive {
-            archive.publish(&mut self.index)?;
+            archive.publish_or_warn(&mut self.index)?;
         }
         Ok(still_bad)
     }

@@ -241,7 +241,7 @@ fn check(
             decoder.decode(&record.borrowed()).expect(file);
         }
         tablets = decoder.take();
-        index.prepare(&tablets, &settings).expect(file);
+        crate::index::tests::prepare(&mut index, &tablets, &settings).expect(file);
         index.transact(|tx| tx.rows().write(&tablets)).expect(file);
     }
     let Some(shape) = index.read(|tx| tx.ledger().catalog().shapes_of("topic")).unwrap().pop() else {

@@ -80,6 +80,107 @@ fn a_missing_topic_entry_stops_one_topic_until_it_is_reset() {
     );
 }
 
+/// Controllers read the control topic from its start, and the cursor that stops a second run is lost too.
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn old_commands_destroy_nothing_once_the_entry_is_lost() {
+    for backend in Backend::BOTH {
+        let (world, orders, _) = two_topics(backend);
+        let freshet = world.start();
+        world.ok(&["topic", "remove", &orders.topic, "--drop-tables"]);
+        world.ok(&["topic", "add", &orders.topic, "table.index.by_note=note"]);
+        world.wait_until_mirrored(&orders);
+        world.ok(&["topic", "reset", &orders.topic]);
+        freshet.terminate();
+        world.db.run("INSERT INTO orders (id) VALUES (1000)");
+        world.db.run("DELETE FROM _freshet_topics WHERE name LIKE '%.orders'");
+
+        let freshet = world.start();
+        freshet.wait_for_log("may have run already");
+        freshet.wait_for_log("the topic has stopped: the ledger is damaged");
+        assert!(world.db.has("SELECT 1 FROM orders WHERE id = 1000"));
+        assert!(world.ok(&["topic", "show", &orders.topic]).contains("table.index.by_note=note"));
+        assert_eq!(world.topic(&orders.topic)["state"], "failed");
+        world.ok(&["topic", "reset", &orders.topic]);
+        world.wait_for_topic(&orders.topic, "the topic to run", |topic| topic["error"].is_null());
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn each_lost_topic_waits_for_its_own_reset() {
+    let (world, mut orders, others) = two_topics(Backend::Sqlite);
+    world.db.run("DELETE FROM _freshet_topics");
+    world.db.run("DELETE FROM _freshet_partitions");
+    let freshet = world.start();
+    let stored = "SELECT name FROM _freshet_topics WHERE state LIKE '%the ledger is damaged%'";
+    wait_until("both failures to be stored", || world.db.rows(stored).len() == 2);
+    orders.churn(&world.kafka().writer(), 50, 60);
+    world.ok(&["topic", "reset", &orders.topic]);
+    world.wait_until_mirrored(&orders);
+    freshet.terminate();
+    let said = world.fails(&["run", "--until-caught-up"]);
+    assert!(said.contains(&format!("freshet topic reset {}", others.topic)), "{said}");
+
+    // A topic that nobody reads any more must not hold the archive up for ever.
+    let freshet = world.start();
+    world.ok(&["topic", "remove", &others.topic]);
+    assert!(world.fails(&["verify"]).contains(&format!("freshet topic reset {}", others.topic)));
+    world.ok(&["topic", "reset", &others.topic]);
+    freshet.terminate();
+    world.ok(&["verify", &orders.topic]);
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_table_is_not_written_without_its_entry_and_its_delete_markers() {
+    for backend in Backend::BOTH {
+        let (world, mut orders, _) = two_topics(backend);
+        let writer = world.kafka().writer();
+        orders.delete(&writer, 1);
+        orders.insert(&writer, 50..51);
+        world.catch_up();
+        world.db.run("DELETE FROM _freshet_tables WHERE name = 'orders'");
+        assert!(world.fails(&["rebuild"]).contains("_freshet_tables lacks table orders"));
+        let url = format!("sqlite:{}", world.dir.path().join("new.db").display());
+        world.ok(&["rebuild", "--into", &url]);
+        assert!(orders.is_mirrored(&Db::at(&url)));
+
+        let _freshet = world.start();
+        orders.churn(&writer, 50, 60);
+        let topic =
+            world.wait_for_topic(&orders.topic, "the topic to fail", |topic| topic["state"] == "failed");
+        let remedy = topic["error"]["remedy"].as_str().unwrap();
+        world.db.run(remedy.split('`').nth(1).unwrap());
+        world.ok(&["topic", "reset", &orders.topic]);
+        world.wait_until_mirrored(&orders);
+    }
+}
+
+/// No partition counts a load's files, so only the store's manifest shows that they are missing.
+#[test]
+fn a_loads_files_are_kept_until_the_stores_manifest_is_given_up() {
+    let mut world = World::without_kafka(Backend::Sqlite);
+    world.set(format!("segment.store={}", world.dir.path().join("store").display()));
+    let load = |id: i32| {
+        world.file("dump.json", &format!(r#"{{"id":{id}}}"#));
+        world.ok(&["load", "dump.json", "-X", "table.name=orders", "-X", "table.key=id"]);
+    };
+    let compact = ["compact", "-X", "segment.sweep.grace=1ms"];
+    load(1);
+    world.db.run("DELETE FROM _freshet_archive");
+    load(2);
+    let said = world.fails(&compact);
+    assert!(said.contains("_freshet_archive lacks the file"), "{said}");
+    assert_eq!(segment_files(&world), 2);
+
+    std::fs::remove_dir_all(said.split("delete the folder ").nth(1).unwrap().trim().trim_end_matches('.'))
+        .unwrap();
+    world.ok(&compact);
+    assert_eq!(segment_files(&world), 1);
+    assert!(world.fails(&["rebuild"]).contains("1 of its rows came from changes that neither"));
+}
+
 #[test]
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_running_controller_stops_the_topic_and_a_new_index_can_be_made_from_the_store() {
@@ -129,6 +230,10 @@ fn a_rebuild_refuses_rows_that_a_consistent_ledger_does_not_know() {
             world.db.run(&format!("DELETE FROM {table}"));
             world.db.run(&format!("INSERT INTO {table} SELECT * FROM old{table}"));
         }
+        let said = world.fails(&["rebuild"]);
+        assert!(said.contains("which the store's manifest has"), "{said}");
+        let folder = world.dir.path().join("store").read_dir().unwrap().next().unwrap().unwrap().path();
+        std::fs::remove_dir_all(folder.join("manifests")).unwrap();
         let said = world.fails(&["rebuild"]);
         assert!(said.contains("table orders: 7 of its rows came from changes that neither"), "{said}");
         assert!(orders.is_mirrored(&world.db));

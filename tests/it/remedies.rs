@@ -37,17 +37,21 @@ fn run_as_told(world: &World, command: &str) {
 fn a_dropped_column_is_added_again() {
     for backend in Backend::BOTH {
         let (world, mut orders, _freshet) = running(backend);
+        world.db.run("ALTER TABLE orders RENAME COLUMN note TO remark");
+        let error = failure(&world, &mut orders);
+        assert!(error.contains("rename it back"), "{error}");
+        world.db.run("ALTER TABLE orders RENAME COLUMN remark TO note");
+        run_as_told(&world, quoted(&error)[0]);
+        world.wait_until_mirrored(&orders);
+
         world.db.run("ALTER TABLE orders DROP COLUMN note");
         let error = failure(&world, &mut orders);
         assert!(error.contains("table orders: column note has been dropped"), "{error}");
-        let [add, start, reset] = quoted(&error)[..] else { panic!("{error}") };
+        let [_, _, _, add, reset] = quoted(&error)[..] else { panic!("{error}") };
         world.db.run(add);
-        run_as_told(&world, start);
-        world.wait_until_mirrored(&orders);
-        let lacking = "SELECT id FROM orders WHERE note IS NULL";
-        assert!(world.db.has(lacking));
         run_as_told(&world, reset);
-        world.db.wait_for_rows(lacking, Vec::new);
+        world.wait_until_mirrored(&orders);
+        world.db.wait_for_rows("SELECT id FROM orders WHERE note IS NULL", Vec::new);
     }
 }
 
@@ -59,7 +63,7 @@ fn a_dropped_table_is_made_again_from_the_archive_or_from_kafka() {
         world.db.run("DROP TABLE orders");
         let error = failure(&world, &mut orders);
         assert!(error.contains("table orders: it has been dropped"), "{error}");
-        let [rebuild, start, remove, add] = quoted(&error)[..] else { panic!("{error}") };
+        let [_, rebuild, start, reset] = quoted(&error)[..] else { panic!("{error}") };
         // SQLite takes one writer, so its rebuild needs the controller stopped.
         let _freshet = if backend == Backend::Sqlite {
             freshet.terminate();
@@ -76,8 +80,7 @@ fn a_dropped_table_is_made_again_from_the_archive_or_from_kafka() {
         world.db.run("CREATE VIEW orders AS SELECT 1 AS id");
         assert!(failure(&world, &mut orders).contains("it is gone, and a view has its name"));
         world.db.run("DROP VIEW orders");
-        run_as_told(&world, remove);
-        run_as_told(&world, add);
+        run_as_told(&world, reset);
         world.wait_until_mirrored(&orders);
     }
 }
@@ -116,7 +119,7 @@ fn changes_to_a_loaded_table_are_named(backend: Backend) {
 
     world.db.run("ALTER TABLE t DROP COLUMN _freshet_version");
     let error = load(&world, r#"{"id":3,"n":3}"#).unwrap_err();
-    world.db.run(quoted(&error)[0]);
+    world.db.run(quoted(&error)[1]);
     load(&world, r#"{"id":3,"n":3}"#).unwrap();
 
     if backend == Backend::Postgres {

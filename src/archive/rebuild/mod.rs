@@ -16,8 +16,9 @@ use self::fill::Filler;
 pub use self::request::Rebuild;
 use super::folder::{Archive, no_store};
 use super::manifest;
+use super::publish::{self, warn_of_damage};
 use crate::config::Config;
-use crate::index::{Index, lock_for_controller};
+use crate::index::{Counter, Index, lock_for_controller};
 use crate::model::{Error, ErrorKind, Result};
 use crate::policy::archive::manifest::Manifest;
 use crate::segment::Store;
@@ -67,7 +68,11 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
             restore::restore(tx, &filler, &manifest, &archive.store)
         }
     })?;
-    archive.publish(&mut index)?;
+    if is_own_archive && !is_from_ledger {
+        warn_of_damage(publish::replace(&archive.store, &mut index))?;
+    } else {
+        archive.publish_or_warn(&mut index)?;
+    }
     let copied = Copied { from: filler.store.name().to_owned(), to: archive.store.name().to_owned() };
     Ok(Rebuilt {
         tables: manifest.tables.into_iter().map(|table| table.name).collect(),
@@ -82,16 +87,10 @@ fn choose_source(config: &Config, request: &Rebuild<'_>, store: &Store) -> Resul
             || Error::usage(format!("{} has no archive {id}", store.name()), "Name one of its folders");
         Ok(Source { manifest: manifest::newest(store, id)?.ok_or_else(absent)?, is_from_ledger: false })
     };
-    if let Some(own) = own_manifest(config, request)?
-        && request.archive.map_or(!own.tables.is_empty(), |chosen| chosen == own.index)
-    {
-        // An index that was restored from a backup knows less of its archive than the store does.
-        let is_behind = manifest::newest_revision(&store.within(&own.index))? > Some(own.revision);
-        return if is_behind {
-            from_folder(&own.index)
-        } else {
-            Ok(Source { manifest: own, is_from_ledger: true })
-        };
+    match own_account(config, request, store)? {
+        Some(OwnAccount::Ledger(own)) => return Ok(Source { manifest: *own, is_from_ledger: true }),
+        Some(OwnAccount::Folder(id)) => return from_folder(&id),
+        None => {}
     }
     match request.archive {
         Some(id) => from_folder(id),
@@ -99,24 +98,48 @@ fn choose_source(config: &Config, request: &Rebuild<'_>, store: &Store) -> Resul
     }
 }
 
-/// The ledger of `index.url`, if it has one. A rebuild into another database can do without it.
-fn own_manifest(config: &Config, request: &Rebuild<'_>) -> Result<Option<Manifest>> {
+/// The best account of the archive of the index at `index.url`.
+enum OwnAccount {
+    Ledger(Box<Manifest>),
+    /// The index's folder in the store, by its id.
+    Folder(String),
+}
+
+/// `None` if there is no such index, or its archive is not the one that is meant. A rebuild into another database
+/// can do without the ledger.
+fn own_account(config: &Config, request: &Rebuild<'_>, store: &Store) -> Result<Option<OwnAccount>> {
     let url = &config.settings.index_url;
     let do_without = |error: Error| {
         if request.into.as_ref().is_none_or(|target| target == url) {
             return Err(error);
         }
         tracing::warn!("going by the store alone: {error}");
-        Ok(None)
+        Ok(())
     };
     let mut index = Index::new(url, None);
-    match index.has_ledger() {
-        Ok(true) => index.initialise(now_ms())?,
+    let id = match index.has_ledger() {
+        Ok(true) => index.initialise(now_ms())?.id,
         Ok(false) => return Ok(None),
-        Err(error) => return do_without(error),
+        Err(error) => return do_without(error).map(|()| None),
     };
-    match index.read(|tx| tx.ledger().manifest(now_ms())) {
-        Err(error) if error.kind == ErrorKind::Damaged => do_without(error),
-        manifest => manifest.map(Some),
+    let folder = store.within(&id);
+    let stored = manifest::newest_revision(&folder)?;
+    let (revision, tables) =
+        index.read(|tx| Ok((tx.ledger().counters().get(Counter::Archive)?, tx.ledger().catalog().all()?)))?;
+    let has_archive =
+        !tables.is_empty() || manifest::newest_in(&folder)?.is_some_and(|own| !own.tables.is_empty());
+    if !request.archive.map_or(has_archive, |chosen| chosen == id) {
+        return Ok(None);
+    }
+    // An index that was restored from a backup knows less of its archive than the store does.
+    if stored > Some(revision) {
+        return Ok(Some(OwnAccount::Folder(id)));
+    }
+    match publish::check(&folder, &mut index) {
+        Ok(checked) => Ok(Some(OwnAccount::Ledger(Box::new(checked.manifest)))),
+        Err(error) if error.kind == ErrorKind::Damaged => {
+            do_without(error).map(|()| Some(OwnAccount::Folder(id)))
+        }
+        Err(error) => Err(error),
     }
 }

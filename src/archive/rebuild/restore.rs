@@ -65,9 +65,9 @@ fn restore_topic(
     manifest: &Manifest,
 ) -> Result<()> {
     let number = record.ledger.log;
-    let mut locked = tx.ledger().topics().lock(name)?;
+    let mut locked = tx.ledger().topics().lock(name, now_ms())?;
     let replaced = tx.ledger().partitions().lock_all(locked.ledger.log)?;
-    tx.ledger().delete_offsets(locked.ledger.log)?;
+    tx.ledger().delete_offsets(name, locked.ledger.log)?;
     let mut ledgers = Partitions::new();
     for (&partition, was) in &record.partitions {
         let mut ledger = restored(was, &manifest.ranges_of(number, partition), now_ms());

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::damage;
 use super::dead_letters::DeadLetters;
 use super::partitions::PartitionLedgers;
 use super::topics::Topics;
@@ -19,8 +18,9 @@ pub fn complete_ms(db: &mut dyn Connection, origins: &[Origin]) -> Result<Option
     for name in names.into_iter().filter(|name| !name.is_empty()) {
         let Some(topic) = Topics::new(db).get(name)? else { return Ok(None) };
         let partitions = PartitionLedgers::new(db).of(topic.log)?;
-        damage::check_partitions(db, name, &topic, &partitions)?;
-        if partitions.values().any(|ledger| !ledger.gaps.is_empty()) {
+        // The damage is not reported from here, or it would stop every topic that shares the table.
+        let is_unknown = topic.log.is_none() || topic.check_partitions(name, &partitions).is_err();
+        if is_unknown || partitions.values().any(|ledger| !ledger.gaps.is_empty()) {
             return Ok(None);
         }
         times.extend(partitions.values().map(|ledger| ledger.watermark_ms));

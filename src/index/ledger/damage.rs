@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::partitions::PartitionLedgers;
+use super::catalog::Catalog;
+use super::lost_topics::LostTopics;
 use super::topics::Topics;
 use crate::index::sql::Connection;
+use crate::index::table::Table;
 use crate::model::{Error, Result, TopicNumber};
 use crate::policy::archive::manifest::Archived;
 use crate::policy::ledger::topic::{Partitions, TopicLedger, damaged};
@@ -41,9 +43,12 @@ impl ArchivedCounts {
     pub fn check(&self, name: &str, topic: TopicNumber, partitions: &Partitions) -> Result<()> {
         for (&partition, ledger) in partitions {
             if ledger.archived > self.0.get(&(topic, partition)).copied().unwrap_or(0) {
-                return Err(damaged(
-                    name,
-                    &format!("_freshet_archive lacks segments of partition {partition}"),
+                return Err(Error::damaged(
+                    format!("for topic {name}, _freshet_archive lacks segments of partition {partition}"),
+                    format!(
+                        "Restore the index from a backup, or make a new one from the store with `freshet rebuild \
+                         --into URL`. To do without those segments, run `freshet topic reset {name}`"
+                    ),
                 ));
             }
         }
@@ -51,19 +56,19 @@ impl ArchivedCounts {
     }
 }
 
-/// The numbers under which there are partitions, but which no topic has.
-pub fn stray_numbers(db: &mut dyn Connection) -> Result<BTreeSet<TopicNumber>> {
-    let mut numbers = PartitionLedgers::new(db).topic_numbers()?;
-    for topic in Topics::new(db).all()?.values() {
-        numbers.remove(&topic.log);
-    }
-    if numbers.is_empty() {
-        return Ok(numbers);
-    }
-    Ok(&numbers & &PartitionLedgers::new(db).topic_numbers()?)
+/// The topics that have lost the entry that says how far they were read, and have not been reset since.
+pub fn lost_topics(db: &mut dyn Connection) -> Result<BTreeSet<String>> {
+    // Entries are made before tables, so they are read after them.
+    let tables = Catalog::new(db).all()?;
+    let topics = Topics::new(db).all()?;
+    let mut lost: BTreeSet<String> = LostTopics::new(db).all()?.into_keys().collect();
+    // Release 0.1 starts such a topic afresh by itself, and leaves the mark.
+    lost.retain(|name| topics.get(name).is_none_or(|topic| topic.log.is_none()));
+    let with_tables = tables.iter().flat_map(Table::topics);
+    lost.extend(with_tables.filter(|name| !topics.contains_key(*name)).map(String::from));
+    Ok(lost)
 }
 
-/// For a topic that has tables and no number, while there are stray numbers. They are likely to be its own.
-pub fn lost_number(name: &str) -> Error {
+pub fn lost_entry(name: &str) -> Error {
     damaged(name, "_freshet_topics has lost the entry that says how far it was read")
 }

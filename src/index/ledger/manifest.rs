@@ -15,11 +15,8 @@ use crate::policy::archive::manifest::{FORMAT, Manifest, TableManifest, TopicRec
 use crate::policy::ledger::view::TopicView;
 
 pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
-    if !damage::stray_numbers(db)?.is_empty() {
-        return Err(Error::damaged(
-            "_freshet_partitions has partitions of a topic that _freshet_topics lacks",
-            "Restore the index from a backup, or run `freshet topic reset` for each topic that `freshet status` shows as failed",
-        ));
+    if let Some(name) = damage::lost_topics(db)?.first() {
+        return Err(damage::lost_entry(name));
     }
     let revision = Counters::new(db).get(Counter::Archive)?;
     let views = view::topics(db)?;

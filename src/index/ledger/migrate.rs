@@ -34,6 +34,9 @@ pub const MIGRATIONS: &[Migration] = &[
     Migration::Additive(
         "CREATE INDEX IF NOT EXISTS _freshet_notes_live ON _freshet_notes (table_id, key) WHERE live = 1",
     ),
+    Migration::Additive(
+        "CREATE TABLE _freshet_lost_topics (name TEXT PRIMARY KEY, found_ms BIGINT NOT NULL)",
+    ),
 ];
 
 /// What tells an index from any other.

@@ -13,6 +13,7 @@ mod counters;
 mod damage;
 mod dead_letters;
 mod json;
+mod lost_topics;
 mod manifest;
 mod migrate;
 mod partitions;
@@ -29,6 +30,7 @@ use self::controllers::Controllers;
 pub use self::counters::{Counter, Counters};
 use self::dead_letters::DeadLetters;
 pub use self::json::unreadable;
+use self::lost_topics::LostTopics;
 #[cfg(test)]
 pub use self::migrate::Migration;
 pub use self::migrate::{Identity, MIGRATIONS, identity, migrate};
@@ -57,6 +59,10 @@ impl<'a> Ledger<'a> {
 
     pub fn topics(self) -> Topics<'a> {
         Topics::new(self.db)
+    }
+
+    pub fn lost_topics(self) -> LostTopics<'a> {
+        LostTopics::new(self.db)
     }
 
     pub fn partitions(self) -> PartitionLedgers<'a> {
@@ -111,15 +117,16 @@ impl<'a> Ledger<'a> {
         register::register(self.db, name, metadata, now)
     }
 
-    /// Forgets how far a topic was read under `number`, which fences whoever is reading it, and clears any
+    /// Forgets how far a topic was read under `number`, which fences whoever is reading it, and clears its
     /// damage. The caller holds the topic's lock, and has yet to store its ledger without that number.
     pub fn reset(self, name: &str, number: TopicNumber) -> Result<()> {
         reset::reset(self.db, name, number)
     }
 
     /// Only deletes what is kept under a topic's number, for a caller that puts other entries in its place.
-    pub fn delete_offsets(self, topic: TopicNumber) -> Result<()> {
-        reset::delete_offsets(self.db, topic)
+    pub fn delete_offsets(self, name: &str, number: TopicNumber) -> Result<()> {
+        LostTopics::new(self.db).unmark(name)?;
+        reset::delete_offsets(self.db, number)
     }
 
     /// All that a rebuild needs besides the files. A damaged ledger gives none.

@@ -1,8 +1,8 @@
 //! Enters a topic in the ledger, and later its new partitions.
 
-use super::catalog::Catalog;
 use super::counters::{Counter, Counters};
 use super::damage;
+use super::lost_topics::LostTopics;
 use super::partitions::PartitionLedgers;
 use super::topics::Topics;
 use crate::index::sql::Connection;
@@ -17,7 +17,7 @@ pub fn register(
     metadata: &TopicMetadata,
     now: Millis,
 ) -> Result<TopicLedger> {
-    let mut locked = Topics::new(db).lock(name)?;
+    let mut locked = Topics::new(db).lock(name, now)?;
     let topic = &mut locked.ledger;
     if topic.listing != Listing::Removed {
         let known = PartitionLedgers::new(db).of(topic.log)?;
@@ -51,8 +51,8 @@ fn obstacle(
         return Ok(topic.check_partitions(name, known).err());
     }
     // Starting afresh might skip changes that its tables are owed, so that is for a person to decide.
-    if !Catalog::new(db).tables_of(name)?.is_empty() && !damage::stray_numbers(db)?.is_empty() {
-        return Ok(Some(damage::lost_number(name)));
+    if LostTopics::new(db).found_ms(name)?.is_some() {
+        return Ok(Some(damage::lost_entry(name)));
     }
     if metadata.offsets.is_none() {
         return Ok(None);

@@ -4,6 +4,7 @@ use super::archive::ArchiveLedger;
 use super::catalog::Catalog;
 use super::damage::{self, ArchivedCounts};
 use super::dead_letters::DeadLetters;
+use super::lost_topics::LostTopics;
 use super::partitions::PartitionLedgers;
 use super::segments::Segments;
 use super::topics::Topics;
@@ -15,25 +16,36 @@ use crate::policy::ledger::partition::PartitionLedger;
 /// will not empty them unasked. So are those for which a damaged ledger cannot say.
 pub fn reset(db: &mut dyn Connection, name: &str, number: TopicNumber) -> Result<()> {
     let partitions = PartitionLedgers::new(db).lock_all(number)?;
-    let topics = Topics::new(db).all()?;
     let archived = ArchivedCounts::of(&ArchiveLedger::new(db).all()?);
-    let stored = topics.get(name).filter(|stored| stored.log == number);
-    let is_damaged = stored.is_some_and(|stored| stored.check_partitions(name, &partitions).is_err())
+    let stored = Topics::new(db).get(name)?.filter(|stored| stored.log == number);
+    let was_lost = LostTopics::new(db).found_ms(name)?.is_some();
+    let is_damaged = was_lost
+        || stored.is_some_and(|stored| stored.check_partitions(name, &partitions).is_err())
         || archived.check(name, number, &partitions).is_err();
-    let has_unarchived = is_damaged || partitions.values().any(is_ahead_of_archive);
     delete_offsets(db, number)?;
-
-    // Nothing says whose the stray numbers were, so any topic that has no number may have lost its offsets.
-    let strays = damage::stray_numbers(db)?;
-    for &stray in &strays {
-        delete_offsets(db, stray)?;
+    if was_lost {
+        LostTopics::new(db).unmark(name)?;
+        delete_unowned_offsets(db, name)?;
     }
-    let has_number = |topic: &str| topics.get(topic).is_some_and(|ledger| !ledger.log.is_none());
-    let is_in_doubt =
-        |topic: &str| (topic == name && has_unarchived) || (!strays.is_empty() && !has_number(topic));
-    let tables = Catalog::new(db).all()?;
-    let in_doubt = tables.iter().filter(|table| table.topics().any(is_in_doubt));
-    Catalog::new(db).mark_unarchived(in_doubt.map(|table| table.name.as_str()))
+    if is_damaged || partitions.values().any(is_ahead_of_archive) {
+        let tables = Catalog::new(db).tables_of(name)?;
+        Catalog::new(db).mark_unarchived(tables.iter().map(|table| table.name.as_str()))?;
+    }
+    Ok(())
+}
+
+/// A lost entry leaves offsets under a number that no topic has. Nothing says whose they were, so they are kept
+/// until the last lost topic is reset.
+fn delete_unowned_offsets(db: &mut dyn Connection, being_reset: &str) -> Result<()> {
+    if damage::lost_topics(db)?.iter().any(|lost| lost != being_reset) {
+        return Ok(());
+    }
+    // A topic and its partitions are entered together, so the topics are read second.
+    let mut numbers = PartitionLedgers::new(db).topic_numbers()?;
+    for topic in Topics::new(db).all()?.values() {
+        numbers.remove(&topic.log);
+    }
+    numbers.into_iter().try_for_each(|number| delete_offsets(db, number))
 }
 
 pub fn delete_offsets(db: &mut dyn Connection, topic: TopicNumber) -> Result<()> {

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::catalog::Catalog;
 use super::json::{from_json, to_json};
+use super::lost_topics::LostTopics;
 use crate::index::sql::{Connection, Lock, ReadCell};
-use crate::model::Result;
+use crate::model::{Millis, Result};
 use crate::policy::ledger::topic::TopicLedger;
 
 pub struct Topics<'a> {
@@ -34,10 +36,14 @@ impl<'a> Topics<'a> {
         rows.iter().map(|row| Ok((row.text(0).to_owned(), from_json(&row[1])?))).collect()
     }
 
-    /// A topic that has no ledger yet gets the default one.
-    pub fn lock(&mut self, name: &str) -> Result<LockedTopic> {
+    /// A topic that has no ledger gets the default one. If it has tables all the same, it is marked as lost.
+    pub fn lock(&mut self, name: &str, now: Millis) -> Result<LockedTopic> {
         self.db.lock(Lock::Topic(name))?;
-        let stored = self.get(name)?.unwrap_or_default();
+        let stored = self.get(name)?;
+        if stored.is_none() && !Catalog::new(self.db).tables_of(name)?.is_empty() {
+            LostTopics::new(self.db).mark(name, now)?;
+        }
+        let stored = stored.unwrap_or_default();
         Ok(LockedTopic { ledger: stored.clone(), name: name.to_owned(), stored })
     }
 

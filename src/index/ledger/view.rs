@@ -9,7 +9,7 @@ use super::partitions::PartitionLedgers;
 use super::topics::Topics;
 use crate::index::sql::{Connection, ReadCell};
 use crate::model::{Millis, Result, TableId};
-use crate::policy::ledger::topic::{Listing, Notice};
+use crate::policy::ledger::topic::Notice;
 use crate::policy::ledger::view::{LedgerView, TableSummary, TopicView, UnresolvedCounts};
 
 pub fn read(db: &mut dyn Connection) -> Result<LedgerView> {
@@ -49,15 +49,9 @@ pub fn read_for_status(db: &mut dyn Connection, now: Millis) -> Result<LedgerVie
             topic.ledger.failure.get_or_insert(Notice::of(&error, now));
         }
     }
-    if !damage::stray_numbers(db)?.is_empty() {
-        let with_tables: Vec<String> = view.tables().iter().flat_map(|table| table.topics.clone()).collect();
-        for name in with_tables {
-            let notice = Notice::of(&damage::lost_number(&name), now);
-            let ledger = &mut view.topics.entry(name).or_default().ledger;
-            if ledger.log.is_none() && ledger.listing == Listing::Configured {
-                ledger.failure.get_or_insert(notice);
-            }
-        }
+    for name in damage::lost_topics(db)? {
+        let notice = Notice::of(&damage::lost_entry(&name), now);
+        view.topics.entry(name).or_default().ledger.failure.get_or_insert(notice);
     }
     Ok(view)
 }

@@ -119,6 +119,7 @@ impl<'a> ChangeRef<'a> {
     /// `None` for a column that the change left out.
     pub fn carried(self, column: usize) -> Option<Value<'a>> {
         let tablet = self.mapped.tablet;
+        // One past the last position stands for all the columns that the shape lacks.
         let own = self.own_column(column).unwrap_or(tablet.shape().columns.len());
         if tablet.is_missing(own, self.row) { None } else { Some(self.value(column)) }
     }

@@ -28,7 +28,7 @@ mod write;
 
 #[cfg(feature = "internals")]
 pub use self::fold::Fold;
-pub use self::notes::Notes;
+pub use self::notes::{Notes, tables_with_notes};
 pub use self::stored::StoredRows;
 use super::sql::Connection;
 use crate::model::{Result, Selection, SortedBatch, Tablet};

@@ -13,6 +13,12 @@ pub struct Notes<'a> {
     table: TableId,
 }
 
+/// This reads every note.
+pub fn tables_with_notes(db: &mut dyn Connection) -> Result<Vec<TableId>> {
+    let rows = db.query("SELECT DISTINCT table_id FROM _freshet_notes", &[])?;
+    Ok(rows.iter().map(|row| TableId(row.int(0))).collect())
+}
+
 impl<'a> Notes<'a> {
     pub fn new(db: &'a mut dyn Connection, table: TableId) -> Self {
         Self { db, table }

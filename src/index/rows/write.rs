@@ -108,9 +108,8 @@ fn resolve_the_rest(
 ) -> Result<()> {
     db.lock(Lock::Notes(&table.name))?;
     let with_notes = Notes::new(db, table.id).keys_with_notes(&keys_of_whole_rows(keys))?;
-    let unresolved =
-        keys.iter().filter(|key| key.whole_row.is_none() || with_notes.contains(&key.group[0].key));
-    resolve(db, table, fold, &unresolved.map(|key| key.group).collect::<Vec<_>>())
+    let rest = keys.iter().filter(|key| key.whole_row.is_none() || with_notes.contains(&key.group[0].key));
+    resolve(db, table, fold, &rest.map(|key| key.group).collect::<Vec<_>>())
 }
 
 fn keys_of_whole_rows<'a>(keys: &[KeyWrite<'a>]) -> Vec<&'a Key> {

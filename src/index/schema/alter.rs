@@ -64,7 +64,7 @@ pub fn alter(db: &mut dyn Connection, old: &Table, table: &mut Table) -> Result<
     Ok(())
 }
 
-fn create(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
+pub fn create(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
     let dialect = db.dialect();
     for column in &mut table.columns {
         column.sql_type = dialect.sql_type(&column.ty);

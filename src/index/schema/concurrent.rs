@@ -11,7 +11,7 @@ use super::existing;
 use super::secondary::{self, Wanted};
 use crate::config::TableSettings;
 use crate::index::ledger::Catalog;
-use crate::index::sql::{ConcurrentIndexes, Session};
+use crate::index::sql::{ConcurrentIndexes, Lock, Session};
 use crate::index::table::{SecondaryIndex, Table};
 use crate::model::{Error, RESERVED_PREFIX, Result};
 
@@ -62,6 +62,12 @@ impl Builder<'_> {
             || self.session.read(|db| db.finds(self.sql.is_invalid(), &[name.into()]))?;
         if is_ours {
             self.run_patiently(&self.sql.drop(name))?;
+        } else if self.session.read(|db| existing::relation(db, name))?.is_some() {
+            tracing::warn!(
+                table = table.sql_name,
+                index = name,
+                "an interrupted build had this name. It is kept, since it may be yours; if it is not, drop it"
+            );
         }
         self.session.write(|db| Catalog::new(db).amend(&table.name, |table| table.unfinished_index = None))
     }
@@ -90,6 +96,11 @@ impl Builder<'_> {
         tracing::info!(table = table.sql_name, index = planned, "building index");
         self.run_patiently(&self.sql.create(table, &working))?;
         self.session.write(|db| {
+            db.lock(Lock::UseTable(&table.name))?;
+            // A load or a rebuild may have built it meanwhile. This one then stays unfinished, and is dropped.
+            if Catalog::new(db).get(&table.name)?.is_none_or(|now| now.indexes.contains_key(wanted.label)) {
+                return Ok(());
+            }
             let name = secondary::free_name(db, table, wanted.label)?;
             Catalog::new(db).amend(&table.name, |table| {
                 table.unfinished_index = None;

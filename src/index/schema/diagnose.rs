@@ -20,39 +20,28 @@ pub fn diagnose(db: &mut dyn Connection, name: &str) -> Result<Option<Error>> {
 
 /// For a table that has been created.
 pub fn fault(db: &mut dyn Connection, table: &Table) -> Result<Option<Error>> {
-    let topic = table.topics().next();
+    let go_on = go_on(table);
     match existing::relation(db, &table.sql_name)? {
         Some(Relation::Table) => {}
         Some(other) => {
             let cause = format!("it is gone, and {} has its name", other.description());
-            return Ok(Some(Error::conflict(cause, format!("Drop or rename that. {}", make_again(topic)))));
+            return Ok(Some(Error::conflict(cause, format!("Drop or rename that. {}", make_again(table)))));
         }
-        None => return Ok(Some(Error::conflict("it has been dropped or renamed", make_again(topic)))),
+        None => {
+            let remedy = format!("If it was renamed, rename it back, {go_on}. {}", make_again(table));
+            return Ok(Some(Error::conflict("it has been dropped or renamed", remedy)));
+        }
     }
-    let go_on = match topic {
-        Some(topic) => format!("then run `freshet topic start {topic}`"),
-        None => "then load the file again".to_owned(),
-    };
     let columns = Columns::of(db, table)?;
     let quoted = table.quoted();
     if let Some(column) = table.columns.iter().find(|column| !columns.has(&column.sql_name)) {
         let add = format!("ALTER TABLE {quoted} ADD COLUMN {} {}", column.quoted(), column.sql_type);
-        let mut remedy = format!("Add it again with `{}`, {go_on}", add.trim_end());
-        if let Some(topic) = topic {
-            remedy +=
-                &format!(", or `freshet topic reset {topic}` to fill it again from what Kafka still has");
-        }
-        return Ok(Some(Error::conflict(
-            format!("column {} has been dropped or renamed", column.sql_name),
-            remedy,
-        )));
+        return Ok(Some(dropped_column(table, &column.sql_name, add.trim_end())));
     }
     if !columns.has(VERSION) {
         let ty = db.dialect().sql_type(&ColumnType::Bytes);
-        return Ok(Some(Error::conflict(
-            format!("column {VERSION} has been dropped or renamed"),
-            format!("Add it again with `ALTER TABLE {quoted} ADD COLUMN {VERSION} {ty}`, {go_on}"),
-        )));
+        let add = format!("ALTER TABLE {quoted} ADD COLUMN {VERSION} {ty}");
+        return Ok(Some(dropped_column(table, VERSION, &add)));
     }
     if !existing::has_key(db, table)? {
         return Ok(Some(Error::conflict(
@@ -63,18 +52,45 @@ pub fn fault(db: &mut dyn Connection, table: &Table) -> Result<Option<Error>> {
     Ok(None)
 }
 
-/// `topic` is `None` for a table that only loads have filled.
-fn make_again(topic: Option<&str>) -> String {
-    match topic {
-        Some(topic) => format!(
-            "To make the table again from the archive, run `freshet rebuild {topic}` and `freshet topic start {topic}`. \
-             To make it from what Kafka still has, run `freshet topic remove {topic} --drop-tables` and \
-             `freshet topic add {topic}`"
-        ),
-        None => {
-            "To make the table again from the archive, run `freshet rebuild`. Or load into another table \
-                 with table.name"
-                .to_owned()
-        }
+/// Adding the column and going on is never advised. Old rows would keep NULL, and a row with no version loses to
+/// any change, even to an older one from a gap.
+fn dropped_column(table: &Table, name: &str, add: &str) -> Error {
+    let remedy = format!(
+        "If it was renamed, rename it back, {}. To fill it again from the archive, {}. Or add it with `{add}`, \
+         which leaves it NULL in every row, and {}",
+        go_on(table),
+        rebuild(table),
+        read_again(table),
+    );
+    Error::conflict(format!("column {name} has been dropped or renamed"), remedy)
+}
+
+fn make_again(table: &Table) -> String {
+    let otherwise = match table.topics().next() {
+        Some(_) => read_again(table),
+        None => "load into another table with table.name".to_owned(),
+    };
+    format!("To make the table again from the archive, {}. Or {otherwise}", rebuild(table))
+}
+
+fn go_on(table: &Table) -> String {
+    match table.topics().next() {
+        Some(topic) => format!("then run `freshet topic start {topic}`"),
+        None => "then load the file again".to_owned(),
     }
+}
+
+fn rebuild(table: &Table) -> String {
+    match table.topics().next() {
+        Some(topic) => format!("run `freshet rebuild {topic}` and `freshet topic start {topic}`"),
+        None => "run `freshet rebuild`".to_owned(),
+    }
+}
+
+fn read_again(table: &Table) -> String {
+    let resets = table.topics().unique().map(|topic| format!("`freshet topic reset {topic}`")).join(" and ");
+    if resets.is_empty() {
+        return "load the files again".to_owned();
+    }
+    format!("run {resets} to fill it from what Kafka still has")
 }

@@ -3,11 +3,13 @@
 use itertools::Itertools;
 
 use super::alter::alter;
+use super::existing::Columns;
 use super::secondary::{self, IndexBuilds};
 use crate::config::TableSettings;
 use crate::index::ledger::{Catalog, Counter, Counters};
+use crate::index::rows::tables_with_notes;
 use crate::index::sql::{Connection, Dialect, Lock};
-use crate::index::table::{Table, TableColumn};
+use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{Column, ColumnType, Error, ErrorKind, Origin, Result, Shape, TableId};
 
 /// Whether [`evolve`] would have nothing to do.
@@ -35,7 +37,9 @@ pub fn evolve(
             // The lock on the counters also keeps two new tables from being given one name.
             let id = TableId(Counters::new(db).increment(Counter::Table)?);
             let others = Catalog::new(db).all()?;
-            Table { id, ..new_entry(db.dialect(), name, &others) }
+            let entry = Table { id, ..new_entry(db.dialect(), name, &others) };
+            refuse_lost_entry(db, &entry, &others)?;
+            entry
         }
     };
     let table = reshape(db, &old, shapes, settings, builds).map_err(|mut error| {
@@ -47,6 +51,25 @@ pub fn evolve(
     })?;
     Catalog::new(db).store(&table)?;
     Ok(table)
+}
+
+/// A table that has versions may be a copy, which is adopted like any other. But if there are also notes that
+/// belong to no table, its own entry has been deleted, and to go on without its delete markers could revive rows.
+fn refuse_lost_entry(db: &mut dyn Connection, entry: &Table, others: &[Table]) -> Result<()> {
+    if !Columns::of(db, entry)?.has(VERSION) {
+        return Ok(());
+    }
+    if tables_with_notes(db)?.iter().all(|id| others.iter().any(|other| other.id == *id)) {
+        return Ok(());
+    }
+    Err(Error::damaged(
+        format!("_freshet_tables has lost the entry of table {}", entry.name),
+        format!(
+            "Restore the index from a backup. Or run `ALTER TABLE {} DROP COLUMN {VERSION}`, and then `freshet \
+             topic reset` for each topic that fills the table",
+            entry.quoted()
+        ),
+    ))
 }
 
 /// Alters the database's table, and returns what its entry in the catalog is to be.

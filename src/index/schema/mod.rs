@@ -60,6 +60,11 @@ impl<'a> Schema<'a> {
         remove::drop_tables_of(self.db, topic, now)
     }
 
+    /// Makes each of a topic's tables that someone has dropped again, empty, for a topic that is read afresh.
+    pub fn create_dropped_tables_of(&mut self, topic: &str) -> Result<()> {
+        remove::create_dropped_tables_of(self.db, topic)
+    }
+
     /// Leaves a table that is empty and fits the manifest. One that exists is not dropped, so that its grants
     /// and views stay.
     ///

@@ -1,4 +1,4 @@
-//! Drops and empties whole tables.
+//! Drops and empties whole tables, and makes dropped ones again.
 
 use super::existing::{self, Columns};
 use super::secondary::IndexBuilds;
@@ -28,6 +28,30 @@ pub fn drop_tables_of(db: &mut dyn Connection, topic: &str, now: Millis) -> Resu
     }
     let names = tables.iter().map(|table| table.name.as_str()).collect();
     ArchiveLedger::new(db).remove(&[topic].into(), &names, now)
+}
+
+pub fn create_dropped_tables_of(db: &mut dyn Connection, topic: &str) -> Result<()> {
+    let is_dropped = |db: &mut dyn Connection, table: &Table| -> Result<bool> {
+        Ok(table.is_created() && existing::relation(db, &table.sql_name)?.is_none())
+    };
+    for listed in Catalog::new(db).tables_of(topic)? {
+        if !is_dropped(db, &listed)? {
+            continue;
+        }
+        db.lock(Lock::AlterTable(&listed.name))?;
+        let mut table = Catalog::new(db).existing(&listed.name)?;
+        // Another topic that fills it may have been reset meanwhile.
+        if is_dropped(db, &table)? {
+            Notes::new(db, table.id).delete_all()?;
+            table.indexes.clear();
+            for column in &mut table.columns {
+                column.is_adopted = false;
+            }
+            alter::create(db, &mut table)?;
+            Catalog::new(db).store(&table)?;
+        }
+    }
+    Ok(())
 }
 
 pub fn make_empty(

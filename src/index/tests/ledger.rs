@@ -73,14 +73,14 @@ fn a_missing_partition_is_damage_unless_the_topic_was_reset(scratch: &Scratch) {
     let errors = [
         claim(&mut index).unwrap_err(),
         index.transact(|tx| tx.ledger().partitions().hold(NUMBER, &epochs)).unwrap_err(),
-        sweep(&mut index, Swept::default()).unwrap_err(),
         index.read(|tx| tx.ledger().manifest(1)).unwrap_err(),
     ];
-    assert_eq!(errors.map(|error| error.kind), [ErrorKind::Damaged; 4]);
+    assert_eq!(errors.map(|error| error.kind), [ErrorKind::Damaged; 3]);
+    assert_eq!(sweep(&mut index, Swept::default()).unwrap().dropped, 0);
     assert!(register(&mut index).failure.unwrap().remedy.contains("freshet topic reset t"));
 
     let reset = index.transact(|tx| {
-        let mut topic = tx.ledger().topics().lock("t")?;
+        let mut topic = tx.ledger().topics().lock("t", 1)?;
         tx.ledger().reset("t", NUMBER)?;
         topic.ledger = TopicLedger::default();
         tx.ledger().topics().store(topic)

@@ -18,7 +18,7 @@ fn upgrade(scratch: &Scratch) {
     assert!(migrate(&breaking, false).unwrap_err().remedy.contains("freshet migrate"));
     old.initialise(1).unwrap();
     old.transact(|tx| {
-        let mut topic = tx.ledger().topics().lock("t")?;
+        let mut topic = tx.ledger().topics().lock("t", 1)?;
         topic.ledger.partitions = 3;
         tx.ledger().topics().store(topic)
     })

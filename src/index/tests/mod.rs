@@ -8,6 +8,8 @@ mod order;
 mod races;
 pub mod source;
 
+use std::collections::BTreeSet;
+
 use super::Index;
 use crate::config::{Config, IndexUrl, TableSettings};
 use crate::model::{Result, Tablet};
@@ -58,7 +60,17 @@ fn settings() -> TableSettings {
     Config::load(None, &[]).unwrap().topic("", &Default::default()).table
 }
 
+/// Gives the tablets' topics an entry, as registering them would, and makes their tables.
+pub fn prepare(index: &mut Index, tablets: &[Tablet], settings: &TableSettings) -> Result<()> {
+    let topics: BTreeSet<&str> = tablets.iter().map(|tablet| tablet.shape().origin.topic.as_str()).collect();
+    for topic in topics {
+        let sql = "INSERT INTO _freshet_topics VALUES ($1, '{}') ON CONFLICT (name) DO NOTHING";
+        index.transact(|tx| tx.query(sql, &[topic.into()]))?;
+    }
+    index.prepare(tablets, settings).map(drop)
+}
+
 pub fn write(index: &mut Index, tablets: &[Tablet]) -> Result<()> {
-    index.prepare(tablets, &settings())?;
+    prepare(index, tablets, &settings())?;
     index.transact(|tx| tx.rows().write(tablets))
 }

@@ -130,7 +130,7 @@ fn a_batch_written_in_turns_gives_the_same_table() {
         }
         let batch = SortedBatch::new(source.tablets(source.partitions.iter().flatten()));
         let mut index = Index::in_memory(1).unwrap();
-        index.prepare(batch.tablets(), &settings()).unwrap();
+        super::prepare(&mut index, batch.tablets(), &settings()).unwrap();
         let mut next = Some(0);
         while let Some(from) = next {
             let turn = batch.turn(from, random.usize(1..10));

@@ -14,7 +14,7 @@ use crate::policy::ledger::partition::PartitionLedger;
 fn race(scratch: &Scratch, first: &[Tablet], second: &[Tablet], last: &[Tablet]) {
     let mut index = scratch.open();
     let mut observer = scratch.open();
-    index.prepare(&[first, second].concat(), &settings()).unwrap();
+    super::prepare(&mut index, &[first, second].concat(), &settings()).unwrap();
     let mut other = Index::new(&scratch.url, None).with_lock_timeout(Duration::from_secs(60));
     let pid = other.read(|tx| tx.query("SELECT pg_backend_pid()", &[])).unwrap().remove(0);
     let mut is_waiting = || {

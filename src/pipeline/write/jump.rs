@@ -31,7 +31,7 @@ pub fn decide_and_jump(index: &mut Index, fenced: Fenced<'_>, check: &JumpCheck)
     let job = fenced.job;
     let mut verdicts = Vec::new();
     let outcome = index.transact(|tx| {
-        let mut locked = tx.ledger().topics().lock(&job.topic)?;
+        let mut locked = tx.ledger().topics().lock(&job.topic, job.began.ms)?;
         let segments = tx.ledger().partitions().of(job.number)?.values().map(|ledger| ledger.segments).sum();
         let mut decider =
             Decider { job, check, topic: &mut locked.ledger, segments, verdicts: &mut verdicts };

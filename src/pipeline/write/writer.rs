@@ -83,7 +83,7 @@ impl Writer {
 
 fn register(index: &mut Index, job: &Job, metadata: &TopicMetadata) -> Result<Outcome> {
     let ledger = index.transact(|tx| {
-        let stored = tx.ledger().topics().lock(&job.topic)?.ledger;
+        let stored = tx.ledger().topics().lock(&job.topic, job.began.ms)?.ledger;
         // The topic may have been reset since it was measured, or another controller may have seen it grow.
         // Then the starts are not those of a new topic, or too few partitions are no sign of a recreated one.
         let has_changed = stored.partitions != metadata.known_partitions;
@@ -130,7 +130,7 @@ fn claim(index: &mut Index, fenced: Fenced<'_>, partitions: &[i32], controller: 
 fn stop(index: &mut Index, fenced: Fenced<'_>, error: &Error) -> Result<Outcome> {
     let job = fenced.job;
     let outcome = index.transact(|tx| {
-        let mut locked = tx.ledger().topics().lock(&job.topic)?;
+        let mut locked = tx.ledger().topics().lock(&job.topic, job.began.ms)?;
         if locked.ledger.log != job.number {
             // The error was met before the topic was reset, which may have been its remedy.
             return Ok(Outcome { topic: Some(locked.ledger), ..Outcome::default() });

@@ -66,7 +66,7 @@ impl Command {
             topic.listing != Listing::Removed && (topic.is_wanted(selected) || !topic.log.is_none());
         let is_allowed = match self.action {
             Action::Add(_) => true,
-            Action::Remove { .. } => is_known || topic.listing == Listing::Removed,
+            Action::Remove { .. } | Action::Reset => is_known || topic.listing == Listing::Removed,
             _ => is_known,
         };
         if !is_allowed {
