@@ -174,8 +174,8 @@ fn a_loads_files_are_kept_until_the_stores_manifest_is_given_up() {
     assert!(said.contains("_freshet_archive lacks the file"), "{said}");
     assert_eq!(segment_files(&world), 2);
 
-    std::fs::remove_dir_all(said.split("delete the folder ").nth(1).unwrap().trim().trim_end_matches('.'))
-        .unwrap();
+    let (_, folder) = said.rsplit_once("delete the folder ").unwrap();
+    std::fs::remove_dir_all(folder.trim().trim_end_matches('.')).unwrap();
     world.ok(&compact);
     assert_eq!(segment_files(&world), 1);
     assert!(world.fails(&["rebuild"]).contains("1 of its rows came from changes that neither"));
