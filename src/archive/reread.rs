@@ -30,7 +30,7 @@ pub struct KnownTopic {
 
 /// What Kafka has under a known topic's name.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Presence {
+pub(super) enum InKafka {
     Same,
     /// The topic was deleted and made again.
     Replaced,
@@ -92,27 +92,27 @@ impl Rereader {
         })
     }
 
-    pub(super) fn presence(&self, topic: &KnownTopic) -> Result<Presence> {
+    pub(super) fn find(&self, topic: &KnownTopic) -> Result<InKafka> {
         let name = &topic.name;
-        let Some(partitions) = self.cluster.partitions(name)? else { return Ok(Presence::Absent) };
+        let Some(partitions) = self.cluster.partitions(name)? else { return Ok(InKafka::Absent) };
         let Some(id) = self.cluster.topic_ids(&[name])?.remove(name) else {
             return Err(Error::outage(format!("Kafka does not describe {name}"), "Try again"));
         };
         let id = if id.is_empty() { None } else { Some(id.as_str()) };
         let is_same = topic.ledger.check_identity(name, id, partitions).is_ok();
-        Ok(if is_same { Presence::Same } else { Presence::Replaced })
+        Ok(if is_same { InKafka::Same } else { InKafka::Replaced })
     }
 
     /// The offsets that Kafka still has of a partition. It has none unless the topic is the same.
     pub(super) fn extent(
         &self,
         topic: &KnownTopic,
-        presence: Presence,
+        in_kafka: InKafka,
         partition: i32,
     ) -> Result<OffsetRange> {
-        match presence {
-            Presence::Same => self.fetcher.extent(&topic.name, partition),
-            Presence::Replaced | Presence::Absent => Ok(OffsetRange::default()),
+        match in_kafka {
+            InKafka::Same => self.fetcher.extent(&topic.name, partition),
+            InKafka::Replaced | InKafka::Absent => Ok(OffsetRange::default()),
         }
     }
 

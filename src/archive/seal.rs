@@ -1,7 +1,7 @@
 //! Archives a sealed segment whose changes are no longer at hand, as after a crash.
 
 use super::folder::Archive;
-use super::reread::{KnownTopic, Presence, Rereader};
+use super::reread::{InKafka, KnownTopic, Rereader};
 use crate::model::{Error, OffsetRange, Result};
 use crate::policy::archive::manifest::{Archived, Uploaded};
 
@@ -14,12 +14,12 @@ impl Archive {
         topic: &KnownTopic,
         sealed: &Archived,
     ) -> Result<Uploaded> {
-        let presence = kafka.presence(topic)?;
-        if presence == Presence::Absent {
+        let in_kafka = kafka.find(topic)?;
+        if in_kafka == InKafka::Absent {
             let cause = format!("Kafka has no topic {}", topic.name);
             return Err(Error::outage(cause, "Check that this user may describe it"));
         }
-        let readable = sealed.range.within(kafka.extent(topic, presence, sealed.partition)?);
+        let readable = sealed.range.within(kafka.extent(topic, in_kafka, sealed.partition)?);
         let max_bytes = self.config.topic(&topic.name, &topic.ledger.overrides).seal.bytes;
         let mut spool = self.spool()?;
         let reread = kafka

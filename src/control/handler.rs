@@ -43,7 +43,7 @@ impl Handler {
 
     /// Runs merged commands in one transaction. With `refusal`, it records that in place of running them.
     fn run(&mut self, name: &str, commands: &[Item], refusal: Option<&Error>) -> Result<()> {
-        let mut outcomes = Vec::new();
+        let mut answers = Vec::new();
         let ledger = self.index.transact(|tx| {
             let mut locked = tx.ledger().topics().lock(name, now_ms())?;
             for Item { delivery, command } in commands {
@@ -55,12 +55,12 @@ impl Handler {
                     None => execute(tx, &self.config, &mut locked.ledger, command)?,
                 };
                 locked.ledger.cursor.pass(delivery, &command.id, refusal.as_ref());
-                outcomes.push((command, refusal));
+                answers.push((command, refusal));
             }
             tx.ledger().topics().store(locked)
         })?;
         self.listener.changed(name, ledger);
-        for (command, refusal) in outcomes {
+        for (command, refusal) in answers {
             COMMANDS.add([if refusal.is_some() { "refused" } else { "applied" }], 1);
             let action = command.action.name();
             let by = &command.stamp.by;
@@ -127,24 +127,24 @@ fn execute(
         }
         Ok((command.apply(topic, config.selects(name) || lost_ms.is_some())?, command))
     });
-    let (effects, command) = match applied {
+    let (cleanup, command) = match applied {
         Ok(applied) => applied,
         Err(refusal) => return Ok(Some(refusal)),
     };
     // A topic whose damaged ledger has lost its number still has something to forget.
-    if command.action == Action::Reset || effects.drop_tables {
+    if command.action == Action::Reset || cleanup.drop_tables {
         // The cursor was lost with the topic's entry, so every command that Kafka still has runs again. That
         // brings the entry's overrides back, but nothing may be destroyed a second time.
-        if effects.forget_log.is_none() && lost_ms.is_some_and(|found_ms| command.stamp.at_ms < found_ms) {
+        if cleanup.forget_log.is_none() && lost_ms.is_some_and(|found_ms| command.stamp.at_ms < found_ms) {
             return Ok(Some(Error::conflict(
                 "it was sent before the ledger's damage was found, and may have run already, so the topic's \
                  tables and offsets are kept",
                 "Send it again if it is still meant",
             )));
         }
-        tx.ledger().reset(name, effects.forget_log.unwrap_or(TopicNumber::NONE))?;
+        tx.ledger().reset(name, cleanup.forget_log.unwrap_or(TopicNumber::NONE))?;
     }
-    if effects.drop_tables {
+    if cleanup.drop_tables {
         tx.schema().drop_tables_of(name, now_ms())?;
     }
     if command.action == Action::Reset {

@@ -1,4 +1,4 @@
-//! Sends commands, and waits for their outcome in the ledger.
+//! Sends commands, and waits for their answer in the ledger.
 
 use std::time::{Duration, Instant};
 
@@ -56,9 +56,9 @@ impl<'a> Sender<'a> {
 
         let ledger = self.wait("no controller has applied the command", |tx| {
             let ledger = tx.ledger().topics().get(topic)?;
-            Ok(ledger.filter(|ledger| ledger.cursor.outcome(&command.id).is_some()))
+            Ok(ledger.filter(|ledger| ledger.cursor.answer(&command.id).is_some()))
         })?;
-        match ledger.cursor.outcome(&command.id).and_then(|outcome| outcome.refusal.as_ref()) {
+        match ledger.cursor.answer(&command.id).and_then(|answer| answer.refusal.as_ref()) {
             Some((cause, remedy)) => Err(Error::conflict(cause, remedy)),
             None => Ok(ledger),
         }

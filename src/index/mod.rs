@@ -148,7 +148,7 @@ impl Index {
         let may_create = match &self.session.url {
             IndexUrl::Sqlite(path) => sqlite::is_folder_writable(path),
             IndexUrl::Postgres(_) => {
-                self.session.read(|db| db.finds(db.dialect().catalog().may_create, &[]))?
+                self.session.read(|db| db.finds(db.dialect().system_catalog().may_create, &[]))?
             }
         };
         if may_create {

@@ -219,7 +219,7 @@ impl Scheduler {
         let mut gone_back = Vec::new();
         for (name, topic) in &mut self.topics {
             if topic.has_gone_back(read(name), began) {
-                topic.start_over();
+                topic.register_again();
                 gone_back.push(name.clone());
             }
         }

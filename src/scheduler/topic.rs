@@ -328,7 +328,7 @@ impl Topic {
     }
 
     /// Trusts nothing that came from the ledger. The topic is registered and claimed again, as at a start.
-    pub fn start_over(&mut self) {
+    pub fn register_again(&mut self) {
         self.is_registered = false;
         self.forget_partitions();
         self.restart_lanes();

@@ -151,10 +151,10 @@ impl Faults<'_> {
         let command = Command { id: String::new(), topic: topic.to_owned(), action, stamp: Stamp::default() };
         let ledger = self.world.index.transact(|tx| {
             let mut locked = tx.ledger().topics().lock(topic, 0)?;
-            if let Ok(effects) = command.apply(&mut locked.ledger, true)
+            if let Ok(cleanup) = command.apply(&mut locked.ledger, true)
                 && is_reset
             {
-                tx.ledger().reset(topic, effects.forget_log.unwrap_or(TopicNumber::NONE))?;
+                tx.ledger().reset(topic, cleanup.forget_log.unwrap_or(TopicNumber::NONE))?;
             }
             tx.ledger().topics().store(locked)
         });

@@ -119,9 +119,9 @@ impl Reader<'_> {
         let mut kafka = Rereader::connect(self.config)?;
         let mut unreadable = Vec::new();
         for Tail { topic, ranges } in tails {
-            let presence = kafka.presence(topic)?;
+            let in_kafka = kafka.find(topic)?;
             for &(partition, range) in ranges {
-                let readable = range.within(kafka.extent(topic, presence, partition)?);
+                let readable = range.within(kafka.extent(topic, in_kafka, partition)?);
                 let reread =
                     kafka.read(topic, partition, readable, u64::MAX, &mut |tablet| self.push(tablet))?;
                 if readable != range || !reread.bad.is_empty() {

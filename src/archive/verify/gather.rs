@@ -44,9 +44,9 @@ fn read_topic(
     coverage: &mut Coverage,
 ) -> Result<()> {
     let topic = KnownTopic::of(manifest, name, true);
-    let presence = kafka.presence(&topic)?;
+    let in_kafka = kafka.find(&topic)?;
     for (&partition, ledger) in &manifest.topics[name].partitions {
-        let extent = kafka.extent(&topic, presence, partition)?;
+        let extent = kafka.extent(&topic, in_kafka, partition)?;
         let place = (topic.ledger.log, partition);
         for applied in ledger.applied() {
             let readable = applied.within(extent);

@@ -27,7 +27,7 @@ impl<'a> LostTopics<'a> {
 
     /// `freshet status` migrates nothing, so this also works on a ledger that lacks the table.
     pub(super) fn all(&mut self) -> Result<BTreeMap<String, Millis>> {
-        if !self.db.finds(self.db.dialect().catalog().relation, &["_freshet_lost_topics".into()])? {
+        if !self.db.finds(self.db.dialect().system_catalog().relation, &["_freshet_lost_topics".into()])? {
             return Ok(BTreeMap::new());
         }
         let rows = self.db.query("SELECT name, found_ms FROM _freshet_lost_topics", &[])?;

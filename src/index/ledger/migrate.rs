@@ -91,7 +91,7 @@ pub fn migrate(
 }
 
 fn has_ledger(db: &mut dyn Connection) -> Result<bool> {
-    db.finds(db.dialect().catalog().relation, &["_freshet_meta".into()])
+    db.finds(db.dialect().system_catalog().relation, &["_freshet_meta".into()])
 }
 
 fn read_identity(db: &mut dyn Connection, migrations: &[Migration]) -> Result<Identity> {

@@ -7,7 +7,7 @@ use crate::index::table::{SecondaryIndex, Table, VERSION};
 use crate::model::Result;
 
 pub fn relation(db: &mut dyn Connection, sql_name: &str) -> Result<Option<Relation>> {
-    let rows = db.query(db.dialect().catalog().relation, &[sql_name.into()])?;
+    let rows = db.query(db.dialect().system_catalog().relation, &[sql_name.into()])?;
     Ok(rows.first().map(|row| Relation::from_number(row.int(0))))
 }
 
@@ -21,7 +21,10 @@ pub struct Columns {
 impl Columns {
     pub fn of(db: &mut dyn Connection, table: &Table) -> Result<Self> {
         let dialect = db.dialect();
-        Ok(Self { dialect, rows: db.query(dialect.catalog().columns, &[table.sql_name.as_str().into()])? })
+        Ok(Self {
+            dialect,
+            rows: db.query(dialect.system_catalog().columns, &[table.sql_name.as_str().into()])?,
+        })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -46,7 +49,7 @@ pub fn has_versions(db: &mut dyn Connection, table: &Table) -> Result<bool> {
 /// The columns of each of a table's unique indexes, its primary key included, by the index's name.
 pub fn unique_keys(db: &mut dyn Connection, table: &Table) -> Result<BTreeMap<String, Vec<String>>> {
     let mut keys: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for row in db.query(db.dialect().catalog().unique_columns, &[table.sql_name.as_str().into()])? {
+    for row in db.query(db.dialect().system_catalog().unique_columns, &[table.sql_name.as_str().into()])? {
         let column = row[1].as_text().unwrap_or("(an expression)");
         keys.entry(row.text(0).to_owned()).or_default().push(column.to_owned());
     }
@@ -69,7 +72,7 @@ pub fn has_key(db: &mut dyn Connection, table: &Table) -> Result<bool> {
 /// dropped it, and may have given its name to one of their own.
 pub fn is_as_built(db: &mut dyn Connection, table: &Table, index: &SecondaryIndex) -> Result<bool> {
     let dialect = db.dialect();
-    let rows = db.query(dialect.catalog().index_columns, &[index.sql_name.as_str().into()])?;
+    let rows = db.query(dialect.system_catalog().index_columns, &[index.sql_name.as_str().into()])?;
     let is_same = |(row, name): (&Row, &String)| {
         dialect.same_name(row.text(0), &table.sql_name)
             && table

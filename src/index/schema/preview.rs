@@ -84,7 +84,7 @@ fn conflicts(db: &mut dyn Connection, table: &Table) -> Result<Vec<Error>> {
             conflicts.push(Error::conflict(cause, "Make it a plain index"));
         }
     }
-    for row in db.query(dialect.catalog().constraints, &[table.sql_name.as_str().into()])? {
+    for row in db.query(dialect.system_catalog().constraints, &[table.sql_name.as_str().into()])? {
         let name = row.text(1);
         let has_default = row.int(2) == 1;
         conflicts.push(match (Constraint::from_number(row.int(0)), position(name)) {

@@ -82,7 +82,7 @@ pub fn make_empty(
         if has_other_columns(db, &table)? {
             risk("it has columns that are not the source's")?;
         }
-        if db.finds(db.dialect().catalog().referrers, &[table.sql_name.as_str().into()])? {
+        if db.finds(db.dialect().system_catalog().referrers, &[table.sql_name.as_str().into()])? {
             risk("another table's foreign key refers to it")?;
         }
         db.script(&format!("DELETE FROM {}", table.quoted()))?;

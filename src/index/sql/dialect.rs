@@ -15,7 +15,7 @@ const MAX_NAME_BYTES: usize = 63;
 pub trait Dialect: Sync {
     fn ledger(&self) -> &'static LedgerSql;
 
-    fn catalog(&self) -> &'static CatalogSql;
+    fn system_catalog(&self) -> &'static SystemCatalogSql;
 
     /// `None` if building a secondary index always shuts writers out.
     fn concurrent_indexes(&self) -> Option<&'static dyn ConcurrentIndexes>;
@@ -95,8 +95,8 @@ pub struct LedgerSql {
     pub delete_notes: &'static str,
 }
 
-/// Questions for the database's own catalog. `$1` is the name of a table or an index.
-pub struct CatalogSql {
+/// Questions for the database's system catalog. `$1` is the name of a table or an index.
+pub struct SystemCatalogSql {
     /// Gives a [`Relation`]'s number, or no row if nothing has the name.
     pub relation: &'static str,
     /// Gives the name and type of each column.

@@ -27,7 +27,7 @@ pub enum Action {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Command {
-    /// The sender chooses it, and uses it to find the command's outcome. It may be empty.
+    /// The sender chooses it, and uses it to find the command's answer. It may be empty.
     pub id: String,
     pub topic: String,
     pub action: Action,
@@ -36,7 +36,7 @@ pub struct Command {
 
 /// What a command needs done outside the topic's own ledger, in the same transaction.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Effects {
+pub struct Cleanup {
     /// The number under which the topic's partitions were stored. They must be deleted.
     pub forget_log: Option<TopicNumber>,
     pub drop_tables: bool,
@@ -61,7 +61,7 @@ impl Action {
 
 impl Command {
     /// `selected` is whether the properties select the topic. A refused command changes nothing.
-    pub fn apply(&self, topic: &mut TopicLedger, selected: bool) -> Result<Effects> {
+    pub fn apply(&self, topic: &mut TopicLedger, selected: bool) -> Result<Cleanup> {
         let is_known =
             topic.listing != Listing::Removed && (topic.is_wanted(selected) || !topic.log.is_none());
         let is_allowed = match self.action {
@@ -76,7 +76,7 @@ impl Command {
             let stamped = |value: &String| Override { value: value.clone(), stamp: self.stamp.clone() };
             topic.overrides.extend(properties.iter().map(|(key, value)| (key.clone(), stamped(value))));
         }
-        let mut effects = Effects::default();
+        let mut cleanup = Cleanup::default();
         match &self.action {
             Action::Add(_) => topic.listing = Listing::Added,
             Action::Set(_) | Action::Acknowledge => {}
@@ -87,7 +87,7 @@ impl Command {
             }
             Action::Stop => topic.stopped = Some(self.stamp.clone()),
             Action::Rearm => topic.auto_pause = None,
-            Action::Reset => effects.forget_log = start_afresh(topic),
+            Action::Reset => cleanup.forget_log = start_afresh(topic),
             Action::Jump { .. } if !topic.is_running() => {
                 return Err(Error::conflict(
                     format!("topic {} is not running", self.topic),
@@ -107,11 +107,11 @@ impl Command {
                 topic.failure = None;
                 topic.overrides.clear();
                 if *drop_tables {
-                    effects = Effects { forget_log: start_afresh(topic), drop_tables: true };
+                    cleanup = Cleanup { forget_log: start_afresh(topic), drop_tables: true };
                 }
             }
         }
-        Ok(effects)
+        Ok(cleanup)
     }
 }
 

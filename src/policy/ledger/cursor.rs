@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::unknown::UnknownFields;
 use crate::model::{Error, Offset};
 
-/// How many of a topic's latest outcomes are kept, for senders that are still waiting for theirs.
-const OUTCOMES_KEPT: usize = 64;
+/// How many of a topic's latest answers are kept, for senders that are still waiting for theirs.
+const ANSWERS_KEPT: usize = 64;
 
 /// A command's place in the control topic.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,13 +29,14 @@ pub struct Cursor {
     /// senders may use different partitioners.
     next: BTreeMap<i32, Offset>,
     /// Newest first.
-    outcomes: VecDeque<Outcome>,
+    #[serde(rename = "outcomes")]
+    answers: VecDeque<Answer>,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct Answer {
     pub id: String,
     /// The cause and the remedy, if the command was refused. It is stored as a JSON array of the two.
     pub refusal: Option<(String, String)>,
@@ -45,7 +46,7 @@ impl Cursor {
     /// Whether a command has been run already. Offsets alone cannot tell: when the control topic is created
     /// again, a command may be read once under its old id and once under its new. So the command's id counts too.
     pub fn has_passed(&self, delivery: &Delivery, id: &str) -> bool {
-        if !id.is_empty() && self.outcome(id).is_some() {
+        if !id.is_empty() && self.answer(id).is_some() {
             return true;
         }
         self.control_id == delivery.control_id
@@ -60,11 +61,11 @@ impl Cursor {
         }
         self.next.insert(delivery.partition, delivery.offset + 1);
         let refusal = refusal.map(|error| (error.cause.clone(), error.remedy.clone()));
-        self.outcomes.push_front(Outcome { id: id.to_owned(), refusal });
-        self.outcomes.truncate(OUTCOMES_KEPT);
+        self.answers.push_front(Answer { id: id.to_owned(), refusal });
+        self.answers.truncate(ANSWERS_KEPT);
     }
 
-    pub fn outcome(&self, id: &str) -> Option<&Outcome> {
-        self.outcomes.iter().find(|outcome| outcome.id == id)
+    pub fn answer(&self, id: &str) -> Option<&Answer> {
+        self.answers.iter().find(|answer| answer.id == id)
     }
 }

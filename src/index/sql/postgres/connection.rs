@@ -23,7 +23,7 @@ use crate::index::sql::dialect::Dialect;
 use crate::index::table::quote;
 use crate::model::{ColumnType, Error, Result, Value};
 
-/// Below this many rows, making a temporary table costs more than COPY saves, and bloats the catalog.
+/// Below this many rows, making a temporary table costs more than COPY saves, and bloats the system catalog.
 const COPY_ROWS: usize = 2000;
 /// Fewer rows go by COPY too if they are larger than this.
 const COPY_BYTES: usize = 1 << 20;

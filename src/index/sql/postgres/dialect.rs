@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::wire::wire_type;
 use crate::index::sql::dialect::{
-    CatalogSql, ConcurrentIndexes, Dialect, LedgerSql, Precision, Widening, index_definition,
+    ConcurrentIndexes, Dialect, LedgerSql, Precision, SystemCatalogSql, Widening, index_definition,
     replace_if_newer,
 };
 use crate::index::table::{SecondaryIndex, Table, TableColumn, VERSION, quote};
@@ -32,7 +32,7 @@ const LEDGER: LedgerSql = LedgerSql {
         WHERE n.table_id = s.c0 AND n.key = s.c1",
 };
 
-const CATALOG: CatalogSql = CatalogSql {
+const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
     relation: "SELECT CASE WHEN c.relkind IN ('r', 'p', 'f') THEN 1 WHEN c.relkind IN ('v', 'm') THEN 2 ELSE 3 END
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.relname = $1::name AND n.nspname = current_schema()",
@@ -66,8 +66,8 @@ impl Dialect for PostgresDialect {
         &LEDGER
     }
 
-    fn catalog(&self) -> &'static CatalogSql {
-        &CATALOG
+    fn system_catalog(&self) -> &'static SystemCatalogSql {
+        &SYSTEM_CATALOG
     }
 
     fn concurrent_indexes(&self) -> Option<&'static dyn ConcurrentIndexes> {

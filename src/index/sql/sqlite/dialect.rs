@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::index::sql::dialect::{
-    CatalogSql, ConcurrentIndexes, Dialect, LedgerSql, Precision, Widening, replace_if_newer,
+    ConcurrentIndexes, Dialect, LedgerSql, Precision, SystemCatalogSql, Widening, replace_if_newer,
 };
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Physical};
@@ -23,7 +23,7 @@ const LEDGER: LedgerSql = LedgerSql {
     delete_notes: "DELETE FROM _freshet_notes WHERE table_id = ?1 AND key = ?2",
 };
 
-const CATALOG: CatalogSql = CatalogSql {
+const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
     relation: "SELECT CASE type WHEN 'table' THEN 1 WHEN 'view' THEN 2 ELSE 3 END
         FROM sqlite_master WHERE name = $1 COLLATE NOCASE ORDER BY 1",
     columns: "SELECT name, type FROM pragma_table_info($1)",
@@ -50,8 +50,8 @@ impl Dialect for SqliteDialect {
         &LEDGER
     }
 
-    fn catalog(&self) -> &'static CatalogSql {
-        &CATALOG
+    fn system_catalog(&self) -> &'static SystemCatalogSql {
+        &SYSTEM_CATALOG
     }
 
     fn concurrent_indexes(&self) -> Option<&'static dyn ConcurrentIndexes> {
