@@ -150,7 +150,7 @@ impl RowMaker {
         // A short row of a wide table, or a large exponent, takes far more memory than its text.
         let max_bytes = 4 * self.tables.settings.message_bytes.max(1 << 20);
         loop {
-            let revision = self.tables.revision;
+            let layouts_made = self.tables.layouts_made;
             let mut rows = SmallVec::new();
             let mut bytes = 0;
             for Images { row, .. } in images {
@@ -166,7 +166,7 @@ impl RowMaker {
                 }
                 rows.push(row);
             }
-            if !is_batch || revision == self.tables.revision {
+            if !is_batch || layouts_made == self.tables.layouts_made {
                 return Ok(rows);
             }
         }

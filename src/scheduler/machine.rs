@@ -73,7 +73,7 @@ impl Scheduler {
         };
         // A topic that is named has a lag from the start, before Kafka or the index has answered.
         for name in config.named_topics() {
-            scheduler.adopt(name, &TopicLedger::default(), now);
+            scheduler.take_ledger(name, &TopicLedger::default(), now);
         }
         scheduler.refresh_changed(now);
         scheduler
@@ -83,7 +83,7 @@ impl Scheduler {
     pub fn step(&mut self, event: Event, now: Now) {
         match event {
             Event::LedgerRead { view, began } => self.ledger_read(view, began, now),
-            Event::TopicChanged { topic, ledger } => self.adopt(&topic, &ledger, now),
+            Event::TopicChanged { topic, ledger } => self.take_ledger(&topic, &ledger, now),
             Event::TopicsListed { asked, others } => self.topics_listed(&asked, &others, now),
             Event::TopicMeasured { topic, metadata } => {
                 if let Some(topic) = self.change(&topic) {
@@ -229,7 +229,7 @@ impl Scheduler {
             self.effects.reports.push(Report::WentBack { topic: name });
         }
         for (name, topic) in &view.topics {
-            self.adopt(name, &topic.ledger, now);
+            self.take_ledger(name, &topic.ledger, now);
         }
         self.controller.ledger = view;
         if !self.controller.has_read_ledger {
@@ -239,7 +239,7 @@ impl Scheduler {
     }
 
     /// Takes in a topic's ledger, unless one as new is known.
-    fn adopt(&mut self, name: &str, ledger: &TopicLedger, now: Now) {
+    fn take_ledger(&mut self, name: &str, ledger: &TopicLedger, now: Now) {
         if self.topics.get(name).is_none_or(|known| known.ledger.revision < ledger.revision) {
             self.replace_ledger(name, ledger, now);
         }
@@ -256,7 +256,7 @@ impl Scheduler {
         let topic = self.topics.entry(name.to_owned()).or_insert_with(new_topic);
         let was_wanted = topic.is_wanted;
         let was_reset = !topic.ledger.log.is_none() && ledger.log.is_none();
-        topic.adopt(ledger.clone(), settings, is_wanted, now);
+        topic.take_ledger(ledger.clone(), settings, is_wanted, now);
         if is_wanted && (!was_wanted || was_reset) {
             self.effects.wake.insert(Thread::Discovery);
         }
@@ -274,7 +274,7 @@ impl Scheduler {
         for name in asked.keys() {
             // If the ledger has it, this controller knows already whether it is wanted.
             if !self.topics.contains_key(name) && !self.controller.ledger.topics.contains_key(name) {
-                self.adopt(name, &TopicLedger::default(), now);
+                self.take_ledger(name, &TopicLedger::default(), now);
             }
         }
         for (name, topic) in self.topics.iter_mut().filter(|(_, topic)| topic.is_wanted) {
@@ -345,7 +345,7 @@ impl Scheduler {
             Err(error) => completion.fail(job, error),
         }
         if let Some(ledger) = ledger {
-            self.adopt(&name, &ledger, now);
+            self.take_ledger(&name, &ledger, now);
         }
     }
 

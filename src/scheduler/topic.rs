@@ -25,7 +25,7 @@ pub struct Topic {
     pub settings: Arc<TopicSettings>,
     pub ledger: TopicLedger,
     /// When `ledger` was taken in. It was committed before then, so any later read must see it or a newer one.
-    pub adopted_at: Instant,
+    pub ledger_taken_at: Instant,
     /// False once the topic is removed. It is kept, since a job may still be running and the group has yet
     /// to take its partitions back.
     pub is_wanted: bool,
@@ -115,7 +115,7 @@ impl Topic {
         Self {
             settings: Arc::new(settings),
             ledger: TopicLedger::default(),
-            adopted_at: now.at,
+            ledger_taken_at: now.at,
             is_wanted: false,
             is_in_kafka: false,
             kafka: None,
@@ -285,12 +285,12 @@ impl Topic {
     }
 
     /// Takes in a newer version of the topic's ledger, with the settings that follow from it.
-    pub fn adopt(&mut self, ledger: TopicLedger, settings: TopicSettings, is_wanted: bool, now: Now) {
+    pub fn take_ledger(&mut self, ledger: TopicLedger, settings: TopicSettings, is_wanted: bool, now: Now) {
         let old = std::mem::replace(&mut self.ledger, ledger);
         let is_renumbered = old.log != self.ledger.log;
         let is_relisted = self.is_wanted != is_wanted;
         self.is_wanted = is_wanted;
-        self.adopted_at = now.at;
+        self.ledger_taken_at = now.at;
         if is_relisted {
             self.is_registered = false;
             self.is_in_kafka = false;
@@ -324,7 +324,7 @@ impl Topic {
     pub fn has_gone_back(&self, read: &TopicLedger, began: Instant) -> bool {
         let is_older = read.revision < self.ledger.revision;
         let has_diverged = read.revision == self.ledger.revision && *read != self.ledger;
-        began > self.adopted_at && (is_older || has_diverged)
+        began > self.ledger_taken_at && (is_older || has_diverged)
     }
 
     /// Trusts nothing that came from the ledger. The topic is registered and claimed again, as at a start.

@@ -27,7 +27,7 @@ pub struct Tables {
     /// The position of the current layout. It is tried first, since changes come in runs for one table.
     current: usize,
     /// Rises whenever a layout is made. Rows that were read before that may no longer fit.
-    pub revision: u64,
+    pub layouts_made: u64,
     /// Whether the include and exclude lists have left out any change.
     pub(super) has_excluded: bool,
     /// The tables that earlier runs filled from this topic.
@@ -66,7 +66,7 @@ impl Tables {
             layouts: Vec::new(),
             positions: HashMap::new(),
             current: 0,
-            revision: 0,
+            layouts_made: 0,
             has_excluded: false,
             remembered,
             finished: Vec::new(),
@@ -189,7 +189,7 @@ impl Tables {
 
     /// Makes a new layout the current one. The changes in the layout that it replaces are kept.
     pub(super) fn install(&mut self, id: LayoutId, layout: Layout) {
-        self.revision += 1;
+        self.layouts_made += 1;
         self.current = *self.positions.entry(id.clone()).or_insert(self.layouts.len());
         match self.layouts.get_mut(self.current) {
             Some((_, old)) => self.finished.extend(std::mem::replace(old, layout).builder.finish()),
