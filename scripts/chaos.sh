@@ -38,7 +38,7 @@ copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cp -r Cargo.* benches schemas scripts src tests "$copy"
 ledger=src/policy/ledger/partition.rs
-sed -i 's/if self.epoch == claimed {/if self.epoch == claimed || claimed > 0 {/' "$copy/$ledger"
+sed -i 's/if self.epoch == claimed {/if self.epoch >= claimed {/' "$copy/$ledger"
 ! cmp -s "$copy/$ledger" "$ledger" || die "the check of the epoch has moved; correct $0"
 cd "$copy"
 # Its own folder, so that no binary without fencing is left where the real one belongs.
