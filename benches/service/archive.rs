@@ -29,13 +29,12 @@ pub fn cost(report: &mut Report) {
             assert!([&plain, &archived, &copy].iter().all(|world| orders.is_mirrored(&world.db)));
             round
         });
-        let rate =
-            |run: fn(&Round) -> Run| figure(orders.seq as f64 / Run::median(rounds.iter().map(run)).seconds);
+        let seconds = |run: fn(&Round) -> Run| Run::median(rounds.iter().map(run)).seconds;
+        let plain = seconds(|round| round.without_archive);
         report.row(&[
             ("Index", format!("{backend:?}").into()),
-            ("Events/s, no archive", rate(|round| round.without_archive)),
-            ("With the archive", rate(|round| round.with_archive)),
-            ("Rebuild", rate(|round| round.rebuild)),
+            ("Time with the archive", figure(seconds(|round| round.with_archive) / plain)),
+            ("Time of the rebuild", figure(seconds(|round| round.rebuild) / plain)),
         ]);
     }
 }

@@ -92,7 +92,6 @@ pub fn tenfold(report: &mut Report) {
             report.row(&[
                 ("Events", events.into()),
                 ("Index", format!("{backend:?}").into()),
-                ("Seconds", figure(run.seconds)),
                 ("Peak MiB", figure(run.peak_mib)),
             ]);
         }
