@@ -45,11 +45,12 @@ run_mutations() {
   cd "$copy"
   # Its own folder, so that nothing built without a safeguard is left where the real one belongs.
   export CARGO_TARGET_DIR=$root/target/mutated
+  export FRESHET_SEEDS=0..200
   cargo test --locked --lib -q -- "$simulation" >output 2>&1 || die "the simulation fails as it is: $(tail -n 30 output)"
   without fencing src/policy/ledger/partition.rs 's/if self.epoch == claimed {/if self.epoch >= claimed {/'
   without "the version guard" src/index/sql/dialect.rs 's/DO UPDATE SET {} WHERE {}"/DO UPDATE SET {} WHERE TRUE OR {}"/'
   without "delete markers" src/index/rows/resolve.rs 's/if note.is_ordinary() || note.is_blank() {/if note.is_ordinary() || !note.is_live() {/'
-  without "the lanes' restart" src/scheduler/topic.rs '/^ *self.queue_mut(lane).restart();$/d'
+  without "the lanes' restart" src/scheduler/topic.rs '/pub fn restart_lanes/,/^    }/{/self.restart(/d}'
 }
 
 case ${1:-100000} in
