@@ -10,6 +10,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
@@ -40,8 +41,10 @@ struct Client {
     /// It must be dropped before the consumer, so it is declared first.
     queue: Queue,
     consumer: BaseConsumer<Logger>,
-    /// The topics whose metadata this consumer has asked for.
-    looked_up: HashSet<String>,
+    /// Every topic that this consumer has been assigned.
+    topics: HashSet<String>,
+    /// Those whose metadata it has yet to ask for.
+    new_topics: Vec<String>,
 }
 
 /// The next offset to deliver from each partition that is assigned, by topic and partition.
@@ -82,9 +85,6 @@ impl Fetcher {
         }
         self.client.assign(topic, &offsets)?;
         self.positions.insert(topic, offsets);
-        if let Some(brokers) = self.client.look_up(topic) {
-            self.fetch_size.set_brokers(brokers);
-        }
         if self.fetch_size.add_topic(topic) {
             self.replace_at = Some(Instant::now());
         }
@@ -108,6 +108,11 @@ impl Fetcher {
     pub fn poll<T>(&mut self, timeout: Duration, handle: impl FnOnce(Fetched<'_>) -> T) -> Option<T> {
         if self.replace_at.is_some_and(|at| at <= Instant::now()) {
             self.replace_client();
+        }
+        if !self.client.new_topics.is_empty()
+            && let Some(brokers) = self.client.look_up_new_topics()
+        {
+            self.fetch_size.set_brokers(brokers);
         }
         let mut event = self.client.queue.poll(timeout)?;
         if let Some(message) = event.message() {
@@ -145,15 +150,10 @@ impl Fetcher {
         let old = std::mem::replace(&mut self.client, new);
         // Closing a consumer has no deadline, so the caller must not wait for it.
         std::thread::spawn(move || drop(old));
-        for topic in self.positions.0.keys() {
-            if let Some(brokers) = self.client.look_up(topic) {
-                self.fetch_size.set_brokers(brokers);
-            }
-        }
     }
 
     fn new_client(&self) -> Result<Client> {
-        let client = Client::new(&self.clients, self.queue_bytes, self.fetch_size.bytes())?;
+        let mut client = Client::new(&self.clients, self.queue_bytes, self.fetch_size.bytes())?;
         for (topic, offsets) in &self.positions.0 {
             client.assign(topic, offsets)?;
         }
@@ -294,10 +294,13 @@ impl Client {
         let config = clients.config(&[&defaults[..], &FAILOVER].concat(), &fixed);
         let consumer: BaseConsumer<Logger> = create(&config, Logger::default())?;
         let queue = Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?;
-        Ok(Self { queue, consumer, looked_up: HashSet::new() })
+        Ok(Self { queue, consumer, topics: HashSet::new(), new_topics: Vec::new() })
     }
 
-    fn assign(&self, topic: &str, offsets: &BTreeMap<i32, Offset>) -> Result<()> {
+    fn assign(&mut self, topic: &str, offsets: &BTreeMap<i32, Offset>) -> Result<()> {
+        if self.topics.insert(topic.to_owned()) {
+            self.new_topics.push(topic.to_owned());
+        }
         let mut list = TopicPartitionList::new();
         for (&partition, &offset) in offsets {
             list.add_partition_offset(topic, partition, rdkafka::Offset::Offset(offset.0)).map_err(outage)?;
@@ -313,13 +316,15 @@ impl Client {
         self.consumer.incremental_unassign(&list).map_err(outage)
     }
 
-    /// Asks once for a topic's metadata, which librdkafka would otherwise do up to a second later. Returns
-    /// the number of brokers if it asked and was answered.
-    fn look_up(&mut self, topic: &str) -> Option<usize> {
-        if !self.looked_up.insert(topic.to_owned()) {
-            return None;
-        }
-        let metadata = self.consumer.fetch_metadata(Some(topic), Duration::from_millis(200)).ok()?;
+    /// Asks for the new topics' metadata, which librdkafka would otherwise do up to a second later. Returns
+    /// the number of brokers if it was answered.
+    ///
+    /// A request waits for the fetch that is under way, so all the topics share one. It can name only one
+    /// topic, or else all that the cluster has.
+    #[cold]
+    fn look_up_new_topics(&mut self) -> Option<usize> {
+        let only_topic = self.new_topics.drain(..).exactly_one().ok();
+        let metadata = self.consumer.fetch_metadata(only_topic.as_deref(), Duration::from_millis(200)).ok()?;
         Some(metadata.brokers().len())
     }
 }
