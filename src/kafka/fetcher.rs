@@ -324,7 +324,8 @@ impl Client {
     #[cold]
     fn look_up_new_topics(&mut self) -> Option<usize> {
         let only_topic = self.new_topics.drain(..).exactly_one().ok();
-        let metadata = self.consumer.fetch_metadata(only_topic.as_deref(), Duration::from_millis(200)).ok()?;
+        let metadata =
+            self.consumer.fetch_metadata(only_topic.as_deref(), Duration::from_millis(200)).ok()?;
         Some(metadata.brokers().len())
     }
 }

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use prometheus::{Registry, TextEncoder};
 
 use super::recorder::Recorder;
+use super::topic_gauges::TopicGauges;
 use crate::model::{Error, Result};
 
 /// The SDK folds series past 2,000 into one, which would hide the very partition that is stuck.
@@ -57,10 +58,9 @@ impl Exporters {
         RECORDER.expect_sample(at);
     }
 
-    /// Call this after a sample. It ends those gauges of the sampled topics that the sample did not set, such as
-    /// a revoked partition's.
-    pub fn end_stale_gauges(&self, was_sampled: impl Fn(&str) -> bool) {
-        RECORDER.end_stale_gauges(was_sampled);
+    /// `last` is the sample that was published for the topic before this one.
+    pub fn publish(&self, topic: &str, gauges: &TopicGauges, last: &TopicGauges) {
+        gauges.publish(topic, last, &RECORDER);
     }
 
     /// Ends every series of some topics. OpenTelemetry cannot end one histogram, so the provider is

@@ -25,7 +25,7 @@ pub struct Gauge<const LABELS: usize>(&'static Declaration);
 pub struct Histogram<const LABELS: usize>(&'static Declaration);
 
 impl Declaration {
-    fn labelled(&self, values: &[&str]) -> Vec<Label> {
+    pub(super) fn labelled(&self, values: &[&str]) -> Vec<Label> {
         self.labels.iter().zip(values).map(|(label, value)| Label::new(*label, value.to_string())).collect()
     }
 }
@@ -38,10 +38,11 @@ impl<const LABELS: usize> Counter<LABELS> {
 }
 
 impl<const LABELS: usize> Gauge<LABELS> {
-    pub fn is(&self, declared: &Declaration) -> bool {
-        self.0.name == declared.name
+    pub(super) fn declaration(&self) -> &'static Declaration {
+        self.0
     }
 
+    /// A topic's gauges are set through [`TopicGauges`](super::TopicGauges) instead.
     pub fn set(&self, labels: [&str; LABELS], value: f64) {
         metrics::gauge!(self.0.name, self.0.labelled(&labels)).set(value);
     }

@@ -4,10 +4,12 @@ mod export;
 pub mod logs;
 pub mod metrics;
 mod recorder;
+mod topic_gauges;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use self::export::Exporters;
+pub use self::topic_gauges::TopicGauges;
 use crate::model::Millis;
 
 /// The wall clock. Pure code does not call this, and is given the time as an argument.

@@ -35,8 +35,6 @@ struct Series {
     value: Arc<AtomicU64>,
     attributes: Vec<KeyValue>,
     topic: Option<String>,
-    /// A gauge that has not been set since its topic's last sample.
-    is_stale: bool,
 }
 
 impl Recorder {
@@ -95,27 +93,31 @@ impl Recorder {
     /// The seconds to add to a gauge. Lag goes on rising while the sampler is starved of CPU, or has not
     /// yet run after a freeze.
     fn lateness(&self, metric: &Declaration) -> f64 {
-        let is_lag = [&PARTITION_LAG, &PARTITION_COMPLETENESS_LAG].iter().any(|lag| lag.is(metric));
+        let is_lag = [&PARTITION_LAG, &PARTITION_COMPLETENESS_LAG]
+            .iter()
+            .any(|lag| lag.declaration().name == metric.name);
         match *self.0.sample_at.lock() {
             Some(due) if is_lag => due.elapsed().as_secs_f64(),
             _ => 0.0,
         }
     }
 
-    /// Ends the sampled topics' gauges that were not set since this was last called for them.
-    pub fn end_stale_gauges(&self, was_sampled: impl Fn(&str) -> bool) {
-        let mut series = self.0.series.lock();
-        for metric in ALL.iter().filter(|metric| metric.kind == Kind::Gauge) {
-            let Some(gauges) = series.get_mut(metric.name) else { continue };
-            gauges.retain(|_, gauge| {
-                if !gauge.topic.as_deref().is_some_and(&was_sampled) {
-                    return true;
-                }
-                let was_set = !gauge.is_stale;
-                gauge.is_stale = true;
-                was_set
-            });
+    pub fn set_gauge(&self, key: &Key, value: f64) {
+        self.value(key).store(value.to_bits(), Relaxed);
+    }
+
+    pub fn end_series(&self, key: &Key) {
+        if let Some(of_metric) = self.0.series.lock().get_mut(key.name()) {
+            of_metric.remove(key);
         }
+    }
+
+    /// Every series, read as a gauge.
+    #[cfg(test)]
+    pub fn gauges(&self) -> HashMap<Key, f64> {
+        let series = self.0.series.lock();
+        let all = series.values().flatten();
+        all.map(|(key, series)| (key.clone(), f64::from_bits(series.value.load(Relaxed)))).collect()
     }
 
     /// Ends a topic's counters and gauges.
@@ -125,7 +127,7 @@ impl Recorder {
         }
     }
 
-    /// The series' value, which is made if it is new. Asking for a gauge counts as setting it.
+    /// The series' value, which is made if it is new.
     fn value(&self, key: &Key) -> Arc<AtomicU64> {
         let mut series = self.0.series.lock();
         let series =
@@ -136,9 +138,7 @@ impl Recorder {
                     .labels()
                     .find(|label| [TOPIC, DESTINATION].contains(&label.key()))
                     .map(|label| label.value().to_owned()),
-                is_stale: false,
             });
-        series.is_stale = false;
         series.value.clone()
     }
 }

@@ -12,7 +12,7 @@ use crate::policy::ledger::view::LedgerView;
 use crate::scheduler::{TopicSample, View};
 use crate::status::{Clock, TopicStatus};
 use crate::telemetry::metrics::{ARCHIVE_FAILURES, BACKFILLS, MEMORY_BUDGET, OWNED, QUEUED};
-use crate::telemetry::{Exporters, now_ms};
+use crate::telemetry::{Exporters, TopicGauges, now_ms};
 
 /// A new topic, or a shorter interval, is noticed this soon.
 const MAX_SLEEP: Duration = Duration::from_millis(250);
@@ -26,6 +26,8 @@ struct Sampler<'a> {
     origin: Instant,
     /// For each topic, when the interval began in which it was last sampled.
     sampled: BTreeMap<String, Instant>,
+    /// Each topic's gauges as of its last sample.
+    published: BTreeMap<String, TopicGauges>,
 }
 
 /// What one look at the scheduler has found.
@@ -39,7 +41,8 @@ struct Round {
 }
 
 pub fn run(shared: &Shared, exporters: &Exporters) {
-    let mut sampler = Sampler { shared, origin: Instant::now(), sampled: BTreeMap::new() };
+    let mut sampler =
+        Sampler { shared, origin: Instant::now(), sampled: BTreeMap::new(), published: BTreeMap::new() };
     loop {
         let departed = std::mem::take(&mut *shared.departed.lock());
         let round = shared.view(|view| sampler.look(view, departed));
@@ -106,7 +109,7 @@ impl Sampler<'_> {
         TopicSample { status, is_jump_paused: false, bytes: 0, window: None }
     }
 
-    fn emit(&self, round: &Round, exporters: &Exporters) {
+    fn emit(&mut self, round: &Round, exporters: &Exporters) {
         let mut lags = self.shared.lags.lock();
         for TopicSample { status, .. } in &round.samples {
             let sample = LagSample {
@@ -127,12 +130,17 @@ impl Sampler<'_> {
         MEMORY_BUDGET.set([], self.shared.config.settings.budget.tablets as f64);
         QUEUED.set([], round.queued_bytes as f64);
         for sample in &round.samples {
-            lag_metrics::emit(sample, &self.shared.id);
+            let topic = &sample.status.name;
+            let gauges = lag_metrics::record(sample, &self.shared.id);
+            let last = self.published.entry(topic.clone()).or_default();
+            if !gauges.has_same_series(last) {
+                lag_metrics::start_counters(sample);
+            }
+            exporters.publish(topic, &gauges, last);
+            *last = gauges;
         }
-        if !round.samples.is_empty() {
-            let sampled: HashSet<&str> =
-                round.samples.iter().map(|sample| sample.status.name.as_str()).collect();
-            exporters.end_stale_gauges(|topic| sampled.contains(topic));
+        for topic in &round.removed {
+            self.published.remove(topic);
         }
         if !round.removed.is_empty() {
             exporters.end_topics(&round.removed);
