@@ -3,9 +3,9 @@
 //! It never joins the group or commits, so it can stop polling for as long as it likes. To pause a
 //! partition or to seek within it, stop it and start it again.
 //!
-//! librdkafka fixes the size of fetches when a consumer is made, so a fetcher replaces its consumer when
-//! [`FetchSize`] chooses another. Callers do not notice: the new consumer is assigned the same partitions,
-//! each from the offset after the last that was delivered.
+//! librdkafka fixes the size and the wait of fetches when a consumer is made, so a fetcher replaces its
+//! consumer when [`FetchSize`] or [`FetchWait`] chooses another. Callers do not notice: the new consumer is
+//! assigned the same partitions, each from the offset after the last that was delivered.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -16,6 +16,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::clients::{Clients, FAILOVER, Logger, create, outage};
 use super::fetch_size::{FetchSize, MESSAGE_OVERHEAD};
+use super::fetch_wait::FetchWait;
 use super::fetched::Fetched;
 use super::ffi::Queue;
 use crate::model::{Error, Offset, OffsetRange, Record, Result};
@@ -30,9 +31,10 @@ pub struct Fetcher {
     clients: Clients,
     queue_bytes: usize,
     fetch_size: FetchSize,
+    fetch_wait: FetchWait,
     client: Client,
     positions: Positions,
-    /// When to replace the consumer. `None` while it has the fetch size that is wanted.
+    /// When to replace the consumer. `None` while it has the fetch size and wait that are wanted.
     replace_at: Option<Instant>,
 }
 
@@ -67,11 +69,13 @@ impl Clients {
 
 impl Fetcher {
     fn new(clients: &Clients, queue_bytes: usize, fetch_size: FetchSize) -> Result<Self> {
+        let fetch_wait = FetchWait::new(Instant::now());
         Ok(Self {
-            client: Client::new(clients, queue_bytes, fetch_size.bytes())?,
+            client: Client::new(clients, queue_bytes, &fetch_size, &fetch_wait)?,
             clients: clients.clone(),
             queue_bytes,
             fetch_size,
+            fetch_wait,
             positions: Positions::default(),
             replace_at: None,
         })
@@ -83,10 +87,13 @@ impl Fetcher {
         if offsets.is_empty() {
             return Ok(());
         }
-        self.client.assign(topic, &offsets)?;
+        self.client.assign([(topic, &offsets)])?;
         self.positions.insert(topic, offsets);
-        if self.fetch_size.add_topic(topic) {
-            self.replace_at = Some(Instant::now());
+        let now = Instant::now();
+        let has_new_size = self.fetch_size.add_topic(topic);
+        let has_new_wait = self.fetch_wait.observe_start(now);
+        if has_new_size || has_new_wait {
+            self.replace_at = Some(now);
         }
         Ok(())
     }
@@ -114,7 +121,12 @@ impl Fetcher {
         {
             self.fetch_size.set_brokers(brokers);
         }
-        let mut event = self.client.queue.poll(timeout)?;
+        let Some(mut event) = self.client.queue.poll(timeout) else {
+            if self.fetch_wait.observe_lull(self.positions.0.len(), Instant::now()) {
+                self.replace_at = Some(Instant::now());
+            }
+            return None;
+        };
         if let Some(message) = event.message() {
             let topic = message.topic();
             let record = message.record();
@@ -141,7 +153,7 @@ impl Fetcher {
         let new = match self.new_client() {
             Ok(new) => new,
             Err(error) => {
-                tracing::debug!("the fetch size cannot be changed yet: {error}");
+                tracing::debug!("the consumer cannot be replaced yet: {error}");
                 self.replace_at = Some(Instant::now() + REPLACE_BACKOFF);
                 return;
             }
@@ -153,10 +165,8 @@ impl Fetcher {
     }
 
     fn new_client(&self) -> Result<Client> {
-        let mut client = Client::new(&self.clients, self.queue_bytes, self.fetch_size.bytes())?;
-        for (topic, offsets) in &self.positions.0 {
-            client.assign(topic, offsets)?;
-        }
+        let mut client = Client::new(&self.clients, self.queue_bytes, &self.fetch_size, &self.fetch_wait)?;
+        client.assign(self.positions.0.iter().map(|(topic, offsets)| (topic.as_str(), offsets)))?;
         Ok(client)
     }
 
@@ -266,8 +276,9 @@ impl Fetcher {
 }
 
 impl Client {
-    fn new(clients: &Clients, queue_bytes: usize, fetch_bytes: usize) -> Result<Self> {
-        let fetch_bytes = fetch_bytes.to_string();
+    fn new(clients: &Clients, queue_bytes: usize, size: &FetchSize, wait: &FetchWait) -> Result<Self> {
+        let wait_ms = wait.millis().to_string();
+        let fetch_bytes = size.bytes().to_string();
         let queued_kib = (queue_bytes / 1024).clamp(1, 1 << 20).to_string();
         let queued_messages = (queue_bytes / MESSAGE_OVERHEAD).clamp(1, 1 << 20).to_string();
         let defaults = [
@@ -280,8 +291,7 @@ impl Client {
             // By default, fetching pauses for a whole second each time that the queue fills.
             ("fetch.queue.backoff.ms", "5"),
             ("fetch.error.backoff.ms", "100"),
-            // A newly assigned partition waits for the fetch that is under way, so keep that short.
-            ("fetch.wait.max.ms", "200"),
+            ("fetch.wait.max.ms", &wait_ms),
             ("check.crcs", "true"),
         ];
         let fixed = [
@@ -297,13 +307,20 @@ impl Client {
         Ok(Self { queue, consumer, topics: HashSet::new(), new_topics: Vec::new() })
     }
 
-    fn assign(&mut self, topic: &str, offsets: &BTreeMap<i32, Offset>) -> Result<()> {
-        if self.topics.insert(topic.to_owned()) {
-            self.new_topics.push(topic.to_owned());
-        }
+    fn assign<'a>(
+        &mut self,
+        topics: impl IntoIterator<Item = (&'a str, &'a BTreeMap<i32, Offset>)>,
+    ) -> Result<()> {
         let mut list = TopicPartitionList::new();
-        for (&partition, &offset) in offsets {
-            list.add_partition_offset(topic, partition, rdkafka::Offset::Offset(offset.0)).map_err(outage)?;
+        for (topic, offsets) in topics {
+            if self.topics.insert(topic.to_owned()) {
+                self.new_topics.push(topic.to_owned());
+            }
+            for (&partition, &offset) in offsets {
+                list.add_partition(topic, partition)
+                    .set_offset(rdkafka::Offset::Offset(offset.0))
+                    .map_err(outage)?;
+            }
         }
         self.consumer.incremental_assign(&list).map_err(outage)
     }
@@ -417,5 +434,32 @@ mod tests {
             .collect();
         poll_until(&mut fetcher, &mut delivered, |_, delivered| count(delivered) >= count(&expected));
         assert_eq!(delivered, expected);
+    }
+
+    /// A request for each topic would wait for a fetch each time, and take 200 s in all.
+    #[test]
+    fn a_thousand_quiet_topics_are_looked_up_together() {
+        let names: Vec<String> = (0..1000).map(|number| format!("t{number}")).collect();
+        let topics: Vec<(&str, i32)> = names.iter().map(|name| (name.as_str(), 1)).collect();
+        let kafka = InProcessCluster::start(&topics).unwrap();
+        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
+        let mut fetcher = Clients::new(&config.settings.kafka).unwrap().fetcher(16 << 20).unwrap();
+
+        let deadline = Instant::now() + Duration::from_secs(60);
+        // The first topic keeps a fetch waiting at the broker while the others are started.
+        for group in [&names[..1], &names[1..]] {
+            for name in group {
+                fetcher.start(name, [(0, Offset::ZERO)]).unwrap();
+            }
+            let mut waiting: HashSet<&String> = group.iter().collect();
+            while !waiting.is_empty() {
+                assert!(Instant::now() < deadline, "{} topics were not read to their end", waiting.len());
+                fetcher.poll(Duration::from_millis(20), |fetched| {
+                    if let Fetched::End((topic, _), _) = fetched {
+                        waiting.remove(&topic);
+                    }
+                });
+            }
+        }
     }
 }

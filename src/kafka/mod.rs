@@ -8,6 +8,7 @@ mod cluster;
 mod dead_letters;
 mod demo;
 mod fetch_size;
+mod fetch_wait;
 mod fetched;
 mod fetcher;
 #[allow(unsafe_code)]

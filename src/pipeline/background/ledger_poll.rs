@@ -11,7 +11,11 @@ use crate::policy::ledger::view::{PRESENCE_INTERVAL_MS, Presence, UnresolvedCoun
 use crate::scheduler::{Activity, Event};
 use crate::telemetry::now_ms;
 
-const INTERVAL: Duration = Duration::from_secs(1);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+/// A ledger with many topics is read less often, so that an idle controller stays idle.
+const TOPIC_SPACING: Duration = Duration::from_millis(1);
+/// Each round also renews this controller's presence, which must not wait longer.
+const MAX_INTERVAL: Duration = Duration::from_millis(PRESENCE_INTERVAL_MS as u64);
 /// A controller that has been silent for this long is dropped from the ledger.
 const FORGET_MS: Millis = 3_600_000;
 /// Counting unresolved values reads each of their notes, so it waits this many times as long as it took.
@@ -21,6 +25,7 @@ const MAX_COUNTING_REST: Duration = Duration::from_secs(300);
 struct LedgerPoll<'a> {
     shared: &'a Shared,
     index: Index,
+    interval: Duration,
     unresolved: UnresolvedCounts,
     count_at: Instant,
     stored: Presence,
@@ -30,6 +35,7 @@ pub fn run(shared: &Shared) {
     let mut poll = LedgerPoll {
         shared,
         index: shared.index(),
+        interval: MIN_INTERVAL,
         unresolved: UnresolvedCounts::new(),
         count_at: Instant::now(),
         stored: Presence::default(),
@@ -37,7 +43,7 @@ pub fn run(shared: &Shared) {
     loop {
         let result = poll.read_ledger().and_then(|()| poll.store_presence());
         shared.tried(Activity::ReadLedger, result);
-        if !shared.pause(INTERVAL) {
+        if !shared.pause(poll.interval) {
             break;
         }
     }
@@ -49,6 +55,7 @@ impl LedgerPoll<'_> {
     fn read_ledger(&mut self) -> Result<()> {
         let began = Instant::now();
         let mut view = self.index.read(|tx| tx.ledger().view())?;
+        self.interval = (TOPIC_SPACING * view.topics.len() as u32).clamp(MIN_INTERVAL, MAX_INTERVAL);
         self.count_unresolved()?;
         view.set_unresolved(&self.unresolved);
         self.shared.step(Event::LedgerRead { view: Arc::new(view), began });
