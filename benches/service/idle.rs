@@ -9,9 +9,8 @@ use crate::support::db::Backend;
 use crate::support::orders::Orders;
 use crate::support::{World, partitions, released_binary, todays_binary, wait_until};
 
-/// The work that follows a start is given this long to end. The last of it comes after ten quiet seconds, when a
-/// reader with many topics lengthens its fetches' wait.
-const WARM_UP: Duration = Duration::from_secs(15);
+/// The work that follows a start is given this long to end.
+const WARM_UP: Duration = Duration::from_secs(5);
 /// The kernel counts CPU time in hundredths of a second, so this resolves 0.05% of a core.
 const MEASURED: Duration = Duration::from_secs(20);
 

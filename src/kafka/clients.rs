@@ -6,6 +6,7 @@ use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::known_brokers::KnownBrokers;
 use crate::config::KafkaSettings;
 use crate::model::{Error, Result};
 
@@ -35,6 +36,7 @@ const MEMBER_ONLY: [&str; 4] = ["group.", "session.", "heartbeat.", "partition.a
 #[derive(Clone)]
 pub struct Clients {
     settings: KafkaSettings,
+    known_brokers: KnownBrokers,
 }
 
 impl Clients {
@@ -43,7 +45,11 @@ impl Clients {
         for (key, value, place) in &settings.passed {
             check_passed(key, &value.0).map_err(|error| error.at(place))?;
         }
-        Ok(Self { settings: settings.clone() })
+        Ok(Self { settings: settings.clone(), known_brokers: KnownBrokers::default() })
+    }
+
+    pub(super) fn known_brokers(&self) -> &KnownBrokers {
+        &self.known_brokers
     }
 
     pub(super) fn group(&self) -> &str {
@@ -79,8 +85,9 @@ impl Clients {
         passed: &[Property<'_>],
         fixed: &[Property<'_>],
     ) -> ClientConfig {
+        let brokers = self.known_brokers.added_to(&self.settings.brokers);
         let common = [
-            ("bootstrap.servers", self.settings.brokers.as_str()),
+            ("bootstrap.servers", brokers.as_str()),
             ("client.id", "freshet"),
             ("socket.keepalive.enable", "true"),
             ("socket.nagle.disable", "true"),

@@ -3,18 +3,23 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use itertools::Itertools;
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::clients::{Clients, FAILOVER, Logger, create, outage};
 use super::ffi;
+use super::known_brokers::KnownBrokers;
 use super::partition::Partition;
 use crate::model::{Millis, Offset, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
+/// librdkafka's work on a request for offsets grows with the square of its partitions.
+const PARTITIONS_PER_REQUEST: usize = 250;
 
 pub struct Cluster {
     consumer: BaseConsumer<Logger>,
+    known_brokers: KnownBrokers,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,7 +51,8 @@ impl Bound {
 
 impl Clients {
     pub fn cluster(&self) -> Result<Cluster> {
-        Ok(Cluster { consumer: create(&self.config(&FAILOVER, &[]), Logger::default())? })
+        let consumer = create(&self.config(&FAILOVER, &[]), Logger::default())?;
+        Ok(Cluster { consumer, known_brokers: self.known_brokers().clone() })
     }
 }
 
@@ -54,6 +60,7 @@ impl Cluster {
     /// Every topic that this user may see.
     pub fn topics(&self) -> Result<BTreeMap<String, TopicInfo>> {
         let metadata = self.explain(self.consumer.fetch_metadata(None, TIMEOUT))?;
+        self.known_brokers.learn(&metadata);
         let mut topics = BTreeMap::new();
         for topic in metadata.topics() {
             let partitions = topic.partitions();
@@ -93,16 +100,17 @@ impl Cluster {
             Bound::StableEnd | Bound::End => rdkafka::Offset::End,
             Bound::Time(ms) => rdkafka::Offset::Offset(ms),
         };
-        let mut list = TopicPartitionList::new();
-        for (topic, partition) in partitions {
-            list.add_partition(topic, partition).set_offset(timestamp).map_err(outage)?;
-        }
-        if list.count() == 0 {
-            return Ok(HashMap::new());
+        let mut lists = Vec::new();
+        for chunk in &partitions.into_iter().chunks(PARTITIONS_PER_REQUEST) {
+            let mut list = TopicPartitionList::new();
+            for (topic, partition) in chunk {
+                list.add_partition(topic, partition).set_offset(timestamp).map_err(outage)?;
+            }
+            lists.push(list);
         }
         let committed_only = bound == Bound::StableEnd;
         let mut offsets =
-            self.explain(ffi::list_offsets(self.consumer.client(), &list, committed_only, TIMEOUT))?;
+            self.explain(ffi::list_offsets(self.consumer.client(), &lists, committed_only, TIMEOUT))?;
         offsets.retain(|_, offset| bound.is_answer(*offset));
         Ok(offsets)
     }
@@ -129,6 +137,19 @@ impl Cluster {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Config;
+    use crate::kafka::demo::InProcessCluster;
+
+    #[test]
+    fn offsets_that_take_several_requests_all_come_back() {
+        let count = 2 * PARTITIONS_PER_REQUEST as i32 + 1;
+        let kafka = InProcessCluster::start(&[("a", count)]).unwrap();
+        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
+        let cluster = Clients::new(&config.settings.kafka).unwrap().cluster().unwrap();
+        let ends = cluster.offsets((0..count).map(|partition| ("a", partition)), Bound::End).unwrap();
+        assert_eq!(ends, (0..count).map(|partition| (("a".to_owned(), partition), Offset::ZERO)).collect());
+        assert!(cluster.offsets([], Bound::End).unwrap().is_empty());
+    }
 
     #[test]
     fn a_leader_that_gave_no_answer_has_not_said_that_nothing_follows_a_time() {

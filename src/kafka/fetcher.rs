@@ -4,7 +4,7 @@
 //! partition or to seek within it, stop it and start it again.
 //!
 //! librdkafka fixes the size and the wait of fetches when a consumer is made, so a fetcher replaces its
-//! consumer when [`FetchSize`] or [`FetchWait`] chooses another. Callers do not notice: the new consumer is
+//! consumer when it wants others; [`FetchSize`] chooses the size. Callers do not notice: the new consumer is
 //! assigned the same partitions, each from the offset after the last that was delivered.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::metadata::Metadata;
 
 use super::clients::{Clients, FAILOVER, Logger, create, outage};
 use super::fetch_size::{FetchSize, MESSAGE_OVERHEAD};
-use super::fetch_wait::FetchWait;
 use super::fetched::Fetched;
 use super::ffi::Queue;
 use crate::model::{Error, Offset, OffsetRange, Record, Result};
@@ -26,12 +26,20 @@ use crate::policy::jump::Oldest;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the old consumer stays in use after an attempt to replace it has failed.
 const REPLACE_BACKOFF: Duration = Duration::from_secs(1);
+/// How long a broker may keep a fetch that has nothing to return. A partition that is started, or that was
+/// left out while the queue was full, must wait for that fetch to end. So this is short.
+const FETCH_WAIT: Duration = Duration::from_millis(200);
+/// librdkafka's work on each reply grows with the square of its topics, even if the reply is empty. With
+/// 2,000 topics, five replies a second take an eighth of a core. So a fetcher that has once had more than
+/// [`MANY_TOPICS`] at a time waits longer from then on.
+const LONG_FETCH_WAIT: Duration = Duration::from_millis(500);
+const MANY_TOPICS: usize = 800;
 
 pub struct Fetcher {
     clients: Clients,
     queue_bytes: usize,
     fetch_size: FetchSize,
-    fetch_wait: FetchWait,
+    fetch_wait: Duration,
     client: Client,
     positions: Positions,
     /// When to replace the consumer. `None` while it has the fetch size and wait that are wanted.
@@ -69,13 +77,12 @@ impl Clients {
 
 impl Fetcher {
     fn new(clients: &Clients, queue_bytes: usize, fetch_size: FetchSize) -> Result<Self> {
-        let fetch_wait = FetchWait::new(Instant::now());
         Ok(Self {
-            client: Client::new(clients, queue_bytes, &fetch_size, &fetch_wait)?,
+            client: Client::new(clients, queue_bytes, fetch_size.bytes(), FETCH_WAIT)?,
             clients: clients.clone(),
             queue_bytes,
             fetch_size,
-            fetch_wait,
+            fetch_wait: FETCH_WAIT,
             positions: Positions::default(),
             replace_at: None,
         })
@@ -89,11 +96,12 @@ impl Fetcher {
         }
         self.client.assign([(topic, &offsets)])?;
         self.positions.insert(topic, offsets);
-        let now = Instant::now();
-        let has_new_size = self.fetch_size.add_topic(topic);
-        let has_new_wait = self.fetch_wait.observe_start(now);
-        if has_new_size || has_new_wait {
-            self.replace_at = Some(now);
+        if self.fetch_size.add_topic(topic) {
+            self.replace_at = Some(Instant::now());
+        }
+        if self.fetch_wait == FETCH_WAIT && self.positions.topic_count() > MANY_TOPICS {
+            self.fetch_wait = LONG_FETCH_WAIT;
+            self.replace_at = Some(Instant::now());
         }
         Ok(())
     }
@@ -116,17 +124,10 @@ impl Fetcher {
         if self.replace_at.is_some_and(|at| at <= Instant::now()) {
             self.replace_client();
         }
-        if !self.client.new_topics.is_empty()
-            && let Some(brokers) = self.client.look_up_new_topics()
-        {
-            self.fetch_size.set_brokers(brokers);
+        if !self.client.new_topics.is_empty() {
+            self.look_up_new_topics();
         }
-        let Some(mut event) = self.client.queue.poll(timeout) else {
-            if self.fetch_wait.observe_lull(self.positions.0.len(), Instant::now()) {
-                self.replace_at = Some(Instant::now());
-            }
-            return None;
-        };
+        let mut event = self.client.queue.poll(timeout)?;
         if let Some(message) = event.message() {
             let topic = message.topic();
             let record = message.record();
@@ -147,6 +148,18 @@ impl Fetcher {
         Some(handle(fetched))
     }
 
+    #[cold]
+    fn look_up_new_topics(&mut self) {
+        let known_brokers = self.clients.known_brokers();
+        if let Some(metadata) = self.client.look_up_new_topics() {
+            known_brokers.learn(&metadata);
+        }
+        // If no answer came in time, another client may have had one.
+        if let Some(count) = known_brokers.count() {
+            self.fetch_size.set_brokers(count);
+        }
+    }
+
     /// The old consumer is given up only once the new one has the whole assignment, so a failure loses nothing.
     #[cold]
     fn replace_client(&mut self) {
@@ -165,7 +178,8 @@ impl Fetcher {
     }
 
     fn new_client(&self) -> Result<Client> {
-        let mut client = Client::new(&self.clients, self.queue_bytes, &self.fetch_size, &self.fetch_wait)?;
+        let mut client =
+            Client::new(&self.clients, self.queue_bytes, self.fetch_size.bytes(), self.fetch_wait)?;
         client.assign(self.positions.0.iter().map(|(topic, offsets)| (topic.as_str(), offsets)))?;
         Ok(client)
     }
@@ -276,9 +290,9 @@ impl Fetcher {
 }
 
 impl Client {
-    fn new(clients: &Clients, queue_bytes: usize, size: &FetchSize, wait: &FetchWait) -> Result<Self> {
-        let wait_ms = wait.millis().to_string();
-        let fetch_bytes = size.bytes().to_string();
+    fn new(clients: &Clients, queue_bytes: usize, fetch_bytes: usize, fetch_wait: Duration) -> Result<Self> {
+        let wait_ms = fetch_wait.as_millis().to_string();
+        let fetch_bytes = fetch_bytes.to_string();
         let queued_kib = (queue_bytes / 1024).clamp(1, 1 << 20).to_string();
         let queued_messages = (queue_bytes / MESSAGE_OVERHEAD).clamp(1, 1 << 20).to_string();
         let defaults = [
@@ -334,20 +348,22 @@ impl Client {
     }
 
     /// Asks for the new topics' metadata, which librdkafka would otherwise do up to a second later. Returns
-    /// the number of brokers if it was answered.
+    /// the answer if it came in time.
     ///
     /// A request waits for the fetch that is under way, so all the topics share one. It can name only one
     /// topic, or else all that the cluster has.
     #[cold]
-    fn look_up_new_topics(&mut self) -> Option<usize> {
+    fn look_up_new_topics(&mut self) -> Option<Metadata> {
         let only_topic = self.new_topics.drain(..).exactly_one().ok();
-        let metadata =
-            self.consumer.fetch_metadata(only_topic.as_deref(), Duration::from_millis(200)).ok()?;
-        Some(metadata.brokers().len())
+        self.consumer.fetch_metadata(only_topic.as_deref(), Duration::from_millis(200)).ok()
     }
 }
 
 impl Positions {
+    fn topic_count(&self) -> usize {
+        self.0.len()
+    }
+
     fn insert(&mut self, topic: &str, offsets: BTreeMap<i32, Offset>) {
         self.0.entry(topic.to_owned()).or_default().extend(offsets);
     }
@@ -461,5 +477,29 @@ mod tests {
                 });
             }
         }
+        assert_eq!((fetcher.fetch_wait, fetcher.replace_at), (LONG_FETCH_WAIT, None));
+    }
+
+    #[test]
+    fn a_new_consumer_finds_the_cluster_while_the_only_listed_broker_is_down() {
+        let kafka = rdkafka::mocking::MockCluster::new(2).unwrap();
+        kafka.create_topic("a", 1, 2).unwrap();
+        kafka.partition_leader("a", 0, Some(2)).unwrap();
+        let brokers = kafka.bootstrap_servers();
+        let (first_broker, _) = brokers.split_once(',').unwrap();
+        let config = Config::load(None, &[format!("stream.kafka.broker.list={first_broker}")]).unwrap();
+        let clients = Clients::new(&config.settings.kafka).unwrap();
+        clients.cluster().unwrap().topics().unwrap();
+        let mut fetcher = clients.fetcher(16 << 20).unwrap();
+        fetcher.start("a", [(0, Offset::ZERO)]).unwrap();
+
+        kafka.broker_down(1).unwrap();
+        fetcher.replace_client();
+        let feeder = clients.feeder().unwrap();
+        feeder.send("a", "key", "value").unwrap();
+        feeder.flush().unwrap();
+        let mut delivered = Delivered::new();
+        poll_until(&mut fetcher, &mut delivered, |_, delivered| !delivered.is_empty());
+        assert_eq!(delivered[&("a".to_owned(), 0)], [Offset::ZERO]);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
@@ -183,14 +183,30 @@ unsafe fn slice<'a, T>(pointer: *const T, length: usize) -> Option<&'a [T]> {
     Some(unsafe { std::slice::from_raw_parts(pointer, length) })
 }
 
-/// Sends an admin request and hands its reply to `read`, which must keep no pointer into it.
-fn request<C: ClientContext, T>(
+/// An admin request that has been sent, and whose reply is still to be read.
+struct Request {
+    queue: Queue,
+    deadline: Instant,
+}
+
+impl Request {
+    /// Waits for the reply and hands it to `read`, which must keep no pointer into it.
+    fn reply<T>(self, read: impl FnOnce(*mut rd_kafka_event_t) -> T) -> Result<T, String> {
+        let reply =
+            self.queue.poll(self.deadline.saturating_duration_since(Instant::now())).ok_or("no reply")?;
+        match reply.error() {
+            Some(error) => Err(error.text),
+            None => Ok(read(reply.0.as_ptr())),
+        }
+    }
+}
+
+fn request<C: ClientContext>(
     client: &Client<C>,
     operation: rd_kafka_admin_op_t,
     timeout: Duration,
     send: impl FnOnce(*mut rd_kafka_t, *mut rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
-    read: impl FnOnce(*mut rd_kafka_event_t) -> T,
-) -> Result<T, String> {
+) -> Result<Request, String> {
     let handle = client.native_ptr();
     // SAFETY: the client is alive. A request copies its options, so they can go once it is sent.
     let queue = unsafe {
@@ -208,17 +224,16 @@ fn request<C: ClientContext, T>(
         rd_kafka_AdminOptions_destroy(options);
         queue
     };
-    let reply = queue.poll(timeout + Duration::from_secs(1)).ok_or("no reply")?;
-    match reply.error() {
-        Some(error) => Err(error.text),
-        None => Ok(read(reply.0.as_ptr())),
-    }
+    Ok(Request { queue, deadline: Instant::now() + timeout + Duration::from_secs(1) })
 }
 
-/// Each partition's offset for the timestamp given in `list`. Those that failed are left out.
+/// Each partition's offset for the timestamp given in its list. Partitions that failed are left out, and it
+/// is an error only if every list failed.
+///
+/// Each list is a request. All are sent before any reply is awaited, so that their timeouts do not add up.
 pub fn list_offsets<C: ClientContext>(
     client: &Client<C>,
-    list: &TopicPartitionList,
+    lists: &[TopicPartitionList],
     committed_only: bool,
     timeout: Duration,
 ) -> Result<HashMap<Partition, Offset>, String> {
@@ -228,22 +243,36 @@ pub fn list_offsets<C: ClientContext>(
     } else {
         RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED
     };
-    // SAFETY: the list is copied, and setting a valid isolation level returns no error to free.
-    let send = |handle, options, queue| unsafe {
-        rd_kafka_AdminOptions_set_isolation_level(options, isolation);
-        rd_kafka_ListOffsets(handle, list.ptr(), options, queue);
-    };
-    // SAFETY: the reply is to ListOffsets, and all that is kept is copied.
-    request(client, RD_KAFKA_ADMIN_OP_LISTOFFSETS, timeout, send, |reply| unsafe {
-        let mut count = 0;
-        let infos = rd_kafka_ListOffsets_result_infos(rd_kafka_event_ListOffsets_result(reply), &mut count);
-        let places = slice(infos, count)
-            .unwrap_or_default()
-            .iter()
-            .map(|info| &*rd_kafka_ListOffsetsResultInfo_topic_partition(*info));
-        let answered = places.filter(|place| RDKafkaErrorCode::from(place.err) == RDKafkaErrorCode::NoError);
-        answered.map(|place| ((text(place.topic).into(), place.partition), Offset(place.offset))).collect()
-    })
+    let mut requests = Vec::new();
+    for list in lists {
+        // SAFETY: the list is copied, and setting a valid isolation level returns no error to free.
+        let send = |handle, options, queue| unsafe {
+            rd_kafka_AdminOptions_set_isolation_level(options, isolation);
+            rd_kafka_ListOffsets(handle, list.ptr(), options, queue);
+        };
+        requests.push(request(client, RD_KAFKA_ADMIN_OP_LISTOFFSETS, timeout, send)?);
+    }
+    let mut offsets = HashMap::new();
+    let mut failures = Vec::new();
+    for request in requests {
+        // SAFETY: the reply is to ListOffsets, and all that is kept is copied.
+        let result = request.reply(|reply| unsafe {
+            let mut count = 0;
+            let infos =
+                rd_kafka_ListOffsets_result_infos(rd_kafka_event_ListOffsets_result(reply), &mut count);
+            for info in slice(infos, count).unwrap_or_default() {
+                let place = &*rd_kafka_ListOffsetsResultInfo_topic_partition(*info);
+                if RDKafkaErrorCode::from(place.err) == RDKafkaErrorCode::NoError {
+                    offsets.insert((text(place.topic).into(), place.partition), Offset(place.offset));
+                }
+            }
+        });
+        failures.extend(result.err());
+    }
+    match failures.first() {
+        Some(failure) if failures.len() == lists.len() => Err(failure.clone()),
+        _ => Ok(offsets),
+    }
 }
 
 pub enum GroupState {
@@ -264,7 +293,7 @@ pub fn group_state<C: ClientContext>(
     let send =
         |handle, options: *mut _, queue| unsafe { rd_kafka_ListConsumerGroups(handle, options, queue) };
     // SAFETY: the reply is to ListConsumerGroups, and nothing of it is kept.
-    request(client, RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS, timeout, send, |reply| unsafe {
+    request(client, RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS, timeout, send)?.reply(|reply| unsafe {
         let result = rd_kafka_event_ListConsumerGroups_result(reply);
         let mut count = 0;
         let mut failures = 0;
@@ -300,7 +329,7 @@ pub fn topic_ids<C: ClientContext>(
         rd_kafka_TopicCollection_destroy(collection);
     };
     // SAFETY: the reply is to DescribeTopics, and all that is kept is copied.
-    request(client, RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout, send, |reply| unsafe {
+    request(client, RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, timeout, send)?.reply(|reply| unsafe {
         let mut count = 0;
         let topics =
             rd_kafka_DescribeTopics_result_topics(rd_kafka_event_DescribeTopics_result(reply), &mut count);

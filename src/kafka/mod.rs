@@ -8,11 +8,11 @@ mod cluster;
 mod dead_letters;
 mod demo;
 mod fetch_size;
-mod fetch_wait;
 mod fetched;
 mod fetcher;
 #[allow(unsafe_code)]
 mod ffi;
+mod known_brokers;
 mod member;
 mod partition;
 mod send;

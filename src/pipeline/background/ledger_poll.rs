@@ -11,11 +11,11 @@ use crate::policy::ledger::view::{PRESENCE_INTERVAL_MS, Presence, UnresolvedCoun
 use crate::scheduler::{Activity, Event};
 use crate::telemetry::now_ms;
 
-const MIN_INTERVAL: Duration = Duration::from_secs(1);
-/// A ledger with many topics is read less often, so that an idle controller stays idle.
-const TOPIC_SPACING: Duration = Duration::from_millis(1);
-/// Each round also renews this controller's presence, which must not wait longer.
-const MAX_INTERVAL: Duration = Duration::from_millis(PRESENCE_INTERVAL_MS as u64);
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A ledger with more than [`MANY_TOPICS`] is read less often, so that an idle controller stays idle. It can be
+/// no longer than this, since the same loop renews this controller's presence.
+const LONG_INTERVAL: Duration = Duration::from_millis(PRESENCE_INTERVAL_MS as u64);
+const MANY_TOPICS: usize = 1000;
 /// A controller that has been silent for this long is dropped from the ledger.
 const FORGET_MS: Millis = 3_600_000;
 /// Counting unresolved values reads each of their notes, so it waits this many times as long as it took.
@@ -35,7 +35,7 @@ pub fn run(shared: &Shared) {
     let mut poll = LedgerPoll {
         shared,
         index: shared.index(),
-        interval: MIN_INTERVAL,
+        interval: INTERVAL,
         unresolved: UnresolvedCounts::new(),
         count_at: Instant::now(),
         stored: Presence::default(),
@@ -55,7 +55,7 @@ impl LedgerPoll<'_> {
     fn read_ledger(&mut self) -> Result<()> {
         let began = Instant::now();
         let mut view = self.index.read(|tx| tx.ledger().view())?;
-        self.interval = (TOPIC_SPACING * view.topics.len() as u32).clamp(MIN_INTERVAL, MAX_INTERVAL);
+        self.interval = if view.topics.len() > MANY_TOPICS { LONG_INTERVAL } else { INTERVAL };
         self.count_unresolved()?;
         view.set_unresolved(&self.unresolved);
         self.shared.step(Event::LedgerRead { view: Arc::new(view), began });
