@@ -388,6 +388,9 @@ impl Positions {
 
 #[cfg(test)]
 mod tests {
+    use rdkafka::ClientConfig;
+    use rdkafka::producer::{BaseProducer, Producer};
+
     use super::*;
     use crate::config::Config;
     use crate::kafka::cluster::Bound;
@@ -456,8 +459,14 @@ mod tests {
     #[test]
     fn a_thousand_quiet_topics_are_looked_up_together() {
         let names: Vec<String> = (0..1000).map(|number| format!("t{number}")).collect();
-        let topics: Vec<(&str, i32)> = names.iter().map(|name| (name.as_str(), 1)).collect();
-        let kafka = InProcessCluster::start(&topics).unwrap();
+        // On a busy machine the mock takes up to a second for each topic that it is told to create, but none
+        // for those that a producer's request creates.
+        let kafka = InProcessCluster::start(&[]).unwrap();
+        let producer: BaseProducer =
+            ClientConfig::new().set("bootstrap.servers", kafka.brokers()).create().unwrap();
+        for name in &names {
+            producer.client().fetch_metadata(Some(name), Duration::from_secs(60)).unwrap();
+        }
         let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
         let mut fetcher = Clients::new(&config.settings.kafka).unwrap().fetcher(16 << 20).unwrap();
 
