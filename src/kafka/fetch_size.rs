@@ -60,6 +60,12 @@ impl FetchSize {
         self.bytes
     }
 
+    /// The size goes back to the minimum until the next sample.
+    pub fn set_budget(&mut self, budget: usize) {
+        self.budget = budget;
+        self.bytes = MIN_FETCH_BYTES;
+    }
+
     pub fn set_brokers(&mut self, brokers: usize) {
         self.brokers = brokers.max(1);
     }

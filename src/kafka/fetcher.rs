@@ -4,10 +4,11 @@
 //! partition or to seek within it, stop it and start it again.
 //!
 //! librdkafka fixes the size and the wait of fetches when a consumer is made, so a fetcher replaces its
-//! consumer when it wants others; [`FetchSize`] chooses the size. Callers do not notice: the new consumer is
+//! consumer to change either; [`FetchSize`] chooses the size. Callers do not notice: the new consumer is
 //! assigned the same partitions, each from the offset after the last that was delivered.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -28,22 +29,26 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const REPLACE_BACKOFF: Duration = Duration::from_secs(1);
 /// How long a broker may keep a fetch that has nothing to return. A partition that is started, or that was
 /// left out while the queue was full, must wait for that fetch to end. So this is short.
-const FETCH_WAIT: Duration = Duration::from_millis(200);
-/// librdkafka's work on each reply grows with the square of its topics, even if the reply is empty. With
-/// 2,000 topics, five replies a second take an eighth of a core. So a fetcher that has once had more than
-/// [`MANY_TOPICS`] at a time waits longer from then on.
-const LONG_FETCH_WAIT: Duration = Duration::from_millis(500);
-const MANY_TOPICS: usize = 800;
+pub(super) const FETCH_WAIT: Duration = Duration::from_millis(200);
 
 pub struct Fetcher {
     clients: Clients,
-    queue_bytes: usize,
+    limits: Limits,
     fetch_size: FetchSize,
-    fetch_wait: Duration,
+    /// Signalled when something arrives in the empty queue, for a caller that waits on several fetchers.
+    on_arrival: Option<SyncSender<()>>,
     client: Client,
     positions: Positions,
-    /// When to replace the consumer. `None` while it has the fetch size and wait that are wanted.
+    /// When to replace the consumer. `None` while it has the limits and the fetch size that are wanted.
     replace_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Limits {
+    queue_bytes: usize,
+    /// For the fetches that are under way when the queue fills, once they are decompressed.
+    in_flight_bytes: usize,
+    fetch_wait: Duration,
 }
 
 /// One librdkafka consumer.
@@ -61,31 +66,54 @@ struct Client {
 #[derive(Default)]
 struct Positions(BTreeMap<String, BTreeMap<i32, Offset>>);
 
-impl Clients {
-    /// A fetcher that holds about `prefetch` bytes: a third in its queue, and the rest for the fetches
-    /// that are under way when the queue fills. A larger batch still comes through whole.
-    pub fn fetcher(&self, prefetch: usize) -> Result<Fetcher> {
+impl Limits {
+    pub fn of_prefetch(prefetch: usize, fetch_wait: Duration) -> Self {
         let queue_bytes = prefetch / 3;
-        Fetcher::new(self, queue_bytes, FetchSize::new(prefetch - queue_bytes))
+        Self { queue_bytes, in_flight_bytes: prefetch - queue_bytes, fetch_wait }
+    }
+}
+
+impl Clients {
+    /// A fetcher that holds about `prefetch` bytes. A larger batch still comes through whole.
+    pub fn fetcher(&self, prefetch: usize) -> Result<Fetcher> {
+        Fetcher::new(self, Limits::of_prefetch(prefetch, FETCH_WAIT), None)
     }
 
     /// A fetcher that always fetches one batch at a time, for reading a few records.
     pub fn small_fetcher(&self) -> Result<Fetcher> {
-        Fetcher::new(self, (1 << 20) / 3, FetchSize::new(0))
+        Fetcher::new(self, Limits { in_flight_bytes: 0, ..Limits::of_prefetch(1 << 20, FETCH_WAIT) }, None)
     }
 }
 
 impl Fetcher {
-    fn new(clients: &Clients, queue_bytes: usize, fetch_size: FetchSize) -> Result<Self> {
+    pub(super) fn new(clients: &Clients, limits: Limits, on_arrival: Option<SyncSender<()>>) -> Result<Self> {
+        let fetch_size = FetchSize::new(limits.in_flight_bytes);
         Ok(Self {
-            client: Client::new(clients, queue_bytes, fetch_size.bytes(), FETCH_WAIT)?,
+            client: Client::new(clients, limits, fetch_size.bytes(), on_arrival.clone())?,
             clients: clients.clone(),
-            queue_bytes,
+            limits,
             fetch_size,
-            fetch_wait: FETCH_WAIT,
+            on_arrival,
             positions: Positions::default(),
             replace_at: None,
         })
+    }
+
+    /// They take effect at the next poll.
+    pub(super) fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+        self.fetch_size.set_budget(limits.in_flight_bytes);
+        self.replace_at = Some(Instant::now());
+    }
+
+    #[cfg(test)]
+    pub(super) fn limits_in_force(&self) -> Option<Limits> {
+        self.replace_at.is_none().then_some(self.limits)
+    }
+
+    /// How many topics have a partition assigned.
+    pub(super) fn topic_count(&self) -> usize {
+        self.positions.0.len()
     }
 
     /// Assigns partitions, each with the first offset to deliver. None of them may be assigned already.
@@ -97,10 +125,6 @@ impl Fetcher {
         self.client.assign([(topic, &offsets)])?;
         self.positions.insert(topic, offsets);
         if self.fetch_size.add_topic(topic) {
-            self.replace_at = Some(Instant::now());
-        }
-        if self.fetch_wait == FETCH_WAIT && self.positions.topic_count() > MANY_TOPICS {
-            self.fetch_wait = LONG_FETCH_WAIT;
             self.replace_at = Some(Instant::now());
         }
         Ok(())
@@ -118,7 +142,8 @@ impl Fetcher {
     }
 
     /// Passes the next event to `handle`, or returns `None` if none comes in time. Between a partition's
-    /// start and its stop, each of its records is delivered once, in order.
+    /// start and its stop, each of its records is delivered once, in order. The first poll after a new topic
+    /// has been started may take 200 ms longer than `timeout`, to look it up.
     #[inline]
     pub fn poll<T>(&mut self, timeout: Duration, handle: impl FnOnce(Fetched<'_>) -> T) -> Option<T> {
         if self.replace_at.is_some_and(|at| at <= Instant::now()) {
@@ -179,7 +204,7 @@ impl Fetcher {
 
     fn new_client(&self) -> Result<Client> {
         let mut client =
-            Client::new(&self.clients, self.queue_bytes, self.fetch_size.bytes(), self.fetch_wait)?;
+            Client::new(&self.clients, self.limits, self.fetch_size.bytes(), self.on_arrival.clone())?;
         client.assign(self.positions.0.iter().map(|(topic, offsets)| (topic.as_str(), offsets)))?;
         Ok(client)
     }
@@ -290,7 +315,13 @@ impl Fetcher {
 }
 
 impl Client {
-    fn new(clients: &Clients, queue_bytes: usize, fetch_bytes: usize, fetch_wait: Duration) -> Result<Self> {
+    fn new(
+        clients: &Clients,
+        limits: Limits,
+        fetch_bytes: usize,
+        on_arrival: Option<SyncSender<()>>,
+    ) -> Result<Self> {
+        let Limits { queue_bytes, fetch_wait, .. } = limits;
         let wait_ms = fetch_wait.as_millis().to_string();
         let fetch_bytes = fetch_bytes.to_string();
         let queued_kib = (queue_bytes / 1024).clamp(1, 1 << 20).to_string();
@@ -316,7 +347,11 @@ impl Client {
             ("message.max.bytes", "1000"),
         ];
         let config = clients.config(&[&defaults[..], &FAILOVER].concat(), &fixed);
-        let consumer: BaseConsumer<Logger> = create(&config, Logger::default())?;
+        let mut consumer: BaseConsumer<Logger> = create(&config, Logger::default())?;
+        if let Some(on_arrival) = on_arrival {
+            // If the channel is full, a signal is waiting already.
+            consumer.set_nonempty_callback(move || _ = on_arrival.try_send(()));
+        }
         let queue = Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?;
         Ok(Self { queue, consumer, topics: HashSet::new(), new_topics: Vec::new() })
     }
@@ -350,8 +385,8 @@ impl Client {
     /// Asks for the new topics' metadata, which librdkafka would otherwise do up to a second later. Returns
     /// the answer if it came in time.
     ///
-    /// A request waits for the fetch that is under way, so all the topics share one. It can name only one
-    /// topic, or else all that the cluster has.
+    /// A request waits for the fetch that is under way, so all the topics share one. `fetch_metadata` takes
+    /// only one topic, or else asks for all that the cluster has.
     #[cold]
     fn look_up_new_topics(&mut self) -> Option<Metadata> {
         let only_topic = self.new_topics.drain(..).exactly_one().ok();
@@ -360,10 +395,6 @@ impl Client {
 }
 
 impl Positions {
-    fn topic_count(&self) -> usize {
-        self.0.len()
-    }
-
     fn insert(&mut self, topic: &str, offsets: BTreeMap<i32, Offset>) {
         self.0.entry(topic.to_owned()).or_default().extend(offsets);
     }
@@ -388,9 +419,6 @@ impl Positions {
 
 #[cfg(test)]
 mod tests {
-    use rdkafka::ClientConfig;
-    use rdkafka::producer::{BaseProducer, Producer};
-
     use super::*;
     use crate::config::Config;
     use crate::kafka::cluster::Bound;
@@ -453,40 +481,6 @@ mod tests {
             .collect();
         poll_until(&mut fetcher, &mut delivered, |_, delivered| count(delivered) >= count(&expected));
         assert_eq!(delivered, expected);
-    }
-
-    /// A request for each topic would wait for a fetch each time, and take 200 s in all.
-    #[test]
-    fn a_thousand_quiet_topics_are_looked_up_together() {
-        let names: Vec<String> = (0..1000).map(|number| format!("t{number}")).collect();
-        // On a busy machine the mock takes up to a second for each topic that it is told to create, but none
-        // for those that a producer's request creates.
-        let kafka = InProcessCluster::start(&[]).unwrap();
-        let producer: BaseProducer =
-            ClientConfig::new().set("bootstrap.servers", kafka.brokers()).create().unwrap();
-        for name in &names {
-            producer.client().fetch_metadata(Some(name), Duration::from_secs(60)).unwrap();
-        }
-        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
-        let mut fetcher = Clients::new(&config.settings.kafka).unwrap().fetcher(16 << 20).unwrap();
-
-        let deadline = Instant::now() + Duration::from_secs(60);
-        // The first topic keeps a fetch waiting at the broker while the others are started.
-        for group in [&names[..1], &names[1..]] {
-            for name in group {
-                fetcher.start(name, [(0, Offset::ZERO)]).unwrap();
-            }
-            let mut waiting: HashSet<&String> = group.iter().collect();
-            while !waiting.is_empty() {
-                assert!(Instant::now() < deadline, "{} topics were not read to their end", waiting.len());
-                fetcher.poll(Duration::from_millis(20), |fetched| {
-                    if let Fetched::End((topic, _), _) = fetched {
-                        waiting.remove(&topic);
-                    }
-                });
-            }
-        }
-        assert_eq!((fetcher.fetch_wait, fetcher.replace_at), (LONG_FETCH_WAIT, None));
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod demo;
 mod fetch_size;
 mod fetched;
 mod fetcher;
+mod fetcher_pool;
 #[allow(unsafe_code)]
 mod ffi;
 mod known_brokers;
@@ -24,5 +25,6 @@ pub use self::dead_letters::DeadLetterTopic;
 pub use self::demo::{Feeder, InProcessCluster};
 pub use self::fetched::Fetched;
 pub use self::fetcher::Fetcher;
+pub use self::fetcher_pool::FetcherPool;
 pub use self::member::{GroupEvents, Member, Rebalanced};
 pub use self::partition::Partition;

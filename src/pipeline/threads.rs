@@ -43,9 +43,9 @@ impl Pipeline {
         self.spawn("ledger-poll", Some(Phase::Close), ledger_poll::run)?;
         self.start_cluster_threads(clients, identity)?;
         for id in ReaderId::all(settings.readers) {
-            let fetcher = clients.fetcher(settings.budget.prefetch / settings.readers)?;
+            let fetchers = clients.fetcher_pool(settings.budget.prefetch / settings.readers)?;
             let registry = registry.clone();
-            let read = move |shared: &Shared| reader::run(shared, id, fetcher, &registry);
+            let read = move |shared: &Shared| reader::run(shared, id, fetchers, &registry);
             self.spawn(id.lane.name(), Some(Phase::StopReading), read)?;
         }
         let spools = archive.map(|archive| Arc::new(Spools::new(archive.into(), settings.spool_bytes)));

@@ -1,4 +1,4 @@
-//! A thread that runs head lanes, or backfill lanes, on one consumer.
+//! A thread that runs head lanes, or backfill lanes, on a consumer of its own: one, unless it has very many topics.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::fetch_troubles::FetchTroubles;
 use super::topic_lanes::{Blocked, TopicLanes};
 use crate::decode::Registry;
-use crate::kafka::{Fetched, Fetcher, Partition};
+use crate::kafka::{Fetched, FetcherPool, Partition};
 use crate::model::{Error, Record, Response, Result};
 use crate::pipeline::bell::Bell;
 use crate::pipeline::shared::Shared;
@@ -52,7 +52,7 @@ enum Then {
     Relocate(Partition),
 }
 
-pub fn run(shared: &Shared, id: ReaderId, mut fetcher: Fetcher, registry: &Registry) {
+pub fn run(shared: &Shared, id: ReaderId, mut fetchers: FetcherPool, registry: &Registry) {
     let mut reader = Reader {
         shared,
         id,
@@ -68,52 +68,52 @@ pub fn run(shared: &Shared, id: ReaderId, mut fetcher: Fetcher, registry: &Regis
         should_stop: false,
     };
     // An error here is librdkafka refusing a valid call, after which its positions cannot be trusted.
-    if let Err(error) = reader.run(&mut fetcher) {
+    if let Err(error) = reader.run(&mut fetchers) {
         shared.fail(error);
     }
     // Closing a consumer has no deadline, and there is nothing to wait for.
-    std::thread::spawn(move || drop(fetcher));
+    std::thread::spawn(move || drop(fetchers));
 }
 
 impl Reader<'_> {
-    fn run(&mut self, fetcher: &mut Fetcher) -> Result<()> {
+    fn run(&mut self, fetchers: &mut FetcherPool) -> Result<()> {
         for polls in 0u64.. {
             // While it is gated the prefetch keeps, and librdkafka fetches no more once its queue is full.
             let is_waiting = self.is_gated || (self.topics.is_empty() && self.unsynced.is_empty());
             if self.bell.hear()
                 || (is_waiting && !self.should_stop && self.bell.wait_until(Instant::now() + IDLE_WAIT))
             {
-                self.take_news(fetcher)?;
+                self.take_news(fetchers)?;
             }
             if self.should_stop {
                 break;
             }
-            self.sync_assignment(fetcher)?;
+            self.sync_assignment(fetchers)?;
             if self.is_gated {
                 continue;
             }
             let may_wait = self.open_since.is_none() && !self.topics.is_empty();
             let timeout = if may_wait { IDLE_POLL } else { Duration::ZERO };
-            match fetcher.poll(timeout, |fetched| self.take(fetched)) {
+            match fetchers.poll(timeout, |fetched| self.take(fetched)) {
                 Some(Then::PollAgain) => {
                     if polls % POLLS_PER_CLOCK_READ == 0
                         && self.open_since.is_some_and(|since| since.elapsed() >= LINGER)
                     {
-                        self.flush_all(fetcher)?;
-                        self.share_fetches(fetcher, false)?;
+                        self.flush_all(fetchers)?;
+                        self.share_fetches(fetchers, false)?;
                     }
                 }
                 // The prefetch has run dry, so this is as large as the chunks will get.
                 None => {
-                    self.flush_all(fetcher)?;
-                    self.share_fetches(fetcher, may_wait)?;
+                    self.flush_all(fetchers)?;
+                    self.share_fetches(fetchers, may_wait)?;
                 }
-                Some(Then::Flush(topic)) => self.flush(fetcher, &topic, None)?,
-                Some(Then::Halt(topic, error)) => self.flush(fetcher, &topic, Some(error))?,
-                Some(Then::Relocate((topic, partition))) => self.relocate(fetcher, &topic, partition)?,
+                Some(Then::Flush(topic)) => self.flush(fetchers, &topic, None)?,
+                Some(Then::Halt(topic, error)) => self.flush(fetchers, &topic, Some(error))?,
+                Some(Then::Relocate((topic, partition))) => self.relocate(fetchers, &topic, partition)?,
             }
         }
-        self.flush_all(fetcher)
+        self.flush_all(fetchers)
     }
 
     #[inline]
@@ -189,36 +189,36 @@ impl Reader<'_> {
     }
 
     /// Makes and ends lanes as the scheduler says.
-    fn take_news(&mut self, fetcher: &mut Fetcher) -> Result<()> {
+    fn take_news(&mut self, fetchers: &mut FetcherPool) -> Result<()> {
         let news = self.shared.call(|scheduler, _| scheduler.take_news(self.id));
         self.is_gated = news.is_gated;
         self.should_stop = news.should_stop;
         for (name, plan) in news.plans {
             let generation = plan.as_ref().map(|plan| plan.generation);
             if self.topics.get(&name).is_some_and(|lanes| Some(lanes.generation) != generation) {
-                self.end_lanes(fetcher, &name)?;
+                self.end_lanes(fetchers, &name)?;
             }
             let Some(plan) = plan else { continue };
             let new = || TopicLanes::new(&name, self.id.lane, &plan, self.registry);
-            self.topics.entry(name.clone()).or_insert_with(new).follow(&plan, fetcher)?;
+            self.topics.entry(name.clone()).or_insert_with(new).follow(&plan, fetchers)?;
             self.unsynced.insert(name);
         }
         Ok(())
     }
 
-    fn end_lanes(&mut self, fetcher: &mut Fetcher, name: &str) -> Result<()> {
+    fn end_lanes(&mut self, fetchers: &mut FetcherPool, name: &str) -> Result<()> {
         let Some(lanes) = self.topics.remove(name) else { return Ok(()) };
         if lanes.blocked.is_some() {
             self.report(name, Activity::AskRegistry(self.id), Ok(()));
         }
-        lanes.end(fetcher)
+        lanes.end(fetchers)
     }
 
     #[inline]
-    fn sync_assignment(&mut self, fetcher: &mut Fetcher) -> Result<()> {
+    fn sync_assignment(&mut self, fetchers: &mut FetcherPool) -> Result<()> {
         while let Some(name) = self.unsynced.pop_first() {
             if let Some(lanes) = self.topics.get_mut(&name) {
-                lanes.sync_assignment(fetcher)?;
+                lanes.sync_assignment(fetchers)?;
             }
         }
         Ok(())
@@ -226,7 +226,7 @@ impl Reader<'_> {
 
     /// Decides anew which lanes yield so that others get a fetch, and tries again those that are in trouble.
     /// While the consumer `is_idle`, no lane starves another.
-    fn share_fetches(&mut self, fetcher: &mut Fetcher, is_idle: bool) -> Result<()> {
+    fn share_fetches(&mut self, fetchers: &mut FetcherPool, is_idle: bool) -> Result<()> {
         if Instant::now() < self.share_at && !(is_idle && self.has_yielding_lanes) {
             return Ok(());
         }
@@ -248,7 +248,7 @@ impl Reader<'_> {
         for (name, partitions) in self.troubles.take_due() {
             self.report_fetches(&name);
             for partition in partitions {
-                self.stop_lane(fetcher, &name, partition)?;
+                self.stop_lane(fetchers, &name, partition)?;
             }
         }
         Ok(())
@@ -273,28 +273,28 @@ impl Reader<'_> {
     }
 
     /// Takes a lane off the consumer, so that the next sync starts it anew. Returns whether it was on.
-    fn stop_lane(&mut self, fetcher: &mut Fetcher, name: &str, partition: i32) -> Result<bool> {
+    fn stop_lane(&mut self, fetchers: &mut FetcherPool, name: &str, partition: i32) -> Result<bool> {
         let lane = self.topics.get_mut(name).and_then(|lanes| lanes.lanes.get_mut(&partition));
         let Some(lane) = lane.filter(|lane| lane.is_fetching) else { return Ok(false) };
         lane.is_fetching = false;
         self.unsynced.insert(name.to_owned());
-        fetcher.stop(name, [partition])?;
+        fetchers.stop(name, [partition])?;
         Ok(true)
     }
 
-    fn flush_all(&mut self, fetcher: &mut Fetcher) -> Result<()> {
+    fn flush_all(&mut self, fetchers: &mut FetcherPool) -> Result<()> {
         if self.open_since.take().is_none() {
             return Ok(());
         }
         let open = self.topics.iter().filter(|(_, lanes)| lanes.has_read()).map(|(name, _)| name.clone());
         for name in open.collect::<Vec<_>>() {
-            self.flush(fetcher, &name, None)?;
+            self.flush(fetchers, &name, None)?;
         }
         Ok(())
     }
 
     /// Hands a chunk to the scheduler, and with it the error that stops the topic, if there is one.
-    fn flush(&mut self, fetcher: &mut Fetcher, name: &str, halt: Option<Error>) -> Result<()> {
+    fn flush(&mut self, fetchers: &mut FetcherPool, name: &str, halt: Option<Error>) -> Result<()> {
         let Some(lanes) = self.topics.get_mut(name) else { return Ok(()) };
         let chunk = lanes.take_chunk(&self.shared.config.settings.kafka.group);
         let generation = lanes.generation;
@@ -304,16 +304,16 @@ impl Reader<'_> {
         let halts = halt.is_some();
         self.shared.step(Event::Read { topic: name.to_owned(), reader: self.id, generation, chunk, halt });
         if halts {
-            return self.end_lanes(fetcher, name);
+            return self.end_lanes(fetchers, name);
         }
         self.unsynced.insert(name.to_owned());
         if self.bell.hear() {
-            self.take_news(fetcher)?;
+            self.take_news(fetchers)?;
         }
         // Pausing a lane throws its prefetch away, so it is better to wait if no other topic would suffer.
         let deadline = Instant::now() + PATIENCE;
         while self.is_alone_and_full(name) && self.bell.wait_until(deadline) {
-            self.take_news(fetcher)?;
+            self.take_news(fetchers)?;
         }
         Ok(())
     }
@@ -325,12 +325,12 @@ impl Reader<'_> {
     }
 
     /// The broker has no such offset. Either retention has overtaken the lane, or the topic was made again.
-    fn relocate(&mut self, fetcher: &mut Fetcher, name: &str, partition: i32) -> Result<()> {
-        if !self.stop_lane(fetcher, name, partition)? {
+    fn relocate(&mut self, fetchers: &mut FetcherPool, name: &str, partition: i32) -> Result<()> {
+        if !self.stop_lane(fetchers, name, partition)? {
             return Ok(());
         }
         // With no answer, the lane starts again where it was, and comes back here.
-        let Ok(extent) = fetcher.extent(name, partition) else { return Ok(()) };
+        let Ok(extent) = fetchers.extent(name, partition) else { return Ok(()) };
         let Some(lanes) = self.topics.get_mut(name) else { return Ok(()) };
         let next = lanes.lanes[&partition].next();
         let mut halt = None;
@@ -344,6 +344,6 @@ impl Reader<'_> {
                 "offsets {lost} were deleted before they were read. {LOST_REMEDY}."
             );
         }
-        self.flush(fetcher, name, halt)
+        self.flush(fetchers, name, halt)
     }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::lane::Lane;
 use crate::config::TopicSettings;
 use crate::decode::{Decoded, Decoder, Registry, Skip};
-use crate::kafka::Fetcher;
+use crate::kafka::FetcherPool;
 use crate::model::{
     Error, LaneKind, Millis, Offset, OffsetRange, OwnedRecord, Record, Response, Result, Span,
 };
@@ -80,7 +80,7 @@ impl TopicLanes {
     }
 
     /// Takes in a plan of the same generation.
-    pub fn follow(&mut self, plan: &LanePlan, fetcher: &mut Fetcher) -> Result<()> {
+    pub fn follow(&mut self, plan: &LanePlan, fetchers: &mut FetcherPool) -> Result<()> {
         self.has_room = plan.has_room;
         self.max_bytes = plan.max_chunk_bytes;
         for &range in &plan.lanes {
@@ -89,7 +89,7 @@ impl TopicLanes {
             if lane.end != range.offsets.to {
                 let finished = std::mem::replace(lane, Lane::new(range));
                 if finished.is_fetching {
-                    fetcher.stop(&self.topic, [range.partition])?;
+                    fetchers.stop(&self.topic, [range.partition])?;
                 }
             }
         }
@@ -97,7 +97,7 @@ impl TopicLanes {
     }
 
     /// Has the consumer fetch exactly the lanes that should be reading, each from where it stands.
-    pub fn sync_assignment(&mut self, fetcher: &mut Fetcher) -> Result<()> {
+    pub fn sync_assignment(&mut self, fetchers: &mut FetcherPool) -> Result<()> {
         // The blocked record was taken but not read, and only a stop makes the consumer deliver it again.
         if let Some(blocked) = &mut self.blocked
             && self.lanes.values().all(|lane| !lane.is_fetching)
@@ -116,14 +116,14 @@ impl TopicLanes {
             }
             lane.is_fetching = should_fetch;
         }
-        fetcher.stop(&self.topic, stopping)?;
-        fetcher.start(&self.topic, starting)
+        fetchers.stop(&self.topic, stopping)?;
+        fetchers.start(&self.topic, starting)
     }
 
     /// Takes the lanes off the consumer, and drops what they have decoded.
-    pub fn end(mut self, fetcher: &mut Fetcher) -> Result<()> {
+    pub fn end(mut self, fetchers: &mut FetcherPool) -> Result<()> {
         self.has_room = false;
-        self.sync_assignment(fetcher)
+        self.sync_assignment(fetchers)
     }
 
     /// Returns whether a chunk is now due. After an error the lane stands just before the record.

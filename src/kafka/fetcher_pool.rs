@@ -1,0 +1,218 @@
+//! A reader's fetchers: one, or several if it has very many topics.
+//!
+//! librdkafka finds each topic of a reply by walking a list of all its topics, even if the reply is empty. With
+//! 2,000 topics in one consumer that takes some 40 ms for each fetch, which a busy topic must wait out and an
+//! idle controller pays all day. So a fetcher that is reading [`TOPICS_PER_FETCHER`] is given no more.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use super::clients::Clients;
+use super::fetched::Fetched;
+use super::fetcher::{FETCH_WAIT, Fetcher, Limits};
+use crate::model::{Offset, OffsetRange, Result};
+
+const TOPICS_PER_FETCHER: usize = 400;
+/// A pool of more than [`FEW_FETCHERS`] asks less often whether its quiet topics are still quiet.
+const LONG_FETCH_WAIT: Duration = Duration::from_millis(500);
+const FEW_FETCHERS: usize = 2;
+
+/// Its methods keep the contracts of [`Fetcher`]'s.
+pub struct FetcherPool {
+    clients: Clients,
+    /// The bytes that all the fetchers may hold together. They have equal shares.
+    prefetch: usize,
+    /// Never empty, and never shrinks.
+    fetchers: Vec<Fetcher>,
+    /// The position in `fetchers` of each topic that has been started. A topic keeps its fetcher, which has
+    /// learned how well it compresses.
+    places: HashMap<String, usize>,
+    /// The position of the fetcher that was polled last. They take turns, so that none starves another.
+    turn: usize,
+    /// Each fetcher signals here when something arrives in its empty queue.
+    arrivals: Receiver<()>,
+    on_arrival: SyncSender<()>,
+}
+
+impl Clients {
+    pub fn fetcher_pool(&self, prefetch: usize) -> Result<FetcherPool> {
+        let (on_arrival, arrivals) = sync_channel(1);
+        let mut pool = FetcherPool {
+            clients: self.clone(),
+            prefetch,
+            fetchers: Vec::new(),
+            places: HashMap::new(),
+            turn: 0,
+            arrivals,
+            on_arrival,
+        };
+        pool.add_fetcher()?;
+        Ok(pool)
+    }
+}
+
+impl FetcherPool {
+    pub fn start(&mut self, topic: &str, offsets: impl IntoIterator<Item = (i32, Offset)>) -> Result<()> {
+        let mut offsets = offsets.into_iter().peekable();
+        if offsets.peek().is_none() {
+            return Ok(());
+        }
+        let place = match self.places.get(topic) {
+            Some(&place) => place,
+            None => self.place(topic)?,
+        };
+        self.fetchers[place].start(topic, offsets)
+    }
+
+    pub fn stop(&mut self, topic: &str, partitions: impl IntoIterator<Item = i32>) -> Result<()> {
+        match self.places.get(topic) {
+            Some(&place) => self.fetchers[place].stop(topic, partitions),
+            None => Ok(()),
+        }
+    }
+
+    pub fn extent(&self, topic: &str, partition: i32) -> Result<OffsetRange> {
+        let place = self.places.get(topic).copied().unwrap_or_default();
+        self.fetchers[place].extent(topic, partition)
+    }
+
+    #[inline]
+    pub fn poll<T>(&mut self, timeout: Duration, mut handle: impl FnMut(Fetched<'_>) -> T) -> Option<T> {
+        if let [only] = self.fetchers.as_mut_slice() {
+            return only.poll(timeout, handle);
+        }
+        let mut deadline = None;
+        loop {
+            for _ in 0..self.fetchers.len() {
+                self.turn = (self.turn + 1) % self.fetchers.len();
+                if let Some(handled) = self.fetchers[self.turn].poll(Duration::ZERO, &mut handle) {
+                    return Some(handled);
+                }
+            }
+            // A signal may be for something that has been taken since, so there can be several waits.
+            let now = Instant::now();
+            let deadline = *deadline.get_or_insert(now + timeout);
+            self.arrivals.recv_timeout(deadline.saturating_duration_since(now)).ok()?;
+        }
+    }
+
+    /// Gives a new topic to the first fetcher that has room, and returns that fetcher's position.
+    fn place(&mut self, topic: &str) -> Result<usize> {
+        let has_room = |fetcher: &Fetcher| fetcher.topic_count() < TOPICS_PER_FETCHER;
+        let place = match self.fetchers.iter().position(has_room) {
+            Some(place) => place,
+            None => self.add_fetcher()?,
+        };
+        self.places.insert(topic.to_owned(), place);
+        Ok(place)
+    }
+
+    /// The others give up some of their prefetch to the new fetcher. Returns its position.
+    fn add_fetcher(&mut self) -> Result<usize> {
+        let count = self.fetchers.len() + 1;
+        let fetch_wait = if count > FEW_FETCHERS { LONG_FETCH_WAIT } else { FETCH_WAIT };
+        let limits = Limits::of_prefetch(self.prefetch / count, fetch_wait);
+        let new = Fetcher::new(&self.clients, limits, Some(self.on_arrival.clone()))?;
+        for fetcher in &mut self.fetchers {
+            fetcher.set_limits(limits);
+        }
+        self.fetchers.push(new);
+        Ok(count - 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use rdkafka::ClientConfig;
+    use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+    use super::*;
+    use crate::config::Config;
+    use crate::kafka::demo::InProcessCluster;
+
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    struct Quiet {
+        _kafka: InProcessCluster,
+        producer: BaseProducer,
+        pool: FetcherPool,
+    }
+
+    /// A pool that has read the first partition of the topics `t0` to `t999` to its end.
+    fn a_thousand_quiet_topics() -> Quiet {
+        let names: Vec<String> = (0..1000).map(|number| format!("t{number}")).collect();
+        // On a busy machine the mock takes up to a second for each topic that it is told to create, but none
+        // for those that a producer's request creates.
+        let kafka = InProcessCluster::start(&[]).unwrap();
+        let producer: BaseProducer =
+            ClientConfig::new().set("bootstrap.servers", kafka.brokers()).create().unwrap();
+        for name in &names {
+            producer.client().fetch_metadata(Some(name), PATIENCE).unwrap();
+        }
+        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
+        let mut pool = Clients::new(&config.settings.kafka).unwrap().fetcher_pool(18 << 20).unwrap();
+
+        // The first topic keeps a fetch waiting at the broker while the others are started. If each of them
+        // were looked up in a request of its own, and so waited for a fetch, the deadline would pass.
+        let deadline = Instant::now() + PATIENCE;
+        for group in [&names[..1], &names[1..]] {
+            for name in group {
+                pool.start(name, [(0, Offset::ZERO)]).unwrap();
+            }
+            let mut waiting: HashSet<&String> = group.iter().collect();
+            while !waiting.is_empty() {
+                assert!(Instant::now() < deadline, "{} topics were not read to their end", waiting.len());
+                pool.poll(Duration::from_millis(20), |fetched| {
+                    if let Fetched::End((topic, _), _) = fetched {
+                        waiting.remove(&topic);
+                    }
+                });
+            }
+        }
+        Quiet { _kafka: kafka, producer, pool }
+    }
+
+    impl Quiet {
+        fn send(&self, topic: &str) {
+            self.producer.send(BaseRecord::to(topic).partition(0).key("key").payload("value")).unwrap();
+        }
+
+        /// Each poll must be woken by an arrival, since its timeout fails the test.
+        fn next_record(&mut self) -> (String, Offset) {
+            loop {
+                let record = self.pool.poll(PATIENCE, |fetched| match fetched {
+                    Fetched::Record(topic, record) => Some((topic.to_owned(), record.offset)),
+                    _ => None,
+                });
+                if let Some(record) = record.expect("nothing arrived") {
+                    return record;
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn many_topics_are_spread_over_fetchers_that_share_the_prefetch() {
+        let Quiet { pool, .. } = a_thousand_quiet_topics();
+        assert_eq!(pool.fetchers.iter().map(Fetcher::topic_count).collect::<Vec<_>>(), [400, 400, 200]);
+        for fetcher in &pool.fetchers {
+            assert_eq!(fetcher.limits_in_force(), Some(Limits::of_prefetch(6 << 20, LONG_FETCH_WAIT)));
+        }
+    }
+
+    #[test]
+    fn a_record_for_any_fetcher_wakes_a_poll_unless_its_topic_is_stopped() {
+        let mut quiet = a_thousand_quiet_topics();
+        quiet.pool.stop("t501", [0]).unwrap();
+        quiet.send("t501");
+        for topic in ["t999", "t500", "t0"] {
+            quiet.send(topic);
+            assert_eq!(quiet.next_record(), (topic.to_owned(), Offset::ZERO));
+        }
+        quiet.pool.start("t501", [(0, Offset::ZERO)]).unwrap();
+        assert_eq!(quiet.next_record(), ("t501".to_owned(), Offset::ZERO));
+    }
+}
