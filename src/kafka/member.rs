@@ -14,6 +14,10 @@ use super::clients::{Clients, Logger, create, outage};
 use super::partition::Partition;
 use crate::model::{Error, Offset, Result};
 
+/// A broker stores a commit as one batch, and refuses one that is too large. Also, librdkafka's work on the
+/// reply grows with the square of its partitions.
+const PARTITIONS_PER_COMMIT: usize = 250;
+
 pub struct Member {
     consumer: BaseConsumer<Context>,
 }
@@ -45,8 +49,8 @@ impl Clients {
             ("session.timeout.ms", "10000"),
             ("heartbeat.interval.ms", "1000"),
         ];
-        // The group's leader notices new partitions only when it refreshes its metadata.
-        let mut defaults = vec![("topic.metadata.refresh.interval.ms", "3000")];
+        // The group notices new partitions this late if `look_for_partitions` fails.
+        let mut defaults = vec![("topic.metadata.refresh.interval.ms", "10000")];
         // Under the `consumer` protocol, the broker decides these.
         if !self.uses_consumer_protocol() {
             defaults.extend(classic);
@@ -75,6 +79,14 @@ impl Member {
             return Ok(());
         }
         self.consumer.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>()).map_err(outage)
+    }
+
+    /// Refreshes the metadata, so that the group rebalances now if a subscribed topic has more partitions.
+    pub fn look_for_partitions(&self) {
+        // librdkafka compares the subscription only with an answer that lists all topics.
+        if let Err(error) = self.consumer.fetch_metadata(None, Duration::from_secs(2)) {
+            tracing::debug!("the group's client could not refresh its metadata: {error}");
+        }
     }
 
     pub fn has_assignment(&self) -> bool {
@@ -116,14 +128,17 @@ impl Member {
     /// Commits offsets, each with `tag` as its metadata. A failure is only logged, since reading always
     /// resumes from the ledger and never from these offsets.
     pub fn commit(&self, offsets: &[(Partition, Offset)], tag: &str, wait: bool) {
-        let mut list = TopicPartitionList::new();
-        let listed = offsets.iter().try_for_each(|((topic, partition), offset)| {
-            let mut element = list.add_partition(topic, *partition);
-            element.set_metadata(tag);
-            element.set_offset(rdkafka::Offset::Offset(offset.0))
-        });
         let mode = if wait { CommitMode::Sync } else { CommitMode::Async };
-        if let Err(error) = listed.and_then(|()| self.consumer.commit(&list, mode)) {
+        let committed = offsets.chunks(PARTITIONS_PER_COMMIT).try_for_each(|offsets| {
+            let mut list = TopicPartitionList::new();
+            for ((topic, partition), offset) in offsets {
+                let mut element = list.add_partition(topic, *partition);
+                element.set_metadata(tag);
+                element.set_offset(rdkafka::Offset::Offset(offset.0))?;
+            }
+            self.consumer.commit(&list, mode)
+        });
+        if let Err(error) = committed {
             tracing::debug!("offsets were not committed to Kafka: {error}");
         }
     }

@@ -127,6 +127,11 @@ impl<'a> View<'a> {
         self.topics().filter(|(_, topic)| topic.should_subscribe()).map(|(name, _)| name.clone()).collect()
     }
 
+    /// How many of a topic's partitions the ledger has entered.
+    pub fn partition_count(self, name: &str) -> i32 {
+        self.all_topics.get(name).map_or(0, |topic| topic.ledger.partitions)
+    }
+
     /// Whether more topics are about to join the subscription.
     pub fn is_registering(self) -> bool {
         self.topics().any(|(_, topic)| topic.is_in_kafka && !topic.is_registered)

@@ -34,6 +34,8 @@ pub struct Membership {
     /// Waiting for the group to take everything back.
     is_leaving: bool,
     committed: HashMap<Partition, Offset>,
+    /// How many partitions each subscribed topic had at the last look.
+    partition_counts: HashMap<String, i32>,
 }
 
 /// Something to do now and then.
@@ -68,6 +70,7 @@ impl Membership {
             differs_since: None,
             is_leaving: false,
             committed: HashMap::new(),
+            partition_counts: HashMap::new(),
         })
     }
 
@@ -109,6 +112,7 @@ impl Membership {
             }
             if committing.is_due() {
                 self.commit(shared, false);
+                self.notice_added_partitions(shared);
             }
         }
     }
@@ -139,6 +143,18 @@ impl Membership {
         self.is_unanswered = !self.subscribed.is_empty();
         self.differs_since = None;
         self.member.subscribe(&self.subscribed)
+    }
+
+    /// Discovery learns of added partitions long before the group's own client would.
+    fn notice_added_partitions(&mut self, shared: &Shared) {
+        let counts: HashMap<String, i32> = shared.view(|view| {
+            self.subscribed.iter().map(|topic| (topic.clone(), view.partition_count(topic))).collect()
+        });
+        let has_grown = |(topic, count)| self.partition_counts.get(topic).is_some_and(|last| count > last);
+        if counts.iter().any(has_grown) {
+            self.member.look_for_partitions();
+        }
+        self.partition_counts = counts;
     }
 
     /// What to be subscribed to at the moment.
