@@ -59,7 +59,7 @@ impl Exporters {
     }
 
     /// `last` is the sample that was published for the topic before this one.
-    pub fn publish(&self, topic: &str, gauges: &TopicGauges, last: &TopicGauges) {
+    pub fn publish(&self, topic: &str, gauges: &mut TopicGauges, last: &TopicGauges) {
         gauges.publish(topic, last, &RECORDER);
     }
 

@@ -102,8 +102,9 @@ impl Recorder {
         }
     }
 
-    pub fn set_gauge(&self, key: &Key, value: f64) {
-        self.value(key).store(value.to_bits(), Relaxed);
+    /// The handle is of no more use once its series has been ended.
+    pub fn gauge(&self, key: &Key) -> Gauge {
+        Gauge::from_arc(self.value(key))
     }
 
     pub fn end_series(&self, key: &Key) {
@@ -169,7 +170,7 @@ impl metrics::Recorder for Recorder {
     }
 
     fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::from_arc(self.value(key))
+        self.gauge(key)
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {

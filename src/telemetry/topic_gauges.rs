@@ -1,7 +1,7 @@
 //! All of one topic's gauges, as one sample found them.
 //!
-//! Most gauges seldom change, and a controller may have thousands of topics. So a sample is compared with the
-//! one before it, and only the differences reach the recorder.
+//! A controller may have thousands of topics, and finding a series in the recorder costs far more than setting
+//! it. So each sample takes over the series that the one before it found.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -19,15 +19,17 @@ struct Reading {
     /// The value of the label that follows the topic, if the gauge has one.
     label: Option<Cow<'static, str>>,
     value: f64,
+    /// Where the recorder keeps the series. `None` until the reading is published.
+    handle: Option<metrics::Gauge>,
 }
 
 impl TopicGauges {
     pub fn set(&mut self, gauge: &Gauge<1>, value: f64) {
-        self.0.push(Reading { gauge: gauge.declaration(), label: None, value });
+        self.0.push(Reading { gauge: gauge.declaration(), label: None, value, handle: None });
     }
 
     pub fn set_for(&mut self, gauge: &Gauge<2>, label: impl Into<Cow<'static, str>>, value: f64) {
-        self.0.push(Reading { gauge: gauge.declaration(), label: Some(label.into()), value });
+        self.0.push(Reading { gauge: gauge.declaration(), label: Some(label.into()), value, handle: None });
     }
 
     pub fn has_same_series(&self, other: &Self) -> bool {
@@ -36,12 +38,13 @@ impl TopicGauges {
 
     /// Brings the recorder from the `last` sample to this one. A series that only the last one had is ended,
     /// such as that of a revoked partition.
-    pub(super) fn publish(&self, topic: &str, last: &Self, recorder: &Recorder) {
-        for (at, reading) in self.0.iter().enumerate() {
-            let is_same = |old: &Reading| old.value == reading.value && old.series() == reading.series();
-            if !last.0.get(at).is_some_and(is_same) {
-                recorder.set_gauge(&reading.key(topic), reading.value);
-            }
+    pub(super) fn publish(&mut self, topic: &str, last: &Self, recorder: &Recorder) {
+        for (at, reading) in self.0.iter_mut().enumerate() {
+            let same = last.0.get(at).filter(|old| old.series() == reading.series());
+            let known = same.and_then(|old| old.handle.clone());
+            let handle = known.unwrap_or_else(|| recorder.gauge(&reading.key(topic)));
+            handle.set(reading.value);
+            reading.handle = Some(handle);
         }
         if !self.has_same_series(last) {
             let present: HashSet<Series<'_>> = self.series().collect();

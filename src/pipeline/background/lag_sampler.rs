@@ -131,12 +131,12 @@ impl Sampler<'_> {
         QUEUED.set([], round.queued_bytes as f64);
         for sample in &round.samples {
             let topic = &sample.status.name;
-            let gauges = lag_metrics::record(sample, &self.shared.id);
+            let mut gauges = lag_metrics::record(sample, &self.shared.id);
             let last = self.published.entry(topic.clone()).or_default();
             if !gauges.has_same_series(last) {
                 lag_metrics::start_counters(sample);
             }
-            exporters.publish(topic, &gauges, last);
+            exporters.publish(topic, &mut gauges, last);
             *last = gauges;
         }
         for topic in &round.removed {
