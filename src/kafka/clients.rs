@@ -79,13 +79,24 @@ impl Clients {
         self.settings.passed.iter().map(|(key, value, _)| (key.as_str(), value.0.as_str()))
     }
 
+    fn bootstrap_servers(&self) -> String {
+        // With this setting librdkafka looks each of them up both ways while it makes a client, and then expects
+        // the name that it found in the broker's certificate. The user chose that only for their own list.
+        let is_canonical =
+            |lookup: &str| lookup.eq_ignore_ascii_case("resolve_canonical_bootstrap_servers_only");
+        if self.passed("client.dns.lookup").is_some_and(is_canonical) {
+            return self.settings.brokers.clone();
+        }
+        self.known_brokers.added_to(&self.settings.brokers)
+    }
+
     fn layered(
         &self,
         defaults: &[Property<'_>],
         passed: &[Property<'_>],
         fixed: &[Property<'_>],
     ) -> ClientConfig {
-        let brokers = self.known_brokers.added_to(&self.settings.brokers);
+        let brokers = self.bootstrap_servers();
         let common = [
             ("bootstrap.servers", brokers.as_str()),
             ("client.id", "freshet"),

@@ -88,7 +88,7 @@ impl Cluster {
         self.explain(ffi::topic_ids(self.consumer.client(), topics, TIMEOUT))
     }
 
-    /// A partition whose leader gave no answer is left out.
+    /// A partition is left out if its leader gave no answer, or if its request failed while another did not.
     pub fn offsets<'a>(
         &self,
         partitions: impl IntoIterator<Item = (&'a str, i32)>,

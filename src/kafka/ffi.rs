@@ -267,7 +267,10 @@ pub fn list_offsets<C: ClientContext>(
                 }
             }
         });
-        failures.extend(result.err());
+        if let Err(failure) = result {
+            tracing::debug!("a request for offsets failed: {failure}");
+            failures.push(failure);
+        }
     }
     match failures.first() {
         Some(failure) if failures.len() == lists.len() => Err(failure.clone()),

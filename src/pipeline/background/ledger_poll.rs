@@ -12,8 +12,8 @@ use crate::scheduler::{Activity, Event};
 use crate::telemetry::now_ms;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// A ledger with more than [`MANY_TOPICS`] is read less often, so that an idle controller stays idle. It can be
-/// no longer than this, since the same loop renews this controller's presence.
+/// A ledger with more than [`MANY_TOPICS`] is read less often, so that an idle controller stays idle. The interval
+/// must not exceed that of presence, since the same loop renews this controller's presence.
 const LONG_INTERVAL: Duration = Duration::from_millis(PRESENCE_INTERVAL_MS as u64);
 const MANY_TOPICS: usize = 1000;
 /// A controller that has been silent for this long is dropped from the ledger.
