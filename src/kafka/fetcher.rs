@@ -111,11 +111,6 @@ impl Fetcher {
         self.replace_at.is_none().then_some(self.limits)
     }
 
-    /// How many topics have a partition assigned.
-    pub(super) fn topic_count(&self) -> usize {
-        self.positions.0.len()
-    }
-
     /// Assigns partitions, each with the first offset to deliver. None of them may be assigned already.
     pub fn start(&mut self, topic: &str, offsets: impl IntoIterator<Item = (i32, Offset)>) -> Result<()> {
         let offsets: BTreeMap<i32, Offset> = offsets.into_iter().collect();

@@ -2,7 +2,7 @@
 //!
 //! librdkafka finds each topic of a reply by walking a list of all its topics, even if the reply is empty. With
 //! 2,000 topics in one consumer that takes some 40 ms for each fetch, which a busy topic must wait out and an
-//! idle controller pays all day. So a fetcher that is reading [`TOPICS_PER_FETCHER`] is given no more.
+//! idle controller pays all day. So no fetcher is given more than [`TOPICS_PER_FETCHER`].
 
 use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -18,17 +18,17 @@ const TOPICS_PER_FETCHER: usize = 400;
 const LONG_FETCH_WAIT: Duration = Duration::from_millis(500);
 const FEW_FETCHERS: usize = 2;
 
-/// Its methods keep the contracts of [`Fetcher`]'s.
+/// It is used like one [`Fetcher`]. A poll that looks topics up can overrun its timeout once for each fetcher.
 pub struct FetcherPool {
     clients: Clients,
     /// The bytes that all the fetchers may hold together. They have equal shares.
     prefetch: usize,
     /// Never empty, and never shrinks.
     fetchers: Vec<Fetcher>,
-    /// The position in `fetchers` of each topic that has been started. A topic keeps its fetcher, which has
-    /// learned how well it compresses.
+    /// Each topic's place, which is a position in `fetchers`. A topic keeps it while it is stopped, since its
+    /// fetcher has learned how well it compresses.
     places: HashMap<String, usize>,
-    /// The position of the fetcher that was polled last. They take turns, so that none starves another.
+    /// The place of the fetcher that was polled last. They take turns, so that none starves another.
     turn: usize,
     /// Each fetcher signals here when something arrives in its empty queue.
     arrivals: Receiver<()>,
@@ -58,23 +58,27 @@ impl FetcherPool {
         if offsets.peek().is_none() {
             return Ok(());
         }
-        let place = match self.places.get(topic) {
-            Some(&place) => place,
-            None => self.place(topic)?,
+        let place = match self.place_of(topic) {
+            Some(place) => place,
+            None => self.add_topic(topic)?,
         };
         self.fetchers[place].start(topic, offsets)
     }
 
     pub fn stop(&mut self, topic: &str, partitions: impl IntoIterator<Item = i32>) -> Result<()> {
-        match self.places.get(topic) {
-            Some(&place) => self.fetchers[place].stop(topic, partitions),
+        match self.place_of(topic) {
+            Some(place) => self.fetchers[place].stop(topic, partitions),
             None => Ok(()),
         }
     }
 
     pub fn extent(&self, topic: &str, partition: i32) -> Result<OffsetRange> {
-        let place = self.places.get(topic).copied().unwrap_or_default();
-        self.fetchers[place].extent(topic, partition)
+        self.fetchers[self.place_of(topic).unwrap_or_default()].extent(topic, partition)
+    }
+
+    /// Topics with the same place share their fetches. `None` for a topic that has never been started.
+    pub fn place_of(&self, topic: &str) -> Option<usize> {
+        self.places.get(topic).copied()
     }
 
     #[inline]
@@ -97,19 +101,18 @@ impl FetcherPool {
         }
     }
 
-    /// Gives a new topic to the first fetcher that has room, and returns that fetcher's position.
-    fn place(&mut self, topic: &str) -> Result<usize> {
-        let has_room = |fetcher: &Fetcher| fetcher.topic_count() < TOPICS_PER_FETCHER;
-        let place = match self.fetchers.iter().position(has_room) {
-            Some(place) => place,
-            None => self.add_fetcher()?,
-        };
+    /// Returns the topic's place.
+    fn add_topic(&mut self, topic: &str) -> Result<usize> {
+        let place = self.places.len() / TOPICS_PER_FETCHER;
+        if place == self.fetchers.len() {
+            self.add_fetcher()?;
+        }
         self.places.insert(topic.to_owned(), place);
         Ok(place)
     }
 
-    /// The others give up some of their prefetch to the new fetcher. Returns its position.
-    fn add_fetcher(&mut self) -> Result<usize> {
+    /// The others give up some of their prefetch to the new fetcher.
+    fn add_fetcher(&mut self) -> Result<()> {
         let count = self.fetchers.len() + 1;
         let fetch_wait = if count > FEW_FETCHERS { LONG_FETCH_WAIT } else { FETCH_WAIT };
         let limits = Limits::of_prefetch(self.prefetch / count, fetch_wait);
@@ -118,7 +121,7 @@ impl FetcherPool {
             fetcher.set_limits(limits);
         }
         self.fetchers.push(new);
-        Ok(count - 1)
+        Ok(())
     }
 }
 
@@ -196,11 +199,19 @@ mod tests {
 
     #[test]
     fn many_topics_are_spread_over_fetchers_that_share_the_prefetch() {
-        let Quiet { pool, .. } = a_thousand_quiet_topics();
-        assert_eq!(pool.fetchers.iter().map(Fetcher::topic_count).collect::<Vec<_>>(), [400, 400, 200]);
+        let mut quiet = a_thousand_quiet_topics();
+        let pool = &mut quiet.pool;
+        let places =
+            ["t0", "t399", "t400", "t799", "t800", "t999"].map(|topic| pool.place_of(topic).unwrap());
+        assert_eq!(places, [0, 0, 1, 1, 2, 2]);
         for fetcher in &pool.fetchers {
             assert_eq!(fetcher.limits_in_force(), Some(Limits::of_prefetch(6 << 20, LONG_FETCH_WAIT)));
         }
+
+        // A topic that is stopped may come back, so its place is not given away.
+        pool.stop("t0", [0]).unwrap();
+        pool.start("new", [(0, Offset::ZERO)]).unwrap();
+        assert_eq!(pool.place_of("new"), Some(2));
     }
 
     #[test]

@@ -81,7 +81,8 @@ impl Member {
         self.consumer.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>()).map_err(outage)
     }
 
-    /// Refreshes the metadata, so that the group rebalances now if a subscribed topic has more partitions.
+    /// Refreshes the metadata, so that a classic group's leader rebalances now if a subscribed topic has more
+    /// partitions. Under the `consumer` protocol, the broker notices them.
     pub fn look_for_partitions(&self) {
         // librdkafka compares the subscription only with an answer that lists all topics.
         if let Err(error) = self.consumer.fetch_metadata(None, Duration::from_secs(2)) {

@@ -145,7 +145,7 @@ impl Membership {
         self.member.subscribe(&self.subscribed)
     }
 
-    /// Discovery learns of added partitions long before the group's own client would.
+    /// Discovery usually learns of added partitions before the group's own client does.
     fn notice_added_partitions(&mut self, shared: &Shared) {
         let counts: HashMap<String, i32> = shared.view(|view| {
             self.subscribed.iter().map(|topic| (topic.clone(), view.partition_count(topic))).collect()

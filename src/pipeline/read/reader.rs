@@ -1,7 +1,9 @@
-//! A thread that runs head lanes, or backfill lanes, on a consumer of its own: one, unless it has very many topics.
+//! A thread that runs head lanes, or backfill lanes, on its own pool of consumers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
+
+use itertools::Itertools;
 
 use super::fetch_troubles::FetchTroubles;
 use super::topic_lanes::{Blocked, TopicLanes};
@@ -231,7 +233,7 @@ impl Reader<'_> {
             return Ok(());
         }
         self.share_at = Instant::now() + SHARING_INTERVAL;
-        let yielding = if is_idle { BTreeSet::new() } else { self.lanes_to_yield() };
+        let yielding = if is_idle { BTreeSet::new() } else { self.lanes_to_yield(fetchers) };
         self.has_yielding_lanes = !yielding.is_empty();
         for (name, lanes) in &mut self.topics {
             let mut has_changed = lanes.blocked.is_some();
@@ -254,7 +256,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn lanes_to_yield(&self) -> BTreeSet<Partition> {
+    /// A lane can starve only those that share its fetches.
+    fn lanes_to_yield(&self, fetchers: &FetcherPool) -> BTreeSet<Partition> {
         let mut uses = Vec::new();
         self.shared.view(|view| {
             for (topic, lanes) in &self.topics {
@@ -269,7 +272,9 @@ impl Reader<'_> {
                 }
             }
         });
-        must_yield(&uses).iter().map(|lane| (lane.topic.to_owned(), lane.partition)).collect()
+        let by_place = uses.into_iter().into_group_map_by(|lane| fetchers.place_of(lane.topic));
+        let yielding = by_place.values().flat_map(|uses| must_yield(uses));
+        yielding.map(|lane| (lane.topic.to_owned(), lane.partition)).collect()
     }
 
     /// Takes a lane off the consumer, so that the next sync starts it anew. Returns whether it was on.
