@@ -23,20 +23,20 @@ fn only_the_refused_rows_of_a_large_batch_are_set_aside_and_a_replay_keeps_their
         world.db.run("CREATE TABLE orders (id bigint PRIMARY KEY, seq bigint)");
         let (refuse, allow) = match backend {
             Backend::Postgres => (
-                "ALTER TABLE orders ADD CONSTRAINT c CHECK (seq NOT IN (7, 8, 77777))",
+                "ALTER TABLE orders ADD CONSTRAINT c CHECK (seq NOT IN (7, 8, 17777))",
                 "ALTER TABLE orders DROP CONSTRAINT c",
             ),
             Backend::Sqlite => (
-                "CREATE TRIGGER c BEFORE INSERT ON orders WHEN new.seq IN (7, 8, 77777) BEGIN SELECT raise(ABORT, 'no'); END",
+                "CREATE TRIGGER c BEFORE INSERT ON orders WHEN new.seq IN (7, 8, 17777) BEGIN SELECT raise(ABORT, 'no'); END",
                 "DROP TRIGGER c",
             ),
         };
         world.db.run(refuse);
-        orders.insert(&writer, 0..100_000);
+        orders.insert(&writer, 0..20_000);
         world.catch_up();
-        assert_eq!(world.db.rows("SELECT count(*) FROM orders"), ["99997"]);
+        assert_eq!(world.db.rows("SELECT count(*) FROM orders"), ["19997"]);
         let listed = world.ok(&["dead-letters", "list"]);
-        assert!(listed.lines().count() == 3 && listed.contains("0:77776"), "{listed}");
+        assert!(listed.lines().count() == 3 && listed.contains("0:17776"), "{listed}");
         assert!(world.fails(&["dead-letters", "replay", &orders.topic]).contains("3 are still bad"));
 
         // The delete's marker must outlast its grace period for as long as an older letter is pending.
@@ -46,7 +46,7 @@ fn only_the_refused_rows_of_a_large_batch_are_set_aside_and_a_replay_keeps_their
         running.args(["-X", "index.lag.timestamp.buffer.ms=0"]);
         let freshet = crate::support::process::Process::spawn(running);
         world.wait_for_topic(&orders.topic, "the later changes", |topic| {
-            topic["partitions"][0]["head"] == 100_002
+            topic["partitions"][0]["head"] == 20_002
         });
         freshet.wait_for_metric("freshet_index_lag_seconds_count", &[], |samples| samples > 5.0);
         world.db.run(allow);

@@ -115,14 +115,18 @@ fn locked_topics_that_have_spent_the_budget_give_memory_up_and_lose_nothing() {
         "BEGIN; LOCK {}",
         all.iter().map(|orders| &*orders.table).collect::<Vec<_>>().join(", ")
     ));
-    // Each fills the share that there is when it comes, and these add up to more than the budget.
-    for orders in &mut all {
-        orders.insert(&writer, 0..12_000);
-        freshet.wait_for_metric("freshet_topic_queued_bytes", &[&format!("\"{}\"", orders.topic)], |held| {
-            held > 200_000.0
+    // Each fills at least half of the share that there is when it comes. These halves add up to more than the
+    // 7 MiB for tablets, however slowly they fill.
+    let has_released = || freshet.metrics().sum("freshet_memory_releases_total", &[]) >= Some(1.0);
+    for (orders, sharers) in all.iter_mut().zip(1..) {
+        orders.insert(&writer, 0..24_000 / sharers);
+        let topic = format!("\"{}\"", orders.topic);
+        let half_share = Some(3_000_000.0 / sharers as f64);
+        wait_until("a topic to fill its share", || {
+            has_released() || freshet.metrics().sum("freshet_topic_queued_bytes", &[&topic]) >= half_share
         });
     }
-    freshet.wait_for_metric("freshet_memory_releases_total", &[], |releases| releases >= 1.0);
+    wait_until("a release", has_released);
     locker.run("COMMIT");
     for orders in all.iter() {
         world.wait_until_mirrored(orders);
