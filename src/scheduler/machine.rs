@@ -317,8 +317,8 @@ impl Scheduler {
         if kind == JobKind::Write(LaneKind::Backfill) {
             self.backfilled_at = now.at;
         }
-        // Others may have been waiting for a jump decision, or for the last job of a stop.
-        if kind == JobKind::Jump || self.controller.phase >= Phase::Drain {
+        // Others may have been waiting for a jump decision.
+        if kind == JobKind::Jump {
             self.effects.wake.extend([Worker::Writer, Worker::DeadLetterSender].map(Thread::Worker));
         }
         self.changed.insert(name.clone());
@@ -460,7 +460,18 @@ impl Scheduler {
                 }
                 self.effects.reports.push(Report::MemoryReleased { topic: name });
             } else {
-                return;
+                break;
+            }
+        }
+        self.wake_finished_workers();
+    }
+
+    /// A stop waits for its workers to end. Their last job may end, or may just stop being due, as when its
+    /// topic is removed.
+    fn wake_finished_workers(&mut self) {
+        for worker in Worker::ALL {
+            if self.is_done(worker) {
+                self.effects.wake.insert(Thread::Worker(worker));
             }
         }
     }

@@ -3,7 +3,8 @@
 use super::rig::{HEAD, Rig, outage, reader};
 use crate::model::LaneKind::Head;
 use crate::model::{Error, Offset};
-use crate::scheduler::{Event, JobKind, Next, Phase, Worker};
+use crate::policy::ledger::topic::Listing;
+use crate::scheduler::{Event, JobKind, Next, Phase, Thread, Worker};
 
 fn is_done(rig: &mut Rig) -> bool {
     matches!(rig.scheduler.next_job(Worker::Writer, rig.now), Next::Done)
@@ -65,4 +66,17 @@ fn checkpoints_that_failed_earlier_do_not_make_a_stop_give_up() {
     rig.step(Event::Entered(Phase::Drain));
     rig.finish("a", JobKind::Release);
     assert_eq!(rig.scheduler.view().check_drained(), Ok(()));
+}
+
+#[test]
+fn a_stopping_controller_wakes_its_writers_when_their_last_job_is_no_longer_due() {
+    let mut rig = Rig::running(&["a"], &[]);
+    rig.step(Event::Entered(Phase::Drain));
+    let release = rig.expect("a", JobKind::Release);
+    rig.fail(release, outage("away"));
+    assert!(!is_done(&mut rig));
+    rig.scheduler.take_effects();
+    rig.change_topic("a", |topic| topic.listing = Listing::Removed);
+    assert!(rig.scheduler.take_effects().wake.contains(&Thread::Worker(Worker::Writer)));
+    assert!(is_done(&mut rig));
 }
