@@ -150,7 +150,10 @@ pub fn is_needed(topic: &Topic, kind: JobKind) -> bool {
         JobKind::Claim => topic.unclaimed().next().is_some(),
         JobKind::Peek | JobKind::Jump => !matches!(topic.jump, JumpStage::Idle),
         JobKind::SendDeadLetters(lane) | JobKind::Write(lane) => {
-            topic.queue(lane).is_owed() || topic.in_flight(lane).is_some()
+            let ledger_lacks = |partition, offset| {
+                topic.owned.get(&partition).is_some_and(|owned| !owned.ledger.has_passed(offset))
+            };
+            topic.queue(lane).is_owed(ledger_lacks) || topic.in_flight(lane).is_some()
         }
         JobKind::Stop => topic.halt.is_some(),
         JobKind::Checkpoint | JobKind::Release => owns_any,

@@ -26,6 +26,8 @@ pub struct Queue {
     read_to: BTreeMap<i32, Offset>,
     /// Set if the queue was dropped to free memory: its lanes wait until then, and read the same again.
     released_until: Option<Instant>,
+    /// How far each lane had read when that happened. Empty once something has been read since.
+    dropped_to: BTreeMap<i32, Offset>,
 }
 
 impl Queue {
@@ -34,7 +36,11 @@ impl Queue {
         *self = Self { generation: Generation(self.generation.0 + 1), ..Self::default() };
     }
 
-    pub fn pause(&mut self, until: Instant) {
+    /// Like [`Self::restart`], but the lanes wait before they read the same again.
+    pub fn release(&mut self, until: Instant) {
+        let dropped_to = std::mem::take(&mut self.read_to);
+        self.restart();
+        self.dropped_to = dropped_to;
         self.released_until = Some(until);
     }
 
@@ -46,9 +52,11 @@ impl Queue {
         self.released_until.is_some_and(|until| now < until)
     }
 
-    /// Whether there is something to write, either here or about to be read again.
-    pub fn is_owed(&self) -> bool {
-        self.oldest_read_at().is_some() || self.released_until.is_some()
+    /// Whether there is something to write, either here or about to be read again. What was dropped is not read
+    /// again if the ledger has it after all, as when only the reply to its commit was lost.
+    pub fn is_owed(&self, ledger_lacks: impl Fn(i32, Offset) -> bool) -> bool {
+        self.oldest_read_at().is_some()
+            || self.dropped_to.iter().any(|(&partition, &to)| ledger_lacks(partition, to - 1))
     }
 
     /// Whether the chunks make as large a batch as is allowed.
@@ -109,6 +117,7 @@ impl Queue {
         self.records += chunk.records();
         self.dead_letters += chunk.dead_letters.len();
         self.released_until = None;
+        self.dropped_to.clear();
         self.chunks.push_back(chunk);
     }
 
@@ -136,5 +145,18 @@ impl Queue {
         if taken_in == self.generation {
             self.begun = Some(batch);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_release_dropped_is_owed_until_the_ledger_has_its_last_record() {
+        let mut queue = Queue { read_to: BTreeMap::from([(0, Offset(5))]), ..Queue::default() };
+        queue.release(Instant::now());
+        let is_owed_with_head_at = |head| queue.is_owed(|_, offset| offset >= Offset(head));
+        assert_eq!([0, 4, 5].map(is_owed_with_head_at), [true, true, false]);
     }
 }

@@ -253,8 +253,10 @@ impl Topic {
 
     /// Drops a queue to give its memory to other topics. Its lanes read the same again after `until`.
     pub fn release_memory(&mut self, lane: LaneKind, until: Instant) {
-        self.restart(lane);
-        self.queue_mut(lane).pause(until);
+        self.queue_mut(lane).release(until);
+        if lane == LaneKind::Head {
+            self.window.forget_lanes();
+        }
         self.window.count_release();
     }
 
