@@ -466,8 +466,8 @@ impl Scheduler {
         self.wake_finished_workers();
     }
 
-    /// A stop waits for its workers to end. Their last job may end, or may just stop being due, as when its
-    /// topic is removed.
+    /// Wakes the workers that have nothing left to do, so that they end. That can happen with no job ending, as
+    /// when a topic is removed during a stop.
     fn wake_finished_workers(&mut self) {
         for worker in Worker::ALL {
             if self.is_done(worker) {

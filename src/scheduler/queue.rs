@@ -26,7 +26,7 @@ pub struct Queue {
     read_to: BTreeMap<i32, Offset>,
     /// Set if the queue was dropped to free memory: its lanes wait until then, and read the same again.
     released_until: Option<Instant>,
-    /// How far each lane had read when that happened. Empty once something has been read since.
+    /// How far each lane had read when the queue was released. Empty once something has been read since.
     dropped_to: BTreeMap<i32, Offset>,
 }
 
@@ -52,8 +52,9 @@ impl Queue {
         self.released_until.is_some_and(|until| now < until)
     }
 
-    /// Whether there is something to write, either here or about to be read again. What was dropped is not read
-    /// again if the ledger has it after all, as when only the reply to its commit was lost.
+    /// Whether there is something to write, either here or about to be read again. What was dropped is no longer
+    /// owed if the ledger has it after all, as when only the reply to its commit was lost. `ledger_lacks` says
+    /// whether an offset of a partition has yet to be applied.
     pub fn is_owed(&self, ledger_lacks: impl Fn(i32, Offset) -> bool) -> bool {
         self.oldest_read_at().is_some()
             || self.dropped_to.iter().any(|(&partition, &to)| ledger_lacks(partition, to - 1))

@@ -58,6 +58,23 @@ fn a_stalled_topic_gives_its_memory_up_once_all_is_used_and_keeps_its_outage() {
 }
 
 #[test]
+fn a_release_ends_the_outage_of_a_write_that_had_committed_after_all() {
+    let mut rig = Rig::running(&["a", "b"], &PROPERTIES);
+    rig.read_bad("a", 0, 20 * MIB);
+    rig.finish("a", JobKind::SendDeadLetters(Head));
+    rig.pass_ms(3000);
+    let write = rig.expect("a", JobKind::Write(Head));
+    rig.fail(write, outage("no reply"));
+    rig.partitions.get_mut("a").unwrap().head = Offset(1);
+    rig.finish_all();
+    assert_eq!(rig.retrying("a"), ["no reply. Wait."]);
+
+    rig.read_bad("b", 0, 9 * MIB);
+    assert!(rig.scheduler.take_effects().reports.contains(&Report::MemoryReleased { topic: "a".into() }));
+    assert!(rig.retrying("a").is_empty());
+}
+
+#[test]
 fn lanes_share_one_count_of_dead_letters() {
     let mut rig = Rig::running(&["a"], &["errors.tolerance=all", "errors.deadletterqueue.max.pending=2"]);
     let generation = rig.generation("a");
