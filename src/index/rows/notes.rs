@@ -57,10 +57,18 @@ impl<'a> Notes<'a> {
             .collect()
     }
 
-    /// The first `max` keys after `after` that have live notes.
-    pub fn live_keys(&mut self, after: Option<&Key>, max: usize) -> Result<Vec<Key>> {
-        let sql = "SELECT key FROM _freshet_notes WHERE table_id = $1 AND key > $2 AND live = 1 ORDER BY key LIMIT $3";
-        let rows = self.db.query(sql, &[self.table.into(), lower_bound(after), (max as i64).into()])?;
+    /// The first `max` keys after `after` whose notes are live, or have had a change at `since_ms` or later.
+    pub fn live_or_recent_keys(
+        &mut self,
+        since_ms: Millis,
+        after: Option<&Key>,
+        max: usize,
+    ) -> Result<Vec<Key>> {
+        let sql = "SELECT key FROM _freshet_notes WHERE table_id = $1 AND key > $2 AND (live = 1 OR newest_ms >= $3)
+                   ORDER BY key LIMIT $4";
+        let rows = self
+            .db
+            .query(sql, &[self.table.into(), lower_bound(after), since_ms.into(), (max as i64).into()])?;
         Ok(rows.iter().map(key_in).collect())
     }
 

@@ -32,11 +32,16 @@ pub fn resolve(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>, groups: 
     Ok(())
 }
 
-/// After a truncate, clears the columns that surviving rows had kept, or inherited, from before it.
-pub fn resolve_floor(db: &mut dyn Connection, table: &Table) -> Result<()> {
+/// After a truncate, clears the columns that later rows had kept, or inherited, from before it. That takes in a row
+/// which has left for another key, since its values may yet be passed on to a create that has not arrived.
+pub fn resolve_floor(db: &mut dyn Connection, table: &Table, floor: Version) -> Result<()> {
     let mut after = None;
     loop {
-        let mut keys = Notes::new(db, table.id).live_keys(after.as_ref(), max_keys(table))?;
+        let mut keys = Notes::new(db, table.id).live_or_recent_keys(
+            floor.timestamp_ms,
+            after.as_ref(),
+            max_keys(table),
+        )?;
         if keys.is_empty() {
             return Ok(());
         }

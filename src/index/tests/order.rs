@@ -121,6 +121,29 @@ fn a_late_truncate_takes_back_a_value_that_has_moved_twice_since() {
 }
 
 #[test]
+fn a_late_truncate_takes_back_a_value_that_is_on_its_way_to_a_third_key() {
+    let mut source = Source::new("mirror", 2, 3);
+    for (op, id, large, link) in [
+        (Op::Create, 0, Some(7), None),
+        (Op::Truncate, 1, None, None),
+        (Op::Update, 0, None, None),
+        (Op::Delete, 0, None, Some(3)),
+        (Op::Create, 3, None, Some(0)),
+        (Op::Delete, 3, None, Some(2)),
+        (Op::Create, 2, None, Some(3)),
+    ] {
+        source.step += 1;
+        source.emit(op, id, [large; 2], link);
+    }
+    let scratch = Scratch::sqlite();
+    let mut index = scratch.open();
+    for partition in &source.partitions {
+        write(&mut index, &source.tablets(partition)).unwrap();
+    }
+    assert_eq!(source.mirrored(&mut index), [(2, (7, [None; 2]))].into());
+}
+
+#[test]
 fn a_batch_written_in_turns_gives_the_same_table() {
     for seed in 0..100 {
         let mut random = fastrand::Rng::with_seed(seed);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
+use itertools::Itertools;
 
 use crate::index::Index;
 use crate::model::{
@@ -185,6 +186,15 @@ impl Source {
         }
         let expected: BTreeMap<_, _> =
             self.rows.iter().map(|(id, (step, large))| (*id, (*step, large.map(seen)))).collect();
-        assert_eq!((found, counted), (expected, nulls), "{context}");
+        assert_eq!((found, counted), (expected, nulls), "{context}. Its log:\n{}", self.describe());
+    }
+
+    /// A line for each change, in the source's order.
+    fn describe(&self) -> String {
+        let events = self.partitions.iter().flatten().sorted_by_key(|event| event.version.position);
+        let line = |Event { op, id, step, large, link, version }: &Event| {
+            format!("{step} at {:?}: {op:?} {id} {large:?}, linked to {link:?}", version.place())
+        };
+        events.map(line).join("\n")
     }
 }
