@@ -90,6 +90,18 @@ fn histories_on_postgres() {
     }
 }
 
+/// In these a failover gives a topic's number to the other topic, while a controller still writes under it. That is
+/// too rare for the first thousand seeds.
+#[test]
+fn a_write_is_fenced_once_its_number_belongs_to_another_topic() {
+    for seed in [72_867, 79_395] {
+        let trace = History::new(seed, in_memory()).run().trace;
+        let is_fenced =
+            |line: &String| line.contains("Write") && line.contains("under the number that it had");
+        assert!(trace.iter().any(is_fenced), "seed {seed} no longer has that story; find one that does");
+    }
+}
+
 #[test]
 fn a_seed_repeats_exactly() {
     let trace = |seed| History::new(seed, in_memory()).run().trace;

@@ -6,7 +6,7 @@ use super::catalog::Catalog;
 use super::json::{from_json, to_json};
 use super::lost_topics::LostTopics;
 use crate::index::sql::{Connection, Lock, ReadCell};
-use crate::model::{Millis, Result};
+use crate::model::{Error, Millis, Result, TopicNumber};
 use crate::policy::ledger::topic::TopicLedger;
 
 pub struct Topics<'a> {
@@ -29,6 +29,14 @@ impl<'a> Topics<'a> {
     pub fn get(&mut self, name: &str) -> Result<Option<TopicLedger>> {
         let rows = self.db.query("SELECT state FROM _freshet_topics WHERE name = $1", &[name.into()])?;
         rows.first().map(|row| from_json(&row[0])).transpose()
+    }
+
+    /// The topic's ledger, for work that was begun under `number`. It fails as `Fenced` if the topic no longer has
+    /// that number. Once the ledger has gone back, it may have been given to another topic, with epochs that count
+    /// from the start again.
+    pub fn under_number(&mut self, name: &str, number: TopicNumber) -> Result<TopicLedger> {
+        let topic = self.get(name)?.filter(|topic| topic.log == number);
+        topic.ok_or_else(|| Error::fenced("the ledger no longer has the topic under the number that it had"))
     }
 
     pub fn all(&mut self) -> Result<BTreeMap<String, TopicLedger>> {

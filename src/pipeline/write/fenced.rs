@@ -20,6 +20,7 @@ impl Fenced<'_> {
         let owned = &self.job.owned;
         let epochs = partitions.map(|partition| (partition, owned[&partition].ledger.epoch));
         let ledgers = tx.ledger().partitions().hold(self.job.number, &epochs.collect())?;
+        tx.ledger().topics().under_number(&self.job.topic, self.job.number)?;
         for (partition, ledger) in &ledgers {
             ledger.check_follows(&owned[partition].ledger)?;
         }

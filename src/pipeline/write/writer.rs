@@ -102,11 +102,7 @@ fn claim(index: &mut Index, fenced: Fenced<'_>, partitions: &[i32], controller: 
     let job = fenced.job;
     let outcome = index.transact(|tx| {
         let mut ledgers = tx.ledger().partitions().claim(job.number, partitions, controller)?;
-        let topic = tx.ledger().topics().get(&job.topic)?;
-        // Once the ledger has gone back, the number may be given to another topic.
-        if topic.as_ref().is_none_or(|topic| topic.log != job.number) {
-            return Err(Error::fenced("the ledger no longer has the topic under the number that it had"));
-        }
+        let topic = Some(tx.ledger().topics().under_number(&job.topic, job.number)?);
         if fenced.has_store {
             // The last owner's spools are gone, so its open segments are read again while Kafka still has them.
             for (&partition, ledger) in &mut ledgers {
