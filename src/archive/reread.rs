@@ -49,10 +49,7 @@ impl KnownTopic {
     /// has that number.
     pub fn read(index: &mut Index, name: &str, number: TopicNumber) -> Result<Self> {
         index.read(|tx| {
-            let ledger = match tx.ledger().topics().get(name)? {
-                Some(ledger) if ledger.log == number => ledger,
-                _ => return Err(Error::fenced("the topic has been started afresh")),
-            };
+            let ledger = tx.ledger().topics().under_number(name, number)?;
             let letters = tx.ledger().dead_letters().of(number)?;
             Ok(Self {
                 name: name.to_owned(),

@@ -47,7 +47,7 @@ impl<'a> DeadLetters<'a> {
 
     pub fn discard(&mut self) -> Result<()> {
         for letter in &self.pending {
-            self.index.transact(|tx| close(tx, self.ledger.log, letter, Fate::Discarded))?;
+            self.index.transact(|tx| close(tx, &self.topic, self.ledger.log, letter, Fate::Discarded))?;
         }
         Ok(())
     }
@@ -99,7 +99,7 @@ impl<'a> DeadLetters<'a> {
         let uploaded =
             self.archive.as_ref().map(|archive| archive.upload_supplement(segment, &tablets)).transpose()?;
         self.index.transact(|tx| {
-            close(tx, self.ledger.log, letter, Fate::Replayed)?;
+            close(tx, &self.topic, self.ledger.log, letter, Fate::Replayed)?;
             tx.rows().write(&tablets)?;
             tx.ledger().archive().add_supplement(uploaded, &tablets)
         })
@@ -107,8 +107,15 @@ impl<'a> DeadLetters<'a> {
 }
 
 /// Records that a letter is no longer pending.
-fn close(tx: &mut Transaction<'_>, topic: TopicNumber, letter: &LetterEntry, fate: Fate) -> Result<()> {
+fn close(
+    tx: &mut Transaction<'_>,
+    name: &str,
+    topic: TopicNumber,
+    letter: &LetterEntry,
+    fate: Fate,
+) -> Result<()> {
     let mut ledgers = tx.ledger().partitions().lock(topic, &[letter.partition])?;
+    tx.ledger().topics().under_number(name, topic)?;
     if !tx.ledger().dead_letters().close(topic, letter, fate)? {
         // The delete markers that it needs may have been swept since, so it is no longer safe to apply.
         return Err(Error::conflict(

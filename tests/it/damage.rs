@@ -239,3 +239,20 @@ fn a_rebuild_refuses_rows_that_a_consistent_ledger_does_not_know() {
         assert!(orders.is_mirrored(&world.db));
     }
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_topic_that_cannot_be_entered_in_the_ledger_is_stopped_with_the_cause() {
+    let world = World::new(Backend::Sqlite);
+    world.orders("first", 1);
+    world.catch_up();
+    world.db.run(
+        "CREATE TRIGGER refuse BEFORE INSERT ON _freshet_partitions WHEN new.log > 2
+         BEGIN SELECT RAISE(ABORT, 'no more topics'); END",
+    );
+    let second = world.orders("second", 1).topic;
+    let freshet = world.start();
+    let failed = world.wait_for_topic(&second, "the topic to fail", |topic| topic["state"] == "failed");
+    assert!(failed["error"]["cause"].as_str().unwrap().contains("no more topics"), "{failed}");
+    assert!(!freshet.log().contains("under the number that it had"));
+}

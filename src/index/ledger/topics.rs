@@ -32,11 +32,14 @@ impl<'a> Topics<'a> {
     }
 
     /// The topic's ledger, for work that was begun under `number`. It fails as `Fenced` if the topic no longer has
-    /// that number. Once the ledger has gone back, it may have been given to another topic, with epochs that count
-    /// from the start again.
+    /// that number. Once the ledger has gone back, the number may be another topic's, whose epochs count from
+    /// the start again. A topic that has no entry yet has no number.
     pub fn under_number(&mut self, name: &str, number: TopicNumber) -> Result<TopicLedger> {
-        let topic = self.get(name)?.filter(|topic| topic.log == number);
-        topic.ok_or_else(|| Error::fenced("the ledger no longer has the topic under the number that it had"))
+        let topic = self.get(name)?.unwrap_or_default();
+        if topic.log != number {
+            return Err(Error::fenced("the ledger no longer has the topic under the number that it had"));
+        }
+        Ok(topic)
     }
 
     pub fn all(&mut self) -> Result<BTreeMap<String, TopicLedger>> {

@@ -52,24 +52,15 @@ impl<'a> Notes<'a> {
 
     pub fn get(&mut self, keys: &[&Key]) -> Result<HashMap<Key, Note>> {
         let rows = self.for_each_key(self.db.dialect().ledger().select_notes, keys)?;
-        rows.iter()
-            .map(|row| Ok((key_in(row), postcard::from_bytes(row.bytes(1)).map_err(unreadable)?)))
-            .collect()
+        rows.iter().map(key_and_note).collect()
     }
 
-    /// The first `max` keys after `after` whose notes are live, or have had a change at `since_ms` or later.
-    pub fn live_or_recent_keys(
-        &mut self,
-        since_ms: Millis,
-        after: Option<&Key>,
-        max: usize,
-    ) -> Result<Vec<Key>> {
-        let sql = "SELECT key FROM _freshet_notes WHERE table_id = $1 AND key > $2 AND (live = 1 OR newest_ms >= $3)
-                   ORDER BY key LIMIT $4";
-        let rows = self
-            .db
-            .query(sql, &[self.table.into(), lower_bound(after), since_ms.into(), (max as i64).into()])?;
-        Ok(rows.iter().map(key_in).collect())
+    /// The first `max` notes after the key `after`, in the order of their keys.
+    pub fn page(&mut self, after: Option<&Key>, max: usize) -> Result<Vec<(Key, Note)>> {
+        let sql =
+            "SELECT key, history FROM _freshet_notes WHERE table_id = $1 AND key > $2 ORDER BY key LIMIT $3";
+        let rows = self.db.query(sql, &[self.table.into(), lower_bound(after), (max as i64).into()])?;
+        rows.iter().map(key_and_note).collect()
     }
 
     pub fn store(&mut self, notes: &[(&Key, &Note)]) -> Result<()> {
@@ -145,6 +136,10 @@ impl<'a> Notes<'a> {
         let parameters = vec![ColumnType::Int64.into(), ColumnType::Bytes.into()];
         self.db.bulk(sql, &Bulk { parameters, rows: keys.len(), value: &value })
     }
+}
+
+fn key_and_note(row: &Row) -> Result<(Key, Note)> {
+    Ok((key_in(row), postcard::from_bytes(row.bytes(1)).map_err(unreadable)?))
 }
 
 fn key_in(row: &Row) -> Key {

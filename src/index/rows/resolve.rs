@@ -34,23 +34,22 @@ pub fn resolve(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>, groups: 
 
 /// After a truncate, clears the columns that later rows had kept, or inherited, from before it. That takes in a row
 /// which has left for another key, since its values may yet be passed on to a create that has not arrived.
-pub fn resolve_floor(db: &mut dyn Connection, table: &Table, floor: Version) -> Result<()> {
+/// It reads each of the table's notes once.
+pub fn resolve_floor(db: &mut dyn Connection, table: &Table) -> Result<()> {
     let mut after = None;
     loop {
-        let mut keys = Notes::new(db, table.id).live_or_recent_keys(
-            floor.timestamp_ms,
-            after.as_ref(),
-            max_keys(table),
-        )?;
-        if keys.is_empty() {
+        let mut page = Notes::new(db, table.id).page(after.as_ref(), max_keys(table))?;
+        if page.is_empty() {
             return Ok(());
         }
+        // Any other note meets the floor when it is next opened, which is soon enough.
+        let affected = page.iter().filter(|(_, note)| note.is_live() || note.old_keys().next().is_some());
         let mut resolver = Resolver::new(db, table);
-        resolver.open(keys.iter(), false)?;
+        resolver.open(affected.map(|(key, _)| key), false)?;
         resolver.trace_back()?;
         resolver.pass_values_on()?;
         resolver.write()?;
-        after = keys.pop();
+        after = page.pop().map(|(key, _)| key);
     }
 }
 

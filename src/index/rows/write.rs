@@ -55,7 +55,7 @@ fn lock_table(db: &mut dyn Connection, changes: &TableSelection<'_>) -> Result<T
         Catalog::new(db).store(&table)?;
         if table.is_created() {
             StoredRows::new(db, &table).delete_below(truncate)?;
-            resolve_floor(db, &table, truncate)?;
+            resolve_floor(db, &table)?;
         }
     }
     Ok(table)

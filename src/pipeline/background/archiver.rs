@@ -109,10 +109,8 @@ impl Archiver<'_> {
         // Set first, since a commit whose reply is lost has still happened.
         self.is_manifest_behind = true;
         let is_added = self.index.transact(|tx| {
-            // After a reset the segment is gone. After a failover its number may be another topic's.
-            let topic = tx.ledger().topics().get(&segment.topic)?;
-            Ok(topic.is_some_and(|topic| topic.log == segment.log)
-                && tx.ledger().archive().add_sealed(segment, sealed, uploaded.began_ms)?)
+            tx.ledger().topics().under_number(&segment.topic, segment.log)?;
+            tx.ledger().archive().add_sealed(segment, sealed, uploaded.began_ms)
         })?;
         if !is_added {
             return Ok(sealed.to);

@@ -14,8 +14,8 @@ pub struct Fenced<'a> {
 }
 
 impl Fenced<'_> {
-    /// Locks partitions, and fails as `Fenced` unless they are still this controller's and their ledgers have
-    /// not gone back. Everything else in the transaction is safe only because of this.
+    /// Locks partitions, and fails as `Fenced` unless they are still this controller's, the topic still has
+    /// its number, and their ledgers have not gone back. Everything else in the transaction is safe only because of this.
     pub fn hold(self, tx: &mut Transaction<'_>, partitions: impl Iterator<Item = i32>) -> Result<Partitions> {
         let owned = &self.job.owned;
         let epochs = partitions.map(|partition| (partition, owned[&partition].ledger.epoch));
