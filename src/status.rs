@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::model::{Millis, Offset, OffsetRange};
+use crate::model::{Millis, Offset, OffsetRange, Suspicion};
 use crate::policy::breaker::Breaker;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
 use crate::policy::ledger::topic::{Notice, Partitions, Stamp, TopicLedger};
@@ -54,7 +54,18 @@ pub struct TopicMemory {
 pub struct TableStatus {
     pub name: String,
     pub unresolved_values: i64,
+    /// For the unresolved values.
     pub remedy: Option<&'static str>,
+    pub suspect: Vec<SuspectColumn>,
+}
+
+/// A column that may differ from its source, although every change was applied.
+#[derive(Debug, Serialize)]
+pub struct SuspectColumn {
+    pub column: String,
+    pub kind: &'static str,
+    pub cause: &'static str,
+    pub remedy: &'static str,
 }
 
 #[derive(Debug, Serialize)]
@@ -79,6 +90,8 @@ pub struct TopicStatus {
     pub parent_replay: bool,
     pub tables: Vec<String>,
     pub unresolved_values: i64,
+    /// How many entries its tables have under `suspect`.
+    pub suspect_columns: usize,
     /// Set if any partition has a lost range.
     pub lost_remedy: Option<&'static str>,
     pub partitions: Vec<PartitionStatus>,
@@ -253,6 +266,7 @@ impl TopicStatus {
             parent_replay: parents_lag.is_some(),
             tables: view.tables_of(name).map(|table| table.name.clone()).collect(),
             unresolved_values: view.tables_of(name).map(|table| table.unresolved).sum(),
+            suspect_columns: view.tables_of(name).map(|table| table.suspicions.len()).sum(),
             lost_remedy: partitions.iter().any(|partition| !partition.lost.is_empty()).then_some(LOST_REMEDY),
             partitions,
         }
@@ -265,7 +279,18 @@ impl TableStatus {
             name: table.name.clone(),
             unresolved_values: table.unresolved,
             remedy: (table.unresolved > 0).then_some(UNRESOLVED_REMEDY),
+            suspect: table.suspicions.iter().map(SuspectColumn::of).collect(),
         }
+    }
+}
+
+impl SuspectColumn {
+    pub fn of(Suspicion { column, kind }: &Suspicion) -> Self {
+        Self { column: column.clone(), kind: kind.name(), cause: kind.cause(), remedy: kind.remedy() }
+    }
+
+    pub fn describe(&self, table: &str) -> String {
+        format!("table {table}: column {} is suspect: {}. {}.", self.column, self.cause, self.remedy)
     }
 }
 

@@ -18,6 +18,8 @@ tests:
       - {series: 'freshet_jump_auto_paused{topic="c"}', values: 0x20}
       - {series: 'freshet_lost_offsets{topic="a"}', values: 7x20}
       - {series: 'freshet_lost_offsets{topic="c"}', values: 0x20}
+      - {series: 'freshet_suspect_columns{topic="a"}', values: 1x20}
+      - {series: 'freshet_suspect_columns{topic="c"}', values: 0x20}
       - {series: 'freshet_index_lag_seconds_count{topic="a"}', values: 0+60x10 600x10}
     alert_rule_test:
       - alertname: FreshetIndexLag
@@ -50,6 +52,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page, topic: a}
             exp_annotations: {summary: "Kafka deleted records of a before they were read"}
+      - alertname: FreshetSuspectColumns
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: ticket, topic: a}
+            exp_annotations: {summary: "A table of a may differ from its source; see freshet status"}
       - {alertname: FreshetMetricsAbsent, eval_time: 10m, exp_alerts: []}
       - alertname: FreshetMetricsAbsent
         eval_time: 16m

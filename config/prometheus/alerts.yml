@@ -36,6 +36,11 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "Kafka deleted records of {{ $labels.topic }} before they were read"
+      - alert: FreshetSuspectColumns
+        expr: max by (topic) (freshet_suspect_columns) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "A table of {{ $labels.topic }} may differ from its source; see freshet status"
       # A count that stands still catches a dead controller behind a Collector too.
       - alert: FreshetMetricsAbsent
         expr: absent(rate(freshet_index_lag_seconds_count[3m]) > 0)

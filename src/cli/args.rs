@@ -254,7 +254,7 @@ pub enum TopicCommand {
     },
     /// Forgets a topic's offsets and reads it afresh, as after it was deleted and made again; its tables stay
     Reset { topic: String },
-    /// Marks the offsets that have been lost so far as repaired, which clears their alert
+    /// Marks the offsets that have been lost so far, and the suspect columns, as repaired, which clears their alerts
     Acknowledge { topic: String },
 }
 

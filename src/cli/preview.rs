@@ -1,12 +1,15 @@
 //! The part of `freshet check` that shows what a topic's first changes would do to the index.
 
+use itertools::Itertools;
+
 use super::output::{printable, say};
 use crate::config::{Config, StartFrom};
 use crate::decode::{Decoder, Registry};
 use crate::index::Index;
 use crate::kafka::Clients;
-use crate::model::{OffsetRange, Response, Result, Shape};
+use crate::model::{Error, OffsetRange, Response, Result, Shape};
 use crate::policy::ledger::topic::TopicLedger;
+use crate::status::SuspectColumn;
 
 /// This many of a partition's last offsets are read, since they have the newest schema. A table that has no
 /// change among them is not checked.
@@ -53,19 +56,19 @@ pub fn preview(
             }
         }
     }
-    match first_error {
-        // The check fails only if a run is sure to stop at this record: the topic is new, it is read from its
-        // beginning, and bad records are not tolerated.
-        Some(error)
-            if error.response() == Response::DeadLetter
-                && settings.max_dead_letters.is_none()
-                && ledger.log.is_none()
-                && settings.start_from == StartFrom::Earliest =>
-        {
-            return Err(error.at("a record cannot be read"));
+    // A topic that is under way may have passed a bad record already.
+    let stops_at_bad_record = settings.max_dead_letters.is_none() && ledger.log.is_none();
+    let judge = |error: Error, would_stop: bool| match error.response() {
+        Response::Stop => Err(error),
+        Response::DeadLetter if would_stop => Err(error),
+        Response::DeadLetter | Response::Retry => {
+            note(error.to_string());
+            Ok(())
         }
-        Some(error) => note(format!("a record cannot be read: {error}")),
-        None => {}
+    };
+    if let Some(error) = first_error {
+        let is_read = settings.start_from == StartFrom::Earliest;
+        judge(error.at("a record cannot be read"), stops_at_bad_record && is_read)?;
     }
     if ledger.log.is_none() && matches!(settings.start_from, StartFrom::Group(_) | StartFrom::Time(_)) {
         match clients.starts(&clients.cluster()?, topic, &extents, &settings.start_from) {
@@ -79,13 +82,26 @@ pub fn preview(
     if decoder.rows() == 0 {
         note("no change was found, so no table was checked".into());
     }
-    for plan in index.plan(&decoder.take(), &settings.table)? {
+    let tablets = decoder.take();
+    let plans = index.plan(&tablets, &settings.table)?;
+    for plan in &plans {
         for sql in &plan.statements {
             say(&printable(&format!("ddl     {sql};")));
         }
-        for conflict in plan.conflicts {
+        for conflict in &plan.conflicts {
             say(&printable(&format!("warning table {}: {conflict}", plan.table)));
         }
     }
-    Ok(())
+    let suspicions = tablets.iter().flat_map(|tablet| {
+        tablet
+            .suspicions()
+            .iter()
+            .map(|suspicion| SuspectColumn::of(suspicion).describe(&tablet.shape().table))
+    });
+    for suspicion in suspicions.unique() {
+        say(&printable(&format!("warning {suspicion}")));
+    }
+    // Wherever the topic starts, a table that refuses its newest rows will refuse those to come.
+    let tried = index.try_rows(&plans, &tablets);
+    tried.or_else(|error| judge(error.at("a row cannot be written"), stops_at_bad_record))
 }

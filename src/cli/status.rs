@@ -57,6 +57,9 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
             table.name, table.unresolved_values
         ));
     }
+    for table in &status.tables {
+        lines.extend(table.suspect.iter().map(|suspect| format!("  {}", suspect.describe(&table.name))));
+    }
     for line in &lines {
         say(&printable(line));
     }

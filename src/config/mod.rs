@@ -22,7 +22,9 @@ pub use self::connector::translate;
 pub use self::file::read_text;
 pub use self::layer::{Entry, check_live};
 pub use self::load::Config;
-pub use self::settings::{Absent, Format, Settings, TableSettings, TopicSettings, WindowRules};
+pub use self::settings::{
+    Absent, Format, KeyFormat, Serializer, Settings, TableSettings, TopicSettings, WindowRules,
+};
 pub use self::start::StartFrom;
 pub use self::syntax::is_topic_name;
 pub use self::url::{IndexUrl, PostgresUrl, StoreUrl, Verify};

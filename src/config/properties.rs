@@ -115,6 +115,7 @@ declare! {
         TOPIC_PATTERN "stream.kafka.topic.pattern", Pattern, "", "A regular expression that whole topic names must match.";
         START_FROM "stream.kafka.start.from" or "auto.offset.reset", Start, "earliest", "Where a topic that is not in the ledger starts: `earliest`, `latest`, [`group:NAME`](moving.md) or `timestamp:TIME`, with a date, an RFC 3339 time or milliseconds.";
         FORMAT "decode.format", OneOf(FORMATS), "auto", "The messages' [format](formats.md).";
+        KEY_FORMAT "decode.key.format", OneOf(&["auto", "string", "integer", "long", "struct"]), "auto", "[What wrote the records' keys](formats.md#keys): `string`, `integer`, `long` or `struct`. `auto` reads JSON, Avro and text.";
         ABSENT "decode.absent.columns", OneOf(&["auto", "null", "unchanged"]), "auto", "What an update means by leaving a column out: `null` or `unchanged`. `auto` is `unchanged` for Canal and Maxwell, and otherwise `null`.";
         MESSAGE_SIZE "decode.max.message.size", Size { min: 1 }, "64MiB", "A larger message is a bad record. More than 512 MiB counts as that.";
         TOLERANCE "errors.tolerance", OneOf(&["none", "all"]), "none", "With `none` a bad record stops its topic. With `all` it goes to the dead-letter topic.";
@@ -123,11 +124,12 @@ declare! {
         TABLE_EXCLUDE "table.exclude.list", Patterns, "", "These source tables are left out.";
         COLUMN_INCLUDE "column.include.list", Patterns, "", "Only the key and these columns are kept: regular expressions for `column`, `table.column` or `schema.table.column`.";
         COLUMN_EXCLUDE "column.exclude.list", Patterns, "", "These columns reach neither the index nor the archive.";
-        UNAVAILABLE "decode.unavailable.value", Text, "__debezium_unavailable_value", "The connector's `unavailable.value.placeholder`.";
+        UNAVAILABLE "decode.unavailable.value", Text, "__debezium_unavailable_value", "The connector's `unavailable.value.placeholder`, with any `hex:` before it.";
         TABLE_NAME "table.name", TableName, "{table}", "The target table. `{table}`, `{schema}`, `{database}` and `{topic}` are filled in, and `{topic_}` with underscores for dots. Setting it lets source tables share a target, unless it joins `{table}` with another placeholder.";
         TABLE_KEY "table.key", Columns, "", "The key's columns, comma-separated. Taken from the record's key if unset.";
         TABLE_INDEX "table.index.*", Columns, "", "The columns of a secondary index, built on each of the topic's tables that has them.";
-        COLUMN_TYPE "table.column.*.type", ColumnType, "", "A column's type, for messages that carry no schema.";
+        COLUMN_TYPE "table.column.*.type", ColumnType, "", "A column's [type](formats.md#types), where the messages give none or another is wanted.";
+        STAND_IN "table.column.*.if.null", Text, "", "What is stored in place of NULL in a column of the key.";
         MARKER_GRACE "table.delete.marker.grace", PERIOD, "1h", "How long a delete marker is kept once every partition is complete past it.";
         JUMP_ENABLE "realtime.segment.offsetAutoReset.enable", Flag, "false", "Lets a head lane that is behind jump to the end.";
         JUMP_PAUSE "realtime.segment.offsetAutoReset.pause", Flag, "false", "Refuses jumps. The topic is still read, in order.";

@@ -150,9 +150,12 @@ pub struct TableSettings {
     pub indexes: BTreeMap<String, Vec<String>>,
     /// The declared types, by column.
     pub types: BTreeMap<String, Encoding>,
+    /// What is stored in place of NULL, by column of the key.
+    pub stand_ins: BTreeMap<String, String>,
     /// The placeholder that Debezium sends for a large value that has not changed.
     pub unavailable: String,
     pub format: Format,
+    pub key_format: KeyFormat,
     pub absent: Absent,
     pub message_bytes: usize,
     pub tables: NameFilter,
@@ -168,6 +171,23 @@ pub enum Format {
     Canal,
     Maxwell,
     Plain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KeyFormat {
+    /// JSON, Avro, or else text.
+    Auto,
+    Serialized(Serializer),
+}
+
+/// What wrote a key that is neither JSON nor Avro.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Serializer {
+    String,
+    Integer,
+    Long,
+    /// Connect's StringConverter, given a struct.
+    Struct,
 }
 
 /// What an update means by leaving a column out.
@@ -246,6 +266,10 @@ impl TableSettings {
                 .map(|Entry { key, value, .. }| (key.into(), list(value)))
                 .collect(),
             types: types.collect(),
+            stand_ins: layer
+                .family(&STAND_IN)
+                .map(|Entry { key, value, .. }| (key.into(), value.into()))
+                .collect(),
             unavailable: layer.text(&UNAVAILABLE).to_owned(),
             format: match layer.text(&FORMAT) {
                 "debezium-json" | "debezium-avro" => Format::Debezium,
@@ -254,6 +278,13 @@ impl TableSettings {
                 "maxwell-json" => Format::Maxwell,
                 "json" | "avro" => Format::Plain,
                 _ => Format::Auto,
+            },
+            key_format: match layer.text(&KEY_FORMAT) {
+                "string" => KeyFormat::Serialized(Serializer::String),
+                "integer" => KeyFormat::Serialized(Serializer::Integer),
+                "long" => KeyFormat::Serialized(Serializer::Long),
+                "struct" => KeyFormat::Serialized(Serializer::Struct),
+                _ => KeyFormat::Auto,
             },
             absent: match layer.text(&ABSENT) {
                 "null" => Absent::Null,

@@ -155,6 +155,7 @@ fn execute(
     }
     if command.action == Action::Acknowledge {
         change_partitions(tx, topic, |ledger| ledger.acknowledged.clone_from(&ledger.lost))?;
+        tx.ledger().clear_suspicions(name)?;
     }
     // To an operator there is one pause flag, so switching it off also lifts an auto-pause.
     let lifts_pause =

@@ -36,8 +36,9 @@ impl Decoder {
             parser: Parser::new(settings.format),
             rows: RowMaker {
                 tables: Tables::new(topic, is_kafka, settings.clone(), remembered),
-                keys: KeyReader::new(registry.clone(), &settings.key),
+                keys: KeyReader::new(registry.clone(), settings),
                 versions: Versions::new(number),
+                is_bare_key_unlike_row: false,
             },
         }
     }
@@ -63,7 +64,7 @@ impl Decoder {
         self.rows.tables.take()
     }
 
-    /// How many of MySQL's zero dates have become NULL since the last call.
+    /// How many dates that no calendar has, such as MySQL's zero dates, have become NULL since the last call.
     pub fn take_zero_dates(&mut self) -> u64 {
         std::mem::take(&mut self.rows.tables.zero_dates)
     }

@@ -62,7 +62,11 @@ pub struct Images<'a> {
 pub enum Style<'a> {
     /// The row is in an envelope. The record's key names the key's columns, and a change of key comes as
     /// a delete and a create.
-    Debezium,
+    Debezium {
+        /// It is an update from PostgreSQL without `REPLICA IDENTITY FULL`, so it lacks the large values that
+        /// have not changed.
+        lacks_large_values: bool,
+    },
     /// The row is the whole message. Keys work as they do for [`Style::Debezium`].
     Flat,
     /// Canal and Maxwell. The message names the key's columns. A change of key is one update, whose

@@ -5,42 +5,56 @@ use std::sync::Arc;
 use super::wire::avro::{AvroFrame, KEY_SCHEMA_HEADER, Registry};
 use super::wire::connect::SchemaCache;
 use super::wire::key::{KEY_REMEDY, RecordKey};
+use super::wire::serializers;
+use crate::config::{KeyFormat, TableSettings};
 use crate::model::{Error, ErrorKind, Record, Result};
 
 pub struct KeyReader {
     registry: Registry,
     schemas: SchemaCache,
+    format: KeyFormat,
     /// The columns of `table.key`. Empty if the record's key names them.
     pub declared: Arc<[String]>,
 }
 
 /// A key's bytes and their Avro schema. A [`RecordKey`] borrows from both, so the caller holds this meanwhile.
 pub struct FramedKey<'a> {
-    bytes: &'a [u8],
+    bytes: Option<&'a [u8]>,
     avro: Result<Option<AvroFrame<'a>>>,
 }
 
 impl KeyReader {
-    pub fn new(registry: Registry, declared: &[String]) -> Self {
-        Self { registry, schemas: SchemaCache::default(), declared: declared.into() }
+    pub fn new(registry: Registry, settings: &TableSettings) -> Self {
+        Self {
+            registry,
+            schemas: SchemaCache::default(),
+            format: settings.key_format,
+            declared: settings.key.as_slice().into(),
+        }
     }
 
     /// Looks up the key's schema if it is Avro. A failure is reported by [`Self::open`].
     #[inline]
     pub fn frame<'a>(&self, record: &Record<'a>) -> FramedKey<'a> {
-        FramedKey {
-            bytes: record.key.unwrap_or_default(),
-            avro: AvroFrame::find(record.key, record, KEY_SCHEMA_HEADER, &self.registry),
-        }
+        let avro = match self.format {
+            KeyFormat::Auto => AvroFrame::find(record.key, record, KEY_SCHEMA_HEADER, &self.registry),
+            _ => Ok(None),
+        };
+        FramedKey { bytes: record.key, avro }
     }
 
-    /// With `table.key` set the row itself holds the key's columns, so a malformed key counts as no key.
-    /// Otherwise it is an error of the kind `BadKey`. The registry's outages are passed on in both cases.
+    /// With `table.key` set the row itself holds the key's columns, so a malformed key has no fields, and only
+    /// remembers its fault. Otherwise it is an error of the kind `BadKey`. The registry's outages are passed on in
+    /// both cases.
     #[inline]
     pub fn open<'a>(&mut self, framed: &'a FramedKey<'a>) -> Result<RecordKey<'a>> {
-        let key = match &framed.avro {
-            Ok(avro) => RecordKey::open(framed.bytes, avro.as_ref(), &mut self.schemas),
-            Err(error) => Err(error.clone()),
+        let Some(bytes) = framed.bytes else { return Ok(RecordKey::default()) };
+        let key = match (self.format, &framed.avro) {
+            (KeyFormat::Auto, Ok(avro)) => RecordKey::open(bytes, avro.as_ref(), &mut self.schemas),
+            (KeyFormat::Auto, Err(error)) => Err(error.clone()),
+            (KeyFormat::Serialized(by), _) => {
+                serializers::read(bytes, by, &self.declared).map(RecordKey::of_values)
+            }
         };
         match key {
             Ok(key) => Ok(key),
@@ -48,7 +62,24 @@ impl KeyReader {
             Err(error) if self.declared.is_empty() => {
                 Err(Error::bad_key(error.cause, format!("{}. Or else: {KEY_REMEDY}", error.remedy)))
             }
-            Err(_) => Ok(RecordKey::default()),
+            Err(error) => Ok(RecordKey::unreadable(error.cause)),
         }
     }
+
+    /// Why a tombstone with this key would not delete its row, if that can be told from the key alone.
+    pub fn fault(&self, key: &RecordKey<'_>) -> Option<String> {
+        let is_struct =
+            self.format == KeyFormat::Auto && key.bare_values().iter().any(serializers::is_struct);
+        if is_struct { Some("it is text such as Struct{id=1}".into()) } else { key.fault.clone() }
+    }
+}
+
+/// The error for a tombstone that is the only word of a delete, and whose key is not understood.
+pub fn not_understood(fault: &str) -> Error {
+    Error::bad_key(
+        format!("{fault}, so the tombstone would delete nothing"),
+        "Set decode.key.format to what wrote the keys: string, integer or long for Kafka's StringSerializer, \
+         IntegerSerializer or LongSerializer, or struct for Connect's StringConverter. The keys must hold just the \
+         columns of table.key",
+    )
 }

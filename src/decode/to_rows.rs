@@ -6,15 +6,15 @@ use smallvec::SmallVec;
 
 use super::event::{ChangeEvent, Images, Style};
 use super::format::debezium::{NEW_KEY_HEADER, OLD_KEY_HEADER};
-use super::keys::KeyReader;
+use super::keys::{self, KeyReader};
 use super::outcome::{Decoded, Skip};
 use super::table::tombstone::{self, Listing};
 use super::table::{DecodedRow, SourceTable, Tables};
 use super::versions::Versions;
-use super::wire::key::{KEY_REMEDY, RecordKey};
+use super::wire::key::{KEY_REMEDY, ROUTED_KEY_FIELD, RecordKey};
 use super::wire::token::{Fields, Str};
 use crate::config::{Absent, Format};
-use crate::model::{Error, ErrorKind, Key, NoHeaders, Op, Record, Result, Version};
+use crate::model::{Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SuspicionKind, Version};
 
 /// PostgreSQL's limit for an index.
 const MAX_KEY_COLUMNS: usize = 32;
@@ -27,6 +27,8 @@ pub struct RowMaker {
     pub tables: Tables,
     pub keys: KeyReader,
     pub versions: Versions,
+    /// Whether the last flat row had a bare key that was not its own key. A tombstone would then miss its row.
+    pub is_bare_key_unlike_row: bool,
 }
 
 impl RowMaker {
@@ -60,6 +62,7 @@ impl RowMaker {
         if is_flat {
             key.name_bare(&declared);
         }
+        let is_routed_left_out = self.settle_routed(&event, &mut key);
         let key_names = key_names(&declared, &event, &key)?;
         let key_columns: SmallVec<[&str; 4]> = key_names.iter().map(|name| &**name).collect();
         let source = SourceTable {
@@ -67,6 +70,7 @@ impl RowMaker {
             schema: event.schema.as_ref(),
             key: &key_columns,
             key_schema: key.schema.as_deref(),
+            is_key_nullable: event.op == Op::Create || key.fields.0.iter().any(|(_, token)| token.is_null()),
             is_flat,
             is_flattened: is_flat && self.tables.settings.format != Format::Plain,
             keeps_absent: self.keeps_absent(&event),
@@ -84,18 +88,50 @@ impl RowMaker {
             return Ok(Decoded::Truncate);
         }
         if source.key.is_empty() {
-            return Err(key.names_no_columns());
+            let is_binlog = matches!(event.style, Style::Binlog { .. });
+            return Err(if is_binlog { no_binlog_key() } else { key.names_no_columns() });
         }
+        let mut only_in_key = Fields::default();
         for Images { row, .. } in &mut event.rows {
             if event.op == Op::Delete {
                 reduce_to_key(row, &key_names, &key.fields, is_flat);
-            } else if is_flat {
-                fill_in_key(row, &key_names, &key.fields);
+            } else {
+                only_in_key = fill_in_key(row, &key_names, &key.fields, is_flat);
             }
         }
         let rows = self.read_rows(&source, &event.rows)?;
-        self.push_rows(record, &event, &rows, version)?;
+        self.push_rows(record, &event, &rows, &only_in_key, version)?;
+        let layout = self.tables.layout_mut();
+        if matches!(event.style, Style::Debezium { lacks_large_values: true }) {
+            layout.suspect_nulls(&rows[0]);
+        }
+        if is_routed_left_out {
+            layout.builder.suspect(ROUTED_KEY_FIELD, SuspicionKind::ShardsShareKeys);
+        }
+        if is_flat && !key.bare_values().is_empty() {
+            self.is_bare_key_unlike_row =
+                layout.read_key(&key.fields, &Fields::default()) != Some(layout.key_of(&rows[0]));
+        }
         Ok(Decoded::Change(event.source_ms.max(0)))
+    }
+
+    /// Makes the topic router's field part of the key wherever source tables may share a target. Returns true if
+    /// it should be and is not, because the target was made without it.
+    fn settle_routed(&mut self, event: &ChangeEvent<'_>, key: &mut RecordKey<'_>) -> bool {
+        if key.routed.is_none() {
+            return false;
+        }
+        // Flat rows take their table's name from the topic, which the router has given to them all.
+        let may_merge = self.tables.settings.may_merge || matches!(event.style, Style::Flat);
+        let is_chosen_here = self.keys.declared.is_empty();
+        if is_chosen_here && !may_merge {
+            return false;
+        }
+        if is_chosen_here && self.tables.has_key_without(event.source.map(|name| &**name), ROUTED_KEY_FIELD) {
+            return true;
+        }
+        key.include_routed();
+        false
     }
 
     /// Whether a column that this event leaves out keeps its value, rather than becoming NULL.
@@ -178,11 +214,12 @@ impl RowMaker {
         record: &Record<'_>,
         event: &ChangeEvent<'_>,
         rows: &[DecodedRow<'_>],
+        only_in_key: &Fields<'_>,
         first: Version,
     ) -> Result<()> {
         let mut version = first;
         for (row, images) in rows.iter().zip(&event.rows) {
-            if let Some(old_key) = self.key_before(event, images)
+            if let Some(old_key) = self.key_before(event, images, only_in_key)
                 && let new_key = self.tables.layout().key_of(row)
                 && old_key != new_key
             {
@@ -206,15 +243,20 @@ impl RowMaker {
 
     /// The key that an update's row had before. `None` where the producer sends a change of key as a delete
     /// and a create by itself, and where the message does not give the old key.
-    fn key_before(&self, event: &ChangeEvent<'_>, images: &Images<'_>) -> Option<Key> {
+    fn key_before(
+        &self,
+        event: &ChangeEvent<'_>,
+        images: &Images<'_>,
+        only_in_key: &Fields<'_>,
+    ) -> Option<Key> {
         if event.op != Op::Update {
             return None;
         }
         let unchanged = match event.style {
             Style::Binlog { .. } => &images.row,
             // Debezium splits a change of the source's own key, but knows nothing of `table.key`.
-            Style::Debezium if !self.keys.declared.is_empty() => &Fields::default(),
-            Style::Debezium | Style::Flat => return None,
+            Style::Debezium { .. } if !self.keys.declared.is_empty() => only_in_key,
+            Style::Debezium { .. } | Style::Flat => return None,
         };
         self.tables.layout().read_key(&images.before.fields()?, unchanged)
     }
@@ -241,6 +283,8 @@ impl RowMaker {
                 "If this is a row, remove the TAB after it",
             ));
         }
+        self.check_understood(&key, is_flat)?;
+        key.include_routed();
         let has_table = listing == Listing::Included
             && !key.fields.0.is_empty()
             && tombstone::select_layout(&mut self.tables, &key)?;
@@ -251,6 +295,9 @@ impl RowMaker {
         }
         // Among flat rows the tombstone may be the only delete, so it must not be dropped. An envelope has
         // already deleted its row.
+        if is_flat && has_table && !key.bare_values().is_empty() {
+            return Err(keys::not_understood("it is not of the type of the table's key"));
+        }
         if is_flat {
             return Err(Error::bad_record(
                 "the tombstone's key fits no table of the topic, or several",
@@ -260,13 +307,33 @@ impl RowMaker {
         Ok(Decoded::Skipped(Skip::StrayTombstone))
     }
 
+    /// Refuses a tombstone's key that is not understood, unless an envelope is known to have deleted the row.
+    fn check_understood(&self, key: &RecordKey<'_>, is_flat: bool) -> Result<()> {
+        let may_be_flat = self.tables.settings.format == Format::Auto && !self.tables.has_envelopes();
+        if !is_flat && !may_be_flat {
+            return Ok(());
+        }
+        if let Some(fault) = self.keys.fault(key) {
+            return Err(keys::not_understood(&fault));
+        }
+        if self.is_bare_key_unlike_row && !key.bare_values().is_empty() {
+            return Err(keys::not_understood(
+                "the row before this had a key that is not what table.key holds",
+            ));
+        }
+        Ok(())
+    }
+
     /// The other key of a change of key, which Debezium puts in a header. It lets the create inherit the
     /// columns that it leaves out. A header that cannot be read counts as none, since the change itself is good.
     fn linked_key(&mut self, record: &Record<'_>, header: &CStr) -> Result<Option<Key>> {
         let Some(bytes) = record.headers.last(header) else { return Ok(None) };
         let framed = self.keys.frame(&Record { key: Some(bytes), headers: &NoHeaders, ..*record });
         match self.keys.open(&framed) {
-            Ok(key) => Ok(self.tables.layout().read_key(&key.fields, &Fields::default())),
+            Ok(mut key) => {
+                key.include_routed();
+                Ok(self.tables.layout().read_key(&key.fields, &Fields::default()))
+            }
             Err(error) if error.kind == ErrorKind::BadKey => Ok(None),
             Err(error) => Err(error),
         }
@@ -285,7 +352,7 @@ fn key_names<'a>(
         Style::Binlog { key, .. } => {
             key.iter().take(MAX_KEY_COLUMNS + 1).map(|name| as_spelled_in(&event.rows, name)).collect()
         }
-        Style::Debezium | Style::Flat => key.fields.0.iter().map(|(name, _)| name.clone()).collect(),
+        Style::Debezium { .. } | Style::Flat => key.fields.0.iter().map(|(name, _)| name.clone()).collect(),
     };
     if names.len() > MAX_KEY_COLUMNS {
         return Err(Error::bad_record(
@@ -294,6 +361,13 @@ fn key_names<'a>(
         ));
     }
     Ok(names)
+}
+
+fn no_binlog_key() -> Error {
+    Error::bad_record(
+        "the message names no key. Its table has none, or binlog_row_image=MINIMAL has left that out",
+        format!("Set binlog_row_image=FULL on the source. If the table has no primary key: {KEY_REMEDY}"),
+    )
 }
 
 /// A key column's name as the first row spells it. MySQL ignores case, and Maxwell lowers the key's names.
@@ -310,13 +384,14 @@ fn reduce_to_key<'a>(row: &mut Fields<'a>, names: &[Str<'a>], key: &Fields<'a>, 
     row.0 = names.iter().filter_map(|name| Some((name.clone(), token(name)?))).collect();
 }
 
-/// Adds the key's columns that a flat row leaves to the record's key.
-fn fill_in_key<'a>(row: &mut Fields<'a>, names: &[Str<'a>], key: &Fields<'a>) {
-    for name in names {
-        if !row.has(name)
-            && let Some(token) = key.get(name)
-        {
-            row.0.push((name.clone(), token));
-        }
+/// Adds the key's columns that a row leaves to the record's key, and returns them. A flat row may leave them all.
+/// An envelope's row has its own, and lacks only a field that a transform has added to the key.
+fn fill_in_key<'a>(row: &mut Fields<'a>, names: &[Str<'a>], key: &Fields<'a>, is_flat: bool) -> Fields<'a> {
+    let lacking = names.iter().filter(|name| !row.has(name));
+    let added = Fields(lacking.filter_map(|name| Some((name.clone(), key.get(name)?))).collect());
+    if !is_flat && added.0.len() == names.len() {
+        return Fields::default();
     }
+    row.0.extend(added.0.iter().cloned());
+    added
 }

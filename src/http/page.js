@@ -91,6 +91,9 @@ function notices(topic, status) {
   for (const table of status.tables.filter(({ name, remedy }) => remedy && topic.tables.includes(name))) {
     found.push(notice(false, table.name, `${plural(table.unresolved_values, "value")} unresolved and stored as NULL`, table.remedy));
   }
+  for (const table of status.tables.filter(({ name }) => topic.tables.includes(name))) {
+    for (const { column, cause, remedy } of table.suspect) found.push(notice(false, `${table.name}.${column} is suspect`, cause, remedy));
+  }
   return found;
 }
 

@@ -11,7 +11,7 @@ use crate::model::{Column, SortedBatch, Tablet};
 /// Returns how many rows are left. The tablets must be of one shape.
 pub fn fold(tablets: &[Tablet]) -> usize {
     let shape = tablets[0].shape();
-    let column = |Column { name, ty }: &Column| TableColumn::new(name, name.clone(), ty.clone());
+    let column = |Column { name, ty, .. }: &Column| TableColumn::new(name, name.clone(), ty.clone());
     let table = Table {
         columns: shape.columns.iter().map(column).collect(),
         key: shape.key.clone(),

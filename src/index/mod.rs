@@ -5,6 +5,7 @@
 //!
 //! | Part | Job |
 //! |---|---|
+//! | `own_column` | What sets a column that the user made apart |
 //! | `table` | The catalog's entry for one table |
 //! | `sql` | Connections, and each database's own SQL |
 //! | `ledger` | Freshet's own tables: how far each partition is applied, and by whom |
@@ -41,6 +42,7 @@ pub mod bench;
 mod gather;
 mod inspect;
 mod ledger;
+mod own_column;
 mod rows;
 mod schema;
 mod sql;
@@ -162,25 +164,25 @@ impl Index {
     /// Sees one consistent state, and waits for no writer.
     pub fn read<T>(&mut self, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
         let builds = self.index_builds();
-        let mut suspect = None;
-        let result = self.session.read(|db| work(&mut Transaction::new(db, builds, &mut suspect)));
-        result.map_err(|error| self.after_failure(error, suspect))
+        let mut blamed = None;
+        let result = self.session.read(|db| work(&mut Transaction::new(db, builds, &mut blamed)));
+        result.map_err(|error| self.after_failure(error, blamed))
     }
 
     /// Commits if `work` succeeds. Each statement sees what others have committed by then, so lock an entry
     /// before reading it to change it.
     pub fn transact<T>(&mut self, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
         let builds = self.index_builds();
-        let mut suspect = None;
-        let result = self.session.write(|db| work(&mut Transaction::new(db, builds, &mut suspect)));
-        result.map_err(|error| self.after_failure(error, suspect))
+        let mut blamed = None;
+        let result = self.session.write(|db| work(&mut Transaction::new(db, builds, &mut blamed)));
+        result.map_err(|error| self.after_failure(error, blamed))
     }
 
-    /// If a statement on the table `suspect` failed for no known reason, looks for one. That must wait until
+    /// If a statement on the table `blamed` failed for no known reason, looks for one. That must wait until
     /// now, because PostgreSQL answers nothing more in a transaction that has failed.
-    fn after_failure(&mut self, error: Error, suspect: Option<String>) -> Error {
+    fn after_failure(&mut self, error: Error, blamed: Option<String>) -> Error {
         self.prepared.clear();
-        match suspect {
+        match blamed {
             Some(table) if error.is_unexplained() => {
                 let found = self.session.read(|db| schema::diagnose(db, &table));
                 found.ok().flatten().unwrap_or(error)
@@ -218,6 +220,16 @@ impl Index {
         let shapes = shapes_by_table(tablets);
         let plan = |db: &mut dyn Connection| schema::plan(db, &shapes, settings);
         if self.session.is_absent() { Session::in_memory().read(plan) } else { self.session.read(plan) }
+    }
+
+    /// Writes the tablets' whole rows to an empty, private copy of each table, and fails as the table would.
+    pub fn try_rows(&self, plans: &[Plan], tablets: &[Tablet]) -> Result<()> {
+        for plan in plans {
+            let Some(trial) = &plan.trial else { continue };
+            let tried = self.session.scratch()?.write(|db| trial.run(db, tablets));
+            tried.map_err(|error| error.at(format!("table {}", plan.table)))?;
+        }
+        Ok(())
     }
 
     /// Builds the secondary indexes that the tables of a topic still lack. It may take hours.

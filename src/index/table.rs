@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Column, ColumnType, Millis, Origin, Shape, TableId, Version};
+use super::own_column::OwnColumn;
+use crate::model::{Column, ColumnType, Millis, Origin, Shape, TableId, Value, Version};
 use crate::policy::ledger::unknown::UnknownFields;
 
 /// The one column that Freshet adds to a table. NULL marks a row that it did not write.
@@ -19,6 +20,9 @@ pub struct Table {
     pub name: String,
     /// Differs from `name` only if the database could not take that.
     pub sql_name: String,
+    /// Set where the name alone would mean something else to the database.
+    #[serde(skip)]
+    pub schema: Option<String>,
     /// Only ever appended to, because notes refer to columns by position.
     pub columns: Vec<TableColumn>,
     /// Positions in `columns`. See [`Self::is_created`].
@@ -49,6 +53,9 @@ pub struct TableColumn {
     pub sql_type: String,
     /// The user made the column, so its type is theirs to change.
     pub is_adopted: bool,
+    /// Known only in an entry that was read by its name.
+    #[serde(skip)]
+    pub own: OwnColumn,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -74,7 +81,12 @@ impl Table {
     }
 
     pub fn quoted(&self) -> String {
-        quote(&self.sql_name)
+        self.schema.iter().chain([&self.sql_name]).map(|name| quote(name)).join(".")
+    }
+
+    /// The positions of the columns that the database does not compute by itself.
+    pub fn written_columns(&self) -> impl Iterator<Item = usize> {
+        self.columns.iter().positions(|column| !column.own.is_generated)
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -96,10 +108,7 @@ impl Table {
 
     /// The columns as the source names and types them.
     pub fn source_columns(&self) -> Vec<Column> {
-        self.columns
-            .iter()
-            .map(|column| Column { name: column.name.clone(), ty: column.ty.clone() })
-            .collect()
+        self.columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect()
     }
 
     /// The topics that fill it. Loads are not among them.
@@ -136,7 +145,22 @@ impl TableColumn {
             ty,
             sql_type: String::new(),
             is_adopted: false,
+            own: OwnColumn::default(),
             unknown: UnknownFields::default(),
+        }
+    }
+
+    /// For a column that the user made, and that Freshet is about to make again.
+    pub fn disown(&mut self) {
+        self.is_adopted = false;
+        self.own = OwnColumn::default();
+    }
+
+    /// A cell that the dialect has read back from the column, as a value of the source's type.
+    pub fn read(&self, cell: Value<'static>) -> Value<'static> {
+        match self.own.spelling {
+            Some(spelling) => spelling.read(&self.ty, cell),
+            None => cell,
         }
     }
 

@@ -12,16 +12,16 @@ pub struct Transaction<'a> {
     db: &'a mut dyn Connection,
     builds: IndexBuilds,
     /// Set to a table's name when a statement on that table fails.
-    suspect: &'a mut Option<String>,
+    blamed: &'a mut Option<String>,
 }
 
 impl<'a> Transaction<'a> {
     pub(super) fn new(
         db: &'a mut dyn Connection,
         builds: IndexBuilds,
-        suspect: &'a mut Option<String>,
+        blamed: &'a mut Option<String>,
     ) -> Self {
-        Self { db, builds, suspect }
+        Self { db, builds, blamed }
     }
 
     pub fn ledger(&mut self) -> Ledger<'_> {
@@ -29,7 +29,7 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn rows(&mut self) -> Rows<'_> {
-        Rows::new(self.db, self.suspect)
+        Rows::new(self.db, self.blamed)
     }
 
     pub fn schema(&mut self) -> Schema<'_> {
@@ -37,7 +37,7 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn inspect(&mut self) -> Inspect<'_> {
-        Inspect::new(self.db, self.suspect)
+        Inspect::new(self.db, self.blamed)
     }
 
     /// Runs any statement, with the parameters `$1`, `$2` and so on. It is for the demo and for tests.

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::schema::ColumnType;
+use super::schema::{Column, ColumnType, Unit};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -40,14 +40,8 @@ pub enum Encoding {
     /// A count that may be negative or pass a day.
     Duration(Unit),
     Array(Box<Encoding>),
-}
-
-/// What a count of time counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    Millis,
-    Micros,
-    Nanos,
+    /// A value of this encoding, kept as its text.
+    AsText(Box<Encoding>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,24 +52,25 @@ pub enum BinaryText {
     Latin1,
 }
 
-impl Unit {
-    pub fn nanos(self) -> i128 {
-        match self {
-            Self::Millis => 1_000_000,
-            Self::Micros => 1000,
-            Self::Nanos => 1,
-        }
-    }
-}
-
 impl Encoding {
+    /// The column that values of this encoding make.
+    pub fn column(&self, name: &str) -> Column {
+        let unit = match self {
+            Self::Timestamp(unit) | Self::Instant(unit) | Self::Time(unit) | Self::Duration(unit) => {
+                Some(*unit)
+            }
+            _ => None,
+        };
+        Column { unit, ..Column::new(name, self.column_type()) }
+    }
+
     pub fn column_type(&self) -> ColumnType {
         match self {
             Self::Plain(ty) => ty.clone(),
             Self::Scaled { .. } | Self::Unsigned => ColumnType::Decimal,
             Self::Bits { .. } | Self::BitNumber { .. } => ColumnType::Bits,
             Self::Binary(_) => ColumnType::Bytes,
-            Self::Ordinal(_) | Self::Bitmask(_) => ColumnType::Text,
+            Self::Ordinal(_) | Self::Bitmask(_) | Self::AsText(_) => ColumnType::Text,
             Self::Document => ColumnType::Json,
             Self::Timestamp(Unit::Nanos) | Self::Instant(Unit::Nanos) => ColumnType::TimestampNanos,
             Self::Instant(_) => ColumnType::TimestampTz,

@@ -63,6 +63,16 @@ impl Error {
         Self::new(ErrorKind::BadKey, cause, remedy).at("the key")
     }
 
+    /// For a key whose time would be cut to microseconds, so that two rows could become one.
+    pub fn finer_key(column: &str) -> Self {
+        Self::bad_record(
+            format!("key column {column} has a time finer than a microsecond, which the table cannot hold"),
+            format!(
+                "Set table.column.{column}.type=text. If the table exists, write to a new one with table.name"
+            ),
+        )
+    }
+
     pub fn conflict(cause: impl fmt::Display, remedy: impl Into<String>) -> Self {
         Self::new(ErrorKind::Conflict, cause, remedy)
     }

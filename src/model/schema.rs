@@ -50,6 +50,24 @@ pub enum ColumnType {
     Array(Box<ColumnType>),
 }
 
+/// What a count of time counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unit {
+    Millis,
+    Micros,
+    Nanos,
+}
+
+impl Unit {
+    pub fn nanos(self) -> i128 {
+        match self {
+            Self::Millis => 1_000_000,
+            Self::Micros => 1000,
+            Self::Nanos => 1,
+        }
+    }
+}
+
 /// Which [`Value`] holds a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Physical {
@@ -93,7 +111,12 @@ impl ColumnType {
         })
     }
 
-    fn is_number(&self) -> bool {
+    pub fn is_time(&self) -> bool {
+        use ColumnType::*;
+        matches!(self, Date | Timestamp | TimestampNanos | TimestampTz | Time | Interval)
+    }
+
+    pub fn is_number(&self) -> bool {
         use ColumnType::*;
         matches!(self, Int16 | Int32 | Int53 | Int64 | Float32 | Float64 | Decimal)
     }
@@ -143,6 +166,15 @@ impl fmt::Display for ColumnType {
 pub struct Column {
     pub name: String,
     pub ty: ColumnType,
+    /// What the messages count this column's times in. Only a change that comes from a decoder has it.
+    #[serde(skip)]
+    pub unit: Option<Unit>,
+}
+
+impl Column {
+    pub fn new(name: &str, ty: ColumnType) -> Self {
+        Self { name: name.to_owned(), ty, unit: None }
+    }
 }
 
 /// Where a table's changes come from.

@@ -285,7 +285,7 @@ mod tests {
 
     /// An update for each id and partition.
     fn tablet(table: &str, changes: &[(i64, u32)]) -> Tablet {
-        let columns = vec![Column { name: "id".into(), ty: ColumnType::Int64 }];
+        let columns = vec![Column::new("id", ColumnType::Int64)];
         let shape = Shape { table: table.into(), columns, key: vec![0], ..Shape::default() };
         let mut builder = TabletBuilder::new(Arc::new(shape));
         for &(id, partition) in changes {

@@ -11,6 +11,7 @@ use arrow_schema::{Field, Schema};
 use super::cells::{Cells, CellsBuilder};
 use super::key::Key;
 use super::schema::Shape;
+use super::suspicion::{Suspicion, SuspicionKind};
 use super::value::Value;
 use super::version::Version;
 
@@ -55,6 +56,8 @@ pub struct Tablet {
     versions: FixedSizeBinaryArray,
     missing: BinaryArray,
     links: BinaryArray,
+    /// What these changes gave reason to suspect. The archive does not keep it.
+    suspicions: Vec<Suspicion>,
 }
 
 impl Tablet {
@@ -66,6 +69,7 @@ impl Tablet {
             versions: own[1].as_fixed_size_binary().clone(),
             missing: own[2].as_binary().clone(),
             links: own[3].as_binary().clone(),
+            suspicions: Vec::new(),
             shape,
             batch,
         }
@@ -85,7 +89,12 @@ impl Tablet {
     }
 
     pub fn slice(&self, first: usize, rows: usize) -> Self {
-        Self::new(self.shape.clone(), self.batch.slice(first, rows))
+        let slice = Self::new(self.shape.clone(), self.batch.slice(first, rows));
+        Self { suspicions: self.suspicions.clone(), ..slice }
+    }
+
+    pub fn suspicions(&self) -> &[Suspicion] {
+        &self.suspicions
     }
 
     pub fn op(&self, row: usize) -> Op {
@@ -160,6 +169,7 @@ pub struct TabletBuilder {
     versions: FixedSizeBinaryBuilder,
     missing: BinaryBuilder,
     links: BinaryBuilder,
+    suspicions: Vec<Suspicion>,
     rows: usize,
 }
 
@@ -174,6 +184,7 @@ impl TabletBuilder {
             versions: FixedSizeBinaryBuilder::with_capacity(0, Version::BYTES as i32),
             missing: BinaryBuilder::with_capacity(0, 0),
             links: BinaryBuilder::with_capacity(0, 0),
+            suspicions: Vec::new(),
             rows: 0,
         }
     }
@@ -203,6 +214,13 @@ impl TabletBuilder {
         bytes
     }
 
+    /// Attaches a suspicion to the changes that have been pushed.
+    pub fn suspect(&mut self, column: &str, kind: SuspicionKind) {
+        if !self.suspicions.iter().any(|known| known.kind == kind && known.column == column) {
+            self.suspicions.push(Suspicion { column: column.to_owned(), kind });
+        }
+    }
+
     /// Takes the changes that have been pushed. `None` if there are none.
     pub fn finish(&mut self) -> Option<Tablet> {
         if std::mem::take(&mut self.rows) == 0 {
@@ -218,6 +236,7 @@ impl TabletBuilder {
         }
         let schema = self.schema.get_or_insert_with(|| schema(&self.shape, &arrays));
         let batch = RecordBatch::try_new(schema.clone(), arrays).expect("every column grows with every push");
-        Some(Tablet::new(self.shape.clone(), batch))
+        let suspicions = std::mem::take(&mut self.suspicions);
+        Some(Tablet { suspicions, ..Tablet::new(self.shape.clone(), batch) })
     }
 }

@@ -109,6 +109,13 @@ fn push_digits(text: &mut String, number: u64, width: u32) {
     text.push(char::from(b'0' + (number % 10) as u8));
 }
 
+/// The digits after the point in a time's or a number's text, without trailing zeros.
+pub fn fraction_digits(text: &str) -> &str {
+    let after_point = text.split_once('.').map_or("", |(_, rest)| rest);
+    let end = after_point.find(|char: char| !char.is_ascii_digit()).unwrap_or(after_point.len());
+    after_point[..end].trim_end_matches('0')
+}
+
 fn parse_infinity(text: &str) -> Option<i64> {
     let is = |word: &str| text.eq_ignore_ascii_case(word);
     if is("infinity") || is("+infinity") {
@@ -146,6 +153,23 @@ pub fn parse_timestamp(text: &str) -> Option<i64> {
         let within_day = DateTime::parse_from_rfc3339(&format!("1970-01-01T{time}{zone}")).ok()?;
         days.checked_mul(MICROS_PER_DAY)?.checked_add(within_day.timestamp_micros())
     })
+}
+
+/// Nanoseconds since 1970, from what [`timestamp_nanos_text`] gives for a finite time.
+pub fn parse_timestamp_nanos(text: &str) -> Option<i128> {
+    let (days, rest) = split_date(text)?;
+    Some(i128::from(days) * i128::from(MICROS_PER_DAY) * 1000 + parse_time(rest.strip_prefix('T')?)?)
+}
+
+/// Nanoseconds, from what [`time_text`] gives.
+pub fn parse_time(text: &str) -> Option<i128> {
+    let unsigned = text.strip_prefix('-');
+    let whole = unsigned.unwrap_or(text).split('.').next()?;
+    let parts: Vec<u32> = whole.split(':').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+    let [hours, minutes, seconds] = <[u32; 3]>::try_from(parts).ok()?.map(i128::from);
+    let fraction: i128 = format!("{:0<9.9}", fraction_digits(text)).parse().ok()?;
+    let nanos = ((hours * 60 + minutes) * 60 + seconds) * NANOS_PER_SECOND as i128 + fraction;
+    Some(if unsigned.is_some() { -nanos } else { nanos })
 }
 
 #[cfg(test)]

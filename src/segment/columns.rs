@@ -40,7 +40,7 @@ pub static OWN: LazyLock<[Column; 11]> = LazyLock::new(|| {
         // The length of the row's strings, by which a reader plans its memory before it reads them.
         (BYTES, Int64),
     ]
-    .map(|(name, ty)| Column { name: name.into(), ty })
+    .map(|(name, ty)| Column::new(name, ty))
 });
 
 /// Positions in [`OWN`].

@@ -13,8 +13,7 @@ const ROOMY: ScanLimits = ScanLimits { rows: usize::MAX, bytes: 1 << 20 };
 const SMALL_GROUPS: WriteLimits = WriteLimits { group_bytes: 500, batch_columns: 10 };
 
 fn shape(types: impl IntoIterator<Item = ColumnType>) -> Arc<Shape> {
-    let columns =
-        types.into_iter().enumerate().map(|(at, ty)| Column { name: format!("c{at}"), ty }).collect();
+    let columns = types.into_iter().enumerate().map(|(at, ty)| Column::new(&format!("c{at}"), ty)).collect();
     Arc::new(Shape { table: "t".into(), origin: Origin::default(), columns, key: vec![0] })
 }
 

@@ -93,6 +93,7 @@ declare! {
     Gauge SEGMENTS "freshet.segments" "{segment}" [TOPIC], "Sealed segments in the ledger.";
     Gauge MISSED_OFFSETS "freshet.archive.missed.offsets" "{offset}" [TOPIC], "Offsets that are in the index, but were gone from Kafka before they could be archived.";
     Gauge UNRESOLVED "freshet.unresolved.values" "{value}" [TOPIC], "Values that are NULL only because no change has supplied them.";
+    Gauge SUSPECT_COLUMNS "freshet.suspect.columns" "{column}" [TOPIC], "Columns that may differ from their source, although every change was applied.";
     Gauge DEAD_LETTERS "freshet.dead_letters.pending" "{record}" [TOPIC], "Dead letters that have been neither replayed nor discarded.";
     Gauge JUMP_PAUSED "freshet.jump.paused" "" [TOPIC], "1 while the pause property refuses jumps.";
     Gauge AUTO_PAUSED "freshet.jump.auto_paused" "" [TOPIC], "1 from an auto-pause until the topic is rearmed.";
@@ -118,7 +119,7 @@ declare! {
     Counter APPLIED_BYTES "freshet.applied" "By" [TOPIC, "lane"], "Their size once decoded.";
     Counter PASSED "freshet.passed.messages" "{message}" [TOPIC, "kind"], "Messages that change no row, such as heartbeats.";
     Counter DEAD_LETTERED "freshet.dead_letters.sent" "{record}" [TOPIC], "Bad records sent to the dead-letter topic.";
-    Counter ZERO_DATES "freshet.zero_dates" "{value}" [TOPIC], "MySQL zero dates stored as NULL.";
+    Counter ZERO_DATES "freshet.zero_dates" "{value}" [TOPIC], "MySQL's zero dates, and days that their month lacks, stored as NULL.";
     Counter FAILURES "freshet.batch.failures" "{failure}" [TOPIC, "error.type"], "Transactions that failed.";
     Counter ARCHIVED "freshet.archive.changes" "{change}" [TOPIC], "Changes archived.";
     Counter REREAD "freshet.archive.reread.offsets" "{offset}" [TOPIC], "Offsets that had to be read from Kafka again to be archived.";
@@ -130,6 +131,7 @@ declare! {
     Counter GAPS_CLOSED "freshet.gaps.closed" "{gap}" [TOPIC], "Gaps that backfill has closed.";
     Counter CLOCK_STEPS "freshet.clock.steps_back" "{record}" [TOPIC], "Records dated before the one ahead of them in their partition.";
     Counter NULS_REPLACED "freshet.nuls.replaced" "{character}" [], "U+0000 characters replaced for PostgreSQL, counted each time that their value is sent.";
+    Counter SURROGATES_REPLACED "freshet.surrogates.replaced" "{character}" [], "Halves of surrogate pairs replaced, counted each time that their value is read.";
     Counter COMMANDS "freshet.control.commands" "{command}" ["outcome"], "Commands that this controller `applied`, `refused` or found `garbled`.";
     Gauge SHARD_DEPTH "freshet.control.queue.depth" "{command}" ["shard"], "Commands waiting in a shard, merged ones counted as one.";
     Histogram SHARD_WAIT "freshet.control.wait" "s" ["shard"], "Time from a command's arrival to the try that completed it.";

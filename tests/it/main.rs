@@ -4,6 +4,7 @@
 
 mod archive;
 mod avro;
+mod cases;
 mod commands;
 mod conda;
 mod control;
@@ -19,6 +20,7 @@ mod logs;
 mod memory;
 mod moving;
 mod outages;
+mod premade;
 mod remedies;
 mod run;
 mod secondary;

@@ -115,7 +115,9 @@ fn check_names_each_conflict_and_changes_nothing() {
             Backend::Sqlite => "CREATE TRIGGER audit AFTER UPDATE ON orders BEGIN SELECT 1; END",
             Backend::Postgres => "CREATE TRIGGER audit BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",
         });
-        let check = world.ok(&["check"]);
+        let refused = world.freshet(&["check"]);
+        assert_eq!(refused.code, Some(1), "no row has a value for the column mine");
+        let check = refused.stdout;
         let warnings: Vec<_> =
             check.lines().filter(|line| line.starts_with("warning table orders")).collect();
         let expected =
@@ -124,6 +126,7 @@ fn check_names_each_conflict_and_changes_nothing() {
             warnings.len() == 5 && expected.iter().all(|text| warnings.concat().contains(text)),
             "{check}"
         );
+        world.db.run("ALTER TABLE orders DROP COLUMN mine");
         let misspelt = world.ok(&["check", "-X", "table.index.a=statsu"]);
         assert!(
             misspelt.contains("table.index.a is not built here: there is no column statsu"),

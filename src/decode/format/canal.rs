@@ -18,8 +18,10 @@ const TSO_COUNTER_BITS: u32 = 18;
 
 /// Whether the message bears Canal's marks.
 pub fn recognizes(fields: &Fields<'_>) -> bool {
-    let is_batch = || matches!(fields.token("data"), Token::Json(json) if json.starts_with('['));
-    (fields.has("isDdl") && fields.has("type")) || (op(fields).is_some() && is_batch() && fields.has("old"))
+    let is_batch = |name: &str| matches!(fields.token(name), Token::Json(json) if json.starts_with('['));
+    let has_rows = |op: Op| is_batch("data") || (op == Op::Delete && is_batch("old"));
+    (fields.has("isDdl") && fields.has("type"))
+        || (fields.has("data") && fields.has("old") && op(fields).is_some_and(has_rows))
 }
 
 fn op(fields: &Fields<'_>) -> Option<Op> {
@@ -144,7 +146,7 @@ fn schema_of(types: Token<'_>) -> Option<Schema> {
             encoding,
             Encoding::Plain(ColumnType::Text | ColumnType::Int16 | ColumnType::Int32 | ColumnType::Int64)
         );
-        SchemaColumn { name: name.0.into_owned(), encoding, is_bare }
+        SchemaColumn { name: name.0.into_owned(), encoding, is_bare, lacks_placeholder: false }
     });
     Some(Schema { name: None, columns: columns.collect() })
 }

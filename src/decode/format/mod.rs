@@ -4,6 +4,7 @@
 mod canal;
 pub mod debezium;
 pub mod flat;
+pub mod lookalikes;
 mod maxwell;
 mod mysql;
 mod parser;

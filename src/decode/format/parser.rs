@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::debezium::{self, Envelope, Stencils};
-use super::{canal, flat, maxwell};
+use super::{canal, flat, lookalikes, maxwell};
 use crate::config::Format;
 use crate::decode::event::Content;
 use crate::decode::wire::avro::AvroFrame;
@@ -89,6 +89,9 @@ impl Parser {
             chosen => Some(chosen),
         };
         let is_guess = known_format.is_none();
+        if is_guess {
+            lookalikes::refuse_cloud_event(&fields)?;
+        }
         let format = known_format.unwrap_or(Format::Plain);
         if matches!(format, Format::Debezium | Format::Flattened)
             && let Some(skip) = debezium::skip_reason(&fields)

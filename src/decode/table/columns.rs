@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::declared;
 use super::source::SourceTable;
 use crate::config::TableSettings;
 use crate::decode::format::flat;
@@ -31,18 +32,27 @@ pub struct ColumnReader {
     pub is_inferred: bool,
     /// The schema of the record's value lists the column.
     pub is_listed: bool,
+    /// See [`SchemaColumn::lacks_placeholder`].
+    lacks_placeholder: bool,
 }
 
 impl ColumnReaders {
     /// The columns that the message's schema lists. There are none if it has no schema.
     pub fn of_schema(source: &SourceTable<'_>, settings: &TableSettings) -> Result<Self> {
         let mut readers = Self::default();
+        let is_document = source.is_document();
         for column in source.schema.iter().flat_map(|schema| &schema.columns) {
-            if readers.should_keep(&column.name, source, settings)? {
-                readers
-                    .kept
-                    .push(ColumnReader { is_listed: true, ..ColumnReader::described(column, settings) });
+            if !readers.should_keep(&column.name, source, settings)? {
+                continue;
             }
+            // A document's schema calls every NULL a string, and a NULL says nothing about a column's type.
+            let may_be_null = is_document && column.encoding == Encoding::Plain(ColumnType::Text);
+            let reader = if may_be_null && !settings.types.contains_key(&column.name) {
+                ColumnReader::undescribed(&column.name, settings, &[])
+            } else {
+                ColumnReader::described(column, settings)?
+            };
+            readers.kept.push(ColumnReader { is_listed: true, ..reader });
         }
         Ok(readers)
     }
@@ -62,7 +72,7 @@ impl ColumnReaders {
                     continue;
                 }
                 None => {
-                    self.kept.push(ColumnReader::unlisted(name, source, settings, known));
+                    self.kept.push(ColumnReader::unlisted(name, source, settings, known)?);
                     self.kept.len() - 1
                 }
             };
@@ -112,28 +122,35 @@ pub fn too_wide() -> Error {
 }
 
 impl ColumnReader {
-    /// A column that a schema describes. `table.column.NAME.type` applies only if the schema gives no logical type.
-    fn described(column: &SchemaColumn, settings: &TableSettings) -> Self {
-        let declared = if column.is_bare { settings.types.get(&column.name) } else { None };
-        let encoding = match declared {
-            // Unscaled bytes would be declared as bytes, so this text holds the digits themselves.
-            Some(Encoding::Scaled { .. }) if column.encoding == Encoding::Plain(ColumnType::Text) => {
-                &Encoding::Plain(ColumnType::Decimal)
-            }
-            declared => declared.unwrap_or(&column.encoding),
+    /// A column that a schema describes.
+    fn described(column: &SchemaColumn, settings: &TableSettings) -> Result<Self> {
+        let encoding = match settings.types.get(&column.name) {
+            Some(declared) => declared::obey(column, declared)?,
+            None => column.encoding.clone(),
         };
-        Self { name: column.name.clone(), encoding: encoding.clone(), is_inferred: false, is_listed: false }
+        Ok(Self {
+            name: column.name.clone(),
+            encoding,
+            is_inferred: false,
+            is_listed: false,
+            lacks_placeholder: column.lacks_placeholder,
+        })
     }
 
-    /// A column that the value's schema does not list. A flat row may have taken it from the record's key,
-    /// whose schema then describes it.
-    fn unlisted(name: &str, source: &SourceTable<'_>, settings: &TableSettings, known: &[Column]) -> Self {
-        if source.is_flat
+    /// A column that the value's schema does not list. The row may have taken it from the record's key, whose
+    /// schema then describes it.
+    fn unlisted(
+        name: &str,
+        source: &SourceTable<'_>,
+        settings: &TableSettings,
+        known: &[Column],
+    ) -> Result<Self> {
+        if (source.is_flat || source.schema.is_some())
             && let Some(column) = source.key_schema.and_then(|schema| schema.column(name))
         {
             return Self::described(column, settings);
         }
-        Self::undescribed(name, settings, known)
+        Ok(Self::undescribed(name, settings, known))
     }
 
     /// A column with no schema. Its type is that of `table.column.NAME.type`, or else is inferred.
@@ -144,14 +161,25 @@ impl ColumnReader {
         let first_guess = match known.iter().find(|column| column.name == name).map(|column| &column.ty) {
             Some(number @ (ColumnType::Float64 | ColumnType::Decimal)) => Encoding::Plain(number.clone()),
             Some(ColumnType::Json) => Encoding::Document,
-            _ => Encoding::Plain(ColumnType::Unknown),
+            _ => match settings.stand_ins.get(name) {
+                Some(stand_in) if stand_in.parse::<i32>().is_ok() => Encoding::Plain(ColumnType::Int53),
+                Some(_) => Encoding::Plain(ColumnType::Text),
+                None => Encoding::Plain(ColumnType::Unknown),
+            },
         };
         Self {
             name: name.to_owned(),
             is_inferred: declared.is_none(),
             encoding: declared.unwrap_or(first_guess),
             is_listed: false,
+            lacks_placeholder: false,
         }
+    }
+
+    /// Whether a NULL from PostgreSQL may stand for a large value that has not changed. Without a schema that is
+    /// taken to hold for every array and struct.
+    pub fn may_hide_large_value(&self) -> bool {
+        self.lacks_placeholder || (self.is_inferred && self.encoding == Encoding::Document)
     }
 
     /// `None` if the token does not fit the column.

@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::columns::{ColumnReader, ColumnReaders};
+use itertools::Itertools;
+
+use super::columns::ColumnReaders;
+use super::key_column::{KeyColumn, no_key_value};
 use super::source::SourceTable;
+use crate::config::TableSettings;
 use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::Fields;
-use crate::model::{Column, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, TabletBuilder, Value};
+use crate::model::{Error, Key, Origin, RESERVED_PREFIX, Result, Shape, SuspicionKind, TabletBuilder, Value};
 
 /// A layout never changes. A row that does not fit it leads to a new one, and so to a new tablet.
 pub struct Layout {
@@ -16,6 +20,9 @@ pub struct Layout {
     readers: ColumnReaders,
     /// Each known field's position among the columns, or `None` for a field that is skipped.
     by_name: HashMap<String, Option<usize>>,
+    key: Vec<KeyColumn>,
+    /// The positions of the columns whose NULL may stand for a large value.
+    may_hide_large_values: Vec<usize>,
     pub builder: TabletBuilder,
 }
 
@@ -24,7 +31,7 @@ pub struct DecodedRow<'a> {
     pub values: Vec<Value<'a>>,
     /// The columns that the message did not carry. One past the last stands for all that the layout lacks.
     pub missing: Vec<usize>,
-    /// How many values are NULL because they were MySQL's zero dates.
+    /// How many values are NULL because they were dates that no calendar has.
     pub zero_dates: u64,
 }
 
@@ -45,6 +52,7 @@ impl Layout {
         schema: Option<Arc<Schema>>,
         readers: ColumnReaders,
         key: &[&str],
+        settings: &TableSettings,
     ) -> Result<Self> {
         for reader in &readers.kept {
             check_name(&reader.name)?;
@@ -59,14 +67,21 @@ impl Layout {
             ));
         }
         by_name.extend(readers.skipped.iter().map(|name| (name.clone(), None)));
-        let key =
-            key.iter().map(|name| by_name.get(*name).copied().flatten().ok_or_else(|| no_key_value(name)));
-        let columns = readers
-            .kept
-            .iter()
-            .map(|reader| Column { name: reader.name.clone(), ty: reader.encoding.column_type() });
-        let shape = Shape { table, origin, columns: columns.collect(), key: key.collect::<Result<_>>()? };
-        Ok(Self { schema, readers, by_name, builder: TabletBuilder::new(Arc::new(shape)) })
+        let key_column = |name: &&str| {
+            let at = by_name.get(*name).copied().flatten().ok_or_else(|| no_key_value(name))?;
+            KeyColumn::new(at, &readers.kept[at], settings)
+        };
+        let key: Vec<KeyColumn> = key.iter().map(key_column).collect::<Result<_>>()?;
+        let columns = readers.kept.iter().map(|reader| reader.encoding.column(&reader.name)).collect();
+        let shape = Shape { table, origin, columns, key: key.iter().map(|column| column.at).collect() };
+        Ok(Self {
+            may_hide_large_values: readers.kept.iter().positions(|it| it.may_hide_large_value()).collect(),
+            builder: TabletBuilder::new(Arc::new(shape)),
+            schema,
+            readers,
+            by_name,
+            key,
+        })
     }
 
     pub fn shape(&self) -> &Shape {
@@ -77,19 +92,11 @@ impl Layout {
         &self.readers
     }
 
-    fn key_readers(&self) -> impl Iterator<Item = &ColumnReader> {
-        self.shape().key.iter().map(|&at| &self.readers.kept[at])
-    }
-
-    fn key_names(&self) -> impl Iterator<Item = &str> {
-        self.key_readers().map(|reader| reader.name.as_str())
-    }
-
     /// Whether the layout was made for this message's schema and key. Schemas are cached, so the same
     /// schema is the same allocation.
     pub fn describes(&self, source: &SourceTable<'_>) -> bool {
         self.schema.as_ref().map(Arc::as_ptr) == source.schema.map(Arc::as_ptr)
-            && self.key_names().eq(source.key.iter().copied())
+            && self.key.iter().map(KeyColumn::name).eq(source.key.iter().copied())
     }
 
     /// Reads a row. `None` if a field is new, or its value does not fit its column.
@@ -135,10 +142,10 @@ impl Layout {
     /// Reads a key from `fields`, taking the columns that they lack from `rest`. `None` if a column is
     /// absent, NULL or not of its type.
     pub fn read_key(&self, fields: &Fields<'_>, rest: &Fields<'_>) -> Option<Key> {
-        let values = self.key_readers().map(|reader| {
-            let token = fields.get(&reader.name).or_else(|| rest.get(&reader.name))?;
-            reader.read_leniently(token).filter(|value| *value != Value::Null)
-        });
+        let values = self
+            .key
+            .iter()
+            .map(|column| column.read(fields.get(column.name()).or_else(|| rest.get(column.name()))?));
         values.collect::<Option<Vec<_>>>().map(Key::of)
     }
 
@@ -146,12 +153,20 @@ impl Layout {
         Key::of(self.shape().key.iter().map(|&at| row.values[at].borrowed()))
     }
 
-    /// Refuses a row whose key has a NULL in it.
-    pub fn check_key(&self, row: &DecodedRow<'_>) -> Result<()> {
-        let absent = self.shape().key.iter().find(|&&at| row.values[at] == Value::Null);
-        match absent {
-            Some(&at) => Err(no_key_value(&self.readers.kept[at].name)),
-            None => Ok(()),
+    /// Refuses a row that was read from `fields`, unless its key can be stored just as it is.
+    pub fn settle_key(&self, row: &mut DecodedRow<'_>, fields: &Fields<'_>, is_nullable: bool) -> Result<()> {
+        for column in &self.key {
+            column.settle(&mut row.values[column.at], || fields.get(column.name()), is_nullable)?;
+        }
+        Ok(())
+    }
+
+    /// For a row from which PostgreSQL has left the unchanged large values out.
+    pub fn suspect_nulls(&mut self, row: &DecodedRow<'_>) {
+        for &at in &self.may_hide_large_values {
+            if row.values[at] == Value::Null && !row.missing.contains(&at) {
+                self.builder.suspect(&self.readers.kept[at].name, SuspicionKind::NullForLargeValue);
+            }
         }
     }
 
@@ -174,12 +189,4 @@ pub fn check_name(name: &str) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-fn no_key_value(name: &str) -> Error {
-    Error::bad_record(
-        format!("key column {name} is absent or NULL"),
-        "Set table.key to columns that every change carries, or have the source send whole rows: \
-         binlog_row_image=FULL on MySQL, REPLICA IDENTITY FULL on PostgreSQL",
-    )
 }

@@ -4,6 +4,8 @@
 //! holds one source table's columns as they are known so far, and the tablet that is being filled.
 
 mod columns;
+mod declared;
+mod key_column;
 mod layout;
 mod source;
 mod tables;

@@ -12,6 +12,8 @@ pub struct SourceTable<'a> {
     /// The names of the key's columns.
     pub key: &'a [&'a str],
     pub key_schema: Option<&'a Schema>,
+    /// A NULL in the key is the source's own, and no filler for a value that the message left out.
+    pub is_key_nullable: bool,
     /// The message is just the row, with no envelope.
     pub is_flat: bool,
     /// Fields such as `__op` are Debezium's own, and are no columns.
@@ -21,6 +23,11 @@ pub struct SourceTable<'a> {
 }
 
 impl SourceTable<'_> {
+    /// Whether the message is a flattened document of MongoDB's, whose schema was made up from its own values.
+    pub fn is_document(&self) -> bool {
+        self.is_flat && self.schema.is_some_and(|schema| schema.column("_id").is_some())
+    }
+
     /// Every name by which an include or exclude list may mean the table, or one of its columns.
     pub fn qualified(&self, column: Option<&str>) -> Vec<String> {
         let SourceName { database, schema, table, .. } = self.name;

@@ -10,6 +10,7 @@ use super::layout::{DecodedRow, Layout, check_name};
 use super::source::SourceTable;
 use crate::config::TableSettings;
 use crate::decode::event::SourceName;
+use crate::decode::format::lookalikes;
 use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::token::{Fields, Token};
 use crate::model::{Change, Column, Error, Key, Op, Origin, Result, Shape, Tablet, TabletBuilder, Version};
@@ -89,6 +90,20 @@ impl Tables {
         &self.layouts[self.current].1
     }
 
+    pub fn layout_mut(&mut self) -> &mut Layout {
+        &mut self.layouts[self.current].1
+    }
+
+    /// Whether the source table's target has been made already, with a key that lacks this column.
+    pub fn has_key_without(&mut self, source: SourceName<&str>, column: &str) -> bool {
+        let lacks_it = |shape: &Shape| shape.key_names().all(|name| name != column);
+        if self.select_rows_of(source) {
+            return lacks_it(self.layout().shape());
+        }
+        let Ok(target) = self.target_name(source) else { return false };
+        self.shapes().find(|shape| shape.table == target).is_some_and(lacks_it)
+    }
+
     /// The shape of each layout, in the order of their positions.
     pub(super) fn layout_shapes(&self) -> impl Iterator<Item = &Shape> {
         self.layouts.iter().map(|(_, layout)| layout.shape())
@@ -127,15 +142,17 @@ impl Tables {
             return Err(too_wide());
         }
         let has_layout = self.select_rows_of(source.name) && self.layout().describes(source);
-        if has_layout && let Some(row) = self.layout().read(fields, &self.unavailable, source.keeps_absent) {
-            self.layout().check_key(&row)?;
+        if has_layout
+            && let Some(mut row) = self.layout().read(fields, &self.unavailable, source.keeps_absent)
+        {
+            self.layout().settle_key(&mut row, fields, source.is_key_nullable)?;
             return Ok(row);
         }
         let layout = self.layout_for(source, fields, has_layout)?;
-        let Some(row) = layout.read(fields, &self.unavailable, source.keeps_absent) else {
+        let Some(mut row) = layout.read(fields, &self.unavailable, source.keeps_absent) else {
             return Err(Error::bad_record("a column appears twice", "Correct the producer"));
         };
-        layout.check_key(&row)?;
+        layout.settle_key(&mut row, fields, source.is_key_nullable)?;
         self.install(LayoutId::Rows(source.name.map(|name| name.to_string())), layout);
         Ok(row)
     }
@@ -148,6 +165,7 @@ impl Tables {
         fields: &Fields<'_>,
         widens_current: bool,
     ) -> Result<Layout> {
+        lookalikes::refuse_wrapped_values(fields, source.key)?;
         // The placeholder for an unavailable value says nothing about its column's type.
         let mut typed = fields.clone();
         for (_, token) in &mut typed.0 {
@@ -162,7 +180,7 @@ impl Tables {
             ColumnReaders::of_schema(source, &self.settings)?
         };
         readers.widen(&typed, source, &self.settings, self.remembered_columns(&target))?;
-        Layout::new(target, self.origin(source), source.schema.cloned(), readers, source.key)
+        Layout::new(target, self.origin(source), source.schema.cloned(), readers, source.key, &self.settings)
     }
 
     fn remembered_columns(&self, target: &str) -> &[Column] {

@@ -10,6 +10,7 @@ use super::source::SourceTable;
 use super::tables::{LayoutId, Tables};
 use crate::decode::event::SourceName;
 use crate::decode::format::flat::{TablePath, split_path};
+use crate::decode::format::lookalikes;
 use crate::decode::wire::key::RecordKey;
 use crate::model::{Column, Encoding, Result, Shape};
 
@@ -184,6 +185,7 @@ impl<'a> Router<'a> {
             key_schema: self.key.schema.as_deref(),
             ..SourceTable::default()
         };
+        lookalikes::refuse_wrapped_values(&self.key.fields, key_names)?;
         let mut readers = ColumnReaders::of_schema(&source, settings)?;
         readers.widen(&self.key.fields, &source, settings, &[])?;
         readers.kept.retain(|reader| key_names.contains(&reader.name.as_str()));
@@ -192,7 +194,7 @@ impl<'a> Router<'a> {
                 use_known_type(reader, &known.columns);
             }
         }
-        Layout::new(target.to_owned(), self.tables.origin(&source), None, readers, key_names)
+        Layout::new(target.to_owned(), self.tables.origin(&source), None, readers, key_names, settings)
     }
 }
 

@@ -2,6 +2,7 @@ mod avro;
 mod binlog;
 mod debezium;
 mod flat;
+mod identity;
 mod properties;
 
 use super::*;

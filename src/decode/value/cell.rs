@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::{decimal, time};
 use crate::decode::wire::limits::nests_too_deep;
+use crate::decode::wire::surrogates;
 use crate::decode::wire::token::Token;
 use crate::model::{BinaryText, ColumnType, Encoding, Value};
 
@@ -48,6 +49,7 @@ pub fn read<'a>(token: Token<'a>, encoding: &Encoding) -> Option<Value<'a>> {
         Encoding::Timestamp(unit) | Encoding::Instant(unit) => time::timestamp(token, *unit)?,
         Encoding::Time(unit) | Encoding::Duration(unit) => time::time(token, *unit)?.into(),
         Encoding::Array(element) => array(token, element)?.to_string().into(),
+        Encoding::AsText(own) => as_text(own.column_type().readable(read(token, own)?))?,
     })
 }
 
@@ -71,6 +73,8 @@ fn plain<'a>(token: Token<'a>, ty: &ColumnType) -> Option<Value<'a>> {
         (Bytes, _) => Value::Bytes(token.bytes()?),
         (Uuid, _) => uuid(token)?.into(),
         (Json, _) => match token.text() {
+            // MySQL can hold a JSON value of no length, which it reads as JSON's null.
+            Some(text) if text.is_empty() => "null".into(),
             Some(text) if serde_json::from_str::<IgnoredAny>(&text).is_err() => return None,
             Some(text) => document(text)?,
             None => document(token.json()?)?,
@@ -85,7 +89,15 @@ fn plain<'a>(token: Token<'a>, ty: &ColumnType) -> Option<Value<'a>> {
 }
 
 fn document(json: Cow<'_, str>) -> Option<Value<'_>> {
-    if nests_too_deep(&json) { None } else { Some(Value::Text(json)) }
+    if nests_too_deep(&json) { None } else { Some(Value::Text(surrogates::replaced(json))) }
+}
+
+fn as_text(value: Value<'_>) -> Option<Value<'_>> {
+    Some(match value {
+        Value::Bool(value) => value.to_string().into(),
+        Value::Bytes(_) => return None,
+        number_or_text => ColumnType::Decimal.widened(number_or_text),
+    })
 }
 
 /// A decimal of a known scale, in whichever form Debezium's `decimal.handling.mode` gives it.
@@ -112,16 +124,10 @@ pub fn variable_scale(token: Token<'_>) -> Option<String> {
 fn binary(token: Token<'_>, form: BinaryText) -> Option<Cow<'_, [u8]>> {
     let Some(text) = token.text() else { return token.bytes() };
     Some(Cow::Owned(match form {
-        BinaryText::Hex => from_hex(&text)?,
+        BinaryText::Hex => hex::decode(&*text).ok()?,
         BinaryText::Base64Url => BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok()?,
         BinaryText::Latin1 => text.chars().map(|char| u8::try_from(char).ok()).collect::<Option<_>>()?,
     }))
-}
-
-fn from_hex(text: &str) -> Option<Vec<u8>> {
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    let byte = |pair: &[u8]| Some((digit(pair[0])? << 4 | digit(*pair.get(1)?)?) as u8);
-    text.as_bytes().chunks(2).map(byte).collect()
 }
 
 /// A UUID in lower case with hyphens, from 16 bytes, or from 32 hex digits with hyphens anywhere among them.

@@ -3,5 +3,5 @@
 pub mod cell;
 mod decimal;
 pub mod infer;
-mod time;
+pub mod time;
 pub mod toast;

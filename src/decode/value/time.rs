@@ -10,14 +10,10 @@ use crate::model::{Unit, Value};
 const PG_INFINITY: i64 = 9_223_372_036_825_200_000;
 const PG_NEG_INFINITY: i64 = -9_223_372_036_832_400_000;
 
-/// Days since 1970, or NULL for one of MySQL's zero dates.
+/// Days since 1970, or NULL for [`no_such_day`].
 pub fn date(token: Token<'_>) -> Option<Value<'static>> {
     if let Some(text) = calendar_text(token) {
-        return if is_zero_date(&text) {
-            Some(Value::Null)
-        } else {
-            temporal::parse_date(&text).map(Value::Int)
-        };
+        return temporal::parse_date(&text).map(Value::Int).or_else(|| no_such_day(&text));
     }
     // Debezium's infinite dates are overflows, which land outside PostgreSQL's range of dates.
     Some(Value::Int(match i32::try_from(token.int()?).ok()? {
@@ -33,14 +29,16 @@ pub fn instant(token: Token<'_>) -> Option<Value<'static>> {
     timestamp(token, Unit::Micros)
 }
 
-/// Microseconds since 1970, or text if the unit is nanoseconds, or NULL for one of MySQL's zero dates. `unit`
+/// Microseconds since 1970, or text if the unit is nanoseconds, or NULL for [`no_such_day`]. `unit`
 /// is that of a count.
 #[inline]
 pub fn timestamp(token: Token<'_>, unit: Unit) -> Option<Value<'static>> {
     let text = calendar_text(token);
     let count = match &text {
-        Some(text) if is_zero_date(text) => return Some(Value::Null),
-        Some(text) => temporal::parse_timestamp(text)?,
+        Some(text) => match temporal::parse_timestamp(text) {
+            Some(micros) => micros,
+            None => return no_such_day(text),
+        },
         None => token.int()?,
     };
     Some(match (unit, count, text) {
@@ -55,12 +53,16 @@ pub fn timestamp(token: Token<'_>, unit: Unit) -> Option<Value<'static>> {
 
 /// The text of `micros`, followed by the three digits of nanoseconds that `text` may have beyond them.
 fn with_nanos(micros: i64, text: &str) -> String {
-    let fraction = text.split_once('.').map_or("", |(_, rest)| rest);
-    let beyond: String = fraction.chars().take_while(char::is_ascii_digit).skip(6).take(3).collect();
+    let beyond: String = temporal::fraction_digits(text).chars().skip(6).take(3).collect();
     match beyond.trim_end_matches('0') {
         "" => temporal::timestamp_text(micros),
         digits => temporal::instant_text(micros).replace('Z', digits),
     }
+}
+
+/// Whether a timestamp came as text or components with digits that microseconds cannot hold.
+pub fn is_finer_than_micros(token: Token<'_>) -> bool {
+    calendar_text(token).is_some_and(|text| temporal::fraction_digits(&text).len() > 6)
 }
 
 /// A time of day or a duration.
@@ -86,9 +88,16 @@ pub fn zoned_time(token: Token<'_>) -> Option<String> {
     }
 }
 
-/// `0000-00-00`, or a date whose month or day alone is zero.
-fn is_zero_date(text: &str) -> bool {
-    text.get(4..8) == Some("-00-") || (text.get(4..5) == Some("-") && text.get(7..10) == Some("-00"))
+/// NULL for a date that MySQL can store and no calendar has: its month or day is zero, or its month is too short.
+fn no_such_day(text: &str) -> Option<Value<'static>> {
+    let is_zero =
+        text.get(4..8) == Some("-00-") || (text.get(4..5) == Some("-") && text.get(7..10) == Some("-00"));
+    let is_past_its_month = || {
+        matches!(text.get(8..10), Some("29" | "30" | "31"))
+            && temporal::parse_date(&text[..10]).is_none()
+            && temporal::parse_date(&format!("{}01", &text[..8])).is_some()
+    };
+    (is_zero || is_past_its_month()).then_some(Value::Null)
 }
 
 /// A date or a timestamp as ISO text, if it came as text or as components. `None` for a count.

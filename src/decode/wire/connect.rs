@@ -117,6 +117,12 @@ fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     let text = str::from_utf8(bytes)
         .map_err(|error| Error::bad_record(format!("not UTF-8 text: {error}"), remedy))?;
     serde_json::from_str(text).map_err(|error| {
+        if text.starts_with("\"{") {
+            return Error::bad_record(
+                "the row is JSON inside a string, as Debezium's outbox router sends it by default",
+                "Set table.expand.json.payload=true on the router",
+            );
+        }
         // serde's own words for a wrong type quote the value, which may be of an excluded column.
         let cause = if error.is_data() {
             format!("not the JSON object that was expected, at column {}", error.column())

@@ -1,4 +1,4 @@
-//! A record's key: some named columns, or one bare value.
+//! A record's key: some named columns, or bare values.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use super::token::{Fields, Token};
 use crate::model::{Error, Result};
 
 pub const KEY_REMEDY: &str = "Set table.key to the columns that identify a row";
-/// Debezium's topic router adds this field to keys. It is no column of the table.
-const ROUTED_KEY_FIELD: &str = "__dbz__physicalTableIdentifier";
+/// Debezium's topic router adds this field to keys, so that equal keys of two source tables stay apart.
+pub const ROUTED_KEY_FIELD: &str = "__dbz__physicalTableIdentifier";
 
 #[derive(Default)]
 pub struct RecordKey<'a> {
@@ -19,8 +19,12 @@ pub struct RecordKey<'a> {
     pub fields: Fields<'a>,
     /// The source table as `server.schema.table`, if Debezium's topic router has put that in the key.
     pub routed: Option<Cow<'a, str>>,
-    /// A key that is one value, with no column's name.
-    bare: Token<'a>,
+    /// The field that `routed` was read from. See [`Self::include_routed`].
+    routed_token: Token<'a>,
+    /// The values of a key that does not name its columns.
+    bare: Vec<Token<'a>>,
+    /// Why the key could not be read.
+    pub fault: Option<String>,
 }
 
 impl<'a> RecordKey<'a> {
@@ -29,19 +33,42 @@ impl<'a> RecordKey<'a> {
         let Opened { schema, payload } = match avro {
             Some(avro) => {
                 let token = Token::from(avro.value()?);
-                let Some(fields) = token.fields() else { return Ok(Self { bare: token, ..Self::default() }) };
+                let Some(fields) = token.fields() else { return Ok(Self::of_value(token)) };
                 Opened { schema: Some(avro.writer.schema.clone()), payload: Some(fields) }
             }
             None if bytes.is_empty() => return Ok(Self::default()),
             None => match schemas.open::<Fields<'_>>(bytes) {
                 Ok(opened) => opened,
-                Err(error) => return bare(bytes).map(|bare| Self { bare, ..Self::default() }).ok_or(error),
+                Err(error) => return bare(bytes).map(Self::of_value).ok_or(error),
             },
         };
         let mut fields = payload.unwrap_or_default();
-        let routed = fields.token(ROUTED_KEY_FIELD).text();
+        let routed_token = fields.token(ROUTED_KEY_FIELD);
         fields.0.retain(|(name, _)| **name != *ROUTED_KEY_FIELD);
-        Ok(Self { schema, fields, routed, bare: Token::Null })
+        Ok(Self { schema, fields, routed: routed_token.text(), routed_token, ..Self::default() })
+    }
+
+    fn of_value(token: Token<'a>) -> Self {
+        if token.is_null() { Self::default() } else { Self::of_values(vec![token]) }
+    }
+
+    pub fn of_values(bare: Vec<Token<'a>>) -> Self {
+        Self { bare, ..Self::default() }
+    }
+
+    pub fn unreadable(fault: String) -> Self {
+        Self { fault: Some(fault), ..Self::default() }
+    }
+
+    pub fn bare_values(&self) -> &[Token<'a>] {
+        &self.bare
+    }
+
+    /// Makes the router's field one of `fields`, if the key has it.
+    pub fn include_routed(&mut self) {
+        if self.routed.is_some() {
+            self.fields.0.push((ROUTED_KEY_FIELD.into(), self.routed_token));
+        }
     }
 
     pub fn schema_name(&self) -> Option<&str> {
@@ -53,19 +80,18 @@ impl<'a> RecordKey<'a> {
         self.schema_name()?.strip_suffix(".Key")
     }
 
-    /// If the key is one bare value and `table.key` has one column, makes it the value of that column.
+    /// If the key has a bare value for each column of `table.key`, makes them the values of those columns.
     pub fn name_bare(&mut self, declared: &'a [String]) {
-        if let [name] = declared
-            && !self.bare.is_null()
-        {
-            self.fields.0.push((name.as_str().into(), self.bare));
+        if declared.len() == self.bare.len() {
+            let names = declared.iter().map(|name| name.as_str().into());
+            self.fields.0.extend(names.zip(self.bare.iter().copied()));
         }
     }
 
     /// The error for a change whose key's columns are named nowhere.
     pub fn names_no_columns(&self) -> Error {
         let cause =
-            if self.bare.is_null() { "the record has no key" } else { "the record's key names no columns" };
+            if self.bare.is_empty() { "the record has no key" } else { "the record's key names no columns" };
         Error::bad_record(cause, KEY_REMEDY)
     }
 }

@@ -5,5 +5,7 @@ pub mod connect;
 pub mod key;
 pub mod limits;
 pub mod schema;
+pub mod serializers;
 pub mod stencil;
+pub mod surrogates;
 pub mod token;

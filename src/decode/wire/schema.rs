@@ -21,6 +21,8 @@ pub struct SchemaColumn {
     pub encoding: Encoding,
     /// The schema gives only a wire type, which `table.column.NAME.type` may refine.
     pub is_bare: bool,
+    /// PostgreSQL's connector has no placeholder for this type, and sends NULL for an unchanged large value.
+    pub lacks_placeholder: bool,
 }
 
 /// A type as Kafka Connect describes it. A named Avro type is used many times, so copies are cheap.
@@ -51,6 +53,7 @@ impl Schema {
             Ok(SchemaColumn {
                 name,
                 is_bare: node.name.is_none() || node.logical(is_mysql).is_none(),
+                lacks_placeholder: node.lacks_placeholder(),
                 encoding,
             })
         });
@@ -81,6 +84,22 @@ impl ConnectType {
         let name = self.name.as_deref().unwrap_or_default();
         let prefixes = ["io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."];
         prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
+    }
+
+    /// See [`SchemaColumn::lacks_placeholder`]. The connector picks a placeholder by the name of the source's
+    /// type, from a fixed list. An array of a domain or of `inet` is not on it, but cannot be told here from one
+    /// that is.
+    fn lacks_placeholder(&self) -> bool {
+        match (self.ty.as_str(), &self.items) {
+            ("array", Some(items)) => !matches!(
+                (items.ty.as_str(), items.short_name()),
+                ("string", "" | "Json" | "Uuid") | ("int32", "" | "Date") | ("int64" | "bytes", "")
+            ),
+            ("struct", _) => {
+                matches!(self.short_name(), "geometry.Geometry" | "geometry.Geography" | "SparseVector")
+            }
+            _ => false,
+        }
     }
 
     fn encoding(&self, is_mysql: bool) -> Result<Encoding> {

@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 
 use super::avro::{AvroValue, Datum};
 use super::limits::excerpt;
+use super::surrogates;
 
 /// One value, before its column's type is known. `Json` comes from JSON, and the variants after it from Avro.
 #[derive(Clone, Copy, Default)]
@@ -47,7 +48,7 @@ impl<'a> Token<'a> {
             Self::Text(text) => Some(text.into()),
             Self::Json(json) => match json.strip_prefix('"')?.strip_suffix('"')? {
                 plain if memchr::memchr(b'\\', plain.as_bytes()).is_none() => Some(plain.into()),
-                _ => serde_json::from_str::<String>(json).ok().map(Cow::Owned),
+                _ => serde_json::from_str::<String>(&surrogates::replaced(json.into())).ok().map(Cow::Owned),
             },
             _ => None,
         }

@@ -24,7 +24,7 @@ pub fn read(
     db.stream(&sql, &mut |row| {
         let mut values = Vec::with_capacity(row.len());
         for (value, column) in row.into_iter().zip(&table.columns) {
-            values.push(typed(value, &column.ty).ok_or_else(|| misfit(column))?);
+            values.push(typed(column.read(value), &column.ty).ok_or_else(|| misfit(column))?);
         }
         bytes += builder.push(&Change { op: Op::Create, version, values: &values, missing: &[], link: None });
         version.offset += 1;

@@ -13,12 +13,12 @@ use crate::model::{Offset, Result, Shape, Tablet, Value, Version};
 pub struct Inspect<'a> {
     db: &'a mut dyn Connection,
     /// Set to a table's name when a statement on that table fails.
-    suspect: &'a mut Option<String>,
+    blamed: &'a mut Option<String>,
 }
 
 impl<'a> Inspect<'a> {
-    pub(super) fn new(db: &'a mut dyn Connection, suspect: &'a mut Option<String>) -> Self {
-        Self { db, suspect }
+    pub(super) fn new(db: &'a mut dyn Connection, blamed: &'a mut Option<String>) -> Self {
+        Self { db, blamed }
     }
 
     /// Looks up each of some whole rows by its key. The database itself compares, in each column's own type.
@@ -69,6 +69,6 @@ impl<'a> Inspect<'a> {
         work: impl FnOnce(&mut dyn Connection, &Table) -> Result<T>,
     ) -> Result<T> {
         let table = Catalog::new(self.db).existing(name)?;
-        work(self.db, &table).inspect_err(|_| *self.suspect = Some(name.to_owned()))
+        work(self.db, &table).inspect_err(|_| *self.blamed = Some(name.to_owned()))
     }
 }

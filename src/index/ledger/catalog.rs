@@ -5,7 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use super::json::{all_from_json, from_json, to_json};
+use super::json::{all_from_json, to_json};
+use super::own_columns;
+use super::suspicions::Suspicions;
 use crate::index::sql::{Connection, Lock, Row};
 use crate::index::table::Table;
 use crate::model::{Error, Millis, Result, Shape};
@@ -19,9 +21,12 @@ impl<'a> Catalog<'a> {
         Self { db }
     }
 
+    /// The entry as a write needs it, with what is so about the columns that the user made.
     pub fn get(&mut self, name: &str) -> Result<Option<Table>> {
         let rows = self.db.query("SELECT state FROM _freshet_tables WHERE name = $1", &[name.into()])?;
-        rows.first().map(|row| from_json(&row[0])).transpose()
+        let Some(mut table) = self.sorted(&rows)?.pop() else { return Ok(None) };
+        own_columns::look_up(self.db, &mut table)?;
+        Ok(Some(table))
     }
 
     /// For a table that the caller has just seen in the catalog.
@@ -31,7 +36,8 @@ impl<'a> Catalog<'a> {
     }
 
     pub fn all(&mut self) -> Result<Vec<Table>> {
-        sorted(&self.db.query("SELECT state FROM _freshet_tables", &[])?)
+        let rows = self.db.query("SELECT state FROM _freshet_tables", &[])?;
+        self.sorted(&rows)
     }
 
     /// The tables that a topic has filled. The empty name stands for loads.
@@ -41,7 +47,7 @@ impl<'a> Catalog<'a> {
         let mention = format!("%\"topic\":\"{topic}\"%");
         let rows =
             self.db.query("SELECT state FROM _freshet_tables WHERE state LIKE $1", &[mention.into()])?;
-        let mut tables = sorted(&rows)?;
+        let mut tables = self.sorted(&rows)?;
         tables.retain(|table| table.origins.iter().any(|origin| origin.topic == topic));
         Ok(tables)
     }
@@ -95,17 +101,24 @@ impl<'a> Catalog<'a> {
 
     pub(in crate::index) fn store(&mut self, table: &Table) -> Result<()> {
         let sql = "INSERT INTO _freshet_tables VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET state = excluded.state";
-        self.db.execute(sql, &[table.name.as_str().into(), to_json(table)])
+        self.db.execute(sql, &[table.name.as_str().into(), to_json(table)])?;
+        own_columns::store_spellings(self.db, table)
     }
 
-    pub(in crate::index) fn delete(&mut self, name: &str) -> Result<()> {
-        self.db.execute("DELETE FROM _freshet_tables WHERE name = $1", &[name.into()])
+    /// Deletes the entry, and what is kept beside it.
+    pub(in crate::index) fn delete(&mut self, table: &Table) -> Result<()> {
+        own_columns::forget_spellings(self.db, table.id)?;
+        Suspicions::new(self.db).clear(table.id)?;
+        self.db.execute("DELETE FROM _freshet_tables WHERE name = $1", &[table.name.as_str().into()])
     }
-}
 
-/// The database's own `ORDER BY` would follow its collation, which is not the order in which writers lock.
-fn sorted(rows: &[Row]) -> Result<Vec<Table>> {
-    let mut tables: Vec<Table> = all_from_json(rows)?;
-    tables.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(tables)
+    /// The database's own `ORDER BY` would follow its collation, which is not the order in which writers lock.
+    fn sorted(&self, rows: &[Row]) -> Result<Vec<Table>> {
+        let mut tables: Vec<Table> = all_from_json(rows)?;
+        tables.sort_by(|a, b| a.name.cmp(&b.name));
+        for table in &mut tables {
+            table.schema = self.db.schema_for(&table.sql_name);
+        }
+        Ok(tables)
+    }
 }

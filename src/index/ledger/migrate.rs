@@ -37,6 +37,12 @@ pub const MIGRATIONS: &[Migration] = &[
     Migration::Additive(
         "CREATE TABLE _freshet_lost_topics (name TEXT PRIMARY KEY, found_ms BIGINT NOT NULL)",
     ),
+    Migration::Additive(
+        "CREATE TABLE _freshet_suspicions (table_id BIGINT, column_name TEXT, kind TEXT,
+             PRIMARY KEY (table_id, column_name, kind));
+         CREATE TABLE _freshet_spellings (table_id BIGINT, column_name TEXT, spelling TEXT NOT NULL,
+             PRIMARY KEY (table_id, column_name))",
+    ),
 ];
 
 /// What tells an index from any other.

@@ -16,10 +16,12 @@ mod json;
 mod lost_topics;
 mod manifest;
 mod migrate;
+pub mod own_columns;
 mod partitions;
 mod register;
 mod reset;
 mod segments;
+mod suspicions;
 mod topics;
 mod view;
 
@@ -37,8 +39,9 @@ pub use self::migrate::{Identity, MIGRATIONS, identity, migrate};
 use self::partitions::PartitionLedgers;
 pub use self::segments::SealedSegment;
 use self::segments::Segments;
+pub use self::suspicions::Suspicions;
 use self::topics::Topics;
-use super::sql::Connection;
+use super::sql::{Connection, Lock};
 use crate::model::{Millis, Origin, Result, TopicNumber};
 use crate::policy::archive::manifest::Manifest;
 use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
@@ -127,6 +130,19 @@ impl<'a> Ledger<'a> {
     pub fn delete_offsets(self, name: &str, number: TopicNumber) -> Result<()> {
         LostTopics::new(self.db).unmark(name)?;
         reset::delete_offsets(self.db, number)
+    }
+
+    /// Takes someone's word that the suspect columns of a topic's tables have been mended.
+    pub fn clear_suspicions(self, topic: &str) -> Result<()> {
+        let tables = Catalog::new(self.db).tables_of(topic)?;
+        for table in &tables {
+            self.db.lock(Lock::UseTable(&table.name))?;
+        }
+        for table in &tables {
+            self.db.lock(Lock::Notes(&table.name))?;
+            Suspicions::new(self.db).clear(table.id)?;
+        }
+        Ok(())
     }
 
     /// All that a rebuild needs besides the files. A damaged ledger gives none.

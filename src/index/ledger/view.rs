@@ -6,6 +6,7 @@ use super::catalog::Catalog;
 use super::controllers::Controllers;
 use super::damage;
 use super::partitions::PartitionLedgers;
+use super::suspicions::Suspicions;
 use super::topics::Topics;
 use crate::index::sql::{Connection, ReadCell};
 use crate::model::{Millis, Result, TableId};
@@ -14,12 +15,14 @@ use crate::policy::ledger::view::{LedgerView, TableSummary, TopicView, Unresolve
 
 pub fn read(db: &mut dyn Connection) -> Result<LedgerView> {
     let topics = topics(db)?;
+    let mut suspicions = Suspicions::new(db).all()?;
     let tables = Catalog::new(db).all()?.into_iter().map(|table| TableSummary {
         id: table.id,
         topics: table.topics().map(String::from).collect(),
         name: table.sql_name,
         catalog_name: table.name,
         unresolved: 0,
+        suspicions: suspicions.remove(&table.id).unwrap_or_default(),
     });
     Ok(LedgerView::new(topics, tables.collect(), Controllers::new(db).all()?))
 }

@@ -19,6 +19,7 @@
 //! fill one table.
 
 mod bisect;
+mod exact;
 mod fold;
 mod notes;
 mod resolve;
@@ -29,7 +30,8 @@ mod write;
 #[cfg(feature = "internals")]
 pub use self::fold::Fold;
 pub use self::notes::{Notes, tables_with_notes};
-pub use self::stored::StoredRows;
+pub use self::stored::{StoredRows, check_row_security};
+pub use self::write::write_rows_alone;
 use super::sql::Connection;
 use crate::model::{Result, Selection, SortedBatch, Tablet};
 use crate::policy::ledger::dead_letter::Refusals;
@@ -38,12 +40,12 @@ use crate::policy::ledger::sweep::{SweepPage, Swept};
 pub struct Rows<'a> {
     db: &'a mut dyn Connection,
     /// Set to a table's name when a statement on that table fails.
-    suspect: &'a mut Option<String>,
+    blamed: &'a mut Option<String>,
 }
 
 impl<'a> Rows<'a> {
-    pub(super) fn new(db: &'a mut dyn Connection, suspect: &'a mut Option<String>) -> Self {
-        Self { db, suspect }
+    pub(super) fn new(db: &'a mut dyn Connection, blamed: &'a mut Option<String>) -> Self {
+        Self { db, blamed }
     }
 
     /// Sorts the changes and writes them all.
@@ -53,7 +55,7 @@ impl<'a> Rows<'a> {
 
     /// Writes changes that `Index::prepare` has made room for. Lock any partitions first.
     pub fn write_selection(&mut self, selection: &Selection<'_>) -> Result<()> {
-        write::write(self.db, selection, self.suspect)
+        write::write(self.db, selection, self.blamed)
     }
 
     /// Drops the notes on one page of a table that no change can need any more. Those with unresolved values

@@ -182,8 +182,9 @@ impl<'a> Resolver<'a> {
                     inserted.push(whole_row(table, key, version, writes))
                 }
                 (Row::Present { version, writes }, Some(stored)) => {
+                    let is_set = |at: usize| !table.key.contains(&at) && !table.columns[at].own.is_generated;
                     let (columns, values): (Vec<_>, _) =
-                        writes.into_iter().filter(|(column, _)| !table.key.contains(column)).unzip();
+                        writes.into_iter().filter(|(at, _)| is_set(*at)).unzip();
                     if version != stored || !columns.is_empty() {
                         patches.entry(columns).or_default().push(Patch {
                             key,

@@ -1,6 +1,7 @@
 //! The statements that touch a table's rows.
 
-use crate::index::sql::{Bulk, Connection, Parameter, Precision, ReadCell};
+use super::exact;
+use crate::index::sql::{Bulk, Connection, Parameter, ReadCell};
 use crate::index::table::{Table, VERSION};
 use crate::model::{ColumnType, Error, Key, Result, Value, Version};
 use crate::policy::note::StoredRow;
@@ -31,7 +32,7 @@ impl<'a> StoredRows<'a> {
         }
         let columns = 0..self.table.columns.len();
         for column in columns.clone() {
-            self.check_exact(column, (0..rows).map(|row| value(row, column)))?;
+            exact::check(self.db.dialect(), self.table, column, (0..rows).map(|row| value(row, column)))?;
         }
         let parameters = self.parameters(columns, Some(ColumnType::Bytes));
         self.db.bulk(&self.db.dialect().upsert_rows(self.table), &Bulk { parameters, rows, value })?;
@@ -41,7 +42,8 @@ impl<'a> StoredRows<'a> {
     /// Sets `columns` and the version, whatever version each row has. The caller holds the lock on the notes.
     pub fn patch(&mut self, columns: &[usize], patches: &[Patch<'_>]) -> Result<()> {
         for (at, &column) in columns.iter().enumerate() {
-            self.check_exact(column, patches.iter().map(|patch| patch.values[at].borrowed()))?;
+            let values = patches.iter().map(|patch| patch.values[at].borrowed());
+            exact::check(self.db.dialect(), self.table, column, values)?;
         }
         let width = self.table.key.len();
         let keys = key_values(patches.iter().map(|patch| patch.key));
@@ -89,6 +91,11 @@ impl<'a> StoredRows<'a> {
         }
         let width = self.table.key.len();
         let values = key_values(keys.iter().copied());
+        for (at, &column) in self.table.key.iter().enumerate() {
+            // A key that is rounded would find another key's row.
+            let values = values[at..].iter().step_by(width).map(Value::borrowed);
+            exact::check(self.db.dialect(), self.table, column, values)?;
+        }
         let value = |row: usize, at: usize| {
             if at < width { values[row * width + at].borrowed() } else { Value::Int(row as i64) }
         };
@@ -97,7 +104,8 @@ impl<'a> StoredRows<'a> {
         for mut row in self.db.bulk(&sql, &Bulk { parameters, rows: keys.len(), value: &value })? {
             let at = row.int(0) as usize;
             let version = Version::from_bytes(row.bytes(1)).unwrap_or(Version::OLDEST);
-            let values = if with_values { Some(row.split_off(2)) } else { None };
+            let cells = row.drain(2..).zip(&self.table.columns);
+            let values = with_values.then(|| cells.map(|(cell, column)| column.read(cell)).collect());
             found[at] = Some(StoredRow { version, values });
         }
         Ok(found)
@@ -107,52 +115,22 @@ impl<'a> StoredRows<'a> {
     fn parameters(&self, columns: impl Iterator<Item = usize>, last: Option<ColumnType>) -> Vec<Parameter> {
         columns.map(|at| Parameter::of_column(self.table, at)).chain(last.map(Into::into)).collect()
     }
-
-    /// A column that the user made may turn values into numbers of limited precision, with no error. This
-    /// refuses the values that it would change.
-    fn check_exact<'v>(&self, column: usize, mut values: impl Iterator<Item = Value<'v>>) -> Result<()> {
-        let column = &self.table.columns[column];
-        if !column.is_adopted {
-            return Ok(());
-        }
-        let dialect = self.db.dialect();
-        let Some(precision) = dialect.precision(&column.sql_type) else { return Ok(()) };
-        if !values.any(|value| is_changed(&value, &column.ty, precision)) {
-            return Ok(());
-        }
-        Err(Error::bad_record(
-            format!(
-                "column {} is {}, which cannot hold a change's value exactly",
-                column.name, column.sql_type
-            ),
-            format!("Make it {}, then start the topic again", dialect.sql_type(&column.ty)),
-        ))
-    }
 }
 
-fn is_changed(value: &Value<'_>, ty: &ColumnType, Precision { digits, keeps_integers }: Precision) -> bool {
-    let is_single = digits == f32::DIGITS as usize;
-    let is_short = |number: &str| number.replace(['-', '.'], "").trim_matches('0').len() <= digits;
-    match (value, ty) {
-        (Value::Int(int), ColumnType::Int32 | ColumnType::Int53 | ColumnType::Int64) => {
-            let exact_bits = if is_single { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
-            !keeps_integers && int.unsigned_abs() > 1 << exact_bits
-        }
-        (Value::Float(float), ColumnType::Float64) => {
-            is_single
-                && float.is_finite()
-                && f64::from(*float as f32) != *float
-                && !is_short(&float.to_string())
-        }
-        (Value::Text(text), ColumnType::Decimal) => {
-            !(is_short(text) || (keeps_integers && text.parse::<i64>().is_ok()))
-        }
-        // Text such as 007 would be stored as a number, and read back otherwise.
-        (Value::Text(text), ColumnType::Text | ColumnType::Bits) => {
-            text.trim().parse::<f64>().is_ok_and(|number| number.is_finite() && number.to_string() != *text)
-        }
-        _ => false,
-    }
+/// Refuses a table in which row-level security could hide a row from this user. A delete would pass over that row
+/// with no error.
+pub fn check_row_security(db: &mut dyn Connection, table: &Table) -> Result<()> {
+    let Some(sql) = db.dialect().system_catalog().hides_rows else { return Ok(()) };
+    let rows = db.query(sql, &[table.sql_name.as_str().into()])?;
+    let Some(user) = rows.first().map(|row| row.text(0)) else { return Ok(()) };
+    Err(Error::conflict(
+        format!("row-level security can hide its rows from {user}, so a delete could miss its row"),
+        format!(
+            "Run `CREATE POLICY freshet ON {} TO {user} USING (true)`, and exempt that user from any restrictive \
+             policy. Or run `ALTER ROLE {user} BYPASSRLS`. Then start the topic again",
+            table.quoted()
+        ),
+    ))
 }
 
 fn key_values<'a>(keys: impl Iterator<Item = &'a Key>) -> Vec<Value<'static>> {

@@ -1,13 +1,15 @@
 //! Takes a selection's tables through the two steps of a write, in the order that the locks need.
 
+use std::collections::BTreeSet;
+
 use super::fold::{ChangeRef, Fold, Group};
 use super::notes::Notes;
 use super::resolve::{resolve, resolve_floor};
-use super::stored::StoredRows;
-use crate::index::ledger::Catalog;
+use super::stored::{StoredRows, check_row_security};
+use crate::index::ledger::{Catalog, Suspicions};
 use crate::index::sql::{Connection, Lock};
 use crate::index::table::Table;
-use crate::model::{Error, Key, Result, Selection, TableSelection, Version};
+use crate::model::{Error, Key, Result, Selection, SortedBatch, TableSelection, Tablet, Version};
 
 /// One key's changes, and the one of them that the first step wrote, if it wrote any.
 struct KeyWrite<'a> {
@@ -15,10 +17,10 @@ struct KeyWrite<'a> {
     whole_row: Option<ChangeRef<'a>>,
 }
 
-/// After an error, `suspect` names the table that it came from.
-pub fn write(db: &mut dyn Connection, selection: &Selection<'_>, suspect: &mut Option<String>) -> Result<()> {
+/// After an error, `blamed` names the table that it came from.
+pub fn write(db: &mut dyn Connection, selection: &Selection<'_>, blamed: &mut Option<String>) -> Result<()> {
     let mut blame = |name: &str, error: Error| {
-        *suspect = Some(name.to_owned());
+        *blamed = Some(name.to_owned());
         error.at(format!("table {name}"))
     };
     let mut folds = Vec::new();
@@ -32,6 +34,24 @@ pub fn write(db: &mut dyn Connection, selection: &Selection<'_>, suspect: &mut O
     }
     for ((fold, table), keys) in folds.iter().zip(&keys) {
         resolve_the_rest(db, table, fold, keys).map_err(|error| blame(&table.name, error))?;
+    }
+    for ((_, table), changes) in folds.iter().zip(selection.tables()) {
+        let suspicions: BTreeSet<_> = changes.tablets().flat_map(|(_, tablet)| tablet.suspicions()).collect();
+        for suspicion in suspicions {
+            Suspicions::new(db).raise(table.id, suspicion)?;
+        }
+    }
+    Ok(())
+}
+
+/// For a trial on a copy of a table: writes those of its changes that are whole rows, and touches no ledger.
+pub fn write_rows_alone(db: &mut dyn Connection, table: &Table, tablets: &[Tablet]) -> Result<()> {
+    let own = tablets.iter().filter(|tablet| tablet.shape().table == table.name);
+    for changes in SortedBatch::new(own.cloned().collect()).all().tables() {
+        let fold = Fold::new(table, changes);
+        let rows: Vec<ChangeRef<'_>> =
+            fold.groups().filter_map(|group| fold.ordinary_winner(group)).collect();
+        upsert(db, table, &rows)?;
     }
     Ok(())
 }
@@ -48,6 +68,9 @@ fn lock_table(db: &mut dyn Connection, changes: &TableSelection<'_>) -> Result<T
         _ => return Err(Error::outage("it was dropped a moment ago", "It is made again")),
     };
     refuse_old_dump(&table, changes)?;
+    if table.is_created() {
+        check_row_security(db, &table)?;
+    }
     if let Some(truncate) = changes.truncate()
         && truncate.supersedes_any(table.floor)
     {
@@ -91,12 +114,16 @@ fn write_whole_rows<'a>(
         }
     }
     let rows: Vec<ChangeRef<'_>> = keys.iter().filter_map(|key| key.whole_row).collect();
+    upsert(db, table, &rows)?;
+    Ok(keys)
+}
+
+fn upsert(db: &mut dyn Connection, table: &Table, rows: &[ChangeRef<'_>]) -> Result<()> {
     let width = table.columns.len();
     let value = |row: usize, at: usize| {
         if at < width { rows[row].value(at) } else { rows[row].version_bytes().into() }
     };
-    StoredRows::new(db, table).upsert(rows.len(), &value)?;
-    Ok(keys)
+    StoredRows::new(db, table).upsert(rows.len(), &value)
 }
 
 /// The second step.

@@ -2,16 +2,16 @@
 
 use itertools::Itertools;
 
-use super::existing::{self, Columns};
-use super::{diagnose, secondary};
+use super::{adopt, diagnose, existing, secondary};
+use crate::index::ledger::{self, Catalog};
 use crate::index::rows::StoredRows;
-use crate::index::sql::{Connection, Dialect, Relation};
-use crate::index::table::{Table, TableColumn, VERSION};
-use crate::model::{ColumnType, Error, Result};
+use crate::index::sql::{Columns, Connection, Dialect, ReadCell, Relation};
+use crate::index::table::{Table, TableColumn, VERSION, quote};
+use crate::model::{ColumnType, Error, RESERVED_PREFIX, Result, Shape, Unit};
 
 /// Creates, adopts or widens the table, and records each column's type in `table`. `old` is its entry as it
-/// was. Columns that the user made keep their own types.
-pub fn alter(db: &mut dyn Connection, old: &Table, table: &mut Table) -> Result<()> {
+/// was before these shapes. Columns that the user made keep their own types.
+pub fn alter(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: &[&Shape]) -> Result<()> {
     if !table.is_created() || old.columns == table.columns {
         return Ok(());
     }
@@ -24,6 +24,7 @@ pub fn alter(db: &mut dyn Connection, old: &Table, table: &mut Table) -> Result<
         match existing::relation(db, &table.sql_name)? {
             None => return create(db, table),
             Some(Relation::Table) => {}
+            Some(Relation::Other) if free_name_of_key(db, &table.sql_name)? => return create(db, table),
             Some(other) => {
                 return Err(Error::conflict(
                     format!("{} has that name", other.description()),
@@ -35,31 +36,31 @@ pub fn alter(db: &mut dyn Connection, old: &Table, table: &mut Table) -> Result<
     let found = Columns::of(db, table)?;
     match_folded_names(table, old.columns.len(), &found);
     if !old.is_created() {
-        adopt(db, table, &found)?;
+        adopt_table(db, table, &found)?;
     }
     for at in 0..table.columns.len() {
-        let wanted = db.dialect().sql_type(&table.columns[at].ty);
-        table.columns[at].sql_type = match (found.type_of(&table.columns[at].sql_name), old.columns.get(at)) {
-            (None, _) => {
-                add_column(db, table, &table.columns[at])?;
-                wanted
-            }
-            (Some(_), Some(was)) if !was.is_adopted => {
-                if was.sql_type != wanted {
-                    widen(db, table, at, &was.ty)?;
-                }
-                wanted
-            }
-            (Some(own_type), was) => {
-                check_type(db.dialect(), &table.columns[at], own_type)?;
-                table.columns[at].is_adopted = true;
-                // A baseline that was made before the source named this column lacks its values.
-                if was.is_none() && old.is_created() && table.columns[table.key[0]].is_adopted {
-                    table.had_rows = true;
-                }
-                own_type.to_owned()
-            }
+        let was = old.columns.get(at);
+        let Some(own) = found.get(&table.columns[at].sql_name) else {
+            add_column(db, table, &table.columns[at])?;
+            table.columns[at].sql_type = db.dialect().sql_type(&table.columns[at].ty);
+            continue;
         };
+        if let Some(was) = was.filter(|was| !was.is_adopted) {
+            table.columns[at].sql_type = db.dialect().sql_type(&table.columns[at].ty);
+            if was.sql_type != table.columns[at].sql_type {
+                widen(db, table, at, &was.ty)?;
+            }
+            continue;
+        }
+        if was.is_none_or(|was| was.ty == ColumnType::Unknown) {
+            let unit = unit_of(shapes, &table.columns[at].name);
+            adopt::choose_spelling(db.dialect(), table, at, own, unit)?;
+        }
+        adopt::adopt_column(db.dialect(), &mut table.columns[at], own)?;
+        // A baseline that was made before the source named this column lacks its values.
+        if was.is_none() && old.is_created() && table.columns[table.key[0]].is_adopted {
+            table.had_rows = true;
+        }
     }
     Ok(())
 }
@@ -70,13 +71,38 @@ pub fn create(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
         column.sql_type = dialect.sql_type(&column.ty);
     }
     tracing::info!(table = table.sql_name, "creating table");
-    db.script(&format!(
+    db.script(&create_sql(dialect, table))
+}
+
+pub fn create_sql(dialect: &dyn Dialect, table: &Table) -> String {
+    format!(
         "CREATE TABLE {} ({}, {}, PRIMARY KEY ({}))",
         table.quoted(),
         table.columns.iter().map(|column| define(dialect, column)).join(", "),
         define_version(dialect),
         table.column_list(table.key.clone()),
-    ))
+    )
+}
+
+/// What the messages count a column's times in, if they count them.
+fn unit_of(shapes: &[&Shape], name: &str) -> Option<Unit> {
+    let columns = shapes.iter().flat_map(|shape| &shape.columns);
+    columns.filter(|column| column.name == name).find_map(|column| column.unit)
+}
+
+/// PostgreSQL names the key of a table `docs` `docs_pkey`, and a source table may have that name too. This gives
+/// the name up if the key is of a table that Freshet made, and returns whether it was.
+fn free_name_of_key(db: &mut dyn Connection, sql_name: &str) -> Result<bool> {
+    let Some(owner) = existing::ask(db, |sql| sql.table_of_key, sql_name)? else {
+        return Ok(false);
+    };
+    let known = if ledger::identity(db)?.is_some() { Catalog::new(db).all()? } else { Vec::new() };
+    let is_ours = |table: &&Table| {
+        table.sql_name == owner.text(0) && table.key_columns().any(|column| !column.is_adopted)
+    };
+    let Some(owner) = known.iter().find(is_ours) else { return Ok(false) };
+    db.script(&format!("ALTER INDEX {} RENAME TO {RESERVED_PREFIX}_key_{}", quote(sql_name), owner.id))?;
+    Ok(true)
 }
 
 /// A sink that does not quote names has had PostgreSQL fold them to lower case. New columns take those names.
@@ -91,13 +117,9 @@ fn match_folded_names(table: &mut Table, first_new: usize, found: &Columns) {
 }
 
 /// Takes over a table that the user made.
-fn adopt(db: &mut dyn Connection, table: &mut Table, found: &Columns) -> Result<()> {
-    if !existing::has_key(db, table)? {
-        return Err(Error::conflict(
-            format!("it exists, and has no primary key on ({})", table.key_names().join(",")),
-            "Add one, set table.key to the key that it has, or write to a new table with table.name",
-        ));
-    }
+fn adopt_table(db: &mut dyn Connection, table: &mut Table, found: &Columns) -> Result<()> {
+    adopt::check_key(db, table)?;
+    adopt::check_table(db, table, found)?;
     table.had_rows = !StoredRows::new(db, table).is_empty()?;
     if !found.has(VERSION) {
         add_version(db, table)?;
@@ -111,11 +133,24 @@ fn adopt(db: &mut dyn Connection, table: &mut Table, found: &Columns) -> Result<
 
 pub fn add_column(db: &mut dyn Connection, table: &Table, column: &TableColumn) -> Result<()> {
     tracing::info!(table = table.sql_name, column = column.sql_name, "adding column");
-    db.script(&format!("ALTER TABLE {} ADD COLUMN {}", table.quoted(), define(db.dialect(), column)))
+    let definition = define(db.dialect(), column);
+    add(db, table, &definition)
 }
 
 pub fn add_version(db: &mut dyn Connection, table: &Table) -> Result<()> {
-    db.script(&format!("ALTER TABLE {} ADD COLUMN {}", table.quoted(), define_version(db.dialect())))
+    let definition = define_version(db.dialect());
+    add(db, table, &definition)
+}
+
+/// A partition gets its columns from the table at the top, to which another partition's writer may be adding the
+/// same one.
+fn add(db: &mut dyn Connection, table: &Table, definition: &str) -> Result<()> {
+    match existing::ask(db, |sql| sql.partition_root, &table.sql_name)? {
+        Some(root) => {
+            db.script(&format!("ALTER TABLE {} ADD COLUMN IF NOT EXISTS {definition}", root.text(0)))
+        }
+        None => db.script(&format!("ALTER TABLE {} ADD COLUMN {definition}", table.quoted())),
+    }
 }
 
 fn widen(db: &mut dyn Connection, table: &mut Table, at: usize, from: &ColumnType) -> Result<()> {
@@ -134,22 +169,10 @@ fn widen(db: &mut dyn Connection, table: &mut Table, at: usize, from: &ColumnTyp
     db.script(&widening.script).map_err(|error| error.at(place))
 }
 
-/// Refuses a type that the database would round or cut most values to fit, with no error. Any other misfit, the
-/// database refuses by itself.
-fn check_type(dialect: &dyn Dialect, column: &TableColumn, own_type: &str) -> Result<()> {
-    if !dialect.loses_most_values(own_type, &column.ty) {
-        return Ok(());
-    }
-    Err(Error::conflict(
-        format!("column {} is {own_type}, which cannot hold a change's {} exactly", column.name, column.ty),
-        format!("Alter it to {}, or set table.column.{}.type", dialect.sql_type(&column.ty), column.name),
-    ))
-}
-
-fn define(dialect: &dyn Dialect, column: &TableColumn) -> String {
+pub fn define(dialect: &dyn Dialect, column: &TableColumn) -> String {
     format!("{} {}", column.quoted(), dialect.sql_type(&column.ty))
 }
 
-fn define_version(dialect: &dyn Dialect) -> String {
+pub fn define_version(dialect: &dyn Dialect) -> String {
     format!("{VERSION} {}", dialect.sql_type(&ColumnType::Bytes))
 }

@@ -7,8 +7,8 @@
 
 use std::time::Duration;
 
-use super::existing;
-use super::secondary::{self, Wanted};
+use super::secondary::{self, IndexBuilds, Wanted};
+use super::{evolve, existing};
 use crate::config::TableSettings;
 use crate::index::ledger::Catalog;
 use crate::index::sql::{ConcurrentIndexes, Lock, Session};
@@ -46,6 +46,12 @@ impl Builder<'_> {
                 continue;
             }
             let Some(wanted) = secondary::unbuilt(&table, settings).pop() else { break };
+            // PostgreSQL can neither build nor drop the index of a partitioned table concurrently.
+            if self.session.read(|db| existing::is_partitioned(db, &table))? {
+                self.session
+                    .write(|db| evolve::evolve(db, name, &[], settings, IndexBuilds::InTransaction))?;
+                break;
+            }
             match table.indexes.get(wanted.label) {
                 Some(outdated) => self.retire(&table, wanted.label, outdated)?,
                 None => self.build(&table, &wanted)?,

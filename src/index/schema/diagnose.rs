@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use super::existing::{self, Columns};
+use super::{adopt, existing};
 use crate::index::ledger::Catalog;
-use crate::index::sql::{Connection, Relation};
+use crate::index::sql::{Columns, Connection, Relation};
 use crate::index::table::{Table, VERSION};
-use crate::model::{ColumnType, Error, Result};
+use crate::model::{ColumnType, Error, ErrorKind, Result};
 
 /// `None` if the table is as its entry in the catalog says.
 pub fn diagnose(db: &mut dyn Connection, name: &str) -> Result<Option<Error>> {
@@ -49,7 +49,10 @@ pub fn fault(db: &mut dyn Connection, table: &Table) -> Result<Option<Error>> {
             format!("Add that again, or a unique index on those columns, {go_on}"),
         )));
     }
-    Ok(None)
+    match adopt::check_table(db, table, &columns) {
+        Err(fault) if fault.kind == ErrorKind::Conflict => Ok(Some(fault)),
+        checked => checked.map(|()| None),
+    }
 }
 
 /// Adding the column and going on is never advised. Old rows would keep NULL, and a row with no version loses to

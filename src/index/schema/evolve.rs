@@ -3,12 +3,11 @@
 use itertools::Itertools;
 
 use super::alter::alter;
-use super::existing::Columns;
 use super::secondary::{self, IndexBuilds};
 use crate::config::TableSettings;
 use crate::index::ledger::{Catalog, Counter, Counters};
 use crate::index::rows::tables_with_notes;
-use crate::index::sql::{Connection, Dialect, Lock};
+use crate::index::sql::{Columns, Connection, Dialect, Lock};
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{Column, ColumnType, Error, ErrorKind, Origin, Result, Shape, TableId};
 
@@ -37,7 +36,7 @@ pub fn evolve(
             // The lock on the counters also keeps two new tables from being given one name.
             let id = TableId(Counters::new(db).increment(Counter::Table)?);
             let others = Catalog::new(db).all()?;
-            let entry = Table { id, ..new_entry(db.dialect(), name, &others) };
+            let entry = Table { id, ..new_entry(db, name, &others) };
             refuse_lost_entry(db, &entry, &others)?;
             entry
         }
@@ -88,7 +87,7 @@ pub fn reshape(
         }
         set_key(&mut table, shape)?;
     }
-    alter(db, old, &mut table)?;
+    alter(db, old, &mut table, shapes)?;
     let is_new_and_empty = !old.is_created() && !table.had_rows;
     if builds == IndexBuilds::InTransaction || is_new_and_empty {
         secondary::build(db, &mut table, settings)?;
@@ -97,13 +96,15 @@ pub fn reshape(
 }
 
 /// An entry with no id or columns yet, and a name in the database that none of the `others` uses.
-pub fn new_entry(dialect: &dyn Dialect, name: &str, others: &[Table]) -> Table {
+pub fn new_entry(db: &dyn Connection, name: &str, others: &[Table]) -> Table {
+    let dialect = db.dialect();
     let is_taken = others.iter().any(|other| {
         dialect.same_name(&other.sql_name, name)
             || other.indexes.values().any(|index| dialect.same_name(&index.sql_name, name))
     });
     let allowed = if dialect.is_reserved_table_name(name) { format!("_{name}") } else { name.to_owned() };
-    Table { name: name.to_owned(), sql_name: fit_name(dialect, &allowed, is_taken), ..Table::default() }
+    let sql_name = fit_name(dialect, &allowed, is_taken);
+    Table { name: name.to_owned(), schema: db.schema_for(&sql_name), sql_name, ..Table::default() }
 }
 
 fn add_origin(table: &mut Table, origin: &Origin, settings: &TableSettings) -> Result<()> {
@@ -111,7 +112,9 @@ fn add_origin(table: &mut Table, origin: &Origin, settings: &TableSettings) -> R
         return Ok(());
     }
     let source = &origin.source;
-    let other = table.origins.iter().find(|known| !known.source.is_empty() && known.source != *source);
+    let is_other =
+        |known: &&Origin| known.has_rows() && known.source != *source && !lacks_keyspace(known, origin);
+    let other = table.origins.iter().find(is_other);
     if let Some(other) = other
         && !source.is_empty()
         && !settings.may_merge
@@ -123,6 +126,12 @@ fn add_origin(table: &mut Table, origin: &Origin, settings: &TableSettings) -> R
     }
     table.origins.push(origin.clone());
     Ok(())
+}
+
+/// Release 0.1 stored a source table of Vitess as `server.table`, without its keyspace.
+fn lacks_keyspace(known: &Origin, origin: &Origin) -> bool {
+    let Some((server, _, table)) = origin.source.split('.').collect_tuple() else { return false };
+    known.topic == origin.topic && known.source == format!("{server}.{table}")
 }
 
 /// Adds the column to the entry, or widens the one of its name.
@@ -158,10 +167,17 @@ fn set_key(table: &mut Table, shape: &Shape) -> Result<()> {
         table.key = key;
     } else if !key.is_empty() && key != table.key {
         let known = table.key_names().join(",");
-        return Err(Error::conflict(
-            format!("its key is ({known}) and a change has ({})", names.join(",")),
-            format!("Set table.key={known}, or write to a new table with table.name"),
-        ));
+        let own = names.join(",");
+        // The table's key still tells the rows apart only if it has every column of theirs.
+        let remedy = if key.iter().all(|at| table.key.contains(at)) {
+            format!("Set table.key={known}, or write to a new table with table.name")
+        } else {
+            format!(
+                "Rows that share ({known}) would overwrite each other, so write to a new table: set table.name, \
+                 set table.key={own}, and read the changes again with `freshet topic reset` or `freshet load`"
+            )
+        };
+        return Err(Error::conflict(format!("its key is ({known}) and a change has ({own})"), remedy));
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::index::sql::{Connection, Dialect, ReadCell, Relation, Row};
+use crate::index::sql::{Columns, Connection, ReadCell, Relation, Row, SystemCatalogSql};
 use crate::index::table::{SecondaryIndex, Table, VERSION};
 use crate::model::Result;
 
@@ -11,34 +11,18 @@ pub fn relation(db: &mut dyn Connection, sql_name: &str) -> Result<Option<Relati
     Ok(rows.first().map(|row| Relation::from_number(row.int(0))))
 }
 
-/// The columns that a table has in the database.
-pub struct Columns {
-    dialect: &'static dyn Dialect,
-    /// A name and a type each.
-    rows: Vec<Row>,
+/// The answer to a question about a table or an index, if the database has such things and gives a row.
+pub fn ask(
+    db: &mut dyn Connection,
+    question: fn(&SystemCatalogSql) -> Option<&'static str>,
+    sql_name: &str,
+) -> Result<Option<Row>> {
+    let Some(sql) = question(db.dialect().system_catalog()) else { return Ok(None) };
+    Ok(db.query(sql, &[sql_name.into()])?.pop())
 }
 
-impl Columns {
-    pub fn of(db: &mut dyn Connection, table: &Table) -> Result<Self> {
-        let dialect = db.dialect();
-        Ok(Self {
-            dialect,
-            rows: db.query(dialect.system_catalog().columns, &[table.sql_name.as_str().into()])?,
-        })
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.rows.iter().map(|row| row.text(0))
-    }
-
-    /// `None` if there is no such column.
-    pub fn type_of(&self, sql_name: &str) -> Option<&str> {
-        self.rows.iter().find(|row| self.dialect.same_name(row.text(0), sql_name)).map(|row| row.text(1))
-    }
-
-    pub fn has(&self, sql_name: &str) -> bool {
-        self.type_of(sql_name).is_some()
-    }
+pub fn is_partitioned(db: &mut dyn Connection, table: &Table) -> Result<bool> {
+    Ok(ask(db, |sql| sql.is_partitioned, &table.sql_name)?.is_some())
 }
 
 /// Whether the table is there, with the column that holds its rows' versions.
@@ -58,6 +42,11 @@ pub fn unique_keys(db: &mut dyn Connection, table: &Table) -> Result<BTreeMap<St
 
 /// Whether some unique index is on exactly the table's key, as an upsert needs.
 pub fn has_key(db: &mut dyn Connection, table: &Table) -> Result<bool> {
+    Ok(!indexes_on_key(db, table)?.is_empty())
+}
+
+/// The names of the unique indexes that are on exactly the table's key.
+pub fn indexes_on_key(db: &mut dyn Connection, table: &Table) -> Result<Vec<String>> {
     let dialect = db.dialect();
     let is_the_key = |names: &Vec<String>| {
         names.len() == table.key.len()
@@ -65,7 +54,11 @@ pub fn has_key(db: &mut dyn Connection, table: &Table) -> Result<bool> {
                 .key_columns()
                 .all(|column| names.iter().any(|name| dialect.same_name(name, &column.sql_name)))
     };
-    Ok(unique_keys(db, table)?.values().any(is_the_key))
+    Ok(unique_keys(db, table)?
+        .into_iter()
+        .filter(|(_, names)| is_the_key(names))
+        .map(|(index, _)| index)
+        .collect())
 }
 
 /// Whether the index of that name is still a plain one, on that table and those columns. If not, the user has

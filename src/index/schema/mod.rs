@@ -3,6 +3,7 @@
 //! Nothing narrows, since the newest schema may arrive first. A table and its entry in the catalog change in one
 //! transaction, under the table's exclusive lock. Only a concurrent index build is outside any transaction.
 
+mod adopt;
 mod alter;
 mod concurrent;
 mod diagnose;
@@ -11,6 +12,7 @@ mod existing;
 mod preview;
 mod remove;
 mod secondary;
+mod trial;
 
 pub use self::concurrent::build_concurrently;
 pub use self::diagnose::diagnose;

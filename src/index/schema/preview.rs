@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::secondary::{self, IndexBuilds};
+use super::trial::Trial;
 use super::{diagnose, evolve, existing};
 use crate::config::TableSettings;
 use crate::index::ledger::{self, Catalog};
@@ -15,6 +16,8 @@ pub struct Plan {
     pub statements: Vec<String>,
     /// What may refuse a sound change, act on a state that the source never had, or keep an index from being built.
     pub conflicts: Vec<Error>,
+    /// `None` if only a truncate has named the table.
+    pub(in crate::index) trial: Option<Trial>,
 }
 
 /// `shapes` are by table.
@@ -28,10 +31,11 @@ pub fn plan(
     let known = if ledger::identity(db)?.is_some() { Catalog::new(db).all()? } else { Vec::new() };
     let mut plans = Vec::new();
     for (name, shapes) in shapes {
-        let old = match known.iter().find(|table| table.name == *name) {
+        let old = if known.iter().any(|table| table.name == *name) {
             // With a floor, adopting the table would delete rows.
-            Some(old) => Table { floor: None, ..old.clone() },
-            None => evolve::new_entry(db.dialect(), name, &known),
+            Table { floor: None, ..Catalog::new(db).existing(name)? }
+        } else {
+            evolve::new_entry(db, name, &known)
         };
         plans
             .push(plan_table(db, &old, shapes, settings).map_err(|error| error.at(format!("table {name}")))?);
@@ -50,7 +54,8 @@ fn plan_table(
     {
         return Err(fault);
     }
-    let concurrent = db.dialect().concurrent_indexes();
+    let concurrent =
+        if existing::is_partitioned(db, old)? { None } else { db.dialect().concurrent_indexes() };
     let builds = if concurrent.is_some() { IndexBuilds::Concurrently } else { IndexBuilds::InTransaction };
     let mut rehearsal = Rehearsal { db, statements: Vec::new() };
     let table = evolve::reshape(&mut rehearsal, old, shapes, settings, builds)?;
@@ -67,9 +72,30 @@ fn plan_table(
             statements.push(sql.create(&table, &SecondaryIndex::new(name, wanted.columns)));
         }
     }
+    check_rights(db, &table, !statements.is_empty())?;
     let mut conflicts = conflicts(db, &table)?;
     conflicts.extend(secondary::waiting(&table, settings));
-    Ok(Plan { statements, conflicts, table: table.sql_name })
+    let trial = if table.is_created() { Some(Trial::of(db, &table)?) } else { None };
+    Ok(Plan { statements, conflicts, trial, table: table.sql_name })
+}
+
+fn check_rights(db: &mut dyn Connection, table: &Table, is_altered: bool) -> Result<()> {
+    let Some(rights) = existing::ask(db, |sql| sql.rights, &table.sql_name)? else {
+        return Ok(());
+    };
+    if is_altered && rights.int(0) == 0 {
+        return Err(Error::conflict(
+            "it must be altered, which only its owner may do",
+            "Make Freshet's user its owner, or a member of the role that owns it",
+        ));
+    }
+    if rights.int(1) == 0 {
+        return Err(Error::conflict(
+            "this user may not write its rows",
+            "Grant Freshet's user SELECT, INSERT, UPDATE and DELETE on it",
+        ));
+    }
+    Ok(())
 }
 
 fn conflicts(db: &mut dyn Connection, table: &Table) -> Result<Vec<Error>> {
@@ -120,6 +146,10 @@ struct Rehearsal<'a> {
 impl Connection for Rehearsal<'_> {
     fn dialect(&self) -> &'static dyn Dialect {
         self.db.dialect()
+    }
+
+    fn schema_for(&self, table: &str) -> Option<String> {
+        self.db.schema_for(table)
     }
 
     fn begin(&mut self, access: Access) -> Result<()> {

@@ -1,12 +1,11 @@
 //! Drops and empties whole tables, and makes dropped ones again.
 
-use super::existing::{self, Columns};
 use super::secondary::IndexBuilds;
-use super::{alter, evolve};
+use super::{alter, evolve, existing};
 use crate::config::TableSettings;
 use crate::index::ledger::{ArchiveLedger, Catalog};
 use crate::index::rows::{Notes, StoredRows};
-use crate::index::sql::{Connection, Lock, Relation};
+use crate::index::sql::{Columns, Connection, Lock, Relation};
 use crate::index::table::{Table, VERSION};
 use crate::model::{Error, Millis, Result, Shape};
 use crate::policy::archive::manifest::TableManifest;
@@ -24,7 +23,7 @@ pub fn drop_tables_of(db: &mut dyn Connection, topic: &str, now: Millis) -> Resu
             db.script(&format!("DROP TABLE {}", table.quoted()))?;
         }
         Notes::new(db, table.id).delete_all()?;
-        Catalog::new(db).delete(&table.name)?;
+        Catalog::new(db).delete(table)?;
     }
     let names = tables.iter().map(|table| table.name.as_str()).collect();
     ArchiveLedger::new(db).remove(&[topic].into(), &names, now)
@@ -45,7 +44,7 @@ pub fn create_dropped_tables_of(db: &mut dyn Connection, topic: &str) -> Result<
             Notes::new(db, table.id).delete_all()?;
             table.indexes.clear();
             for column in &mut table.columns {
-                column.is_adopted = false;
+                column.disown();
             }
             alter::create(db, &mut table)?;
             Catalog::new(db).store(&table)?;
@@ -65,7 +64,7 @@ pub fn make_empty(
     if let Some(mut known) = Catalog::new(db).get(&manifest.name)? {
         Notes::new(db, known.id).delete_all()?;
         if !is_there(db, &known)? {
-            Catalog::new(db).delete(&known.name)?;
+            Catalog::new(db).delete(&known)?;
         } else if known.is_created() {
             add_dropped_columns(db, &mut known)?;
         }
@@ -110,7 +109,7 @@ fn add_dropped_columns(db: &mut dyn Connection, table: &mut Table) -> Result<()>
             alter::add_column(db, table, &table.columns[at])?;
             let column = &mut table.columns[at];
             column.sql_type = db.dialect().sql_type(&column.ty);
-            column.is_adopted = false;
+            column.disown();
         }
     }
     Catalog::new(db).store(table)

@@ -1,6 +1,7 @@
 //! One connection to a database, and what is passed over it.
 
 use super::dialect::Dialect;
+use crate::index::own_column::Spelling;
 use crate::index::table::Table;
 use crate::model::{ColumnType, Result, TopicNumber, Value};
 
@@ -63,7 +64,10 @@ pub struct Bulk<'a> {
 
 #[derive(Clone)]
 pub struct Parameter {
+    /// The type of what is sent.
     pub ty: ColumnType,
+    /// Set if values of another type are spelled as text before they are sent.
+    spelled: Option<(Spelling, ColumnType)>,
     /// Two keys must never become one, whatever a database makes of their text.
     pub is_key: bool,
 }
@@ -71,19 +75,31 @@ pub struct Parameter {
 impl Parameter {
     /// For the value of a table's column.
     pub fn of_column(table: &Table, column: usize) -> Self {
-        Self { ty: table.columns[column].ty.clone(), is_key: table.key.contains(&column) }
+        let is_key = table.key.contains(&column);
+        let column = &table.columns[column];
+        match column.own.spelling {
+            Some(spelling) => {
+                Self { ty: ColumnType::Text, spelled: Some((spelling, column.ty.clone())), is_key }
+            }
+            None => Self { ty: column.ty.clone(), spelled: None, is_key },
+        }
     }
 }
 
 impl From<ColumnType> for Parameter {
     fn from(ty: ColumnType) -> Self {
-        Self { ty, is_key: false }
+        Self { ty, spelled: None, is_key: false }
     }
 }
 
 /// Errors come already sorted into their kinds.
 pub trait Connection: Send {
     fn dialect(&self) -> &'static dyn Dialect;
+
+    /// The schema that must be named with a table of this name, lest the database take it for one of its own.
+    fn schema_for(&self, _table: &str) -> Option<String> {
+        None
+    }
 
     fn begin(&mut self, access: Access) -> Result<()>;
 
@@ -117,7 +133,17 @@ pub trait Connection: Send {
     }
 }
 
-impl Bulk<'_> {
+impl<'a> Bulk<'a> {
+    /// The value to send for a row and a parameter.
+    #[inline]
+    pub fn sent(&self, row: usize, at: usize) -> Value<'a> {
+        let value = (self.value)(row, at);
+        match &self.parameters[at].spelled {
+            Some((spelling, ty)) => spelling.write(ty, value),
+            None => value,
+        }
+    }
+
     pub fn is_larger_than(&self, bytes: usize) -> bool {
         let mut total = 0;
         for row in 0..self.rows {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
+use crate::index::own_column::{Capacity, Spelling};
 use crate::index::table::{SecondaryIndex, Table, TableColumn, VERSION, quote};
 use crate::model::{ColumnType, Version};
 
@@ -54,8 +55,17 @@ pub trait Dialect: Sync {
     /// Whether a column of the type `sql_type` would round or cut most values of `ty`, without an error.
     fn loses_most_values(&self, sql_type: &str, ty: &ColumnType) -> bool;
 
-    /// `Some` if a column of this type turns what it is given into a number of limited precision.
-    fn precision(&self, sql_type: &str) -> Option<Precision>;
+    /// `Some` if a column of this type rounds or cuts some values, without an error.
+    fn capacity(&self, sql_type: &str) -> Option<Capacity>;
+
+    /// `Some` if a column of this type must be given times in a spelling of its own.
+    fn time_spelling(&self, sql_type: &str) -> Option<TimeSpelling>;
+
+    /// The same for what the messages have as JSON.
+    fn json_spelling(&self, sql_type: &str) -> Option<Spelling>;
+
+    /// The schema of a session's own temporary tables. `None` if a scratch session has a database to itself.
+    fn temporary_schema(&self) -> Option<&'static str>;
 
     fn same_name(&self, a: &str, b: &str) -> bool;
 
@@ -95,12 +105,27 @@ pub struct LedgerSql {
     pub delete_notes: &'static str,
 }
 
-/// Questions for the database's system catalog. `$1` is the name of a table or an index.
+/// Questions for the database's system catalog. `$1` is the name of a table or an index. A question is `None`
+/// if the database has no such thing.
 pub struct SystemCatalogSql {
     /// Gives a [`Relation`]'s number, or no row if nothing has the name.
     pub relation: &'static str,
-    /// Gives the name and type of each column.
+    /// Gives for each column the members of a [`FoundColumn`](super::FoundColumn), the last as a number.
     pub columns: &'static str,
+    /// Gives the statements that make an empty copy of the table in a scratch session.
+    pub empty_copy: &'static str,
+    /// Gives the name of the table whose primary key this index is.
+    pub table_of_key: Option<&'static str>,
+    /// Gives the name of the index and of the constraint for each deferrable key, and 1 if it is primary.
+    pub deferrable_keys: Option<&'static str>,
+    /// Gives, as SQL spells it, the partitioned table at the top of those that this is a partition of.
+    pub partition_root: Option<&'static str>,
+    /// Gives a row if the table is partitioned.
+    pub is_partitioned: Option<&'static str>,
+    /// Gives this user's name, as SQL spells it, if row-level security could hide a row from them.
+    pub hides_rows: Option<&'static str>,
+    /// Gives 1 or 0 for whether this user may alter the table, and the same for writing its rows.
+    pub rights: Option<&'static str>,
     /// Gives a row for each foreign key that refers to the table.
     pub referrers: &'static str,
     /// Gives the index's name and the column's, for each column of each unique index or primary key.
@@ -159,12 +184,27 @@ pub struct Widening {
     pub replaces_column: bool,
 }
 
+/// Where a column's values come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Filled {
+    ByWriter = 0,
+    Generated = 1,
+    /// An insert may set it, but no update.
+    AlwaysIdentity = 2,
+}
+
+/// What a column holds, if its type is none for times.
 #[derive(Clone, Copy)]
-pub struct Precision {
-    /// How many significant digits always survive.
-    pub digits: usize,
-    /// Whether every 64-bit integer survives all the same.
-    pub keeps_integers: bool,
+pub enum TimeSpelling {
+    Number,
+    Text,
+}
+
+impl Filled {
+    pub fn from_number(number: i64) -> Self {
+        let named = [Self::Generated, Self::AlwaysIdentity];
+        named.into_iter().find(|kind| *kind as i64 == number).unwrap_or(Self::ByWriter)
+    }
 }
 
 impl Relation {
@@ -190,7 +230,7 @@ impl Constraint {
 
 /// Makes an `INSERT INTO ... AS t` replace an older row and leave a newer one alone. This is the version guard.
 pub fn replace_if_newer(table: &Table) -> String {
-    let others = (0..table.columns.len()).filter(|at| !table.key.contains(at));
+    let others = table.written_columns().filter(|at| !table.key.contains(at));
     let names = others.map(|at| table.columns[at].quoted()).chain([VERSION.into()]);
     format!(
         "ON CONFLICT ({}) DO UPDATE SET {} WHERE {}",

@@ -2,6 +2,7 @@
 //!
 //! SQL that both databases read alike stands where it is used. Everything else is in a database's own folder.
 
+mod columns;
 mod connection;
 mod dialect;
 pub mod postgres;
@@ -9,6 +10,10 @@ mod remedies;
 mod session;
 pub mod sqlite;
 
+pub use self::columns::{Columns, FoundColumn};
 pub use self::connection::{Access, Bulk, Connection, Lock, Parameter, ReadCell, Row};
-pub use self::dialect::{ConcurrentIndexes, Constraint, Dialect, Precision, Relation, index_definition};
+pub use self::dialect::{
+    ConcurrentIndexes, Constraint, Dialect, Filled, Relation, SystemCatalogSql, TimeSpelling,
+    index_definition,
+};
 pub use self::session::Session;

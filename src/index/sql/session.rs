@@ -44,6 +44,17 @@ impl Session {
         Self { is_in_memory: true, ..Self::new(&IndexUrl::Sqlite(":memory:".into()), None) }
     }
 
+    /// A session on the same kind of database, whose temporary tables are its own and end with it.
+    pub fn scratch(&self) -> Result<Self> {
+        if matches!(self.url, IndexUrl::Postgres(_)) {
+            return Ok(Self::new(&self.url, None));
+        }
+        let mut scratch = Self::in_memory();
+        scratch.connection = Some(scratch.open()?);
+        scratch.script("PRAGMA foreign_keys = OFF")?;
+        Ok(scratch)
+    }
+
     pub fn dialect(&self) -> &'static dyn Dialect {
         match self.url {
             IndexUrl::Sqlite(_) => &SqliteDialect,

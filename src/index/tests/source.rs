@@ -131,8 +131,7 @@ impl Source {
 
     pub fn tablets<'a>(&self, events: impl IntoIterator<Item = &'a Event>) -> Vec<Tablet> {
         let shape = |names: &[&str], key: Vec<usize>| {
-            let columns =
-                names.iter().map(|name| Column { name: name.to_string(), ty: ColumnType::Int64 }).collect();
+            let columns = names.iter().map(|name| Column::new(name, ColumnType::Int64)).collect();
             let origin = Origin { topic: self.table.clone(), ..Origin::default() };
             TabletBuilder::new(Arc::new(Shape { table: self.table.clone(), origin, columns, key }))
         };

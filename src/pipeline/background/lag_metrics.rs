@@ -83,6 +83,7 @@ fn set_topic(gauges: &mut TopicGauges, status: &TopicStatus) {
     gauges.set(&MISSED_OFFSETS, offsets(partitions().flat_map(|partition| &partition.not_archived)));
     gauges.set(&SEGMENTS, status.segments as f64);
     gauges.set(&DEAD_LETTERS, status.dead_letters as f64);
+    gauges.set(&SUSPECT_COLUMNS, status.suspect_columns as f64);
     gauges.set(&UNRESOLVED, status.unresolved_values as f64);
     for breaker in Breaker::ALL {
         let mut refusals = partitions().filter_map(|partition| partition.refused.as_ref());

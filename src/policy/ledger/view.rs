@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::topic::{Partitions, TopicLedger};
-use crate::model::{Millis, TableId};
+use crate::model::{Millis, Suspicion, TableId};
 
 /// How often a controller records in the ledger that it is there.
 pub const PRESENCE_INTERVAL_MS: Millis = 2000;
@@ -38,6 +38,7 @@ pub struct TableSummary {
     pub topics: BTreeSet<String>,
     /// Zero until [`LedgerView::set_unresolved`] is called.
     pub unresolved: i64,
+    pub suspicions: Vec<Suspicion>,
 }
 
 /// Stored as JSON, and written only by the controller that it describes. It decides who reports a

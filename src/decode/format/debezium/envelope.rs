@@ -38,8 +38,10 @@ pub struct Envelope<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub(super) struct SourceBlock<'a> {
+    connector: Token<'a>,
     name: Token<'a>,
     db: Token<'a>,
+    keyspace: Token<'a>,
     schema: Token<'a>,
     table: Token<'a>,
     ts_ms: Token<'a>,
@@ -49,6 +51,7 @@ pub(super) struct SourceBlock<'a> {
     row: Token<'a>,
     commit_lsn: Token<'a>,
     scn: Token<'a>,
+    value_capture_type: Token<'a>,
 }
 
 /// Picks one field of a [`SourceBlock`].
@@ -120,12 +123,18 @@ impl<'a> Envelope<'a> {
             }
         };
         let source = self.source.unwrap_or_default();
+        let mut lacks_large_values = false;
+        if op == Op::Update {
+            source.check_whole(&rows[0].row)?;
+            lacks_large_values =
+                self.before.is_null() && source.connector.text().is_some_and(|name| name == "postgresql");
+        }
         Ok(Content::Change(ChangeEvent {
             op,
-            style: Style::Debezium,
+            style: Style::Debezium { lacks_large_values },
             source: SourceName {
                 server: source.name,
-                database: source.db,
+                database: source.database(),
                 schema: source.schema,
                 table: source.table,
             }
@@ -168,8 +177,10 @@ impl<'a> SourceBlock<'a> {
 
     pub(super) fn field(name: &str) -> Option<SourceField> {
         Some(match name {
+            "connector" => |source| &mut source.connector,
             "name" => |source| &mut source.name,
             "db" => |source| &mut source.db,
+            "keyspace" => |source| &mut source.keyspace,
             "schema" => |source| &mut source.schema,
             "table" => |source| &mut source.table,
             "ts_ms" => |source| &mut source.ts_ms,
@@ -179,8 +190,36 @@ impl<'a> SourceBlock<'a> {
             "row" => |source| &mut source.row,
             "commit_lsn" => |source| &mut source.commit_lsn,
             "scn" => |source| &mut source.scn,
+            "value_capture_type" => |source| &mut source.value_capture_type,
             _ => return None,
         })
+    }
+
+    /// Vitess leaves `db` empty, and names its keyspace instead.
+    fn database(&self) -> Token<'a> {
+        if self.keyspace.is_null() || self.db.text().is_some_and(|db| !db.is_empty()) {
+            self.db
+        } else {
+            self.keyspace
+        }
+    }
+
+    /// Unless its change stream captures whole rows, Spanner sends NULL for each column that an update left alone.
+    fn check_whole(&self, row: &Fields<'_>) -> Result<()> {
+        match self.value_capture_type.text().as_deref() {
+            Some(capture @ ("OLD_AND_NEW_VALUES" | "NEW_VALUES"))
+                if row.0.iter().any(|(_, token)| token.is_null()) =>
+            {
+                Err(Error::bad_record(
+                    format!(
+                        "under Spanner's value_capture_type {capture}, a NULL in an update cannot be told from a \
+                         column that it left alone"
+                    ),
+                    "Set the change stream's value_capture_type to NEW_ROW, and capture the table afresh",
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The change's position in the source's log as one number, or 0 if the message gives none.

@@ -194,6 +194,11 @@ impl Connection for Postgres {
         &PostgresDialect
     }
 
+    /// `pg_catalog` comes first in every search, and all its names begin alike.
+    fn schema_for(&self, table: &str) -> Option<String> {
+        table.starts_with("pg_").then(|| self.schema.clone())
+    }
+
     /// A writer needs each statement to see what was committed before it got its locks.
     fn begin(&mut self, access: Access) -> Result<()> {
         self.access = access;

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
+use super::system_catalog::SYSTEM_CATALOG;
 use super::wire::wire_type;
+use crate::index::own_column::{Capacity, Spelling};
 use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, Precision, SystemCatalogSql, Widening, index_definition,
+    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, Widening, index_definition,
     replace_if_newer,
 };
 use crate::index::table::{SecondaryIndex, Table, TableColumn, VERSION, quote};
-use crate::model::ColumnType;
+use crate::model::{ColumnType, Physical};
 
 pub struct PostgresDialect;
 
@@ -30,35 +32,6 @@ const LEDGER: LedgerSql = LedgerSql {
             unresolved = excluded.unresolved, history = excluded.history",
     delete_notes: "DELETE FROM _freshet_notes AS n USING _freshet_rows AS s
         WHERE n.table_id = s.c0 AND n.key = s.c1",
-};
-
-const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
-    relation: "SELECT CASE WHEN c.relkind IN ('r', 'p', 'f') THEN 1 WHEN c.relkind IN ('v', 'm') THEN 2 ELSE 3 END
-        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-        WHERE c.relname = $1::name AND n.nspname = current_schema()",
-    // A type is given without its length, so that a cast to it cuts nothing off in silence.
-    columns: "SELECT attname::text, format_type(atttypid, -1) FROM pg_attribute
-        WHERE attnum > 0 AND NOT attisdropped AND attrelid = to_regclass(format('%I.%I', current_schema(), $1))",
-    referrers: "SELECT conname::text FROM pg_constraint
-        WHERE confrelid = to_regclass(format('%I.%I', current_schema(), $1))",
-    unique_columns: "SELECT i.indexrelid::regclass::text, a.attname::text
-        FROM pg_index i CROSS JOIN generate_series(0, i.indnkeyatts - 1) AS n
-        LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[n]
-        WHERE i.indisunique AND i.indisvalid AND i.indpred IS NULL
-          AND i.indrelid = to_regclass(format('%I.%I', current_schema(), $1))",
-    constraints: "WITH own AS (SELECT to_regclass(format('%I.%I', current_schema(), $1))::oid AS id)
-        SELECT 1, conname::text, 0 FROM pg_constraint, own WHERE contype = 'f' AND id IN (conrelid, confrelid)
-        UNION ALL SELECT 2, tgname::text, 0 FROM pg_trigger, own WHERE tgrelid = id AND NOT tgisinternal
-        UNION ALL SELECT 3, attname::text, (atthasdef OR attidentity <> '')::int
-            FROM pg_attribute, own WHERE attrelid = id AND attnum > 0 AND attnotnull",
-    index_columns: "SELECT t.relname::text, a.attname::text
-        FROM pg_index i JOIN pg_class t ON t.oid = i.indrelid CROSS JOIN generate_series(0, i.indnatts - 1) AS n
-        LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[n]
-        WHERE NOT i.indisunique AND i.indpred IS NULL
-          AND i.indexrelid = to_regclass(format('%I.%I', current_schema(), $1))
-        ORDER BY n",
-    may_create: "SELECT 1 WHERE has_schema_privilege(current_schema(), 'CREATE')
-        AND has_database_privilege(current_database(), 'TEMP')",
 };
 
 impl Dialect for PostgresDialect {
@@ -81,10 +54,11 @@ impl Dialect for PostgresDialect {
     fn upsert_rows(&self, table: &Table) -> String {
         let width = table.columns.len();
         format!(
-            "INSERT INTO {} AS t ({}, {VERSION}) SELECT {}, s.c{width} FROM _freshet_rows AS s {}",
+            "INSERT INTO {} AS t ({}, {VERSION}) OVERRIDING SYSTEM VALUE
+             SELECT {}, s.c{width} FROM _freshet_rows AS s {}",
             table.quoted(),
-            table.column_list(0..width),
-            table.columns.iter().enumerate().map(|(at, column)| parameter(at, column)).join(", "),
+            table.column_list(table.written_columns()),
+            table.written_columns().map(|at| parameter(at, &table.columns[at])).join(", "),
             replace_if_newer(table),
         )
     }
@@ -134,7 +108,12 @@ impl Dialect for PostgresDialect {
     fn compare_rows(&self, table: &Table) -> String {
         const WITHOUT_EQUALITY: [&str; 4] = ["json", "xml", "point", "polygon"];
         let mut differences = table.columns.iter().enumerate().map(|(at, column)| {
-            let is_compared_as_text = WITHOUT_EQUALITY.contains(&column.sql_type.trim_end_matches("[]"));
+            if column.own.is_generated {
+                return "NULL::text".to_owned();
+            }
+            // The operators of hstore may be in a schema that is not searched.
+            let is_compared_as_text = WITHOUT_EQUALITY.contains(&column.sql_type.trim_end_matches("[]"))
+                || matches!(column.own.spelling, Some(Spelling::Hstore | Spelling::Point));
             let cast = if is_compared_as_text { "::text" } else { "" };
             format!(
                 "CASE WHEN t.{}{cast} IS NOT DISTINCT FROM {}{cast} THEN NULL ELSE substr({}, 1, 80) END",
@@ -192,17 +171,46 @@ impl Dialect for PostgresDialect {
         use ColumnType::*;
         match ty {
             Float32 | Float64 => ["smallint", "integer", "bigint"].contains(&sql_type),
-            Timestamp | TimestampNanos | TimestampTz => sql_type == "date" || sql_type.starts_with("time "),
+            Timestamp | TimestampNanos | TimestampTz => {
+                sql_type == "date" || sql_type.starts_with("time ") || sql_type.starts_with("time(")
+            }
             _ => false,
         }
     }
 
-    fn precision(&self, sql_type: &str) -> Option<Precision> {
-        match sql_type {
-            "real" => Some(Precision { digits: 6, keeps_integers: false }),
-            "double precision" => Some(Precision { digits: 15, keeps_integers: false }),
+    fn capacity(&self, sql_type: &str) -> Option<Capacity> {
+        let (name, modifiers) = split_type(sql_type);
+        Some(match (name, &modifiers[..]) {
+            ("real", _) => Capacity::Float { digits: 6, keeps_integers: false },
+            ("double precision", _) => Capacity::Float { digits: 15, keeps_integers: false },
+            ("numeric", &[_, scale]) => Capacity::Scale(scale),
+            ("character" | "character varying", &[length]) => Capacity::Characters(length as usize),
+            _ if name.starts_with("time") || name.starts_with("interval") => {
+                Capacity::SecondDigits(modifiers.first().map_or(6, |&digits| digits as u32))
+            }
+            _ => return None,
+        })
+    }
+
+    fn time_spelling(&self, sql_type: &str) -> Option<TimeSpelling> {
+        match split_type(sql_type).0 {
+            "integer" | "bigint" | "numeric" => Some(TimeSpelling::Number),
+            "text" | "character varying" => Some(TimeSpelling::Text),
             _ => None,
         }
+    }
+
+    fn json_spelling(&self, sql_type: &str) -> Option<Spelling> {
+        // An extension's type is named with its schema, unless that is the current one.
+        match sql_type.rsplit('.').next() {
+            Some("hstore") => Some(Spelling::Hstore),
+            Some("point") => Some(Spelling::Point),
+            _ => None,
+        }
+    }
+
+    fn temporary_schema(&self) -> Option<&'static str> {
+        Some("pg_temp")
     }
 
     fn same_name(&self, a: &str, b: &str) -> bool {
@@ -255,7 +263,16 @@ impl ConcurrentIndexes for PostgresDialect {
 
 /// A bulk statement's parameter, counted from 0, as a value of the column's own type.
 fn parameter(at: usize, column: &TableColumn) -> String {
-    format!("s.c{at}::{}", column.sql_type)
+    // Cast directly to `numeric`, a float would keep only 15 of its digits.
+    let is_rounded = column.ty.physical() == Physical::Float && column.sql_type == "numeric";
+    format!("s.c{at}{}::{}", if is_rounded { "::text" } else { "" }, column.sql_type)
+}
+
+/// What comes before a type's brackets, and the numbers in them.
+fn split_type(sql_type: &str) -> (&str, Vec<i32>) {
+    let (name, rest) = sql_type.split_once('(').unwrap_or((sql_type, ""));
+    let modifiers = rest.split(')').next().unwrap_or_default().split(',');
+    (name, modifiers.filter_map(|number| number.parse().ok()).collect())
 }
 
 /// Compares the key's columns with these parameters.
@@ -267,10 +284,15 @@ fn has_key(table: &Table, parameters: impl Iterator<Item = usize>) -> String {
 /// A column in the form in which its values are sent.
 fn read_back(column: &TableColumn) -> String {
     let name = column.quoted();
-    match &column.ty {
-        ColumnType::Array(_) => format!("to_jsonb(t.{name}::text[])::text"),
-        ColumnType::Float32 => format!("t.{name}::text::float8"),
-        ty => format!("t.{name}::{}", wire_type(ty).name()),
+    match (column.own.spelling, &column.ty) {
+        (Some(Spelling::Count(_)), _) => format!("t.{name}::int8"),
+        (Some(Spelling::Hstore), _) => format!("to_jsonb(t.{name})::text"),
+        (Some(Spelling::Point), _) => format!(
+            "CASE WHEN t.{name} IS NOT NULL THEN jsonb_build_object('x', t.{name}[0], 'y', t.{name}[1])::text END"
+        ),
+        (_, ColumnType::Array(_)) => format!("to_jsonb(t.{name}::text[])::text"),
+        (_, ColumnType::Float32) => format!("t.{name}::text::float8"),
+        (_, ty) => format!("t.{name}::{}", wire_type(ty).name()),
     }
 }
 

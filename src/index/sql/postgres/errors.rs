@@ -1,6 +1,6 @@
 //! Sorts PostgreSQL's errors into their kinds, and gives a remedy only where the code tells the cause.
 
-use tokio_postgres::error::{DbError, SqlState};
+use tokio_postgres::error::{DbError, Severity, SqlState};
 
 use crate::index::sql::remedies::{DEPENDENT_REMEDY, REFUSED_REMEDY};
 use crate::model::{Error, ErrorKind};
@@ -54,6 +54,20 @@ fn from_server(refusal: &DbError) -> Error {
         }
         // The server has stopped for want of a vacuum, under the same code as a row that is too large.
         SqlState::PROGRAM_LIMIT_EXCEEDED if is_raised_by(refusal, &NEW_ID_ROUTINES) => return unwell(cause),
+        SqlState::PROGRAM_LIMIT_EXCEEDED if is_raised_by(refusal, &INDEX_ROW_ROUTINES) => {
+            return Error::bad_record(
+                cause,
+                "Drop that index, with its table.index property if it has one, and start the topic again. A hash \
+                 index takes values of any length: CREATE INDEX ON ... USING hash (...)",
+            );
+        }
+        // Extensions refuse bad values under this code, and no wait mends those. A proxy uses it to say that the
+        // server is away, and names no routine.
+        SqlState::INTERNAL_ERROR
+            if refusal.parsed_severity() == Some(Severity::Error) && refusal.routine().is_some() =>
+        {
+            return Error::unexplained(in_full(refusal));
+        }
         _ => {}
     }
     // The first two characters of a code are its class.
@@ -74,6 +88,9 @@ fn from_server(refusal: &DbError) -> Error {
 
 /// Where PostgreSQL finds that a view, a trigger or a policy depends on a column, before version 16 and since.
 const ALTER_TYPE_ROUTINES: [&str; 2] = ["ATExecAlterColumnType", "RememberAllDependentForRebuilding"];
+/// Where it finds that a value is too long for a B-tree.
+const INDEX_ROW_ROUTINES: [&str; 3] =
+    ["_bt_check_third_page", "index_form_tuple", "index_form_tuple_context"];
 const NEW_ID_ROUTINES: [&str; 2] = ["GetNewTransactionId", "GetNewMultiXactId"];
 
 fn is_raised_by(refusal: &DbError, routines: &[&str]) -> bool {

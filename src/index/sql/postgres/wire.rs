@@ -42,7 +42,7 @@ fn wire_types(ty: &ColumnType) -> (Type, Type) {
 pub fn put_copy_row(out: &mut BytesMut, bulk: &Bulk<'_>, row: usize) {
     out.put_i16(bulk.parameters.len() as i16);
     for (at, parameter) in bulk.parameters.iter().enumerate() {
-        put(out, parameter, (bulk.value)(row, at));
+        put(out, parameter, bulk.sent(row, at));
     }
 }
 
@@ -172,7 +172,7 @@ impl Encoded {
             bytes.put_u32(word);
         }
         for row in 0..bulk.rows {
-            put(&mut bytes, &bulk.parameters[at], (bulk.value)(row, at));
+            put(&mut bytes, &bulk.parameters[at], bulk.sent(row, at));
         }
         Self { ty, bytes: Some(bytes) }
     }

@@ -77,7 +77,7 @@ impl Connection for Sqlite {
         let mut rows = Vec::new();
         for row in 0..bulk.rows {
             for (at, parameter) in bulk.parameters.iter().enumerate() {
-                bind(&mut statement, at + 1, &parameter.ty.readable((bulk.value)(row, at)))?;
+                bind(&mut statement, at + 1, &parameter.ty.readable(bulk.sent(row, at)))?;
             }
             step(&mut statement, &mut collect(&mut rows))?;
         }

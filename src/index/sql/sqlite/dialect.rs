@@ -2,8 +2,9 @@
 
 use itertools::Itertools;
 
+use crate::index::own_column::{Capacity, Spelling};
 use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, Precision, SystemCatalogSql, Widening, replace_if_newer,
+    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, Widening, replace_if_newer,
 };
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Physical};
@@ -26,7 +27,14 @@ const LEDGER: LedgerSql = LedgerSql {
 const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
     relation: "SELECT CASE type WHEN 'table' THEN 1 WHEN 'view' THEN 2 ELSE 3 END
         FROM sqlite_master WHERE name = $1 COLLATE NOCASE ORDER BY 1",
-    columns: "SELECT name, type FROM pragma_table_info($1)",
+    columns: "SELECT name, type, type, hidden IN (2, 3) FROM pragma_table_xinfo($1)",
+    empty_copy: "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = $1 COLLATE NOCASE",
+    table_of_key: None,
+    deferrable_keys: None,
+    partition_root: None,
+    is_partitioned: None,
+    hides_rows: None,
+    rights: None,
     referrers: r#"SELECT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k
         WHERE k."table" = $1 COLLATE NOCASE"#,
     // An INTEGER PRIMARY KEY has no index of its own.
@@ -67,8 +75,8 @@ impl Dialect for SqliteDialect {
         format!(
             "INSERT INTO {} AS t ({}, {VERSION}) VALUES ({}) {}",
             table.quoted(),
-            table.column_list(0..width),
-            (0..=width).map(parameter).join(", "),
+            table.column_list(table.written_columns()),
+            table.written_columns().chain([width]).map(parameter).join(", "),
             replace_if_newer(table),
         )
     }
@@ -106,6 +114,9 @@ impl Dialect for SqliteDialect {
 
     fn compare_rows(&self, table: &Table) -> String {
         let mut differences = table.columns.iter().enumerate().map(|(at, column)| {
+            if column.own.is_generated {
+                return "NULL".to_owned();
+            }
             let found = read(column);
             format!("CASE WHEN {found} IS {} THEN NULL ELSE substr(quote({found}), 1, 80) END", parameter(at))
         });
@@ -152,16 +163,29 @@ impl Dialect for SqliteDialect {
     }
 
     /// These are SQLite's rules for a column's affinity.
-    fn precision(&self, sql_type: &str) -> Option<Precision> {
+    fn capacity(&self, sql_type: &str) -> Option<Capacity> {
         let declared = sql_type.to_uppercase();
         let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
         if has(&["INT"]) {
-            Some(Precision { digits: 15, keeps_integers: true })
+            Some(Capacity::Float { digits: 15, keeps_integers: true })
         } else if declared.is_empty() || has(&["CHAR", "CLOB", "TEXT", "BLOB"]) {
             None
         } else {
-            Some(Precision { digits: 15, keeps_integers: !has(&["REAL", "FLOA", "DOUB"]) })
+            Some(Capacity::Float { digits: 15, keeps_integers: !has(&["REAL", "FLOA", "DOUB"]) })
         }
+    }
+
+    /// Any column takes a time as its text.
+    fn time_spelling(&self, _: &str) -> Option<TimeSpelling> {
+        None
+    }
+
+    fn json_spelling(&self, _: &str) -> Option<Spelling> {
+        None
+    }
+
+    fn temporary_schema(&self) -> Option<&'static str> {
+        None
     }
 
     fn same_name(&self, a: &str, b: &str) -> bool {

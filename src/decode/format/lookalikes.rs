@@ -1,0 +1,39 @@
+//! Messages that pass for one of the formats, and would be stored wrongly if they were read as that.
+
+use crate::decode::wire::token::Fields;
+use crate::model::{Error, Result};
+
+/// For a message that bears no producer's mark. A CloudEvent has an `id` of its own, as a plain row would.
+pub fn refuse_cloud_event(message: &Fields<'_>) -> Result<()> {
+    if !["specversion", "id", "source", "type"].iter().all(|name| message.has(name)) {
+        return Ok(());
+    }
+    Err(Error::bad_record(
+        "it is a CloudEvent, and Freshet does not read the change inside",
+        "Have the connector use JsonConverter in place of CloudEventsConverter. To store the events \
+         themselves, set decode.format=json or avro",
+    ))
+}
+
+/// For a row whose key has these columns.
+pub fn refuse_wrapped_values(row: &Fields<'_>, key: &[&str]) -> Result<()> {
+    let is_cell = |name: &&str| {
+        row.token(name).fields().is_some_and(|cell| cell.0.len() == 2 && cell.has_only(&["value", "set"]))
+    };
+    if key.iter().any(is_cell) {
+        return Err(Error::bad_record(
+            "its columns are wrapped as {value, set}, as YugabyteDB's connector sends them",
+            "Add the connector's PGCompatible transform, and have it send whole rows with REPLICA IDENTITY FULL",
+        ));
+    }
+    if let [(name, inner)] = &row.0[..]
+        && name.ends_with(".Value")
+        && inner.is_object()
+    {
+        return Err(Error::bad_record(
+            "it is Avro that has been printed as JSON, with each union wrapped in the name of its type",
+            "Read the topic itself with `freshet run`, and set schema.registry.url",
+        ));
+    }
+    Ok(())
+}

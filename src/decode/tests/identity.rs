@@ -1,0 +1,103 @@
+//! Two source rows never become one, and no tombstone misses its row in silence.
+
+use super::*;
+
+fn envelope(op: &str, database: &str, row: &str) -> String {
+    format!(r#"{{"after":{row},"source":{{"db":"{database}","table":"t"}},"op":"{op}"}}"#)
+}
+
+fn framed_row(ty: &str, logical: &str, value: &str) -> String {
+    let fields = format!(
+        r#"[{{"field":"id","type":"int32"}},{{"field":"v","type":"{ty}","name":"{logical}","parameters":{{"scale":"2"}}}}]"#
+    );
+    format!(r#"{{"schema":{{"type":"struct","fields":{fields}}},"payload":{{"id":1,"v":{value}}}}}"#)
+}
+
+#[test]
+fn a_declared_serializer_gives_a_tombstone_its_key() {
+    for (format, columns, key, deleted) in [
+        ("integer", "id", &b"\xff\xff\xff\xfe"[..], "id=-2"),
+        ("long", "id", b"\0\0\0\0\0\0\0\x07", "id=7"),
+        ("string", "id", br#""quoted""#, r#"id="quoted""#),
+        ("struct", "a,b", b"Struct{a=x,y,b=}}", "a=x,y b=}"),
+    ] {
+        let mut decoder = decoder(&[&format!("decode.key.format={format}"), &format!("table.key={columns}")]);
+        assert_eq!(outcome(&mut decoder, key, ""), format!("Delete rows {deleted}"));
+    }
+}
+
+#[test]
+fn a_tombstone_whose_key_is_not_understood_is_refused() {
+    let is_refused =
+        |decoder: &mut Decoder, key: &[u8]| outcome(decoder, key, "").contains("would delete nothing");
+    assert!(is_refused(&mut decoder(&["table.key=id"]), b"\xff\xff\xff\xfe"));
+    assert!(is_refused(&mut decoder(&["table.key=id", "decode.key.format=long"]), b"\0\0\0\x07"));
+    let mut structs = decoder(&["table.key=a,b", "decode.key.format=struct"]);
+    assert!(is_refused(&mut structs, b"Struct{a=1,b=2,b=3}"), "either value could hold `,b=`");
+
+    let mut prefixed = decoder(&["table.key=id"]);
+    assert_eq!(outcome(&mut prefixed, "user:a", r#"{"id":"a"}"#), "Update rows id=a");
+    assert!(is_refused(&mut prefixed, b"user:a"));
+}
+
+#[test]
+fn a_stand_in_for_null_is_one_key_and_never_a_real_value() {
+    let mut decoder = decoder(&["table.column.b.if.null=-1"]);
+    let key = r#"{"a":1,"b":null}"#;
+    assert_eq!(outcome(&mut decoder, key, envelope("c", "d", key)), "Create t a=1 b=-1");
+    assert_eq!(outcome(&mut decoder, key, ""), "Delete t a=1 b=-1");
+    let real = r#"{"a":1,"b":-1}"#;
+    assert!(outcome(&mut decoder, real, envelope("c", "d", real)).contains("gives to NULL"));
+}
+
+#[test]
+fn half_a_surrogate_pair_is_refused_in_a_key_and_replaced_in_a_document() {
+    let mut decoder = decoder(&["table.key=id"]);
+    assert!(outcome(&mut decoder, "", r#"{"id":"\ud83c"}"#).contains("half a surrogate pair"));
+    let document = outcome(&mut decoder, "", r#"{"id":"a","doc":["\ud83c"]}"#);
+    assert_eq!(document, r#"Update rows id=a doc=["\ufffd"]"#);
+}
+
+#[test]
+fn the_routers_field_joins_the_key_unless_the_table_was_made_without_it() {
+    let key = r#"{"id":1,"__dbz__physicalTableIdentifier":"s.east.t"}"#;
+    let value = envelope("c", "east", r#"{"id":1}"#);
+    let tablet_of = |mut decoder: Decoder| {
+        feed(&mut decoder, key, &value, &NoHeaders).unwrap();
+        decoder.take().remove(0)
+    };
+    assert_eq!(tablet_of(decoder(&["table.name=t"])).shape().key.len(), 2);
+    let apart = tablet_of(decoder(&[]));
+    assert_eq!((apart.shape().key.len(), apart.suspicions().len()), (1, 0));
+
+    let settings = Config::load(None, &["table.name=t".into()]).unwrap().topic("", &Default::default()).table;
+    let made_before = vec![crate::model::Shape::clone(apart.shape())];
+    let registry = Registry::preloaded(&[]).unwrap();
+    let merged = tablet_of(Decoder::new("", crate::model::TopicNumber(2), &settings, made_before, &registry));
+    assert_eq!((merged.shape().key.len(), merged.suspicions().len()), (1, 1));
+}
+
+#[test]
+fn a_type_that_is_declared_over_a_logical_one_is_obeyed_or_refused() {
+    let micros = "io.debezium.time.MicroTimestamp";
+    let decimal = "org.apache.kafka.connect.data.Decimal";
+    for (ty, logical, value, declared, expected) in [
+        ("int64", micros, "1500000", "timestamptz", "v=1970-01-01T00:00:01.500000Z"),
+        ("int64", micros, "1500000", "int64", "v=1500000"),
+        ("int64", micros, "1500000", "text", "v=1970-01-01T00:00:01.5"),
+        (
+            "int64",
+            micros,
+            "1500000",
+            "timestamp(ms)",
+            "Remove the property from this topic, or set it to text.",
+        ),
+        ("bytes", decimal, r#""AxY=""#, "text", "v=7.90"),
+        ("bytes", decimal, r#""AxY=""#, "decimal", "v=7.90"),
+        ("bytes", decimal, r#""AxY=""#, "decimal(9,3)", "set it to text."),
+    ] {
+        let mut decoder = decoder(&["table.key=id", &format!("table.column.v.type={declared}")]);
+        let found = outcome(&mut decoder, "", framed_row(ty, logical, value));
+        assert!(found.ends_with(expected), "{declared}: {found}");
+    }
+}

@@ -1,0 +1,138 @@
+//! Refuses the values that a column would round or cut, since the database does that with no error.
+
+use crate::index::own_column::Capacity;
+use crate::index::sql::Dialect;
+use crate::index::table::Table;
+use crate::model::temporal::{INFINITY, NEG_INFINITY, fraction_digits};
+use crate::model::{ColumnType, Error, Result, Value};
+
+/// The finest time that PostgreSQL holds. The manual says that finer ones are rounded to this, except in a key.
+const MICROSECONDS: Capacity = Capacity::SecondDigits(6);
+
+/// Checks values that are about to go into the column at this position.
+pub fn check<'v>(
+    dialect: &dyn Dialect,
+    table: &Table,
+    at: usize,
+    mut values: impl Iterator<Item = Value<'v>>,
+) -> Result<()> {
+    let column = &table.columns[at];
+    let is_key = table.key.contains(&at);
+    let capacity = match (column.is_adopted, is_key) {
+        (true, _) => column.own.capacity,
+        (false, true) => dialect.capacity(&column.sql_type).filter(|capacity| *capacity == MICROSECONDS),
+        (false, false) => None,
+    };
+    let Some(capacity) = capacity else { return Ok(()) };
+    if column.own.is_generated || (capacity == MICROSECONDS && !is_key) {
+        return Ok(());
+    }
+    if values.all(|value| fits(&value, &column.ty, capacity)) {
+        return Ok(());
+    }
+    if capacity == MICROSECONDS {
+        return Err(Error::finer_key(&column.name));
+    }
+    Err(Error::bad_record(
+        format!(
+            "column {} is {} with {}, which cannot hold a change's value exactly",
+            column.name,
+            column.sql_type,
+            describe(capacity)
+        ),
+        format!("Make it {}, then start the topic again", dialect.sql_type(&column.ty)),
+    ))
+}
+
+fn describe(capacity: Capacity) -> String {
+    match capacity {
+        Capacity::Float { digits, .. } => format!("{digits} significant digits"),
+        Capacity::Scale(scale) => format!("a scale of {scale}"),
+        Capacity::SecondDigits(digits) => format!("{digits} digits after the seconds"),
+        Capacity::Characters(length) => format!("a length of {length}"),
+    }
+}
+
+fn fits(value: &Value<'_>, ty: &ColumnType, capacity: Capacity) -> bool {
+    match (capacity, ty, value) {
+        (_, ColumnType::Array(element), Value::Text(json)) => {
+            elements(json).iter().all(|value| fits(value, element, capacity))
+        }
+        (Capacity::Float { digits, keeps_integers }, ..) => fits_a_float(value, ty, digits, keeps_integers),
+        (Capacity::Scale(scale), ..) => ColumnType::Decimal
+            .widened(value.borrowed())
+            .as_text()
+            .is_none_or(|text| least_scale(text) <= scale),
+        (
+            Capacity::SecondDigits(digits),
+            ColumnType::Timestamp | ColumnType::TimestampTz,
+            Value::Int(micros),
+        ) => {
+            [INFINITY, NEG_INFINITY].contains(micros) || micros % 10i64.pow(6u32.saturating_sub(digits)) == 0
+        }
+        (Capacity::SecondDigits(digits), _, Value::Text(text)) => {
+            fraction_digits(text).len() <= digits as usize
+        }
+        // Longer text is an error, unless only spaces are cut or the column's type is a domain.
+        (Capacity::Characters(length), _, Value::Text(text)) => {
+            text.len() <= length || text.chars().count() <= length
+        }
+        _ => true,
+    }
+}
+
+fn elements(array: &str) -> Vec<Value<'static>> {
+    let elements: Vec<serde_json::Value> = serde_json::from_str(array).unwrap_or_default();
+    let value = |element: serde_json::Value| match element {
+        serde_json::Value::String(text) => Some(text.into()),
+        number => number.as_i64().map(Value::Int).or(number.as_f64().map(Value::Float)),
+    };
+    elements.into_iter().filter_map(value).collect()
+}
+
+/// The smallest scale that holds a number exactly.
+fn least_scale(number: &str) -> i32 {
+    let whole = number.split('.').next().unwrap_or_default();
+    let significant = whole.trim_end_matches('0');
+    match fraction_digits(number).len() {
+        0 if !significant.ends_with(|last: char| last.is_ascii_digit()) => i32::MIN,
+        0 => significant.len() as i32 - whole.len() as i32,
+        digits => digits as i32,
+    }
+}
+
+fn fits_a_float(value: &Value<'_>, ty: &ColumnType, digits: usize, keeps_integers: bool) -> bool {
+    let is_single = digits == f32::DIGITS as usize;
+    let is_short = |number: &str| number.replace(['-', '.'], "").trim_matches('0').len() <= digits;
+    match (value, ty) {
+        (Value::Int(int), ColumnType::Int32 | ColumnType::Int53 | ColumnType::Int64) => {
+            let exact_bits = if is_single { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
+            keeps_integers || int.unsigned_abs() <= 1 << exact_bits
+        }
+        (Value::Float(float), ColumnType::Float64) => {
+            !is_single
+                || !float.is_finite()
+                || f64::from(*float as f32) == *float
+                || is_short(&float.to_string())
+        }
+        (Value::Text(text), ColumnType::Decimal) => {
+            is_short(text) || (keeps_integers && text.parse::<i64>().is_ok())
+        }
+        // Text such as 007 would be stored as a number, and read back otherwise.
+        (Value::Text(text), ColumnType::Text | ColumnType::Bits) => {
+            !text.trim().parse::<f64>().is_ok_and(|number| number.is_finite() && number.to_string() != *text)
+        }
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn zeros_at_the_end_of_a_number_need_no_scale() {
+        let numbers = ["12.3400", "12.000", "-1200.0", "0.05", "0.00", "NaN"];
+        assert_eq!(numbers.map(least_scale), [2, 0, -2, 2, i32::MIN, i32::MIN]);
+    }
+}
