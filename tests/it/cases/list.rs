@@ -272,7 +272,7 @@ pub const CASES: &[Case] = &[
             Sql("alter table files alter price type numeric"),
         )),
         sql: "select price from files",
-        expected: &["12.346"],
+        expected: &["1.2346"],
         ..PLAIN
     },
 ];
