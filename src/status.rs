@@ -290,7 +290,12 @@ impl SuspectColumn {
     }
 
     pub fn describe(&self, table: &str) -> String {
-        format!("table {table}: column {} is suspect: {}. {}.", self.column, self.cause, self.remedy)
+        let Self { column, cause, remedy, .. } = self;
+        if column == Suspicion::EVERY_COLUMN {
+            format!("table {table} is suspect: {cause}. {remedy}.")
+        } else {
+            format!("table {table}: column {column} is suspect: {cause}. {remedy}.")
+        }
     }
 }
 

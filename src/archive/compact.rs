@@ -15,7 +15,7 @@ use crate::index::{Counter, Index, Transaction, new_id};
 use crate::model::{Millis, OffsetRange, Result};
 use crate::policy::archive::manifest::{Archived, Manifest, SegmentFile, TableManifest};
 use crate::policy::archive::merge::{merges, worthwhile};
-use crate::segment::{Input, Pruning, merge};
+use crate::segment::{Input, Pruning, merge, merge_groups};
 use crate::telemetry::now_ms;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -99,35 +99,40 @@ impl Compactor<'_> {
     /// All of a table's files change in one commit, since a delete may go only with all that it hides.
     fn thin(&mut self, table: &TableManifest, cutoff_ms: Millis, grace_ms: Millis) -> Result<u64> {
         let archive = self.archive;
-        let (all, archived_ms) =
-            self.index.read(|tx| Ok((tx.ledger().archive().all()?, archived_ms(tx, table)?)))?;
+        let (all, archived_ms, history) = self.index.read(|tx| {
+            let history = tx.ledger().catalog().existing(&table.name)?.history;
+            Ok((tx.ledger().archive().all()?, archived_ms(tx, table)?, history))
+        })?;
         let horizon_ms = archived_ms.map_or(0, |ms| ms.saturating_sub(grace_ms));
         let mut pruning = Pruning::new(cutoff_ms, horizon_ms, archive.config.settings.budget.row_group)?;
-        let mut old = Vec::new();
-        let mut old_files = Vec::new();
-        for segment in &all {
-            if let Some(file) = segment.files.iter().find(|file| file.table == table.name) {
-                pruning.add(&read_file(&archive.store, file)?)?;
-                old.push(segment);
-                old_files.push(file);
-            }
+        let is_own = |file: &&SegmentFile| file.table == table.name;
+        let old: Vec<&Archived> =
+            all.iter().filter(|segment| segment.files.iter().any(|file| is_own(&file))).collect();
+        for file in old.iter().flat_map(|segment| &segment.files).filter(is_own) {
+            pruning.add(&read_file(&archive.store, file)?, &history)?;
         }
         let (kept_rows, forgotten_ms) = pruning.finish()?;
 
         let began_ms = now_ms();
+        let mut kept_rows = kept_rows.into_iter();
         let mut new = Vec::new();
         let mut dropped = 0;
-        for ((&segment, file), kept) in old.iter().zip(old_files).zip(kept_rows) {
-            let mut segment = Archived { id: new_id(), ..segment.clone() };
-            segment.files.retain(|other| other.table != table.name);
-            let rows = kept.count_set_bits() as u64;
-            dropped += file.rows - rows;
-            if rows > 0 {
-                let thinned = if rows == file.rows {
-                    file.clone()
-                } else {
-                    let input = Input { reader: read_file(&archive.store, file)?, kept: Some(kept) };
-                    archive.put(&segment, merge(&table.name, &[input], archive.write_limits())?)?
+        for &was in &old {
+            let mut segment = Archived { id: new_id(), ..was.clone() };
+            segment.files.retain(|other| !is_own(&other));
+            for (file, kept) in was.files.iter().filter(is_own).zip(&mut kept_rows) {
+                let rows = kept.count_set_bits() as u64;
+                dropped += file.rows - rows;
+                let thinned = match rows {
+                    0 => continue,
+                    _ if rows == file.rows => file.clone(),
+                    _ => {
+                        let input = Input { reader: read_file(&archive.store, file)?, kept: Some(kept) };
+                        archive.put(
+                            &segment,
+                            merge(&table.name, &[input], archive.write_limits(), archive.spool_folder()?)?,
+                        )?
+                    }
                 };
                 segment.files.push(SegmentFile { pruned_ms: cutoff_ms, ..thinned });
             }
@@ -181,21 +186,46 @@ impl Compactor<'_> {
             ..run[0].clone()
         };
         for (table, files) in by_table(run.iter().copied()) {
-            let file = self.merge_files(&merged, table, &files)?;
-            merged.files.push(file);
+            let files = self.merge_table(&merged, table, &files)?;
+            merged.files.extend(files);
         }
         self.index.transact(|tx| tx.ledger().archive().merge(run, &merged, began_ms, now_ms()))
     }
 
-    fn merge_files(&self, merged: &Archived, table: &str, files: &[&SegmentFile]) -> Result<SegmentFile> {
+    /// Makes as few files of a table's as can hold its changes.
+    fn merge_table(
+        &self,
+        merged: &Archived,
+        table: &str,
+        files: &[&SegmentFile],
+    ) -> Result<Vec<SegmentFile>> {
         if let [only] = *files {
-            return Ok(only.clone());
+            return Ok(vec![only.clone()]);
         }
         let mut inputs = Vec::new();
         for file in files {
             inputs.push(Input { reader: read_file(&self.archive.store, file)?, kept: None });
         }
-        let written = merge(table, &inputs, self.archive.write_limits())?;
+        let mut groups: BTreeMap<usize, (Vec<&SegmentFile>, Vec<Input>)> = BTreeMap::new();
+        for ((group, file), input) in merge_groups(&inputs)?.into_iter().zip(files).zip(inputs) {
+            let (files, inputs) = groups.entry(group).or_default();
+            files.push(file);
+            inputs.push(input);
+        }
+        groups.values().map(|(files, inputs)| self.merge_files(merged, table, files, inputs)).collect()
+    }
+
+    fn merge_files(
+        &self,
+        merged: &Archived,
+        table: &str,
+        files: &[&SegmentFile],
+        inputs: &[Input],
+    ) -> Result<SegmentFile> {
+        if let [only] = *files {
+            return Ok(only.clone());
+        }
+        let written = merge(table, inputs, self.archive.write_limits(), self.archive.spool_folder()?)?;
         // The result is thinned up to the oldest change that has not been through a thinning.
         let unthinned = files.iter().filter(|file| file.newest_ms >= file.pruned_ms);
         let oldest_unthinned_ms = unthinned.map(|file| file.pruned_ms.max(file.oldest_ms)).min();

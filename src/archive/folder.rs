@@ -91,18 +91,22 @@ impl Archive {
 
     /// A temporary file in which changes wait to become a segment.
     pub fn spool(&self) -> Result<Spool> {
+        self.spool_folder()?.spool()
+    }
+
+    pub(super) fn spool_folder(&self) -> Result<&SpoolFolder> {
         if let Some(folder) = self.spools.get() {
-            return folder.spool();
+            return Ok(folder);
         }
         let folder = SpoolFolder::new()?;
-        self.spools.get_or_init(|| folder).spool()
+        Ok(self.spools.get_or_init(|| folder))
     }
 
     /// Puts a spool's changes in the store, as the files of `segment`. The ledger does not name them yet.
     pub fn upload(&self, mut segment: Archived, spool: &mut Spool) -> Result<Uploaded> {
         let began_ms = now_ms();
         let mut files = Vec::new();
-        for written in spool.encode(self.write_limits())? {
+        for written in spool.encode(self.write_limits(), self.spool_folder()?)? {
             files.push(self.put(&segment, written)?);
         }
         segment.id = new_id();
@@ -117,10 +121,10 @@ impl Archive {
         self.upload(Archived { is_supplement: true, has_supplement: true, ..segment }, &mut spool)
     }
 
-    pub(super) fn put(&self, segment: &Archived, Written { file, entry }: Written) -> Result<SegmentFile> {
-        let path = new_path(segment, &entry.table);
-        self.store.upload(&path, file)?;
-        Ok(SegmentFile { path, ..entry })
+    pub(super) fn put(&self, segment: &Archived, written: Written) -> Result<SegmentFile> {
+        let path = new_path(segment, &written.entry.table);
+        self.store.upload(&path, written.open()?)?;
+        Ok(SegmentFile { path, ..written.entry })
     }
 
     pub(super) fn write_limits(&self) -> WriteLimits {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::model::{Error, Millis, Offset, Result, TopicNumber, Version};
-use crate::policy::archive::manifest::{FORMAT, Manifest};
+use crate::policy::archive::manifest::{MANIFEST_FORMAT, Manifest};
 use crate::segment::Store;
 
 pub const FOLDER: &str = "manifests";
@@ -47,9 +47,10 @@ pub fn newest_in(store: &Store) -> Result<Option<Manifest>> {
     let json: serde_json::Value =
         serde_json::from_reader(std::io::BufReader::new(store.fetch(&path)?)).map_err(unreadable)?;
     if let Some(format) = json["format"].as_u64()
-        && format > FORMAT.into()
+        && format > MANIFEST_FORMAT.into()
     {
-        let cause = format!("the archive has format {format}, and this release reads up to {FORMAT}");
+        let cause =
+            format!("the archive has format {format}, and this release reads up to {MANIFEST_FORMAT}");
         return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it").at(store.name()));
     }
     serde_json::from_value(json).map(Some).map_err(unreadable)

@@ -141,13 +141,15 @@ impl Rereader {
                     Err(error) => return Err(error),
                 }
             }
-            if decoder.rows() >= settings.tablet_rows || decoder.bytes() >= tablet_bytes {
+            if (decoder.rows() >= settings.tablet_rows || decoder.bytes() >= tablet_bytes)
+                && decoder.may_take()
+            {
                 emitted_bytes += decoder.bytes();
                 for tablet in decoder.take() {
                     emit(tablet)?;
                 }
             }
-            let is_full = (emitted_bytes + decoder.bytes()) as u64 >= max_bytes;
+            let is_full = (emitted_bytes + decoder.bytes()) as u64 >= max_bytes && decoder.may_take();
             if is_full {
                 reread.to = record.offset + 1;
             }

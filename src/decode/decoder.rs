@@ -18,6 +18,8 @@ pub struct Decoder {
     registry: Registry,
     parser: Parser,
     rows: RowMaker,
+    /// How often [`Self::may_take`] has said no since the changes were last taken.
+    put_off: usize,
 }
 
 impl Decoder {
@@ -33,13 +35,15 @@ impl Decoder {
         let is_kafka = number != Version::LOAD_LOG;
         Self {
             registry: registry.clone(),
-            parser: Parser::new(settings.format),
+            parser: Parser::new(settings.format, settings.message_bytes),
             rows: RowMaker {
                 tables: Tables::new(topic, is_kafka, settings.clone(), remembered),
                 keys: KeyReader::new(registry.clone(), settings),
                 versions: Versions::new(number),
                 is_bare_key_unlike_row: false,
+                may_be_half: false,
             },
+            put_off: 0,
         }
     }
 
@@ -54,13 +58,28 @@ impl Decoder {
         self.rows.tables.rows
     }
 
+    /// About how many tables have changes that wait to be taken.
+    pub fn tables(&self) -> usize {
+        self.rows.tables.tablets
+    }
+
     /// The size of the changes that wait to be taken.
     pub fn bytes(&self) -> usize {
         self.rows.tables.bytes
     }
 
+    /// For a caller that has enough changes, and could read on. It says no while the next record may be the other
+    /// half of a key change, since halves that have no headers are linked only if they are taken together.
+    pub fn may_take(&mut self) -> bool {
+        /// Memory must stay bounded through a long run of plain deletes.
+        const MAX_PUT_OFF: usize = 256;
+        self.put_off += 1;
+        !self.rows.may_be_half || self.put_off > MAX_PUT_OFF
+    }
+
     /// Hands over the changes so far. The tablets are in no particular order, since versions order the changes.
     pub fn take(&mut self) -> Vec<Tablet> {
+        self.put_off = 0;
         self.rows.tables.take()
     }
 
@@ -82,9 +101,14 @@ impl Decoder {
             ));
         }
         let avro = AvroFrame::find(record.value, record, VALUE_SCHEMA_HEADER, &self.registry)?;
-        match self.parser.parse(record, avro.as_ref(), &self.rows.tables.topic)? {
+        let parsed = self.parser.parse(record, avro.as_ref(), &self.rows.tables.topic)?;
+        self.rows.may_be_half &= parsed.is_none();
+        match parsed {
             None => self.rows.add_tombstone(record),
             Some(Parsed { content: Content::Skipped(skip), .. }) => Ok(Decoded::Skipped(skip)),
+            Some(Parsed { content: Content::Statement(statement), .. }) => {
+                self.rows.add_statement(record, &statement)
+            }
             Some(Parsed { content: Content::Change(event), is_guess }) => {
                 self.rows.add_event(record, event, is_guess)
             }

@@ -10,7 +10,22 @@ use crate::model::{Millis, Op};
 /// What a message turned out to hold.
 pub enum Content<'a> {
     Change(ChangeEvent<'a>),
+    Statement(Statement<'a>),
     Skipped(Skip),
+}
+
+/// DDL that a MySQL source has run.
+pub struct Statement<'a> {
+    pub sql: Str<'a>,
+    /// The database and the first table that it concerns, as the producer has found them. Either may be empty.
+    pub database: Str<'a>,
+    pub table: Str<'a>,
+    /// Whether this producer's other messages give their columns' types.
+    pub has_types: bool,
+    /// These three are as in [`ChangeEvent`].
+    pub position: u64,
+    pub sent_ms: Option<Millis>,
+    pub source_ms: Millis,
 }
 
 /// One operation on some rows of one table. Its values are still tokens that borrow from the record.
@@ -66,6 +81,8 @@ pub enum Style<'a> {
         /// It is an update from PostgreSQL without `REPLICA IDENTITY FULL`, so it lacks the large values that
         /// have not changed.
         lacks_large_values: bool,
+        /// The name of the connector, such as `mysql`.
+        connector: Token<'a>,
     },
     /// The row is the whole message. Keys work as they do for [`Style::Debezium`].
     Flat,

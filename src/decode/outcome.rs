@@ -22,7 +22,7 @@ pub enum Skip {
     Heartbeat,
     /// What an application wrote to PostgreSQL's log with `pg_logical_emit_message`.
     LogicalMessage,
-    /// A DDL statement. Columns are learnt from the changes that follow it.
+    /// A DDL statement. It may still have added a tablet, which renames a column or empties a table.
     SchemaChange,
     /// The SQL statement that caused some row changes, which arrive by themselves.
     Statement,

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use smallvec::SmallVec;
 
-use super::event::{ChangeEvent, Images, Style};
+use super::event::{ChangeEvent, Images, SourceName, Statement, Style};
 use super::format::debezium::{NEW_KEY_HEADER, OLD_KEY_HEADER};
 use super::keys::{self, KeyReader};
 use super::outcome::{Decoded, Skip};
@@ -12,9 +12,10 @@ use super::table::tombstone::{self, Listing};
 use super::table::{DecodedRow, SourceTable, Tables};
 use super::versions::Versions;
 use super::wire::key::{KEY_REMEDY, ROUTED_KEY_FIELD, RecordKey};
-use super::wire::token::{Fields, Str};
+use super::wire::token::{Fields, Str, Token};
+use super::{document_key, statements};
 use crate::config::{Absent, Format};
-use crate::model::{Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SuspicionKind, Version};
+use crate::model::{Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SourceTag, SuspicionKind, Version};
 
 /// PostgreSQL's limit for an index.
 const MAX_KEY_COLUMNS: usize = 32;
@@ -29,6 +30,8 @@ pub struct RowMaker {
     pub versions: Versions,
     /// Whether the last flat row had a bare key that was not its own key. A tombstone would then miss its row.
     pub is_bare_key_unlike_row: bool,
+    /// Whether the last record was a delete, or its tombstone, that may begin a key change which has no headers.
+    pub may_be_half: bool,
 }
 
 impl RowMaker {
@@ -61,6 +64,8 @@ impl RowMaker {
         let is_flat = matches!(event.style, Style::Flat);
         if is_flat {
             key.name_bare(&declared);
+            let source = event.source.map(|name| &**name);
+            document_key::name_for_row(&mut key, &event.rows[0].row, source, &mut self.tables)?;
         }
         let is_routed_left_out = self.settle_routed(&event, &mut key);
         let key_names = key_names(&declared, &event, &key)?;
@@ -74,8 +79,14 @@ impl RowMaker {
             is_flat,
             is_flattened: is_flat && self.tables.settings.format != Format::Plain,
             keeps_absent: self.keeps_absent(&event),
+            connector: if let Style::Debezium { connector, .. } = event.style {
+                connector
+            } else {
+                Token::Null
+            },
+            is_binlog: matches!(event.style, Style::Binlog { .. }),
         };
-        if !self.tables.is_included(&source) {
+        if !self.tables.is_included(&source) || self.is_copy_of_known_table(&source) {
             return Ok(Decoded::Skipped(Skip::Excluded));
         }
         if is_guess {
@@ -88,8 +99,7 @@ impl RowMaker {
             return Ok(Decoded::Truncate);
         }
         if source.key.is_empty() {
-            let is_binlog = matches!(event.style, Style::Binlog { .. });
-            return Err(if is_binlog { no_binlog_key() } else { key.names_no_columns() });
+            return Err(if source.is_binlog { no_binlog_key() } else { key.names_no_columns() });
         }
         let mut only_in_key = Fields::default();
         for Images { row, .. } in &mut event.rows {
@@ -102,7 +112,7 @@ impl RowMaker {
         let rows = self.read_rows(&source, &event.rows)?;
         self.push_rows(record, &event, &rows, &only_in_key, version)?;
         let layout = self.tables.layout_mut();
-        if matches!(event.style, Style::Debezium { lacks_large_values: true }) {
+        if matches!(event.style, Style::Debezium { lacks_large_values: true, .. }) {
             layout.suspect_nulls(&rows[0]);
         }
         if is_routed_left_out {
@@ -113,6 +123,26 @@ impl RowMaker {
                 layout.read_key(&key.fields, &Fields::default()) != Some(layout.key_of(&rows[0]));
         }
         Ok(Decoded::Change(event.source_ms.max(0)))
+    }
+
+    /// Whether an online schema change has made the table, and it would share the target of the table that it copies.
+    fn is_copy_of_known_table(&self, source: &SourceTable<'_>) -> bool {
+        let Some(table) = statements::helped_table(source.name.table).filter(|_| source.is_binlog) else {
+            return false;
+        };
+        let original = SourceTable { name: SourceName { table, ..source.name }, ..*source };
+        let origin = self.tables.origin(&original);
+        self.tables.target_name(original.name) == self.tables.target_name(source.name)
+            && self.tables.sources().any(|known| known == origin.source)
+    }
+
+    pub fn add_statement(&mut self, record: &Record<'_>, statement: &Statement<'_>) -> Result<Decoded> {
+        let position = Version::position_of(statement.position, false);
+        let version = self.versions.of_message(record, statement.sent_ms, position);
+        for tablet in statements::tablets_of(statement, version, &self.tables)? {
+            self.tables.add_tablet(tablet);
+        }
+        Ok(Decoded::Skipped(Skip::SchemaChange))
     }
 
     /// Makes the topic router's field part of the key wherever source tables may share a target. Returns true if
@@ -217,7 +247,9 @@ impl RowMaker {
         only_in_key: &Fields<'_>,
         first: Version,
     ) -> Result<()> {
-        let mut version = first;
+        // Each row may become two changes.
+        let tag = self.tables.layout().tag.filter(|_| 2 * rows.len() <= SourceTag::MAX_ROWS as usize);
+        let mut version = Version { row: tag.map_or(0, |tag| tag.0), ..first };
         for (row, images) in rows.iter().zip(&event.rows) {
             if let Some(old_key) = self.key_before(event, images, only_in_key)
                 && let new_key = self.tables.layout().key_of(row)
@@ -234,6 +266,7 @@ impl RowMaker {
                     _ if row.missing.is_empty() => None,
                     _ => self.linked_key(record, OLD_KEY_HEADER)?,
                 };
+                self.may_be_half = event.op == Op::Delete && link.is_none() && event.position != 0;
                 self.tables.push(event.op, version, row, link.as_ref());
             }
             version.row += 1;
@@ -271,6 +304,7 @@ impl RowMaker {
         if is_flat || !self.tables.has_envelopes() {
             key.name_bare(&declared);
         }
+        document_key::name_for_tombstone(&mut key, &self.tables);
         let listing = tombstone::listing(&self.tables, &key, is_flat);
         if listing == Listing::Excluded {
             return Ok(Decoded::Skipped(Skip::Excluded));

@@ -1,33 +1,39 @@
 //! Gathers tablets into writes that are large enough to fold well.
 
-use crate::model::{Op, Tablet};
+use std::collections::HashSet;
+
+use crate::model::{MAX_TABLES_PER_WRITE, Op, Tablet};
 use crate::policy::memory::budget::MAX_BATCH_RECORDS;
 
 /// For changes that do not come through a lane's queue: those of a load or a rebuild.
 pub struct Gatherer {
     max_bytes: usize,
     tablets: Vec<Tablet>,
+    tables: HashSet<String>,
     rows: usize,
     bytes: usize,
 }
 
 impl Gatherer {
     pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, tablets: Vec::new(), rows: 0, bytes: 0 }
+        Self { max_bytes, tablets: Vec::new(), tables: HashSet::new(), rows: 0, bytes: 0 }
     }
 
     pub fn push(&mut self, tablet: Tablet) {
         self.rows += tablet.rows();
         self.bytes += tablet.bytes();
+        self.tables.insert(tablet.shape().table.clone());
         self.tablets.push(tablet);
     }
 
-    /// Whether it is time to write. The halves of a key change that has lost its headers are linked only within
-    /// one write, so a write does not end with a delete unless it has grown half as large again.
+    /// Whether it is time to write. In an archive of release 0.1, the halves of a key change that has lost its
+    /// headers are linked only within one write. So a write does not end with a delete unless it has grown half as large again.
     pub fn is_full(&self) -> bool {
         let ends_with_delete = self.tablets.last().is_some_and(|last| last.op(last.rows() - 1) == Op::Delete);
         let limit = |usual: usize| if ends_with_delete { usual + usual / 2 } else { usual };
-        self.rows >= limit(MAX_BATCH_RECORDS) || self.bytes >= limit(self.max_bytes)
+        self.rows >= limit(MAX_BATCH_RECORDS)
+            || self.bytes >= limit(self.max_bytes)
+            || self.tables.len() >= limit(MAX_TABLES_PER_WRITE)
     }
 
     pub fn take(&mut self) -> Vec<Tablet> {

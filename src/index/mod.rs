@@ -20,7 +20,8 @@
 //! - After an error a transaction may still have committed, if only the reply was lost. Everything that a
 //!   controller does is therefore harmless to repeat.
 //! - What a controller calls takes the time as an argument and uses no random number, so the same calls
-//!   give the same results.
+//!   give the same results. Three rare steps read the clock themselves: locking an earlier release out, judging
+//!   a truncate's date, and padding a column.
 //!
 //! # Locks
 //!
@@ -30,6 +31,7 @@
 //! 1. The topic.
 //! 2. Its partitions, in rising order.
 //! 3. Tables, in the byte order of their names: shared to write rows, and exclusive to alter or truncate.
+//!    With each goes the lock on its tree of partitions, if it has relatives.
 //! 4. The rows that are written whole, in the order of their keys.
 //! 5. Each table's notes, in the same order as the tables, and under that lock the rows that have notes.
 //! 6. The counters.
@@ -66,15 +68,15 @@ use self::sql::{Connection, Session};
 use self::table::Table;
 pub use self::transaction::Transaction;
 use crate::config::{IndexUrl, TableSettings};
-use crate::model::{Error, Millis, Result, Shape, Tablet};
+use crate::model::{Error, Millis, Result, Tablet};
 use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::memory::budget::Budget;
 
 /// One connection, made when first needed and made again after an outage.
 pub struct Index {
     session: Session,
-    /// The tables that this connection has prepared. Tables only widen, so one that once fitted a shape still
-    /// does, unless it was dropped. A write then fails, and any failure empties this.
+    /// The tables that this connection has prepared. One that once fitted a shape still does, unless it
+    /// was dropped or had a column renamed. A write then fails, and any failure empties this.
     prepared: HashMap<String, Table>,
 }
 
@@ -196,14 +198,17 @@ impl Index {
     pub fn prepare(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<bool> {
         let builds = self.index_builds();
         let mut is_new = false;
-        for (name, shapes) in shapes_by_table(tablets) {
-            if self.prepared.get(name).is_some_and(|table| schema::is_ready(table, &shapes, settings, builds))
+        for (name, tablets) in by_table(tablets) {
+            if self
+                .prepared
+                .get(name)
+                .is_some_and(|table| schema::is_ready(table, &tablets, settings, builds))
             {
                 continue;
             }
             let table = self.transact(|tx| {
-                check_topics_are_entered(tx, &shapes)?;
-                tx.schema().evolve(name, &shapes, settings)
+                check_topics_are_entered(tx, &tablets)?;
+                tx.schema().evolve(name, &tablets, settings)
             })?;
             // A controller gives this warning when it builds the topic's indexes.
             if self.session.controller.is_none() {
@@ -217,8 +222,8 @@ impl Index {
 
     /// What [`Self::prepare`] would do, and what in each table is at odds with Freshet. Nothing is changed.
     pub fn plan(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<Vec<Plan>> {
-        let shapes = shapes_by_table(tablets);
-        let plan = |db: &mut dyn Connection| schema::plan(db, &shapes, settings);
+        let tablets = by_table(tablets);
+        let plan = |db: &mut dyn Connection| schema::plan(db, &tablets, settings);
         if self.session.is_absent() { Session::in_memory().read(plan) } else { self.session.read(plan) }
     }
 
@@ -265,8 +270,8 @@ impl Index {
 
 /// A table must not name a topic that has no entry, since that is how a lost entry is known. A writer could make
 /// one after a failover has taken the topic's entry back.
-fn check_topics_are_entered(tx: &mut Transaction<'_>, shapes: &[&Shape]) -> Result<()> {
-    for topic in shapes.iter().map(|shape| shape.origin.topic.as_str()).unique() {
+fn check_topics_are_entered(tx: &mut Transaction<'_>, tablets: &[&Tablet]) -> Result<()> {
+    for topic in tablets.iter().map(|tablet| tablet.shape().origin.topic.as_str()).unique() {
         if !topic.is_empty() && tx.ledger().topics().get(topic)?.is_none() {
             return Err(Error::fenced(format!("the ledger no longer has topic {topic}")));
         }
@@ -274,14 +279,10 @@ fn check_topics_are_entered(tx: &mut Transaction<'_>, shapes: &[&Shape]) -> Resu
     Ok(())
 }
 
-fn shapes_by_table(tablets: &[Tablet]) -> BTreeMap<&str, Vec<&Shape>> {
-    let mut tables: BTreeMap<&str, Vec<&Shape>> = BTreeMap::new();
+fn by_table(tablets: &[Tablet]) -> BTreeMap<&str, Vec<&Tablet>> {
+    let mut tables: BTreeMap<&str, Vec<&Tablet>> = BTreeMap::new();
     for tablet in tablets {
-        let shape: &Shape = tablet.shape();
-        let shapes = tables.entry(&shape.table).or_default();
-        if !shapes.last().is_some_and(|last| std::ptr::eq(*last, shape)) {
-            shapes.push(shape);
-        }
+        tables.entry(&tablet.shape().table).or_default().push(tablet);
     }
     tables
 }

@@ -6,7 +6,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::own_column::OwnColumn;
-use crate::model::{Column, ColumnType, Millis, Origin, Shape, TableId, Value, Version};
+use crate::model::{Column, ColumnType, Millis, Origin, Shape, SourceTag, TableId, Value, Version};
+use crate::policy::history::{Conformer, Floors, History};
 use crate::policy::ledger::unknown::UnknownFields;
 
 /// The one column that Freshet adds to a table. NULL marks a row that it did not write.
@@ -32,7 +33,7 @@ pub struct Table {
     pub indexes: BTreeMap<String, SecondaryIndex>,
     /// A secondary index that is being built or dropped concurrently, or was when that was interrupted.
     pub unfinished_index: Option<String>,
-    /// The newest truncate. Nothing older is written.
+    /// The newest truncate that emptied the whole table. See [`Self::floors`].
     pub floor: Option<Version>,
     /// Delete markers older than this may be gone, so nothing older may be replayed.
     pub horizon_ms: Millis,
@@ -40,8 +41,20 @@ pub struct Table {
     pub had_rows: bool,
     /// It has had changes that the archive does not and cannot hold.
     pub has_unarchived: bool,
+    /// This and `relatives` are known only in an entry that was read by its name.
+    #[serde(skip)]
+    pub history: History,
+    #[serde(skip)]
+    pub relatives: Vec<Relative>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
+}
+
+/// Another table of the catalog that has some of the same rows, since one is a partition of the other.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Relative {
+    pub name: String,
+    pub is_above: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,12 +124,34 @@ impl Table {
         self.columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect()
     }
 
+    pub fn conformer(&self) -> Conformer<'_> {
+        Conformer::new(&self.history, self.source_columns(), &self.key)
+    }
+
+    pub fn floors(&self) -> Floors<'_> {
+        Floors { whole: self.floor, by_source: &self.history.source_floors }
+    }
+
+    /// The source tables that fill it, each once.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.origins.iter().filter(|origin| origin.has_rows()).map(|origin| origin.source.as_str()).unique()
+    }
+
+    /// How many of its source tables have this tag.
+    pub fn sources_with(&self, tag: SourceTag) -> usize {
+        self.sources().filter(|source| SourceTag::of(source) == tag).count()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.sources().nth(1).is_some()
+    }
+
     /// The topics that fill it. Loads are not among them.
     pub fn topics(&self) -> impl Iterator<Item = &str> {
         self.origins.iter().map(|origin| origin.topic.as_str()).filter(|topic| !topic.is_empty())
     }
 
-    /// Whether changes of this shape can be written without altering the table or its entry.
+    /// Whether conformed changes of this shape can be written without altering the table or its entry.
     pub fn fits(&self, shape: &Shape) -> bool {
         let key = shape.key.iter().map(|&at| shape.columns[at].name.as_str());
         let has_same_key = shape.key.is_empty() || key.eq(self.key_names());

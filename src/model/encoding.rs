@@ -25,6 +25,10 @@ pub enum Encoding {
     Unsigned,
     /// Bytes as text that is not plain base64.
     Binary(BinaryText),
+    /// MySQL's `BINARY(N)` with one character for each byte, and without the zeros at its end.
+    Padded {
+        length: usize,
+    },
     /// One of these labels, counted from 1.
     Ordinal(Arc<[String]>),
     /// Some of these labels, a bit for each.
@@ -61,7 +65,8 @@ impl Encoding {
             }
             _ => None,
         };
-        Column { unit, ..Column::new(name, self.column_type()) }
+        let fixed_length = if let Self::Padded { length } = self { Some(*length) } else { None };
+        Column { unit, fixed_length, ..Column::new(name, self.column_type()) }
     }
 
     pub fn column_type(&self) -> ColumnType {
@@ -69,7 +74,7 @@ impl Encoding {
             Self::Plain(ty) => ty.clone(),
             Self::Scaled { .. } | Self::Unsigned => ColumnType::Decimal,
             Self::Bits { .. } | Self::BitNumber { .. } => ColumnType::Bits,
-            Self::Binary(_) => ColumnType::Bytes,
+            Self::Binary(_) | Self::Padded { .. } => ColumnType::Bytes,
             Self::Ordinal(_) | Self::Bitmask(_) | Self::AsText(_) => ColumnType::Text,
             Self::Document => ColumnType::Json,
             Self::Timestamp(Unit::Nanos) | Self::Instant(Unit::Nanos) => ColumnType::TimestampNanos,

@@ -1,8 +1,10 @@
 //! The vocabulary that every other module shares. Nothing here does I/O.
 
+mod alteration;
 mod cells;
 mod encoding;
 mod error;
+mod halves;
 mod ids;
 mod key;
 mod offsets;
@@ -15,17 +17,19 @@ pub mod temporal;
 mod value;
 mod version;
 
+pub use alteration::{Alteration, AlterationKind, Effect, Fill, Reach};
 pub use cells::{Cells, CellsBuilder};
 pub use encoding::{BinaryText, Encoding};
 pub use error::{Error, ErrorKind, Response, Result, explain};
+pub use halves::link_halves;
 pub use ids::{Epoch, TableId, TopicNumber};
 pub use key::Key;
 pub use offsets::{LaneKind, Offset, OffsetRange, Span};
 pub use record::{Header, Headers, NoHeaders, OwnedRecord, Record};
 pub use schema::{Column, ColumnType, Origin, Physical, RESERVED_PREFIX, Shape, Unit};
-pub use sorted::{KeyedChange, Selection, SortedBatch, TableSelection};
+pub use sorted::{KeyedChange, MAX_TABLES_PER_WRITE, Selection, SortedBatch, TableSelection};
 pub use suspicion::{Suspicion, SuspicionKind};
 pub use tablet::{Change, Op, Tablet, TabletBuilder};
 pub use temporal::Millis;
 pub use value::Value;
-pub use version::Version;
+pub use version::{SourceTag, Version};

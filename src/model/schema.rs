@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::alteration::Fill;
 use super::temporal;
 use super::value::Value;
 
@@ -111,6 +112,42 @@ impl ColumnType {
         })
     }
 
+    /// Like [`Self::widen`], but for a column whose type the source has changed: a boolean also joins a number, and
+    /// anything joins text. Values must then be [`Self::converted`].
+    pub fn join(&self, other: &Self) -> Option<Self> {
+        use ColumnType::*;
+        self.widen(other).or_else(|| match (self, other) {
+            (Text, _) | (_, Text) => Some(Text),
+            (Boolean, number) | (number, Boolean) if number.is_number() => number.widen(&Int16),
+            _ => None,
+        })
+    }
+
+    /// Whether a column of this type can take the other's values without being altered.
+    pub fn holds(&self, other: &Self) -> bool {
+        self == other || self.join(other).as_ref() == Some(self)
+    }
+
+    /// Turns a value of the type `from`, which this one holds, into a value of this one.
+    pub fn converted<'a>(&self, from: &Self, value: Value<'a>) -> Value<'a> {
+        if *self != Self::Text {
+            return self.widened(if let Value::Bool(flag) = value { Value::Int(flag.into()) } else { value });
+        }
+        match (from, from.readable(value)) {
+            // SQLite reads a boolean back as a number.
+            (Self::Boolean, Value::Int(flag)) => (flag != 0).to_string().into(),
+            (_, Value::Bool(flag)) => flag.to_string().into(),
+            (_, Value::Bytes(bytes)) => format!(r"\x{}", hex::encode(bytes)).into(),
+            (_, number_or_text) => Self::Decimal.widened(number_or_text),
+        }
+    }
+
+    /// Whether every database spells this type's values as [`Self::converted`] does, when it makes text of them.
+    pub fn has_one_spelling(&self) -> bool {
+        use ColumnType::*;
+        matches!(self, Unknown | Int16 | Int32 | Int53 | Int64 | Decimal | Text | Uuid | Date)
+    }
+
     pub fn is_time(&self) -> bool {
         use ColumnType::*;
         matches!(self, Date | Timestamp | TimestampNanos | TimestampTz | Time | Interval)
@@ -166,14 +203,20 @@ impl fmt::Display for ColumnType {
 pub struct Column {
     pub name: String,
     pub ty: ColumnType,
-    /// What the messages count this column's times in. Only a change that comes from a decoder has it.
+    /// What the messages count this column's times in. Only a decoder sets this and the fields below.
     #[serde(skip)]
     pub unit: Option<Unit>,
+    /// The length of a MySQL `BINARY(N)`.
+    #[serde(skip)]
+    pub fixed_length: Option<usize>,
+    /// The type was inferred from values, so one stray value may be all that speaks for it.
+    #[serde(skip)]
+    pub is_inferred: bool,
 }
 
 impl Column {
     pub fn new(name: &str, ty: ColumnType) -> Self {
-        Self { name: name.to_owned(), ty, unit: None }
+        Self { name: name.to_owned(), ty, unit: None, fixed_length: None, is_inferred: false }
     }
 }
 
@@ -199,13 +242,19 @@ impl Origin {
 }
 
 /// The target and the columns that a run of changes have in common.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shape {
     pub table: String,
     pub origin: Origin,
     pub columns: Vec<Column>,
-    /// Positions in `columns`. Empty only for truncates, which have no columns either.
+    /// Positions in `columns`. Empty for truncates and statements, which have no columns either.
     pub key: Vec<usize>,
+    /// By position, the columns that would not be NULL in older rows, had they just been added.
+    pub fills: Vec<(usize, Fill)>,
+    /// The source's column names ignore case, as MySQL's do.
+    pub ignores_case: bool,
+    /// The changes come from the archive, where a column that a change lacked is NULL.
+    pub is_archived: bool,
 }
 
 impl Shape {
@@ -244,5 +293,14 @@ mod tests {
             }
         }
         assert_eq!(Int32.widen(&Text), None);
+    }
+
+    #[test]
+    fn booleans_numbers_and_text_join_alike_in_any_order() {
+        let types = [Unknown, Boolean, Int16, Int64, Float32, Decimal, Text];
+        for (a, b, c) in itertools::iproduct!(&types, &types, &types) {
+            assert_eq!(a.join(b).unwrap().join(c), c.join(b).unwrap().join(a), "{a} {b} {c}");
+        }
+        assert_eq!(Timestamp.join(&TimestampTz), None);
     }
 }

@@ -4,22 +4,23 @@
 //! and a writer may spread a turn over several connections. Each of those takes a [`Selection`] from the one
 //! order, so no key is built or sorted twice.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::ids::TopicNumber;
+use super::halves::link_halves;
 use super::key::Key;
 use super::tablet::{Op, Tablet};
 use super::version::Version;
+
+/// A transaction holds several locks for each table that it writes, and PostgreSQL has room for only some thousands.
+pub const MAX_TABLES_PER_WRITE: usize = 100;
 
 pub struct SortedBatch {
     tablets: Vec<Tablet>,
     /// In the byte order of their names, which is the order in which tables are locked.
     tables: Vec<TableRun>,
-    /// Every change but the truncates, by table and then by key.
+    /// Every change to a row, by table and then by key.
     changes: Vec<KeyedChange>,
-    /// Links for the halves of key changes that came without headers.
-    guessed_links: HashMap<RowAt, Key>,
 }
 
 /// One table's part of a batch.
@@ -28,8 +29,10 @@ struct TableRun {
     tablets: Vec<usize>,
     /// Positions in the batch's `changes`.
     changes: Range<usize>,
-    /// The version of the newest truncate.
-    truncate: Option<Version>,
+    /// Where its turns begin, counting every earlier table's changes, and one for a table that has none.
+    first_step: usize,
+    /// The newest truncate of each source table.
+    truncates: Vec<Version>,
 }
 
 /// Where a change lies in its batch.
@@ -44,8 +47,8 @@ pub struct KeyedChange {
     pub at: RowAt,
 }
 
-/// The changes that one transaction writes. Every selection includes all of the batch's truncates, which
-/// are harmless to repeat.
+/// The changes that one transaction writes. With any part of a table it includes all of the batch's truncates of
+/// that table, which are harmless to repeat.
 pub struct Selection<'a> {
     tables: Vec<TableSelection<'a>>,
     next_turn: Option<usize>,
@@ -60,35 +63,40 @@ pub struct TableSelection<'a> {
 
 impl SortedBatch {
     /// This builds and sorts every key, so call it with no lock held.
-    pub fn new(tablets: Vec<Tablet>) -> Self {
+    pub fn new(mut tablets: Vec<Tablet>) -> Self {
+        link_halves(&mut tablets);
         let mut by_table: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
         for (at, tablet) in tablets.iter().enumerate() {
             by_table.entry(&tablet.shape().table).or_default().push(at);
         }
         let mut changes = Vec::with_capacity(tablets.iter().map(Tablet::rows).sum());
-        let mut tables = Vec::new();
+        let mut tables: Vec<TableRun> = Vec::new();
         for positions in by_table.into_values() {
             let first = changes.len();
-            let mut truncate = None;
+            let mut truncates = Vec::new();
             for &position in &positions {
                 let tablet = &tablets[position];
                 for row in 0..tablet.rows() {
-                    if tablet.op(row) != Op::Truncate {
-                        let at = RowAt { tablet: position as u32, row: row as u32 };
-                        changes.push(KeyedChange { key: tablet.key(row), at });
-                    } else if tablet.version(row).supersedes_any(truncate) {
-                        truncate = Some(tablet.version(row));
+                    match tablet.op(row) {
+                        Op::Create | Op::Update | Op::Delete => {
+                            let at = RowAt { tablet: position as u32, row: row as u32 };
+                            changes.push(KeyedChange { key: tablet.key(row), at });
+                        }
+                        Op::Truncate => tablet.version(row).keep_as_newest_of_source(&mut truncates),
+                        Op::Alter => {}
                     }
                 }
             }
             changes[first..].sort_unstable_by(|a, b| a.key.cmp(&b.key));
-            tables.push(TableRun { tablets: positions, changes: first..changes.len(), truncate });
+            let first_step = tables.last().map_or(0, TableRun::end_step);
+            tables.push(TableRun {
+                tablets: positions,
+                changes: first..changes.len(),
+                first_step,
+                truncates,
+            });
         }
-        let mut guessed_links = HashMap::new();
-        for table in &tables {
-            guess_links(&tablets, &table.tablets, &mut guessed_links);
-        }
-        Self { tablets, tables, changes, guessed_links }
+        Self { tablets, tables, changes }
     }
 
     /// In the order in which they were given.
@@ -97,26 +105,37 @@ impl SortedBatch {
     }
 
     pub fn all(&self) -> Selection<'_> {
-        self.turn(0, usize::MAX)
+        self.select(0, usize::MAX, usize::MAX)
     }
 
     /// The next `max_changes` changes, and any more that the last of those keys has, so that no key is
-    /// written twice. `from` is 0 for the first turn, and then the last one's [`Selection::next_turn`].
+    /// written twice. It ends sooner at [`MAX_TABLES_PER_WRITE`]. `from` is 0 for the first turn, and then the last
+    /// one's [`Selection::next_turn`].
     pub fn turn(&self, from: usize, max_changes: usize) -> Selection<'_> {
-        let mut end = from.saturating_add(max_changes.max(1)).min(self.changes.len());
-        if let Some(cut) = self.tables.iter().find(|run| run.changes.start < end && end < run.changes.end) {
-            let last_key = &self.changes[end - 1].key;
-            end += self.changes[end..cut.changes.end].partition_point(|change| change.key == *last_key);
-        }
+        self.select(from, max_changes, MAX_TABLES_PER_WRITE)
+    }
+
+    fn select(&self, from: usize, max_changes: usize, max_tables: usize) -> Selection<'_> {
+        let limit = from.saturating_add(max_changes.max(1));
+        let runs = self.tables.iter().filter(|run| from < run.end_step() && run.first_step < limit);
         let mut tables = Vec::new();
-        for run in &self.tables {
-            let changes = self.changes.get(from.max(run.changes.start)..end.min(run.changes.end));
-            let changes: Vec<&KeyedChange> = changes.unwrap_or_default().iter().collect();
-            if !changes.is_empty() || run.truncate.is_some() {
-                tables.push(TableSelection { batch: self, run, changes });
-            }
+        let mut end = from;
+        for run in runs.take(max_tables) {
+            let own = &self.changes[run.changes.clone()];
+            let mut cut = own.len().min(limit - run.first_step);
+            cut += own[cut..].partition_point(|change| change.key == own[cut - 1].key);
+            end = run.first_step + cut.max(1);
+            let changes = own[from.saturating_sub(run.first_step)..cut].iter().collect();
+            tables.push(TableSelection { batch: self, run, changes });
         }
-        Selection { tables, next_turn: (end < self.changes.len()).then_some(end) }
+        let has_more = self.tables.last().is_some_and(|last| end < last.end_step());
+        Selection { tables, next_turn: has_more.then_some(end) }
+    }
+}
+
+impl TableRun {
+    fn end_step(&self) -> usize {
+        self.first_step + self.changes.len().max(1)
     }
 }
 
@@ -150,7 +169,7 @@ impl<'a> Selection<'a> {
     ///
     /// It gives `None` if those transactions would have to wait for each other: two of them share a key, so
     /// that they could deadlock, or there is a truncate, which shuts other writers out. It also gives `None`
-    /// if some change is in none of the sets.
+    /// if some change is in none of the sets, or a table has nothing but a statement.
     pub fn split(&self, parts: &[BTreeSet<i32>]) -> Option<Vec<Self>> {
         let mut part_of = BTreeMap::new();
         for (part, partitions) in parts.iter().enumerate() {
@@ -159,7 +178,7 @@ impl<'a> Selection<'a> {
         let mut selections: Vec<Self> =
             parts.iter().map(|_| Self { tables: Vec::new(), next_turn: self.next_turn }).collect();
         for table in &self.tables {
-            if table.truncate().is_some() {
+            if !table.truncates().is_empty() || table.changes.is_empty() {
                 return None;
             }
             let mut shares = vec![Vec::new(); parts.len()];
@@ -185,9 +204,9 @@ impl<'a> TableSelection<'a> {
         &self.batch.tablets[self.run.tablets[0]].shape().table
     }
 
-    /// The version of the batch's newest truncate of the table.
-    pub fn truncate(&self) -> Option<Version> {
-        self.run.truncate
+    /// The batch's newest truncate of each of the table's source tables.
+    pub fn truncates(&self) -> &'a [Version] {
+        &self.run.truncates
     }
 
     /// All of the batch's tablets for the table, each with the position by which a [`RowAt`] names it.
@@ -206,8 +225,7 @@ impl<'a> TableSelection<'a> {
 
     /// The other key, if the change is one half of a key change.
     pub fn link(&self, change: &KeyedChange) -> Option<Key> {
-        let stated = self.tablet(change).link(change.at.row as usize);
-        stated.or_else(|| self.batch.guessed_links.get(&change.at).cloned())
+        self.tablet(change).link(change.at.row as usize)
     }
 
     fn tablet(&self, change: &KeyedChange) -> &'a Tablet {
@@ -216,63 +234,6 @@ impl<'a> TableSelection<'a> {
 
     fn partition(&self, change: &KeyedChange) -> i32 {
         self.version(change).place().0
-    }
-}
-
-/// A record, and the source's own position for it.
-#[derive(PartialEq, Eq, Hash)]
-struct Place {
-    source_position: u64,
-    topic: TopicNumber,
-    partition: u32,
-    offset: u64,
-}
-
-impl Place {
-    fn before(version: Version, records: u64) -> Self {
-        Self {
-            source_position: version.source_position(),
-            topic: version.log,
-            partition: version.partition,
-            offset: version.offset.wrapping_sub(records),
-        }
-    }
-}
-
-/// Dumps lose their headers. A delete and a partial create that follow each other at one source position are
-/// still one key change. `positions` are those of one table's tablets.
-fn guess_links(tablets: &[Tablet], positions: &[usize], links: &mut HashMap<RowAt, Key>) {
-    let unlinked = |is_wanted: fn(&Tablet, usize) -> bool| {
-        let mut found = Vec::new();
-        for &position in positions {
-            let tablet = &tablets[position];
-            for row in (0..tablet.rows()).filter(|&row| is_wanted(tablet, row) && tablet.link(row).is_none())
-            {
-                found.push(RowAt { tablet: position as u32, row: row as u32 });
-            }
-        }
-        found
-    };
-    let version = |at: RowAt| tablets[at.tablet as usize].version(at.row as usize);
-    let key = |at: RowAt| tablets[at.tablet as usize].key(at.row as usize);
-
-    let creates = unlinked(|tablet, row| {
-        tablet.is_partial(row) && tablet.op(row) == Op::Create && tablet.version(row).source_position() != 0
-    });
-    if creates.is_empty() {
-        return;
-    }
-    let deletes = unlinked(|tablet, row| tablet.op(row) == Op::Delete);
-    let deletes: HashMap<Place, RowAt> =
-        deletes.into_iter().map(|at| (Place::before(version(at), 0), at)).collect();
-    for create in creates {
-        // The tombstone may lie between the two.
-        for records in [1, 2] {
-            if let Some(&delete) = deletes.get(&Place::before(version(create), records)) {
-                links.insert(delete, key(create));
-                links.insert(create, key(delete));
-            }
-        }
     }
 }
 
@@ -319,6 +280,21 @@ mod tests {
             next = turn.next_turn();
         }
         assert_eq!(turns, ["a0 a1 a2 a2 a2", "a3 a3 b3", "b9"]);
+    }
+
+    #[test]
+    fn a_turn_has_only_so_many_tables_even_if_they_have_only_truncates() {
+        let truncate = |n: usize| {
+            let shape = Shape { table: format!("t{n:03}"), ..Shape::default() };
+            Tablet::of_table(shape, Op::Truncate, Version::OLDEST)
+        };
+        let batch = SortedBatch::new(
+            (0..=MAX_TABLES_PER_WRITE).map(truncate).chain([tablet("u", &[(1, 0)])]).collect(),
+        );
+        let first = batch.turn(0, usize::MAX);
+        let second = batch.turn(first.next_turn().unwrap(), usize::MAX);
+        assert_eq!([first.tables().len(), second.tables().len()], [MAX_TABLES_PER_WRITE, 2]);
+        assert_eq!((describe(&second).as_str(), second.next_turn()), ("u1", None));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! A batch of changes to one table, held as an Arrow record batch.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::builder::{BinaryBuilder, FixedSizeBinaryBuilder, UInt8Builder};
@@ -8,6 +9,7 @@ use arrow_array::types::UInt8Type;
 use arrow_array::{Array, ArrayRef, BinaryArray, FixedSizeBinaryArray, RecordBatch, UInt8Array};
 use arrow_schema::{Field, Schema};
 
+use super::alteration::Alteration;
 use super::cells::{Cells, CellsBuilder};
 use super::key::Key;
 use super::schema::Shape;
@@ -21,10 +23,12 @@ pub enum Op {
     Update,
     Delete,
     Truncate,
+    /// It stands for a statement, and changes no row by itself. The archive does not keep it.
+    Alter,
 }
 
 impl Op {
-    pub const ALL: [Self; 4] = [Self::Create, Self::Update, Self::Delete, Self::Truncate];
+    pub const ALL: [Self; 5] = [Self::Create, Self::Update, Self::Delete, Self::Truncate, Self::Alter];
 }
 
 /// One change on its way into a tablet.
@@ -58,9 +62,21 @@ pub struct Tablet {
     links: BinaryArray,
     /// What these changes gave reason to suspect. The archive does not keep it.
     suspicions: Vec<Suspicion>,
+    /// What the statement of an [`Op::Alter`] did. The table's history keeps it.
+    alterations: Vec<Alteration>,
 }
 
 impl Tablet {
+    /// Roughly what a column's array, field and name take, however few rows it has.
+    pub const COLUMN_BYTES: usize = 640;
+
+    /// A truncate or a statement, which is a tablet of one row and no columns.
+    pub fn of_table(shape: Shape, op: Op, version: Version) -> Self {
+        let mut builder = TabletBuilder::new(Arc::new(shape));
+        builder.push(&Change { op, version, values: &[], missing: &[], link: None });
+        builder.finish().expect("it has a row")
+    }
+
     fn new(shape: Arc<Shape>, batch: RecordBatch) -> Self {
         let (data, own) = batch.columns().split_at(shape.columns.len());
         Self {
@@ -70,6 +86,7 @@ impl Tablet {
             missing: own[2].as_binary().clone(),
             links: own[3].as_binary().clone(),
             suspicions: Vec::new(),
+            alterations: Vec::new(),
             shape,
             batch,
         }
@@ -85,12 +102,45 @@ impl Tablet {
 
     /// Memory held, spare capacity included.
     pub fn bytes(&self) -> usize {
-        2 * size_of::<Cells>() * self.columns.len() + self.batch.get_array_memory_size()
+        Self::COLUMN_BYTES / 2 * self.columns.len() + self.batch.get_array_memory_size()
     }
 
     pub fn slice(&self, first: usize, rows: usize) -> Self {
         let slice = Self::new(self.shape.clone(), self.batch.slice(first, rows));
-        Self { suspicions: self.suspicions.clone(), ..slice }
+        Self { suspicions: self.suspicions.clone(), alterations: self.alterations.clone(), ..slice }
+    }
+
+    #[must_use]
+    pub fn suspecting(mut self, suspicions: impl IntoIterator<Item = Suspicion>) -> Self {
+        self.suspicions.extend(suspicions);
+        self
+    }
+
+    #[must_use]
+    pub fn altering(self, alterations: Vec<Alteration>) -> Self {
+        Self { alterations, ..self }
+    }
+
+    /// The same changes, of which these rows get these links.
+    #[must_use]
+    pub fn linking(&self, links: &HashMap<usize, Key>) -> Self {
+        let link = |row: usize| links.get(&row).cloned().or_else(|| self.link(row));
+        let links: BinaryArray =
+            (0..self.rows()).map(|row| link(row).map(|key| key.as_bytes().to_vec())).collect();
+        let mut arrays = self.batch.columns().to_vec();
+        arrays.pop();
+        arrays.push(Arc::new(links));
+        let batch = RecordBatch::try_new(self.batch.schema(), arrays).expect("it has a link for each row");
+        Self::new(self.shape.clone(), batch).suspecting(self.suspicions.clone())
+    }
+
+    pub fn alterations(&self) -> &[Alteration] {
+        &self.alterations
+    }
+
+    /// Whether it is a statement, rather than changes to rows or a truncate.
+    pub fn is_statement(&self) -> bool {
+        self.op(0) == Op::Alter
     }
 
     pub fn suspicions(&self) -> &[Suspicion] {
@@ -193,6 +243,10 @@ impl TabletBuilder {
         &self.shape
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
     /// Returns the bytes that the change takes.
     pub fn push(&mut self, change: &Change<'_>) -> usize {
         assert_eq!(change.values.len(), self.columns.len(), "a change has a value for each column");
@@ -212,6 +266,28 @@ impl TabletBuilder {
         }));
         self.rows += 1;
         bytes
+    }
+
+    /// Takes over the changes of a builder whose columns are the first of this one's, with NULL in the others. It
+    /// does nothing if that would alter their meaning. Returns the bytes that the NULLs take.
+    pub fn take_over(&mut self, narrower: &mut Self) -> Option<usize> {
+        let (own, theirs) = (&self.shape, &narrower.shape);
+        let is_same = own.columns.starts_with(&theirs.columns)
+            && (&own.table, &own.origin, &own.key) == (&theirs.table, &theirs.origin, &theirs.key);
+        // A mask may speak of all the columns that its shape lacks.
+        if !is_same || self.rows > 0 || !narrower.missing.values_slice().is_empty() {
+            return None;
+        }
+        let empty = Self::new(Arc::new(Shape::default()));
+        let mut taken = std::mem::replace(narrower, empty);
+        let mut added = self.columns.split_off(taken.columns.len());
+        let nulls = added
+            .iter_mut()
+            .map(|builder| (0..taken.rows).map(|_| builder.push(&Value::Null)).sum::<usize>());
+        let bytes = nulls.sum();
+        taken.columns.append(&mut added);
+        *self = Self { shape: self.shape.clone(), schema: None, ..taken };
+        Some(bytes)
     }
 
     /// Attaches a suspicion to the changes that have been pushed.

@@ -19,8 +19,26 @@ pub struct Version {
     pub log: TopicNumber,
     pub partition: u32,
     pub offset: u64,
-    /// The change's number within its message.
+    /// The change's number within its message, and above that its [`SourceTag`], if it has one.
     pub row: u32,
+}
+
+/// Tells apart the source tables that share a target: a hash of the table's name, in the bits of a version's `row`
+/// that a message's rows do not need. All changes of a message have the same, so it has no say in their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SourceTag(pub u32);
+
+impl SourceTag {
+    /// The changes of a message that has more than this many get no tag.
+    pub const MAX_ROWS: u32 = 1 << 12;
+    /// Every tag has this bit, which no change's number has.
+    pub const MARK: u32 = 1 << 31;
+
+    /// `source` is an origin's. This is a stored format.
+    pub fn of(source: &str) -> Self {
+        let hash = twox_hash::XxHash64::oneshot(0, source.as_bytes()) as u32;
+        Self((hash | Self::MARK) & !(Self::MAX_ROWS - 1))
+    }
 }
 
 impl Version {
@@ -44,6 +62,20 @@ impl Version {
 
     pub fn source_position(&self) -> u64 {
         self.position >> 1
+    }
+
+    pub fn source(&self) -> Option<SourceTag> {
+        (self.row >= SourceTag::MARK).then_some(SourceTag(self.row & !(SourceTag::MAX_ROWS - 1)))
+    }
+
+    /// Whether the two are known to be of different source tables.
+    pub fn is_from_another_source(&self, other: &Self) -> bool {
+        self.source().zip(other.source()).is_some_and(|(own, other)| own != other)
+    }
+
+    /// Whether this is later than the other by the source's own positions. False if either has none.
+    pub fn is_later_at_source(&self, other: &Self) -> bool {
+        other.source_position() != 0 && self.source_position() > other.source_position()
     }
 
     /// The partition and the offset of the change's record.
@@ -71,6 +103,15 @@ impl Version {
     /// Like [`Self::supersedes`], and true if there is no other version.
     pub fn supersedes_any(&self, other: Option<Self>) -> bool {
         other.is_none_or(|other| self.supersedes(&other))
+    }
+
+    /// Enters this in a list that has the newest version of each source table.
+    pub fn keep_as_newest_of_source(self, newest: &mut Vec<Self>) {
+        match newest.iter_mut().find(|known| known.source() == self.source()) {
+            Some(known) if self.supersedes(known) => *known = self,
+            Some(_) => {}
+            None => newest.push(self),
+        }
     }
 
     /// [`Self::supersedes`] for two SQL expressions that hold [`Self::to_bytes`], in either database.

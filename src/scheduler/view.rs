@@ -15,7 +15,7 @@ use crate::config::StartFrom;
 use crate::model::{Error, LaneKind, Millis, Offset, Result, TopicNumber};
 use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::topic::Partitions;
-use crate::policy::ledger::view::{Presence, TopicView};
+use crate::policy::ledger::view::{LEDGER_FORMAT, Presence, TopicView};
 use crate::policy::retry::Outages;
 use crate::status::{Clock, MemoryStatus, Status, TopicMemory, TopicStatus, outages_of};
 
@@ -177,6 +177,7 @@ impl<'a> View<'a> {
         let retrying = self.topics().map(|(name, topic)| (name.clone(), describe(&topic.outages)));
         Presence {
             seen_ms: now_ms,
+            format: LEDGER_FORMAT,
             has_left: self.controller.phase == Phase::Close,
             control_error: self.error_text(Activity::ReadCommands),
             outages: describe(&self.controller.outages),

@@ -1,6 +1,6 @@
 //! What a segment file holds: the table's columns, and Freshet's own. This is a stored format.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
@@ -13,7 +13,7 @@ use crate::model::{
     Cells, CellsBuilder, Change, Column, ColumnType, Key, Op, Result, Shape, Tablet, TabletBuilder,
     TopicNumber, Value, Version,
 };
-use crate::policy::archive::manifest::FORMAT;
+use crate::policy::archive::manifest::FILE_FORMAT;
 
 /// The key of a [`Heading`] in Parquet's own metadata.
 pub const HEADING: &str = "freshet";
@@ -22,7 +22,7 @@ pub const BYTES: &str = "_freshet_bytes";
 const OPS: [(Op, &str); 4] = [(Op::Create, "c"), (Op::Update, "u"), (Op::Delete, "d"), (Op::Truncate, "t")];
 
 /// Freshet's own columns, which follow the table's in each file.
-pub static OWN: LazyLock<[Column; 11]> = LazyLock::new(|| {
+pub static OWN: LazyLock<[Column; 12]> = LazyLock::new(|| {
     use ColumnType::{Bytes, Int64, Text};
     [
         ("_freshet_partition", Int64),
@@ -39,6 +39,8 @@ pub static OWN: LazyLock<[Column; 11]> = LazyLock::new(|| {
         ("_freshet_link", Bytes),
         // The length of the row's strings, by which a reader plans its memory before it reads them.
         (BYTES, Int64),
+        // The tag of the source table, if the change has one. Files of release 0.1 lack this column.
+        ("_freshet_source", Int64),
     ]
     .map(|(name, ty)| Column::new(name, ty))
 });
@@ -57,6 +59,7 @@ enum Own {
     Only,
     Link,
     Bytes,
+    Source,
 }
 
 /// Which columns a partial change carried.
@@ -80,11 +83,20 @@ pub struct Heading {
 
 impl Heading {
     pub fn new(table: &str) -> Self {
-        Self { format: FORMAT, table: table.to_owned(), columns: Vec::new(), key: Vec::new() }
+        Self { format: FILE_FORMAT, table: table.to_owned(), columns: Vec::new(), key: Vec::new() }
     }
 
-    /// Adds these columns, and widens those that it has. The index has accepted all of a table's changes, so
-    /// their keys agree, and types that do not widen mean damage.
+    /// Whether one file can hold changes with these columns too, and give them back as they were. It cannot once a
+    /// column of the key has been renamed, or a column has become text.
+    fn takes(&self, columns: &[Column], key: &[String]) -> bool {
+        let known: HashMap<&str, &ColumnType> =
+            self.columns.iter().map(|column| (&*column.name, &column.ty)).collect();
+        let widens =
+            |column: &Column| known.get(&*column.name).is_none_or(|ty| ty.widen(&column.ty).is_some());
+        (self.key.is_empty() || key.is_empty() || self.key == key) && columns.iter().all(widens)
+    }
+
+    /// Adds columns that it [takes](Self::takes), and widens those that it has.
     pub fn absorb(&mut self, columns: &[Column], key: Vec<String>) -> Result<()> {
         for (at, column) in columns.iter().enumerate() {
             let is_in_place = self.columns.get(at).is_some_and(|known| known.name == column.name);
@@ -107,6 +119,22 @@ impl Heading {
     pub fn position(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }
+}
+
+/// Finds the first of a table's headings that takes these columns, or adds one. Returns its position.
+pub fn place(
+    headings: &mut Vec<Heading>,
+    table: &str,
+    columns: &[Column],
+    key: Vec<String>,
+) -> Result<usize> {
+    let found = headings.iter().position(|heading| heading.takes(columns, &key));
+    let at = found.unwrap_or_else(|| {
+        headings.push(Heading::new(table));
+        headings.len() - 1
+    });
+    headings[at].absorb(columns, key)?;
+    Ok(at)
 }
 
 /// What a row costs in a tablet of this width, apart from its strings.
@@ -152,11 +180,12 @@ pub fn own_columns(tablet: &Tablet) -> Vec<ArrayRef> {
         let mask = if tablet.is_partial(row) { last_names.as_str() } else { "" };
         let names = |wanted: bool| if wanted && !mask.is_empty() { mask.into() } else { Value::Null };
         let link = tablet.link(row);
+        let tag = version.source().map(|tag| tag.0);
         let values = [
             i64::from(version.partition).into(),
             version.place().1.into(),
             OPS[tablet.op(row) as usize].1.into(),
-            i64::from(version.row).into(),
+            i64::from(version.row - tag.unwrap_or(0)).into(),
             version.timestamp_ms.into(),
             (version.position as i64).into(),
             i64::from(version.log.0).into(),
@@ -164,6 +193,7 @@ pub fn own_columns(tablet: &Tablet) -> Vec<ArrayRef> {
             names(lists_carried),
             link.as_ref().map_or(Value::Null, |link| link.as_bytes().into()),
             ((string_bytes + mask.len()) as i64).into(),
+            tag.map_or(Value::Null, |tag| i64::from(tag).into()),
         ];
         for (builder, value) in builders.iter_mut().zip(&values) {
             builder.push(value);
@@ -180,8 +210,9 @@ impl OwnColumns {
         &self.0[column as usize]
     }
 
+    /// Zero for NULL, and in a column that the file lacks.
     fn int(&self, column: Own, row: usize) -> i64 {
-        self.cells(column).value(row).as_int().unwrap_or_default()
+        self.0.get(column as usize).and_then(|cells| cells.value(row).as_int()).unwrap_or_default()
     }
 
     pub fn op(&self, row: usize) -> Result<Op> {
@@ -196,7 +227,7 @@ impl OwnColumns {
         Version {
             partition: self.int(Own::Partition, row) as u32,
             offset: self.int(Own::Offset, row) as u64,
-            row: self.int(Own::Row, row) as u32,
+            row: (self.int(Own::Row, row) | self.int(Own::Source, row)) as u32,
             timestamp_ms: self.int(Own::Timestamp, row),
             position: self.int(Own::Position, row) as u64,
             log: TopicNumber(self.int(Own::TopicNumber, row) as u32),

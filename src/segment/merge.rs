@@ -2,8 +2,9 @@
 
 use arrow_buffer::BooleanBuffer;
 
-use super::columns::{Heading, fixed_bytes};
+use super::columns::{Heading, fixed_bytes, place};
 use super::reader::{RowsOfGroup, SegmentReader};
+use super::spool::SpoolFolder;
 use super::writer::{Piece, SegmentWriter, WriteLimits, Written};
 use crate::model::{Cells, Column, Result};
 
@@ -29,13 +30,20 @@ impl Piece for FilePiece<'_> {
     }
 }
 
-/// The inputs must be of one table. Their row groups are joined while they fit, and never split.
-pub fn merge(table: &str, inputs: &[Input], limits: WriteLimits) -> Result<Written> {
+/// For each of one table's files, the number of the file into which it can be merged. Usually all have the same.
+pub fn merge_groups(inputs: &[Input]) -> Result<Vec<usize>> {
+    let mut headings = Vec::new();
+    let own = inputs.iter().map(|input| &input.reader.heading);
+    own.map(|own| place(&mut headings, &own.table, &own.columns, own.key.clone())).collect()
+}
+
+/// The inputs must be of one of [`merge_groups`]. Their row groups are joined while they fit, and never split.
+pub fn merge(table: &str, inputs: &[Input], limits: WriteLimits, folder: &SpoolFolder) -> Result<Written> {
     let mut heading = Heading::new(table);
     for Input { reader, .. } in inputs {
         heading.absorb(&reader.heading.columns, reader.heading.key.clone())?;
     }
-    let mut writer = SegmentWriter::new(&heading, limits)?;
+    let mut writer = SegmentWriter::new(&heading, limits, folder.file()?)?;
     let mut pieces = Vec::new();
     let mut group_bytes = 0;
     for Input { reader, kept } in inputs {

@@ -15,7 +15,7 @@ mod store;
 mod writer;
 
 pub use self::errors::no_scratch;
-pub use self::merge::{Input, merge};
+pub use self::merge::{Input, merge, merge_groups};
 pub use self::prune::Pruning;
 pub use self::reader::SegmentReader;
 pub use self::scan::{ScanLimits, scan};

@@ -12,6 +12,7 @@ use super::reader::{RowsOfGroup, SegmentReader};
 use super::scratch::scratch_database;
 use crate::model::{Key, Millis, Op, Result, Version};
 use crate::policy::archive::prune::{Change, Columns, Fact, KeyPruner, Limits};
+use crate::policy::history::History;
 
 pub struct Pruning {
     limits: Limits,
@@ -35,7 +36,8 @@ impl Pruning {
     }
 
     /// Every file of the table must be added, or a delete could go while what it hides stays.
-    pub fn add(&mut self, reader: &SegmentReader) -> Result<()> {
+    pub fn add(&mut self, reader: &SegmentReader, history: &History) -> Result<()> {
+        let names: Vec<&str> = reader.heading.key.iter().map(String::as_str).collect();
         let file = self.kept.len() as u32;
         let mut first = 0;
         for (group, rows) in reader.group_sizes().enumerate() {
@@ -44,7 +46,14 @@ impl Pruning {
             let key = reader.cells(&all, &reader.key_columns())?;
             for row in 0..rows {
                 let key = Key::of(key.iter().flatten().map(|cells| cells.value(row)));
-                self.add_row(&own, row, &key, (file, (first + row) as u32))?;
+                let respelled = |key: Key| history.respelled_key(&key, &names, own.version(row));
+                self.add_row(
+                    &own,
+                    row,
+                    &respelled(key),
+                    own.link(row).map(respelled),
+                    (file, (first + row) as u32),
+                )?;
             }
             first += rows;
         }
@@ -54,9 +63,16 @@ impl Pruning {
         Ok(())
     }
 
-    fn add_row(&mut self, own: &OwnColumns, row: usize, key: &Key, place: (u32, u32)) -> Result<()> {
+    fn add_row(
+        &mut self,
+        own: &OwnColumns,
+        row: usize,
+        key: &Key,
+        link: Option<Key>,
+        place: (u32, u32),
+    ) -> Result<()> {
         let version = own.version(row);
-        let speaks_for = match (own.op(row)?, own.mask(row), own.link(row)) {
+        let speaks_for = match (own.op(row)?, own.mask(row), link) {
             (Op::Truncate, ..) => {
                 if version.timestamp_ms < self.limits.cutoff_ms {
                     self.truncates.push((place, version));
@@ -127,15 +143,19 @@ impl Pruning {
         self.link_by_position()?;
         let mut kept = std::mem::take(&mut self.kept);
         let mut forgotten_ms = None;
-        // The latest truncate hides all that is before it, earlier truncates included.
-        let floor = self
-            .truncates
-            .iter()
-            .map(|(_, version)| *version)
-            .reduce(|a, b| if b.supersedes(&a) { b } else { a });
-        for ((file, row), _) in self.truncates.iter().filter(|(_, version)| Some(*version) != floor) {
+        // A source table's latest truncate hides all of it that came before, earlier truncates included.
+        let mut floors = Vec::new();
+        for (_, version) in &self.truncates {
+            version.keep_as_newest_of_source(&mut floors);
+        }
+        for ((file, row), _) in self.truncates.iter().filter(|(_, version)| !floors.contains(version)) {
             kept[*file as usize].set_bit(*row as usize, false);
         }
+        let floor = floors.iter().copied().find(|floor| floor.source().is_none());
+        let is_truncated_with_its_source = |change: Version| {
+            change.source().is_some()
+                && floors.iter().any(|floor| floor.source() == change.source() && floor.supersedes(&change))
+        };
         let limits = Limits { floor, ..self.limits };
         let mut discard = |change: &Change| {
             let (file, row) = change.place;
@@ -151,7 +171,10 @@ impl Pruning {
                 std::mem::replace(&mut pruner, KeyPruner::new(limits)).finish(&mut discard);
                 key.clone_into(&mut last_key);
             }
-            pruner.offer(fact, &mut discard);
+            match fact {
+                Fact::Change(change) if is_truncated_with_its_source(change.version) => discard(&change),
+                fact => pruner.offer(fact, &mut discard),
+            }
             Ok(())
         })?;
         pruner.finish(&mut discard);

@@ -18,7 +18,7 @@ use parquet::file::metadata::ParquetStatisticsPolicy;
 use super::columns::{HEADING, Heading, OWN, OwnColumns, from_stored};
 use super::errors::{no_scratch, unreadable};
 use crate::model::{Cells, Column, Error, Result};
-use crate::policy::archive::manifest::FORMAT;
+use crate::policy::archive::manifest::FILE_FORMAT;
 
 pub struct SegmentReader {
     file: File,
@@ -59,9 +59,9 @@ impl SegmentReader {
             pairs.find(|pair| pair.key == HEADING).and_then(|pair| pair.value.as_deref()).unwrap_or_default();
         let json: serde_json::Value =
             serde_json::from_str(text).map_err(|_| unreadable("Freshet did not write it"))?;
-        if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT.into()) {
+        if let Some(format) = json["format"].as_u64().filter(|format| *format > FILE_FORMAT.into()) {
             let cause =
-                format!("the segment file has format {format}, and this release reads up to {FORMAT}");
+                format!("the segment file has format {format}, and this release reads up to {FILE_FORMAT}");
             return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it"));
         }
         let positions = metadata
@@ -107,7 +107,10 @@ impl SegmentReader {
     }
 
     pub(super) fn own_columns(&self, rows: &RowsOfGroup) -> Result<OwnColumns> {
-        let own = self.cells(rows, &OWN[..])?.into_iter().collect::<Option<_>>();
+        let mut own = self.cells(rows, &OWN[..])?;
+        // The last may be absent.
+        own.pop_if(|last| last.is_none());
+        let own = own.into_iter().collect::<Option<_>>();
         own.map(OwnColumns).ok_or_else(|| unreadable("it lacks Freshet's own columns"))
     }
 

@@ -168,5 +168,12 @@ fn array_bytes(array: &ArrayRef) -> usize {
 /// The shape of the target with these columns.
 fn shape(table: &Shape, columns: Vec<Column>, key: &[Column]) -> Arc<Shape> {
     let key = key.iter().filter_map(|key| columns.iter().position(|column| column == key)).collect();
-    Arc::new(Shape { table: table.table.clone(), origin: table.origin.clone(), columns, key })
+    Arc::new(Shape {
+        table: table.table.clone(),
+        origin: table.origin.clone(),
+        columns,
+        key,
+        is_archived: true,
+        ..Shape::default()
+    })
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use tempfile::{TempDir, TempPath};
 
-use super::columns::Heading;
+use super::columns::{Heading, place};
 use super::errors::no_scratch;
 use super::writer::{SegmentWriter, TabletPiece, WriteLimits, Written};
 use crate::model::{Change, Key, Op, Result, Shape, Tablet, TabletBuilder, Value, Version};
@@ -62,14 +62,21 @@ impl SpoolFolder {
     }
 
     pub fn spool(&self) -> Result<Spool> {
-        let path = tempfile::NamedTempFile::new_in(&self.dir).map_err(no_scratch)?.into_temp_path();
-        Ok(Spool { path, shapes: Vec::new(), buffer: Vec::new(), bytes: 0 })
+        Ok(Spool { path: self.file()?, shapes: Vec::new(), buffer: Vec::new(), bytes: 0 })
+    }
+
+    /// A new, empty file.
+    pub(super) fn file(&self) -> Result<TempPath> {
+        Ok(tempfile::NamedTempFile::new_in(&self.dir).map_err(no_scratch)?.into_temp_path())
     }
 }
 
 impl Spool {
     /// Appends some of a tablet's rows. After an error the spool may lack rows, and must be dropped.
     pub fn push(&mut self, tablet: &Tablet, rows: std::ops::Range<usize>) -> Result<()> {
+        if tablet.is_statement() {
+            return Ok(());
+        }
         let known = self
             .shapes
             .iter()
@@ -99,40 +106,36 @@ impl Spool {
         file.write_all(&std::mem::take(&mut self.buffer)).map_err(no_scratch)
     }
 
-    /// Writes a segment file for each table. The spool keeps its rows, so this can be done again.
+    /// Writes the segment files, usually one for each table. The spool keeps its rows, so this can be done again.
     ///
     /// Rows collect in memory up to `limits.group_bytes` over all tables. Then the table that has most is
     /// written out as a row group.
-    pub fn encode(&mut self, limits: WriteLimits) -> Result<Vec<Written>> {
+    pub fn encode(&mut self, limits: WriteLimits, folder: &SpoolFolder) -> Result<Vec<Written>> {
         self.flush()?;
-        let mut headings: BTreeMap<&str, Heading> = BTreeMap::new();
-        for shape in &self.shapes {
+        let mut headings: BTreeMap<&str, Vec<Heading>> = BTreeMap::new();
+        let mut shapes_of_file: BTreeMap<(&str, usize), Vec<usize>> = BTreeMap::new();
+        for (at, shape) in self.shapes.iter().enumerate() {
             let key = shape.key_names().map(String::from).collect();
-            headings
-                .entry(&shape.table)
-                .or_insert_with(|| Heading::new(&shape.table))
-                .absorb(&shape.columns, key)?;
+            let file = place(headings.entry(&shape.table).or_default(), &shape.table, &shape.columns, key)?;
+            shapes_of_file.entry((&shape.table, file)).or_default().push(at);
         }
         let mut tables = Vec::new();
-        for heading in headings.values() {
-            tables.push(TableOutput {
-                writer: SegmentWriter::new(heading, limits)?,
-                shapes: Vec::new(),
-                pending_bytes: 0,
-            });
+        let mut table_of_shape = vec![0; self.shapes.len()];
+        for ((table, file), shapes) in shapes_of_file {
+            for &shape in &shapes {
+                table_of_shape[shape] = tables.len();
+            }
+            let writer = SegmentWriter::new(&headings[table][file], limits, folder.file()?)?;
+            tables.push(TableOutput { writer, shapes, pending_bytes: 0 });
         }
-        let mut table_of_shape = Vec::new();
-        for (at, shape) in self.shapes.iter().enumerate() {
-            let table = headings.range(..shape.table.as_str()).count();
-            tables[table].shapes.push(at);
-            table_of_shape.push(table);
-        }
-        let mut builders: Vec<_> = self.shapes.iter().cloned().map(TabletBuilder::new).collect();
+        // A builder exists only while it has rows, since there may be many wide shapes.
+        let mut builders: Vec<Option<TabletBuilder>> = self.shapes.iter().map(|_| None).collect();
         let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(&self.path).map_err(no_scratch)?);
         let mut row = Vec::new();
         let mut pending_bytes = 0;
         while read_row(&mut file, &mut row).map_err(no_scratch)? {
-            let taken = take_row(&row, &mut builders).ok_or_else(|| no_scratch("it is damaged"))?;
+            let taken =
+                take_row(&row, &self.shapes, &mut builders).ok_or_else(|| no_scratch("it is damaged"))?;
             tables[table_of_shape[taken.shape]].pending_bytes += taken.bytes;
             pending_bytes += taken.bytes;
             if pending_bytes >= limits.group_bytes
@@ -164,8 +167,8 @@ struct TableOutput {
 
 impl TableOutput {
     /// Empties the table's builders into one row group.
-    fn write_pending(&mut self, builders: &mut [TabletBuilder]) -> Result<()> {
-        let tablets = self.shapes.iter().filter_map(|&shape| builders[shape].finish());
+    fn write_pending(&mut self, builders: &mut [Option<TabletBuilder>]) -> Result<()> {
+        let tablets = self.shapes.iter().filter_map(|&shape| builders[shape].take()?.finish());
         let pieces: Vec<_> = tablets.map(TabletPiece::new).collect();
         self.pending_bytes = 0;
         self.writer.write_row_group(&pieces)
@@ -232,7 +235,11 @@ struct TakenRow {
 }
 
 /// Adds a spooled row to the builder of its shape. `None` if the row is damaged.
-fn take_row(mut row: &[u8], builders: &mut [TabletBuilder]) -> Option<TakenRow> {
+fn take_row(
+    mut row: &[u8],
+    shapes: &[Arc<Shape>],
+    builders: &mut [Option<TabletBuilder>],
+) -> Option<TakenRow> {
     fn sized<'a>(row: &mut &'a [u8]) -> Option<&'a [u8]> {
         let length = row.try_get_u32_le().ok()?;
         row.split_off(..length as usize)
@@ -244,6 +251,13 @@ fn take_row(mut row: &[u8], builders: &mut [TabletBuilder]) -> Option<TakenRow> 
     let link = sized(&mut row)?;
     let missing: Vec<_> = (0..8 * mask.len()).filter(|at| mask[at / 8] >> (at % 8) & 1 == 1).collect();
     let builder = builders.get_mut(shape)?;
+    // A few columns take too little to end a row group early for.
+    let column_bytes = if builder.is_none() {
+        Tablet::COLUMN_BYTES * shapes[shape].columns.len().saturating_sub(32)
+    } else {
+        0
+    };
+    let builder = builder.get_or_insert_with(|| TabletBuilder::new(shapes[shape].clone()));
     let mut values = Vec::with_capacity(builder.shape().columns.len());
     while let Ok(tag) = row.try_get_u8() {
         values.push(match tag {
@@ -259,5 +273,5 @@ fn take_row(mut row: &[u8], builders: &mut [TabletBuilder]) -> Option<TakenRow> 
     let link = if link.is_empty() { None } else { Some(Key::from_bytes(link)) };
     let bytes =
         builder.push(&Change { op, version, values: &values, missing: &missing, link: link.as_ref() });
-    Some(TakenRow { shape, bytes })
+    Some(TakenRow { shape, bytes: bytes + column_bytes })
 }

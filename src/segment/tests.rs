@@ -14,7 +14,13 @@ const SMALL_GROUPS: WriteLimits = WriteLimits { group_bytes: 500, batch_columns:
 
 fn shape(types: impl IntoIterator<Item = ColumnType>) -> Arc<Shape> {
     let columns = types.into_iter().enumerate().map(|(at, ty)| Column::new(&format!("c{at}"), ty)).collect();
-    Arc::new(Shape { table: "t".into(), origin: Origin::default(), columns, key: vec![0] })
+    Arc::new(Shape {
+        table: "t".into(),
+        origin: Origin::default(),
+        columns,
+        key: vec![0],
+        ..Shape::default()
+    })
 }
 
 fn tablet(shape: &Arc<Shape>, rows: &[Vec<Value<'_>>], missing: &[usize]) -> Tablet {
@@ -35,7 +41,7 @@ fn file(tablets: &[Tablet]) -> std::fs::File {
     let folder = SpoolFolder::new().unwrap();
     let mut spool = folder.spool().unwrap();
     spool.push_all(tablets).unwrap();
-    spool.encode(WriteLimits { group_bytes: 2000, batch_columns: 3 }).unwrap().remove(0).file
+    spool.encode(WriteLimits { group_bytes: 2000, batch_columns: 3 }, &folder).unwrap()[0].open().unwrap()
 }
 
 fn merged(files: Vec<std::fs::File>) -> SegmentReader {
@@ -43,7 +49,10 @@ fn merged(files: Vec<std::fs::File>) -> SegmentReader {
         .into_iter()
         .map(|file| Input { reader: SegmentReader::open(file).unwrap(), kept: None })
         .collect();
-    SegmentReader::open(merge("t", &inputs, SMALL_GROUPS).unwrap().file).unwrap()
+    SegmentReader::open(
+        merge("t", &inputs, SMALL_GROUPS, &SpoolFolder::new().unwrap()).unwrap().open().unwrap(),
+    )
+    .unwrap()
 }
 
 fn scanned(reader: &SegmentReader, shape: &Shape, limits: ScanLimits) -> Vec<Tablet> {
@@ -177,14 +186,17 @@ fn a_thinned_archive_still_rebuilds_the_source() {
             .collect();
         let cutoff_ms = source.clock_ms() - random.i64(-1..10);
         for _ in 0..2 {
+            let folder = SpoolFolder::new().unwrap();
             let mut pruning = Pruning::new(cutoff_ms, complete_ms, 1 << 20).unwrap();
             for reader in &files {
-                pruning.add(reader).unwrap();
+                pruning.add(reader, &Default::default()).unwrap();
             }
             let thinned = files.into_iter().zip(pruning.finish().unwrap().0).map(|(reader, kept)| {
-                merge(&source.table, &[Input { reader, kept: Some(kept) }], SMALL_GROUPS)
+                merge(&source.table, &[Input { reader, kept: Some(kept) }], SMALL_GROUPS, &folder)
             });
-            files = thinned.map(|written| SegmentReader::open(written.unwrap().file).unwrap()).collect();
+            files = thinned
+                .map(|written| SegmentReader::open(written.unwrap().open().unwrap()).unwrap())
+                .collect();
         }
         let shape = source.tablets(source.partitions.iter().flatten()).pop().unwrap().shape().clone();
         let mut tablets: Vec<_> = files.iter().flat_map(|reader| scanned(reader, &shape, ROOMY)).collect();

@@ -1,6 +1,7 @@
 //! Writes one segment file, a column at a time.
 
 use std::fs::File;
+use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
@@ -13,6 +14,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnPath, Type};
+use tempfile::TempPath;
 
 use super::columns::{BYTES, HEADING, Heading, OWN, TIMESTAMP, fixed_bytes, own_columns, to_stored};
 use super::errors::no_scratch;
@@ -36,7 +38,7 @@ pub trait Piece {
 }
 
 pub struct SegmentWriter {
-    parquet: SerializedFileWriter<File>,
+    parquet: SerializedFileWriter<Appender>,
     /// The table's columns, and then Freshet's own.
     columns: Vec<Column>,
     batch_columns: usize,
@@ -44,14 +46,29 @@ pub struct SegmentWriter {
     entry: SegmentFile,
 }
 
+/// A file that is open only while it is written to, since a segment may have more tables than a process may have
+/// open files.
+struct Appender(TempPath);
+
+impl Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        File::options().append(true).open(&self.0)?.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 /// A finished temporary file, and its entry for the manifest, which has no path yet.
 pub struct Written {
-    pub file: File,
+    pub path: TempPath,
     pub entry: SegmentFile,
 }
 
 impl SegmentWriter {
-    pub fn new(heading: &Heading, limits: WriteLimits) -> Result<Self> {
+    /// `path` is that of an empty file.
+    pub fn new(heading: &Heading, limits: WriteLimits, path: TempPath) -> Result<Self> {
         let columns = [&heading.columns[..], &OWN[..]].concat();
         let fields = columns
             .iter()
@@ -76,9 +93,8 @@ impl SegmentWriter {
                 .set_column_dictionary_enabled(path.clone(), false)
                 .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
         }
-        let file = tempfile::tempfile().map_err(no_scratch)?;
         Ok(Self {
-            parquet: SerializedFileWriter::new(file, schema.into(), properties.build().into())
+            parquet: SerializedFileWriter::new(Appender(path), schema.into(), properties.build().into())
                 .map_err(no_scratch)?,
             batch_columns: limits.batch_columns,
             entry: SegmentFile {
@@ -112,7 +128,13 @@ impl SegmentWriter {
     }
 
     pub fn finish(self) -> Result<Written> {
-        Ok(Written { file: self.parquet.into_inner().map_err(no_scratch)?, entry: self.entry })
+        Ok(Written { path: self.parquet.into_inner().map_err(no_scratch)?.0, entry: self.entry })
+    }
+}
+
+impl Written {
+    pub fn open(&self) -> Result<File> {
+        File::open(&self.path).map_err(no_scratch)
     }
 }
 

@@ -5,7 +5,7 @@ use super::world::World;
 use crate::index::Transaction;
 use crate::model::Result;
 
-const LEDGER_TABLES: [&str; 10] = [
+const LEDGER_TABLES: [&str; 12] = [
     "_freshet_meta",
     "_freshet_topics",
     "_freshet_controllers",
@@ -16,6 +16,8 @@ const LEDGER_TABLES: [&str; 10] = [
     "_freshet_dead_letters",
     "_freshet_archive",
     "_freshet_retired",
+    "_freshet_history",
+    "_freshet_suspicions",
 ];
 
 pub struct Replica {

@@ -9,9 +9,11 @@ use itertools::Itertools;
 use super::dump::{Dump, Entry};
 use crate::archive::Archive;
 use crate::config::{Config, TopicSettings};
-use crate::decode::{Decoded, Decoder, Registry};
+use crate::decode::{Decoded, Decoder, Registry, Skip};
 use crate::index::{Counter, Gatherer, Index};
-use crate::model::{Error, Offset, OffsetRange, Response, Result, Shape, Tablet, Version};
+use crate::model::{
+    Error, MAX_TABLES_PER_WRITE, Offset, OffsetRange, Response, Result, Shape, Tablet, Version,
+};
 use crate::policy::archive::manifest::Archived;
 use crate::policy::memory::budget::MAX_BATCH_RECORDS;
 use crate::telemetry::now_ms;
@@ -90,13 +92,16 @@ impl Loader {
                 Ok(Some(Decoded::Change(_) | Decoded::Truncate)) => {
                     self.lines.push((offset, dump.record_line()))
                 }
-                Ok(Some(Decoded::Skipped(_))) => self.passed += 1,
+                Ok(Some(Decoded::Skipped(skip))) => {
+                    self.passed += 1;
+                    self.lines.extend((skip == Skip::SchemaChange).then(|| (offset, dump.record_line())));
+                }
                 Err(error) => {
                     self.write_waiting()?;
                     return Err(error.at(format!("line {}", dump.record_line())));
                 }
             }
-            if self.has_a_full_tablet() {
+            if self.has_a_full_tablet() && self.decoders.values_mut().all(Decoder::may_take) {
                 self.take_tablets();
                 if self.waiting.is_full() {
                     self.write_waiting()?;
@@ -126,7 +131,9 @@ impl Loader {
         record.offset = offset;
         let rows_before = decoder.rows();
         let decoded = decoder.decode(&record.borrowed())?;
-        self.changes += (decoder.rows() - rows_before) as u64;
+        if !matches!(decoded, Decoded::Skipped(_)) {
+            self.changes += (decoder.rows() - rows_before) as u64;
+        }
         self.zero_dates += decoder.take_zero_dates();
         Ok(Some(decoded))
     }
@@ -134,7 +141,9 @@ impl Loader {
     fn has_a_full_tablet(&self) -> bool {
         let rows: usize = self.decoders.values().map(Decoder::rows).sum();
         let bytes: usize = self.decoders.values().map(Decoder::bytes).sum();
-        rows >= self.settings.tablet_rows.min(MAX_BATCH_RECORDS)
+        let tables: usize = self.decoders.values().map(Decoder::tables).sum();
+        tables >= MAX_TABLES_PER_WRITE
+            || rows >= self.settings.tablet_rows.min(MAX_BATCH_RECORDS)
             || bytes >= self.settings.tablet_bytes.min(self.batch_bytes)
     }
 

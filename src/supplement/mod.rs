@@ -1,5 +1,7 @@
 //! Changes that reach the index outside any lane: dumps, and dead letters that are replayed.
 
+#[cfg(test)]
+mod altered_sources;
 mod dump;
 mod load;
 mod replay;

@@ -175,8 +175,8 @@ fn a_truncate_reaches_rows_that_were_there_before(world: World) {
 
 fn a_ledger_from_a_newer_release_is_refused(world: World) {
     load(&world, &[json!({"id": 1})]);
-    world.db.run("UPDATE _freshet_meta SET value = 2 WHERE name = 'format'");
-    assert!(try_load(&world, "id", &[]).unwrap_err().contains("the ledger has format 2"));
+    world.db.run("UPDATE _freshet_meta SET value = 3 WHERE name = 'format'");
+    assert!(try_load(&world, "id", &[]).unwrap_err().contains("the ledger has format 3"));
 }
 
 fn a_table_of_the_users_is_used_only_if_it_fits(world: World) {

@@ -31,6 +31,7 @@ pub fn restore(
     for (name, record) in &manifest.topics {
         restore_topic(tx, name, record, manifest)?;
     }
+    tx.ledger().counters().raise(Counter::Format, manifest.format.into())?;
     let is_same = tx.ledger().counters().lineage()? == manifest.lineage;
     let changes = filler.fill(tx, manifest, &[], is_same)?;
 

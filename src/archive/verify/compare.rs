@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::coverage::Coverage;
 use super::fold::{Expected, Fold};
 use crate::index::{Found, Transaction};
-use crate::model::{Result, Value};
+use crate::model::{Result, TopicNumber, Value};
 use crate::policy::archive::manifest::TableManifest;
 
 const MAX_PAGE_ROWS: usize = 1000;
@@ -38,6 +38,8 @@ pub struct Comparison<'a> {
     pub at: usize,
     pub table: &'a TableManifest,
     pub coverage: &'a Coverage,
+    /// The topics of the table's relatives. A row that one of them wrote last is compared there.
+    pub of_relatives: &'a [TopicNumber],
     pub report: &'a mut dyn FnMut(&str, &str, Difference),
 }
 
@@ -48,7 +50,7 @@ impl Comparison<'_> {
         let Self { fold, at, table, coverage, .. } = self;
         fold.each_page(at, MAX_PAGE_ROWS, max_bytes, |page| self.compare(tx, page, &mut verdict))?;
         tx.inspect().each_row(&table.name, |found| {
-            if fold.has_seen(at, &found.key)? {
+            if fold.has_seen(at, &found.key)? || self.is_from_relative(&found) {
                 return Ok(());
             }
             let is_from_unread =
@@ -72,6 +74,9 @@ impl Comparison<'_> {
             }
             match self.difference(expected, found.as_ref()) {
                 None => verdict.equal += u64::from(expected.is_live),
+                Some(_)
+                    if expected.is_live
+                        && found.as_ref().is_some_and(|found| self.is_from_relative(found)) => {}
                 Some(_) if self.is_doubtful(expected, found.as_ref()) => verdict.unchecked += 1,
                 Some(difference) => {
                     verdict.differing += 1;
@@ -81,6 +86,10 @@ impl Comparison<'_> {
             }
         }
         Ok(())
+    }
+
+    fn is_from_relative(&self, found: &Found) -> bool {
+        found.version.is_some_and(|version| self.of_relatives.contains(&version.log))
     }
 
     /// Whether a change that could not be replayed may explain a difference.

@@ -1,5 +1,5 @@
 //! What one in-order consumer would do, written as plainly as it can be. It shares no logic with the write
-//! path, and keeps everything in a temporary database, so that a table of any size fits.
+//! path but the table's history, and keeps everything in a temporary database, so that a table of any size fits.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,8 +16,8 @@ type Cells = Vec<Option<Value<'static>>>;
 
 const SCHEMA: &str = "
     CREATE TABLE changes (clock BLOB, stream BLOB, place BLOB, change BLOB);
-    CREATE TABLE rows (tab INTEGER, key BLOB, row BLOB, PRIMARY KEY (tab, key));
-    CREATE TABLE moved (tab INTEGER, key BLOB, row BLOB, PRIMARY KEY (tab, key));
+    CREATE TABLE rows (tab INTEGER, key BLOB, row BLOB, source INTEGER, PRIMARY KEY (tab, key));
+    CREATE TABLE moved (tab INTEGER, key BLOB, row BLOB, source INTEGER, PRIMARY KEY (tab, key));
     CREATE TABLE doubts (tab INTEGER, key BLOB, PRIMARY KEY (tab, key)) WITHOUT ROWID;
     CREATE TABLE seen (tab INTEGER, key TEXT, PRIMARY KEY (tab, key)) WITHOUT ROWID";
 
@@ -64,8 +64,28 @@ impl<'a> Fold<'a> {
     }
 
     pub fn add(&mut self, tablet: &Tablet, is_wanted: impl Fn(Version) -> bool) -> Result<()> {
+        let Some((table, tablets)) = self.conformed(tablet) else { return Ok(()) };
+        tablets.iter().try_for_each(|tablet| self.add_conformed(table, tablet, &is_wanted))
+    }
+
+    /// The table's position, and the changes in its present shape. `None` if they concern no row of it.
+    fn conformed(&self, tablet: &Tablet) -> Option<(usize, Vec<Tablet>)> {
+        let &table = self.numbers.get(tablet.shape().table.as_str()).filter(|_| !tablet.is_statement())?;
+        let conformer = self.tables[table].conformer().for_comparison();
+        let is_current = conformer.is_current(tablet);
+        Some((
+            table,
+            if is_current { vec![tablet.clone()] } else { conformer.conform(tablet, 0..tablet.rows()) },
+        ))
+    }
+
+    fn add_conformed(
+        &self,
+        table: usize,
+        tablet: &Tablet,
+        is_wanted: impl Fn(Version) -> bool,
+    ) -> Result<()> {
         let own = &tablet.shape().columns;
-        let Some(&table) = self.numbers.get(tablet.shape().table.as_str()) else { return Ok(()) };
         let columns = self.tables[table].columns.iter();
         let sources: Vec<_> =
             columns.map(|column| own.iter().position(|own| own.name == column.name)).collect();
@@ -93,8 +113,10 @@ impl<'a> Fold<'a> {
 
     /// Takes note of changes that may or may not have been written.
     pub fn doubt(&mut self, tablet: &Tablet) -> Result<()> {
-        let Some(&table) = self.numbers.get(tablet.shape().table.as_str()) else { return Ok(()) };
-        for row in 0..tablet.rows() {
+        let Some((table, tablets)) = self.conformed(tablet) else { return Ok(()) };
+        for (tablet, row) in
+            tablets.iter().flat_map(|tablet| (0..tablet.rows()).map(move |row| (tablet, row)))
+        {
             if tablet.op(row) == Op::Truncate {
                 self.all_doubtful.insert(table);
             }
@@ -119,7 +141,15 @@ impl<'a> Fold<'a> {
         let op = Op::ALL[usize::from(op)];
         let at = table as i64;
         if op == Op::Truncate {
-            return self.run("DELETE FROM rows WHERE tab = ?", [at]);
+            let Some(tag) = version.source() else { return self.run("DELETE FROM rows WHERE tab = ?", [at]) };
+            // A row with no tag goes only with a truncate that emptied the whole table.
+            let was_whole = self.tables[table]
+                .floor
+                .is_some_and(|floor| !floor.is_from_another_source(&version) && !version.supersedes(&floor));
+            return self.run(
+                "DELETE FROM rows WHERE tab = ? AND (source = ? OR (source IS NULL AND ?))",
+                (at, tag.0, was_whole),
+            );
         }
         let live = |from: &str, key: &Key| {
             Ok::<_, crate::model::Error>(self.get(from, at, key)?.filter(|row| row.is_live))
@@ -203,8 +233,10 @@ impl<'a> Fold<'a> {
     }
 
     fn put(&self, into: &str, table: i64, key: &Key, row: &Expected) -> Result<()> {
-        let sql = format!("INSERT INTO {into} VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET row = excluded.row");
-        self.run(&sql, (table, key.as_bytes(), encode(row)?))
+        let sql = format!(
+            "INSERT INTO {into} VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET row = excluded.row, source = excluded.source"
+        );
+        self.run(&sql, (table, key.as_bytes(), encode(row)?, row.version.source().map(|tag| tag.0)))
     }
 
     fn run(&self, sql: &str, parameters: impl Params) -> Result<()> {

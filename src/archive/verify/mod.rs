@@ -8,6 +8,7 @@ mod coverage;
 mod fold;
 mod gather;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use self::compare::{ColumnDifference, Difference};
@@ -16,7 +17,8 @@ use self::fold::Fold;
 use super::folder::{Archive, open_ledger};
 use crate::config::Config;
 use crate::index::Index;
-use crate::model::Result;
+use crate::model::{Result, TopicNumber};
+use crate::policy::archive::manifest::Manifest;
 use crate::telemetry::now_ms;
 
 /// `report` is given the table, the key and the difference.
@@ -31,15 +33,35 @@ pub fn verify(
     index.read(|tx| {
         let mut manifest = tx.ledger().manifest(now_ms())?;
         manifest.narrow_to(topic)?;
-        manifest.tables.retain(|table| !table.key.is_empty());
+        let topics_of_relatives = topics_of_relatives(&manifest);
+        // The rows of a table whose snapshot was passed over are compared under its relatives' names.
+        manifest.tables.retain(|table| !table.key.is_empty() && table.passed_over_ms == 0);
         let mut fold = Fold::new(&manifest.tables, budget.batch)?;
         let coverage = gather::gather(config, archive.as_ref(), &manifest, &mut fold)?;
         fold.replay(&coverage)?;
         let mut verdicts = Vec::new();
         for (at, table) in manifest.tables.iter().enumerate() {
-            let comparison = Comparison { fold: &fold, at, table, coverage: &coverage, report };
+            let comparison = Comparison {
+                fold: &fold,
+                at,
+                table,
+                coverage: &coverage,
+                of_relatives: &topics_of_relatives[&table.name],
+                report,
+            };
             verdicts.push(comparison.run(tx, budget.row_group)?);
         }
         Ok(verdicts)
     })
+}
+
+/// For each table, the topics that write to its rows under another table's name.
+fn topics_of_relatives(manifest: &Manifest) -> HashMap<String, Vec<TopicNumber>> {
+    let numbers = |relatives: &[String]| {
+        let tables =
+            relatives.iter().filter_map(|name| manifest.tables.iter().find(|table| table.name == *name));
+        let records = tables.flat_map(|table| table.topics()).filter_map(|topic| manifest.topics.get(topic));
+        records.map(|record| record.ledger.log).collect()
+    };
+    manifest.tables.iter().map(|table| (table.name.clone(), numbers(&table.relatives))).collect()
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::mysql;
-use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Statement, Style};
 use crate::decode::outcome::Skip;
 use crate::decode::wire::connect::SchemaCache;
 use crate::decode::wire::schema::{Schema, SchemaColumn};
@@ -37,14 +37,36 @@ fn op(fields: &Fields<'_>) -> Option<Op> {
 
 /// Changes that TiCDC sends again, below a watermark, are applied like any others. Dropping them would
 /// depend on which lane had seen the watermark, and a replay that is only partly dropped leaves old rows.
-pub fn parse<'a>(fields: &Fields<'a>, schemas: &mut SchemaCache) -> Result<Content<'a>> {
-    if let Some(skip) = skip_reason(fields) {
-        return Ok(Content::Skipped(skip));
+pub fn parse<'a>(
+    fields: &Fields<'a>,
+    schemas: &mut SchemaCache,
+    message_bytes: usize,
+) -> Result<Content<'a>> {
+    let tidb = fields.token("_tidb").fields();
+    let commit_ts = tidb.as_ref().and_then(|tidb| tidb.token("commitTs").int());
+    let position = commit_ts.unwrap_or(0) as u64;
+    let sent_ms = fields.token("ts").int();
+    let source_ms = commit_ts.map(|ts| ts >> TSO_COUNTER_BITS).or(fields.token("es").int()).unwrap_or(0);
+    match skip_reason(fields) {
+        Some(Skip::SchemaChange) => {
+            let [sql, database, table] = ["sql", "database", "table"].map(|name| fields.text(name));
+            let has_types = true;
+            return Ok(Content::Statement(Statement {
+                sql,
+                database,
+                table,
+                has_types,
+                position,
+                sent_ms,
+                source_ms,
+            }));
+        }
+        Some(skip) => return Ok(Content::Skipped(skip)),
+        None => {}
     }
     let Some(op) = op(fields) else {
         return Err(malformed(&format!("its type is {}", fields.token("type").excerpt())));
     };
-    let tidb = fields.token("_tidb").fields();
     if let Some(tidb) = &tidb
         && (matches!(tidb.token("onlyHandleKey"), Token::Json("true"))
             || !tidb.text("claimCheckLocation").is_empty())
@@ -54,8 +76,7 @@ pub fn parse<'a>(fields: &Fields<'a>, schemas: &mut SchemaCache) -> Result<Conte
             "Set large-message-handle-option=none on the changefeed, and raise its max-message-bytes",
         ));
     }
-    let rows = if op == Op::Truncate { Vec::new() } else { rows(fields, op)? };
-    let commit_ts = tidb.as_ref().and_then(|tidb| tidb.token("commitTs").int());
+    let rows = if op == Op::Truncate { Vec::new() } else { rows(fields, op, message_bytes)? };
     let key = fields.token("pkNames").items().unwrap_or_default();
     // Without its extension field, TiCDC is known by numbering every batch 0.
     let is_ticdc = tidb.is_some() || fields.token("id").int() == Some(0);
@@ -79,9 +100,9 @@ pub fn parse<'a>(fields: &Fields<'a>, schemas: &mut SchemaCache) -> Result<Conte
         },
         schema,
         rows,
-        position: commit_ts.unwrap_or(0) as u64,
-        sent_ms: fields.token("ts").int(),
-        source_ms: commit_ts.map(|ts| ts >> TSO_COUNTER_BITS).or(fields.token("es").int()).unwrap_or(0),
+        position,
+        sent_ms,
+        source_ms,
     }))
 }
 
@@ -103,7 +124,19 @@ fn skip_reason(fields: &Fields<'_>) -> Option<Skip> {
 }
 
 /// Pairs each row of `data` with the one at the same place in `old`.
-fn rows<'a>(fields: &Fields<'a>, op: Op) -> Result<Vec<Images<'a>>> {
+fn rows<'a>(fields: &Fields<'a>, op: Op, message_bytes: usize) -> Result<Vec<Images<'a>>> {
+    // All rows are held at once, and take far more memory than their text if their values are short.
+    let budget = message_bytes.max(1 << 20);
+    let (max_rows, max_values) = (budget / 1024, budget / 128);
+    let too_many = |what: &str, max: usize| {
+        Error::bad_record(
+            format!("the message has more than {max} {what}"),
+            "Have the producer send fewer rows at once. Or raise decode.max.message.size, and memory.limit with it",
+        )
+    };
+    if ["data", "old"].iter().any(|name| fields.token(name).has_more_items_than(max_rows)) {
+        return Err(too_many("rows", max_rows));
+    }
     let mut olds = fields.token("old").items().unwrap_or_default().into_iter();
     let data = match fields.token("data").items() {
         Some(data) => data,
@@ -115,8 +148,16 @@ fn rows<'a>(fields: &Fields<'a>, op: Op) -> Result<Vec<Images<'a>>> {
         return Err(malformed("`data` holds no rows"));
     }
     let mut rows = Vec::with_capacity(data.len());
+    let mut values = 0;
     for row in data {
-        let row = row.fields().ok_or_else(|| malformed("a row in `data` is no object"))?;
+        let mut row = row.fields().ok_or_else(|| malformed("a row in `data` is no object"))?;
+        values += row.0.len();
+        if values > max_values {
+            return Err(too_many("values", max_values));
+        }
+        if !rows.is_empty() {
+            row.0.shrink_to_fit();
+        }
         rows.push(Images { row, before: olds.next().unwrap_or_default() });
     }
     Ok(rows)
@@ -146,7 +187,14 @@ fn schema_of(types: Token<'_>) -> Option<Schema> {
             encoding,
             Encoding::Plain(ColumnType::Text | ColumnType::Int16 | ColumnType::Int32 | ColumnType::Int64)
         );
-        SchemaColumn { name: name.0.into_owned(), encoding, is_bare, lacks_placeholder: false }
+        SchemaColumn {
+            name: name.0.into_owned(),
+            encoding,
+            is_bare,
+            lacks_placeholder: false,
+            is_required: false,
+            default: None,
+        }
     });
     Some(Schema { name: None, columns: columns.collect() })
 }

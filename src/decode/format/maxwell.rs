@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Statement, Style};
 use crate::decode::outcome::Skip;
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::{Error, Op, Result};
@@ -44,6 +44,19 @@ pub fn parse<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Co
         |what: &str| Error::bad_record(format!("not Maxwell's JSON: {what}"), "Check decode.format");
     let op = match message_type(fields) {
         Some(MessageType::Row(op)) => op,
+        Some(MessageType::Other(Skip::SchemaChange)) => {
+            // Unlike a row's, a statement's time is in milliseconds.
+            let source_ms = fields.token("ts").int();
+            return Ok(Content::Statement(Statement {
+                sql: fields.text("sql"),
+                database: fields.text("database"),
+                table: fields.text("table"),
+                has_types: false,
+                position: 0,
+                sent_ms: None,
+                source_ms: source_ms.unwrap_or(0),
+            }));
+        }
         Some(MessageType::Other(skip)) => return Ok(Content::Skipped(skip)),
         None => return Err(malformed(&format!("its type is {}", fields.token("type").excerpt()))),
     };

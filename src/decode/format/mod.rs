@@ -2,11 +2,12 @@
 //! events, and `parser` chooses among them.
 
 mod canal;
+pub mod ddl;
 pub mod debezium;
 pub mod flat;
 pub mod lookalikes;
 mod maxwell;
-mod mysql;
+pub mod mysql;
 mod parser;
 
 pub use self::parser::{Parsed, Parser};

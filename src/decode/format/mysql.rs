@@ -30,6 +30,9 @@ pub fn encoding(declaration: &str) -> Encoding {
         ("enum", _) if !arguments.is_empty() => return Encoding::Ordinal(labels(arguments)),
         ("set", _) if !arguments.is_empty() => return Encoding::Bitmask(labels(arguments)),
         ("char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set", _) => Text,
+        ("binary", _) if let Ok(length) = arguments.parse::<u8>() => {
+            return Encoding::Padded { length: length.into() };
+        }
         (
             "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "geometry" | "point"
             | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon"

@@ -14,6 +14,8 @@ use crate::model::{Error, Record, Result};
 
 pub struct Parser {
     format: Format,
+    /// `decode.max.message.size`.
+    message_bytes: usize,
     schemas: SchemaCache,
     stencils: Stencils,
     /// Whether the last JSON message was a Debezium envelope. It changes no result, but saves a search.
@@ -27,8 +29,14 @@ pub struct Parsed<'a> {
 }
 
 impl Parser {
-    pub fn new(format: Format) -> Self {
-        Self { format, schemas: SchemaCache::default(), stencils: Stencils::default(), was_envelope: true }
+    pub fn new(format: Format, message_bytes: usize) -> Self {
+        Self {
+            format,
+            message_bytes,
+            schemas: SchemaCache::default(),
+            stencils: Stencils::default(),
+            was_envelope: true,
+        }
     }
 
     /// Returns `None` for a tombstone. `avro` is the record's value, if that is framed as Avro.
@@ -100,7 +108,7 @@ impl Parser {
         }
         let content = match format {
             Format::Debezium => Envelope::of(&fields).into_content(schema)?,
-            Format::Canal => canal::parse(&fields, &mut self.schemas)?,
+            Format::Canal => canal::parse(&fields, &mut self.schemas, self.message_bytes)?,
             Format::Maxwell => maxwell::parse(&fields, record.key)?,
             Format::Flattened | Format::Plain | Format::Auto => {
                 flat::parse(fields, schema, topic, format == Format::Flattened)

@@ -2,20 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use super::declared;
 use super::source::SourceTable;
+use super::{declared, fills};
 use crate::config::TableSettings;
 use crate::decode::format::flat;
 use crate::decode::value::{cell, infer};
-use crate::decode::wire::limits::{MAX_NESTING, nests_too_deep};
+use crate::decode::wire::limits::{MAX_FIELDS, MAX_NESTING, nests_too_deep};
 use crate::decode::wire::schema::SchemaColumn;
 use crate::decode::wire::token::{Fields, Token};
-use crate::model::{Column, ColumnType, Encoding, Error, Result, Value};
+use crate::model::{Column, ColumnType, Encoding, Error, Fill, Result, Value};
 
 /// PostgreSQL allows 1,600, and Freshet needs some for itself.
 const MAX_COLUMNS: usize = 1590;
-/// The limit on the fields of one row, counting those that are skipped.
-pub const MAX_FIELDS: usize = 20_000;
 
 #[derive(Clone, Default)]
 pub struct ColumnReaders {
@@ -34,6 +32,8 @@ pub struct ColumnReader {
     pub is_listed: bool,
     /// See [`SchemaColumn::lacks_placeholder`].
     lacks_placeholder: bool,
+    /// What older rows have if the column is new, unless that is NULL.
+    pub fill: Option<Fill>,
 }
 
 impl ColumnReaders {
@@ -52,7 +52,8 @@ impl ColumnReaders {
             } else {
                 ColumnReader::described(column, settings)?
             };
-            readers.kept.push(ColumnReader { is_listed: true, ..reader });
+            let fill = fills::of_schema(column, &reader.encoding, source.is_of_connector(&["postgresql"]));
+            readers.kept.push(ColumnReader { is_listed: true, fill, ..reader });
         }
         Ok(readers)
     }
@@ -65,8 +66,11 @@ impl ColumnReaders {
         settings: &TableSettings,
         known: &[Column],
     ) -> Result<()> {
+        let mut next = 0;
         for (name, token) in &fields.0 {
-            let at = match self.kept.iter().position(|reader| *reader.name == **name) {
+            // Fields nearly always come in the readers' order, which saves a search.
+            let in_place = self.kept.get(next).filter(|reader| *reader.name == **name).map(|_| next);
+            let at = match in_place.or_else(|| self.kept.iter().position(|reader| *reader.name == **name)) {
                 Some(at) => at,
                 None if self.skipped.contains(&**name) || !self.should_keep(name, source, settings)? => {
                     continue;
@@ -76,6 +80,7 @@ impl ColumnReaders {
                     self.kept.len() - 1
                 }
             };
+            next = at + 1;
             let reader = &mut self.kept[at];
             if reader.read(*token).is_none() {
                 let widened = if reader.is_inferred { infer::widen(&reader.encoding, *token) } else { None };
@@ -95,7 +100,7 @@ impl ColumnReaders {
         if self.skipped.len() > MAX_FIELDS {
             return Err(too_wide());
         }
-        let names = [source.qualified(Some(name)), vec![format!("{}.{name}", settings.name)]].concat();
+        let names = source.column_names(name, settings);
         let is_kept = if source.key.contains(&name) {
             if settings.columns.excludes(&names) {
                 let cause = format!("column.exclude.list takes in {name}, which is part of the key");
@@ -134,6 +139,7 @@ impl ColumnReader {
             is_inferred: false,
             is_listed: false,
             lacks_placeholder: column.lacks_placeholder,
+            fill: None,
         })
     }
 
@@ -173,6 +179,7 @@ impl ColumnReader {
             encoding: declared.unwrap_or(first_guess),
             is_listed: false,
             lacks_placeholder: false,
+            fill: None,
         }
     }
 

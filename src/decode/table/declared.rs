@@ -1,7 +1,7 @@
 //! What `table.column.NAME.type` means for a column that a schema describes too.
 
 use crate::decode::wire::schema::SchemaColumn;
-use crate::model::{ColumnType, Encoding, Error, Result};
+use crate::model::{BinaryText, ColumnType, Encoding, Error, Result};
 
 /// How to read the column so that it has the declared type. It fails if that would misread the values.
 pub fn obey(column: &SchemaColumn, declared: &Encoding) -> Result<Encoding> {
@@ -38,6 +38,7 @@ fn reconcile(own: &Encoding, declared: &Encoding) -> Option<Encoding> {
     let encoding = match (own, declared) {
         // The property says nothing that the schema does not.
         _ if own == declared => own,
+        (Encoding::Padded { .. }, Binary(BinaryText::Latin1)) => own,
         (_, Plain(ty)) if own.column_type() == *ty => own,
         (Plain(Decimal), Scaled { .. } | Unsigned) | (Plain(Json), Document) => own,
 
@@ -51,7 +52,7 @@ fn reconcile(own: &Encoding, declared: &Encoding) -> Option<Encoding> {
 
         // The count or the text as it was sent.
         (Plain(Date) | Timestamp(_) | Instant(_) | Time(_) | Duration(_), Plain(Int32 | Int64)) => declared,
-        (Plain(TimestampTz | TimeTz | Json) | Binary(_), Plain(Text)) => declared,
+        (Plain(TimestampTz | TimeTz | Json) | Binary(_) | Encoding::Padded { .. }, Plain(Text)) => declared,
 
         (_, Plain(Text)) => return Some(Encoding::AsText(Box::new(own.clone()))),
         _ => return None,

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::columns::ColumnReaders;
+use super::columns::{ColumnReader, ColumnReaders};
 use super::key_column::{KeyColumn, no_key_value};
 use super::source::SourceTable;
 use crate::config::TableSettings;
 use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::Fields;
-use crate::model::{Error, Key, Origin, RESERVED_PREFIX, Result, Shape, SuspicionKind, TabletBuilder, Value};
+use crate::model::{
+    Column, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, SourceTag, SuspicionKind, TabletBuilder,
+    Value,
+};
 
 /// A layout never changes. A row that does not fit it leads to a new one, and so to a new tablet.
 pub struct Layout {
@@ -23,6 +26,7 @@ pub struct Layout {
     key: Vec<KeyColumn>,
     /// The positions of the columns whose NULL may stand for a large value.
     may_hide_large_values: Vec<usize>,
+    pub tag: Option<SourceTag>,
     pub builder: TabletBuilder,
 }
 
@@ -45,13 +49,12 @@ impl DecodedRow<'_> {
 }
 
 impl Layout {
-    /// It fails if a name is not allowed, or if one of the `key` columns is not among the readers.
+    /// It fails if a name is not allowed, or if one of the key's columns is not among the readers.
     pub fn new(
         table: String,
         origin: Origin,
-        schema: Option<Arc<Schema>>,
+        source: &SourceTable<'_>,
         readers: ColumnReaders,
-        key: &[&str],
         settings: &TableSettings,
     ) -> Result<Self> {
         for reader in &readers.kept {
@@ -71,13 +74,28 @@ impl Layout {
             let at = by_name.get(*name).copied().flatten().ok_or_else(|| no_key_value(name))?;
             KeyColumn::new(at, &readers.kept[at], settings)
         };
-        let key: Vec<KeyColumn> = key.iter().map(key_column).collect::<Result<_>>()?;
-        let columns = readers.kept.iter().map(|reader| reader.encoding.column(&reader.name)).collect();
-        let shape = Shape { table, origin, columns, key: key.iter().map(|column| column.at).collect() };
+        let key: Vec<KeyColumn> = source.key.iter().map(key_column).collect::<Result<_>>()?;
+        let key_positions: Vec<usize> = key.iter().map(|column| column.at).collect();
+        let column = |reader: &ColumnReader| Column {
+            is_inferred: reader.is_inferred,
+            ..reader.encoding.column(&reader.name)
+        };
+        let others = readers.kept.iter().enumerate().filter(|(at, _)| !key_positions.contains(at));
+        let tag = source.tag(&origin, settings);
+        let shape = Shape {
+            table,
+            origin,
+            columns: readers.kept.iter().map(column).collect(),
+            fills: others.filter_map(|(at, reader)| Some((at, reader.fill.clone()?))).collect(),
+            key: key_positions,
+            ignores_case: source.is_binlog || source.is_of_connector(&["mysql", "mariadb", "vitess"]),
+            is_archived: false,
+        };
         Ok(Self {
+            tag,
             may_hide_large_values: readers.kept.iter().positions(|it| it.may_hide_large_value()).collect(),
             builder: TabletBuilder::new(Arc::new(shape)),
-            schema,
+            schema: source.schema.cloned(),
             readers,
             by_name,
             key,
@@ -167,6 +185,20 @@ impl Layout {
             if row.values[at] == Value::Null && !row.missing.contains(&at) {
                 self.builder.suspect(&self.readers.kept[at].name, SuspicionKind::NullForLargeValue);
             }
+        }
+    }
+
+    /// Debezium sends no statements with the rows, so a renamed column shows only as a new name in an old place.
+    pub fn suspect_renaming(&mut self, earlier: &Self) {
+        let (own, theirs) = (&self.readers.kept, &earlier.readers.kept);
+        let differs =
+            |(own, theirs): &(&ColumnReader, &ColumnReader)| !own.name.eq_ignore_ascii_case(&theirs.name);
+        if own.len() == theirs.len()
+            && let Ok((new, old)) = own.iter().zip(theirs).filter(differs).exactly_one()
+            && new.is_listed
+            && new.encoding == old.encoding
+        {
+            self.builder.suspect(&new.name, SuspicionKind::PerhapsRenamed);
         }
     }
 

@@ -5,12 +5,14 @@
 
 mod columns;
 mod declared;
+mod fills;
 mod key_column;
 mod layout;
 mod source;
 mod tables;
 pub mod tombstone;
 
+pub use self::fills::added_column;
 pub use self::layout::DecodedRow;
 pub use self::source::SourceTable;
 pub use self::tables::Tables;

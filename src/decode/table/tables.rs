@@ -1,19 +1,24 @@
 //! The layouts of one topic's tables, and the changes that have been added to them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::columns::{ColumnReaders, MAX_FIELDS, too_wide};
+use super::columns::{ColumnReaders, too_wide};
 use super::layout::{DecodedRow, Layout, check_name};
 use super::source::SourceTable;
 use crate::config::TableSettings;
 use crate::decode::event::SourceName;
 use crate::decode::format::lookalikes;
 use crate::decode::value::toast::Unavailable;
+use crate::decode::wire::limits::MAX_FIELDS;
 use crate::decode::wire::token::{Fields, Token};
-use crate::model::{Change, Column, Error, Key, Op, Origin, Result, Shape, Tablet, TabletBuilder, Version};
+use crate::model::{Change, Column, Error, Key, Op, Origin, Result, Shape, Tablet, Version, link_halves};
+
+/// How many layouts are kept aside in case their schemas come again.
+const MAX_SPARE_LAYOUTS: usize = 8;
+/// Once this many tablets wait, a layout that only adds columns goes on with the tablet of the last.
+const FEW_TABLETS: usize = 8;
 
 /// One layout is *current*: the one that [`Self::read`] or the tombstone router chose last. Changes are added
 /// to that one.
@@ -27,6 +32,8 @@ pub struct Tables {
     positions: HashMap<LayoutId, usize>,
     /// The position of the current layout. It is tried first, since changes come in runs for one table.
     current: usize,
+    /// Layouts that another schema's has replaced, oldest first. They keep their changes.
+    spare: Vec<(LayoutId, Layout)>,
     /// Rises whenever a layout is made. Rows that were read before that may no longer fit.
     pub layouts_made: u64,
     /// Whether the include and exclude lists have left out any change.
@@ -38,6 +45,8 @@ pub struct Tables {
     /// The size and the number of the changes since the last [`Self::take`].
     pub bytes: usize,
     pub rows: usize,
+    /// How many tablets those have begun.
+    pub tablets: usize,
     pub zero_dates: u64,
 }
 
@@ -67,21 +76,26 @@ impl Tables {
             layouts: Vec::new(),
             positions: HashMap::new(),
             current: 0,
+            spare: Vec::new(),
             layouts_made: 0,
             has_excluded: false,
             remembered,
             finished: Vec::new(),
             bytes: 0,
             rows: 0,
+            tablets: 0,
             zero_dates: 0,
         }
     }
 
     /// Hands over every change that has been added. The layouts stay.
     pub fn take(&mut self) -> Vec<Tablet> {
-        self.finished.extend(self.layouts.iter_mut().filter_map(|(_, layout)| layout.builder.finish()));
+        let layouts = self.spare.iter_mut().chain(&mut self.layouts);
+        self.finished.extend(layouts.filter_map(|(_, layout)| layout.builder.finish()));
+        link_halves(&mut self.finished);
         self.bytes = 0;
         self.rows = 0;
+        self.tablets = 0;
         std::mem::take(&mut self.finished)
     }
 
@@ -110,8 +124,25 @@ impl Tables {
     }
 
     /// Every table that the topic is known to fill, from this run and from earlier ones.
-    pub(super) fn shapes(&self) -> impl Iterator<Item = &Shape> {
+    pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
         self.layout_shapes().chain(&self.remembered)
+    }
+
+    /// The source tables whose rows the topic is known to have carried, as their origins name them.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.shapes()
+            .filter(|shape| shape.origin.has_rows())
+            .map(|shape| shape.origin.source.as_str())
+            .unique()
+    }
+
+    /// The shape of the source table's target, if rows have made that already.
+    pub fn known_shape(&mut self, source: SourceName<&str>) -> Option<&Shape> {
+        if self.select_rows_of(source) {
+            return Some(self.layout().shape());
+        }
+        let target = self.target_name(source).ok()?;
+        self.shapes().find(|shape| shape.table == target && shape.origin.has_rows())
     }
 
     /// Whether the topic is known to have carried rows with no envelope.
@@ -141,20 +172,64 @@ impl Tables {
         if fields.0.len() > MAX_FIELDS {
             return Err(too_wide());
         }
-        let has_layout = self.select_rows_of(source.name) && self.layout().describes(source);
+        let is_known = self.select_rows_of(source.name);
+        let has_layout = is_known && (self.layout().describes(source) || self.bring_back_spare(source));
         if has_layout
             && let Some(mut row) = self.layout().read(fields, &self.unavailable, source.keeps_absent)
         {
             self.layout().settle_key(&mut row, fields, source.is_key_nullable)?;
             return Ok(row);
         }
-        let layout = self.layout_for(source, fields, has_layout)?;
+        let mut layout = self.layout_for(source, fields, has_layout)?;
         let Some(mut row) = layout.read(fields, &self.unavailable, source.keeps_absent) else {
             return Err(Error::bad_record("a column appears twice", "Correct the producer"));
         };
         layout.settle_key(&mut row, fields, source.is_key_nullable)?;
-        self.install(LayoutId::Rows(source.name.map(|name| name.to_string())), layout);
+        if is_known && !has_layout && !source.is_binlog && !source.is_document() {
+            layout.suspect_renaming(self.layout());
+        }
+        let id = LayoutId::Rows(source.name.map(|name| name.to_string()));
+        if let Some(replaced) = self.install(id.clone(), layout) {
+            if has_layout { self.go_on_from(replaced) } else { self.set_aside(id, replaced) }
+        }
         Ok(row)
+    }
+
+    /// Swaps the current layout for a spare one of its source table that describes the message, if there is one.
+    fn bring_back_spare(&mut self, source: &SourceTable<'_>) -> bool {
+        let (id, current) = &mut self.layouts[self.current];
+        let Some((_, spare)) =
+            self.spare.iter_mut().find(|(own, spare)| own == id && spare.describes(source))
+        else {
+            return false;
+        };
+        std::mem::swap(current, spare);
+        true
+    }
+
+    fn set_aside(&mut self, id: LayoutId, layout: Layout) {
+        self.spare.push((id, layout));
+        if self.spare.len() > MAX_SPARE_LAYOUTS {
+            let (_, oldest) = self.spare.remove(0);
+            self.retire(oldest);
+        }
+    }
+
+    /// For a layout that the current one has widened. A tablet for each new column would take quadratic memory.
+    fn go_on_from(&mut self, mut narrower: Layout) {
+        let is_crowded = self.finished.len() >= FEW_TABLETS;
+        match is_crowded.then(|| self.layout_mut().builder.take_over(&mut narrower.builder)).flatten() {
+            Some(bytes) => self.bytes += bytes,
+            None => self.retire(narrower),
+        }
+    }
+
+    /// A tablet that ends early may have few rows, so what its columns take by themselves counts too.
+    pub(super) fn retire(&mut self, mut layout: Layout) {
+        if let Some(tablet) = layout.builder.finish() {
+            self.bytes += Tablet::COLUMN_BYTES * tablet.shape().columns.len();
+            self.finished.push(tablet);
+        }
     }
 
     /// A layout that holds `fields`. It starts from the current layout's columns if `widens_current`, and
@@ -180,7 +255,7 @@ impl Tables {
             ColumnReaders::of_schema(source, &self.settings)?
         };
         readers.widen(&typed, source, &self.settings, self.remembered_columns(&target))?;
-        Layout::new(target, self.origin(source), source.schema.cloned(), readers, source.key, &self.settings)
+        Layout::new(target, self.origin(source), source, readers, &self.settings)
     }
 
     fn remembered_columns(&self, target: &str) -> &[Column] {
@@ -205,21 +280,25 @@ impl Tables {
         self.current = position;
     }
 
-    /// Makes a new layout the current one. The changes in the layout that it replaces are kept.
-    pub(super) fn install(&mut self, id: LayoutId, layout: Layout) {
+    /// Makes a new layout the current one. It returns the one that it replaces, which may hold changes.
+    #[must_use]
+    pub(super) fn install(&mut self, id: LayoutId, layout: Layout) -> Option<Layout> {
         self.layouts_made += 1;
         self.current = *self.positions.entry(id.clone()).or_insert(self.layouts.len());
         match self.layouts.get_mut(self.current) {
-            Some((_, old)) => self.finished.extend(std::mem::replace(old, layout).builder.finish()),
+            Some((_, old)) => return Some(std::mem::replace(old, layout)),
             None => self.layouts.push((id, layout)),
         }
+        None
     }
 
     /// Adds a change to the current layout's tablet. `row` must have been read in that layout.
     pub fn push(&mut self, op: Op, version: Version, row: &DecodedRow<'_>, link: Option<&Key>) {
         let missing = if op == Op::Delete { &[][..] } else { &row.missing };
         let change = Change { op, version, values: &row.values, missing, link };
-        self.bytes += self.layouts[self.current].1.builder.push(&change);
+        let builder = &mut self.layouts[self.current].1.builder;
+        self.tablets += usize::from(builder.is_empty());
+        self.bytes += builder.push(&change);
         self.rows += 1;
         self.zero_dates += row.zero_dates;
     }
@@ -231,19 +310,23 @@ impl Tables {
 
     /// Adds a truncate, as a tablet of its own that has no columns.
     pub fn truncate(&mut self, source: &SourceTable<'_>, version: Version) -> Result<()> {
-        let table = self.target_name(source.name)?;
-        check_name(&table)?;
-        let shape = Shape { table, origin: self.origin(source), columns: Vec::new(), key: Vec::new() };
-        let mut builder = TabletBuilder::new(Arc::new(shape));
-        self.bytes +=
-            builder.push(&Change { op: Op::Truncate, version, values: &[], missing: &[], link: None });
-        self.rows += 1;
-        self.finished.extend(builder.finish());
+        let table = self.checked_target_name(source.name)?;
+        let origin = self.origin(source);
+        let version = Version { row: source.tag(&origin, &self.settings).map_or(0, |tag| tag.0), ..version };
+        self.add_tablet(Tablet::of_table(Shape { table, origin, ..Shape::default() }, Op::Truncate, version));
         Ok(())
     }
 
+    /// Adds a truncate or a statement.
+    pub fn add_tablet(&mut self, tablet: Tablet) {
+        self.bytes += Change::FIXED_BYTES;
+        self.rows += 1;
+        self.tablets += 1;
+        self.finished.push(tablet);
+    }
+
     /// Where the table's changes come from. The catalog stores this, so its spelling must not change.
-    pub(super) fn origin(&self, source: &SourceTable<'_>) -> Origin {
+    pub fn origin(&self, source: &SourceTable<'_>) -> Origin {
         let topic = if self.is_kafka { self.topic.as_str() } else { "" };
         let SourceName { server, database, schema, table } = source.name;
         let join = |parts: [&str; 4], separator| parts.iter().filter(|part| !part.is_empty()).join(separator);
@@ -261,8 +344,15 @@ impl Tables {
         }
     }
 
+    /// Like [`Self::target_name`], and it refuses a name that is not allowed.
+    pub fn checked_target_name(&self, source: SourceName<&str>) -> Result<String> {
+        let name = self.target_name(source)?;
+        check_name(&name)?;
+        Ok(name)
+    }
+
     /// Fills in the placeholders of `table.name`. It takes one pass, so braces in a source's names stay text.
-    pub(super) fn target_name(&self, source: SourceName<&str>) -> Result<String> {
+    pub fn target_name(&self, source: SourceName<&str>) -> Result<String> {
         let mut pieces = self.settings.name.split(['{', '}']);
         let mut name = String::new();
         while let Some(literal) = pieces.next() {

@@ -52,7 +52,11 @@ pub fn listing(tables: &Tables, key: &RecordKey<'_>, is_flat: bool) -> Listing {
 pub fn select_layout(tables: &mut Tables, key: &RecordKey<'_>) -> Result<bool> {
     match Router::new(tables, key).route()? {
         Route::Existing(position) => tables.select(position),
-        Route::New(id, layout) => tables.install(id, *layout),
+        Route::New(id, layout) => {
+            if let Some(replaced) = tables.install(id, *layout) {
+                tables.retire(replaced);
+            }
+        }
         Route::Nowhere => return Ok(false),
     }
     Ok(true)
@@ -194,7 +198,13 @@ impl<'a> Router<'a> {
                 use_known_type(reader, &known.columns);
             }
         }
-        Layout::new(target.to_owned(), self.tables.origin(&source), None, readers, key_names, settings)
+        Layout::new(
+            target.to_owned(),
+            self.tables.origin(&source),
+            &SourceTable { schema: None, ..source },
+            readers,
+            settings,
+        )
     }
 }
 

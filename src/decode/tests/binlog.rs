@@ -49,7 +49,9 @@ fn one_update_may_change_several_keys_and_a_bad_row_spoils_its_whole_message() {
     let mut decoder = decoder(&["decode.absent.columns=null"]);
     feed(&mut decoder, "", update.to_string(), &NoHeaders).unwrap();
     let tablet = decoder.take().remove(0);
-    let steps = (0..4).map(|row| (tablet.op(row), tablet.key(row), tablet.version(row).row));
+    let steps = (0..4).map(|row| {
+        (tablet.op(row), tablet.key(row), tablet.version(row).row % crate::model::SourceTag::MAX_ROWS)
+    });
     let step = |op, id: i64, row| (op, Key::of([id.into()]), row);
     assert!(steps.eq([
         step(Op::Delete, 2, 0),
@@ -116,7 +118,7 @@ fn maxwell_finds_its_key_and_tells_a_null_from_an_unchanged_column() {
 
 #[test]
 fn a_small_message_cannot_fill_memory_and_ticdcs_shuffled_types_share_a_tablet() {
-    let bomb = canal("INSERT", json!(vec![json!({"id": "1", "a": "1e131000"}); 15_000]), Json::Null);
+    let bomb = canal("INSERT", json!(vec![json!({"id": "1", "a": "1e131000"}); 1000]), Json::Null);
     let refusal = outcome(
         &mut decoder(&["decode.max.message.size=1MiB"]),
         "",

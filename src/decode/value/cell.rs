@@ -31,6 +31,11 @@ pub fn read<'a>(token: Token<'a>, encoding: &Encoding) -> Option<Value<'a>> {
             bits(&token.scalar()?.parse::<u64>().ok()?.to_le_bytes(), *length).into()
         }
         Encoding::Binary(form) => Value::Bytes(binary(token, *form)?),
+        Encoding::Padded { length } => {
+            let mut bytes = binary(token, BinaryText::Latin1)?.into_owned();
+            bytes.resize(bytes.len().max(*length), 0);
+            Value::Bytes(bytes.into())
+        }
         Encoding::Ordinal(labels) => match token.int() {
             // MySQL's mark for a value that was not in the list.
             Some(0) => "".into(),

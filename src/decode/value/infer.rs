@@ -30,6 +30,9 @@ pub fn read<'a>(token: Token<'a>, encoding: &Encoding) -> Option<Value<'a>> {
     let is_non_number = || matches!(token, Token::Json("\"NaN\"" | "\"Infinity\"" | "\"-Infinity\""));
     let fits = match (encoding, token) {
         (_, Token::Null) => true,
+        (Encoding::Plain(Int53), Token::Json(flag @ ("true" | "false"))) => {
+            return Some(Value::Int((flag == "true").into()));
+        }
         (Encoding::Plain(Boolean), _) => matches!(token, Token::Bool(_) | Token::Json("true" | "false")),
         (Encoding::Plain(Int53), _) => !is_string(token) && is_int53(token),
         (Encoding::Plain(Int64), _) => !is_string(token),
@@ -48,7 +51,9 @@ pub fn read<'a>(token: Token<'a>, encoding: &Encoding) -> Option<Value<'a>> {
 /// An encoding that holds both the values of `known` and this token. `None` if there is none.
 pub fn widen(known: &Encoding, token: Token<'_>) -> Option<Encoding> {
     let own = infer(token);
-    let joined = known.column_type().widen(&own.column_type())?;
+    // MySQL's BOOLEAN is a number in a snapshot, and true or false after that.
+    let joined = known.column_type().join(&own.column_type()).filter(|joined| *joined != ColumnType::Text);
+    let joined = joined.or_else(|| known.column_type().widen(&own.column_type()))?;
     let wider = if joined == own.column_type() { own } else { Encoding::Plain(joined) };
     if read(token, &wider).is_some() { Some(wider) } else { None }
 }

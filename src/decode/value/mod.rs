@@ -1,7 +1,7 @@
 //! Turns one token into one typed value, exactly.
 
 pub mod cell;
-mod decimal;
+pub mod decimal;
 pub mod infer;
 pub mod time;
 pub mod toast;

@@ -2,6 +2,8 @@
 
 /// How deep arrays and objects may nest in one value. SQLite's JSON functions stop at 1,000.
 pub const MAX_NESTING: usize = 500;
+/// The limit on the fields of one row, counting those that are skipped.
+pub const MAX_FIELDS: usize = 20_000;
 const MAX_EXCERPT_BYTES: usize = 60;
 
 /// The start of some text, for an error message.

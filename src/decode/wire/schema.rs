@@ -23,6 +23,10 @@ pub struct SchemaColumn {
     pub is_bare: bool,
     /// PostgreSQL's connector has no placeholder for this type, and sends NULL for an unchanged large value.
     pub lacks_placeholder: bool,
+    /// The schema says that it is never NULL.
+    pub is_required: bool,
+    /// As JSON.
+    pub default: Option<String>,
 }
 
 /// A type as Kafka Connect describes it. A named Avro type is used many times, so copies are cheap.
@@ -32,6 +36,8 @@ pub struct ConnectType {
     pub ty: String,
     pub name: Option<String>,
     pub field: Option<String>,
+    pub optional: Option<bool>,
+    pub default: Option<serde_json::Value>,
     pub fields: Option<Arc<[ConnectType]>>,
     pub items: Option<Arc<ConnectType>>,
     pub parameters: Option<Arc<serde_json::Map<String, serde_json::Value>>>,
@@ -54,6 +60,8 @@ impl Schema {
                 name,
                 is_bare: node.name.is_none() || node.logical(is_mysql).is_none(),
                 lacks_placeholder: node.lacks_placeholder(),
+                is_required: node.optional == Some(false),
+                default: node.default.as_ref().map(ToString::to_string),
                 encoding,
             })
         });

@@ -6,12 +6,12 @@ use std::ops::Deref;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::avro::{AvroValue, Datum};
-use super::limits::excerpt;
+use super::limits::{MAX_FIELDS, excerpt};
 use super::surrogates;
 
 /// One value, before its column's type is known. `Json` comes from JSON, and the variants after it from Avro.
@@ -116,6 +116,13 @@ impl<'a> Token<'a> {
             }
             _ => None,
         }
+    }
+
+    /// Whether it is a JSON array of more than `max` elements. It takes no memory to find out.
+    pub fn has_more_items_than(self, max: usize) -> bool {
+        let Self::Json(json) = self else { return false };
+        json.len() > 2 * max
+            && serde_json::from_str::<Vec<IgnoredAny>>(json).is_ok_and(|items| items.len() > max)
     }
 
     /// The value as Kafka Connect's JsonConverter would write it.
@@ -246,7 +253,10 @@ impl<'de: 'a, 'a, V: Deserialize<'de>> Visitor<'de> for Members<'a, V> {
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
         while let Some(member) = map.next_entry()? {
-            self.0.push(member);
+            // One too many is enough for the row to be refused.
+            if self.0.len() <= MAX_FIELDS {
+                self.0.push(member);
+            }
         }
         Ok(self)
     }

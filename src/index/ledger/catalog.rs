@@ -6,11 +6,12 @@
 use std::collections::BTreeSet;
 
 use super::json::{all_from_json, to_json};
-use super::own_columns;
 use super::suspicions::Suspicions;
+use super::{history, own_columns};
 use crate::index::sql::{Connection, Lock, Row};
 use crate::index::table::Table;
 use crate::model::{Error, Millis, Result, Shape};
+use crate::policy::history::History;
 
 pub struct Catalog<'a> {
     db: &'a mut dyn Connection,
@@ -21,12 +22,23 @@ impl<'a> Catalog<'a> {
         Self { db }
     }
 
-    /// The entry as a write needs it, with what is so about the columns that the user made.
+    /// The entry as a write needs it, with its history and with what is so about the columns that the user made.
     pub fn get(&mut self, name: &str) -> Result<Option<Table>> {
-        let rows = self.db.query("SELECT state FROM _freshet_tables WHERE name = $1", &[name.into()])?;
-        let Some(mut table) = self.sorted(&rows)?.pop() else { return Ok(None) };
+        let Some(mut table) = self.get_alone(name)? else { return Ok(None) };
+        table.history = history::get(self.db, table.id)?;
         own_columns::look_up(self.db, &mut table)?;
         Ok(Some(table))
+    }
+
+    /// Without what is kept beside it, so it must not be stored again.
+    pub(in crate::index) fn get_alone(&mut self, name: &str) -> Result<Option<Table>> {
+        let rows = self.db.query("SELECT state FROM _freshet_tables WHERE name = $1", &[name.into()])?;
+        Ok(self.sorted(&rows)?.pop())
+    }
+
+    /// Whether some entry has this name, in any case.
+    pub(in crate::index) fn has_name_like(&mut self, name: &str) -> Result<bool> {
+        self.db.finds("SELECT 1 FROM _freshet_tables WHERE lower(name) = lower($1)", &[name.into()])
     }
 
     /// For a table that the caller has just seen in the catalog.
@@ -62,6 +74,7 @@ impl<'a> Catalog<'a> {
                     origin: origin.clone(),
                     key: table.key.clone(),
                     columns: table.source_columns(),
+                    ..Shape::default()
                 });
             }
         }
@@ -102,11 +115,13 @@ impl<'a> Catalog<'a> {
     pub(in crate::index) fn store(&mut self, table: &Table) -> Result<()> {
         let sql = "INSERT INTO _freshet_tables VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET state = excluded.state";
         self.db.execute(sql, &[table.name.as_str().into(), to_json(table)])?;
+        history::store(self.db, table.id, &table.history)?;
         own_columns::store_spellings(self.db, table)
     }
 
     /// Deletes the entry, and what is kept beside it.
     pub(in crate::index) fn delete(&mut self, table: &Table) -> Result<()> {
+        history::store(self.db, table.id, &History::default())?;
         own_columns::forget_spellings(self.db, table.id)?;
         Suspicions::new(self.db).clear(table.id)?;
         self.db.execute("DELETE FROM _freshet_tables WHERE name = $1", &[table.name.as_str().into()])

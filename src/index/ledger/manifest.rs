@@ -7,11 +7,11 @@ use super::catalog::Catalog;
 use super::counters::{Counter, Counters, id_text};
 use super::damage::{self, ArchivedCounts};
 use super::dead_letters::DeadLetters;
-use super::view;
+use super::{history, own_columns, relatives, view};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
 use crate::model::{Error, Millis, Result};
-use crate::policy::archive::manifest::{FORMAT, Manifest, TableManifest, TopicRecord};
+use crate::policy::archive::manifest::{Manifest, TableManifest, TopicRecord};
 use crate::policy::ledger::view::TopicView;
 
 pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
@@ -37,10 +37,11 @@ pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
         let dead_letters = DeadLetters::new(db).of(ledger.log)?;
         topics.insert(name, TopicRecord { ledger, partitions, dead_letters });
     }
-    let tables = Catalog::new(db).all()?.into_iter().map(describe).collect();
+    let tables =
+        Catalog::new(db).all()?.into_iter().map(|table| describe(db, table)).collect::<Result<_>>()?;
     let mut counters = Counters::new(db);
     Ok(Manifest {
-        format: FORMAT,
+        format: counters.required(Counter::Format)? as u32,
         index: id_text(counters.required(Counter::Id)?),
         lineage: counters.lineage()?,
         revision,
@@ -51,8 +52,15 @@ pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
     })
 }
 
-fn describe(table: Table) -> TableManifest {
-    TableManifest {
+fn describe(db: &mut dyn Connection, mut table: Table) -> Result<TableManifest> {
+    if table.columns.iter().any(|column| column.is_adopted) {
+        table.relatives = own_columns::relatives(db, &table)?;
+    }
+    Ok(TableManifest {
+        history: history::get(db, table.id)?,
+        floor: table.floor,
+        passed_over_ms: relatives::passed_over_ms(db, &table)?,
+        relatives: table.relatives.iter().map(|relative| relative.name.clone()).collect(),
         columns: table.source_columns(),
         name: table.name,
         key: table.key,
@@ -60,5 +68,5 @@ fn describe(table: Table) -> TableManifest {
         horizon_ms: table.horizon_ms,
         had_rows: table.had_rows,
         has_unarchived: table.has_unarchived,
-    }
+    })
 }

@@ -7,6 +7,7 @@ use super::controllers::Controllers;
 use super::counters::{Counter, Counters, id_text};
 use crate::index::sql::{Connection, Dialect};
 use crate::model::{ColumnType, Error, Millis, Result, Version};
+use crate::policy::ledger::view::LEDGER_FORMAT;
 
 #[derive(Clone, Copy)]
 pub enum Migration {
@@ -41,7 +42,8 @@ pub const MIGRATIONS: &[Migration] = &[
         "CREATE TABLE _freshet_suspicions (table_id BIGINT, column_name TEXT, kind TEXT,
              PRIMARY KEY (table_id, column_name, kind));
          CREATE TABLE _freshet_spellings (table_id BIGINT, column_name TEXT, spelling TEXT NOT NULL,
-             PRIMARY KEY (table_id, column_name))",
+             PRIMARY KEY (table_id, column_name));
+         CREATE TABLE _freshet_history (table_id BIGINT PRIMARY KEY, state TEXT NOT NULL)",
     ),
 ];
 
@@ -103,7 +105,7 @@ fn has_ledger(db: &mut dyn Connection) -> Result<bool> {
 fn read_identity(db: &mut dyn Connection, migrations: &[Migration]) -> Result<Identity> {
     let mut counters = Counters::new(db);
     let format = counters.required(Counter::Format)?;
-    let newest = format_after(migrations);
+    let newest = format_after(migrations).max(LEDGER_FORMAT);
     if format > newest {
         let cause = format!("the ledger has format {format}, and this release reads up to {newest}");
         return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it"));
@@ -115,8 +117,12 @@ fn read_identity(db: &mut dyn Connection, migrations: &[Migration]) -> Result<Id
     })
 }
 
+/// The format that these migrations demand. Each breaking one goes beyond any that `lock_out` may have set.
 fn format_after(migrations: &[Migration]) -> i64 {
-    1 + migrations.iter().filter(|migration| matches!(migration, Migration::Breaking(_))).count() as i64
+    match migrations.iter().filter(|migration| matches!(migration, Migration::Breaking(_))).count() {
+        0 => 1,
+        breaking => LEDGER_FORMAT + breaking as i64,
+    }
 }
 
 /// The ledger before any migration.

@@ -12,13 +12,16 @@ mod controllers;
 mod counters;
 mod damage;
 mod dead_letters;
+mod history;
 mod json;
+mod lock_out;
 mod lost_topics;
 mod manifest;
 mod migrate;
 pub mod own_columns;
 mod partitions;
 mod register;
+pub mod relatives;
 mod reset;
 mod segments;
 mod suspicions;
@@ -32,6 +35,7 @@ use self::controllers::Controllers;
 pub use self::counters::{Counter, Counters};
 use self::dead_letters::DeadLetters;
 pub use self::json::unreadable;
+pub use self::lock_out::lock_out_first_release;
 use self::lost_topics::LostTopics;
 #[cfg(test)]
 pub use self::migrate::Migration;
@@ -134,7 +138,9 @@ impl<'a> Ledger<'a> {
 
     /// Takes someone's word that the suspect columns of a topic's tables have been mended.
     pub fn clear_suspicions(self, topic: &str) -> Result<()> {
-        let tables = Catalog::new(self.db).tables_of(topic)?;
+        let suspect = Suspicions::new(self.db).all()?;
+        let mut tables = Catalog::new(self.db).tables_of(topic)?;
+        tables.retain(|table| suspect.contains_key(&table.id));
         for table in &tables {
             self.db.lock(Lock::UseTable(&table.name))?;
         }

@@ -6,7 +6,7 @@
 
 use crate::index::own_column::{Capacity, OwnColumn, Spelling};
 use crate::index::sql::{Columns, Connection, Dialect, Filled, FoundColumn, ReadCell};
-use crate::index::table::{Table, TableColumn};
+use crate::index::table::{Relative, Table, TableColumn};
 use crate::model::{ColumnType, Result, TableId, Unit};
 
 /// The spellings that are stored, with their names there.
@@ -21,6 +21,7 @@ pub fn look_up(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
     if !table.columns.iter().any(|column| column.is_adopted) {
         return Ok(());
     }
+    table.relatives = relatives(db, table)?;
     let dialect = db.dialect();
     let found = Columns::of(db, table)?;
     for column in table.columns.iter_mut().filter(|column| column.is_adopted) {
@@ -31,6 +32,12 @@ pub fn look_up(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
         describe(dialect, column, found, stored);
     }
     Ok(())
+}
+
+pub fn relatives(db: &mut dyn Connection, table: &Table) -> Result<Vec<Relative>> {
+    let Some(sql) = db.dialect().system_catalog().relatives else { return Ok(Vec::new()) };
+    let rows = db.query(sql, &[table.sql_name.as_str().into()])?;
+    Ok(rows.iter().map(|row| Relative { name: row.text(0).to_owned(), is_above: row.int(1) == 1 }).collect())
 }
 
 /// Makes `column` say what the database has. `for_times` is how it spells times, if it does.

@@ -37,6 +37,16 @@ impl<'a> Suspicions<'a> {
         self.db.execute(sql, &[table.into(), suspicion.column.as_str().into(), suspicion.kind.name().into()])
     }
 
+    /// The column's suspicions follow it to its new name.
+    pub(in crate::index) fn rename(&mut self, table: TableId, from: &str, to: &str) -> Result<()> {
+        let names = [table.into(), from.into(), to.into()];
+        let sql = "INSERT INTO _freshet_suspicions SELECT table_id, $3, kind FROM _freshet_suspicions
+                   WHERE table_id = $1 AND column_name = $2 ON CONFLICT DO NOTHING";
+        self.db.execute(sql, &names)?;
+        self.db
+            .execute("DELETE FROM _freshet_suspicions WHERE table_id = $1 AND column_name = $2", &names[..2])
+    }
+
     pub(super) fn clear(&mut self, table: TableId) -> Result<()> {
         self.db.execute("DELETE FROM _freshet_suspicions WHERE table_id = $1", &[table.into()])
     }

@@ -1,5 +1,6 @@
 //! Groups one table's sorted changes by key, and finds the one change that stands for each group, if any does.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,10 +12,10 @@ pub type Group<'a> = &'a [&'a KeyedChange];
 
 pub struct Fold<'a> {
     selection: &'a TableSelection<'a>,
-    /// By a tablet's position in the batch. Those of other tables are `None`.
-    tablets: Vec<Option<MappedTablet<'a>>>,
-    /// If the table has a floor, the changes that are newer than it.
-    above_floor: Option<Vec<&'a KeyedChange>>,
+    /// By a tablet's position in the batch, in rising order.
+    tablets: Vec<(usize, MappedTablet<'a>)>,
+    /// If some changes are not to be written, the others.
+    kept: Option<Vec<&'a KeyedChange>>,
 }
 
 struct MappedTablet<'a> {
@@ -31,42 +32,44 @@ pub struct ChangeRef<'a> {
 }
 
 impl<'a> Fold<'a> {
+    /// The changes must have been conformed.
     pub fn new(table: &Table, selection: &'a TableSelection<'a>) -> Self {
-        let mut tablets: Vec<Option<MappedTablet<'a>>> = Vec::new();
+        let mut tablets: Vec<(usize, MappedTablet<'a>)> = Vec::new();
         for (position, tablet) in selection.tablets() {
             let columns = match tablets.last() {
-                Some(Some(last)) if Arc::ptr_eq(last.tablet.shape(), tablet.shape()) => last.columns.clone(),
+                Some((_, last)) if Arc::ptr_eq(last.tablet.shape(), tablet.shape()) => last.columns.clone(),
                 _ => {
-                    let own = &tablet.shape().columns;
-                    table
-                        .columns
-                        .iter()
-                        .map(|column| own.iter().position(|own| own.name == column.name))
-                        .collect()
+                    let own: HashMap<&str, usize> =
+                        tablet.shape().columns.iter().map(|column| &*column.name).zip(0..).collect();
+                    table.columns.iter().map(|column| own.get(&*column.name).copied()).collect()
                 }
             };
-            tablets.resize_with(position, || None);
-            tablets.push(Some(MappedTablet { tablet, columns }));
+            tablets.push((position, MappedTablet { tablet, columns }));
         }
-        let above_floor = table.floor.map(|floor| {
-            let changes = selection.changes().iter().copied();
-            changes.filter(|change| selection.version(change).supersedes(&floor)).collect()
-        });
-        Self { selection, tablets, above_floor }
+        Self { selection, tablets, kept: None }
+    }
+
+    /// Leaves out the changes for which `keeps` is false.
+    pub fn retain(&mut self, mut keeps: impl FnMut(ChangeRef<'_>) -> bool) {
+        let changes = self.kept.as_deref().unwrap_or(self.selection.changes());
+        self.kept = Some(changes.iter().copied().filter(|change| keeps(self.change(change))).collect());
     }
 
     /// In the order of their keys.
     pub fn groups(&self) -> impl Iterator<Item = Group<'_>> {
-        let changes = self.above_floor.as_deref().unwrap_or(self.selection.changes());
+        let changes = self.kept.as_deref().unwrap_or(self.selection.changes());
         changes.chunk_by(|a, b| a.key == b.key)
     }
 
+    #[inline]
     pub fn change(&self, change: &KeyedChange) -> ChangeRef<'_> {
-        let mapped = self.tablets[change.at.tablet as usize].as_ref();
-        ChangeRef {
-            mapped: mapped.expect("a table's changes are in its tablets"),
-            row: change.at.row as usize,
-        }
+        let position = change.at.tablet as usize;
+        // In a batch of one table, no search is needed.
+        let at = match self.tablets.get(position) {
+            Some((own, _)) if *own == position => position,
+            _ => self.tablets.partition_point(|(own, _)| *own < position),
+        };
+        ChangeRef { mapped: &self.tablets[at].1, row: change.at.row as usize }
     }
 
     /// The other key of a key change.

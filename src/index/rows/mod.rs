@@ -1,9 +1,9 @@
 //! The one write path. Lanes, loads, replays and rebuilds all write rows through [`Rows`].
 //!
 //! The tables come out the same in whatever order, batching and repetition the changes arrive. The one
-//! exception is a key change that has lost its headers: its halves are linked only if they share a batch.
+//! exception is a key change that has lost its headers: its halves are linked only if they are decoded together.
 //!
-//! A write has two steps:
+//! Changes that are not in their table's present shape are first conformed. A write then has two steps:
 //!
 //! 1. Each key whose newest change is a whole row is written by an upsert that leaves a newer row alone.
 //!    Writers do this side by side.
@@ -23,13 +23,17 @@ mod exact;
 mod fold;
 mod notes;
 mod resolve;
+mod revise;
 mod stored;
 mod sweep;
+mod truncate;
+mod version_sql;
 mod write;
 
 #[cfg(feature = "internals")]
 pub use self::fold::Fold;
 pub use self::notes::{Notes, tables_with_notes};
+pub use self::revise::Reviser;
 pub use self::stored::{StoredRows, check_row_security};
 pub use self::write::write_rows_alone;
 use super::sql::Connection;

@@ -50,6 +50,10 @@ impl<'a> Notes<'a> {
         Ok(rows.iter().map(key_in).collect())
     }
 
+    pub fn has_live(&mut self) -> Result<bool> {
+        self.db.finds("SELECT 1 FROM _freshet_notes WHERE table_id = $1 AND live = 1 LIMIT 1", &[self.table.into()])
+    }
+
     pub fn get(&mut self, keys: &[&Key]) -> Result<HashMap<Key, Note>> {
         let rows = self.for_each_key(self.db.dialect().ledger().select_notes, keys)?;
         rows.iter().map(key_and_note).collect()
@@ -60,6 +64,29 @@ impl<'a> Notes<'a> {
         let sql =
             "SELECT key, history FROM _freshet_notes WHERE table_id = $1 AND key > $2 ORDER BY key LIMIT $3";
         let rows = self.db.query(sql, &[self.table.into(), lower_bound(after), (max as i64).into()])?;
+        rows.iter().map(key_and_note).collect()
+    }
+
+    /// Visits every note. `visit` may change any.
+    pub fn each_page(
+        &mut self,
+        mut visit: impl FnMut(&mut Self, Vec<(Key, Note)>) -> Result<()>,
+    ) -> Result<()> {
+        const PAGE_NOTES: usize = 500;
+        let mut after = None;
+        loop {
+            let page = self.page(after.as_ref(), PAGE_NOTES)?;
+            let Some((last, _)) = page.last() else { return Ok(()) };
+            after = Some(last.clone());
+            visit(self, page)?;
+        }
+    }
+
+    /// The notes after `after` and up to `last` that have grown large.
+    pub fn large(&mut self, after: Option<&Key>, last: Option<&Key>) -> Result<Vec<(Key, Note)>> {
+        let sql = "SELECT key, history FROM _freshet_notes
+                   WHERE table_id = $1 AND key > $2 AND key <= $3 AND length(history) > 65536 LIMIT 16";
+        let rows = self.db.query(sql, &[self.table.into(), lower_bound(after), upper_bound(last)])?;
         rows.iter().map(key_and_note).collect()
     }
 
@@ -116,14 +143,12 @@ impl<'a> Notes<'a> {
         last: Option<&Key>,
         horizon_ms: Millis,
     ) -> Result<Vec<Millis>> {
-        // Every key begins with a small number that tells its type, so this follows them all.
-        const AFTER_EVERY_KEY: &[u8] = &[u8::MAX];
         let sql = "DELETE FROM _freshet_notes
                    WHERE table_id = $1 AND key > $2 AND key <= $3 AND newest_ms < $4 AND unresolved = 0
                    RETURNING newest_ms";
-        let last = last.map_or(AFTER_EVERY_KEY, Key::as_bytes);
-        let rows =
-            self.db.query(sql, &[self.table.into(), lower_bound(after), last.into(), horizon_ms.into()])?;
+        let rows = self
+            .db
+            .query(sql, &[self.table.into(), lower_bound(after), upper_bound(last), horizon_ms.into()])?;
         Ok(rows.iter().map(|row| row.int(0)).collect())
     }
 
@@ -144,6 +169,11 @@ fn key_and_note(row: &Row) -> Result<(Key, Note)> {
 
 fn key_in(row: &Row) -> Key {
     Key::from_bytes(row.bytes(0))
+}
+
+/// Every key begins with a small number that tells its type, so a large one follows them all.
+fn upper_bound(last: Option<&Key>) -> Value<'_> {
+    last.map_or(&[u8::MAX][..], Key::as_bytes).into()
 }
 
 /// No key is empty, so the empty string comes before them all.

@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::fold::{Fold, Group};
 use super::notes::Notes;
 use super::stored::{Patch, StoredRows};
@@ -53,6 +55,31 @@ pub fn resolve_floor(db: &mut dyn Connection, table: &Table) -> Result<()> {
     }
 }
 
+/// Changes each of the table's notes, and writes the rows that follow from that. A note holds its row's values
+/// only if it `needs_values`.
+pub fn revise_notes(
+    db: &mut dyn Connection,
+    table: &Table,
+    needs_values: impl Fn(&Note) -> bool,
+    mut revise: impl FnMut(&mut Note),
+) -> Result<()> {
+    let mut after = None;
+    loop {
+        let mut page = Notes::new(db, table.id).page(after.as_ref(), max_keys(table))?;
+        if page.is_empty() {
+            return Ok(());
+        }
+        let mut resolver = Resolver::new(db, table);
+        resolver.open(page.iter().filter(|(_, note)| needs_values(note)).map(|(key, _)| key), true)?;
+        resolver.open(page.iter().map(|(key, _)| key), false)?;
+        for open in resolver.keys.values_mut() {
+            revise(&mut open.note);
+        }
+        resolver.write()?;
+        after = page.pop().map(|(key, _)| key);
+    }
+}
+
 fn max_keys(table: &Table) -> usize {
     MAX_CELLS / (table.columns.len() + 1)
 }
@@ -95,7 +122,10 @@ impl<'a> Resolver<'a> {
             let stored_note = notes.remove(key);
             let stored_version = row.as_ref().map(|row| row.version);
             let mut note = Note::resume(stored_note.clone(), row, self.table.columns.len());
-            if let Some(floor) = self.table.floor {
+            // A key that has had no row is of no source table yet.
+            let floors = self.table.floors();
+            let of_every_source = floors.whole.filter(|floor| floor.source().is_none());
+            for floor in note.upserted().into_iter().flat_map(|row| floors.of(row)).chain(of_every_source) {
                 note.delete(floor);
             }
             self.keys.insert(key.clone(), OpenKey { note, stored_note, stored_version });
@@ -109,6 +139,7 @@ impl<'a> Resolver<'a> {
         for keyed in group {
             if let Some(new) = fold.moves_to(keyed) {
                 note.move_away(fold.change(keyed).version(), &new);
+                self.moves.insert(KeyChange { old: key.clone(), new });
             }
         }
         for keyed in group {
@@ -122,8 +153,10 @@ impl<'a> Resolver<'a> {
             } else if link.is_none() {
                 note.delete(change.version());
             }
+            if let Some(new) = note.new_key_after(change.version()) {
+                self.moves.insert(KeyChange { old: key.clone(), new: new.clone() });
+            }
         }
-        self.moves.extend(moves_from(key, note));
     }
 
     /// Opens every key from which a value has reached those that are open, and records the way that it took.
@@ -153,12 +186,14 @@ impl<'a> Resolver<'a> {
             rounds += 1;
             let moves = std::mem::take(&mut self.moves);
             self.open(moves.iter().flat_map(|moved| [&moved.old, &moved.new]), false)?;
-            for KeyChange { old, new } in moves {
-                let old_note = self.keys[&old].note.clone();
-                if let Some(OpenKey { note, .. }) = self.keys.get_mut(&new)
-                    && note.inherit(&new, &old, &old_note)
-                {
-                    self.moves.extend(moves_from(&new, note));
+            for (old, moves) in &moves.iter().chunk_by(|moved| &moved.old) {
+                let old_note = self.keys[old].note.clone();
+                let departures = old_note.departures();
+                for KeyChange { new, .. } in moves {
+                    let Some(OpenKey { note, .. }) = self.keys.get_mut(new) else { continue };
+                    let onward = note.inherit(new, old, &departures);
+                    self.moves
+                        .extend(onward.into_iter().map(|next| KeyChange { old: new.clone(), new: next }));
                 }
             }
         }
@@ -212,10 +247,6 @@ impl<'a> Resolver<'a> {
         notes.delete(&needless_notes)?;
         notes.store(&changed_notes)
     }
-}
-
-fn moves_from(key: &Key, note: &Note) -> impl Iterator<Item = KeyChange> {
-    note.new_keys().map(|new| KeyChange { old: key.clone(), new: new.clone() })
 }
 
 /// A value for every column, and then the version.

@@ -1,8 +1,9 @@
 //! The statements that touch a table's rows.
 
 use super::exact;
+use super::version_sql::VersionSql;
 use crate::index::sql::{Bulk, Connection, Parameter, ReadCell};
-use crate::index::table::{Table, VERSION};
+use crate::index::table::Table;
 use crate::model::{ColumnType, Error, Key, Result, Value, Version};
 use crate::policy::note::StoredRow;
 
@@ -74,9 +75,15 @@ impl<'a> StoredRows<'a> {
 
     /// Deletes every row that is older than a truncate.
     pub fn delete_below(&mut self, floor: Version) -> Result<()> {
-        let sql =
-            format!("DELETE FROM {} WHERE {}", self.table.quoted(), Version::supersedes_sql("$1", VERSION));
-        self.db.execute(&sql, &[floor.to_bytes()[..].into()])
+        self.delete_where(&VersionSql(self.db.dialect()).is_older_than(floor))
+    }
+
+    pub fn delete_where(&mut self, condition: &str) -> Result<()> {
+        self.db.script(&format!("DELETE FROM {} WHERE {condition}", self.table.quoted()))
+    }
+
+    pub fn has_any(&mut self, condition: &str) -> Result<bool> {
+        self.db.finds(&format!("SELECT 1 FROM {} WHERE {condition} LIMIT 1", self.table.quoted()), &[])
     }
 
     pub fn is_empty(&mut self) -> Result<bool> {

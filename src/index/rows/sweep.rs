@@ -15,9 +15,16 @@ pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
 
     let mut notes = Notes::new(db, table.id);
     let last = notes.page_end(page.after.as_ref(), page.max_notes)?;
-    let dropped =
-        notes.delete_old(page.after.as_ref(), last.as_ref(), complete_ms.saturating_sub(page.grace_ms))?;
-    if let Some(newest_ms) = dropped.iter().max() {
+    let horizon_ms = complete_ms.saturating_sub(page.grace_ms);
+    let dropped = notes.delete_old(page.after.as_ref(), last.as_ref(), horizon_ms)?;
+    let mut forgotten_ms = dropped.iter().max().copied();
+    for (key, mut note) in notes.large(page.after.as_ref(), last.as_ref())? {
+        if let moved_ms @ Some(_) = note.forget_moves_before(horizon_ms) {
+            forgotten_ms = forgotten_ms.max(moved_ms);
+            notes.store(&[(&key, &note)])?;
+        }
+    }
+    if let Some(newest_ms) = forgotten_ms {
         table.horizon_ms = table.horizon_ms.max(newest_ms + 1);
         Catalog::new(db).store(&table)?;
     }

@@ -2,18 +2,31 @@
 
 use itertools::Itertools;
 
-use super::{adopt, diagnose, existing, secondary};
+use super::{adopt, diagnose, existing, fill, secondary};
 use crate::index::ledger::{self, Catalog};
 use crate::index::rows::StoredRows;
 use crate::index::sql::{Columns, Connection, Dialect, ReadCell, Relation};
 use crate::index::table::{Table, TableColumn, VERSION, quote};
-use crate::model::{ColumnType, Error, RESERVED_PREFIX, Result, Shape, Unit};
+use crate::model::{ColumnType, Error, RESERVED_PREFIX, Result, Shape, Unit, Version};
+
+/// A column that has been added to a table which was there already.
+pub struct Added {
+    pub at: usize,
+    /// The older rows have their value for it.
+    pub is_filled: bool,
+}
 
 /// Creates, adopts or widens the table, and records each column's type in `table`. `old` is its entry as it
 /// was before these shapes. Columns that the user made keep their own types.
-pub fn alter(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: &[&Shape]) -> Result<()> {
+pub fn alter(
+    db: &mut dyn Connection,
+    old: &Table,
+    table: &mut Table,
+    shapes: &[&Shape],
+) -> Result<Vec<Added>> {
+    let mut added = Vec::new();
     if !table.is_created() || old.columns == table.columns {
-        return Ok(());
+        return Ok(added);
     }
     if old.is_created() {
         // Adding a dropped column again here would leave it NULL in every row, and nobody would be told.
@@ -22,9 +35,11 @@ pub fn alter(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: &[
         }
     } else {
         match existing::relation(db, &table.sql_name)? {
-            None => return create(db, table),
+            None => return create(db, table).map(|()| added),
             Some(Relation::Table) => {}
-            Some(Relation::Other) if free_name_of_key(db, &table.sql_name)? => return create(db, table),
+            Some(Relation::Other) if free_name_of_key(db, &table.sql_name)? => {
+                return create(db, table).map(|()| added);
+            }
             Some(other) => {
                 return Err(Error::conflict(
                     format!("{} has that name", other.description()),
@@ -41,7 +56,12 @@ pub fn alter(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: &[
     for at in 0..table.columns.len() {
         let was = old.columns.get(at);
         let Some(own) = found.get(&table.columns[at].sql_name) else {
-            add_column(db, table, &table.columns[at])?;
+            let at_once = if old.is_created() { fill::add_at_once(db, table, at)? } else { None };
+            match &at_once {
+                Some(sql) => db.script(sql)?,
+                None => add_column(db, table, &table.columns[at])?,
+            }
+            added.push(Added { at, is_filled: at_once.is_some() });
             table.columns[at].sql_type = db.dialect().sql_type(&table.columns[at].ty);
             continue;
         };
@@ -62,7 +82,7 @@ pub fn alter(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: &[
             table.had_rows = true;
         }
     }
-    Ok(())
+    Ok(added)
 }
 
 pub fn create(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
@@ -125,7 +145,10 @@ fn adopt_table(db: &mut dyn Connection, table: &mut Table, found: &Columns) -> R
         add_version(db, table)?;
     }
     // A truncate that came before the table was adopted could not yet reach its rows.
-    if let Some(floor) = table.floor {
+    let is_of_only_source = |floor: &&Version| {
+        !table.is_shared() && floor.source().is_some_and(|tag| table.sources_with(tag) == 1)
+    };
+    for &floor in table.history.source_floors.iter().filter(is_of_only_source).chain(&table.floor) {
         StoredRows::new(db, table).delete_below(floor)?;
     }
     Ok(())
@@ -156,7 +179,7 @@ fn add(db: &mut dyn Connection, table: &Table, definition: &str) -> Result<()> {
 fn widen(db: &mut dyn Connection, table: &mut Table, at: usize, from: &ColumnType) -> Result<()> {
     let column = table.columns[at].clone();
     tracing::info!(table = table.sql_name, column = column.sql_name, "widening {from} to {}", column.ty);
-    let Some(widening) = db.dialect().widen_column(table, &column) else { return Ok(()) };
+    let Some(widening) = db.dialect().widen_column(table, &column, from) else { return Ok(()) };
     if widening.replaces_column {
         // Once they are out of the entry, they are built again like any that the table lacks.
         let indexes: Vec<_> =

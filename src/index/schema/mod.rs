@@ -9,9 +9,13 @@ mod concurrent;
 mod diagnose;
 mod evolve;
 mod existing;
+mod fill;
+mod news;
 mod preview;
 mod remove;
+mod reshape;
 mod secondary;
+mod statements;
 mod trial;
 
 pub use self::concurrent::build_concurrently;
@@ -23,7 +27,7 @@ pub use self::secondary::{IndexBuilds, warn_of_waiting};
 use super::sql::{Connection, Lock};
 use super::table::Table;
 use crate::config::TableSettings;
-use crate::model::{Millis, Result, Shape};
+use crate::model::{Millis, Result, Tablet};
 use crate::policy::archive::manifest::TableManifest;
 
 pub struct Schema<'a> {
@@ -36,14 +40,22 @@ impl<'a> Schema<'a> {
         Self { db, builds }
     }
 
-    /// Makes a table fit these shapes, and returns its entry. It takes no lock if the table fits already.
+    /// Makes a table fit these changes, and returns its entry. It takes no lock if the table fits already.
     pub(super) fn evolve(
         &mut self,
         name: &str,
-        shapes: &[&Shape],
+        tablets: &[&Tablet],
         settings: &TableSettings,
     ) -> Result<Table> {
-        evolve::evolve(self.db, name, shapes, settings, self.builds)
+        evolve::evolve(self.db, name, tablets, settings, self.builds)
+    }
+
+    /// For a rebuild's changes to a table that statements have altered. If those were first read out of order, the
+    /// changes may now come to a column that the table lacks.
+    pub fn make_room(&mut self, name: &str, tablets: &[Tablet], settings: &TableSettings) -> Result<()> {
+        let own: Vec<&Tablet> = tablets.iter().filter(|tablet| tablet.shape().table == name).collect();
+        let settings = TableSettings { may_merge: true, indexes: Default::default(), ..settings.clone() };
+        self.evolve(name, &own, &settings).map(drop)
     }
 
     /// Builds the secondary indexes that a table lacks. Its writers wait meanwhile.

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::secondary::{self, IndexBuilds};
+use super::secondary;
 use super::trial::Trial;
-use super::{diagnose, evolve, existing};
+use super::{alter, diagnose, evolve, existing, news, reshape};
 use crate::config::TableSettings;
-use crate::index::ledger::{self, Catalog};
+use crate::index::ledger::{self, Catalog, own_columns};
 use crate::index::sql::{Access, Bulk, Connection, Constraint, Dialect, Lock, ReadCell, Row};
 use crate::index::table::{SecondaryIndex, Table};
-use crate::model::{Error, Result, Shape, Value};
+use crate::model::{Error, Result, Shape, Tablet, Value};
 
 pub struct Plan {
     pub table: String,
@@ -20,25 +20,36 @@ pub struct Plan {
     pub(in crate::index) trial: Option<Trial>,
 }
 
-/// `shapes` are by table.
+/// `tablets` are by table.
 pub fn plan(
     db: &mut dyn Connection,
-    shapes: &BTreeMap<&str, Vec<&Shape>>,
+    tablets: &BTreeMap<&str, Vec<&Tablet>>,
     settings: &TableSettings,
 ) -> Result<Vec<Plan>> {
     // The log would otherwise tell of tables being made.
     let _silence = tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
-    let known = if ledger::identity(db)?.is_some() { Catalog::new(db).all()? } else { Vec::new() };
+    let identity = ledger::identity(db)?;
+    let known = if identity.is_some() { Catalog::new(db).all()? } else { Vec::new() };
     let mut plans = Vec::new();
-    for (name, shapes) in shapes {
-        let old = if known.iter().any(|table| table.name == *name) {
-            // With a floor, adopting the table would delete rows.
-            Table { floor: None, ..Catalog::new(db).existing(name)? }
-        } else {
-            evolve::new_entry(db, name, &known)
+    for (name, tablets) in tablets {
+        let mut old = match known.iter().find(|table| table.name == *name) {
+            Some(_) if identity.as_ref().is_some_and(|identity| identity.is_current()) => {
+                Catalog::new(db).existing(name)?
+            }
+            // Nothing is migrated here, so the ledger may have no table of histories yet.
+            Some(table) => {
+                let mut table = table.clone();
+                own_columns::look_up(db, &mut table)?;
+                table
+            }
+            None => evolve::new_entry(db, name, &known),
         };
-        plans
-            .push(plan_table(db, &old, shapes, settings).map_err(|error| error.at(format!("table {name}")))?);
+        // With a floor, adopting the table would delete rows.
+        old.floor = None;
+        old.history.source_floors.clear();
+        plans.push(
+            plan_table(db, &old, tablets, settings).map_err(|error| error.at(format!("table {name}")))?,
+        );
     }
     Ok(plans)
 }
@@ -46,7 +57,7 @@ pub fn plan(
 fn plan_table(
     db: &mut dyn Connection,
     old: &Table,
-    shapes: &[&Shape],
+    tablets: &[&Tablet],
     settings: &TableSettings,
 ) -> Result<Plan> {
     if old.is_created()
@@ -56,9 +67,20 @@ fn plan_table(
     }
     let concurrent =
         if existing::is_partitioned(db, old)? { None } else { db.dialect().concurrent_indexes() };
-    let builds = if concurrent.is_some() { IndexBuilds::Concurrently } else { IndexBuilds::InTransaction };
+    let mut entry = old.clone();
+    // What a statement would do to a table that has rows is not rehearsed.
+    for tablet in tablets.iter().filter(|_| !old.is_created()) {
+        entry.history.enter(tablet.alterations());
+    }
+    news::learn_names(&mut entry, tablets);
+    let shapes = evolve::conformed_shapes(&entry, tablets);
+    let shapes: Vec<&Shape> = shapes.iter().map(|shape| &**shape).collect();
+    let mut table = reshape::widened(db.dialect(), &entry, &shapes, settings)?;
     let mut rehearsal = Rehearsal { db, statements: Vec::new() };
-    let table = evolve::reshape(&mut rehearsal, old, shapes, settings, builds)?;
+    alter::alter(&mut rehearsal, old, &mut table, &shapes)?;
+    if concurrent.is_none() || (!old.is_created() && !table.had_rows) {
+        secondary::build(&mut rehearsal, &mut table, settings)?;
+    }
     let mut statements = rehearsal.statements;
     if let Some(sql) = concurrent {
         for wanted in secondary::unbuilt(&table, settings) {
@@ -75,7 +97,7 @@ fn plan_table(
     check_rights(db, &table, !statements.is_empty())?;
     let mut conflicts = conflicts(db, &table)?;
     conflicts.extend(secondary::waiting(&table, settings));
-    let trial = if table.is_created() { Some(Trial::of(db, &table)?) } else { None };
+    let trial = if table.is_created() { Some(Trial::of(db, old, &table)?) } else { None };
     Ok(Plan { statements, conflicts, trial, table: table.sql_name })
 }
 

@@ -1,7 +1,6 @@
 //! Drops and empties whole tables, and makes dropped ones again.
 
-use super::secondary::IndexBuilds;
-use super::{alter, evolve, existing};
+use super::{alter, evolve, existing, reshape};
 use crate::config::TableSettings;
 use crate::index::ledger::{ArchiveLedger, Catalog};
 use crate::index::rows::{Notes, StoredRows};
@@ -9,6 +8,7 @@ use crate::index::sql::{Columns, Connection, Lock, Relation};
 use crate::index::table::{Table, VERSION};
 use crate::model::{Error, Millis, Result, Shape};
 use crate::policy::archive::manifest::TableManifest;
+use crate::policy::history::History;
 
 pub fn drop_tables_of(db: &mut dyn Connection, topic: &str, now: Millis) -> Result<()> {
     let tables = Catalog::new(db).tables_of(topic)?;
@@ -69,11 +69,14 @@ pub fn make_empty(
             add_dropped_columns(db, &mut known)?;
         }
     }
-    // Secondary indexes are built faster once the rows are in.
-    let settings = TableSettings { may_merge: true, indexes: Default::default(), ..settings.clone() };
+    // The secondary indexes are left for later, since they are built faster once the rows are in.
+    let settings = TableSettings { may_merge: true, ..settings.clone() };
     let shapes: Vec<Shape> = manifest.shapes().collect();
     let shapes: Vec<&Shape> = shapes.iter().collect();
-    let table = evolve::evolve(db, &manifest.name, &shapes, &settings, IndexBuilds::InTransaction)?;
+    let old = Table { history: History::default(), ..evolve::lock_entry(db, &manifest.name)? };
+    let of_table = |error| evolve::of_whole_table(error, &manifest.name);
+    let mut table = reshape::widened(db.dialect(), &old, &shapes, &settings).map_err(of_table)?;
+    alter::alter(db, &old, &mut table, &shapes).map_err(of_table)?;
     if table.is_created() && !StoredRows::new(db, &table).is_empty()? {
         if table.had_rows || !is_same {
             risk("it has rows from elsewhere")?;
@@ -87,7 +90,9 @@ pub fn make_empty(
         db.script(&format!("DELETE FROM {}", table.quoted()))?;
     }
     Catalog::new(db).store(&Table {
-        floor: None,
+        // The table has all of its source tables from the start, so it could not tell that this one emptied it all.
+        floor: manifest.floor.filter(|floor| floor.source().is_some()),
+        history: manifest.history.clone(),
         horizon_ms: 0,
         had_rows: false,
         has_unarchived: false,

@@ -15,8 +15,8 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// `db` is the index, and is only read.
-    pub fn of(db: &mut dyn Connection, table: &Table) -> Result<Self> {
+    /// `db` is the index, and is only read. `old` is the entry before it was widened to `table`.
+    pub fn of(db: &mut dyn Connection, old: &Table, table: &Table) -> Result<Self> {
         let dialect = db.dialect();
         let copy = Table { schema: dialect.temporary_schema().map(String::from), ..table.clone() };
         let found = Columns::of(db, table)?;
@@ -26,11 +26,13 @@ impl Trial {
         let rows = db.query(dialect.system_catalog().empty_copy, &[table.sql_name.as_str().into()])?;
         let mut statements: Vec<String> = rows.iter().map(|row| row.text(0).to_owned()).collect();
         let add = |definition: String| format!("ALTER TABLE {} ADD COLUMN {definition}", copy.quoted());
-        for column in &copy.columns {
+        for (at, column) in copy.columns.iter().enumerate() {
             match found.get(&column.sql_name) {
                 None => statements.push(add(alter::define(dialect, column))),
                 Some(found) if !dialect.same_name(&found.sql_type, &column.sql_type) => {
-                    statements.extend(dialect.widen_column(&copy, column).map(|widening| widening.script));
+                    let from = &old.columns.get(at).unwrap_or(column).ty;
+                    statements
+                        .extend(dialect.widen_column(&copy, column, from).map(|widening| widening.script));
                 }
                 Some(_) => {}
             }

@@ -48,6 +48,8 @@ pub enum Lock<'a> {
     UseTable(&'a str),
     /// Excludes writers, to change those.
     AlterTable(&'a str),
+    /// A partitioned table with its partitions, where both are in the catalog. Writers to partitions share it.
+    PartitionTree { root: &'a str, is_whole: bool },
     /// A table's notes.
     Notes(&'a str),
     /// The ledger's counters.

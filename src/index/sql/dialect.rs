@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::index::own_column::{Capacity, Spelling};
 use crate::index::table::{SecondaryIndex, Table, TableColumn, VERSION, quote};
-use crate::model::{ColumnType, Version};
+use crate::model::{ColumnType, Value, Version};
 
 /// The longest name that PostgreSQL takes. A name that has to be changed is cut to this in every database.
 const MAX_NAME_BYTES: usize = 63;
@@ -48,7 +48,16 @@ pub trait Dialect: Sync {
     fn compare_rows(&self, table: &Table) -> String;
 
     /// How to give a column the wider type that its entry now has. `None` if it can take the values already.
-    fn widen_column(&self, table: &Table, column: &TableColumn) -> Option<Widening>;
+    fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<Widening>;
+
+    /// Adds a column that has the `literal` in every row, without writing to any.
+    fn add_filled_column(&self, table: &Table, column: &TableColumn, literal: &str) -> String;
+
+    /// A value of this type, which is no array, as a statement spells it. Text must hold no NUL.
+    fn literal(&self, ty: &ColumnType, value: Value<'_>) -> String;
+
+    /// An expression for a column of bytes, with zeros added up to this length.
+    fn padded(&self, column: &TableColumn, length: usize) -> String;
 
     fn sql_type(&self, ty: &ColumnType) -> String;
 
@@ -120,6 +129,9 @@ pub struct SystemCatalogSql {
     pub deferrable_keys: Option<&'static str>,
     /// Gives, as SQL spells it, the partitioned table at the top of those that this is a partition of.
     pub partition_root: Option<&'static str>,
+    /// Gives the name of each table of the catalog that this is a partition of, with 1, or that is a partition of
+    /// this, with 0. Those at the top come first.
+    pub relatives: Option<&'static str>,
     /// Gives a row if the table is partitioned.
     pub is_partitioned: Option<&'static str>,
     /// Gives this user's name, as SQL spells it, if row-level security could hide a row from them.

@@ -26,7 +26,7 @@ fn upgrade(scratch: &Scratch) {
     assert_eq!(old.read(|tx| tx.ledger().topics().get("t")).unwrap().unwrap().partitions, 3);
 
     migrate(&breaking, true).unwrap();
-    assert!(old.initialise(1).unwrap_err().cause.contains("has format 2"));
+    assert!(old.initialise(1).unwrap_err().cause.contains("has format 3"));
 }
 
 #[test]

@@ -133,7 +133,13 @@ impl Source {
         let shape = |names: &[&str], key: Vec<usize>| {
             let columns = names.iter().map(|name| Column::new(name, ColumnType::Int64)).collect();
             let origin = Origin { topic: self.table.clone(), ..Origin::default() };
-            TabletBuilder::new(Arc::new(Shape { table: self.table.clone(), origin, columns, key }))
+            TabletBuilder::new(Arc::new(Shape {
+                table: self.table.clone(),
+                origin,
+                columns,
+                key,
+                ..Shape::default()
+            }))
         };
         let mut rows = shape(&["id", "step", "a", "b"], vec![0]);
         let mut truncates = shape(&[], vec![]);

@@ -168,10 +168,10 @@ impl TopicLanes {
             self.spans.extend(lane.close_span());
         }
         let rows = self.decoder.rows();
-        Ok(lane.is_done()
-            || self.tally.records.max(rows) >= self.max_records
+        let is_full = self.tally.records.max(rows) >= self.max_records
             || bytes >= self.settings.tablet_bytes
-            || bytes + FOLD_BYTES_PER_ROW * rows + self.tally.dead_bytes >= self.max_bytes)
+            || bytes + FOLD_BYTES_PER_ROW * rows + self.tally.dead_bytes >= self.max_bytes;
+        Ok(lane.is_done() || (is_full && self.decoder.may_take()))
     }
 
     /// Moves a lane past offsets that Kafka has deleted, and returns them.

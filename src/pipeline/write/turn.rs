@@ -34,8 +34,10 @@ struct Committed {
 impl<'a> Turn<'a> {
     pub fn new(fenced: Fenced<'a>, write: &'a Write, sorted: &'a SortedBatch) -> Self {
         let batch = &write.batch;
-        let is_whole = batch.written == 0 && (write.lane == LaneKind::Head || batch.records() <= write.turn);
-        let selection = if is_whole { sorted.all() } else { sorted.turn(batch.written, write.turn) };
+        // The head's batch takes several turns only if it has very many tables.
+        let is_uncut = write.lane == LaneKind::Head || batch.records() <= write.turn;
+        let selection = sorted.turn(batch.written, if is_uncut { usize::MAX } else { write.turn });
+        let is_whole = is_uncut && batch.written == 0 && selection.next_turn().is_none();
         let mut turn = Self {
             fenced,
             write,
@@ -132,7 +134,10 @@ impl<'a> Turn<'a> {
     /// Singles out the records that made the write fail. If none fails alone, the error stands.
     fn find_refused(&self, index: &mut Index, error: Error) -> Result<Detail> {
         let tolerated = self.fenced.job.settings.max_dead_letters.map_or(0, |max| max.min(MAX_REFUSALS));
-        let refused = index.find_refused(self.sorted.tablets(), tolerated as usize + 1)?;
+        let tables = self.whole.selection.tables().iter();
+        let tablets: Vec<_> =
+            tables.flat_map(|table| table.tablets().map(|(_, tablet)| tablet.clone())).collect();
+        let refused = index.find_refused(&tablets, tolerated as usize + 1)?;
         if refused.is_empty() { Err(error) } else { Ok(Detail::Refused(refused)) }
     }
 

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, TopicNumber};
+use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, TopicNumber, Version};
+use crate::policy::history::{Conformer, History};
 use crate::policy::ledger::dead_letter::LetterEntry;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
 use crate::policy::ledger::topic::{Override, Partitions, TopicLedger, unknown};
 use crate::policy::ledger::unknown::UnknownFields;
 
-/// The version of the archive's format, for both the manifest and the files.
-pub const FORMAT: u32 = 1;
+/// The newest format of a manifest that this release reads. A manifest has the format of its ledger.
+pub const MANIFEST_FORMAT: u32 = 2;
+pub const FILE_FORMAT: u32 = 1;
 
 /// A segment whose files are durable. Stored as JSON, in the ledger and in the manifest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,7 +32,7 @@ pub struct Archived {
     pub has_supplement: bool,
     /// Offsets that were applied to the index, but that Kafka deleted before they could be archived.
     pub missed: Vec<OffsetRange>,
-    /// One for each table that has changes here.
+    /// One for each table that has changes here, or several if its key or its types changed too much for one file.
     pub files: Vec<SegmentFile>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
@@ -102,6 +104,14 @@ pub struct TableManifest {
     pub had_rows: bool,
     /// It has had changes that the archive does not and cannot hold.
     pub has_unarchived: bool,
+    #[serde(skip_serializing_if = "History::is_empty")]
+    pub history: History,
+    /// The newest truncate that emptied the whole table.
+    pub floor: Option<Version>,
+    /// The tables that are partitions of this one in the index, or of which it is one.
+    pub relatives: Vec<String>,
+    /// Its changes up to this time may have been passed over, since a relative has deleted rows.
+    pub passed_over_ms: Millis,
 }
 
 impl Archived {
@@ -133,7 +143,12 @@ impl TableManifest {
             origin: origin.clone(),
             columns: self.columns.clone(),
             key: self.key.clone(),
+            ..Shape::default()
         })
+    }
+
+    pub fn conformer(&self) -> Conformer<'_> {
+        Conformer::new(&self.history, self.columns.clone(), &self.key)
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &str> {
@@ -142,7 +157,7 @@ impl TableManifest {
 }
 
 impl Manifest {
-    /// Removes everything but a topic and its tables. Other topics that fill those tables stay too, with their
+    /// Removes everything but a topic and its tables. Other topics that fill those tables, or their relatives, stay too, with their
     /// own tables, since a table is complete only with all of its sources. `None` keeps everything.
     pub fn narrow_to(&mut self, topic: Option<&str>) -> Result<()> {
         self.check_topic(topic)?;
@@ -153,6 +168,8 @@ impl Manifest {
         };
         loop {
             let wanted = self.tables.iter().filter(|table| is_wanted(table, &topics));
+            let relatives: BTreeSet<&String> = wanted.clone().flat_map(|table| &table.relatives).collect();
+            let wanted = wanted.chain(self.tables.iter().filter(|table| relatives.contains(&table.name)));
             let sources: BTreeSet<String> =
                 wanted.flat_map(TableManifest::topics).map(String::from).collect();
             if sources.is_subset(&topics) {

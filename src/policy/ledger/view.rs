@@ -10,6 +10,10 @@ use crate::model::{Millis, Suspicion, TableId};
 /// How often a controller records in the ledger that it is there.
 pub const PRESENCE_INTERVAL_MS: Millis = 2000;
 
+/// The newest format of the ledger that this release reads. An index keeps the first until it uses something that
+/// release 0.1 would mishandle.
+pub const LEDGER_FORMAT: i64 = 2;
+
 /// For each table that has any, how many values are NULL only because no change has supplied them.
 pub type UnresolvedCounts = BTreeMap<TableId, i64>;
 
@@ -48,6 +52,8 @@ pub struct TableSummary {
 pub struct Presence {
     pub seen_ms: Millis,
     pub has_left: bool,
+    /// The newest format of the ledger that it reads. Release 0.1 does not say, and reads only the first.
+    pub format: i64,
     /// Why the controller cannot read the control topic.
     pub control_error: Option<String>,
     /// The outages that belong to no one topic.

@@ -15,6 +15,65 @@ const PLAIN: Case = Case {
 };
 
 pub const CASES: &[Case] = &[
+    // The record's key calls `_id` `id`, and the documents have an `id` of their own.
+    Case {
+        name: "mongo-document-with-own-id",
+        properties: &["table.name=parts", "decode.format=debezium-flattened"],
+        sql: "select _id, id from parts order by 1, 2",
+        expected: &["64aa01|bolt", "64aa02|bolt"],
+        ..PLAIN
+    },
+    Case { name: "decimal-key-other-scale", sql: "select label from tariffs", expected: &["new"], ..PLAIN },
+    Case {
+        name: "binary-column-unpadded",
+        sql: "select n, length(uid) from tokens order by n",
+        expected: &["1|16", "2|16"],
+        ..PLAIN
+    },
+    Case {
+        name: "renamed-column",
+        sql: "select id, alias from members order by 1",
+        expected: &["1|wren", "2|kite"],
+        ..PLAIN
+    },
+    Case {
+        name: "dropped-and-recreated-table",
+        sql: "select id, nick from members",
+        expected: &["2|crane"],
+        ..PLAIN
+    },
+    Case {
+        name: "added-column-with-default",
+        sql: "select id, layers from boxes order by 1",
+        expected: &["1|3", "2|5"],
+        ..PLAIN
+    },
+    // The column keeps the spelling that came first.
+    Case {
+        name: "mysql-column-changes-case",
+        sql: "with c (id, weight, version) as (select * from crates) select id, weight from c order by 1",
+        expected: &["1|14", "2|19"],
+        ..PLAIN
+    },
+    Case {
+        name: "mysql-boolean-flips-type",
+        sql: "select id, lit from lamps order by id",
+        expected: &["1|1", "2|0"],
+        ..PLAIN
+    },
+    Case {
+        name: "column-becomes-text",
+        sql: "select id, door || '' from flats order by 1",
+        expected: &["1|12", "2|12b"],
+        ..PLAIN
+    },
+    Case {
+        name: "truncate-of-one-merged-table",
+        properties: &["table.name=ledger"],
+        sql: "select id, v from ledger",
+        expected: &["2|b"],
+        ..PLAIN
+    },
     // Two shards have equal ids, which only the topic router's key field tells apart.
     Case {
         name: "routed-shards-merged",

@@ -40,6 +40,7 @@ impl Case {
 
     fn set_up(&self, world: &mut World) {
         eprintln!("case {}", self.name);
+        world.set(format!("segment.store={}", world.dir.path().join("store").display()));
         world.properties.extend(self.properties.iter().map(|property| property.to_string()));
         if !self.setup.is_empty() {
             world.db.run_script(self.setup);
@@ -69,6 +70,12 @@ impl Case {
         }
         world.ok(&["load", file.to_str().unwrap()]);
         assert_eq!(world.db.rows(self.sql), self.expected);
+        if self.setup.is_empty() {
+            for command in ["verify", "compact", "rebuild", "verify"] {
+                world.ok(&[command]);
+            }
+            assert_eq!(world.db.rows(self.sql), self.expected);
+        }
     }
 
     /// Each record has a partition of its own, so that only their timestamps order them. The newest is applied
@@ -91,6 +98,9 @@ impl Case {
             });
         }
         assert_eq!(world.db.rows(self.sql), self.expected);
+        if self.setup.is_empty() {
+            world.ok(&["verify"]);
+        }
     }
 
     fn records(&self) -> Vec<KeyAndValue> {

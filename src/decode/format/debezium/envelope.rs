@@ -110,7 +110,7 @@ impl<'a> Envelope<'a> {
             }
         };
         let rows = match (op, self.after) {
-            (Op::Truncate, _) => Vec::new(),
+            (Op::Truncate | Op::Alter, _) => Vec::new(),
             (Op::Delete, _) => {
                 vec![Images { row: self.before.fields().unwrap_or_default(), before: self.before }]
             }
@@ -131,7 +131,7 @@ impl<'a> Envelope<'a> {
         }
         Ok(Content::Change(ChangeEvent {
             op,
-            style: Style::Debezium { lacks_large_values },
+            style: Style::Debezium { lacks_large_values, connector: source.connector },
             source: SourceName {
                 server: source.name,
                 database: source.database(),

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::Value as Json;
 
 use crate::decode::wire::limits::excerpt;
@@ -168,8 +170,15 @@ impl Compiler {
             let field_name =
                 field["name"].as_str().ok_or_else(|| format!("a field of {name} has no name"))?;
             let Compiled { avro, connect } = self.compile(&field["type"], namespace)?;
+            let optional = Some(matches!(avro, AvroType::Union(_) | AvroType::Null));
+            let default = connect_default(&field["default"], &connect);
             avro_fields.push((field_name.to_owned(), avro));
-            connect_fields.push(ConnectType { field: Some(field_name.to_owned()), ..connect });
+            connect_fields.push(ConnectType {
+                field: Some(field_name.to_owned()),
+                optional,
+                default,
+                ..connect
+            });
         }
         let connect = ConnectType {
             name: Some(name.to_owned()),
@@ -177,6 +186,17 @@ impl Compiler {
             ..ConnectType::of_type("struct")
         };
         Ok(Compiled { avro: AvroType::Record(avro_fields), connect })
+    }
+}
+
+/// Avro writes a default of bytes with one character for each, where Connect has base64.
+fn connect_default(default: &Json, ty: &ConnectType) -> Option<Json> {
+    match default {
+        Json::Null => None,
+        Json::String(text) if ty.ty == "bytes" => {
+            Some(BASE64_STANDARD.encode(text.chars().map(|char| char as u8).collect::<Vec<u8>>()).into())
+        }
+        _ => Some(default.clone()),
     }
 }
 

@@ -246,11 +246,14 @@ impl Connection for Postgres {
                 .map(|partition| self.lock_key("partition", &format!("{topic}/{partition}")))
                 .collect(),
             Lock::UseTable(table) | Lock::AlterTable(table) => vec![self.lock_key("table", table)],
+            Lock::PartitionTree { root, .. } => vec![self.lock_key("tree", root)],
             Lock::Notes(table) => vec![self.lock_key("notes", table)],
             Lock::Counters => vec![self.lock_key("numbering", "")],
         };
         let sql = match lock {
-            Lock::UseTable(_) => "SELECT count(pg_advisory_xact_lock_shared(key)) FROM unnest($1) AS key",
+            Lock::UseTable(_) | Lock::PartitionTree { is_whole: false, .. } => {
+                "SELECT count(pg_advisory_xact_lock_shared(key)) FROM unnest($1) AS key"
+            }
             _ => "SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1) AS key",
         };
         self.blocked_on = None;

@@ -13,7 +13,7 @@ use crate::index::sql::dialect::{
     replace_if_newer,
 };
 use crate::index::table::{SecondaryIndex, Table, TableColumn, VERSION, quote};
-use crate::model::{ColumnType, Physical};
+use crate::model::{ColumnType, Physical, Value};
 
 pub struct PostgresDialect;
 
@@ -132,13 +132,42 @@ impl Dialect for PostgresDialect {
         )
     }
 
-    /// By way of text, a `real` keeps the digits that it was sent with.
-    fn widen_column(&self, table: &Table, column: &TableColumn) -> Option<Widening> {
+    fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<Widening> {
+        use ColumnType::*;
         let name = column.quoted();
         let ty = self.sql_type(&column.ty);
-        let script =
-            format!("ALTER TABLE {} ALTER {name} TYPE {ty} USING {name}::text::{ty}", table.quoted());
+        // Text is spelled as `ColumnType::converted` spells it, as far as that can be done.
+        let value = match (from, &column.ty) {
+            (Float32 | Float64, Text) => format!("{name}::text::numeric"),
+            (Timestamp | TimestampNanos | Array(_), Text) => format!("(to_json({name}) #>> '{{}}')"),
+            (TimestampTz, Text) => {
+                format!(r#"coalesce(to_char({name}, 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'), {name}::text)"#)
+            }
+            (Boolean, number) if number.is_number() => format!("{name}::integer"),
+            // By way of text, a `real` keeps the digits that it was sent with.
+            _ => format!("{name}::text"),
+        };
+        let script = format!("ALTER TABLE {} ALTER {name} TYPE {ty} USING {value}::{ty}", table.quoted());
         Some(Widening { script, replaces_column: false })
+    }
+
+    fn add_filled_column(&self, table: &Table, column: &TableColumn, literal: &str) -> String {
+        let (table, name, ty) = (table.quoted(), column.quoted(), self.sql_type(&column.ty));
+        format!(
+            "ALTER TABLE {table} ADD COLUMN {name} {ty} DEFAULT {literal}; ALTER TABLE {table} ALTER {name} DROP DEFAULT"
+        )
+    }
+
+    /// A literal in quotes takes the type of its place in the statement.
+    fn literal(&self, ty: &ColumnType, value: Value<'_>) -> String {
+        match ColumnType::Text.converted(ty, value) {
+            Value::Text(text) => format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''")),
+            _ => "NULL".to_owned(),
+        }
+    }
+
+    fn padded(&self, column: &TableColumn, length: usize) -> String {
+        format!("substr({} || decode(repeat('00', {length}), 'hex'), 1, {length})", column.quoted())
     }
 
     fn sql_type(&self, ty: &ColumnType) -> String {

@@ -61,6 +61,12 @@ fn from_server(refusal: &DbError) -> Error {
                  index takes values of any length: CREATE INDEX ON ... USING hash (...)",
             );
         }
+        // Writes keep within the default, but a rebuild locks all of its tables at once.
+        SqlState::OUT_OF_MEMORY
+            if refusal.hint().is_some_and(|hint| hint.contains("max_locks_per_transaction")) =>
+        {
+            return Error::outage(cause, "Raise PostgreSQL's max_locks_per_transaction, if this repeats");
+        }
         // Extensions refuse bad values under this code, and no wait mends those. A proxy uses it to say that the
         // server is away, and names no routine.
         SqlState::INTERNAL_ERROR

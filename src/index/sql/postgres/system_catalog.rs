@@ -37,6 +37,15 @@ pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         "SELECT pg_partition_root(oid)::text FROM pg_class
         WHERE relispartition AND oid = to_regclass(format('%I.%I', current_schema(), $1))",
     ),
+    relatives: Some(
+        "WITH own AS (SELECT to_regclass(format('%I.%I', current_schema(), $1)) AS id), related AS (
+            SELECT relid, 1 AS is_above, -n AS depth FROM own, pg_partition_ancestors(id) WITH ORDINALITY AS a (relid, n)
+            UNION ALL SELECT relid, 0, level FROM own, pg_partition_tree(id))
+        SELECT relname::text, is_above FROM own, related JOIN pg_class c ON c.oid = relid
+        WHERE relid <> id AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
+          AND EXISTS (SELECT FROM _freshet_tables WHERE name = relname::text COLLATE \"default\")
+        ORDER BY depth, 1",
+    ),
     is_partitioned: Some(
         "SELECT 1 FROM pg_class WHERE relkind = 'p' AND oid = to_regclass(format('%I.%I', current_schema(), $1))",
     ),

@@ -26,12 +26,15 @@ impl Sqlite {
             .map_err(|error| Error::conflict(error, PATH_REMEDY))?;
         connection.busy_timeout(Duration::from_secs(5)).map_err(classify)?;
         connection.set_prepared_statement_cache_capacity(256);
-        // Used when a column is widened to decimals, so that its old numbers get the same text as new ones.
-        let decimal = |call: &mut Context<'_>| {
-            Ok(ColumnType::Decimal.widened(owned(call.get_raw(0))).as_text().map(String::from))
+        // Used when a column is widened to decimals or text, so that its old values get the same text as new ones.
+        let text = |call: &mut Context<'_>| {
+            Ok(ColumnType::Text
+                .converted(&ColumnType::Unknown, owned(call.get_raw(0)))
+                .as_text()
+                .map(String::from))
         };
         connection
-            .create_scalar_function("_freshet_decimal", 1, FunctionFlags::SQLITE_UTF8, decimal)
+            .create_scalar_function("_freshet_text", 1, FunctionFlags::SQLITE_UTF8, text)
             .map_err(classify)?;
         let mut db = Self(connection);
         // After a power cut, NORMAL may lose the last commits, but rows and ledger lose them together.

@@ -7,7 +7,7 @@ use crate::index::sql::dialect::{
     ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, Widening, replace_if_newer,
 };
 use crate::index::table::{Table, TableColumn, VERSION};
-use crate::model::{ColumnType, Physical};
+use crate::model::{ColumnType, Physical, Value};
 
 pub struct SqliteDialect;
 
@@ -32,6 +32,7 @@ const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
     table_of_key: None,
     deferrable_keys: None,
     partition_root: None,
+    relatives: None,
     is_partitioned: None,
     hides_rows: None,
     rights: None,
@@ -131,18 +132,43 @@ impl Dialect for SqliteDialect {
     }
 
     /// Only a numeric column's affinity would spoil new values: it turns exact text into floats.
-    fn widen_column(&self, table: &Table, column: &TableColumn) -> Option<Widening> {
-        if column.ty != ColumnType::Decimal {
-            return None;
-        }
+    fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<Widening> {
+        let name = column.quoted();
+        let value = match (from, &column.ty) {
+            (ColumnType::Unknown, ColumnType::Text) => return None,
+            (ColumnType::Boolean, ColumnType::Text) => {
+                format!("CASE {name} WHEN 0 THEN 'false' WHEN 1 THEN 'true' END")
+            }
+            (_, ColumnType::Text | ColumnType::Decimal) => format!("_freshet_text({name})"),
+            _ => return None,
+        };
         let table = table.quoted();
-        let column = column.quoted();
         let script = format!(
-            "ALTER TABLE {table} ADD COLUMN _freshet_wider TEXT;
-             UPDATE {table} SET _freshet_wider = _freshet_decimal({column});
-             ALTER TABLE {table} DROP COLUMN {column}; ALTER TABLE {table} RENAME COLUMN _freshet_wider TO {column}"
+            "ALTER TABLE {table} ADD COLUMN _freshet_wider TEXT; UPDATE {table} SET _freshet_wider = {value};
+             ALTER TABLE {table} DROP COLUMN {name}; ALTER TABLE {table} RENAME COLUMN _freshet_wider TO {name}"
         );
         Some(Widening { script, replaces_column: true })
+    }
+
+    /// The default cannot be dropped again, but every insert names the column.
+    fn add_filled_column(&self, table: &Table, column: &TableColumn, literal: &str) -> String {
+        let ty = self.sql_type(&column.ty);
+        format!("ALTER TABLE {} ADD COLUMN {} {ty} DEFAULT {literal}", table.quoted(), column.quoted())
+    }
+
+    fn literal(&self, ty: &ColumnType, value: Value<'_>) -> String {
+        match ty.readable(value) {
+            Value::Null => "NULL".to_owned(),
+            Value::Bool(flag) => u8::from(flag).to_string(),
+            Value::Int(int) => int.to_string(),
+            Value::Float(float) => format!("{float:e}"),
+            Value::Text(text) => format!("'{}'", text.replace('\'', "''")),
+            Value::Bytes(bytes) => format!("X'{}'", hex::encode(bytes)),
+        }
+    }
+
+    fn padded(&self, column: &TableColumn, length: usize) -> String {
+        format!("substr(CAST({} || zeroblob({length}) AS BLOB), 1, {length})", column.quoted())
     }
 
     fn sql_type(&self, ty: &ColumnType) -> String {

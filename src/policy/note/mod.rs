@@ -7,6 +7,10 @@
 //! Each move cuts the key's timeline. The stretch before a cut is a [`Life`] of its own, which older
 //! changes can still fill, and from which the new key inherits the columns that its create left out.
 
+mod revise;
+
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Key, Millis, Value, Version};
@@ -49,6 +53,13 @@ enum Content {
     /// Whatever the table holds. Large unchanged values are thus neither read nor rewritten.
     Stored,
     Value(Value<'static>),
+}
+
+/// The rows that have left one key for others.
+pub struct Departures<'a> {
+    moves: &'a [Move],
+    /// Positions in `moves`.
+    by_new_key: HashMap<&'a Key, Vec<usize>>,
 }
 
 /// A key's row as the table holds it.
@@ -126,7 +137,8 @@ impl Note {
     /// The delete half of a key change. Apply these first: a later change overwrites what they keep.
     pub fn move_away(&mut self, at: Version, to: &Key) {
         keep_newest(&mut self.deleted, at);
-        if self.moves.iter().any(|earlier| earlier.at == at) {
+        let position = self.moves_before(at);
+        if self.moves[..position].last().is_some_and(|earlier| earlier.at == at) {
             return;
         }
         let has_held_values = self.upserted.is_some();
@@ -140,12 +152,28 @@ impl Note {
             }
         });
         let life = Life(cells.collect());
-        self.moves.insert(self.moves_before(at), Move { at, to: to.clone(), life });
+        self.moves.insert(position, Move { at, to: to.clone(), life });
     }
 
-    /// The keys that this key's rows have moved to.
-    pub fn new_keys(&self) -> impl Iterator<Item = &Key> {
-        self.moves.iter().map(|moved| &moved.to)
+    /// The key that the row went to which this key had at that version, if it has moved on.
+    pub fn new_key_after(&self, version: Version) -> Option<&Key> {
+        self.moves.get(self.moves_before(version)).map(|moved| &moved.to)
+    }
+
+    /// No change from before the horizon can still come, so no key has yet to inherit from such a move. Without
+    /// this, the note of a key that rows keep passing through would grow for ever. Returns the time of the last.
+    pub fn forget_moves_before(&mut self, horizon_ms: Millis) -> Option<Millis> {
+        let old = self.moves.iter().take_while(|moved| moved.at.timestamp_ms < horizon_ms).count();
+        self.moves.drain(..old).next_back().map(|moved| moved.at.timestamp_ms)
+    }
+
+    /// The moves away from this key, by their new keys.
+    pub fn departures(&self) -> Departures<'_> {
+        let mut by_new_key: HashMap<&Key, Vec<usize>> = HashMap::new();
+        for (at, moved) in self.moves.iter().enumerate() {
+            by_new_key.entry(&moved.to).or_default().push(at);
+        }
+        Departures { moves: &self.moves, by_new_key }
     }
 
     /// The keys that this key's rows inherit values from.
@@ -154,12 +182,11 @@ impl Note {
         lives.flat_map(|life| &life.0).filter_map(|cell| cell.inherits.as_ref())
     }
 
-    /// Fills the columns that `own_key` inherits from `old_key`. Returns whether any of them belongs
-    /// to a row that has moved on again, whose new keys must then be filled in turn.
-    pub fn inherit(&mut self, own_key: &Key, old_key: &Key, old: &Self) -> bool {
-        let past_lives = self.moves.len();
-        let mut passes_on = false;
-        for (age, life) in self.lives().enumerate() {
+    /// Fills the columns that `own_key` inherits from `old_key`. Returns the keys that any such row has moved on
+    /// to, which must then be filled in turn.
+    pub fn inherit(&mut self, own_key: &Key, old_key: &Key, old: &Departures<'_>) -> Vec<Key> {
+        let fill = |life: &mut Life| {
+            let mut has_changed = false;
             for (column, cell) in life.0.iter_mut().enumerate() {
                 if cell.inherits.as_ref() == Some(old_key)
                     && let Some(content) =
@@ -167,27 +194,13 @@ impl Note {
                     && *content != cell.content
                 {
                     cell.content = content.clone();
-                    passes_on |= age < past_lives;
+                    has_changed = true;
                 }
             }
-        }
-        passes_on
-    }
-
-    /// The column's value when the row left for the create at `created`.
-    fn value_that_moved(&self, to: &Key, created: Version, column: usize) -> Option<&Content> {
-        // Both halves of a key change share a source position. Failing that, take the latest before.
-        let candidates = self.moves.iter().enumerate().filter(|(_, moved)| moved.to == *to);
-        let (chosen, _) = candidates.max_by_key(|(_, moved)| {
-            (
-                moved.at.source_position() == created.source_position() && created.source_position() != 0,
-                !moved.at.supersedes(&created),
-            )
-        })?;
-        // The tombstone repeats the delete's move, with nothing in between.
-        let repeats = self.moves[..=chosen].iter().rev().take_while(|moved| moved.to == *to);
-        let spoken = repeats.map(|moved| &moved.life.0[column]).find(|cell| cell.version.is_some());
-        Some(spoken.map_or(&Content::Unknown, |cell| &cell.content))
+            has_changed
+        };
+        fill(&mut self.current);
+        self.moves.iter_mut().filter_map(|moved| fill(&mut moved.life).then(|| moved.to.clone())).collect()
     }
 
     /// Hands over the values to write. From here on the note takes them to be in the table.
@@ -221,6 +234,11 @@ impl Note {
         self.upserted.is_none() && self.deleted.is_none()
     }
 
+    /// The newest change that gave the key a row.
+    pub fn upserted(&self) -> Option<Version> {
+        self.upserted
+    }
+
     pub fn is_live(&self) -> bool {
         self.live_version().is_some()
     }
@@ -241,7 +259,7 @@ impl Note {
     }
 
     fn moves_before(&self, version: Version) -> usize {
-        self.moves.iter().take_while(|moved| !moved.at.supersedes(&version)).count()
+        self.moves.partition_point(|moved| !moved.at.supersedes(&version))
     }
 
     fn life_at(&mut self, version: Version) -> &mut Life {
@@ -251,6 +269,24 @@ impl Note {
 
     fn lives(&mut self) -> impl Iterator<Item = &mut Life> {
         self.moves.iter_mut().map(|moved| &mut moved.life).chain([&mut self.current])
+    }
+}
+
+impl Departures<'_> {
+    /// The column's value when the row left for the create at `created`.
+    fn value_that_moved(&self, to: &Key, created: Version, column: usize) -> Option<&Content> {
+        // Both halves of a key change share a source position. Failing that, take the latest before.
+        let chosen = *self.by_new_key.get(to)?.iter().max_by_key(|&&at| {
+            let moved = self.moves[at].at;
+            (
+                moved.source_position() == created.source_position() && created.source_position() != 0,
+                !moved.supersedes(&created),
+            )
+        })?;
+        // The tombstone repeats the delete's move, with nothing in between.
+        let repeats = self.moves[..=chosen].iter().rev().take_while(|moved| moved.to == *to);
+        let spoken = repeats.map(|moved| &moved.life.0[column]).find(|cell| cell.version.is_some());
+        Some(spoken.map_or(&Content::Unknown, |cell| &cell.content))
     }
 }
 
@@ -341,7 +377,7 @@ mod tests {
         old.move_away(at(6), &key(2));
         old.move_away(at(5), &key(2));
         upsert(&mut old, 1, None, Some("large"));
-        new.inherit(&key(2), &key(1), &old);
+        new.inherit(&key(2), &key(1), &old.departures());
         assert_eq!((old.take_row(), new.take_row()), (Row::Absent, row(7, "large".into())));
     }
 
@@ -354,7 +390,7 @@ mod tests {
         old.move_away(at(5), &key(2));
         upsert(&mut old, 1, None, Some("stale"));
         upsert(&mut new, 6, Some(&key(1)), None);
-        new.inherit(&key(2), &key(1), &old);
+        new.inherit(&key(2), &key(1), &old.departures());
         assert_eq!((new.take_row(), new.unresolved()), (row(6, Value::Null), 1));
     }
 }

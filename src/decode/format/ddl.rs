@@ -1,0 +1,344 @@
+//! What a MySQL statement does to tables, as far as their mirrors need to know.
+//!
+//! An `ALTER TABLE` is read clause by clause, since most clauses change no value, and the parser does not know all
+//! of those.
+
+use sqlparser::ast::{ColumnDef, ColumnOption, Expr, UnaryOperator, Value};
+use sqlparser::dialect::MySqlDialect;
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+/// A longer statement is not read. The parser's trees take far more memory than their text.
+const MAX_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableName {
+    /// `None` for the database that the statement was run in.
+    pub database: Option<String>,
+    pub table: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Create(TableName),
+    Alter(TableName, Vec<Clause>),
+    Rename { from: TableName, to: TableName },
+    Drop(TableName),
+    DropDatabase(String),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Clause {
+    RenameColumn {
+        from: String,
+        to: String,
+    },
+    /// `declaration` is the column's type, which is empty if it could not be read.
+    AddColumn {
+        name: String,
+        declaration: String,
+        default: OlderRows,
+    },
+    /// It adds or removes rows with no change being sent, as dropping a partition does.
+    MovesRows,
+}
+
+/// What MySQL gives a new column in the rows that are there.
+#[derive(Debug, PartialEq)]
+pub enum OlderRows {
+    Null,
+    Literal(String),
+    /// The type's own zero, in a column that is `NOT NULL` and has no default.
+    Zero,
+    Unknown,
+}
+
+/// `None` if the statement cannot be read. One that concerns no table's rows has no steps.
+pub fn read(sql: &str) -> Option<Vec<Step>> {
+    if sql.len() > MAX_BYTES {
+        return None;
+    }
+    steps(&mut Parser::new(&MySqlDialect {}).try_with_sql(sql).ok()?).ok()
+}
+
+fn steps(parser: &mut Parser<'_>) -> Result<Vec<Step>, ParserError> {
+    let verb =
+        parser.parse_one_of_keywords(&[Keyword::CREATE, Keyword::ALTER, Keyword::RENAME, Keyword::DROP]);
+    let replaces = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
+    while take_word(parser, &["ONLINE", "IGNORE"]) {}
+    let is_of_database = take_word(parser, &["DATABASE", "SCHEMA"]);
+    // This also passes over a temporary table, which may have the name of a real one.
+    if !is_of_database && !take_word(parser, &["TABLE", "TABLES"]) {
+        return Ok(Vec::new());
+    }
+    skip_if_exists(parser);
+    Ok(match (verb, is_of_database) {
+        (Some(Keyword::DROP), true) => vec![Step::DropDatabase(parser.parse_identifier()?.value)],
+        (Some(Keyword::DROP), false) => {
+            parser.parse_comma_separated(table_name)?.into_iter().map(Step::Drop).collect()
+        }
+        (Some(Keyword::CREATE), false) => {
+            let name = table_name(parser)?;
+            replaces.then(|| Step::Drop(name.clone())).into_iter().chain([Step::Create(name)]).collect()
+        }
+        (Some(Keyword::RENAME), false) => parser.parse_comma_separated(|parser| {
+            let from = table_name(parser)?;
+            parser.expect_keyword_is(Keyword::TO)?;
+            Ok(Step::Rename { from, to: table_name(parser)? })
+        })?,
+        (Some(Keyword::ALTER), false) => alter_table(parser)?,
+        _ => Vec::new(),
+    })
+}
+
+fn alter_table(parser: &mut Parser<'_>) -> Result<Vec<Step>, ParserError> {
+    let name = table_name(parser)?;
+    let mut clauses = Vec::new();
+    let mut renamed = None;
+    loop {
+        if take_word(parser, &["ADD"]) {
+            clauses.extend(added_columns(parser)?);
+        } else if take_word(parser, &["CHANGE"]) {
+            take_word(parser, &["COLUMN"]);
+            skip_if_exists(parser);
+            clauses.extend(renamed_column(parser)?);
+        } else if take_word(parser, &["RENAME"]) {
+            if take_word(parser, &["COLUMN"]) {
+                skip_if_exists(parser);
+                clauses.extend(renamed_column(parser)?);
+            } else if !take_word(parser, &["INDEX", "KEY"]) {
+                take_word(parser, &["TO", "AS"]);
+                renamed = Some(Step::Rename { from: name.clone(), to: table_name(parser)? });
+            }
+        } else if take_word(parser, &["DROP", "TRUNCATE", "EXCHANGE", "DISCARD", "IMPORT"])
+            && take_word(parser, &["PARTITION", "TABLESPACE"])
+        {
+            clauses.push(Clause::MovesRows);
+        }
+        if skip_clause(parser) != Token::Comma {
+            return Ok([Step::Alter(name, clauses)].into_iter().chain(renamed).collect());
+        }
+    }
+}
+
+/// `None` if only the name's case or the column's type changes.
+fn renamed_column(parser: &mut Parser<'_>) -> Result<Option<Clause>, ParserError> {
+    let from = parser.parse_identifier()?.value;
+    take_word(parser, &["TO"]);
+    let to = parser.parse_identifier()?.value;
+    Ok((!from.eq_ignore_ascii_case(&to)).then_some(Clause::RenameColumn { from, to }))
+}
+
+fn added_columns(parser: &mut Parser<'_>) -> Result<Vec<Clause>, ParserError> {
+    const NO_COLUMNS: [&str; 10] = [
+        "INDEX",
+        "KEY",
+        "UNIQUE",
+        "PRIMARY",
+        "FOREIGN",
+        "FULLTEXT",
+        "SPATIAL",
+        "CONSTRAINT",
+        "CHECK",
+        "PARTITION",
+    ];
+    take_word(parser, &["COLUMN"]);
+    // With IF NOT EXISTS the statement may have done nothing.
+    let is_sure = !skip_if_exists(parser);
+    let is_list = parser.consume_token(&Token::LParen);
+    let mut clauses = Vec::new();
+    loop {
+        if !take_word(parser, &NO_COLUMNS) && is_sure {
+            clauses.push(added_column(parser)?);
+        }
+        if !is_list || skip_clause(parser) != Token::Comma {
+            return Ok(clauses);
+        }
+    }
+}
+
+fn added_column(parser: &mut Parser<'_>) -> Result<Clause, ParserError> {
+    let definition =
+        if is_short(parser) { parser.maybe_parse(|parser| parser.parse_column_def())? } else { None };
+    let Some(definition) = definition else {
+        let name = parser.parse_identifier()?.value;
+        return Ok(Clause::AddColumn { name, declaration: String::new(), default: OlderRows::Unknown });
+    };
+    // The parser stops at an option that it does not know, and a default may come after that.
+    let is_whole = take_word(parser, &["FIRST", "AFTER"])
+        || matches!(parser.peek_token().token, Token::Comma | Token::RParen | Token::SemiColon | Token::EOF);
+    Ok(Clause::AddColumn {
+        default: if is_whole { older_rows(&definition) } else { OlderRows::Unknown },
+        declaration: definition.data_type.to_string(),
+        name: definition.name.value,
+    })
+}
+
+/// Whether the clause is short enough to parse. Dropping the tree of a long expression would overflow the stack.
+fn is_short(parser: &Parser<'_>) -> bool {
+    const MAX_TOKENS: usize = 2000;
+    let mut depth = 0;
+    (parser.index()..).take(MAX_TOKENS).any(|at| ends_clause(&parser.token_at(at).token, &mut depth))
+}
+
+fn older_rows(definition: &ColumnDef) -> OlderRows {
+    let mut found = OlderRows::Null;
+    for option in &definition.options {
+        match &option.option {
+            ColumnOption::Default(expression) => found = literal(expression),
+            ColumnOption::NotNull if found == OlderRows::Null => found = OlderRows::Zero,
+            // The last is AUTO_INCREMENT.
+            ColumnOption::Generated { .. } | ColumnOption::Identity(_) | ColumnOption::DialectSpecific(_) => {
+                return OlderRows::Unknown;
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+fn literal(expression: &Expr) -> OlderRows {
+    match expression {
+        Expr::Nested(inner) => literal(inner),
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => match literal(expr) {
+            OlderRows::Literal(number) => OlderRows::Literal(format!("-{number}")),
+            _ => OlderRows::Unknown,
+        },
+        Expr::Value(value) => match &value.value {
+            Value::Null => OlderRows::Null,
+            Value::Boolean(flag) => OlderRows::Literal(u8::from(*flag).to_string()),
+            Value::Number(text, _) | Value::SingleQuotedString(text) | Value::DoubleQuotedString(text) => {
+                OlderRows::Literal(text.clone())
+            }
+            Value::SingleQuotedByteStringLiteral(bits) => u64::from_str_radix(bits, 2)
+                .map_or(OlderRows::Unknown, |number| OlderRows::Literal(number.to_string())),
+            _ => OlderRows::Unknown,
+        },
+        _ => OlderRows::Unknown,
+    }
+}
+
+fn table_name(parser: &mut Parser<'_>) -> Result<TableName, ParserError> {
+    let first = parser.parse_identifier()?.value;
+    if !parser.consume_token(&Token::Period) {
+        return Ok(TableName { database: None, table: first });
+    }
+    Ok(TableName { database: Some(first), table: parser.parse_identifier()?.value })
+}
+
+/// Takes the next token if it is one of these words, not in quotes.
+fn take_word(parser: &mut Parser<'_>, words: &[&str]) -> bool {
+    let is_one = matches!(&parser.peek_token_ref().token, Token::Word(word)
+        if word.quote_style.is_none() && words.iter().any(|wanted| word.value.eq_ignore_ascii_case(wanted)));
+    if is_one {
+        parser.advance_token();
+    }
+    is_one
+}
+
+fn skip_if_exists(parser: &mut Parser<'_>) -> bool {
+    parser.parse_keywords(&[Keyword::IF, Keyword::EXISTS])
+        || parser.parse_keywords(&[Keyword::IF, Keyword::NOT, Keyword::EXISTS])
+}
+
+/// Takes the rest of a clause, and the token that ends it, which it returns.
+fn skip_clause(parser: &mut Parser<'_>) -> Token {
+    let mut depth = 0;
+    loop {
+        let token = parser.next_token().token;
+        if ends_clause(&token, &mut depth) {
+            return token;
+        }
+    }
+}
+
+/// `depth` counts the brackets that the clause has opened so far.
+fn ends_clause(token: &Token, depth: &mut usize) -> bool {
+    match token {
+        Token::LParen => *depth += 1,
+        Token::RParen if *depth > 0 => *depth -= 1,
+        Token::Comma | Token::RParen => return *depth == 0,
+        Token::SemiColon | Token::EOF => return true,
+        _ => {}
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(table: &str) -> TableName {
+        TableName { database: None, table: table.into() }
+    }
+
+    fn clauses(sql: &str) -> Vec<Clause> {
+        match read(&format!("ALTER TABLE t {sql}")).unwrap().remove(0) {
+            Step::Alter(_, clauses) => clauses,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn clauses_that_change_no_value_are_passed_over_whether_or_not_the_parser_knows_them() {
+        let harmless = "ENGINE=InnoDB, COMMENT 'a, b', CONVERT TO CHARACTER SET utf8mb4, RENAME INDEX a TO b, \
+            ADD UNIQUE KEY k (a, b), DROP COLUMN `partition`, CHANGE a A bigint, ADD PARTITION (PARTITION p VALUES IN (1, 2))";
+        let renamed = Clause::RenameColumn { from: "to".into(), to: "b c".into() };
+        assert_eq!(
+            clauses(&format!("{harmless}, CHANGE COLUMN `to` `b c` int zerofill, ALGORITHM=INPLACE")),
+            [renamed]
+        );
+        assert_eq!(clauses("TRUNCATE PARTITION p0, p1"), [Clause::MovesRows]);
+    }
+
+    #[test]
+    fn a_new_column_says_what_older_rows_have() {
+        let literal = |text: &str| OlderRows::Literal(text.into());
+        for (definition, expected) in [
+            ("int", OlderRows::Null),
+            ("int unsigned NOT NULL AFTER a", OlderRows::Zero),
+            ("int DEFAULT -3 NOT NULL COMMENT 'x'", literal("-3")),
+            ("varchar(9) CHARACTER SET utf8 COLLATE utf8_bin NOT NULL DEFAULT 'it''s'", literal("it's")),
+            ("bit(3) DEFAULT b'101' FIRST", literal("5")),
+            ("datetime DEFAULT CURRENT_TIMESTAMP", OlderRows::Unknown),
+            ("int NOT NULL AUTO_INCREMENT UNIQUE", OlderRows::Unknown),
+            ("int AS (a + 1) STORED", OlderRows::Unknown),
+            ("int COLUMN_FORMAT FIXED DEFAULT 1", OlderRows::Unknown),
+        ] {
+            let found = clauses(&format!("ADD c {definition}"));
+            assert!(
+                matches!(&found[..], [Clause::AddColumn { default, .. }] if *default == expected),
+                "{definition}: {found:?}"
+            );
+        }
+        assert_eq!(clauses("ADD COLUMN (a int, KEY (a), b decimal(4,2)), ADD c text").len(), 3);
+    }
+
+    #[test]
+    fn statements_are_read_as_servers_and_tools_write_them() {
+        assert_eq!(read("DROP /*!40005 TEMPORARY */ TABLE IF EXISTS `t`").unwrap(), []);
+        assert_eq!(
+            read("DROP TABLE IF EXISTS `a`,b /* generated by server */").unwrap(),
+            [Step::Drop(name("a")), Step::Drop(name("b"))]
+        );
+        assert_eq!(read("DROP VIEW t").unwrap(), []);
+        let qualified = TableName { database: Some("d".into()), table: "t".into() };
+        assert_eq!(
+            read("rename /* gh-ost */ table `d`.`t` to _t_del, _t_gho to t").unwrap(),
+            [
+                Step::Rename { from: qualified, to: name("_t_del") },
+                Step::Rename { from: name("_t_gho"), to: name("t") }
+            ]
+        );
+        assert_eq!(read("ALTER TABLE t ADD 'unclosed"), None);
+    }
+
+    #[test]
+    fn a_deep_expression_does_not_overflow_the_stack() {
+        for expression in ["1+".repeat(100_000) + "1", "(".repeat(100_000)] {
+            let steps = read(&format!("ALTER TABLE t ADD c int DEFAULT {expression}"));
+            assert!(!format!("{steps:?}").contains("Literal"));
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! `_freshet_history`: each table's [`History`], if it has any. It is locked with the table's entry.
+
+use super::json::{from_json, to_json};
+use crate::index::sql::Connection;
+use crate::model::{Result, TableId};
+use crate::policy::history::History;
+
+pub fn get(db: &mut dyn Connection, table: TableId) -> Result<History> {
+    let rows = db.query("SELECT state FROM _freshet_history WHERE table_id = $1", &[table.into()])?;
+    rows.first().map_or(Ok(History::default()), |row| from_json(&row[0]))
+}
+
+pub fn store(db: &mut dyn Connection, table: TableId, history: &History) -> Result<()> {
+    if history.is_empty() {
+        return db.execute("DELETE FROM _freshet_history WHERE table_id = $1", &[table.into()]);
+    }
+    let sql = "INSERT INTO _freshet_history VALUES ($1, $2) ON CONFLICT (table_id) DO UPDATE SET state = excluded.state";
+    db.execute(sql, &[table.into(), to_json(history)])
+}

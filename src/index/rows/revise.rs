@@ -1,0 +1,188 @@
+//! Puts the stored rows and notes through what the table's history has just learnt, as conforming does to changes.
+//!
+//! One statement does it for the rows, by their versions. A row with a note has a version for each column, so its
+//! note then has the last word. The caller holds the exclusive lock on the table.
+
+use std::collections::BTreeSet;
+
+use super::notes::Notes;
+use super::resolve::revise_notes;
+use super::stored::StoredRows;
+use super::version_sql::VersionSql;
+use crate::index::sql::{Connection, ReadCell};
+use crate::index::table::{Table, VERSION};
+use crate::model::{ColumnType, Key, Reach, Result, Value};
+use crate::policy::history::{Padding, scale_of};
+use crate::policy::note::Note;
+
+pub struct Reviser<'a> {
+    db: &'a mut dyn Connection,
+    table: &'a Table,
+    sql: VersionSql,
+}
+
+impl<'a> Reviser<'a> {
+    pub fn new(db: &'a mut dyn Connection, table: &'a Table) -> Self {
+        Self { sql: VersionSql(db.dialect()), db, table }
+    }
+
+    /// A row that has a note counts, since some of its columns may be older than its version.
+    pub fn has_rows_within(&mut self, reach: &Reach) -> Result<bool> {
+        Ok(Notes::new(self.db, self.table.id).has_live()?
+            || StoredRows::new(self.db, self.table).has_any(&self.sql.is_reached(reach))?)
+    }
+
+    /// Whether any row is not reached, and, if a column is given, has a value in it.
+    pub fn has_rows_beyond(&mut self, reach: &Reach, column: Option<usize>) -> Result<bool> {
+        let column = column.map_or(VERSION.to_owned(), |at| self.table.columns[at].quoted());
+        let condition = format!("{column} IS NOT NULL AND NOT {}", self.sql.is_reached(reach));
+        StoredRows::new(self.db, self.table).has_any(&condition)
+    }
+
+    /// The two columns must have one type. Returns false if some row's value had been overwritten already.
+    pub fn move_column(&mut self, from: usize, to: usize, reach: &Reach) -> Result<bool> {
+        let [old, new] = [from, to].map(|at| self.table.columns[at].quoted());
+        self.db.script(&format!(
+            "UPDATE {} SET {new} = CASE WHEN {} THEN {old} ELSE coalesce({new}, {old}) END, {old} = NULL
+             WHERE {} AND coalesce({old}, {new}) IS NOT NULL",
+            self.table.quoted(),
+            self.sql.is_replaced(reach),
+            self.sql.is_reached(reach),
+        ))?;
+        let mut is_whole = true;
+        self.finish_noted_rows(reach, |note| {
+            is_whole &= !note.has_lost_column(from, to, reach);
+            note.move_column(from, to, reach);
+        })?;
+        Ok(is_whole)
+    }
+
+    pub fn fill_column(&mut self, at: usize, value: &Value<'static>, reach: &Reach) -> Result<()> {
+        let column = &self.table.columns[at];
+        let name = column.quoted();
+        let is_replaced = self.sql.is_replaced(reach);
+        let changes = match value {
+            Value::Null => format!("{name} IS NOT NULL AND {is_replaced}"),
+            _ => format!("({name} IS NULL OR {is_replaced})"),
+        };
+        self.db.script(&format!(
+            "UPDATE {} SET {name} = {} WHERE {} AND {changes}",
+            self.table.quoted(),
+            self.sql.0.literal(&column.ty, value.borrowed()),
+            self.sql.is_reached(reach),
+        ))?;
+        self.finish_noted_rows(reach, |note| note.fill_column(at, value, reach))
+    }
+
+    /// A row that the statement has not reached may still have older columns, whose values must be read.
+    fn finish_noted_rows(&mut self, reach: &Reach, revise: impl FnMut(&mut Note)) -> Result<()> {
+        let was_passed_over =
+            |note: &Note| note.upserted().is_some_and(|version| reach.effect(version).is_none());
+        revise_notes(self.db, self.table, was_passed_over, revise)
+    }
+
+    /// For a column whose rows the database has converted from this type.
+    pub fn convert_notes(&mut self, at: usize, from: &ColumnType) -> Result<()> {
+        let ty = &self.table.columns[at].ty;
+        self.rewrite_notes(Key::clone, |note| note.map_values(at, |value| ty.converted(from, value)))
+    }
+
+    /// Some of the scales that a decimal column of the key has had, if it has had several. `in_key` is its position
+    /// within the key.
+    pub fn key_scales(&mut self, in_key: usize) -> Result<BTreeSet<usize>> {
+        let text = format!("CAST({} AS TEXT)", self.table.columns[self.table.key[in_key]].quoted());
+        let sql = format!(
+            "SELECT DISTINCT CAST(CASE WHEN {text} LIKE '%.%' THEN length({text}) - length(rtrim({text}, '0123456789'))
+             ELSE 0 END AS BIGINT) FROM {} LIMIT 2",
+            self.table.quoted()
+        );
+        let mut scales: BTreeSet<usize> =
+            self.db.query(&sql, &[])?.iter().map(|row| row.int(0) as usize).collect();
+        Notes::new(self.db, self.table.id).each_page(|_, page| {
+            let values = page.iter().filter_map(|(key, _)| key.values().nth(in_key));
+            scales.extend(values.filter_map(|value| value.as_text().map(scale_of)));
+            Ok(())
+        })?;
+        Ok(scales)
+    }
+
+    /// Takes the zeros off the end of a decimal column of the key, as the history now says.
+    pub fn trim_key(&mut self, at: usize) -> Result<()> {
+        let column = &self.table.columns[at];
+        let name = column.quoted();
+        // A column of numbers has always held the two spellings to be one key.
+        if ["text", "char"].iter().any(|word| column.sql_type.to_lowercase().contains(word)) {
+            self.respell(
+                at,
+                &format!("CASE WHEN {name} LIKE '%.%' THEN rtrim(rtrim({name}, '0'), '.') ELSE {name} END"),
+            )?;
+        }
+        self.respell_notes(|_| {})
+    }
+
+    pub fn pad_column(&mut self, at: usize, padding: &Padding) -> Result<()> {
+        let column = &self.table.columns[at];
+        let name = column.quoted();
+        let padded = self.sql.0.padded(column, padding.length);
+        self.respell(
+            at,
+            &format!("CASE WHEN length({name}) < {} THEN {padded} ELSE {name} END", padding.length),
+        )?;
+        self.respell_notes(|note| note.map_values(at, |value| padding.pad(value)))
+    }
+
+    /// Sets a column to an expression. Of rows that would then share a key, the newest stays.
+    fn respell(&mut self, at: usize, expression: &str) -> Result<()> {
+        let table = self.table.quoted();
+        if self.table.key.contains(&at) {
+            let key = self.table.column_list(self.table.key.clone());
+            let respelled = |&own: &usize| {
+                if own == at { expression.to_owned() } else { self.table.columns[own].quoted() }
+            };
+            let new_key = self.table.key.iter().map(respelled).collect::<Vec<_>>().join(", ");
+            self.db.script(&format!(
+                "DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM (
+                     SELECT {key}, row_number() OVER (PARTITION BY {new_key} ORDER BY {VERSION} DESC NULLS LAST) AS _freshet_age
+                     FROM {table}) AS ranked WHERE _freshet_age > 1)"
+            ))?;
+        }
+        let name = self.table.columns[at].quoted();
+        self.db.script(&format!("UPDATE {table} SET {name} = {expression} WHERE {name} <> {expression}"))
+    }
+
+    /// Files each note under its key as the history now spells it. A delete marker then meets the row that it was for.
+    fn respell_notes(&mut self, revise: impl Fn(&mut Note)) -> Result<()> {
+        let table = self.table;
+        let names: Vec<&str> = table.key_names().collect();
+        let respelled = |key: &Key| table.history.respelled_key(key, &names, Default::default());
+        self.rewrite_notes(respelled, |note| {
+            note.map_keys(respelled);
+            revise(note);
+        })?;
+        revise_notes(self.db, table, |_| false, |_| {})
+    }
+
+    /// Changes notes without looking at their rows. Of two that get one key, the newer stays.
+    fn rewrite_notes(&mut self, new_key: impl Fn(&Key) -> Key, revise: impl Fn(&mut Note)) -> Result<()> {
+        Notes::new(self.db, self.table.id).each_page(|notes, page| {
+            let mut moving = Vec::new();
+            for (key, stored) in page {
+                let mut note = stored.clone();
+                revise(&mut note);
+                if new_key(&key) != key {
+                    moving.push((key, note));
+                } else if note != stored {
+                    notes.store(&[(&key, &note)])?;
+                }
+            }
+            for (old, note) in moving {
+                let key = new_key(&old);
+                notes.delete(&[&old])?;
+                if notes.get(&[&key])?.get(&key).is_none_or(|other| note.is_newer_than(other)) {
+                    notes.store(&[(&key, &note)])?;
+                }
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! What ordinary changes show about their table that its history must know.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::statements::rename_column;
+use crate::index::ledger::lock_out_first_release;
+use crate::index::rows::{Reviser, StoredRows};
+use crate::index::sql::Connection;
+use crate::index::table::Table;
+use crate::model::{Alteration, AlterationKind, ColumnType, Result, Shape, Tablet};
+use crate::policy::history::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD, KeyScale, Padding, scale_of};
+use crate::telemetry::now_ms;
+
+/// Whether [`learn_values`] would have anything to do.
+pub fn has_new_values(table: &Table, tablet: &Tablet) -> bool {
+    !new_scales(table, tablet).is_empty() || !new_paddings(table, tablet).is_empty()
+}
+
+/// To be called before the table is widened. It changes only the entry, and returns what release 0.1 would
+/// mishandle, if anything.
+pub fn learn_names(table: &mut Table, tablets: &[&Tablet]) -> Option<&'static str> {
+    let has_other_case = !table.history.ignores_case && has_name_in_other_case(table, tablets);
+    table.history.ignores_case |= has_other_case;
+    let mut additions: Vec<Alteration> = Vec::new();
+    let conformer = table.conformer();
+    let mut known: HashSet<String> = table.columns.iter().map(|column| column.name.clone()).collect();
+    for tablet in tablets.iter().filter(|tablet| !tablet.shape().fills.is_empty()) {
+        for shape in conformer.shapes(tablet) {
+            for (at, fill) in &shape.fills {
+                let column = &shape.columns[*at];
+                if known.insert(column.name.clone()) && table.history.addition_of(&column.name).is_none() {
+                    let (column, ty) = (column.name.clone(), column.ty.clone());
+                    let kind = AlterationKind::Added { column, ty, fill: fill.clone(), is_stated: false };
+                    additions.push(Alteration { at: tablet.version(0), source_ms: 0, kind });
+                }
+            }
+        }
+    }
+    table.history.enter(&additions);
+    has_other_case.then_some("a column's name in another case")
+}
+
+fn has_name_in_other_case(table: &Table, tablets: &[&Tablet]) -> bool {
+    let mut names: HashMap<String, &str> =
+        table.columns.iter().map(|column| (column.name.to_ascii_lowercase(), &*column.name)).collect();
+    let shapes = tablets.iter().map(|tablet| tablet.shape()).filter(|shape| shape.ignores_case);
+    let mut new =
+        shapes.flat_map(|shape| &shape.columns).filter(|column| table.position(&column.name).is_none());
+    new.any(|column| *names.entry(column.name.to_ascii_lowercase()).or_insert(&column.name) != column.name)
+}
+
+/// A table that only a MongoDB collection's tombstones have named has their name for its key. The first document
+/// gives it the right one.
+pub fn name_document_key(db: &mut dyn Connection, table: &mut Table, shapes: &[Arc<Shape>]) -> Result<()> {
+    let is_from_tombstones =
+        matches!(&table.columns[..], [only] if only.name == DOCUMENT_KEY_IN_RECORD && !only.is_adopted);
+    if is_from_tombstones
+        && shapes.iter().any(|shape| shape.key_names().eq([DOCUMENT_KEY]))
+        && StoredRows::new(db, table).is_empty()?
+    {
+        rename_column(db, table, 0, DOCUMENT_KEY)?;
+    }
+    Ok(())
+}
+
+/// To be called once the table fits the tablet. Stored values are respelled if they must be.
+pub fn learn_values(db: &mut dyn Connection, table: &mut Table, tablet: &Tablet) -> Result<()> {
+    for (in_key, mut scales) in new_scales(table, tablet) {
+        let known = table.history.key_scales.get(&in_key).copied();
+        if known.is_none() {
+            scales.extend(Reviser::new(db, table).key_scales(in_key)?);
+        }
+        let now = scales.into_iter().fold(known, |known, scale| Some(KeyScale::with(known, scale)));
+        table.history.key_scales.extend(now.map(|now| (in_key, now)));
+        if now == Some(KeyScale::Mixed) {
+            lock_out_first_release(db, "a decimal key at several scales")?;
+            Reviser::new(db, table).trim_key(table.key[in_key])?;
+        }
+    }
+    for padding in new_paddings(table, tablet) {
+        lock_out_first_release(db, "a BINARY(N) value that ends in a zero byte")?;
+        table.history.paddings.push(padding.clone());
+        if let Some(at) =
+            table.position(&padding.column).filter(|&at| table.columns[at].ty == ColumnType::Bytes)
+        {
+            Reviser::new(db, table).pad_column(at, &padding)?;
+        }
+    }
+    Ok(())
+}
+
+/// For each decimal column of the key, by its position within the key, the scales that the history does not expect.
+fn new_scales(table: &Table, tablet: &Tablet) -> Vec<(usize, BTreeSet<usize>)> {
+    let shape = tablet.shape();
+    let mut found = Vec::new();
+    for (in_key, &at) in shape.key.iter().enumerate() {
+        let known = table.history.key_scales.get(&in_key).copied();
+        if shape.columns[at].ty != ColumnType::Decimal || known == Some(KeyScale::Mixed) {
+            continue;
+        }
+        let scales = (0..tablet.rows()).filter_map(|row| tablet.cells(at).text(row)).map(scale_of);
+        let scales: BTreeSet<usize> =
+            scales.filter(|&scale| known != Some(KeyScale::Always(scale))).collect();
+        if !scales.is_empty() {
+            found.push((in_key, scales));
+        }
+    }
+    found
+}
+
+/// Until a value ends in a zero byte, padding has changed nothing.
+fn new_paddings(table: &Table, tablet: &Tablet) -> Vec<Padding> {
+    let mut found = Vec::new();
+    for (at, column) in tablet.shape().columns.iter().enumerate() {
+        let is_padded =
+            |row: usize| tablet.value(at, row).as_bytes().is_some_and(|bytes| bytes.ends_with(&[0]));
+        if let Some(length) = column.fixed_length
+            && table.history.padding(&column.name).is_none()
+            && (0..tablet.rows()).any(is_padded)
+        {
+            found.push(Padding { column: column.name.clone(), length, at_ms: now_ms() });
+        }
+    }
+    found
+}

@@ -1,0 +1,180 @@
+//! Widens a table's entry in the catalog to fit new shapes, and then the table to fit its entry.
+
+use itertools::Itertools;
+
+use super::alter::{Added, alter};
+use super::fill;
+use crate::config::TableSettings;
+use crate::index::ledger::{Suspicions, lock_out_first_release};
+use crate::index::rows::{Reviser, StoredRows};
+use crate::index::sql::{Connection, Dialect};
+use crate::index::table::{Table, TableColumn};
+use crate::model::{Column, ColumnType, Error, Origin, Result, Shape, Suspicion, SuspicionKind};
+use crate::policy::history::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD};
+
+/// The entry that fits these shapes too. The database is not looked at.
+pub fn widened(
+    dialect: &dyn Dialect,
+    old: &Table,
+    shapes: &[&Shape],
+    settings: &TableSettings,
+) -> Result<Table> {
+    let mut table = old.clone();
+    // A tombstone's name for a document's key gives way to the document's own.
+    let has_documents = shapes.iter().any(|shape| shape.key_names().eq([DOCUMENT_KEY]));
+    let comes_last = |shape: &&&Shape| has_documents && shape.key_names().eq([DOCUMENT_KEY_IN_RECORD]);
+    for &shape in shapes.iter().sorted_by_key(comes_last) {
+        if table.fits(shape) {
+            continue;
+        }
+        let shape = table.conformer().renamed(shape);
+        add_origin(&mut table, &shape.origin, settings)?;
+        for column in &shape.columns {
+            add_column(&mut table, column, dialect)?;
+        }
+        set_key(&mut table, &shape)?;
+    }
+    Ok(table)
+}
+
+/// Adds or widens these columns of a table that has been created.
+pub fn reshape_columns(db: &mut dyn Connection, table: &mut Table, columns: Vec<Column>) -> Result<()> {
+    let old = table.clone();
+    for column in &columns {
+        add_column(table, column, db.dialect())?;
+    }
+    reshape(db, &old, table, &[])
+}
+
+/// Brings the database's table, its rows and its notes from the entry `old` to `table`.
+pub fn reshape(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: &[&Shape]) -> Result<()> {
+    let added = alter(db, old, table, shapes)?;
+    for (at, (was, column)) in old.columns.iter().zip(&table.columns).enumerate() {
+        if was.ty.widen(&column.ty).is_some() || !old.is_created() {
+            continue;
+        }
+        Reviser::new(db, table).convert_notes(at, &was.ty)?;
+        if column.ty == ColumnType::Text
+            && !was.ty.has_one_spelling()
+            && StoredRows::new(db, table).has_any(&format!("{} IS NOT NULL", column.quoted()))?
+        {
+            Suspicions::new(db)
+                .raise(table.id, &Suspicion::new(&column.name, SuspicionKind::SpelledAsText))?;
+        }
+    }
+    for Added { at, is_filled } in added {
+        match table.history.addition_of(&table.columns[at].name) {
+            Some(_) if is_filled => fill::lock_out(db)?,
+            Some((entry, _)) => fill::older_rows(db, table, at, entry, false)?,
+            None => {}
+        }
+    }
+    let old_types = old.columns.iter().map(|column| (&column.name, &column.ty));
+    let sent_types = shapes.iter().flat_map(|shape| &shape.columns).map(|column| (&column.name, &column.ty));
+    let is_converted = |(name, ty): (&String, &ColumnType)| {
+        table.position(name).is_some_and(|at| table.columns[at].ty.widen(ty).is_none())
+    };
+    if old_types.chain(sent_types).any(is_converted) {
+        lock_out_first_release(db, "a column whose type has changed")?;
+    }
+    Ok(())
+}
+
+fn add_origin(table: &mut Table, origin: &Origin, settings: &TableSettings) -> Result<()> {
+    if table.origins.contains(origin) {
+        return Ok(());
+    }
+    let source = &origin.source;
+    let is_other =
+        |known: &&Origin| known.has_rows() && known.source != *source && !lacks_keyspace(known, origin);
+    let other = table.origins.iter().find(is_other);
+    if let Some(other) = other
+        && !source.is_empty()
+        && !settings.may_merge
+    {
+        return Err(Error::conflict(
+            format!("both {} and {source} would be written to it", other.source),
+            "Keep them apart with a table.name such as {schema}_{table} or {topic}, or set table.name={table} to merge them",
+        ));
+    }
+    table.origins.push(origin.clone());
+    Ok(())
+}
+
+/// Release 0.1 stored a source table of Vitess as `server.table`, without its keyspace.
+fn lacks_keyspace(known: &Origin, origin: &Origin) -> bool {
+    let Some((server, _, table)) = origin.source.split('.').collect_tuple() else { return false };
+    known.topic == origin.topic && known.source == format!("{server}.{table}")
+}
+
+/// Adds the column to the entry, or widens the one of its name.
+fn add_column(table: &mut Table, column: &Column, dialect: &dyn Dialect) -> Result<()> {
+    let Some(at) = table.position(&column.name) else {
+        let sql_name = fit_column_name(table, &column.name, dialect);
+        table.columns.push(TableColumn::new(&column.name, sql_name, column.ty.clone()));
+        return Ok(());
+    };
+    let known = &mut table.columns[at];
+    let is_key = table.key.contains(&at);
+    let wider = if is_key {
+        // Notes are filed under a key's bytes, which another physical type would change.
+        let keeps_keys =
+            |wider: &ColumnType| [&known.ty, &column.ty].iter().all(|ty| ty.physical() == wider.physical());
+        known.ty.widen(&column.ty).filter(keeps_keys)
+    } else if column.is_inferred && column.ty == ColumnType::Text {
+        // One stray string must not turn a whole column into text.
+        known.ty.widen(&column.ty)
+    } else {
+        known.ty.join(&column.ty)
+    };
+    known.ty = wider.ok_or_else(|| {
+        let name = &known.name;
+        let remedy = if is_key {
+            format!(
+                "A key cannot change its type, so write to a new table: set table.name, set table.column.{name}.type=text, \
+                 and read the changes again with `freshet topic reset` or `freshet load`"
+            )
+        } else {
+            format!("Set table.column.{name}.type=text, which keeps the values of both, then start the topic again")
+        };
+        Error::conflict(format!("column {name} is {} and a change has it as {}", known.ty, column.ty), remedy)
+    })?;
+    Ok(())
+}
+
+/// The first shape that has a key gives the table its own. Later ones must agree.
+fn set_key(table: &mut Table, shape: &Shape) -> Result<()> {
+    let mut names = shape.key.iter().map(|&at| shape.columns[at].name.as_str());
+    let key: Vec<usize> = names.clone().filter_map(|name| table.position(name)).collect();
+    if !table.is_created() {
+        table.key = key;
+    } else if !key.is_empty() && key != table.key {
+        let known = table.key_names().join(",");
+        let own = names.join(",");
+        // The table's key still tells the rows apart only if it has every column of theirs.
+        let remedy = if key.iter().all(|at| table.key.contains(at)) {
+            format!("Set table.key={known}, or write to a new table with table.name")
+        } else {
+            format!(
+                "Rows that share ({known}) would overwrite each other, so write to a new table: set table.name, \
+                 set table.key={own}, and read the changes again with `freshet topic reset` or `freshet load`"
+            )
+        };
+        return Err(Error::conflict(format!("its key is ({known}) and a change has ({own})"), remedy));
+    }
+    Ok(())
+}
+
+pub fn fit_column_name(table: &Table, name: &str, dialect: &dyn Dialect) -> String {
+    let is_taken = dialect.is_reserved_column_name(name)
+        || table.columns.iter().any(|other| dialect.same_name(&other.sql_name, name));
+    fit_name(dialect, name, is_taken)
+}
+
+pub fn fit_name(dialect: &dyn Dialect, name: &str, is_taken: bool) -> String {
+    let fitted = dialect.fit_name(name, is_taken);
+    if fitted != name {
+        tracing::warn!(name, stored_as = fitted, "the name is too long or clashes with another");
+    }
+    fitted
+}

@@ -1,0 +1,263 @@
+//! Puts changes in the shape that their table has today.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::recipe::{Input, Recipe};
+use super::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD, Entry, History};
+use crate::model::{
+    AlterationKind, Change, Column, ColumnType, Effect, Op, Reach, Shape, Suspicion, SuspicionKind, Tablet,
+    TabletBuilder, Value,
+};
+
+/// A table, as far as conforming needs it.
+pub struct Conformer<'a> {
+    history: &'a History,
+    columns: Vec<Column>,
+    positions: HashMap<String, usize>,
+    key: &'a [usize],
+    /// Whether a value that each database would spell as text in its own way counts as left out.
+    leaves_out_respelled: bool,
+}
+
+/// Some of a tablet's rows, which the same alterations reach.
+struct Group {
+    recipe: Recipe,
+    rows: Vec<usize>,
+}
+
+impl<'a> Conformer<'a> {
+    pub fn new(history: &'a History, columns: Vec<Column>, key: &'a [usize]) -> Self {
+        let positions = columns.iter().map(|column| column.name.clone()).zip(0..).collect();
+        Self { history, columns, positions, key, leaves_out_respelled: false }
+    }
+
+    /// For comparing changes with rows that the database may have converted to text by itself.
+    pub fn for_comparison(self) -> Self {
+        Self { leaves_out_respelled: true, ..self }
+    }
+
+    /// The shapes that the tablet's changes have once they are conformed. The table may have to widen to fit them.
+    pub fn shapes(&self, tablet: &Tablet) -> Vec<Arc<Shape>> {
+        match self.groups(tablet, 0..tablet.rows()) {
+            Some(groups) => groups.iter().map(|group| Arc::new(group.recipe.shape(tablet.shape()))).collect(),
+            None => vec![tablet.shape().clone()],
+        }
+    }
+
+    /// The shape with the table's own names for its columns.
+    pub fn renamed(&self, shape: &Shape) -> Shape {
+        let mut recipe = Recipe::of(shape);
+        self.match_names(&mut recipe);
+        recipe.shape(shape)
+    }
+
+    /// Whether all of the tablet's changes are in the table's shape as they are.
+    pub fn is_current(&self, tablet: &Tablet) -> bool {
+        self.groups(tablet, 0..tablet.rows()).is_none()
+    }
+
+    /// These rows of the tablet, conformed.
+    pub fn conform(&self, tablet: &Tablet, rows: impl Iterator<Item = usize> + Clone) -> Vec<Tablet> {
+        let groups = self.groups(tablet, rows.clone());
+        let groups = groups
+            .unwrap_or_else(|| vec![Group { recipe: Recipe::of(tablet.shape()), rows: rows.collect() }]);
+        groups.iter().filter_map(|group| self.build(tablet, group)).collect()
+    }
+
+    /// `None` if the rows need no change.
+    fn groups(&self, tablet: &Tablet, rows: impl Iterator<Item = usize> + Clone) -> Option<Vec<Group>> {
+        let shape = tablet.shape();
+        let reaching = self.reaching(tablet);
+        if shape.columns.is_empty() || (reaching.is_empty() && self.is_named_and_typed_alike(shape)) {
+            return None;
+        }
+        let mut by_effects: BTreeMap<Vec<Option<Effect>>, Vec<usize>> = BTreeMap::new();
+        for row in rows {
+            let effects = reaching.iter().map(|(_, reach)| reach.effect(tablet.version(row)));
+            by_effects.entry(effects.collect()).or_default().push(row);
+        }
+        let group = |(effects, rows): (Vec<Option<Effect>>, Vec<usize>)| {
+            let mut recipe = Recipe::of(shape);
+            for ((entry, _), effect) in reaching.iter().zip(effects) {
+                if let Some(effect) = effect {
+                    recipe.alter(&entry.alteration.kind, effect);
+                }
+            }
+            self.match_names(&mut recipe);
+            self.drop_given_up(&mut recipe, tablet, &rows);
+            self.match_types(&mut recipe, shape);
+            Group { recipe, rows }
+        };
+        Some(by_effects.into_iter().map(group).collect())
+    }
+
+    /// The alterations that would change some of the tablet's rows.
+    fn reaching(&self, tablet: &Tablet) -> Vec<(&'a Entry, Reach)> {
+        let shape = tablet.shape();
+        if self.history.entries.is_empty() || tablet.shape().columns.is_empty() {
+            return Vec::new();
+        }
+        let positions: HashMap<&str, usize> =
+            shape.columns.iter().map(|column| &*column.name).zip(0..).collect();
+        let mut reaching = Vec::new();
+        for entry in &self.history.entries {
+            let kind = &entry.alteration.kind;
+            let Some(&given) = kind.columns().last() else { continue };
+            let position = positions.get(given);
+            // A message that has a required column has its value.
+            if position.is_some()
+                && !shape.is_archived
+                && matches!(kind, AlterationKind::Added { is_stated: false, .. })
+            {
+                continue;
+            }
+            let reach = self.history.reach(entry, position.is_some());
+            let is_renamed = matches!(kind, AlterationKind::Renamed { .. });
+            let is_reached = |row: usize| {
+                (is_renamed || tablet.op(row) != Op::Delete) && reach.effect(tablet.version(row)).is_some()
+            };
+            if (0..tablet.rows()).any(is_reached) {
+                reaching.push((entry, reach));
+            }
+        }
+        reaching
+    }
+
+    fn is_named_and_typed_alike(&self, shape: &Shape) -> bool {
+        let is_alike =
+            |column: &Column| match self.positions.get(&column.name).map(|&at| &self.columns[at].ty) {
+                Some(ty) => !needs_converting(&column.ty, ty) && (!shape.is_archived || ty.holds(&column.ty)),
+                None => {
+                    !shape.is_archived
+                        && !self.history.ignores_case
+                        && !self.history.has_given_up(&column.name)
+                }
+            };
+        let may_respell = (0..shape.key.len()).any(|at| self.history.is_mixed(Some(at)))
+            || (shape.is_archived && !self.history.paddings.is_empty());
+        shape.columns.iter().all(is_alike) && !may_respell && !self.misnames_document_key(shape.key_names())
+    }
+
+    /// A tombstone calls a MongoDB document's key `id`, and cannot tell by itself that the table has it as `_id`.
+    fn misnames_document_key<'n>(&self, key: impl Iterator<Item = &'n str>) -> bool {
+        key.eq([DOCUMENT_KEY_IN_RECORD])
+            && self.key.iter().map(|&at| &*self.columns[at].name).eq([DOCUMENT_KEY])
+    }
+
+    fn match_names(&self, recipe: &mut Recipe) {
+        if let [only] = &mut recipe.outputs[..]
+            && self.misnames_document_key(recipe.key.iter().map(|_| &*only.column.name))
+        {
+            only.column.name = DOCUMENT_KEY.to_owned();
+        }
+        if !self.history.ignores_case {
+            return;
+        }
+        for output in
+            recipe.outputs.iter_mut().filter(|output| !self.positions.contains_key(&output.column.name))
+        {
+            let name = &mut output.column.name;
+            if let Some(own) = self.columns.iter().find(|own| own.name.eq_ignore_ascii_case(name)) {
+                name.clone_from(&own.name);
+            }
+        }
+        for at in (0..recipe.outputs.len()).rev() {
+            let name = &recipe.outputs[at].column.name;
+            let is_same = |other: &str| {
+                other == name || (!self.positions.contains_key(name) && other.eq_ignore_ascii_case(name))
+            };
+            if let Some(first) = recipe.outputs[..at].iter().position(|other| is_same(&other.column.name)) {
+                recipe.merge(at, first, Effect::FillNull);
+            }
+        }
+    }
+
+    /// An archive's file, or a decoder with no schema, still has a renamed column's old name beside later rows.
+    fn drop_given_up(&self, recipe: &mut Recipe, tablet: &Tablet, rows: &[usize]) {
+        for at in (0..recipe.outputs.len()).rev() {
+            let output = &recipe.outputs[at];
+            let name = &output.column.name;
+            let is_empty =
+                |&row: &usize| output.value(tablet, row).is_none_or(|(_, value)| value == Value::Null);
+            if !self.positions.contains_key(name)
+                && (tablet.shape().is_archived || self.history.has_given_up(name))
+                && !recipe.key.contains(&at)
+                && rows.iter().all(is_empty)
+            {
+                recipe.remove(at);
+            }
+        }
+    }
+
+    fn match_types(&self, recipe: &mut Recipe, shape: &Shape) {
+        for (at, output) in recipe.outputs.iter_mut().enumerate() {
+            let Some(own) = self.positions.get(&output.column.name).map(|&at| &self.columns[at].ty) else {
+                continue;
+            };
+            let ty = &output.column.ty;
+            let was_widened_in_file =
+                shape.is_archived && !own.holds(ty) && ty.is_number() && own.is_number();
+            if recipe.key.contains(&at) || !(was_widened_in_file || needs_converting(ty, own)) {
+                continue;
+            }
+            let is_of_change = matches!(output.inputs.first(), Some(Input::Column(_)));
+            if *own == ColumnType::Text && !ty.has_one_spelling() && is_of_change {
+                recipe.suspicions.push(Suspicion::new(&output.column.name, SuspicionKind::SpelledAsText));
+            }
+            output.column = Column::new(&output.column.name, own.clone());
+        }
+    }
+
+    /// `None` if the group has no rows.
+    fn build(&self, tablet: &Tablet, Group { recipe, rows }: &Group) -> Option<Tablet> {
+        let original = tablet.shape();
+        let key_names: Vec<&str> = original.key_names().collect();
+        let mut builder = TabletBuilder::new(Arc::new(recipe.shape(original)));
+        for &row in rows {
+            let version = tablet.version(row);
+            let mut values = Vec::with_capacity(recipe.outputs.len());
+            let mut missing = Vec::new();
+            for (at, output) in recipe.outputs.iter().enumerate() {
+                let is_comparable = |from: &ColumnType| {
+                    !self.leaves_out_respelled
+                        || output.column.ty != ColumnType::Text
+                        || from.has_one_spelling()
+                };
+                let Some((from, value)) = output.value(tablet, row).filter(|(from, _)| is_comparable(from))
+                else {
+                    values.push(Value::Null);
+                    missing.push(at);
+                    continue;
+                };
+                let name = match output.inputs.first() {
+                    Some(Input::Column(own)) => &original.columns[*own].name,
+                    _ => &output.column.name,
+                };
+                let in_key = recipe.key.iter().position(|key| *key == at);
+                values.push(output.typed(from, self.history.respelled(value, name, in_key, version)));
+            }
+            if tablet.is_missing(original.columns.len(), row) {
+                missing.push(values.len());
+            }
+            let link = tablet.link(row).map(|link| self.history.respelled_key(&link, &key_names, version));
+            builder.push(&Change {
+                op: tablet.op(row),
+                version,
+                values: &values,
+                missing: &missing,
+                link: link.as_ref(),
+            });
+        }
+        // What the archive holds was suspected when it was first written, and may have been acknowledged since.
+        let has_values = !original.is_archived && rows.iter().any(|&row| tablet.op(row) != Op::Delete);
+        let raised = recipe.suspicions.iter().filter(|_| has_values);
+        Some(builder.finish()?.suspecting(raised.chain(tablet.suspicions()).cloned()))
+    }
+}
+
+/// Whether a column of the type `to` holds these values only once they are converted. The write path itself
+/// widens them as far as [`ColumnType::widen`] goes.
+fn needs_converting(from: &ColumnType, to: &ColumnType) -> bool {
+    from != to && to.widen(from).is_none() && to.holds(from)
+}

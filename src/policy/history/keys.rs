@@ -1,0 +1,81 @@
+//! Keys that the source holds to be one, but that messages spell in several ways.
+
+use serde::{Deserialize, Serialize};
+
+use super::History;
+use crate::model::{Key, Millis, Value, Version};
+
+/// How many digits a decimal column of the key has had after its point.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyScale {
+    /// Equal numbers are equal text, so keys stay as they come.
+    Always(usize),
+    /// Every key is stored without the zeros at its end.
+    Mixed,
+}
+
+/// Release 0.1 stored a `BINARY(N)` without the zeros at its end, and its archive still has such values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Padding {
+    pub column: String,
+    pub length: usize,
+    /// When the table's own values were padded. No later change was decoded by that release.
+    pub at_ms: Millis,
+}
+
+pub fn scale_of(decimal: &str) -> usize {
+    decimal.split_once('.').map_or(0, |(_, fraction)| fraction.len())
+}
+
+impl KeyScale {
+    /// What is known once this scale has been seen too.
+    pub fn with(known: Option<Self>, scale: usize) -> Self {
+        if known.is_none_or(|known| known == Self::Always(scale)) { Self::Always(scale) } else { Self::Mixed }
+    }
+}
+
+impl Padding {
+    pub fn pad<'a>(&self, value: Value<'a>) -> Value<'a> {
+        let Value::Bytes(mut bytes) = value else { return value };
+        if bytes.len() < self.length {
+            bytes.to_mut().resize(self.length, 0);
+        }
+        Value::Bytes(bytes)
+    }
+}
+
+impl History {
+    /// A key as the table spells it. `names` are those of its columns in the change that has this version.
+    pub fn respelled_key(&self, key: &Key, names: &[&str], version: Version) -> Key {
+        let values = key.values().zip(names).enumerate();
+        Key::of(values.map(|(at, (value, name))| self.respelled(value, name, Some(at), version)))
+    }
+
+    /// `in_key` is the column's position within the key.
+    pub(super) fn respelled<'a>(
+        &self,
+        value: Value<'a>,
+        column: &str,
+        in_key: Option<usize>,
+        version: Version,
+    ) -> Value<'a> {
+        match value {
+            Value::Text(text) if text.contains('.') && self.is_mixed(in_key) => {
+                text.trim_end_matches('0').trim_end_matches('.').to_owned().into()
+            }
+            value => match self.padding(column) {
+                Some(padding) if version.timestamp_ms <= padding.at_ms => padding.pad(value),
+                _ => value,
+            },
+        }
+    }
+
+    pub(super) fn is_mixed(&self, in_key: Option<usize>) -> bool {
+        in_key.is_some_and(|at| self.key_scales.get(&at) == Some(&KeyScale::Mixed))
+    }
+
+    pub fn padding(&self, column: &str) -> Option<&Padding> {
+        self.paddings.iter().find(|padding| padding.column == column)
+    }
+}

@@ -1,0 +1,162 @@
+//! Enters alterations in a history, and says what each reaches.
+
+use serde::{Deserialize, Serialize};
+
+use super::History;
+use crate::model::{Alteration, AlterationKind, Fill, Reach, Suspicion, SuspicionKind, Version};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub alteration: Alteration,
+    /// Where the same statement first came, if the producer has sent it again.
+    pub repeats: Option<Version>,
+}
+
+/// What follows from entering some alterations.
+#[derive(Default)]
+pub struct Entered {
+    /// The stored rows have yet to go through these, in this order.
+    pub to_apply: Vec<Entry>,
+    pub suspicions: Vec<Suspicion>,
+}
+
+impl History {
+    /// Whether this very record has been entered. A topic that is reset brings it again under another number.
+    pub fn knows(&self, alteration: &Alteration) -> bool {
+        self.entries.iter().any(|Entry { alteration: known, .. }| {
+            known.kind == alteration.kind && Version { log: alteration.at.log, ..known.at } == alteration.at
+        })
+    }
+
+    /// Whether a statement has altered the table, rather than only a schema.
+    pub fn has_statements(&self) -> bool {
+        self.entries
+            .iter()
+            .any(|entry| !matches!(entry.alteration.kind, AlterationKind::Added { is_stated: false, .. }))
+    }
+
+    /// What the older rows have in a column that was added.
+    pub fn addition_of(&self, name: &str) -> Option<(&Entry, &Fill)> {
+        self.entries.iter().rev().find_map(|entry| match &entry.alteration.kind {
+            AlterationKind::Added { column, fill, .. } if column == name => Some((entry, fill)),
+            _ => None,
+        })
+    }
+
+    /// Those of one statement must be entered together, and in its order.
+    pub fn enter(&mut self, alterations: &[Alteration]) -> Entered {
+        let mut entered = Entered::default();
+        for alteration in alterations {
+            if self.knows(alteration) {
+                continue;
+            }
+            let first_sent = self.earlier_sending(alteration).unwrap_or(alteration.at);
+            self.insert(alteration.clone(), &mut entered);
+            if alteration.kind != AlterationKind::GhostSwappedIn {
+                continue;
+            }
+            let Some(kinds) = self.ghost_alterations(first_sent) else {
+                entered
+                    .suspicions
+                    .push(Suspicion::new(Suspicion::EVERY_COLUMN, SuspicionKind::UnfollowedStatement));
+                continue;
+            };
+            for kind in kinds {
+                self.insert(Alteration { kind, ..alteration.clone() }, &mut entered);
+            }
+        }
+        entered
+    }
+
+    fn insert(&mut self, alteration: Alteration, entered: &mut Entered) {
+        let entry = Entry { repeats: self.earlier_sending(&alteration), alteration };
+        let Alteration { at, kind, .. } = &entry.alteration;
+        let position = self.entries.iter().take_while(|known| !known.alteration.at.supersedes(at)).count();
+        // The rows have been through the later ones already, which may have moved or replaced these columns.
+        let own = kind.columns();
+        let later = self.entries[position..].iter().map(|later| &later.alteration);
+        let mut overtaking: Vec<Vec<&str>> = later
+            .filter(|later| !later.at.is_from_another_source(at))
+            .map(|later| later.kind.columns())
+            .collect();
+        overtaking.retain(|names| names.iter().any(|name| own.contains(name)));
+        if overtaking.is_empty() {
+            entered.to_apply.push(entry.clone());
+        }
+        for name in overtaking.iter().filter_map(|names| names.last()) {
+            entered.suspicions.push(Suspicion::new(name, SuspicionKind::AlteredOutOfOrder));
+        }
+        self.entries.insert(position, entry);
+    }
+
+    /// What the ghost that is swapped in at this version has been through. `None` if its making was not seen.
+    fn ghost_alterations(&self, swap: Version) -> Option<Vec<AlterationKind>> {
+        let mut pending = None;
+        for Entry { alteration: known, .. } in &self.entries {
+            if !swap.supersedes(&known.at) || known.at.is_from_another_source(&swap) {
+                continue;
+            }
+            match (&known.kind, &mut pending) {
+                (AlterationKind::GhostCreated, _) => pending = Some(Vec::new()),
+                (AlterationKind::GhostAltered(kind), Some(kinds)) if !kinds.contains(&**kind) => {
+                    kinds.push((**kind).clone());
+                }
+                (AlterationKind::GhostSwappedIn, _) => pending = None,
+                _ => {}
+            }
+        }
+        pending
+    }
+
+    /// A statement that is sent again has the same time at the source, which counts only seconds. So one that has
+    /// been undone since, by a statement of that same second, is no repeat.
+    fn earlier_sending(&self, alteration: &Alteration) -> Option<Version> {
+        let is_undone = |known: &Alteration| match &known.kind {
+            AlterationKind::Renamed { from, to } => {
+                let back = AlterationKind::Renamed { from: to.clone(), to: from.clone() };
+                self.entries
+                    .iter()
+                    .any(|later| later.alteration.kind == back && later.alteration.at.supersedes(&known.at))
+            }
+            _ => false,
+        };
+        let is_same = |known: &&Alteration| {
+            alteration.source_ms != 0
+                && (known.source_ms, &known.kind) == (alteration.source_ms, &alteration.kind)
+                && !known.at.is_from_another_source(&alteration.at)
+                && alteration.at.supersedes(&known.at)
+                && !is_undone(known)
+        };
+        self.entries.iter().map(|entry| &entry.alteration).find(is_same).map(|known| known.at)
+    }
+
+    /// `has_column` says whether the changes, or the table, have the column that the alteration gives a value to.
+    /// If not, they cannot be from after it.
+    pub fn reach(&self, entry: &Entry, has_column: bool) -> Reach {
+        let Alteration { at, kind, .. } = &entry.alteration;
+        let (takes_stragglers, is_stated) = match kind {
+            AlterationKind::Renamed { from, .. } => (!self.gives_again(from, *at), true),
+            AlterationKind::Added { is_stated, .. } => (!is_stated, *is_stated),
+            _ => (false, false),
+        };
+        Reach {
+            at: *at,
+            after: entry.repeats,
+            takes_stragglers: takes_stragglers || !has_column,
+            may_replace: is_stated && entry.repeats.is_none(),
+        }
+    }
+
+    /// Whether a column gets this name at this version or later.
+    fn gives_again(&self, name: &str, since: Version) -> bool {
+        let mut later = self.entries.iter().filter(|entry| !since.supersedes(&entry.alteration.at));
+        later.any(|entry| entry.alteration.kind.columns().last() == Some(&name))
+    }
+
+    /// Whether some column once had this name, and was renamed.
+    pub(super) fn has_given_up(&self, name: &str) -> bool {
+        let is_from =
+            |kind: &AlterationKind| matches!(kind, AlterationKind::Renamed { from, .. } if from == name);
+        self.entries.iter().any(|entry| is_from(&entry.alteration.kind))
+    }
+}
