@@ -25,7 +25,7 @@ pub fn name_for_row(
             Some(false) if is_document && matches(DOCUMENT_KEY_IN_RECORD) == Some(false) => {
                 return Err(Error::conflict(
                     "the table is keyed by id, which holds each document's _id, and this document has an id of its own",
-                    "Write to a new table: set table.name, and read the changes again with `freshet topic reset`",
+                    "Write to a new table: set table.name, set table.key=_id, and read the changes again with `freshet topic reset`",
                 ));
             }
             Some(is_keyed) => is_keyed,

@@ -2,6 +2,7 @@
 //! for, and then fail without them; `scripts/test.sh` provides the services and asks.
 #![allow(clippy::unwrap_used)]
 
+mod altered;
 mod archive;
 mod avro;
 mod cases;
@@ -25,7 +26,10 @@ mod remedies;
 mod run;
 mod secondary;
 mod secure;
+mod shapes;
+mod stops;
 mod stored;
 mod support;
+mod truncates;
 mod types;
 mod upgrade;

@@ -19,8 +19,7 @@ fn running(backend: Backend) -> (World, Orders, Process) {
 /// Sends a change, and returns the error with which that stops the topic.
 fn failure(world: &World, orders: &mut Orders) -> String {
     orders.churn(&world.kafka().writer(), 5, 60);
-    let topic = world.wait_for_topic(&orders.topic, "the topic to fail", |topic| topic["state"] == "failed");
-    format!("{}. {}", topic["error"]["cause"].as_str().unwrap(), topic["error"]["remedy"].as_str().unwrap())
+    world.failure_of(&orders.topic)
 }
 
 /// What a message has between backquotes.

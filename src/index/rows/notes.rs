@@ -51,7 +51,10 @@ impl<'a> Notes<'a> {
     }
 
     pub fn has_live(&mut self) -> Result<bool> {
-        self.db.finds("SELECT 1 FROM _freshet_notes WHERE table_id = $1 AND live = 1 LIMIT 1", &[self.table.into()])
+        self.db.finds(
+            "SELECT 1 FROM _freshet_notes WHERE table_id = $1 AND live = 1 LIMIT 1",
+            &[self.table.into()],
+        )
     }
 
     pub fn get(&mut self, keys: &[&Key]) -> Result<HashMap<Key, Note>> {

@@ -32,11 +32,8 @@ impl<'a> Reviser<'a> {
             || StoredRows::new(self.db, self.table).has_any(&self.sql.is_reached(reach))?)
     }
 
-    /// Whether any row is not reached, and, if a column is given, has a value in it.
-    pub fn has_rows_beyond(&mut self, reach: &Reach, column: Option<usize>) -> Result<bool> {
-        let column = column.map_or(VERSION.to_owned(), |at| self.table.columns[at].quoted());
-        let condition = format!("{column} IS NOT NULL AND NOT {}", self.sql.is_reached(reach));
-        StoredRows::new(self.db, self.table).has_any(&condition)
+    pub fn has_rows_beyond(&mut self, reach: &Reach) -> Result<bool> {
+        StoredRows::new(self.db, self.table).has_any(&format!("NOT {}", self.sql.is_reached(reach)))
     }
 
     /// The two columns must have one type. Returns false if some row's value had been overwritten already.

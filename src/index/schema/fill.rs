@@ -17,7 +17,7 @@ pub fn add_at_once(db: &mut dyn Connection, table: &Table, at: usize) -> Result<
     if fill.value == Value::Null
         || !fill.is_certain
         || existing::ask(db, |sql| sql.partition_root, &table.sql_name)?.is_some()
-        || Reviser::new(db, table).has_rows_beyond(&reach, None)?
+        || Reviser::new(db, table).has_rows_beyond(&reach)?
     {
         return Ok(None);
     }

@@ -69,10 +69,7 @@ fn rename(db: &mut dyn Connection, table: &mut Table, from: &str, to: &str, entr
     let reach = table.history.reach(entry, !is_free);
     let is_key = table.key.contains(&old);
     // Another source table, or a later column of this one, may go on using the old name.
-    if is_free
-        && !table.is_shared()
-        && (is_key || !Reviser::new(db, table).has_rows_beyond(&reach, Some(old))?)
-    {
+    if is_free && !table.is_shared() && (is_key || !Reviser::new(db, table).has_rows_beyond(&reach)?) {
         return rename_column(db, table, old, to);
     }
     let new = position(table, to);
@@ -93,7 +90,8 @@ fn rename(db: &mut dyn Connection, table: &mut Table, from: &str, to: &str, entr
     if Reviser::new(db, table).move_column(old, new, &reach)? {
         return Ok(());
     }
-    Suspicions::new(db).raise(table.id, &Suspicion::new(&table.columns[new].name, SuspicionKind::AlteredOutOfOrder))
+    Suspicions::new(db)
+        .raise(table.id, &Suspicion::new(&table.columns[new].name, SuspicionKind::AlteredOutOfOrder))
 }
 
 pub fn rename_column(db: &mut dyn Connection, table: &mut Table, at: usize, to: &str) -> Result<()> {

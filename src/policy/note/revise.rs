@@ -28,7 +28,9 @@ impl Note {
     pub fn has_lost_column(&self, from: usize, to: usize, reach: &Reach) -> bool {
         let is_later = |column: usize| {
             self.current.0[column].version.is_some_and(|version| {
-                reach.effect(version).is_none() && !version.is_from_another_source(&reach.at) && version.supersedes(&reach.at)
+                reach.effect(version).is_none()
+                    && !version.is_from_another_source(&reach.at)
+                    && version.supersedes(&reach.at)
             })
         };
         self.is_live() && is_later(from) && !is_later(to)

@@ -3,8 +3,10 @@
 pub mod connect;
 pub mod db;
 pub mod documents;
+mod dumps;
 pub mod java;
 pub mod kafka;
+pub mod messages;
 pub mod orders;
 pub mod process;
 pub mod registry;

@@ -2,5 +2,6 @@
 
 mod carry_on;
 mod fixtures;
+mod respelled;
 mod shop;
 mod side_by_side;

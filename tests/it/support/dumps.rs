@@ -1,0 +1,62 @@
+//! Tests that need only a few lines: loading them, or sending them to a topic.
+
+use serde_json::Value;
+
+use super::World;
+use super::db::Backend;
+
+impl World {
+    /// With an archive, and no Kafka.
+    pub fn for_dumps(backend: Backend) -> Self {
+        Self::without_kafka(backend).with_archive()
+    }
+
+    pub fn with_archive(mut self) -> Self {
+        self.set(format!("segment.store={}", self.dir.path().join("store").display()));
+        self
+    }
+
+    pub fn load_lines(&self, lines: &[String]) {
+        self.ok(&["load", self.file("lines.tsv", &lines.join("\n")).to_str().unwrap()]);
+    }
+
+    /// Each line is a value, or a key, a TAB and a value.
+    pub fn send_lines(&self, topic: &str, partition: i32, timestamp_ms: Option<i64>, lines: &[String]) {
+        let mut writer = self.kafka().writer();
+        writer.partition = Some(partition);
+        writer.timestamp_ms = timestamp_ms;
+        for line in lines {
+            let (key, value) = line.split_once('\t').unwrap_or(("", line));
+            writer.send(topic, key, (!value.is_empty()).then_some(value.as_bytes()));
+        }
+        writer.flush();
+    }
+
+    /// Makes a topic that the properties select, and returns its name.
+    pub fn new_topic(&self, partitions: i32) -> String {
+        let topic = format!("{}.changes", self.name);
+        self.kafka().create_topic(&topic, partitions, &[]);
+        topic
+    }
+
+    /// The ledger's suspicions, each as its column and its kind.
+    pub fn suspicions(&self) -> Vec<String> {
+        self.db.rows("SELECT column_name, kind FROM _freshet_suspicions ORDER BY 1, 2")
+    }
+
+    /// Checks a query's rows, and that the archive agrees and makes the same.
+    pub fn assert_rows_for_good(&self, sql: &str, expected: &[&str]) {
+        assert_eq!(self.db.rows(sql), expected);
+        for command in ["verify", "compact", "rebuild", "verify"] {
+            self.ok(&[command]);
+        }
+        assert_eq!(self.db.rows(sql), expected, "after a rebuild");
+    }
+
+    /// Waits for the topic to stop, and returns the cause and the remedy.
+    pub fn failure_of(&self, topic: &str) -> String {
+        let topic = self.wait_for_topic(topic, "the topic to fail", |topic| topic["state"] == "failed");
+        let text = |part: &Value| part.as_str().unwrap().to_owned();
+        format!("{}. {}", text(&topic["error"]["cause"]), text(&topic["error"]["remedy"]))
+    }
+}
