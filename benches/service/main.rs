@@ -15,6 +15,7 @@ mod outage;
 mod peer;
 mod released;
 mod report;
+mod shapes;
 #[allow(dead_code)]
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
@@ -43,6 +44,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("partitions", memory::partitions),
     ("large-messages", memory::large_messages),
     ("sparse", memory::sparse),
+    ("shapes", shapes::run),
     ("commands", control::commands),
     ("takeover", control::takeover),
     ("many-topics", control::many_topics),

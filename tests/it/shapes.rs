@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::support::World;
 use crate::support::db::Backend;
-use crate::support::messages::{canal, debezium, envelope, typed};
+use crate::support::messages::{canal, debezium, envelope, through_key_zero, typed};
 use crate::support::process::Process;
 use crate::support::services::Private;
 
@@ -89,18 +89,6 @@ fn a_message_of_very_many_rows_is_refused_until_the_limit_is_raised() {
     world.set("decode.max.message.size=128MiB");
     world.load_lines(&[message.to_string()]);
     assert_eq!(world.db.rows("SELECT count(*) FROM t"), ["70000"]);
-}
-
-/// Each row is inserted under key 0, and then moved to its own by a delete and a create that have no headers.
-fn through_key_zero(rows: i64) -> Vec<String> {
-    let moves = (1..=rows).map(|id| {
-        [
-            envelope("c", "t", json!({"id": 0, "body": format!("body {id}")}), 2 * id),
-            envelope("d", "t", json!({"id": 0}), 2 * id + 1),
-            envelope("c", "t", json!({"id": id, "body": "__debezium_unavailable_value"}), 2 * id + 1),
-        ]
-    });
-    moves.flatten().collect()
 }
 
 #[test]

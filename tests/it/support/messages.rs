@@ -55,3 +55,15 @@ pub fn canal(kind: &str, table: &str, row: Value, types: &[(&str, &str)]) -> Str
 pub fn canal_ddl(table: &str, sql: &str, second: i64) -> String {
     json!({"database": "app", "table": table, "type": "ALTER", "isDdl": true, "sql": sql, "es": 1000 * second}).to_string()
 }
+
+/// Each row is inserted under key 0, and then moved to its own by a delete and a create that have no headers.
+pub fn through_key_zero(rows: i64) -> Vec<String> {
+    let moves = (1..=rows).map(|id| {
+        [
+            envelope("c", "t", json!({"id": 0, "body": format!("body {id}")}), 2 * id),
+            envelope("d", "t", json!({"id": 0}), 2 * id + 1),
+            envelope("c", "t", json!({"id": id, "body": "__debezium_unavailable_value"}), 2 * id + 1),
+        ]
+    });
+    moves.flatten().collect()
+}
