@@ -285,7 +285,7 @@ impl TableStatus {
 }
 
 impl SuspectColumn {
-    pub fn of(Suspicion { column, kind }: &Suspicion) -> Self {
+    pub fn of(Suspicion { column, kind, .. }: &Suspicion) -> Self {
         Self { column: column.clone(), kind: kind.name(), cause: kind.cause(), remedy: kind.remedy() }
     }
 

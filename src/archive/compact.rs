@@ -244,8 +244,8 @@ fn by_table<'a>(segments: impl Iterator<Item = &'a Archived>) -> BTreeMap<&'a st
 
 /// The time up to which every partition that feeds a table is complete, and archived too.
 fn archived_ms(tx: &mut Transaction<'_>, table: &TableManifest) -> Result<Option<Millis>> {
-    if table.topics().next().is_none() {
-        // A dump of any age may yet be loaded.
+    if table.topics().next().is_none() || !table.relatives.is_empty() {
+        // A dump of any age may yet be loaded, and a relative's files may hold the row that a delete hides.
         return Ok(None);
     }
     let Some(mut until_ms) = tx.ledger().complete_ms(&table.origins)? else { return Ok(None) };

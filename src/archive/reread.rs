@@ -142,14 +142,14 @@ impl Rereader {
                 }
             }
             if (decoder.rows() >= settings.tablet_rows || decoder.bytes() >= tablet_bytes)
-                && decoder.may_take()
+                && decoder.ask_to_take()
             {
                 emitted_bytes += decoder.bytes();
                 for tablet in decoder.take() {
                     emit(tablet)?;
                 }
             }
-            let is_full = (emitted_bytes + decoder.bytes()) as u64 >= max_bytes && decoder.may_take();
+            let is_full = (emitted_bytes + decoder.bytes()) as u64 >= max_bytes && decoder.ask_to_take();
             if is_full {
                 reread.to = record.offset + 1;
             }

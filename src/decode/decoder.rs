@@ -5,7 +5,7 @@ use super::format::{Parsed, Parser};
 use super::keys::KeyReader;
 use super::outcome::Decoded;
 use super::table::Tables;
-use super::to_rows::RowMaker;
+use super::to_rows::{BareKeys, RowMaker};
 use super::versions::Versions;
 use super::wire::avro::{AvroFrame, Registry, VALUE_SCHEMA_HEADER};
 use crate::config::TableSettings;
@@ -18,7 +18,7 @@ pub struct Decoder {
     registry: Registry,
     parser: Parser,
     rows: RowMaker,
-    /// How often [`Self::may_take`] has said no since the changes were last taken.
+    /// How often [`Self::ask_to_take`] has said no since the changes were last taken.
     put_off: usize,
 }
 
@@ -40,7 +40,7 @@ impl Decoder {
                 tables: Tables::new(topic, is_kafka, settings.clone(), remembered),
                 keys: KeyReader::new(registry.clone(), settings),
                 versions: Versions::new(number),
-                is_bare_key_unlike_row: false,
+                bare_keys: BareKeys::Unseen,
                 may_be_half: false,
             },
             put_off: 0,
@@ -70,7 +70,7 @@ impl Decoder {
 
     /// For a caller that has enough changes, and could read on. It says no while the next record may be the other
     /// half of a key change, since halves that have no headers are linked only if they are taken together.
-    pub fn may_take(&mut self) -> bool {
+    pub fn ask_to_take(&mut self) -> bool {
         /// Memory must stay bounded through a long run of plain deletes.
         const MAX_PUT_OFF: usize = 256;
         self.put_off += 1;

@@ -21,7 +21,7 @@ pub fn name_for_row(
     let declared = &tables.settings.key;
     let is_keyed_as_document = if declared.is_empty() {
         match tables.known_shape(source).map(has_document_key) {
-            // Release 0.1 has made the table, with the record's name for the key.
+            // The table has the record's name for the key: release 0.1 made it, or its first row had equal id and _id.
             Some(false) if is_document && matches(DOCUMENT_KEY_IN_RECORD) == Some(false) => {
                 return Err(Error::conflict(
                     "the table is keyed by id, which holds each document's _id, and this document has an id of its own",

@@ -20,12 +20,20 @@ pub struct Statement<'a> {
     /// The database and the first table that it concerns, as the producer has found them. Either may be empty.
     pub database: Str<'a>,
     pub table: Str<'a>,
-    /// Whether this producer's other messages give their columns' types.
-    pub has_types: bool,
+    pub types: TypesSent,
     /// These three are as in [`ChangeEvent`].
     pub position: u64,
     pub sent_ms: Option<Millis>,
     pub source_ms: Millis,
+}
+
+/// What a producer's other messages say of their columns' types.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TypesSent {
+    InFull,
+    /// TiCDC may leave out lengths and labels.
+    ByName,
+    Never,
 }
 
 /// One operation on some rows of one table. Its values are still tokens that borrow from the record.

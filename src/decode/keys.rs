@@ -80,6 +80,6 @@ pub fn not_understood(fault: &str) -> Error {
         format!("{fault}, so the tombstone would delete nothing"),
         "Set decode.key.format to what wrote the keys: string, integer or long for Kafka's StringSerializer, \
          IntegerSerializer or LongSerializer, or struct for Connect's StringConverter. The keys must hold just the \
-         columns of table.key",
+         columns of table.key. If they hold more or something else, no format helps: have the producer mend them",
     )
 }

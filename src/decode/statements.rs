@@ -5,20 +5,23 @@ use super::format::ddl::{self, Clause, Step, TableName};
 use super::table::{SourceTable, Tables, added_column};
 use super::wire::limits::excerpt;
 use crate::model::{
-    Alteration, AlterationKind, Op, Origin, Result, Shape, SourceTag, Suspicion, SuspicionKind, Tablet,
-    Version,
+    Alteration, AlterationKind, ColumnType, Fill, Op, Origin, Result, Shape, SourceTag, Suspicion,
+    SuspicionKind, Tablet, Version,
 };
 
 /// gh-ost and Percona's pt-online-schema-change make a table's ghost under the name `_TABLE` and one of these.
 const GHOST_SUFFIXES: [&str; 2] = ["_gho", "_new"];
-/// They swap the table itself out under one of the first two. The last is gh-ost's own log.
-const LEFTOVER_SUFFIXES: [&str; 3] = ["_del", "_old", "_ghc"];
+/// They swap the table itself out under one of these.
+const LEFTOVER_SUFFIXES: [&str; 2] = ["_del", "_old"];
+/// gh-ost keeps a log of its own.
+const LOG_SUFFIXES: [&str; 1] = ["_ghc"];
 
 /// Collects one statement's tablets, so that an error adds nothing.
 struct Follower<'a> {
     tables: &'a Tables,
     statement: &'a Statement<'a>,
     version: Version,
+    swaps_ghost_in: bool,
     tablets: Vec<Tablet>,
 }
 
@@ -27,9 +30,13 @@ type Name = (String, String);
 
 /// `version` is the message's.
 pub fn tablets_of(statement: &Statement<'_>, version: Version, tables: &Tables) -> Result<Vec<Tablet>> {
-    let mut follower = Follower { tables, statement, version, tablets: Vec::new() };
+    let mut follower = Follower { tables, statement, version, swaps_ghost_in: false, tablets: Vec::new() };
     match ddl::read(&statement.sql) {
-        Some(steps) => steps.into_iter().try_for_each(|step| follower.follow(step))?,
+        Some(steps) => {
+            let is_swap = |step: &Step| matches!(step, Step::Rename { from, to } if owner(&from.table, &GHOST_SUFFIXES) == Some(&to.table));
+            follower.swaps_ghost_in = steps.iter().any(is_swap);
+            steps.into_iter().try_for_each(|step| follower.follow(step))?;
+        }
         None if statement.table.is_empty() => {}
         None => follower.suspect(&(statement.database.to_string(), statement.table.to_string()))?,
     }
@@ -38,7 +45,9 @@ pub fn tablets_of(statement: &Statement<'_>, version: Version, tables: &Tables) 
 
 /// The table for whose online schema change this one was made, to go by its name.
 pub fn helped_table(helper: &str) -> Option<&str> {
-    owner(helper, &GHOST_SUFFIXES).or_else(|| owner(helper, &LEFTOVER_SUFFIXES))
+    [&GHOST_SUFFIXES[..], &LEFTOVER_SUFFIXES, &LOG_SUFFIXES]
+        .iter()
+        .find_map(|suffixes| owner(helper, suffixes))
 }
 
 fn owner<'n>(name: &'n str, suffixes: &[&str]) -> Option<&'n str> {
@@ -96,30 +105,34 @@ impl Follower<'_> {
         if clauses.contains(&Clause::MovesRows) { self.suspect(name) } else { Ok(()) }
     }
 
-    /// A statement's renames happen at once, and before it adds any column. To follow them one by one, a column
+    /// A statement's renames happen at once, after it drops columns and before it adds any. To follow them one by one, a column
     /// must give its name up before another takes it.
     fn kinds(&self, name: &Name, clauses: &[Clause]) -> Vec<AlterationKind> {
         let settings = &self.tables.settings;
         let keeps = |column: &str| source(name).keeps_column(column, settings);
+        let mut kinds = Vec::new();
         let mut renames = Vec::new();
         let mut additions = Vec::new();
         for clause in clauses {
             match clause {
-                Clause::RenameColumn { from, to } if keeps(to) => renames.push((from.clone(), to.clone())),
-                Clause::AddColumn { name, declaration, default } if keeps(name) => {
-                    let is_declared = settings.types.contains_key(name);
-                    additions.push(added_column(
-                        name,
-                        declaration,
-                        default,
-                        self.statement.has_types,
-                        is_declared,
-                    ));
+                Clause::DropColumn(column) if keeps(column) => {
+                    kinds.push(AlterationKind::Dropped { column: column.clone() })
+                }
+                Clause::RenameColumn { from, to } if keeps(from) && keeps(to) => {
+                    renames.push((from.clone(), to.clone()))
+                }
+                // Its values have been left out until now.
+                Clause::RenameColumn { to, .. } if keeps(to) => {
+                    let (ty, fill) = (ColumnType::Unknown, Fill::UNKNOWN);
+                    additions.push(AlterationKind::Added { column: to.clone(), ty, fill, is_stated: true });
+                }
+                Clause::AddColumn(column) if keeps(&column.name) => {
+                    let is_declared = settings.types.contains_key(&column.name);
+                    additions.push(added_column(column, self.statement.types, is_declared));
                 }
                 _ => {}
             }
         }
-        let mut kinds = Vec::new();
         while !renames.is_empty() {
             let is_free =
                 |(_, to): &(String, String)| renames.iter().all(|(from, _)| !from.eq_ignore_ascii_case(to));
@@ -142,7 +155,7 @@ impl Follower<'_> {
         if ghost_owner(from).as_ref() == Some(to) {
             self.alter(to, vec![AlterationKind::GhostSwappedIn])?;
             self.empty(from)
-        } else if owner(&to.1, &LEFTOVER_SUFFIXES) == Some(&from.1) {
+        } else if self.swaps_ghost_in && owner(&to.1, &LEFTOVER_SUFFIXES) == Some(&from.1) {
             Ok(())
         } else {
             self.suspect(from)?;
@@ -157,9 +170,8 @@ impl Follower<'_> {
     }
 
     fn empty(&mut self, name: &Name) -> Result<()> {
-        // A leftover table never has rows of its own, unless it is gh-ost's log.
-        if self.is_only_a_helper(name)
-            || owner(&name.1, &LEFTOVER_SUFFIXES[..2]).is_some() && !self.is_known(name)
+        // No row is ever sent under a leftover table's name, so it needs no entry in the catalog.
+        if self.is_only_a_helper(name) || owner(&name.1, &LEFTOVER_SUFFIXES).is_some() && !self.is_known(name)
         {
             return Ok(());
         }

@@ -15,7 +15,9 @@ use super::wire::key::{KEY_REMEDY, ROUTED_KEY_FIELD, RecordKey};
 use super::wire::token::{Fields, Str, Token};
 use super::{document_key, statements};
 use crate::config::{Absent, Format};
-use crate::model::{Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SourceTag, SuspicionKind, Version};
+use crate::model::{
+    Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SourceTag, Suspicion, SuspicionKind, Version,
+};
 
 /// PostgreSQL's limit for an index.
 const MAX_KEY_COLUMNS: usize = 32;
@@ -23,13 +25,20 @@ const MAX_KEY_COLUMNS: usize = 32;
 /// The names of a key's columns.
 type KeyNames<'a> = SmallVec<[Str<'a>; 4]>;
 
+/// Whether flat rows have had their own keys as their records' bare keys. If not, a tombstone would miss its row.
+#[derive(Clone, Copy, PartialEq)]
+pub enum BareKeys {
+    Unseen,
+    NeverAlike,
+    Alike,
+}
+
 /// Every row of a message is read and checked before the first is added, so an error adds nothing.
 pub struct RowMaker {
     pub tables: Tables,
     pub keys: KeyReader,
     pub versions: Versions,
-    /// Whether the last flat row had a bare key that was not its own key. A tombstone would then miss its row.
-    pub is_bare_key_unlike_row: bool,
+    pub bare_keys: BareKeys,
     /// Whether the last record was a delete, or its tombstone, that may begin a key change which has no headers.
     pub may_be_half: bool,
 }
@@ -75,7 +84,8 @@ impl RowMaker {
             schema: event.schema.as_ref(),
             key: &key_columns,
             key_schema: key.schema.as_deref(),
-            is_key_nullable: event.op == Op::Create || key.fields.0.iter().any(|(_, token)| token.is_null()),
+            is_key_nullable: !may_have_filler(&event)
+                || key.fields.0.iter().any(|(_, token)| token.is_null()),
             is_flat,
             is_flattened: is_flat && self.tables.settings.format != Format::Plain,
             keeps_absent: self.keeps_absent(&event),
@@ -118,9 +128,12 @@ impl RowMaker {
         if is_routed_left_out {
             layout.builder.suspect(ROUTED_KEY_FIELD, SuspicionKind::ShardsShareKeys);
         }
-        if is_flat && !key.bare_values().is_empty() {
-            self.is_bare_key_unlike_row =
-                layout.read_key(&key.fields, &Fields::default()) != Some(layout.key_of(&rows[0]));
+        if is_flat && !key.bare_values().is_empty() && self.bare_keys != BareKeys::Alike {
+            if layout.read_key(&key.fields, &Fields::default()) == Some(layout.key_of(&rows[0])) {
+                self.bare_keys = BareKeys::Alike;
+            } else if std::mem::replace(&mut self.bare_keys, BareKeys::NeverAlike) == BareKeys::Unseen {
+                self.tables.remember_other_keys(version);
+            }
         }
         Ok(Decoded::Change(event.source_ms.max(0)))
     }
@@ -301,7 +314,7 @@ impl RowMaker {
         let mut key = self.keys.open(&framed)?;
         let is_flat = matches!(self.tables.settings.format, Format::Flattened | Format::Plain)
             || self.tables.has_flat_rows();
-        if is_flat || !self.tables.has_envelopes() {
+        if is_flat || (self.tables.settings.format == Format::Auto && !self.tables.has_envelopes()) {
             key.name_bare(&declared);
         }
         document_key::name_for_tombstone(&mut key, &self.tables);
@@ -322,7 +335,16 @@ impl RowMaker {
         let has_table = listing == Listing::Included
             && !key.fields.0.is_empty()
             && tombstone::select_layout(&mut self.tables, &key)?;
+        let may_miss = self.bare_keys == BareKeys::Unseen
+            && !key.bare_values().is_empty()
+            && self.tables.has_had_other_keys();
         if has_table && let Some(key) = self.tables.layout().read_key(&key.fields, &Fields::default()) {
+            if may_miss {
+                self.tables
+                    .layout_mut()
+                    .builder
+                    .suspect(Suspicion::EVERY_COLUMN, SuspicionKind::TombstoneMayMiss);
+            }
             let link = self.linked_key(record, NEW_KEY_HEADER)?;
             self.tables.delete(&key, self.versions.of_tombstone(record), link.as_ref());
             return Ok(Decoded::Change(0));
@@ -350,9 +372,9 @@ impl RowMaker {
         if let Some(fault) = self.keys.fault(key) {
             return Err(keys::not_understood(&fault));
         }
-        if self.is_bare_key_unlike_row && !key.bare_values().is_empty() {
+        if self.bare_keys == BareKeys::NeverAlike && !key.bare_values().is_empty() {
             return Err(keys::not_understood(
-                "the row before this had a key that is not what table.key holds",
+                "the rows before this had keys that are not what table.key holds",
             ));
         }
         Ok(())
@@ -395,6 +417,16 @@ fn key_names<'a>(
         ));
     }
     Ok(names)
+}
+
+/// Whether a NULL may stand for a value that the message left out, as it does in PostgreSQL's deletes.
+fn may_have_filler(event: &ChangeEvent<'_>) -> bool {
+    match event.style {
+        _ if event.op != Op::Delete => false,
+        Style::Debezium { connector, .. } => connector.text().is_none_or(|name| name == "postgresql"),
+        Style::Flat => true,
+        Style::Binlog { .. } => false,
+    }
 }
 
 fn no_binlog_key() -> Error {

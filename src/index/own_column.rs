@@ -29,6 +29,8 @@ pub enum Capacity {
     /// Digits after the point of a time's seconds.
     SecondDigits(u32),
     Characters(usize),
+    /// A day, without a time.
+    Date,
 }
 
 /// How a column spells values that the database cannot cast to its type, or would cast otherwise.

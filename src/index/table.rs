@@ -129,7 +129,10 @@ impl Table {
     }
 
     pub fn floors(&self) -> Floors<'_> {
-        Floors { whole: self.floor, by_source: &self.history.source_floors }
+        let by_source = &self.history.source_floors;
+        let only_source =
+            if by_source.is_empty() { None } else { self.sources().exactly_one().ok().map(SourceTag::of) };
+        Floors { whole: self.floor, by_source, only_source }
     }
 
     /// The source tables that fill it, each once.
@@ -140,6 +143,12 @@ impl Table {
     /// How many of its source tables have this tag.
     pub fn sources_with(&self, tag: SourceTag) -> usize {
         self.sources().filter(|source| SourceTag::of(source) == tag).count()
+    }
+
+    /// Whether a statement is known to be of a table whose rows this one does not have, such as a namesake in another
+    /// database.
+    pub fn is_foreign(&self, statement: Version) -> bool {
+        self.is_created() && statement.source().is_some_and(|tag| self.sources_with(tag) == 0)
     }
 
     pub fn is_shared(&self) -> bool {

@@ -35,6 +35,10 @@ pub enum AlterationKind {
         /// A statement said so. Otherwise a schema had the column, which older changes may then have too.
         is_stated: bool,
     },
+    /// The column stays in the table. This only tells that its name may come to mean another.
+    Dropped {
+        column: String,
+    },
     /// An online schema change has made its *ghost*: the copy of the table that it alters, fills and swaps in.
     GhostCreated,
     /// This takes effect on the table itself when the ghost is swapped in.
@@ -56,10 +60,20 @@ pub struct Reach {
     pub at: Version,
     /// For a statement that was sent again: where it came before. What is older has been altered already.
     pub after: Option<Version>,
-    /// Whether it also reaches what other partitions date a little later.
-    pub takes_stragglers: bool,
+    pub leeway: Leeway,
     /// Whether it may have [`Effect::Replace`].
     pub may_replace: bool,
+}
+
+/// How a change in another partition is treated if its date is close to the alteration's, and may mislead.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leeway {
+    /// Its date decides, since its names could mean either of two columns.
+    None,
+    /// If it is dated earlier, only its NULLs are filled.
+    Before,
+    /// Its NULLs are filled even if it is dated later.
+    BeforeAndAfter,
 }
 
 /// What an alteration does to the column that it gives a value to.
@@ -90,8 +104,20 @@ impl AlterationKind {
         match self {
             Self::Renamed { from, to } => vec![from, to],
             Self::Added { column, .. } => vec![column],
-            Self::GhostCreated | Self::GhostAltered(_) | Self::GhostSwappedIn => Vec::new(),
+            Self::Dropped { .. } | Self::GhostCreated | Self::GhostAltered(_) | Self::GhostSwappedIn => {
+                Vec::new()
+            }
         }
+    }
+
+    /// Whether a column gets this name by it. Only MySQL's statements reuse names, and those ignore case.
+    pub fn gives(&self, name: &str) -> bool {
+        self.columns().last().is_some_and(|given| given.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether a column loses this name by it.
+    pub fn takes(&self, name: &str) -> bool {
+        matches!(self, Self::Renamed { from: taken, .. } | Self::Dropped { column: taken } if taken.eq_ignore_ascii_case(name))
     }
 }
 
@@ -101,14 +127,15 @@ impl Reach {
         if version.is_from_another_source(&self.at) || !version.supersedes_any(self.after) {
             return None;
         }
-        let is_near = !version.same_partition(&self.at)
+        let is_near = self.leeway != Leeway::None
+            && !version.same_partition(&self.at)
             && (self.sure_before_ms()..self.stragglers_before_ms()).contains(&version.timestamp_ms);
         if self.at.supersedes(&version) {
             // A row that a table was adopted with has no date, and may be from any time.
             let is_sure = !is_near && version.timestamp_ms > 0;
             Some(if self.may_replace && is_sure { Effect::Replace } else { Effect::FillNull })
         } else {
-            (self.takes_stragglers && is_near).then_some(Effect::FillNull)
+            (self.leeway == Leeway::BeforeAndAfter && is_near).then_some(Effect::FillNull)
         }
     }
 

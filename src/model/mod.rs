@@ -17,7 +17,7 @@ pub mod temporal;
 mod value;
 mod version;
 
-pub use alteration::{Alteration, AlterationKind, Effect, Fill, Reach};
+pub use alteration::{Alteration, AlterationKind, Effect, Fill, Leeway, Reach};
 pub use cells::{Cells, CellsBuilder};
 pub use encoding::{BinaryText, Encoding};
 pub use error::{Error, ErrorKind, Response, Result, explain};

@@ -232,6 +232,9 @@ pub struct Origin {
     /// The messages are flat: just rows, with no envelope.
     #[serde(default)]
     pub is_flat: bool,
+    /// Its records' keys have not been their rows' keys. Such an origin stands beside the same one without this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_other_keys: bool,
 }
 
 impl Origin {

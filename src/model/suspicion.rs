@@ -5,6 +5,8 @@ pub struct Suspicion {
     /// As the source names it, or [`Suspicion::EVERY_COLUMN`].
     pub column: String,
     pub kind: SuspicionKind,
+    /// It holds only if the table has the column as an array or as JSON, which the messages have not shown.
+    pub needs_collection: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +22,8 @@ pub enum SuspicionKind {
     UnfollowedStatement,
     TruncateOfUnknownRows,
     TruncateDatedAhead,
+    /// A tombstone came, on a topic whose rows have had other keys than their records.
+    TombstoneMayMiss,
 }
 
 impl Suspicion {
@@ -27,12 +31,12 @@ impl Suspicion {
     pub const EVERY_COLUMN: &str = "*";
 
     pub fn new(column: &str, kind: SuspicionKind) -> Self {
-        Self { column: column.to_owned(), kind }
+        Self { column: column.to_owned(), kind, needs_collection: false }
     }
 }
 
 impl SuspicionKind {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::NullForLargeValue,
         Self::ShardsShareKeys,
         Self::UnknownOlderValues,
@@ -42,6 +46,7 @@ impl SuspicionKind {
         Self::UnfollowedStatement,
         Self::TruncateOfUnknownRows,
         Self::TruncateDatedAhead,
+        Self::TombstoneMayMiss,
     ];
 
     /// The ledger stores this, and `status --json` shows it.
@@ -56,6 +61,7 @@ impl SuspicionKind {
             Self::UnfollowedStatement => "unfollowed_statement",
             Self::TruncateOfUnknownRows => "truncate_of_unknown_rows",
             Self::TruncateDatedAhead => "truncate_dated_ahead",
+            Self::TombstoneMayMiss => "tombstone_may_miss",
         }
     }
 
@@ -78,7 +84,7 @@ impl SuspicionKind {
                 "it was added at the source, and the messages do not say for sure what older rows got for it"
             }
             Self::PerhapsRenamed => {
-                "it took another column's place in the messages' schema. If that was renamed, older rows lack their \
+                "it came to the messages' schema as another column went. If that was renamed, older rows lack their \
                  values here"
             }
             Self::SpelledAsText => {
@@ -92,11 +98,14 @@ impl SuspicionKind {
                  partition, so rows may be missing or left over. The log has the statement"
             }
             Self::TruncateOfUnknownRows => {
-                "one of its source tables was truncated, and some older rows do not say which source table they are \
-                 from. Those were kept"
+                "one of its source tables was truncated, and of some older rows it is not known whether they were its \
+                 own. Those were kept"
             }
             Self::TruncateDatedAhead => {
                 "a truncate is dated after changes that the source made later, so those were discarded"
+            }
+            Self::TombstoneMayMiss => {
+                "its records' keys have not been what table.key holds, so a tombstone may have missed its row"
             }
         }
     }
@@ -118,7 +127,7 @@ impl SuspicionKind {
             Self::AlteredOutOfOrder => {
                 "Run `freshet rebuild`, or snapshot the table again. Then run `freshet topic acknowledge`"
             }
-            Self::UnfollowedStatement | Self::TruncateOfUnknownRows => {
+            Self::UnfollowedStatement | Self::TruncateOfUnknownRows | Self::TombstoneMayMiss => {
                 "Delete the rows that the source no longer has, and snapshot the table again if any are missing. Then \
                  run `freshet topic acknowledge`"
             }

@@ -23,7 +23,7 @@ pub enum Op {
     Update,
     Delete,
     Truncate,
-    /// It stands for a statement, and changes no row by itself. The archive does not keep it.
+    /// It stands for a statement, or other news of a table, and changes no row by itself. The archive does not keep it.
     Alter,
 }
 
@@ -292,8 +292,13 @@ impl TabletBuilder {
 
     /// Attaches a suspicion to the changes that have been pushed.
     pub fn suspect(&mut self, column: &str, kind: SuspicionKind) {
+        self.suspect_if(column, kind, false);
+    }
+
+    /// See [`Suspicion::needs_collection`].
+    pub fn suspect_if(&mut self, column: &str, kind: SuspicionKind, needs_collection: bool) {
         if !self.suspicions.iter().any(|known| known.kind == kind && known.column == column) {
-            self.suspicions.push(Suspicion { column: column.to_owned(), kind });
+            self.suspicions.push(Suspicion { needs_collection, ..Suspicion::new(column, kind) });
         }
     }
 

@@ -52,6 +52,7 @@ impl Pruning {
                     row,
                     &respelled(key),
                     own.link(row).map(respelled),
+                    history,
                     (file, (first + row) as u32),
                 )?;
             }
@@ -69,6 +70,7 @@ impl Pruning {
         row: usize,
         key: &Key,
         link: Option<Key>,
+        history: &History,
         place: (u32, u32),
     ) -> Result<()> {
         let version = own.version(row);
@@ -95,7 +97,9 @@ impl Pruning {
                 Columns::Inherits
             }
             (_, Some(Mask { names, lists_carried }), None) => {
-                Columns::Some(twox_hash::XxHash64::oneshot(lists_carried.into(), names.as_bytes()))
+                // After a statement, the same names may mean other columns.
+                let seed = 2 * history.statements_after(version) as u64 + u64::from(lists_carried);
+                Columns::Some(twox_hash::XxHash64::oneshot(seed, names.as_bytes()))
             }
         };
         self.add_fact(key, Fact::Change(Change { place, version, speaks_for }))

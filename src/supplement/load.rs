@@ -101,7 +101,7 @@ impl Loader {
                     return Err(error.at(format!("line {}", dump.record_line())));
                 }
             }
-            if self.has_a_full_tablet() && self.decoders.values_mut().all(Decoder::may_take) {
+            if self.has_a_full_tablet() && self.decoders.values_mut().all(Decoder::ask_to_take) {
                 self.take_tablets();
                 if self.waiting.is_full() {
                     self.write_waiting()?;

@@ -8,7 +8,7 @@ use crate::archive::files::read_file;
 use crate::archive::reread::{KnownTopic, Rereader};
 use crate::config::{Config, TopicSettings};
 use crate::index::{Gatherer, Transaction};
-use crate::model::{Error, Millis, OffsetRange, Op, Result, Tablet};
+use crate::model::{Error, OffsetRange, Result, Tablet};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::segment::{ScanLimits, Store, scan};
 
@@ -60,9 +60,7 @@ impl Filler<'_> {
         let mut written = 0;
         let (sender, batches) = mpsc::sync_channel(0);
         let gatherer = Gatherer::new(self.config.settings.budget.batch);
-        let passed_over_ms =
-            manifest.tables.iter().map(|table| (table.name.as_str(), table.passed_over_ms)).collect();
-        let reader = Reader { config: self.config, store: &self.store, passed_over_ms, gatherer, sender };
+        let reader = Reader { config: self.config, store: &self.store, gatherer, sender };
         let unreadable = std::thread::scope(|scope| {
             let reading = scope.spawn(|| reader.run(manifest, tails));
             for batch in batches {
@@ -97,8 +95,6 @@ fn settings(config: &Config, manifest: &Manifest, table: &TableManifest) -> Topi
 struct Reader<'a> {
     config: &'a Arc<Config>,
     store: &'a Store,
-    /// See [`TableManifest::passed_over_ms`]. The deletes that it stands for may have been thinned away.
-    passed_over_ms: HashMap<&'a str, Millis>,
     gatherer: Gatherer,
     sender: mpsc::SyncSender<Vec<Tablet>>,
 }
@@ -151,11 +147,8 @@ impl Reader<'_> {
     }
 
     fn push(&mut self, tablet: Tablet) -> Result<()> {
-        let passed_over_ms = self.passed_over_ms.get(&*tablet.shape().table).copied().unwrap_or(0);
-        let is_needless =
-            |row: usize| tablet.op(row) == Op::Create && tablet.version(row).timestamp_ms <= passed_over_ms;
         // The table has its whole history from the manifest.
-        if tablet.is_statement() || (passed_over_ms > 0 && (0..tablet.rows()).all(is_needless)) {
+        if tablet.is_statement() {
             return Ok(());
         }
         self.gatherer.push(tablet);

@@ -77,7 +77,7 @@ impl Comparison<'_> {
                 Some(_)
                     if expected.is_live
                         && found.as_ref().is_some_and(|found| self.is_from_relative(found)) => {}
-                Some(_) if self.is_doubtful(expected, found.as_ref()) => verdict.unchecked += 1,
+                Some(_) if self.is_doubtful(expected, found.as_ref())? => verdict.unchecked += 1,
                 Some(difference) => {
                     verdict.differing += 1;
                     let key = self.table.key.iter().map(|&at| self.show(expected, at)).join(", ");
@@ -93,14 +93,15 @@ impl Comparison<'_> {
     }
 
     /// Whether a change that could not be replayed may explain a difference.
-    fn is_doubtful(&self, expected: &Expected, found: Option<&Found>) -> bool {
+    fn is_doubtful(&self, expected: &Expected, found: Option<&Found>) -> Result<bool> {
         let is_from_unread = found.and_then(|found| found.version).is_some_and(|version| {
             version.supersedes(&expected.version) && !self.coverage.has_replayed(version)
         });
-        expected.is_doubtful
+        Ok(expected.is_doubtful
             || is_from_unread
-            || (found.is_none() && self.table.has_unarchived)
-            || self.coverage.is_blind_after(expected.version, self.table)
+            || (found.is_none()
+                && (self.table.has_unarchived || self.fold.may_relative_have_deleted(self.at, expected)?))
+            || self.coverage.is_blind_after(expected.version, self.table))
     }
 
     /// A column that no change has supplied is not compared.

@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Params};
 use serde::{Deserialize, Serialize};
 
 use super::coverage::Coverage;
-use crate::model::{Key, Op, Result, Tablet, Value, Version};
+use crate::model::{Key, Op, Result, SourceTag, Tablet, Value, Version};
 use crate::policy::archive::manifest::TableManifest;
 use crate::segment::{no_scratch, scratch_database};
 
@@ -143,9 +143,12 @@ impl<'a> Fold<'a> {
         if op == Op::Truncate {
             let Some(tag) = version.source() else { return self.run("DELETE FROM rows WHERE tab = ?", [at]) };
             // A row with no tag goes only with a truncate that emptied the whole table.
-            let was_whole = self.tables[table]
-                .floor
-                .is_some_and(|floor| !floor.is_from_another_source(&version) && !version.supersedes(&floor));
+            let TableManifest { floor, origins, .. } = &self.tables[table];
+            let mut sources = origins.iter().filter(|origin| origin.has_rows());
+            let was_whole = sources.all(|origin| SourceTag::of(&origin.source) == tag)
+                || floor.is_some_and(|floor| {
+                    !floor.is_from_another_source(&version) && !version.supersedes(&floor)
+                });
             return self.run(
                 "DELETE FROM rows WHERE tab = ? AND (source = ? OR (source IS NULL AND ?))",
                 (at, tag.0, was_whole),
@@ -216,6 +219,21 @@ impl<'a> Fold<'a> {
 
     pub fn has_seen(&self, table: usize, key: &str) -> Result<bool> {
         self.has("SELECT 1 FROM seen WHERE tab = ? AND key = ?", (table as i64, key))
+    }
+
+    /// Whether a relative of the table has deleted the row's key since, or has been truncated since.
+    pub fn may_relative_have_deleted(&self, table: usize, row: &Expected) -> Result<bool> {
+        let own = &self.tables[table];
+        let key = Key::of(own.key.iter().filter_map(|&at| row.cells[at].clone()));
+        for &relative in own.relatives.iter().filter_map(|name| self.numbers.get(name.as_str())) {
+            let deleted = self.get("rows", relative as i64, &key)?.filter(|theirs| !theirs.is_live);
+            let mut versions =
+                deleted.map(|theirs| theirs.version).into_iter().chain(self.tables[relative].floor);
+            if versions.any(|version| version.supersedes(&row.version)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub fn is_all_doubtful(&self, table: usize) -> bool {

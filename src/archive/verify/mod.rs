@@ -34,8 +34,7 @@ pub fn verify(
         let mut manifest = tx.ledger().manifest(now_ms())?;
         manifest.narrow_to(topic)?;
         let topics_of_relatives = topics_of_relatives(&manifest);
-        // The rows of a table whose snapshot was passed over are compared under its relatives' names.
-        manifest.tables.retain(|table| !table.key.is_empty() && table.passed_over_ms == 0);
+        manifest.tables.retain(|table| !table.key.is_empty());
         let mut fold = Fold::new(&manifest.tables, budget.batch)?;
         let coverage = gather::gather(config, archive.as_ref(), &manifest, &mut fold)?;
         fold.replay(&coverage)?;

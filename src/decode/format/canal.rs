@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::mysql;
-use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Statement, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Statement, Style, TypesSent};
 use crate::decode::outcome::Skip;
 use crate::decode::wire::connect::SchemaCache;
 use crate::decode::wire::schema::{Schema, SchemaColumn};
@@ -47,15 +47,17 @@ pub fn parse<'a>(
     let position = commit_ts.unwrap_or(0) as u64;
     let sent_ms = fields.token("ts").int();
     let source_ms = commit_ts.map(|ts| ts >> TSO_COUNTER_BITS).or(fields.token("es").int()).unwrap_or(0);
+    // Without its extension field, TiCDC is known by numbering every batch 0.
+    let is_ticdc = tidb.is_some() || fields.token("id").int() == Some(0);
     match skip_reason(fields) {
         Some(Skip::SchemaChange) => {
             let [sql, database, table] = ["sql", "database", "table"].map(|name| fields.text(name));
-            let has_types = true;
+            let types = if is_ticdc { TypesSent::ByName } else { TypesSent::InFull };
             return Ok(Content::Statement(Statement {
                 sql,
                 database,
                 table,
-                has_types,
+                types,
                 position,
                 sent_ms,
                 source_ms,
@@ -78,8 +80,6 @@ pub fn parse<'a>(
     }
     let rows = if op == Op::Truncate { Vec::new() } else { rows(fields, op, message_bytes)? };
     let key = fields.token("pkNames").items().unwrap_or_default();
-    // Without its extension field, TiCDC is known by numbering every batch 0.
-    let is_ticdc = tidb.is_some() || fields.token("id").int() == Some(0);
     let schema = match fields.token("mysqlType") {
         // TiCDC lists the types in a new order each time, which would make each message a new schema.
         types @ Token::Json(_) if is_ticdc => Some(learn(schemas, &in_order_of(types, rows.first()))?),

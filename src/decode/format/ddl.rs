@@ -11,6 +11,19 @@ use sqlparser::tokenizer::Token;
 
 /// A longer statement is not read. The parser's trees take far more memory than their text.
 const MAX_BYTES: usize = 256 << 10;
+/// What else a clause may add or drop.
+const NO_COLUMNS: [&str; 10] = [
+    "INDEX",
+    "KEY",
+    "UNIQUE",
+    "PRIMARY",
+    "FOREIGN",
+    "FULLTEXT",
+    "SPATIAL",
+    "CONSTRAINT",
+    "CHECK",
+    "PARTITION",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableName {
@@ -34,14 +47,20 @@ pub enum Clause {
         from: String,
         to: String,
     },
-    /// `declaration` is the column's type, which is empty if it could not be read.
-    AddColumn {
-        name: String,
-        declaration: String,
-        default: OlderRows,
-    },
+    AddColumn(NewColumn),
+    DropColumn(String),
     /// It adds or removes rows with no change being sent, as dropping a partition does.
     MovesRows,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct NewColumn {
+    pub name: String,
+    /// Its type, which is empty if it could not be read.
+    pub declaration: String,
+    pub default: OlderRows,
+    /// False with `IF NOT EXISTS`, since the statement may then have done nothing.
+    pub is_sure: bool,
 }
 
 /// What MySQL gives a new column in the rows that are there.
@@ -59,12 +78,23 @@ pub fn read(sql: &str) -> Option<Vec<Step>> {
     if sql.len() > MAX_BYTES {
         return None;
     }
-    steps(&mut Parser::new(&MySqlDialect {}).try_with_sql(sql).ok()?).ok()
+    let mut parser = Parser::new(&MySqlDialect {}).try_with_sql(sql).ok()?;
+    let mut all = Vec::new();
+    while parser.peek_token_ref().token != Token::EOF {
+        // MariaDB's `SET STATEMENT ... FOR` may come before any statement.
+        if take_word(&mut parser, &["SET"]) {
+            return None;
+        }
+        all.extend(steps(&mut parser).ok()?);
+        while !matches!(parser.get_current_token().token, Token::SemiColon | Token::EOF) {
+            parser.advance_token();
+        }
+    }
+    Some(all)
 }
 
 fn steps(parser: &mut Parser<'_>) -> Result<Vec<Step>, ParserError> {
-    let verb =
-        parser.parse_one_of_keywords(&[Keyword::CREATE, Keyword::ALTER, Keyword::RENAME, Keyword::DROP]);
+    let Token::Word(verb) = parser.next_token().token else { return Ok(Vec::new()) };
     let replaces = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
     while take_word(parser, &["ONLINE", "IGNORE"]) {}
     let is_of_database = take_word(parser, &["DATABASE", "SCHEMA"]);
@@ -73,27 +103,31 @@ fn steps(parser: &mut Parser<'_>) -> Result<Vec<Step>, ParserError> {
         return Ok(Vec::new());
     }
     skip_if_exists(parser);
-    Ok(match (verb, is_of_database) {
-        (Some(Keyword::DROP), true) => vec![Step::DropDatabase(parser.parse_identifier()?.value)],
-        (Some(Keyword::DROP), false) => {
+    Ok(match (verb.keyword, is_of_database) {
+        (Keyword::DROP, true) => vec![Step::DropDatabase(parser.parse_identifier()?.value)],
+        (Keyword::DROP, false) => {
             parser.parse_comma_separated(table_name)?.into_iter().map(Step::Drop).collect()
         }
-        (Some(Keyword::CREATE), false) => {
+        (Keyword::CREATE, false) => {
             let name = table_name(parser)?;
             replaces.then(|| Step::Drop(name.clone())).into_iter().chain([Step::Create(name)]).collect()
         }
-        (Some(Keyword::RENAME), false) => parser.parse_comma_separated(|parser| {
+        (Keyword::RENAME, false) => parser.parse_comma_separated(|parser| {
             let from = table_name(parser)?;
             parser.expect_keyword_is(Keyword::TO)?;
             Ok(Step::Rename { from, to: table_name(parser)? })
         })?,
-        (Some(Keyword::ALTER), false) => alter_table(parser)?,
+        (Keyword::ALTER, false) => alter_table(parser)?,
         _ => Vec::new(),
     })
 }
 
 fn alter_table(parser: &mut Parser<'_>) -> Result<Vec<Step>, ParserError> {
     let name = table_name(parser)?;
+    if take_word(parser, &["WAIT"]) {
+        parser.advance_token();
+    }
+    take_word(parser, &["NOWAIT"]);
     let mut clauses = Vec::new();
     let mut renamed = None;
     loop {
@@ -111,7 +145,9 @@ fn alter_table(parser: &mut Parser<'_>) -> Result<Vec<Step>, ParserError> {
                 take_word(parser, &["TO", "AS"]);
                 renamed = Some(Step::Rename { from: name.clone(), to: table_name(parser)? });
             }
-        } else if take_word(parser, &["DROP", "TRUNCATE", "EXCHANGE", "DISCARD", "IMPORT"])
+        } else if take_word(parser, &["DROP"]) {
+            clauses.extend(dropped(parser)?);
+        } else if take_word(parser, &["TRUNCATE", "EXCHANGE", "DISCARD", "IMPORT"])
             && take_word(parser, &["PARTITION", "TABLESPACE"])
         {
             clauses.push(Clause::MovesRows);
@@ -130,27 +166,26 @@ fn renamed_column(parser: &mut Parser<'_>) -> Result<Option<Clause>, ParserError
     Ok((!from.eq_ignore_ascii_case(&to)).then_some(Clause::RenameColumn { from, to }))
 }
 
-fn added_columns(parser: &mut Parser<'_>) -> Result<Vec<Clause>, ParserError> {
-    const NO_COLUMNS: [&str; 10] = [
-        "INDEX",
-        "KEY",
-        "UNIQUE",
-        "PRIMARY",
-        "FOREIGN",
-        "FULLTEXT",
-        "SPATIAL",
-        "CONSTRAINT",
-        "CHECK",
-        "PARTITION",
-    ];
+fn dropped(parser: &mut Parser<'_>) -> Result<Option<Clause>, ParserError> {
+    if take_word(parser, &["PARTITION"]) {
+        return Ok(Some(Clause::MovesRows));
+    }
+    if take_word(parser, &NO_COLUMNS) {
+        return Ok(None);
+    }
     take_word(parser, &["COLUMN"]);
-    // With IF NOT EXISTS the statement may have done nothing.
+    skip_if_exists(parser);
+    Ok(Some(Clause::DropColumn(parser.parse_identifier()?.value)))
+}
+
+fn added_columns(parser: &mut Parser<'_>) -> Result<Vec<Clause>, ParserError> {
+    take_word(parser, &["COLUMN"]);
     let is_sure = !skip_if_exists(parser);
     let is_list = parser.consume_token(&Token::LParen);
     let mut clauses = Vec::new();
     loop {
-        if !take_word(parser, &NO_COLUMNS) && is_sure {
-            clauses.push(added_column(parser)?);
+        if !take_word(parser, &NO_COLUMNS) {
+            clauses.push(Clause::AddColumn(NewColumn { is_sure, ..added_column(parser)? }));
         }
         if !is_list || skip_clause(parser) != Token::Comma {
             return Ok(clauses);
@@ -158,19 +193,27 @@ fn added_columns(parser: &mut Parser<'_>) -> Result<Vec<Clause>, ParserError> {
     }
 }
 
-fn added_column(parser: &mut Parser<'_>) -> Result<Clause, ParserError> {
+fn added_column(parser: &mut Parser<'_>) -> Result<NewColumn, ParserError> {
     let definition =
         if is_short(parser) { parser.maybe_parse(|parser| parser.parse_column_def())? } else { None };
     let Some(definition) = definition else {
         let name = parser.parse_identifier()?.value;
-        return Ok(Clause::AddColumn { name, declaration: String::new(), default: OlderRows::Unknown });
+        return Ok(NewColumn {
+            name,
+            declaration: String::new(),
+            default: OlderRows::Unknown,
+            is_sure: true,
+        });
     };
     // The parser stops at an option that it does not know, and a default may come after that.
     let is_whole = take_word(parser, &["FIRST", "AFTER"])
         || matches!(parser.peek_token().token, Token::Comma | Token::RParen | Token::SemiColon | Token::EOF);
-    Ok(Clause::AddColumn {
-        default: if is_whole { older_rows(&definition) } else { OlderRows::Unknown },
-        declaration: definition.data_type.to_string(),
+    let declaration = definition.data_type.to_string();
+    let is_numbered = declaration.eq_ignore_ascii_case("serial");
+    Ok(NewColumn {
+        default: if is_whole && !is_numbered { older_rows(&definition) } else { OlderRows::Unknown },
+        declaration,
+        is_sure: true,
         name: definition.name.value,
     })
 }
@@ -283,12 +326,13 @@ mod tests {
     #[test]
     fn clauses_that_change_no_value_are_passed_over_whether_or_not_the_parser_knows_them() {
         let harmless = "ENGINE=InnoDB, COMMENT 'a, b', CONVERT TO CHARACTER SET utf8mb4, RENAME INDEX a TO b, \
-            ADD UNIQUE KEY k (a, b), DROP COLUMN `partition`, CHANGE a A bigint, ADD PARTITION (PARTITION p VALUES IN (1, 2))";
+            ADD UNIQUE KEY k (a, b), DROP PRIMARY KEY, CHANGE a A bigint, ADD PARTITION (PARTITION p VALUES IN (1, 2))";
         let renamed = Clause::RenameColumn { from: "to".into(), to: "b c".into() };
         assert_eq!(
             clauses(&format!("{harmless}, CHANGE COLUMN `to` `b c` int zerofill, ALGORITHM=INPLACE")),
             [renamed]
         );
+        assert_eq!(clauses("NOWAIT DROP COLUMN `partition`"), [Clause::DropColumn("partition".into())]);
         assert_eq!(clauses("TRUNCATE PARTITION p0, p1"), [Clause::MovesRows]);
     }
 
@@ -308,7 +352,7 @@ mod tests {
         ] {
             let found = clauses(&format!("ADD c {definition}"));
             assert!(
-                matches!(&found[..], [Clause::AddColumn { default, .. }] if *default == expected),
+                matches!(&found[..], [Clause::AddColumn(NewColumn { default, .. })] if *default == expected),
                 "{definition}: {found:?}"
             );
         }
@@ -322,6 +366,11 @@ mod tests {
             read("DROP TABLE IF EXISTS `a`,b /* generated by server */").unwrap(),
             [Step::Drop(name("a")), Step::Drop(name("b"))]
         );
+        assert_eq!(
+            read("use d; DROP TABLE a;; DROP TABLE b;").unwrap(),
+            [Step::Drop(name("a")), Step::Drop(name("b"))]
+        );
+        assert_eq!(read("SET STATEMENT max_statement_time=1 FOR DROP TABLE a"), None);
         assert_eq!(read("DROP VIEW t").unwrap(), []);
         let qualified = TableName { database: Some("d".into()), table: "t".into() };
         assert_eq!(

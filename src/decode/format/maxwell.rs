@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Statement, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Statement, Style, TypesSent};
 use crate::decode::outcome::Skip;
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::{Error, Op, Result};
@@ -51,7 +51,7 @@ pub fn parse<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Co
                 sql: fields.text("sql"),
                 database: fields.text("database"),
                 table: fields.text("table"),
-                has_types: false,
+                types: TypesSent::Never,
                 position: 0,
                 sent_ms: None,
                 source_ms: source_ms.unwrap_or(0),

@@ -168,7 +168,10 @@ impl ColumnReader {
             Some(number @ (ColumnType::Float64 | ColumnType::Decimal)) => Encoding::Plain(number.clone()),
             Some(ColumnType::Json) => Encoding::Document,
             _ => match settings.stand_ins.get(name) {
-                Some(stand_in) if stand_in.parse::<i32>().is_ok() => Encoding::Plain(ColumnType::Int53),
+                Some(stand_in) if stand_in.parse::<i64>().is_ok() => {
+                    let is_small = stand_in.parse::<i32>().is_ok();
+                    Encoding::Plain(if is_small { ColumnType::Int53 } else { ColumnType::Int64 })
+                }
                 Some(_) => Encoding::Plain(ColumnType::Text),
                 None => Encoding::Plain(ColumnType::Unknown),
             },
@@ -184,9 +187,16 @@ impl ColumnReader {
     }
 
     /// Whether a NULL from PostgreSQL may stand for a large value that has not changed. Without a schema that is
-    /// taken to hold for every array and struct.
+    /// taken to hold for every array and struct, and for a column that has had only NULLs and so may be one.
     pub fn may_hide_large_value(&self) -> bool {
-        self.lacks_placeholder || (self.is_inferred && self.encoding == Encoding::Document)
+        use ColumnType::*;
+        match &self.encoding {
+            _ if self.is_listed => self.lacks_placeholder,
+            Encoding::Array(element) => {
+                !matches!(element.column_type(), Text | Json | Uuid | Int32 | Int64 | Date | Bytes)
+            }
+            encoding => matches!(encoding, Encoding::Document | Encoding::Plain(Unknown)),
+        }
     }
 
     /// `None` if the token does not fit the column.

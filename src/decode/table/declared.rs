@@ -42,6 +42,11 @@ fn reconcile(own: &Encoding, declared: &Encoding) -> Option<Encoding> {
         (_, Plain(ty)) if own.column_type() == *ty => own,
         (Plain(Decimal), Scaled { .. } | Unsigned) | (Plain(Json), Document) => own,
 
+        (Encoding::Array(own), Encoding::Array(declared)) => {
+            return Some(Encoding::Array(reconcile(own, declared)?.into()));
+        }
+        (Encoding::Array(_), Document | Plain(Json)) => return Some(Document),
+
         // The same count or text, as another type.
         (Time(a) | Duration(a), Time(b) | Duration(b)) if a == b => declared,
         (Timestamp(a) | Instant(a), Timestamp(b) | Instant(b)) if a == b => declared,

@@ -1,10 +1,12 @@
 //! What a column that is new at the source holds in the rows from before it.
 
-use crate::decode::format::ddl::OlderRows;
+use crate::decode::event::TypesSent;
+use crate::decode::format::ddl::{NewColumn, OlderRows};
 use crate::decode::format::mysql;
 use crate::decode::value::{cell, decimal};
 use crate::decode::wire::schema::SchemaColumn;
 use crate::decode::wire::token::Token;
+use crate::model::temporal::fraction_digits;
 use crate::model::{AlterationKind, ColumnType, Encoding, Fill, Value};
 
 /// Going by a schema, which does not say whether the column is new. `None` for NULL.
@@ -29,62 +31,79 @@ pub fn of_schema(column: &SchemaColumn, encoding: &Encoding, is_postgres: bool) 
     Some(Fill::of(value, !(is_zero && is_postgres)))
 }
 
-/// Going by a statement. `has_types` says that the producer's messages describe their columns, and `is_declared`
-/// that a property does.
-pub fn added_column(
-    name: &str,
-    declaration: &str,
-    default: &OlderRows,
-    has_types: bool,
-    is_declared: bool,
-) -> AlterationKind {
-    let encoding = if declaration.is_empty() || is_declared { None } else { as_sent(declaration, has_types) };
-    let fill = match (default, &encoding) {
-        (OlderRows::Null, _) => Some(Fill::of(Value::Null, true)),
-        (OlderRows::Literal(text), Some(encoding)) => read(text, encoding, declaration),
-        (OlderRows::Zero, Some(encoding)) => zero(encoding, declaration),
+/// Going by a statement. `is_declared` says that a property gives the column's type.
+pub fn added_column(column: &NewColumn, types: TypesSent, is_declared: bool) -> AlterationKind {
+    // A statement may leave out a length that the rows' messages then give.
+    let declaration = match column.declaration.to_ascii_lowercase() {
+        bare if bare == "bit" || bare == "binary" => bare + "(1)",
+        _ => column.declaration.clone(),
+    };
+    let own = mysql::known_encoding(&declaration).filter(|_| !is_declared);
+    let sent = own.as_ref().and_then(|own| as_sent(own, types));
+    let literal = match (&column.default, &own) {
+        (OlderRows::Literal(text), Some(own)) if is_canonical(text, own, &declaration) => Some(text.as_str()),
+        (OlderRows::Zero, Some(own)) => zero(own),
         _ => None,
     };
-    let fill = fill.unwrap_or(Fill::UNKNOWN);
+    let fill = match literal.zip(sent.as_ref()) {
+        Some((literal, sent)) => {
+            read(literal, sent, &declaration).map_or(Fill::UNKNOWN, |value| Fill::of(value, true))
+        }
+        None => Fill::of(Value::Null, column.default == OlderRows::Null),
+    };
     // With no types in the messages, a NULL must leave the type to later values.
-    let encoding = encoding.filter(|_| has_types || fill.value != Value::Null);
-    let ty = encoding.map_or(ColumnType::Unknown, |encoding| encoding.column_type());
-    AlterationKind::Added { column: name.to_owned(), ty, fill, is_stated: true }
+    let sent = sent.filter(|_| types != TypesSent::Never || fill.value != Value::Null);
+    let ty = sent.map_or(ColumnType::Unknown, |encoding| encoding.column_type());
+    AlterationKind::Added { column: column.name.clone(), ty, fill, is_stated: column.is_sure }
 }
 
-/// How to read a literal so that it is like the column's values in the messages.
-fn as_sent(declaration: &str, has_types: bool) -> Option<Encoding> {
+/// How to read a literal so that it is like the column's values in the messages. `None` if that is not known.
+fn as_sent(own: &Encoding, types: TypesSent) -> Option<Encoding> {
     use ColumnType::*;
-    let encoding = match mysql::encoding(declaration) {
-        Encoding::Ordinal(_) => Encoding::Plain(Text),
-        Encoding::Bitmask(_) if has_types => Encoding::Plain(Text),
-        encoding => encoding,
-    };
-    Some(Encoding::Plain(match encoding {
-        _ if has_types => return Some(encoding),
-        Encoding::Plain(Int16 | Int32 | Int64) | Encoding::Unsigned => Int53,
-        Encoding::Plain(Float32 | Float64 | Decimal) => Float64,
-        Encoding::Plain(ty @ (Text | Boolean)) => ty,
+    use Encoding::{BitNumber, Bitmask, Ordinal, Plain};
+    Some(Plain(match (own, types) {
+        (Ordinal(_) | Bitmask(_) | BitNumber { .. } | Plain(Boolean), TypesSent::ByName) => return None,
+        (Ordinal(_), _) | (Bitmask(_), TypesSent::InFull) => Text,
+        (_, TypesSent::InFull | TypesSent::ByName) => return Some(own.clone()),
+        (Plain(Int16 | Int32 | Int64) | Encoding::Unsigned, TypesSent::Never) => Int53,
+        (Plain(Float32 | Float64 | Decimal), TypesSent::Never) => Float64,
+        (Plain(ty @ (Text | Boolean)), TypesSent::Never) => ty.clone(),
         _ => return None,
     }))
 }
 
-fn read(literal: &str, encoding: &Encoding, declaration: &str) -> Option<Fill> {
-    let value = match encoding {
-        Encoding::Plain(ColumnType::Decimal) => {
-            let scale = declaration.split([',', ')']).nth(1).and_then(|scale| scale.trim().parse().ok());
-            decimal::from_text(literal, scale.unwrap_or(0))?.into()
-        }
-        _ => cell::read(Token::Text(literal), encoding)?,
-    };
-    Some(Fill::of(value, true))
+/// Whether MySQL stores the literal as it is written. Otherwise it rounds, trims or looks it up first.
+fn is_canonical(literal: &str, own: &Encoding, declaration: &str) -> bool {
+    let is_label = |labels: &[String]| labels.iter().any(|label| label == literal);
+    match own {
+        Encoding::Ordinal(labels) => is_label(labels),
+        Encoding::Bitmask(labels) => literal.is_empty() || is_label(labels),
+        Encoding::Plain(ColumnType::Decimal) => fraction_digits(literal).len() <= scale(declaration) as usize,
+        Encoding::Plain(ColumnType::Text) => !literal.ends_with(' '),
+        Encoding::Binary(_) | Encoding::Padded { .. } => literal.is_ascii(),
+        Encoding::Timestamp(_) | Encoding::Duration(_) => !literal.contains('.'),
+        _ => !declaration.to_ascii_lowercase().starts_with("year") || literal.len() == 4,
+    }
 }
 
-fn zero(encoding: &Encoding, declaration: &str) -> Option<Fill> {
-    match (mysql::encoding(declaration), encoding.column_type()) {
-        (Encoding::Ordinal(labels), _) => read(labels.first()?, encoding, declaration),
-        (_, ColumnType::Text) => read("", encoding, declaration),
-        (_, ty) if ty.is_number() || ty == ColumnType::Boolean => read("0", encoding, declaration),
-        _ => None,
+fn scale(declaration: &str) -> u8 {
+    declaration.split([',', ')']).nth(1).and_then(|scale| scale.trim().parse().ok()).unwrap_or(0)
+}
+
+fn read<'a>(literal: &'a str, encoding: &Encoding, declaration: &str) -> Option<Value<'a>> {
+    match encoding {
+        Encoding::Plain(ColumnType::Decimal) => {
+            decimal::from_text(literal, scale(declaration).into()).map(Value::from)
+        }
+        _ => cell::read(Token::Text(literal), encoding),
+    }
+}
+
+/// What MySQL gives a column that is `NOT NULL` and has no default.
+fn zero(own: &Encoding) -> Option<&str> {
+    match (own, own.column_type()) {
+        (Encoding::Ordinal(labels), _) => labels.first().map(String::as_str),
+        (_, ColumnType::Text) => Some(""),
+        (_, ty) => (ty.is_number() || ty == ColumnType::Boolean).then_some("0"),
     }
 }

@@ -45,7 +45,7 @@ impl KeyColumn {
     /// `None` if the token is no value that a stored key could have.
     pub fn read<'a>(&self, token: Token<'a>) -> Option<Value<'a>> {
         let mut value = self.reader.read_leniently(token)?;
-        self.settle(&mut value, || Some(token), false).ok()?;
+        self.settle(&mut value, || Some(token), true).ok()?;
         Some(value)
     }
 
@@ -61,7 +61,8 @@ impl KeyColumn {
         let name = self.name();
         if *value == Value::Null {
             *value = match (token(), &self.stand_in) {
-                (Some(Token::Null), Some(stand_in)) => stand_in.clone(),
+                (Some(Token::Null), Some(stand_in)) if is_nullable => stand_in.clone(),
+                (Some(Token::Null), Some(_)) => return Err(null_in_delete(name)),
                 (Some(Token::Null), None) if is_nullable => return Err(null_in_key(name)),
                 _ => return Err(no_key_value(name)),
             };
@@ -94,6 +95,15 @@ pub fn no_key_value(name: &str) -> Error {
         format!("key column {name} is absent or NULL"),
         "Set table.key to columns that every change carries, or have the source send whole rows: \
          binlog_row_image=FULL on MySQL, REPLICA IDENTITY FULL on PostgreSQL",
+    )
+}
+
+fn null_in_delete(name: &str) -> Error {
+    Error::bad_record(
+        format!(
+            "key column {name} is NULL in a delete, as PostgreSQL also sends a column that it has left out"
+        ),
+        "Have the column in the records' keys, with the connector's message.key.columns and REPLICA IDENTITY FULL",
     )
 }
 

@@ -1,6 +1,6 @@
 //! One source table's columns, and the tablet that its changes are going into.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -13,8 +13,8 @@ use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::Fields;
 use crate::model::{
-    Column, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, SourceTag, SuspicionKind, TabletBuilder,
-    Value,
+    Column, ColumnType, Encoding, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, SourceTag,
+    SuspicionKind, TabletBuilder, Value,
 };
 
 /// A layout never changes. A row that does not fit it leads to a new one, and so to a new tablet.
@@ -183,20 +183,27 @@ impl Layout {
     pub fn suspect_nulls(&mut self, row: &DecodedRow<'_>) {
         for &at in &self.may_hide_large_values {
             if row.values[at] == Value::Null && !row.missing.contains(&at) {
-                self.builder.suspect(&self.readers.kept[at].name, SuspicionKind::NullForLargeValue);
+                let reader = &self.readers.kept[at];
+                let is_untyped = reader.encoding == Encoding::Plain(ColumnType::Unknown);
+                self.builder.suspect_if(&reader.name, SuspicionKind::NullForLargeValue, is_untyped);
             }
         }
     }
 
-    /// Debezium sends no statements with the rows, so a renamed column shows only as a new name in an old place.
+    /// Debezium sends no statements with the rows, so a renamed column shows only as one name gone and another come.
     pub fn suspect_renaming(&mut self, earlier: &Self) {
-        let (own, theirs) = (&self.readers.kept, &earlier.readers.kept);
-        let differs =
-            |(own, theirs): &(&ColumnReader, &ColumnReader)| !own.name.eq_ignore_ascii_case(&theirs.name);
-        if own.len() == theirs.len()
-            && let Ok((new, old)) = own.iter().zip(theirs).filter(differs).exactly_one()
-            && new.is_listed
-            && new.encoding == old.encoding
+        let only_in = |own: &'_ Self, other: &Self| {
+            let names: HashSet<String> =
+                other.readers.kept.iter().map(|reader| reader.name.to_ascii_lowercase()).collect();
+            let listed = own.readers.kept.iter().filter(|reader| reader.is_listed);
+            listed
+                .filter(|reader| !names.contains(&reader.name.to_ascii_lowercase()))
+                .cloned()
+                .collect::<Vec<_>>()
+        };
+        let gone = only_in(earlier, self);
+        for new in
+            only_in(self, earlier).iter().filter(|new| gone.iter().any(|old| old.encoding == new.encoding))
         {
             self.builder.suspect(&new.name, SuspicionKind::PerhapsRenamed);
         }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::columns::{ColumnReaders, too_wide};
 use super::layout::{DecodedRow, Layout, check_name};
 use super::source::SourceTable;
-use crate::config::TableSettings;
+use crate::config::{KeyFormat, Serializer, TableSettings};
 use crate::decode::event::SourceName;
 use crate::decode::format::lookalikes;
 use crate::decode::value::toast::Unavailable;
@@ -17,8 +17,10 @@ use crate::model::{Change, Column, Error, Key, Op, Origin, Result, Shape, Tablet
 
 /// How many layouts are kept aside in case their schemas come again.
 const MAX_SPARE_LAYOUTS: usize = 8;
-/// Once this many tablets wait, a layout that only adds columns goes on with the tablet of the last.
+/// From this many waiting tablets, or this many columns, a layout that only adds columns goes on with the last
+/// one's tablet. Below that each has its own, by which an error can name the record that brought a column.
 const FEW_TABLETS: usize = 8;
+const FEW_COLUMNS: usize = 32;
 
 /// One layout is *current*: the one that [`Self::read`] or the tombstone router chose last. Changes are added
 /// to that one.
@@ -217,7 +219,7 @@ impl Tables {
 
     /// For a layout that the current one has widened. A tablet for each new column would take quadratic memory.
     fn go_on_from(&mut self, mut narrower: Layout) {
-        let is_crowded = self.finished.len() >= FEW_TABLETS;
+        let is_crowded = self.finished.len() >= FEW_TABLETS || narrower.shape().columns.len() >= FEW_COLUMNS;
         match is_crowded.then(|| self.layout_mut().builder.take_over(&mut narrower.builder)).flatten() {
             Some(bytes) => self.bytes += bytes,
             None => self.retire(narrower),
@@ -317,6 +319,21 @@ impl Tables {
         Ok(())
     }
 
+    /// Has the catalog record that the current layout's rows have other keys than their records, for later decoders.
+    pub fn remember_other_keys(&mut self, version: Version) {
+        let own = self.layout().shape();
+        let origin = Origin { has_other_keys: true, ..own.origin.clone() };
+        let shape = Shape { table: own.table.clone(), origin, ..Shape::default() };
+        self.finished.push(Tablet::of_table(shape, Op::Alter, version));
+    }
+
+    /// Whether an earlier decoder has found that, with keys that are read as they were then.
+    pub fn has_had_other_keys(&self) -> bool {
+        let is_binary =
+            matches!(self.settings.key_format, KeyFormat::Serialized(Serializer::Integer | Serializer::Long));
+        !is_binary && self.remembered.iter().any(|shape| shape.origin.has_other_keys)
+    }
+
     /// Adds a truncate or a statement.
     pub fn add_tablet(&mut self, tablet: Tablet) {
         self.bytes += Change::FIXED_BYTES;
@@ -341,6 +358,7 @@ impl Tables {
             source: name,
             key_schema: source.key_schema.and_then(|schema| schema.name.clone()),
             is_flat: source.is_flat,
+            has_other_keys: false,
         }
     }
 

@@ -58,7 +58,7 @@ impl Schema {
             let encoding = node.encoding(is_mysql).map_err(|error| error.at(format!("column {name}")))?;
             Ok(SchemaColumn {
                 name,
-                is_bare: node.name.is_none() || node.logical(is_mysql).is_none(),
+                is_bare: node.items.as_deref().unwrap_or(node).logical(is_mysql).is_none(),
                 lacks_placeholder: node.lacks_placeholder(),
                 is_required: node.optional == Some(false),
                 default: node.default.as_ref().map(ToString::to_string),

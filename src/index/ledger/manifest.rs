@@ -7,7 +7,7 @@ use super::catalog::Catalog;
 use super::counters::{Counter, Counters, id_text};
 use super::damage::{self, ArchivedCounts};
 use super::dead_letters::DeadLetters;
-use super::{history, own_columns, relatives, view};
+use super::{history, own_columns, view};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
 use crate::model::{Error, Millis, Result};
@@ -59,7 +59,6 @@ fn describe(db: &mut dyn Connection, mut table: Table) -> Result<TableManifest> 
     Ok(TableManifest {
         history: history::get(db, table.id)?,
         floor: table.floor,
-        passed_over_ms: relatives::passed_over_ms(db, &table)?,
         relatives: table.relatives.iter().map(|relative| relative.name.clone()).collect(),
         columns: table.source_columns(),
         name: table.name,

@@ -21,7 +21,6 @@ mod migrate;
 pub mod own_columns;
 mod partitions;
 mod register;
-pub mod relatives;
 mod reset;
 mod segments;
 mod suspicions;

@@ -47,7 +47,11 @@ pub fn describe(
     found: &FoundColumn,
     for_times: Option<Spelling>,
 ) {
-    let for_json = dialect.json_spelling(&found.base_type).filter(|_| column.ty == ColumnType::Json);
+    let for_json = dialect.json_spelling(&found.base_type);
+    // With no schema, Debezium's JSON for an hstore is only text.
+    let for_json = for_json.filter(|spelling| {
+        column.ty == ColumnType::Json || (column.ty == ColumnType::Text && *spelling == Spelling::Hstore)
+    });
     column.sql_type.clone_from(&found.sql_type);
     column.own = OwnColumn {
         is_generated: found.filled == Filled::Generated,

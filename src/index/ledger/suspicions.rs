@@ -24,9 +24,7 @@ impl<'a> Suspicions<'a> {
         let sql = "SELECT table_id, column_name, kind FROM _freshet_suspicions ORDER BY 1, 2, 3";
         for row in self.db.query(sql, &[])? {
             if let Some(kind) = SuspicionKind::named(row.text(2)) {
-                all.entry(TableId(row.int(0)))
-                    .or_default()
-                    .push(Suspicion { column: row.text(1).into(), kind });
+                all.entry(TableId(row.int(0))).or_default().push(Suspicion::new(row.text(1), kind));
             }
         }
         Ok(all)

@@ -1,43 +1,71 @@
 //! Finds the records whose rows the database refuses, so that the rest of their batch can go on.
 
+use std::collections::{BTreeSet, HashMap};
+
+use super::target;
 use super::write::write;
 use crate::index::sql::Connection;
-use crate::model::{ErrorKind, Result, SortedBatch, Tablet};
+use crate::index::table::Table;
+use crate::model::{Error, ErrorKind, Op, Result, SortedBatch, Tablet};
 use crate::policy::ledger::dead_letter::Refusals;
+
+struct Search<'a> {
+    db: &'a mut dyn Connection,
+    /// Looking a table up takes longer than trying a few rows, so it is done once.
+    locked: HashMap<&'a str, Table>,
+    max: usize,
+    found: Refusals,
+}
 
 /// Finds the first `max` of them by halving, and leaves nothing written.
 pub fn find_refused(db: &mut dyn Connection, tablets: &[Tablet], max: usize) -> Result<Refusals> {
-    let mut found = Refusals::new();
-    db.script("SAVEPOINT search")?;
-    search(db, tablets, max, &mut found)?;
-    db.script("ROLLBACK TO search")?;
-    Ok(found)
+    let mut locked = HashMap::new();
+    // A truncate changes its table's entry.
+    if tablets.iter().all(|tablet| tablet.op(0) != Op::Truncate) {
+        for name in tablets.iter().map(|tablet| tablet.shape().table.as_str()).collect::<BTreeSet<_>>() {
+            locked.insert(name, target::lock(db, name, false)?);
+        }
+    }
+    db.script("SAVEPOINT search; SAVEPOINT trial")?;
+    let mut search = Search { db, locked, max, found: Refusals::new() };
+    search.among(tablets, false)?;
+    search.db.script("ROLLBACK TO search")?;
+    Ok(search.found)
 }
 
-/// What passes stays written, since a later change may be good only on top of it.
-fn search(db: &mut dyn Connection, tablets: &[Tablet], max: usize, found: &mut Refusals) -> Result<()> {
-    if found.len() >= max {
-        return Ok(());
+impl Search<'_> {
+    /// Returns whether all were written. `must_fail` spares the trial of rows whose other half has passed.
+    fn among(&mut self, tablets: &[Tablet], must_fail: bool) -> Result<bool> {
+        if self.found.len() >= self.max {
+            return Ok(false);
+        }
+        let (first, second) = match tablets {
+            [] => return Ok(true),
+            [only] if only.rows() == 1 => {
+                let Some(error) = self.refusal(tablets)? else { return Ok(true) };
+                self.found.entry(only.version(0).place()).or_insert(error);
+                return Ok(false);
+            }
+            _ if !must_fail && self.refusal(tablets)?.is_none() => return Ok(true),
+            [only] => {
+                let half = only.rows() / 2;
+                (&[only.slice(0, half)][..], &[only.slice(half, only.rows() - half)][..])
+            }
+            many => many.split_at(many.len() / 2),
+        };
+        let has_first_passed = self.among(first, false)?;
+        self.among(second, has_first_passed)?;
+        Ok(false)
     }
-    db.script("SAVEPOINT trial")?;
-    let error = match write(db, &SortedBatch::new(tablets.to_vec()).all(), &mut None) {
-        Ok(()) => return db.script("RELEASE trial"),
-        Err(error) if error.kind == ErrorKind::BadRecord => error,
-        Err(error) => return Err(error),
-    };
-    db.script("ROLLBACK TO trial; RELEASE trial")?;
-    let (first, second) = match tablets {
-        [only] if only.rows() == 1 => {
-            let version = only.version(0);
-            found.entry(version.place()).or_insert(error);
-            return Ok(());
+
+    /// What passes stays written, since a later change may be good only on top of it.
+    fn refusal(&mut self, tablets: &[Tablet]) -> Result<Option<Error>> {
+        match write(self.db, &SortedBatch::new(tablets.to_vec()).all(), &self.locked, &mut None) {
+            Ok(()) => self.db.script("RELEASE trial; SAVEPOINT trial").map(|()| None),
+            Err(error) if error.kind == ErrorKind::BadRecord => {
+                self.db.script("ROLLBACK TO trial").map(|()| Some(error))
+            }
+            Err(error) => Err(error),
         }
-        [only] => {
-            let half = only.rows() / 2;
-            (&[only.slice(0, half)][..], &[only.slice(half, only.rows() - half)][..])
-        }
-        many => many.split_at(many.len() / 2),
-    };
-    search(db, first, max, found)?;
-    search(db, second, max, found)
+    }
 }

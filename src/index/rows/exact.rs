@@ -1,10 +1,10 @@
 //! Refuses the values that a column would round or cut, since the database does that with no error.
 
-use crate::index::own_column::Capacity;
-use crate::index::sql::Dialect;
-use crate::index::table::Table;
+use crate::index::own_column::{Capacity, Spelling};
+use crate::index::sql::{Dialect, TimeSpelling};
+use crate::index::table::{Table, TableColumn};
 use crate::model::temporal::{INFINITY, NEG_INFINITY, fraction_digits};
-use crate::model::{ColumnType, Error, Result, Value};
+use crate::model::{ColumnType, Error, Result, Unit, Value};
 
 /// The finest time that PostgreSQL holds. The manual says that finer ones are rounded to this, except in a key.
 const MICROSECONDS: Capacity = Capacity::SecondDigits(6);
@@ -14,34 +14,89 @@ pub fn check<'v>(
     dialect: &dyn Dialect,
     table: &Table,
     at: usize,
-    mut values: impl Iterator<Item = Value<'v>>,
+    values: impl Iterator<Item = Value<'v>>,
 ) -> Result<()> {
     let column = &table.columns[at];
     let is_key = table.key.contains(&at);
+    if column.own.is_generated {
+        return Ok(());
+    }
     let capacity = match (column.is_adopted, is_key) {
         (true, _) => column.own.capacity,
         (false, true) => dialect.capacity(&column.sql_type).filter(|capacity| *capacity == MICROSECONDS),
         (false, false) => None,
     };
-    let Some(capacity) = capacity else { return Ok(()) };
-    if column.own.is_generated || (capacity == MICROSECONDS && !is_key) {
+    let capacity = capacity.filter(|capacity| is_key || *capacity != MICROSECONDS);
+    let is_cast_from_text = column.is_adopted && column.ty == ColumnType::Text;
+    if capacity.is_none() && !is_cast_from_text {
         return Ok(());
     }
-    if values.all(|value| fits(&value, &column.ty, capacity)) {
-        return Ok(());
+    let is_key_of_numbers =
+        is_key && matches!(dialect.time_spelling(&column.sql_type), Some(TimeSpelling::Number));
+    for value in values {
+        if let Some(text) = value.as_text().filter(|_| is_cast_from_text)
+            && ((is_key_of_numbers && has_padding(text)) || loses_part_of_time(&column.sql_type, text))
+        {
+            return Err(misfit(column, "", "Make it text"));
+        }
+        match capacity.filter(|&capacity| !fits(&value, &column.ty, capacity)) {
+            None => {}
+            Some(MICROSECONDS) => return Err(Error::finer_key(&column.name)),
+            Some(capacity) => {
+                return Err(misfit(
+                    column,
+                    &format!(" with {}", describe(capacity)),
+                    &remedy(dialect, table, column, capacity),
+                ));
+            }
+        }
     }
-    if capacity == MICROSECONDS {
-        return Err(Error::finer_key(&column.name));
-    }
-    Err(Error::bad_record(
+    Ok(())
+}
+
+fn misfit(column: &TableColumn, limit: &str, remedy: &str) -> Error {
+    Error::bad_record(
         format!(
-            "column {} is {} with {}, which cannot hold a change's value exactly",
-            column.name,
-            column.sql_type,
-            describe(capacity)
+            "column {} is {}{limit}, which cannot hold a change's value exactly",
+            column.name, column.sql_type
         ),
-        format!("Make it {}, then start the topic again", dialect.sql_type(&column.ty)),
-    ))
+        format!("{remedy}, then start the topic again"),
+    )
+}
+
+fn remedy(dialect: &dyn Dialect, table: &Table, column: &TableColumn, capacity: Capacity) -> String {
+    let ty = match (&column.ty, capacity) {
+        (ColumnType::Text, Capacity::Scale(_)) => dialect.sql_type(&ColumnType::Decimal),
+        (ty, _) => dialect.sql_type(ty),
+    };
+    if column.own.spelling != Some(Spelling::Count(Unit::Millis)) {
+        return format!("Make it {ty}");
+    }
+    let start = if ty.starts_with("timestamp") { "'epoch'" } else { "'00:00'" };
+    let name = column.quoted();
+    format!(
+        "Run `ALTER TABLE {} ALTER {name} TYPE {ty} USING {start}::{ty} + {name} * interval '1 ms'`",
+        table.quoted()
+    )
+}
+
+/// Whether a number's text has more than it needs, as 007 has. Another key may be the same number.
+fn has_padding(number: &str) -> bool {
+    let digits = number.trim_start_matches('-');
+    digits != digits.trim()
+        || digits.starts_with('+')
+        || (digits.starts_with('0') && digits[1..].starts_with(|next: char| next.is_ascii_digit()))
+}
+
+/// PostgreSQL drops the date from text that it casts to a time of day, and an offset where the type has no zone.
+fn loses_part_of_time(sql_type: &str, text: &str) -> bool {
+    let Some((before, after)) = text.split_once(':').filter(|_| sql_type.starts_with("time")) else {
+        return false;
+    };
+    let has_offset =
+        after.find(['+', '-']).is_some_and(|at| after[at..].contains(|digit| ('1'..='9').contains(&digit)));
+    (sql_type.starts_with("time ") && before.contains('-'))
+        || (has_offset && sql_type.ends_with("without time zone"))
 }
 
 fn describe(capacity: Capacity) -> String {
@@ -50,6 +105,7 @@ fn describe(capacity: Capacity) -> String {
         Capacity::Scale(scale) => format!("a scale of {scale}"),
         Capacity::SecondDigits(digits) => format!("{digits} digits after the seconds"),
         Capacity::Characters(length) => format!("a length of {length}"),
+        Capacity::Date => "no time of day".to_owned(),
     }
 }
 
@@ -59,6 +115,12 @@ fn fits(value: &Value<'_>, ty: &ColumnType, capacity: Capacity) -> bool {
             elements(json).iter().all(|value| fits(value, element, capacity))
         }
         (Capacity::Float { digits, keeps_integers }, ..) => fits_a_float(value, ty, digits, keeps_integers),
+        (Capacity::Scale(_), ColumnType::Text, Value::Text(text)) if text.contains(['e', 'E']) => {
+            text.parse().map_or(true, |float| fits(&Value::Float(float), &ColumnType::Float64, capacity))
+        }
+        (Capacity::Date, _, Value::Text(text)) => text
+            .split_once(['T', ' '])
+            .is_none_or(|(_, time)| !time.contains(|digit| ('1'..='9').contains(&digit))),
         (Capacity::Scale(scale), ..) => ColumnType::Decimal
             .widened(value.borrowed())
             .as_text()
@@ -117,6 +179,13 @@ fn fits_a_float(value: &Value<'_>, ty: &ColumnType, digits: usize, keeps_integer
         }
         (Value::Text(text), ColumnType::Decimal) => {
             is_short(text) || (keeps_integers && text.parse::<i64>().is_ok())
+        }
+        // A decimal that is sent as text goes into a column of floats if its digits survive.
+        (Value::Text(text), ColumnType::Text)
+            if !keeps_integers && text.parse::<f64>().is_ok() && !has_padding(text) =>
+        {
+            is_short(text)
+                || (!is_single && text.parse::<f64>().is_ok_and(|number| number.to_string() == *text))
         }
         // Text such as 007 would be stored as a number, and read back otherwise.
         (Value::Text(text), ColumnType::Text | ColumnType::Bits) => {

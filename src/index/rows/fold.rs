@@ -50,9 +50,10 @@ impl<'a> Fold<'a> {
     }
 
     /// Leaves out the changes for which `keeps` is false.
-    pub fn retain(&mut self, mut keeps: impl FnMut(ChangeRef<'_>) -> bool) {
+    pub fn retain(&mut self, mut keeps: impl FnMut(&Key, ChangeRef<'_>) -> bool) {
         let changes = self.kept.as_deref().unwrap_or(self.selection.changes());
-        self.kept = Some(changes.iter().copied().filter(|change| keeps(self.change(change))).collect());
+        self.kept =
+            Some(changes.iter().copied().filter(|change| keeps(&change.key, self.change(change))).collect());
     }
 
     /// In the order of their keys.

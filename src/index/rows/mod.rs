@@ -22,13 +22,17 @@ mod bisect;
 mod exact;
 mod fold;
 mod notes;
+mod relatives;
 mod resolve;
 mod revise;
 mod stored;
 mod sweep;
+mod target;
 mod truncate;
 mod version_sql;
 mod write;
+
+use std::collections::HashMap;
 
 #[cfg(feature = "internals")]
 pub use self::fold::Fold;
@@ -59,7 +63,7 @@ impl<'a> Rows<'a> {
 
     /// Writes changes that `Index::prepare` has made room for. Lock any partitions first.
     pub fn write_selection(&mut self, selection: &Selection<'_>) -> Result<()> {
-        write::write(self.db, selection, self.blamed)
+        write::write(self.db, selection, &HashMap::new(), self.blamed)
     }
 
     /// Drops the notes on one page of a table that no change can need any more. Those with unresolved values

@@ -26,10 +26,16 @@ impl<'a> Reviser<'a> {
         Self { sql: VersionSql(db.dialect()), db, table }
     }
 
-    /// A row that has a note counts, since some of its columns may be older than its version.
-    pub fn has_rows_within(&mut self, reach: &Reach) -> Result<bool> {
-        Ok(Notes::new(self.db, self.table.id).has_live()?
-            || StoredRows::new(self.db, self.table).has_any(&self.sql.is_reached(reach))?)
+    pub fn has_rows_to_fill(&mut self, column: usize, reach: &Reach) -> Result<bool> {
+        let is_null = format!("{} IS NULL", self.table.columns[column].quoted());
+        let is_fillable = if reach.may_replace { "1 = 1" } else { &is_null };
+        // A row that has a note may have columns that are older than its version.
+        let is_reached = if Notes::new(self.db, self.table.id).has_live()? {
+            "1 = 1".into()
+        } else {
+            self.sql.is_reached(reach)
+        };
+        StoredRows::new(self.db, self.table).has_any(&format!("{is_fillable} AND {is_reached}"))
     }
 
     pub fn has_rows_beyond(&mut self, reach: &Reach) -> Result<bool> {

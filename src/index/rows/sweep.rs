@@ -11,7 +11,13 @@ pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
     // The ledger is read under this lock, so a jump that the read misses has written no note yet.
     db.lock(Lock::Notes(&page.table))?;
     let Some(mut table) = Catalog::new(db).get(&page.table)? else { return Ok(Swept::default()) };
-    let Some(complete_ms) = complete_ms(db, &table.origins)? else { return Ok(Swept::default()) };
+    // A relative's late change needs these markers too.
+    let mut origins = table.origins.clone();
+    for relative in &table.relatives {
+        origins
+            .extend(Catalog::new(db).get_alone(&relative.name)?.into_iter().flat_map(|other| other.origins));
+    }
+    let Some(complete_ms) = complete_ms(db, &origins)? else { return Ok(Swept::default()) };
 
     let mut notes = Notes::new(db, table.id);
     let last = notes.page_end(page.after.as_ref(), page.max_notes)?;

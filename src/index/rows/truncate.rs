@@ -6,7 +6,7 @@ use super::version_sql::VersionSql;
 use crate::index::ledger::{Catalog, lock_out_first_release};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
-use crate::model::{Millis, Result, SuspicionKind, Version};
+use crate::model::{Millis, Result, SourceTag, SuspicionKind, Version};
 use crate::telemetry::now_ms;
 
 /// A truncate that is dated further ahead than this comes from a wrong clock.
@@ -40,7 +40,7 @@ pub fn truncate(db: &mut dyn Connection, table: &mut Table, at: Version) -> Resu
     let mut suspicions = Vec::new();
     let mut is_truncated = sql.is_older_than(at);
     if let Some(tag) = only_source {
-        if rows.has_any(&format!("{is_truncated} AND {}", sql.has_no_source()))? {
+        if has_namesake(table, tag) || rows.has_any(&format!("{is_truncated} AND {}", sql.has_no_source()))? {
             suspicions.push(SuspicionKind::TruncateOfUnknownRows);
         }
         is_truncated += &format!(" AND {}", sql.has_source(tag));
@@ -56,6 +56,16 @@ pub fn truncate(db: &mut dyn Connection, table: &mut Table, at: Version) -> Resu
     rows.delete_where(&is_truncated)?;
     resolve_floor(db, table)?;
     Ok(suspicions)
+}
+
+/// Whether another source table differs from this one only in its server's name. It may be a shard, or the same
+/// table before its connector was renamed.
+fn has_namesake(table: &Table, tag: SourceTag) -> bool {
+    fn without_server(source: &str) -> Option<&str> {
+        source.split_once('.').map(|(_, rest)| rest).filter(|rest| rest.contains('.'))
+    }
+    let own = table.sources().find(|source| SourceTag::of(source) == tag).and_then(without_server);
+    own.is_some() && table.sources().filter(|source| without_server(source) == own).count() > 1
 }
 
 /// Whether only a clock puts a change before this truncate, and that clock seems to be wrong.

@@ -2,8 +2,11 @@
 
 use crate::index::sql::Dialect;
 use crate::index::table::VERSION;
-use crate::model::{ColumnType, Millis, Reach, SourceTag, Version};
+use crate::model::{ColumnType, Leeway, Millis, Reach, SourceTag, Version};
 
+/// The numbers in `substr` are places in [`Version::to_bytes`], counted from 1: the source's position is at 9, the
+/// topic and the partition at 17, and the row with its tag at 33.
+///
 /// Each condition is NULL for a row that Freshet did not write, unless it says otherwise.
 pub struct VersionSql(pub &'static dyn Dialect);
 
@@ -48,7 +51,7 @@ impl VersionSql {
     /// Whether [`Reach::effect`] gives any effect. It is never NULL.
     pub fn is_reached(&self, reach: &Reach) -> String {
         let mut condition = self.is_older_than(reach.at);
-        if reach.takes_stragglers {
+        if reach.leeway == Leeway::BeforeAndAfter {
             let is_soon = self.is_dated_before(reach.stragglers_before_ms());
             condition =
                 format!("({condition} OR ({} AND {is_soon}))", self.is_in_another_partition(reach.at));
@@ -66,6 +69,9 @@ impl VersionSql {
     pub fn is_replaced(&self, reach: &Reach) -> String {
         if !reach.may_replace {
             return "(1 = 0)".to_owned();
+        }
+        if reach.leeway == Leeway::None {
+            return format!("(NOT {})", self.is_dated_before(1));
         }
         let is_long_before = self.is_dated_before(reach.sure_before_ms());
         format!("(NOT {} OR {is_long_before})", self.is_in_another_partition(reach.at))

@@ -48,10 +48,18 @@ pub fn check_key(db: &mut dyn Connection, table: &Table) -> Result<()> {
     if existing::has_key(db, table)? {
         return Ok(());
     }
-    Err(Error::conflict(
-        format!("it exists, and has no primary key on ({})", table.key_names().join(",")),
-        "Add one, set table.key to the key that it has, or write to a new table with table.name",
-    ))
+    let own_keys = existing::unique_keys(db, table)?;
+    let key = table.key_names().join(",");
+    let is_in_key =
+        |name: &String| table.key_columns().any(|column| db.dialect().same_name(&column.sql_name, name));
+    let remedy = if own_keys.values().any(|own| own.iter().all(is_in_key)) {
+        format!(
+            "By the key that it has, two of the source's rows could become one. Make ({key}) its key, or write to a new table with table.name"
+        )
+    } else {
+        "Add one, set table.key to a key that it has and that is unique at the source, or write to a new table with table.name".to_owned()
+    };
+    Err(Error::conflict(format!("it exists, and has no primary key on ({key})"), remedy))
 }
 
 /// Settles how the column at this position spells times, if it holds numbers or text and the source has times.
@@ -102,6 +110,12 @@ pub fn adopt_column(dialect: &dyn Dialect, column: &mut TableColumn, found: &Fou
         return Err(Error::conflict(
             format!("column {name} is {}, which cannot hold a change's {ty} exactly", found.sql_type),
             format!("Alter it to {}, or set table.column.{name}.type", dialect.sql_type(ty)),
+        ));
+    }
+    if *ty == ColumnType::Json && found.sql_type.ends_with("[]") && !found.base_type.starts_with("json") {
+        return Err(Error::conflict(
+            format!("column {name} is {}, and with no schema a change's array is only JSON", found.sql_type),
+            format!("Set table.column.{name}.type to the elements' type with [] after it, such as text[]"),
         ));
     }
     let for_times = column.own.spelling.filter(|_| ty.is_time());

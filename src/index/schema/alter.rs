@@ -9,11 +9,11 @@ use crate::index::sql::{Columns, Connection, Dialect, ReadCell, Relation};
 use crate::index::table::{Table, TableColumn, VERSION, quote};
 use crate::model::{ColumnType, Error, RESERVED_PREFIX, Result, Shape, Unit, Version};
 
-/// A column that has been added to a table which was there already.
+/// A column that is new to a table which was there already.
 pub struct Added {
     pub at: usize,
-    /// The older rows have their value for it.
-    pub is_filled: bool,
+    /// `None` if the older rows have their value for it already.
+    pub unfilled: Option<fill::Column>,
 }
 
 /// Creates, adopts or widens the table, and records each column's type in `table`. `old` is its entry as it
@@ -61,7 +61,7 @@ pub fn alter(
                 Some(sql) => db.script(sql)?,
                 None => add_column(db, table, &table.columns[at])?,
             }
-            added.push(Added { at, is_filled: at_once.is_some() });
+            added.push(Added { at, unfilled: at_once.is_none().then_some(fill::Column::Empty) });
             table.columns[at].sql_type = db.dialect().sql_type(&table.columns[at].ty);
             continue;
         };
@@ -77,6 +77,9 @@ pub fn alter(
             adopt::choose_spelling(db.dialect(), table, at, own, unit)?;
         }
         adopt::adopt_column(db.dialect(), &mut table.columns[at], own)?;
+        if was.is_none() && old.is_created() {
+            added.push(Added { at, unfilled: Some(fill::Column::InUse) });
+        }
         // A baseline that was made before the source named this column lacks its values.
         if was.is_none() && old.is_created() && table.columns[table.key[0]].is_adopted {
             table.had_rows = true;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::reshape::{fit_name, reshape, widened};
+use super::columns::fit_name;
+use super::reshape::{reshape, widened};
 use super::secondary::{self, IndexBuilds};
-use super::{existing, news, statements};
+use super::{existing, follow, learn};
 use crate::config::{KeyFormat, TableSettings};
 use crate::index::ledger::{Catalog, Counter, Counters, lock_out_first_release, own_columns};
 use crate::index::rows::tables_with_notes;
@@ -17,7 +18,7 @@ use crate::policy::history::DOCUMENT_KEY;
 pub fn is_ready(table: &Table, tablets: &[&Tablet], settings: &TableSettings, builds: IndexBuilds) -> bool {
     let has_news = |tablet: &&Tablet| {
         tablet.alterations().iter().any(|alteration| !table.history.knows(alteration))
-            || news::has_new_values(table, tablet)
+            || learn::has_new_values(table, tablet)
     };
     !tablets.iter().any(has_news)
         && conformed_shapes(table, tablets).iter().all(|shape| table.fits(shape))
@@ -91,19 +92,22 @@ fn make_ready(
     let origins: Vec<Shape> = tablets.iter().map(|tablet| only_origin(tablet.shape())).collect();
     *table = widened(db.dialect(), table, &origins.iter().collect::<Vec<_>>(), settings)?;
     for tablet in tablets.iter().filter(|tablet| tablet.is_statement()) {
-        statements::follow(db, table, tablet, settings.may_merge)?;
+        follow::statement(db, table, tablet, settings.may_merge)?;
     }
-    if let Some(reason) = news::learn_names(table, tablets) {
+    if let Some(reason) = learn::learn_names(table, tablets) {
         lock_out_first_release(db, reason)?;
     }
     let shapes = conformed_shapes(table, tablets);
-    news::name_document_key(db, table, &shapes)?;
+    learn::name_document_key(db, table, &shapes)?;
     let shapes: Vec<&Shape> = shapes.iter().map(|shape| &**shape).collect();
+    if !was_created && shapes.iter().any(|shape| !shape.key.is_empty()) {
+        follow::earlier_renames(db, table)?;
+    }
     let old = table.clone();
     *table = widened(db.dialect(), &old, &shapes, settings)?;
     reshape(db, &old, table, &shapes)?;
     for tablet in tablets {
-        news::learn_values(db, table, tablet)?;
+        learn::learn_values(db, table, tablet)?;
     }
 
     let is_flat = table.origins.iter().any(|origin| origin.is_flat);

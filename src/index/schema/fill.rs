@@ -29,18 +29,26 @@ pub fn add_at_once(db: &mut dyn Connection, table: &Table, at: usize) -> Result<
     )))
 }
 
-/// Fills the rows that the addition reaches. `had_column` is false if the table's own column is new, and empty.
+/// What the table's column held before its older rows are filled.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Column {
+    /// It has just been added.
+    Empty,
+    InUse,
+}
+
+/// Fills the rows that the addition reaches.
 pub fn older_rows(
     db: &mut dyn Connection,
     table: &Table,
     at: usize,
     entry: &Entry,
-    had_column: bool,
+    column: Column,
 ) -> Result<()> {
     let AlterationKind::Added { fill, .. } = &entry.alteration.kind else { return Ok(()) };
-    let reach = table.history.reach(entry, had_column);
-    let is_null_already = fill.value == Value::Null && !had_column;
-    if (is_null_already && fill.is_certain) || !Reviser::new(db, table).has_rows_within(&reach)? {
+    let reach = table.history.reach(entry, column == Column::InUse);
+    let is_null_already = fill.value == Value::Null && (column == Column::Empty || !reach.may_replace);
+    if (is_null_already && fill.is_certain) || !Reviser::new(db, table).has_rows_to_fill(at, &reach)? {
         return Ok(());
     }
     if !fill.is_certain {

@@ -5,17 +5,19 @@
 
 mod adopt;
 mod alter;
+mod columns;
 mod concurrent;
 mod diagnose;
 mod evolve;
 mod existing;
 mod fill;
-mod news;
+mod follow;
+mod learn;
 mod preview;
 mod remove;
 mod reshape;
 mod secondary;
-mod statements;
+mod shards;
 mod trial;
 
 pub use self::concurrent::build_concurrently;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::secondary;
 use super::trial::Trial;
-use super::{alter, diagnose, evolve, existing, news, reshape};
+use super::{alter, diagnose, evolve, existing, learn, reshape};
 use crate::config::TableSettings;
 use crate::index::ledger::{self, Catalog, own_columns};
 use crate::index::sql::{Access, Bulk, Connection, Constraint, Dialect, Lock, ReadCell, Row};
@@ -72,7 +72,7 @@ fn plan_table(
     for tablet in tablets.iter().filter(|_| !old.is_created()) {
         entry.history.enter(tablet.alterations());
     }
-    news::learn_names(&mut entry, tablets);
+    learn::learn_names(&mut entry, tablets);
     let shapes = evolve::conformed_shapes(&entry, tablets);
     let shapes: Vec<&Shape> = shapes.iter().map(|shape| &**shape).collect();
     let mut table = reshape::widened(db.dialect(), &entry, &shapes, settings)?;

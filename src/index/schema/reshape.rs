@@ -3,13 +3,13 @@
 use itertools::Itertools;
 
 use super::alter::{Added, alter};
-use super::fill;
+use super::columns::fit_column_name;
+use super::{fill, learn, shards};
 use crate::config::TableSettings;
-use crate::index::ledger::{Suspicions, lock_out_first_release};
-use crate::index::rows::{Reviser, StoredRows};
+use crate::index::rows::Reviser;
 use crate::index::sql::{Connection, Dialect};
 use crate::index::table::{Table, TableColumn};
-use crate::model::{Column, ColumnType, Error, Origin, Result, Shape, Suspicion, SuspicionKind};
+use crate::model::{Column, ColumnType, Error, Origin, Result, Shape};
 use crate::policy::history::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD};
 
 /// The entry that fits these shapes too. The database is not looked at.
@@ -49,33 +49,22 @@ pub fn reshape_columns(db: &mut dyn Connection, table: &mut Table, columns: Vec<
 /// Brings the database's table, its rows and its notes from the entry `old` to `table`.
 pub fn reshape(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: &[&Shape]) -> Result<()> {
     let added = alter(db, old, table, shapes)?;
-    for (at, (was, column)) in old.columns.iter().zip(&table.columns).enumerate() {
-        if was.ty.widen(&column.ty).is_some() || !old.is_created() {
-            continue;
-        }
-        Reviser::new(db, table).convert_notes(at, &was.ty)?;
-        if column.ty == ColumnType::Text
-            && !was.ty.has_one_spelling()
-            && StoredRows::new(db, table).has_any(&format!("{} IS NOT NULL", column.quoted()))?
-        {
-            Suspicions::new(db)
-                .raise(table.id, &Suspicion::new(&column.name, SuspicionKind::SpelledAsText))?;
+    for (at, was) in old.columns.iter().enumerate() {
+        if old.is_created() && was.ty.widen(&table.columns[at].ty).is_none() {
+            Reviser::new(db, table).convert_notes(at, &was.ty)?;
+            learn::note_conversion(db, table, &was.name, &was.ty)?;
         }
     }
-    for Added { at, is_filled } in added {
-        match table.history.addition_of(&table.columns[at].name) {
-            Some(_) if is_filled => fill::lock_out(db)?,
-            Some((entry, _)) => fill::older_rows(db, table, at, entry, false)?,
-            None => {}
+    for Added { at, unfilled } in added {
+        let name = table.columns[at].name.clone();
+        let Some(entry) = table.history.addition_of(&name).map(|(entry, _)| entry.clone()) else { continue };
+        match unfilled {
+            Some(column) => fill::older_rows(db, table, at, &entry, column)?,
+            None => fill::lock_out(db)?,
         }
-    }
-    let old_types = old.columns.iter().map(|column| (&column.name, &column.ty));
-    let sent_types = shapes.iter().flat_map(|shape| &shape.columns).map(|column| (&column.name, &column.ty));
-    let is_converted = |(name, ty): (&String, &ColumnType)| {
-        table.position(name).is_some_and(|at| table.columns[at].ty.widen(ty).is_none())
-    };
-    if old_types.chain(sent_types).any(is_converted) {
-        lock_out_first_release(db, "a column whose type has changed")?;
+        if entry.is_from_schema() {
+            shards::await_from_others(table, &name, entry.alteration.at.source());
+        }
     }
     Ok(())
 }
@@ -94,7 +83,7 @@ fn add_origin(table: &mut Table, origin: &Origin, settings: &TableSettings) -> R
     {
         return Err(Error::conflict(
             format!("both {} and {source} would be written to it", other.source),
-            "Keep them apart with a table.name such as {schema}_{table} or {topic}, or set table.name={table} to merge them",
+            "Keep them apart with a table.name such as {schema}_{table} or {topic}, or, if they never share a key, set table.name={table} to merge them",
         ));
     }
     table.origins.push(origin.clone());
@@ -163,18 +152,4 @@ fn set_key(table: &mut Table, shape: &Shape) -> Result<()> {
         return Err(Error::conflict(format!("its key is ({known}) and a change has ({own})"), remedy));
     }
     Ok(())
-}
-
-pub fn fit_column_name(table: &Table, name: &str, dialect: &dyn Dialect) -> String {
-    let is_taken = dialect.is_reserved_column_name(name)
-        || table.columns.iter().any(|other| dialect.same_name(&other.sql_name, name));
-    fit_name(dialect, name, is_taken)
-}
-
-pub fn fit_name(dialect: &dyn Dialect, name: &str, is_taken: bool) -> String {
-    let fitted = dialect.fit_name(name, is_taken);
-    if fitted != name {
-        tracing::warn!(name, stored_as = fitted, "the name is too long or clashes with another");
-    }
-    fitted
 }

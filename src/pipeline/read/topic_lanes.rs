@@ -171,7 +171,7 @@ impl TopicLanes {
         let is_full = self.tally.records.max(rows) >= self.max_records
             || bytes >= self.settings.tablet_bytes
             || bytes + FOLD_BYTES_PER_ROW * rows + self.tally.dead_bytes >= self.max_bytes;
-        Ok(lane.is_done() || (is_full && self.decoder.may_take()))
+        Ok(lane.is_done() || (is_full && self.decoder.ask_to_take()))
     }
 
     /// Moves a lane past offsets that Kafka has deleted, and returns them.

@@ -110,8 +110,6 @@ pub struct TableManifest {
     pub floor: Option<Version>,
     /// The tables that are partitions of this one in the index, or of which it is one.
     pub relatives: Vec<String>,
-    /// Its changes up to this time may have been passed over, since a relative has deleted rows.
-    pub passed_over_ms: Millis,
 }
 
 impl Archived {

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::recipe::{Input, Recipe};
 use super::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD, Entry, History};
 use crate::model::{
-    AlterationKind, Change, Column, ColumnType, Effect, Op, Reach, Shape, Suspicion, SuspicionKind, Tablet,
-    TabletBuilder, Value,
+    AlterationKind, Change, Column, ColumnType, Effect, Op, Reach, Shape, Tablet, TabletBuilder, Value,
 };
 
 /// A table, as far as conforming needs it.
@@ -135,7 +134,11 @@ impl<'a> Conformer<'a> {
                 }
             };
         let may_respell = (0..shape.key.len()).any(|at| self.history.is_mixed(Some(at)))
-            || (shape.is_archived && !self.history.paddings.is_empty());
+            || shape.columns.iter().any(|column| {
+                self.history
+                    .paddings_of(&column.name)
+                    .any(|padding| column.fixed_length != Some(padding.length))
+            });
         shape.columns.iter().all(is_alike) && !may_respell && !self.misnames_document_key(shape.key_names())
     }
 
@@ -200,10 +203,6 @@ impl<'a> Conformer<'a> {
                 shape.is_archived && !own.holds(ty) && ty.is_number() && own.is_number();
             if recipe.key.contains(&at) || !(was_widened_in_file || needs_converting(ty, own)) {
                 continue;
-            }
-            let is_of_change = matches!(output.inputs.first(), Some(Input::Column(_)));
-            if *own == ColumnType::Text && !ty.has_one_spelling() && is_of_change {
-                recipe.suspicions.push(Suspicion::new(&output.column.name, SuspicionKind::SpelledAsText));
             }
             output.column = Column::new(&output.column.name, own.clone());
         }

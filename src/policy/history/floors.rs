@@ -1,6 +1,6 @@
 //! Which changes a table's truncates have done away with.
 
-use crate::model::Version;
+use crate::model::{SourceTag, Version};
 
 #[derive(Clone, Copy)]
 pub struct Floors<'a> {
@@ -8,6 +8,8 @@ pub struct Floors<'a> {
     pub whole: Option<Version>,
     /// The newest truncate of each source table that took only its own rows.
     pub by_source: &'a [Version],
+    /// If the table has just one source table, a change with no tag is of that.
+    pub only_source: Option<SourceTag>,
 }
 
 impl Floors<'_> {
@@ -19,7 +21,8 @@ impl Floors<'_> {
     pub fn of(&self, change: Version) -> impl Iterator<Item = Version> {
         // A source table that is first seen after a truncate had no part in it.
         let whole = self.whole.filter(|floor| !floor.is_from_another_source(&change));
-        let own = self.by_source.iter().copied().filter(move |floor| floor.source() == change.source());
+        let source = change.source().or(self.only_source);
+        let own = self.by_source.iter().copied().filter(move |floor| floor.source() == source);
         whole.into_iter().chain(own)
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::History;
-use crate::model::{Key, Millis, Value, Version};
+use crate::model::{Key, Value, Version};
 
 /// How many digits a decimal column of the key has had after its point.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,13 +15,14 @@ pub enum KeyScale {
     Mixed,
 }
 
-/// Release 0.1 stored a `BINARY(N)` without the zeros at its end, and its archive still has such values.
+/// A column is a `BINARY(N)`. Its older values may be shorter: it had another length, or release 0.1 stored them
+/// without the zeros at their end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Padding {
     pub column: String,
     pub length: usize,
-    /// When the table's own values were padded. No later change was decoded by that release.
-    pub at_ms: Millis,
+    /// A change that had this length.
+    pub at: Version,
 }
 
 pub fn scale_of(decimal: &str) -> usize {
@@ -64,10 +65,12 @@ impl History {
             Value::Text(text) if text.contains('.') && self.is_mixed(in_key) => {
                 text.trim_end_matches('0').trim_end_matches('.').to_owned().into()
             }
-            value => match self.padding(column) {
-                Some(padding) if version.timestamp_ms <= padding.at_ms => padding.pad(value),
-                _ => value,
-            },
+            value => {
+                // That release gave no change a tag.
+                let reaches =
+                    |padding: &&Padding| version.source().is_none() || padding.at.supersedes(&version);
+                self.paddings_of(column).filter(reaches).fold(value, |value, padding| padding.pad(value))
+            }
         }
     }
 
@@ -75,7 +78,7 @@ impl History {
         in_key.is_some_and(|at| self.key_scales.get(&at) == Some(&KeyScale::Mixed))
     }
 
-    pub fn padding(&self, column: &str) -> Option<&Padding> {
-        self.paddings.iter().find(|padding| padding.column == column)
+    pub fn paddings_of(&self, column: &str) -> impl Iterator<Item = &Padding> {
+        self.paddings.iter().filter(move |padding| padding.column == column)
     }
 }

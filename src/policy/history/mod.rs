@@ -5,19 +5,19 @@
 //! So it does not matter whether a change comes before or after the statement that alters it.
 
 mod conform;
+mod entries;
 mod floors;
 mod keys;
 mod recipe;
-mod statements;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::conform::Conformer;
+pub use self::entries::Entry;
 pub use self::floors::Floors;
 pub use self::keys::{KeyScale, Padding, scale_of};
-pub use self::statements::Entry;
 use crate::model::Version;
 
 /// MongoDB's name for a document's key, and Debezium's name for it in a record's key.
@@ -37,6 +37,10 @@ pub struct History {
     /// For each decimal column of the key, by its position within the key.
     pub key_scales: BTreeMap<usize, KeyScale>,
     pub paddings: Vec<Padding>,
+    /// The columns that have had values converted from another type.
+    pub converted: BTreeSet<String>,
+    /// In a shared target, each source table's tag with a column that others have gained and it has yet to.
+    pub awaited: BTreeSet<(u32, String)>,
 }
 
 impl History {

@@ -72,8 +72,10 @@ impl Recipe {
                 (None, Some(to)) if effect == Effect::Replace && !self.key.contains(&to) => self.remove(to),
                 (None, _) => {}
             },
-            AlterationKind::Added { column, ty, fill, .. } => {
-                let existing = self.outputs.iter().position(|output| output.column.name == *column);
+            AlterationKind::Added { column, ty, fill, is_stated } => {
+                let exact = self.outputs.iter().position(|output| output.column.name == *column);
+                let existing = if *is_stated { self.position(column) } else { exact };
+                let column = existing.map_or(column, |at| &self.outputs[at].column.name);
                 if existing.is_none() && !fill.is_certain {
                     self.suspicions.push(Suspicion::new(column, SuspicionKind::UnknownOlderValues));
                 }
@@ -86,7 +88,8 @@ impl Recipe {
                     None => self.outputs.push(added),
                 }
             }
-            AlterationKind::GhostCreated
+            AlterationKind::Dropped { .. }
+            | AlterationKind::GhostCreated
             | AlterationKind::GhostAltered(_)
             | AlterationKind::GhostSwappedIn => {}
         }

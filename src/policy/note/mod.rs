@@ -239,6 +239,10 @@ impl Note {
         self.upserted
     }
 
+    pub fn deleted(&self) -> Option<Version> {
+        self.deleted
+    }
+
     pub fn is_live(&self) -> bool {
         self.live_version().is_some()
     }

@@ -199,6 +199,10 @@ impl Dialect for PostgresDialect {
     fn loses_most_values(&self, sql_type: &str, ty: &ColumnType) -> bool {
         use ColumnType::*;
         match ty {
+            Array(element) => self.loses_most_values(sql_type, element),
+            TimeTz => sql_type.starts_with("time") && sql_type.ends_with("without time zone"),
+            // Such as `interval day`, which has no seconds.
+            Time | Interval => sql_type.starts_with("interval ") && !sql_type.contains("second"),
             Float32 | Float64 => ["smallint", "integer", "bigint"].contains(&sql_type),
             Timestamp | TimestampNanos | TimestampTz => {
                 sql_type == "date" || sql_type.starts_with("time ") || sql_type.starts_with("time(")
@@ -212,6 +216,10 @@ impl Dialect for PostgresDialect {
         Some(match (name, &modifiers[..]) {
             ("real", _) => Capacity::Float { digits: 6, keeps_integers: false },
             ("double precision", _) => Capacity::Float { digits: 15, keeps_integers: false },
+            ("money", _) => Capacity::Scale(2),
+            ("name", _) => Capacity::Characters(63),
+            ("\"char\"", _) => Capacity::Characters(1),
+            ("date", _) => Capacity::Date,
             ("numeric", &[_, scale]) => Capacity::Scale(scale),
             ("character" | "character varying", &[length]) => Capacity::Characters(length as usize),
             _ if name.starts_with("time") || name.starts_with("interval") => {

@@ -67,6 +67,9 @@ fn from_server(refusal: &DbError) -> Error {
         {
             return Error::outage(cause, "Raise PostgreSQL's max_locks_per_transaction, if this repeats");
         }
+        SqlState::CHECK_VIOLATION if is_raised_by(refusal, &["ExecFindPartition"]) => {
+            return Error::bad_record(cause, "Add a partition for the row, then start the topic again");
+        }
         // Extensions refuse bad values under this code, and no wait mends those. A proxy uses it to say that the
         // server is away, and names no routine.
         SqlState::INTERNAL_ERROR

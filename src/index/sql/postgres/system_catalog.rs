@@ -21,7 +21,8 @@ pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         FROM own JOIN inner_types ON number = attnum ORDER BY attnum, depth DESC",
     // A default that draws from a sequence would use up the real table's numbers.
     empty_copy: "SELECT format('CREATE TABLE pg_temp.%I (LIKE %I.%1$I INCLUDING ALL EXCLUDING INDEXES)', $1, current_schema())
-        || coalesce(string_agg(format('; ALTER TABLE pg_temp.%I ALTER %I SET DEFAULT %L', $1, attname, 1), ''), '')
+        || coalesce(string_agg(format('; ALTER TABLE pg_temp.%I ALTER %I SET DEFAULT %s', $1, attname,
+            regexp_replace(pg_get_expr(adbin, adrelid), 'nextval\\([^)]*\\)', '1', 'g')), ''), '')
         FROM pg_attribute JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
         WHERE attrelid = to_regclass(format('%I.%I', current_schema(), $1))
           AND strpos(pg_get_expr(adbin, adrelid), 'nextval(') > 0",

@@ -1,23 +1,49 @@
 //! Follows the statements that have altered a source table. The caller holds the exclusive lock on the table.
 
-use super::reshape::{fit_column_name, reshape_columns};
-use super::{diagnose, fill};
+use super::reshape::reshape_columns;
+use super::{columns, diagnose, fill};
 use crate::index::ledger::{Suspicions, lock_out_first_release};
 use crate::index::rows::Reviser;
 use crate::index::sql::{Columns, Connection};
-use crate::index::table::{Table, quote};
-use crate::model::{AlterationKind, Column, ColumnType, Error, Result, Suspicion, SuspicionKind, Tablet};
+use crate::index::table::Table;
+use crate::model::{
+    Alteration, AlterationKind, Column, ColumnType, Fill, Result, Suspicion, SuspicionKind, Tablet, Value,
+};
 use crate::policy::history::Entry;
 
 /// Enters what one statement did in the table's history, and does the same to the table.
-pub fn follow(db: &mut dyn Connection, table: &mut Table, statement: &Tablet, may_merge: bool) -> Result<()> {
-    // A topic may have the statements of a table whose rows it does not have, such as a namesake in another database.
-    let is_foreign =
-        table.is_created() && statement.version(0).source().is_some_and(|tag| table.sources_with(tag) == 0);
+pub fn statement(
+    db: &mut dyn Connection,
+    table: &mut Table,
+    statement: &Tablet,
+    may_merge: bool,
+) -> Result<()> {
+    let is_foreign = table.is_foreign(statement.version(0));
     if is_foreign && !may_merge {
         return Ok(());
     }
-    let entered = table.history.enter(statement.alterations());
+    let mut alterations = Vec::new();
+    for alteration in statement.alterations() {
+        match &alteration.kind {
+            // The other source tables go on with the old name, and a key cannot have two.
+            AlterationKind::Renamed { from, .. }
+                if table.is_shared() && position(table, from).is_some_and(|at| table.key.contains(&at)) =>
+            {
+                suspect_table(db, table)?;
+            }
+            // With IF NOT EXISTS, a column that the table has may or may not be new.
+            AlterationKind::Added { column, ty, fill, is_stated: false }
+                if position(table, column).is_some() =>
+            {
+                let fill = if fill.value == Value::Null { fill.clone() } else { Fill::UNKNOWN };
+                let kind =
+                    AlterationKind::Added { column: column.clone(), ty: ty.clone(), fill, is_stated: false };
+                alterations.push(Alteration { kind, ..alteration.clone() });
+            }
+            _ => alterations.push(alteration.clone()),
+        }
+    }
+    let entered = table.history.enter(&alterations);
     if is_foreign {
         return Ok(());
     }
@@ -39,6 +65,11 @@ pub fn follow(db: &mut dyn Connection, table: &mut Table, statement: &Tablet, ma
     Ok(())
 }
 
+fn suspect_table(db: &mut dyn Connection, table: &Table) -> Result<()> {
+    Suspicions::new(db)
+        .raise(table.id, &Suspicion::new(Suspicion::EVERY_COLUMN, SuspicionKind::UnfollowedStatement))
+}
+
 /// Only MySQL's statements are followed, and its names ignore case.
 fn position(table: &Table, name: &str) -> Option<usize> {
     table
@@ -57,25 +88,29 @@ fn add(db: &mut dyn Connection, table: &mut Table, name: &str, ty: &ColumnType, 
         return Ok(());
     }
     reshape_columns(db, table, vec![Column::new(&own_name, ty)])?;
-    fill::older_rows(db, table, at, entry, true)
+    fill::older_rows(db, table, at, entry, fill::Column::InUse)
 }
 
 fn rename(db: &mut dyn Connection, table: &mut Table, from: &str, to: &str, entry: &Entry) -> Result<()> {
     let Some(old) = position(table, from).filter(|_| table.is_created()) else { return Ok(()) };
+    let found = Columns::of(db, table)?;
+    if position(table, to).is_none() && found.has(to) && !found.has(&table.columns[old].sql_name) {
+        // Someone has made the same change to the mirror.
+        return columns::rename_in_entry(db, table, old, to, to.to_owned());
+    }
     if let Some(fault) = diagnose::fault(db, table)? {
         return Err(fault);
     }
-    let is_free = position(table, to).is_none() && !Columns::of(db, table)?.has(to);
+    let is_free = position(table, to).is_none() && !found.has(to);
     let reach = table.history.reach(entry, !is_free);
     let is_key = table.key.contains(&old);
     // Another source table, or a later column of this one, may go on using the old name.
     if is_free && !table.is_shared() && (is_key || !Reviser::new(db, table).has_rows_beyond(&reach)?) {
-        return rename_column(db, table, old, to);
+        return columns::rename(db, table, old, to);
     }
     let new = position(table, to);
     if is_key || new.is_some_and(|new| table.key.contains(&new)) {
-        let suspicion = Suspicion::new(Suspicion::EVERY_COLUMN, SuspicionKind::UnfollowedStatement);
-        return Suspicions::new(db).raise(table.id, &suspicion);
+        return suspect_table(db, table);
     }
     // Notes refer to columns by position, so both stay, and the values move from one to the other.
     let own_ty = &table.columns[old].ty;
@@ -94,19 +129,15 @@ fn rename(db: &mut dyn Connection, table: &mut Table, from: &str, to: &str, entr
         .raise(table.id, &Suspicion::new(&table.columns[new].name, SuspicionKind::AlteredOutOfOrder))
 }
 
-pub fn rename_column(db: &mut dyn Connection, table: &mut Table, at: usize, to: &str) -> Result<()> {
-    let sql_name = fit_column_name(table, to, db.dialect());
-    let column = &table.columns[at];
-    tracing::info!(table = table.sql_name, "renaming column {} to {sql_name}", column.sql_name);
-    let sql =
-        format!("ALTER TABLE {} RENAME COLUMN {} TO {}", table.quoted(), column.quoted(), quote(&sql_name));
-    db.script(&sql).map_err(|error: Error| error.at(format!("renaming column {}", column.name)))?;
-    Suspicions::new(db).rename(table.id, &column.name, to)?;
-    let from = std::mem::replace(&mut table.columns[at].name, to.to_owned());
-    table.columns[at].sql_name = sql_name;
-    for name in table.indexes.values_mut().flat_map(|index| &mut index.columns).filter(|name| **name == from)
-    {
-        to.clone_into(name);
+/// For a table that is about to be adopted: makes the renames that were read before its first row.
+pub fn earlier_renames(db: &mut dyn Connection, table: &Table) -> Result<()> {
+    for Entry { alteration, .. } in &table.history.entries {
+        let AlterationKind::Renamed { from, to } = &alteration.kind else { continue };
+        let found = Columns::of(db, table)?;
+        let is_own = alteration.at.source().is_some_and(|tag| table.sources_with(tag) > 0);
+        if is_own && found.has(from) && !found.has(to) {
+            columns::rename_in_database(db, table, from, to)?;
+        }
     }
     Ok(())
 }

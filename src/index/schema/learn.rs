@@ -3,18 +3,22 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::statements::rename_column;
-use crate::index::ledger::lock_out_first_release;
+use super::{columns, shards};
+use crate::index::ledger::{Suspicions, lock_out_first_release};
 use crate::index::rows::{Reviser, StoredRows};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
-use crate::model::{Alteration, AlterationKind, ColumnType, Result, Shape, Tablet};
+use crate::model::{
+    Alteration, AlterationKind, Column, ColumnType, Result, Shape, Suspicion, SuspicionKind, Tablet,
+};
 use crate::policy::history::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD, KeyScale, Padding, scale_of};
-use crate::telemetry::now_ms;
 
 /// Whether [`learn_values`] would have anything to do.
 pub fn has_new_values(table: &Table, tablet: &Tablet) -> bool {
-    !new_scales(table, tablet).is_empty() || !new_paddings(table, tablet).is_empty()
+    !new_scales(table, tablet).is_empty()
+        || !new_paddings(table, tablet).is_empty()
+        || newly_converted(table, tablet).next().is_some()
+        || shards::has_news(table, tablet)
 }
 
 /// To be called before the table is widened. It changes only the entry, and returns what release 0.1 would
@@ -59,7 +63,7 @@ pub fn name_document_key(db: &mut dyn Connection, table: &mut Table, shapes: &[A
         && shapes.iter().any(|shape| shape.key_names().eq([DOCUMENT_KEY]))
         && StoredRows::new(db, table).is_empty()?
     {
-        rename_column(db, table, 0, DOCUMENT_KEY)?;
+        columns::rename(db, table, 0, DOCUMENT_KEY)?;
     }
     Ok(())
 }
@@ -78,6 +82,10 @@ pub fn learn_values(db: &mut dyn Connection, table: &mut Table, tablet: &Tablet)
             Reviser::new(db, table).trim_key(table.key[in_key])?;
         }
     }
+    shards::learn(db, table, tablet)?;
+    for column in newly_converted(table, tablet).cloned().collect::<Vec<_>>() {
+        note_conversion(db, table, &column.name, &column.ty)?;
+    }
     for padding in new_paddings(table, tablet) {
         lock_out_first_release(db, "a BINARY(N) value that ends in a zero byte")?;
         table.history.paddings.push(padding.clone());
@@ -88,6 +96,31 @@ pub fn learn_values(db: &mut dyn Connection, table: &mut Table, tablet: &Tablet)
         }
     }
     Ok(())
+}
+
+/// Records that values of this type have gone into a column of another. Release 0.1 could not archive both.
+pub fn note_conversion(
+    db: &mut dyn Connection,
+    table: &mut Table,
+    name: &str,
+    from: &ColumnType,
+) -> Result<()> {
+    lock_out_first_release(db, "a column whose type has changed")?;
+    let is_text = table.position(name).is_some_and(|at| table.columns[at].ty == ColumnType::Text);
+    if table.history.converted.insert(name.to_owned()) && is_text && !from.has_one_spelling() {
+        Suspicions::new(db).raise(table.id, &Suspicion::new(name, SuspicionKind::SpelledAsText))?;
+    }
+    Ok(())
+}
+
+fn newly_converted<'t>(table: &'t Table, tablet: &'t Tablet) -> impl Iterator<Item = &'t Column> {
+    tablet.shape().columns.iter().enumerate().filter_map(|(at, column)| {
+        let in_place = table.columns.get(at).filter(|own| own.name == column.name);
+        let own = in_place.or_else(|| Some(&table.columns[table.position(&column.name)?]))?;
+        let is_converted =
+            own.ty != column.ty && own.ty.widen(&column.ty).is_none() && own.ty.holds(&column.ty);
+        (is_converted && !table.history.converted.contains(&column.name)).then_some(column)
+    })
 }
 
 /// For each decimal column of the key, by its position within the key, the scales that the history does not expect.
@@ -116,10 +149,10 @@ fn new_paddings(table: &Table, tablet: &Tablet) -> Vec<Padding> {
         let is_padded =
             |row: usize| tablet.value(at, row).as_bytes().is_some_and(|bytes| bytes.ends_with(&[0]));
         if let Some(length) = column.fixed_length
-            && table.history.padding(&column.name).is_none()
+            && table.history.paddings_of(&column.name).all(|padding| padding.length != length)
             && (0..tablet.rows()).any(is_padded)
         {
-            found.push(Padding { column: column.name.clone(), length, at_ms: now_ms() });
+            found.push(Padding { column: column.name.clone(), length, at: tablet.version(0) });
         }
     }
     found

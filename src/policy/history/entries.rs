@@ -3,13 +3,20 @@
 use serde::{Deserialize, Serialize};
 
 use super::History;
-use crate::model::{Alteration, AlterationKind, Fill, Reach, Suspicion, SuspicionKind, Version};
+use crate::model::{Alteration, AlterationKind, Fill, Leeway, Reach, Suspicion, SuspicionKind, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub alteration: Alteration,
     /// Where the same statement first came, if the producer has sent it again.
     pub repeats: Option<Version>,
+}
+
+impl Entry {
+    /// Whether it is the addition of a column that older changes may have had too.
+    pub fn is_from_schema(&self) -> bool {
+        matches!(self.alteration.kind, AlterationKind::Added { is_stated: false, .. })
+    }
 }
 
 /// What follows from entering some alterations.
@@ -30,9 +37,7 @@ impl History {
 
     /// Whether a statement has altered the table, rather than only a schema.
     pub fn has_statements(&self) -> bool {
-        self.entries
-            .iter()
-            .any(|entry| !matches!(entry.alteration.kind, AlterationKind::Added { is_stated: false, .. }))
+        !self.entries.iter().all(Entry::is_from_schema)
     }
 
     /// What the older rows have in a column that was added.
@@ -130,27 +135,41 @@ impl History {
         self.entries.iter().map(|entry| &entry.alteration).find(is_same).map(|known| known.at)
     }
 
-    /// `has_column` says whether the changes, or the table, have the column that the alteration gives a value to.
-    /// If not, they cannot be from after it.
+    /// `has_column` says whether the changes, or the table, have the column that an addition adds.
     pub fn reach(&self, entry: &Entry, has_column: bool) -> Reach {
         let Alteration { at, kind, .. } = &entry.alteration;
-        let (takes_stragglers, is_stated) = match kind {
-            AlterationKind::Renamed { from, .. } => (!self.gives_again(from, *at), true),
-            AlterationKind::Added { is_stated, .. } => (!is_stated, *is_stated),
-            _ => (false, false),
+        let others = || {
+            self.entries
+                .iter()
+                .map(|other| &other.alteration)
+                .filter(|other| !other.at.is_from_another_source(at))
         };
-        Reach {
-            at: *at,
-            after: entry.repeats,
-            takes_stragglers: takes_stragglers || !has_column,
-            may_replace: is_stated && entry.repeats.is_none(),
-        }
+        let is_given_again =
+            |name: &str| others().any(|other| !at.supersedes(&other.at) && other.kind.gives(name));
+        let was_in_use =
+            |name: &str| others().any(|other| !other.at.supersedes(at) && other.kind.takes(name));
+        let is_ever_taken = |name: &str| others().any(|other| other.kind.takes(name));
+        let (leeway, is_stated) = match kind {
+            AlterationKind::Renamed { from, to } if is_given_again(from) || was_in_use(to) => {
+                (Leeway::None, true)
+            }
+            // Each name means only this column, so a change's names say which side of the renaming it is on.
+            AlterationKind::Renamed { .. } => (Leeway::BeforeAndAfter, true),
+            AlterationKind::Added { column, is_stated, .. } if is_ever_taken(column) => {
+                (Leeway::None, *is_stated)
+            }
+            // A later change may have a NULL of its own.
+            AlterationKind::Added { is_stated: true, .. } if has_column => (Leeway::Before, true),
+            AlterationKind::Added { is_stated, .. } => (Leeway::BeforeAndAfter, *is_stated),
+            _ => (Leeway::None, false),
+        };
+        Reach { at: *at, after: entry.repeats, leeway, may_replace: is_stated && entry.repeats.is_none() }
     }
 
-    /// Whether a column gets this name at this version or later.
-    fn gives_again(&self, name: &str, since: Version) -> bool {
-        let mut later = self.entries.iter().filter(|entry| !since.supersedes(&entry.alteration.at));
-        later.any(|entry| entry.alteration.kind.columns().last() == Some(&name))
+    /// How many statements come after this version. Changes with equal counts mean the same by a column's name.
+    pub fn statements_after(&self, version: Version) -> usize {
+        let is_later = |entry: &&Entry| !entry.is_from_schema() && entry.alteration.at.supersedes(&version);
+        self.entries.iter().filter(is_later).count()
     }
 
     /// Whether some column once had this name, and was renamed.

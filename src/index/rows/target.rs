@@ -1,0 +1,131 @@
+//! Gets one table ready for its part of a write: locks it, conforms its changes, and applies its truncates.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::fold::Fold;
+use super::relatives;
+use super::stored::check_row_security;
+use super::truncate::{is_discarded_wrongly, truncate};
+use crate::index::ledger::Catalog;
+use crate::index::sql::{Connection, Lock};
+use crate::index::table::Table;
+use crate::model::{
+    ColumnType, Error, Result, SortedBatch, Suspicion, SuspicionKind, TableSelection, Tablet, Version,
+};
+
+pub struct Target {
+    pub table: Table,
+    /// If any of the changes is not in the table's shape, all of them once they are.
+    pub conformed: Option<SortedBatch>,
+    /// The reasons that its truncates have given to suspect the whole table.
+    doubts: Vec<SuspicionKind>,
+}
+
+/// Returns the table's entry. Were a truncate's lock shared, an older insert that is not yet committed would outlive it.
+pub fn lock(db: &mut dyn Connection, name: &str, to_truncate: bool) -> Result<Table> {
+    db.lock(if to_truncate { Lock::AlterTable(name) } else { Lock::UseTable(name) })?;
+    let table = Catalog::new(db).get(name)?.ok_or_else(has_changed)?;
+    relatives::lock(db, &table)?;
+    if table.is_created() {
+        check_row_security(db, &table)?;
+    }
+    Ok(table)
+}
+
+fn has_changed() -> Error {
+    Error::outage("it was dropped or altered a moment ago", "It is made ready again")
+}
+
+impl Target {
+    /// `table` is from [`lock`].
+    pub fn new(db: &mut dyn Connection, mut table: Table, changes: &TableSelection<'_>) -> Result<Self> {
+        let conformed = conform(&table, changes);
+        let mut shapes: Vec<_> = match &conformed {
+            Some(batch) => batch.tablets().iter().map(Tablet::shape).collect(),
+            None => changes.tablets().map(|(_, tablet)| tablet.shape()).collect(),
+        };
+        shapes.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        if !shapes.iter().all(|shape| table.fits(shape)) {
+            return Err(has_changed());
+        }
+        refuse_old_dump(&table, changes)?;
+        let mut doubts = Vec::new();
+        for &at in changes.truncates() {
+            doubts.extend(truncate(db, &mut table, at)?);
+        }
+        Ok(Self { table, conformed, doubts })
+    }
+
+    /// The conformed changes, without those that a truncate or a relative has done away with. It also returns what
+    /// they, or the changes as they were `given`, are reason to suspect.
+    pub fn fold<'a>(
+        &self,
+        db: &mut dyn Connection,
+        changes: &'a TableSelection<'a>,
+        given: &TableSelection<'_>,
+    ) -> Result<(Fold<'a>, BTreeSet<Suspicion>)> {
+        let mut fold = Fold::new(&self.table, changes);
+        let mut doubts = self.doubts.clone();
+        let floors = self.table.floors();
+        if !floors.is_empty() {
+            let mut is_misdated = false;
+            fold.retain(|_, change| {
+                let Some(floor) = floors.hiding(change.version()) else { return true };
+                is_misdated |= is_discarded_wrongly(change.version(), floor);
+                false
+            });
+            doubts.extend(is_misdated.then_some(SuspicionKind::TruncateDatedAhead));
+        }
+        relatives::leave_out_deleted(db, &self.table, &mut fold)?;
+
+        let tablets =
+            given.tablets().map(|(_, tablet)| tablet).chain(changes.tablets().map(|(_, tablet)| tablet));
+        let own =
+            tablets.filter(|tablet| !tablet.is_statement() || !self.table.is_foreign(tablet.version(0)));
+        let mut suspicions: BTreeSet<Suspicion> =
+            own.flat_map(Tablet::suspicions).filter(|it| self.concerns(it)).cloned().collect();
+        // What the archive holds was suspected when it was first written, and may have been acknowledged since.
+        if given.tablets().any(|(_, tablet)| !tablet.shape().is_archived) {
+            suspicions.extend(doubts.into_iter().map(|kind| Suspicion::new(Suspicion::EVERY_COLUMN, kind)));
+        }
+        Ok((fold, suspicions))
+    }
+
+    fn concerns(&self, suspicion: &Suspicion) -> bool {
+        let is_collection = |at: usize| {
+            let column = &self.table.columns[at];
+            matches!(column.ty, ColumnType::Json | ColumnType::Array(_)) || column.sql_type.ends_with("[]")
+        };
+        !suspicion.needs_collection || self.table.position(&suspicion.column).is_some_and(is_collection)
+    }
+}
+
+/// `None` if the changes are in the table's shape as they are. Otherwise keys may change, so they are sorted again.
+fn conform(table: &Table, changes: &TableSelection<'_>) -> Option<SortedBatch> {
+    let conformer = table.conformer();
+    if changes.tablets().all(|(_, tablet)| conformer.is_current(tablet)) {
+        return None;
+    }
+    let mut rows: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    for change in changes.changes() {
+        rows.entry(change.at.tablet as usize).or_default().push(change.at.row as usize);
+    }
+    let selected = changes.tablets().filter_map(|(position, tablet)| Some((tablet, rows.get(&position)?)));
+    let conformed = selected.flat_map(|(tablet, rows)| conformer.conform(tablet, rows.iter().copied()));
+    Some(SortedBatch::new(conformed.collect()))
+}
+
+/// A change from before the table's horizon could revive a row whose delete marker is gone. A dump that has one
+/// is refused. A lane reads one only after a reset, and then goes on to read the delete again too.
+fn refuse_old_dump(table: &Table, changes: &TableSelection<'_>) -> Result<()> {
+    for (_, tablet) in changes.tablets().filter(|(_, tablet)| tablet.version(0).log == Version::LOAD_LOG) {
+        if (0..tablet.rows()).any(|row| tablet.version(row).timestamp_ms < table.horizon_ms) {
+            return Err(Error::bad_record(
+                "the change is older than delete markers that have been dropped, so it could revive a deleted row",
+                "Load a newer dump, or load this one into another table with table.name",
+            ));
+        }
+    }
+    Ok(())
+}
