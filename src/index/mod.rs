@@ -20,8 +20,8 @@
 //! - After an error a transaction may still have committed, if only the reply was lost. Everything that a
 //!   controller does is therefore harmless to repeat.
 //! - What a controller calls takes the time as an argument and uses no random number, so the same calls
-//!   give the same results. Three rare steps read the clock themselves: locking an earlier release out, judging
-//!   a truncate's date, and padding a column.
+//!   give the same results. Two rare steps read the clock themselves: locking an earlier release out, and
+//!   judging a truncate's date.
 //!
 //! # Locks
 //!

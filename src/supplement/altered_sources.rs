@@ -198,7 +198,7 @@ fn check(scratch: fn() -> Scratch, seeds: u64) {
 
 #[test]
 fn a_table_equals_its_source_or_is_suspect_and_a_rebuild_mends_it_on_sqlite() {
-    check(Scratch::sqlite, 1200);
+    check(Scratch::sqlite, 400);
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn a_tombstone_whose_key_is_not_understood_is_refused() {
     assert!(is_refused(&mut structs, b"Struct{a=1,b=2,b=3}"), "either value could hold `,b=`");
 
     let mut prefixed = decoder(&["table.key=id"]);
-    assert_eq!(outcome(&mut prefixed, "user:a", r#"{"id":"a"}"#), "Update rows id=a");
+    assert_eq!(outcome(&mut prefixed, "user:a", r#"{"id":"a"}"#), "Alter rows; Update rows id=a");
     assert!(is_refused(&mut prefixed, b"user:a"));
 }
 
