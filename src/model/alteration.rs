@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fill::Fill;
 use super::schema::ColumnType;
 use super::temporal::Millis;
-use super::value::Value;
 use super::version::Version;
 
 /// A statement goes to one partition, and the rows to all. A row in another partition may be dated up to this
@@ -46,14 +46,6 @@ pub enum AlterationKind {
     GhostSwappedIn,
 }
 
-/// What a new column holds in the rows that were there before it. The source sends no change for those.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fill {
-    pub value: Value<'static>,
-    /// If not, the column becomes suspect once it has such rows.
-    pub is_certain: bool,
-}
-
 /// The changes that were made before an alteration, and so do not show it yet.
 #[derive(Clone, Copy, Debug)]
 pub struct Reach {
@@ -83,19 +75,6 @@ pub enum Effect {
     Replace,
     /// The change may show the alteration already, so a value that it has is kept.
     FillNull,
-}
-
-impl Fill {
-    pub const UNKNOWN: Self = Self { value: Value::Null, is_certain: false };
-
-    /// A value that the history or a column's default could not hold is taken to be unknown.
-    pub fn of(value: Value<'_>, is_certain: bool) -> Self {
-        match value {
-            Value::Float(float) if !float.is_finite() => Self::UNKNOWN,
-            Value::Text(text) if text.contains('\0') => Self::UNKNOWN,
-            value => Self { value: value.into_owned(), is_certain },
-        }
-    }
 }
 
 impl AlterationKind {

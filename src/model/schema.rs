@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::alteration::Fill;
+use super::fill::Fill;
 use super::temporal;
 use super::value::Value;
 

@@ -259,3 +259,118 @@ fn a_delete_marker_guards_its_key_at_any_scale_also_through_thinning() {
         world.assert_rows_for_good("SELECT CAST(id AS real) FROM t ORDER BY 1", &["2.5", "10"]);
     }
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_name_that_passes_to_another_column_means_each_in_its_time() {
+    let world = World::new(Backend::Sqlite).with_archive();
+    let topic = world.new_topic(2);
+    let then = crate::support::now_ms() - 60_000;
+    let statement = canal_ddl("t", "ALTER TABLE t DROP a, RENAME COLUMN a_new TO a", 1);
+    world.send_lines(&topic, 0, Some(then), &[statement]);
+    world.send_lines(
+        &topic,
+        1,
+        Some(then - 5000),
+        &[insert("t", json!({"id": "1", "a": "1", "a_new": "2"}))],
+    );
+    world.send_lines(&topic, 1, Some(then + 2000), &[insert("t", json!({"id": "2", "a": "20"}))]);
+    world.catch_up();
+    world.assert_rows_for_good("SELECT id, a FROM t ORDER BY 1", &["1|2", "2|20"]);
+}
+
+#[test]
+fn thinning_keeps_a_value_whose_name_was_given_to_a_new_column() {
+    let mut world = World::for_dumps(Backend::Sqlite);
+    world.set("segment.history=1ms");
+    let update = |a: &str| canal("UPDATE", "t", json!({"id": "1", "a": a}), &[]);
+    let statement = canal_ddl("t", "ALTER TABLE t RENAME COLUMN a TO b, ADD a int", 1);
+    load_one_by_one(&world, &[update("1"), update("2"), statement, update("9")]);
+    world.assert_rows_for_good("SELECT a, b FROM t", &["9|2"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn each_source_of_a_shared_target_gets_a_default_when_it_gains_the_column() {
+    on_both(|mut world| {
+        world.set("table.name=t");
+        let mut added = typed("c", "int32", 9);
+        added.1["optional"] = false.into();
+        added.1["default"] = 3.into();
+        let row = |table: &str, id: i64, columns: &[Typed]| {
+            debezium("mysql", id, columns).replace(r#""table":"t""#, &format!(r#""table":"{table}""#))
+        };
+        load_one_by_one(&world, &[row("a", 1, &[]), row("b", 2, &[]), row("a", 3, &[added.clone()])]);
+        assert_eq!(world.db.rows("SELECT c FROM t ORDER BY id"), ["3", "NULL", "9"]);
+        world.load_lines(&[row("b", 4, &[added])]);
+        world.assert_rows_for_good("SELECT c FROM t ORDER BY id", &["3", "3", "9", "9"]);
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_change_that_was_made_to_the_mirror_by_hand_is_completed_and_not_repeated() {
+    on_both(|world| {
+        world.db.run_script("CREATE TABLE t (id int PRIMARY KEY, a int); INSERT INTO t VALUES (1, 10)");
+        world.load_lines(&[
+            canal_ddl("t", "ALTER TABLE t RENAME COLUMN a TO b", 1),
+            insert("t", json!({"id": "2", "b": "20"})),
+        ]);
+        world.db.run_script("ALTER TABLE t RENAME COLUMN b TO c; ALTER TABLE t ADD d int");
+        world.load_lines(&[
+            canal_ddl("t", "ALTER TABLE t RENAME COLUMN b TO c, ADD d int NOT NULL DEFAULT 4", 2),
+            insert("t", json!({"id": "3", "c": "30", "d": "5"})),
+        ]);
+        assert_eq!(world.db.rows("SELECT id, c, d FROM t ORDER BY 1"), ["1|10|4", "2|20|4", "3|30|5"]);
+    });
+}
+
+#[test]
+fn a_statement_is_followed_however_it_is_worded_or_else_the_table_is_suspect() {
+    for (sql, b) in [
+        ("ALTER TABLE t NOWAIT RENAME COLUMN a TO b", "1"),
+        ("use app; ALTER TABLE t RENAME COLUMN a TO b;", "1"),
+        ("ALTER TABLE t /*!80000 RENAME COLUMN a TO b */", "1"),
+        ("ALTER TABLE t ADD COLUMN IF NOT EXISTS b int NOT NULL DEFAULT 5", "5"),
+        ("SET STATEMENT lock_wait_timeout=5 FOR ALTER TABLE t RENAME COLUMN a TO b", "NULL"),
+        ("RENAME TABLE t TO _t_old", "NULL"),
+    ] {
+        let world = World::for_dumps(Backend::Sqlite);
+        let rows = [json!({"id": "1", "a": "1"}), json!({"id": "2", "b": "2"})].map(|row| insert("t", row));
+        world.load_lines(&[rows[0].clone(), canal_ddl("t", sql, 1), rows[1].clone()]);
+        assert_eq!(world.db.rows("SELECT b FROM t ORDER BY id"), [b, "2"], "{sql}");
+        assert_eq!(world.suspicions().contains(&"*|unfollowed_statement".into()), b == "NULL", "{sql}");
+    }
+}
+
+#[test]
+fn a_default_that_mysql_would_respell_is_not_guessed() {
+    let world = World::for_dumps(Backend::Sqlite);
+    let sql = "ALTER TABLE t ADD a decimal(5,2) DEFAULT 1.005, ADD b enum('x','y') DEFAULT 'Y', \
+               ADD c char(5) DEFAULT 'x ', ADD d year DEFAULT 99, ADD e time DEFAULT '10:00', ADD f SERIAL, \
+               ADD g decimal(5,2) DEFAULT 1.5, ADD h BIT DEFAULT 1, ADD i time DEFAULT '10:00:00'";
+    load_one_by_one(&world, &[insert("t", json!({"id": "1"})), canal_ddl("t", sql, 1)]);
+    world
+        .assert_rows_for_good("SELECT coalesce(a, b, c, d, e, f), g, h, i FROM t", &["NULL|1.50|1|10:00:00"]);
+    assert_eq!(
+        world.suspicions(),
+        ["a", "b", "c", "d", "e", "f"].map(|name| format!("{name}|unknown_older_values"))
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_binary_key_is_padded_only_while_its_length_is_fixed() {
+    on_both(|world| {
+        let row =
+            |id: &str, n: &str, ty: &str| canal("UPDATE", "t", json!({"id": id, "n": n}), &[("id", ty)]);
+        let lines = [
+            row("ab", "1", "binary(3)"),
+            row("ab", "2", "binary(4)"),
+            row("c", "3", "varbinary(8)"),
+            row("c\0", "4", "varbinary(8)"),
+        ];
+        load_one_by_one(&world, &lines);
+        world.assert_rows_for_good("SELECT length(id), n FROM t ORDER BY n", &["4|2", "1|3", "2|4"]);
+    });
+}

@@ -375,3 +375,15 @@ fn deletes_and_inserts_that_alternate_fold_into_one_write() {
     try_load(&world, "id", &rewrite.collect::<Vec<_>>()).unwrap();
     assert_eq!(world.db.rows("SELECT kind, n FROM writes, t"), ["INSERT|999"]);
 }
+
+#[test]
+fn a_table_of_vitess_that_was_stored_without_its_keyspace_goes_on() {
+    let world = World::for_dumps(Backend::Sqlite);
+    for (id, keyspace) in [(1, ""), (2, r#""keyspace":"shop","#)] {
+        let source = format!(r#"{{"connector":"vitess","name":"s","db":"",{keyspace}"table":"t"}}"#);
+        world.load_lines(&[format!(
+            "{{\"id\":{id}}}\t{{\"after\":{{\"id\":{id}}},\"source\":{source},\"op\":\"c\"}}"
+        )]);
+    }
+    assert_eq!(world.db.rows("SELECT id FROM t ORDER BY 1"), ["1", "2"]);
+}

@@ -30,6 +30,7 @@ mod shapes;
 mod stops;
 mod stored;
 mod support;
+mod suspect;
 mod truncates;
 mod types;
 mod upgrade;

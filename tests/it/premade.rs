@@ -218,6 +218,62 @@ fn check_refuses_a_table_that_would_refuse_the_rows_and_changes_nothing() {
 
 #[test]
 #[ignore = "needs Kafka and PostgreSQL"]
+fn check_refuses_a_row_that_no_partition_would_take() {
+    let mut world = World::new(Backend::Postgres);
+    world.set("table.key=id");
+    world.send_lines(&world.new_topic(1), 0, None, &[change("c", &[id(11)])]);
+    for (sql, code) in [
+        ("CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id)", 1),
+        ("CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10)", 1),
+        ("CREATE TABLE high PARTITION OF t DEFAULT PARTITION BY HASH (id)", 1),
+        ("CREATE TABLE every PARTITION OF high FOR VALUES WITH (MODULUS 1, REMAINDER 0)", 0),
+    ] {
+        world.db.run(sql);
+        let check = world.freshet(&["check"]);
+        assert_eq!(check.code, Some(code), "{sql}: {}", check.stdout);
+        assert_eq!(check.stdout.contains("some partition takes the row"), code == 1);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_value_that_postgres_would_cut_as_it_casts_it_is_refused() {
+    for (own, ty, logical, value) in [
+        ("money", "double", "", json!(1.2345)),
+        ("numeric(10,2)", "string", "", json!("1e-5")),
+        ("real", "string", "", json!("1.23456789012")),
+        ("date", "string", "", json!("2024-01-01T10:11:12Z")),
+        ("time", "string", "", json!("2024-01-01 10:11:12")),
+        ("timestamp", "string", "", json!("2024-01-01T10:11:12+02:00")),
+        ("time", "string", "time.ZonedTime", json!("10:00:00+02:00")),
+        ("interval day", "int64", "time.MicroDuration", json!(3_723_500_000i64)),
+        ("name", "string", "", json!("x".repeat(70))),
+        (r#""char""#, "string", "", json!("abc")),
+    ] {
+        let world = world_with(Backend::Postgres, &format!("CREATE TABLE t (id int PRIMARY KEY, v {own})"));
+        let error = load(&world, &[change("c", &[id(1), ("v", ty, logical, value)])]).unwrap_err();
+        let name = own.split('(').next().unwrap();
+        assert!(error.contains(&format!("column v is {name}")) && error.contains("exactly"), "{error}");
+    }
+    let world = world_with(Backend::Postgres, "CREATE TABLE t (id int PRIMARY KEY)");
+    let error = load(&world, &[change("c", &[("id", "string", "", "007".into())])]).unwrap_err();
+    assert!(error.contains("column id is integer"), "{error}");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn counts_of_milliseconds_become_timestamps_when_the_source_turns_finer() {
+    let world = world_with(Backend::Postgres, "CREATE TABLE t (id int PRIMARY KEY, at bigint)");
+    load(&world, &[change("c", &[id(1), ("at", "int64", "time.Timestamp", json!(1001))])]).unwrap();
+    let finer = [change("c", &[id(2), ("at", "int64", "time.MicroTimestamp", json!(1001))])];
+    world.db.run(quoted_sql(&load(&world, &finer).unwrap_err()));
+    load(&world, &finer).unwrap();
+    let expected = ["1970-01-01 00:00:01.001", "1970-01-01 00:00:00.001001"];
+    assert_eq!(world.db.rows("SELECT at FROM t ORDER BY id"), expected);
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
 fn a_partitioned_table_gets_its_secondary_indexes() {
     let mut world = World::new(Backend::Postgres);
     world.set("table.index.by_status=status");

@@ -13,6 +13,7 @@ struct Stop {
     properties: &'static [&'static str],
     /// SQL that makes the table beforehand.
     setup: &'static str,
+    /// All but the last are applied by an earlier run. The last may be several lines.
     lines: Vec<String>,
     /// Each is SQL, or else the arguments of `freshet topic`, with the topic after the first.
     remedy: &'static [&'static str],
@@ -39,13 +40,12 @@ impl Stop {
             world.db.run_script(self.setup);
         }
         let topic = world.new_topic(1);
-        // All but the last are applied by an earlier run.
         let (last, earlier) = self.lines.split_last().unwrap();
         if !earlier.is_empty() {
             world.send_lines(&topic, 0, None, earlier);
             world.catch_up();
         }
-        world.send_lines(&topic, 0, None, std::slice::from_ref(last));
+        world.send_lines(&topic, 0, None, &last.lines().map(String::from).collect::<Vec<_>>());
         let _freshet = world.start();
         let error = world.failure_of(&topic);
         assert!(error.contains(self.says), "{error}");
@@ -63,6 +63,12 @@ impl Stop {
         }
         world.db.wait_for_rows(self.sql, || self.expected.iter().map(|row| row.to_string()).collect());
     }
+}
+
+fn row_of_tenant(tenant: i64) -> String {
+    let row = json!({"tenant": tenant, "id": 1});
+    let key = format!(r#"{{"tenant":{tenant},"id":1}}"#);
+    format!("{key}\t{}", json!({"after": row, "source": {"table": "t"}, "op": "c"}))
 }
 
 fn row(id: i64, ty: &str, value: impl Into<serde_json::Value>) -> String {
@@ -179,6 +185,41 @@ fn a_table_made_beforehand_is_altered_as_the_error_says() {
             lines: vec![row(1, "double", 1.5)],
             remedy: &["ALTER TABLE t ALTER v TYPE double precision", "start"],
             expected: &["1|1.5"],
+            ..PLAIN
+        },
+        Stop {
+            says: "column v is boolean",
+            setup: "CREATE TABLE t (id int PRIMARY KEY, v boolean)",
+            lines: vec![row(1, "int16", 1)],
+            remedy: &["set table.column.v.type=boolean", "start"],
+            sql: "SELECT id FROM t WHERE v",
+            expected: &["1"],
+            ..PLAIN
+        },
+        Stop {
+            says: "Give the table's column the type that the changes have",
+            setup: "CREATE TABLE t (id int PRIMARY KEY, v uuid)",
+            lines: vec![row(1, "int32", 1)],
+            remedy: &["ALTER TABLE t ALTER v TYPE int USING NULL", "start"],
+            expected: &["1|1"],
+            ..PLAIN
+        },
+        Stop {
+            says: "two of the source's rows could become one. Make (tenant,id) its key",
+            setup: "CREATE TABLE t (id int PRIMARY KEY, tenant int)",
+            lines: vec![row_of_tenant(1) + "\n" + &row_of_tenant(2)],
+            remedy: &["ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (tenant, id)", "start"],
+            sql: "SELECT tenant, id FROM t ORDER BY 1",
+            expected: &["1|1", "2|1"],
+            ..PLAIN
+        },
+        Stop {
+            says: "Add a partition for the row",
+            setup: "CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY LIST (id);
+                CREATE TABLE spare (id int PRIMARY KEY, v int, _freshet_version bytea)",
+            lines: vec![row(1, "int32", 1)],
+            remedy: &["ALTER TABLE t ATTACH PARTITION spare DEFAULT", "start"],
+            expected: &["1|1"],
             ..PLAIN
         },
         Stop {

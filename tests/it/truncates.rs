@@ -116,3 +116,27 @@ fn a_parents_late_snapshot_revives_no_row_of_its_partitions() {
     world.ok(&["baseline"]);
     world.assert_rows_for_good("SELECT id FROM events", &["12"]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn rows_that_came_only_under_a_parents_name_are_no_fault_of_its_partition() {
+    let world = World::for_dumps(Backend::Postgres);
+    world.db.run_script(
+        "CREATE TABLE events (id bigint PRIMARY KEY, body text) PARTITION BY RANGE (id);
+         CREATE TABLE low PARTITION OF events FOR VALUES FROM (0) TO (10)",
+    );
+    world.load_lines(&[insert("low", 1, 0), envelope("d", "low", json!({"id": 2}), 0)]);
+    world.load_lines(&[insert("events", 2, 0), insert("events", 3, 0)]);
+    world.assert_rows_for_good("SELECT id FROM low ORDER BY 1", &["1", "2", "3"]);
+}
+
+#[test]
+fn a_truncate_under_a_new_server_name_reports_the_rows_from_the_old_one() {
+    let mut world = World::for_dumps(Backend::Sqlite);
+    world.set("table.name=t");
+    let from = |server: &str, line: String| line.replace(r#""db""#, &format!(r#""name":"{server}","db""#));
+    world.load_lines(&[from("old", insert("t", 1, 0)), from("new", insert("t", 2, 0))]);
+    world.load_lines(&[from("new", envelope("t", "t", Value::Null, 0))]);
+    assert_eq!(world.db.rows("SELECT id FROM t"), ["1"]);
+    assert_eq!(world.suspicions(), ["*|truncate_of_unknown_rows"]);
+}

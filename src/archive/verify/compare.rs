@@ -75,8 +75,7 @@ impl Comparison<'_> {
             match self.difference(expected, found.as_ref()) {
                 None => verdict.equal += u64::from(expected.is_live),
                 Some(_)
-                    if expected.is_live
-                        && found.as_ref().is_some_and(|found| self.is_from_relative(found)) => {}
+                    if found.as_ref().is_some_and(|found| self.has_relative_replaced(expected, found)) => {}
                 Some(_) if self.is_doubtful(expected, found.as_ref())? => verdict.unchecked += 1,
                 Some(difference) => {
                     verdict.differing += 1;
@@ -90,6 +89,11 @@ impl Comparison<'_> {
 
     fn is_from_relative(&self, found: &Found) -> bool {
         found.version.is_some_and(|version| self.of_relatives.contains(&version.log))
+    }
+
+    fn has_relative_replaced(&self, expected: &Expected, found: &Found) -> bool {
+        self.is_from_relative(found)
+            && found.version.is_some_and(|version| version.supersedes(&expected.version))
     }
 
     /// Whether a change that could not be replayed may explain a difference.

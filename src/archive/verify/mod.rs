@@ -17,7 +17,7 @@ use self::fold::Fold;
 use super::folder::{Archive, open_ledger};
 use crate::config::Config;
 use crate::index::Index;
-use crate::model::{Result, TopicNumber};
+use crate::model::{Origin, Result, TopicNumber, Version};
 use crate::policy::archive::manifest::Manifest;
 use crate::telemetry::now_ms;
 
@@ -54,13 +54,16 @@ pub fn verify(
     })
 }
 
-/// For each table, the topics that write to its rows under another table's name.
+/// For each table, the topics that write to its rows under another table's name. Dumps count as one topic.
 fn topics_of_relatives(manifest: &Manifest) -> HashMap<String, Vec<TopicNumber>> {
     let numbers = |relatives: &[String]| {
         let tables =
             relatives.iter().filter_map(|name| manifest.tables.iter().find(|table| table.name == *name));
-        let records = tables.flat_map(|table| table.topics()).filter_map(|topic| manifest.topics.get(topic));
-        records.map(|record| record.ledger.log).collect()
+        let number = |origin: &Origin| match origin.topic.as_str() {
+            "" => Some(Version::LOAD_LOG),
+            topic => Some(manifest.topics.get(topic)?.ledger.log),
+        };
+        tables.flat_map(|table| &table.origins).filter_map(number).collect()
     };
     manifest.tables.iter().map(|table| (table.name.clone(), numbers(&table.relatives))).collect()
 }

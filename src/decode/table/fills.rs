@@ -81,7 +81,9 @@ fn is_canonical(literal: &str, own: &Encoding, declaration: &str) -> bool {
         Encoding::Plain(ColumnType::Decimal) => fraction_digits(literal).len() <= scale(declaration) as usize,
         Encoding::Plain(ColumnType::Text) => !literal.ends_with(' '),
         Encoding::Binary(_) | Encoding::Padded { .. } => literal.is_ascii(),
-        Encoding::Timestamp(_) | Encoding::Duration(_) => !literal.contains('.'),
+        Encoding::Timestamp(_) | Encoding::Duration(_) => {
+            !literal.contains('.') && literal.matches(':').count() == 2
+        }
         _ => !declaration.to_ascii_lowercase().starts_with("year") || literal.len() == 4,
     }
 }

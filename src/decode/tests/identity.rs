@@ -101,3 +101,41 @@ fn a_type_that_is_declared_over_a_logical_one_is_obeyed_or_refused() {
         assert!(found.ends_with(expected), "{declared}: {found}");
     }
 }
+
+#[test]
+fn a_null_in_a_delete_gets_no_stand_in_where_postgres_may_have_left_the_column_out() {
+    let mut decoder = decoder(&["table.key=code", "table.column.code.if.null=-"]);
+    let delete =
+        r#"{"before":{"id":2,"code":null},"source":{"connector":"postgresql","table":"t"},"op":"d"}"#;
+    assert!(outcome(&mut decoder, r#"{"id":2}"#, delete).contains("is NULL in a delete"));
+    assert_eq!(outcome(&mut decoder, r#"{"code":null}"#, delete), "Delete t code=-");
+}
+
+#[test]
+fn a_null_is_suspect_in_just_the_types_that_debezium_has_no_placeholder_for() {
+    let array =
+        |name: &str, items: &str| format!(r#""type":"array","name":"{name}","items":{{"type":"{items}"}}"#);
+    let structure = |name: &str| format!(r#""type":"struct","name":"io.debezium.data.{name}","fields":[]"#);
+    for (field, is_suspect) in [
+        (array("io.debezium.data.DoubleVector", "double"), true),
+        (array("io.debezium.data.FloatVector", "float"), true),
+        (structure("SparseVector"), true),
+        (structure("geometry.Geometry"), true),
+        (structure("geometry.Geography"), true),
+        (structure("geometry.Point"), false),
+        (array("", "int16"), true),
+        (array("", "int64"), false),
+        (array("", "string"), false),
+    ] {
+        let row = format!(r#"[{{"field":"id","type":"int32"}},{{"field":"v","optional":true,{field}}}]"#);
+        let fields = format!(
+            r#"[{{"field":"after","type":"struct","fields":{row}}},{{"field":"op","type":"string"}}]"#
+        );
+        let payload =
+            r#"{"after":{"id":1,"v":null},"source":{"connector":"postgresql","table":"t"},"op":"u"}"#;
+        let value = format!(r#"{{"schema":{{"type":"struct","fields":{fields}}},"payload":{payload}}}"#);
+        let mut decoder = decoder(&[]);
+        feed(&mut decoder, r#"{"id":1}"#, value, &NoHeaders).unwrap();
+        assert_eq!(!decoder.take()[0].suspicions().is_empty(), is_suspect, "{field}");
+    }
+}

@@ -107,8 +107,10 @@ pub fn choose_spelling(
 pub fn adopt_column(dialect: &dyn Dialect, column: &mut TableColumn, found: &FoundColumn) -> Result<()> {
     let TableColumn { name, ty, .. } = &*column;
     if dialect.loses_most_values(&found.base_type, ty) {
+        // Only the base type says which fields an interval has.
+        let own = if *ty == ColumnType::Interval { &found.base_type } else { &found.sql_type };
         return Err(Error::conflict(
-            format!("column {name} is {}, which cannot hold a change's {ty} exactly", found.sql_type),
+            format!("column {name} is {own}, which cannot hold a change's {ty} exactly"),
             format!("Alter it to {}, or set table.column.{name}.type", dialect.sql_type(ty)),
         ));
     }

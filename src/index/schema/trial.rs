@@ -6,8 +6,8 @@ use crate::index::sql::{Columns, Connection, ReadCell};
 use crate::index::table::{Table, VERSION};
 use crate::model::{Result, Tablet};
 
-/// The copy has the table's types, defaults and checks, but neither its triggers nor its foreign keys, and no
-/// partitions.
+/// The copy has the table's types, defaults, checks and partitions' bounds, but neither its triggers nor its
+/// foreign keys.
 pub struct Trial {
     /// The table as it would be once it is altered, in the database's temporary schema.
     copy: Table,

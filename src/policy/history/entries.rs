@@ -1,23 +1,7 @@
 //! Enters alterations in a history, and says what each reaches.
 
-use serde::{Deserialize, Serialize};
-
-use super::History;
+use super::stored::{Entry, History};
 use crate::model::{Alteration, AlterationKind, Fill, Leeway, Reach, Suspicion, SuspicionKind, Version};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    pub alteration: Alteration,
-    /// Where the same statement first came, if the producer has sent it again.
-    pub repeats: Option<Version>,
-}
-
-impl Entry {
-    /// Whether it is the addition of a column that older changes may have had too.
-    pub fn is_from_schema(&self) -> bool {
-        matches!(self.alteration.kind, AlterationKind::Added { is_stated: false, .. })
-    }
-}
 
 /// What follows from entering some alterations.
 #[derive(Default)]

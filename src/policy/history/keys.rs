@@ -1,29 +1,7 @@
 //! Keys that the source holds to be one, but that messages spell in several ways.
 
-use serde::{Deserialize, Serialize};
-
-use super::History;
+use super::stored::{History, KeyScale, Padding};
 use crate::model::{Key, Value, Version};
-
-/// How many digits a decimal column of the key has had after its point.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum KeyScale {
-    /// Equal numbers are equal text, so keys stay as they come.
-    Always(usize),
-    /// Every key is stored without the zeros at its end.
-    Mixed,
-}
-
-/// A column is a `BINARY(N)`. Its older values may be shorter: it had another length, or release 0.1 stored them
-/// without the zeros at their end.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Padding {
-    pub column: String,
-    pub length: usize,
-    /// A change that had this length.
-    pub at: Version,
-}
 
 pub fn scale_of(decimal: &str) -> usize {
     decimal.split_once('.').map_or(0, |(_, fraction)| fraction.len())

@@ -9,42 +9,13 @@ mod entries;
 mod floors;
 mod keys;
 mod recipe;
-
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde::{Deserialize, Serialize};
+mod stored;
 
 pub use self::conform::Conformer;
-pub use self::entries::Entry;
 pub use self::floors::Floors;
-pub use self::keys::{KeyScale, Padding, scale_of};
-use crate::model::Version;
+pub use self::keys::scale_of;
+pub use self::stored::{Entry, History, KeyScale, Padding};
 
 /// MongoDB's name for a document's key, and Debezium's name for it in a record's key.
 pub const DOCUMENT_KEY: &str = "_id";
 pub const DOCUMENT_KEY_IN_RECORD: &str = "id";
-
-/// Stored as JSON, in the ledger and in the manifest.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct History {
-    /// In the order of their versions.
-    pub entries: Vec<Entry>,
-    /// The newest truncate of each source table that was truncated while it shared the table with another.
-    pub source_floors: Vec<Version>,
-    /// A column's name has come in another case than the table has it in.
-    pub ignores_case: bool,
-    /// For each decimal column of the key, by its position within the key.
-    pub key_scales: BTreeMap<usize, KeyScale>,
-    pub paddings: Vec<Padding>,
-    /// The columns that have had values converted from another type.
-    pub converted: BTreeSet<String>,
-    /// In a shared target, each source table's tag with a column that others have gained and it has yet to.
-    pub awaited: BTreeSet<(u32, String)>,
-}
-
-impl History {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-}

@@ -203,6 +203,7 @@ impl Dialect for PostgresDialect {
             TimeTz => sql_type.starts_with("time") && sql_type.ends_with("without time zone"),
             // Such as `interval day`, which has no seconds.
             Time | Interval => sql_type.starts_with("interval ") && !sql_type.contains("second"),
+            Int16 | Int32 | Int53 | Int64 => sql_type == "boolean",
             Float32 | Float64 => ["smallint", "integer", "bigint"].contains(&sql_type),
             Timestamp | TimestampNanos | TimestampTz => {
                 sql_type == "date" || sql_type.starts_with("time ") || sql_type.starts_with("time(")

@@ -70,6 +70,13 @@ fn from_server(refusal: &DbError) -> Error {
         SqlState::CHECK_VIOLATION if is_raised_by(refusal, &["ExecFindPartition"]) => {
             return Error::bad_record(cause, "Add a partition for the row, then start the topic again");
         }
+        SqlState::CANNOT_COERCE => {
+            return Error::conflict(
+                cause,
+                "Give the table's column the type that the changes have, or declare theirs with \
+                 table.column.NAME.type. Then start the topic again",
+            );
+        }
         // Extensions refuse bad values under this code, and no wait mends those. A proxy uses it to say that the
         // server is away, and names no routine.
         SqlState::INTERNAL_ERROR

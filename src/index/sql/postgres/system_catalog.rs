@@ -19,13 +19,17 @@ pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         SELECT DISTINCT ON (attnum) attname::text, format_type(atttypid, -1), format_type(id, modifier),
             CASE WHEN attgenerated <> '' THEN 1 WHEN attidentity = 'a' THEN 2 ELSE 0 END
         FROM own JOIN inner_types ON number = attnum ORDER BY attnum, depth DESC",
-    // A default that draws from a sequence would use up the real table's numbers.
+    // A default that draws from a sequence would use up the real table's numbers. A check stands in for the
+    // partitions' bounds.
     empty_copy: "SELECT format('CREATE TABLE pg_temp.%I (LIKE %I.%1$I INCLUDING ALL EXCLUDING INDEXES)', $1, current_schema())
         || coalesce(string_agg(format('; ALTER TABLE pg_temp.%I ALTER %I SET DEFAULT %s', $1, attname,
             regexp_replace(pg_get_expr(adbin, adrelid), 'nextval\\([^)]*\\)', '1', 'g')), ''), '')
         FROM pg_attribute JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
         WHERE attrelid = to_regclass(format('%I.%I', current_schema(), $1))
-          AND strpos(pg_get_expr(adbin, adrelid), 'nextval(') > 0",
+          AND strpos(pg_get_expr(adbin, adrelid), 'nextval(') > 0
+        UNION ALL SELECT format('ALTER TABLE pg_temp.%I ADD CONSTRAINT \"some partition takes the row\" CHECK (%s)', $1,
+            coalesce(string_agg(coalesce(pg_get_partition_constraintdef(relid), 'true'), ' OR ') FILTER (WHERE isleaf), 'false'))
+        FROM pg_partition_tree(to_regclass(format('%I.%I', current_schema(), $1))) HAVING count(*) > 0",
     table_of_key: Some(
         "SELECT relname::text FROM pg_index JOIN pg_class c ON c.oid = indrelid
         WHERE indisprimary AND indexrelid = to_regclass(format('%I.%I', current_schema(), $1))",

@@ -1,0 +1,29 @@
+//! Tables that may differ from their source for a reason that only an earlier run has seen.
+
+use serde_json::json;
+
+use crate::support::World;
+use crate::support::db::Backend;
+use crate::support::messages::envelope;
+
+#[test]
+fn a_tombstone_after_a_restart_is_reported_if_records_have_had_other_keys_than_their_rows() {
+    let mut world = World::for_dumps(Backend::Sqlite);
+    for property in ["table.name=t", "table.key=id", "decode.format=json"] {
+        world.set(property);
+    }
+    world.load_lines(&[format!("user:42\t{}", json!({"id": "42"}))]);
+    assert!(world.suspicions().is_empty());
+    world.load_lines(&["user:42\t".into()]);
+    assert_eq!(world.suspicions(), ["*|tombstone_may_miss"]);
+}
+
+#[test]
+fn with_no_schema_a_null_is_reported_only_in_a_column_that_has_held_an_array() {
+    let world = World::for_dumps(Backend::Sqlite);
+    let change =
+        |op: &str, row| envelope(op, "t", row, 0).replace(r#""db""#, r#""connector":"postgresql","db""#);
+    world.load_lines(&[change("c", json!({"id": 1, "embedding": [0.5], "n": 1}))]);
+    world.load_lines(&[change("u", json!({"id": 1, "embedding": null, "n": null}))]);
+    assert_eq!(world.suspicions(), ["embedding|null_for_large_value"]);
+}
