@@ -127,6 +127,8 @@ fn rows_that_came_only_under_a_parents_name_are_no_fault_of_its_partition() {
     );
     world.load_lines(&[insert("low", 1, 0), envelope("d", "low", json!({"id": 2}), 0)]);
     world.load_lines(&[insert("events", 2, 0), insert("events", 3, 0)]);
+    world.ok(&["verify"]);
+    world.ok(&["baseline"]);
     world.assert_rows_for_good("SELECT id FROM low ORDER BY 1", &["1", "2", "3"]);
 }
 
