@@ -31,6 +31,8 @@ pub enum BareKeys {
     Unseen,
     NeverAlike,
     Alike,
+    /// Some have and some have not, so most tombstones may be good.
+    Mixed,
 }
 
 /// Every row of a message is read and checked before the first is added, so an error adds nothing.
@@ -128,12 +130,16 @@ impl RowMaker {
         if is_routed_left_out {
             layout.builder.suspect(ROUTED_KEY_FIELD, SuspicionKind::ShardsShareKeys);
         }
-        if is_flat && !key.bare_values().is_empty() && self.bare_keys != BareKeys::Alike {
-            if layout.read_key(&key.fields, &Fields::default()) == Some(layout.key_of(&rows[0])) {
-                self.bare_keys = BareKeys::Alike;
-            } else if std::mem::replace(&mut self.bare_keys, BareKeys::NeverAlike) == BareKeys::Unseen {
+        if is_flat && !key.bare_values().is_empty() && self.bare_keys != BareKeys::Mixed {
+            let is_alike = layout.read_key(&key.fields, &Fields::default()) == Some(layout.key_of(&rows[0]));
+            if !is_alike && self.bare_keys != BareKeys::NeverAlike {
                 self.tables.remember_other_keys(version);
             }
+            self.bare_keys = match (self.bare_keys, is_alike) {
+                (BareKeys::Unseen | BareKeys::Alike, true) => BareKeys::Alike,
+                (BareKeys::Unseen | BareKeys::NeverAlike, false) => BareKeys::NeverAlike,
+                _ => BareKeys::Mixed,
+            };
         }
         Ok(Decoded::Change(event.source_ms.max(0)))
     }
@@ -335,9 +341,11 @@ impl RowMaker {
         let has_table = listing == Listing::Included
             && !key.fields.0.is_empty()
             && tombstone::select_layout(&mut self.tables, &key)?;
-        let may_miss = self.bare_keys == BareKeys::Unseen
-            && !key.bare_values().is_empty()
-            && self.tables.has_had_other_keys();
+        let may_miss = !key.bare_values().is_empty()
+            && match self.bare_keys {
+                BareKeys::Unseen => self.tables.has_had_other_keys(),
+                seen => seen == BareKeys::Mixed,
+            };
         if has_table && let Some(key) = self.tables.layout().read_key(&key.fields, &Fields::default()) {
             if may_miss {
                 self.tables

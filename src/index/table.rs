@@ -102,6 +102,11 @@ impl Table {
         self.columns.iter().positions(|column| !column.own.is_generated)
     }
 
+    /// Only a table that the user made can have any. An entry that has had no row yet may name such a table.
+    pub fn may_have_relatives(&self) -> bool {
+        !self.is_created() || self.columns.iter().any(|column| column.is_adopted)
+    }
+
     pub fn position(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }

@@ -9,7 +9,7 @@ use super::temporal::Millis;
 /// Decides which of two writes to a key wins.
 ///
 /// This is deliberately not `Ord`: it is a total order only while no producer's clock steps back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Version {
     /// The Kafka record's timestamp. Never negative.
     pub timestamp_ms: Millis,

@@ -331,7 +331,6 @@ fn a_statement_is_followed_however_it_is_worded_or_else_the_table_is_suspect() {
         ("ALTER TABLE t NOWAIT RENAME COLUMN a TO b", "1"),
         ("use app; ALTER TABLE t RENAME COLUMN a TO b;", "1"),
         ("ALTER TABLE t /*!80000 RENAME COLUMN a TO b */", "1"),
-        ("ALTER TABLE t ADD COLUMN IF NOT EXISTS b int NOT NULL DEFAULT 5", "5"),
         ("SET STATEMENT lock_wait_timeout=5 FOR ALTER TABLE t RENAME COLUMN a TO b", "NULL"),
         ("RENAME TABLE t TO _t_old", "NULL"),
     ] {
@@ -373,4 +372,39 @@ fn a_binary_key_is_padded_only_while_its_length_is_fixed() {
         load_one_by_one(&world, &lines);
         world.assert_rows_for_good("SELECT length(id), n FROM t ORDER BY n", &["4|2", "1|3", "2|4"]);
     });
+}
+
+#[test]
+fn a_column_that_is_added_if_it_does_not_exist_gets_no_default_and_keeps_no_dropped_value() {
+    for (earlier, expected) in
+        [("ALTER TABLE t ENGINE=InnoDB", ["7", "NULL"]), ("ALTER TABLE t DROP a", ["NULL"; 2])]
+    {
+        for batch in [1, 4] {
+            let world = World::for_dumps(Backend::Sqlite);
+            let lines = [
+                insert("t", json!({"id": "1", "a": "7"})),
+                insert("t", json!({"id": "2", "a": null})),
+                canal_ddl("t", earlier, 1),
+                canal_ddl("t", "ALTER TABLE t ADD COLUMN IF NOT EXISTS a int DEFAULT 5", 2),
+            ];
+            lines.chunks(batch).for_each(|lines| world.load_lines(lines));
+            if earlier.contains("DROP") {
+                assert_eq!(world.suspicions(), ["a|unknown_older_values"], "{batch} at a time");
+            }
+            world.assert_rows_for_good("SELECT a FROM t ORDER BY id", &expected);
+        }
+    }
+}
+
+#[test]
+fn a_table_that_may_be_newer_than_a_rename_is_not_renamed() {
+    let world = World::for_dumps(Backend::Sqlite);
+    world.db.run_script("CREATE TABLE t (id int PRIMARY KEY, a int); INSERT INTO t VALUES (9, 1)");
+    world.load_lines(&[
+        canal_ddl("t", "ALTER TABLE t RENAME COLUMN a TO a_old", 1),
+        canal_ddl("t", "ALTER TABLE t ADD a int, DROP a_old", 2),
+        insert("t", json!({"id": "1", "a": "2"})),
+    ]);
+    assert_eq!(world.db.rows("SELECT a FROM t ORDER BY id"), ["2", "1"]);
+    assert_eq!(world.suspicions(), ["a|unknown_older_values"]);
 }

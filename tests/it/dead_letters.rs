@@ -4,7 +4,10 @@ use rdkafka::Message;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 
+use serde_json::json;
+
 use crate::support::db::{Backend, Db};
+use crate::support::messages::envelope;
 use crate::support::{World, wait_until};
 
 fn tolerant(backend: Backend) -> World {
@@ -181,4 +184,20 @@ fn bad_records_that_were_read_but_not_written_leave_room_for_a_refused_row_befor
     writer.flush();
     let stopped = world.fails(&["run", "--until-caught-up"]);
     assert!(stopped.contains("offset 3") && world.topic(&orders.topic)["dead_letters"] == 2, "{stopped}");
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn rows_that_a_check_refuses_are_set_aside_along_with_those_that_only_a_trial_finds() {
+    let world = tolerant(Backend::Postgres);
+    world.db.run_script(
+        r#"CREATE TABLE t (id bigint PRIMARY KEY CHECK (id % 10 > 0), "s" int NOT NULL, mine int DEFAULT 1 CHECK (mine IS NOT NULL OR id <> 3));
+           CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
+           CREATE TRIGGER no BEFORE INSERT ON t FOR EACH ROW WHEN (new.id = 1) EXECUTE FUNCTION no()"#,
+    );
+    let row = |id: i64| envelope("c", "t", json!({"id": id, "s": (id != 2).then_some(id)}), 0);
+    world.send_lines(&world.new_topic(1), 0, None, &(1..=100).map(row).collect::<Vec<_>>());
+    world.catch_up();
+    assert_eq!(world.db.rows("SELECT count(*), min(id) FROM t"), ["88|3"]);
+    assert_eq!(world.db.rows("SELECT count(*) FROM _freshet_dead_letters"), ["12"]);
 }

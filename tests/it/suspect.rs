@@ -27,3 +27,13 @@ fn with_no_schema_a_null_is_reported_only_in_a_column_that_has_held_an_array() {
     world.load_lines(&[change("u", json!({"id": 1, "embedding": null, "n": null}))]);
     assert_eq!(world.suspicions(), ["embedding|null_for_large_value"]);
 }
+
+#[test]
+fn a_tombstone_is_reported_if_only_some_records_have_had_their_rows_keys() {
+    let mut world = World::for_dumps(Backend::Sqlite);
+    for property in ["table.name=t", "table.key=id", "decode.format=json"] {
+        world.set(property);
+    }
+    world.load_lines(&["1\t{\"id\":1}", "7\t{\"id\":2}", "7\t"].map(String::from));
+    assert_eq!(world.suspicions(), ["*|tombstone_may_miss"]);
+}

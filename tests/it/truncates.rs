@@ -142,3 +142,23 @@ fn a_truncate_under_a_new_server_name_reports_the_rows_from_the_old_one() {
     assert_eq!(world.db.rows("SELECT id FROM t"), ["1"]);
     assert_eq!(world.suspicions(), ["*|truncate_of_unknown_rows"]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_truncate_under_a_name_that_has_had_no_rows_takes_those_of_its_relative() {
+    for (written, truncated, batch) in [("events", "low", 1), ("events", "low", 3), ("low", "events", 1)] {
+        let world = World::for_dumps(Backend::Postgres);
+        world.db.run_script(
+            "CREATE TABLE events (id bigint PRIMARY KEY, body text) PARTITION BY RANGE (id);
+             CREATE TABLE low PARTITION OF events FOR VALUES FROM (0) TO (10)",
+        );
+        let lines = [insert(written, 1, 0), envelope("t", truncated, Value::Null, 0), insert(written, 2, 0)];
+        world.load_lines(&lines[..batch]);
+        if batch == 1 {
+            world.load_lines(&lines[1..2]);
+            assert!(world.db.rows("SELECT id FROM events").is_empty());
+            world.load_lines(&lines[2..]);
+        }
+        world.assert_rows_for_good("SELECT id FROM events", &["2"]);
+    }
+}

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::coverage::Coverage;
 use super::fold::{Expected, Fold};
 use crate::index::{Found, Transaction};
-use crate::model::{Result, TopicNumber, Value};
+use crate::model::{Result, TopicNumber, Value, Version};
 use crate::policy::archive::manifest::TableManifest;
 
 const MAX_PAGE_ROWS: usize = 1000;
@@ -32,14 +32,20 @@ pub struct Verdict {
     pub unchecked: u64,
 }
 
+/// What writes to a table's rows under the name of its parent, or of a partition.
+pub struct Relatives {
+    /// A row that one of these wrote last is compared under that name. Dumps count as one topic.
+    pub topics: Vec<TopicNumber>,
+    pub floors: Vec<Version>,
+}
+
 pub struct Comparison<'a> {
     pub fold: &'a Fold<'a>,
     /// The table's position in the fold.
     pub at: usize,
     pub table: &'a TableManifest,
     pub coverage: &'a Coverage,
-    /// The topics of the table's relatives. A row that one of them wrote last is compared there.
-    pub of_relatives: &'a [TopicNumber],
+    pub relatives: &'a Relatives,
     pub report: &'a mut dyn FnMut(&str, &str, Difference),
 }
 
@@ -88,7 +94,7 @@ impl Comparison<'_> {
     }
 
     fn is_from_relative(&self, found: &Found) -> bool {
-        found.version.is_some_and(|version| self.of_relatives.contains(&version.log))
+        found.version.is_some_and(|version| self.relatives.topics.contains(&version.log))
     }
 
     fn has_relative_replaced(&self, expected: &Expected, found: &Found) -> bool {
@@ -104,7 +110,9 @@ impl Comparison<'_> {
         Ok(expected.is_doubtful
             || is_from_unread
             || (found.is_none()
-                && (self.table.has_unarchived || self.fold.may_relative_have_deleted(self.at, expected)?))
+                && (self.table.has_unarchived
+                    || self.relatives.floors.iter().any(|floor| floor.supersedes(&expected.version))
+                    || self.fold.has_relative_deleted(self.at, expected)?))
             || self.coverage.is_blind_after(expected.version, self.table))
     }
 

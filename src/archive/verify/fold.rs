@@ -221,15 +221,13 @@ impl<'a> Fold<'a> {
         self.has("SELECT 1 FROM seen WHERE tab = ? AND key = ?", (table as i64, key))
     }
 
-    /// Whether a relative of the table has deleted the row's key since, or has been truncated since.
-    pub fn may_relative_have_deleted(&self, table: usize, row: &Expected) -> Result<bool> {
+    /// Whether a relative of the table has deleted the row's key since.
+    pub fn has_relative_deleted(&self, table: usize, row: &Expected) -> Result<bool> {
         let own = &self.tables[table];
         let key = Key::of(own.key.iter().filter_map(|&at| row.cells[at].clone()));
         for &relative in own.relatives.iter().filter_map(|name| self.numbers.get(name.as_str())) {
             let deleted = self.get("rows", relative as i64, &key)?.filter(|theirs| !theirs.is_live);
-            let mut versions =
-                deleted.map(|theirs| theirs.version).into_iter().chain(self.tables[relative].floor);
-            if versions.any(|version| version.supersedes(&row.version)) {
+            if deleted.is_some_and(|theirs| theirs.version.supersedes(&row.version)) {
                 return Ok(true);
             }
         }

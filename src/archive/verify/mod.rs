@@ -12,13 +12,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use self::compare::{ColumnDifference, Difference};
-use self::compare::{Comparison, Verdict};
+use self::compare::{Comparison, Relatives, Verdict};
 use self::fold::Fold;
 use super::folder::{Archive, open_ledger};
 use crate::config::Config;
 use crate::index::Index;
-use crate::model::{Origin, Result, TopicNumber, Version};
-use crate::policy::archive::manifest::Manifest;
+use crate::model::{Origin, Result, Version};
+use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::telemetry::now_ms;
 
 /// `report` is given the table, the key and the difference.
@@ -33,7 +33,11 @@ pub fn verify(
     index.read(|tx| {
         let mut manifest = tx.ledger().manifest(now_ms())?;
         manifest.narrow_to(topic)?;
-        let topics_of_relatives = topics_of_relatives(&manifest);
+        let relatives: HashMap<String, Relatives> = manifest
+            .tables
+            .iter()
+            .map(|table| (table.name.clone(), relatives_of(table, &manifest)))
+            .collect();
         manifest.tables.retain(|table| !table.key.is_empty());
         let mut fold = Fold::new(&manifest.tables, budget.batch)?;
         let coverage = gather::gather(config, archive.as_ref(), &manifest, &mut fold)?;
@@ -45,7 +49,7 @@ pub fn verify(
                 at,
                 table,
                 coverage: &coverage,
-                of_relatives: &topics_of_relatives[&table.name],
+                relatives: &relatives[&table.name],
                 report,
             };
             verdicts.push(comparison.run(tx, budget.row_group)?);
@@ -54,16 +58,15 @@ pub fn verify(
     })
 }
 
-/// For each table, the topics that write to its rows under another table's name. Dumps count as one topic.
-fn topics_of_relatives(manifest: &Manifest) -> HashMap<String, Vec<TopicNumber>> {
-    let numbers = |relatives: &[String]| {
-        let tables =
-            relatives.iter().filter_map(|name| manifest.tables.iter().find(|table| table.name == *name));
-        let number = |origin: &Origin| match origin.topic.as_str() {
-            "" => Some(Version::LOAD_LOG),
-            topic => Some(manifest.topics.get(topic)?.ledger.log),
-        };
-        tables.flat_map(|table| &table.origins).filter_map(number).collect()
+fn relatives_of(table: &TableManifest, manifest: &Manifest) -> Relatives {
+    let tables =
+        table.relatives.iter().filter_map(|name| manifest.tables.iter().find(|other| other.name == *name));
+    let number = |origin: &Origin| match origin.topic.as_str() {
+        "" => Some(Version::LOAD_LOG),
+        topic => Some(manifest.topics.get(topic)?.ledger.log),
     };
-    manifest.tables.iter().map(|table| (table.name.clone(), numbers(&table.relatives))).collect()
+    Relatives {
+        topics: tables.clone().flat_map(|other| &other.origins).filter_map(number).collect(),
+        floors: tables.filter_map(|other| other.floor).collect(),
+    }
 }

@@ -11,6 +11,8 @@ use sqlparser::tokenizer::Token;
 
 /// A longer statement is not read. The parser's trees take far more memory than their text.
 const MAX_BYTES: usize = 256 << 10;
+/// Nor is one with more tables, or clauses about columns, than this. Each is compared with all the others.
+const MAX_PARTS: usize = 4096;
 /// What else a clause may add or drop.
 const NO_COLUMNS: [&str; 10] = [
     "INDEX",
@@ -80,17 +82,53 @@ pub fn read(sql: &str) -> Option<Vec<Step>> {
     }
     let mut parser = Parser::new(&MySqlDialect {}).try_with_sql(sql).ok()?;
     let mut all = Vec::new();
-    while parser.peek_token_ref().token != Token::EOF {
+    let mut database = None;
+    // The statements in a routine's body are not run when it is defined.
+    while parser.peek_token_ref().token != Token::EOF && !defines_routine(&parser) {
         // MariaDB's `SET STATEMENT ... FOR` may come before any statement.
         if take_word(&mut parser, &["SET"]) {
             return None;
         }
-        all.extend(steps(&mut parser).ok()?);
+        if take_word(&mut parser, &["USE"]) {
+            database = Some(parser.parse_identifier().ok()?.value);
+        } else {
+            all.extend(steps(&mut parser).ok()?.into_iter().map(|step| step.run_in(&database)));
+        }
         while !matches!(parser.get_current_token().token, Token::SemiColon | Token::EOF) {
             parser.advance_token();
         }
     }
-    Some(all)
+    let parts = |step: &Step| if let Step::Alter(_, clauses) = step { clauses.len() } else { 1 };
+    (all.iter().map(parts).sum::<usize>() <= MAX_PARTS).then_some(all)
+}
+
+impl Step {
+    /// Gives the database of a `USE` to the names that have none.
+    fn run_in(mut self, database: &Option<String>) -> Self {
+        let names = match &mut self {
+            Self::Create(name) | Self::Alter(name, _) | Self::Drop(name) => vec![name],
+            Self::Rename { from, to } => vec![from, to],
+            Self::DropDatabase(_) => Vec::new(),
+        };
+        for name in names.into_iter().filter(|name| name.database.is_none()) {
+            name.database.clone_from(database);
+        }
+        self
+    }
+}
+
+/// Whether the next statement creates or alters something that has a body of statements.
+fn defines_routine(parser: &Parser<'_>) -> bool {
+    const ROUTINES: [&str; 5] = ["PROCEDURE", "FUNCTION", "TRIGGER", "EVENT", "PACKAGE"];
+    const OTHERS: [&str; 5] = ["TABLE", "DATABASE", "SCHEMA", "INDEX", "VIEW"];
+    let tokens = (parser.index()..).map(|at| &parser.token_at(at).token);
+    let mut words = tokens
+        .take_while(|token| !matches!(token, Token::SemiColon | Token::EOF))
+        .filter(|token| matches!(token, Token::Word(_)));
+    words.next().is_some_and(|verb| is_word(verb, &["CREATE", "ALTER"]))
+        && words
+            .find(|word| is_word(word, &ROUTINES) || is_word(word, &OTHERS))
+            .is_some_and(|kind| is_word(kind, &ROUTINES))
 }
 
 fn steps(parser: &mut Parser<'_>) -> Result<Vec<Step>, ParserError> {
@@ -272,12 +310,16 @@ fn table_name(parser: &mut Parser<'_>) -> Result<TableName, ParserError> {
 
 /// Takes the next token if it is one of these words, not in quotes.
 fn take_word(parser: &mut Parser<'_>, words: &[&str]) -> bool {
-    let is_one = matches!(&parser.peek_token_ref().token, Token::Word(word)
-        if word.quote_style.is_none() && words.iter().any(|wanted| word.value.eq_ignore_ascii_case(wanted)));
+    let is_one = is_word(&parser.peek_token_ref().token, words);
     if is_one {
         parser.advance_token();
     }
     is_one
+}
+
+fn is_word(token: &Token, words: &[&str]) -> bool {
+    matches!(token, Token::Word(word)
+        if word.quote_style.is_none() && words.iter().any(|wanted| word.value.eq_ignore_ascii_case(wanted)))
 }
 
 fn skip_if_exists(parser: &mut Parser<'_>) -> bool {
@@ -367,8 +409,8 @@ mod tests {
             [Step::Drop(name("a")), Step::Drop(name("b"))]
         );
         assert_eq!(
-            read("use d; DROP TABLE a;; DROP TABLE b;").unwrap(),
-            [Step::Drop(name("a")), Step::Drop(name("b"))]
+            read("DROP TABLE a;; use d; DROP TABLE b;").unwrap(),
+            [Step::Drop(name("a")), Step::Drop(TableName { database: Some("d".into()), ..name("b") })]
         );
         assert_eq!(read("SET STATEMENT max_statement_time=1 FOR DROP TABLE a"), None);
         assert_eq!(read("DROP VIEW t").unwrap(), []);
@@ -381,6 +423,24 @@ mod tests {
             ]
         );
         assert_eq!(read("ALTER TABLE t ADD 'unclosed"), None);
+    }
+
+    #[test]
+    fn a_routines_body_is_not_run() {
+        for routine in [
+            "CREATE DEFINER=`root`@`%` PROCEDURE p() BEGIN SELECT 1; DROP TABLE t; END",
+            "CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW BEGIN SET NEW.a = 1; SET NEW.b = 2; END",
+            "ALTER EVENT e DO IF true THEN DO 1; DROP TABLE t; END IF",
+        ] {
+            assert_eq!(read(routine).unwrap(), [], "{routine}");
+        }
+        assert_eq!(read("CREATE TABLE event (event int)").unwrap(), [Step::Create(name("event"))]);
+    }
+
+    #[test]
+    fn a_statement_of_too_many_parts_is_not_read() {
+        let drops = |count: usize| read(&format!("ALTER TABLE t {}", vec!["DROP a"; count].join(",")));
+        assert!(drops(MAX_PARTS).is_some() && drops(MAX_PARTS + 1).is_none());
     }
 
     #[test]

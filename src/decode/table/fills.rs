@@ -45,7 +45,8 @@ pub fn added_column(column: &NewColumn, types: TypesSent, is_declared: bool) -> 
         (OlderRows::Zero, Some(own)) => zero(own),
         _ => None,
     };
-    let fill = match literal.zip(sent.as_ref()) {
+    // With IF NOT EXISTS the column may be an old one, whose NULLs are its own.
+    let fill = match literal.filter(|_| column.is_sure).zip(sent.as_ref()) {
         Some((literal, sent)) => {
             read(literal, sent, &declaration).map_or(Fill::UNKNOWN, |value| Fill::of(value, true))
         }

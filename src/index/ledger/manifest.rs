@@ -53,7 +53,7 @@ pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
 }
 
 fn describe(db: &mut dyn Connection, mut table: Table) -> Result<TableManifest> {
-    if table.columns.iter().any(|column| column.is_adopted) {
+    if table.may_have_relatives() {
         table.relatives = own_columns::relatives(db, &table)?;
     }
     Ok(TableManifest {

@@ -18,7 +18,7 @@ const STORED: [(Spelling, &str); 4] = [
 ];
 
 pub fn look_up(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
-    if !table.columns.iter().any(|column| column.is_adopted) {
+    if !table.may_have_relatives() {
         return Ok(());
     }
     table.relatives = relatives(db, table)?;

@@ -1,9 +1,9 @@
 //! Finds the records whose rows the database refuses, so that the rest of their batch can go on.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::target;
-use super::write::write;
+use super::write::{foresee_refusals, write};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
 use crate::model::{Error, ErrorKind, Op, Result, SortedBatch, Tablet};
@@ -17,7 +17,8 @@ struct Search<'a> {
     found: Refusals,
 }
 
-/// Finds the first `max` of them by halving, and leaves nothing written.
+/// Finds up to `max` of them, and leaves nothing written. If `max` is 1 it finds the first. Otherwise it may pass
+/// some over, and the batch then fails again.
 pub fn find_refused(db: &mut dyn Connection, tablets: &[Tablet], max: usize) -> Result<Refusals> {
     let mut locked = HashMap::new();
     // A truncate changes its table's entry.
@@ -28,13 +29,39 @@ pub fn find_refused(db: &mut dyn Connection, tablets: &[Tablet], max: usize) -> 
     }
     db.script("SAVEPOINT search; SAVEPOINT trial")?;
     let mut search = Search { db, locked, max, found: Refusals::new() };
-    search.among(tablets, false)?;
+    if max > 1 {
+        search.among_foreseen(tablets)?;
+    }
+    if search.found.is_empty() {
+        search.among(tablets, false)?;
+    }
     search.db.script("ROLLBACK TO search")?;
     Ok(search.found)
 }
 
 impl Search<'_> {
-    /// Returns whether all were written. `must_fail` spares the trial of rows whose other half has passed.
+    /// Halving takes several trials for each refusal, which is slow where there are thousands. So this tries just the
+    /// rows that the database expects to refuse.
+    fn among_foreseen(&mut self, tablets: &[Tablet]) -> Result<()> {
+        let mut foreseen = HashSet::new();
+        for table in self.locked.values().filter(|table| table.is_created()) {
+            match foresee_refusals(self.db, table, tablets) {
+                Ok(versions) => foreseen.extend(versions),
+                // Halving finds a value that cannot even be cast, and a check that works only on the table itself.
+                Err(error) if error.kind != ErrorKind::Outage => self.db.script("ROLLBACK TO trial")?,
+                Err(error) => return Err(error),
+            }
+        }
+        for tablet in tablets {
+            for row in (0..tablet.rows()).filter(|&row| foreseen.contains(&tablet.version(row))) {
+                self.among(&[tablet.slice(row, 1)], false)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Halves the rows until it has each refused one alone. Returns whether all were written.
+    /// `must_fail` spares the trial of rows whose other half has passed.
     fn among(&mut self, tablets: &[Tablet], must_fail: bool) -> Result<bool> {
         if self.found.len() >= self.max {
             return Ok(false);

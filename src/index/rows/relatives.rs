@@ -61,3 +61,13 @@ pub fn truncate_again(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>) -
     }
     Ok(())
 }
+
+/// Applies a truncate of a table that has had no row under its own name, since its relatives may have written some.
+pub fn truncate_unwritten(db: &mut dyn Connection, table: &Table, floor: Version) -> Result<()> {
+    for relative in &table.relatives {
+        if Catalog::new(db).get_alone(&relative.name)?.is_some_and(|other| other.is_created()) {
+            return StoredRows::new(db, table).delete_below(floor);
+        }
+    }
+    Ok(())
+}

@@ -40,6 +40,25 @@ impl<'a> StoredRows<'a> {
         Ok(())
     }
 
+    /// The versions of the rows that the table's checks would refuse, as far as the database can say that in one
+    /// query. The rows are given as to [`Self::upsert`].
+    pub fn foresee_refusals<'v>(
+        &mut self,
+        rows: usize,
+        value: &'v dyn Fn(usize, usize) -> Value<'v>,
+    ) -> Result<Vec<Version>> {
+        let dialect = self.db.dialect();
+        let Some(question) = dialect.system_catalog().row_rule else { return Ok(Vec::new()) };
+        let rule = self.db.query(question, &[self.table.sql_name.as_str().into()])?;
+        let Some(sql) = rule.first().and_then(|rule| dialect.rows_that_break(self.table, rule.text(0)))
+        else {
+            return Ok(Vec::new());
+        };
+        let parameters = self.parameters(0..self.table.columns.len(), Some(ColumnType::Bytes));
+        let found = self.db.bulk(&sql, &Bulk { parameters, rows, value })?;
+        Ok(found.iter().filter_map(|row| Version::from_bytes(row.bytes(0))).collect())
+    }
+
     /// Sets `columns` and the version, whatever version each row has. The caller holds the lock on the notes.
     pub fn patch(&mut self, columns: &[usize], patches: &[Patch<'_>]) -> Result<()> {
         for (at, &column) in columns.iter().enumerate() {

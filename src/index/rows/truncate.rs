@@ -1,5 +1,6 @@
 //! Applies a truncate. The caller holds the exclusive lock on the table.
 
+use super::relatives;
 use super::resolve::resolve_floor;
 use super::stored::StoredRows;
 use super::version_sql::VersionSql;
@@ -31,6 +32,9 @@ pub fn truncate(db: &mut dyn Connection, table: &mut Table, at: Version) -> Resu
         table.floor = Some(at);
     }
     Catalog::new(db).store(table)?;
+    if !table.is_created() && only_source.is_none() {
+        relatives::truncate_unwritten(db, table, at)?;
+    }
     if !table.is_created() || sources == Some(0) {
         return Ok(Vec::new());
     }

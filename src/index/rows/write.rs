@@ -11,7 +11,7 @@ use super::{exact, relatives};
 use crate::index::ledger::Suspicions;
 use crate::index::sql::{Connection, Lock};
 use crate::index::table::Table;
-use crate::model::{Error, Key, Result, Selection, SortedBatch, Tablet};
+use crate::model::{Error, Key, Result, Selection, SortedBatch, TableSelection, Tablet, Value, Version};
 
 /// One key's changes, and the one of them that the first step wrote, if it wrote any.
 struct KeyWrite<'a> {
@@ -66,10 +66,7 @@ pub fn write(
 /// For a trial on a copy of a table: writes those of its changes that are whole rows, and touches no ledger. Of the
 /// others it checks only that no value would be rounded.
 pub fn write_rows_alone(db: &mut dyn Connection, table: &Table, tablets: &[Tablet]) -> Result<()> {
-    let conformer = table.conformer();
-    let own = tablets.iter().filter(|tablet| tablet.shape().table == table.name);
-    let conformed = own.flat_map(|tablet| conformer.conform(tablet, 0..tablet.rows()));
-    for changes in SortedBatch::new(conformed.collect()).all().tables() {
+    for changes in conformed(table, tablets).all().tables() {
         let fold = Fold::new(table, changes);
         let (whole, others): (Vec<_>, Vec<_>) =
             fold.groups().partition(|group| fold.ordinary_winner(group).is_some());
@@ -82,6 +79,25 @@ pub fn write_rows_alone(db: &mut dyn Connection, table: &Table, tablets: &[Table
         upsert(db, table, &rows)?;
     }
     Ok(())
+}
+
+/// The versions of the table's whole rows that its checks are likely to refuse. Nothing is written.
+pub fn foresee_refusals(db: &mut dyn Connection, table: &Table, tablets: &[Tablet]) -> Result<Vec<Version>> {
+    let batch = conformed(table, tablets);
+    let selection = batch.all();
+    let fits =
+        |changes: &&TableSelection<'_>| changes.tablets().all(|(_, tablet)| table.fits(tablet.shape()));
+    let Some(changes) = selection.tables().first().filter(fits) else { return Ok(Vec::new()) };
+    let fold = Fold::new(table, changes);
+    let rows: Vec<ChangeRef<'_>> = fold.groups().filter_map(|group| fold.ordinary_winner(group)).collect();
+    StoredRows::new(db, table).foresee_refusals(rows.len(), &|row, at| cell(table, rows[row], at))
+}
+
+/// Those of the tablets that are the table's, in its shape.
+fn conformed(table: &Table, tablets: &[Tablet]) -> SortedBatch {
+    let conformer = table.conformer();
+    let own = tablets.iter().filter(|tablet| tablet.shape().table == table.name);
+    SortedBatch::new(own.flat_map(|tablet| conformer.conform(tablet, 0..tablet.rows())).collect())
 }
 
 /// The first step. Returns every key, in order.
@@ -105,11 +121,13 @@ fn write_whole_rows<'a>(
 }
 
 fn upsert(db: &mut dyn Connection, table: &Table, rows: &[ChangeRef<'_>]) -> Result<()> {
-    let width = table.columns.len();
-    let value = |row: usize, at: usize| {
-        if at < width { rows[row].value(at) } else { rows[row].version_bytes().into() }
-    };
-    StoredRows::new(db, table).upsert(rows.len(), &value)
+    StoredRows::new(db, table).upsert(rows.len(), &|row, at| cell(table, rows[row], at))
+}
+
+/// The version comes after the table's columns.
+#[inline]
+fn cell<'a>(table: &Table, row: ChangeRef<'a>, at: usize) -> Value<'a> {
+    if at < table.columns.len() { row.value(at) } else { row.version_bytes().into() }
 }
 
 /// The second step.

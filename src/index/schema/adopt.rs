@@ -107,11 +107,15 @@ pub fn choose_spelling(
 pub fn adopt_column(dialect: &dyn Dialect, column: &mut TableColumn, found: &FoundColumn) -> Result<()> {
     let TableColumn { name, ty, .. } = &*column;
     if dialect.loses_most_values(&found.base_type, ty) {
-        // Only the base type says which fields an interval has.
-        let own = if *ty == ColumnType::Interval { &found.base_type } else { &found.sql_type };
+        let alter = format!("Alter it to {}", dialect.sql_type(ty));
+        // Only the base type says which fields an interval has, and no declared type has fewer.
+        let (own, remedy) = match ty {
+            ColumnType::Interval => (&found.base_type, alter),
+            _ => (&found.sql_type, format!("{alter}, or set table.column.{name}.type")),
+        };
         return Err(Error::conflict(
             format!("column {name} is {own}, which cannot hold a change's {ty} exactly"),
-            format!("Alter it to {}, or set table.column.{name}.type", dialect.sql_type(ty)),
+            remedy,
         ));
     }
     if *ty == ColumnType::Json && found.sql_type.ends_with("[]") && !found.base_type.starts_with("json") {

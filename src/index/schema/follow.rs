@@ -3,12 +3,10 @@
 use super::reshape::reshape_columns;
 use super::{columns, diagnose, fill};
 use crate::index::ledger::{Suspicions, lock_out_first_release};
-use crate::index::rows::Reviser;
+use crate::index::rows::{Reviser, StoredRows};
 use crate::index::sql::{Columns, Connection};
 use crate::index::table::Table;
-use crate::model::{
-    Alteration, AlterationKind, Column, ColumnType, Fill, Result, Suspicion, SuspicionKind, Tablet, Value,
-};
+use crate::model::{AlterationKind, Column, ColumnType, Result, Suspicion, SuspicionKind, Tablet};
 use crate::policy::history::Entry;
 
 /// Enters what one statement did in the table's history, and does the same to the table.
@@ -30,15 +28,6 @@ pub fn statement(
                 if table.is_shared() && position(table, from).is_some_and(|at| table.key.contains(&at)) =>
             {
                 suspect_table(db, table)?;
-            }
-            // With IF NOT EXISTS, a column that the table has may or may not be new.
-            AlterationKind::Added { column, ty, fill, is_stated: false }
-                if position(table, column).is_some() =>
-            {
-                let fill = if fill.value == Value::Null { fill.clone() } else { Fill::UNKNOWN };
-                let kind =
-                    AlterationKind::Added { column: column.clone(), ty: ty.clone(), fill, is_stated: false };
-                alterations.push(Alteration { kind, ..alteration.clone() });
             }
             _ => alterations.push(alteration.clone()),
         }
@@ -131,12 +120,19 @@ fn rename(db: &mut dyn Connection, table: &mut Table, from: &str, to: &str, entr
 
 /// For a table that is about to be adopted: makes the renames that were read before its first row.
 pub fn earlier_renames(db: &mut dyn Connection, table: &Table) -> Result<()> {
-    for Entry { alteration, .. } in &table.history.entries {
+    let entries = &table.history.entries;
+    for (at, Entry { alteration, .. }) in entries.iter().enumerate() {
         let AlterationKind::Renamed { from, to } = &alteration.kind else { continue };
         let found = Columns::of(db, table)?;
         let is_own = alteration.at.source().is_some_and(|tag| table.sources_with(tag) > 0);
-        if is_own && found.has(from) && !found.has(to) {
+        if !is_own || !found.has(from) || found.has(to) {
+            continue;
+        }
+        if !entries[at + 1..].iter().any(|later| later.alteration.kind.gives(from)) {
             columns::rename_in_database(db, table, from, to)?;
+        } else if !StoredRows::new(db, table).is_empty()? {
+            // The table may have been made before the statement, or after the name was given again.
+            Suspicions::new(db).raise(table.id, &Suspicion::new(from, SuspicionKind::UnknownOlderValues))?;
         }
     }
     Ok(())

@@ -47,6 +47,12 @@ pub trait Dialect: Sync {
     /// that number, and for each column NULL if it is as given, or else the start of its text.
     fn compare_rows(&self, table: &Table) -> String;
 
+    /// Bulk: as for [`Self::upsert_rows`]. Gives the version of each row for which `rule` is false. `None` if the
+    /// database has no [`SystemCatalogSql::row_rule`].
+    fn rows_that_break(&self, _table: &Table, _rule: &str) -> Option<String> {
+        None
+    }
+
     /// How to give a column the wider type that its entry now has. `None` if it can take the values already.
     fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<Widening>;
 
@@ -144,6 +150,8 @@ pub struct SystemCatalogSql {
     pub unique_columns: &'static str,
     /// Gives a [`Constraint`]'s number and a name, and 1 for a column that has a default.
     pub constraints: &'static str,
+    /// Gives one condition on a row that holds the table's checks, or no row if it has none.
+    pub row_rule: Option<&'static str>,
     /// Gives the table's name and the column's, for each column of a plain index, in order.
     pub index_columns: &'static str,
     /// Takes no name, and gives a row if this user may create tables.

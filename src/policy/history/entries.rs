@@ -11,12 +11,34 @@ pub struct Entered {
     pub suspicions: Vec<Suspicion>,
 }
 
+fn is_same_record(one: &Alteration, other: &Alteration) -> bool {
+    Version { log: other.at.log, ..one.at } == other.at
+}
+
 impl History {
     /// Whether this very record has been entered. A topic that is reset brings it again under another number.
     pub fn knows(&self, alteration: &Alteration) -> bool {
-        self.entries.iter().any(|Entry { alteration: known, .. }| {
-            known.kind == alteration.kind && Version { log: alteration.at.log, ..known.at } == alteration.at
-        })
+        let kind = self.settled(alteration);
+        self.entries
+            .iter()
+            .any(|Entry { alteration: known, .. }| known.kind == kind && is_same_record(known, alteration))
+    }
+
+    /// `ADD COLUMN IF NOT EXISTS` has surely added a column if its name was free since an earlier statement.
+    fn settled(&self, alteration: &Alteration) -> AlterationKind {
+        let mut kind = alteration.kind.clone();
+        if let AlterationKind::Added { column, is_stated: is_stated @ false, .. } = &mut kind {
+            let is_earlier = |known: &&Alteration| match is_same_record(known, alteration) {
+                true => known.kind.takes(column),
+                false => {
+                    alteration.at.supersedes(&known.at) && !known.at.is_from_another_source(&alteration.at)
+                }
+            };
+            let mut earlier = self.entries.iter().rev().map(|entry| &entry.alteration).filter(is_earlier);
+            let last = earlier.find(|known| known.kind.takes(column) || known.kind.gives(column));
+            *is_stated = last.is_some_and(|known| known.kind.takes(column));
+        }
+        kind
     }
 
     /// Whether a statement has altered the table, rather than only a schema.
@@ -58,6 +80,7 @@ impl History {
     }
 
     fn insert(&mut self, alteration: Alteration, entered: &mut Entered) {
+        let alteration = Alteration { kind: self.settled(&alteration), ..alteration };
         let entry = Entry { repeats: self.earlier_sending(&alteration), alteration };
         let Alteration { at, kind, .. } = &entry.alteration;
         let position = self.entries.iter().take_while(|known| !known.alteration.at.supersedes(at)).count();

@@ -132,6 +132,19 @@ impl Dialect for PostgresDialect {
         )
     }
 
+    fn rows_that_break(&self, table: &Table, rule: &str) -> Option<String> {
+        let named =
+            |at: usize| format!("{} AS {}", parameter(at, &table.columns[at]), table.columns[at].quoted());
+        // A column that is not written is NULL, by the outer of the two scopes.
+        Some(format!(
+            "SELECT s.c{} FROM _freshet_rows AS s
+             WHERE (SELECT (SELECT NOT ({rule}) FROM (SELECT {}) AS written) FROM (SELECT (NULL::{}).*) AS blank)",
+            table.columns.len(),
+            table.written_columns().map(named).join(", "),
+            table.quoted(),
+        ))
+    }
+
     fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<Widening> {
         use ColumnType::*;
         let name = column.quoted();

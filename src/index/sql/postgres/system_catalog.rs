@@ -80,6 +80,13 @@ pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         UNION ALL SELECT 2, tgname::text, 0 FROM pg_trigger, own WHERE tgrelid = id AND NOT tgisinternal
         UNION ALL SELECT 3, attname::text, (atthasdef OR attidentity <> '')::int
             FROM pg_attribute, own WHERE attrelid = id AND attnum > 0 AND attnotnull",
+    row_rule: Some(
+        "WITH own AS (SELECT to_regclass(format('%I.%I', current_schema(), $1))::oid AS id), rules (rule) AS (
+            SELECT pg_get_expr(conbin, id) FROM pg_constraint, own WHERE contype = 'c' AND conrelid = id
+            UNION ALL SELECT format('%I IS NOT NULL', attname) FROM pg_attribute, own
+                WHERE attrelid = id AND attnum > 0 AND attnotnull AND NOT atthasdef AND attidentity = '')
+        SELECT string_agg('(' || rule || ')', ' AND ') FROM rules HAVING count(*) > 0",
+    ),
     index_columns: "SELECT t.relname::text, a.attname::text
         FROM pg_index i JOIN pg_class t ON t.oid = i.indrelid CROSS JOIN generate_series(0, i.indnatts - 1) AS n
         LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[n]

@@ -36,6 +36,7 @@ const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
     is_partitioned: None,
     hides_rows: None,
     rights: None,
+    row_rule: None,
     referrers: r#"SELECT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k
         WHERE k."table" = $1 COLLATE NOCASE"#,
     // An INTEGER PRIMARY KEY has no index of its own.
