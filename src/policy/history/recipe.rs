@@ -76,7 +76,7 @@ impl Recipe {
                 let exact = self.outputs.iter().position(|output| output.column.name == *column);
                 let existing = if *is_stated { self.position(column) } else { exact };
                 let column = existing.map_or(column, |at| &self.outputs[at].column.name);
-                if existing.is_none() && !fill.is_certain {
+                if (existing.is_none() || effect == Effect::Replace) && !fill.is_certain {
                     self.suspicions.push(Suspicion::new(column, SuspicionKind::UnknownOlderValues));
                 }
                 let input = Input::Constant(ty.clone(), fill.value.clone());
