@@ -5,17 +5,20 @@
 //! 1. `wire` reads JSON or Avro as tokens, which borrow from the record's bytes.
 //! 2. `format` finds out which producer wrote the message, and makes an `event::ChangeEvent` of it.
 //!    Only this step knows the producers' layouts, so a new format is added there.
-//! 3. `to_rows` gives each of the event's rows its key and its version. `statements` does the same for DDL.
+//! 3. `to_rows` gives each of the event's rows its key and its version. `to_deletes` does the same for a tombstone,
+//!    and `statements` for DDL.
 //! 4. `table` finds the row's target table, reads each token through `value`, and fills the tablet.
 
 mod decoder;
 mod document_key;
 mod event;
 mod format;
+mod key_fields;
 mod keys;
 mod outcome;
 mod statements;
 mod table;
+mod to_deletes;
 mod to_rows;
 mod value;
 mod versions;

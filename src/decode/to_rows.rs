@@ -1,4 +1,4 @@
-//! Turns events and tombstones into rows of their tables' tablets.
+//! Turns events into rows of their tables' tablets.
 
 use std::ffi::CStr;
 
@@ -6,24 +6,16 @@ use smallvec::SmallVec;
 
 use super::event::{ChangeEvent, Images, SourceName, Statement, Style};
 use super::format::debezium::{NEW_KEY_HEADER, OLD_KEY_HEADER};
-use super::keys::{self, KeyReader};
+use super::key_fields::{fill_in_key, key_names, may_have_filler, no_binlog_key, reduce_to_key};
+use super::keys::KeyReader;
 use super::outcome::{Decoded, Skip};
-use super::table::tombstone::{self, Listing};
 use super::table::{DecodedRow, SourceTable, Tables};
 use super::versions::Versions;
-use super::wire::key::{KEY_REMEDY, ROUTED_KEY_FIELD, RecordKey};
-use super::wire::token::{Fields, Str, Token};
+use super::wire::key::{ROUTED_KEY_FIELD, RecordKey};
+use super::wire::token::{Fields, Token};
 use super::{document_key, statements};
 use crate::config::{Absent, Format};
-use crate::model::{
-    Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SourceTag, Suspicion, SuspicionKind, Version,
-};
-
-/// PostgreSQL's limit for an index.
-const MAX_KEY_COLUMNS: usize = 32;
-
-/// The names of a key's columns.
-type KeyNames<'a> = SmallVec<[Str<'a>; 4]>;
+use crate::model::{Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SourceTag, SuspicionKind, Version};
 
 /// Whether flat rows have had their own keys as their records' bare keys. If not, a tombstone would miss its row.
 #[derive(Clone, Copy, PartialEq)]
@@ -313,84 +305,9 @@ impl RowMaker {
         self.tables.layout().read_key(&images.before.fields()?, unchanged)
     }
 
-    /// Deletes the row that a record with no value names.
-    pub fn add_tombstone(&mut self, record: &Record<'_>) -> Result<Decoded> {
-        let declared = self.keys.declared.clone();
-        let framed = self.keys.frame(record);
-        let mut key = self.keys.open(&framed)?;
-        let is_flat = matches!(self.tables.settings.format, Format::Flattened | Format::Plain)
-            || self.tables.has_flat_rows();
-        if is_flat || (self.tables.settings.format == Format::Auto && !self.tables.has_envelopes()) {
-            key.name_bare(&declared);
-        }
-        document_key::name_for_tombstone(&mut key, &self.tables);
-        let listing = tombstone::listing(&self.tables, &key, is_flat);
-        if listing == Listing::Excluded {
-            return Ok(Decoded::Skipped(Skip::Excluded));
-        }
-        // In a dump, a row with a stray TAB after it reads as the key of a tombstone.
-        let has_extra_columns = !declared.is_empty() && key.fields.0.len() > declared.len();
-        if has_extra_columns && !self.tables.is_kafka && !self.tables.has_envelopes() {
-            return Err(Error::bad_record(
-                "a tombstone's key has more columns than table.key",
-                "If this is a row, remove the TAB after it",
-            ));
-        }
-        self.check_understood(&key, is_flat)?;
-        key.include_routed();
-        let has_table = listing == Listing::Included
-            && !key.fields.0.is_empty()
-            && tombstone::select_layout(&mut self.tables, &key)?;
-        let may_miss = !key.bare_values().is_empty()
-            && match self.bare_keys {
-                BareKeys::Unseen => self.tables.has_had_other_keys(),
-                seen => seen == BareKeys::Mixed,
-            };
-        if has_table && let Some(key) = self.tables.layout().read_key(&key.fields, &Fields::default()) {
-            if may_miss {
-                self.tables
-                    .layout_mut()
-                    .builder
-                    .suspect(Suspicion::EVERY_COLUMN, SuspicionKind::TombstoneMayMiss);
-            }
-            let link = self.linked_key(record, NEW_KEY_HEADER)?;
-            self.tables.delete(&key, self.versions.of_tombstone(record), link.as_ref());
-            return Ok(Decoded::Change(0));
-        }
-        // Among flat rows the tombstone may be the only delete, so it must not be dropped. An envelope has
-        // already deleted its row.
-        if is_flat && has_table && !key.bare_values().is_empty() {
-            return Err(keys::not_understood("it is not of the type of the table's key"));
-        }
-        if is_flat {
-            return Err(Error::bad_record(
-                "the tombstone's key fits no table of the topic, or several",
-                "Give each table a topic, and the record's key the columns of table.key",
-            ));
-        }
-        Ok(Decoded::Skipped(Skip::StrayTombstone))
-    }
-
-    /// Refuses a tombstone's key that is not understood, unless an envelope is known to have deleted the row.
-    fn check_understood(&self, key: &RecordKey<'_>, is_flat: bool) -> Result<()> {
-        let may_be_flat = self.tables.settings.format == Format::Auto && !self.tables.has_envelopes();
-        if !is_flat && !may_be_flat {
-            return Ok(());
-        }
-        if let Some(fault) = self.keys.fault(key) {
-            return Err(keys::not_understood(&fault));
-        }
-        if self.bare_keys == BareKeys::NeverAlike && !key.bare_values().is_empty() {
-            return Err(keys::not_understood(
-                "the rows before this had keys that are not what table.key holds",
-            ));
-        }
-        Ok(())
-    }
-
     /// The other key of a change of key, which Debezium puts in a header. It lets the create inherit the
     /// columns that it leaves out. A header that cannot be read counts as none, since the change itself is good.
-    fn linked_key(&mut self, record: &Record<'_>, header: &CStr) -> Result<Option<Key>> {
+    pub(super) fn linked_key(&mut self, record: &Record<'_>, header: &CStr) -> Result<Option<Key>> {
         let Some(bytes) = record.headers.last(header) else { return Ok(None) };
         let framed = self.keys.frame(&Record { key: Some(bytes), headers: &NoHeaders, ..*record });
         match self.keys.open(&framed) {
@@ -402,70 +319,4 @@ impl RowMaker {
             Err(error) => Err(error),
         }
     }
-}
-
-/// The key's columns: those of `table.key`, or else those that the message or the record's key names.
-#[inline]
-fn key_names<'a>(
-    declared: &'a [String],
-    event: &ChangeEvent<'a>,
-    key: &RecordKey<'a>,
-) -> Result<KeyNames<'a>> {
-    let names: KeyNames<'a> = match &event.style {
-        _ if !declared.is_empty() => declared.iter().map(|name| name.as_str().into()).collect(),
-        Style::Binlog { key, .. } => {
-            key.iter().take(MAX_KEY_COLUMNS + 1).map(|name| as_spelled_in(&event.rows, name)).collect()
-        }
-        Style::Debezium { .. } | Style::Flat => key.fields.0.iter().map(|(name, _)| name.clone()).collect(),
-    };
-    if names.len() > MAX_KEY_COLUMNS {
-        return Err(Error::bad_record(
-            format!("the key has more than {MAX_KEY_COLUMNS} columns"),
-            KEY_REMEDY,
-        ));
-    }
-    Ok(names)
-}
-
-/// Whether a NULL may stand for a value that the message left out, as it does in PostgreSQL's deletes.
-fn may_have_filler(event: &ChangeEvent<'_>) -> bool {
-    match event.style {
-        _ if event.op != Op::Delete => false,
-        Style::Debezium { connector, .. } => connector.text().is_none_or(|name| name == "postgresql"),
-        Style::Flat => true,
-        Style::Binlog { .. } => false,
-    }
-}
-
-fn no_binlog_key() -> Error {
-    Error::bad_record(
-        "the message names no key. Its table has none, or binlog_row_image=MINIMAL has left that out",
-        format!("Set binlog_row_image=FULL on the source. If the table has no primary key: {KEY_REMEDY}"),
-    )
-}
-
-/// A key column's name as the first row spells it. MySQL ignores case, and Maxwell lowers the key's names.
-fn as_spelled_in<'a>(rows: &[Images<'a>], name: &Str<'a>) -> Str<'a> {
-    let mut fields = rows.iter().take(1).flat_map(|images| &images.row.0);
-    fields.find(|(field, _)| field.eq_ignore_ascii_case(name)).map_or(name, |(field, _)| field).clone()
-}
-
-/// Leaves only the key's columns in a deleted row, since PostgreSQL pads the others with filler. For an
-/// envelope the record's key is trusted first, and for a flat row the row.
-fn reduce_to_key<'a>(row: &mut Fields<'a>, names: &[Str<'a>], key: &Fields<'a>, is_flat: bool) {
-    let sources = if is_flat { [&*row, key] } else { [key, &*row] };
-    let token = |name: &str| sources.iter().find_map(|fields| fields.get(name));
-    row.0 = names.iter().filter_map(|name| Some((name.clone(), token(name)?))).collect();
-}
-
-/// Adds the key's columns that a row leaves to the record's key, and returns them. A flat row may leave them all.
-/// An envelope's row has its own, and lacks only a field that a transform has added to the key.
-fn fill_in_key<'a>(row: &mut Fields<'a>, names: &[Str<'a>], key: &Fields<'a>, is_flat: bool) -> Fields<'a> {
-    let lacking = names.iter().filter(|name| !row.has(name));
-    let added = Fields(lacking.filter_map(|name| Some((name.clone(), key.get(name)?))).collect());
-    if !is_flat && added.0.len() == names.len() {
-        return Fields::default();
-    }
-    row.0.extend(added.0.iter().cloned());
-    added
 }
