@@ -18,6 +18,7 @@ mod lag;
 mod layers;
 mod load;
 mod logs;
+mod maxwell;
 mod memory;
 mod moving;
 mod outages;
