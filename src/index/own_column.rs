@@ -1,5 +1,7 @@
 //! What sets a column that the user made apart from one that Freshet would make.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use itertools::Itertools;
 use serde_json::Value as Json;
 
@@ -44,6 +46,8 @@ pub enum Spelling {
     Hstore,
     /// Debezium's struct of `x` and `y` as PostgreSQL's `point`.
     Point,
+    /// Debezium's struct of `wkb` and `srid` as PostGIS's `geometry` or `geography`.
+    Geometry,
 }
 
 impl Spelling {
@@ -55,6 +59,7 @@ impl Spelling {
             (Self::Count(unit), _) => count(ty, &value, unit).map(|count| count.to_string()),
             (Self::Hstore, Value::Text(json)) => hstore(json),
             (Self::Point, Value::Text(json)) => point(json),
+            (Self::Geometry, Value::Text(json)) => geometry(json),
             _ => None,
         };
         spelled.map_or_else(|| ty.readable(value), Value::from)
@@ -105,9 +110,38 @@ fn point(json: &str) -> Option<String> {
     Some(format!("({})", coordinates.iter().join(",")))
 }
 
+/// From PostgreSQL the bytes hold the SRID themselves, and have a flag that says so. From MySQL they do not.
+fn geometry(json: &str) -> Option<String> {
+    const HAS_SRID: u8 = 0x20;
+    let object: Json = serde_json::from_str(json).ok()?;
+    let bytes = BASE64_STANDARD.decode(object["wkb"].as_str()?).ok()?;
+    let is_little_endian = *bytes.first()? == 1;
+    let flags = bytes.get(if is_little_endian { 4 } else { 1 })?;
+    let srid = object["srid"].as_i64().filter(|_| flags & HAS_SRID == 0);
+    Some(srid.map(|srid| format!("SRID={srid};")).unwrap_or_default() + &hex::encode(bytes))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_geometry_gets_its_srid_once_and_other_json_is_left_for_postgis_to_read() {
+        let point = "000000000000f03f0000000000000040";
+        let struct_of = |head: &str, srid: Json| {
+            let wkb = BASE64_STANDARD.encode(hex::decode(format!("{head}{point}")).unwrap());
+            serde_json::json!({"wkb": wkb, "srid": srid}).to_string()
+        };
+        let geo_json = r#"{"type":"Point","coordinates":[1,2]}"#;
+        for (json, text) in [
+            (struct_of("0101000000", Json::Null), format!("0101000000{point}")),
+            (struct_of("0101000000", 4326.into()), format!("SRID=4326;0101000000{point}")),
+            (struct_of("0101000020e6100000", 4326.into()), format!("0101000020e6100000{point}")),
+            (geo_json.to_owned(), geo_json.to_owned()),
+        ] {
+            assert_eq!(Spelling::Geometry.write(&ColumnType::Json, json.into()), text.into());
+        }
+    }
 
     #[test]
     fn a_count_is_read_back_as_the_time_that_it_was_made_from() {

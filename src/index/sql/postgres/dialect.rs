@@ -113,7 +113,10 @@ impl Dialect for PostgresDialect {
             }
             // The operators of hstore may be in a schema that is not searched.
             let is_compared_as_text = WITHOUT_EQUALITY.contains(&column.sql_type.trim_end_matches("[]"))
-                || matches!(column.own.spelling, Some(Spelling::Hstore | Spelling::Point));
+                || matches!(
+                    column.own.spelling,
+                    Some(Spelling::Hstore | Spelling::Point | Spelling::Geometry)
+                );
             let cast = if is_compared_as_text { "::text" } else { "" };
             format!(
                 "CASE WHEN t.{}{cast} IS NOT DISTINCT FROM {}{cast} THEN NULL ELSE substr({}, 1, 80) END",
@@ -253,9 +256,10 @@ impl Dialect for PostgresDialect {
 
     fn json_spelling(&self, sql_type: &str) -> Option<Spelling> {
         // An extension's type is named with its schema, unless that is the current one.
-        match sql_type.rsplit('.').next() {
+        match split_type(sql_type).0.rsplit('.').next() {
             Some("hstore") => Some(Spelling::Hstore),
             Some("point") => Some(Spelling::Point),
+            Some("geometry" | "geography") => Some(Spelling::Geometry),
             _ => None,
         }
     }
@@ -340,6 +344,9 @@ fn read_back(column: &TableColumn) -> String {
         (Some(Spelling::Hstore), _) => format!("to_jsonb(t.{name})::text"),
         (Some(Spelling::Point), _) => format!(
             "CASE WHEN t.{name} IS NOT NULL THEN jsonb_build_object('x', t.{name}[0], 'y', t.{name}[1])::text END"
+        ),
+        (Some(Spelling::Geometry), _) => format!(
+            r#"'{{"wkb":"' || replace(encode(decode(t.{name}::text, 'hex'), 'base64'), E'\n', '') || '"}}'"#
         ),
         (_, ColumnType::Array(_)) => format!("to_jsonb(t.{name}::text[])::text"),
         (_, ColumnType::Float32) => format!("t.{name}::text::float8"),
