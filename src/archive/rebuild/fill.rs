@@ -50,6 +50,8 @@ impl Filler<'_> {
         for table in &manifest.tables {
             tx.schema().add_indexes(&table.name, &settings(self.config, manifest, table).table)?;
             tx.ledger().catalog().raise_horizon(&table.name, table.horizon_ms)?;
+            // Changes that are read from Kafka again raise suspicions that may have been acknowledged since.
+            tx.ledger().catalog().restore_suspicions(table, !tails.is_empty())?;
         }
         Ok(written)
     }

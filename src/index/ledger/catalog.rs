@@ -10,7 +10,8 @@ use super::suspicions::Suspicions;
 use super::{history, own_columns};
 use crate::index::sql::{Connection, Lock, Row};
 use crate::index::table::Table;
-use crate::model::{Error, Millis, Result, Shape};
+use crate::model::{Error, Millis, Result, Shape, Suspicion, SuspicionKind};
+use crate::policy::archive::manifest::TableManifest;
 use crate::policy::history::History;
 
 pub struct Catalog<'a> {
@@ -84,6 +85,21 @@ impl<'a> Catalog<'a> {
     /// From now on, changes from before this time may not be replayed.
     pub fn raise_horizon(&mut self, name: &str, horizon_ms: Millis) -> Result<()> {
         self.amend(name, |table| table.horizon_ms = table.horizon_ms.max(horizon_ms))
+    }
+
+    /// Gives a table the suspicions that a manifest has for it. With `drops_others` it has only those afterwards.
+    pub fn restore_suspicions(&mut self, described: &TableManifest, drops_others: bool) -> Result<()> {
+        let Some(table) = self.get_alone(&described.name)? else { return Ok(()) };
+        let mut stored = Suspicions::new(self.db);
+        if drops_others {
+            stored.clear(table.id)?;
+        }
+        for (column, kind) in &described.suspicions {
+            if let Some(kind) = SuspicionKind::named(kind) {
+                stored.raise(table.id, &Suspicion::new(column, kind))?;
+            }
+        }
+        Ok(())
     }
 
     /// Records that these tables have had changes that the archive will never hold.

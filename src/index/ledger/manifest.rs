@@ -7,10 +7,11 @@ use super::catalog::Catalog;
 use super::counters::{Counter, Counters, id_text};
 use super::damage::{self, ArchivedCounts};
 use super::dead_letters::DeadLetters;
+use super::suspicions::Suspicions;
 use super::{history, own_columns, view};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
-use crate::model::{Error, Millis, Result};
+use crate::model::{Error, Millis, Result, Suspicion};
 use crate::policy::archive::manifest::{Manifest, TableManifest, TopicRecord};
 use crate::policy::ledger::view::TopicView;
 
@@ -37,8 +38,12 @@ pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
         let dead_letters = DeadLetters::new(db).of(ledger.log)?;
         topics.insert(name, TopicRecord { ledger, partitions, dead_letters });
     }
-    let tables =
-        Catalog::new(db).all()?.into_iter().map(|table| describe(db, table)).collect::<Result<_>>()?;
+    let mut suspicions = Suspicions::new(db).all()?;
+    let mut tables = Vec::new();
+    for table in Catalog::new(db).all()? {
+        let own = suspicions.remove(&table.id).unwrap_or_default();
+        tables.push(describe(db, table, own)?);
+    }
     let mut counters = Counters::new(db);
     Ok(Manifest {
         format: counters.required(Counter::Format)? as u32,
@@ -52,13 +57,14 @@ pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
     })
 }
 
-fn describe(db: &mut dyn Connection, mut table: Table) -> Result<TableManifest> {
+fn describe(db: &mut dyn Connection, mut table: Table, suspicions: Vec<Suspicion>) -> Result<TableManifest> {
     if table.may_have_relatives() {
         table.relatives = own_columns::relatives(db, &table)?;
     }
     Ok(TableManifest {
         history: history::get(db, table.id)?,
         floor: table.floor,
+        suspicions: suspicions.into_iter().map(|it| (it.column, it.kind.name().to_owned())).collect(),
         relatives: table.relatives.iter().map(|relative| relative.name.clone()).collect(),
         columns: table.source_columns(),
         name: table.name,

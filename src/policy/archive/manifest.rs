@@ -110,6 +110,8 @@ pub struct TableManifest {
     pub floor: Option<Version>,
     /// The tables that are partitions of this one in the index, or of which it is one.
     pub relatives: Vec<String>,
+    /// Each suspect column, with the name of the suspicion's kind.
+    pub suspicions: Vec<(String, String)>,
 }
 
 impl Archived {
