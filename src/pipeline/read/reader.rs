@@ -9,7 +9,7 @@ use super::fetch_troubles::FetchTroubles;
 use super::topic_lanes::{Blocked, TopicLanes};
 use crate::decode::Registry;
 use crate::kafka::{Fetched, FetcherPool, Partition};
-use crate::model::{Error, Record, Response, Result};
+use crate::model::{Error, LaneKind, Record, Response, Result};
 use crate::pipeline::bell::Bell;
 use crate::pipeline::shared::Shared;
 use crate::policy::ledger::topic::recreated;
@@ -40,6 +40,8 @@ struct Reader<'a> {
     troubles: FetchTroubles,
     /// Since when some records have been waiting to go into a chunk.
     open_since: Option<Instant>,
+    /// Some records have waited long enough, and still wait for the other half of a key change.
+    has_waiting_chunk: bool,
     share_at: Instant,
     has_yielding_lanes: bool,
     is_gated: bool,
@@ -64,6 +66,7 @@ pub fn run(shared: &Shared, id: ReaderId, mut fetchers: FetcherPool, registry: &
         unsynced: BTreeSet::new(),
         troubles: FetchTroubles::default(),
         open_since: None,
+        has_waiting_chunk: false,
         share_at: Instant::now(),
         has_yielding_lanes: false,
         is_gated: false,
@@ -101,13 +104,13 @@ impl Reader<'_> {
                     if polls % POLLS_PER_CLOCK_READ == 0
                         && self.open_since.is_some_and(|since| since.elapsed() >= LINGER)
                     {
-                        self.flush_all(fetchers)?;
+                        self.flush_open(fetchers, true)?;
                         self.share_fetches(fetchers, false)?;
                     }
                 }
                 // The prefetch has run dry, so this is as large as the chunks will get.
                 None => {
-                    self.flush_all(fetchers)?;
+                    self.flush_open(fetchers, self.id.lane == LaneKind::Backfill)?;
                     self.share_fetches(fetchers, may_wait)?;
                 }
                 Some(Then::Flush(topic)) => self.flush(fetchers, &topic, None)?,
@@ -115,7 +118,7 @@ impl Reader<'_> {
                 Some(Then::Relocate((topic, partition))) => self.relocate(fetchers, &topic, partition)?,
             }
         }
-        self.flush_all(fetchers)
+        self.flush_open(fetchers, false)
     }
 
     #[inline]
@@ -287,12 +290,22 @@ impl Reader<'_> {
         Ok(true)
     }
 
-    fn flush_all(&mut self, fetchers: &mut FetcherPool) -> Result<()> {
-        if self.open_since.take().is_none() {
+    /// `has_more` says that the lanes are behind, so that a chunk can wait for the other half of a key change at no
+    /// cost to freshness. It waits for a bounded number of calls.
+    fn flush_open(&mut self, fetchers: &mut FetcherPool, has_more: bool) -> Result<()> {
+        if self.open_since.take().is_none() && !self.has_waiting_chunk {
             return Ok(());
         }
-        let open = self.topics.iter().filter(|(_, lanes)| lanes.has_read()).map(|(name, _)| name.clone());
-        for name in open.collect::<Vec<_>>() {
+        self.has_waiting_chunk = false;
+        let mut open = Vec::new();
+        for (name, lanes) in self.topics.iter_mut().filter(|(_, lanes)| lanes.has_read()) {
+            if has_more && lanes.awaits_half() {
+                self.has_waiting_chunk = true;
+            } else {
+                open.push(name.clone());
+            }
+        }
+        for name in open {
             self.flush(fetchers, &name, None)?;
         }
         Ok(())

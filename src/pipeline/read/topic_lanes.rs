@@ -197,6 +197,12 @@ impl TopicLanes {
         !self.spans.is_empty() || self.lanes.values().any(|lane| !lane.open.range.is_empty())
     }
 
+    /// Whether the chunk should wait for the next record, which may be the other half of a key change. Ask only if
+    /// that record is known to exist.
+    pub fn awaits_half(&mut self) -> bool {
+        !self.decoder.ask_to_take()
+    }
+
     /// Everything read since the last chunk. `group` is the consumer group, which labels a metric.
     pub fn take_chunk(&mut self, group: &str) -> Option<Chunk> {
         self.spans.extend(self.lanes.values_mut().filter_map(Lane::close_span));
