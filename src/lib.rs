@@ -10,11 +10,14 @@ mod http;
 // Assembly
 mod controller;
 // Wiring
+mod audit;
 mod control;
+mod edit;
 mod pipeline;
 mod supplement;
-// Archiving
+// Archiving, and reading the source
 mod archive;
+mod source;
 // Edges
 mod decode;
 mod index;

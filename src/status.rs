@@ -12,9 +12,8 @@ use crate::policy::ledger::topic::{Notice, Partitions, Stamp, TopicLedger};
 use crate::policy::ledger::view::{LedgerView, Presence, TableSummary, TopicView};
 use crate::policy::ledger::watermark::lag_ms;
 
-const UNRESOLVED_REMEDY: &str = "Once the topic has no gap, take an incremental snapshot of these rows; REPLICA IDENTITY FULL on the source prevents more";
-pub const LOST_REMEDY: &str =
-    "Snapshot the source table again, raise the topic's retention, and run `freshet topic acknowledge`";
+const UNRESOLVED_REMEDY: &str = "Once the topic has no gap, run `freshet verify --source URL --repair`, or take an incremental snapshot of these rows; REPLICA IDENTITY FULL on the source prevents more";
+pub const LOST_REMEDY: &str = "Raise the topic's retention, and run `freshet verify --source URL --repair`. Or snapshot the source table again, and run `freshet topic acknowledge`";
 
 /// The field names are public. Add to them, but keep them.
 #[derive(Debug, Default, Serialize)]
@@ -65,7 +64,7 @@ pub struct SuspectColumn {
     pub column: String,
     pub kind: &'static str,
     pub cause: &'static str,
-    pub remedy: &'static str,
+    pub remedy: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -279,14 +278,20 @@ impl TableStatus {
             name: table.name.clone(),
             unresolved_values: table.unresolved,
             remedy: (table.unresolved > 0).then_some(UNRESOLVED_REMEDY),
-            suspect: table.suspicions.iter().map(SuspectColumn::of).collect(),
+            suspect: table.suspicions.iter().map(|it| SuspectColumn::of(it, &table.name)).collect(),
         }
     }
 }
 
 impl SuspectColumn {
-    pub fn of(Suspicion { column, kind, .. }: &Suspicion) -> Self {
-        Self { column: column.clone(), kind: kind.name(), cause: kind.cause(), remedy: kind.remedy() }
+    pub fn of(suspicion: &Suspicion, table: &str) -> Self {
+        let Suspicion { column, kind, .. } = suspicion;
+        Self {
+            column: column.clone(),
+            kind: kind.name(),
+            cause: kind.cause(),
+            remedy: suspicion.remedy(table),
+        }
     }
 
     pub fn describe(&self, table: &str) -> String {

@@ -16,6 +16,7 @@ mod peer;
 mod released;
 mod report;
 mod shapes;
+mod source;
 #[allow(dead_code)]
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
@@ -45,6 +46,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("large-messages", memory::large_messages),
     ("sparse", memory::sparse),
     ("shapes", shapes::run),
+    ("source-size", source::size),
+    ("source-live", source::live),
     ("commands", control::commands),
     ("takeover", control::takeover),
     ("many-topics", control::many_topics),

@@ -45,11 +45,11 @@ fn archive_rows(archive: &Archive, index: &mut Index, shape: &Shape) -> Result<u
         snapshot.inspect().read_baseline(shape, first, settings.budget.batch, &mut |tablet| {
             let range = OffsetRange::new(next, next + tablet.rows() as i64);
             let segment = Archived { log: Version::LOAD_LOG, range, ..Archived::default() };
-            let uploaded = archive.upload_supplement(segment, &[tablet])?;
+            let uploaded = archive.upload_supplement(index, segment, &[tablet])?;
             next = range.to;
             index.transact(|tx| {
                 tx.ledger().counters().raise(Counter::Baseline, next.0)?;
-                tx.ledger().archive().add(&[uploaded.segment], uploaded.began_ms)
+                tx.ledger().archive().add_uploaded(&uploaded)
             })
         })
     })?;

@@ -22,6 +22,11 @@ pub fn new_path(segment: &Archived, table: &str) -> String {
     format!("{TABLES}/{}/{source}-{:08x}-{}.parquet", safe_name(table), fastrand::u32(..), now_ms())
 }
 
+/// Whether [`new_path`] could have given this path to a file of the table.
+pub fn is_in_folder_of(path: &str, table: &str) -> bool {
+    path.starts_with(&format!("{TABLES}/{}/", safe_name(table)))
+}
+
 /// When [`new_path`] gave this path. `None` for a file that Freshet did not name.
 pub fn named_ms(path: &str) -> Option<Millis> {
     path.strip_suffix(".parquet")?.rsplit('-').next()?.parse().ok()

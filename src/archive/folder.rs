@@ -7,7 +7,7 @@ use super::publish::{self, warn_of_damage};
 use crate::config::Config;
 use crate::index::{Counter, Identity, Index, Transaction, new_id};
 use crate::model::{Error, Millis, Result, Tablet};
-use crate::policy::archive::manifest::{Archived, SegmentFile, Uploaded};
+use crate::policy::archive::manifest::{Archived, EditedTables, SegmentFile, Uploaded};
 use crate::segment::{Spool, SpoolFolder, Store, WriteLimits, Written};
 use crate::telemetry::now_ms;
 
@@ -58,7 +58,7 @@ impl Archive {
     }
 
     /// Refuses a store other than the one that holds this index's files, or that its other controllers use.
-    pub(super) fn check_mark(&self, index: &mut Index, controller: &str) -> Result<()> {
+    pub fn check_mark(&self, index: &mut Index, controller: &str) -> Result<()> {
         if self.is_marked()? {
             return Ok(());
         }
@@ -103,22 +103,40 @@ impl Archive {
     }
 
     /// Puts a spool's changes in the store, as the files of `segment`. The ledger does not name them yet.
-    pub fn upload(&self, mut segment: Archived, spool: &mut Spool) -> Result<Uploaded> {
+    pub fn upload(
+        &self,
+        mut segment: Archived,
+        spool: &mut Spool,
+        edited: &EditedTables,
+    ) -> Result<Uploaded> {
         let began_ms = now_ms();
+        let erase = |tablet: Tablet| {
+            let table = edited.find(&segment.topic, &tablet.shape().table);
+            table.and_then(|table| table.conformer().erased(&tablet)).unwrap_or(tablet)
+        };
         let mut files = Vec::new();
-        for written in spool.encode(self.write_limits(), self.spool_folder()?)? {
+        for mut written in spool.encode(self.write_limits(), self.spool_folder()?, &erase)? {
+            if let Some(table) = edited.find(&segment.topic, &written.entry.table) {
+                written.entry.table.clone_from(&table.name);
+            }
             files.push(self.put(&segment, written)?);
         }
         segment.id = new_id();
         segment.files = files;
-        Ok(Uploaded { segment, began_ms })
+        Ok(Uploaded { segment, began_ms, edits: edited.revision })
     }
 
     /// For changes that reach the index outside any lane.
-    pub fn upload_supplement(&self, segment: Archived, tablets: &[Tablet]) -> Result<Uploaded> {
+    pub fn upload_supplement(
+        &self,
+        index: &mut Index,
+        segment: Archived,
+        tablets: &[Tablet],
+    ) -> Result<Uploaded> {
         let mut spool = self.spool()?;
         spool.push_all(tablets)?;
-        self.upload(Archived { is_supplement: true, has_supplement: true, ..segment }, &mut spool)
+        let edited = index.read(|tx| tx.ledger().catalog().edited())?;
+        self.upload(segment.as_supplement(), &mut spool, &edited)
     }
 
     pub(super) fn put(&self, segment: &Archived, written: Written) -> Result<SegmentFile> {

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::config::Config;
-use crate::decode::{Decoder, Registry};
+use crate::decode::{Decoded, Decoder, Registry};
 use crate::index::Index;
 use crate::kafka::{Clients, Cluster, Fetcher};
-use crate::model::{Error, Offset, OffsetRange, Response, Result, Shape, Tablet, TopicNumber};
+use crate::model::{Error, Millis, Offset, OffsetRange, Response, Result, Shape, Tablet, TopicNumber};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::policy::ledger::dead_letter::Fate;
 use crate::policy::ledger::topic::TopicLedger;
@@ -26,6 +26,8 @@ pub struct KnownTopic {
     shapes: Vec<Shape>,
     /// The partitions and offsets of the dead letters to pass over.
     left_out: HashSet<(i32, Offset)>,
+    /// Each record's own key counts, whatever `table.key` says.
+    pub(super) ignores_declared_key: bool,
 }
 
 /// What Kafka has under a known topic's name.
@@ -42,6 +44,8 @@ pub(super) struct Reread {
     pub to: Offset,
     /// The records that no longer decode.
     pub bad: Vec<Offset>,
+    /// When the source committed the last of its changes, or 0.
+    pub source_ms: Millis,
 }
 
 impl KnownTopic {
@@ -56,8 +60,19 @@ impl KnownTopic {
                 ledger,
                 shapes: tx.ledger().catalog().shapes_of(name)?,
                 left_out: letters.iter().map(|letter| (letter.partition, letter.offset)).collect(),
+                ignores_declared_key: false,
             })
         })
+    }
+
+    /// The tables that the topic has filled, and that today's lists of tables leave out.
+    pub fn excluded_tables(&self, config: &Config) -> Vec<&str> {
+        let settings = config.topic(&self.name, &self.ledger.overrides).table;
+        let excluded = self
+            .shapes
+            .iter()
+            .filter(|shape| shape.origin.has_rows() && !settings.keeps_table(&shape.origin));
+        excluded.map(|shape| shape.table.as_str()).collect()
     }
 
     /// A dead letter that was replayed has a segment of its own, so it is passed over unless `with_replayed`.
@@ -73,6 +88,7 @@ impl KnownTopic {
             ledger: record.ledger.clone(),
             shapes: shapes.filter(|shape| shape.origin.topic == name).collect(),
             left_out: left_out.map(|letter| (letter.partition, letter.offset)).collect(),
+            ignores_declared_key: false,
         }
     }
 }
@@ -122,8 +138,11 @@ impl Rereader {
         max_bytes: u64,
         emit: &mut dyn FnMut(Tablet) -> Result<()>,
     ) -> Result<Reread> {
-        let settings = self.config.topic(&topic.name, &topic.ledger.overrides);
-        let mut decoder = Decoder::new(
+        let mut settings = self.config.topic(&topic.name, &topic.ledger.overrides);
+        if topic.ignores_declared_key {
+            settings.table.key.clear();
+        }
+        let mut decoder = Decoder::for_rereading(
             &topic.name,
             topic.ledger.log,
             &settings.table,
@@ -131,11 +150,12 @@ impl Rereader {
             &self.registry,
         );
         let tablet_bytes = settings.tablet_bytes.min(self.config.settings.budget.row_group);
-        let mut reread = Reread { to: range.to, bad: Vec::new() };
+        let mut reread = Reread { to: range.to, bad: Vec::new(), source_ms: 0 };
         let mut emitted_bytes = 0;
         self.fetcher.read(&topic.name, partition, range, |record| {
             if !topic.left_out.contains(&(partition, record.offset)) {
                 match decoder.decode(record) {
+                    Ok(Decoded::Change(source_ms)) => reread.source_ms = reread.source_ms.max(source_ms),
                     Ok(_) => {}
                     Err(error) if error.response() == Response::DeadLetter => reread.bad.push(record.offset),
                     Err(error) => return Err(error),

@@ -3,7 +3,7 @@
 use super::folder::Archive;
 use super::reread::{InKafka, KnownTopic, Rereader};
 use crate::model::{Error, OffsetRange, Result};
-use crate::policy::archive::manifest::{Archived, Uploaded};
+use crate::policy::archive::manifest::{Archived, EditedTables, Uploaded};
 
 impl Archive {
     /// A large segment is archived a part at a time, so the result may cover only the start of `sealed`.
@@ -13,6 +13,7 @@ impl Archive {
         kafka: &mut Rereader,
         topic: &KnownTopic,
         sealed: &Archived,
+        edited: &EditedTables,
     ) -> Result<Uploaded> {
         let in_kafka = kafka.find(topic)?;
         if in_kafka == InKafka::Absent {
@@ -36,6 +37,6 @@ impl Archive {
                 _ => segment.missed.push(OffsetRange::new(offset, offset + 1)),
             }
         }
-        self.upload(segment, &mut spool)
+        self.upload(segment, &mut spool, edited)
     }
 }

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 
 use super::args::RebuildArgs;
-use super::output::{printable, say};
-use crate::archive::{self, Archive, Baseline, ColumnDifference, Compaction, Copied, Difference, Rebuild};
+use super::output::{Progress, counted, printable, say};
+use crate::archive::{
+    self, Archive, Baseline, ColumnDifference, Compaction, Copied, Difference, Rebuild, Verdict,
+};
 use crate::config::{Config, IndexUrl};
 use crate::index::Index;
 use crate::model::{Error, Result};
+use crate::status::SuspectColumn;
 
 pub fn compact(config: &Arc<Config>, topic: Option<&str>, start_over: bool) -> Result<()> {
     let mut index = Index::new(&config.settings.index_url, None);
@@ -46,21 +48,18 @@ pub fn rebuild(config: &Arc<Config>, args: &RebuildArgs) -> Result<()> {
     let into = args.into.as_deref().map(IndexUrl::parse).transpose();
     let into = into.map_err(|expected| Error::usage("--into cannot be that", format!("Give {expected}")))?;
     let into = into.map(|url| url.in_schema(config.settings.index_url.schema()));
-    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} changes, {eta} left");
-    let bar = ProgressBar::no_length().with_style(style.unwrap_or(ProgressStyle::default_bar()));
-    let progress = |done: u64, total: u64| {
-        bar.set_length(total.max(done));
-        bar.set_position(done);
-    };
+    let bar = Progress::of("changes");
     let request = Rebuild {
         topic: args.topic.as_deref(),
+        table: None,
         into,
         archive: args.archive.as_deref(),
         is_forced: args.force,
-        progress: &progress,
+        progress: &|done, total| bar.show(done, total),
+        has_lost: false.into(),
     };
     let rebuilt = archive::rebuild(config, &request);
-    bar.finish_and_clear();
+    drop(bar);
     let rebuilt = rebuilt?;
     say(&printable(&format!("rebuilt {} from {} changes", rebuilt.tables.join(", "), rebuilt.changes)));
     if let Some(Copied { from, to }) = rebuilt.copied {
@@ -73,44 +72,56 @@ pub fn verify(config: &Arc<Config>, topic: Option<&str>, limit: u64) -> Result<(
     let mut shown = 0;
     let verdicts = archive::verify(config, topic, &mut |table, key, difference| {
         shown += 1;
-        if shown > limit {
-            return;
+        if shown <= limit {
+            say(&printable(&describe_difference(table, key, &difference)));
         }
-        let line = match difference {
-            Difference::Missing => format!("missing    {table} ({key})"),
-            Difference::Extra => format!("extra      {table} ({key})"),
-            Difference::Different(columns) => {
-                let columns = columns
-                    .iter()
-                    .map(|ColumnDifference { name, expected, found }| {
-                        format!("{name} is {found} and should be {expected}")
-                    })
-                    .join("; ");
-                format!("different  {table} ({key}): {columns}")
-            }
-        };
-        say(&printable(&line));
     })?;
     for verdict in &verdicts {
-        let unchecked = match verdict.unchecked {
-            0 => String::new(),
-            rows => format!(
-                ", {rows} not checked, since their changes are in an open gap or in neither Kafka nor the archive"
-            ),
-        };
-        say(&printable(&format!(
-            "{}: {} rows equal, {} not{unchecked}",
-            verdict.table, verdict.equal, verdict.differing
-        )));
+        say(&printable(&describe_verdict(verdict)));
+        for suspicion in &verdict.suspicions {
+            say(&printable(&SuspectColumn::of(suspicion, &verdict.table).describe(&verdict.table)));
+        }
     }
     if verdicts.is_empty() {
         say("there is no table yet");
     }
+    let unread = verdicts.iter().filter(|verdict| verdict.fault.is_some()).count();
     match verdicts.iter().map(|verdict| verdict.differing).sum::<u64>() {
-        0 => Ok(()),
+        0 if unread == 0 => Ok(()),
+        0 => Err(Error::conflict(
+            format!("{} could not be read", counted(unread as i64, "table")),
+            "See above",
+        )),
         rows => Err(Error::conflict(
             format!("{rows} rows differ from the log"),
             "Find out what else writes to these tables, then run `freshet rebuild`",
         )),
+    }
+}
+
+fn describe_verdict(
+    Verdict { table, equal, differing, unchecked, fault, is_excluded, .. }: &Verdict,
+) -> String {
+    match (fault, unchecked) {
+        (Some(fault), _) => fault.to_string(),
+        _ if *is_excluded => format!("{table}: not checked, since the lists of tables now leave it out"),
+        (None, 0) => format!("{table}: {equal} rows equal, {differing} not"),
+        (None, rows) => format!(
+            "{table}: {equal} rows equal, {differing} not, {rows} not checked, since their changes are in an open gap or \
+             in neither Kafka nor the archive"
+        ),
+    }
+}
+
+pub fn describe_difference(table: &str, key: &str, difference: &Difference) -> String {
+    match difference {
+        Difference::Missing => format!("missing    {table} ({key})"),
+        Difference::Extra => format!("extra      {table} ({key})"),
+        Difference::Different(columns) => {
+            let describe = |ColumnDifference { name, expected, found }: &_| {
+                format!("{name} is {found} and should be {expected}")
+            };
+            format!("different  {table} ({key}): {}", columns.iter().map(describe).join("; "))
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! Commands and flags.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 
-use crate::model::Offset;
+use crate::model::{ColumnType, Offset};
 
 /// Keeps database tables and their secondary indexes fresh from CDC topics in Kafka.
 #[derive(Parser)]
@@ -29,7 +30,7 @@ pub struct Args {
 }
 
 /// Each is shown in its command's help, and the first `MAIN_EXAMPLES` also in the main help.
-const EXAMPLES: [&str; 25] = [
+const EXAMPLES: [&str; 36] = [
     "demo",
     "demo --brokers localhost:9092 --keep-running",
     "check --config shop",
@@ -43,6 +44,17 @@ const EXAMPLES: [&str; 25] = [
     "topic rearm --all",
     "topic show shop.public.orders",
     "verify shop.public.orders --config shop",
+    "verify --config shop --source postgres://reader@db/shop",
+    "verify --config shop --source mysql://reader@db/shop --repair --rate 20000",
+    "table list --config shop",
+    "table rename orders purchases",
+    "table rename-column orders note comment",
+    "table drop-column customers birthday --dry-run",
+    "table retype orders placed_at timestamptz",
+    "table rekey orders tenant,id --fill tenant=1",
+    "table refill orders",
+    "table restore-column customers birthday",
+    "table drop old_orders",
     "compact --config shop",
     "baseline --config shop",
     "rebuild --config shop",
@@ -147,13 +159,12 @@ pub enum Command {
         #[arg(long)]
         topic: Option<String>,
     },
-    /// Compares the tables with the log, and exits 1 if they differ
-    Verify {
-        /// Only this topic's tables
-        topic: Option<String>,
-        /// How many differences to print
-        #[arg(long, default_value_t = 100)]
-        limit: u64,
+    /// Compares the tables with the log, or with the source database itself, and exits 1 if they differ
+    Verify(VerifyArgs),
+    /// Lists the tables, or changes one for good, with controllers running or not
+    Table {
+        #[command(subcommand)]
+        command: TableCommand,
     },
     /// Merges segments, thins history older than segment.history, and deletes unused files
     Compact {
@@ -185,6 +196,120 @@ pub enum Command {
     },
     /// Prints a script that completes commands and flags in a shell
     Completions { shell: Shell },
+}
+
+#[derive(clap::Args)]
+pub struct VerifyArgs {
+    /// Only this topic's tables
+    pub topic: Option<String>,
+    /// How many differences to print
+    #[arg(long, default_value_t = 100)]
+    pub limit: u64,
+    /// Compare with this database, as postgres://... or mysql://... It is only read
+    #[arg(long, value_name = "URL")]
+    pub source: Option<String>,
+    /// Make the rows that differ equal to the source's
+    #[arg(long, requires = "source")]
+    pub repair: bool,
+    /// Repair even if that deletes most of a table's rows
+    #[arg(long, requires = "repair")]
+    pub force: bool,
+    /// Read at most this many of the source's rows a second
+    #[arg(long, requires = "source", value_name = "ROWS")]
+    pub rate: Option<NonZeroU32>,
+    /// How long a connector may be silent while it still has a change to send
+    #[arg(long, requires = "source", value_name = "TIME", default_value = "10s", value_parser = timeout)]
+    pub settle: Duration,
+    /// Print JSON
+    #[arg(long, requires = "source")]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum TableCommand {
+    /// Shows each table, its topics, its key, and what is known to be suspect
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Gives a table another name. Its topics follow it
+    Rename {
+        table: String,
+        new: String,
+        #[command(flatten)]
+        flags: EditFlags,
+    },
+    /// Gives a column another name, or makes one column of the two that a renaming at the source has left
+    RenameColumn {
+        table: String,
+        column: String,
+        new: String,
+        #[command(flatten)]
+        flags: EditFlags,
+    },
+    /// Drops a column, erases its values from the archive, and keeps it out from now on
+    DropColumn {
+        table: String,
+        column: String,
+        #[command(flatten)]
+        flags: EditFlags,
+    },
+    /// Lets a dropped column in again
+    RestoreColumn {
+        table: String,
+        column: String,
+        #[command(flatten)]
+        flags: EditFlags,
+    },
+    /// Gives a column another type, and converts its values
+    Retype {
+        table: String,
+        column: String,
+        /// Such as int64, decimal, text, uuid, json or timestamptz
+        r#type: ColumnType,
+        /// If a value cannot be converted, empty the column; in a key, delete the row
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        flags: EditFlags,
+    },
+    /// Gives a table another key
+    Rekey {
+        table: String,
+        /// Separated by commas, in the order that the records' keys have them
+        columns: String,
+        /// The value for the rows that have none in a column of the key
+        #[arg(long, value_name = "COLUMN=VALUE", value_parser = assignment)]
+        fill: Vec<(String, String)>,
+        /// Go on even though rows or values are lost
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        flags: EditFlags,
+    },
+    /// Makes a table again from the archive and Kafka, under today's properties
+    Refill {
+        table: String,
+        /// Go on even though the table has rows that neither has
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        flags: EditFlags,
+    },
+    /// Drops a table that no longer gets changes, with its files in the archive
+    Drop {
+        table: String,
+        #[command(flatten)]
+        flags: EditFlags,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct EditFlags {
+    /// Only say what would be done
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(clap::Args)]
@@ -290,6 +415,11 @@ fn place(text: &str) -> Result<(i32, Offset), &'static str> {
         .split_once(':')
         .and_then(|(partition, offset)| partition.parse().ok().zip(offset.parse().ok().map(Offset)));
     parsed.ok_or("write it as `freshet dead-letters list` does, such as 0:1234")
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (column, value) = text.split_once('=').ok_or("write it such as tenant=1")?;
+    Ok((column.to_owned(), value.to_owned()))
 }
 
 /// A bare number is seconds.

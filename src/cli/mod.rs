@@ -2,6 +2,7 @@
 
 mod archive;
 mod args;
+mod audit;
 mod check;
 mod dead_letters;
 mod import;
@@ -10,6 +11,7 @@ mod output;
 mod preview;
 mod run;
 mod status;
+mod table;
 mod topic;
 
 use std::io::Write;
@@ -57,7 +59,11 @@ fn dispatch(args: Args) -> Result<()> {
         }
         Command::Status { json } => status::status(&config, json),
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
-        Command::Verify { topic, limit } => archive::verify(&config, topic.as_deref(), limit),
+        Command::Verify(args) => match &args.source {
+            Some(url) => audit::verify(&config, url, &args),
+            None => archive::verify(&config, args.topic.as_deref(), args.limit),
+        },
+        Command::Table { command } => table::table(&config, command),
         Command::Compact { topic, start_over } => archive::compact(&config, topic.as_deref(), start_over),
         Command::Baseline { topic } => archive::baseline(&config, topic.as_deref()),
         Command::Completions { shell } => {

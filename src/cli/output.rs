@@ -2,6 +2,37 @@
 
 use std::io::Write;
 
+use indicatif::{ProgressBar, ProgressStyle};
+
+/// A bar on stderr, if that is a terminal. It goes when this is dropped.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    /// `things` are what is counted.
+    pub fn of(things: &str) -> Self {
+        let template = format!("{{wide_bar}} {{human_pos}}/{{human_len}} {things}, {{eta}} left");
+        let style = ProgressStyle::with_template(&template).unwrap_or(ProgressStyle::default_bar());
+        Self(ProgressBar::no_length().with_style(style))
+    }
+
+    /// `total` may be an estimate.
+    pub fn show(&self, done: u64, total: u64) {
+        self.0.set_length(total.max(done));
+        self.0.set_position(done);
+    }
+
+    /// Prints a line to stdout, above the bar.
+    pub fn say(&self, line: &str) {
+        self.0.suspend(|| say(line));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}
+
 /// Prints a line to stdout. A closed pipe, as after `| head`, is not an error.
 pub fn say(line: &str) {
     let _ = writeln!(std::io::stdout(), "{line}");

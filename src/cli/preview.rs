@@ -93,10 +93,9 @@ pub fn preview(
         }
     }
     let suspicions = tablets.iter().flat_map(|tablet| {
-        tablet
-            .suspicions()
-            .iter()
-            .map(|suspicion| SuspectColumn::of(suspicion).describe(&tablet.shape().table))
+        tablet.suspicions().iter().map(|suspicion| {
+            SuspectColumn::of(suspicion, &tablet.shape().table).describe(&tablet.shape().table)
+        })
     });
     for suspicion in suspicions.unique() {
         say(&printable(&format!("warning {suspicion}")));

@@ -27,7 +27,7 @@ pub use self::settings::{
 };
 pub use self::start::StartFrom;
 pub use self::syntax::is_topic_name;
-pub use self::url::{IndexUrl, PostgresUrl, StoreUrl, Verify};
+pub use self::url::{IndexUrl, PostgresUrl, SourceUrl, StoreUrl, Verify};
 
 #[cfg(test)]
 mod tests;

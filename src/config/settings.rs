@@ -10,7 +10,7 @@ use super::properties::*;
 use super::start::StartFrom;
 use super::syntax::list;
 use super::url::{IndexUrl, StoreUrl};
-use crate::model::{Encoding, Error, Millis, Result};
+use crate::model::{Encoding, Error, Millis, Origin, Result};
 use crate::policy::jump::JumpRules;
 use crate::policy::ledger::partition::SealLimits;
 use crate::policy::memory::budget::Budget;
@@ -253,6 +253,21 @@ impl WindowRules {
 }
 
 impl TableSettings {
+    /// Whether the lists of columns let in this column of a source table that has filled a table.
+    pub fn keeps_column(&self, origin: &Origin, column: &str) -> bool {
+        let tables = origin.table_names().into_iter().chain([self.name.clone()]);
+        let names: Vec<String> =
+            tables.map(|table| format!("{table}.{column}")).chain([column.to_owned()]).collect();
+        self.columns.keeps(&names)
+    }
+
+    /// Whether the lists of tables still let in a source table that has filled a table.
+    pub fn keeps_table(&self, origin: &Origin) -> bool {
+        // Flat rows that name no table are known by their topic.
+        let names = origin.table_names();
+        names.is_empty() || self.tables.keeps(&names)
+    }
+
     fn of(layer: &Layer) -> Self {
         let types = layer
             .family(&COLUMN_TYPE)

@@ -1,4 +1,4 @@
-//! The URLs of the index and of the segment store. Their `Display` forms hold no credentials.
+//! The URLs of the index, of a source and of the segment store. Their `Display` forms hold no credentials.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -65,17 +65,21 @@ impl IndexUrl {
 /// Where the index is, without credentials.
 impl fmt::Display for IndexUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let config = match self {
+        let url = match self {
             Self::Sqlite(path) => return write!(f, "sqlite:{}", path.display()),
-            Self::Postgres(url) => &url.config,
+            Self::Postgres(url) => url,
         };
-        let host = if let Some(Host::Tcp(host)) = config.get_hosts().first() { host } else { "" };
-        let port = config.get_ports().first().unwrap_or(&5432);
-        write!(f, "postgres://{host}:{port}/{}", config.get_dbname().unwrap_or_default())
+        let port = url.config.get_ports().first().unwrap_or(&5432);
+        write!(f, "postgres://{}:{port}/{}", url.host(), url.config.get_dbname().unwrap_or_default())
     }
 }
 
 impl PostgresUrl {
+    /// The first, or nothing for a socket.
+    pub fn host(&self) -> &str {
+        if let Some(Host::Tcp(host)) = self.config.get_hosts().first() { host } else { "" }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         // A '?' before the '@' is part of the password.
         let host_at = text.find('@').map_or(0, |at| at + 1);
@@ -113,6 +117,45 @@ impl PostgresUrl {
             ca: if is_system { None } else { ca.map(PathBuf::from) },
             identity: certificate.map(PathBuf::from).zip(key.map(PathBuf::from)),
         })
+    }
+}
+
+/// The database that `freshet verify --source` reads.
+#[derive(Clone)]
+pub enum SourceUrl {
+    Postgres(Box<PostgresUrl>),
+    /// It is spelled as PostgreSQL's is, settings for TLS included.
+    Mysql(Box<PostgresUrl>, u16),
+}
+
+impl SourceUrl {
+    /// The error says what was expected.
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let expected = "postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=MODE, or the same with mysql://, with \
+                        special characters percent-encoded";
+        let mysql = text.strip_prefix("mysql:").or(text.strip_prefix("mariadb:"));
+        let Ok(IndexUrl::Postgres(url)) =
+            IndexUrl::parse(&mysql.map_or(text.into(), |rest| format!("postgres:{rest}")))
+        else {
+            return Err(expected);
+        };
+        let port = match url.config.get_ports() {
+            [port] if text.contains(&format!(":{port}")) => *port,
+            _ => 3306,
+        };
+        Ok(if mysql.is_some() { Self::Mysql(url, port) } else { Self::Postgres(url) })
+    }
+}
+
+/// Where the source is, without credentials.
+impl fmt::Display for SourceUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Postgres(url) => IndexUrl::Postgres(url.clone()).fmt(f),
+            Self::Mysql(url, port) => {
+                write!(f, "mysql://{}:{port}/{}", url.host(), url.config.get_dbname().unwrap_or_default())
+            }
+        }
     }
 }
 

@@ -147,8 +147,8 @@ fn execute(
     if cleanup.drop_tables {
         tx.schema().drop_tables_of(name, now_ms())?;
     }
-    if command.action == Action::Reset {
-        tx.schema().create_dropped_tables_of(name)?;
+    if matches!(command.action, Action::Reset | Action::Start) {
+        tx.schema().create_dropped_tables_of(name, command.action == Action::Reset)?;
     }
     if matches!(command.action, Action::Remove { .. }) {
         change_partitions(tx, topic, |ledger| ledger.owner = None)?;

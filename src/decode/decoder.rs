@@ -32,13 +32,33 @@ impl Decoder {
         remembered: Vec<Shape>,
         registry: &Registry,
     ) -> Self {
-        let is_kafka = number != Version::LOAD_LOG;
+        Self::of_tables(
+            Tables::new(topic, number != Version::LOAD_LOG, settings.clone(), remembered, false),
+            number,
+            registry,
+        )
+    }
+
+    /// For changes that may have been applied already. A source table's go to the table that it has filled, even if
+    /// `table.name` has changed since.
+    pub fn for_rereading(
+        topic: &str,
+        number: TopicNumber,
+        settings: &TableSettings,
+        remembered: Vec<Shape>,
+        registry: &Registry,
+    ) -> Self {
+        Self::of_tables(Tables::new(topic, true, settings.clone(), remembered, true), number, registry)
+    }
+
+    fn of_tables(tables: Tables, number: TopicNumber, registry: &Registry) -> Self {
+        let settings = &tables.settings;
         Self {
             registry: registry.clone(),
             parser: Parser::new(settings.format, settings.message_bytes),
             rows: RowMaker {
-                tables: Tables::new(topic, is_kafka, settings.clone(), remembered),
                 keys: KeyReader::new(registry.clone(), settings),
+                tables,
                 versions: Versions::new(number),
                 bare_keys: BareKeys::Unseen,
                 may_be_half: false,

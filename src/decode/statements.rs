@@ -198,7 +198,7 @@ impl Follower<'_> {
         let statement = excerpt(&self.statement.sql);
         self.add(name, Op::Alter, |tablet| {
             tracing::warn!(table = tablet.shape().table, statement, "this statement cannot be followed");
-            tablet.suspecting([Suspicion::new(Suspicion::EVERY_COLUMN, SuspicionKind::UnfollowedStatement)])
+            tablet.suspecting([Suspicion::of_table(SuspicionKind::UnfollowedStatement)])
         })
     }
 

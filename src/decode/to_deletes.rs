@@ -49,7 +49,7 @@ impl RowMaker {
                 self.tables
                     .layout_mut()
                     .builder
-                    .suspect(Suspicion::EVERY_COLUMN, SuspicionKind::TombstoneMayMiss);
+                    .suspect(Suspicion::of_table(SuspicionKind::TombstoneMayMiss));
             }
             let link = self.linked_key(record, NEW_KEY_HEADER)?;
             self.tables.delete(&key, self.versions.of_tombstone(record), link.as_ref());

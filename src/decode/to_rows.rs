@@ -15,7 +15,9 @@ use super::wire::key::{ROUTED_KEY_FIELD, RecordKey};
 use super::wire::token::{Fields, Token};
 use super::{document_key, statements};
 use crate::config::{Absent, Format};
-use crate::model::{Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SourceTag, SuspicionKind, Version};
+use crate::model::{
+    Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SourceTag, Suspicion, SuspicionKind, Version,
+};
 
 /// Whether flat rows have had their own keys as their records' bare keys. If not, a tombstone would miss its row.
 #[derive(Clone, Copy, PartialEq)]
@@ -120,7 +122,7 @@ impl RowMaker {
             layout.suspect_nulls(&rows[0]);
         }
         if is_routed_left_out {
-            layout.builder.suspect(ROUTED_KEY_FIELD, SuspicionKind::ShardsShareKeys);
+            layout.builder.suspect(Suspicion::new(ROUTED_KEY_FIELD, SuspicionKind::ShardsShareKeys));
         }
         if is_flat && !key.bare_values().is_empty() && self.bare_keys != BareKeys::Mixed {
             let is_alike = layout.read_key(&key.fields, &Fields::default()) == Some(layout.key_of(&rows[0]));

@@ -59,9 +59,11 @@ use std::time::Duration;
 use itertools::Itertools;
 
 pub use self::gather::Gatherer;
-pub use self::inspect::Found;
+pub use self::inspect::{Found, Held};
 pub use self::ledger::{Counter, Identity, SealedSegment, new_id};
+pub use self::schema::Edit;
 use self::schema::{IndexBuilds, Plan};
+pub use self::sql::PostgresReader;
 use self::sql::sqlite;
 pub use self::sql::sqlite::lock_for_controller;
 use self::sql::{Connection, Session};
@@ -241,6 +243,10 @@ impl Index {
     pub fn build_indexes(&mut self, topic: &str, settings: &TableSettings) -> Result<()> {
         for table in self.read(|tx| tx.ledger().catalog().tables_of(topic))? {
             schema::warn_of_waiting(&table, settings);
+            if !topic.is_empty() && !settings.columns.is_empty() {
+                // A table that gets no more changes must show a newly excluded column too.
+                self.transact(|tx| tx.schema().make_room(&table.name, &[], settings))?;
+            }
             let built = if self.index_builds() == IndexBuilds::Concurrently {
                 schema::build_concurrently(&mut self.session, &table, settings)
             } else if settings.indexes.is_empty() {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::own_column::OwnColumn;
 use crate::model::{Column, ColumnType, Millis, Origin, Shape, SourceTag, TableId, Value, Version};
+use crate::policy::archive::manifest::TableManifest;
 use crate::policy::history::{Conformer, Floors, History};
 use crate::policy::ledger::unknown::UnknownFields;
 
@@ -24,7 +25,7 @@ pub struct Table {
     /// Set where the name alone would mean something else to the database.
     #[serde(skip)]
     pub schema: Option<String>,
-    /// Only ever appended to, because notes refer to columns by position.
+    /// Notes refer to columns by position, so to remove one they must all be rewritten.
     pub columns: Vec<TableColumn>,
     /// Positions in `columns`. See [`Self::is_created`].
     pub key: Vec<usize>,
@@ -129,6 +130,23 @@ impl Table {
         self.columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect()
     }
 
+    /// As the archive describes it, less its suspicions.
+    pub fn manifest(&self) -> TableManifest {
+        TableManifest {
+            name: self.name.clone(),
+            columns: self.source_columns(),
+            key: self.key.clone(),
+            origins: self.origins.clone(),
+            horizon_ms: self.horizon_ms,
+            had_rows: self.had_rows,
+            has_unarchived: self.has_unarchived,
+            history: self.history.clone(),
+            floor: self.floor,
+            relatives: self.relatives.iter().map(|relative| relative.name.clone()).collect(),
+            suspicions: Vec::new(),
+        }
+    }
+
     pub fn conformer(&self) -> Conformer<'_> {
         Conformer::new(&self.history, self.source_columns(), &self.key)
     }
@@ -158,6 +176,11 @@ impl Table {
 
     pub fn is_shared(&self) -> bool {
         self.sources().nth(1).is_some()
+    }
+
+    /// The empty name stands for loads.
+    pub fn is_filled_by(&self, topic: &str) -> bool {
+        self.origins.iter().any(|origin| origin.topic == topic)
     }
 
     /// The topics that fill it. Loads are not among them.

@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares. Nothing here does I/O.
 
 mod alteration;
+mod cast;
 mod cells;
 mod encoding;
 mod error;
@@ -9,6 +10,7 @@ mod halves;
 mod ids;
 mod key;
 mod offsets;
+mod paste;
 mod record;
 mod schema;
 mod sorted;
@@ -27,6 +29,7 @@ pub use halves::link_halves;
 pub use ids::{Epoch, TableId, TopicNumber};
 pub use key::Key;
 pub use offsets::{LaneKind, Offset, OffsetRange, Span};
+pub use paste::{REPAIR_COMMAND, table_command};
 pub use record::{Header, Headers, NoHeaders, OwnedRecord, Record};
 pub use schema::{Column, ColumnType, Origin, Physical, RESERVED_PREFIX, Shape, Unit};
 pub use sorted::{KeyedChange, MAX_TABLES_PER_WRITE, Selection, SortedBatch, TableSelection};

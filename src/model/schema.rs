@@ -169,6 +169,22 @@ impl ColumnType {
         }
     }
 
+    /// The start of a value, for people.
+    pub fn show(&self, value: &Value<'_>) -> String {
+        const MAX_CHARS: usize = 80;
+        let text = match self.readable(value.borrowed()) {
+            Value::Null => "NULL".into(),
+            Value::Bool(value) => value.to_string(),
+            Value::Int(value) => value.to_string(),
+            Value::Float(value) => value.to_string(),
+            Value::Text(text) => format!("'{text}'"),
+            Value::Bytes(bytes) => {
+                format!("X'{}'", hex::encode_upper(&bytes[..bytes.len().min(MAX_CHARS / 2)]))
+            }
+        };
+        text.chars().take(MAX_CHARS).collect()
+    }
+
     /// The value as SQLite and JSON hold it: dates, times and non-numbers become text.
     pub fn readable<'a>(&self, value: Value<'a>) -> Value<'a> {
         match (self, self.widened(value)) {
@@ -238,6 +254,21 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Each name by which a list of columns may mean the source table: `orders`, `public.orders`, and so on.
+    pub fn table_names(&self) -> Vec<String> {
+        if self.is_flat {
+            let path: Vec<&str> =
+                self.source.split(' ').skip(if self.topic.is_empty() { 2 } else { 3 }).collect();
+            return (0..path.len()).map(|first| path[first..].join(".")).collect();
+        }
+        let parts: Vec<&str> = self.source.split('.').collect();
+        let mut names: Vec<String> = (0..parts.len()).map(|first| parts[first..].join(".")).collect();
+        if let [.., database, _schema, table] = parts[..] {
+            names.push(format!("{database}.{table}"));
+        }
+        names
+    }
+
     /// False if only tombstones have named the table.
     pub fn has_rows(&self) -> bool {
         !self.source.is_empty()
@@ -254,10 +285,14 @@ pub struct Shape {
     pub key: Vec<usize>,
     /// By position, the columns that would not be NULL in older rows, had they just been added.
     pub fills: Vec<(usize, Fill)>,
+    /// The same for the key's columns, which can be new only to a table that is given another key.
+    pub key_fills: Vec<(usize, Fill)>,
     /// The source's column names ignore case, as MySQL's do.
     pub ignores_case: bool,
     /// The changes come from the archive, where a column that a change lacked is NULL.
     pub is_archived: bool,
+    /// What the table was called before it was renamed. Only a shape from the catalog has these.
+    pub former_names: Vec<String>,
 }
 
 impl Shape {

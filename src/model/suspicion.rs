@@ -1,5 +1,7 @@
 //! A reason to think that a column differs from its source, although every change was applied.
 
+use super::paste::{REPAIR_COMMAND, table_command};
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Suspicion {
     /// As the source names it, or [`Suspicion::EVERY_COLUMN`].
@@ -7,6 +9,8 @@ pub struct Suspicion {
     pub kind: SuspicionKind,
     /// It holds only if the table has the column as an array or as JSON, which the messages have not shown.
     pub needs_collection: bool,
+    /// For [`SuspicionKind::PerhapsRenamed`], the column that went.
+    pub old_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +28,11 @@ pub enum SuspicionKind {
     TruncateDatedAhead,
     /// A tombstone came, on a topic whose rows have had other keys than their records.
     TombstoneMayMiss,
+    Retyped,
+    Excluded,
+    NotErased,
+    MadeEmpty,
+    MadeIncomplete,
 }
 
 impl Suspicion {
@@ -31,12 +40,76 @@ impl Suspicion {
     pub const EVERY_COLUMN: &str = "*";
 
     pub fn new(column: &str, kind: SuspicionKind) -> Self {
-        Self { column: column.to_owned(), kind, needs_collection: false }
+        Self { column: column.to_owned(), kind, needs_collection: false, old_name: None }
+    }
+
+    pub fn of_table(kind: SuspicionKind) -> Self {
+        Self::new(Self::EVERY_COLUMN, kind)
+    }
+
+    pub fn of_renaming(old: &str, new: &str) -> Self {
+        Self { old_name: Some(old.to_owned()), ..Self::new(new, SuspicionKind::PerhapsRenamed) }
+    }
+
+    /// What is stored beside the column's name: the kind's, and after a colon any old name.
+    pub fn stored(&self) -> String {
+        [self.kind.name()].into_iter().chain(self.old_name.as_deref()).collect::<Vec<_>>().join(":")
+    }
+
+    /// `None` for a kind that only a later release knows.
+    pub fn from_stored(column: &str, stored: &str) -> Option<Self> {
+        let (name, old_name) = stored.split_once(':').map_or((stored, None), |(name, old)| (name, Some(old)));
+        let kind = SuspicionKind::ALL.into_iter().find(|kind| kind.name() == name)?;
+        Some(Self { old_name: old_name.map(String::from), ..Self::new(column, kind) })
+    }
+
+    pub fn remedy(&self, table: &str) -> String {
+        use SuspicionKind::*;
+        let column = self.column.as_str();
+        let by_hand = "`freshet topic acknowledge`";
+        let repair = format!("{REPAIR_COMMAND}, or snapshot the table again and run {by_hand}");
+        match (self.kind, &self.old_name) {
+            (PerhapsRenamed, Some(old)) => format!(
+                "If so, run {}. If not, run {by_hand}",
+                table_command("rename-column", &[table, old, column])
+            ),
+            (UnknownOlderValues | PerhapsRenamed | SpelledAsText | Retyped | MadeIncomplete, _) => {
+                format!("Run {repair}")
+            }
+            (NullForLargeValue, _) => {
+                format!("Set REPLICA IDENTITY FULL on the source table. Then run {repair}")
+            }
+            (ShardsShareKeys, _) => format!(
+                "If the source tables never share a key, set table.key to the table's key and run {by_hand}. Otherwise \
+                 write to a new table with table.name, and run `freshet topic reset`"
+            ),
+            (AlteredOutOfOrder, _) => {
+                format!("Run {} and {by_hand}. Or run {REPAIR_COMMAND}", table_command("refill", &[table]))
+            }
+            (UnfollowedStatement | TruncateOfUnknownRows | TombstoneMayMiss, _) => format!(
+                "Run {REPAIR_COMMAND}. Or delete the rows that the source no longer has, snapshot the table again if \
+                 any are missing, and run {by_hand}"
+            ),
+            (TruncateDatedAhead, _) => {
+                format!(
+                    "Correct the producer's clock. Once the truncate's timestamp has passed, run {repair}"
+                )
+            }
+            (Excluded, _) => format!(
+                "Run {} to remove it for good, or {by_hand} to keep it",
+                table_command("drop-column", &[table, column])
+            ),
+            (NotErased, _) => format!("Run {} again", table_command("drop-column", &[table, column])),
+            (MadeEmpty, _) => format!(
+                "Run {} if the archive or Kafka has them, and otherwise {REPAIR_COMMAND}",
+                table_command("refill", &[table])
+            ),
+        }
     }
 }
 
 impl SuspicionKind {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 15] = [
         Self::NullForLargeValue,
         Self::ShardsShareKeys,
         Self::UnknownOlderValues,
@@ -47,6 +120,11 @@ impl SuspicionKind {
         Self::TruncateOfUnknownRows,
         Self::TruncateDatedAhead,
         Self::TombstoneMayMiss,
+        Self::Retyped,
+        Self::Excluded,
+        Self::NotErased,
+        Self::MadeEmpty,
+        Self::MadeIncomplete,
     ];
 
     /// The ledger stores this, and `status --json` shows it.
@@ -62,12 +140,17 @@ impl SuspicionKind {
             Self::TruncateOfUnknownRows => "truncate_of_unknown_rows",
             Self::TruncateDatedAhead => "truncate_dated_ahead",
             Self::TombstoneMayMiss => "tombstone_may_miss",
+            Self::Retyped => "retyped",
+            Self::Excluded => "excluded",
+            Self::NotErased => "not_erased",
+            Self::MadeEmpty => "made_empty",
+            Self::MadeIncomplete => "made_incomplete",
         }
     }
 
-    /// `None` for a kind that only a later release knows.
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    /// Whether it is gone once every row has been found equal to the source's.
+    pub fn is_mended_by_repair(self) -> bool {
+        !matches!(self, Self::ShardsShareKeys | Self::Excluded | Self::NotErased)
     }
 
     pub fn cause(self) -> &'static str {
@@ -107,34 +190,15 @@ impl SuspicionKind {
             Self::TombstoneMayMiss => {
                 "its records' keys have not been what table.key holds, so a tombstone may have missed its row"
             }
-        }
-    }
-
-    pub fn remedy(self) -> &'static str {
-        match self {
-            Self::NullForLargeValue => {
-                "Set REPLICA IDENTITY FULL on the source table, take an incremental snapshot of it, and run \
-                 `freshet topic acknowledge`"
+            Self::Retyped => {
+                "its type was changed, and the source may have converted its older values otherwise than Freshet has"
             }
-            Self::ShardsShareKeys => {
-                "If the source tables never share a key, set table.key to the table's key and run `freshet topic \
-                 acknowledge`. Otherwise write to a new table with table.name, and run `freshet topic reset`"
+            Self::Excluded => {
+                "the lists of columns now leave it out, so only rows that have not changed since have a value"
             }
-            Self::UnknownOlderValues | Self::PerhapsRenamed | Self::SpelledAsText => {
-                "Compare an older row with the source. If it differs, snapshot the table again. Then run `freshet topic \
-                 acknowledge`"
-            }
-            Self::AlteredOutOfOrder => {
-                "Run `freshet rebuild`, or snapshot the table again. Then run `freshet topic acknowledge`"
-            }
-            Self::UnfollowedStatement | Self::TruncateOfUnknownRows | Self::TombstoneMayMiss => {
-                "Delete the rows that the source no longer has, and snapshot the table again if any are missing. Then \
-                 run `freshet topic acknowledge`"
-            }
-            Self::TruncateDatedAhead => {
-                "Correct the producer's clock. Once the truncate's timestamp has passed, snapshot the table again and \
-                 run `freshet topic acknowledge`"
-            }
+            Self::NotErased => "it was dropped, and its values are not yet all erased from the archive",
+            Self::MadeEmpty => "it had been dropped, and was made again without its rows",
+            Self::MadeIncomplete => "it was made again without some of its rows or values",
         }
     }
 }

@@ -13,7 +13,7 @@ use super::alteration::Alteration;
 use super::cells::{Cells, CellsBuilder};
 use super::key::Key;
 use super::schema::Shape;
-use super::suspicion::{Suspicion, SuspicionKind};
+use super::suspicion::Suspicion;
 use super::value::Value;
 use super::version::Version;
 
@@ -132,6 +132,30 @@ impl Tablet {
         arrays.push(Arc::new(links));
         let batch = RecordBatch::try_new(self.batch.schema(), arrays).expect("it has a link for each row");
         Self::new(self.shape.clone(), batch).suspecting(self.suspicions.clone())
+    }
+
+    /// The same changes as if they had no key, so that a table can be given their columns whatever its own is.
+    #[must_use]
+    pub fn without_key(&self) -> Self {
+        let fills = [&self.shape.fills[..], &self.shape.key_fills].concat();
+        Self::new(Arc::new(Shape { key: Vec::new(), fills, ..Shape::clone(&self.shape) }), self.batch.clone())
+    }
+
+    /// The same changes, with NULL in the cells that are chosen by their column and their row.
+    #[must_use]
+    pub fn blanking(&self, is_chosen: impl Fn(usize, usize) -> bool) -> Self {
+        let mut arrays = self.batch.columns().to_vec();
+        for (at, column) in self.shape.columns.iter().enumerate() {
+            if (0..self.rows()).any(|row| is_chosen(at, row)) {
+                let mut builder = CellsBuilder::new(column.ty.physical());
+                for row in 0..self.rows() {
+                    builder.push(&if is_chosen(at, row) { Value::Null } else { self.value(at, row) });
+                }
+                arrays[at] = builder.finish();
+            }
+        }
+        let batch = RecordBatch::try_new(self.batch.schema(), arrays).expect("each column keeps its type");
+        Self::new(self.shape.clone(), batch)
     }
 
     pub fn alterations(&self) -> &[Alteration] {
@@ -291,14 +315,9 @@ impl TabletBuilder {
     }
 
     /// Attaches a suspicion to the changes that have been pushed.
-    pub fn suspect(&mut self, column: &str, kind: SuspicionKind) {
-        self.suspect_if(column, kind, false);
-    }
-
-    /// See [`Suspicion::needs_collection`].
-    pub fn suspect_if(&mut self, column: &str, kind: SuspicionKind, needs_collection: bool) {
-        if !self.suspicions.iter().any(|known| known.kind == kind && known.column == column) {
-            self.suspicions.push(Suspicion { needs_collection, ..Suspicion::new(column, kind) });
+    pub fn suspect(&mut self, suspicion: Suspicion) {
+        if !self.suspicions.contains(&suspicion) {
+            self.suspicions.push(suspicion);
         }
     }
 

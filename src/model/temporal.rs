@@ -10,7 +10,8 @@ pub type Millis = i64;
 /// PostgreSQL's `infinity` and `-infinity`, as a count of days or of microseconds.
 pub const INFINITY: i64 = i64::MAX;
 pub const NEG_INFINITY: i64 = i64::MIN;
-const MICROS_PER_DAY: i64 = 86_400_000_000;
+pub const MICROS_PER_DAY: i64 = 86_400_000_000;
+const NANOS_PER_DAY: i128 = MICROS_PER_DAY as i128 * 1000;
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 /// The Gregorian calendar repeats every 400 years.
 /// Working within one such era reaches dates beyond chrono's range.
@@ -158,7 +159,7 @@ pub fn parse_timestamp(text: &str) -> Option<i64> {
 /// Nanoseconds since 1970, from what [`timestamp_nanos_text`] gives for a finite time.
 pub fn parse_timestamp_nanos(text: &str) -> Option<i128> {
     let (days, rest) = split_date(text)?;
-    Some(i128::from(days) * i128::from(MICROS_PER_DAY) * 1000 + parse_time(rest.strip_prefix('T')?)?)
+    Some(i128::from(days) * NANOS_PER_DAY + parse_time(rest.strip_prefix('T')?)?)
 }
 
 /// Nanoseconds, from what [`time_text`] gives.
@@ -170,6 +171,83 @@ pub fn parse_time(text: &str) -> Option<i128> {
     let fraction: i128 = format!("{:0<9.9}", fraction_digits(text)).parse().ok()?;
     let nanos = ((hours * 60 + minutes) * 60 + seconds) * NANOS_PER_SECOND as i128 + fraction;
     Some(if unsigned.is_some() { -nanos } else { nanos })
+}
+
+/// A time of day with an offset, such as `01:00:00+02`, as Debezium sends it: `23:00:00Z`.
+pub fn time_in_utc(text: &str) -> Option<String> {
+    let (time, zone) = text.split_at(text.find(['Z', '+', '-'])?);
+    let offset = match zone.trim_start_matches('+') {
+        "Z" => 0,
+        offset => {
+            parse_time(&(offset.to_owned() + &":00".repeat(3usize.checked_sub(offset.split(':').count())?)))?
+        }
+    };
+    Some(time_text((parse_time(time)? - offset).rem_euclid(NANOS_PER_DAY)) + "Z")
+}
+
+/// An interval. Its days are counted as 24 hours, as Debezium counts them.
+#[derive(Clone, Copy, Default)]
+pub struct Period {
+    months: i64,
+    nanos: i128,
+}
+
+impl Period {
+    /// Reads `[-]H:MM:SS`, PostgreSQL's `1 year 2 mons 3 days 04:05:06`, and ISO 8601's `P1Y2M3DT4H5M6.5S`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut period = Self::default();
+        if let Some(iso) = text.strip_prefix('P') {
+            let (date, time) = iso.split_once('T').unwrap_or((iso, ""));
+            for (part, units) in [(date, ["year", "mon", "day"]), (time, ["hour", "minute", "second"])] {
+                for piece in part.split_inclusive(char::is_alphabetic) {
+                    let (count, letter) = piece.split_at_checked(piece.len() - 1)?;
+                    period.add(count, units.iter().find(|unit| unit[..1].eq_ignore_ascii_case(letter))?)?;
+                }
+            }
+            return Some(period);
+        }
+        let mut words = text.split(' ');
+        while let Some(word) = words.next() {
+            match words.next() {
+                Some(unit) => period.add(word, unit.trim_end_matches('s'))?,
+                None => period.nanos += parse_time(word.trim_start_matches('+'))?,
+            }
+        }
+        Some(period)
+    }
+
+    fn add(&mut self, count: &str, unit: &str) -> Option<()> {
+        let whole = count.split('.').next()?.parse::<i64>().ok()?;
+        let seconds = |each: i128| i128::from(whole) * each * NANOS_PER_SECOND as i128;
+        match unit {
+            "year" => self.months = self.months.checked_add(whole.checked_mul(12)?)?,
+            "mon" => self.months = self.months.checked_add(whole)?,
+            "day" => self.nanos += seconds(86_400),
+            "hour" => self.nanos += seconds(3600),
+            "minute" => self.nanos += seconds(60),
+            "second" => {
+                let fraction: i128 = format!("{:0<9.9}", fraction_digits(count)).parse().ok()?;
+                self.nanos += seconds(1) + if count.starts_with('-') { -fraction } else { fraction };
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// As a column of intervals holds it.
+    pub fn text(self) -> String {
+        if self.months == 0 {
+            return time_text(self.nanos);
+        }
+        let sign = if self.nanos < 0 { "-" } else { "" };
+        let nanos = self.nanos.unsigned_abs();
+        format!("P{}MT{sign}{}.{:09}S", self.months, nanos / NANOS_PER_SECOND, nanos % NANOS_PER_SECOND)
+    }
+
+    /// With months of 30.4375 days, which is how Debezium makes a count of an interval.
+    pub fn nominal_nanos(self) -> i128 {
+        self.nanos + i128::from(self.months) * NANOS_PER_DAY * 487 / 16
+    }
 }
 
 #[cfg(test)]
@@ -189,6 +267,16 @@ mod tests {
         assert_eq!(time_text(3_020_399_000_000_000), "838:59:59");
         assert_eq!(parse_timestamp("1970-01-01T02:00:00.5+02:00"), Some(500_000));
         assert_eq!(parse_timestamp("2024-02-30T00:00:00Z"), None);
+    }
+
+    #[test]
+    fn an_interval_is_as_long_in_any_spelling() {
+        let spellings = ["1 year 2 mons -3 days +04:05:06.5", "P1Y2M-3DT4H5M6.5S", "10159:05:06.5"];
+        for text in spellings {
+            let again = Period::parse(&Period::parse(text).unwrap().text()).unwrap();
+            assert_eq!(time_text(again.nominal_nanos()), spellings[2], "{text}");
+        }
+        assert!(["", "soon", "P1X", "Pé", "3 weeks"].iter().all(|text| Period::parse(text).is_none()));
     }
 
     #[test]

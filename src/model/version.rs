@@ -50,6 +50,9 @@ impl Version {
     /// A loaded change's offset is its file's number among all loads, followed by this many bits for the
     /// record's number within the file.
     pub const LOAD_RECORD_BITS: u32 = 40;
+    /// The partition of the rows that Freshet itself states, as a load: those of a repair, or of a new key. They
+    /// are not in the order of their dates.
+    pub const RESTATED: u32 = i32::MAX as u32;
     /// The length of [`Self::to_bytes`].
     pub const BYTES: usize = 36;
 
@@ -81,6 +84,12 @@ impl Version {
     /// The partition and the offset of the change's record.
     pub fn place(&self) -> (i32, Offset) {
         (self.partition as i32, Offset(self.offset as i64))
+    }
+
+    /// The topic and the partition of the segment that holds the change. All loads are under partition 0, whichever
+    /// partition a dump names.
+    pub fn archived_under(&self) -> (TopicNumber, i32) {
+        (self.log, if self.log == Self::LOAD_LOG { 0 } else { self.partition as i32 })
     }
 
     pub fn same_partition(&self, other: &Self) -> bool {

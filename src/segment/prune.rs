@@ -10,7 +10,7 @@ use super::columns::{Mask, OwnColumns};
 use super::errors::no_scratch;
 use super::reader::{RowsOfGroup, SegmentReader};
 use super::scratch::scratch_database;
-use crate::model::{Key, Millis, Op, Result, Version};
+use crate::model::{Key, Millis, Op, Result, Shape, Version};
 use crate::policy::archive::prune::{Change, Columns, Fact, KeyPruner, Limits};
 use crate::policy::history::History;
 
@@ -39,12 +39,20 @@ impl Pruning {
     pub fn add(&mut self, reader: &SegmentReader, history: &History) -> Result<()> {
         let names: Vec<&str> = reader.heading.key.iter().map(String::as_str).collect();
         let file = self.kept.len() as u32;
+        let key = names.iter().filter_map(|name| reader.heading.position(name)).collect();
+        let shape = Shape { columns: reader.heading.columns.clone(), key, ..Shape::default() };
+        let mut kept = BooleanBufferBuilder::new(0);
+        kept.append_n(reader.group_sizes().sum(), true);
         let mut first = 0;
         for (group, rows) in reader.group_sizes().enumerate() {
             let all = RowsOfGroup::range(group, 0..rows);
             let own = reader.own_columns(&all)?;
             let key = reader.cells(&all, &reader.key_columns())?;
             for row in 0..rows {
+                if own.op(row)? != Op::Truncate && history.is_void(&shape, own.version(row)) {
+                    kept.set_bit(first + row, own.version(row).timestamp_ms >= self.limits.cutoff_ms);
+                    continue;
+                }
                 let key = Key::of(key.iter().flatten().map(|cells| cells.value(row)));
                 let respelled = |key: Key| history.respelled_key(&key, &names, own.version(row));
                 self.add_row(
@@ -58,8 +66,6 @@ impl Pruning {
             }
             first += rows;
         }
-        let mut kept = BooleanBufferBuilder::new(first);
-        kept.append_n(first, true);
         self.kept.push(kept);
         Ok(())
     }

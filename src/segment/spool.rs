@@ -26,6 +26,9 @@ const FLOAT: u8 = 4;
 const TEXT: u8 = 5;
 const BYTES: u8 = 6;
 
+/// One for each of a spool's shapes, while it has rows.
+type Builders = [Option<TabletBuilder>];
+
 /// The temporary folder of one process's spools. A spool's file is open only while it is used, so many spools
 /// do not need many file descriptors.
 pub struct SpoolFolder {
@@ -106,11 +109,50 @@ impl Spool {
         file.write_all(&std::mem::take(&mut self.buffer)).map_err(no_scratch)
     }
 
+    /// Hands the rows back, in tablets that take about `max_bytes` together.
+    pub fn read(&self, max_bytes: usize, emit: &mut dyn FnMut(Vec<Tablet>) -> Result<()>) -> Result<()> {
+        let mut builders: Vec<Option<TabletBuilder>> = self.shapes.iter().map(|_| None).collect();
+        let finish = |builders: &mut Builders| {
+            builders.iter_mut().filter_map(|builder| builder.take()?.finish()).collect()
+        };
+        let mut bytes = 0;
+        self.each_row(&mut builders, &mut |taken, builders| {
+            bytes += taken.bytes;
+            if bytes < max_bytes {
+                return Ok(());
+            }
+            bytes = 0;
+            emit(finish(builders))
+        })?;
+        emit(finish(&mut builders))
+    }
+
+    /// Adds each row to the builder of its shape, and then calls `added`.
+    fn each_row(
+        &self,
+        builders: &mut Builders,
+        added: &mut dyn FnMut(TakenRow, &mut Builders) -> Result<()>,
+    ) -> Result<()> {
+        let on_disk = File::open(&self.path).map_err(no_scratch)?;
+        let mut rows = BufReader::with_capacity(BUFFER_BYTES, on_disk).chain(&self.buffer[..]);
+        let mut row = Vec::new();
+        while read_row(&mut rows, &mut row).map_err(no_scratch)? {
+            let taken = take_row(&row, &self.shapes, builders).ok_or_else(|| no_scratch("it is damaged"))?;
+            added(taken, builders)?;
+        }
+        Ok(())
+    }
+
     /// Writes the segment files, usually one for each table. The spool keeps its rows, so this can be done again.
     ///
     /// Rows collect in memory up to `limits.group_bytes` over all tables. Then the table that has most is
-    /// written out as a row group.
-    pub fn encode(&mut self, limits: WriteLimits, folder: &SpoolFolder) -> Result<Vec<Written>> {
+    /// written out as a row group. Each tablet passes through `amend`, which must keep its shape.
+    pub fn encode(
+        &mut self,
+        limits: WriteLimits,
+        folder: &SpoolFolder,
+        amend: &dyn Fn(Tablet) -> Tablet,
+    ) -> Result<Vec<Written>> {
         self.flush()?;
         let mut headings: BTreeMap<&str, Vec<Heading>> = BTreeMap::new();
         let mut shapes_of_file: BTreeMap<(&str, usize), Vec<usize>> = BTreeMap::new();
@@ -130,25 +172,22 @@ impl Spool {
         }
         // A builder exists only while it has rows, since there may be many wide shapes.
         let mut builders: Vec<Option<TabletBuilder>> = self.shapes.iter().map(|_| None).collect();
-        let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(&self.path).map_err(no_scratch)?);
-        let mut row = Vec::new();
         let mut pending_bytes = 0;
-        while read_row(&mut file, &mut row).map_err(no_scratch)? {
-            let taken =
-                take_row(&row, &self.shapes, &mut builders).ok_or_else(|| no_scratch("it is damaged"))?;
+        self.each_row(&mut builders, &mut |taken, builders| {
             tables[table_of_shape[taken.shape]].pending_bytes += taken.bytes;
             pending_bytes += taken.bytes;
             if pending_bytes >= limits.group_bytes
                 && let Some(fullest) = tables.iter_mut().max_by_key(|table| table.pending_bytes)
             {
                 pending_bytes -= fullest.pending_bytes;
-                fullest.write_pending(&mut builders)?;
+                fullest.write_pending(builders, amend)?;
             }
-        }
+            Ok(())
+        })?;
         let mut files = Vec::new();
         for mut table in tables {
             if table.pending_bytes > 0 {
-                table.write_pending(&mut builders)?;
+                table.write_pending(&mut builders, amend)?;
             }
             files.push(table.writer.finish()?);
         }
@@ -167,16 +206,16 @@ struct TableOutput {
 
 impl TableOutput {
     /// Empties the table's builders into one row group.
-    fn write_pending(&mut self, builders: &mut [Option<TabletBuilder>]) -> Result<()> {
+    fn write_pending(&mut self, builders: &mut Builders, amend: &dyn Fn(Tablet) -> Tablet) -> Result<()> {
         let tablets = self.shapes.iter().filter_map(|&shape| builders[shape].take()?.finish());
-        let pieces: Vec<_> = tablets.map(TabletPiece::new).collect();
+        let pieces: Vec<_> = tablets.map(amend).map(TabletPiece::new).collect();
         self.pending_bytes = 0;
         self.writer.write_row_group(&pieces)
     }
 }
 
 /// Reads the next row, less its length, into `row`. Returns false at the end of the file.
-fn read_row(file: &mut BufReader<File>, row: &mut Vec<u8>) -> std::io::Result<bool> {
+fn read_row(file: &mut impl BufRead, row: &mut Vec<u8>) -> std::io::Result<bool> {
     if file.fill_buf()?.is_empty() {
         return Ok(false);
     }
@@ -235,11 +274,7 @@ struct TakenRow {
 }
 
 /// Adds a spooled row to the builder of its shape. `None` if the row is damaged.
-fn take_row(
-    mut row: &[u8],
-    shapes: &[Arc<Shape>],
-    builders: &mut [Option<TabletBuilder>],
-) -> Option<TakenRow> {
+fn take_row(mut row: &[u8], shapes: &[Arc<Shape>], builders: &mut Builders) -> Option<TakenRow> {
     fn sized<'a>(row: &mut &'a [u8]) -> Option<&'a [u8]> {
         let length = row.try_get_u32_le().ok()?;
         row.split_off(..length as usize)

@@ -41,7 +41,9 @@ fn file(tablets: &[Tablet]) -> std::fs::File {
     let folder = SpoolFolder::new().unwrap();
     let mut spool = folder.spool().unwrap();
     spool.push_all(tablets).unwrap();
-    spool.encode(WriteLimits { group_bytes: 2000, batch_columns: 3 }, &folder).unwrap()[0].open().unwrap()
+    spool.encode(WriteLimits { group_bytes: 2000, batch_columns: 3 }, &folder, &|tablet| tablet).unwrap()[0]
+        .open()
+        .unwrap()
 }
 
 fn merged(files: Vec<std::fs::File>) -> SegmentReader {

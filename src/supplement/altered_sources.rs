@@ -153,7 +153,9 @@ fn rebuild(source: &Source, index: &mut Index) {
     let folder = SpoolFolder::new().unwrap();
     let mut spool = folder.spool().unwrap();
     spool.push_all(&source.decode(0..source.log.len())).unwrap();
-    let files = spool.encode(WriteLimits { group_bytes: 1 << 20, batch_columns: 10 }, &folder).unwrap();
+    let files = spool
+        .encode(WriteLimits { group_bytes: 1 << 20, batch_columns: 10 }, &folder, &|tablet| tablet)
+        .unwrap();
     let rebuilt = index.transact(|tx| {
         let table = tx.ledger().manifest(1)?.tables.remove(0);
         tx.schema().make_empty(&table, &settings(), true, &|_| Ok(()))?;

@@ -182,8 +182,8 @@ impl Loader {
             range: OffsetRange::new(first, last + 1),
             ..Archived::default()
         };
-        let uploaded =
-            self.archive.as_ref().map(|archive| archive.upload_supplement(segment, tablets)).transpose()?;
+        let upload = |archive: &Archive| archive.upload_supplement(&mut self.index, segment, tablets);
+        let uploaded = self.archive.as_ref().map(upload).transpose()?;
         let written = self.index.transact(|tx| {
             tx.rows().write(tablets)?;
             tx.ledger().archive().add_supplement(uploaded, tablets)

@@ -96,8 +96,8 @@ impl<'a> DeadLetters<'a> {
             range: OffsetRange::new(letter.offset, letter.offset + 1),
             ..Archived::default()
         };
-        let uploaded =
-            self.archive.as_ref().map(|archive| archive.upload_supplement(segment, &tablets)).transpose()?;
+        let upload = |archive: &Archive| archive.upload_supplement(&mut self.index, segment, &tablets);
+        let uploaded = self.archive.as_ref().map(upload).transpose()?;
         self.index.transact(|tx| {
             close(tx, &self.topic, self.ledger.log, letter, Fate::Replayed)?;
             tx.rows().write(&tablets)?;

@@ -1,21 +1,22 @@
 //! Empties a manifest's tables and writes its changes to them. One thread reads while another writes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, mpsc};
 
 use super::request::Rebuild;
 use crate::archive::files::read_file;
+use crate::archive::folder::no_store;
 use crate::archive::reread::{KnownTopic, Rereader};
 use crate::config::{Config, TopicSettings};
 use crate::index::{Gatherer, Transaction};
-use crate::model::{Error, OffsetRange, Result, Tablet};
+use crate::model::{Error, OffsetRange, Result, Suspicion, SuspicionKind, Tablet};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::segment::{ScanLimits, Store, scan};
 
 pub struct Filler<'a> {
     pub config: &'a Arc<Config>,
-    /// The folder that holds the manifest's files.
-    pub store: Store,
+    /// The folder that holds the manifest's files. A refill can do without one.
+    pub store: Option<Store>,
     pub request: &'a Rebuild<'a>,
 }
 
@@ -38,12 +39,7 @@ impl Filler<'_> {
     ) -> Result<u64> {
         for table in &manifest.tables {
             let risk = |hazard: &str| self.request.risk(&format!("table {}: {hazard}", table.name));
-            if table.had_rows {
-                risk("the rows that it was adopted with are not archived, which `freshet baseline` mends")?;
-            }
-            if table.has_unarchived {
-                risk("it has had changes that were never archived")?;
-            }
+            check_archived(table, self.request)?;
             tx.schema().make_empty(table, &settings(self.config, manifest, table).table, is_same, &risk)?;
         }
         let written = self.write_changes(tx, manifest, tails)?;
@@ -52,24 +48,28 @@ impl Filler<'_> {
             tx.ledger().catalog().raise_horizon(&table.name, table.horizon_ms)?;
             // Changes that are read from Kafka again raise suspicions that may have been acknowledged since.
             tx.ledger().catalog().restore_suspicions(table, !tails.is_empty())?;
+            if !self.request.has_lost.get() {
+                tx.ledger().catalog().trust(&table.name, |it| it.kind == SuspicionKind::MadeEmpty)?;
+            } else if self.request.table.is_some() {
+                tx.ledger()
+                    .catalog()
+                    .suspect(&table.name, &Suspicion::of_table(SuspicionKind::MadeIncomplete))?;
+            }
         }
         Ok(written)
     }
 
     fn write_changes(&self, tx: &mut Transaction<'_>, manifest: &Manifest, tails: &[Tail]) -> Result<u64> {
         let total = manifest.segments.iter().flat_map(|segment| &segment.files).map(|file| file.rows).sum();
-        let altered: Vec<_> = manifest.tables.iter().filter(|table| table.history.has_statements()).collect();
         let mut written = 0;
         let (sender, batches) = mpsc::sync_channel(0);
         let gatherer = Gatherer::new(self.config.settings.budget.batch);
-        let reader = Reader { config: self.config, store: &self.store, gatherer, sender };
+        let reader = Reader { config: self.config, manifest, store: self.store.as_ref(), gatherer, sender };
         let unreadable = std::thread::scope(|scope| {
-            let reading = scope.spawn(|| reader.run(manifest, tails));
+            let reading = scope.spawn(|| reader.run(tails));
             for batch in batches {
-                for table in altered
-                    .iter()
-                    .filter(|table| batch.iter().any(|tablet| tablet.shape().table == table.name))
-                {
+                let names: HashSet<&str> = batch.iter().map(|tablet| &*tablet.shape().table).collect();
+                for table in manifest.tables.iter().filter(|table| names.contains(&*table.name)) {
                     tx.schema().make_room(
                         &table.name,
                         &batch,
@@ -89,6 +89,18 @@ impl Filler<'_> {
     }
 }
 
+/// Tells the request if the table has had rows that the archive lacks.
+pub fn check_archived(table: &TableManifest, request: &Rebuild<'_>) -> Result<()> {
+    let risk = |hazard: &str| request.risk(&format!("table {}: {hazard}", table.name));
+    if table.had_rows {
+        risk("the rows that it was adopted with are not archived, which `freshet baseline` mends")?;
+    }
+    if table.has_unarchived {
+        risk("it has had changes that were never archived")?;
+    }
+    Ok(())
+}
+
 fn settings(config: &Config, manifest: &Manifest, table: &TableManifest) -> TopicSettings {
     let topic = table.topics().next().unwrap_or_default();
     config.topic(topic, &manifest.overrides(topic))
@@ -96,21 +108,23 @@ fn settings(config: &Config, manifest: &Manifest, table: &TableManifest) -> Topi
 
 struct Reader<'a> {
     config: &'a Arc<Config>,
-    store: &'a Store,
+    manifest: &'a Manifest,
+    store: Option<&'a Store>,
     gatherer: Gatherer,
     sender: mpsc::SyncSender<Vec<Tablet>>,
 }
 
 impl Reader<'_> {
     /// Returns a description of each range that could not be read.
-    fn run(mut self, manifest: &Manifest, tails: &[Tail]) -> Result<Vec<String>> {
-        self.read_files(manifest)?;
+    fn run(mut self, tails: &[Tail]) -> Result<Vec<String>> {
+        self.read_files()?;
         let unreadable = if tails.is_empty() { Vec::new() } else { self.read_tails(tails)? };
         self.send()?;
         Ok(unreadable)
     }
 
-    fn read_files(&mut self, manifest: &Manifest) -> Result<()> {
+    fn read_files(&mut self) -> Result<()> {
+        let manifest = self.manifest;
         let mut tables = HashMap::new();
         for table in &manifest.tables {
             let Some(shape) = table.shapes().next() else { continue };
@@ -120,7 +134,7 @@ impl Reader<'_> {
         }
         for file in manifest.segments.iter().flat_map(|segment| &segment.files) {
             if let Some((shape, limits)) = tables.get(file.table.as_str()) {
-                let reader = read_file(self.store, file)?;
+                let reader = read_file(self.store.ok_or_else(no_store)?, file)?;
                 scan(&reader, shape, *limits, &mut |tablet| self.push(tablet))
                     .map_err(|error| error.at(&file.path))?;
             }
@@ -130,13 +144,15 @@ impl Reader<'_> {
 
     fn read_tails(&mut self, tails: &[Tail]) -> Result<Vec<String>> {
         let mut kafka = Rereader::connect(self.config)?;
+        let wanted: HashSet<&str> = self.manifest.tables.iter().map(|table| &*table.name).collect();
         let mut unreadable = Vec::new();
         for Tail { topic, ranges } in tails {
             let in_kafka = kafka.find(topic)?;
             for &(partition, range) in ranges {
                 let readable = range.within(kafka.extent(topic, in_kafka, partition)?);
-                let reread =
-                    kafka.read(topic, partition, readable, u64::MAX, &mut |tablet| self.push(tablet))?;
+                let reread = kafka.read(topic, partition, readable, u64::MAX, &mut |tablet| {
+                    if wanted.contains(&*tablet.shape().table) { self.push(tablet) } else { Ok(()) }
+                })?;
                 if readable != range || !reread.bad.is_empty() {
                     unreadable.push(format!(
                         "offsets {range} of {} partition {partition} are not archived, and cannot all be read from Kafka",

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use super::fill::{Filler, Tail};
+use super::request::Rebuild;
 use crate::archive::reread::KnownTopic;
+use crate::config::Config;
 use crate::index::Transaction;
 use crate::model::{OffsetRange, Result, TopicNumber, Version};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
@@ -12,37 +14,49 @@ use crate::telemetry::now_ms;
 /// `planned` says what to lock. The manifest is then read again. Returns how many changes were written.
 pub fn rebuild(tx: &mut Transaction<'_>, filler: &Filler<'_>, planned: &Manifest) -> Result<u64> {
     for record in planned.topics.values() {
-        fence_owners(tx, record.ledger.log)?;
+        // An owner may be partway through a batch whose first rows are about to go, so it must start that again.
+        tx.ledger().fence_owners(record.ledger.log)?;
     }
     for table in &planned.tables {
         tx.schema().lock(&table.name)?;
     }
-    let mut manifest = tx.ledger().manifest(now_ms())?;
-    manifest.narrow_to(filler.request.topic)?;
+    let (manifest, tails) = check(tx, filler.config, filler.request)?;
+    filler.fill(tx, &manifest, &tails, true)
+}
+
+/// What is to be rebuilt, and what of that must come from Kafka. It tells the request of whatever would be lost.
+pub fn check(
+    tx: &mut Transaction<'_>,
+    config: &Config,
+    request: &Rebuild<'_>,
+) -> Result<(Manifest, Vec<Tail>)> {
+    let whole = tx.ledger().manifest(now_ms())?;
+    let mut manifest = whole.clone();
+    request.narrow(&mut manifest)?;
     for segment in &manifest.segments {
         if let Some(missed) = segment.missed.first() {
             let place = format!("{} partition {}", segment.topic, segment.partition);
-            filler.request.risk(&format!("the archive lacks offsets {missed} of {place}"))?;
+            request.risk(&format!("the archive lacks offsets {missed} of {place}"))?;
         }
     }
-    let accounted = Accounted::of(&manifest);
+    let accounted = Accounted::of(&whole);
     // The others are known to have such rows, and are refused for that.
     for table in manifest.tables.iter().filter(|table| !table.has_unarchived) {
         if let Some(cause) = unaccounted_rows(tx, table, &accounted)? {
-            filler.request.risk(&cause)?;
+            request.risk(&cause)?;
         }
     }
-    filler.fill(tx, &manifest, &tails(&manifest), true)
-}
-
-/// An owner may be partway through a batch whose first rows are about to go, so it must start that again.
-fn fence_owners(tx: &mut Transaction<'_>, topic: TopicNumber) -> Result<()> {
-    let mut ledgers = tx.ledger().partitions().lock_all(topic)?;
-    for ledger in ledgers.values_mut() {
-        ledger.epoch = ledger.epoch.next();
-        ledger.owner = None;
+    // A tombstone's table is told from among all of its topic's.
+    let mut tails = tails(&whole);
+    tails.retain(|tail| manifest.topics.contains_key(&tail.topic.name));
+    for name in tails.iter().flat_map(|tail| tail.topic.excluded_tables(config)) {
+        if manifest.tables.iter().any(|table| table.name == name) {
+            request.risk(&format!(
+                "table {name}: the lists now leave it out, so its last changes cannot be read again"
+            ))?;
+        }
     }
-    tx.ledger().partitions().store(topic, &ledgers)
+    Ok((manifest, tails))
 }
 
 fn tails(manifest: &Manifest) -> Vec<Tail> {
@@ -113,10 +127,8 @@ impl Accounted {
     }
 
     fn contains(&self, version: Version) -> bool {
-        let (partition, offset) = version.place();
-        // All loads are archived under partition 0, whichever partition a dump names.
-        let partition = if version.log == Version::LOAD_LOG { 0 } else { partition };
-        let Some(ranges) = self.0.get(&(version.log, partition)) else { return false };
+        let (_, offset) = version.place();
+        let Some(ranges) = self.0.get(&version.archived_under()) else { return false };
         ranges
             .get(ranges.partition_point(|range| range.to <= offset))
             .is_some_and(|range| range.contains(offset))

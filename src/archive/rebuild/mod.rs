@@ -18,7 +18,7 @@ use super::folder::{Archive, no_store};
 use super::manifest;
 use super::publish::{self, warn_of_damage};
 use crate::config::Config;
-use crate::index::{Counter, Index, lock_for_controller};
+use crate::index::{Counter, Index, Transaction, lock_for_controller};
 use crate::model::{Error, ErrorKind, Result};
 use crate::policy::archive::manifest::Manifest;
 use crate::segment::Store;
@@ -60,7 +60,9 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
     archive.check_mark(&mut index, "")?;
 
     let is_own_archive = identity.id == manifest.index;
-    let filler = Filler { config, store: store.within(&manifest.index), request };
+    let folder = store.within(&manifest.index);
+    let copied = Copied { from: folder.name().to_owned(), to: archive.store.name().to_owned() };
+    let filler = Filler { config, store: Some(folder), request };
     let changes = index.transact(|tx| {
         if is_from_ledger && is_own_archive {
             in_place::rebuild(tx, &filler, &manifest)
@@ -73,12 +75,31 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
     } else {
         archive.publish_or_warn(&mut index)?;
     }
-    let copied = Copied { from: filler.store.name().to_owned(), to: archive.store.name().to_owned() };
     Ok(Rebuilt {
         tables: manifest.tables.into_iter().map(|table| table.name).collect(),
         changes,
         copied: if is_own_archive { None } else { Some(copied) },
     })
+}
+
+/// Makes the request's table again in place, within a transaction of the caller's. With no archive, all of it comes
+/// from Kafka. Returns how many changes were written.
+pub fn refill(
+    tx: &mut Transaction<'_>,
+    config: &Arc<Config>,
+    archive: Option<&Archive>,
+    request: &Rebuild<'_>,
+) -> Result<u64> {
+    let mut planned = tx.ledger().manifest(now_ms())?;
+    request.narrow(&mut planned)?;
+    let filler = Filler { config, store: archive.map(|archive| archive.store.clone()), request };
+    in_place::rebuild(tx, &filler, &planned)
+}
+
+/// Fails as [`refill`] would for what the ledger knows to be missing. Nothing is changed.
+pub fn plan_refill(tx: &mut Transaction<'_>, config: &Config, request: &Rebuild<'_>) -> Result<()> {
+    let (manifest, _) = in_place::check(tx, config, request)?;
+    manifest.tables.iter().try_for_each(|table| fill::check_archived(table, request))
 }
 
 fn choose_source(config: &Config, request: &Rebuild<'_>, store: &Store) -> Result<Source> {

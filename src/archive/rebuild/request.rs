@@ -1,10 +1,15 @@
 //! What a rebuild is asked to do.
 
+use std::cell::Cell;
+
 use crate::config::IndexUrl;
 use crate::model::{Error, Result};
+use crate::policy::archive::manifest::Manifest;
 
 pub struct Rebuild<'a> {
     pub topic: Option<&'a str>,
+    /// Only this table, for `freshet table refill`.
+    pub table: Option<&'a str>,
     pub into: Option<IndexUrl>,
     /// The id of the index whose archive is meant.
     pub archive: Option<&'a str>,
@@ -12,9 +17,19 @@ pub struct Rebuild<'a> {
     pub is_forced: bool,
     /// Told how many changes are written, and of how many.
     pub progress: &'a dyn Fn(u64, u64),
+    /// Set once force has been needed.
+    pub has_lost: Cell<bool>,
 }
 
 impl Rebuild<'_> {
+    /// Removes from a manifest what is not to be rebuilt.
+    pub(super) fn narrow(&self, manifest: &mut Manifest) -> Result<()> {
+        if let Some(table) = self.table {
+            manifest.narrow_to_table(table);
+        }
+        manifest.narrow_to(self.topic)
+    }
+
     /// Refuses to lose data for this cause, unless it is forced to.
     pub(super) fn risk(&self, cause: &str) -> Result<()> {
         if !self.is_forced {
@@ -22,6 +37,7 @@ impl Rebuild<'_> {
             return Err(Error::conflict(cause, remedy));
         }
         tracing::warn!("{cause}");
+        self.has_lost.set(true);
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::fill::Filler;
 use crate::archive::files::new_path;
+use crate::archive::folder::no_store;
 use crate::index::{Counter, Transaction, new_id};
 use crate::model::{Error, Result, TopicNumber, Version};
 use crate::policy::archive::manifest::{Archived, Manifest, TopicRecord, restored};
@@ -39,7 +40,7 @@ pub fn restore(
     let tables = manifest.tables.iter().map(|table| table.name.as_str()).collect();
     tx.ledger().archive().remove(&topics, &tables, now_ms())?;
     let began_ms = now_ms();
-    let copies = copy_files(manifest, &filler.store, own_store)?;
+    let copies = copy_files(manifest, filler.store.as_ref().ok_or_else(no_store)?, own_store)?;
 
     let loads = manifest.segments.iter().filter(|segment| segment.log == Version::LOAD_LOG);
     let last_load = loads.map(|segment| segment.range.to.0 >> Version::LOAD_RECORD_BITS).max();

@@ -1,35 +1,44 @@
 //! Compares one table with the rows that the replay expects.
 
 use itertools::Itertools;
+use serde::Serialize;
 
 use super::coverage::Coverage;
 use super::fold::{Expected, Fold};
 use crate::index::{Found, Transaction};
-use crate::model::{Result, TopicNumber, Value, Version};
+use crate::model::{Error, Result, Suspicion, TopicNumber, Value, Version};
 use crate::policy::archive::manifest::TableManifest;
 
 const MAX_PAGE_ROWS: usize = 1000;
-/// As much as the index shows of its own value.
-const MAX_SHOWN_CHARS: usize = 80;
 
+#[derive(Serialize)]
+#[serde(tag = "kind", content = "columns", rename_all = "snake_case")]
 pub enum Difference {
     Missing,
     Extra,
     Different(Vec<ColumnDifference>),
 }
 
+#[derive(Serialize)]
 pub struct ColumnDifference {
     pub name: String,
     pub expected: String,
     pub found: String,
 }
 
+#[derive(Default)]
 pub struct Verdict {
     pub table: String,
     pub equal: u64,
     pub differing: u64,
     /// Rows that cannot be vouched for: a gap is open, or their changes are in neither Kafka nor the archive.
     pub unchecked: u64,
+    /// Why the table could not be read.
+    pub fault: Option<Error>,
+    /// Today's lists leave the table out, so the log says nothing of it.
+    pub is_excluded: bool,
+    /// What the log cannot show.
+    pub suspicions: Vec<Suspicion>,
 }
 
 /// What writes to a table's rows under the name of its parent, or of a partition.
@@ -49,10 +58,16 @@ pub struct Comparison<'a> {
     pub report: &'a mut dyn FnMut(&str, &str, Difference),
 }
 
+impl Verdict {
+    pub fn of(table: &TableManifest) -> Self {
+        Self { table: table.name.clone(), suspicions: table.suspicions().collect(), ..Self::default() }
+    }
+}
+
 impl Comparison<'_> {
     /// Looks up every expected row, and then looks for rows that no change has named.
     pub fn run(mut self, tx: &mut Transaction<'_>, max_bytes: usize) -> Result<Verdict> {
-        let mut verdict = Verdict { table: self.table.name.clone(), equal: 0, differing: 0, unchecked: 0 };
+        let mut verdict = Verdict::of(self.table);
         let Self { fold, at, table, coverage, .. } = self;
         fold.each_page(at, MAX_PAGE_ROWS, max_bytes, |page| self.compare(tx, page, &mut verdict))?;
         tx.inspect().each_row(&table.name, |found| {
@@ -133,16 +148,7 @@ impl Comparison<'_> {
     }
 
     fn show(&self, expected: &Expected, column: usize) -> String {
-        let value = expected.cells[column].clone().unwrap_or(Value::Null);
-        let text = match self.table.columns[column].ty.readable(value) {
-            Value::Null => "NULL".into(),
-            Value::Bool(value) => value.to_string(),
-            Value::Int(value) => value.to_string(),
-            Value::Float(value) => value.to_string(),
-            Value::Text(text) => format!("'{text}'"),
-            Value::Bytes(bytes) => format!("X'{:02X}'", bytes.iter().take(MAX_SHOWN_CHARS / 2).format("")),
-        };
-        text.chars().take(MAX_SHOWN_CHARS).collect()
+        self.table.columns[column].ty.show(expected.cells[column].as_ref().unwrap_or(&Value::Null))
     }
 }
 

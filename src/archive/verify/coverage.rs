@@ -50,8 +50,8 @@ impl Coverage {
     }
 
     pub fn has_replayed(&self, version: Version) -> bool {
-        let (partition, offset) = version.place();
-        let ranges = self.replayed.get(&(version.log, partition));
+        let (_, offset) = version.place();
+        let ranges = self.replayed.get(&version.archived_under());
         ranges.is_some_and(|ranges| ranges.iter().any(|range| range.contains(offset)))
     }
 

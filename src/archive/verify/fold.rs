@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Params};
 use serde::{Deserialize, Serialize};
 
 use super::coverage::Coverage;
-use crate::model::{Key, Op, Result, SourceTag, Tablet, Value, Version};
+use crate::model::{Column, Key, Op, Result, SourceTag, Tablet, Value, Version};
 use crate::policy::archive::manifest::TableManifest;
 use crate::segment::{no_scratch, scratch_database};
 
@@ -86,13 +86,17 @@ impl<'a> Fold<'a> {
         is_wanted: impl Fn(Version) -> bool,
     ) -> Result<()> {
         let own = &tablet.shape().columns;
-        let columns = self.tables[table].columns.iter();
-        let sources: Vec<_> =
-            columns.map(|column| own.iter().position(|own| own.name == column.name)).collect();
+        let TableManifest { columns, history, .. } = &self.tables[table];
+        let source = |column: &Column| own.iter().position(|own| own.name == column.name);
+        let sources: Vec<_> = columns.iter().map(|column| (column, source(column))).collect();
+        let excluded: Vec<bool> =
+            columns.iter().map(|column| history.excluded.contains(&column.name)).collect();
         for row in (0..tablet.rows()).filter(|&row| is_wanted(tablet.version(row))) {
-            let cell = |source: &Option<usize>| {
-                let value = source.map_or(Value::Null, |at| tablet.value(at, row).into_owned());
-                if tablet.is_missing(source.unwrap_or(own.len()), row) { None } else { Some(value) }
+            let cell = |(&(column, source), &is_excluded): (&(&Column, Option<usize>), &bool)| match source {
+                _ if is_excluded || tablet.is_missing(source.unwrap_or(own.len()), row) => None,
+                // Today's properties may give it another type than it had when it was applied.
+                Some(at) => column.ty.cast(&own[at].ty, tablet.value(at, row)).map(Value::into_owned),
+                None => Some(Value::Null),
             };
             let change = Change {
                 table,
@@ -100,12 +104,15 @@ impl<'a> Fold<'a> {
                 version: tablet.version(row),
                 key: tablet.key(row),
                 link: tablet.link(row),
-                cells: sources.iter().map(cell).collect(),
+                cells: sources.iter().zip(&excluded).map(cell).collect(),
             };
             let bytes = tablet.version_bytes(row);
+            // A restated row goes by its own date, so it is a stream to itself.
+            let stream =
+                if change.version.partition == Version::RESTATED { &bytes[16..] } else { &bytes[16..24] };
             self.run(
                 "INSERT INTO changes VALUES (?, ?, ?, ?)",
-                (&bytes[..16], &bytes[16..24], &bytes[24..], encode(&change)?),
+                (&bytes[..16], stream, &bytes[24..], encode(&change)?),
             )?;
         }
         Ok(())

@@ -11,8 +11,8 @@ mod gather;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use self::compare::{ColumnDifference, Difference};
-use self::compare::{Comparison, Relatives, Verdict};
+pub use self::compare::{ColumnDifference, Difference, Verdict};
+use self::compare::{Comparison, Relatives};
 use self::fold::Fold;
 use super::folder::{Archive, open_ledger};
 use crate::config::Config;
@@ -39,11 +39,34 @@ pub fn verify(
             .map(|table| (table.name.clone(), relatives_of(table, &manifest)))
             .collect();
         manifest.tables.retain(|table| !table.key.is_empty());
+        let mut passed_over = Vec::new();
+        let overrides: HashMap<_, _> =
+            manifest.topics.iter().map(|(name, it)| (name, &it.ledger.overrides)).collect();
+        for table in &mut manifest.tables {
+            let settings =
+                |origin: &Origin| Some(config.topic(&origin.topic, overrides.get(&origin.topic)?).table);
+            if let Some(settings) = table.origins.iter().find_map(settings) {
+                table.history.excluded = tx.schema().excluded(&table.name, &settings)?;
+            }
+            let mut origins = table.origins.iter().filter(|origin| origin.has_rows());
+            let is_excluded =
+                origins.any(|origin| settings(origin).is_some_and(|it| !it.keeps_table(origin)));
+            let fault = tx.schema().fault(&table.name)?.filter(|_| !is_excluded);
+            passed_over.push((is_excluded || fault.is_some()).then(|| Verdict {
+                fault,
+                is_excluded,
+                ..Verdict::of(table)
+            }));
+        }
         let mut fold = Fold::new(&manifest.tables, budget.batch)?;
         let coverage = gather::gather(config, archive.as_ref(), &manifest, &mut fold)?;
         fold.replay(&coverage)?;
         let mut verdicts = Vec::new();
-        for (at, table) in manifest.tables.iter().enumerate() {
+        for (at, (table, passed_over)) in manifest.tables.iter().zip(passed_over).enumerate() {
+            if let Some(verdict) = passed_over {
+                verdicts.push(verdict);
+                continue;
+            }
             let comparison = Comparison {
                 fold: &fold,
                 at,

@@ -13,7 +13,7 @@ use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::Fields;
 use crate::model::{
-    Column, ColumnType, Encoding, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, SourceTag,
+    Column, ColumnType, Encoding, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, SourceTag, Suspicion,
     SuspicionKind, TabletBuilder, Value,
 };
 
@@ -80,16 +80,19 @@ impl Layout {
             is_inferred: reader.is_inferred,
             ..reader.encoding.column(&reader.name)
         };
-        let others = readers.kept.iter().enumerate().filter(|(at, _)| !key_positions.contains(at));
+        let fills =
+            readers.kept.iter().enumerate().filter_map(|(at, reader)| Some((at, reader.fill.clone()?)));
+        let (key_fills, fills) = fills.partition(|(at, _)| key_positions.contains(at));
         let tag = source.tag(&origin, settings);
         let shape = Shape {
             table,
             origin,
             columns: readers.kept.iter().map(column).collect(),
-            fills: others.filter_map(|(at, reader)| Some((at, reader.fill.clone()?))).collect(),
+            fills,
+            key_fills,
             key: key_positions,
             ignores_case: source.is_binlog || source.is_of_connector(&["mysql", "mariadb", "vitess"]),
-            is_archived: false,
+            ..Shape::default()
         };
         Ok(Self {
             tag,
@@ -184,8 +187,10 @@ impl Layout {
         for &at in &self.may_hide_large_values {
             if row.values[at] == Value::Null && !row.missing.contains(&at) {
                 let reader = &self.readers.kept[at];
-                let is_untyped = reader.encoding == Encoding::Plain(ColumnType::Unknown);
-                self.builder.suspect_if(&reader.name, SuspicionKind::NullForLargeValue, is_untyped);
+                self.builder.suspect(Suspicion {
+                    needs_collection: reader.encoding == Encoding::Plain(ColumnType::Unknown),
+                    ..Suspicion::new(&reader.name, SuspicionKind::NullForLargeValue)
+                });
             }
         }
     }
@@ -202,10 +207,10 @@ impl Layout {
                 .collect::<Vec<_>>()
         };
         let gone = only_in(earlier, self);
-        for new in
-            only_in(self, earlier).iter().filter(|new| gone.iter().any(|old| old.encoding == new.encoding))
-        {
-            self.builder.suspect(&new.name, SuspicionKind::PerhapsRenamed);
+        for new in only_in(self, earlier) {
+            for old in gone.iter().filter(|old| old.encoding == new.encoding) {
+                self.builder.suspect(Suspicion::of_renaming(&old.name, &new.name));
+            }
         }
     }
 

@@ -10,6 +10,7 @@ mod key_column;
 mod layout;
 mod source;
 mod tables;
+mod targets;
 pub mod tombstone;
 
 pub use self::fills::added_column;

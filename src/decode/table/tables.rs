@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::columns::{ColumnReaders, too_wide};
 use super::layout::{DecodedRow, Layout, check_name};
 use super::source::SourceTable;
+use super::targets::Targets;
 use crate::config::{KeyFormat, Serializer, TableSettings};
 use crate::decode::event::SourceName;
 use crate::decode::format::lookalikes;
@@ -42,6 +43,7 @@ pub struct Tables {
     pub(super) has_excluded: bool,
     /// The tables that earlier runs filled from this topic.
     remembered: Vec<Shape>,
+    targets: Targets,
     /// Truncates, and the tablets of layouts that have been replaced.
     finished: Vec<Tablet>,
     /// The size and the number of the changes since the last [`Self::take`].
@@ -62,13 +64,23 @@ pub(super) enum LayoutId {
 }
 
 impl Tables {
-    pub fn new(topic: &str, is_kafka: bool, settings: TableSettings, mut remembered: Vec<Shape>) -> Self {
-        if !settings.name.contains('{') {
+    /// With `keeps_targets`, a source table's changes go to the table that it has filled, whatever `table.name` says.
+    pub fn new(
+        topic: &str,
+        is_kafka: bool,
+        settings: TableSettings,
+        mut remembered: Vec<Shape>,
+        keeps_targets: bool,
+    ) -> Self {
+        let targets = Targets::new(&settings.name, topic, &remembered, keeps_targets);
+        match targets.only() {
             // Targets under an earlier `table.name` are no longer written to.
-            remembered.retain(|shape| shape.table == settings.name);
-        } else if !is_kafka {
+            Some(only) if !keeps_targets || remembered.iter().any(|shape| shape.table == only) => {
+                remembered.retain(|shape| shape.table == only);
+            }
             // Earlier dumps may have been of any table, and say nothing about this one.
-            remembered.clear();
+            None if !is_kafka => remembered.clear(),
+            _ => {}
         }
         Self {
             topic: topic.to_owned(),
@@ -82,6 +94,7 @@ impl Tables {
             layouts_made: 0,
             has_excluded: false,
             remembered,
+            targets,
             finished: Vec::new(),
             bytes: 0,
             rows: 0,
@@ -369,29 +382,9 @@ impl Tables {
         Ok(name)
     }
 
-    /// Fills in the placeholders of `table.name`. It takes one pass, so braces in a source's names stay text.
-    pub fn target_name(&self, source: SourceName<&str>) -> Result<String> {
-        let mut pieces = self.settings.name.split(['{', '}']);
-        let mut name = String::new();
-        while let Some(literal) = pieces.next() {
-            name += literal;
-            let Some(placeholder) = pieces.next() else { break };
-            let part = match placeholder {
-                "schema" if !source.schema.is_empty() => source.schema,
-                // MySQL's databases are its schemas.
-                "database" | "schema" => source.database,
-                "topic" => &self.topic,
-                "topic_" => &self.topic.replace('.', "_"),
-                _ => source.table,
-            };
-            if part.is_empty() {
-                return Err(Error::bad_record(
-                    format!("the message does not name its {placeholder}"),
-                    "Set table.name to the target's name",
-                ));
-            }
-            name += part;
-        }
-        Ok(name)
+    pub fn target_name(&self, name: SourceName<&str>) -> Result<String> {
+        let origin =
+            |is_flat: bool| self.origin(&SourceTable { name, is_flat, ..SourceTable::default() }).source;
+        self.targets.of(name, || [origin(false), origin(true)])
     }
 }

@@ -140,7 +140,10 @@ impl<'a> Router<'a> {
         if !origin.has_rows() && self.has_rows && self.key.schema_name().is_none() {
             return false;
         }
-        shape.key_names().all(|name| self.key.fields.has(name))
+        // If the source's key has gained a column, the table's would find another row too.
+        let is_own_key = self.tables.settings.key.is_empty() && self.key.routed.is_none();
+        (!is_own_key || shape.key.len() == self.key.fields.0.len())
+            && shape.key_names().all(|name| self.key.fields.has(name))
     }
 
     /// Whether a layout of this shape can take the tombstone: it fits, or it was made for earlier tombstones

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use itertools::Itertools;
 use serde::de::IgnoredAny;
 
 use super::{decimal, time};
@@ -153,19 +152,7 @@ fn bits(little_endian: &[u8], length: Option<usize>) -> String {
     format!("{:0>width$}", all.trim_start_matches('0'), width = length.unwrap_or(1))
 }
 
-/// An array as JSON. Bytes and non-finite numbers are spelled as PostgreSQL reads them.
 fn array(token: Token<'_>, element: &Encoding) -> Option<serde_json::Value> {
     let ty = element.column_type();
-    let elements = token.items()?.into_iter().map(|token| {
-        Some(match ty.readable(read(token, element)?) {
-            Value::Null => serde_json::Value::Null,
-            Value::Bool(value) => value.into(),
-            Value::Int(value) => value.into(),
-            Value::Float(value) if value.is_finite() => value.into(),
-            infinite @ Value::Float(_) => ColumnType::Decimal.widened(infinite).as_text()?.into(),
-            Value::Text(text) => text.into(),
-            Value::Bytes(bytes) => format!(r"\x{:02x}", bytes.iter().format("")).into(),
-        })
-    });
-    elements.collect()
+    token.items()?.into_iter().map(|token| Some(ty.element(read(token, element)?))).collect()
 }

@@ -1,14 +1,17 @@
-//! Reads the user's tables back, for `verify`, `baseline` and `rebuild`. Nothing here changes or locks them.
+//! Reads the user's tables back, to compare, archive or rekey them. Nothing here changes or locks them.
 
 mod baseline;
 mod compare;
+mod held;
 
 pub use self::compare::Found;
+pub use self::held::Held;
 use super::ledger::Catalog;
+use super::rows::Notes;
 use super::schema::has_versions;
 use super::sql::{Connection, ReadCell};
 use super::table::{Table, VERSION};
-use crate::model::{Offset, Result, Shape, Tablet, Value, Version};
+use crate::model::{Error, Key, Offset, Result, Shape, Tablet, Value, Version};
 
 pub struct Inspect<'a> {
     db: &'a mut dyn Connection,
@@ -46,6 +49,50 @@ impl<'a> Inspect<'a> {
                 Ok(())
             })
         })
+    }
+
+    /// What the table holds for each of these keys.
+    pub fn held(&mut self, name: &str, keys: &[&Key]) -> Result<Vec<Held>> {
+        self.on_table(name, |db, table| held::get(db, table, keys))
+    }
+
+    /// Visits the next rows in the order of their keys, with these columns. Returns where the page ends, for the
+    /// next call's `after`, or `None` if it is the last.
+    pub fn page(
+        &mut self,
+        name: &str,
+        columns: &[&str],
+        after: Option<&str>,
+        rows: usize,
+        each: &mut dyn FnMut(Vec<Value<'static>>) -> Result<()>,
+    ) -> Result<Option<String>> {
+        self.on_table(name, |db, table| {
+            let positions: Option<Vec<usize>> = columns.iter().map(|name| table.position(name)).collect();
+            let positions =
+                positions.ok_or_else(|| Error::outage("it has just been altered", "Try again"))?;
+            held::page(db, table, &positions, after, rows, each)
+        })
+    }
+
+    /// Visits every row's values and version.
+    pub fn each_whole_row(
+        &mut self,
+        name: &str,
+        each: &mut dyn FnMut(Vec<Value<'static>>, Version) -> Result<()>,
+    ) -> Result<()> {
+        self.on_table(name, |db, table| held::each(db, table, each))
+    }
+
+    pub fn count(&mut self, name: &str) -> Result<u64> {
+        self.on_table(name, |db, table| {
+            let rows = db.query(&format!("SELECT count(*) FROM {}", table.quoted()), &[])?;
+            Ok(rows.first().map_or(0, |row| row.int(0) as u64))
+        })
+    }
+
+    /// Visits the key of each row that has an unresolved value.
+    pub fn each_unresolved(&mut self, name: &str, each: &mut dyn FnMut(Key) -> Result<()>) -> Result<()> {
+        self.on_table(name, |db, table| Notes::new(db, table.id).each_unresolved(each))
     }
 
     /// Hands over every row as a change that is older than any other, in tablets of about `max_bytes`. Offsets

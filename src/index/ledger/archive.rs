@@ -34,7 +34,8 @@ impl<'a> ArchiveLedger<'a> {
 
     /// Names the files of the sealed segment `sealed`, or of its first part. Returns false if that was done
     /// already, so a change is archived once, whoever tries.
-    pub fn add_sealed(&mut self, segment: &Archived, sealed: OffsetRange, began_ms: Millis) -> Result<bool> {
+    pub fn add_sealed(&mut self, uploaded: &Uploaded, sealed: OffsetRange) -> Result<bool> {
+        let segment = &uploaded.segment;
         let Archived { log: topic, partition, range, .. } = *segment;
         let mut ledgers = PartitionLedgers::new(self.db).lock(topic, &[partition])?;
         if !Segments::new(self.db).remove(topic, SealedSegment { partition, range: sealed }, range)? {
@@ -47,18 +48,53 @@ impl<'a> ArchiveLedger<'a> {
             ledger.missed.extend(&segment.missed);
         }
         PartitionLedgers::new(self.db).store(topic, &ledgers)?;
-        self.add(std::slice::from_ref(segment), began_ms)?;
+        self.add_uploaded(uploaded)?;
         Ok(true)
     }
 
     /// For changes that reach the index outside any lane. If nothing was uploaded, their tables are marked.
     pub fn add_supplement(&mut self, uploaded: Option<Uploaded>, tablets: &[Tablet]) -> Result<()> {
         match uploaded {
-            Some(Uploaded { segment, began_ms }) => self.add(&[segment], began_ms),
+            Some(uploaded) => self.add_uploaded(&uploaded),
             None => {
                 Catalog::new(self.db).mark_unarchived(tablets.iter().map(|tablet| &*tablet.shape().table))
             }
         }
+    }
+
+    /// Lists a segment, unless a table has been edited since its files were made.
+    pub fn add_uploaded(&mut self, uploaded: &Uploaded) -> Result<()> {
+        self.add(std::slice::from_ref(&uploaded.segment), uploaded.began_ms)?;
+        self.check_edits(uploaded.edits)
+    }
+
+    /// Fails unless this is still the [revision](crate::policy::archive::manifest::EditedTables::revision) of the edits.
+    pub fn check_edits(&mut self, revision: i64) -> Result<()> {
+        let mut counters = Counters::new(self.db);
+        counters.lock()?;
+        if counters.get(Counter::Edits)? != revision {
+            return Err(Error::outage(
+                "a table was edited while files were made for the archive",
+                "Try again",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Lists a table's files under its new name.
+    pub fn rename_table(&mut self, from: &str, to: &str) -> Result<()> {
+        Counters::new(self.db).lock()?;
+        let mut all = self.all()?;
+        all.retain(|segment| segment.files.iter().any(|file| file.table == from));
+        let mut new = all.clone();
+        for segment in &mut new {
+            segment.id = new_id();
+            for file in segment.files.iter_mut().filter(|file| file.table == from) {
+                to.clone_into(&mut file.table);
+            }
+        }
+        // No file is new or retired, so the times play no part.
+        self.replace(&all.iter().collect::<Vec<_>>(), &new, Millis::MAX, 0)
     }
 
     /// Lists segments, and leaves their partitions' counts to the caller.

@@ -5,13 +5,14 @@
 
 use std::collections::BTreeSet;
 
+use super::counters::{Counter, Counters};
 use super::json::{all_from_json, to_json};
 use super::suspicions::Suspicions;
-use super::{history, own_columns};
+use super::{history, own_columns, unarchived};
 use crate::index::sql::{Connection, Lock, Row};
 use crate::index::table::Table;
-use crate::model::{Error, Millis, Result, Shape, Suspicion, SuspicionKind};
-use crate::policy::archive::manifest::TableManifest;
+use crate::model::{Error, Millis, Origin, Result, Shape, Suspicion};
+use crate::policy::archive::manifest::{EditedTables, TableManifest};
 use crate::policy::history::History;
 
 pub struct Catalog<'a> {
@@ -57,27 +58,64 @@ impl<'a> Catalog<'a> {
     pub fn tables_of(&mut self, topic: &str) -> Result<Vec<Table>> {
         // The pattern only spares parsing every entry for each topic. A table that links topics to tables would
         // be faster, but release 0.1 may run beside this one and would add origins without adding links.
-        let mention = format!("%\"topic\":\"{topic}\"%");
-        let rows =
-            self.db.query("SELECT state FROM _freshet_tables WHERE state LIKE $1", &[mention.into()])?;
-        let mut tables = self.sorted(&rows)?;
-        tables.retain(|table| table.origins.iter().any(|origin| origin.topic == topic));
+        let mut tables = self.matching(&format!("%\"topic\":\"{topic}\"%"))?;
+        tables.retain(|table| table.is_filled_by(topic));
         Ok(tables)
+    }
+
+    /// The tables that a source table's rows have filled, by way of that same topic.
+    pub(in crate::index) fn tables_with(&mut self, origin: &Origin) -> Result<Vec<Table>> {
+        // A backslash would escape what follows it, in one database and not in the other.
+        let source = serde_json::Value::from(origin.source.as_str()).to_string().replace('\\', "_");
+        let mut tables = self.matching(&format!("%\"source\":{source}%"))?;
+        let is_same = |own: &Origin| (&own.topic, &own.source) == (&origin.topic, &origin.source);
+        tables.retain(|table| table.origins.iter().any(is_same));
+        Ok(tables)
+    }
+
+    fn matching(&mut self, pattern: &str) -> Result<Vec<Table>> {
+        let rows =
+            self.db.query("SELECT state FROM _freshet_tables WHERE state LIKE $1", &[pattern.into()])?;
+        self.sorted(&rows)
+    }
+
+    /// The tables that an operator has edited, each with its history.
+    pub fn edited(&mut self) -> Result<EditedTables> {
+        let mut edited =
+            EditedTables { revision: Counters::new(self.db).get(Counter::Edits)?, tables: Vec::new() };
+        for (id, history) in history::with_edits(self.db)? {
+            let entry = self.matching(&format!("%\"id\":{id},%"))?.into_iter().find(|table| table.id == id);
+            edited.tables.extend(entry.map(|table| Table { history, ..table }.manifest()));
+        }
+        Ok(edited)
+    }
+
+    /// Marks a table, or a column, as suspect. It takes its own locks.
+    pub fn suspect(&mut self, name: &str, suspicion: &Suspicion) -> Result<()> {
+        let id = self.lock_notes(name)?.id;
+        Suspicions::new(self.db).raise(id, suspicion)
+    }
+
+    /// Withdraws the chosen suspicions of a table. It takes its own locks.
+    pub fn trust(&mut self, name: &str, is_chosen: impl Fn(&Suspicion) -> bool) -> Result<()> {
+        let id = self.lock_notes(name)?.id;
+        Suspicions::new(self.db).withdraw(id, is_chosen)
+    }
+
+    fn lock_notes(&mut self, name: &str) -> Result<Table> {
+        self.db.lock(Lock::UseTable(name))?;
+        self.db.lock(Lock::Notes(name))?;
+        self.existing(name)
     }
 
     /// The shape of each table that a topic has filled, for a decoder that starts in the middle of the topic.
     pub fn shapes_of(&mut self, topic: &str) -> Result<Vec<Shape>> {
+        let mut histories = history::with_edits(self.db)?;
         let mut shapes = Vec::new();
-        for table in self.tables_of(topic)?.iter().filter(|table| table.is_created()) {
-            for origin in table.origins.iter().filter(|origin| origin.topic == topic) {
-                shapes.push(Shape {
-                    table: table.name.clone(),
-                    origin: origin.clone(),
-                    key: table.key.clone(),
-                    columns: table.source_columns(),
-                    ..Shape::default()
-                });
-            }
+        for table in self.tables_of(topic)?.into_iter().filter(Table::is_created) {
+            let history = histories.remove(&table.id).unwrap_or_default();
+            let described = Table { history, ..table }.manifest();
+            shapes.extend(described.shapes().filter(|shape| shape.origin.topic == topic));
         }
         Ok(shapes)
     }
@@ -94,12 +132,7 @@ impl<'a> Catalog<'a> {
         if drops_others {
             stored.clear(table.id)?;
         }
-        for (column, kind) in &described.suspicions {
-            if let Some(kind) = SuspicionKind::named(kind) {
-                stored.raise(table.id, &Suspicion::new(column, kind))?;
-            }
-        }
-        Ok(())
+        described.suspicions().try_for_each(|suspicion| stored.raise(table.id, &suspicion))
     }
 
     /// Records that these tables have had changes that the archive will never hold.
@@ -110,6 +143,9 @@ impl<'a> Catalog<'a> {
         }
         for name in names {
             self.amend(name, |table| table.has_unarchived = true)?;
+            if let Some(table) = self.get_alone(name)? {
+                unarchived::forget(self.db, table.id)?;
+            }
         }
         Ok(())
     }
@@ -135,12 +171,18 @@ impl<'a> Catalog<'a> {
         own_columns::store_spellings(self.db, table)
     }
 
+    /// For an entry that is about to be stored under another name.
+    pub(in crate::index) fn vacate(&mut self, name: &str) -> Result<()> {
+        self.db.execute("DELETE FROM _freshet_tables WHERE name = $1", &[name.into()])
+    }
+
     /// Deletes the entry, and what is kept beside it.
     pub(in crate::index) fn delete(&mut self, table: &Table) -> Result<()> {
         history::store(self.db, table.id, &History::default())?;
         own_columns::forget_spellings(self.db, table.id)?;
         Suspicions::new(self.db).clear(table.id)?;
-        self.db.execute("DELETE FROM _freshet_tables WHERE name = $1", &[table.name.as_str().into()])
+        unarchived::forget(self.db, table.id)?;
+        self.vacate(&table.name)
     }
 
     /// The database's own `ORDER BY` would follow its collation, which is not the order in which writers lock.

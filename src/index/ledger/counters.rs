@@ -28,6 +28,8 @@ pub enum Counter {
     SweptMs,
     /// When a controller last put this index's mark in a store that had none.
     MarkedMs,
+    /// How many times an operator has edited a table.
+    Edits,
 }
 
 impl Counter {
@@ -45,6 +47,7 @@ impl Counter {
             Self::Archive => "archive",
             Self::SweptMs => "swept_ms",
             Self::MarkedMs => "marked_ms",
+            Self::Edits => "edits",
         }
     }
 }

@@ -1,13 +1,26 @@
 //! `_freshet_history`: each table's [`History`], if it has any. It is locked with the table's entry.
 
+use std::collections::BTreeMap;
+
 use super::json::{from_json, to_json};
-use crate::index::sql::Connection;
+use crate::index::sql::{Connection, ReadCell};
 use crate::model::{Result, TableId};
 use crate::policy::history::History;
 
 pub fn get(db: &mut dyn Connection, table: TableId) -> Result<History> {
     let rows = db.query("SELECT state FROM _freshet_history WHERE table_id = $1", &[table.into()])?;
     rows.first().map_or(Ok(History::default()), |row| from_json(&row[0]))
+}
+
+/// The histories that have edits. Commands that only read migrate nothing, so this also works on a ledger that lacks
+/// the table.
+pub fn with_edits(db: &mut dyn Connection) -> Result<BTreeMap<TableId, History>> {
+    if !db.finds(db.dialect().system_catalog().relation, &["_freshet_history".into()])? {
+        return Ok(BTreeMap::new());
+    }
+    let rows =
+        db.query(r#"SELECT table_id, state FROM _freshet_history WHERE state LIKE '%"edits":[%'"#, &[])?;
+    rows.iter().map(|row| Ok((TableId(row.int(0)), from_json(&row[1])?))).collect()
 }
 
 pub fn store(db: &mut dyn Connection, table: TableId, history: &History) -> Result<()> {

@@ -8,7 +8,7 @@ use super::counters::{Counter, Counters, id_text};
 use super::damage::{self, ArchivedCounts};
 use super::dead_letters::DeadLetters;
 use super::suspicions::Suspicions;
-use super::{history, own_columns, view};
+use super::{history, own_columns, reset, view};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
 use crate::model::{Error, Millis, Result, Suspicion};
@@ -61,17 +61,8 @@ fn describe(db: &mut dyn Connection, mut table: Table, suspicions: Vec<Suspicion
     if table.may_have_relatives() {
         table.relatives = own_columns::relatives(db, &table)?;
     }
-    Ok(TableManifest {
-        history: history::get(db, table.id)?,
-        floor: table.floor,
-        suspicions: suspicions.into_iter().map(|it| (it.column, it.kind.name().to_owned())).collect(),
-        relatives: table.relatives.iter().map(|relative| relative.name.clone()).collect(),
-        columns: table.source_columns(),
-        name: table.name,
-        key: table.key,
-        origins: table.origins,
-        horizon_ms: table.horizon_ms,
-        had_rows: table.had_rows,
-        has_unarchived: table.has_unarchived,
-    })
+    table.history = history::get(db, table.id)?;
+    table.has_unarchived = table.has_unarchived && !reset::is_read_again(db, table.id)?;
+    let suspicions = suspicions.iter().map(|it| (it.column.clone(), it.stored())).collect();
+    Ok(TableManifest { suspicions, ..table.manifest() })
 }

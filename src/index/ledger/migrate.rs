@@ -45,6 +45,10 @@ pub const MIGRATIONS: &[Migration] = &[
              PRIMARY KEY (table_id, column_name));
          CREATE TABLE _freshet_history (table_id BIGINT PRIMARY KEY, state TEXT NOT NULL)",
     ),
+    Migration::Additive(
+        "CREATE TABLE _freshet_unarchived (table_id BIGINT PRIMARY KEY, state TEXT NOT NULL);
+         INSERT INTO _freshet_meta VALUES ('edits', 0)",
+    ),
 ];
 
 /// What tells an index from any other.

@@ -25,6 +25,7 @@ mod reset;
 mod segments;
 mod suspicions;
 mod topics;
+mod unarchived;
 mod view;
 
 pub use self::archive::{ArchiveLedger, new_id};
@@ -133,6 +134,17 @@ impl<'a> Ledger<'a> {
     pub fn delete_offsets(self, name: &str, number: TopicNumber) -> Result<()> {
         LostTopics::new(self.db).unmark(name)?;
         reset::delete_offsets(self.db, number)
+    }
+
+    /// Makes the owners of a topic's partitions start again from the ledger.
+    pub fn fence_owners(self, topic: TopicNumber) -> Result<()> {
+        let mut partitions = PartitionLedgers::new(self.db);
+        let mut ledgers = partitions.lock_all(topic)?;
+        for ledger in ledgers.values_mut() {
+            ledger.epoch = ledger.epoch.next();
+            ledger.owner = None;
+        }
+        partitions.store(topic, &ledgers)
     }
 
     /// Takes someone's word that the suspect columns of a topic's tables have been mended.

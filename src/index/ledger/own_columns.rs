@@ -76,7 +76,7 @@ fn stored_spelling(db: &mut dyn Connection, table: TableId, column: &str) -> Res
     Ok(STORED.into_iter().find(|(_, name)| is_named(name)).map(|(spelling, _)| spelling))
 }
 
-/// A spelling never changes once it is stored, since the column's rows hold it.
+/// A spelling never changes once it is stored, since the column's rows hold it. To rename a column, forget them first.
 pub fn store_spellings(db: &mut dyn Connection, table: &Table) -> Result<()> {
     for column in &table.columns {
         if let Some((_, name)) =

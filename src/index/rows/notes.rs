@@ -85,6 +85,12 @@ impl<'a> Notes<'a> {
         }
     }
 
+    pub fn each_unresolved(&mut self, each: &mut dyn FnMut(Key) -> Result<()>) -> Result<()> {
+        let sql =
+            format!("SELECT key FROM _freshet_notes WHERE table_id = {} AND unresolved > 0", self.table);
+        self.db.stream(&sql, &mut |row| each(key_in(&row)))
+    }
+
     /// The notes after `after` and up to `last` that have grown large.
     pub fn large(&mut self, after: Option<&Key>, last: Option<&Key>) -> Result<Vec<(Key, Note)>> {
         let sql = "SELECT key, history FROM _freshet_notes

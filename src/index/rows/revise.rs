@@ -11,7 +11,7 @@ use super::stored::StoredRows;
 use super::version_sql::VersionSql;
 use crate::index::sql::{Connection, ReadCell};
 use crate::index::table::{Table, VERSION};
-use crate::model::{ColumnType, Key, Reach, Result, Value};
+use crate::model::{Key, Reach, Result, Value};
 use crate::policy::history::{Padding, scale_of};
 use crate::policy::note::Note;
 
@@ -84,10 +84,26 @@ impl<'a> Reviser<'a> {
         revise_notes(self.db, self.table, was_passed_over, revise)
     }
 
-    /// For a column whose rows the database has converted from this type.
-    pub fn convert_notes(&mut self, at: usize, from: &ColumnType) -> Result<()> {
-        let ty = &self.table.columns[at].ty;
-        self.rewrite_notes(Key::clone, |note| note.map_values(at, |value| ty.converted(from, value)))
+    /// For a column whose rows the database has converted.
+    pub fn convert_notes(
+        &mut self,
+        at: usize,
+        convert: impl Fn(Value<'static>) -> Value<'static>,
+    ) -> Result<()> {
+        self.rewrite_notes(Key::clone, |note| note.map_values(at, &convert))
+    }
+
+    /// Fills the column `old` from the column `new`, where it has no value. The two must have one type.
+    pub fn join_columns(&mut self, old: usize, new: usize) -> Result<()> {
+        revise_notes(self.db, self.table, Note::is_live, |note| note.join_columns(old, new))?;
+        let [old, new] = [old, new].map(|at| self.table.columns[at].quoted());
+        let table = self.table.quoted();
+        self.db.script(&format!("UPDATE {table} SET {old} = {new} WHERE {old} IS NULL AND {new} IS NOT NULL"))
+    }
+
+    /// For a column that is leaving the table's entry.
+    pub fn remove_from_notes(&mut self, at: usize) -> Result<()> {
+        self.rewrite_notes(Key::clone, |note| note.remove_column(at))
     }
 
     /// Some of the scales that a decimal column of the key has had, if it has had several. `in_key` is its position

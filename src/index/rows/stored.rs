@@ -4,7 +4,7 @@ use super::exact;
 use super::version_sql::VersionSql;
 use crate::index::sql::{Bulk, Connection, Parameter, ReadCell};
 use crate::index::table::Table;
-use crate::model::{ColumnType, Error, Key, Result, Value, Version};
+use crate::model::{ColumnType, Error, Key, Result, TopicNumber, Value, Version};
 use crate::policy::note::StoredRow;
 
 /// One table's rows. The caller holds a lock on the table.
@@ -103,6 +103,11 @@ impl<'a> StoredRows<'a> {
 
     pub fn has_any(&mut self, condition: &str) -> Result<bool> {
         self.db.finds(&format!("SELECT 1 FROM {} WHERE {condition} LIMIT 1", self.table.quoted()), &[])
+    }
+
+    /// Whether any row was last written by the topic that has this number.
+    pub fn has_any_from(&mut self, topic: TopicNumber) -> Result<bool> {
+        self.has_any(&VersionSql(self.db.dialect()).is_from(topic))
     }
 
     pub fn is_empty(&mut self) -> Result<bool> {

@@ -11,7 +11,8 @@ use crate::index::ledger::Catalog;
 use crate::index::sql::{Connection, Lock};
 use crate::index::table::Table;
 use crate::model::{
-    ColumnType, Error, Result, SortedBatch, Suspicion, SuspicionKind, TableSelection, Tablet, Version,
+    ColumnType, Error, Op, Result, Shape, SortedBatch, Suspicion, SuspicionKind, TableSelection, Tablet,
+    Version,
 };
 
 pub struct Target {
@@ -87,7 +88,7 @@ impl Target {
             own.flat_map(Tablet::suspicions).filter(|it| self.concerns(it)).cloned().collect();
         // What the archive holds was suspected when it was first written, and may have been acknowledged since.
         if given.tablets().any(|(_, tablet)| !tablet.shape().is_archived) {
-            suspicions.extend(doubts.into_iter().map(|kind| Suspicion::new(Suspicion::EVERY_COLUMN, kind)));
+            suspicions.extend(doubts.into_iter().map(Suspicion::of_table));
         }
         Ok((fold, suspicions))
     }
@@ -113,13 +114,18 @@ fn conform(table: &Table, changes: &TableSelection<'_>) -> Option<SortedBatch> {
     }
     let selected = changes.tablets().filter_map(|(position, tablet)| Some((tablet, rows.get(&position)?)));
     let conformed = selected.flat_map(|(tablet, rows)| conformer.conform(tablet, rows.iter().copied()));
-    Some(SortedBatch::new(conformed.collect()))
+    // This keeps the table in the batch even if none of its changes counts any more.
+    let origin = table.origins.first().cloned().unwrap_or_default();
+    let shape = Shape { table: table.name.clone(), origin, ..Shape::default() };
+    Some(SortedBatch::new(conformed.chain([Tablet::of_table(shape, Op::Alter, Version::OLDEST)]).collect()))
 }
 
 /// A change from before the table's horizon could revive a row whose delete marker is gone. A dump that has one
 /// is refused. A lane reads one only after a reset, and then goes on to read the delete again too.
 fn refuse_old_dump(table: &Table, changes: &TableSelection<'_>) -> Result<()> {
-    for (_, tablet) in changes.tablets().filter(|(_, tablet)| tablet.version(0).log == Version::LOAD_LOG) {
+    let is_dump =
+        |version: Version| version.log == Version::LOAD_LOG && version.partition != Version::RESTATED;
+    for (_, tablet) in changes.tablets().filter(|(_, tablet)| is_dump(tablet.version(0))) {
         if (0..tablet.rows()).any(|row| tablet.version(row).timestamp_ms < table.horizon_ms) {
             return Err(Error::bad_record(
                 "the change is older than delete markers that have been dropped, so it could revive a deleted row",

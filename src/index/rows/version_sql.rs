@@ -2,7 +2,7 @@
 
 use crate::index::sql::Dialect;
 use crate::index::table::VERSION;
-use crate::model::{ColumnType, Leeway, Millis, Reach, SourceTag, Version};
+use crate::model::{ColumnType, Leeway, Millis, Reach, SourceTag, TopicNumber, Version};
 
 /// The numbers in `substr` are places in [`Version::to_bytes`], counted from 1: the source's position is at 9, the
 /// topic and the partition at 17, and the row with its tag at 33.
@@ -23,6 +23,10 @@ impl VersionSql {
 
     pub fn is_dated_before(&self, ms: Millis) -> String {
         format!("{VERSION} < {}", self.bytes(&ms.to_be_bytes()))
+    }
+
+    pub fn is_from(&self, topic: TopicNumber) -> String {
+        format!("substr({VERSION}, 17, 4) = {}", self.bytes(&topic.0.to_be_bytes()))
     }
 
     pub fn is_in_another_partition(&self, version: Version) -> String {

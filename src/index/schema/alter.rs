@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::{adopt, diagnose, existing, fill, secondary};
+use super::dependents::Dependents;
+use super::{adopt, diagnose, existing, fill};
 use crate::index::ledger::{self, Catalog};
 use crate::index::rows::StoredRows;
 use crate::index::sql::{Columns, Connection, Dialect, ReadCell, Relation};
@@ -179,20 +180,12 @@ fn add(db: &mut dyn Connection, table: &Table, definition: &str) -> Result<()> {
     }
 }
 
-fn widen(db: &mut dyn Connection, table: &mut Table, at: usize, from: &ColumnType) -> Result<()> {
-    let column = table.columns[at].clone();
+fn widen(db: &mut dyn Connection, table: &Table, at: usize, from: &ColumnType) -> Result<()> {
+    let column = &table.columns[at];
     tracing::info!(table = table.sql_name, column = column.sql_name, "widening {from} to {}", column.ty);
-    let Some(widening) = db.dialect().widen_column(table, &column, from) else { return Ok(()) };
-    if widening.replaces_column {
-        // Once they are out of the entry, they are built again like any that the table lacks.
-        let indexes: Vec<_> =
-            table.indexes.extract_if(.., |_, index| index.columns.contains(&column.name)).collect();
-        for (_, index) in indexes {
-            secondary::drop_if_ours(db, table, &index)?;
-        }
-    }
-    let place = format!("widening column {} from {from} to {}", column.name, column.ty);
-    db.script(&widening.script).map_err(|error| error.at(place))
+    let Some(script) = db.dialect().widen_column(table, column, from) else { return Ok(()) };
+    let widened = Dependents::of(db, table, Some(&column.sql_name)).and_then(|all| all.around(db, &script));
+    widened.map_err(|error| error.at(format!("widening column {} from {from} to {}", column.name, column.ty)))
 }
 
 pub fn define(dialect: &dyn Dialect, column: &TableColumn) -> String {

@@ -1,6 +1,6 @@
 //! Names a table's columns in the database, and renames them.
 
-use crate::index::ledger::Suspicions;
+use crate::index::ledger::{Suspicions, own_columns};
 use crate::index::sql::{Connection, Dialect};
 use crate::index::table::{Table, quote};
 use crate::model::Result;
@@ -45,5 +45,9 @@ pub fn rename_in_entry(
     {
         to.clone_into(name);
     }
+    if table.history.excluded.remove(&from) {
+        table.history.excluded.insert(to.to_owned());
+    }
+    own_columns::forget_spellings(db, table.id)?;
     Suspicions::new(db).rename(table.id, &from, to)
 }

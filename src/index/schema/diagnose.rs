@@ -6,7 +6,7 @@ use super::{adopt, existing};
 use crate::index::ledger::Catalog;
 use crate::index::sql::{Columns, Connection, Relation};
 use crate::index::table::{Table, VERSION};
-use crate::model::{ColumnType, Error, ErrorKind, Result};
+use crate::model::{ColumnType, Error, ErrorKind, Result, table_command};
 
 /// `None` if the table is as its entry in the catalog says.
 pub fn diagnose(db: &mut dyn Connection, name: &str) -> Result<Option<Error>> {
@@ -36,7 +36,12 @@ pub fn fault(db: &mut dyn Connection, table: &Table) -> Result<Option<Error>> {
     let quoted = table.quoted();
     if let Some(column) = table.columns.iter().find(|column| !columns.has(&column.sql_name)) {
         let add = format!("ALTER TABLE {quoted} ADD COLUMN {} {}", column.quoted(), column.sql_type);
-        return Ok(Some(dropped_column(table, &column.sql_name, add.trim_end())));
+        let mut error = dropped_column(table, &column.sql_name, add.trim_end());
+        if table.key_names().all(|name| name != column.name) {
+            let drop = table_command("drop-column", &[&table.name, &column.name]);
+            error.remedy = format!("To do without it, run {drop}. {}", error.remedy);
+        }
+        return Ok(Some(error));
     }
     if !columns.has(VERSION) {
         let ty = db.dialect().sql_type(&ColumnType::Bytes);
@@ -59,10 +64,10 @@ pub fn fault(db: &mut dyn Connection, table: &Table) -> Result<Option<Error>> {
 /// any change, even to an older one from a gap.
 fn dropped_column(table: &Table, name: &str, add: &str) -> Error {
     let remedy = format!(
-        "If it was renamed, rename it back, {}. To fill it again from the archive, {}. Or add it with `{add}`, \
+        "If it was renamed, rename it back, {}. To fill it again from the archive and Kafka, run {}. Or add it with `{add}`, \
          which leaves it NULL in every row, and {}",
         go_on(table),
-        rebuild(table),
+        table_command("refill", &[&table.name]),
         read_again(table),
     );
     Error::conflict(format!("column {name} has been dropped or renamed"), remedy)
@@ -73,20 +78,17 @@ fn make_again(table: &Table) -> String {
         Some(_) => read_again(table),
         None => "load into another table with table.name".to_owned(),
     };
-    format!("To make the table again from the archive, {}. Or {otherwise}", rebuild(table))
+    format!(
+        "To make the table again from the archive and Kafka, run {}. Or {otherwise}. If it is no longer wanted, run {}",
+        table_command("refill", &[&table.name]),
+        table_command("drop", &[&table.name]),
+    )
 }
 
 fn go_on(table: &Table) -> String {
     match table.topics().next() {
         Some(topic) => format!("then run `freshet topic start {topic}`"),
         None => "then load the file again".to_owned(),
-    }
-}
-
-fn rebuild(table: &Table) -> String {
-    match table.topics().next() {
-        Some(topic) => format!("run `freshet rebuild {topic}` and `freshet topic start {topic}`"),
-        None => "run `freshet rebuild`".to_owned(),
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::columns::fit_name;
 use super::reshape::{reshape, widened};
 use super::secondary::{self, IndexBuilds};
-use super::{existing, follow, learn};
+use super::{exclusions, existing, follow, learn, origins};
 use crate::config::{KeyFormat, TableSettings};
 use crate::index::ledger::{Catalog, Counter, Counters, lock_out_first_release, own_columns};
 use crate::index::rows::tables_with_notes;
@@ -19,8 +21,10 @@ pub fn is_ready(table: &Table, tablets: &[&Tablet], settings: &TableSettings, bu
     let has_news = |tablet: &&Tablet| {
         tablet.alterations().iter().any(|alteration| !table.history.knows(alteration))
             || learn::has_new_values(table, tablet)
+            || table.history.outlived_edit(tablet).is_some()
     };
     !tablets.iter().any(has_news)
+        && exclusions::wanted(table, tablets, settings) == table.history.excluded
         && conformed_shapes(table, tablets).iter().all(|shape| table.fits(shape))
         && (builds == IndexBuilds::Concurrently || secondary::unbuilt(table, settings).is_empty())
 }
@@ -89,11 +93,15 @@ fn make_ready(
     let was_created = table.is_created();
     let was_of_documents = table.key_names().eq([DOCUMENT_KEY]);
     // A statement must find every source table that shares the target.
-    let origins: Vec<Shape> = tablets.iter().map(|tablet| only_origin(tablet.shape())).collect();
+    let origins: Vec<Shape> = tablets.iter().map(|tablet| only_origin(tablet.shape())).dedup().collect();
+    for Shape { origin, .. } in origins.iter().filter(|shape| !table.origins.contains(&shape.origin)) {
+        origins::refuse_split(db, table, origin, settings)?;
+    }
     *table = widened(db.dialect(), table, &origins.iter().collect::<Vec<_>>(), settings)?;
     for tablet in tablets.iter().filter(|tablet| tablet.is_statement()) {
         follow::statement(db, table, tablet, settings.may_merge)?;
     }
+    learn::end_edits(db, table, tablets)?;
     if let Some(reason) = learn::learn_names(table, tablets) {
         lock_out_first_release(db, reason)?;
     }
@@ -109,6 +117,7 @@ fn make_ready(
     for tablet in tablets {
         learn::learn_values(db, table, tablet)?;
     }
+    exclusions::follow(db, table, exclusions::wanted(table, tablets, settings))?;
 
     let is_flat = table.origins.iter().any(|origin| origin.is_flat);
     if !was_of_documents && is_flat && settings.key.is_empty() && table.key_names().eq([DOCUMENT_KEY]) {

@@ -42,7 +42,9 @@ pub fn statement(
                 lock_out_first_release(db, "a renamed column")?;
                 rename(db, table, from, to, entry)?;
             }
-            AlterationKind::Added { column, ty, .. } if table.is_created() => {
+            AlterationKind::Added { column, ty, .. }
+                if table.is_created() && table.history.dropped_columns().all(|dropped| dropped != column) =>
+            {
                 add(db, table, column, ty, entry)?
             }
             _ => {}
@@ -55,8 +57,7 @@ pub fn statement(
 }
 
 fn suspect_table(db: &mut dyn Connection, table: &Table) -> Result<()> {
-    Suspicions::new(db)
-        .raise(table.id, &Suspicion::new(Suspicion::EVERY_COLUMN, SuspicionKind::UnfollowedStatement))
+    Suspicions::new(db).raise(table.id, &Suspicion::of_table(SuspicionKind::UnfollowedStatement))
 }
 
 /// Only MySQL's statements are followed, and its names ignore case.

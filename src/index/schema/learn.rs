@@ -21,6 +21,19 @@ pub fn has_new_values(table: &Table, tablet: &Tablet) -> bool {
         || shards::has_news(table, tablet)
 }
 
+/// Ends each edit that would lose a value of these changes.
+pub fn end_edits(db: &mut dyn Connection, table: &mut Table, tablets: &[&Tablet]) -> Result<()> {
+    for tablet in tablets {
+        while let Some((edit, until)) = table.history.outlived_edit(tablet) {
+            for name in table.history.end_edit(edit, until) {
+                Suspicions::new(db)
+                    .raise(table.id, &Suspicion::new(&name, SuspicionKind::UnknownOlderValues))?;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// To be called before the table is widened. It changes only the entry, and returns what release 0.1 would
 /// mishandle, if anything.
 pub fn learn_names(table: &mut Table, tablets: &[&Tablet]) -> Option<&'static str> {

@@ -1,12 +1,12 @@
 //! Drops and empties whole tables, and makes dropped ones again.
 
-use super::{alter, evolve, existing, reshape};
+use super::{alter, evolve, exclusions, existing, reshape};
 use crate::config::TableSettings;
-use crate::index::ledger::{ArchiveLedger, Catalog};
+use crate::index::ledger::{ArchiveLedger, Catalog, Suspicions};
 use crate::index::rows::{Notes, StoredRows};
 use crate::index::sql::{Columns, Connection, Lock, Relation};
 use crate::index::table::{Table, VERSION};
-use crate::model::{Error, Millis, Result, Shape};
+use crate::model::{Error, Millis, Result, Shape, Suspicion, SuspicionKind};
 use crate::policy::archive::manifest::TableManifest;
 use crate::policy::history::History;
 
@@ -18,18 +18,23 @@ pub fn drop_tables_of(db: &mut dyn Connection, topic: &str, now: Millis) -> Resu
             return Err(Error::conflict(cause, "Remove the topic without --drop-tables"));
         }
         db.lock(Lock::AlterTable(&table.name))?;
-        // If only a truncate has named it, a table of that name is the user's own.
-        if table.is_created() && is_there(db, table)? {
-            db.script(&format!("DROP TABLE {}", table.quoted()))?;
-        }
-        Notes::new(db, table.id).delete_all()?;
-        Catalog::new(db).delete(table)?;
+        drop_table(db, table)?;
     }
     let names = tables.iter().map(|table| table.name.as_str()).collect();
     ArchiveLedger::new(db).remove(&[topic].into(), &names, now)
 }
 
-pub fn create_dropped_tables_of(db: &mut dyn Connection, topic: &str) -> Result<()> {
+/// Drops the table and its entry. Its files stay in the archive.
+pub fn drop_table(db: &mut dyn Connection, table: &Table) -> Result<()> {
+    // If only a truncate has named it, a table of that name is the user's own.
+    if table.is_created() && is_there(db, table)? {
+        db.script(&format!("DROP TABLE {}", table.quoted()))?;
+    }
+    Notes::new(db, table.id).delete_all()?;
+    Catalog::new(db).delete(table)
+}
+
+pub fn create_dropped_tables_of(db: &mut dyn Connection, topic: &str, is_read_afresh: bool) -> Result<()> {
     let is_dropped = |db: &mut dyn Connection, table: &Table| -> Result<bool> {
         Ok(table.is_created() && existing::relation(db, &table.sql_name)?.is_none())
     };
@@ -48,6 +53,10 @@ pub fn create_dropped_tables_of(db: &mut dyn Connection, topic: &str) -> Result<
             }
             alter::create(db, &mut table)?;
             Catalog::new(db).store(&table)?;
+            // A topic that is read afresh does not bring the rows that were stated again under a new key.
+            if !is_read_afresh || table.history.has_been_rekeyed() {
+                Suspicions::new(db).raise(table.id, &Suspicion::of_table(SuspicionKind::MadeEmpty))?;
+            }
         }
     }
     Ok(())
@@ -81,18 +90,14 @@ pub fn make_empty(
         if table.had_rows || !is_same {
             risk("it has rows from elsewhere")?;
         }
-        if has_other_columns(db, &table)? {
-            risk("it has columns that are not the source's")?;
-        }
-        if db.finds(db.dialect().system_catalog().referrers, &[table.sql_name.as_str().into()])? {
-            risk("another table's foreign key refers to it")?;
-        }
+        check_emptying(db, &table, risk)?;
         db.script(&format!("DELETE FROM {}", table.quoted()))?;
     }
+    table.history = manifest.history.clone();
+    table.history.excluded = exclusions::wanted(&table, &[], &settings);
     Catalog::new(db).store(&Table {
         // The table has all of its source tables from the start, so it could not tell that this one emptied it all.
         floor: manifest.floor.filter(|floor| floor.source().is_some()),
-        history: manifest.history.clone(),
         horizon_ms: 0,
         had_rows: false,
         has_unarchived: false,
@@ -100,7 +105,22 @@ pub fn make_empty(
     })
 }
 
-fn is_there(db: &mut dyn Connection, table: &Table) -> Result<bool> {
+/// Tells `risk` of whatever would go with the table's rows that writing them again does not bring back.
+pub fn check_emptying(
+    db: &mut dyn Connection,
+    table: &Table,
+    risk: &dyn Fn(&str) -> Result<()>,
+) -> Result<()> {
+    if has_other_columns(db, table)? {
+        risk("it has columns that are not the source's")?;
+    }
+    if db.finds(db.dialect().system_catalog().referrers, &[table.sql_name.as_str().into()])? {
+        risk("another table's foreign key refers to it")?;
+    }
+    Ok(())
+}
+
+pub fn is_there(db: &mut dyn Connection, table: &Table) -> Result<bool> {
     Ok(existing::relation(db, &table.sql_name)? == Some(Relation::Table))
 }
 

@@ -9,7 +9,7 @@ use crate::config::TableSettings;
 use crate::index::rows::Reviser;
 use crate::index::sql::{Connection, Dialect};
 use crate::index::table::{Table, TableColumn};
-use crate::model::{Column, ColumnType, Error, Origin, Result, Shape};
+use crate::model::{Column, ColumnType, Error, Origin, Result, Shape, table_command};
 use crate::policy::history::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD};
 
 /// The entry that fits these shapes too. The database is not looked at.
@@ -51,7 +51,8 @@ pub fn reshape(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: 
     let added = alter(db, old, table, shapes)?;
     for (at, was) in old.columns.iter().enumerate() {
         if old.is_created() && was.ty.widen(&table.columns[at].ty).is_none() {
-            Reviser::new(db, table).convert_notes(at, &was.ty)?;
+            Reviser::new(db, table)
+                .convert_notes(at, |value| table.columns[at].ty.converted(&was.ty, value))?;
             learn::note_conversion(db, table, &was.name, &was.ty)?;
         }
     }
@@ -76,10 +77,14 @@ fn add_origin(table: &mut Table, origin: &Origin, settings: &TableSettings) -> R
     let source = &origin.source;
     let is_other =
         |known: &&Origin| known.has_rows() && known.source != *source && !lacks_keyspace(known, origin);
+    // The source table has been renamed, and so has this one.
+    let has_followed =
+        table.history.former_table_names().next().is_some() && origin.table_names().contains(&table.name);
     let other = table.origins.iter().find(is_other);
     if let Some(other) = other
         && !source.is_empty()
         && !settings.may_merge
+        && !has_followed
     {
         return Err(Error::conflict(
             format!("both {} and {source} would be written to it", other.source),
@@ -118,15 +123,17 @@ fn add_column(table: &mut Table, column: &Column, dialect: &dyn Dialect) -> Resu
     };
     known.ty = wider.ok_or_else(|| {
         let name = &known.name;
-        let remedy = if is_key {
-            format!(
-                "A key cannot change its type, so write to a new table: set table.name, set table.column.{name}.type=text, \
-                 and read the changes again with `freshet topic reset` or `freshet load`"
-            )
-        } else {
-            format!("Set table.column.{name}.type=text, which keeps the values of both, then start the topic again")
+        let retype = table_command("retype", &[&table.name, name, &column.ty.to_string()]);
+        let otherwise = match is_key {
+            true => format!("If not, set table.column.{name}.type to match the table"),
+            false => format!(
+                "To keep the values of both, set table.column.{name}.type=text and start the topic again"
+            ),
         };
-        Error::conflict(format!("column {name} is {} and a change has it as {}", known.ty, column.ty), remedy)
+        Error::conflict(
+            format!("column {name} is {} and a change has it as {}", known.ty, column.ty),
+            format!("If the source has changed its type, run {retype}. {otherwise}"),
+        )
     })?;
     Ok(())
 }
@@ -140,16 +147,28 @@ fn set_key(table: &mut Table, shape: &Shape) -> Result<()> {
     } else if !key.is_empty() && key != table.key {
         let known = table.key_names().join(",");
         let own = names.join(",");
+        let rekey = table_command("rekey", &[&table.name, &own]);
         // The table's key still tells the rows apart only if it has every column of theirs.
-        let remedy = if key.iter().all(|at| table.key.contains(at)) {
-            format!("Set table.key={known}, or write to a new table with table.name")
-        } else {
-            format!(
-                "Rows that share ({known}) would overwrite each other, so write to a new table: set table.name, \
-                 set table.key={own}, and read the changes again with `freshet topic reset` or `freshet load`"
-            )
+        let remedy = match renamed_key_column(table, shape) {
+            _ if key.iter().all(|at| table.key.contains(at)) => {
+                format!(
+                    "If the source's key has changed, run {rekey}. To keep the table's, set table.key={known}"
+                )
+            }
+            Some((old, new)) => format!(
+                "If the source has renamed the column, run {}. If it has a new key, run {rekey}",
+                table_command("rename-column", &[&table.name, old, new])
+            ),
+            None => format!("Rows that share ({known}) would overwrite each other. Run {rekey}"),
         };
         return Err(Error::conflict(format!("its key is ({known}) and a change has ({own})"), remedy));
     }
     Ok(())
+}
+
+/// The old name and the new, if the keys differ in one column, and the shape lacks the table's altogether.
+fn renamed_key_column<'a>(table: &'a Table, shape: &'a Shape) -> Option<(&'a str, &'a str)> {
+    let differing = table.key_names().zip(shape.key_names()).filter(|(old, new)| old != new);
+    let (old, new) = differing.exactly_one().ok().filter(|_| table.key.len() == shape.key.len())?;
+    shape.columns.iter().all(|column| column.name != old).then_some((old, new))
 }

@@ -31,8 +31,7 @@ impl Trial {
                 None => statements.push(add(alter::define(dialect, column))),
                 Some(found) if !dialect.same_name(&found.sql_type, &column.sql_type) => {
                     let from = &old.columns.get(at).unwrap_or(column).ty;
-                    statements
-                        .extend(dialect.widen_column(&copy, column, from).map(|widening| widening.script));
+                    statements.extend(dialect.widen_column(&copy, column, from));
                 }
                 Some(_) => {}
             }

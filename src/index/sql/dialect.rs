@@ -37,8 +37,12 @@ pub trait Dialect: Sync {
     /// asked, every column in a form that can be written again.
     fn select_rows(&self, table: &Table, with_values: bool) -> String;
 
-    /// Gives the first `columns` of every row, in a form that can be written again.
-    fn scan_rows(&self, table: &Table, columns: usize) -> String;
+    /// Gives these columns of every row, in a form that can be written again.
+    fn scan_rows(&self, table: &Table, columns: &[usize]) -> String;
+
+    /// Gives the next `rows` in the order of their keys: the key as a list of literals, and then these columns as
+    /// [`Self::scan_rows`] does. `after` is such a list.
+    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String;
 
     /// Gives every row's key as text, and its version.
     fn scan_keys(&self, table: &Table) -> String;
@@ -53,14 +57,29 @@ pub trait Dialect: Sync {
         None
     }
 
-    /// How to give a column the wider type that its entry now has. `None` if it can take the values already.
-    fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<Widening>;
+    /// Gives a column the wider type that its entry now has. `None` if it can take the values already.
+    fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<String>;
+
+    /// The same for a type that need not hold the column's values. Each becomes what [`ColumnType::cast`] makes of it,
+    /// or NULL unless it `keeps_values`.
+    fn retype_column(
+        &self,
+        table: &Table,
+        column: &TableColumn,
+        from: &ColumnType,
+        keeps_values: bool,
+    ) -> String;
 
     /// Adds a column that has the `literal` in every row, without writing to any.
     fn add_filled_column(&self, table: &Table, column: &TableColumn, literal: &str) -> String;
 
     /// A value of this type, which is no array, as a statement spells it. Text must hold no NUL.
     fn literal(&self, ty: &ColumnType, value: Value<'_>) -> String;
+
+    /// Undoes what was done to a value to make the database take it, as far as that can be undone.
+    fn as_sent(&self, stored: Value<'static>, _is_key: bool) -> Value<'static> {
+        stored
+    }
 
     /// An expression for a column of bytes, with zeros added up to this length.
     fn padded(&self, column: &TableColumn, length: usize) -> String;
@@ -154,6 +173,15 @@ pub struct SystemCatalogSql {
     pub row_rule: Option<&'static str>,
     /// Gives the table's name and the column's, for each column of a plain index, in order.
     pub index_columns: &'static str,
+    /// `$2` is a column, or empty for any. Gives what must be dropped before the column can change its type, in the
+    /// order in which it is made again: its description, the statement that drops it, and the statements that make
+    /// it again, or NULL if Freshet cannot.
+    pub dependents: &'static str,
+    /// `$2` is a column. Gives the statements that must come before it is dropped.
+    pub before_dropping: Option<&'static str>,
+    /// `$1` is a unique index as [`Self::unique_columns`] names it. Gives the statement that drops it. `None` if a
+    /// table must be made again to get another key.
+    pub drop_key: Option<&'static str>,
     /// Takes no name, and gives a row if this user may create tables.
     pub may_create: &'static str,
 }
@@ -196,12 +224,6 @@ pub trait ConcurrentIndexes: Sync {
 
     /// Gives a row if the index `$1` was left half built.
     fn is_invalid(&self) -> &'static str;
-}
-
-pub struct Widening {
-    pub script: String,
-    /// The column is dropped and added again, so no index may use it meanwhile.
-    pub replaces_column: bool,
 }
 
 /// Where a column's values come from.
@@ -258,6 +280,13 @@ pub fn replace_if_newer(table: &Table) -> String {
         names.map(|name| format!("{name} = excluded.{name}")).join(", "),
         Version::supersedes_sql(&format!("excluded.{VERSION}"), &format!("t.{VERSION}")),
     )
+}
+
+/// What follows the cells of [`Dialect::page_rows`].
+pub fn next_page(table: &Table, after: Option<&str>, rows: usize) -> String {
+    let key = table.key_columns().map(|column| format!("t.{}", column.quoted())).join(", ");
+    let condition = after.map(|after| format!("WHERE ({key}) > ({after})")).unwrap_or_default();
+    format!("FROM {} AS t {condition} ORDER BY {key} LIMIT {rows}", table.quoted())
 }
 
 /// What follows `CREATE INDEX`.

@@ -6,6 +6,7 @@ mod columns;
 mod connection;
 mod dialect;
 pub mod postgres;
+mod reader;
 mod remedies;
 mod session;
 pub mod sqlite;
@@ -16,4 +17,6 @@ pub use self::dialect::{
     ConcurrentIndexes, Constraint, Dialect, Filled, Relation, SystemCatalogSql, TimeSpelling,
     index_definition,
 };
+pub use self::reader::PostgresReader;
+pub use self::remedies::DEPENDENT_REMEDY;
 pub use self::session::Session;

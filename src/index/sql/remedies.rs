@@ -4,5 +4,6 @@
 pub const REFUSED_REMEDY: &str =
     "Loosen the column's type or constraint in the index, then start the topic again";
 
-/// A column must be widened, and something that the user made depends on it.
-pub const DEPENDENT_REMEDY: &str = "Drop the view or other object that uses the column, start the topic again, and then create that object anew";
+/// A column must be changed or dropped, and something that the user made depends on it.
+pub const DEPENDENT_REMEDY: &str = "Drop the view or other object that uses the column, start the topic or run the command \
+    again, and then create that object anew";

@@ -89,9 +89,10 @@ impl Archiver<'_> {
         let archive = &self.spools.archive;
         let range = sealed.range;
         let place = Place { topic: sealed.log, partition: sealed.partition, from: range.from };
+        let edited = self.index.read(|tx| tx.ledger().catalog().edited())?;
         if let Some(mut spooled) = self.spools.take(place, range) {
-            let result =
-                archive.upload(sealed, &mut spooled.spool).and_then(|uploaded| self.commit(&uploaded, range));
+            let uploaded = archive.upload(sealed, &mut spooled.spool, &edited);
+            let result = uploaded.and_then(|uploaded| self.commit(&uploaded, range));
             return result.inspect_err(|_| self.spools.put_back(place, spooled));
         }
         let rereader = self.rereader.take().map_or_else(|| Rereader::connect(&self.shared.config), Ok)?;
@@ -99,7 +100,12 @@ impl Archiver<'_> {
             Some(known) => known,
             None => known.insert(KnownTopic::read(&mut self.index, &sealed.topic, sealed.log)?),
         };
-        let uploaded = archive.upload_from_kafka(self.rereader.insert(rereader), known, &sealed)?;
+        let uploaded = archive.upload_from_kafka(self.rereader.insert(rereader), known, &sealed, &edited)?;
+        // Some of these changes may have been applied before the lists came to leave their tables out.
+        let excluded = known.excluded_tables(&self.shared.config);
+        if !excluded.is_empty() {
+            self.index.transact(|tx| tx.ledger().catalog().mark_unarchived(excluded))?;
+        }
         REREAD.add([&sealed.topic], uploaded.segment.range.len() as u64);
         self.commit(&uploaded, range)
     }
@@ -110,7 +116,7 @@ impl Archiver<'_> {
         self.is_manifest_behind = true;
         let is_added = self.index.transact(|tx| {
             tx.ledger().topics().under_number(&segment.topic, segment.log)?;
-            tx.ledger().archive().add_sealed(segment, sealed, uploaded.began_ms)
+            tx.ledger().archive().add_sealed(uploaded, sealed)
         })?;
         if !is_added {
             return Ok(sealed.to);

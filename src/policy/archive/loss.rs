@@ -28,7 +28,9 @@ pub fn first_loss<'a>(
         ledger.segments.iter().flat_map(|segment| &segment.files).map(|file| file.path.as_str()).collect();
     let mut lost_tables: HashSet<&str> = stored.tables.iter().map(|table| table.name.as_str()).collect();
     for table in &ledger.tables {
-        lost_tables.remove(table.name.as_str());
+        for name in table.history.former_table_names().chain([table.name.as_str()]) {
+            lost_tables.remove(name);
+        }
     }
     for segment in &stored.segments {
         for file in &segment.files {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, TopicNumber, Version};
+use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, Suspicion, TopicNumber, Version};
 use crate::policy::history::{Conformer, History};
 use crate::policy::ledger::dead_letter::LetterEntry;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
@@ -61,6 +61,28 @@ pub struct Uploaded {
     pub segment: Archived,
     /// When the upload began. None of its files is older.
     pub began_ms: Millis,
+    /// The [`EditedTables::revision`] that its files follow.
+    pub edits: i64,
+}
+
+/// The tables that an operator has edited. Changes that were decoded before an edit must not bring the archive
+/// a table's old name, or a dropped column's values.
+#[derive(Default)]
+pub struct EditedTables {
+    /// Rises with each edit.
+    pub revision: i64,
+    pub tables: Vec<TableManifest>,
+}
+
+impl EditedTables {
+    /// The table that a topic's changes mean by this name, if it has been edited.
+    pub fn find(&self, topic: &str, name: &str) -> Option<&TableManifest> {
+        let was_called_so = |table: &&TableManifest| {
+            table.history.former_table_names().any(|former| former == name)
+                && table.origins.iter().any(|origin| origin.topic == topic)
+        };
+        self.tables.iter().find(was_called_so).or(self.tables.iter().find(|table| table.name == name))
+    }
 }
 
 /// All that a rebuild needs besides the files. Stored as JSON in the store.
@@ -110,13 +132,18 @@ pub struct TableManifest {
     pub floor: Option<Version>,
     /// The tables that are partitions of this one in the index, or of which it is one.
     pub relatives: Vec<String>,
-    /// Each suspect column, with the name of the suspicion's kind.
+    /// Each suspect column, with what [`Suspicion::stored`] gives.
     pub suspicions: Vec<(String, String)>,
 }
 
 impl Archived {
     pub fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
+    }
+
+    #[must_use]
+    pub fn as_supplement(&self) -> Self {
+        Self { is_supplement: true, has_supplement: true, ..self.clone() }
     }
 
     pub fn is_of(&self, log: TopicNumber, partition: i32) -> bool {
@@ -143,8 +170,17 @@ impl TableManifest {
             origin: origin.clone(),
             columns: self.columns.clone(),
             key: self.key.clone(),
+            former_names: self.history.former_table_names().map(String::from).collect(),
             ..Shape::default()
         })
+    }
+
+    pub fn suspicions(&self) -> impl Iterator<Item = Suspicion> {
+        self.suspicions.iter().filter_map(|(column, stored)| Suspicion::from_stored(column, stored))
+    }
+
+    pub fn key_names(&self) -> impl Iterator<Item = &str> {
+        self.key.iter().map(|&at| self.columns[at].name.as_str())
     }
 
     pub fn conformer(&self) -> Conformer<'_> {
@@ -178,12 +214,24 @@ impl Manifest {
             topics.extend(sources);
         }
         self.tables.retain(|table| is_wanted(table, &topics));
+        self.narrow_to_tables(&topics);
+        Ok(())
+    }
+
+    /// Removes everything but a table, its relatives and the topics that fill them.
+    pub fn narrow_to_table(&mut self, name: &str) {
+        self.tables.retain(|table| table.name == name || table.relatives.iter().any(|other| other == name));
+        self.narrow_to_tables(
+            &self.tables.iter().flat_map(TableManifest::topics).map(String::from).collect(),
+        );
+    }
+
+    fn narrow_to_tables(&mut self, topics: &BTreeSet<String>) {
         self.topics.retain(|name, _| topics.contains(name));
         for segment in &mut self.segments {
             segment.files.retain(|file| self.tables.iter().any(|table| table.name == file.table));
         }
         self.segments.retain(|segment| topics.contains(&segment.topic) || !segment.files.is_empty());
-        Ok(())
     }
 
     pub fn overrides(&self, topic: &str) -> BTreeMap<String, Override> {

@@ -25,6 +25,13 @@ struct Group {
     rows: Vec<usize>,
 }
 
+/// What each alteration does to a change, and whether each edit reaches it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Effects {
+    of_alterations: Vec<Option<Effect>>,
+    of_edits: Vec<bool>,
+}
+
 impl<'a> Conformer<'a> {
     pub fn new(history: &'a History, columns: Vec<Column>, key: &'a [usize]) -> Self {
         let positions = columns.iter().map(|column| column.name.clone()).zip(0..).collect();
@@ -39,7 +46,10 @@ impl<'a> Conformer<'a> {
     /// The shapes that the tablet's changes have once they are conformed. The table may have to widen to fit them.
     pub fn shapes(&self, tablet: &Tablet) -> Vec<Arc<Shape>> {
         match self.groups(tablet, 0..tablet.rows()) {
-            Some(groups) => groups.iter().map(|group| Arc::new(group.recipe.shape(tablet.shape()))).collect(),
+            Some(groups) => {
+                let recipes = groups.iter().map(|group| &group.recipe).filter(|recipe| !recipe.is_void);
+                recipes.map(|recipe| Arc::new(recipe.shape(tablet.shape()))).collect()
+            }
             None => vec![tablet.shape().clone()],
         }
     }
@@ -61,28 +71,71 @@ impl<'a> Conformer<'a> {
         let groups = self.groups(tablet, rows.clone());
         let groups = groups
             .unwrap_or_else(|| vec![Group { recipe: Recipe::of(tablet.shape()), rows: rows.collect() }]);
-        groups.iter().filter_map(|group| self.build(tablet, group)).collect()
+        groups
+            .iter()
+            .filter(|group| !group.recipe.is_void)
+            .filter_map(|group| self.build(tablet, group))
+            .collect()
+    }
+
+    /// The changes as they were sent, less the values of the columns that have been dropped. `None` if they have none.
+    pub fn erased(&self, tablet: &Tablet) -> Option<Tablet> {
+        let groups = self.groups(tablet, 0..tablet.rows())?;
+        let mut erased: Vec<&[usize]> = vec![&[]; tablet.rows()];
+        for (group, row) in groups.iter().flat_map(|group| group.rows.iter().map(move |row| (group, *row))) {
+            erased[row] = &group.recipe.erased;
+        }
+        let has_value = |row: usize| erased[row].iter().any(|&at| tablet.value(at, row) != Value::Null);
+        (0..tablet.rows()).any(has_value).then(|| tablet.blanking(|at, row| erased[row].contains(&at)))
+    }
+
+    /// Whether some edit could change something in this shape.
+    fn is_edited(&self, shape: &Shape) -> bool {
+        if shape.is_archived && !self.history.excluded.is_empty() {
+            return true;
+        }
+        !self.history.edits.is_empty() && self.history.edited(shape, |_| true) != Recipe::of(shape)
+    }
+
+    /// Only the archive's changes need this, since a decoder follows the lists by itself.
+    fn drop_excluded(&self, recipe: &mut Recipe, shape: &Shape) {
+        for at in (0..recipe.outputs.len()).rev() {
+            let is_excluded = self.history.excluded.contains(&recipe.outputs[at].column.name);
+            if shape.is_archived && is_excluded && !recipe.key.contains(&at) {
+                recipe.remove(at);
+            }
+        }
     }
 
     /// `None` if the rows need no change.
     fn groups(&self, tablet: &Tablet, rows: impl Iterator<Item = usize> + Clone) -> Option<Vec<Group>> {
         let shape = tablet.shape();
         let reaching = self.reaching(tablet);
-        if shape.columns.is_empty() || (reaching.is_empty() && self.is_named_and_typed_alike(shape)) {
+        if shape.columns.is_empty()
+            || (reaching.is_empty() && self.is_named_and_typed_alike(shape) && !self.is_edited(shape))
+        {
             return None;
         }
-        let mut by_effects: BTreeMap<Vec<Option<Effect>>, Vec<usize>> = BTreeMap::new();
+        let mut by_effects: BTreeMap<Effects, Vec<usize>> = BTreeMap::new();
         for row in rows {
-            let effects = reaching.iter().map(|(_, reach)| reach.effect(tablet.version(row)));
-            by_effects.entry(effects.collect()).or_default().push(row);
+            let version = tablet.version(row);
+            let effects = Effects {
+                of_alterations: reaching.iter().map(|(_, reach)| reach.effect(version)).collect(),
+                of_edits: self.history.edits.iter().map(|edit| edit.reaches(version)).collect(),
+            };
+            by_effects.entry(effects).or_default().push(row);
         }
-        let group = |(effects, rows): (Vec<Option<Effect>>, Vec<usize>)| {
+        let group = |(effects, rows): (Effects, Vec<usize>)| {
             let mut recipe = Recipe::of(shape);
-            for ((entry, _), effect) in reaching.iter().zip(effects) {
+            for ((entry, _), effect) in reaching.iter().zip(effects.of_alterations) {
                 if let Some(effect) = effect {
                     recipe.alter(&entry.alteration.kind, effect);
                 }
             }
+            for (edit, _) in self.history.edits.iter().zip(effects.of_edits).filter(|(_, reaches)| *reaches) {
+                recipe.edit(&edit.kind, self.history.ignores_case);
+            }
+            self.drop_excluded(&mut recipe, shape);
             self.match_names(&mut recipe);
             self.drop_given_up(&mut recipe, tablet, &rows);
             self.match_types(&mut recipe, shape);
@@ -229,10 +282,8 @@ impl<'a> Conformer<'a> {
                     missing.push(at);
                     continue;
                 };
-                let name = match output.inputs.first() {
-                    Some(Input::Column(own)) => &original.columns[*own].name,
-                    _ => &output.column.name,
-                };
+                let own = output.inputs.first().and_then(Input::column);
+                let name = own.map_or(&output.column.name, |own| &original.columns[own].name);
                 let in_key = recipe.key.iter().position(|key| *key == at);
                 values.push(output.typed(from, self.history.respelled(value, name, in_key, version)));
             }

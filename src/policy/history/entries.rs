@@ -41,11 +41,6 @@ impl History {
         kind
     }
 
-    /// Whether a statement has altered the table, rather than only a schema.
-    pub fn has_statements(&self) -> bool {
-        !self.entries.iter().all(Entry::is_from_schema)
-    }
-
     /// What the older rows have in a column that was added.
     pub fn addition_of(&self, name: &str) -> Option<(&Entry, &Fill)> {
         self.entries.iter().rev().find_map(|entry| match &entry.alteration.kind {
@@ -67,9 +62,7 @@ impl History {
                 continue;
             }
             let Some(kinds) = self.ghost_alterations(first_sent) else {
-                entered
-                    .suspicions
-                    .push(Suspicion::new(Suspicion::EVERY_COLUMN, SuspicionKind::UnfollowedStatement));
+                entered.suspicions.push(Suspicion::of_table(SuspicionKind::UnfollowedStatement));
                 continue;
             };
             for kind in kinds {
@@ -97,6 +90,13 @@ impl History {
         }
         for name in overtaking.iter().filter_map(|names| names.last()) {
             entered.suspicions.push(Suspicion::new(name, SuspicionKind::AlteredOutOfOrder));
+        }
+        if let (AlterationKind::Renamed { from, to }, None) = (kind, entry.repeats) {
+            for edit in &mut self.edits {
+                if !edit.kind.follow_rename(from, to) {
+                    break;
+                }
+            }
         }
         self.entries.insert(position, entry);
     }

@@ -3,8 +3,13 @@
 //! Changes are decoded and archived as they were sent. On their way into the table, or into `verify`, they are
 //! *conformed* by its history. When the history grows, the index makes the same change to the rows that it has.
 //! So it does not matter whether a change comes before or after the statement that alters it.
+//!
+//! It grows in two ways: by the source's own alterations, and by an operator's edits. A change goes through the
+//! first in the order of the log, and then through the second in the order that they were made.
 
 mod conform;
+mod edited;
+mod edits;
 mod entries;
 mod floors;
 mod keys;
@@ -12,6 +17,7 @@ mod recipe;
 mod stored;
 
 pub use self::conform::Conformer;
+pub use self::edits::{EditKind, PartitionEnd};
 pub use self::floors::Floors;
 pub use self::keys::scale_of;
 pub use self::stored::{Entry, History, KeyScale, Padding};

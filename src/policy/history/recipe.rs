@@ -1,5 +1,6 @@
 //! How to make a change of today's shape from one of another: each column, and where its value comes from.
 
+use super::edits::EditKind;
 use crate::model::{
     AlterationKind, Column, ColumnType, Effect, Physical, Shape, Suspicion, SuspicionKind, Tablet, Value,
 };
@@ -10,6 +11,10 @@ pub struct Recipe {
     /// Positions in `outputs`.
     pub key: Vec<usize>,
     pub suspicions: Vec<Suspicion>,
+    /// The positions of the change's own columns whose values must be kept nowhere.
+    pub erased: Vec<usize>,
+    /// The changes have no say in the table. See [`EditKind::Rekeyed`].
+    pub is_void: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -24,6 +29,12 @@ pub enum Input {
     /// The change's own column at this position.
     Column(usize),
     Constant(ColumnType, Value<'static>),
+    /// Another input as this type. A value that is not kept, or cannot be cast, is NULL.
+    Cast {
+        input: Box<Input>,
+        to: ColumnType,
+        keeps_values: bool,
+    },
 }
 
 impl Recipe {
@@ -37,6 +48,8 @@ impl Recipe {
             outputs: shape.columns.iter().enumerate().map(output).collect(),
             key: shape.key.clone(),
             suspicions: Vec::new(),
+            erased: Vec::new(),
+            is_void: false,
         }
     }
 
@@ -54,6 +67,7 @@ impl Recipe {
             fills: fills.collect(),
             ignores_case: original.ignores_case,
             is_archived: original.is_archived,
+            ..Shape::default()
         }
     }
 
@@ -95,6 +109,60 @@ impl Recipe {
         }
     }
 
+    /// `ignores_case` is for the names of columns.
+    pub fn edit(&mut self, kind: &EditKind, ignores_case: bool) {
+        let find = |name: &str| {
+            self.position(name).filter(|&at| ignores_case || self.outputs[at].column.name == name)
+        };
+        match kind {
+            EditKind::TableRenamed { .. } => {}
+            EditKind::Renamed { from, to } => match (find(from), find(to)) {
+                (Some(from), Some(to)) if from != to => self.join(from, to),
+                (Some(from), _) => self.outputs[from].column.name.clone_from(to),
+                (None, _) => {}
+            },
+            EditKind::Dropped { column } => {
+                if let Some(at) = find(column).filter(|at| !self.key.contains(at)) {
+                    self.erased.extend(self.outputs[at].inputs.iter().filter_map(Input::column));
+                    self.remove(at);
+                    self.suspicions.retain(|suspicion| suspicion.column != *column);
+                }
+            }
+            EditKind::Retyped { column, from, to, keeps_values } => {
+                let is_old =
+                    |at: &usize| !self.key.contains(at) && is_retyped(&self.outputs[*at].column.ty, from, to);
+                if let Some(at) = find(column).filter(is_old) {
+                    let cast = |input: &Input| Input::Cast {
+                        input: Box::new(input.clone()),
+                        to: to.clone(),
+                        keeps_values: *keeps_values,
+                    };
+                    let inputs = self.outputs[at].inputs.iter().map(cast).collect();
+                    self.outputs[at] = Output { column: Column::new(column, to.clone()), inputs };
+                }
+            }
+            EditKind::Rekeyed { old_key, .. } => {
+                let is_same = |(&at, old): (&usize, &Column)| {
+                    find(&old.name) == Some(at)
+                        && old.ty.widen(&self.outputs[at].column.ty).is_some_and(|ty| ty == old.ty)
+                };
+                self.is_void |= self.key.len() == old_key.len() && self.key.iter().zip(old_key).all(is_same);
+            }
+        }
+    }
+
+    /// Makes one column of two. A change has a value under only one of the names, and perhaps a default that an
+    /// addition has given it under the other.
+    fn join(&mut self, from: usize, to: usize) {
+        let mut inputs = [self.outputs[from].inputs.clone(), self.outputs[to].inputs.clone()].concat();
+        inputs.sort_by_key(|input| input.column().is_none());
+        inputs.truncate(inputs.iter().filter_map(Input::column).count() + 1);
+        let name = self.outputs[to].column.name.clone();
+        self.merge(from, to, Effect::FillNull);
+        self.outputs[to - usize::from(from < to)].inputs = inputs;
+        self.suspicions.retain(|suspicion| suspicion.column != name);
+    }
+
     /// The output at `from` goes, and gives its values to the one at `to`.
     pub fn merge(&mut self, from: usize, to: usize, effect: Effect) {
         let mut moved = self.outputs[from].clone();
@@ -119,6 +187,36 @@ impl Recipe {
     }
 }
 
+/// Whether a change that has a column as `own` has it as it was before it was retyped.
+fn is_retyped(own: &ColumnType, from: &ColumnType, to: &ColumnType) -> bool {
+    let takes = |ty: &ColumnType| ty.widen(own).as_ref() == Some(ty);
+    // A column of text may have had values of any type, but the new type's own are left as they are.
+    !takes(to) && (takes(from) || (from.holds(own) && to.widen(own).is_none()))
+}
+
+impl Input {
+    /// The position of the change's own column that it reads, if it reads one.
+    pub fn column(&self) -> Option<usize> {
+        match self {
+            Self::Column(at) => Some(*at),
+            Self::Constant(..) => None,
+            Self::Cast { input, .. } => input.column(),
+        }
+    }
+
+    fn value<'a>(&'a self, tablet: &'a Tablet, row: usize) -> (&'a ColumnType, Value<'a>) {
+        match self {
+            Self::Column(at) => (&tablet.shape().columns[*at].ty, tablet.value(*at, row)),
+            Self::Constant(ty, value) => (ty, value.borrowed()),
+            Self::Cast { to, keeps_values: false, .. } => (to, Value::Null),
+            Self::Cast { input, to, .. } => {
+                let (from, value) = input.value(tablet, row);
+                (to, to.cast(from, value).unwrap_or(Value::Null))
+            }
+        }
+    }
+}
+
 impl Output {
     fn fall_back_on(&mut self, other: Self) {
         self.column.ty = self.column.ty.join(&other.column.ty).unwrap_or(ColumnType::Text);
@@ -127,23 +225,29 @@ impl Output {
 
     /// The value in one of a tablet's rows, and the type that it had there. `None` if the change left it out.
     pub fn value<'a>(&'a self, tablet: &'a Tablet, row: usize) -> Option<(&'a ColumnType, Value<'a>)> {
-        let columns = &tablet.shape().columns;
+        // Such a change speaks only for its own columns. Any other has NULL under a name that it lacks.
+        let names_its_columns = tablet.is_missing(tablet.shape().columns.len(), row);
         let mut is_carried = false;
+        let mut is_left_out = false;
         for input in &self.inputs {
-            let (ty, value) = match input {
-                Input::Column(at) if tablet.is_missing(*at, row) => continue,
-                Input::Column(at) => (&columns[*at].ty, tablet.value(*at, row)),
-                // A change that speaks only for its own columns leaves this one to an earlier change.
-                Input::Constant(..) if !is_carried && tablet.is_missing(columns.len(), row) => continue,
-                Input::Constant(..) if !is_carried && self.inputs.len() > 1 => continue,
-                Input::Constant(ty, value) => (ty, value.borrowed()),
-            };
+            match input.column() {
+                Some(at) if tablet.is_missing(at, row) => {
+                    is_left_out |= !names_its_columns;
+                    continue;
+                }
+                // An earlier change has the value.
+                None if is_left_out || (!is_carried && (names_its_columns || self.inputs.len() > 1)) => {
+                    continue;
+                }
+                _ => {}
+            }
+            let (ty, value) = input.value(tablet, row);
             if value != Value::Null {
                 return Some((ty, value));
             }
             is_carried = true;
         }
-        is_carried.then_some((&self.column.ty, Value::Null))
+        (is_carried && !is_left_out).then_some((&self.column.ty, Value::Null))
     }
 
     /// A value of the type `from` as one of this column's. An archive's file may have widened it for the sake of

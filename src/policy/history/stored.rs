@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Alteration, AlterationKind, Version};
+use super::edits::{Edit, EditKind};
+use crate::model::{Alteration, AlterationKind, Millis, Version};
 
 /// Stored as JSON, in the ledger and in the manifest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,11 +24,64 @@ pub struct History {
     pub converted: BTreeSet<String>,
     /// In a shared target, each source table's tag with a column that others have gained and it has yet to.
     pub awaited: BTreeSet<(u32, String)>,
+    /// Oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<Edit>,
+    /// The table's columns that its topic's lists now leave out. What the archive has for them is not used.
+    pub excluded: BTreeSet<String>,
 }
 
 impl History {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub fn edit(&mut self, kind: EditKind, now: Millis) {
+        self.edits.push(Edit { kind, made_ms: now, until: None });
+    }
+
+    /// The present name is among them if the table has been given it back.
+    pub fn former_table_names(&self) -> impl Iterator<Item = &str> {
+        self.edits.iter().filter_map(|edit| match &edit.kind {
+            EditKind::TableRenamed { from } => Some(from.as_str()),
+            _ => None,
+        })
+    }
+
+    pub fn has_been_rekeyed(&self) -> bool {
+        self.edits.iter().any(|edit| matches!(edit.kind, EditKind::Rekeyed { .. }))
+    }
+
+    pub fn dropped_columns(&self) -> impl Iterator<Item = &str> {
+        self.edits.iter().filter_map(|edit| match &edit.kind {
+            EditKind::Dropped { column } => Some(column.as_str()),
+            _ => None,
+        })
+    }
+
+    /// The table's name for a column that the source has today. `None` if it has been dropped.
+    pub fn present_name<'a>(&'a self, mut name: &'a str) -> Option<&'a str> {
+        for edit in self.edits.iter().filter(|edit| edit.until.is_none()) {
+            match &edit.kind {
+                EditKind::Renamed { from, to } if from == name => name = to,
+                EditKind::Dropped { column } if column == name => return None,
+                _ => {}
+            }
+        }
+        Some(name)
+    }
+
+    /// The names under which changes may bring one of the table's columns: its own, and those that edits took from it.
+    pub fn names_of<'a>(&'a self, column: &'a str) -> Vec<&'a str> {
+        let mut names = vec![column];
+        for edit in self.edits.iter().rev().filter(|edit| edit.until.is_none()) {
+            if let EditKind::Renamed { from, to } = &edit.kind
+                && names.contains(&to.as_str())
+            {
+                names.push(from);
+            }
+        }
+        names
     }
 }
 

@@ -249,8 +249,12 @@ impl Note {
 
     /// How many columns of the live row are NULL only because no change has supplied them.
     pub fn unresolved(&self) -> usize {
-        let unknown = self.current.0.iter().rev().skip(1).filter(|cell| cell.content == Content::Unknown);
-        if self.is_live() { unknown.count() } else { 0 }
+        self.unresolved_columns().count()
+    }
+
+    pub fn unresolved_columns(&self) -> impl Iterator<Item = usize> {
+        let width = if self.is_live() { self.current.0.len().saturating_sub(1) } else { 0 };
+        (0..width).filter(|&at| self.current.0[at].content == Content::Unknown)
     }
 
     /// Once every partition is complete past this time, no change can need this note.

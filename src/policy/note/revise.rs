@@ -57,6 +57,24 @@ impl Note {
         }
     }
 
+    /// The later columns move up. The note need not have been resumed.
+    pub fn remove_column(&mut self, column: usize) {
+        for life in self.lives().filter(|life| column + 1 < life.0.len()) {
+            life.0.remove(column);
+        }
+    }
+
+    /// Makes one column, at `old`, of the two that a renamed column has had. A change that has the new name writes
+    /// NULL under the old one, so a value there is from a change that lacked the new.
+    pub fn join_columns(&mut self, old: usize, new: usize) {
+        for life in self.lives() {
+            let was_left_out = life.0[old].content == Content::Unknown && !life.0[new].has_value();
+            if !life.0[old].has_value() && !was_left_out {
+                life.0[old] = life.0[new].clone();
+            }
+        }
+    }
+
     /// Respells the other keys that the note names.
     pub fn map_keys(&mut self, map: impl Fn(&Key) -> Key) {
         for moved in &mut self.moves {

@@ -1,7 +1,8 @@
-//! Every MySQL type at its extremes, through real Debezium into PostgreSQL.
+//! Real MySQL through real Debezium: every type at its extremes, and drift from the source.
 
 use super::program;
 use crate::support::db::Backend;
+use crate::support::mirror::{advice, differences};
 use crate::support::process::Process;
 use crate::support::{World, connect, free_port, wait_until};
 
@@ -102,6 +103,24 @@ impl Mysql {
         self.try_rows(&format!("USE shop; {sql}")).unwrap()
     }
 
+    fn capture(&self, world: &World) -> Process {
+        let connector = connect::source(&world.name, "mysql.MySqlConnector")
+            + &format!(
+                "database.hostname=127.0.0.1\ndatabase.port={}\ndatabase.user=root\ndatabase.password=\ndatabase.server.id=7
+                 database.include.list=shop\nbigint.unsigned.handling.mode=precise\nenable.time.adjuster=false
+                 schema.history.internal=io.debezium.relational.history.MemorySchemaHistory",
+                self.port
+            );
+        connect::start(world, &[connector])
+    }
+
+    fn create_types(&self) {
+        let columns: String =
+            TYPES.iter().enumerate().map(|(at, (ty, ..))| format!(", c{at} {ty}")).collect();
+        self.rows(&format!("CREATE TABLE types (id int PRIMARY KEY{columns}, grows int, goes int)"));
+        self.insert(0);
+    }
+
     fn insert(&self, first_id: usize) {
         for row in 0..3 {
             let values: String = TYPES
@@ -127,17 +146,8 @@ impl Mysql {
 fn sql_finds_no_difference_from_the_source() {
     let world = World::new(Backend::Postgres);
     let mysql = Mysql::start(&world);
-    let columns: String = TYPES.iter().enumerate().map(|(at, (ty, ..))| format!(", c{at} {ty}")).collect();
-    mysql.rows(&format!("CREATE TABLE types (id int PRIMARY KEY{columns}, grows int, goes int)"));
-    mysql.insert(0);
-    let connector = connect::source(&world.name, "mysql.MySqlConnector")
-        + &format!(
-            "database.hostname=127.0.0.1\ndatabase.port={}\ndatabase.user=root\ndatabase.password=\ndatabase.server.id=7
-             database.include.list=shop\nbigint.unsigned.handling.mode=precise\nenable.time.adjuster=false
-             schema.history.internal=io.debezium.relational.history.MemorySchemaHistory",
-            mysql.port
-        );
-    let _connect = connect::start(&world, &[connector]);
+    mysql.create_types();
+    let _connect = mysql.capture(&world);
     let _freshet = world.start();
     mysql.compare(&world);
 
@@ -147,4 +157,78 @@ fn sql_finds_no_difference_from_the_source() {
     let sql = "SELECT id, grows, comes FROM types ORDER BY id";
     world.db.wait_for_rows(sql, || mysql.rows(sql));
     mysql.compare(&world);
+}
+
+#[test]
+#[ignore = "needs Kafka, Debezium, PostgreSQL and MySQL"]
+fn drift_is_found_and_repaired_by_a_user_who_may_only_read() {
+    let mut mirrors = [Backend::Postgres, Backend::Sqlite].map(|backend| World::new(backend).with_archive());
+    let pattern = format!(r"stream.kafka.topic.pattern={}\.shop\..*", mirrors[0].name);
+    for mirror in &mut mirrors {
+        mirror.set(&pattern);
+    }
+    let mysql = Mysql::start(&mirrors[0]);
+    mysql.create_types();
+    mysql.rows(
+        "CREATE TABLE lines_of (kind enum('z', 'a'), code varchar(9), big bigint unsigned, raw varbinary(4), at datetime(3), Amount int,
+             note text, placed datetime, PRIMARY KEY (kind, code, big, raw, at));
+         INSERT INTO lines_of WITH RECURSIVE n (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM n WHERE n < 60)
+             SELECT 1 + n % 2, concat(IF(n % 3, 'A\\\\', 'b\\' '), n % 5), 18446744073709551615 - n, x'00ff', '2024-01-01 10:00:00.5', n, 'note',
+                 '2024-01-01' FROM n;
+         CREATE USER reader IDENTIFIED BY 'p@ss'; GRANT SELECT ON shop.* TO reader",
+    );
+    let _connect = mysql.capture(&mirrors[0]);
+    let _running = mirrors.each_ref().map(World::start);
+    let url = format!("mysql://reader:p%40ss@127.0.0.1:{}/shop", mysql.port);
+    let verify =
+        |mirror: &World, more: &[&str]| mirror.verify_source(&url, &[&["--settle", "2s"], more].concat());
+    let wait_until_equal = |theirs: &str, ours: &str| {
+        for mirror in &mirrors {
+            mirror.db.wait_for_rows(ours, || mysql.rows(theirs));
+        }
+    };
+    mysql.compare(&mirrors[0]);
+    mysql.insert(10);
+    for sql in ["SELECT count(*) FROM types", "SELECT count(*) FROM lines_of"] {
+        wait_until_equal(sql, sql);
+    }
+    for mirror in &mirrors {
+        let (code, report) = verify(mirror, &["--rate", "70"]);
+        assert_eq!(code, 0, "{report:#}");
+    }
+
+    // These never reach the binlog.
+    mysql.rows(
+        "SET sql_log_bin = 0; DELETE FROM lines_of WHERE Amount = 1; UPDATE lines_of SET note = 'other' WHERE Amount = 2;
+         UPDATE lines_of SET code = lower(code) WHERE Amount = 4",
+    );
+    mysql.rows("ALTER TABLE lines_of RENAME COLUMN note TO remark, MODIFY placed timestamp NULL, ADD since char(4) DEFAULT (lower('EVER'))");
+    mysql.rows("UPDATE lines_of SET Amount = 100 WHERE Amount = 60");
+    for mirror in &mirrors {
+        mirror.follow(&mirror.failure_of(&format!("{}.shop.lines_of", mirrors[0].name)), "retype");
+        wait_until("the change", || mirror.db.has("SELECT 1 FROM lines_of WHERE remark IS NOT NULL"));
+        let said = advice(&verify(mirror, &[]).1, "lines_of");
+        assert!(said.contains("the source has no column note"), "{said}");
+        mirror.ok(&["table", "rename-column", "lines_of", "note", "remark"]);
+        mirror.db.run("UPDATE types SET c0 = 5, c11 = '1', c16 = '2000-01-01', c27 = NULL, c31 = '[]'");
+
+        let (code, report) = verify(mirror, &["--limit", "1000"]);
+        let count = |kind: &str| differences(&report).iter().filter(|it| it.starts_with(kind)).count();
+        assert_eq!(
+            (code, ["extra lines_of", "missing lines_of", "different types"].map(count)),
+            (1, [2, 1, 6]),
+            "{report:#}"
+        );
+        assert_eq!(verify(mirror, &["--repair"]).0, 0);
+        assert_eq!((verify(mirror, &[]).0, mirror.suspicions()), (0, vec![]));
+    }
+    let sql =
+        |amount: &str| format!("SELECT kind, code, big, {amount}, remark, since FROM lines_of ORDER BY 4");
+    wait_until_equal(&sql("Amount"), &sql("\"Amount\""));
+    mysql.compare(&mirrors[0]);
+    for command in ["verify", "rebuild"] {
+        mirrors[0].ok(&[command]);
+    }
+    wait_until_equal(&sql("Amount"), &sql("\"Amount\""));
+    mysql.compare(&mirrors[0]);
 }

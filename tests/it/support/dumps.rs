@@ -1,5 +1,8 @@
 //! Tests that need only a few lines: loading them, or sending them to a topic.
 
+use std::path::Path;
+
+use parquet::file::reader::SerializedFileReader;
 use serde_json::Value;
 
 use super::World;
@@ -51,6 +54,27 @@ impl World {
             self.ok(&[command]);
         }
         assert_eq!(self.db.rows(sql), expected, "after a rebuild");
+    }
+
+    /// Runs the first `freshet table VERB` that some advice gives, as a shell would. Returns what it prints.
+    #[track_caller]
+    pub fn follow(&self, advice: &str, verb: &str) -> String {
+        let start = format!("freshet table {verb} ");
+        let command = advice.split('`').find(|text| text.starts_with(&start));
+        let words = shlex::split(command.unwrap_or_else(|| panic!("no {start}in: {advice}"))).unwrap();
+        self.ok(&words[1..].iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    /// Whether any file in the store has this text in a column.
+    pub fn archive_holds(&self, text: &str) -> bool {
+        fn holds(path: &Path, text: &str) -> bool {
+            if path.is_dir() {
+                return path.read_dir().unwrap().any(|entry| holds(&entry.unwrap().path(), text));
+            }
+            let rows = std::fs::File::open(path).ok().and_then(|file| SerializedFileReader::new(file).ok());
+            rows.is_some_and(|rows| rows.into_iter().any(|row| row.unwrap().to_string().contains(text)))
+        }
+        holds(&self.dir.path().join("store"), text)
     }
 
     /// Waits for the topic to stop, and returns the cause and the remedy.

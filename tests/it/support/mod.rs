@@ -7,6 +7,7 @@ mod dumps;
 pub mod java;
 pub mod kafka;
 pub mod messages;
+pub mod mirror;
 pub mod orders;
 pub mod process;
 pub mod registry;

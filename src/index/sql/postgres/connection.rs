@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use futures_util::{SinkExt, TryStreamExt};
+use futures_util::{SinkExt, StreamExt};
 use itertools::Itertools;
 use tokio::runtime::Runtime;
 use tokio_postgres::config::TargetSessionAttrs;
@@ -217,9 +217,13 @@ impl Connection for Postgres {
     }
 
     fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        let mut rows = pin!(self.runtime.block_on(self.client.query_raw(sql, [0i64; 0])).map_err(classify)?);
-        while let Some(row) = self.runtime.block_on(rows.try_next()).map_err(classify)? {
-            decode(Ok(vec![row]))?.into_iter().try_for_each(&mut *each)?;
+        /// Entering the runtime for each row would cost more than the row. `each` must run outside it, since it may
+        /// use another connection.
+        const ROWS_AT_ONCE: usize = 8;
+        let rows = self.runtime.block_on(self.client.query_raw(sql, [0i64; 0])).map_err(classify)?;
+        let mut chunks = pin!(rows.ready_chunks(ROWS_AT_ONCE));
+        while let Some(chunk) = self.runtime.block_on(chunks.next()) {
+            decode(chunk.into_iter().collect())?.into_iter().try_for_each(&mut *each)?;
         }
         Ok(())
     }

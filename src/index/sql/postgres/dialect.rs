@@ -6,10 +6,10 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::system_catalog::SYSTEM_CATALOG;
-use super::wire::wire_type;
+use super::wire::{KEY_ESCAPE, unescaped_key, wire_type};
 use crate::index::own_column::{Capacity, Spelling};
 use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, Widening, index_definition,
+    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, index_definition, next_page,
     replace_if_newer,
 };
 use crate::index::table::{SecondaryIndex, Table, TableColumn, VERSION, quote};
@@ -96,9 +96,14 @@ impl Dialect for PostgresDialect {
         )
     }
 
-    fn scan_rows(&self, table: &Table, columns: usize) -> String {
-        let cells = table.columns[..columns].iter().map(read_back).join(", ");
+    fn scan_rows(&self, table: &Table, columns: &[usize]) -> String {
+        let cells = columns.iter().map(|&at| read_back(&table.columns[at])).join(", ");
         format!("SELECT {cells} FROM {} AS t", table.quoted())
+    }
+
+    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String {
+        let cells = columns.iter().map(|&at| read_back(&table.columns[at])).join(", ");
+        format!("SELECT {}, {cells} {}", key_text(table), next_page(table, after, rows))
     }
 
     fn scan_keys(&self, table: &Table) -> String {
@@ -148,7 +153,7 @@ impl Dialect for PostgresDialect {
         ))
     }
 
-    fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<Widening> {
+    fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<String> {
         use ColumnType::*;
         let name = column.quoted();
         let ty = self.sql_type(&column.ty);
@@ -163,8 +168,30 @@ impl Dialect for PostgresDialect {
             // By way of text, a `real` keeps the digits that it was sent with.
             _ => format!("{name}::text"),
         };
-        let script = format!("ALTER TABLE {} ALTER {name} TYPE {ty} USING {value}::{ty}", table.quoted());
-        Some(Widening { script, replaces_column: false })
+        Some(format!("ALTER TABLE {} ALTER {name} TYPE {ty} USING {value}::{ty}", table.quoted()))
+    }
+
+    fn retype_column(
+        &self,
+        table: &Table,
+        column: &TableColumn,
+        from: &ColumnType,
+        keeps_values: bool,
+    ) -> String {
+        use ColumnType::*;
+        let name = column.quoted();
+        let ty = self.sql_type(&column.ty);
+        let value = match (from, &column.ty) {
+            _ if !keeps_values => "NULL".to_owned(),
+            (_, to) if to.holds(from) => return self.widen_column(table, column, from).unwrap_or_default(),
+            (_, Int16 | Int32 | Int53 | Int64) => format!("{name}::text::numeric"),
+            (_, Timestamp | TimestampNanos) => format!("{name}::text::timestamptz"),
+            (Array(_), Json) => format!("to_jsonb({name})"),
+            // A list in JSON is one in PostgreSQL's own spelling once its brackets are braces.
+            (Text | Json, Array(_)) => format!(r"regexp_replace({name}::text, '^\s*\[(.*)\]\s*$', '{{\1}}')"),
+            _ => format!("{name}::text"),
+        };
+        format!("ALTER TABLE {} ALTER {name} TYPE {ty} USING {value}::{ty}", table.quoted())
     }
 
     fn add_filled_column(&self, table: &Table, column: &TableColumn, literal: &str) -> String {
@@ -179,6 +206,13 @@ impl Dialect for PostgresDialect {
         match ColumnType::Text.converted(ty, value) {
             Value::Text(text) => format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''")),
             _ => "NULL".to_owned(),
+        }
+    }
+
+    fn as_sent(&self, stored: Value<'static>, is_key: bool) -> Value<'static> {
+        match stored {
+            Value::Text(text) if is_key && text.contains(KEY_ESCAPE) => unescaped_key(&text).into(),
+            stored => stored,
         }
     }
 

@@ -52,6 +52,10 @@ fn from_server(refusal: &DbError) -> Error {
         SqlState::FEATURE_NOT_SUPPORTED if is_raised_by(refusal, &ALTER_TYPE_ROUTINES) => {
             return Error::conflict(in_full(refusal), DEPENDENT_REMEDY);
         }
+        SqlState::DEPENDENT_OBJECTS_STILL_EXIST => {
+            let cause = format!("{cause}: {}", refusal.detail().unwrap_or_default().replace('\n', "; "));
+            return Error::conflict(cause, DEPENDENT_REMEDY);
+        }
         // The server has stopped for want of a vacuum, under the same code as a row that is too large.
         SqlState::PROGRAM_LIMIT_EXCEEDED if is_raised_by(refusal, &NEW_ID_ROUTINES) => return unwell(cause),
         SqlState::PROGRAM_LIMIT_EXCEEDED if is_raised_by(refusal, &INDEX_ROW_ROUTINES) => {

@@ -93,6 +93,12 @@ pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         WHERE NOT i.indisunique AND i.indpred IS NULL
           AND i.indexrelid = to_regclass(format('%I.%I', current_schema(), $1))
         ORDER BY n",
+    dependents: include_str!("dependents.sql"),
+    before_dropping: None,
+    drop_key: Some(
+        "SELECT coalesce((SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname)
+            FROM pg_constraint WHERE conindid = $1::regclass AND contype IN ('p', 'u')), 'DROP INDEX ' || $1)",
+    ),
     may_create: "SELECT 1 WHERE has_schema_privilege(current_schema(), 'CREATE')
         AND has_database_privilege(current_database(), 'TEMP')",
 };

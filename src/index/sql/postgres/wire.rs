@@ -95,7 +95,7 @@ fn literal<'a>(ty: &ColumnType, text: &'a str, is_key: bool) -> Cow<'a, str> {
 }
 
 /// A noncharacter, which Unicode keeps for such private uses.
-const KEY_ESCAPE: char = '\u{ffff}';
+pub const KEY_ESCAPE: char = '\u{ffff}';
 
 /// PostgreSQL's text cannot hold U+0000. It becomes U+FFFD, except in a key, where two different
 /// keys could then become one: there it is escaped.
@@ -106,6 +106,11 @@ fn without_nul(text: &str, is_key: bool) -> String {
     } else {
         text.replace('\0', "\u{fffd}")
     }
+}
+
+/// Undoes [`without_nul`] for a key.
+pub fn unescaped_key(text: &str) -> String {
+    text.split("\u{ffff}\u{ffff}").map(|piece| piece.replace("\u{ffff}0", "\0")).join("\u{ffff}")
 }
 
 /// Splitting at escaped backslashes keeps `\\u0000`, which is no NUL, as it is.

@@ -36,6 +36,9 @@ impl Sqlite {
         connection
             .create_scalar_function("_freshet_text", 1, FunctionFlags::SQLITE_UTF8, text)
             .map_err(classify)?;
+        connection
+            .create_scalar_function("_freshet_cast", 3, FunctionFlags::SQLITE_UTF8, cast)
+            .map_err(classify)?;
         let mut db = Self(connection);
         // After a power cut, NORMAL may lose the last commits, but rows and ledger lose them together.
         db.script(&format!(
@@ -95,6 +98,24 @@ impl Connection for Sqlite {
     fn recover(&mut self) -> Result<()> {
         Ok(())
     }
+}
+
+/// `_freshet_cast(VALUE, FROM, TO)`, with the names of two types.
+fn cast(call: &mut Context<'_>) -> rusqlite::Result<rusqlite::types::Value> {
+    let ty = |at: usize| {
+        let name = call.get_raw(at).as_str()?;
+        Ok::<_, rusqlite::Error>(name.parse().unwrap_or(ColumnType::Unknown))
+    };
+    let (from, to) = (ty(1)?, ty(2)?);
+    let value = from.of_stored(owned(call.get_raw(0))).and_then(|value| to.cast(&from, value));
+    Ok(match to.readable(value.unwrap_or(Value::Null)) {
+        Value::Null => rusqlite::types::Value::Null,
+        Value::Bool(value) => value.into(),
+        Value::Int(value) => value.into(),
+        Value::Float(value) => value.into(),
+        Value::Text(text) => text.into_owned().into(),
+        Value::Bytes(bytes) => bytes.into_owned().into(),
+    })
 }
 
 #[inline]

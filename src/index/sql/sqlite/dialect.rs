@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::index::own_column::{Capacity, Spelling};
 use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, Widening, replace_if_newer,
+    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page, replace_if_newer,
 };
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Physical, Value};
@@ -52,6 +52,17 @@ const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         FROM sqlite_master m, pragma_index_list(m.tbl_name) i, pragma_index_info(m.name) c
         WHERE m.type = 'index' AND m.name = $1 AND i.name = m.name AND NOT i."unique" AND NOT i.partial
         ORDER BY c.seqno"#,
+    // SQLite does not say what a view or a trigger uses, so all of them go. It checks none until it is used.
+    dependents: r#"SELECT type || ' ' || name, printf('DROP %s IF EXISTS "%w"', type, name), sql FROM sqlite_master m
+        WHERE sql IS NOT NULL AND (type IN ('view', 'trigger') OR (type = 'index' AND tbl_name = $1 COLLATE NOCASE
+            AND ($2 = '' OR instr(lower(sql), lower($2))
+                OR EXISTS (SELECT 1 FROM pragma_index_info(m.name) c WHERE c.name = $2 COLLATE NOCASE))))
+        ORDER BY type = 'trigger', rowid"#,
+    before_dropping: Some(
+        r#"SELECT DISTINCT printf('DROP INDEX "%w"', i.name) FROM pragma_index_list($1) i, pragma_index_info(i.name) c
+        WHERE i.origin = 'c' AND c.name = $2 COLLATE NOCASE"#,
+    ),
+    drop_key: None,
     may_create: "SELECT 1",
 };
 
@@ -102,12 +113,25 @@ impl Dialect for SqliteDialect {
         format!("SELECT {} FROM {} AS t WHERE {}", cells.join(", "), table.quoted(), has_key(table, 0..))
     }
 
-    fn scan_rows(&self, table: &Table, columns: usize) -> String {
+    fn scan_rows(&self, table: &Table, columns: &[usize]) -> String {
         format!(
             "SELECT {} FROM {} AS t",
-            table.columns[..columns].iter().map(read).join(", "),
+            columns.iter().map(|&at| read(&table.columns[at])).join(", "),
             table.quoted()
         )
+    }
+
+    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String {
+        // `quote` would cut text at a NUL.
+        let literal = |column: &TableColumn| {
+            format!(
+                "iif(typeof({0}) = 'text', 'CAST(X' || quote(hex({0})) || ' AS TEXT)', quote({0}))",
+                read(column)
+            )
+        };
+        let key = table.key_columns().map(literal).join(" || ', ' || ");
+        let cells = columns.iter().map(|&at| read(&table.columns[at])).join(", ");
+        format!("SELECT {key}, {cells} {}", next_page(table, after, rows))
     }
 
     fn scan_keys(&self, table: &Table) -> String {
@@ -133,7 +157,7 @@ impl Dialect for SqliteDialect {
     }
 
     /// Only a numeric column's affinity would spoil new values: it turns exact text into floats.
-    fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<Widening> {
+    fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<String> {
         let name = column.quoted();
         let value = match (from, &column.ty) {
             (ColumnType::Unknown, ColumnType::Text) => return None,
@@ -143,12 +167,21 @@ impl Dialect for SqliteDialect {
             (_, ColumnType::Text | ColumnType::Decimal) => format!("_freshet_text({name})"),
             _ => return None,
         };
-        let table = table.quoted();
-        let script = format!(
-            "ALTER TABLE {table} ADD COLUMN _freshet_wider TEXT; UPDATE {table} SET _freshet_wider = {value};
-             ALTER TABLE {table} DROP COLUMN {name}; ALTER TABLE {table} RENAME COLUMN _freshet_wider TO {name}"
-        );
-        Some(Widening { script, replaces_column: true })
+        Some(replace_column(table, column, &value))
+    }
+
+    fn retype_column(
+        &self,
+        table: &Table,
+        column: &TableColumn,
+        from: &ColumnType,
+        keeps_values: bool,
+    ) -> String {
+        if keeps_values && from.widen(&column.ty).as_ref() == Some(&column.ty) {
+            return self.widen_column(table, column, from).unwrap_or_default();
+        }
+        let value = format!("_freshet_cast({}, '{from}', '{}')", column.quoted(), column.ty);
+        replace_column(table, column, if keeps_values { &value } else { "NULL" })
     }
 
     /// The default cannot be dropped again, but every insert names the column.
@@ -230,6 +263,15 @@ impl Dialect for SqliteDialect {
     fn is_reserved_column_name(&self, _: &str) -> bool {
         false
     }
+}
+
+/// A column cannot change its declared type, so another takes its place. Nothing may use it meanwhile.
+fn replace_column(table: &Table, column: &TableColumn, value: &str) -> String {
+    let (table, name, ty) = (table.quoted(), column.quoted(), SqliteDialect.sql_type(&column.ty));
+    format!(
+        "ALTER TABLE {table} ADD COLUMN _freshet_wider {ty}; UPDATE {table} SET _freshet_wider = {value};
+         ALTER TABLE {table} DROP COLUMN {name}; ALTER TABLE {table} RENAME COLUMN _freshet_wider TO {name}"
+    )
 }
 
 /// A column of the table `t`. Without `t.`, SQLite would take the name of a dropped column for a string.

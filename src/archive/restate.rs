@@ -1,0 +1,33 @@
+//! Numbers the rows that Freshet itself states, in a repair or under a new key. They are archived as a load is.
+
+use crate::index::{Counter, Index};
+use crate::model::{Offset, OffsetRange, Result, Version};
+use crate::policy::archive::manifest::Archived;
+
+pub struct Restatement {
+    /// Where the segment that is being filled begins.
+    first: Offset,
+    next: Offset,
+}
+
+impl Restatement {
+    pub fn begin(index: &mut Index) -> Result<Self> {
+        let number = index.transact(|tx| tx.ledger().counters().increment(Counter::Load))?;
+        let first = Offset((number << Version::LOAD_RECORD_BITS) + 1);
+        Ok(Self { first, next: first })
+    }
+
+    /// The version for the next row, which has the date, the position and the source table of `like`.
+    pub fn version(&mut self, like: Version) -> Version {
+        let offset = self.next.0 as u64;
+        self.next += 1;
+        let row = like.source().map_or(0, |tag| tag.0);
+        Version { log: Version::LOAD_LOG, partition: Version::RESTATED, offset, row, ..like }
+    }
+
+    /// The segment for the rows since the last call.
+    pub fn segment(&mut self) -> Archived {
+        let range = OffsetRange::new(std::mem::replace(&mut self.first, self.next), self.next);
+        Archived { log: Version::LOAD_LOG, range, ..Archived::default() }.as_supplement()
+    }
+}

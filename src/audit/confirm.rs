@@ -1,0 +1,135 @@
+//! Reads the rows that a scan did not find alike again, first from the index and then from the source.
+
+use std::collections::HashMap;
+
+use super::findings::{Findings, Mismatch, WrongColumn};
+use super::pairing::Pairing;
+use super::request::Pace;
+use crate::index::{Held, Index, Transaction};
+use crate::model::{Error, Key, Result, Value};
+use crate::policy::memory::budget::Budget;
+use crate::source::Source;
+
+const MAX_KEYS: usize = 500;
+
+pub fn confirm(
+    pairing: &Pairing,
+    index: &mut Index,
+    source: &mut Source,
+    findings: &Findings,
+    pace: &mut Pace<'_>,
+    budget: Budget,
+) -> Result<()> {
+    let max_keys = pace.page_rows(MAX_KEYS);
+    let mut compare = |keys: Vec<Key>| {
+        let held = index.read(|tx| {
+            check_unaltered(tx, pairing)?;
+            tx.inspect().held(&pairing.table.name, &keys.iter().collect::<Vec<_>>())
+        })?;
+        let mut at_source = read_source(pairing, source, &keys)?;
+        pace.has_read(keys.len());
+        for (key, held) in keys.into_iter().zip(held) {
+            let plain = pairing.plain_key(&key.values().collect::<Vec<_>>());
+            if let Some(mismatch) =
+                mismatch(pairing, key, held, at_source.remove(&plain), pace.is_repairing())
+            {
+                findings.put(pairing.number, &plain, &mismatch)?;
+            }
+        }
+        Ok(())
+    };
+    let mut keys = Vec::new();
+    let mut bytes = 0;
+    findings.each_candidate(pairing.number, |key, row_bytes| {
+        keys.push(key);
+        bytes += row_bytes;
+        if keys.len() < max_keys && bytes < budget.batch / 2 {
+            return Ok(());
+        }
+        bytes = 0;
+        compare(std::mem::take(&mut keys))
+    })?;
+    if keys.is_empty() { Ok(()) } else { compare(keys) }
+}
+
+/// Fails unless the table's columns are still those that were paired.
+pub fn check_unaltered(tx: &mut Transaction<'_>, pairing: &Pairing) -> Result<()> {
+    let now = tx.ledger().catalog().existing(&pairing.table.name)?.manifest();
+    let was = &pairing.table;
+    // A repair may give a type to a column that has had only NULLs.
+    let is_same = |at: usize| {
+        let paired =
+            pairing.columns.iter().find(|column| column.at == at).map(|column| &column.likeness.ours);
+        now.columns[at] == was.columns[at]
+            || (now.columns[at].name == was.columns[at].name && paired == Some(&now.columns[at].ty))
+    };
+    if now.key == was.key && now.columns.len() == was.columns.len() && (0..was.columns.len()).all(is_same) {
+        return Ok(());
+    }
+    Err(Error::outage("it has been altered since the comparison began", "Run the command again"))
+}
+
+/// The position of a source table among the pairing's, and a row of it.
+type SourceRow = (usize, Vec<Value<'static>>);
+
+/// By their plain keys.
+fn read_source(pairing: &Pairing, source: &mut Source, keys: &[Key]) -> Result<HashMap<Key, SourceRow>> {
+    let mut rows = HashMap::new();
+    for (number, part) in pairing.parts.iter().enumerate() {
+        let keys: Vec<_> = keys.iter().filter_map(|key| pairing.key_at_source(part, key)).collect();
+        source.look_up(pairing.reading(part), &keys, &mut |values| {
+            let row = pairing.row_of(part, values)?;
+            let plain = pairing.plain_key(&row);
+            match rows.insert(plain.clone(), (number, row)) {
+                None => Ok(()),
+                Some(_) => Err(Error::conflict(
+                    format!("two of the source's rows have the key ({}), so the table can hold only one", pairing.show_key(&plain)),
+                    "Give it a key that tells them apart with `freshet table rekey`, or give each source table its own",
+                )),
+            }
+        })?;
+    }
+    Ok(rows)
+}
+
+fn mismatch(
+    pairing: &Pairing,
+    key: Key,
+    held: Held,
+    at_source: Option<SourceRow>,
+    is_repairing: bool,
+) -> Option<Mismatch> {
+    let mut columns = Vec::new();
+    match (&held.values, &at_source) {
+        (None, None) => return None,
+        (Some(_), None) if !pairing.has_every_source => return None,
+        (Some(ours), Some((_, theirs))) => {
+            for (at, (column, theirs)) in
+                pairing.columns.iter().zip(theirs).enumerate().skip(pairing.table.key.len())
+            {
+                let ours = &ours[column.at];
+                let differs = column.likeness.plain(ours) != column.likeness.plain(theirs);
+                let is_unresolved = held.unresolved.contains(&column.at);
+                if differs || (is_unresolved && is_repairing) {
+                    columns.push(WrongColumn {
+                        at,
+                        found: differs.then(|| column.likeness.ours.show(ours)),
+                        is_unresolved,
+                    });
+                }
+            }
+            if columns.is_empty() {
+                return None;
+            }
+        }
+        _ => {}
+    }
+    Some(Mismatch {
+        key,
+        version: held.version,
+        is_in_index: held.values.is_some(),
+        at_source,
+        columns,
+        is_on_its_way: false,
+    })
+}

@@ -1,0 +1,104 @@
+//! `freshet verify --source`: compares the tables with the database that they mirror, and repairs them.
+//!
+//! Both sides change meanwhile, and neither is held still. So a difference must pass three tests:
+//!
+//! 1. `scan` reads both sides page by page, and keeps the keys whose rows were not alike.
+//! 2. `confirm` reads each of those rows again, first from the index and then from the source.
+//! 3. `transit` waits until the connector has sent all that the source had by then, and reads from Kafka whatever the
+//!    index had not applied before the second step. A difference that such a change bears on is *on its way*.
+//!
+//! What is left has not changed on either side, and will not come right by itself. `repair` writes it.
+
+mod alerts;
+mod columns;
+mod confirm;
+mod findings;
+mod likeness;
+mod pairing;
+mod repair;
+mod report;
+mod request;
+mod scan;
+mod survey;
+mod transit;
+
+use std::sync::Arc;
+
+use self::findings::Findings;
+use self::pairing::Pairing;
+pub use self::report::{Notice, Report, ShownDifference, TableReport};
+use self::request::Pace;
+pub use self::request::Request;
+use self::survey::Survey;
+use crate::archive::{Archive, open_ledger};
+use crate::config::Config;
+use crate::index::Index;
+use crate::model::{Error, Result};
+use crate::source::Source;
+use crate::telemetry::now_ms;
+
+pub fn verify(config: &Arc<Config>, request: &Request<'_>) -> Result<Report> {
+    let budget = config.settings.budget;
+    let mut index = Index::new(&config.settings.index_url, None);
+    let archive = Archive::of(config, &open_ledger(config, &mut index)?)?;
+    let mut source = Source::connect(&request.url)?;
+    let description = source.describe()?;
+    if request.repair.is_some() && description.is_replica {
+        return Err(Error::usage(
+            format!(
+                "{} takes no writes, so it may be a replica whose rows are older than the index's",
+                request.url
+            ),
+            "To repair, give the URL of the server that the connector reads",
+        ));
+    }
+    let at_start = index.read(|tx| tx.ledger().manifest(now_ms()))?;
+    let Survey { mut pairings, mut report, kindred_topics } =
+        index.read(|tx| Survey::of(tx, config, &at_start, &description, request))?;
+
+    let findings = Findings::new(budget.batch)?;
+    let mut pace = Pace::new(request, pairings.iter().map(Pairing::estimated_rows).sum());
+    for pairing in &pairings {
+        let table = &mut report.tables[pairing.number];
+        match scan::scan(pairing, &mut index, &mut source, &findings, &mut pace, budget) {
+            Ok(rows) => [table.source_rows, table.index_rows] = rows,
+            Err(error) => table.fail(&error),
+        }
+    }
+    // The rows that are read from here on have every change that this has applied.
+    let before_confirming = index.read(|tx| tx.ledger().manifest(now_ms()))?;
+    pairings.retain(|pairing| {
+        let table = &mut report.tables[pairing.number];
+        if table.problem.is_none()
+            && let Err(error) =
+                confirm::confirm(pairing, &mut index, &mut source, &findings, &mut pace, budget)
+        {
+            table.fail(&error);
+        }
+        table.problem.is_none()
+    });
+    let transit = transit::Transit {
+        config,
+        manifest: &before_confirming,
+        findings: &findings,
+        kindred_topics: &kindred_topics,
+    };
+    transit.excuse(&pairings, &mut index, source.now_ms()?, request.settle)?;
+    for pairing in &pairings {
+        report.tally(pairing, &findings, request.limit)?;
+    }
+    if let Some(is_forced) = request.repair {
+        let repair = repair::Repair {
+            config,
+            archive: archive.as_ref(),
+            manifest: &before_confirming,
+            findings: &findings,
+        };
+        repair.run(&pairings, &mut index, &mut report, is_forced)?;
+        alerts::clear(&mut index, &at_start, &pairings, &mut report)?;
+        if let Some(archive) = &archive {
+            archive.publish_or_warn(&mut index)?;
+        }
+    }
+    Ok(report)
+}

@@ -1,0 +1,112 @@
+//! A table of the index with the source tables that fill it, column by column.
+
+use std::hash::Hasher;
+
+use itertools::Itertools;
+
+use super::likeness::{Likeness, digest};
+use crate::model::{Error, Key, Origin, Result, Value, table_command};
+use crate::policy::archive::manifest::TableManifest;
+use crate::source::{Reading, SourceTable};
+
+pub struct Pairing {
+    /// Its position among the report's tables.
+    pub number: usize,
+    pub table: TableManifest,
+    /// The key's come first. A *row* here has a value for each of these, of the type that the index has.
+    pub columns: Vec<Compared>,
+    /// The positions in the table of the columns that the source has, and that cannot be compared.
+    pub unread: Vec<usize>,
+    pub parts: Vec<Part>,
+    /// False if some of its rows may be from another database.
+    pub has_every_source: bool,
+}
+
+pub struct Compared {
+    /// Its position in the table.
+    pub at: usize,
+    pub name: String,
+    pub likeness: Likeness,
+}
+
+/// One source table.
+pub struct Part {
+    pub source: SourceTable,
+    pub origin: Origin,
+    /// For each compared column, its position in the source table.
+    pub columns: Vec<usize>,
+}
+
+impl Pairing {
+    pub fn estimated_rows(&self) -> u64 {
+        self.parts.iter().map(|part| part.source.estimated_rows).sum()
+    }
+
+    pub fn key_columns(&self) -> &[Compared] {
+        &self.columns[..self.table.key.len()]
+    }
+
+    pub fn reading<'a>(&self, part: &'a Part) -> Reading<'a> {
+        Reading { table: &part.source, columns: &part.columns, key: self.table.key.len() }
+    }
+
+    /// Makes a row of what a reading has given.
+    pub fn row_of(&self, part: &Part, mut values: Vec<Value<'static>>) -> Result<Vec<Value<'static>>> {
+        for ((value, column), &at) in values.iter_mut().zip(&self.columns).zip(&part.columns) {
+            let source = &part.source.columns[at];
+            let Some(theirs) = source.ty.as_ref().ok().filter(|theirs| **theirs != column.likeness.ours)
+            else {
+                continue;
+            };
+            let cast = column.likeness.ours.cast(theirs, std::mem::replace(value, Value::Null));
+            *value = cast.ok_or_else(|| {
+                let Compared { name, likeness, .. } = column;
+                Error::conflict(
+                    format!(
+                        "column {name} is {}, which cannot hold a value that the source has as {}",
+                        likeness.ours, source.sql_type
+                    ),
+                    format!(
+                        "Run {}",
+                        table_command("retype", &[&self.table.name, name, &theirs.to_string()])
+                    ),
+                )
+            })?;
+        }
+        Ok(values)
+    }
+
+    /// A key of the index as a source table would have it. `None` if it could not.
+    pub fn key_at_source(&self, part: &Part, key: &Key) -> Option<Vec<Value<'static>>> {
+        let cast = |((value, column), &at): ((Value<'static>, &Compared), &usize)| {
+            part.source.columns[at].ty.as_ref().ok()?.cast(&column.likeness.ours, value)
+        };
+        key.values().zip(self.key_columns()).zip(&part.columns).map(cast).collect()
+    }
+
+    /// The same bytes for every spelling of a row's key.
+    pub fn plain_key(&self, row: &[Value<'_>]) -> Key {
+        let plain = |(column, value): (&Compared, &'_ Value<'_>)| match value {
+            // The index keeps a NUL in a key, so it tells two keys apart.
+            Value::Text(text) if text.contains('\0') => value.clone().into_owned(),
+            _ => column.likeness.plain(value).into_owned(),
+        };
+        Key::of(self.key_columns().iter().zip(row).map(plain))
+    }
+
+    /// Two rows that are not alike have the same one time in 2^64.
+    pub fn digest(&self, row: &[Value<'_>]) -> u64 {
+        let mut hasher = twox_hash::XxHash64::default();
+        for (column, value) in self.columns.iter().zip(row).skip(self.table.key.len()) {
+            digest(&mut hasher, &column.likeness.plain(value));
+        }
+        hasher.finish()
+    }
+
+    pub fn show_key(&self, key: &Key) -> String {
+        key.values()
+            .zip(self.key_columns())
+            .map(|(value, column)| column.likeness.ours.show(&value))
+            .join(", ")
+    }
+}

@@ -1,0 +1,93 @@
+//! Reads a table's rows as values of the source's types, with all that is known about each.
+
+use super::baseline::misfit;
+use crate::index::rows::{Notes, StoredRows};
+use crate::index::sql::{Connection, Dialect, ReadCell};
+use crate::index::table::{Table, TableColumn, VERSION};
+use crate::model::{ColumnType, Key, Physical, Result, Value, Version};
+
+/// What a table holds for one key.
+pub struct Held {
+    /// A value for each column. `None` if there is no row.
+    pub values: Option<Vec<Value<'static>>>,
+    /// The newest change to the key that is still known: the row's, or a delete's.
+    pub version: Option<Version>,
+    /// The positions of the columns that no change has supplied.
+    pub unresolved: Vec<usize>,
+}
+
+pub fn get(db: &mut dyn Connection, table: &Table, keys: &[&Key]) -> Result<Vec<Held>> {
+    let dialect = db.dialect();
+    let mut notes = Notes::new(db, table.id).get(keys)?;
+    let rows = StoredRows::new(db, table).get(keys, true)?;
+    let held = keys.iter().zip(rows).map(|(key, row)| {
+        let note = notes.remove(key).unwrap_or_default();
+        let version = row.as_ref().map(|row| row.version).or(note.deleted());
+        let values = row.and_then(|row| row.values).map(|values| {
+            values.into_iter().enumerate().map(|(at, value)| typed(dialect, table, at, value)).collect()
+        });
+        Held { values, version, unresolved: note.unresolved_columns().collect() }
+    });
+    Ok(held.collect())
+}
+
+/// Visits the next rows in the order of their keys, with the columns at these positions. Returns where the page
+/// ends, or `None` if it is the last.
+pub fn page(
+    db: &mut dyn Connection,
+    table: &Table,
+    columns: &[usize],
+    after: Option<&str>,
+    rows: usize,
+    each: &mut dyn FnMut(Vec<Value<'static>>) -> Result<()>,
+) -> Result<Option<String>> {
+    let dialect = db.dialect();
+    let mut left = rows;
+    let mut end = None;
+    db.stream(&dialect.page_rows(table, columns, after, rows), &mut |mut row| {
+        left -= 1;
+        if left == 0 {
+            end = Some(row.text(0).to_owned());
+        }
+        row.remove(0);
+        for (value, &at) in row.iter_mut().zip(columns) {
+            let stored = table.columns[at].read(std::mem::replace(value, Value::Null));
+            *value = typed(dialect, table, at, stored);
+        }
+        each(row)
+    })?;
+    Ok(end)
+}
+
+/// Visits every row with its version.
+pub fn each(
+    db: &mut dyn Connection,
+    table: &Table,
+    each: &mut dyn FnMut(Vec<Value<'static>>, Version) -> Result<()>,
+) -> Result<()> {
+    let dialect = db.dialect();
+    let mut with_version = table.clone();
+    with_version.columns.push(TableColumn::new(VERSION, VERSION.to_owned(), ColumnType::Bytes));
+    let columns: Vec<usize> = (0..with_version.columns.len()).collect();
+    db.stream(&dialect.scan_rows(&with_version, &columns), &mut |mut row| {
+        let version = Version::from_bytes(row.bytes(table.columns.len())).unwrap_or(Version::OLDEST);
+        row.pop();
+        let values = row.into_iter().zip(&table.columns).enumerate().map(|(at, (value, column))| {
+            column
+                .ty
+                .of_stored(dialect.as_sent(column.read(value), table.key.contains(&at)))
+                .ok_or_else(|| misfit(column))
+        });
+        each(values.collect::<Result<_>>()?, version)
+    })
+}
+
+/// A value that is not of its column's type, as SQLite allows, stays as it is.
+fn typed(dialect: &dyn Dialect, table: &Table, at: usize, stored: Value<'static>) -> Value<'static> {
+    let ty = &table.columns[at].ty;
+    let stored = dialect.as_sent(stored, table.key.contains(&at));
+    match (ty.physical(), &stored) {
+        (Physical::Text, Value::Text(_)) | (Physical::Bytes, _) => stored,
+        _ => ty.of_stored(stored.clone()).unwrap_or(stored),
+    }
+}

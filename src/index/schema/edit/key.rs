@@ -1,0 +1,89 @@
+//! Gives a table another key, for `freshet table rekey`. The caller reads the rows before, and writes them after.
+
+use super::Editor;
+use crate::index::rows::Notes;
+use crate::index::schema::dependents::Dependents;
+use crate::index::schema::{alter, diagnose, existing, remove};
+use crate::index::sql::ReadCell;
+use crate::index::table::Table;
+use crate::model::{Column, Error, Millis, Result};
+use crate::policy::history::{EditKind, PartitionEnd};
+
+impl Editor<'_> {
+    /// Says what [`Self::replace_key`] would do. `risk` is told of whatever would be lost, and may refuse.
+    pub fn plan_key(mut self, risk: &dyn Fn(&str) -> Result<()>) -> Result<Vec<String>> {
+        self.found()?;
+        if let Some(fault) = diagnose::fault(self.db, &self.table)? {
+            return Err(fault);
+        }
+        if let Some(relative) = self.table.relatives.first() {
+            return Err(Error::conflict(
+                format!(
+                    "it shares its rows with table {}, since one is a partition of the other",
+                    relative.name
+                ),
+                "Make new tables with the new key, point table.name at them, and run `freshet topic reset`",
+            ));
+        }
+        remove::check_emptying(self.db, &self.table, risk)?;
+        let is_made_again = self.db.dialect().system_catalog().drop_key.is_none();
+        if is_made_again && self.table.columns.iter().any(|column| column.is_adopted) {
+            risk(
+                "it was made beforehand, and SQLite cannot keep its own types and constraints under a new key",
+            )?;
+        }
+        let dependents = Dependents::of(self.db, &self.table, None)?;
+        self.say_what_is_made_again(Some(&dependents));
+        Ok(self.steps)
+    }
+
+    /// Leaves the table empty, with a key of these columns and types. Changes with the old one, up to `ends`, no longer count.
+    pub fn replace_key(mut self, key: &[Column], ends: Vec<PartitionEnd>, now: Millis) -> Result<()> {
+        let old = self.table.clone();
+        self.table.key = key.iter().map(|column| self.column(&column.name)).collect::<Result<_>>()?;
+        let is_made_again = self.db.dialect().system_catalog().drop_key.is_none();
+        for (at, own) in self.table.columns.iter_mut().enumerate() {
+            let wanted = key.iter().find(|column| column.name == own.name && column.ty != own.ty);
+            if wanted.is_some() || is_made_again {
+                own.ty = wanted.map_or(&old.columns[at].ty, |column| &column.ty).clone();
+                own.sql_type = self.db.dialect().sql_type(&own.ty);
+                own.disown();
+            }
+        }
+        let script = self.key_statements(&old)?.join("; ");
+        Dependents::of(self.db, &old, None)?.around(self.db, &script)?;
+        Notes::new(self.db, old.id).delete_all()?;
+
+        let old_key = old.key_columns().map(|column| Column::new(&column.name, column.ty.clone())).collect();
+        self.table.history.edit(EditKind::Rekeyed { old_key, ends }, now);
+        self.table.history.key_scales.clear();
+        // Every row is about to be stated again, and archived if there is an archive.
+        self.table.had_rows = false;
+        self.table.has_unarchived = false;
+        self.store()
+    }
+
+    fn key_statements(&mut self, old: &Table) -> Result<Vec<String>> {
+        let (dialect, table) = (self.db.dialect(), &self.table);
+        let name = table.quoted();
+        let Some(drop_key) = dialect.system_catalog().drop_key else {
+            return Ok(vec![format!("DROP TABLE {name}"), alter::create_sql(dialect, table)]);
+        };
+        let mut statements = vec![format!("DELETE FROM {name}")];
+        for index in existing::indexes_on_key(self.db, old)? {
+            statements
+                .extend(self.db.query(drop_key, &[index.into()])?.iter().map(|row| row.text(0).to_owned()));
+        }
+        for (was, column) in
+            old.columns.iter().zip(&table.columns).filter(|(was, column)| was.ty != column.ty)
+        {
+            statements.push(dialect.retype_column(table, column, &was.ty, false));
+        }
+        for &at in old.key.iter().filter(|at| !table.key.contains(at)) {
+            statements.push(format!("ALTER TABLE {name} ALTER {} DROP NOT NULL", table.columns[at].quoted()));
+        }
+        statements
+            .push(format!("ALTER TABLE {name} ADD PRIMARY KEY ({})", table.column_list(table.key.clone())));
+        Ok(statements)
+    }
+}

@@ -1,0 +1,83 @@
+//! What an operator has done to a table with `freshet table`. This is a stored format, as part of its history.
+//!
+//! A source's statement has a place in the log, and reaches the changes before it. An edit has none, since the
+//! operator may act before the source does or long after. It reaches every change that has the old shape, until one
+//! shows that the source means something new by that shape.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Column, ColumnType, Millis, Offset, TopicNumber, Version};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    pub kind: EditKind,
+    pub made_ms: Millis,
+    /// The first change that it does not reach.
+    pub until: Option<Version>,
+}
+
+/// Each names columns as the edits before it have left them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EditKind {
+    TableRenamed {
+        from: String,
+    },
+    Renamed {
+        from: String,
+        to: String,
+    },
+    Dropped {
+        column: String,
+    },
+    Retyped {
+        column: String,
+        from: ColumnType,
+        to: ColumnType,
+        keeps_values: bool,
+    },
+    /// The rows were stated again under a new key, since a delete by the old one does not say which row it means.
+    /// The changes that made them are *void*: those with the old key, from before the `ends` of their partitions.
+    Rekeyed {
+        old_key: Vec<Column>,
+        ends: Vec<PartitionEnd>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartitionEnd {
+    pub log: TopicNumber,
+    pub partition: i32,
+    pub end: Offset,
+}
+
+impl Edit {
+    pub fn reaches(&self, change: Version) -> bool {
+        let EditKind::Rekeyed { ends, .. } = &self.kind else {
+            return self.until.is_none_or(|until| until.supersedes(&change));
+        };
+        match ends.iter().find(|end| (end.log, end.partition) == change.archived_under()) {
+            Some(end) => change.place().1 < end.end,
+            // The topic has been reset since, so its offsets say nothing.
+            None => change.timestamp_ms <= self.made_ms,
+        }
+    }
+}
+
+impl EditKind {
+    /// The source has renamed a column, which reaches each change before any edit does. Returns false if the later
+    /// edits mean something else by the name.
+    pub(super) fn follow_rename(&mut self, old: &str, new: &str) -> bool {
+        let goes_on = !matches!(self, Self::Renamed { from, to } if from == old || to == old);
+        let names = match self {
+            Self::TableRenamed { .. } => Vec::new(),
+            Self::Renamed { from: name, .. } | Self::Dropped { column: name } => vec![name],
+            Self::Retyped { column, .. } => vec![column],
+            Self::Rekeyed { old_key, .. } => old_key.iter_mut().map(|column| &mut column.name).collect(),
+        };
+        for name in names.into_iter().filter(|name| *name == old) {
+            new.clone_into(name);
+        }
+        goes_on
+    }
+}

@@ -1,0 +1,108 @@
+//! A source's tables, as its own catalog describes them.
+
+use std::fmt;
+
+use crate::model::{ColumnType, Error, Origin, Value};
+
+pub struct Description {
+    pub tables: Vec<SourceTable>,
+    /// The settings of the whole database that will cost changes.
+    pub hazards: Vec<Error>,
+    /// Its rows may be older than the changes that have been captured.
+    pub is_replica: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct SourceTable {
+    pub database: String,
+    /// Empty on MySQL.
+    pub schema: String,
+    pub name: String,
+    /// What follows `FROM`.
+    pub(super) from: String,
+    pub columns: Vec<SourceColumn>,
+    /// Positions in `columns`. Any primary key comes first.
+    pub unique_keys: Vec<Vec<usize>>,
+    pub has_primary_key: bool,
+    pub estimated_rows: u64,
+    pub is_partitioned: bool,
+    /// Whether a connector that captured it would have sent changes under its own name.
+    pub expects_topic: bool,
+    /// Its settings that will cost changes.
+    pub hazards: Vec<Error>,
+}
+
+#[derive(Clone)]
+pub struct SourceColumn {
+    pub name: String,
+    pub sql_type: String,
+    /// The type that its values are read as. `Err` says why they are not read.
+    pub ty: Result<ColumnType, &'static str>,
+    /// Endings that make no difference to a value, such as a `char(n)`'s spaces.
+    pub ignored_endings: &'static [&'static str],
+    /// Debezium sends NULL for an unchanged large value of it, unless the table's replica identity is full.
+    pub loses_large_values: bool,
+    /// MySQL can hold a date that no calendar has, which is NULL in the index.
+    pub(super) has_zero_dates: bool,
+    pub(super) quoted: String,
+    /// Three expressions for it: as [`Self::read`] takes it, as a lookup compares it, and as the text of a literal
+    /// that sorts as it does.
+    pub(super) as_value: String,
+    pub(super) as_key: String,
+    pub(super) as_literal: String,
+}
+
+impl SourceTable {
+    /// Whether an origin names this table. Producers put their own name for the server first, or nothing.
+    pub fn is_named_by(&self, origin: &Origin) -> bool {
+        let ends_with = |text: &str, end: &str| text == end || text.ends_with(&format!(".{end}"));
+        if !origin.is_flat {
+            return ends_with(&origin.source, &self.path());
+        }
+        // A flat row may name its table, and otherwise its topic does.
+        let own = self.to_string();
+        match origin.table_names().first() {
+            Some(named) => ends_with(&own, named) && (named.contains('.') || ends_with(&origin.topic, &own)),
+            None => ends_with(&origin.topic, &own),
+        }
+    }
+
+    /// With its database.
+    pub fn path(&self) -> String {
+        if self.schema.is_empty() { self.to_string() } else { format!("{}.{self}", self.database) }
+    }
+
+    /// Adds a unique key, if it is on plain columns alone.
+    pub(super) fn add_key<'a>(&mut self, names: impl Iterator<Item = &'a str>, is_primary: bool) {
+        let position = |name: &str| self.columns.iter().position(|column| column.name == name);
+        if let Some(key) = names.map(position).collect::<Option<Vec<usize>>>() {
+            self.unique_keys.insert(if is_primary { 0 } else { self.unique_keys.len() }, key);
+            self.has_primary_key |= is_primary;
+        }
+    }
+}
+
+/// As its own users name it.
+impl fmt::Display for SourceTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", if self.schema.is_empty() { &self.database } else { &self.schema }, self.name)
+    }
+}
+
+impl SourceColumn {
+    /// `None` if a cell is not what the column's expression should give.
+    pub(super) fn read(&self, cell: Value<'static>) -> Option<Value<'static>> {
+        let ty = self.ty.as_ref().ok()?;
+        let text = match cell {
+            Value::Bytes(bytes) if *ty != ColumnType::Bytes => {
+                String::from_utf8(bytes.into_owned()).ok()?.into()
+            }
+            Value::Text(text) => text,
+            typed => return Some(typed),
+        };
+        match ty {
+            ColumnType::Text | ColumnType::Json => Some(Value::Text(text)),
+            _ => ty.parse(&text).or(self.has_zero_dates.then_some(Value::Null)),
+        }
+    }
+}
