@@ -474,3 +474,34 @@ fn a_segment_that_is_read_again_after_a_change_of_name_goes_to_the_table_that_it
     world.catch_up();
     world.assert_rows_for_good("SELECT id FROM t", &["1"]);
 }
+
+#[test]
+fn an_erasure_that_is_cut_short_shows_until_it_is_finished() {
+    let world = World::for_dumps(Backend::Sqlite);
+    world.load_lines(&[change("c", json!({"id": 1, "secret": "private"}))]);
+    let index = world.dir.path().join("store").read_dir().unwrap().next().unwrap().unwrap().path();
+    let [folder, aside] = [index.join("tables"), index.join("aside")];
+    std::fs::rename(&folder, &aside).unwrap();
+    world.fails(&["table", "drop-column", "t", "secret"]);
+    std::fs::rename(&aside, &folder).unwrap();
+    assert!(world.archive_holds("private"));
+    world.follow(&world.ok(&["table", "list"]), "drop-column");
+    assert!(!world.archive_holds("private") && world.suspicions().is_empty());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_partitioned_tables_columns_change_with_its_partitions() {
+    let world = World::for_dumps(Backend::Postgres);
+    world.db.run(
+        "CREATE TABLE t (id bigint PRIMARY KEY, a text, b text, c text) PARTITION BY RANGE (id);
+         CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10)",
+    );
+    let insert = |table: &str, id: i64| envelope("c", table, json!({"id": id, "a": "a", "b": "b", "c": "3"}), 0);
+    world.load_lines(&[insert("t", 1), insert("low", 2)]);
+    for command in ["rename-column t a z", "drop-column t b", "retype t c int32"] {
+        world.ok(&[vec!["table"], command.split(' ').collect()].concat());
+    }
+    world.load_lines(&[insert("low", 3)]);
+    world.assert_rows_for_good("SELECT id, z, c + 1 FROM t ORDER BY id", &["1|a|4", "2|a|4", "3|a|4"]);
+}
