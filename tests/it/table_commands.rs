@@ -497,7 +497,8 @@ fn a_partitioned_tables_columns_change_with_its_partitions() {
         "CREATE TABLE t (id bigint PRIMARY KEY, a text, b text, c text) PARTITION BY RANGE (id);
          CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10)",
     );
-    let insert = |table: &str, id: i64| envelope("c", table, json!({"id": id, "a": "a", "b": "b", "c": "3"}), 0);
+    let insert =
+        |table: &str, id: i64| envelope("c", table, json!({"id": id, "a": "a", "b": "b", "c": "3"}), 0);
     world.load_lines(&[insert("t", 1), insert("low", 2)]);
     for command in ["rename-column t a z", "drop-column t b", "retype t c int32"] {
         world.ok(&[vec!["table"], command.split(' ').collect()].concat());

@@ -72,3 +72,25 @@ fn a_rename_waits_for_the_release_to_stop_and_then_keeps_it_out() {
     let refused = Process::spawn(world.command_of(&released_binary(), &["run"])).finish();
     assert!(refused.code == Some(1) && refused.stderr.contains("format 2"), "{}", refused.stderr);
 }
+
+#[test]
+#[ignore = "needs the released binary, Kafka and PostgreSQL"]
+fn a_table_command_waits_for_the_release_to_stop_and_then_keeps_it_out() {
+    let world = World::new(Backend::Postgres).with_archive();
+    let topic = world.new_topic(1);
+    world.send_lines(&topic, 0, None, &[canal("INSERT", "t", json!({"id": "1", "a": "10"}), &[])]);
+    let released = Process::spawn(world.command_of(&released_binary(), &["run"]));
+    world.db.wait_for_rows("SELECT a FROM t", || vec!["10".into()]);
+    world.db.wait_for_rows("SELECT count(*) FROM _freshet_controllers", || vec!["1".into()]);
+
+    let drop_column = ["table", "drop-column", "t", "a"];
+    assert!(world.fails(&drop_column).contains("runs an earlier release"));
+    assert_eq!(world.db.rows("SELECT a FROM t"), ["10"]);
+    released.terminate();
+    world.ok(&drop_column);
+    world.assert_rows_for_good("SELECT id FROM t", &["1"]);
+    let columns = "SELECT column_name FROM information_schema.columns WHERE table_name = 't' ORDER BY 1";
+    assert_eq!(world.db.rows(columns), ["_freshet_version", "id"]);
+    let refused = Process::spawn(world.command_of(&released_binary(), &["run"])).finish();
+    assert!(refused.code == Some(1) && refused.stderr.contains("format 2"), "{}", refused.stderr);
+}
