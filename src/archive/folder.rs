@@ -112,7 +112,7 @@ impl Archive {
         let began_ms = now_ms();
         let erase = |tablet: Tablet| {
             let table = edited.find(&segment.topic, &tablet.shape().table);
-            table.and_then(|table| table.conformer().erased(&tablet)).unwrap_or(tablet)
+            table.and_then(|table| table.conformer().erased(&tablet)).unwrap_or_else(|| vec![tablet])
         };
         let mut files = Vec::new();
         for mut written in spool.encode(self.write_limits(), self.spool_folder()?, &erase)? {

@@ -1,10 +1,11 @@
 //! Numbers the rows that Freshet itself states, in a repair or under a new key. They are archived as a load is.
 
-use crate::index::{Counter, Index};
+use crate::index::{Counter, Index, Transaction};
 use crate::model::{Offset, OffsetRange, Result, Version};
 use crate::policy::archive::manifest::Archived;
 
 pub struct Restatement {
+    start: Offset,
     /// Where the segment that is being filled begins.
     first: Offset,
     next: Offset,
@@ -14,7 +15,12 @@ impl Restatement {
     pub fn begin(index: &mut Index) -> Result<Self> {
         let number = index.transact(|tx| tx.ledger().counters().increment(Counter::Load))?;
         let first = Offset((number << Version::LOAD_RECORD_BITS) + 1);
-        Ok(Self { first, next: first })
+        Ok(Self { start: first, first, next: first })
+    }
+
+    /// To be called before its rows are written to a table, once the table has the shape that they have.
+    pub fn enter(&self, tx: &mut Transaction<'_>, table: &str) -> Result<()> {
+        tx.ledger().catalog().mark_shown(table, self.start)
     }
 
     /// The version for the next row, which has the date, the position and the source table of `like`.

@@ -7,7 +7,7 @@ use super::files::{is_in_folder_of, read_file};
 use super::folder::Archive;
 use super::reread::{KnownTopic, Rereader};
 use crate::index::Index;
-use crate::model::{Error, Response, Result};
+use crate::model::{Error, Response, Result, Tablet, table_command};
 use crate::policy::archive::manifest::{Archived, EditedTables, Manifest, SegmentFile, TableManifest};
 use crate::segment::{ScanLimits, Spool, scan};
 use crate::telemetry::now_ms;
@@ -52,7 +52,7 @@ impl Archive {
     /// Reads each of a table's segments that Kafka still has from there again. Returns how many there were.
     pub fn refresh(&self, index: &mut Index, name: &str) -> Result<usize> {
         let mut kafka = None;
-        self.rewrite(index, name, &mut |manifest, _, segment| {
+        self.rewrite(index, name, &mut |manifest, table, segment| {
             let is_current =
                 manifest.topics.get(&segment.topic).is_some_and(|topic| topic.ledger.log == segment.log);
             // A change that thinning has dropped must stay so, since the delete that hid it may have gone too.
@@ -73,6 +73,7 @@ impl Archive {
                 if tablet.shape().table != name || tablet.is_statement() {
                     return Ok(());
                 }
+                check_fits(table, &tablet)?;
                 rows += tablet.rows() as u64;
                 spool.push_all(&[tablet])
             })?;
@@ -133,6 +134,32 @@ impl Archive {
         })?;
         Ok(new)
     }
+}
+
+/// Changes that the table cannot take would make every later rebuild fail.
+fn check_fits(table: &TableManifest, tablet: &Tablet) -> Result<()> {
+    let refuse = |cause: String, command: String| {
+        Err(Error::conflict(
+            format!("under today's properties {cause}"),
+            format!("Set them back, or first run {command}"),
+        ))
+    };
+    for shape in table.conformer().shapes(tablet) {
+        if !shape.key.is_empty() && !shape.key_names().eq(table.key_names()) {
+            let key = shape.key_names().collect::<Vec<_>>().join(",");
+            return refuse(format!("its key is ({key})"), table_command("rekey", &[&table.name, &key]));
+        }
+        for (at, column) in shape.columns.iter().enumerate() {
+            let Some(own) = table.columns.iter().find(|own| own.name == column.name) else { continue };
+            let wider =
+                if shape.key.contains(&at) { own.ty.widen_key(&column.ty) } else { own.ty.join(&column.ty) };
+            if wider.is_none() {
+                let retype = table_command("retype", &[&table.name, &own.name, &column.ty.to_string()]);
+                return refuse(format!("column {} is {}", own.name, column.ty), retype);
+            }
+        }
+    }
+    Ok(())
 }
 
 fn files_of<'a>(segment: &'a Archived, table: &'a str) -> impl Iterator<Item = &'a SegmentFile> {

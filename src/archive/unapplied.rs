@@ -1,5 +1,6 @@
 //! Reads the changes that Kafka has and the index has yet to apply: those in gaps, and those past the heads.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::reread::{InKafka, KnownTopic, Rereader};
@@ -12,8 +13,8 @@ pub struct Unapplied {
     /// `None` if there is no topic.
     kafka: Option<Rereader>,
     topics: Vec<Topic>,
-    /// When the source committed the last change that has been read, or 0.
-    pub source_ms: Millis,
+    /// By topic, when the source committed the last change that has been read.
+    pub source_ms: HashMap<String, Millis>,
     /// How many records could not be decoded.
     pub bad_records: usize,
 }
@@ -38,7 +39,8 @@ impl Unapplied {
         manifest: &Manifest,
         topics: impl IntoIterator<Item = &'a str>,
     ) -> Result<Self> {
-        let mut unapplied = Self { kafka: None, topics: Vec::new(), source_ms: 0, bad_records: 0 };
+        let mut unapplied =
+            Self { kafka: None, topics: Vec::new(), source_ms: HashMap::new(), bad_records: 0 };
         for name in topics {
             let kafka = unapplied.kafka.take().map_or_else(|| Rereader::connect(config), Ok)?;
             let known = KnownTopic::of(manifest, name, false);
@@ -70,7 +72,8 @@ impl Unapplied {
                 *next = rest.to;
                 for range in gaps.drain(..).chain([rest]) {
                     let reread = kafka.read(known, *number, range.within(extent), u64::MAX, emit)?;
-                    self.source_ms = self.source_ms.max(reread.source_ms);
+                    let newest_ms = self.source_ms.entry(known.name.clone()).or_default();
+                    *newest_ms = reread.source_ms.max(*newest_ms);
                     self.bad_records += reread.bad.len();
                 }
             }

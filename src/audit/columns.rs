@@ -10,7 +10,7 @@ use crate::source::{SourceColumn, SourceTable};
 /// Fills in a pairing's columns, and returns the warnings. It fails if the key cannot be compared. `generated` are
 /// the positions of the columns that the index computes by itself.
 pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]) -> Result<Vec<Error>> {
-    let Pairing { table, parts, columns, unread, .. } = pairing;
+    let Pairing { table, parts, columns, unread, left_out, .. } = pairing;
     let mut warnings = Vec::new();
     let mut absent = Vec::new();
     let others = (0..table.columns.len()).filter(|at| !table.key.contains(at) && !generated.contains(at));
@@ -18,13 +18,14 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
         let column = &table.columns[at];
         let is_key = table.key.contains(&at);
         if table.history.excluded.contains(&column.name) {
+            left_out.push(at);
             continue;
         }
         let found: Vec<usize> =
             parts.iter().filter_map(|part| position(table, &part.source, &column.name)).collect();
         let likeness = match found.first() {
             None if !is_key => {
-                absent.push(column);
+                absent.push(at);
                 continue;
             }
             Some(&first) if found.len() == parts.len() => {
@@ -81,7 +82,8 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
             }
         }
     }
-    warnings.extend(absent.iter().map(|column| not_at_source(table, column, &new)));
+    left_out.extend(&absent);
+    warnings.extend(absent.iter().map(|&at| not_at_source(table, &table.columns[at], &new)));
     warnings.extend(new.iter().map(|column| {
         Error::conflict(
             format!("no topic has brought the source's column {}", column.name),
@@ -104,7 +106,7 @@ fn not_at_source(table: &TableManifest, column: &Column, new: &[&SourceColumn]) 
     let renamed = new.iter().find(|new| new.ty.as_ref().is_ok_and(|ty| is_of_one_kind(ty, &column.ty)));
     let new_name = renamed.map_or("NEW", |new| &new.name);
     Error::conflict(
-        format!("the source has no column {}", column.name),
+        format!("the source has no column {} that this user may see", column.name),
         format!(
             "If it was dropped, run {}. If it was renamed, run {}",
             table_command("drop-column", &[&table.name, &column.name]),
@@ -163,7 +165,12 @@ fn likeness(
         (Unknown, _) => theirs.clone(),
         _ => ty.clone(),
     };
-    Ok(Likeness { theirs, ours, ignored_endings: source.ignored_endings })
+    Ok(Likeness {
+        theirs,
+        ours,
+        ignored_endings: source.ignored_endings,
+        has_epoch_for_null: source.has_epoch_for_null && !is_key,
+    })
 }
 
 fn is_of_one_kind(a: &ColumnType, b: &ColumnType) -> bool {

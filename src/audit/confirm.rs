@@ -7,6 +7,7 @@ use super::pairing::Pairing;
 use super::request::Pace;
 use crate::index::{Held, Index, Transaction};
 use crate::model::{Error, Key, Result, Value};
+use crate::policy::archive::manifest::TableManifest;
 use crate::policy::memory::budget::Budget;
 use crate::source::Source;
 
@@ -26,13 +27,17 @@ pub fn confirm(
             check_unaltered(tx, pairing)?;
             tx.inspect().held(&pairing.table.name, &keys.iter().collect::<Vec<_>>())
         })?;
-        let mut at_source = read_source(pairing, source, &keys)?;
+        let at_source = read_source(pairing, source, &keys)?;
         pace.has_read(keys.len());
         for (key, held) in keys.into_iter().zip(held) {
             let plain = pairing.plain_key(&key.values().collect::<Vec<_>>());
-            if let Some(mismatch) =
-                mismatch(pairing, key, held, at_source.remove(&plain), pace.is_repairing())
+            let mut theirs = at_source.get(&plain).cloned();
+            if let Some((_, row)) = &theirs
+                && has_twin(pairing, index, &key, row)?
             {
+                theirs = None;
+            }
+            if let Some(mismatch) = mismatch(pairing, key, held, theirs, pace.is_repairing()) {
                 findings.put(pairing.number, &plain, &mismatch)?;
             }
         }
@@ -52,6 +57,18 @@ pub fn confirm(
     if keys.is_empty() { Ok(()) } else { compare(keys) }
 }
 
+/// Whether the index also has the source's row under the source's own spelling of the key, as it has once a
+/// `char(n)` has grown. The row under `key` is then left over.
+fn has_twin(pairing: &Pairing, index: &mut Index, key: &Key, at_source: &[Value<'_>]) -> Result<bool> {
+    let theirs = Key::of(at_source[..pairing.table.key.len()].iter().map(Value::borrowed));
+    if theirs == *key {
+        return Ok(false);
+    }
+    let held = index.read(|tx| tx.inspect().held(&pairing.table.name, &[key, &theirs]))?;
+    // A database may find one row under both.
+    Ok(held.iter().all(|it| it.values.is_some()) && held[0].version != held[1].version)
+}
+
 /// Fails unless the table's columns are still those that were paired.
 pub fn check_unaltered(tx: &mut Transaction<'_>, pairing: &Pairing) -> Result<()> {
     let now = tx.ledger().catalog().existing(&pairing.table.name)?.manifest();
@@ -63,7 +80,9 @@ pub fn check_unaltered(tx: &mut Transaction<'_>, pairing: &Pairing) -> Result<()
         now.columns[at] == was.columns[at]
             || (now.columns[at].name == was.columns[at].name && paired == Some(&now.columns[at].ty))
     };
-    if now.key == was.key && now.columns.len() == was.columns.len() && (0..was.columns.len()).all(is_same) {
+    let sizes =
+        |table: &TableManifest| [table.columns.len(), table.history.entries.len(), table.history.edits.len()];
+    if now.key == was.key && sizes(&now) == sizes(was) && (0..was.columns.len()).all(is_same) {
         return Ok(());
     }
     Err(Error::outage("it has been altered since the comparison began", "Run the command again"))
@@ -109,12 +128,14 @@ fn mismatch(
             {
                 let ours = &ours[column.at];
                 let differs = column.likeness.plain(ours) != column.likeness.plain(theirs);
-                let is_unresolved = held.unresolved.contains(&column.at);
+                let left_out = held.left_out.get(&column.at);
+                let is_unresolved = left_out.is_some_and(|it| it.is_unresolved);
                 if differs || (is_unresolved && is_repairing) {
                     columns.push(WrongColumn {
                         at,
                         found: differs.then(|| column.likeness.ours.show(ours)),
-                        is_unresolved,
+                        version: left_out.map_or(held.version, |it| it.version),
+                        may_be_inherited: is_unresolved || left_out.is_some_and(|it| it.is_inherited),
                     });
                 }
             }

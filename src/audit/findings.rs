@@ -12,9 +12,10 @@ const SCHEMA: &str = "
     CREATE INDEX by_table ON unmatched (tab);
     CREATE TABLE mismatches (tab INTEGER, plain BLOB, mismatch BLOB, PRIMARY KEY (tab, plain))";
 
-/// The keys that were not seen once on each side, with one digest. The index's spelling of a key finds its row.
+/// The keys that were not seen once on each side, with one digest. The index's spelling of a key finds its row,
+/// and it may have a row under each of two spellings.
 const CANDIDATES: &str = "
-    SELECT coalesce(max(iif(side = 1, key, NULL)), max(key)), max(bytes) FROM unmatched WHERE tab = ?
+    SELECT coalesce(max(iif(side = 1, key, NULL)), max(key)), min(iif(side = 1, key, NULL)), max(bytes) FROM unmatched WHERE tab = ?
     GROUP BY plain HAVING count(*) <> 2 OR min(side) = max(side) OR min(digest) <> max(digest)";
 
 pub struct Findings(Connection);
@@ -54,7 +55,10 @@ pub struct WrongColumn {
     pub at: usize,
     /// What the index has, for people. `None` if that is right, though no change has supplied it.
     pub found: Option<String>,
-    pub is_unresolved: bool,
+    /// The newest change that has spoken for it, which is older than the row's if that left it out.
+    pub version: Option<Version>,
+    /// A change to another key, from which the row has moved, may yet supply it.
+    pub may_be_inherited: bool,
 }
 
 impl Findings {
@@ -77,7 +81,10 @@ impl Findings {
     /// Visits each key that must be read again, with the size of its row.
     pub fn each_candidate(&self, table: usize, mut each: impl FnMut(Key, usize) -> Result<()>) -> Result<()> {
         self.each_row(CANDIDATES, table, |row| {
-            let (key, bytes): (Vec<u8>, i64) = row.try_into().map_err(no_scratch)?;
+            let (key, other, bytes): (Vec<u8>, Option<Vec<u8>>, i64) = row.try_into().map_err(no_scratch)?;
+            if let Some(other) = other.filter(|other| *other != key) {
+                each(Key::from_bytes(&other), bytes as usize)?;
+            }
             each(Key::from_bytes(&key), bytes as usize)
         })
     }

@@ -20,6 +20,7 @@ pub struct Likeness {
     /// The type that the index has, of which all values here are.
     pub ours: ColumnType,
     pub ignored_endings: &'static [&'static str],
+    pub has_epoch_for_null: bool,
 }
 
 impl Likeness {
@@ -29,6 +30,7 @@ impl Likeness {
         let meaning = if self.ours == ColumnType::Text { &self.theirs } else { &self.ours };
         let is_single = [&self.theirs, &self.ours].iter().any(|ty| element_of(ty) == &ColumnType::Float32);
         match value {
+            Value::Int(0) if self.has_epoch_for_null => Value::Null,
             Value::Text(text) if *meaning == ColumnType::Text => {
                 let trimmed =
                     self.ignored_endings.iter().fold(&**text, |text, end| text.trim_end_matches(end));
@@ -160,7 +162,7 @@ mod tests {
             (array(Decimal), array(Decimal), r#"["1.50"]"#, r#"["1.5"]"#, r#"["15"]"#),
             (Text, Text, "a  ", "a", " a"),
         ] {
-            let likeness = Likeness { theirs, ours, ignored_endings: &[" "] };
+            let likeness = Likeness { theirs, ours, ignored_endings: &[" "], has_epoch_for_null: false };
             let [a, b, other] = [a, b, other].map(Value::from);
             assert_eq!(likeness.plain(&a), likeness.plain(&b));
             assert_ne!(likeness.plain(&a), likeness.plain(&other));

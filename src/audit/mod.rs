@@ -19,6 +19,7 @@ mod repair;
 mod report;
 mod request;
 mod scan;
+mod sources;
 mod survey;
 mod transit;
 
@@ -26,6 +27,7 @@ use std::sync::Arc;
 
 use self::findings::Findings;
 use self::pairing::Pairing;
+use self::repair::Repair;
 pub use self::report::{Notice, Report, ShownDifference, TableReport};
 use self::request::Pace;
 pub use self::request::Request;
@@ -43,17 +45,17 @@ pub fn verify(config: &Arc<Config>, request: &Request<'_>) -> Result<Report> {
     let archive = Archive::of(config, &open_ledger(config, &mut index)?)?;
     let mut source = Source::connect(&request.url)?;
     let description = source.describe()?;
-    if request.repair.is_some() && description.is_replica {
+    if request.repairs && description.is_replica {
         return Err(Error::usage(
             format!(
                 "{} takes no writes, so it may be a replica whose rows are older than the index's",
                 request.url
             ),
-            "To repair, give the URL of the server that the connector reads",
+            "To repair, give the URL of the primary",
         ));
     }
     let at_start = index.read(|tx| tx.ledger().manifest(now_ms()))?;
-    let Survey { mut pairings, mut report, kindred_topics } =
+    let Survey { mut pairings, mut report, kindred_topics, has_every_table } =
         index.read(|tx| Survey::of(tx, config, &at_start, &description, request))?;
 
     let findings = Findings::new(budget.batch)?;
@@ -83,19 +85,22 @@ pub fn verify(config: &Arc<Config>, request: &Request<'_>) -> Result<Report> {
         findings: &findings,
         kindred_topics: &kindred_topics,
     };
-    transit.excuse(&pairings, &mut index, source.now_ms()?, request.settle)?;
+    transit.excuse(
+        &pairings,
+        &mut index,
+        source.now_ms().unwrap_or_else(now_ms),
+        request.settle,
+        &mut report,
+    )?;
+    pairings.retain(|pairing| report.tables[pairing.number].problem.is_none());
     for pairing in &pairings {
         report.tally(pairing, &findings, request.limit)?;
     }
-    if let Some(is_forced) = request.repair {
-        let repair = repair::Repair {
-            config,
-            archive: archive.as_ref(),
-            manifest: &before_confirming,
-            findings: &findings,
-        };
-        repair.run(&pairings, &mut index, &mut report, is_forced)?;
-        alerts::clear(&mut index, &at_start, &pairings, &mut report)?;
+    if request.repairs && (request.is_forced || !Repair::refuse_deletes(&pairings, &mut report)) {
+        let repair =
+            Repair { config, archive: archive.as_ref(), manifest: &before_confirming, findings: &findings };
+        repair.run(&pairings, &mut index, &mut report)?;
+        alerts::clear(&mut index, [&at_start, &before_confirming], &pairings, has_every_table, &mut report)?;
         if let Some(archive) = &archive {
             archive.publish_or_warn(&mut index)?;
         }

@@ -17,9 +17,13 @@ pub struct Pairing {
     pub columns: Vec<Compared>,
     /// The positions in the table of the columns that the source has, and that cannot be compared.
     pub unread: Vec<usize>,
+    /// The positions of those that the lists leave out, and those that the source lacks or hides from this user.
+    pub left_out: Vec<usize>,
     pub parts: Vec<Part>,
     /// False if some of its rows may be from another database.
     pub has_every_source: bool,
+    /// Whether one of its source tables has been dropped or renamed, or else is hidden from this user.
+    pub has_unseen_source: bool,
 }
 
 pub struct Compared {
@@ -40,6 +44,12 @@ pub struct Part {
 impl Pairing {
     pub fn estimated_rows(&self) -> u64 {
         self.parts.iter().map(|part| part.source.estimated_rows).sum()
+    }
+
+    /// Whether the source's updates may still wipe a large value of this column.
+    pub fn loses_large_values(&self, name: &str) -> bool {
+        let Some(at) = self.columns.iter().position(|column| column.name == name) else { return false };
+        self.parts.iter().any(|part| part.source.columns[part.columns[at]].loses_large_values)
     }
 
     pub fn key_columns(&self) -> &[Compared] {

@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::confirm::check_unaltered;
 use super::findings::{Findings, Mismatch};
 use super::pairing::Pairing;
@@ -36,6 +38,8 @@ struct Mending<'a> {
     pairing: &'a Pairing,
     /// No row's repair is dated earlier.
     date_ms: Millis,
+    /// The positions of the columns in which a row keeps what it has.
+    kept: Vec<usize>,
     /// One for each source table.
     builders: Vec<TabletBuilder>,
     bytes: usize,
@@ -43,25 +47,26 @@ struct Mending<'a> {
 }
 
 impl Repair<'_> {
-    /// It writes nothing if that would delete most of a table, unless it `is_forced`.
-    pub fn run(
-        &self,
-        pairings: &[Pairing],
-        index: &mut Index,
-        report: &mut Report,
-        is_forced: bool,
-    ) -> Result<()> {
-        if let Some(table) =
-            report.tables.iter().find(|table| !is_forced && table.extra > table.index_rows / 2)
-        {
-            return Err(Error::conflict(
-                format!(
-                    "a repair would delete {} of the {} rows of table {}",
-                    table.extra, table.index_rows, table.name
-                ),
-                format!("Nothing was changed. If {} is the right source, add --force", report.source),
-            ));
+    /// Refuses each table of which a repair would delete rows that may be right. Returns whether there is any.
+    pub fn refuse_deletes(pairings: &[Pairing], report: &mut Report) -> bool {
+        let mut is_refused = false;
+        for pairing in pairings {
+            let table = &mut report.tables[pairing.number];
+            if table.extra > table.index_rows / 2 || (table.extra > 0 && pairing.has_unseen_source) {
+                table.fail(&Error::conflict(
+                    format!("a repair would delete {} of its {} rows", table.extra, table.index_rows),
+                    format!(
+                        "No table was changed. If {} shows all that it should, add --force",
+                        report.source
+                    ),
+                ));
+                is_refused = true;
+            }
         }
+        is_refused
+    }
+
+    pub fn run(&self, pairings: &[Pairing], index: &mut Index, report: &mut Report) -> Result<()> {
         match self.archive {
             Some(archive) => archive.attach(index, "")?,
             None if self.manifest.segments.iter().any(|segment| !segment.files.is_empty()) => {
@@ -99,7 +104,10 @@ impl<'a> Mending<'a> {
         Self {
             repair,
             pairing,
-            date_ms: floors.fold(applied_ms.unwrap_or(Millis::MAX).min(now_ms()), Millis::max) + 1,
+            date_ms: floors
+                .fold(applied_ms.unwrap_or(Millis::MAX).min(repair.manifest.written_ms), Millis::max)
+                + 1,
+            kept: pairing.unread.iter().chain(&pairing.left_out).copied().sorted().collect(),
             builders: shapes.map(|shape| TabletBuilder::new(Arc::new(shape))).collect(),
             bytes: 0,
             written: 0,
@@ -108,6 +116,12 @@ impl<'a> Mending<'a> {
 
     fn run(&mut self, index: &mut Index, restatement: &mut Restatement) -> Result<()> {
         let Repair { config, findings, .. } = self.repair;
+        if findings.has_mismatches(self.pairing.number)? {
+            index.transact(|tx| {
+                restatement.enter(tx, &self.pairing.table.name)?;
+                check_unaltered(tx, self.pairing)
+            })?;
+        }
         findings.each_mismatch(self.pairing.number, |_, mismatch| {
             if !mismatch.is_on_its_way {
                 self.push(mismatch, restatement)?;
@@ -147,7 +161,11 @@ impl<'a> Mending<'a> {
         let origin = &pairing.parts[part].origin;
         let tag = if origin.is_flat || op == Op::Delete { 0 } else { SourceTag::of(&origin.source).0 };
         let version = restatement.version(Version { timestamp_ms, row: tag, ..Version::OLDEST });
-        let missing = if op == Op::Delete { &[][..] } else { &pairing.unread };
+        let missing = match op {
+            Op::Delete => &[][..],
+            _ if mismatch.is_in_index => &self.kept,
+            _ => &pairing.unread,
+        };
         self.bytes += self.builders[part].push(&Change { op, version, values: &values, missing, link: None });
         Ok(())
     }

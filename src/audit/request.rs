@@ -9,8 +9,9 @@ pub struct Request<'a> {
     pub url: SourceUrl,
     /// `None` for all.
     pub topic: Option<&'a str>,
-    /// `Some` to repair, and then whether most of a table's rows may be deleted.
-    pub repair: Option<bool>,
+    pub repairs: bool,
+    /// Whether a repair may delete rows that could be right, such as most of a table's.
+    pub is_forced: bool,
     /// Rows of the source a second.
     pub rate: Option<NonZeroU32>,
     /// How long a connector may be silent while it still has a change to send.
@@ -35,7 +36,7 @@ impl<'a> Pace<'a> {
     }
 
     pub fn is_repairing(&self) -> bool {
-        self.request.repair.is_some()
+        self.request.repairs
     }
 
     /// Under a cap, a query reads no more than a tenth of a second's rows.

@@ -19,6 +19,8 @@ use crate::source::Source;
 const PAGE_ROWS: usize = 5000;
 /// What a waiting row takes besides its key, with the slack of a hash table.
 const ROW_BYTES: usize = 256;
+/// A guess for a row that has a value which its changes leave out.
+const LARGE_ROW_BYTES: usize = 1 << 16;
 
 /// Each row by its plain key.
 type Page = Vec<(Key, Sighting)>;
@@ -56,11 +58,9 @@ fn add_unresolved(pairing: &Pairing, index: &mut Index, findings: &Findings) -> 
     index.read(|tx| {
         tx.inspect().each_unresolved(&pairing.table.name, &mut |key| {
             let plain = pairing.plain_key(&key.values().collect::<Vec<_>>());
-            findings.add_unmatched(
-                pairing.number,
-                &plain,
-                &Sighting { side: Side::Index, digest: 0, key: Some(key), bytes: 1 << 16 },
-            )
+            // One sighting too many makes the key a candidate, whatever its digest.
+            let seen = Sighting { side: Side::Index, digest: 0, key: Some(key), bytes: LARGE_ROW_BYTES };
+            findings.add_unmatched(pairing.number, &plain, &seen)
         })
     })
 }
@@ -87,6 +87,15 @@ fn read_source(pairing: &Pairing, source: &mut Source, pace: &mut Pace<'_>, send
             let rows = pace.page_rows(PAGE_ROWS);
             let mut page = Vec::with_capacity(rows);
             after = source.page(pairing.reading(part), after.as_ref(), rows, &mut |values| {
+                if values[..pairing.table.key.len()].contains(&Value::Null) {
+                    return Err(Error::conflict(
+                        format!(
+                            "a row of {} has NULL, or a zero date, in a column of the table's key",
+                            part.source
+                        ),
+                        "Correct that row, or give the table another key with `freshet table rekey`",
+                    ));
+                }
                 page.push(sight(pairing, Side::Source, &pairing.row_of(part, values)?));
                 Ok(())
             })?;

@@ -8,10 +8,11 @@ use super::columns;
 use super::pairing::{Pairing, Part};
 use super::report::{Notice, Report, TableReport};
 use super::request::Request;
+use super::sources::Sources;
 use crate::config::{Config, TableSettings};
 use crate::index::Transaction;
-use crate::model::{Error, Origin, Result, table_command};
-use crate::policy::archive::manifest::{Manifest, TableManifest};
+use crate::model::{Error, Result, Suspicion, SuspicionKind, table_command};
+use crate::policy::archive::manifest::Manifest;
 use crate::source::{Description, SourceTable};
 
 pub struct Survey {
@@ -20,6 +21,8 @@ pub struct Survey {
     pub report: Report,
     /// Every topic that brings changes from this source, whether it is compared or not.
     pub kindred_topics: BTreeSet<String>,
+    /// Whether some topic has brought each of the source's tables that has rows.
+    pub has_every_table: bool,
 }
 
 impl Survey {
@@ -32,37 +35,22 @@ impl Survey {
     ) -> Result<Self> {
         whole.check_topic(request.topic)?;
         let report = Report { source: request.url.to_string(), ..Report::default() };
-        let mut survey = Self { pairings: Vec::new(), report, kindred_topics: BTreeSet::new() };
-        let mut brought = BTreeSet::new();
-        let by_name = source.tables.iter().into_group_map_by(|table| table.name.as_str());
-        for table in whole.tables.iter().filter(|table| !table.key.is_empty()) {
-            let mut parts: Vec<Part> = Vec::new();
-            for origin in table.origins.iter().filter(|origin| origin.has_rows()) {
-                // A table's name may have dots of its own.
-                let text = if origin.is_flat && origin.table_names().is_empty() {
-                    &origin.topic
-                } else {
-                    &origin.source
-                };
-                let endings = text.match_indices(['.', ' ']).map(|(at, _)| &text[at + 1..]);
-                for found in
-                    endings.filter_map(|name| by_name.get(name)).flatten().filter(|it| it.is_named_by(origin))
-                {
-                    survey.kindred_topics.insert(origin.topic.clone());
-                    brought.insert(found.path());
-                    if parts.iter().all(|part| part.source.path() != found.path()) {
-                        parts.push(Part {
-                            source: (*found).clone(),
-                            origin: origin.clone(),
-                            columns: Vec::new(),
-                        });
-                    }
-                }
-            }
-            if request.topic.is_none_or(|topic| table.topics().any(|own| own == topic)) {
-                let topic = table.topics().next().unwrap_or_default();
-                let settings = config.topic(topic, &whole.overrides(topic)).table;
-                survey.add_table(tx, whole, table, parts, &settings, source)?;
+        let all = Sources::of_each(&whole.tables, source);
+        let found = || all.iter().flat_map(|sources| &sources.found);
+        let brought: BTreeSet<String> = found().map(|(_, table)| table.path()).collect();
+        let others =
+            source.tables.iter().filter(|table| table.expects_topic && !brought.contains(&table.path()));
+        let others: Vec<String> = others.map(SourceTable::to_string).sorted().collect();
+        let mut survey = Self {
+            pairings: Vec::new(),
+            report,
+            kindred_topics: found().map(|(origin, _)| origin.topic.clone()).collect(),
+            has_every_table: others.is_empty(),
+        };
+        for sources in &all {
+            if request.topic.is_none_or(|topic| sources.table.topics().any(|own| own == topic)) {
+                let topic = sources.table.topics().next().unwrap_or_default();
+                survey.add_table(tx, whole, sources, &config.topic(topic, &whole.overrides(topic)).table)?;
             }
         }
         if survey.report.tables.iter().all(|table| table.sources.is_empty()) {
@@ -73,9 +61,7 @@ impl Survey {
         }
         survey.report.warnings.extend(source.hazards.iter().map(Notice::of));
         if request.topic.is_none() {
-            let others =
-                source.tables.iter().filter(|table| table.expects_topic && !brought.contains(&table.path()));
-            survey.report.tables_without_topic = others.map(SourceTable::to_string).sorted().collect();
+            survey.report.tables_without_topic = others;
         }
         Ok(survey)
     }
@@ -84,25 +70,27 @@ impl Survey {
         &mut self,
         tx: &mut Transaction<'_>,
         whole: &Manifest,
-        table: &TableManifest,
-        parts: Vec<Part>,
+        sources: &Sources<'_>,
         settings: &TableSettings,
-        source: &Description,
     ) -> Result<()> {
+        let table = sources.table;
+        let mut parts = sources.parts();
         let mut report = TableReport {
             name: table.name.clone(),
             sources: parts.iter().map(|part| part.source.to_string()).collect(),
             ..TableReport::default()
         };
-        let origins: Vec<&Origin> = table.origins.iter().filter(|origin| origin.has_rows()).collect();
-        if origins.iter().any(|origin| !settings.keeps_table(origin)) {
+        let excluded = parts.extract_if(.., |part| !settings.keeps_table(&part.origin)).count();
+        if parts.is_empty()
+            && (excluded > 0 || sources.unseen.iter().any(|origin| !settings.keeps_table(origin)))
+        {
             report.skipped = Some("the lists of tables now leave it out");
-        } else if parts.is_empty() && !origins.iter().any(|origin| is_in_database(origin, source)) {
+        } else if parts.is_empty() && sources.unseen.is_empty() {
             report.skipped = Some("it is from another database");
         } else if !table.relatives.is_empty() && parts.iter().any(|part| part.source.is_partitioned) {
             report.skipped = Some("its rows are compared under its partitions' names");
         } else if let Some(fault) =
-            tx.schema().fault(&table.name)?.or_else(|| obstacle(whole, table, &parts, settings))
+            tx.schema().fault(&table.name)?.or_else(|| obstacle(whole, sources, &parts, settings))
         {
             report.fail(&fault);
         } else {
@@ -114,7 +102,9 @@ impl Survey {
                 table: table.clone(),
                 columns: Vec::new(),
                 unread: Vec::new(),
-                has_every_source: has_every_source(&origins, source),
+                left_out: Vec::new(),
+                has_every_source: sources.are_all_here() && excluded == 0,
+                has_unseen_source: !sources.unseen.is_empty(),
                 parts,
             };
             pairing.table.history.excluded = tx.schema().excluded(&table.name, settings)?;
@@ -124,8 +114,17 @@ impl Survey {
                     .extend(part.source.hazards.iter().map(|it| Notice::of(&it.clone().at(&part.source))));
             }
             if !pairing.has_every_source {
-                let cause = "other servers or databases fill it too, so a row that this source lacks is no difference";
+                let cause = "other servers, databases or tables may fill it too, so a row that this source lacks is no difference";
                 report.warnings.push(Notice::of(&Error::unexplained(cause)));
+            }
+            for origin in &sources.unseen {
+                report.warnings.push(Notice::of(&Error::conflict(
+                    format!(
+                        "the source has no {} that this user may see, so its rows count as extra",
+                        origin.source
+                    ),
+                    "Grant SELECT on it. If it is gone for good, a repair deletes them with --force",
+                )));
             }
             match columns::pair(&mut pairing, settings, &generated) {
                 Ok(warnings) => {
@@ -140,38 +139,22 @@ impl Survey {
     }
 }
 
-/// Whether an origin names a database that this source has tables in.
-fn is_in_database(origin: &Origin, source: &Description) -> bool {
-    let path = format!(".{}", origin.source);
-    source
-        .tables
-        .iter()
-        .map(|table| &table.database)
-        .dedup()
-        .any(|database| path.contains(&format!(".{database}.")))
-}
-
-/// One connector's tables that are not there have been dropped or renamed. Another's may be on another server.
-fn has_every_source(origins: &[&Origin], source: &Description) -> bool {
-    let mut servers =
-        origins.iter().filter(|origin| !origin.is_flat).map(|origin| origin.source.split('.').next());
-    let is_here = |origin: &&Origin| {
-        is_in_database(origin, source) || source.tables.iter().any(|it| it.is_named_by(origin))
-    };
-    servers.all_equal() && origins.iter().all(is_here)
-}
-
 /// What keeps a table from being compared, or makes the comparison mean nothing.
 fn obstacle(
     whole: &Manifest,
-    table: &TableManifest,
+    sources: &Sources<'_>,
     parts: &[Part],
     settings: &TableSettings,
 ) -> Option<Error> {
+    let table = sources.table;
     let name = &table.name;
+    if sources.has_namesake() && !settings.may_merge {
+        let mixed = Suspicion::of_table(SuspicionKind::NameReused);
+        return Some(Error::conflict(mixed.kind.cause(), mixed.remedy(name)));
+    }
     if parts.is_empty() {
         return Some(Error::conflict(
-            "the source no longer has it, or this user may not see it",
+            "the source has no table that its messages name, or this user may not see it",
             format!(
                 "If it was dropped, run {}. If it was renamed, run {}, or drop it once the new name has a table",
                 table_command("drop", &[name]),

@@ -8,10 +8,12 @@ use itertools::Itertools;
 
 use super::findings::{Findings, Mismatch};
 use super::pairing::Pairing;
+use super::report::Report;
+use super::sources::connector_of;
 use crate::archive::Unapplied;
 use crate::config::Config;
 use crate::index::Index;
-use crate::model::{Millis, Op, Result, Tablet, Value, Version};
+use crate::model::{Error, Millis, Op, Result, Tablet, Value, Version};
 use crate::policy::archive::manifest::Manifest;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -42,6 +44,7 @@ impl Transit<'_> {
         index: &mut Index,
         read_ms: Millis,
         settle: Duration,
+        report: &mut Report,
     ) -> Result<()> {
         let mut tables = HashMap::new();
         for pairing in pairings {
@@ -56,42 +59,49 @@ impl Transit<'_> {
         if topics.is_empty() {
             return Ok(());
         }
-        let mut unapplied = Unapplied::of(self.config, self.manifest, topics)?;
+        let mut unapplied = Unapplied::of(self.config, self.manifest, topics.iter().copied())?;
         let mut offer = |tablet: Tablet| match tables.get_mut(&*tablet.shape().table) {
             Some(table) => self.offer(table, &tablet),
             None => Ok(()),
         };
         // A connector sends changes in the order of their commits. It has sent all that matter once it has sent a later
         // one, or else once it has been silent for long enough.
-        let mut sent_ms = 0;
-        let mut advanced_at = Instant::now();
-        while sent_ms <= read_ms && advanced_at.elapsed() < settle {
-            std::thread::sleep(POLL);
+        let mut awaited: HashMap<&str, (Millis, Instant)> =
+            topics.iter().map(|topic| (connector_of(topic), (0, Instant::now()))).collect();
+        while !awaited.is_empty() {
+            std::thread::sleep(POLL.min(settle));
             unapplied.read(&mut offer)?;
-            let newest_ms = unapplied.source_ms.max(self.applied_ms(index)?);
-            if newest_ms > sent_ms {
-                (sent_ms, advanced_at) = (newest_ms, Instant::now());
-            }
+            let sent = self.sent_ms(index, &unapplied)?;
+            awaited.retain(|connector, (sent_ms, advanced_at)| {
+                if let Some(&newest_ms) = sent.get(connector).filter(|newest_ms| *newest_ms > sent_ms) {
+                    (*sent_ms, *advanced_at) = (newest_ms, Instant::now());
+                }
+                *sent_ms <= read_ms && advanced_at.elapsed() < settle
+            });
         }
         std::thread::sleep(STRAGGLERS.min(settle));
         unapplied.read(&mut offer)?;
-        tables.values().try_for_each(|table| self.finish(table))
+        for table in tables.values() {
+            if table.is_being_altered {
+                let cause = "a statement or a new key is on its way to it";
+                let remedy = "Run the command again once a controller has applied that";
+                report.tables[table.pairing.number].fail(&Error::outage(cause, remedy));
+            } else {
+                self.finish(table)?;
+            }
+        }
+        Ok(())
     }
 
-    /// When the source committed the newest change that any of its topics has applied.
-    fn applied_ms(&self, index: &mut Index) -> Result<Millis> {
-        let all = index.read(|tx| tx.ledger().partitions().all())?;
-        let numbers = self
-            .kindred_topics
-            .iter()
-            .filter_map(|name| self.manifest.topics.get(name))
-            .map(|it| it.ledger.log);
-        Ok(numbers
-            .filter_map(|number| all.get(&number))
-            .flatten()
-            .map(|(_, ledger)| ledger.source_ms)
-            .max()
-            .unwrap_or(0))
+    /// For each connector, when the source committed the newest change that has been read or applied.
+    fn sent_ms(&self, index: &mut Index, unapplied: &Unapplied) -> Result<HashMap<&str, Millis>> {
+        let ledgers = index.read(|tx| tx.ledger().partitions().all())?;
+        let times = self.kindred_topics.iter().map(|name| {
+            let partitions = self.manifest.topics.get(name).and_then(|topic| ledgers.get(&topic.ledger.log));
+            let applied = partitions.into_iter().flatten().map(|(_, ledger)| ledger.source_ms);
+            (connector_of(name), applied.chain(unapplied.source_ms.get(name).copied()).max().unwrap_or(0))
+        });
+        Ok(times.into_grouping_map().max())
     }
 
     fn offer(&self, table: &mut Awaiting<'_>, tablet: &Tablet) -> Result<()> {
@@ -129,31 +139,40 @@ impl Transit<'_> {
             else {
                 continue;
             };
-            if !tablet.version(row).supersedes_any(mismatch.version) {
-                continue;
+            let version = tablet.version(row);
+            if mismatch.columns.is_empty() {
+                mismatch.is_on_its_way = version.supersedes_any(mismatch.version);
+            } else {
+                // A change that leaves a column out does not put that one right, unless it brings it from another key.
+                let is_whole = tablet.op(row) == Op::Delete || tablet.link(row).is_some();
+                mismatch.columns.retain(|column| {
+                    !version.supersedes_any(column.version)
+                        || (!is_whole && tablet.is_missing(positions[column.at], row))
+                });
+                mismatch.is_on_its_way = mismatch.columns.is_empty();
             }
-            // A change that leaves a column out does not put that one right, unless it brings it from another key.
-            let is_whole = tablet.op(row) == Op::Delete || tablet.link(row).is_some();
-            mismatch.columns.retain(|column| !is_whole && tablet.is_missing(positions[column.at], row));
-            mismatch.is_on_its_way = mismatch.columns.is_empty();
             self.findings.put(pairing.number, &plain, &mismatch)?;
         }
         Ok(())
     }
 
     fn finish(&self, table: &Awaiting<'_>) -> Result<()> {
-        let Awaiting { pairing, truncates, is_being_altered } = table;
+        let Awaiting { pairing, truncates, .. } = table;
         let has_gap = has_gap(self.manifest, pairing);
-        if truncates.is_empty() && !is_being_altered && !has_gap {
+        if truncates.is_empty() && !has_gap {
             return Ok(());
         }
         self.findings.each_mismatch(pairing.number, |plain, mut mismatch: Mismatch| {
-            let is_truncated =
-                mismatch.is_in_index && truncates.iter().any(|it| it.supersedes_any(mismatch.version));
-            // An older change in the gap may supply such a value, under this key or an earlier one.
-            let awaited = mismatch.columns.extract_if(.., |column| has_gap && column.is_unresolved).count();
-            mismatch.is_on_its_way |=
-                *is_being_altered || is_truncated || (awaited > 0 && mismatch.columns.is_empty());
+            let reaches = |truncate: &Version| {
+                mismatch
+                    .version
+                    .is_none_or(|row| truncate.supersedes(&row) && !truncate.is_from_another_source(&row))
+            };
+            let is_truncated = mismatch.is_in_index && truncates.iter().any(reaches);
+            // Such a change may be in the gap.
+            let awaited =
+                mismatch.columns.extract_if(.., |column| has_gap && column.may_be_inherited).count();
+            mismatch.is_on_its_way |= is_truncated || (awaited > 0 && mismatch.columns.is_empty());
             self.findings.put(pairing.number, plain, &mismatch)
         })
     }

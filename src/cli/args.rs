@@ -205,13 +205,13 @@ pub struct VerifyArgs {
     /// How many differences to print
     #[arg(long, default_value_t = 100)]
     pub limit: u64,
-    /// Compare with this database, as postgres://... or mysql://... It is only read
+    /// Compare with this database, as postgres://... or mysql://..., in which ${NAME} is that environment variable
     #[arg(long, value_name = "URL")]
     pub source: Option<String>,
     /// Make the rows that differ equal to the source's
     #[arg(long, requires = "source")]
     pub repair: bool,
-    /// Repair even if that deletes most of a table's rows
+    /// Repair even if that deletes most of a table's rows, or those of a source table that is not seen
     #[arg(long, requires = "repair")]
     pub force: bool,
     /// Read at most this many of the source's rows a second

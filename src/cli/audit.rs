@@ -6,17 +6,18 @@ use super::archive::describe_difference;
 use super::args::VerifyArgs;
 use super::output::{Progress, counted, printable, say};
 use crate::audit::{self, Notice, Report, Request, ShownDifference, TableReport};
-use crate::config::{Config, SourceUrl};
+use crate::config::{Config, SourceUrl, expand};
 use crate::model::{Error, Result, explain};
 
 pub fn verify(config: &Arc<Config>, url: &str, args: &VerifyArgs) -> Result<()> {
-    let url = SourceUrl::parse(url)
+    let url = SourceUrl::parse(&expand(url, |name| std::env::var(name).ok())?)
         .map_err(|expected| Error::usage("--source cannot be that", format!("Give {expected}")))?;
     let bar = Progress::of("rows");
     let request = Request {
         url,
         topic: args.topic.as_deref(),
-        repair: args.repair.then_some(args.force),
+        repairs: args.repair,
+        is_forced: args.force,
         rate: args.rate,
         settle: args.settle,
         limit: args.limit,

@@ -23,7 +23,7 @@ use self::output::say;
 use crate::config::Config;
 use crate::demo::Demo;
 use crate::index::Index;
-use crate::model::{ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Result};
 use crate::telemetry::{logs, now_ms};
 
 /// Runs the command line. Exits with 0 if all is well, 1 on a failure, and 2 on bad usage or configuration.
@@ -59,6 +59,10 @@ fn dispatch(args: Args) -> Result<()> {
         }
         Command::Status { json } => status::status(&config, json),
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
+        // The text is not repeated, since it may have a password.
+        Command::Verify(args) if args.topic.as_ref().is_some_and(|topic| topic.contains("://")) => {
+            Err(Error::usage("a URL stands in the place of a topic", "Put --source before it"))
+        }
         Command::Verify(args) => match &args.source {
             Some(url) => audit::verify(&config, url, &args),
             None => archive::verify(&config, args.topic.as_deref(), args.limit),

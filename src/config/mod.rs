@@ -19,7 +19,7 @@ mod url;
 
 pub use self::connection::{KafkaSettings, RegistrySettings, StoreSettings, read_pem};
 pub use self::connector::translate;
-pub use self::file::read_text;
+pub use self::file::{expand, read_text};
 pub use self::layer::{Entry, check_live};
 pub use self::load::Config;
 pub use self::settings::{

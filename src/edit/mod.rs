@@ -26,10 +26,13 @@ pub fn run(config: &Arc<Config>, request: &Request<'_>) -> Result<Vec<String>> {
     let mut target = Target::find(config, request.table)?;
     let name = target.table.name.clone();
     let notes = match &request.action {
-        Action::Edit(edit) => match key_with_new_type(&target, edit) {
-            Some(key) => Rekey::retyping(key).run(&mut target, request),
-            None => self::edit(&mut target, request, edit),
-        },
+        Action::Edit(edit) => {
+            let edit = target.resolve(edit)?;
+            match key_with_new_type(&target, &edit) {
+                Some(key) => Rekey::retyping(key).run(&mut target, request),
+                None => self::edit(&mut target, request, &edit),
+            }
+        }
         Action::Rekey { columns, fills } => Rekey::to(columns, fills).run(&mut target, request),
         Action::Refill => refill(&mut target, request),
     };
@@ -43,7 +46,7 @@ fn key_with_new_type(target: &Target, edit: &Edit) -> Option<Vec<Column>> {
     let Edit::Retype { column, to, .. } = edit else { return None };
     let mut key: Vec<Column> = target.table.key.iter().map(|&at| target.table.columns[at].clone()).collect();
     let own = key.iter_mut().find(|own| own.name == *column)?;
-    let only_grows = own.ty.widen(to).as_ref() == Some(to) && own.ty.physical() == to.physical();
+    let only_grows = own.ty.widen_key(to).as_ref() == Some(to);
     own.ty = to.clone();
     (!only_grows).then_some(key)
 }
@@ -61,16 +64,16 @@ fn edit(target: &mut Target, request: &Request<'_>, edit: &Edit) -> Result<Vec<S
         return Ok(Vec::new());
     }
     // The database does to a table's partitions what it does to the table's columns, and their entries must follow.
-    let mut names = vec![name];
-    if !matches!(edit, Edit::Rename { .. } | Edit::Drop) {
-        names.extend(target.partitions()?);
-    }
+    let partitions =
+        if matches!(edit, Edit::Rename { .. } | Edit::Drop) { Vec::new() } else { target.partitions()? };
     let new_name = if let Edit::Rename { to } = edit { Some(to.as_str()) } else { None };
     target.change(new_name, |tx| {
-        names.iter().try_for_each(|name| tx.schema().editor(name)?.make(edit, now_ms()))
+        let now = now_ms();
+        tx.schema().editor(&name)?.make(edit, now)?;
+        partitions.iter().try_for_each(|partition| tx.schema().editor(partition)?.follow(edit, &name, now))
     })?;
     let Edit::DropColumn { column } = edit else { return Ok(Vec::new()) };
-    for name in &names {
+    for name in partitions.iter().chain([&name]) {
         if let Some(archive) = &target.archive {
             archive.erase(&mut target.index, name)?;
         }

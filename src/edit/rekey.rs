@@ -12,10 +12,10 @@ use super::request::Request;
 use super::target::Target;
 use crate::archive::{Archive, Restatement, Unapplied};
 use crate::config::{Config, TableSettings};
-use crate::index::{Gatherer, Transaction};
+use crate::index::{Counter, Gatherer, Transaction};
 use crate::model::{
-    Change, Column, ColumnType, Error, Op, REPAIR_COMMAND, Result, Shape, Suspicion, SuspicionKind, Tablet,
-    TabletBuilder, Value, Version,
+    Change, Column, ColumnType, Error, Offset, Op, REPAIR_COMMAND, Result, Shape, Suspicion, SuspicionKind,
+    Tablet, TabletBuilder, Value, Version,
 };
 use crate::policy::archive::manifest::TableManifest;
 use crate::policy::history::PartitionEnd;
@@ -174,8 +174,9 @@ impl Rekeying<'_> {
             self.is_incomplete = true;
             Ok(())
         })?;
-        // An earlier try may have used some of the offsets.
-        ends.push(PartitionEnd { log: Version::LOAD_LOG, partition: 0, end: restatement.segment().range.to });
+        let next_load = tx.ledger().counters().get(Counter::Load)? + 1;
+        let end = Offset(next_load << Version::LOAD_RECORD_BITS);
+        ends.push(PartitionEnd { log: Version::LOAD_LOG, partition: 0, end });
 
         let shape = self.new_shape(&self.table(tx)?)?;
         let folder = SpoolFolder::new()?;
@@ -183,6 +184,7 @@ impl Rekeying<'_> {
         let rows = self.restate(tx, &shape, restatement, &mut spool)?;
         let key: Vec<Column> = shape.key.iter().map(|&at| shape.columns[at].clone()).collect();
         tx.schema().editor(self.name)?.replace_key(&key, ends, now_ms())?;
+        restatement.enter(tx, self.name)?;
         let mut written = 0;
         spool.read(self.config.settings.budget.batch, &mut |tablets| {
             written += tablets.iter().map(|tablet| tablet.rows() as u64).sum::<u64>();
@@ -335,8 +337,7 @@ impl Rekeying<'_> {
 fn has_key_of(table: &TableManifest, tablet: &Tablet) -> bool {
     let is_same = |shape: &Arc<Shape>| {
         let has_type = |(&own, &theirs): (&usize, &usize)| {
-            let (own, theirs) = (&table.columns[own].ty, &shape.columns[theirs].ty);
-            own.widen(theirs).is_some() && own.physical() == theirs.physical()
+            table.columns[own].ty.widen_key(&shape.columns[theirs].ty).is_some()
         };
         shape.key.is_empty()
             || (shape.key_names().eq(table.key_names()) && table.key.iter().zip(&shape.key).all(has_type))

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::archive::{Archive, no_store, open_ledger};
 use crate::config::{Config, TableSettings};
-use crate::index::{Index, Transaction};
+use crate::index::{Edit, Index, Transaction};
 use crate::model::{Error, Response, Result};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::telemetry::now_ms;
@@ -35,8 +35,8 @@ impl Target {
         let archive = Archive::of(config, &open_ledger(config, &mut index)?)?;
         let (manifest, entries) =
             index.read(|tx| Ok((tx.ledger().manifest(now_ms())?, tx.ledger().catalog().all()?)))?;
-        let entry =
-            entries.iter().find(|it| it.name == name).or(entries.iter().find(|it| it.sql_name == name));
+        let entries = || entries.iter().filter(|it| !it.is_only_a_marker());
+        let entry = entries().find(|it| it.name == name).or(entries().find(|it| it.sql_name == name));
         let Some(table) = manifest.tables.iter().find(|table| entry.is_some_and(|it| it.name == table.name))
         else {
             return Err(Error::usage(format!("Freshet has no table {name}"), "See `freshet table list`"));
@@ -64,6 +64,18 @@ impl Target {
             .tables
             .iter()
             .filter(|other| other.name == table.name || table.relatives.contains(&other.name))
+    }
+
+    /// The edit with its column named as the changes name it, if it was named as the database does.
+    pub fn resolve(&mut self, edit: &Edit) -> Result<Edit> {
+        let columns = self.index.read(|tx| tx.ledger().catalog().existing(&self.table.name))?.columns;
+        let mut edit = edit.clone();
+        if let Some(name) = edit.column_mut().filter(|name| columns.iter().all(|it| it.name != **name))
+            && let Some(column) = columns.iter().find(|it| it.sql_name == *name)
+        {
+            name.clone_from(&column.name);
+        }
+        Ok(edit)
     }
 
     /// The tables that are partitions of this one in the index.

@@ -94,6 +94,11 @@ impl Table {
         !self.key.is_empty()
     }
 
+    /// Whether the entry only keeps a dropped table's last changes from making it again.
+    pub fn is_only_a_marker(&self) -> bool {
+        self.origins.is_empty() && !self.is_created()
+    }
+
     pub fn quoted(&self) -> String {
         self.schema.iter().chain([&self.sql_name]).map(|name| quote(name)).join(".")
     }

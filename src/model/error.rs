@@ -68,7 +68,8 @@ impl Error {
         Self::bad_record(
             format!("key column {column} has a time finer than a microsecond, which the table cannot hold"),
             format!(
-                "Set table.column.{column}.type=text. If the table exists, write to a new one with table.name"
+                "Set table.column.{column}.type=text. If the table has rows, also write to a new one with table.name, \
+                 and run `freshet topic reset`"
             ),
         )
     }

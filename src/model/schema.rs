@@ -112,6 +112,12 @@ impl ColumnType {
         })
     }
 
+    /// Like [`Self::widen`], for a column of the key. Notes are filed under a key's bytes, which another physical type
+    /// would change.
+    pub fn widen_key(&self, other: &Self) -> Option<Self> {
+        self.widen(other).filter(|wider| [self, other].iter().all(|ty| ty.physical() == wider.physical()))
+    }
+
     /// Like [`Self::widen`], but for a column whose type the source has changed: a boolean also joins a number, and
     /// anything joins text. Values must then be [`Self::converted`].
     pub fn join(&self, other: &Self) -> Option<Self> {

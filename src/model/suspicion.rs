@@ -33,6 +33,7 @@ pub enum SuspicionKind {
     NotErased,
     MadeEmpty,
     MadeIncomplete,
+    NameReused,
 }
 
 impl Suspicion {
@@ -99,6 +100,10 @@ impl Suspicion {
                 "Run {} to remove it for good, or {by_hand} to keep it",
                 table_command("drop-column", &[table, column])
             ),
+            (NameReused, _) => format!(
+                "Run {}. Once a change has made each of the two tables again, run {REPAIR_COMMAND}",
+                table_command("drop", &[table])
+            ),
             (NotErased, _) => format!("Run {} again", table_command("drop-column", &[table, column])),
             (MadeEmpty, _) => format!(
                 "Run {} if the archive or Kafka has them, and otherwise {REPAIR_COMMAND}",
@@ -109,7 +114,7 @@ impl Suspicion {
 }
 
 impl SuspicionKind {
-    const ALL: [Self; 15] = [
+    const ALL: [Self; 16] = [
         Self::NullForLargeValue,
         Self::ShardsShareKeys,
         Self::UnknownOlderValues,
@@ -125,6 +130,7 @@ impl SuspicionKind {
         Self::NotErased,
         Self::MadeEmpty,
         Self::MadeIncomplete,
+        Self::NameReused,
     ];
 
     /// The ledger stores this, and `status --json` shows it.
@@ -145,12 +151,13 @@ impl SuspicionKind {
             Self::NotErased => "not_erased",
             Self::MadeEmpty => "made_empty",
             Self::MadeIncomplete => "made_incomplete",
+            Self::NameReused => "name_reused",
         }
     }
 
     /// Whether it is gone once every row has been found equal to the source's.
     pub fn is_mended_by_repair(self) -> bool {
-        !matches!(self, Self::ShardsShareKeys | Self::Excluded | Self::NotErased)
+        !matches!(self, Self::ShardsShareKeys | Self::Excluded | Self::NotErased | Self::NameReused)
     }
 
     pub fn cause(self) -> &'static str {
@@ -199,6 +206,9 @@ impl SuspicionKind {
             Self::NotErased => "it was dropped, and its values are not yet all erased from the archive",
             Self::MadeEmpty => "it had been dropped, and was made again without its rows",
             Self::MadeIncomplete => "it was made again without some of its rows or values",
+            Self::NameReused => {
+                "the source has given its former name to another table, whose changes have been written here too"
+            }
         }
     }
 }

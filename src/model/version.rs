@@ -92,6 +92,15 @@ impl Version {
         (self.log, if self.log == Self::LOAD_LOG { 0 } else { self.partition as i32 })
     }
 
+    pub fn is_restated(&self) -> bool {
+        self.log == Self::LOAD_LOG && self.partition == Self::RESTATED
+    }
+
+    /// Whether this is a row that Freshet has stated, at this offset or a later one.
+    pub fn is_restated_since(&self, first: Option<Offset>) -> bool {
+        self.is_restated() && first.is_some_and(|first| self.place().1 >= first)
+    }
+
     pub fn same_partition(&self, other: &Self) -> bool {
         self.log == other.log && self.partition == other.partition
     }

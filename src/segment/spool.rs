@@ -146,12 +146,12 @@ impl Spool {
     /// Writes the segment files, usually one for each table. The spool keeps its rows, so this can be done again.
     ///
     /// Rows collect in memory up to `limits.group_bytes` over all tables. Then the table that has most is
-    /// written out as a row group. Each tablet passes through `amend`, which must keep its shape.
+    /// written out as a row group. Each tablet passes through `amend`.
     pub fn encode(
         &mut self,
         limits: WriteLimits,
         folder: &SpoolFolder,
-        amend: &dyn Fn(Tablet) -> Tablet,
+        amend: &Amend<'_>,
     ) -> Result<Vec<Written>> {
         self.flush()?;
         let mut headings: BTreeMap<&str, Vec<Heading>> = BTreeMap::new();
@@ -189,11 +189,14 @@ impl Spool {
             if table.pending_bytes > 0 {
                 table.write_pending(&mut builders, amend)?;
             }
-            files.push(table.writer.finish()?);
+            files.extend(Some(table.writer.finish()?).filter(|written| written.entry.rows > 0));
         }
         Ok(files)
     }
 }
+
+/// Gives what is to be written of a tablet, in the same shape.
+type Amend<'a> = dyn Fn(Tablet) -> Vec<Tablet> + 'a;
 
 /// One table's file while a spool is encoded.
 struct TableOutput {
@@ -206,11 +209,11 @@ struct TableOutput {
 
 impl TableOutput {
     /// Empties the table's builders into one row group.
-    fn write_pending(&mut self, builders: &mut Builders, amend: &dyn Fn(Tablet) -> Tablet) -> Result<()> {
+    fn write_pending(&mut self, builders: &mut Builders, amend: &Amend<'_>) -> Result<()> {
         let tablets = self.shapes.iter().filter_map(|&shape| builders[shape].take()?.finish());
-        let pieces: Vec<_> = tablets.map(amend).map(TabletPiece::new).collect();
+        let pieces: Vec<_> = tablets.flat_map(amend).map(TabletPiece::new).collect();
         self.pending_bytes = 0;
-        self.writer.write_row_group(&pieces)
+        if pieces.is_empty() { Ok(()) } else { self.writer.write_row_group(&pieces) }
     }
 }
 

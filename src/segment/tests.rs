@@ -41,7 +41,9 @@ fn file(tablets: &[Tablet]) -> std::fs::File {
     let folder = SpoolFolder::new().unwrap();
     let mut spool = folder.spool().unwrap();
     spool.push_all(tablets).unwrap();
-    spool.encode(WriteLimits { group_bytes: 2000, batch_columns: 3 }, &folder, &|tablet| tablet).unwrap()[0]
+    spool
+        .encode(WriteLimits { group_bytes: 2000, batch_columns: 3 }, &folder, &|tablet| vec![tablet])
+        .unwrap()[0]
         .open()
         .unwrap()
 }

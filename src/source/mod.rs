@@ -52,10 +52,9 @@ impl Source {
         self.db.describe().map_err(|error| error.at(&self.place))
     }
 
-    /// By its own clock. Whatever a query has seen was committed before this.
-    pub fn now_ms(&mut self) -> Result<Millis> {
-        let rows = self.db.rows(self.db.now_sql()).map_err(|error| error.at(&self.place))?;
-        Ok(rows.first().and_then(|row| row[0].parse().ok()).unwrap_or(Millis::MAX))
+    /// By its own clock, unless it no longer answers. Whatever a query has seen was committed before this.
+    pub fn now_ms(&mut self) -> Option<Millis> {
+        self.db.rows(self.db.now_sql()).ok()?.first()?[0].parse().ok()
     }
 
     /// Visits the next rows in the source's own order. Returns where the page ends, or `None` if it is the last.

@@ -92,7 +92,7 @@ impl Database for Mysql {
             };
             tables.insert(name_in(&row), table);
         }
-        let cells = "column_name, column_type, data_type, numeric_precision";
+        let cells = "column_name, column_type, data_type, numeric_precision, is_nullable";
         for row in ask(cells, "information_schema.columns", "ORDER BY ordinal_position")? {
             tables.entry(name_in(&row)).and_modify(|table| table.columns.push(column(&row[2..])));
         }
@@ -186,7 +186,7 @@ fn quote(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
-/// From its name, its whole type, the name of its type, and its precision.
+/// From its name, its whole type, the name of its type, its precision, and whether it is nullable.
 fn column(row: &[String]) -> SourceColumn {
     use ColumnType::*;
     let (quoted, base) = (format!("t.{}", quote(&row[0])), &*row[2]);
@@ -211,6 +211,7 @@ fn column(row: &[String]) -> SourceColumn {
     // Adding zero takes off the padding of ZEROFILL, and gives the number by which an enum or a set is sorted.
     let number = format!("{quoted} + 0");
     let bits = format!("lpad(bin({quoted}), {}, '0')", row[3].parse().unwrap_or(64));
+    let has_zero_dates = matches!(ty, Some(Date | Timestamp | TimestampTz));
     SourceColumn {
         name: row[0].clone(),
         sql_type: row[1].clone(),
@@ -228,7 +229,8 @@ fn column(row: &[String]) -> SourceColumn {
             Some(Bytes) => format!("concat('X''', hex({quoted}), '''')"),
             _ => format!("quote({quoted})"),
         },
-        has_zero_dates: matches!(ty, Some(Date | Timestamp | TimestampTz)),
+        has_zero_dates,
+        has_epoch_for_null: has_zero_dates && row[4] == "NO",
         ty: ty.ok_or("Freshet does not read its type from a source"),
         ignored_endings: &[],
         loses_large_values: false,

@@ -77,7 +77,8 @@ fn of_source(error: Error) -> Error {
 impl Database for Postgres {
     fn describe(&mut self) -> Result<Description> {
         let rows = self.rows(TABLES)?;
-        let mut tables: BTreeMap<&str, SourceTable> = rows.iter().map(|row| (&*row[0], table(row))).collect();
+        let listed: Vec<Listed<'_>> = rows.iter().map(|row| Listed::of(row)).collect();
+        let mut tables: BTreeMap<&str, SourceTable> = listed.iter().map(|it| (it.id, it.table())).collect();
         for row in self.rows(COLUMNS)? {
             if let Some(table) = tables.get_mut(&*row[0]) {
                 table.columns.push(column(&row));
@@ -88,8 +89,8 @@ impl Database for Postgres {
                 table.add_key(key.iter().map(|row| &*row[3]), key[0][2] == "true");
             }
         }
-        for row in &rows {
-            tables.entry(&row[0]).and_modify(|table| find_hazards(table, row));
+        for it in &listed {
+            tables.entry(it.id).and_modify(|table| find_hazards(table, it));
         }
         Ok(Description {
             tables: tables.into_values().collect(),
@@ -117,29 +118,67 @@ impl Database for Postgres {
     }
 }
 
-/// From a row of [`TABLES`].
-fn table(row: &[String]) -> SourceTable {
-    let is_partitioned = row[5] == "p";
-    let [is_published, is_under_published, has_rows] = [9, 11, 12].map(|at| row[at] == "true");
-    SourceTable {
-        database: row[1].clone(),
-        schema: row[2].clone(),
-        name: row[3].clone(),
-        // The tables that inherit from it have topics of their own.
-        from: format!("{}{} AS t", if is_partitioned { "" } else { "ONLY " }, row[4]),
-        estimated_rows: row[8].parse().unwrap_or(0),
-        is_partitioned,
-        expects_topic: has_rows && !is_under_published && (is_published || !is_partitioned),
-        ..SourceTable::default()
+/// A row of [`TABLES`], in its order.
+struct Listed<'a> {
+    id: &'a str,
+    database: &'a str,
+    schema: &'a str,
+    name: &'a str,
+    quoted: &'a str,
+    is_partitioned: bool,
+    replica_identity: &'a str,
+    is_unlogged: bool,
+    estimated_rows: u64,
+    is_published: bool,
+    /// Whether any table is published.
+    has_publication: bool,
+    is_under_published: bool,
+    may_have_rows: bool,
+}
+
+impl<'a> Listed<'a> {
+    fn of(row: &'a [String]) -> Self {
+        let mut cells = row.iter().map(String::as_str);
+        let mut next = || cells.next().unwrap_or_default();
+        Self {
+            id: next(),
+            database: next(),
+            schema: next(),
+            name: next(),
+            quoted: next(),
+            is_partitioned: next() == "p",
+            replica_identity: next(),
+            is_unlogged: next() == "u",
+            estimated_rows: next().parse().unwrap_or(0),
+            is_published: next() == "true",
+            has_publication: next() == "true",
+            is_under_published: next() == "true",
+            may_have_rows: next() == "true",
+        }
+    }
+
+    fn table(&self) -> SourceTable {
+        SourceTable {
+            database: self.database.to_owned(),
+            schema: self.schema.to_owned(),
+            name: self.name.to_owned(),
+            // The tables that inherit from it have topics of their own.
+            from: format!("{}{} AS t", if self.is_partitioned { "" } else { "ONLY " }, self.quoted),
+            estimated_rows: self.estimated_rows,
+            is_partitioned: self.is_partitioned,
+            expects_topic: self.may_have_rows
+                && !self.is_under_published
+                && (self.is_published || !self.is_partitioned),
+            ..SourceTable::default()
+        }
     }
 }
 
-fn find_hazards(table: &mut SourceTable, row: &[String]) {
-    let (name, identity) = (&row[4], &*row[6]);
-    let [is_published, has_publication] = [9, 10].map(|at| row[at] == "true");
+fn find_hazards(table: &mut SourceTable, listed: &Listed<'_>) {
+    let Listed { quoted: name, replica_identity: identity, is_published, has_publication, .. } = *listed;
     let full = format!("Run `ALTER TABLE {name} REPLICA IDENTITY FULL` there");
     let mut warn = |cause: &str, remedy: &str| table.hazards.push(Error::conflict(cause, remedy));
-    if row[7] == "u" {
+    if listed.is_unlogged {
         warn(
             "it is unlogged, so its changes are not captured",
             &format!("Run `ALTER TABLE {name} SET LOGGED` there"),
@@ -226,6 +265,7 @@ fn column(row: &[String]) -> SourceColumn {
         loses_large_values: (is_array && !has_placeholder)
             || ["geometry", "geography", "sparsevec"].contains(&base),
         has_zero_dates: false,
+        has_epoch_for_null: false,
         as_value,
         // A label that the type does not have would be an error.
         as_key: if base == "enum" { format!("{quoted}::text") } else { quoted.clone() },

@@ -44,6 +44,8 @@ pub struct SourceColumn {
     pub loses_large_values: bool,
     /// MySQL can hold a date that no calendar has, which is NULL in the index.
     pub(super) has_zero_dates: bool,
+    /// In a required column, Debezium sends the start of 1970 for such a date.
+    pub has_epoch_for_null: bool,
     pub(super) quoted: String,
     /// Three expressions for it: as [`Self::read`] takes it, as a lookup compares it, and as the text of a literal
     /// that sorts as it does.

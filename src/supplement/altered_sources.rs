@@ -154,7 +154,7 @@ fn rebuild(source: &Source, index: &mut Index) {
     let mut spool = folder.spool().unwrap();
     spool.push_all(&source.decode(0..source.log.len())).unwrap();
     let files = spool
-        .encode(WriteLimits { group_bytes: 1 << 20, batch_columns: 10 }, &folder, &|tablet| tablet)
+        .encode(WriteLimits { group_bytes: 1 << 20, batch_columns: 10 }, &folder, &|tablet| vec![tablet])
         .unwrap();
     let rebuilt = index.transact(|tx| {
         let table = tx.ledger().manifest(1)?.tables.remove(0);

@@ -4,8 +4,10 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::support::db::{Backend, Db};
+use crate::support::messages::canal_ddl;
 use crate::support::mirror::{Captured, advice, differences};
-use crate::support::{World, env, now_ms, wait_until};
+use crate::support::process::Process;
+use crate::support::{JUMP, World, env, gaps, now_ms, wait_until};
 
 /// A source whose changes the test sends by hand, so that it decides what is on its way.
 struct ByHand {
@@ -123,7 +125,12 @@ fn the_wrong_source_deletes_nothing_and_its_password_is_never_shown() {
     test.snapshot("t");
     source.run("DELETE FROM t WHERE id > 49");
     let repair = ["verify", "--settle", "0s", "--repair", "--source", &source.url];
-    assert!(world.fails(&repair).contains("would delete 51 of the 100 rows"));
+    let refused = world.freshet(&repair);
+    assert!(
+        refused.code == Some(1) && refused.stdout.contains("would delete 51 of its 100 rows"),
+        "{}",
+        refused.stdout
+    );
     assert_eq!(world.db.rows("SELECT count(*) FROM t"), ["100"]);
     world.ok(&[&repair[..], &["--force"]].concat());
     assert_eq!(world.db.rows("SELECT count(*) FROM t"), ["49"]);
@@ -136,8 +143,10 @@ fn the_wrong_source_deletes_nothing_and_its_password_is_never_shown() {
         "mysql://u:hunter2@127.0.0.1:1/db",
         "oracle://u:hunter2@127.0.0.1/db",
     ] {
-        let output = world.freshet(&["verify", "--source", url]);
-        assert!(output.code != Some(0) && !(output.stdout + &output.stderr).contains("hunter2"), "{url}");
+        for command in [&["verify", "--source", url][..], &["verify", url]] {
+            let output = world.freshet(command);
+            assert!(output.code != Some(0) && !(output.stdout + &output.stderr).contains("hunter2"), "{url}");
+        }
     }
 }
 
@@ -169,7 +178,7 @@ fn a_repair_clears_an_unresolved_value_and_the_warnings_name_what_no_row_shows()
     let (code, report) = test.verify(&["--repair"]);
     assert_eq!((code, &report["tables_without_topic"]), (0, &json!(["public.forgotten"])));
     assert_eq!(world.topic(&test.topic)["unresolved_values"], 0);
-    assert_eq!(world.db.rows("SELECT price FROM t"), ["AQ=="]);
+    assert_eq!(world.db.rows("SELECT price, gone FROM t"), ["AQ==|1"]);
     let said = advice(&report, "t");
     for expected in [
         "column price is not compared",
@@ -188,6 +197,97 @@ fn a_repair_clears_an_unresolved_value_and_the_warnings_name_what_no_row_shows()
     world.follow(&advice(&test.verify(&[]).1, "t"), "rekey");
     assert_eq!(test.verify(&[]).0, 0);
     world.assert_rows_for_good("SELECT id, came FROM t", &["1|one"]);
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_large_value_that_a_gap_has_yet_to_bring_is_on_its_way() {
+    let mut test = ByHand::new(Backend::Postgres, HUNDRED);
+    test.snapshot("t");
+    test.world.set_jump(&["enable=true", "offsetThreshold=50"]);
+    let ByHand { world, source, topic } = &test;
+    source.run("UPDATE t SET body = 'new', n = 0 WHERE id = 1");
+    let mut lines = vec![test.line("u", "t", json!({"id": 2, "n": 2, "body": "body"})); 300];
+    lines.push(test.line("u", "t", json!({"id": 1, "n": 1, "body": "new"})));
+    world.send_lines(topic, 0, None, &lines);
+    let _controller =
+        Process::spawn(world.command(&["run", "-X", &format!("{JUMP}.maxBackfillRecordsPerSecond=1")]));
+    world.wait_for_topic(topic, "the jump", |topic| gaps(topic) == 1);
+    test.send("u", json!({"id": 1, "n": 0, "body": "__debezium_unavailable_value"}));
+    world.db.wait_for_rows("SELECT n, body FROM t WHERE id = 1", || vec!["0|body".into()]);
+    let (code, report) = test.verify(&[]);
+    assert_eq!((code, &report["tables"][0]["on_their_way"]), (0, &json!(1)), "{report:#}");
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_repair_does_not_let_an_excluded_column_in_again() {
+    let mut test = ByHand::new(Backend::Postgres, HUNDRED);
+    test.snapshot("t");
+    test.world.set("column.exclude.list=body");
+    test.world.catch_up();
+    test.world.db.run("UPDATE t SET body = NULL");
+    test.source.run("UPDATE t SET n = 0 WHERE id = 1");
+    assert_eq!(test.verify(&["--repair"]).1["tables"][0]["repaired"], 1);
+    assert_eq!(test.world.suspicions(), ["body|excluded"]);
+    test.world.assert_rows_for_good("SELECT min(n), count(body) FROM t", &["0|0"]);
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_statement_on_its_way_excuses_no_difference() {
+    let test = ByHand::new(Backend::Postgres, HUNDRED);
+    test.snapshot("t");
+    test.source.run("DELETE FROM t WHERE id = 1");
+    test.world.send_lines(&test.topic, 0, None, &[canal_ddl("t", "ALTER TABLE t ADD COLUMN more int", 1)]);
+    let (code, report) = test.verify(&["--repair"]);
+    assert!(code == 1 && advice(&report, "t").contains("is on its way to it"), "{report:#}");
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_repair_keeps_the_rows_of_a_shard_that_it_does_not_see_and_of_another_server() {
+    let mut test = ByHand::new(Backend::Postgres, HUNDRED);
+    test.world.set("table.name=t");
+    test.world.send_lines(&test.topic, 0, None, &[test.line("c", "hidden", json!({"id": 200}))]);
+    test.snapshot("t");
+    let (code, report) = test.verify(&["--repair"]);
+    assert!(code == 1 && advice(&report, "t").contains("public.hidden that this user may see"), "{report:#}");
+    assert_eq!(test.verify(&["--repair", "--force"]).1["tables"][0]["repaired"], 1);
+
+    // Neither of these topics names its server.
+    let test =
+        ByHand::new(Backend::Postgres, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)");
+    let mut world = test.world;
+    let topics = ["east", "west"].map(|server| format!("{}_{server}.public.t", world.name));
+    world.set("table.name=t");
+    world.set(format!(r"stream.kafka.topic.pattern={}_.*\.t", world.name));
+    for (topic, ids) in topics.iter().zip([&[1, 2][..], &[3]]) {
+        world.kafka().create_topic(topic, 1, &[]);
+        let lines: Vec<_> = ids.iter().map(|id| format!("{0}\t{0}", json!({"id": id}))).collect();
+        world.send_lines(topic, 0, None, &lines);
+    }
+    world.catch_up();
+    assert_eq!(world.verify_source(&test.source.url, &["--settle", "0s", "--repair"]).0, 0);
+    assert_eq!(world.db.rows("SELECT count(*) FROM t"), ["3"]);
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_key_that_the_index_has_in_two_spellings_or_that_is_null_at_the_source_is_found() {
+    let test = ByHand::new(
+        Backend::Postgres,
+        "CREATE TABLE t (id char(2), n int); INSERT INTO t VALUES ('a', 1), ('b', 1)",
+    );
+    test.snapshot("t");
+    test.source.run("ALTER TABLE t ALTER id TYPE char(3)");
+    test.send("u", json!({"id": "a  ", "n": 1}));
+    test.world.catch_up();
+    assert_eq!(differences(&test.verify(&["--repair"]).1), ["extra t ('a ')"]);
+    test.world.assert_rows_for_good("SELECT id || '.' FROM t ORDER BY id", &["a  .", "b ."]);
+    test.source.run("INSERT INTO t VALUES (NULL, 1)");
+    let (code, report) = test.verify(&[]);
+    assert!(code == 1 && advice(&report, "t").contains("has NULL"), "{report:#}");
 }
 
 const TYPES: &str = r#"

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::db::{Backend, Db};
-use crate::support::messages::{Typed, debezium, envelope, typed};
+use crate::support::messages::{Typed, canal, canal_ddl, debezium, envelope, typed};
 use crate::support::process::Process;
 use crate::support::{JUMP, World, gaps, wait_until};
 
@@ -194,6 +194,8 @@ fn a_value_that_cannot_be_converted_is_never_lost_in_silence() {
         // The source goes back to text.
         world.load_lines(&[code(3, "string", "three".into())]);
         world.assert_rows_for_good("SELECT id, code FROM t ORDER BY id", &["1|7", "2|2", "3|three"]);
+        world.follow(&world.fails(&["table", "retype", "t", "code", "int64"]), "retype");
+        world.assert_rows_for_good("SELECT id, code + 1 FROM t ORDER BY id", &["1|8", "2|3", "3|NULL"]);
         world.follow(&world.fails(&["table", "retype", "t", "code", "uuid"]), "retype");
         world.assert_rows_for_good("SELECT count(*), count(code) FROM t", &["3|0"]);
         assert!(world.suspicions().contains(&"code|retyped".into()));
@@ -499,10 +501,139 @@ fn a_partitioned_tables_columns_change_with_its_partitions() {
     );
     let insert =
         |table: &str, id: i64| envelope("c", table, json!({"id": id, "a": "a", "b": "b", "c": "3"}), 0);
-    world.load_lines(&[insert("t", 1), insert("low", 2)]);
+    // No change of the partition's own has brought b yet.
+    world.load_lines(&[insert("t", 1), envelope("c", "low", json!({"id": 2, "a": "a", "c": "3"}), 0)]);
     for command in ["rename-column t a z", "drop-column t b", "retype t c int32"] {
         world.ok(&[vec!["table"], command.split(' ').collect()].concat());
     }
     world.load_lines(&[insert("low", 3)]);
     world.assert_rows_for_good("SELECT id, z, c + 1 FROM t ORDER BY id", &["1|a|4", "2|a|4", "3|a|4"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn rows_under_a_new_key_go_through_no_earlier_renaming_again() {
+    for backend in Backend::BOTH {
+        let world = World::for_dumps(backend);
+        world.load_lines(&[canal(
+            "INSERT",
+            "t",
+            json!({"id": "1", "k": "5", "a": "10", "x": "1", "y": "2"}),
+            &[],
+        )]);
+        world.load_lines(&[canal_ddl("t", "ALTER TABLE t RENAME COLUMN a TO b", 1)]);
+        for [from, to] in [["x", "spare"], ["y", "x"], ["spare", "y"]] {
+            world.ok(&["table", "rename-column", "t", from, to]);
+        }
+        world.ok(&["table", "rekey", "t", "k,id"]);
+        world.assert_rows_for_good("SELECT b, x, y FROM t", &["10|2|1"]);
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn the_changes_that_wait_for_a_narrower_key_are_applied_once_it_has_it() {
+    let world = World::new(Backend::Postgres).with_archive();
+    let topic = world.new_topic(1);
+    let insert = |id: &str, ty: &str| canal("INSERT", "t", json!({"id": id}), &[("id", ty)]);
+    world.send_lines(&topic, 0, None, &[insert("1", "decimal(10,0)")]);
+    world.catch_up();
+    let _controller = world.start();
+    world.send_lines(&topic, 0, None, &[insert("2", "bigint"), insert("3", "bigint")]);
+    world.follow(&world.failure_of(&topic), "retype");
+    world.db.wait_for_rows("SELECT sum(id) FROM t", || vec!["6".into()]);
+}
+
+#[test]
+fn a_column_that_was_the_key_is_erased_like_any_other() {
+    let world = World::for_dumps(Backend::Sqlite);
+    world.load_lines(&[keyed(json!({"email": "private"}), "c", json!({"email": "private", "id": 1}))]);
+    world.ok(&["table", "rekey", "t", "id"]);
+    world.ok(&["table", "drop-column", "t", "email"]);
+    assert!(!world.archive_holds("private"));
+    world.assert_rows_for_good("SELECT id FROM t", &["1"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_dropped_columns_name_may_pass_to_another_column() {
+    for backend in Backend::BOTH {
+        let world = World::for_dumps(backend);
+        let insert = |row: Value| canal("INSERT", "t", row, &[("a", "text"), ("a_new", "text")]);
+        world.load_lines(&[insert(json!({"id": "1", "a": "private", "a_new": "one"}))]);
+        world.load_lines(&[canal_ddl("t", "ALTER TABLE t DROP COLUMN a", 1)]);
+        world.ok(&["table", "drop-column", "t", "a"]);
+        world.load_lines(&[
+            insert(json!({"id": "2", "a": "private", "a_new": "two"})),
+            canal_ddl("t", "ALTER TABLE t RENAME COLUMN a_new TO a", 2),
+            insert(json!({"id": "3", "a": "three"})),
+        ]);
+        world.assert_rows_for_good("SELECT a FROM t ORDER BY id", &["one", "two", "three"]);
+        assert!(!world.archive_holds("private"));
+    }
+}
+
+#[test]
+fn a_conversion_that_was_a_mistake_cuts_no_later_value_once_it_is_undone() {
+    let world = World::for_dumps(Backend::Sqlite);
+    let code = |id, text: &str| row(id, &[typed("code", "string", text)]);
+    world.load_lines(&[code(1, "007")]);
+    world.ok(&["table", "retype", "t", "code", "int32"]);
+    world.ok(&["table", "retype", "t", "code", "text"]);
+    world.load_lines(&[code(2, "008")]);
+    world.assert_rows_for_good("SELECT code FROM t ORDER BY id", &["7", "008"]);
+    assert_eq!(world.suspicions(), ["code|retyped"]);
+}
+
+#[test]
+fn a_new_source_table_with_a_renamed_ones_old_name_makes_it_suspect() {
+    let world = World::for_dumps(Backend::Sqlite);
+    let insert = |table: &str, id: i64| [envelope("c", table, json!({"id": id}), id)];
+    world.load_lines(&insert("t", 1));
+    world.ok(&["table", "rename", "t", "t_old"]);
+    world.load_lines(&insert("t", 2));
+    world.load_lines(&insert("t_old", 3));
+    world.load_lines(&insert("t", 2));
+    assert_eq!(world.suspicions(), [""; 0], "a change that is sent again is older at the source");
+    world.load_lines(&insert("t", 4));
+    world.follow(&world.ok(&["table", "list"]), "drop");
+    world.load_lines(&insert("t", 5));
+    world.assert_rows_for_good("SELECT id FROM t", &["5"]);
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn no_gap_and_no_open_segment_brings_a_dropped_tables_rows_back() {
+    for backend in Backend::BOTH {
+        let mut world = World::new(backend).with_archive();
+        let old = |id: i64| change("c", json!({"id": id, "body": "private"}));
+        let (topic, controller) = with_gap(&mut world, &(1..=200).map(old).collect::<Vec<_>>());
+        world.send_lines(&topic, 1, None, &[old(201), envelope("c", "u", json!({"id": 1}), 0)]);
+        world.db.wait_for_rows("SELECT id FROM u", || vec!["1".into()]);
+        world.ok(&["table", "drop", "t"]);
+        assert_eq!(world.ok(&["table", "list", "--json"]).matches("stored_as").count(), 1);
+        world.ok(&["rebuild"]);
+        world.send_lines(&topic, 1, None, &[keyed(json!({"code": "a"}), "c", json!({"code": "a"}))]);
+        world.db.wait_for_rows("SELECT code FROM t", || vec!["a".into()]);
+        world.ok(&["verify"]);
+        world.ok(&["table", "drop", "t"]);
+        world.ok(&["table", "rename", "u", "t"]);
+        controller.terminate();
+        world.catch_up();
+        world.assert_rows_for_good("SELECT id FROM t", &["1"]);
+        assert!(!world.archive_holds("private"));
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_refill_that_the_table_could_not_take_leaves_the_archive_as_it_was() {
+    let mut world = World::new(Backend::Postgres).with_archive();
+    let topic = world.new_topic(1);
+    world.send_lines(&topic, 0, None, &[change("c", json!({"id": 1, "other": 2}))]);
+    world.catch_up();
+    world.set("table.key=other");
+    assert!(world.fails(&["table", "refill", "t"]).contains("`freshet table rekey t other`"));
+    world.properties.pop();
+    world.assert_rows_for_good("SELECT id, other FROM t", &["1|2"]);
 }

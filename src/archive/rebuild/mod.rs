@@ -76,7 +76,12 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
         archive.publish_or_warn(&mut index)?;
     }
     Ok(Rebuilt {
-        tables: manifest.tables.into_iter().map(|table| table.name).collect(),
+        tables: manifest
+            .tables
+            .into_iter()
+            .filter(|table| !table.origins.is_empty())
+            .map(|table| table.name)
+            .collect(),
         changes,
         copied: if is_own_archive { None } else { Some(copied) },
     })

@@ -71,7 +71,7 @@ impl KeyColumn {
         if self.stand_in.as_ref().is_some_and(|stand_in| stand_in == value) {
             return Err(Error::bad_record(
                 format!("key column {name} holds the value that table.column.{name}.if.null gives to NULL"),
-                "Choose a value that the column never holds, and write to a new table with table.name",
+                "Choose a value that the column never holds, write to a new table with table.name, and run `freshet topic reset`",
             ));
         }
         if self.may_blur { self.check_exact(value, token().unwrap_or_default()) } else { Ok(()) }

@@ -1,10 +1,13 @@
 //! Reads a table's rows as values of the source's types, with all that is known about each.
 
+use std::collections::{BTreeMap, HashSet};
+
 use super::baseline::misfit;
 use crate::index::rows::{Notes, StoredRows};
 use crate::index::sql::{Connection, Dialect, ReadCell};
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Key, Physical, Result, Value, Version};
+use crate::policy::note::{Note, StoredRow};
 
 /// What a table holds for one key.
 pub struct Held {
@@ -12,8 +15,18 @@ pub struct Held {
     pub values: Option<Vec<Value<'static>>>,
     /// The newest change to the key that is still known: the row's, or a delete's.
     pub version: Option<Version>,
-    /// The positions of the columns that no change has supplied.
-    pub unresolved: Vec<usize>,
+    /// By position, the columns that this change left out.
+    pub left_out: BTreeMap<usize, LeftOut>,
+}
+
+#[derive(Clone, Copy)]
+pub struct LeftOut {
+    /// The newest change that has spoken for the column.
+    pub version: Option<Version>,
+    /// No change has supplied a value.
+    pub is_unresolved: bool,
+    /// Its value is that which the row had under another key.
+    pub is_inherited: bool,
 }
 
 pub fn get(db: &mut dyn Connection, table: &Table, keys: &[&Key]) -> Result<Vec<Held>> {
@@ -21,14 +34,28 @@ pub fn get(db: &mut dyn Connection, table: &Table, keys: &[&Key]) -> Result<Vec<
     let mut notes = Notes::new(db, table.id).get(keys)?;
     let rows = StoredRows::new(db, table).get(keys, true)?;
     let held = keys.iter().zip(rows).map(|(key, row)| {
-        let note = notes.remove(key).unwrap_or_default();
-        let version = row.as_ref().map(|row| row.version).or(note.deleted());
+        let note = notes.remove(key);
+        let version = row.as_ref().map(|row| row.version).or(note.as_ref().and_then(Note::deleted));
+        let left_out =
+            note.zip(row.as_ref()).map(|(note, row)| left_out(note, row.version, table.columns.len()));
         let values = row.and_then(|row| row.values).map(|values| {
             values.into_iter().enumerate().map(|(at, value)| typed(dialect, table, at, value)).collect()
         });
-        Held { values, version, unresolved: note.unresolved_columns().collect() }
+        Held { values, version, left_out: left_out.unwrap_or_default() }
     });
     Ok(held.collect())
+}
+
+fn left_out(note: Note, version: Version, width: usize) -> BTreeMap<usize, LeftOut> {
+    let note = Note::resume(Some(note), Some(StoredRow { version, values: None }), width);
+    let unresolved: HashSet<usize> = note.unresolved_columns().collect();
+    let describe = |at: usize| LeftOut {
+        version: note.version_of(at),
+        is_unresolved: unresolved.contains(&at),
+        is_inherited: note.is_inherited(at),
+    };
+    let columns = (0..width).map(|at| (at, describe(at)));
+    columns.filter(|(_, it)| it.version != Some(version) || it.is_unresolved || it.is_inherited).collect()
 }
 
 /// Visits the next rows in the order of their keys, with the columns at these positions. Returns where the page

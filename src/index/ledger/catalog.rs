@@ -11,7 +11,7 @@ use super::suspicions::Suspicions;
 use super::{history, own_columns, unarchived};
 use crate::index::sql::{Connection, Lock, Row};
 use crate::index::table::Table;
-use crate::model::{Error, Millis, Origin, Result, Shape, Suspicion};
+use crate::model::{Error, Millis, Offset, Origin, Result, Shape, Suspicion};
 use crate::policy::archive::manifest::{EditedTables, TableManifest};
 use crate::policy::history::History;
 
@@ -148,6 +148,11 @@ impl<'a> Catalog<'a> {
             }
         }
         Ok(())
+    }
+
+    /// See [`History::mark_shown`]. It takes its own locks.
+    pub fn mark_shown(&mut self, name: &str, first: Offset) -> Result<()> {
+        self.amend(name, |table| table.history.mark_shown(first))
     }
 
     /// Records that the archive now holds the first `columns` of the rows that the table was adopted with.

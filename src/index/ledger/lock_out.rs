@@ -13,6 +13,15 @@ pub fn lock_out_first_release(db: &mut dyn Connection, reason: &str) -> Result<(
     if Counters::new(db).get(Counter::Format)? >= LEDGER_FORMAT {
         return Ok(());
     }
+    check_first_release_gone(db, reason)?;
+    tracing::info!(
+        "the ledger now has format {LEDGER_FORMAT}, which earlier releases refuse, because of {reason}"
+    );
+    Counters::new(db).raise(Counter::Format, LEDGER_FORMAT)
+}
+
+/// For long work that will end in [`lock_out_first_release`]. This only reads.
+pub fn check_first_release_gone(db: &mut dyn Connection, reason: &str) -> Result<()> {
     let now = now_ms();
     let controllers = Controllers::new(db).all()?;
     let older =
@@ -23,8 +32,5 @@ pub fn lock_out_first_release(db: &mut dyn Connection, reason: &str) -> Result<(
             "Upgrade or stop that controller. This goes on once it has gone",
         ));
     }
-    tracing::info!(
-        "the ledger now has format {LEDGER_FORMAT}, which earlier releases refuse, because of {reason}"
-    );
-    Counters::new(db).raise(Counter::Format, LEDGER_FORMAT)
+    Ok(())
 }

@@ -35,7 +35,7 @@ use self::controllers::Controllers;
 pub use self::counters::{Counter, Counters};
 use self::dead_letters::DeadLetters;
 pub use self::json::unreadable;
-pub use self::lock_out::lock_out_first_release;
+pub use self::lock_out::{check_first_release_gone, lock_out_first_release};
 use self::lost_topics::LostTopics;
 #[cfg(test)]
 pub use self::migrate::Migration;

@@ -16,13 +16,15 @@ use crate::policy::ledger::view::{LedgerView, TableSummary, TopicView, Unresolve
 pub fn read(db: &mut dyn Connection) -> Result<LedgerView> {
     let topics = topics(db)?;
     let mut suspicions = Suspicions::new(db).all()?;
-    let tables = Catalog::new(db).all()?.into_iter().map(|table| TableSummary {
-        id: table.id,
-        topics: table.topics().map(String::from).collect(),
-        name: table.sql_name,
-        catalog_name: table.name,
-        unresolved: 0,
-        suspicions: suspicions.remove(&table.id).unwrap_or_default(),
+    let tables = Catalog::new(db).all()?.into_iter().filter(|table| !table.is_only_a_marker()).map(|table| {
+        TableSummary {
+            id: table.id,
+            topics: table.topics().map(String::from).collect(),
+            name: table.sql_name,
+            catalog_name: table.name,
+            unresolved: 0,
+            suspicions: suspicions.remove(&table.id).unwrap_or_default(),
+        }
     });
     Ok(LedgerView::new(topics, tables.collect(), Controllers::new(db).all()?))
 }

@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 
 use super::notes::Notes;
 use super::resolve::revise_notes;
-use super::stored::StoredRows;
+use super::stored::{Patch, StoredRows};
 use super::version_sql::VersionSql;
-use crate::index::sql::{Connection, ReadCell};
+use crate::index::sql::{Connection, ReadCell, Row};
 use crate::index::table::{Table, VERSION};
 use crate::model::{Key, Reach, Result, Value};
 use crate::policy::history::{Padding, scale_of};
@@ -91,6 +91,39 @@ impl<'a> Reviser<'a> {
         convert: impl Fn(Value<'static>) -> Value<'static>,
     ) -> Result<()> {
         self.rewrite_notes(Key::clone, |note| note.map_values(at, &convert))
+    }
+
+    /// Puts NULL for the chosen values of a column, in the rows alone.
+    pub fn blank_values(&mut self, at: usize, is_chosen: impl Fn(Value<'static>) -> bool) -> Result<()> {
+        const PAGE_ROWS: usize = 1000;
+        let (dialect, table) = (self.db.dialect(), self.table);
+        let columns: Vec<usize> = [at].into_iter().chain(table.key.iter().copied()).collect();
+        let mut after: Option<String> = None;
+        loop {
+            let page =
+                self.db.query(&dialect.page_rows(table, &columns, after.as_deref(), PAGE_ROWS), &[])?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = Some(last.text(0).to_owned());
+            let key_of = |row: &Row| {
+                Key::of(row[2..].iter().zip(table.key_columns()).map(|(stored, column)| {
+                    column
+                        .ty
+                        .of_stored(dialect.as_sent(column.read(stored.clone()), true))
+                        .unwrap_or(Value::Null)
+                }))
+            };
+            let keys: Vec<Key> = page
+                .iter()
+                .filter(|row| is_chosen(table.columns[at].read(row[1].clone())))
+                .map(key_of)
+                .collect();
+            let mut rows = StoredRows::new(self.db, table);
+            let stored = rows.get(&keys.iter().collect::<Vec<_>>(), false)?;
+            let patches = keys.iter().zip(stored).filter_map(|(key, row)| {
+                Some(Patch { key, version: row?.version.to_bytes(), values: vec![Value::Null] })
+            });
+            rows.patch(&[at], &patches.collect::<Vec<_>>())?;
+        }
     }
 
     /// Fills the column `old` from the column `new`, where it has no value. The two must have one type.

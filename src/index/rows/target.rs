@@ -68,6 +68,8 @@ impl Target {
     ) -> Result<(Fold<'a>, BTreeSet<Suspicion>)> {
         let mut fold = Fold::new(&self.table, changes);
         let mut doubts = self.doubts.clone();
+        let is_mixed = given.tablets().any(|(_, tablet)| self.table.history.is_from_namesake(tablet));
+        doubts.extend(is_mixed.then_some(SuspicionKind::NameReused));
         let floors = self.table.floors();
         if !floors.is_empty() {
             let mut is_misdated = false;

@@ -33,6 +33,10 @@ fn excluded(table: &Table, tablets: &[&Tablet], settings: &TableSettings) -> BTr
 /// What the history is to say. Only a change that brings a column lets it in again, since a command may have been
 /// given other properties than the controllers have.
 pub fn wanted(table: &Table, tablets: &[&Tablet], settings: &TableSettings) -> BTreeSet<String> {
+    // Rows that Freshet states have every column of the table, whatever the lists say.
+    if tablets.iter().any(|tablet| tablet.version(0).is_restated() && !tablet.shape().is_archived) {
+        return table.history.excluded.clone();
+    }
     let is_brought = |name: &String| {
         let names = table.history.names_of(name);
         let mut shapes = tablets.iter().map(|tablet| tablet.shape()).filter(|shape| !shape.is_archived);

@@ -111,10 +111,7 @@ fn add_column(table: &mut Table, column: &Column, dialect: &dyn Dialect) -> Resu
     let known = &mut table.columns[at];
     let is_key = table.key.contains(&at);
     let wider = if is_key {
-        // Notes are filed under a key's bytes, which another physical type would change.
-        let keeps_keys =
-            |wider: &ColumnType| [&known.ty, &column.ty].iter().all(|ty| ty.physical() == wider.physical());
-        known.ty.widen(&column.ty).filter(keeps_keys)
+        known.ty.widen_key(&column.ty)
     } else if column.is_inferred && column.ty == ColumnType::Text {
         // One stray string must not turn a whole column into text.
         known.ty.widen(&column.ty)

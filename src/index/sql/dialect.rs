@@ -61,14 +61,8 @@ pub trait Dialect: Sync {
     fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<String>;
 
     /// The same for a type that need not hold the column's values. Each becomes what [`ColumnType::cast`] makes of it,
-    /// or NULL unless it `keeps_values`.
-    fn retype_column(
-        &self,
-        table: &Table,
-        column: &TableColumn,
-        from: &ColumnType,
-        keeps_values: bool,
-    ) -> String;
+    /// which must be something.
+    fn retype_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> String;
 
     /// Adds a column that has the `literal` in every row, without writing to any.
     fn add_filled_column(&self, table: &Table, column: &TableColumn, literal: &str) -> String;

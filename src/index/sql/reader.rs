@@ -8,15 +8,21 @@ use super::postgres::{Postgres, PostgresDialect};
 use crate::config::PostgresUrl;
 use crate::model::{ColumnType, Result, Value};
 
-/// Each query is a transaction of its own.
-pub struct PostgresReader(Postgres);
+/// Each query is a read-only transaction of its own, with its own settings. A pooler may lend the session to the
+/// source's application next, so nothing is set for the session.
+pub struct PostgresReader {
+    db: Postgres,
+    begin: String,
+}
 
 impl PostgresReader {
     pub fn connect(url: &PostgresUrl, lock_timeout: Duration) -> Result<Self> {
-        let mut db = Postgres::connect(url, None, lock_timeout)?;
         // With row-level security off, a query fails rather than leave rows out.
-        db.script("SET default_transaction_read_only = on; SET row_security = off; RESET enable_hashjoin")?;
-        Ok(Self(db))
+        let begin = format!(
+            "BEGIN READ ONLY; SET LOCAL row_security = off; {}",
+            Postgres::settings("LOCAL", lock_timeout)
+        );
+        Ok(Self { db: Postgres::open(url, None)?, begin })
     }
 
     /// A value of this type, as a statement spells it.
@@ -26,6 +32,7 @@ impl PostgresReader {
 
     /// Cells must be text, bytes, booleans, dates, timestamps or numbers of eight bytes.
     pub fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        self.0.stream(sql, each)
+        let read = self.db.script(&self.begin).and_then(|()| self.db.stream(sql, each));
+        read.and(self.db.script("ROLLBACK"))
     }
 }

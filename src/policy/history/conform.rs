@@ -78,23 +78,30 @@ impl<'a> Conformer<'a> {
             .collect()
     }
 
-    /// The changes as they were sent, less the values of the columns that have been dropped. `None` if they have none.
-    pub fn erased(&self, tablet: &Tablet) -> Option<Tablet> {
+    /// The changes as they were sent, less whatever has been dropped. `None` if they have nothing of that.
+    pub fn erased(&self, tablet: &Tablet) -> Option<Vec<Tablet>> {
         let groups = self.groups(tablet, 0..tablet.rows())?;
-        let mut erased: Vec<&[usize]> = vec![&[]; tablet.rows()];
+        let mut columns: Vec<&[usize]> = vec![&[]; tablet.rows()];
+        let mut is_kept = vec![true; tablet.rows()];
         for (group, row) in groups.iter().flat_map(|group| group.rows.iter().map(move |row| (group, *row))) {
-            erased[row] = &group.recipe.erased;
+            (columns[row], is_kept[row]) = (&group.recipe.erased, !group.recipe.is_erased);
         }
-        let has_value = |row: usize| erased[row].iter().any(|&at| tablet.value(at, row) != Value::Null);
-        (0..tablet.rows()).any(has_value).then(|| tablet.blanking(|at, row| erased[row].contains(&at)))
+        let has_value = |row: usize| columns[row].iter().any(|&at| tablet.value(at, row) != Value::Null);
+        if (0..tablet.rows()).all(|row| is_kept[row] && !has_value(row)) {
+            return None;
+        }
+        let blanked = tablet.blanking(|at, row| columns[row].contains(&at));
+        let mut kept = Vec::new();
+        let mut first = 0;
+        for run in is_kept.chunk_by(bool::eq) {
+            kept.extend(run[0].then(|| blanked.slice(first, run.len())));
+            first += run.len();
+        }
+        Some(kept)
     }
 
-    /// Whether some edit could change something in this shape.
-    fn is_edited(&self, shape: &Shape) -> bool {
-        if shape.is_archived && !self.history.excluded.is_empty() {
-            return true;
-        }
-        !self.history.edits.is_empty() && self.history.edited(shape, |_| true) != Recipe::of(shape)
+    fn is_edited(&self, tablet: &Tablet) -> bool {
+        (tablet.shape().is_archived && !self.history.excluded.is_empty()) || self.history.has_edit_for(tablet)
     }
 
     /// Only the archive's changes need this, since a decoder follows the lists by itself.
@@ -112,15 +119,18 @@ impl<'a> Conformer<'a> {
         let shape = tablet.shape();
         let reaching = self.reaching(tablet);
         if shape.columns.is_empty()
-            || (reaching.is_empty() && self.is_named_and_typed_alike(shape) && !self.is_edited(shape))
+            || (reaching.is_empty() && self.is_named_and_typed_alike(shape) && !self.is_edited(tablet))
         {
             return None;
         }
         let mut by_effects: BTreeMap<Effects, Vec<usize>> = BTreeMap::new();
         for row in rows {
             let version = tablet.version(row);
+            let effect = |(entry, reach): &(&Entry, Reach)| {
+                reach.effect(version).filter(|_| !version.is_restated_since(entry.shown_from))
+            };
             let effects = Effects {
-                of_alterations: reaching.iter().map(|(_, reach)| reach.effect(version)).collect(),
+                of_alterations: reaching.iter().map(effect).collect(),
                 of_edits: self.history.edits.iter().map(|edit| edit.reaches(version)).collect(),
             };
             by_effects.entry(effects).or_default().push(row);
@@ -133,7 +143,7 @@ impl<'a> Conformer<'a> {
                 }
             }
             for (edit, _) in self.history.edits.iter().zip(effects.of_edits).filter(|(_, reaches)| *reaches) {
-                recipe.edit(&edit.kind, self.history.ignores_case);
+                recipe.edit(&edit.kind, shape, self.history.ignores_case);
             }
             self.drop_excluded(&mut recipe, shape);
             self.match_names(&mut recipe);

@@ -3,34 +3,88 @@
 use super::edits::{Edit, EditKind};
 use super::recipe::Recipe;
 use super::stored::History;
-use crate::model::{Shape, Tablet, Value, Version};
+use crate::model::{ColumnType, Millis, Shape, Tablet, Value, Version};
 
 impl History {
-    /// What the chosen edits make of a shape.
-    pub(super) fn edited(&self, shape: &Shape, is_chosen: impl Fn(&Edit) -> bool) -> Recipe {
-        let mut recipe = Recipe::of(shape);
-        for edit in self.edits.iter().filter(|edit| is_chosen(edit)) {
-            recipe.edit(&edit.kind, self.ignores_case);
-        }
-        recipe
-    }
-
     /// Whether a change of this shape has no say in the table. See [`EditKind::Rekeyed`].
     pub fn is_void(&self, shape: &Shape, change: Version) -> bool {
-        self.has_been_rekeyed() && self.edited(shape, |edit| edit.reaches(change)).is_void
+        if !self.has_been_rekeyed() {
+            return false;
+        }
+        let mut recipe = Recipe::of(shape);
+        for edit in self.edits.iter().filter(|edit| edit.reaches(change)) {
+            recipe.edit(&edit.kind, shape, self.ignores_case);
+        }
+        recipe.is_void
+    }
+
+    /// Whether some edit changes some of these changes.
+    pub(super) fn has_edit_for(&self, tablet: &Tablet) -> bool {
+        self.edits.iter().any(|edit| {
+            let untouched = Recipe::of(tablet.shape());
+            let mut recipe = untouched.clone();
+            recipe.edit(&edit.kind, tablet.shape(), self.ignores_case);
+            recipe != untouched && (0..tablet.rows()).any(|row| edit.reaches(tablet.version(row)))
+        })
+    }
+
+    /// Whether the source, having renamed the table, has since made these changes to another of the old name.
+    pub fn is_from_namesake(&self, tablet: &Tablet) -> bool {
+        self.edits.iter().any(|edit| {
+            let (EditKind::TableRenamed { from }, Some(renamed)) = (&edit.kind, edit.until) else {
+                return false;
+            };
+            let is_later = |change: Version| {
+                !change.is_restated() && change.supersedes(&renamed) && !renamed.is_later_at_source(&change)
+            };
+            *from != tablet.shape().table
+                && !tablet.shape().is_archived
+                && tablet.shape().origin.table_names().contains(from)
+                && (0..tablet.rows()).any(|row| is_later(tablet.version(row)))
+        })
+    }
+
+    /// Enters a column's change of type. A conversion that the column has had before, and that would lose what the
+    /// new type holds, reaches no later change. Returns whether there was one.
+    pub fn retype(&mut self, column: &str, from: &ColumnType, to: &ColumnType, now: Millis) -> bool {
+        let names: Vec<String> = self.names_of(column).into_iter().map(String::from).collect();
+        let mut old_types = vec![from.clone()];
+        for edit in self.edits.iter_mut().filter(|edit| edit.until.is_none()) {
+            if let EditKind::Retyped { column, from, to: between } = &edit.kind
+                && names.contains(column)
+                && !between.holds(to)
+            {
+                old_types.push(from.clone());
+                edit.until = Some(Version { timestamp_ms: now, ..Version::OLDEST });
+            }
+        }
+        for from in old_types.iter().filter(|from| !to.holds(from)) {
+            self.edit(
+                EditKind::Retyped { column: column.to_owned(), from: from.clone(), to: to.clone() },
+                now,
+            );
+        }
+        old_types.len() > 1
     }
 
     /// The first edit that would lose a value of these changes, with the first change that has one. The source has
-    /// then given a renamed column's name to another, or gone back to a retyped column's type.
+    /// then given a renamed column's name to another, or gone back to a retyped column's type. It also gives a
+    /// table's renaming, with the first change that the source itself has sent under the new name.
     pub fn outlived_edit(&self, tablet: &Tablet) -> Option<(usize, Version)> {
         if self.edits.is_empty() || tablet.shape().is_archived {
             return None;
         }
         let mut recipe = Recipe::of(tablet.shape());
         for (at, edit) in self.edits.iter().enumerate() {
+            if matches!(edit.kind, EditKind::TableRenamed { .. })
+                && edit.until.is_none()
+                && self.has_new_name(tablet)
+            {
+                return Some((at, tablet.version(0)));
+            }
             let before = recipe.clone();
             if (0..tablet.rows()).any(|row| edit.reaches(tablet.version(row))) {
-                recipe.edit(&edit.kind, self.ignores_case);
+                recipe.edit(&edit.kind, tablet.shape(), self.ignores_case);
             }
             if recipe == before {
                 continue;
@@ -42,6 +96,12 @@ impl History {
             }
         }
         None
+    }
+
+    /// Whether the source calls the table what a renaming has newly called it.
+    fn has_new_name(&self, tablet: &Tablet) -> bool {
+        let Shape { table, origin, .. } = &**tablet.shape();
+        origin.table_names().contains(table) && self.former_table_names().all(|former| former != table)
     }
 
     /// Ends an edit at a change. Returns the columns that it concerned.

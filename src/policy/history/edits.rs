@@ -6,14 +6,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Column, ColumnType, Millis, Offset, TopicNumber, Version};
+use crate::model::{Column, ColumnType, Millis, Offset, Origin, TopicNumber, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
     pub kind: EditKind,
     pub made_ms: Millis,
-    /// The first change that it does not reach.
+    /// The first change that it does not reach. For a renamed table, the first that the source sent under the new name.
     pub until: Option<Version>,
+    /// See [`History::mark_shown`](super::History::mark_shown).
+    pub shown_from: Option<Offset>,
 }
 
 /// Each names columns as the edits before it have left them.
@@ -23,6 +25,11 @@ pub enum EditKind {
     TableRenamed {
         from: String,
     },
+    /// An earlier table of this name was dropped. The changes from its origins before these `ends` are kept nowhere.
+    TableDropped {
+        origins: Vec<Origin>,
+        ends: Vec<PartitionEnd>,
+    },
     Renamed {
         from: String,
         to: String,
@@ -30,11 +37,15 @@ pub enum EditKind {
     Dropped {
         column: String,
     },
+    /// What `Dropped` becomes when a statement gives the name to a column that was not dropped. Only the values that
+    /// the statement displaces are still erased.
+    Displaced {
+        column: String,
+    },
     Retyped {
         column: String,
         from: ColumnType,
         to: ColumnType,
-        keeps_values: bool,
     },
     /// The rows were stated again under a new key, since a delete by the old one does not say which row it means.
     /// The changes that made them are *void*: those with the old key, from before the `ends` of their partitions.
@@ -53,13 +64,17 @@ pub struct PartitionEnd {
 
 impl Edit {
     pub fn reaches(&self, change: Version) -> bool {
-        let EditKind::Rekeyed { ends, .. } = &self.kind else {
-            return self.until.is_none_or(|until| until.supersedes(&change));
+        let is_before = |ends: &[PartitionEnd]| {
+            let own = ends.iter().find(|end| (end.log, end.partition) == change.archived_under());
+            own.map(|own| change.place().1 < own.end)
         };
-        match ends.iter().find(|end| (end.log, end.partition) == change.archived_under()) {
-            Some(end) => change.place().1 < end.end,
-            // The topic has been reset since, so its offsets say nothing.
-            None => change.timestamp_ms <= self.made_ms,
+        match &self.kind {
+            _ if change.is_restated_since(self.shown_from) => false,
+            // The offsets of a topic that has been reset since say nothing.
+            EditKind::Rekeyed { ends, .. } => is_before(ends).unwrap_or(change.timestamp_ms <= self.made_ms),
+            // To reset a topic is to ask for its tables again.
+            EditKind::TableDropped { ends, .. } => is_before(ends).unwrap_or(false),
+            _ => self.until.is_none_or(|until| until.supersedes(&change)),
         }
     }
 }
@@ -69,8 +84,11 @@ impl EditKind {
     /// edits mean something else by the name.
     pub(super) fn follow_rename(&mut self, old: &str, new: &str) -> bool {
         let goes_on = !matches!(self, Self::Renamed { from, to } if from == old || to == old);
+        if matches!(self, Self::Dropped { column } if column == new) {
+            *self = Self::Displaced { column: new.to_owned() };
+        }
         let names = match self {
-            Self::TableRenamed { .. } => Vec::new(),
+            Self::TableRenamed { .. } | Self::TableDropped { .. } | Self::Displaced { .. } => Vec::new(),
             Self::Renamed { from: name, .. } | Self::Dropped { column: name } => vec![name],
             Self::Retyped { column, .. } => vec![column],
             Self::Rekeyed { old_key, .. } => old_key.iter_mut().map(|column| &mut column.name).collect(),

@@ -74,7 +74,7 @@ impl History {
 
     fn insert(&mut self, alteration: Alteration, entered: &mut Entered) {
         let alteration = Alteration { kind: self.settled(&alteration), ..alteration };
-        let entry = Entry { repeats: self.earlier_sending(&alteration), alteration };
+        let entry = Entry { repeats: self.earlier_sending(&alteration), alteration, shown_from: None };
         let Alteration { at, kind, .. } = &entry.alteration;
         let position = self.entries.iter().take_while(|known| !known.alteration.at.supersedes(at)).count();
         // The rows have been through the later ones already, which may have moved or replaced these columns.

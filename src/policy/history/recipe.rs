@@ -15,6 +15,10 @@ pub struct Recipe {
     pub erased: Vec<usize>,
     /// The changes have no say in the table. See [`EditKind::Rekeyed`].
     pub is_void: bool,
+    /// They are void, and must be kept nowhere: their table has been dropped, or a column of their key has.
+    pub is_erased: bool,
+    /// The change's own columns that a renaming has written over, each with the name that it had.
+    displaced: Vec<(String, usize)>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -29,11 +33,10 @@ pub enum Input {
     /// The change's own column at this position.
     Column(usize),
     Constant(ColumnType, Value<'static>),
-    /// Another input as this type. A value that is not kept, or cannot be cast, is NULL.
+    /// Another input as this type. A value that cannot be cast is NULL.
     Cast {
         input: Box<Input>,
         to: ColumnType,
-        keeps_values: bool,
     },
 }
 
@@ -50,6 +53,8 @@ impl Recipe {
             suspicions: Vec::new(),
             erased: Vec::new(),
             is_void: false,
+            is_erased: false,
+            displaced: Vec::new(),
         }
     }
 
@@ -79,13 +84,7 @@ impl Recipe {
 
     pub fn alter(&mut self, kind: &AlterationKind, effect: Effect) {
         match kind {
-            AlterationKind::Renamed { from, to } => match (self.position(from), self.position(to)) {
-                (Some(from), None) => self.outputs[from].column.name.clone_from(to),
-                (Some(from), Some(to)) => self.merge(from, to, effect),
-                // The changes are from before the renamed column was added, so they have an earlier one of its name.
-                (None, Some(to)) if effect == Effect::Replace && !self.key.contains(&to) => self.remove(to),
-                (None, _) => {}
-            },
+            AlterationKind::Renamed { from, to } => self.rename(from, to, effect),
             AlterationKind::Added { column, ty, fill, is_stated } => {
                 let exact = self.outputs.iter().position(|output| output.column.name == *column);
                 let existing = if *is_stated { self.position(column) } else { exact };
@@ -109,34 +108,55 @@ impl Recipe {
         }
     }
 
-    /// `ignores_case` is for the names of columns.
-    pub fn edit(&mut self, kind: &EditKind, ignores_case: bool) {
+    fn rename(&mut self, from: &str, to: &str, effect: Effect) {
+        if let Some(at) = self.position(to).filter(|at| effect == Effect::Replace && !self.key.contains(at)) {
+            let own = self.outputs[at].inputs.iter().filter_map(Input::column);
+            self.displaced.extend(own.map(|own| (to.to_owned(), own)));
+        }
+        match (self.position(from), self.position(to)) {
+            (Some(from), None) => to.clone_into(&mut self.outputs[from].column.name),
+            (Some(from), Some(to)) => self.merge(from, to, effect),
+            // The changes are from before the renamed column was added, so they have an earlier one of its name.
+            (None, Some(to)) if effect == Effect::Replace && !self.key.contains(&to) => self.remove(to),
+            (None, _) => {}
+        }
+    }
+
+    /// `shape` is the one that the recipe is of. `ignores_case` is for the names of columns.
+    pub fn edit(&mut self, kind: &EditKind, shape: &Shape, ignores_case: bool) {
         let find = |name: &str| {
             self.position(name).filter(|&at| ignores_case || self.outputs[at].column.name == name)
         };
         match kind {
             EditKind::TableRenamed { .. } => {}
+            // The archive has none of that table's changes, and its files do not say where theirs came from.
+            EditKind::TableDropped { origins, .. } => {
+                self.is_erased |= !shape.is_archived && origins.contains(&shape.origin);
+                self.is_void |= self.is_erased;
+            }
             EditKind::Renamed { from, to } => match (find(from), find(to)) {
                 (Some(from), Some(to)) if from != to => self.join(from, to),
                 (Some(from), _) => self.outputs[from].column.name.clone_from(to),
                 (None, _) => {}
             },
-            EditKind::Dropped { column } => {
-                if let Some(at) = find(column).filter(|at| !self.key.contains(at)) {
+            EditKind::Dropped { column } => match find(column) {
+                Some(at) if self.key.contains(&at) => self.is_erased |= self.is_void,
+                Some(at) => {
                     self.erased.extend(self.outputs[at].inputs.iter().filter_map(Input::column));
                     self.remove(at);
                     self.suspicions.retain(|suspicion| suspicion.column != *column);
                 }
+                None => {}
+            },
+            EditKind::Displaced { column } => {
+                self.erased
+                    .extend(self.displaced.iter().filter(|(name, _)| name == column).map(|(_, at)| at));
             }
-            EditKind::Retyped { column, from, to, keeps_values } => {
+            EditKind::Retyped { column, from, to } => {
                 let is_old =
                     |at: &usize| !self.key.contains(at) && is_retyped(&self.outputs[*at].column.ty, from, to);
                 if let Some(at) = find(column).filter(is_old) {
-                    let cast = |input: &Input| Input::Cast {
-                        input: Box::new(input.clone()),
-                        to: to.clone(),
-                        keeps_values: *keeps_values,
-                    };
+                    let cast = |input: &Input| Input::Cast { input: Box::new(input.clone()), to: to.clone() };
                     let inputs = self.outputs[at].inputs.iter().map(cast).collect();
                     self.outputs[at] = Output { column: Column::new(column, to.clone()), inputs };
                 }
@@ -144,7 +164,7 @@ impl Recipe {
             EditKind::Rekeyed { old_key, .. } => {
                 let is_same = |(&at, old): (&usize, &Column)| {
                     find(&old.name) == Some(at)
-                        && old.ty.widen(&self.outputs[at].column.ty).is_some_and(|ty| ty == old.ty)
+                        && old.ty.widen_key(&self.outputs[at].column.ty).is_some_and(|ty| ty == old.ty)
                 };
                 self.is_void |= self.key.len() == old_key.len() && self.key.iter().zip(old_key).all(is_same);
             }
@@ -208,8 +228,7 @@ impl Input {
         match self {
             Self::Column(at) => (&tablet.shape().columns[*at].ty, tablet.value(*at, row)),
             Self::Constant(ty, value) => (ty, value.borrowed()),
-            Self::Cast { to, keeps_values: false, .. } => (to, Value::Null),
-            Self::Cast { input, to, .. } => {
+            Self::Cast { input, to } => {
                 let (from, value) = input.value(tablet, row);
                 (to, to.cast(from, value).unwrap_or(Value::Null))
             }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::edits::{Edit, EditKind};
-use crate::model::{Alteration, AlterationKind, Millis, Version};
+use crate::model::{Alteration, AlterationKind, Millis, Offset, Version};
 
 /// Stored as JSON, in the ledger and in the manifest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,7 +37,16 @@ impl History {
     }
 
     pub fn edit(&mut self, kind: EditKind, now: Millis) {
-        self.edits.push(Edit { kind, made_ms: now, until: None });
+        self.edits.push(Edit { kind, made_ms: now, until: None, shown_from: None });
+    }
+
+    /// Rows that Freshet states have the table's present shape, however they are dated. So those from this offset on
+    /// show everything that the history has now, and must not go through it again.
+    pub fn mark_shown(&mut self, first: Offset) {
+        let of_entries = self.entries.iter_mut().map(|entry| &mut entry.shown_from);
+        for mark in of_entries.chain(self.edits.iter_mut().map(|edit| &mut edit.shown_from)) {
+            *mark = Some(mark.map_or(first, |known| known.min(first)));
+        }
     }
 
     /// The present name is among them if the table has been given it back.
@@ -90,6 +99,8 @@ pub struct Entry {
     pub alteration: Alteration,
     /// Where the same statement first came, if the producer has sent it again.
     pub repeats: Option<Version>,
+    /// See [`History::mark_shown`].
+    pub shown_from: Option<Offset>,
 }
 
 impl Entry {

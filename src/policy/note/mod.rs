@@ -257,6 +257,16 @@ impl Note {
         (0..width).filter(|&at| self.current.0[at].content == Content::Unknown)
     }
 
+    /// The newest change that has spoken for a column of the live row.
+    pub fn version_of(&self, column: usize) -> Option<Version> {
+        self.current.0.get(column)?.version
+    }
+
+    /// Whether a column of the live row has its value from the key that the row moved from.
+    pub fn is_inherited(&self, column: usize) -> bool {
+        self.current.0.get(column).is_some_and(|cell| cell.inherits.is_some())
+    }
+
     /// Once every partition is complete past this time, no change can need this note.
     pub fn newest_ms(&self) -> Millis {
         [self.upserted, self.deleted].iter().flatten().map(|version| version.timestamp_ms).max().unwrap_or(0)

@@ -175,6 +175,8 @@ fn drift_is_found_and_repaired_by_a_user_who_may_only_read() {
          INSERT INTO lines_of WITH RECURSIVE n (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM n WHERE n < 60)
              SELECT 1 + n % 2, concat(IF(n % 3, 'A\\\\', 'b\\' '), n % 5), 18446744073709551615 - n, x'00ff', '2024-01-01 10:00:00.5', n, 'note',
                  '2024-01-01' FROM n;
+         CREATE TABLE zeros (id int PRIMARY KEY, day date NOT NULL, at datetime NOT NULL, maybe date);
+         SET sql_mode = ''; INSERT INTO zeros VALUES (1, '0000-00-00', '0000-00-00', '0000-00-00');
          CREATE USER reader IDENTIFIED BY 'p@ss'; GRANT SELECT ON shop.* TO reader",
     );
     let _connect = mysql.capture(&mirrors[0]);
@@ -189,7 +191,7 @@ fn drift_is_found_and_repaired_by_a_user_who_may_only_read() {
     };
     mysql.compare(&mirrors[0]);
     mysql.insert(10);
-    for sql in ["SELECT count(*) FROM types", "SELECT count(*) FROM lines_of"] {
+    for sql in ["SELECT count(*) FROM types", "SELECT count(*) FROM lines_of", "SELECT count(*) FROM zeros"] {
         wait_until_equal(sql, sql);
     }
     for mirror in &mirrors {

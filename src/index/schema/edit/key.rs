@@ -1,6 +1,7 @@
 //! Gives a table another key, for `freshet table rekey`. The caller reads the rows before, and writes them after.
 
-use super::Editor;
+use super::{EDITED, Editor};
+use crate::index::ledger::check_first_release_gone;
 use crate::index::rows::Notes;
 use crate::index::schema::dependents::Dependents;
 use crate::index::schema::{alter, diagnose, existing, remove};
@@ -16,6 +17,7 @@ impl Editor<'_> {
         if let Some(fault) = diagnose::fault(self.db, &self.table)? {
             return Err(fault);
         }
+        check_first_release_gone(self.db, EDITED)?;
         if let Some(relative) = self.table.relatives.first() {
             return Err(Error::conflict(
                 format!(
@@ -77,7 +79,7 @@ impl Editor<'_> {
         for (was, column) in
             old.columns.iter().zip(&table.columns).filter(|(was, column)| was.ty != column.ty)
         {
-            statements.push(dialect.retype_column(table, column, &was.ty, false));
+            statements.push(dialect.retype_column(table, column, &was.ty));
         }
         for &at in old.key.iter().filter(|at| !table.key.contains(at)) {
             statements.push(format!("ALTER TABLE {name} ALTER {} DROP NOT NULL", table.columns[at].quoted()));

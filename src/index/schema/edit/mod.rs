@@ -5,6 +5,7 @@
 //! data, and says what will be done. A change that someone has made to the table by hand is only recorded.
 
 mod drop_column;
+mod drop_table;
 mod key;
 mod rename;
 mod rename_column;
@@ -13,10 +14,13 @@ mod retype;
 use itertools::Itertools;
 
 use super::{diagnose, remove};
-use crate::index::ledger::{ArchiveLedger, Catalog, Counter, Counters, lock_out_first_release, own_columns};
-use crate::index::sql::{Columns, Connection, ReadCell};
+use crate::index::ledger::{Catalog, Counter, Counters, lock_out_first_release, own_columns};
+use crate::index::sql::{Columns, Connection};
 use crate::index::table::Table;
 use crate::model::{ColumnType, Error, Millis, RESERVED_PREFIX, Result};
+
+/// What release 0.1 would mishandle.
+const EDITED: &str = "a table that has been edited";
 
 #[derive(Clone)]
 pub enum Edit {
@@ -34,13 +38,25 @@ pub enum Edit {
     RestoreColumn {
         column: String,
     },
-    /// With `is_forced`, a column that has a value which cannot be converted is emptied.
+    /// With `is_forced`, each value that cannot be converted becomes NULL.
     Retype {
         column: String,
         to: ColumnType,
         is_forced: bool,
     },
     Drop,
+}
+
+impl Edit {
+    /// The column that it is of, if it is of one that the table has.
+    pub fn column_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::RenameColumn { column, .. } | Self::DropColumn { column } | Self::Retype { column, .. } => {
+                Some(column)
+            }
+            Self::Rename { .. } | Self::RestoreColumn { .. } | Self::Drop => None,
+        }
+    }
 }
 
 pub struct Editor<'a> {
@@ -66,14 +82,30 @@ impl<'a> Editor<'a> {
     /// The caller holds the exclusive lock on the table, and on any name that it is to get.
     pub fn make(mut self, edit: &Edit, now: Millis) -> Result<()> {
         self.now = Some(now);
-        if matches!(edit, Edit::Drop) {
-            remove::drop_table(self.db, &self.table)?;
-            return ArchiveLedger::new(self.db).remove(&[].into(), &[self.table.name.as_str()].into(), now);
-        }
         self.run(edit)?;
-        self.store()?;
+        if !matches!(edit, Edit::Drop) {
+            self.store()?;
+        }
         Counters::new(self.db).increment(Counter::Edits)?;
         Counters::new(self.db).increment(Counter::Archive).map(drop)
+    }
+
+    /// Makes an edit of a column that has just been made to the table of which this one is a partition.
+    pub fn follow(mut self, edit: &Edit, parent: &str, now: Millis) -> Result<()> {
+        let is_known = match edit {
+            Edit::RenameColumn { column, .. } | Edit::DropColumn { column } | Edit::Retype { column, .. } => {
+                self.table.position(column).is_some()
+            }
+            Edit::RestoreColumn { column } => self.table.history.dropped_columns().contains(column.as_str()),
+            Edit::Rename { .. } | Edit::Drop => false,
+        };
+        if is_known {
+            return self.make(edit, now);
+        }
+        // None of its own changes has brought the column yet, so only later ones are concerned.
+        let edits = Catalog::new(self.db).existing(parent)?.history.edits;
+        self.table.history.edits.extend(edits.into_iter().filter(|edit| edit.made_ms == now));
+        self.store()
     }
 
     fn run(&mut self, edit: &Edit) -> Result<()> {
@@ -83,16 +115,12 @@ impl<'a> Editor<'a> {
             Edit::DropColumn { column } => self.drop_column(column),
             Edit::RestoreColumn { column } => self.restore_column(column),
             Edit::Retype { column, to, is_forced } => self.retype(column, to, *is_forced),
-            Edit::Drop => {
-                self.say(format!("drop table {} with its files in the archive", self.table.sql_name));
-                self.say("if changes for it still come, they make a new table that has only those");
-                Ok(())
-            }
+            Edit::Drop => self.drop_table(),
         }
     }
 
     fn store(&mut self) -> Result<()> {
-        lock_out_first_release(self.db, "a table that has been edited")?;
+        lock_out_first_release(self.db, EDITED)?;
         // Those that still hold are stored again with the entry.
         own_columns::forget_spellings(self.db, self.table.id)?;
         Catalog::new(self.db).store(&self.table)
@@ -102,12 +130,9 @@ impl<'a> Editor<'a> {
         self.steps.push(step.into());
     }
 
-    /// The column with this name in the changes, or else in the database.
     fn column(&self, name: &str) -> Result<usize> {
-        let columns = &self.table.columns;
-        let found = self.table.position(name).or(columns.iter().position(|column| column.sql_name == name));
-        found.ok_or_else(|| {
-            let known = columns.iter().map(|column| &column.name).join(", ");
+        self.table.position(name).ok_or_else(|| {
+            let known = self.table.columns.iter().map(|column| &column.name).join(", ");
             Error::usage(format!("it has no column {name}"), format!("Name one of {known}"))
         })
     }
@@ -120,12 +145,6 @@ impl<'a> Editor<'a> {
             return Err(fault.unwrap_or(absent));
         }
         Columns::of(self.db, &self.table)
-    }
-
-    fn count(&mut self, condition: &str) -> Result<i64> {
-        let rows =
-            self.db.query(&format!("SELECT count(*) FROM {} WHERE {condition}", self.table.quoted()), &[])?;
-        Ok(rows.first().map_or(0, |row| row.int(0)))
     }
 }
 

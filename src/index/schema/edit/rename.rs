@@ -12,6 +12,7 @@ impl Editor<'_> {
         check_name(to)?;
         let from = self.table.name.clone();
         let mut others = Catalog::new(self.db).all()?;
+        others.retain(|other| !other.is_only_a_marker());
         if others.iter().any(|other| other.name == to) {
             return Err(Error::conflict(
                 format!("Freshet has a table {to} already"),
@@ -20,7 +21,7 @@ impl Editor<'_> {
         }
         let edited = Catalog::new(self.db).edited()?;
         let mut namesakes = self.table.origins.iter().filter_map(|origin| edited.find(&origin.topic, to));
-        if let Some(other) = namesakes.find(|other| other.name != from) {
+        if let Some(other) = namesakes.find(|other| other.name != from && !other.origins.is_empty()) {
             let cause = format!("changes for {to} go to table {}, which was called so", other.name);
             return Err(Error::conflict(cause, "Choose another name"));
         }
@@ -51,6 +52,7 @@ impl Editor<'_> {
                 quote(&new.sql_name)
             ))?;
         }
+        self.take_marker_of(to)?;
         Catalog::new(self.db).vacate(&from)?;
         ArchiveLedger::new(self.db).rename_table(&from, to)?;
         self.table.name = new.name;

@@ -5,7 +5,8 @@ use crate::index::ledger::Suspicions;
 use crate::index::rows::Reviser;
 use crate::index::schema::dependents::Dependents;
 use crate::index::schema::{columns, diagnose, reshape};
-use crate::model::{Column, Error, Result, Value, table_command};
+use crate::index::sql::ReadCell;
+use crate::model::{Column, Error, REPAIR_COMMAND, Result, Value, table_command};
 use crate::policy::history::EditKind;
 
 impl Editor<'_> {
@@ -16,7 +17,11 @@ impl Editor<'_> {
         if self.table.history.dropped_columns().any(|dropped| dropped == to) {
             return Err(Error::conflict(
                 format!("a column {to} has been dropped, and stays out"),
-                format!("First run {}", table_command("restore-column", &[&self.table.name, to])),
+                format!(
+                    "If the source has given its name to {from}, run {} and {}, and then {REPAIR_COMMAND}",
+                    table_command("restore-column", &[&self.table.name, to]),
+                    table_command("drop-column", &[&self.table.name, &from]),
+                ),
             ));
         }
         let found = self.found()?;
@@ -56,11 +61,22 @@ impl Editor<'_> {
     fn join(&mut self, old: usize, new: usize) -> Result<()> {
         let [from, to] = [old, new].map(|at| self.table.columns[at].clone());
         let table = self.table.name.clone();
-        let is_key = [old, new].iter().any(|at| self.table.key.contains(at));
+        if [old, new].iter().any(|at| self.table.key.contains(at)) {
+            return Err(Error::conflict(
+                format!("{} and {} are two columns, and one is in the key", from.name, to.name),
+                "Choose another name, or first drop the one that is not",
+            ));
+        }
+        // Older rows have one and the same value in the new column if it came with a default.
         let has_default =
             self.table.history.addition_of(&to.name).is_some_and(|(_, fill)| fill.value != Value::Null);
-        let both = self.count(&format!("{} IS NOT NULL AND {} IS NOT NULL", from.quoted(), to.quoted()))?;
-        if is_key || (both > 0 && !has_default) {
+        let sql = format!(
+            "SELECT count(DISTINCT CAST({} AS TEXT)) FROM {} WHERE {} IS NOT NULL",
+            to.quoted(),
+            self.table.quoted(),
+            from.quoted()
+        );
+        if self.db.query(&sql, &[])?.iter().any(|row| row.int(0) > i64::from(has_default)) {
             return Err(Error::conflict(
                 format!("{} and {} are two columns: rows have a value in each", from.name, to.name),
                 format!(

@@ -12,7 +12,6 @@ use crate::index::table::Table;
 use crate::model::{
     ColumnType, Error, REPAIR_COMMAND, Result, Suspicion, SuspicionKind, Value, table_command,
 };
-use crate::policy::history::EditKind;
 
 impl Editor<'_> {
     pub(super) fn retype(&mut self, name: &str, to: &ColumnType, is_forced: bool) -> Result<()> {
@@ -32,22 +31,22 @@ impl Editor<'_> {
         // SQLite has one type for much that Freshet tells apart, so there its values must be converted all the same.
         let has_type = dialect.same_name(&found.sql_type, &dialect.sql_type(to))
             && (is_widened || !dialect.same_name(&found.sql_type, &dialect.sql_type(from)));
-        let mut keeps_values = true;
+        let mut lost = 0;
         let mut dependents = None;
         if has_type {
             self.say(format!("record that column {column} is {to}"));
         } else {
-            keeps_values = is_widened || self.has_only_castable(at, to, is_forced)?;
+            lost = if is_widened { 0 } else { self.count_uncastable(at, to, is_forced)? };
             dependents = Some(Dependents::of(self.db, &self.table, Some(&old.sql_name))?);
-            self.say(match keeps_values {
-                true => format!(
-                    "convert column {column} from {from} to {to}. Readers wait while the table is rewritten"
-                ),
-                false => format!("make column {column} {to}, and NULL in every row"),
-            });
+            self.say(format!(
+                "convert column {column} from {from} to {to}. Readers wait while the table is rewritten"
+            ));
+        }
+        if lost > 0 {
+            self.say(format!("put NULL for the {lost} of its values that cannot be converted"));
         }
         self.say_what_is_made_again(dependents.as_ref());
-        let is_certain = is_widened || (keeps_values && *to == ColumnType::Text && from.has_one_spelling());
+        let is_certain = is_widened || (*to == ColumnType::Text && from.has_one_spelling());
         if !is_certain {
             let zone = if from.is_time() || to.is_time() {
                 ", with times that have no zone taken as UTC"
@@ -59,33 +58,22 @@ impl Editor<'_> {
         }
 
         let Some(now) = self.now else { return Ok(()) };
+        let cast = |stored: Value<'static>| from.of_stored(stored).and_then(|value| to.cast(from, value));
+        if lost > 0 {
+            Reviser::new(self.db, &self.table).blank_values(at, |stored| cast(stored).is_none())?;
+        }
         let new = &mut self.table.columns[at];
         new.ty = to.clone();
         new.sql_type = dialect.sql_type(to);
         new.own = Default::default();
         if let Some(dependents) = dependents {
-            dependents.around(
-                self.db,
-                &dialect.retype_column(&self.table, &self.table.columns[at], from, keeps_values),
-            )?;
+            dependents.around(self.db, &dialect.retype_column(&self.table, &self.table.columns[at], from))?;
         }
-        let cast = |value: Value<'static>| {
-            let cast = from.of_stored(value).and_then(|value| to.cast(from, value));
-            cast.filter(|_| keeps_values).unwrap_or(Value::Null)
-        };
-        Reviser::new(self.db, &self.table).convert_notes(at, cast)?;
-        if !is_certain {
-            Suspicions::new(self.db).raise(self.table.id, &Suspicion::new(column, SuspicionKind::Retyped))?;
-        }
+        Reviser::new(self.db, &self.table).convert_notes(at, |stored| cast(stored).unwrap_or(Value::Null))?;
         self.table.history.converted.insert(column.clone());
-        if !to.holds(from) {
-            let kind = EditKind::Retyped {
-                column: column.clone(),
-                from: from.clone(),
-                to: to.clone(),
-                keeps_values,
-            };
-            self.table.history.edit(kind, now);
+        let was_narrowed = self.table.history.retype(column, from, to, now);
+        if was_narrowed || !is_certain {
+            Suspicions::new(self.db).raise(self.table.id, &Suspicion::new(column, SuspicionKind::Retyped))?;
         }
         Ok(())
     }
@@ -97,11 +85,11 @@ impl Editor<'_> {
         }
     }
 
-    /// Whether each of a column's values can be cast. If not, it fails unless it `is_forced`.
-    fn has_only_castable(&mut self, at: usize, to: &ColumnType, is_forced: bool) -> Result<bool> {
-        let Some((key, rows)) = uncastable(self.db, &self.table, at, to)? else { return Ok(true) };
+    /// How many of a column's values cannot be cast. If there are any, it fails unless it `is_forced`.
+    fn count_uncastable(&mut self, at: usize, to: &ColumnType, is_forced: bool) -> Result<u64> {
+        let Some((key, rows)) = uncastable(self.db, &self.table, at, to)? else { return Ok(0) };
         if is_forced {
-            return Ok(false);
+            return Ok(rows);
         }
         let column = &self.table.columns[at].name;
         let forced = table_command("retype --force", &[&self.table.name, column, &to.to_string()]);
@@ -110,7 +98,7 @@ impl Editor<'_> {
                 "{rows} of the values in column {column} cannot be converted to {to}, as in the row ({key})"
             ),
             format!(
-                "Nothing was changed. To empty the column, run {forced}, and then fill it with {REPAIR_COMMAND}"
+                "Nothing was changed. To put NULL for them, run {forced}, and then fill them in with {REPAIR_COMMAND}"
             ),
         ))
     }

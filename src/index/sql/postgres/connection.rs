@@ -53,6 +53,43 @@ struct FailedLock {
 
 impl Postgres {
     pub fn connect(url: &PostgresUrl, controller: Option<&str>, lock_timeout: Duration) -> Result<Self> {
+        let mut db = Self::open(url, controller)?;
+        // Every join here probes an index once per row of a batch. The planner, which may have last
+        // seen the table empty, is given no other choice.
+        let own = "SET enable_hashjoin = off; SET enable_mergejoin = off; SET temp_buffers = '64MB';
+            SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET client_min_messages = warning";
+        db.script(&format!("{}; {own}", Self::settings("SESSION", lock_timeout)))?;
+        if let Some(schema) = &url.schema {
+            db.script(&format!("SET search_path = {}", quote(schema)))?;
+        }
+        let schema = db.query("SELECT current_schema()::text", &[])?;
+        db.schema = schema.first().map_or("", |row| row.text(0)).to_owned();
+        match &url.schema {
+            Some(schema) if db.schema.is_empty() => Err(Error::conflict(
+                format!("there is no schema {schema} that this user may use"),
+                "Create it and grant USAGE, or correct index.schema",
+            )),
+            _ => Ok(db),
+        }
+    }
+
+    /// The statements that make queries use indexes, and spell values as Freshet reads them.
+    pub fn settings(scope: &str, lock_timeout: Duration) -> String {
+        let settings = [
+            &format!("lock_timeout = {}", lock_timeout.as_millis()),
+            "enable_seqscan = off",
+            "jit = off",
+            "extra_float_digits = 3",
+            "TimeZone = 'UTC'",
+            "DateStyle = 'ISO'",
+            "IntervalStyle = 'postgres'",
+            "bytea_output = 'hex'",
+        ];
+        settings.map(|setting| format!("SET {scope} {setting}")).join("; ")
+    }
+
+    /// A session with the server's own settings.
+    pub fn open(url: &PostgresUrl, controller: Option<&str>) -> Result<Self> {
         const PATIENCE: Duration = Duration::from_secs(10);
         /// Without it, a host that drops packets would keep the next from being tried.
         const HOST_PATIENCE: Duration = Duration::from_secs(3);
@@ -77,35 +114,14 @@ impl Postgres {
             connected.map_err(|_| Error::outage("no answer", REACH_REMEDY))?.map_err(classify)?;
         runtime.spawn(connection);
 
-        let mut db = Self {
+        Ok(Self {
             client,
             runtime,
             statements: HashMap::new(),
             schema: String::new(),
             access: Access::Read,
             blocked_on: None,
-        };
-        // Every join here probes an index once per row of a batch. The planner, which may have last
-        // seen the table empty, is given no other choice.
-        db.script(&format!(
-            "SET lock_timeout = {}; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-             SET jit = off; SET temp_buffers = '64MB'; SET extra_float_digits = 3; SET TimeZone = 'UTC';
-             SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; SET bytea_output = 'hex'; SET statement_timeout = 0;
-             SET idle_in_transaction_session_timeout = 0; SET client_min_messages = warning",
-            lock_timeout.as_millis()
-        ))?;
-        if let Some(schema) = &url.schema {
-            db.script(&format!("SET search_path = {}", quote(schema)))?;
-        }
-        let schema = db.query("SELECT current_schema()::text", &[])?;
-        db.schema = schema.first().map_or("", |row| row.text(0)).to_owned();
-        match &url.schema {
-            Some(schema) if db.schema.is_empty() => Err(Error::conflict(
-                format!("there is no schema {schema} that this user may use"),
-                "Create it and grant USAGE, or correct index.schema",
-            )),
-            _ => Ok(db),
-        }
+        })
     }
 
     fn run(&mut self, sql: &str, parameters: &[Encoded]) -> Result<Vec<Row>> {

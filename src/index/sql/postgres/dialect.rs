@@ -171,18 +171,11 @@ impl Dialect for PostgresDialect {
         Some(format!("ALTER TABLE {} ALTER {name} TYPE {ty} USING {value}::{ty}", table.quoted()))
     }
 
-    fn retype_column(
-        &self,
-        table: &Table,
-        column: &TableColumn,
-        from: &ColumnType,
-        keeps_values: bool,
-    ) -> String {
+    fn retype_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> String {
         use ColumnType::*;
         let name = column.quoted();
         let ty = self.sql_type(&column.ty);
         let value = match (from, &column.ty) {
-            _ if !keeps_values => "NULL".to_owned(),
             (_, to) if to.holds(from) => return self.widen_column(table, column, from).unwrap_or_default(),
             (_, Int16 | Int32 | Int53 | Int64) => format!("{name}::text::numeric"),
             (_, Timestamp | TimestampNanos) => format!("{name}::text::timestamptz"),

@@ -170,18 +170,12 @@ impl Dialect for SqliteDialect {
         Some(replace_column(table, column, &value))
     }
 
-    fn retype_column(
-        &self,
-        table: &Table,
-        column: &TableColumn,
-        from: &ColumnType,
-        keeps_values: bool,
-    ) -> String {
-        if keeps_values && from.widen(&column.ty).as_ref() == Some(&column.ty) {
+    fn retype_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> String {
+        if from.widen(&column.ty).as_ref() == Some(&column.ty) {
             return self.widen_column(table, column, from).unwrap_or_default();
         }
         let value = format!("_freshet_cast({}, '{from}', '{}')", column.quoted(), column.ty);
-        replace_column(table, column, if keeps_values { &value } else { "NULL" })
+        replace_column(table, column, &value)
     }
 
     /// The default cannot be dropped again, but every insert names the column.
