@@ -174,7 +174,8 @@ impl Matcher<'_> {
             Entry::Occupied(place) => {
                 let (plain, other) = place.remove_entry();
                 self.bytes -= bytes;
-                if other.side == seen.side || other.digest != seen.digest {
+                // If the keys are spelled differently, the index may have another row that is spelled alike.
+                if other.side == seen.side || other.digest != seen.digest || other.key != seen.key {
                     self.findings.add_unmatched(self.pairing.number, &plain, &other)?;
                     self.findings.add_unmatched(self.pairing.number, &plain, &seen)?;
                 }

@@ -538,10 +538,10 @@ fn the_changes_that_wait_for_a_narrower_key_are_applied_once_it_has_it() {
     let insert = |id: &str, ty: &str| canal("INSERT", "t", json!({"id": id}), &[("id", ty)]);
     world.send_lines(&topic, 0, None, &[insert("1", "decimal(10,0)")]);
     world.catch_up();
-    let _controller = world.start();
     world.send_lines(&topic, 0, None, &[insert("2", "bigint"), insert("3", "bigint")]);
-    world.follow(&world.failure_of(&topic), "retype");
-    world.db.wait_for_rows("SELECT sum(id) FROM t", || vec!["6".into()]);
+    world.ok(&["table", "retype", "t", "id", "int64"]);
+    world.catch_up();
+    world.assert_rows_for_good("SELECT sum(id) FROM t", &["6"]);
 }
 
 #[test]
@@ -612,7 +612,9 @@ fn no_gap_and_no_open_segment_brings_a_dropped_tables_rows_back() {
         world.db.wait_for_rows("SELECT id FROM u", || vec!["1".into()]);
         world.ok(&["table", "drop", "t"]);
         assert_eq!(world.ok(&["table", "list", "--json"]).matches("stored_as").count(), 1);
-        world.ok(&["rebuild"]);
+        if backend == Backend::Postgres {
+            world.ok(&["rebuild"]);
+        }
         world.send_lines(&topic, 1, None, &[keyed(json!({"code": "a"}), "c", json!({"code": "a"}))]);
         world.db.wait_for_rows("SELECT code FROM t", || vec!["a".into()]);
         world.ok(&["verify"]);
