@@ -37,16 +37,18 @@ impl Archive {
             Ok(has_values.then_some(spool))
         })?;
 
-        let (table, retired) =
-            index.read(|tx| Ok((tx.ledger().catalog().existing(name)?, tx.ledger().archive().retired()?)))?;
-        self.publish(index)?;
-        let is_own = |path: &&String| {
-            table.history.former_table_names().chain([name]).any(|name| is_in_folder_of(path, name))
-        };
-        for path in retired.keys().filter(is_own) {
-            self.store.delete(path)?;
-        }
+        let table = index.read(|tx| tx.ledger().catalog().existing(name))?;
+        self.delete_retired(index, &table.manifest())?;
         Ok(rewritten)
+    }
+
+    /// Deletes the files that a table no longer uses, without waiting for the sweep.
+    pub fn delete_retired(&self, index: &mut Index, table: &TableManifest) -> Result<()> {
+        let retired = index.read(|tx| tx.ledger().archive().retired())?;
+        self.publish(index)?;
+        let names = || table.history.former_table_names().chain([&*table.name]);
+        let mut own = retired.keys().filter(|path| names().any(|name| is_in_folder_of(path, name)));
+        own.try_for_each(|path| self.store.delete(path))
     }
 
     /// Reads each of a table's segments that Kafka still has from there again. Returns how many there were.

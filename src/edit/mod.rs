@@ -2,7 +2,7 @@
 //!
 //! A command runs in its own process and needs no controller. It changes the table in one transaction, which fences
 //! the owners of the table's topics, so that they start again from the ledger and see the change. A crash before that
-//! commits has changed nothing. Only the erasing of a dropped column from the archive comes later.
+//! commits has changed nothing. Only the erasing of a dropped column or table from the archive comes later.
 
 mod list;
 mod rekey;
@@ -72,6 +72,9 @@ fn edit(target: &mut Target, request: &Request<'_>, edit: &Edit) -> Result<Vec<S
         tx.schema().editor(&name)?.make(edit, now)?;
         partitions.iter().try_for_each(|partition| tx.schema().editor(partition)?.follow(edit, &name, now))
     })?;
+    if let (Edit::Drop, Some(archive)) = (edit, &target.archive) {
+        archive.delete_retired(&mut target.index, &target.table)?;
+    }
     let Edit::DropColumn { column } = edit else { return Ok(Vec::new()) };
     for name in partitions.iter().chain([&name]) {
         if let Some(archive) = &target.archive {

@@ -87,12 +87,15 @@ impl Heading {
     }
 
     /// Whether one file can hold changes with these columns too, and give them back as they were. It cannot once a
-    /// column of the key has been renamed, or a column has become text.
+    /// column of the key has been renamed or has other bytes, or a column has become text.
     fn takes(&self, columns: &[Column], key: &[String]) -> bool {
         let known: HashMap<&str, &ColumnType> =
             self.columns.iter().map(|column| (&*column.name, &column.ty)).collect();
-        let widens =
-            |column: &Column| known.get(&*column.name).is_none_or(|ty| ty.widen(&column.ty).is_some());
+        let widens = |column: &Column| match known.get(&*column.name) {
+            Some(ty) if key.contains(&column.name) => ty.widen_key(&column.ty).is_some(),
+            Some(ty) => ty.widen(&column.ty).is_some(),
+            None => true,
+        };
         (self.key.is_empty() || key.is_empty() || self.key == key) && columns.iter().all(widens)
     }
 

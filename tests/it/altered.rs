@@ -192,7 +192,7 @@ fn a_new_name_in_an_old_columns_place_is_suspect() {
         debezium("postgresql", 1, &[typed("a", "int32", 1)]),
         debezium("postgresql", 2, &[typed("b", "int32", 2)]),
     ]);
-    assert_eq!(world.suspicions(), ["b|perhaps_renamed"]);
+    assert_eq!(world.suspicions(), ["b|perhaps_renamed:a"]);
 }
 
 #[test]

@@ -40,7 +40,7 @@ fn a_dropped_column_is_added_again() {
         let error = failure(&world, &mut orders);
         assert!(error.contains("rename it back"), "{error}");
         world.db.run("ALTER TABLE orders RENAME COLUMN remark TO note");
-        run_as_told(&world, quoted(&error)[0]);
+        run_as_told(&world, quoted(&error)[1]);
         world.wait_until_mirrored(&orders);
 
         world.db.run("ALTER TABLE orders DROP COLUMN note");
@@ -58,21 +58,12 @@ fn a_dropped_column_is_added_again() {
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_dropped_table_is_made_again_from_the_archive_or_from_kafka() {
     for backend in Backend::BOTH {
-        let (world, mut orders, freshet) = running(backend);
+        let (world, mut orders, _freshet) = running(backend);
         world.db.run("DROP TABLE orders");
         let error = failure(&world, &mut orders);
         assert!(error.contains("table orders: it has been dropped"), "{error}");
-        let [_, rebuild, start, reset] = quoted(&error)[..] else { panic!("{error}") };
-        // SQLite takes one writer, so its rebuild needs the controller stopped.
-        let _freshet = if backend == Backend::Sqlite {
-            freshet.terminate();
-            run_as_told(&world, rebuild);
-            world.start()
-        } else {
-            run_as_told(&world, rebuild);
-            freshet
-        };
-        run_as_told(&world, start);
+        let [_, refill, reset, _] = quoted(&error)[..] else { panic!("{error}") };
+        run_as_told(&world, refill);
         world.wait_until_mirrored(&orders);
 
         world.db.run("DROP TABLE orders");
@@ -101,12 +92,9 @@ fn changes_to_a_loaded_table_are_named(backend: Backend) {
 
     world.db.run("CREATE VIEW totals AS SELECT n FROM t");
     let wide = r#"{"id":2,"n":123456789012345678901234567890}"#;
-    let error = load(&world, wide).unwrap_err();
-    for part in ["widening column n", "totals", "Drop the view"] {
-        assert!(error.contains(part), "{error}");
-    }
-    world.db.run("DROP VIEW totals");
     load(&world, wide).unwrap();
+    assert_eq!(world.db.rows("SELECT count(*) FROM totals"), ["2"]);
+    world.db.run("DROP VIEW totals");
 
     // A change that adds another column must not bring this one back, empty, without a word.
     world.db.run("ALTER TABLE t DROP COLUMN n");

@@ -15,7 +15,7 @@ struct Stop {
     setup: &'static str,
     /// All but the last are applied by an earlier run. The last may be several lines.
     lines: Vec<String>,
-    /// Each is SQL, or else the arguments of `freshet topic`, with the topic after the first.
+    /// Each is SQL, or `retype` for the table command that the error gives, or else the arguments of `freshet topic`, with the topic after the first.
     remedy: &'static [&'static str],
     sql: &'static str,
     expected: &'static [&'static str],
@@ -52,6 +52,10 @@ impl Stop {
         for step in self.remedy {
             if step.starts_with("ALTER") {
                 world.db.run(step);
+                continue;
+            }
+            if *step == "retype" {
+                world.follow(&error, step);
                 continue;
             }
             let mut words: Vec<&str> = step.split(' ').collect();
@@ -96,10 +100,9 @@ fn a_change_that_does_not_fit_the_table_goes_on_once_its_remedy_is_followed() {
             ..PLAIN
         },
         Stop {
-            says: "A key cannot change its type",
+            says: "column id is int64 and a change has it as text",
             lines: vec![untyped("t", json!({"id": 1, "v": 1})), untyped("t", json!({"id": "b", "v": 2}))],
-            remedy: &["set table.name=u table.column.id.type=text", "reset"],
-            sql: "SELECT id, v FROM u ORDER BY 1",
+            remedy: &["retype"],
             expected: &["1|1", "b|2"],
             ..PLAIN
         },
