@@ -9,7 +9,7 @@ use crate::model::{Millis, Offset, OffsetRange, Suspicion};
 use crate::policy::breaker::Breaker;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
 use crate::policy::ledger::topic::{Notice, Partitions, Stamp, TopicLedger};
-use crate::policy::ledger::view::{LedgerView, Presence, TableSummary, TopicView};
+use crate::policy::ledger::view::{IndexSummary, LedgerView, Presence, TableSummary, TopicView};
 use crate::policy::ledger::watermark::lag_ms;
 
 const UNRESOLVED_REMEDY: &str = "Once the topic has no gap, run `freshet verify --source URL --repair`, or take an incremental snapshot of these rows; REPLICA IDENTITY FULL on the source prevents more";
@@ -56,6 +56,7 @@ pub struct TableStatus {
     /// For the unresolved values.
     pub remedy: Option<&'static str>,
     pub suspect: Vec<SuspectColumn>,
+    pub indexes: Vec<IndexSummary>,
 }
 
 /// A column that may differ from its source, although every change was applied.
@@ -279,6 +280,7 @@ impl TableStatus {
             unresolved_values: table.unresolved,
             remedy: (table.unresolved > 0).then_some(UNRESOLVED_REMEDY),
             suspect: table.suspicions.iter().map(|it| SuspectColumn::of(it, &table.name)).collect(),
+            indexes: table.indexes.clone(),
         }
     }
 }

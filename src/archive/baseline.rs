@@ -5,7 +5,7 @@
 
 use super::folder::Archive;
 use crate::index::{Counter, Index};
-use crate::model::{Offset, OffsetRange, Result, Shape, Version};
+use crate::model::{Offset, OffsetRange, Result, Shape, Shaping, Version};
 use crate::policy::archive::manifest::Archived;
 use crate::telemetry::now_ms;
 
@@ -22,6 +22,8 @@ impl Archive {
         let mut made = Vec::new();
         for table in manifest.tables.iter().filter(|table| table.had_rows) {
             let Some(shape) = table.shapes().next() else { continue };
+            // No filter or mask has seen the rows that it was adopted with.
+            let shape = Shape { shaping: Shaping::default(), ..shape };
             let rows = archive_rows(self, index, &shape)
                 .map_err(|error| error.at(format!("table {}", table.name)))?;
             index.transact(|tx| {

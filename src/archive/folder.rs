@@ -6,8 +6,9 @@ use super::files::new_path;
 use super::publish::{self, warn_of_damage};
 use crate::config::Config;
 use crate::index::{Counter, Identity, Index, Transaction, new_id};
-use crate::model::{Error, Millis, Result, Tablet};
+use crate::model::{Error, Millis, Result, Shaping, Tablet};
 use crate::policy::archive::manifest::{Archived, EditedTables, SegmentFile, Uploaded};
+use crate::policy::shaping::RuleBook;
 use crate::segment::{Spool, SpoolFolder, Store, WriteLimits, Written};
 use crate::telemetry::now_ms;
 
@@ -137,6 +138,17 @@ impl Archive {
         spool.push_all(tablets)?;
         let edited = index.read(|tx| tx.ledger().catalog().edited())?;
         self.upload(segment.as_supplement(), &mut spool, &edited)
+    }
+
+    /// Whether a spool of a topic's changes was decoded under the rules that the topic has now.
+    pub fn is_current(spool: &Spool, book: &RuleBook, edited: &EditedTables) -> bool {
+        spool.shapes().all(|shape| {
+            let known = edited.find(&shape.origin.topic, &shape.table);
+            let rules = known.map_or_else(|| book.of_table(&shape.table, [].into_iter(), shape.origin.is_journal), |it| it.rules(book));
+            // A journal that is no longer kept has had these rows all the same.
+            let has_journal = rules.applied.shaping.has_journal || shape.shaping.has_journal;
+            shape.shaping == Shaping { has_journal, ..rules.applied.shaping.clone() }
+        })
     }
 
     pub(super) fn put(&self, segment: &Archived, written: Written) -> Result<SegmentFile> {

@@ -11,6 +11,7 @@ mod folder;
 mod manifest;
 mod publish;
 mod rebuild;
+mod refresh;
 mod reread;
 mod restate;
 mod rewrite;

@@ -46,6 +46,8 @@ pub(super) struct Reread {
     pub bad: Vec<Offset>,
     /// When the source committed the last of its changes, or 0.
     pub source_ms: Millis,
+    /// How many records Kafka had.
+    pub records: i64,
 }
 
 impl KnownTopic {
@@ -150,9 +152,10 @@ impl Rereader {
             &self.registry,
         );
         let tablet_bytes = settings.tablet_bytes.min(self.config.settings.budget.row_group);
-        let mut reread = Reread { to: range.to, bad: Vec::new(), source_ms: 0 };
+        let mut reread = Reread { to: range.to, bad: Vec::new(), source_ms: 0, records: 0 };
         let mut emitted_bytes = 0;
         self.fetcher.read(&topic.name, partition, range, |record| {
+            reread.records += 1;
             if !topic.left_out.contains(&(partition, record.offset)) {
                 match decoder.decode(record) {
                     Ok(Decoded::Change(source_ms)) => reread.source_ms = reread.source_ms.max(source_ms),

@@ -1,13 +1,12 @@
-//! Makes one table's files again, segment by segment: without a dropped column's values, or from Kafka under today's
-//! properties. Each segment commits by itself, so either can be interrupted and run again.
+//! Makes one table's files again, segment by segment, as to erase a dropped column's values. Each segment commits
+//! by itself, so this can be interrupted and run again.
 
 use std::collections::HashSet;
 
 use super::files::{is_in_folder_of, read_file};
 use super::folder::Archive;
-use super::reread::{KnownTopic, Rereader};
 use crate::index::Index;
-use crate::model::{Error, Response, Result, Tablet, table_command};
+use crate::model::{Error, Response, Result};
 use crate::policy::archive::manifest::{Archived, EditedTables, Manifest, SegmentFile, TableManifest};
 use crate::segment::{ScanLimits, Spool, scan};
 use crate::telemetry::now_ms;
@@ -23,7 +22,7 @@ impl Archive {
     /// segments had any.
     pub fn erase(&self, index: &mut Index, name: &str) -> Result<usize> {
         let limits = ScanLimits { rows: usize::MAX, bytes: 2 * self.config.settings.budget.row_group };
-        let rewritten = self.rewrite(index, name, &mut |_, table, segment| {
+        let rewritten = self.rewrite(index, name, None, &mut |_, table, segment| {
             let Some(shape) = table.shapes().next() else { return Ok(None) };
             let conformer = table.conformer();
             let mut spool = self.spool()?;
@@ -51,41 +50,8 @@ impl Archive {
         own.try_for_each(|path| self.store.delete(path))
     }
 
-    /// Reads each of a table's segments that Kafka still has from there again. Returns how many there were.
-    pub fn refresh(&self, index: &mut Index, name: &str) -> Result<usize> {
-        let mut kafka = None;
-        self.rewrite(index, name, &mut |manifest, table, segment| {
-            let is_current =
-                manifest.topics.get(&segment.topic).is_some_and(|topic| topic.ledger.log == segment.log);
-            // A change that thinning has dropped must stay so, since the delete that hid it may have gone too.
-            let is_thinned = files_of(segment, name).any(|file| file.pruned_ms > file.oldest_ms);
-            if !is_current || is_thinned || segment.is_supplement {
-                return Ok(None);
-            }
-            let connected = kafka.take().map_or_else(|| Rereader::connect(&self.config), Ok)?;
-            let kafka = kafka.insert(connected);
-            let topic = KnownTopic::of(manifest, &segment.topic, segment.has_supplement);
-            let extent = kafka.extent(&topic, kafka.find(&topic)?, segment.partition)?;
-            if segment.range.within(extent) != segment.range {
-                return Ok(None);
-            }
-            let mut spool = self.spool()?;
-            let mut rows = 0;
-            let reread = kafka.read(&topic, segment.partition, segment.range, u64::MAX, &mut |tablet| {
-                if tablet.shape().table != name || tablet.is_statement() {
-                    return Ok(());
-                }
-                check_fits(table, &tablet)?;
-                rows += tablet.rows() as u64;
-                spool.push_all(&[tablet])
-            })?;
-            // Kafka may have compacted away a change that the archive still has and needs.
-            let archived: u64 = files_of(segment, name).map(|file| file.rows).sum();
-            Ok((rows >= archived && reread.bad.is_empty()).then_some(spool))
-        })
-    }
-
-    fn rewrite(&self, index: &mut Index, name: &str, remake: &mut Remake<'_>) -> Result<usize> {
+    /// Offers `remake` each segment that has files of the table, or of the table `beside`.
+    pub(super) fn rewrite(&self, index: &mut Index, name: &str, beside: Option<&str>, remake: &mut Remake<'_>) -> Result<usize> {
         let mut done = HashSet::new();
         let mut rewritten = 0;
         let mut tries = 0;
@@ -96,13 +62,14 @@ impl Archive {
                 return Ok(rewritten);
             };
             let pass = manifest.segments.iter().try_for_each(|segment| {
-                if files_of(segment, name).any(|file| !done.contains(&file.path)) {
+                let is_concerned = |file: &&SegmentFile| file.table == name || Some(&*file.table) == beside;
+                if segment.files.iter().filter(is_concerned).any(|file| !done.contains(&file.path)) {
                     let new = match remake(&manifest, table, segment)? {
                         Some(spool) => self.replace_files(index, segment, name, spool, &edited)?,
                         None => segment.clone(),
                     };
                     rewritten += usize::from(new.id != segment.id);
-                    done.extend(files_of(&new, name).map(|file| file.path.clone()));
+                    done.extend(new.files.iter().filter(is_concerned).map(|file| file.path.clone()));
                 }
                 Ok::<_, Error>(())
             });
@@ -138,32 +105,6 @@ impl Archive {
     }
 }
 
-/// Changes that the table cannot take would make every later rebuild fail.
-fn check_fits(table: &TableManifest, tablet: &Tablet) -> Result<()> {
-    let refuse = |cause: String, command: String| {
-        Err(Error::conflict(
-            format!("under today's properties {cause}"),
-            format!("Set them back, or first run {command}"),
-        ))
-    };
-    for shape in table.conformer().shapes(tablet) {
-        if !shape.key.is_empty() && !shape.key_names().eq(table.key_names()) {
-            let key = shape.key_names().collect::<Vec<_>>().join(",");
-            return refuse(format!("its key is ({key})"), table_command("rekey", &[&table.name, &key]));
-        }
-        for (at, column) in shape.columns.iter().enumerate() {
-            let Some(own) = table.columns.iter().find(|own| own.name == column.name) else { continue };
-            let wider =
-                if shape.key.contains(&at) { own.ty.widen_key(&column.ty) } else { own.ty.join(&column.ty) };
-            if wider.is_none() {
-                let retype = table_command("retype", &[&table.name, &own.name, &column.ty.to_string()]);
-                return refuse(format!("column {} is {}", own.name, column.ty), retype);
-            }
-        }
-    }
-    Ok(())
-}
-
-fn files_of<'a>(segment: &'a Archived, table: &'a str) -> impl Iterator<Item = &'a SegmentFile> {
+pub(super) fn files_of<'a>(segment: &'a Archived, table: &'a str) -> impl Iterator<Item = &'a SegmentFile> {
     segment.files.iter().filter(move |file| file.table == table)
 }

@@ -1,19 +1,20 @@
 //! Decides which of a table's columns can be compared with its source's, and says why the others cannot.
 
 use super::likeness::Likeness;
-use super::pairing::{Compared, Pairing};
+use super::pairing::{Compared, Pairing, Part};
 use crate::config::TableSettings;
-use crate::model::{Column, ColumnType, Error, REPAIR_COMMAND, Result, table_command};
+use crate::model::{Column, ColumnType, Error, Mask, Nature, REPAIR_COMMAND, Result, table_command};
 use crate::policy::archive::manifest::TableManifest;
+use crate::policy::shaping::Filter;
 use crate::source::{SourceColumn, SourceTable};
 
 /// Fills in a pairing's columns, and returns the warnings. It fails if the key cannot be compared. `generated` are
 /// the positions of the columns that the index computes by itself.
 pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]) -> Result<Vec<Error>> {
-    let Pairing { table, parts, columns, unread, left_out, .. } = pairing;
+    let Pairing { table, rules, parts, columns, unread, left_out, .. } = pairing;
     let mut warnings = Vec::new();
     let mut absent = Vec::new();
-    let others = (0..table.columns.len()).filter(|at| !table.key.contains(at) && !generated.contains(at));
+    let others = (0..table.columns.len()).filter(|at| !table.key.contains(at) && !generated.contains(at) && !table.columns[*at].is_own());
     for at in table.key.iter().copied().chain(others) {
         let column = &table.columns[at];
         let is_key = table.key.contains(&at);
@@ -21,6 +22,7 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
             left_out.push(at);
             continue;
         }
+        let mask = table.history.mask_of(&rules.applied, &column.name);
         let found: Vec<usize> =
             parts.iter().filter_map(|part| position(table, &part.source, &column.name)).collect();
         let likeness = match found.first() {
@@ -31,13 +33,11 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
             Some(&first) if found.len() == parts.len() => {
                 let mut all = parts.iter().zip(&found).map(|(part, &at)| &part.source.columns[at]);
                 let unreadable = all.find(|source| source.ty.is_err());
-                likeness(
-                    table,
-                    at,
-                    unreadable.unwrap_or(&parts[0].source.columns[first]),
-                    settings,
-                    &mut warnings,
-                )
+                let source = unreadable.unwrap_or(&parts[0].source.columns[first]);
+                match mask {
+                    Some(mask) => likeness_under(mask, column, source),
+                    None => likeness(table, at, source, settings, &mut warnings),
+                }
             }
             _ => Err(Error::conflict(
                 "not every source table has it",
@@ -46,7 +46,7 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
         };
         match likeness {
             Ok(likeness) => {
-                columns.push(Compared { at, name: column.name.clone(), likeness });
+                columns.push(Compared { at, name: column.name.clone(), likeness, mask: mask.cloned() });
                 for (part, at) in parts.iter_mut().zip(found) {
                     part.columns.push(at);
                 }
@@ -59,6 +59,10 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
                 warnings.push(error.at(format!("column {} is not compared", column.name)));
             }
         }
+    }
+
+    if let Some(filter) = &rules.filter {
+        parts.iter_mut().try_for_each(|part| add_filter(part, filter))?;
     }
 
     let mut new: Vec<&SourceColumn> = Vec::new();
@@ -91,6 +95,39 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
         )
     }));
     Ok(warnings)
+}
+
+/// Has the filter's columns read too.
+fn add_filter(part: &mut Part, filter: &Filter) -> Result<()> {
+    let mut read = Vec::new();
+    for (at, column) in part.source.columns.iter().enumerate().filter(|(_, column)| filter.reads(&column.name)) {
+        let unreadable = |why| Error::conflict(why, "").at(format!("column {} of its filter cannot be read", column.name));
+        let ty = column.ty.clone().map_err(unreadable)?;
+        let nature = column.ignored_endings.contains(&" ").then_some(Nature::Padded);
+        read.push(Column { nature, ..Column::new(&column.name, ty) });
+        part.columns.push(at);
+    }
+    if let Some(name) = filter.columns().iter().find(|name| read.iter().all(|it| !it.name.eq_ignore_ascii_case(name))) {
+        return Err(Error::conflict(
+            format!("its filter reads a column {name}, and {} has none that this user may see", part.source),
+            "Grant SELECT on it, or correct the filter",
+        ));
+    }
+    part.filter = Some(filter.bind(&read)?);
+    Ok(())
+}
+
+/// A masked value is compared as the text that the mask makes of it.
+fn likeness_under(mask: &Mask, column: &Column, source: &SourceColumn) -> Result<Likeness> {
+    use ColumnType::*;
+    let theirs = source.ty.clone().map_err(|why| Error::conflict(why, ""))?;
+    let shows_spelling = matches!(mask, Mask::Hash(_) | Mask::Last(_));
+    if shows_spelling && !matches!(theirs, Int16 | Int32 | Int64 | Text | Uuid) {
+        let cause = format!("it is masked, and a connector may spell {} otherwise than the source does", source.sql_type);
+        return Err(Error::conflict(cause, ""));
+    }
+    let ours = if *mask == Mask::Null { column.ty.clone() } else { Text };
+    Ok(Likeness { theirs: ours.clone(), ours, ignored_endings: &[], has_epoch_for_null: false })
 }
 
 /// The source's column that fills the table's.

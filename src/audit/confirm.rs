@@ -1,6 +1,6 @@
 //! Reads the rows that a scan did not find alike again, first from the index and then from the source.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::findings::{Findings, Mismatch, WrongColumn};
 use super::pairing::Pairing;
@@ -12,6 +12,9 @@ use crate::policy::memory::budget::Budget;
 use crate::source::Source;
 
 const MAX_KEYS: usize = 500;
+/// What a key takes here besides its row.
+const KEY_BYTES: usize = 512;
+const PAGE_ROWS: usize = 5000;
 
 pub fn confirm(
     pairing: &Pairing,
@@ -21,24 +24,26 @@ pub fn confirm(
     pace: &mut Pace<'_>,
     budget: Budget,
 ) -> Result<()> {
-    let max_keys = pace.page_rows(MAX_KEYS);
+    // A hashed key cannot be looked up, so each round reads the whole source table, and memory alone limits it.
+    let max_keys = if pairing.has_masked_key() { budget.batch / KEY_BYTES } else { pace.page_rows(MAX_KEYS) };
     let mut compare = |keys: Vec<Key>| {
         let held = index.read(|tx| {
             check_unaltered(tx, pairing)?;
             tx.inspect().held(&pairing.table.name, &keys.iter().collect::<Vec<_>>())
         })?;
-        let at_source = read_source(pairing, source, &keys)?;
-        pace.has_read(keys.len());
-        for (key, held) in keys.into_iter().zip(held) {
+        let at_source = read_source(pairing, source, &keys, pace)?;
+        for (key, mut held) in keys.into_iter().zip(held) {
+            held.values.take_if(|values| pairing.deleted_at().is_some_and(|at| values[at] != Value::Null));
             let plain = pairing.plain_key(&key.values().collect::<Vec<_>>());
-            let mut theirs = at_source.get(&plain).cloned();
+            let is_filtered_out = at_source.get(&plain).is_some_and(Option::is_none);
+            let mut theirs = at_source.get(&plain).cloned().flatten();
             if let Some((_, row)) = &theirs
                 && has_twin(pairing, index, &key, row)?
             {
                 theirs = None;
             }
             if let Some(mismatch) = mismatch(pairing, key, held, theirs, pace.is_repairing()) {
-                findings.put(pairing.number, &plain, &mismatch)?;
+                findings.put(pairing.number, &plain, &Mismatch { is_filtered_out, ..mismatch })?;
             }
         }
         Ok(())
@@ -77,12 +82,12 @@ pub fn check_unaltered(tx: &mut Transaction<'_>, pairing: &Pairing) -> Result<()
     let is_same = |at: usize| {
         let paired =
             pairing.columns.iter().find(|column| column.at == at).map(|column| &column.likeness.ours);
-        now.columns[at] == was.columns[at]
-            || (now.columns[at].name == was.columns[at].name && paired == Some(&now.columns[at].ty))
+        let (now, was) = (&now.columns[at], &was.columns[at]);
+        now.name == was.name && (now.ty == was.ty || paired == Some(&now.ty))
     };
     let sizes =
         |table: &TableManifest| [table.columns.len(), table.history.entries.len(), table.history.edits.len()];
-    if now.key == was.key && sizes(&now) == sizes(was) && (0..was.columns.len()).all(is_same) {
+    if now.key == was.key && now.history.rules == was.history.rules && sizes(&now) == sizes(was) && (0..was.columns.len()).all(is_same) {
         return Ok(());
     }
     Err(Error::outage("it has been altered since the comparison began", "Run the command again"))
@@ -91,22 +96,47 @@ pub fn check_unaltered(tx: &mut Transaction<'_>, pairing: &Pairing) -> Result<()
 /// The position of a source table among the pairing's, and a row of it.
 type SourceRow = (usize, Vec<Value<'static>>);
 
-/// By their plain keys.
-fn read_source(pairing: &Pairing, source: &mut Source, keys: &[Key]) -> Result<HashMap<Key, SourceRow>> {
-    let mut rows = HashMap::new();
+/// By their plain keys. A row that the filter leaves out is `None`.
+fn read_source(
+    pairing: &Pairing,
+    source: &mut Source,
+    keys: &[Key],
+    pace: &mut Pace<'_>,
+) -> Result<HashMap<Key, Option<SourceRow>>> {
+    let wanted: HashSet<Key> = keys.iter().map(|key| pairing.plain_key(&key.values().collect::<Vec<_>>())).collect();
+    let mut rows: HashMap<Key, Option<SourceRow>> = HashMap::new();
     for (number, part) in pairing.parts.iter().enumerate() {
-        let keys: Vec<_> = keys.iter().filter_map(|key| pairing.key_at_source(part, key)).collect();
-        source.look_up(pairing.reading(part), &keys, &mut |values| {
+        let mut add = |values: Vec<Value<'static>>| {
+            let is_kept = pairing.keeps(part, &values);
             let row = pairing.row_of(part, values)?;
             let plain = pairing.plain_key(&row);
-            match rows.insert(plain.clone(), (number, row)) {
-                None => Ok(()),
-                Some(_) => Err(Error::conflict(
+            if !wanted.contains(&plain) {
+                return Ok(());
+            }
+            let known = rows.entry(plain.clone()).or_default();
+            if is_kept && known.replace((number, row)).is_some() {
+                return Err(Error::conflict(
                     format!("two of the source's rows have the key ({}), so the table can hold only one", pairing.show_key(&plain)),
                     "Give it a key that tells them apart with `freshet table rekey`, or give each source table its own",
-                )),
+                ));
             }
-        })?;
+            Ok(())
+        };
+        if !pairing.has_masked_key() {
+            let keys: Vec<_> = keys.iter().filter_map(|key| pairing.key_at_source(part, key)).collect();
+            source.look_up(pairing.reading(part), &keys, &mut add)?;
+            pace.has_read(keys.len());
+            continue;
+        }
+        let mut after = None;
+        loop {
+            let rows = pace.page_rows(PAGE_ROWS);
+            after = source.page(pairing.reading(part), after.as_ref(), rows, &mut add)?;
+            if after.is_none() {
+                break;
+            }
+            pace.has_read(rows);
+        }
     }
     Ok(rows)
 }
@@ -152,5 +182,6 @@ fn mismatch(
         at_source,
         columns,
         is_on_its_way: false,
+        is_filtered_out: false,
     })
 }

@@ -47,6 +47,8 @@ pub struct Mismatch {
     /// If both have the row.
     pub columns: Vec<WrongColumn>,
     pub is_on_its_way: bool,
+    /// The source has the row, and the filter leaves it out.
+    pub is_filtered_out: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,18 +1,21 @@
 //! A table of the index with the source tables that fill it, column by column.
 
 use std::hash::Hasher;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::likeness::{Likeness, digest};
-use crate::model::{Error, Key, Origin, Result, Value, table_command};
+use crate::model::{DELETED_AT, Error, Key, Mask, Origin, Result, Value, table_command};
 use crate::policy::archive::manifest::TableManifest;
+use crate::policy::shaping::{Predicate, Rules, Verdict};
 use crate::source::{Reading, SourceTable};
 
 pub struct Pairing {
     /// Its position among the report's tables.
     pub number: usize,
     pub table: TableManifest,
+    pub rules: Arc<Rules>,
     /// The key's come first. A *row* here has a value for each of these, of the type that the index has.
     pub columns: Vec<Compared>,
     /// The positions in the table of the columns that the source has, and that cannot be compared.
@@ -31,14 +34,17 @@ pub struct Compared {
     pub at: usize,
     pub name: String,
     pub likeness: Likeness,
+    pub mask: Option<Mask>,
 }
 
 /// One source table.
 pub struct Part {
     pub source: SourceTable,
     pub origin: Origin,
-    /// For each compared column, its position in the source table.
+    /// For each compared column, and then for each that the filter reads, its position in the source table.
     pub columns: Vec<usize>,
+    /// It is for those last columns.
+    pub filter: Option<Predicate>,
 }
 
 impl Pairing {
@@ -60,10 +66,30 @@ impl Pairing {
         Reading { table: &part.source, columns: &part.columns, key: self.table.key.len() }
     }
 
+    pub fn has_masked_key(&self) -> bool {
+        self.key_columns().iter().any(|column| column.mask.is_some())
+    }
+
+    /// The position of the column that marks a softly deleted row, if the table has one.
+    pub fn deleted_at(&self) -> Option<usize> {
+        self.table.columns.iter().position(|column| column.name == DELETED_AT)
+    }
+
+    /// Whether the filter lets in what a reading has given.
+    pub fn keeps(&self, part: &Part, values: &[Value<'_>]) -> bool {
+        let value = |at: usize| Some(values.get(self.columns.len() + at).map_or(Value::Null, Value::borrowed));
+        part.filter.as_ref().is_none_or(|filter| filter.judge(&value) == Verdict::Matches)
+    }
+
     /// Makes a row of what a reading has given.
     pub fn row_of(&self, part: &Part, mut values: Vec<Value<'static>>) -> Result<Vec<Value<'static>>> {
+        values.truncate(self.columns.len());
         for ((value, column), &at) in values.iter_mut().zip(&self.columns).zip(&part.columns) {
             let source = &part.source.columns[at];
+            if let (Some(mask), Ok(ty)) = (&column.mask, &source.ty) {
+                *value = self.rules.masker.apply(mask, ty, std::mem::replace(value, Value::Null));
+                continue;
+            }
             let Some(theirs) = source.ty.as_ref().ok().filter(|theirs| **theirs != column.likeness.ours)
             else {
                 continue;

@@ -100,7 +100,7 @@ impl<'a> Mending<'a> {
             columns[column.at].ty = column.likeness.ours.clone();
         }
         let shape = Shape { table: table.name.clone(), columns, key: table.key.clone(), ..Shape::default() };
-        let shapes = pairing.parts.iter().map(|part| Shape { origin: part.origin.clone(), ..shape.clone() });
+        let shapes = pairing.parts.iter().map(|part| Shape { origin: part.origin.clone(), shaping: table.history.rules_of(&part.origin.topic).shaping, ..shape.clone() });
         Self {
             repair,
             pairing,
@@ -150,6 +150,7 @@ impl<'a> Mending<'a> {
         let mut values = vec![Value::Null; pairing.table.columns.len()];
         let (op, part, row) = match mismatch.at_source {
             Some((part, row)) => (Op::Update, part, row),
+            None if mismatch.is_filtered_out => (Op::Evict, 0, Vec::new()),
             None => (Op::Delete, 0, Vec::new()),
         };
         // The key is spelled as the index has it.
@@ -159,10 +160,10 @@ impl<'a> Mending<'a> {
             values[column.at] = value;
         }
         let origin = &pairing.parts[part].origin;
-        let tag = if origin.is_flat || op == Op::Delete { 0 } else { SourceTag::of(&origin.source).0 };
+        let tag = if origin.is_flat || op.is_removal() { 0 } else { SourceTag::of(&origin.source).0 };
         let version = restatement.version(Version { timestamp_ms, row: tag, ..Version::OLDEST });
         let missing = match op {
-            Op::Delete => &[][..],
+            Op::Delete | Op::Evict => &[][..],
             _ if mismatch.is_in_index => &self.kept,
             _ => &pairing.unread,
         };
@@ -183,9 +184,12 @@ impl<'a> Mending<'a> {
         let uploaded = archive
             .map(|archive| archive.upload_supplement(index, restatement.segment(), &tablets))
             .transpose()?;
+        // An enum's new label can be used only once it has been committed.
         index.transact(|tx| {
             check_unaltered(tx, self.pairing)?;
-            tx.schema().make_room(&table.name, &tablets, &settings)?;
+            tx.schema().make_room(&table.name, &tablets, &settings)
+        })?;
+        index.transact(|tx| {
             tx.rows().write(&tablets)?;
             // Only now is the table locked.
             check_unaltered(tx, self.pairing)?;

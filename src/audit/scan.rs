@@ -12,7 +12,7 @@ use super::findings::{Findings, Side, Sighting};
 use super::pairing::Pairing;
 use super::request::Pace;
 use crate::index::Index;
-use crate::model::{Error, Key, Physical, Result, Value};
+use crate::model::{DELETED_AT, Error, Key, Physical, Result, Value};
 use crate::policy::memory::budget::Budget;
 use crate::source::Source;
 
@@ -85,6 +85,7 @@ fn read_source(pairing: &Pairing, source: &mut Source, pace: &mut Pace<'_>, send
         let mut after = None;
         loop {
             let rows = pace.page_rows(PAGE_ROWS);
+            let mut read = 0;
             let mut page = Vec::with_capacity(rows);
             after = source.page(pairing.reading(part), after.as_ref(), rows, &mut |values| {
                 if values[..pairing.table.key.len()].contains(&Value::Null) {
@@ -96,12 +97,14 @@ fn read_source(pairing: &Pairing, source: &mut Source, pace: &mut Pace<'_>, send
                         "Correct that row, or give the table another key with `freshet table rekey`",
                     ));
                 }
-                page.push(sight(pairing, Side::Source, &pairing.row_of(part, values)?));
+                read += 1;
+                if pairing.keeps(part, &values) {
+                    page.push(sight(pairing, Side::Source, &pairing.row_of(part, values)?));
+                }
                 Ok(())
             })?;
-            let rows = page.len();
             send(sender, page)?;
-            pace.has_read(rows);
+            pace.has_read(read);
             if after.is_none() {
                 break;
             }
@@ -111,13 +114,16 @@ fn read_source(pairing: &Pairing, source: &mut Source, pace: &mut Pace<'_>, send
 }
 
 fn read_index(pairing: &Pairing, index: &mut Index, sender: &Sender) -> Result<()> {
-    let names: Vec<&str> = pairing.columns.iter().map(|column| column.name.as_str()).collect();
+    let compared = pairing.columns.iter().map(|column| column.name.as_str());
+    let names: Vec<&str> = compared.chain(pairing.deleted_at().map(|_| DELETED_AT)).collect();
     let mut after = None;
     loop {
         let mut page = Vec::with_capacity(PAGE_ROWS);
         after = index.read(|tx| {
-            tx.inspect().page(&pairing.table.name, &names, after.as_deref(), PAGE_ROWS, &mut |row| {
-                page.push(sight(pairing, Side::Index, &row));
+            tx.inspect().page(&pairing.table.name, &names, after.as_deref(), PAGE_ROWS, &mut |mut row| {
+                if row.drain(pairing.columns.len()..).all(|deleted_at| deleted_at == Value::Null) {
+                    page.push(sight(pairing, Side::Index, &row));
+                }
                 Ok(())
             })
         })?;
@@ -153,7 +159,7 @@ impl Matcher<'_> {
             };
             let page = page?;
             rows[side] += page.len() as u64;
-            last_keys[side] = page.last().map(|(key, _)| key.clone());
+            last_keys[side] = page.last().map(|(key, _)| key.clone()).or(last_keys[side].take());
             for (key, seen) in page {
                 self.offer(key, seen)?;
             }

@@ -28,7 +28,7 @@ pub fn connector_of(topic: &str) -> &str {
 impl<'a> Sources<'a> {
     pub fn of_each(tables: &'a [TableManifest], source: &'a Description) -> Vec<Self> {
         let by_name = source.tables.iter().into_group_map_by(|table| table.name.as_str());
-        let keyed = tables.iter().filter(|table| !table.key.is_empty());
+        let keyed = tables.iter().filter(|table| !table.key.is_empty() && !table.is_journal());
         let mut all: Vec<Self> = keyed.map(|table| Self::by_name(table, &by_name)).collect();
         let found = all.iter().flat_map(|it| &it.found);
         let connectors: BTreeSet<&str> = found.map(|(origin, _)| connector_of(&origin.topic)).collect();
@@ -75,6 +75,7 @@ impl<'a> Sources<'a> {
                 source: found.clone(),
                 origin: origin.clone(),
                 columns: Vec::new(),
+                filter: None,
             })
             .collect()
     }

@@ -87,6 +87,8 @@ impl Survey {
             report.skipped = Some("the lists of tables now leave it out");
         } else if parts.is_empty() && sources.unseen.is_empty() {
             report.skipped = Some("it is from another database");
+        } else if table.is_keyless() {
+            report.skipped = Some("it has no key");
         } else if !table.relatives.is_empty() && parts.iter().any(|part| part.source.is_partitioned) {
             report.skipped = Some("its rows are compared under its partitions' names");
         } else if let Some(fault) =
@@ -100,6 +102,7 @@ impl Survey {
             let mut pairing = Pairing {
                 number: self.report.tables.len(),
                 table: table.clone(),
+                rules: table.rules(&settings.rules),
                 columns: Vec::new(),
                 unread: Vec::new(),
                 left_out: Vec::new(),
@@ -161,6 +164,12 @@ fn obstacle(
                 table_command("rename", &[name, "NEW"]),
             ),
         ));
+    }
+    if let Err(error) = table.check_rules(table.topics().next().unwrap_or_default(), &settings.rules) {
+        return Some(error);
+    }
+    if !table.topics().map(|topic| table.history.rules_of(topic).shaping).all_equal() {
+        return Some(Error::conflict("its topics have different filters or masks", "Give them the same to compare it"));
     }
     for topic in table.topics() {
         if let Some(failure) = whole.topics.get(topic).and_then(|record| record.ledger.failure.as_ref()) {

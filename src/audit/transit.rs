@@ -144,7 +144,7 @@ impl Transit<'_> {
                 mismatch.is_on_its_way = version.supersedes_any(mismatch.version);
             } else {
                 // A change that leaves a column out does not put that one right, unless it brings it from another key.
-                let is_whole = tablet.op(row) == Op::Delete || tablet.link(row).is_some();
+                let is_whole = tablet.op(row).is_removal() || tablet.link(row).is_some();
                 mismatch.columns.retain(|column| {
                     !version.supersedes_any(column.version)
                         || (!is_whole && tablet.is_missing(positions[column.at], row))

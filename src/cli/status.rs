@@ -9,6 +9,7 @@ use crate::config::Config;
 use crate::index::Index;
 use crate::model::Result;
 use crate::model::temporal::second_text;
+use crate::policy::ledger::view::IndexSummary;
 use crate::status::{Clock, LOST_REMEDY, PartitionStatus, Status, TopicStatus};
 use crate::telemetry::now_ms;
 
@@ -59,6 +60,10 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
     }
     for table in &status.tables {
         lines.extend(table.suspect.iter().map(|suspect| format!("  {}", suspect.describe(&table.name))));
+        for IndexSummary { name, state, cause } in &table.indexes {
+            let cause = cause.iter().map(|cause| format!(": {cause}")).join("");
+            lines.push(format!("  table {}, index {name}: {state}{cause}", table.name));
+        }
     }
     for line in &lines {
         say(&printable(line));

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::properties::*;
 use super::syntax::list;
+use super::transforms::Transforms;
 use crate::model::{Error, Result};
 
 const DEBEZIUM: &str = "io.debezium.connector.jdbc.JdbcSinkConnector";
@@ -73,6 +74,10 @@ pub fn translate(json: &Value) -> Result<Translation> {
     Ok(done)
 }
 
+fn line(key: &str, value: &str) -> String {
+    format!("{key}={}", value.replace('\\', r"\\")).replace(['\n', '\r'], " ")
+}
+
 impl Translator {
     /// Removes a setting under all of its names, and returns the first value unless that is empty.
     fn take(&mut self, names: &[&str]) -> Option<String> {
@@ -86,7 +91,7 @@ impl Translator {
     fn set(&mut self, property: &Property, value: &str) {
         let lines =
             if property.scope == Scope::Topic { &mut self.done.topic } else { &mut self.done.controller };
-        lines.push(format!("{}={}", property.name, value.replace('\\', r"\\").replace(['\n', '\r'], " ")));
+        lines.push(line(property.name, value));
     }
 
     fn note(&mut self, note: impl Into<String>) {
@@ -198,20 +203,15 @@ impl Translator {
     fn table_name(&mut self, is_debezium: bool) {
         let mut format =
             self.take(&["collection.name.format", "table.name.format"]).unwrap_or("${topic}".into());
-        for alias in list(&self.take(&["transforms"]).unwrap_or_default()) {
-            let prefix = format!("transforms.{alias}.");
-            let kind = self.rest.get(&format!("{prefix}type")).cloned().unwrap_or_default();
-            self.rest.retain(|key, _| !key.starts_with(&prefix));
-            let note = if kind.ends_with("ExtractNewRecordState") {
-                "not needed, but fields that it added are no longer filled"
-            } else if kind.ends_with("Router") {
-                format = format.replace("${topic}", "{table}");
-                "taken to give the source table's name; check table.name"
-            } else {
-                "no counterpart"
-            };
-            self.note(format!("transforms.{alias}: {note}"));
+        let named = self.done.topic.iter().find_map(|line| line.strip_prefix("stream.kafka.topic.name="));
+        let transforms = Transforms::take(&mut self.rest, named.map(list).unwrap_or_default());
+        if let Some(routed) = &transforms.routed {
+            format = format.replace("${topic}", routed);
         }
+        for (key, value) in &transforms.properties {
+            self.done.topic.push(line(key, value));
+        }
+        self.done.notes.extend(transforms.notes);
         // Debezium's sink turns a topic's dots into underscores.
         let topic = if is_debezium { "{topic_}" } else { "{topic}" };
         let fields = [
@@ -259,10 +259,20 @@ impl Translator {
                     self.note(format!("{}: set {} in a file for each topic", names[0], property.name))
                 }
                 Some(fields) => {
-                    self.set(property, &list(&fields).iter().map(|field| regex::escape(field)).join(","))
+                    // A transform may have begun the list.
+                    let start = format!("{}=", property.name);
+                    let begun = self.done.topic.extract_if(.., |line| line.starts_with(&start)).next();
+                    self.set(property, &list(&fields).iter().map(|field| regex::escape(field)).join(","));
+                    if let (Some(begun), Some(line)) = (begun, self.done.topic.last_mut()) {
+                        *line += &format!(",{}", &begun[start.len()..]);
+                    }
                 }
                 None => {}
             }
+        }
+        let key_mode = ["primary.key.mode", "pk.mode"].iter().find_map(|name| self.rest.get(*name));
+        if key_mode.is_none_or(|mode| ["none", "kafka"].contains(&mode.to_lowercase().as_str())) {
+            self.set(&KEYLESS, "keep");
         }
         // The sink's defaults for these differ from Freshet too. Each entry has a setting's names, the values
         // with which the sink acts as Freshet does, and what to say otherwise.
@@ -272,7 +282,7 @@ impl Translator {
             (
                 &["primary.key.mode", "pk.mode"],
                 &["record_key", "record_value"],
-                "a table needs a key of the source's columns",
+                "Freshet uses the source's key wherever there is one",
             ),
         ];
         for (names, alike, difference) in differences {
@@ -295,7 +305,7 @@ mod tests {
             "connector.class": "io.confluent.connect.jdbc.JdbcSinkConnector", "topics.regex": r"shop\..*", "tasks.max": 4,
             "connection.url": "jdbc:postgresql://db/app?ssl=true&password=hush&tcpKeepAlive=true", "connection.user": "a@b",
             "table.name.format": "mirror.${topic}", "pk.mode": "record_key", "pk.fields": "id", "insert.mode": "UPSERT",
-            "transforms": "mask", "transforms.mask.type": "MaskField", "transforms.mask.fields": "hush", "table.types": "VIEW",
+            "transforms": "mask", "transforms.mask.type": "InsertField", "transforms.mask.static.value": "hush", "table.types": "VIEW",
         }}))
         .unwrap();
         assert_eq!(

@@ -8,7 +8,8 @@ use super::filter;
 use super::start::StartFrom;
 use super::syntax::{integer, is_topic_name, list, unquote, whole_match};
 use super::url::{IndexUrl, StoreUrl};
-use crate::model::Encoding;
+use crate::model::{Encoding, RESERVED_PREFIX};
+use crate::policy::shaping::{Filter, Masker};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -37,6 +38,12 @@ pub enum Kind {
     Pattern,
     Patterns,
     Columns,
+    Index,
+    Filter,
+    Mask,
+    /// A [`Self::Secret`] that is long enough.
+    MaskSecret,
+    ColumnName,
     TableName,
     ColumnType,
     Start,
@@ -52,12 +59,12 @@ pub struct Validated {
 impl Kind {
     /// Whether a value may hold a secret, and so is never quoted in an error.
     pub fn is_secret(self) -> bool {
-        matches!(self, Self::Secret | Self::Url | Self::Store)
+        matches!(self, Self::Secret | Self::MaskSecret | Self::Url | Self::Store)
     }
 
     /// Validates a value. The error says what was expected, to follow the word "Give".
     pub fn parse(self, text: &str) -> Result<Validated, String> {
-        let text = if self == Self::Secret { text } else { unquote(text) };
+        let text = if matches!(self, Self::Secret | Self::MaskSecret) { text } else { unquote(text) };
         let lower = text.to_lowercase();
         let at_least = |number: Option<i64>, min: i64, what: &str| {
             number.filter(|number| *number >= min).ok_or_else(|| what.to_owned())
@@ -110,6 +117,19 @@ impl Kind {
                 let distinct = names.iter().all_unique();
                 valid(!names.is_empty() && distinct, "column names, each once, separated by commas")?
             }
+            // Any text may be the name of a column, so a definition is judged only once its table is known.
+            Self::Index if text.contains('(') => 0,
+            Self::Index => Self::Columns.parse(text).map(|_| 0)?,
+            Self::Filter => text.parse::<Filter>().map(|_| 0).map_err(|why| format!("a SQL condition ({why})"))?,
+            Self::Mask => Masker::default().parse(text).map(|_| 0)?,
+            Self::MaskSecret => valid(
+                text.len() >= Masker::MIN_SECRET_BYTES,
+                &format!("{} characters or more, such as `openssl rand -hex 16` prints", Masker::MIN_SECRET_BYTES),
+            )?,
+            Self::ColumnName => valid(
+                !text.is_empty() && !text.contains('\0') && !lower.starts_with(RESERVED_PREFIX),
+                &format!("a name that does not begin with {RESERVED_PREFIX}"),
+            )?,
             Self::TableName => {
                 let rest = ["{table}", "{schema}", "{database}", "{topic}", "{topic_}"]
                     .iter()

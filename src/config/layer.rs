@@ -5,8 +5,10 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::file;
-use super::kind::Validated;
-use super::properties::{ALL, CLIENT_PROPERTY, Property, START_FROM, Scope, TOPIC_NAME, TOPIC_PATTERN};
+use super::kind::{Kind, Validated};
+use super::syntax::list;
+use crate::policy::shaping::IndexSpec;
+use super::properties::{ALL, CLIENT_PROPERTY, MASK, Property, START_FROM, Scope, TOPIC_NAME, TOPIC_PATTERN, for_one_table};
 use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
 use crate::policy::ledger::topic::{Override, Stamp};
@@ -89,11 +91,11 @@ impl Layer {
     pub fn effective(&self) -> Vec<Entry<'_>> {
         let mut values = Vec::new();
         for property in ALL.iter().filter(|property| property.scope == Scope::Topic) {
-            let is_its = |key: &str| key == property.name || property.wildcard(key).is_some();
+            let is_its = |key: &str| Property::find(key).is_some_and(|own| own.name == property.name);
             let set = self.0.iter().filter(|(key, _)| is_its(key));
             values.extend(set.map(|(key, (parsed, place))| Entry {
                 key,
-                value: &parsed.text,
+                value: if property.kind.is_secret() { "<hidden>" } else { &parsed.text },
                 place: place.clone(),
             }));
             if !self.is_set(property) && !property.default.is_empty() {
@@ -106,6 +108,25 @@ impl Layer {
     /// Merges layers. Where several have a key, the last wins.
     pub(super) fn stack<'a>(layers: impl IntoIterator<Item = &'a Self>) -> Self {
         Self(layers.into_iter().flat_map(|layer| layer.0.clone()).collect())
+    }
+
+    /// For each table that has a property of its own, this layer as it holds for that table.
+    pub(super) fn by_table(&self) -> BTreeMap<&str, Self> {
+        let mut layers = BTreeMap::new();
+        for (key, value) in &self.0 {
+            if let Some((table, key)) = for_one_table(key) {
+                let for_all = || Self(self.0.iter().filter(|(key, _)| key.starts_with("table.")).map(|(key, value)| (key.clone(), value.clone())).collect());
+                layers.entry(table).or_insert_with(for_all).0.insert(key, value.clone());
+            }
+        }
+        layers
+    }
+
+    /// The key of a mask that needs a secret.
+    pub(super) fn hashing_key(&self) -> Option<&str> {
+        let is_mask = |key: &str| Property::find(key).is_some_and(|property| property.name == MASK.name);
+        let hashing = self.0.iter().find(|(key, (mask, _))| mask.text.eq_ignore_ascii_case("hash") && is_mask(key));
+        hashing.map(|(key, _)| key.as_str())
     }
 
     fn set_line(&mut self, line: &str, scope: Scope, place: &Place) -> Result<()> {
@@ -176,8 +197,19 @@ pub fn check_live<'a>(key: &'a str, value: Option<&str>) -> Result<&'a str> {
             "Use `freshet topic add` or `remove`",
         ));
     }
-    if let Some(value) = value {
-        parse_value(property, key, value, value)?;
+    let Some(value) = value else { return Ok(key) };
+    if property.kind.is_secret() {
+        let cause = format!("{key} cannot be set live, since the control topic and the ledger would keep it");
+        return Err(Error::usage(cause, "Set it in a file, as ${VARIABLE}"));
+    }
+    let text = parse_value(property, key, value, value)?.text;
+    if property.kind == Kind::Index
+        && let Some(why) = IndexSpec::new(&text, list(&text)).fault()
+    {
+        return Err(Error::usage(
+            format!("{key} is no index: {why}"),
+            "Give columns or expressions, with any USING before them and any WHERE after",
+        ));
     }
     Ok(key)
 }
@@ -193,7 +225,8 @@ fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
         // "password secret=..." would otherwise put the secret in the message.
         let key = key.split_whitespace().next().unwrap_or_default();
         let nearest = Property::nearest(key).replace('*', "NAME");
-        Error::usage(format!("unknown property {key}"), format!("Did you mean {nearest}?"))
+        let for_table = if key.starts_with("tables.") { " Only some properties can be set for one table" } else { "" };
+        Error::usage(format!("unknown property {key}"), format!("Did you mean {nearest}?{for_table}"))
     })?;
     if scope == Scope::Topic && property.scope == Scope::Controller {
         return Err(Error::usage(
@@ -206,7 +239,7 @@ fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
 
 /// `written` is the value before `${ENV}` was expanded, which is the only form that is shown.
 fn parse_value(property: &Property, key: &str, value: &str, written: &str) -> Result<Validated> {
-    let commented = !property.kind.is_secret() && [" #", "\t#"].iter().any(|mark| written.contains(mark));
+    let commented = !property.kind.is_secret() && property.kind != Kind::Filter && [" #", "\t#"].iter().any(|mark| written.contains(mark));
     if commented {
         return Err(Error::usage(
             format!("{key} has a comment after its value"),

@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::layer::Layer;
 use super::properties::{Scope, TOPIC_NAME, TOPIC_PATTERN};
+use super::rules::check_secret;
 use super::settings::{Settings, TopicSettings};
 use super::syntax::{list, whole_match};
 use crate::model::{Error, Result};
@@ -54,6 +55,7 @@ impl Config {
         }
         refuse_duplicates(&selections)?;
         let merged = Layer::stack([&defaults, &arguments]);
+        check_secret(selections.iter().map(|selection| &selection.layer).chain([&merged]))?;
         selections.extend(Selection::of(&merged, Layer::default())?);
         Ok(Self { settings: Settings::of(&merged)?, defaults, arguments, selections })
     }

@@ -12,9 +12,11 @@ mod kind;
 mod layer;
 mod load;
 pub mod properties;
+mod rules;
 mod settings;
 mod start;
 mod syntax;
+mod transforms;
 mod url;
 
 pub use self::connection::{KafkaSettings, RegistrySettings, StoreSettings, read_pem};

@@ -28,16 +28,20 @@ impl Property {
         key.strip_prefix(before)?.strip_suffix(after).filter(|name| !name.is_empty())
     }
 
-    /// The property that has this name or alias, or whose wildcard matches.
+    /// Whether the key is its name or alias, or matches its wildcard.
+    pub fn is_named_by(&self, key: &str) -> bool {
+        self.name == key || self.alias == Some(key) || self.wildcard(key).is_some()
+    }
+
     pub fn find(key: &str) -> Option<&'static Self> {
-        ALL.iter().copied().find(|property| {
-            property.name == key || property.alias == Some(key) || property.wildcard(key).is_some()
-        })
+        let for_all = for_one_table(key).map(|(_, key)| key);
+        ALL.iter().copied().find(|property| property.is_named_by(for_all.as_deref().unwrap_or(key)))
     }
 
     /// The real key that a mistyped one most resembles.
     pub fn nearest(key: &str) -> &'static str {
         let key = key.to_lowercase();
+        let key = key.strip_prefix("tables.").and_then(|rest| rest.split_once('.')).map_or(key.clone(), |(_, rest)| format!("table.{rest}"));
         let likeness = |name: &&str| {
             let name = name.to_lowercase();
             // People leave a long prefix out more often than they mistype it.
@@ -47,6 +51,17 @@ impl Property {
         names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
     }
 }
+
+/// For a key such as `tables.orders.filter`: the table, and the key that says the same of every table.
+pub fn for_one_table(key: &str) -> Option<(&str, String)> {
+    let rest = key.strip_prefix("tables.")?;
+    // A table's name may have dots of its own.
+    let mut splits = rest.match_indices('.').map(|(at, _)| (&rest[..at], format!("table{}", &rest[at..])));
+    splits.find(|(table, key)| !table.is_empty() && PER_TABLE.iter().any(|property| property.is_named_by(key)))
+}
+
+static PER_TABLE: [&Property; 9] =
+    [&TABLE_INDEX, &FILTER, &RENAME, &MASK, &DELETES, &JOURNAL, &JOURNAL_RETENTION, &KEYLESS, &SQLITE_DECIMALS];
 
 macro_rules! declare {
     ($($scope:ident { $($id:ident $name:literal $(or $alias:literal)?, $kind:expr, $default:literal, $meaning:literal;)* })*) => {
@@ -127,7 +142,16 @@ declare! {
         UNAVAILABLE "decode.unavailable.value", Text, "__debezium_unavailable_value", "The connector's `unavailable.value.placeholder`, with any `hex:` before it.";
         TABLE_NAME "table.name", TableName, "{table}", "The target table. `{table}`, `{schema}`, `{database}` and `{topic}` are filled in, and `{topic_}` with underscores for dots. Setting it lets source tables share a target, unless it joins `{table}` with another placeholder.";
         TABLE_KEY "table.key", Columns, "", "The key's columns, comma-separated. Taken from the record's key if unset.";
-        TABLE_INDEX "table.index.*", Columns, "", "The columns of a secondary index, built on each of the topic's tables that has them.";
+        KEYLESS "table.keyless", OneOf(&["stop", "keep"]), "stop", "`keep` mirrors a [table that has no key](shaping.md#tables-with-no-key), duplicates included.";
+        TABLE_INDEX "table.index.*", Index, "", "A [secondary index](shaping.md#secondary-indexes), built on each of the topic's tables that has its columns.";
+        FILTER "table.filter", Filter, "", "Only the rows that match this [SQL condition](shaping.md#filters) on the source's columns are kept.";
+        RENAME "table.column.*.rename", ColumnName, "", "The column's name in the index.";
+        MASK "table.column.*.mask", Mask, "", "The column's [mask](shaping.md#masks): `null`, `redact`, `hash`, `last(N)` or `none`.";
+        MASK_SECRET "table.mask.secret", MaskSecret, "", "The key of `hash`, of 16 characters or more. It cannot be set live.";
+        DELETES "table.deletes", OneOf(&["hard", "soft"]), "hard", "`soft` [keeps a deleted row](shaping.md#soft-deletes), and sets its `_freshet_deleted_at`.";
+        JOURNAL "table.history", Flag, "false", "Also keeps [every change](shaping.md#history) as a row of `TABLE_history`.";
+        JOURNAL_RETENTION "table.history.retention", Time { unit_ms: 1, min: i64::MIN }, "0", "How long `TABLE_history` keeps a change. 0 or less is for ever.";
+        SQLITE_DECIMALS "table.sqlite.decimals", OneOf(&["text", "number"]), "text", "How SQLite holds a new column of [decimals](shaping.md#queries-that-agree-with-the-source).";
         COLUMN_TYPE "table.column.*.type", ColumnType, "", "A column's [type](formats.md#types), where the messages give none or another is wanted.";
         STAND_IN "table.column.*.if.null", Text, "", "What is stored in place of NULL in a column of the key.";
         MARKER_GRACE "table.delete.marker.grace", PERIOD, "1h", "How long a delete marker is kept once every partition is complete past it.";

@@ -1,12 +1,14 @@
 //! Properties as the typed values that the rest of Freshet uses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::connection::{KafkaSettings, RegistrySettings, Secret, StoreSettings};
 use super::filter::NameFilter;
 use super::layer::{Entry, Layer};
 use super::properties::*;
+use super::rules::rule_book;
+use crate::policy::shaping::RuleBook;
 use super::start::StartFrom;
 use super::syntax::list;
 use super::url::{IndexUrl, StoreUrl};
@@ -146,10 +148,11 @@ pub struct TableSettings {
     pub may_merge: bool,
     /// The columns of `table.key`. If it is empty, each record names its key's columns.
     pub key: Vec<String>,
-    /// The columns of each secondary index, by its name.
-    pub indexes: BTreeMap<String, Vec<String>>,
+    pub rules: RuleBook,
     /// The declared types, by column.
     pub types: BTreeMap<String, Encoding>,
+    /// Those of them that are declared as `char`.
+    pub padded: BTreeSet<String>,
     /// What is stored in place of NULL, by column of the key.
     pub stand_ins: BTreeMap<String, String>,
     /// The placeholder that Debezium sends for a large value that has not changed.
@@ -276,9 +279,11 @@ impl TableSettings {
             name: layer.text(&TABLE_NAME).to_owned(),
             may_merge: layer.is_set(&TABLE_NAME) && !keeps_apart(layer.text(&TABLE_NAME)),
             key: list(layer.text(&TABLE_KEY)),
-            indexes: layer
-                .family(&TABLE_INDEX)
-                .map(|Entry { key, value, .. }| (key.into(), list(value)))
+            rules: rule_book(layer),
+            padded: layer
+                .family(&COLUMN_TYPE)
+                .filter(|entry| entry.value.to_lowercase().starts_with("char"))
+                .map(|entry| entry.key.into())
                 .collect(),
             types: types.collect(),
             stand_ins: layer

@@ -20,6 +20,8 @@ pub struct Decoder {
     rows: RowMaker,
     /// How often [`Self::ask_to_take`] has said no since the changes were last taken.
     put_off: usize,
+    /// Whether any table may have a journal, or no key.
+    needs_stamps: bool,
 }
 
 impl Decoder {
@@ -54,6 +56,7 @@ impl Decoder {
     fn of_tables(tables: Tables, number: TopicNumber, registry: &Registry) -> Self {
         let settings = &tables.settings;
         Self {
+            needs_stamps: settings.rules.any(|rules| rules.keeps_keyless || rules.applied.shaping.has_journal),
             registry: registry.clone(),
             parser: Parser::new(settings.format, settings.message_bytes),
             rows: RowMaker {
@@ -120,10 +123,13 @@ impl Decoder {
                 "Raise decode.max.message.size, up to 512MiB, and memory.limit with it",
             ));
         }
+        let rows_before = self.rows();
         let avro = AvroFrame::find(record.value, record, VALUE_SCHEMA_HEADER, &self.registry)?;
         let parsed = self.parser.parse(record, avro.as_ref(), &self.rows.tables.topic)?;
         self.rows.may_be_half &= parsed.is_none();
-        match parsed {
+        // After an envelope's delete, a tombstone is no change of its own.
+        let needs_stamp = self.needs_stamps && (parsed.is_some() || !self.rows.tables.has_envelopes());
+        let decoded = match parsed {
             None => self.rows.add_tombstone(record),
             Some(Parsed { content: Content::Skipped(skip), .. }) => Ok(Decoded::Skipped(skip)),
             Some(Parsed { content: Content::Statement(statement), .. }) => {
@@ -132,6 +138,12 @@ impl Decoder {
             Some(Parsed { content: Content::Change(event), is_guess }) => {
                 self.rows.add_event(record, event, is_guess)
             }
+        }?;
+        if needs_stamp && self.rows() > rows_before {
+            let source_ms = if let Decoded::Change(source_ms) = decoded { source_ms } else { 0 };
+            let stamp = self.rows.versions.stamp(record, &self.rows.tables.topic, source_ms);
+            self.rows.tables.stamps.insert((record.partition, record.offset), stamp);
         }
+        Ok(decoded)
     }
 }

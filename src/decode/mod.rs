@@ -8,12 +8,14 @@
 //! 3. `to_rows` gives each of the event's rows its key and its version. `to_deletes` does the same for a tombstone,
 //!    and `statements` for DDL.
 //! 4. `table` finds the row's target table, reads each token through `value`, and fills the tablet.
+//! 5. When the tablets are taken, `policy::shaping` filters and masks them.
 
 mod decoder;
 mod document_key;
 mod event;
 mod format;
 mod key_fields;
+mod keyless;
 mod keys;
 mod outcome;
 mod statements;

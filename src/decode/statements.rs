@@ -2,7 +2,7 @@
 
 use super::event::{SourceName, Statement};
 use super::format::ddl::{self, Clause, Step, TableName};
-use super::table::{SourceTable, Tables, added_column};
+use super::table::{SourceTable, Tables, added_column, guards};
 use super::wire::limits::excerpt;
 use crate::model::{
     Alteration, AlterationKind, ColumnType, Fill, Op, Origin, Result, Shape, SourceTag, Suspicion,
@@ -95,6 +95,16 @@ impl Follower<'_> {
     }
 
     fn follow_clauses(&mut self, name: &Name, clauses: &[Clause]) -> Result<()> {
+        let table = ghost_owner(name).unwrap_or(name.clone());
+        if self.tables.settings.tables.keeps(&source(&table).qualified(None))
+            && let Ok(target) = self.tables.target_name(source(&table).name)
+        {
+            for clause in clauses {
+                if let Clause::RenameColumn { from, to } = clause {
+                    guards::check_renaming(self.tables.rules_of(&target), from, to)?;
+                }
+            }
+        }
         if !self.is_only_a_helper(name) {
             self.alter(name, self.kinds(name, clauses))?;
         }

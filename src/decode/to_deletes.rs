@@ -13,6 +13,10 @@ use crate::model::{Error, Record, Result, Suspicion, SuspicionKind};
 impl RowMaker {
     /// Deletes the row that a record with no value names.
     pub fn add_tombstone(&mut self, record: &Record<'_>) -> Result<Decoded> {
+        // Debezium follows a delete with a tombstone even where there is no key.
+        if record.key.is_none() && self.tables.settings.rules.any(|rules| rules.keeps_keyless) {
+            return Ok(Decoded::Skipped(Skip::StrayTombstone));
+        }
         let declared = self.keys.declared.clone();
         let framed = self.keys.frame(record);
         let mut key = self.keys.open(&framed)?;

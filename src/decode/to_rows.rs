@@ -9,11 +9,11 @@ use super::format::debezium::{NEW_KEY_HEADER, OLD_KEY_HEADER};
 use super::key_fields::{fill_in_key, key_names, may_have_filler, no_binlog_key, reduce_to_key};
 use super::keys::KeyReader;
 use super::outcome::{Decoded, Skip};
-use super::table::{DecodedRow, SourceTable, Tables};
+use super::table::{DecodedRow, SourceTable, Tables, guards};
 use super::versions::Versions;
 use super::wire::key::{ROUTED_KEY_FIELD, RecordKey};
 use super::wire::token::{Fields, Token};
-use super::{document_key, statements};
+use super::{document_key, keyless, statements};
 use crate::config::{Absent, Format};
 use crate::model::{
     Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SourceTag, Suspicion, SuspicionKind, Version,
@@ -105,7 +105,11 @@ impl RowMaker {
             return Ok(Decoded::Truncate);
         }
         if source.key.is_empty() {
-            return Err(if source.is_binlog { no_binlog_key() } else { key.names_no_columns() });
+            if !self.keeps_keyless(&source) {
+                return Err(if source.is_binlog { no_binlog_key() } else { key.names_no_columns() });
+            }
+            self.add_keyless(&source, &event, version)?;
+            return Ok(Decoded::Change(event.source_ms.max(0)));
         }
         let mut only_in_key = Fields::default();
         for Images { row, .. } in &mut event.rows {
@@ -116,6 +120,9 @@ impl RowMaker {
             }
         }
         let rows = self.read_rows(&source, &event.rows)?;
+        if event.op != Op::Delete && !source.keeps_absent {
+            guards::check_filtered_columns(self.tables.layout(), &event.rows[0].row, &self.tables.settings)?;
+        }
         self.push_rows(record, &event, &rows, &only_in_key, version)?;
         let layout = self.tables.layout_mut();
         if matches!(event.style, Style::Debezium { lacks_large_values: true, .. }) {
@@ -136,6 +143,26 @@ impl RowMaker {
             };
         }
         Ok(Decoded::Change(event.source_ms.max(0)))
+    }
+
+    fn keeps_keyless(&self, source: &SourceTable<'_>) -> bool {
+        self.tables.target_name(source.name).is_ok_and(|target| self.tables.rules_of(&target).keeps_keyless)
+    }
+
+    /// Adds each insert and each delete with its whole row. An update is one of each.
+    fn add_keyless(&mut self, source: &SourceTable<'_>, event: &ChangeEvent<'_>, first: Version) -> Result<()> {
+        let source = SourceTable { keeps_absent: false, ..*source };
+        let (ops, images): (Vec<Op>, Vec<Images<'_>>) = keyless::whole_rows(event, &self.tables)?.into_iter().unzip();
+        let rows = self.read_rows(&source, &images)?;
+        if rows.iter().any(|row| !row.missing.is_empty()) || self.tables.layout().shape().columns.is_empty() {
+            return Err(keyless::not_whole());
+        }
+        guards::check_filtered_columns(self.tables.layout(), &images[0].row, &self.tables.settings)?;
+        let tag = self.tables.layout().tag.filter(|_| rows.len() <= SourceTag::MAX_ROWS as usize);
+        for (number, (op, row)) in (tag.map_or(0, |tag| tag.0)..).zip(ops.into_iter().zip(&rows)) {
+            self.tables.push(op, Version { row: number, ..first }, row, None);
+        }
+        Ok(())
     }
 
     /// Whether an online schema change has made the table, and it would share the target of the table that it copies.
@@ -197,10 +224,10 @@ impl RowMaker {
                 format!("it is not Debezium's (no `op`), Canal's or Maxwell's, and as a plain row {doubt}");
             Err(Error::bad_record(cause, remedy))
         };
-        if source.key.is_empty() {
+        if source.key.is_empty() && !self.keeps_keyless(source) {
             return refuse(
                 "it has no key",
-                "If it is a plain row, set table.key to the columns that identify it",
+                "If it is a plain row, set table.key to the columns that identify it, or table.keyless=keep",
             );
         }
         if let Some(name) = source.key.iter().find(|name| !row.has(name)) {

@@ -1,18 +1,21 @@
 //! Gives each of a topic's messages its version.
 
 use crate::model::{Millis, Record, TopicNumber, Version};
+use crate::policy::shaping::Stamp;
 
 pub struct Versions {
     topic: TopicNumber,
     /// The time for a record that has no Kafka timestamp: the last that a message stated.
     fallback_ms: Millis,
+    /// The same, but 0 until a message has stated one.
+    stated_ms: Millis,
     /// The version of the previous message's first change.
     previous: Version,
 }
 
 impl Versions {
     pub fn new(topic: TopicNumber) -> Self {
-        Self { topic, fallback_ms: 0, previous: Version::OLDEST }
+        Self { topic, fallback_ms: 0, stated_ms: 0, previous: Version::OLDEST }
     }
 
     pub fn date_from(&mut self, now: Millis) {
@@ -22,6 +25,7 @@ impl Versions {
     /// The version of the message's first change. `position` is from [`Version::position_of`].
     pub fn of_message(&mut self, record: &Record<'_>, sent_ms: Option<Millis>, position: u64) -> Version {
         self.fallback_ms = sent_ms.unwrap_or(self.fallback_ms);
+        self.stated_ms = sent_ms.unwrap_or(self.stated_ms);
         self.previous = Version {
             timestamp_ms: record.timestamp_ms.unwrap_or(self.fallback_ms).max(0),
             position,
@@ -31,6 +35,22 @@ impl Versions {
             row: 0,
         };
         self.previous
+    }
+
+    /// For the record that has just been given its version.
+    pub fn stamp(&self, record: &Record<'_>, topic: &str, source_ms: Millis) -> Stamp {
+        let offset = record.offset.0 as u64;
+        // A dump has another number each time that it is loaded, and no name.
+        let (number, distinct) = match self.topic {
+            Version::LOAD_LOG => (offset % (1 << Version::LOAD_RECORD_BITS), record.value.or(record.key)),
+            _ => (offset, Some(topic.as_bytes())),
+        };
+        Stamp {
+            time_ms: record.timestamp_ms.unwrap_or(self.stated_ms).max(0),
+            number,
+            salt: twox_hash::XxHash64::oneshot(0, distinct.unwrap_or_default()) as u32,
+            source_ms,
+        }
     }
 
     /// A tombstone has no source position. It takes that of the record just before it, which is normally its

@@ -5,6 +5,7 @@
 //! commits has changed nothing. Only the erasing of a dropped column or table from the archive comes later.
 
 mod list;
+mod refill;
 mod rekey;
 mod request;
 mod target;
@@ -15,10 +16,10 @@ pub use self::list::{ListedTable, list};
 use self::rekey::Rekey;
 pub use self::request::{Action, Request};
 use self::target::Target;
-use crate::archive::{self, Rebuild};
 use crate::config::Config;
 pub use crate::index::Edit;
 use crate::model::{Column, Result, SuspicionKind};
+use crate::policy::shaping::journal;
 use crate::telemetry::now_ms;
 
 /// Returns what the operator should know afterwards.
@@ -34,7 +35,7 @@ pub fn run(config: &Arc<Config>, request: &Request<'_>) -> Result<Vec<String>> {
             }
         }
         Action::Rekey { columns, fills } => Rekey::to(columns, fills).run(&mut target, request),
-        Action::Refill => refill(&mut target, request),
+        Action::Refill => refill::refill(&mut target, request),
     };
     notes.map_err(
         |error| if error.cause.starts_with("table ") { error } else { error.at(format!("table {name}")) },
@@ -57,6 +58,8 @@ fn edit(target: &mut Target, request: &Request<'_>, edit: &Edit) -> Result<Vec<S
     if let Edit::DropColumn { column } = edit {
         steps.push(format!("erase the values of {column} from the archive"));
     }
+    let journal = target.journal().map(|journal| journal.name.clone());
+    steps.extend(journal.iter().map(|journal| format!("do the same to {journal}")));
     for step in &steps {
         (request.will)(step);
     }
@@ -64,19 +67,25 @@ fn edit(target: &mut Target, request: &Request<'_>, edit: &Edit) -> Result<Vec<S
         return Ok(Vec::new());
     }
     // The database does to a table's partitions what it does to the table's columns, and their entries must follow.
-    let partitions =
-        if matches!(edit, Edit::Rename { .. } | Edit::Drop) { Vec::new() } else { target.partitions()? };
+    let is_of_column = !matches!(edit, Edit::Rename { .. } | Edit::Drop);
+    let followers = if is_of_column { [target.partitions()?, journal.iter().cloned().collect()].concat() } else { Vec::new() };
     let new_name = if let Edit::Rename { to } = edit { Some(to.as_str()) } else { None };
     target.change(new_name, |tx| {
         let now = now_ms();
         tx.schema().editor(&name)?.make(edit, now)?;
-        partitions.iter().try_for_each(|partition| tx.schema().editor(partition)?.follow(edit, &name, now))
+        if let Some(journal) = journal.as_ref().filter(|_| !is_of_column) {
+            let edit = new_name.map_or(Edit::Drop, |name| Edit::Rename { to: journal::name_of(name) });
+            tx.schema().editor(journal)?.make(&edit, now)?;
+        }
+        followers.iter().try_for_each(|follower| tx.schema().editor(follower)?.follow(edit, &name, now))
     })?;
     if let (Edit::Drop, Some(archive)) = (edit, &target.archive) {
-        archive.delete_retired(&mut target.index, &target.table)?;
+        for table in target.journal().cloned().into_iter().chain([target.table.clone()]) {
+            archive.delete_retired(&mut target.index, &table)?;
+        }
     }
     let Edit::DropColumn { column } = edit else { return Ok(Vec::new()) };
-    for name in partitions.iter().chain([&name]) {
+    for name in followers.iter().chain([&name]) {
         if let Some(archive) = &target.archive {
             archive.erase(&mut target.index, name)?;
         }
@@ -109,37 +118,4 @@ fn remaining_copies(target: &Target, column: &str) -> Vec<String> {
     }
     places.push("To keep them from being sent or decoded at all, add the column to column.exclude.list in the connector and in Freshet".into());
     places
-}
-
-fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>> {
-    let name = target.table.name.clone();
-    let rebuild = Rebuild {
-        topic: None,
-        table: Some(&name),
-        into: None,
-        archive: None,
-        is_forced: request.is_forced,
-        progress: request.progress,
-        has_lost: false.into(),
-    };
-    let config = target.config.clone();
-    target.index.read(|tx| archive::plan_refill(tx, &config, &rebuild))?;
-    (request.will)(match target.archive {
-        Some(_) => "archive its changes again under today's properties, as far as Kafka still has them",
-        None => {
-            "read all of its changes from Kafka again under today's properties, since there is no archive"
-        }
-    });
-    (request.will)(&format!(
-        "replace the rows of {name} in one transaction. Readers see the old ones until then, and its topics wait"
-    ));
-    if request.is_dry_run {
-        return Ok(Vec::new());
-    }
-    if let Some(archive) = &target.archive {
-        archive.refresh(&mut target.index, &name)?;
-    }
-    let archive = target.archive.clone();
-    let changes = target.change(None, |tx| archive::refill(tx, &config, archive.as_deref(), &rebuild))?;
-    Ok(vec![format!("{name} was made from {changes} changes")])
 }

@@ -15,7 +15,7 @@ use crate::config::{Config, TableSettings};
 use crate::index::{Counter, Gatherer, Transaction};
 use crate::model::{
     Change, Column, ColumnType, Error, Offset, Op, REPAIR_COMMAND, Result, Shape, Suspicion, SuspicionKind,
-    Tablet, TabletBuilder, Value, Version,
+    Tablet, TabletBuilder, Value, Version, table_command,
 };
 use crate::policy::archive::manifest::TableManifest;
 use crate::policy::history::PartitionEnd;
@@ -92,7 +92,12 @@ impl Rekey {
         }
         let archive = target.archive.clone();
         let mut restatement = Restatement::begin(&mut target.index)?;
-        let rows = target.change(None, |tx| rekeying().run(tx, archive.as_deref(), &mut restatement))?;
+        let journal = target.journal().map(|journal| journal.name.clone());
+        let rows = target.change(None, |tx| {
+            let rows = rekeying().run(tx, archive.as_deref(), &mut restatement)?;
+            journal.iter().try_for_each(|journal| tx.schema().editor(journal)?.follow_key())?;
+            Ok(rows)
+        })?;
         let mut notes = vec![format!("{name} has {rows} rows under its new key")];
         let is_other =
             |settings: &TableSettings| !settings.key.is_empty() && !settings.key.iter().eq(self.names());
@@ -118,6 +123,14 @@ impl Rekeying<'_> {
 
     fn plan(&self, tx: &mut Transaction<'_>) -> Result<Vec<String>> {
         let table = self.table(tx)?;
+        for (topic, settings) in self.settings.iter().filter(|(topic, _)| !topic.is_empty()) {
+            table.check_rules(topic, &settings.rules)?;
+        }
+        // The rows that are stated again would count as filtered and masked.
+        if tx.ledger().catalog().is_suspect(self.name, SuspicionKind::NotReshaped)? {
+            let remedy = format!("First run {}", table_command("refill", &[self.name]));
+            return Err(Error::conflict(SuspicionKind::NotReshaped.cause(), remedy));
+        }
         let describe = |column: &Column| match &column.ty {
             ColumnType::Unknown => column.name.clone(),
             ty => format!("{} {ty}", column.name),

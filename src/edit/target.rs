@@ -11,6 +11,7 @@ use crate::config::{Config, TableSettings};
 use crate::index::{Edit, Index, Transaction};
 use crate::model::{Error, Response, Result};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
+use crate::policy::shaping::journal;
 use crate::telemetry::now_ms;
 
 /// While a change waits for a reader, later readers wait for it. So it steps aside, and tries again.
@@ -57,13 +58,13 @@ impl Target {
         })
     }
 
-    /// The table, and those that share its rows.
-    fn family(&self) -> impl Iterator<Item = &TableManifest> {
-        let Self { table, manifest, .. } = self;
-        manifest
-            .tables
-            .iter()
-            .filter(|other| other.name == table.name || table.relatives.contains(&other.name))
+    /// The table, those that share its rows, and its journal.
+    pub fn family(&self) -> impl Iterator<Item = &TableManifest> {
+        self.manifest.tables.iter().filter(|other| other.is_in_family_of(&self.table.name))
+    }
+
+    pub fn journal(&self) -> Option<&TableManifest> {
+        self.family().find(|other| other.is_journal() && other.name != self.table.name && !other.key.is_empty())
     }
 
     /// The edit with its column named as the changes name it, if it was named as the database does.
@@ -106,8 +107,8 @@ impl Target {
         mut work: impl FnMut(&mut Transaction<'_>) -> Result<T>,
     ) -> Result<T> {
         let topics = self.topics();
-        let names: BTreeSet<String> =
-            self.family().map(|table| &*table.name).chain(new_name).map(String::from).collect();
+        let new_names = new_name.into_iter().flat_map(|name| [name.to_owned(), journal::name_of(name)]);
+        let names: BTreeSet<String> = self.family().map(|table| table.name.clone()).chain(new_names).collect();
         let mut tries = 1;
         let done = loop {
             let mut is_committing = false;

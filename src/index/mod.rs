@@ -54,6 +54,7 @@ pub mod tests;
 mod transaction;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -62,7 +63,7 @@ pub use self::gather::Gatherer;
 pub use self::inspect::{Found, Held};
 pub use self::ledger::{Counter, Identity, SealedSegment, new_id};
 pub use self::schema::Edit;
-use self::schema::{IndexBuilds, Plan};
+use self::schema::{Failures, Plan};
 pub use self::sql::PostgresReader;
 use self::sql::sqlite;
 pub use self::sql::sqlite::lock_for_controller;
@@ -73,6 +74,7 @@ use crate::config::{IndexUrl, TableSettings};
 use crate::model::{Error, Millis, Result, Tablet};
 use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::memory::budget::Budget;
+use crate::policy::shaping::Rules;
 
 /// One connection, made when first needed and made again after an outage.
 pub struct Index {
@@ -80,18 +82,21 @@ pub struct Index {
     /// The tables that this connection has prepared. One that once fitted a shape still does, unless it
     /// was dropped or had a column renamed. A write then fails, and any failure empties this.
     prepared: HashMap<String, Table>,
+    /// By table, the secondary indexes that have failed, with the rules that declared them. A build may take hours, so
+    /// it is tried again only once those change.
+    failed_builds: HashMap<String, (Arc<Rules>, Failures)>,
 }
 
 impl Index {
     /// `controller` is the id of the controller that the connection works for, or `None` for a command.
     pub fn new(url: &IndexUrl, controller: Option<&str>) -> Self {
-        Self { session: Session::new(url, controller), prepared: HashMap::new() }
+        Self { session: Session::new(url, controller), prepared: HashMap::new(), failed_builds: HashMap::new() }
     }
 
     /// An empty SQLite index with a ledger, which lasts as long as this value does.
     #[cfg(test)]
     pub fn in_memory(now: Millis) -> Result<Self> {
-        let mut index = Self { session: Session::in_memory(), prepared: HashMap::new() };
+        let mut index = Self { session: Session::in_memory(), prepared: HashMap::new(), failed_builds: HashMap::new() };
         index.initialise(now)?;
         Ok(index)
     }
@@ -167,19 +172,26 @@ impl Index {
 
     /// Sees one consistent state, and waits for no writer.
     pub fn read<T>(&mut self, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
-        let builds = self.index_builds();
         let mut blamed = None;
-        let result = self.session.read(|db| work(&mut Transaction::new(db, builds, &mut blamed)));
+        let result = self.session.read(|db| work(&mut Transaction::new(db, &mut blamed)));
         result.map_err(|error| self.after_failure(error, blamed))
     }
 
     /// Commits if `work` succeeds. Each statement sees what others have committed by then, so lock an entry
     /// before reading it to change it.
     pub fn transact<T>(&mut self, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
-        let builds = self.index_builds();
         let mut blamed = None;
-        let result = self.session.write(|db| work(&mut Transaction::new(db, builds, &mut blamed)));
+        let result = self.session.write(|db| work(&mut Transaction::new(db, &mut blamed)));
         result.map_err(|error| self.after_failure(error, blamed))
+    }
+
+    /// Like [`Self::transact`], but it commits nothing.
+    pub fn rehearse(&mut self, work: impl FnOnce(&mut Transaction<'_>) -> Result<()>) -> Result<()> {
+        self.transact(|tx| {
+            tx.query("SAVEPOINT rehearsal", &[])?;
+            work(tx)?;
+            tx.query("ROLLBACK TO rehearsal", &[]).map(drop)
+        })
     }
 
     /// If a statement on the table `blamed` failed for no known reason, looks for one. That must wait until
@@ -198,13 +210,12 @@ impl Index {
     /// Creates and widens whatever the tablets need, each table in a transaction of its own. Call it before
     /// the transaction that writes them. Returns whether any of it was new to this connection.
     pub fn prepare(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<bool> {
-        let builds = self.index_builds();
         let mut is_new = false;
         for (name, tablets) in by_table(tablets) {
             if self
                 .prepared
                 .get(name)
-                .is_some_and(|table| schema::is_ready(table, &tablets, settings, builds))
+                .is_some_and(|table| schema::is_ready(table, &tablets, settings))
             {
                 continue;
             }
@@ -212,9 +223,9 @@ impl Index {
                 check_topics_are_entered(tx, &tablets)?;
                 tx.schema().evolve(name, &tablets, settings)
             })?;
-            // A controller gives this warning when it builds the topic's indexes.
+            // A controller has a thread for this.
             if self.session.controller.is_none() {
-                schema::warn_of_waiting(&table, settings);
+                self.build_indexes_of(&table, &tablets[0].shape().origin.topic, settings)?;
             }
             self.prepared.insert(name.to_owned(), table);
             is_new = true;
@@ -241,21 +252,46 @@ impl Index {
 
     /// Builds the secondary indexes that the tables of a topic still lack. It may take hours.
     pub fn build_indexes(&mut self, topic: &str, settings: &TableSettings) -> Result<()> {
-        for table in self.read(|tx| tx.ledger().catalog().tables_of(topic))? {
-            schema::warn_of_waiting(&table, settings);
-            if !topic.is_empty() && !settings.columns.is_empty() {
-                // A table that gets no more changes must show a newly excluded column too.
-                self.transact(|tx| tx.schema().make_room(&table.name, &[], settings))?;
+        for listed in self.read(|tx| tx.ledger().catalog().tables_of(topic))? {
+            let table = self.transact(|tx| {
+                // A table that gets no more changes must show new rules, and a newly excluded column, too. A load's
+                // properties are only for the tables of its own dump.
+                if !topic.is_empty() {
+                    tx.schema().follow_rules(&listed, topic, settings)?;
+                }
+                if !topic.is_empty() && !settings.columns.is_empty() {
+                    tx.schema().make_room(&listed.name, &[], settings)?;
+                }
+                tx.ledger().catalog().get(&listed.name)
+            })?;
+            if let Some(table) = table.filter(|table| !topic.is_empty() || !table.rules(&settings.rules).indexes.is_empty()) {
+                self.build_indexes_of(&table, topic, settings)?;
             }
-            let built = if self.index_builds() == IndexBuilds::Concurrently {
-                schema::build_concurrently(&mut self.session, &table, settings)
-            } else if settings.indexes.is_empty() {
-                Ok(())
-            } else {
-                self.transact(|tx| tx.schema().add_indexes(&table.name, settings))
-            };
-            built.map_err(|error| self.after_failure(error, Some(table.name)))?;
         }
+        Ok(())
+    }
+
+    fn build_indexes_of(&mut self, table: &Table, topic: &str, settings: &TableSettings) -> Result<()> {
+        let (name, book) = (&table.name, &settings.rules);
+        let rules = table.rules(book);
+        let known = self.failed_builds.remove(name).filter(|(declaring, _)| declaring.indexes == rules.indexes);
+        let mut failures = known.map(|(_, failures)| failures).unwrap_or_default();
+        self.transact(|tx| tx.schema().report_indexes(name, topic, book, &failures))?;
+        let built = if self.session.controller.is_some() && self.session.dialect().concurrent_indexes().is_some() {
+            schema::build_concurrently(&mut self.session, table, book, &mut failures)
+        } else if rules.indexes.is_empty() {
+            Ok(())
+        } else {
+            self.session.write(|db| schema::add_indexes(db, name, book, &mut failures))
+        };
+        built.map_err(|error| self.after_failure(error, Some(name.clone())))?;
+        if rules.indexes.is_empty() {
+            return Ok(());
+        }
+        for obstacle in self.transact(|tx| tx.schema().report_indexes(name, topic, book, &failures))? {
+            tracing::warn!(table = name, "{obstacle}");
+        }
+        self.failed_builds.insert(name.clone(), (rules, failures));
         Ok(())
     }
 
@@ -263,14 +299,6 @@ impl Index {
     /// Nothing is committed.
     pub fn find_refused(&mut self, tablets: &[Tablet], max: usize) -> Result<Refusals> {
         self.transact(|tx| tx.rows().find_refused(tablets, max))
-    }
-
-    fn index_builds(&self) -> IndexBuilds {
-        if self.session.controller.is_some() && self.session.dialect().concurrent_indexes().is_some() {
-            IndexBuilds::Concurrently
-        } else {
-            IndexBuilds::InTransaction
-        }
     }
 }
 

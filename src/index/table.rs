@@ -1,17 +1,19 @@
 //! The catalog's entry for one table.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::own_column::OwnColumn;
-use crate::model::{Column, ColumnType, Millis, Origin, Shape, SourceTag, TableId, Value, Version};
+use crate::model::{Column, ColumnType, Millis, Nature, Origin, RESERVED_PREFIX, ROW_ID, Shape, SourceTag, TableId, Value, Version};
 use crate::policy::archive::manifest::TableManifest;
 use crate::policy::history::{Conformer, Floors, History};
 use crate::policy::ledger::unknown::UnknownFields;
+use crate::policy::shaping::{RuleBook, Rules};
 
-/// The one column that Freshet adds to a table. NULL marks a row that it did not write.
+/// The column that Freshet adds to every table. NULL marks a row that it did not write.
 pub const VERSION: &str = "_freshet_version";
 
 /// Stored as JSON.
@@ -63,6 +65,9 @@ pub struct TableColumn {
     pub name: String,
     pub sql_name: String,
     pub ty: ColumnType,
+    /// Release 0.1 would drop this, so it is locked out before any column has one. See [`Self::nature`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nature: Option<Nature>,
     /// The column's type in the database.
     pub sql_type: String,
     /// The user made the column, so its type is theirs to change.
@@ -77,6 +82,7 @@ pub struct TableColumn {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SecondaryIndex {
     pub sql_name: String,
+    /// See [`IndexSpec::items`](crate::policy::shaping::IndexSpec::items).
     pub columns: Vec<String>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
@@ -132,7 +138,34 @@ impl Table {
 
     /// The columns as the source names and types them.
     pub fn source_columns(&self) -> Vec<Column> {
-        self.columns.iter().map(|column| Column::new(&column.name, column.ty.clone())).collect()
+        let of_source = |column: &TableColumn| Column {
+            nature: match column.nature() {
+                // Another index makes the type with all of these labels at once.
+                Some(Nature::Enum { labels, .. }) => Some(Nature::of_labels(labels.clone())),
+                nature => nature.cloned(),
+            },
+            ..Column::new(&column.name, column.ty.clone())
+        };
+        self.columns.iter().map(of_source).collect()
+    }
+
+    pub fn is_journal(&self) -> bool {
+        self.origins.iter().any(|origin| origin.is_journal)
+    }
+
+    /// Whether its source has no key.
+    pub fn is_keyless(&self) -> bool {
+        self.key_names().eq([ROW_ID]) && !self.is_journal()
+    }
+
+    pub fn rules(&self, book: &RuleBook) -> Arc<Rules> {
+        book.of_table(&self.name, self.history.former_table_names(), self.is_journal())
+    }
+
+    /// Whether changes of this shape have been through the rules that the table has for their topic.
+    pub fn has_rules_of(&self, shape: &Shape) -> bool {
+        let own = self.history.rules.get(&shape.origin.topic);
+        shape.is_archived || shape.key.is_empty() || own.map_or(shape.shaping.is_plain(), |own| own.shaping == shape.shaping)
     }
 
     /// As the archive describes it, less its suspicions.
@@ -220,11 +253,22 @@ impl TableColumn {
             name: name.to_owned(),
             sql_name,
             ty,
+            nature: None,
             sql_type: String::new(),
             is_adopted: false,
             own: OwnColumn::default(),
             unknown: UnknownFields::default(),
         }
+    }
+
+    /// It lapses once the column has another type, and a column that the user made has none.
+    pub fn nature(&self) -> Option<&Nature> {
+        self.nature.as_ref().filter(|nature| nature.suits(&self.ty) && !self.is_adopted)
+    }
+
+    /// Whether Freshet has added it.
+    pub fn is_own(&self) -> bool {
+        self.name.starts_with(RESERVED_PREFIX)
     }
 
     /// For a column that the user made, and that Freshet is about to make again.

@@ -3,14 +3,13 @@
 use super::inspect::Inspect;
 use super::ledger::Ledger;
 use super::rows::Rows;
-use super::schema::{IndexBuilds, Schema};
+use super::schema::Schema;
 use super::sql::{Connection, Row};
 use crate::model::{Result, Value};
 
 /// Everything done through its handles commits together or not at all.
 pub struct Transaction<'a> {
     db: &'a mut dyn Connection,
-    builds: IndexBuilds,
     /// Set to a table's name when a statement on that table fails.
     blamed: &'a mut Option<String>,
 }
@@ -18,10 +17,9 @@ pub struct Transaction<'a> {
 impl<'a> Transaction<'a> {
     pub(super) fn new(
         db: &'a mut dyn Connection,
-        builds: IndexBuilds,
         blamed: &'a mut Option<String>,
     ) -> Self {
-        Self { db, builds, blamed }
+        Self { db, blamed }
     }
 
     pub fn ledger(&mut self) -> Ledger<'_> {
@@ -33,14 +31,14 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn schema(&mut self) -> Schema<'_> {
-        Schema::new(self.db, self.builds)
+        Schema::new(self.db)
     }
 
     pub fn inspect(&mut self) -> Inspect<'_> {
         Inspect::new(self.db, self.blamed)
     }
 
-    /// Runs any statement, with the parameters `$1`, `$2` and so on. It is for the demo and for tests.
+    /// Runs any statement, with the parameters `$1`, `$2` and so on.
     pub fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>> {
         self.db.query(sql, parameters)
     }

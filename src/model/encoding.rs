@@ -92,7 +92,7 @@ impl FromStr for Encoding {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str = "boolean, int16, int32, int64, uint64, float32, float64, decimal, decimal(P,S), text, \
+        const EXPECTED: &str = "boolean, int16, int32, int64, uint64, float32, float64, decimal, decimal(P,S), text, char, \
             bytes, bytes(hex), bytes(base64url), bytes(latin1), bits(N), bitmask(N), uuid, json, document, date, \
             timestamptz, timetz, or timestamp, timestamptz, time or interval with a unit such as timestamp(us); \
             add [] for an array";
@@ -117,6 +117,7 @@ impl FromStr for Encoding {
             ("float64" | "double", "") => ColumnType::Float64,
             ("decimal" | "numeric", "") => ColumnType::Decimal,
             ("text" | "string", "") => ColumnType::Text,
+            ("char", _) => ColumnType::Text,
             ("bytes" | "bytea" | "blob", "") => ColumnType::Bytes,
             ("uuid", "") => ColumnType::Uuid,
             ("json" | "jsonb", "") => ColumnType::Json,

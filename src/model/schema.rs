@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::fill::Fill;
+use super::nature::Nature;
+use super::shaping::Shaping;
 use super::temporal;
 use super::value::Value;
 
@@ -225,6 +227,8 @@ impl fmt::Display for ColumnType {
 pub struct Column {
     pub name: String,
     pub ty: ColumnType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nature: Option<Nature>,
     /// What the messages count this column's times in. Only a decoder sets this and the fields below.
     #[serde(skip)]
     pub unit: Option<Unit>,
@@ -234,11 +238,19 @@ pub struct Column {
     /// The type was inferred from values, so one stray value may be all that speaks for it.
     #[serde(skip)]
     pub is_inferred: bool,
+    /// The lists of columns leave it out, and it is read only for the filter.
+    #[serde(skip)]
+    pub is_hidden: bool,
 }
 
 impl Column {
     pub fn new(name: &str, ty: ColumnType) -> Self {
-        Self { name: name.to_owned(), ty, unit: None, fixed_length: None, is_inferred: false }
+        Self { name: name.to_owned(), ty, nature: None, unit: None, fixed_length: None, is_inferred: false, is_hidden: false }
+    }
+
+    /// Whether Freshet has added it.
+    pub fn is_own(&self) -> bool {
+        self.name.starts_with(RESERVED_PREFIX)
     }
 }
 
@@ -257,6 +269,9 @@ pub struct Origin {
     /// Its records' keys have not been their rows' keys. Such an origin stands beside the same one without this.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_other_keys: bool,
+    /// The changes come as the rows of a journal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_journal: bool,
 }
 
 impl Origin {
@@ -287,7 +302,8 @@ pub struct Shape {
     pub table: String,
     pub origin: Origin,
     pub columns: Vec<Column>,
-    /// Positions in `columns`. Empty for truncates and statements, which have no columns either.
+    /// Positions in `columns`. Empty for truncates and statements, which have no columns either. Within a decoder
+    /// it is also empty for rows that have no key, until they are given their ids.
     pub key: Vec<usize>,
     /// By position, the columns that would not be NULL in older rows, had they just been added.
     pub fills: Vec<(usize, Fill)>,
@@ -299,6 +315,7 @@ pub struct Shape {
     pub is_archived: bool,
     /// What the table was called before it was renamed. Only a shape from the catalog has these.
     pub former_names: Vec<String>,
+    pub shaping: Shaping,
 }
 
 impl Shape {

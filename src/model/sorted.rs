@@ -78,7 +78,7 @@ impl SortedBatch {
                 let tablet = &tablets[position];
                 for row in 0..tablet.rows() {
                     match tablet.op(row) {
-                        Op::Create | Op::Update | Op::Delete => {
+                        Op::Create | Op::Update | Op::Delete | Op::Evict | Op::Amend => {
                             let at = RowAt { tablet: position as u32, row: row as u32 };
                             changes.push(KeyedChange { key: tablet.key(row), at });
                         }

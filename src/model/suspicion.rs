@@ -34,6 +34,9 @@ pub enum SuspicionKind {
     MadeEmpty,
     MadeIncomplete,
     NameReused,
+    NotReshaped,
+    FilterUndecided,
+    RemovalMissed,
 }
 
 impl Suspicion {
@@ -77,6 +80,17 @@ impl Suspicion {
             (UnknownOlderValues | PerhapsRenamed | SpelledAsText | Retyped | MadeIncomplete, _) => {
                 format!("Run {repair}")
             }
+            (NotReshaped, _) => format!("Run {}", table_command("refill", &[table])),
+            (FilterUndecided, _) => format!(
+                "Have the source send whole rows: REPLICA IDENTITY FULL on PostgreSQL, binlog_row_image=FULL on MySQL. \
+                 Then run {REPAIR_COMMAND}"
+            ),
+            (RemovalMissed, _) => format!(
+                "If the source has altered its columns, follow that with the table commands, and run {}. Otherwise run {}, \
+                 and snapshot the table again",
+                table_command("refill", &[table]),
+                table_command("drop", &[table])
+            ),
             (NullForLargeValue, _) => {
                 format!("Set REPLICA IDENTITY FULL on the source table. Then run {repair}")
             }
@@ -114,7 +128,7 @@ impl Suspicion {
 }
 
 impl SuspicionKind {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 19] = [
         Self::NullForLargeValue,
         Self::ShardsShareKeys,
         Self::UnknownOlderValues,
@@ -131,6 +145,9 @@ impl SuspicionKind {
         Self::MadeEmpty,
         Self::MadeIncomplete,
         Self::NameReused,
+        Self::NotReshaped,
+        Self::FilterUndecided,
+        Self::RemovalMissed,
     ];
 
     /// The ledger stores this, and `status --json` shows it.
@@ -152,12 +169,15 @@ impl SuspicionKind {
             Self::MadeEmpty => "made_empty",
             Self::MadeIncomplete => "made_incomplete",
             Self::NameReused => "name_reused",
+            Self::NotReshaped => "not_reshaped",
+            Self::FilterUndecided => "filter_undecided",
+            Self::RemovalMissed => "removal_missed",
         }
     }
 
     /// Whether it is gone once every row has been found equal to the source's.
     pub fn is_mended_by_repair(self) -> bool {
-        !matches!(self, Self::ShardsShareKeys | Self::Excluded | Self::NotErased | Self::NameReused)
+        !matches!(self, Self::ShardsShareKeys | Self::Excluded | Self::NotErased | Self::NameReused | Self::NotReshaped)
     }
 
     pub fn cause(self) -> &'static str {
@@ -204,6 +224,15 @@ impl SuspicionKind {
                 "the lists of columns now leave it out, so only rows that have not changed since have a value"
             }
             Self::NotErased => "it was dropped, and its values are not yet all erased from the archive",
+            Self::NotReshaped => {
+                "its filter, masks, deletes or history have changed, and its old rows are not yet reshaped"
+            }
+            Self::FilterUndecided => {
+                "a change left out a column that the filter needed, so its row may be wrongly there or wrongly absent"
+            }
+            Self::RemovalMissed => {
+                "it has no key, and an update or a delete found no row that equals its own, so rows may be left over"
+            }
             Self::MadeEmpty => "it had been dropped, and was made again without its rows",
             Self::MadeIncomplete => "it was made again without some of its rows or values",
             Self::NameReused => {

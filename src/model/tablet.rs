@@ -23,12 +23,22 @@ pub enum Op {
     Update,
     Delete,
     Truncate,
+    /// The row does not match its table's filter. It goes as by a delete, even where deletes are soft.
+    Evict,
+    /// An update that left out what the filter reads. It changes its key's row if there is one, and makes none.
+    Amend,
     /// It stands for a statement, or other news of a table, and changes no row by itself. The archive does not keep it.
     Alter,
 }
 
 impl Op {
-    pub const ALL: [Self; 5] = [Self::Create, Self::Update, Self::Delete, Self::Truncate, Self::Alter];
+    pub const ALL: [Self; 7] =
+        [Self::Create, Self::Update, Self::Delete, Self::Truncate, Self::Evict, Self::Amend, Self::Alter];
+
+    /// Whether it takes one row away.
+    pub fn is_removal(self) -> bool {
+        matches!(self, Self::Delete | Self::Evict)
+    }
 }
 
 /// One change on its way into a tablet.
@@ -70,10 +80,11 @@ impl Tablet {
     /// Roughly what a column's array, field and name take, however few rows it has.
     pub const COLUMN_BYTES: usize = 640;
 
-    /// A truncate or a statement, which is a tablet of one row and no columns.
+    /// A truncate or a statement, which is a tablet of one row. Any columns that it has are NULL.
     pub fn of_table(shape: Shape, op: Op, version: Version) -> Self {
+        let values = vec![Value::Null; shape.columns.len()];
         let mut builder = TabletBuilder::new(Arc::new(shape));
-        builder.push(&Change { op, version, values: &[], missing: &[], link: None });
+        builder.push(&Change { op, version, values: &values, missing: &[], link: None });
         builder.finish().expect("it has a row")
     }
 

@@ -9,3 +9,4 @@ pub mod ledger;
 pub mod memory;
 pub mod note;
 pub mod retry;
+pub mod shaping;

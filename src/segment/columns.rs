@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::errors::unreadable;
 use crate::model::temporal::{INFINITY, NEG_INFINITY};
 use crate::model::{
-    Cells, CellsBuilder, Change, Column, ColumnType, Key, Op, Result, Shape, Tablet, TabletBuilder,
+    Cells, CellsBuilder, Change, Column, ColumnType, Key, Op, Result, Shape, Shaping, Tablet, TabletBuilder,
     TopicNumber, Value, Version,
 };
 use crate::policy::archive::manifest::FILE_FORMAT;
@@ -19,7 +19,8 @@ use crate::policy::archive::manifest::FILE_FORMAT;
 pub const HEADING: &str = "freshet";
 pub const TIMESTAMP: &str = "_freshet_timestamp_ms";
 pub const BYTES: &str = "_freshet_bytes";
-const OPS: [(Op, &str); 4] = [(Op::Create, "c"), (Op::Update, "u"), (Op::Delete, "d"), (Op::Truncate, "t")];
+const OPS: [(Op, &str); 6] =
+    [(Op::Create, "c"), (Op::Update, "u"), (Op::Delete, "d"), (Op::Truncate, "t"), (Op::Evict, "e"), (Op::Amend, "a")];
 
 /// Freshet's own columns, which follow the table's in each file.
 pub static OWN: LazyLock<[Column; 12]> = LazyLock::new(|| {
@@ -79,11 +80,14 @@ pub struct Heading {
     pub columns: Vec<Column>,
     /// Empty if the file holds only truncates.
     pub key: Vec<String>,
+    #[serde(default, skip_serializing_if = "Shaping::is_plain")]
+    pub shaping: Shaping,
 }
 
 impl Heading {
-    pub fn new(table: &str) -> Self {
-        Self { format: FILE_FORMAT, table: table.to_owned(), columns: Vec::new(), key: Vec::new() }
+    pub fn new(table: &str, shaping: &Shaping) -> Self {
+        let format = if shaping.is_plain() { 1 } else { FILE_FORMAT };
+        Self { format, table: table.to_owned(), columns: Vec::new(), key: Vec::new(), shaping: shaping.clone() }
     }
 
     /// Whether one file can hold changes with these columns too, and give them back as they were. It cannot once a
@@ -130,10 +134,11 @@ pub fn place(
     table: &str,
     columns: &[Column],
     key: Vec<String>,
+    shaping: &Shaping,
 ) -> Result<usize> {
-    let found = headings.iter().position(|heading| heading.takes(columns, &key));
+    let found = headings.iter().position(|heading| heading.shaping == *shaping && heading.takes(columns, &key));
     let at = found.unwrap_or_else(|| {
-        headings.push(Heading::new(table));
+        headings.push(Heading::new(table, shaping));
         headings.len() - 1
     });
     headings[at].absorb(columns, key)?;

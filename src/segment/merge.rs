@@ -34,12 +34,13 @@ impl Piece for FilePiece<'_> {
 pub fn merge_groups(inputs: &[Input]) -> Result<Vec<usize>> {
     let mut headings = Vec::new();
     let own = inputs.iter().map(|input| &input.reader.heading);
-    own.map(|own| place(&mut headings, &own.table, &own.columns, own.key.clone())).collect()
+    own.map(|own| place(&mut headings, &own.table, &own.columns, own.key.clone(), &own.shaping)).collect()
 }
 
 /// The inputs must be of one of [`merge_groups`]. Their row groups are joined while they fit, and never split.
 pub fn merge(table: &str, inputs: &[Input], limits: WriteLimits, folder: &SpoolFolder) -> Result<Written> {
-    let mut heading = Heading::new(table);
+    let shaping = inputs.first().map(|input| input.reader.heading.shaping.clone()).unwrap_or_default();
+    let mut heading = Heading::new(table, &shaping);
     for Input { reader, .. } in inputs {
         heading.absorb(&reader.heading.columns, reader.heading.key.clone())?;
     }

@@ -10,7 +10,7 @@ use super::columns::{Mask, OwnColumns};
 use super::errors::no_scratch;
 use super::reader::{RowsOfGroup, SegmentReader};
 use super::scratch::scratch_database;
-use crate::model::{Key, Millis, Op, Result, Shape, Version};
+use crate::model::{Key, Millis, Op, ROW_ID, Result, Shape, Version};
 use crate::policy::archive::prune::{Change, Columns, Fact, KeyPruner, Limits};
 use crate::policy::history::History;
 
@@ -25,6 +25,8 @@ pub struct Pruning {
     /// The source positions of partial creates that have no link. The write path takes a delete at the
     /// same position for the other half of a key change.
     unlinked: HashSet<u64>,
+    /// Whether the file that is being added is of a table with no key, or of a journal.
+    has_ids: bool,
 }
 
 impl Pruning {
@@ -32,13 +34,14 @@ impl Pruning {
         let facts = scratch_database(memory)?;
         facts.execute_batch("CREATE TABLE facts (key BLOB, rank INTEGER, fact BLOB)").map_err(no_scratch)?;
         let limits = Limits { cutoff_ms, horizon_ms: horizon_ms.min(cutoff_ms), floor: None };
-        Ok(Self { limits, facts, kept: Vec::new(), truncates: Vec::new(), unlinked: HashSet::new() })
+        Ok(Self { limits, facts, kept: Vec::new(), truncates: Vec::new(), unlinked: HashSet::new(), has_ids: false })
     }
 
     /// Every file of the table must be added, or a delete could go while what it hides stays.
     pub fn add(&mut self, reader: &SegmentReader, history: &History) -> Result<()> {
         let names: Vec<&str> = reader.heading.key.iter().map(String::as_str).collect();
         let file = self.kept.len() as u32;
+        self.has_ids = names == [ROW_ID];
         let key = names.iter().filter_map(|name| reader.heading.position(name)).collect();
         let shape = Shape { columns: reader.heading.columns.clone(), key, ..Shape::default() };
         let mut kept = BooleanBufferBuilder::new(0);
@@ -87,12 +90,16 @@ impl Pruning {
                 }
                 return Ok(());
             }
-            (Op::Delete, _, link) => {
+            // Each row and each removal has a key of its own, and is needed for as long as the other is.
+            _ if self.has_ids => Columns::All,
+            (Op::Delete, _, None) if history.has_soft_deletes() => Columns::Some(0),
+            (Op::Delete | Op::Evict, _, link) => {
                 if link.is_some() {
                     self.add_fact(key, Fact::Moved(version))?;
                 }
                 Columns::Deleted
             }
+            (Op::Amend, None, _) => Columns::Some(1),
             (_, None, _) => Columns::All,
             (_, Some(_), Some(old)) => {
                 self.add_fact(&old, Fact::IsInheritedFrom)?;
@@ -102,9 +109,9 @@ impl Pruning {
                 self.unlinked.insert(version.source_position());
                 Columns::Inherits
             }
-            (_, Some(Mask { names, lists_carried }), None) => {
-                // After a statement, the same names may mean other columns.
-                let seed = 2 * history.statements_after(version) as u64 + u64::from(lists_carried);
+            (op, Some(Mask { names, lists_carried }), None) => {
+                // After a statement, the same names may mean other columns. An amendment makes no row.
+                let seed = 4 * history.statements_after(version) as u64 + 2 * u64::from(op == Op::Amend) + u64::from(lists_carried);
                 Columns::Some(twox_hash::XxHash64::oneshot(seed, names.as_bytes()))
             }
         };

@@ -17,7 +17,7 @@ use parquet::file::metadata::ParquetStatisticsPolicy;
 
 use super::columns::{HEADING, Heading, OWN, OwnColumns, from_stored};
 use super::errors::{no_scratch, unreadable};
-use crate::model::{Cells, Column, Error, Result};
+use crate::model::{Cells, Column, Error, Result, Shaping};
 use crate::policy::archive::manifest::FILE_FORMAT;
 
 pub struct SegmentReader {
@@ -50,6 +50,10 @@ impl RowsOfGroup {
 }
 
 impl SegmentReader {
+    pub fn shaping(&self) -> &Shaping {
+        &self.heading.shaping
+    }
+
     /// Reads only the metadata. It refuses a file of a newer format.
     pub fn open(file: File) -> Result<Self> {
         let options = ArrowReaderOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);

@@ -33,6 +33,7 @@ pub fn scan(
     emit: &mut dyn FnMut(Tablet) -> Result<()>,
 ) -> Result<()> {
     let key = reader.key_columns();
+    let table = &Shape { shaping: reader.heading.shaping.clone(), ..table.clone() };
     let whole = shape(table, reader.heading.columns.clone(), &key);
     let mut scanner = Scanner { reader, table, limits, whole, key, emit };
     for (group, rows) in reader.group_sizes().enumerate() {
@@ -174,6 +175,7 @@ fn shape(table: &Shape, columns: Vec<Column>, key: &[Column]) -> Arc<Shape> {
         columns,
         key,
         is_archived: true,
+        shaping: table.shaping.clone(),
         ..Shape::default()
     })
 }

@@ -99,6 +99,10 @@ impl Spool {
         Ok(())
     }
 
+    pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.shapes.iter().map(|shape| &**shape)
+    }
+
     pub fn push_all(&mut self, tablets: &[Tablet]) -> Result<()> {
         tablets.iter().try_for_each(|tablet| self.push(tablet, 0..tablet.rows()))
     }
@@ -158,7 +162,7 @@ impl Spool {
         let mut shapes_of_file: BTreeMap<(&str, usize), Vec<usize>> = BTreeMap::new();
         for (at, shape) in self.shapes.iter().enumerate() {
             let key = shape.key_names().map(String::from).collect();
-            let file = place(headings.entry(&shape.table).or_default(), &shape.table, &shape.columns, key)?;
+            let file = place(headings.entry(&shape.table).or_default(), &shape.table, &shape.columns, key, &shape.shaping)?;
             shapes_of_file.entry((&shape.table, file)).or_default().push(at);
         }
         let mut tables = Vec::new();

@@ -44,10 +44,17 @@ impl Filler<'_> {
         }
         let written = self.write_changes(tx, manifest, tails)?;
         for table in &manifest.tables {
-            tx.schema().add_indexes(&table.name, &settings(self.config, manifest, table).table)?;
+            let topic = table.topics().next().unwrap_or_default();
+            tx.schema().add_indexes(&table.name, topic, &settings(self.config, manifest, table).table)?;
             tx.ledger().catalog().raise_horizon(&table.name, table.horizon_ms)?;
             // Changes that are read from Kafka again raise suspicions that may have been acknowledged since.
             tx.ledger().catalog().restore_suspicions(table, !tails.is_empty())?;
+            if self.request.table.is_some() {
+                tx.ledger().catalog().trust(&table.name, |it| it.kind == SuspicionKind::NotReshaped)?;
+            }
+            if table.is_keyless() && !tx.rows().has_free_removal(&table.name)? {
+                tx.ledger().catalog().trust(&table.name, |it| it.kind == SuspicionKind::RemovalMissed)?;
+            }
             if !self.request.has_lost.get() {
                 tx.ledger().catalog().trust(&table.name, |it| it.kind == SuspicionKind::MadeEmpty)?;
             } else if self.request.table.is_some() {

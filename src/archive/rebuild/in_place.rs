@@ -49,6 +49,13 @@ pub fn check(
     // A tombstone's table is told from among all of its topic's.
     let mut tails = tails(&whole);
     tails.retain(|tail| manifest.topics.contains_key(&tail.topic.name));
+    // A refill records today's rules before it reads anything.
+    for Tail { topic, .. } in tails.iter().filter(|_| request.table.is_none()) {
+        let book = config.topic(&topic.name, &topic.ledger.overrides).table.rules;
+        for table in manifest.tables.iter().filter(|table| table.topics().any(|own| own == topic.name)) {
+            table.check_rules(&topic.name, &book).map_err(|error| error.at(format!("table {}", table.name)))?;
+        }
+    }
     for name in tails.iter().flat_map(|tail| tail.topic.excluded_tables(config)) {
         if manifest.tables.iter().any(|table| table.name == name) {
             request.risk(&format!(

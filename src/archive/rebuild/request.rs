@@ -31,7 +31,7 @@ impl Rebuild<'_> {
     }
 
     /// Refuses to lose data for this cause, unless it is forced to.
-    pub(super) fn risk(&self, cause: &str) -> Result<()> {
+    pub(in crate::archive) fn risk(&self, cause: &str) -> Result<()> {
         if !self.is_forced {
             let remedy = "Rebuilding would lose data, so nothing was changed. Add --force to do it anyway";
             return Err(Error::conflict(cause, remedy));

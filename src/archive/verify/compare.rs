@@ -35,7 +35,7 @@ pub struct Verdict {
     pub unchecked: u64,
     /// Why the table could not be read.
     pub fault: Option<Error>,
-    /// Today's lists leave the table out, so the log says nothing of it.
+    /// Today's properties leave the table out, so the log says nothing of it.
     pub is_excluded: bool,
     /// What the log cannot show.
     pub suspicions: Vec<Suspicion>,
@@ -70,8 +70,20 @@ impl Comparison<'_> {
         let mut verdict = Verdict::of(self.table);
         let Self { fold, at, table, coverage, .. } = self;
         fold.each_page(at, MAX_PAGE_ROWS, max_bytes, |page| self.compare(tx, page, &mut verdict))?;
+        fold.each_unused_removal(at, |row| {
+            verdict.equal = verdict.equal.saturating_sub(1);
+            if self.is_doubtful(row, None)? {
+                verdict.unchecked += 1;
+            } else {
+                verdict.differing += 1;
+                let key = self.show_key(row);
+                (self.report)(&table.name, &key, Difference::Extra);
+            }
+            Ok(())
+        })?;
         tx.inspect().each_row(&table.name, |found| {
-            if fold.has_seen(at, &found.key)? || self.is_from_relative(&found) {
+            let has_expired = found.version.is_some_and(|version| version.timestamp_ms < table.history.expired_ms);
+            if fold.has_seen(at, &found.key)? || self.is_from_relative(&found) || has_expired {
                 return Ok(());
             }
             let is_from_unread =
@@ -95,12 +107,13 @@ impl Comparison<'_> {
             }
             match self.difference(expected, found.as_ref()) {
                 None => verdict.equal += u64::from(expected.is_live),
+                Some(Difference::Missing) if self.table.is_keyless() && self.fold.use_removal(self.at, expected)? => {}
                 Some(_)
                     if found.as_ref().is_some_and(|found| self.has_relative_replaced(expected, found)) => {}
                 Some(_) if self.is_doubtful(expected, found.as_ref())? => verdict.unchecked += 1,
                 Some(difference) => {
                     verdict.differing += 1;
-                    let key = self.table.key.iter().map(|&at| self.show(expected, at)).join(", ");
+                    let key = self.show_key(expected);
                     (self.report)(&self.table.name, &key, difference);
                 }
             }
@@ -145,6 +158,15 @@ impl Comparison<'_> {
             columns.push(ColumnDifference { name, expected: self.show(expected, *at), found: text.clone() });
         }
         if columns.is_empty() { None } else { Some(Difference::Different(columns)) }
+    }
+
+    /// A row with no key is known by all of its values.
+    fn show_key(&self, row: &Expected) -> String {
+        let TableManifest { columns, key, .. } = self.table;
+        match self.table.is_keyless() {
+            true => columns.iter().positions(|column| !column.is_own()).map(|at| self.show(row, at)).join(", "),
+            false => key.iter().map(|&at| self.show(row, at)).join(", "),
+        }
     }
 
     fn show(&self, expected: &Expected, column: usize) -> String {

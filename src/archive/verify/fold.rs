@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Params};
 use serde::{Deserialize, Serialize};
 
 use super::coverage::Coverage;
-use crate::model::{Column, Key, Op, Result, SourceTag, Tablet, Value, Version};
+use crate::model::{Column, DELETED_AT, DIGEST, Key, Op, Result, SourceTag, Tablet, Value, Version};
 use crate::policy::archive::manifest::TableManifest;
 use crate::segment::{no_scratch, scratch_database};
 
@@ -19,6 +19,7 @@ const SCHEMA: &str = "
     CREATE TABLE rows (tab INTEGER, key BLOB, row BLOB, source INTEGER, PRIMARY KEY (tab, key));
     CREATE TABLE moved (tab INTEGER, key BLOB, row BLOB, source INTEGER, PRIMARY KEY (tab, key));
     CREATE TABLE doubts (tab INTEGER, key BLOB, PRIMARY KEY (tab, key)) WITHOUT ROWID;
+    CREATE TABLE equals (tab INTEGER, cells BLOB, inserted INTEGER, removed INTEGER, key BLOB, PRIMARY KEY (tab, cells));
     CREATE TABLE seen (tab INTEGER, key TEXT, PRIMARY KEY (tab, key)) WITHOUT ROWID";
 
 /// Takes each partition in the order of its offsets, and among the partitions' next changes the earliest first.
@@ -93,6 +94,8 @@ impl<'a> Fold<'a> {
             columns.iter().map(|column| history.excluded.contains(&column.name)).collect();
         for row in (0..tablet.rows()).filter(|&row| is_wanted(tablet.version(row))) {
             let cell = |(&(column, source), &is_excluded): (&(&Column, Option<usize>), &bool)| match source {
+                None if column.name == DELETED_AT => Some(Value::Null),
+                _ if column.name == DIGEST => None,
                 _ if is_excluded || tablet.is_missing(source.unwrap_or(own.len()), row) => None,
                 // Today's properties may give it another type than it had when it was applied.
                 Some(at) => column.ty.cast(&own[at].ty, tablet.value(at, row)).map(Value::into_owned),
@@ -124,7 +127,8 @@ impl<'a> Fold<'a> {
         for (tablet, row) in
             tablets.iter().flat_map(|tablet| (0..tablet.rows()).map(move |row| (tablet, row)))
         {
-            if tablet.op(row) == Op::Truncate {
+            // Where there is no key, any change may bear on any row.
+            if tablet.op(row) == Op::Truncate || self.tables[table].is_keyless() {
                 self.all_doubtful.insert(table);
             }
             for key in [tablet.key(row)].into_iter().chain(tablet.link(row)) {
@@ -147,6 +151,10 @@ impl<'a> Fold<'a> {
     ) -> Result<()> {
         let op = Op::ALL[usize::from(op)];
         let at = table as i64;
+        let described = &self.tables[table];
+        if described.is_keyless() && self.count_equals(at, op, &key, &cells)? {
+            return Ok(());
+        }
         if op == Op::Truncate {
             let Some(tag) = version.source() else { return self.run("DELETE FROM rows WHERE tab = ?", [at]) };
             // A row with no tag goes only with a truncate that emptied the whole table.
@@ -167,11 +175,24 @@ impl<'a> Fold<'a> {
         let doubted = "SELECT 1 FROM doubts WHERE tab = ? AND key = ?";
         let mut is_doubtful =
             self.all_doubtful.contains(&table) || self.has(doubted, (at, key.as_bytes()))?;
+        let is_soft = described.history.has_soft_deletes();
+        if op == Op::Amend || (op == Op::Delete && link.is_none() && is_soft) {
+            let Some(mut row) = live("rows", &key)? else { return Ok(()) };
+            for ((own, cell), column) in row.cells.iter_mut().zip(cells).zip(&described.columns) {
+                match op {
+                    Op::Delete if column.name == DELETED_AT => *own = Some(Value::Int(version.timestamp_ms * 1000)),
+                    Op::Amend if cell.is_some() => *own = cell,
+                    _ => {}
+                }
+            }
+            row.is_doubtful |= is_doubtful;
+            return self.put("rows", at, &key, &row);
+        }
         if op == Op::Delete && link.is_some() {
             if let Some(row) = live("rows", &key)? {
                 self.put("moved", at, &key, &row)?;
             }
-        } else if op != Op::Delete && cells.contains(&None) {
+        } else if !op.is_removal() && cells.contains(&None) {
             let earlier = match (live("rows", &key)?, &link) {
                 // Another group of the same change's columns.
                 (Some(row), _) if row.version == version => Some(row),
@@ -181,6 +202,7 @@ impl<'a> Fold<'a> {
                     is_doubtful |= unmoved.is_some() && coverage.lossy.contains(&version.log);
                     unmoved.or(live("moved", old)?)
                 }
+                (_, None) if op == Op::Create && is_soft => None,
                 (row, None) => row,
             };
             if let Some(earlier) = earlier {
@@ -194,7 +216,45 @@ impl<'a> Fold<'a> {
                 }
             }
         }
-        self.put("rows", at, &key, &Expected { is_live: op != Op::Delete, version, cells, is_doubtful })
+        self.put("rows", at, &key, &Expected { is_live: !op.is_removal(), version, cells, is_doubtful })
+    }
+
+    /// In a table with no key, a delete takes any one of the rows that equal its own. So all of those stay expected,
+    /// and it is only counted here. Returns whether that is all there is to do.
+    fn count_equals(&self, table: i64, op: Op, key: &Key, cells: &Cells) -> Result<bool> {
+        let cells = self.values_of(table as usize, cells)?;
+        match op {
+            Op::Truncate => self.run("DELETE FROM equals WHERE tab = ?", [table])?,
+            Op::Delete => self.run(
+                "UPDATE equals SET removed = removed + 1 WHERE tab = ? AND cells = ? AND removed < inserted",
+                (table, cells),
+            )?,
+            _ if self.get("rows", table, key)?.is_some() => {}
+            _ => self.run(
+                "INSERT INTO equals VALUES (?, ?, 1, 0, ?) ON CONFLICT DO UPDATE SET inserted = inserted + 1",
+                (table, cells, key.as_bytes()),
+            )?,
+        }
+        Ok(op == Op::Delete)
+    }
+
+    fn values_of(&self, table: usize, cells: &Cells) -> Result<Vec<u8>> {
+        let of_source = cells.iter().zip(&self.tables[table].columns).filter(|(_, column)| !column.is_own());
+        encode(&of_source.map(|(cell, _)| cell).collect::<Vec<_>>())
+    }
+
+    /// Whether a delete accounts for the absence of this row of a table with no key. Each does so only once.
+    pub fn use_removal(&self, table: usize, row: &Expected) -> Result<bool> {
+        let sql = "UPDATE equals SET removed = removed - 1 WHERE tab = ? AND cells = ? AND removed > 0 RETURNING 1";
+        self.has(sql, (table as i64, self.values_of(table, &row.cells)?))
+    }
+
+    /// Visits a row for each delete that has accounted for none. Some row that equals it should be gone.
+    pub fn each_unused_removal(&self, table: usize, mut each: impl FnMut(&Expected) -> Result<()>) -> Result<()> {
+        let sql = "WITH RECURSIVE unused (key, removed) AS (SELECT key, removed FROM equals WHERE tab = ?1 AND removed > 0
+                       UNION ALL SELECT key, removed - 1 FROM unused WHERE removed > 1)
+                   SELECT row FROM unused JOIN rows USING (key) WHERE tab = ?1";
+        self.each_blob(sql, [table as i64], |bytes| each(&postcard::from_bytes(bytes).map_err(no_scratch)?))
     }
 
     pub fn each_page(

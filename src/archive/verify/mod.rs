@@ -15,7 +15,7 @@ pub use self::compare::{ColumnDifference, Difference, Verdict};
 use self::compare::{Comparison, Relatives};
 use self::fold::Fold;
 use super::folder::{Archive, open_ledger};
-use crate::config::Config;
+use crate::config::{Config, TableSettings};
 use crate::index::Index;
 use crate::model::{Origin, Result, Version};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
@@ -49,9 +49,13 @@ pub fn verify(
                 table.history.excluded = tx.schema().excluded(&table.name, &settings)?;
             }
             let mut origins = table.origins.iter().filter(|origin| origin.has_rows());
-            let is_excluded =
-                origins.any(|origin| settings(origin).is_some_and(|it| !it.keeps_table(origin)));
-            let fault = tx.schema().fault(&table.name)?.filter(|_| !is_excluded);
+            let is_excluded = origins.any(|origin| {
+                let is_ended = |it: &TableSettings| origin.is_journal && !table.rules(&it.rules).applied.shaping.has_journal;
+                settings(origin).is_some_and(|it| !it.keeps_table(origin) || is_ended(&it))
+            });
+            let other_rules = |origin: &Origin| table.check_rules(&origin.topic, &settings(origin)?.rules).err();
+            let other_rules = table.origins.iter().find_map(other_rules).map(|error| error.at(format!("table {}", table.name)));
+            let fault = tx.schema().fault(&table.name)?.or(other_rules).filter(|_| !is_excluded);
             passed_over.push((is_excluded || fault.is_some()).then(|| Verdict {
                 fault,
                 is_excluded,

@@ -194,6 +194,7 @@ fn schema_of(types: Token<'_>) -> Option<Schema> {
             lacks_placeholder: false,
             is_required: false,
             default: None,
+            nature: None,
         }
     });
     Some(Schema { name: None, columns: columns.collect() })

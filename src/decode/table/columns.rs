@@ -1,6 +1,7 @@
 //! Which of a message's fields become columns, and how each is read.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::source::SourceTable;
 use super::{declared, fills};
@@ -10,7 +11,8 @@ use crate::decode::value::{cell, infer};
 use crate::decode::wire::limits::{MAX_FIELDS, MAX_NESTING, nests_too_deep};
 use crate::decode::wire::schema::SchemaColumn;
 use crate::decode::wire::token::{Fields, Token};
-use crate::model::{Column, ColumnType, Encoding, Error, Fill, Result, Value};
+use crate::model::{Column, ColumnType, Encoding, Error, Fill, Nature, Result, Value};
+use crate::policy::shaping::Rules;
 
 /// PostgreSQL allows 1,600, and Freshet needs some for itself.
 const MAX_COLUMNS: usize = 1590;
@@ -20,6 +22,10 @@ pub struct ColumnReaders {
     pub kept: Vec<ColumnReader>,
     /// The fields whose values are never read: excluded columns, and what a producer adds of its own.
     pub skipped: BTreeSet<String>,
+    /// Those of the columns that are excluded too, but that the filter reads.
+    pub hidden: BTreeSet<String>,
+    /// Those of the target.
+    pub rules: Arc<Rules>,
 }
 
 #[derive(Clone)]
@@ -34,12 +40,13 @@ pub struct ColumnReader {
     lacks_placeholder: bool,
     /// What older rows have if the column is new, unless that is NULL.
     pub fill: Option<Fill>,
+    pub nature: Option<Nature>,
 }
 
 impl ColumnReaders {
     /// The columns that the message's schema lists. There are none if it has no schema.
-    pub fn of_schema(source: &SourceTable<'_>, settings: &TableSettings) -> Result<Self> {
-        let mut readers = Self::default();
+    pub fn of_schema(source: &SourceTable<'_>, settings: &TableSettings, rules: &Arc<Rules>) -> Result<Self> {
+        let mut readers = Self { rules: rules.clone(), ..Self::default() };
         let is_document = source.is_document();
         for column in source.schema.iter().flat_map(|schema| &schema.columns) {
             if !readers.should_keep(&column.name, source, settings)? {
@@ -84,7 +91,8 @@ impl ColumnReaders {
             let reader = &mut self.kept[at];
             if reader.read(*token).is_none() {
                 let widened = if reader.is_inferred { infer::widen(&reader.encoding, *token) } else { None };
-                reader.encoding = widened.ok_or_else(|| reader.misfit(*token))?;
+                let is_private = self.hidden.contains(&**name) || self.rules.applied.shaping.mask_of(name).is_some();
+                reader.encoding = widened.ok_or_else(|| reader.misfit(*token, is_private))?;
             }
         }
         Ok(())
@@ -110,13 +118,20 @@ impl ColumnReaders {
         } else {
             settings.columns.keeps(&names) && !(source.is_flattened && flat::is_added(name))
         };
-        if !is_kept {
+        let is_read = is_kept || self.rules.filters_on(name);
+        if !is_read {
             self.skipped.insert(name.to_owned());
         } else if self.kept.len() == MAX_COLUMNS {
             return Err(too_wide());
+        } else if !is_kept {
+            self.hidden.insert(name.to_owned());
         }
-        Ok(is_kept)
+        Ok(is_read)
     }
+}
+
+fn declared_nature(column: &str, settings: &TableSettings) -> Option<Nature> {
+    settings.padded.contains(column).then_some(Nature::Padded)
 }
 
 pub fn too_wide() -> Error {
@@ -139,6 +154,10 @@ impl ColumnReader {
             is_inferred: false,
             is_listed: false,
             lacks_placeholder: column.lacks_placeholder,
+            nature: match settings.types.contains_key(&column.name) {
+                true => declared_nature(&column.name, settings),
+                false => column.nature.clone(),
+            },
             fill: None,
         })
     }
@@ -182,6 +201,7 @@ impl ColumnReader {
             encoding: declared.unwrap_or(first_guess),
             is_listed: false,
             lacks_placeholder: false,
+            nature: declared_nature(name, settings),
             fill: None,
         }
     }
@@ -210,8 +230,8 @@ impl ColumnReader {
         cell::read(token, &self.encoding)
     }
 
-    /// The error for a token that the column cannot take.
-    fn misfit(&self, token: Token<'_>) -> Error {
+    /// The error for a token that the column cannot take. A private one is not shown.
+    fn misfit(&self, token: Token<'_>, is_private: bool) -> Error {
         let name = &self.name;
         if token.text().or(token.json()).is_some_and(|json| nests_too_deep(&json)) {
             let cause = format!("column {name} nests more than {MAX_NESTING} deep");
@@ -220,8 +240,9 @@ impl ColumnReader {
                 "Correct the producer, or leave the column out with column.exclude.list",
             );
         }
+        let shown = if is_private { "its value".to_owned() } else { token.excerpt() };
         Error::bad_record(
-            format!("column {name}: {} is not of type {}", token.excerpt(), self.encoding.column_type()),
+            format!("column {name}: {shown} is not of type {}", self.encoding.column_type()),
             format!("Correct the producer, or set table.column.{name}.type to match it"),
         )
     }

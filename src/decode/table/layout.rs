@@ -16,6 +16,7 @@ use crate::model::{
     Column, ColumnType, Encoding, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, SourceTag, Suspicion,
     SuspicionKind, TabletBuilder, Value,
 };
+use crate::policy::shaping::Shaper;
 
 /// A layout never changes. A row that does not fit it leads to a new one, and so to a new tablet.
 pub struct Layout {
@@ -78,6 +79,8 @@ impl Layout {
         let key_positions: Vec<usize> = key.iter().map(|column| column.at).collect();
         let column = |reader: &ColumnReader| Column {
             is_inferred: reader.is_inferred,
+            is_hidden: readers.hidden.contains(&reader.name),
+            nature: reader.nature.clone(),
             ..reader.encoding.column(&reader.name)
         };
         let fills =
@@ -94,6 +97,8 @@ impl Layout {
             ignores_case: source.is_binlog || source.is_of_connector(&["mysql", "mariadb", "vitess"]),
             ..Shape::default()
         };
+        // This is the last moment at which an error can name a record.
+        Shaper::new(&shape, &readers.rules)?;
         Ok(Self {
             tag,
             may_hide_large_values: readers.kept.iter().positions(|it| it.may_hide_large_value()).collect(),

@@ -6,6 +6,7 @@
 mod columns;
 mod declared;
 mod fills;
+pub mod guards;
 mod key_column;
 mod layout;
 mod source;

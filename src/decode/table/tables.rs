@@ -1,10 +1,13 @@
 //! The layouts of one topic's tables, and the changes that have been added to them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::columns::{ColumnReaders, too_wide};
+use super::guards;
+use crate::policy::shaping::{Rules, Shaper, Stamps};
 use super::layout::{DecodedRow, Layout, check_name};
 use super::source::SourceTable;
 use super::targets::Targets;
@@ -30,7 +33,7 @@ pub struct Tables {
     /// False if the topic is only the name under which a dump is loaded.
     pub is_kafka: bool,
     pub settings: TableSettings,
-    unavailable: Unavailable,
+    pub unavailable: Unavailable,
     layouts: Vec<(LayoutId, Layout)>,
     positions: HashMap<LayoutId, usize>,
     /// The position of the current layout. It is tried first, since changes come in runs for one table.
@@ -52,6 +55,8 @@ pub struct Tables {
     /// How many tablets those have begun.
     pub tablets: usize,
     pub zero_dates: u64,
+    /// Those of the changes' records, if any table needs them.
+    pub stamps: Stamps,
 }
 
 /// What a layout is for. A new layout replaces the one with the same id.
@@ -72,6 +77,7 @@ impl Tables {
         mut remembered: Vec<Shape>,
         keeps_targets: bool,
     ) -> Self {
+        remembered.retain(|shape| !shape.origin.is_journal);
         let targets = Targets::new(&settings.name, topic, &remembered, keeps_targets);
         match targets.only() {
             // Targets under an earlier `table.name` are no longer written to.
@@ -100,6 +106,7 @@ impl Tables {
             rows: 0,
             tablets: 0,
             zero_dates: 0,
+            stamps: Stamps::new(),
         }
     }
 
@@ -111,7 +118,20 @@ impl Tables {
         self.bytes = 0;
         self.rows = 0;
         self.tablets = 0;
-        std::mem::take(&mut self.finished)
+        let stamps = std::mem::take(&mut self.stamps);
+        std::mem::take(&mut self.finished).into_iter().flat_map(|tablet| self.shape(tablet, &stamps)).collect()
+    }
+
+    fn shape(&self, tablet: Tablet, stamps: &Stamps) -> Vec<Tablet> {
+        let rules = self.rules_of(&tablet.shape().table);
+        if Shaper::is_needless(tablet.shape(), rules) {
+            return vec![tablet];
+        }
+        Shaper::new(tablet.shape(), rules).expect("its layout has tried this").apply(&tablet, stamps)
+    }
+
+    pub fn rules_of(&self, target: &str) -> &Arc<Rules> {
+        self.settings.rules.of([target].into_iter().chain(self.targets.former_names(target)))
     }
 
     /// The current layout. It panics if none has been chosen.
@@ -200,6 +220,8 @@ impl Tables {
             return Err(Error::bad_record("a column appears twice", "Correct the producer"));
         };
         layout.settle_key(&mut row, fields, source.is_key_nullable)?;
+        let earlier = if is_known { &self.layout().shape().columns } else { &[][..] };
+        guards::check_masked_columns(&layout, fields, [earlier, self.remembered_columns(&layout.shape().table)])?;
         if is_known && !has_layout && !source.is_binlog && !source.is_document() {
             layout.suspect_renaming(self.layout());
         }
@@ -267,7 +289,7 @@ impl Tables {
         let mut readers = if widens_current {
             self.layout().readers().clone()
         } else {
-            ColumnReaders::of_schema(source, &self.settings)?
+            ColumnReaders::of_schema(source, &self.settings, self.rules_of(&target))?
         };
         readers.widen(&typed, source, &self.settings, self.remembered_columns(&target))?;
         Layout::new(target, self.origin(source), source, readers, &self.settings)
@@ -371,7 +393,7 @@ impl Tables {
             source: name,
             key_schema: source.key_schema.and_then(|schema| schema.name.clone()),
             is_flat: source.is_flat,
-            has_other_keys: false,
+            ..Origin::default()
         }
     }
 

@@ -29,6 +29,11 @@ impl Targets {
         Self { template: template.to_owned(), topic: topic.to_owned(), renamed, filled }
     }
 
+    /// The names that a table had before it was renamed.
+    pub fn former_names<'a>(&'a self, table: &'a str) -> impl Iterator<Item = &'a str> {
+        self.renamed.iter().filter(move |(_, present)| *present == table).map(|(former, _)| former.as_str())
+    }
+
     /// The one table that all changes go to, if the template has no placeholder.
     pub fn only(&self) -> Option<&str> {
         (!self.template.contains('{'))

@@ -123,6 +123,9 @@ impl<'a> Router<'a> {
     /// Whether the tombstone could be for the table of this shape.
     fn fits(&self, shape: &Shape) -> bool {
         let origin = &shape.origin;
+        if shape.key.is_empty() {
+            return false;
+        }
         if let Some(ours) = self.key.schema_name()
             && let Some(theirs) = &origin.key_schema
             && ours != theirs
@@ -193,7 +196,7 @@ impl<'a> Router<'a> {
             ..SourceTable::default()
         };
         lookalikes::refuse_wrapped_values(&self.key.fields, key_names)?;
-        let mut readers = ColumnReaders::of_schema(&source, settings)?;
+        let mut readers = ColumnReaders::of_schema(&source, settings, self.tables.rules_of(target))?;
         readers.widen(&self.key.fields, &source, settings, &[])?;
         readers.kept.retain(|reader| key_names.contains(&reader.name.as_str()));
         if let Some(known) = known {

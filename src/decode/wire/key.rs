@@ -10,6 +10,7 @@ use super::token::{Fields, Token};
 use crate::model::{Error, Result};
 
 pub const KEY_REMEDY: &str = "Set table.key to the columns that identify a row";
+pub const KEYLESS_REMEDY: &str = "If none do, set table.keyless=keep";
 /// Debezium's topic router adds this field to keys, so that equal keys of two source tables stay apart.
 pub const ROUTED_KEY_FIELD: &str = "__dbz__physicalTableIdentifier";
 
@@ -92,7 +93,7 @@ impl<'a> RecordKey<'a> {
     pub fn names_no_columns(&self) -> Error {
         let cause =
             if self.bare.is_empty() { "the record has no key" } else { "the record's key names no columns" };
-        Error::bad_record(cause, KEY_REMEDY)
+        Error::bad_record(cause, format!("{KEY_REMEDY}. {KEYLESS_REMEDY}"))
     }
 }
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::limits::excerpt;
-use crate::model::{ColumnType, Encoding, Error, Result, Unit};
+use crate::model::{ColumnType, Encoding, Error, Nature, Result, Unit};
 
 const REMEDY: &str = "Send the schema as Kafka Connect's converters write it";
 
@@ -27,6 +27,7 @@ pub struct SchemaColumn {
     pub is_required: bool,
     /// As JSON.
     pub default: Option<String>,
+    pub nature: Option<Nature>,
 }
 
 /// A type as Kafka Connect describes it. A named Avro type is used many times, so copies are cheap.
@@ -62,6 +63,7 @@ impl Schema {
                 lacks_placeholder: node.lacks_placeholder(),
                 is_required: node.optional == Some(false),
                 default: node.default.as_ref().map(ToString::to_string),
+                nature: node.nature(is_mysql).filter(|nature| nature.suits(&encoding.column_type())),
                 encoding,
             })
         });
@@ -108,6 +110,18 @@ impl ConnectType {
             }
             _ => false,
         }
+    }
+
+    /// MySQL sends a `CHAR` without its padding.
+    fn nature(&self, is_mysql: bool) -> Option<Nature> {
+        if is_mysql {
+            return None;
+        }
+        if self.short_name() == "Enum" {
+            return Some(Nature::of_labels(self.parameter("allowed")?.split(',').map(String::from).collect()));
+        }
+        let source_type = self.parameter("__debezium.source.column.type")?.to_uppercase();
+        ["BPCHAR", "CHAR", "NCHAR"].contains(&source_type.as_str()).then_some(Nature::Padded)
     }
 
     fn encoding(&self, is_mysql: bool) -> Result<Encoding> {

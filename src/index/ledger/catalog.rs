@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use super::counters::{Counter, Counters};
 use super::json::{all_from_json, to_json};
 use super::suspicions::Suspicions;
-use super::{history, own_columns, unarchived};
+use super::{history, index_states, own_columns, unarchived};
 use crate::index::sql::{Connection, Lock, Row};
 use crate::index::table::Table;
-use crate::model::{Error, Millis, Offset, Origin, Result, Shape, Suspicion};
+use crate::model::{Error, Millis, Offset, Origin, Result, Shape, Suspicion, SuspicionKind};
 use crate::policy::archive::manifest::{EditedTables, TableManifest};
 use crate::policy::history::History;
 
@@ -68,7 +68,7 @@ impl<'a> Catalog<'a> {
         // A backslash would escape what follows it, in one database and not in the other.
         let source = serde_json::Value::from(origin.source.as_str()).to_string().replace('\\', "_");
         let mut tables = self.matching(&format!("%\"source\":{source}%"))?;
-        let is_same = |own: &Origin| (&own.topic, &own.source) == (&origin.topic, &origin.source);
+        let is_same = |own: &Origin| (&own.topic, &own.source, own.is_journal) == (&origin.topic, &origin.source, origin.is_journal);
         tables.retain(|table| table.origins.iter().any(is_same));
         Ok(tables)
     }
@@ -94,6 +94,11 @@ impl<'a> Catalog<'a> {
     pub fn suspect(&mut self, name: &str, suspicion: &Suspicion) -> Result<()> {
         let id = self.lock_notes(name)?.id;
         Suspicions::new(self.db).raise(id, suspicion)
+    }
+
+    pub fn is_suspect(&mut self, name: &str, kind: SuspicionKind) -> Result<bool> {
+        let id = self.existing(name)?.id;
+        Ok(Suspicions::new(self.db).all()?.remove(&id).unwrap_or_default().iter().any(|it| it.kind == kind))
     }
 
     /// Withdraws the chosen suspicions of a table. It takes its own locks.
@@ -187,6 +192,7 @@ impl<'a> Catalog<'a> {
         own_columns::forget_spellings(self.db, table.id)?;
         Suspicions::new(self.db).clear(table.id)?;
         unarchived::forget(self.db, table.id)?;
+        index_states::forget(self.db, table.id)?;
         self.vacate(&table.name)
     }
 

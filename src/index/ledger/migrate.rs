@@ -49,6 +49,14 @@ pub const MIGRATIONS: &[Migration] = &[
         "CREATE TABLE _freshet_unarchived (table_id BIGINT PRIMARY KEY, state TEXT NOT NULL);
          INSERT INTO _freshet_meta VALUES ('edits', 0)",
     ),
+    // Digests, ids and versions are in hex here, since the two databases have no common name for a type of bytes.
+    Migration::Additive(
+        "CREATE TABLE _freshet_indexes (table_id BIGINT, topic TEXT, name TEXT, state TEXT NOT NULL, cause TEXT,
+             PRIMARY KEY (table_id, topic, name));
+         CREATE TABLE _freshet_removals (table_id BIGINT, digest TEXT, id TEXT, version TEXT NOT NULL,
+             timestamp_ms BIGINT NOT NULL, taken_id TEXT, taken_version TEXT, PRIMARY KEY (table_id, digest, id));
+         CREATE INDEX _freshet_removals_by_time ON _freshet_removals (table_id, timestamp_ms)",
+    ),
 ];
 
 /// What tells an index from any other.

@@ -13,6 +13,7 @@ mod counters;
 mod damage;
 mod dead_letters;
 mod history;
+pub mod index_states;
 mod json;
 mod lock_out;
 mod lost_topics;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::catalog::Catalog;
 use super::controllers::Controllers;
-use super::damage;
+use super::{damage, index_states};
 use super::partitions::PartitionLedgers;
 use super::suspicions::Suspicions;
 use super::topics::Topics;
@@ -16,6 +16,7 @@ use crate::policy::ledger::view::{LedgerView, TableSummary, TopicView, Unresolve
 pub fn read(db: &mut dyn Connection) -> Result<LedgerView> {
     let topics = topics(db)?;
     let mut suspicions = Suspicions::new(db).all()?;
+    let mut indexes = index_states::all(db)?;
     let tables = Catalog::new(db).all()?.into_iter().filter(|table| !table.is_only_a_marker()).map(|table| {
         TableSummary {
             id: table.id,
@@ -24,6 +25,7 @@ pub fn read(db: &mut dyn Connection) -> Result<LedgerView> {
             catalog_name: table.name,
             unresolved: 0,
             suspicions: suspicions.remove(&table.id).unwrap_or_default(),
+            indexes: indexes.remove(&table.id).unwrap_or_default(),
         }
     });
     Ok(LedgerView::new(topics, tables.collect(), Controllers::new(db).all()?))

@@ -4,7 +4,7 @@ use crate::index::own_column::{Capacity, Spelling};
 use crate::index::sql::{Dialect, TimeSpelling};
 use crate::index::table::{Table, TableColumn};
 use crate::model::temporal::{INFINITY, NEG_INFINITY, fraction_digits};
-use crate::model::{ColumnType, Error, Result, Unit, Value};
+use crate::model::{ColumnType, Error, Nature, Result, Unit, Value, table_command};
 
 /// The finest time that PostgreSQL holds. The manual says that finer ones are rounded to this, except in a key.
 const MICROSECONDS: Capacity = Capacity::SecondDigits(6);
@@ -23,6 +23,7 @@ pub fn check<'v>(
     }
     let capacity = match (column.is_adopted, is_key) {
         (true, _) => column.own.capacity,
+        _ if column.nature() == Some(&Nature::Number) => dialect.capacity(&column.sql_type),
         (false, true) => dialect.capacity(&column.sql_type).filter(|capacity| *capacity == MICROSECONDS),
         (false, false) => None,
     };
@@ -65,6 +66,9 @@ fn misfit(column: &TableColumn, limit: &str, remedy: &str) -> Error {
 }
 
 fn remedy(dialect: &dyn Dialect, table: &Table, column: &TableColumn, capacity: Capacity) -> String {
+    if column.nature().is_some() {
+        return format!("To hold it as exact text, run {}", table_command("retype", &[&table.name, &column.name, "decimal"]));
+    }
     let ty = match (&column.ty, capacity) {
         (ColumnType::Text, Capacity::Scale(_)) => dialect.sql_type(&ColumnType::Decimal),
         (ty, _) => dialect.sql_type(ty),

@@ -92,7 +92,7 @@ impl<'a> Fold<'a> {
     pub fn ordinary_winner(&self, group: Group<'_>) -> Option<ChangeRef<'_>> {
         let changes = group.iter().map(|change| self.change(change));
         let newest = changes.reduce(|a, b| if b.version().supersedes(&a.version()) { b } else { a })?;
-        let is_whole = newest.op() != Op::Delete && !newest.is_partial();
+        let is_whole = matches!(newest.op(), Op::Create | Op::Update) && !newest.is_partial();
         (is_whole && !self.moves_away(group)).then_some(newest)
     }
 }
@@ -126,6 +126,10 @@ impl<'a> ChangeRef<'a> {
         // One past the last position stands for all the columns that the shape lacks.
         let own = self.own_column(column).unwrap_or(tablet.shape().columns.len());
         if tablet.is_missing(own, self.row) { None } else { Some(self.value(column)) }
+    }
+
+    pub fn is_archived(self) -> bool {
+        self.mapped.tablet.shape().is_archived
     }
 
     fn own_column(self, column: usize) -> Option<usize> {

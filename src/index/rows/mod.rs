@@ -12,6 +12,8 @@
 //!    committed. If its first step wrote a row over a newer delete marker, it takes that back before any reader
 //!    can see it.
 //!
+//! A table with no key is written wholly in the second step, by `keyless`.
+//!
 //! Resolving a key change may write to the row of a key in another writer's partition, but only if that row has
 //! a note. The first step leaves such rows alone, so that it holds no lock which the second step of another
 //! writer needs. Two writers can still deadlock if both have changes to one key. That happens after a topic
@@ -21,8 +23,10 @@
 mod bisect;
 mod exact;
 mod fold;
+mod keyless;
 mod notes;
 mod relatives;
+mod removals;
 mod resolve;
 mod revise;
 mod stored;
@@ -37,11 +41,13 @@ use std::collections::HashMap;
 #[cfg(feature = "internals")]
 pub use self::fold::Fold;
 pub use self::notes::{Notes, tables_with_notes};
+pub use self::removals::Removals;
 pub use self::revise::Reviser;
 pub use self::stored::{StoredRows, check_row_security};
 pub use self::write::write_rows_alone;
+use super::ledger::Catalog;
 use super::sql::Connection;
-use crate::model::{Result, Selection, SortedBatch, Tablet};
+use crate::model::{Millis, Result, Selection, SortedBatch, Tablet};
 use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::ledger::sweep::{SweepPage, Swept};
 
@@ -71,6 +77,12 @@ impl<'a> Rows<'a> {
     /// topic that fills the table is.
     pub fn sweep(&mut self, page: &SweepPage) -> Result<Swept> {
         sweep::sweep(self.db, page)
+    }
+
+    /// Whether an update or a delete of a table with no key has yet to find its row.
+    pub fn has_free_removal(&mut self, name: &str) -> Result<bool> {
+        let table = Catalog::new(self.db).existing(name)?;
+        Removals::new(self.db, table.id).has_free_before(Millis::MAX)
     }
 
     pub(super) fn find_refused(&mut self, tablets: &[Tablet], max: usize) -> Result<Refusals> {

@@ -12,7 +12,7 @@ use super::stored::StoredRows;
 use crate::index::ledger::Catalog;
 use crate::index::sql::{Connection, Lock};
 use crate::index::table::Table;
-use crate::model::{Key, Op, Result, Version};
+use crate::model::{Key, Result, Version};
 
 /// Waits for the relatives' writers, and keeps them out. Partitions of one table do not wait for each other.
 pub fn lock(db: &mut dyn Connection, table: &Table) -> Result<()> {
@@ -42,7 +42,7 @@ pub fn leave_out_deleted(db: &mut dyn Connection, table: &Table, fold: &mut Fold
         let floor = other.floor.filter(|_| relative.is_above);
         fold.retain(|key, change| {
             let version = change.version();
-            change.op() == Op::Delete
+            change.op().is_removal()
                 || (version.supersedes_any(floor) && version.supersedes_any(deletes.get(key).copied()))
         });
     }

@@ -12,7 +12,7 @@ use super::notes::Notes;
 use super::stored::{Patch, StoredRows};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
-use crate::model::{Key, Op, Result, Value, Version};
+use crate::model::{DELETED_AT, Key, Op, Result, Value, Version};
 use crate::policy::note::{Note, Row};
 
 /// Bounds the notes that are in memory at once.
@@ -90,6 +90,9 @@ struct Resolver<'a> {
     keys: BTreeMap<Key, OpenKey>,
     /// Key changes along which values may have to pass.
     moves: BTreeSet<KeyChange>,
+    /// The position of that column, if the table has it.
+    deleted_at: Option<usize>,
+    has_soft_deletes: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -108,7 +111,8 @@ struct OpenKey {
 
 impl<'a> Resolver<'a> {
     fn new(db: &'a mut dyn Connection, table: &'a Table) -> Self {
-        Self { db, table, keys: BTreeMap::new(), moves: BTreeSet::new() }
+        let (deleted_at, has_soft_deletes) = (table.position(DELETED_AT), table.history.has_soft_deletes());
+        Self { db, table, keys: BTreeMap::new(), moves: BTreeSet::new(), deleted_at, has_soft_deletes }
     }
 
     /// Reads the note and the row of each key that is not open yet.
@@ -135,6 +139,7 @@ impl<'a> Resolver<'a> {
 
     fn apply(&mut self, fold: &Fold<'_>, group: Group<'_>) {
         let key = &group[0].key;
+        let Self { deleted_at, has_soft_deletes, .. } = *self;
         let Some(OpenKey { note, .. }) = self.keys.get_mut(key) else { return };
         for keyed in group {
             if let Some(new) = fold.moves_to(keyed) {
@@ -144,14 +149,22 @@ impl<'a> Resolver<'a> {
         }
         for keyed in group {
             let change = fold.change(keyed);
-            let link = fold.link(keyed);
-            if change.op() != Op::Delete {
-                note.upsert(change.version(), link.as_ref(), |column| change.carried(column));
-                if let Some(old) = link {
-                    self.moves.insert(KeyChange { old, new: key.clone() });
+            let version = change.version();
+            // Whatever else a row leaves out, it is alive. Only a row that Freshet has stated may say otherwise.
+            let carried = |at: usize| if Some(at) == deleted_at { Some(change.value(at)) } else { change.carried(at) };
+            match (change.op(), fold.link(keyed)) {
+                (Op::Delete, Some(_)) => {}
+                (Op::Delete, None) if has_soft_deletes => {
+                    let micros = version.timestamp_ms.saturating_mul(1000);
+                    note.amend(version, |at| (Some(at) == deleted_at).then_some(micros.into()));
                 }
-            } else if link.is_none() {
-                note.delete(change.version());
+                (Op::Delete | Op::Evict, _) => note.delete(version),
+                (Op::Amend, _) => note.amend(version, carried),
+                (Op::Create, None) if has_soft_deletes => note.begin_row(version, carried),
+                (_, link) => {
+                    note.upsert(version, link.as_ref(), carried);
+                    self.moves.extend(link.map(|old| KeyChange { old, new: key.clone() }));
+                }
             }
             if let Some(new) = note.new_key_after(change.version()) {
                 self.moves.insert(KeyChange { old: key.clone(), new: new.clone() });

@@ -1,9 +1,13 @@
-//! Drops the notes that no change can need any more.
+//! Drops the notes and the removals that no change can need any more, and a journal's expired rows.
 
 use super::notes::Notes;
-use crate::index::ledger::{Catalog, complete_ms};
+use super::removals::Removals;
+use super::stored::StoredRows;
+use crate::index::ledger::{Catalog, Suspicions, complete_ms};
+use crate::index::table::Table;
+use crate::policy::shaping::journal;
 use crate::index::sql::{Connection, Lock};
-use crate::model::Result;
+use crate::model::{ColumnType, Key, Millis, ROW_ID, Result, Suspicion, SuspicionKind};
 use crate::policy::ledger::sweep::{SweepPage, Swept};
 
 pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
@@ -11,6 +15,9 @@ pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
     // The ledger is read under this lock, so a jump that the read misses has written no note yet.
     db.lock(Lock::Notes(&page.table))?;
     let Some(mut table) = Catalog::new(db).get(&page.table)? else { return Ok(Swept::default()) };
+    if table.is_journal() {
+        return page.expired_ms.map_or(Ok(Swept::default()), |expired_ms| expire(db, table, expired_ms, page.max_notes));
+    }
     // A relative's late change needs these markers too.
     let mut origins = table.origins.clone();
     for relative in &table.relatives {
@@ -18,6 +25,9 @@ pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
             .extend(Catalog::new(db).get_alone(&relative.name)?.into_iter().flat_map(|other| other.origins));
     }
     let Some(complete_ms) = complete_ms(db, &origins)? else { return Ok(Swept::default()) };
+    if table.is_keyless() {
+        return sweep_removals(db, table, complete_ms, page);
+    }
 
     let mut notes = Notes::new(db, table.id);
     let last = notes.page_end(page.after.as_ref(), page.max_notes)?;
@@ -35,4 +45,33 @@ pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
         Catalog::new(db).store(&table)?;
     }
     Ok(Swept { dropped: dropped.len(), resume_after: last })
+}
+
+/// These sweeps always start from the oldest, so any key says that there is more to do.
+fn swept(has_more: bool) -> Swept {
+    Swept { dropped: 0, resume_after: has_more.then(|| Key::of([])) }
+}
+
+fn sweep_removals(db: &mut dyn Connection, mut table: Table, complete_ms: Millis, page: &SweepPage) -> Result<Swept> {
+    if Removals::new(db, table.id).has_free_before(complete_ms)? {
+        Suspicions::new(db).raise(table.id, &Suspicion::of_table(SuspicionKind::RemovalMissed))?;
+    }
+    let dropped = Removals::new(db, table.id).delete_old(complete_ms.saturating_sub(page.grace_ms), page.max_notes)?;
+    let Some((horizon_ms, has_more)) = dropped else { return Ok(Swept::default()) };
+    table.horizon_ms = table.horizon_ms.max(horizon_ms);
+    Catalog::new(db).store(&table)?;
+    Ok(swept(has_more))
+}
+
+fn expire(db: &mut dyn Connection, mut table: Table, expired_ms: Millis, max_rows: usize) -> Result<Swept> {
+    let is_expired = format!("{ROW_ID} < {}", db.dialect().literal(&ColumnType::Bytes, journal::first_id_at(expired_ms.max(0))));
+    if !table.is_created() || !StoredRows::new(db, &table).has_any(&is_expired)? {
+        return Ok(Swept::default());
+    }
+    table.history.expired_ms = table.history.expired_ms.max(expired_ms);
+    Catalog::new(db).store(&table)?;
+    let mut rows = StoredRows::new(db, &table);
+    let name = table.quoted();
+    rows.delete_where(&format!("{ROW_ID} IN (SELECT {ROW_ID} FROM {name} WHERE {is_expired} ORDER BY 1 LIMIT {max_rows})"))?;
+    Ok(swept(rows.has_any(&is_expired)?))
 }

@@ -47,7 +47,7 @@ impl Target {
             None => changes.tablets().map(|(_, tablet)| tablet.shape()).collect(),
         };
         shapes.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        if !shapes.iter().all(|shape| table.fits(shape)) {
+        if !shapes.iter().all(|shape| table.fits(shape) && table.has_rules_of(shape)) {
             return Err(has_changed());
         }
         refuse_old_dump(&table, changes)?;

@@ -1,6 +1,6 @@
 //! Applies a truncate. The caller holds the exclusive lock on the table.
 
-use super::relatives;
+use super::{keyless, relatives};
 use super::resolve::resolve_floor;
 use super::stored::StoredRows;
 use super::version_sql::VersionSql;
@@ -59,6 +59,9 @@ pub fn truncate(db: &mut dyn Connection, table: &mut Table, at: Version) -> Resu
     }
     rows.delete_where(&is_truncated)?;
     resolve_floor(db, table)?;
+    if table.is_keyless() && !keyless::follow_floor(db, table)? {
+        suspicions.push(SuspicionKind::TruncateOfUnknownRows);
+    }
     Ok(suspicions)
 }
 

@@ -7,7 +7,7 @@ use super::notes::Notes;
 use super::resolve::resolve;
 use super::stored::StoredRows;
 use super::target::{self, Target};
-use super::{exact, relatives};
+use super::{exact, keyless, relatives};
 use crate::index::ledger::Suspicions;
 use crate::index::sql::{Connection, Lock};
 use crate::index::table::Table;
@@ -51,7 +51,8 @@ pub fn write(
     }
     let mut keys = Vec::new();
     for (table, (fold, _)) in &folds {
-        keys.push(write_whole_rows(db, table, fold).map_err(|error| blame(&table.name, error))?);
+        let written = if table.is_keyless() { Ok(Vec::new()) } else { write_whole_rows(db, table, fold) };
+        keys.push(written.map_err(|error| blame(&table.name, error))?);
     }
     for ((table, (fold, suspicions)), keys) in folds.iter().zip(&keys) {
         resolve_the_rest(db, table, fold, keys).map_err(|error| blame(&table.name, error))?;
@@ -138,6 +139,9 @@ fn resolve_the_rest(
     keys: &[KeyWrite<'_>],
 ) -> Result<()> {
     db.lock(Lock::Notes(&table.name))?;
+    if table.is_keyless() {
+        return keyless::write(db, table, fold);
+    }
     let with_notes = Notes::new(db, table.id).keys_with_notes(&keys_of_whole_rows(keys))?;
     let rest = keys.iter().filter(|key| key.whole_row.is_none() || with_notes.contains(&key.group[0].key));
     resolve(db, table, fold, &rest.map(|key| key.group).collect::<Vec<_>>())

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::dependents::Dependents;
-use super::{adopt, diagnose, existing, fill};
+use super::{adopt, diagnose, existing, fill, natures};
 use crate::index::ledger::{self, Catalog};
 use crate::index::rows::StoredRows;
 use crate::index::sql::{Columns, Connection, Dialect, ReadCell, Relation};
@@ -57,17 +57,18 @@ pub fn alter(
     for at in 0..table.columns.len() {
         let was = old.columns.get(at);
         let Some(own) = found.get(&table.columns[at].sql_name) else {
+            natures::make_type(db, &table.columns[at])?;
             let at_once = if old.is_created() { fill::add_at_once(db, table, at)? } else { None };
             match &at_once {
                 Some(sql) => db.script(sql)?,
                 None => add_column(db, table, &table.columns[at])?,
             }
             added.push(Added { at, unfilled: at_once.is_none().then_some(fill::Column::Empty) });
-            table.columns[at].sql_type = db.dialect().sql_type(&table.columns[at].ty);
+            table.columns[at].sql_type = db.dialect().column_type(&table.columns[at]);
             continue;
         };
         if let Some(was) = was.filter(|was| !was.is_adopted) {
-            table.columns[at].sql_type = db.dialect().sql_type(&table.columns[at].ty);
+            table.columns[at].sql_type = db.dialect().column_type(&table.columns[at]);
             if was.sql_type != table.columns[at].sql_type {
                 widen(db, table, at, &was.ty)?;
             }
@@ -92,7 +93,8 @@ pub fn alter(
 pub fn create(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
     let dialect = db.dialect();
     for column in &mut table.columns {
-        column.sql_type = dialect.sql_type(&column.ty);
+        natures::make_type(db, column)?;
+        column.sql_type = dialect.column_type(column);
     }
     tracing::info!(table = table.sql_name, "creating table");
     db.script(&create_sql(dialect, table))
@@ -189,7 +191,8 @@ fn widen(db: &mut dyn Connection, table: &Table, at: usize, from: &ColumnType) -
 }
 
 pub fn define(dialect: &dyn Dialect, column: &TableColumn) -> String {
-    format!("{} {}", column.quoted(), dialect.sql_type(&column.ty))
+    let collation = column.nature().and_then(|nature| dialect.type_for(nature)).map_or("", |(_, collation)| collation);
+    format!("{} {}{collation}", column.quoted(), dialect.column_type(column))
 }
 
 pub fn define_version(dialect: &dyn Dialect) -> String {

@@ -7,21 +7,21 @@
 
 use std::time::Duration;
 
-use super::secondary::{self, IndexBuilds, Wanted};
+use super::secondary::{self, Failures, Wanted};
 use super::{evolve, existing};
-use crate::config::TableSettings;
+use crate::policy::shaping::RuleBook;
 use crate::index::ledger::Catalog;
 use crate::index::sql::{ConcurrentIndexes, Lock, Session};
 use crate::index::table::{SecondaryIndex, Table};
 use crate::model::{Error, RESERVED_PREFIX, Result};
 
 /// Builds the indexes that a table lacks. It does nothing on a database that cannot do so concurrently.
-pub fn build_concurrently(session: &mut Session, table: &Table, settings: &TableSettings) -> Result<()> {
+pub fn build_concurrently(session: &mut Session, table: &Table, book: &RuleBook, failures: &mut Failures) -> Result<()> {
     let Some(sql) = session.dialect().concurrent_indexes() else { return Ok(()) };
-    if table.unfinished_index.is_none() && secondary::unbuilt(table, settings).is_empty() {
+    if table.unfinished_index.is_none() && secondary::unbuilt(session.dialect(), table, book, failures).is_empty() {
         return Ok(());
     }
-    let result = Builder { session, sql }.run(&table.name, settings);
+    let result = Builder { session, sql, failures }.run(&table.name, book);
     // This gives up the connection's lock and its changed timeout.
     session.disconnect();
     result.map_err(|error| error.at(format!("table {}", table.name)))
@@ -30,10 +30,11 @@ pub fn build_concurrently(session: &mut Session, table: &Table, settings: &Table
 struct Builder<'a> {
     session: &'a mut Session,
     sql: &'static dyn ConcurrentIndexes,
+    failures: &'a mut Failures,
 }
 
 impl Builder<'_> {
-    fn run(&mut self, name: &str, settings: &TableSettings) -> Result<()> {
+    fn run(&mut self, name: &str, book: &RuleBook) -> Result<()> {
         if !self.session.read(|db| db.finds(self.sql.try_lock(), &[name.into()]))? {
             return Err(Error::outage(
                 "another controller is building its indexes",
@@ -45,15 +46,13 @@ impl Builder<'_> {
                 self.drop_unfinished(&table, unfinished)?;
                 continue;
             }
-            let Some(wanted) = secondary::unbuilt(&table, settings).pop() else { break };
+            let Some(wanted) = secondary::unbuilt(self.session.dialect(), &table, book, self.failures).pop() else { break };
             // PostgreSQL can neither build nor drop the index of a partitioned table concurrently.
             if self.session.read(|db| existing::is_partitioned(db, &table))? {
-                self.session
-                    .write(|db| evolve::evolve(db, name, &[], settings, IndexBuilds::InTransaction))?;
-                break;
+                return self.session.write(|db| evolve::add_indexes(db, name, book, self.failures));
             }
-            match table.indexes.get(wanted.label) {
-                Some(outdated) => self.retire(&table, wanted.label, outdated)?,
+            match table.indexes.get(&wanted.label) {
+                Some(outdated) => self.retire(&table, &wanted.label, outdated)?,
                 None => self.build(&table, &wanted)?,
             }
         }
@@ -92,29 +91,33 @@ impl Builder<'_> {
         })
     }
 
-    fn build(&mut self, table: &Table, wanted: &Wanted<'_>) -> Result<()> {
-        let working = SecondaryIndex::new(working_name(table), wanted.columns);
+    fn build(&mut self, table: &Table, wanted: &Wanted) -> Result<()> {
+        let working = working_name(table);
         self.session.write(|db| {
             Catalog::new(db).amend(&table.name, |table| table.unfinished_index = Some(working_name(table)))
         })?;
         self.wait_for(table)?;
-        let planned = self.session.read(|db| secondary::free_name(db, table, wanted.label))?;
+        let planned = self.session.read(|db| secondary::free_name(db, table, &wanted.label))?;
         tracing::info!(table = table.sql_name, index = planned, "building index");
-        self.run_patiently(&self.sql.create(table, &working))?;
+        if let Err(error) = self.run_patiently(&self.sql.create(table, &working, &wanted.definition)) {
+            // What it has left behind is dropped as unfinished.
+            self.failures.insert(wanted.label.clone(), secondary::as_failure(error)?);
+            return Ok(());
+        }
         self.session.write(|db| {
             db.lock(Lock::UseTable(&table.name))?;
             // A load or a rebuild may have built it meanwhile. This one then stays unfinished, and is dropped.
-            if Catalog::new(db).get(&table.name)?.is_none_or(|now| now.indexes.contains_key(wanted.label)) {
+            if Catalog::new(db).get(&table.name)?.is_none_or(|now| now.indexes.contains_key(&wanted.label)) {
                 return Ok(());
             }
-            let name = secondary::free_name(db, table, wanted.label)?;
+            let name = secondary::free_name(db, table, &wanted.label)?;
             Catalog::new(db).amend(&table.name, |table| {
                 table.unfinished_index = None;
                 table
                     .indexes
-                    .insert(wanted.label.to_owned(), SecondaryIndex::new(name.clone(), wanted.columns));
+                    .insert(wanted.label.to_owned(), SecondaryIndex::new(name.clone(), &wanted.items));
             })?;
-            db.script(&self.sql.rename(&working.sql_name, &name))
+            db.script(&self.sql.rename(&working, &name))
         })
     }
 

@@ -6,18 +6,19 @@ use itertools::Itertools;
 
 use super::columns::fit_name;
 use super::reshape::{reshape, widened};
-use super::secondary::{self, IndexBuilds};
-use super::{exclusions, existing, follow, learn, origins};
+use super::secondary::{self, Failures};
+use super::{aids, exclusions, existing, follow, learn, origins};
 use crate::config::{KeyFormat, TableSettings};
-use crate::index::ledger::{Catalog, Counter, Counters, lock_out_first_release, own_columns};
+use crate::index::ledger::{Catalog, Counter, Counters, Suspicions, lock_out_first_release, own_columns};
 use crate::index::rows::tables_with_notes;
 use crate::index::sql::{Columns, Connection, Lock};
 use crate::index::table::{Table, VERSION};
-use crate::model::{Error, ErrorKind, Result, Shape, TableId, Tablet};
+use crate::model::{Error, ErrorKind, Result, Shape, Suspicion, SuspicionKind, TableId, Tablet};
 use crate::policy::history::DOCUMENT_KEY;
+use crate::policy::shaping::RuleBook;
 
 /// Whether [`evolve`] would have nothing to do.
-pub fn is_ready(table: &Table, tablets: &[&Tablet], settings: &TableSettings, builds: IndexBuilds) -> bool {
+pub fn is_ready(table: &Table, tablets: &[&Tablet], settings: &TableSettings) -> bool {
     let has_news = |tablet: &&Tablet| {
         tablet.alterations().iter().any(|alteration| !table.history.knows(alteration))
             || learn::has_new_values(table, tablet)
@@ -26,7 +27,6 @@ pub fn is_ready(table: &Table, tablets: &[&Tablet], settings: &TableSettings, bu
     !tablets.iter().any(has_news)
         && exclusions::wanted(table, tablets, settings) == table.history.excluded
         && conformed_shapes(table, tablets).iter().all(|shape| table.fits(shape))
-        && (builds == IndexBuilds::Concurrently || secondary::unbuilt(table, settings).is_empty())
 }
 
 /// The shapes of the tablets' changes once they are conformed, without repeating one in a row.
@@ -37,26 +37,42 @@ pub fn conformed_shapes(table: &Table, tablets: &[&Tablet]) -> Vec<Arc<Shape>> {
     shapes
 }
 
-/// Returns the table's entry. It takes no lock if the table is ready.
+/// Returns the table's entry. It takes no lock if the table is ready. A new table gets the `first_indexes` at once.
 pub fn evolve(
     db: &mut dyn Connection,
     name: &str,
     tablets: &[&Tablet],
     settings: &TableSettings,
-    builds: IndexBuilds,
+    first_indexes: &RuleBook,
 ) -> Result<Table> {
     if settings.key_format != KeyFormat::Auto || !settings.stand_ins.is_empty() {
         lock_out_first_release(db, "decode.key.format or table.column.NAME.if.null")?;
     }
     if let Some(table) = Catalog::new(db).get(name)?
-        && is_ready(&table, tablets, settings, builds)
+        && is_ready(&table, tablets, settings)
     {
         return Ok(table);
     }
     let mut table = lock_entry(db, name)?;
-    make_ready(db, &mut table, tablets, settings, builds).map_err(|error| of_whole_table(error, name))?;
+    let was_created = table.is_created();
+    make_ready(db, &mut table, tablets, settings).map_err(|error| of_whole_table(error, name))?;
+    if !was_created && !table.had_rows {
+        // One that fails is tried again with those of a table that has rows, and is reported then.
+        secondary::build(db, &mut table, first_indexes, &mut Failures::new())?;
+    }
     Catalog::new(db).store(&table)?;
     Ok(table)
+}
+
+/// Builds the secondary indexes that a table lacks. Its writers wait meanwhile, but only if there are any.
+pub fn add_indexes(db: &mut dyn Connection, name: &str, book: &RuleBook, failures: &mut Failures) -> Result<()> {
+    let known = Catalog::new(db).get(name)?;
+    if known.is_none_or(|table| secondary::unbuilt(db.dialect(), &table, book, failures).is_empty()) {
+        return Ok(());
+    }
+    let mut table = lock_entry(db, name)?;
+    secondary::build(db, &mut table, book, failures).map_err(|error| of_whole_table(error, name))?;
+    Catalog::new(db).store(&table)
 }
 
 /// Takes the table's exclusive lock. If the catalog has no entry for it, this gives a new one.
@@ -88,7 +104,6 @@ fn make_ready(
     table: &mut Table,
     tablets: &[&Tablet],
     settings: &TableSettings,
-    builds: IndexBuilds,
 ) -> Result<()> {
     let was_created = table.is_created();
     let was_of_documents = table.key_names().eq([DOCUMENT_KEY]);
@@ -132,8 +147,20 @@ fn make_ready(
             db.lock(Lock::AlterTable(&relative.name))?;
         }
     }
-    if builds == IndexBuilds::InTransaction || (!was_created && !table.had_rows) {
-        secondary::build(db, table, settings)?;
+    if table.is_keyless() {
+        lock_out_first_release(db, "a table with no key")?;
+    }
+    if !was_created && table.had_rows {
+        suspect_adopted_rows(db, table)?;
+    }
+    aids::make(db, table)
+}
+
+/// For a table that has just been adopted with its rows, which no filter or mask has seen.
+fn suspect_adopted_rows(db: &mut dyn Connection, table: &Table) -> Result<()> {
+    let is_filtered = table.history.rules.values().any(|rules| rules.shaping.filter.is_some());
+    if is_filtered || table.columns.iter().any(|column| table.history.is_masked(&column.name)) {
+        Suspicions::new(db).raise(table.id, &Suspicion::of_table(SuspicionKind::NotReshaped))?;
     }
     Ok(())
 }

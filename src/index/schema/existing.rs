@@ -61,10 +61,14 @@ pub fn indexes_on_key(db: &mut dyn Connection, table: &Table) -> Result<Vec<Stri
         .collect())
 }
 
-/// Whether the index of that name is still a plain one, on that table and those columns. If not, the user has
-/// dropped it, and may have given its name to one of their own.
+/// Whether the index of that name is still on that table, is not unique, and has those columns if it is a plain list
+/// of them. If not, the user has dropped it, and may have given its name to one of their own.
 pub fn is_as_built(db: &mut dyn Connection, table: &Table, index: &SecondaryIndex) -> Result<bool> {
     let dialect = db.dialect();
+    if index.columns.iter().any(|item| table.position(item).is_none()) {
+        let rows = db.query(dialect.system_catalog().index_table, &[index.sql_name.as_str().into()])?;
+        return Ok(rows.iter().any(|row| dialect.same_name(row.text(0), &table.sql_name)));
+    }
     let rows = db.query(dialect.system_catalog().index_columns, &[index.sql_name.as_str().into()])?;
     let is_same = |(row, name): (&Row, &String)| {
         dialect.same_name(row.text(0), &table.sql_name)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{columns, shards};
+use super::{columns, natures, shards};
 use crate::index::ledger::{Suspicions, lock_out_first_release};
 use crate::index::rows::{Reviser, StoredRows};
 use crate::index::sql::Connection;
@@ -19,6 +19,7 @@ pub fn has_new_values(table: &Table, tablet: &Tablet) -> bool {
         || !new_paddings(table, tablet).is_empty()
         || newly_converted(table, tablet).next().is_some()
         || shards::has_news(table, tablet)
+        || natures::has_new_labels(table, tablet)
 }
 
 /// Ends each edit that would lose a value of these changes.
@@ -96,6 +97,7 @@ pub fn learn_values(db: &mut dyn Connection, table: &mut Table, tablet: &Tablet)
         }
     }
     shards::learn(db, table, tablet)?;
+    natures::follow_labels(db, table, tablet)?;
     for column in newly_converted(table, tablet).cloned().collect::<Vec<_>>() {
         note_conversion(db, table, &column.name, &column.ty)?;
     }
@@ -120,7 +122,8 @@ pub fn note_conversion(
 ) -> Result<()> {
     lock_out_first_release(db, "a column whose type has changed")?;
     let is_text = table.position(name).is_some_and(|at| table.columns[at].ty == ColumnType::Text);
-    if table.history.converted.insert(name.to_owned()) && is_text && !from.has_one_spelling() {
+    let may_differ = is_text && !from.has_one_spelling() && !table.history.is_masked(name);
+    if table.history.converted.insert(name.to_owned()) && may_differ {
         Suspicions::new(db).raise(table.id, &Suspicion::new(name, SuspicionKind::SpelledAsText))?;
     }
     Ok(())

@@ -4,6 +4,7 @@
 //! transaction, under the table's exclusive lock. Only a concurrent index build is outside any transaction.
 
 mod adopt;
+mod aids;
 mod alter;
 mod columns;
 mod concurrent;
@@ -16,38 +17,54 @@ mod existing;
 mod fill;
 mod follow;
 mod learn;
+mod natures;
 mod origins;
 mod preview;
 mod remove;
 mod reshape;
+mod rules;
 mod secondary;
 mod shards;
 mod trial;
+mod versions_view;
 
 use std::collections::BTreeSet;
+
+use itertools::Itertools;
 
 pub use self::concurrent::build_concurrently;
 pub use self::diagnose::diagnose;
 pub use self::edit::{Edit, Editor};
-pub use self::evolve::is_ready;
+pub use self::evolve::add_indexes;
 pub use self::existing::has_versions;
 pub use self::preview::{Plan, plan};
-pub use self::secondary::{IndexBuilds, warn_of_waiting};
+use self::rules::Occasion;
+pub use self::secondary::Failures;
 use super::ledger::Catalog;
 use super::sql::{Connection, Lock};
 use super::table::Table;
 use crate::config::TableSettings;
-use crate::model::{Error, Millis, Result, Tablet};
+use crate::model::{Error, Millis, Origin, Result, Tablet};
 use crate::policy::archive::manifest::TableManifest;
+use crate::policy::shaping::RuleBook;
+
+/// Whether [`Schema::evolve`] would have nothing to do.
+pub fn is_ready(table: &Table, tablets: &[&Tablet], settings: &TableSettings) -> bool {
+    origins(tablets).all(|origin| rules::are_recorded(table, origin, &settings.rules)) && evolve::is_ready(table, tablets, settings)
+}
+
+/// One for each topic that the changes are from.
+fn origins<'t>(tablets: &[&'t Tablet]) -> impl Iterator<Item = &'t Origin> {
+    tablets.iter().map(|tablet| &tablet.shape().origin).unique_by(|origin| &origin.topic)
+}
 
 pub struct Schema<'a> {
     db: &'a mut dyn Connection,
-    builds: IndexBuilds,
 }
 
 impl<'a> Schema<'a> {
-    pub(super) fn new(db: &'a mut dyn Connection, builds: IndexBuilds) -> Self {
-        Self { db, builds }
+    pub(super) fn new(db: &'a mut dyn Connection) -> Self {
+        Self { db }
     }
 
     /// Makes a table fit these changes, and returns its entry. It takes no lock if the table fits already.
@@ -57,20 +74,45 @@ impl<'a> Schema<'a> {
         tablets: &[&Tablet],
         settings: &TableSettings,
     ) -> Result<Table> {
-        evolve::evolve(self.db, name, tablets, settings, self.builds)
+        for origin in origins(tablets) {
+            rules::follow(self.db, name, origin, &settings.rules, Occasion::Changes)?;
+        }
+        evolve::evolve(self.db, name, tablets, settings, &settings.rules)
+    }
+
+    /// Records the rules under which a topic now fills a table that gets no changes.
+    pub(super) fn follow_rules(&mut self, table: &Table, topic: &str, settings: &TableSettings) -> Result<()> {
+        let origin = table.origins.iter().find(|origin| origin.topic == topic);
+        origin.map_or(Ok(()), |origin| rules::follow(self.db, &table.name, origin, &settings.rules, Occasion::Changes))
+    }
+
+    /// The same for a table that is about to be filled again.
+    pub fn adopt_rules(&mut self, name: &str, origin: &Origin, settings: &TableSettings) -> Result<()> {
+        rules::follow(self.db, name, origin, &settings.rules, Occasion::Refill)
+    }
+
+    /// Tells `status` how far the indexes that a topic declares for a table have got. Returns why any is not built.
+    pub(super) fn report_indexes(&mut self, name: &str, topic: &str, book: &RuleBook, failures: &Failures) -> Result<Vec<Error>> {
+        let Some(table) = Catalog::new(self.db).get(name)? else { return Ok(Vec::new()) };
+        secondary::report(self.db, &table, topic, book, failures)?;
+        Ok(secondary::obstacles(self.db.dialect(), &table, book, failures))
     }
 
     /// For changes that are written in a transaction which has begun, as a rebuild's are. They may come to a column
     /// that the table lacks, if statements were first read out of order or if the properties have changed.
     pub fn make_room(&mut self, name: &str, tablets: &[Tablet], settings: &TableSettings) -> Result<()> {
         let own: Vec<&Tablet> = tablets.iter().filter(|tablet| tablet.shape().table == name).collect();
-        let settings = TableSettings { may_merge: true, indexes: Default::default(), ..settings.clone() };
-        self.evolve(name, &own, &settings).map(drop)
+        let settings = TableSettings { may_merge: true, ..settings.clone() };
+        evolve::evolve(self.db, name, &own, &settings, &RuleBook::default()).map(drop)
     }
 
     /// Builds the secondary indexes that a table lacks. Its writers wait meanwhile.
-    pub fn add_indexes(&mut self, name: &str, settings: &TableSettings) -> Result<()> {
-        evolve::evolve(self.db, name, &[], settings, IndexBuilds::InTransaction)?;
+    pub fn add_indexes(&mut self, name: &str, topic: &str, settings: &TableSettings) -> Result<()> {
+        let mut failures = Failures::new();
+        add_indexes(self.db, name, &settings.rules, &mut failures)?;
+        for obstacle in self.report_indexes(name, topic, &settings.rules, &failures)? {
+            tracing::warn!(table = name, "{obstacle}");
+        }
         Ok(())
     }
 

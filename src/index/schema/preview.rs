@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::secondary;
+use super::secondary::{self, Failures};
 use super::trial::Trial;
-use super::{alter, diagnose, evolve, existing, learn, reshape};
+use super::{alter, diagnose, evolve, existing, learn, reshape, rules};
 use crate::config::TableSettings;
 use crate::index::ledger::{self, Catalog, own_columns};
 use crate::index::sql::{Access, Bulk, Connection, Constraint, Dialect, Lock, ReadCell, Row};
-use crate::index::table::{SecondaryIndex, Table};
+use crate::index::table::Table;
 use crate::model::{Error, Result, Shape, Tablet, Value};
 
 pub struct Plan {
@@ -68,6 +68,11 @@ fn plan_table(
     let concurrent =
         if existing::is_partitioned(db, old)? { None } else { db.dialect().concurrent_indexes() };
     let mut entry = old.clone();
+    let book = &settings.rules;
+    let mut conflicts = Vec::new();
+    if let Some(origin) = tablets.first().map(|tablet| &tablet.shape().origin) {
+        conflicts.extend(rules::rehearse(db, &mut entry, origin, book)?);
+    }
     // What a statement would do to a table that has rows is not rehearsed.
     for tablet in tablets.iter().filter(|_| !old.is_created()) {
         entry.history.enter(tablet.alterations());
@@ -79,24 +84,27 @@ fn plan_table(
     let mut rehearsal = Rehearsal { db, statements: Vec::new() };
     alter::alter(&mut rehearsal, old, &mut table, &shapes)?;
     if concurrent.is_none() || (!old.is_created() && !table.had_rows) {
-        secondary::build(&mut rehearsal, &mut table, settings)?;
+        for wanted in secondary::unbuilt(rehearsal.dialect(), &table, book, &Failures::new()) {
+            secondary::build_one(&mut rehearsal, &mut table, &wanted)?;
+        }
     }
     let mut statements = rehearsal.statements;
     if let Some(sql) = concurrent {
-        for wanted in secondary::unbuilt(&table, settings) {
-            let name = match table.indexes.get(wanted.label) {
+        for wanted in secondary::unbuilt(db.dialect(), &table, book, &Failures::new()) {
+            let name = match table.indexes.get(&wanted.label) {
                 Some(outdated) if existing::is_as_built(db, &table, outdated)? => {
                     statements.push(sql.drop(&outdated.sql_name));
                     outdated.sql_name.clone()
                 }
-                _ => secondary::free_name(db, &table, wanted.label)?,
+                _ => secondary::free_name(db, &table, &wanted.label)?,
             };
-            statements.push(sql.create(&table, &SecondaryIndex::new(name, wanted.columns)));
+            statements.push(sql.create(&table, &name, &wanted.definition));
         }
     }
     check_rights(db, &table, !statements.is_empty())?;
-    let mut conflicts = conflicts(db, &table)?;
-    conflicts.extend(secondary::waiting(&table, settings));
+    conflicts.extend(constraints(db, &table)?);
+    conflicts.extend(secondary::obstacles(db.dialect(), &table, book, &Failures::new()));
+    conflicts.extend(rules::unused(&table, book));
     let trial = if table.is_created() { Some(Trial::of(db, old, &table)?) } else { None };
     Ok(Plan { statements, conflicts, trial, table: table.sql_name })
 }
@@ -120,7 +128,7 @@ fn check_rights(db: &mut dyn Connection, table: &Table, is_altered: bool) -> Res
     Ok(())
 }
 
-fn conflicts(db: &mut dyn Connection, table: &Table) -> Result<Vec<Error>> {
+fn constraints(db: &mut dyn Connection, table: &Table) -> Result<Vec<Error>> {
     let dialect = db.dialect();
     let position =
         |name: &str| table.columns.iter().position(|column| dialect.same_name(&column.sql_name, name));

@@ -1,10 +1,10 @@
 //! Drops and empties whole tables, and makes dropped ones again.
 
-use super::{alter, evolve, exclusions, existing, reshape};
+use super::{aids, alter, evolve, exclusions, existing, reshape};
 use crate::config::TableSettings;
 use crate::index::ledger::{ArchiveLedger, Catalog, Suspicions};
-use crate::index::rows::{Notes, StoredRows};
-use crate::index::sql::{Columns, Connection, Lock, Relation};
+use crate::index::rows::{Notes, Removals, StoredRows};
+use crate::index::sql::{Columns, Connection, Filled, Lock, Relation};
 use crate::index::table::{Table, VERSION};
 use crate::model::{Error, Millis, Result, Shape, Suspicion, SuspicionKind};
 use crate::policy::archive::manifest::TableManifest;
@@ -28,10 +28,17 @@ pub fn drop_tables_of(db: &mut dyn Connection, topic: &str, now: Millis) -> Resu
 pub fn drop_table(db: &mut dyn Connection, table: &Table) -> Result<()> {
     // If only a truncate has named it, a table of that name is the user's own.
     if table.is_created() && is_there(db, table)? {
+        aids::drop_view(db, table)?;
         db.script(&format!("DROP TABLE {}", table.quoted()))?;
     }
-    Notes::new(db, table.id).delete_all()?;
+    forget_notes(db, table)?;
     Catalog::new(db).delete(table)
+}
+
+/// Deletes what is kept about a table's rows.
+pub fn forget_notes(db: &mut dyn Connection, table: &Table) -> Result<()> {
+    Notes::new(db, table.id).delete_all()?;
+    Removals::new(db, table.id).delete_all()
 }
 
 pub fn create_dropped_tables_of(db: &mut dyn Connection, topic: &str, is_read_afresh: bool) -> Result<()> {
@@ -46,12 +53,13 @@ pub fn create_dropped_tables_of(db: &mut dyn Connection, topic: &str, is_read_af
         let mut table = Catalog::new(db).existing(&listed.name)?;
         // Another topic that fills it may have been reset meanwhile.
         if is_dropped(db, &table)? {
-            Notes::new(db, table.id).delete_all()?;
+            forget_notes(db, &table)?;
             table.indexes.clear();
             for column in &mut table.columns {
                 column.disown();
             }
             alter::create(db, &mut table)?;
+            aids::make(db, &table)?;
             Catalog::new(db).store(&table)?;
             // A topic that is read afresh does not bring the rows that were stated again under a new key.
             if !is_read_afresh || table.history.has_been_rekeyed() {
@@ -71,7 +79,7 @@ pub fn make_empty(
 ) -> Result<()> {
     db.lock(Lock::AlterTable(&manifest.name))?;
     if let Some(mut known) = Catalog::new(db).get(&manifest.name)? {
-        Notes::new(db, known.id).delete_all()?;
+        forget_notes(db, &known)?;
         if !is_there(db, &known)? {
             Catalog::new(db).delete(&known)?;
         } else if known.is_created() {
@@ -82,7 +90,8 @@ pub fn make_empty(
     let settings = TableSettings { may_merge: true, ..settings.clone() };
     let shapes: Vec<Shape> = manifest.shapes().collect();
     let shapes: Vec<&Shape> = shapes.iter().collect();
-    let old = Table { history: History::default(), ..evolve::lock_entry(db, &manifest.name)? };
+    let history = History { rules: manifest.history.rules.clone(), ..History::default() };
+    let old = Table { history, ..evolve::lock_entry(db, &manifest.name)? };
     let of_table = |error| evolve::of_whole_table(error, &manifest.name);
     let mut table = reshape::widened(db.dialect(), &old, &shapes, &settings).map_err(of_table)?;
     alter::alter(db, &old, &mut table, &shapes).map_err(of_table)?;
@@ -95,6 +104,7 @@ pub fn make_empty(
     }
     table.history = manifest.history.clone();
     table.history.excluded = exclusions::wanted(&table, &[], &settings);
+    aids::make(db, &table)?;
     Catalog::new(db).store(&Table {
         // The table has all of its source tables from the start, so it could not tell that this one emptied it all.
         floor: manifest.floor.filter(|floor| floor.source().is_some()),
@@ -131,10 +141,10 @@ fn add_dropped_columns(db: &mut dyn Connection, table: &mut Table) -> Result<()>
     }
     for at in 0..table.columns.len() {
         if !found.has(&table.columns[at].sql_name) {
+            table.columns[at].disown();
             alter::add_column(db, table, &table.columns[at])?;
             let column = &mut table.columns[at];
-            column.sql_type = db.dialect().sql_type(&column.ty);
-            column.disown();
+            column.sql_type = db.dialect().column_type(column);
         }
     }
     Catalog::new(db).store(table)
@@ -146,5 +156,6 @@ fn has_other_columns(db: &mut dyn Connection, table: &Table) -> Result<bool> {
         dialect.same_name(name, VERSION)
             || table.columns.iter().any(|column| dialect.same_name(&column.sql_name, name))
     };
-    Ok(!Columns::of(db, table)?.names().all(is_known))
+    // The database computes a generated column again.
+    Ok(Columns::of(db, table)?.iter().any(|found| found.filled != Filled::Generated && !is_known(&found.name)))
 }

@@ -3,14 +3,15 @@
 use itertools::Itertools;
 
 use super::alter::{Added, alter};
-use super::columns::fit_column_name;
-use super::{fill, learn, shards};
+use super::columns::{check_stored_name, fit_column_name};
+use super::{fill, learn, natures, shards};
 use crate::config::TableSettings;
 use crate::index::rows::Reviser;
 use crate::index::sql::{Connection, Dialect};
 use crate::index::table::{Table, TableColumn};
-use crate::model::{Column, ColumnType, Error, Origin, Result, Shape, table_command};
+use crate::model::{Column, ColumnType, DELETED_AT, DIGEST, Error, Origin, Result, Shape, table_command};
 use crate::policy::history::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD};
+use crate::policy::shaping::journal;
 
 /// The entry that fits these shapes too. The database is not looked at.
 pub fn widened(
@@ -29,25 +30,37 @@ pub fn widened(
         }
         let shape = table.conformer().renamed(shape);
         add_origin(&mut table, &shape.origin, settings)?;
-        for column in &shape.columns {
-            add_column(&mut table, column, dialect)?;
+        for (at, column) in shape.columns.iter().enumerate() {
+            add_column(&mut table, column, shape.key.contains(&at), dialect)?;
         }
         set_key(&mut table, &shape)?;
     }
+    if let Some(column) = own_column(&table) {
+        add_column(&mut table, &column, false, dialect)?;
+    }
     Ok(table)
+}
+
+/// The one that the table needs beside those of its changes, whether it has it yet or not.
+pub fn own_column(table: &Table) -> Option<Column> {
+    if table.is_keyless() {
+        return Some(Column::new(DIGEST, ColumnType::Text));
+    }
+    (table.is_created() && table.history.has_soft_deletes()).then(|| Column::new(DELETED_AT, ColumnType::TimestampTz))
 }
 
 /// Adds or widens these columns of a table that has been created.
 pub fn reshape_columns(db: &mut dyn Connection, table: &mut Table, columns: Vec<Column>) -> Result<()> {
     let old = table.clone();
     for column in &columns {
-        add_column(table, column, db.dialect())?;
+        add_column(table, column, false, db.dialect())?;
     }
     reshape(db, &old, table, &[])
 }
 
 /// Brings the database's table, its rows and its notes from the entry `old` to `table`.
 pub fn reshape(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: &[&Shape]) -> Result<()> {
+    natures::allow(db, old, table)?;
     let added = alter(db, old, table, shapes)?;
     for (at, was) in old.columns.iter().enumerate() {
         if old.is_created() && was.ty.widen(&table.columns[at].ty).is_none() {
@@ -74,12 +87,19 @@ fn add_origin(table: &mut Table, origin: &Origin, settings: &TableSettings) -> R
     if table.origins.contains(origin) {
         return Ok(());
     }
+    if table.origins.iter().any(|known| known.is_journal != origin.is_journal) {
+        return Err(Error::conflict(
+            "both a source table and the history of another would be written to it",
+            "Give one of them another name with table.name, or set tables.TABLE.history=false",
+        ));
+    }
     let source = &origin.source;
     let is_other =
         |known: &&Origin| known.has_rows() && known.source != *source && !lacks_keyspace(known, origin);
     // The source table has been renamed, and so has this one.
+    let subject = journal::subject_of(&table.name).filter(|_| origin.is_journal).unwrap_or(&table.name);
     let has_followed =
-        table.history.former_table_names().next().is_some() && origin.table_names().contains(&table.name);
+        table.history.former_table_names().next().is_some() && origin.table_names().iter().any(|name| name == subject);
     let other = table.origins.iter().find(is_other);
     if let Some(other) = other
         && !source.is_empty()
@@ -102,12 +122,17 @@ fn lacks_keyspace(known: &Origin, origin: &Origin) -> bool {
 }
 
 /// Adds the column to the entry, or widens the one of its name.
-fn add_column(table: &mut Table, column: &Column, dialect: &dyn Dialect) -> Result<()> {
+fn add_column(table: &mut Table, column: &Column, is_key: bool, dialect: &dyn Dialect) -> Result<()> {
     let Some(at) = table.position(&column.name) else {
+        check_stored_name(table, &column.name, dialect)?;
         let sql_name = fit_column_name(table, &column.name, dialect);
-        table.columns.push(TableColumn::new(&column.name, sql_name, column.ty.clone()));
+        let nature = natures::choose(dialect, table, column, is_key);
+        table.columns.push(TableColumn { nature, ..TableColumn::new(&column.name, sql_name, column.ty.clone()) });
         return Ok(());
     };
+    if table.columns[at].ty != ColumnType::Decimal && column.ty == ColumnType::Decimal {
+        table.columns[at].nature = natures::choose(dialect, table, column, is_key);
+    }
     let known = &mut table.columns[at];
     let is_key = table.key.contains(&at);
     let wider = if is_key {

@@ -1,80 +1,146 @@
 //! Secondary indexes. They are never unique: while a gap is open, a new row and a stale one may share a value.
 
+use std::collections::BTreeMap;
+
 use super::existing;
-use crate::config::TableSettings;
-use crate::index::sql::{Connection, index_definition};
+use crate::index::ledger::index_states;
+use crate::index::sql::{Connection, Dialect};
 use crate::index::table::{SecondaryIndex, Table, quote};
-use crate::model::{Error, Result};
+use crate::model::{ColumnType, Error, ErrorKind, Response, Result};
+use crate::policy::ledger::view::IndexSummary;
+use crate::policy::shaping::{IndexSpec, RuleBook, Unbuildable};
 
-/// How an index is added to a table that may have rows.
-#[derive(Clone, Copy, PartialEq)]
-pub enum IndexBuilds {
-    /// By the transaction that alters the table, while its writers wait.
-    InTransaction,
-    /// Later, by a thread of its own, while writes go on.
-    Concurrently,
-}
+/// Why the database would not build an index, by its `NAME`. An index that fails stops no topic.
+pub type Failures = BTreeMap<String, Error>;
 
-/// An index that the properties ask for.
-pub struct Wanted<'a> {
+/// An index that the properties ask for, and that the table has the columns for.
+pub struct Wanted {
     /// The `NAME` of `table.index.NAME`.
-    pub label: &'a str,
-    pub columns: &'a [String],
+    pub label: String,
+    pub items: Vec<String>,
+    /// What follows the table's name in `CREATE INDEX`.
+    pub definition: String,
 }
 
-/// The indexes that the table lacks, or has on other columns. One waits until the table has its columns: on a
-/// topic with several tables, some never will.
-pub fn unbuilt<'a>(table: &Table, settings: &'a TableSettings) -> Vec<Wanted<'a>> {
-    let mut unbuilt = Vec::new();
-    for (label, columns) in &settings.indexes {
-        let is_built = table.indexes.get(label).is_some_and(|built| built.columns == *columns);
-        if table.is_created() && !is_built && columns.iter().all(|column| table.position(column).is_some()) {
-            unbuilt.push(Wanted { label, columns });
+enum State {
+    Built,
+    Unbuilt(Wanted),
+    /// On a topic with several tables, some will never have its columns.
+    Waiting(Error),
+    Failed(Error),
+}
+
+fn states(dialect: &dyn Dialect, table: &Table, book: &RuleBook, failures: &Failures) -> Vec<(String, State)> {
+    let state = |label: &String, spec: &IndexSpec| {
+        if table.indexes.get(label).is_some_and(|built| built.columns == spec.items) {
+            return State::Built;
         }
-    }
-    unbuilt
-}
-
-/// Why each index that lacks a column is not built.
-pub fn waiting(table: &Table, settings: &TableSettings) -> Vec<Error> {
-    let mut reasons = Vec::new();
-    for (label, columns) in &settings.indexes {
-        if table.is_created()
-            && let Some(column) = columns.iter().find(|column| table.position(column).is_none())
-        {
-            reasons.push(Error::conflict(
-                format!("table.index.{label} is not built here: there is no column {column} yet"),
+        let text = |text: &str| dialect.literal(&ColumnType::Text, text.into());
+        match (spec.sql(&|name| sql_name(table, name), &text, dialect.has_index_methods()), failures.get(label)) {
+            (Ok(_), Some(failure)) => State::Failed(failure.clone()),
+            (Ok(definition), None) => State::Unbuilt(Wanted { label: label.clone(), items: spec.items.clone(), definition }),
+            (Err(Unbuildable::Invalid(why)), _) => State::Failed(Error::conflict(why, "Correct the property")),
+            (Err(Unbuildable::Lacks(column)), _) => State::Waiting(Error::conflict(
+                format!("there is no column {column} yet"),
                 "Check its spelling, unless it is meant for another table",
-            ));
+            )),
         }
-    }
-    reasons
+    };
+    let rules = table.rules(book);
+    rules.indexes.iter().filter(|_| table.is_created()).map(|(label, spec)| (label.clone(), state(label, spec))).collect()
 }
 
-pub fn warn_of_waiting(table: &Table, settings: &TableSettings) {
-    for reason in waiting(table, settings) {
-        tracing::warn!(table = table.name, "{reason}");
-    }
+/// A definition may name a column as the source does or as the index does, and in any case.
+fn sql_name<'t>(table: &'t Table, name: &str) -> Option<&'t str> {
+    let columns = || table.columns.iter();
+    let found = columns()
+        .find(|column| column.name == name)
+        .or_else(|| columns().find(|column| column.sql_name == name))
+        .or_else(|| columns().find(|column| column.name.eq_ignore_ascii_case(name)));
+    found.map(|column| column.sql_name.as_str())
+}
+
+/// The indexes that the table lacks, or has in another form.
+pub fn unbuilt(dialect: &dyn Dialect, table: &Table, book: &RuleBook, failures: &Failures) -> Vec<Wanted> {
+    let wanted = |(_, state)| if let State::Unbuilt(wanted) = state { Some(wanted) } else { None };
+    states(dialect, table, book, failures).into_iter().filter_map(wanted).collect()
+}
+
+/// Why each index that waits or has failed is not built.
+pub fn obstacles(dialect: &dyn Dialect, table: &Table, book: &RuleBook, failures: &Failures) -> Vec<Error> {
+    let obstacle = |(label, state)| match state {
+        State::Waiting(why) | State::Failed(why) => Some(why.at(format!("table.index.{label} is not built here"))),
+        State::Built | State::Unbuilt(_) => None,
+    };
+    states(dialect, table, book, failures).into_iter().filter_map(obstacle).collect()
+}
+
+/// Tells `status` how far each index that this topic declares has got.
+pub fn report(db: &mut dyn Connection, table: &Table, topic: &str, book: &RuleBook, failures: &Failures) -> Result<()> {
+    let summary = |(name, state)| {
+        let (state, cause) = match state {
+            State::Built => ("built", None),
+            State::Unbuilt(_) => ("building", None),
+            State::Waiting(why) => ("waiting", Some(why.to_string())),
+            State::Failed(why) => ("failed", Some(why.to_string())),
+        };
+        IndexSummary { name, state: state.into(), cause }
+    };
+    let summaries: Vec<IndexSummary> = states(db.dialect(), table, book, failures).into_iter().map(summary).collect();
+    index_states::store(db, table.id, topic, &summaries)
 }
 
 /// Builds what the table lacks, in this transaction, and records that in its entry.
-pub fn build(db: &mut dyn Connection, table: &mut Table, settings: &TableSettings) -> Result<()> {
-    for wanted in unbuilt(table, settings) {
-        if let Some(outdated) = table.indexes.remove(wanted.label) {
-            drop_if_ours(db, table, &outdated)?;
+pub fn build(db: &mut dyn Connection, table: &mut Table, book: &RuleBook, failures: &mut Failures) -> Result<()> {
+    for wanted in unbuilt(db.dialect(), table, book, failures) {
+        db.script("SAVEPOINT building")?;
+        if let Err(error) = build_one(db, table, &wanted) {
+            failures.insert(wanted.label, as_failure(error)?);
+            db.script("ROLLBACK TO building")?;
         }
-        let index = SecondaryIndex::new(free_name(db, table, wanted.label)?, wanted.columns);
-        tracing::info!(table = table.sql_name, index = index.sql_name, "building index");
-        db.script(&format!("CREATE INDEX {}", index_definition(table, &index)))?;
-        table.indexes.insert(wanted.label.to_owned(), index);
+        db.script("RELEASE building")?;
     }
     Ok(())
+}
+
+pub fn build_one(db: &mut dyn Connection, table: &mut Table, wanted: &Wanted) -> Result<()> {
+    if let Some(outdated) = table.indexes.get(&wanted.label) {
+        drop_if_ours(db, table, outdated)?;
+    }
+    let name = free_name(db, table, &wanted.label)?;
+    tracing::info!(table = table.sql_name, index = name, "building index");
+    db.script(&format!("CREATE INDEX {} ON {} {}", quote(&name), table.quoted(), wanted.definition))?;
+    table.indexes.insert(wanted.label.clone(), SecondaryIndex::new(name, &wanted.items));
+    Ok(())
+}
+
+/// What to remember of the error of a build. An outage is passed on instead.
+pub fn as_failure(error: Error) -> Result<Error> {
+    if error.response() == Response::Retry || error.kind == ErrorKind::Fenced {
+        return Err(error);
+    }
+    Ok(Error::conflict(error.cause, "Correct the property. To try it again as it is, unset it and set it"))
 }
 
 pub fn drop_if_ours(db: &mut dyn Connection, table: &Table, index: &SecondaryIndex) -> Result<()> {
     if existing::is_as_built(db, table, index)? {
         db.script(&format!("DROP INDEX {}", quote(&index.sql_name)))?;
     }
+    Ok(())
+}
+
+/// Drops the indexes that use a column within an expression or a condition, so that the column can go.
+pub fn drop_all_using(db: &mut dyn Connection, table: &mut Table, at: usize) -> Result<()> {
+    let column = &table.columns[at];
+    let mut names = table.history.names_of(&column.name);
+    names.push(&column.sql_name);
+    let uses_it = |index: &SecondaryIndex| {
+        let mut words = index.columns.iter().flat_map(|item| item.split(|it: char| !it.is_alphanumeric() && it != '_'));
+        words.any(|word| names.iter().any(|name| name.eq_ignore_ascii_case(word)))
+    };
+    let (using, others): (BTreeMap<_, _>, _) = table.indexes.clone().into_iter().partition(|(_, index)| uses_it(index));
+    using.values().try_for_each(|index| drop_if_ours(db, table, index))?;
+    table.indexes = others;
     Ok(())
 }
 

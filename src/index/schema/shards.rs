@@ -3,7 +3,7 @@
 use super::fill;
 use crate::index::sql::Connection;
 use crate::index::table::Table;
-use crate::model::{Alteration, AlterationKind, Fill, Op, Result, SourceTag, Tablet};
+use crate::model::{Alteration, AlterationKind, Fill, Result, SourceTag, Tablet};
 
 /// What a tablet shows about a column that another source table has gained.
 enum Sighting<'a> {
@@ -59,7 +59,7 @@ fn sightings<'a>(table: &'a Table, tablet: &'a Tablet) -> Vec<Sighting<'a>> {
         }
         let is_awaited = table.history.awaited.contains(&(tag.0, name.to_owned()));
         match shape.columns.iter().position(|column| column.name == name) {
-            None if !is_awaited && (0..tablet.rows()).any(|row| tablet.op(row) != Op::Delete) => {
+            None if !is_awaited && (0..tablet.rows()).any(|row| !tablet.op(row).is_removal()) => {
                 found.push(Sighting::Lacks(name))
             }
             Some(at) if is_awaited => {

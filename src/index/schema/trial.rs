@@ -4,7 +4,7 @@ use super::alter;
 use crate::index::rows::write_rows_alone;
 use crate::index::sql::{Columns, Connection, ReadCell};
 use crate::index::table::{Table, VERSION};
-use crate::model::{Result, Tablet};
+use crate::model::{Nature, Result, Tablet};
 
 /// The copy has the table's types, defaults, checks and partitions' bounds, but neither its triggers nor its
 /// foreign keys.
@@ -18,7 +18,12 @@ impl Trial {
     /// `db` is the index, and is only read. `old` is the entry before it was widened to `table`.
     pub fn of(db: &mut dyn Connection, old: &Table, table: &Table) -> Result<Self> {
         let dialect = db.dialect();
-        let copy = Table { schema: dialect.temporary_schema().map(String::from), ..table.clone() };
+        let mut copy = Table { schema: dialect.temporary_schema().map(String::from), ..table.clone() };
+        // An enum's type, or a label of it, may not be there yet.
+        for column in copy.columns.iter_mut().filter(|column| matches!(column.nature(), Some(Nature::Enum { .. }))) {
+            column.nature = None;
+            column.sql_type = dialect.column_type(column);
+        }
         let found = Columns::of(db, table)?;
         if found.names().next().is_none() {
             return Ok(Self { statements: vec![alter::create_sql(dialect, &copy)], copy });

@@ -32,6 +32,10 @@ impl Columns {
         Ok(Self { dialect, all: rows.iter().map(found).collect() })
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &FoundColumn> {
+        self.all.iter()
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.all.iter().map(|column| column.name.as_str())
     }

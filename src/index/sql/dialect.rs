@@ -5,8 +5,8 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use crate::index::own_column::{Capacity, Spelling};
-use crate::index::table::{SecondaryIndex, Table, TableColumn, VERSION, quote};
-use crate::model::{ColumnType, Value, Version};
+use crate::index::table::{Table, TableColumn, VERSION};
+use crate::model::{ColumnType, Nature, Value, Version};
 
 /// The longest name that PostgreSQL takes. A name that has to be changed is cut to this in every database.
 const MAX_NAME_BYTES: usize = 63;
@@ -79,6 +79,21 @@ pub trait Dialect: Sync {
     fn padded(&self, column: &TableColumn, length: usize) -> String;
 
     fn sql_type(&self, ty: &ColumnType) -> String;
+
+    /// The type and the collation, which may be empty, of a column that has this nature. `None` if the database
+    /// makes nothing of it.
+    fn type_for(&self, nature: &Nature) -> Option<(String, &'static str)>;
+
+    /// The type of a column that Freshet makes.
+    fn column_type(&self, column: &TableColumn) -> String {
+        column.nature().and_then(|nature| self.type_for(nature)).map_or_else(|| self.sql_type(&column.ty), |(ty, _)| ty)
+    }
+
+    /// Whether an index may name a method, such as GIN.
+    fn has_index_methods(&self) -> bool;
+
+    /// Whether a view can gain columns without being dropped.
+    fn replaces_views(&self) -> bool;
 
     /// Whether a column of the type `sql_type` would round or cut most values of `ty`, without an error.
     fn loses_most_values(&self, sql_type: &str, ty: &ColumnType) -> bool;
@@ -167,6 +182,8 @@ pub struct SystemCatalogSql {
     pub row_rule: Option<&'static str>,
     /// Gives the table's name and the column's, for each column of a plain index, in order.
     pub index_columns: &'static str,
+    /// Gives the name of the table that an index is on, unless the index is unique.
+    pub index_table: &'static str,
     /// `$2` is a column, or empty for any. Gives what must be dropped before the column can change its type, in the
     /// order in which it is made again: its description, the statement that drops it, and the statements that make
     /// it again, or NULL if Freshet cannot.
@@ -208,8 +225,8 @@ pub trait ConcurrentIndexes: Sync {
     /// Zero means no timeout.
     fn set_lock_timeout(&self, timeout: Duration) -> String;
 
-    /// To be run outside any transaction.
-    fn create(&self, table: &Table, index: &SecondaryIndex) -> String;
+    /// To be run outside any transaction. `definition` is what follows the table's name.
+    fn create(&self, table: &Table, name: &str, definition: &str) -> String;
 
     /// To be run outside any transaction.
     fn drop(&self, name: &str) -> String;
@@ -281,10 +298,4 @@ pub fn next_page(table: &Table, after: Option<&str>, rows: usize) -> String {
     let key = table.key_columns().map(|column| format!("t.{}", column.quoted())).join(", ");
     let condition = after.map(|after| format!("WHERE ({key}) > ({after})")).unwrap_or_default();
     format!("FROM {} AS t {condition} ORDER BY {key} LIMIT {rows}", table.quoted())
-}
-
-/// What follows `CREATE INDEX`.
-pub fn index_definition(table: &Table, index: &SecondaryIndex) -> String {
-    let columns = table.column_list(index.columns.iter().filter_map(|column| table.position(column)));
-    format!("{} ON {} ({columns})", quote(&index.sql_name), table.quoted())
 }

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use crate::archive::{KnownTopic, Rereader};
+use crate::archive::{Archive, KnownTopic, Rereader};
 use crate::index::{Index, SealedSegment};
 use crate::model::{Offset, OffsetRange, Result};
 use crate::pipeline::shared::{Shared, Waited};
 use crate::pipeline::spools::{Place, Spools};
 use crate::policy::archive::manifest::{Archived, Uploaded};
+use crate::policy::shaping::RuleBook;
 use crate::scheduler::{Activity, Job, Outcome, Worker};
 use crate::telemetry::metrics::{ARCHIVED, REREAD};
 
@@ -77,7 +78,7 @@ impl Archiver<'_> {
                     range,
                     ..Archived::default()
                 };
-                range.from = self.archive_segment(segment, &mut known)?;
+                range.from = self.archive_segment(segment, &job.settings.table.rules, &mut known)?;
                 self.publish_if_due();
             }
         }
@@ -85,12 +86,14 @@ impl Archiver<'_> {
     }
 
     /// Returns how far the segment is now archived. `known` is read once, if any segment needs Kafka.
-    fn archive_segment(&mut self, sealed: Archived, known: &mut Option<KnownTopic>) -> Result<Offset> {
+    fn archive_segment(&mut self, sealed: Archived, book: &RuleBook, known: &mut Option<KnownTopic>) -> Result<Offset> {
         let archive = &self.spools.archive;
         let range = sealed.range;
         let place = Place { topic: sealed.log, partition: sealed.partition, from: range.from };
         let edited = self.index.read(|tx| tx.ledger().catalog().edited())?;
-        if let Some(mut spooled) = self.spools.take(place, range) {
+        // A spool from before a mask was set has values that must not be archived.
+        let spooled = self.spools.take(place, range).filter(|spooled| Archive::is_current(&spooled.spool, book, &edited));
+        if let Some(mut spooled) = spooled {
             let uploaded = archive.upload(sealed, &mut spooled.spool, &edited);
             let result = uploaded.and_then(|uploaded| self.commit(&uploaded, range));
             return result.inspect_err(|_| self.spools.put_back(place, spooled));

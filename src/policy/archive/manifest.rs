@@ -1,19 +1,22 @@
 //! The archive's table of contents: which files hold which offsets of which topic.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Column, Millis, OffsetRange, Origin, Result, Shape, Suspicion, TopicNumber, Version};
+use crate::model::{Column, Error, Millis, OffsetRange, Origin, ROW_ID, Result, Shape, Suspicion, TopicNumber, Version, table_command};
 use crate::policy::history::{Conformer, History};
 use crate::policy::ledger::dead_letter::LetterEntry;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
 use crate::policy::ledger::topic::{Override, Partitions, TopicLedger, unknown};
 use crate::policy::ledger::unknown::UnknownFields;
+use crate::policy::shaping::{RuleBook, Rules, journal};
 
 /// The newest format of a manifest that this release reads. A manifest has the format of its ledger.
 pub const MANIFEST_FORMAT: u32 = 2;
-pub const FILE_FORMAT: u32 = 1;
+/// Likewise for a file. One that no rule has shaped keeps the first.
+pub const FILE_FORMAT: u32 = 2;
 
 /// A segment whose files are durable. Stored as JSON, in the ledger and in the manifest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -171,8 +174,44 @@ impl TableManifest {
             columns: self.columns.clone(),
             key: self.key.clone(),
             former_names: self.history.former_table_names().map(String::from).collect(),
+            shaping: self.history.rules_of(&origin.topic).shaping,
             ..Shape::default()
         })
+    }
+
+    /// Whether it is that table, shares its rows, or is its journal.
+    pub fn is_in_family_of(&self, name: &str) -> bool {
+        self.name == name
+            || self.relatives.iter().any(|other| other == name)
+            || (self.is_journal() && journal::subject_of(&self.name) == Some(name))
+    }
+
+    pub fn is_journal(&self) -> bool {
+        self.origins.iter().any(|origin| origin.is_journal)
+    }
+
+    /// Whether its source has no key.
+    pub fn is_keyless(&self) -> bool {
+        self.key_names().eq([ROW_ID]) && !self.is_journal()
+    }
+
+    pub fn rules(&self, book: &RuleBook) -> Arc<Rules> {
+        book.of_table(&self.name, self.history.former_table_names(), self.is_journal())
+    }
+
+    /// Fails unless a command has been given the rules under which this topic fills the table.
+    pub fn check_rules(&self, topic: &str, book: &RuleBook) -> Result<()> {
+        let (given, stored) = (&self.rules(book).applied.shaping, self.history.rules_of(topic).shaping);
+        if *given == stored {
+            return Ok(());
+        }
+        Err(Error::conflict(
+            "its filter, masks, secret or history are not those that this command was given",
+            format!(
+                "Give it the controllers' --config or -X properties. To change them, run {}",
+                table_command("refill", &[&self.name])
+            ),
+        ))
     }
 
     pub fn suspicions(&self) -> impl Iterator<Item = Suspicion> {
@@ -218,9 +257,9 @@ impl Manifest {
         Ok(())
     }
 
-    /// Removes everything but a table, its relatives and the topics that fill them.
+    /// Removes everything but a table, its relatives, its journal and the topics that fill them.
     pub fn narrow_to_table(&mut self, name: &str) {
-        self.tables.retain(|table| table.name == name || table.relatives.iter().any(|other| other == name));
+        self.tables.retain(|table| table.is_in_family_of(name));
         self.narrow_to_tables(
             &self.tables.iter().flat_map(TableManifest::topics).map(String::from).collect(),
         );

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::recipe::{Input, Recipe};
 use super::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD, Entry, History};
 use crate::model::{
-    AlterationKind, Change, Column, ColumnType, Effect, Op, Reach, Shape, Tablet, TabletBuilder, Value,
+    AlterationKind, Change, Column, ColumnType, Effect, ROW_ID, Reach, Shape, Tablet, TabletBuilder, Value,
 };
 
 /// A table, as far as conforming needs it.
@@ -30,6 +30,7 @@ struct Group {
 struct Effects {
     of_alterations: Vec<Option<Effect>>,
     of_edits: Vec<bool>,
+    is_expired: bool,
 }
 
 impl<'a> Conformer<'a> {
@@ -101,7 +102,10 @@ impl<'a> Conformer<'a> {
     }
 
     fn is_edited(&self, tablet: &Tablet) -> bool {
-        (tablet.shape().is_archived && !self.history.excluded.is_empty()) || self.history.has_edit_for(tablet)
+        let expired_ms = self.history.expired_ms;
+        (tablet.shape().is_archived && !self.history.excluded.is_empty())
+            || self.history.has_edit_for(tablet)
+            || (expired_ms > 0 && (0..tablet.rows()).any(|row| tablet.version(row).timestamp_ms < expired_ms))
     }
 
     /// Only the archive's changes need this, since a decoder follows the lists by itself.
@@ -132,6 +136,7 @@ impl<'a> Conformer<'a> {
             let effects = Effects {
                 of_alterations: reaching.iter().map(effect).collect(),
                 of_edits: self.history.edits.iter().map(|edit| edit.reaches(version)).collect(),
+                is_expired: version.timestamp_ms < self.history.expired_ms,
             };
             by_effects.entry(effects).or_default().push(row);
         }
@@ -145,6 +150,7 @@ impl<'a> Conformer<'a> {
             for (edit, _) in self.history.edits.iter().zip(effects.of_edits).filter(|(_, reaches)| *reaches) {
                 recipe.edit(&edit.kind, shape, self.history.ignores_case);
             }
+            recipe.is_void |= effects.is_expired;
             self.drop_excluded(&mut recipe, shape);
             self.match_names(&mut recipe);
             self.drop_given_up(&mut recipe, tablet, &rows);
@@ -177,13 +183,18 @@ impl<'a> Conformer<'a> {
             let reach = self.history.reach(entry, position.is_some());
             let is_renamed = matches!(kind, AlterationKind::Renamed { .. });
             let is_reached = |row: usize| {
-                (is_renamed || tablet.op(row) != Op::Delete) && reach.effect(tablet.version(row)).is_some()
+                (is_renamed || self.has_row(tablet, row)) && reach.effect(tablet.version(row)).is_some()
             };
             if (0..tablet.rows()).any(is_reached) {
                 reaching.push((entry, reach));
             }
         }
         reaching
+    }
+
+    /// Whether a change has values beyond its key. Where there is no key, a delete has its whole row.
+    fn has_row(&self, tablet: &Tablet, row: usize) -> bool {
+        !tablet.op(row).is_removal() || tablet.shape().key_names().eq([ROW_ID])
     }
 
     fn is_named_and_typed_alike(&self, shape: &Shape) -> bool {
@@ -310,7 +321,7 @@ impl<'a> Conformer<'a> {
             });
         }
         // What the archive holds was suspected when it was first written, and may have been acknowledged since.
-        let has_values = !original.is_archived && rows.iter().any(|&row| tablet.op(row) != Op::Delete);
+        let has_values = !original.is_archived && rows.iter().any(|&row| self.has_row(tablet, row));
         let raised = recipe.suspicions.iter().filter(|_| has_values);
         Some(builder.finish()?.suspecting(raised.chain(tablet.suspicions()).cloned()))
     }

@@ -8,6 +8,9 @@ use crate::model::{ColumnType, Millis, Shape, Tablet, Value, Version};
 impl History {
     /// Whether a change of this shape has no say in the table. See [`EditKind::Rekeyed`].
     pub fn is_void(&self, shape: &Shape, change: Version) -> bool {
+        if change.timestamp_ms < self.expired_ms {
+            return true;
+        }
         if !self.has_been_rekeyed() {
             return false;
         }

@@ -72,6 +72,7 @@ impl Recipe {
             fills: fills.collect(),
             ignores_case: original.ignores_case,
             is_archived: original.is_archived,
+            shaping: original.shaping.clone(),
             ..Shape::default()
         }
     }

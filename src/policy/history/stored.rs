@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::edits::{Edit, EditKind};
-use crate::model::{Alteration, AlterationKind, Millis, Offset, Version};
+use crate::model::{Alteration, AlterationKind, Mask, Millis, Offset, Version};
+use crate::policy::shaping::Applied;
 
 /// Stored as JSON, in the ledger and in the manifest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,11 +30,37 @@ pub struct History {
     pub edits: Vec<Edit>,
     /// The table's columns that its topic's lists now leave out. What the archive has for them is not used.
     pub excluded: BTreeSet<String>,
+    /// The rules under which each topic fills the table, unless they are the defaults. The empty name stands for loads.
+    pub rules: BTreeMap<String, Applied>,
+    /// A journal keeps no change from before this time.
+    pub expired_ms: Millis,
 }
 
 impl History {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub fn rules_of(&self, topic: &str) -> Applied {
+        self.rules.get(topic).cloned().unwrap_or_default()
+    }
+
+    pub fn has_soft_deletes(&self) -> bool {
+        self.rules.values().any(|rules| rules.has_soft_deletes)
+    }
+
+    pub fn is_masked(&self, column: &str) -> bool {
+        self.rules.values().any(|rules| self.mask_of(rules, column).is_some())
+    }
+
+    /// The mask that these rules give to one of the table's columns, under any name that changes bring it by.
+    pub fn mask_of<'r>(&self, rules: &'r Applied, column: &str) -> Option<&'r Mask> {
+        self.names_of(column).into_iter().find_map(|name| rules.shaping.mask_of(name))
+    }
+
+    /// The name that the rules want a column to have in the index.
+    pub fn stored_name<'a>(&'a self, column: &'a str) -> &'a str {
+        self.rules.values().find_map(|rules| rules.renames.get(column)).map_or(column, String::as_str)
     }
 
     pub fn edit(&mut self, kind: EditKind, now: Millis) {

@@ -16,6 +16,8 @@ pub struct SweepPage {
     pub max_notes: usize,
     /// How long a note is kept once every partition is complete past it.
     pub grace_ms: Millis,
+    /// If the table is a journal, its rows from before this time go.
+    pub expired_ms: Option<Millis>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -43,6 +43,18 @@ pub struct TableSummary {
     /// Zero until [`LedgerView::set_unresolved`] is called.
     pub unresolved: i64,
     pub suspicions: Vec<Suspicion>,
+    pub indexes: Vec<IndexSummary>,
+}
+
+/// A secondary index that a property declares. `status --json` shows this as it is.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct IndexSummary {
+    /// The `NAME` of `table.index.NAME`.
+    pub name: String,
+    /// `built`, `building`, `waiting` or `failed`.
+    pub state: String,
+    /// Why it waits or has failed, and what to do.
+    pub cause: Option<String>,
 }
 
 /// Stored as JSON, and written only by the controller that it describes. It decides who reports a

@@ -127,6 +127,17 @@ impl Note {
         });
     }
 
+    /// A change that speaks for some columns of the key's row, but neither makes a row nor moves its version.
+    pub fn amend<'a>(&mut self, version: Version, value: impl Fn(usize) -> Option<Value<'a>>) {
+        self.life_at(version).offer(version, |column| Some((Content::Value(value(column)?.into_owned()), None)));
+    }
+
+    /// For a create that starts a new row where a softly deleted one may be. What it left out is not known.
+    pub fn begin_row<'a>(&mut self, version: Version, value: impl Fn(usize) -> Option<Value<'a>>) {
+        self.upsert(version, None, value);
+        self.life_at(version).offer(version, |_| Some((Content::Unknown, None)));
+    }
+
     /// A delete or a truncate. Even a superseded one speaks for every column, so that a value from
     /// before it never fills a row from after it.
     pub fn delete(&mut self, version: Version) {
@@ -211,6 +222,10 @@ impl Note {
             match &mut cell.content {
                 Content::Stored => {}
                 Content::Unknown => writes.push((column, Value::Null)),
+                // The row's version does not shield this from an older whole row, so the note keeps it.
+                Content::Value(value) if cell.version.is_some_and(|own| own.supersedes(&version)) => {
+                    writes.push((column, value.clone()));
+                }
                 Content::Value(value) => {
                     writes.push((column, std::mem::replace(value, Value::Null)));
                     cell.content = Content::Stored;
@@ -231,7 +246,7 @@ impl Note {
 
     /// Whether no change to the key has been seen.
     pub fn is_blank(&self) -> bool {
-        self.upserted.is_none() && self.deleted.is_none()
+        self.upserted.is_none() && self.deleted.is_none() && self.current.0.iter().all(|cell| cell.version.is_none())
     }
 
     /// The newest change that gave the key a row.
@@ -269,7 +284,8 @@ impl Note {
 
     /// Once every partition is complete past this time, no change can need this note.
     pub fn newest_ms(&self) -> Millis {
-        [self.upserted, self.deleted].iter().flatten().map(|version| version.timestamp_ms).max().unwrap_or(0)
+        let versions = self.current.0.iter().map(|cell| cell.version).chain([self.upserted, self.deleted]);
+        versions.flatten().map(|version| version.timestamp_ms).max().unwrap_or(0)
     }
 
     fn live_version(&self) -> Option<Version> {

@@ -110,7 +110,7 @@ impl<'a> Envelope<'a> {
             }
         };
         let rows = match (op, self.after) {
-            (Op::Truncate | Op::Alter, _) => Vec::new(),
+            (Op::Truncate | Op::Evict | Op::Amend | Op::Alter, _) => Vec::new(),
             (Op::Delete, _) => {
                 vec![Images { row: self.before.fields().unwrap_or_default(), before: self.before }]
             }

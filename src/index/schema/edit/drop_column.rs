@@ -4,6 +4,7 @@ use super::Editor;
 use crate::index::ledger::Suspicions;
 use crate::index::rows::Reviser;
 use crate::index::schema::dependents::Dependents;
+use crate::index::schema::{aids, secondary};
 use crate::index::sql::{DEPENDENT_REMEDY, ReadCell};
 use crate::model::{Error, Result, Suspicion, SuspicionKind, table_command};
 use crate::policy::history::EditKind;
@@ -70,7 +71,8 @@ impl Editor<'_> {
             return Ok(());
         }
         let column = &self.table.columns[at];
-        match Dependents::of(self.db, &self.table, Some(&column.sql_name))?.descriptions().next() {
+        let dependents = Dependents::of(self.db, &self.table, Some(&column.sql_name))?;
+        match dependents.descriptions().find(|view| !aids::is_view(self.db, &self.table, view)) {
             Some(view) => Err(Error::conflict(
                 format!("{view} uses column {}, and cannot be kept", column.name),
                 DEPENDENT_REMEDY,
@@ -80,6 +82,7 @@ impl Editor<'_> {
     }
 
     pub(super) fn drop_from_database(&mut self, at: usize) -> Result<()> {
+        secondary::drop_all_using(self.db, &mut self.table, at)?;
         let column = &self.table.columns[at];
         if let Some(question) = self.db.dialect().system_catalog().before_dropping {
             for row in self

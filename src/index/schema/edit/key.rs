@@ -2,7 +2,6 @@
 
 use super::{EDITED, Editor};
 use crate::index::ledger::check_first_release_gone;
-use crate::index::rows::Notes;
 use crate::index::schema::dependents::Dependents;
 use crate::index::schema::{alter, diagnose, existing, remove};
 use crate::index::sql::ReadCell;
@@ -27,6 +26,9 @@ impl Editor<'_> {
                 "Make new tables with the new key, point table.name at them, and run `freshet topic reset`",
             ));
         }
+        if self.table.is_journal() {
+            return Err(Error::usage("it is a history, whose key is each change's place in the log", "Name its table"));
+        }
         remove::check_emptying(self.db, &self.table, risk)?;
         let is_made_again = self.db.dialect().system_catalog().drop_key.is_none();
         if is_made_again && self.table.columns.iter().any(|column| column.is_adopted) {
@@ -48,13 +50,13 @@ impl Editor<'_> {
             let wanted = key.iter().find(|column| column.name == own.name && column.ty != own.ty);
             if wanted.is_some() || is_made_again {
                 own.ty = wanted.map_or(&old.columns[at].ty, |column| &column.ty).clone();
-                own.sql_type = self.db.dialect().sql_type(&own.ty);
+                own.sql_type = self.db.dialect().column_type(own);
                 own.disown();
             }
         }
         let script = self.key_statements(&old)?.join("; ");
         Dependents::of(self.db, &old, None)?.around(self.db, &script)?;
-        Notes::new(self.db, old.id).delete_all()?;
+        remove::forget_notes(self.db, &old)?;
 
         let old_key = old.key_columns().map(|column| Column::new(&column.name, column.ty.clone())).collect();
         self.table.history.edit(EditKind::Rekeyed { old_key, ends }, now);

@@ -13,7 +13,7 @@ mod retype;
 
 use itertools::Itertools;
 
-use super::{diagnose, remove};
+use super::{aids, diagnose, remove, reshape};
 use crate::index::ledger::{Catalog, Counter, Counters, lock_out_first_release, own_columns};
 use crate::index::sql::{Columns, Connection};
 use crate::index::table::Table;
@@ -82,15 +82,17 @@ impl<'a> Editor<'a> {
     /// The caller holds the exclusive lock on the table, and on any name that it is to get.
     pub fn make(mut self, edit: &Edit, now: Millis) -> Result<()> {
         self.now = Some(now);
+        aids::drop_view(self.db, &self.table)?;
         self.run(edit)?;
         if !matches!(edit, Edit::Drop) {
             self.store()?;
+            aids::make(self.db, &self.table)?;
         }
         Counters::new(self.db).increment(Counter::Edits)?;
         Counters::new(self.db).increment(Counter::Archive).map(drop)
     }
 
-    /// Makes an edit of a column that has just been made to the table of which this one is a partition.
+    /// Makes an edit of a column that has just been made to the table of which this one is a partition, or the journal.
     pub fn follow(mut self, edit: &Edit, parent: &str, now: Millis) -> Result<()> {
         let is_known = match edit {
             Edit::RenameColumn { column, .. } | Edit::DropColumn { column } | Edit::Retype { column, .. } => {
@@ -106,6 +108,12 @@ impl<'a> Editor<'a> {
         let edits = Catalog::new(self.db).existing(parent)?.history.edits;
         self.table.history.edits.extend(edits.into_iter().filter(|edit| edit.made_ms == now));
         self.store()
+    }
+
+    /// For a journal whose table has been given another key.
+    pub fn follow_key(self) -> Result<()> {
+        aids::drop_index(self.db, &self.table)?;
+        aids::make(self.db, &self.table)
     }
 
     fn run(&mut self, edit: &Edit) -> Result<()> {
@@ -131,8 +139,12 @@ impl<'a> Editor<'a> {
     }
 
     fn column(&self, name: &str) -> Result<usize> {
-        self.table.position(name).ok_or_else(|| {
-            let known = self.table.columns.iter().map(|column| &column.name).join(", ");
+        // A column that soft deletes have left behind may go, but the others that Freshet has added are its own.
+        let is_needed = |at: &usize| {
+            self.table.columns[*at].is_own() && (self.table.is_journal() || reshape::own_column(&self.table).is_some())
+        };
+        self.table.position(name).filter(|at| !is_needed(at)).ok_or_else(|| {
+            let known = self.table.columns.iter().filter(|column| !column.is_own()).map(|column| &column.name).join(", ");
             Error::usage(format!("it has no column {name}"), format!("Name one of {known}"))
         })
     }

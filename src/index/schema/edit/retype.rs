@@ -23,13 +23,13 @@ impl Editor<'_> {
         let Some(found) = found.get(&old.sql_name) else {
             return diagnose::fault(self.db, &self.table)?.map_or(Ok(()), Err);
         };
-        if from == to {
+        if from == to && old.nature().is_none() {
             self.say(format!("leave column {column} as {to}"));
             return Ok(());
         }
         let is_widened = from.widen(to).as_ref() == Some(to);
         // SQLite has one type for much that Freshet tells apart, so there its values must be converted all the same.
-        let has_type = dialect.same_name(&found.sql_type, &dialect.sql_type(to))
+        let has_type = old.nature().is_none() && dialect.same_name(&found.sql_type, &dialect.sql_type(to))
             && (is_widened || !dialect.same_name(&found.sql_type, &dialect.sql_type(from)));
         let mut lost = 0;
         let mut dependents = None;
@@ -64,6 +64,7 @@ impl Editor<'_> {
         }
         let new = &mut self.table.columns[at];
         new.ty = to.clone();
+        new.nature = None;
         new.sql_type = dialect.sql_type(to);
         new.own = Default::default();
         if let Some(dependents) = dependents {

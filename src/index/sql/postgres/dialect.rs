@@ -9,11 +9,11 @@ use super::system_catalog::SYSTEM_CATALOG;
 use super::wire::{KEY_ESCAPE, unescaped_key, wire_type};
 use crate::index::own_column::{Capacity, Spelling};
 use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, index_definition, next_page,
+    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page,
     replace_if_newer,
 };
-use crate::index::table::{SecondaryIndex, Table, TableColumn, VERSION, quote};
-use crate::model::{ColumnType, Physical, Value};
+use crate::index::table::{Table, TableColumn, VERSION, quote};
+use crate::model::{ColumnType, Nature, Physical, Value};
 
 pub struct PostgresDialect;
 
@@ -156,7 +156,7 @@ impl Dialect for PostgresDialect {
     fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<String> {
         use ColumnType::*;
         let name = column.quoted();
-        let ty = self.sql_type(&column.ty);
+        let ty = self.column_type(column);
         // Text is spelled as `ColumnType::converted` spells it, as far as that can be done.
         let value = match (from, &column.ty) {
             (Float32 | Float64, Text) => format!("{name}::text::numeric"),
@@ -174,7 +174,7 @@ impl Dialect for PostgresDialect {
     fn retype_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> String {
         use ColumnType::*;
         let name = column.quoted();
-        let ty = self.sql_type(&column.ty);
+        let ty = self.column_type(column);
         let value = match (from, &column.ty) {
             (_, to) if to.holds(from) => return self.widen_column(table, column, from).unwrap_or_default(),
             (_, Int16 | Int32 | Int53 | Int64) => format!("{name}::text::numeric"),
@@ -188,7 +188,7 @@ impl Dialect for PostgresDialect {
     }
 
     fn add_filled_column(&self, table: &Table, column: &TableColumn, literal: &str) -> String {
-        let (table, name, ty) = (table.quoted(), column.quoted(), self.sql_type(&column.ty));
+        let (table, name, ty) = (table.quoted(), column.quoted(), self.column_type(column));
         format!(
             "ALTER TABLE {table} ADD COLUMN {name} {ty} DEFAULT {literal}; ALTER TABLE {table} ALTER {name} DROP DEFAULT"
         )
@@ -237,6 +237,22 @@ impl Dialect for PostgresDialect {
             Interval => "interval",
         };
         name.to_owned()
+    }
+
+    fn type_for(&self, nature: &Nature) -> Option<(String, &'static str)> {
+        match nature {
+            Nature::Padded => Some(("bpchar".into(), "")),
+            Nature::Enum { name, .. } => Some((quote(name), "")),
+            Nature::Number => None,
+        }
+    }
+
+    fn has_index_methods(&self) -> bool {
+        true
+    }
+
+    fn replaces_views(&self) -> bool {
+        true
     }
 
     fn loses_most_values(&self, sql_type: &str, ty: &ColumnType) -> bool {
@@ -326,8 +342,8 @@ impl ConcurrentIndexes for PostgresDialect {
         format!("SET lock_timeout = {}", timeout.as_millis())
     }
 
-    fn create(&self, table: &Table, index: &SecondaryIndex) -> String {
-        format!("CREATE INDEX CONCURRENTLY {}", index_definition(table, index))
+    fn create(&self, table: &Table, name: &str, definition: &str) -> String {
+        format!("CREATE INDEX CONCURRENTLY {} ON {} {definition}", quote(name), table.quoted())
     }
 
     fn drop(&self, name: &str) -> String {

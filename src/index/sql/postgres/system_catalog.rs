@@ -93,6 +93,8 @@ pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         WHERE NOT i.indisunique AND i.indpred IS NULL
           AND i.indexrelid = to_regclass(format('%I.%I', current_schema(), $1))
         ORDER BY n",
+    index_table: "SELECT t.relname::text FROM pg_index i JOIN pg_class t ON t.oid = i.indrelid
+        WHERE NOT i.indisunique AND i.indexrelid = to_regclass(format('%I.%I', current_schema(), $1))",
     dependents: include_str!("dependents.sql"),
     before_dropping: None,
     drop_key: Some(

@@ -7,7 +7,7 @@ use crate::index::sql::dialect::{
     ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page, replace_if_newer,
 };
 use crate::index::table::{Table, TableColumn, VERSION};
-use crate::model::{ColumnType, Physical, Value};
+use crate::model::{ColumnType, Nature, Physical, Value};
 
 pub struct SqliteDialect;
 
@@ -52,6 +52,8 @@ const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         FROM sqlite_master m, pragma_index_list(m.tbl_name) i, pragma_index_info(m.name) c
         WHERE m.type = 'index' AND m.name = $1 AND i.name = m.name AND NOT i."unique" AND NOT i.partial
         ORDER BY c.seqno"#,
+    index_table: r#"SELECT m.tbl_name FROM sqlite_master m, pragma_index_list(m.tbl_name) i
+        WHERE m.type = 'index' AND m.name = $1 AND i.name = m.name AND NOT i."unique""#,
     // SQLite does not say what a view or a trigger uses, so all of them go. It checks none until it is used.
     dependents: r#"SELECT type || ' ' || name, printf('DROP %s IF EXISTS "%w"', type, name), sql FROM sqlite_master m
         WHERE sql IS NOT NULL AND (type IN ('view', 'trigger') OR (type = 'index' AND tbl_name = $1 COLLATE NOCASE
@@ -180,7 +182,7 @@ impl Dialect for SqliteDialect {
 
     /// The default cannot be dropped again, but every insert names the column.
     fn add_filled_column(&self, table: &Table, column: &TableColumn, literal: &str) -> String {
-        let ty = self.sql_type(&column.ty);
+        let ty = self.column_type(column);
         format!("ALTER TABLE {} ADD COLUMN {} {ty} DEFAULT {literal}", table.quoted(), column.quoted())
     }
 
@@ -210,6 +212,22 @@ impl Dialect for SqliteDialect {
             (_, Physical::Bytes) => "BLOB",
         };
         name.to_owned()
+    }
+
+    fn type_for(&self, nature: &Nature) -> Option<(String, &'static str)> {
+        match nature {
+            Nature::Padded => Some(("TEXT".into(), " COLLATE RTRIM")),
+            Nature::Enum { .. } => None,
+            Nature::Number => Some(("NUMERIC".into(), "")),
+        }
+    }
+
+    fn has_index_methods(&self) -> bool {
+        false
+    }
+
+    fn replaces_views(&self) -> bool {
+        false
     }
 
     fn loses_most_values(&self, _: &str, _: &ColumnType) -> bool {
@@ -261,7 +279,7 @@ impl Dialect for SqliteDialect {
 
 /// A column cannot change its declared type, so another takes its place. Nothing may use it meanwhile.
 fn replace_column(table: &Table, column: &TableColumn, value: &str) -> String {
-    let (table, name, ty) = (table.quoted(), column.quoted(), SqliteDialect.sql_type(&column.ty));
+    let (table, name, ty) = (table.quoted(), column.quoted(), SqliteDialect.column_type(column));
     format!(
         "ALTER TABLE {table} ADD COLUMN _freshet_wider {ty}; UPDATE {table} SET _freshet_wider = {value};
          ALTER TABLE {table} DROP COLUMN {name}; ALTER TABLE {table} RENAME COLUMN _freshet_wider TO {name}"

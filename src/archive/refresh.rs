@@ -1,0 +1,127 @@
+//! Brings one table's files under today's properties, for `freshet table refill`.
+
+use super::files::read_file;
+use super::folder::Archive;
+use super::rebuild::Rebuild;
+use super::reread::{KnownTopic, Rereader};
+use super::rewrite::files_of;
+use crate::index::Index;
+use crate::model::{Error, ROW_ID, Result, Tablet, table_command};
+use crate::policy::archive::manifest::{Archived, Manifest, TableManifest};
+use crate::policy::shaping::{Shaper, Stamps, journal};
+use crate::segment::{ScanLimits, Spool, scan};
+
+struct Refresher<'a> {
+    archive: &'a Archive,
+    request: &'a Rebuild<'a>,
+    kafka: Option<Rereader>,
+}
+
+impl Archive {
+    /// Reads each of a table's segments from Kafka again, or else puts its changes through today's filter and masks.
+    /// The request is told of whatever those cannot give. Returns how many segments were made again.
+    pub fn refresh(&self, index: &mut Index, table: &TableManifest, request: &Rebuild<'_>) -> Result<usize> {
+        let mut refresher = Refresher { archive: self, request, kafka: None };
+        // A journal may be newer than its table.
+        let subject = journal::subject_of(&table.name).filter(|_| table.is_journal());
+        self.rewrite(index, &table.name, subject, &mut |manifest, table, segment| {
+            match refresher.reread(manifest, table, segment)? {
+                None => refresher.reshape(manifest, table, segment),
+                spool => Ok(spool),
+            }
+        })
+    }
+}
+
+impl Refresher<'_> {
+    /// `None` unless Kafka has all that the segment has.
+    fn reread(&mut self, manifest: &Manifest, table: &TableManifest, segment: &Archived) -> Result<Option<Spool>> {
+        let name = &table.name;
+        let is_current = manifest.topics.get(&segment.topic).is_some_and(|topic| topic.ledger.log == segment.log);
+        // A change that thinning has dropped must stay so, since the delete that hid it may have gone too.
+        let is_thinned = !table.is_journal() && files_of(segment, name).any(|file| file.pruned_ms > file.oldest_ms);
+        if !is_current || is_thinned || segment.is_supplement {
+            return Ok(None);
+        }
+        let connected = self.kafka.take().map_or_else(|| Rereader::connect(&self.archive.config), Ok)?;
+        let kafka = self.kafka.insert(connected);
+        let topic = KnownTopic::of(manifest, &segment.topic, segment.has_supplement);
+        let extent = kafka.extent(&topic, kafka.find(&topic)?, segment.partition)?;
+        if segment.range.within(extent) != segment.range {
+            return Ok(None);
+        }
+        let mut spool = self.archive.spool()?;
+        let mut rows = 0;
+        let reread = kafka.read(&topic, segment.partition, segment.range, u64::MAX, &mut |tablet| {
+            if tablet.shape().table != *name || tablet.is_statement() {
+                return Ok(());
+            }
+            check_fits(table, &tablet)?;
+            rows += tablet.rows() as u64;
+            spool.push_all(&[tablet])
+        })?;
+        // Kafka may have compacted away a change that the archive still has and needs.
+        let archived: u64 = files_of(segment, name).map(|file| file.rows).sum();
+        // A new filter may also leave fewer rows where there is no key, or in a journal.
+        let book = self.archive.config.topic(&segment.topic, &manifest.overrides(&segment.topic)).table.rules;
+        let may_have_fewer = table.key_names().eq([ROW_ID]) && table.rules(&book).filter.is_some();
+        let is_whole = rows >= archived || (reread.records == segment.range.len() && may_have_fewer);
+        Ok((is_whole && reread.bad.is_empty()).then_some(spool))
+    }
+
+    /// `None` if today's rules have shaped the segment already.
+    fn reshape(&self, manifest: &Manifest, table: &TableManifest, segment: &Archived) -> Result<Option<Spool>> {
+        // A repair, or a dump, is shaped as the table's topic is.
+        let topic = table.topics().find(|own| *own == segment.topic).or(table.topics().next()).unwrap_or_default();
+        let settings = self.archive.config.topic(topic, &manifest.overrides(topic)).table;
+        let rules = table.rules(&settings.rules);
+        let files: Vec<_> = files_of(segment, &table.name).map(|file| read_file(&self.archive.store, file)).collect::<Result<_>>()?;
+        let Some(shape) = table.shapes().next().filter(|_| files.iter().any(|file| *file.shaping() != rules.applied.shaping)) else {
+            return Ok(None);
+        };
+        let mut spool = self.archive.spool()?;
+        let mut losses = Vec::new();
+        // A filter needs whole rows, and a row group is small enough.
+        let limits = ScanLimits { rows: usize::MAX, bytes: usize::MAX };
+        for file in &files {
+            scan(file, &shape, limits, &mut |tablet| {
+                let is_archived = |column: &str| settings.keeps_column(&shape.origin, column);
+                let shaper = Shaper::for_archive(tablet.shape(), &rules, is_archived)?;
+                losses.extend(shaper.losses.first().cloned().filter(|_| losses.is_empty()));
+                let shaped = shaper.apply(&tablet, &Stamps::new());
+                shaped.iter().try_for_each(|tablet| check_fits(table, tablet))?;
+                spool.push_all(&shaped)
+            })?;
+        }
+        for loss in losses {
+            self.request.risk(&format!("some of its changes cannot be read from Kafka again, and the archive {loss}"))?;
+        }
+        Ok(Some(spool))
+    }
+}
+
+/// Changes that the table cannot take would make every later rebuild fail.
+fn check_fits(table: &TableManifest, tablet: &Tablet) -> Result<()> {
+    let refuse = |cause: String, command: String| {
+        Err(Error::conflict(
+            format!("under today's properties {cause}"),
+            format!("Set them back, or first run {command}"),
+        ))
+    };
+    for shape in table.conformer().shapes(tablet) {
+        if !shape.key.is_empty() && !shape.key_names().eq(table.key_names()) {
+            let key = shape.key_names().collect::<Vec<_>>().join(",");
+            return refuse(format!("its key is ({key})"), table_command("rekey", &[&table.name, &key]));
+        }
+        for (at, column) in shape.columns.iter().enumerate() {
+            let Some(own) = table.columns.iter().find(|own| own.name == column.name) else { continue };
+            let wider =
+                if shape.key.contains(&at) { own.ty.widen_key(&column.ty) } else { own.ty.join(&column.ty) };
+            if wider.is_none() {
+                let retype = table_command("retype", &[&table.name, &own.name, &column.ty.to_string()]);
+                return refuse(format!("column {} is {}", own.name, column.ty), retype);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! `freshet table refill`: makes a table again under today's properties, with its journal.
+
+use itertools::Itertools;
+
+use super::request::Request;
+use super::target::Target;
+use crate::archive::{self, Rebuild};
+use crate::config::TableSettings;
+use crate::index::{Counter, Transaction};
+use crate::model::{Error, Op, Origin, Result, Tablet, Version, table_command};
+use crate::policy::archive::manifest::TableManifest;
+use crate::policy::shaping::journal;
+use crate::telemetry::now_ms;
+
+pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>> {
+    let name = target.table.name.clone();
+    if let Some(subject) = journal::subject_of(&name).filter(|_| target.table.is_journal()) {
+        return Err(Error::usage("it is filled with its table", format!("Run {}", table_command("refill", &[subject]))));
+    }
+    let rebuild = Rebuild {
+        topic: None,
+        table: Some(&name),
+        into: None,
+        archive: None,
+        is_forced: request.is_forced,
+        progress: request.progress,
+        has_lost: false.into(),
+    };
+    let config = target.config.clone();
+    target.index.read(|tx| archive::plan_refill(tx, &config, &rebuild))?;
+    (request.will)(match target.archive {
+        Some(_) => "archive its changes again under today's properties, from Kafka as far as that still has them",
+        None => "read all of its changes from Kafka again under today's properties, since there is no archive",
+    });
+    (request.will)(&format!(
+        "replace the rows of {name} in one transaction. Readers see the old ones until then, and its topics wait"
+    ));
+    if request.is_dry_run {
+        return Ok(Vec::new());
+    }
+    let fillers = fillers(target);
+    // This refuses what the table cannot take before any file is touched, and changes nothing.
+    target.index.rehearse(|tx| adopt_rules(tx, &fillers))?;
+    let archive = target.archive.clone();
+    let manifest = target.index.transact(|tx| {
+        fillers.first().map_or(Ok(()), |own| begin_journal(tx, own))?;
+        // An upload that is under way may have older rules, and must start again.
+        tx.ledger().counters().increment(Counter::Edits)?;
+        tx.ledger().manifest(now_ms())
+    })?;
+    let tables = manifest.tables.into_iter().filter(|table| table.is_in_family_of(&name)).collect_vec();
+    if let Some(archive) = &archive {
+        for table in &tables {
+            archive.refresh(&mut target.index, table, &rebuild)?;
+        }
+    }
+    let changes = target.change(None, |tx| {
+        adopt_rules(tx, &fillers)?;
+        archive::refill(tx, &config, archive.as_deref(), &rebuild)
+    })?;
+    if let Some(archive) = &archive {
+        // They may have values that are masked now.
+        tables.iter().try_for_each(|table| archive.delete_retired(&mut target.index, table))?;
+    }
+    Ok(vec![format!("{name} was made from {changes} changes")])
+}
+
+/// A table, with one of the topics that fill it.
+struct Filler {
+    table: TableManifest,
+    origin: Origin,
+    settings: TableSettings,
+}
+
+/// The command's own table comes first. Dumps count only for a table that no topic fills.
+fn fillers(target: &Target) -> Vec<Filler> {
+    let mut fillers = Vec::new();
+    for table in target.family().sorted_by_key(|table| table.name != target.table.name) {
+        for origin in table.origins.iter().unique_by(|origin| &origin.topic) {
+            let topic = Some(&*origin.topic).filter(|own| !own.is_empty()).or(table.topics().next());
+            let settings = target.settings(topic.unwrap_or_default());
+            fillers.push(Filler { table: table.clone(), origin: origin.clone(), settings });
+        }
+    }
+    fillers
+}
+
+fn adopt_rules(tx: &mut Transaction<'_>, fillers: &[Filler]) -> Result<()> {
+    fillers.iter().try_for_each(|it| tx.schema().adopt_rules(&it.table.name, &it.origin, &it.settings))
+}
+
+/// Makes the journal of a table that is to have one, and has had no change since.
+fn begin_journal(tx: &mut Transaction<'_>, Filler { table, settings, .. }: &Filler) -> Result<()> {
+    let is_wanted = table.rules(&settings.rules).applied.shaping.has_journal;
+    let name = journal::name_of(&table.name);
+    if !is_wanted || tx.ledger().catalog().get(&name)?.is_some_and(|known| known.is_journal() && known.is_created()) {
+        return Ok(());
+    }
+    for shape in table.shapes() {
+        let shape = journal::shape_of(&shape);
+        tx.schema().adopt_rules(&name, &shape.origin, settings)?;
+        tx.schema().make_room(&name, &[Tablet::of_table(shape, Op::Alter, Version::OLDEST)], settings)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! `_freshet_removals`: the updates and deletes of tables with no key, each with the row that it has taken.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use crate::index::ledger::unreadable;
+use crate::index::sql::{Connection, ReadCell, Row};
+use crate::model::{Millis, Result, TableId, Version};
+use crate::policy::shaping::removals::{Occurrence, Removal};
+
+/// A statement lists no more rows or digests than this.
+const MAX_LISTED: usize = 500;
+
+/// Of a row's values, in hex.
+pub type Digest = String;
+
+/// One table's removals. They are locked with its notes.
+pub struct Removals<'a> {
+    db: &'a mut dyn Connection,
+    table: TableId,
+}
+
+impl<'a> Removals<'a> {
+    pub fn new(db: &'a mut dyn Connection, table: TableId) -> Self {
+        Self { db, table }
+    }
+
+    /// Those that have any of these digests.
+    pub fn get(&mut self, digests: &[&Digest]) -> Result<BTreeMap<Digest, Vec<Removal>>> {
+        let mut found: BTreeMap<Digest, Vec<Removal>> = BTreeMap::new();
+        if !self.has_any("true")? {
+            return Ok(found);
+        }
+        for digests in digests.chunks(MAX_LISTED) {
+            let sql = format!(
+                "SELECT digest, id, version, taken_id, taken_version FROM _freshet_removals
+                 WHERE table_id = {} AND digest IN ('{}')",
+                self.table,
+                digests.iter().join("', '")
+            );
+            self.db.stream(&sql, &mut |row| {
+                let taken = row[3].as_text().map(|_| occurrence(&row, 3)).transpose()?;
+                found.entry(row.text(0).into()).or_default().push(Removal { own: occurrence(&row, 1)?, taken });
+                Ok(())
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// The next digests that any removal has, in order.
+    pub fn digests_after(&mut self, after: &str) -> Result<Vec<Digest>> {
+        let sql = "SELECT DISTINCT digest FROM _freshet_removals WHERE table_id = $1 AND digest > $2 ORDER BY 1 LIMIT $3";
+        let rows = self.db.query(sql, &[self.table.into(), after.into(), (MAX_LISTED as i64).into()])?;
+        Ok(rows.iter().map(|row| row.text(0).into()).collect())
+    }
+
+    pub fn store(&mut self, removals: &[(&Digest, Removal)]) -> Result<()> {
+        let listed = |it: &Occurrence| format!("'{}', '{}'", hex::encode(&it.id), hex::encode(it.version.to_bytes()));
+        for removals in removals.chunks(MAX_LISTED) {
+            let mut rows = removals.iter().map(|(digest, Removal { own, taken })| {
+                let taken = taken.as_ref().map_or("NULL, NULL".into(), listed);
+                format!("({}, '{digest}', {}, {}, {taken})", self.table, listed(own), own.version.timestamp_ms)
+            });
+            let sql = format!(
+                "INSERT INTO _freshet_removals VALUES {} ON CONFLICT (table_id, digest, id)
+                 DO UPDATE SET taken_id = excluded.taken_id, taken_version = excluded.taken_version",
+                rows.join(", ")
+            );
+            self.db.script(&sql)?;
+        }
+        Ok(())
+    }
+
+    pub fn delete(&mut self, digests: &[Digest]) -> Result<()> {
+        self.delete_where(&format!("digest IN ('{}')", digests.join("', '")))
+    }
+
+    pub fn delete_all(&mut self) -> Result<()> {
+        self.delete_where("true")
+    }
+
+    /// Whether any from before this time has taken no row.
+    pub fn has_free_before(&mut self, time_ms: Millis) -> Result<bool> {
+        self.has_any(&format!("timestamp_ms < {time_ms} AND taken_id IS NULL"))
+    }
+
+    /// Deletes about `max` of the oldest, if they are from before `horizon_ms`. Returns the time before which none
+    /// is left, and whether there are more to delete. `None` if there were none.
+    pub fn delete_old(&mut self, horizon_ms: Millis, max: usize) -> Result<Option<(Millis, bool)>> {
+        let sql = "SELECT max(timestamp_ms), count(*) FROM (SELECT timestamp_ms FROM _freshet_removals
+                   WHERE table_id = $1 AND timestamp_ms < $2 ORDER BY 1 LIMIT $3) AS oldest";
+        let found = self.db.query(sql, &[self.table.into(), horizon_ms.into(), (max as i64).into()])?;
+        let Some(oldest) = found.first().filter(|row| row.int(1) > 0) else { return Ok(None) };
+        self.delete_where(&format!("timestamp_ms <= {}", oldest.int(0)))?;
+        Ok(Some((oldest.int(0) + 1, oldest.int(1) == max as i64)))
+    }
+
+    fn has_any(&mut self, condition: &str) -> Result<bool> {
+        let sql = format!("SELECT 1 FROM _freshet_removals WHERE table_id = {} AND {condition} LIMIT 1", self.table);
+        let mut is_found = false;
+        self.db.stream(&sql, &mut |_| {
+            is_found = true;
+            Ok(())
+        })?;
+        Ok(is_found)
+    }
+
+    fn delete_where(&mut self, condition: &str) -> Result<()> {
+        self.db.script(&format!("DELETE FROM _freshet_removals WHERE table_id = {} AND {condition}", self.table))
+    }
+}
+
+/// From an id at this position, and a version after it.
+fn occurrence(row: &Row, at: usize) -> Result<Occurrence> {
+    let version = hex::decode(row.text(at + 1)).ok().and_then(|bytes| Version::from_bytes(&bytes));
+    Ok(Occurrence {
+        id: hex::decode(row.text(at)).map_err(unreadable)?,
+        version: version.ok_or_else(|| unreadable("a removal has no version"))?,
+    })
+}

@@ -1,0 +1,150 @@
+//! Gives new columns the types in which they compare and sort as at the source, and keeps an enum's labels up to date.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+
+use super::dependents::Dependents;
+use super::existing;
+use crate::index::ledger::{Counters, check_first_release_gone, lock_out_first_release};
+use crate::index::sql::{Connection, Dialect};
+use crate::index::table::{Table, TableColumn, quote};
+use crate::model::{Column, ColumnType, Nature, Response, Result, Tablet};
+
+/// What release 0.1 would mishandle.
+const REASON: &str = "a column that compares or sorts in its own way";
+/// With a longer label, which PostgreSQL does not allow, or with more of them, a column is no enum.
+const MAX_LABEL_BYTES: usize = 63;
+const MAX_LABELS: usize = 2000;
+
+/// The nature of a column that a table is about to get, or that is about to become one of decimals.
+pub fn choose(dialect: &dyn Dialect, table: &Table, column: &Column, is_key: bool) -> Option<Nature> {
+    let wants_numbers = table.history.rules.values().any(|rules| rules.has_numeric_decimals);
+    let nature = column.nature.clone().or(wants_numbers.then_some(Nature::Number))?;
+    let is_allowed = match &nature {
+        Nature::Padded => true,
+        Nature::Enum { labels, .. } => !is_key && can_be_labels(labels),
+        Nature::Number => !is_key,
+    };
+    (is_allowed && nature.suits(&column.ty) && dialect.type_for(&nature).is_some()).then_some(nature)
+}
+
+/// While release 0.1 runs beside this one, new columns do without their natures rather than wait for it to go.
+pub fn allow(db: &mut dyn Connection, old: &Table, table: &mut Table) -> Result<()> {
+    let is_new = |at: &usize| table.columns[*at].nature.is_some() && old.columns.get(*at).is_none_or(|was| was.nature.is_none());
+    let new = (0..table.columns.len()).filter(is_new).collect_vec();
+    if new.is_empty() {
+        return Ok(());
+    }
+    // A table that the user has made keeps its own types, so it is no reason to lock that release out.
+    let is_adopted = !old.is_created() && existing::relation(db, &table.sql_name)?.is_some();
+    match check_first_release_gone(db, REASON) {
+        Ok(()) if !is_adopted => return lock_out_first_release(db, REASON),
+        Err(error) if error.response() != Response::Retry => return Err(error),
+        _ => new.into_iter().for_each(|at| table.columns[at].nature = None),
+    }
+    Ok(())
+}
+
+/// Makes the column's type, if it has one of its own that the database lacks.
+pub fn make_type(db: &mut dyn Connection, column: &TableColumn) -> Result<()> {
+    let Some(Nature::Enum { name, labels }) = column.nature() else { return Ok(()) };
+    // Another table may be making the same one.
+    Counters::new(db).lock()?;
+    if db.finds("SELECT 1 WHERE to_regtype(format('%I.%I', current_schema(), $1)) IS NOT NULL", &[name.as_str().into()])? {
+        return Ok(());
+    }
+    let labels = labels.iter().map(|label| literal(db.dialect(), label)).join(", ");
+    db.script(&format!("CREATE TYPE {} AS ENUM ({labels})", quote(name)))
+}
+
+/// Whether [`follow_labels`] would have anything to do.
+pub fn has_new_labels(table: &Table, tablet: &Tablet) -> bool {
+    (0..table.columns.len()).any(|at| news(table, at, tablet).is_some())
+}
+
+/// To be called once the table fits the tablet. A new label can be used only once this has committed.
+pub fn follow_labels(db: &mut dyn Connection, table: &mut Table, tablet: &Tablet) -> Result<()> {
+    let dialect = db.dialect();
+    for at in 0..table.columns.len() {
+        let Some(news) = news(table, at, tablet) else { continue };
+        let column = &mut table.columns[at];
+        match (&mut column.nature, news) {
+            (Some(Nature::Enum { name, labels }), News::Labels(all)) if all.iter().filter(|it| labels.contains(it)).eq(&*labels) => {
+                for (position, label) in all.iter().enumerate().filter(|(_, label)| !labels.contains(label)) {
+                    let next = all[position..].iter().find(|next| labels.contains(next));
+                    let before = next.map(|next| format!("BEFORE {}", literal(dialect, next))).unwrap_or_default();
+                    db.script(&format!("ALTER TYPE {} ADD VALUE IF NOT EXISTS {} {before}", quote(name), literal(dialect, label)))?;
+                }
+                *labels = all;
+                continue;
+            }
+            (nature, News::Labels(all)) => *nature = Some(Nature::of_labels(all)),
+            (nature, News::NoEnum) => *nature = None,
+        }
+        column.sql_type = dialect.column_type(column);
+        make_type(db, column)?;
+        let column = &table.columns[at];
+        let script = dialect.widen_column(table, column, &ColumnType::Text).unwrap_or_default();
+        Dependents::of(db, table, Some(&column.sql_name))?.around(db, &script)?;
+    }
+    Ok(())
+}
+
+enum News {
+    /// All of them, in order.
+    Labels(Vec<String>),
+    NoEnum,
+}
+
+/// What a tablet shows about the column at this position that the table does not know, if that is an enum.
+fn news(table: &Table, at: usize, tablet: &Tablet) -> Option<News> {
+    let Some(Nature::Enum { labels, .. }) = table.columns[at].nature() else { return None };
+    let shape = tablet.shape();
+    let names = table.history.names_of(&table.columns[at].name);
+    let (own, column) = shape.columns.iter().find_position(|column| names.contains(&column.name.as_str()))?;
+    let mut all = match &column.nature {
+        // A file, or the table's own manifest, only repeats what was known once.
+        _ if shape.is_archived || tablet.version(0).is_restated() || column.is_inferred => labels.clone(),
+        Some(Nature::Enum { labels: listed, .. }) => merged(labels, listed),
+        _ => return Some(News::NoEnum),
+    };
+    // A connector may go on listing the labels that the type had when it started.
+    let mut known: HashSet<&str> = all.iter().map(String::as_str).collect();
+    let values = (0..tablet.rows()).filter_map(|row| tablet.cells(own).text(row));
+    let unlisted = values.filter(|value| known.insert(value)).map(String::from).collect_vec();
+    all.extend(unlisted);
+    if !can_be_labels(&all) || !matches!(column.ty, ColumnType::Text | ColumnType::Unknown) {
+        return Some(News::NoEnum);
+    }
+    (all != *labels).then_some(News::Labels(all))
+}
+
+/// The listed labels in their order, with each of the other known ones after the one that it followed.
+fn merged(known: &[String], listed: &[String]) -> Vec<String> {
+    if known == listed {
+        return known.to_vec();
+    }
+    let mut all = listed.to_vec();
+    let mut next = 0;
+    for label in known {
+        match all.iter().position(|own| own == label) {
+            Some(at) => next = at + 1,
+            None => {
+                all.insert(next, label.clone());
+                next += 1;
+            }
+        }
+    }
+    all
+}
+
+fn can_be_labels(labels: &[String]) -> bool {
+    labels.len() <= MAX_LABELS
+        && labels.iter().all_unique()
+        && labels.iter().all(|label| label.len() <= MAX_LABEL_BYTES && !label.contains('\0'))
+}
+
+fn literal(dialect: &dyn Dialect, label: &str) -> String {
+    dialect.literal(&ColumnType::Text, label.into())
+}

@@ -1,0 +1,158 @@
+//! `table.index.NAME`: a secondary index as a property declares it.
+
+use itertools::Itertools;
+use sqlparser::ast::{Expr, IndexColumn, OrderBySort};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+use super::expression::{Expression, Spelling, Standard, parse_whole};
+
+const METHODS: [&str; 6] = ["btree", "hash", "gin", "gist", "spgist", "brin"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct IndexSpec {
+    /// The property's value, split at its commas. The catalog tells by these whether an index is as declared. If
+    /// each is the name of a column, that is all there is to it, however odd the names.
+    pub items: Vec<String>,
+    definition: Result<Definition, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Definition {
+    method: Option<&'static str>,
+    parts: Vec<Part>,
+    condition: Option<Expression>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Part {
+    value: Expression,
+    operator_class: Option<String>,
+    is_descending: bool,
+    has_nulls_first: Option<bool>,
+}
+
+pub enum Unbuildable {
+    /// The table has no such column yet.
+    Lacks(String),
+    Invalid(String),
+}
+
+/// The names that the columns have in one table, and its database's way with text.
+struct InTable<'a> {
+    sql_name: &'a dyn Fn(&str) -> Option<&'a str>,
+    text: &'a dyn Fn(&str) -> String,
+}
+
+impl Spelling for InTable<'_> {
+    fn column(&self, name: &str) -> String {
+        Standard.column((self.sql_name)(name).unwrap_or(name))
+    }
+
+    fn text(&self, text: &str) -> String {
+        (self.text)(text)
+    }
+}
+
+impl IndexSpec {
+    pub fn new(text: &str, items: Vec<String>) -> Self {
+        Self { items, definition: Definition::parse(text) }
+    }
+
+    /// Why it is no definition. `None` if it is one, or may be a list of columns with odd names.
+    pub fn fault(&self) -> Option<&str> {
+        let is_sql = |item: &String| {
+            item.contains(['(', ')', ';', '\''])
+                || item.split_whitespace().any(|word| ["where", "using"].contains(&&*word.to_lowercase()))
+        };
+        self.definition.as_ref().err().filter(|_| self.items.iter().any(is_sql)).map(String::as_str)
+    }
+
+    /// What follows the table's name in `CREATE INDEX`. `sql_name` gives a column's name in the database, and `text`
+    /// spells a literal.
+    pub fn sql<'a>(
+        &self,
+        sql_name: &'a dyn Fn(&str) -> Option<&'a str>,
+        text: &'a dyn Fn(&str) -> String,
+        has_methods: bool,
+    ) -> Result<String, Unbuildable> {
+        let spelling = InTable { sql_name, text };
+        let Some(unknown) = self.items.iter().find(|item| sql_name(item).is_none()) else {
+            return Ok(format!("({})", self.items.iter().map(|item| spelling.column(item)).join(", ")));
+        };
+        let Ok(Definition { method, parts, condition }) = &self.definition else {
+            return Err(self.fault().map_or(Unbuildable::Lacks(unknown.clone()), |why| Unbuildable::Invalid(why.into())));
+        };
+        let mut columns = parts.iter().map(|part| &part.value).chain(condition).flat_map(Expression::columns);
+        if let Some(lacking) = columns.find(|name| sql_name(name).is_none()) {
+            return Err(Unbuildable::Lacks(lacking.to_owned()));
+        }
+        let using = match method {
+            None | Some("btree") => String::new(),
+            Some(method) if has_methods => format!("USING {method} "),
+            Some(method) => return Err(Unbuildable::Invalid(format!("this database has no {method} indexes"))),
+        };
+        let condition = condition.iter().map(|condition| format!(" WHERE {}", condition.sql(&spelling))).join("");
+        Ok(format!("{using}({}){condition}", parts.iter().map(|part| part.sql(&spelling)).join(", ")))
+    }
+}
+
+impl Definition {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (method, parts, condition) = parse_whole(text, read)?;
+        let listed = |method: String| {
+            let found = METHODS.into_iter().find(|own| own.eq_ignore_ascii_case(&method));
+            found.ok_or_else(|| format!("{method} is none of {}", METHODS.join(", ")))
+        };
+        Ok(Self {
+            method: method.map(listed).transpose()?,
+            parts: parts.iter().map(Part::of).try_collect()?,
+            condition: condition.as_ref().map(Expression::of).transpose()?,
+        })
+    }
+}
+
+/// `[USING METHOD] PARTS [WHERE CONDITION]`, with or without brackets around the parts.
+fn read(parser: &mut Parser<'_>) -> Result<(Option<String>, Vec<IndexColumn>, Option<Expr>), ParserError> {
+    let method = parser.parse_keyword(Keyword::USING).then(|| parser.parse_identifier()).transpose()?;
+    let in_brackets = parser.maybe_parse(|parser| {
+        parser.expect_token(&Token::LParen)?;
+        let parts = parser.parse_comma_separated(Parser::parse_create_index_expr)?;
+        parser.expect_token(&Token::RParen)?;
+        if !parser.peek_keyword(Keyword::WHERE) {
+            parser.expect_token(&Token::EOF)?;
+        }
+        Ok(parts)
+    })?;
+    let parts = in_brackets.map_or_else(|| parser.parse_comma_separated(Parser::parse_create_index_expr), Ok)?;
+    let condition = parser.parse_keyword(Keyword::WHERE).then(|| parser.parse_expr()).transpose()?;
+    Ok((method.map(|name| name.value), parts, condition))
+}
+
+impl Part {
+    fn of(IndexColumn { column, operator_class }: &IndexColumn) -> Result<Self, String> {
+        let operator_class = operator_class.as_ref().map(|name| name.to_string().to_lowercase());
+        if operator_class.as_ref().is_some_and(|name| !name.ends_with("_ops"))
+            || matches!(column.options.sort, Some(OrderBySort::Using(_)))
+        {
+            return Err(format!("only an operator class, ASC, DESC or NULLS may follow {}", column.expr));
+        }
+        Ok(Self {
+            value: Expression::of(&column.expr)?,
+            operator_class,
+            is_descending: column.options.sort == Some(OrderBySort::Desc),
+            has_nulls_first: column.options.nulls_first,
+        })
+    }
+
+    fn sql(&self, spelling: &dyn Spelling) -> String {
+        let value = match &self.value {
+            Expression::Column(name) => spelling.column(name),
+            other => format!("({})", other.sql(spelling)),
+        };
+        let class = self.operator_class.as_ref().map(|name| name.split('.').map(|part| Standard.column(part)).join("."));
+        let nulls = self.has_nulls_first.map(|is_first| if is_first { "NULLS FIRST" } else { "NULLS LAST" });
+        [Some(&*value), class.as_deref(), self.is_descending.then_some("DESC"), nulls].into_iter().flatten().join(" ")
+    }
+}

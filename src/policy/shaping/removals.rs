@@ -1,0 +1,53 @@
+//! Which of some equal rows are gone, in a table with no key.
+//!
+//! Such a table's updates and deletes are *removals*: each takes away one row that equals its own and was inserted
+//! before it. A removal may arrive before that row, or find another that a removal still on its way would need. So
+//! each is remembered with the row that it has taken, and whenever one has none, the taken rows are dealt out
+//! afresh. Each goes to the earliest removal that is free and no older than it, which leaves the latest removals
+//! free, and those can take most. As many rows are then gone as in order, and none ever has to come back.
+
+use crate::model::{Millis, Version};
+
+/// An inserted row, or a removal.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Occurrence {
+    pub id: Vec<u8>,
+    pub version: Version,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Removal {
+    pub own: Occurrence,
+    pub taken: Option<Occurrence>,
+}
+
+impl Occurrence {
+    /// Where nothing says which of a row and a removal came first, the row did.
+    fn moment(&self) -> (Millis, u64) {
+        (self.version.timestamp_ms, self.version.source_position())
+    }
+}
+
+/// Has the free removals take what they can of `present`, the oldest of the rows that are still there. Returns the
+/// ids of those that are taken.
+pub fn settle(removals: &mut [Removal], mut present: Vec<Occurrence>) -> Vec<Vec<u8>> {
+    removals.sort_by(|a, b| (a.own.moment(), &a.own.id).cmp(&(b.own.moment(), &b.own.id)));
+    let mut taken: Vec<Occurrence> = removals.iter_mut().filter_map(|removal| removal.taken.take()).collect();
+    taken.sort_by(|a, b| (a.moment(), &a.id).cmp(&(b.moment(), &b.id)));
+    present.sort_by_key(Occurrence::moment);
+    deal(removals, &taken);
+    let newly_taken = deal(removals, &present);
+    present.into_iter().take(newly_taken).map(|row| row.id).collect()
+}
+
+/// Gives each row, oldest first, to the earliest free removal that can take it. Returns how many were taken.
+fn deal(removals: &mut [Removal], rows: &[Occurrence]) -> usize {
+    let mut dealt = 0;
+    for removal in removals.iter_mut().filter(|removal| removal.taken.is_none()) {
+        if let Some(row) = rows.get(dealt).filter(|row| row.moment() <= removal.own.moment()) {
+            removal.taken = Some(row.clone());
+            dealt += 1;
+        }
+    }
+    dealt
+}
