@@ -16,6 +16,7 @@ mod peer;
 mod released;
 mod report;
 mod shapes;
+mod shaping;
 mod source;
 #[allow(dead_code)]
 #[path = "../../tests/it/support/mod.rs"]
@@ -46,6 +47,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("large-messages", memory::large_messages),
     ("sparse", memory::sparse),
     ("shapes", shapes::run),
+    ("shaping", shaping::run),
     ("source-size", source::size),
     ("source-live", source::live),
     ("commands", control::commands),

@@ -144,7 +144,10 @@ impl Archive {
     pub fn is_current(spool: &Spool, book: &RuleBook, edited: &EditedTables) -> bool {
         spool.shapes().all(|shape| {
             let known = edited.find(&shape.origin.topic, &shape.table);
-            let rules = known.map_or_else(|| book.of_table(&shape.table, [].into_iter(), shape.origin.is_journal), |it| it.rules(book));
+            let rules = known.map_or_else(
+                || book.of_table(&shape.table, [].into_iter(), shape.origin.is_journal),
+                |it| it.rules(book),
+            );
             // A journal that is no longer kept has had these rows all the same.
             let has_journal = rules.applied.shaping.has_journal || shape.shaping.has_journal;
             shape.shaping == Shaping { has_journal, ..rules.applied.shaping.clone() }

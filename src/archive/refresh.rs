@@ -24,22 +24,29 @@ impl Archive {
         let mut refresher = Refresher { archive: self, request, kafka: None };
         // A journal may be newer than its table.
         let subject = journal::subject_of(&table.name).filter(|_| table.is_journal());
-        self.rewrite(index, &table.name, subject, &mut |manifest, table, segment| {
-            match refresher.reread(manifest, table, segment)? {
-                None => refresher.reshape(manifest, table, segment),
-                spool => Ok(spool),
-            }
+        self.rewrite(index, &table.name, subject, &mut |manifest, table, segment| match refresher
+            .reread(manifest, table, segment)?
+        {
+            None => refresher.reshape(manifest, table, segment),
+            spool => Ok(spool),
         })
     }
 }
 
 impl Refresher<'_> {
     /// `None` unless Kafka has all that the segment has.
-    fn reread(&mut self, manifest: &Manifest, table: &TableManifest, segment: &Archived) -> Result<Option<Spool>> {
+    fn reread(
+        &mut self,
+        manifest: &Manifest,
+        table: &TableManifest,
+        segment: &Archived,
+    ) -> Result<Option<Spool>> {
         let name = &table.name;
-        let is_current = manifest.topics.get(&segment.topic).is_some_and(|topic| topic.ledger.log == segment.log);
+        let is_current =
+            manifest.topics.get(&segment.topic).is_some_and(|topic| topic.ledger.log == segment.log);
         // A change that thinning has dropped must stay so, since the delete that hid it may have gone too.
-        let is_thinned = !table.is_journal() && files_of(segment, name).any(|file| file.pruned_ms > file.oldest_ms);
+        let is_thinned =
+            !table.is_journal() && files_of(segment, name).any(|file| file.pruned_ms > file.oldest_ms);
         if !is_current || is_thinned || segment.is_supplement {
             return Ok(None);
         }
@@ -70,13 +77,25 @@ impl Refresher<'_> {
     }
 
     /// `None` if today's rules have shaped the segment already.
-    fn reshape(&self, manifest: &Manifest, table: &TableManifest, segment: &Archived) -> Result<Option<Spool>> {
+    fn reshape(
+        &self,
+        manifest: &Manifest,
+        table: &TableManifest,
+        segment: &Archived,
+    ) -> Result<Option<Spool>> {
         // A repair, or a dump, is shaped as the table's topic is.
-        let topic = table.topics().find(|own| *own == segment.topic).or(table.topics().next()).unwrap_or_default();
+        let topic =
+            table.topics().find(|own| *own == segment.topic).or(table.topics().next()).unwrap_or_default();
         let settings = self.archive.config.topic(topic, &manifest.overrides(topic)).table;
         let rules = table.rules(&settings.rules);
-        let files: Vec<_> = files_of(segment, &table.name).map(|file| read_file(&self.archive.store, file)).collect::<Result<_>>()?;
-        let Some(shape) = table.shapes().next().filter(|_| files.iter().any(|file| *file.shaping() != rules.applied.shaping)) else {
+        let files: Vec<_> = files_of(segment, &table.name)
+            .map(|file| read_file(&self.archive.store, file))
+            .collect::<Result<_>>()?;
+        let Some(shape) = table
+            .shapes()
+            .next()
+            .filter(|_| files.iter().any(|file| *file.shaping() != rules.applied.shaping))
+        else {
             return Ok(None);
         };
         let mut spool = self.archive.spool()?;
@@ -94,7 +113,9 @@ impl Refresher<'_> {
             })?;
         }
         for loss in losses {
-            self.request.risk(&format!("some of its changes cannot be read from Kafka again, and the archive {loss}"))?;
+            self.request.risk(&format!(
+                "some of its changes cannot be read from Kafka again, and the archive {loss}"
+            ))?;
         }
         Ok(Some(spool))
     }

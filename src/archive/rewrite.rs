@@ -51,7 +51,13 @@ impl Archive {
     }
 
     /// Offers `remake` each segment that has files of the table, or of the table `beside`.
-    pub(super) fn rewrite(&self, index: &mut Index, name: &str, beside: Option<&str>, remake: &mut Remake<'_>) -> Result<usize> {
+    pub(super) fn rewrite(
+        &self,
+        index: &mut Index,
+        name: &str,
+        beside: Option<&str>,
+        remake: &mut Remake<'_>,
+    ) -> Result<usize> {
         let mut done = HashSet::new();
         let mut rewritten = 0;
         let mut tries = 0;

@@ -14,7 +14,8 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
     let Pairing { table, rules, parts, columns, unread, left_out, .. } = pairing;
     let mut warnings = Vec::new();
     let mut absent = Vec::new();
-    let others = (0..table.columns.len()).filter(|at| !table.key.contains(at) && !generated.contains(at) && !table.columns[*at].is_own());
+    let others = (0..table.columns.len())
+        .filter(|at| !table.key.contains(at) && !generated.contains(at) && !table.columns[*at].is_own());
     for at in table.key.iter().copied().chain(others) {
         let column = &table.columns[at];
         let is_key = table.key.contains(&at);
@@ -100,14 +101,19 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
 /// Has the filter's columns read too.
 fn add_filter(part: &mut Part, filter: &Filter) -> Result<()> {
     let mut read = Vec::new();
-    for (at, column) in part.source.columns.iter().enumerate().filter(|(_, column)| filter.reads(&column.name)) {
-        let unreadable = |why| Error::conflict(why, "").at(format!("column {} of its filter cannot be read", column.name));
+    for (at, column) in
+        part.source.columns.iter().enumerate().filter(|(_, column)| filter.reads(&column.name))
+    {
+        let unreadable =
+            |why| Error::conflict(why, "").at(format!("column {} of its filter cannot be read", column.name));
         let ty = column.ty.clone().map_err(unreadable)?;
         let nature = column.ignored_endings.contains(&" ").then_some(Nature::Padded);
         read.push(Column { nature, ..Column::new(&column.name, ty) });
         part.columns.push(at);
     }
-    if let Some(name) = filter.columns().iter().find(|name| read.iter().all(|it| !it.name.eq_ignore_ascii_case(name))) {
+    if let Some(name) =
+        filter.columns().iter().find(|name| read.iter().all(|it| !it.name.eq_ignore_ascii_case(name)))
+    {
         return Err(Error::conflict(
             format!("its filter reads a column {name}, and {} has none that this user may see", part.source),
             "Grant SELECT on it, or correct the filter",
@@ -123,7 +129,10 @@ fn likeness_under(mask: &Mask, column: &Column, source: &SourceColumn) -> Result
     let theirs = source.ty.clone().map_err(|why| Error::conflict(why, ""))?;
     let shows_spelling = matches!(mask, Mask::Hash(_) | Mask::Last(_));
     if shows_spelling && !matches!(theirs, Int16 | Int32 | Int64 | Text | Uuid) {
-        let cause = format!("it is masked, and a connector may spell {} otherwise than the source does", source.sql_type);
+        let cause = format!(
+            "it is masked, and a connector may spell {} otherwise than the source does",
+            source.sql_type
+        );
         return Err(Error::conflict(cause, ""));
     }
     let ours = if *mask == Mask::Null { column.ty.clone() } else { Text };

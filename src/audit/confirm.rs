@@ -87,7 +87,11 @@ pub fn check_unaltered(tx: &mut Transaction<'_>, pairing: &Pairing) -> Result<()
     };
     let sizes =
         |table: &TableManifest| [table.columns.len(), table.history.entries.len(), table.history.edits.len()];
-    if now.key == was.key && now.history.rules == was.history.rules && sizes(&now) == sizes(was) && (0..was.columns.len()).all(is_same) {
+    if now.key == was.key
+        && now.history.rules == was.history.rules
+        && sizes(&now) == sizes(was)
+        && (0..was.columns.len()).all(is_same)
+    {
         return Ok(());
     }
     Err(Error::outage("it has been altered since the comparison began", "Run the command again"))
@@ -103,7 +107,8 @@ fn read_source(
     keys: &[Key],
     pace: &mut Pace<'_>,
 ) -> Result<HashMap<Key, Option<SourceRow>>> {
-    let wanted: HashSet<Key> = keys.iter().map(|key| pairing.plain_key(&key.values().collect::<Vec<_>>())).collect();
+    let wanted: HashSet<Key> =
+        keys.iter().map(|key| pairing.plain_key(&key.values().collect::<Vec<_>>())).collect();
     let mut rows: HashMap<Key, Option<SourceRow>> = HashMap::new();
     for (number, part) in pairing.parts.iter().enumerate() {
         let mut add = |values: Vec<Value<'static>>| {
@@ -116,7 +121,10 @@ fn read_source(
             let known = rows.entry(plain.clone()).or_default();
             if is_kept && known.replace((number, row)).is_some() {
                 return Err(Error::conflict(
-                    format!("two of the source's rows have the key ({}), so the table can hold only one", pairing.show_key(&plain)),
+                    format!(
+                        "two of the source's rows have the key ({}), so the table can hold only one",
+                        pairing.show_key(&plain)
+                    ),
                     "Give it a key that tells them apart with `freshet table rekey`, or give each source table its own",
                 ));
             }

@@ -77,7 +77,8 @@ impl Pairing {
 
     /// Whether the filter lets in what a reading has given.
     pub fn keeps(&self, part: &Part, values: &[Value<'_>]) -> bool {
-        let value = |at: usize| Some(values.get(self.columns.len() + at).map_or(Value::Null, Value::borrowed));
+        let value =
+            |at: usize| Some(values.get(self.columns.len() + at).map_or(Value::Null, Value::borrowed));
         part.filter.as_ref().is_none_or(|filter| filter.judge(&value) == Verdict::Matches)
     }
 

@@ -100,7 +100,11 @@ impl<'a> Mending<'a> {
             columns[column.at].ty = column.likeness.ours.clone();
         }
         let shape = Shape { table: table.name.clone(), columns, key: table.key.clone(), ..Shape::default() };
-        let shapes = pairing.parts.iter().map(|part| Shape { origin: part.origin.clone(), shaping: table.history.rules_of(&part.origin.topic).shaping, ..shape.clone() });
+        let shapes = pairing.parts.iter().map(|part| Shape {
+            origin: part.origin.clone(),
+            shaping: table.history.rules_of(&part.origin.topic).shaping,
+            ..shape.clone()
+        });
         Self {
             repair,
             pairing,

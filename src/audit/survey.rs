@@ -169,7 +169,10 @@ fn obstacle(
         return Some(error);
     }
     if !table.topics().map(|topic| table.history.rules_of(topic).shaping).all_equal() {
-        return Some(Error::conflict("its topics have different filters or masks", "Give them the same to compare it"));
+        return Some(Error::conflict(
+            "its topics have different filters or masks",
+            "Give them the same to compare it",
+        ));
     }
     for topic in table.topics() {
         if let Some(failure) = whole.topics.get(topic).and_then(|record| record.ledger.failure.as_ref()) {

@@ -120,11 +120,16 @@ impl Kind {
             // Any text may be the name of a column, so a definition is judged only once its table is known.
             Self::Index if text.contains('(') => 0,
             Self::Index => Self::Columns.parse(text).map(|_| 0)?,
-            Self::Filter => text.parse::<Filter>().map(|_| 0).map_err(|why| format!("a SQL condition ({why})"))?,
+            Self::Filter => {
+                text.parse::<Filter>().map(|_| 0).map_err(|why| format!("a SQL condition ({why})"))?
+            }
             Self::Mask => Masker::default().parse(text).map(|_| 0)?,
             Self::MaskSecret => valid(
                 text.len() >= Masker::MIN_SECRET_BYTES,
-                &format!("{} characters or more, such as `openssl rand -hex 16` prints", Masker::MIN_SECRET_BYTES),
+                &format!(
+                    "{} characters or more, such as `openssl rand -hex 16` prints",
+                    Masker::MIN_SECRET_BYTES
+                ),
             )?,
             Self::ColumnName => valid(
                 !text.is_empty() && !text.contains('\0') && !lower.starts_with(RESERVED_PREFIX),

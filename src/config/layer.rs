@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 
 use super::file;
 use super::kind::{Kind, Validated};
+use super::properties::{
+    ALL, CLIENT_PROPERTY, MASK, Property, START_FROM, Scope, TOPIC_NAME, TOPIC_PATTERN, for_one_table,
+};
 use super::syntax::list;
-use crate::policy::shaping::IndexSpec;
-use super::properties::{ALL, CLIENT_PROPERTY, MASK, Property, START_FROM, Scope, TOPIC_NAME, TOPIC_PATTERN, for_one_table};
 use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
 use crate::policy::ledger::topic::{Override, Stamp};
+use crate::policy::shaping::IndexSpec;
 
 /// Where a property was set.
 #[derive(Clone, Debug, PartialEq)]
@@ -115,7 +117,15 @@ impl Layer {
         let mut layers = BTreeMap::new();
         for (key, value) in &self.0 {
             if let Some((table, key)) = for_one_table(key) {
-                let for_all = || Self(self.0.iter().filter(|(key, _)| key.starts_with("table.")).map(|(key, value)| (key.clone(), value.clone())).collect());
+                let for_all = || {
+                    Self(
+                        self.0
+                            .iter()
+                            .filter(|(key, _)| key.starts_with("table."))
+                            .map(|(key, value)| (key.clone(), value.clone()))
+                            .collect(),
+                    )
+                };
                 layers.entry(table).or_insert_with(for_all).0.insert(key, value.clone());
             }
         }
@@ -125,7 +135,8 @@ impl Layer {
     /// The key of a mask that needs a secret.
     pub(super) fn hashing_key(&self) -> Option<&str> {
         let is_mask = |key: &str| Property::find(key).is_some_and(|property| property.name == MASK.name);
-        let hashing = self.0.iter().find(|(key, (mask, _))| mask.text.eq_ignore_ascii_case("hash") && is_mask(key));
+        let hashing =
+            self.0.iter().find(|(key, (mask, _))| mask.text.eq_ignore_ascii_case("hash") && is_mask(key));
         hashing.map(|(key, _)| key.as_str())
     }
 
@@ -225,7 +236,8 @@ fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
         // "password secret=..." would otherwise put the secret in the message.
         let key = key.split_whitespace().next().unwrap_or_default();
         let nearest = Property::nearest(key).replace('*', "NAME");
-        let for_table = if key.starts_with("tables.") { " Only some properties can be set for one table" } else { "" };
+        let for_table =
+            if key.starts_with("tables.") { " Only some properties can be set for one table" } else { "" };
         Error::usage(format!("unknown property {key}"), format!("Did you mean {nearest}?{for_table}"))
     })?;
     if scope == Scope::Topic && property.scope == Scope::Controller {
@@ -239,7 +251,9 @@ fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
 
 /// `written` is the value before `${ENV}` was expanded, which is the only form that is shown.
 fn parse_value(property: &Property, key: &str, value: &str, written: &str) -> Result<Validated> {
-    let commented = !property.kind.is_secret() && property.kind != Kind::Filter && [" #", "\t#"].iter().any(|mark| written.contains(mark));
+    let commented = !property.kind.is_secret()
+        && property.kind != Kind::Filter
+        && [" #", "\t#"].iter().any(|mark| written.contains(mark));
     if commented {
         return Err(Error::usage(
             format!("{key} has a comment after its value"),

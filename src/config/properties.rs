@@ -41,7 +41,10 @@ impl Property {
     /// The real key that a mistyped one most resembles.
     pub fn nearest(key: &str) -> &'static str {
         let key = key.to_lowercase();
-        let key = key.strip_prefix("tables.").and_then(|rest| rest.split_once('.')).map_or(key.clone(), |(_, rest)| format!("table.{rest}"));
+        let key = key
+            .strip_prefix("tables.")
+            .and_then(|rest| rest.split_once('.'))
+            .map_or(key.clone(), |(_, rest)| format!("table.{rest}"));
         let likeness = |name: &&str| {
             let name = name.to_lowercase();
             // People leave a long prefix out more often than they mistype it.
@@ -57,11 +60,21 @@ pub fn for_one_table(key: &str) -> Option<(&str, String)> {
     let rest = key.strip_prefix("tables.")?;
     // A table's name may have dots of its own.
     let mut splits = rest.match_indices('.').map(|(at, _)| (&rest[..at], format!("table{}", &rest[at..])));
-    splits.find(|(table, key)| !table.is_empty() && PER_TABLE.iter().any(|property| property.is_named_by(key)))
+    splits
+        .find(|(table, key)| !table.is_empty() && PER_TABLE.iter().any(|property| property.is_named_by(key)))
 }
 
-static PER_TABLE: [&Property; 9] =
-    [&TABLE_INDEX, &FILTER, &RENAME, &MASK, &DELETES, &JOURNAL, &JOURNAL_RETENTION, &KEYLESS, &SQLITE_DECIMALS];
+static PER_TABLE: [&Property; 9] = [
+    &TABLE_INDEX,
+    &FILTER,
+    &RENAME,
+    &MASK,
+    &DELETES,
+    &JOURNAL,
+    &JOURNAL_RETENTION,
+    &KEYLESS,
+    &SQLITE_DECIMALS,
+];
 
 macro_rules! declare {
     ($($scope:ident { $($id:ident $name:literal $(or $alias:literal)?, $kind:expr, $default:literal, $meaning:literal;)* })*) => {

@@ -9,7 +9,8 @@ use crate::model::{Error, Result, Shaping};
 use crate::policy::shaping::{Applied, Filter, IndexSpec, Masker, RuleBook, Rules};
 
 pub fn rule_book(layer: &Layer) -> RuleBook {
-    let by_table = layer.by_table().into_iter().map(|(table, layer)| (table.to_owned(), Arc::new(rules(&layer))));
+    let by_table =
+        layer.by_table().into_iter().map(|(table, layer)| (table.to_owned(), Arc::new(rules(&layer))));
     RuleBook { common: Arc::new(rules(layer)), by_table: by_table.collect() }
 }
 
@@ -17,8 +18,11 @@ fn rules(layer: &Layer) -> Rules {
     let masker = Masker::new(layer.text(&MASK_SECRET));
     let filter: Option<Filter> = layer.is_set(&FILTER).then(|| layer.text(&FILTER).parse().ok()).flatten();
     let mut rules = Rules::default();
-    let mut shaping =
-        Shaping { filter: filter.as_ref().map(Filter::to_string), has_journal: layer.flag(&JOURNAL), ..Shaping::default() };
+    let mut shaping = Shaping {
+        filter: filter.as_ref().map(Filter::to_string),
+        has_journal: layer.flag(&JOURNAL),
+        ..Shaping::default()
+    };
     for Entry { key, value, .. } in layer.family(&MASK) {
         match masker.parse(value) {
             Ok(Some(mask)) => shaping.masks.extend([(key.to_lowercase(), mask)]),
@@ -30,7 +34,10 @@ fn rules(layer: &Layer) -> Rules {
         applied: Applied {
             shaping,
             has_soft_deletes: layer.text(&DELETES) == "soft",
-            renames: layer.family(&RENAME).map(|Entry { key, value, .. }| (key.into(), value.into())).collect(),
+            renames: layer
+                .family(&RENAME)
+                .map(|Entry { key, value, .. }| (key.into(), value.into()))
+                .collect(),
             has_numeric_decimals: layer.text(&SQLITE_DECIMALS) == "number",
         },
         filter,
@@ -49,7 +56,8 @@ pub fn check_secret<'a>(mut layers: impl Iterator<Item = &'a Layer> + Clone) -> 
     }
     layers.try_for_each(|layer| match layer.hashing_key() {
         Some(key) => {
-            Err(Error::usage(format!("{key}=hash needs a secret"), "Set table.mask.secret").at(layer.place(key)))
+            Err(Error::usage(format!("{key}=hash needs a secret"), "Set table.mask.secret")
+                .at(layer.place(key)))
         }
         None => Ok(()),
     })

@@ -8,7 +8,6 @@ use super::filter::NameFilter;
 use super::layer::{Entry, Layer};
 use super::properties::*;
 use super::rules::rule_book;
-use crate::policy::shaping::RuleBook;
 use super::start::StartFrom;
 use super::syntax::list;
 use super::url::{IndexUrl, StoreUrl};
@@ -16,6 +15,7 @@ use crate::model::{Encoding, Error, Millis, Origin, Result};
 use crate::policy::jump::JumpRules;
 use crate::policy::ledger::partition::SealLimits;
 use crate::policy::memory::budget::Budget;
+use crate::policy::shaping::RuleBook;
 
 /// What holds for a whole controller, from its start to its end.
 #[derive(Clone, Debug)]

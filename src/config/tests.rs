@@ -55,8 +55,11 @@ fn an_argument_beats_the_own_file_which_beats_a_pattern_which_beats_the_defaults
         ),
     ];
     let config = load(&files, &["table.index.d=argument"]).unwrap();
-    let indexes = config.topic("shop.orders", &BTreeMap::new()).table.indexes;
-    assert_eq!(indexes.into_values().flatten().collect::<Vec<_>>(), ["main", "pattern", "own", "argument"]);
+    let indexes = config.topic("shop.orders", &BTreeMap::new()).table.rules.common.indexes.clone();
+    assert_eq!(
+        indexes.into_values().flat_map(|index| index.items).collect::<Vec<_>>(),
+        ["main", "pattern", "own", "argument"]
+    );
     assert_eq!(["shop.x", "shopx", "my.shop.x"].map(|topic| config.selects(topic)), [true, false, false]);
 }
 
@@ -71,6 +74,12 @@ fn a_mistake_names_its_place_and_its_remedy() {
         ("realtime.segment.offsetAutoReset.enable=ture", "cannot be \"ture\". Give true or false"),
         ("table.key=a\ntable.key=b", "freshet.properties:1. Keep one"),
         ("table.key=id # the key", "a comment after its value"),
+        ("table.filter=a = ", "Give a SQL condition (Expected: an expression"),
+        ("table.filter=lower(a) = 'x'", "a filter cannot have lower(\"a\") there"),
+        ("tables.t.column.a.mask=last(0)", "Give null, redact, hash"),
+        ("tables.t.column.a.mask=hash", "freshet.properties:1: tables.t.column.a.mask=hash needs a secret"),
+        ("tables.t.filtr=a", "Did you mean table.filter?"),
+        ("table.column.a.rename=_freshet_version", "does not begin with _freshet"),
         ("table.name={tabel}", "{table}, {schema}"),
         ("stream.kafka.topic.pattern=a)|(b", "regular expression"),
         ("index.url=${FRESHET_SURELY_UNSET}", "FRESHET_SURELY_UNSET is not set"),
@@ -86,6 +95,7 @@ fn secrets_stay_out_of_errors_and_debug_output() {
         "index.url=postgres://me:a@hunter2@db",
         "index.url=postgres://me:hunter2@db:port",
         "hunter2",
+        "table.mask.secret=hunter2",
         "password hunter2=",
     ] {
         assert!(!refusal(text).contains("hunter2"), "{}", refusal(text));
@@ -95,6 +105,32 @@ fn secrets_stay_out_of_errors_and_debug_output() {
         &["index.url=postgres://me:hunter2@db", "stream.kafka.consumer.prop.sasl.password=hunter2"],
     );
     assert!(!format!("{:?}", config.unwrap()).contains("hunter2"));
+}
+
+#[test]
+fn the_secret_of_hashes_is_never_shown_and_cannot_be_set_live() {
+    let config = load(&[], &["table.mask.secret=hunter2 hunter2 hunter2"]).unwrap();
+    let layer = config.topic_layer("t", &BTreeMap::new());
+    let shown: Vec<&str> = layer.effective().iter().map(|entry| entry.value).collect();
+    assert!(!format!("{shown:?} {:?}", config.topic("t", &BTreeMap::new())).contains("hunter2"));
+    let refusal = super::check_live("table.mask.secret", Some("hunter2 hunter2 hunter2")).unwrap_err();
+    assert!(refusal.cause.contains("cannot be set live") && !refusal.to_string().contains("hunter2"));
+}
+
+#[test]
+fn a_table_has_its_own_properties_and_the_rest_of_the_topics() {
+    let properties = [
+        "table.deletes=soft",
+        "table.filter=a",
+        "tables.shop.orders.filter=b",
+        "tables.x.column.c.d.mask=null",
+    ];
+    let book = load(&[], &properties).unwrap().topic("t", &BTreeMap::new()).table.rules;
+    for (table, filter, masks) in [("shop.orders", "b", 0), ("x", "a", 1), ("other", "a", 0)] {
+        let rules = book.of([table]);
+        assert!(rules.applied.has_soft_deletes && rules.filters_on(filter));
+        assert_eq!(rules.applied.shaping.mask_of("C.d").iter().count(), masks);
+    }
 }
 
 #[test]

@@ -28,9 +28,14 @@ impl Transforms {
         for alias in list(&connector.remove("transforms").unwrap_or_default()) {
             let prefix = format!("transforms.{alias}.");
             let own = connector.extract_if(.., |key, _| key.starts_with(&prefix));
-            let settings: Settings = own.map(|(key, value)| (key[prefix.len()..].to_owned(), value)).collect();
+            let settings: Settings =
+                own.map(|(key, value)| (key[prefix.len()..].to_owned(), value)).collect();
             let note = all.translate(&settings, &topics);
-            let limited = if settings.contains_key("predicate") { ". Its predicate has no counterpart; see tables.TABLE.*" } else { "" };
+            let limited = if settings.contains_key("predicate") {
+                ". Its predicate has no counterpart; see tables.TABLE.*"
+            } else {
+                ""
+            };
             all.notes.push(format!("transforms.{alias}: {note}{limited}"));
         }
         all
@@ -62,12 +67,18 @@ impl Transforms {
     }
 
     fn replace_fields(&mut self, settings: &Settings) -> &'static str {
-        for (names, property) in [(["exclude", "blacklist"], &COLUMN_EXCLUDE), (["include", "whitelist"], &COLUMN_INCLUDE)] {
+        for (names, property) in
+            [(["exclude", "blacklist"], &COLUMN_EXCLUDE), (["include", "whitelist"], &COLUMN_INCLUDE)]
+        {
             // Excluded fields add up, and a later list of included ones narrows an earlier.
             let earlier = self.properties.get(property.name).filter(|_| property.name == COLUMN_EXCLUDE.name);
             let fields = self.fields(settings, &names);
             if !fields.is_empty() {
-                let patterns = earlier.cloned().into_iter().chain(fields.iter().map(|field| regex::escape(field))).join(",");
+                let patterns = earlier
+                    .cloned()
+                    .into_iter()
+                    .chain(fields.iter().map(|field| regex::escape(field)))
+                    .join(",");
                 self.properties.insert(property.name.into(), patterns);
             }
         }
@@ -93,7 +104,9 @@ impl Transforms {
     }
 
     fn extract_state(&mut self, settings: &Settings) -> &'static str {
-        let mut modes = ["delete.handling.mode", "delete.tombstone.handling.mode"].into_iter().filter_map(|name| settings.get(name));
+        let mut modes = ["delete.handling.mode", "delete.tombstone.handling.mode"]
+            .into_iter()
+            .filter_map(|name| settings.get(name));
         if !modes.any(|mode| mode == "rewrite") {
             return "not needed, but fields that it added are no longer filled";
         }
@@ -116,7 +129,11 @@ impl Transforms {
             let parts = topic.rsplit('.').zip(["{table}", "{schema}"]).collect_vec();
             let placeholder = |used: &regex::Captures<'_>| {
                 let text = found.get(used[1].parse().unwrap_or(0)).map_or("", |group| group.as_str());
-                parts.iter().find(|(part, _)| *part == text).map_or(text, |(_, placeholder)| placeholder).to_owned()
+                parts
+                    .iter()
+                    .find(|(part, _)| *part == text)
+                    .map_or(text, |(_, placeholder)| placeholder)
+                    .to_owned()
             };
             Some(group.replace_all(replacement, placeholder).into_owned())
         };
@@ -131,7 +148,8 @@ mod tests {
 
     fn translate(settings: &str, topics: &[&str]) -> Transforms {
         let pairs = settings.split_whitespace().map(|pair| pair.split_once('=').unwrap());
-        let mut connector = pairs.map(|(key, value)| (format!("transforms{key}"), value.to_owned())).collect();
+        let mut connector =
+            pairs.map(|(key, value)| (format!("transforms{key}"), value.to_owned())).collect();
         let done = Transforms::take(&mut connector, topics.iter().map(|topic| topic.to_string()).collect());
         assert!(connector.is_empty());
         done

@@ -56,7 +56,9 @@ impl Decoder {
     fn of_tables(tables: Tables, number: TopicNumber, registry: &Registry) -> Self {
         let settings = &tables.settings;
         Self {
-            needs_stamps: settings.rules.any(|rules| rules.keeps_keyless || rules.applied.shaping.has_journal),
+            needs_stamps: settings
+                .rules
+                .any(|rules| rules.keeps_keyless || rules.applied.shaping.has_journal),
             registry: registry.clone(),
             parser: Parser::new(settings.format, settings.message_bytes),
             rows: RowMaker {

@@ -49,7 +49,9 @@ pub fn may_have_filler(event: &ChangeEvent<'_>) -> bool {
 pub fn no_binlog_key() -> Error {
     Error::bad_record(
         "the message names no key. Its table has none, or binlog_row_image=MINIMAL has left that out",
-        format!("Set binlog_row_image=FULL on the source. If the table has no primary key: {KEY_REMEDY}. {KEYLESS_REMEDY}"),
+        format!(
+            "Set binlog_row_image=FULL on the source. If the table has no primary key: {KEY_REMEDY}. {KEYLESS_REMEDY}"
+        ),
     )
 }
 

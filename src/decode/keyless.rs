@@ -18,7 +18,8 @@ pub fn whole_rows<'a>(event: &ChangeEvent<'a>, tables: &Tables) -> Result<Vec<(O
             (Op::Create, _) | (_, Style::Flat) => add(Op::Create, row.clone()),
             (_, Style::Binlog { .. }) => {
                 let changed = before.fields().ok_or_else(not_whole)?;
-                let old = row.0.iter().map(|(name, token)| (name.clone(), changed.get(name).unwrap_or(*token)));
+                let old =
+                    row.0.iter().map(|(name, token)| (name.clone(), changed.get(name).unwrap_or(*token)));
                 add(Op::Delete, Fields(old.collect()));
                 add(Op::Create, row.clone());
             }

@@ -150,9 +150,15 @@ impl RowMaker {
     }
 
     /// Adds each insert and each delete with its whole row. An update is one of each.
-    fn add_keyless(&mut self, source: &SourceTable<'_>, event: &ChangeEvent<'_>, first: Version) -> Result<()> {
+    fn add_keyless(
+        &mut self,
+        source: &SourceTable<'_>,
+        event: &ChangeEvent<'_>,
+        first: Version,
+    ) -> Result<()> {
         let source = SourceTable { keeps_absent: false, ..*source };
-        let (ops, images): (Vec<Op>, Vec<Images<'_>>) = keyless::whole_rows(event, &self.tables)?.into_iter().unzip();
+        let (ops, images): (Vec<Op>, Vec<Images<'_>>) =
+            keyless::whole_rows(event, &self.tables)?.into_iter().unzip();
         let rows = self.read_rows(&source, &images)?;
         if rows.iter().any(|row| !row.missing.is_empty()) || self.tables.layout().shape().columns.is_empty() {
             return Err(keyless::not_whole());

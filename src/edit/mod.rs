@@ -68,7 +68,11 @@ fn edit(target: &mut Target, request: &Request<'_>, edit: &Edit) -> Result<Vec<S
     }
     // The database does to a table's partitions what it does to the table's columns, and their entries must follow.
     let is_of_column = !matches!(edit, Edit::Rename { .. } | Edit::Drop);
-    let followers = if is_of_column { [target.partitions()?, journal.iter().cloned().collect()].concat() } else { Vec::new() };
+    let followers = if is_of_column {
+        [target.partitions()?, journal.iter().cloned().collect()].concat()
+    } else {
+        Vec::new()
+    };
     let new_name = if let Edit::Rename { to } = edit { Some(to.as_str()) } else { None };
     target.change(new_name, |tx| {
         let now = now_ms();

@@ -15,7 +15,10 @@ use crate::telemetry::now_ms;
 pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>> {
     let name = target.table.name.clone();
     if let Some(subject) = journal::subject_of(&name).filter(|_| target.table.is_journal()) {
-        return Err(Error::usage("it is filled with its table", format!("Run {}", table_command("refill", &[subject]))));
+        return Err(Error::usage(
+            "it is filled with its table",
+            format!("Run {}", table_command("refill", &[subject])),
+        ));
     }
     let rebuild = Rebuild {
         topic: None,
@@ -29,8 +32,12 @@ pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>>
     let config = target.config.clone();
     target.index.read(|tx| archive::plan_refill(tx, &config, &rebuild))?;
     (request.will)(match target.archive {
-        Some(_) => "archive its changes again under today's properties, from Kafka as far as that still has them",
-        None => "read all of its changes from Kafka again under today's properties, since there is no archive",
+        Some(_) => {
+            "archive its changes again under today's properties, from Kafka as far as that still has them"
+        }
+        None => {
+            "read all of its changes from Kafka again under today's properties, since there is no archive"
+        }
     });
     (request.will)(&format!(
         "replace the rows of {name} in one transaction. Readers see the old ones until then, and its topics wait"
@@ -93,7 +100,9 @@ fn adopt_rules(tx: &mut Transaction<'_>, fillers: &[Filler]) -> Result<()> {
 fn begin_journal(tx: &mut Transaction<'_>, Filler { table, settings, .. }: &Filler) -> Result<()> {
     let is_wanted = table.rules(&settings.rules).applied.shaping.has_journal;
     let name = journal::name_of(&table.name);
-    if !is_wanted || tx.ledger().catalog().get(&name)?.is_some_and(|known| known.is_journal() && known.is_created()) {
+    if !is_wanted
+        || tx.ledger().catalog().get(&name)?.is_some_and(|known| known.is_journal() && known.is_created())
+    {
         return Ok(());
     }
     for shape in table.shapes() {

@@ -64,7 +64,8 @@ impl Target {
     }
 
     pub fn journal(&self) -> Option<&TableManifest> {
-        self.family().find(|other| other.is_journal() && other.name != self.table.name && !other.key.is_empty())
+        self.family()
+            .find(|other| other.is_journal() && other.name != self.table.name && !other.key.is_empty())
     }
 
     /// The edit with its column named as the changes name it, if it was named as the database does.
@@ -108,7 +109,8 @@ impl Target {
     ) -> Result<T> {
         let topics = self.topics();
         let new_names = new_name.into_iter().flat_map(|name| [name.to_owned(), journal::name_of(name)]);
-        let names: BTreeSet<String> = self.family().map(|table| table.name.clone()).chain(new_names).collect();
+        let names: BTreeSet<String> =
+            self.family().map(|table| table.name.clone()).chain(new_names).collect();
         let mut tries = 1;
         let done = loop {
             let mut is_committing = false;

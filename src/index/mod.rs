@@ -90,13 +90,18 @@ pub struct Index {
 impl Index {
     /// `controller` is the id of the controller that the connection works for, or `None` for a command.
     pub fn new(url: &IndexUrl, controller: Option<&str>) -> Self {
-        Self { session: Session::new(url, controller), prepared: HashMap::new(), failed_builds: HashMap::new() }
+        Self {
+            session: Session::new(url, controller),
+            prepared: HashMap::new(),
+            failed_builds: HashMap::new(),
+        }
     }
 
     /// An empty SQLite index with a ledger, which lasts as long as this value does.
     #[cfg(test)]
     pub fn in_memory(now: Millis) -> Result<Self> {
-        let mut index = Self { session: Session::in_memory(), prepared: HashMap::new(), failed_builds: HashMap::new() };
+        let mut index =
+            Self { session: Session::in_memory(), prepared: HashMap::new(), failed_builds: HashMap::new() };
         index.initialise(now)?;
         Ok(index)
     }
@@ -212,11 +217,7 @@ impl Index {
     pub fn prepare(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<bool> {
         let mut is_new = false;
         for (name, tablets) in by_table(tablets) {
-            if self
-                .prepared
-                .get(name)
-                .is_some_and(|table| schema::is_ready(table, &tablets, settings))
-            {
+            if self.prepared.get(name).is_some_and(|table| schema::is_ready(table, &tablets, settings)) {
                 continue;
             }
             let table = self.transact(|tx| {
@@ -264,7 +265,9 @@ impl Index {
                 }
                 tx.ledger().catalog().get(&listed.name)
             })?;
-            if let Some(table) = table.filter(|table| !topic.is_empty() || !table.rules(&settings.rules).indexes.is_empty()) {
+            if let Some(table) =
+                table.filter(|table| !topic.is_empty() || !table.rules(&settings.rules).indexes.is_empty())
+            {
                 self.build_indexes_of(&table, topic, settings)?;
             }
         }
@@ -274,16 +277,18 @@ impl Index {
     fn build_indexes_of(&mut self, table: &Table, topic: &str, settings: &TableSettings) -> Result<()> {
         let (name, book) = (&table.name, &settings.rules);
         let rules = table.rules(book);
-        let known = self.failed_builds.remove(name).filter(|(declaring, _)| declaring.indexes == rules.indexes);
+        let known =
+            self.failed_builds.remove(name).filter(|(declaring, _)| declaring.indexes == rules.indexes);
         let mut failures = known.map(|(_, failures)| failures).unwrap_or_default();
         self.transact(|tx| tx.schema().report_indexes(name, topic, book, &failures))?;
-        let built = if self.session.controller.is_some() && self.session.dialect().concurrent_indexes().is_some() {
-            schema::build_concurrently(&mut self.session, table, book, &mut failures)
-        } else if rules.indexes.is_empty() {
-            Ok(())
-        } else {
-            self.session.write(|db| schema::add_indexes(db, name, book, &mut failures))
-        };
+        let built =
+            if self.session.controller.is_some() && self.session.dialect().concurrent_indexes().is_some() {
+                schema::build_concurrently(&mut self.session, table, book, &mut failures)
+            } else if rules.indexes.is_empty() {
+                Ok(())
+            } else {
+                self.session.write(|db| schema::add_indexes(db, name, book, &mut failures))
+            };
         built.map_err(|error| self.after_failure(error, Some(name.clone())))?;
         if rules.indexes.is_empty() {
             return Ok(());

@@ -7,7 +7,10 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::own_column::OwnColumn;
-use crate::model::{Column, ColumnType, Millis, Nature, Origin, RESERVED_PREFIX, ROW_ID, Shape, SourceTag, TableId, Value, Version};
+use crate::model::{
+    Column, ColumnType, Millis, Nature, Origin, RESERVED_PREFIX, ROW_ID, Shape, SourceTag, TableId, Value,
+    Version,
+};
 use crate::policy::archive::manifest::TableManifest;
 use crate::policy::history::{Conformer, Floors, History};
 use crate::policy::ledger::unknown::UnknownFields;
@@ -165,7 +168,9 @@ impl Table {
     /// Whether changes of this shape have been through the rules that the table has for their topic.
     pub fn has_rules_of(&self, shape: &Shape) -> bool {
         let own = self.history.rules.get(&shape.origin.topic);
-        shape.is_archived || shape.key.is_empty() || own.map_or(shape.shaping.is_plain(), |own| own.shaping == shape.shaping)
+        shape.is_archived
+            || shape.key.is_empty()
+            || own.map_or(shape.shaping.is_plain(), |own| own.shaping == shape.shaping)
     }
 
     /// As the archive describes it, less its suspicions.

@@ -15,10 +15,7 @@ pub struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    pub(super) fn new(
-        db: &'a mut dyn Connection,
-        blamed: &'a mut Option<String>,
-    ) -> Self {
+    pub(super) fn new(db: &'a mut dyn Connection, blamed: &'a mut Option<String>) -> Self {
         Self { db, blamed }
     }
 

@@ -245,7 +245,15 @@ pub struct Column {
 
 impl Column {
     pub fn new(name: &str, ty: ColumnType) -> Self {
-        Self { name: name.to_owned(), ty, nature: None, unit: None, fixed_length: None, is_inferred: false, is_hidden: false }
+        Self {
+            name: name.to_owned(),
+            ty,
+            nature: None,
+            unit: None,
+            fixed_length: None,
+            is_inferred: false,
+            is_hidden: false,
+        }
     }
 
     /// Whether Freshet has added it.

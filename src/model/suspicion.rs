@@ -177,7 +177,10 @@ impl SuspicionKind {
 
     /// Whether it is gone once every row has been found equal to the source's.
     pub fn is_mended_by_repair(self) -> bool {
-        !matches!(self, Self::ShardsShareKeys | Self::Excluded | Self::NotErased | Self::NameReused | Self::NotReshaped)
+        !matches!(
+            self,
+            Self::ShardsShareKeys | Self::Excluded | Self::NotErased | Self::NameReused | Self::NotReshaped
+        )
     }
 
     pub fn cause(self) -> &'static str {

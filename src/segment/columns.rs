@@ -19,8 +19,14 @@ use crate::policy::archive::manifest::FILE_FORMAT;
 pub const HEADING: &str = "freshet";
 pub const TIMESTAMP: &str = "_freshet_timestamp_ms";
 pub const BYTES: &str = "_freshet_bytes";
-const OPS: [(Op, &str); 6] =
-    [(Op::Create, "c"), (Op::Update, "u"), (Op::Delete, "d"), (Op::Truncate, "t"), (Op::Evict, "e"), (Op::Amend, "a")];
+const OPS: [(Op, &str); 6] = [
+    (Op::Create, "c"),
+    (Op::Update, "u"),
+    (Op::Delete, "d"),
+    (Op::Truncate, "t"),
+    (Op::Evict, "e"),
+    (Op::Amend, "a"),
+];
 
 /// Freshet's own columns, which follow the table's in each file.
 pub static OWN: LazyLock<[Column; 12]> = LazyLock::new(|| {
@@ -87,7 +93,13 @@ pub struct Heading {
 impl Heading {
     pub fn new(table: &str, shaping: &Shaping) -> Self {
         let format = if shaping.is_plain() { 1 } else { FILE_FORMAT };
-        Self { format, table: table.to_owned(), columns: Vec::new(), key: Vec::new(), shaping: shaping.clone() }
+        Self {
+            format,
+            table: table.to_owned(),
+            columns: Vec::new(),
+            key: Vec::new(),
+            shaping: shaping.clone(),
+        }
     }
 
     /// Whether one file can hold changes with these columns too, and give them back as they were. It cannot once a
@@ -136,7 +148,8 @@ pub fn place(
     key: Vec<String>,
     shaping: &Shaping,
 ) -> Result<usize> {
-    let found = headings.iter().position(|heading| heading.shaping == *shaping && heading.takes(columns, &key));
+    let found =
+        headings.iter().position(|heading| heading.shaping == *shaping && heading.takes(columns, &key));
     let at = found.unwrap_or_else(|| {
         headings.push(Heading::new(table, shaping));
         headings.len() - 1

@@ -34,7 +34,14 @@ impl Pruning {
         let facts = scratch_database(memory)?;
         facts.execute_batch("CREATE TABLE facts (key BLOB, rank INTEGER, fact BLOB)").map_err(no_scratch)?;
         let limits = Limits { cutoff_ms, horizon_ms: horizon_ms.min(cutoff_ms), floor: None };
-        Ok(Self { limits, facts, kept: Vec::new(), truncates: Vec::new(), unlinked: HashSet::new(), has_ids: false })
+        Ok(Self {
+            limits,
+            facts,
+            kept: Vec::new(),
+            truncates: Vec::new(),
+            unlinked: HashSet::new(),
+            has_ids: false,
+        })
     }
 
     /// Every file of the table must be added, or a delete could go while what it hides stays.
@@ -111,7 +118,9 @@ impl Pruning {
             }
             (op, Some(Mask { names, lists_carried }), None) => {
                 // After a statement, the same names may mean other columns. An amendment makes no row.
-                let seed = 4 * history.statements_after(version) as u64 + 2 * u64::from(op == Op::Amend) + u64::from(lists_carried);
+                let seed = 4 * history.statements_after(version) as u64
+                    + 2 * u64::from(op == Op::Amend)
+                    + u64::from(lists_carried);
                 Columns::Some(twox_hash::XxHash64::oneshot(seed, names.as_bytes()))
             }
         };

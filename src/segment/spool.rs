@@ -162,7 +162,13 @@ impl Spool {
         let mut shapes_of_file: BTreeMap<(&str, usize), Vec<usize>> = BTreeMap::new();
         for (at, shape) in self.shapes.iter().enumerate() {
             let key = shape.key_names().map(String::from).collect();
-            let file = place(headings.entry(&shape.table).or_default(), &shape.table, &shape.columns, key, &shape.shaping)?;
+            let file = place(
+                headings.entry(&shape.table).or_default(),
+                &shape.table,
+                &shape.columns,
+                key,
+                &shape.shaping,
+            )?;
             shapes_of_file.entry((&shape.table, file)).or_default().push(at);
         }
         let mut tables = Vec::new();

@@ -12,6 +12,7 @@ use super::replica::Replica;
 use super::setup::Setup;
 use super::world::World;
 use crate::index::Index;
+use crate::index::tests::shaped;
 use crate::scheduler::{Event, Phase};
 
 /// Bursts of changes, each followed by a pause and perhaps a fault.
@@ -37,8 +38,16 @@ pub struct History {
 
 impl History {
     pub fn new(seed: u64, index: Index) -> Self {
+        Self::of(seed, index, false)
+    }
+
+    pub fn with_rules(seed: u64, index: Index) -> Self {
+        Self::of(seed, index, true)
+    }
+
+    fn of(seed: u64, index: Index, has_rules: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let setup = Setup::new(&mut random);
+        let setup = Setup::new(&mut random, has_rules);
         let logs =
             setup.topics.iter().map(|&name| (name.to_owned(), Log::new(name, random.usize(1..4)))).collect();
         let world = World::new(random, index, logs);
@@ -72,6 +81,9 @@ impl History {
         self.stop_cleanly();
         for log in self.world.logs.values().filter(|log| log.starts.is_empty()) {
             log.source.assert_mirrored(&mut self.world.index, "the table differs from its source");
+            if self.setup.has_rules {
+                shaped::assert_mirrored(&log.source, &mut self.world.index);
+            }
         }
         self.world
     }

@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::index::tests::shaped::UNUSED_KEY;
 use crate::index::tests::source::{Event, Source};
 use crate::model::{Millis, Offset, OffsetRange, Op};
-
-/// No row of the source has a key this high.
-const UNUSED_KEY: i64 = 1 << 20;
 
 pub struct Log {
     pub source: Source,

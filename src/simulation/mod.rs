@@ -64,11 +64,29 @@ fn simulate(seeds: Range<u64>, mut run: impl FnMut(u64) -> Tally) -> Tally {
     total
 }
 
+fn seeds_or(default: Range<u64>) -> Range<u64> {
+    let Ok(seeds) = std::env::var("FRESHET_SEEDS") else { return default };
+    let (from, to) = seeds.split_once("..").expect("FRESHET_SEEDS is a range such as 0..1000");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+#[test]
+fn rules_hold_on_sqlite() {
+    simulate(seeds_or(0..60), |seed| History::with_rules(seed, in_memory()).run().tally);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn rules_hold_on_postgres() {
+    simulate(seeds_or(0..6), |seed| {
+        let scratch = Scratch::postgres();
+        History::with_rules(seed, scratch.open()).run().tally
+    });
+}
+
 #[test]
 fn histories_on_sqlite() {
-    let seeds = std::env::var("FRESHET_SEEDS").unwrap_or("0..1000".into());
-    let (from, to) = seeds.split_once("..").expect("FRESHET_SEEDS is a range such as 0..1000");
-    let seeds: Range<u64> = from.parse().unwrap()..to.parse().unwrap();
+    let seeds = seeds_or(0..1000);
     let total = simulate(seeds.clone(), |seed| History::new(seed, in_memory()).run().tally);
     for mark in MARKS {
         assert!(

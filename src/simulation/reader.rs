@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::log::Log;
 use super::world::World;
+use crate::index::tests::shaped;
 use crate::index::tests::source::Event as Change;
 use crate::model::{Error, Offset, OffsetRange, OwnedRecord, Span, Version};
 use crate::policy::ledger::dead_letter::DeadLetter;
@@ -126,8 +127,13 @@ impl Reader {
             }
         }
         let Reading { changes, spans, dead_letters, lane_times, halt } = reading;
-        let chunk = (!spans.is_empty())
-            .then(|| Chunk::new(log.source.tablets(&changes), spans, dead_letters, lane_times, world.now.at));
+        let mut tablets = log.source.tablets(&changes);
+        let book = &plan.settings.table.rules;
+        if !book.by_table.is_empty() {
+            tablets.extend(shaped::tablets(&log.source, &changes, book));
+        }
+        let chunk =
+            (!spans.is_empty()).then(|| Chunk::new(tablets, spans, dead_letters, lane_times, world.now.at));
         let bytes = chunk.as_ref().map_or(0, Chunk::bytes);
         let generation = plan.generation;
         if halt.is_some() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use crate::config::Config;
+use crate::index::tests::shaped;
 use crate::policy::memory::budget::Budget;
 use crate::scheduler::Tuning;
 
@@ -22,15 +23,18 @@ pub struct Setup {
     /// The index goes back to an earlier state.
     pub has_failovers: bool,
     pub reuses_keys: bool,
+    pub has_rules: bool,
 }
 
 impl Setup {
-    pub fn new(random: &mut Rng) -> Self {
+    /// With `has_rules`, each topic also fills a table for each way of shaping what is stored.
+    pub fn new(random: &mut Rng, has_rules: bool) -> Self {
         let topics = ["a", "b"][..random.usize(1..=2)].to_vec();
         let mut properties = vec![
             format!("stream.kafka.topic.name={}", topics.join(",")),
             format!("table.delete.marker.grace={MARKER_GRACE}"),
         ];
+        properties.extend(topics.iter().filter(|_| has_rules).flat_map(|topic| shaped::properties(topic)));
         let choices: [(&str, &[&str]); 13] = [
             ("segment.store", &["none", "unused"]),
             ("errors.tolerance", &["all", "all", "none"]),
@@ -51,12 +55,14 @@ impl Setup {
         }
         let mut config = Config::load(None, &properties).unwrap();
         // These are below what the properties allow, so that a few records fill the memory.
-        config.settings.budget = Budget::of([12 << 10, 40 << 10, 64 << 20][random.usize(..3)]);
+        let bytes = [12 << 10, 40 << 10, 64 << 20][random.usize(..3)];
+        config.settings.budget = Budget::of(if has_rules { 8 * bytes } else { bytes });
         config.settings.writers = random.usize(1..=3);
         Self {
             config: Arc::new(config),
             tuning: Tuning { backlog_offsets: 6, min_timed_records: 1, first_pace: 10.0 },
             topics,
+            has_rules,
             controllers: random.usize(1..=3),
             has_bad_records: random.u8(..4) == 0,
             has_retention: random.u8(..8) == 0,

@@ -65,7 +65,9 @@ impl<'a> DeadLetters<'a> {
         let remembered = self.index.read(|tx| tx.ledger().catalog().shapes_of(&self.topic))?;
         for known in self.index.read(|tx| tx.ledger().manifest(now_ms()))?.tables {
             if known.topics().any(|own| own == self.topic) {
-                known.check_rules(&self.topic, &table.rules).map_err(|error| error.at(format!("table {}", known.name)))?;
+                known
+                    .check_rules(&self.topic, &table.rules)
+                    .map_err(|error| error.at(format!("table {}", known.name)))?;
             }
         }
         let mut decoder = Decoder::new(&self.topic, self.ledger.log, &table, remembered, &registry);

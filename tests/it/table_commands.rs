@@ -22,10 +22,6 @@ fn keyed(key: Value, op: &str, row: Value) -> String {
     format!("{key}\t{}", change(op, row).split_once('\t').unwrap().1)
 }
 
-fn load_fails(world: &World, lines: &[String]) -> String {
-    world.fails(&["load", world.file("refused.tsv", &lines.join("\n")).to_str().unwrap()])
-}
-
 fn columns(world: &World) -> Vec<String> {
     let list: Value = serde_json::from_str(&world.ok(&["table", "list", "--json"])).unwrap();
     let columns = list["tables"][0]["columns"].as_array().unwrap();
@@ -136,7 +132,7 @@ fn a_change_of_type_is_followed_through_a_readers_views() {
             world.db.run("ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO PUBLIC");
         }
         let zoned = [at(2, "string:time.ZonedTimestamp", "1970-01-01T00:00:02Z".into())];
-        world.follow(&load_fails(&world, &zoned), "retype");
+        world.follow(&world.load_fails(&zoned), "retype");
         world.load_lines(&zoned);
         world.load_lines(&[
             at(3, "int64:time.MicroTimestamp", 3_000_000.into()),
@@ -357,12 +353,12 @@ fn a_key_changes_its_type_its_name_and_its_columns_or_says_what_is_in_the_way() 
         world.load_lines(&[1, 2, 3].map(|id| change("c", json!({"id": id, "kind": id % 2}))));
         world.load_lines(&[change("d", json!({"id": 3}))]);
         let text = [change("c", json!({"id": "b", "kind": 0})), change("d", json!({"id": "2"}))];
-        world.follow(&load_fails(&world, &text), "retype");
+        world.follow(&world.load_fails(&text), "retype");
         world.load_lines(&text);
         world.assert_rows_for_good("SELECT id, kind FROM t ORDER BY id", &["1|1", "b|0"]);
 
         let renamed = [keyed(json!({"code": "c"}), "c", json!({"code": "c", "kind": 0, "zone": 4}))];
-        world.follow(&load_fails(&world, &renamed), "rename-column");
+        world.follow(&world.load_fails(&renamed), "rename-column");
         world.load_lines(&renamed);
         assert!(world.fails(&["table", "rekey", "t", "kind"]).contains("1 of its rows would share a key"));
         assert!(world.fails(&["table", "rekey", "t", "zone,code"]).contains("--fill zone=VALUE"));

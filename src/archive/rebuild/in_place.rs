@@ -53,7 +53,9 @@ pub fn check(
     for Tail { topic, .. } in tails.iter().filter(|_| request.table.is_none()) {
         let book = config.topic(&topic.name, &topic.ledger.overrides).table.rules;
         for table in manifest.tables.iter().filter(|table| table.topics().any(|own| own == topic.name)) {
-            table.check_rules(&topic.name, &book).map_err(|error| error.at(format!("table {}", table.name)))?;
+            table
+                .check_rules(&topic.name, &book)
+                .map_err(|error| error.at(format!("table {}", table.name)))?;
         }
     }
     for name in tails.iter().flat_map(|tail| tail.topic.excluded_tables(config)) {

@@ -82,7 +82,8 @@ impl Comparison<'_> {
             Ok(())
         })?;
         tx.inspect().each_row(&table.name, |found| {
-            let has_expired = found.version.is_some_and(|version| version.timestamp_ms < table.history.expired_ms);
+            let has_expired =
+                found.version.is_some_and(|version| version.timestamp_ms < table.history.expired_ms);
             if fold.has_seen(at, &found.key)? || self.is_from_relative(&found) || has_expired {
                 return Ok(());
             }
@@ -107,7 +108,8 @@ impl Comparison<'_> {
             }
             match self.difference(expected, found.as_ref()) {
                 None => verdict.equal += u64::from(expected.is_live),
-                Some(Difference::Missing) if self.table.is_keyless() && self.fold.use_removal(self.at, expected)? => {}
+                Some(Difference::Missing)
+                    if self.table.is_keyless() && self.fold.use_removal(self.at, expected)? => {}
                 Some(_)
                     if found.as_ref().is_some_and(|found| self.has_relative_replaced(expected, found)) => {}
                 Some(_) if self.is_doubtful(expected, found.as_ref())? => verdict.unchecked += 1,
@@ -164,7 +166,9 @@ impl Comparison<'_> {
     fn show_key(&self, row: &Expected) -> String {
         let TableManifest { columns, key, .. } = self.table;
         match self.table.is_keyless() {
-            true => columns.iter().positions(|column| !column.is_own()).map(|at| self.show(row, at)).join(", "),
+            true => {
+                columns.iter().positions(|column| !column.is_own()).map(|at| self.show(row, at)).join(", ")
+            }
             false => key.iter().map(|&at| self.show(row, at)).join(", "),
         }
     }

@@ -180,7 +180,9 @@ impl<'a> Fold<'a> {
             let Some(mut row) = live("rows", &key)? else { return Ok(()) };
             for ((own, cell), column) in row.cells.iter_mut().zip(cells).zip(&described.columns) {
                 match op {
-                    Op::Delete if column.name == DELETED_AT => *own = Some(Value::Int(version.timestamp_ms * 1000)),
+                    Op::Delete if column.name == DELETED_AT => {
+                        *own = Some(Value::Int(version.timestamp_ms * 1000))
+                    }
                     Op::Amend if cell.is_some() => *own = cell,
                     _ => {}
                 }
@@ -245,12 +247,17 @@ impl<'a> Fold<'a> {
 
     /// Whether a delete accounts for the absence of this row of a table with no key. Each does so only once.
     pub fn use_removal(&self, table: usize, row: &Expected) -> Result<bool> {
-        let sql = "UPDATE equals SET removed = removed - 1 WHERE tab = ? AND cells = ? AND removed > 0 RETURNING 1";
+        let sql =
+            "UPDATE equals SET removed = removed - 1 WHERE tab = ? AND cells = ? AND removed > 0 RETURNING 1";
         self.has(sql, (table as i64, self.values_of(table, &row.cells)?))
     }
 
     /// Visits a row for each delete that has accounted for none. Some row that equals it should be gone.
-    pub fn each_unused_removal(&self, table: usize, mut each: impl FnMut(&Expected) -> Result<()>) -> Result<()> {
+    pub fn each_unused_removal(
+        &self,
+        table: usize,
+        mut each: impl FnMut(&Expected) -> Result<()>,
+    ) -> Result<()> {
         let sql = "WITH RECURSIVE unused (key, removed) AS (SELECT key, removed FROM equals WHERE tab = ?1 AND removed > 0
                        UNION ALL SELECT key, removed - 1 FROM unused WHERE removed > 1)
                    SELECT row FROM unused JOIN rows USING (key) WHERE tab = ?1";

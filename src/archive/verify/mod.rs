@@ -50,11 +50,18 @@ pub fn verify(
             }
             let mut origins = table.origins.iter().filter(|origin| origin.has_rows());
             let is_excluded = origins.any(|origin| {
-                let is_ended = |it: &TableSettings| origin.is_journal && !table.rules(&it.rules).applied.shaping.has_journal;
+                let is_ended = |it: &TableSettings| {
+                    origin.is_journal && !table.rules(&it.rules).applied.shaping.has_journal
+                };
                 settings(origin).is_some_and(|it| !it.keeps_table(origin) || is_ended(&it))
             });
-            let other_rules = |origin: &Origin| table.check_rules(&origin.topic, &settings(origin)?.rules).err();
-            let other_rules = table.origins.iter().find_map(other_rules).map(|error| error.at(format!("table {}", table.name)));
+            let other_rules =
+                |origin: &Origin| table.check_rules(&origin.topic, &settings(origin)?.rules).err();
+            let other_rules = table
+                .origins
+                .iter()
+                .find_map(other_rules)
+                .map(|error| error.at(format!("table {}", table.name)));
             let fault = tx.schema().fault(&table.name)?.or(other_rules).filter(|_| !is_excluded);
             passed_over.push((is_excluded || fault.is_some()).then(|| Verdict {
                 fault,

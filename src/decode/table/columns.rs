@@ -91,7 +91,8 @@ impl ColumnReaders {
             let reader = &mut self.kept[at];
             if reader.read(*token).is_none() {
                 let widened = if reader.is_inferred { infer::widen(&reader.encoding, *token) } else { None };
-                let is_private = self.hidden.contains(&**name) || self.rules.applied.shaping.mask_of(name).is_some();
+                let is_private =
+                    self.hidden.contains(&**name) || self.rules.applied.shaping.mask_of(name).is_some();
                 reader.encoding = widened.ok_or_else(|| reader.misfit(*token, is_private))?;
             }
         }

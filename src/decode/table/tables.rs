@@ -7,7 +7,6 @@ use itertools::Itertools;
 
 use super::columns::{ColumnReaders, too_wide};
 use super::guards;
-use crate::policy::shaping::{Rules, Shaper, Stamps};
 use super::layout::{DecodedRow, Layout, check_name};
 use super::source::SourceTable;
 use super::targets::Targets;
@@ -18,6 +17,7 @@ use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::limits::MAX_FIELDS;
 use crate::decode::wire::token::{Fields, Token};
 use crate::model::{Change, Column, Error, Key, Op, Origin, Result, Shape, Tablet, Version, link_halves};
+use crate::policy::shaping::{Rules, Shaper, Stamps};
 
 /// How many layouts are kept aside in case their schemas come again.
 const MAX_SPARE_LAYOUTS: usize = 8;
@@ -119,7 +119,10 @@ impl Tables {
         self.rows = 0;
         self.tablets = 0;
         let stamps = std::mem::take(&mut self.stamps);
-        std::mem::take(&mut self.finished).into_iter().flat_map(|tablet| self.shape(tablet, &stamps)).collect()
+        std::mem::take(&mut self.finished)
+            .into_iter()
+            .flat_map(|tablet| self.shape(tablet, &stamps))
+            .collect()
     }
 
     fn shape(&self, tablet: Tablet, stamps: &Stamps) -> Vec<Tablet> {
@@ -221,7 +224,11 @@ impl Tables {
         };
         layout.settle_key(&mut row, fields, source.is_key_nullable)?;
         let earlier = if is_known { &self.layout().shape().columns } else { &[][..] };
-        guards::check_masked_columns(&layout, fields, [earlier, self.remembered_columns(&layout.shape().table)])?;
+        guards::check_masked_columns(
+            &layout,
+            fields,
+            [earlier, self.remembered_columns(&layout.shape().table)],
+        )?;
         if is_known && !has_layout && !source.is_binlog && !source.is_document() {
             layout.suspect_renaming(self.layout());
         }

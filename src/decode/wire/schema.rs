@@ -118,7 +118,9 @@ impl ConnectType {
             return None;
         }
         if self.short_name() == "Enum" {
-            return Some(Nature::of_labels(self.parameter("allowed")?.split(',').map(String::from).collect()));
+            return Some(Nature::of_labels(
+                self.parameter("allowed")?.split(',').map(String::from).collect(),
+            ));
         }
         let source_type = self.parameter("__debezium.source.column.type")?.to_uppercase();
         ["BPCHAR", "CHAR", "NCHAR"].contains(&source_type.as_str()).then_some(Nature::Padded)

@@ -68,7 +68,9 @@ impl<'a> Catalog<'a> {
         // A backslash would escape what follows it, in one database and not in the other.
         let source = serde_json::Value::from(origin.source.as_str()).to_string().replace('\\', "_");
         let mut tables = self.matching(&format!("%\"source\":{source}%"))?;
-        let is_same = |own: &Origin| (&own.topic, &own.source, own.is_journal) == (&origin.topic, &origin.source, origin.is_journal);
+        let is_same = |own: &Origin| {
+            (&own.topic, &own.source, own.is_journal) == (&origin.topic, &origin.source, origin.is_journal)
+        };
         tables.retain(|table| table.origins.iter().any(is_same));
         Ok(tables)
     }

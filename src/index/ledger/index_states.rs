@@ -21,7 +21,8 @@ pub fn all(db: &mut dyn Connection) -> Result<BTreeMap<TableId, Vec<IndexSummary
 /// Makes these the indexes that a topic declares for a table. The empty name stands for loads.
 pub fn store(db: &mut dyn Connection, table: TableId, topic: &str, indexes: &[IndexSummary]) -> Result<()> {
     let sql = "SELECT name, state, cause FROM _freshet_indexes WHERE table_id = $1 AND topic = $2";
-    let stored: Vec<IndexSummary> = db.query(sql, &[table.into(), topic.into()])?.iter().map(summary).collect();
+    let stored: Vec<IndexSummary> =
+        db.query(sql, &[table.into(), topic.into()])?.iter().map(summary).collect();
     for gone in stored.iter().filter(|known| indexes.iter().all(|index| index.name != known.name)) {
         let sql = "DELETE FROM _freshet_indexes WHERE table_id = $1 AND topic = $2 AND name = $3";
         db.execute(sql, &[table.into(), topic.into(), gone.name.as_str().into()])?;
@@ -40,5 +41,9 @@ pub fn forget(db: &mut dyn Connection, table: TableId) -> Result<()> {
 }
 
 fn summary(row: &Row) -> IndexSummary {
-    IndexSummary { name: row.text(0).into(), state: row.text(1).into(), cause: row[2].as_text().map(String::from) }
+    IndexSummary {
+        name: row.text(0).into(),
+        state: row.text(1).into(),
+        cause: row[2].as_text().map(String::from),
+    }
 }

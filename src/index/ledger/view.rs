@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::catalog::Catalog;
 use super::controllers::Controllers;
-use super::{damage, index_states};
 use super::partitions::PartitionLedgers;
 use super::suspicions::Suspicions;
 use super::topics::Topics;
+use super::{damage, index_states};
 use crate::index::sql::{Connection, ReadCell};
 use crate::model::{Millis, Result, TableId};
 use crate::policy::ledger::topic::Notice;

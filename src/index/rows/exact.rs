@@ -67,7 +67,10 @@ fn misfit(column: &TableColumn, limit: &str, remedy: &str) -> Error {
 
 fn remedy(dialect: &dyn Dialect, table: &Table, column: &TableColumn, capacity: Capacity) -> String {
     if column.nature().is_some() {
-        return format!("To hold it as exact text, run {}", table_command("retype", &[&table.name, &column.name, "decimal"]));
+        return format!(
+            "To hold it as exact text, run {}",
+            table_command("retype", &[&table.name, &column.name, "decimal"])
+        );
     }
     let ty = match (&column.ty, capacity) {
         (ColumnType::Text, Capacity::Scale(_)) => dialect.sql_type(&ColumnType::Decimal),

@@ -21,7 +21,8 @@ const DIGEST_BYTES: usize = 16;
 pub fn write(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>) -> Result<()> {
     let digester = Digester::new(table);
     // The changes that share an id are one, read several times.
-    let changes = fold.groups().map(|group| fold.change(group[0])).map(|change| (digester.of(change), change));
+    let changes =
+        fold.groups().map(|group| fold.change(group[0])).map(|change| (digester.of(change), change));
     let (inserts, deletes): (Vec<_>, Vec<_>) = changes.partition(|(_, change)| change.op() != Op::Delete);
     let digests = inserts.iter().chain(&deletes).map(|(digest, _)| digest).unique().collect_vec();
     let mut all = Removals::new(db, table.id).get(&digests)?;
@@ -30,7 +31,8 @@ pub fn write(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>) -> Result<
     let occurrences = all.values().flatten().flat_map(|removal| [Some(&removal.own), removal.taken.as_ref()]);
     let known: HashSet<Vec<u8>> = occurrences.flatten().map(|occurrence| occurrence.id.clone()).collect();
     insert(db, table, &inserts.iter().filter(|(_, change)| !known.contains(&id(*change))).collect_vec())?;
-    let stored = all.values().flatten().map(|removal| (removal.own.id.clone(), removal.taken.clone())).collect();
+    let stored =
+        all.values().flatten().map(|removal| (removal.own.id.clone(), removal.taken.clone())).collect();
     let deletes = deletes.into_iter().filter(|(_, change)| !known.contains(&id(*change))).collect_vec();
     for (digest, change) in &deletes {
         let own = Occurrence { id: id(*change), version: change.version() };
@@ -39,11 +41,13 @@ pub fn write(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>) -> Result<
     settle(db, table, &mut all, &stored)?;
 
     // A lane's removal may still find its row in another partition, until a sweep says otherwise.
-    let free: HashSet<&[u8]> = all.values().flatten().filter(|it| it.taken.is_none()).map(|it| &it.own.id[..]).collect();
+    let free: HashSet<&[u8]> =
+        all.values().flatten().filter(|it| it.taken.is_none()).map(|it| &it.own.id[..]).collect();
     let is_doubtful = |change: ChangeRef<'_>| {
         let Version { log, timestamp_ms, .. } = change.version();
         let may_be_repeat = timestamp_ms < table.horizon_ms;
-        !change.is_archived() && (may_be_repeat || (log == Version::LOAD_LOG && free.contains(&id(change)[..])))
+        !change.is_archived()
+            && (may_be_repeat || (log == Version::LOAD_LOG && free.contains(&id(change)[..])))
     };
     if deletes.iter().any(|(_, change)| is_doubtful(*change)) {
         Suspicions::new(db).raise(table.id, &Suspicion::of_table(SuspicionKind::RemovalMissed))?;
@@ -63,7 +67,11 @@ pub fn follow_floor(db: &mut dyn Connection, table: &Table) -> Result<bool> {
             for removal in removals.iter_mut() {
                 removal.taken.take_if(|taken| is_gone(taken));
             }
-            is_exact &= removals.extract_if(.., |removal| is_gone(&removal.own)).filter(|it| it.taken.is_some()).count() == 0;
+            is_exact &= removals
+                .extract_if(.., |removal| is_gone(&removal.own))
+                .filter(|it| it.taken.is_some())
+                .count()
+                == 0;
         }
         Removals::new(db, table.id).delete(&digests)?;
         settle(db, table, &mut all, &BTreeMap::new())?;
@@ -89,17 +97,23 @@ fn settle(
     all: &mut BTreeMap<Digest, Vec<Removal>>,
     stored: &BTreeMap<Vec<u8>, Option<Occurrence>>,
 ) -> Result<()> {
-    let oldest = format!("SELECT {ROW_ID}, {VERSION} FROM {} WHERE {DIGEST} = $1 ORDER BY 2 LIMIT $2", table.quoted());
+    let oldest =
+        format!("SELECT {ROW_ID}, {VERSION} FROM {} WHERE {DIGEST} = $1 ORDER BY 2 LIMIT $2", table.quoted());
     let mut taken = Vec::new();
     let mut changed = Vec::new();
     for (digest, removals) in all {
         let free = removals.iter().filter(|removal| removal.taken.is_none()).count();
         if free > 0 {
-            let present = db.query(&oldest, &[digest.as_str().into(), (free as i64).into()])?.into_iter().map(|row| Occurrence {
-                id: row.bytes(0).to_vec(),
-                version: Version::from_bytes(row.bytes(1)).unwrap_or(Version::OLDEST),
-            });
-            taken.extend(removals::settle(removals, present.collect()).iter().map(|id| Key::of([id[..].into()])));
+            let present = db
+                .query(&oldest, &[digest.as_str().into(), (free as i64).into()])?
+                .into_iter()
+                .map(|row| Occurrence {
+                    id: row.bytes(0).to_vec(),
+                    version: Version::from_bytes(row.bytes(1)).unwrap_or(Version::OLDEST),
+                });
+            taken.extend(
+                removals::settle(removals, present.collect()).iter().map(|id| Key::of([id[..].into()])),
+            );
         }
         let new = removals.iter().filter(|removal| stored.get(&removal.own.id) != Some(&removal.taken));
         changed.extend(new.map(|removal| (digest, removal.clone())));
@@ -120,7 +134,8 @@ impl<'a> Digester<'a> {
         let columns = table.columns.iter().enumerate().filter(|(_, column)| !column.is_own());
         let described = columns.map(|(at, column)| {
             let mut names = table.history.names_of(&column.name).into_iter();
-            let fill = names.find_map(|name| table.history.addition_of(name)).map(|(_, fill)| fill.value.clone());
+            let fill =
+                names.find_map(|name| table.history.addition_of(name)).map(|(_, fill)| fill.value.clone());
             (at, &column.ty, ColumnType::Text.converted(&column.ty, fill.unwrap_or(Value::Null)))
         });
         Self { columns: described.collect() }

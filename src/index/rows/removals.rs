@@ -41,7 +41,10 @@ impl<'a> Removals<'a> {
             );
             self.db.stream(&sql, &mut |row| {
                 let taken = row[3].as_text().map(|_| occurrence(&row, 3)).transpose()?;
-                found.entry(row.text(0).into()).or_default().push(Removal { own: occurrence(&row, 1)?, taken });
+                found
+                    .entry(row.text(0).into())
+                    .or_default()
+                    .push(Removal { own: occurrence(&row, 1)?, taken });
                 Ok(())
             })?;
         }
@@ -56,11 +59,17 @@ impl<'a> Removals<'a> {
     }
 
     pub fn store(&mut self, removals: &[(&Digest, Removal)]) -> Result<()> {
-        let listed = |it: &Occurrence| format!("'{}', '{}'", hex::encode(&it.id), hex::encode(it.version.to_bytes()));
+        let listed =
+            |it: &Occurrence| format!("'{}', '{}'", hex::encode(&it.id), hex::encode(it.version.to_bytes()));
         for removals in removals.chunks(MAX_LISTED) {
             let mut rows = removals.iter().map(|(digest, Removal { own, taken })| {
                 let taken = taken.as_ref().map_or("NULL, NULL".into(), listed);
-                format!("({}, '{digest}', {}, {}, {taken})", self.table, listed(own), own.version.timestamp_ms)
+                format!(
+                    "({}, '{digest}', {}, {}, {taken})",
+                    self.table,
+                    listed(own),
+                    own.version.timestamp_ms
+                )
             });
             let sql = format!(
                 "INSERT INTO _freshet_removals VALUES {} ON CONFLICT (table_id, digest, id)
@@ -97,7 +106,10 @@ impl<'a> Removals<'a> {
     }
 
     fn has_any(&mut self, condition: &str) -> Result<bool> {
-        let sql = format!("SELECT 1 FROM _freshet_removals WHERE table_id = {} AND {condition} LIMIT 1", self.table);
+        let sql = format!(
+            "SELECT 1 FROM _freshet_removals WHERE table_id = {} AND {condition} LIMIT 1",
+            self.table
+        );
         let mut is_found = false;
         self.db.stream(&sql, &mut |_| {
             is_found = true;
@@ -107,7 +119,8 @@ impl<'a> Removals<'a> {
     }
 
     fn delete_where(&mut self, condition: &str) -> Result<()> {
-        self.db.script(&format!("DELETE FROM _freshet_removals WHERE table_id = {} AND {condition}", self.table))
+        self.db
+            .script(&format!("DELETE FROM _freshet_removals WHERE table_id = {} AND {condition}", self.table))
     }
 }
 

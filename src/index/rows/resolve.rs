@@ -151,7 +151,8 @@ impl<'a> Resolver<'a> {
             let change = fold.change(keyed);
             let version = change.version();
             // Whatever else a row leaves out, it is alive. Only a row that Freshet has stated may say otherwise.
-            let carried = |at: usize| if Some(at) == deleted_at { Some(change.value(at)) } else { change.carried(at) };
+            let carried =
+                |at: usize| if Some(at) == deleted_at { Some(change.value(at)) } else { change.carried(at) };
             match (change.op(), fold.link(keyed)) {
                 (Op::Delete, Some(_)) => {}
                 (Op::Delete, None) if has_soft_deletes => {

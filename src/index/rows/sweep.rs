@@ -4,11 +4,11 @@ use super::notes::Notes;
 use super::removals::Removals;
 use super::stored::StoredRows;
 use crate::index::ledger::{Catalog, Suspicions, complete_ms};
-use crate::index::table::Table;
-use crate::policy::shaping::journal;
 use crate::index::sql::{Connection, Lock};
+use crate::index::table::Table;
 use crate::model::{ColumnType, Key, Millis, ROW_ID, Result, Suspicion, SuspicionKind};
 use crate::policy::ledger::sweep::{SweepPage, Swept};
+use crate::policy::shaping::journal;
 
 pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
     db.lock(Lock::UseTable(&page.table))?;
@@ -16,7 +16,9 @@ pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
     db.lock(Lock::Notes(&page.table))?;
     let Some(mut table) = Catalog::new(db).get(&page.table)? else { return Ok(Swept::default()) };
     if table.is_journal() {
-        return page.expired_ms.map_or(Ok(Swept::default()), |expired_ms| expire(db, table, expired_ms, page.max_notes));
+        return page
+            .expired_ms
+            .map_or(Ok(Swept::default()), |expired_ms| expire(db, table, expired_ms, page.max_notes));
     }
     // A relative's late change needs these markers too.
     let mut origins = table.origins.clone();
@@ -52,11 +54,17 @@ fn swept(has_more: bool) -> Swept {
     Swept { dropped: 0, resume_after: has_more.then(|| Key::of([])) }
 }
 
-fn sweep_removals(db: &mut dyn Connection, mut table: Table, complete_ms: Millis, page: &SweepPage) -> Result<Swept> {
+fn sweep_removals(
+    db: &mut dyn Connection,
+    mut table: Table,
+    complete_ms: Millis,
+    page: &SweepPage,
+) -> Result<Swept> {
     if Removals::new(db, table.id).has_free_before(complete_ms)? {
         Suspicions::new(db).raise(table.id, &Suspicion::of_table(SuspicionKind::RemovalMissed))?;
     }
-    let dropped = Removals::new(db, table.id).delete_old(complete_ms.saturating_sub(page.grace_ms), page.max_notes)?;
+    let dropped =
+        Removals::new(db, table.id).delete_old(complete_ms.saturating_sub(page.grace_ms), page.max_notes)?;
     let Some((horizon_ms, has_more)) = dropped else { return Ok(Swept::default()) };
     table.horizon_ms = table.horizon_ms.max(horizon_ms);
     Catalog::new(db).store(&table)?;
@@ -64,7 +72,10 @@ fn sweep_removals(db: &mut dyn Connection, mut table: Table, complete_ms: Millis
 }
 
 fn expire(db: &mut dyn Connection, mut table: Table, expired_ms: Millis, max_rows: usize) -> Result<Swept> {
-    let is_expired = format!("{ROW_ID} < {}", db.dialect().literal(&ColumnType::Bytes, journal::first_id_at(expired_ms.max(0))));
+    let is_expired = format!(
+        "{ROW_ID} < {}",
+        db.dialect().literal(&ColumnType::Bytes, journal::first_id_at(expired_ms.max(0)))
+    );
     if !table.is_created() || !StoredRows::new(db, &table).has_any(&is_expired)? {
         return Ok(Swept::default());
     }
@@ -72,6 +83,8 @@ fn expire(db: &mut dyn Connection, mut table: Table, expired_ms: Millis, max_row
     Catalog::new(db).store(&table)?;
     let mut rows = StoredRows::new(db, &table);
     let name = table.quoted();
-    rows.delete_where(&format!("{ROW_ID} IN (SELECT {ROW_ID} FROM {name} WHERE {is_expired} ORDER BY 1 LIMIT {max_rows})"))?;
+    rows.delete_where(&format!(
+        "{ROW_ID} IN (SELECT {ROW_ID} FROM {name} WHERE {is_expired} ORDER BY 1 LIMIT {max_rows})"
+    ))?;
     Ok(swept(rows.has_any(&is_expired)?))
 }

@@ -1,9 +1,9 @@
 //! Applies a truncate. The caller holds the exclusive lock on the table.
 
-use super::{keyless, relatives};
 use super::resolve::resolve_floor;
 use super::stored::StoredRows;
 use super::version_sql::VersionSql;
+use super::{keyless, relatives};
 use crate::index::ledger::{Catalog, lock_out_first_release};
 use crate::index::sql::Connection;
 use crate::index::table::Table;

@@ -20,7 +20,11 @@ pub fn make(db: &mut dyn Connection, table: &Table) -> Result<()> {
     let view = view_of(db, table);
     let found = Columns::of(db, &view)?;
     if existing::relation(db, &view.sql_name)?.is_some() && !is_ours(db, &view)? {
-        tracing::warn!(table = table.sql_name, "no view of its versions is made, since {} exists", view.sql_name);
+        tracing::warn!(
+            table = table.sql_name,
+            "no view of its versions is made, since {} exists",
+            view.sql_name
+        );
         return Ok(());
     }
     let wanted = versions_view::column_names(table).collect_vec();
@@ -30,7 +34,11 @@ pub fn make(db: &mut dyn Connection, table: &Table) -> Result<()> {
         drop_view(db, table)?;
     }
     let query = versions_view::query(db.dialect(), table, &key);
-    db.script(&format!("CREATE {}VIEW {} AS {query}", if only_grows { "OR REPLACE " } else { "" }, view.quoted()))
+    db.script(&format!(
+        "CREATE {}VIEW {} AS {query}",
+        if only_grows { "OR REPLACE " } else { "" },
+        view.quoted()
+    ))
 }
 
 /// For a journal whose table has been given another key.
@@ -57,7 +65,8 @@ pub fn drop_view(db: &mut dyn Connection, table: &Table) -> Result<()> {
 }
 
 fn is_ours(db: &mut dyn Connection, view: &Table) -> Result<bool> {
-    Ok(existing::relation(db, &view.sql_name)? == Some(Relation::View) && Columns::of(db, view)?.has(versions_view::VALID_TO))
+    Ok(existing::relation(db, &view.sql_name)? == Some(Relation::View)
+        && Columns::of(db, view)?.has(versions_view::VALID_TO))
 }
 
 /// An entry that has only the name of a journal's view.
@@ -80,9 +89,11 @@ fn make_index(db: &mut dyn Connection, table: &Table, columns: &str) -> Result<(
 
 /// The positions in a journal of its table's key. `None` if that has none, or the journal lacks a column of it.
 fn subject_key(db: &mut dyn Connection, table: &Table) -> Result<Option<Vec<usize>>> {
-    let Some(name) = journal::subject_of(&table.name).filter(|_| table.is_journal() && table.is_created()) else {
+    let Some(name) = journal::subject_of(&table.name).filter(|_| table.is_journal() && table.is_created())
+    else {
         return Ok(None);
     };
-    let subject = Catalog::new(db).get_alone(name)?.filter(|subject| subject.is_created() && !subject.is_keyless());
+    let subject =
+        Catalog::new(db).get_alone(name)?.filter(|subject| subject.is_created() && !subject.is_keyless());
     Ok(subject.and_then(|subject| subject.key_names().map(|name| table.position(name)).collect()))
 }

@@ -191,7 +191,8 @@ fn widen(db: &mut dyn Connection, table: &Table, at: usize, from: &ColumnType) -
 }
 
 pub fn define(dialect: &dyn Dialect, column: &TableColumn) -> String {
-    let collation = column.nature().and_then(|nature| dialect.type_for(nature)).map_or("", |(_, collation)| collation);
+    let collation =
+        column.nature().and_then(|nature| dialect.type_for(nature)).map_or("", |(_, collation)| collation);
     format!("{} {}{collation}", column.quoted(), dialect.column_type(column))
 }
 

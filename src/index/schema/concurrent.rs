@@ -9,16 +9,23 @@ use std::time::Duration;
 
 use super::secondary::{self, Failures, Wanted};
 use super::{evolve, existing};
-use crate::policy::shaping::RuleBook;
 use crate::index::ledger::Catalog;
 use crate::index::sql::{ConcurrentIndexes, Lock, Session};
 use crate::index::table::{SecondaryIndex, Table};
 use crate::model::{Error, RESERVED_PREFIX, Result};
+use crate::policy::shaping::RuleBook;
 
 /// Builds the indexes that a table lacks. It does nothing on a database that cannot do so concurrently.
-pub fn build_concurrently(session: &mut Session, table: &Table, book: &RuleBook, failures: &mut Failures) -> Result<()> {
+pub fn build_concurrently(
+    session: &mut Session,
+    table: &Table,
+    book: &RuleBook,
+    failures: &mut Failures,
+) -> Result<()> {
     let Some(sql) = session.dialect().concurrent_indexes() else { return Ok(()) };
-    if table.unfinished_index.is_none() && secondary::unbuilt(session.dialect(), table, book, failures).is_empty() {
+    if table.unfinished_index.is_none()
+        && secondary::unbuilt(session.dialect(), table, book, failures).is_empty()
+    {
         return Ok(());
     }
     let result = Builder { session, sql, failures }.run(&table.name, book);
@@ -46,7 +53,10 @@ impl Builder<'_> {
                 self.drop_unfinished(&table, unfinished)?;
                 continue;
             }
-            let Some(wanted) = secondary::unbuilt(self.session.dialect(), &table, book, self.failures).pop() else { break };
+            let Some(wanted) = secondary::unbuilt(self.session.dialect(), &table, book, self.failures).pop()
+            else {
+                break;
+            };
             // PostgreSQL can neither build nor drop the index of a partitioned table concurrently.
             if self.session.read(|db| existing::is_partitioned(db, &table))? {
                 return self.session.write(|db| evolve::add_indexes(db, name, book, self.failures));

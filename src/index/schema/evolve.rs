@@ -65,7 +65,12 @@ pub fn evolve(
 }
 
 /// Builds the secondary indexes that a table lacks. Its writers wait meanwhile, but only if there are any.
-pub fn add_indexes(db: &mut dyn Connection, name: &str, book: &RuleBook, failures: &mut Failures) -> Result<()> {
+pub fn add_indexes(
+    db: &mut dyn Connection,
+    name: &str,
+    book: &RuleBook,
+    failures: &mut Failures,
+) -> Result<()> {
     let known = Catalog::new(db).get(name)?;
     if known.is_none_or(|table| secondary::unbuilt(db.dialect(), &table, book, failures).is_empty()) {
         return Ok(());

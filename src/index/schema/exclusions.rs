@@ -25,7 +25,8 @@ fn excluded(table: &Table, tablets: &[&Tablet], settings: &TableSettings) -> BTr
         let mut origins = table.origins.iter().filter(|origin| origin.has_rows());
         !tablets.iter().any(is_brought) && origins.all(|origin| !settings.keeps_column(origin, name))
     };
-    let others = table.columns.iter().enumerate().filter(|(at, column)| !table.key.contains(at) && !column.is_own());
+    let others =
+        table.columns.iter().enumerate().filter(|(at, column)| !table.key.contains(at) && !column.is_own());
     let names = others.map(|(_, column)| &column.name);
     names.filter(|name| table.history.names_of(name).iter().all(is_left_out)).cloned().collect()
 }

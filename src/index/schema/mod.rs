@@ -50,7 +50,8 @@ use crate::policy::shaping::RuleBook;
 
 /// Whether [`Schema::evolve`] would have nothing to do.
 pub fn is_ready(table: &Table, tablets: &[&Tablet], settings: &TableSettings) -> bool {
-    origins(tablets).all(|origin| rules::are_recorded(table, origin, &settings.rules)) && evolve::is_ready(table, tablets, settings)
+    origins(tablets).all(|origin| rules::are_recorded(table, origin, &settings.rules))
+        && evolve::is_ready(table, tablets, settings)
 }
 
 /// One for each topic that the changes are from.
@@ -81,9 +82,16 @@ impl<'a> Schema<'a> {
     }
 
     /// Records the rules under which a topic now fills a table that gets no changes.
-    pub(super) fn follow_rules(&mut self, table: &Table, topic: &str, settings: &TableSettings) -> Result<()> {
+    pub(super) fn follow_rules(
+        &mut self,
+        table: &Table,
+        topic: &str,
+        settings: &TableSettings,
+    ) -> Result<()> {
         let origin = table.origins.iter().find(|origin| origin.topic == topic);
-        origin.map_or(Ok(()), |origin| rules::follow(self.db, &table.name, origin, &settings.rules, Occasion::Changes))
+        origin.map_or(Ok(()), |origin| {
+            rules::follow(self.db, &table.name, origin, &settings.rules, Occasion::Changes)
+        })
     }
 
     /// The same for a table that is about to be filled again.
@@ -92,7 +100,13 @@ impl<'a> Schema<'a> {
     }
 
     /// Tells `status` how far the indexes that a topic declares for a table have got. Returns why any is not built.
-    pub(super) fn report_indexes(&mut self, name: &str, topic: &str, book: &RuleBook, failures: &Failures) -> Result<Vec<Error>> {
+    pub(super) fn report_indexes(
+        &mut self,
+        name: &str,
+        topic: &str,
+        book: &RuleBook,
+        failures: &Failures,
+    ) -> Result<Vec<Error>> {
         let Some(table) = Catalog::new(self.db).get(name)? else { return Ok(Vec::new()) };
         secondary::report(self.db, &table, topic, book, failures)?;
         Ok(secondary::obstacles(self.db.dialect(), &table, book, failures))

@@ -31,7 +31,9 @@ pub fn choose(dialect: &dyn Dialect, table: &Table, column: &Column, is_key: boo
 
 /// While release 0.1 runs beside this one, new columns do without their natures rather than wait for it to go.
 pub fn allow(db: &mut dyn Connection, old: &Table, table: &mut Table) -> Result<()> {
-    let is_new = |at: &usize| table.columns[*at].nature.is_some() && old.columns.get(*at).is_none_or(|was| was.nature.is_none());
+    let is_new = |at: &usize| {
+        table.columns[*at].nature.is_some() && old.columns.get(*at).is_none_or(|was| was.nature.is_none())
+    };
     let new = (0..table.columns.len()).filter(is_new).collect_vec();
     if new.is_empty() {
         return Ok(());
@@ -51,7 +53,10 @@ pub fn make_type(db: &mut dyn Connection, column: &TableColumn) -> Result<()> {
     let Some(Nature::Enum { name, labels }) = column.nature() else { return Ok(()) };
     // Another table may be making the same one.
     Counters::new(db).lock()?;
-    if db.finds("SELECT 1 WHERE to_regtype(format('%I.%I', current_schema(), $1)) IS NOT NULL", &[name.as_str().into()])? {
+    if db.finds(
+        "SELECT 1 WHERE to_regtype(format('%I.%I', current_schema(), $1)) IS NOT NULL",
+        &[name.as_str().into()],
+    )? {
         return Ok(());
     }
     let labels = labels.iter().map(|label| literal(db.dialect(), label)).join(", ");
@@ -70,11 +75,18 @@ pub fn follow_labels(db: &mut dyn Connection, table: &mut Table, tablet: &Tablet
         let Some(news) = news(table, at, tablet) else { continue };
         let column = &mut table.columns[at];
         match (&mut column.nature, news) {
-            (Some(Nature::Enum { name, labels }), News::Labels(all)) if all.iter().filter(|it| labels.contains(it)).eq(&*labels) => {
+            (Some(Nature::Enum { name, labels }), News::Labels(all))
+                if all.iter().filter(|it| labels.contains(it)).eq(&*labels) =>
+            {
                 for (position, label) in all.iter().enumerate().filter(|(_, label)| !labels.contains(label)) {
                     let next = all[position..].iter().find(|next| labels.contains(next));
-                    let before = next.map(|next| format!("BEFORE {}", literal(dialect, next))).unwrap_or_default();
-                    db.script(&format!("ALTER TYPE {} ADD VALUE IF NOT EXISTS {} {before}", quote(name), literal(dialect, label)))?;
+                    let before =
+                        next.map(|next| format!("BEFORE {}", literal(dialect, next))).unwrap_or_default();
+                    db.script(&format!(
+                        "ALTER TYPE {} ADD VALUE IF NOT EXISTS {} {before}",
+                        quote(name),
+                        literal(dialect, label)
+                    ))?;
                 }
                 *labels = all;
                 continue;

@@ -32,7 +32,9 @@ pub fn refuse_split(
     } else {
         Catalog::new(db).tables_of(topic)?
     };
-    for other in others.iter().filter(|other| other.name != table.name && other.is_journal() == origin.is_journal) {
+    for other in
+        others.iter().filter(|other| other.name != table.name && other.is_journal() == origin.is_journal)
+    {
         // After a reset the whole topic is read again, and so a new table gets all of its rows.
         if existing::has_versions(db, other)? && StoredRows::new(db, other).has_any_from(ledger.log)? {
             let afresh =

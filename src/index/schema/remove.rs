@@ -157,5 +157,7 @@ fn has_other_columns(db: &mut dyn Connection, table: &Table) -> Result<bool> {
             || table.columns.iter().any(|column| dialect.same_name(&column.sql_name, name))
     };
     // The database computes a generated column again.
-    Ok(Columns::of(db, table)?.iter().any(|found| found.filled != Filled::Generated && !is_known(&found.name)))
+    Ok(Columns::of(db, table)?
+        .iter()
+        .any(|found| found.filled != Filled::Generated && !is_known(&found.name)))
 }

@@ -46,7 +46,8 @@ pub fn own_column(table: &Table) -> Option<Column> {
     if table.is_keyless() {
         return Some(Column::new(DIGEST, ColumnType::Text));
     }
-    (table.is_created() && table.history.has_soft_deletes()).then(|| Column::new(DELETED_AT, ColumnType::TimestampTz))
+    (table.is_created() && table.history.has_soft_deletes())
+        .then(|| Column::new(DELETED_AT, ColumnType::TimestampTz))
 }
 
 /// Adds or widens these columns of a table that has been created.
@@ -98,8 +99,8 @@ fn add_origin(table: &mut Table, origin: &Origin, settings: &TableSettings) -> R
         |known: &&Origin| known.has_rows() && known.source != *source && !lacks_keyspace(known, origin);
     // The source table has been renamed, and so has this one.
     let subject = journal::subject_of(&table.name).filter(|_| origin.is_journal).unwrap_or(&table.name);
-    let has_followed =
-        table.history.former_table_names().next().is_some() && origin.table_names().iter().any(|name| name == subject);
+    let has_followed = table.history.former_table_names().next().is_some()
+        && origin.table_names().iter().any(|name| name == subject);
     let other = table.origins.iter().find(is_other);
     if let Some(other) = other
         && !source.is_empty()
@@ -127,7 +128,9 @@ fn add_column(table: &mut Table, column: &Column, is_key: bool, dialect: &dyn Di
         check_stored_name(table, &column.name, dialect)?;
         let sql_name = fit_column_name(table, &column.name, dialect);
         let nature = natures::choose(dialect, table, column, is_key);
-        table.columns.push(TableColumn { nature, ..TableColumn::new(&column.name, sql_name, column.ty.clone()) });
+        table
+            .columns
+            .push(TableColumn { nature, ..TableColumn::new(&column.name, sql_name, column.ty.clone()) });
         return Ok(());
     };
     if table.columns[at].ty != ColumnType::Decimal && column.ty == ColumnType::Decimal {

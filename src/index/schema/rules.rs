@@ -24,7 +24,9 @@ pub fn are_recorded(table: &Table, origin: &Origin, book: &RuleBook) -> bool {
     let recorded = table.history.rules.get(&origin.topic);
     let wanted = &wanted(table, origin, book).applied;
     // A newcomer with no rules must still be held against those of the others.
-    recorded.map_or(*wanted == Applied::default() && (!is_new || table.history.rules.is_empty()), |own| own == wanted)
+    recorded.map_or(*wanted == Applied::default() && (!is_new || table.history.rules.is_empty()), |own| {
+        own == wanted
+    })
 }
 
 fn wanted(table: &Table, origin: &Origin, book: &RuleBook) -> Arc<Rules> {
@@ -32,19 +34,32 @@ fn wanted(table: &Table, origin: &Origin, book: &RuleBook) -> Arc<Rules> {
 }
 
 /// It takes no lock if the rules are as recorded.
-pub fn follow(db: &mut dyn Connection, name: &str, origin: &Origin, book: &RuleBook, occasion: Occasion) -> Result<()> {
-    let known = Catalog::new(db).get(name)?.unwrap_or_else(|| Table { name: name.to_owned(), ..Table::default() });
+pub fn follow(
+    db: &mut dyn Connection,
+    name: &str,
+    origin: &Origin,
+    book: &RuleBook,
+    occasion: Occasion,
+) -> Result<()> {
+    let known =
+        Catalog::new(db).get(name)?.unwrap_or_else(|| Table { name: name.to_owned(), ..Table::default() });
     if are_recorded(&known, origin, book) {
         return Ok(());
     }
     let mut table = evolve::lock_entry(db, name)?;
     let rules = wanted(&table, origin, book);
-    record(db, &mut table, &origin.topic, &rules, occasion).map_err(|error| evolve::of_whole_table(error, name))?;
+    record(db, &mut table, &origin.topic, &rules, occasion)
+        .map_err(|error| evolve::of_whole_table(error, name))?;
     Catalog::new(db).store(&table)
 }
 
 /// For `freshet check`: enters the rules in a copy of the entry, and fails as [`follow`] would. Returns its warning.
-pub fn rehearse(db: &mut dyn Connection, table: &mut Table, origin: &Origin, book: &RuleBook) -> Result<Option<Error>> {
+pub fn rehearse(
+    db: &mut dyn Connection,
+    table: &mut Table,
+    origin: &Origin,
+    book: &RuleBook,
+) -> Result<Option<Error>> {
     if are_recorded(table, origin, book) {
         return Ok(None);
     }
@@ -58,7 +73,12 @@ pub fn rehearse(db: &mut dyn Connection, table: &mut Table, origin: &Origin, boo
 pub fn unused(table: &Table, book: &RuleBook) -> Vec<Error> {
     let rules = table.rules(book);
     let names = || table.columns.iter().flat_map(|column| table.history.names_of(&column.name));
-    let masks = rules.applied.shaping.masks.keys().filter(|masked| names().all(|name| name.to_lowercase() != **masked));
+    let masks = rules
+        .applied
+        .shaping
+        .masks
+        .keys()
+        .filter(|masked| names().all(|name| name.to_lowercase() != **masked));
     let renames = rules.applied.renames.keys().filter(|name| table.position(name).is_none());
     let warning = |name: &String| {
         let remedy = "Check its spelling, unless it is meant for another table";
@@ -68,7 +88,13 @@ pub fn unused(table: &Table, book: &RuleBook) -> Vec<Error> {
 }
 
 /// Changes only the entry. Returns whether the table's rows are not what these rules would have made.
-fn enter(db: &mut dyn Connection, table: &mut Table, topic: &str, rules: &Rules, occasion: Occasion) -> Result<bool> {
+fn enter(
+    db: &mut dyn Connection,
+    table: &mut Table,
+    topic: &str,
+    rules: &Rules,
+    occasion: Occasion,
+) -> Result<bool> {
     check_masks_stay(db, table, topic, rules)?;
     check_key(table, rules, occasion)?;
     if topic.is_empty() && !table.is_filled_by(topic) {
@@ -79,7 +105,13 @@ fn enter(db: &mut dyn Connection, table: &mut Table, topic: &str, rules: &Rules,
     Ok(table.is_created() && needs_reshaping(&old, table, topic))
 }
 
-fn record(db: &mut dyn Connection, table: &mut Table, topic: &str, rules: &Rules, occasion: Occasion) -> Result<()> {
+fn record(
+    db: &mut dyn Connection,
+    table: &mut Table,
+    topic: &str,
+    rules: &Rules,
+    occasion: Occasion,
+) -> Result<()> {
     let old = table.clone();
     let needs_reshaping = enter(db, table, topic, rules, occasion)?;
     lock_out_first_release(db, "a filter, a mask, a renamed column, soft deletes or a history")?;
@@ -89,7 +121,9 @@ fn record(db: &mut dyn Connection, table: &mut Table, topic: &str, rules: &Rules
     if !table.is_created() {
         return Ok(());
     }
-    let is_renamed = |column: &TableColumn| old.history.stored_name(&column.name) != table.history.stored_name(&column.name);
+    let is_renamed = |column: &TableColumn| {
+        old.history.stored_name(&column.name) != table.history.stored_name(&column.name)
+    };
     let renamed = table.columns.iter().positions(is_renamed).collect_vec();
     columns::rename_as_ruled(db, table, &renamed)?;
     reshape::reshape_columns(db, table, reshape::own_column(table).into_iter().collect())?;
@@ -105,17 +139,25 @@ fn check_masks_stay(db: &mut dyn Connection, table: &Table, topic: &str, rules: 
     let ending = format!(".column.{}.mask", name.to_lowercase());
     let overrides = Ledger::new(db).topics().get(topic)?.unwrap_or_default().overrides;
     if overrides.keys().any(|key| key.to_lowercase().ends_with(&ending)) {
-        return Err(Error::outage(cause, "A command has just set it, which this controller is about to learn"));
+        return Err(Error::outage(
+            cause,
+            "A command has just set it, which this controller is about to learn",
+        ));
     }
-    Err(Error::conflict(cause, format!("Set table.column.{name}.mask again, or set it to none to store it in the clear")))
+    Err(Error::conflict(
+        cause,
+        format!("Set table.column.{name}.mask again, or set it to none to store it in the clear"),
+    ))
 }
 
 /// Under another mask a key finds other rows, so the table could only get wrong.
 fn check_key(table: &Table, rules: &Rules, occasion: Occasion) -> Result<()> {
-    let identifying = table.columns.iter().enumerate().filter(|(at, _)| table.key.contains(at) || table.is_keyless());
+    let identifying =
+        table.columns.iter().enumerate().filter(|(at, _)| table.key.contains(at) || table.is_keyless());
     for (at, column) in identifying {
         let wanted = table.history.mask_of(&rules.applied, &column.name);
-        let had: Option<&Mask> = table.history.rules.values().find_map(|own| table.history.mask_of(own, &column.name));
+        let had: Option<&Mask> =
+            table.history.rules.values().find_map(|own| table.history.mask_of(own, &column.name));
         let can_be_refilled = column.ty == ColumnType::Text || !table.key.contains(&at);
         if had == wanted || (occasion == Occasion::Refill && can_be_refilled) {
             continue;
@@ -125,7 +167,10 @@ fn check_key(table: &Table, rules: &Rules, occasion: Occasion) -> Result<()> {
             false => format!("{} and `freshet topic reset`", table_command("drop", &[&table.name])),
         };
         return Err(Error::conflict(
-            format!("column {} tells its rows apart, and its mask or table.mask.secret has changed", column.name),
+            format!(
+                "column {} tells its rows apart, and its mask or table.mask.secret has changed",
+                column.name
+            ),
             format!("Set that back, or run {otherwise}"),
         ));
     }
@@ -146,8 +191,11 @@ fn check_load(table: &Table, rules: &Rules) -> Result<()> {
 /// Whether the rows that a topic has written are not what it would write now.
 fn needs_reshaping(old: &Table, new: &Table, topic: &str) -> bool {
     let [was, now] = [old, new].map(|table| table.history.rules_of(topic));
-    let has_other_mask = |column: &TableColumn| old.history.mask_of(&was, &column.name) != new.history.mask_of(&now, &column.name);
-    let has_other_deletes = old.history.has_soft_deletes() != new.history.has_soft_deletes() && !old.is_keyless();
+    let has_other_mask = |column: &TableColumn| {
+        old.history.mask_of(&was, &column.name) != new.history.mask_of(&now, &column.name)
+    };
+    let has_other_deletes =
+        old.history.has_soft_deletes() != new.history.has_soft_deletes() && !old.is_keyless();
     let has_other_rows = was.shaping.filter != now.shaping.filter
         || (now.shaping.has_journal && !was.shaping.has_journal)
         || old.columns.iter().any(has_other_mask);

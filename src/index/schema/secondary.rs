@@ -30,16 +30,28 @@ enum State {
     Failed(Error),
 }
 
-fn states(dialect: &dyn Dialect, table: &Table, book: &RuleBook, failures: &Failures) -> Vec<(String, State)> {
+fn states(
+    dialect: &dyn Dialect,
+    table: &Table,
+    book: &RuleBook,
+    failures: &Failures,
+) -> Vec<(String, State)> {
     let state = |label: &String, spec: &IndexSpec| {
         if table.indexes.get(label).is_some_and(|built| built.columns == spec.items) {
             return State::Built;
         }
         let text = |text: &str| dialect.literal(&ColumnType::Text, text.into());
-        match (spec.sql(&|name| sql_name(table, name), &text, dialect.has_index_methods()), failures.get(label)) {
+        match (
+            spec.sql(&|name| sql_name(table, name), &text, dialect.has_index_methods()),
+            failures.get(label),
+        ) {
             (Ok(_), Some(failure)) => State::Failed(failure.clone()),
-            (Ok(definition), None) => State::Unbuilt(Wanted { label: label.clone(), items: spec.items.clone(), definition }),
-            (Err(Unbuildable::Invalid(why)), _) => State::Failed(Error::conflict(why, "Correct the property")),
+            (Ok(definition), None) => {
+                State::Unbuilt(Wanted { label: label.clone(), items: spec.items.clone(), definition })
+            }
+            (Err(Unbuildable::Invalid(why)), _) => {
+                State::Failed(Error::conflict(why, "Correct the property"))
+            }
             (Err(Unbuildable::Lacks(column)), _) => State::Waiting(Error::conflict(
                 format!("there is no column {column} yet"),
                 "Check its spelling, unless it is meant for another table",
@@ -47,7 +59,12 @@ fn states(dialect: &dyn Dialect, table: &Table, book: &RuleBook, failures: &Fail
         }
     };
     let rules = table.rules(book);
-    rules.indexes.iter().filter(|_| table.is_created()).map(|(label, spec)| (label.clone(), state(label, spec))).collect()
+    rules
+        .indexes
+        .iter()
+        .filter(|_| table.is_created())
+        .map(|(label, spec)| (label.clone(), state(label, spec)))
+        .collect()
 }
 
 /// A definition may name a column as the source does or as the index does, and in any case.
@@ -69,14 +86,22 @@ pub fn unbuilt(dialect: &dyn Dialect, table: &Table, book: &RuleBook, failures: 
 /// Why each index that waits or has failed is not built.
 pub fn obstacles(dialect: &dyn Dialect, table: &Table, book: &RuleBook, failures: &Failures) -> Vec<Error> {
     let obstacle = |(label, state)| match state {
-        State::Waiting(why) | State::Failed(why) => Some(why.at(format!("table.index.{label} is not built here"))),
+        State::Waiting(why) | State::Failed(why) => {
+            Some(why.at(format!("table.index.{label} is not built here")))
+        }
         State::Built | State::Unbuilt(_) => None,
     };
     states(dialect, table, book, failures).into_iter().filter_map(obstacle).collect()
 }
 
 /// Tells `status` how far each index that this topic declares has got.
-pub fn report(db: &mut dyn Connection, table: &Table, topic: &str, book: &RuleBook, failures: &Failures) -> Result<()> {
+pub fn report(
+    db: &mut dyn Connection,
+    table: &Table,
+    topic: &str,
+    book: &RuleBook,
+    failures: &Failures,
+) -> Result<()> {
     let summary = |(name, state)| {
         let (state, cause) = match state {
             State::Built => ("built", None),
@@ -86,12 +111,18 @@ pub fn report(db: &mut dyn Connection, table: &Table, topic: &str, book: &RuleBo
         };
         IndexSummary { name, state: state.into(), cause }
     };
-    let summaries: Vec<IndexSummary> = states(db.dialect(), table, book, failures).into_iter().map(summary).collect();
+    let summaries: Vec<IndexSummary> =
+        states(db.dialect(), table, book, failures).into_iter().map(summary).collect();
     index_states::store(db, table.id, topic, &summaries)
 }
 
 /// Builds what the table lacks, in this transaction, and records that in its entry.
-pub fn build(db: &mut dyn Connection, table: &mut Table, book: &RuleBook, failures: &mut Failures) -> Result<()> {
+pub fn build(
+    db: &mut dyn Connection,
+    table: &mut Table,
+    book: &RuleBook,
+    failures: &mut Failures,
+) -> Result<()> {
     for wanted in unbuilt(db.dialect(), table, book, failures) {
         db.script("SAVEPOINT building")?;
         if let Err(error) = build_one(db, table, &wanted) {
@@ -135,10 +166,12 @@ pub fn drop_all_using(db: &mut dyn Connection, table: &mut Table, at: usize) -> 
     let mut names = table.history.names_of(&column.name);
     names.push(&column.sql_name);
     let uses_it = |index: &SecondaryIndex| {
-        let mut words = index.columns.iter().flat_map(|item| item.split(|it: char| !it.is_alphanumeric() && it != '_'));
+        let mut words =
+            index.columns.iter().flat_map(|item| item.split(|it: char| !it.is_alphanumeric() && it != '_'));
         words.any(|word| names.iter().any(|name| name.eq_ignore_ascii_case(word)))
     };
-    let (using, others): (BTreeMap<_, _>, _) = table.indexes.clone().into_iter().partition(|(_, index)| uses_it(index));
+    let (using, others): (BTreeMap<_, _>, _) =
+        table.indexes.clone().into_iter().partition(|(_, index)| uses_it(index));
     using.values().try_for_each(|index| drop_if_ours(db, table, index))?;
     table.indexes = others;
     Ok(())

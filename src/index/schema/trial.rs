@@ -20,7 +20,9 @@ impl Trial {
         let dialect = db.dialect();
         let mut copy = Table { schema: dialect.temporary_schema().map(String::from), ..table.clone() };
         // An enum's type, or a label of it, may not be there yet.
-        for column in copy.columns.iter_mut().filter(|column| matches!(column.nature(), Some(Nature::Enum { .. }))) {
+        for column in
+            copy.columns.iter_mut().filter(|column| matches!(column.nature(), Some(Nature::Enum { .. })))
+        {
             column.nature = None;
             column.sql_type = dialect.column_type(column);
         }

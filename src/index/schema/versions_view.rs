@@ -15,7 +15,9 @@ pub const VALID_TO: &str = "_freshet_valid_to";
 
 /// The source's come last, so that the view can gain them in place.
 pub fn column_names(journal: &Table) -> impl Iterator<Item = &str> {
-    [ROW_ID, OPERATION, VALID_FROM, VALID_TO].into_iter().chain(source_columns(journal).map(|column| &*column.sql_name))
+    [ROW_ID, OPERATION, VALID_FROM, VALID_TO]
+        .into_iter()
+        .chain(source_columns(journal).map(|column| &*column.sql_name))
 }
 
 fn source_columns(journal: &Table) -> impl Iterator<Item = &TableColumn> {
@@ -73,5 +75,8 @@ fn carries(dialect: &dyn Dialect, journal: &Table, column: &TableColumn) -> Stri
         let listed = dialect.literal(&ColumnType::Text, serde_json::Value::from(*name).to_string().into());
         format!("replace(o.{LEFT_OUT}, {listed}, '') <> o.{LEFT_OUT}")
     };
-    format!("(o.{LEFT_OUT} IS NULL OR (o.{LEFT_OUT} LIKE '{ALL_BUT}%') = ({}))", names.iter().map(lists).join(" OR "))
+    format!(
+        "(o.{LEFT_OUT} IS NULL OR (o.{LEFT_OUT} LIKE '{ALL_BUT}%') = ({}))",
+        names.iter().map(lists).join(" OR ")
+    )
 }

@@ -86,7 +86,10 @@ pub trait Dialect: Sync {
 
     /// The type of a column that Freshet makes.
     fn column_type(&self, column: &TableColumn) -> String {
-        column.nature().and_then(|nature| self.type_for(nature)).map_or_else(|| self.sql_type(&column.ty), |(ty, _)| ty)
+        column
+            .nature()
+            .and_then(|nature| self.type_for(nature))
+            .map_or_else(|| self.sql_type(&column.ty), |(ty, _)| ty)
     }
 
     /// Whether an index may name a method, such as GIN.

@@ -15,7 +15,6 @@ pub use self::columns::{Columns, FoundColumn};
 pub use self::connection::{Access, Bulk, Connection, Lock, Parameter, ReadCell, Row};
 pub use self::dialect::{
     ConcurrentIndexes, Constraint, Dialect, Filled, Relation, SystemCatalogSql, TimeSpelling,
-   
 };
 pub use self::reader::PostgresReader;
 pub use self::remedies::DEPENDENT_REMEDY;

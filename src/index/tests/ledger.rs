@@ -44,7 +44,13 @@ fn with_markers(scratch: &Scratch) -> Index {
 }
 
 fn sweep(index: &mut Index, previous: Swept) -> Result<Swept> {
-    let page = SweepPage { table: "t".into(), after: previous.resume_after, max_notes: 2, grace_ms: 0 };
+    let page = SweepPage {
+        table: "t".into(),
+        after: previous.resume_after,
+        max_notes: 2,
+        grace_ms: 0,
+        expired_ms: None,
+    };
     index.transact(|tx| tx.rows().sweep(&page))
 }
 

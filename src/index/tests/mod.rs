@@ -6,6 +6,7 @@ mod ledger;
 mod migrations;
 mod order;
 mod races;
+pub mod shaped;
 pub mod source;
 
 use std::collections::BTreeSet;

@@ -4,7 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use super::source::Source;
-use super::{Scratch, settings, write};
+use super::{Scratch, settings, shaped, write};
+use crate::config::Config;
 use crate::index::Index;
 use crate::model::{Op, SortedBatch};
 
@@ -43,6 +44,43 @@ fn any_order_gives_the_in_order_table(scratch: &Scratch, cases: u32) {
             Ok(())
         });
     result.unwrap();
+}
+
+fn any_order_gives_what_each_rule_makes_in_order(scratch: &Scratch, cases: u64) {
+    let config = Config::load(None, &shaped::properties("mirror")).unwrap();
+    let settings = config.topic("mirror", &Default::default()).table;
+    let mut index = scratch.open();
+    for seed in 0..cases {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut source = Source::new("mirror", 2, random.usize(1..4));
+        let may_reuse = random.bool();
+        for _ in 0..random.usize(1..50) {
+            source.change(&mut random, may_reuse);
+        }
+        let mut events: Vec<_> = source.partitions.iter().flatten().cloned().collect();
+        events.extend(events.clone().into_iter().filter(|_| random.u8(..4) == 0));
+        random.shuffle(&mut events);
+
+        index.transact(|tx| tx.schema().drop_tables_of("mirror", 1)).unwrap();
+        index.prepared.clear();
+        for batch in events.chunks(random.usize(1..20)) {
+            let tablets = shaped::tablets(&source, batch, &settings.rules);
+            super::prepare(&mut index, &tablets, &settings).unwrap();
+            index.transact(|tx| tx.rows().write(&tablets)).unwrap();
+        }
+        shaped::assert_mirrored(&source, &mut index);
+    }
+}
+
+#[test]
+fn with_rules_on_sqlite() {
+    any_order_gives_what_each_rule_makes_in_order(&Scratch::sqlite(), 300);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn with_rules_on_postgres() {
+    any_order_gives_what_each_rule_makes_in_order(&Scratch::postgres(), 40);
 }
 
 #[test]

@@ -195,7 +195,7 @@ impl Source {
     }
 
     /// A line for each change, in the source's order.
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let events = self.partitions.iter().flatten().sorted_by_key(|event| event.version.position);
         let line = |Event { op, id, step, large, link, version }: &Event| {
             format!("{step} at {:?}: {op:?} {id} {large:?}, linked to {link:?}", version.place())

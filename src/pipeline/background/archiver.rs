@@ -86,13 +86,21 @@ impl Archiver<'_> {
     }
 
     /// Returns how far the segment is now archived. `known` is read once, if any segment needs Kafka.
-    fn archive_segment(&mut self, sealed: Archived, book: &RuleBook, known: &mut Option<KnownTopic>) -> Result<Offset> {
+    fn archive_segment(
+        &mut self,
+        sealed: Archived,
+        book: &RuleBook,
+        known: &mut Option<KnownTopic>,
+    ) -> Result<Offset> {
         let archive = &self.spools.archive;
         let range = sealed.range;
         let place = Place { topic: sealed.log, partition: sealed.partition, from: range.from };
         let edited = self.index.read(|tx| tx.ledger().catalog().edited())?;
         // A spool from before a mask was set has values that must not be archived.
-        let spooled = self.spools.take(place, range).filter(|spooled| Archive::is_current(&spooled.spool, book, &edited));
+        let spooled = self
+            .spools
+            .take(place, range)
+            .filter(|spooled| Archive::is_current(&spooled.spool, book, &edited));
         if let Some(mut spooled) = spooled {
             let uploaded = archive.upload(sealed, &mut spooled.spool, &edited);
             let result = uploaded.and_then(|uploaded| self.commit(&uploaded, range));

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Column, Error, Millis, OffsetRange, Origin, ROW_ID, Result, Shape, Suspicion, TopicNumber, Version, table_command};
+use crate::model::{
+    Column, Error, Millis, OffsetRange, Origin, ROW_ID, Result, Shape, Suspicion, TopicNumber, Version,
+    table_command,
+};
 use crate::policy::history::{Conformer, History};
 use crate::policy::ledger::dead_letter::LetterEntry;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};

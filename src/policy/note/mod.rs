@@ -129,7 +129,8 @@ impl Note {
 
     /// A change that speaks for some columns of the key's row, but neither makes a row nor moves its version.
     pub fn amend<'a>(&mut self, version: Version, value: impl Fn(usize) -> Option<Value<'a>>) {
-        self.life_at(version).offer(version, |column| Some((Content::Value(value(column)?.into_owned()), None)));
+        self.life_at(version)
+            .offer(version, |column| Some((Content::Value(value(column)?.into_owned()), None)));
     }
 
     /// For a create that starts a new row where a softly deleted one may be. What it left out is not known.
@@ -246,7 +247,9 @@ impl Note {
 
     /// Whether no change to the key has been seen.
     pub fn is_blank(&self) -> bool {
-        self.upserted.is_none() && self.deleted.is_none() && self.current.0.iter().all(|cell| cell.version.is_none())
+        self.upserted.is_none()
+            && self.deleted.is_none()
+            && self.current.0.iter().all(|cell| cell.version.is_none())
     }
 
     /// The newest change that gave the key a row.

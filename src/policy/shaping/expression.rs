@@ -5,7 +5,9 @@
 
 use bigdecimal::BigDecimal;
 use itertools::Itertools;
-use sqlparser::ast::{self, CastKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, UnaryOperator};
+use sqlparser::ast::{
+    self, CastKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, UnaryOperator,
+};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
@@ -14,13 +16,42 @@ const MAX_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 100;
 const MAX_EXPONENT: u64 = 1000;
 
-const OPERATORS: [&str; 14] = ["=", "<>", "<", "<=", ">", ">=", "AND", "OR", "+", "-", "*", "||", "->", "->>"];
+const OPERATORS: [&str; 14] =
+    ["=", "<>", "<", "<=", ">", ">=", "AND", "OR", "+", "-", "*", "||", "->", "->>"];
 const FUNCTIONS: [&str; 19] = [
-    "abs", "coalesce", "date", "date_trunc", "json_extract", "left", "length", "lower", "ltrim", "md5", "nullif",
-    "replace", "right", "round", "rtrim", "split_part", "substr", "to_tsvector", "upper",
+    "abs",
+    "coalesce",
+    "date",
+    "date_trunc",
+    "json_extract",
+    "left",
+    "length",
+    "lower",
+    "ltrim",
+    "md5",
+    "nullif",
+    "replace",
+    "right",
+    "round",
+    "rtrim",
+    "split_part",
+    "substr",
+    "to_tsvector",
+    "upper",
 ];
-const TYPES: [&str; 11] =
-    ["BIGINT", "BOOLEAN", "DATE", "DOUBLE PRECISION", "INT", "INTEGER", "JSONB", "NUMERIC", "REAL", "TEXT", "UUID"];
+const TYPES: [&str; 11] = [
+    "BIGINT",
+    "BOOLEAN",
+    "DATE",
+    "DOUBLE PRECISION",
+    "INT",
+    "INTEGER",
+    "JSONB",
+    "NUMERIC",
+    "REAL",
+    "TEXT",
+    "UUID",
+];
 
 /// Each operator, function and type is one of those above.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,10 +63,18 @@ pub enum Expression {
     Text(String),
     Not(Box<Self>),
     /// `IS NULL`, `IS TRUE` or `IS FALSE`, perhaps with `NOT`.
-    Is { value: Box<Self>, what: Option<bool>, is_negated: bool },
+    Is {
+        value: Box<Self>,
+        what: Option<bool>,
+        is_negated: bool,
+    },
     Binary(Box<Self>, &'static str, Box<Self>),
     In(Box<Self>, Vec<Self>),
-    Like { value: Box<Self>, pattern: String, ignores_case: bool },
+    Like {
+        value: Box<Self>,
+        pattern: String,
+        ignores_case: bool,
+    },
     Call(&'static str, Vec<Self>),
     Cast(Box<Self>, &'static str),
 }
@@ -47,7 +86,10 @@ pub trait Spelling {
 }
 
 /// Has `read` take all of the text. An error here, as below, is the reason in a few words.
-pub fn parse_whole<T>(text: &str, read: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T, String> {
+pub fn parse_whole<T>(
+    text: &str,
+    read: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>,
+) -> Result<T, String> {
     if text.len() > MAX_BYTES || text.contains('\0') {
         return Err(format!("it has a NUL, or more than {MAX_BYTES} bytes"));
     }
@@ -64,10 +106,13 @@ impl Expression {
     }
 
     fn within(expr: &Expr, depth: usize) -> Result<Self, String> {
-        let depth = depth.checked_sub(1).ok_or(format!("it has more than {MAX_DEPTH} operators in a row; use IN"))?;
+        let depth =
+            depth.checked_sub(1).ok_or(format!("it has more than {MAX_DEPTH} operators in a row; use IN"))?;
         let inner = |expr: &Expr| Self::within(expr, depth).map(Box::new);
-        let negated_if = |is_negated: bool, own: Self| if is_negated { Self::Not(Box::new(own)) } else { own };
-        let is = |value: &Expr, what, is_negated| inner(value).map(|value| Self::Is { value, what, is_negated });
+        let negated_if =
+            |is_negated: bool, own: Self| if is_negated { Self::Not(Box::new(own)) } else { own };
+        let is =
+            |value: &Expr, what, is_negated| inner(value).map(|value| Self::Is { value, what, is_negated });
         let unsupported = || format!("{expr} is not supported");
         Ok(match expr {
             Expr::Identifier(name) => Self::Column(name.value.clone()),
@@ -86,9 +131,13 @@ impl Expression {
             Expr::IsNotTrue(value) => is(value, Some(true), true)?,
             Expr::IsFalse(value) => is(value, Some(false), false)?,
             Expr::IsNotFalse(value) => is(value, Some(false), true)?,
-            Expr::BinaryOp { left, op, right } => Self::Binary(inner(left)?, listed(&OPERATORS, op)?, inner(right)?),
+            Expr::BinaryOp { left, op, right } => {
+                Self::Binary(inner(left)?, listed(&OPERATORS, op)?, inner(right)?)
+            }
             Expr::Between { expr, negated, low, high } => {
-                let bound = |op, end: &Expr| Ok::<_, String>(Box::new(Self::Binary(operand(expr, depth)?, op, inner(end)?)));
+                let bound = |op, end: &Expr| {
+                    Ok::<_, String>(Box::new(Self::Binary(operand(expr, depth)?, op, inner(end)?)))
+                };
                 negated_if(*negated, Self::Binary(bound(">=", low)?, "AND", bound("<=", high)?))
             }
             Expr::In { expr, target: InTarget::List(items), negated, global: false } => {
@@ -106,7 +155,8 @@ impl Expression {
             }
             Expr::Function(function) => {
                 let arguments = plain_arguments(function).ok_or_else(unsupported)?;
-                let arguments = arguments.into_iter().map(|argument| Self::within(argument, depth)).try_collect()?;
+                let arguments =
+                    arguments.into_iter().map(|argument| Self::within(argument, depth)).try_collect()?;
                 Self::Call(listed(&FUNCTIONS, &function.name)?, arguments)
             }
             Expr::Substring { expr, substring_from: Some(from), substring_for, .. } => {
@@ -135,7 +185,9 @@ impl Expression {
         let parts: Vec<&Self> = match self {
             Self::Column(name) => return vec![name],
             Self::Null | Self::Bool(_) | Self::Number(_) | Self::Text(_) => Vec::new(),
-            Self::Not(value) | Self::Is { value, .. } | Self::Like { value, .. } | Self::Cast(value, _) => vec![value],
+            Self::Not(value) | Self::Is { value, .. } | Self::Like { value, .. } | Self::Cast(value, _) => {
+                vec![value]
+            }
             Self::Binary(left, _, right) => vec![left, right],
             Self::In(value, items) => [&**value].into_iter().chain(items).collect(),
             Self::Call(_, arguments) => arguments.iter().collect(),
@@ -187,7 +239,8 @@ fn listed(allowed: &[&'static str], word: &impl ToString) -> Result<&'static str
 /// `None` unless the call is only a name and a list of values.
 fn plain_arguments(function: &ast::Function) -> Option<Vec<&Expr>> {
     let FunctionArguments::List(list) = &function.args else { return None };
-    let has_clause = function.filter.is_some() || function.over.is_some() || list.duplicate_treatment.is_some();
+    let has_clause =
+        function.filter.is_some() || function.over.is_some() || list.duplicate_treatment.is_some();
     if has_clause || !list.clauses.is_empty() || !function.within_group.is_empty() {
         return None;
     }

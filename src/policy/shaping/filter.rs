@@ -46,7 +46,11 @@ enum Test {
     Compare(usize, &'static [Ordering], Scalar<'static>),
     CompareColumns(usize, &'static [Ordering], usize),
     /// The values are sorted. With a NULL among them, the test is NULL where it would be false.
-    In { input: usize, values: Vec<Scalar<'static>>, has_null: bool },
+    In {
+        input: usize,
+        values: Vec<Scalar<'static>>,
+        has_null: bool,
+    },
     Like(usize, Regex),
 }
 
@@ -134,7 +138,10 @@ impl Binder<'_> {
             }
             Like { value, pattern, ignores_case } => {
                 let input = self.input(value)?;
-                if !matches!(self.inputs[input].1.ty, ColumnType::Text | ColumnType::Uuid | ColumnType::Unknown) {
+                if !matches!(
+                    self.inputs[input].1.ty,
+                    ColumnType::Text | ColumnType::Uuid | ColumnType::Unknown
+                ) {
                     return Err(self.mismatch(input, "LIKE"));
                 }
                 Test::Like(input, like(pattern, *ignores_case)?)
@@ -162,8 +169,10 @@ impl Binder<'_> {
             Expression::Column(name) => {
                 let other = self.input(right)?;
                 let [own, theirs] = [input, other].map(|at| &self.inputs[at].1.ty);
-                let is_alike = own == theirs || (own.is_number() && theirs.is_number());
-                if !(is_alike && is_ordered(own)) && ![own, theirs].contains(&&ColumnType::Unknown) {
+                let is_comparable = (own == theirs && is_ordered(own))
+                    || (own.is_number() && theirs.is_number())
+                    || [own, theirs].contains(&&ColumnType::Unknown);
+                if !is_comparable {
                     return Err(self.mismatch(input, &format!("column {name}, which is {theirs}")));
                 }
                 Ok(Test::CompareColumns(input, orders, other))
@@ -200,7 +209,10 @@ impl Binder<'_> {
 }
 
 fn unsupported(part: &Expression) -> Error {
-    Error::usage(format!("a filter cannot have {} there", part.sql(&Standard)), "Compare a column with a value")
+    Error::usage(
+        format!("a filter cannot have {} there", part.sql(&Standard)),
+        "Compare a column with a value",
+    )
 }
 
 /// As in PostgreSQL and MySQL, a backslash makes the next character stand for itself.
@@ -237,16 +249,18 @@ impl Predicate {
         let known = match test {
             Test::Not(inner) => return self.run(inner, value).not(),
             Test::And(both) => return self.run(&both[0], value).and(self.run(&both[1], value)),
-            Test::Or(both) => return self.run(&both[0], value).not().and(self.run(&both[1], value).not()).not(),
+            Test::Or(both) => {
+                return self.run(&both[0], value).not().and(self.run(&both[1], value).not()).not();
+            }
             Test::Is(inner, what) => return self.run(inner, value).is(*what),
             Test::Constant(outcome) => Some(*outcome),
             Test::IsNull(input) => value(self.inputs[*input].0).map(|value| Some(value == Value::Null)),
             Test::Compare(input, orders, other) => {
                 scalar(*input).map(|own| Some(orders.contains(&own?.compare(other))))
             }
-            Test::CompareColumns(input, orders, other) => {
-                scalar(*input).zip(scalar(*other)).map(|(own, other)| Some(orders.contains(&own?.compare(&other?))))
-            }
+            Test::CompareColumns(input, orders, other) => scalar(*input)
+                .zip(scalar(*other))
+                .map(|(own, other)| Some(orders.contains(&own?.compare(&other?)))),
             Test::In { input, values, has_null } => scalar(*input).map(|own| {
                 let own = own?;
                 let is_found = values.binary_search_by(|listed| listed.compare(&own)).is_ok();
@@ -279,7 +293,8 @@ impl Outcomes {
 
     fn is(self, what: Option<bool>) -> Self {
         let all = [(Some(true), self.true_), (Some(false), self.false_), (None, self.null)];
-        let may_be = |is_it: bool| all.iter().any(|&(outcome, is_possible)| is_possible && (outcome == what) == is_it);
+        let may_be =
+            |is_it: bool| all.iter().any(|&(outcome, is_possible)| is_possible && (outcome == what) == is_it);
         Self { true_: may_be(true), false_: may_be(false), null: false }
     }
 }

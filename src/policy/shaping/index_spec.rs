@@ -82,7 +82,9 @@ impl IndexSpec {
             return Ok(format!("({})", self.items.iter().map(|item| spelling.column(item)).join(", ")));
         };
         let Ok(Definition { method, parts, condition }) = &self.definition else {
-            return Err(self.fault().map_or(Unbuildable::Lacks(unknown.clone()), |why| Unbuildable::Invalid(why.into())));
+            return Err(self
+                .fault()
+                .map_or(Unbuildable::Lacks(unknown.clone()), |why| Unbuildable::Invalid(why.into())));
         };
         let mut columns = parts.iter().map(|part| &part.value).chain(condition).flat_map(Expression::columns);
         if let Some(lacking) = columns.find(|name| sql_name(name).is_none()) {
@@ -91,9 +93,12 @@ impl IndexSpec {
         let using = match method {
             None | Some("btree") => String::new(),
             Some(method) if has_methods => format!("USING {method} "),
-            Some(method) => return Err(Unbuildable::Invalid(format!("this database has no {method} indexes"))),
+            Some(method) => {
+                return Err(Unbuildable::Invalid(format!("this database has no {method} indexes")));
+            }
         };
-        let condition = condition.iter().map(|condition| format!(" WHERE {}", condition.sql(&spelling))).join("");
+        let condition =
+            condition.iter().map(|condition| format!(" WHERE {}", condition.sql(&spelling))).join("");
         Ok(format!("{using}({}){condition}", parts.iter().map(|part| part.sql(&spelling)).join(", ")))
     }
 }
@@ -113,8 +118,11 @@ impl Definition {
     }
 }
 
+/// A definition as the parser gives it: its method, its parts and its condition.
+type Parsed = (Option<String>, Vec<IndexColumn>, Option<Expr>);
+
 /// `[USING METHOD] PARTS [WHERE CONDITION]`, with or without brackets around the parts.
-fn read(parser: &mut Parser<'_>) -> Result<(Option<String>, Vec<IndexColumn>, Option<Expr>), ParserError> {
+fn read(parser: &mut Parser<'_>) -> Result<Parsed, ParserError> {
     let method = parser.parse_keyword(Keyword::USING).then(|| parser.parse_identifier()).transpose()?;
     let in_brackets = parser.maybe_parse(|parser| {
         parser.expect_token(&Token::LParen)?;
@@ -125,7 +133,8 @@ fn read(parser: &mut Parser<'_>) -> Result<(Option<String>, Vec<IndexColumn>, Op
         }
         Ok(parts)
     })?;
-    let parts = in_brackets.map_or_else(|| parser.parse_comma_separated(Parser::parse_create_index_expr), Ok)?;
+    let parts =
+        in_brackets.map_or_else(|| parser.parse_comma_separated(Parser::parse_create_index_expr), Ok)?;
     let condition = parser.parse_keyword(Keyword::WHERE).then(|| parser.parse_expr()).transpose()?;
     Ok((method.map(|name| name.value), parts, condition))
 }
@@ -151,8 +160,14 @@ impl Part {
             Expression::Column(name) => spelling.column(name),
             other => format!("({})", other.sql(spelling)),
         };
-        let class = self.operator_class.as_ref().map(|name| name.split('.').map(|part| Standard.column(part)).join("."));
+        let class = self
+            .operator_class
+            .as_ref()
+            .map(|name| name.split('.').map(|part| Standard.column(part)).join("."));
         let nulls = self.has_nulls_first.map(|is_first| if is_first { "NULLS FIRST" } else { "NULLS LAST" });
-        [Some(&*value), class.as_deref(), self.is_descending.then_some("DESC"), nulls].into_iter().flatten().join(" ")
+        [Some(&*value), class.as_deref(), self.is_descending.then_some("DESC"), nulls]
+            .into_iter()
+            .flatten()
+            .join(" ")
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::stamp::Stamp;
-use crate::model::{Change, Column, ColumnType, Millis, Op, Origin, ROW_ID, Shape, Tablet, TabletBuilder, Value};
+use crate::model::{
+    Change, Column, ColumnType, Millis, Op, Origin, ROW_ID, Shape, Tablet, TabletBuilder, Value,
+};
 
 pub const OPERATION: &str = "_freshet_operation";
 pub const TIME: &str = "_freshet_time";
@@ -61,10 +63,20 @@ fn bare_shape(table: &Shape) -> Shape {
 /// The shape of the journal's rows for changes of this shape.
 pub fn shape_of(table: &Shape) -> Shape {
     use ColumnType::{Bytes, Text, TimestampTz};
-    let own = [(ROW_ID, Bytes), (OPERATION, Text), (TIME, TimestampTz), (SOURCE_TIME, TimestampTz), (LEFT_OUT, Text)];
+    let own = [
+        (ROW_ID, Bytes),
+        (OPERATION, Text),
+        (TIME, TimestampTz),
+        (SOURCE_TIME, TimestampTz),
+        (LEFT_OUT, Text),
+    ];
     Shape {
         fills: table.fills.iter().map(|(at, fill)| (own.len() + at, fill.clone())).collect(),
-        columns: own.into_iter().map(|(name, ty)| Column::new(name, ty)).chain(source_columns(table)).collect(),
+        columns: own
+            .into_iter()
+            .map(|(name, ty)| Column::new(name, ty))
+            .chain(source_columns(table))
+            .collect(),
         key: vec![0],
         ..bare_shape(table)
     }
@@ -95,8 +107,17 @@ impl JournalBuilder {
             instant(stamp.source_ms),
             self.left_out(change.missing),
         ];
-        let values = own.into_iter().chain(change.values[..self.columns.len()].iter().map(Value::borrowed)).collect_vec();
-        self.builder.push(&Change { op: Op::Create, version: change.version, values: &values, missing: &[], link: None });
+        let values = own
+            .into_iter()
+            .chain(change.values[..self.columns.len()].iter().map(Value::borrowed))
+            .collect_vec();
+        self.builder.push(&Change {
+            op: Op::Create,
+            version: change.version,
+            values: &values,
+            missing: &[],
+            link: None,
+        });
     }
 
     fn left_out(&self, missing: &[usize]) -> Value<'static> {
@@ -104,7 +125,11 @@ impl JournalBuilder {
             return Value::Null;
         }
         let lists_carried = missing.contains(&self.columns.len());
-        let listed = self.columns.iter().enumerate().filter(|(at, _)| missing.binary_search(at).is_ok() != lists_carried);
+        let listed = self
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| missing.binary_search(at).is_ok() != lists_carried);
         let names: serde_json::Value = listed.map(|(_, column)| column.name.as_str()).collect();
         format!("{}{names}", if lists_carried { ALL_BUT } else { "" }).into()
     }

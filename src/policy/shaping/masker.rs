@@ -63,7 +63,9 @@ impl Masker {
         match mask {
             Mask::Null => Value::Null,
             Mask::Redact => REDACTED.into(),
-            Mask::Hash(_) if is_fraction => self.hash(text.trim_end_matches('0').trim_end_matches('.').as_bytes()).into(),
+            Mask::Hash(_) if is_fraction => {
+                self.hash(text.trim_end_matches('0').trim_end_matches('.').as_bytes()).into()
+            }
             Mask::Hash(_) => self.hash(text.as_bytes()).into(),
             Mask::Last(length) => {
                 // Of a value that is no longer than that, nothing is shown.

@@ -51,7 +51,12 @@ impl RuleBook {
     }
 
     /// A journal is shaped as its table is, but its rows are never deleted, and it has only its own indexes.
-    pub fn of_table<'n>(&self, name: &'n str, former_names: impl Iterator<Item = &'n str>, is_journal: bool) -> Arc<Rules> {
+    pub fn of_table<'n>(
+        &self,
+        name: &'n str,
+        former_names: impl Iterator<Item = &'n str>,
+        is_journal: bool,
+    ) -> Arc<Rules> {
         let names = [name].into_iter().chain(former_names);
         if !is_journal {
             return self.of(names).clone();

@@ -8,8 +8,8 @@ use super::masker::Masker;
 use super::rules::Rules;
 use super::stamp::Stamps;
 use crate::model::{
-    Alteration, AlterationKind, Change, Column, ColumnType, Error, Fill, Key, Mask, Op, ROW_ID, Result, Shape,
-    Suspicion, SuspicionKind, Tablet, TabletBuilder, Value, table_command,
+    Alteration, AlterationKind, Change, Column, ColumnType, Error, Fill, Key, Mask, Op, ROW_ID, Result,
+    Shape, Suspicion, SuspicionKind, Tablet, TabletBuilder, Value, table_command,
 };
 
 pub struct Shaper<'a> {
@@ -45,14 +45,26 @@ impl<'a> Shaper<'a> {
 
     /// For changes from the archive, which other rules may have shaped. `is_archived` says whether the archive
     /// has been given a column at all.
-    pub fn for_archive(given: &'a Shape, rules: &'a Rules, is_archived: impl Fn(&str) -> bool) -> Result<Self> {
+    pub fn for_archive(
+        given: &'a Shape,
+        rules: &'a Rules,
+        is_archived: impl Fn(&str) -> bool,
+    ) -> Result<Self> {
         let mut losses = Vec::new();
         let mut predicate = None;
         if given.shaping.filter != rules.applied.shaping.filter && !given.origin.is_journal {
-            losses.extend(given.shaping.filter.iter().map(|old| format!("lacks the rows that failed the filter {old}")));
+            losses.extend(
+                given.shaping.filter.iter().map(|old| format!("lacks the rows that failed the filter {old}")),
+            );
             if let Some(filter) = &rules.filter {
-                match filter.columns().iter().find(|name| given.shaping.mask_of(name).is_some() || !is_archived(name)) {
-                    Some(name) => losses.push(format!("cannot be filtered, since it lacks the values of {name}")),
+                match filter
+                    .columns()
+                    .iter()
+                    .find(|name| given.shaping.mask_of(name).is_some() || !is_archived(name))
+                {
+                    Some(name) => {
+                        losses.push(format!("cannot be filtered, since it lacks the values of {name}"))
+                    }
                     None => predicate = Some(filter.bind(&given.columns)?),
                 }
             }
@@ -60,7 +72,12 @@ impl<'a> Shaper<'a> {
         Self::with(given, rules, predicate, losses)
     }
 
-    fn with(given: &'a Shape, rules: &'a Rules, predicate: Option<Predicate>, mut losses: Vec<String>) -> Result<Self> {
+    fn with(
+        given: &'a Shape,
+        rules: &'a Rules,
+        predicate: Option<Predicate>,
+        mut losses: Vec<String>,
+    ) -> Result<Self> {
         let mut steps = Vec::new();
         let mut columns = Vec::new();
         for (at, column) in given.columns.iter().enumerate().filter(|(_, column)| !column.is_hidden) {
@@ -68,7 +85,11 @@ impl<'a> Shaper<'a> {
             if step == Step::Forget {
                 losses.push(format!("has {} only under its earlier mask", column.name));
             }
-            columns.push(if let Step::Mask(mask) = &step { Masker::column(mask, column) } else { column.clone() });
+            columns.push(if let Step::Mask(mask) = &step {
+                Masker::column(mask, column)
+            } else {
+                column.clone()
+            });
             steps.push((at, step));
         }
         let position = |given: usize| steps.iter().position(|(at, _)| *at == given);
@@ -129,8 +150,10 @@ impl<'a> Shaper<'a> {
                 journal.push(&change, stamp);
             }
         }
-        let is_kept = |it: &&Suspicion| !self.given.columns.iter().any(|own| own.is_hidden && own.name == it.column);
-        let shaped = builder.finish().map(|made| made.suspecting(tablet.suspicions().iter().filter(is_kept).cloned()));
+        let is_kept =
+            |it: &&Suspicion| !self.given.columns.iter().any(|own| own.is_hidden && own.name == it.column);
+        let shaped =
+            builder.finish().map(|made| made.suspecting(tablet.suspicions().iter().filter(is_kept).cloned()));
         shaped.into_iter().chain(journal.and_then(JournalBuilder::finish)).collect()
     }
 
@@ -158,7 +181,14 @@ impl<'a> Shaper<'a> {
     }
 
     /// Fills in a change's values, and the columns that it leaves out.
-    fn read<'t>(&self, tablet: &'t Tablet, row: usize, op: Op, values: &mut Vec<Value<'t>>, missing: &mut Vec<usize>) {
+    fn read<'t>(
+        &self,
+        tablet: &'t Tablet,
+        row: usize,
+        op: Op,
+        values: &mut Vec<Value<'t>>,
+        missing: &mut Vec<usize>,
+    ) {
         values.clear();
         missing.clear();
         for (made, (at, step)) in self.steps.iter().enumerate() {
@@ -230,13 +260,20 @@ fn step_for(given: &Shape, at: usize, rules: &Rules) -> Result<Step> {
         _ => Step::Forget,
     };
     let is_hashed = matches!(step, Step::Mask(Mask::Hash(_)));
-    let identifies_row = given.key.contains(&at) || (given.key_names().eq([ROW_ID]) && !given.origin.is_journal);
+    let identifies_row =
+        given.key.contains(&at) || (given.key_names().eq([ROW_ID]) && !given.origin.is_journal);
     if is_hashed && !rules.masker.has_secret() {
-        Err(Error::conflict(format!("column {name} is to be hashed, and there is no secret"), "Set table.mask.secret"))
+        Err(Error::conflict(
+            format!("column {name} is to be hashed, and there is no secret"),
+            "Set table.mask.secret",
+        ))
     } else if step == Step::Forget && identifies_row {
         Err(Error::conflict(
             format!("column {name} tells its rows apart, and the archive has it only under its earlier mask"),
-            format!("Set that back. Or run {}, and snapshot the table again", table_command("drop", &[&given.table])),
+            format!(
+                "Set that back. Or run {}, and snapshot the table again",
+                table_command("drop", &[&given.table])
+            ),
         ))
     } else if given.key.contains(&at) && !is_hashed {
         Err(Error::conflict(

@@ -23,6 +23,11 @@ impl World {
         self.ok(&["load", self.file("lines.tsv", &lines.join("\n")).to_str().unwrap()]);
     }
 
+    /// Returns the error.
+    pub fn load_fails(&self, lines: &[String]) -> String {
+        self.fails(&["load", self.file("refused.tsv", &lines.join("\n")).to_str().unwrap()])
+    }
+
     /// Each line is a value, or a key, a TAB and a value.
     pub fn send_lines(&self, topic: &str, partition: i32, timestamp_ms: Option<i64>, lines: &[String]) {
         let mut writer = self.kafka().writer();

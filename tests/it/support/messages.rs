@@ -41,6 +41,13 @@ pub fn envelope(op: &str, table: &str, row: Value, lsn: i64) -> String {
     format!("{key}{}", json!({if op == "d" { "before" } else { "after" }: row, "source": source, "op": op}))
 }
 
+/// Like [`envelope`], for the table `t`. It is sent, and was committed, this many seconds after 1970.
+pub fn at_second(second: i64, op: &str, row: Value) -> String {
+    let ms = 1000 * second;
+    let line = envelope(op, "t", row, second).replace(r#""op":"#, &format!(r#""ts_ms":{ms},"op":"#));
+    line.replace(r#""lsn":"#, &format!(r#""ts_ms":{ms},"lsn":"#))
+}
+
 /// `types` gives the columns that are no `int`. The key is `id`.
 pub fn canal(kind: &str, table: &str, row: Value, types: &[(&str, &str)]) -> String {
     let ty = |name: &str| types.iter().find(|(own, _)| *own == name).map_or("int", |(_, ty)| ty);

@@ -27,7 +27,10 @@ impl Editor<'_> {
             ));
         }
         if self.table.is_journal() {
-            return Err(Error::usage("it is a history, whose key is each change's place in the log", "Name its table"));
+            return Err(Error::usage(
+                "it is a history, whose key is each change's place in the log",
+                "Name its table",
+            ));
         }
         remove::check_emptying(self.db, &self.table, risk)?;
         let is_made_again = self.db.dialect().system_catalog().drop_key.is_none();

@@ -141,10 +141,17 @@ impl<'a> Editor<'a> {
     fn column(&self, name: &str) -> Result<usize> {
         // A column that soft deletes have left behind may go, but the others that Freshet has added are its own.
         let is_needed = |at: &usize| {
-            self.table.columns[*at].is_own() && (self.table.is_journal() || reshape::own_column(&self.table).is_some())
+            self.table.columns[*at].is_own()
+                && (self.table.is_journal() || reshape::own_column(&self.table).is_some())
         };
         self.table.position(name).filter(|at| !is_needed(at)).ok_or_else(|| {
-            let known = self.table.columns.iter().filter(|column| !column.is_own()).map(|column| &column.name).join(", ");
+            let known = self
+                .table
+                .columns
+                .iter()
+                .filter(|column| !column.is_own())
+                .map(|column| &column.name)
+                .join(", ");
             Error::usage(format!("it has no column {name}"), format!("Name one of {known}"))
         })
     }

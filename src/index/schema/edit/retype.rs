@@ -29,7 +29,8 @@ impl Editor<'_> {
         }
         let is_widened = from.widen(to).as_ref() == Some(to);
         // SQLite has one type for much that Freshet tells apart, so there its values must be converted all the same.
-        let has_type = old.nature().is_none() && dialect.same_name(&found.sql_type, &dialect.sql_type(to))
+        let has_type = old.nature().is_none()
+            && dialect.same_name(&found.sql_type, &dialect.sql_type(to))
             && (is_widened || !dialect.same_name(&found.sql_type, &dialect.sql_type(from)));
         let mut lost = 0;
         let mut dependents = None;

@@ -9,8 +9,7 @@ use super::system_catalog::SYSTEM_CATALOG;
 use super::wire::{KEY_ESCAPE, unescaped_key, wire_type};
 use crate::index::own_column::{Capacity, Spelling};
 use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page,
-    replace_if_newer,
+    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page, replace_if_newer,
 };
 use crate::index::table::{Table, TableColumn, VERSION, quote};
 use crate::model::{ColumnType, Nature, Physical, Value};

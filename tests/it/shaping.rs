@@ -1,0 +1,340 @@
+//! Filters, masks, renames, soft deletes and history, and what happens when they change.
+
+use serde_json::{Value, json};
+
+use crate::support::db::{Backend, Db};
+use crate::support::messages::{at_second, canal, canal_ddl, envelope};
+use crate::support::mirror::differences;
+use crate::support::{World, now_ms, wait_until};
+
+const TOAST: &str = "__debezium_unavailable_value";
+const SECRET: &str = "table.mask.secret=0123456789abcdef";
+
+fn world_with(backend: Backend, properties: &[&str]) -> World {
+    let mut world = World::for_dumps(backend);
+    world.properties.extend(properties.iter().map(|property| property.to_string()));
+    world
+}
+
+/// The changes, a second apart from `first` on.
+fn changes(first: i64, all: &[(&str, Value)]) -> Vec<String> {
+    (first..).zip(all).map(|(second, (op, row))| at_second(second, op, row.clone())).collect()
+}
+
+/// The second of the minute, on either database.
+fn second(column: &str) -> String {
+    format!("substr(CAST({column} AS TEXT), 18, 2)")
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_row_leaves_and_enters_with_the_filter_which_may_read_an_excluded_column() {
+    for backend in Backend::BOTH {
+        let world = world_with(
+            backend,
+            &["table.filter=region = 'kept' AND price > 9.99", "column.exclude.list=region"],
+        );
+        let row = |id, region, price, body| json!({"id": id, "region": region, "price": price, "body": body});
+        world.load_lines(&changes(
+            1,
+            &[
+                ("c", row(1, "kept", json!(10), "one")),
+                ("c", row(2, "other", json!(10), "private")),
+                ("c", row(3, "kept", Value::Null, "private")),
+                ("c", row(4, "kept", json!(11), "four")),
+                ("u", row(1, "kept", json!(9.99), TOAST)),
+                ("u", row(2, "kept", json!(10), TOAST)),
+                ("u", row(4, "kept", json!(12), TOAST)),
+            ],
+        ));
+        world.assert_rows_for_good("SELECT id, body FROM t ORDER BY id", &["2|NULL", "4|four"]);
+        assert_eq!(world.status()["tables"][0]["unresolved_values"], 1);
+        assert!(!world.archive_holds("private") && !world.archive_holds("kept"));
+
+        let error = world.load_fails(&changes(9, &[("u", json!({"id": 4, "area": "kept", "price": 12}))]));
+        assert!(error.contains("the filter reads a column region, and a row of t has none"), "{error}");
+    }
+}
+
+#[test]
+fn an_update_that_leaves_out_what_the_filter_reads_changes_only_a_row_that_is_there() {
+    let world = world_with(Backend::Sqlite, &["table.filter=body LIKE 'yes%' OR n = 9"]);
+    let row = |id, n: Value, body| json!({"id": id, "n": n, "body": body});
+    world.load_lines(&changes(1, &[("c", row(1, 1.into(), "yes")), ("c", row(2, 1.into(), "no"))]));
+    world.load_lines(&changes(3, &[("u", row(1, TOAST.into(), TOAST)), ("u", row(2, TOAST.into(), TOAST))]));
+    assert_eq!(world.suspicions(), [""; 0]);
+    world.load_lines(&changes(5, &[("u", row(1, 2.into(), TOAST)), ("u", row(2, 2.into(), TOAST))]));
+    assert_eq!(world.suspicions(), ["*|filter_undecided"]);
+    world.assert_rows_for_good("SELECT id, n, body FROM t", &["1|2|yes"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn masked_values_reach_nothing_and_hashes_still_join() {
+    for backend in Backend::BOTH {
+        let masks = [
+            "id.mask=hash",
+            "owner.mask=hash",
+            "card.mask=last(4)",
+            "name.mask=redact",
+            "age.mask=null",
+            "age.type=int32",
+            "card.rename=card_end",
+        ];
+        let mut world = world_with(backend, &[SECRET, "table.history=true"]);
+        world.properties.extend(masks.map(|property| format!("table.column.{property}")));
+        let person = json!({"id": 7_654_321, "card": "private 1234", "name": "private", "age": 7_654_321});
+        world.load_lines(&[
+            envelope("c", "t", person, 1),
+            envelope("c", "pets", json!({"id": 1, "owner": "7654321"}), 2),
+        ]);
+        world.assert_rows_for_good(
+            "SELECT card_end, name, age FROM t JOIN pets ON owner = t.id",
+            &["****1234|[redacted]|NULL"],
+        );
+        assert_eq!(world.db.rows("SELECT card_end FROM t_versions"), ["****1234"]);
+        assert!(!world.archive_holds("private") && !world.archive_holds("7654321"));
+
+        let error = world.load_fails(&[envelope("c", "t", json!({"id": 1, "age": "private"}), 3)]);
+        assert!(error.contains("column age: its value is not") && !error.contains("private"), "{error}");
+        let error = world.load_fails(&[envelope(
+            "c",
+            "t",
+            json!({"id": 1, "card": "", "age": 1, "full_name": "private"}),
+            3,
+        )]);
+        assert!(
+            error.contains("name may have been renamed to full_name") && !error.contains("private"),
+            "{error}"
+        );
+
+        let mut fails_with = |property: &str, words: &str| {
+            world.set(property);
+            let error = world.load_fails(&[envelope("c", "t", json!({"id": 1}), 4)]);
+            assert!(error.contains(words), "{error}");
+            world.properties.pop();
+        };
+        fails_with("table.mask.secret=another secret, as long", "table.mask.secret has changed");
+        fails_with("table.column.id.mask=redact", "its mask would make two rows one");
+        world.properties.retain(|property| !property.contains("name.mask"));
+        assert!(
+            world
+                .load_fails(&[envelope("c", "t", json!({"id": 1}), 4)])
+                .contains("column name has been masked")
+        );
+    }
+}
+
+#[test]
+fn a_statement_neither_unmasks_a_column_nor_gives_it_a_default_in_the_clear() {
+    let mut world = world_with(Backend::Sqlite, &["table.column.mail.mask=redact", "table.history=true"]);
+    world.load_lines(&[
+        canal("INSERT", "t", json!({"id": "1"}), &[]),
+        canal_ddl("t", "ALTER TABLE t ADD COLUMN mail int NOT NULL DEFAULT 5", 1),
+    ]);
+    let rename = [canal_ddl("t", "ALTER TABLE t RENAME COLUMN mail TO email", 2)];
+    assert!(world.load_fails(&rename).contains("table.column.email.mask"));
+    world.set("table.column.email.mask=redact");
+    world.load_lines(&rename);
+    world.assert_rows_for_good("SELECT t.email, v.email FROM t, t_versions AS v", &["[redacted]|[redacted]"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn columns_take_their_new_names_at_once_and_may_swap_them() {
+    for backend in Backend::BOTH {
+        let mut world = world_with(backend, &["table.column.id.rename=key", "table.index.by_a=a DESC"]);
+        let insert = |id: i64| changes(id, &[("c", json!({"id": id, "a": "a", "b": "b"}))]);
+        world.load_lines(&insert(1));
+        world.set("table.column.a.rename=b");
+        assert!(world.load_fails(&insert(2)).contains("would both be called b"));
+        world.set("table.column.b.rename=a");
+        world.load_lines(&insert(2));
+        world.assert_rows_for_good("SELECT key, a, b FROM t ORDER BY 1", &["1|b|a", "2|b|a"]);
+        assert_eq!(world.suspicions(), [""; 0]);
+
+        world.properties.retain(|property| !property.starts_with("table."));
+        let copy = format!("sqlite:{}", world.dir.path().join("copy.db").display());
+        world.ok(&["rebuild", "--into", &copy]);
+        assert_eq!(Db::at(&copy).rows("SELECT key, a FROM t ORDER BY 1"), ["1|b", "2|b"]);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_softly_deleted_row_keeps_its_values_until_its_key_comes_again_or_a_truncate() {
+    for backend in Backend::BOTH {
+        let world = world_with(backend, &["table.deletes=soft", "segment.history=0"]);
+        let row = |id, body| json!({"id": id, "body": body});
+        world.load_lines(&changes(
+            14,
+            &[("d", row(1, "")), ("d", row(2, "")), ("c", row(2, "again")), ("d", row(9, ""))],
+        ));
+        world.load_lines(&changes(
+            10,
+            &[("c", row(1, "one")), ("u", row(1, TOAST)), ("c", row(2, "two")), ("c", row(3, "three"))],
+        ));
+        let sql = format!("SELECT id, body, {} FROM t ORDER BY id", second("_freshet_deleted_at"));
+        world.assert_rows_for_good(&sql, &["1|one|14", "2|again|NULL", "3|three|NULL"]);
+        world.load_lines(&changes(20, &[("t", Value::Null)]));
+        world.assert_rows_for_good(&sql, &[]);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_history_has_each_change_once_and_its_view_each_version_whole() {
+    for backend in Backend::BOTH {
+        let world = world_with(backend, &["table.history=true", "segment.history=0"]);
+        let row = |id, n, body| json!({"id": id, "n": n, "body": body});
+        let mut lines = changes(
+            10,
+            &[
+                ("c", row(1, 1, "long")),
+                ("u", row(1, 2, TOAST)),
+                ("c", row(2, 1, "private")),
+                ("d", row(1, 0, "")),
+                ("t", Value::Null),
+                ("c", row(2, 3, "new")),
+            ],
+        );
+        lines.insert(4, "{\"id\":1}\t".into());
+        world.load_lines(&lines);
+        world.load_lines(&lines);
+        let sql = format!(
+            "SELECT _freshet_operation, {}, id, _freshet_left_out FROM t_history ORDER BY _freshet_id",
+            second("_freshet_source_time")
+        );
+        let all = [
+            "insert|10|1|NULL",
+            r#"update|11|1|["body"]"#,
+            "insert|12|2|NULL",
+            "delete|13|1|NULL",
+            "truncate|14|NULL|NULL",
+            "insert|15|2|NULL",
+        ];
+        world.assert_rows_for_good(&sql, &all);
+        let spans = format!("{}, {}", second("_freshet_valid_from"), second("_freshet_valid_to"));
+        let versions =
+            world.db.rows(&format!("SELECT id, n, body, {spans} FROM t_versions ORDER BY _freshet_id"));
+        assert_eq!(versions, ["1|1|long|10|11", "1|2|long|11|13", "2|1|private|12|14", "2|3|new|15|NULL"]);
+
+        world.load_lines(&changes(
+            20,
+            &[("u", json!({"id": 2, "n": 1i64 << 60, "body": "new", "more": true}))],
+        ));
+        world.ok(&["table", "drop-column", "t", "body"]);
+        assert!(!world.archive_holds("private"));
+        world.ok(&["table", "rename-column", "t", "n", "m"]);
+        world.ok(&["table", "rename", "t", "u"]);
+        world.load_lines(&changes(21, &[("u", json!({"id": 2, "n": 5, "more": true}))]));
+        world.assert_rows_for_good("SELECT count(*), count(more), min(m) FROM u_versions", &["6|2|1"]);
+        world.ok(&["table", "drop", "u"]);
+        assert_eq!(world.status()["tables"], json!([]));
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_history_forgets_what_is_older_than_its_retention_for_good() {
+    for backend in Backend::BOTH {
+        let mut world = World::new(backend).with_archive();
+        world.properties.extend(
+            ["table.history=true", "table.history.retention=1h", "table.delete.marker.grace=500ms"]
+                .map(String::from),
+        );
+        let topic = world.new_topic(1);
+        for (id, age_ms) in [(1, 7_200_000), (2, 0)] {
+            world.send_lines(&topic, 0, Some(now_ms() - age_ms), &changes(id, &[("c", json!({"id": id}))]));
+        }
+        let controller = world.start();
+        world.db.wait_for_rows("SELECT id FROM t_history", || vec!["2".into()]);
+        controller.terminate();
+        world.assert_rows_for_good("SELECT (SELECT count(*) FROM t), id FROM t_history", &["2|2"]);
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn new_rules_leave_a_table_suspect_until_it_is_refilled() {
+    for backend in Backend::BOTH {
+        let mut world = World::new(backend).with_archive();
+        world.properties.extend([SECRET, "realtime.segment.flush.threshold.rows=3"].map(String::from));
+        let topic = world.new_topic(1);
+        let row = |id: i64| json!({"id": id, "mail": format!("private {id}")});
+        let send = |world: &World, all: &[(&str, Value)]| world.send_lines(&topic, 0, None, &changes(1, all));
+        // Only the archive has these three, and only a spool has the last.
+        send(&world, &[("c", row(1)), ("c", row(2)), ("c", row(3))]);
+        world.catch_up();
+        world.kafka().delete_records(&topic, 0, 3);
+        let _controller = world.start();
+        send(&world, &[("d", row(3)), ("c", row(4))]);
+        world.db.wait_for_rows("SELECT sum(id) FROM t", || vec!["7".into()]);
+
+        let rules = [
+            "table.filter=id <> 2",
+            "table.column.mail.mask=hash",
+            "table.deletes=soft",
+            "table.history=true",
+        ];
+        world.ok(&[&["topic", "set", &topic][..], &rules].concat());
+        wait_until("the suspicion", || world.suspicions() == ["*|not_reshaped"]);
+        send(&world, &[("c", row(5))]);
+        world.wait_for_topic(&topic, "the archive", |topic| topic["archived_segments"] == 2);
+        assert!(!world.archive_holds("private 4"));
+        world.follow(&world.ok(&["status"]), "refill");
+
+        let sql = "SELECT id, length(mail), count(_freshet_deleted_at) FROM t GROUP BY id ORDER BY id";
+        assert_eq!(world.db.rows(sql), ["1|32|0", "3|32|1", "4|32|0", "5|32|0"]);
+        assert_eq!(world.db.rows("SELECT id FROM t_history ORDER BY id"), ["3", "4", "5"]);
+        assert_eq!(world.suspicions(), [""; 0]);
+        assert!(!world.archive_holds("private"));
+        world.ok(&["verify"]);
+        let hashes = world.db.rows("SELECT mail FROM t ORDER BY id");
+        world.ok(&["table", "refill", "t"]);
+        assert_eq!(world.db.rows("SELECT mail FROM t ORDER BY id"), hashes, "no value is hashed twice");
+
+        world.set("table.mask.secret=another secret, as long");
+        assert!(world.freshet(&["verify"]).stdout.contains("are not those that this command was given"));
+        assert!(world.fails(&["table", "refill", "t"]).contains("has mail only under its earlier mask"));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_source_is_compared_and_repaired_through_the_rules() {
+    for backend in Backend::BOTH {
+        let rules = [
+            "table.filter=region = 'eu'",
+            "column.exclude.list=region",
+            "table.column.id.mask=hash",
+            "table.column.mail.mask=last(1)",
+            "table.column.mail.rename=ending",
+            "table.deletes=soft",
+            "table.history=true",
+            SECRET,
+        ];
+        let world = world_with(backend, &rules);
+        let source =
+            Db::create(Backend::Postgres.server(), &format!("{}_source", world.name), world.dir.path());
+        source.run("CREATE TABLE t (id int PRIMARY KEY, region text, mail text)");
+        source.run("INSERT INTO t SELECT n, CASE WHEN n < 9 THEN 'eu' END, 'private ' || n FROM generate_series(1, 9) n");
+        let of_source = |line: String| {
+            line.replace(r#""db":"app""#, &format!(r#""db":"{}","schema":"public""#, source.parts().database))
+        };
+        let row =
+            |id: i64| json!({"id": id, "region": (id < 9).then_some("eu"), "mail": format!("private {id}")});
+        let all: Vec<_> = (0..=9).map(|id| ("c", row(id))).chain([("d", row(0))]).collect();
+        world.load_lines(&changes(1, &all).into_iter().map(of_source).collect::<Vec<_>>());
+        assert_eq!(world.verify_source(&source.url, &[]).0, 0);
+
+        source.run("DELETE FROM t WHERE id = 1; UPDATE t SET region = 'us' WHERE id = 2; UPDATE t SET region = 'eu' WHERE id = 9;
+            UPDATE t SET mail = 'private x' WHERE id = 3; INSERT INTO t VALUES (0, 'eu', 'private y')");
+        let (code, report) = world.verify_source(&source.url, &["--repair"]);
+        assert_eq!((code, differences(&report).len()), (0, 5), "{report:#}");
+        assert!(!report.to_string().contains("private") && !world.archive_holds("private"));
+        assert_eq!(world.verify_source(&source.url, &[]).0, 0);
+        let sql = "SELECT substr(ending, 5), count(_freshet_deleted_at) FROM t GROUP BY 1 ORDER BY 1";
+        world.assert_rows_for_good(sql, &["1|1", "4|0", "5|0", "6|0", "7|0", "8|0", "9|0", "x|0", "y|0"]);
+    }
+}
