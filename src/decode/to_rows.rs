@@ -91,6 +91,7 @@ impl RowMaker {
                 Token::Null
             },
             is_binlog: matches!(event.style, Style::Binlog { .. }),
+            dated_ms: record.timestamp_ms.or(event.sent_ms),
         };
         if !self.tables.is_included(&source) || self.is_copy_of_known_table(&source) {
             return Ok(Decoded::Skipped(Skip::Excluded));

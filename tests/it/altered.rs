@@ -196,6 +196,22 @@ fn a_new_name_in_an_old_columns_place_is_suspect() {
 }
 
 #[test]
+fn a_renaming_is_suspected_the_right_way_round_and_only_until_it_is_followed() {
+    let world = World::for_dumps(Backend::Sqlite);
+    let dated = |id: i64, column: &'static str| {
+        let line = debezium("postgresql", id, &[typed(column, "int32", id)]);
+        line.replace(r#""op":"#, &format!(r#""ts_ms":{id},"op":"#))
+    };
+    let newest_first = [dated(2, "b"), dated(1, "a")];
+    world.load_lines(&newest_first);
+    assert_eq!(world.suspicions(), ["b|perhaps_renamed:a"]);
+    world.follow(&world.ok(&["table", "list"]), "rename-column");
+    world.load_lines(&newest_first);
+    assert_eq!(world.suspicions(), [""; 0]);
+    world.assert_rows_for_good("SELECT b FROM t ORDER BY id", &["1", "2"]);
+}
+
+#[test]
 #[ignore = "needs PostgreSQL"]
 fn every_type_widens_to_the_same_text_whether_it_was_stored_first_or_comes_late() {
     let old = [

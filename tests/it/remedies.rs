@@ -100,7 +100,8 @@ fn changes_to_a_loaded_table_are_named(backend: Backend) {
     world.db.run("ALTER TABLE t DROP COLUMN n");
     let error = load(&world, r#"{"id":3,"n":3,"more":3}"#).unwrap_err();
     assert!(error.contains("column n has been dropped"), "{error}");
-    assert!(world.fails(&["verify"]).contains("column n has been dropped"));
+    let verified = world.freshet(&["verify"]);
+    assert!(verified.code == Some(1) && verified.stdout.contains("column n has been dropped"));
     world.ok(&["rebuild"]);
     assert_eq!(world.db.rows("SELECT n FROM t ORDER BY id"), ["1", "123456789012345678901234567890"]);
 

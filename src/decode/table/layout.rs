@@ -13,8 +13,8 @@ use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::Fields;
 use crate::model::{
-    Column, ColumnType, Encoding, Error, Key, Origin, RESERVED_PREFIX, Result, Shape, SourceTag, Suspicion,
-    SuspicionKind, TabletBuilder, Value,
+    Column, ColumnType, Encoding, Error, Key, Millis, Origin, RESERVED_PREFIX, Result, Shape, SourceTag,
+    Suspicion, SuspicionKind, TabletBuilder, Value,
 };
 
 /// A layout never changes. A row that does not fit it leads to a new one, and so to a new tablet.
@@ -26,6 +26,8 @@ pub struct Layout {
     key: Vec<KeyColumn>,
     /// The positions of the columns whose NULL may stand for a large value.
     may_hide_large_values: Vec<usize>,
+    /// The date of the message that it was made for.
+    dated_ms: Option<Millis>,
     pub tag: Option<SourceTag>,
     pub builder: TabletBuilder,
 }
@@ -96,6 +98,7 @@ impl Layout {
         };
         Ok(Self {
             tag,
+            dated_ms: source.dated_ms,
             may_hide_large_values: readers.kept.iter().positions(|it| it.may_hide_large_value()).collect(),
             builder: TabletBuilder::new(Arc::new(shape)),
             schema: source.schema.cloned(),
@@ -196,7 +199,7 @@ impl Layout {
     }
 
     /// Debezium sends no statements with the rows, so a renamed column shows only as one name gone and another come.
-    pub fn suspect_renaming(&mut self, earlier: &Self) {
+    pub fn suspect_renaming(&mut self, replaced: &Self) {
         let only_in = |own: &'_ Self, other: &Self| {
             let names: HashSet<String> =
                 other.readers.kept.iter().map(|reader| reader.name.to_ascii_lowercase()).collect();
@@ -206,8 +209,12 @@ impl Layout {
                 .cloned()
                 .collect::<Vec<_>>()
         };
-        let gone = only_in(earlier, self);
-        for new in only_in(self, earlier) {
+        let (mut gone, mut come) = (only_in(replaced, self), only_in(self, replaced));
+        // Another partition may have brought the later schema first.
+        if self.dated_ms < replaced.dated_ms {
+            std::mem::swap(&mut gone, &mut come);
+        }
+        for new in come {
             for old in gone.iter().filter(|old| old.encoding == new.encoding) {
                 self.builder.suspect(Suspicion::of_renaming(&old.name, &new.name));
             }

@@ -6,7 +6,7 @@ use crate::config::TableSettings;
 use crate::decode::event::SourceName;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::Token;
-use crate::model::{Origin, SourceTag};
+use crate::model::{Millis, Origin, SourceTag};
 
 #[derive(Clone, Copy, Default)]
 pub struct SourceTable<'a> {
@@ -27,6 +27,8 @@ pub struct SourceTable<'a> {
     pub connector: Token<'a>,
     /// The message is Canal's, TiCDC's or Maxwell's.
     pub is_binlog: bool,
+    /// The record's timestamp, or else the message's.
+    pub dated_ms: Option<Millis>,
 }
 
 impl SourceTable<'_> {

@@ -100,7 +100,11 @@ impl Target {
             let column = &self.table.columns[at];
             matches!(column.ty, ColumnType::Json | ColumnType::Array(_)) || column.sql_type.ends_with("[]")
         };
-        !suspicion.needs_collection || self.table.position(&suspicion.column).is_some_and(is_collection)
+        // A renaming that an operator has followed already has left only one of the two columns.
+        let is_followed = |old: &String| self.table.history.present_name(old) != Some(old.as_str());
+        !suspicion.old_name.as_ref().is_some_and(is_followed)
+            && (!suspicion.needs_collection
+                || self.table.position(&suspicion.column).is_some_and(is_collection))
     }
 }
 

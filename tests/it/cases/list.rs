@@ -2,7 +2,7 @@
 //! real producer, and their expected rows are model-labelled.
 
 use super::Case;
-use super::Remedy::{Command, Producer, Properties, QuotedSql, Sql};
+use super::Remedy::{Producer, Properties, QuotedSql, Rekey, Sql};
 
 const PLAIN: Case = Case {
     name: "",
@@ -100,7 +100,7 @@ pub const CASES: &[Case] = &[
     // Real Debezium output, in which the source's key gains a column.
     Case {
         name: "key-change",
-        refusal: Some(("would overwrite each other", Command("rekey"))),
+        refusal: Some(("would overwrite each other", Rekey("table.key=tenant,id"))),
         sql: "select tenant, id, v from promo4 order by 1",
         expected: &["1|1|a", "2|1|b"],
         ..PLAIN

@@ -27,8 +27,8 @@ enum Remedy {
     Properties(&'static [&'static str]),
     /// The statement that the error has in backquotes.
     QuotedSql,
-    /// The `freshet table` command with this verb that the error gives.
-    Command(&'static str),
+    /// The error's `freshet table rekey`. The lines before the new key are then read with this property.
+    Rekey(&'static str),
     /// These statements, with the case's own properties removed.
     Sql(&'static str),
     /// The producer is set up as the error says, and sends this dump.
@@ -63,7 +63,11 @@ impl Case {
                     }
                 }
                 Remedy::QuotedSql => world.db.run(error.split('`').nth(1).unwrap()),
-                Remedy::Command(verb) => drop(world.follow(&error, verb)),
+                Remedy::Rekey(property) => {
+                    world.follow(&error, "rekey");
+                    assert!(world.fails(&["load", file.to_str().unwrap()]).contains(property));
+                    world.set(property);
+                }
                 Remedy::Sql(sql) => {
                     world.properties.retain(|property| !self.properties.contains(&property.as_str()));
                     world.db.run_script(sql);
