@@ -167,7 +167,8 @@ impl RowMaker {
         guards::check_filtered_columns(self.tables.layout(), &images[0].row, &self.tables.settings)?;
         let tag = self.tables.layout().tag.filter(|_| rows.len() <= SourceTag::MAX_ROWS as usize);
         for (number, (op, row)) in (tag.map_or(0, |tag| tag.0)..).zip(ops.into_iter().zip(&rows)) {
-            self.tables.push(op, Version { row: number, ..first }, row, None);
+            let position = Version::position_of(event.position, op == Op::Create);
+            self.tables.push(op, Version { row: number, position, ..first }, row, None);
         }
         Ok(())
     }

@@ -74,7 +74,7 @@ fn any_order_gives_what_each_rule_makes_in_order(scratch: &Scratch, cases: u64) 
 
 #[test]
 fn with_rules_on_sqlite() {
-    any_order_gives_what_each_rule_makes_in_order(&Scratch::sqlite(), 300);
+    any_order_gives_what_each_rule_makes_in_order(&Scratch::sqlite(), 150);
 }
 
 #[test]

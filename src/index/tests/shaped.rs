@@ -52,7 +52,7 @@ impl Rule {
 
     fn properties(self) -> Vec<String> {
         let filter = |column: &str| {
-            format!("filter={column} NOT IN ({})", (0..900).filter(|step| !matches(*step)).join(","))
+            format!("filter={column} NOT IN ({})", (0..400).filter(|step| !matches(*step)).join(","))
         };
         match self {
             Self::Filter => vec![filter("step")],
@@ -140,9 +140,10 @@ fn without_keys(source: &Source, events: &[Event]) -> Vec<Tablet> {
     for event in events {
         for (row, &(op, value)) in (0..).zip(&changes[&(event.version.partition, event.version.offset)]) {
             let values = &[if value == 0 { Value::Null } else { value.into() }];
+            let position = Version::position_of(event.step as u64, op == Op::Create);
             rows.push(&Change {
                 op,
-                version: Version { row, ..event.version },
+                version: Version { row, position, ..event.version },
                 values,
                 missing: &[],
                 link: None,

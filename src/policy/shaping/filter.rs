@@ -152,7 +152,7 @@ impl Binder<'_> {
 
     fn compare(&self, left: &Expression, op: &str, right: &Expression) -> Result<Test> {
         use Ordering::*;
-        let is_turned = !matches!(left, Expression::Column(_));
+        let is_turned = !matches!(left, Expression::Column(_)) && matches!(right, Expression::Column(_));
         let (left, right) = if is_turned { (right, left) } else { (left, right) };
         let orders: &[Ordering] = match (op, is_turned) {
             ("=", _) => &[Equal],

@@ -24,7 +24,8 @@ pub struct Removal {
 impl Occurrence {
     /// Where nothing says which of a row and a removal came first, the row did.
     fn moment(&self) -> (Millis, u64) {
-        (self.version.timestamp_ms, self.version.source_position())
+        let Version { timestamp_ms, position, .. } = self.version;
+        (timestamp_ms, if self.version.source_position() == 0 { 0 } else { position })
     }
 }
 
