@@ -131,6 +131,7 @@ impl Decoder {
         self.rows.may_be_half &= parsed.is_none();
         // After an envelope's delete, a tombstone is no change of its own.
         let needs_stamp = self.needs_stamps && (parsed.is_some() || !self.rows.tables.has_envelopes());
+        let source_ms = parsed.as_ref().map_or(0, |parsed| parsed.content.source_ms());
         let decoded = match parsed {
             None => self.rows.add_tombstone(record),
             Some(Parsed { content: Content::Skipped(skip), .. }) => Ok(Decoded::Skipped(skip)),
@@ -142,7 +143,6 @@ impl Decoder {
             }
         }?;
         if needs_stamp && self.rows() > rows_before {
-            let source_ms = if let Decoded::Change(source_ms) = decoded { source_ms } else { 0 };
             let stamp = self.rows.versions.stamp(record, &self.rows.tables.topic, source_ms);
             self.rows.tables.stamps.insert((record.partition, record.offset), stamp);
         }

@@ -14,6 +14,17 @@ pub enum Content<'a> {
     Skipped(Skip),
 }
 
+impl Content<'_> {
+    /// When the source committed it, or 0 if the message does not say.
+    pub fn source_ms(&self) -> Millis {
+        match self {
+            Self::Change(event) => event.source_ms,
+            Self::Statement(statement) => statement.source_ms,
+            Self::Skipped(_) => 0,
+        }
+    }
+}
+
 /// DDL that a MySQL source has run.
 pub struct Statement<'a> {
     pub sql: Str<'a>,

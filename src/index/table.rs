@@ -268,7 +268,7 @@ impl TableColumn {
 
     /// It lapses once the column has another type, and a column that the user made has none.
     pub fn nature(&self) -> Option<&Nature> {
-        self.nature.as_ref().filter(|nature| nature.suits(&self.ty) && !self.is_adopted)
+        self.nature.as_ref().filter(|nature| self.ty.may_have(nature) && !self.is_adopted)
     }
 
     /// Whether Freshet has added it.

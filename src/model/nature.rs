@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::schema::{ColumnType, RESERVED_PREFIX};
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Nature {
@@ -19,10 +17,6 @@ impl Nature {
     /// Columns that begin with the same labels share a type, and so can be compared with each other.
     pub fn of_labels(labels: Vec<String>) -> Self {
         let hash = twox_hash::XxHash64::oneshot(0, labels.join("\0").as_bytes());
-        Self::Enum { name: format!("{RESERVED_PREFIX}_enum_{hash:016x}"), labels }
-    }
-
-    pub fn suits(&self, ty: &ColumnType) -> bool {
-        *ty == if *self == Self::Number { ColumnType::Decimal } else { ColumnType::Text }
+        Self::Enum { name: format!("_freshet_enum_{hash:016x}"), labels }
     }
 }

@@ -156,6 +156,10 @@ impl ColumnType {
         matches!(self, Unknown | Int16 | Int32 | Int53 | Int64 | Decimal | Text | Uuid | Date)
     }
 
+    pub fn may_have(&self, nature: &Nature) -> bool {
+        *self == if *nature == Nature::Number { Self::Decimal } else { Self::Text }
+    }
+
     pub fn is_time(&self) -> bool {
         use ColumnType::*;
         matches!(self, Date | Timestamp | TimestampNanos | TimestampTz | Time | Interval)

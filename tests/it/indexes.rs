@@ -53,7 +53,7 @@ fn each_declared_index_is_built_or_says_why_not_and_stops_nothing() {
         } else {
             "EXPLAIN QUERY PLAN"
         };
-        assert!(world.db.rows(&format!("{explain} {query}")).concat().contains("t_a_idx"));
+        assert!(Db::at(&world.db.url).rows(&format!("{explain} {query}")).concat().contains("t_a_idx"));
         world.ok(&["topic", "set", &topic, "tables.t.index.d=upper(mail)"]);
         world.send_lines(&topic, 0, None, &insert(2));
         wait_until("the mended one", || states(&world).ends_with("d:built"));

@@ -101,6 +101,9 @@ fn a_delete_waits_for_its_row_in_another_partition_and_is_suspect_if_that_never_
 
         world.set("table.delete.marker.grace=500ms");
         let _controller = world.start();
+        // The inserts above were dated back, which the first run could not foresee.
+        world.ok(&["topic", "acknowledge", &topic]);
+        assert_eq!(world.suspicions(), [""; 0]);
         world.send_lines(&topic, 0, None, &[change("d", row(3, None), Value::Null)]);
         wait_until("the suspicion", || world.suspicions() == ["*|removal_missed"]);
         world.db.wait_for_rows("SELECT count(*) FROM _freshet_removals", || vec!["0".into()]);

@@ -167,12 +167,12 @@ fn a_softly_deleted_row_keeps_its_values_until_its_key_comes_again_or_a_truncate
         let world = world_with(backend, &["table.deletes=soft", "segment.history=0"]);
         let row = |id, body| json!({"id": id, "body": body});
         world.load_lines(&changes(
-            14,
-            &[("d", row(1, "")), ("d", row(2, "")), ("c", row(2, "again")), ("d", row(9, ""))],
-        ));
-        world.load_lines(&changes(
             10,
             &[("c", row(1, "one")), ("u", row(1, TOAST)), ("c", row(2, "two")), ("c", row(3, "three"))],
+        ));
+        world.load_lines(&changes(
+            14,
+            &[("d", row(1, "")), ("d", row(2, "")), ("c", row(2, "again")), ("d", row(9, ""))],
         ));
         let sql = format!("SELECT id, body, {} FROM t ORDER BY id", second("_freshet_deleted_at"));
         world.assert_rows_for_good(&sql, &["1|one|14", "2|again|NULL", "3|three|NULL"]);

@@ -152,8 +152,8 @@ impl<'a> Fold<'a> {
         let op = Op::ALL[usize::from(op)];
         let at = table as i64;
         let described = &self.tables[table];
-        if described.is_keyless() && self.count_equals(at, op, &key, &cells)? {
-            return Ok(());
+        if described.is_keyless() {
+            self.count_equals(at, op, &key, &cells)?;
         }
         if op == Op::Truncate {
             let Some(tag) = version.source() else { return self.run("DELETE FROM rows WHERE tab = ?", [at]) };
@@ -222,22 +222,22 @@ impl<'a> Fold<'a> {
     }
 
     /// In a table with no key, a delete takes any one of the rows that equal its own. So all of those stay expected,
-    /// and it is only counted here. Returns whether that is all there is to do.
-    fn count_equals(&self, table: i64, op: Op, key: &Key, cells: &Cells) -> Result<bool> {
+    /// and it is counted here.
+    fn count_equals(&self, table: i64, op: Op, key: &Key, cells: &Cells) -> Result<()> {
         let cells = self.values_of(table as usize, cells)?;
         match op {
-            Op::Truncate => self.run("DELETE FROM equals WHERE tab = ?", [table])?,
+            Op::Truncate => self.run("DELETE FROM equals WHERE tab = ?", [table]),
+            // The same change has been read again.
+            _ if self.get("rows", table, key)?.is_some() => Ok(()),
             Op::Delete => self.run(
                 "UPDATE equals SET removed = removed + 1 WHERE tab = ? AND cells = ? AND removed < inserted",
                 (table, cells),
-            )?,
-            _ if self.get("rows", table, key)?.is_some() => {}
+            ),
             _ => self.run(
                 "INSERT INTO equals VALUES (?, ?, 1, 0, ?) ON CONFLICT DO UPDATE SET inserted = inserted + 1",
                 (table, cells, key.as_bytes()),
-            )?,
+            ),
         }
-        Ok(op == Op::Delete)
     }
 
     fn values_of(&self, table: usize, cells: &Cells) -> Result<Vec<u8>> {

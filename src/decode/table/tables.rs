@@ -46,6 +46,8 @@ pub struct Tables {
     pub(super) has_excluded: bool,
     /// The tables that earlier runs filled from this topic.
     remembered: Vec<Shape>,
+    /// The same if any column is masked. None of these is ever forgotten, since they tell a renamed column.
+    masked: Vec<Shape>,
     targets: Targets,
     /// Truncates, and the tablets of layouts that have been replaced.
     finished: Vec<Tablet>,
@@ -78,6 +80,8 @@ impl Tables {
         keeps_targets: bool,
     ) -> Self {
         remembered.retain(|shape| !shape.origin.is_journal);
+        let has_masks = settings.rules.any(|rules| !rules.applied.shaping.masks.is_empty());
+        let masked = if has_masks { remembered.clone() } else { Vec::new() };
         let targets = Targets::new(&settings.name, topic, &remembered, keeps_targets);
         match targets.only() {
             // Targets under an earlier `table.name` are no longer written to.
@@ -100,6 +104,7 @@ impl Tables {
             layouts_made: 0,
             has_excluded: false,
             remembered,
+            masked,
             targets,
             finished: Vec::new(),
             bytes: 0,
@@ -227,7 +232,7 @@ impl Tables {
         guards::check_masked_columns(
             &layout,
             fields,
-            [earlier, self.remembered_columns(&layout.shape().table)],
+            [earlier, columns_of(&self.masked, &layout.shape().table)],
         )?;
         if is_known && !has_layout && !source.is_binlog && !source.is_document() {
             layout.suspect_renaming(self.layout());
@@ -298,12 +303,8 @@ impl Tables {
         } else {
             ColumnReaders::of_schema(source, &self.settings, self.rules_of(&target))?
         };
-        readers.widen(&typed, source, &self.settings, self.remembered_columns(&target))?;
+        readers.widen(&typed, source, &self.settings, columns_of(&self.remembered, &target))?;
         Layout::new(target, self.origin(source), source, readers, &self.settings)
-    }
-
-    fn remembered_columns(&self, target: &str) -> &[Column] {
-        self.remembered.iter().find(|shape| shape.table == target).map_or(&[], |shape| &shape.columns)
     }
 
     /// Makes the source table's layout the current one. Returns false if it has none.
@@ -416,4 +417,8 @@ impl Tables {
             |is_flat: bool| self.origin(&SourceTable { name, is_flat, ..SourceTable::default() }).source;
         self.targets.of(name, || [origin(false), origin(true)])
     }
+}
+
+fn columns_of<'a>(shapes: &'a [Shape], target: &str) -> &'a [Column] {
+    shapes.iter().find(|shape| shape.table == target).map_or(&[], |shape| &shape.columns)
 }

@@ -63,7 +63,7 @@ impl Schema {
                 lacks_placeholder: node.lacks_placeholder(),
                 is_required: node.optional == Some(false),
                 default: node.default.as_ref().map(ToString::to_string),
-                nature: node.nature(is_mysql).filter(|nature| nature.suits(&encoding.column_type())),
+                nature: node.nature(is_mysql).filter(|nature| encoding.column_type().may_have(nature)),
                 encoding,
             })
         });

@@ -26,7 +26,7 @@ pub fn choose(dialect: &dyn Dialect, table: &Table, column: &Column, is_key: boo
         Nature::Enum { labels, .. } => !is_key && can_be_labels(labels),
         Nature::Number => !is_key,
     };
-    (is_allowed && nature.suits(&column.ty) && dialect.type_for(&nature).is_some()).then_some(nature)
+    (is_allowed && column.ty.may_have(&nature) && dialect.type_for(&nature).is_some()).then_some(nature)
 }
 
 /// While release 0.1 runs beside this one, new columns do without their natures rather than wait for it to go.
