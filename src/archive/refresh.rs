@@ -6,7 +6,7 @@ use super::rebuild::Rebuild;
 use super::reread::{KnownTopic, Rereader};
 use super::rewrite::files_of;
 use crate::index::Index;
-use crate::model::{Error, ROW_ID, Result, Tablet, table_command};
+use crate::model::{Error, Op, ROW_ID, Result, Tablet, Value, table_command};
 use crate::policy::archive::manifest::{Archived, Manifest, TableManifest};
 use crate::policy::shaping::{Shaper, Stamps, journal};
 use crate::segment::{ScanLimits, Spool, scan};
@@ -18,6 +18,24 @@ struct Refresher<'a> {
 }
 
 impl Archive {
+    /// Tells the request of whatever [`Self::refresh`] is sure to lose. Nothing is changed.
+    pub fn plan_refresh(
+        &self,
+        manifest: &Manifest,
+        table: &TableManifest,
+        request: &Rebuild<'_>,
+    ) -> Result<()> {
+        let mut refresher = Refresher { archive: self, request, kafka: None };
+        for segment in
+            manifest.segments.iter().filter(|segment| files_of(segment, &table.name).next().is_some())
+        {
+            if refresher.in_kafka(manifest, table, segment)?.is_none() {
+                refresher.reshape(manifest, table, segment)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Reads each of a table's segments from Kafka again, or else puts its changes through today's filter and masks.
     /// The request is told of whatever those cannot give. Returns how many segments were made again.
     pub fn refresh(&self, index: &mut Index, table: &TableManifest, request: &Rebuild<'_>) -> Result<usize> {
@@ -34,6 +52,28 @@ impl Archive {
 }
 
 impl Refresher<'_> {
+    /// The segment's topic, if the segment may be read from there again.
+    fn in_kafka(
+        &mut self,
+        manifest: &Manifest,
+        table: &TableManifest,
+        segment: &Archived,
+    ) -> Result<Option<(&mut Rereader, KnownTopic)>> {
+        let is_current =
+            manifest.topics.get(&segment.topic).is_some_and(|topic| topic.ledger.log == segment.log);
+        // A change that thinning has dropped must stay so, since the delete that hid it may have gone too.
+        let is_thinned = !table.key_names().eq([ROW_ID])
+            && files_of(segment, &table.name).any(|file| file.pruned_ms > file.oldest_ms);
+        if !is_current || is_thinned || segment.is_supplement {
+            return Ok(None);
+        }
+        let connected = self.kafka.take().map_or_else(|| Rereader::connect(&self.archive.config), Ok)?;
+        let kafka = self.kafka.insert(connected);
+        let topic = KnownTopic::of(manifest, &segment.topic, segment.has_supplement);
+        let extent = kafka.extent(&topic, kafka.find(&topic)?, segment.partition)?;
+        Ok((segment.range.within(extent) == segment.range).then_some((kafka, topic)))
+    }
+
     /// `None` unless Kafka has all that the segment has.
     fn reread(
         &mut self,
@@ -42,22 +82,8 @@ impl Refresher<'_> {
         segment: &Archived,
     ) -> Result<Option<Spool>> {
         let name = &table.name;
-        let is_current =
-            manifest.topics.get(&segment.topic).is_some_and(|topic| topic.ledger.log == segment.log);
-        // A change that thinning has dropped must stay so, since the delete that hid it may have gone too.
-        let is_thinned =
-            !table.is_journal() && files_of(segment, name).any(|file| file.pruned_ms > file.oldest_ms);
-        if !is_current || is_thinned || segment.is_supplement {
-            return Ok(None);
-        }
-        let connected = self.kafka.take().map_or_else(|| Rereader::connect(&self.archive.config), Ok)?;
-        let kafka = self.kafka.insert(connected);
-        let topic = KnownTopic::of(manifest, &segment.topic, segment.has_supplement);
-        let extent = kafka.extent(&topic, kafka.find(&topic)?, segment.partition)?;
-        if segment.range.within(extent) != segment.range {
-            return Ok(None);
-        }
         let mut spool = self.archive.spool()?;
+        let Some((kafka, topic)) = self.in_kafka(manifest, table, segment)? else { return Ok(None) };
         let mut rows = 0;
         let reread = kafka.read(&topic, segment.partition, segment.range, u64::MAX, &mut |tablet| {
             if tablet.shape().table != *name || tablet.is_statement() {
@@ -69,9 +95,9 @@ impl Refresher<'_> {
         })?;
         // Kafka may have compacted away a change that the archive still has and needs.
         let archived: u64 = files_of(segment, name).map(|file| file.rows).sum();
-        // A new filter may also leave fewer rows where there is no key, or in a journal.
+        // A new filter may also leave fewer rows in a journal.
         let book = self.archive.config.topic(&segment.topic, &manifest.overrides(&segment.topic)).table.rules;
-        let may_have_fewer = table.key_names().eq([ROW_ID]) && table.rules(&book).filter.is_some();
+        let may_have_fewer = table.is_journal() && table.rules(&book).filter.is_some();
         let is_whole = rows >= archived || (reread.records == segment.range.len() && may_have_fewer);
         Ok((is_whole && reread.bad.is_empty()).then_some(spool))
     }
@@ -104,9 +130,10 @@ impl Refresher<'_> {
         let limits = ScanLimits { rows: usize::MAX, bytes: usize::MAX };
         for file in &files {
             scan(file, &shape, limits, &mut |tablet| {
-                let is_archived = |column: &str| settings.keeps_column(&shape.origin, column);
-                let shaper = Shaper::for_archive(tablet.shape(), &rules, is_archived)?;
-                losses.extend(shaper.losses.first().cloned().filter(|_| losses.is_empty()));
+                let shaper = Shaper::for_archive(tablet.shape(), &rules, |column| is_whole(table, column))?;
+                let has_rows = (0..tablet.rows())
+                    .any(|row| tablet.op(row) != Op::Truncate && tablet.op(row) != Op::Delete);
+                losses.extend(shaper.losses.first().cloned().filter(|_| has_rows && losses.is_empty()));
                 let shaped = shaper.apply(&tablet, &Stamps::new());
                 shaped.iter().try_for_each(|tablet| check_fits(table, tablet))?;
                 spool.push_all(&shaped)
@@ -119,6 +146,14 @@ impl Refresher<'_> {
         }
         Ok(Some(spool))
     }
+}
+
+/// Whether every change has the column under this name, as the table's rows do.
+fn is_whole(table: &TableManifest, column: &str) -> bool {
+    let history = &table.history;
+    let has_default =
+        history.addition_of(column).is_some_and(|(_, fill)| fill.value != Value::Null || !fill.is_certain);
+    history.all_names_of(column).len() == 1 && !has_default && !history.excluded.contains(column)
 }
 
 /// Changes that the table cannot take would make every later rebuild fail.

@@ -69,7 +69,12 @@ impl<'a> Sources<'a> {
     }
 
     pub fn parts(&self) -> Vec<Part> {
-        let distinct = self.found.iter().unique_by(|(_, found)| found.path());
+        // A repair goes by the rules of a topic, if one brings the table.
+        let distinct = self
+            .found
+            .iter()
+            .sorted_by_key(|(origin, _)| origin.topic.is_empty())
+            .unique_by(|(_, found)| found.path());
         distinct
             .map(|&(origin, found)| Part {
                 source: found.clone(),

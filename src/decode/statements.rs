@@ -2,7 +2,7 @@
 
 use super::event::{SourceName, Statement};
 use super::format::ddl::{self, Clause, Step, TableName};
-use super::table::{SourceTable, Tables, added_column, guards};
+use super::table::{SourceTable, Tables, added_column};
 use super::wire::limits::excerpt;
 use crate::model::{
     Alteration, AlterationKind, ColumnType, Fill, Op, Origin, Result, Shape, SourceTag, Suspicion,
@@ -101,7 +101,8 @@ impl Follower<'_> {
         {
             for clause in clauses {
                 if let Clause::RenameColumn { from, to } = clause {
-                    guards::check_renaming(self.tables.rules_of(&target), from, to)?;
+                    let rules = self.tables.rules_of(&target);
+                    rules.check_alias(from, to).and(rules.check_alias(to, from))?;
                 }
             }
         }

@@ -6,22 +6,26 @@ use super::table::tombstone::{self, Listing};
 use super::to_rows::{BareKeys, RowMaker};
 use super::wire::key::RecordKey;
 use super::wire::token::Fields;
-use super::{document_key, keys};
+use super::{document_key, keyless, keys};
 use crate::config::Format;
 use crate::model::{Error, Record, Result, Suspicion, SuspicionKind};
 
 impl RowMaker {
     /// Deletes the row that a record with no value names.
     pub fn add_tombstone(&mut self, record: &Record<'_>) -> Result<Decoded> {
-        // Debezium follows a delete with a tombstone even where there is no key.
+        let is_flat = matches!(self.tables.settings.format, Format::Flattened | Format::Plain)
+            || self.tables.has_flat_rows();
         if record.key.is_none() && self.tables.settings.rules.any(|rules| rules.keeps_keyless) {
-            return Ok(Decoded::Skipped(Skip::StrayTombstone));
+            // Debezium follows a delete with a tombstone even where there is no key. A flat row has no other delete.
+            return if is_flat {
+                Err(keyless::not_whole())
+            } else {
+                Ok(Decoded::Skipped(Skip::StrayTombstone))
+            };
         }
         let declared = self.keys.declared.clone();
         let framed = self.keys.frame(record);
         let mut key = self.keys.open(&framed)?;
-        let is_flat = matches!(self.tables.settings.format, Format::Flattened | Format::Plain)
-            || self.tables.has_flat_rows();
         if is_flat || (self.tables.settings.format == Format::Auto && !self.tables.has_envelopes()) {
             key.name_bare(&declared);
         }

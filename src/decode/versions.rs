@@ -9,13 +9,15 @@ pub struct Versions {
     fallback_ms: Millis,
     /// The same, but 0 until a message has stated one.
     stated_ms: Millis,
+    /// The hash of the last record, and of those before it in a dump that has no dates.
+    dump_hash: u64,
     /// The version of the previous message's first change.
     previous: Version,
 }
 
 impl Versions {
     pub fn new(topic: TopicNumber) -> Self {
-        Self { topic, fallback_ms: 0, stated_ms: 0, previous: Version::OLDEST }
+        Self { topic, fallback_ms: 0, stated_ms: 0, dump_hash: 0, previous: Version::OLDEST }
     }
 
     pub fn date_from(&mut self, now: Millis) {
@@ -38,19 +40,18 @@ impl Versions {
     }
 
     /// For the record that has just been given its version.
-    pub fn stamp(&self, record: &Record<'_>, topic: &str, source_ms: Millis) -> Stamp {
+    pub fn stamp(&mut self, record: &Record<'_>, topic: &str, source_ms: Millis) -> Stamp {
         let offset = record.offset.0 as u64;
         // A dump has another number each time that it is loaded, and no name.
         let (number, distinct) = match self.topic {
             Version::LOAD_LOG => (offset % (1 << Version::LOAD_RECORD_BITS), record.value.or(record.key)),
             _ => (offset, Some(topic.as_bytes())),
         };
-        Stamp {
-            time_ms: record.timestamp_ms.unwrap_or(self.stated_ms).max(0),
-            number,
-            salt: twox_hash::XxHash64::oneshot(0, distinct.unwrap_or_default()) as u32,
-            source_ms,
-        }
+        let time_ms = record.timestamp_ms.unwrap_or(self.stated_ms).max(0);
+        // With no date, two dumps may well have the same record on the same line.
+        let seed = if time_ms == 0 && self.topic == Version::LOAD_LOG { self.dump_hash } else { 0 };
+        self.dump_hash = twox_hash::XxHash64::oneshot(seed, distinct.unwrap_or_default());
+        Stamp { time_ms, number, salt: self.dump_hash as u32, source_ms }
     }
 
     /// A tombstone has no source position. It takes that of the record just before it, which is normally its

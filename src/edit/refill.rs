@@ -7,8 +7,8 @@ use super::target::Target;
 use crate::archive::{self, Rebuild};
 use crate::config::TableSettings;
 use crate::index::{Counter, Transaction};
-use crate::model::{Error, Op, Origin, Result, Tablet, Version, table_command};
-use crate::policy::archive::manifest::TableManifest;
+use crate::model::{Error, Op, Origin, Result, Shaping, Tablet, Version, table_command};
+use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::policy::shaping::journal;
 use crate::telemetry::now_ms;
 
@@ -31,6 +31,17 @@ pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>>
     };
     let config = target.config.clone();
     target.index.read(|tx| archive::plan_refill(tx, &config, &rebuild))?;
+    let fillers = fillers(target);
+    let archive = target.archive.clone();
+    let family = |manifest: &Manifest| {
+        manifest.tables.iter().filter(|it| it.is_in_family_of(&name)).cloned().collect_vec()
+    };
+    if let Some(archive) = &archive {
+        let manifest = target.index.read(|tx| tx.ledger().manifest(now_ms()))?;
+        family(&manifest).iter().try_for_each(|table| archive.plan_refresh(&manifest, table, &rebuild))?;
+    }
+    let own = fillers.iter().find(|filler| filler.table.name == name);
+    own.and_then(Filler::describe_rules).inspect(|step| (request.will)(step));
     (request.will)(match target.archive {
         Some(_) => {
             "archive its changes again under today's properties, from Kafka as far as that still has them"
@@ -45,17 +56,15 @@ pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>>
     if request.is_dry_run {
         return Ok(Vec::new());
     }
-    let fillers = fillers(target);
-    // This refuses what the table cannot take before any file is touched, and changes nothing.
-    target.index.rehearse(|tx| adopt_rules(tx, &fillers))?;
-    let archive = target.archive.clone();
+    // The table is suspect from here on if its rules change, in case the rest fails.
     let manifest = target.index.transact(|tx| {
-        fillers.first().map_or(Ok(()), |own| begin_journal(tx, own))?;
+        adopt_rules(tx, &fillers)?;
+        own.map_or(Ok(()), |own| begin_journal(tx, own))?;
         // An upload that is under way may have older rules, and must start again.
         tx.ledger().counters().increment(Counter::Edits)?;
         tx.ledger().manifest(now_ms())
     })?;
-    let tables = manifest.tables.into_iter().filter(|table| table.is_in_family_of(&name)).collect_vec();
+    let tables = family(&manifest);
     if let Some(archive) = &archive {
         for table in &tables {
             archive.refresh(&mut target.index, table, &rebuild)?;
@@ -79,10 +88,21 @@ struct Filler {
     settings: TableSettings,
 }
 
-/// The command's own table comes first. Dumps count only for a table that no topic fills.
+impl Filler {
+    fn describe_rules(&self) -> Option<String> {
+        let rules = self.table.rules(&self.settings.rules);
+        let Shaping { filter, masks, .. } = &rules.applied.shaping;
+        let filter = filter.iter().map(|filter| format!("keep only the rows where {filter}"));
+        let masked = masks.keys().map(|column| format!("mask {column}"));
+        let steps = filter.chain(masked).join(", ");
+        (!steps.is_empty()).then(|| format!("{steps}. What that removes is gone from the archive too"))
+    }
+}
+
+/// In the order in which to lock them. Dumps count only for a table that no topic fills.
 fn fillers(target: &Target) -> Vec<Filler> {
     let mut fillers = Vec::new();
-    for table in target.family().sorted_by_key(|table| table.name != target.table.name) {
+    for table in target.family() {
         for origin in table.origins.iter().unique_by(|origin| &origin.topic) {
             let topic = Some(&*origin.topic).filter(|own| !own.is_empty()).or(table.topics().next());
             let settings = target.settings(topic.unwrap_or_default());

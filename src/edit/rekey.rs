@@ -14,8 +14,8 @@ use crate::archive::{Archive, Restatement, Unapplied};
 use crate::config::{Config, TableSettings};
 use crate::index::{Counter, Gatherer, Transaction};
 use crate::model::{
-    Change, Column, ColumnType, Error, Offset, Op, REPAIR_COMMAND, Result, Shape, Suspicion, SuspicionKind,
-    Tablet, TabletBuilder, Value, Version, table_command,
+    Change, Column, ColumnType, DELETED_AT, Error, Offset, Op, REPAIR_COMMAND, Result, Shape, Suspicion,
+    SuspicionKind, Tablet, TabletBuilder, Value, Version, table_command,
 };
 use crate::policy::archive::manifest::TableManifest;
 use crate::policy::history::PartitionEnd;
@@ -95,7 +95,9 @@ impl Rekey {
         let journal = target.journal().map(|journal| journal.name.clone());
         let rows = target.change(None, |tx| {
             let rows = rekeying().run(tx, archive.as_deref(), &mut restatement)?;
-            journal.iter().try_for_each(|journal| tx.schema().editor(journal)?.follow_key())?;
+            journal
+                .iter()
+                .try_for_each(|journal| tx.schema().editor(journal)?.follow_key(&self.key, now_ms()))?;
             Ok(rows)
         })?;
         let mut notes = vec![format!("{name} has {rows} rows under its new key")];
@@ -299,7 +301,7 @@ impl Rekeying<'_> {
         let (mut rows, mut bytes) = (0, 0);
         // The first column of the key that some row has no value for, and how many such rows there are.
         let mut keyless: Option<(usize, u64)> = None;
-        tx.inspect().each_whole_row(self.name, &mut |mut values, version| {
+        let mut restate = |mut values: Vec<Value<'static>>, version: Version| {
             for (&at, fill) in shape.key.iter().zip(&fills) {
                 values[at] = match std::mem::replace(&mut values[at], Value::Null) {
                     Value::Null => fill.clone(),
@@ -319,7 +321,15 @@ impl Rekeying<'_> {
                 spool.push_all(builder.finish().as_slice())?;
             }
             Ok(())
-        })?;
+        };
+        // Of two rows that come to share a key the later is kept, and that must not be a softly deleted one.
+        let deleted_at = old.iter().position(|column| column.name == DELETED_AT);
+        let is_deleted = |values: &[Value<'_>]| deleted_at.is_some_and(|at| values[at] != Value::Null);
+        for is_turn_of_deleted in deleted_at.map(|_| true).into_iter().chain([false]) {
+            tx.inspect().each_whole_row(self.name, &mut |values, version| {
+                if is_deleted(&values) == is_turn_of_deleted { restate(values, version) } else { Ok(()) }
+            })?;
+        }
         spool.push_all(builder.finish().as_slice())?;
         if let Some((at, count)) = keyless {
             let Column { name, ty, .. } = &shape.columns[at];

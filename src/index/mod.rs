@@ -190,15 +190,6 @@ impl Index {
         result.map_err(|error| self.after_failure(error, blamed))
     }
 
-    /// Like [`Self::transact`], but it commits nothing.
-    pub fn rehearse(&mut self, work: impl FnOnce(&mut Transaction<'_>) -> Result<()>) -> Result<()> {
-        self.transact(|tx| {
-            tx.query("SAVEPOINT rehearsal", &[])?;
-            work(tx)?;
-            tx.query("ROLLBACK TO rehearsal", &[]).map(drop)
-        })
-    }
-
     /// If a statement on the table `blamed` failed for no known reason, looks for one. That must wait until
     /// now, because PostgreSQL answers nothing more in a transaction that has failed.
     fn after_failure(&mut self, error: Error, blamed: Option<String>) -> Error {

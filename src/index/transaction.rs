@@ -35,7 +35,7 @@ impl<'a> Transaction<'a> {
         Inspect::new(self.db, self.blamed)
     }
 
-    /// Runs any statement, with the parameters `$1`, `$2` and so on.
+    /// Runs any statement, with the parameters `$1`, `$2` and so on. It is for the demo and for tests.
     pub fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>> {
         self.db.query(sql, parameters)
     }

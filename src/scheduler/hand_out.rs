@@ -13,7 +13,6 @@ use super::topic::{JumpStage, Running, Topic};
 use crate::model::LaneKind;
 use crate::policy::ledger::sweep::{SWEEP_PAGE_NOTES, SweepPage};
 use crate::policy::ledger::topic::TopicMetadata;
-use crate::policy::shaping::journal;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(3);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -142,10 +141,9 @@ impl HandOut<'_> {
         let grace_ms = self.topic.settings.marker_grace_ms;
         let tables = self.controller.ledger.tables_of(self.name).map(|table| &table.catalog_name);
         if let Some(table) = tables.filter(|table| last.is_none_or(|last| **table > last.table)).min() {
-            let retention_ms =
-                self.topic.settings.table.rules.of(journal::subject_of(table)).journal_retention_ms;
             return Some(Task::Sweep(SweepPage {
-                expired_ms: retention_ms.map(|ms| self.now.ms.saturating_sub(ms)),
+                rules: self.topic.settings.table.rules.clone(),
+                now: self.now.ms,
                 table: table.clone(),
                 after: None,
                 max_notes: SWEEP_PAGE_NOTES,

@@ -35,7 +35,9 @@ pub fn scan(
     let key = reader.key_columns();
     let table = &Shape { shaping: reader.heading.shaping.clone(), ..table.clone() };
     let whole = shape(table, reader.heading.columns.clone(), &key);
-    let mut scanner = Scanner { reader, table, limits, whole, key, emit };
+    // Each group would count as a row of its own where there is no key, and would revive a softly deleted row.
+    let may_split = !table.columns.iter().chain(&key).any(Column::is_own);
+    let mut scanner = Scanner { reader, table, limits, whole, key, may_split, emit };
     for (group, rows) in reader.group_sizes().enumerate() {
         let own = reader.own_columns(&RowsOfGroup::range(group, 0..rows))?;
         let mut first = 0;
@@ -53,6 +55,7 @@ struct Scanner<'a> {
     /// The shape of a tablet that has all the file's columns.
     whole: Arc<Shape>,
     key: Vec<Column>,
+    may_split: bool,
     emit: &'a mut dyn FnMut(Tablet) -> Result<()>,
 }
 
@@ -86,7 +89,7 @@ impl Scanner<'_> {
         // A row that inherits values from another key cannot be split, and large values gain nothing by it.
         let narrow = candidates.clone().take(NARROW_ROWS).take_while(|&row| own.link(row).is_none()).count();
         let whole = within(fixed);
-        let is_split = whole < narrow && within(0) >= narrow;
+        let is_split = self.may_split && whole < narrow && within(0) >= narrow;
         let rows = first..first + if is_split { narrow } else { whole.max(1) };
         if is_split {
             self.emit_groups(own, group, rows.clone())?;

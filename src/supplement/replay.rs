@@ -63,13 +63,7 @@ impl<'a> DeadLetters<'a> {
         let registry = Registry::for_command(settings.registry.as_ref())?;
         let table = self.config.topic(&self.topic, &self.ledger.overrides).table;
         let remembered = self.index.read(|tx| tx.ledger().catalog().shapes_of(&self.topic))?;
-        for known in self.index.read(|tx| tx.ledger().manifest(now_ms()))?.tables {
-            if known.topics().any(|own| own == self.topic) {
-                known
-                    .check_rules(&self.topic, &table.rules)
-                    .map_err(|error| error.at(format!("table {}", known.name)))?;
-            }
-        }
+        self.index.read(|tx| tx.ledger().catalog().check_rules(&self.topic, &table.rules))?;
         let mut decoder = Decoder::new(&self.topic, self.ledger.log, &table, remembered, &registry);
         let mut still_bad = Vec::new();
         read_copies(&mut fetcher, &self.topic.clone(), &self.pending.clone(), |letter, record| {

@@ -111,7 +111,11 @@ fn an_enum_sorts_in_its_own_order_as_its_labels_come() {
     world.ok(&["rebuild", "--into", &copy.url]);
     assert_eq!(copy.rows(sorted), world.db.rows(sorted));
 
-    world.db.run("DROP VIEW best");
+    world.db.run("CREATE VIEW glad AS SELECT id FROM t WHERE mood = 'happy'");
+    world.load_lines(&[mood(1, "sad,angry,it's ok,happy", "happy")]);
+    assert_eq!(world.db.rows("SELECT * FROM glad"), ["1"]);
+
+    world.db.run("DROP VIEW best, glad");
     world.load_lines(&[row(5, &[typed("mood", "string", "bored")])]);
     world.assert_rows_for_good(sorted, &["angry", "bored", "happy", "it's ok", "sad"]);
 }

@@ -109,3 +109,33 @@ fn a_delete_waits_for_its_row_in_another_partition_and_is_suspect_if_that_never_
         world.db.wait_for_rows("SELECT count(*) FROM _freshet_removals", || vec!["0".into()]);
     }
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_refill_brings_back_the_rows_of_a_segment_in_which_all_failed_the_filter() {
+    let mut world = World::new(Backend::Sqlite);
+    world.properties.extend(["table.keyless=keep", "table.filter=a > 1"].map(String::from));
+    let topic = world.new_topic(2);
+    for (partition, a) in [(0, 1), (1, 2)] {
+        world.send_lines(&topic, partition, None, &[insert(row(a, None))]);
+    }
+    world.catch_up();
+    world.assert_rows_for_good(ROWS, &["2|NULL"]);
+    world.set("table.filter=TRUE");
+    world.ok(&["table", "refill", "t"]);
+    world.assert_rows_for_good(ROWS, &["1|NULL", "2|NULL"]);
+}
+
+#[test]
+fn flat_rows_are_added_whatever_other_dumps_have_had_and_their_tombstones_are_refused() {
+    let mut world = World::for_dumps(Backend::Sqlite);
+    world
+        .properties
+        .extend(["table.keyless=keep", "table.name=t", "tablet.size.bytes=200"].map(String::from));
+    for first in [1, 2] {
+        world.load_lines(&[first, 3].map(|a| row(a, Some("x")).to_string()));
+    }
+    world.assert_rows_for_good(ROWS, &["1|x", "2|x", "3|x", "3|x"]);
+    let tombstone = json!({"topic": "t", "partition": 0, "offset": 1, "key": null, "payload": null});
+    assert!(world.load_fails(&[tombstone.to_string()]).contains("send envelopes"));
+}

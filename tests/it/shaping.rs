@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::db::{Backend, Db};
-use crate::support::messages::{at_second, canal, canal_ddl, envelope};
+use crate::support::messages::{at_second, canal, canal_ddl, debezium, envelope, typed};
 use crate::support::mirror::differences;
 use crate::support::{World, now_ms, wait_until};
 
@@ -58,7 +58,8 @@ fn a_row_leaves_and_enters_with_the_filter_which_may_read_an_excluded_column() {
 
 #[test]
 fn an_update_that_leaves_out_what_the_filter_reads_changes_only_a_row_that_is_there() {
-    let world = world_with(Backend::Sqlite, &["table.filter=body LIKE 'yes%' OR n = 9"]);
+    let world =
+        world_with(Backend::Sqlite, &["table.filter=body LIKE 'yes%' OR n = 9", "table.history=true"]);
     let row = |id, n: Value, body| json!({"id": id, "n": n, "body": body});
     world.load_lines(&changes(1, &[("c", row(1, 1.into(), "yes")), ("c", row(2, 1.into(), "no"))]));
     world.load_lines(&changes(3, &[("u", row(1, TOAST.into(), TOAST)), ("u", row(2, TOAST.into(), TOAST))]));
@@ -66,6 +67,10 @@ fn an_update_that_leaves_out_what_the_filter_reads_changes_only_a_row_that_is_th
     world.load_lines(&changes(5, &[("u", row(1, 2.into(), TOAST)), ("u", row(2, 2.into(), TOAST))]));
     assert_eq!(world.suspicions(), ["*|filter_undecided"]);
     world.assert_rows_for_good("SELECT id, n, body FROM t", &["1|2|yes"]);
+    assert_eq!(
+        world.db.rows("SELECT id, n, body FROM t_versions WHERE _freshet_valid_to IS NULL"),
+        ["1|2|yes"]
+    );
 }
 
 #[test]
@@ -103,10 +108,7 @@ fn masked_values_reach_nothing_and_hashes_still_join() {
             json!({"id": 1, "card": "", "age": 1, "full_name": "private"}),
             3,
         )]);
-        assert!(
-            error.contains("name may have been renamed to full_name") && !error.contains("private"),
-            "{error}"
-        );
+        assert!(error.contains("name may also come as full_name") && !error.contains("private"), "{error}");
 
         let mut fails_with = |property: &str, words: &str| {
             world.set(property);
@@ -122,6 +124,52 @@ fn masked_values_reach_nothing_and_hashes_still_join() {
                 .load_fails(&[envelope("c", "t", json!({"id": 1}), 4)])
                 .contains("column name has been masked")
         );
+    }
+}
+
+#[test]
+fn a_renamed_column_is_not_unmasked_by_a_delete_that_first_shows_it() {
+    let world = world_with(Backend::Sqlite, &["table.column.mail.mask=redact"]);
+    let insert = |column| debezium("postgresql", 1, &[typed(column, "string", "private")]);
+    let delete = insert("email").replace(r#""op":"c""#, r#""op":"d""#);
+    assert!(world.load_fails(&[insert("mail"), delete, insert("email")]).contains("table.column.email.mask"));
+}
+
+#[test]
+fn a_refill_neither_filters_nor_masks_a_column_by_a_name_that_older_changes_lack() {
+    let mut world = World::for_dumps(Backend::Sqlite);
+    world.load_lines(&[canal("INSERT", "t", json!({"id": "1", "zone": "private"}), &[("zone", "text")])]);
+    world.load_lines(&[canal_ddl(
+        "t",
+        "ALTER TABLE t RENAME COLUMN zone TO region, ADD n int NOT NULL DEFAULT 12",
+        1,
+    )]);
+    for filter in ["table.filter=region = 'private'", "table.filter=n = 12"] {
+        assert!(world.fails(&["table", "refill", "t", "-X", filter]).contains("cannot be filtered"));
+    }
+    assert_eq!(world.suspicions(), [""; 0]);
+    world
+        .properties
+        .extend(["table.column.region.mask=redact", "table.column.n.mask=last(1)"].map(String::from));
+    assert!(world.fails(&["table", "refill", "t"]).contains("table.column.zone.mask"));
+    world.set("table.column.zone.mask=redact");
+    world.ok(&["table", "refill", "t"]);
+    world.assert_rows_for_good("SELECT region, n FROM t", &["[redacted]|****2"]);
+    assert!(!world.archive_holds("private"));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_tombstone_finds_a_hashed_key_after_a_restart() {
+    let mut world = World::new(Backend::Sqlite);
+    world.properties.extend(
+        [SECRET, "table.name=t", "table.column.id.mask=hash", "table.filter=id > 0"].map(String::from),
+    );
+    let topic = world.new_topic(1);
+    for (line, rows) in [("{\"id\":1}\t{\"id\":1}", "1"), ("{\"id\":1}\t", "0")] {
+        world.send_lines(&topic, 0, None, &[line.into()]);
+        world.catch_up();
+        assert_eq!(world.db.rows("SELECT count(*) FROM t"), [rows]);
     }
 }
 
@@ -235,6 +283,29 @@ fn a_history_has_each_change_once_and_its_view_each_version_whole() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
+fn under_a_new_key_a_deleted_row_stays_deleted_in_the_table_and_in_its_history() {
+    for backend in Backend::BOTH {
+        let world = world_with(backend, &["table.history=true", "table.deletes=soft"]);
+        let row = |id, mail| json!({"id": id, "mail": mail});
+        let all = [
+            ("c", row(2, "a")),
+            ("c", row(3, "b")),
+            ("d", row(2, "")),
+            ("d", row(3, "")),
+            ("c", row(1, "a")),
+        ];
+        world.load_lines(&changes(1, &all));
+        world.ok(&["table", "rekey", "t", "mail", "--force"]);
+        world.assert_rows_for_good(
+            "SELECT id, count(_freshet_deleted_at) FROM t GROUP BY id ORDER BY id",
+            &["1|0", "3|1"],
+        );
+        assert_eq!(world.db.rows("SELECT id FROM t_versions WHERE _freshet_valid_to IS NULL"), ["1"]);
+    }
+}
+
+#[test]
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_history_forgets_what_is_older_than_its_retention_for_good() {
     for backend in Backend::BOTH {
@@ -295,7 +366,7 @@ fn new_rules_leave_a_table_suspect_until_it_is_refilled() {
         assert_eq!(world.db.rows("SELECT mail FROM t ORDER BY id"), hashes, "no value is hashed twice");
 
         world.set("table.mask.secret=another secret, as long");
-        assert!(world.freshet(&["verify"]).stdout.contains("are not those that this command was given"));
+        assert!(world.freshet(&["verify"]).stdout.contains("are not those of these properties"));
         assert!(world.fails(&["table", "refill", "t"]).contains("has mail only under its earlier mask"));
     }
 }

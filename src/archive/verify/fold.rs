@@ -227,6 +227,7 @@ impl<'a> Fold<'a> {
         let cells = self.values_of(table as usize, cells)?;
         match op {
             Op::Truncate => self.run("DELETE FROM equals WHERE tab = ?", [table]),
+            Op::Evict => Ok(()),
             // The same change has been read again.
             _ if self.get("rows", table, key)?.is_some() => Ok(()),
             Op::Delete => self.run(

@@ -5,7 +5,6 @@ use super::layout::Layout;
 use crate::config::TableSettings;
 use crate::decode::wire::token::Fields;
 use crate::model::{Column, Error, Result};
-use crate::policy::shaping::Rules;
 
 /// For a row that is meant to be whole. To declare a column's type is to say that it exists.
 pub fn check_filtered_columns(layout: &Layout, row: &Fields<'_>, settings: &TableSettings) -> Result<()> {
@@ -24,23 +23,24 @@ pub fn check_filtered_columns(layout: &Layout, row: &Fields<'_>, settings: &Tabl
 
 /// For the row that has made a new layout. `known` are the lists of columns that its table has had.
 pub fn check_masked_columns(layout: &Layout, row: &Fields<'_>, known: [&[Column]; 2]) -> Result<()> {
-    let rules = &layout.readers().rules;
+    let readers = layout.readers();
+    // A delete has only its key, but its schema lists every column.
+    let sent = || {
+        readers
+            .kept
+            .iter()
+            .filter(|reader| reader.is_listed || row.has(&reader.name))
+            .map(|reader| &reader.name)
+    };
     let known = || known.into_iter().flatten().map(|column| &column.name);
-    let is_gone = |name: &&String| rules.applied.shaping.mask_of(name).is_some() && !has(row, name);
+    let is_gone = |name: &&String| {
+        readers.rules.applied.shaping.mask_of(name).is_some()
+            && sent().all(|own| !own.eq_ignore_ascii_case(name))
+    };
     let Some(gone) = known().find(is_gone) else { return Ok(()) };
-    let columns = layout.shape().columns.iter().filter(|column| !column.is_hidden && row.has(&column.name));
-    let mut new = columns.filter(|column| known().all(|name| !name.eq_ignore_ascii_case(&column.name)));
-    new.try_for_each(|column| check_renaming(rules, gone, &column.name))
-}
-
-pub fn check_renaming(rules: &Rules, from: &str, to: &str) -> Result<()> {
-    if rules.applied.shaping.mask_of(from).is_none() || rules.speaks_of_mask(to) {
-        return Ok(());
-    }
-    Err(Error::conflict(
-        format!("the masked column {from} may have been renamed to {to}, which has no mask"),
-        format!("Set table.column.{to}.mask, to none if it needs none"),
-    ))
+    let is_new =
+        |own: &&String| !readers.hidden.contains(*own) && known().all(|name| !name.eq_ignore_ascii_case(own));
+    sent().filter(is_new).try_for_each(|new| readers.rules.check_alias(gone, new))
 }
 
 fn has(row: &Fields<'_>, column: &str) -> bool {

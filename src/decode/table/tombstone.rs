@@ -200,7 +200,9 @@ impl<'a> Router<'a> {
         readers.widen(&self.key.fields, &source, settings, &[])?;
         readers.kept.retain(|reader| key_names.contains(&reader.name.as_str()));
         if let Some(known) = known {
-            for reader in &mut readers.kept {
+            // The table has a masked column as text, whatever the source has.
+            let shaping = &readers.rules.applied.shaping;
+            for reader in readers.kept.iter_mut().filter(|reader| shaping.mask_of(&reader.name).is_none()) {
                 use_known_type(reader, &known.columns);
             }
         }

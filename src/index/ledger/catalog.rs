@@ -14,6 +14,7 @@ use crate::index::table::Table;
 use crate::model::{Error, Millis, Offset, Origin, Result, Shape, Suspicion, SuspicionKind};
 use crate::policy::archive::manifest::{EditedTables, TableManifest};
 use crate::policy::history::History;
+use crate::policy::shaping::RuleBook;
 
 pub struct Catalog<'a> {
     db: &'a mut dyn Connection,
@@ -90,6 +91,23 @@ impl<'a> Catalog<'a> {
             edited.tables.extend(entry.map(|table| Table { history, ..table }.manifest()));
         }
         Ok(edited)
+    }
+
+    /// Fails unless these are the rules under which a topic is recorded to fill its tables.
+    pub fn check_rules(&mut self, topic: &str, book: &RuleBook) -> Result<()> {
+        let mut histories = history::with_rules(self.db)?;
+        if histories.is_empty() && !book.any(|rules| !rules.applied.shaping.is_plain()) {
+            return Ok(());
+        }
+        histories.append(&mut history::with_edits(self.db)?);
+        for table in self.tables_of(topic)?.into_iter().filter(Table::is_created) {
+            let described =
+                Table { history: histories.remove(&table.id).unwrap_or_default(), ..table }.manifest();
+            described
+                .check_rules(topic, book)
+                .map_err(|error| error.at(format!("table {}", described.name)))?;
+        }
+        Ok(())
     }
 
     /// Marks a table, or a column, as suspect. It takes its own locks.

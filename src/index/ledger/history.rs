@@ -12,14 +12,21 @@ pub fn get(db: &mut dyn Connection, table: TableId) -> Result<History> {
     rows.first().map_or(Ok(History::default()), |row| from_json(&row[0]))
 }
 
-/// The histories that have edits. Commands that only read migrate nothing, so this also works on a ledger that lacks
-/// the table.
 pub fn with_edits(db: &mut dyn Connection) -> Result<BTreeMap<TableId, History>> {
+    matching(db, r#"%"edits":[%"#)
+}
+
+pub fn with_rules(db: &mut dyn Connection) -> Result<BTreeMap<TableId, History>> {
+    matching(db, r#"%"rules":{"%"#)
+}
+
+/// Commands that only read migrate nothing, so this also works on a ledger that lacks the table.
+fn matching(db: &mut dyn Connection, pattern: &str) -> Result<BTreeMap<TableId, History>> {
     if !db.finds(db.dialect().system_catalog().relation, &["_freshet_history".into()])? {
         return Ok(BTreeMap::new());
     }
     let rows =
-        db.query(r#"SELECT table_id, state FROM _freshet_history WHERE state LIKE '%"edits":[%'"#, &[])?;
+        db.query("SELECT table_id, state FROM _freshet_history WHERE state LIKE $1", &[pattern.into()])?;
     rows.iter().map(|row| Ok((TableId(row.int(0)), from_json(&row[1])?))).collect()
 }
 

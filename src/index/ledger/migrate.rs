@@ -55,7 +55,8 @@ pub const MIGRATIONS: &[Migration] = &[
              PRIMARY KEY (table_id, topic, name));
          CREATE TABLE _freshet_removals (table_id BIGINT, digest TEXT, id TEXT, version TEXT NOT NULL,
              timestamp_ms BIGINT NOT NULL, taken_id TEXT, taken_version TEXT, PRIMARY KEY (table_id, digest, id));
-         CREATE INDEX _freshet_removals_by_time ON _freshet_removals (table_id, timestamp_ms)",
+         CREATE INDEX _freshet_removals_by_time ON _freshet_removals (table_id, timestamp_ms);
+         CREATE INDEX _freshet_removals_by_row ON _freshet_removals (table_id, digest, taken_id)",
     ),
 ];
 

@@ -8,10 +8,10 @@ use itertools::Itertools;
 use sha2::{Digest as _, Sha256};
 
 use super::fold::{ChangeRef, Fold};
-use super::removals::{Digest, Removals};
+use super::removals::{ByDigest, Digest, Removals};
 use super::stored::StoredRows;
 use crate::index::ledger::Suspicions;
-use crate::index::sql::{Connection, ReadCell};
+use crate::index::sql::{Connection, ReadCell, Row};
 use crate::index::table::{Table, VERSION};
 use crate::model::{ColumnType, DIGEST, Key, Op, ROW_ID, Result, Suspicion, SuspicionKind, Value, Version};
 use crate::policy::shaping::removals::{self, Occurrence, Removal};
@@ -21,24 +21,34 @@ const DIGEST_BYTES: usize = 16;
 pub fn write(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>) -> Result<()> {
     let digester = Digester::new(table);
     // The changes that share an id are one, read several times.
-    let changes =
-        fold.groups().map(|group| fold.change(group[0])).map(|change| (digester.of(change), change));
-    let (inserts, deletes): (Vec<_>, Vec<_>) = changes.partition(|(_, change)| change.op() != Op::Delete);
-    let digests = inserts.iter().chain(&deletes).map(|(digest, _)| digest).unique().collect_vec();
-    let mut all = Removals::new(db, table.id).get(&digests)?;
+    // Equal rows have equal verdicts, so no other change can concern a row that has failed the filter.
+    let changes = fold
+        .groups()
+        .map(|group| fold.change(group[0]))
+        .filter(|change| change.op() != Op::Evict)
+        .map(|change| (digester.of(change), change));
+    let mut changes = changes.collect_vec();
     let id = |change: ChangeRef<'_>| change.value(table.key[0]).as_bytes().unwrap_or_default().to_vec();
+    let known = Removals::new(db, table.id)
+        .known(changes.iter().map(|(digest, change)| (digest, id(*change), change.op())))?;
+    changes.retain(|(_, change)| !known.contains(&id(*change)));
+    let (deletes, inserts): (Vec<_>, Vec<_>) =
+        changes.iter().partition(|(_, change)| change.op() == Op::Delete);
+    insert(db, table, &inserts)?;
 
-    let occurrences = all.values().flatten().flat_map(|removal| [Some(&removal.own), removal.taken.as_ref()]);
-    let known: HashSet<Vec<u8>> = occurrences.flatten().map(|occurrence| occurrence.id.clone()).collect();
-    insert(db, table, &inserts.iter().filter(|(_, change)| !known.contains(&id(*change))).collect_vec())?;
-    let stored =
-        all.values().flatten().map(|removal| (removal.own.id.clone(), removal.taken.clone())).collect();
-    let deletes = deletes.into_iter().filter(|(_, change)| !known.contains(&id(*change))).collect_vec();
+    let mut all =
+        Removals::new(db, table.id).free(&changes.iter().map(|(digest, _)| digest).unique().collect_vec())?;
+    let stored = as_stored(&all);
     for (digest, change) in &deletes {
         let own = Occurrence { id: id(*change), version: change.version() };
         all.entry(digest.clone()).or_default().push(Removal { own, taken: None });
     }
-    settle(db, table, &mut all, &stored)?;
+    // Only where a row is too late for the free removals must those that have rows be read, and dealt out afresh.
+    let unsettled = settle(db, table, &mut all, &stored)?;
+    let mut whole = Removals::new(db, table.id).get(&unsettled.iter().collect_vec())?;
+    let stored = as_stored(&whole);
+    settle(db, table, &mut whole, &stored)?;
+    all.extend(whole);
 
     // A lane's removal may still find its row in another partition, until a sweep says otherwise.
     let free: HashSet<&[u8]> =
@@ -74,7 +84,7 @@ pub fn follow_floor(db: &mut dyn Connection, table: &Table) -> Result<bool> {
                 == 0;
         }
         Removals::new(db, table.id).delete(&digests)?;
-        settle(db, table, &mut all, &BTreeMap::new())?;
+        settle(db, table, &mut all, &Stored::new())?;
         digests = Removals::new(db, table.id).digests_after(last)?;
     }
     Ok(is_exact)
@@ -90,36 +100,44 @@ fn insert(db: &mut dyn Connection, table: &Table, rows: &[&(Digest, ChangeRef<'_
     StoredRows::new(db, table).upsert(rows.len(), &value)
 }
 
-/// Lets the free removals take rows, and stores them all. `stored` says, by id, what those that are stored have taken.
+/// What each removal has taken, by its id.
+type Stored = BTreeMap<Vec<u8>, Option<Occurrence>>;
+
+fn as_stored(all: &ByDigest) -> Stored {
+    all.values().flatten().map(|removal| (removal.own.id.clone(), removal.taken.clone())).collect()
+}
+
+/// Lets the free removals take rows, and stores those that have changed. Returns the digests that still have both
+/// a free removal and a row.
 fn settle(
     db: &mut dyn Connection,
     table: &Table,
-    all: &mut BTreeMap<Digest, Vec<Removal>>,
-    stored: &BTreeMap<Vec<u8>, Option<Occurrence>>,
-) -> Result<()> {
+    all: &mut ByDigest,
+    stored: &Stored,
+) -> Result<Vec<Digest>> {
     let oldest =
         format!("SELECT {ROW_ID}, {VERSION} FROM {} WHERE {DIGEST} = $1 ORDER BY 2 LIMIT $2", table.quoted());
-    let mut taken = Vec::new();
+    let occurrence = |row: &Row| Occurrence {
+        id: row.bytes(0).to_vec(),
+        version: Version::from_bytes(row.bytes(1)).unwrap_or(Version::OLDEST),
+    };
+    let mut gone = Vec::new();
     let mut changed = Vec::new();
+    let mut unsettled = Vec::new();
     for (digest, removals) in all {
         let free = removals.iter().filter(|removal| removal.taken.is_none()).count();
         if free > 0 {
-            let present = db
-                .query(&oldest, &[digest.as_str().into(), (free as i64).into()])?
-                .into_iter()
-                .map(|row| Occurrence {
-                    id: row.bytes(0).to_vec(),
-                    version: Version::from_bytes(row.bytes(1)).unwrap_or(Version::OLDEST),
-                });
-            taken.extend(
-                removals::settle(removals, present.collect()).iter().map(|id| Key::of([id[..].into()])),
-            );
+            let present = db.query(&oldest, &[digest.as_str().into(), (free as i64).into()])?;
+            let taken = removals::settle(removals, present.iter().map(occurrence).collect());
+            unsettled.extend((taken.len() < present.len()).then(|| digest.clone()));
+            gone.extend(taken.iter().map(|id| Key::of([id[..].into()])));
         }
         let new = removals.iter().filter(|removal| stored.get(&removal.own.id) != Some(&removal.taken));
         changed.extend(new.map(|removal| (digest, removal.clone())));
     }
-    StoredRows::new(db, table).delete(&taken.iter().collect_vec())?;
-    Removals::new(db, table.id).store(&changed)
+    StoredRows::new(db, table).delete(&gone.iter().collect_vec())?;
+    Removals::new(db, table.id).store(&changed)?;
+    Ok(unsettled)
 }
 
 /// A row keeps its digest when a column is renamed, widened or added, since each value counts by its position and as

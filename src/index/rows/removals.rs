@@ -1,19 +1,20 @@
 //! `_freshet_removals`: the updates and deletes of tables with no key, each with the row that it has taken.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
 
 use crate::index::ledger::unreadable;
 use crate::index::sql::{Connection, ReadCell, Row};
-use crate::model::{Millis, Result, TableId, Version};
+use crate::model::{Millis, Op, Result, TableId, Version};
 use crate::policy::shaping::removals::{Occurrence, Removal};
 
 /// A statement lists no more rows or digests than this.
-const MAX_LISTED: usize = 500;
+const MAX_LISTED: usize = 200;
 
 /// Of a row's values, in hex.
 pub type Digest = String;
+pub type ByDigest = BTreeMap<Digest, Vec<Removal>>;
 
 /// One table's removals. They are locked with its notes.
 pub struct Removals<'a> {
@@ -27,17 +28,42 @@ impl<'a> Removals<'a> {
     }
 
     /// Those that have any of these digests.
-    pub fn get(&mut self, digests: &[&Digest]) -> Result<BTreeMap<Digest, Vec<Removal>>> {
-        let mut found: BTreeMap<Digest, Vec<Removal>> = BTreeMap::new();
+    pub fn get(&mut self, digests: &[&Digest]) -> Result<ByDigest> {
+        self.select(digests.iter().map(|digest| format!("digest = '{digest}'")))
+    }
+
+    /// Those of them that have taken no row.
+    pub fn free(&mut self, digests: &[&Digest]) -> Result<ByDigest> {
+        self.select(digests.iter().map(|digest| format!("digest = '{digest}' AND taken_id IS NULL")))
+    }
+
+    /// The ids, among these of changes that have these digests, that are a removal's or a taken row's. It may give
+    /// others too.
+    pub fn known<'c>(
+        &mut self,
+        changes: impl Iterator<Item = (&'c Digest, Vec<u8>, Op)>,
+    ) -> Result<HashSet<Vec<u8>>> {
+        let found = self.select(changes.map(|(digest, id, op)| {
+            let column = if op == Op::Delete { "id" } else { "taken_id" };
+            format!("digest = '{digest}' AND {column} = '{}'", hex::encode(id))
+        }))?;
+        let occurrences =
+            found.into_values().flatten().flat_map(|removal| [Some(removal.own), removal.taken]);
+        Ok(occurrences.flatten().map(|occurrence| occurrence.id).collect())
+    }
+
+    /// Those that meet any of the conditions, each of which an index serves.
+    fn select(&mut self, conditions: impl Iterator<Item = String>) -> Result<ByDigest> {
+        let mut found = ByDigest::new();
         if !self.has_any("true")? {
             return Ok(found);
         }
-        for digests in digests.chunks(MAX_LISTED) {
+        let table = self.table;
+        for conditions in &conditions.chunks(MAX_LISTED) {
+            let any =
+                conditions.map(|condition| format!("(table_id = {table} AND {condition})")).join(" OR ");
             let sql = format!(
-                "SELECT digest, id, version, taken_id, taken_version FROM _freshet_removals
-                 WHERE table_id = {} AND digest IN ('{}')",
-                self.table,
-                digests.iter().join("', '")
+                "SELECT digest, id, version, taken_id, taken_version FROM _freshet_removals WHERE {any}"
             );
             self.db.stream(&sql, &mut |row| {
                 let taken = row[3].as_text().map(|_| occurrence(&row, 3)).transpose()?;

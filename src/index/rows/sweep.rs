@@ -5,7 +5,7 @@ use super::removals::Removals;
 use super::stored::StoredRows;
 use crate::index::ledger::{Catalog, Suspicions, complete_ms};
 use crate::index::sql::{Connection, Lock};
-use crate::index::table::Table;
+use crate::index::table::{Table, VERSION};
 use crate::model::{ColumnType, Key, Millis, ROW_ID, Result, Suspicion, SuspicionKind};
 use crate::policy::ledger::sweep::{SweepPage, Swept};
 use crate::policy::shaping::journal;
@@ -16,9 +16,10 @@ pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
     db.lock(Lock::Notes(&page.table))?;
     let Some(mut table) = Catalog::new(db).get(&page.table)? else { return Ok(Swept::default()) };
     if table.is_journal() {
-        return page
-            .expired_ms
-            .map_or(Ok(Swept::default()), |expired_ms| expire(db, table, expired_ms, page.max_notes));
+        let Some(retention_ms) = table.rules(&page.rules).journal_retention_ms else {
+            return Ok(Swept::default());
+        };
+        return expire(db, table, page.now.saturating_sub(retention_ms), page.max_notes);
     }
     // A relative's late change needs these markers too.
     let mut origins = table.origins.clone();
@@ -72,10 +73,9 @@ fn sweep_removals(
 }
 
 fn expire(db: &mut dyn Connection, mut table: Table, expired_ms: Millis, max_rows: usize) -> Result<Swept> {
-    let is_expired = format!(
-        "{ROW_ID} < {}",
-        db.dialect().literal(&ColumnType::Bytes, journal::first_id_at(expired_ms.max(0)))
-    );
+    // Both begin with a time. The id's has an index, and the version's counts: they differ for a dump with no dates.
+    let first = db.dialect().literal(&ColumnType::Bytes, journal::first_id_at(expired_ms.max(0)));
+    let is_expired = format!("{ROW_ID} < {first} AND {VERSION} < {first}");
     if !table.is_created() || !StoredRows::new(db, &table).has_any(&is_expired)? {
         return Ok(Swept::default());
     }

@@ -7,15 +7,21 @@ use crate::index::ledger::Catalog;
 use crate::index::sql::{Columns, Connection, DEPENDENT_REMEDY, Relation};
 use crate::index::table::{Table, VERSION, quote};
 use crate::model::{DIGEST, Error, ErrorKind, RESERVED_PREFIX, ROW_ID, Response, Result};
+use crate::policy::history::EditKind;
 use crate::policy::shaping::journal;
 
 /// Brings them up to date. The caller holds the exclusive lock on the table.
 pub fn make(db: &mut dyn Connection, table: &Table) -> Result<()> {
     if table.is_keyless() {
-        return make_index(db, table, &format!("{DIGEST}, {VERSION}"));
+        return make_index(db, table, 0, &format!("{DIGEST}, {VERSION}"));
     }
-    let Some(key) = subject_key(db, table)? else { return Ok(()) };
-    make_index(db, table, &format!("{}, {ROW_ID}", table.column_list(key.clone())))?;
+    let keys = subject_keys(db, table)?;
+    if keys.is_empty() {
+        return Ok(());
+    }
+    for (number, key) in keys.iter().rev().enumerate() {
+        make_index(db, table, number, &format!("{}, {ROW_ID}", table.column_list(key.clone())))?;
+    }
 
     let view = view_of(db, table);
     let found = Columns::of(db, &view)?;
@@ -33,17 +39,12 @@ pub fn make(db: &mut dyn Connection, table: &Table) -> Result<()> {
     if !only_grows {
         drop_view(db, table)?;
     }
-    let query = versions_view::query(db.dialect(), table, &key);
+    let query = versions_view::query(db.dialect(), table, &keys);
     db.script(&format!(
         "CREATE {}VIEW {} AS {query}",
         if only_grows { "OR REPLACE " } else { "" },
         view.quoted()
     ))
-}
-
-/// For a journal whose table has been given another key.
-pub fn drop_index(db: &mut dyn Connection, table: &Table) -> Result<()> {
-    db.script(&format!("DROP INDEX IF EXISTS {}", index_name(table)))
 }
 
 /// Whether this is how `Dependents` describes the table's own view.
@@ -76,24 +77,32 @@ fn view_of(db: &dyn Connection, table: &Table) -> Table {
     Table { schema: db.schema_for(&sql_name), sql_name, ..Table::default() }
 }
 
-fn index_name(table: &Table) -> String {
-    format!("{RESERVED_PREFIX}_lookup_{}", table.id)
-}
-
-fn make_index(db: &mut dyn Connection, table: &Table, columns: &str) -> Result<()> {
-    if existing::relation(db, &index_name(table))?.is_some() {
+/// `number` tells it from the table's others.
+fn make_index(db: &mut dyn Connection, table: &Table, number: usize, columns: &str) -> Result<()> {
+    let name = format!("{RESERVED_PREFIX}_lookup_{}_{number}", table.id);
+    if existing::relation(db, &name)?.is_some() {
         return Ok(());
     }
-    db.script(&format!("CREATE INDEX {} ON {} ({columns})", index_name(table), table.quoted()))
+    db.script(&format!("CREATE INDEX {name} ON {} ({columns})", table.quoted()))
 }
 
-/// The positions in a journal of its table's key. `None` if that has none, or the journal lacks a column of it.
-fn subject_key(db: &mut dyn Connection, table: &Table) -> Result<Option<Vec<usize>>> {
-    let Some(name) = journal::subject_of(&table.name).filter(|_| table.is_journal() && table.is_created())
-    else {
-        return Ok(None);
+/// The positions in a journal of its table's key, and of those that it has had before, newest first. There are none
+/// if the table has no key, or if the journal lacks a column of it.
+fn subject_keys(db: &mut dyn Connection, table: &Table) -> Result<Vec<Vec<usize>>> {
+    let name = journal::subject_of(&table.name).filter(|_| table.is_journal() && table.is_created());
+    let subject = name.map(|name| Catalog::new(db).get(name)).transpose()?.flatten();
+    let Some(subject) = subject.filter(|subject| subject.is_created() && !subject.is_keyless()) else {
+        return Ok(Vec::new());
     };
-    let subject =
-        Catalog::new(db).get_alone(name)?.filter(|subject| subject.is_created() && !subject.is_keyless());
-    Ok(subject.and_then(|subject| subject.key_names().map(|name| table.position(name)).collect()))
+    let position = |name: &str| {
+        table.position(subject.history.present_name(name)?).filter(|&at| !table.columns[at].is_own())
+    };
+    let Some(present) = subject.key_names().map(|name| table.position(name)).collect() else {
+        return Ok(Vec::new());
+    };
+    let earlier = subject.history.edits.iter().rev().filter_map(|edit| match &edit.kind {
+        EditKind::Rekeyed { old_key, .. } => old_key.iter().map(|column| position(&column.name)).collect(),
+        _ => None,
+    });
+    Ok([present].into_iter().chain(earlier).collect())
 }

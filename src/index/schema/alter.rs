@@ -191,9 +191,7 @@ fn widen(db: &mut dyn Connection, table: &Table, at: usize, from: &ColumnType) -
 }
 
 pub fn define(dialect: &dyn Dialect, column: &TableColumn) -> String {
-    let collation =
-        column.nature().and_then(|nature| dialect.type_for(nature)).map_or("", |(_, collation)| collation);
-    format!("{} {}{collation}", column.quoted(), dialect.column_type(column))
+    format!("{} {}", column.quoted(), dialect.declared_type(column))
 }
 
 pub fn define_version(dialect: &dyn Dialect) -> String {

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use super::dependents::Dependents;
-use super::existing;
+use super::{existing, secondary};
 use crate::index::ledger::{Counters, check_first_release_gone, lock_out_first_release};
-use crate::index::sql::{Connection, Dialect};
+use crate::index::sql::{Connection, Dialect, ReadCell};
 use crate::index::table::{Table, TableColumn, quote};
 use crate::model::{Column, ColumnType, Nature, Response, Result, Tablet};
 
@@ -16,6 +16,9 @@ const REASON: &str = "a column that compares or sorts in its own way";
 /// With a longer label, which PostgreSQL does not allow, or with more of them, a column is no enum.
 const MAX_LABEL_BYTES: usize = 63;
 const MAX_LABELS: usize = 2000;
+/// Only PostgreSQL has enums.
+const LABELS: &str = "SELECT enumlabel::text FROM pg_enum
+    WHERE enumtypid = to_regtype(format('%I.%I', current_schema(), $1)) ORDER BY enumsortorder";
 
 /// The nature of a column that a table is about to get, or that is about to become one of decimals.
 pub fn choose(dialect: &dyn Dialect, table: &Table, column: &Column, is_key: bool) -> Option<Nature> {
@@ -70,37 +73,64 @@ pub fn has_new_labels(table: &Table, tablet: &Tablet) -> bool {
 
 /// To be called once the table fits the tablet. A new label can be used only once this has committed.
 pub fn follow_labels(db: &mut dyn Connection, table: &mut Table, tablet: &Tablet) -> Result<()> {
-    let dialect = db.dialect();
     for at in 0..table.columns.len() {
-        let Some(news) = news(table, at, tablet) else { continue };
-        let column = &mut table.columns[at];
-        match (&mut column.nature, news) {
-            (Some(Nature::Enum { name, labels }), News::Labels(all))
-                if all.iter().filter(|it| labels.contains(it)).eq(&*labels) =>
-            {
-                for (position, label) in all.iter().enumerate().filter(|(_, label)| !labels.contains(label)) {
-                    let next = all[position..].iter().find(|next| labels.contains(next));
-                    let before =
-                        next.map(|next| format!("BEFORE {}", literal(dialect, next))).unwrap_or_default();
-                    db.script(&format!(
-                        "ALTER TYPE {} ADD VALUE IF NOT EXISTS {} {before}",
-                        quote(name),
-                        literal(dialect, label)
-                    ))?;
-                }
-                *labels = all;
-                continue;
-            }
-            (nature, News::Labels(all)) => *nature = Some(Nature::of_labels(all)),
-            (nature, News::NoEnum) => *nature = None,
+        match news(table, at, tablet) {
+            Some(News::Labels(all)) => relabel(db, table, at, all)?,
+            Some(News::NoEnum) => change_type(db, table, at, None)?,
+            None => {}
         }
-        column.sql_type = dialect.column_type(column);
-        make_type(db, column)?;
-        let column = &table.columns[at];
-        let script = dialect.widen_column(table, column, &ColumnType::Text).unwrap_or_default();
-        Dependents::of(db, table, Some(&column.sql_name))?.around(db, &script)?;
     }
     Ok(())
+}
+
+/// Adding a label takes no time. Putting labels in another order takes a new type, and rewrites the table.
+fn relabel(db: &mut dyn Connection, table: &mut Table, at: usize, all: Vec<String>) -> Result<()> {
+    let dialect = db.dialect();
+    let Some(Nature::Enum { name, labels }) = &mut table.columns[at].nature else { return Ok(()) };
+    for (position, label) in all.iter().enumerate().filter(|(_, label)| !labels.contains(label)) {
+        let next = all[position..].iter().find(|next| labels.contains(next));
+        let before = next.map(|next| format!("BEFORE {}", literal(dialect, next))).unwrap_or_default();
+        db.script(&format!(
+            "ALTER TYPE {} ADD VALUE IF NOT EXISTS {} {before}",
+            quote(name),
+            literal(dialect, label)
+        ))?;
+    }
+    labels.clone_from(&all);
+    // Another table that has the type may have added a label in another place.
+    let stored = db.query(LABELS, &[name.as_str().into()])?;
+    if stored.iter().map(|row| row.text(0)).filter(|label| all.iter().any(|own| own == label)).eq(&all) {
+        return Ok(());
+    }
+    let mut changed = table.clone();
+    db.script("SAVEPOINT reordering")?;
+    match change_type(db, &mut changed, at, Some(Nature::of_labels(all))) {
+        Ok(()) => *table = changed,
+        Err(error) if error.response() == Response::Retry => return Err(error),
+        // The values are right all the same, so this is no reason to stop the topic.
+        Err(error) => {
+            let column = &table.columns[at].sql_name;
+            tracing::warn!(
+                table = table.sql_name,
+                column,
+                "its labels stay in their old order: {}",
+                error.cause
+            );
+            db.script("ROLLBACK TO reordering")?;
+        }
+    }
+    db.script("RELEASE reordering")
+}
+
+fn change_type(db: &mut dyn Connection, table: &mut Table, at: usize, nature: Option<Nature>) -> Result<()> {
+    // A condition has its labels in the old type. Those that are declared are built again.
+    secondary::drop_all_using(db, table, at)?;
+    table.columns[at].nature = nature;
+    table.columns[at].sql_type = db.dialect().column_type(&table.columns[at]);
+    let column = &table.columns[at];
+    make_type(db, column)?;
+    let script = db.dialect().widen_column(table, column, &ColumnType::Text).unwrap_or_default();
+    Dependents::of(db, table, Some(&column.sql_name))?.around(db, &script)
 }
 
 enum News {

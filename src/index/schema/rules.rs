@@ -8,8 +8,11 @@ use super::{aids, columns, evolve, reshape};
 use crate::index::ledger::{Catalog, Ledger, Suspicions, lock_out_first_release};
 use crate::index::sql::Connection;
 use crate::index::table::{Table, TableColumn};
-use crate::model::{ColumnType, Error, Mask, Origin, Result, Suspicion, SuspicionKind, table_command};
-use crate::policy::shaping::{Applied, RuleBook, Rules};
+use crate::model::{
+    AlterationKind, ColumnType, Error, Fill, Mask, Origin, Result, Suspicion, SuspicionKind, Value,
+    table_command,
+};
+use crate::policy::shaping::{Applied, RuleBook, Rules, journal};
 
 /// Whether the table is about to be filled again.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +51,8 @@ pub fn follow(
     }
     let mut table = evolve::lock_entry(db, name)?;
     let rules = wanted(&table, origin, book);
-    record(db, &mut table, &origin.topic, &rules, occasion)
+    check_one_name(&table, book)
+        .and_then(|()| record(db, &mut table, &origin.topic, &rules, occasion))
         .map_err(|error| evolve::of_whole_table(error, name))?;
     Catalog::new(db).store(&table)
 }
@@ -96,13 +100,16 @@ fn enter(
     occasion: Occasion,
 ) -> Result<bool> {
     check_masks_stay(db, table, topic, rules)?;
+    check_earlier_names(table, rules)?;
     check_key(table, rules, occasion)?;
-    if topic.is_empty() && !table.is_filled_by(topic) {
+    if topic.is_empty() && occasion == Occasion::Changes {
         check_load(table, rules)?;
     }
     let old = table.clone();
-    table.history.rules.insert(topic.to_owned(), rules.applied.clone());
-    Ok(table.is_created() && needs_reshaping(&old, table, topic))
+    // Dumps that have been loaded into a topic's table go by the topic's rules.
+    let fillers = [topic].into_iter().chain(old.is_filled_by("").then_some(""));
+    table.history.rules.extend(fillers.clone().map(|topic| (topic.to_owned(), rules.applied.clone())));
+    Ok(table.is_created() && fillers.clone().any(|topic| needs_reshaping(&old, table, topic)))
 }
 
 fn record(
@@ -121,6 +128,9 @@ fn record(
     if !table.is_created() {
         return Ok(());
     }
+    for column in mask_additions(table, &old.history.rules_of(topic), rules) {
+        Suspicions::new(db).raise(table.id, &Suspicion::new(&column, SuspicionKind::UnknownOlderValues))?;
+    }
     let is_renamed = |column: &TableColumn| {
         old.history.stored_name(&column.name) != table.history.stored_name(&column.name)
     };
@@ -128,6 +138,46 @@ fn record(
     columns::rename_as_ruled(db, table, &renamed)?;
     reshape::reshape_columns(db, table, reshape::own_column(table).into_iter().collect())?;
     aids::make(db, table)
+}
+
+/// Puts what older rows have in each added column under today's mask. Returns the columns for which an earlier mask
+/// has made that impossible.
+fn mask_additions(table: &mut Table, was: &Applied, rules: &Rules) -> Vec<String> {
+    let mut unknown = Vec::new();
+    for entry in &mut table.history.entries {
+        let AlterationKind::Added { column, fill, .. } = &mut entry.alteration.kind else { continue };
+        let had = was.shaping.mask_of(column);
+        if had == rules.applied.shaping.mask_of(column) {
+            continue;
+        }
+        if had.is_some() && fill.value != Value::Null {
+            *fill = Fill::UNKNOWN;
+            unknown.push(column.clone());
+        }
+        rules.mask_addition(&mut entry.alteration.kind);
+    }
+    unknown
+}
+
+/// Older changes have a renamed column under its older names.
+fn check_earlier_names(table: &Table, rules: &Rules) -> Result<()> {
+    let mut pairs = table
+        .columns
+        .iter()
+        .flat_map(|column| table.history.all_names_of(&column.name).into_iter().array_combinations());
+    pairs.try_for_each(|[later, earlier]| rules.check_alias(later, earlier))
+}
+
+/// A renamed table goes by the properties of one of its names, so those of another would be lost in silence.
+fn check_one_name(table: &Table, book: &RuleBook) -> Result<()> {
+    let names = [&*table.name].into_iter().chain(table.history.former_table_names()).unique();
+    let Some((name, former)) = names.filter(|name| book.by_table.contains_key(*name)).next_tuple() else {
+        return Ok(());
+    };
+    Err(Error::conflict(
+        format!("it has properties under both tables.{name} and tables.{former}"),
+        format!("Move them all under tables.{name}"),
+    ))
 }
 
 /// A controller with older properties, or a table under a new name, must not bring a masked column in the clear.
@@ -138,7 +188,13 @@ fn check_masks_stay(db: &mut dyn Connection, table: &Table, topic: &str, rules: 
     let cause = format!("column {name} has been masked, and these properties give it no mask");
     let ending = format!(".column.{}.mask", name.to_lowercase());
     let overrides = Ledger::new(db).topics().get(topic)?.unwrap_or_default().overrides;
-    if overrides.keys().any(|key| key.to_lowercase().ends_with(&ending)) {
+    let subject = journal::subject_of(&table.name).filter(|_| table.is_journal()).unwrap_or(&table.name);
+    let is_its_mask = |key: &String| {
+        ["table".to_owned(), format!("tables.{subject}")]
+            .iter()
+            .any(|start| key.strip_prefix(start).is_some_and(|rest| rest.to_lowercase() == ending))
+    };
+    if overrides.keys().any(is_its_mask) {
         return Err(Error::outage(
             cause,
             "A command has just set it, which this controller is about to learn",
@@ -178,12 +234,12 @@ fn check_key(table: &Table, rules: &Rules, occasion: Occasion) -> Result<()> {
 }
 
 fn check_load(table: &Table, rules: &Rules) -> Result<()> {
-    let mut of_topics = table.topics().map(|topic| table.history.rules_of(topic).shaping).peekable();
-    if of_topics.peek().is_none() || of_topics.any(|shaping| shaping == rules.applied.shaping) {
+    let mut of_topics = table.topics().map(|topic| table.history.rules_of(topic)).peekable();
+    if of_topics.peek().is_none() || of_topics.any(|own| own == rules.applied) {
         return Ok(());
     }
     Err(Error::conflict(
-        "a topic fills it under another filter, other masks or another table.history",
+        "a topic fills it under other rules for its filter, masks, names, deletes or history",
         "Give this command the controllers' --config, and name the topic with --topic",
     ))
 }
@@ -192,7 +248,10 @@ fn check_load(table: &Table, rules: &Rules) -> Result<()> {
 fn needs_reshaping(old: &Table, new: &Table, topic: &str) -> bool {
     let [was, now] = [old, new].map(|table| table.history.rules_of(topic));
     let has_other_mask = |column: &TableColumn| {
-        old.history.mask_of(&was, &column.name) != new.history.mask_of(&now, &column.name)
+        old.history
+            .all_names_of(&column.name)
+            .iter()
+            .any(|name| was.shaping.mask_of(name) != now.shaping.mask_of(name))
     };
     let has_other_deletes =
         old.history.has_soft_deletes() != new.history.has_soft_deletes() && !old.is_keyless();

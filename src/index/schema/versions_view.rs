@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::index::sql::Dialect;
 use crate::index::table::{Table, TableColumn};
-use crate::model::{AlterationKind, ColumnType, Op, ROW_ID};
+use crate::model::{ColumnType, Op, ROW_ID};
 use crate::policy::shaping::journal::{ALL_BUT, LEFT_OUT, OPERATION, SOURCE_TIME, TIME, operation};
 
 const VALID_FROM: &str = "_freshet_valid_from";
@@ -24,13 +24,21 @@ fn source_columns(journal: &Table) -> impl Iterator<Item = &TableColumn> {
     journal.columns.iter().filter(|column| !column.is_own())
 }
 
-/// `key` has the positions of the columns of its table's key. In the query, `v` is a version and `o` another change.
-pub fn query(dialect: &dyn Dialect, journal: &Table, key: &[usize]) -> String {
+/// `keys` has the positions of the columns of its table's key, and then of each key that this has had before. In the
+/// query, `v` is a version and `o` another change.
+pub fn query(dialect: &dyn Dialect, journal: &Table, keys: &[Vec<usize>]) -> String {
     let name = journal.quoted();
-    let key = || key.iter().map(|&at| journal.columns[at].quoted());
-    let has_same_key = key().map(|column| format!("o.{column} = v.{column}")).join(" AND ");
+    let key = || keys[0].iter().map(|&at| journal.columns[at].quoted());
+    let is_same = |key: &[usize]| {
+        key.iter().map(|&at| format!("o.{0} = v.{0}", journal.columns[at].quoted())).join(" AND ")
+    };
+    let has_same_key = is_same(&keys[0]);
     let has_no_key = key().map(|column| format!("o.{column} IS NULL")).join(" AND ");
     let is_truncate = format!("{has_no_key} AND o.{OPERATION} = '{}'", operation(Op::Truncate));
+    let lacks_key = key().map(|column| format!("o.{column} IS NULL OR v.{column} IS NULL")).join(" OR ");
+    let by_earlier_keys = keys[1..].iter().map(|earlier| format!("{} AND ({lacks_key})", is_same(earlier)));
+    let ends_it = [has_same_key.clone(), is_truncate].into_iter().chain(by_earlier_keys);
+    let [insert, update, amend] = [Op::Create, Op::Update, Op::Amend].map(operation);
     let first_later = |condition: &str| {
         format!(
             "SELECT * FROM (SELECT o.{ROW_ID}, coalesce(o.{SOURCE_TIME}, o.{TIME}) AS began FROM {name} AS o
@@ -49,28 +57,21 @@ pub fn query(dialect: &dyn Dialect, journal: &Table, key: &[usize]) -> String {
         true => format!("v.{0} AS {0}", column.quoted()),
         false => filled_in(column),
     };
+    // An amendment makes no row, so it is a version only if the last other change has left one.
     format!(
         "SELECT v.{ROW_ID}, v.{OPERATION}, coalesce(v.{SOURCE_TIME}, v.{TIME}) AS {VALID_FROM},
-         (SELECT began FROM ({} UNION ALL {}) AS ends ORDER BY ends.{ROW_ID} LIMIT 1) AS {VALID_TO}, {}
-         FROM {name} AS v WHERE v.{OPERATION} IN ('{}', '{}')",
-        first_later(&has_same_key),
-        first_later(&is_truncate),
+         (SELECT began FROM ({}) AS ends ORDER BY ends.{ROW_ID} LIMIT 1) AS {VALID_TO}, {}
+         FROM {name} AS v WHERE CASE v.{OPERATION} WHEN '{amend}' THEN (SELECT o.{OPERATION} FROM {name} AS o
+             WHERE {has_same_key} AND o.{ROW_ID} < v.{ROW_ID} AND o.{OPERATION} <> '{amend}' ORDER BY o.{ROW_ID} DESC LIMIT 1)
+         ELSE v.{OPERATION} END IN ('{insert}', '{update}')",
+        ends_it.map(|condition| first_later(&condition)).join(" UNION ALL "),
         source_columns(journal).map(cell).join(", "),
-        operation(Op::Create),
-        operation(Op::Update),
     )
 }
 
 /// Whether the change `o` carried the column, under any name that it has had.
 fn carries(dialect: &dyn Dialect, journal: &Table, column: &TableColumn) -> String {
-    let mut names = journal.history.names_of(&column.name);
-    for entry in journal.history.entries.iter().rev() {
-        if let AlterationKind::Renamed { from, to } = &entry.alteration.kind
-            && names.contains(&to.as_str())
-        {
-            names.push(from);
-        }
-    }
+    let names = journal.history.all_names_of(&column.name);
     let lists = |name: &&str| {
         let listed = dialect.literal(&ColumnType::Text, serde_json::Value::from(*name).to_string().into());
         format!("replace(o.{LEFT_OUT}, {listed}, '') <> o.{LEFT_OUT}")

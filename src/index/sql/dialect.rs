@@ -92,6 +92,13 @@ pub trait Dialect: Sync {
             .map_or_else(|| self.sql_type(&column.ty), |(ty, _)| ty)
     }
 
+    /// The same with its collation, as the column's definition has it.
+    fn declared_type(&self, column: &TableColumn) -> String {
+        let collation =
+            column.nature().and_then(|nature| self.type_for(nature)).map_or("", |(_, collation)| collation);
+        self.column_type(column) + collation
+    }
+
     /// Whether an index may name a method, such as GIN.
     fn has_index_methods(&self) -> bool;
 

@@ -49,7 +49,8 @@ fn sweep(index: &mut Index, previous: Swept) -> Result<Swept> {
         after: previous.resume_after,
         max_notes: 2,
         grace_ms: 0,
-        expired_ms: None,
+        rules: Default::default(),
+        now: 0,
     };
     index.transact(|tx| tx.rows().sweep(&page))
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::archive::{Archive, KnownTopic, Rereader};
 use crate::index::{Index, SealedSegment};
-use crate::model::{Offset, OffsetRange, Result};
+use crate::model::{Error, Offset, OffsetRange, Result};
 use crate::pipeline::shared::{Shared, Waited};
 use crate::pipeline::spools::{Place, Spools};
 use crate::policy::archive::manifest::{Archived, Uploaded};
@@ -95,7 +95,13 @@ impl Archiver<'_> {
         let archive = &self.spools.archive;
         let range = sealed.range;
         let place = Place { topic: sealed.log, partition: sealed.partition, from: range.from };
-        let edited = self.index.read(|tx| tx.ledger().catalog().edited())?;
+        let edited = self.index.read(|tx| {
+            // A refill may have been given newer properties than this controller has.
+            let checked = tx.ledger().catalog().check_rules(&sealed.topic, book);
+            checked
+                .map_err(|error| Error::outage(error.cause, "Give every controller the same properties"))?;
+            tx.ledger().catalog().edited()
+        })?;
         // A spool from before a mask was set has values that must not be archived.
         let spooled = self
             .spools

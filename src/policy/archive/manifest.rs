@@ -209,9 +209,9 @@ impl TableManifest {
             return Ok(());
         }
         Err(Error::conflict(
-            "its filter, masks, secret or history are not those that this command was given",
+            "its filter, masks, secret or history are not those of these properties",
             format!(
-                "Give it the controllers' --config or -X properties. To change them, run {}",
+                "Give this command the controllers' --config or -X properties. To change them, run {}",
                 table_command("refill", &[&self.name])
             ),
         ))

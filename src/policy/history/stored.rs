@@ -119,6 +119,19 @@ impl History {
         }
         names
     }
+
+    /// The same, and then those that statements took from it, newest first.
+    pub fn all_names_of<'a>(&'a self, column: &'a str) -> Vec<&'a str> {
+        let mut names = self.names_of(column);
+        for entry in self.entries.iter().rev() {
+            if let AlterationKind::Renamed { from, to } = &entry.alteration.kind
+                && names.contains(&to.as_str())
+            {
+                names.push(from);
+            }
+        }
+        names
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 //! because the table's writers wait for each page.
 
 use crate::model::{Key, Millis};
+use crate::policy::shaping::RuleBook;
 
 /// A page of this many notes holds writers up for some tens of milliseconds.
 pub const SWEEP_PAGE_NOTES: usize = 20_000;
@@ -16,8 +17,9 @@ pub struct SweepPage {
     pub max_notes: usize,
     /// How long a note is kept once every partition is complete past it.
     pub grace_ms: Millis,
-    /// If the table is a journal, its rows from before this time go.
-    pub expired_ms: Option<Millis>,
+    /// These two say which of a journal's rows have expired.
+    pub rules: RuleBook,
+    pub now: Millis,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

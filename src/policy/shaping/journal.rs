@@ -31,7 +31,8 @@ pub fn subject_of(journal: &str) -> Option<&str> {
 pub fn operation(op: Op) -> &'static str {
     match op {
         Op::Create => "insert",
-        Op::Update | Op::Amend | Op::Alter => "update",
+        Op::Update | Op::Alter => "update",
+        Op::Amend => "amend",
         Op::Delete => "delete",
         Op::Evict => "filtered",
         Op::Truncate => "truncate",

@@ -9,7 +9,7 @@ use super::filter::Filter;
 use super::index_spec::IndexSpec;
 use super::journal;
 use super::masker::Masker;
-use crate::model::{Millis, Shaping};
+use crate::model::{AlterationKind, Column, ColumnType, Error, Fill, Mask, Millis, Result, Shaping};
 
 /// The rules of all of a topic's tables.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -77,6 +77,38 @@ impl Rules {
     /// Whether the properties say anything of this column's mask, if only that it has none.
     pub fn speaks_of_mask(&self, column: &str) -> bool {
         self.applied.shaping.mask_of(column).is_some() || self.unmasked.contains(&column.to_lowercase())
+    }
+
+    /// For two names that one column may have had. Fails if only the first has a mask, since changes may come under either.
+    pub fn check_alias(&self, name: &str, alias: &str) -> Result<()> {
+        if self.applied.shaping.mask_of(name).is_none() || self.speaks_of_mask(alias) {
+            return Ok(());
+        }
+        Err(Error::conflict(
+            format!("the masked column {name} may also come as {alias}, which has no mask"),
+            format!("Set table.column.{alias}.mask, to none if it needs none"),
+        ))
+    }
+
+    /// Masks what older rows have in a column that this adds.
+    pub fn mask_addition(&self, kind: &mut AlterationKind) {
+        match kind {
+            AlterationKind::GhostAltered(kind) => self.mask_addition(kind),
+            AlterationKind::Added { column, ty, fill, .. } => {
+                let Some(mask) = self.applied.shaping.mask_of(column) else { return };
+                *fill = self.mask_fill(column, ty, fill);
+                *ty = Masker::column(mask, &Column::new(column, ty.clone())).ty;
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn mask_fill(&self, column: &str, ty: &ColumnType, fill: &Fill) -> Fill {
+        let Some(mask) = self.applied.shaping.mask_of(column) else { return fill.clone() };
+        Fill {
+            value: self.masker.apply(mask, ty, fill.value.clone()),
+            is_certain: fill.is_certain || *mask == Mask::Null,
+        }
     }
 
     pub fn filters_on(&self, column: &str) -> bool {

@@ -8,8 +8,8 @@ use super::masker::Masker;
 use super::rules::Rules;
 use super::stamp::Stamps;
 use crate::model::{
-    Alteration, AlterationKind, Change, Column, ColumnType, Error, Fill, Key, Mask, Op, ROW_ID, Result,
-    Shape, Suspicion, SuspicionKind, Tablet, TabletBuilder, Value, table_command,
+    Change, Column, ColumnType, Error, Fill, Key, Mask, Op, ROW_ID, Result, Shape, Suspicion, SuspicionKind,
+    Tablet, TabletBuilder, Value, table_command,
 };
 
 pub struct Shaper<'a> {
@@ -43,25 +43,24 @@ impl<'a> Shaper<'a> {
         Self::with(given, rules, predicate, Vec::new())
     }
 
-    /// For changes from the archive, which other rules may have shaped. `is_archived` says whether the archive
-    /// has been given a column at all.
-    pub fn for_archive(
-        given: &'a Shape,
-        rules: &'a Rules,
-        is_archived: impl Fn(&str) -> bool,
-    ) -> Result<Self> {
+    /// For changes from the archive, which other rules may have shaped. `is_whole` says whether each
+    /// of them has a column of its shape as the source had it.
+    pub fn for_archive(given: &'a Shape, rules: &'a Rules, is_whole: impl Fn(&str) -> bool) -> Result<Self> {
         let mut losses = Vec::new();
         let mut predicate = None;
-        if given.shaping.filter != rules.applied.shaping.filter && !given.origin.is_journal {
+        let has_other_filter = given.shaping.filter != rules.applied.shaping.filter;
+        if has_other_filter && given.origin.is_journal {
+            losses.extend(rules.filter.iter().map(|_| "cannot filter a history afresh".to_owned()));
+        } else if has_other_filter {
             losses.extend(
                 given.shaping.filter.iter().map(|old| format!("lacks the rows that failed the filter {old}")),
             );
             if let Some(filter) = &rules.filter {
-                match filter
-                    .columns()
-                    .iter()
-                    .find(|name| given.shaping.mask_of(name).is_some() || !is_archived(name))
-                {
+                let is_known = |name: &&String| {
+                    let is_there = given.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name));
+                    is_there && given.shaping.mask_of(name).is_none() && is_whole(name)
+                };
+                match filter.columns().iter().find(|name| !is_known(name)) {
                     Some(name) => {
                         losses.push(format!("cannot be filtered, since it lacks the values of {name}"))
                     }
@@ -96,7 +95,7 @@ impl<'a> Shaper<'a> {
         let masked = |fills: &[(usize, Fill)]| {
             let masked = |(at, fill): &(usize, Fill)| {
                 let column = &given.columns[*at];
-                Some((position(*at)?, mask_fill(rules, &column.name, &column.ty, fill)))
+                Some((position(*at)?, rules.mask_fill(&column.name, &column.ty, fill)))
             };
             fills.iter().filter_map(masked).collect()
         };
@@ -120,7 +119,10 @@ impl<'a> Shaper<'a> {
     pub fn apply(&self, tablet: &Tablet, stamps: &Stamps) -> Vec<Tablet> {
         let has_journal = self.made.shaping.has_journal && !self.given.is_archived;
         if tablet.is_statement() {
-            let alterations = tablet.alterations().iter().map(|it| self.mask_alteration(it)).collect();
+            let mut alterations = tablet.alterations().to_vec();
+            for alteration in &mut alterations {
+                self.rules.mask_addition(&mut alteration.kind);
+            }
             let statement = tablet.clone().altering(alterations);
             let of_journal = journal::statement(&statement).filter(|_| has_journal);
             return [statement].into_iter().chain(of_journal).collect();
@@ -134,10 +136,6 @@ impl<'a> Shaper<'a> {
             let version = tablet.version(row);
             let stamp = stamps.get(&version.place());
             let op = self.judge(tablet, row, is_keyless, &mut builder);
-            // Equal rows have equal verdicts, so nothing that comes later can concern a row that failed.
-            if op == Op::Evict && is_keyless {
-                continue;
-            }
             self.read(tablet, row, op, &mut values, &mut missing);
             if needs_id(self.given) {
                 values.push(stamp.map_or(Value::Null, |stamp| stamp.id(version)));
@@ -145,7 +143,7 @@ impl<'a> Shaper<'a> {
             let link = tablet.link(row).filter(|_| op != Op::Evict).map(|link| self.mask_key(&link));
             let change = Change { op, version, values: &values, missing: &missing, link: link.as_ref() };
             builder.push(&change);
-            let never_matched = op == Op::Evict && tablet.op(row) == Op::Create;
+            let never_matched = op == Op::Evict && (is_keyless || tablet.op(row) == Op::Create);
             if let Some((journal, stamp)) = journal.as_mut().zip(stamp).filter(|_| !never_matched) {
                 journal.push(&change, stamp);
             }
@@ -220,35 +218,10 @@ impl<'a> Shaper<'a> {
             _ => value,
         }))
     }
-
-    fn mask_alteration(&self, alteration: &Alteration) -> Alteration {
-        let mut masked = alteration.clone();
-        let kind = match &mut masked.kind {
-            AlterationKind::GhostAltered(kind) => &mut **kind,
-            kind => kind,
-        };
-        if let AlterationKind::Added { column, ty, fill, .. } = kind
-            && let Some(mask) = self.made.shaping.mask_of(column)
-        {
-            *fill = mask_fill(self.rules, column, ty, fill);
-            *ty = Masker::column(mask, &Column::new(column, ty.clone())).ty;
-        }
-        masked
-    }
 }
 
 fn needs_id(shape: &Shape) -> bool {
     shape.key.is_empty() && !shape.columns.is_empty()
-}
-
-fn mask_fill(rules: &Rules, column: &str, ty: &ColumnType, fill: &Fill) -> Fill {
-    match rules.applied.shaping.mask_of(column) {
-        Some(mask) => Fill {
-            value: rules.masker.apply(mask, ty, fill.value.clone()),
-            is_certain: fill.is_certain || *mask == Mask::Null,
-        },
-        None => fill.clone(),
-    }
 }
 
 fn step_for(given: &Shape, at: usize, rules: &Rules) -> Result<Step> {

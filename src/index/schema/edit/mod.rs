@@ -17,7 +17,7 @@ use super::{aids, diagnose, remove, reshape};
 use crate::index::ledger::{Catalog, Counter, Counters, lock_out_first_release, own_columns};
 use crate::index::sql::{Columns, Connection};
 use crate::index::table::Table;
-use crate::model::{ColumnType, Error, Millis, RESERVED_PREFIX, Result};
+use crate::model::{Column, ColumnType, Error, Millis, RESERVED_PREFIX, Result};
 
 /// What release 0.1 would mishandle.
 const EDITED: &str = "a table that has been edited";
@@ -110,9 +110,15 @@ impl<'a> Editor<'a> {
         self.store()
     }
 
-    /// For a journal whose table has been given another key.
-    pub fn follow_key(self) -> Result<()> {
-        aids::drop_index(self.db, &self.table)?;
+    /// For a journal whose table has been given this key. A column of it that cannot hold both types becomes text.
+    pub fn follow_key(mut self, key: &[Column], now: Millis) -> Result<()> {
+        for Column { name, ty, .. } in key {
+            if self.table.position(name).is_some_and(|at| self.table.columns[at].ty.join(ty).is_none()) {
+                let edit = Edit::Retype { column: name.clone(), to: ColumnType::Text, is_forced: false };
+                Editor::new(self.db, &self.table.name)?.make(&edit, now)?;
+            }
+        }
+        self.table = Catalog::new(self.db).existing(&self.table.name)?;
         aids::make(self.db, &self.table)
     }
 

@@ -8,6 +8,7 @@ use crate::index::schema::{columns, diagnose, reshape};
 use crate::index::sql::ReadCell;
 use crate::model::{Column, Error, REPAIR_COMMAND, Result, Value, table_command};
 use crate::policy::history::EditKind;
+use crate::policy::shaping::Applied;
 
 impl Editor<'_> {
     pub(super) fn rename_column(&mut self, name: &str, to: &str) -> Result<()> {
@@ -22,6 +23,15 @@ impl Editor<'_> {
                     table_command("restore-column", &[&self.table.name, to]),
                     table_command("drop-column", &[&self.table.name, &from]),
                 ),
+            ));
+        }
+        let lacks_mask = |rules: &Applied| {
+            rules.shaping.mask_of(to).is_some() && self.table.history.mask_of(rules, &from).is_none()
+        };
+        if self.table.history.rules.values().any(lacks_mask) {
+            return Err(Error::conflict(
+                format!("{to} is masked, and {from} is not"),
+                format!("First set table.column.{from}.mask too"),
             ));
         }
         let found = self.found()?;

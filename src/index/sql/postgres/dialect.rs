@@ -390,6 +390,10 @@ fn read_back(column: &TableColumn) -> String {
         (Some(Spelling::Geometry), _) => format!(
             r#"'{{"wkb":"' || replace(encode(decode(t.{name}::text, 'hex'), 'base64'), E'\n', '') || '"}}'"#
         ),
+        // A cast to text would take the padding off.
+        _ if column.nature() == Some(&Nature::Padded) => {
+            format!("CASE WHEN t.{name} IS NOT NULL THEN concat(t.{name}) END")
+        }
         (_, ColumnType::Array(_)) => format!("to_jsonb(t.{name}::text[])::text"),
         (_, ColumnType::Float32) => format!("t.{name}::text::float8"),
         (_, ty) => format!("t.{name}::{}", wire_type(ty).name()),

@@ -182,7 +182,7 @@ impl Dialect for SqliteDialect {
 
     /// The default cannot be dropped again, but every insert names the column.
     fn add_filled_column(&self, table: &Table, column: &TableColumn, literal: &str) -> String {
-        let ty = self.column_type(column);
+        let ty = self.declared_type(column);
         format!("ALTER TABLE {} ADD COLUMN {} {ty} DEFAULT {literal}", table.quoted(), column.quoted())
     }
 
@@ -279,7 +279,7 @@ impl Dialect for SqliteDialect {
 
 /// A column cannot change its declared type, so another takes its place. Nothing may use it meanwhile.
 fn replace_column(table: &Table, column: &TableColumn, value: &str) -> String {
-    let (table, name, ty) = (table.quoted(), column.quoted(), SqliteDialect.column_type(column));
+    let (table, name, ty) = (table.quoted(), column.quoted(), SqliteDialect.declared_type(column));
     format!(
         "ALTER TABLE {table} ADD COLUMN _freshet_wider {ty}; UPDATE {table} SET _freshet_wider = {value};
          ALTER TABLE {table} DROP COLUMN {name}; ALTER TABLE {table} RENAME COLUMN _freshet_wider TO {name}"
