@@ -227,6 +227,6 @@ fn a_damaged_file_is_refused() {
     };
     assert!(refusal(&whole[..whole.len() / 2]).contains("damaged"));
     let version_at = memchr::memmem::find(&whole, b"\"format\":1").unwrap() + 9;
-    whole[version_at] = b'2';
-    assert!(refusal(&whole).contains("has format 2"));
+    whole[version_at] = b'9';
+    assert!(refusal(&whole).contains("has format 9"));
 }
