@@ -28,7 +28,7 @@ pub fn connector_of(topic: &str) -> &str {
 impl<'a> Sources<'a> {
     pub fn of_each(tables: &'a [TableManifest], source: &'a Description) -> Vec<Self> {
         let by_name = source.tables.iter().into_group_map_by(|table| table.name.as_str());
-        let keyed = tables.iter().filter(|table| !table.key.is_empty());
+        let keyed = tables.iter().filter(|table| !table.key.is_empty() && !table.is_journal());
         let mut all: Vec<Self> = keyed.map(|table| Self::by_name(table, &by_name)).collect();
         let found = all.iter().flat_map(|it| &it.found);
         let connectors: BTreeSet<&str> = found.map(|(origin, _)| connector_of(&origin.topic)).collect();
@@ -69,12 +69,18 @@ impl<'a> Sources<'a> {
     }
 
     pub fn parts(&self) -> Vec<Part> {
-        let distinct = self.found.iter().unique_by(|(_, found)| found.path());
+        // A repair goes by the rules of a topic, if one brings the table.
+        let distinct = self
+            .found
+            .iter()
+            .sorted_by_key(|(origin, _)| origin.topic.is_empty())
+            .unique_by(|(_, found)| found.path());
         distinct
             .map(|&(origin, found)| Part {
                 source: found.clone(),
                 origin: origin.clone(),
                 columns: Vec::new(),
+                filter: None,
             })
             .collect()
     }

@@ -95,6 +95,17 @@ impl Follower<'_> {
     }
 
     fn follow_clauses(&mut self, name: &Name, clauses: &[Clause]) -> Result<()> {
+        let table = ghost_owner(name).unwrap_or(name.clone());
+        if self.tables.settings.tables.keeps(&source(&table).qualified(None))
+            && let Ok(target) = self.tables.target_name(source(&table).name)
+        {
+            for clause in clauses {
+                if let Clause::RenameColumn { from, to } = clause {
+                    let rules = self.tables.rules_of(&target);
+                    rules.check_alias(from, to).and(rules.check_alias(to, from))?;
+                }
+            }
+        }
         if !self.is_only_a_helper(name) {
             self.alter(name, self.kinds(name, clauses))?;
         }

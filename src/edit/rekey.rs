@@ -14,8 +14,8 @@ use crate::archive::{Archive, Restatement, Unapplied};
 use crate::config::{Config, TableSettings};
 use crate::index::{Counter, Gatherer, Transaction};
 use crate::model::{
-    Change, Column, ColumnType, Error, Offset, Op, REPAIR_COMMAND, Result, Shape, Suspicion, SuspicionKind,
-    Tablet, TabletBuilder, Value, Version,
+    Change, Column, ColumnType, DELETED_AT, Error, Offset, Op, REPAIR_COMMAND, Result, Shape, Suspicion,
+    SuspicionKind, Tablet, TabletBuilder, Value, Version, table_command,
 };
 use crate::policy::archive::manifest::TableManifest;
 use crate::policy::history::PartitionEnd;
@@ -92,7 +92,14 @@ impl Rekey {
         }
         let archive = target.archive.clone();
         let mut restatement = Restatement::begin(&mut target.index)?;
-        let rows = target.change(None, |tx| rekeying().run(tx, archive.as_deref(), &mut restatement))?;
+        let journal = target.journal().map(|journal| journal.name.clone());
+        let rows = target.change(None, |tx| {
+            let rows = rekeying().run(tx, archive.as_deref(), &mut restatement)?;
+            journal
+                .iter()
+                .try_for_each(|journal| tx.schema().editor(journal)?.follow_key(&self.key, now_ms()))?;
+            Ok(rows)
+        })?;
         let mut notes = vec![format!("{name} has {rows} rows under its new key")];
         let is_other =
             |settings: &TableSettings| !settings.key.is_empty() && !settings.key.iter().eq(self.names());
@@ -118,6 +125,14 @@ impl Rekeying<'_> {
 
     fn plan(&self, tx: &mut Transaction<'_>) -> Result<Vec<String>> {
         let table = self.table(tx)?;
+        for (topic, settings) in self.settings.iter().filter(|(topic, _)| !topic.is_empty()) {
+            table.check_rules(topic, &settings.rules)?;
+        }
+        // The rows that are stated again would count as filtered and masked.
+        if tx.ledger().catalog().is_suspect(self.name, SuspicionKind::NotReshaped)? {
+            let remedy = format!("First run {}", table_command("refill", &[self.name]));
+            return Err(Error::conflict(SuspicionKind::NotReshaped.cause(), remedy));
+        }
         let describe = |column: &Column| match &column.ty {
             ColumnType::Unknown => column.name.clone(),
             ty => format!("{} {ty}", column.name),
@@ -286,7 +301,7 @@ impl Rekeying<'_> {
         let (mut rows, mut bytes) = (0, 0);
         // The first column of the key that some row has no value for, and how many such rows there are.
         let mut keyless: Option<(usize, u64)> = None;
-        tx.inspect().each_whole_row(self.name, &mut |mut values, version| {
+        let mut restate = |mut values: Vec<Value<'static>>, version: Version| {
             for (&at, fill) in shape.key.iter().zip(&fills) {
                 values[at] = match std::mem::replace(&mut values[at], Value::Null) {
                     Value::Null => fill.clone(),
@@ -306,7 +321,15 @@ impl Rekeying<'_> {
                 spool.push_all(builder.finish().as_slice())?;
             }
             Ok(())
-        })?;
+        };
+        // Of two rows that come to share a key the later is kept, and that must not be a softly deleted one.
+        let deleted_at = old.iter().position(|column| column.name == DELETED_AT);
+        let is_deleted = |values: &[Value<'_>]| deleted_at.is_some_and(|at| values[at] != Value::Null);
+        for is_turn_of_deleted in deleted_at.map(|_| true).into_iter().chain([false]) {
+            tx.inspect().each_whole_row(self.name, &mut |values, version| {
+                if is_deleted(&values) == is_turn_of_deleted { restate(values, version) } else { Ok(()) }
+            })?;
+        }
         spool.push_all(builder.finish().as_slice())?;
         if let Some((at, count)) = keyless {
             let Column { name, ty, .. } = &shape.columns[at];

@@ -3,25 +3,20 @@
 use super::inspect::Inspect;
 use super::ledger::Ledger;
 use super::rows::Rows;
-use super::schema::{IndexBuilds, Schema};
+use super::schema::Schema;
 use super::sql::{Connection, Row};
 use crate::model::{Result, Value};
 
 /// Everything done through its handles commits together or not at all.
 pub struct Transaction<'a> {
     db: &'a mut dyn Connection,
-    builds: IndexBuilds,
     /// Set to a table's name when a statement on that table fails.
     blamed: &'a mut Option<String>,
 }
 
 impl<'a> Transaction<'a> {
-    pub(super) fn new(
-        db: &'a mut dyn Connection,
-        builds: IndexBuilds,
-        blamed: &'a mut Option<String>,
-    ) -> Self {
-        Self { db, builds, blamed }
+    pub(super) fn new(db: &'a mut dyn Connection, blamed: &'a mut Option<String>) -> Self {
+        Self { db, blamed }
     }
 
     pub fn ledger(&mut self) -> Ledger<'_> {
@@ -33,7 +28,7 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn schema(&mut self) -> Schema<'_> {
-        Schema::new(self.db, self.builds)
+        Schema::new(self.db)
     }
 
     pub fn inspect(&mut self) -> Inspect<'_> {

@@ -142,6 +142,8 @@ impl HandOut<'_> {
         let tables = self.controller.ledger.tables_of(self.name).map(|table| &table.catalog_name);
         if let Some(table) = tables.filter(|table| last.is_none_or(|last| **table > last.table)).min() {
             return Some(Task::Sweep(SweepPage {
+                rules: self.topic.settings.table.rules.clone(),
+                now: self.now.ms,
                 table: table.clone(),
                 after: None,
                 max_notes: SWEEP_PAGE_NOTES,

@@ -1,10 +1,12 @@
 //! The layouts of one topic's tables, and the changes that have been added to them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::columns::{ColumnReaders, too_wide};
+use super::guards;
 use super::layout::{DecodedRow, Layout, check_name};
 use super::source::SourceTable;
 use super::targets::Targets;
@@ -15,6 +17,7 @@ use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::limits::MAX_FIELDS;
 use crate::decode::wire::token::{Fields, Token};
 use crate::model::{Change, Column, Error, Key, Op, Origin, Result, Shape, Tablet, Version, link_halves};
+use crate::policy::shaping::{Rules, Shaper, Stamps};
 
 /// How many layouts are kept aside in case their schemas come again.
 const MAX_SPARE_LAYOUTS: usize = 8;
@@ -30,7 +33,7 @@ pub struct Tables {
     /// False if the topic is only the name under which a dump is loaded.
     pub is_kafka: bool,
     pub settings: TableSettings,
-    unavailable: Unavailable,
+    pub unavailable: Unavailable,
     layouts: Vec<(LayoutId, Layout)>,
     positions: HashMap<LayoutId, usize>,
     /// The position of the current layout. It is tried first, since changes come in runs for one table.
@@ -43,6 +46,8 @@ pub struct Tables {
     pub(super) has_excluded: bool,
     /// The tables that earlier runs filled from this topic.
     remembered: Vec<Shape>,
+    /// The same if any column is masked. None of these is ever forgotten, since they tell a renamed column.
+    masked: Vec<Shape>,
     targets: Targets,
     /// Truncates, and the tablets of layouts that have been replaced.
     finished: Vec<Tablet>,
@@ -52,6 +57,8 @@ pub struct Tables {
     /// How many tablets those have begun.
     pub tablets: usize,
     pub zero_dates: u64,
+    /// Those of the changes' records, if any table needs them.
+    pub stamps: Stamps,
 }
 
 /// What a layout is for. A new layout replaces the one with the same id.
@@ -72,6 +79,9 @@ impl Tables {
         mut remembered: Vec<Shape>,
         keeps_targets: bool,
     ) -> Self {
+        remembered.retain(|shape| !shape.origin.is_journal);
+        let has_masks = settings.rules.any(|rules| !rules.applied.shaping.masks.is_empty());
+        let masked = if has_masks { remembered.clone() } else { Vec::new() };
         let targets = Targets::new(&settings.name, topic, &remembered, keeps_targets);
         match targets.only() {
             // Targets under an earlier `table.name` are no longer written to.
@@ -94,12 +104,14 @@ impl Tables {
             layouts_made: 0,
             has_excluded: false,
             remembered,
+            masked,
             targets,
             finished: Vec::new(),
             bytes: 0,
             rows: 0,
             tablets: 0,
             zero_dates: 0,
+            stamps: Stamps::new(),
         }
     }
 
@@ -111,7 +123,23 @@ impl Tables {
         self.bytes = 0;
         self.rows = 0;
         self.tablets = 0;
+        let stamps = std::mem::take(&mut self.stamps);
         std::mem::take(&mut self.finished)
+            .into_iter()
+            .flat_map(|tablet| self.shape(tablet, &stamps))
+            .collect()
+    }
+
+    fn shape(&self, tablet: Tablet, stamps: &Stamps) -> Vec<Tablet> {
+        let rules = self.rules_of(&tablet.shape().table);
+        if Shaper::is_needless(tablet.shape(), rules) {
+            return vec![tablet];
+        }
+        Shaper::new(tablet.shape(), rules).expect("its layout has tried this").apply(&tablet, stamps)
+    }
+
+    pub fn rules_of(&self, target: &str) -> &Arc<Rules> {
+        self.settings.rules.of([target].into_iter().chain(self.targets.former_names(target)))
     }
 
     /// The current layout. It panics if none has been chosen.
@@ -200,6 +228,12 @@ impl Tables {
             return Err(Error::bad_record("a column appears twice", "Correct the producer"));
         };
         layout.settle_key(&mut row, fields, source.is_key_nullable)?;
+        let earlier = if is_known { &self.layout().shape().columns } else { &[][..] };
+        guards::check_masked_columns(
+            &layout,
+            fields,
+            [earlier, columns_of(&self.masked, &layout.shape().table)],
+        )?;
         if is_known && !has_layout && !source.is_binlog && !source.is_document() {
             layout.suspect_renaming(self.layout());
         }
@@ -267,14 +301,10 @@ impl Tables {
         let mut readers = if widens_current {
             self.layout().readers().clone()
         } else {
-            ColumnReaders::of_schema(source, &self.settings)?
+            ColumnReaders::of_schema(source, &self.settings, self.rules_of(&target))?
         };
-        readers.widen(&typed, source, &self.settings, self.remembered_columns(&target))?;
+        readers.widen(&typed, source, &self.settings, columns_of(&self.remembered, &target))?;
         Layout::new(target, self.origin(source), source, readers, &self.settings)
-    }
-
-    fn remembered_columns(&self, target: &str) -> &[Column] {
-        self.remembered.iter().find(|shape| shape.table == target).map_or(&[], |shape| &shape.columns)
     }
 
     /// Makes the source table's layout the current one. Returns false if it has none.
@@ -371,7 +401,7 @@ impl Tables {
             source: name,
             key_schema: source.key_schema.and_then(|schema| schema.name.clone()),
             is_flat: source.is_flat,
-            has_other_keys: false,
+            ..Origin::default()
         }
     }
 
@@ -387,4 +417,8 @@ impl Tables {
             |is_flat: bool| self.origin(&SourceTable { name, is_flat, ..SourceTable::default() }).source;
         self.targets.of(name, || [origin(false), origin(true)])
     }
+}
+
+fn columns_of<'a>(shapes: &'a [Shape], target: &str) -> &'a [Column] {
+    shapes.iter().find(|shape| shape.table == target).map_or(&[], |shape| &shape.columns)
 }

@@ -8,12 +8,13 @@ use std::collections::BTreeSet;
 use super::counters::{Counter, Counters};
 use super::json::{all_from_json, to_json};
 use super::suspicions::Suspicions;
-use super::{history, own_columns, unarchived};
+use super::{history, index_states, own_columns, unarchived};
 use crate::index::sql::{Connection, Lock, Row};
 use crate::index::table::Table;
-use crate::model::{Error, Millis, Offset, Origin, Result, Shape, Suspicion};
+use crate::model::{Error, Millis, Offset, Origin, Result, Shape, Suspicion, SuspicionKind};
 use crate::policy::archive::manifest::{EditedTables, TableManifest};
 use crate::policy::history::History;
+use crate::policy::shaping::RuleBook;
 
 pub struct Catalog<'a> {
     db: &'a mut dyn Connection,
@@ -68,7 +69,9 @@ impl<'a> Catalog<'a> {
         // A backslash would escape what follows it, in one database and not in the other.
         let source = serde_json::Value::from(origin.source.as_str()).to_string().replace('\\', "_");
         let mut tables = self.matching(&format!("%\"source\":{source}%"))?;
-        let is_same = |own: &Origin| (&own.topic, &own.source) == (&origin.topic, &origin.source);
+        let is_same = |own: &Origin| {
+            (&own.topic, &own.source, own.is_journal) == (&origin.topic, &origin.source, origin.is_journal)
+        };
         tables.retain(|table| table.origins.iter().any(is_same));
         Ok(tables)
     }
@@ -90,10 +93,32 @@ impl<'a> Catalog<'a> {
         Ok(edited)
     }
 
+    /// Fails unless these are the rules under which a topic is recorded to fill its tables.
+    pub fn check_rules(&mut self, topic: &str, book: &RuleBook) -> Result<()> {
+        let mut histories = history::with_rules(self.db)?;
+        if histories.is_empty() && !book.any(|rules| !rules.applied.shaping.is_plain()) {
+            return Ok(());
+        }
+        histories.append(&mut history::with_edits(self.db)?);
+        for table in self.tables_of(topic)?.into_iter().filter(Table::is_created) {
+            let described =
+                Table { history: histories.remove(&table.id).unwrap_or_default(), ..table }.manifest();
+            described
+                .check_rules(topic, book)
+                .map_err(|error| error.at(format!("table {}", described.name)))?;
+        }
+        Ok(())
+    }
+
     /// Marks a table, or a column, as suspect. It takes its own locks.
     pub fn suspect(&mut self, name: &str, suspicion: &Suspicion) -> Result<()> {
         let id = self.lock_notes(name)?.id;
         Suspicions::new(self.db).raise(id, suspicion)
+    }
+
+    pub fn is_suspect(&mut self, name: &str, kind: SuspicionKind) -> Result<bool> {
+        let id = self.existing(name)?.id;
+        Ok(Suspicions::new(self.db).all()?.remove(&id).unwrap_or_default().iter().any(|it| it.kind == kind))
     }
 
     /// Withdraws the chosen suspicions of a table. It takes its own locks.
@@ -187,6 +212,7 @@ impl<'a> Catalog<'a> {
         own_columns::forget_spellings(self.db, table.id)?;
         Suspicions::new(self.db).clear(table.id)?;
         unarchived::forget(self.db, table.id)?;
+        index_states::forget(self.db, table.id)?;
         self.vacate(&table.name)
     }
 

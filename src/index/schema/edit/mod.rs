@@ -13,11 +13,11 @@ mod retype;
 
 use itertools::Itertools;
 
-use super::{diagnose, remove};
+use super::{aids, diagnose, remove, reshape};
 use crate::index::ledger::{Catalog, Counter, Counters, lock_out_first_release, own_columns};
 use crate::index::sql::{Columns, Connection};
 use crate::index::table::Table;
-use crate::model::{ColumnType, Error, Millis, RESERVED_PREFIX, Result};
+use crate::model::{Column, ColumnType, Error, Millis, RESERVED_PREFIX, Result};
 
 /// What release 0.1 would mishandle.
 const EDITED: &str = "a table that has been edited";
@@ -82,15 +82,17 @@ impl<'a> Editor<'a> {
     /// The caller holds the exclusive lock on the table, and on any name that it is to get.
     pub fn make(mut self, edit: &Edit, now: Millis) -> Result<()> {
         self.now = Some(now);
+        aids::drop_view(self.db, &self.table)?;
         self.run(edit)?;
         if !matches!(edit, Edit::Drop) {
             self.store()?;
+            aids::make(self.db, &self.table)?;
         }
         Counters::new(self.db).increment(Counter::Edits)?;
         Counters::new(self.db).increment(Counter::Archive).map(drop)
     }
 
-    /// Makes an edit of a column that has just been made to the table of which this one is a partition.
+    /// Makes an edit of a column that has just been made to the table of which this one is a partition, or the journal.
     pub fn follow(mut self, edit: &Edit, parent: &str, now: Millis) -> Result<()> {
         let is_known = match edit {
             Edit::RenameColumn { column, .. } | Edit::DropColumn { column } | Edit::Retype { column, .. } => {
@@ -106,6 +108,18 @@ impl<'a> Editor<'a> {
         let edits = Catalog::new(self.db).existing(parent)?.history.edits;
         self.table.history.edits.extend(edits.into_iter().filter(|edit| edit.made_ms == now));
         self.store()
+    }
+
+    /// For a journal whose table has been given this key. A column of it that cannot hold both types becomes text.
+    pub fn follow_key(mut self, key: &[Column], now: Millis) -> Result<()> {
+        for Column { name, ty, .. } in key {
+            if self.table.position(name).is_some_and(|at| self.table.columns[at].ty.join(ty).is_none()) {
+                let edit = Edit::Retype { column: name.clone(), to: ColumnType::Text, is_forced: false };
+                Editor::new(self.db, &self.table.name)?.make(&edit, now)?;
+            }
+        }
+        self.table = Catalog::new(self.db).existing(&self.table.name)?;
+        aids::make(self.db, &self.table)
     }
 
     fn run(&mut self, edit: &Edit) -> Result<()> {
@@ -131,8 +145,19 @@ impl<'a> Editor<'a> {
     }
 
     fn column(&self, name: &str) -> Result<usize> {
-        self.table.position(name).ok_or_else(|| {
-            let known = self.table.columns.iter().map(|column| &column.name).join(", ");
+        // A column that soft deletes have left behind may go, but the others that Freshet has added are its own.
+        let is_needed = |at: &usize| {
+            self.table.columns[*at].is_own()
+                && (self.table.is_journal() || reshape::own_column(&self.table).is_some())
+        };
+        self.table.position(name).filter(|at| !is_needed(at)).ok_or_else(|| {
+            let known = self
+                .table
+                .columns
+                .iter()
+                .filter(|column| !column.is_own())
+                .map(|column| &column.name)
+                .join(", ");
             Error::usage(format!("it has no column {name}"), format!("Name one of {known}"))
         })
     }
