@@ -1,5 +1,6 @@
 # Three controllers on one PostgreSQL index. Build the image from the Dockerfile, and create the secret:
-#   kubectl create secret generic freshet --from-literal=INDEX_PASSWORD=...
+#   kubectl create secret generic freshet --from-literal=postgres=PASSWORD
+# The controllers take up changes to the ConfigMap and to the secret while they run.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -8,7 +9,8 @@ data:
   freshet.properties: |
     stream.kafka.broker.list=kafka:9092
     stream.kafka.topic.pattern=shop\.public\..*
-    index.url=postgres://freshet:${INDEX_PASSWORD}@postgres/shop
+    index.url=postgres://freshet@postgres/shop
+    index.password=${file:/secrets/postgres}
     http.listen=0.0.0.0:9464
     memory.limit=256MiB
     shutdown.timeout=20s
@@ -34,8 +36,6 @@ spec:
         - name: freshet
           image: freshet:0.1.0
           args: [run, --config, /etc/freshet, --log-format, json]
-          envFrom:
-            - secretRef: {name: freshet}
           ports:
             - {name: http, containerPort: 9464}
           # An outage of Kafka or the index fails only readiness, since a restart would not mend it.
@@ -52,7 +52,9 @@ spec:
           securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false}
           volumeMounts:
             - {name: config, mountPath: /etc/freshet, readOnly: true}
+            - {name: secrets, mountPath: /secrets, readOnly: true}
             - {name: spool, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: freshet}}
+        - {name: secrets, secret: {secretName: freshet}}
         - {name: spool, emptyDir: {}}

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Sends the demo's metrics over OTLP, by HTTP and then by gRPC, through a real OpenTelemetry Collector
+# Sends the demo's metrics over OTLP, by HTTP and then by gRPC, each with TLS, a client certificate,
+# a header and gzip, through a real OpenTelemetry Collector
 # into a real Prometheus, and requires every dashboard query to return data under the names that arrive.
 # The first run builds the Collector with Go, which takes some minutes. FRESHET names a binary to use.
 set -euo pipefail
@@ -28,6 +29,12 @@ stop() {
 }
 trap 'stop; rm -rf "$work"' EXIT
 
+make_certificates "$work"
+tls="{cert_file: $work/cert.pem, key_file: $work/key.pem, client_ca_file: $work/ca.pem}"
+echo "receivers: {otlp: {protocols: {grpc: {tls: $tls}, http: {tls: $tls}}}}" >"$work/tls.yaml"
+export OTEL_EXPORTER_OTLP_CERTIFICATE=$work/ca.pem OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE=$work/cert.pem \
+  OTEL_EXPORTER_OTLP_CLIENT_KEY=$work/key.pem OTEL_EXPORTER_OTLP_COMPRESSION=gzip OTEL_EXPORTER_OTLP_HEADERS=team=shop
+
 has_data() {
   curl -fsS http://127.0.0.1:19090/api/v1/query --data-urlencode "query=$1" | jq -e 'any(.data.result[]; .value[1] != "NaN")'
 }
@@ -35,14 +42,14 @@ has_data() {
 for transport in http/protobuf=14318 grpc=14317; do
   protocol=${transport%=*}
   OTLP_GRPC_ENDPOINT=127.0.0.1:14317 OTLP_HTTP_ENDPOINT=127.0.0.1:14318 PROMETHEUS_ENDPOINT=127.0.0.1:18889 \
-    "$collector" --config config/collector.yaml >"$work/collector.log" 2>&1 &
+    "$collector" --config config/collector.yaml --config "$work/tls.yaml" >"$work/collector.log" 2>&1 &
   started+=($!)
   cp config/prometheus/alerts.yml "$work"
   sed 's/collector:8889/127.0.0.1:18889/; s/scrape_interval: .*/scrape_interval: 1s/' config/prometheus/prometheus.yml >"$work/prometheus.yml"
   prometheus --config.file "$work/prometheus.yml" --storage.tsdb.path "$work/${transport#*=}" \
     --web.listen-address 127.0.0.1:19090 >"$work/prometheus.log" 2>&1 &
   started+=($!)
-  OTEL_EXPORTER_OTLP_PROTOCOL=$protocol OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:${transport#*=} OTEL_METRIC_EXPORT_INTERVAL=1000 \
+  OTEL_EXPORTER_OTLP_PROTOCOL=$protocol OTEL_EXPORTER_OTLP_ENDPOINT=https://127.0.0.1:${transport#*=} OTEL_METRIC_EXPORT_INTERVAL=1000 \
     "$freshet" demo --changes 1000 --keep-running -X http.listen=none >"$work/freshet.log" 2>&1 &
   started+=($!)
 

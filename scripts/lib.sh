@@ -39,6 +39,16 @@ listening() {
   (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null
 }
 
+# make_certificates FOLDER: an authority, and one certificate for 127.0.0.1 that servers and clients both use.
+make_certificates() {
+  need openssl openssl
+  local new=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2)
+  "${new[@]}" -subj /CN=authority -keyout "$1/ca.key" -out "$1/ca.pem" 2>/dev/null
+  "${new[@]}" -subj /CN=freshet -keyout "$1/key.pem" -out "$1/cert.pem" -CA "$1/ca.pem" -CAkey "$1/ca.key" \
+    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
+  cat "$1"/{key,cert}.pem >"$1/both.pem"
+}
+
 # Exports the FRESHET_TEST_* variables. Services that this starts are stopped when the script exits.
 use_services() {
   "$root/scripts/services.sh" running || trap '"$root/scripts/services.sh" down' EXIT
@@ -56,8 +66,8 @@ need_build_packages() {
   pkg-config --exists zlib || install_packages zlib1g-dev
 }
 
-# Exports FRESHET_TEST_PYTHON and FRESHET_TEST_REGISTRY: Python with scripts/requirements.txt, and the
-# jar of a real schema registry.
+# Exports FRESHET_TEST_PYTHON, FRESHET_TEST_REGISTRY and FRESHET_TEST_CONVERTERS: Python with
+# scripts/requirements.txt, the jar of a real schema registry, and the folder of its converters for Kafka Connect.
 use_test_tools() {
   local python registry=apicurio-registry-app version=2.3.1.Final
   python=$cache/python-$(cksum <"$root/scripts/requirements.txt" | cut -d' ' -f1)
@@ -73,19 +83,27 @@ use_test_tools() {
     tar -xzf "$cache/$registry.part/$registry-$version-all.tar.gz" -C "$cache/$registry.part"
     mv "$cache/$registry.part" "$cache/$registry"
   fi
+  FRESHET_TEST_CONVERTERS=$(jars_of apicurio)
+  export FRESHET_TEST_CONVERTERS
   export FRESHET_TEST_PYTHON=$python/bin/python FRESHET_TEST_REGISTRY=$cache/$registry/$registry-$version-runner.jar
+}
+
+# jars_of NAME: prints a folder with the jars that scripts/java/NAME.xml depends on.
+jars_of() {
+  local pom=$root/scripts/java/$1.xml jars
+  jars=$cache/$1-$(cksum <"$pom" | cut -d' ' -f1)
+  if [ ! -d "$jars" ]; then
+    need mvn maven
+    mvn -B -q -f "$pom" dependency:copy-dependencies -DoutputDirectory="$jars.part" >&2 || return
+    mv "$jars.part" "$jars"
+  fi
+  echo "$jars"
 }
 
 # Exports FRESHET_TEST_PEER: the folder of jars of the sink that the benchmarks compare with.
 use_peer() {
-  local jars
-  jars=$cache/peer-$(cksum <"$root/scripts/java/peer.xml" | cut -d' ' -f1)
-  if [ ! -d "$jars" ]; then
-    need mvn maven
-    mvn -B -q -f "$root/scripts/java/peer.xml" dependency:copy-dependencies -DoutputDirectory="$jars.part" >&2
-    mv "$jars.part" "$jars"
-  fi
-  export FRESHET_TEST_PEER=$jars
+  FRESHET_TEST_PEER=$(jars_of peer)
+  export FRESHET_TEST_PEER
 }
 
 # Exports FRESHET_TEST_RELEASED: the binary of the last release, built once from this clone's history.

@@ -8,6 +8,7 @@
 #   running  succeed if anything that `up` started is running
 #
 # With FRESHET_SERVICES_SECURE set, Kafka and PostgreSQL also take TLS and passwords; see `certify`.
+# FRESHET_SERVICES_POSTGRES_BIN names the folder of another PostgreSQL than the system's.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -38,17 +39,12 @@ fetch_jars() {
   mv "$jars.part" "$jars"
 }
 
-# An authority, and one certificate for 127.0.0.1 that servers and clients both use. Kafka takes TLS two
-# ports above its own, and three above that SASL over TLS, for `freshet` with the password `pass-word`.
+# Succeeds if the services are to be secure, once their certificates are made. Kafka takes TLS two
+# ports above its own, and three above that SASL over TLS, for `freshet` with the password `pass-word`, or for an
+# unsigned token with the scope `kafka`. It also has a hosted service's policy on new topics.
 certify() {
   [ -n "${FRESHET_SERVICES_SECURE:-}" ] || return 1
-  [ -f "$state/both.pem" ] && return
-  need openssl openssl
-  local new=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2)
-  "${new[@]}" -subj /CN=authority -keyout "$state/ca.key" -out "$state/ca.pem" 2>/dev/null
-  "${new[@]}" -subj /CN=freshet -keyout "$state/key.pem" -out "$state/cert.pem" -CA "$state/ca.pem" -CAkey "$state/ca.key" \
-    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
-  cat "$state"/{key,cert}.pem >"$state/both.pem"
+  [ -f "$state/both.pem" ] || make_certificates "$state"
 }
 
 kafka_is_running() {
@@ -57,7 +53,7 @@ kafka_is_running() {
 
 start_kafka() {
   kafka_is_running && return
-  local port java=(java -cp "$jars/*" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
+  local port java=(java -cp "$jars/*:$state/classes" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
   port=$(port kafka "${FRESHET_SERVICES_PORT:-19092}")
   ! listening "$port" || die "port $port has been taken by another process; run '$0 down' and try again"
   cat >"$state/kafka.properties" <<END
@@ -82,15 +78,22 @@ END
   if certify; then
     format+=(-S 'SCRAM-SHA-256=[name=freshet,password=pass-word]' -S 'SCRAM-SHA-512=[name=freshet,password=pass-word]')
     sed -i "s|^listeners=.*|&,SSL://127.0.0.1:$((port + 2)),SASL_SSL://127.0.0.1:$((port + 3))|" "$state/kafka.properties"
+    local users='user_next="next-word"'
+    [ -f "$state/without-first-user" ] || users+=' user_freshet="pass-word"'
+    [ -d "$state/classes" ] || javac -cp "$jars/*" -proc:none -d "$state/classes" "$root/tests/java/HostedPolicy.java"
     cat >>"$state/kafka.properties" <<END
+create.topic.policy.class.name=HostedPolicy
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
 ssl.keystore.type=PEM
 ssl.keystore.location=$state/both.pem
 ssl.truststore.type=PEM
 ssl.truststore.location=$state/ca.pem
 listener.name.ssl.ssl.client.auth=required
-sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
-listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_freshet="pass-word";
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
+listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required $users;
+listener.name.sasl_ssl.oauthbearer.sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \\
+  unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";
+listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms=3600000
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 END
@@ -102,6 +105,7 @@ END
 }
 
 postgres_bin() {
+  [ -z "${FRESHET_SERVICES_POSTGRES_BIN:-}" ] || { echo "$FRESHET_SERVICES_POSTGRES_BIN" && return; }
   local initdb
   initdb=$(find /usr/lib/postgresql -name initdb 2>/dev/null | sort -V | tail -n 1)
   initdb=${initdb:-$(command -v initdb)} && dirname "$initdb"
@@ -141,6 +145,10 @@ END
     fi
   fi
   pg pg_ctl start -w -s -l "$state/postgres/log" </dev/null >&2
+  # Hosted services often set this, which exists from version 17 on.
+  if [ "$(cat "$state/postgres/PG_VERSION")" -ge 17 ]; then
+    "$(postgres_bin)/psql" -Xq "$(own_postgres)" -c "ALTER ROLE freshet SET transaction_timeout = '2min'" >&2
+  fi
 }
 
 # is_ours GIVEN OWN: whether a FRESHET_TEST_* variable is unset, or only repeats what `env` printed.

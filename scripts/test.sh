@@ -9,6 +9,8 @@ need_build_packages
 need shellcheck shellcheck
 need promtool prometheus
 need chromium chromium
+PATH=$PATH:/usr/sbin need pgbouncer pgbouncer
+need javac default-jdk-headless
 { cargo fmt --version && cargo clippy --version; } >/dev/null || die "run: rustup component add rustfmt clippy"
 
 use_test_tools
@@ -19,7 +21,7 @@ rustfmt --check --edition 2024 fuzz/lib.rs fuzz/fuzz_targets/*.rs
 "$FRESHET_TEST_PYTHON" -m ruff format --no-cache --check tests
 shellcheck -x scripts/*.sh .ci/run
 promtool test rules tests/alerts.yml
-cargo clippy --locked --all-targets --all-features -- -D warnings
+cargo clippy --locked --all-targets --features internals -- -D warnings
 cargo test --locked --no-run
 
 use_services
@@ -31,4 +33,8 @@ left_out=(--skip conda:: --skip upgrade::)
 options=(--include-ignored --test-threads 4 "${left_out[@]}")
 cargo test --locked -- "${options[@]}"
 # By default a small machine has one reader and one writer for each topic. Larger ones have several.
+# These are about connecting, commands and formats, to which that makes no difference.
+for module in avro commands console explain hosted load otlp premade registries secure source table_commands types; do
+  options+=(--skip "$module::")
+done
 FRESHET_TEST_READERS_AND_WRITERS=4 cargo test --locked --test it -- "${options[@]}"

@@ -41,6 +41,11 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "A table of {{ $labels.topic }} may differ from its source; see freshet status"
+      - alert: FreshetReloadFailed
+        expr: max(freshet_reload_failed) == 1
+        labels: {severity: ticket}
+        annotations:
+          summary: "A controller does not run what its files say; see freshet status"
       # A count that stands still catches a dead controller behind a Collector too.
       - alert: FreshetMetricsAbsent
         expr: absent(rate(freshet_index_lag_seconds_count[3m]) > 0)

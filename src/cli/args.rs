@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 /// Each is shown in its command's help, and the first `MAIN_EXAMPLES` also in the main help.
-const EXAMPLES: [&str; 36] = [
+const EXAMPLES: [&str; 41] = [
     "demo",
     "demo --brokers localhost:9092 --keep-running",
     "check --config shop",
@@ -43,6 +43,11 @@ const EXAMPLES: [&str; 36] = [
     "topic jump shop.public.orders",
     "topic rearm --all",
     "topic show shop.public.orders",
+    "status shop.public.orders",
+    "status --filter orders",
+    "status --check",
+    "explain orders 42",
+    "explain order_lines 42 3 --changes 100",
     "verify shop.public.orders --config shop",
     "verify --config shop --source postgres://reader@db/shop",
     "verify --config shop --source mysql://reader@db/shop --repair --rate 20000",
@@ -112,6 +117,35 @@ pub enum LogFormat {
     Json,
 }
 
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    /// Show only this topic, with its partitions, tables and indexes
+    pub topic: Option<String>,
+    /// Show only the topics that have this in their name, or in a table's
+    #[arg(long, value_name = "TEXT")]
+    pub filter: Option<String>,
+    /// Show every topic's partitions, tables and indexes
+    #[arg(long)]
+    pub detail: bool,
+    /// Exit with 1 if anything needs a person
+    #[arg(long)]
+    pub check: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ExplainArgs {
+    pub table: String,
+    /// A value for each column of the key, in its order, as the table has it
+    #[arg(required = true, allow_negative_numbers = true)]
+    pub key: Vec<String>,
+    /// How many of its newest changes to show. Finding them reads the table's archive and Kafka; 0 does not
+    #[arg(long, value_name = "COUNT", default_value_t = 20)]
+    pub changes: usize,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Shows an outage, a jump and a backfill, with nothing installed
@@ -144,12 +178,10 @@ pub enum Command {
     },
     /// Makes the changes to the ledger that earlier releases cannot work with; stop every controller first
     Migrate,
-    /// Shows what the ledger says; no controller need be running
-    Status {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    /// Shows what needs a person, and then each topic, worst first; no controller need be running
+    Status(StatusArgs),
+    /// Shows one row: its values, where each came from, what may still change it, and its changes
+    Explain(ExplainArgs),
     /// Applies a dump of changes, with no broker
     Load {
         /// JSON values, or keys and values with a TAB between, or the output of kcat -J; - is standard input

@@ -2,10 +2,10 @@
 
 use super::output::{counted, say};
 use super::preview::preview;
-use crate::config::Config;
+use crate::config::{Config, Settings, TopicSettings};
 use crate::decode::Registry;
 use crate::index::Index;
-use crate::kafka::Clients;
+use crate::kafka::{Clients, DeadLetterTopic};
 use crate::model::{Error, Result};
 use crate::policy::jump::JumpRules;
 use crate::segment::Store;
@@ -60,6 +60,7 @@ pub fn check(config: &Config) -> Result<()> {
     }
     if let Ok(topics) = topics {
         let selected: Vec<_> = topics.iter().filter(|(name, _)| config.selects(name)).collect();
+        let mut has_dead_letters = false;
         for (name, info) in &selected {
             let what = format!("topic {name}");
             let known = match has_ledger {
@@ -72,7 +73,8 @@ pub fn check(config: &Config) -> Result<()> {
                 _ => Ok(Default::default()),
             };
             let checked = known.and_then(|(ledger, shapes)| {
-                let jump = config.topic(name, &ledger.overrides).jump;
+                let TopicSettings { jump, max_dead_letters, .. } = config.topic(name, &ledger.overrides);
+                has_dead_letters |= max_dead_letters.is_some();
                 let partitions = counted(info.partitions.into(), "partition");
                 report.add(
                     &what,
@@ -87,7 +89,7 @@ pub fn check(config: &Config) -> Result<()> {
                 report.add(&what, Err(error));
             }
         }
-        for name in config.named_topics().into_iter().filter(|name| !topics.contains_key(*name)) {
+        for name in config.named_topics().into_iter().filter(|name| !topics.contains_key(name)) {
             report.add(
                 &format!("topic {name}"),
                 Err(Error::conflict(
@@ -95,6 +97,21 @@ pub fn check(config: &Config) -> Result<()> {
                     "Check its name, and that this user may describe it",
                 )),
             );
+        }
+        let Settings { control_topic, control_shards, dead_letter_topic, .. } = &config.settings;
+        // Data flows without it.
+        if !topics.contains_key(control_topic)
+            && let Err(error) = clients.try_creating_topic(control_topic, *control_shards)
+        {
+            say(&format!("warning live control will not work: {error}"));
+        }
+        if has_dead_letters && !topics.contains_key(dead_letter_topic) {
+            let shortfall = DeadLetterTopic::new(&clients, dead_letter_topic).try_creating();
+            let describe = |shortfall: Option<&str>| match shortfall {
+                Some(shortfall) => format!("it can be created, but {shortfall}"),
+                None => "it can be created".to_owned(),
+            };
+            report.add(&format!("dead-letter topic {dead_letter_topic}"), shortfall.map(describe));
         }
         if selected.is_empty() && config.named_topics().is_empty() {
             say(

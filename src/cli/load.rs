@@ -24,7 +24,7 @@ pub fn load(config: &Arc<Config>, files: &[PathBuf], topic: Option<&str>) -> Res
     let named = config.named_topics();
     let topic = match topic {
         Some(topic) => topic,
-        None if named.len() == 1 => named.first().copied().unwrap_or_default(),
+        None if named.len() == 1 => &named[0],
         None => "",
     };
     let mut loader = Loader::new(config, topic)?;

@@ -5,6 +5,7 @@ mod args;
 mod audit;
 mod check;
 mod dead_letters;
+mod explain;
 mod import;
 mod load;
 mod output;
@@ -57,7 +58,8 @@ fn dispatch(args: Args) -> Result<()> {
             say(&format!("the ledger is up to date, after {made} migrations"));
             Ok(())
         }
-        Command::Status { json } => status::status(&config, json),
+        Command::Status(args) => status::status(&config, &args),
+        Command::Explain(args) => explain::explain(&config, &args),
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
         // The text is not repeated, since it may have a password.
         Command::Verify(args) if args.topic.as_ref().is_some_and(|topic| topic.contains("://")) => {

@@ -23,8 +23,8 @@ pub fn run(config: Arc<Config>, until_caught_up: bool) -> Result<()> {
         .enable_all()
         .build()
         .map_err(no_resources)?;
-    let should_stop = watch_signals(&runtime).map_err(no_resources)?;
     let shared = Shared::new(config);
+    let should_stop = watch_signals(&runtime, &shared).map_err(no_resources)?;
     let exporters = Arc::new(Exporters::start(&shared.id, runtime.handle())?);
     let serve = || {
         shared
@@ -58,8 +58,16 @@ fn exit_on_panic() {
     }));
 }
 
-fn watch_signals(runtime: &Runtime) -> std::io::Result<Arc<AtomicBool>> {
+/// Returns a flag that is set when the controller is to stop.
+fn watch_signals(runtime: &Runtime, shared: &Arc<Shared>) -> std::io::Result<Arc<AtomicBool>> {
     let _context = runtime.enter();
+    let mut hangups = signal(SignalKind::hangup())?;
+    let shared = shared.clone();
+    runtime.spawn(async move {
+        while hangups.recv().await.is_some() {
+            shared.ask_to_reload();
+        }
+    });
     let should_stop = Arc::new(AtomicBool::new(false));
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let mut signals = signal(kind)?;

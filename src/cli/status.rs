@@ -1,16 +1,17 @@
 //! `freshet status`.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use itertools::Itertools;
 
+use super::args::StatusArgs;
 use super::output::{counted, printable, say};
 use crate::config::Config;
 use crate::index::Index;
-use crate::model::Result;
 use crate::model::temporal::second_text;
-use crate::policy::ledger::view::IndexSummary;
-use crate::status::{Clock, LOST_REMEDY, PartitionStatus, Status, TopicStatus};
+use crate::model::{Error, Result};
+use crate::status::{Attention, Clock, PartitionStatus, Status, Summary, TableStatus, TopicStatus};
 use crate::telemetry::now_ms;
 
 /// `None` if no controller or load has used the index yet.
@@ -30,58 +31,132 @@ pub fn read(config: &Config) -> Result<Option<Status>> {
     Ok(Some(Status::of(&snapshot, clock, |name, topic| config.topic(name, &topic.overrides).jump.paused)))
 }
 
-pub fn status(config: &Config, json: bool) -> Result<()> {
-    let status = read(config)?.unwrap_or_default();
-    if json {
-        say(&serde_json::to_string_pretty(&status).unwrap_or_default());
-        return Ok(());
-    }
-    let mut lines = vec![match status.controllers.as_slice() {
-        [] => "no controller is running".to_owned(),
-        running => format!("controllers: {}", running.join(", ")),
-    }];
-    lines.extend(status.control_error.iter().map(|error| format!("commands are not being read: {error}")));
-    lines.extend(status.outages.iter().map(|outage| format!("trying again: {outage}")));
-    for topic in &status.topics {
-        lines.push(String::new());
-        describe_topic(topic, &status.outages, &mut lines);
-    }
-    if !status.tables.is_empty() {
-        lines.extend([
-            String::new(),
-            format!("tables: {}", status.tables.iter().map(|table| &*table.name).join(", ")),
-        ]);
-    }
-    for (table, remedy) in status.tables.iter().filter_map(|table| Some((table, table.remedy?))) {
-        lines.push(format!(
-            "  {} has {} unresolved values, stored as NULL. {remedy}.",
-            table.name, table.unresolved_values
+pub fn status(config: &Config, args: &StatusArgs) -> Result<()> {
+    let status = read(config)?;
+    if status.is_none() && args.check {
+        return Err(Error::conflict(
+            "no controller has run on this index",
+            "Give this command the controllers' --config",
         ));
     }
-    for table in &status.tables {
-        lines.extend(table.suspect.iter().map(|suspect| format!("  {}", suspect.describe(&table.name))));
-        for IndexSummary { name, state, cause } in &table.indexes {
-            let cause = cause.iter().map(|cause| format!(": {cause}")).join("");
-            lines.push(format!("  table {}, index {name}: {state}{cause}", table.name));
+    let summary = Summary::of(narrowed(status.unwrap_or_default(), args)?);
+    if args.json {
+        say(&serde_json::to_string_pretty(&summary).unwrap_or_default());
+    } else {
+        for line in describe(&summary, args.detail) {
+            say(&printable(line.trim_end()));
         }
     }
-    for line in &lines {
-        say(&printable(line));
+    match summary.attention.len() {
+        1 if args.check => Err(Error::unexplained("1 thing needs a person")),
+        count @ 2.. if args.check => Err(Error::unexplained(format!("{count} things need a person"))),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
-/// `said` are the outages that have been printed for all topics together.
-fn describe_topic(topic: &TopicStatus, said: &[String], lines: &mut Vec<String>) {
+/// Naming nothing is an error, or a mistyped name would pass every check.
+fn narrowed(mut status: Status, args: &StatusArgs) -> Result<Status> {
+    if let Some(name) = &args.topic {
+        status.retain(|topic| topic.name == *name);
+        if status.topics.is_empty() {
+            return Err(Error::usage(
+                format!("there is no topic {name}"),
+                "To give part of a name, use --filter",
+            ));
+        }
+    }
+    if let Some(text) = &args.filter {
+        let has_text = |name: &String| name.to_lowercase().contains(&text.to_lowercase());
+        status.retain(|topic| has_text(&topic.name) || topic.tables.iter().any(has_text));
+        if status.topics.is_empty() {
+            return Err(Error::usage(
+                format!("no topic or table has {text:?} in its name"),
+                "See `freshet status`",
+            ));
+        }
+    }
+    Ok(status)
+}
+
+fn describe(Summary { attention, worst_first, status }: &Summary, has_detail: bool) -> Vec<String> {
+    let mut lines =
+        vec![if attention.is_empty() { "nothing here needs a person" } else { "needs a person:" }.to_owned()];
+    for Attention { topic, text, .. } in attention {
+        lines.push(format!(
+            "  {}{text}",
+            topic.as_ref().map(|topic| format!("{topic}: ")).unwrap_or_default()
+        ));
+    }
+    lines.push(String::new());
+    if !status.controllers.is_empty() {
+        lines.push(format!("controllers: {}", status.controllers.join(", ")));
+    }
+    let by_name: HashMap<&String, &TopicStatus> =
+        status.topics.iter().map(|topic| (&topic.name, topic)).collect();
+    let topics = worst_first.iter().map(|name| by_name[name]);
+    if has_detail || status.topics.len() <= 1 {
+        for topic in topics {
+            describe_topic(topic, &mut lines);
+            lines.push(String::new());
+        }
+        describe_tables(&status.tables, &mut lines);
+    } else {
+        list_topics(topics, &mut lines);
+    }
+    lines
+}
+
+fn list_topics<'a>(topics: impl Iterator<Item = &'a TopicStatus> + Clone, lines: &mut Vec<String>) {
+    let width = topics.clone().map(|topic| topic.name.len()).fold("topic".len(), usize::max);
+    let mut row = |[name, state, lag, completeness, rate, behind]: [&str; 6]| {
+        lines.push(format!("{name:width$}  {state:8} {lag:>8} {completeness:>12} {rate:>9} {behind:>11}"));
+    };
+    row(["topic", "state", "lag", "completeness", "records/s", "behind"]);
+    for topic in topics {
+        let unread =
+            |it: &PartitionStatus| it.end - it.head + it.gaps.iter().map(|gap| gap.len()).sum::<i64>();
+        row([
+            &topic.name,
+            topic.state,
+            &span(topic.lag_seconds),
+            &span(topic.completeness_lag_seconds),
+            &format!("{:.0}", topic.records_per_second.ceil()),
+            &topic.partitions.iter().map(unread).sum::<i64>().to_string(),
+        ]);
+    }
+    lines.extend([
+        String::new(),
+        "`freshet status TOPIC` shows a topic's partitions, tables and indexes.".into(),
+    ]);
+}
+
+fn describe_tables(tables: &[TableStatus], lines: &mut Vec<String>) {
+    if !tables.is_empty() {
+        lines.push(format!("tables: {}", tables.iter().map(|table| &table.name).join(", ")));
+    }
+    for table in tables {
+        if table.unresolved_values > 0 {
+            lines.push(format!(
+                "  table {}: {} unresolved",
+                table.name,
+                counted(table.unresolved_values, "value")
+            ));
+        }
+        lines.extend(table.indexes.iter().map(|index| format!("  {}", index.describe(&table.name))));
+    }
+}
+
+/// What needs a person has been said already.
+fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
     let TopicStatus { name, state, jumps, segments, archived_segments, .. } = topic;
     let lag = span(topic.lag_seconds);
     let completeness = span(topic.completeness_lag_seconds);
+    let rate = topic.records_per_second.ceil();
     let jumps = counted(*jumps as i64, "jump");
     let segments = counted(*segments, "segment");
     lines.push(format!(
-        "{name}: {state}, lag {lag}, completeness lag {completeness}, {jumps}, {segments}, {archived_segments} archived"
+        "{name}: {state}, lag {lag}, completeness lag {completeness}, {rate} records/s, {jumps}, {segments}, {archived_segments} archived"
     ));
-    lines.extend(topic.error.iter().map(|error| format!("  error: {error}")));
     lines.extend(topic.stopped.iter().map(|stamp| {
         format!(
             "  stopped by {} at {}. Run `freshet topic start {name}` to go on.",
@@ -89,20 +164,8 @@ fn describe_topic(topic: &TopicStatus, said: &[String], lines: &mut Vec<String>)
             second_text(stamp.at_ms)
         )
     }));
-    let own_outages = topic.retrying.iter().filter(|outage| !said.contains(outage));
-    lines.extend(own_outages.map(|outage| format!("  trying again: {outage}")));
-    if topic.dead_letters > 0 {
-        lines.push(format!(
-            "  {} pending. See `freshet dead-letters list {name}`.",
-            counted(topic.dead_letters, "dead letter")
-        ));
-    }
-    match &topic.auto_pause {
-        Some(pause) => lines.push(format!("  jumps are auto-paused: {pause}")),
-        None if topic.reset_paused => {
-            lines.push("  jumps are paused by realtime.segment.offsetAutoReset.pause".into())
-        }
-        None => {}
+    if topic.reset_paused && topic.auto_pause.is_none() {
+        lines.push("  jumps are paused by realtime.segment.offsetAutoReset.pause".into());
     }
     if topic.parent_replay {
         lines.push("  partitions were added, and the old ones are not yet read up to the split".into());
@@ -128,7 +191,7 @@ fn describe_partition(status: &PartitionStatus, lines: &mut Vec<String>) {
         note(format!("gap {gap}: {:.0}% filled, {left}", (backfill.progress * 100.0).floor()));
     }
     for lost in &status.lost {
-        note(format!("LOST {lost}: Kafka deleted it before it was read. {LOST_REMEDY}."));
+        note(format!("LOST {lost}: Kafka deleted it before it was read"));
     }
     for missed in &status.not_archived {
         note(format!("{missed} is in the index but not in the archive, so a rebuild would lack it"));

@@ -1,16 +1,19 @@
 //! `freshet topic`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::args::TopicCommand;
 use super::output::{printable, say};
 use super::status;
-use crate::config::Config;
+use crate::config::{Config, Entry, TopicProperties};
 use crate::control::Sender;
-use crate::index::Index;
+use crate::index::{Index, Transaction};
 use crate::model::{Error, Result};
 use crate::policy::control::command::Action;
+use crate::policy::ledger::topic::unknown;
+use crate::telemetry::now_ms;
 
 pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Result<()> {
     let mut sender = Sender::new(config, timeout);
@@ -80,18 +83,53 @@ fn jump(sender: &mut Sender<'_>, topic: &str, force: bool) -> Result<()> {
     }
 }
 
-/// Overrides come from the ledger. Other values come from this command's own files and `-X`, which may differ
-/// from a controller's.
+/// What the running controllers report. With none, what this command's own files and `-X` say.
 fn show(config: &Config, topic: &str) -> Result<()> {
     let mut index = Index::new(&config.settings.index_url, None);
-    let ledger = if index.has_ledger()? { index.read(|tx| tx.ledger().topics().get(topic))? } else { None }
-        .unwrap_or_default();
-    if !ledger.is_wanted(config.selects(topic) || !ledger.log.is_none()) {
-        return Err(crate::policy::ledger::topic::unknown(topic));
+    let (ledger, mut running) = match index.has_ledger()? {
+        true => index.read(|tx| Ok((tx.ledger().topics().get(topic)?.unwrap_or_default(), reported(tx)?)))?,
+        false => Default::default(),
+    };
+    let is_internal = config.settings.is_internal_topic(topic);
+    let is_selected = config.selects(topic) || running.values().any(|own| own.selects(topic, is_internal));
+    if !ledger.is_wanted(is_selected || !ledger.log.is_none()) {
+        return Err(unknown(topic));
     }
-    let layer = config.topic_layer(topic, &ledger.overrides);
-    for crate::config::Entry { key, value, place } in layer.effective() {
-        say(&printable(&format!("{:<72} # {place}", format!("{key}={value}"))));
+    if running.is_empty() {
+        tracing::info!("no running controller reports its properties, so these are this command's own");
+        running.insert(String::new(), config.topic_properties());
+    }
+    // Each line, with the controllers that run it.
+    let mut lines: Vec<(String, Vec<&str>)> = Vec::new();
+    for (id, properties) in &running {
+        for Entry { key, value, place } in properties.layer(topic, &ledger.overrides).effective() {
+            let line = format!("{:<72} # {place}", format!("{key}={value}"));
+            match lines.iter_mut().find(|(known, _)| *known == line) {
+                Some((_, ids)) => ids.push(id),
+                None => lines.push((line, vec![id])),
+            }
+        }
+    }
+    for (line, ids) in lines {
+        let only =
+            if ids.len() < running.len() { format!(", only on {}", ids.join(", ")) } else { String::new() };
+        say(&printable(&(line + &only)));
     }
     Ok(())
+}
+
+/// By controller.
+fn reported(tx: &mut Transaction<'_>) -> Result<BTreeMap<String, Arc<TopicProperties>>> {
+    let mut controllers = tx.ledger().controllers();
+    let mut reported = BTreeMap::new();
+    for (id, presence) in controllers.all()? {
+        if presence.is_live(now_ms())
+            && presence.version.is_some()
+            && let Some(properties) =
+                controllers.properties(&id)?.as_deref().and_then(TopicProperties::from_report)
+        {
+            reported.insert(id, Arc::new(properties));
+        }
+    }
+    Ok(reported)
 }

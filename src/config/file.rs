@@ -64,7 +64,7 @@ pub fn split(line: &str) -> Option<(&str, &str)> {
     line.split_once(['=', ':']).map(|(key, value)| (trim(key), trim(value)))
 }
 
-/// Replaces each `${NAME}` with that environment variable.
+/// Replaces each `${NAME}` with that environment variable, and each `${file:PATH}` with that file's text.
 pub fn expand(text: &str, env: impl Fn(&str) -> Option<String>) -> Result<String> {
     let mut expanded = String::new();
     let mut rest = text;
@@ -72,13 +72,24 @@ pub fn expand(text: &str, env: impl Fn(&str) -> Option<String>) -> Result<String
         let (name, after) =
             after.split_once('}').ok_or_else(|| Error::usage("a ${ is never closed", "Write ${NAME}"))?;
         expanded += before;
-        expanded += &env(name).ok_or_else(|| {
-            Error::usage(
-                format!("the environment variable {name} is not set"),
-                "Export it, or write the value itself",
-            )
-        })?;
+        expanded += &match name.strip_prefix("file:") {
+            Some(path) => read_value(Path::new(path))?,
+            None => env(name).ok_or_else(|| {
+                Error::usage(
+                    format!("the environment variable {name} is not set"),
+                    "Export it, or write the value itself",
+                )
+            })?,
+        };
         rest = after;
     }
     Ok(expanded + rest)
+}
+
+/// Editors and `echo` end a file with a line break, which is no part of a password.
+fn read_value(path: &Path) -> Result<String> {
+    match trim(&read_text(path)?) {
+        "" => Err(Error::usage("the file is empty", "Write the value in it").at(path.display())),
+        value => Ok(value.to_owned()),
+    }
 }

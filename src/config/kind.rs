@@ -33,6 +33,8 @@ pub enum Kind {
     Url,
     Store,
     Address,
+    /// One of AWS's.
+    Region,
     Topic,
     Topics,
     Pattern,
@@ -102,6 +104,10 @@ impl Kind {
             Self::Url => IndexUrl::parse(text).map(|_| 0)?,
             Self::Store => StoreUrl::parse(text).map(|_| 0)?,
             Self::Address => valid(lower == "none" || text.to_socket_addrs().is_ok(), "HOST:PORT or none")?,
+            Self::Region => valid(
+                !text.is_empty() && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-')),
+                "a region such as eu-west-1",
+            )?,
             Self::Topic => {
                 valid(is_topic_name(text), "a topic's name, of letters, digits, '.', '_' and '-'")?
             }

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
 use super::file;
 use super::kind::{Kind, Validated};
 use super::properties::{
@@ -19,9 +22,14 @@ use crate::policy::shaping::IndexSpec;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
     Default,
-    File { path: PathBuf, line: usize },
+    File {
+        path: PathBuf,
+        line: usize,
+    },
     Argument,
     Live(Stamp),
+    /// In the words of the controller that read it.
+    Reported(String),
 }
 
 impl fmt::Display for Place {
@@ -30,6 +38,7 @@ impl fmt::Display for Place {
             Self::Default => f.write_str("default"),
             Self::File { path, line } => write!(f, "{}:{line}", path.display()),
             Self::Argument => f.write_str("-X"),
+            Self::Reported(place) => f.write_str(place),
             Self::Live(Stamp { by, at_ms }) => {
                 write!(f, "set by {} at {}", by.escape_debug(), second_text(*at_ms))
             }
@@ -42,6 +51,14 @@ pub struct Entry<'a> {
     pub key: &'a str,
     pub value: &'a str,
     pub place: Place,
+}
+
+/// An [`Entry`] as the ledger stores it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Reported {
+    key: String,
+    value: String,
+    place: String,
 }
 
 /// Values by key, with an alias under its property's main name.
@@ -97,7 +114,7 @@ impl Layer {
             let set = self.0.iter().filter(|(key, _)| is_its(key));
             values.extend(set.map(|(key, (parsed, place))| Entry {
                 key,
-                value: if property.kind.is_secret() { "<hidden>" } else { &parsed.text },
+                value: shown(property, parsed),
                 place: place.clone(),
             }));
             if !self.is_set(property) && !property.default.is_empty() {
@@ -105,6 +122,41 @@ impl Layer {
             }
         }
         values
+    }
+
+    /// The properties for topics, without their secrets, for a controller to tell others what it runs.
+    pub(super) fn report(&self) -> Vec<Reported> {
+        let report = |(key, (parsed, place)): (&String, &(Validated, Place))| {
+            let property = Property::find(key).filter(|property| property.scope == Scope::Topic)?;
+            Some(Reported {
+                key: key.clone(),
+                value: shown(property, parsed).into(),
+                place: place.to_string(),
+            })
+        };
+        self.0.iter().filter_map(report).collect()
+    }
+
+    /// It is good only for [`Self::effective`], since its values are not parsed.
+    pub(super) fn from_report(report: &[Reported]) -> Self {
+        let entry = |Reported { key, value, place }: &Reported| {
+            (key.clone(), (Validated { text: value.clone(), number: 0 }, Place::Reported(place.clone())))
+        };
+        Self(report.iter().map(entry).collect())
+    }
+
+    /// The keys of a controller's own properties that have another value in `other`, or none.
+    pub(super) fn controller_keys_unlike<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let differs = move |key: &str| {
+            let Some(property) = Property::find(key).filter(|property| property.scope == Scope::Controller)
+            else {
+                return false;
+            };
+            let text =
+                |layer: &'a Self| layer.0.get(key).map_or(property.default, |(parsed, _)| &parsed.text);
+            text(self) != text(other)
+        };
+        self.0.keys().merge(other.0.keys()).dedup().map(String::as_str).filter(move |key| differs(key))
     }
 
     /// Merges layers. Where several have a key, the last wins.
@@ -196,6 +248,10 @@ impl Layer {
             Some(Entry { key: property.wildcard(key)?, value: &parsed.text, place: place.clone() })
         })
     }
+}
+
+fn shown<'a>(property: &Property, parsed: &'a Validated) -> &'a str {
+    if property.kind.is_secret() { "<hidden>" } else { &parsed.text }
 }
 
 /// Checks a key that is to be set or unset live, and the value if there is one. Returns the key's main

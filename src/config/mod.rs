@@ -11,11 +11,17 @@ mod filter;
 mod kind;
 mod layer;
 mod load;
+mod password_file;
+mod postgres_url;
 pub mod properties;
+mod reload;
+mod rotating;
 mod rules;
+mod secret;
 mod settings;
 mod start;
 mod syntax;
+mod topics;
 mod transforms;
 mod url;
 
@@ -24,12 +30,15 @@ pub use self::connector::translate;
 pub use self::file::{expand, read_text};
 pub use self::layer::{Entry, check_live};
 pub use self::load::Config;
+pub use self::postgres_url::{PostgresUrl, Verify};
+pub use self::secret::Secret;
 pub use self::settings::{
     Absent, Format, KeyFormat, Serializer, Settings, TableSettings, TopicSettings, WindowRules,
 };
 pub use self::start::StartFrom;
 pub use self::syntax::is_topic_name;
-pub use self::url::{IndexUrl, PostgresUrl, SourceUrl, StoreUrl, Verify};
+pub use self::topics::TopicProperties;
+pub use self::url::{IndexUrl, SourceUrl, StoreUrl};
 
 #[cfg(test)]
 mod tests;

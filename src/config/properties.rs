@@ -112,7 +112,8 @@ declare! {
         BROKERS "stream.kafka.broker.list", Text, "localhost:9092", "Kafka's bootstrap servers, comma-separated.";
         GROUP "stream.kafka.group.id", Text, "freshet", "The consumer group through which controllers share partitions.";
         CLIENT_PROPERTY "stream.kafka.consumer.prop.*", Secret, "", "Passed to librdkafka. Security settings reach every client.";
-        REGISTRY_URL "schema.registry.url", Secret, "", "A Confluent-compatible registry, for Avro. Several, comma-separated, are tried in turn.";
+        MSK_REGION "stream.kafka.msk.iam.region", Region, "", "Signs in to [Amazon MSK](hosted.md#amazon-msk) in this region with IAM.";
+        REGISTRY_URL "schema.registry.url", Secret, "", "A [schema registry](formats.md#schema-registries), with Confluent's API or Apicurio's. Several nodes, comma-separated, are tried in turn.";
         REGISTRY_USER "schema.registry.basic.auth.user.info", Secret, "", "`USER:PASSWORD` for the registry.";
         REGISTRY_TOKEN "schema.registry.bearer.auth.token", Secret, "", "A bearer token for the registry.";
         REGISTRY_CA "schema.registry.ssl.ca.location", Text, "", "A PEM file of the authorities to trust, in place of the system's.";
@@ -120,6 +121,7 @@ declare! {
         REGISTRY_KEY "schema.registry.ssl.key.location", Text, "", "A PEM file with that certificate's key, in PKCS #8.";
         DEAD_LETTER_TOPIC "errors.deadletterqueue.topic.name", Kind::Topic, "", "Where bad records go under `errors.tolerance=all`. Defaults to `<group id>.dead-letters`.";
         INDEX_URL "index.url", Url, "sqlite:data/freshet.db", "The index: `sqlite:PATH` or `postgres://...`.";
+        INDEX_PASSWORD "index.password", Secret, "", "PostgreSQL's password, in place of any in the URL. It needs no percent-encoding.";
         INDEX_SCHEMA "index.schema", Text, "", "The PostgreSQL schema for the tables and the ledger. It must exist. Defaults to the user's current one.";
         INDEX_WRITERS "index.writers", Number { min: 1 }, "4", "Topics written at once, each on a PostgreSQL connection. SQLite has one writer.";
         INDEX_SPREAD "index.writers.per.topic", LIMIT, "0", "PostgreSQL connections over which one topic's large batch is spread, by partition. 0 or less is as many as `decode.threads`.";

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::connection::{KafkaSettings, RegistrySettings, Secret, StoreSettings};
+use super::connection::{KafkaSettings, RegistrySettings, StoreSettings};
 use super::filter::NameFilter;
 use super::layer::{Entry, Layer};
 use super::properties::*;
 use super::rules::rule_book;
+use super::secret::Secret;
 use super::start::StartFrom;
 use super::syntax::list;
 use super::url::{IndexUrl, StoreUrl};
@@ -17,7 +18,7 @@ use crate::policy::ledger::partition::SealLimits;
 use crate::policy::memory::budget::Budget;
 use crate::policy::shaping::RuleBook;
 
-/// What holds for a whole controller, from its start to its end.
+/// What holds for a whole controller. Only its secrets can change before it ends.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub kafka: KafkaSettings,
@@ -48,12 +49,22 @@ impl Settings {
         topic == self.control_topic || topic == self.dead_letter_topic
     }
 
+    /// Whether it is Freshet's own, or Kafka's.
+    pub fn is_internal_topic(&self, topic: &str) -> bool {
+        topic.starts_with("__") || self.is_own_topic(topic)
+    }
+
     pub(super) fn of(layer: &Layer) -> Result<Self> {
         let index_url = IndexUrl::parse(layer.text(&INDEX_URL))
             .map_err(|expected| Error::usage(INDEX_URL.name, expected))?
             .in_schema(layer.text(&INDEX_SCHEMA));
+        if let IndexUrl::Postgres(url) = &index_url
+            && layer.is_set(&INDEX_PASSWORD)
+        {
+            url.password.set(Some(Secret(layer.text(&INDEX_PASSWORD).to_owned())));
+        }
         let is_sqlite = matches!(index_url, IndexUrl::Sqlite(_));
-        let group = layer.text(&GROUP).to_owned();
+        let group = layer.text(&GROUP);
         let listen = layer.text(&HTTP_LISTEN);
         let own_topic = |property: &Property, suffix: &str| match layer.text(property) {
             "" => format!(
@@ -68,7 +79,6 @@ impl Settings {
             named => named,
         };
         let store = StoreUrl::parse(store).map_err(|expected| Error::usage(SEGMENT_STORE.name, expected))?;
-        let passed = layer.family(&CLIENT_PROPERTY);
         let budget = Budget::of(layer.number(&MEMORY_LIMIT) as usize);
         let count = |property: &Property| layer.limit(property).map(|count| count.min(64) as usize);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -78,13 +88,7 @@ impl Settings {
             writers: if is_sqlite { 1 } else { layer.number(&INDEX_WRITERS).min(64) as usize },
             writers_per_topic: if is_sqlite { 1 } else { count(&INDEX_SPREAD).unwrap_or(readers) },
             readers,
-            store: store.map(|url| StoreSettings {
-                url,
-                s3: layer
-                    .family(&S3_PROPERTY)
-                    .map(|Entry { key, value, .. }| (key.into(), Secret(value.into())))
-                    .collect(),
-            }),
+            store: store.map(|url| StoreSettings::of(url, layer)),
             spool_bytes: layer.number(&SPOOL_SIZE) as u64,
             compaction_interval: Duration::from_millis(layer.number(&COMPACTION_INTERVAL) as u64),
             compaction_columns: layer.limit(&COMPACTION_COLUMNS).unwrap_or(i64::MAX) as usize,
@@ -98,18 +102,12 @@ impl Settings {
             shutdown_timeout: Duration::from_millis(layer.number(&SHUTDOWN_TIMEOUT) as u64),
             max_backfills: layer.limit(&MAX_BACKFILLS),
             max_collisions: layer.limit(&MAX_COLLISIONS),
-            kafka: KafkaSettings {
-                brokers: list(layer.text(&BROKERS)).join(","),
-                group,
-                passed: passed
-                    .map(|Entry { key, value, place }| (key.into(), Secret(value.into()), place))
-                    .collect(),
-            },
+            kafka: KafkaSettings::of(layer),
         })
     }
 }
 
-/// What holds for one topic. Live overrides can change it while a controller runs.
+/// What holds for one topic. Live overrides and reloads can change it while a controller runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicSettings {
     pub start_from: StartFrom,

@@ -110,7 +110,7 @@ fn secrets_stay_out_of_errors_and_debug_output() {
 #[test]
 fn the_secret_of_hashes_is_never_shown_and_cannot_be_set_live() {
     let config = load(&[], &["table.mask.secret=hunter2 hunter2 hunter2"]).unwrap();
-    let layer = config.topic_layer("t", &BTreeMap::new());
+    let layer = config.topic_properties().layer("t", &BTreeMap::new());
     let shown: Vec<&str> = layer.effective().iter().map(|entry| entry.value).collect();
     assert!(!format!("{shown:?} {:?}", config.topic("t", &BTreeMap::new())).contains("hunter2"));
     let refusal = super::check_live("table.mask.secret", Some("hunter2 hunter2 hunter2")).unwrap_err();
@@ -152,5 +152,37 @@ fn the_reference_page_lists_every_property_as_declared() {
             writeln!(table, "| `{name}` | {default} | {}{alias} |", property.meaning).unwrap();
         }
         assert!(page.contains(&format!("{table}\n")), "docs/properties.md should hold:\n{table}");
+    }
+}
+
+#[test]
+fn a_secret_rotates_only_for_the_same_server_and_the_same_way_in() {
+    let properties = |word: &str| {
+        format!(
+            "stream.kafka.consumer.prop.sasl.password={word} index.url=postgres://me:{word}@db segment.store=s3://b \
+             segment.store.s3.access_key_id=id segment.store.s3.secret_access_key={word} \
+             schema.registry.url=http://r schema.registry.bearer.auth.token={word}"
+        )
+    };
+    let config = |text: &str| load(&[], &text.split(' ').collect::<Vec<_>>()).unwrap();
+    for (more, expected, stuck) in [
+        ("memory.limit=256MiB", ["new", "new", "new", "new"], 0),
+        ("stream.kafka.consumer.prop.security.protocol=sasl_ssl", ["old", "new", "new", "new"], 2),
+        ("index.url=postgres://me:new@other", ["new", "old", "new", "new"], 1),
+        ("segment.store=s3://other", ["new", "new", "old", "new"], 2),
+        ("schema.registry.url=http://other", ["new", "new", "new", "old"], 2),
+    ] {
+        let running = config(&properties("old"));
+        // Connections hold copies.
+        let Settings { kafka, index_url, store, registry, .. } = running.settings.clone();
+        assert_eq!(running.take_on(&config(&format!("{} {more}", properties("new")))).len(), stuck, "{more}");
+        let IndexUrl::Postgres(url) = index_url else { unreachable!() };
+        let secrets = [
+            kafka.passed.get().properties["sasl.password"].0.clone(),
+            url.password().unwrap(),
+            store.unwrap().keys().unwrap().secret_key,
+            registry.unwrap().token.get().unwrap().0,
+        ];
+        assert_eq!(secrets, expected, "{more}");
     }
 }

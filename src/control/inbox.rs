@@ -58,7 +58,7 @@ struct Paused {
 pub fn find_topic(settings: &Settings, clients: &Clients, cluster: &Cluster) -> Result<ControlTopic> {
     let name = settings.control_topic.as_str();
     if cluster.partitions(name)?.is_none() {
-        clients.create_topic(name, settings.control_shards, &[])?;
+        clients.create_topic(name, settings.control_shards)?;
     }
     // A broker may take a moment to hear of a new topic.
     let deadline = Instant::now() + Duration::from_secs(3);

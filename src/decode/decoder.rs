@@ -7,7 +7,7 @@ use super::outcome::Decoded;
 use super::table::Tables;
 use super::to_rows::{BareKeys, RowMaker};
 use super::versions::Versions;
-use super::wire::avro::{AvroFrame, Registry, VALUE_SCHEMA_HEADER};
+use super::wire::registry::{Framed, Registry, VALUE, blame_framing};
 use crate::config::TableSettings;
 use crate::model::{Error, Millis, Record, Result, Shape, Tablet, TopicNumber, Version};
 
@@ -126,8 +126,9 @@ impl Decoder {
             ));
         }
         let rows_before = self.rows();
-        let avro = AvroFrame::find(record.value, record, VALUE_SCHEMA_HEADER, &self.registry)?;
-        let parsed = self.parser.parse(record, avro.as_ref(), &self.rows.tables.topic)?;
+        let blame = |error| blame_framing(error, record, &self.registry);
+        let framed = Framed::find(record.value, record, &VALUE, &self.registry).map_err(blame)?;
+        let parsed = self.parser.parse(record, framed.as_ref(), &self.rows.tables.topic).map_err(blame)?;
         self.rows.may_be_half &= parsed.is_none();
         // After an envelope's delete, a tombstone is no change of its own.
         let needs_stamp = self.needs_stamps && (parsed.is_some() || !self.rows.tables.has_envelopes());

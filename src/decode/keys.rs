@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::wire::avro::{AvroFrame, KEY_SCHEMA_HEADER, Registry};
 use super::wire::connect::SchemaCache;
 use super::wire::key::{KEY_REMEDY, RecordKey};
+use super::wire::registry::{Framed, KEY, Registry};
 use super::wire::serializers;
 use crate::config::{KeyFormat, TableSettings};
 use crate::model::{Error, ErrorKind, Record, Result};
@@ -17,10 +17,10 @@ pub struct KeyReader {
     pub declared: Arc<[String]>,
 }
 
-/// A key's bytes and their Avro schema. A [`RecordKey`] borrows from both, so the caller holds this meanwhile.
+/// A key's bytes and their schema. A [`RecordKey`] borrows from both, so the caller holds this meanwhile.
 pub struct FramedKey<'a> {
     bytes: Option<&'a [u8]>,
-    avro: Result<Option<AvroFrame<'a>>>,
+    framed: Result<Option<Framed<'a>>>,
 }
 
 impl KeyReader {
@@ -33,14 +33,14 @@ impl KeyReader {
         }
     }
 
-    /// Looks up the key's schema if it is Avro. A failure is reported by [`Self::open`].
+    /// Looks up the key's schema if it names one. A failure is reported by [`Self::open`].
     #[inline]
     pub fn frame<'a>(&self, record: &Record<'a>) -> FramedKey<'a> {
-        let avro = match self.format {
-            KeyFormat::Auto => AvroFrame::find(record.key, record, KEY_SCHEMA_HEADER, &self.registry),
+        let framed = match self.format {
+            KeyFormat::Auto => Framed::find(record.key, record, &KEY, &self.registry),
             _ => Ok(None),
         };
-        FramedKey { bytes: record.key, avro }
+        FramedKey { bytes: record.key, framed }
     }
 
     /// With `table.key` set the row itself holds the key's columns, so a malformed key has no fields, and only
@@ -49,8 +49,8 @@ impl KeyReader {
     #[inline]
     pub fn open<'a>(&mut self, framed: &'a FramedKey<'a>) -> Result<RecordKey<'a>> {
         let Some(bytes) = framed.bytes else { return Ok(RecordKey::default()) };
-        let key = match (self.format, &framed.avro) {
-            (KeyFormat::Auto, Ok(avro)) => RecordKey::open(bytes, avro.as_ref(), &mut self.schemas),
+        let key = match (self.format, &framed.framed) {
+            (KeyFormat::Auto, Ok(framed)) => RecordKey::open(bytes, framed.as_ref(), &mut self.schemas),
             (KeyFormat::Auto, Err(error)) => Err(error.clone()),
             (KeyFormat::Serialized(by), _) => {
                 serializers::read(bytes, by, &self.declared).map(RecordKey::of_values)

@@ -28,7 +28,7 @@ mod wire;
 
 pub use self::decoder::Decoder;
 pub use self::outcome::{Decoded, Skip};
-pub use self::wire::avro::Registry;
+pub use self::wire::registry::Registry;
 
 #[cfg(test)]
 pub mod tests;

@@ -82,7 +82,7 @@ impl Demo {
         match brokers {
             Some(brokers) => {
                 clients.cluster()?.topics()?;
-                clients.create_topic(&topic, PARTITIONS, &[])?;
+                clients.create_topic(&topic, PARTITIONS)?;
                 say(&format!("Using Kafka at {brokers}, topic {topic}, and SQLite."));
             }
             None => say(

@@ -1,9 +1,11 @@
 //! The read-only HTTP server.
 
+mod connections;
+
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::{IntoResponse, Response};
@@ -13,6 +15,7 @@ use tokio::runtime::Runtime;
 
 use crate::model::{Error, Result};
 use crate::pipeline::Shared;
+use crate::status::Summary;
 use crate::telemetry::Exporters;
 
 type Context = State<(Arc<Shared>, Arc<Exporters>)>;
@@ -36,8 +39,8 @@ pub fn serve(
         .route("/", get(async || reply("text/html; charset=utf-8", include_str!("page.html"))))
         .route("/page.css", get(async || reply("text/css; charset=utf-8", include_str!("page.css"))))
         .route("/page.js", get(async || reply("text/javascript; charset=utf-8", include_str!("page.js"))))
-        .route("/status", get(async |State((shared, _)): Context| json(&shared.status())))
-        .route("/lags", get(async |State((shared, _)): Context| lags(&shared)))
+        .route("/status", get(async |State((shared, _)): Context| json(&Summary::of(shared.status()))))
+        .route("/lags", get(async |State((shared, _)): Context, RawQuery(query)| lags(&shared, query)))
         .route(
             "/metrics",
             get(async |State((_, exporters)): Context| {
@@ -48,7 +51,7 @@ pub fn serve(
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .with_state((shared.clone(), exporters.clone()));
-    runtime.spawn(axum::serve(listener, routes).into_future());
+    runtime.spawn(connections::serve(listener, routes));
     Ok(())
 }
 
@@ -58,9 +61,11 @@ async fn ready(State((shared, _)): Context) -> (StatusCode, String) {
     })
 }
 
-fn lags(shared: &Shared) -> Response {
+/// `?topic=NAME` asks for one topic's. No character of a topic's name is ever encoded in a URL.
+fn lags(shared: &Shared, query: Option<String>) -> Response {
+    let topic = query.as_deref().and_then(|query| query.strip_prefix("topic="));
     // Copied first, so that the lag sampler does not wait while it is written out.
-    let lags = shared.lags.lock().clone();
+    let lags = shared.lags.lock().copy(topic);
     json(&lags)
 }
 

@@ -60,7 +60,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 pub use self::gather::Gatherer;
-pub use self::inspect::{Found, Held};
+pub use self::inspect::{Found, Held, LeftOut};
 pub use self::ledger::{Counter, Identity, SealedSegment, new_id};
 pub use self::schema::Edit;
 use self::schema::{Failures, Plan};

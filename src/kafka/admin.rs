@@ -1,13 +1,15 @@
 //! Creates and deletes topics and reads their configuration, on an admin client that lasts only for the call.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_executor::block_on;
+use itertools::Itertools;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::RDKafkaErrorCode;
 
-use super::clients::{Clients, Logger, create, outage};
+use super::clients::{Clients, Logger, Property, outage};
 use crate::model::{Error, Result};
 use crate::policy::jump::Retention;
 
@@ -51,44 +53,58 @@ impl Clients {
         }
     }
 
-    /// Creates a topic unless it exists. A broker's default is often one replica, so this asks for three,
-    /// and falls back on the default if the cluster refuses.
-    pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
-        use RDKafkaErrorCode::{InvalidReplicationFactor, PolicyViolation, TopicAlreadyExists};
-        let admin = self.admin()?;
-        let create_with = |replicas: i32| {
-            let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas))
-                .set("cleanup.policy", "delete");
-            for (key, value) in settings {
-                new = new.set(key, value);
-            }
-            match block_on(admin.create_topics([&new], &options()))?.pop() {
-                Some(Err((_, code))) if code != TopicAlreadyExists => Err(KafkaError::AdminOp(code)),
-                _ => Ok(()),
-            }
-        };
-        let created = match create_with(3) {
-            Err(KafkaError::AdminOp(InvalidReplicationFactor | PolicyViolation)) => {
-                create_with(DEFAULT_REPLICAS)
-            }
-            created => created,
-        };
-        created.map_err(|error| {
-            Error::outage(
-                format!("cannot create {topic}: {error}"),
-                "Create it by hand, or grant Create; it also needs Read, Write and Describe",
-            )
-        })
+    /// Creates a topic unless it exists.
+    pub fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
+        self.create_as_allowed(topic, partitions, &[&[]], &options()).map(drop)
     }
 
-    fn admin(&self) -> Result<AdminClient<Logger>> {
+    /// Asks whether [`Self::create_topic`] would succeed.
+    pub fn try_creating_topic(&self, topic: &str, partitions: i32) -> Result<()> {
+        self.create_as_allowed(topic, partitions, &[&[]], &options().validate_only(true)).map(drop)
+    }
+
+    /// Creates a topic with the first of some sets of settings that the cluster's policy allows, and returns that.
+    /// A broker's default is often one replica, so each set is tried with three, and then with the default.
+    pub(super) fn create_as_allowed<'a>(
+        &self,
+        topic: &str,
+        partitions: i32,
+        choices: &[&'a [Property<'a>]],
+        options: &AdminOptions,
+    ) -> Result<&'a [Property<'a>]> {
+        use RDKafkaErrorCode::{
+            InvalidConfig, InvalidReplicationFactor, PolicyViolation, TopicAlreadyExists,
+        };
+        let failure = |cause: &dyn std::fmt::Display| {
+            Error::outage(
+                format!("cannot create {topic}: {cause}"),
+                "Create it by hand, or grant Create; it also needs Read, Write and Describe",
+            )
+        };
+        let admin = self.admin()?;
+        let mut refusal = PolicyViolation;
+        for (&settings, replicas) in choices.iter().cartesian_product([3, DEFAULT_REPLICAS]) {
+            let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas));
+            new.config = [&[("cleanup.policy", "delete")], settings].concat();
+            match block_on(admin.create_topics([&new], options)).map_err(|error| failure(&error))?.pop() {
+                Some(Err((_, code @ (InvalidReplicationFactor | PolicyViolation | InvalidConfig)))) => {
+                    refusal = code
+                }
+                Some(Err((_, code))) if code != TopicAlreadyExists => return Err(failure(&code)),
+                _ => return Ok(settings),
+            }
+        }
+        Err(failure(&refusal))
+    }
+
+    fn admin(&self) -> Result<Arc<AdminClient<Logger>>> {
         let mut config = self.config(&[], &[]);
         // Nothing polls an admin client's log queue, so lines would only pile up in it.
         config.set_log_level(RDKafkaLogLevel::Emerg);
-        create(&config, Logger::default())
+        self.connect(&config, Logger::default())
     }
 }
 
-fn options() -> AdminOptions {
+pub(super) fn options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
 }

@@ -1,12 +1,16 @@
 //! What all clients share: their settings, their logging and the error for an outage.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::ffi::Native;
 use super::known_brokers::KnownBrokers;
+use super::oauth::{self, Tokens};
 use crate::config::KafkaSettings;
 use crate::model::{Error, Result};
 
@@ -37,15 +41,80 @@ const MEMBER_ONLY: [&str; 4] = ["group.", "session.", "heartbeat.", "partition.a
 pub struct Clients {
     settings: KafkaSettings,
     known_brokers: KnownBrokers,
+    tokens: Option<Arc<Tokens>>,
 }
 
 impl Clients {
     /// Checks the properties that the user passes to librdkafka. It connects to nothing.
     pub fn new(settings: &KafkaSettings) -> Result<Self> {
-        for (key, value, place) in &settings.passed {
-            check_passed(key, &value.0).map_err(|error| error.at(place))?;
+        let clients = Self {
+            settings: settings.clone(),
+            known_brokers: KnownBrokers::default(),
+            tokens: Tokens::of(settings)?,
+        };
+        for (key, value) in clients.all_passed() {
+            let place = settings.places.get(&key).map_or(key.clone(), ToString::to_string);
+            check_passed(&key, &value).map_err(|error| error.at(place))?;
         }
-        Ok(Self { settings: settings.clone(), known_brokers: KnownBrokers::default() })
+        clients.check_mechanism()?;
+        Ok(clients)
+    }
+
+    /// Checks that a client can be made, which takes its certificates and passwords. It is given no broker.
+    pub fn check_credentials(&self) -> Result<()> {
+        let config = self.config(&[], &[("bootstrap.servers", "")]);
+        create::<_, BaseConsumer<Logger>>(&config, Logger::default()).map(drop)
+    }
+
+    fn check_mechanism(&self) -> Result<()> {
+        let has_sasl =
+            self.passed("security.protocol").is_some_and(|it| it.to_lowercase().starts_with("sasl"));
+        match self.mechanism().as_deref() {
+            Some("AWS_MSK_IAM") => Err(Error::usage(
+                "AWS_MSK_IAM is a mechanism of Java's client",
+                "Remove sasl.mechanism, and set stream.kafka.msk.iam.region",
+            )),
+            None | Some("GSSAPI") if has_sasl && self.tokens.is_none() && !cfg!(feature = "kerberos") => {
+                Err(Error::usage(
+                    "the SASL mechanism is GSSAPI, its default, and this build has no Kerberos",
+                    "Set stream.kafka.consumer.prop.sasl.mechanism, or build Freshet with `--features kerberos`",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn mechanism(&self) -> Option<String> {
+        self.passed("sasl.mechanism").or(self.passed("sasl.mechanisms"))
+    }
+
+    /// Rises when a password or a certificate changes. A client keeps those that it was made with, so one that is
+    /// kept for long must then be replaced.
+    pub fn credentials_generation(&self) -> u64 {
+        self.settings.passed.generation()
+    }
+
+    /// Makes a client, and has it sign in.
+    pub(super) fn connect<C: ClientContext, T: FromClientConfigAndContext<C> + Native + 'static>(
+        &self,
+        config: &ClientConfig,
+        context: C,
+    ) -> Result<Arc<T>> {
+        Ok(self.sign_in(create(config, context)?))
+    }
+
+    /// Keeps a client supplied with tokens, if it needs any.
+    pub(super) fn sign_in<T: Native + 'static>(&self, client: T) -> Arc<T> {
+        let client = Arc::new(client);
+        if let Some(tokens) = &self.tokens {
+            tokens.supply(&(client.clone() as Arc<dyn Native>));
+        }
+        client
+    }
+
+    /// Why no client can sign in, if that is for want of a token.
+    pub(super) fn token_failure(&self) -> Option<Error> {
+        self.tokens.as_ref()?.failure()
     }
 
     pub(super) fn known_brokers(&self) -> &KnownBrokers {
@@ -57,33 +126,33 @@ impl Clients {
     }
 
     /// The value that the user gave to one of librdkafka's properties.
-    pub(super) fn passed(&self, key: &str) -> Option<&str> {
-        self.all_passed().find(|(name, _)| *name == key).map(|(_, value)| value)
+    pub(super) fn passed(&self, key: &str) -> Option<String> {
+        self.settings.passed.get().properties.remove(key).map(|value| value.0)
     }
 
     /// The configuration of a client that does not join the consumer group. The user's properties override
     /// `defaults`, and `fixed` overrides both.
     pub(super) fn config(&self, defaults: &[Property<'_>], fixed: &[Property<'_>]) -> ClientConfig {
         let is_member_only = |key: &str| MEMBER_ONLY.iter().any(|prefix| key.starts_with(prefix));
-        let passed: Vec<_> = self.all_passed().filter(|(key, _)| !is_member_only(key)).collect();
-        self.layered(defaults, &passed, fixed)
+        let passed = self.all_passed().filter(|(key, _)| !is_member_only(key));
+        self.layered(defaults, passed, fixed)
     }
 
     /// Like [`Self::config`], for the client that joins the consumer group.
     pub(super) fn member_config(&self, defaults: &[Property<'_>], fixed: &[Property<'_>]) -> ClientConfig {
-        let passed: Vec<_> = self.all_passed().collect();
-        self.layered(defaults, &passed, fixed)
+        self.layered(defaults, self.all_passed(), fixed)
     }
 
-    fn all_passed(&self) -> impl Iterator<Item = Property<'_>> {
-        self.settings.passed.iter().map(|(key, value, _)| (key.as_str(), value.0.as_str()))
+    fn all_passed(&self) -> impl Iterator<Item = (String, String)> {
+        let passed = self.settings.passed.get().properties.into_iter();
+        passed.filter(|(key, _)| !oauth::is_own_property(key)).map(|(key, value)| (key, value.0))
     }
 
     fn bootstrap_servers(&self) -> String {
         // With this setting librdkafka looks each of them up both ways while it makes a client, and then expects
         // the name that it found in the broker's certificate. The user chose that only for their own list.
         let is_canonical =
-            |lookup: &str| lookup.eq_ignore_ascii_case("resolve_canonical_bootstrap_servers_only");
+            |lookup: String| lookup.eq_ignore_ascii_case("resolve_canonical_bootstrap_servers_only");
         if self.passed("client.dns.lookup").is_some_and(is_canonical) {
             return self.settings.brokers.clone();
         }
@@ -93,7 +162,7 @@ impl Clients {
     fn layered(
         &self,
         defaults: &[Property<'_>],
-        passed: &[Property<'_>],
+        passed: impl Iterator<Item = (String, String)>,
         fixed: &[Property<'_>],
     ) -> ClientConfig {
         let brokers = self.bootstrap_servers();
@@ -106,9 +175,18 @@ impl Clients {
             ("enable.metrics.push", "false"),
         ];
         let mut config = ClientConfig::new();
-        for (key, value) in [&common, defaults, passed, &FIXED, fixed].concat() {
-            config.set(key, value);
+        let owned = |properties: Vec<Property<'_>>| -> Vec<(String, String)> {
+            properties.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+        };
+        config.extend(owned([&common, defaults].concat()));
+        if self.settings.msk_region.is_some() {
+            config.set("security.protocol", "sasl_ssl");
         }
+        if self.tokens.is_some() && self.mechanism().is_none() {
+            config.set("sasl.mechanism", "OAUTHBEARER");
+        }
+        config.extend(passed);
+        config.extend(owned([&FIXED, fixed].concat()));
         let is_debugging = self.passed("debug").is_some();
         config.set_log_level(if is_debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Warning });
         config

@@ -1,15 +1,16 @@
 //! Asks for metadata and offsets, on a client of its own so that no request waits behind a long fetch.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::clients::{Clients, FAILOVER, Logger, create, outage};
+use super::clients::{Clients, FAILOVER, Logger, outage};
 use super::ffi;
-use super::known_brokers::KnownBrokers;
 use super::partition::Partition;
 use crate::model::{Millis, Offset, Result};
 
@@ -18,8 +19,9 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 const PARTITIONS_PER_REQUEST: usize = 250;
 
 pub struct Cluster {
-    consumer: BaseConsumer<Logger>,
-    known_brokers: KnownBrokers,
+    clients: Clients,
+    /// With the generation of the credentials that it was made with.
+    consumer: Mutex<(u64, Arc<BaseConsumer<Logger>>)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,16 +53,32 @@ impl Bound {
 
 impl Clients {
     pub fn cluster(&self) -> Result<Cluster> {
-        let consumer = create(&self.config(&FAILOVER, &[]), Logger::default())?;
-        Ok(Cluster { consumer, known_brokers: self.known_brokers().clone() })
+        Ok(Cluster { clients: self.clone(), consumer: Mutex::new(self.cluster_consumer()?) })
+    }
+
+    fn cluster_consumer(&self) -> Result<(u64, Arc<BaseConsumer<Logger>>)> {
+        Ok((self.credentials_generation(), self.connect(&self.config(&FAILOVER, &[]), Logger::default())?))
     }
 }
 
 impl Cluster {
+    /// One that has the newest credentials, unless none can be made with those.
+    fn consumer(&self) -> Arc<BaseConsumer<Logger>> {
+        let mut own = self.consumer.lock();
+        if own.0 != self.clients.credentials_generation()
+            && let Ok(new) = self.clients.cluster_consumer()
+        {
+            let old = std::mem::replace(&mut *own, new);
+            // Closing a consumer has no deadline.
+            std::thread::spawn(move || drop(old));
+        }
+        own.1.clone()
+    }
+
     /// Every topic that this user may see.
     pub fn topics(&self) -> Result<BTreeMap<String, TopicInfo>> {
-        let metadata = self.explain(self.consumer.fetch_metadata(None, TIMEOUT))?;
-        self.known_brokers.learn(&metadata);
+        let metadata = self.explain(self.consumer().fetch_metadata(None, TIMEOUT))?;
+        self.clients.known_brokers().learn(&metadata);
         let mut topics = BTreeMap::new();
         for topic in metadata.topics() {
             let partitions = topic.partitions();
@@ -85,7 +103,7 @@ impl Cluster {
         if topics.is_empty() {
             return Ok(HashMap::new());
         }
-        self.explain(ffi::topic_ids(self.consumer.client(), topics, TIMEOUT))
+        self.explain(ffi::topic_ids(self.consumer().client(), topics, TIMEOUT))
     }
 
     /// A partition is left out if its leader gave no answer, or if its request failed while another did not.
@@ -110,7 +128,7 @@ impl Cluster {
         }
         let committed_only = bound == Bound::StableEnd;
         let mut offsets =
-            self.explain(ffi::list_offsets(self.consumer.client(), &lists, committed_only, TIMEOUT))?;
+            self.explain(ffi::list_offsets(self.consumer().client(), &lists, committed_only, TIMEOUT))?;
         offsets.retain(|_, offset| bound.is_answer(*offset));
         Ok(offsets)
     }
@@ -125,12 +143,17 @@ impl Cluster {
             self.drain(Duration::from_millis(5));
             self.drain(Duration::from_millis(5));
         }
-        let reason = self.consumer.context().take_failure();
-        result.map_err(|error| outage(reason.unwrap_or_else(|| error.to_string())))
+        let reason = self.consumer().context().take_failure();
+        result.map_err(|error| {
+            self.clients
+                .token_failure()
+                .unwrap_or_else(|| outage(reason.unwrap_or_else(|| error.to_string())))
+        })
     }
 
     fn drain(&self, timeout: Duration) {
-        while self.consumer.poll(timeout).is_some() {}
+        let consumer = self.consumer();
+        while consumer.poll(timeout).is_some() {}
     }
 }
 

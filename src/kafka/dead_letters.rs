@@ -1,26 +1,45 @@
 //! Produces copies of bad records to the dead-letter topic.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_executor::block_on;
+use rdkafka::admin::AdminOptions;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 
-use super::clients::{Clients, Logger, create, outage};
+use super::admin;
+use super::clients::{Clients, Logger, Property, outage};
 use crate::model::{Error, Offset, Result};
 use crate::policy::ledger::dead_letter::{Address, DeadLetter};
 
-/// A copy keeps its record's timestamp, so any limit on retention could delete it at once. It also gains
-/// headers, so it may exceed the size that the source topic allows.
-const SETTINGS: [(&str, &str); 3] =
-    [("retention.ms", "-1"), ("retention.bytes", "-1"), ("max.message.bytes", "1000000000")];
+const FOR_EVER: Property<'_> = ("retention.ms", "-1");
+const ANY_AMOUNT: Property<'_> = ("retention.bytes", "-1");
+const LARGE: Property<'_> = ("max.message.bytes", "1000000000");
+/// The most that Confluent Cloud allows on every kind of cluster.
+const FAIRLY_LARGE: Property<'_> = ("max.message.bytes", "8388608");
+const FROM_ARRIVAL: Property<'_> = ("message.timestamp.type", "LogAppendTime");
+/// The topic's settings, best first. A copy gains headers, so it may exceed the size that the source topic allows. It
+/// keeps its record's timestamp, so a limit on retention could delete it at once, unless that counts from its arrival.
+const SETTINGS: [&[Property<'_>]; 7] = [
+    &[FOR_EVER, ANY_AMOUNT, LARGE],
+    &[FOR_EVER, ANY_AMOUNT, FAIRLY_LARGE],
+    &[FOR_EVER, ANY_AMOUNT],
+    &[FROM_ARRIVAL, LARGE],
+    &[FROM_ARRIVAL, FAIRLY_LARGE],
+    &[FROM_ARRIVAL],
+    &[],
+];
+/// Some services refuse compressed batches, so only a copy that might not fit a broker's default limit is compressed.
+const COMPRESS_FROM_BYTES: usize = 900_000;
 
 /// It connects, and creates the topic, only when the first bad record comes.
 pub struct DeadLetterTopic {
     clients: Clients,
     name: String,
-    producer: Option<FutureProducer<Logger>>,
+    /// With its compression.
+    producer: Option<(&'static str, Arc<FutureProducer<Logger>>)>,
 }
 
 impl DeadLetterTopic {
@@ -39,7 +58,8 @@ impl DeadLetterTopic {
         if unsent.is_empty() {
             return Ok(());
         }
-        let producer = self.producer()?;
+        let has_large = unsent.iter().any(|letter| letter.bytes() >= COMPRESS_FROM_BYTES);
+        let producer = self.producer(if has_large { "zstd" } else { "none" })?;
         let deliveries: Vec<_> =
             unsent.iter().map(|letter| self.enqueue(&producer, source, letter)).collect();
         // Each is waited for, even after one has failed, so that a retry makes as few duplicates as it can.
@@ -83,23 +103,42 @@ impl DeadLetterTopic {
         producer.send_result(copy).map_err(|(error, _)| self.refusal(error))
     }
 
-    fn producer(&mut self) -> Result<FutureProducer<Logger>> {
-        if let Some(producer) = &self.producer {
+    fn producer(&mut self, compression: &'static str) -> Result<Arc<FutureProducer<Logger>>> {
+        if let Some((_, producer)) = self.producer.as_ref().filter(|(own, _)| *own == compression) {
             return Ok(producer.clone());
         }
         let fixed = [
             ("enable.idempotence", "true"),
-            ("compression.type", "zstd"),
             ("message.max.bytes", "1000000000"),
             ("message.timeout.ms", "10000"),
         ];
-        let producer: FutureProducer<Logger> = create(&self.clients.config(&[], &fixed), Logger::default())?;
+        let config = self.clients.config(&[("compression.type", compression)], &fixed);
+        let producer: Arc<FutureProducer<Logger>> = self.clients.connect(&config, Logger::default())?;
         let metadata =
             producer.client().fetch_metadata(Some(&self.name), Duration::from_secs(5)).map_err(outage)?;
-        if metadata.topics().iter().all(|topic| topic.partitions().is_empty()) {
-            self.clients.create_topic(&self.name, 1, &SETTINGS)?;
+        if metadata.topics().iter().all(|topic| topic.partitions().is_empty())
+            && let Some(shortfall) = self.create(&admin::options())?
+        {
+            tracing::warn!(topic = self.name, "{shortfall}");
         }
-        Ok(self.producer.insert(producer).clone())
+        self.producer = Some((compression, producer.clone()));
+        Ok(producer)
+    }
+
+    /// Asks whether the topic could be created. Returns what it would lack under the cluster's policy.
+    pub fn try_creating(&self) -> Result<Option<&'static str>> {
+        self.create(&admin::options().validate_only(true))
+    }
+
+    fn create(&self, options: &AdminOptions) -> Result<Option<&'static str>> {
+        let settings = self.clients.create_as_allowed(&self.name, 1, &SETTINGS, options)?;
+        Ok(if !settings.contains(&FOR_EVER) {
+            Some("the cluster's policy limits its retention, so replay dead letters before they expire")
+        } else if !settings.contains(&LARGE) {
+            Some("the cluster's policy limits its max.message.bytes, so a larger bad record stops its topic")
+        } else {
+            None
+        })
     }
 
     fn refusal(&self, error: KafkaError) -> Error {

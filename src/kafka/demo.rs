@@ -1,5 +1,6 @@
 //! For the demo: a cluster inside this process, and a producer to stand in for Debezium.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
@@ -7,7 +8,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
-use super::clients::{Clients, create, outage};
+use super::clients::{Clients, outage};
 use super::ffi;
 use crate::model::Result;
 
@@ -41,7 +42,7 @@ impl InProcessCluster {
     }
 }
 
-pub struct Feeder(BaseProducer);
+pub struct Feeder(Arc<BaseProducer>);
 
 impl Clients {
     pub fn feeder(&self) -> Result<Feeder> {
@@ -51,7 +52,7 @@ impl Clients {
             ("linger.ms", "20"),
             ("enable.idempotence", "true"),
         ];
-        create(&self.config(&[], &fixed), DefaultProducerContext).map(Feeder)
+        self.connect(&self.config(&[], &fixed), DefaultProducerContext).map(Feeder)
     }
 }
 

@@ -4,10 +4,11 @@
 //! partition or to seek within it, stop it and start it again.
 //!
 //! librdkafka fixes the size and the wait of fetches when a consumer is made, so a fetcher replaces its
-//! consumer to change either; [`FetchSize`] chooses the size. Callers do not notice: the new consumer is
-//! assigned the same partitions, each from the offset after the last that was delivered.
+//! consumer to change either, or its credentials; [`FetchSize`] chooses the size. Callers do not notice: the new
+//! consumer is assigned the same partitions, each from the offset after the last that was delivered.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
@@ -55,7 +56,9 @@ pub(super) struct Limits {
 struct Client {
     /// It must be dropped before the consumer, so it is declared first.
     queue: Queue,
-    consumer: BaseConsumer<Logger>,
+    consumer: Arc<BaseConsumer<Logger>>,
+    /// That of the credentials which it was made with.
+    generation: u64,
     /// Every topic that this consumer has been assigned.
     topics: HashSet<String>,
     /// Those whose metadata it has yet to ask for.
@@ -141,6 +144,9 @@ impl Fetcher {
     /// has been started may take 200 ms longer than `timeout`, to look it up.
     #[inline]
     pub fn poll<T>(&mut self, timeout: Duration, handle: impl FnOnce(Fetched<'_>) -> T) -> Option<T> {
+        if self.client.generation != self.clients.credentials_generation() {
+            self.replace_at.get_or_insert_with(Instant::now);
+        }
         if self.replace_at.is_some_and(|at| at <= Instant::now()) {
             self.replace_client();
         }
@@ -341,14 +347,16 @@ impl Client {
             // This is meant for producers, but librdkafka refuses a fetch limit below it.
             ("message.max.bytes", "1000"),
         ];
+        let generation = clients.credentials_generation();
         let config = clients.config(&[&defaults[..], &FAILOVER].concat(), &fixed);
         let mut consumer: BaseConsumer<Logger> = create(&config, Logger::default())?;
         if let Some(on_arrival) = on_arrival {
             // If the channel is full, a signal is waiting already.
             consumer.set_nonempty_callback(move || _ = on_arrival.try_send(()));
         }
+        let consumer = clients.sign_in(consumer);
         let queue = Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?;
-        Ok(Self { queue, consumer, topics: HashSet::new(), new_topics: Vec::new() })
+        Ok(Self { queue, consumer, generation, topics: HashSet::new(), new_topics: Vec::new() })
     }
 
     fn assign<'a>(

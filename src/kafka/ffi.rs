@@ -8,13 +8,16 @@ use std::ptr::{self, NonNull};
 use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
+use rdkafka::admin::AdminClient;
 use rdkafka::bindings::rd_kafka_admin_op_t::*;
 use rdkafka::bindings::*;
 use rdkafka::client::{Client, ClientContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::producer::{BaseProducer, FutureProducer, Producer, ProducerContext};
 
 use super::partition::Partition;
-use crate::model::{Header, Headers, Offset, Record};
+use crate::model::{Header, Headers, Millis, Offset, Record};
 
 const OK: rd_kafka_resp_err_t = rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
 
@@ -346,6 +349,66 @@ pub fn topic_ids<C: ClientContext>(
         }
         ids
     })
+}
+
+/// What a client signs in with under SASL OAUTHBEARER.
+pub struct Token {
+    pub value: String,
+    pub expires_ms: Millis,
+    pub extensions: Vec<(String, String)>,
+}
+
+/// Any kind of client.
+pub trait Native: Send + Sync {
+    /// It is used for each sign-in from now on. The error says why it is refused.
+    fn set_token(&self, token: &Token) -> Result<(), String>;
+}
+
+impl<C: ConsumerContext> Native for BaseConsumer<C> {
+    fn set_token(&self, token: &Token) -> Result<(), String> {
+        set_token(self.client(), token)
+    }
+}
+
+impl<C: ProducerContext> Native for BaseProducer<C> {
+    fn set_token(&self, token: &Token) -> Result<(), String> {
+        set_token(self.client(), token)
+    }
+}
+
+impl<C: ClientContext> Native for FutureProducer<C> {
+    fn set_token(&self, token: &Token) -> Result<(), String> {
+        set_token(self.client(), token)
+    }
+}
+
+impl<C: ClientContext> Native for AdminClient<C> {
+    fn set_token(&self, token: &Token) -> Result<(), String> {
+        set_token(self.inner(), token)
+    }
+}
+
+fn set_token<C: ClientContext>(client: &Client<C>, token: &Token) -> Result<(), String> {
+    let c_text = |text: &String| CString::new(text.as_str()).map_err(|_| "it holds a NUL");
+    let value = c_text(&token.value)?;
+    let extensions = token.extensions.iter().flat_map(|(name, value)| [name, value]);
+    let extensions: Vec<CString> = extensions.map(c_text).collect::<Result<_, _>>()?;
+    let mut pointers: Vec<*const c_char> = extensions.iter().map(|text| text.as_ptr()).collect();
+    let mut reason = [0; 256];
+    // SAFETY: the client and all the texts outlive the call, which copies them. The reason ends with a NUL.
+    unsafe {
+        let code = rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            value.as_ptr(),
+            token.expires_ms,
+            c"freshet".as_ptr(),
+            pointers.as_mut_ptr(),
+            pointers.len(),
+            reason.as_mut_ptr(),
+            reason.len(),
+        );
+        if code == OK { Ok(()) } else { Err(text(reason.as_ptr()).to_owned()) }
+    }
 }
 
 /// Makes a broker the controller of the mock cluster that `client` owns, if it owns one.

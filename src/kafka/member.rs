@@ -2,6 +2,7 @@
 //! and commits offsets for Kafka's own tools to show. It fetches nothing, so a slow index never delays
 //! its polls and cannot get it evicted from the group.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,7 +11,7 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Reb
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{ClientContext, TopicPartitionList};
 
-use super::clients::{Clients, Logger, create, outage};
+use super::clients::{Clients, Logger, outage};
 use super::partition::Partition;
 use crate::model::{Error, Offset, Result};
 
@@ -19,7 +20,7 @@ use crate::model::{Error, Offset, Result};
 const PARTITIONS_PER_COMMIT: usize = 250;
 
 pub struct Member {
-    consumer: BaseConsumer<Context>,
+    consumer: Arc<BaseConsumer<Context>>,
 }
 
 /// What happened during one poll.
@@ -56,7 +57,7 @@ impl Clients {
             defaults.extend(classic);
         }
         let fixed = [("group.id", self.group()), ("enable.partition.eof", "false")];
-        Ok(Member { consumer: create(&self.member_config(&defaults, &fixed), Context::default())? })
+        Ok(Member { consumer: self.connect(&self.member_config(&defaults, &fixed), Context::default())? })
     }
 
     fn uses_consumer_protocol(&self) -> bool {
@@ -90,8 +91,8 @@ impl Member {
         }
     }
 
-    pub fn has_assignment(&self) -> bool {
-        self.consumer.assignment().is_ok_and(|list| list.count() > 0)
+    pub fn assignment(&self) -> Vec<Partition> {
+        self.consumer.assignment().map(|list| partitions(&list)).unwrap_or_default()
     }
 
     /// Takes part in rebalances. Call it more often than `max.poll.interval.ms`.
@@ -145,6 +146,10 @@ impl Member {
     }
 }
 
+fn partitions(list: &TopicPartitionList) -> Vec<Partition> {
+    list.elements().iter().map(|at| (at.topic().to_owned(), at.partition())).collect()
+}
+
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.logger.log(level, facility, message);
@@ -157,9 +162,6 @@ impl ClientContext for Context {
 
 impl ConsumerContext for Context {
     fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        let partitions = |list: &TopicPartitionList| {
-            list.elements().iter().map(|at| (at.topic().to_owned(), at.partition())).collect()
-        };
         match rebalance {
             Rebalance::Assign(list) => {
                 // Fetchers read the records, so this client must not.

@@ -15,6 +15,7 @@ mod fetcher_pool;
 mod ffi;
 mod known_brokers;
 mod member;
+mod oauth;
 mod partition;
 mod send;
 mod start;

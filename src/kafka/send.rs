@@ -1,11 +1,12 @@
 //! Produces a single record, on a producer that lasts only for the call.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_executor::block_on;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
-use super::clients::{Clients, Logger, create, outage};
+use super::clients::{Clients, Logger, outage};
 use crate::model::{Error, Result};
 
 impl Clients {
@@ -19,7 +20,8 @@ impl Clients {
             ("message.timeout.ms", &timeout_ms),
             ("linger.ms", "0"),
         ];
-        let producer: FutureProducer<Logger> = create(&self.config(&[], &fixed), Logger::default())?;
+        let producer: Arc<FutureProducer<Logger>> =
+            self.connect(&self.config(&[], &fixed), Logger::default())?;
         let record = FutureRecord::to(topic).key(key).payload(value);
         let delivery = producer.send_result(record).map_err(|(error, _)| outage(error))?;
         match block_on(delivery).map_err(outage)? {

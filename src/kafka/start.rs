@@ -1,11 +1,12 @@
 //! Finds the offsets at which a new topic starts.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::clients::{Clients, Logger, create, outage};
+use super::clients::{Clients, Logger, outage};
 use super::cluster::{Bound, Cluster};
 use super::ffi::{self, GroupState};
 use crate::config::StartFrom;
@@ -34,8 +35,8 @@ impl Clients {
     /// Reads another group's committed offsets without joining it. An offset below the log start offset is
     /// kept as it is, so that the records between the two are reported as lost.
     fn group_starts(&self, group: &str, topic: &str, extents: &[OffsetRange]) -> Result<Vec<Offset>> {
-        let consumer: BaseConsumer<Logger> =
-            create(&self.config(&[], &[("group.id", group)]), Logger::default())?;
+        let consumer: Arc<BaseConsumer<Logger>> =
+            self.connect(&self.config(&[], &[("group.id", group)]), Logger::default())?;
         let again = format!("then run `freshet topic start {topic}`, or start the controller again");
         let committed = match ffi::group_state(consumer.client(), group, TIMEOUT).map_err(outage)? {
             GroupState::Active => {

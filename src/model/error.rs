@@ -127,4 +127,10 @@ pub fn explain(cause: &str, remedy: &str) -> String {
     }
 }
 
+/// The innermost cause of a library's error. It says most, and does not quote a URL that may hold a password.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
 impl std::error::Error for Error {}

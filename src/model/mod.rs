@@ -25,7 +25,7 @@ mod version;
 pub use alteration::{Alteration, AlterationKind, Effect, Leeway, Reach};
 pub use cells::{Cells, CellsBuilder};
 pub use encoding::{BinaryText, Encoding};
-pub use error::{Error, ErrorKind, Response, Result, explain};
+pub use error::{Error, ErrorKind, Response, Result, explain, root_cause};
 pub use fill::Fill;
 pub use halves::link_halves;
 pub use ids::{Epoch, TableId, TopicNumber};

@@ -9,7 +9,7 @@ use crate::model::Millis;
 /// Five minutes at the default interval.
 const SAMPLES_KEPT: usize = 300;
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Default, Serialize)]
 pub struct LagHistory(BTreeMap<String, VecDeque<LagSample>>);
 
 /// `/lags` serves each as an array of these three.
@@ -34,6 +34,12 @@ impl LagHistory {
             samples.pop_front();
         }
         samples.push_back(sample);
+    }
+
+    /// One topic's, or with `None` all.
+    pub fn copy(&self, only: Option<&str>) -> Self {
+        let wanted = self.0.iter().filter(|(topic, _)| only.is_none_or(|only| only == *topic));
+        Self(wanted.map(|(topic, samples)| (topic.clone(), samples.clone())).collect())
     }
 
     pub fn forget(&mut self, topic: &str) {

@@ -30,6 +30,8 @@ pub struct Shared {
     pub lags: Mutex<LagHistory>,
     /// Removed topics whose metrics the lag sampler has yet to end.
     pub(super) departed: Mutex<Vec<String>>,
+    /// Rings when the properties are to be read again at once.
+    pub(super) hangup: Bell,
     scheduler: Mutex<Scheduler>,
     bells: BTreeMap<Thread, Bell>,
     is_closing: Mutex<bool>,
@@ -58,6 +60,7 @@ impl Shared {
             started_ms: started.ms,
             lags: Mutex::default(),
             departed: Mutex::default(),
+            hangup: Bell::default(),
             scheduler: Mutex::new(Scheduler::new(controller, started)),
             bells: threads.map(|thread| (thread, Bell::default())).collect(),
             is_closing: Mutex::new(false),
@@ -74,6 +77,10 @@ impl Shared {
     /// Asks the scheduler something. `ask` runs under the lock, so it must not wait or log.
     pub fn view<T>(&self, ask: impl FnOnce(View<'_>) -> T) -> T {
         ask(self.scheduler.lock().view())
+    }
+
+    pub fn ask_to_reload(&self) {
+        self.hangup.ring();
     }
 
     pub fn status(&self) -> Status {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::background::{archiver, compactor, index_builder, lag_sampler, ledger_poll};
+use super::background::{archiver, compactor, index_builder, lag_sampler, ledger_poll, reloader};
 use super::cluster::{Membership, dead_letter_sender, discovery, peeker};
 use super::read::reader;
 use super::shared::Shared;
@@ -33,6 +33,7 @@ impl Pipeline {
         if let Some(exporters) = exporters {
             pipeline.spawn("sampler", None, move |shared| lag_sampler::run(shared, &exporters))?;
         }
+        pipeline.spawn("reloader", None, reloader::run)?;
         Ok(pipeline)
     }
 

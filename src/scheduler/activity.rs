@@ -53,6 +53,8 @@ pub enum Activity {
     RunCommands(i32),
     PublishManifest,
     Compact,
+    Reload,
+    ExportMetrics,
 }
 
 impl Worker {
@@ -117,6 +119,8 @@ impl Activity {
             Self::ReadCommands => "reading commands",
             Self::RunCommands(_) => "running commands",
             Self::Compact => "compacting",
+            Self::Reload => "reloading the properties",
+            Self::ExportMetrics => "exporting metrics",
         }
     }
 

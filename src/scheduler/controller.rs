@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::activity::Activity;
 use crate::config::Config;
 use crate::model::{Error, Millis};
+use crate::policy::ledger::rates::Rates;
 use crate::policy::ledger::view::LedgerView;
 use crate::policy::retry::Outages;
 
@@ -20,6 +21,7 @@ pub struct ControllerState {
     pub failure: Option<Error>,
     /// The whole ledger, as it was last read. Empty until `has_read_ledger`.
     pub ledger: Arc<LedgerView>,
+    pub rates: Rates,
     pub has_read_ledger: bool,
     pub has_listed_topics: bool,
     /// How many topics this controller is to read.
@@ -70,6 +72,7 @@ impl ControllerState {
             phase: Phase::Run,
             failure: None,
             ledger: Arc::default(),
+            rates: Rates::default(),
             has_read_ledger: false,
             has_listed_topics: false,
             topic_count: 0,

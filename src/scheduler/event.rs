@@ -26,6 +26,8 @@ pub enum Event {
         topic: String,
         ledger: Box<TopicLedger>,
     },
+    /// The properties of any topic may have changed, and so may which topics they select.
+    Reloaded,
     /// Every topic in Kafka.
     TopicsListed {
         /// Those that this controller reads, or that its properties select. One that the broker lists but

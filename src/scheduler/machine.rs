@@ -73,7 +73,7 @@ impl Scheduler {
         };
         // A topic that is named has a lag from the start, before Kafka or the index has answered.
         for name in config.named_topics() {
-            scheduler.take_ledger(name, &TopicLedger::default(), now);
+            scheduler.take_ledger(&name, &TopicLedger::default(), now);
         }
         scheduler.refresh_changed(now);
         scheduler
@@ -84,6 +84,7 @@ impl Scheduler {
         match event {
             Event::LedgerRead { view, began } => self.ledger_read(view, began, now),
             Event::TopicChanged { topic, ledger } => self.take_ledger(&topic, &ledger, now),
+            Event::Reloaded => self.reloaded(now),
             Event::TopicsListed { asked, others } => self.topics_listed(&asked, &others, now),
             Event::TopicMeasured { topic, metadata } => {
                 if let Some(topic) = self.change(&topic) {
@@ -231,11 +232,34 @@ impl Scheduler {
         for (name, topic) in &view.topics {
             self.take_ledger(name, &topic.ledger, now);
         }
+        self.controller.rates.observe(&view, now.ms);
         self.controller.ledger = view;
         if !self.controller.has_read_ledger {
             self.controller.has_read_ledger = true;
             self.effects.wake.insert(Thread::Discovery);
         }
+    }
+
+    /// Works out each topic's settings again. As after a restart, one that has failed gets another try, but only if
+    /// its settings have changed.
+    fn reloaded(&mut self, now: Now) {
+        let stored = self.controller.ledger.clone();
+        let named = self.controller.config.named_topics();
+        let names: BTreeSet<String> =
+            self.topics.keys().chain(stored.topics.keys()).cloned().chain(named).collect();
+        for name in names {
+            let known = self.topics.get(&name).map(|topic| (topic.ledger.clone(), topic.settings.clone()));
+            let (known, old_settings) = known.unzip();
+            let ledger = known.or_else(|| Some(stored.topics.get(&name)?.ledger.clone())).unwrap_or_default();
+            self.replace_ledger(&name, &ledger, now);
+            if let Some(topic) = self.topics.get_mut(&name)
+                && ledger.failure.is_some()
+                && old_settings.is_some_and(|old| old != topic.settings)
+            {
+                topic.register_again();
+            }
+        }
+        self.effects.wake.insert(Thread::Discovery);
     }
 
     /// Takes in a topic's ledger, unless one as new is known.

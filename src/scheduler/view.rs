@@ -17,7 +17,7 @@ use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::topic::Partitions;
 use crate::policy::ledger::view::{LEDGER_FORMAT, Presence, TopicView};
 use crate::policy::retry::Outages;
-use crate::status::{Clock, MemoryStatus, Status, TopicMemory, TopicStatus, outages_of};
+use crate::status::{Clock, MemoryStatus, Status, TopicMemory, TopicStatus};
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
@@ -175,7 +175,13 @@ impl<'a> View<'a> {
     /// What this controller tells the others, and `freshet status`, about itself.
     pub fn presence(self, now_ms: Millis) -> Presence {
         let retrying = self.topics().map(|(name, topic)| (name.clone(), describe(&topic.outages)));
+        let rates =
+            self.topics().map(|(name, topic)| (name, self.controller.rates.of(topic.ledger.log, now_ms)));
         Presence {
+            version: Some(env!("CARGO_PKG_VERSION").into()),
+            reload_error: self.error_text(Activity::Reload),
+            export_error: self.error_text(Activity::ExportMetrics),
+            rates: rates.filter(|(_, rate)| *rate > 0.0).map(|(name, rate)| (name.clone(), rate)).collect(),
             seen_ms: now_ms,
             format: LEDGER_FORMAT,
             has_left: self.controller.phase == Phase::Close,
@@ -189,38 +195,24 @@ impl<'a> View<'a> {
         self.controller.outages.error(activity).map(Error::to_string)
     }
 
-    /// What the other running controllers said when the ledger was last read.
-    fn other_presences(self, now_ms: Millis) -> impl Iterator<Item = &'a Presence> + Clone {
-        let others =
-            self.controller.ledger.controllers.iter().filter(move |(id, _)| **id != self.controller.id);
-        others.map(|(_, presence)| presence).filter(move |presence| presence.is_live(now_ms))
-    }
-
     /// The ledger's status, with this controller's own partitions and outages as they are now.
     pub fn status(self, now_ms: Millis) -> Status {
-        let own = self.presence(now_ms);
-        let presences = [&own].into_iter().chain(self.other_presences(now_ms));
-        let topics = self.topics().map(|(name, topic)| TopicStatus {
-            retrying: outages_of(presences.clone(), Some(name)),
-            ..self.topic_status(name, topic, now_ms)
-        });
+        let mut controllers = self.controller.ledger.controllers.clone();
+        controllers.insert(self.controller.id.clone(), self.presence(now_ms));
+        let topics = self.topics().map(|(name, topic)| self.topic_status(name, topic, now_ms));
         let topic_memory = |topic: &Topic| TopicMemory {
             tablet_bytes: bytes(topic),
             scan_window_seconds: topic.window.applied_ms(topic.settings.window).map(|ms| ms as f64 / 1000.0),
         };
         let budget = self.controller.config.settings.budget;
-        Status {
-            outages: outages_of(presences.clone(), None),
-            control_error: presences.clone().find_map(|presence| presence.control_error.clone()),
-            index_error: self.error_text(Activity::ReadLedger),
-            memory: Some(MemoryStatus {
-                limit_bytes: budget.limit,
-                tablet_limit_bytes: budget.tablets,
-                tablet_bytes: self.memory.bytes(),
-                topics: self.topics().map(|(name, topic)| (name.clone(), topic_memory(topic))).collect(),
-            }),
-            ..Status::around(topics.collect(), &self.controller.ledger, now_ms)
-        }
+        let memory = MemoryStatus {
+            limit_bytes: budget.limit,
+            tablet_limit_bytes: budget.tablets,
+            tablet_bytes: self.memory.bytes(),
+            topics: self.topics().map(|(name, topic)| (name.clone(), topic_memory(topic))).collect(),
+        };
+        let status = Status::around(topics.collect(), &self.controller.ledger, &controllers, now_ms);
+        Status { index_error: self.error_text(Activity::ReadLedger), memory: Some(memory), ..status }
     }
 
     /// Each topic, with how often its lag is to be sampled.
@@ -380,10 +372,13 @@ fn bytes(topic: &Topic) -> usize {
     topic.bytes(LaneKind::Head) + topic.bytes(LaneKind::Backfill)
 }
 
-/// The ledger's and the control topic's outages are left out, since `status` has a field for each.
+/// The outages for which `status` has a field of their own are left out.
 fn describe(outages: &Outages<Activity>) -> Vec<String> {
-    let listed = outages
-        .iter()
-        .filter(|(activity, _)| !matches!(activity, Activity::ReadLedger | Activity::ReadCommands));
+    let listed = outages.iter().filter(|(activity, _)| {
+        !matches!(
+            activity,
+            Activity::ReadLedger | Activity::ReadCommands | Activity::Reload | Activity::ExportMetrics
+        )
+    });
     listed.map(|(activity, error)| activity.describe(error)).unique().collect()
 }

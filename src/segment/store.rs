@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use itertools::Itertools;
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    ClientConfigKey, GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart,
+    ClientConfigKey, CredentialProvider, GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig,
+    WriteMultipart,
 };
 use tokio::runtime::Runtime;
 
@@ -224,14 +225,39 @@ fn open_bucket(bucket: &str, settings: &StoreSettings) -> Result<AmazonS3> {
             builder = builder.with_config(key, value);
         }
     }
-    for (name, value) in &settings.s3 {
+    for (name, value) in settings.s3.get() {
         let key = name.parse().map_err(|_| unusable(settings, format!("there is no S3 setting {name}")))?;
-        builder = builder.with_config(key, &value.0);
+        // `AWS_ENDPOINT_URL_S3` sets the second, which beats the first.
+        let key = if key == AmazonS3ConfigKey::Endpoint { AmazonS3ConfigKey::S3Endpoint } else { key };
+        builder = builder.with_config(key, value.0);
     }
-    if builder.get_config_value(&AmazonS3ConfigKey::Endpoint).is_some_and(|url| url.starts_with("http://")) {
+    let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
+    if endpoints
+        .iter()
+        .find_map(|key| builder.get_config_value(key))
+        .is_some_and(|url| url.starts_with("http://"))
+    {
         builder = builder.with_allow_http(true);
     }
+    if settings.keys().is_some() {
+        builder = builder.with_credentials(Arc::new(RotatingKeys(settings.clone())));
+    }
     builder.build().map_err(|error| unusable(settings, error))
+}
+
+/// Signs each request with the keys that the properties have at that moment.
+#[derive(Debug)]
+struct RotatingKeys(StoreSettings);
+
+#[async_trait::async_trait]
+impl CredentialProvider for RotatingKeys {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        let gone =
+            || object_store::Error::Generic { store: "S3", source: "its keys are no longer set".into() };
+        self.0.keys().map(Arc::new).ok_or_else(gone)
+    }
 }
 
 /// An absolute path with no `..`, of a folder that need not exist yet.

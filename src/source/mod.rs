@@ -41,9 +41,7 @@ impl Source {
             SourceUrl::Postgres(url) => {
                 Box::new(postgres::Postgres::connect(url).map_err(|error| error.at(&place))?)
             }
-            SourceUrl::Mysql(url, port) => {
-                Box::new(mysql::Mysql::connect(url, *port).map_err(|error| error.at(&place))?)
-            }
+            SourceUrl::Mysql(url) => Box::new(mysql::Mysql::connect(url).map_err(|error| error.at(&place))?),
         };
         Ok(Self { db, place })
     }

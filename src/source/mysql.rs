@@ -28,16 +28,16 @@ const SETTINGS: [(&str, &str, &str); 4] = [
 pub struct Mysql(Conn);
 
 impl Mysql {
-    pub fn connect(url: &PostgresUrl, port: u16) -> Result<Self> {
+    pub fn connect(url: &PostgresUrl) -> Result<Self> {
         if url.identity.is_some() {
             return Err(Error::usage("sslcert and sslkey are for PostgreSQL alone", "Use a password"));
         }
         let config = &url.config;
         let plain = OptsBuilder::new()
             .ip_or_hostname(Some(url.host()))
-            .tcp_port(port)
+            .tcp_port(url.port())
             .user(config.get_user())
-            .pass(config.get_password().map(String::from_utf8_lossy))
+            .pass(url.password())
             .db_name(config.get_dbname())
             .prefer_socket(false)
             .tcp_connect_timeout(Some(Duration::from_secs(10)))

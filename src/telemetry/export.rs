@@ -1,4 +1,4 @@
-//! One meter provider with two readers: Prometheus's text for `/metrics`, and OTLP.
+//! The two ways out for metrics, each with a meter provider of its own: Prometheus's text for `/metrics`, and OTLP.
 //!
 //! OTLP is sent from the SDK's own thread, so a dead collector slows nothing else.
 
@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::MeterProvider;
-use opentelemetry_otlp::MetricExporter;
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::metrics::{Instrument, SdkMeterProvider, Stream};
+use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
+use opentelemetry_sdk::metrics::{Instrument, MeterProviderBuilder, SdkMeterProvider, Stream, Temporality};
 use parking_lot::Mutex;
 use prometheus::{Registry, TextEncoder};
 
-use super::recorder::Recorder;
+use super::otlp::{Otlp, Outcome};
+use super::recorder::{Outlet, Recorder};
 use super::topic_gauges::TopicGauges;
 use crate::model::{Error, Result};
 
@@ -30,26 +31,31 @@ pub struct Exporters {
     instance: String,
     /// The gRPC exporter runs on this.
     runtime: tokio::runtime::Handle,
-    current: Mutex<Provider>,
-}
-
-/// A meter provider, and the registry through which Prometheus's text is read from it.
-struct Provider {
-    meters: SdkMeterProvider,
-    registry: Registry,
+    /// With the registry through which the text is read from it.
+    prometheus: Mutex<(SdkMeterProvider, Registry)>,
+    otlp: Mutex<Option<(SdkMeterProvider, Temporality)>>,
+    outcome: Outcome,
 }
 
 impl Exporters {
     pub fn start(instance: &str, runtime: &tokio::runtime::Handle) -> Result<Self> {
+        let outcome = Outcome::default();
         Ok(Self {
-            current: Mutex::new(provider(instance, runtime)?),
+            prometheus: Mutex::new(for_prometheus(instance)?),
+            otlp: Mutex::new(Otlp::if_wanted(&outcome, runtime)?.map(|otlp| for_otlp(instance, otlp))),
             instance: instance.to_owned(),
             runtime: runtime.clone(),
+            outcome,
         })
     }
 
+    /// How the last export over OTLP went, if there has been one since the last call.
+    pub fn take_outcome(&self) -> Option<Result<()>> {
+        self.outcome.lock().take()
+    }
+
     pub fn prometheus_text(&self) -> String {
-        let registry = self.current.lock().registry.clone();
+        let registry = self.prometheus.lock().1.clone();
         TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()
     }
 
@@ -63,80 +69,64 @@ impl Exporters {
         gauges.publish(topic, last, &RECORDER);
     }
 
-    /// Ends every series of some topics. OpenTelemetry cannot end one histogram, so the provider is
+    /// Ends every series of some topics. OpenTelemetry cannot end one histogram, so the providers are
     /// replaced; to a reader the other topics' histograms look as they would after a restart.
     pub fn end_topics(&self, topics: &[String]) {
         for topic in topics {
             RECORDER.end_topic(topic);
         }
-        match provider(&self.instance, &self.runtime) {
-            Ok(fresh) => {
-                let old = std::mem::replace(&mut *self.current.lock(), fresh);
-                // Dropping a provider sends what it has, and may wait for the collector.
-                std::thread::spawn(move || drop(old));
-            }
-            Err(error) => tracing::warn!("the histograms of a removed topic stay until a restart: {error}"),
+        if let Err(error) = self.replace_providers() {
+            tracing::warn!("the histograms of a removed topic stay until a restart: {error}");
         }
+    }
+
+    fn replace_providers(&self) -> Result<()> {
+        *self.prometheus.lock() = for_prometheus(&self.instance)?;
+        // With deltas, a histogram that gets no more samples ends by itself. And a new provider would send each
+        // counter's whole total as its first delta.
+        let mut own = self.otlp.lock();
+        if matches!(*own, Some((_, Temporality::Cumulative))) {
+            let fresh =
+                Otlp::if_wanted(&self.outcome, &self.runtime)?.map(|otlp| for_otlp(&self.instance, otlp));
+            let old = std::mem::replace(&mut *own, fresh);
+            // Dropping a provider sends what it has, and may wait for the collector.
+            std::thread::spawn(move || drop(old));
+        }
+        Ok(())
     }
 
     /// Sends the last values. It waits for the collector, so the caller sets a deadline.
     pub fn shut_down(&self) {
-        let meters = self.current.lock().meters.clone();
-        let _ = meters.shutdown();
+        let otlp = self.otlp.lock().take();
+        if let Some((meters, _)) = otlp {
+            let _ = meters.shutdown();
+        }
     }
 }
 
-fn provider(instance: &str, runtime: &tokio::runtime::Handle) -> Result<Provider> {
+fn for_prometheus(instance: &str) -> Result<(SdkMeterProvider, Registry)> {
     let registry = Registry::new();
-    let prometheus = opentelemetry_prometheus::exporter()
+    let reader = opentelemetry_prometheus::exporter()
         .with_registry(registry.clone())
         .scope_info_enabled(false)
         .build();
-    let mut builder = SdkMeterProvider::builder()
+    let reader = reader.map_err(|error| Error::conflict(error, "Report this as a bug"))?;
+    let meters = provider(instance).with_reader(reader).build();
+    RECORDER.attach(Outlet::Prometheus, &meters.meter("freshet"));
+    Ok((meters, registry))
+}
+
+fn for_otlp(instance: &str, otlp: Otlp) -> (SdkMeterProvider, Temporality) {
+    let temporality = otlp.temporality();
+    let meters = provider(instance).with_periodic_exporter(otlp).build();
+    RECORDER.attach(Outlet::Otlp, &meters.meter("freshet"));
+    (meters, temporality)
+}
+
+fn provider(instance: &str) -> MeterProviderBuilder {
+    SdkMeterProvider::builder()
         .with_resource(resource(instance))
         .with_view(|_: &Instrument| Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok())
-        .with_reader(prometheus.map_err(|error| Error::conflict(error, "Report this as a bug"))?);
-    if wants_otlp()? {
-        let _context = runtime.enter();
-        // The exporter's own error would quote an endpoint, which may hold a password.
-        let exporter = MetricExporter::builder().build();
-        builder = builder.with_periodic_exporter(exporter.map_err(|_| {
-            Error::usage(
-                "the OTLP exporter cannot be set up",
-                "Check OTEL_EXPORTER_OTLP_ENDPOINT, _PROTOCOL and _COMPRESSION",
-            )
-        })?);
-    }
-    let meters = builder.build();
-    RECORDER.attach(&meters.meter("freshet"));
-    Ok(Provider { meters, registry })
-}
-
-/// An environment variable in lower case. An empty one counts as unset.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|value| !value.is_empty())
-}
-
-/// OTLP is on once an endpoint or the exporter is named, so that nothing is sent unasked.
-fn wants_otlp() -> Result<bool> {
-    let either = |name: &str| {
-        variable(&format!("OTEL_EXPORTER_OTLP_METRICS_{name}"))
-            .or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
-    };
-    let named =
-        variable("OTEL_METRICS_EXPORTER").map(|names| names.split(',').any(|name| name.trim() == "otlp"));
-    let is_wanted = named.unwrap_or(either("ENDPOINT").is_some())
-        && variable("OTEL_SDK_DISABLED").is_none_or(|off| off != "true");
-    if is_wanted
-        && let Some(protocol) = either("PROTOCOL")
-        && !["grpc", "http/protobuf"].contains(&protocol.as_str())
-    {
-        return Err(Error::usage(
-            format!("OTEL_EXPORTER_OTLP_PROTOCOL cannot be {protocol:?}"),
-            "Give grpc or http/protobuf",
-        ));
-    }
-    Ok(is_wanted)
 }
 
 /// Defaults, which `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` override.

@@ -99,6 +99,7 @@ declare! {
     Gauge AUTO_PAUSED "freshet.jump.auto_paused" "" [TOPIC], "1 from an auto-pause until the topic is rearmed.";
     Gauge BREAKER "freshet.breaker.tripped" "" [TOPIC, "breaker"], "1 while that breaker keeps a partition that is behind from jumping.";
     Gauge BACKFILLS "freshet.backfills.active" "{topic}" [], "Topics that this controller is backfilling.";
+    Gauge RELOAD_FAILED "freshet.reload.failed" "" [], "1 while this controller's files have a mistake, or a change that needs a restart.";
     Gauge OWNED "freshet.partitions.owned" "{partition}" [], "Partitions that this controller owns.";
     Gauge QUEUED "freshet.queued" "By" [], "Tablets that wait for the index or are being written.";
     Gauge MEMORY_BUDGET "freshet.queued.limit" "By" [], "The part of `memory.limit` that is for those.";

@@ -3,6 +3,7 @@
 mod export;
 pub mod logs;
 pub mod metrics;
+mod otlp;
 mod recorder;
 mod topic_gauges;
 

@@ -27,7 +27,19 @@ struct RecorderState {
     series: Mutex<HashMap<String, HashMap<Key, Series>>>,
     /// When the sampler is next to run.
     sample_at: Mutex<Option<Instant>>,
-    histograms: RwLock<HashMap<&'static str, opentelemetry::metrics::Histogram<f64>>>,
+    histograms: RwLock<HashMap<&'static str, HashMap<Outlet, Instrument>>>,
+    /// By metric, the counts of the series that have ended since its last export over OTLP. The SDK still remembers
+    /// those, so one that began again from zero would make a negative delta. Empty without OTLP.
+    ended: Mutex<HashMap<&'static str, HashMap<Key, u64>>>,
+}
+
+type Instrument = opentelemetry::metrics::Histogram<f64>;
+
+/// Who reads a meter.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Outlet {
+    Prometheus,
+    Otlp,
 }
 
 struct Series {
@@ -38,12 +50,15 @@ struct Series {
 }
 
 impl Recorder {
-    /// Makes every declared metric an instrument of `meter`.
-    pub fn attach(&self, meter: &Meter) {
+    /// Makes every declared metric an instrument of `meter`, which takes the place of the outlet's last.
+    pub fn attach(&self, outlet: Outlet, meter: &Meter) {
         for metric in ALL {
             let shared = self.0.clone();
             let each = move |observe: &dyn Fn(u64, &[KeyValue])| {
                 let series = shared.series.lock();
+                if outlet == Outlet::Otlp && metric.kind == Kind::Counter {
+                    shared.ended.lock().insert(metric.name, HashMap::new());
+                }
                 let Some(of_metric) = series.get(metric.name) else { return };
                 for series in of_metric.values() {
                     observe(series.value.load(Relaxed), &series.attributes);
@@ -77,10 +92,8 @@ impl Recorder {
                         .f64_histogram(metric.name)
                         .with_unit(metric.unit)
                         .with_description(metric.meaning);
-                    self.0
-                        .histograms
-                        .write()
-                        .insert(metric.name, histogram.with_boundaries(BUCKETS_SECONDS.into()).build());
+                    let histogram = histogram.with_boundaries(BUCKETS_SECONDS.into()).build();
+                    self.0.histograms.write().entry(metric.name).or_default().insert(outlet, histogram);
                 }
             }
         }
@@ -123,8 +136,14 @@ impl Recorder {
 
     /// Ends a topic's counters and gauges.
     pub fn end_topic(&self, topic: &str) {
-        for of_metric in self.0.series.lock().values_mut() {
-            of_metric.retain(|_, series| series.topic.as_deref() != Some(topic));
+        let mut series = self.0.series.lock();
+        for metric in ALL {
+            let Some(of_metric) = series.get_mut(metric.name) else { continue };
+            for (key, ended) in of_metric.extract_if(|_, series| series.topic.as_deref() == Some(topic)) {
+                if let Some(counts) = self.0.ended.lock().get_mut(metric.name) {
+                    counts.insert(key, ended.value.load(Relaxed));
+                }
+            }
         }
     }
 
@@ -133,7 +152,15 @@ impl Recorder {
         let mut series = self.0.series.lock();
         let series =
             series.entry(key.name().to_owned()).or_default().entry(key.clone()).or_insert_with(|| Series {
-                value: Arc::default(),
+                value: Arc::new(
+                    self.0
+                        .ended
+                        .lock()
+                        .get_mut(key.name())
+                        .and_then(|counts| counts.remove(key))
+                        .unwrap_or(0)
+                        .into(),
+                ),
                 attributes: attributes(key),
                 topic: key
                     .labels()
@@ -149,13 +176,15 @@ fn attributes(key: &Key) -> Vec<KeyValue> {
 }
 
 struct LabelledHistogram {
-    histogram: opentelemetry::metrics::Histogram<f64>,
+    instruments: Vec<Instrument>,
     attributes: Vec<KeyValue>,
 }
 
 impl HistogramFn for LabelledHistogram {
     fn record(&self, value: f64) {
-        self.histogram.record(value, &self.attributes);
+        for instrument in &self.instruments {
+            instrument.record(value, &self.attributes);
+        }
     }
 }
 
@@ -174,9 +203,9 @@ impl metrics::Recorder for Recorder {
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
-        let histogram = self.0.histograms.read().get(key.name()).cloned();
-        histogram.map_or(Histogram::noop(), |histogram| {
-            Histogram::from_arc(Arc::new(LabelledHistogram { histogram, attributes: attributes(key) }))
+        self.0.histograms.read().get(key.name()).map_or(Histogram::noop(), |by_outlet| {
+            let instruments = by_outlet.values().cloned().collect();
+            Histogram::from_arc(Arc::new(LabelledHistogram { instruments, attributes: attributes(key) }))
         })
     }
 }

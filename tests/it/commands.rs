@@ -1,11 +1,7 @@
-//! Commands that need no service, and the status page.
+//! Commands that need no service.
 
-use std::process::Command;
-
+use crate::support::World;
 use crate::support::db::Backend;
-use crate::support::orders::Orders;
-use crate::support::process::Process;
-use crate::support::{World, gaps};
 
 #[test]
 fn the_demo_jumps_and_ends_with_an_exact_table() {
@@ -61,54 +57,6 @@ fn the_example_configuration_is_valid_and_check_names_what_it_cannot_reach() {
 }
 
 #[test]
-#[ignore = "needs Kafka and Chromium"]
-fn the_status_page_shows_a_backfill_and_keeps_a_name_as_text() {
-    let mut world = World::new(Backend::Sqlite);
-    world.set_jump(&["enable=true", "offsetThreshold=100", "maxBackfillRecordsPerSecond=20"]);
-    let mut orders = Orders::new(&world.orders("orders", 1).topic, "<img src=x onerror=alert(1)>");
-    let writer = world.kafka().writer();
-    orders.insert(&writer, 0..10);
-    world.catch_up();
-    orders.insert(&writer, 10..5000);
-    let freshet = world.start();
-    world.wait_for_topic(&orders.topic, "backfill", |topic| {
-        gaps(topic) == 1 && topic["partitions"][0]["backfills"][0]["seconds_left"].is_number()
-    });
-
-    let mut chromium = Command::new("chromium");
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-    ]);
-    chromium.args([
-        "--disable-component-update",
-        "--disable-sync",
-        "--dump-dom",
-        "--virtual-time-budget=900",
-    ]);
-    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
-    // Chromium's sandbox does not start as root.
-    let is_root = std::os::unix::fs::MetadataExt::uid(&world.dir.path().metadata().unwrap()) == 0;
-    chromium
-        .args(is_root.then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}/chromium", world.dir.path().display()));
-    chromium.arg(format!("http://{}/", freshet.address()));
-    let page = Process::spawn(chromium).finish().stdout;
-    for expected in [
-        "into &lt;img src=x onerror=alert(1)&gt;",
-        "<span class=\"applied\"",
-        "<span class=\"backfilling\"",
-        "<polyline",
-    ] {
-        assert!(page.contains(expected), "{expected} is not in {page}");
-    }
-    assert!(!page.contains("<img"));
-}
-
-#[test]
 fn completions_and_the_version_need_no_configuration() {
     let world = World::without_kafka(Backend::Sqlite);
     let script = world.file("freshet.bash", &world.ok(&["completions", "bash"]));
@@ -140,10 +88,8 @@ fn the_kubernetes_manifest_agrees_with_its_own_properties() {
     assert_eq!(number("containerPort: "), number("http.listen=0.0.0.0:"));
     assert!(number("terminationGracePeriodSeconds: ") > number("shutdown.timeout="));
     let world = World::without_kafka(Backend::Sqlite);
-    world.file(
-        "conf/freshet.properties",
-        manifest.split("freshet.properties: |").nth(1).unwrap().split("---").next().unwrap(),
-    );
-    let mut status = world.command(&["status", "--config", "conf"]);
-    assert!(status.env("INDEX_PASSWORD", "secret").output().unwrap().status.success());
+    let properties = manifest.split("freshet.properties: |").nth(1).unwrap().split("---").next().unwrap();
+    world.file("conf/freshet.properties", &properties.replace("file:/", "file:"));
+    world.file("secrets/postgres", "secret");
+    world.ok(&["status", "--config", "conf"]);
 }

@@ -15,6 +15,17 @@ pub fn refuse_cloud_event(message: &Fields<'_>) -> Result<()> {
     ))
 }
 
+/// Likewise. Apicurio's ExtJsonConverter puts the id of a schema where JsonConverter puts the schema.
+pub fn refuse_schema_id(message: &Fields<'_>) -> Result<()> {
+    if !(message.has("schemaId") && message.has_only(&["schemaId", "payload"])) {
+        return Ok(());
+    }
+    Err(Error::bad_record(
+        "it is wrapped as Apicurio's ExtJsonConverter does it, which Freshet does not read",
+        "Have the connector use Apicurio's AvroConverter, or JsonConverter",
+    ))
+}
+
 /// For a row whose key has these columns.
 pub fn refuse_wrapped_values(row: &Fields<'_>, key: &[&str]) -> Result<()> {
     let is_cell = |name: &&str| {

@@ -6,10 +6,10 @@ use super::debezium::{self, Envelope, Stencils};
 use super::{canal, flat, lookalikes, maxwell};
 use crate::config::Format;
 use crate::decode::event::Content;
-use crate::decode::wire::avro::AvroFrame;
 use crate::decode::wire::connect::{Opened, SchemaCache};
+use crate::decode::wire::registry::Framed;
 use crate::decode::wire::schema::Schema;
-use crate::decode::wire::token::{Fields, Token};
+use crate::decode::wire::token::Fields;
 use crate::model::{Error, Record, Result};
 
 pub struct Parser {
@@ -39,15 +39,15 @@ impl Parser {
         }
     }
 
-    /// Returns `None` for a tombstone. `avro` is the record's value, if that is framed as Avro.
+    /// Returns `None` for a tombstone. `framed` is the record's value, if that names its schema in a registry.
     pub fn parse<'a>(
         &mut self,
         record: &Record<'a>,
-        avro: Option<&'a AvroFrame<'a>>,
+        framed: Option<&'a Framed<'a>>,
         topic: &str,
     ) -> Result<Option<Parsed<'a>>> {
-        let opened = match (avro, record.value) {
-            (Some(avro), _) => open_avro(avro)?,
+        let opened = match (framed, record.value) {
+            (Some(framed), _) => open_framed(framed)?,
             (None, None | Some([])) => return Ok(None),
             (None, Some(json)) => {
                 if let Some(Opened { schema, payload: Some(envelope) }) = self.try_envelope(json) {
@@ -99,6 +99,7 @@ impl Parser {
         let is_guess = known_format.is_none();
         if is_guess {
             lookalikes::refuse_cloud_event(&fields)?;
+            lookalikes::refuse_schema_id(&fields)?;
         }
         let format = known_format.unwrap_or(Format::Plain);
         if matches!(format, Format::Debezium | Format::Flattened)
@@ -118,16 +119,16 @@ impl Parser {
     }
 }
 
-fn open_avro<'a>(avro: &'a AvroFrame<'a>) -> Result<Opened<Fields<'a>>> {
-    let token = Token::from(avro.value()?);
+fn open_framed<'a>(framed: &'a Framed<'a>) -> Result<Opened<Fields<'a>>> {
+    let token = framed.token()?;
     let payload = token.fields();
     if payload.is_none() && !token.is_null() {
         return Err(Error::bad_record(
-            "the Avro value is no record",
+            "the value is no record",
             "Have the producer send a record for each row",
         ));
     }
-    Ok(Opened { schema: Some(avro.writer.schema.clone()), payload })
+    Ok(Opened { schema: framed.schema(), payload })
 }
 
 /// The format whose marks the message bears. The surest marks are looked for first.

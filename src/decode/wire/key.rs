@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::avro::AvroFrame;
 use super::connect::{Opened, SchemaCache};
+use super::registry::Framed;
 use super::schema::Schema;
 use super::token::{Fields, Token};
 use crate::model::{Error, Result};
@@ -29,13 +29,13 @@ pub struct RecordKey<'a> {
 }
 
 impl<'a> RecordKey<'a> {
-    /// `avro` is the key, if that is framed as Avro.
-    pub fn open(bytes: &'a [u8], avro: Option<&'a AvroFrame<'a>>, schemas: &mut SchemaCache) -> Result<Self> {
-        let Opened { schema, payload } = match avro {
-            Some(avro) => {
-                let token = Token::from(avro.value()?);
+    /// `framed` is the key, if that names its schema in a registry.
+    pub fn open(bytes: &'a [u8], framed: Option<&'a Framed<'a>>, schemas: &mut SchemaCache) -> Result<Self> {
+        let Opened { schema, payload } = match framed {
+            Some(framed) => {
+                let token = framed.token()?;
                 let Some(fields) = token.fields() else { return Ok(Self::of_value(token)) };
-                Opened { schema: Some(avro.writer.schema.clone()), payload: Some(fields) }
+                Opened { schema: framed.schema(), payload: Some(fields) }
             }
             None if bytes.is_empty() => return Ok(Self::default()),
             None => match schemas.open::<Fields<'_>>(bytes) {

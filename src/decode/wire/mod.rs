@@ -2,8 +2,10 @@
 
 pub mod avro;
 pub mod connect;
+pub mod json_schema;
 pub mod key;
 pub mod limits;
+pub mod registry;
 pub mod schema;
 pub mod serializers;
 pub mod stencil;

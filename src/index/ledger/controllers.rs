@@ -1,4 +1,5 @@
-//! `_freshet_controllers`: who is running. Each controller writes only its own entry, so there is no lock.
+//! `_freshet_controllers` and `_freshet_properties`: who is running, and with what. Each controller writes only its
+//! own entries, so there is no lock.
 
 use std::collections::BTreeMap;
 
@@ -27,5 +28,22 @@ impl<'a> Controllers<'a> {
                    ON CONFLICT (id) DO UPDATE SET seen_ms = excluded.seen_ms, state = excluded.state";
         self.db.execute(sql, &[id.into(), presence.seen_ms.into(), to_json(presence)])?;
         self.db.execute("DELETE FROM _freshet_controllers WHERE seen_ms < $1", &[forget_ms.into()])
+    }
+
+    /// What a controller has reported of its properties. Only one whose presence has a version reports any.
+    pub fn properties(&mut self, id: &str) -> Result<Option<String>> {
+        let rows =
+            self.db.query("SELECT state FROM _freshet_properties WHERE controller = $1", &[id.into()])?;
+        Ok(rows.first().map(|row| row.text(0).to_owned()))
+    }
+
+    /// Also drops those of controllers that have been forgotten.
+    pub fn store_properties(&mut self, id: &str, report: &str) -> Result<()> {
+        let sql = "INSERT INTO _freshet_properties VALUES ($1, $2)
+                   ON CONFLICT (controller) DO UPDATE SET state = excluded.state";
+        self.db.execute(sql, &[id.into(), report.into()])?;
+        let sql =
+            "DELETE FROM _freshet_properties WHERE controller NOT IN (SELECT id FROM _freshet_controllers)";
+        self.db.execute(sql, &[])
     }
 }

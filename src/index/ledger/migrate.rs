@@ -58,6 +58,7 @@ pub const MIGRATIONS: &[Migration] = &[
          CREATE INDEX _freshet_removals_by_time ON _freshet_removals (table_id, timestamp_ms);
          CREATE INDEX _freshet_removals_by_row ON _freshet_removals (table_id, digest, taken_id)",
     ),
+    Migration::Additive("CREATE TABLE _freshet_properties (controller TEXT PRIMARY KEY, state TEXT NOT NULL)"),
 ];
 
 /// What tells an index from any other.

@@ -9,7 +9,7 @@ use crate::pipeline::lag_history::LagSample;
 use crate::pipeline::shared::Shared;
 use crate::policy::ledger::topic::{Partitions, TopicLedger};
 use crate::policy::ledger::view::LedgerView;
-use crate::scheduler::{TopicSample, View};
+use crate::scheduler::{Activity, TopicSample, View};
 use crate::status::{Clock, TopicStatus};
 use crate::telemetry::metrics::{ARCHIVE_FAILURES, BACKFILLS, MEMORY_BUDGET, OWNED, QUEUED};
 use crate::telemetry::{Exporters, TopicGauges, now_ms};
@@ -48,6 +48,9 @@ pub fn run(shared: &Shared, exporters: &Exporters) {
         let round = shared.view(|view| sampler.look(view, departed));
         sampler.emit(&round, exporters);
         exporters.expect_sample(round.next_at);
+        if let Some(outcome) = exporters.take_outcome() {
+            shared.tried(Activity::ExportMetrics, outcome);
+        }
         if !shared.pause(round.next_at.saturating_duration_since(Instant::now())) {
             return;
         }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::config::TopicProperties;
 use crate::index::Index;
 use crate::model::{Millis, Result};
 use crate::pipeline::shared::Shared;
@@ -29,6 +30,8 @@ struct LedgerPoll<'a> {
     unresolved: UnresolvedCounts,
     count_at: Instant,
     stored: Presence,
+    /// The properties that the ledger says that this controller runs.
+    reported: Option<Arc<TopicProperties>>,
 }
 
 pub fn run(shared: &Shared) {
@@ -39,6 +42,7 @@ pub fn run(shared: &Shared) {
         unresolved: UnresolvedCounts::new(),
         count_at: Instant::now(),
         stored: Presence::default(),
+        reported: None,
     };
     loop {
         let result = poll.read_ledger().and_then(|()| poll.store_presence());
@@ -74,12 +78,26 @@ impl LedgerPoll<'_> {
     fn store_presence(&mut self) -> Result<()> {
         let presence = self.shared.view(|view| view.presence(now_ms()));
         let is_fresh = presence.seen_ms - self.stored.seen_ms < PRESENCE_INTERVAL_MS;
-        if is_fresh && presence == (Presence { seen_ms: presence.seen_ms, ..self.stored.clone() }) {
+        let properties = self.shared.config.topic_properties();
+        // After a long silence, another controller may have forgotten this one's.
+        let is_reported = self.reported.as_ref().is_some_and(|reported| Arc::ptr_eq(reported, &properties))
+            && self.stored.is_live(presence.seen_ms);
+        let unchanged =
+            Presence { seen_ms: presence.seen_ms, rates: presence.rates.clone(), ..self.stored.clone() };
+        if is_fresh && is_reported && presence == unchanged {
             return Ok(());
         }
         let forget_before_ms = presence.seen_ms - FORGET_MS;
-        self.index
-            .transact(|tx| tx.ledger().controllers().store(&self.shared.id, &presence, forget_before_ms))?;
+        self.index.transact(|tx| {
+            let mut controllers = tx.ledger().controllers();
+            controllers.store(&self.shared.id, &presence, forget_before_ms)?;
+            if is_reported {
+                Ok(())
+            } else {
+                controllers.store_properties(&self.shared.id, &properties.report())
+            }
+        })?;
+        self.reported = Some(properties);
         self.stored = presence;
         Ok(())
     }

@@ -6,3 +6,4 @@ pub mod index_builder;
 mod lag_metrics;
 pub mod lag_sampler;
 pub mod ledger_poll;
+pub mod reloader;

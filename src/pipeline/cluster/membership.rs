@@ -1,6 +1,7 @@
 //! The thread that keeps this controller in its consumer group.
 
 use std::collections::HashMap;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -21,9 +22,14 @@ const GUARD_INTERVAL: Duration = Duration::from_secs(3);
 const RECOMMIT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long topics that are ready wait for others that are being registered, to spare rebalances.
 const GATHERING: Duration = Duration::from_millis(500);
+/// How long a member that is being replaced is given to leave.
+const LEAVING: Duration = Duration::from_secs(5);
 
 pub struct Membership {
+    clients: Clients,
     member: Member,
+    /// That of the credentials which `member` was made with.
+    generation: u64,
     guard: GroupGuard,
     /// What the scheduler last asked for.
     wanted: Vec<String>,
@@ -62,6 +68,8 @@ impl Every {
 impl Membership {
     pub fn new(shared: &Shared, clients: &Clients, identity: &Identity) -> Result<Self> {
         Ok(Self {
+            clients: clients.clone(),
+            generation: clients.credentials_generation(),
             member: clients.member()?,
             guard: GroupGuard::new(&identity.id, shared.started_ms, &shared.id),
             wanted: Vec::new(),
@@ -93,6 +101,7 @@ impl Membership {
                 self.take_news(shared)?;
             }
             if guarding.is_due() {
+                self.take_new_credentials(shared);
                 self.guard_group(shared)?;
                 self.renew_tags(shared);
             }
@@ -128,9 +137,34 @@ impl Membership {
         Ok(())
     }
 
+    /// Leaves the group, and joins it again as a new member. Until that can be made, as while a certificate is new
+    /// and its key is not, the old one stays.
+    fn take_new_credentials(&mut self, shared: &Shared) {
+        let generation = self.clients.credentials_generation();
+        if generation == self.generation {
+            return;
+        }
+        let member = match self.clients.member() {
+            Ok(member) => member,
+            Err(error) => {
+                shared.tried(Activity::JoinGroup, Err(error));
+                return;
+            }
+        };
+        self.follow(shared, Rebalanced::Revoked(self.member.assignment()));
+        self.generation = generation;
+        self.subscribed.clear();
+        let old = std::mem::replace(&mut self.member, member);
+        // Closing a consumer has no deadline, and one whose password is no longer good cannot say goodbye.
+        // But it should have left before another member joins under the same `group.instance.id`.
+        let (closed, has_closed) = mpsc::channel::<()>();
+        std::thread::spawn(move || drop((old, closed)));
+        let _ = has_closed.recv_timeout(LEAVING);
+    }
+
     fn subscribe(&mut self, shared: &Shared) -> Result<()> {
         // During a rebalance librdkafka puts leaving off, and a new subscription would cancel it.
-        self.is_leaving = self.is_leaving && self.member.has_assignment();
+        self.is_leaving = self.is_leaving && !self.member.assignment().is_empty();
         if self.is_leaving || self.target() == self.subscribed {
             return Ok(());
         }

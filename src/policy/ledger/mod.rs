@@ -3,6 +3,7 @@
 pub mod cursor;
 pub mod dead_letter;
 pub mod partition;
+pub mod rates;
 pub mod sweep;
 pub mod topic;
 pub mod unknown;

@@ -68,10 +68,25 @@ pub struct Presence {
     pub format: i64,
     /// Why the controller cannot read the control topic.
     pub control_error: Option<String>,
+    /// Freshet's. Release 0.1 does not say.
+    pub version: Option<String>,
+    /// Why it does not run what its files now say.
+    pub reload_error: Option<String>,
+    /// Why its metrics do not reach the collector.
+    pub export_error: Option<String>,
+    /// Records applied a second, for each topic that has had any of late.
+    pub rates: BTreeMap<String, f64>,
     /// The outages that belong to no one topic.
     pub outages: Vec<String>,
     /// For each topic, the outages that the controller is waiting out.
     pub retrying: BTreeMap<String, Vec<String>>,
+}
+
+impl IndexSummary {
+    pub fn describe(&self, table: &str) -> String {
+        let cause = self.cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+        format!("table {table}, index {}: {}{cause}", self.name, self.state)
+    }
 }
 
 impl Presence {

@@ -41,6 +41,21 @@ impl Registry {
         registry
     }
 
+    /// Where it serves its own API.
+    pub fn own_url(&self) -> String {
+        format!("http://127.0.0.1:{}/apis/registry/v2", self.port)
+    }
+
+    /// Enters a schema through Confluent's API, and returns its id.
+    pub fn register(&self, kind: &str, schema: &str) -> u32 {
+        let url = format!("{}/subjects/s{:x}/versions", self.url, fastrand::u32(..));
+        let request = reqwest::blocking::Client::new().post(url).header("content-type", "application/json");
+        let reply =
+            request.body(serde_json::json!({"schemaType": kind, "schema": schema}).to_string()).send();
+        let reply: serde_json::Value = serde_json::from_str(&reply.unwrap().text().unwrap()).unwrap();
+        reply["id"].as_u64().unwrap_or_else(|| panic!("{reply}")) as u32
+    }
+
     pub fn behind_gate(&self, certificate: &str, key: &str) -> Gate {
         let certificate = std::fs::read(certificate).unwrap();
         let key = std::fs::read(key).unwrap();

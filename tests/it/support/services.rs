@@ -110,6 +110,23 @@ impl Private {
     pub fn restart(&self) {
         self.script("up");
     }
+
+    /// A secure Kafka then knows the PLAIN user `next`, and no longer `freshet`.
+    pub fn restart_without_first_user(&self) {
+        std::fs::write(self.dir.join("without-first-user"), "").unwrap();
+        self.restart();
+    }
+
+    /// What reaches a secure Kafka's listener for SASL, but for the credentials.
+    pub fn sasl_properties(&self, mechanism: &str) -> Vec<String> {
+        let port: u16 = self.address().rsplit(':').next().unwrap().parse().unwrap();
+        vec![
+            format!("stream.kafka.broker.list=127.0.0.1:{}", port + 3),
+            "stream.kafka.consumer.prop.security.protocol=sasl_ssl".into(),
+            format!("stream.kafka.consumer.prop.sasl.mechanism={mechanism}"),
+            format!("stream.kafka.consumer.prop.ssl.ca.location={}", self.pem("ca")),
+        ]
+    }
 }
 
 impl Drop for Private {

@@ -11,12 +11,12 @@ use itertools::Itertools;
 use tokio::runtime::Runtime;
 use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Statement};
+use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 
 use super::dialect::PostgresDialect;
 use super::errors::{REACH_REMEDY, classify};
-use super::tls;
 use super::wire::{self, Decoded, Encoded, wire_type};
+use super::{pooler, tls};
 use crate::config::PostgresUrl;
 use crate::index::sql::connection::{Access, Bulk, Connection, Lock, ReadCell, Row};
 use crate::index::sql::dialect::Dialect;
@@ -54,11 +54,21 @@ struct FailedLock {
 impl Postgres {
     pub fn connect(url: &PostgresUrl, controller: Option<&str>, lock_timeout: Duration) -> Result<Self> {
         let mut db = Self::open(url, controller)?;
+        let connect_other = || {
+            let mut other = Self::open(url, None).ok()?;
+            Some(Box::new(move |patience| other.backend(patience)) as Box<dyn pooler::Ask>)
+        };
+        pooler::refuse_transaction_mode(url, |patience| db.backend(patience), connect_other)?;
         // Every join here probes an index once per row of a batch. The planner, which may have last
         // seen the table empty, is given no other choice.
-        let own = "SET enable_hashjoin = off; SET enable_mergejoin = off; SET temp_buffers = '64MB';
-            SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0; SET client_min_messages = warning";
-        db.script(&format!("{}; {own}", Self::settings("SESSION", lock_timeout)))?;
+        let own = "SET enable_hashjoin = off; SET enable_mergejoin = off; SET client_min_messages = warning";
+        // The role's own limits would end a long backfill or build. Older servers lack some of them.
+        let no_limits = "SELECT set_config(name, '0', false) FROM unnest(ARRAY['statement_timeout',
+            'transaction_timeout', 'idle_in_transaction_session_timeout']) AS name
+            WHERE current_setting(name, true) IS NOT NULL";
+        db.script(&format!("{}; {own}; {no_limits}", Self::settings("SESSION", lock_timeout)))?;
+        // It is refused in a pooled session that has ever had a temporary table, and is only for speed.
+        let _ = db.script("SET temp_buffers = '64MB'");
         if let Some(schema) = &url.schema {
             db.script(&format!("SET search_path = {}", quote(schema)))?;
         }
@@ -95,6 +105,9 @@ impl Postgres {
         const HOST_PATIENCE: Duration = Duration::from_secs(3);
         let tls = tls::connector(url)?;
         let mut config = url.config.clone();
+        if let Some(password) = url.password() {
+            config.password(password);
+        }
         config
             .application_name(controller.map_or("freshet".into(), |id| format!("{CONTROLLER_SESSION}{id}")))
             .keepalives_idle(PATIENCE)
@@ -121,6 +134,20 @@ impl Postgres {
             schema: String::new(),
             access: Access::Read,
             blocked_on: None,
+        })
+    }
+
+    /// What tells the server's process that answers from any other. It prepares nothing, and sets only what is set
+    /// already, which makes a proxy that pins sessions do so.
+    fn backend(&mut self, patience: Duration) -> Option<String> {
+        let sql = "SELECT pg_backend_pid() || ' ' || extract(epoch FROM pg_postmaster_start_time()),
+                   set_config('application_name', current_setting('application_name'), false)";
+        let asked = self.client.simple_query(sql);
+        let answer =
+            self.runtime.block_on(async { tokio::time::timeout(patience, asked).await }).ok()?.ok()?;
+        answer.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0).map(String::from),
+            _ => None,
         })
     }
 

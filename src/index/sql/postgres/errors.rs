@@ -6,6 +6,7 @@ use crate::index::sql::remedies::{DEPENDENT_REMEDY, REFUSED_REMEDY};
 use crate::model::{Error, ErrorKind};
 
 pub const REACH_REMEDY: &str = "Check that PostgreSQL is up and that index.url reaches it";
+pub const POOLER_REMEDY: &str = "Point index.url at PostgreSQL itself, or at a pooler in session mode";
 
 pub fn classify(error: tokio_postgres::Error) -> Error {
     match error.as_db_error() {
@@ -46,7 +47,7 @@ fn from_server(refusal: &DbError) -> Error {
         SqlState::INVALID_SQL_STATEMENT_NAME | SqlState::DUPLICATE_PSTATEMENT => {
             return Error::conflict(
                 format!("{cause}, as happens behind a pooler in transaction mode"),
-                "Point index.url at PostgreSQL itself, or at a pooler in session mode",
+                POOLER_REMEDY,
             );
         }
         SqlState::FEATURE_NOT_SUPPORTED if is_raised_by(refusal, &ALTER_TYPE_ROUTINES) => {

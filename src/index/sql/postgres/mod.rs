@@ -3,6 +3,7 @@
 mod connection;
 mod dialect;
 mod errors;
+mod pooler;
 mod system_catalog;
 mod tls;
 pub mod wire;

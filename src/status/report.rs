@@ -1,4 +1,4 @@
-//! The status report: what `freshet status` prints, `/status` serves and the sampler measures.
+//! The facts about each topic, table and controller.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +22,8 @@ pub struct Status {
     pub tables: Vec<TableStatus>,
     /// Those that are running now.
     pub controllers: Vec<String>,
+    /// One for each of those.
+    pub controller_details: Vec<ControllerStatus>,
     /// What those controllers are waiting out that belongs to no one topic, such as Kafka being away.
     /// Each topic's `retrying` lists these too.
     pub outages: Vec<String>,
@@ -31,6 +33,19 @@ pub struct Status {
     pub index_error: Option<String>,
     /// Known only to a controller, of itself.
     pub memory: Option<MemoryStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ControllerStatus {
+    pub id: String,
+    /// `None` for release 0.1.
+    pub version: Option<String>,
+    /// How many it owns.
+    pub partitions: usize,
+    /// Why it does not run what its files now say.
+    pub reload_error: Option<String>,
+    /// Why its metrics do not reach the collector.
+    pub export_error: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -87,6 +102,8 @@ pub struct TopicStatus {
     pub archived_segments: i64,
     pub lag_seconds: f64,
     pub completeness_lag_seconds: f64,
+    /// Over the last ten seconds.
+    pub records_per_second: f64,
     pub parent_replay: bool,
     pub tables: Vec<String>,
     pub unresolved_values: i64,
@@ -166,36 +183,62 @@ impl Status {
         let live = view.controllers.values().filter(|presence| presence.is_live(clock.now));
         let stored = view.topics.iter().filter(|(_, topic)| is_real(&topic.ledger)).map(|(name, _)| name);
         // A topic that Kafka lacks has no ledger, and is known only by its outage.
-        let troubled = live.clone().flat_map(|presence| presence.retrying.keys());
+        let troubled = live.flat_map(|presence| presence.retrying.keys());
         let names: BTreeSet<&String> = stored.chain(troubled).collect();
         let unregistered = TopicView::default();
         let topics = names.into_iter().map(|name| {
             let TopicView { ledger: topic, partitions } = view.topics.get(name).unwrap_or(&unregistered);
-            TopicStatus {
-                retrying: outages_of(live.clone(), Some(name)),
-                ..TopicStatus::of(name, topic, partitions, view, clock, is_paused(name, topic))
-            }
+            TopicStatus::of(name, topic, partitions, view, clock, is_paused(name, topic))
         });
-        Self::around(topics.collect(), view, clock.now)
+        Self::around(topics.collect(), view, &view.controllers, clock.now)
     }
 
-    pub fn around(topics: Vec<TopicStatus>, view: &LedgerView, now: Millis) -> Self {
-        let latest = view.controllers.values().max_by_key(|presence| presence.seen_ms);
-        let live = view.controllers.values().filter(|presence| presence.is_live(now));
+    /// Adds what the controllers say, and the tables.
+    pub fn around(
+        mut topics: Vec<TopicStatus>,
+        view: &LedgerView,
+        controllers: &BTreeMap<String, Presence>,
+        now: Millis,
+    ) -> Self {
+        let latest = controllers.values().max_by_key(|presence| presence.seen_ms);
+        let live = || controllers.iter().filter(|(_, presence)| presence.is_live(now));
+        let presences = || live().map(|(_, presence)| presence);
+        for topic in &mut topics {
+            topic.retrying = outages_of(presences(), Some(&topic.name));
+            let rates = presences().filter_map(|presence| presence.rates.get(&topic.name));
+            topic.records_per_second = rates.copied().fold(0.0, f64::max);
+        }
+        let owned =
+            topics.iter().flat_map(|topic| &topic.partitions).filter_map(|it| it.owner.as_ref()).counts();
+        let details = live().map(|(id, presence)| ControllerStatus {
+            id: id.clone(),
+            version: presence.version.clone(),
+            partitions: owned.get(id).copied().unwrap_or(0),
+            reload_error: presence.reload_error.clone(),
+            export_error: presence.export_error.clone(),
+        });
         Self {
-            topics,
             tables: view.tables().iter().map(TableStatus::of).collect(),
-            controllers: view.controllers.keys().filter(|id| view.is_live(id, now)).cloned().collect(),
-            outages: outages_of(live.clone(), None),
-            control_error: live.chain(latest).find_map(|presence| presence.control_error.clone()),
+            controllers: live().map(|(id, _)| id.clone()).collect(),
+            controller_details: details.collect(),
+            outages: outages_of(presences(), None),
+            control_error: presences().chain(latest).find_map(|presence| presence.control_error.clone()),
             index_error: None,
             memory: None,
+            topics,
         }
+    }
+
+    /// Keeps some topics, and their tables.
+    pub fn retain(&mut self, is_wanted: impl Fn(&TopicStatus) -> bool) {
+        self.topics.retain(is_wanted);
+        let tables: BTreeSet<&String> = self.topics.iter().flat_map(|topic| &topic.tables).collect();
+        self.tables.retain(|table| tables.contains(&table.name));
     }
 }
 
 /// The outages that these controllers are waiting out, each once: their own, and a topic's if one is named.
-pub fn outages_of<'a>(controllers: impl Iterator<Item = &'a Presence>, topic: Option<&str>) -> Vec<String> {
+fn outages_of<'a>(controllers: impl Iterator<Item = &'a Presence>, topic: Option<&str>) -> Vec<String> {
     let of_controller = |presence: &'a Presence| {
         let of_topic = topic.and_then(|topic| presence.retrying.get(topic));
         of_topic.into_iter().flatten().chain(&presence.outages)
@@ -204,7 +247,7 @@ pub fn outages_of<'a>(controllers: impl Iterator<Item = &'a Presence>, topic: Op
 }
 
 impl TopicStatus {
-    /// It leaves `retrying` empty.
+    /// It leaves `retrying` and `records_per_second` to [`Status::around`].
     pub fn of(
         name: &str,
         topic: &TopicLedger,
@@ -263,6 +306,7 @@ impl TopicStatus {
             archived_segments: ledgers.values().map(|ledger| ledger.archived).sum(),
             lag_seconds: worst(|partition| partition.lag_seconds),
             completeness_lag_seconds: worst(|partition| partition.completeness_lag_seconds),
+            records_per_second: 0.0,
             parent_replay: parents_lag.is_some(),
             tables: view.tables_of(name).map(|table| table.name.clone()).collect(),
             unresolved_values: view.tables_of(name).map(|table| table.unresolved).sum(),

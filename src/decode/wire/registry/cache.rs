@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::client::{FetchError, REACH_REMEDY, RegistryClient, TIMEOUT};
+use super::api::Api;
+use super::client::{FetchError, REACH_REMEDY, Registered, RegistryClient, TIMEOUT};
 use super::id::SchemaId;
-use super::schema::WriterSchema;
 use crate::config::RegistrySettings;
 use crate::model::{Error, ErrorKind, Millis, Result};
 use crate::telemetry::now_ms;
@@ -29,6 +29,7 @@ pub struct Registry(Arc<Lookups>);
 #[derive(Default)]
 struct Lookups {
     settings: Option<RegistrySettings>,
+    api: Option<Api>,
     /// How long a decoder waits for a request that it has started.
     max_wait: Duration,
     entries: Mutex<HashMap<SchemaId, Lookup>>,
@@ -40,7 +41,7 @@ enum Lookup {
     Asked {
         outage: Option<Error>,
     },
-    Known(Arc<WriterSchema>),
+    Known(Registered),
     Failed {
         failure: FetchError,
         at: Instant,
@@ -63,7 +64,8 @@ impl Registry {
             // A bad URL or certificate is reported now, and not at the first Avro record.
             RegistryClient::open(settings)?;
         }
-        Ok(Self(Arc::new(Lookups { settings: settings.cloned(), max_wait, ..Lookups::default() })))
+        let api = settings.map(|settings| Api::of(&settings.urls.0));
+        Ok(Self(Arc::new(Lookups { settings: settings.cloned(), api, max_wait, ..Lookups::default() })))
     }
 
     /// A cache that holds these schemas, numbered from 1, and has no registry to ask.
@@ -71,14 +73,15 @@ impl Registry {
     pub fn preloaded(texts: &[String]) -> Result<Self> {
         let mut entries = HashMap::new();
         for (number, text) in (1..).zip(texts) {
-            let writer = WriterSchema::compile(std::slice::from_ref(text))?;
-            entries.insert(SchemaId::Number(number), Lookup::Known(writer.into()));
+            let registered = Registered::compile("AVRO", std::slice::from_ref(text))?;
+            entries.insert(SchemaId::Number(number), Lookup::Known(registered));
         }
         Ok(Self(Arc::new(Lookups { entries: Mutex::new(entries), ..Lookups::default() })))
     }
 
-    pub fn is_configured(&self) -> bool {
-        self.0.settings.is_some()
+    /// `None` if no registry is set.
+    pub(super) fn api(&self) -> Option<Api> {
+        self.0.api
     }
 
     /// Checks that the registry answers, and takes these credentials.
@@ -87,7 +90,7 @@ impl Registry {
     }
 
     /// The schema with this id, for a record with this timestamp. An outage means "ask again later".
-    pub(super) fn writer(&self, id: SchemaId, record_ms: Option<Millis>) -> Result<Arc<WriterSchema>> {
+    pub(super) fn schema(&self, id: SchemaId, record_ms: Option<Millis>) -> Result<Registered> {
         let mut entries = self.0.entries.lock();
         let outage = match entries.get(&id) {
             // Only an outage is repeated during the retry. It takes a fresh answer to call a record bad.
@@ -125,8 +128,8 @@ impl Registry {
         let shared = self.0.clone();
         let fetch = move || {
             let client = RegistryClient::open(&settings).map_err(FetchError::from);
-            let entry = match client.and_then(|client| client.writer(id)) {
-                Ok(writer) => Lookup::Known(writer.into()),
+            let entry = match client.and_then(|client| client.schema(id)) {
+                Ok(registered) => Lookup::Known(registered),
                 Err(failure) => Lookup::Failed { failure, at: Instant::now() },
             };
             shared.entries.lock().insert(id, entry);
@@ -138,9 +141,9 @@ impl Registry {
 }
 
 impl Lookup {
-    fn outcome(&self, id: SchemaId, record_ms: Option<Millis>) -> Result<Arc<WriterSchema>> {
+    fn outcome(&self, id: SchemaId, record_ms: Option<Millis>) -> Result<Registered> {
         let error = match self {
-            Self::Known(writer) => return Ok(writer.clone()),
+            Self::Known(registered) => return Ok(registered.clone()),
             Self::Failed { failure: FetchError::NotFound, .. } => not_found(record_ms),
             Self::Failed { failure: FetchError::Other(error), .. } | Self::Asked { outage: Some(error) } => {
                 error.clone()

@@ -4,10 +4,14 @@ use std::fmt;
 
 use uuid::Uuid;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SchemaId {
+    /// Confluent's two kinds.
     Number(u32),
     Guid(Uuid),
+    /// Apicurio's two, which count apart: one for each version, and one for each distinct text.
+    Global(u64),
+    Content(u64),
 }
 
 impl SchemaId {
@@ -33,6 +37,8 @@ impl fmt::Display for SchemaId {
         match self {
             Self::Number(number) => write!(f, "schema {number}"),
             Self::Guid(guid) => write!(f, "schema {guid}"),
+            Self::Global(number) => write!(f, "the schema with global id {number}"),
+            Self::Content(number) => write!(f, "the schema with content id {number}"),
         }
     }
 }

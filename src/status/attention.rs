@@ -1,0 +1,222 @@
+//! What in a report needs a person, and which topics are the worst off. The command and the page both lead with it.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::report::{PartitionStatus, Status, TableStatus, TopicStatus};
+use crate::model::explain;
+
+/// A report with its conclusions. The field names are public. Add to them, but keep them.
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    /// Gravest first.
+    pub attention: Vec<Attention>,
+    /// Every topic's name.
+    pub worst_first: Vec<String>,
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+/// One thing that will not come right by itself, or not until a service is back.
+#[derive(Debug, Serialize)]
+pub struct Attention {
+    pub kind: Kind,
+    /// `None` if it is about a controller, or a table that only loads fill. Of a table that several topics fill, it is one.
+    pub topic: Option<String>,
+    pub table: Option<String>,
+    /// The cause and the remedy.
+    pub text: String,
+}
+
+/// Gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    NoController,
+    IndexAway,
+    Failed,
+    Lost,
+    Unread,
+    Outage,
+    Control,
+    Reload,
+    DeadLetters,
+    Suspect,
+    Unresolved,
+    AutoPaused,
+    IndexFailed,
+    Export,
+}
+
+impl Summary {
+    pub fn of(status: Status) -> Self {
+        let mut found = Findings::default();
+        found.in_controllers(&status);
+        let mut topics_by_table: HashMap<&str, &TopicStatus> = HashMap::new();
+        for topic in &status.topics {
+            found.in_topic(topic, &status.outages);
+            if !status.controllers.is_empty() && is_unread(topic) {
+                let remedy = format!(
+                    "Select it in the controllers' properties, or run `freshet topic remove {}`",
+                    topic.name
+                );
+                found.add(Kind::Unread, Some(topic), [explain("no controller reads it", &remedy)]);
+            }
+            topics_by_table.extend(topic.tables.iter().map(|table| (table.as_str(), topic)));
+        }
+        for table in &status.tables {
+            found.in_table(table, topics_by_table.get(table.name.as_str()).copied());
+        }
+        let mut attention = found.0;
+        attention.sort_by_key(|item| item.kind);
+        Self { worst_first: worst_first(&status.topics, &attention), attention, status }
+    }
+}
+
+#[derive(Default)]
+struct Findings(Vec<Attention>);
+
+impl Findings {
+    fn add(&mut self, kind: Kind, topic: Option<&TopicStatus>, texts: impl IntoIterator<Item = String>) {
+        let topic = topic.map(|topic| &topic.name);
+        self.0.extend(texts.into_iter().map(|text| Attention {
+            kind,
+            topic: topic.cloned(),
+            table: None,
+            text,
+        }));
+    }
+
+    fn in_controllers(&mut self, status: &Status) {
+        let said =
+            |what: &str, error: &Option<String>| error.as_ref().map(|error| format!("{what}: {error}"));
+        if status.controllers.is_empty() && status.topics.iter().any(|topic| topic.stopped.is_none()) {
+            self.add(Kind::NoController, None, [explain("no controller is running", "Start `freshet run`")]);
+        }
+        self.add(Kind::IndexAway, None, said("the index cannot be reached", &status.index_error));
+        self.add(Kind::Outage, None, status.outages.iter().map(|outage| format!("trying again: {outage}")));
+        self.add(Kind::Control, None, said("commands are not being read", &status.control_error));
+        for controller in &status.controller_details {
+            let id = &controller.id;
+            self.add(Kind::Reload, None, said(&format!("controller {id}"), &controller.reload_error));
+            self.add(
+                Kind::Export,
+                None,
+                said(&format!("controller {id} cannot export metrics"), &controller.export_error),
+            );
+        }
+    }
+
+    /// `common` are the outages that have been listed for all topics together.
+    fn in_topic(&mut self, topic: &TopicStatus, common: &[String]) {
+        let name = &topic.name;
+        let own = Some(topic);
+        self.add(
+            Kind::Failed,
+            own,
+            topic.error.iter().map(|error| format!("error: {}", without_name(&error.to_string(), name))),
+        );
+        let lost = topic.partitions.iter().filter(|it| !it.lost.is_empty()).map(|it| it.partition).join(", ");
+        let cause = format!("Kafka deleted records of partition {lost} before they were read");
+        self.add(Kind::Lost, own, topic.lost_remedy.map(|remedy| explain(&cause, remedy)));
+        let outages = topic.retrying.iter().filter(|outage| !common.contains(outage));
+        self.add(
+            Kind::Outage,
+            own,
+            outages.map(|outage| format!("trying again: {}", without_name(outage, name))),
+        );
+        let pending = match topic.dead_letters {
+            ..=0 => None,
+            1 => Some("1 dead letter pending".to_owned()),
+            count => Some(format!("{count} dead letters pending")),
+        };
+        let remedy = format!("See `freshet dead-letters list {name}`");
+        self.add(Kind::DeadLetters, own, pending.map(|cause| explain(&cause, &remedy)));
+        self.add(
+            Kind::AutoPaused,
+            own,
+            topic.auto_pause.iter().map(|pause| format!("jumps are auto-paused: {pause}")),
+        );
+    }
+
+    fn in_table(&mut self, table: &TableStatus, topic: Option<&TopicStatus>) {
+        let name = &table.name;
+        let first = self.0.len();
+        self.add(Kind::Suspect, topic, table.suspect.iter().map(|suspect| suspect.describe(name)));
+        // A backfill may yet supply them.
+        if !topic.is_some_and(has_gap) {
+            let cause = format!("{name} has {} unresolved values, stored as NULL", table.unresolved_values);
+            self.add(Kind::Unresolved, topic, table.remedy.map(|remedy| explain(&cause, remedy)));
+        }
+        let failed = table.indexes.iter().filter(|index| index.state == "failed");
+        self.add(Kind::IndexFailed, topic, failed.map(|index| index.describe(name)));
+        for item in &mut self.0[first..] {
+            item.table = Some(name.clone());
+        }
+    }
+}
+
+/// An error names its topic first, which a list of topics need not say twice.
+fn without_name<'a>(error: &'a str, topic: &str) -> &'a str {
+    let rest = error.strip_prefix("topic ").and_then(|rest| rest.strip_prefix(topic));
+    rest.and_then(|rest| rest.strip_prefix(", ").or(rest.strip_prefix(": "))).unwrap_or(error)
+}
+
+/// A rebalance leaves partitions without an owner too, but not for long.
+fn is_unread(topic: &TopicStatus) -> bool {
+    const GRACE_SECONDS: f64 = 60.0;
+    let is_left =
+        |partition: &PartitionStatus| partition.owner.is_none() && partition.lag_seconds > GRACE_SECONDS;
+    topic.state == "running" && topic.partitions.iter().any(is_left)
+}
+
+fn has_gap(topic: &TopicStatus) -> bool {
+    topic.partitions.iter().any(|partition| !partition.gaps.is_empty())
+}
+
+/// By what is wrong, and then by lag. Lag counts only in coarse steps, so that healthy topics keep their places.
+fn worst_first(topics: &[TopicStatus], attention: &[Attention]) -> Vec<String> {
+    const HEALTHY_SECONDS: f64 = 10.0;
+    let gravest: HashMap<&String, Kind> =
+        attention.iter().rev().filter_map(|item| Some((item.topic.as_ref()?, item.kind))).collect();
+    let rank = |topic: &&TopicStatus| {
+        let kind = gravest.get(&topic.name);
+        let lag_step = ((topic.completeness_lag_seconds / HEALTHY_SECONDS) as u64).checked_ilog2();
+        (kind.is_none(), kind, Reverse(lag_step), topic.state == "running")
+    };
+    topics.iter().sorted_by_key(rank).map(|topic| topic.name.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::TopicNumber;
+    use crate::policy::ledger::partition::PartitionLedger;
+    use crate::policy::ledger::topic::TopicLedger;
+    use crate::policy::ledger::view::{LedgerView, Presence, TopicView};
+    use crate::status::report::Clock;
+
+    #[test]
+    fn a_topic_that_nobody_has_read_for_a_minute_comes_before_one_that_only_lags() {
+        const NOW: i64 = 1_000_000;
+        let topic = |(name, owner, lag_ms): (&str, &str, i64)| {
+            let partition = PartitionLedger {
+                owner: Some(owner.into()),
+                watermark_ms: NOW - lag_ms,
+                ..Default::default()
+            };
+            let ledger = TopicLedger { log: TopicNumber(2), ..TopicLedger::default() };
+            (name.to_owned(), TopicView { ledger, partitions: [(0, partition)].into() })
+        };
+        let topics =
+            [("a", "live", 1000), ("b", "gone", 2000), ("c", "live", 500_000), ("d", "gone", 61_000)];
+        let controllers = [("live".into(), Presence { seen_ms: NOW, ..Presence::default() })];
+        let view = LedgerView::new(topics.map(topic).into(), Vec::new(), controllers.into());
+        let summary = Summary::of(Status::of(&view, Clock { now: NOW, started_ms: 1 }, |_, _| false));
+        assert_eq!(summary.attention.iter().map(|item| item.kind).collect_vec(), [Kind::Unread]);
+        assert_eq!(summary.worst_first, ["d", "c", "a", "b"]);
+    }
+}
