@@ -141,7 +141,7 @@ impl Refresher<'_> {
         }
         for loss in losses {
             self.request.risk(&format!(
-                "some of its changes cannot be read from Kafka again, and the archive {loss}"
+                "some of its changes are not in Kafka, such as repairs and those that have expired, and the archive {loss}"
             ))?;
         }
         Ok(Some(spool))

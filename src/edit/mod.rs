@@ -25,6 +25,12 @@ use crate::telemetry::now_ms;
 /// Returns what the operator should know afterwards.
 pub fn run(config: &Arc<Config>, request: &Request<'_>) -> Result<Vec<String>> {
     let mut target = Target::find(config, request.table)?;
+    // A journal is filled with its table.
+    if let (Action::Refill, Some(subject)) = (&request.action, journal::subject_of(&target.table.name))
+        && target.table.is_journal()
+    {
+        target = Target::find(config, subject)?;
+    }
     let name = target.table.name.clone();
     let notes = match &request.action {
         Action::Edit(edit) => {

@@ -7,19 +7,13 @@ use super::target::Target;
 use crate::archive::{self, Rebuild};
 use crate::config::TableSettings;
 use crate::index::{Counter, Transaction};
-use crate::model::{Error, Op, Origin, Result, Shaping, Tablet, Version, table_command};
+use crate::model::{Op, Origin, Result, Shaping, Tablet, Version};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::policy::shaping::journal;
 use crate::telemetry::now_ms;
 
 pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>> {
     let name = target.table.name.clone();
-    if let Some(subject) = journal::subject_of(&name).filter(|_| target.table.is_journal()) {
-        return Err(Error::usage(
-            "it is filled with its table",
-            format!("Run {}", table_command("refill", &[subject])),
-        ));
-    }
     let rebuild = Rebuild {
         topic: None,
         table: Some(&name),

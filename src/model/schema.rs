@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::fill::Fill;
+use super::former::FormerColumns;
 use super::nature::Nature;
 use super::shaping::Shaping;
 use super::temporal;
@@ -327,6 +328,8 @@ pub struct Shape {
     pub is_archived: bool,
     /// What the table was called before it was renamed. Only a shape from the catalog has these.
     pub former_names: Vec<String>,
+    /// A shape from the catalog has these, and so has one that a decoder has made with its help.
+    pub former_columns: FormerColumns,
     pub shaping: Shaping,
 }
 

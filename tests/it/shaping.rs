@@ -409,3 +409,71 @@ fn the_source_is_compared_and_repaired_through_the_rules() {
         world.assert_rows_for_good(sql, &["1|1", "4|0", "5|0", "6|0", "7|0", "8|0", "9|0", "x|0", "y|0"]);
     }
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_filter_and_a_mask_follow_a_renamed_column_and_a_dropped_one_stays_out_of_a_new_history() {
+    let mut world = World::new(Backend::Sqlite).with_archive();
+    world
+        .properties
+        .extend(["table.filter=region = 'eu'", "table.column.email.mask=redact"].map(String::from));
+    let topic = world.new_topic(1);
+    let send = |world: &World, id, columns: &[(&'static str, &str)]| {
+        let columns: Vec<_> = columns.iter().map(|&(name, value)| typed(name, "string", value)).collect();
+        world.send_lines(&topic, 0, None, &[debezium("postgresql", id, &columns)]);
+    };
+    let stop = |world: &World| world.fails(&["run", "--until-caught-up"]);
+    send(&world, 1, &[("region", "eu"), ("email", "private"), ("ssn", "private")]);
+    send(&world, 2, &[("region", "us"), ("email", "private"), ("ssn", "private")]);
+    world.catch_up();
+    world.ok(&["table", "drop-column", "t", "ssn"]);
+
+    send(&world, 3, &[("region", "eu"), ("mail", "private")]);
+    let advice = stop(&world);
+    world.set("table.column.mail.mask=redact");
+    world.follow(&advice, "rename-column");
+    send(&world, 4, &[("zone", "eu"), ("mail", "private")]);
+    world.follow(&stop(&world).replace("OLD NEW", "region zone"), "rename-column");
+    world.catch_up();
+    let (sql, rows) =
+        ("SELECT id, zone, mail FROM t", ["1|eu|[redacted]", "3|eu|[redacted]", "4|eu|[redacted]"]);
+    assert_eq!(world.db.rows(sql), rows);
+    assert!(!world.ok(&["check"]).contains("is suspect"));
+
+    world.properties.extend(
+        ["table.filter=zone = 'eu'", "table.column.zone.type=text", "table.history=true"].map(String::from),
+    );
+    for table in ["t", "t_history"] {
+        world.ok(&["table", "refill", table]);
+        assert_eq!(world.db.rows(&sql.replace("FROM t", "FROM t_history ORDER BY id")), rows);
+    }
+    assert!(
+        !world.db.rows("SELECT * FROM t_history").concat().contains("private")
+            && !world.archive_holds("private")
+    );
+    world.assert_rows_for_good(sql, &rows);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_table_that_the_source_renames_does_not_lose_its_own_mask() {
+    let mut world = World::new(Backend::Sqlite).with_archive();
+    world.set("tables.prices.column.who.mask=redact");
+    let send = |world: &World, table: &str, row: Value| {
+        world.send_lines(&world.orders(table, 1).topic, 0, None, &[envelope("c", table, row, 1)]);
+    };
+    send(&world, "prices", json!({"id": 1, "who": "private"}));
+    send(&world, "others", json!({"id": 1, "who": "public", "more": 1}));
+    world.catch_up();
+    send(&world, "tariffs", json!({"id": 2, "who": "private"}));
+    let advice = world.fails(&["run", "--until-caught-up"]);
+    assert!(
+        advice.contains("Set tables.tariffs.column.who.mask") && !world.archive_holds("private"),
+        "{advice}"
+    );
+    world.properties.pop();
+    world.set("tables.tariffs.column.who.mask=redact");
+    world.follow(&advice, "rename");
+    world.catch_up();
+    world.assert_rows_for_good("SELECT id, who FROM tariffs", &["1|[redacted]", "2|[redacted]"]);
+}

@@ -11,7 +11,7 @@ use crate::decode::value::{cell, infer};
 use crate::decode::wire::limits::{MAX_FIELDS, MAX_NESTING, nests_too_deep};
 use crate::decode::wire::schema::SchemaColumn;
 use crate::decode::wire::token::{Fields, Token};
-use crate::model::{Column, ColumnType, Encoding, Error, Fill, Nature, Result, Value};
+use crate::model::{Column, ColumnType, Encoding, Error, Fill, FormerColumns, Nature, Result, Value};
 use crate::policy::shaping::Rules;
 
 /// PostgreSQL allows 1,600, and Freshet needs some for itself.
@@ -26,6 +26,7 @@ pub struct ColumnReaders {
     pub hidden: BTreeSet<String>,
     /// Those of the target.
     pub rules: Arc<Rules>,
+    pub former: FormerColumns,
 }
 
 #[derive(Clone)]

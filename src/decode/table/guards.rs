@@ -4,19 +4,29 @@
 use super::layout::Layout;
 use crate::config::TableSettings;
 use crate::decode::wire::token::Fields;
-use crate::model::{Column, Error, Result};
+use crate::model::{Column, Error, Result, Shape, table_command};
+use crate::policy::shaping::Filter;
 
 /// For a row that is meant to be whole. To declare a column's type is to say that it exists.
 pub fn check_filtered_columns(layout: &Layout, row: &Fields<'_>, settings: &TableSettings) -> Result<()> {
     let Some(filter) = &layout.readers().rules.filter else { return Ok(()) };
-    let is_unknown = |name: &&String| !has(row, name) && !settings.types.contains_key(*name);
+    let Shape { table, columns, former_columns, .. } = layout.shape();
+    let is_unknown = |name: &&String| {
+        let is_sent =
+            Filter::position(name, columns, former_columns).is_some_and(|at| has(row, &columns[at].name));
+        // NULL would be the wrong value for a row that has the column under another name.
+        !is_sent
+            && (!settings.types.contains_key(*name)
+                || former_columns.names_of(name).any(|name| has(row, name)))
+    };
     let Some(name) = filter.columns().iter().find(is_unknown) else { return Ok(()) };
-    let table = &layout.shape().table;
     Err(Error::conflict(
         format!("the filter reads a column {name}, and a row of {table} has none"),
         format!(
-            "Correct the filter, or give this table its own with tables.{table}.filter, which may be TRUE. If a row \
-             without the column has NULL there, set table.column.{name}.type"
+            "If the source has renamed it, run {}. Otherwise correct the filter, or give this table its own with \
+             tables.{table}.filter, which may be TRUE, and start the topic again. Only if the source itself has NULL \
+             there in such rows, set table.column.{name}.type",
+            table_command("rename-column", &[table, "OLD", "NEW"])
         ),
     ))
 }
@@ -38,9 +48,24 @@ pub fn check_masked_columns(layout: &Layout, row: &Fields<'_>, known: [&[Column]
             && sent().all(|own| !own.eq_ignore_ascii_case(name))
     };
     let Some(gone) = known().find(is_gone) else { return Ok(()) };
-    let is_new =
-        |own: &&String| !readers.hidden.contains(*own) && known().all(|name| !name.eq_ignore_ascii_case(own));
-    sent().filter(is_new).try_for_each(|new| readers.rules.check_alias(gone, new))
+    let is_new = |own: &&String| {
+        let is_known = known().any(|name| {
+            name.eq_ignore_ascii_case(own) || (name != gone && readers.former.are_one(name, own))
+        });
+        !is_known && !readers.hidden.contains(*own) && !readers.former.is_dropped(own)
+    };
+    sent().filter(is_new).try_for_each(|new| {
+        readers.rules.check_alias(gone, new).map_err(|error| {
+            let command = table_command("rename-column", &[&layout.shape().table, gone, new]);
+            let next = match readers.former.are_one(gone, new) {
+                true => "Then start the topic again".to_owned(),
+                false => {
+                    format!("Then run {command} if it has been renamed, and otherwise start the topic again")
+                }
+            };
+            Error { remedy: format!("{}. {next}", error.remedy), ..error }
+        })
+    })
 }
 
 fn has(row: &Fields<'_>, column: &str) -> bool {

@@ -96,6 +96,7 @@ impl Layout {
             fills,
             key_fills,
             key: key_positions,
+            former_columns: readers.former.clone(),
             ignores_case: source.is_binlog || source.is_of_connector(&["mysql", "mariadb", "vitess"]),
             ..Shape::default()
         };
@@ -205,12 +206,16 @@ impl Layout {
 
     /// Debezium sends no statements with the rows, so a renamed column shows only as one name gone and another come.
     pub fn suspect_renaming(&mut self, replaced: &Self) {
+        let former = &self.readers.former;
         let only_in = |own: &'_ Self, other: &Self| {
             let names: HashSet<String> =
                 other.readers.kept.iter().map(|reader| reader.name.to_ascii_lowercase()).collect();
             let listed = own.readers.kept.iter().filter(|reader| reader.is_listed);
             listed
-                .filter(|reader| !names.contains(&reader.name.to_ascii_lowercase()))
+                .filter(|reader| {
+                    !former.names_of(&reader.name).any(|name| names.contains(&name.to_ascii_lowercase()))
+                })
+                .filter(|reader| !former.is_dropped(&reader.name))
                 .cloned()
                 .collect::<Vec<_>>()
         };

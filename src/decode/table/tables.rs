@@ -303,6 +303,9 @@ impl Tables {
         } else {
             ColumnReaders::of_schema(source, &self.settings, self.rules_of(&target))?
         };
+        if let Some(known) = self.remembered.iter().find(|shape| shape.table == target) {
+            readers.former = known.former_columns.clone();
+        }
         readers.widen(&typed, source, &self.settings, columns_of(&self.remembered, &target))?;
         Layout::new(target, self.origin(source), source, readers, &self.settings)
     }

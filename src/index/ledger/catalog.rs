@@ -3,7 +3,7 @@
 //! To change an entry, hold either the exclusive lock on its table, or the shared one and the lock on its
 //! notes. Lists come in the byte order of the tables' names, which is the order in which to lock them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::counters::{Counter, Counters};
 use super::json::{all_from_json, to_json};
@@ -11,7 +11,9 @@ use super::suspicions::Suspicions;
 use super::{history, index_states, own_columns, unarchived};
 use crate::index::sql::{Connection, Lock, Row};
 use crate::index::table::Table;
-use crate::model::{Error, Millis, Offset, Origin, Result, Shape, Suspicion, SuspicionKind};
+use crate::model::{
+    Error, Millis, Offset, Origin, Result, Shape, Shaping, Suspicion, SuspicionKind, TableId,
+};
 use crate::policy::archive::manifest::{EditedTables, TableManifest};
 use crate::policy::history::History;
 use crate::policy::shaping::RuleBook;
@@ -143,6 +145,11 @@ impl<'a> Catalog<'a> {
             shapes.extend(described.shapes().filter(|shape| shape.origin.topic == topic));
         }
         Ok(shapes)
+    }
+
+    /// The histories of the tables that have masks, but not just these.
+    pub fn with_other_masks(&mut self, shaping: &Shaping) -> Result<BTreeMap<TableId, History>> {
+        history::with_other_masks(self.db, shaping)
     }
 
     /// From now on, changes from before this time may not be replayed.

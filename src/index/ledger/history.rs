@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::json::{from_json, to_json};
 use crate::index::sql::{Connection, ReadCell};
-use crate::model::{Result, TableId};
+use crate::model::{Result, Shaping, TableId};
 use crate::policy::history::History;
 
 pub fn get(db: &mut dyn Connection, table: TableId) -> Result<History> {
@@ -18,6 +18,13 @@ pub fn with_edits(db: &mut dyn Connection) -> Result<BTreeMap<TableId, History>>
 
 pub fn with_rules(db: &mut dyn Connection) -> Result<BTreeMap<TableId, History>> {
     matching(db, r#"%"rules":{"%"#)
+}
+
+/// Those that have masks, but not just these. Many tables may have the same, and they are not even parsed.
+pub fn with_other_masks(db: &mut dyn Connection, shaping: &Shaping) -> Result<BTreeMap<TableId, History>> {
+    let sql = r#"SELECT table_id, state FROM _freshet_history WHERE state LIKE '%"masks":{"%' AND replace(state, $1, '') = state"#;
+    let own = format!(r#""masks":{}"#, serde_json::to_string(&shaping.masks).unwrap_or_default());
+    db.query(sql, &[own.into()])?.iter().map(|row| Ok((TableId(row.int(0)), from_json(&row[1])?))).collect()
 }
 
 /// Commands that only read migrate nothing, so this also works on a ledger that lacks the table.

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::columns::fit_name;
 use super::reshape::{reshape, widened};
 use super::secondary::{self, Failures};
-use super::{aids, exclusions, existing, follow, learn, origins};
+use super::{aids, exclusions, existing, follow, learn, lookalike, origins};
 use crate::config::{KeyFormat, TableSettings};
 use crate::index::ledger::{Catalog, Counter, Counters, Suspicions, lock_out_first_release, own_columns};
 use crate::index::rows::tables_with_notes;
@@ -133,6 +133,10 @@ fn make_ready(
     }
     let old = table.clone();
     *table = widened(db.dialect(), &old, &shapes, settings)?;
+    let is_from_source = tablets.iter().any(|tablet| !tablet.is_statement() && !tablet.shape().is_archived);
+    if !was_created && is_from_source && !table.is_journal() {
+        lookalike::check(db, table, &settings.rules)?;
+    }
     reshape(db, &old, table, &shapes)?;
     for tablet in tablets {
         learn::learn_values(db, table, tablet)?;

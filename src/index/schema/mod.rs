@@ -17,6 +17,7 @@ mod existing;
 mod fill;
 mod follow;
 mod learn;
+mod lookalike;
 mod natures;
 mod origins;
 mod preview;

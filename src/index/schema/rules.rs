@@ -50,6 +50,11 @@ pub fn follow(
         return Ok(());
     }
     let mut table = evolve::lock_entry(db, name)?;
+    if let Some(subject) = journal::subject_of(name).filter(|_| origin.is_journal && !table.is_created())
+        && let Some(subject) = Catalog::new(db).get(subject)?
+    {
+        table.history.take_column_edits_of(&subject.history);
+    }
     let rules = wanted(&table, origin, book);
     check_one_name(&table, book)
         .and_then(|()| record(db, &mut table, &origin.topic, &rules, occasion))

@@ -54,7 +54,7 @@ fn states(
             }
             (Err(Unbuildable::Lacks(column)), _) => State::Waiting(Error::conflict(
                 format!("there is no column {column} yet"),
-                "Check its spelling, unless it is meant for another table",
+                "Check its spelling, and whether it has been renamed, unless it is meant for another table",
             )),
         }
     };

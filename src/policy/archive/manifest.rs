@@ -177,6 +177,7 @@ impl TableManifest {
             columns: self.columns.clone(),
             key: self.key.clone(),
             former_names: self.history.former_table_names().map(String::from).collect(),
+            former_columns: self.history.former_columns(&self.columns),
             shaping: self.history.rules_of(&origin.topic).shaping,
             ..Shape::default()
         })

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::edits::{Edit, EditKind};
-use crate::model::{Alteration, AlterationKind, Mask, Millis, Offset, Version};
+use crate::model::{Alteration, AlterationKind, Column, FormerColumns, Mask, Millis, Offset, Version};
 use crate::policy::shaping::Applied;
 
 /// Stored as JSON, in the ledger and in the manifest.
@@ -93,6 +93,30 @@ impl History {
             EditKind::Dropped { column } => Some(column.as_str()),
             _ => None,
         })
+    }
+
+    /// `columns` are the table's. A name that has passed to another of them is no longer the first one's.
+    pub fn former_columns(&self, columns: &[Column]) -> FormerColumns {
+        let names = |column: &Column| {
+            let is_free =
+                |name: &&str| *name == column.name || columns.iter().all(|other| other.name != *name);
+            let names = self.all_names_of(&column.name);
+            (names.len() > 1).then(|| names.into_iter().filter(is_free).map(String::from).collect())
+        };
+        FormerColumns {
+            aliases: columns.iter().filter_map(names).collect(),
+            dropped: self.dropped_columns().map(String::from).collect(),
+        }
+    }
+
+    /// For a new journal, whose changes have the same old shapes as its table's.
+    pub fn take_column_edits_of(&mut self, table: &Self) {
+        use EditKind::*;
+        let is_of_column = |edit: &Edit| {
+            matches!(edit.kind, Renamed { .. } | Dropped { .. } | Displaced { .. } | Retyped { .. })
+        };
+        self.edits.retain(|edit| !is_of_column(edit));
+        self.edits.extend(table.edits.iter().filter(|edit| is_of_column(edit)).cloned());
     }
 
     /// The table's name for a column that the source has today. `None` if it has been dropped.

@@ -9,7 +9,7 @@ use regex::Regex;
 
 use super::expression::{Expression, Standard, parse_whole};
 use super::scalar::{Scalar, is_ordered};
-use crate::model::{Column, ColumnType, Error, Result, Value};
+use crate::model::{Column, ColumnType, Error, FormerColumns, Result, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Filter {
@@ -92,12 +92,22 @@ impl Filter {
 
     /// It fails if the filter compares a column with something of another type.
     pub fn bind(&self, columns: &[Column]) -> Result<Predicate> {
-        let input = |name: &String| {
-            let exact = columns.iter().position(|column| column.name == *name);
-            match exact.or_else(|| columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))) {
-                Some(at) => (at, columns[at].clone()),
-                None => (columns.len(), Column::new(name, ColumnType::Unknown)),
-            }
+        self.bind_renamed(columns, &FormerColumns::default())
+    }
+
+    /// Which of the columns a filter means by a name: the one that has it, or else one that has had it.
+    pub fn position(name: &str, columns: &[Column], former: &FormerColumns) -> Option<usize> {
+        former.names_of(name).find_map(|name| {
+            let exact = columns.iter().position(|column| column.name == name);
+            exact.or_else(|| columns.iter().position(|column| column.name.eq_ignore_ascii_case(name)))
+        })
+    }
+
+    /// Like [`Self::bind`], for changes that may have a column under another of its names.
+    pub fn bind_renamed(&self, columns: &[Column], former: &FormerColumns) -> Result<Predicate> {
+        let input = |name: &String| match Self::position(name, columns, former) {
+            Some(at) => (at, columns[at].clone()),
+            None => (columns.len(), Column::new(name, ColumnType::Unknown)),
         };
         let inputs: Vec<_> = self.columns.iter().map(input).collect();
         let test = Binder { names: &self.columns, inputs: &inputs }.test(&self.condition)?;

@@ -39,7 +39,11 @@ impl<'a> Shaper<'a> {
 
     /// For changes as a decoder has read them. It fails if the rules do not fit their columns.
     pub fn new(given: &'a Shape, rules: &'a Rules) -> Result<Self> {
-        let predicate = rules.filter.as_ref().map(|filter| filter.bind(&given.columns)).transpose()?;
+        let predicate = rules
+            .filter
+            .as_ref()
+            .map(|filter| filter.bind_renamed(&given.columns, &given.former_columns))
+            .transpose()?;
         Self::with(given, rules, predicate, Vec::new())
     }
 

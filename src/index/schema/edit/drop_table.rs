@@ -13,7 +13,7 @@ impl Editor<'_> {
     /// table, whose history makes those void.
     pub(super) fn drop_table(&mut self) -> Result<()> {
         self.say(format!("drop table {} with its files in the archive", self.table.sql_name));
-        self.say("if new changes for it come, they make a new table that has only those");
+        self.say("make it again if new changes for it come, with only those");
         let Some(now) = self.now else { return Ok(()) };
         remove::drop_table(self.db, &self.table)?;
         ArchiveLedger::new(self.db).remove(&[].into(), &[self.table.name.as_str()].into(), now)?;

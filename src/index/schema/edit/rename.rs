@@ -4,7 +4,7 @@ use super::{Editor, check_name};
 use crate::index::ledger::{ArchiveLedger, Catalog};
 use crate::index::schema::{evolve, existing, remove};
 use crate::index::table::{Table, quote};
-use crate::model::{Error, Result, table_command};
+use crate::model::{Error, REPAIR_COMMAND, Result, table_command};
 use crate::policy::history::EditKind;
 
 impl Editor<'_> {
@@ -16,7 +16,12 @@ impl Editor<'_> {
         if others.iter().any(|other| other.name == to) {
             return Err(Error::conflict(
                 format!("Freshet has a table {to} already"),
-                format!("Choose another name, or first run {}", table_command("drop", &[to])),
+                format!(
+                    "If that has the changes since the source renamed {from}, run {REPAIR_COMMAND} and then {}. Otherwise \
+                     choose another name, or first run {}, which discards its changes for good",
+                    table_command("drop", &[&from]),
+                    table_command("drop", &[to])
+                ),
             ));
         }
         let edited = Catalog::new(self.db).edited()?;
