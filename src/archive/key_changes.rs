@@ -61,6 +61,8 @@ impl KeyChanges<'_> {
         }
         let mut kafka = Rereader::connect(config)?;
         for name in names {
+            // Without the table's masks, Kafka's values would be shown in the clear.
+            self.table.check_rules(name, &config.topic(name, &manifest.overrides(name)).table.rules)?;
             let topic = KnownTopic::of(manifest, name, !has_read_archive);
             let in_kafka = kafka.find(&topic)?;
             let log = topic.ledger.log;
@@ -111,8 +113,12 @@ impl KeyChanges<'_> {
             let more: Vec<_> = change.values.into_iter().filter(is_new).collect();
             return known.values.extend(more);
         }
-        self.count += 1;
         let after = self.newest.iter().rposition(|known| change.version.supersedes(&known.version));
+        // A tombstone only repeats the delete before it.
+        if change.op == Op::Delete && after.is_some_and(|at| self.newest[at].op == Op::Delete) {
+            return;
+        }
+        self.count += 1;
         self.newest.insert(after.map_or(0, |at| at + 1), change);
         if self.newest.len() > self.limit {
             self.newest.remove(0);

@@ -10,7 +10,7 @@ use crate::archive::{Archive, KeyChange, KeyChanges, open_ledger};
 use crate::config::Config;
 use crate::index::{Held, Index, LeftOut, Transaction};
 use crate::model::temporal::instant_text;
-use crate::model::{Column, Error, Key, Offset, Op, Result, TopicNumber, Version};
+use crate::model::{Column, Error, Key, Offset, Op, Result, TopicNumber, Value, Version};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::policy::ledger::dead_letter::Fate;
 use crate::status::SuspectColumn;
@@ -84,15 +84,26 @@ impl Row {
             ));
         }
         let parse = |(&at, text): (&usize, &String)| {
-            let ty = &table.columns[at].ty;
+            let Column { name, ty, .. } = &table.columns[at];
+            if table.history.is_masked(name)
+                && !(text.len() == 32 && text.chars().all(|c| c.is_ascii_hexdigit()))
+            {
+                return Err(Error::usage(
+                    format!("{} is hashed", names[at]),
+                    "Give the hash: printf %s VALUE | openssl dgst -sha256 -hmac SECRET -r | cut -c1-32",
+                ));
+            }
             let cause = format!("{text:?} is no value of {}, which is {ty}", names[at]);
-            ty.parse(text).ok_or_else(|| Error::usage(cause, "Write it as PostgreSQL would print it"))
+            ty.parse(text).ok_or_else(|| {
+                Error::usage(cause, r"Write it as PostgreSQL would print it, such as 2024-02-29 or \x00ff")
+            })
         };
         let mut key = Key::of(table.key.iter().zip(&args.key).map(parse).collect::<Result<Vec<_>>>()?);
-        let held = tx.inspect().held(&table.name, &[&key])?.remove(0);
+        let mut held = tx.inspect().held(&table.name, &[&key])?.remove(0);
         // The database may find a row under another spelling, such as a decimal's at another scale.
         if let Some(values) = &held.values {
             key = Key::of(table.key.iter().map(|&at| values[at].borrowed()));
+            held = tx.inspect().held(&table.name, &[&key])?.remove(0);
         }
         Ok(Self { manifest, table, names, key, held })
     }
@@ -144,16 +155,16 @@ impl Row {
             };
             return vec![format!("{title} has no row. {why}.")];
         };
-        let shown: Vec<String> =
-            values.iter().zip(&self.table.columns).map(|(value, it)| it.ty.show(value)).collect();
+        let texts: Vec<String> =
+            values.iter().zip(&self.table.columns).map(|(value, it)| shown(it, value)).collect();
         let widest = |texts: &[String]| {
             texts.iter().map(|it| it.chars().count()).filter(|&it| it <= ALIGNED_CHARS).max()
         };
-        let (name_width, value_width) = (widest(&self.names).unwrap_or(0), widest(&shown).unwrap_or(0));
+        let (name_width, value_width) = (widest(&self.names).unwrap_or(0), widest(&texts).unwrap_or(0));
         let line = |(at, value): (usize, &String)| {
             format!("  {:name_width$}  {value:value_width$}  {}", self.names[at], self.source_of(at))
         };
-        [title].into_iter().chain(shown.iter().enumerate().map(line)).collect()
+        [title].into_iter().chain(texts.iter().enumerate().map(line)).collect()
     }
 
     fn source_of(&self, column: usize) -> String {
@@ -242,10 +253,10 @@ impl Row {
         let name = |column: &Column| {
             self.table.columns.iter().position(|own| own.name == column.name).map(|at| &self.names[at])
         };
-        let mut shown = values
+        let mut pairs = values
             .iter()
-            .filter_map(|(column, value)| Some(format!("{}={}", name(column)?, column.ty.show(value))));
-        lines.extend((!values.is_empty()).then(|| format!("  {}", shown.join(", "))));
+            .filter_map(|(column, value)| Some(format!("{}={}", name(column)?, shown(column, value))));
+        lines.extend((!values.is_empty()).then(|| format!("  {}", pairs.join(", "))));
         lines
     }
 
@@ -256,6 +267,12 @@ impl Row {
             .and_then(|topic| topic.partitions.get(&partition))
             .is_none_or(|ledger| offset >= ledger.start && ledger.has_passed(offset))
     }
+}
+
+/// On one line. A text that has been cut lacks its closing quote.
+fn shown(column: &Column, value: &Value<'_>) -> String {
+    let text = column.ty.show(value).replace('\n', r"\n").replace('\t', r"\t");
+    if text.contains('\'') && !text.ends_with('\'') { text + "…" } else { text }
 }
 
 fn section(title: &str, lines: Vec<String>) -> Vec<String> {

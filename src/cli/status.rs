@@ -1,14 +1,15 @@
 //! `freshet status`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
 
 use super::args::StatusArgs;
 use super::output::{counted, printable, say};
-use crate::config::Config;
-use crate::index::Index;
+use crate::config::{Config, TopicProperties};
+use crate::index::{Index, Transaction};
 use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
 use crate::status::{Attention, Clock, PartitionStatus, Status, Summary, TableStatus, TopicStatus};
@@ -25,10 +26,38 @@ pub fn read(config: &Config) -> Result<Option<Status>> {
         return Ok(None);
     }
     let now = now_ms();
-    let (snapshot, identity) =
-        index.read(|tx| Ok((tx.ledger().view_for_status(now)?, tx.ledger().identity()?)))?;
+    let (snapshot, identity, reported) =
+        index.read(|tx| Ok((tx.ledger().view_for_status(now)?, tx.ledger().identity()?, reported(tx)?)))?;
     let clock = Clock { now, started_ms: identity.map_or(0, |identity| identity.created_ms) };
-    Ok(Some(Status::of(&snapshot, clock, |name, topic| config.topic(name, &topic.overrides).jump.paused)))
+    let mut status =
+        Status::of(&snapshot, clock, |name, topic| config.topic(name, &topic.overrides).jump.paused);
+    // The ledger still names the last owners of a topic that a reload has dropped.
+    for topic in &mut status.topics {
+        let Some(stored) = snapshot.topics.get(&topic.name) else { continue };
+        let has_dropped = |owner: &mut String| {
+            reported.get(owner).is_some_and(|own| !stored.ledger.is_wanted(own.selects(&topic.name, false)))
+        };
+        for partition in &mut topic.partitions {
+            partition.owner.take_if(has_dropped);
+        }
+    }
+    Ok(Some(status))
+}
+
+/// The properties that each running controller has reported.
+pub fn reported(tx: &mut Transaction<'_>) -> Result<BTreeMap<String, Arc<TopicProperties>>> {
+    let mut controllers = tx.ledger().controllers();
+    let mut reported = BTreeMap::new();
+    for (id, presence) in controllers.all()? {
+        if presence.is_live(now_ms())
+            && presence.version.is_some()
+            && let Some(properties) =
+                controllers.properties(&id)?.as_deref().and_then(TopicProperties::from_report)
+        {
+            reported.insert(id, Arc::new(properties));
+        }
+    }
+    Ok(reported)
 }
 
 pub fn status(config: &Config, args: &StatusArgs) -> Result<()> {

@@ -1,19 +1,17 @@
 //! `freshet topic`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::args::TopicCommand;
 use super::output::{printable, say};
 use super::status;
-use crate::config::{Config, Entry, TopicProperties};
+use crate::config::{Config, Entry};
 use crate::control::Sender;
-use crate::index::{Index, Transaction};
+use crate::index::Index;
 use crate::model::{Error, Result};
 use crate::policy::control::command::Action;
 use crate::policy::ledger::topic::unknown;
-use crate::telemetry::now_ms;
 
 pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Result<()> {
     let mut sender = Sender::new(config, timeout);
@@ -87,7 +85,8 @@ fn jump(sender: &mut Sender<'_>, topic: &str, force: bool) -> Result<()> {
 fn show(config: &Config, topic: &str) -> Result<()> {
     let mut index = Index::new(&config.settings.index_url, None);
     let (ledger, mut running) = match index.has_ledger()? {
-        true => index.read(|tx| Ok((tx.ledger().topics().get(topic)?.unwrap_or_default(), reported(tx)?)))?,
+        true => index
+            .read(|tx| Ok((tx.ledger().topics().get(topic)?.unwrap_or_default(), status::reported(tx)?)))?,
         false => Default::default(),
     };
     let is_internal = config.settings.is_internal_topic(topic);
@@ -99,37 +98,21 @@ fn show(config: &Config, topic: &str) -> Result<()> {
         tracing::info!("no running controller reports its properties, so these are this command's own");
         running.insert(String::new(), config.topic_properties());
     }
-    // Each line, with the controllers that run it.
-    let mut lines: Vec<(String, Vec<&str>)> = Vec::new();
+    // Each setting, with where the first controller has it from, and all that have it.
+    let mut settings: Vec<(String, String, Vec<&str>)> = Vec::new();
     for (id, properties) in &running {
         for Entry { key, value, place } in properties.layer(topic, &ledger.overrides).effective() {
-            let line = format!("{:<72} # {place}", format!("{key}={value}"));
-            match lines.iter_mut().find(|(known, _)| *known == line) {
-                Some((_, ids)) => ids.push(id),
-                None => lines.push((line, vec![id])),
+            let setting = format!("{key}={value}");
+            match settings.iter_mut().find(|(known, ..)| *known == setting) {
+                Some((.., ids)) => ids.push(id),
+                None => settings.push((setting, place.to_string(), vec![id])),
             }
         }
     }
-    for (line, ids) in lines {
+    for (setting, place, ids) in settings {
         let only =
             if ids.len() < running.len() { format!(", only on {}", ids.join(", ")) } else { String::new() };
-        say(&printable(&(line + &only)));
+        say(&printable(&format!("{setting:<72} # {place}{only}")));
     }
     Ok(())
-}
-
-/// By controller.
-fn reported(tx: &mut Transaction<'_>) -> Result<BTreeMap<String, Arc<TopicProperties>>> {
-    let mut controllers = tx.ledger().controllers();
-    let mut reported = BTreeMap::new();
-    for (id, presence) in controllers.all()? {
-        if presence.is_live(now_ms())
-            && presence.version.is_some()
-            && let Some(properties) =
-                controllers.properties(&id)?.as_deref().and_then(TopicProperties::from_report)
-        {
-            reported.insert(id, Arc::new(properties));
-        }
-    }
-    Ok(reported)
 }

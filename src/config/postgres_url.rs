@@ -211,7 +211,14 @@ fn library_config(parameters: &BTreeMap<&'static str, String>) -> Result<tokio_p
     let mut url = String::from("postgres://?");
     let mut config = tokio_postgres::Config::new();
     for (&name, value) in parameters {
-        let its_name = if name == "keepalives_count" { "keepalives_retries" } else { name };
+        // It has other words than libpq for these, or only near ones.
+        let (its_name, value) = match (name, value.as_str()) {
+            ("keepalives_count", value) => ("keepalives_retries", value),
+            ("target_session_attrs", "primary") => (name, "read-write"),
+            ("target_session_attrs", "standby") => (name, "read-only"),
+            ("target_session_attrs", "prefer-standby") => (name, "any"),
+            same => same,
+        };
         url += &format!("{its_name}={}&", utf8_percent_encode(value, NON_ALPHANUMERIC));
         config = url.parse().map_err(|_| Fault::Invalid(name))?;
     }

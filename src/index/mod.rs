@@ -170,8 +170,13 @@ impl Index {
         if may_create {
             return Ok(());
         }
-        let remedy =
-            "Make SQLite's folder writable, or grant CREATE on the schema and TEMPORARY on the database";
+        let remedy = match self.session.url {
+            IndexUrl::Sqlite(_) => "Make SQLite's folder writable",
+            IndexUrl::Postgres(_) => {
+                "Check that the server takes writes and that the schema exists, and grant CREATE on the schema and \
+                 TEMPORARY on the database"
+            }
+        };
         Err(Error::conflict("this user cannot create tables", remedy).at(&self.session.url))
     }
 

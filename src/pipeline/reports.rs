@@ -5,8 +5,9 @@ use crate::telemetry::metrics::{ARCHIVE_FAILURES, BAND_CROSSINGS, FAILURES, RELE
 
 pub fn emit(report: &Report) {
     match report {
-        Report::Failing { activity: Activity::Reload, error, .. } => tracing::warn!("{error}"),
-        Report::Recovered { activity: Activity::Reload, .. } => {}
+        // The reloader logs each of its outcomes itself.
+        Report::Failing { activity: Activity::Reload, .. }
+        | Report::Recovered { activity: Activity::Reload, .. } => {}
         Report::Failing { topic, activity, error } => {
             tracing::warn!(topic, activity = activity.name(), "will try again: {error}");
         }

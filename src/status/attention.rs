@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::report::{PartitionStatus, Status, TableStatus, TopicStatus};
 use crate::model::explain;
+use crate::policy::ledger::topic::Notice;
 
 /// A report with its conclusions. The field names are public. Add to them, but keep them.
 #[derive(Debug, Serialize)]
@@ -114,11 +115,7 @@ impl Findings {
     fn in_topic(&mut self, topic: &TopicStatus, common: &[String]) {
         let name = &topic.name;
         let own = Some(topic);
-        self.add(
-            Kind::Failed,
-            own,
-            topic.error.iter().map(|error| format!("error: {}", without_name(&error.to_string(), name))),
-        );
+        self.add(Kind::Failed, own, topic.error.iter().map(|error| describe_failure(error, name)));
         let lost = topic.partitions.iter().filter(|it| !it.lost.is_empty()).map(|it| it.partition).join(", ");
         let cause = format!("Kafka deleted records of partition {lost} before they were read");
         self.add(Kind::Lost, own, topic.lost_remedy.map(|remedy| explain(&cause, remedy)));
@@ -157,6 +154,12 @@ impl Findings {
             item.table = Some(name.clone());
         }
     }
+}
+
+fn describe_failure(error: &Notice, topic: &str) -> String {
+    let says_how = ["start", "`freshet "].iter().any(|word| error.remedy.contains(word));
+    let then = if says_how { String::new() } else { format!(" Then run `freshet topic start {topic}`.") };
+    format!("error: {}{then}", without_name(&error.to_string(), topic))
 }
 
 /// An error names its topic first, which a list of topics need not say twice.

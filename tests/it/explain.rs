@@ -65,6 +65,21 @@ fn each_value_is_traced_to_its_record_and_each_change_is_listed_once() {
 
 #[test]
 #[ignore = "needs Kafka"]
+fn a_masked_value_is_not_shown_from_kafka_to_a_command_that_lacks_the_mask() {
+    let world = World::new(Backend::Sqlite);
+    let topic = world.new_topic(1);
+    world.send_lines(&topic, 0, None, &[envelope("c", "t", json!({"id": 1, "mail": "private"}), 1)]);
+    let unarchived = ["-X", "segment.store=none"];
+    let masked = [&unarchived[..], &["-X", "table.column.mail.mask=redact"]].concat();
+    world.ok(&[&["run", "--until-caught-up"], &masked[..]].concat());
+    assert!(world.ok(&[&["explain", "t", "1"], &masked[..]].concat()).contains("mail='[redacted]'"));
+    let output = world.freshet(&[&["explain", "t", "1"], &unarchived[..]].concat());
+    assert!(output.code == Some(1) && !output.stdout.contains("private"), "{}", output.stdout);
+    assert!(output.stderr.contains("the controllers' --config"), "{}", output.stderr);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
 fn a_gap_is_named_only_for_a_row_that_it_can_still_change() {
     let mut world = World::new(Backend::Sqlite);
     world.set_jump(&["enable=true", "offsetThreshold=100", "maxBackfillRecordsPerSecond=1"]);

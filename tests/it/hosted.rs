@@ -1,6 +1,5 @@
 //! What hosted services ask of a client: tokens, policies, libpq's habits and poolers.
 
-use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::process::Command;
 use std::sync::Arc;
@@ -13,7 +12,7 @@ use serde_json::json;
 use crate::support::db::{Backend, Db, UrlParts};
 use crate::support::process::Process;
 use crate::support::services::Private;
-use crate::support::{World, free_port, now_ms, wait_until};
+use crate::support::{World, free_port, http, now_ms, wait_until};
 
 const ROW: &str = r#"{"op":"c","after":{"id":1},"source":{"table":"t"}}"#;
 
@@ -23,26 +22,18 @@ fn token_endpoint() -> (String, Arc<AtomicUsize>) {
     let url = format!("http://{}/token", listener.local_addr().unwrap());
     let issued = Arc::new(AtomicUsize::new(0));
     let counter = issued.clone();
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let mut reader = BufReader::new(&stream);
-            let head: Vec<String> =
-                (&mut reader).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            let form = std::io::read_to_string(reader.take(length.unwrap_or(0))).unwrap_or_default();
-            let is_known =
-                head.contains(&format!("authorization: Basic {}", BASE64_STANDARD.encode("me:pass-word")));
-            let (status, reply) = match form.strip_prefix("grant_type=client_credentials&scope=") {
-                Some(scope) if is_known => {
-                    counter.fetch_add(1, Ordering::Relaxed);
-                    let claims = json!({"sub": "me", "scope": scope, "exp": now_ms() as f64 / 1000.0 + 5.0});
-                    let parts = [json!({"alg": "none"}), claims]
-                        .map(|it| BASE64_URL_SAFE_NO_PAD.encode(it.to_string()));
-                    (200, json!({"access_token": parts.join(".") + ".", "expires_in": 5}))
-                }
-                _ => (401, json!({"error": "invalid_client"})),
-            };
-            let _ = write!(&stream, "HTTP/1.0 {status} So\r\n\r\n{reply}");
+    http::serve(listener, move |head, form| {
+        let is_known =
+            head.contains(&format!("authorization: Basic {}", BASE64_STANDARD.encode("me:pass-word")));
+        match str::from_utf8(form).unwrap().strip_prefix("grant_type=client_credentials&scope=") {
+            Some(scope) if is_known => {
+                counter.fetch_add(1, Ordering::Relaxed);
+                let claims = json!({"sub": "me", "scope": scope, "exp": now_ms() as f64 / 1000.0 + 5.0});
+                let parts =
+                    [json!({"alg": "none"}), claims].map(|it| BASE64_URL_SAFE_NO_PAD.encode(it.to_string()));
+                (200, json!({"access_token": parts.join(".") + ".", "expires_in": 5}).to_string())
+            }
+            _ => (401, json!({"error": "invalid_client"}).to_string()),
         }
     });
     (url, issued)

@@ -46,7 +46,7 @@ fn assert_refused(world: &World, orders: &mut Orders, writer: &Writer, breaker: 
     let freshet = jump_again(world, orders, writer, breaker, |topic| {
         topic["partitions"][0]["refused"]["breaker"] == breaker
     });
-    assert!(world.ok(&["status"]).contains(&format!("jump refused ({breaker})")));
+    assert!(world.ok(&["status", &orders.topic]).contains(&format!("jump refused ({breaker})")));
     freshet.wait_for_metric("freshet_breaker_tripped", &[breaker], |tripped| tripped == 1.0);
     freshet.wait_for_metric("freshet_batch_failures_total", &[&orders.topic], |failures| failures >= 2.0);
     world.db.run("COMMIT");

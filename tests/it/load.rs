@@ -387,3 +387,10 @@ fn a_table_of_vitess_that_was_stored_without_its_keyspace_goes_on() {
     }
     assert_eq!(world.db.rows("SELECT id FROM t ORDER BY 1"), ["1", "2"]);
 }
+
+#[test]
+fn an_envelope_whose_schema_lists_no_op_is_refused() {
+    let line = crate::support::messages::debezium("postgresql", 1, &[])
+        .replace(r#""field":"op""#, r#""field":"other""#);
+    assert!(World::for_dumps(Backend::Sqlite).load_fails(&[line]).contains("its schema lists no `op`"));
+}

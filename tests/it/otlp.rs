@@ -1,6 +1,5 @@
 //! Metrics over OTLP, to a receiver that only keeps them. `scripts/check-otlp.sh` has the real Collector, and TLS.
 
-use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::Arc;
 
@@ -12,25 +11,18 @@ use prost::Message;
 
 use crate::support::db::Backend;
 use crate::support::process::Process;
-use crate::support::{World, free_port, wait_until};
+use crate::support::{World, free_port, http, wait_until};
 
 /// For each export that has the header, how many records it says were applied.
 fn receive(port: u16) -> Arc<Mutex<Vec<i64>>> {
     let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
     let exports: Arc<Mutex<Vec<i64>>> = Arc::default();
     let own = exports.clone();
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let mut reader = BufReader::new(&stream);
-            let head: Vec<String> =
-                (&mut reader).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            let mut body = vec![0; length.unwrap_or(0)];
-            if reader.read_exact(&mut body).is_ok() && head.contains(&"team: shop".into()) {
-                own.lock().push(applied(ExportMetricsServiceRequest::decode(&body[..]).unwrap()));
-            }
-            let _ = write!(&stream, "HTTP/1.0 200 OK\r\n\r\n");
+    http::serve(listener, move |head, body| {
+        if head.contains(&"team: shop".into()) {
+            own.lock().push(applied(ExportMetricsServiceRequest::decode(body).unwrap()));
         }
+        (200, String::new())
     });
     exports
 }

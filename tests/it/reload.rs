@@ -135,5 +135,8 @@ fn a_mistake_leaves_the_old_properties_running_and_a_mended_file_starts_its_topi
 
     std::fs::remove_file(added).unwrap();
     wait_until("the second topic to go", || !freshet.get("/status").1.contains(&second.topic));
+    world.wait_for_topic(&second.topic, "it to have no owner", |topic| {
+        topic["partitions"][0]["owner"].is_null()
+    });
     freshet.terminate();
 }

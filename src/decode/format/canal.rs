@@ -197,5 +197,5 @@ fn schema_of(types: Token<'_>) -> Option<Schema> {
             nature: None,
         }
     });
-    Some(Schema { name: None, columns: columns.collect() })
+    Some(Schema { name: None, columns: columns.collect(), lacks_op: false })
 }

@@ -14,6 +14,8 @@ const REMEDY: &str = "Send the schema as Kafka Connect's converters write it";
 pub struct Schema {
     pub name: Option<String>,
     pub columns: Vec<SchemaColumn>,
+    /// It has an envelope's images and no `op`. Those are then taken for columns, as a plain row may have such.
+    pub lacks_op: bool,
 }
 
 pub struct SchemaColumn {
@@ -67,7 +69,11 @@ impl Schema {
                 encoding,
             })
         });
-        Ok(Self { columns: columns.collect::<Result<_>>()?, name: root.name.clone() })
+        Ok(Self {
+            columns: columns.collect::<Result<_>>()?,
+            name: root.name.clone(),
+            lacks_op: image.is_some() && root.child("op").is_none(),
+        })
     }
 
     pub fn column(&self, name: &str) -> Option<&SchemaColumn> {

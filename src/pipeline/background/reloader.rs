@@ -35,7 +35,7 @@ pub fn run(shared: &Shared) {
         // A file that is being written may look whole and lack a filter, so a change must be seen twice.
         let has_settled = previous.take().is_some_and(|previous| is_same(&previous, &read));
         if is_asked || (has_settled && !is_old) {
-            let result = take_on(shared, &read);
+            let result = take_on(shared, &read).inspect_err(|error| tracing::warn!("{error}"));
             RELOAD_FAILED.set([], result.is_err().into());
             shared.tried(Activity::Reload, result);
             taken = Some(read);

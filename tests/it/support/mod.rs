@@ -5,6 +5,7 @@ pub mod connect;
 pub mod db;
 pub mod documents;
 mod dumps;
+pub mod http;
 pub mod java;
 pub mod kafka;
 pub mod messages;

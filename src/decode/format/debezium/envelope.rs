@@ -109,6 +109,12 @@ impl<'a> Envelope<'a> {
                 ));
             }
         };
+        if schema.as_ref().is_some_and(|schema| schema.lacks_op) {
+            return Err(Error::bad_record(
+                "it is an envelope, and its schema lists no `op`",
+                "Correct the producer's schema",
+            ));
+        }
         let rows = match (op, self.after) {
             (Op::Truncate | Op::Evict | Op::Amend | Op::Alter, _) => Vec::new(),
             (Op::Delete, _) => {

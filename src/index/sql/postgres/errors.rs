@@ -26,7 +26,7 @@ fn from_client(error: &tokio_postgres::Error) -> Error {
     } else if cause.contains("certificate") || cause.contains("does not support TLS") {
         Error::conflict(
             cause,
-            "Check sslmode and sslrootcert in index.url, and that its host is in the server's certificate",
+            "Check sslmode and sslrootcert, in index.url or the PG* variables, and that its host is in the server's certificate",
         )
     } else {
         Error::outage(cause, REACH_REMEDY)

@@ -102,5 +102,6 @@ pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
             FROM pg_constraint WHERE conindid = $1::regclass AND contype IN ('p', 'u')), 'DROP INDEX ' || $1)",
     ),
     may_create: "SELECT 1 WHERE has_schema_privilege(current_schema(), 'CREATE')
-        AND has_database_privilege(current_database(), 'TEMP')",
+        AND has_database_privilege(current_database(), 'TEMP')
+        AND NOT pg_is_in_recovery() AND current_setting('default_transaction_read_only') = 'off'",
 };
