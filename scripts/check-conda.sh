@@ -21,7 +21,8 @@ if [ "${1:-}" = postgres ]; then
   FRESHET_SERVICES_DIR=${TMPDIR:-/tmp}/freshet-postgres-18-$(id -u)
   install "$FRESHET_SERVICES_DIR/conda" postgresql=18
   export FRESHET_SERVICES_DIR FRESHET_SERVICES_POSTGRES_BIN=$FRESHET_SERVICES_DIR/conda/bin
-  exec scripts/test.sh
+  # pg_dump must be as new as its server.
+  PATH=$FRESHET_SERVICES_POSTGRES_BIN:$PATH exec scripts/test.sh
 fi
 [ -n "${FRESHET_TEST_CONDA_BIN:-}" ] || install "$cache/conda" mysql-server mysql-client seaweedfs
 export FRESHET_TEST_CONDA_BIN=${FRESHET_TEST_CONDA_BIN:-$cache/conda/bin}
