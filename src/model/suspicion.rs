@@ -92,7 +92,10 @@ impl Suspicion {
                 table_command("drop", &[table])
             ),
             (NullForLargeValue, _) => {
-                format!("Set REPLICA IDENTITY FULL on the source table. Then run {repair}")
+                format!(
+                    "Set REPLICA IDENTITY FULL on the source table; from PostgreSQL 18 on, if that has a generated \
+                     column, first give the publication publish_generated_columns=stored. Then run {repair}"
+                )
             }
             (ShardsShareKeys, _) => format!(
                 "If the source tables never share a key, set table.key to the table's key and run {by_hand}. Otherwise \

@@ -361,6 +361,9 @@ fn a_real_source_is_mirrored_into_its_own_schema_and_a_wiped_array_is_named() {
     freshet.wait_for_metric("freshet_suspect_columns", &["goods"], |columns| columns == 1.0);
 
     // An update of every row sends them all again, as a snapshot would.
+    if source.has("SELECT 1 WHERE current_setting('server_version_num')::int >= 180000") {
+        source.run(&format!("ALTER PUBLICATION {} SET (publish_generated_columns = stored)", world.name));
+    }
     source.run("ALTER TABLE goods REPLICA IDENTITY FULL");
     source.run("UPDATE goods SET views = 2; UPDATE goods SET embedding = NULL WHERE id = 3");
     wait_until_equal(&all);

@@ -72,7 +72,9 @@ pub fn properties(topic: &str) -> Vec<String> {
     let own = |rule: Rule| {
         rule.properties().into_iter().map(move |it| format!("tables.{}.{it}", rule.table(topic)))
     };
-    RULES.into_iter().flat_map(own).chain([format!("table.mask.secret={SECRET}")]).collect()
+    // The tables have the same columns, so each must say that it is not the masked one under a new name.
+    let common = ["column.id.mask=none", "column.b.mask=none", &format!("mask.secret={SECRET}")];
+    RULES.into_iter().flat_map(own).chain(common.map(|it| format!("table.{it}"))).collect()
 }
 
 pub fn tablets(source: &Source, events: &[Event], book: &RuleBook) -> Vec<Tablet> {
