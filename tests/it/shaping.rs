@@ -477,3 +477,50 @@ fn a_table_that_the_source_renames_does_not_lose_its_own_mask() {
     world.catch_up();
     world.assert_rows_for_good("SELECT id, who FROM tariffs", &["1|[redacted]", "2|[redacted]"]);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn with_no_schema_a_filter_reads_either_name_of_a_renamed_column() {
+    for filtered in ["region", "zone"] {
+        let mut world = World::new(Backend::Sqlite).with_archive();
+        let topic = world.new_topic(1);
+        // Only wide rows share a tablet across a new column.
+        let line = |id: i64, column: &str| {
+            let mut row: Value = (0..40).map(|at| (format!("c{at}"), json!(at))).collect();
+            row["id"] = id.into();
+            row[column] = if id % 2 == 1 { "eu" } else { "us" }.into();
+            envelope("c", "t", row, id)
+        };
+        world.send_lines(&topic, 0, None, &[line(1, "region"), line(2, "region")]);
+        world.catch_up();
+        world.ok(&["table", "rename-column", "t", "region", "zone"]);
+        world.set(format!("table.filter={filtered} = 'eu'"));
+        world.send_lines(
+            &topic,
+            0,
+            None,
+            &[line(3, "region"), line(4, "zone"), line(5, "zone"), line(7, "region")],
+        );
+        world.catch_up();
+        world.ok(&["table", "refill", "t", "--force"]);
+        world.assert_rows_for_good("SELECT id, zone FROM t", &["1|eu", "3|eu", "5|eu", "7|eu"]);
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_masked_column_that_takes_another_ones_old_name_is_not_stored_in_the_clear() {
+    let mut world = World::new(Backend::Sqlite).with_archive();
+    world.set("table.column.email.mask=redact");
+    let topic = world.new_topic(1);
+    let send = |id, open, masked| {
+        let columns = [typed(open, "string", "public"), typed(masked, "string", "private")];
+        world.send_lines(&topic, 0, None, &[debezium("postgresql", id, &columns)]);
+    };
+    send(1, "contact", "email");
+    world.catch_up();
+    world.ok(&["table", "rename-column", "t", "contact", "contact_old"]);
+    send(2, "contact_old", "contact");
+    assert!(world.fails(&["run", "--until-caught-up"]).contains("Set table.column.contact.mask"));
+    assert!(!world.archive_holds("private"));
+}

@@ -31,6 +31,17 @@ pub fn check_filtered_columns(layout: &Layout, row: &Fields<'_>, settings: &Tabl
     ))
 }
 
+/// Whether a row has one of the filter's columns under another name than the layout does. A filter reads one column
+/// for a whole tablet, so such a row must not share the layout's.
+pub fn has_renamed_filter_column(layout: &Layout, row: &Fields<'_>) -> bool {
+    let Shape { columns, former_columns, .. } = layout.shape();
+    let is_renamed = |name: &String| {
+        Filter::position(name, columns, former_columns).is_some_and(|at| !has(row, &columns[at].name))
+            && former_columns.names_of(name).any(|name| has(row, name))
+    };
+    layout.readers().rules.filter.iter().flat_map(|filter| filter.columns()).any(is_renamed)
+}
+
 /// For the row that has made a new layout. `known` are the lists of columns that its table has had.
 pub fn check_masked_columns(layout: &Layout, row: &Fields<'_>, known: [&[Column]; 2]) -> Result<()> {
     let readers = layout.readers();
@@ -49,9 +60,13 @@ pub fn check_masked_columns(layout: &Layout, row: &Fields<'_>, known: [&[Column]
     };
     let Some(gone) = known().find(is_gone) else { return Ok(()) };
     let is_new = |own: &&String| {
-        let is_known = known().any(|name| {
-            name.eq_ignore_ascii_case(own) || (name != gone && readers.former.are_one(name, own))
-        });
+        // An old name that comes beside the present one has passed to another column.
+        let is_alias = |name: &String| {
+            name != gone
+                && readers.former.are_one(name, own)
+                && sent().all(|it| !it.eq_ignore_ascii_case(name))
+        };
+        let is_known = known().any(|name| name.eq_ignore_ascii_case(own) || is_alias(name));
         !is_known && !readers.hidden.contains(*own) && !readers.former.is_dropped(own)
     };
     sent().filter(is_new).try_for_each(|new| {

@@ -223,7 +223,8 @@ impl Tables {
             self.layout().settle_key(&mut row, fields, source.is_key_nullable)?;
             return Ok(row);
         }
-        let mut layout = self.layout_for(source, fields, has_layout)?;
+        let widens = has_layout && !guards::has_renamed_filter_column(self.layout(), fields);
+        let mut layout = self.layout_for(source, fields, widens)?;
         let Some(mut row) = layout.read(fields, &self.unavailable, source.keeps_absent) else {
             return Err(Error::bad_record("a column appears twice", "Correct the producer"));
         };
@@ -239,7 +240,11 @@ impl Tables {
         }
         let id = LayoutId::Rows(source.name.map(|name| name.to_string()));
         if let Some(replaced) = self.install(id.clone(), layout) {
-            if has_layout { self.go_on_from(replaced) } else { self.set_aside(id, replaced) }
+            match (has_layout, widens) {
+                (true, true) => self.go_on_from(replaced),
+                (true, false) => self.retire(replaced),
+                (false, _) => self.set_aside(id, replaced),
+            }
         }
         Ok(row)
     }
