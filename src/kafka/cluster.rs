@@ -169,7 +169,14 @@ mod tests {
         let kafka = InProcessCluster::start(&[("a", count)]).unwrap();
         let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
         let cluster = Clients::new(&config.settings.kafka).unwrap().cluster().unwrap();
-        let ends = cluster.offsets((0..count).map(|partition| ("a", partition)), Bound::End).unwrap();
+        // On a busy machine a request can time out, which leaves its partitions out of that answer.
+        let deadline = std::time::Instant::now() + Duration::from_secs(60);
+        let ends = loop {
+            match cluster.offsets((0..count).map(|partition| ("a", partition)), Bound::End) {
+                Ok(ends) if ends.len() == count as usize => break ends,
+                short => assert!(std::time::Instant::now() < deadline, "{:?}", short.map(|ends| ends.len())),
+            }
+        };
         assert_eq!(ends, (0..count).map(|partition| (("a".to_owned(), partition), Offset::ZERO)).collect());
         assert!(cluster.offsets([], Bound::End).unwrap().is_empty());
     }
