@@ -15,6 +15,7 @@ mod control;
 mod edit;
 mod pipeline;
 mod supplement;
+mod wait;
 // Archiving, and reading the source
 mod archive;
 mod source;

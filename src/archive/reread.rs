@@ -7,7 +7,9 @@ use crate::config::Config;
 use crate::decode::{Decoded, Decoder, Registry};
 use crate::index::Index;
 use crate::kafka::{Clients, Cluster, Fetcher};
-use crate::model::{Error, Millis, Offset, OffsetRange, Response, Result, Shape, Tablet, TopicNumber};
+use crate::model::{
+    Corrections, Error, Millis, Offset, OffsetRange, Response, Result, Shape, Tablet, TopicNumber,
+};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::policy::ledger::dead_letter::Fate;
 use crate::policy::ledger::topic::TopicLedger;
@@ -26,6 +28,7 @@ pub struct KnownTopic {
     shapes: Vec<Shape>,
     /// The partitions and offsets of the dead letters to pass over.
     left_out: HashSet<(i32, Offset)>,
+    corrections: Corrections,
     /// Each record's own key counts, whatever `table.key` says.
     pub(super) ignores_declared_key: bool,
 }
@@ -62,6 +65,7 @@ impl KnownTopic {
                 ledger,
                 shapes: tx.ledger().catalog().shapes_of(name)?,
                 left_out: letters.iter().map(|letter| (letter.partition, letter.offset)).collect(),
+                corrections: Corrections::of(&tx.ledger().corrections().of(number)?),
                 ignores_declared_key: false,
             })
         })
@@ -90,6 +94,7 @@ impl KnownTopic {
             ledger: record.ledger.clone(),
             shapes: shapes.filter(|shape| shape.origin.topic == name).collect(),
             left_out: left_out.map(|letter| (letter.partition, letter.offset)).collect(),
+            corrections: Corrections::of(&record.corrections),
             ignores_declared_key: false,
         }
     }
@@ -156,8 +161,10 @@ impl Rereader {
         let mut emitted_bytes = 0;
         self.fetcher.read(&topic.name, partition, range, |record| {
             reread.records += 1;
-            if !topic.left_out.contains(&(partition, record.offset)) {
-                match decoder.decode(record) {
+            if !topic.left_out.contains(&(partition, record.offset))
+                && let Some(record) = topic.corrections.apply(record)
+            {
+                match decoder.decode(&record) {
                     Ok(Decoded::Change(source_ms)) => reread.source_ms = reread.source_ms.max(source_ms),
                     Ok(_) => {}
                     Err(error) if error.response() == Response::DeadLetter => reread.bad.push(record.offset),

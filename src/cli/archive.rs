@@ -62,6 +62,11 @@ pub fn rebuild(config: &Arc<Config>, args: &RebuildArgs) -> Result<()> {
     drop(bar);
     let rebuilt = rebuilt?;
     say(&printable(&format!("rebuilt {} from {} changes", rebuilt.tables.join(", "), rebuilt.changes)));
+    if rebuilt.has_left_cut {
+        say(
+            "the partitions' archives end in different transactions, so the tables are not consistent until `freshet run` has reached a cut",
+        );
+    }
     if let Some(Copied { from, to }) = rebuilt.copied {
         say(&format!("the new index has its own copy of their files in {to}; {from} is unchanged"));
     }

@@ -8,6 +8,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, V
 use clap_complete::Shell;
 
 use crate::model::{ColumnType, Offset};
+use crate::wait::{parse_offset, parse_timeout as timeout};
 
 /// Keeps database tables and their secondary indexes fresh from CDC topics in Kafka.
 #[derive(Parser)]
@@ -30,7 +31,7 @@ pub struct Args {
 }
 
 /// Each is shown in its command's help, and the first `MAIN_EXAMPLES` also in the main help.
-const EXAMPLES: [&str; 41] = [
+const EXAMPLES: [&str; 45] = [
     "demo",
     "demo --brokers localhost:9092 --keep-running",
     "check --config shop",
@@ -46,6 +47,10 @@ const EXAMPLES: [&str; 41] = [
     "status shop.public.orders",
     "status --filter orders",
     "status --check",
+    "wait --config shop",
+    "wait shop.public.orders --offset 2:1234",
+    "wait --source-position 0/16B3748 --timeout 5s",
+    "topic unblock shop.transaction",
     "explain orders 42",
     "explain order_lines 42 3 --changes 100",
     "verify shop.public.orders --config shop",
@@ -136,6 +141,22 @@ pub struct StatusArgs {
 }
 
 #[derive(clap::Args)]
+pub struct WaitArgs {
+    /// Only these topics
+    #[arg(value_name = "TOPIC")]
+    pub topics: Vec<String>,
+    /// Wait for this record of the topic, and all before it in its partition
+    #[arg(long, value_name = "PARTITION:OFFSET", value_parser = parse_offset)]
+    pub offset: Vec<(i32, Offset)>,
+    /// Wait for the source's transactions up to this LSN, GTID, binlog position or TiDB timestamp
+    #[arg(long, value_name = "POSITION", conflicts_with = "offset")]
+    pub source_position: Option<String>,
+    /// Exit with 1 if it takes longer than this
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = timeout)]
+    pub timeout: Duration,
+}
+
+#[derive(clap::Args)]
 pub struct ExplainArgs {
     pub table: String,
     /// A value for each column of the key, in its order, as the table has it
@@ -180,6 +201,8 @@ pub enum Command {
     Migrate,
     /// Shows what needs a person, and then each topic, worst first; no controller need be running
     Status(StatusArgs),
+    /// Returns once a write is readable. With no position, that is everything produced before the call
+    Wait(WaitArgs),
     /// Shows one row: its values, where each came from, what may still change it, and its changes
     Explain(ExplainArgs),
     /// Applies a dump of changes, with no broker
@@ -413,6 +436,8 @@ pub enum TopicCommand {
     Reset { topic: String },
     /// Marks the offsets that have been lost so far, and the suspect columns, as repaired, which clears their alerts
     Acknowledge { topic: String },
+    /// Gets a group past a transaction that never completes, by applying all that Kafka has now without counting it
+    Unblock { topic: String },
 }
 
 #[derive(Subcommand)]
@@ -455,9 +480,6 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// A bare number is seconds.
-fn timeout(text: &str) -> Result<Duration, humantime::DurationError> {
-    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
-}
 
 #[cfg(test)]
 mod tests {

@@ -1,8 +1,11 @@
 //! `freshet check`. It changes nothing.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::check_groups::check_member;
 use super::output::{counted, say};
 use super::preview::preview;
-use crate::config::{Config, Settings, TopicSettings};
+use crate::config::{Config, Settings};
 use crate::decode::Registry;
 use crate::index::Index;
 use crate::kafka::{Clients, DeadLetterTopic};
@@ -61,6 +64,7 @@ pub fn check(config: &Config) -> Result<()> {
     if let Ok(topics) = topics {
         let selected: Vec<_> = topics.iter().filter(|(name, _)| config.selects(name)).collect();
         let mut has_dead_letters = false;
+        let mut leaders = BTreeSet::new();
         for (name, info) in &selected {
             let what = format!("topic {name}");
             let known = match has_ledger {
@@ -73,13 +77,17 @@ pub fn check(config: &Config) -> Result<()> {
                 _ => Ok(Default::default()),
             };
             let checked = known.and_then(|(ledger, shapes)| {
-                let TopicSettings { jump, max_dead_letters, .. } = config.topic(name, &ledger.overrides);
-                has_dead_letters |= max_dead_letters.is_some();
+                let settings = config.topic(name, &ledger.overrides);
+                has_dead_letters |= settings.max_dead_letters.is_some();
+                leaders.extend(settings.transaction_topic.clone());
+                let way = match &settings.transaction_topic {
+                    Some(leader) => {
+                        check_member(config, &clients, (name, info.partitions), &settings, leader)
+                    }
+                    None => jumping(&clients, name, &settings.jump).map(String::from),
+                };
                 let partitions = counted(info.partitions.into(), "partition");
-                report.add(
-                    &what,
-                    jumping(&clients, name, &jump).map(|jumping| format!("{partitions}, {jumping}")),
-                );
+                report.add(&what, way.map(|way| format!("{partitions}, {way}")));
                 if has_ledger.is_err() {
                     return Ok(());
                 }
@@ -88,6 +96,19 @@ pub fn check(config: &Config) -> Result<()> {
             if let Err(error) = checked {
                 report.add(&what, Err(error));
             }
+        }
+        for leader in &leaders {
+            let settings = config.topic(leader, &BTreeMap::new());
+            let checked = match topics.get(leader) {
+                // It has been checked with the other topics.
+                Some(_) if config.selects(leader) && settings.transaction_topic.is_some() => continue,
+                Some(info) => check_member(config, &clients, (leader, info.partitions), &settings, leader),
+                None => Err(Error::conflict(
+                    "Kafka has no such topic",
+                    "Create it with one partition, and set provide.transaction.metadata=true on the connector",
+                )),
+            };
+            report.add(&format!("transaction topic {leader}"), checked);
         }
         for name in config.named_topics().into_iter().filter(|name| !topics.contains_key(name)) {
             report.add(

@@ -4,6 +4,7 @@ mod archive;
 mod args;
 mod audit;
 mod check;
+mod check_groups;
 mod dead_letters;
 mod explain;
 mod import;
@@ -19,13 +20,14 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use self::args::{Args, Command, LogFormat};
+use self::args::{Args, Command, LogFormat, WaitArgs};
 use self::output::say;
 use crate::config::Config;
 use crate::demo::Demo;
 use crate::index::Index;
 use crate::model::{Error, ErrorKind, Result};
 use crate::telemetry::{logs, now_ms};
+use crate::wait::{Request, Waiter};
 
 /// Runs the command line. Exits with 0 if all is well, 1 on a failure, and 2 on bad usage or configuration.
 pub fn main() -> ExitCode {
@@ -59,6 +61,9 @@ fn dispatch(args: Args) -> Result<()> {
             Ok(())
         }
         Command::Status(args) => status::status(&config, &args),
+        Command::Wait(WaitArgs { topics, offset, source_position, timeout }) => {
+            Waiter::new(&config).wait(&Request::new(topics, offset, source_position.as_deref(), timeout)?)
+        }
         Command::Explain(args) => explain::explain(&config, &args),
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
         // The text is not repeated, since it may have a password.

@@ -12,7 +12,9 @@ use crate::config::{Config, TopicProperties};
 use crate::index::{Index, Transaction};
 use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
-use crate::status::{Attention, Clock, PartitionStatus, Status, Summary, TableStatus, TopicStatus};
+use crate::status::{
+    Attention, Clock, GroupStatus, PartitionStatus, Status, Summary, TableStatus, TopicStatus,
+};
 use crate::telemetry::now_ms;
 
 /// `None` if no controller or load has used the index yet.
@@ -35,7 +37,10 @@ pub fn read(config: &Config) -> Result<Option<Status>> {
     for topic in &mut status.topics {
         let Some(stored) = snapshot.topics.get(&topic.name) else { continue };
         let has_dropped = |owner: &mut String| {
-            reported.get(owner).is_some_and(|own| !stored.ledger.is_wanted(own.selects(&topic.name, false)))
+            let is_leader = snapshot.groups.contains_key(&topic.name);
+            reported
+                .get(owner)
+                .is_some_and(|own| !stored.ledger.is_wanted(is_leader || own.selects(&topic.name, false)))
         };
         for partition in &mut topic.partitions {
             partition.owner.take_if(has_dropped);
@@ -120,6 +125,9 @@ fn describe(Summary { attention, worst_first, status }: &Summary, has_detail: bo
     if !status.controllers.is_empty() {
         lines.push(format!("controllers: {}", status.controllers.join(", ")));
     }
+    for group in &status.groups {
+        describe_group(group, &mut lines);
+    }
     let by_name: HashMap<&String, &TopicStatus> =
         status.topics.iter().map(|topic| (&topic.name, topic)).collect();
     let topics = worst_first.iter().map(|name| by_name[name]);
@@ -133,6 +141,22 @@ fn describe(Summary { attention, worst_first, status }: &Summary, has_detail: bo
         list_topics(topics, &mut lines);
     }
     lines
+}
+
+fn describe_group(group: &GroupStatus, lines: &mut Vec<String>) {
+    let state = if group.is_consistent { "consistent" } else { "not consistent" };
+    let position = group
+        .source_position
+        .as_ref()
+        .zip(group.source_time_ms)
+        .map(|(position, ms)| format!(", at {position} of {}", second_text(ms)));
+    let topics = counted(group.topics.len() as i64, "topic");
+    lines.push(format!(
+        "transactions of {} ({topics}): {state}{}",
+        group.transaction_topic,
+        position.unwrap_or_default()
+    ));
+    lines.extend(group.inconsistency.iter().map(|it| format!("  {}", it.cause)));
 }
 
 fn list_topics<'a>(topics: impl Iterator<Item = &'a TopicStatus> + Clone, lines: &mut Vec<String>) {

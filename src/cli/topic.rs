@@ -8,8 +8,9 @@ use super::output::{printable, say};
 use super::status;
 use crate::config::{Config, Entry};
 use crate::control::Sender;
+use crate::edit;
 use crate::index::Index;
-use crate::model::{Error, Result};
+use crate::model::{Error, REPAIR_COMMAND, Result};
 use crate::policy::control::command::Action;
 use crate::policy::ledger::topic::unknown;
 
@@ -18,6 +19,7 @@ pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Resul
     let (topics, action) = match command {
         TopicCommand::Show { topic } => return show(config, &topic),
         TopicCommand::Jump { topic, force } => return jump(&mut sender, &topic, force),
+        TopicCommand::Unblock { topic } => return unblock(config, &topic),
         TopicCommand::Add { topic, settings } => (vec![topic], Action::Add(pairs(&settings)?)),
         TopicCommand::Remove { topic, drop_tables } => (vec![topic], Action::Remove { drop_tables }),
         TopicCommand::Start { topic } => (vec![topic], Action::Start),
@@ -40,6 +42,18 @@ pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Resul
                 "{topic}: realtime.segment.offsetAutoReset.pause is true, so jumps are still refused"
             ));
         }
+    }
+    Ok(())
+}
+
+fn unblock(config: &Config, topic: &str) -> Result<()> {
+    let (leader, tables) = edit::unblock(config, topic)?;
+    say(&format!("{leader}: what Kafka has now is applied as it comes, and later transactions whole"));
+    if !tables.is_empty() {
+        say(&printable(&format!(
+            "These tables may lack changes: {}. Run {REPAIR_COMMAND}.",
+            tables.join(", ")
+        )));
     }
     Ok(())
 }

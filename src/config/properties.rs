@@ -144,6 +144,7 @@ declare! {
         TOPIC_NAME "stream.kafka.topic.name", Topics, "", "The topic, or several, comma-separated.";
         TOPIC_PATTERN "stream.kafka.topic.pattern", Pattern, "", "A regular expression that whole topic names must match.";
         START_FROM "stream.kafka.start.from" or "auto.offset.reset", Start, "earliest", "Where a topic that is not in the ledger starts: `earliest`, `latest`, [`group:NAME`](moving.md) or `timestamp:TIME`, with a date, an RFC 3339 time or milliseconds.";
+        TRANSACTION_TOPIC "stream.kafka.transaction.topic", Kind::Topic, "", "Debezium's transaction topic. The topics that name the same one are applied together, in [whole transactions](transactions.md).";
         FORMAT "decode.format", OneOf(FORMATS), "auto", "The messages' [format](formats.md).";
         KEY_FORMAT "decode.key.format", OneOf(&["auto", "string", "integer", "long", "struct"]), "auto", "[What wrote the records' keys](formats.md#keys): `string`, `integer`, `long` or `struct`. `auto` reads JSON, Avro and text.";
         ABSENT "decode.absent.columns", OneOf(&["auto", "null", "unchanged"]), "auto", "What an update means by leaving a column out: `null` or `unchanged`. `auto` is `unchanged` for Canal and Maxwell, and otherwise `null`.";

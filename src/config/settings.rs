@@ -111,6 +111,7 @@ impl Settings {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicSettings {
     pub start_from: StartFrom,
+    pub transaction_topic: Option<String>,
     pub table: TableSettings,
     /// How many dead letters may be pending. `None` if a bad record stops the topic.
     pub max_dead_letters: Option<i64>,
@@ -203,6 +204,9 @@ impl TopicSettings {
     pub(super) fn of(layer: &Layer, controller: &Settings) -> Self {
         Self {
             start_from: layer.text(&START_FROM).parse().unwrap_or(StartFrom::Earliest),
+            transaction_topic: Some(layer.text(&TRANSACTION_TOPIC))
+                .filter(|name| !name.is_empty())
+                .map(String::from),
             table: TableSettings::of(layer),
             max_dead_letters: if layer.text(&TOLERANCE) == "all" {
                 Some(layer.number(&MAX_DEAD_LETTERS))
@@ -238,6 +242,17 @@ impl TopicSettings {
             // Arrow's offsets have 32 bits.
             tablet_bytes: layer.number(&TABLET_BYTES).min(1 << 30) as usize,
         }
+    }
+
+    /// A gap is no prefix of the log, so a topic that jumps has no cuts.
+    pub fn check_may_be_grouped(&self) -> Result<()> {
+        if !self.jump.enabled {
+            return Ok(());
+        }
+        Err(Error::conflict(
+            "a topic has either jumping or whole transactions",
+            format!("Set {}=false, or unset {}", JUMP_ENABLE.name, TRANSACTION_TOPIC.name),
+        ))
     }
 }
 

@@ -71,6 +71,12 @@ impl<'a> Sender<'a> {
             tx.ledger().partitions().of(number)
         };
         let before = if self.index.has_ledger()? { self.index.read(partitions)? } else { Partitions::new() };
+        if !before.is_empty() && self.index.read(|tx| tx.ledger().cuts().of_member(topic))?.is_some() {
+            return Err(Error::conflict(
+                format!("topic {topic} is applied in whole transactions, so it cannot jump"),
+                "Unset stream.kafka.transaction.topic first",
+            ));
+        }
         let request = self.send(topic, Action::Jump { force })?.jump_requests.count;
         let after = self.wait("not every partition's owner has acted on the jump", |tx| {
             let after = partitions(tx)?;

@@ -3,13 +3,14 @@
 use super::event::Content;
 use super::format::{Parsed, Parser};
 use super::keys::KeyReader;
-use super::outcome::Decoded;
+use super::marks::Marker;
+use super::outcome::{Decoded, Skip};
 use super::table::Tables;
 use super::to_rows::{BareKeys, RowMaker};
 use super::versions::Versions;
 use super::wire::registry::{Framed, Registry, VALUE, blame_framing};
 use crate::config::TableSettings;
-use crate::model::{Error, Millis, Record, Result, Shape, Tablet, TopicNumber, Version};
+use crate::model::{Error, Mark, Millis, Record, Result, Shape, Tablet, TopicNumber, Version};
 
 /// Decodes one topic, and collects its changes until they are taken.
 ///
@@ -22,6 +23,7 @@ pub struct Decoder {
     put_off: usize,
     /// Whether any table may have a journal, or no key.
     needs_stamps: bool,
+    marker: Marker,
 }
 
 impl Decoder {
@@ -69,6 +71,7 @@ impl Decoder {
                 may_be_half: false,
             },
             put_off: 0,
+            marker: Marker::default(),
         }
     }
 
@@ -118,6 +121,37 @@ impl Decoder {
     /// An outage means that the schema registry has not given the schema yet. The record may well be good,
     /// and the caller should offer it again.
     pub fn decode(&mut self, record: &Record<'_>) -> Result<Decoded> {
+        self.read(record, None)
+    }
+
+    /// Like [`Self::decode`], and also gives the record's mark. A bad record has one too, if that much can be read.
+    pub fn decode_marked(&mut self, record: &Record<'_>) -> (Result<Decoded>, Mark) {
+        let mut mark = Mark::Unreadable;
+        let decoded = self.read(record, Some(&mut mark));
+        if decoded == Ok(Decoded::Skipped(Skip::Excluded)) {
+            match &mut mark {
+                Mark::Change(part) => part.is_excluded = true,
+                // The last row ends a snapshot, whichever table it is of.
+                Mark::Snapshot(_) | Mark::Tombstone => {}
+                _ => mark = Mark::Passing,
+            }
+        }
+        (decoded, mark)
+    }
+
+    /// The mark of a record that is not to be added.
+    pub fn mark(&mut self, record: &Record<'_>) -> Mark {
+        let Ok(framed) = Framed::find(record.value, record, &VALUE, &self.registry) else {
+            return Mark::Unreadable;
+        };
+        match self.parser.parse(record, framed.as_ref(), &self.rows.tables.topic) {
+            Ok(parsed) => self.marker.mark(parsed.as_ref().map(|parsed| &parsed.content)),
+            Err(_) => Mark::Unreadable,
+        }
+    }
+
+    #[inline]
+    fn read(&mut self, record: &Record<'_>, mark: Option<&mut Mark>) -> Result<Decoded> {
         let max_bytes = self.rows.tables.settings.message_bytes;
         if record.bytes() > max_bytes {
             return Err(Error::bad_record(
@@ -129,6 +163,9 @@ impl Decoder {
         let blame = |error| blame_framing(error, record, &self.registry);
         let framed = Framed::find(record.value, record, &VALUE, &self.registry).map_err(blame)?;
         let parsed = self.parser.parse(record, framed.as_ref(), &self.rows.tables.topic).map_err(blame)?;
+        if let Some(mark) = mark {
+            *mark = self.marker.mark(parsed.as_ref().map(|parsed| &parsed.content));
+        }
         self.rows.may_be_half &= parsed.is_none();
         // After an envelope's delete, a tombstone is no change of its own.
         let needs_stamp = self.needs_stamps && (parsed.is_some() || !self.rows.tables.has_envelopes());
@@ -136,6 +173,8 @@ impl Decoder {
         let decoded = match parsed {
             None => self.rows.add_tombstone(record),
             Some(Parsed { content: Content::Skipped(skip), .. }) => Ok(Decoded::Skipped(skip)),
+            Some(Parsed { content: Content::Boundary(_), .. }) => Ok(Decoded::Skipped(Skip::Transaction)),
+            Some(Parsed { content: Content::Watermark(_), .. }) => Ok(Decoded::Skipped(Skip::Watermark)),
             Some(Parsed { content: Content::Statement(statement), .. }) => {
                 self.rows.add_statement(record, &statement)
             }

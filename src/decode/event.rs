@@ -11,6 +11,10 @@ use crate::model::{Millis, Op};
 pub enum Content<'a> {
     Change(ChangeEvent<'a>),
     Statement(Statement<'a>),
+    /// Debezium's BEGIN or END of a transaction.
+    Boundary(Fields<'a>),
+    /// TiCDC's report of its progress, with its timestamp.
+    Watermark(Option<u64>),
     Skipped(Skip),
 }
 
@@ -20,7 +24,7 @@ impl Content<'_> {
         match self {
             Self::Change(event) => event.source_ms,
             Self::Statement(statement) => statement.source_ms,
-            Self::Skipped(_) => 0,
+            Self::Boundary(_) | Self::Watermark(_) | Self::Skipped(_) => 0,
         }
     }
 }
@@ -32,8 +36,9 @@ pub struct Statement<'a> {
     pub database: Str<'a>,
     pub table: Str<'a>,
     pub types: TypesSent,
-    /// These three are as in [`ChangeEvent`].
+    /// These four are as in [`ChangeEvent`].
     pub position: u64,
+    pub has_tso: bool,
     pub sent_ms: Option<Millis>,
     pub source_ms: Millis,
 }
@@ -57,10 +62,27 @@ pub struct ChangeEvent<'a> {
     pub rows: Vec<Images<'a>>,
     /// The change's position in the source database's log, or 0 if the message gives none.
     pub position: u64,
+    /// Whether that is TiDB's commit timestamp.
+    pub has_tso: bool,
     /// When the producer sent the message.
     pub sent_ms: Option<Millis>,
     /// When the source committed the change, or 0 if the message does not say.
     pub source_ms: Millis,
+    pub provenance: Option<Provenance<'a>>,
+}
+
+/// The fields of Debezium's envelope that place a change in a transaction or a snapshot.
+pub struct Provenance<'a> {
+    /// `transaction.id` and `transaction.data_collection_order`.
+    pub transaction_id: Token<'a>,
+    pub number: Token<'a>,
+    // The rest are those of `source`.
+    pub version: Token<'a>,
+    pub snapshot: Token<'a>,
+    pub sequence: Token<'a>,
+    pub gtid: Token<'a>,
+    pub file: Token<'a>,
+    pub pos: Token<'a>,
 }
 
 /// The full name of a table in the source database. A part that the message does not give is empty.

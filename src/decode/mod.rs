@@ -9,6 +9,8 @@
 //!    and `statements` for DDL.
 //! 4. `table` finds the row's target table, reads each token through `value`, and fills the tablet.
 //! 5. When the tablets are taken, `policy::shaping` filters and masks them.
+//!
+//! For a topic that is applied in whole transactions, `marks` also reads which transaction each record is of.
 
 mod decoder;
 mod document_key;
@@ -17,6 +19,7 @@ mod format;
 mod key_fields;
 mod keyless;
 mod keys;
+mod marks;
 mod outcome;
 mod statements;
 mod table;

@@ -9,6 +9,7 @@ mod refill;
 mod rekey;
 mod request;
 mod target;
+mod unblock;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ pub use self::list::{ListedTable, list};
 use self::rekey::Rekey;
 pub use self::request::{Action, Request};
 use self::target::Target;
+pub use self::unblock::unblock;
 use crate::config::Config;
 pub use crate::index::Edit;
 use crate::model::{Column, Result, SuspicionKind};

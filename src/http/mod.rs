@@ -1,6 +1,7 @@
 //! The read-only HTTP server.
 
 mod connections;
+mod wait;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use axum::routing::get;
 use serde::Serialize;
 use tokio::runtime::Runtime;
 
+use self::wait::Waiters;
 use crate::model::{Error, Result};
 use crate::pipeline::Shared;
 use crate::status::Summary;
@@ -35,6 +37,7 @@ pub fn serve(
     if let Ok(address) = listener.local_addr() {
         tracing::info!("the status page is at http://{address}/");
     }
+    let waiters = Waiters::new(&shared.config);
     let routes = Router::new()
         .route("/", get(async || reply("text/html; charset=utf-8", include_str!("page.html"))))
         .route("/page.css", get(async || reply("text/css; charset=utf-8", include_str!("page.css"))))
@@ -47,6 +50,7 @@ pub fn serve(
                 reply("text/plain; version=0.0.4", exporters.prometheus_text())
             }),
         )
+        .route("/wait", get(async move |RawQuery(query)| wait(waiters, query).await))
         // A restart cures no outage of Kafka or the index, so neither fails this.
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
@@ -59,6 +63,12 @@ async fn ready(State((shared, _)): Context) -> (StatusCode, String) {
     shared.view(|view| view.unreadiness()).map_or((StatusCode::OK, "ready\n".into()), |reason| {
         (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n"))
     })
+}
+
+async fn wait(waiters: Arc<Waiters>, query: Option<String>) -> Response {
+    let (status, result) = waiters.answer(query.as_deref().unwrap_or_default()).await;
+    let error = result.err().map(|error| error.to_string());
+    (status, json(&serde_json::json!({ "is_readable": error.is_none(), "error": error }))).into_response()
 }
 
 /// `?topic=NAME` asks for one topic's. No character of a topic's name is ever encoded in a URL.

@@ -191,6 +191,14 @@ function showTables(tables) {
     ...tables.map((table) => row("td", table.name, el("div", "", ...indexes(table)), count(table.suspect.length), count(table.unresolved_values)))));
 }
 
+function showGroups(groups) {
+  const state = (group) => (group.is_consistent ? "consistent" : `not consistent: ${group.inconsistency.map(({ cause }) => cause).join("; ")}`);
+  byId("groups").hidden = !groups.length;
+  show(byId("groups"), el("table", "plain",
+    row("th", "whole transactions", "topics", "source position", "state"),
+    ...groups.map((group) => row("td", group.transaction_topic, count(group.topics.length), group.source_position ?? "", state(group)))));
+}
+
 function showControllers({ controller_details: controllers, memory }) {
   show(byId("controllers"),
     el("table", "plain",
@@ -227,6 +235,7 @@ function render() {
   if (open) show(byId("topic"), ...detail(open, Object.hasOwn(seen.lags, open.name) ? seen.lags[open.name] : [], status));
   else showList(topics, status);
   showTables(status.tables.filter(({ name }) => tables.has(name) || topics.length === byName.size));
+  showGroups(status.groups.filter((group) => group.topics.some((name) => names.has(name))));
   showControllers(status);
 }
 

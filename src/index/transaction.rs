@@ -35,6 +35,11 @@ impl<'a> Transaction<'a> {
         Inspect::new(self.db, self.blamed)
     }
 
+    /// Has the constraints that allow it checked only at the commit.
+    pub fn defer_constraints(&mut self) -> Result<()> {
+        self.db.script(self.db.dialect().defer_constraints())
+    }
+
     /// Runs any statement, with the parameters `$1`, `$2` and so on. It is for the demo and for tests.
     pub fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>> {
         self.db.query(sql, parameters)

@@ -21,6 +21,14 @@ impl Clients {
     /// The limits beyond which Kafka deletes a topic's records. A compacted topic loses its tombstones, so
     /// `delete.retention.ms` counts as such a limit.
     pub fn retention(&self, topic: &str) -> Result<Retention> {
+        self.cleanup(topic).map(|(retention, _)| retention)
+    }
+
+    pub fn is_compacted(&self, topic: &str) -> Result<bool> {
+        self.cleanup(topic).map(|(_, is_compacted)| is_compacted)
+    }
+
+    fn cleanup(&self, topic: &str) -> Result<(Retention, bool)> {
         let admin = self.admin()?;
         let resource = ResourceSpecifier::Topic(topic);
         let described = block_on(admin.describe_configs([&resource], &options())).map_err(outage)?;
@@ -40,10 +48,11 @@ impl Clients {
             value(name)?.parse::<i64>().ok().filter(|limit| *limit >= 0)
         };
         let time_limits = [limit("delete", "retention.ms"), limit("compact", "delete.retention.ms")];
-        Ok(Retention {
+        let retention = Retention {
             ms: time_limits.into_iter().flatten().min(),
             bytes: limit("delete", "retention.bytes"),
-        })
+        };
+        Ok((retention, policy.contains("compact")))
     }
 
     /// A failure is ignored.

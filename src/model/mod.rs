@@ -3,6 +3,7 @@
 mod alteration;
 mod cast;
 mod cells;
+mod correction;
 mod encoding;
 mod error;
 mod fill;
@@ -10,9 +11,11 @@ mod former;
 mod halves;
 mod ids;
 mod key;
+mod mark;
 mod nature;
 mod offsets;
 mod paste;
+mod position;
 mod record;
 mod schema;
 mod shaping;
@@ -25,6 +28,7 @@ mod version;
 
 pub use alteration::{Alteration, AlterationKind, Effect, Leeway, Reach};
 pub use cells::{Cells, CellsBuilder};
+pub use correction::{Correction, Corrections};
 pub use encoding::{BinaryText, Encoding};
 pub use error::{Error, ErrorKind, Response, Result, explain, root_cause};
 pub use fill::Fill;
@@ -32,9 +36,14 @@ pub use former::FormerColumns;
 pub use halves::link_halves;
 pub use ids::{Epoch, TableId, TopicNumber};
 pub use key::Key;
+pub use mark::{
+    Evidence, Mark, Marked, SnapshotRow, SnapshotStage, TableCount, TableHash, TransactionEnd,
+    TransactionPart,
+};
 pub use nature::Nature;
 pub use offsets::{LaneKind, Offset, OffsetRange, Span};
 pub use paste::{REPAIR_COMMAND, table_command};
+pub use position::{Series, SourcePosition};
 pub use record::{Header, Headers, NoHeaders, OwnedRecord, Record};
 pub use schema::{Column, ColumnType, Origin, Physical, RESERVED_PREFIX, Shape, Unit};
 pub use shaping::{DELETED_AT, DIGEST, Mask, ROW_ID, Shaping};

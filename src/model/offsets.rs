@@ -192,4 +192,19 @@ impl Span {
     pub fn empty(partition: i32, at: Offset) -> Self {
         Self { partition, range: OffsetRange::new(at, at), ..Self::default() }
     }
+
+    /// The parts before and from an offset that lies inside it. Records and bytes are shared out by offsets, and
+    /// rounded up. The first part is taken to end at the time of its first record, which never flatters the lag.
+    pub fn split(self, at: Offset) -> (Self, Self) {
+        let part = |range: OffsetRange| {
+            let share = |total: u64| (total * range.len() as u64).div_ceil(self.range.len() as u64);
+            Self { range, records: share(self.records), bytes: share(self.bytes), ..self }
+        };
+        let before = Self {
+            last_ms: self.first_ms.min(self.last_ms),
+            source_ms: 0,
+            ..part(OffsetRange::new(self.range.from, at))
+        };
+        (before, part(OffsetRange::new(at, self.range.to)))
+    }
 }

@@ -37,6 +37,9 @@ pub enum SuspicionKind {
     NotReshaped,
     FilterUndecided,
     RemovalMissed,
+    /// A transaction that the table may have had a part in was applied without all its changes.
+    TransactionIncomplete,
+    SnapshotRestarted,
 }
 
 impl Suspicion {
@@ -104,7 +107,14 @@ impl Suspicion {
             (AlteredOutOfOrder, _) => {
                 format!("Run {} and {by_hand}. Or run {REPAIR_COMMAND}", table_command("refill", &[table]))
             }
-            (UnfollowedStatement | TruncateOfUnknownRows | TombstoneMayMiss, _) => format!(
+            (
+                UnfollowedStatement
+                | TruncateOfUnknownRows
+                | TombstoneMayMiss
+                | TransactionIncomplete
+                | SnapshotRestarted,
+                _,
+            ) => format!(
                 "Run {REPAIR_COMMAND}. Or delete the rows that the source no longer has, snapshot the table again if \
                  any are missing, and run {by_hand}"
             ),
@@ -131,7 +141,7 @@ impl Suspicion {
 }
 
 impl SuspicionKind {
-    const ALL: [Self; 19] = [
+    const ALL: [Self; 21] = [
         Self::NullForLargeValue,
         Self::ShardsShareKeys,
         Self::UnknownOlderValues,
@@ -151,6 +161,8 @@ impl SuspicionKind {
         Self::NotReshaped,
         Self::FilterUndecided,
         Self::RemovalMissed,
+        Self::TransactionIncomplete,
+        Self::SnapshotRestarted,
     ];
 
     /// The ledger stores this, and `status --json` shows it.
@@ -175,6 +187,8 @@ impl SuspicionKind {
             Self::NotReshaped => "not_reshaped",
             Self::FilterUndecided => "filter_undecided",
             Self::RemovalMissed => "removal_missed",
+            Self::TransactionIncomplete => "transaction_incomplete",
+            Self::SnapshotRestarted => "snapshot_restarted",
         }
     }
 
@@ -191,6 +205,12 @@ impl SuspicionKind {
             Self::NullForLargeValue => {
                 "an update had it as NULL, which Debezium also sends for a large value of its type that has not \
                  changed, so values may have been wiped"
+            }
+            Self::TransactionIncomplete => {
+                "a source transaction was applied although some of its changes had not come, or were discarded"
+            }
+            Self::SnapshotRestarted => {
+                "the connector began its snapshot again, and sends no delete for a row that went between the two attempts"
             }
             Self::ShardsShareKeys => {
                 "the table's key lacks this field of the records' keys, so rows of two source tables with equal \

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use arrow_array::builder::{BinaryBuilder, FixedSizeBinaryBuilder, UInt8Builder};
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt8Type;
-use arrow_array::{Array, ArrayRef, BinaryArray, FixedSizeBinaryArray, RecordBatch, UInt8Array};
+use arrow_array::{
+    Array, ArrayRef, BinaryArray, BooleanArray, FixedSizeBinaryArray, RecordBatch, UInt8Array,
+};
 use arrow_schema::{Field, Schema};
 
 use super::alteration::Alteration;
 use super::cells::{Cells, CellsBuilder};
 use super::key::Key;
+use super::offsets::Offset;
 use super::schema::Shape;
 use super::suspicion::Suspicion;
 use super::value::Value;
@@ -119,6 +122,19 @@ impl Tablet {
     pub fn slice(&self, first: usize, rows: usize) -> Self {
         let slice = Self::new(self.shape.clone(), self.batch.slice(first, rows));
         Self { suspicions: self.suspicions.clone(), alterations: self.alterations.clone(), ..slice }
+    }
+
+    /// The changes whose records are chosen by their partition and offset. `None` if there are none. Unless it is
+    /// all of them they are copied, so that they do not keep the others' memory.
+    pub fn of_records(&self, is_chosen: impl Fn((i32, Offset)) -> bool) -> Option<Self> {
+        let chosen: Vec<bool> = (0..self.rows()).map(|row| is_chosen(self.version(row).place())).collect();
+        if !chosen.contains(&false) {
+            return Some(self.clone());
+        }
+        let batch = arrow_select::filter::filter_record_batch(&self.batch, &BooleanArray::from(chosen))
+            .expect("it has a choice for each row");
+        (batch.num_rows() > 0)
+            .then(|| Self::new(self.shape.clone(), batch).suspecting(self.suspicions.clone()))
     }
 
     #[must_use]

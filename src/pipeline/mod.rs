@@ -16,4 +16,7 @@ mod write;
 pub use self::shared::Shared;
 pub use self::threads::Pipeline;
 #[cfg(test)]
-pub use self::write::Writer;
+pub use self::{
+    read::topic_lanes::TopicLanes,
+    write::{Log, Writer},
+};

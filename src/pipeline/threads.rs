@@ -9,7 +9,7 @@ use super::cluster::{Membership, dead_letter_sender, discovery, peeker};
 use super::read::reader;
 use super::shared::Shared;
 use super::spools::Spools;
-use super::write::Writer;
+use super::write::{KafkaLog, Writer};
 use crate::archive::Archive;
 use crate::decode::Registry;
 use crate::index::Identity;
@@ -57,10 +57,12 @@ impl Pipeline {
         }
         let writer = Arc::new(Writer::new(config.clone(), &self.shared.id, spools));
         for _ in 0..settings.writers {
-            let writer = writer.clone();
+            let (writer, clients) = (writer.clone(), clients.clone());
             self.spawn("writer", Some(Phase::Drain), move |shared| {
                 let mut index = shared.index().with_cache(shared.config.settings.budget);
-                shared.work(Worker::Writer, |job| writer.perform(&mut index, job));
+                shared.work(Worker::Writer, |job| {
+                    writer.perform(&mut index, job, &mut KafkaLog::new(&clients, &shared.config.settings))
+                });
             })?;
         }
         self.spawn("index-builder", None, index_builder::run)?;

@@ -3,6 +3,7 @@
 pub mod archive;
 pub mod breaker;
 pub mod control;
+pub mod cut;
 pub mod history;
 pub mod jump;
 pub mod ledger;

@@ -32,6 +32,8 @@ pub enum JobKind {
     Release,
     BuildIndexes,
     Archive,
+    /// Writes a whole group's heads. It is the job of the group's leader.
+    Cut,
 }
 
 /// Something that can fail for a while, and is then tried again.
@@ -44,6 +46,8 @@ pub enum Activity {
     AskEnds,
     Fetch(ReaderId),
     AskRegistry(ReaderId),
+    /// A leader's, while its group waits in vain for part of a transaction.
+    AwaitTransaction,
     // These belong to the whole controller.
     ReadLedger,
     ReachKafka,
@@ -69,6 +73,7 @@ impl JobKind {
             | Self::Claim
             | Self::Jump
             | Self::Write(_)
+            | Self::Cut
             | Self::Stop
             | Self::Checkpoint
             | Self::Sweep
@@ -100,7 +105,7 @@ impl Activity {
             Self::Job(JobKind::Claim) => "claiming partitions",
             Self::Job(JobKind::Peek | JobKind::Jump) => "deciding on a jump",
             Self::Job(JobKind::SendDeadLetters(_)) => "sending dead letters",
-            Self::Job(JobKind::Write(LaneKind::Head)) => "writing",
+            Self::Job(JobKind::Write(LaneKind::Head) | JobKind::Cut) => "writing",
             Self::Job(JobKind::Write(LaneKind::Backfill)) => "backfilling",
             Self::Job(JobKind::Stop) => "stopping the topic",
             Self::Job(JobKind::Checkpoint) => "checkpointing",
@@ -113,6 +118,7 @@ impl Activity {
             Self::AskEnds => "asking for end offsets",
             Self::Fetch(_) => "fetching",
             Self::AskRegistry(_) => "asking the schema registry",
+            Self::AwaitTransaction => "waiting for a transaction",
             Self::ReadLedger => "reading the ledger",
             Self::ReachKafka => "reaching Kafka",
             Self::JoinGroup => "joining the group",

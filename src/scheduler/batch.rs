@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::model::{SortedBatch, Span, Tablet};
+use crate::model::{Marked, Offset, SortedBatch, Span, Tablet};
 use crate::policy::ledger::dead_letter::DeadLetter;
 use crate::policy::memory::budget::{FOLD_BYTES_PER_ROW, ROW_COPIES};
 use crate::policy::memory::window::LaneTime;
@@ -17,6 +17,10 @@ pub struct Chunk {
     /// Where each lane that has moved now stands in time, for the scan window.
     pub lane_times: BTreeMap<i32, LaneTime>,
     pub read_at: Instant,
+    /// One for each record, if the topic is in a group. The group takes them as the chunk comes in.
+    pub marks: Vec<Marked>,
+    /// Its tablets have been dropped to free memory, so a cut must read its spans again.
+    pub is_shed: bool,
     bytes: usize,
 }
 
@@ -51,7 +55,60 @@ impl Chunk {
             + dead_letters.iter().map(DeadLetter::bytes).sum::<usize>()
             + size_of::<Self>()
             + size_of_val(&spans[..]);
-        Self { tablets, spans, dead_letters, lane_times, read_at, bytes }
+        Self { tablets, spans, dead_letters, lane_times, read_at, marks: Vec::new(), is_shed: false, bytes }
+    }
+
+    pub fn shed(self) -> Self {
+        let is_shed = self.is_shed || !self.tablets.is_empty();
+        Self {
+            is_shed,
+            ..Self::new(Vec::new(), self.spans, self.dead_letters, BTreeMap::new(), self.read_at)
+        }
+    }
+
+    /// The parts before and from the new heads of some partitions. All of another partition is in the second.
+    pub fn split(self, heads: &BTreeMap<i32, Offset>) -> (Option<Self>, Option<Self>) {
+        let head = |partition: i32| heads.get(&partition).copied().unwrap_or(Offset::ZERO);
+        if self.spans.iter().all(|span| span.range.to <= head(span.partition)) {
+            return (Some(self), None);
+        }
+        if self.spans.iter().all(|span| span.range.from >= head(span.partition)) {
+            return (None, Some(self));
+        }
+        let mut spans = (Vec::new(), Vec::new());
+        for &span in &self.spans {
+            let at = head(span.partition);
+            if span.range.to <= at {
+                spans.0.push(span);
+            } else if span.range.from >= at {
+                spans.1.push(span);
+            } else {
+                let (before, after) = span.split(at);
+                spans.0.push(before);
+                spans.1.push(after);
+            }
+        }
+        let is_before = |(partition, offset)| offset < head(partition);
+        let letters: (Vec<_>, Vec<_>) =
+            self.dead_letters.into_iter().partition(|letter| is_before(letter.place()));
+        let part = |before: bool, spans, letters| {
+            let tablets =
+                self.tablets.iter().filter_map(|it| it.of_records(|place| is_before(place) == before));
+            let part = Self::new(tablets.collect(), spans, letters, BTreeMap::new(), self.read_at);
+            Some(Self { is_shed: self.is_shed, ..part })
+        };
+        (part(true, spans.0, letters.0), part(false, spans.1, letters.1))
+    }
+
+    /// Drops the changes and the dead letters of some records. Its spans still count them.
+    pub fn leave_out(&mut self, is_left_out: impl Fn((i32, Offset)) -> bool) {
+        self.tablets =
+            self.tablets.iter().filter_map(|it| it.of_records(|place| !is_left_out(place))).collect();
+        self.dead_letters.retain(|letter| !is_left_out(letter.place()));
+    }
+
+    pub fn unsent_dead_letters(&self) -> usize {
+        self.dead_letters.iter().filter(|letter| letter.copy.is_none()).count()
     }
 
     /// Its memory, with what writing it will take.
@@ -77,6 +134,10 @@ impl Batch {
 
     pub fn chunks(&self) -> &[Chunk] {
         &self.chunks
+    }
+
+    pub fn into_chunks(self) -> Vec<Chunk> {
+        self.chunks
     }
 
     pub fn spans(&self) -> impl Iterator<Item = &Span> + Clone {

@@ -48,6 +48,9 @@ impl Completion<'_> {
             (Task::SendDeadLetters(mut write), _) => {
                 write.batch.has_failed = false;
                 topic.queue_mut(write.lane).put_back(write.batch, write.generation);
+                if write.lane == LaneKind::Head && topic.member.is_some() {
+                    topic.queue_mut(write.lane).undo_batch();
+                }
             }
             (Task::Write(_), Detail::Refused(refused)) => {
                 Arc::make_mut(&mut topic.refused).extend(refused);
@@ -63,7 +66,15 @@ impl Completion<'_> {
                 topic.timers.sweep = self.now.at;
             }
             (Task::Release, _) => topic.exit = Some(Exit::Released),
-            (Task::Peek(_) | Task::Write(_) | Task::Checkpoint | Task::BuildIndexes | Task::Archive, _) => {}
+            (
+                Task::Peek(_)
+                | Task::Write(_)
+                | Task::Cut(_)
+                | Task::Checkpoint
+                | Task::BuildIndexes
+                | Task::Archive,
+                _,
+            ) => {}
         }
         self.follow(outcome.partitions);
     }
@@ -184,6 +195,7 @@ impl Completion<'_> {
             Task::Archive => topic.needs_archiving = true,
             Task::Register(_)
             | Task::Claim(_)
+            | Task::Cut(_)
             | Task::Jump(_)
             | Task::Stop(_)
             | Task::Sweep(_)

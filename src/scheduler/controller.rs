@@ -24,6 +24,9 @@ pub struct ControllerState {
     pub rates: Rates,
     pub has_read_ledger: bool,
     pub has_listed_topics: bool,
+    /// When Kafka last listed its topics, and their names.
+    pub listed_ms: Millis,
+    pub listed: BTreeSet<String>,
     /// How many topics this controller is to read.
     pub topic_count: usize,
     /// The topics for which the group has answered this controller's subscription.
@@ -75,6 +78,8 @@ impl ControllerState {
             rates: Rates::default(),
             has_read_ledger: false,
             has_listed_topics: false,
+            listed_ms: 0,
+            listed: BTreeSet::new(),
             topic_count: 0,
             joined: BTreeSet::new(),
             outages: Outages::default(),

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use super::activity::{Activity, JobKind};
 use super::agenda::Due;
 use super::controller::{ControllerState, Phase};
+use super::member::Member;
 use super::memory::Memory;
 use super::topic::{JumpStage, Topic};
 use crate::model::LaneKind;
 
 /// The longest that a batch waits to grow.
-const MAX_GROWTH: Duration = Duration::from_secs(1);
+pub const MAX_GROWTH: Duration = Duration::from_secs(1);
 /// About the longest that the head waits behind backfill.
 pub const BACKFILL_TURN: Duration = Duration::from_millis(150);
 /// A controller that is stopping gives a job up once it has failed this often in a row.
@@ -85,7 +86,12 @@ impl Rules<'_> {
         // A controller's stop does not wait for backfill, whose gap is in the ledger.
         let lanes: &[LaneKind] = if phase == Phase::Run { &LaneKind::BOTH } else { &[LaneKind::Head] };
         for &lane in lanes {
-            if let Some(at) = topic.queue(lane).oldest_read_at() {
+            if let Some(member) = topic.member.as_ref().filter(|_| lane == LaneKind::Head) {
+                let due = member_batch(topic, member);
+                if due.is_some() || member.awaits_cut {
+                    return due;
+                }
+            } else if let Some(at) = topic.queue(lane).oldest_read_at() {
                 return Some(Due { kind: next_for_batch(topic, lane), at });
             }
         }
@@ -127,6 +133,9 @@ impl Rules<'_> {
 
     /// With a backlog a batch waits to grow, since a large one folds better. Caught up, it goes at once.
     fn batch(&self, topic: &Topic, lane: LaneKind) -> Option<Due> {
+        if let Some(member) = topic.member.as_ref().filter(|_| lane == LaneKind::Head) {
+            return member_batch(topic, member);
+        }
         let queue = topic.queue(lane);
         let read_at = queue.oldest_read_at()?;
         let can_grow = !queue.has_begun()
@@ -139,6 +148,16 @@ impl Rules<'_> {
             at = at.max(topic.timers.backfill);
         }
         Some(Due { kind: next_for_batch(topic, lane), at })
+    }
+}
+
+/// A member's head is written only by its leader's cuts.
+fn member_batch(topic: &Topic, member: &Member) -> Option<Due> {
+    let queue = topic.queue(LaneKind::Head);
+    if queue.has_unsent_dead_letters() {
+        Some(Due { kind: JobKind::SendDeadLetters(LaneKind::Head), at: queue.oldest_read_at()? })
+    } else {
+        Some(Due { kind: JobKind::Cut, at: member.cut_at? })
     }
 }
 
@@ -155,6 +174,7 @@ pub fn is_needed(topic: &Topic, kind: JobKind) -> bool {
             };
             topic.queue(lane).is_owed(ledger_lacks) || topic.in_flight(lane).is_some()
         }
+        JobKind::Cut => topic.member.is_some() && topic.is_running() && !topic.assigned.is_empty(),
         JobKind::Stop => topic.halt.is_some(),
         JobKind::Checkpoint | JobKind::Release => owns_any,
         // One controller sweeps for all: the one that owns the first partition.

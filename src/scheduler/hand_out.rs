@@ -28,6 +28,20 @@ pub struct HandOut<'a> {
     pub now: Now,
 }
 
+/// A job that concerns these of a topic's partitions.
+pub fn job_of(name: &str, topic: &Topic, partitions: &BTreeSet<i32>, task: Task, now: Now) -> Job {
+    let owned = partitions.iter().filter_map(|partition| topic.owned.get_key_value(partition));
+    Job {
+        topic: name.to_owned(),
+        number: topic.ledger.log,
+        settings: topic.settings.clone(),
+        owned: owned.map(|(partition, owned)| (*partition, owned.clone())).collect(),
+        leader: topic.member.as_ref().map(|member| member.leader.clone()),
+        task,
+        began: now,
+    }
+}
+
 impl HandOut<'_> {
     /// `None` if there turns out to be nothing to do. The job is then no longer due.
     pub fn job(mut self, kind: JobKind) -> Option<Job> {
@@ -41,6 +55,7 @@ impl HandOut<'_> {
                 topic.owned.keys().copied().collect()
             }
             Task::Register(_)
+            | Task::Cut(_)
             | Task::Claim(_)
             | Task::SendDeadLetters(_)
             | Task::Sweep(_)
@@ -51,15 +66,7 @@ impl HandOut<'_> {
             _ => 0,
         };
         topic.running.push(Running { kind, began: self.now.at, bytes, is_obsolete: false });
-        let owned = partitions.iter().filter_map(|partition| topic.owned.get_key_value(partition));
-        Some(Job {
-            topic: self.name.to_owned(),
-            number: topic.ledger.log,
-            settings: topic.settings.clone(),
-            owned: owned.map(|(partition, owned)| (*partition, owned.clone())).collect(),
-            task,
-            began: self.now,
-        })
+        Some(job_of(self.name, topic, &partitions, task, self.now))
     }
 
     fn task(&mut self, kind: JobKind) -> Option<Task> {
@@ -73,6 +80,8 @@ impl HandOut<'_> {
             JobKind::Jump => self.jump()?,
             JobKind::SendDeadLetters(lane) => Task::SendDeadLetters(self.write(lane)),
             JobKind::Write(lane) => Task::Write(self.write(lane)),
+            // The group makes this one.
+            JobKind::Cut => return None,
             JobKind::Stop => Task::Stop(self.topic.halt.clone()?),
             JobKind::Checkpoint => {
                 let seal_age = Duration::from_millis(self.topic.settings.seal.age_ms.max(200) as u64);

@@ -10,9 +10,10 @@ use super::now::Now;
 use super::partition::Owned;
 use super::queue::Generation;
 use crate::config::TopicSettings;
-use crate::model::{Error, LaneKind, Offset, Shape, TopicNumber};
+use crate::model::{Correction, Error, LaneKind, Offset, OffsetRange, Shape, TopicNumber};
 use crate::policy::jump::{Oldest, Retention};
 use crate::policy::ledger::dead_letter::Refusals;
+use crate::policy::ledger::group::{GroupEntry, Standing};
 use crate::policy::ledger::sweep::{SweepPage, Swept};
 use crate::policy::ledger::topic::{JumpRequests, Partitions, TopicLedger, TopicMetadata};
 
@@ -34,6 +35,8 @@ pub struct Job {
     /// The partitions that the job concerns, as they stood when it was handed out. Its transaction must
     /// check that each still has the same epoch.
     pub owned: BTreeMap<i32, Owned>,
+    /// The transaction topic of the topic's group, if it is in one.
+    pub leader: Option<String>,
     pub task: Task,
     pub began: Now,
 }
@@ -50,6 +53,8 @@ pub enum Task {
     /// Copies the batch's bad records to the dead-letter topic, which must have them before the ledger moves.
     SendDeadLetters(Write),
     Write(Write),
+    /// Moves all of a group's heads to a cut, in one transaction.
+    Cut(Box<CutWrite>),
     /// Stops the topic on every controller.
     Stop(Error),
     /// Stores watermarks, and seals segments by age.
@@ -72,6 +77,35 @@ pub struct Write {
     /// started again from the ledger as it was before this write. The batch is then not put back, and after
     /// a commit the lanes start once more.
     pub generation: Generation,
+}
+
+#[derive(Default)]
+pub struct CutWrite {
+    /// In the order of their topics' names. The leader has one even if it does not move.
+    pub parts: Vec<CutPart>,
+    pub standing: Standing,
+    /// Whether the scheduler knows of no reason to doubt this cut, and what the last one told readers.
+    pub is_consistent: bool,
+    pub was_consistent: bool,
+}
+
+/// One topic's part of a cut.
+pub struct CutPart {
+    /// Its task is a `Write`, whose batch is corrected already.
+    pub job: Job,
+    /// The offsets whose changes that batch lacks, and that must be read from Kafka again.
+    pub unread: BTreeMap<i32, OffsetRange>,
+    pub corrections: Vec<Correction>,
+    /// The tables that the topic has filled.
+    pub shapes: Arc<[Shape]>,
+    pub has_restarted_snapshot: bool,
+}
+
+pub enum CutOutcome {
+    /// With an outcome for each part.
+    Committed { parts: Vec<Outcome>, is_consistent: bool },
+    /// The index refuses some rows of the part at this position, and nothing was written.
+    Refused { part: usize, refusals: Refusals },
 }
 
 /// What Kafka said about the partitions that may be due to jump.
@@ -118,6 +152,9 @@ pub enum Detail {
     /// The index refuses these records' rows, and nothing was written.
     Refused(Refusals),
     Swept(Swept),
+    /// What a leader's claim has found.
+    Group(Option<Box<GroupEntry>>),
+    Cut(CutOutcome),
 }
 
 impl Task {
@@ -129,6 +166,7 @@ impl Task {
             Self::Jump(_) => JobKind::Jump,
             Self::SendDeadLetters(write) => JobKind::SendDeadLetters(write.lane),
             Self::Write(write) => JobKind::Write(write.lane),
+            Self::Cut(_) => JobKind::Cut,
             Self::Stop(_) => JobKind::Stop,
             Self::Checkpoint => JobKind::Checkpoint,
             Self::Sweep(_) => JobKind::Sweep,

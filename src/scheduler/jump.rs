@@ -53,6 +53,9 @@ pub fn start_heads(topic: &mut Topic) {
 pub fn candidates(topic: &Topic, now_ms: Millis) -> BTreeMap<i32, Offset> {
     let rules = &topic.settings.jump;
     let mut found = BTreeMap::new();
+    if topic.member.is_some() {
+        return found;
+    }
     for (&partition, owned) in &topic.owned {
         let Some(end) = owned.end.filter(|end| now_ms - end.seen.asked_ms < STALE_END_MS) else { continue };
         let ledger = &owned.ledger;

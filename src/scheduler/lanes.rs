@@ -26,6 +26,8 @@ pub struct LanePlan {
     pub shapes: Arc<[Shape]>,
     /// Records whose rows the index refuses. The lanes treat them like any that do not decode.
     pub refused: Arc<Refusals>,
+    /// Whether its chunks must have marks.
+    pub needs_marks: bool,
     pub max_chunk_bytes: usize,
     /// Whether the topic's queue can take more.
     pub has_room: bool,

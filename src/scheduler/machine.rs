@@ -12,8 +12,9 @@ use super::controller::{ControllerState, Phase};
 use super::due::{self, Rules};
 use super::effects::{Effects, Report, Thread};
 use super::event::{Event, KafkaTopic};
+use super::group::{Context, Group, finish_cut};
 use super::hand_out::HandOut;
-use super::job::{Job, Next, Outcome};
+use super::job::{Detail, Job, Next, Outcome, Task};
 use super::lanes::{LanePlan, ReaderNews};
 use super::memory::Memory;
 use super::news::{News, has_room};
@@ -36,6 +37,8 @@ const WINDOW_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Scheduler {
     controller: ControllerState,
     topics: BTreeMap<String, Topic>,
+    /// The topics that are applied in whole transactions, by their transaction topic.
+    groups: BTreeMap<String, Group>,
     /// The topics that have changed since they were last refreshed. Empty between calls.
     changed: BTreeSet<String>,
 
@@ -60,6 +63,7 @@ impl Scheduler {
         let mut scheduler = Self {
             controller,
             topics: BTreeMap::new(),
+            groups: BTreeMap::new(),
             changed: BTreeSet::new(),
             agenda: Agenda::default(),
             admission: Admission::new(config.settings.max_backfills),
@@ -95,7 +99,7 @@ impl Scheduler {
             Event::Assigned { partitions, subscribed } => {
                 for (name, partition) in partitions {
                     if let Some(topic) = self.change(&name) {
-                        topic.assigned.insert(partition);
+                        topic.grant(partition);
                     }
                 }
                 self.controller.joined = subscribed.into_iter().collect();
@@ -108,10 +112,17 @@ impl Scheduler {
                 }
                 self.controller.joined.clear();
             }
-            Event::Read { topic, reader, generation, chunk, halt } => {
-                if let Some(topic) = self.change(&topic)
+            Event::Read { topic: name, reader, generation, mut chunk, halt } => {
+                self.changed.insert(name.clone());
+                if let Some(topic) = self.topics.get_mut(&name)
                     && topic.queue(reader.lane).generation() == generation
                 {
+                    if let Some((member, chunk)) = topic.member.as_ref().zip(chunk.as_mut())
+                        && let Some(group) =
+                            self.groups.get_mut(&member.leader).filter(|_| reader.lane == LaneKind::Head)
+                    {
+                        group.take_marks(&name, chunk, now);
+                    }
                     topic.take_read(reader.lane, chunk, halt);
                 }
             }
@@ -204,7 +215,7 @@ impl Scheduler {
     }
 
     pub fn view(&self) -> View<'_> {
-        View::new(&self.controller, &self.topics, &self.memory)
+        View::new(&self.controller, &self.topics, &self.groups, &self.memory)
     }
 
     /// Every change to a topic goes through here, or marks the topic itself.
@@ -271,7 +282,7 @@ impl Scheduler {
 
     fn replace_ledger(&mut self, name: &str, ledger: &TopicLedger, now: Now) {
         let config = &self.controller.config;
-        let is_wanted = ledger.is_wanted(config.selects(name));
+        let is_wanted = ledger.is_wanted(config.selects(name) || self.groups.contains_key(name));
         if !is_wanted && !self.topics.contains_key(name) {
             return;
         }
@@ -279,6 +290,7 @@ impl Scheduler {
         let new_topic = || Topic::new(settings.clone(), self.controller.tuning.first_pace, now);
         let topic = self.topics.entry(name.to_owned()).or_insert_with(new_topic);
         let was_wanted = topic.is_wanted;
+        let old_leader = topic.named_leader();
         let was_reset = !topic.ledger.log.is_none() && ledger.log.is_none();
         topic.take_ledger(ledger.clone(), settings, is_wanted, now);
         if is_wanted && (!was_wanted || was_reset) {
@@ -287,6 +299,51 @@ impl Scheduler {
         self.controller.topic_count =
             self.controller.topic_count + usize::from(is_wanted) - usize::from(was_wanted);
         self.changed.insert(name.to_owned());
+        self.regroup(name, old_leader, now);
+    }
+
+    /// Follows a change in the transaction topic that a topic names. That one is read as long as any topic names it.
+    fn regroup(&mut self, name: &str, old_leader: Option<String>, now: Now) {
+        let new_leader = self.topics[name].named_leader();
+        let mut affected = Vec::new();
+        if new_leader != old_leader {
+            if let Some(old) = old_leader {
+                self.groups.entry(old.clone()).and_modify(|group| _ = group.naming.remove(name));
+                self.groups.retain(|_, group| !group.naming.is_empty());
+                affected.push(old);
+            }
+            if let Some(new) = new_leader.clone() {
+                self.groups
+                    .entry(new.clone())
+                    .or_insert_with(|| Group::new(&new))
+                    .naming
+                    .insert(name.to_owned());
+                affected.push(new);
+            }
+        }
+        if let Some(topic) = self.topics.get_mut(name) {
+            let is_leader = topic.is_wanted && self.groups.contains_key(name);
+            topic.join(name, if is_leader { Some(name) } else { new_leader.as_deref() });
+        }
+        for leader in affected {
+            let known = self.topics.get(&leader).map(|topic| &topic.ledger);
+            let stored = || Some(&self.controller.ledger.topics.get(&leader)?.ledger);
+            self.replace_ledger(&leader, &known.or_else(stored).cloned().unwrap_or_default(), now);
+        }
+    }
+
+    /// Runs something of a group's, which may change any of its members.
+    fn in_group<T>(
+        &mut self,
+        leader: &str,
+        now: Now,
+        work: impl FnOnce(&mut Group, &mut Context<'_>) -> T,
+    ) -> Option<T> {
+        let Self { topics, controller, memory, effects, changed, groups, .. } = self;
+        Some(work(
+            groups.get_mut(leader)?,
+            &mut Context { topics, controller, memory, effects, changed, now },
+        ))
     }
 
     fn topics_listed(
@@ -313,6 +370,11 @@ impl Scheduler {
             }
         }
         self.controller.has_listed_topics = true;
+        if !self.groups.is_empty() {
+            self.controller.listed_ms = now.ms;
+            self.controller.listed = asked.keys().chain(others).cloned().collect();
+            self.changed.extend(self.groups.keys().cloned());
+        }
     }
 
     fn ends_seen(&mut self, ends: &BTreeMap<String, BTreeMap<i32, End>>, now: Now) {
@@ -334,18 +396,23 @@ impl Scheduler {
         }
     }
 
-    fn job_ended(&mut self, job: Job, result: Result<Outcome>, now: Now) {
+    fn job_ended(&mut self, mut job: Job, mut result: Result<Outcome>, now: Now) {
         let kind = job.task.kind();
         let name = job.topic.clone();
         self.running.entry(kind).and_modify(|count| *count -= 1);
         if kind == JobKind::Write(LaneKind::Backfill) {
             self.backfilled_at = now.at;
         }
-        // Others may have been waiting for a jump decision.
-        if kind == JobKind::Jump {
+        // Others may have been waiting for a jump decision, or for their group to be free.
+        if kind == JobKind::Jump || self.groups.values().any(|group| group.is_busy) {
             self.effects.wake.extend([Worker::Writer, Worker::DeadLetterSender].map(Thread::Worker));
         }
         self.changed.insert(name.clone());
+        let has_failed_cut = kind == JobKind::Cut && result.is_err();
+        let leader = job.leader.clone();
+        if let Some((leader, outcome)) = leader.as_ref().zip(result.as_mut().ok()) {
+            self.take_group_outcome(leader, &mut job, outcome, now);
+        }
         let Some(topic) = self.topics.get_mut(&name) else { return };
         let is_obsolete =
             topic.running.extract_if(.., |running| running.kind == kind).any(|job| job.is_obsolete);
@@ -364,13 +431,37 @@ impl Scheduler {
                 if completion.fenced(&job, error) {
                     self.wants_rejoin = true;
                     self.effects.wake.insert(Thread::Membership);
+                    // A member's partitions go with its leader's.
+                    if let Some(leader) = leader.as_ref().and_then(|leader| self.change(leader)) {
+                        leader.revoke(0);
+                    }
                 }
             }
             Err(error) => completion.fail(job, error),
         }
+        if let Some(leader) = leader.filter(|_| has_failed_cut) {
+            let halt = self.change(&leader).and_then(|leader| leader.halt.take());
+            self.in_group(&leader, now, |group, context| group.drop_claims(context));
+            self.change(&leader).into_iter().for_each(|leader| leader.halt = halt.clone());
+        }
         if let Some(ledger) = ledger {
             self.take_ledger(&name, &ledger, now);
         }
+    }
+
+    /// Takes the parts of an outcome that are for a group, and for its other members.
+    fn take_group_outcome(&mut self, leader: &str, job: &mut Job, outcome: &mut Outcome, now: Now) {
+        let stored = match (&mut job.task, std::mem::take(&mut outcome.detail)) {
+            (_, Detail::Group(entry)) => entry.map(|entry| *entry),
+            (Task::Cut(cut), Detail::Cut(outcome)) => {
+                let Self { topics, controller, memory, effects, changed, .. } = self;
+                let context = &mut Context { topics, controller, memory, effects, changed, now };
+                let Some(entry) = finish_cut(std::mem::take(cut), outcome, context) else { return };
+                Some(entry)
+            }
+            (_, detail) => return outcome.detail = detail,
+        };
+        self.in_group(leader, now, |group, _| group.stored = stored);
     }
 
     fn tick(&mut self, now: Now) {
@@ -380,7 +471,7 @@ impl Scheduler {
         }
         self.report_windows_at = (self.report_windows_at + WINDOW_REPORT_INTERVAL).max(now.at);
         for (name, topic) in self.topics.iter_mut().filter(|(_, topic)| topic.is_wanted) {
-            let Some(rules) = topic.settings.window else { continue };
+            let Some(rules) = topic.own_window() else { continue };
             let reaction = topic.window.report(self.memory.usage(topic, now.at), now.ms);
             if reaction.reason.is_some() || reaction.crossed_band {
                 self.effects.reports.push(Report::WindowReacted { topic: name.clone(), reaction });
@@ -393,9 +484,16 @@ impl Scheduler {
         }
     }
 
-    /// The two rules by which a job that is due still waits for other topics.
+    /// The three rules by which a job that is due still waits for other topics.
     fn may_start(&self, kind: JobKind, name: &str, now: Now) -> bool {
         let running = |kind| self.running.get(&kind).copied().unwrap_or(0);
+        // Each of a group's jobs must see its members' ledgers as the last one left them.
+        if !self.groups.is_empty()
+            && kind.is_exclusive()
+            && let Some(member) = &self.topics[name].member
+        {
+            return !self.groups[&member.leader].is_busy;
+        }
         // One decision at a time, or two topics could both pass the cap on backfills.
         if kind == JobKind::Jump {
             return self.controller.config.settings.max_backfills.is_none() || running(JobKind::Jump) == 0;
@@ -440,8 +538,11 @@ impl Scheduler {
             // Jobs that stood back for a peek may start now.
             self.effects.wake.extend([Worker::Writer, Worker::DeadLetterSender].map(Thread::Worker));
         }
-        let topic = self.topics.get_mut(name)?;
-        let job = HandOut { name, topic, controller, other_backfills, now }.job(kind)?;
+        let job = if kind == JobKind::Cut {
+            self.in_group(name, now, Group::cut_job)??
+        } else {
+            HandOut { name, topic: self.topics.get_mut(name)?, controller, other_backfills, now }.job(kind)?
+        };
         *self.running.entry(kind).or_default() += 1;
         Some(job)
     }
@@ -459,6 +560,7 @@ impl Scheduler {
             settings: topic.settings.clone(),
             shapes: topic.shapes.clone(),
             refused: topic.refused.clone(),
+            needs_marks: topic.member.is_some() && reader.lane == LaneKind::Head,
             max_chunk_bytes: settings.budget.chunk(self.controller.topic_count, settings.readers),
             has_room: self.news.has_room(name, reader.lane),
             lanes,
@@ -472,6 +574,15 @@ impl Scheduler {
 
     /// Refreshes the topics that have changed, and those that their changes bear on.
     fn refresh_changed(&mut self, now: Now) {
+        if !self.groups.is_empty() {
+            let members = self.changed.iter().filter_map(|name| self.topics.get(name)?.member.as_ref());
+            let mut leaders: BTreeSet<String> = members.map(|member| member.leader.clone()).collect();
+            // A leader that has been removed is no member any more.
+            leaders.extend(self.groups.keys().filter(|leader| self.changed.contains(*leader)).cloned());
+            for leader in leaders {
+                self.in_group(&leader, now, Group::refresh);
+            }
+        }
         loop {
             while let Some(name) = self.changed.pop_first() {
                 self.refresh(&name, now);
@@ -514,7 +625,7 @@ impl Scheduler {
         let old_share = self.memory.share();
         let was_exhausted = LaneKind::BOTH.map(|lane| self.memory.is_exhausted(lane));
         self.memory.update(name, topic);
-        if let Some(rules) = topic.settings.window
+        if let Some(rules) = topic.own_window()
             && (topic.window.applied_ms(Some(rules)).is_some() || topic.window.paused_lanes() > 0)
         {
             let has_room = has_room(topic, LaneKind::Head, &self.memory, now);

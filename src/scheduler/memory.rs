@@ -25,7 +25,8 @@ impl Memory {
     }
 
     pub fn update(&mut self, name: &str, topic: &Topic) {
-        let head = topic.bytes(LaneKind::Head);
+        // A group has one share, under its leader's name.
+        let head = topic.member.as_ref().map_or_else(|| topic.bytes(LaneKind::Head), |member| member.bytes);
         let backfill = topic.bytes(LaneKind::Backfill);
         let new = self.budget.add(Holdings::default(), head, backfill);
         let old = if head + backfill > 0 {
@@ -91,6 +92,10 @@ impl Memory {
         }
         let may_release = |&(name, lane): &(&String, LaneKind)| {
             let topic = &topics[name];
+            // A group sheds its tablets instead.
+            if lane == LaneKind::Head && topic.member.is_some() {
+                return false;
+            }
             // It goes by the batch and not by the outage, so that what is read again after a release gets a try.
             let has_failed = topic.queue(lane).has_failed();
             // A slow backfill would lose its turns so far, and might never get to its last.

@@ -17,11 +17,13 @@ mod controller;
 mod due;
 mod effects;
 mod event;
+mod group;
 mod hand_out;
 mod job;
 mod jump;
 mod lanes;
 mod machine;
+mod member;
 mod memory;
 mod news;
 mod now;
@@ -38,14 +40,16 @@ pub use self::batch::Chunk;
 pub use self::controller::{ControllerState, Phase};
 pub use self::effects::{Report, Thread};
 pub use self::event::{Event, KafkaTopic};
-pub use self::job::{Detail, Job, JumpCheck, Next, Outcome, Peeked, Task, Write};
+pub use self::job::{
+    CutOutcome, CutPart, CutWrite, Detail, Job, JumpCheck, Next, Outcome, Peeked, Task, Write,
+};
 pub use self::lanes::{LanePlan, LaneRange};
 pub use self::machine::Scheduler;
 pub use self::now::Now;
 pub use self::partition::End;
 pub use self::queue::Generation;
 pub use self::reader::ReaderId;
-pub use self::view::{Position, TopicSample, Unregistered, View, not_drained};
+pub use self::view::{GroupSample, Position, TopicSample, Unregistered, View, not_drained};
 pub use self::window::WindowSample;
 
 #[cfg(test)]

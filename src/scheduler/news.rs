@@ -43,7 +43,10 @@ struct ToldLane {
 
 /// Whether a topic's lanes of this kind may add to their queue.
 pub fn has_room(topic: &Topic, lane: LaneKind, memory: &Memory, now: Now) -> bool {
-    !memory.is_full(topic, lane) && !topic.queue(lane).is_paused(now.at)
+    match &topic.member {
+        Some(member) if lane == LaneKind::Head => member.has_room,
+        _ => !memory.is_full(topic, lane) && !topic.queue(lane).is_paused(now.at),
+    }
 }
 
 impl News {

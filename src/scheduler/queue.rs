@@ -18,7 +18,7 @@ pub struct Queue {
     /// A batch between its turns, or between tries. It goes before `chunks`.
     begun: Option<Batch>,
     chunks: VecDeque<Chunk>,
-    /// These three count `chunks` alone.
+    /// These three count `chunks` alone, and the last only the dead letters that Kafka does not have yet.
     bytes: usize,
     records: usize,
     dead_letters: usize,
@@ -114,12 +114,44 @@ impl Queue {
 
     pub fn push(&mut self, chunk: Chunk) {
         self.read_to.extend(chunk.spans.iter().map(|span| (span.partition, span.range.to)));
-        self.bytes += chunk.bytes();
-        self.records += chunk.records();
-        self.dead_letters += chunk.dead_letters.len();
         self.released_until = None;
         self.dropped_to.clear();
+        self.append(chunk);
+    }
+
+    fn append(&mut self, chunk: Chunk) {
+        self.bytes += chunk.bytes();
+        self.records += chunk.records();
+        self.dead_letters += chunk.unsent_dead_letters();
         self.chunks.push_back(chunk);
+    }
+
+    /// Passes each chunk through `change`, oldest first. A batch that was begun is undone.
+    fn rework(&mut self, change: impl FnMut(Chunk) -> Option<Chunk>) {
+        let begun = self.begun.take().map(Batch::into_chunks).unwrap_or_default();
+        let chunks = begun.into_iter().chain(std::mem::take(&mut self.chunks));
+        (self.bytes, self.records, self.dead_letters) = (0, 0, 0);
+        chunks.filter_map(change).for_each(|chunk| self.append(chunk));
+    }
+
+    /// For a member of a group, whose batch was taken only to send its dead letters.
+    pub fn undo_batch(&mut self) {
+        self.rework(Some);
+    }
+
+    pub fn shed(&mut self) {
+        self.rework(|chunk| Some(chunk.shed()));
+    }
+
+    /// Takes what lies before the new heads of some partitions.
+    pub fn take_before(&mut self, heads: &BTreeMap<i32, Offset>) -> Vec<Chunk> {
+        let mut taken = Vec::new();
+        self.rework(|chunk| {
+            let (before, after) = chunk.split(heads);
+            taken.extend(before);
+            after
+        });
+        taken
     }
 
     /// The batch that was begun; or else whole chunks, until they hold `records` or there are no more.
@@ -135,7 +167,7 @@ impl Queue {
             taken_records += chunk.records();
             self.bytes -= chunk.bytes();
             self.records -= chunk.records();
-            self.dead_letters -= chunk.dead_letters.len();
+            self.dead_letters -= chunk.unsent_dead_letters();
             taken.push(chunk);
         }
         Batch::new(taken)

@@ -9,14 +9,16 @@ use super::batch::Chunk;
 use super::event::KafkaTopic;
 use super::job::Peeked;
 use super::lanes::LaneRange;
+use super::member::Member;
 use super::now::Now;
 use super::partition::{End, Owned};
 use super::queue::Queue;
 use super::reader::ReaderId;
 use super::window::{LaneProgress, Window};
-use crate::config::TopicSettings;
+use crate::config::{TopicSettings, WindowRules};
 use crate::model::{Error, LaneKind, Offset, OffsetRange, Shape};
 use crate::policy::ledger::dead_letter::{Pending, Refusals};
+use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::sweep::SweepPage;
 use crate::policy::ledger::topic::{Partitions, TopicLedger, TopicMetadata};
 use crate::policy::retry::Outages;
@@ -41,7 +43,11 @@ pub struct Topic {
     /// What the next `Register` job is to enter.
     pub measured: Option<TopicMetadata>,
 
-    /// What the group has given this controller.
+    /// Set if it is applied in whole transactions.
+    pub member: Option<Member>,
+    /// What the consumer group has given this controller.
+    pub granted: BTreeSet<i32>,
+    /// The partitions that are this controller's to read: those, or for a member all that go with its leader's first.
     pub assigned: BTreeSet<i32>,
     /// The part of that which it has claimed in the ledger.
     pub owned: BTreeMap<i32, Owned>,
@@ -123,6 +129,8 @@ impl Topic {
             first_ends: BTreeMap::new(),
             is_registered: false,
             measured: None,
+            member: None,
+            granted: BTreeSet::new(),
             assigned: BTreeSet::new(),
             owned: BTreeMap::new(),
             head: Queue::default(),
@@ -166,7 +174,12 @@ impl Topic {
 
     /// A topic that is stopped or has failed stays subscribed, so that starting it needs no rebalance.
     pub fn should_subscribe(&self) -> bool {
-        self.is_in_kafka && self.is_registered
+        self.is_in_kafka && self.is_registered && self.member.as_ref().is_none_or(|member| member.is_leader)
+    }
+
+    /// Those of the partitions that it has claimed, in order.
+    pub fn ledgers(&self) -> impl Iterator<Item = &PartitionLedger> {
+        self.owned.values().map(|owned| &owned.ledger)
     }
 
     pub fn is_doing(&self, kind: JobKind) -> bool {
@@ -195,12 +208,18 @@ impl Topic {
         if !self.is_running() || self.halt.is_some() {
             return Vec::new();
         }
+        let member = self.member.as_ref();
         let range = |(&partition, owned): (&i32, &Owned)| match lane {
-            LaneKind::Head if owned.may_start => Some(LaneRange {
-                partition,
-                offsets: OffsetRange::new(owned.ledger.head, Offset::MAX),
-                may_fetch: self.window.may_fetch(partition),
-            }),
+            LaneKind::Head if owned.may_start && member.is_none_or(|member| member.may_read) => {
+                Some(LaneRange {
+                    partition,
+                    offsets: OffsetRange::new(owned.ledger.head, Offset::MAX),
+                    may_fetch: match member {
+                        Some(member) => !member.paused.contains(&partition),
+                        None => self.window.may_fetch(partition),
+                    },
+                })
+            }
             LaneKind::Backfill if self.may_backfill => Some(LaneRange {
                 partition,
                 offsets: owned.ledger.gaps.first()?.remaining(),
@@ -216,6 +235,12 @@ impl Topic {
         let mut lanes = self.lanes(reader.lane);
         lanes.retain(|range| reader.reads(self.ledger.log, range.partition));
         lanes
+    }
+
+    /// How many offsets a head lane is known to have ahead of it.
+    pub fn unread_in(&self, partition: i32) -> i64 {
+        let Some((owned, end)) = self.owned.get(&partition).zip(self.ends.get(&partition)) else { return 0 };
+        (end.stable - self.head.position(partition, owned.ledger.head)).max(0)
     }
 
     /// What a lane is known to have ahead of it.
@@ -349,12 +374,56 @@ impl Topic {
         }
     }
 
+    pub fn grant(&mut self, partition: i32) {
+        self.granted.insert(partition);
+        if self.member.is_none() {
+            self.assigned.insert(partition);
+        }
+    }
+
     pub fn revoke(&mut self, partition: i32) {
+        self.granted.remove(&partition);
         self.assigned.remove(&partition);
         if self.owned.remove(&partition).is_some() {
             self.jump = JumpStage::Idle;
             self.restart_lanes();
         }
+    }
+
+    /// Has it claim its partitions again, and so read their ledgers afresh.
+    pub fn drop_claims(&mut self) {
+        if !std::mem::take(&mut self.owned).is_empty() {
+            self.jump = JumpStage::Idle;
+            self.restart_lanes();
+        }
+    }
+
+    /// The transaction topic that its properties name, if it is being read.
+    pub fn named_leader(&self) -> Option<String> {
+        self.settings.transaction_topic.clone().filter(|_| self.is_wanted)
+    }
+
+    /// Puts it in the group of this transaction topic, or in none.
+    pub fn join(&mut self, name: &str, leader: Option<&str>) {
+        if self.member.as_ref().map(|member| member.leader.as_str()) == leader {
+            return;
+        }
+        self.member = leader.map(|leader| Member {
+            leader: leader.to_owned(),
+            is_leader: leader == name,
+            ..Member::default()
+        });
+        self.assigned = if leader.is_some() { BTreeSet::new() } else { self.granted.clone() };
+        self.drop_claims();
+        // A claim that is under way was made for its old part.
+        for running in self.running.iter_mut().filter(|running| running.kind == JobKind::Claim) {
+            running.is_obsolete = true;
+        }
+    }
+
+    /// The scan window of a member is its group's.
+    pub fn own_window(&self) -> Option<WindowRules> {
+        self.settings.window.filter(|_| self.member.is_none())
     }
 
     /// Takes in the ledgers of partitions that have just been claimed, unless they were revoked meanwhile.

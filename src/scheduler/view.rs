@@ -1,6 +1,6 @@
 //! Questions about the scheduler's state. None of them changes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -8,21 +8,27 @@ use itertools::Itertools;
 use super::activity::{Activity, JobKind};
 use super::controller::{ControllerState, Phase};
 use super::due::is_needed;
+use super::group::Group;
 use super::memory::Memory;
 use super::topic::{Exit, Topic};
 use super::window::WindowSample;
 use crate::config::StartFrom;
 use crate::model::{Error, LaneKind, Millis, Offset, Result, TopicNumber};
+use crate::policy::ledger::group::Reason;
 use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::topic::Partitions;
 use crate::policy::ledger::view::{LEDGER_FORMAT, Presence, TopicView};
 use crate::policy::retry::Outages;
 use crate::status::{Clock, MemoryStatus, Status, TopicMemory, TopicStatus};
 
+/// `--until-caught-up` waits for the end of a group's doubt, unless that is about records later than this after the start.
+const SETTLING_MS: Millis = 5000;
+
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     controller: &'a ControllerState,
     all_topics: &'a BTreeMap<String, Topic>,
+    groups: &'a BTreeMap<String, Group>,
     memory: &'a Memory,
 }
 
@@ -42,6 +48,15 @@ pub struct TopicSample {
     pub bytes: usize,
     /// `None` if the scan window is off.
     pub window: Option<WindowSample>,
+    /// Set for a group's transaction topic.
+    pub group: Option<GroupSample>,
+}
+
+pub struct GroupSample {
+    pub inconsistency: BTreeSet<Reason>,
+    /// It waits in vain for part of a transaction.
+    pub is_blocked: bool,
+    pub paused_lanes: usize,
 }
 
 /// A partition that this controller has claimed, and how far it is complete.
@@ -56,9 +71,10 @@ impl<'a> View<'a> {
     pub(super) fn new(
         controller: &'a ControllerState,
         topics: &'a BTreeMap<String, Topic>,
+        groups: &'a BTreeMap<String, Group>,
         memory: &'a Memory,
     ) -> Self {
-        Self { controller, all_topics: topics, memory }
+        Self { controller, all_topics: topics, groups, memory }
     }
 
     fn topics(self) -> impl Iterator<Item = (&'a String, &'a Topic)> {
@@ -202,7 +218,7 @@ impl<'a> View<'a> {
         let topics = self.topics().map(|(name, topic)| self.topic_status(name, topic, now_ms));
         let topic_memory = |topic: &Topic| TopicMemory {
             tablet_bytes: bytes(topic),
-            scan_window_seconds: topic.window.applied_ms(topic.settings.window).map(|ms| ms as f64 / 1000.0),
+            scan_window_seconds: topic.window.applied_ms(topic.own_window()).map(|ms| ms as f64 / 1000.0),
         };
         let budget = self.controller.config.settings.budget;
         let memory = MemoryStatus {
@@ -226,7 +242,17 @@ impl<'a> View<'a> {
             status: self.topic_status(name, topic, now_ms),
             is_jump_paused: topic.settings.jump.paused,
             bytes: bytes(topic),
-            window: topic.settings.window.map(|_| topic.window.sample()),
+            window: topic.own_window().map(|_| topic.window.sample()),
+            group: self.groups.get(name).map(|group| {
+                let ledger = &self.controller.ledger;
+                let stored = ledger.groups.get(name);
+                GroupSample {
+                    inconsistency: stored
+                        .map_or([Reason::Starting].into(), |it| ledger.inconsistency(&it.standing)),
+                    is_blocked: topic.outages.error(Activity::AwaitTransaction).is_some(),
+                    paused_lanes: group.paused_lanes(self.all_topics),
+                }
+            }),
         })
     }
 
@@ -308,11 +334,30 @@ impl<'a> View<'a> {
             } else if let Some(failure) = &topic.ledger.failure {
                 let cause = format!("topic {name} has stopped: {}", failure.cause);
                 errors.push(Error::conflict(cause, &failure.remedy));
+            } else if let Some(hold_up) = self.hold_up(topic) {
+                errors.extend(hold_up.err());
             } else if topic.ledger.stopped.is_none() && !self.has_arrived(name, topic, now_ms) {
                 return None;
             }
         }
         Some(errors.into_iter().next().map_or(Ok(()), Err))
+    }
+
+    /// `Some` if the topic's group cannot go on. A member that has stopped or failed speaks for itself.
+    fn hold_up(self, topic: &Topic) -> Option<Result<()>> {
+        let leader = &topic.member.as_ref()?.leader;
+        let Some(own) = self.all_topics.get(leader).filter(|own| own.is_wanted) else {
+            let remedy = format!("Run `freshet topic add {leader}`");
+            return Some(Err(Error::conflict(
+                format!("the transaction topic {leader} has been removed"),
+                remedy,
+            )));
+        };
+        if let Some(error) = own.outages.error(Activity::AwaitTransaction) {
+            return Some(Err(error.clone()));
+        }
+        let is_missing = own.outages.error(Activity::FindTopic).is_some();
+        (is_missing || self.groups[leader].has_stopped_member(self.all_topics)).then_some(Ok(()))
     }
 
     fn has_arrived(self, name: &str, topic: &Topic, now_ms: Millis) -> bool {
@@ -322,7 +367,11 @@ impl<'a> View<'a> {
             let Some((ledger, end)) = ledger.zip(topic.first_ends.get(&partition)) else { return false };
             ledger.head >= *end && ledger.gaps.is_empty()
         };
-        self.controller.joined.contains(name)
+        let leader = topic.member.as_ref().map(|member| member.leader.as_str());
+        let is_settling =
+            |leader: &str| self.groups[leader].is_settling(self.controller.started_ms + SETTLING_MS);
+        self.controller.joined.contains(leader.unwrap_or(name))
+            && !leader.is_some_and(is_settling)
             && topic.is_running()
             && topic.halt.is_none()
             && !is_needed(topic, JobKind::BuildIndexes)

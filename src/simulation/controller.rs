@@ -8,8 +8,8 @@ use super::checks::{self, Checks};
 use super::reader::Reader;
 use super::setup::Setup;
 use super::world::World;
-use crate::model::{Error, LaneKind, Offset, Result};
-use crate::pipeline::Writer;
+use crate::model::{Error, LaneKind, Offset, OffsetRange, Record, Result};
+use crate::pipeline::{Log, Writer};
 use crate::policy::jump::{Oldest, Retention};
 use crate::policy::ledger::dead_letter::Address;
 use crate::policy::ledger::topic::TopicMetadata;
@@ -56,6 +56,21 @@ pub enum Actor {
     LedgerPoll,
     Discovery,
     Membership,
+}
+
+/// These topics have changes, but no records, which only a group's cut would read.
+struct NoRecords;
+
+impl Log for NoRecords {
+    fn read(
+        &mut self,
+        _: &str,
+        _: i32,
+        _: OffsetRange,
+        _: &mut dyn FnMut(&Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        unreachable!("no topic is in a group")
+    }
 }
 
 fn away(what: &str) -> Error {
@@ -266,7 +281,7 @@ impl Controller {
             Task::BuildIndexes | Task::Archive => return Ok(Outcome::default()),
             _ => {}
         }
-        let outcome = self.writer.perform(&mut world.index, job)?;
+        let outcome = self.writer.perform(&mut world.index, job, &mut NoRecords)?;
         if job.task.kind() != JobKind::Register {
             checks.after_commit(job, world);
         }

@@ -8,6 +8,7 @@
 
 mod checks;
 mod controller;
+mod cuts;
 mod faults;
 mod group;
 mod history;

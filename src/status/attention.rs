@@ -6,8 +6,10 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::group::GroupStatus;
 use super::report::{PartitionStatus, Status, TableStatus, TopicStatus};
 use crate::model::explain;
+use crate::policy::ledger::group::Reason;
 use crate::policy::ledger::topic::Notice;
 
 /// A report with its conclusions. The field names are public. Add to them, but keep them.
@@ -42,6 +44,7 @@ pub enum Kind {
     Lost,
     Unread,
     Outage,
+    Group,
     Control,
     Reload,
     DeadLetters,
@@ -67,6 +70,9 @@ impl Summary {
                 found.add(Kind::Unread, Some(topic), [explain("no controller reads it", &remedy)]);
             }
             topics_by_table.extend(topic.tables.iter().map(|table| (table.as_str(), topic)));
+        }
+        for group in &status.groups {
+            found.in_group(group, status.topics.iter().find(|topic| topic.name == group.transaction_topic));
         }
         for table in &status.tables {
             found.in_table(table, topics_by_table.get(table.name.as_str()).copied());
@@ -137,6 +143,20 @@ impl Findings {
             own,
             topic.auto_pause.iter().map(|pause| format!("jumps are auto-paused: {pause}")),
         );
+    }
+
+    /// The other reasons for a group not to be consistent either pass, or are listed for their topic or table.
+    fn in_group(&mut self, group: &GroupStatus, leader: Option<&TopicStatus>) {
+        let others = group.held_by.iter().filter(|_| group.topics.len() > 1);
+        let held = others.map(|name| {
+            let cause = format!("none of the group's topics moves while {name} does not");
+            explain(&cause, &format!("Run `freshet topic start {name}`"))
+        });
+        self.add(Kind::Group, leader, held);
+        if group.inconsistency.iter().any(|it| it.reason == Reason::NoMetadata) {
+            let remedy = "Set provide.transaction.metadata=true on the connector, and flatten no change";
+            self.add(Kind::Group, leader, [explain(Reason::NoMetadata.cause(), remedy)]);
+        }
     }
 
     fn in_table(&mut self, table: &TableStatus, topic: Option<&TopicStatus>) {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::group::GroupStatus;
 use crate::model::{Millis, Offset, OffsetRange, Suspicion};
 use crate::policy::breaker::Breaker;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
@@ -20,6 +21,7 @@ pub const LOST_REMEDY: &str = "Raise the topic's retention, and run `freshet ver
 pub struct Status {
     pub topics: Vec<TopicStatus>,
     pub tables: Vec<TableStatus>,
+    pub groups: Vec<GroupStatus>,
     /// Those that are running now.
     pub controllers: Vec<String>,
     /// One for each of those.
@@ -219,6 +221,7 @@ impl Status {
         });
         Self {
             tables: view.tables().iter().map(TableStatus::of).collect(),
+            groups: GroupStatus::all(view),
             controllers: live().map(|(id, _)| id.clone()).collect(),
             controller_details: details.collect(),
             outages: outages_of(presences(), None),
@@ -229,11 +232,12 @@ impl Status {
         }
     }
 
-    /// Keeps some topics, and their tables.
+    /// Keeps some topics, and their tables and groups.
     pub fn retain(&mut self, is_wanted: impl Fn(&TopicStatus) -> bool) {
         self.topics.retain(is_wanted);
         let tables: BTreeSet<&String> = self.topics.iter().flat_map(|topic| &topic.tables).collect();
         self.tables.retain(|table| tables.contains(&table.name));
+        self.groups.retain(|group| self.topics.iter().any(|topic| group.topics.contains(&topic.name)));
     }
 }
 
@@ -272,7 +276,7 @@ impl TopicStatus {
             held_by_transaction: ledger.held,
             gaps: ledger.gaps.iter().map(Gap::remaining).collect(),
             backfills: ledger.gaps.iter().map(|gap| BackfillStatus::of(gap, clock.now)).collect(),
-            lost: ledger.lost.iter().flat_map(|lost| lost.without(&ledger.acknowledged)).collect(),
+            lost: ledger.unrepaired().collect(),
             acknowledged: ledger.acknowledged.clone(),
             not_archived: ledger.missed.clone(),
             collisions: ledger.collisions,

@@ -8,7 +8,7 @@ use crate::config::{Config, TableSettings};
 use crate::decode::{Decoder, Registry};
 use crate::index::{Index, Transaction};
 use crate::kafka::{Clients, Fetcher};
-use crate::model::{Error, Offset, OffsetRange, OwnedRecord, Response, Result, TopicNumber};
+use crate::model::{Error, Offset, OffsetRange, OwnedRecord, Response, Result, SuspicionKind, TopicNumber};
 use crate::policy::archive::manifest::Archived;
 use crate::policy::ledger::dead_letter::{Fate, LetterEntry};
 use crate::policy::ledger::topic::{TopicLedger, unknown};
@@ -47,7 +47,13 @@ impl<'a> DeadLetters<'a> {
 
     pub fn discard(&mut self) -> Result<()> {
         for letter in &self.pending {
-            self.index.transact(|tx| close(tx, &self.topic, self.ledger.log, letter, Fate::Discarded))?;
+            self.index.transact(|tx| {
+                close(tx, &self.topic, self.ledger.log, letter, Fate::Discarded)?;
+                if tx.ledger().cuts().of_member(&self.topic)?.is_some() {
+                    tx.ledger().cuts().suspect(&self.topic, SuspicionKind::TransactionIncomplete)?;
+                }
+                Ok(())
+            })?;
         }
         Ok(())
     }

@@ -97,6 +97,9 @@ declare! {
     Gauge DEAD_LETTERS "freshet.dead_letters.pending" "{record}" [TOPIC], "Dead letters that have been neither replayed nor discarded.";
     Gauge JUMP_PAUSED "freshet.jump.paused" "" [TOPIC], "1 while the pause property refuses jumps.";
     Gauge AUTO_PAUSED "freshet.jump.auto_paused" "" [TOPIC], "1 from an auto-pause until the topic is rearmed.";
+    Gauge CONSISTENT "freshet.transactions.consistent" "" [TOPIC], "For a transaction topic: 1 while its group's tables are a state that the source had.";
+    Gauge INCONSISTENCY "freshet.transactions.inconsistency" "" [TOPIC, "reason"], "1 while they may not be, for [that reason](transactions.md#when-it-is-not-consistent).";
+    Gauge BLOCKED "freshet.transactions.blocked" "" [TOPIC], "1 while the group waits in vain for part of a transaction.";
     Gauge BREAKER "freshet.breaker.tripped" "" [TOPIC, "breaker"], "1 while that breaker keeps a partition that is behind from jumping.";
     Gauge BACKFILLS "freshet.backfills.active" "{topic}" [], "Topics that this controller is backfilling.";
     Gauge RELOAD_FAILED "freshet.reload.failed" "" [], "1 while this controller's files have a mistake, or a change that needs a restart.";

@@ -10,7 +10,7 @@ const LAYERS: [&[&str]; 10] = [
     &["cli", "internals"],
     &["demo", "http"],
     &["controller"],
-    &["pipeline", "control", "supplement", "edit", "audit"],
+    &["pipeline", "control", "supplement", "edit", "audit", "wait"],
     &["archive", "source"],
     &["kafka", "decode", "index", "segment"],
     &["scheduler", "telemetry"],

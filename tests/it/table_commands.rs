@@ -635,3 +635,23 @@ fn a_refill_that_the_table_could_not_take_leaves_the_archive_as_it_was() {
     world.properties.pop();
     world.assert_rows_for_good("SELECT id, other FROM t", &["1|2"]);
 }
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_rebuild_passes_over_the_unarchived_changes_of_a_dropped_table() {
+    let world = World::new(Backend::Postgres).with_archive();
+    let topic = world.new_topic(1);
+    world.send_lines(
+        &topic,
+        0,
+        None,
+        &[change("c", json!({"id": 1})), envelope("c", "u", json!({"id": 1}), 0)],
+    );
+    let controller = world.start();
+    world.db.wait_for_rows("SELECT id FROM u", || vec!["1".into()]);
+    drop(controller);
+    world.ok(&["table", "drop", "t"]);
+    world.ok(&["rebuild"]);
+    assert_eq!(world.db.rows("SELECT id FROM u"), ["1"]);
+    assert!(world.db.try_rows("SELECT id FROM t").is_err());
+}

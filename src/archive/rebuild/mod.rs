@@ -30,6 +30,8 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Rebuilt {
     pub tables: Vec<String>,
     pub changes: u64,
+    /// Some of the topics are applied in whole transactions, and the restored ledger stands at no cut.
+    pub has_left_cut: bool,
     /// Set if the tables are in another index than the archive's own.
     pub copied: Option<Copied>,
 }
@@ -75,7 +77,10 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
     } else {
         archive.publish_or_warn(&mut index)?;
     }
+    let is_grouped =
+        |name: &String| config.topic(name, &manifest.overrides(name)).transaction_topic.is_some();
     Ok(Rebuilt {
+        has_left_cut: !(is_from_ledger && is_own_archive) && manifest.topics.keys().any(is_grouped),
         tables: manifest
             .tables
             .into_iter()

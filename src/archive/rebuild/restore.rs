@@ -6,7 +6,7 @@ use super::fill::Filler;
 use crate::archive::files::new_path;
 use crate::archive::folder::no_store;
 use crate::index::{Counter, Transaction, new_id};
-use crate::model::{Error, Result, TopicNumber, Version};
+use crate::model::{Correction, Error, OffsetRange, Result, TopicNumber, Version};
 use crate::policy::archive::manifest::{Archived, Manifest, TopicRecord, restored};
 use crate::policy::ledger::dead_letter::Fate;
 use crate::policy::ledger::topic::{Partitions, TopicLedger};
@@ -70,6 +70,8 @@ fn restore_topic(
     let mut locked = tx.ledger().topics().lock(name, now_ms())?;
     let replaced = tx.ledger().partitions().lock_all(locked.ledger.log)?;
     tx.ledger().delete_offsets(name, locked.ledger.log)?;
+    // The partitions' archives end in different places, which are no cut.
+    tx.ledger().cuts().leave(name)?;
     let mut ledgers = Partitions::new();
     for (&partition, was) in &record.partitions {
         let mut ledger = restored(was, &manifest.ranges_of(number, partition), now_ms());
@@ -81,6 +83,13 @@ fn restore_topic(
             // One that the ledger has not passed is found again when its record is read.
             if ledger.has_passed(letter.offset) && tx.ledger().dead_letters().add(number, letter)? {
                 ledger.dead_letters += i64::from(letter.fate == Fate::Pending);
+            }
+        }
+        for correction in record.corrections.iter().filter(|correction| correction.partition == partition) {
+            // What lies beyond the head is decided anew when it is read.
+            let range = correction.range.within(OffsetRange::new(ledger.start, ledger.head));
+            if !range.is_empty() {
+                tx.ledger().corrections().add(number, &Correction { range, ..*correction })?;
             }
         }
         ledgers.insert(partition, ledger);

@@ -11,10 +11,7 @@ use crate::decode::outcome::Skip;
 use crate::decode::wire::connect::SchemaCache;
 use crate::decode::wire::schema::{Schema, SchemaColumn};
 use crate::decode::wire::token::{Fields, Str, Token};
-use crate::model::{ColumnType, Encoding, Error, Op, Result};
-
-/// A TiDB timestamp is milliseconds, and then a counter of this many bits.
-const TSO_COUNTER_BITS: u32 = 18;
+use crate::model::{ColumnType, Encoding, Error, Op, Result, SourcePosition};
 
 /// Whether the message bears Canal's marks.
 pub fn recognizes(fields: &Fields<'_>) -> bool {
@@ -46,7 +43,9 @@ pub fn parse<'a>(
     let commit_ts = tidb.as_ref().and_then(|tidb| tidb.token("commitTs").int());
     let position = commit_ts.unwrap_or(0) as u64;
     let sent_ms = fields.token("ts").int();
-    let source_ms = commit_ts.map(|ts| ts >> TSO_COUNTER_BITS).or(fields.token("es").int()).unwrap_or(0);
+    let source_ms =
+        commit_ts.map(|_| SourcePosition::time_of_tso(position)).or(fields.token("es").int()).unwrap_or(0);
+    let has_tso = commit_ts.is_some();
     // Without its extension field, TiCDC is known by numbering every batch 0.
     let is_ticdc = tidb.is_some() || fields.token("id").int() == Some(0);
     match skip_reason(fields) {
@@ -59,9 +58,14 @@ pub fn parse<'a>(
                 table,
                 types,
                 position,
+                has_tso,
                 sent_ms,
                 source_ms,
             }));
+        }
+        Some(Skip::Watermark) => {
+            let tso = tidb.and_then(|tidb| tidb.token("watermarkTs").int());
+            return Ok(Content::Watermark(tso.map(|tso| tso as u64)));
         }
         Some(skip) => return Ok(Content::Skipped(skip)),
         None => {}
@@ -101,6 +105,8 @@ pub fn parse<'a>(
         schema,
         rows,
         position,
+        has_tso,
+        provenance: None,
         sent_ms,
         source_ms,
     }))

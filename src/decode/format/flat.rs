@@ -96,6 +96,8 @@ pub fn parse<'a>(
         _ => Op::Update,
     };
     Content::Change(ChangeEvent {
+        has_tso: false,
+        provenance: None,
         op,
         style: Style::Flat,
         source: SourceName {

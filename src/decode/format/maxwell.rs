@@ -48,6 +48,7 @@ pub fn parse<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Co
             // Unlike a row's, a statement's time is in milliseconds.
             let source_ms = fields.token("ts").int();
             return Ok(Content::Statement(Statement {
+                has_tso: false,
                 sql: fields.text("sql"),
                 database: fields.text("database"),
                 table: fields.text("table"),
@@ -73,6 +74,8 @@ pub fn parse<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Co
     let key = listed.map(|names| names.iter().filter_map(|name| name.text().map(Str)).collect());
     let source_ms = fields.token("ts").int().map(|seconds| seconds.saturating_mul(1000));
     Ok(Content::Change(ChangeEvent {
+        has_tso: false,
+        provenance: None,
         op,
         style: Style::Binlog {
             key: key.or_else(|| key_names(record_key?)).unwrap_or_default(),

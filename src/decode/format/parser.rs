@@ -6,6 +6,7 @@ use super::debezium::{self, Envelope, Stencils};
 use super::{canal, flat, lookalikes, maxwell};
 use crate::config::Format;
 use crate::decode::event::Content;
+use crate::decode::outcome::Skip;
 use crate::decode::wire::connect::{Opened, SchemaCache};
 use crate::decode::wire::registry::Framed;
 use crate::decode::wire::schema::Schema;
@@ -105,7 +106,9 @@ impl Parser {
         if matches!(format, Format::Debezium | Format::Flattened)
             && let Some(skip) = debezium::skip_reason(&fields)
         {
-            return Ok(Parsed { content: Content::Skipped(skip), is_guess });
+            let content =
+                if skip == Skip::Transaction { Content::Boundary(fields) } else { Content::Skipped(skip) };
+            return Ok(Parsed { content, is_guess });
         }
         let content = match format {
             Format::Debezium => Envelope::of(&fields).into_content(schema)?,

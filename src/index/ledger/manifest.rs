@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::archive::ArchiveLedger;
 use super::catalog::Catalog;
+use super::corrections::StoredCorrections;
 use super::counters::{Counter, Counters, id_text};
 use super::damage::{self, ArchivedCounts};
 use super::dead_letters::DeadLetters;
@@ -36,7 +37,8 @@ pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
             });
         }
         let dead_letters = DeadLetters::new(db).of(ledger.log)?;
-        topics.insert(name, TopicRecord { ledger, partitions, dead_letters });
+        let corrections = StoredCorrections::new(db).of(ledger.log)?;
+        topics.insert(name, TopicRecord { ledger, partitions, dead_letters, corrections });
     }
     let mut suspicions = Suspicions::new(db).all()?;
     let mut tables = Vec::new();

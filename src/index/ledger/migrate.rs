@@ -59,6 +59,12 @@ pub const MIGRATIONS: &[Migration] = &[
          CREATE INDEX _freshet_removals_by_row ON _freshet_removals (table_id, digest, taken_id)",
     ),
     Migration::Additive("CREATE TABLE _freshet_properties (controller TEXT PRIMARY KEY, state TEXT NOT NULL)"),
+    Migration::Additive(
+        "CREATE TABLE _freshet_cuts (topic TEXT PRIMARY KEY, source_position TEXT, source_time_ms BIGINT,
+             is_consistent BIGINT NOT NULL, revision BIGINT NOT NULL, state TEXT NOT NULL);
+         CREATE TABLE _freshet_corrections (log BIGINT, partition_id BIGINT, from_offset BIGINT, dated_ms BIGINT,
+             to_offset BIGINT NOT NULL, PRIMARY KEY (log, partition_id, from_offset, dated_ms))",
+    ),
 ];
 
 /// What tells an index from any other.

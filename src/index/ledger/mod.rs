@@ -9,7 +9,9 @@ mod archive;
 mod catalog;
 mod completeness;
 mod controllers;
+mod corrections;
 mod counters;
+mod cuts;
 mod damage;
 mod dead_letters;
 mod history;
@@ -33,7 +35,9 @@ pub use self::archive::{ArchiveLedger, new_id};
 pub use self::catalog::Catalog;
 pub use self::completeness::complete_ms;
 use self::controllers::Controllers;
+use self::corrections::StoredCorrections;
 pub use self::counters::{Counter, Counters};
+use self::cuts::Cuts;
 use self::dead_letters::DeadLetters;
 pub use self::json::unreadable;
 pub use self::lock_out::{check_first_release_gone, lock_out_first_release};
@@ -85,6 +89,14 @@ impl<'a> Ledger<'a> {
         DeadLetters::new(self.db)
     }
 
+    pub fn cuts(self) -> Cuts<'a> {
+        Cuts::new(self.db)
+    }
+
+    pub fn corrections(self) -> StoredCorrections<'a> {
+        StoredCorrections::new(self.db)
+    }
+
     pub fn controllers(self) -> Controllers<'a> {
         Controllers::new(self.db)
     }
@@ -105,6 +117,11 @@ impl<'a> Ledger<'a> {
     /// Every topic, partition, table and controller, as stored. The unresolved counts are left at zero.
     pub fn view(self) -> Result<LedgerView> {
         view::read(self.db)
+    }
+
+    /// The part of that which says how far the index has got: the topics, their partitions and the groups.
+    pub fn progress(self) -> Result<LedgerView> {
+        view::read_progress(self.db)
     }
 
     /// This reads an index entry for each row that has unresolved values, so call it rarely.

@@ -2,6 +2,7 @@
 
 use super::archive::ArchiveLedger;
 use super::catalog::Catalog;
+use super::corrections::StoredCorrections;
 use super::damage::{self, ArchivedCounts};
 use super::dead_letters::DeadLetters;
 use super::lost_topics::LostTopics;
@@ -99,6 +100,7 @@ pub fn delete_offsets(db: &mut dyn Connection, topic: TopicNumber) -> Result<()>
     partitions.lock_all(topic)?;
     partitions.delete(topic)?;
     Segments::new(db).delete(topic)?;
+    StoredCorrections::new(db).delete(topic)?;
     DeadLetters::new(db).delete(topic)
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::catalog::Catalog;
 use super::controllers::Controllers;
+use super::cuts::Cuts;
 use super::partitions::PartitionLedgers;
 use super::suspicions::Suspicions;
 use super::topics::Topics;
@@ -28,7 +29,15 @@ pub fn read(db: &mut dyn Connection) -> Result<LedgerView> {
             indexes: indexes.remove(&table.id).unwrap_or_default(),
         }
     });
-    Ok(LedgerView::new(topics, tables.collect(), Controllers::new(db).all()?))
+    let mut view = LedgerView::new(topics, tables.collect(), Controllers::new(db).all()?);
+    view.groups = Cuts::new(db).all()?;
+    Ok(view)
+}
+
+pub fn read_progress(db: &mut dyn Connection) -> Result<LedgerView> {
+    let mut view = LedgerView::new(topics(db)?, Vec::new(), BTreeMap::new());
+    view.groups = Cuts::new(db).all()?;
+    Ok(view)
 }
 
 pub fn topics(db: &mut dyn Connection) -> Result<BTreeMap<String, TopicView>> {

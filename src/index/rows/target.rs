@@ -11,8 +11,8 @@ use crate::index::ledger::Catalog;
 use crate::index::sql::{Connection, Lock};
 use crate::index::table::Table;
 use crate::model::{
-    ColumnType, Error, Op, Result, Shape, SortedBatch, Suspicion, SuspicionKind, TableSelection, Tablet,
-    Version,
+    ColumnType, Error, Op, Origin, Result, Shape, SortedBatch, Suspicion, SuspicionKind, TableSelection,
+    Tablet, Version,
 };
 
 pub struct Target {
@@ -47,6 +47,8 @@ impl Target {
             None => changes.tablets().map(|(_, tablet)| tablet.shape()).collect(),
         };
         shapes.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        // What is left of a dropped table has no origin, not even for the tablet that stands in for its void changes.
+        shapes.retain(|shape| !table.is_only_a_marker() || shape.origin != Origin::default());
         if !shapes.iter().all(|shape| table.fits(shape) && table.has_rules_of(shape)) {
             return Err(has_changed());
         }

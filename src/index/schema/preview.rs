@@ -146,7 +146,7 @@ fn constraints(db: &mut dyn Connection, table: &Table) -> Result<Vec<Error>> {
         conflicts.push(match (Constraint::from_number(row.int(0)), position(name)) {
             (Constraint::ForeignKey, _) => Error::conflict(
                 format!("foreign key {name}: a child may be written before its parent, or deleted after it"),
-                "Drop it",
+                "Drop it. Under whole transactions it can stay, if it is DEFERRABLE and has no action",
             ),
             (Constraint::Trigger, _) => Error::conflict(
                 format!("trigger {name}: it sees only some of a row's changes, and not in the source's order"),

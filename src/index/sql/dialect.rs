@@ -24,6 +24,9 @@ pub trait Dialect: Sync {
     /// Whether write transactions run side by side, and so can wait for each other's rows.
     fn has_row_locks(&self) -> bool;
 
+    /// Puts the checks that can wait off until the transaction commits.
+    fn defer_constraints(&self) -> &'static str;
+
     /// Bulk: every column, then the version. Writes each row unless the table holds a newer one.
     fn upsert_rows(&self, table: &Table) -> String;
 

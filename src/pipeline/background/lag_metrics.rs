@@ -2,7 +2,8 @@
 
 use crate::model::OffsetRange;
 use crate::policy::breaker::Breaker;
-use crate::scheduler::{TopicSample, WindowSample};
+use crate::policy::ledger::group::Reason;
+use crate::scheduler::{GroupSample, TopicSample, WindowSample};
 use crate::status::{PartitionStatus, TopicStatus};
 use crate::telemetry::TopicGauges;
 use crate::telemetry::metrics::*;
@@ -34,6 +35,9 @@ pub fn record(sample: &TopicSample, controller: &str) -> TopicGauges {
     gauges.set(&TOPIC_MEMORY, sample.bytes as f64);
     if let Some(window) = &sample.window {
         set_window(&mut gauges, window);
+    }
+    if let Some(group) = &sample.group {
+        set_group(&mut gauges, group);
     }
     gauges
 }
@@ -89,6 +93,15 @@ fn set_topic(gauges: &mut TopicGauges, status: &TopicStatus) {
         let mut refusals = partitions().filter_map(|partition| partition.refused.as_ref());
         gauges.set_for(&BREAKER, breaker.name(), refusals.any(|refusal| refusal.breaker == breaker).into());
     }
+}
+
+fn set_group(gauges: &mut TopicGauges, group: &GroupSample) {
+    gauges.set(&CONSISTENT, group.inconsistency.is_empty().into());
+    for reason in Reason::ALL {
+        gauges.set_for(&INCONSISTENCY, reason.name(), group.inconsistency.contains(&reason).into());
+    }
+    gauges.set(&BLOCKED, group.is_blocked.into());
+    gauges.set(&HELD_LANES, group.paused_lanes as f64);
 }
 
 fn set_window(gauges: &mut TopicGauges, window: &WindowSample) {

@@ -109,7 +109,7 @@ impl Sampler<'_> {
             clock,
             false,
         );
-        TopicSample { status, is_jump_paused: false, bytes: 0, window: None }
+        TopicSample { status, is_jump_paused: false, bytes: 0, window: None, group: None }
     }
 
     fn emit(&mut self, round: &Round, exporters: &Exporters) {

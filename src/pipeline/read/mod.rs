@@ -3,4 +3,4 @@
 mod fetch_troubles;
 mod lane;
 pub mod reader;
-mod topic_lanes;
+pub mod topic_lanes;

@@ -21,7 +21,7 @@ use crate::status::LOST_REMEDY;
 const LINGER: Duration = Duration::from_millis(50);
 /// Reading the clock for each record would cost as much as a small record's decoding.
 const POLLS_PER_CLOCK_READ: u64 = 256;
-/// How long a reader with one topic waits for room, before it pauses the lanes and so drops their prefetch.
+/// How long a reader whose topics are all full waits for room, before it pauses the lanes and so drops their prefetch.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// How often it is decided anew which lanes to fetch, and so the longest that one yields.
 const SHARING_INTERVAL: Duration = Duration::from_millis(250);
@@ -205,7 +205,8 @@ impl Reader<'_> {
             }
             let Some(plan) = plan else { continue };
             let new = || TopicLanes::new(&name, self.id.lane, &plan, self.registry);
-            self.topics.entry(name.clone()).or_insert_with(new).follow(&plan, fetchers)?;
+            let ended = self.topics.entry(name.clone()).or_insert_with(new).follow(&plan);
+            fetchers.stop(&name, ended)?;
             self.unsynced.insert(name);
         }
         Ok(())
@@ -314,7 +315,7 @@ impl Reader<'_> {
     /// Hands a chunk to the scheduler, and with it the error that stops the topic, if there is one.
     fn flush(&mut self, fetchers: &mut FetcherPool, name: &str, halt: Option<Error>) -> Result<()> {
         let Some(lanes) = self.topics.get_mut(name) else { return Ok(()) };
-        let chunk = lanes.take_chunk(&self.shared.config.settings.kafka.group);
+        let chunk = lanes.take_chunk(&self.shared.config.settings.kafka.group, Instant::now());
         let generation = lanes.generation;
         if lanes.take_unblocked() {
             self.report(name, Activity::AskRegistry(self.id), Ok(()));
@@ -330,16 +331,14 @@ impl Reader<'_> {
         }
         // Pausing a lane throws its prefetch away, so it is better to wait if no other topic would suffer.
         let deadline = Instant::now() + PATIENCE;
-        while self.is_alone_and_full(name) && self.bell.wait_until(deadline) {
+        while self.has_no_room() && self.bell.wait_until(deadline) {
             self.take_news(fetchers)?;
         }
         Ok(())
     }
 
-    fn is_alone_and_full(&self, name: &str) -> bool {
-        !self.should_stop
-            && self.topics.len() == 1
-            && self.topics.get(name).is_some_and(|lanes| !lanes.has_room)
+    fn has_no_room(&self) -> bool {
+        !self.should_stop && !self.topics.is_empty() && self.topics.values().all(|lanes| !lanes.has_room)
     }
 
     /// The broker has no such offset. Either retention has overtaken the lane, or the topic was made again.

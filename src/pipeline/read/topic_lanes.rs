@@ -9,7 +9,7 @@ use crate::config::TopicSettings;
 use crate::decode::{Decoded, Decoder, Registry, Skip};
 use crate::kafka::FetcherPool;
 use crate::model::{
-    Error, LaneKind, Millis, Offset, OffsetRange, OwnedRecord, Record, Response, Result, Span,
+    Error, LaneKind, Mark, Marked, Millis, Offset, OffsetRange, OwnedRecord, Record, Response, Result, Span,
 };
 use crate::policy::ledger::dead_letter::{DeadLetter, Refusals, flood};
 use crate::policy::memory::budget::FOLD_BYTES_PER_ROW;
@@ -30,6 +30,8 @@ pub struct TopicLanes {
     /// The bad records and the closed spans that are not yet in a chunk.
     dead_letters: Vec<DeadLetter>,
     spans: Vec<Span>,
+    /// Likewise each record's mark. `None` unless the topic is in a group.
+    marks: Option<Vec<Marked>>,
     max_records: usize,
     max_bytes: usize,
     tally: Tally,
@@ -72,6 +74,7 @@ impl TopicLanes {
             refused: plan.refused.clone(),
             dead_letters: Vec::new(),
             spans: Vec::new(),
+            marks: plan.needs_marks.then(Vec::new),
             max_records,
             max_bytes: plan.max_chunk_bytes,
             tally: Tally::default(),
@@ -80,7 +83,9 @@ impl TopicLanes {
     }
 
     /// Takes in a plan of the same generation.
-    pub fn follow(&mut self, plan: &LanePlan, fetchers: &mut FetcherPool) -> Result<()> {
+    /// Returns the partitions that must be taken off the consumer, since their lanes have ended.
+    pub fn follow(&mut self, plan: &LanePlan) -> Vec<i32> {
+        let mut ended = Vec::new();
         self.has_room = plan.has_room;
         self.max_bytes = plan.max_chunk_bytes;
         for &range in &plan.lanes {
@@ -88,12 +93,10 @@ impl TopicLanes {
             lane.may_fetch = range.may_fetch;
             if lane.end != range.offsets.to {
                 let finished = std::mem::replace(lane, Lane::new(range));
-                if finished.is_fetching {
-                    fetchers.stop(&self.topic, [range.partition])?;
-                }
+                ended.extend(finished.is_fetching.then_some(range.partition));
             }
         }
-        Ok(())
+        ended
     }
 
     /// Has the consumer fetch exactly the lanes that should be reading, each from where it stands.
@@ -140,7 +143,11 @@ impl TopicLanes {
         }
         let bytes_before = self.decoder.bytes();
         let refusal = self.refused.get(&(record.partition, record.offset));
-        let decoded = refusal.map_or_else(|| self.decoder.decode(record), |error| Err(error.clone()));
+        let (decoded, mark) = match (refusal, self.marks.is_some()) {
+            (None, false) => (self.decoder.decode(record), Mark::Passing),
+            (None, true) => self.decoder.decode_marked(record),
+            (Some(error), _) => (Err(error.clone()), self.decoder.mark(record)),
+        };
         let is_barrier = matches!(decoded, Ok(Decoded::Truncate | Decoded::Skipped(Skip::SchemaChange)));
         match decoded {
             Ok(Decoded::Change(0) | Decoded::Truncate) => {}
@@ -160,6 +167,14 @@ impl TopicLanes {
         }
         let bytes = self.decoder.bytes();
         let timestamp_ms = record.timestamp_ms.unwrap_or(0);
+        if let Some(marks) = &mut self.marks {
+            marks.push(Marked {
+                partition: record.partition,
+                offset: record.offset,
+                dated_ms: timestamp_ms.max(1),
+                mark,
+            });
+        }
         let has_stepped_back = lane.count(timestamp_ms, bytes - bytes_before, is_barrier, &mut self.clock_ms);
         self.tally.records += 1;
         self.tally.clock_steps += u64::from(has_stepped_back);
@@ -204,7 +219,7 @@ impl TopicLanes {
     }
 
     /// Everything read since the last chunk. `group` is the consumer group, which labels a metric.
-    pub fn take_chunk(&mut self, group: &str) -> Option<Chunk> {
+    pub fn take_chunk(&mut self, group: &str, now: Instant) -> Option<Chunk> {
         self.spans.extend(self.lanes.values_mut().filter_map(Lane::close_span));
         if self.spans.is_empty() {
             return None;
@@ -224,7 +239,9 @@ impl TopicLanes {
         let lane_times =
             spans.iter().map(|span| (span.partition, self.lanes[&span.partition].time)).collect();
         let dead_letters = std::mem::take(&mut self.dead_letters);
-        Some(Chunk::new(self.decoder.take(), spans, dead_letters, lane_times, Instant::now()))
+        let mut chunk = Chunk::new(self.decoder.take(), spans, dead_letters, lane_times, now);
+        chunk.marks = self.marks.as_mut().map(std::mem::take).unwrap_or_default();
+        Some(chunk)
     }
 }
 

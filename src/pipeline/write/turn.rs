@@ -2,10 +2,10 @@
 
 use super::fenced::Fenced;
 use super::spares::{Part, SpareConnections};
-use crate::index::Index;
-use crate::model::{Error, LaneKind, OffsetRange, Response, Result, SortedBatch, Span};
+use crate::index::{Index, Transaction};
+use crate::model::{LaneKind, OffsetRange, Response, Result, Selection, Shape, SortedBatch, Span, Tablet};
 use crate::pipeline::spools::Spools;
-use crate::policy::ledger::dead_letter::{DeadLetter, LetterEntry};
+use crate::policy::ledger::dead_letter::{DeadLetter, LetterEntry, Refusals};
 use crate::policy::ledger::topic::Partitions;
 use crate::scheduler::{Detail, Outcome, Write};
 use crate::telemetry::metrics::{APPLIED, APPLIED_BYTES, DEAD_LETTERED, GAPS_CLOSED};
@@ -25,7 +25,7 @@ pub struct Turn<'a> {
 }
 
 #[derive(Default)]
-struct Committed {
+pub struct Committed {
     ledgers: Partitions,
     /// The segments that the spans have gone into, sealed or open, each with its partition.
     segments: Vec<(i32, OffsetRange)>,
@@ -37,6 +37,22 @@ impl<'a> Turn<'a> {
         // The head's batch takes several turns only if it has very many tables.
         let is_uncut = write.lane == LaneKind::Head || batch.records() <= write.turn;
         let selection = sorted.turn(batch.written, if is_uncut { usize::MAX } else { write.turn });
+        Self::of(fenced, write, sorted, selection, is_uncut)
+    }
+
+    /// The whole batch at once, however many tables it has.
+    pub fn only(fenced: Fenced<'a>, write: &'a Write, sorted: &'a SortedBatch) -> Self {
+        Self::of(fenced, write, sorted, sorted.all(), true)
+    }
+
+    fn of(
+        fenced: Fenced<'a>,
+        write: &'a Write,
+        sorted: &'a SortedBatch,
+        selection: Selection<'a>,
+        is_uncut: bool,
+    ) -> Self {
+        let batch = &write.batch;
         let is_whole = is_uncut && batch.written == 0 && selection.next_turn().is_none();
         let mut turn = Self {
             fenced,
@@ -60,25 +76,43 @@ impl<'a> Turn<'a> {
         spares: &SpareConnections,
         spools: Option<&Spools>,
     ) -> Result<Outcome> {
-        let job = self.fenced.job;
         let has_failed = self.write.batch.has_failed;
-        let mut outcome = Outcome::default();
         // What a failed try made is no longer new to this connection, but its shapes were not handed on.
-        if index.prepare(self.sorted.tablets(), &job.settings.table)? || has_failed {
-            outcome.shapes = Some(index.read(|tx| tx.ledger().catalog().shapes_of(&job.topic))?);
-        }
+        let shapes = self.prepare(index, has_failed)?;
         // The failure may have been a deadlock, which one transaction is less likely to meet than several.
         let parts = if has_failed {
             self.commit(index, &self.whole).map(|whole| vec![whole])
         } else {
             spares.spread(index, &self.whole, self.records, |index, part| self.commit(index, part))
         };
-        let parts = match parts {
+        match parts {
             Err(error) if error.response() == Response::DeadLetter => {
-                return Ok(Outcome { detail: self.find_refused(index, error)?, ..outcome });
+                let tables = self.whole.selection.tables().iter();
+                let tablets: Vec<_> =
+                    tables.flat_map(|table| table.tablets().map(|(_, tablet)| tablet.clone())).collect();
+                let refused = self.find_refused(index, &tablets)?;
+                // If no record fails alone, the error stands.
+                if refused.is_empty() {
+                    return Err(error);
+                }
+                Ok(Outcome { detail: Detail::Refused(refused), shapes, ..Outcome::default() })
             }
-            parts => parts?,
-        };
+            parts => Ok(Outcome { shapes, ..self.finish(parts?, spools) }),
+        }
+    }
+
+    /// Makes the tables ready. Returns the topic's shapes if they may have changed, or are wanted in any case.
+    pub fn prepare(&self, index: &mut Index, wants_shapes: bool) -> Result<Option<Vec<Shape>>> {
+        let job = self.fenced.job;
+        let is_new = index.prepare(self.sorted.tablets(), &job.settings.table)?;
+        (is_new || wants_shapes)
+            .then(|| index.read(|tx| tx.ledger().catalog().shapes_of(&job.topic)))
+            .transpose()
+    }
+
+    /// What follows once all of the turn is committed.
+    pub fn finish(&self, parts: Vec<Committed>, spools: Option<&Spools>) -> Outcome {
+        let mut outcome = Outcome::default();
         let mut segments = Vec::new();
         for part in parts {
             outcome.partitions.extend(part.ledgers);
@@ -87,58 +121,69 @@ impl<'a> Turn<'a> {
         if let Some(spools) = spools
             && !self.spans.is_empty()
         {
-            spools.add(job.number, &segments, &self.spans, self.sorted.tablets());
+            spools.add(self.fenced.job.number, &segments, &self.spans, self.sorted.tablets());
         }
         self.report(&outcome.partitions);
         outcome.detail =
             Detail::Written { records: self.records, next_turn: self.whole.selection.next_turn() };
-        Ok(outcome)
+        outcome
     }
 
     fn commit(&self, index: &mut Index, part: &Part<'_>) -> Result<Committed> {
-        let job = self.fenced.job;
         index.transact(|tx| {
-            let mut ledgers = self.fenced.hold(tx, part.partitions.iter().copied())?;
+            let ledgers = self.fenced.hold(tx, part.partitions.iter().copied())?;
             // After a lost reply the rows are there already. Writing them again would be harmless only as long
             // as no sweep has dropped the delete markers that they could undo.
             let is_repeat = self.write.batch.spans().all(|span| {
                 ledgers.get(&span.partition).is_none_or(|ledger| ledger.has_passed_all(span.range))
             });
-            let mut segments = Vec::new();
-            for (&partition, ledger) in &mut ledgers {
-                ledger.turns += u64::from(part.selection.next_turn().is_some());
-                let mut sealed = Vec::new();
-                for span in self.spans.iter().filter(|span| span.partition == partition) {
-                    let advanced = ledger.advance(self.write.lane, span, job.settings.seal, job.began.ms);
-                    sealed.extend(advanced.map_err(|error| error.at(format!("partition {partition}")))?);
-                }
-                for letter in self.letters.iter().filter(|letter| letter.partition == partition) {
-                    // After a jump whose reply was lost, the record may lie in the gap. Backfill then enters it.
-                    if ledger.has_passed(letter.offset) {
-                        ledger.dead_letters += i64::from(tx.ledger().dead_letters().add(job.number, letter)?);
-                    }
-                }
-                segments.extend(
-                    sealed.iter().chain(ledger.open_segments()).map(|segment| (partition, segment.range)),
-                );
-                self.fenced.add_segments(tx, partition, ledger, sealed)?;
-            }
-            self.fenced.store(tx, &mut ledgers)?;
+            let committed = self.move_ledgers(tx, ledgers)?;
             if !is_repeat {
                 tx.rows().write_selection(&part.selection)?;
             }
-            Ok(Committed { ledgers, segments })
+            Ok(committed)
         })
     }
 
-    /// Singles out the records that made the write fail. If none fails alone, the error stands.
-    fn find_refused(&self, index: &mut Index, error: Error) -> Result<Detail> {
+    /// Locks all of its partitions and moves their ledgers. The same transaction must [`Self::write_rows`].
+    pub fn enter(&self, tx: &mut Transaction<'_>) -> Result<Committed> {
+        let ledgers = self.fenced.hold(tx, self.whole.partitions.iter().copied())?;
+        self.move_ledgers(tx, ledgers)
+    }
+
+    pub fn write_rows(&self, tx: &mut Transaction<'_>) -> Result<()> {
+        tx.rows().write_selection(&self.whole.selection)
+    }
+
+    fn move_ledgers(&self, tx: &mut Transaction<'_>, mut ledgers: Partitions) -> Result<Committed> {
+        let job = self.fenced.job;
+        let mut segments = Vec::new();
+        for (&partition, ledger) in &mut ledgers {
+            ledger.turns += u64::from(self.whole.selection.next_turn().is_some());
+            let mut sealed = Vec::new();
+            for span in self.spans.iter().filter(|span| span.partition == partition) {
+                let advanced = ledger.advance(self.write.lane, span, job.settings.seal, job.began.ms);
+                sealed.extend(advanced.map_err(|error| error.at(format!("partition {partition}")))?);
+            }
+            for letter in self.letters.iter().filter(|letter| letter.partition == partition) {
+                // After a jump whose reply was lost, the record may lie in the gap. Backfill then enters it.
+                if ledger.has_passed(letter.offset) {
+                    ledger.dead_letters += i64::from(tx.ledger().dead_letters().add(job.number, letter)?);
+                }
+            }
+            segments.extend(
+                sealed.iter().chain(ledger.open_segments()).map(|segment| (partition, segment.range)),
+            );
+            self.fenced.add_segments(tx, partition, ledger, sealed)?;
+        }
+        self.fenced.store(tx, &mut ledgers)?;
+        Ok(Committed { ledgers, segments })
+    }
+
+    /// Singles out the records that made a write of these tablets fail.
+    pub fn find_refused(&self, index: &mut Index, tablets: &[Tablet]) -> Result<Refusals> {
         let tolerated = self.fenced.job.settings.max_dead_letters.map_or(0, |max| max.min(MAX_REFUSALS));
-        let tables = self.whole.selection.tables().iter();
-        let tablets: Vec<_> =
-            tables.flat_map(|table| table.tablets().map(|(_, tablet)| tablet.clone())).collect();
-        let refused = index.find_refused(&tablets, tolerated as usize + 1)?;
-        if refused.is_empty() { Err(error) } else { Ok(Detail::Refused(refused)) }
+        index.find_refused(tablets, tolerated as usize + 1)
     }
 
     fn report(&self, committed: &Partitions) {

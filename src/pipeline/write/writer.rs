@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::cut::CutWriter;
 use super::fenced::Fenced;
 use super::jump;
+use super::reread::Log;
 use super::spares::SpareConnections;
 use super::turn::Turn;
 use crate::config::Config;
@@ -38,17 +40,27 @@ impl Writer {
     }
 
     /// After an error the job may still have committed, in whole or in part. Doing it again is harmless.
-    pub fn perform(&self, index: &mut Index, job: &mut Job) -> Result<Outcome> {
+    pub fn perform(&self, index: &mut Index, job: &mut Job, log: &mut dyn Log) -> Result<Outcome> {
         let began = Instant::now();
+        let settings = &self.config.settings;
+        let record_time = |topic: &str| {
+            BATCH_TIME
+                .record(["kafka", "process", topic, &settings.kafka.group], began.elapsed().as_secs_f64());
+        };
+        if let Task::Cut(cut) = &mut job.task {
+            let outcome = CutWriter { leader: &job.topic, settings, spools: self.spools.as_deref(), log }
+                .write(index, cut)?;
+            record_time(&job.topic);
+            return Ok(Outcome { detail: Detail::Cut(outcome), ..Outcome::default() });
+        }
         let sorted = if let Task::Write(write) = &mut job.task { Some(write.batch.sort()) } else { None };
         let job = &*job;
-        let fenced = Fenced { job, has_store: self.config.settings.store.is_some() };
+        let fenced = Fenced { job, has_store: settings.store.is_some() };
         match (&job.task, sorted) {
             (Task::Write(write), Some(sorted)) => {
                 let outcome =
                     Turn::new(fenced, write, &sorted).run(index, &self.spares, self.spools.as_deref())?;
-                let group = &self.config.settings.kafka.group;
-                BATCH_TIME.record(["kafka", "process", &job.topic, group], began.elapsed().as_secs_f64());
+                record_time(&job.topic);
                 Ok(outcome)
             }
             (Task::Register(metadata), _) => register(index, job, metadata),
@@ -69,6 +81,7 @@ impl Writer {
             }
             (
                 Task::Write(_)
+                | Task::Cut(_)
                 | Task::Peek(_)
                 | Task::SendDeadLetters(_)
                 | Task::BuildIndexes
@@ -111,11 +124,18 @@ fn claim(index: &mut Index, fenced: Fenced<'_>, partitions: &[i32], controller: 
             }
         }
         tx.ledger().partitions().store(job.number, &ledgers)?;
+        let detail = match &job.leader {
+            None => tx.ledger().cuts().leave(&job.topic).map(|()| Detail::None)?,
+            Some(leader) if *leader == job.topic => {
+                Detail::Group(tx.ledger().cuts().all()?.remove(leader).map(Box::new))
+            }
+            Some(_) => Detail::None,
+        };
         Ok(Outcome {
             topic,
             partitions: ledgers,
             shapes: Some(tx.ledger().catalog().shapes_of(&job.topic)?),
-            detail: Detail::None,
+            detail,
         })
     })?;
     tracing::info!(topic = job.topic, ?partitions, "claimed");

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Column, Error, Millis, OffsetRange, Origin, ROW_ID, Result, Shape, Suspicion, TopicNumber, Version,
-    table_command,
+    Column, Correction, Error, Millis, OffsetRange, Origin, ROW_ID, Result, Shape, Suspicion, TopicNumber,
+    Version, table_command,
 };
 use crate::policy::history::{Conformer, History};
 use crate::policy::ledger::dead_letter::LetterEntry;
@@ -115,6 +115,8 @@ pub struct TopicRecord {
     pub partitions: Partitions,
     /// This includes those that have been replayed.
     pub dead_letters: Vec<LetterEntry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub corrections: Vec<Correction>,
 }
 
 /// A description of a table that does not depend on the kind of database.

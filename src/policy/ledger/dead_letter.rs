@@ -69,6 +69,10 @@ impl Pending {
 }
 
 impl DeadLetter {
+    pub fn place(&self) -> (i32, Offset) {
+        (self.record.partition, self.record.offset)
+    }
+
     /// The record's own headers, and then those that Kafka Connect would add.
     pub fn headers(&self, topic: &str, group: &str) -> Vec<Header> {
         let stage = match self.was_refused {

@@ -2,6 +2,7 @@
 
 pub mod cursor;
 pub mod dead_letter;
+pub mod group;
 pub mod partition;
 pub mod rates;
 pub mod sweep;

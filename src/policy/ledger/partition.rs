@@ -177,6 +177,11 @@ impl PartitionLedger {
         range.to <= self.head && self.gaps.iter().all(|gap| gap.remaining().within(range).is_empty())
     }
 
+    /// The lost ranges that no operator has repaired.
+    pub fn unrepaired(&self) -> impl Iterator<Item = OffsetRange> {
+        self.lost.iter().flat_map(|lost| lost.without(&self.acknowledged))
+    }
+
     pub fn gap_offsets(&self) -> i64 {
         self.gaps.iter().map(|gap| gap.remaining().len()).sum()
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::group::{GroupEntry, Reason, Standing, TopicPlace, reasons};
 use super::topic::{Partitions, TopicLedger};
 use crate::model::{Millis, Suspicion, TableId};
 
@@ -21,6 +22,8 @@ pub type UnresolvedCounts = BTreeMap<TableId, i64>;
 pub struct LedgerView {
     pub topics: BTreeMap<String, TopicView>,
     pub controllers: BTreeMap<String, Presence>,
+    /// By transaction topic.
+    pub groups: BTreeMap<String, GroupEntry>,
     tables: Vec<TableSummary>,
     /// Positions in `tables`.
     tables_by_topic: BTreeMap<String, Vec<usize>>,
@@ -107,7 +110,7 @@ impl LedgerView {
                 tables_by_topic.entry(topic.clone()).or_default().push(at);
             }
         }
-        Self { topics, controllers, tables, tables_by_topic }
+        Self { topics, controllers, groups: BTreeMap::new(), tables, tables_by_topic }
     }
 
     pub fn is_live(&self, controller: &str, now: Millis) -> bool {
@@ -121,6 +124,39 @@ impl LedgerView {
     /// The tables that a topic fills. It costs one lookup, however many tables there are.
     pub fn tables_of(&self, topic: &str) -> impl Iterator<Item = &TableSummary> + use<'_> {
         self.tables_by_topic.get(topic).into_iter().flatten().map(|&at| &self.tables[at])
+    }
+
+    pub fn suspicions_of(&self, topic: &str) -> impl Iterator<Item = &Suspicion> + use<'_> {
+        self.tables_of(topic).flat_map(|table| &table.suspicions)
+    }
+
+    /// Why a group's tables may not be a state that the source had. It is empty if they are one.
+    pub fn inconsistency(&self, standing: &Standing) -> BTreeSet<Reason> {
+        let topics =
+            || standing.topics.iter().filter_map(|(name, place)| Some((self.topics.get(name)?, place)));
+        let has_moved = topics()
+            .any(|(topic, place)| TopicPlace::of(topic.ledger.log, topic.partitions.values()) != *place);
+        reasons(
+            standing.doubt().or(has_moved.then_some(Reason::Starting)),
+            topics().flat_map(|(topic, _)| topic.partitions.values()),
+            standing.topics.keys().flat_map(|name| self.suspicions_of(name)),
+        )
+    }
+
+    /// The members of a group that have stopped or failed.
+    pub fn halted_members<'a>(
+        &'a self,
+        standing: &'a Standing,
+    ) -> impl Iterator<Item = (&'a String, &'a TopicView)> {
+        let members = standing.topics.keys().filter_map(|name| self.topics.get_key_value(name));
+        members.filter(|(_, TopicView { ledger, .. })| {
+            ledger.is_wanted(true) && (ledger.stopped.is_some() || ledger.failure.is_some())
+        })
+    }
+
+    /// The transaction topic and the entry of the group that a topic is in.
+    pub fn group_of(&self, topic: &str) -> Option<(&String, &GroupEntry)> {
+        self.groups.iter().find(|(_, entry)| entry.standing.topics.contains_key(topic))
     }
 
     /// The counts are costly to read, so they may be older than the rest of the view.

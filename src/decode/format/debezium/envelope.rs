@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, Provenance, SourceName, Style};
 use crate::decode::outcome::Skip;
 use crate::decode::wire::connect::{Frame, MaybeWrapped};
 use crate::decode::wire::limits::excerpt;
@@ -32,6 +32,46 @@ pub struct Envelope<'a> {
     pub(super) source: Option<SourceBlock<'a>>,
     pub(super) op: Option<Str<'a>>,
     pub(super) ts_ms: Token<'a>,
+    pub(super) transaction: TransactionBlock<'a>,
+}
+
+/// A row that is no envelope may have any value under the name `transaction`, so it is first taken whole.
+#[derive(Deserialize)]
+#[serde(from = "Token<'a>", bound(deserialize = "'de: 'a"))]
+pub(super) enum TransactionBlock<'a> {
+    Whole(Token<'a>),
+    /// A stencil has picked these out.
+    Opened {
+        id: Token<'a>,
+        number: Token<'a>,
+    },
+}
+
+impl Default for TransactionBlock<'_> {
+    fn default() -> Self {
+        Self::Whole(Token::Null)
+    }
+}
+
+impl<'a> From<Token<'a>> for TransactionBlock<'a> {
+    fn from(token: Token<'a>) -> Self {
+        Self::Whole(token)
+    }
+}
+
+impl<'a> TransactionBlock<'a> {
+    pub(super) const ID: &'static str = "id";
+    pub(super) const NUMBER: &'static str = "data_collection_order";
+
+    fn open(self) -> (Token<'a>, Token<'a>) {
+        match self {
+            Self::Opened { id, number } => (id, number),
+            Self::Whole(token) => {
+                let fields = token.fields().unwrap_or_default();
+                (fields.token(Self::ID), fields.token(Self::NUMBER))
+            }
+        }
+    }
 }
 
 /// The fields of `source` that Freshet uses, from all connectors together.
@@ -52,6 +92,10 @@ pub(super) struct SourceBlock<'a> {
     commit_lsn: Token<'a>,
     scn: Token<'a>,
     value_capture_type: Token<'a>,
+    version: Token<'a>,
+    snapshot: Token<'a>,
+    sequence: Token<'a>,
+    gtid: Token<'a>,
 }
 
 /// Picks one field of a [`SourceBlock`].
@@ -79,6 +123,7 @@ impl<'a> Envelope<'a> {
             source: fields.token("source").fields().as_ref().map(SourceBlock::of),
             op: fields.token("op").text().map(Str),
             ts_ms: fields.token("ts_ms"),
+            transaction: fields.token("transaction").into(),
             ..Self::default()
         }
     }
@@ -135,6 +180,8 @@ impl<'a> Envelope<'a> {
             lacks_large_values =
                 self.before.is_null() && source.connector.text().is_some_and(|name| name == "postgresql");
         }
+        let (transaction_id, number) = self.transaction.open();
+        let SourceBlock { version, snapshot, sequence, gtid, file, pos, .. } = source;
         Ok(Content::Change(ChangeEvent {
             op,
             style: Style::Debezium { lacks_large_values, connector: source.connector },
@@ -148,6 +195,17 @@ impl<'a> Envelope<'a> {
             schema,
             rows,
             position: source.position(),
+            has_tso: false,
+            provenance: Some(Provenance {
+                transaction_id,
+                number,
+                version,
+                snapshot,
+                sequence,
+                gtid,
+                file,
+                pos,
+            }),
             sent_ms: self.ts_ms.int(),
             source_ms: source.ts_ms.int().unwrap_or(0),
         }))
@@ -197,6 +255,10 @@ impl<'a> SourceBlock<'a> {
             "commit_lsn" => |source| &mut source.commit_lsn,
             "scn" => |source| &mut source.scn,
             "value_capture_type" => |source| &mut source.value_capture_type,
+            "version" => |source| &mut source.version,
+            "snapshot" => |source| &mut source.snapshot,
+            "sequence" => |source| &mut source.sequence,
+            "gtid" => |source| &mut source.gtid,
             _ => return None,
         })
     }

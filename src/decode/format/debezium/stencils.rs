@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::envelope::{Envelope, SourceBlock, SourceField};
+use super::envelope::{Envelope, SourceBlock, SourceField, TransactionBlock};
 use crate::decode::wire::stencil::Stencil;
 use crate::decode::wire::token::{Fields, Members, Str, Token};
 
@@ -34,6 +34,8 @@ enum Role {
     Before,
     Op,
     SentMs,
+    TransactionId,
+    TransactionNumber,
     Unused,
 }
 
@@ -85,6 +87,15 @@ impl EnvelopeStencil {
                     let role = |name: &str| SourceBlock::field(name).map_or(Role::Unused, Role::Source);
                     holes.extend(members(source)?.0.iter().map(|(name, value)| (value.get(), role(name))));
                 }
+                ("transaction", "null") => {}
+                ("transaction", block) => {
+                    let role = |name: &str| match name {
+                        TransactionBlock::ID => Role::TransactionId,
+                        TransactionBlock::NUMBER => Role::TransactionNumber,
+                        _ => Role::Unused,
+                    };
+                    holes.extend(members(block)?.0.iter().map(|(name, value)| (value.get(), role(name))));
+                }
                 ("before", value) => holes.push((value, Role::Before)),
                 ("op", value) => holes.push((value, Role::Op)),
                 ("ts_ms", value) => holes.push((value, Role::SentMs)),
@@ -102,15 +113,19 @@ impl EnvelopeStencil {
         let mut envelope = Envelope::default();
         let mut source = SourceBlock::default();
         let mut after = Vec::with_capacity(self.columns.unwrap_or(0));
+        let (mut id, mut number) = (Token::Null, Token::Null);
         self.stencil.read(json, |role, lead, value| match role {
             Role::Column(name) => after.push((lead[name.clone()].into(), Token::of_json(value))),
             Role::Source(field) => *field(&mut source) = Token::of_json(value),
             Role::Before => envelope.before = Token::of_json(value),
             Role::Op => envelope.op = Token::of_json(value).text().map(Str),
             Role::SentMs => envelope.ts_ms = Token::of_json(value),
+            Role::TransactionId => id = Token::of_json(value),
+            Role::TransactionNumber => number = Token::of_json(value),
             Role::Unused => {}
         })?;
         envelope.source = Some(source);
+        envelope.transaction = TransactionBlock::Opened { id, number };
         if self.columns.is_some() {
             envelope.after = Some(Fields(after));
         }

@@ -46,6 +46,10 @@ impl Dialect for PostgresDialect {
         Some(&Self)
     }
 
+    fn defer_constraints(&self) -> &'static str {
+        "SET CONSTRAINTS ALL DEFERRED"
+    }
+
     fn has_row_locks(&self) -> bool {
         true
     }

@@ -81,6 +81,10 @@ impl Dialect for SqliteDialect {
         None
     }
 
+    fn defer_constraints(&self) -> &'static str {
+        "PRAGMA defer_foreign_keys = ON"
+    }
+
     fn has_row_locks(&self) -> bool {
         false
     }

@@ -1,0 +1,191 @@
+//! Reads what a message says about the source's transactions, for a topic that is applied in whole ones.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::event::{ChangeEvent, Content, Provenance};
+use super::wire::token::{Fields, Token};
+use crate::model::{
+    Evidence, Mark, Millis, Op, Series, SnapshotRow, SnapshotStage, SourcePosition, TableCount, TableHash,
+    TransactionEnd, TransactionPart,
+};
+
+/// Before this version, Debezium numbers a transaction's changes anew after a restart, and may leave some out.
+const FIRST_RELIABLE_VERSION: [u32; 3] = [3, 6, 1];
+const MAX_NAMES: usize = 10_000;
+
+#[derive(Default)]
+pub struct Marker {
+    /// So that an END allocates no name that an earlier one had.
+    names: BTreeMap<TableHash, Arc<str>>,
+    /// The last table's qualified name, and its hash.
+    table: Option<(String, TableHash)>,
+    /// The last connector version that was found reliable.
+    reliable_version: String,
+}
+
+impl Marker {
+    /// `content` is `None` for a tombstone.
+    pub fn mark(&mut self, content: Option<&Content<'_>>) -> Mark {
+        let mark = match content {
+            None => Some(Mark::Tombstone),
+            Some(Content::Skipped(_)) => Some(Mark::Passing),
+            Some(Content::Boundary(fields)) if &*fields.text("status") == "BEGIN" => Some(Mark::Begin),
+            Some(Content::Boundary(fields)) => self.end(fields).map(|end| Mark::End(end.into())),
+            Some(Content::Watermark(tso)) => tso.map(Mark::Watermark),
+            Some(Content::Statement(statement)) => Some(match statement.has_tso {
+                true => stamped(statement.position, statement.source_ms),
+                false => Mark::Unmarked,
+            }),
+            Some(Content::Change(event)) => Some(self.change(event).unwrap_or(Mark::Unmarked)),
+        };
+        mark.unwrap_or(Mark::Unreadable)
+    }
+
+    fn end(&mut self, fields: &Fields<'_>) -> Option<TransactionEnd> {
+        let name = fields.text("id");
+        let (id, commit) = read_id(&name)?;
+        let mut count = |item: Token<'_>| {
+            let item = item.fields()?;
+            let name = item.text("data_collection");
+            let table = TableHash::of(&name);
+            // A logical message is counted under a new name each time.
+            if self.names.len() >= MAX_NAMES {
+                self.names.clear();
+            }
+            let name = self.names.entry(table).or_insert_with(|| Arc::from(&*name)).clone();
+            Some(TableCount { table, name, changes: item.token("event_count").int()?.try_into().ok()? })
+        };
+        let items = fields.token("data_collections").items().unwrap_or_default();
+        let mut counts: SmallVec<[TableCount; 4]> =
+            items.into_iter().map(&mut count).collect::<Option<_>>()?;
+        counts.retain(|count| !count.name.contains("LogicalDecodingMessage"));
+        Some(TransactionEnd {
+            id,
+            commit,
+            name: Box::from(&*name),
+            source_ms: fields.token("ts_ms").int()?,
+            counts,
+        })
+    }
+
+    fn change(&mut self, event: &ChangeEvent<'_>) -> Option<Mark> {
+        let provenance = match &event.provenance {
+            Some(provenance) => provenance,
+            None if event.has_tso => return Some(stamped(event.position, event.source_ms)),
+            None => return None,
+        };
+        let table = self.table_of(event);
+        if let Some(stage) = snapshot_stage(provenance.snapshot) {
+            return Some(Mark::Snapshot(SnapshotRow { table, position: event.position, stage }));
+        }
+        let is_truncate = event.op == Op::Truncate;
+        let (id, commit, evidence) = match provenance.transaction_id.text() {
+            Some(name) => {
+                let (id, own) = read_id(&name)?;
+                let commit =
+                    if id.series == Series::XID { after_previous(provenance).unwrap_or(own) } else { own };
+                let number = provenance.number.int()?.try_into().ok().filter(|number| *number > 0)?;
+                let is_reliable = self.is_reliable(provenance.version);
+                (id, commit, if is_reliable { Evidence::Numbered(number) } else { Evidence::Renumbered })
+            }
+            None if is_truncate => match provenance.gtid.text() {
+                Some(gtid) => SourcePosition::of_gtid(&gtid).map(|gtid| (gtid, gtid, Evidence::Alone))?,
+                None => {
+                    let place =
+                        SourcePosition::of_binlog(&provenance.file.text()?, provenance.pos.int()? as u64)?;
+                    let id = Series::BINLOG_TRUNCATES.at(place.number);
+                    (id, id, Evidence::Alone)
+                }
+            },
+            None => return None,
+        };
+        let ChangeEvent { position, source_ms, .. } = *event;
+        Some(Mark::Change(TransactionPart {
+            id,
+            commit,
+            table,
+            evidence,
+            position,
+            source_ms,
+            is_truncate,
+            is_excluded: false,
+        }))
+    }
+
+    /// An END names a table by its schema, or where the source has none by its database.
+    fn table_of(&mut self, event: &ChangeEvent<'_>) -> TableHash {
+        let source = &event.source;
+        let parts =
+            (if source.schema.is_empty() { &*source.database } else { &*source.schema }, &*source.table);
+        match &self.table {
+            Some((name, hash)) if name.split_once('.') == Some(parts) => *hash,
+            _ => {
+                let name = format!("{}.{}", parts.0, parts.1);
+                let hash = TableHash::of(&name);
+                self.table.insert((name, hash)).1
+            }
+        }
+    }
+
+    fn is_reliable(&mut self, version: Token<'_>) -> bool {
+        let Some(version) = version.text().filter(|version| !version.is_empty()) else { return false };
+        if version != self.reliable_version {
+            let numbers = version.split(['.', '-']).map_while(|number| number.parse::<u32>().ok());
+            if numbers.take(3).lt(FIRST_RELIABLE_VERSION) {
+                return false;
+            }
+            self.reliable_version = version.into_owned();
+        }
+        true
+    }
+}
+
+/// A transaction's id, and the position that the text gives. PostgreSQL's is `XID:LSN`, where only END's LSN is that
+/// of the commit. MySQL's is the GTID, or else `file=NAME,pos=NUMBER`.
+fn read_id(text: &str) -> Option<(SourcePosition, SourcePosition)> {
+    if let Some((xid, lsn)) = text.split_once(':')
+        && let Ok(xid) = xid.parse()
+    {
+        return Some((Series::XID.at(xid), Series::LSN.at(lsn.parse().ok()?)));
+    }
+    let position = match text.strip_prefix("file=").and_then(|rest| rest.rsplit_once(",pos=")) {
+        Some((file, place)) => SourcePosition::of_binlog(file, place.parse().ok()?)?,
+        None => SourcePosition::of_gtid(text)?,
+    };
+    Some((position, position))
+}
+
+/// PostgreSQL's `sequence` is the text `["PREVIOUS","OWN"]`, where the first is the end of the commit before this
+/// change's. It is null in a connector's first transaction.
+fn after_previous(provenance: &Provenance<'_>) -> Option<SourcePosition> {
+    let (Token::Json(sequence) | Token::Text(sequence)) = provenance.sequence else { return None };
+    let previous: u64 = sequence.split_once(',')?.0.trim_matches(['"', '[', '\\']).parse().ok()?;
+    Some(Series::LSN.at(previous.saturating_add(1)))
+}
+
+fn snapshot_stage(snapshot: Token<'_>) -> Option<SnapshotStage> {
+    match &*snapshot.scalar()? {
+        "false" => None,
+        "last" => Some(SnapshotStage::Last),
+        "incremental" => Some(SnapshotStage::Incremental),
+        _ => Some(SnapshotStage::Ongoing),
+    }
+}
+
+/// A change of TiCDC's, whose transaction is known by its commit timestamp.
+fn stamped(tso: u64, source_ms: Millis) -> Mark {
+    let commit = Series::TSO.at(tso);
+    Mark::Change(TransactionPart {
+        id: commit,
+        commit,
+        table: TableHash::of(""),
+        evidence: Evidence::Watermarks,
+        position: tso,
+        source_ms,
+        is_truncate: false,
+        is_excluded: false,
+    })
+}

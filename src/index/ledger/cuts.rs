@@ -1,0 +1,87 @@
+//! `_freshet_cuts`: the cut that each group stands at, by its transaction topic. The lock on that topic's first
+//! partition covers an entry. All but the last two columns are for the index's readers, and are public.
+
+use std::collections::BTreeMap;
+
+use super::catalog::Catalog;
+use super::json::{from_json, to_json};
+use super::lock_out::lock_out_first_release;
+use crate::index::sql::{Connection, ReadCell};
+use crate::model::{Error, Result, Suspicion, SuspicionKind, Value};
+use crate::policy::ledger::group::{GroupEntry, Standing};
+
+pub struct Cuts<'a> {
+    db: &'a mut dyn Connection,
+}
+
+impl<'a> Cuts<'a> {
+    pub(super) fn new(db: &'a mut dyn Connection) -> Self {
+        Self { db }
+    }
+
+    pub fn all(&mut self) -> Result<BTreeMap<String, GroupEntry>> {
+        let mut entries = BTreeMap::new();
+        // A command that only reads does not migrate the ledger.
+        if !self.db.finds(self.db.dialect().system_catalog().relation, &["_freshet_cuts".into()])? {
+            return Ok(entries);
+        }
+        for row in self.db.query("SELECT topic, is_consistent, state FROM _freshet_cuts", &[])? {
+            let entry = GroupEntry { standing: from_json(&row[2])?, is_consistent: row.int(1) == 1 };
+            entries.insert(row.text(0).to_owned(), entry);
+        }
+        Ok(entries)
+    }
+
+    /// The transaction topic and the entry of the group that a topic is in.
+    pub fn of_member(&mut self, topic: &str) -> Result<Option<(String, GroupEntry)>> {
+        Ok(self.all()?.into_iter().find(|(_, entry)| entry.standing.topics.contains_key(topic)))
+    }
+
+    /// It fails as `Fenced` if there is an entry, and this is not its next revision.
+    pub fn store(&mut self, leader: &str, standing: &Standing, is_consistent: bool) -> Result<()> {
+        let progress = &standing.progress;
+        let row = [
+            leader.into(),
+            progress.position.as_deref().map_or(Value::Null, Value::from),
+            if progress.source_ms > 0 { progress.source_ms.into() } else { Value::Null },
+            i64::from(is_consistent).into(),
+            (standing.revision as i64).into(),
+            to_json(standing),
+        ];
+        let update = "UPDATE _freshet_cuts SET source_position = $2, source_time_ms = $3, is_consistent = $4,
+                          revision = $5, state = $6
+                      WHERE topic = $1 AND revision = $5 - 1 RETURNING topic";
+        if self.db.finds(update, &row)? {
+            return Ok(());
+        }
+        lock_out_first_release(self.db, "whole transactions")?;
+        let insert = "INSERT INTO _freshet_cuts VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING topic";
+        if self.db.finds(insert, &row)? {
+            Ok(())
+        } else {
+            Err(Error::fenced("the group's entry in the ledger has changed since it was read"))
+        }
+    }
+
+    /// For a topic that is about to be written by itself. If the rest of its group goes on, its next cut makes the
+    /// entry again.
+    pub fn leave(&mut self, topic: &str) -> Result<()> {
+        match self.of_member(topic)? {
+            Some((leader, _)) => {
+                self.db.execute("DELETE FROM _freshet_cuts WHERE topic = $1", &[leader.into()])
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Shows each of a topic's tables as suspect, and returns their names.
+    pub fn suspect(&mut self, topic: &str, kind: SuspicionKind) -> Result<Vec<String>> {
+        let mut catalog = Catalog::new(self.db);
+        let mut tables = catalog.tables_of(topic)?;
+        tables.retain(|table| table.is_created() && !table.origins.iter().any(|origin| origin.is_journal));
+        for table in &tables {
+            catalog.suspect(&table.name, &Suspicion::of_table(kind))?;
+        }
+        Ok(tables.into_iter().map(|table| table.sql_name).collect())
+    }
+}

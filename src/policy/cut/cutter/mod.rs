@@ -1,0 +1,227 @@
+//! Follows a group's partitions from their heads, and offers the newest cut.
+//!
+//! `reading` sorts each record into a run, a loose change or a copy. `passing` takes transactions in the order of
+//! their commits. `waiting` says what the next one waits for.
+
+mod passing;
+mod reading;
+mod waiting;
+
+pub use self::waiting::Lead;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use super::hold_up::Fault;
+use super::lane::{Lane, Run};
+use super::order::{Ended, Order};
+use super::transaction::Transaction;
+use crate::model::{Correction, Millis, Offset, SourcePosition, TableHash, TransactionEnd};
+use crate::policy::ledger::group::{Progress, Reached, Reason, Standing};
+
+/// What a transaction takes while it is not passed, with the room that its containers keep spare.
+const TRANSACTION_BYTES: usize =
+    3 * (size_of::<Transaction>() + size_of::<Ended>()) / 2 + size_of::<TransactionEnd>() + 64;
+
+/// Topics are known by their position among those of the standing.
+pub struct Cutter {
+    /// Its progress is that of the passed transactions, which may be beyond the cut.
+    standing: Standing,
+    /// While something is stranded, the progress at the cut.
+    at_cut: Option<Progress>,
+    /// A topic's lanes are side by side, from its entry in `first_lanes`.
+    lanes: Vec<Lane>,
+    first_lanes: Vec<usize>,
+    transactions: HashMap<SourcePosition, Transaction, BuildHasherDefault<DefaultHasher>>,
+    order: Order,
+    /// The positions, and the latest time, of every END so far.
+    ended: (Reached, Millis),
+    /// The tables that ENDs have named.
+    tables: BTreeMap<TableHash, Table>,
+    has_new_tables: bool,
+    /// How many transactions have been passed, and how many of them the cut has.
+    rank: u64,
+    cut_rank: u64,
+    /// How many runs of transactions that are not passed lie before runs of some that are.
+    stranding: u64,
+    /// The lowest of the lanes' watermarks, when transactions were last passed by it.
+    watermark: u64,
+    /// The rank and the time of a counted transaction that came after all that was not counted.
+    witness: Option<(u64, Millis)>,
+    /// The records of the transactions that are not passed.
+    waiting_records: u64,
+    barrier_ms: Millis,
+    /// `index.lag.timestamp.buffer.ms`.
+    buffer_ms: Millis,
+    /// Truncates that a connector sent again behind later changes of their table. See [`Self::must_start_again`].
+    overtaken: Vec<Overtaken>,
+    must_start_again: bool,
+    /// The topics whose snapshot was begun again.
+    restarted: BTreeSet<usize>,
+    fault: Option<Fault>,
+}
+
+struct Table {
+    name: Arc<str>,
+    is_awaited: bool,
+    /// A change of it has been read.
+    is_carried: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Overtaken {
+    lane: usize,
+    offset: Offset,
+    table: TableHash,
+    position: u64,
+}
+
+pub struct Cut {
+    /// In the order of the standing's topics.
+    pub topics: Vec<TopicCut>,
+    pub standing: Standing,
+}
+
+#[derive(Default)]
+pub struct TopicCut {
+    /// The new head of each partition that moves.
+    pub heads: BTreeMap<i32, Offset>,
+    pub corrections: Vec<Correction>,
+    pub has_restarted_snapshot: bool,
+}
+
+/// What has been read and not yet taken.
+#[derive(Clone, Copy, Default)]
+pub struct Held {
+    /// The offsets that the cut has, and those beyond it.
+    pub ready: i64,
+    pub beyond: i64,
+    /// The cutter's own memory.
+    pub bytes: usize,
+}
+
+impl Cutter {
+    /// `heads` has those of each topic's partitions.
+    pub fn new(standing: Standing, heads: &[Vec<Offset>], buffer_ms: Millis) -> Self {
+        let mut lanes = Vec::new();
+        let mut first_lanes = Vec::new();
+        for (topic, heads) in heads.iter().enumerate() {
+            first_lanes.push(lanes.len());
+            lanes.extend((0..).zip(heads).map(|(partition, head)| Lane::new(topic, partition, *head)));
+        }
+        Self {
+            ended: (standing.progress.reached.clone(), standing.progress.source_ms),
+            standing,
+            at_cut: None,
+            lanes,
+            first_lanes,
+            transactions: HashMap::default(),
+            order: Order::default(),
+            tables: BTreeMap::new(),
+            has_new_tables: false,
+            rank: 0,
+            cut_rank: 0,
+            stranding: 0,
+            watermark: 0,
+            witness: None,
+            waiting_records: 0,
+            barrier_ms: 0,
+            buffer_ms,
+            overtaken: Vec::new(),
+            must_start_again: false,
+            restarted: BTreeSet::new(),
+            fault: None,
+        }
+    }
+
+    /// Within a partition offsets decide, so a truncate would erase the later changes that it was sent behind. The
+    /// connector sends those again too. To count those copies in their place, the lanes must be read again, by a new
+    /// cutter that has [`Self::learn_from`] this one.
+    pub fn must_start_again(&self) -> bool {
+        self.must_start_again
+    }
+
+    pub fn learn_from(&mut self, earlier: Self) {
+        self.overtaken = earlier.overtaken;
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        self.fault.as_ref()
+    }
+
+    pub fn has_new_tables(&self) -> bool {
+        self.has_new_tables
+    }
+
+    /// Decides anew which tables' changes a transaction waits for. Until this is asked, it waits for all.
+    pub fn choose_tables(&mut self, is_mirrored: impl Fn(&str) -> bool) {
+        self.has_new_tables = false;
+        for table in self.tables.values_mut() {
+            table.is_awaited = table.is_carried || is_mirrored(&table.name);
+        }
+    }
+
+    pub fn held(&self) -> Held {
+        let mut held = Held::default();
+        for lane in &self.lanes {
+            let cut = lane.cut_offset(self.cut_rank);
+            held.ready += cut - lane.head;
+            held.beyond += lane.read_to - cut;
+            held.bytes += 3 * size_of::<Run>() * lane.run_count() / 2;
+        }
+        held.bytes += TRANSACTION_BYTES * self.transactions.len() + (self.waiting_records / 7) as usize;
+        held
+    }
+
+    /// The doubt that a cut would be written with.
+    pub fn doubt(&self) -> Option<Reason> {
+        self.standing.doubt()
+    }
+
+    /// Whether it is in a doubt that began by this time, and that will end with no help from the source.
+    pub fn is_settling(&self, since_ms: Millis) -> bool {
+        let trust = &self.standing.trust;
+        trust.needs_only_time() && trust.doubt.is_some_and(|doubt| doubt.until_ms <= since_ms)
+    }
+
+    pub fn barrier_ms(&self) -> Millis {
+        self.barrier_ms
+    }
+
+    /// Whether a cut that moves no partition would still be news.
+    pub fn differs_from(&self, stored: &Standing) -> bool {
+        let own = &self.standing;
+        own.doubt() != stored.doubt()
+            || own.trust.is_counted() != stored.trust.is_counted()
+            || own.topics != stored.topics
+            || self.at_cut.as_ref().unwrap_or(&own.progress).position != stored.progress.position
+    }
+
+    /// Takes the newest cut. The caller must write it, or else throw this cutter away.
+    pub fn take(&mut self) -> Cut {
+        let mut topics: Vec<TopicCut> = self.first_lanes.iter().map(|_| TopicCut::default()).collect();
+        let mut places: Vec<_> = self.standing.topics.values_mut().collect();
+        for lane in &mut self.lanes {
+            let from = lane.head;
+            topics[lane.topic].corrections.extend(lane.take(self.cut_rank));
+            if lane.head > from {
+                topics[lane.topic].heads.insert(lane.partition, lane.head);
+                places[lane.topic].heads += lane.head - from;
+            }
+        }
+        for topic in std::mem::take(&mut self.restarted) {
+            topics[topic].has_restarted_snapshot = true;
+        }
+        self.standing.revision += 1;
+        let mut standing = self.standing.clone();
+        if let Some(progress) = &self.at_cut {
+            standing.progress = progress.clone();
+        }
+        Cut { topics, standing }
+    }
+
+    fn lane_at(&self, topic: usize, partition: i32) -> usize {
+        self.first_lanes[topic] + partition as usize
+    }
+}

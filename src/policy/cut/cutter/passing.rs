@@ -1,0 +1,180 @@
+//! Passes transactions in the order of their commits, and ends doubts.
+
+use super::Cutter;
+use crate::model::{Millis, Series, SourcePosition, TableCount};
+use crate::policy::cut::order::Ended;
+use crate::policy::cut::transaction::Transaction;
+use crate::policy::ledger::group::Reason;
+
+impl Cutter {
+    /// Moves the cut as far as what has been read allows. The group had no other topic or partition with a record that
+    /// is dated before `listed_ms`.
+    pub fn advance(&mut self, listed_ms: Millis) {
+        if self.fault.is_some() || self.must_start_again {
+            return;
+        }
+        self.barrier_ms = self.lanes.iter().map(|lane| lane.read_ms).fold(listed_ms, Millis::min);
+        while self.order.next().is_some_and(|next| self.may_pass(next))
+            && let Some(ended) = self.order.pop()
+        {
+            self.pass_ended(ended);
+        }
+        if let Some(watermark) = self.lowest_watermark().filter(|watermark| *watermark > self.watermark) {
+            self.pass_before(watermark);
+        }
+        self.settle();
+    }
+
+    pub(super) fn lowest_watermark(&self) -> Option<u64> {
+        self.lanes.iter().map(|lane| lane.watermark).min().flatten()
+    }
+
+    /// Part of it may have been read before the heads, or never be read at all.
+    fn is_waived(&self, began_ms: Millis) -> bool {
+        let waived_ms = self.standing.trust.waived_ms;
+        waived_ms > 0 && began_ms <= waived_ms + self.buffer_ms
+    }
+
+    fn may_pass(&self, next: &Ended) -> bool {
+        let may_have_hole = self.order.may_have_hole(&self.standing.progress.reached);
+        self.is_waived(next.began_ms)
+            || (self.short_table(next).is_none() && (!may_have_hole || self.barrier_ms > next.ended_ms))
+    }
+
+    /// The first mirrored table that does not have exactly the changes that the END counts.
+    pub(super) fn short_table<'a>(&self, ended: &'a Ended) -> Option<&'a TableCount> {
+        let transaction = &self.transactions[&ended.end.id];
+        let mut awaited = ended.end.counts.iter().filter(|count| self.tables[&count.table].is_awaited);
+        awaited.find(|count| transaction.seen(count.table) != (count.changes, count.changes))
+    }
+
+    fn pass_ended(&mut self, Ended { end, began_ms, ended_ms }: Ended) {
+        let unawaited =
+            end.counts.iter().map(|count| count.table).filter(|table| !self.tables[table].is_awaited);
+        self.standing.trust.unawaited.extend(unawaited);
+        let position = match end.commit.series {
+            Series::LSN => Some(SourcePosition::lsn_text(end.commit.number)),
+            _ => Some(end.name.into_string()).filter(|name| !name.is_empty()),
+        };
+        self.pass(end.id, end.commit, end.source_ms, position);
+        self.judge(self.is_waived(began_ms), ended_ms);
+    }
+
+    fn pass_before(&mut self, watermark: u64) {
+        self.watermark = watermark;
+        while let Some(tso) = self.order.pop_stamped_before(watermark) {
+            self.pass(Series::TSO.at(tso), Series::TSO.at(tso), 0, Some(tso.to_string()));
+        }
+        let (last, source_ms) = (Series::TSO.at(watermark - 1), SourcePosition::time_of_tso(watermark));
+        if !self.standing.progress.reached.contains(last) {
+            self.pass(last, last, source_ms, Some(last.number.to_string()));
+        }
+        // Changes that were applied before the heads may be later than this watermark, but not than their own dates.
+        self.judge(self.is_waived(source_ms), source_ms);
+    }
+
+    /// Says what follows for the group's trust from the transaction that has just been passed.
+    fn judge(&mut self, is_waived: bool, ended_ms: Millis) {
+        let (trust, is_first) = (&mut self.standing.trust, self.witness.is_none());
+        if is_waived {
+            trust.raise(Reason::Starting, ended_ms);
+            trust.stop_counting(ended_ms);
+        } else if !self.witness.is_some_and(|(_, witness_ms)| trust.is_witness(witness_ms, self.buffer_ms)) {
+            self.witness = Some((self.rank, ended_ms));
+        }
+        // Some lane may yet turn out to have a snapshot's rows from before this transaction.
+        if is_first && trust.doubt.is_some() {
+            trust.raise(Reason::Starting, ended_ms);
+        }
+    }
+
+    fn pass(
+        &mut self,
+        id: SourcePosition,
+        commit: SourcePosition,
+        source_ms: Millis,
+        position: Option<String>,
+    ) {
+        let transaction = self.transactions.remove(&id).unwrap_or_default();
+        self.waiting_records -= transaction.records;
+        self.rank += 1;
+        for at in &transaction.runs {
+            self.stranding += self.lanes[at.lane].pass(at.run, self.rank);
+        }
+        self.stranding -= transaction.runs.len() as u64;
+        if self.stranding == 0 {
+            self.cut_rank = self.rank;
+            self.at_cut = None;
+        } else if self.at_cut.is_none() {
+            self.at_cut = Some(self.standing.progress.clone());
+        }
+        if commit.series != Series::TSO {
+            self.keep_dates_in_order(&transaction);
+        }
+        let progress = &mut self.standing.progress;
+        // Only a waived transaction gets here with a position that has gone back.
+        if commit.series != Series::TSO && progress.reached.contains(commit) {
+            progress.reached.forget(commit.series);
+        }
+        progress.reached.insert(commit);
+        progress.source_ms = progress.source_ms.max(source_ms).max(transaction.source_ms);
+        progress.position = position.or(progress.position.take());
+    }
+
+    /// Between partitions, timestamps decide which changes a truncate erases. They are out of order if a connector's
+    /// first copy of some record was lost. Those that are too early then count as later, and among equal
+    /// timestamps the source's positions decide.
+    fn keep_dates_in_order(&mut self, transaction: &Transaction) {
+        let progress = &mut self.standing.progress;
+        let earlier_ms = progress.newest_ms;
+        let mut is_in_order = transaction.truncates.iter().all(|(_, dated_ms)| *dated_ms >= earlier_ms);
+        for at in &transaction.runs {
+            let run = *self.lanes[at.lane].run(at.run);
+            // The END's run has no position.
+            if run.positions.1 == 0 {
+                continue;
+            }
+            progress.newest_ms = progress.newest_ms.max(run.dated_ms.1);
+            is_in_order &= transaction.truncates.iter().all(|&(position, dated_ms)| {
+                (run.positions.0 >= position || run.dated_ms.1 <= dated_ms)
+                    && (run.positions.1 <= position || run.dated_ms.0 >= dated_ms)
+            });
+        }
+        if !is_in_order {
+            progress.floor_ms = progress.newest_ms;
+        }
+        for at in &transaction.runs {
+            let run = self.lanes[at.lane].run(at.run);
+            if run.positions.1 > 0 && run.dated_ms.0 < progress.floor_ms {
+                run.redated_ms = Some(progress.floor_ms);
+            }
+        }
+        progress.floor_ms = transaction.truncates.iter().map(|it| it.1).fold(progress.floor_ms, Millis::max);
+    }
+
+    /// Ends what a barrier can end, once the cut has every loose record.
+    fn settle(&mut self) {
+        let trust = &mut self.standing.trust;
+        if trust.doubt.is_none() && trust.is_counted() {
+            return;
+        }
+        let is_unsettled = |lane: &super::Lane| {
+            lane.loose_to > lane.cut_offset(self.cut_rank)
+                || lane.begin.is_some_and(|(_, began_ms)| began_ms <= trust.waived_ms + self.buffer_ms)
+        };
+        if self.stranding > 0 || self.lanes.iter().any(is_unsettled) {
+            return;
+        }
+        if let Some((rank, ended_ms)) = self.witness
+            && rank <= self.cut_rank
+            && trust.is_witness(ended_ms, self.buffer_ms)
+            && self.barrier_ms > ended_ms
+        {
+            trust.uncounted_ms = None;
+        }
+        let may_be_ahead = trust.has_watermarks && !trust.is_counted();
+        if trust.is_doubt_over(self.barrier_ms) && !may_be_ahead {
+            trust.end_doubt();
+        }
+    }
+}

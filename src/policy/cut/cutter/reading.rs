@@ -1,0 +1,219 @@
+//! Sorts each record: it is of a transaction, loose, a copy to leave out, or of no account.
+
+use super::{Cutter, Overtaken, Table};
+use crate::model::{Evidence, Mark, Marked, Millis, Offset, Span, TransactionEnd, TransactionPart};
+use crate::policy::cut::hold_up::Fault;
+use crate::policy::cut::lane::Run;
+use crate::policy::cut::order::{Ended, among_ends};
+use crate::policy::cut::transaction::RunAt;
+use crate::policy::ledger::group::Reason;
+
+/// A record's lane, its offset and its timestamp.
+#[derive(Clone, Copy)]
+struct At {
+    lane: usize,
+    offset: Offset,
+    dated_ms: Millis,
+}
+
+impl Cutter {
+    /// Takes in a topic's next records. The spans say how far its lanes have got with those.
+    pub fn read(&mut self, topic: usize, marks: Vec<Marked>, spans: &[Span], now: Millis) {
+        if spans.iter().any(|span| span.lost) {
+            self.standing.trust.waive(Reason::Starting, now);
+        }
+        for Marked { partition, offset, dated_ms, mark } in marks {
+            let at = At { lane: self.lane_at(topic, partition), offset, dated_ms };
+            let lane = &mut self.lanes[at.lane];
+            lane.read_ms = lane.read_ms.max(dated_ms);
+            match mark {
+                Mark::Passing => {}
+                Mark::Tombstone if lane.has_kept_last => {}
+                Mark::Tombstone => lane.leave_out(offset),
+                Mark::Begin => lane.begin = Some((lane.begin.map_or(offset, |(first, _)| first), dated_ms)),
+                Mark::End(end) => self.read_end(at, end),
+                Mark::Watermark(tso) => {
+                    lane.watermark = lane.watermark.max(Some(tso));
+                    self.standing.trust.has_watermarks = true;
+                }
+                Mark::Change(part) => self.read_change(at, part),
+                Mark::Snapshot(row) => {
+                    if self.standing.trust.take_snapshot_row(row, dated_ms) {
+                        self.restarted.insert(topic);
+                    }
+                    self.keep_loose(at);
+                }
+                Mark::Unmarked => {
+                    self.standing.trust.raise(Reason::NoMetadata, dated_ms);
+                    self.standing.trust.take_late(dated_ms);
+                    self.keep_loose(at);
+                }
+                Mark::Unreadable => {
+                    self.standing.trust.waive(Reason::Starting, dated_ms);
+                    self.keep_loose(at);
+                }
+            }
+        }
+        for span in spans {
+            let lane = self.lane_at(topic, span.partition);
+            self.lanes[lane].read_to = span.range.to;
+        }
+    }
+
+    /// Kafka has said that a partition ends here, and has nothing more that is dated before this time.
+    pub fn see_end(&mut self, topic: usize, partition: i32, end: Offset, dated_ms: Millis) {
+        let lane = self.lane_at(topic, partition);
+        let lane = &mut self.lanes[lane];
+        if lane.read_to >= end {
+            lane.read_ms = lane.read_ms.max(dated_ms);
+        }
+    }
+
+    fn keep_loose(&mut self, at: At) {
+        let lane = &mut self.lanes[at.lane];
+        lane.loose_to = at.offset + 1;
+        lane.has_kept_last = true;
+    }
+
+    fn read_end(&mut self, at: At, end: Box<TransactionEnd>) {
+        let topic = self.lanes[at.lane].topic;
+        if self.lanes.iter().skip(self.first_lanes[topic]).nth(1).is_some_and(|next| next.topic == topic) {
+            self.fault = Some(Fault::ScatteredEnds);
+        }
+        let (from, began_ms) = self.lanes[at.lane].begin.take().unwrap_or((at.offset, 0));
+        let trust = &mut self.standing.trust;
+        trust.end_snapshot(at.dated_ms);
+        let (positions, source_ms) = &mut self.ended;
+        if positions.contains(end.commit) {
+            if end.source_ms <= *source_ms {
+                if !trust.is_counted() && at.dated_ms > trust.waived_ms {
+                    trust.take_late(at.dated_ms);
+                }
+                return;
+            }
+            if at.dated_ms > trust.waived_ms {
+                self.fault = Some(Fault::WentBack { transaction: end.name });
+                return;
+            }
+            positions.forget(end.commit.series);
+        }
+        positions.insert(end.commit);
+        *source_ms = end.source_ms.max(*source_ms);
+        for count in &end.counts {
+            let table = self.tables.entry(count.table).or_insert_with(Table::unnamed);
+            if table.name.is_empty() {
+                table.name = count.name.clone();
+                self.has_new_tables = true;
+            }
+        }
+        let mut run = Run { is_closed: true, ..Run::of_record(end.id, at.offset, at.dated_ms, 0) };
+        run.range.from = from;
+        let transaction = self.transactions.entry(end.id).or_default();
+        transaction.has_ended = true;
+        transaction.runs.extend(self.lanes[at.lane].push(run).map(|run| RunAt { lane: at.lane, run }));
+        self.order.push(Ended { end, began_ms, ended_ms: at.dated_ms });
+    }
+
+    fn read_change(&mut self, at: At, part: TransactionPart) {
+        let trust = &mut self.standing.trust;
+        let table = self.tables.entry(part.table).or_insert_with(Table::unnamed);
+        (table.is_carried, table.is_awaited) = (true, true);
+        // Its older changes are no copies, although their transactions have been passed.
+        if !part.is_excluded && trust.unawaited.remove(&part.table) {
+            trust.stop_counting(self.standing.progress.newest_ms.max(at.dated_ms));
+        }
+        if at.dated_ms <= trust.waived_ms {
+            trust.raise(Reason::Starting, at.dated_ms);
+            return self.keep_loose(at);
+        }
+        let is_below_watermark = self.lanes[at.lane].watermark.is_some_and(|tso| part.position < tso);
+        let is_passed = self.standing.progress.has(part.commit, part.source_ms)
+            && !self.transactions.contains_key(&part.id);
+        if is_passed || is_below_watermark {
+            return self.read_copy(at, part);
+        }
+        if self.overtaken.iter().any(|truncate| truncate.has_behind(at, &part)) {
+            return self.lanes[at.lane].leave_out(at.offset);
+        }
+        let is_new = match part.evidence {
+            Evidence::Numbered(number) => {
+                self.transactions.entry(part.id).or_default().count(part.table, number)
+            }
+            Evidence::Renumbered => return self.fault = Some(Fault::Renumbering),
+            Evidence::Alone if self.transactions.contains_key(&part.id) => false,
+            Evidence::Alone => {
+                let place = among_ends(part.id);
+                // It comes too late to be put in its place, so only versions can order it.
+                if self.standing.progress.reached.highest(place.series) > Some(place.number) {
+                    self.standing.progress.reached.insert(part.id);
+                    trust.take_late(at.dated_ms);
+                    return self.keep_loose(at);
+                }
+                self.order.push_alone(part.id, part.source_ms, at.dated_ms);
+                true
+            }
+            Evidence::Watermarks => {
+                self.order.push_stamped(part.position);
+                true
+            }
+        };
+        if is_new { self.keep(at, part) } else { self.read_copy(at, part) }
+    }
+
+    /// Until the group is counted, what seems a copy may be the first. Then all copies are applied, since one that
+    /// turns a row back, or truncates its table again, needs those that follow it.
+    fn read_copy(&mut self, at: At, part: TransactionPart) {
+        if self.standing.trust.is_counted() || part.is_excluded {
+            return self.lanes[at.lane].leave_out(at.offset);
+        }
+        self.standing.trust.take_late(at.dated_ms);
+        self.keep_loose(at);
+    }
+
+    /// Adds a change to its transaction.
+    fn keep(&mut self, at: At, part: TransactionPart) {
+        let lane = &mut self.lanes[at.lane];
+        let transaction = self.transactions.entry(part.id).or_default();
+        let run = Run {
+            is_closed: part.is_truncate,
+            ..Run::of_record(part.id, at.offset, at.dated_ms, part.position)
+        };
+        transaction.runs.extend(lane.push(run).map(|run| RunAt { lane: at.lane, run }));
+        transaction.source_ms = transaction.source_ms.max(part.source_ms);
+        transaction.records += 1;
+        self.waiting_records += 1;
+
+        let (highest, truncated) = lane.positions.entry(part.table).or_default();
+        if part.position < *truncated {
+            // The truncate does away with it, but would not if it were applied after the truncate's offset.
+            return lane.leave_out(at.offset);
+        }
+        if part.is_truncate {
+            transaction.truncates.push((part.position, at.dated_ms));
+            *truncated = part.position;
+            let truncate =
+                Overtaken { lane: at.lane, offset: at.offset, table: part.table, position: part.position };
+            if *highest > part.position && !self.overtaken.contains(&truncate) {
+                self.overtaken.push(truncate);
+                self.must_start_again = true;
+            }
+        }
+        *highest = part.position.max(*highest);
+        lane.has_kept_last = true;
+    }
+}
+
+impl Overtaken {
+    /// Whether a change is one of those that this truncate was sent behind.
+    fn has_behind(&self, at: At, part: &TransactionPart) -> bool {
+        (self.lane, self.table) == (at.lane, part.table)
+            && at.offset < self.offset
+            && part.position > self.position
+    }
+}
+
+impl Table {
+    fn unnamed() -> Self {
+        Self { name: "".into(), is_awaited: true, is_carried: false }
+    }
+}

@@ -1,0 +1,91 @@
+//! What the next cut waits for, and so which lanes it can do without.
+
+use super::Cutter;
+use crate::model::{Millis, Series, SourcePosition};
+use crate::policy::cut::hold_up::HoldUp;
+use crate::policy::cut::lane::{Lane, UNRANKED};
+
+/// The transaction that the cut waits for.
+#[derive(Clone, Copy)]
+struct Blocker {
+    id: SourcePosition,
+    dated_ms: Millis,
+    lane: usize,
+}
+
+/// A lane that has been read beyond the transaction that the cut waits for.
+pub struct Lead {
+    pub topic: usize,
+    pub partition: i32,
+    /// By how much, in its records' time.
+    pub ms: Millis,
+}
+
+impl Cutter {
+    /// It changes whenever the cut moves, or the transaction that it waits for gains a record.
+    pub fn headway(&self) -> (u64, u64) {
+        let records =
+            self.blocker().and_then(|blocker| self.transactions.get(&blocker.id)).map(|it| it.records);
+        (self.cut_rank, records.unwrap_or(0))
+    }
+
+    /// The lanes that are unlikely to have what the cut waits for. Only a record with no key can lie behind later ones.
+    pub fn leads(&self) -> Vec<Lead> {
+        let Some(blocker) = self.blocker() else { return Vec::new() };
+        let lowest_watermark = self.lowest_watermark();
+        let lead = |lane: &Lane| {
+            let last = lane.last_beyond(self.cut_rank)?;
+            let is_ahead = match blocker.id.series {
+                Series::TSO => lane.watermark > lowest_watermark || self.stranding > 0,
+                _ => last.id != blocker.id && lane.read_ms > blocker.dated_ms,
+            };
+            let ms = last.dated_ms.1 - blocker.dated_ms;
+            is_ahead.then_some(Lead { topic: lane.topic, partition: lane.partition, ms })
+        };
+        self.lanes.iter().filter_map(lead).collect()
+    }
+
+    /// `None` if no transaction waits.
+    pub fn hold_up(&self) -> Option<HoldUp> {
+        let blocker = self.blocker()?;
+        let place = |lane: &Lane| (lane.topic, lane.partition);
+        if blocker.id.series == Series::TSO {
+            return Some(HoldUp::Watermark {
+                lane: place(self.lanes.iter().min_by_key(|lane| lane.watermark)?),
+            });
+        }
+        let Some(next) = self.order.next().filter(|next| next.end.id == blocker.id) else {
+            return Some(HoldUp::End { transaction: blocker.id, lane: place(&self.lanes[blocker.lane]) });
+        };
+        let transaction = next.end.name.clone();
+        let Some(count) = self.short_table(next) else {
+            let lane = place(self.lanes.iter().min_by_key(|lane| lane.read_ms)?);
+            return Some(HoldUp::Barrier { transaction, lane });
+        };
+        let (table, counted) = (count.name.clone(), count.changes);
+        Some(match self.transactions[&blocker.id].seen(count.table) {
+            (_, highest) if highest > counted => HoldUp::Surplus { transaction, table, highest, counted },
+            (seen, _) => HoldUp::Changes { transaction, table, seen, counted },
+        })
+    }
+
+    /// The next in the order of commits, unless one that has no END yet strands the passed ones or is all there is.
+    fn blocker(&self) -> Option<Blocker> {
+        let next =
+            self.order.next().map(|next| Blocker { id: next.end.id, dated_ms: next.ended_ms, lane: 0 });
+        if next.is_some() && self.stranding == 0 {
+            return next;
+        }
+        let first_of_lane = |(at, lane): (usize, &Lane)| {
+            let run = lane.first_beyond(self.cut_rank).filter(|run| run.rank == UNRANKED)?;
+            let has_ended = self.transactions.get(&run.id).is_some_and(|transaction| transaction.has_ended);
+            (!has_ended).then_some(Blocker { id: run.id, dated_ms: run.dated_ms.0, lane: at })
+        };
+        self.lanes
+            .iter()
+            .enumerate()
+            .filter_map(first_of_lane)
+            .chain(next)
+            .min_by_key(|blocker| blocker.dated_ms)
+    }
+}

@@ -1,0 +1,123 @@
+//! What keeps a group from its next cut, in words.
+
+use std::sync::Arc;
+
+use crate::model::{Error, Series, SourcePosition};
+
+/// Something that may yet come right.
+#[derive(Clone, Debug, PartialEq)]
+pub enum HoldUp {
+    Changes {
+        transaction: Box<str>,
+        table: Arc<str>,
+        seen: u64,
+        counted: u64,
+    },
+    Surplus {
+        transaction: Box<str>,
+        table: Arc<str>,
+        highest: u64,
+        counted: u64,
+    },
+    /// The transaction has changes at this place, given as a topic's number in the group and a partition.
+    End {
+        transaction: SourcePosition,
+        lane: (usize, i32),
+    },
+    Watermark {
+        lane: (usize, i32),
+    },
+    /// Some partition has not been read far enough to rule out a truncate before this transaction.
+    Barrier {
+        transaction: Box<str>,
+        lane: (usize, i32),
+    },
+}
+
+/// Something that stops the group.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    Renumbering,
+    /// The transaction topic has several partitions.
+    ScatteredEnds,
+    WentBack {
+        transaction: Box<str>,
+    },
+}
+
+fn unblock(leader: &str) -> String {
+    format!("`freshet topic unblock {leader}`")
+}
+
+impl HoldUp {
+    /// `topics` are the group's, and `topic_of` gives the one that has a table's changes, or should have.
+    pub fn explain(&self, leader: &str, topics: &[String], topic_of: impl Fn(&str) -> String) -> Error {
+        let place =
+            |(topic, partition): (usize, i32)| format!("topic {}, partition {partition}", topics[topic]);
+        let (cause, first) = match self {
+            Self::Changes { transaction, table, seen, counted } => (
+                format!(
+                    "transaction {transaction} waits for topic {}: {seen} of its {counted} changes to {table} have come",
+                    topic_of(table)
+                ),
+                format!(
+                    "Check that the connector runs, that no transform drops or flattens changes, and that no topic is \
+                     compacted. If that table is not mirrored, name it in table.exclude.list for topic {leader}"
+                ),
+            ),
+            Self::Surplus { transaction, table, highest, counted } => (
+                format!("transaction {transaction} has a change number {highest} to {table}, but its END counts {counted}"),
+                "The connector may have lost changes, as Debezium 3.6.1 does when it restarts within a COPY. Upgrade it".to_owned(),
+            ),
+            Self::End { transaction, lane } => (
+                format!("{} has changes in {}, and waits for its END in topic {leader}", name(*transaction), place(*lane)),
+                "Check that the connector runs, and that this is its transaction topic".to_owned(),
+            ),
+            Self::Watermark { lane } => (
+                format!("the next transaction waits for a watermark in {}", place(*lane)),
+                "Check that the changefeed runs, with one table to a topic. If that topic's table is gone, run \
+                 `freshet topic remove`"
+                    .to_owned(),
+            ),
+            Self::Barrier { transaction, lane } => (
+                format!("transaction {transaction} waits until {} has been read up to its time", place(*lane)),
+                "Check that partition's leader, and that the connector's clock is not ahead".to_owned(),
+            ),
+        };
+        Error::conflict(cause, format!("{first}. To go on without it, run {}", unblock(leader)))
+    }
+}
+
+impl Fault {
+    pub fn explain(&self, leader: &str) -> Error {
+        match self {
+            Self::Renumbering => Error::conflict(
+                "the connector is older than Debezium 3.6.1, so after a restart it numbers a transaction's changes anew",
+                format!(
+                    "Upgrade it, and then run {}. Or unset stream.kafka.transaction.topic",
+                    unblock(leader)
+                ),
+            ),
+            Self::ScatteredEnds => Error::conflict(
+                "a transaction topic with several partitions does not keep the order of commits",
+                "Create a topic with one partition, and name it in the connector's topic.transaction and in \
+                 stream.kafka.transaction.topic",
+            ),
+            Self::WentBack { transaction } => Error::conflict(
+                format!(
+                    "transaction {transaction} is new, but its position has been passed, as after a failover of the source"
+                ),
+                format!("Run {}, and repair the tables that it names", unblock(leader)),
+            ),
+        }
+    }
+}
+
+fn name(SourcePosition { series, number }: SourcePosition) -> String {
+    match series {
+        Series::BINLOG => {
+            format!("the transaction at position {} of binlog {}", number % (1 << 40), number >> 40)
+        }
+        _ => format!("transaction {number}"),
+    }
+}

@@ -1,0 +1,22 @@
+//! Whole transactions: where a group's partitions can be cut so that the index gets a state that the source had.
+//!
+//! The [`Cutter`] is told each record's mark, in any order between partitions, and offers the newest cut.
+//! `docs/transactions.md` says what users can count on, and `docs/architecture.md` how the parts fit.
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | run | Records of one transaction that follow each other in a partition |
+//! | passed | A transaction is passed once it is complete, and so is every one that committed before it |
+//! | stranded | A passed transaction's run lies behind one that is not passed, so there is no cut here |
+//! | loose | A change that is applied as it comes, because nothing counts it. The group is then in *doubt* |
+//! | waived | A transaction that is passed without being counted, since part of it may have been read before |
+//! | barrier | A time before which every partition has been read. It stands in where there is no count |
+
+mod cutter;
+mod hold_up;
+mod lane;
+mod order;
+mod transaction;
+
+pub use self::cutter::{Cutter, Held, Lead, TopicCut};
+pub use self::hold_up::Fault;

@@ -1,0 +1,132 @@
+//! Whether a group's cuts are states that the source had, and when they are again after a reason to doubt it.
+//!
+//! Two things are kept apart. *Doubt* is what readers are told. *Being counted* is what allows a record at an old
+//! position to be left out as a copy, which would lose it if it had never been applied.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::reason::Reason;
+use crate::model::{Millis, SnapshotRow, SnapshotStage, TableHash};
+
+/// An incremental snapshot is taken to be over once it has sent nothing for this long.
+const INCREMENTAL_PAUSE_MS: Millis = 5000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trust {
+    pub doubt: Option<Doubt>,
+    /// Records that are dated up to this are loose, and their transactions are waived. It is 0 for a group that has
+    /// been counted from its first record.
+    pub waived_ms: Millis,
+    /// Set while some passed transaction may have records that are yet to come. None that is known of is dated after this.
+    pub uncounted_ms: Option<Millis>,
+    /// The tables whose changes have been passed over as not mirrored.
+    pub unawaited: BTreeSet<TableHash>,
+    pub has_watermarks: bool,
+    snapshot: Snapshot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Doubt {
+    pub reason: Reason,
+    /// It lasts until every partition has been read past this time,
+    pub until_ms: Millis,
+    /// and with this also until the group is counted.
+    pub needs_count: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Snapshot {
+    /// It is under way while the newest of its rows is later than the newest sign of its end.
+    row_ms: Millis,
+    ended_ms: Millis,
+    /// Where in the source's log each table's rows were read.
+    positions: BTreeMap<TableHash, u64>,
+}
+
+impl Trust {
+    /// For a group that has no cut to go on from. Its partitions may have been read up to records of this date, or
+    /// not at all if that is 0.
+    pub fn joining(read_ms: Millis) -> Self {
+        let mut trust = Self::default();
+        // It takes a snapshot or a transaction to give this doubt a time at which it ends.
+        trust.raise(Reason::Starting, 0);
+        if read_ms > 0 {
+            trust.waive(Reason::Starting, read_ms);
+        }
+        trust
+    }
+
+    pub fn is_counted(&self) -> bool {
+        self.uncounted_ms.is_none()
+    }
+
+    pub fn raise(&mut self, reason: Reason, until_ms: Millis) {
+        let doubt = self.doubt.get_or_insert(Doubt { reason, until_ms, needs_count: false });
+        doubt.until_ms = doubt.until_ms.max(until_ms);
+        doubt.reason = doubt.reason.max(reason);
+    }
+
+    /// Gives up counting what is dated up to `until_ms`.
+    pub fn waive(&mut self, reason: Reason, until_ms: Millis) {
+        self.waived_ms = self.waived_ms.max(until_ms);
+        self.raise(reason, until_ms);
+        self.stop_counting(until_ms);
+    }
+
+    pub fn stop_counting(&mut self, dated_ms: Millis) {
+        self.uncounted_ms = self.uncounted_ms.max(Some(dated_ms));
+    }
+
+    /// For a record of a passed transaction that has to be applied. If it is a copy it turns a row back, and only a
+    /// later transaction shows that the connector has sent all that follows it again.
+    pub fn take_late(&mut self, dated_ms: Millis) {
+        self.stop_counting(dated_ms);
+        self.raise(Reason::Starting, dated_ms);
+        self.doubt.iter_mut().for_each(|doubt| doubt.needs_count = true);
+    }
+
+    /// Returns whether the row shows that its table's snapshot was begun again.
+    pub fn take_snapshot_row(&mut self, row: SnapshotRow, dated_ms: Millis) -> bool {
+        match row.stage {
+            SnapshotStage::Incremental => {
+                self.raise(Reason::Snapshot, dated_ms + INCREMENTAL_PAUSE_MS);
+                return false;
+            }
+            SnapshotStage::Ongoing => self.snapshot.row_ms = self.snapshot.row_ms.max(dated_ms),
+            SnapshotStage::Last => self.end_snapshot(dated_ms),
+        }
+        self.raise(Reason::Snapshot, dated_ms);
+        *self.snapshot.positions.entry(row.table).or_insert(row.position) != row.position
+    }
+
+    /// A connector sends no transaction during a snapshot.
+    pub fn end_snapshot(&mut self, dated_ms: Millis) {
+        self.snapshot.ended_ms = self.snapshot.ended_ms.max(dated_ms);
+    }
+
+    /// Whether a transaction that ended at this time was sent after all the records that were not counted. If its
+    /// connector was restarted in between, it has sent those again first.
+    pub fn is_witness(&self, ended_ms: Millis, buffer_ms: Millis) -> bool {
+        self.uncounted_ms.is_some_and(|uncounted_ms| ended_ms > uncounted_ms + buffer_ms)
+    }
+
+    /// Whether the doubt is over, given that every record that is dated before the barrier is in the cut.
+    pub fn is_doubt_over(&self, barrier_ms: Millis) -> bool {
+        self.doubt.is_some_and(|doubt| barrier_ms > doubt.until_ms) && self.needs_only_time()
+    }
+
+    /// Whether there is a doubt that will end even if the source sends nothing more.
+    pub fn needs_only_time(&self) -> bool {
+        let can_end = |doubt: Doubt| doubt.until_ms > 0 && (!doubt.needs_count || self.is_counted());
+        self.doubt.is_some_and(can_end) && self.snapshot.row_ms <= self.snapshot.ended_ms
+    }
+
+    pub fn end_doubt(&mut self) {
+        self.doubt = None;
+        self.snapshot.positions.clear();
+    }
+}

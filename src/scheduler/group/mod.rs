@@ -1,0 +1,219 @@
+//! Topics that are applied together, in whole transactions.
+//!
+//! Each member stays a topic with its own ledger, lanes, queue and jobs. The group takes over three things: who owns
+//! its partitions, which of its head lanes read, and the writing of its heads. Its members run one exclusive job at a
+//! time between them. Whenever any member's head lanes start again, all of them do.
+
+mod context;
+mod cutting;
+mod mirrored;
+mod pacing;
+mod reading;
+
+use std::collections::BTreeSet;
+
+pub use self::context::Context;
+use self::context::Topics;
+pub use self::cutting::finish_cut;
+use self::reading::Reading;
+use super::activity::{Activity, JobKind};
+use super::batch::Chunk;
+use super::controller::Phase;
+use super::job::Job;
+use super::member::Member;
+use super::now::Now;
+use super::topic::Topic;
+use crate::model::{LaneKind, Millis};
+use crate::policy::ledger::group::GroupEntry;
+
+pub struct Group {
+    leader: String,
+    /// The topics whose properties name the leader.
+    pub naming: BTreeSet<String>,
+    /// As this controller last read or wrote it. It holds while the leader is claimed.
+    pub stored: Option<GroupEntry>,
+    /// `None` unless this controller has claimed every member, and all of them are running.
+    reading: Option<Reading>,
+    /// Some member has an exclusive job running.
+    pub is_busy: bool,
+}
+
+impl Group {
+    pub fn new(leader: &str) -> Self {
+        Self {
+            leader: leader.to_owned(),
+            naming: BTreeSet::new(),
+            stored: None,
+            reading: None,
+            is_busy: false,
+        }
+    }
+
+    /// Its members, in the order of their names.
+    fn members<'a>(&'a self, topics: &'a Topics) -> impl Iterator<Item = (&'a String, &'a Topic)> + Clone {
+        let before = self.naming.range::<String, _>(..&self.leader);
+        let after = self.naming.range::<String, _>(&self.leader..).filter(|name| **name != self.leader);
+        let names = before.chain([&self.leader]).chain(after);
+        let is_member =
+            |topic: &Topic| topic.member.as_ref().is_some_and(|member| member.leader == self.leader);
+        names.filter_map(|name| topics.get_key_value(name)).filter(move |(_, topic)| is_member(topic))
+    }
+
+    fn member_names(&self, topics: &Topics) -> Vec<String> {
+        self.members(topics).map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn has_stopped_member(&self, topics: &Topics) -> bool {
+        self.members(topics).any(|(_, topic)| topic.is_registered && !topic.ledger.is_running())
+    }
+
+    pub fn paused_lanes(&self, topics: &Topics) -> usize {
+        self.members(topics)
+            .filter_map(|(_, topic)| topic.member.as_ref())
+            .map(|member| member.paused.len())
+            .sum()
+    }
+
+    /// Takes the marks of a chunk that a member's head lanes have read.
+    pub fn take_marks(&mut self, name: &str, chunk: &mut Chunk, now: Now) {
+        if let Some(reading) = &mut self.reading {
+            reading.take_marks(name, chunk, now);
+        }
+    }
+
+    /// Whether only a moment is lacking until it can say that it is consistent.
+    pub fn is_settling(&self, since_ms: Millis) -> bool {
+        self.reading.as_ref().is_some_and(|reading| {
+            reading.cutter.is_settling(since_ms)
+                || self.stored.as_ref().is_none_or(|stored| stored.standing.doubt() != reading.cutter.doubt())
+        })
+    }
+
+    /// Works out again everything that follows from its members' states.
+    pub fn refresh(&mut self, context: &mut Context<'_>) {
+        self.assign(context);
+        self.follow_lanes(context);
+        let is_busy = |topic: &Topic| topic.running.iter().any(|running| running.kind.is_exclusive());
+        let is_busy = self.members(context.topics).any(|(_, topic)| is_busy(topic));
+        self.is_busy = is_busy;
+        let Some(reading) = &mut self.reading else {
+            for name in self.member_names(context.topics) {
+                tell(context, &name, |member| Member {
+                    leader: member.leader.clone(),
+                    is_leader: member.is_leader,
+                    ..Member::default()
+                });
+            }
+            return;
+        };
+        if let Some(fault) = reading.cutter.fault()
+            && context.topics[&self.leader].halt.is_none()
+        {
+            context.change(&self.leader).halt = Some(fault.explain(&self.leader));
+        }
+        reading.advance(&self.leader, context);
+        let mut pace = reading.pace(&self.leader, context);
+        let cut_at = reading.cut_at(&self.leader, self.stored.as_ref(), &pace, context);
+        let result = reading.check_headway(&self.leader, context);
+        let leader = context.topics.get_mut(&self.leader).expect("it is being read");
+        if result.is_ok()
+            || leader.outages.retry_at(Activity::AwaitTransaction).is_none_or(|at| at <= context.now.at)
+        {
+            let activity = Activity::AwaitTransaction;
+            context.effects.record_try(
+                &mut leader.outages,
+                Some(&self.leader),
+                activity,
+                result,
+                context.now,
+            );
+        }
+        let has_cut = cut_at.is_some() || leader.is_doing(JobKind::Cut);
+        for (at, name) in reading.names.iter().enumerate() {
+            let is_ending = context.controller.phase > Phase::Run || context.topics[name].halt.is_some();
+            let paused = pace.paused.remove(&at).unwrap_or_default();
+            tell(context, name, |member| Member {
+                leader: member.leader.clone(),
+                is_leader: member.is_leader,
+                may_read: true,
+                has_room: pace.has_room,
+                paused,
+                awaits_cut: is_ending && has_cut,
+                cut_at: cut_at.filter(|_| member.is_leader),
+                bytes: if member.is_leader { pace.bytes } else { 0 },
+            });
+        }
+    }
+
+    /// Whoever is given the leader's first partition has every partition of every member.
+    fn assign(&self, context: &mut Context<'_>) {
+        let leader = context.topics.get(&self.leader);
+        let is_owner = leader.is_some_and(|leader| leader.is_wanted && leader.granted.contains(&0));
+        let count = |topic: &Topic| if is_owner { topic.ledger.partitions } else { 0 };
+        let is_wrong = |topic: &Topic| topic.assigned.len() != count(topic) as usize;
+        let may_not_jump = |topic: &Topic| {
+            is_owner && topic.is_running() && topic.halt.is_none() && topic.settings.jump.enabled
+        };
+        let members =
+            self.members(context.topics).filter(|(_, topic)| is_wrong(topic) || may_not_jump(topic));
+        for name in members.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            let topic = context.change(&name);
+            topic.assigned = (0..count(topic)).collect();
+            if !is_owner {
+                topic.drop_claims();
+            } else if may_not_jump(topic) {
+                topic.halt = topic.settings.check_may_be_grouped().err();
+            }
+        }
+    }
+
+    /// Ends the reading if any member's lanes have started again or cannot run, and begins one when all can.
+    fn follow_lanes(&mut self, context: &mut Context<'_>) {
+        // A member that Kafka does not have yet has no lanes. Its changes are waited for all the same.
+        let present =
+            self.members(context.topics).filter(|(_, topic)| topic.is_in_kafka || topic.is_registered);
+        let is_claimed = |topic: &Topic| {
+            let partitions =
+                topic.ledger.partitions.max(topic.kafka.as_ref().map_or(0, |kafka| kafka.partitions));
+            topic.is_running() && topic.owned.len() == partitions as usize
+        };
+        let is_ready = present.clone().any(|(name, _)| *name == self.leader)
+            && present.clone().all(|(_, topic)| is_claimed(topic));
+        if is_ready && self.reading.as_ref().is_some_and(|reading| reading.is_of(present.clone())) {
+            return;
+        }
+        let writes = [JobKind::Cut, JobKind::Write(LaneKind::Head)];
+        let is_writing = present.clone().any(|(_, topic)| writes.iter().any(|kind| topic.is_doing(*kind)));
+        let may_begin = is_ready && !is_writing;
+        if self.reading.is_none() && !may_begin {
+            return;
+        }
+        let names: Vec<String> = present.map(|(name, _)| name.clone()).collect();
+        for name in self.member_names(context.topics) {
+            context.change(&name).restart(LaneKind::Head);
+        }
+        let last = self.reading.take();
+        if may_begin {
+            self.reading = Some(Reading::begin(&self.leader, names, self.stored.as_ref(), last, context));
+        }
+    }
+
+    pub fn cut_job(&mut self, context: &mut Context<'_>) -> Option<Job> {
+        Some(self.reading.as_mut()?.cut_job(&self.leader, self.stored.as_ref(), context))
+    }
+
+    /// After a cut has failed it is not known where the index stands, so every member is claimed again.
+    pub fn drop_claims(&self, context: &mut Context<'_>) {
+        for name in self.member_names(context.topics) {
+            context.change(&name).drop_claims();
+        }
+    }
+}
+
+fn tell(context: &mut Context<'_>, name: &str, decide: impl FnOnce(&Member) -> Member) {
+    let Some(member) = &context.topics[name].member else { return };
+    let decided = decide(member);
+    if decided != *member {
+        context.change(name).member = Some(decided);
+    }
+}

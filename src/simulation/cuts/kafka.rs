@@ -1,0 +1,87 @@
+//! Topics whose records arrive a while after they were sent, each partition at its own pace.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use serde_json::Value;
+
+use crate::model::{Millis, Offset, OffsetRange, OwnedRecord, Record, Result};
+use crate::pipeline::Log;
+
+/// Less than `index.lag.timestamp.buffer.ms`.
+const MAX_DELAY_MS: Millis = 900;
+
+#[derive(Clone)]
+pub struct Sent {
+    pub topic: String,
+    pub partition: i32,
+    pub timestamp_ms: Millis,
+    pub key: Option<Value>,
+    pub value: Option<Value>,
+}
+
+pub struct Kafka {
+    /// By topic and partition, each record with when it arrives.
+    pub topics: BTreeMap<String, Vec<Vec<(Millis, OwnedRecord)>>>,
+    pub now_ms: Millis,
+    pub rereads: u64,
+}
+
+impl Kafka {
+    pub fn new(records: &[Sent], random: &mut Rng) -> Self {
+        let mut topics: BTreeMap<String, Vec<Vec<(Millis, OwnedRecord)>>> = BTreeMap::new();
+        for sent in records {
+            let count = if sent.topic.ends_with(".transaction") { 1 } else { 3 };
+            let log = &mut topics.entry(sent.topic.clone()).or_insert(vec![Vec::new(); count])
+                [sent.partition as usize];
+            let arrives_ms =
+                (sent.timestamp_ms + random.i64(0..MAX_DELAY_MS)).max(log.last().map_or(0, |last| last.0));
+            let bytes = |json: &Option<Value>| json.as_ref().map(|json| json.to_string().into_bytes());
+            log.push((
+                arrives_ms,
+                OwnedRecord {
+                    partition: sent.partition,
+                    offset: Offset(log.len() as i64),
+                    timestamp_ms: Some(sent.timestamp_ms),
+                    key: bytes(&sent.key),
+                    value: bytes(&sent.value),
+                    headers: Vec::new(),
+                },
+            ));
+        }
+        Self { topics, now_ms: records.iter().map(|sent| sent.timestamp_ms).min().unwrap(), rereads: 0 }
+    }
+
+    /// Where each partition ends now. A topic is made with its first record.
+    pub fn ends(&self) -> BTreeMap<String, Vec<Offset>> {
+        let end =
+            |log: &Vec<(Millis, OwnedRecord)>| Offset(log.partition_point(|it| it.0 <= self.now_ms) as i64);
+        let mut ends: BTreeMap<String, Vec<Offset>> =
+            self.topics.iter().map(|(name, logs)| (name.clone(), logs.iter().map(end).collect())).collect();
+        ends.retain(|_, ends| ends.iter().any(|end| *end > Offset::ZERO));
+        ends
+    }
+
+    /// `None` unless it has arrived.
+    pub fn record(&self, topic: &str, partition: i32, offset: Offset) -> Option<Record<'_>> {
+        let (arrives_ms, record) = self.topics[topic][partition as usize].get(offset.0 as usize)?;
+        (*arrives_ms <= self.now_ms).then(|| record.borrowed())
+    }
+
+    pub fn last_arrival_ms(&self) -> Millis {
+        self.topics.values().flatten().flatten().map(|it| it.0).max().unwrap()
+    }
+}
+
+impl Log for Kafka {
+    fn read(
+        &mut self,
+        topic: &str,
+        partition: i32,
+        range: OffsetRange,
+        each: &mut dyn FnMut(&Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.rereads += 1;
+        range.offsets().try_for_each(|offset| each(&self.record(topic, partition, offset).unwrap()))
+    }
+}

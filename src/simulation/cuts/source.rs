@@ -1,0 +1,92 @@
+//! A source database's random transactions, and its state after each.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+/// Each mirrored table that has rows, with those as sorted text.
+pub type State = BTreeMap<String, Vec<String>>;
+
+pub const KEYLESS: &str = "log";
+const UNMIRRORED: &str = "other";
+
+#[derive(Clone, Copy)]
+pub enum Step {
+    Put { id: i64, value: i64 },
+    Delete { id: i64 },
+    Truncate,
+}
+
+pub struct History {
+    /// The rows that the tables `a` and `b` begin with.
+    pub snapshot: Vec<(&'static str, Step)>,
+    pub transactions: Vec<Vec<(&'static str, Step)>>,
+    /// The first is the snapshot's.
+    pub states: Vec<State>,
+}
+
+#[derive(Default)]
+struct Tables(BTreeMap<&'static str, Vec<(i64, i64)>>);
+
+impl Tables {
+    fn apply(&mut self, (table, step): (&'static str, Step)) {
+        let rows = self.0.entry(table).or_default();
+        match step {
+            Step::Put { id, value } => {
+                rows.retain(|row| table == KEYLESS || row.0 != id);
+                rows.push((id, value));
+            }
+            Step::Delete { id } => rows.retain(|row| row.0 != id),
+            Step::Truncate => rows.clear(),
+        }
+    }
+
+    fn state(&self) -> State {
+        let mirrored = self.0.iter().filter(|(table, rows)| **table != UNMIRRORED && !rows.is_empty());
+        let text = |rows: &[(i64, i64)]| {
+            let mut rows: Vec<String> = rows.iter().map(|(id, value)| format!("{id}|{value}")).collect();
+            rows.sort();
+            rows
+        };
+        mirrored.map(|(table, rows)| (table.to_string(), text(rows))).collect()
+    }
+}
+
+impl History {
+    /// In MySQL a truncate is a transaction by itself.
+    pub fn generate(random: &mut Rng, has_keyless: bool, has_truncates: bool, truncates_alone: bool) -> Self {
+        let mut tables = Tables::default();
+        let snapshot: Vec<_> =
+            (0..8).map(|id| (["a", "b"][id as usize / 4], Step::Put { id, value: 0 })).collect();
+        snapshot.iter().for_each(|row| tables.apply(*row));
+        let mut history = Self { snapshot, transactions: Vec::new(), states: vec![tables.state()] };
+        let mut value = 0;
+        let count = 30;
+        for number in 0..count {
+            let mut names = vec!["a", "a", "b", "b", UNMIRRORED];
+            names.extend(has_keyless.then_some(KEYLESS));
+            names.extend((number > 15).then_some("late"));
+            let mut steps = Vec::new();
+            for _ in 0..if random.u8(..15) == 0 { 80 } else { random.usize(..5) } {
+                let table = names[random.usize(..names.len())];
+                let id = random.i64(0..8);
+                value += 1;
+                let step = match random.u8(..16) {
+                    0 if has_truncates && (steps.is_empty() || !truncates_alone) => Step::Truncate,
+                    1..4 if table != KEYLESS => Step::Delete { id },
+                    // Two equal rows are two rows.
+                    _ if table == KEYLESS => Step::Put { id, value: 0 },
+                    _ => Step::Put { id, value },
+                };
+                steps.push((table, step));
+                if truncates_alone && matches!(step, Step::Truncate) {
+                    break;
+                }
+            }
+            steps.iter().for_each(|step| tables.apply(*step));
+            history.transactions.push(steps);
+            history.states.push(tables.state());
+        }
+        history
+    }
+}

@@ -1,0 +1,171 @@
+//! Whether one reading of the ledger has what is waited for.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use crate::model::{Error, Offset, OffsetRange, Result, SourcePosition};
+use crate::policy::ledger::group::Standing;
+use crate::policy::ledger::partition::PartitionLedger;
+use crate::policy::ledger::view::{LedgerView, TopicView};
+use crate::status::LOST_REMEDY;
+
+pub enum Goal {
+    Offsets(BTreeMap<String, Reach>),
+    /// Positions of the source of the group that these topics are in, or of the only group.
+    Source {
+        topics: Vec<String>,
+        positions: Vec<(SourcePosition, String)>,
+    },
+}
+
+/// How far one topic must be applied.
+#[derive(Clone)]
+pub struct Reach {
+    /// For each partition, the offset after the last that is waited for.
+    pub ends: BTreeMap<i32, Offset>,
+    /// That of the topic which had these ends.
+    pub kafka_id: Option<String>,
+    /// The caller has named those last records themselves.
+    pub is_exact: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Outlook {
+    Arrived,
+    /// With what for.
+    Waiting(String),
+}
+
+impl Goal {
+    pub fn outlook(&self, view: &LedgerView) -> Result<Outlook> {
+        let mut outlook = Outlook::Arrived;
+        if let Self::Source { topics, positions } = self {
+            let Some((leader, standing)) = group(topics, view)? else {
+                return Ok(Outlook::Waiting("no group has applied a transaction yet".into()));
+            };
+            for (position, text) in positions {
+                if standing.is_foreign(*position) {
+                    let cause =
+                        format!("{text} is not of the kind of position that the source of {leader} has");
+                    return Err(Error::usage(cause, "See the one that `freshet status` shows"));
+                }
+                if standing.has_applied(*position) != Some(true) {
+                    check_running(leader, view)?;
+                    let at = standing.progress.position.as_deref().unwrap_or("its start");
+                    let doubt =
+                        standing.doubt().map(|doubt| format!(", and is not consistent: {}", doubt.cause()));
+                    outlook =
+                        Outlook::Waiting(format!("the index stands at {at}{}", doubt.unwrap_or_default()));
+                }
+            }
+        }
+        // Every topic is looked at, so that what needs a person is not hidden behind what needs time.
+        for (name, reach) in self.reaches(view) {
+            if let Some(cause) = reach.lack(&name, view.topics.get(&name))? {
+                check_running(&name, view)?;
+                outlook = Outlook::Waiting(format!("topic {name}: {cause}"));
+            }
+        }
+        Ok(outlook)
+    }
+
+    /// A source position needs all that its group's heads have passed.
+    pub fn reaches(&self, view: &LedgerView) -> BTreeMap<String, Reach> {
+        let topics = match self {
+            Self::Offsets(reaches) => return reaches.clone(),
+            Self::Source { topics, .. } => topics,
+        };
+        let members =
+            group(topics, view).ok().flatten().into_iter().flat_map(|(_, standing)| standing.topics.keys());
+        let reach = |topic: &TopicView| Reach {
+            ends: topic.partitions.iter().map(|(partition, ledger)| (*partition, ledger.head)).collect(),
+            kafka_id: None,
+            is_exact: false,
+        };
+        members.filter_map(|name| Some((name.clone(), reach(view.topics.get(name)?)))).collect()
+    }
+}
+
+/// `None` if there is none yet.
+fn group<'a>(topics: &[String], view: &'a LedgerView) -> Result<Option<(&'a String, &'a Standing)>> {
+    let is_meant =
+        |standing: &Standing| topics.is_empty() || topics.iter().any(|it| standing.topics.contains_key(it));
+    let groups = view.groups.iter().map(|(leader, entry)| (leader, &entry.standing));
+    groups.filter(|(_, standing)| is_meant(standing)).at_most_one().map_err(|several| {
+        let names = several.map(|(leader, _)| leader).join(", ");
+        Error::usage(
+            format!("a position is of one source, and there are {names}"),
+            "Name one of these topics",
+        )
+    })
+}
+
+/// Fails if the topic, or another that it moves with, will not move until someone starts it.
+fn check_running(name: &str, view: &LedgerView) -> Result<()> {
+    let members = view.group_of(name).into_iter().flat_map(|(_, entry)| view.halted_members(&entry.standing));
+    for (name, TopicView { ledger, .. }) in view.topics.get_key_value(name).into_iter().chain(members) {
+        if let Some(failure) = &ledger.failure {
+            return Err(Error::conflict(
+                format!("topic {name} has stopped: {}", failure.cause),
+                &failure.remedy,
+            ));
+        }
+        if ledger.stopped.is_some() {
+            return Err(Error::conflict(
+                format!("topic {name} is stopped"),
+                format!("Run `freshet topic start {name}`"),
+            ));
+        }
+        if !ledger.is_wanted(true) {
+            return Err(Error::conflict(
+                format!("topic {name} has been removed"),
+                format!("Run `freshet topic add {name}`"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+impl Reach {
+    /// What is not applied yet, if anything. It fails for what never will be.
+    fn lack(&self, name: &str, topic: Option<&TopicView>) -> Result<Option<String>> {
+        if let Some((topic, id)) = topic.zip(self.kafka_id.as_deref()) {
+            topic
+                .ledger
+                .check_identity(name, Some(id), 0)
+                .map_err(|error| error.at(format!("topic {name}")))?;
+        }
+        let mut lack = None;
+        for (partition, &end) in self.ends.iter().filter(|(_, end)| **end > Offset::ZERO) {
+            let Some(ledger) = topic.and_then(|topic| topic.partitions.get(partition)) else {
+                lack = Some(format!("no controller has begun to read partition {partition}"));
+                continue;
+            };
+            self.check_not_lost(ledger, end)
+                .map_err(|error| error.at(format!("topic {name}, partition {partition}")))?;
+            if ledger.head < end {
+                lack =
+                    Some(format!("partition {partition} is applied up to offset {} of {end}", ledger.head));
+            } else if let Some(gap) = ledger.gaps.first().filter(|gap| gap.next < end) {
+                lack = Some(format!("partition {partition} has the gap {}", gap.remaining()));
+            }
+        }
+        Ok(lack)
+    }
+
+    fn check_not_lost(&self, ledger: &PartitionLedger, end: Offset) -> Result<()> {
+        if self.is_exact && end <= ledger.start {
+            let cause = format!("it has been read only from offset {}", ledger.start);
+            return Err(Error::conflict(cause, "Wait for a later offset"));
+        }
+        let awaited = OffsetRange::new(Offset::ZERO, end);
+        match ledger.unrepaired().find(|lost| !lost.within(awaited).is_empty()) {
+            Some(lost) => Err(Error::conflict(
+                format!("Kafka deleted offsets {lost} before they were read"),
+                LOST_REMEDY,
+            )),
+            None => Ok(()),
+        }
+    }
+}
