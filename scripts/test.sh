@@ -34,7 +34,8 @@ options=(--include-ignored --test-threads 4 "${left_out[@]}")
 cargo test --locked -- "${options[@]}"
 # By default a small machine has one reader and one writer for each topic. Larger ones have several.
 # These are about connecting, commands and formats, to which that makes no difference.
-for module in avro commands console explain hosted load otlp premade registries secure source table_commands types; do
+for module in avro commands console explain hosted load otlp premade registries secure source table_commands types \
+  transactions::debezium wait; do
   options+=(--skip "$module::")
 done
 FRESHET_TEST_READERS_AND_WRITERS=4 cargo test --locked --test it -- "${options[@]}"

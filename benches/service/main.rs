@@ -22,6 +22,7 @@ mod source;
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 mod throughput;
+mod transactions;
 mod workload;
 
 use itertools::Itertools;
@@ -48,6 +49,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("sparse", memory::sparse),
     ("shapes", shapes::run),
     ("shaping", shaping::run),
+    ("transactions-backlog", transactions::catching_up),
+    ("transactions-live", transactions::live),
+    ("transactions-window", transactions::window),
     ("source-size", source::size),
     ("source-live", source::live),
     ("commands", control::commands),

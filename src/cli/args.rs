@@ -169,7 +169,7 @@ pub struct ExplainArgs {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Shows an outage, a jump and a backfill, with nothing installed
+    /// Shows an outage, a jump, a backfill and whole transactions, with nothing installed
     Demo {
         /// Use this Kafka, in topics that the demo makes and deletes, rather than the in-process cluster
         #[arg(long, value_name = "HOST:PORT")]

@@ -1,5 +1,7 @@
-//! `freshet demo`: an outage, a jump and a backfill through the real pipeline, beside reading in order.
+//! `freshet demo`: an outage, a jump and a backfill through the real pipeline, beside reading in order. Then
+//! whole transactions, beside topics that go one by one.
 
+mod bank;
 mod shop;
 
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use tempfile::TempDir;
 
+use self::bank::Bank;
 use self::shop::Shop;
 use crate::config::Config;
 use crate::controller::Controller;
@@ -54,9 +57,12 @@ impl Demo {
             None => "shop.public.orders".to_owned(),
         };
         let control = format!("{topic}.control");
+        let bank_topics = bank::topics(&bank_prefix(&topic));
+        let mut topics = vec![(topic.as_str(), PARTITIONS)];
+        topics.extend(bank_topics.iter().map(|(name, partitions)| (name.as_str(), *partitions)));
         let cluster = match brokers {
             Some(_) => None,
-            None => Some(InProcessCluster::start(&[(&topic, PARTITIONS), (&control, 1)])?),
+            None => Some(InProcessCluster::start(&[&topics[..], &[(&control, 1)]].concat())?),
         };
         let broker_list = match &cluster {
             Some(cluster) => cluster.brokers(),
@@ -82,7 +88,7 @@ impl Demo {
         match brokers {
             Some(brokers) => {
                 clients.cluster()?.topics()?;
-                clients.create_topic(&topic, PARTITIONS)?;
+                topics.iter().try_for_each(|(name, partitions)| clients.create_topic(name, *partitions))?;
                 say(&format!("Using Kafka at {brokers}, topic {topic}, and SQLite."));
             }
             None => say(
@@ -134,7 +140,26 @@ impl Demo {
             "\n5. Both tables equal the shop's own, row for row: {} orders.",
             HumanCount(self.shop.rows().count() as u64)
         ));
-        self.look_up()
+        self.look_up()?;
+        self.audit_bank()
+    }
+
+    fn audit_bank(&self) -> Result<()> {
+        let say = self.say;
+        say(&format!(
+            "\n7. A bank makes {} transfers between two tables. After each, a reader adds up the mirror's balances.\n",
+            HumanCount(bank::TRANSFERS)
+        ));
+        let prefix = bank_prefix(&self.topic);
+        let [checking, savings, transactions] = bank::topics(&prefix).map(|(name, _)| name);
+        let apart = [format!("stream.kafka.topic.name={checking},{savings}"), "table.name={table}".into()];
+        let whole = [&apart[..], &[format!("stream.kafka.transaction.topic={transactions}")]].concat();
+        let configs = [self.config("apart", &apart)?, self.config("whole", &whole)?];
+        let wrong = Bank::new(&prefix, &self.feeder).audit(configs)?;
+        for (name, wrong) in ["topic by topic", "whole transactions"].into_iter().zip(wrong) {
+            say(&format!("   {name:<20} {wrong:>4} totals were wrong"));
+        }
+        Ok(())
     }
 
     /// Each start uses a new consumer group, which is safe because reading resumes from the ledger.
@@ -283,9 +308,16 @@ impl Demo {
 impl Drop for Demo {
     fn drop(&mut self) {
         if self.cluster.is_none() {
-            self.clients.delete_topics(&[&self.topic, &format!("{}.control", self.topic)]);
+            let [checking, savings, transactions] =
+                bank::topics(&bank_prefix(&self.topic)).map(|(name, _)| name);
+            let control = format!("{}.control", self.topic);
+            self.clients.delete_topics(&[&self.topic, &control, &checking, &savings, &transactions]);
         }
     }
+}
+
+fn bank_prefix(shop_topic: &str) -> String {
+    format!("{shop_topic}.bank")
 }
 
 fn progress_bar(what: &'static str, length: u64) -> ProgressBar {

@@ -10,6 +10,7 @@ fn the_demo_jumps_and_ends_with_an_exact_table() {
         assert!(told.contains(expected), "{told}");
     }
     assert!(told.lines().any(|line| line.contains("jumping") && line.ends_with(" 8")), "{told}");
+    assert!(told.contains("whole transactions      0 totals were wrong"), "{told}");
 }
 
 #[test]

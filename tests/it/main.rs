@@ -45,6 +45,8 @@ mod stored;
 mod support;
 mod suspect;
 mod table_commands;
+mod transactions;
 mod truncates;
 mod types;
 mod upgrade;
+mod wait;

@@ -1,10 +1,13 @@
 //! Real MySQL through real Debezium: every type at its extremes, and drift from the source.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use super::program;
+use crate::support::bank::audit;
 use crate::support::db::Backend;
 use crate::support::mirror::{advice, differences};
 use crate::support::process::Process;
-use crate::support::{World, connect, free_port, wait_until};
+use crate::support::{SetOnDrop, World, connect, free_port, wait_until};
 
 const SAME: (&str, &str) = ("@", "@");
 const HEX: (&str, &str) = ("lower(hex(@))", "encode(@, 'hex')");
@@ -74,6 +77,8 @@ impl Mysql {
             &format!("--port={port}"),
             &format!("--socket={dir}/socket"),
             "--mysqlx=0",
+            "--gtid-mode=ON",
+            "--enforce-gtid-consistency",
             "--default-time-zone=+00:00",
         ];
         let mysql = Self { _server: server(&listen), port: port.clone() };
@@ -104,11 +109,16 @@ impl Mysql {
     }
 
     fn capture(&self, world: &World) -> Process {
+        self.capture_with(world, "io.debezium.relational.history.MemorySchemaHistory")
+    }
+
+    /// `history` is the class that keeps the schema's history, and any more properties on further lines.
+    fn capture_with(&self, world: &World, history: &str) -> Process {
         let connector = connect::source(&world.name, "mysql.MySqlConnector")
             + &format!(
                 "database.hostname=127.0.0.1\ndatabase.port={}\ndatabase.user=root\ndatabase.password=\ndatabase.server.id=7
                  database.include.list=shop\nbigint.unsigned.handling.mode=precise\nenable.time.adjuster=false
-                 schema.history.internal=io.debezium.relational.history.MemorySchemaHistory",
+                 schema.history.internal={history}",
                 self.port
             );
         connect::start(world, &[connector])
@@ -233,4 +243,100 @@ fn drift_is_found_and_repaired_by_a_user_who_may_only_read() {
     }
     wait_until_equal(&sql("Amount"), &sql("\"Amount\""));
     mysql.compare(&mirrors[0]);
+}
+
+#[test]
+#[ignore = "needs Kafka, Debezium, PostgreSQL and MySQL"]
+fn whole_transactions_keep_the_invariant_through_kills_and_a_truncate() {
+    const SUMS: &str = "SELECT (SELECT sum(amount) FROM accounts), (SELECT sum(amount) FROM tellers),
+                               (SELECT sum(amount) FROM history) + (SELECT coalesce(max(id), 0) FROM bulk) - (SELECT id FROM size)";
+    let is_full_size = std::env::var_os("FRESHET_TEST_FULL_SIZE").is_some();
+    let (digits, rows, memory) = if is_full_size {
+        ("a, digits b, digits c", 1_000_000, "64MiB")
+    } else {
+        ("a, digits b", 10_000, "16MiB")
+    };
+    let mut world = World::new(Backend::Postgres);
+    let leader = format!("{}.transaction", world.name);
+    world.kafka().create_topic(&leader, 1, &[]);
+    world
+        .properties
+        .extend([format!("stream.kafka.transaction.topic={leader}"), format!("memory.limit={memory}")]);
+    let mysql = Mysql::start(&world);
+    mysql.rows(
+        "CREATE TABLE digits (n int PRIMARY KEY); CREATE TABLE size (id int PRIMARY KEY); INSERT INTO size VALUES (0);
+         INSERT INTO digits WITH RECURSIVE d (n) AS (SELECT 0 UNION SELECT n + 1 FROM d WHERE n < 99) SELECT n FROM d;
+         CREATE TABLE accounts (id int PRIMARY KEY, amount int); INSERT INTO accounts SELECT n, 0 FROM digits;
+         CREATE TABLE tellers LIKE accounts; INSERT INTO tellers SELECT n, 0 FROM digits WHERE n < 10;
+         CREATE TABLE history (id int AUTO_INCREMENT PRIMARY KEY, amount int); INSERT INTO history VALUES (1, 0);
+         CREATE TABLE bulk (id int AUTO_INCREMENT PRIMARY KEY, filler text); INSERT INTO bulk VALUES (-1, ''); UPDATE size SET id = -1;
+         CREATE TABLE scratch LIKE accounts; INSERT INTO scratch SELECT n, 0 FROM digits",
+    );
+    let history = format!(
+        "io.debezium.storage.kafka.history.KafkaSchemaHistory\nschema.history.internal.kafka.topic={}-history
+         schema.history.internal.kafka.bootstrap.servers={}\nprovide.transaction.metadata=true",
+        world.name,
+        world.kafka().brokers
+    );
+    let mut connect = mysql.capture_with(&world, &history);
+    let mut controller = world.start();
+    wait_until("the snapshot", || world.db.has(SUMS) && world.db.has("SELECT 1 FROM scratch"));
+    let transfer = |_| {
+        let (id, delta) = (fastrand::u8(..100), fastrand::i16(..));
+        format!(
+            "BEGIN; UPDATE accounts SET amount = amount + {delta} WHERE id = {id}; INSERT INTO history (amount) VALUES ({delta});
+             UPDATE tellers SET amount = amount + {delta} WHERE id = {id} % 10; COMMIT; DO sleep(0.015);"
+        )
+    };
+    let wait = || {
+        let executed = mysql.rows("SELECT @@gtid_executed").remove(0);
+        wait_until("the GTID", || world.freshet(&["wait", "--source-position", &executed]).code == Some(0));
+    };
+    let entries = || world.db.rows("SELECT count(*) FROM history")[0].parse::<u64>().unwrap();
+    let wait_for_more = || {
+        let goal = entries() + 300;
+        wait_until("more transactions", || entries() >= goal);
+    };
+    let is_over = AtomicBool::new(false);
+    let seen = std::thread::scope(|scope| {
+        let _over = SetOnDrop(&is_over);
+        scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                mysql.rows(&(0..50).map(transfer).collect::<String>());
+            }
+        });
+        world.wait_until_consistent();
+        audit(&world.db, SUMS, || {
+            wait_for_more();
+            mysql.rows("TRUNCATE scratch; INSERT INTO scratch VALUES (7, 7)");
+            wait();
+            assert_eq!(world.db.rows("SELECT id FROM scratch"), ["7"]);
+            drop(connect);
+            connect = mysql.capture_with(&world, &history);
+            wait_for_more();
+            let standby = world.start();
+            drop(std::mem::replace(&mut controller, standby));
+            mysql.rows(&format!(
+                "BEGIN; INSERT INTO bulk (filler) SELECT repeat('x', 100) FROM digits {digits};
+                 UPDATE size SET id = (SELECT max(id) FROM bulk); COMMIT"
+            ));
+            let bulk = format!("{}.shop.bulk", world.name);
+            let sent = || world.kafka().ends(&bulk, 3).unwrap().values().sum::<i64>();
+            (1..=4).for_each(|quarters| wait_until("the large transaction", || sent() > rows / 4 * quarters));
+            wait();
+            drop(connect);
+            connect = mysql.capture_with(&world, &history);
+            // That is enough for the connector to send all that it had not stored an offset for.
+            wait();
+            wait_for_more();
+            is_over.store(true, Ordering::Relaxed);
+            wait_until("the tables", || world.db.rows(SUMS) == mysql.rows(SUMS));
+            drop(connect);
+        })
+    });
+    println!("{seen:?}");
+    assert!(seen.broken == 0 && seen.reads >= if is_full_size { 10_000 } else { 200 }, "{seen:?}");
+    assert_eq!(world.db.rows("SELECT count(*) - 1 FROM bulk"), [rows.to_string()]);
+    assert_eq!(world.db.rows("SELECT id FROM scratch"), ["7"]);
+    assert_eq!(world.inconsistency().unwrap(), [""; 0]);
 }

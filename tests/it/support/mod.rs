@@ -1,5 +1,6 @@
 //! Real services and real processes, for the tests and the benchmarks.
 
+pub mod bank;
 pub mod browser;
 pub mod connect;
 pub mod db;

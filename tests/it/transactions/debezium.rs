@@ -1,0 +1,206 @@
+//! pgbench through real Debezium, with a reader that holds the bank's invariant.
+//!
+//! With `FRESHET_TEST_FULL_SIZE` set, the large transaction has a million rows, and the reader must get 10,000 reads.
+
+use std::process::Command;
+
+use crate::support::bank::{Audit, audit};
+use crate::support::db::{Backend, Db};
+use crate::support::process::Process;
+use crate::support::registry::Registry;
+use crate::support::services::Private;
+use crate::support::{World, connect, env, wait_until};
+
+const SCHEMA: &str = "
+    CREATE TABLE pgbench_branches (bid int PRIMARY KEY, bbalance int, filler char(88));
+    CREATE TABLE pgbench_tellers (tid int PRIMARY KEY, bid int, tbalance int, filler char(84));
+    CREATE TABLE pgbench_accounts (aid int PRIMARY KEY, bid int, abalance int, filler char(84));
+    CREATE TABLE pgbench_history (tid int, bid int, aid int, delta int, mtime timestamp, filler char(22));
+    ALTER TABLE pgbench_history REPLICA IDENTITY FULL;
+    CREATE TABLE bulk (id int PRIMARY KEY, filler text);
+    CREATE TABLE pulse (id int PRIMARY KEY, beats int);
+    INSERT INTO pgbench_branches VALUES (1, 0);
+    INSERT INTO pgbench_tellers SELECT n, 1, 0 FROM generate_series(1, 10) n;
+    INSERT INTO pgbench_accounts SELECT n, 1, 0 FROM generate_series(1, 200) n;
+    INSERT INTO pgbench_history VALUES (1, 1, 1, 0);
+    INSERT INTO bulk VALUES (0);
+    INSERT INTO pulse VALUES (1, 0)";
+
+/// pgbench's own transaction, on fewer accounts.
+const SCRIPT: &str = "\\set aid random(1, 200)\n\\set tid random(1, 10)\n\\set delta random(-5000, 5000)
+    BEGIN;
+    UPDATE pgbench_accounts SET abalance = abalance + :delta WHERE aid = :aid;
+    UPDATE pgbench_tellers SET tbalance = tbalance + :delta WHERE tid = :tid;
+    UPDATE pgbench_branches SET bbalance = bbalance + :delta WHERE bid = 1;
+    INSERT INTO pgbench_history (tid, bid, aid, delta, mtime) VALUES (:tid, 1, :aid, :delta, CURRENT_TIMESTAMP);
+    END;";
+
+/// The last value differs from the others unless the table `bulk` has all of its rows or none, as `pulse` says.
+const SUMS: &str = "
+    SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers),
+           (SELECT sum(delta) FROM pgbench_history), (SELECT sum(bbalance) FROM pgbench_branches),
+           (SELECT sum(bbalance) FROM pgbench_branches) + (SELECT max(id) FROM bulk) - (SELECT max(id) - 1 FROM pulse)";
+
+struct Source {
+    db: Db,
+    connector: String,
+    _server: Private,
+}
+
+impl Source {
+    fn new(world: &mut World, is_grouped: bool) -> Self {
+        let server = Private::postgres();
+        let db = Db::create(Some(server.address()), "shop", world.dir.path());
+        db.run(SCHEMA);
+        let leader = format!("{}.transaction", world.name);
+        world.kafka().create_topic(&leader, 1, &[]);
+        world.set("table.keyless=keep");
+        world.properties.extend(is_grouped.then(|| format!("stream.kafka.transaction.topic={leader}")));
+        let connector = connect::postgres(&world.name, &db) + "provide.transaction.metadata=true\n";
+        Self { db, connector, _server: server }
+    }
+
+    /// It stores its offset often, so that a kill leaves one in the middle of things.
+    fn connect(&self, world: &World) -> Process {
+        let class_path = format!("{}/*:{}/*", env("FRESHET_TEST_JARS"), env("FRESHET_TEST_CONVERTERS"));
+        let worker =
+            "listeners=http://127.0.0.1:0\noffset.flush.interval.ms=1500\nproducer.compression.type=zstd";
+        connect::start_with(
+            world,
+            &class_path,
+            &["-Xmx512m", "-XX:TieredStopAtLevel=1"],
+            worker,
+            std::slice::from_ref(&self.connector),
+        )
+    }
+
+    fn pgbench(&self, world: &World) -> Process {
+        let mut command = Command::new("pgbench");
+        command.args(["--no-vacuum", "--client=2", "--rate=60", "--time=3600", "--file"]);
+        command.arg(world.file("bank.sql", SCRIPT)).arg(&self.db.url);
+        Process::spawn(command)
+    }
+
+    /// Until all that the source has committed can be read.
+    fn wait(&self, world: &World) {
+        let lsn = self.db.rows("SELECT pg_current_wal_insert_lsn()").remove(0);
+        self.db.run("UPDATE pulse SET beats = beats + 1 WHERE id = 1");
+        wait_until("the position", || world.freshet(&["wait", "--source-position", &lsn]).code == Some(0));
+    }
+}
+
+fn entries(db: &Db) -> u64 {
+    db.try_rows("SELECT count(*) FROM pgbench_history").map_or(0, |rows| rows[0].parse().unwrap())
+}
+
+fn wait_for_more(world: &World) {
+    let goal = entries(&world.db) + 200;
+    wait_until("more transactions", || entries(&world.db) >= goal);
+}
+
+fn bank_under_faults(backend: Backend, is_grouped: bool) -> Audit {
+    let is_full_size = std::env::var_os("FRESHET_TEST_FULL_SIZE").is_some();
+    let (rows, memory) = if is_full_size { (1_000_000, "64MiB") } else { (40_000, "16MiB") };
+    let mut world = World::new(backend).with_archive();
+    world.set(format!("memory.limit={memory}"));
+    let source = Source::new(&mut world, is_grouped);
+    let mut connect = source.connect(&world);
+    let mut controller = world.start();
+    wait_until("the snapshot", || {
+        world.db.has(SUMS) && world.db.has("SELECT 1 FROM pgbench_accounts HAVING count(*) = 200")
+    });
+    let pgbench = source.pgbench(&world);
+    if !is_grouped {
+        return audit(&world.db, SUMS, || (0..2).for_each(|_| wait_for_more(&world)));
+    }
+    world.wait_until_consistent();
+
+    let seen = audit(&world.db, SUMS, || {
+        wait_for_more(&world);
+        drop(connect);
+        connect = source.connect(&world);
+        wait_for_more(&world);
+        source.db.run("UPDATE pgbench_accounts SET aid = aid + 1000 WHERE aid = 1; UPDATE pgbench_accounts SET aid = 1 WHERE aid = 1001");
+        if backend == Backend::Postgres {
+            // The group goes to a standby.
+            let standby = world.start();
+            wait_until("the standby", || world.status()["controllers"].as_array().unwrap().len() == 2);
+            std::mem::replace(&mut controller, standby).terminate();
+            wait_for_more(&world);
+        }
+
+        source.db.run(&format!(
+            "BEGIN; TRUNCATE bulk; INSERT INTO bulk SELECT n, repeat(md5(n::text), 8) FROM generate_series(0, {rows}) n;
+             INSERT INTO pulse VALUES ({rows} + 1, 0); COMMIT"
+        ));
+        let bulk = format!("{}.public.bulk", world.name);
+        let has_sent = |count: i64| world.kafka().ends(&bulk, 3).unwrap().values().sum::<i64>() > count;
+        wait_until("a part of the large transaction", || has_sent(rows / 4));
+        drop((connect, controller));
+        connect = source.connect(&world);
+        controller = world.start();
+        (2..=4).for_each(|quarters| wait_until("more of it", || has_sent(rows / 4 * quarters)));
+        wait_for_more(&world);
+        source.wait(&world);
+        drop(pgbench);
+        wait_until("pgbench to end", || {
+            !source.db.has("SELECT 1 FROM pg_stat_activity WHERE application_name = 'pgbench'")
+        });
+        source.wait(&world);
+        let peak = std::fs::read_to_string(format!("/proc/{}/status", controller.id())).unwrap();
+        println!("{}", peak.lines().find(|line| line.starts_with("VmHWM")).unwrap());
+        assert_eq!(world.inconsistency().unwrap(), [""; 0]);
+        controller.terminate();
+        drop(connect);
+    });
+    println!("{seen:?}");
+    assert!(seen.reads >= if is_full_size { 10_000 } else { 200 }, "{seen:?}");
+    for sql in [SUMS, "SELECT count(*) FROM bulk", "SELECT count(*) FROM pgbench_history"] {
+        assert_eq!(world.db.rows(sql), source.db.rows(sql));
+    }
+    assert!(world.db.has("SELECT 1 FROM _freshet_corrections WHERE dated_ms = 0"), "nothing was sent twice");
+    world.ok(&["verify"]);
+    seen
+}
+
+#[test]
+#[ignore = "needs Kafka, Debezium and PostgreSQL"]
+fn no_read_breaks_the_invariant_through_kills_and_a_transaction_larger_than_memory() {
+    assert_eq!(bank_under_faults(Backend::Postgres, true).broken, 0);
+}
+
+#[test]
+#[ignore = "needs Kafka, Debezium and PostgreSQL"]
+fn some_do_with_the_mode_off() {
+    let seen = bank_under_faults(Backend::Postgres, false);
+    assert!(seen.broken > 0, "{seen:?}");
+}
+
+#[test]
+#[ignore = "needs Kafka, Debezium, PostgreSQL and a schema registry"]
+fn avro_goes_whole_into_sqlite_and_a_wait_for_an_lsn_never_misses_its_write() {
+    let registry = Registry::start();
+    let mut world = World::new(Backend::Sqlite);
+    world.set(format!("schema.registry.url={}", registry.own_url()));
+    let mut source = Source::new(&mut world, true);
+    for part in ["key", "value"] {
+        source.connector += &format!(
+            "{part}.converter=io.apicurio.registry.utils.converter.AvroConverter
+             {part}.converter.apicurio.registry.url={}\n{part}.converter.apicurio.registry.auto-register=true\n",
+            registry.own_url()
+        );
+    }
+    let _connect = source.connect(&world);
+    let controller = world.start();
+    world.wait_until_consistent();
+    let _pgbench = source.pgbench(&world);
+    let seen = audit(&world.db, SUMS, || {
+        for round in 1..=50 {
+            source.db.run(&format!("UPDATE pulse SET beats = {round}"));
+            let lsn = source.db.rows("SELECT pg_current_wal_insert_lsn()").remove(0);
+            assert_eq!(controller.get(&format!("/wait?source-position={lsn}&timeout=25")).0, 200);
+            assert_eq!(world.db.rows("SELECT beats FROM pulse"), [round.to_string()]);
+        }
+    });
+    assert!(seen.broken == 0 && entries(&world.db) > 10, "{seen:?}");
+}
