@@ -63,3 +63,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page}
             exp_annotations: {summary: "No controller is sampling lag"}
+  - interval: 1m
+    input_series:
+      - {series: 'freshet_transactions_blocked{topic="t"}', values: 1x40}
+      - {series: 'freshet_transactions_inconsistency{topic="t",reason="lost"}', values: 1x40}
+      - {series: 'freshet_transactions_inconsistency{topic="t",reason="snapshot"}', values: 1x10 0x30}
+    alert_rule_test:
+      - {alertname: FreshetTransactionBlocked, eval_time: 4m, exp_alerts: []}
+      - alertname: FreshetTransactionBlocked
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: page, topic: t}
+            exp_annotations: {summary: "The group of t waits for part of a transaction; see freshet status"}
+      - alertname: FreshetNotConsistent
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: ticket, topic: t, reason: lost}
+            exp_annotations: {summary: "The group of t is not consistent: lost"}

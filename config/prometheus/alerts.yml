@@ -41,6 +41,18 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "A table of {{ $labels.topic }} may differ from its source; see freshet status"
+      - alert: FreshetTransactionBlocked
+        expr: max by (topic) (freshet_transactions_blocked) == 1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "The group of {{ $labels.topic }} waits for part of a transaction; see freshet status"
+      - alert: FreshetNotConsistent
+        expr: max by (topic, reason) (freshet_transactions_inconsistency) == 1
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The group of {{ $labels.topic }} is not consistent: {{ $labels.reason }}"
       - alert: FreshetReloadFailed
         expr: max(freshet_reload_failed) == 1
         labels: {severity: ticket}

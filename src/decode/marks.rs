@@ -32,7 +32,10 @@ impl Marker {
         let mark = match content {
             None => Some(Mark::Tombstone),
             Some(Content::Skipped(_)) => Some(Mark::Passing),
-            Some(Content::Boundary(fields)) if &*fields.text("status") == "BEGIN" => Some(Mark::Begin),
+            Some(Content::Boundary(fields)) if &*fields.text("status") == "BEGIN" => {
+                let position = read_id(&fields.text("id")).map(|(_, position)| position);
+                position.zip(fields.token("ts_ms").int()).map(|(position, ms)| Mark::Begin(position, ms))
+            }
             Some(Content::Boundary(fields)) => self.end(fields).map(|end| Mark::End(end.into())),
             Some(Content::Watermark(tso)) => tso.map(Mark::Watermark),
             Some(Content::Statement(statement)) => Some(match statement.has_tso {

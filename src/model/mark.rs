@@ -22,7 +22,8 @@ pub enum Mark {
     /// It changes no row.
     Passing,
     Tombstone,
-    Begin,
+    /// With the position that it gives, which is no later than its commit, and the time of that commit.
+    Begin(SourcePosition, Millis),
     End(Box<TransactionEnd>),
     /// TiCDC has sent this partition every change that was committed before this timestamp.
     Watermark(u64),

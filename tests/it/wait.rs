@@ -105,12 +105,14 @@ fn mistakes_are_refused_and_waiters_are_bounded() {
     }
     let never = format!("/wait?topic={topic}&offset=0:5");
     assert_eq!(controller.get(&format!("{never}&timeout=50ms")).0, 504);
-    let waiting = (0..70).map(|_| {
-        let mut stream = TcpStream::connect(controller.address()).unwrap();
-        write!(stream, "GET {never}&timeout=25s HTTP/1.0\r\n\r\n").unwrap();
-        stream
+    let mut waiting = Vec::new();
+    wait_until("the limit", || {
+        for _ in 0..8 {
+            let mut stream = TcpStream::connect(controller.address()).unwrap();
+            write!(stream, "GET {never}&timeout=25s HTTP/1.0\r\n\r\n").unwrap();
+            waiting.push(stream);
+        }
+        controller.get("/wait").0 == 429
     });
-    let _waiting: Vec<TcpStream> = waiting.collect();
-    wait_until("the limit", || controller.get("/wait").0 == 429);
     assert_eq!(controller.get("/healthz").0, 200);
 }

@@ -43,19 +43,19 @@ impl<'a> Cuts<'a> {
         let row = [
             leader.into(),
             progress.position.as_deref().map_or(Value::Null, Value::from),
-            if progress.source_ms > 0 { progress.source_ms.into() } else { Value::Null },
+            progress.source_ms.into(),
             i64::from(is_consistent).into(),
             (standing.revision as i64).into(),
             to_json(standing),
         ];
-        let update = "UPDATE _freshet_cuts SET source_position = $2, source_time_ms = $3, is_consistent = $4,
+        let update = "UPDATE _freshet_cuts SET source_position = $2, source_time_ms = nullif($3, 0), is_consistent = $4,
                           revision = $5, state = $6
                       WHERE topic = $1 AND revision = $5 - 1 RETURNING topic";
         if self.db.finds(update, &row)? {
             return Ok(());
         }
         lock_out_first_release(self.db, "whole transactions")?;
-        let insert = "INSERT INTO _freshet_cuts VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING topic";
+        let insert = "INSERT INTO _freshet_cuts VALUES ($1, $2, nullif($3, 0), $4, $5, $6) ON CONFLICT DO NOTHING RETURNING topic";
         if self.db.finds(insert, &row)? {
             Ok(())
         } else {

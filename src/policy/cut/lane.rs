@@ -17,8 +17,10 @@ pub struct Lane {
     pub watermark: Option<u64>,
     /// The end of its last loose record.
     pub loose_to: Offset,
-    /// The offset and the timestamp of a BEGIN that no END has followed yet.
-    pub begin: Option<(Offset, Millis)>,
+    /// The timestamp of a BEGIN that no END has followed yet, or 0.
+    pub began_ms: Millis,
+    /// Its offset, unless it seems to be a copy. No cut passes it, so that it is read again after a crash.
+    pub held_from: Option<Offset>,
     /// Whether its last change is to be applied. A tombstone shares the fate of the delete before it, and is not
     /// needed if that is unknown.
     pub has_kept_last: bool,
@@ -72,7 +74,8 @@ impl Lane {
             read_ms: 0,
             watermark: None,
             loose_to: head,
-            begin: None,
+            began_ms: 0,
+            held_from: None,
             has_kept_last: false,
             positions: BTreeMap::new(),
             runs: VecDeque::new(),
@@ -130,8 +133,7 @@ impl Lane {
 
     /// Where the cut at this rank lies.
     pub fn cut_offset(&self, rank: u64) -> Offset {
-        let open = self.begin.map(|(offset, _)| offset);
-        self.first_beyond(rank).map(|run| run.range.from).or(open).unwrap_or(self.read_to)
+        self.first_beyond(rank).map(|run| run.range.from).or(self.held_from).unwrap_or(self.read_to)
     }
 
     pub fn run_count(&self) -> usize {

@@ -30,8 +30,7 @@ impl Reading {
         context: &Context<'_>,
     ) -> Option<Instant> {
         let heads = self.topics(context).map(|topic| topic.queue(LaneKind::Head));
-        if self.cutter.fault().is_some()
-            || self.cutter.must_start_again()
+        if self.cutter.must_start_again()
             || self.topics(context).any(|topic| topic.exit.is_some())
             || heads.clone().any(|queue| queue.has_unsent_dead_letters())
         {
@@ -47,7 +46,9 @@ impl Reading {
             // If only its reply was lost, a cut that failed leaves nothing to write, but its outage must end.
             let has_failed = context.topics[leader].outages.failures(Activity::Job(JobKind::Cut)) > 0;
             let is_due = is_news || (has_failed && self.cutter.barrier_ms() > self.began.ms);
-            return (is_due && !is_ending).then_some(self.last_cut_at + RESTATE_PAUSE);
+            // An operator can unblock only a group that has an entry.
+            let may_write = !is_ending || (stored.is_none() && context.controller.phase == Phase::Run);
+            return (is_due && may_write).then_some(self.last_cut_at + RESTATE_PAUSE);
         }
         // A chunk may have been read long before a cut came to reach it.
         let since = heads.filter_map(|queue| queue.oldest_read_at()).min()?.max(self.last_cut_at);

@@ -160,7 +160,7 @@ impl Cutter {
         }
         let is_unsettled = |lane: &super::Lane| {
             lane.loose_to > lane.cut_offset(self.cut_rank)
-                || lane.begin.is_some_and(|(_, began_ms)| began_ms <= trust.waived_ms + self.buffer_ms)
+                || (lane.held_from.is_some() && lane.began_ms <= trust.waived_ms + self.buffer_ms)
         };
         if self.stranding > 0 || self.lanes.iter().any(is_unsettled) {
             return;

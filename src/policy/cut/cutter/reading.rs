@@ -25,12 +25,20 @@ impl Cutter {
         for Marked { partition, offset, dated_ms, mark } in marks {
             let at = At { lane: self.lane_at(topic, partition), offset, dated_ms };
             let lane = &mut self.lanes[at.lane];
+            if self.fault.is_some() {
+                return;
+            }
+            lane.read_to = offset + 1;
             lane.read_ms = lane.read_ms.max(dated_ms);
             match mark {
                 Mark::Passing => {}
                 Mark::Tombstone if lane.has_kept_last => {}
                 Mark::Tombstone => lane.leave_out(offset),
-                Mark::Begin => lane.begin = Some((lane.begin.map_or(offset, |(first, _)| first), dated_ms)),
+                Mark::Begin(position, source_ms) => {
+                    let is_copy = self.ended.0.contains(position) && source_ms <= self.ended.1;
+                    lane.began_ms = dated_ms;
+                    lane.held_from = (!is_copy).then_some(offset);
+                }
                 Mark::End(end) => self.read_end(at, end),
                 Mark::Watermark(tso) => {
                     lane.watermark = lane.watermark.max(Some(tso));
@@ -54,7 +62,7 @@ impl Cutter {
                 }
             }
         }
-        for span in spans {
+        for span in spans.iter().filter(|_| self.fault.is_none()) {
             let lane = self.lane_at(topic, span.partition);
             self.lanes[lane].read_to = span.range.to;
         }
@@ -80,7 +88,9 @@ impl Cutter {
         if self.lanes.iter().skip(self.first_lanes[topic]).nth(1).is_some_and(|next| next.topic == topic) {
             self.fault = Some(Fault::ScatteredEnds);
         }
-        let (from, began_ms) = self.lanes[at.lane].begin.take().unwrap_or((at.offset, 0));
+        let lane = &mut self.lanes[at.lane];
+        let (from, began_ms) =
+            (lane.held_from.take().unwrap_or(at.offset), std::mem::take(&mut lane.began_ms));
         let trust = &mut self.standing.trust;
         trust.end_snapshot(at.dated_ms);
         let (positions, source_ms) = &mut self.ended;
@@ -93,6 +103,7 @@ impl Cutter {
             }
             if at.dated_ms > trust.waived_ms {
                 self.fault = Some(Fault::WentBack { transaction: end.name });
+                lane.held_from = Some(from);
                 return;
             }
             positions.forget(end.commit.series);
@@ -139,7 +150,10 @@ impl Cutter {
             Evidence::Numbered(number) => {
                 self.transactions.entry(part.id).or_default().count(part.table, number)
             }
-            Evidence::Renumbered => return self.fault = Some(Fault::Renumbering),
+            Evidence::Renumbered => {
+                self.fault = Some(Fault::Renumbering);
+                true
+            }
             Evidence::Alone if self.transactions.contains_key(&part.id) => false,
             Evidence::Alone => {
                 let place = among_ends(part.id);
