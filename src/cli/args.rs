@@ -479,8 +479,6 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
     Ok((column.to_owned(), value.to_owned()))
 }
 
-/// A bare number is seconds.
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -61,9 +61,8 @@ fn dispatch(args: Args) -> Result<()> {
             Ok(())
         }
         Command::Status(args) => status::status(&config, &args),
-        Command::Wait(WaitArgs { topics, offset, source_position, timeout }) => {
-            Waiter::new(&config).wait(&Request::new(topics, offset, source_position.as_deref(), timeout)?)
-        }
+        Command::Wait(WaitArgs { topics, offset, source_position, timeout }) => Waiter::new(&config)
+            .wait_by_deadline(Request::new(topics, offset, source_position.as_deref(), timeout)?),
         Command::Explain(args) => explain::explain(&config, &args),
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
         // The text is not repeated, since it may have a password.

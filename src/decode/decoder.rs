@@ -128,12 +128,16 @@ impl Decoder {
     pub fn decode_marked(&mut self, record: &Record<'_>) -> (Result<Decoded>, Mark) {
         let mut mark = Mark::Unreadable;
         let decoded = self.read(record, Some(&mut mark));
+        // Among flat rows, a tombstone is the delete itself.
+        if matches!(mark, Mark::Tombstone) && self.rows.tables.has_flat_rows() {
+            mark = Mark::Unmarked;
+        }
         if decoded == Ok(Decoded::Skipped(Skip::Excluded)) {
             match &mut mark {
                 Mark::Change(part) => part.is_excluded = true,
                 // The last row ends a snapshot, whichever table it is of.
                 Mark::Snapshot(_) | Mark::Tombstone => {}
-                _ => mark = Mark::Passing,
+                _ => mark = Mark::NoChange,
             }
         }
         (decoded, mark)

@@ -1,9 +1,7 @@
 //! Reads what a message says about the source's transactions, for a topic that is applied in whole ones.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
-
-use smallvec::SmallVec;
 
 use super::event::{ChangeEvent, Content, Provenance};
 use super::wire::token::{Fields, Token};
@@ -14,14 +12,16 @@ use crate::model::{
 
 /// Before this version, Debezium numbers a transaction's changes anew after a restart, and may leave some out.
 const FIRST_RELIABLE_VERSION: [u32; 3] = [3, 6, 1];
-const MAX_NAMES: usize = 10_000;
+/// How many lists of counts are remembered, and the longest text of one.
+const MAX_COUNTS: usize = 256;
+const MAX_COUNTS_BYTES: usize = 2048;
 
 #[derive(Default)]
 pub struct Marker {
-    /// So that an END allocates no name that an earlier one had.
-    names: BTreeMap<TableHash, Arc<str>>,
-    /// The last table's qualified name, and its hash.
-    table: Option<(String, TableHash)>,
+    /// Earlier ENDs' counts, by their JSON. Most applications have only a few kinds of transaction.
+    counts: HashMap<String, Arc<[TableCount]>, foldhash::fast::RandomState>,
+    /// The two parts of the last table's name, and its hash.
+    table: Option<([String; 2], TableHash)>,
     /// The last connector version that was found reliable.
     reliable_version: String,
 }
@@ -31,7 +31,7 @@ impl Marker {
     pub fn mark(&mut self, content: Option<&Content<'_>>) -> Mark {
         let mark = match content {
             None => Some(Mark::Tombstone),
-            Some(Content::Skipped(_)) => Some(Mark::Passing),
+            Some(Content::Skipped(_)) => Some(Mark::NoChange),
             Some(Content::Boundary(fields)) if &*fields.text("status") == "BEGIN" => {
                 let position = read_id(&fields.text("id")).map(|(_, position)| position);
                 position.zip(fields.token("ts_ms").int()).map(|(position, ms)| Mark::Begin(position, ms))
@@ -50,28 +50,24 @@ impl Marker {
     fn end(&mut self, fields: &Fields<'_>) -> Option<TransactionEnd> {
         let name = fields.text("id");
         let (id, commit) = read_id(&name)?;
-        let mut count = |item: Token<'_>| {
-            let item = item.fields()?;
-            let name = item.text("data_collection");
-            let table = TableHash::of(&name);
-            // A logical message is counted under a new name each time.
-            if self.names.len() >= MAX_NAMES {
-                self.names.clear();
-            }
-            let name = self.names.entry(table).or_insert_with(|| Arc::from(&*name)).clone();
-            Some(TableCount { table, name, changes: item.token("event_count").int()?.try_into().ok()? })
+        let counts = match fields.token("data_collections") {
+            Token::Json(json) if json.len() <= MAX_COUNTS_BYTES => self.counts_of(json)?,
+            other => read_counts(other)?,
         };
-        let items = fields.token("data_collections").items().unwrap_or_default();
-        let mut counts: SmallVec<[TableCount; 4]> =
-            items.into_iter().map(&mut count).collect::<Option<_>>()?;
-        counts.retain(|count| !count.name.contains("LogicalDecodingMessage"));
-        Some(TransactionEnd {
-            id,
-            commit,
-            name: Box::from(&*name),
-            source_ms: fields.token("ts_ms").int()?,
-            counts,
-        })
+        let source_ms = fields.token("ts_ms").int()?;
+        Some(TransactionEnd { id, commit, name: Box::from(&*name), source_ms, counts })
+    }
+
+    fn counts_of(&mut self, json: &str) -> Option<Arc<[TableCount]>> {
+        if let Some(known) = self.counts.get(json) {
+            return Some(known.clone());
+        }
+        if self.counts.len() >= MAX_COUNTS {
+            self.counts.clear();
+        }
+        let counts = read_counts(Token::Json(json))?;
+        self.counts.insert(json.to_owned(), counts.clone());
+        Some(counts)
     }
 
     fn change(&mut self, event: &ChangeEvent<'_>) -> Option<Mark> {
@@ -122,14 +118,10 @@ impl Marker {
     fn table_of(&mut self, event: &ChangeEvent<'_>) -> TableHash {
         let source = &event.source;
         let parts =
-            (if source.schema.is_empty() { &*source.database } else { &*source.schema }, &*source.table);
+            [if source.schema.is_empty() { &*source.database } else { &*source.schema }, &*source.table];
         match &self.table {
-            Some((name, hash)) if name.split_once('.') == Some(parts) => *hash,
-            _ => {
-                let name = format!("{}.{}", parts.0, parts.1);
-                let hash = TableHash::of(&name);
-                self.table.insert((name, hash)).1
-            }
+            Some((known, hash)) if *known == parts => *hash,
+            _ => self.table.insert((parts.map(String::from), TableHash::of(&parts.join(".")))).1,
         }
     }
 
@@ -146,11 +138,32 @@ impl Marker {
     }
 }
 
+/// PostgreSQL's logical messages are counted too, but are in no table's topic.
+fn read_counts(list: Token<'_>) -> Option<Arc<[TableCount]>> {
+    let mut counts = Vec::new();
+    for item in list.items().unwrap_or_default() {
+        let item = item.fields()?;
+        let name = item.text("data_collection");
+        let changes = item.token("event_count").int()?.try_into().ok()?;
+        if !name.contains("LogicalDecodingMessage") {
+            counts.push(TableCount { table: TableHash::of(&name), name: Arc::from(&*name), changes });
+        }
+    }
+    Some(counts.into())
+}
+
+/// The number that a text begins with, and the rest of it.
+#[inline]
+fn leading_number(text: &str) -> Option<(u64, &str)> {
+    let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    Some((digits.parse().ok()?, rest))
+}
+
 /// A transaction's id, and the position that the text gives. PostgreSQL's is `XID:LSN`, where only END's LSN is that
 /// of the commit. MySQL's is the GTID, or else `file=NAME,pos=NUMBER`.
 fn read_id(text: &str) -> Option<(SourcePosition, SourcePosition)> {
-    if let Some((xid, lsn)) = text.split_once(':')
-        && let Ok(xid) = xid.parse()
+    if let Some((xid, rest)) = leading_number(text)
+        && let Some(lsn) = rest.strip_prefix(':')
     {
         return Some((Series::XID.at(xid), Series::LSN.at(lsn.parse().ok()?)));
     }
@@ -165,7 +178,8 @@ fn read_id(text: &str) -> Option<(SourcePosition, SourcePosition)> {
 /// change's. It is null in a connector's first transaction.
 fn after_previous(provenance: &Provenance<'_>) -> Option<SourcePosition> {
     let (Token::Json(sequence) | Token::Text(sequence)) = provenance.sequence else { return None };
-    let previous: u64 = sequence.split_once(',')?.0.trim_matches(['"', '[', '\\']).parse().ok()?;
+    let start = sequence.bytes().position(|byte| !matches!(byte, b'"' | b'[' | b'\\'))?;
+    let (previous, _) = leading_number(&sequence[start..])?;
     Some(Series::LSN.at(previous.saturating_add(1)))
 }
 

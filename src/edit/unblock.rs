@@ -32,7 +32,7 @@ pub fn unblock(config: &Config, topic: &str) -> Result<(String, Vec<String>)> {
         for member in standing.topics.keys() {
             tables.extend(tx.ledger().cuts().suspect(member, SuspicionKind::TransactionIncomplete)?);
         }
-        tx.ledger().cuts().store(&leader, &standing, false)?;
+        tx.ledger().cuts().store(&leader, &standing, false, false)?;
         Ok(tables)
     })?;
     Ok((leader, tables))

@@ -8,15 +8,13 @@ use tokio::sync::Semaphore;
 
 use crate::config::Config;
 use crate::model::{Error, ErrorKind, Response, Result};
-use crate::wait::{Request, Waiter, parse_offset, parse_timeout};
+use crate::wait::{OVERRUN, Request, Waiter, no_answer, parse_offset, parse_timeout};
 
 /// Half of the server's connections, so that the others stay free for probes and metrics.
 const MAX_WAITERS: usize = 64;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The server closes a connection soon after this.
 const MAX_TIMEOUT: Duration = Duration::from_secs(25);
-/// How much longer than its timeout a waiter may take, if Kafka or the index does not answer.
-const OVERRUN: Duration = Duration::from_millis(500);
 
 pub struct Waiters {
     waiter: Waiter,
@@ -42,10 +40,7 @@ impl Waiters {
         let waiting = tokio::task::spawn_blocking(move || (self.waiter.wait(&request), place).0);
         let result = match tokio::time::timeout(limit, waiting).await {
             Ok(Ok(result)) => result,
-            _ => Err(Error::outage(
-                "Kafka or the index does not answer",
-                "Wait again, or see `freshet status`",
-            )),
+            _ => Err(no_answer()),
         };
         let status = match &result {
             Ok(()) => StatusCode::OK,

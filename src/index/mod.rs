@@ -64,10 +64,10 @@ pub use self::inspect::{Found, Held, LeftOut};
 pub use self::ledger::{Counter, Identity, SealedSegment, new_id};
 pub use self::schema::Edit;
 use self::schema::{Failures, Plan};
-pub use self::sql::PostgresReader;
 use self::sql::sqlite;
 pub use self::sql::sqlite::lock_for_controller;
 use self::sql::{Connection, Session};
+pub use self::sql::{FOREIGN_KEY_REMEDY, PostgresReader};
 use self::table::Table;
 pub use self::transaction::Transaction;
 use crate::config::{IndexUrl, TableSettings};
@@ -297,9 +297,14 @@ impl Index {
     }
 
     /// After a write failed for a bad record: the first `max` records whose rows the database refuses.
-    /// Nothing is committed.
-    pub fn find_refused(&mut self, tablets: &[Tablet], max: usize) -> Result<Refusals> {
-        self.transact(|tx| tx.rows().find_refused(tablets, max))
+    /// Nothing is committed. `defers` says whether that write had deferred its constraints.
+    pub fn find_refused(&mut self, tablets: &[Tablet], max: usize, defers: bool) -> Result<Refusals> {
+        self.transact(|tx| {
+            if defers {
+                tx.defer_constraints()?;
+            }
+            tx.rows().find_refused(tablets, max)
+        })
     }
 }
 

@@ -18,7 +18,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::metadata::Metadata;
 
 use super::clients::{Clients, FAILOVER, Logger, create, outage};
-use super::fetch_size::{FetchSize, MESSAGE_OVERHEAD};
+use super::fetch_size::{FetchSize, MESSAGE_OVERHEAD, MIN_FETCH_BYTES};
 use super::fetched::Fetched;
 use super::ffi::Queue;
 use crate::model::{Error, Offset, OffsetRange, Record, Result};
@@ -50,6 +50,8 @@ pub(super) struct Limits {
     /// For the fetches that are under way when the queue fills, once they are decompressed.
     in_flight_bytes: usize,
     fetch_wait: Duration,
+    /// One partition may fill a fetch divided by this.
+    spread: usize,
 }
 
 /// One librdkafka consumer.
@@ -72,7 +74,18 @@ struct Positions(BTreeMap<String, BTreeMap<i32, Offset>>);
 impl Limits {
     pub fn of_prefetch(prefetch: usize, fetch_wait: Duration) -> Self {
         let queue_bytes = prefetch / 3;
-        Self { queue_bytes, in_flight_bytes: prefetch - queue_bytes, fetch_wait }
+        Self { queue_bytes, in_flight_bytes: prefetch - queue_bytes, fetch_wait, spread: 1 }
+    }
+
+    /// For partitions that must advance together. A fetch takes a little from each of several, and less is prefetched,
+    /// since pausing a partition throws its prefetch away.
+    pub fn in_step(self) -> Self {
+        Self {
+            queue_bytes: self.queue_bytes / 4,
+            in_flight_bytes: self.in_flight_bytes / 4,
+            spread: 4,
+            ..self
+        }
     }
 }
 
@@ -322,14 +335,15 @@ impl Client {
         fetch_bytes: usize,
         on_arrival: Option<SyncSender<()>>,
     ) -> Result<Self> {
-        let Limits { queue_bytes, fetch_wait, .. } = limits;
+        let Limits { queue_bytes, fetch_wait, spread, .. } = limits;
+        let partition_bytes = (fetch_bytes / spread).max(MIN_FETCH_BYTES).to_string();
         let wait_ms = fetch_wait.as_millis().to_string();
         let fetch_bytes = fetch_bytes.to_string();
         let queued_kib = (queue_bytes / 1024).clamp(1, 1 << 20).to_string();
         let queued_messages = (queue_bytes / MESSAGE_OVERHEAD).clamp(1, 1 << 20).to_string();
         let defaults = [
             ("fetch.max.bytes", fetch_bytes.as_str()),
-            ("max.partition.fetch.bytes", &fetch_bytes),
+            ("max.partition.fetch.bytes", &partition_bytes),
             ("queued.min.messages", &queued_messages),
             // This also limits the size of one batch after decompression.
             ("receive.message.max.bytes", "1000000000"),

@@ -23,6 +23,7 @@ pub struct FetcherPool {
     clients: Clients,
     /// The bytes that all the fetchers may hold together. They have equal shares.
     prefetch: usize,
+    is_in_step: bool,
     /// Never empty, and never shrinks.
     fetchers: Vec<Fetcher>,
     /// Each topic's place, which is a position in `fetchers`. A topic keeps it while it is stopped, since its
@@ -41,6 +42,7 @@ impl Clients {
         let mut pool = FetcherPool {
             clients: self.clone(),
             prefetch,
+            is_in_step: false,
             fetchers: Vec::new(),
             places: HashMap::new(),
             turn: 0,
@@ -111,11 +113,24 @@ impl FetcherPool {
         Ok(place)
     }
 
-    /// The others give up some of their prefetch to the new fetcher.
-    fn add_fetcher(&mut self) -> Result<()> {
-        let count = self.fetchers.len() + 1;
+    /// From now on, partitions are fetched so that they can advance together.
+    pub fn keep_in_step(&mut self) {
+        if !std::mem::replace(&mut self.is_in_step, true) {
+            let limits = self.limits(self.fetchers.len());
+            self.fetchers.iter_mut().for_each(|fetcher| fetcher.set_limits(limits));
+        }
+    }
+
+    /// Those of each of this many fetchers.
+    fn limits(&self, count: usize) -> Limits {
         let fetch_wait = if count > FEW_FETCHERS { LONG_FETCH_WAIT } else { FETCH_WAIT };
         let limits = Limits::of_prefetch(self.prefetch / count, fetch_wait);
+        if self.is_in_step { limits.in_step() } else { limits }
+    }
+
+    /// The others give up some of their prefetch to the new fetcher.
+    fn add_fetcher(&mut self) -> Result<()> {
+        let limits = self.limits(self.fetchers.len() + 1);
         let new = Fetcher::new(&self.clients, limits, Some(self.on_arrival.clone()))?;
         for fetcher in &mut self.fetchers {
             fetcher.set_limits(limits);

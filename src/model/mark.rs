@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::offsets::Offset;
 use super::position::SourcePosition;
 use super::temporal::Millis;
@@ -19,8 +17,7 @@ pub struct Marked {
 
 #[derive(Clone, Debug, Default)]
 pub enum Mark {
-    /// It changes no row.
-    Passing,
+    NoChange,
     Tombstone,
     /// With the position that it gives, which is no later than its commit, and the time of that commit.
     Begin(SourcePosition, Millis),
@@ -48,7 +45,7 @@ pub struct TransactionEnd {
     /// The id as Debezium writes it.
     pub name: Box<str>,
     pub source_ms: Millis,
-    pub counts: SmallVec<[TableCount; 4]>,
+    pub counts: Arc<[TableCount]>,
 }
 
 /// How many changes a transaction made to a table.

@@ -84,9 +84,10 @@ pub struct CutWrite {
     /// In the order of their topics' names. The leader has one even if it does not move.
     pub parts: Vec<CutPart>,
     pub standing: Standing,
-    /// Whether the scheduler knows of no reason to doubt this cut, and what the last one told readers.
+    /// Whether the scheduler knows of no reason to doubt this cut.
     pub is_consistent: bool,
-    pub was_consistent: bool,
+    /// What the last one told readers. `None` if this is the group's first.
+    pub was_consistent: Option<bool>,
 }
 
 /// One topic's part of a cut.

@@ -440,6 +440,7 @@ impl Scheduler {
             Err(error) => completion.fail(job, error),
         }
         if let Some(leader) = leader.filter(|_| has_failed_cut) {
+            // Dropping its claims would call the leader's halt off.
             let halt = self.change(&leader).and_then(|leader| leader.halt.take());
             self.in_group(&leader, now, |group, context| group.drop_claims(context));
             self.change(&leader).into_iter().for_each(|leader| leader.halt = halt.clone());

@@ -147,10 +147,10 @@ impl Findings {
 
     /// The other reasons for a group not to be consistent either pass, or are listed for their topic or table.
     fn in_group(&mut self, group: &GroupStatus, leader: Option<&TopicStatus>) {
-        let others = group.held_by.iter().filter(|_| group.topics.len() > 1);
-        let held = others.map(|name| {
+        let held = group.held_by.iter().map(|name| {
+            let verb = if leader.is_none() && *name == group.transaction_topic { "add" } else { "start" };
             let cause = format!("none of the group's topics moves while {name} does not");
-            explain(&cause, &format!("Run `freshet topic start {name}`"))
+            explain(&cause, &format!("Run `freshet topic {verb} {name}`"))
         });
         self.add(Kind::Group, leader, held);
         if group.inconsistency.iter().any(|it| it.reason == Reason::NoMetadata) {

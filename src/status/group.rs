@@ -17,7 +17,7 @@ pub struct GroupStatus {
     pub source_time_ms: Option<Millis>,
     pub is_consistent: bool,
     pub inconsistency: Vec<Inconsistency>,
-    /// The topics that have stopped or failed. No transaction is applied until all of them run.
+    /// The topics that have stopped or failed, and the transaction topic if it is removed. No transaction is applied until all of them run.
     pub held_by: Vec<String>,
 }
 
@@ -42,7 +42,7 @@ impl GroupStatus {
                     .into_iter()
                     .map(|reason| Inconsistency { reason, cause: reason.cause() })
                     .collect(),
-                held_by: view.halted_members(standing).map(|(name, _)| name.clone()).collect(),
+                held_by: view.halted_members(leader).map(|(name, _)| name.clone()).collect(),
             }
         });
         groups.collect()

@@ -191,7 +191,8 @@ impl Loader {
         match written {
             Ok(()) => Ok(None),
             Err(error) if error.response() == Response::DeadLetter => {
-                let ((_, offset), error) = self.index.find_refused(tablets, 1)?.pop_first().ok_or(error)?;
+                let ((_, offset), error) =
+                    self.index.find_refused(tablets, 1, false)?.pop_first().ok_or(error)?;
                 Ok(Some(Refused { offset, error }))
             }
             Err(error) => Err(error),

@@ -8,7 +8,9 @@ use crate::config::{Config, TableSettings};
 use crate::decode::{Decoder, Registry};
 use crate::index::{Index, Transaction};
 use crate::kafka::{Clients, Fetcher};
-use crate::model::{Error, Offset, OffsetRange, OwnedRecord, Response, Result, SuspicionKind, TopicNumber};
+use crate::model::{
+    Corrections, Error, Offset, OffsetRange, OwnedRecord, Response, Result, SuspicionKind, TopicNumber,
+};
 use crate::policy::archive::manifest::Archived;
 use crate::policy::ledger::dead_letter::{Fate, LetterEntry};
 use crate::policy::ledger::topic::{TopicLedger, unknown};
@@ -93,7 +95,11 @@ impl<'a> DeadLetters<'a> {
         decoder: &mut Decoder,
         table: &TableSettings,
     ) -> Result<()> {
-        decoder.decode(&record.borrowed())?;
+        let corrections =
+            Corrections::of(&self.index.read(|tx| tx.ledger().corrections().of(self.ledger.log))?);
+        // A cut enters no dead letter for a record that it leaves out.
+        let record = record.borrowed();
+        decoder.decode(&corrections.apply(&record).unwrap_or(record))?;
         let tablets = decoder.take();
         self.index.prepare(&tablets, table)?;
         let segment = Archived {

@@ -42,7 +42,9 @@ impl Goal {
         let mut outlook = Outlook::Arrived;
         if let Self::Source { topics, positions } = self {
             let Some((leader, standing)) = group(topics, view)? else {
-                return Ok(Outlook::Waiting("no group has applied a transaction yet".into()));
+                return Ok(Outlook::Waiting(
+                    "no group has these topics, or it has applied no transaction yet".into(),
+                ));
             };
             for (position, text) in positions {
                 if standing.is_foreign(*position) {
@@ -70,6 +72,13 @@ impl Goal {
         Ok(outlook)
     }
 
+    /// For a source position that has been reached: its group, if that tells readers that it is not consistent.
+    pub fn doubtful_group<'a>(&self, view: &'a LedgerView) -> Option<&'a Standing> {
+        let Self::Source { topics, .. } = self else { return None };
+        let (leader, standing) = group(topics, view).ok()??;
+        (!view.groups[leader].is_consistent).then_some(standing)
+    }
+
     /// A source position needs all that its group's heads have passed.
     pub fn reaches(&self, view: &LedgerView) -> BTreeMap<String, Reach> {
         let topics = match self {
@@ -89,8 +98,7 @@ impl Goal {
 
 /// `None` if there is none yet.
 fn group<'a>(topics: &[String], view: &'a LedgerView) -> Result<Option<(&'a String, &'a Standing)>> {
-    let is_meant =
-        |standing: &Standing| topics.is_empty() || topics.iter().any(|it| standing.topics.contains_key(it));
+    let is_meant = |standing: &Standing| topics.iter().all(|it| standing.topics.contains_key(it));
     let groups = view.groups.iter().map(|(leader, entry)| (leader, &entry.standing));
     groups.filter(|(_, standing)| is_meant(standing)).at_most_one().map_err(|several| {
         let names = several.map(|(leader, _)| leader).join(", ");
@@ -103,7 +111,7 @@ fn group<'a>(topics: &[String], view: &'a LedgerView) -> Result<Option<(&'a Stri
 
 /// Fails if the topic, or another that it moves with, will not move until someone starts it.
 fn check_running(name: &str, view: &LedgerView) -> Result<()> {
-    let members = view.group_of(name).into_iter().flat_map(|(_, entry)| view.halted_members(&entry.standing));
+    let members = view.group_of(name).into_iter().flat_map(|(leader, _)| view.halted_members(leader));
     for (name, TopicView { ledger, .. }) in view.topics.get_key_value(name).into_iter().chain(members) {
         if let Some(failure) = &ledger.failure {
             return Err(Error::conflict(

@@ -6,7 +6,7 @@ mod goal;
 mod request;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ use crate::index::Index;
 use crate::kafka::{Bound, Clients, Cluster};
 use crate::model::{Error, ErrorKind, Offset, Response, Result};
 use crate::policy::ledger::dead_letter::Fate;
+use crate::policy::ledger::group::{Reason, Standing};
 use crate::policy::ledger::topic::unknown;
 use crate::policy::ledger::view::LedgerView;
 
@@ -26,7 +27,13 @@ use crate::policy::ledger::view::LedgerView;
 const INTERVAL: Duration = Duration::from_millis(4);
 /// A large ledger is left alone for this many times as long as it took to read.
 const REST: u32 = 3;
+/// How much longer than its timeout a wait may take to connect and to look once.
+pub const OVERRUN: Duration = Duration::from_secs(4);
 const OUTAGE_PAUSE: Duration = Duration::from_millis(200);
+
+pub fn no_answer() -> Error {
+    Error::outage("Kafka or the index does not answer", "Wait again, or see `freshet status`")
+}
 
 /// Any number of threads may wait through one of these. They share its readings of the ledger.
 pub struct Waiter {
@@ -51,6 +58,14 @@ impl Waiter {
             ledger: Mutex::new(LedgerReader { index, last: None, next_at: Instant::now() }),
             cluster: Mutex::default(),
         }
+    }
+
+    /// Like [`Self::wait`], for a caller that must not be kept by a request to Kafka or the index that hangs.
+    pub fn wait_by_deadline(self, request: Request) -> Result<()> {
+        let (answer, answered) = mpsc::channel();
+        let limit = request.timeout.saturating_add(OVERRUN);
+        std::thread::spawn(move || answer.send(self.wait(&request)));
+        answered.recv_timeout(limit).unwrap_or_else(|_| Err(no_answer()))
     }
 
     /// The error is an outage if the time is up, a usage error if the request can never be met, and a conflict if it
@@ -86,6 +101,7 @@ impl Waiter {
         let outlook = goal.outlook(&view)?;
         if outlook == Outlook::Arrived {
             self.check_dead_letters(goal, &view)?;
+            goal.doubtful_group(&view).map_or(Ok(()), |standing| self.check_complete(standing))?;
         }
         Ok(outlook)
     }
@@ -127,8 +143,10 @@ impl Waiter {
                     let end = ends.entry(partition).or_insert(Offset::ZERO);
                     *end = (offset + 1).max(*end);
                 }
-                let reach = Reach { ends, kafka_id: None, is_exact: true };
-                Ok(Goal::Offsets([(request.topics[0].clone(), reach)].into()))
+                // The ledger may still be that of an earlier topic of this name.
+                let name = &request.topics[0];
+                let kafka_id = self.cluster()?.topic_ids(&[name])?.remove(name).filter(|id| !id.is_empty());
+                Ok(Goal::Offsets([(name.clone(), Reach { ends, kafka_id, is_exact: true })].into()))
             }
             Target::Now if request.topics.is_empty() => {
                 // With no selection of its own, a command goes by what the controllers have read.
@@ -159,12 +177,16 @@ impl Waiter {
         }
     }
 
-    /// Where the chosen topics end at this moment, by fresh metadata.
-    fn ends(&self, is_chosen: impl Fn(&str) -> bool) -> Result<BTreeMap<String, Reach>> {
-        let cluster = match &mut *self.cluster.lock() {
+    fn cluster(&self) -> Result<Arc<Cluster>> {
+        Ok(match &mut *self.cluster.lock() {
             Some(cluster) => cluster.clone(),
             none => none.insert(Clients::new(&self.config.settings.kafka)?.cluster()?.into()).clone(),
-        };
+        })
+    }
+
+    /// Where the chosen topics end at this moment, by fresh metadata.
+    fn ends(&self, is_chosen: impl Fn(&str) -> bool) -> Result<BTreeMap<String, Reach>> {
+        let cluster = self.cluster()?;
         let mut topics = cluster.topics()?;
         topics.retain(|name, _| is_chosen(name));
         let led = topics
@@ -190,6 +212,15 @@ impl Waiter {
             );
         }
         Ok(reaches)
+    }
+
+    /// A transaction that was unblocked, or whose dead letter was discarded, has been passed without all its changes.
+    fn check_complete(&self, standing: &Standing) -> Result<()> {
+        let view = self.ledger.lock().index.read(|tx| tx.ledger().view())?;
+        if view.inconsistency(standing).contains(&Reason::Incomplete) {
+            return Err(Error::conflict(Reason::Incomplete.cause(), "See `freshet status`"));
+        }
+        Ok(())
     }
 
     /// The ledger passes a bad record, but its change is not in the table.

@@ -71,7 +71,7 @@ fn restore_topic(
     let replaced = tx.ledger().partitions().lock_all(locked.ledger.log)?;
     tx.ledger().delete_offsets(name, locked.ledger.log)?;
     // The partitions' archives end in different places, which are no cut.
-    tx.ledger().cuts().leave(name)?;
+    tx.ledger().cuts().leave(name, None)?;
     let mut ledgers = Partitions::new();
     for (&partition, was) in &record.partitions {
         let mut ledger = restored(was, &manifest.ranges_of(number, partition), now_ms());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::debezium::{self, Envelope, Stencils};
+use super::debezium::{self, Boundaries, Envelope, Stencils};
 use super::{canal, flat, lookalikes, maxwell};
 use crate::config::Format;
 use crate::decode::event::Content;
@@ -19,6 +19,7 @@ pub struct Parser {
     message_bytes: usize,
     schemas: SchemaCache,
     stencils: Stencils,
+    boundaries: Boundaries,
     /// Whether the last JSON message was a Debezium envelope. It changes no result, but saves a search.
     was_envelope: bool,
 }
@@ -36,6 +37,7 @@ impl Parser {
             message_bytes,
             schemas: SchemaCache::default(),
             stencils: Stencils::default(),
+            boundaries: Boundaries::default(),
             was_envelope: true,
         }
     }
@@ -51,6 +53,11 @@ impl Parser {
             (Some(framed), _) => open_framed(framed)?,
             (None, None | Some([])) => return Ok(None),
             (None, Some(json)) => {
+                if self.boundaries.is_ready()
+                    && let Some(fields) = self.unframed(json).and_then(|json| self.boundaries.read(json))
+                {
+                    return Ok(Some(Parsed { content: Content::Boundary(fields), is_guess: false }));
+                }
                 if let Some(Opened { schema, payload: Some(envelope) }) = self.try_envelope(json) {
                     return Ok(Some(Parsed { content: envelope.into_content(schema)?, is_guess: false }));
                 }
@@ -58,7 +65,18 @@ impl Parser {
             }
         };
         let Some(fields) = opened.payload else { return Ok(None) };
-        self.parse_fields(fields, opened.schema, record, topic).map(Some)
+        let parsed = self.parse_fields(fields, opened.schema, record, topic)?;
+        if matches!(parsed.content, Content::Boundary(_))
+            && let Some(json) = record.value.filter(|_| framed.is_none()).and_then(|json| self.unframed(json))
+        {
+            self.boundaries.learn(json);
+        }
+        Ok(Some(parsed))
+    }
+
+    /// A message's text, without Connect's frame if its schema is known.
+    fn unframed<'a>(&mut self, json: &'a [u8]) -> Option<&'a str> {
+        str::from_utf8(self.schemas.skip_known(json).1).ok()
     }
 
     /// The fast path for Debezium's JSON. It never refuses a message: for `None` the general path decides.

@@ -37,8 +37,14 @@ impl<'a> Cuts<'a> {
         Ok(self.all()?.into_iter().find(|(_, entry)| entry.standing.topics.contains_key(topic)))
     }
 
-    /// It fails as `Fenced` if there is an entry, and this is not its next revision.
-    pub fn store(&mut self, leader: &str, standing: &Standing, is_consistent: bool) -> Result<()> {
+    /// It fails as `Fenced` unless this is the entry's next revision, or there is no entry and it `is_first`.
+    pub fn store(
+        &mut self,
+        leader: &str,
+        standing: &Standing,
+        is_consistent: bool,
+        is_first: bool,
+    ) -> Result<()> {
         let progress = &standing.progress;
         let row = [
             leader.into(),
@@ -56,22 +62,21 @@ impl<'a> Cuts<'a> {
         }
         lock_out_first_release(self.db, "whole transactions")?;
         let insert = "INSERT INTO _freshet_cuts VALUES ($1, $2, nullif($3, 0), $4, $5, $6) ON CONFLICT DO NOTHING RETURNING topic";
-        if self.db.finds(insert, &row)? {
+        if is_first && self.db.finds(insert, &row)? {
             Ok(())
         } else {
             Err(Error::fenced("the group's entry in the ledger has changed since it was read"))
         }
     }
 
-    /// For a topic that is about to be written by itself. If the rest of its group goes on, its next cut makes the
-    /// entry again.
-    pub fn leave(&mut self, topic: &str) -> Result<()> {
-        match self.of_member(topic)? {
-            Some((leader, _)) => {
-                self.db.execute("DELETE FROM _freshet_cuts WHERE topic = $1", &[leader.into()])
+    /// Ends the groups that a topic has been in, other than that of `leader`. If the rest of one goes on, it starts anew.
+    pub fn leave(&mut self, topic: &str, leader: Option<&str>) -> Result<()> {
+        for (other, entry) in self.all()? {
+            if Some(&*other) != leader && entry.standing.topics.contains_key(topic) {
+                self.db.execute("DELETE FROM _freshet_cuts WHERE topic = $1", &[other.into()])?;
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 
     /// Shows each of a topic's tables as suspect, and returns their names.

@@ -82,14 +82,14 @@ impl<'a> Schema<'a> {
         evolve::evolve(self.db, name, tablets, settings, &settings.rules)
     }
 
-    /// Like `Index::prepare`, but within a transaction that is under way. A table that it alters stays locked until
-    /// that ends.
-    pub fn prepare(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<()> {
-        let by_table = tablets.iter().into_group_map_by(|tablet| tablet.shape().table.as_str());
-        for (name, tablets) in by_table.into_iter().sorted_by_key(|(name, _)| *name) {
-            self.evolve(name, &tablets, settings)?;
+    /// Whether `Index::prepare` would have nothing to do.
+    pub fn is_ready(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<bool> {
+        for (name, tablets) in tablets.iter().into_group_map_by(|tablet| tablet.shape().table.as_str()) {
+            if !Catalog::new(self.db).get(name)?.is_some_and(|table| is_ready(&table, &tablets, settings)) {
+                return Ok(false);
+            }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Records the rules under which a topic now fills a table that gets no changes.

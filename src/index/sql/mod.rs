@@ -17,5 +17,5 @@ pub use self::dialect::{
     ConcurrentIndexes, Constraint, Dialect, Filled, Relation, SystemCatalogSql, TimeSpelling,
 };
 pub use self::reader::PostgresReader;
-pub use self::remedies::DEPENDENT_REMEDY;
+pub use self::remedies::{DEPENDENT_REMEDY, FOREIGN_KEY_REMEDY};
 pub use self::session::Session;

@@ -204,6 +204,9 @@ impl Reader<'_> {
                 self.end_lanes(fetchers, &name)?;
             }
             let Some(plan) = plan else { continue };
+            if plan.needs_marks {
+                fetchers.keep_in_step();
+            }
             let new = || TopicLanes::new(&name, self.id.lane, &plan, self.registry);
             let ended = self.topics.entry(name.clone()).or_insert_with(new).follow(&plan);
             fetchers.stop(&name, ended)?;

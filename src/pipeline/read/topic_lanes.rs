@@ -144,7 +144,7 @@ impl TopicLanes {
         let bytes_before = self.decoder.bytes();
         let refusal = self.refused.get(&(record.partition, record.offset));
         let (decoded, mark) = match (refusal, self.marks.is_some()) {
-            (None, false) => (self.decoder.decode(record), Mark::Passing),
+            (None, false) => (self.decoder.decode(record), Mark::NoChange),
             (None, true) => self.decoder.decode_marked(record),
             (Some(error), _) => (Err(error.clone()), self.decoder.mark(record)),
         };

@@ -6,7 +6,7 @@ use super::fenced::Fenced;
 use super::reread::{Log, Reread, reread};
 use super::turn::{Committed, Turn};
 use crate::config::Settings;
-use crate::index::{Index, Transaction};
+use crate::index::{FOREIGN_KEY_REMEDY, Index, Transaction};
 use crate::model::{Error, Response, Result, SortedBatch, SuspicionKind, Tablet};
 use crate::pipeline::spools::Spools;
 use crate::policy::ledger::dead_letter::Refusals;
@@ -20,11 +20,14 @@ pub struct CutWriter<'a> {
     pub log: &'a mut dyn Log,
 }
 
-/// What was being written when a cut failed.
-enum Suspect {
-    /// The tablets of the part at this position.
+/// Why a try at a cut was given up, with the position of the part that it concerns.
+enum Obstacle {
+    /// These were being written.
     Rows(usize, Vec<Tablet>),
     Undecoded(usize, Refusals),
+    /// These have been read again, and need a new table or column. A transaction that has deferred checks cannot
+    /// alter its tables, and would keep readers out of them until it ends.
+    Unprepared(usize, Vec<Tablet>),
 }
 
 impl CutWriter<'_> {
@@ -33,34 +36,24 @@ impl CutWriter<'_> {
         let has_store = self.settings.store.is_some();
         let mut turns = Vec::new();
         let mut shapes = Vec::new();
-        for (CutPart { job, .. }, sorted) in cut.parts.iter().zip(&sorted) {
+        for (CutPart { job, unread, .. }, sorted) in cut.parts.iter().zip(&sorted) {
             let Task::Write(write) = &job.task else { unreachable!("a cut's parts are writes") };
             let turn = Turn::only(Fenced { job, has_store }, write, sorted);
-            shapes.push(turn.prepare(index, false)?);
+            shapes.push(turn.prepare(index, !unread.is_empty())?);
             turns.push(turn);
         }
-        let mut suspect = None;
-        let written = index.transact(|tx| {
-            // All partitions are locked before any table.
-            let entered: Vec<Committed> = turns.iter().map(|turn| turn.enter(tx)).collect::<Result<_>>()?;
-            tx.defer_constraints()?;
-            for (at, (part, turn)) in cut.parts.iter().zip(&turns).enumerate() {
-                suspect = Some(Suspect::Rows(at, sorted[at].tablets().to_vec()));
-                turn.write_rows(tx)?;
-                if !part.unread.is_empty() {
-                    self.write_unread(tx, at, part, &mut suspect)?;
-                    shapes[at] = Some(tx.ledger().catalog().shapes_of(&part.job.topic)?);
+        let mut prepared = 0;
+        let (entered, is_consistent) = loop {
+            let mut obstacle = None;
+            match (index.transact(|tx| self.commit(tx, cut, &turns, &mut prepared, &mut obstacle)), obstacle)
+            {
+                (Ok(committed), _) => break committed,
+                (Err(_), Some(Obstacle::Unprepared(at, tablets))) => {
+                    index.prepare(&tablets, &cut.parts[at].job.settings.table)?;
+                    shapes[at] = turns[at].prepare(index, true)?;
                 }
-                account_for(tx, part)?;
+                (Err(error), obstacle) => return blame(index, &turns, obstacle, error),
             }
-            suspect = None;
-            Ok((entered, self.store_entry(tx, cut)?))
-        });
-        let (entered, is_consistent) = match written {
-            Err(error) if error.response() == Response::DeadLetter => {
-                return blame(index, &turns, suspect, error);
-            }
-            written => written?,
         };
         let mut parts = Vec::new();
         for (((part, turn), committed), shapes) in cut.parts.iter().zip(&turns).zip(entered).zip(shapes) {
@@ -71,34 +64,57 @@ impl CutWriter<'_> {
         Ok(CutOutcome::Committed { parts, is_consistent })
     }
 
-    fn write_unread(
+    /// `prepared` counts the batches that have been read again and looked at. The next try gets further than this one.
+    fn commit(
         &mut self,
         tx: &mut Transaction<'_>,
-        at: usize,
-        part: &CutPart,
-        suspect: &mut Option<Suspect>,
-    ) -> Result<()> {
-        reread(part, self.log, self.settings, &mut |reread| match reread {
-            Reread::Batch(tablets) => {
-                *suspect = Some(Suspect::Rows(at, tablets.clone()));
-                tx.schema().prepare(&tablets, &part.job.settings.table)?;
-                tx.rows().write(&tablets)
-            }
-            Reread::Bad(place, error) => {
-                *suspect = Some(Suspect::Undecoded(at, [(place, error.clone())].into()));
-                Err(error)
-            }
-        })
+        cut: &CutWrite,
+        turns: &[Turn<'_>],
+        prepared: &mut usize,
+        obstacle: &mut Option<Obstacle>,
+    ) -> Result<(Vec<Committed>, bool)> {
+        // All partitions are locked before any table.
+        let entered = turns.iter().map(|turn| turn.enter(tx)).collect::<Result<_>>()?;
+        tx.defer_constraints()?;
+        let mut batches = 0;
+        for (at, (part, turn)) in cut.parts.iter().zip(turns).enumerate() {
+            *obstacle = Some(Obstacle::Rows(at, turn.tablets().to_vec()));
+            turn.write_rows(tx)?;
+            reread(part, self.log, self.settings, &mut |reread| match reread {
+                Reread::Batch(tablets) => {
+                    batches += 1;
+                    if batches > *prepared {
+                        *prepared = batches;
+                        if !tx.schema().is_ready(&tablets, &part.job.settings.table)? {
+                            *obstacle = Some(Obstacle::Unprepared(at, tablets));
+                            return Err(Error::outage(
+                                "a table must be altered first",
+                                "The cut is tried again",
+                            ));
+                        }
+                    }
+                    *obstacle = Some(Obstacle::Rows(at, tablets.clone()));
+                    tx.rows().write(&tablets)
+                }
+                Reread::Bad(place, error) => {
+                    *obstacle = Some(Obstacle::Undecoded(at, [(place, error.clone())].into()));
+                    Err(error)
+                }
+            })?;
+            account_for(tx, part)?;
+        }
+        *obstacle = None;
+        Ok((entered, self.store_entry(tx, cut)?))
     }
 
     /// Returns what it tells readers.
     fn store_entry(&self, tx: &mut Transaction<'_>, cut: &CutWrite) -> Result<bool> {
         let mut is_consistent = cut.is_consistent;
         // The scheduler learns of a suspect table only when it next polls the ledger.
-        if is_consistent && !cut.was_consistent {
+        if is_consistent && cut.was_consistent != Some(true) {
             is_consistent = !tx.ledger().view()?.inconsistency(&cut.standing).contains(&Reason::Incomplete);
         }
-        tx.ledger().cuts().store(self.leader, &cut.standing, is_consistent)?;
+        tx.ledger().cuts().store(self.leader, &cut.standing, is_consistent, cut.was_consistent.is_none())?;
         Ok(is_consistent)
     }
 }
@@ -122,22 +138,16 @@ fn account_for(tx: &mut Transaction<'_>, part: &CutPart) -> Result<()> {
 fn blame(
     index: &mut Index,
     turns: &[Turn<'_>],
-    suspect: Option<Suspect>,
+    obstacle: Option<Obstacle>,
     error: Error,
 ) -> Result<CutOutcome> {
-    // Any record of a child table would fail alone.
-    let is_between_tables = error.cause.to_lowercase().contains("foreign key");
-    let (part, refusals) = match suspect {
-        _ if is_between_tables => {
-            return Err(Error::conflict(
-                error.cause,
-                "Make the foreign key DEFERRABLE, with no action on delete or update. If it is so already, drop it until \
-                 `freshet status` says that the group is consistent. Then start this topic again",
-            ));
-        }
-        Some(Suspect::Rows(part, tablets)) => (part, turns[part].find_refused(index, &tablets)?),
-        Some(Suspect::Undecoded(part, refusals)) => (part, refusals),
-        None => return Err(error),
+    let (part, refusals) = match obstacle {
+        _ if error.response() != Response::DeadLetter => return Err(error),
+        // Any record of a child table would fail alone.
+        _ if error.remedy == FOREIGN_KEY_REMEDY => return Err(error),
+        Some(Obstacle::Rows(part, tablets)) => (part, turns[part].find_refused(index, &tablets)?),
+        Some(Obstacle::Undecoded(part, refusals)) => (part, refusals),
+        Some(Obstacle::Unprepared(..)) | None => return Err(error),
     };
     if refusals.is_empty() { Err(error) } else { Ok(CutOutcome::Refused { part, refusals }) }
 }

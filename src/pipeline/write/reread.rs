@@ -73,7 +73,7 @@ pub fn reread(
     take: &mut dyn FnMut(Reread) -> Result<()>,
 ) -> Result<()> {
     let job = &part.job;
-    let Task::Write(write) = &job.task else { return Ok(()) };
+    let (Task::Write(write), false) = (&job.task, part.unread.is_empty()) else { return Ok(()) };
     let letters: BTreeSet<(i32, Offset)> = write.batch.dead_letters().map(|letter| letter.place()).collect();
     let corrections = Corrections::of(&part.corrections);
     let registry = Registry::for_command(settings.registry.as_ref())?;

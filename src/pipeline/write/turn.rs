@@ -151,6 +151,10 @@ impl<'a> Turn<'a> {
         self.move_ledgers(tx, ledgers)
     }
 
+    pub fn tablets(&self) -> &[Tablet] {
+        self.sorted.tablets()
+    }
+
     pub fn write_rows(&self, tx: &mut Transaction<'_>) -> Result<()> {
         tx.rows().write_selection(&self.whole.selection)
     }
@@ -183,7 +187,8 @@ impl<'a> Turn<'a> {
     /// Singles out the records that made a write of these tablets fail.
     pub fn find_refused(&self, index: &mut Index, tablets: &[Tablet]) -> Result<Refusals> {
         let tolerated = self.fenced.job.settings.max_dead_letters.map_or(0, |max| max.min(MAX_REFUSALS));
-        index.find_refused(tablets, tolerated as usize + 1)
+        let is_cut = self.fenced.job.leader.is_some() && self.write.lane == LaneKind::Head;
+        index.find_refused(tablets, tolerated as usize + 1, is_cut)
     }
 
     fn report(&self, committed: &Partitions) {

@@ -124,12 +124,10 @@ fn claim(index: &mut Index, fenced: Fenced<'_>, partitions: &[i32], controller: 
             }
         }
         tx.ledger().partitions().store(job.number, &ledgers)?;
-        let detail = match &job.leader {
-            None => tx.ledger().cuts().leave(&job.topic).map(|()| Detail::None)?,
-            Some(leader) if *leader == job.topic => {
-                Detail::Group(tx.ledger().cuts().all()?.remove(leader).map(Box::new))
-            }
-            Some(_) => Detail::None,
+        tx.ledger().cuts().leave(&job.topic, job.leader.as_deref())?;
+        let detail = match job.leader.as_ref() == Some(&job.topic) {
+            true => Detail::Group(tx.ledger().cuts().all()?.remove(&job.topic).map(Box::new)),
+            false => Detail::None,
         };
         Ok(Outcome {
             topic,

@@ -24,8 +24,8 @@ pub struct Lane {
     /// Whether its last change is to be applied. A tombstone shares the fate of the delete before it, and is not
     /// needed if that is unknown.
     pub has_kept_last: bool,
-    /// For each table, the highest source position of a change that has been kept here, and that of a truncate.
-    pub positions: BTreeMap<TableHash, (u64, u64)>,
+    /// For each table, the place of the latest change that has been kept here, and that of the latest truncate.
+    pub places: BTreeMap<TableHash, (LogPlace, LogPlace)>,
     /// The records between runs can go with any cut that reaches them.
     runs: VecDeque<Run>,
     /// How many runs have gone with earlier cuts.
@@ -48,6 +48,20 @@ pub struct Run {
     pub redated_ms: Option<Millis>,
     /// A run that no other record may join.
     pub is_closed: bool,
+}
+
+/// Where a change is in the source's log.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LogPlace {
+    pub source_ms: Millis,
+    pub position: u64,
+}
+
+impl LogPlace {
+    /// Positions alone do not tell, since they begin anew on the server that takes over after a failover.
+    pub fn is_before(self, other: Self) -> bool {
+        self.position < other.position && self.source_ms <= other.source_ms
+    }
 }
 
 impl Run {
@@ -77,7 +91,7 @@ impl Lane {
             began_ms: 0,
             held_from: None,
             has_kept_last: false,
-            positions: BTreeMap::new(),
+            places: BTreeMap::new(),
             runs: VecDeque::new(),
             taken: 0,
             needed: 0,

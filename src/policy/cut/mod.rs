@@ -10,6 +10,8 @@
 //! | stranded | A passed transaction's run lies behind one that is not passed, so there is no cut here |
 //! | loose | A change that is applied as it comes, because nothing counts it. The group is then in *doubt* |
 //! | waived | A transaction that is passed without being counted, since part of it may have been read before |
+//! | counted | A group is counted while no passed transaction can have a record that is yet to come, so that one at a passed position is a copy |
+//! | witness | A transaction whose changes were all counted, and which was sent after every record that was not |
 //! | barrier | A time before which every partition has been read. It stands in where there is no count |
 
 mod cutter;

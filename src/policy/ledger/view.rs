@@ -143,15 +143,21 @@ impl LedgerView {
         )
     }
 
-    /// The members of a group that have stopped or failed.
+    /// The topics that keep a group from moving: members that have stopped or failed, and its leader if that is removed.
     pub fn halted_members<'a>(
         &'a self,
-        standing: &'a Standing,
+        leader: &'a str,
     ) -> impl Iterator<Item = (&'a String, &'a TopicView)> {
-        let members = standing.topics.keys().filter_map(|name| self.topics.get_key_value(name));
-        members.filter(|(_, TopicView { ledger, .. })| {
-            ledger.is_wanted(true) && (ledger.stopped.is_some() || ledger.failure.is_some())
-        })
+        let names = self.groups.get(leader).into_iter().flat_map(|entry| entry.standing.topics.keys());
+        names.filter_map(|name| self.topics.get_key_value(name)).filter(
+            move |(name, TopicView { ledger, .. })| {
+                if ledger.is_wanted(true) {
+                    ledger.stopped.is_some() || ledger.failure.is_some()
+                } else {
+                    *name == leader
+                }
+            },
+        )
     }
 
     /// The transaction topic and the entry of the group that a topic is in.

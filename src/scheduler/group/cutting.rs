@@ -97,7 +97,7 @@ impl Reading {
             bytes += context.controller.config.settings.budget.batch;
         }
         self.last_cut_at = now.at;
-        let was_consistent = stored.is_some_and(|stored| stored.is_consistent);
+        let was_consistent = stored.map(|stored| stored.is_consistent);
         let task =
             Task::Cut(CutWrite { parts, standing: cut.standing, is_consistent, was_consistent }.into());
         let topic = context.change(leader);

@@ -57,10 +57,11 @@ impl Reading {
         if !has_room || self.has_backlog_behind(&leads, context) {
             self.moved_at = context.now.at;
         }
-        // The cutter's own memory cannot be shed, so it has a hard limit.
-        let own_usage = held.bytes as f64 / (share / 4).max(1) as f64;
+        // The cutter's own memory cannot be shed, so it has a hard limit. Half of that is kept for reading ahead in a stall.
+        let is_stalled = context.now.at >= self.moved_at + STALL;
+        let own_usage = held.bytes as f64 / (share / if is_stalled { 2 } else { 4 }).max(1) as f64;
         let usage = own_usage.max(beyond(tablets) as f64 / (share / 2).max(1) as f64);
-        let rules = context.topics[leader].settings.window.filter(|_| context.now.at < self.moved_at + STALL);
+        let rules = context.topics[leader].settings.window.filter(|_| !is_stalled);
         let was_paused = |lead: &Lead| {
             let member = context.topics[&self.names[lead.topic]].member.as_ref();
             member.is_some_and(|member| member.paused.contains(&lead.partition))

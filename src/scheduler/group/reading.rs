@@ -54,7 +54,7 @@ impl Reading {
         let heads: Vec<Vec<Offset>> =
             topics().map(|topic| topic.ledgers().map(|it| it.head).collect()).collect();
         let mut cutter = Cutter::new(standing, &heads, context.topics[leader].settings.lag_buffer_ms);
-        if let Some(last) = last.filter(|last| last.names == names) {
+        if let Some(last) = last.filter(|last| last.names == names && last.cutter.must_start_again()) {
             cutter.learn_from(last.cutter);
         }
         let lanes = topics().map(lanes_of).collect();

@@ -211,10 +211,8 @@ impl Run {
                 corrections.apply(&record.borrowed()).map(|record| decoder.decode(&record).unwrap());
             }
             let tablets = decoder.take();
-            copy.transact(|tx| {
-                tx.schema().prepare(&tablets, &settings).and_then(|()| tx.rows().write(&tablets))
-            })
-            .unwrap();
+            copy.prepare(&tablets, &settings).unwrap();
+            copy.transact(|tx| tx.rows().write(&tablets)).unwrap();
         }
         assert_eq!(state_of(&mut copy), self.state(), "the log gives other tables when it is read again");
     }

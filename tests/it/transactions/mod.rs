@@ -52,7 +52,7 @@ fn copies_are_left_out_of_the_tables_the_archive_and_a_rebuild() {
         assert_eq!(told(&world), format!("{}|1", bank.position()));
         assert_eq!(world.db.rows("SELECT count(*) FROM branches_history"), ["203"]);
 
-        let copy = Db::create(None, "copy", world.dir.path());
+        let copy = Db::at(&format!("sqlite:{}/copy.db", world.dir.path().display()));
         assert!(world.ok(&["rebuild", "--into", &copy.url]).contains("not consistent until"));
         assert!(bank.is_mirrored(&copy) && !copy.has("SELECT 1 FROM _freshet_cuts"));
         world.set(format!("index.url={}", copy.url));

@@ -2,7 +2,7 @@
 
 use tokio_postgres::error::{DbError, Severity, SqlState};
 
-use crate::index::sql::remedies::{DEPENDENT_REMEDY, REFUSED_REMEDY};
+use crate::index::sql::remedies::{DEPENDENT_REMEDY, FOREIGN_KEY_REMEDY, REFUSED_REMEDY};
 use crate::model::{Error, ErrorKind};
 
 pub const REACH_REMEDY: &str = "Check that PostgreSQL is up and that index.url reaches it";
@@ -75,6 +75,7 @@ fn from_server(refusal: &DbError) -> Error {
         SqlState::CHECK_VIOLATION if is_raised_by(refusal, &["ExecFindPartition"]) => {
             return Error::bad_record(cause, "Add a partition for the row, then start the topic again");
         }
+        SqlState::FOREIGN_KEY_VIOLATION => return Error::bad_record(cause, FOREIGN_KEY_REMEDY),
         SqlState::CANNOT_COERCE => {
             return Error::conflict(
                 cause,

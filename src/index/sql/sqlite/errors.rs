@@ -1,8 +1,9 @@
 //! Sorts SQLite's errors into their kinds.
 
 use rusqlite::ErrorCode;
+use rusqlite::ffi::SQLITE_CONSTRAINT_FOREIGNKEY;
 
-use crate::index::sql::remedies::{DEPENDENT_REMEDY, REFUSED_REMEDY};
+use crate::index::sql::remedies::{DEPENDENT_REMEDY, FOREIGN_KEY_REMEDY, REFUSED_REMEDY};
 use crate::model::Error;
 
 pub const PATH_REMEDY: &str = "Check the path in index.url, its permissions and the free space on its disk";
@@ -24,6 +25,12 @@ pub fn classify(error: rusqlite::Error) -> Error {
             cause,
             "Restore the file from a backup, or make a new one from the archive with `freshet rebuild --into`",
         ),
+        _ if error
+            .sqlite_error()
+            .is_some_and(|error| error.extended_code.get() == SQLITE_CONSTRAINT_FOREIGNKEY) =>
+        {
+            Error::bad_record(cause, FOREIGN_KEY_REMEDY)
+        }
         Some(ConstraintViolation | TooBig | TypeMismatch) => Error::bad_record(cause, REFUSED_REMEDY),
         // SQLite has no code of its own for a view, a trigger or an index that uses a dropped column.
         _ if cause.contains("after drop column") => Error::conflict(cause, DEPENDENT_REMEDY),

@@ -10,11 +10,10 @@ mod waiting;
 pub use self::waiting::Lead;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use super::hold_up::Fault;
-use super::lane::{Lane, Run};
+use super::lane::{Lane, LogPlace, Run};
 use super::order::{Ended, Order};
 use super::transaction::Transaction;
 use crate::model::{Correction, Millis, Offset, SourcePosition, TableHash, TransactionEnd};
@@ -33,13 +32,14 @@ pub struct Cutter {
     /// A topic's lanes are side by side, from its entry in `first_lanes`.
     lanes: Vec<Lane>,
     first_lanes: Vec<usize>,
-    transactions: HashMap<SourcePosition, Transaction, BuildHasherDefault<DefaultHasher>>,
+    transactions: HashMap<SourcePosition, Transaction, foldhash::fast::FixedState>,
     order: Order,
     /// The positions, and the latest time, of every END so far.
     ended: (Reached, Millis),
     /// The tables that ENDs have named.
     tables: BTreeMap<TableHash, Table>,
     has_new_tables: bool,
+    has_seen_begin: bool,
     /// How many transactions have been passed, and how many of them the cut has.
     rank: u64,
     cut_rank: u64,
@@ -56,6 +56,8 @@ pub struct Cutter {
     buffer_ms: Millis,
     /// Truncates that a connector sent again behind later changes of their table. See [`Self::must_start_again`].
     overtaken: Vec<Overtaken>,
+    /// The lanes and offsets at which records were lost or unreadable, and that have been waived for.
+    voids: BTreeSet<(usize, Offset)>,
     must_start_again: bool,
     /// The topics whose snapshot was begun again.
     restarted: BTreeSet<usize>,
@@ -74,7 +76,7 @@ struct Overtaken {
     lane: usize,
     offset: Offset,
     table: TableHash,
-    position: u64,
+    place: LogPlace,
 }
 
 pub struct Cut {
@@ -120,6 +122,7 @@ impl Cutter {
             order: Order::default(),
             tables: BTreeMap::new(),
             has_new_tables: false,
+            has_seen_begin: false,
             rank: 0,
             cut_rank: 0,
             stranding: 0,
@@ -129,21 +132,29 @@ impl Cutter {
             barrier_ms: 0,
             buffer_ms,
             overtaken: Vec::new(),
+            voids: BTreeSet::new(),
             must_start_again: false,
             restarted: BTreeSet::new(),
             fault: None,
         }
     }
 
-    /// Within a partition offsets decide, so a truncate would erase the later changes that it was sent behind. The
-    /// connector sends those again too. To count those copies in their place, the lanes must be read again, by a new
-    /// cutter that has [`Self::learn_from`] this one.
+    /// Whether what it has just learned changes how earlier records count. The lanes must then be read again, by a new
+    /// cutter that gets to [`Self::learn_from`] this one. There are two such cases:
+    ///
+    /// - A truncate was sent again behind later changes. Within a partition offsets decide, so it would erase them. The
+    ///   connector sends those again too, and their copies must count in their place.
+    /// - Transactions have been waived whose ENDs may be gone, so that their runs would never be passed.
     pub fn must_start_again(&self) -> bool {
         self.must_start_again
     }
 
     pub fn learn_from(&mut self, earlier: Self) {
         self.overtaken = earlier.overtaken;
+        self.voids = earlier.voids;
+        if earlier.standing.trust.waived_ms > self.standing.trust.waived_ms {
+            self.standing.trust.waive(Reason::Starting, earlier.standing.trust.waived_ms);
+        }
     }
 
     pub fn fault(&self) -> Option<&Fault> {
@@ -210,6 +221,9 @@ impl Cutter {
                 places[lane.topic].heads += lane.head - from;
             }
         }
+        let lanes = &self.lanes;
+        self.voids.retain(|(lane, offset)| *offset >= lanes[*lane].head);
+        self.overtaken.retain(|truncate| truncate.offset >= lanes[truncate.lane].head);
         for topic in std::mem::take(&mut self.restarted) {
             topics[topic].has_restarted_snapshot = true;
         }

@@ -43,7 +43,7 @@ impl Cutter {
 
     /// The first mirrored table that does not have exactly the changes that the END counts.
     pub(super) fn short_table<'a>(&self, ended: &'a Ended) -> Option<&'a TableCount> {
-        let transaction = &self.transactions[&ended.end.id];
+        let transaction = self.transactions.get(&ended.end.id)?;
         let mut awaited = ended.end.counts.iter().filter(|count| self.tables[&count.table].is_awaited);
         awaited.find(|count| transaction.seen(count.table) != (count.changes, count.changes))
     }
@@ -173,7 +173,12 @@ impl Cutter {
             trust.uncounted_ms = None;
         }
         let may_be_ahead = trust.has_watermarks && !trust.is_counted();
-        if trust.is_doubt_over(self.barrier_ms) && !may_be_ahead {
+        // Its BEGIN, and some of its changes, may lie before the heads.
+        let may_be_within_one = !trust.is_counted()
+            && !trust.has_watermarks
+            && !self.has_seen_begin
+            && !self.transactions.is_empty();
+        if trust.is_doubt_over(self.barrier_ms) && !may_be_ahead && !may_be_within_one {
             trust.end_doubt();
         }
     }

@@ -3,7 +3,7 @@
 use super::{Cutter, Overtaken, Table};
 use crate::model::{Evidence, Mark, Marked, Millis, Offset, Span, TransactionEnd, TransactionPart};
 use crate::policy::cut::hold_up::Fault;
-use crate::policy::cut::lane::Run;
+use crate::policy::cut::lane::{LogPlace, Run};
 use crate::policy::cut::order::{Ended, among_ends};
 use crate::policy::cut::transaction::RunAt;
 use crate::policy::ledger::group::Reason;
@@ -19,8 +19,12 @@ struct At {
 impl Cutter {
     /// Takes in a topic's next records. The spans say how far its lanes have got with those.
     pub fn read(&mut self, topic: usize, marks: Vec<Marked>, spans: &[Span], now: Millis) {
-        if spans.iter().any(|span| span.lost) {
-            self.standing.trust.waive(Reason::Starting, now);
+        for span in spans.iter().filter(|span| span.lost) {
+            self.waive_for(At {
+                lane: self.lane_at(topic, span.partition),
+                offset: span.range.from,
+                dated_ms: now,
+            });
         }
         for Marked { partition, offset, dated_ms, mark } in marks {
             let at = At { lane: self.lane_at(topic, partition), offset, dated_ms };
@@ -31,11 +35,12 @@ impl Cutter {
             lane.read_to = offset + 1;
             lane.read_ms = lane.read_ms.max(dated_ms);
             match mark {
-                Mark::Passing => {}
+                Mark::NoChange => {}
                 Mark::Tombstone if lane.has_kept_last => {}
                 Mark::Tombstone => lane.leave_out(offset),
                 Mark::Begin(position, source_ms) => {
                     let is_copy = self.ended.0.contains(position) && source_ms <= self.ended.1;
+                    self.has_seen_begin = true;
                     lane.began_ms = dated_ms;
                     lane.held_from = (!is_copy).then_some(offset);
                 }
@@ -57,7 +62,7 @@ impl Cutter {
                     self.keep_loose(at);
                 }
                 Mark::Unreadable => {
-                    self.standing.trust.waive(Reason::Starting, dated_ms);
+                    self.waive_for(at);
                     self.keep_loose(at);
                 }
             }
@@ -74,6 +79,14 @@ impl Cutter {
         let lane = &mut self.lanes[lane];
         if lane.read_to >= end {
             lane.read_ms = lane.read_ms.max(dated_ms);
+        }
+    }
+
+    /// Gives up counting, up to the date of something that could have been any record.
+    fn waive_for(&mut self, at: At) {
+        if self.voids.insert((at.lane, at.offset)) {
+            self.standing.trust.waive(Reason::Starting, at.dated_ms);
+            self.must_start_again |= self.transactions.values().any(|transaction| !transaction.has_ended);
         }
     }
 
@@ -94,8 +107,9 @@ impl Cutter {
         let trust = &mut self.standing.trust;
         trust.end_snapshot(at.dated_ms);
         let (positions, source_ms) = &mut self.ended;
-        if positions.contains(end.commit) {
-            if end.source_ms <= *source_ms {
+        let is_passed = positions.contains(end.commit);
+        if is_passed || self.transactions.get(&end.id).is_some_and(|same_id| same_id.has_ended) {
+            if is_passed && end.source_ms <= *source_ms {
                 if !trust.is_counted() && at.dated_ms > trust.waived_ms {
                     trust.take_late(at.dated_ms);
                 }
@@ -110,7 +124,7 @@ impl Cutter {
         }
         positions.insert(end.commit);
         *source_ms = end.source_ms.max(*source_ms);
-        for count in &end.counts {
+        for count in end.counts.iter() {
             let table = self.tables.entry(count.table).or_insert_with(Table::unnamed);
             if table.name.is_empty() {
                 table.name = count.name.clone();
@@ -197,24 +211,28 @@ impl Cutter {
         transaction.records += 1;
         self.waiting_records += 1;
 
-        let (highest, truncated) = lane.positions.entry(part.table).or_default();
-        if part.position < *truncated {
+        let place = place_of(&part);
+        let (latest, truncated) = lane.places.entry(part.table).or_default();
+        if place.is_before(*truncated) {
             // The truncate does away with it, but would not if it were applied after the truncate's offset.
             return lane.leave_out(at.offset);
         }
         if part.is_truncate {
             transaction.truncates.push((part.position, at.dated_ms));
-            *truncated = part.position;
-            let truncate =
-                Overtaken { lane: at.lane, offset: at.offset, table: part.table, position: part.position };
-            if *highest > part.position && !self.overtaken.contains(&truncate) {
+            *truncated = place;
+            let truncate = Overtaken { lane: at.lane, offset: at.offset, table: part.table, place };
+            if place.is_before(*latest) && !self.overtaken.contains(&truncate) {
                 self.overtaken.push(truncate);
                 self.must_start_again = true;
             }
         }
-        *highest = part.position.max(*highest);
+        *latest = place.max(*latest);
         lane.has_kept_last = true;
     }
+}
+
+fn place_of(part: &TransactionPart) -> LogPlace {
+    LogPlace { source_ms: part.source_ms, position: part.position }
 }
 
 impl Overtaken {
@@ -222,7 +240,7 @@ impl Overtaken {
     fn has_behind(&self, at: At, part: &TransactionPart) -> bool {
         (self.lane, self.table) == (at.lane, part.table)
             && at.offset < self.offset
-            && part.position > self.position
+            && self.place.is_before(place_of(part))
     }
 }
 

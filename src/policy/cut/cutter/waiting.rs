@@ -29,7 +29,7 @@ impl Cutter {
         (self.cut_rank, records.unwrap_or(0))
     }
 
-    /// The lanes that are unlikely to have what the cut waits for. Only a record with no key can lie behind later ones.
+    /// The lanes that are unlikely to have what the cut waits for. That lies behind later records only if it was sent again.
     pub fn leads(&self) -> Vec<Lead> {
         let Some(blocker) = self.blocker() else { return Vec::new() };
         let lowest_watermark = self.lowest_watermark();
@@ -63,7 +63,7 @@ impl Cutter {
             return Some(HoldUp::Barrier { transaction, lane });
         };
         let (table, counted) = (count.name.clone(), count.changes);
-        Some(match self.transactions[&blocker.id].seen(count.table) {
+        Some(match self.transactions.get(&blocker.id)?.seen(count.table) {
             (_, highest) if highest > counted => HoldUp::Surplus { transaction, table, highest, counted },
             (seen, _) => HoldUp::Changes { transaction, table, seen, counted },
         })

@@ -26,8 +26,10 @@ impl Reached {
     }
 
     pub fn insert(&mut self, SourcePosition { series, number }: SourcePosition) {
-        let from = if series.is_gtid() || series == Series::BINLOG_TRUNCATES { number } else { 0 };
         let ranges = self.0.entry(series).or_default();
+        // All that came before a series' first position is older than the group, and may be sent again like the rest.
+        let may_leave_hole = series == Series::BINLOG_TRUNCATES || (series.is_gtid() && !ranges.is_empty());
+        let from = if may_leave_hole { number } else { 0 };
         ranges.insert(ranges.partition_point(|range| range.0 <= from), (from, number));
         ranges.dedup_by(|later, earlier| {
             let adjoin = later.0 <= earlier.1.saturating_add(1);
@@ -60,8 +62,8 @@ mod tests {
         }
         let passed =
             |reached: &Reached| (4..10).filter(|&n| reached.contains(series.at(n))).collect::<Vec<_>>();
-        assert_eq!(passed(&reached), [5, 6, 8]);
+        assert_eq!(passed(&reached), [4, 5, 6, 8]);
         (0..MAX_RANGES as u64 - 1).for_each(|n| reached.insert(series.at(100 + 2 * n)));
-        assert_eq!(passed(&reached), [5, 6, 7, 8]);
+        assert_eq!(passed(&reached), [4, 5, 6, 7, 8]);
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Suspicion, SuspicionKind};
 use crate::policy::ledger::partition::PartitionLedger;
 
-/// Of two doubts, the later one here is the one to tell. The names are stored, and public.
+/// In rising order of gravity: of two doubts, the graver is the one to tell. The names are stored, and public.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
@@ -73,10 +73,9 @@ pub fn reasons<'a>(
         reasons.extend((ledger.dead_letters > 0).then_some(Reason::DeadLetter));
         reasons.extend(ledger.unrepaired().next().map(|_| Reason::Lost));
     }
+    use SuspicionKind::{SnapshotRestarted, TransactionIncomplete, TruncateDatedAhead};
     let mut kinds = suspicions.map(|suspicion| suspicion.kind);
-    if kinds
-        .any(|kind| matches!(kind, SuspicionKind::TransactionIncomplete | SuspicionKind::SnapshotRestarted))
-    {
+    if kinds.any(|kind| matches!(kind, TransactionIncomplete | SnapshotRestarted | TruncateDatedAhead)) {
         reasons.insert(Reason::Incomplete);
     }
     reasons

@@ -64,6 +64,11 @@ impl Standing {
         let mut standing = stored.clone();
         standing.former.append(&mut standing.topics);
         for (name, place) in &topics {
+            // Its table lacks the transactions that were passed without it, until its lanes have caught up.
+            if !stored.topics.contains_key(name) && standing.trust.has_passed_over(name) {
+                standing.trust.raise(Reason::Starting, read_ms.max(1));
+                standing.trust.stop_counting(read_ms);
+            }
             match standing.former.remove(name) {
                 Some(known) if known == *place => {}
                 // No END tells that a new topic had changes in the transactions that have been passed.

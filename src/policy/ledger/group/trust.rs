@@ -31,9 +31,9 @@ pub struct Trust {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Doubt {
     pub reason: Reason,
-    /// It lasts until every partition has been read past this time,
+    /// It lasts until every partition has been read past this time.
     pub until_ms: Millis,
-    /// and with this also until the group is counted.
+    /// Whether it also lasts until the group is counted.
     pub needs_count: bool,
 }
 
@@ -58,6 +58,11 @@ impl Trust {
             trust.waive(Reason::Starting, read_ms);
         }
         trust
+    }
+
+    /// Whether changes have been passed over that would be in this topic, to go by the end of its name.
+    pub fn has_passed_over(&self, topic: &str) -> bool {
+        topic.match_indices('.').any(|(at, _)| self.unawaited.contains(&TableHash::of(&topic[at + 1..])))
     }
 
     pub fn is_counted(&self) -> bool {

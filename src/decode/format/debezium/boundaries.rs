@@ -1,0 +1,44 @@
+//! Reads the BEGIN and END messages of a transaction topic through the stencil of an earlier one.
+
+use std::ops::Range;
+
+use serde_json::value::RawValue;
+
+use crate::decode::wire::stencil::Stencil;
+use crate::decode::wire::token::{Fields, Members, Token};
+
+/// Each hole's range finds its field's name in the text that leads up to it.
+#[derive(Default)]
+pub struct Boundaries(Option<Stencil<Range<usize>>>);
+
+impl Boundaries {
+    pub fn is_ready(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// `None` if the stencil does not match, which says nothing about whether the message is good.
+    #[inline]
+    pub fn read<'a>(&self, json: &'a str) -> Option<Fields<'a>> {
+        let mut fields = Fields(Vec::with_capacity(5));
+        self.0.as_ref()?.read(json, |name, lead, value| {
+            fields.0.push((lead[name.clone()].into(), Token::of_json(value)))
+        })?;
+        matches!(fields.token("status"), Token::Json(r#""BEGIN""# | r#""END""#)).then_some(fields)
+    }
+
+    /// `json` must be a BEGIN or an END that the full parser has accepted, with no frame around it.
+    pub fn learn(&mut self, json: &str) {
+        let place = |part: &str| json.as_bytes().element_offset(part.as_bytes().first()?);
+        let cut = || {
+            let mut holes = Vec::new();
+            let mut lead_start = 0;
+            for (name, value) in serde_json::from_str::<Members<'_, &RawValue>>(json).ok()?.0 {
+                let start = place(&name)? - lead_start;
+                lead_start = place(value.get())? + value.get().len();
+                holes.push((value.get(), start..start + name.len()));
+            }
+            Stencil::cut(json, holes)
+        };
+        self.0 = cut();
+    }
+}
