@@ -86,6 +86,10 @@ fn a_gap_holds_it_and_what_needs_a_person_is_reported() {
     world.kafka().delete_records(&topic, 0, 1005);
     world.ok(&["topic", "start", &topic]);
     assert!(world.fails(&["wait"]).contains("Kafka deleted offsets [1001, 1005)"));
+
+    world.kafka().delete_topic(&topic);
+    world.kafka().create_topic(&topic, 1, &[]);
+    assert!(world.fails(&["wait", &topic, "--offset", "0:5"]).contains("made again"));
 }
 
 #[test]

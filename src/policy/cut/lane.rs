@@ -116,6 +116,13 @@ impl Lane {
         Some(self.taken + self.runs.len() as u64 - 1)
     }
 
+    /// Adds a record to the run that ends just before it, if there is one, so that the two are dated alike.
+    pub fn extend_run(&mut self, offset: Offset) {
+        if let Some(last) = self.runs.back_mut().filter(|last| last.range.to == offset) {
+            last.range.to = offset + 1;
+        }
+    }
+
     pub fn leave_out(&mut self, offset: Offset) {
         match self.left_out.back_mut() {
             Some(last) if !self.has_kept_last => last.to = offset + 1,

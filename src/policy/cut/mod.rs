@@ -22,3 +22,6 @@ mod transaction;
 
 pub use self::cutter::{Cutter, Held, Lead, TopicCut};
 pub use self::hold_up::Fault;
+
+#[cfg(test)]
+mod tests;

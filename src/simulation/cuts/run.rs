@@ -211,6 +211,12 @@ impl Run {
                 corrections.apply(&record.borrowed()).map(|record| decoder.decode(&record).unwrap());
             }
             let tablets = decoder.take();
+            let entered = copy.transact(|tx| {
+                let mut entry = tx.ledger().topics().lock(&name, 0)?;
+                entry.ledger = topic;
+                tx.ledger().topics().store(entry)
+            });
+            entered.unwrap();
             copy.prepare(&tablets, &settings).unwrap();
             copy.transact(|tx| tx.rows().write(&tablets)).unwrap();
         }

@@ -90,6 +90,7 @@ fn a_transaction_that_never_completes_is_named_and_can_be_passed() {
     wait_until("only the repair to be lacking", || world.inconsistency().unwrap() == ["incomplete"]);
     controller.wait_for_metric("freshet_transactions_inconsistency", &["incomplete"], |it| it == 1.0);
     assert!(told(&world).ends_with("|0"));
+    assert!(world.fails(&["wait", "--source-position", &bank.position()]).contains("may lack changes"));
     for table in crate::support::bank::TABLES {
         world.ok(&["topic", "acknowledge", &bank.topic(table)]);
     }
@@ -269,4 +270,51 @@ fn ticdc_is_cut_below_the_lowest_watermark() {
     send(1, 0, watermark(first + 9));
     world.ok(&["wait", "--source-position", &(first + 5).to_string()]);
     assert_eq!(world.db.rows(ids), ["1", "5", "1", "5"]);
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_transaction_that_is_read_again_can_add_a_column_and_have_a_row_refused() {
+    let mut world = World::new(Backend::Postgres);
+    world.properties.extend(["memory.limit=16MiB".into(), "errors.tolerance=all".into()]);
+    let (mut bank, _controller) = start(&mut world);
+    world.db.run(
+        "ALTER TABLE history ADD CHECK (filler <> 'refused');
+         ALTER TABLE history ADD FOREIGN KEY (owner) REFERENCES tellers DEFERRABLE NOT VALID;
+         INSERT INTO tellers (id) SELECT generate_series(0, 9) ON CONFLICT DO NOTHING",
+    );
+    bank.history_rows = 25_000;
+    let mut messages = bank.next();
+    for (at, filler) in [(24_000, r#""filler":"","added":""#), (24_500, r#""filler":"refused","added":""#)] {
+        messages[at].value = messages[at].value.replace(r#""filler":""#, filler);
+    }
+    send(&world.kafka().writer(), &messages);
+    world.db.wait_for_rows("SELECT count(*), count(added) FROM history", || vec!["25002|1".into()]);
+    assert_eq!(world.topic(&bank.topic("history"))["dead_letters"], 1);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn topics_leave_and_come_back() {
+    let mut world = World::new(Backend::Sqlite);
+    let (mut bank, _controller) = start(&mut world);
+    let (writer, history, leader) = (world.kafka().writer(), bank.topic("history"), bank.leader());
+    world.ok(&["topic", "remove", &history]);
+    bank.transact(&writer, 5);
+    world.ok(&["wait", "--source-position", &bank.position()]);
+    assert_eq!(world.db.rows("SELECT count(*) FROM history"), ["3"]);
+    world.ok(&["topic", "add", &history]);
+    let missed = bank.position();
+    wait_until("its table to catch up", || {
+        bank.transact(&writer, 1);
+        world.freshet(&["wait", &history, "--source-position", &missed, "--timeout", "0"]).code == Some(0)
+    });
+    assert!(world.db.has("SELECT 1 FROM history WHERE id = 8001"));
+
+    world.ok(&["topic", "remove", &leader]);
+    bank.transact(&writer, 1);
+    let remedy = format!("freshet topic add {leader}");
+    assert!(world.ok(&["status"]).contains(&remedy) && world.fails(&["wait", &history]).contains(&remedy));
+    world.ok(&["topic", "add", &leader]);
+    bank.wait_until_mirrored(&world.db);
 }

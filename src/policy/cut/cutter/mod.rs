@@ -193,7 +193,10 @@ impl Cutter {
     /// Whether it is in a doubt that began by this time, and that will end with no help from the source.
     pub fn is_settling(&self, since_ms: Millis) -> bool {
         let trust = &self.standing.trust;
-        trust.needs_only_time() && trust.doubt.is_some_and(|doubt| doubt.until_ms <= since_ms)
+        let has_passed_one = self.standing.progress.position.is_some() && !trust.has_watermarks;
+        (trust.is_counted() || (has_passed_one && self.transactions.is_empty()))
+            && trust.needs_only_time()
+            && trust.doubt.is_some_and(|doubt| doubt.until_ms <= since_ms)
     }
 
     pub fn barrier_ms(&self) -> Millis {

@@ -56,8 +56,13 @@ impl Cutter {
             Series::LSN => Some(SourcePosition::lsn_text(end.commit.number)),
             _ => Some(end.name.into_string()).filter(|name| !name.is_empty()),
         };
-        self.pass(end.id, end.commit, end.source_ms, position);
-        self.judge(self.is_waived(began_ms), ended_ms);
+        let transaction = self.pass(end.id, end.commit, end.source_ms, position);
+        // The rest of a waived transaction comes as it is dated, so its first part must too.
+        let is_waived = self.is_waived(began_ms);
+        if !is_waived {
+            self.keep_dates_in_order(&transaction);
+        }
+        self.judge(is_waived, ended_ms);
     }
 
     fn pass_before(&mut self, watermark: u64) {
@@ -94,7 +99,7 @@ impl Cutter {
         commit: SourcePosition,
         source_ms: Millis,
         position: Option<String>,
-    ) {
+    ) -> Transaction {
         let transaction = self.transactions.remove(&id).unwrap_or_default();
         self.waiting_records -= transaction.records;
         self.rank += 1;
@@ -108,9 +113,6 @@ impl Cutter {
         } else if self.at_cut.is_none() {
             self.at_cut = Some(self.standing.progress.clone());
         }
-        if commit.series != Series::TSO {
-            self.keep_dates_in_order(&transaction);
-        }
         let progress = &mut self.standing.progress;
         // Only a waived transaction gets here with a position that has gone back.
         if commit.series != Series::TSO && progress.reached.contains(commit) {
@@ -119,6 +121,7 @@ impl Cutter {
         progress.reached.insert(commit);
         progress.source_ms = progress.source_ms.max(source_ms).max(transaction.source_ms);
         progress.position = position.or(progress.position.take());
+        transaction
     }
 
     /// Between partitions, timestamps decide which changes a truncate erases. They are out of order if a connector's
@@ -172,13 +175,12 @@ impl Cutter {
         {
             trust.uncounted_ms = None;
         }
-        let may_be_ahead = trust.has_watermarks && !trust.is_counted();
-        // Its BEGIN, and some of its changes, may lie before the heads.
-        let may_be_within_one = !trust.is_counted()
-            && !trust.has_watermarks
-            && !self.has_seen_begin
-            && !self.transactions.is_empty();
-        if trust.is_doubt_over(self.barrier_ms) && !may_be_ahead && !may_be_within_one {
+        // What was read before the heads may end within a transaction. Only a later one, or a BEGIN for each that has
+        // changes, rules that out. TiCDC's partitions may each have been read beyond the watermark.
+        let may_be_within_one = trust.has_watermarks
+            || self.standing.progress.position.is_none()
+            || (!self.has_seen_begin && !self.transactions.is_empty());
+        if trust.is_doubt_over(self.barrier_ms) && (trust.is_counted() || !may_be_within_one) {
             trust.end_doubt();
         }
     }

@@ -36,7 +36,10 @@ impl Cutter {
             lane.read_ms = lane.read_ms.max(dated_ms);
             match mark {
                 Mark::NoChange => {}
-                Mark::Tombstone if lane.has_kept_last => {}
+                // One that is dated before the last truncate would be reported as discarded by it.
+                Mark::Tombstone if lane.has_kept_last && dated_ms >= self.standing.progress.floor_ms => {
+                    lane.extend_run(offset);
+                }
                 Mark::Tombstone => lane.leave_out(offset),
                 Mark::Begin(position, source_ms) => {
                     let is_copy = self.ended.0.contains(position) && source_ms <= self.ended.1;

@@ -1,0 +1,141 @@
+//! Stories that the simulation's connectors do not tell: failovers, lost ENDs, and starts within a transaction.
+
+use super::{Cutter, Fault};
+use crate::model::{
+    Evidence, Mark, Marked, Millis, Offset, OffsetRange, Series, SourcePosition, Span, TableCount, TableHash,
+    TransactionEnd, TransactionPart,
+};
+use crate::policy::ledger::group::{Reason, Standing, TopicPlace};
+use crate::policy::ledger::partition::PartitionLedger;
+
+/// Each topic has one partition.
+const TABLE: usize = 0;
+const ENDS: usize = 1;
+
+struct Story {
+    cutter: Cutter,
+    next: [Offset; 2],
+    now_ms: Millis,
+}
+
+fn gtid(number: u64) -> SourcePosition {
+    SourcePosition::of_gtid(&format!("3e11fa47-71ca-11e1-9e33-c80aa9429562:{number}")).unwrap()
+}
+
+fn change(id: SourcePosition, number: u64, position: u64, source_ms: Millis) -> TransactionPart {
+    let (table, evidence) = (TableHash::of("d.t"), Evidence::Numbered(number));
+    TransactionPart {
+        id,
+        commit: id,
+        table,
+        evidence,
+        position,
+        source_ms,
+        is_truncate: false,
+        is_excluded: false,
+    }
+}
+
+fn end(id: SourcePosition, commit: SourcePosition, changes: u64, source_ms: Millis) -> Mark {
+    let counts = [TableCount { table: TableHash::of("d.t"), name: "d.t".into(), changes }].into();
+    Mark::End(TransactionEnd { id, commit, name: "its name".into(), source_ms, counts }.into())
+}
+
+impl Story {
+    /// The topics have been read by themselves up to a record of this date, or not at all if it is 0.
+    fn new(record_ms: Millis) -> Self {
+        let topics = ["table", "transaction"].map(|name| (name.to_owned(), TopicPlace::default()));
+        let ledger = PartitionLedger { record_ms, ..PartitionLedger::default() };
+        let standing = Standing::resume(None, topics.into(), [&ledger].into_iter(), record_ms);
+        let cutter = Cutter::new(standing, &[vec![Offset::ZERO], vec![Offset::ZERO]], 0);
+        Self { cutter, next: [Offset::ZERO; 2], now_ms: record_ms + 10 }
+    }
+
+    fn read(&mut self, topic: usize, mark: Mark) {
+        let offset = self.next[topic];
+        self.next[topic] += 1;
+        self.now_ms += 1;
+        let span = Span { range: OffsetRange::new(offset, offset + 1), ..Span::default() };
+        self.cutter.read(
+            topic,
+            vec![Marked { partition: 0, offset, dated_ms: self.now_ms, mark }],
+            &[span],
+            self.now_ms,
+        );
+    }
+
+    fn commit(&mut self, number: u64, position: u64, source_ms: Millis) {
+        self.read(ENDS, Mark::Begin(gtid(number), source_ms));
+        self.read(TABLE, Mark::Change(change(gtid(number), 1, position, source_ms)));
+        self.read(ENDS, end(gtid(number), gtid(number), 1, source_ms));
+    }
+
+    /// After a quiet moment: where the table's topic is cut, and how many of its records are left out.
+    fn cut(&mut self) -> (Option<i64>, i64) {
+        self.now_ms += 10;
+        for topic in [TABLE, ENDS] {
+            self.cutter.see_end(topic, 0, self.next[topic], self.now_ms);
+        }
+        self.cutter.advance(self.now_ms);
+        let cut = self.cutter.take().topics.swap_remove(TABLE);
+        let left_out =
+            cut.corrections.iter().filter(|it| it.dated_ms.is_none()).map(|it| it.range.len()).sum();
+        (cut.heads.get(&0).map(|head| head.0), left_out)
+    }
+}
+
+#[test]
+fn changes_after_a_failover_are_not_taken_for_older_than_a_truncate_on_the_old_server() {
+    let mut story = Story::new(0);
+    let truncate =
+        TransactionPart { evidence: Evidence::Alone, is_truncate: true, ..change(gtid(1), 1, 120, 5) };
+    story.read(TABLE, Mark::Change(truncate));
+    story.commit(2, 3, 6);
+    assert_eq!(story.cut(), (Some(2), 0));
+}
+
+#[test]
+fn copies_from_before_the_first_gtid_are_left_out_with_the_rest() {
+    let mut story = Story::new(0);
+    story.commit(1000, 10, 5);
+    assert_eq!(story.cut(), (Some(1), 0));
+    story.commit(999, 9, 4);
+    story.commit(1000, 10, 5);
+    assert_eq!(story.cut(), (Some(3), 2));
+}
+
+#[test]
+fn changes_whose_end_cannot_be_read_are_read_again_and_applied_in_doubt() {
+    let tell = |story: &mut Story| {
+        story.read(TABLE, Mark::Change(change(gtid(1), 1, 10, 5)));
+        story.read(ENDS, Mark::Unreadable);
+    };
+    let (mut first, mut second) = (Story::new(0), Story::new(0));
+    tell(&mut first);
+    assert!(first.cutter.must_start_again());
+    second.cutter.learn_from(first.cutter);
+    tell(&mut second);
+    second.cutter.advance(0);
+    assert!(!second.cutter.must_start_again());
+    assert_eq!((second.cutter.held().beyond, second.cutter.doubt()), (0, Some(Reason::Starting)));
+}
+
+#[test]
+fn a_start_within_a_transaction_is_in_doubt_until_that_has_ended() {
+    let mut story = Story::new(100);
+    story.read(TABLE, Mark::Change(change(gtid(1), 2, 10, 5)));
+    assert_eq!((story.cut(), story.cutter.doubt()), ((None, 0), Some(Reason::Starting)));
+    story.read(ENDS, end(gtid(1), gtid(1), 2, 5));
+    assert_eq!((story.cut(), story.cutter.doubt()), ((Some(1), 0), None));
+}
+
+#[test]
+fn a_new_transaction_with_an_old_position_or_the_id_of_another_stops_the_group() {
+    let (xid, lsn) = (|n| Series::XID.at(n), |n| Series::LSN.at(n));
+    for second in [end(xid(2), lsn(50), 0, 6), end(xid(1), lsn(200), 0, 6)] {
+        let mut story = Story::new(0);
+        story.read(ENDS, end(xid(1), lsn(100), 0, 5));
+        story.read(ENDS, second);
+        assert_eq!(story.cutter.fault(), Some(&Fault::WentBack { transaction: "its name".into() }));
+    }
+}
