@@ -127,6 +127,7 @@ impl Decoder {
     /// Like [`Self::decode`], and also gives the record's mark. A bad record has one too, if that much can be read.
     pub fn decode_marked(&mut self, record: &Record<'_>) -> (Result<Decoded>, Mark) {
         let mut mark = Mark::Unreadable;
+        self.parser.with_provenance = true;
         let decoded = self.read(record, Some(&mut mark));
         // Among flat rows, a tombstone is the delete itself.
         if matches!(mark, Mark::Tombstone) && self.rows.tables.has_flat_rows() {
@@ -145,6 +146,7 @@ impl Decoder {
 
     /// The mark of a record that is not to be added.
     pub fn mark(&mut self, record: &Record<'_>) -> Mark {
+        self.parser.with_provenance = true;
         let Ok(framed) = Framed::find(record.value, record, &VALUE, &self.registry) else {
             return Mark::Unreadable;
         };

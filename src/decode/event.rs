@@ -68,7 +68,8 @@ pub struct ChangeEvent<'a> {
     pub sent_ms: Option<Millis>,
     /// When the source committed the change, or 0 if the message does not say.
     pub source_ms: Millis,
-    pub provenance: Option<Provenance<'a>>,
+    /// Only if it has been asked for.
+    pub provenance: Option<Box<Provenance<'a>>>,
 }
 
 /// The fields of Debezium's envelope that place a change in a transaction or a snapshot.

@@ -31,6 +31,8 @@ const REPLACE_BACKOFF: Duration = Duration::from_secs(1);
 /// How long a broker may keep a fetch that has nothing to return. A partition that is started, or that was
 /// left out while the queue was full, must wait for that fetch to end. So this is short.
 pub(super) const FETCH_WAIT: Duration = Duration::from_millis(200);
+/// Partitions that advance together are paused and started all the time, and all wait for the one that was started last.
+const IN_STEP_FETCH_WAIT: Duration = Duration::from_millis(20);
 
 pub struct Fetcher {
     clients: Clients,
@@ -84,7 +86,7 @@ impl Limits {
             queue_bytes: self.queue_bytes / 4,
             in_flight_bytes: self.in_flight_bytes / 4,
             spread: 4,
-            ..self
+            fetch_wait: IN_STEP_FETCH_WAIT,
         }
     }
 }

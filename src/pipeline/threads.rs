@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::background::{archiver, compactor, index_builder, lag_sampler, ledger_poll, reloader};
+use super::background::{archiver, compactor, index_builder, lag_sampler, ledger_poll, log_syncer, reloader};
 use super::cluster::{Membership, dead_letter_sender, discovery, peeker};
 use super::read::reader;
 use super::shared::Shared;
 use super::spools::Spools;
 use super::write::{KafkaLog, Writer};
 use crate::archive::Archive;
+use crate::config::IndexUrl;
 use crate::decode::Registry;
 use crate::index::Identity;
 use crate::kafka::Clients;
@@ -64,6 +65,9 @@ impl Pipeline {
                     writer.perform(&mut index, job, &mut KafkaLog::new(&clients, &shared.config.settings))
                 });
             })?;
+        }
+        if matches!(settings.index_url, IndexUrl::Sqlite(_)) {
+            self.spawn("log-syncer", None, log_syncer::run)?;
         }
         self.spawn("index-builder", None, index_builder::run)?;
         self.spawn("ticker", None, |shared| {

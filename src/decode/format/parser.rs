@@ -22,6 +22,8 @@ pub struct Parser {
     boundaries: Boundaries,
     /// Whether the last JSON message was a Debezium envelope. It changes no result, but saves a search.
     was_envelope: bool,
+    /// Whether Debezium's changes are to say which transaction they are of.
+    pub with_provenance: bool,
 }
 
 pub struct Parsed<'a> {
@@ -39,6 +41,7 @@ impl Parser {
             stencils: Stencils::default(),
             boundaries: Boundaries::default(),
             was_envelope: true,
+            with_provenance: false,
         }
     }
 
@@ -59,7 +62,10 @@ impl Parser {
                     return Ok(Some(Parsed { content: Content::Boundary(fields), is_guess: false }));
                 }
                 if let Some(Opened { schema, payload: Some(envelope) }) = self.try_envelope(json) {
-                    return Ok(Some(Parsed { content: envelope.into_content(schema)?, is_guess: false }));
+                    return Ok(Some(Parsed {
+                        content: envelope.into_content(schema, self.with_provenance)?,
+                        is_guess: false,
+                    }));
                 }
                 self.schemas.open::<Fields<'_>>(json)?
             }
@@ -129,7 +135,7 @@ impl Parser {
             return Ok(Parsed { content, is_guess });
         }
         let content = match format {
-            Format::Debezium => Envelope::of(&fields).into_content(schema)?,
+            Format::Debezium => Envelope::of(&fields).into_content(schema, self.with_provenance)?,
             Format::Canal => canal::parse(&fields, &mut self.schemas, self.message_bytes)?,
             Format::Maxwell => maxwell::parse(&fields, record.key)?,
             Format::Flattened | Format::Plain | Format::Auto => {

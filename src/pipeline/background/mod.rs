@@ -6,4 +6,5 @@ pub mod index_builder;
 mod lag_metrics;
 pub mod lag_sampler;
 pub mod ledger_poll;
+pub mod log_syncer;
 pub mod reloader;

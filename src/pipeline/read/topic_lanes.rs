@@ -146,7 +146,8 @@ impl TopicLanes {
         let (decoded, mark) = match (refusal, self.marks.is_some()) {
             (None, false) => (self.decoder.decode(record), Mark::NoChange),
             (None, true) => self.decoder.decode_marked(record),
-            (Some(error), _) => (Err(error.clone()), self.decoder.mark(record)),
+            (Some(error), false) => (Err(error.clone()), Mark::NoChange),
+            (Some(error), true) => (Err(error.clone()), self.decoder.mark(record)),
         };
         let is_barrier = matches!(decoded, Ok(Decoded::Truncate | Decoded::Skipped(Skip::SchemaChange)));
         match decoded {
@@ -240,7 +241,9 @@ impl TopicLanes {
             spans.iter().map(|span| (span.partition, self.lanes[&span.partition].time)).collect();
         let dead_letters = std::mem::take(&mut self.dead_letters);
         let mut chunk = Chunk::new(self.decoder.take(), spans, dead_letters, lane_times, now);
-        chunk.marks = self.marks.as_mut().map(std::mem::take).unwrap_or_default();
+        if let Some(marks) = &mut self.marks {
+            chunk.marks = std::mem::replace(marks, Vec::with_capacity(marks.len()));
+        }
         Some(chunk)
     }
 }

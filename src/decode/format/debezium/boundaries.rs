@@ -28,17 +28,18 @@ impl Boundaries {
 
     /// `json` must be a BEGIN or an END that the full parser has accepted, with no frame around it.
     pub fn learn(&mut self, json: &str) {
-        let place = |part: &str| json.as_bytes().element_offset(part.as_bytes().first()?);
-        let cut = || {
-            let mut holes = Vec::new();
-            let mut lead_start = 0;
-            for (name, value) in serde_json::from_str::<Members<'_, &RawValue>>(json).ok()?.0 {
-                let start = place(&name)? - lead_start;
-                lead_start = place(value.get())? + value.get().len();
-                holes.push((value.get(), start..start + name.len()));
-            }
-            Stencil::cut(json, holes)
-        };
-        self.0 = cut();
+        self.0 = stencil_of(json);
     }
+}
+
+fn stencil_of(json: &str) -> Option<Stencil<Range<usize>>> {
+    let place = |part: &str| json.as_bytes().element_offset(part.as_bytes().first()?);
+    let mut holes = Vec::new();
+    let mut lead_start = 0;
+    for (name, value) in serde_json::from_str::<Members<'_, &RawValue>>(json).ok()?.0 {
+        let start = place(&name)? - lead_start;
+        lead_start = place(value.get())? + value.get().len();
+        holes.push((value.get(), start..start + name.len()));
+    }
+    Stencil::cut(json, holes)
 }

@@ -134,7 +134,7 @@ impl<'a> Envelope<'a> {
         self.op.is_some() && (self.source.is_some() || self.after.is_some() || self.before.is_object())
     }
 
-    pub fn into_content(self, schema: Option<Arc<Schema>>) -> Result<Content<'a>> {
+    pub fn into_content(self, schema: Option<Arc<Schema>>, with_provenance: bool) -> Result<Content<'a>> {
         let op = match self.op.as_deref() {
             Some("c" | "r") => Op::Create,
             Some("u") => Op::Update,
@@ -180,8 +180,11 @@ impl<'a> Envelope<'a> {
             lacks_large_values =
                 self.before.is_null() && source.connector.text().is_some_and(|name| name == "postgresql");
         }
-        let (transaction_id, number) = self.transaction.open();
-        let SourceBlock { version, snapshot, sequence, gtid, file, pos, .. } = source;
+        let provenance = with_provenance.then(|| {
+            let (transaction_id, number) = self.transaction.open();
+            let SourceBlock { version, snapshot, sequence, gtid, file, pos, .. } = source;
+            Box::new(Provenance { transaction_id, number, version, snapshot, sequence, gtid, file, pos })
+        });
         Ok(Content::Change(ChangeEvent {
             op,
             style: Style::Debezium { lacks_large_values, connector: source.connector },
@@ -196,16 +199,7 @@ impl<'a> Envelope<'a> {
             rows,
             position: source.position(),
             has_tso: false,
-            provenance: Some(Provenance {
-                transaction_id,
-                number,
-                version,
-                snapshot,
-                sequence,
-                gtid,
-                file,
-                pos,
-            }),
+            provenance,
             sent_ms: self.ts_ms.int(),
             source_ms: source.ts_ms.int().unwrap_or(0),
         }))
