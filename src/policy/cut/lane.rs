@@ -19,7 +19,8 @@ pub struct Lane {
     pub loose_to: Offset,
     /// The timestamp of a BEGIN that no END has followed yet, or 0.
     pub began_ms: Millis,
-    /// Its offset, unless it seems to be a copy. No cut passes it, so that it is read again after a crash.
+    /// The offset of that BEGIN, unless it seems to be a copy, or of a watermark that is ahead of the other lanes'. No cut
+    /// passes it, so that it is read again after a crash.
     pub held_from: Option<Offset>,
     /// Whether its last change is to be applied. A tombstone shares the fate of the delete before it, and is not
     /// needed if that is unknown.
@@ -154,7 +155,8 @@ impl Lane {
 
     /// Where the cut at this rank lies.
     pub fn cut_offset(&self, rank: u64) -> Offset {
-        self.first_beyond(rank).map(|run| run.range.from).or(self.held_from).unwrap_or(self.read_to)
+        let first_run = self.first_beyond(rank).map(|run| run.range.from);
+        first_run.into_iter().chain(self.held_from).fold(self.read_to, Offset::min)
     }
 
     pub fn run_count(&self) -> usize {

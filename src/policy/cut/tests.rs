@@ -121,12 +121,14 @@ fn changes_whose_end_cannot_be_read_are_read_again_and_applied_in_doubt() {
 }
 
 #[test]
-fn a_start_within_a_transaction_is_in_doubt_until_that_has_ended() {
+fn a_start_within_a_transaction_is_in_doubt_until_a_later_one_has_been_counted() {
     let mut story = Story::new(100);
     story.read(TABLE, Mark::Change(change(gtid(1), 2, 10, 5)));
     assert_eq!((story.cut(), story.cutter.doubt()), ((None, 0), Some(Reason::Starting)));
     story.read(ENDS, end(gtid(1), gtid(1), 2, 5));
-    assert_eq!((story.cut(), story.cutter.doubt()), ((Some(1), 0), None));
+    assert_eq!((story.cut(), story.cutter.doubt()), ((Some(1), 0), Some(Reason::Starting)));
+    story.commit(2, 11, 6);
+    assert_eq!((story.cut(), story.cutter.doubt()), ((Some(2), 0), None));
 }
 
 #[test]

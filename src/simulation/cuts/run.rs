@@ -66,7 +66,8 @@ impl Run {
     /// It fails with the status if the group stops, or waits in vain.
     pub fn play(mut self) -> Result<Tally, String> {
         let last_ms = self.kafka.last_arrival_ms();
-        if self.random.bool() {
+        // A group that is turned on needs some later transactions to become consistent.
+        if !self.scenario.is_turned_on_late && self.random.bool() {
             let down_ms = self.random.i64(0..last_ms - self.now.ms + 5000);
             self.pass_time(down_ms);
         }

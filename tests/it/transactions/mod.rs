@@ -87,7 +87,10 @@ fn a_transaction_that_never_completes_is_named_and_can_be_passed() {
 
     assert!(world.ok(&["topic", "unblock", &bank.leader()]).contains("tellers"));
     world.db.wait_for_rows("SELECT count(*) FROM history", || vec!["9".into()]);
-    wait_until("only the repair to be lacking", || world.inconsistency().unwrap() == ["incomplete"]);
+    wait_until("only the repair to be lacking", || {
+        bank.transact(&writer, 1);
+        world.inconsistency().unwrap() == ["incomplete"]
+    });
     controller.wait_for_metric("freshet_transactions_inconsistency", &["incomplete"], |it| it == 1.0);
     assert!(told(&world).ends_with("|0"));
     assert!(world.fails(&["wait", "--source-position", &bank.position()]).contains("may lack changes"));

@@ -39,7 +39,6 @@ pub struct Cutter {
     /// The tables that ENDs have named.
     tables: BTreeMap<TableHash, Table>,
     has_new_tables: bool,
-    has_seen_begin: bool,
     /// How many transactions have been passed, and how many of them the cut has.
     rank: u64,
     cut_rank: u64,
@@ -122,7 +121,6 @@ impl Cutter {
             order: Order::default(),
             tables: BTreeMap::new(),
             has_new_tables: false,
-            has_seen_begin: false,
             rank: 0,
             cut_rank: 0,
             stranding: 0,
@@ -193,10 +191,7 @@ impl Cutter {
     /// Whether it is in a doubt that began by this time, and that will end with no help from the source.
     pub fn is_settling(&self, since_ms: Millis) -> bool {
         let trust = &self.standing.trust;
-        let has_passed_one = self.standing.progress.position.is_some() && !trust.has_watermarks;
-        (trust.is_counted() || (has_passed_one && self.transactions.is_empty()))
-            && trust.needs_only_time()
-            && trust.doubt.is_some_and(|doubt| doubt.until_ms <= since_ms)
+        trust.needs_only_time() && trust.doubt.is_some_and(|doubt| doubt.until_ms <= since_ms)
     }
 
     pub fn barrier_ms(&self) -> Millis {

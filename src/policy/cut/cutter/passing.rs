@@ -2,6 +2,7 @@
 
 use super::Cutter;
 use crate::model::{Millis, Series, SourcePosition, TableCount};
+use crate::policy::cut::lane::Lane;
 use crate::policy::cut::order::Ended;
 use crate::policy::cut::transaction::Transaction;
 use crate::policy::ledger::group::Reason;
@@ -67,6 +68,9 @@ impl Cutter {
 
     fn pass_before(&mut self, watermark: u64) {
         self.watermark = watermark;
+        for lane in self.lanes.iter_mut().filter(|lane| lane.watermark <= Some(watermark)) {
+            lane.held_from = None;
+        }
         while let Some(tso) = self.order.pop_stamped_before(watermark) {
             self.pass(Series::TSO.at(tso), Series::TSO.at(tso), 0, Some(tso.to_string()));
         }
@@ -161,10 +165,7 @@ impl Cutter {
         if trust.doubt.is_none() && trust.is_counted() {
             return;
         }
-        let is_unsettled = |lane: &super::Lane| {
-            lane.loose_to > lane.cut_offset(self.cut_rank)
-                || (lane.held_from.is_some() && lane.began_ms <= trust.waived_ms + self.buffer_ms)
-        };
+        let is_unsettled = |lane: &Lane| lane.loose_to > lane.cut_offset(self.cut_rank);
         if self.stranding > 0 || self.lanes.iter().any(is_unsettled) {
             return;
         }
@@ -175,12 +176,7 @@ impl Cutter {
         {
             trust.uncounted_ms = None;
         }
-        // What was read before the heads may end within a transaction. Only a later one, or a BEGIN for each that has
-        // changes, rules that out. TiCDC's partitions may each have been read beyond the watermark.
-        let may_be_within_one = trust.has_watermarks
-            || self.standing.progress.position.is_none()
-            || (!self.has_seen_begin && !self.transactions.is_empty());
-        if trust.is_doubt_over(self.barrier_ms) && (trust.is_counted() || !may_be_within_one) {
+        if trust.is_doubt_over(self.barrier_ms) {
             trust.end_doubt();
         }
     }

@@ -43,13 +43,15 @@ impl Cutter {
                 Mark::Tombstone => lane.leave_out(offset),
                 Mark::Begin(position, source_ms) => {
                     let is_copy = self.ended.0.contains(position) && source_ms <= self.ended.1;
-                    self.has_seen_begin = true;
                     lane.began_ms = dated_ms;
                     lane.held_from = (!is_copy).then_some(offset);
                 }
                 Mark::End(end) => self.read_end(at, end),
                 Mark::Watermark(tso) => {
-                    lane.watermark = lane.watermark.max(Some(tso));
+                    if Some(tso) > lane.watermark {
+                        lane.watermark = Some(tso);
+                        lane.held_from = (tso > self.watermark).then_some(offset);
+                    }
                     self.standing.trust.has_watermarks = true;
                 }
                 Mark::Change(part) => self.read_change(at, part),

@@ -31,10 +31,8 @@ pub struct Trust {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Doubt {
     pub reason: Reason,
-    /// It lasts until every partition has been read past this time.
+    /// It lasts until every partition has been read past this time, and the group is counted.
     pub until_ms: Millis,
-    /// Whether it also lasts until the group is counted.
-    pub needs_count: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,7 +68,7 @@ impl Trust {
     }
 
     pub fn raise(&mut self, reason: Reason, until_ms: Millis) {
-        let doubt = self.doubt.get_or_insert(Doubt { reason, until_ms, needs_count: false });
+        let doubt = self.doubt.get_or_insert(Doubt { reason, until_ms });
         doubt.until_ms = doubt.until_ms.max(until_ms);
         doubt.reason = doubt.reason.max(reason);
     }
@@ -91,7 +89,6 @@ impl Trust {
     pub fn take_late(&mut self, dated_ms: Millis) {
         self.stop_counting(dated_ms);
         self.raise(Reason::Starting, dated_ms);
-        self.doubt.iter_mut().for_each(|doubt| doubt.needs_count = true);
     }
 
     /// Returns whether the row shows that its table's snapshot was begun again.
@@ -126,8 +123,9 @@ impl Trust {
 
     /// Whether there is a doubt that will end even if the source sends nothing more.
     pub fn needs_only_time(&self) -> bool {
-        let can_end = |doubt: Doubt| doubt.until_ms > 0 && (!doubt.needs_count || self.is_counted());
-        self.doubt.is_some_and(can_end) && self.snapshot.row_ms <= self.snapshot.ended_ms
+        self.doubt.is_some_and(|doubt| doubt.until_ms > 0)
+            && self.is_counted()
+            && self.snapshot.row_ms <= self.snapshot.ended_ms
     }
 
     pub fn end_doubt(&mut self) {
