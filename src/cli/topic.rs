@@ -1,6 +1,7 @@
 //! `freshet topic`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::args::TopicCommand;
@@ -13,8 +14,12 @@ use crate::index::Index;
 use crate::model::{Error, REPAIR_COMMAND, Result};
 use crate::policy::control::command::Action;
 use crate::policy::ledger::topic::unknown;
+use crate::wait::{Request, Waiter};
 
-pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Result<()> {
+/// A group that applies all that Kafka has within this time is not blocked.
+const UNBLOCK_GRACE: Duration = Duration::from_secs(2);
+
+pub fn topic(config: &Arc<Config>, command: TopicCommand, timeout: Duration) -> Result<()> {
     let mut sender = Sender::new(config, timeout);
     let (topics, action) = match command {
         TopicCommand::Show { topic } => return show(config, &topic),
@@ -46,7 +51,25 @@ pub fn topic(config: &Config, command: TopicCommand, timeout: Duration) -> Resul
     Ok(())
 }
 
-fn unblock(config: &Config, topic: &str) -> Result<()> {
+/// Unblocking makes every table suspect, so a group that needs none is spared it.
+fn check_blocked(config: &Arc<Config>, topic: &str) -> Result<()> {
+    let groups = status::read(config)?.unwrap_or_default().groups;
+    let Some(group) = groups.into_iter().find(|group| group.topics.iter().any(|name| name == topic)) else {
+        return Ok(());
+    };
+    let request = Request::new(group.topics, Vec::new(), None, UNBLOCK_GRACE)?;
+    if group.held_by.is_empty() && Waiter::new(config).wait_by_deadline(request).is_ok() {
+        let cause = format!(
+            "the group of {} is not blocked: it has applied all that Kafka has",
+            group.transaction_topic
+        );
+        return Err(Error::conflict(cause, "See `freshet status`"));
+    }
+    Ok(())
+}
+
+fn unblock(config: &Arc<Config>, topic: &str) -> Result<()> {
+    check_blocked(config, topic)?;
     let (leader, tables) = edit::unblock(config, topic)?;
     say(&format!("{leader}: what Kafka has now is applied as it comes, and later transactions whole"));
     if !tables.is_empty() {

@@ -74,7 +74,7 @@ impl Demo {
             format!("stream.kafka.topic.name={topic}"),
             format!("control.topic={control}"),
             "table.name=orders".into(),
-            "table.index.by_customer=customer_id".into(),
+            "tables.orders.index.by_customer=customer_id".into(),
             "table.column.total.type=decimal".into(),
         ]);
         if cluster.is_some() {

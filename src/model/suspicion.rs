@@ -73,7 +73,7 @@ impl Suspicion {
     pub fn remedy(&self, table: &str) -> String {
         use SuspicionKind::*;
         let column = self.column.as_str();
-        let by_hand = "`freshet topic acknowledge`";
+        let by_hand = "`freshet topic acknowledge` on the table's topic";
         let repair = format!("{REPAIR_COMMAND}, or snapshot the table again and run {by_hand}");
         match (self.kind, &self.old_name) {
             (PerhapsRenamed, Some(old)) => format!(

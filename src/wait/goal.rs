@@ -16,6 +16,9 @@ pub enum Goal {
     Source {
         topics: Vec<String>,
         positions: Vec<(SourcePosition, String)>,
+        /// The topics that the properties put in a group, each with its transaction topic. A cut that was made without
+        /// one of them does not count.
+        members: BTreeMap<String, String>,
     },
 }
 
@@ -40,12 +43,19 @@ pub enum Outlook {
 impl Goal {
     pub fn outlook(&self, view: &LedgerView) -> Result<Outlook> {
         let mut outlook = Outlook::Arrived;
-        if let Self::Source { topics, positions } = self {
+        if let Self::Source { topics, positions, members } = self {
             let Some((leader, standing)) = group(topics, view)? else {
+                members.keys().try_for_each(|name| check_running(name, view))?;
                 return Ok(Outlook::Waiting(
                     "no group has these topics, or it has applied no transaction yet".into(),
                 ));
             };
+            for (name, _) in
+                members.iter().filter(|(name, of)| *of == leader && !standing.topics.contains_key(*name))
+            {
+                check_running(name, view)?;
+                outlook = Outlook::Waiting(format!("topic {name} has yet to join the group of {leader}"));
+            }
             for (position, text) in positions {
                 if standing.is_foreign(*position) {
                     let cause =
@@ -66,7 +76,10 @@ impl Goal {
         for (name, reach) in self.reaches(view) {
             if let Some(cause) = reach.lack(&name, view.topics.get(&name))? {
                 check_running(&name, view)?;
-                outlook = Outlook::Waiting(format!("topic {name}: {cause}"));
+                let group = view
+                    .group_of(&name)
+                    .map(|(leader, _)| format!(", and moves only with whole transactions of {leader}"));
+                outlook = Outlook::Waiting(format!("topic {name}: {cause}{}", group.unwrap_or_default()));
             }
         }
         Ok(outlook)

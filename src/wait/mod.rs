@@ -134,9 +134,11 @@ impl Waiter {
             return Err(Error { kind: ErrorKind::Usage, ..unknown(name) });
         }
         match &request.target {
-            Target::Source(positions) => {
-                Ok(Goal::Source { topics: request.topics.clone(), positions: positions.clone() })
-            }
+            Target::Source(positions) => Ok(Goal::Source {
+                topics: request.topics.clone(),
+                positions: positions.clone(),
+                members: self.members(view)?,
+            }),
             Target::Offsets(offsets) => {
                 let mut ends = BTreeMap::new();
                 for &(partition, offset) in offsets {
@@ -145,6 +147,7 @@ impl Waiter {
                 }
                 // The ledger may still be that of an earlier topic of this name.
                 let name = &request.topics[0];
+                self.check_partitions(name, &ends, view)?;
                 let kafka_id = self.cluster()?.topic_ids(&[name])?.remove(name).filter(|id| !id.is_empty());
                 Ok(Goal::Offsets([(name.clone(), Reach { ends, kafka_id, is_exact: true })].into()))
             }
@@ -174,6 +177,44 @@ impl Waiter {
                     None => Ok(Goal::Offsets(ends)),
                 }
             }
+        }
+    }
+
+    /// The topics that the properties put in a group, each with its transaction topic. A command that has no selection
+    /// of its own goes by the ledger's groups alone.
+    fn members(&self, view: &LedgerView) -> Result<BTreeMap<String, String>> {
+        if !self.config.has_topics() {
+            return Ok(BTreeMap::new());
+        }
+        let leader_of = |name: &str| {
+            let ledger = view.topics.get(name).map(|topic| topic.ledger.clone()).unwrap_or_default();
+            ledger
+                .is_wanted(self.config.selects(name))
+                .then(|| self.config.topic(name, &ledger.overrides).transaction_topic.clone())
+        };
+        let names = self.cluster()?.topics()?.into_keys();
+        let wanted: Vec<_> = names.filter_map(|name| Some((leader_of(&name)?, name))).collect();
+        if !wanted.is_empty() && wanted.iter().all(|(leader, _)| leader.is_none()) && view.groups.is_empty() {
+            return Err(Error::usage(
+                "a source position is known only for topics that are applied in whole transactions",
+                "Set stream.kafka.transaction.topic, or wait without a position",
+            ));
+        }
+        Ok(wanted.into_iter().filter_map(|(leader, name)| Some((name, leader?))).collect())
+    }
+
+    /// Kafka is asked only about a partition that the ledger does not have.
+    fn check_partitions(&self, name: &str, ends: &BTreeMap<i32, Offset>, view: &LedgerView) -> Result<()> {
+        let is_known = |partition: &i32| {
+            view.topics.get(name).is_some_and(|topic| topic.partitions.contains_key(partition))
+        };
+        let Some(partition) = ends.keys().rfind(|partition| !is_known(partition)) else { return Ok(()) };
+        match self.cluster()?.topics()?.get(name) {
+            Some(info) if *partition >= info.partitions => Err(Error::usage(
+                format!("topic {name} has no partition {partition}"),
+                format!("Give one below {}", info.partitions),
+            )),
+            _ => Ok(()),
         }
     }
 

@@ -104,6 +104,13 @@ fn mistakes_are_refused_and_waiters_are_bounded() {
     {
         assert_eq!(world.freshet(&[&["wait"], args].concat()).code, Some(2), "{args:?}");
     }
+    for (args, cause) in [
+        (["--offset", "9:1"], "has no partition 9"),
+        (["--source-position", "0/1"], "stream.kafka.transaction.topic"),
+    ] {
+        let refused = world.freshet(&[&["wait", &topic], &args[..]].concat());
+        assert!(refused.code == Some(2) && refused.stderr.contains(cause), "{}", refused.stderr);
+    }
     for query in ["offset=0:1", "topic=absent", "ofset=0:1", "timeout=1h", "source-position=%00"] {
         assert_eq!(controller.get(&format!("/wait?{query}")).0, 400, "{query}");
     }

@@ -55,16 +55,17 @@ impl HoldUp {
         let place =
             |(topic, partition): (usize, i32)| format!("topic {}, partition {partition}", topics[topic]);
         let (cause, first) = match self {
-            Self::Changes { transaction, table, seen, counted } => (
-                format!(
-                    "transaction {transaction} waits for topic {}: {seen} of its {counted} changes to {table} have come",
-                    topic_of(table)
-                ),
-                format!(
-                    "Check that the connector runs, that no transform drops or flattens changes, and that no topic is \
-                     compacted. If that table is not mirrored, name it in table.exclude.list for topic {leader}"
-                ),
-            ),
+            Self::Changes { transaction, table, seen, counted } => {
+                let topic = topic_of(table);
+                let mut remedy = "Check that the connector runs, that no transform drops or flattens changes, and that no topic is \
+                                  compacted"
+                    .to_owned();
+                if !topics.contains(&topic) {
+                    remedy += &format!(". If that table is not mirrored, add {table} to table.exclude.list for topic {leader}");
+                }
+                let cause = format!("transaction {transaction} waits for topic {topic}: {seen} of its {counted} changes to {table} have come");
+                (cause, remedy)
+            }
             Self::Surplus { transaction, table, highest, counted } => (
                 format!("transaction {transaction} has a change number {highest} to {table}, but its END counts {counted}"),
                 "The connector may have lost changes, as Debezium 3.6.1 does when it restarts within a COPY. Upgrade it".to_owned(),

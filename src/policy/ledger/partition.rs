@@ -148,7 +148,7 @@ impl PartitionLedger {
         }
         Err(Error::fenced(format!(
             "claimed since by {}",
-            self.owner.as_deref().unwrap_or("another controller")
+            self.owner.as_deref().unwrap_or("a command or another controller")
         )))
     }
 

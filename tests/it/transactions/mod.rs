@@ -72,21 +72,22 @@ fn a_transaction_that_never_completes_is_named_and_can_be_passed() {
     let mut world = World::new(Backend::Sqlite);
     let (mut bank, controller) = start(&mut world);
     let (writer, before) = (world.kafka().writer(), told(&world));
-    let mut short = bank.next();
-    short.retain(|message| message.topic != bank.topic("tellers"));
+    assert!(world.fails(&["topic", "unblock", &bank.leader()]).contains("is not blocked"));
+    let (late, short): (Vec<_>, Vec<_>) =
+        bank.next().into_iter().partition(|message| message.topic == bank.topic("history"));
     send(&writer, &short);
     bank.transact(&writer, 5);
 
     controller.wait_for_metric("freshet_transactions_blocked", &[], |blocked| blocked == 1.0);
-    let named = format!("waits for topic {}: 0 of its 1 changes to public.tellers", bank.topic("tellers"));
+    let named = format!("waits for topic {}: 0 of its 1 changes to public.history", bank.topic("history"));
     wait_until("status to name it", || world.ok(&["status"]).contains(&named));
     assert!(world.ok(&["status"]).contains("transaction 4:"));
     assert_eq!(told(&world), before);
     assert_eq!(world.db.rows("SELECT count(*) FROM history"), ["3"]);
-    assert!(world.fails(&["wait", "--timeout", "100ms"]).contains("not readable after"));
+    assert!(world.fails(&["wait", "--timeout", "100ms"]).contains("only with whole transactions"));
 
     assert!(world.ok(&["topic", "unblock", &bank.leader()]).contains("tellers"));
-    world.db.wait_for_rows("SELECT count(*) FROM history", || vec!["9".into()]);
+    world.db.wait_for_rows("SELECT count(*) FROM history", || vec!["8".into()]);
     wait_until("only the repair to be lacking", || {
         bank.transact(&writer, 1);
         world.inconsistency().unwrap() == ["incomplete"]
@@ -99,6 +100,9 @@ fn a_transaction_that_never_completes_is_named_and_can_be_passed() {
     }
     world.wait_until_consistent();
     controller.wait_for_metric("freshet_transactions_consistent", &[], |it| it == 1.0);
+
+    send(&writer, &late);
+    bank.wait_until_mirrored(&world.db);
 }
 
 #[test]
@@ -310,7 +314,7 @@ fn topics_leave_and_come_back() {
     let missed = bank.position();
     wait_until("its table to catch up", || {
         bank.transact(&writer, 1);
-        world.freshet(&["wait", &history, "--source-position", &missed, "--timeout", "0"]).code == Some(0)
+        world.freshet(&["wait", "--source-position", &missed, "--timeout", "0"]).code == Some(0)
     });
     assert!(world.db.has("SELECT 1 FROM history WHERE id = 8001"));
 
@@ -320,4 +324,20 @@ fn topics_leave_and_come_back() {
     assert!(world.ok(&["status"]).contains(&remedy) && world.fails(&["wait", &history]).contains(&remedy));
     world.ok(&["topic", "add", &leader]);
     bank.wait_until_mirrored(&world.db);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_source_position_waits_for_a_topic_that_has_yet_to_join() {
+    let mut world = World::new(Backend::Sqlite);
+    let (mut bank, controller) = start(&mut world);
+    drop(controller);
+    let wait = ["wait", "--source-position", &bank.position(), "--timeout", "0"];
+    world.ok(&wait);
+    world.kafka().create_topic(&bank.topic("loans"), 1, &[]);
+    wait_until("the topic to show", || world.freshet(&wait).code == Some(1));
+    assert!(world.fails(&wait).contains("loans has yet to join"));
+    let _controller = world.start();
+    bank.transact(&world.kafka().writer(), 1);
+    world.ok(&wait[..3]);
 }

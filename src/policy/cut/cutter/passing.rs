@@ -88,6 +88,9 @@ impl Cutter {
         if is_waived {
             trust.raise(Reason::Starting, ended_ms);
             trust.stop_counting(ended_ms);
+            if let Some(source_ms) = &mut trust.unblocked_source_ms {
+                *source_ms = self.standing.progress.source_ms;
+            }
         } else if !self.witness.is_some_and(|(_, witness_ms)| trust.is_witness(witness_ms, self.buffer_ms)) {
             self.witness = Some((self.rank, ended_ms));
         }

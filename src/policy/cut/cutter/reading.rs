@@ -194,9 +194,12 @@ impl Cutter {
     }
 
     /// Until the group is counted, what seems a copy may be the first. Then all copies are applied, since one that
-    /// turns a row back, or truncates its table again, needs those that follow it.
+    /// turns a row back, or truncates its table again, needs those that follow it. What an unblocked transaction lacked may
+    /// come at any time.
     fn read_copy(&mut self, at: At, part: TransactionPart) {
-        if self.standing.trust.is_counted() || part.is_excluded {
+        let may_be_first = !self.standing.trust.is_counted()
+            || (!part.is_truncate && self.standing.may_lack_change(part.source_ms));
+        if !may_be_first || part.is_excluded {
             return self.lanes[at.lane].leave_out(at.offset);
         }
         self.standing.trust.take_late(at.dated_ms);

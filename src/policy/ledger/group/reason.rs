@@ -46,8 +46,8 @@ impl Reason {
     pub fn cause(self) -> &'static str {
         match self {
             Self::Starting => {
-                "it has yet to reach a transaction from which every change can be counted. On an idle source that is \
-                 the next one"
+                "it has yet to reach a transaction from which every change can be counted. If the source is idle, \
+                 commit a change there"
             }
             Self::Snapshot => {
                 "a snapshot is being applied. It ends with its last row, or with the next transaction"

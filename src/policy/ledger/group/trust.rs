@@ -22,6 +22,8 @@ pub struct Trust {
     pub waived_ms: Millis,
     /// Set while some passed transaction may have records that are yet to come. None that is known of is dated after this.
     pub uncounted_ms: Option<Millis>,
+    /// Set once the group has been unblocked: the source's time of the newest transaction that has been waived.
+    pub unblocked_source_ms: Option<Millis>,
     /// The tables whose changes have been passed over as not mirrored.
     pub unawaited: BTreeSet<TableHash>,
     pub has_watermarks: bool,
