@@ -193,6 +193,22 @@ impl Span {
         Self { partition, range: OffsetRange::new(at, at), ..Self::default() }
     }
 
+    /// It and the span that follows it as one, unless either is lost or something lies between them.
+    pub fn join(self, next: Self) -> Option<Self> {
+        let known = |first: Millis, otherwise: Millis| if first == 0 { otherwise } else { first };
+        let adjoin = self.partition == next.partition && self.range.to == next.range.from;
+        (adjoin && !self.lost && !next.lost).then(|| Self {
+            range: OffsetRange::new(self.range.from, next.range.to),
+            records: self.records + next.records,
+            bytes: self.bytes + next.bytes,
+            first_ms: known(self.first_ms, next.first_ms),
+            last_ms: known(next.last_ms, self.last_ms),
+            heard_ms: known(next.heard_ms, self.heard_ms),
+            source_ms: known(next.source_ms, self.source_ms),
+            ..self
+        })
+    }
+
     /// The parts before and from an offset that lies inside it. Records and bytes are shared out by offsets, and
     /// rounded up. The first part is taken to end at the time of its first record, which never flatters the lag.
     pub fn split(self, at: Offset) -> (Self, Self) {

@@ -9,6 +9,9 @@ use crate::policy::ledger::dead_letter::DeadLetter;
 use crate::policy::memory::budget::{FOLD_BYTES_PER_ROW, ROW_COPIES};
 use crate::policy::memory::window::LaneTime;
 
+/// Shed chunks are joined up to this many records. A segment ends only where a span does, so they cannot all become one.
+const MAX_JOINED_RECORDS: usize = 4096;
+
 /// Tablets, and the stretches of the log that they stand for. They are committed together.
 pub struct Chunk {
     pub tablets: Vec<Tablet>,
@@ -64,6 +67,27 @@ impl Chunk {
             is_shed,
             ..Self::new(Vec::new(), self.spans, self.dead_letters, BTreeMap::new(), self.read_at)
         }
+    }
+
+    pub fn has_room_for(&self, next: &Self) -> bool {
+        self.records() + next.records() <= MAX_JOINED_RECORDS
+    }
+
+    /// Takes in the chunk that follows it. Both must have been shed.
+    pub fn absorb(&mut self, next: Self) {
+        for span in next.spans {
+            let last = self.spans.iter_mut().rfind(|last| last.partition == span.partition);
+            match last.and_then(|last| Some((last.join(span)?, last))) {
+                Some((joined, last)) => *last = joined,
+                None => {
+                    self.spans.push(span);
+                    self.bytes += size_of::<Span>();
+                }
+            }
+        }
+        self.bytes += next.dead_letters.iter().map(DeadLetter::bytes).sum::<usize>();
+        self.dead_letters.extend(next.dead_letters);
+        self.is_shed |= next.is_shed;
     }
 
     /// The parts before and from the new heads of some partitions. All of another partition is in the second.

@@ -139,8 +139,18 @@ impl Queue {
         self.rework(Some);
     }
 
+    /// Drops the tablets, and joins what is left. A slow producer makes a chunk of every few records, and in a huge
+    /// transaction those alone would fill the group's memory.
     pub fn shed(&mut self) {
-        self.rework(|chunk| Some(chunk.shed()));
+        let mut joined: Vec<Chunk> = Vec::new();
+        self.rework(|chunk| {
+            match joined.last_mut() {
+                Some(last) if last.has_room_for(&chunk) => last.absorb(chunk.shed()),
+                _ => joined.push(chunk.shed()),
+            }
+            None
+        });
+        joined.into_iter().for_each(|chunk| self.append(chunk));
     }
 
     /// Takes what lies before the new heads of some partitions.
@@ -184,6 +194,30 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::OffsetRange;
+
+    #[test]
+    fn many_small_chunks_are_shed_into_a_few_that_cover_the_same_offsets() {
+        let mut queue = Queue::default();
+        let span = |partition, from, to| Span {
+            partition,
+            range: OffsetRange::of(from, to),
+            records: (to - from) as u64,
+            first_ms: from + 1,
+            last_ms: to,
+            ..Span::default()
+        };
+        let lost = Span { lost: true, records: 0, ..span(0, 3000, 3001) };
+        let spans = (0..3000).flat_map(|at| [span(0, at, at + 1), span(1, at, at + 1)]);
+        for span in spans.chain([lost]) {
+            queue.push(Chunk::new(Vec::new(), vec![span], Vec::new(), BTreeMap::new(), Instant::now()));
+        }
+        queue.shed();
+        let joined = [span(0, 0, 2048), span(1, 0, 2048), span(0, 2048, 3000), span(1, 2048, 3000), lost];
+        assert_eq!(queue.spans().copied().collect::<Vec<_>>(), joined);
+        assert_eq!(queue.waiting_records(), 6000);
+        assert!(queue.bytes() < 1000);
+    }
 
     #[test]
     fn what_a_release_dropped_is_owed_until_the_ledger_has_its_last_record() {
