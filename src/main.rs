@@ -1,4 +1,4 @@
-//! The `freshet` binary. It sets up the allocators, and leaves the rest to the library.
+//! The `freshet` binary. It sets up the allocators and OpenSSL, and leaves the rest to the library.
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -7,6 +7,8 @@ fn main() -> std::process::ExitCode {
     return_freed_memory();
     #[cfg(target_env = "gnu")]
     keep_trimming();
+    // If librdkafka sets OpenSSL up first, it frees its state at exit, and a thread that is still using it crashes.
+    openssl_sys::init();
     freshet::main()
 }
 
