@@ -151,20 +151,32 @@ impl Message {
 pub struct Audit {
     pub reads: u64,
     pub broken: u64,
+    /// The first broken reads, each with its time and the cut that the index claimed to stand at.
+    pub examples: Vec<String>,
 }
 
 /// Runs `work`, while another connection keeps asking for one row whose values must all be equal.
 pub fn audit(db: &Db, sql: &str, work: impl FnOnce()) -> Audit {
     let is_over = AtomicBool::new(false);
     let url = db.url.as_str();
+    let sql = format!(
+        "SELECT (SELECT max('consistent=' || is_consistent || ' at ' || source_position) FROM _freshet_cuts), sums.*
+         FROM ({sql}) AS sums"
+    );
     std::thread::scope(|scope| {
         let over = SetOnDrop(&is_over);
         let reader = scope.spawn(|| {
             let (db, mut audit) = (Db::at(url), Audit::default());
             while !is_over.load(Ordering::Relaxed) {
                 let began = std::time::Instant::now();
-                audit.broken += u64::from(!db.rows(sql)[0].split('|').all_equal());
+                let row = db.rows(&sql).remove(0);
                 audit.reads += 1;
+                if !row.split('|').skip(1).all_equal() {
+                    audit.broken += 1;
+                    if audit.examples.len() < 200 {
+                        audit.examples.push(format!("{}: {row}", now_ms()));
+                    }
+                }
                 // It leaves most of a core to the rest.
                 std::thread::sleep(2 * began.elapsed());
             }
