@@ -117,6 +117,11 @@ impl LedgerView {
         self.controllers.get(controller).is_some_and(|presence| presence.is_live(now))
     }
 
+    /// A topic that the ledger does not have gets an empty one.
+    pub fn ledger_of(&self, topic: &str) -> TopicLedger {
+        self.topics.get(topic).map(|topic| topic.ledger.clone()).unwrap_or_default()
+    }
+
     pub fn tables(&self) -> &[TableSummary] {
         &self.tables
     }
