@@ -86,7 +86,9 @@ impl Rules<'_> {
         // A controller's stop does not wait for backfill, whose gap is in the ledger.
         let lanes: &[LaneKind] = if phase == Phase::Run { &LaneKind::BOTH } else { &[LaneKind::Head] };
         for &lane in lanes {
-            if let Some(member) = topic.member.as_ref().filter(|_| lane == LaneKind::Head) {
+            if lane == LaneKind::Head
+                && let Some(member) = &topic.member
+            {
                 let due = member_batch(topic, member);
                 if due.is_some() || member.awaits_cut {
                     return due;
@@ -133,7 +135,9 @@ impl Rules<'_> {
 
     /// With a backlog a batch waits to grow, since a large one folds better. Caught up, it goes at once.
     fn batch(&self, topic: &Topic, lane: LaneKind) -> Option<Due> {
-        if let Some(member) = topic.member.as_ref().filter(|_| lane == LaneKind::Head) {
+        if lane == LaneKind::Head
+            && let Some(member) = &topic.member
+        {
             return member_batch(topic, member);
         }
         let queue = topic.queue(lane);

@@ -12,9 +12,9 @@ use super::controller::{ControllerState, Phase};
 use super::due::{self, Rules};
 use super::effects::{Effects, Report, Thread};
 use super::event::{Event, KafkaTopic};
-use super::group::{Context, Group, finish_cut};
+use super::group::{Context, Groups};
 use super::hand_out::HandOut;
-use super::job::{Detail, Job, Next, Outcome, Task};
+use super::job::{Job, Next, Outcome};
 use super::lanes::{LanePlan, ReaderNews};
 use super::memory::Memory;
 use super::news::{News, has_room};
@@ -37,8 +37,8 @@ const WINDOW_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Scheduler {
     controller: ControllerState,
     topics: BTreeMap<String, Topic>,
-    /// The topics that are applied in whole transactions, by their transaction topic.
-    groups: BTreeMap<String, Group>,
+    /// The topics that are applied in whole transactions.
+    groups: Groups,
     /// The topics that have changed since they were last refreshed. Empty between calls.
     changed: BTreeSet<String>,
 
@@ -63,7 +63,7 @@ impl Scheduler {
         let mut scheduler = Self {
             controller,
             topics: BTreeMap::new(),
-            groups: BTreeMap::new(),
+            groups: Groups::default(),
             changed: BTreeSet::new(),
             agenda: Agenda::default(),
             admission: Admission::new(config.settings.max_backfills),
@@ -117,11 +117,11 @@ impl Scheduler {
                 if let Some(topic) = self.topics.get_mut(&name)
                     && topic.queue(reader.lane).generation() == generation
                 {
-                    if let Some((member, chunk)) = topic.member.as_ref().zip(chunk.as_mut())
-                        && let Some(group) =
-                            self.groups.get_mut(&member.leader).filter(|_| reader.lane == LaneKind::Head)
+                    if reader.lane == LaneKind::Head
+                        && let Some(member) = &topic.member
+                        && let Some(chunk) = &mut chunk
                     {
-                        group.take_marks(&name, chunk, now);
+                        self.groups.take_marks(&member.leader, &name, chunk, now);
                     }
                     topic.take_read(reader.lane, chunk, halt);
                 }
@@ -259,9 +259,8 @@ impl Scheduler {
         let names: BTreeSet<String> =
             self.topics.keys().chain(stored.topics.keys()).cloned().chain(named).collect();
         for name in names {
-            let known = self.topics.get(&name).map(|topic| (topic.ledger.clone(), topic.settings.clone()));
-            let (known, old_settings) = known.unzip();
-            let ledger = known.or_else(|| Some(stored.topics.get(&name)?.ledger.clone())).unwrap_or_default();
+            let old_settings = self.topics.get(&name).map(|topic| topic.settings.clone());
+            let ledger = self.newest_ledger(&name);
             self.replace_ledger(&name, &ledger, now);
             if let Some(topic) = self.topics.get_mut(&name)
                 && ledger.failure.is_some()
@@ -282,7 +281,7 @@ impl Scheduler {
 
     fn replace_ledger(&mut self, name: &str, ledger: &TopicLedger, now: Now) {
         let config = &self.controller.config;
-        let is_wanted = ledger.is_wanted(config.selects(name) || self.groups.contains_key(name));
+        let is_wanted = ledger.is_wanted(config.selects(name) || self.groups.has_leader(name));
         if !is_wanted && !self.topics.contains_key(name) {
             return;
         }
@@ -304,46 +303,33 @@ impl Scheduler {
 
     /// Follows a change in the transaction topic that a topic names. That one is read as long as any topic names it.
     fn regroup(&mut self, name: &str, old_leader: Option<String>, now: Now) {
-        let new_leader = self.topics[name].named_leader();
-        let mut affected = Vec::new();
-        if new_leader != old_leader {
-            if let Some(old) = old_leader {
-                self.groups.entry(old.clone()).and_modify(|group| _ = group.naming.remove(name));
-                self.groups.retain(|_, group| !group.naming.is_empty());
-                affected.push(old);
-            }
-            if let Some(new) = new_leader.clone() {
-                self.groups
-                    .entry(new.clone())
-                    .or_insert_with(|| Group::new(&new))
-                    .naming
-                    .insert(name.to_owned());
-                affected.push(new);
-            }
+        let Some(topic) = self.topics.get_mut(name) else { return };
+        let new_leader = topic.named_leader();
+        let has_moved = new_leader != old_leader;
+        if has_moved {
+            self.groups.move_topic(name, old_leader.as_deref(), new_leader.as_deref());
         }
-        if let Some(topic) = self.topics.get_mut(name) {
-            let is_leader = topic.is_wanted && self.groups.contains_key(name);
-            topic.join(name, if is_leader { Some(name) } else { new_leader.as_deref() });
+        let is_leader = topic.is_wanted && self.groups.has_leader(name);
+        topic.join(name, if is_leader { Some(name) } else { new_leader.as_deref() });
+        if !has_moved {
+            return;
         }
-        for leader in affected {
-            let known = self.topics.get(&leader).map(|topic| &topic.ledger);
-            let stored = || Some(&self.controller.ledger.topics.get(&leader)?.ledger);
-            self.replace_ledger(&leader, &known.or_else(stored).cloned().unwrap_or_default(), now);
+        for leader in old_leader.into_iter().chain(new_leader) {
+            self.replace_ledger(&leader, &self.newest_ledger(&leader), now);
         }
     }
 
-    /// Runs something of a group's, which may change any of its members.
-    fn in_group<T>(
-        &mut self,
-        leader: &str,
-        now: Now,
-        work: impl FnOnce(&mut Group, &mut Context<'_>) -> T,
-    ) -> Option<T> {
-        let Self { topics, controller, memory, effects, changed, groups, .. } = self;
-        Some(work(
-            groups.get_mut(leader)?,
-            &mut Context { topics, controller, memory, effects, changed, now },
-        ))
+    fn newest_ledger(&self, name: &str) -> TopicLedger {
+        match self.topics.get(name) {
+            Some(topic) => topic.ledger.clone(),
+            None => self.controller.ledger.ledger_of(name),
+        }
+    }
+
+    /// The groups, and the rest of the scheduler for them to work on.
+    fn groups_in_context(&mut self, now: Now) -> (&mut Groups, Context<'_>) {
+        let Self { groups, topics, controller, memory, effects, changed, .. } = self;
+        (groups, Context { topics, controller, memory, effects, changed, now })
     }
 
     fn topics_listed(
@@ -373,7 +359,7 @@ impl Scheduler {
         if !self.groups.is_empty() {
             self.controller.listed_ms = now.ms;
             self.controller.listed = asked.keys().chain(others).cloned().collect();
-            self.changed.extend(self.groups.keys().cloned());
+            self.changed.extend(self.groups.leaders().cloned());
         }
     }
 
@@ -404,14 +390,17 @@ impl Scheduler {
             self.backfilled_at = now.at;
         }
         // Others may have been waiting for a jump decision, or for their group to be free.
-        if kind == JobKind::Jump || self.groups.values().any(|group| group.is_busy) {
+        if kind == JobKind::Jump || self.groups.is_any_busy() {
             self.effects.wake.extend([Worker::Writer, Worker::DeadLetterSender].map(Thread::Worker));
         }
         self.changed.insert(name.clone());
         let has_failed_cut = kind == JobKind::Cut && result.is_err();
         let leader = job.leader.clone();
-        if let Some((leader, outcome)) = leader.as_ref().zip(result.as_mut().ok()) {
-            self.take_group_outcome(leader, &mut job, outcome, now);
+        if leader.is_some()
+            && let Ok(outcome) = &mut result
+        {
+            let (groups, mut context) = self.groups_in_context(now);
+            groups.take_outcome(&mut job, outcome, &mut context);
         }
         let Some(topic) = self.topics.get_mut(&name) else { return };
         let is_obsolete =
@@ -439,30 +428,13 @@ impl Scheduler {
             }
             Err(error) => completion.fail(job, error),
         }
-        if let Some(leader) = leader.filter(|_| has_failed_cut) {
-            // Dropping its claims would call the leader's halt off.
-            let halt = self.change(&leader).and_then(|leader| leader.halt.take());
-            self.in_group(&leader, now, |group, context| group.drop_claims(context));
-            self.change(&leader).into_iter().for_each(|leader| leader.halt = halt.clone());
+        if has_failed_cut {
+            let (groups, mut context) = self.groups_in_context(now);
+            groups.forget_cut(&name, &mut context);
         }
         if let Some(ledger) = ledger {
             self.take_ledger(&name, &ledger, now);
         }
-    }
-
-    /// Takes the parts of an outcome that are for a group, and for its other members.
-    fn take_group_outcome(&mut self, leader: &str, job: &mut Job, outcome: &mut Outcome, now: Now) {
-        let stored = match (&mut job.task, std::mem::take(&mut outcome.detail)) {
-            (_, Detail::Group(entry)) => entry.map(|entry| *entry),
-            (Task::Cut(cut), Detail::Cut(outcome)) => {
-                let Self { topics, controller, memory, effects, changed, .. } = self;
-                let context = &mut Context { topics, controller, memory, effects, changed, now };
-                let Some(entry) = finish_cut(std::mem::take(cut), outcome, context) else { return };
-                Some(entry)
-            }
-            (_, detail) => return outcome.detail = detail,
-        };
-        self.in_group(leader, now, |group, _| group.stored = stored);
     }
 
     fn tick(&mut self, now: Now) {
@@ -493,7 +465,7 @@ impl Scheduler {
             && kind.is_exclusive()
             && let Some(member) = &self.topics[name].member
         {
-            return !self.groups[&member.leader].is_busy;
+            return self.groups.get(&member.leader).is_none_or(|group| !group.is_busy);
         }
         // One decision at a time, or two topics could both pass the cap on backfills.
         if kind == JobKind::Jump {
@@ -540,7 +512,8 @@ impl Scheduler {
             self.effects.wake.extend([Worker::Writer, Worker::DeadLetterSender].map(Thread::Worker));
         }
         let job = if kind == JobKind::Cut {
-            self.in_group(name, now, Group::cut_job)??
+            let (groups, mut context) = self.groups_in_context(now);
+            groups.cut_job(name, &mut context)?
         } else {
             HandOut { name, topic: self.topics.get_mut(name)?, controller, other_backfills, now }.job(kind)?
         };
@@ -575,15 +548,8 @@ impl Scheduler {
 
     /// Refreshes the topics that have changed, and those that their changes bear on.
     fn refresh_changed(&mut self, now: Now) {
-        if !self.groups.is_empty() {
-            let members = self.changed.iter().filter_map(|name| self.topics.get(name)?.member.as_ref());
-            let mut leaders: BTreeSet<String> = members.map(|member| member.leader.clone()).collect();
-            // A leader that has been removed is no member any more.
-            leaders.extend(self.groups.keys().filter(|leader| self.changed.contains(*leader)).cloned());
-            for leader in leaders {
-                self.in_group(&leader, now, Group::refresh);
-            }
-        }
+        let (groups, mut context) = self.groups_in_context(now);
+        groups.refresh_changed(&mut context);
         loop {
             while let Some(name) = self.changed.pop_first() {
                 self.refresh(&name, now);

@@ -400,7 +400,7 @@ impl Topic {
 
     /// The transaction topic that its properties name, if it is being read.
     pub fn named_leader(&self) -> Option<String> {
-        self.settings.transaction_topic.clone().filter(|_| self.is_wanted)
+        if self.is_wanted { self.settings.transaction_topic.clone() } else { None }
     }
 
     /// Puts it in the group of this transaction topic, or in none.
@@ -423,7 +423,7 @@ impl Topic {
 
     /// The scan window of a member is its group's.
     pub fn own_window(&self) -> Option<WindowRules> {
-        self.settings.window.filter(|_| self.member.is_none())
+        if self.member.is_none() { self.settings.window } else { None }
     }
 
     /// Takes in the ledgers of partitions that have just been claimed, unless they were revoked meanwhile.

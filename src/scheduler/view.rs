@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::activity::{Activity, JobKind};
 use super::controller::{ControllerState, Phase};
 use super::due::is_needed;
-use super::group::Group;
+use super::group::Groups;
 use super::memory::Memory;
 use super::topic::{Exit, Topic};
 use super::window::WindowSample;
@@ -28,7 +28,7 @@ const SETTLING_MS: Millis = 5000;
 pub struct View<'a> {
     controller: &'a ControllerState,
     all_topics: &'a BTreeMap<String, Topic>,
-    groups: &'a BTreeMap<String, Group>,
+    groups: &'a Groups,
     memory: &'a Memory,
 }
 
@@ -71,7 +71,7 @@ impl<'a> View<'a> {
     pub(super) fn new(
         controller: &'a ControllerState,
         topics: &'a BTreeMap<String, Topic>,
-        groups: &'a BTreeMap<String, Group>,
+        groups: &'a Groups,
         memory: &'a Memory,
     ) -> Self {
         Self { controller, all_topics: topics, groups, memory }
@@ -357,7 +357,7 @@ impl<'a> View<'a> {
             return Some(Err(error.clone()));
         }
         let is_missing = own.outages.error(Activity::FindTopic).is_some();
-        (is_missing || self.groups[leader].has_stopped_member(self.all_topics)).then_some(Ok(()))
+        (is_missing || self.groups.get(leader)?.has_stopped_member(self.all_topics)).then_some(Ok(()))
     }
 
     fn has_arrived(self, name: &str, topic: &Topic, now_ms: Millis) -> bool {
@@ -368,10 +368,9 @@ impl<'a> View<'a> {
             ledger.head >= *end && ledger.gaps.is_empty()
         };
         let leader = topic.member.as_ref().map(|member| member.leader.as_str());
-        let is_settling =
-            |leader: &str| self.groups[leader].is_settling(self.controller.started_ms + SETTLING_MS);
+        let group = leader.and_then(|leader| self.groups.get(leader));
         self.controller.joined.contains(leader.unwrap_or(name))
-            && !leader.is_some_and(is_settling)
+            && !group.is_some_and(|group| group.is_settling(self.controller.started_ms + SETTLING_MS))
             && topic.is_running()
             && topic.halt.is_none()
             && !is_needed(topic, JobKind::BuildIndexes)

@@ -6,6 +6,7 @@
 
 mod context;
 mod cutting;
+mod groups;
 mod mirrored;
 mod pacing;
 mod reading;
@@ -14,14 +15,11 @@ use std::collections::BTreeSet;
 
 pub use self::context::Context;
 use self::context::Topics;
-pub use self::cutting::finish_cut;
+pub use self::groups::Groups;
 use self::reading::Reading;
 use super::activity::{Activity, JobKind};
-use super::batch::Chunk;
 use super::controller::Phase;
-use super::job::Job;
 use super::member::Member;
-use super::now::Now;
 use super::topic::Topic;
 use crate::model::{LaneKind, Millis};
 use crate::policy::ledger::group::GroupEntry;
@@ -29,9 +27,9 @@ use crate::policy::ledger::group::GroupEntry;
 pub struct Group {
     leader: String,
     /// The topics whose properties name the leader.
-    pub naming: BTreeSet<String>,
+    naming: BTreeSet<String>,
     /// As this controller last read or wrote it. It holds while the leader is claimed.
-    pub stored: Option<GroupEntry>,
+    stored: Option<GroupEntry>,
     /// `None` unless this controller has claimed every member, and all of them are running.
     reading: Option<Reading>,
     /// Some member has an exclusive job running.
@@ -39,7 +37,7 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn new(leader: &str) -> Self {
+    fn new(leader: &str) -> Self {
         Self {
             leader: leader.to_owned(),
             naming: BTreeSet::new(),
@@ -74,13 +72,6 @@ impl Group {
             .sum()
     }
 
-    /// Takes the marks of a chunk that a member's head lanes have read.
-    pub fn take_marks(&mut self, name: &str, chunk: &mut Chunk, now: Now) {
-        if let Some(reading) = &mut self.reading {
-            reading.take_marks(name, chunk, now);
-        }
-    }
-
     /// Whether only a moment is lacking until it can say that it is consistent.
     pub fn is_settling(&self, since_ms: Millis) -> bool {
         self.reading.as_ref().is_some_and(|reading| {
@@ -90,7 +81,7 @@ impl Group {
     }
 
     /// Works out again everything that follows from its members' states.
-    pub fn refresh(&mut self, context: &mut Context<'_>) {
+    fn refresh(&mut self, context: &mut Context<'_>) {
         self.assign(context);
         self.follow_lanes(context);
         let is_busy = |topic: &Topic| topic.running.iter().any(|running| running.kind.is_exclusive());
@@ -139,7 +130,7 @@ impl Group {
                 has_room: pace.has_room,
                 paused,
                 awaits_cut: is_ending && has_cut,
-                cut_at: cut_at.filter(|_| member.is_leader),
+                cut_at: if member.is_leader { cut_at } else { None },
                 bytes: if member.is_leader { pace.bytes } else { 0 },
             });
         }
@@ -195,17 +186,6 @@ impl Group {
         let last = self.reading.take();
         if may_begin {
             self.reading = Some(Reading::begin(&self.leader, names, self.stored.as_ref(), last, context));
-        }
-    }
-
-    pub fn cut_job(&mut self, context: &mut Context<'_>) -> Option<Job> {
-        Some(self.reading.as_mut()?.cut_job(&self.leader, self.stored.as_ref(), context))
-    }
-
-    /// After a cut has failed it is not known where the index stands, so every member is claimed again.
-    pub fn drop_claims(&self, context: &mut Context<'_>) {
-        for name in self.member_names(context.topics) {
-            context.change(&name).drop_claims();
         }
     }
 }

@@ -61,7 +61,7 @@ impl Reading {
         let is_stalled = context.now.at >= self.moved_at + STALL;
         let own_usage = held.bytes as f64 / (share / if is_stalled { 2 } else { 4 }).max(1) as f64;
         let usage = own_usage.max(beyond(tablets) as f64 / (share / 2).max(1) as f64);
-        let rules = context.topics[leader].settings.window.filter(|_| !is_stalled);
+        let rules = if is_stalled { None } else { context.topics[leader].settings.window };
         let was_paused = |lead: &Lead| {
             let member = context.topics[&self.names[lead.topic]].member.as_ref();
             member.is_some_and(|member| member.paused.contains(&lead.partition))
