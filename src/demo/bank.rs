@@ -87,7 +87,8 @@ impl<'a> Bank<'a> {
         let customer = self.transfers as usize % CUSTOMERS;
         self.moved[customer] += fastrand::i64(1..100);
         let [checking, savings, boundaries] = topics(self.prefix).map(|(name, _)| name);
-        let (previous, ts_ms) = (10 * self.transfers, now_ms());
+        let previous = 10 * self.transfers;
+        let ts_ms = now_ms();
         let id = |lsn: u64| format!("{}:{lsn}", self.transfers);
         let begin = json!({"status": "BEGIN", "id": id(previous), "event_count": null, "ts_ms": ts_ms});
         self.feeder.send(&boundaries, "", &begin.to_string())?;

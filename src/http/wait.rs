@@ -53,8 +53,10 @@ impl Waiters {
 }
 
 fn parse(query: &str) -> Result<Request> {
-    let (mut topics, mut offsets, mut position, mut timeout) =
-        (Vec::new(), Vec::new(), None, DEFAULT_TIMEOUT);
+    let mut topics = Vec::new();
+    let mut offsets = Vec::new();
+    let mut position = None;
+    let mut timeout = DEFAULT_TIMEOUT;
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
         let wrong =
             |why: &dyn std::fmt::Display| Error::usage(format!("{name} cannot be {value:?}: {why}"), "");

@@ -58,7 +58,8 @@ impl Pipeline {
         }
         let writer = Arc::new(Writer::new(config.clone(), &self.shared.id, spools));
         for _ in 0..settings.writers {
-            let (writer, clients) = (writer.clone(), clients.clone());
+            let writer = writer.clone();
+            let clients = clients.clone();
             self.spawn("writer", Some(Phase::Drain), move |shared| {
                 let mut index = shared.index().with_cache(shared.config.settings.budget);
                 shared.work(Worker::Writer, |job| {

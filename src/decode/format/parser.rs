@@ -73,7 +73,8 @@ impl Parser {
         let Some(fields) = opened.payload else { return Ok(None) };
         let parsed = self.parse_fields(fields, opened.schema, record, topic)?;
         if matches!(parsed.content, Content::Boundary(_))
-            && let Some(json) = record.value.filter(|_| framed.is_none()).and_then(|json| self.unframed(json))
+            && framed.is_none()
+            && let Some(json) = record.value.and_then(|json| self.unframed(json))
         {
             self.boundaries.learn(json);
         }

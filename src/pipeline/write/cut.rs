@@ -58,7 +58,7 @@ impl CutWriter<'_> {
         let mut parts = Vec::new();
         for (((part, turn), committed), shapes) in cut.parts.iter().zip(&turns).zip(entered).zip(shapes) {
             // The archiver reads from Kafka what a spool lacks.
-            let spools = self.spools.filter(|_| part.unread.is_empty());
+            let spools = if part.unread.is_empty() { self.spools } else { None };
             parts.push(Outcome { shapes, ..turn.finish(vec![committed], spools) });
         }
         Ok(CutOutcome::Committed { parts, is_consistent })

@@ -73,7 +73,10 @@ pub fn reread(
     take: &mut dyn FnMut(Reread) -> Result<()>,
 ) -> Result<()> {
     let job = &part.job;
-    let (Task::Write(write), false) = (&job.task, part.unread.is_empty()) else { return Ok(()) };
+    let Task::Write(write) = &job.task else { unreachable!("a cut's parts are writes") };
+    if part.unread.is_empty() {
+        return Ok(());
+    }
     let letters: BTreeSet<(i32, Offset)> = write.batch.dead_letters().map(|letter| letter.place()).collect();
     let corrections = Corrections::of(&part.corrections);
     let registry = Registry::for_command(settings.registry.as_ref())?;
@@ -82,9 +85,10 @@ pub fn reread(
     for (&partition, &range) in &part.unread {
         log.read(&job.topic, partition, range, &mut |record| {
             let place = (partition, record.offset);
-            let Some(record) = corrections.apply(record).filter(|_| !letters.contains(&place)) else {
+            if letters.contains(&place) {
                 return Ok(());
-            };
+            }
+            let Some(record) = corrections.apply(record) else { return Ok(()) };
             match decoder.decode(&record) {
                 Err(error) if error.response() == Response::DeadLetter => {
                     return take(Reread::Bad(place, error));

@@ -165,7 +165,8 @@ impl Lane {
 
     /// Moves the head to the cut at this rank, and returns the corrections that lie before it.
     pub fn take(&mut self, rank: u64) -> Vec<Correction> {
-        let (partition, to) = (self.partition, self.cut_offset(rank));
+        let partition = self.partition;
+        let to = self.cut_offset(rank);
         let mut corrections: Vec<Correction> = Vec::new();
         while let Some(run) = self.runs.pop_front_if(|run| run.rank <= rank) {
             self.taken += 1;

@@ -23,7 +23,8 @@ fn gtid(number: u64) -> SourcePosition {
 }
 
 fn change(id: SourcePosition, number: u64, position: u64, source_ms: Millis) -> TransactionPart {
-    let (table, evidence) = (TableHash::of("d.t"), Evidence::Numbered(number));
+    let table = TableHash::of("d.t");
+    let evidence = Evidence::Numbered(number);
     TransactionPart {
         id,
         commit: id,

@@ -43,7 +43,10 @@ pub fn send(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Sent> 
     let first = if flavour == Flavour::Ticdc { 0 } else { history.snapshot.len() };
     let last = messages.iter().position(|message| message.source_ms > time_of(history.transactions.len()));
     let mut sent: Vec<(usize, Sent)> = Vec::new();
-    let (mut next, mut stored, mut run_began, mut now_ms) = (0, first, 0, START_MS);
+    let mut next = 0;
+    let mut stored = first;
+    let mut run_began = 0;
+    let mut now_ms = START_MS;
     let mut crashes = random.usize(..4);
     while let Some(message) = messages.get(next) {
         now_ms = (now_ms + random.i64(0..3)).max(message.source_ms);
@@ -125,7 +128,7 @@ fn debezium(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Messag
                 json!({"connector": "postgresql", "db": "db", "schema": "shop", "lsn": place, "sequence": sequence})
             }
             _ => {
-                let gtid = Some(gtid).filter(|_| flavour == Flavour::Gtid);
+                let gtid = (flavour == Flavour::Gtid).then_some(gtid);
                 json!({"connector": "mysql", "db": "shop", "file": "binlog.000001", "pos": place, "gtid": gtid})
             }
         };
@@ -142,7 +145,9 @@ fn debezium(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Messag
         let value = envelope(table, step, source(START_MS, 1, None, "", stage), Value::Null);
         messages.push(message(table, step, value, START_MS));
     }
-    let (mut place, mut previous, mut number) = (10, None, 0);
+    let mut place = 10;
+    let mut previous = None;
+    let mut number = 0;
     for (ms, steps) in with_idle_end(history) {
         // MySQL's DDL leaves holes.
         number += 1 + u64::from(random.u8(..10) == 0);

@@ -113,7 +113,8 @@ impl EnvelopeStencil {
         let mut envelope = Envelope::default();
         let mut source = SourceBlock::default();
         let mut after = Vec::with_capacity(self.columns.unwrap_or(0));
-        let (mut id, mut number) = (Token::Null, Token::Null);
+        let mut id = Token::Null;
+        let mut number = Token::Null;
         self.stencil.read(json, |role, lead, value| match role {
             Role::Column(name) => after.push((lead[name.clone()].into(), Token::of_json(value))),
             Role::Source(field) => *field(&mut source) = Token::of_json(value),

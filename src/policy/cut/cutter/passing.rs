@@ -74,7 +74,8 @@ impl Cutter {
         while let Some(tso) = self.order.pop_stamped_before(watermark) {
             self.pass(Series::TSO.at(tso), Series::TSO.at(tso), 0, Some(tso.to_string()));
         }
-        let (last, source_ms) = (Series::TSO.at(watermark - 1), SourcePosition::time_of_tso(watermark));
+        let last = Series::TSO.at(watermark - 1);
+        let source_ms = SourcePosition::time_of_tso(watermark);
         if !self.standing.progress.reached.contains(last) {
             self.pass(last, last, source_ms, Some(last.number.to_string()));
         }
@@ -84,7 +85,8 @@ impl Cutter {
 
     /// Says what follows for the group's trust from the transaction that has just been passed.
     fn judge(&mut self, is_waived: bool, ended_ms: Millis) {
-        let (trust, is_first) = (&mut self.standing.trust, self.witness.is_none());
+        let trust = &mut self.standing.trust;
+        let is_first = self.witness.is_none();
         if is_waived {
             trust.raise(Reason::Starting, ended_ms);
             trust.stop_counting(ended_ms);

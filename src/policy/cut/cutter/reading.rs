@@ -72,7 +72,10 @@ impl Cutter {
                 }
             }
         }
-        for span in spans.iter().filter(|_| self.fault.is_none()) {
+        if self.fault.is_some() {
+            return;
+        }
+        for span in spans {
             let lane = self.lane_at(topic, span.partition);
             self.lanes[lane].read_to = span.range.to;
         }
@@ -107,8 +110,8 @@ impl Cutter {
             self.fault = Some(Fault::ScatteredEnds);
         }
         let lane = &mut self.lanes[at.lane];
-        let (from, began_ms) =
-            (lane.held_from.take().unwrap_or(at.offset), std::mem::take(&mut lane.began_ms));
+        let from = lane.held_from.take().unwrap_or(at.offset);
+        let began_ms = std::mem::take(&mut lane.began_ms);
         let trust = &mut self.standing.trust;
         trust.end_snapshot(at.dated_ms);
         let (positions, source_ms) = &mut self.ended;
@@ -147,7 +150,8 @@ impl Cutter {
     fn read_change(&mut self, at: At, part: TransactionPart) {
         let trust = &mut self.standing.trust;
         let table = self.tables.entry(part.table).or_insert_with(Table::unnamed);
-        (table.is_carried, table.is_awaited) = (true, true);
+        table.is_carried = true;
+        table.is_awaited = true;
         // Its older changes are no copies, although their transactions have been passed.
         if !part.is_excluded && trust.unawaited.remove(&part.table) {
             trust.stop_counting(self.standing.progress.newest_ms.max(at.dated_ms));

@@ -62,7 +62,8 @@ impl Cutter {
             let lane = place(self.lanes.iter().min_by_key(|lane| lane.read_ms)?);
             return Some(HoldUp::Barrier { transaction, lane });
         };
-        let (table, counted) = (count.name.clone(), count.changes);
+        let table = count.name.clone();
+        let counted = count.changes;
         Some(match self.transactions.get(&blocker.id)?.seen(count.table) {
             (_, highest) if highest > counted => HoldUp::Surplus { transaction, table, highest, counted },
             (seen, _) => HoldUp::Changes { transaction, table, seen, counted },
