@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::support::World;
-use crate::support::db::Backend;
+use crate::support::db::{Backend, Db};
 use crate::support::messages::{canal, debezium, envelope, through_key_zero, typed};
 use crate::support::process::Process;
 use crate::support::services::Private;
@@ -16,17 +16,23 @@ fn one_row_each(tables: usize) -> Vec<String> {
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_topic_may_have_more_tables_than_one_transaction_can_lock() {
     let server = Private::postgres();
+    // That leaves room for some 3,000 locks, which a few hundred tables use up.
+    let admin = Db::at(&server.address());
+    admin.run("ALTER SYSTEM SET max_locks_per_transaction = 10");
+    admin.run("ALTER SYSTEM SET max_connections = 100");
+    server.crash();
+    server.restart();
     let world = World::on(Some(&crate::support::env("FRESHET_TEST_BROKERS")), Some(server.address()));
     let topic = world.new_topic(1);
-    world.send_lines(&topic, 0, None, &one_row_each(2000));
+    world.send_lines(&topic, 0, None, &one_row_each(500));
     world.catch_up();
     world.load_lines(
-        &one_row_each(2000)
+        &one_row_each(500)
             .iter()
             .map(|line| line.replace(r#""id":"#, r#""id":1"#).replace(":10}", ":1}"))
             .collect::<Vec<_>>(),
     );
-    assert_eq!(world.db.rows("SELECT id FROM t1999 ORDER BY 1"), ["1999", "11999"]);
+    assert_eq!(world.db.rows("SELECT id FROM t499 ORDER BY 1"), ["499", "1499"]);
 }
 
 #[test]
