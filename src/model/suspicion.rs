@@ -210,7 +210,7 @@ impl SuspicionKind {
                 "a source transaction was applied although some of its changes had not come, or were discarded"
             }
             Self::SnapshotRestarted => {
-                "the connector began its snapshot again, and sends no delete for a row that went between the two attempts"
+                "the connector has taken a second snapshot, and may have sent no delete for a row that went before it"
             }
             Self::ShardsShareKeys => {
                 "the table's key lacks this field of the records' keys, so rows of two source tables with equal \

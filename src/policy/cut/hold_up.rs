@@ -72,7 +72,9 @@ impl HoldUp {
             ),
             Self::End { transaction, lane } => (
                 format!("{} has changes in {}, and waits for its END in topic {leader}", name(*transaction), place(*lane)),
-                "Check that the connector runs, and that this is its transaction topic".to_owned(),
+                "Check that the connector runs, and that this is its transaction topic. One that has taken a new snapshot never \
+                 sends it"
+                    .to_owned(),
             ),
             Self::Watermark { lane } => (
                 format!("the next transaction waits for a watermark in {}", place(*lane)),

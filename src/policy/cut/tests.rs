@@ -2,8 +2,8 @@
 
 use super::{Cutter, Fault};
 use crate::model::{
-    Evidence, Mark, Marked, Millis, Offset, OffsetRange, Series, SourcePosition, Span, TableCount, TableHash,
-    TransactionEnd, TransactionPart,
+    Evidence, Mark, Marked, Millis, Offset, OffsetRange, Series, SnapshotRow, SnapshotStage, SourcePosition,
+    Span, TableCount, TableHash, TransactionEnd, TransactionPart,
 };
 use crate::policy::ledger::group::{Reason, Standing, TopicPlace};
 use crate::policy::ledger::partition::PartitionLedger;
@@ -111,7 +111,8 @@ fn changes_whose_end_cannot_be_read_are_read_again_and_applied_in_doubt() {
         story.read(TABLE, Mark::Change(change(gtid(1), 1, 10, 5)));
         story.read(ENDS, Mark::Unreadable);
     };
-    let (mut first, mut second) = (Story::new(0), Story::new(0));
+    let mut first = Story::new(0);
+    let mut second = Story::new(0);
     tell(&mut first);
     assert!(first.cutter.must_start_again());
     second.cutter.learn_from(first.cutter);
@@ -130,6 +131,20 @@ fn a_start_within_a_transaction_is_in_doubt_until_a_later_one_has_been_counted()
     assert_eq!((story.cut(), story.cutter.doubt()), ((Some(1), 0), Some(Reason::Starting)));
     story.commit(2, 11, 6);
     assert_eq!((story.cut(), story.cutter.doubt()), ((Some(2), 0), None));
+}
+
+#[test]
+fn a_second_snapshot_is_noticed_even_if_the_first_was_whole_and_transactions_followed() {
+    let mut story = Story::new(0);
+    let snapshot_at = |story: &mut Story, position| {
+        let row = SnapshotRow { table: TableHash::of("d.t"), position, stage: SnapshotStage::Last };
+        story.read(TABLE, Mark::Snapshot(row));
+        story.cutter.take().topics[TABLE].has_restarted_snapshot
+    };
+    assert!(!snapshot_at(&mut story, 10));
+    story.commit(1, 11, 5);
+    assert_eq!((story.cut(), story.cutter.doubt()), ((Some(2), 0), None));
+    assert!(snapshot_at(&mut story, 500));
 }
 
 #[test]

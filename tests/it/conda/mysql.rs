@@ -7,7 +7,7 @@ use crate::support::bank::audit;
 use crate::support::db::Backend;
 use crate::support::mirror::{advice, differences};
 use crate::support::process::Process;
-use crate::support::{SetOnDrop, World, connect, free_port, wait_until};
+use crate::support::{SetOnDrop, World, connect, env, free_port, wait_until};
 
 const SAME: (&str, &str) = ("@", "@");
 const HEX: (&str, &str) = ("lower(hex(@))", "encode(@, 'hex')");
@@ -109,19 +109,18 @@ impl Mysql {
     }
 
     fn capture(&self, world: &World) -> Process {
-        self.capture_with(world, "io.debezium.relational.history.MemorySchemaHistory")
+        connect::start(world, &[self.connector(world, "io.debezium.relational.history.MemorySchemaHistory")])
     }
 
     /// `history` is the class that keeps the schema's history, and any more properties on further lines.
-    fn capture_with(&self, world: &World, history: &str) -> Process {
-        let connector = connect::source(&world.name, "mysql.MySqlConnector")
+    fn connector(&self, world: &World, history: &str) -> String {
+        connect::source(&world.name, "mysql.MySqlConnector")
             + &format!(
                 "database.hostname=127.0.0.1\ndatabase.port={}\ndatabase.user=root\ndatabase.password=\ndatabase.server.id=7
                  database.include.list=shop\nbigint.unsigned.handling.mode=precise\nenable.time.adjuster=false
                  schema.history.internal={history}",
                 self.port
-            );
-        connect::start(world, &[connector])
+            )
     }
 
     fn create_types(&self) {
@@ -278,7 +277,10 @@ fn whole_transactions_keep_the_invariant_through_kills_and_a_truncate() {
         world.name,
         world.kafka().brokers
     );
-    let mut connect = mysql.capture_with(&world, &history);
+    let connector = mysql.connector(&world, &history);
+    let class_path = format!("{}/*", env("FRESHET_TEST_JARS"));
+    let capture = || connect::start_storing_often(&world, &class_path, &connector);
+    let mut connect = capture();
     let mut controller = world.start();
     wait_until("the snapshot", || world.db.has(SUMS) && world.db.has("SELECT 1 FROM scratch"));
     let transfer = |_| {
@@ -306,13 +308,41 @@ fn whole_transactions_keep_the_invariant_through_kills_and_a_truncate() {
             }
         });
         world.wait_until_consistent();
+
+        // A connector that has lost its offset takes its snapshot again. No cut can be whole then.
+        let offsets = world.dir.path().join("offsets");
+        wait_until("a stored offset", || offsets.exists());
+        let during_snapshot = audit(&world.db, SUMS, || {
+            connect.kill();
+            std::fs::remove_file(&offsets).unwrap();
+            connect = capture();
+            wait_until("the second snapshot", || {
+                world.inconsistency().unwrap().contains(&"incomplete".to_owned())
+            });
+            let executed = mysql.rows("SELECT @@gtid_executed").remove(0);
+            // The kill may have cut a transaction short, and nothing will send the rest.
+            wait_until("later transactions", || {
+                if world.freshet(&["status"]).stdout.contains("freshet topic unblock") {
+                    world.freshet(&["topic", "unblock", &leader]);
+                }
+                let outcome = world.freshet(&["wait", "--timeout=2s", "--source-position", &executed]);
+                outcome.stderr.contains("may lack") && world.inconsistency().unwrap() == ["incomplete"]
+            });
+        });
+        assert_eq!(during_snapshot.misled, 0, "{during_snapshot:?}");
+        for topic in world.status()["groups"][0]["topics"].as_array().unwrap() {
+            world.ok(&["topic", "acknowledge", topic.as_str().unwrap()]);
+        }
+        world.wait_until_consistent();
+        wait_until("a stored offset", || offsets.exists());
+
         audit(&world.db, SUMS, || {
             wait_for_more();
             mysql.rows("TRUNCATE scratch; INSERT INTO scratch VALUES (7, 7)");
             wait();
             assert_eq!(world.db.rows("SELECT id FROM scratch"), ["7"]);
-            drop(connect);
-            connect = mysql.capture_with(&world, &history);
+            connect.kill();
+            connect = capture();
             wait_for_more();
             let standby = world.start();
             drop(std::mem::replace(&mut controller, standby));
@@ -324,14 +354,13 @@ fn whole_transactions_keep_the_invariant_through_kills_and_a_truncate() {
             let sent = || world.kafka().ends(&bulk, 3).unwrap().values().sum::<i64>();
             (1..=4).for_each(|quarters| wait_until("the large transaction", || sent() > rows / 4 * quarters));
             wait();
-            drop(connect);
-            connect = mysql.capture_with(&world, &history);
+            connect.kill();
+            connect = capture();
             // That is enough for the connector to send all that it had not stored an offset for.
             wait();
             wait_for_more();
             is_over.store(true, Ordering::Relaxed);
             wait_until("the tables", || world.db.rows(SUMS) == mysql.rows(SUMS));
-            drop(connect);
         })
     });
     println!("{seen:?}");

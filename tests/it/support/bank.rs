@@ -151,8 +151,10 @@ impl Message {
 pub struct Audit {
     pub reads: u64,
     pub broken: u64,
-    /// The first broken reads, each with its time and the cut that the index claimed to stand at.
-    pub examples: Vec<String>,
+    /// Those of the broken reads that `_freshet_cuts` told were consistent.
+    pub misled: u64,
+    /// The first of them all, with its time and the cut that the index stood at.
+    pub example: Option<String>,
 }
 
 /// Runs `work`, while another connection keeps asking for one row whose values must all be equal.
@@ -173,9 +175,8 @@ pub fn audit(db: &Db, sql: &str, work: impl FnOnce()) -> Audit {
                 audit.reads += 1;
                 if !row.split('|').skip(1).all_equal() {
                     audit.broken += 1;
-                    if audit.examples.len() < 200 {
-                        audit.examples.push(format!("{}: {row}", now_ms()));
-                    }
+                    audit.misled += u64::from(row.starts_with("consistent=1"));
+                    audit.example.get_or_insert(format!("{}: {row}", now_ms()));
                 }
                 // It leaves most of a core to the rest.
                 std::thread::sleep(2 * began.elapsed());

@@ -17,6 +17,17 @@ pub fn start(world: &World, connectors: &[String]) -> Process {
     )
 }
 
+/// The worker stores its offsets often, so that a kill leaves one in the middle of things.
+pub fn start_storing_often(world: &World, class_path: &str, connector: &str) -> Process {
+    start_with(
+        world,
+        class_path,
+        &["-Xmx512m", "-XX:TieredStopAtLevel=1"],
+        "listeners=http://127.0.0.1:0\noffset.flush.interval.ms=1500\nproducer.compression.type=zstd",
+        &[connector.to_owned()],
+    )
+}
+
 /// `worker` holds more of the worker's own properties.
 pub fn start_with(
     world: &World,

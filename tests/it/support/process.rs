@@ -58,6 +58,12 @@ impl Process {
         super::wait_until(&format!("{text:?} in the log"), || self.log().contains(text));
     }
 
+    /// With SIGKILL, and waits until it has ended.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
     pub fn signal(&self, name: &str) {
         signal(self.id(), name);
     }
@@ -142,8 +148,7 @@ pub fn signal(pid: u32, name: &str) {
 /// Dropping a process kills it with SIGKILL, which tests use as a crash.
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
         if std::thread::panicking() {
             let log = self.log();
             let tail = &log[log.ceil_char_boundary(log.len().saturating_sub(5000))..];

@@ -60,18 +60,9 @@ impl Source {
         Self { db, connector, _server: server }
     }
 
-    /// It stores its offset often, so that a kill leaves one in the middle of things.
     fn connect(&self, world: &World) -> Process {
         let class_path = format!("{}/*:{}/*", env("FRESHET_TEST_JARS"), env("FRESHET_TEST_CONVERTERS"));
-        let worker =
-            "listeners=http://127.0.0.1:0\noffset.flush.interval.ms=1500\nproducer.compression.type=zstd";
-        connect::start_with(
-            world,
-            &class_path,
-            &["-Xmx512m", "-XX:TieredStopAtLevel=1"],
-            worker,
-            std::slice::from_ref(&self.connector),
-        )
+        connect::start_storing_often(world, &class_path, &self.connector)
     }
 
     fn pgbench(&self, world: &World) -> Process {

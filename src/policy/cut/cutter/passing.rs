@@ -182,7 +182,7 @@ impl Cutter {
             trust.uncounted_ms = None;
         }
         if trust.is_doubt_over(self.barrier_ms) {
-            trust.end_doubt();
+            trust.doubt = None;
         }
     }
 }

@@ -43,7 +43,8 @@ struct Snapshot {
     /// It is under way while the newest of its rows is later than the newest sign of its end.
     row_ms: Millis,
     ended_ms: Millis,
-    /// Where in the source's log each table's rows were read.
+    /// Where in the source's log each table's first snapshot was taken. A later one may mean that the connector has lost
+    /// its place, and with it some deletes.
     positions: BTreeMap<TableHash, u64>,
 }
 
@@ -93,7 +94,7 @@ impl Trust {
         self.raise(Reason::Starting, dated_ms);
     }
 
-    /// Returns whether the row shows that its table's snapshot was begun again.
+    /// Returns whether the row shows that its table has had another snapshot.
     pub fn take_snapshot_row(&mut self, row: SnapshotRow, dated_ms: Millis) -> bool {
         match row.stage {
             SnapshotStage::Incremental => {
@@ -128,10 +129,5 @@ impl Trust {
         self.doubt.is_some_and(|doubt| doubt.until_ms > 0)
             && self.is_counted()
             && self.snapshot.row_ms <= self.snapshot.ended_ms
-    }
-
-    pub fn end_doubt(&mut self) {
-        self.doubt = None;
-        self.snapshot.positions.clear();
     }
 }
