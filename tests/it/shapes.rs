@@ -16,10 +16,10 @@ fn one_row_each(tables: usize) -> Vec<String> {
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_topic_may_have_more_tables_than_one_transaction_can_lock() {
     let server = Private::postgres();
-    // That leaves room for some 3,000 locks, which a few hundred tables use up.
+    // That leaves room for some 900 locks, which a few hundred tables use up.
     let admin = Db::at(&server.address());
     admin.run("ALTER SYSTEM SET max_locks_per_transaction = 10");
-    admin.run("ALTER SYSTEM SET max_connections = 100");
+    admin.run("ALTER SYSTEM SET max_connections = 30");
     server.crash();
     server.restart();
     let world = World::on(Some(&crate::support::env("FRESHET_TEST_BROKERS")), Some(server.address()));
