@@ -48,6 +48,8 @@ pub enum Activity {
     AskRegistry(ReaderId),
     /// A leader's, while its group waits in vain for part of a transaction.
     AwaitTransaction,
+    /// A leader's, while a member that has stopped keeps its group from making a first cut.
+    AwaitMembers,
     // These belong to the whole controller.
     ReadLedger,
     ReachKafka,
@@ -119,6 +121,7 @@ impl Activity {
             Self::Fetch(_) => "fetching",
             Self::AskRegistry(_) => "asking the schema registry",
             Self::AwaitTransaction => "waiting for a transaction",
+            Self::AwaitMembers => "waiting for the group's topics",
             Self::ReadLedger => "reading the ledger",
             Self::ReachKafka => "reaching Kafka",
             Self::JoinGroup => "joining the group",

@@ -44,6 +44,7 @@ pub fn drop_ended(topic: &mut Topic) {
         Activity::Job(kind) => is_needed(topic, kind) || topic.is_doing(kind),
         Activity::Fetch(reader) | Activity::AskRegistry(reader) => !topic.lanes_of(reader).is_empty(),
         Activity::AwaitTransaction => topic.member.as_ref().is_some_and(|member| member.may_read),
+        Activity::AwaitMembers => topic.member.is_some() && !topic.owned.is_empty(),
         Activity::AskEnds => topic.kafka.is_some(),
         Activity::FindStart => topic.kafka.is_some() && topic.ledger.log.is_none(),
         _ => true,

@@ -357,7 +357,7 @@ impl<'a> View<'a> {
             return Some(Err(error.clone()));
         }
         let is_missing = own.outages.error(Activity::FindTopic).is_some();
-        (is_missing || self.groups.get(leader)?.has_stopped_member(self.all_topics)).then_some(Ok(()))
+        (is_missing || self.groups.get(leader)?.stopped_member(self.all_topics).is_some()).then_some(Ok(()))
     }
 
     fn has_arrived(self, name: &str, topic: &Topic, now_ms: Millis) -> bool {

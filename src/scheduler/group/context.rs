@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::model::Result;
+use crate::scheduler::activity::Activity;
 use crate::scheduler::controller::ControllerState;
 use crate::scheduler::effects::Effects;
 use crate::scheduler::memory::Memory;
@@ -24,5 +26,13 @@ impl Context<'_> {
     pub fn change(&mut self, name: &str) -> &mut Topic {
         self.changed.insert(name.to_owned());
         self.topics.get_mut(name).expect("a topic is never forgotten")
+    }
+
+    /// Records whether a group waits in vain. That is asked at every change, but counts as a try only when one is due.
+    pub fn record_wait(&mut self, leader: &str, activity: Activity, result: Result<()>) {
+        let outages = &mut self.topics.get_mut(leader).expect("a topic is never forgotten").outages;
+        if result.is_ok() || outages.retry_at(activity).is_none_or(|at| at <= self.now.at) {
+            self.effects.record_try(outages, Some(leader), activity, result, self.now);
+        }
     }
 }

@@ -21,7 +21,7 @@ use super::activity::{Activity, JobKind};
 use super::controller::Phase;
 use super::member::Member;
 use super::topic::Topic;
-use crate::model::{LaneKind, Millis};
+use crate::model::{Error, LaneKind, Millis};
 use crate::policy::ledger::group::GroupEntry;
 
 pub struct Group {
@@ -61,8 +61,11 @@ impl Group {
         self.members(topics).map(|(name, _)| name.clone()).collect()
     }
 
-    pub fn has_stopped_member(&self, topics: &Topics) -> bool {
-        self.members(topics).any(|(_, topic)| topic.is_registered && !topic.ledger.is_running())
+    /// The name of one that has stopped or failed.
+    pub fn stopped_member<'a>(&'a self, topics: &'a Topics) -> Option<&'a String> {
+        let (name, _) =
+            self.members(topics).find(|(_, topic)| topic.is_registered && !topic.ledger.is_running())?;
+        Some(name)
     }
 
     pub fn paused_lanes(&self, topics: &Topics) -> usize {
@@ -87,6 +90,7 @@ impl Group {
         let is_busy = |topic: &Topic| topic.running.iter().any(|running| running.kind.is_exclusive());
         let is_busy = self.members(context.topics).any(|(_, topic)| is_busy(topic));
         self.is_busy = is_busy;
+        self.report_held_start(context);
         let Some(reading) = &mut self.reading else {
             for name in self.member_names(context.topics) {
                 tell(context, &name, |member| Member {
@@ -106,20 +110,8 @@ impl Group {
         let mut pace = reading.pace(&self.leader, context);
         let cut_at = reading.cut_at(&self.leader, self.stored.as_ref(), &pace, context);
         let result = reading.check_headway(&self.leader, context);
-        let leader = context.topics.get_mut(&self.leader).expect("it is being read");
-        if result.is_ok()
-            || leader.outages.retry_at(Activity::AwaitTransaction).is_none_or(|at| at <= context.now.at)
-        {
-            let activity = Activity::AwaitTransaction;
-            context.effects.record_try(
-                &mut leader.outages,
-                Some(&self.leader),
-                activity,
-                result,
-                context.now,
-            );
-        }
-        let has_cut = cut_at.is_some() || leader.is_doing(JobKind::Cut);
+        context.record_wait(&self.leader, Activity::AwaitTransaction, result);
+        let has_cut = cut_at.is_some() || context.topics[&self.leader].is_doing(JobKind::Cut);
         for (at, name) in reading.names.iter().enumerate() {
             let is_ending = context.controller.phase > Phase::Run || context.topics[name].halt.is_some();
             let paused = pace.paused.remove(&at).unwrap_or_default();
@@ -134,6 +126,21 @@ impl Group {
                 bytes: if member.is_leader { pace.bytes } else { 0 },
             });
         }
+    }
+
+    /// Until its first cut the ledger has no entry for the group, so `status` cannot see for itself what holds it.
+    fn report_held_start(&self, context: &mut Context<'_>) {
+        if context.topics.get(&self.leader).is_none_or(|leader| leader.owned.is_empty()) {
+            return;
+        }
+        let result = match self.stopped_member(context.topics) {
+            Some(name) if self.stored.is_none() => Err(Error::conflict(
+                format!("none of the group's topics moves while {name} does not"),
+                format!("Run `freshet topic start {name}`"),
+            )),
+            _ => Ok(()),
+        };
+        context.record_wait(&self.leader, Activity::AwaitMembers, result);
     }
 
     /// Whoever is given the leader's first partition has every partition of every member.

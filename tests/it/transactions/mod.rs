@@ -165,6 +165,29 @@ fn it_is_turned_on_and_off_while_the_mirror_runs() {
 }
 
 #[test]
+#[ignore = "needs Kafka"]
+fn status_names_a_stopped_topic_that_keeps_a_new_group_from_starting() {
+    let mut world = World::new(Backend::Sqlite);
+    let mut bank = Bank::new(&world);
+    let writer = world.kafka().writer();
+    let stopped = bank.topic("tellers");
+    bank.transact(&writer, 3);
+    let controller = world.start();
+    bank.wait_until_mirrored(&world.db);
+    world.ok(&["topic", "stop", &stopped]);
+    controller.terminate();
+
+    world.set(bank.property());
+    let _controller = world.start();
+    let is_named = || world.freshet(&["status"]).stdout.contains(&format!("moves while {stopped} does not"));
+    wait_until("the stopped topic to be named", is_named);
+    world.ok(&["topic", "start", &stopped]);
+    bank.transact(&writer, 3);
+    bank.wait_until_mirrored(&world.db);
+    wait_until("the notice to go", || !is_named());
+}
+
+#[test]
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_deferrable_foreign_key_holds_and_another_stops_the_group_with_a_remedy() {
     let mut world = World::new(Backend::Postgres);
