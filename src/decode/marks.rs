@@ -76,9 +76,8 @@ impl Marker {
             None if event.has_tso => return Some(stamped(event.position, event.source_ms)),
             None => return None,
         };
-        let table = self.table_of(event);
         if let Some(stage) = snapshot_stage(provenance.snapshot) {
-            return Some(Mark::Snapshot(SnapshotRow { table, position: event.position, stage }));
+            return Some(Mark::Snapshot(SnapshotRow { position: event.position, stage }));
         }
         let is_truncate = event.op == Op::Truncate;
         let (id, commit, evidence) = match provenance.transaction_id.text() {
@@ -105,7 +104,7 @@ impl Marker {
         Some(Mark::Change(TransactionPart {
             id,
             commit,
-            table,
+            table: self.table_of(event),
             evidence,
             position,
             source_ms,

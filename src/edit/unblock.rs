@@ -28,10 +28,8 @@ pub fn unblock(config: &Config, topic: &str) -> Result<(String, Vec<String>)> {
         tx.ledger().topics().store(locked)?;
         let mut standing = tx.ledger().cuts().all()?.remove(&leader).ok_or_else(no_group)?.standing;
         standing.unblock(now_ms());
-        let mut tables = Vec::new();
-        for member in standing.topics.keys() {
-            tables.extend(tx.ledger().cuts().suspect(member, SuspicionKind::TransactionIncomplete)?);
-        }
+        let tables =
+            tx.ledger().cuts().suspect(standing.topics.keys(), SuspicionKind::TransactionIncomplete)?;
         tx.ledger().cuts().store(&leader, &standing, false, false)?;
         Ok(tables)
     })?;

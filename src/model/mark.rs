@@ -86,7 +86,6 @@ pub enum Evidence {
 
 #[derive(Clone, Copy, Debug)]
 pub struct SnapshotRow {
-    pub table: TableHash,
     /// Where in the source's log the snapshot was taken.
     pub position: u64,
     pub stage: SnapshotStage,

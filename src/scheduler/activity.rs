@@ -48,7 +48,7 @@ pub enum Activity {
     AskRegistry(ReaderId),
     /// A leader's, while its group waits in vain for part of a transaction.
     AwaitTransaction,
-    /// A leader's, while a member that has stopped keeps its group from making a first cut.
+    /// A leader's, while a member that has stopped keeps its group from making a first cut with it.
     AwaitMembers,
     // These belong to the whole controller.
     ReadLedger,

@@ -10,7 +10,7 @@ use super::now::Now;
 use super::partition::Owned;
 use super::queue::Generation;
 use crate::config::TopicSettings;
-use crate::model::{Correction, Error, LaneKind, Offset, OffsetRange, Shape, TopicNumber};
+use crate::model::{Correction, Error, LaneKind, Offset, OffsetRange, Shape, SuspicionKind, TopicNumber};
 use crate::policy::jump::{Oldest, Retention};
 use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::ledger::group::{GroupEntry, Standing};
@@ -88,6 +88,8 @@ pub struct CutWrite {
     pub is_consistent: bool,
     /// What the last one told readers. `None` if this is the group's first.
     pub was_consistent: Option<bool>,
+    /// A reason to suspect all of the group's tables from now on.
+    pub suspicion: Option<SuspicionKind>,
 }
 
 /// One topic's part of a cut.
@@ -99,7 +101,6 @@ pub struct CutPart {
     pub corrections: Vec<Correction>,
     /// The tables that the topic has filled.
     pub shapes: Arc<[Shape]>,
-    pub has_restarted_snapshot: bool,
 }
 
 pub enum CutOutcome {

@@ -52,7 +52,7 @@ impl<'a> DeadLetters<'a> {
             self.index.transact(|tx| {
                 close(tx, &self.topic, self.ledger.log, letter, Fate::Discarded)?;
                 if tx.ledger().cuts().of_member(&self.topic)?.is_some() {
-                    tx.ledger().cuts().suspect(&self.topic, SuspicionKind::TransactionIncomplete)?;
+                    tx.ledger().cuts().suspect([&self.topic], SuspicionKind::TransactionIncomplete)?;
                 }
                 Ok(())
             })?;

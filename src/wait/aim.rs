@@ -33,7 +33,7 @@ impl Aim {
             Target::Source(positions) => Ok(Goal::Source {
                 topics: topics.clone(),
                 positions: positions.clone(),
-                members: self.members(view)?,
+                members: self.members(topics, view)?,
             }),
             Target::Offsets(offsets) => self.records(&topics[0], offsets, view),
             Target::Now if topics.is_empty() => self.ends_of_all(view),
@@ -88,9 +88,9 @@ impl Aim {
         }
     }
 
-    /// The topics that the properties put in a group, each with its transaction topic. A command that has no selection
+    /// The topics that the properties put in the group of the `named` ones, or in any, each with its transaction topic. A command that has no selection
     /// of its own goes by the ledger's groups alone.
-    fn members(&self, view: &LedgerView) -> Result<BTreeMap<String, String>> {
+    fn members(&self, named: &[String], view: &LedgerView) -> Result<BTreeMap<String, String>> {
         let mut members = BTreeMap::new();
         if !self.config.has_topics() {
             return Ok(members);
@@ -108,6 +108,11 @@ impl Aim {
                 "a source position is known only for topics that are applied in whole transactions",
                 "Set stream.kafka.transaction.topic, or wait without a position",
             ));
+        }
+        if !named.is_empty() {
+            let leaders: Vec<String> =
+                named.iter().map(|name| members.get(name).unwrap_or(name).clone()).collect();
+            members.retain(|_, leader| leaders.contains(leader));
         }
         Ok(members)
     }

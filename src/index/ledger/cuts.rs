@@ -79,10 +79,17 @@ impl<'a> Cuts<'a> {
         Ok(())
     }
 
-    /// Shows each of a topic's tables as suspect, and returns their names.
-    pub fn suspect(&mut self, topic: &str, kind: SuspicionKind) -> Result<Vec<String>> {
+    /// Shows each table of these topics as suspect, and returns their names.
+    pub fn suspect<'t>(
+        &mut self,
+        topics: impl IntoIterator<Item = &'t String>,
+        kind: SuspicionKind,
+    ) -> Result<Vec<String>> {
         let mut catalog = Catalog::new(self.db);
-        let mut tables = catalog.tables_of(topic)?;
+        let mut tables = Vec::new();
+        for topic in topics {
+            tables.extend(catalog.tables_of(topic)?);
+        }
         tables.retain(|table| table.is_created() && !table.origins.iter().any(|origin| origin.is_journal));
         for table in &tables {
             catalog.suspect(&table.name, &Suspicion::of_table(kind))?;

@@ -7,7 +7,7 @@ use super::reread::{Log, Reread, reread};
 use super::turn::{Committed, Turn};
 use crate::config::Settings;
 use crate::index::{FOREIGN_KEY_REMEDY, Index, Transaction};
-use crate::model::{Error, Response, Result, SortedBatch, SuspicionKind, Tablet};
+use crate::model::{Error, Response, Result, SortedBatch, Tablet};
 use crate::pipeline::spools::Spools;
 use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::ledger::group::Reason;
@@ -101,7 +101,9 @@ impl CutWriter<'_> {
                     Err(error)
                 }
             })?;
-            account_for(tx, part)?;
+            for correction in &part.corrections {
+                tx.ledger().corrections().add(part.job.number, correction)?;
+            }
         }
         *obstacle = None;
         Ok((entered, self.store_entry(tx, cut)?))
@@ -109,6 +111,9 @@ impl CutWriter<'_> {
 
     /// Returns what it tells readers.
     fn store_entry(&self, tx: &mut Transaction<'_>, cut: &CutWrite) -> Result<bool> {
+        if let Some(kind) = cut.suspicion {
+            tx.ledger().cuts().suspect(cut.standing.topics.keys(), kind)?;
+        }
         let mut is_consistent = cut.is_consistent;
         // The scheduler learns of a suspect table only when it next polls the ledger.
         if is_consistent && cut.was_consistent != Some(true) {
@@ -122,16 +127,6 @@ impl CutWriter<'_> {
 fn sort(part: &mut CutPart) -> Arc<SortedBatch> {
     let Task::Write(write) = &mut part.job.task else { unreachable!("a cut's parts are writes") };
     write.batch.sort()
-}
-
-fn account_for(tx: &mut Transaction<'_>, part: &CutPart) -> Result<()> {
-    for correction in &part.corrections {
-        tx.ledger().corrections().add(part.job.number, correction)?;
-    }
-    if part.has_restarted_snapshot {
-        tx.ledger().cuts().suspect(&part.job.topic, SuspicionKind::SnapshotRestarted)?;
-    }
-    Ok(())
 }
 
 /// Singles out the records that made a cut fail. If none fails alone, the error stands.

@@ -3,7 +3,7 @@
 use super::{Cutter, Fault};
 use crate::model::{
     Evidence, Mark, Marked, Millis, Offset, OffsetRange, Series, SnapshotRow, SnapshotStage, SourcePosition,
-    Span, TableCount, TableHash, TransactionEnd, TransactionPart,
+    Span, SuspicionKind, TableCount, TableHash, TransactionEnd, TransactionPart,
 };
 use crate::policy::ledger::group::{Reason, Standing, TopicPlace};
 use crate::policy::ledger::partition::PartitionLedger;
@@ -133,18 +133,33 @@ fn a_start_within_a_transaction_is_in_doubt_until_a_later_one_has_been_counted()
     assert_eq!((story.cut(), story.cutter.doubt()), ((Some(2), 0), None));
 }
 
+fn snapshot_row(position: u64) -> Mark {
+    Mark::Snapshot(SnapshotRow { position, stage: SnapshotStage::Last })
+}
+
 #[test]
 fn a_second_snapshot_is_noticed_even_if_the_first_was_whole_and_transactions_followed() {
     let mut story = Story::new(0);
-    let snapshot_at = |story: &mut Story, position| {
-        let row = SnapshotRow { table: TableHash::of("d.t"), position, stage: SnapshotStage::Last };
-        story.read(TABLE, Mark::Snapshot(row));
-        story.cutter.take().topics[TABLE].has_restarted_snapshot
-    };
-    assert!(!snapshot_at(&mut story, 10));
+    story.read(TABLE, snapshot_row(10));
     story.commit(1, 11, 5);
+    assert_eq!(story.cutter.take().suspicion, None);
     assert_eq!((story.cut(), story.cutter.doubt()), ((Some(2), 0), None));
-    assert!(snapshot_at(&mut story, 500));
+    story.read(TABLE, snapshot_row(500));
+    assert_eq!(story.cutter.take().suspicion, Some(SuspicionKind::SnapshotRestarted));
+}
+
+#[test]
+fn a_snapshot_after_a_transaction_is_a_second_one_whichever_is_read_first() {
+    let early_end = (ENDS, 10, end(gtid(1), gtid(1), 0, 5));
+    let late_row = (TABLE, 60_000, snapshot_row(500));
+    for order in [[&early_end, &late_row], [&late_row, &early_end]] {
+        let mut story = Story::new(0);
+        for (topic, dated_ms, mark) in order {
+            story.now_ms = *dated_ms;
+            story.read(*topic, mark.clone());
+        }
+        assert_eq!(story.cutter.take().suspicion, Some(SuspicionKind::SnapshotRestarted));
+    }
 }
 
 #[test]

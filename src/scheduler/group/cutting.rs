@@ -69,17 +69,19 @@ impl Reading {
         let now = context.now;
         let mut is_consistent = self.is_consistent(context);
         let cut = self.cutter.take();
+        let suspicion = cut.suspicion;
+        is_consistent &= suspicion.is_none();
         let mut parts = Vec::new();
         let mut bytes = 0;
         for (name, cut) in self.names.iter().zip(cut.topics) {
-            if cut.heads.is_empty() && !cut.has_restarted_snapshot && name != leader {
+            if cut.heads.is_empty() && name != leader {
                 continue;
             }
             let topic = context.change(name);
             let (chunks, unread) = take_chunks(topic, &cut);
             let batch = Batch::new(chunks);
             bytes += batch.bytes();
-            is_consistent &= batch.dead_letters().next().is_none() && !cut.has_restarted_snapshot;
+            is_consistent &= batch.dead_letters().next().is_none();
             // The lock on the leader's first partition is the one that covers the whole group.
             let partitions: BTreeSet<i32> =
                 cut.heads.keys().copied().chain((name == leader).then_some(0)).collect();
@@ -90,7 +92,6 @@ impl Reading {
                 unread,
                 corrections: cut.corrections,
                 shapes: topic.shapes.clone(),
-                has_restarted_snapshot: cut.has_restarted_snapshot,
             });
         }
         if parts.iter().any(|part| !part.unread.is_empty()) {
@@ -98,8 +99,9 @@ impl Reading {
         }
         self.last_cut_at = now.at;
         let was_consistent = stored.map(|stored| stored.is_consistent);
-        let task =
-            Task::Cut(CutWrite { parts, standing: cut.standing, is_consistent, was_consistent }.into());
+        let task = Task::Cut(
+            CutWrite { parts, standing: cut.standing, is_consistent, was_consistent, suspicion }.into(),
+        );
         let topic = context.change(leader);
         topic.running.push(Running { kind: JobKind::Cut, began: now.at, bytes, is_obsolete: false });
         job_of(leader, topic, &BTreeSet::from([0]), task, now)

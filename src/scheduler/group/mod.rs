@@ -128,13 +128,15 @@ impl Group {
         }
     }
 
-    /// Until its first cut the ledger has no entry for the group, so `status` cannot see for itself what holds it.
+    /// The ledger lists a topic as a member only from its first cut, so until then `status` cannot see that it holds the group.
     fn report_held_start(&self, context: &mut Context<'_>) {
         if context.topics.get(&self.leader).is_none_or(|leader| leader.owned.is_empty()) {
             return;
         }
+        let is_listed =
+            |name: &String| self.stored.as_ref().is_some_and(|it| it.standing.topics.contains_key(name));
         let result = match self.stopped_member(context.topics) {
-            Some(name) if self.stored.is_none() => Err(Error::conflict(
+            Some(name) if !is_listed(name) => Err(Error::conflict(
                 format!("none of the group's topics moves while {name} does not"),
                 format!("Run `freshet topic start {name}`"),
             )),

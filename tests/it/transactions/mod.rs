@@ -101,8 +101,10 @@ fn a_transaction_that_never_completes_is_named_and_can_be_passed() {
     world.wait_until_consistent();
     controller.wait_for_metric("freshet_transactions_consistent", &[], |it| it == 1.0);
 
+    // Out of its order, a change could undo a later one.
     send(&writer, &late);
     bank.wait_until_mirrored(&world.db);
+    assert!(world.inconsistency().unwrap().contains(&"incomplete".to_owned()));
 }
 
 #[test]

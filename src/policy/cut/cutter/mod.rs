@@ -16,7 +16,7 @@ use super::hold_up::Fault;
 use super::lane::{Lane, LogPlace, Run};
 use super::order::{Ended, Order};
 use super::transaction::Transaction;
-use crate::model::{Correction, Millis, Offset, SourcePosition, TableHash, TransactionEnd};
+use crate::model::{Correction, Millis, Offset, SourcePosition, SuspicionKind, TableHash, TransactionEnd};
 use crate::policy::ledger::group::{Progress, Reached, Reason, Standing};
 
 /// What a transaction takes while it is not passed, with the room that its containers keep spare.
@@ -58,8 +58,8 @@ pub struct Cutter {
     /// The lanes and offsets at which records were lost or unreadable, and that have been waived for.
     voids: BTreeSet<(usize, Offset)>,
     must_start_again: bool,
-    /// The topics whose snapshot was begun again.
-    restarted: BTreeSet<usize>,
+    /// What has been read since the last cut gives this reason to suspect all of the group's tables.
+    suspicion: Option<SuspicionKind>,
     fault: Option<Fault>,
 }
 
@@ -82,6 +82,7 @@ pub struct Cut {
     /// In the order of the standing's topics.
     pub topics: Vec<TopicCut>,
     pub standing: Standing,
+    pub suspicion: Option<SuspicionKind>,
 }
 
 #[derive(Default)]
@@ -89,7 +90,6 @@ pub struct TopicCut {
     /// The new head of each partition that moves.
     pub heads: BTreeMap<i32, Offset>,
     pub corrections: Vec<Correction>,
-    pub has_restarted_snapshot: bool,
 }
 
 /// What has been read and not yet taken.
@@ -132,7 +132,7 @@ impl Cutter {
             overtaken: Vec::new(),
             voids: BTreeSet::new(),
             must_start_again: false,
-            restarted: BTreeSet::new(),
+            suspicion: None,
             fault: None,
         }
     }
@@ -201,7 +201,8 @@ impl Cutter {
     /// Whether a cut that moves no partition would still be news.
     pub fn differs_from(&self, stored: &Standing) -> bool {
         let own = &self.standing;
-        own.doubt() != stored.doubt()
+        self.suspicion.is_some()
+            || own.doubt() != stored.doubt()
             || own.trust.is_counted() != stored.trust.is_counted()
             || own.topics != stored.topics
             || self.at_cut.as_ref().unwrap_or(&own.progress).position != stored.progress.position
@@ -222,15 +223,12 @@ impl Cutter {
         let lanes = &self.lanes;
         self.voids.retain(|(lane, offset)| *offset >= lanes[*lane].head);
         self.overtaken.retain(|truncate| truncate.offset >= lanes[truncate.lane].head);
-        for topic in std::mem::take(&mut self.restarted) {
-            topics[topic].has_restarted_snapshot = true;
-        }
         self.standing.revision += 1;
         let mut standing = self.standing.clone();
         if let Some(progress) = &self.at_cut {
             standing.progress = progress.clone();
         }
-        Cut { topics, standing }
+        Cut { topics, standing, suspicion: self.suspicion.take() }
     }
 
     fn lane_at(&self, topic: usize, partition: i32) -> usize {

@@ -1,7 +1,9 @@
 //! Sorts each record: it is of a transaction, loose, a copy to leave out, or of no account.
 
 use super::{Cutter, Overtaken, Table};
-use crate::model::{Evidence, Mark, Marked, Millis, Offset, Span, TransactionEnd, TransactionPart};
+use crate::model::{
+    Evidence, Mark, Marked, Millis, Offset, Span, SuspicionKind, TransactionEnd, TransactionPart,
+};
 use crate::policy::cut::hold_up::Fault;
 use crate::policy::cut::lane::{LogPlace, Run};
 use crate::policy::cut::order::{Ended, among_ends};
@@ -57,7 +59,7 @@ impl Cutter {
                 Mark::Change(part) => self.read_change(at, part),
                 Mark::Snapshot(row) => {
                     if self.standing.trust.take_snapshot_row(row, dated_ms) {
-                        self.restarted.insert(topic);
+                        self.suspicion = Some(SuspicionKind::SnapshotRestarted);
                     }
                     self.keep_loose(at);
                 }
@@ -113,7 +115,9 @@ impl Cutter {
         let from = lane.held_from.take().unwrap_or(at.offset);
         let began_ms = std::mem::take(&mut lane.began_ms);
         let trust = &mut self.standing.trust;
-        trust.end_snapshot(at.dated_ms);
+        if trust.take_end(at.dated_ms) {
+            self.suspicion = Some(SuspicionKind::SnapshotRestarted);
+        }
         let (positions, source_ms) = &mut self.ended;
         let is_passed = positions.contains(end.commit);
         if is_passed || self.transactions.get(&end.id).is_some_and(|same_id| same_id.has_ended) {
@@ -199,14 +203,18 @@ impl Cutter {
 
     /// Until the group is counted, what seems a copy may be the first. Then all copies are applied, since one that
     /// turns a row back, or truncates its table again, needs those that follow it. What an unblocked transaction lacked may
-    /// come at any time.
+    /// come at any time. It may then undo a later change or a repair, so the tables are suspect again.
     fn read_copy(&mut self, at: At, part: TransactionPart) {
-        let may_be_first = !self.standing.trust.is_counted()
-            || (!part.is_truncate && self.standing.may_lack_change(part.source_ms));
+        let trust = &mut self.standing.trust;
+        let was_unblocked = Some(part.source_ms) <= trust.unblocked_source_ms;
+        let may_be_first = !trust.is_counted() || (was_unblocked && !part.is_truncate);
         if !may_be_first || part.is_excluded {
             return self.lanes[at.lane].leave_out(at.offset);
         }
-        self.standing.trust.take_late(at.dated_ms);
+        if was_unblocked {
+            self.suspicion = Some(SuspicionKind::TransactionIncomplete);
+        }
+        trust.take_late(at.dated_ms);
         self.keep_loose(at);
     }
 

@@ -91,12 +91,6 @@ impl Standing {
         self.trust.unblocked_source_ms = Some(self.progress.source_ms);
     }
 
-    /// Whether a change of this time may be one that an unblocked transaction lacked, and can still be applied. After a
-    /// truncate it cannot, since it might bring back a row that the truncate has erased.
-    pub fn may_lack_change(&self, source_ms: Millis) -> bool {
-        Some(source_ms) <= self.trust.unblocked_source_ms && self.progress.floor_ms <= self.trust.waived_ms
-    }
-
     pub fn doubt(&self) -> Option<Reason> {
         self.trust.doubt.map(|doubt| doubt.reason)
     }

@@ -3,7 +3,7 @@
 //! Two things are kept apart. *Doubt* is what readers are told. *Being counted* is what allows a record at an old
 //! position to be left out as a copy, which would lose it if it had never been applied.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,8 @@ use crate::model::{Millis, SnapshotRow, SnapshotStage, TableHash};
 
 /// An incremental snapshot is taken to be over once it has sent nothing for this long.
 const INCREMENTAL_PAUSE_MS: Millis = 5000;
+/// Where brokers date the records, a snapshot's last rows may be dated this much after the first END.
+const REORDERING_MS: Millis = 2000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -43,9 +45,11 @@ struct Snapshot {
     /// It is under way while the newest of its rows is later than the newest sign of its end.
     row_ms: Millis,
     ended_ms: Millis,
-    /// Where in the source's log each table's first snapshot was taken. A later one may mean that the connector has lost
-    /// its place, and with it some deletes.
-    positions: BTreeMap<TableHash, u64>,
+    /// Where in the source's log the first snapshot was taken, and the date of the first END. A snapshot at another place,
+    /// or after that END, may mean that the connector has lost its offset, and with it some deletes.
+    position: Option<u64>,
+    first_end_ms: Option<Millis>,
+    newest_row_ms: Millis,
 }
 
 impl Trust {
@@ -94,7 +98,7 @@ impl Trust {
         self.raise(Reason::Starting, dated_ms);
     }
 
-    /// Returns whether the row shows that its table has had another snapshot.
+    /// Returns whether the row is of a second snapshot.
     pub fn take_snapshot_row(&mut self, row: SnapshotRow, dated_ms: Millis) -> bool {
         match row.stage {
             SnapshotStage::Incremental => {
@@ -105,11 +109,22 @@ impl Trust {
             SnapshotStage::Last => self.end_snapshot(dated_ms),
         }
         self.raise(Reason::Snapshot, dated_ms);
-        *self.snapshot.positions.entry(row.table).or_insert(row.position) != row.position
+        let snapshot = &mut self.snapshot;
+        snapshot.newest_row_ms = snapshot.newest_row_ms.max(dated_ms);
+        *snapshot.position.get_or_insert(row.position) != row.position
+            || snapshot.first_end_ms.is_some_and(|end_ms| end_ms + REORDERING_MS < dated_ms)
     }
 
-    /// A connector sends no transaction during a snapshot.
-    pub fn end_snapshot(&mut self, dated_ms: Millis) {
+    /// A connector sends no transaction during a snapshot. Returns whether the END shows that rows which have been read
+    /// were of a second snapshot.
+    pub fn take_end(&mut self, dated_ms: Millis) -> bool {
+        self.end_snapshot(dated_ms);
+        let is_first = self.snapshot.first_end_ms.is_none();
+        self.snapshot.first_end_ms.get_or_insert(dated_ms);
+        is_first && dated_ms + REORDERING_MS < self.snapshot.newest_row_ms
+    }
+
+    fn end_snapshot(&mut self, dated_ms: Millis) {
         self.snapshot.ended_ms = self.snapshot.ended_ms.max(dated_ms);
     }
 
