@@ -16,18 +16,18 @@ struct Schemas {
 }
 
 /// Sends the workload's changes to a new topic, and returns that topic's name.
-pub fn transcribe(Workload { source, orders }: &Workload, registry: &Registry) -> String {
+pub fn transcribe(Workload { source, orders, .. }: &Workload, registry: &Registry) -> String {
     let topic = source.orders("avro", PARTITIONS).topic;
     let writer = bulk_writer(source);
     let schemas = schemas();
     let key_id = register(registry, &format!("{topic}-key"), &schemas.key);
     let value_id = register(registry, &format!("{topic}-value"), &schemas.value);
-    for &Change { id, seq, is_delete } in &orders.history {
+    for &Change { id, seq, op, .. } in &orders.history {
         let now = now_ms();
         let mut key = Datum::new(key_id);
         key.long(id);
         let mut value = Datum::new(value_id);
-        if is_delete {
+        if op == 'd' {
             // `before` holds the id and nine nulls, and `after` is null.
             value.some().long(id);
             for _ in 0..9 {
@@ -39,13 +39,22 @@ pub fn transcribe(Workload { source, orders }: &Workload, registry: &Registry) -
         }
         let lsn = 24_000_000 + seq * 200;
         let sequence = format!(r#"["{}","{lsn}"]"#, lsn - 200);
-        for text in ["3.7.1.Final", "postgresql", "shop", "false", "shop", &sequence, "public", "orders"] {
+        for text in [
+            "3.7.1.Final",
+            "postgresql",
+            "shop",
+            if op == 'r' { "true" } else { "false" },
+            "shop",
+            &sequence,
+            "public",
+            "orders",
+        ] {
             value.some().bytes(text);
         }
         for number in [now, now * 1000, now * 1_000_000, seq / 10, lsn] {
             value.some().long(number);
         }
-        value.bytes(if is_delete { "d" } else { "u" }).long(now);
+        value.bytes([op as u8]).long(now);
         writer.send_bytes(&topic, &key.0, Some(&value.0));
     }
     writer.flush();

@@ -1,28 +1,41 @@
-//! The database's own limit: the same rows, ready in memory, through a guarded upsert on one connection.
+//! The database's own limit: the same rows, ready in memory, by the fastest statements that are right for them.
 //!
-//! Transactions are as large as Freshet's largest. They are folded, sorted and encoded before the clock
-//! starts, and there is no ledger and no delete marker.
+//! It has one connection, and transactions as large as Freshet's largest. They are folded, sorted and encoded before the
+//! clock starts. There is no ledger and no delete marker, and secondary indexes are built at the end.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use bytes::{BufMut, Bytes};
 use futures_util::SinkExt;
+use itertools::Itertools;
 
+use crate::meter::{Run, server_cpu_seconds};
 use crate::support::World;
-use crate::support::db::{Backend, Db};
+use crate::support::db::Backend;
 use crate::support::orders::{Change, Order, Orders};
+use crate::tables::{ROOM_FOR_UPDATES, create_indexes, create_table};
+use crate::workload::Workload;
 
-const TRANSACTION: usize = 250_000;
+const TRANSACTIONS: usize = 4;
 /// As wide as Freshet's.
 const VERSION_BYTES: usize = 36;
 const COLUMNS: [&str; 9] =
-    ["seq", "customer_id", "status", "total", "weight", "is_gift", "note", "due", "updated_at"];
+    ["seq", "customer_id", "status", "total", "weight", "is_gift", "due", "updated_at", "version"];
 
+/// What one transaction does to one table.
 #[derive(Default)]
 struct Folded {
-    upserts: Vec<Order>,
+    table: String,
+    new: Vec<Row>,
+    changed: Vec<Row>,
     deletes: Vec<i64>,
+}
+
+struct Row {
+    order: Order,
+    /// If not, the stored row keeps its own.
+    has_note: bool,
 }
 
 /// The values of an order that SQLite stores as text.
@@ -32,49 +45,56 @@ struct Texts {
     updated_at: String,
 }
 
-/// Creates the table as Freshet would, but with the columns in `more` in place of `_freshet_version`.
-pub fn create_table(db: &Db, table: &str, more: &str) {
-    let is_sqlite = db.url.starts_with("sqlite:");
-    let id = if is_sqlite { "INTEGER" } else { "bigint" };
-    let total = if is_sqlite { "TEXT" } else { "numeric" };
-    let due = if is_sqlite { "TEXT" } else { "date" };
-    let updated_at = if is_sqlite { "TEXT" } else { "timestamp" };
-    db.run(&format!(
-        "CREATE TABLE {table} (id {id} PRIMARY KEY, seq bigint, customer_id integer, status text, total {total},
-         weight double precision, is_gift boolean, note text, due {due}, updated_at {updated_at}{more})"
-    ));
-    db.run(&format!("CREATE INDEX {table}_customer ON {table} (customer_id)"));
-}
-
-/// Returns the seconds that it took.
-pub fn run(backend: Backend, orders: &Orders) -> f64 {
+pub fn run(backend: Backend, workload: &Workload) -> Run {
     let world = World::without_kafka(backend);
-    create_table(&world.db, "orders", ", version bytea");
-    let batches: Vec<Folded> = orders.history.chunks(TRANSACTION).map(fold).collect();
-    let updates = COLUMNS.map(|name| format!("{name} = excluded.{name}, ")).concat();
-    let guard = format!(
-        "ON CONFLICT (id) DO UPDATE SET {updates} version = excluded.version WHERE excluded.version > orders.version"
-    );
-    let seconds = match world.db.url.strip_prefix("sqlite:") {
-        Some(path) => sqlite(path, &batches, &guard),
-        None => postgres(&world.db.url, &batches, &guard),
+    let fill_factor = if workload.has_updates() { ROOM_FOR_UPDATES } else { 100 };
+    let mut transactions: Vec<Vec<Folded>> = (0..TRANSACTIONS).map(|_| Vec::new()).collect();
+    for orders in workload.tables() {
+        create_table(&world.db, &orders.table, ", version bytea", fill_factor);
+        let parts = orders.history.chunks(orders.history.len().div_ceil(TRANSACTIONS));
+        transactions.iter_mut().zip(parts).for_each(|(folds, changes)| folds.push(fold(orders, changes)));
+    }
+    let server_before = server_cpu_seconds(&world.db);
+    let writing = match world.db.url.strip_prefix("sqlite:") {
+        Some(path) => sqlite(path, &transactions),
+        None => postgres(&world.db.url, &transactions),
     };
-    assert!(orders.is_mirrored(&world.db));
-    seconds
+    let began = Instant::now();
+    workload.tables().for_each(|orders| create_indexes(&world.db, &orders.table, workload.indexed));
+    let seconds = writing + began.elapsed().as_secs_f64();
+    let server_cpu_seconds = server_cpu_seconds(&world.db) - server_before;
+    workload.check(&world.db);
+    Run { seconds, server_cpu_seconds, ..Run::default() }
 }
 
 /// Keeps the newest change to each key, in the order of the keys.
-fn fold(changes: &[Change]) -> Folded {
-    let newest: BTreeMap<i64, &Change> = changes.iter().map(|change| (change.id, change)).collect();
-    let mut folded = Folded::default();
-    for change in newest.into_values() {
-        if change.is_delete {
-            folded.deletes.push(change.id);
-        } else {
-            folded.upserts.push(Order::of(change.id, change.seq));
+fn fold(orders: &Orders, changes: &[Change]) -> Folded {
+    let mut by_key: BTreeMap<i64, Vec<&Change>> = BTreeMap::new();
+    for change in changes {
+        by_key.entry(change.id).or_default().push(change);
+    }
+    let mut folded = Folded { table: orders.table.clone(), ..Folded::default() };
+    for (id, changes) in by_key {
+        let newest = changes[changes.len() - 1];
+        if newest.op == 'd' {
+            folded.deletes.push(id);
+            continue;
         }
+        let noted = changes.iter().rfind(|change| !change.lacks_note);
+        let note = noted.map(|change| orders.order(id, change.seq).note);
+        let row = Row {
+            has_note: note.is_some(),
+            order: Order { note: note.unwrap_or_default(), ..Order::of(id, newest.seq) },
+        };
+        if changes[0].had_row { folded.changed.push(row) } else { folded.new.push(row) }
     }
     folded
+}
+
+/// Sets every column but the key from the row `new`.
+fn assignments(table: &str, new: &str) -> String {
+    let others = COLUMNS.iter().map(|name| format!("{name} = {new}.{name}")).join(", ");
+    format!("{others}, note = coalesce({new}.note, {table}.note)")
 }
 
 fn version(order: &Order) -> [u8; VERSION_BYTES] {
@@ -92,59 +112,81 @@ fn texts(order: &Order) -> Texts {
     }
 }
 
-fn sqlite(path: &str, batches: &[Folded], guard: &str) -> f64 {
-    let texts: Vec<Vec<Texts>> =
-        batches.iter().map(|batch| batch.upserts.iter().map(texts).collect()).collect();
+fn sqlite(path: &str, transactions: &[Vec<Folded>]) -> f64 {
+    let with_texts = |folded: &'_ Folded| {
+        let rows = folded.changed.iter().merge_by(&folded.new, |a, b| a.order.id < b.order.id);
+        rows.map(|row| texts(&row.order)).collect_vec()
+    };
+    let mut all_texts = transactions.iter().flatten().map(with_texts).collect_vec().into_iter();
+    let mut used_texts = Vec::new();
     let db = rusqlite::Connection::open(path).unwrap();
     let began = Instant::now();
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -262144; PRAGMA wal_autocheckpoint = 16384").unwrap();
-    let mut upsert =
-        db.prepare(&format!("INSERT INTO orders VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) {guard}")).unwrap();
-    let mut delete = db.prepare("DELETE FROM orders WHERE id = ?").unwrap();
-    for (batch, texts) in batches.iter().zip(&texts) {
+    for folds in transactions {
         db.execute_batch("BEGIN").unwrap();
-        for (order, Texts { total, due, updated_at }) in batch.upserts.iter().zip(texts) {
-            let Order { id, seq, customer_id, status, weight, is_gift, note, .. } = order;
-            upsert
-                .execute((
-                    id,
-                    seq,
-                    customer_id,
-                    status,
-                    total,
-                    weight,
-                    is_gift,
-                    note,
-                    due,
-                    updated_at,
-                    version(order),
-                ))
-                .unwrap();
-        }
-        for id in &batch.deletes {
-            delete.execute([id]).unwrap();
+        for (Folded { table, new, changed, deletes }, texts) in folds.iter().zip(&mut all_texts) {
+            let sql = format!(
+                "INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+                 ON CONFLICT (id) DO UPDATE SET {} WHERE excluded.version > {table}.version",
+                assignments(table, "excluded")
+            );
+            let mut upsert = db.prepare(&sql).unwrap();
+            let rows = changed.iter().merge_by(new, |a, b| a.order.id < b.order.id);
+            for (Row { order, has_note }, Texts { total, due, updated_at }) in rows.zip(&texts) {
+                let Order { id, seq, customer_id, status, weight, is_gift, note, .. } = order;
+                let note = has_note.then_some(note);
+                upsert
+                    .execute((
+                        id,
+                        seq,
+                        customer_id,
+                        status,
+                        total,
+                        weight,
+                        is_gift,
+                        note,
+                        due,
+                        updated_at,
+                        version(order),
+                    ))
+                    .unwrap();
+            }
+            let mut delete = db.prepare(&format!("DELETE FROM {table} WHERE id = ?")).unwrap();
+            for id in deletes {
+                delete.execute([id]).unwrap();
+            }
+            // Freeing them is no part of the database's work.
+            used_texts.push(texts);
         }
         db.execute_batch("COMMIT").unwrap();
     }
     began.elapsed().as_secs_f64()
 }
 
-fn postgres(url: &str, batches: &[Folded], guard: &str) -> f64 {
-    let copies: Vec<Bytes> = batches.iter().map(|batch| copy_data(&batch.upserts)).collect();
+/// New rows go straight into the table, and the others by way of a temporary one.
+fn postgres(url: &str, transactions: &[Vec<Folded>]) -> f64 {
+    let encode = |folded: &Folded| [copy_data(&folded.new), copy_data(&folded.changed)];
+    let copies = transactions.iter().flatten().map(encode).collect_vec();
+    let mut copies = copies.iter();
     let work = async {
         let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls).await?;
         tokio::spawn(connection);
         let began = Instant::now();
-        client.batch_execute("SET temp_buffers = '256MB'; CREATE TEMPORARY TABLE staged (LIKE orders) ON COMMIT DELETE ROWS").await?;
-        for (batch, data) in batches.iter().zip(&copies) {
+        client
+            .batch_execute("SET temp_buffers = '256MB'; CREATE TEMPORARY TABLE staged (LIKE orders)")
+            .await?;
+        for folds in transactions {
             client.batch_execute("BEGIN").await?;
-            let mut sink = std::pin::pin!(client.copy_in("COPY staged FROM STDIN (FORMAT binary)").await?);
-            for piece in data.chunks(256 << 10) {
-                sink.send(data.slice_ref(piece)).await?;
+            for (Folded { table, deletes, .. }, [new, changed]) in folds.iter().zip(&mut copies) {
+                copy(&client, "staged", changed).await?;
+                let update = format!(
+                    "UPDATE {table} SET {} FROM staged WHERE {table}.id = staged.id AND staged.version > {table}.version",
+                    assignments(table, "staged")
+                );
+                client.batch_execute(&format!("{update}; TRUNCATE staged")).await?;
+                copy(&client, table, new).await?;
+                client.execute(&format!("DELETE FROM {table} WHERE id = ANY ($1)"), &[deletes]).await?;
             }
-            sink.finish().await?;
-            client.batch_execute(&format!("INSERT INTO orders TABLE staged {guard}")).await?;
-            client.execute("DELETE FROM orders WHERE id = ANY ($1)", &[&batch.deletes]).await?;
             client.batch_execute("COMMIT").await?;
         }
         Ok::<_, tokio_postgres::Error>(began.elapsed().as_secs_f64())
@@ -152,10 +194,23 @@ fn postgres(url: &str, batches: &[Folded], guard: &str) -> f64 {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work).unwrap()
 }
 
-fn copy_data(orders: &[Order]) -> Bytes {
+async fn copy(
+    client: &tokio_postgres::Client,
+    table: &str,
+    data: &Bytes,
+) -> Result<u64, tokio_postgres::Error> {
+    let mut sink = std::pin::pin!(client.copy_in(&format!("COPY {table} FROM STDIN (FORMAT binary)")).await?);
+    for piece in data.chunks(256 << 10) {
+        sink.send(data.slice_ref(piece)).await?;
+    }
+    sink.finish().await
+}
+
+fn copy_data(rows: &[Row]) -> Bytes {
     const EPOCH_DAYS: i64 = 10_957;
+    const NOTE: usize = 7;
     let mut data = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0".to_vec();
-    for order in orders {
+    for Row { order, has_note } in rows {
         let whole = order.cents / 100;
         let cents = order.cents % 100;
         // A binary numeric is its number of digits, its weight, sign and scale, and digits of base 10,000.
@@ -175,9 +230,13 @@ fn copy_data(orders: &[Order]) -> Bytes {
             &version(order),
         ];
         data.put_i16(cells.len() as i16);
-        for cell in cells {
-            data.put_i32(cell.len() as i32);
-            data.put_slice(cell);
+        for (at, cell) in cells.into_iter().enumerate() {
+            if at == NOTE && !has_note {
+                data.put_i32(-1);
+            } else {
+                data.put_i32(cell.len() as i32);
+                data.put_slice(cell);
+            }
         }
     }
     data.put_i16(-1);

@@ -7,13 +7,13 @@ use itertools::Itertools;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::ceiling::create_table;
 use crate::peer::{BEST, Peer};
 use crate::report::{Report, figure};
 use crate::support::db::{Backend, Db};
 use crate::support::process::Process;
 use crate::support::watch::Watch;
 use crate::support::{SetOnDrop, World, partitions, wait_until};
+use crate::tables::create_for_peer;
 
 const TABLES: [&str; 3] = ["orders", "carts", "returns"];
 const KEYS: i64 = 500;
@@ -24,7 +24,7 @@ pub fn run(report: &mut Report) {
     let mut world = World::new(Backend::Postgres);
     let mut all = TABLES.map(|table| world.orders(table, 4).with_schema());
     for table in TABLES {
-        create_table(&world.db, table, "");
+        create_for_peer(&world.db, table);
     }
     let sink = peer.start(&world, &all.iter().map(|orders| &orders.topic).join(","), BEST);
     world.properties.retain(|property| !property.contains("topic.pattern"));

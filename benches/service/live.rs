@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use crate::ceiling::create_table;
 use crate::meter::quantile;
 use crate::peer::{BEST, Peer};
 use crate::report::{Report, figure, has_peer, scaled};
@@ -13,6 +12,7 @@ use crate::support::World;
 use crate::support::db::Backend;
 use crate::support::kafka::Writer;
 use crate::support::orders::Orders;
+use crate::tables::create_for_peer;
 use crate::workload::{Workload, keys, mirror};
 
 const TICK: Duration = Duration::from_millis(5);
@@ -80,7 +80,7 @@ pub fn latency(report: &mut Report) {
     if has_peer() {
         let peer = Peer::warm();
         let world = World::new(Backend::Postgres);
-        create_table(&world.db, "orders", "");
+        create_for_peer(&world.db, "orders");
         let _sink = peer.start(&world, topic, BEST);
         measure("Peer, Postgres", &world);
     }

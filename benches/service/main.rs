@@ -21,6 +21,7 @@ mod source;
 #[allow(dead_code)]
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
+mod tables;
 mod throughput;
 mod transactions;
 mod workload;
@@ -38,6 +39,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("latency", live::latency),
     ("outage-1m", |report| outage::run(report, 1_000_000)),
     ("outage-10m", |report| outage::run(report, 10_000_000)),
+    ("scattered", |report| throughput::compare(report, &Workload::scattered())),
+    ("snapshot", |report| throughput::compare(report, &Workload::snapshot())),
+    ("mixed", |report| throughput::compare(report, &Workload::mixed())),
     ("tenfold", throughput::tenfold),
     ("peer-sweep", peer::sweep),
     ("handover", handover::run),

@@ -31,7 +31,7 @@ fn row(report: &mut Report, load: &str, limit_mib: usize, run: Run) {
 
 /// A backlog waits behind a locked table. The time counts from when the lock is released.
 pub fn stalled(report: &mut Report) {
-    let Workload { source, mut orders } = Workload::new(1, 1);
+    let Workload { source, mut orders, .. } = Workload::new(1, 1);
     let cases = [(64, true), (256, true), (256, false)].map(|(limit, has_window)| {
         let mut world = limited(&orders.topic, limit);
         world.set(format!("scan.window.enable={has_window}"));

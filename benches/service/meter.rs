@@ -1,8 +1,10 @@
 //! What a process costs, from Linux's `/proc`.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::support::World;
+use crate::support::db::Db;
 use crate::support::process::Process;
 
 #[derive(Clone, Copy, Default)]
@@ -22,39 +24,94 @@ pub fn cost(process: &Process) -> Option<Cost> {
             .lines()
             .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<f64>().ok())
     };
-    // These two fields are the user and system time, in hundredths of a second.
-    let ticks: f64 = stat
-        .rsplit(") ")
-        .next()?
-        .split(' ')
-        .skip(11)
-        .take(2)
-        .filter_map(|ticks| ticks.parse::<f64>().ok())
-        .sum();
     Some(Cost {
-        cpu_seconds: ticks / 100.0,
+        cpu_seconds: cpu_seconds(&stat, 2),
         peak_mib: field("VmHWM:")? / 1024.0,
         threads: field("Threads:")?,
     })
+}
+
+/// The fields of a `stat` file that follow the name.
+fn stat_fields(stat: &str) -> impl Iterator<Item = &str> {
+    stat.rsplit(") ").next().unwrap().split(' ')
+}
+
+/// The first two `times` are the user and the system time, and the next two those of the children that have ended.
+fn cpu_seconds(stat: &str, times: usize) -> f64 {
+    let hundredths = stat_fields(stat).skip(11).take(times).filter_map(|ticks| ticks.parse::<f64>().ok());
+    hundredths.sum::<f64>() / 100.0
+}
+
+/// Each `stat` file in a folder of `/proc`, by its process's or thread's id.
+fn stats(folder: &str) -> impl Iterator<Item = (String, String)> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| {
+        Some((
+            entry.file_name().into_string().ok()?,
+            std::fs::read_to_string(entry.path().join("stat")).ok()?,
+        ))
+    })
+}
+
+/// The CPU seconds that all of a PostgreSQL server's processes have ever taken. It is 0 for SQLite, and for a server on
+/// another machine.
+pub fn server_cpu_seconds(db: &Db) -> f64 {
+    let parent = |stat: &str| stat_fields(stat).nth(1).map(String::from);
+    let own = db.try_rows("SELECT pg_backend_pid()").ok().and_then(|pid| {
+        std::fs::read_to_string(format!("/proc/{}/stat", pid[0]))
+            .ok()
+            .filter(|stat| stat.contains("(postgres)"))
+    });
+    let Some(server) = own.as_deref().and_then(parent) else { return 0.0 };
+    let family = stats("/proc").filter(|(id, stat)| *id == server || parent(stat).as_ref() == Some(&server));
+    family.map(|(_, stat)| cpu_seconds(&stat, 4)).sum()
+}
+
+/// The names of the threads that fetch, that decode, and that write or build indexes begin with these.
+const STAGES: [&[&str]; 3] = [&["rdk:"], &["head", "backfill"], &["writer", "index-builder", "log-syncer"]];
+
+/// Each thread's `stat` when it was last seen, by its id.
+#[derive(Default)]
+struct Threads(HashMap<String, String>);
+
+impl Threads {
+    fn look_at(&mut self, process: &Process) {
+        self.0.extend(stats(&format!("/proc/{}/task", process.id())));
+    }
+
+    fn seconds_by_stage(&self) -> [f64; 3] {
+        STAGES.map(|names| {
+            let own =
+                self.0.values().filter(|stat| names.iter().any(|name| stat.contains(&format!("({name}"))));
+            own.map(|stat| cpu_seconds(stat, 2)).sum()
+        })
+    }
 }
 
 /// When a process ended, and its cost at the last look before that.
 pub struct Exit {
     pub at: Instant,
     pub cost: Cost,
+    pub stage_seconds: [f64; 3],
 }
 
 /// Waits for a process to end, which must be with status 0.
 pub fn until_exit(process: Process) -> Exit {
     let mut last = Cost::default();
-    while let Some(now) = cost(&process) {
+    let mut threads = Threads::default();
+    for looks in 0.. {
+        let Some(now) = cost(&process) else { break };
         last = now;
+        // Looking at every thread takes CPU from what is measured.
+        if looks % 10 == 0 {
+            threads.look_at(&process);
+        }
         std::thread::sleep(Duration::from_millis(10));
     }
     let at = Instant::now();
     let output = process.finish();
     assert_eq!(output.code, Some(0), "{}", output.stderr);
-    Exit { at, cost: last }
+    Exit { at, cost: last, stage_seconds: threads.seconds_by_stage() }
 }
 
 pub fn quantile(mut values: Vec<f64>, quantile: f64) -> f64 {
@@ -67,6 +124,9 @@ pub struct Run {
     pub seconds: f64,
     pub cpu_seconds: f64,
     pub peak_mib: f64,
+    /// Of those CPU seconds: fetching, decoding and writing.
+    pub stage_seconds: [f64; 3],
+    pub server_cpu_seconds: f64,
 }
 
 impl Run {
@@ -75,16 +135,20 @@ impl Run {
             seconds: (exit.at - began).as_secs_f64(),
             cpu_seconds: exit.cost.cpu_seconds,
             peak_mib: exit.cost.peak_mib,
+            stage_seconds: exit.stage_seconds,
+            server_cpu_seconds: 0.0,
         }
     }
 
     /// Takes the median of each figure separately, so they may come from different runs.
     pub fn median(runs: impl Iterator<Item = Self> + Clone) -> Self {
-        let of = |figure: fn(Self) -> f64| quantile(runs.clone().map(figure).collect(), 0.5);
+        let of = |figure: &dyn Fn(Self) -> f64| quantile(runs.clone().map(figure).collect(), 0.5);
         Self {
-            seconds: of(|run| run.seconds),
-            cpu_seconds: of(|run| run.cpu_seconds),
-            peak_mib: of(|run| run.peak_mib),
+            seconds: of(&|run| run.seconds),
+            cpu_seconds: of(&|run| run.cpu_seconds),
+            peak_mib: of(&|run| run.peak_mib),
+            stage_seconds: [0, 1, 2].map(|stage| of(&|run| run.stage_seconds[stage])),
+            server_cpu_seconds: of(&|run| run.server_cpu_seconds),
         }
     }
 }

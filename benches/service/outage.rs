@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::ceiling::create_table;
 use crate::live::stream;
 use crate::meter::{cost, quantile, until_exit};
 use crate::peer::{BEST, Peer};
@@ -13,6 +12,7 @@ use crate::support::World;
 use crate::support::db::Backend;
 use crate::support::orders::Orders;
 use crate::support::process::Process;
+use crate::tables::create_for_peer;
 use crate::workload::{Workload, bulk_writer, keys, mirror};
 
 const RATE: usize = 2000;
@@ -35,7 +35,7 @@ struct Mirrors {
 }
 
 pub fn run(report: &mut Report, backlog: usize) {
-    let Workload { source, mut orders } = Workload::new(keys(), keys() as usize);
+    let Workload { source, mut orders, .. } = Workload::new(keys(), keys() as usize);
     let caught_up = |backend| {
         let world = mirror(backend, &orders.topic);
         world.catch_up();
@@ -49,7 +49,7 @@ pub fn run(report: &mut Report, backlog: usize) {
     let peer = has_peer().then(Peer::warm);
     let peer_world = World::new(Backend::Postgres);
     if let Some(peer) = &peer {
-        create_table(&peer_world.db, "orders", "");
+        create_for_peer(&peer_world.db, "orders");
         let _sink = peer.start(&peer_world, &orders.topic, BEST);
         peer_world.wait_until_mirrored(&orders);
     }

@@ -4,13 +4,12 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::ceiling::create_table;
-use crate::meter::{Run, cost};
+use crate::meter::{Run, cost, server_cpu_seconds};
 use crate::report::{Report, figure, scaled};
 use crate::support::db::{Backend, UrlParts};
-use crate::support::orders::Orders;
 use crate::support::process::Process;
 use crate::support::{World, connect, env, free_port, wait_until};
+use crate::tables::{ROOM_FOR_UPDATES, create_indexes, create_table};
 use crate::workload::{LAST_IDS, PARTITIONS, Workload};
 
 #[derive(Clone, Copy)]
@@ -39,7 +38,7 @@ pub fn sweep(report: &mut Report) {
     let workload = Workload::new(scaled(50_000) as i64, scaled(200_000));
     for batch in [1000, 5000, 10_000] {
         for tasks in [1, 2, 8] {
-            let run = peer.drain(&workload.orders, Tuning { batch, tasks });
+            let run = peer.drain(&workload, Tuning { batch, tasks });
             report.row(&[
                 ("Batch", batch.into()),
                 ("Tasks", tasks.into()),
@@ -59,14 +58,19 @@ impl Peer {
         let process = connect::start_with(&world, &jars, &["-Xmx2g", "-XX:+UseParallelGC"], &worker, &[]);
         let peer = Self { url: format!("http://127.0.0.1:{port}/connectors"), process, _world: world };
         wait_until("Connect", || reqwest::blocking::get(&peer.url).is_ok_and(|reply| reply.status() == 200));
-        peer.drain(&Workload::new(50_000, 200_000).orders, BEST);
+        peer.drain(&Workload::new(50_000, 200_000), BEST);
         peer
     }
 
     /// Each topic's table is named after the last part of the topic's name, and must exist.
     pub fn start(&self, world: &World, topics: &str, tuning: Tuning) -> Sink {
+        self.start_naming(world, topics, tuning, None)
+    }
+
+    /// `names` says how tables are named instead.
+    fn start_naming(&self, world: &World, topics: &str, tuning: Tuning, names: Option<&str>) -> Sink {
         let UrlParts { host, port, user, password, database } = world.db.parts();
-        let config = json!({
+        let mut config = json!({
             "name": world.name,
             "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
             "topics": topics,
@@ -91,6 +95,9 @@ impl Peer {
             "consumer.override.max.partition.fetch.bytes": "1048576",
             "consumer.override.fetch.max.bytes": "8388608",
         });
+        if let Some(names) = names {
+            config["collection.name.format"] = names.into();
+        }
         let url = format!("{}/{}", self.url, world.name);
         let request = reqwest::blocking::Client::new().put(format!("{url}/config"));
         let reply =
@@ -100,13 +107,19 @@ impl Peer {
     }
 
     /// The clock starts once its tasks have started.
-    pub fn drain(&self, orders: &Orders, tuning: Tuning) -> Run {
+    pub fn drain(&self, workload: &Workload, tuning: Tuning) -> Run {
         let world = World::new(Backend::Postgres);
-        create_table(&world.db, "orders", "");
-        let sink = self.start(&world, &orders.topic, tuning);
+        let fill_factor = if workload.has_updates() { ROOM_FOR_UPDATES } else { 100 };
+        for orders in workload.tables() {
+            create_table(&world.db, &orders.table, "", fill_factor);
+            create_indexes(&world.db, &orders.table, workload.indexed);
+        }
+        let names = (!workload.others.is_empty()).then_some("${source.table}");
+        let sink = self.start_naming(&world, &workload.orders.topic, tuning, names);
         sink.wait_until(|| sink.status().matches("RUNNING").count() > tuning.tasks);
         let began = Instant::now();
         let before = cost(&self.process).unwrap();
+        let server_before = server_cpu_seconds(&world.db);
         sink.wait_until(|| {
             world
                 .db
@@ -114,8 +127,15 @@ impl Peer {
         });
         let seconds = began.elapsed().as_secs_f64();
         let after = cost(&self.process).unwrap();
-        world.wait_until_mirrored(orders);
-        Run { seconds, cpu_seconds: after.cpu_seconds - before.cpu_seconds, peak_mib: after.peak_mib }
+        let server_cpu_seconds = server_cpu_seconds(&world.db) - server_before;
+        workload.tables().for_each(|orders| world.wait_until_mirrored(orders));
+        Run {
+            seconds,
+            cpu_seconds: after.cpu_seconds - before.cpu_seconds,
+            peak_mib: after.peak_mib,
+            server_cpu_seconds,
+            ..Run::default()
+        }
     }
 }
 

@@ -17,6 +17,10 @@ pub struct Orders {
     pub seq: i64,
     /// Every change so far, oldest first.
     pub history: Vec<Change>,
+    /// New rows are sent as a snapshot's.
+    pub is_snapshot: bool,
+    /// How often each note's text is repeated.
+    pub note_repeats: usize,
     schemas: Option<Schemas>,
     random: fastrand::Rng,
 }
@@ -26,7 +30,11 @@ pub struct Orders {
 pub struct Change {
     pub id: i64,
     pub seq: i64,
-    pub is_delete: bool,
+    /// Debezium's letter for it.
+    pub op: char,
+    pub lacks_note: bool,
+    /// Whether its key had a row before. Some deletes are of keys that had none.
+    pub had_row: bool,
 }
 
 /// Connect's schemas, as JSON.
@@ -76,6 +84,8 @@ impl Orders {
             rows: BTreeMap::new(),
             seq: 0,
             history: Vec::new(),
+            is_snapshot: false,
+            note_repeats: 1,
             schemas: None,
             random: fastrand::Rng::with_seed(1),
         }
@@ -129,12 +139,31 @@ impl Orders {
     }
 
     pub fn upsert(&mut self, writer: &Writer, id: i64) {
+        self.change(writer, id, false);
+    }
+
+    /// If it is an update, it has the placeholder for its note.
+    #[allow(dead_code, reason = "only the benchmarks send it")]
+    pub fn upsert_without_note(&mut self, writer: &Writer, id: i64) {
+        self.change(writer, id, self.rows.contains_key(&id));
+    }
+
+    pub fn order(&self, id: i64, seq: i64) -> Order {
+        let order = Order::of(id, seq);
+        Order { note: order.note.repeat(self.note_repeats), ..order }
+    }
+
+    fn change(&mut self, writer: &Writer, id: i64, lacks_note: bool) {
         self.seq += 1;
-        let seq = self.seq;
-        let op = if self.rows.insert(id, seq).is_some() { "u" } else { "c" };
-        self.history.push(Change { id, seq, is_delete: false });
+        let op = match self.rows.insert(id, self.seq) {
+            Some(_) => 'u',
+            None if self.is_snapshot => 'r',
+            None => 'c',
+        };
+        self.history.push(Change { id, seq: self.seq, op, lacks_note, had_row: op == 'u' });
         let Order { id, seq, customer_id, status, cents, weight, is_gift, note, due_days, updated_micros } =
-            Order::of(id, seq);
+            self.order(id, self.seq);
+        let note = if lacks_note { "__debezium_unavailable_value" } else { &note };
         let total = BASE64_STANDARD.encode(cents.to_be_bytes());
         let after = format!(
             r#"{{"id":{id},"seq":{seq},"customer_id":{customer_id},"status":"{status}","total":"{total}","weight":{weight},"is_gift":{is_gift},"note":"{note}","due":{due_days},"updated_at":{updated_micros}}}"#,
@@ -144,18 +173,19 @@ impl Orders {
 
     pub fn delete(&mut self, writer: &Writer, id: i64) {
         self.seq += 1;
-        self.rows.remove(&id);
-        self.history.push(Change { id, seq: self.seq, is_delete: true });
-        self.send(writer, id, "d", &format!(r#"{{"id":{id}}}"#), "null");
+        let had_row = self.rows.remove(&id).is_some();
+        self.history.push(Change { id, seq: self.seq, op: 'd', lacks_note: false, had_row });
+        self.send(writer, id, 'd', &format!(r#"{{"id":{id}}}"#), "null");
     }
 
-    fn send(&self, writer: &Writer, id: i64, op: &str, before: &str, after: &str) {
+    fn send(&self, writer: &Writer, id: i64, op: char, before: &str, after: &str) {
         let lsn = 24_000_000 + self.seq * 200;
         let now = writer.timestamp_ms.unwrap_or_else(super::now_ms);
         let table = json!(self.table);
         let mut key = format!(r#"{{"id":{id}}}"#);
         let mut value = format!(
-            r#"{{"before":{before},"after":{after},"source":{{"version":"3.7.1.Final","connector":"postgresql","name":"shop","ts_ms":{now},"snapshot":"false","db":"shop","sequence":"[\"{}\",\"{lsn}\"]","ts_us":{now}000,"ts_ns":{now}000000,"schema":"public","table":{table},"txId":{},"lsn":{lsn},"xmin":null}},"transaction":null,"op":"{op}","ts_ms":{now}}}"#,
+            r#"{{"before":{before},"after":{after},"source":{{"version":"3.7.1.Final","connector":"postgresql","name":"shop","ts_ms":{now},"snapshot":"{}","db":"shop","sequence":"[\"{}\",\"{lsn}\"]","ts_us":{now}000,"ts_ns":{now}000000,"schema":"public","table":{table},"txId":{},"lsn":{lsn},"xmin":null}},"transaction":null,"op":"{op}","ts_ms":{now}}}"#,
+            op == 'r',
             lsn - 200,
             self.seq / 10,
         );
