@@ -5,12 +5,14 @@ use super::format::{Parsed, Parser};
 use super::keys::KeyReader;
 use super::marks::Marker;
 use super::outcome::{Decoded, Skip};
+use super::plan::{Payload, Plan};
+use super::plans::Plans;
 use super::table::Tables;
 use super::to_rows::{BareKeys, RowMaker};
 use super::versions::Versions;
 use super::wire::registry::{Framed, Registry, VALUE, blame_framing};
 use crate::config::TableSettings;
-use crate::model::{Error, Mark, Millis, Record, Result, Shape, Tablet, TopicNumber, Version};
+use crate::model::{Error, Mark, Millis, Op, Record, Result, Shape, Tablet, TopicNumber, Version};
 
 /// Decodes one topic, and collects its changes until they are taken.
 ///
@@ -24,6 +26,7 @@ pub struct Decoder {
     /// Whether any table may have a journal, or no key.
     needs_stamps: bool,
     marker: Marker,
+    pub(super) plans: Plans,
 }
 
 impl Decoder {
@@ -72,6 +75,7 @@ impl Decoder {
             },
             put_off: 0,
             marker: Marker::default(),
+            plans: Plans::default(),
         }
     }
 
@@ -157,7 +161,7 @@ impl Decoder {
     }
 
     #[inline]
-    fn read(&mut self, record: &Record<'_>, mark: Option<&mut Mark>) -> Result<Decoded> {
+    fn read(&mut self, record: &Record<'_>, mut mark: Option<&mut Mark>) -> Result<Decoded> {
         let max_bytes = self.rows.tables.settings.message_bytes;
         if record.bytes() > max_bytes {
             return Err(Error::bad_record(
@@ -165,10 +169,44 @@ impl Decoder {
                 "Raise decode.max.message.size, up to 512MiB, and memory.limit with it",
             ));
         }
+        let framed = Framed::find(record.value, record, &VALUE, &self.registry);
+        let framed = framed.map_err(|error| blame_framing(error, record, &self.registry))?;
+        if framed.is_none()
+            && !self.plans.is_empty()
+            && let Some(payload) = self.payload_of(record)
+        {
+            let marking = mark.as_deref_mut().map(|mark| (&mut self.marker, mark));
+            if let Some(decoded) = self.plans.add(record, &payload, &mut self.rows, marking) {
+                return Ok(decoded);
+            }
+        }
+        self.read_plainly(record, framed.as_ref(), mark)
+    }
+
+    #[inline]
+    fn payload_of<'a>(&mut self, record: &Record<'a>) -> Option<Payload<'a>> {
+        let (schema, json) = self.parser.skip_schema(record.value?)?;
+        Some(Payload { schema, json })
+    }
+
+    /// For a record that the plain path has just added.
+    #[cold]
+    fn compile_plan(&mut self, record: &Record<'_>) -> Option<Plan> {
+        let parsed = self.parser.parse(record, None, &self.rows.tables.topic).ok()??;
+        let Content::Change(event) = parsed.content else { return None };
+        let table = self.marker.table_of(&event);
+        Plan::compile(record, self.payload_of(record)?, &event, &mut self.rows, table)
+    }
+
+    fn read_plainly(
+        &mut self,
+        record: &Record<'_>,
+        framed: Option<&Framed<'_>>,
+        mark: Option<&mut Mark>,
+    ) -> Result<Decoded> {
         let rows_before = self.rows();
-        let blame = |error| blame_framing(error, record, &self.registry);
-        let framed = Framed::find(record.value, record, &VALUE, &self.registry).map_err(blame)?;
-        let parsed = self.parser.parse(record, framed.as_ref(), &self.rows.tables.topic).map_err(blame)?;
+        let parsed = self.parser.parse(record, framed, &self.rows.tables.topic);
+        let parsed = parsed.map_err(|error| blame_framing(error, record, &self.registry))?;
         if let Some(mark) = mark {
             *mark = self.marker.mark(parsed.as_ref().map(|parsed| &parsed.content));
         }
@@ -176,6 +214,8 @@ impl Decoder {
         // After an envelope's delete, a tombstone is no change of its own.
         let needs_stamp = self.needs_stamps && (parsed.is_some() || !self.rows.tables.has_envelopes());
         let source_ms = parsed.as_ref().map_or(0, |parsed| parsed.content.source_ms());
+        let is_upsert = matches!(&parsed, Some(Parsed { content: Content::Change(event), .. }) if matches!(event.op, Op::Create | Op::Update));
+        let may_plan = is_upsert && framed.is_none() && self.parser.was_envelope() && !self.needs_stamps;
         let decoded = match parsed {
             None => self.rows.add_tombstone(record),
             Some(Parsed { content: Content::Skipped(skip), .. }) => Ok(Decoded::Skipped(skip)),
@@ -191,6 +231,13 @@ impl Decoder {
         if needs_stamp && self.rows() > rows_before {
             let stamp = self.rows.versions.stamp(record, &self.rows.tables.topic, source_ms);
             self.rows.tables.stamps.insert((record.partition, record.offset), stamp);
+        }
+        if may_plan
+            && matches!(decoded, Decoded::Change(_))
+            && self.plans.miss()
+            && let Some(plan) = self.compile_plan(record)
+        {
+            self.plans.keep(plan);
         }
         Ok(decoded)
     }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::wire::connect::SchemaCache;
-use super::wire::key::{KEY_REMEDY, RecordKey};
+use super::wire::key::{KEY_REMEDY, ROUTED_KEY_FIELD, RecordKey};
 use super::wire::registry::{Framed, KEY, Registry};
 use super::wire::serializers;
+use super::wire::stencil::Stencil;
+use super::wire::token::{Fields, Token};
 use crate::config::{KeyFormat, TableSettings};
 use crate::model::{Error, ErrorKind, Record, Result};
 
@@ -64,6 +66,30 @@ impl KeyReader {
             }
             Err(error) => Ok(RecordKey::unreadable(error.cause)),
         }
+    }
+
+    #[inline]
+    pub fn is_unframed(&self, record: &Record<'_>) -> bool {
+        matches!(self.frame(record).framed, Ok(None))
+    }
+
+    /// A stencil that matches only keys which name the same columns as this one. `None` unless it is JSON that names
+    /// them, and has no field whose value has a say in how it is read.
+    pub fn stencil_of(&mut self, record: &Record<'_>) -> Option<Stencil<()>> {
+        if self.format != KeyFormat::Auto || !self.is_unframed(record) {
+            return None;
+        }
+        let bytes = record.key?;
+        let fields = self.schemas.open::<Fields<'_>>(bytes).ok()?.payload?;
+        if fields.has(ROUTED_KEY_FIELD) || fields.has("payload") {
+            return None;
+        }
+        // A NULL stays part of the text.
+        let values = fields
+            .0
+            .iter()
+            .filter_map(|(_, token)| if let Token::Json(json) = token { Some((*json, ())) } else { None });
+        Stencil::cut(str::from_utf8(bytes).ok()?, values)
     }
 
     /// Why a tombstone with this key would not delete its row, if that can be told from the key alone.

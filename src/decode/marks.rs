@@ -26,6 +26,14 @@ pub struct Marker {
     reliable_version: String,
 }
 
+/// What a change's mark needs beside its provenance. The last three are as in [`ChangeEvent`].
+pub struct Placed {
+    pub table: TableHash,
+    pub op: Op,
+    pub position: u64,
+    pub source_ms: Millis,
+}
+
 impl Marker {
     /// `content` is `None` for a tombstone.
     pub fn mark(&mut self, content: Option<&Content<'_>>) -> Mark {
@@ -71,15 +79,24 @@ impl Marker {
     }
 
     fn change(&mut self, event: &ChangeEvent<'_>) -> Option<Mark> {
-        let provenance = match &event.provenance {
-            Some(provenance) => provenance,
-            None if event.has_tso => return Some(stamped(event.position, event.source_ms)),
-            None => return None,
-        };
-        if let Some(stage) = snapshot_stage(provenance.snapshot) {
-            return Some(Mark::Snapshot(SnapshotRow { position: event.position, stage }));
+        let ChangeEvent { op, position, source_ms, .. } = *event;
+        match &event.provenance {
+            Some(provenance) => {
+                let table = self.table_of(event);
+                self.of_envelope(provenance, Placed { table, op, position, source_ms })
+            }
+            None => event.has_tso.then(|| stamped(position, source_ms)),
         }
-        let is_truncate = event.op == Op::Truncate;
+    }
+
+    /// `None` for a change that does not say which transaction it is of.
+    #[inline]
+    pub fn of_envelope(&mut self, provenance: &Provenance<'_>, change: Placed) -> Option<Mark> {
+        let Placed { table, op, position, source_ms } = change;
+        if let Some(stage) = snapshot_stage(provenance.snapshot) {
+            return Some(Mark::Snapshot(SnapshotRow { position, stage }));
+        }
+        let is_truncate = op == Op::Truncate;
         let (id, commit, evidence) = match provenance.transaction_id.text() {
             Some(name) => {
                 let (id, own) = read_id(&name)?;
@@ -100,11 +117,10 @@ impl Marker {
             },
             None => return None,
         };
-        let ChangeEvent { position, source_ms, .. } = *event;
         Some(Mark::Change(TransactionPart {
             id,
             commit,
-            table: self.table_of(event),
+            table,
             evidence,
             position,
             source_ms,
@@ -114,7 +130,7 @@ impl Marker {
     }
 
     /// An END names a table by its schema, or where the source has none by its database.
-    fn table_of(&mut self, event: &ChangeEvent<'_>) -> TableHash {
+    pub fn table_of(&mut self, event: &ChangeEvent<'_>) -> TableHash {
         let source = &event.source;
         let parts =
             [if source.schema.is_empty() { &*source.database } else { &*source.schema }, &*source.table];

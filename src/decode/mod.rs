@@ -10,6 +10,8 @@
 //! 4. `table` finds the row's target table, reads each token through `value`, and fills the tablet.
 //! 5. When the tablets are taken, `policy::shaping` filters and masks them.
 //!
+//! Most of Debezium's inserts and updates in JSON skip steps 2 and 3, by a `plan` that was compiled from an earlier one.
+//!
 //! For a topic that is applied in whole transactions, `marks` also reads which transaction each record is of.
 
 mod decoder;
@@ -21,6 +23,8 @@ mod keyless;
 mod keys;
 mod marks;
 mod outcome;
+mod plan;
+mod plans;
 mod statements;
 mod table;
 mod to_deletes;

@@ -104,10 +104,10 @@ fn push_time(text: &mut String, nanos: u128, min_fraction_digits: u32) {
 
 /// Does what `{:0width$}` does, several times faster. Every timestamp that goes to SQLite passes through here.
 fn push_digits(text: &mut String, number: u64, width: u32) {
-    if number >= 10 || width > 1 {
-        push_digits(text, number / 10, width.saturating_sub(1));
-    }
-    text.push(char::from(b'0' + (number % 10) as u8));
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number);
+    text.extend(std::iter::repeat_n('0', (width as usize).saturating_sub(digits.len())));
+    text.push_str(digits);
 }
 
 /// The digits after the point in a time's or a number's text, without trailing zeros.

@@ -81,9 +81,21 @@ impl Parser {
         Ok(Some(parsed))
     }
 
+    /// A message's schema, if that is known, and its text without Connect's frame in that case.
+    #[inline]
+    pub fn skip_schema<'a>(&mut self, json: &'a [u8]) -> Option<(Option<Arc<Schema>>, &'a str)> {
+        let (schema, payload) = self.schemas.skip_known(json);
+        Some((schema, simdutf8::basic::from_utf8(payload).ok()?))
+    }
+
+    /// Whether the last JSON message was read as an envelope, rather than by the general path.
+    pub fn was_envelope(&self) -> bool {
+        self.was_envelope
+    }
+
     /// A message's text, without Connect's frame if its schema is known.
     fn unframed<'a>(&mut self, json: &'a [u8]) -> Option<&'a str> {
-        str::from_utf8(self.schemas.skip_known(json).1).ok()
+        Some(self.skip_schema(json)?.1)
     }
 
     /// The fast path for Debezium's JSON. It never refuses a message: for `None` the general path decides.
@@ -95,8 +107,7 @@ impl Parser {
         if !is_worth_trying {
             return None;
         }
-        let (schema, payload) = self.schemas.skip_known(json);
-        let payload = str::from_utf8(payload).ok()?;
+        let (schema, payload) = self.skip_schema(json)?;
         if let Some(envelope) = self.stencils.read(payload) {
             self.was_envelope = true;
             return Some(Opened { schema, payload: Some(envelope) });

@@ -11,7 +11,7 @@ use super::source::SourceTable;
 use crate::config::TableSettings;
 use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::schema::Schema;
-use crate::decode::wire::token::Fields;
+use crate::decode::wire::token::{Fields, Token};
 use crate::model::{
     Column, ColumnType, Encoding, Error, Key, Millis, Origin, RESERVED_PREFIX, Result, Shape, SourceTag,
     Suspicion, SuspicionKind, TabletBuilder, Value,
@@ -151,12 +151,7 @@ impl Layout {
             let Some(at) = position else { continue };
             next = at + 1;
             found += 1;
-            if unavailable.is(*token) {
-                row.missing.push(at);
-            } else {
-                row.values[at] = readers[at].read(*token)?;
-                row.zero_dates += u64::from(matches!(row.values[at], Value::Null) && !token.is_null());
-            }
+            self.read_cell(&mut row, at, *token, unavailable)?;
         }
         if found < readers.len() {
             let is_left_out =
@@ -167,6 +162,36 @@ impl Layout {
             row.missing.push(readers.len());
         }
         Some(row)
+    }
+
+    /// `None` if the token does not fit the column at this position.
+    #[inline]
+    pub fn read_cell<'a>(
+        &self,
+        row: &mut DecodedRow<'a>,
+        at: usize,
+        token: Token<'a>,
+        unavailable: &Unavailable,
+    ) -> Option<()> {
+        if unavailable.is(token) {
+            row.missing.push(at);
+        } else {
+            row.values[at] = self.readers.kept[at].read(token)?;
+            row.zero_dates += u64::from(matches!(row.values[at], Value::Null) && !token.is_null());
+        }
+        Some(())
+    }
+
+    /// A field's position among the columns. `None` if it has none, as when it is skipped.
+    pub fn position(&self, field: &str) -> Option<usize> {
+        *self.by_name.get(field)?
+    }
+
+    /// Like [`Self::settle_key`] for one of the key's columns, whose NULL is the source's own.
+    #[inline]
+    pub fn settle_key_column(&self, row: &mut DecodedRow<'_>, number: usize, token: Token<'_>) -> Result<()> {
+        let column = &self.key[number];
+        column.settle(&mut row.values[column.at], || Some(token), true)
     }
 
     /// Reads a key from `fields`, taking the columns that they lack from `rest`. `None` if a column is

@@ -15,6 +15,6 @@ mod targets;
 pub mod tombstone;
 
 pub use self::fills::added_column;
-pub use self::layout::DecodedRow;
+pub use self::layout::{DecodedRow, Layout};
 pub use self::source::SourceTable;
 pub use self::tables::Tables;

@@ -147,6 +147,16 @@ impl Tables {
         &self.layouts[self.current].1
     }
 
+    /// The position of the current layout, for [`Self::layout_at`] and [`Self::select`].
+    pub fn position(&self) -> usize {
+        self.current
+    }
+
+    /// A position stays with its source table, but another layout may take it.
+    pub fn layout_at(&self, position: usize) -> &Layout {
+        &self.layouts[position].1
+    }
+
     pub fn layout_mut(&mut self) -> &mut Layout {
         &mut self.layouts[self.current].1
     }
@@ -329,7 +339,7 @@ impl Tables {
     }
 
     /// Makes the layout at this position among [`Self::layout_shapes`] the current one.
-    pub(super) fn select(&mut self, position: usize) {
+    pub fn select(&mut self, position: usize) {
         self.current = position;
     }
 

@@ -3,6 +3,7 @@ mod binlog;
 mod debezium;
 mod flat;
 mod identity;
+mod plans;
 mod properties;
 
 use super::*;

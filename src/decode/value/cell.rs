@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use serde::de::IgnoredAny;
+use smallvec::SmallVec;
 
 use super::{decimal, time};
 use crate::decode::wire::limits::nests_too_deep;
@@ -75,7 +76,7 @@ fn plain<'a>(token: Token<'a>, ty: &ColumnType) -> Option<Value<'a>> {
         (Decimal, _) if token.is_object() => variable_scale(token)?.into(),
         (Decimal, _) => decimal::from_text(&token.scalar()?, 0)?.into(),
         (Bytes, _) => Value::Bytes(token.bytes()?),
-        (Uuid, _) => uuid(token)?.into(),
+        (Uuid, _) => Value::Text(uuid(token)?),
         (Json, _) => match token.text() {
             // MySQL can hold a JSON value of no length, which it reads as JSON's null.
             Some(text) if text.is_empty() => "null".into(),
@@ -110,10 +111,13 @@ fn scaled(token: Token<'_>, scale: i32) -> Option<String> {
         (Token::Bytes(bytes), _) => decimal::from_unscaled(bytes, scale),
         // Base64 has no '.' or '-', so this is `decimal.handling.mode=string`.
         (_, Some(text)) if text.contains(['.', '-']) => decimal::from_text(&text, scale),
-        (_, Some(text)) => match token.bytes() {
-            Some(bytes) => decimal::from_unscaled(&bytes, scale),
-            None => decimal::from_text(&text, scale),
-        },
+        (_, Some(text)) => {
+            let mut bytes = SmallVec::<[u8; 24]>::from_elem(0, base64::decoded_len_estimate(text.len()));
+            match BASE64_STANDARD.decode_slice(&*text, &mut bytes) {
+                Ok(length) => decimal::from_unscaled(&bytes[..length], scale),
+                Err(_) => decimal::from_text(&text, scale),
+            }
+        }
         _ if token.is_object() => variable_scale(token),
         _ => decimal::from_text(&token.scalar()?, scale),
     }
@@ -135,15 +139,20 @@ fn binary(token: Token<'_>, form: BinaryText) -> Option<Cow<'_, [u8]>> {
 }
 
 /// A UUID in lower case with hyphens, from 16 bytes, or from 32 hex digits with hyphens anywhere among them.
-fn uuid(token: Token<'_>) -> Option<String> {
+fn uuid(token: Token<'_>) -> Option<Cow<'_, str>> {
     let uuid = match token {
         Token::Bytes(bytes) => uuid::Uuid::from_slice(bytes).ok()?,
         _ => {
-            let digits = token.text()?.replace('-', "");
-            digits.parse::<uuid::fmt::Simple>().ok()?.into_uuid()
+            let text = token.text()?;
+            if text.parse::<uuid::fmt::Hyphenated>().is_ok()
+                && !text.bytes().any(|byte| byte.is_ascii_uppercase())
+            {
+                return Some(text);
+            }
+            text.replace('-', "").parse::<uuid::fmt::Simple>().ok()?.into_uuid()
         }
     };
-    Some(uuid.to_string())
+    Some(uuid.to_string().into())
 }
 
 /// Bits as ones and zeros. The wire drops leading zeros, which are restored if the schema gives a length.

@@ -8,15 +8,17 @@ const MAX_FRACTION_DIGITS: i64 = 16_383;
 
 /// The text of a decimal whose unscaled value is these big-endian two's-complement bytes.
 pub fn from_unscaled(bytes: &[u8], scale: i32) -> Option<String> {
-    let digits = match bytes.len() {
+    let text_of =
+        |digits: &str| place_point(digits.starts_with('-'), digits.trim_start_matches('-'), scale.into());
+    match bytes.len() {
         1..=8 => {
             let sign = i64::from(bytes[0] as i8 >> 7);
-            bytes.iter().fold(sign, |number, &byte| number << 8 | i64::from(byte)).to_string()
+            let number = bytes.iter().fold(sign, |number, &byte| number << 8 | i64::from(byte));
+            text_of(itoa::Buffer::new().format(number))
         }
-        9..=65_536 => BigInt::from_signed_bytes_be(bytes).to_string(),
-        _ => return None,
-    };
-    place_point(digits.starts_with('-'), digits.trim_start_matches('-'), scale.into())
+        9..=65_536 => text_of(&BigInt::from_signed_bytes_be(bytes).to_string()),
+        _ => None,
+    }
 }
 
 /// The spellings of values that are no numbers, in any case, and what each is stored as.

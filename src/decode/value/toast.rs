@@ -58,7 +58,11 @@ impl Unavailable {
     #[inline]
     fn is_scalar(&self, token: Token<'_>) -> bool {
         match token {
-            Token::Json(json) => json.len() > self.bytes.len() && self.quoted.iter().any(|form| form == json),
+            Token::Json(json) => {
+                json.len() > self.bytes.len()
+                    && json.starts_with('"')
+                    && self.quoted.iter().any(|form| form == json)
+            }
             Token::Text(text) => self.strings.iter().any(|form| form == text),
             Token::Bytes(bytes) => bytes == self.bytes,
             _ => false,

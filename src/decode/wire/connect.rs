@@ -11,7 +11,7 @@ use crate::model::{Error, Result};
 
 /// Past this size the cache is emptied. A topic has a handful of schemas unless its producer is broken.
 const MAX_SCHEMA_BYTES: usize = 8 << 20;
-const MAX_PREFIXES: usize = 16;
+const MAX_PREFIXES: usize = 64;
 
 /// The JSON texts of a frame's two members.
 pub struct Frame<'a> {

@@ -28,27 +28,42 @@ impl<R> Stencil<R> {
         Some(Self { holes, tail: json[end..].into() })
     }
 
-    /// Hands `fill` each hole's role, the text before it and its value. `None` unless all of `json` matches.
+    /// Hands `fill` each hole's role, the text before it and its value. `None` unless all of `json` matches, and `fill`
+    /// takes every value.
     #[inline]
-    pub fn read<'a>(&self, json: &'a str, mut fill: impl FnMut(&R, &'a str, &'a str)) -> Option<()> {
+    pub fn read<'a>(
+        &self,
+        json: &'a str,
+        mut fill: impl FnMut(&R, &'a str, &'a str) -> Option<()>,
+    ) -> Option<()> {
         let mut rest = json;
         for (lead, role) in &self.holes {
             let (found, from_value) = rest.split_at_checked(lead.len())?;
-            if found != &**lead {
+            if !is_same(found.as_bytes(), lead.as_bytes()) {
                 return None;
             }
             let length = plain_length(from_value.as_bytes()).or_else(|| any_length(from_value))?;
             let (value, after_value) = from_value.split_at_checked(length)?;
-            fill(role, found, value);
+            fill(role, found, value)?;
             rest = after_value;
         }
         if rest == &*self.tail { Some(()) } else { None }
     }
 }
 
+/// For two texts of one length. Most leads are a word or two long, and a call of `memcmp` costs more than comparing those.
+#[inline(always)]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    match a.len() {
+        4..8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
+        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        _ => a == b,
+    }
+}
+
 /// The length of the value that `bytes` begin with, if it is a scalar in its usual spelling. `None` leaves
 /// the value to [`any_length`].
-#[inline]
+#[inline(always)]
 fn plain_length(bytes: &[u8]) -> Option<usize> {
     let word = |word: &str| bytes.starts_with(word.as_bytes()).then_some(word.len());
     match bytes.first()? {
@@ -64,7 +79,7 @@ fn plain_length(bytes: &[u8]) -> Option<usize> {
 fn string_length(bytes: &[u8]) -> Option<usize> {
     let mut at = 1;
     loop {
-        at += bytes.get(at..)?.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20))?;
+        at += run_length(bytes.get(at..)?, |byte| (byte != b'"') & (byte != b'\\') & (byte >= 0x20))?;
         match bytes[at..] {
             [b'"', ..] => return Some(at + 1),
             [b'\\', b'"' | b'\\' | b'/' | b'n' | b'r' | b't', ..] => at += 2,
@@ -77,7 +92,7 @@ fn string_length(bytes: &[u8]) -> Option<usize> {
 fn number_length(bytes: &[u8]) -> Option<usize> {
     // The end of a run of one or more digits. Something must follow it, so the indexing below is in range.
     let digits_end = |from: usize| {
-        let count = bytes[from..].iter().position(|byte| !byte.is_ascii_digit())?;
+        let count = run_length(&bytes[from..], |byte| byte.is_ascii_digit())?;
         if count > 0 { Some(from + count) } else { None }
     };
     let first = usize::from(bytes[0] == b'-');
@@ -88,6 +103,20 @@ fn number_length(bytes: &[u8]) -> Option<usize> {
     }
     let end = if bytes[whole_end] == b'.' { digits_end(whole_end + 1)? } else { whole_end };
     if matches!(bytes[end], b'e' | b'E') { None } else { Some(end) }
+}
+
+/// How many bytes come before the first that does not belong. `None` if all do.
+#[inline(always)]
+fn run_length(bytes: &[u8], belongs: impl Fn(u8) -> bool) -> Option<usize> {
+    // Each block is tested by a few vector instructions, with no branch that depends on a value's length.
+    let (blocks, rest) = bytes.as_chunks::<16>();
+    for (number, block) in blocks.iter().enumerate() {
+        let strangers = u128::from_le_bytes(block.map(|byte| if belongs(byte) { 0 } else { 0xFF }));
+        if strangers != 0 {
+            return Some(16 * number + strangers.trailing_zeros() as usize / 8);
+        }
+    }
+    Some(16 * blocks.len() + rest.iter().position(|&byte| !belongs(byte))?)
 }
 
 /// The length of any valid JSON value that `text` begins with.
@@ -106,8 +135,25 @@ mod tests {
         let model = r#"{"a":1,"b":2}"#;
         let stencil = Stencil::cut(model, [(&model[5..6], ()), (&model[11..12], ())]).unwrap();
         let pieces = [
-            "\"", "\"", "\\", "0", "7", "-", ".", "e", "u00e9", "n", "null", "true", "é", "\t", "[", "]",
-            "{}", ",",
+            "\"",
+            "\"",
+            "\\",
+            "0",
+            "7",
+            "-",
+            ".",
+            "e",
+            "u00e9",
+            "n",
+            "null",
+            "true",
+            "é",
+            "\t",
+            "[",
+            "]",
+            "{}",
+            ",",
+            "12345678901234",
         ];
         let mut random = fastrand::Rng::with_seed(1);
         let mut accepted = 0;
@@ -115,7 +161,9 @@ mod tests {
             let value: String = (0..random.usize(..6)).map(|_| random.choice(pieces).unwrap()).collect();
             let json = format!(r#"{{"a":{value},"b":{value}}}"#);
             let mut found = Vec::new();
-            let read = stencil.read(&json, |(), _, value| found.push(value)).map(|()| found);
+            let read = stencil
+                .read(&json, |(), _, value| Some(value).map(|value| found.push(value)))
+                .map(|()| found);
             let is_valid =
                 serde_json::from_str::<&RawValue>(&value).is_ok_and(|parsed| parsed.get() == value);
             assert_eq!(read, is_valid.then(|| vec![&*value; 2]), "{json}");

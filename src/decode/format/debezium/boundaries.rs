@@ -21,7 +21,8 @@ impl Boundaries {
     pub fn read<'a>(&self, json: &'a str) -> Option<Fields<'a>> {
         let mut fields = Fields(Vec::with_capacity(5));
         self.0.as_ref()?.read(json, |name, lead, value| {
-            fields.0.push((lead[name.clone()].into(), Token::of_json(value)))
+            fields.0.push((lead[name.clone()].into(), Token::of_json(value)));
+            Some(())
         })?;
         matches!(fields.token("status"), Token::Json(r#""BEGIN""# | r#""END""#)).then_some(fields)
     }

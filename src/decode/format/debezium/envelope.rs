@@ -12,7 +12,7 @@ use crate::decode::wire::connect::{Frame, MaybeWrapped};
 use crate::decode::wire::limits::excerpt;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::{Fields, Str, Token};
-use crate::model::{Error, Op, Result};
+use crate::model::{Error, Millis, Op, Result};
 
 /// In a change of key, the delete carries the new key in this header.
 pub const NEW_KEY_HEADER: &CStr = c"__debezium.newkey";
@@ -77,7 +77,7 @@ impl<'a> TransactionBlock<'a> {
 /// The fields of `source` that Freshet uses, from all connectors together.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-pub(super) struct SourceBlock<'a> {
+pub struct SourceBlock<'a> {
     connector: Token<'a>,
     name: Token<'a>,
     db: Token<'a>,
@@ -182,8 +182,7 @@ impl<'a> Envelope<'a> {
         }
         let provenance = with_provenance.then(|| {
             let (transaction_id, number) = self.transaction.open();
-            let SourceBlock { version, snapshot, sequence, gtid, file, pos, .. } = source;
-            Box::new(Provenance { transaction_id, number, version, snapshot, sequence, gtid, file, pos })
+            Box::new(source.provenance(transaction_id, number))
         });
         Ok(Content::Change(ChangeEvent {
             op,
@@ -201,7 +200,7 @@ impl<'a> Envelope<'a> {
             has_tso: false,
             provenance,
             sent_ms: self.ts_ms.int(),
-            source_ms: source.ts_ms.int().unwrap_or(0),
+            source_ms: source.committed_ms(),
         }))
     }
 }
@@ -257,6 +256,18 @@ impl<'a> SourceBlock<'a> {
         })
     }
 
+    /// 0 if the message does not say.
+    #[inline]
+    pub fn committed_ms(&self) -> Millis {
+        self.ts_ms.int().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn provenance(&self, transaction_id: Token<'a>, number: Token<'a>) -> Provenance<'a> {
+        let Self { version, snapshot, sequence, gtid, file, pos, .. } = *self;
+        Provenance { transaction_id, number, version, snapshot, sequence, gtid, file, pos }
+    }
+
     /// Vitess leaves `db` empty, and names its keyspace instead.
     fn database(&self) -> Token<'a> {
         if self.keyspace.is_null() || self.db.text().is_some_and(|db| !db.is_empty()) {
@@ -289,7 +300,8 @@ impl<'a> SourceBlock<'a> {
     /// It only breaks ties between partitions within one millisecond, among changes to one row or around a
     /// truncate. The source's locks keep those in log order, so the position of the change serves as well as
     /// that of its commit, and high bits may be dropped.
-    fn position(&self) -> u64 {
+    #[inline]
+    pub fn position(&self) -> u64 {
         unsigned(self.lsn)
             .or_else(|| self.mysql_position())
             .or_else(|| self.sql_server_position())

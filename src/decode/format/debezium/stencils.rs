@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::envelope::{Envelope, SourceBlock, SourceField, TransactionBlock};
+use super::envelope::Envelope;
+use super::holes::{Hole, Holes, Part, Parts};
 use crate::decode::wire::stencil::Stencil;
-use crate::decode::wire::token::{Fields, Members, Str, Token};
+use crate::decode::wire::token::{Fields, Token};
 
 const MAX_STENCILS: usize = 4;
 /// Each of the first misses cuts a stencil. One is not enough: the first message of a schema is seen with
@@ -30,13 +31,7 @@ struct EnvelopeStencil {
 enum Role {
     /// A column of `after`. The range finds its name in the text that leads up to the hole.
     Column(Range<usize>),
-    Source(SourceField),
-    Before,
-    Op,
-    SentMs,
-    TransactionId,
-    TransactionNumber,
-    Unused,
+    Other(Part),
 }
 
 impl Stencils {
@@ -61,75 +56,40 @@ impl Stencils {
 
 impl EnvelopeStencil {
     fn of(json: &str) -> Option<Self> {
-        let members = |json| serde_json::from_str::<Members<'_, &serde_json::value::RawValue>>(json).ok();
         let place = |part: &str| json.as_bytes().element_offset(part.as_bytes().first()?);
-        let mut holes: Vec<(&str, Role)> = Vec::new();
-        let mut columns = None;
-        let mut has_source = false;
-        for (name, value) in members(json)?.0 {
-            match (&*name, value.get()) {
-                ("after", "null") => {}
-                ("after", row) => {
-                    let row = members(row)?.0;
-                    columns = Some(row.len());
-                    for (name, value) in row {
-                        let lead_start = match holes.last() {
-                            Some((previous, _)) => place(previous)? + previous.len(),
-                            None => 0,
-                        };
-                        // A name with escapes is a copy and has no place in `json`, so no stencil is cut.
-                        let start = place(&name)? - lead_start;
-                        holes.push((value.get(), Role::Column(start..start + name.len())));
-                    }
+        let Holes { values, has_row } = Holes::of(json)?;
+        let mut roles = Vec::new();
+        let mut columns = 0;
+        let mut lead_start = 0;
+        for (value, hole) in values {
+            let role = match hole {
+                Hole::Column(name) => {
+                    columns += 1;
+                    // A name with escapes is a copy and has no place in `json`, so no stencil is cut.
+                    let start = place(&name)? - lead_start;
+                    Role::Column(start..start + name.len())
                 }
-                ("source", source) => {
-                    has_source = true;
-                    let role = |name: &str| SourceBlock::field(name).map_or(Role::Unused, Role::Source);
-                    holes.extend(members(source)?.0.iter().map(|(name, value)| (value.get(), role(name))));
-                }
-                ("transaction", "null") => {}
-                ("transaction", block) => {
-                    let role = |name: &str| match name {
-                        TransactionBlock::ID => Role::TransactionId,
-                        TransactionBlock::NUMBER => Role::TransactionNumber,
-                        _ => Role::Unused,
-                    };
-                    holes.extend(members(block)?.0.iter().map(|(name, value)| (value.get(), role(name))));
-                }
-                ("before", value) => holes.push((value, Role::Before)),
-                ("op", value) => holes.push((value, Role::Op)),
-                ("ts_ms", value) => holes.push((value, Role::SentMs)),
-                (_, value) => holes.push((value, Role::Unused)),
-            }
+                Hole::Naming(part) | Hole::Other(part) => Role::Other(part),
+            };
+            roles.push((value, role));
+            lead_start = place(value)? + value.len();
         }
-        if !has_source {
-            return None;
-        }
-        Some(Self { stencil: Stencil::cut(json, holes)?, columns })
+        Some(Self { stencil: Stencil::cut(json, roles)?, columns: has_row.then_some(columns) })
     }
 
     #[inline]
     fn read<'a>(&self, json: &'a str) -> Option<Envelope<'a>> {
-        let mut envelope = Envelope::default();
-        let mut source = SourceBlock::default();
+        let mut parts = Parts::default();
         let mut after = Vec::with_capacity(self.columns.unwrap_or(0));
-        let mut id = Token::Null;
-        let mut number = Token::Null;
-        self.stencil.read(json, |role, lead, value| match role {
-            Role::Column(name) => after.push((lead[name.clone()].into(), Token::of_json(value))),
-            Role::Source(field) => *field(&mut source) = Token::of_json(value),
-            Role::Before => envelope.before = Token::of_json(value),
-            Role::Op => envelope.op = Token::of_json(value).text().map(Str),
-            Role::SentMs => envelope.ts_ms = Token::of_json(value),
-            Role::TransactionId => id = Token::of_json(value),
-            Role::TransactionNumber => number = Token::of_json(value),
-            Role::Unused => {}
+        self.stencil.read(json, |role, lead, value| {
+            match role {
+                Role::Column(name) => after.push((lead[name.clone()].into(), Token::of_json(value))),
+                Role::Other(part) => parts.set(*part, value),
+            }
+            Some(())
         })?;
-        envelope.source = Some(source);
-        envelope.transaction = TransactionBlock::Opened { id, number };
-        if self.columns.is_some() {
-            envelope.after = Some(Fields(after));
-        }
+        let mut envelope = parts.into_envelope();
+        envelope.after = self.columns.map(|_| Fields(after));
         if envelope.is_genuine() { Some(envelope) } else { None }
     }
 }
