@@ -32,7 +32,7 @@
 //! 2. Its partitions, in rising order.
 //! 3. Tables, in the byte order of their names: shared to write rows, and exclusive to alter or truncate.
 //!    With each goes the lock on its tree of partitions, if it has relatives.
-//! 4. The rows that are written whole, in the order of their keys.
+//! 4. The rows that are written whole, in the order of their keys within each statement.
 //! 5. Each table's notes, in the same order as the tables, and under that lock the rows that have notes.
 //! 6. The counters.
 //!
@@ -74,7 +74,7 @@ use crate::config::{IndexUrl, TableSettings};
 use crate::model::{Error, Millis, Result, Tablet};
 use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::memory::budget::Budget;
-use crate::policy::shaping::Rules;
+use crate::policy::shaping::{Indexing, Rules};
 
 /// One connection, made when first needed and made again after an outage.
 pub struct Index {
@@ -211,6 +211,16 @@ impl Index {
     /// Creates and widens whatever the tablets need, each table in a transaction of its own. Call it before
     /// the transaction that writes them. Returns whether any of it was new to this connection.
     pub fn prepare(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<bool> {
+        self.prepare_with(tablets, settings, Indexing::Now)
+    }
+
+    /// The same, with a say in whether a new table gets its secondary indexes at once.
+    pub fn prepare_with(
+        &mut self,
+        tablets: &[Tablet],
+        settings: &TableSettings,
+        indexing: Indexing,
+    ) -> Result<bool> {
         let mut is_new = false;
         for (name, tablets) in by_table(tablets) {
             if self.prepared.get(name).is_some_and(|table| schema::is_ready(table, &tablets, settings)) {
@@ -218,11 +228,11 @@ impl Index {
             }
             let table = self.transact(|tx| {
                 check_topics_are_entered(tx, &tablets)?;
-                tx.schema().evolve(name, &tablets, settings)
+                tx.schema().evolve(name, &tablets, settings, indexing)
             })?;
             // A controller has a thread for this.
             if self.session.controller.is_none() {
-                self.build_indexes_of(&table, &tablets[0].shape().origin.topic, settings)?;
+                self.build_indexes_of(&table, &tablets[0].shape().origin.topic, settings, indexing)?;
             }
             self.prepared.insert(name.to_owned(), table);
             is_new = true;
@@ -247,8 +257,9 @@ impl Index {
         Ok(())
     }
 
-    /// Builds the secondary indexes that the tables of a topic still lack. It may take hours.
-    pub fn build_indexes(&mut self, topic: &str, settings: &TableSettings) -> Result<()> {
+    /// Builds the secondary indexes that the tables of a topic still lack. It may take hours. If they are to wait for the
+    /// backlog, it only tells `status` so.
+    pub fn build_indexes(&mut self, topic: &str, settings: &TableSettings, indexing: Indexing) -> Result<()> {
         for listed in self.read(|tx| tx.ledger().catalog().tables_of(topic))? {
             let table = self.transact(|tx| {
                 // A table that gets no more changes must show new rules, and a newly excluded column, too. A load's
@@ -264,32 +275,41 @@ impl Index {
             if let Some(table) =
                 table.filter(|table| !topic.is_empty() || !table.rules(&settings.rules).indexes.is_empty())
             {
-                self.build_indexes_of(&table, topic, settings)?;
+                self.build_indexes_of(&table, topic, settings, indexing)?;
             }
         }
         Ok(())
     }
 
-    fn build_indexes_of(&mut self, table: &Table, topic: &str, settings: &TableSettings) -> Result<()> {
+    fn build_indexes_of(
+        &mut self,
+        table: &Table,
+        topic: &str,
+        settings: &TableSettings,
+        indexing: Indexing,
+    ) -> Result<()> {
         let (name, book) = (&table.name, &settings.rules);
         let rules = table.rules(book);
         let known =
             self.failed_builds.remove(name).filter(|(declaring, _)| declaring.indexes == rules.indexes);
         let mut failures = known.map(|(_, failures)| failures).unwrap_or_default();
-        self.transact(|tx| tx.schema().report_indexes(name, topic, book, &failures))?;
-        let built =
-            if self.session.controller.is_some() && self.session.dialect().concurrent_indexes().is_some() {
-                schema::build_concurrently(&mut self.session, table, book, &mut failures)
-            } else if rules.indexes.is_empty() {
-                Ok(())
-            } else {
-                self.session.write(|db| schema::add_indexes(db, name, book, &mut failures))
-            };
+        self.transact(|tx| tx.schema().report_indexes(name, topic, book, &failures, indexing))?;
+        let built = if indexing == Indexing::AfterBacklog {
+            Ok(())
+        } else if self.session.controller.is_some() && self.session.dialect().concurrent_indexes().is_some() {
+            schema::build_concurrently(&mut self.session, table, book, &mut failures)
+        } else if rules.indexes.is_empty() {
+            Ok(())
+        } else {
+            self.session.write(|db| schema::add_indexes(db, name, book, &mut failures))
+        };
         built.map_err(|error| self.after_failure(error, Some(name.clone())))?;
         if rules.indexes.is_empty() {
             return Ok(());
         }
-        for obstacle in self.transact(|tx| tx.schema().report_indexes(name, topic, book, &failures))? {
+        for obstacle in
+            self.transact(|tx| tx.schema().report_indexes(name, topic, book, &failures, indexing))?
+        {
             tracing::warn!(table = name, "{obstacle}");
         }
         self.failed_builds.insert(name.clone(), (rules, failures));

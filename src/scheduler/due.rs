@@ -183,7 +183,10 @@ pub fn is_needed(topic: &Topic, kind: JobKind) -> bool {
         JobKind::Checkpoint | JobKind::Release => owns_any,
         // One controller sweeps for all: the one that owns the first partition.
         JobKind::Sweep => topic.is_running() && topic.owned.contains_key(&0),
-        JobKind::BuildIndexes => topic.needs_indexes && topic.is_running() && owns_any,
+        JobKind::BuildIndexes => {
+            let is_wanted = topic.needs_indexes || (topic.has_deferred_indexes && !topic.is_loading());
+            is_wanted && topic.is_running() && owns_any
+        }
         JobKind::Archive => topic.needs_archiving && owns_any,
     }
 }

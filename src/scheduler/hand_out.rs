@@ -13,6 +13,7 @@ use super::topic::{JumpStage, Running, Topic};
 use crate::model::LaneKind;
 use crate::policy::ledger::sweep::{SWEEP_PAGE_NOTES, SweepPage};
 use crate::policy::ledger::topic::TopicMetadata;
+use crate::policy::shaping::Indexing;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(3);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -37,6 +38,7 @@ pub fn job_of(name: &str, topic: &Topic, partitions: &BTreeSet<i32>, task: Task,
         settings: topic.settings.clone(),
         owned: owned.map(|(partition, owned)| (*partition, owned.clone())).collect(),
         leader: topic.member.as_ref().map(|member| member.leader.clone()),
+        indexing: if topic.is_loading() { Indexing::AfterBacklog } else { Indexing::Now },
         task,
         began: now,
     }
@@ -92,6 +94,7 @@ impl HandOut<'_> {
             JobKind::Release => Task::Release,
             JobKind::BuildIndexes => {
                 self.topic.needs_indexes = false;
+                self.topic.has_deferred_indexes = self.topic.is_loading();
                 Task::BuildIndexes
             }
             JobKind::Archive => {

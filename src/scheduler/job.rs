@@ -16,6 +16,7 @@ use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::ledger::group::{GroupEntry, Standing};
 use crate::policy::ledger::sweep::{SweepPage, Swept};
 use crate::policy::ledger::topic::{JumpRequests, Partitions, TopicLedger, TopicMetadata};
+use crate::policy::shaping::Indexing;
 
 /// The answer to a worker that asks for a job.
 pub enum Next {
@@ -37,6 +38,7 @@ pub struct Job {
     pub owned: BTreeMap<i32, Owned>,
     /// The transaction topic of the topic's group, if it is in one.
     pub leader: Option<String>,
+    pub indexing: Indexing,
     pub task: Task,
     pub began: Now,
 }

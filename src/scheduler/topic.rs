@@ -73,6 +73,8 @@ pub struct Topic {
     /// While a sweep is under way: its next page, or the table that it has just finished if that has no key.
     pub sweep: Option<SweepPage>,
     pub needs_indexes: bool,
+    /// The last `BuildIndexes` job only said that they wait for the backlog.
+    pub has_deferred_indexes: bool,
     pub needs_archiving: bool,
     /// Records a second in large writes.
     pub pace: f64,
@@ -147,6 +149,7 @@ impl Topic {
             needed_since: BTreeMap::new(),
             sweep: None,
             needs_indexes: true,
+            has_deferred_indexes: false,
             needs_archiving: false,
             pace,
             outages: Outages::default(),
@@ -396,6 +399,16 @@ impl Topic {
             self.jump = JumpStage::Idle;
             self.restart_lanes();
         }
+    }
+
+    /// Whether its heads still have much of what Kafka held when the topic was first seen. A secondary index costs far
+    /// less to build after those rows than to keep up with them.
+    pub fn is_loading(&self) -> bool {
+        const LOAD_OFFSETS: i64 = 10_000;
+        let backlog = |(partition, owned): (&i32, &Owned)| {
+            Some((*self.first_ends.get(partition)? - owned.ledger.head).max(0))
+        };
+        self.owned.iter().filter_map(backlog).sum::<i64>() >= LOAD_OFFSETS
     }
 
     /// The transaction topic that its properties name, if it is being read.

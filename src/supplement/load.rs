@@ -16,6 +16,7 @@ use crate::model::{
 };
 use crate::policy::archive::manifest::Archived;
 use crate::policy::memory::budget::MAX_BATCH_RECORDS;
+use crate::policy::shaping::Indexing;
 use crate::telemetry::now_ms;
 
 pub struct Loader {
@@ -54,7 +55,7 @@ impl Loader {
         if let Some(archive) = &archive {
             archive.attach(&mut index, "")?;
         }
-        index.build_indexes("", &settings.table)?;
+        index.build_indexes("", &settings.table, Indexing::Now)?;
         Ok(Self {
             remembered: index.read(|tx| tx.ledger().catalog().shapes_of(""))?,
             registry: Registry::for_command(config.settings.registry.as_ref())?,

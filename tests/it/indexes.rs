@@ -140,3 +140,29 @@ fn decimals_are_numbers_on_sqlite_if_asked_and_none_is_rounded() {
     world.ok(&["rebuild"]);
     world.ok(&["verify"]);
 }
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_new_tables_backlog_goes_in_before_its_index_is_built() {
+    for backend in Backend::BOTH {
+        let mut world = World::new(backend);
+        world.set("table.index.by_customer=customer_id");
+        let mut orders = world.orders("orders", 1);
+        let writer = world.kafka().writer();
+        orders.insert(&writer, 0..100);
+        // The topic waits at this record for as long as its registry is away.
+        writer.send(&orders.topic, r#"{"id":0}"#, Some(b"\0\0\0\0\x01"));
+        orders.insert(&writer, 100..12_000);
+        let registry = format!("schema.registry.url=http://127.0.0.1:{}", crate::support::free_port());
+        let controller = crate::support::process::Process::spawn(world.command(&["run", "-X", &registry]));
+        wait_until("the index to wait", || states(&world) == "by_customer:waiting");
+        assert!(world.status().to_string().contains("once the topic's backlog is in"));
+        assert_eq!(world.db.rows("SELECT count(*) FROM orders"), ["100"]);
+        controller.terminate();
+
+        world.set("errors.tolerance=all");
+        world.catch_up();
+        assert!(orders.is_mirrored(&world.db));
+        assert_eq!(states(&world), "by_customer:built");
+    }
+}

@@ -87,6 +87,13 @@ impl<'a> Fold<'a> {
         group.iter().any(|change| self.moves_to(change).is_some())
     }
 
+    /// Whether the key had no row before these changes, if they are read in order.
+    pub fn begins_with_create(&self, group: Group<'_>) -> bool {
+        let changes = group.iter().map(|change| self.change(change));
+        let oldest = changes.reduce(|a, b| if a.version().supersedes(&b.version()) { b } else { a });
+        oldest.is_some_and(|oldest| oldest.op() == Op::Create)
+    }
+
     /// The change that makes the others irrelevant: the newest, if it is a whole row and none of
     /// them takes an earlier row to another key.
     pub fn ordinary_winner(&self, group: Group<'_>) -> Option<ChangeRef<'_>> {

@@ -2,7 +2,7 @@
 
 use super::exact;
 use super::version_sql::VersionSql;
-use crate::index::sql::{Bulk, Connection, Parameter, ReadCell};
+use crate::index::sql::{Bulk, Connection, Guess, Parameter, ReadCell};
 use crate::index::table::Table;
 use crate::model::{ColumnType, Error, Key, Result, TopicNumber, Value, Version};
 use crate::policy::note::StoredRow;
@@ -31,13 +31,28 @@ impl<'a> StoredRows<'a> {
         if rows == 0 {
             return Ok(());
         }
+        let bulk = self.whole_rows(rows, value)?;
+        self.db.bulk(&self.db.dialect().upsert_rows(self.table), &bulk)?;
+        Ok(())
+    }
+
+    /// The same at less cost, if the guess is right. After `false` the rows must be upserted.
+    pub fn write_on_guess<'v>(
+        &mut self,
+        guess: Guess,
+        rows: usize,
+        value: &'v dyn Fn(usize, usize) -> Value<'v>,
+    ) -> Result<bool> {
+        let bulk = self.whole_rows(rows, value)?;
+        self.db.write_on_guess(self.table, guess, &bulk)
+    }
+
+    fn whole_rows<'v>(&self, rows: usize, value: &'v dyn Fn(usize, usize) -> Value<'v>) -> Result<Bulk<'v>> {
         let columns = 0..self.table.columns.len();
         for column in columns.clone() {
             exact::check(self.db.dialect(), self.table, column, (0..rows).map(|row| value(row, column)))?;
         }
-        let parameters = self.parameters(columns, Some(ColumnType::Bytes));
-        self.db.bulk(&self.db.dialect().upsert_rows(self.table), &Bulk { parameters, rows, value })?;
-        Ok(())
+        Ok(Bulk { parameters: self.parameters(columns, Some(ColumnType::Bytes)), rows, value })
     }
 
     /// The versions of the rows that the table's checks would refuse, as far as the database can say that in one

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use itertools::{Either, Itertools};
+
 use super::fold::{ChangeRef, Fold, Group};
 use super::notes::Notes;
 use super::resolve::resolve;
@@ -9,7 +11,7 @@ use super::stored::StoredRows;
 use super::target::{self, Target};
 use super::{exact, keyless, relatives};
 use crate::index::ledger::Suspicions;
-use crate::index::sql::{Connection, Lock};
+use crate::index::sql::{Connection, Guess, Lock};
 use crate::index::table::Table;
 use crate::model::{Error, Key, Result, Selection, SortedBatch, TableSelection, Tablet, Value, Version};
 
@@ -116,9 +118,35 @@ fn write_whole_rows<'a>(
             key.whole_row = None;
         }
     }
-    let rows: Vec<ChangeRef<'_>> = keys.iter().filter_map(|key| key.whole_row).collect();
+    let rows = write_on_guesses(db, table, fold, &keys)?;
     upsert(db, table, &rows)?;
     Ok(keys)
+}
+
+/// Writes whole rows by cheaper statements than the upsert, where those turn out to be right. Returns the other rows.
+fn write_on_guesses<'a>(
+    db: &mut dyn Connection,
+    table: &Table,
+    fold: &Fold<'_>,
+    keys: &[KeyWrite<'a>],
+) -> Result<Vec<ChangeRef<'a>>> {
+    let mut whole = keys.iter().filter_map(|key| Some((key.group, key.whole_row?)));
+    // The triggers and keys of a table that a user has made may count on the upsert.
+    if !db.dialect().has_row_locks() || table.columns.iter().any(|column| column.is_adopted) {
+        return Ok(whole.map(|(_, row)| row).collect());
+    }
+    // One row is always upserted, since only that fails if someone has dropped the table's key.
+    let mut left: Vec<ChangeRef<'a>> = whole.next().map(|(_, row)| row).into_iter().collect();
+    let (new, stored): (Vec<_>, Vec<_>) = whole.partition_map(|(group, row)| {
+        if fold.begins_with_create(group) { Either::Left(row) } else { Either::Right(row) }
+    });
+    for (guess, rows) in [(Guess::AllStored, stored), (Guess::AllNew, new)] {
+        let value = |row: usize, at: usize| cell(table, rows[row], at);
+        if !StoredRows::new(db, table).write_on_guess(guess, rows.len(), &value)? {
+            left.extend(rows);
+        }
+    }
+    Ok(left)
 }
 
 fn upsert(db: &mut dyn Connection, table: &Table, rows: &[ChangeRef<'_>]) -> Result<()> {

@@ -102,11 +102,12 @@ pub fn create(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
 
 pub fn create_sql(dialect: &dyn Dialect, table: &Table) -> String {
     format!(
-        "CREATE TABLE {} ({}, {}, PRIMARY KEY ({}))",
+        "CREATE TABLE {} ({}, {}, PRIMARY KEY ({})){}",
         table.quoted(),
         table.columns.iter().map(|column| define(dialect, column)).join(", "),
         define_version(dialect),
         table.column_list(table.key.clone()),
+        if table.is_journal() || table.is_keyless() { "" } else { dialect.room_for_updates() },
     )
 }
 

@@ -47,7 +47,7 @@ use super::table::Table;
 use crate::config::TableSettings;
 use crate::model::{Error, Millis, Origin, Result, Tablet};
 use crate::policy::archive::manifest::TableManifest;
-use crate::policy::shaping::RuleBook;
+use crate::policy::shaping::{Indexing, RuleBook};
 
 /// Whether [`Schema::evolve`] would have nothing to do.
 pub fn is_ready(table: &Table, tablets: &[&Tablet], settings: &TableSettings) -> bool {
@@ -75,11 +75,13 @@ impl<'a> Schema<'a> {
         name: &str,
         tablets: &[&Tablet],
         settings: &TableSettings,
+        indexing: Indexing,
     ) -> Result<Table> {
         for origin in origins(tablets) {
             rules::follow(self.db, name, origin, &settings.rules, Occasion::Changes)?;
         }
-        evolve::evolve(self.db, name, tablets, settings, &settings.rules)
+        let first_indexes = if indexing == Indexing::Now { &settings.rules } else { &RuleBook::default() };
+        evolve::evolve(self.db, name, tablets, settings, first_indexes)
     }
 
     /// Whether `Index::prepare` would have nothing to do.
@@ -117,9 +119,10 @@ impl<'a> Schema<'a> {
         topic: &str,
         book: &RuleBook,
         failures: &Failures,
+        indexing: Indexing,
     ) -> Result<Vec<Error>> {
         let Some(table) = Catalog::new(self.db).get(name)? else { return Ok(Vec::new()) };
-        secondary::report(self.db, &table, topic, book, failures)?;
+        secondary::report(self.db, &table, topic, book, failures, indexing)?;
         Ok(secondary::obstacles(self.db.dialect(), &table, book, failures))
     }
 
@@ -135,7 +138,7 @@ impl<'a> Schema<'a> {
     pub fn add_indexes(&mut self, name: &str, topic: &str, settings: &TableSettings) -> Result<()> {
         let mut failures = Failures::new();
         add_indexes(self.db, name, &settings.rules, &mut failures)?;
-        for obstacle in self.report_indexes(name, topic, &settings.rules, &failures)? {
+        for obstacle in self.report_indexes(name, topic, &settings.rules, &failures, Indexing::Now)? {
             tracing::warn!(table = name, "{obstacle}");
         }
         Ok(())

@@ -8,7 +8,7 @@ use crate::index::sql::{Connection, Dialect};
 use crate::index::table::{SecondaryIndex, Table, quote};
 use crate::model::{ColumnType, Error, ErrorKind, Response, Result};
 use crate::policy::ledger::view::IndexSummary;
-use crate::policy::shaping::{IndexSpec, RuleBook, Unbuildable};
+use crate::policy::shaping::{IndexSpec, Indexing, RuleBook, Unbuildable};
 
 /// Why the database would not build an index, by its `NAME`. An index that fails stops no topic.
 pub type Failures = BTreeMap<String, Error>;
@@ -101,10 +101,14 @@ pub fn report(
     topic: &str,
     book: &RuleBook,
     failures: &Failures,
+    indexing: Indexing,
 ) -> Result<()> {
     let summary = |(name, state)| {
         let (state, cause) = match state {
             State::Built => ("built", None),
+            State::Unbuilt(_) if indexing == Indexing::AfterBacklog => {
+                ("waiting", Some("it is built once the topic's backlog is in the table".to_owned()))
+            }
             State::Unbuilt(_) => ("building", None),
             State::Waiting(why) => ("waiting", Some(why.to_string())),
             State::Failed(why) => ("failed", Some(why.to_string())),

@@ -56,6 +56,15 @@ pub enum Lock<'a> {
     Counters,
 }
 
+/// What the changes suggest about some whole rows. Copies, gaps and other writers can all make it wrong.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Guess {
+    /// The table has none of their keys.
+    AllNew,
+    /// It has an older row under each.
+    AllStored,
+}
+
 /// Rows of parameters for one statement.
 pub struct Bulk<'a> {
     pub parameters: Vec<Parameter>,
@@ -117,6 +126,12 @@ pub trait Connection: Send {
     /// Runs one of the dialect's bulk statements over many rows of parameters. No two of those may touch
     /// the same row of a table.
     fn bulk(&mut self, sql: &str, rows: &Bulk<'_>) -> Result<Vec<Row>>;
+
+    /// Writes rows as [`Dialect::upsert_rows`] would, by a cheaper statement that can do so only if the guess is right.
+    /// After `false` they must be upserted, which is right whether or not some have been written.
+    fn write_on_guess(&mut self, _table: &Table, _guess: Guess, _rows: &Bulk<'_>) -> Result<bool> {
+        Ok(false)
+    }
 
     fn lock(&mut self, lock: Lock<'_>) -> Result<()>;
 

@@ -21,6 +21,11 @@ pub trait Dialect: Sync {
     /// `None` if building a secondary index always shuts writers out.
     fn concurrent_indexes(&self) -> Option<&'static dyn ConcurrentIndexes>;
 
+    /// Follows the `CREATE TABLE` of a table whose rows may be updated.
+    fn room_for_updates(&self) -> &'static str {
+        ""
+    }
+
     /// Whether write transactions run side by side, and so can wait for each other's rows.
     fn has_row_locks(&self) -> bool;
 

@@ -2,6 +2,7 @@
 //! need `FRESHET_TEST_POSTGRES`.
 
 mod errors;
+mod guesses;
 mod ledger;
 mod migrations;
 mod order;

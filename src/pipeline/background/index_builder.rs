@@ -13,7 +13,7 @@ pub fn run(shared: &Shared) {
     loop {
         match shared.wait_for_job(Worker::IndexBuilder, IDLE) {
             Waited::Job(job) => {
-                let result = index.build_indexes(&job.topic, &job.settings.table);
+                let result = index.build_indexes(&job.topic, &job.settings.table, job.indexing);
                 shared.end_job(job, result.map(|()| Outcome::default()));
             }
             Waited::Idle => index.disconnect(),

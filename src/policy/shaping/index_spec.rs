@@ -39,6 +39,13 @@ pub enum Unbuildable {
     Invalid(String),
 }
 
+/// When the secondary indexes that a table lacks are built.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Indexing {
+    Now,
+    AfterBacklog,
+}
+
 /// The names that the columns have in one table, and its database's way with text.
 struct InTable<'a> {
     sql_name: &'a dyn Fn(&str) -> Option<&'a str>,

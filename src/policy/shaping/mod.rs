@@ -16,7 +16,7 @@ mod shaper;
 mod stamp;
 
 pub use self::filter::{Filter, Predicate, Verdict};
-pub use self::index_spec::{IndexSpec, Unbuildable};
+pub use self::index_spec::{IndexSpec, Indexing, Unbuildable};
 pub use self::masker::Masker;
 pub use self::rules::{Applied, RuleBook, Rules};
 pub use self::shaper::Shaper;

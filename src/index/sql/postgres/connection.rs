@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::{SinkExt, StreamExt};
 use itertools::Itertools;
 use tokio::runtime::Runtime;
@@ -14,13 +14,15 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 
 use super::dialect::PostgresDialect;
+use super::direct::Form;
 use super::errors::{REACH_REMEDY, classify};
+use super::guesses::Guesses;
 use super::wire::{self, Decoded, Encoded, wire_type};
 use super::{pooler, tls};
 use crate::config::PostgresUrl;
-use crate::index::sql::connection::{Access, Bulk, Connection, Lock, ReadCell, Row};
+use crate::index::sql::connection::{Access, Bulk, Connection, Guess, Lock, ReadCell, Row};
 use crate::index::sql::dialect::Dialect;
-use crate::index::table::quote;
+use crate::index::table::{Table, VERSION, quote};
 use crate::model::{ColumnType, Error, Result, Value};
 
 /// Below this many rows, making a temporary table costs more than COPY saves, and bloats the system catalog.
@@ -43,6 +45,7 @@ pub struct Postgres {
     /// Of the transaction that was last begun.
     access: Access,
     blocked_on: Option<FailedLock>,
+    guesses: Guesses,
 }
 
 /// The advisory locks that the last call of `lock` failed to get.
@@ -134,6 +137,7 @@ impl Postgres {
             schema: String::new(),
             access: Access::Read,
             blocked_on: None,
+            guesses: Guesses::default(),
         })
     }
 
@@ -175,13 +179,29 @@ impl Postgres {
         self.script(&format!(
             "CREATE TEMPORARY TABLE IF NOT EXISTS {table} ({columns}) ON COMMIT DROP; TRUNCATE {table}"
         ))?;
-        let rows = self.runtime.block_on(async {
-            let mut sink = pin!(
-                self.client.copy_in::<_, Bytes>(&format!("COPY {table} FROM STDIN (FORMAT binary)")).await?
-            );
+        self.copy_into(&table, bulk.rows, |piece, row| {
+            wire::put_copy_row(piece, bulk, row);
+            Some(())
+        })?;
+        let sql = format!("WITH _freshet_rows AS (TABLE {table}) {sql}");
+        decode(self.runtime.block_on(self.client.query_typed(&sql, &[])))
+    }
+
+    /// Returns false if `put_row` gives up, which leaves the transaction failed.
+    fn copy_into(
+        &mut self,
+        target: &str,
+        rows: usize,
+        put_row: impl Fn(&mut BytesMut, usize) -> Option<()>,
+    ) -> Result<bool> {
+        let sql = format!("COPY {target} FROM STDIN (FORMAT binary)");
+        let copied = self.runtime.block_on(async {
+            let mut sink = pin!(self.client.copy_in::<_, Bytes>(&sql).await?);
             let mut piece = BytesMut::from(wire::COPY_HEADER);
-            for row in 0..bulk.rows {
-                wire::put_copy_row(&mut piece, bulk, row);
+            for row in 0..rows {
+                if put_row(&mut piece, row).is_none() {
+                    return Ok(false);
+                }
                 if piece.len() >= COPY_PIECE_BYTES {
                     sink.send(piece.split().freeze()).await?;
                     piece.reserve(COPY_PIECE_BYTES + 4096);
@@ -190,9 +210,36 @@ impl Postgres {
             piece.extend_from_slice(wire::COPY_TRAILER);
             sink.send(piece.freeze()).await?;
             sink.finish().await?;
-            self.client.query_typed(&format!("WITH _freshet_rows AS (TABLE {table}) {sql}"), &[]).await
+            Ok(true)
         });
-        decode(rows)
+        copied.map_err(classify)
+    }
+
+    /// Copies rows straight into their table. If the server refuses that for any reason, nothing is written, and the
+    /// upsert will find out whether the reason matters.
+    fn insert_all(&mut self, table: &Table, bulk: &Bulk<'_>) -> Result<bool> {
+        let columns = format!("{}, {VERSION}", table.column_list(0..table.columns.len()));
+        // This locks the table, so its types stay as they are found.
+        let select = format!("SELECT {columns} FROM {}", table.quoted());
+        let found = self.runtime.block_on(self.client.prepare(&select)).map_err(classify)?;
+        let types = bulk.parameters.iter().zip(found.columns());
+        let forms = types.map(|(parameter, column)| Form::of(&parameter.ty, column.type_()));
+        let Some(forms) = forms.collect::<Option<Vec<Form>>>() else { return Ok(false) };
+
+        self.script("SAVEPOINT guess")?;
+        let copied = self.copy_into(&format!("{} ({columns})", table.quoted()), bulk.rows, |piece, row| {
+            piece.put_i16(forms.len() as i16);
+            let mut cells = forms.iter().zip(&bulk.parameters).enumerate();
+            cells.try_for_each(|(at, (form, parameter))| form.put(piece, parameter, bulk.sent(row, at)))
+        });
+        let is_done = copied == Ok(true);
+        self.script(if is_done { "RELEASE guess" } else { "ROLLBACK TO guess; RELEASE guess" })?;
+        Ok(is_done)
+    }
+
+    fn update_all(&mut self, table: &Table, bulk: &Bulk<'_>) -> Result<bool> {
+        let updated = self.bulk(&PostgresDialect.count_replaced_rows(table), bulk)?;
+        Ok(updated[0].int(0) == bulk.rows as i64)
     }
 
     /// Earlier releases take the same locks, so `kind` and `name` are spelled for good.
@@ -283,6 +330,23 @@ impl Connection for Postgres {
             .enumerate()
             .map(|(at, array)| format!("unnest(${}::{}) AS c{at}", at + 1, array.ty.name()));
         self.run(&format!("WITH _freshet_rows AS (SELECT {}) {sql}", columns.join(", ")), &arrays)
+    }
+
+    fn write_on_guess(&mut self, table: &Table, guess: Guess, rows: &Bulk<'_>) -> Result<bool> {
+        if !self.guesses.should_try(table.id, guess, rows.rows) {
+            return Ok(false);
+        }
+        // An upsert fires an insert's triggers even for a row that it updates, and a user may count on that.
+        let triggers = "SELECT 1 FROM pg_trigger WHERE tgrelid = $1::regclass AND NOT tgisinternal";
+        let was_right = match guess {
+            _ if self.finds(triggers, &[table.quoted().into()])? => false,
+            Guess::AllNew => self.insert_all(table, rows)?,
+            Guess::AllStored => self.update_all(table, rows)?,
+        };
+        if !was_right {
+            self.guesses.was_wrong(table.id, guess);
+        }
+        Ok(was_right)
     }
 
     fn lock(&mut self, lock: Lock<'_>) -> Result<()> {

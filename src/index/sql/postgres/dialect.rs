@@ -12,7 +12,7 @@ use crate::index::sql::dialect::{
     ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page, replace_if_newer,
 };
 use crate::index::table::{Table, TableColumn, VERSION, quote};
-use crate::model::{ColumnType, Nature, Physical, Value};
+use crate::model::{ColumnType, Nature, Physical, Value, Version};
 
 pub struct PostgresDialect;
 
@@ -33,6 +33,25 @@ const LEDGER: LedgerSql = LedgerSql {
         WHERE n.table_id = s.c0 AND n.key = s.c1",
 };
 
+impl PostgresDialect {
+    /// Bulk: as for [`Dialect::upsert_rows`]. Replaces each row that the table has in an older version, and gives how many
+    /// those were. It begins by going on with the list that defines `_freshet_rows`.
+    pub fn count_replaced_rows(&self, table: &Table) -> String {
+        let version = format!("s.c{}", table.columns.len());
+        let others = table.written_columns().filter(|at| !table.key.contains(at));
+        let updates = others
+            .map(|at| format!("{} = {}", table.columns[at].quoted(), parameter(at, &table.columns[at])));
+        format!(
+            ", _freshet_replaced AS (UPDATE {} AS t SET {} FROM _freshet_rows AS s WHERE {} AND {} RETURNING 1)
+             SELECT count(*) FROM _freshet_replaced",
+            table.quoted(),
+            updates.chain([format!("{VERSION} = {version}")]).join(", "),
+            has_key(table, table.key.iter().copied()),
+            Version::supersedes_sql(&version, &format!("t.{VERSION}")),
+        )
+    }
+}
+
 impl Dialect for PostgresDialect {
     fn ledger(&self) -> &'static LedgerSql {
         &LEDGER
@@ -48,6 +67,11 @@ impl Dialect for PostgresDialect {
 
     fn defer_constraints(&self) -> &'static str {
         "SET CONSTRAINTS ALL DEFERRED"
+    }
+
+    /// An update that finds room on its row's page, and changes no indexed column, touches no index.
+    fn room_for_updates(&self) -> &'static str {
+        " WITH (fillfactor = 70)"
     }
 
     fn has_row_locks(&self) -> bool {

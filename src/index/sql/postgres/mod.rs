@@ -2,7 +2,9 @@
 
 mod connection;
 mod dialect;
+mod direct;
 mod errors;
+mod guesses;
 mod pooler;
 mod system_catalog;
 mod tls;

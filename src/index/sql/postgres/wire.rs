@@ -48,27 +48,28 @@ pub fn put_copy_row(out: &mut BytesMut, bulk: &Bulk<'_>, row: usize) {
 
 /// A length and a value, as both COPY and arrays hold them.
 #[inline]
-fn put(out: &mut BytesMut, parameter: &Parameter, value: Value<'_>) {
-    let mut put_bytes = |bytes: &[u8]| {
-        out.put_i32(bytes.len() as i32);
-        out.put_slice(bytes);
-    };
+pub fn put(out: &mut BytesMut, parameter: &Parameter, value: Value<'_>) {
     match (&parameter.ty, parameter.ty.widened(value)) {
         (_, Value::Null) => out.put_i32(-1),
-        (_, Value::Bool(value)) => put_bytes(&[value.into()]),
+        (_, Value::Bool(value)) => put_sized(out, &[value.into()]),
         (ColumnType::Date, Value::Int(days)) => {
-            put_bytes(
-                &(shift(days, -EPOCH_DAYS).clamp(i32::MIN.into(), i32::MAX.into()) as i32).to_be_bytes(),
-            );
+            let days = shift(days, -EPOCH_DAYS).clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+            put_sized(out, &days.to_be_bytes());
         }
         (ColumnType::Timestamp | ColumnType::TimestampTz, Value::Int(micros)) => {
-            put_bytes(&shift(micros, -EPOCH_MICROS).to_be_bytes());
+            put_sized(out, &shift(micros, -EPOCH_MICROS).to_be_bytes());
         }
-        (_, Value::Int(value)) => put_bytes(&value.to_be_bytes()),
-        (_, Value::Float(value)) => put_bytes(&value.to_be_bytes()),
-        (_, Value::Bytes(bytes)) => put_bytes(&bytes),
-        (ty, Value::Text(text)) => put_bytes(literal(ty, &text, parameter.is_key).as_bytes()),
+        (_, Value::Int(value)) => put_sized(out, &value.to_be_bytes()),
+        (_, Value::Float(value)) => put_sized(out, &value.to_be_bytes()),
+        (_, Value::Bytes(bytes)) => put_sized(out, &bytes),
+        (ty, Value::Text(text)) => put_sized(out, literal(ty, &text, parameter.is_key).as_bytes()),
     }
+}
+
+#[inline]
+pub fn put_sized(out: &mut BytesMut, bytes: &[u8]) {
+    out.extend_from_slice(&(bytes.len() as i32).to_be_bytes());
+    out.extend_from_slice(bytes);
 }
 
 fn shift(time: i64, by: i64) -> i64 {
@@ -77,7 +78,7 @@ fn shift(time: i64, by: i64) -> i64 {
 
 /// Text that PostgreSQL reads as a value of the type.
 #[inline]
-fn literal<'a>(ty: &ColumnType, text: &'a str, is_key: bool) -> Cow<'a, str> {
+pub fn literal<'a>(ty: &ColumnType, text: &'a str, is_key: bool) -> Cow<'a, str> {
     match ty {
         ColumnType::Text if text.contains('\0') || (is_key && text.contains(KEY_ESCAPE)) => {
             without_nul(text, is_key).into()
