@@ -68,7 +68,7 @@ pub fn server_cpu_seconds(db: &Db) -> f64 {
 }
 
 /// The names of the threads that fetch, that decode, and that write or build indexes begin with these.
-const STAGES: [&[&str]; 3] = [&["rdk:"], &["head", "backfill"], &["writer", "index-builder", "log-syncer"]];
+const STAGES: [&[&str]; 3] = [&["rdk:"], &["head", "backfill"], &["writer", "index-builder", "checkpointer"]];
 
 /// Each thread's `stat` when it was last seen, by its id.
 #[derive(Default)]

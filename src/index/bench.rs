@@ -28,8 +28,9 @@ pub fn encode_copy(tablet: &Tablet) -> usize {
     let parameters = tablet.shape().columns.iter().map(|column| column.ty.clone().into()).collect();
     let bulk = Bulk { parameters, rows: tablet.rows(), value: &|row, at| tablet.value(at, row) };
     let mut out = BytesMut::new();
-    for row in 0..bulk.rows {
-        put_copy_row(&mut out, &bulk, row);
+    let mut rows = bulk.by_row();
+    while let Some(cells) = rows.next_row() {
+        put_copy_row(&mut out, &bulk.parameters, cells);
     }
     out.len()
 }

@@ -150,6 +150,14 @@ impl Index {
         }
     }
 
+    /// For SQLite: copies as much of its log into the database as it can without waiting for a reader or a writer.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        if self.session.is_absent() {
+            return Ok(());
+        }
+        self.session.outside_transaction("PRAGMA wal_checkpoint(PASSIVE)")
+    }
+
     /// Whether there is a ledger to read. It creates nothing.
     pub fn has_ledger(&mut self) -> Result<bool> {
         if self.session.is_absent() {

@@ -1,12 +1,14 @@
 //! A row's key as bytes.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::value::Value;
 
 /// The bytes sort as the key's values do, and can be decoded without a schema. This is a stored format.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Key(SmallVec<[u8; 16]>);
 
 // Each value begins with one of these tags.
@@ -79,6 +81,26 @@ impl Key {
                 _ => Value::Null,
             })
         })
+    }
+}
+
+impl Ord for Key {
+    /// That of the bytes. The first eight decide most of a sort's comparisons, and as one number they need no call.
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self.0.first_chunk(), other.0.first_chunk()) {
+            (Some(own), Some(theirs)) if own != theirs => {
+                u64::from_be_bytes(*own).cmp(&u64::from_be_bytes(*theirs))
+            }
+            _ => self.0.cmp(&other.0),
+        }
+    }
+}
+
+impl PartialOrd for Key {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -172,6 +172,7 @@ impl ColumnType {
     }
 
     /// Turns a value of a type that widens to this one into a value of this one.
+    #[inline]
     pub fn widened<'a>(&self, value: Value<'a>) -> Value<'a> {
         match (self, value) {
             (Self::Float32 | Self::Float64, Value::Int(int)) => Value::Float(int as f64),
@@ -199,6 +200,7 @@ impl ColumnType {
     }
 
     /// The value as SQLite and JSON hold it: dates, times and non-numbers become text.
+    #[inline]
     pub fn readable<'a>(&self, value: Value<'a>) -> Value<'a> {
         match (self, self.widened(value)) {
             (Self::Date, Value::Int(days)) => temporal::date_text(days).into(),

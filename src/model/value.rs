@@ -27,6 +27,7 @@ impl Value<'_> {
         }
     }
 
+    #[inline]
     pub fn borrowed(&self) -> Value<'_> {
         match self {
             Self::Text(text) => Value::Text(Cow::Borrowed(text)),

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::background::{archiver, compactor, index_builder, lag_sampler, ledger_poll, log_syncer, reloader};
+use super::background::{
+    archiver, checkpointer, compactor, index_builder, lag_sampler, ledger_poll, reloader,
+};
 use super::cluster::{Membership, dead_letter_sender, discovery, peeker};
 use super::read::reader;
 use super::shared::Shared;
@@ -68,7 +70,7 @@ impl Pipeline {
             })?;
         }
         if matches!(settings.index_url, IndexUrl::Sqlite(_)) {
-            self.spawn("log-syncer", None, log_syncer::run)?;
+            self.spawn("checkpointer", None, checkpointer::run)?;
         }
         self.spawn("index-builder", None, index_builder::run)?;
         self.spawn("ticker", None, |shared| {

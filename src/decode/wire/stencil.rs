@@ -75,11 +75,13 @@ fn plain_length(bytes: &[u8]) -> Option<usize> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn string_length(bytes: &[u8]) -> Option<usize> {
     let mut at = 1;
     loop {
-        at += run_length(bytes.get(at..)?, |byte| (byte != b'"') & (byte != b'\\') & (byte >= 0x20))?;
+        at += run_length(bytes.get(at..)?, |word| {
+            is_equal(word, b'"') | is_equal(word, b'\\') | is_below(word, 0x20)
+        })?;
         match bytes[at..] {
             [b'"', ..] => return Some(at + 1),
             [b'\\', b'"' | b'\\' | b'/' | b'n' | b'r' | b't', ..] => at += 2,
@@ -88,35 +90,53 @@ fn string_length(bytes: &[u8]) -> Option<usize> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn number_length(bytes: &[u8]) -> Option<usize> {
-    // The end of a run of one or more digits. Something must follow it, so the indexing below is in range.
-    let digits_end = |from: usize| {
-        let count = run_length(&bytes[from..], |byte| byte.is_ascii_digit())?;
-        if count > 0 { Some(from + count) } else { None }
-    };
     let first = usize::from(bytes[0] == b'-');
-    let whole_end = digits_end(first)?;
+    let whole_end = digits_end(bytes, first)?;
     // JSON allows no leading zeros.
     if bytes[first] == b'0' && whole_end > first + 1 {
         return None;
     }
-    let end = if bytes[whole_end] == b'.' { digits_end(whole_end + 1)? } else { whole_end };
+    let end = if bytes[whole_end] == b'.' { digits_end(bytes, whole_end + 1)? } else { whole_end };
     if matches!(bytes[end], b'e' | b'E') { None } else { Some(end) }
 }
 
-/// How many bytes come before the first that does not belong. `None` if all do.
+/// The end of a run of one or more digits. Something must follow it, so that is a valid index.
 #[inline(always)]
-fn run_length(bytes: &[u8], belongs: impl Fn(u8) -> bool) -> Option<usize> {
-    // Each block is tested by a few vector instructions, with no branch that depends on a value's length.
-    let (blocks, rest) = bytes.as_chunks::<16>();
-    for (number, block) in blocks.iter().enumerate() {
-        let strangers = u128::from_le_bytes(block.map(|byte| if belongs(byte) { 0 } else { 0xFF }));
-        if strangers != 0 {
-            return Some(16 * number + strangers.trailing_zeros() as usize / 8);
+fn digits_end(bytes: &[u8], from: usize) -> Option<usize> {
+    let count = run_length(&bytes[from..], |word| !(is_below(word, b'9' + 1) & !is_below(word, b'0')))?;
+    if count > 0 { Some(from + count) } else { None }
+}
+
+/// A word whose every byte is 1.
+const ONES: u64 = u64::MAX / 0xFF;
+const HIGH_BITS: u64 = 0x80 * ONES;
+
+/// How many bytes come before the first that ends a run. `None` if none does. They are tested eight at a time:
+/// `ends` is given them as a word, and sets the high bit of each that ends the run.
+#[inline(always)]
+fn run_length(bytes: &[u8], ends: impl Fn(u64) -> u64) -> Option<usize> {
+    let (words, rest) = bytes.as_chunks();
+    for (number, word) in words.iter().enumerate() {
+        let found = ends(u64::from_le_bytes(*word)) & HIGH_BITS;
+        if found != 0 {
+            return Some(8 * number + found.trailing_zeros() as usize / 8);
         }
     }
-    Some(16 * blocks.len() + rest.iter().position(|&byte| !belongs(byte))?)
+    Some(8 * words.len() + rest.iter().position(|&byte| ends(byte.into()) & 0x80 != 0)?)
+}
+
+/// Sets the high bit of each byte that is below `limit`, which must be ASCII. The other bits mean nothing.
+#[inline(always)]
+fn is_below(word: u64, limit: u8) -> u64 {
+    // With its high bit set, no byte borrows from the next.
+    !((word | HIGH_BITS) - u64::from(limit) * ONES) & !word
+}
+
+#[inline(always)]
+fn is_equal(word: u64, byte: u8) -> u64 {
+    is_below(word ^ (u64::from(byte) * ONES), 1)
 }
 
 /// The length of any valid JSON value that `text` begins with.

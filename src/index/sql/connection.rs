@@ -73,6 +73,17 @@ pub struct Bulk<'a> {
     pub value: &'a dyn Fn(usize, usize) -> Value<'a>,
 }
 
+/// The values to send, a row at a time. Rows that are sorted by key lie all over memory, so they are fetched in blocks
+/// and by column, which lets the processor wait for many at once.
+pub struct SentRows<'b, 'a> {
+    bulk: &'b Bulk<'a>,
+    /// Some rows, one after the other.
+    block: Vec<Value<'a>>,
+    handed_out: usize,
+    /// The first row that is in no block yet.
+    next_row: usize,
+}
+
 #[derive(Clone)]
 pub struct Parameter {
     /// The type of what is sent.
@@ -161,6 +172,10 @@ impl<'a> Bulk<'a> {
         }
     }
 
+    pub fn by_row(&self) -> SentRows<'_, 'a> {
+        SentRows { bulk: self, block: Vec::new(), handed_out: 0, next_row: 0 }
+    }
+
     pub fn is_larger_than(&self, bytes: usize) -> bool {
         let mut total = 0;
         for row in 0..self.rows {
@@ -176,5 +191,27 @@ impl<'a> Bulk<'a> {
             }
         }
         false
+    }
+}
+
+impl<'a> SentRows<'_, 'a> {
+    #[inline]
+    pub fn next_row(&mut self) -> Option<&[Value<'a>]> {
+        const BLOCK_ROWS: usize = 64;
+        let width = self.bulk.parameters.len();
+        if self.handed_out == self.block.len() {
+            let rows = self.next_row..self.bulk.rows.min(self.next_row + BLOCK_ROWS);
+            self.block.resize(rows.len() * width, Value::Null);
+            for at in 0..width {
+                for (cells, row) in self.block.chunks_exact_mut(width).zip(rows.clone()) {
+                    cells[at] = self.bulk.sent(row, at);
+                }
+            }
+            self.handed_out = 0;
+            self.next_row = rows.end;
+        }
+        let cells = self.block[self.handed_out..].get(..width)?;
+        self.handed_out += width;
+        Some(cells)
     }
 }

@@ -106,6 +106,14 @@ impl Session {
         }
     }
 
+    /// Like [`Self::script`], for a statement that any connection may run.
+    pub fn outside_transaction(&mut self, sql: &str) -> Result<()> {
+        if self.connection.is_none() {
+            self.connect()?;
+        }
+        self.script(sql).inspect_err(|_| self.disconnect())
+    }
+
     fn run<T>(&mut self, access: Access, work: impl FnOnce(&mut dyn Connection) -> Result<T>) -> Result<T> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::{SinkExt, StreamExt};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use tokio::runtime::Runtime;
 use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::types::{ToSql, Type};
@@ -179,8 +179,8 @@ impl Postgres {
         self.script(&format!(
             "CREATE TEMPORARY TABLE IF NOT EXISTS {table} ({columns}) ON COMMIT DROP; TRUNCATE {table}"
         ))?;
-        self.copy_into(&table, bulk.rows, |piece, row| {
-            wire::put_copy_row(piece, bulk, row);
+        self.copy_into(&table, bulk, |piece, cells| {
+            wire::put_copy_row(piece, &bulk.parameters, cells);
             Some(())
         })?;
         let sql = format!("WITH _freshet_rows AS (TABLE {table}) {sql}");
@@ -191,15 +191,16 @@ impl Postgres {
     fn copy_into(
         &mut self,
         target: &str,
-        rows: usize,
-        put_row: impl Fn(&mut BytesMut, usize) -> Option<()>,
+        bulk: &Bulk<'_>,
+        put_row: impl Fn(&mut BytesMut, &[Value<'_>]) -> Option<()>,
     ) -> Result<bool> {
         let sql = format!("COPY {target} FROM STDIN (FORMAT binary)");
         let copied = self.runtime.block_on(async {
             let mut sink = pin!(self.client.copy_in::<_, Bytes>(&sql).await?);
             let mut piece = BytesMut::from(wire::COPY_HEADER);
-            for row in 0..rows {
-                if put_row(&mut piece, row).is_none() {
+            let mut rows = bulk.by_row();
+            while let Some(cells) = rows.next_row() {
+                if put_row(&mut piece, cells).is_none() {
                     return Ok(false);
                 }
                 if piece.len() >= COPY_PIECE_BYTES {
@@ -227,10 +228,10 @@ impl Postgres {
         let Some(forms) = forms.collect::<Option<Vec<Form>>>() else { return Ok(false) };
 
         self.script("SAVEPOINT guess")?;
-        let copied = self.copy_into(&format!("{} ({columns})", table.quoted()), bulk.rows, |piece, row| {
+        let copied = self.copy_into(&format!("{} ({columns})", table.quoted()), bulk, |piece, cells| {
             piece.put_i16(forms.len() as i16);
-            let mut cells = forms.iter().zip(&bulk.parameters).enumerate();
-            cells.try_for_each(|(at, (form, parameter))| form.put(piece, parameter, bulk.sent(row, at)))
+            izip!(&forms, &bulk.parameters, cells)
+                .try_for_each(|(form, parameter, cell)| form.put(piece, parameter, cell.borrowed()))
         });
         let is_done = copied == Ok(true);
         self.script(if is_done { "RELEASE guess" } else { "ROLLBACK TO guess; RELEASE guess" })?;

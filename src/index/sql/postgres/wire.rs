@@ -39,10 +39,10 @@ fn wire_types(ty: &ColumnType) -> (Type, Type) {
     }
 }
 
-pub fn put_copy_row(out: &mut BytesMut, bulk: &Bulk<'_>, row: usize) {
-    out.put_i16(bulk.parameters.len() as i16);
-    for (at, parameter) in bulk.parameters.iter().enumerate() {
-        put(out, parameter, bulk.sent(row, at));
+pub fn put_copy_row(out: &mut BytesMut, parameters: &[Parameter], cells: &[Value<'_>]) {
+    out.put_i16(parameters.len() as i16);
+    for (parameter, cell) in parameters.iter().zip(cells) {
+        put(out, parameter, cell.borrowed());
     }
 }
 

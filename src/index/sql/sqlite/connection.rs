@@ -40,10 +40,11 @@ impl Sqlite {
             .create_scalar_function("_freshet_cast", 3, FunctionFlags::SQLITE_UTF8, cast)
             .map_err(classify)?;
         let mut db = Self(connection);
-        // After a power cut, NORMAL may lose the last commits, but rows and ledger lose them together.
+        // After a power cut, NORMAL may lose the last commits, but rows and ledger lose them together. A controller has a
+        // thread for checkpoints, and a commit makes one only so that the log can begin anew.
         db.script(&format!(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -{};
-             PRAGMA wal_autocheckpoint = 16384; PRAGMA journal_size_limit = 134217728",
+             PRAGMA wal_autocheckpoint = 32768; PRAGMA journal_size_limit = 268435456",
             cache_bytes / 1024
         ))?;
         Ok(db)
@@ -81,9 +82,10 @@ impl Connection for Sqlite {
     fn bulk(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
         let mut statement = self.0.prepare_cached(sql).map_err(classify)?;
         let mut rows = Vec::new();
-        for row in 0..bulk.rows {
-            for (at, parameter) in bulk.parameters.iter().enumerate() {
-                bind(&mut statement, at + 1, &parameter.ty.readable(bulk.sent(row, at)))?;
+        let mut sent = bulk.by_row();
+        while let Some(cells) = sent.next_row() {
+            for (number, (parameter, cell)) in (1..).zip(bulk.parameters.iter().zip(cells)) {
+                bind(&mut statement, number, &parameter.ty.readable(cell.borrowed()))?;
             }
             step(&mut statement, &mut collect(&mut rows))?;
         }
