@@ -61,7 +61,10 @@ impl Plan {
         let Style::Debezium { connector, .. } = event.style else { return None };
         // Spanner's updates are checked value by value.
         let is_checked = payload.json.contains("value_capture_type");
+        // Under `table.key`, the row as it was may show a change of key.
+        let may_have_before = rows.keys.declared.is_empty();
         if is_checked
+            || (!may_have_before && !event.rows[0].before.is_null())
             || rows.tables.settings.absent == Absent::Unchanged
             || !is_same(&payload.schema, &event.schema)
         {
@@ -73,7 +76,7 @@ impl Plan {
         };
         let layout = rows.tables.layout();
         Some(Self {
-            value: stencil_for(payload.json, layout)?,
+            value: stencil_for(payload.json, layout, may_have_before)?,
             schema: payload.schema,
             key,
             layout: rows.tables.position(),
@@ -112,10 +115,8 @@ impl Plan {
             Token::Json(r#""u""#) => Op::Update,
             _ => return None,
         };
-        let has_before = !parts.before.is_null();
-        let may_change_key = (op == Op::Update && has_before && !rows.keys.declared.is_empty())
-            || (!row.missing.is_empty() && record.headers.last(OLD_KEY_HEADER).is_some());
-        if may_change_key {
+        // It is half of a change of key, and inherits what it lacks.
+        if !row.missing.is_empty() && record.headers.last(OLD_KEY_HEADER).is_some() {
             return None;
         }
 
@@ -132,7 +133,7 @@ impl Plan {
         let tag = rows.tables.layout().tag.map_or(0, |tag| tag.0);
         rows.tables.push(op, Version { row: tag, ..version }, &row, None);
         rows.may_be_half = false;
-        if op == Op::Update && !has_before && self.is_from_postgres {
+        if op == Op::Update && parts.before.is_null() && self.is_from_postgres {
             rows.tables.layout_mut().suspect_nulls(&row);
         }
         self.values = emptied(row.values);
@@ -178,14 +179,15 @@ impl Plan {
 }
 
 /// It has no hole for what names the source table. `None` unless the row has each of the layout's columns once.
-fn stencil_for(json: &str, layout: &Layout) -> Option<Stencil<Role>> {
+fn stencil_for(json: &str, layout: &Layout, may_have_before: bool) -> Option<Stencil<Role>> {
     let key = &layout.shape().key;
     let mut roles = Vec::new();
     let mut positions = Vec::new();
     for (value, hole) in Holes::of(json)?.values {
         let role = match hole {
             Hole::Naming(_) => continue,
-            Hole::Other(part) => Role::Other(part),
+            Hole::Before(_) if !may_have_before => continue,
+            Hole::Before(part) | Hole::Other(part) => Role::Other(part),
             Hole::Column(name) => layout.position(&name).map_or(Role::Other(Part::UNUSED), |at| {
                 positions.push(at);
                 key.iter()

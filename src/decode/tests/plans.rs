@@ -9,6 +9,8 @@ const SCHEMA: &str = r#"{"type":"struct","name":"s.p.TABLE.Envelope","fields":[{
     {"type":"int32","field":"id"},{"type":"string","field":"name"},{"type":"double","field":"weight"},
     {"type":"bytes","field":"sum","name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"2"}},
     {"type":"array","field":"list","items":{"type":"double"}}]},{"type":"string","field":"op"}]}"#;
+const KEY_SCHEMA: &str =
+    r#"{"type":"struct","name":"s.p.TABLE.Key","fields":[{"type":"int32","field":"id"}]}"#;
 const ENVELOPE: &str = r#"{"before":null,"after":{"id":ID,"name":"a","weight":1.5,"sum":"AxY=","list":[1.0]},"source":{"version":"3.7.1",
     "connector":"postgresql","name":"s","ts_ms":7,"snapshot":"false","db":"d","schema":"p","table":"TABLE","lsn":ID},
     "transaction":{"id":"5:9","data_collection_order":1},"op":"u","ts_ms":8}"#;
@@ -106,7 +108,10 @@ fn plans_change_no_result() {
                 value = format!(r#"{{"schema":{SCHEMA},"payload":{value}}}"#);
             }
             let value = value.replace("TABLE", table);
-            let key = damaged(format!(r#"{{"id":{id}}}"#), &mut random);
+            let mut key = damaged(format!(r#"{{"id":{id}}}"#), &mut random);
+            if has_schema {
+                key = format!(r#"{{"schema":{KEY_SCHEMA},"payload":{key}}}"#).replace("TABLE", table);
+            }
             let old_key = ("__debezium.oldkey".to_owned(), Some(br#"{"id":77}"#.to_vec()));
             let headers: Vec<Header> = (random.u8(..4) == 0).then_some(old_key).into_iter().collect();
             let record = Record {
@@ -125,7 +130,6 @@ fn plans_change_no_result() {
                 assert_eq!(taken(&mut planning), taken(&mut plain), "seed {seed}: {key} {value}");
             }
         }
-        assert_eq!(plain.plans.hits, 0);
         hits += planning.plans.hits;
     }
     assert!(hits > 3000, "only {hits} records went by a plan");

@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-use itertools::{Either, Itertools};
-
 use super::fold::{ChangeRef, Fold, Group};
 use super::notes::Notes;
 use super::resolve::resolve;
@@ -118,35 +116,41 @@ fn write_whole_rows<'a>(
             key.whole_row = None;
         }
     }
-    let rows = write_on_guesses(db, table, fold, &keys)?;
+    let whole: Vec<(Group<'_>, ChangeRef<'_>)> =
+        keys.iter().filter_map(|key| Some((key.group, key.whole_row?))).collect();
+    let rows = if db.may_guess(table, whole.len())? {
+        write_on_guesses(db, table, fold, &whole)?
+    } else {
+        whole.into_iter().map(|(_, row)| row).collect()
+    };
     upsert(db, table, &rows)?;
     Ok(keys)
 }
 
-/// Writes whole rows by cheaper statements than the upsert, where those turn out to be right. Returns the other rows.
+/// Writes whole rows by cheaper statements than the upsert, where those turn out to be right. Returns the other rows,
+/// still in order.
 fn write_on_guesses<'a>(
     db: &mut dyn Connection,
     table: &Table,
     fold: &Fold<'_>,
-    keys: &[KeyWrite<'a>],
+    whole: &[(Group<'_>, ChangeRef<'a>)],
 ) -> Result<Vec<ChangeRef<'a>>> {
-    let mut whole = keys.iter().filter_map(|key| Some((key.group, key.whole_row?)));
-    // The triggers and keys of a table that a user has made may count on the upsert.
-    if !db.dialect().has_row_locks() || table.columns.iter().any(|column| column.is_adopted) {
-        return Ok(whole.map(|(_, row)| row).collect());
-    }
-    // One row is always upserted, since only that fails if someone has dropped the table's key.
-    let mut left: Vec<ChangeRef<'a>> = whole.next().map(|(_, row)| row).into_iter().collect();
-    let (new, stored): (Vec<_>, Vec<_>) = whole.partition_map(|(group, row)| {
-        if fold.begins_with_create(group) { Either::Left(row) } else { Either::Right(row) }
-    });
-    for (guess, rows) in [(Guess::AllStored, stored), (Guess::AllNew, new)] {
-        let value = |row: usize, at: usize| cell(table, rows[row], at);
-        if !StoredRows::new(db, table).write_on_guess(guess, rows.len(), &value)? {
-            left.extend(rows);
+    let Some(((_, first), others)) = whole.split_first() else { return Ok(Vec::new()) };
+    // This fails with the upsert's own error if the table is locked, or has lost a column, its key or a grant.
+    upsert(db, table, &[*first])?;
+    let guess_at = |group| if fold.begins_with_create(group) { Guess::AllNew } else { Guess::AllStored };
+    let mut left: Vec<(Guess, ChangeRef<'a>)> =
+        others.iter().map(|&(group, row)| (guess_at(group), row)).collect();
+    for guess in [Guess::AllStored, Guess::AllNew] {
+        let rows: Vec<ChangeRef<'a>> =
+            left.iter().filter(|(own, _)| *own == guess).map(|(_, row)| *row).collect();
+        if StoredRows::new(db, table)
+            .write_on_guess(guess, rows.len(), &|row, at| cell(table, rows[row], at))?
+        {
+            left.retain(|(own, _)| *own != guess);
         }
     }
-    Ok(left)
+    Ok(left.into_iter().map(|(_, row)| row).collect())
 }
 
 fn upsert(db: &mut dyn Connection, table: &Table, rows: &[ChangeRef<'_>]) -> Result<()> {

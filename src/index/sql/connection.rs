@@ -138,6 +138,11 @@ pub trait Connection: Send {
     /// the same row of a table.
     fn bulk(&mut self, sql: &str, rows: &Bulk<'_>) -> Result<Vec<Row>>;
 
+    /// Whether [`Self::write_on_guess`] may be called for some of this many rows.
+    fn may_guess(&mut self, _table: &Table, _rows: usize) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Writes rows as [`Dialect::upsert_rows`] would, by a cheaper statement that can do so only if the guess is right.
     /// After `false` they must be upserted, which is right whether or not some have been written.
     fn write_on_guess(&mut self, _table: &Table, _guess: Guess, _rows: &Bulk<'_>) -> Result<bool> {

@@ -130,3 +130,36 @@ fn what_a_user_does_to_the_table_counts_as_it_does_for_the_upsert() {
     ];
     assert_eq!(after(&trigger, Op::Update).unwrap(), "'4' '4'");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_row_may_refer_to_one_that_its_batch_creates() {
+    let scratch = Scratch::postgres();
+    let mut index = scratch.open();
+    write_numbers(&mut index, Op::Create, 0, 1, &[0, 0]).unwrap();
+    ask(&mut index, "ALTER TABLE t ADD FOREIGN KEY (value) REFERENCES t");
+    let updates = tablet("t", &ColumnType::Int64, Op::Update, 0, 2, &[2.into(), 2.into()]);
+    let create = tablet("t", &ColumnType::Int64, Op::Create, 2, 3, &[0.into()]);
+    write(&mut index, &[updates, create].concat()).unwrap();
+    assert_eq!(values(&mut index, "t"), "'2' '2' '0'");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn rows_go_in_under_row_level_security_that_lets_them() {
+    let scratch = Scratch::postgres();
+    let mut index = scratch.open();
+    write_numbers(&mut index, Op::Create, 0, 1, &[1]).unwrap();
+    ask(&mut index, "ALTER TABLE t ENABLE ROW LEVEL SECURITY");
+    ask(&mut index, "CREATE POLICY freshet ON t USING (true)");
+    // The tests' own user is exempt from it.
+    let role = format!("test_{:016x}", fastrand::u64(..));
+    ask(&mut index, &format!("CREATE ROLE {role} IN ROLE pg_read_all_data, pg_write_all_data"));
+    let creates = tablet("t", &ColumnType::Int64, Op::Create, 1, 2, &[2.into(), 2.into(), 2.into()]);
+    let written = index.transact(|tx| {
+        tx.query(&format!("SET LOCAL ROLE {role}"), &[])?;
+        tx.rows().write(&creates)
+    });
+    ask(&mut index, &format!("DROP ROLE {role}"));
+    assert_eq!((written, values(&mut index, "t")), (Ok(()), "'1' '2' '2' '2'".to_owned()));
+}

@@ -71,13 +71,17 @@ impl Story {
         self.read(ENDS, end(gtid(number), gtid(number), 1, source_ms));
     }
 
-    /// After a quiet moment: where the table's topic is cut, and how many of its records are left out.
-    fn cut(&mut self) -> (Option<i64>, i64) {
+    fn fall_quiet(&mut self) {
         self.now_ms += 10;
         for topic in [TABLE, ENDS] {
             self.cutter.see_end(topic, 0, self.next[topic], self.now_ms);
         }
         self.cutter.advance(self.now_ms);
+    }
+
+    /// After a quiet moment: where the table's topic is cut, and how many of its records are left out.
+    fn cut(&mut self) -> (Option<i64>, i64) {
+        self.fall_quiet();
         let cut = self.cutter.take().topics.swap_remove(TABLE);
         let left_out =
             cut.corrections.iter().filter(|it| it.dated_ms.is_none()).map(|it| it.range.len()).sum();
@@ -145,6 +149,10 @@ fn a_second_snapshot_is_noticed_even_if_the_first_was_whole_and_transactions_fol
     assert_eq!(story.cutter.take().suspicion, None);
     assert_eq!((story.cut(), story.cutter.doubt()), ((Some(2), 0), None));
     story.read(TABLE, snapshot_row(500));
+    assert_eq!(story.cutter.take().suspicion, Some(SuspicionKind::SnapshotRestarted));
+    assert_eq!(story.cutter.take().suspicion, None);
+    // It is said again once all of the snapshot's tables exist.
+    story.fall_quiet();
     assert_eq!(story.cutter.take().suspicion, Some(SuspicionKind::SnapshotRestarted));
 }
 

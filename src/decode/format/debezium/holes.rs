@@ -10,6 +10,7 @@ pub enum Hole<'a> {
     Column(Str<'a>),
     /// One of the fields of `source` that are the same for all of a table's changes.
     Naming(Part),
+    Before(Part),
     Other(Part),
 }
 
@@ -84,7 +85,7 @@ impl<'a> Holes<'a> {
                         members(block)?.iter().map(|(name, value)| (value.get(), other(field(name)))),
                     );
                 }
-                ("before", value) => values.push((value, other(Field::Before))),
+                ("before", value) => values.push((value, Hole::Before(Part(Field::Before)))),
                 ("op", value) => values.push((value, other(Field::Op))),
                 ("ts_ms", value) => values.push((value, other(Field::SentMs))),
                 (_, value) => values.push((value, other(Field::Unused))),

@@ -69,7 +69,7 @@ impl EnvelopeStencil {
                     let start = place(&name)? - lead_start;
                     Role::Column(start..start + name.len())
                 }
-                Hole::Naming(part) | Hole::Other(part) => Role::Other(part),
+                Hole::Naming(part) | Hole::Before(part) | Hole::Other(part) => Role::Other(part),
             };
             roles.push((value, role));
             lead_start = place(value)? + value.len();

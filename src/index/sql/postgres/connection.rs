@@ -16,7 +16,7 @@ use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 use super::dialect::PostgresDialect;
 use super::direct::Form;
 use super::errors::{REACH_REMEDY, classify};
-use super::guesses::Guesses;
+use super::guesses::{self, Guesses};
 use super::wire::{self, Decoded, Encoded, wire_type};
 use super::{pooler, tls};
 use crate::config::PostgresUrl;
@@ -220,7 +220,7 @@ impl Postgres {
     /// upsert will find out whether the reason matters.
     fn insert_all(&mut self, table: &Table, bulk: &Bulk<'_>) -> Result<bool> {
         let columns = format!("{}, {VERSION}", table.column_list(0..table.columns.len()));
-        // This locks the table, so its types stay as they are found.
+        // The transaction has locked the table, so its types stay as they are found.
         let select = format!("SELECT {columns} FROM {}", table.quoted());
         let found = self.runtime.block_on(self.client.prepare(&select)).map_err(classify)?;
         let types = bulk.parameters.iter().zip(found.columns());
@@ -293,6 +293,7 @@ impl Connection for Postgres {
     /// A writer needs each statement to see what was committed before it got its locks.
     fn begin(&mut self, access: Access) -> Result<()> {
         self.access = access;
+        self.guesses.begin_transaction();
         self.script(match access {
             Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY",
             Access::Write => "BEGIN ISOLATION LEVEL READ COMMITTED",
@@ -333,14 +334,18 @@ impl Connection for Postgres {
         self.run(&format!("WITH _freshet_rows AS (SELECT {}) {sql}", columns.join(", ")), &arrays)
     }
 
+    fn may_guess(&mut self, table: &Table, rows: usize) -> Result<bool> {
+        if rows < guesses::MIN_ROWS || table.columns.iter().any(|column| column.is_adopted) {
+            return Ok(false);
+        }
+        Ok(!self.finds(guesses::NEEDS_UPSERT, &[table.quoted().into()])?)
+    }
+
     fn write_on_guess(&mut self, table: &Table, guess: Guess, rows: &Bulk<'_>) -> Result<bool> {
         if !self.guesses.should_try(table.id, guess, rows.rows) {
             return Ok(false);
         }
-        // An upsert fires an insert's triggers even for a row that it updates, and a user may count on that.
-        let triggers = "SELECT 1 FROM pg_trigger WHERE tgrelid = $1::regclass AND NOT tgisinternal";
         let was_right = match guess {
-            _ if self.finds(triggers, &[table.quoted().into()])? => false,
             Guess::AllNew => self.insert_all(table, rows)?,
             Guess::AllStored => self.update_all(table, rows)?,
         };

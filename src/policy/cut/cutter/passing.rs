@@ -1,7 +1,7 @@
 //! Passes transactions in the order of their commits, and ends doubts.
 
 use super::Cutter;
-use crate::model::{Millis, Series, SourcePosition, TableCount};
+use crate::model::{Millis, Series, SourcePosition, SuspicionKind, TableCount};
 use crate::policy::cut::lane::Lane;
 use crate::policy::cut::order::Ended;
 use crate::policy::cut::transaction::Transaction;
@@ -90,8 +90,10 @@ impl Cutter {
         if is_waived {
             trust.raise(Reason::Starting, ended_ms);
             trust.stop_counting(ended_ms);
-            if let Some(source_ms) = &mut trust.unblocked_source_ms {
-                *source_ms = self.standing.progress.source_ms;
+            if let Some(unblocked) = &mut trust.unblocked
+                && unblocked.at_ms == trust.waived_ms
+            {
+                unblocked.source_ms = self.standing.progress.source_ms;
             }
         } else if !self.witness.is_some_and(|(_, witness_ms)| trust.is_witness(witness_ms, self.buffer_ms)) {
             self.witness = Some((self.rank, ended_ms));
@@ -181,8 +183,9 @@ impl Cutter {
         {
             trust.uncounted_ms = None;
         }
-        if trust.is_doubt_over(self.barrier_ms) {
-            trust.doubt = None;
+        // Some tables may not have been made yet when the second snapshot was first seen.
+        if trust.is_doubt_over(self.barrier_ms) && trust.end_doubt() {
+            self.suspicion = Some(SuspicionKind::SnapshotRestarted);
         }
     }
 }

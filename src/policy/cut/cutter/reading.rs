@@ -58,7 +58,7 @@ impl Cutter {
                 }
                 Mark::Change(part) => self.read_change(at, part),
                 Mark::Snapshot(row) => {
-                    if self.standing.trust.take_snapshot_row(row, dated_ms) {
+                    if self.standing.trust.take_snapshot_row(row, dated_ms, self.buffer_ms) {
                         self.suspicion = Some(SuspicionKind::SnapshotRestarted);
                     }
                     self.keep_loose(at);
@@ -115,7 +115,7 @@ impl Cutter {
         let from = lane.held_from.take().unwrap_or(at.offset);
         let began_ms = std::mem::take(&mut lane.began_ms);
         let trust = &mut self.standing.trust;
-        if trust.take_end(at.dated_ms) {
+        if trust.take_end(at.dated_ms, self.buffer_ms) {
             self.suspicion = Some(SuspicionKind::SnapshotRestarted);
         }
         let (positions, source_ms) = &mut self.ended;
@@ -206,7 +206,7 @@ impl Cutter {
     /// come at any time. It may then undo a later change or a repair, so the tables are suspect again.
     fn read_copy(&mut self, at: At, part: TransactionPart) {
         let trust = &mut self.standing.trust;
-        let was_unblocked = Some(part.source_ms) <= trust.unblocked_source_ms;
+        let was_unblocked = trust.unblocked.is_some_and(|unblocked| part.source_ms <= unblocked.source_ms);
         let may_be_first = !trust.is_counted() || (was_unblocked && !part.is_truncate);
         if !may_be_first || part.is_excluded {
             return self.lanes[at.lane].leave_out(at.offset);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::progress::Progress;
 use super::reason::Reason;
-use super::trust::Trust;
+use super::trust::{Trust, Unblocked};
 use crate::model::{Millis, Offset, Series, SourcePosition, TopicNumber};
 use crate::policy::ledger::partition::PartitionLedger;
 
@@ -88,7 +88,8 @@ impl Standing {
         self.revision += 1;
         self.progress.reached = Default::default();
         self.trust.waive(Reason::Starting, now);
-        self.trust.unblocked_source_ms = Some(self.progress.source_ms);
+        self.trust.unblocked =
+            Some(Unblocked { at_ms: self.trust.waived_ms, source_ms: self.progress.source_ms });
     }
 
     pub fn doubt(&self) -> Option<Reason> {

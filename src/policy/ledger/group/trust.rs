@@ -12,7 +12,8 @@ use crate::model::{Millis, SnapshotRow, SnapshotStage, TableHash};
 
 /// An incremental snapshot is taken to be over once it has sent nothing for this long.
 const INCREMENTAL_PAUSE_MS: Millis = 5000;
-/// Where brokers date the records, a snapshot's last rows may be dated this much after the first END.
+/// Where brokers date the records, a snapshot's last rows may be dated after the first END. This allows for that even
+/// if `index.lag.timestamp.buffer.ms` is less.
 const REORDERING_MS: Millis = 2000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,8 +25,7 @@ pub struct Trust {
     pub waived_ms: Millis,
     /// Set while some passed transaction may have records that are yet to come. None that is known of is dated after this.
     pub uncounted_ms: Option<Millis>,
-    /// Set once the group has been unblocked: the source's time of the newest transaction that has been waived.
-    pub unblocked_source_ms: Option<Millis>,
+    pub unblocked: Option<Unblocked>,
     /// The tables whose changes have been passed over as not mirrored.
     pub unawaited: BTreeSet<TableHash>,
     pub has_watermarks: bool,
@@ -39,6 +39,14 @@ pub struct Doubt {
     pub until_ms: Millis,
 }
 
+/// The last time that an operator unblocked the group.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unblocked {
+    pub at_ms: Millis,
+    /// The source's time of the newest transaction that was waived for it.
+    pub source_ms: Millis,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Snapshot {
@@ -50,6 +58,8 @@ struct Snapshot {
     position: Option<u64>,
     first_end_ms: Option<Millis>,
     newest_row_ms: Millis,
+    /// Set from the first sign of that until the doubt ends.
+    is_second: bool,
 }
 
 impl Trust {
@@ -99,7 +109,7 @@ impl Trust {
     }
 
     /// Returns whether the row is of a second snapshot.
-    pub fn take_snapshot_row(&mut self, row: SnapshotRow, dated_ms: Millis) -> bool {
+    pub fn take_snapshot_row(&mut self, row: SnapshotRow, dated_ms: Millis, buffer_ms: Millis) -> bool {
         match row.stage {
             SnapshotStage::Incremental => {
                 self.raise(Reason::Snapshot, dated_ms + INCREMENTAL_PAUSE_MS);
@@ -111,17 +121,21 @@ impl Trust {
         self.raise(Reason::Snapshot, dated_ms);
         let snapshot = &mut self.snapshot;
         snapshot.newest_row_ms = snapshot.newest_row_ms.max(dated_ms);
-        *snapshot.position.get_or_insert(row.position) != row.position
-            || snapshot.first_end_ms.is_some_and(|end_ms| end_ms + REORDERING_MS < dated_ms)
+        let is_second = *snapshot.position.get_or_insert(row.position) != row.position
+            || snapshot.first_end_ms.is_some_and(|end_ms| end_ms + buffer_ms.max(REORDERING_MS) < dated_ms);
+        snapshot.is_second |= is_second;
+        is_second
     }
 
     /// A connector sends no transaction during a snapshot. Returns whether the END shows that rows which have been read
     /// were of a second snapshot.
-    pub fn take_end(&mut self, dated_ms: Millis) -> bool {
+    pub fn take_end(&mut self, dated_ms: Millis, buffer_ms: Millis) -> bool {
         self.end_snapshot(dated_ms);
         let is_first = self.snapshot.first_end_ms.is_none();
         self.snapshot.first_end_ms.get_or_insert(dated_ms);
-        is_first && dated_ms + REORDERING_MS < self.snapshot.newest_row_ms
+        let is_second = is_first && dated_ms + buffer_ms.max(REORDERING_MS) < self.snapshot.newest_row_ms;
+        self.snapshot.is_second |= is_second;
+        is_second
     }
 
     fn end_snapshot(&mut self, dated_ms: Millis) {
@@ -144,5 +158,11 @@ impl Trust {
         self.doubt.is_some_and(|doubt| doubt.until_ms > 0)
             && self.is_counted()
             && self.snapshot.row_ms <= self.snapshot.ended_ms
+    }
+
+    /// Returns whether there was a second snapshot meanwhile.
+    pub fn end_doubt(&mut self) -> bool {
+        self.doubt = None;
+        std::mem::take(&mut self.snapshot.is_second)
     }
 }
