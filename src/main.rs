@@ -21,7 +21,7 @@ fn return_freed_memory() {
     const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
     // SAFETY: these only set options, and no other thread has started.
     unsafe {
-        libmimalloc_sys::mi_option_set_default(PURGE_DELAY, 0);
+        libmimalloc_sys::mi_option_set(PURGE_DELAY, 0);
         #[cfg(target_env = "gnu")]
         {
             libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
