@@ -150,7 +150,9 @@ impl Queue {
             }
             None
         });
-        joined.into_iter().for_each(|chunk| self.append(chunk));
+        for chunk in joined {
+            self.append(chunk);
+        }
     }
 
     /// Takes what lies before the new heads of some partitions.

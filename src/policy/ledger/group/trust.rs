@@ -62,6 +62,13 @@ struct Snapshot {
     is_second: bool,
 }
 
+impl Snapshot {
+    /// Whether a row of this date was sent after a transaction.
+    fn follows_first_end(&self, row_ms: Millis, buffer_ms: Millis) -> bool {
+        self.first_end_ms.is_some_and(|end_ms| end_ms + buffer_ms.max(REORDERING_MS) < row_ms)
+    }
+}
+
 impl Trust {
     /// For a group that has no cut to go on from. Its partitions may have been read up to records of this date, or
     /// not at all if that is 0.
@@ -122,7 +129,7 @@ impl Trust {
         let snapshot = &mut self.snapshot;
         snapshot.newest_row_ms = snapshot.newest_row_ms.max(dated_ms);
         let is_second = *snapshot.position.get_or_insert(row.position) != row.position
-            || snapshot.first_end_ms.is_some_and(|end_ms| end_ms + buffer_ms.max(REORDERING_MS) < dated_ms);
+            || snapshot.follows_first_end(dated_ms, buffer_ms);
         snapshot.is_second |= is_second;
         is_second
     }
@@ -133,7 +140,7 @@ impl Trust {
         self.end_snapshot(dated_ms);
         let is_first = self.snapshot.first_end_ms.is_none();
         self.snapshot.first_end_ms.get_or_insert(dated_ms);
-        let is_second = is_first && dated_ms + buffer_ms.max(REORDERING_MS) < self.snapshot.newest_row_ms;
+        let is_second = is_first && self.snapshot.follows_first_end(self.snapshot.newest_row_ms, buffer_ms);
         self.snapshot.is_second |= is_second;
         is_second
     }
