@@ -125,6 +125,9 @@ impl Month {
         let Self { world, source } = self;
         let topic = self.topic("stock");
         world.ok(&["topic", "stop", &topic]);
+        // Only what has not been read is to be lost. After a rebalance, the archive needs Kafka for the rest.
+        world.ok(&["topic", "set", &topic, "realtime.segment.flush.threshold.time=1s"]);
+        world.wait_until_archived(&topic);
         source.db.run("DELETE FROM stock WHERE id > 280; UPDATE stock SET visits = -1 WHERE id = 150");
         // The connector sends in order, so those have been sent once this has come.
         self.wait_for_change("orders", "orders");

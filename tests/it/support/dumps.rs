@@ -47,6 +47,21 @@ impl World {
         topic
     }
 
+    /// Waits until every change that a topic has applied is in a sealed segment, and that is in the store.
+    pub fn wait_until_archived(&self, topic: &str) {
+        let number = self.ledger_entries("_freshet_topics", &format!("name = '{topic}'"))[0]["log"].clone();
+        super::wait_until("the archive", || {
+            let ledgers = self.ledger_entries("_freshet_partitions", &format!("log = {number}"));
+            ledgers.iter().all(|it| it["open"].is_null() && it["archived"] == it["segments"])
+        });
+    }
+
+    fn ledger_entries(&self, table: &str, condition: &str) -> Vec<serde_json::Value> {
+        let states = self.db.rows(&format!("SELECT state FROM {table} WHERE {condition}"));
+        assert!(!states.is_empty(), "{table} has no row where {condition}");
+        states.iter().map(|state| serde_json::from_str(state).unwrap()).collect()
+    }
+
     /// The ledger's suspicions, each as its column and its kind.
     pub fn suspicions(&self) -> Vec<String> {
         self.db.rows("SELECT column_name, kind FROM _freshet_suspicions ORDER BY 1, 2")
