@@ -25,7 +25,7 @@ for word in "$@"; do
     --with-released) needs_released=true ;;
     -*) ;;
     released) has_names=true needs_released=true ;;
-    idle | shapes | source-* | transactions-*) has_names=true ;;
+    idle | locks | shapes | steady | source-* | transactions-*) has_names=true ;;
     *) has_names=true needs_peer=true ;;
   esac
   words+=("$word")

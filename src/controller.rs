@@ -67,6 +67,9 @@ impl<'a> Controller<'a> {
         while !control.has_read_backlog() && began.elapsed() < CONTROL_PATIENCE && !should_stop() {
             std::thread::sleep(TICK / 5);
         }
+        if until_caught_up {
+            shared.step(Event::StopsWhenCaughtUp);
+        }
         pipeline.start(clients, &identity, archive)?;
 
         let outcome = loop {

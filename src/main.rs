@@ -1,4 +1,8 @@
-//! The `freshet` binary. It sets up the allocators and OpenSSL, and leaves the rest to the library.
+//! The `freshet` binary. It sets up the allocators, zstd and OpenSSL, and leaves the rest to the library.
+
+#[cfg(target_os = "linux")]
+#[path = "main/zstd_size.rs"]
+mod zstd_size;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -64,7 +64,7 @@ pub fn run(backend: Backend, workload: &Workload) -> Run {
     let seconds = writing + began.elapsed().as_secs_f64();
     let server_cpu_seconds = server_cpu_seconds(&world.db) - server_before;
     workload.check(&world.db);
-    Run { seconds, server_cpu_seconds, ..Run::default() }
+    Run { seconds, server_cpu_seconds, table_mib: workload.table_mib(&world.db), ..Run::default() }
 }
 
 /// Keeps the newest change to each key, in the order of the keys.

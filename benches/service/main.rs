@@ -9,6 +9,7 @@ mod control;
 mod handover;
 mod idle;
 mod live;
+mod locks;
 mod memory;
 mod meter;
 mod outage;
@@ -18,6 +19,7 @@ mod report;
 mod shapes;
 mod shaping;
 mod source;
+mod steady;
 #[allow(dead_code)]
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
@@ -42,6 +44,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("scattered", |report| throughput::compare(report, &Workload::scattered())),
     ("snapshot", |report| throughput::compare(report, &Workload::snapshot())),
     ("mixed", |report| throughput::compare(report, &Workload::mixed())),
+    ("locks", locks::run),
+    ("steady", steady::run),
     ("tenfold", throughput::tenfold),
     ("peer-sweep", peer::sweep),
     ("handover", handover::run),

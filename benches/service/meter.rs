@@ -67,6 +67,12 @@ pub fn server_cpu_seconds(db: &Db) -> f64 {
     family.map(|(_, stat)| cpu_seconds(&stat, 4)).sum()
 }
 
+/// The room that a table and its indexes take in PostgreSQL. It is 0 for SQLite.
+pub fn table_mib(db: &Db, table: &str) -> f64 {
+    let bytes = db.try_rows(&format!("SELECT pg_total_relation_size('{table}')"));
+    bytes.map_or(0.0, |bytes| bytes[0].parse::<f64>().unwrap() / f64::from(1 << 20))
+}
+
 /// The names of the threads that fetch, that decode, and that write or build indexes begin with these.
 const STAGES: [&[&str]; 3] = [&["rdk:"], &["head", "backfill"], &["writer", "index-builder", "checkpointer"]];
 
@@ -127,6 +133,7 @@ pub struct Run {
     /// Of those CPU seconds: fetching, decoding and writing.
     pub stage_seconds: [f64; 3],
     pub server_cpu_seconds: f64,
+    pub table_mib: f64,
 }
 
 impl Run {
@@ -136,7 +143,7 @@ impl Run {
             cpu_seconds: exit.cost.cpu_seconds,
             peak_mib: exit.cost.peak_mib,
             stage_seconds: exit.stage_seconds,
-            server_cpu_seconds: 0.0,
+            ..Self::default()
         }
     }
 
@@ -149,6 +156,7 @@ impl Run {
             peak_mib: of(&|run| run.peak_mib),
             stage_seconds: [0, 1, 2].map(|stage| of(&|run| run.stage_seconds[stage])),
             server_cpu_seconds: of(&|run| run.server_cpu_seconds),
+            table_mib: of(&|run| run.table_mib),
         }
     }
 }

@@ -134,6 +134,7 @@ impl Peer {
             cpu_seconds: after.cpu_seconds - before.cpu_seconds,
             peak_mib: after.peak_mib,
             server_cpu_seconds,
+            table_mib: workload.table_mib(&world.db),
             ..Run::default()
         }
     }

@@ -43,7 +43,7 @@ pub fn compare(report: &mut Report, workload: &Workload) {
         workload.check(&world.db);
         let built = world.db.rows("SELECT 1 FROM _freshet_indexes WHERE state = 'built'");
         assert_eq!(built.len(), workload.tables().count() * workload.indexed.len());
-        Run { server_cpu_seconds, ..run }
+        Run { server_cpu_seconds, table_mib: workload.table_mib(&world.db), ..run }
     };
     let measure = |&(backend, contender): &(Backend, Contender)| match contender {
         Contender::Ceiling => ceiling::run(backend, workload),
@@ -85,6 +85,7 @@ pub fn compare(report: &mut Report, workload: &Workload) {
             ("Writing", writing),
             ("PostgreSQL's", micros(run.server_cpu_seconds)),
             ("Peak MiB", known(run.peak_mib)),
+            ("Table MiB", known(run.table_mib)),
         ]);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::meter::table_mib;
 use crate::report::scaled;
 use crate::support::World;
 use crate::support::db::{Backend, Db};
@@ -119,6 +120,10 @@ impl Workload {
 
     pub fn events(&self) -> f64 {
         self.tables().map(|table| table.seq as f64).sum()
+    }
+
+    pub fn table_mib(&self, db: &Db) -> f64 {
+        self.tables().map(|orders| table_mib(db, &orders.table)).sum()
     }
 
     pub fn has_updates(&self) -> bool {

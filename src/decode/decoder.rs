@@ -5,14 +5,15 @@ use super::format::{Parsed, Parser};
 use super::keys::KeyReader;
 use super::marks::Marker;
 use super::outcome::{Decoded, Skip};
-use super::plan::{Payload, Plan};
+use super::plan::{Model, Plan};
 use super::plans::Plans;
 use super::table::Tables;
 use super::to_rows::{BareKeys, RowMaker};
 use super::versions::Versions;
+use super::wire::pattern::Payload;
 use super::wire::registry::{Framed, Registry, VALUE, blame_framing};
 use crate::config::TableSettings;
-use crate::model::{Error, Mark, Millis, Op, Record, Result, Shape, Tablet, TopicNumber, Version};
+use crate::model::{Error, Mark, Millis, Record, Result, Shape, Tablet, TopicNumber, Version};
 
 /// Decodes one topic, and collects its changes until they are taken.
 ///
@@ -72,6 +73,7 @@ impl Decoder {
                 versions: Versions::new(number),
                 bare_keys: BareKeys::Unseen,
                 may_be_half: false,
+                has_snapshot_rows: false,
             },
             put_off: 0,
             marker: Marker::default(),
@@ -118,6 +120,11 @@ impl Decoder {
     /// How many dates that no calendar has, such as MySQL's zero dates, have become NULL since the last call.
     pub fn take_zero_dates(&mut self) -> u64 {
         std::mem::take(&mut self.rows.tables.zero_dates)
+    }
+
+    /// Whether any row of a Debezium snapshot has been added since the last call.
+    pub fn take_snapshot_sign(&mut self) -> bool {
+        std::mem::take(&mut self.rows.has_snapshot_rows)
     }
 
     /// Adds the record's changes to those that wait.
@@ -169,41 +176,32 @@ impl Decoder {
                 "Raise decode.max.message.size, up to 512MiB, and memory.limit with it",
             ));
         }
-        let framed = Framed::find(record.value, record, &VALUE, &self.registry);
-        let framed = framed.map_err(|error| blame_framing(error, record, &self.registry))?;
-        if framed.is_none()
-            && !self.plans.is_empty()
-            && let Some(payload) = self.payload_of(record)
+        if !self.plans.is_empty()
+            && let Some(payload) = payload_of(record, &mut self.parser, &self.registry)
         {
             let marking = mark.as_deref_mut().map(|mark| (&mut self.marker, mark));
-            if let Some(decoded) = self.plans.add(record, &payload, &mut self.rows, marking) {
+            if let Some(decoded) = self.plans.add(record, payload, &mut self.rows, marking) {
                 return Ok(decoded);
             }
         }
-        self.read_plainly(record, framed.as_ref(), mark)
-    }
-
-    #[inline]
-    fn payload_of<'a>(&mut self, record: &Record<'a>) -> Option<Payload<'a>> {
-        let (schema, json) = self.parser.skip_schema(record.value?)?;
-        Some(Payload { schema, json })
+        self.read_plainly(record, mark)
     }
 
     /// For a record that the plain path has just added.
     #[cold]
-    fn compile_plan(&mut self, record: &Record<'_>) -> Option<Plan> {
-        let parsed = self.parser.parse(record, None, &self.rows.tables.topic).ok()??;
-        let Content::Change(event) = parsed.content else { return None };
-        let table = self.marker.table_of(&event);
-        Plan::compile(record, self.payload_of(record)?, &event, &mut self.rows, table)
+    fn compile_plan(&mut self, record: &Record<'_>, framed: Option<&Framed<'_>>) -> Option<Plan> {
+        let parsed = self.parser.parse(record, framed, &self.rows.tables.topic).ok()??;
+        let Content::Change(event) = &parsed.content else { return None };
+        let table = self.marker.table_of(event);
+        let payload = payload_of(record, &mut self.parser, &self.registry)?;
+        Plan::compile(Model { record, payload, framed, event, table }, &mut self.rows)
     }
 
-    fn read_plainly(
-        &mut self,
-        record: &Record<'_>,
-        framed: Option<&Framed<'_>>,
-        mark: Option<&mut Mark>,
-    ) -> Result<Decoded> {
+    #[inline(never)]
+    fn read_plainly(&mut self, record: &Record<'_>, mark: Option<&mut Mark>) -> Result<Decoded> {
+        let framed = Framed::find(record.value, record, &VALUE, &self.registry);
+        let framed = framed.map_err(|error| blame_framing(error, record, &self.registry))?;
+        let framed = framed.as_ref();
         let rows_before = self.rows();
         let parsed = self.parser.parse(record, framed, &self.rows.tables.topic);
         let parsed = parsed.map_err(|error| blame_framing(error, record, &self.registry))?;
@@ -214,8 +212,9 @@ impl Decoder {
         // After an envelope's delete, a tombstone is no change of its own.
         let needs_stamp = self.needs_stamps && (parsed.is_some() || !self.rows.tables.has_envelopes());
         let source_ms = parsed.as_ref().map_or(0, |parsed| parsed.content.source_ms());
-        let is_upsert = matches!(&parsed, Some(Parsed { content: Content::Change(event), .. }) if matches!(event.op, Op::Create | Op::Update));
-        let may_plan = is_upsert && framed.is_none() && self.parser.was_envelope() && !self.needs_stamps;
+        let may_plan = !self.needs_stamps
+            && parsed.as_ref().is_some_and(|parsed| parsed.content.is_envelope_with_row())
+            && framed.map_or(self.parser.was_envelope(), |framed| framed.avro().is_some());
         let decoded = match parsed {
             None => self.rows.add_tombstone(record),
             Some(Parsed { content: Content::Skipped(skip), .. }) => Ok(Decoded::Skipped(skip)),
@@ -234,11 +233,22 @@ impl Decoder {
         }
         if may_plan
             && matches!(decoded, Decoded::Change(_))
-            && self.plans.miss()
-            && let Some(plan) = self.compile_plan(record)
+            && self.plans.misses.count()
+            && let Some(plan) = self.compile_plan(record, framed)
         {
             self.plans.keep(plan);
         }
         Ok(decoded)
     }
+}
+
+/// A record's value as a plan reads it. `None` if no plan could.
+#[inline]
+fn payload_of<'a>(record: &Record<'a>, parser: &'a mut Parser, registry: &Registry) -> Option<Payload<'a>> {
+    let value = record.value?;
+    if let Some((id, datum)) = VALUE.split(value, record, registry) {
+        return Some(Payload::Framed { id, datum });
+    }
+    let (schema, text) = parser.skip_schema(value)?;
+    Some(Payload::Json { schema, text })
 }

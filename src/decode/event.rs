@@ -19,6 +19,14 @@ pub enum Content<'a> {
 }
 
 impl Content<'_> {
+    /// Whether it is an insert or an update in Debezium's envelope.
+    pub fn is_envelope_with_row(&self) -> bool {
+        matches!(
+            self,
+            Self::Change(ChangeEvent { op: Op::Create | Op::Update, style: Style::Debezium { .. }, .. })
+        )
+    }
+
     /// When the source committed it, or 0 if the message does not say.
     pub fn source_ms(&self) -> Millis {
         match self {
@@ -125,6 +133,8 @@ pub enum Style<'a> {
         lacks_large_values: bool,
         /// The name of the connector, such as `mysql`.
         connector: Token<'a>,
+        /// It is a row of a snapshot, other than an incremental one.
+        is_snapshot: bool,
     },
     /// The row is the whole message. Keys work as they do for [`Style::Debezium`].
     Flat,

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::wire::avro::AvroStencil;
 use super::wire::connect::SchemaCache;
 use super::wire::key::{KEY_REMEDY, ROUTED_KEY_FIELD, RecordKey};
+use super::wire::pattern::{Pattern, Payload};
 use super::wire::registry::{Framed, KEY, Registry};
 use super::wire::serializers;
 use super::wire::stencil::Stencil;
@@ -68,28 +70,39 @@ impl KeyReader {
         }
     }
 
+    /// For a pattern from [`Self::pattern_of`]. Connect's frame stays on.
     #[inline]
-    pub fn is_unframed(&self, record: &Record<'_>) -> bool {
-        matches!(self.frame(record).framed, Ok(None))
+    pub fn payload_of<'a>(&self, bytes: &'a [u8], record: &Record<'_>) -> Option<Payload<'a>> {
+        Some(match KEY.split(bytes, record, &self.registry) {
+            Some((id, datum)) => Payload::Framed { id, datum },
+            None => Payload::Json { schema: None, text: simdutf8::basic::from_utf8(bytes).ok()? },
+        })
     }
 
-    /// A stencil that matches only keys which name the same columns as this one. `None` unless it is JSON that names
-    /// them, and has no field whose value has a say in how it is read.
-    pub fn stencil_of(&mut self, record: &Record<'_>) -> Option<Stencil<()>> {
-        if self.format != KeyFormat::Auto || !self.is_unframed(record) {
-            return None;
+    /// A pattern that matches only keys which name the same columns as this one. `None` unless it names them, and has no
+    /// field whose value has a say in how it is read.
+    pub fn pattern_of(&mut self, record: &Record<'_>) -> Option<Pattern<()>> {
+        let bytes = record.key.filter(|_| self.format == KeyFormat::Auto)?;
+        let has_say = |name: &str| name == ROUTED_KEY_FIELD || name == "payload";
+        if let Some(framed) = self.frame(record).framed.ok()? {
+            framed.token().ok()?;
+            let whole = framed.avro()?;
+            let fields = whole.fields().filter(|fields| !fields.iter().any(|(name, _)| has_say(name)))?;
+            let stencil = AvroStencil::cut(whole, fields.into_iter().map(|(_, slot)| (slot, ())))?;
+            return Some(Pattern::Avro { id: framed.id(), stencil });
         }
-        let bytes = record.key?;
-        let fields = self.schemas.open::<Fields<'_>>(bytes).ok()?.payload?;
-        if fields.has(ROUTED_KEY_FIELD) || fields.has("payload") {
-            return None;
-        }
+        let fields = self
+            .schemas
+            .open::<Fields<'_>>(bytes)
+            .ok()?
+            .payload
+            .filter(|fields| !fields.names().any(has_say))?;
         // A NULL stays part of the text.
         let values = fields
             .0
             .iter()
             .filter_map(|(_, token)| if let Token::Json(json) = token { Some((*json, ())) } else { None });
-        Stencil::cut(str::from_utf8(bytes).ok()?, values)
+        Some(Pattern::Json { schema: None, stencil: Stencil::cut(str::from_utf8(bytes).ok()?, values)? })
     }
 
     /// Why a tombstone with this key would not delete its row, if that can be told from the key alone.

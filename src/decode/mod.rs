@@ -10,7 +10,7 @@
 //! 4. `table` finds the row's target table, reads each token through `value`, and fills the tablet.
 //! 5. When the tablets are taken, `policy::shaping` filters and masks them.
 //!
-//! Most of Debezium's inserts and updates in JSON skip steps 2 and 3, by a `plan` that was compiled from an earlier one.
+//! Most of Debezium's inserts and updates skip steps 2 and 3, by a `plan` that was compiled from an earlier one.
 //!
 //! For a topic that is applied in whole transactions, `marks` also reads which transaction each record is of.
 

@@ -1,7 +1,7 @@
-//! The fast path: a plan takes each value of a Debezium envelope straight to its column.
+//! The fast path: a plan takes each value of a Debezium envelope, in JSON or Avro, straight to its column.
 //!
 //! A plan is compiled from an insert or an update that the plain path has just added. It takes another only if that has
-//! the same schema, the same text between its values, and the same source table and key columns, so that every decision
+//! the same schema, the same bytes between its values, and the same source table and key columns, so that every decision
 //! of the plain path would come out the same. It never refuses a record, and adds nothing unless it adds all of it.
 
 use std::sync::Arc;
@@ -14,17 +14,18 @@ use super::marks::{Marker, Placed};
 use super::outcome::Decoded;
 use super::table::{DecodedRow, Layout};
 use super::to_rows::RowMaker;
-use super::wire::schema::Schema;
+use super::wire::avro::AvroStencil;
+use super::wire::pattern::{Cuttable, Pattern, Payload};
+use super::wire::registry::Framed;
 use super::wire::stencil::Stencil;
 use super::wire::token::Token;
 use crate::config::Absent;
 use crate::model::{Mark, Op, Record, Shape, TableHash, Value, Version};
 
 pub struct Plan {
-    schema: Option<Arc<Schema>>,
-    value: Stencil<Role>,
+    value: Pattern<Role>,
     /// `None` for records with no key. The row holds the key's values too, so only its form is checked.
-    key: Option<Stencil<()>>,
+    key: Option<Pattern<()>>,
     /// The position of its layout, and the shape by which that is told from any that has replaced it.
     layout: usize,
     shape: Arc<Shape>,
@@ -42,42 +43,51 @@ enum Role {
     Other(Part),
 }
 
-/// A record's value, with Connect's frame taken off if its schema is known.
-pub struct Payload<'a> {
-    pub schema: Option<Arc<Schema>>,
-    pub json: &'a str,
+/// A record that the plain path has just added to the current layout.
+pub struct Model<'a> {
+    pub record: &'a Record<'a>,
+    pub payload: Payload<'a>,
+    /// Its value, if that names its schema in a registry.
+    pub framed: Option<&'a Framed<'a>>,
+    /// What it was parsed to.
+    pub event: &'a ChangeEvent<'a>,
+    pub table: TableHash,
 }
 
 impl Plan {
-    /// `event` is what the record was parsed to, and the current layout is the one that it was added to. `None` if such
-    /// records need the plain path.
+    /// `None` if such records need the plain path.
     pub fn compile(
-        record: &Record<'_>,
-        payload: Payload<'_>,
-        event: &ChangeEvent<'_>,
+        Model { record, payload, framed, event, table }: Model<'_>,
         rows: &mut RowMaker,
-        table: TableHash,
     ) -> Option<Self> {
         let Style::Debezium { connector, .. } = event.style else { return None };
-        // Spanner's updates are checked value by value.
-        let is_checked = payload.json.contains("value_capture_type");
         // Under `table.key`, the row as it was may show a change of key.
         let may_have_before = rows.keys.declared.is_empty();
-        if is_checked
-            || (!may_have_before && !event.rows[0].before.is_null())
+        if (!may_have_before && !event.rows[0].before.is_null())
             || rows.tables.settings.absent == Absent::Unchanged
-            || !is_same(&payload.schema, &event.schema)
         {
             return None;
         }
         let key = match record.key {
-            Some(_) => Some(rows.keys.stencil_of(record)?),
+            Some(_) => Some(rows.keys.pattern_of(record)?),
             None => None,
         };
         let layout = rows.tables.layout();
-        Some(Self {
-            value: stencil_for(payload.json, layout, may_have_before)?,
-            schema: payload.schema,
+        let value = match payload {
+            Payload::Json { text, .. } => Pattern::Json {
+                schema: event.schema.clone(),
+                stencil: Stencil::cut(text, roles(text, layout, may_have_before)?)?,
+            },
+            Payload::Framed { id, .. } => {
+                let whole = framed?.avro()?;
+                Pattern::Avro {
+                    id,
+                    stencil: AvroStencil::cut(whole, roles(whole, layout, may_have_before)?)?,
+                }
+            }
+        };
+        value.has_schema_of(payload).then(|| Self {
+            value,
             key,
             layout: rows.tables.position(),
             shape: layout.builder.shape().clone(),
@@ -89,8 +99,8 @@ impl Plan {
 
     /// A quick test of whether [`Self::add`] could take it.
     #[inline]
-    pub fn may_fit(&self, payload: &Payload<'_>, rows: &RowMaker) -> bool {
-        is_same(&self.schema, &payload.schema)
+    pub fn may_fit(&self, payload: Payload<'_>, rows: &RowMaker) -> bool {
+        self.value.has_schema_of(payload)
             && Arc::ptr_eq(&self.shape, rows.tables.layout_at(self.layout).builder.shape())
     }
 
@@ -99,7 +109,7 @@ impl Plan {
     pub fn add(
         &mut self,
         record: &Record<'_>,
-        json: &str,
+        payload: Payload<'_>,
         rows: &mut RowMaker,
         marking: &mut Option<(&mut Marker, &mut Mark)>,
     ) -> Option<Decoded> {
@@ -108,11 +118,12 @@ impl Plan {
         values.resize_with(self.shape.columns.len(), || Value::Null);
         let mut row = DecodedRow { values, missing: Vec::new(), zero_dates: 0 };
         let mut parts = Parts::default();
-        self.read(json, rows, &mut row, &mut parts)?;
+        self.read(payload, rows, &mut row, &mut parts)?;
 
-        let op = match parts.op {
-            Token::Json(r#""c""# | r#""r""#) => Op::Create,
-            Token::Json(r#""u""#) => Op::Update,
+        let (op, is_read) = match parts.op {
+            Token::Json(r#""u""#) | Token::Text("u") => (Op::Update, false),
+            Token::Json(r#""c""#) | Token::Text("c") => (Op::Create, false),
+            Token::Json(r#""r""#) | Token::Text("r") => (Op::Create, true),
             _ => return None,
         };
         // It is half of a change of key, and inherits what it lacks.
@@ -133,6 +144,7 @@ impl Plan {
         let tag = rows.tables.layout().tag.map_or(0, |tag| tag.0);
         rows.tables.push(op, Version { row: tag, ..version }, &row, None);
         rows.may_be_half = false;
+        rows.has_snapshot_rows |= is_read && !parts.source.is_incremental();
         if op == Op::Update && parts.before.is_null() && self.is_from_postgres {
             rows.tables.layout_mut().suspect_nulls(&row);
         }
@@ -144,8 +156,10 @@ impl Plan {
     fn check_key(&self, record: &Record<'_>, rows: &RowMaker) -> Option<()> {
         match (&self.key, record.key) {
             (None, None) => Some(()),
-            (Some(stencil), Some(bytes)) if rows.keys.is_unframed(record) => {
-                stencil.read(simdutf8::basic::from_utf8(bytes).ok()?, |(), _, _| Some(()))
+            (Some(pattern), Some(bytes)) => {
+                let payload =
+                    rows.keys.payload_of(bytes, record).filter(|payload| pattern.has_schema_of(*payload))?;
+                pattern.read(payload, |(), _| Some(()))
             }
             _ => None,
         }
@@ -153,43 +167,44 @@ impl Plan {
 
     #[inline]
     fn read<'a>(
-        &self,
-        json: &'a str,
+        &'a self,
+        payload: Payload<'a>,
         rows: &RowMaker,
         row: &mut DecodedRow<'a>,
         parts: &mut Parts<'a>,
     ) -> Option<()> {
-        let layout = rows.tables.layout_at(self.layout);
-        self.value.read(json, |role, _, value| {
-            let at = match *role {
-                Role::Column(at) | Role::KeyColumn(at, _) => at,
-                Role::Other(part) => {
-                    parts.set(part, value);
-                    return Some(());
+        let (layout, unavailable) = (rows.tables.layout_at(self.layout), &rows.tables.unavailable);
+        self.value.read(
+            payload,
+            #[inline(always)]
+            |role, token| match *role {
+                Role::Column(at) => layout.read_cell(row, at, token, unavailable),
+                Role::KeyColumn(at, number) => {
+                    layout.read_cell(row, at, token, unavailable)?;
+                    layout.settle_key_column(row, number, token).ok()
                 }
-            };
-            let token = Token::of_json(value);
-            layout.read_cell(row, at, token, &rows.tables.unavailable)?;
-            match *role {
-                Role::KeyColumn(_, number) => layout.settle_key_column(row, number, token).ok(),
-                _ => Some(()),
-            }
-        })
+                Role::Other(part) => {
+                    parts.set(part, token);
+                    Some(())
+                }
+            },
+        )
     }
 }
 
-/// It has no hole for what names the source table. `None` unless the row has each of the layout's columns once.
-fn stencil_for(json: &str, layout: &Layout, may_have_before: bool) -> Option<Stencil<Role>> {
+/// The holes to cut in an envelope. There is none for what names the source table. `None` unless the row has each of the
+/// layout's columns.
+fn roles<'a, V: Cuttable<'a>>(envelope: V, layout: &Layout, may_have_before: bool) -> Option<Vec<(V, Role)>> {
     let key = &layout.shape().key;
     let mut roles = Vec::new();
-    let mut positions = Vec::new();
-    for (value, hole) in Holes::of(json)?.values {
+    let mut columns = 0;
+    for (value, hole) in Holes::of(envelope).filter(|holes| !holes.has_capture_type)?.values {
         let role = match hole {
             Hole::Naming(_) => continue,
-            Hole::Before(_) if !may_have_before => continue,
-            Hole::Before(part) | Hole::Other(part) => Role::Other(part),
-            Hole::Column(name) => layout.position(&name).map_or(Role::Other(Part::UNUSED), |at| {
-                positions.push(at);
+            Hole::Other(Part::Before) if !may_have_before => continue,
+            Hole::Other(part) => Role::Other(part),
+            Hole::Column(name) => layout.position(&name).map_or(Role::Other(Part::Unused), |at| {
+                columns += 1;
                 key.iter()
                     .position(|own| *own == at)
                     .map_or(Role::Column(at), |number| Role::KeyColumn(at, number))
@@ -197,14 +212,7 @@ fn stencil_for(json: &str, layout: &Layout, may_have_before: bool) -> Option<Ste
         };
         roles.push((value, role));
     }
-    let is_whole = positions.into_iter().sorted().eq(0..layout.shape().columns.len());
-    if is_whole && !key.is_empty() && key.iter().all_unique() { Stencil::cut(json, roles) } else { None }
-}
-
-/// Schemas are cached, so the same schema is the same allocation.
-#[inline]
-fn is_same(a: &Option<Arc<Schema>>, b: &Option<Arc<Schema>>) -> bool {
-    a.as_ref().map(Arc::as_ptr) == b.as_ref().map(Arc::as_ptr)
+    (columns == layout.shape().columns.len() && !key.is_empty() && key.iter().all_unique()).then_some(roles)
 }
 
 /// The same allocation, for values that borrow from another record.

@@ -2,24 +2,24 @@
 
 use super::marks::Marker;
 use super::outcome::Decoded;
-use super::plan::{Payload, Plan};
+use super::plan::Plan;
 use super::to_rows::RowMaker;
+use super::wire::pattern::Payload;
+use super::wire::stencil::Misses;
 use crate::model::{Mark, Record};
 
 /// About one for each table of a topic.
 const MAX_PLANS: usize = 64;
 /// Messages with no schema are told apart only by reading them, so only this many plans are tried on one.
 const MAX_TRIES: usize = 3;
-/// Compiling costs several parses. After the first few misses, only one in so many leads to it.
-const EARLY_MISSES: u32 = 4;
-const MISSES_PER_PLAN: u32 = 32;
 
 #[derive(Default)]
 pub struct Plans {
     plans: Vec<Plan>,
     /// Positions in `plans`, most recently used first.
     recent: Vec<usize>,
-    misses: u32,
+    /// Of the records that a plan might have taken.
+    pub misses: Misses,
     #[cfg(test)]
     pub hits: usize,
 }
@@ -34,7 +34,7 @@ impl Plans {
     pub fn add(
         &mut self,
         record: &Record<'_>,
-        payload: &Payload<'_>,
+        payload: Payload<'_>,
         rows: &mut RowMaker,
         mut marking: Option<(&mut Marker, &mut Mark)>,
     ) -> Option<Decoded> {
@@ -44,8 +44,10 @@ impl Plans {
             if !plan.may_fit(payload, rows) {
                 continue;
             }
-            if let Some(decoded) = plan.add(record, payload.json, rows, &mut marking) {
-                self.recent[..=rank].rotate_right(1);
+            if let Some(decoded) = plan.add(record, payload, rows, &mut marking) {
+                if rank > 0 {
+                    self.recent[..=rank].rotate_right(1);
+                }
                 #[cfg(test)]
                 {
                     self.hits += 1;
@@ -58,12 +60,6 @@ impl Plans {
             }
         }
         None
-    }
-
-    /// Counts a record that a plan might have taken. Returns whether to compile one from it.
-    pub fn miss(&mut self) -> bool {
-        self.misses = self.misses.wrapping_add(1);
-        self.misses <= EARLY_MISSES || self.misses.is_multiple_of(MISSES_PER_PLAN)
     }
 
     /// It may take the place of the one that has gone unused for longest.

@@ -37,6 +37,8 @@ pub struct RowMaker {
     pub bare_keys: BareKeys,
     /// Whether the last record was a delete, or its tombstone, that may begin a key change which has no headers.
     pub may_be_half: bool,
+    /// See [`Decoder::take_snapshot_sign`](super::Decoder::take_snapshot_sign).
+    pub has_snapshot_rows: bool,
 }
 
 impl RowMaker {
@@ -125,6 +127,7 @@ impl RowMaker {
             guards::check_filtered_columns(self.tables.layout(), &event.rows[0].row, &self.tables.settings)?;
         }
         self.push_rows(record, &event, &rows, &only_in_key, version)?;
+        self.has_snapshot_rows |= matches!(event.style, Style::Debezium { is_snapshot: true, .. });
         let layout = self.tables.layout_mut();
         if matches!(event.style, Style::Debezium { lacks_large_values: true, .. }) {
             layout.suspect_nulls(&rows[0]);

@@ -218,12 +218,7 @@ impl Index {
 
     /// Creates and widens whatever the tablets need, each table in a transaction of its own. Call it before
     /// the transaction that writes them. Returns whether any of it was new to this connection.
-    pub fn prepare(&mut self, tablets: &[Tablet], settings: &TableSettings) -> Result<bool> {
-        self.prepare_with(tablets, settings, Indexing::Now)
-    }
-
-    /// The same, with a say in whether a new table gets its secondary indexes at once.
-    pub fn prepare_with(
+    pub fn prepare(
         &mut self,
         tablets: &[Tablet],
         settings: &TableSettings,
@@ -301,26 +296,32 @@ impl Index {
         let known =
             self.failed_builds.remove(name).filter(|(declaring, _)| declaring.indexes == rules.indexes);
         let mut failures = known.map(|(_, failures)| failures).unwrap_or_default();
-        self.transact(|tx| tx.schema().report_indexes(name, topic, book, &failures, indexing))?;
-        let built = if indexing == Indexing::AfterBacklog {
-            Ok(())
-        } else if self.session.controller.is_some() && self.session.dialect().concurrent_indexes().is_some() {
-            schema::build_concurrently(&mut self.session, table, book, &mut failures)
-        } else if rules.indexes.is_empty() {
-            Ok(())
-        } else {
-            self.session.write(|db| schema::add_indexes(db, name, book, &mut failures))
+        let report = |index: &mut Self, failures: &schema::Failures| {
+            index.transact(|tx| tx.schema().report_indexes(name, topic, book, failures, indexing))
         };
-        built.map_err(|error| self.after_failure(error, Some(name.clone())))?;
-        if rules.indexes.is_empty() {
-            return Ok(());
+        let mut obstacles = report(self, &failures)?;
+        if indexing == Indexing::Now {
+            let is_concurrent =
+                self.session.controller.is_some() && self.session.dialect().concurrent_indexes().is_some();
+            let built = if is_concurrent {
+                // It also drops what an interrupted build has left, even if no index is declared any more.
+                schema::build_concurrently(&mut self.session, table, book, &mut failures)
+            } else if rules.indexes.is_empty() {
+                Ok(())
+            } else {
+                self.session.write(|db| schema::add_indexes(db, name, book, &mut failures))
+            };
+            built.map_err(|error| self.after_failure(error, Some(name.clone())))?;
+            if !rules.indexes.is_empty() {
+                obstacles = report(self, &failures)?;
+            }
         }
-        for obstacle in
-            self.transact(|tx| tx.schema().report_indexes(name, topic, book, &failures, indexing))?
-        {
+        for obstacle in obstacles {
             tracing::warn!(table = name, "{obstacle}");
         }
-        self.failed_builds.insert(name.clone(), (rules, failures));
+        if !failures.is_empty() {
+            self.failed_builds.insert(name.clone(), (rules, failures));
+        }
         Ok(())
     }
 

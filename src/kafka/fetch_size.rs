@@ -60,10 +60,11 @@ impl FetchSize {
         self.bytes
     }
 
-    /// The size goes back to the minimum until the next sample.
+    /// If it is another, the size goes back to the minimum until the next sample.
     pub fn set_budget(&mut self, budget: usize) {
-        self.budget = budget;
-        self.bytes = MIN_FETCH_BYTES;
+        if std::mem::replace(&mut self.budget, budget) != budget {
+            self.bytes = MIN_FETCH_BYTES;
+        }
     }
 
     pub fn set_brokers(&mut self, brokers: usize) {

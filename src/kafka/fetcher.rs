@@ -20,7 +20,7 @@ use rdkafka::metadata::Metadata;
 use super::clients::{Clients, FAILOVER, Logger, create, outage};
 use super::fetch_size::{FetchSize, MESSAGE_OVERHEAD, MIN_FETCH_BYTES};
 use super::fetched::Fetched;
-use super::ffi::Queue;
+use super::ffi::{Queue, load_what_follows};
 use crate::model::{Error, Offset, OffsetRange, Record, Result};
 use crate::policy::jump::Oldest;
 
@@ -79,6 +79,11 @@ impl Limits {
         Self { queue_bytes, in_flight_bytes: prefetch - queue_bytes, fetch_wait, spread: 1 }
     }
 
+    /// A fetch takes a little from each of several partitions.
+    pub fn side_by_side(self) -> Self {
+        Self { spread: 8, ..self }
+    }
+
     /// For partitions that must advance together. A fetch takes a little from each of several, and less is prefetched,
     /// since pausing a partition throws its prefetch away.
     pub fn in_step(self) -> Self {
@@ -119,6 +124,9 @@ impl Fetcher {
 
     /// They take effect at the next poll.
     pub(super) fn set_limits(&mut self, limits: Limits) {
+        if limits == self.limits {
+            return;
+        }
         self.limits = limits;
         self.fetch_size.set_budget(limits.in_flight_bytes);
         self.replace_at = Some(Instant::now());
@@ -172,6 +180,7 @@ impl Fetcher {
         if let Some(message) = event.message() {
             let topic = message.topic();
             let record = message.record();
+            load_what_follows(record.value.unwrap_or_default());
             self.positions.advance(topic, record.partition, record.offset + 1);
             if self.fetch_size.observe(&record) {
                 self.replace_at = Some(Instant::now());

@@ -12,6 +12,7 @@ use super::clients::Clients;
 use super::fetched::Fetched;
 use super::fetcher::{FETCH_WAIT, Fetcher, Limits};
 use crate::model::{Offset, OffsetRange, Result};
+use crate::policy::memory::fetch_order::FetchOrder;
 
 const TOPICS_PER_FETCHER: usize = 400;
 /// A pool of more than [`FEW_FETCHERS`] asks less often whether its quiet topics are still quiet.
@@ -24,6 +25,7 @@ pub struct FetcherPool {
     /// The bytes that all the fetchers may hold together. They have equal shares.
     prefetch: usize,
     is_in_step: bool,
+    order: FetchOrder,
     /// Never empty, and never shrinks.
     fetchers: Vec<Fetcher>,
     /// Each topic's place, which is a position in `fetchers`. A topic keeps it while it is stopped, since its
@@ -43,6 +45,7 @@ impl Clients {
             clients: self.clone(),
             prefetch,
             is_in_step: false,
+            order: FetchOrder::default(),
             fetchers: Vec::new(),
             places: HashMap::new(),
             turn: 0,
@@ -115,17 +118,30 @@ impl FetcherPool {
 
     /// From now on, partitions are fetched so that they can advance together.
     pub fn keep_in_step(&mut self) {
-        if !std::mem::replace(&mut self.is_in_step, true) {
-            let limits = self.limits(self.fetchers.len());
-            self.fetchers.iter_mut().for_each(|fetcher| fetcher.set_limits(limits));
-        }
+        self.is_in_step = true;
+        self.apply_limits();
+    }
+
+    /// A change costs what has been prefetched. It has no effect on partitions that are kept in step.
+    pub fn set_order(&mut self, order: FetchOrder) {
+        self.order = order;
+        self.apply_limits();
+    }
+
+    fn apply_limits(&mut self) {
+        let limits = self.limits(self.fetchers.len());
+        self.fetchers.iter_mut().for_each(|fetcher| fetcher.set_limits(limits));
     }
 
     /// Those of each of this many fetchers.
     fn limits(&self, count: usize) -> Limits {
         let fetch_wait = if count > FEW_FETCHERS { LONG_FETCH_WAIT } else { FETCH_WAIT };
         let limits = Limits::of_prefetch(self.prefetch / count, fetch_wait);
-        if self.is_in_step { limits.in_step() } else { limits }
+        match self.order {
+            _ if self.is_in_step => limits.in_step(),
+            FetchOrder::SideBySide => limits.side_by_side(),
+            FetchOrder::OneAfterAnother => limits,
+        }
     }
 
     /// The others give up some of their prefetch to the new fetcher.

@@ -85,7 +85,7 @@ impl CellsBuilder {
     }
 
     /// Returns the bytes that the value takes. It panics unless the value is NULL or of the column's type.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: &Value<'_>) -> usize {
         match (self, value) {
             (Self::Bool(cells), Value::Bool(value)) => cells.append_value(*value),

@@ -202,6 +202,11 @@ impl Tablet {
         Op::ALL[usize::from(self.ops.value(row))]
     }
 
+    /// How many of its changes have this op.
+    pub fn count(&self, op: Op) -> usize {
+        self.ops.values().iter().filter(|own| **own == op as u8).count()
+    }
+
     pub fn version(&self, row: usize) -> Version {
         Version::from_bytes(self.version_bytes(row)).unwrap_or_default()
     }

@@ -24,6 +24,8 @@ pub struct Chunk {
     pub marks: Vec<Marked>,
     /// Its tablets have been dropped to free memory, so a cut must read its spans again.
     pub is_shed: bool,
+    /// It matters only as the chunk comes in.
+    pub has_snapshot_rows: bool,
     bytes: usize,
 }
 
@@ -58,7 +60,17 @@ impl Chunk {
             + dead_letters.iter().map(DeadLetter::bytes).sum::<usize>()
             + size_of::<Self>()
             + size_of_val(&spans[..]);
-        Self { tablets, spans, dead_letters, lane_times, read_at, marks: Vec::new(), is_shed: false, bytes }
+        Self {
+            tablets,
+            spans,
+            dead_letters,
+            lane_times,
+            read_at,
+            marks: Vec::new(),
+            is_shed: false,
+            has_snapshot_rows: false,
+            bytes,
+        }
     }
 
     pub fn shed(self) -> Self {

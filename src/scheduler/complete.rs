@@ -32,7 +32,7 @@ impl Completion<'_> {
         }
         if let Some(shapes) = outcome.shapes {
             topic.shapes = shapes.into();
-            topic.needs_indexes = true;
+            topic.indexes.are_unchecked = true;
         }
         match (job.task, outcome.detail) {
             (Task::Register(_), _) => {
@@ -176,7 +176,7 @@ impl Completion<'_> {
             self.topic.measured = None;
         }
         // If the halt is called off, as by a revocation, the build must be tried again.
-        self.topic.needs_indexes |= kind == JobKind::BuildIndexes;
+        self.topic.indexes.are_unchecked |= kind == JobKind::BuildIndexes;
         self.topic.restart_lanes();
         self.topic.halt = Some(error);
     }
@@ -191,7 +191,7 @@ impl Completion<'_> {
             // Reading in order is always right, so head lanes do not wait for a peek that fails.
             Task::Peek(_) => jump::start_heads(topic),
             Task::Checkpoint => topic.timers.checkpoint = self.now.at,
-            Task::BuildIndexes => topic.needs_indexes = true,
+            Task::BuildIndexes => topic.indexes.are_unchecked = true,
             Task::Archive => topic.needs_archiving = true,
             Task::Register(_)
             | Task::Claim(_)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::activity::Activity;
 use crate::config::Config;
@@ -57,11 +58,21 @@ pub struct Tuning {
     pub min_timed_records: usize,
     /// Records a second that the index is taken to write, until it has been timed.
     pub first_pace: f64,
+    /// Secondary indexes wait while at least this much of a topic's first backlog is left.
+    pub load_offsets: i64,
+    /// They also wait for this long after each row of a snapshot.
+    pub snapshot_pause: Duration,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { backlog_offsets: 2000, min_timed_records: 2000, first_pace: 20_000.0 }
+        Self {
+            backlog_offsets: 2000,
+            min_timed_records: 2000,
+            first_pace: 20_000.0,
+            load_offsets: 10_000,
+            snapshot_pause: Duration::from_secs(5),
+        }
     }
 }
 

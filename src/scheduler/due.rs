@@ -53,7 +53,8 @@ impl Rules<'_> {
             }
         }
         if self.controller.phase == Phase::Run {
-            jobs.extend(untimed(topic, JobKind::BuildIndexes));
+            let build = untimed(topic, JobKind::BuildIndexes);
+            jobs.extend(build.map(|due| Due { at: topic.indexes.due_at(due.at), ..due }));
         }
         let has_given_up = self.controller.phase >= Phase::Archive && keeps_failing(topic, JobKind::Archive);
         if !has_given_up {
@@ -184,8 +185,7 @@ pub fn is_needed(topic: &Topic, kind: JobKind) -> bool {
         // One controller sweeps for all: the one that owns the first partition.
         JobKind::Sweep => topic.is_running() && topic.owned.contains_key(&0),
         JobKind::BuildIndexes => {
-            let is_wanted = topic.needs_indexes || (topic.has_deferred_indexes && !topic.is_loading());
-            is_wanted && topic.is_running() && owns_any
+            topic.indexes.need_job(|| topic.has_first_backlog()) && topic.is_running() && owns_any
         }
         JobKind::Archive => topic.needs_archiving && owns_any,
     }

@@ -69,6 +69,8 @@ pub enum Event {
         activity: Activity,
         result: Result<()>,
     },
+    /// The controller runs with `--until-caught-up`.
+    StopsWhenCaughtUp,
     /// Time has passed. It is sent a few times a second, for the rules on memory.
     Tick,
     Entered(Phase),

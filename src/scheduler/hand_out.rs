@@ -13,7 +13,6 @@ use super::topic::{JumpStage, Running, Topic};
 use crate::model::LaneKind;
 use crate::policy::ledger::sweep::{SWEEP_PAGE_NOTES, SweepPage};
 use crate::policy::ledger::topic::TopicMetadata;
-use crate::policy::shaping::Indexing;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(3);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -38,7 +37,7 @@ pub fn job_of(name: &str, topic: &Topic, partitions: &BTreeSet<i32>, task: Task,
         settings: topic.settings.clone(),
         owned: owned.map(|(partition, owned)| (*partition, owned.clone())).collect(),
         leader: topic.member.as_ref().map(|member| member.leader.clone()),
-        indexing: if topic.is_loading() { Indexing::AfterBacklog } else { Indexing::Now },
+        indexing: topic.indexes.indexing(topic.has_first_backlog(), now.at),
         task,
         began: now,
     }
@@ -93,8 +92,8 @@ impl HandOut<'_> {
             JobKind::Sweep => self.sweep()?,
             JobKind::Release => Task::Release,
             JobKind::BuildIndexes => {
-                self.topic.needs_indexes = false;
-                self.topic.has_deferred_indexes = self.topic.is_loading();
+                let indexing = self.topic.indexes.indexing(self.topic.has_first_backlog(), self.now.at);
+                self.topic.indexes.begin_job(indexing);
                 Task::BuildIndexes
             }
             JobKind::Archive => {

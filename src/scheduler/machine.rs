@@ -123,6 +123,9 @@ impl Scheduler {
                     {
                         self.groups.take_marks(&member.leader, &name, chunk, now);
                     }
+                    if chunk.as_ref().is_some_and(|chunk| chunk.has_snapshot_rows) {
+                        topic.indexes.snapshot_ends_at = now.at + self.controller.tuning.snapshot_pause;
+                    }
                     topic.take_read(reader.lane, chunk, halt);
                 }
             }
@@ -136,6 +139,8 @@ impl Scheduler {
                     self.changed.insert(name);
                 }
             }
+            // Its run ends with the first backlog, and the indexes must be there by then.
+            Event::StopsWhenCaughtUp => self.controller.tuning.snapshot_pause = Duration::ZERO,
             Event::Tick => self.tick(now),
             Event::Entered(phase) => {
                 self.controller.phase = phase;
@@ -286,7 +291,7 @@ impl Scheduler {
             return;
         }
         let settings = config.topic(name, &ledger.overrides);
-        let new_topic = || Topic::new(settings.clone(), self.controller.tuning.first_pace, now);
+        let new_topic = || Topic::new(settings.clone(), self.controller.tuning, now);
         let topic = self.topics.entry(name.to_owned()).or_insert_with(new_topic);
         let was_wanted = topic.is_wanted;
         let old_leader = topic.named_leader();

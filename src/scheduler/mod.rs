@@ -19,6 +19,7 @@ mod effects;
 mod event;
 mod group;
 mod hand_out;
+mod indexes;
 mod job;
 mod jump;
 mod lanes;

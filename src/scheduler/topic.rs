@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use super::activity::{Activity, JobKind};
 use super::batch::Chunk;
+use super::controller::Tuning;
 use super::event::KafkaTopic;
+use super::indexes::Indexes;
 use super::job::Peeked;
 use super::lanes::LaneRange;
 use super::member::Member;
@@ -72,12 +74,12 @@ pub struct Topic {
     pub needed_since: BTreeMap<JobKind, Instant>,
     /// While a sweep is under way: its next page, or the table that it has just finished if that has no key.
     pub sweep: Option<SweepPage>,
-    pub needs_indexes: bool,
-    /// The last `BuildIndexes` job only said that they wait for the backlog.
-    pub has_deferred_indexes: bool,
+    pub indexes: Indexes,
     pub needs_archiving: bool,
     /// Records a second in large writes.
     pub pace: f64,
+    /// See [`Tuning::load_offsets`].
+    load_offsets: i64,
     pub outages: Outages<Activity>,
     pub exit: Option<Exit>,
 }
@@ -119,7 +121,7 @@ pub enum Exit {
 
 impl Topic {
     /// One that is not wanted yet.
-    pub fn new(settings: TopicSettings, pace: f64, now: Now) -> Self {
+    pub fn new(settings: TopicSettings, tuning: Tuning, now: Now) -> Self {
         Self {
             settings: Arc::new(settings),
             ledger: TopicLedger::default(),
@@ -148,10 +150,10 @@ impl Topic {
             timers: Timers { jump_check: now.at, checkpoint: now.at, sweep: now.at, backfill: now.at },
             needed_since: BTreeMap::new(),
             sweep: None,
-            needs_indexes: true,
-            has_deferred_indexes: false,
+            indexes: Indexes::new(now.at),
             needs_archiving: false,
-            pace,
+            pace: tuning.first_pace,
+            load_offsets: tuning.load_offsets,
             outages: Outages::default(),
             exit: None,
         }
@@ -335,7 +337,7 @@ impl Topic {
             || settings != *self.settings
         {
             self.settings = Arc::new(settings);
-            self.needs_indexes = true;
+            self.indexes.are_unchecked = true;
             self.timers.backfill = now.at;
             self.refused = Arc::default();
             self.restart_lanes();
@@ -401,14 +403,12 @@ impl Topic {
         }
     }
 
-    /// Whether its heads still have much of what Kafka held when the topic was first seen. A secondary index costs far
-    /// less to build after those rows than to keep up with them.
-    pub fn is_loading(&self) -> bool {
-        const LOAD_OFFSETS: i64 = 10_000;
+    /// Whether its heads still have much of what Kafka held when the topic was first seen.
+    pub fn has_first_backlog(&self) -> bool {
         let backlog = |(partition, owned): (&i32, &Owned)| {
             Some((*self.first_ends.get(partition)? - owned.ledger.head).max(0))
         };
-        self.owned.iter().filter_map(backlog).sum::<i64>() >= LOAD_OFFSETS
+        self.owned.iter().filter_map(backlog).sum::<i64>() >= self.load_offsets
     }
 
     /// The transaction topic that its properties name, if it is being read.
@@ -453,7 +453,7 @@ impl Topic {
         }
         self.timers.jump_check = now.at;
         self.timers.checkpoint = now.at;
-        self.needs_indexes = true;
+        self.indexes.are_unchecked = true;
     }
 
     pub fn see_end(&mut self, partition: i32, end: End, now: Now) {

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::log::Log;
+use super::setup::INDEX;
 use super::world::World;
 use crate::index::Index;
 use crate::model::{Offset, OffsetRange, Op, TopicNumber};
@@ -143,4 +144,10 @@ pub fn has_caught_up(log: &Log, index: &mut Index) -> bool {
     (0..log.partitions()).all(|partition| {
         ledgers.get(&partition).is_some_and(|ledger| ledger.complete_to() == log.extent(partition).to)
     })
+}
+
+/// Whether the topic's own table has its secondary index, if it has been made.
+pub fn has_index(log: &Log, index: &mut Index) -> bool {
+    let table = index.read(|tx| tx.ledger().catalog().get(&log.source.table)).unwrap();
+    table.is_none_or(|table| !table.is_created() || table.indexes.contains_key(INDEX))
 }

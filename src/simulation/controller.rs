@@ -14,6 +14,7 @@ use crate::policy::jump::{Oldest, Retention};
 use crate::policy::ledger::dead_letter::Address;
 use crate::policy::ledger::topic::TopicMetadata;
 use crate::policy::ledger::watermark::EndOffset;
+use crate::policy::shaping::Indexing;
 use crate::scheduler::{
     Activity, ControllerState, Detail, End, Event, Job, JobKind, KafkaTopic, Next, Outcome, PEEKERS, Peeked,
     Phase, ReaderId, Report, Scheduler, Task, Thread, Worker,
@@ -276,6 +277,11 @@ impl Controller {
                         Some(Address { topic: "dead-letters".into(), partition: 0, offset: Offset::ZERO });
                     world.count("dead letter", 1);
                 }
+                return Ok(Outcome::default());
+            }
+            Task::BuildIndexes if job.settings.table.rules.any(|rules| !rules.indexes.is_empty()) => {
+                world.count("index deferred", (job.indexing == Indexing::AfterLoad).into());
+                world.index.build_indexes(&job.topic, &job.settings.table, job.indexing)?;
                 return Ok(Outcome::default());
             }
             Task::BuildIndexes | Task::Archive => return Ok(Outcome::default()),

@@ -103,7 +103,7 @@ impl History {
         self.controllers.push(Controller::new(format!("c{}", self.started), &self.setup, &self.world));
     }
 
-    /// Every record must be applied, lag must come down, and every outage must leave `status`.
+    /// Every record must be applied and every index built, lag must come down, and every outage must leave `status`.
     fn settle(&mut self) {
         for _ in 0..MAX_CALM_SECONDS {
             if self.controllers.is_empty() {
@@ -125,6 +125,8 @@ impl History {
             if self.controllers.iter().all(is_calm)
                 && !self.world.is_index_away()
                 && self.world.logs.values().all(|log| checks::has_caught_up(log, &mut self.world.index))
+                && (!self.setup.has_rules
+                    || self.world.logs.values().all(|log| checks::has_index(log, &mut self.world.index)))
             {
                 return;
             }

@@ -73,7 +73,8 @@ fn seeds_or(default: Range<u64>) -> Range<u64> {
 
 #[test]
 fn rules_hold_on_sqlite() {
-    simulate(seeds_or(0..60), |seed| History::with_rules(seed, in_memory()).run().tally);
+    let total = simulate(seeds_or(0..60), |seed| History::with_rules(seed, in_memory()).run().tally);
+    assert!(total["index deferred"] > 0);
 }
 
 #[test]

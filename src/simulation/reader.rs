@@ -12,6 +12,9 @@ use crate::policy::ledger::dead_letter::DeadLetter;
 use crate::policy::memory::window::LaneTime;
 use crate::scheduler::{Chunk, Event, LanePlan, ReaderId, ReaderNews, Scheduler};
 
+/// Each partition begins with a snapshot.
+const SNAPSHOT_END: Offset = Offset(3);
+
 pub struct Reader {
     pub id: ReaderId,
     /// What it has read and not yet handed in. Anything may happen in between.
@@ -132,8 +135,11 @@ impl Reader {
         if !book.by_table.is_empty() {
             tablets.extend(shaped::tablets(&log.source, &changes, book));
         }
-        let chunk =
-            (!spans.is_empty()).then(|| Chunk::new(tablets, spans, dead_letters, lane_times, world.now.at));
+        let chunk = (!spans.is_empty()).then(|| {
+            let mut chunk = Chunk::new(tablets, spans, dead_letters, lane_times, world.now.at);
+            chunk.has_snapshot_rows = chunk.spans.iter().any(|span| span.range.from < SNAPSHOT_END);
+            chunk
+        });
         let bytes = chunk.as_ref().map_or(0, Chunk::bytes);
         let generation = plan.generation;
         if halt.is_some() {

@@ -1,6 +1,7 @@
 //! What a seed chooses before its history begins.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -11,6 +12,8 @@ use crate::scheduler::Tuning;
 
 /// Longer than any fault here, as an operator must choose it.
 const MARKER_GRACE: &str = "4s";
+/// The name of the secondary index that each table has under the rules.
+pub const INDEX: &str = "by_step";
 
 pub struct Setup {
     pub config: Arc<Config>,
@@ -27,7 +30,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// With `has_rules`, each topic also fills a table for each way of shaping what is stored.
+    /// With `has_rules`, each topic also fills a table for each way of shaping what is stored, and has a secondary index.
     pub fn new(random: &mut Rng, has_rules: bool) -> Self {
         let topics = ["a", "b"][..random.usize(1..=2)].to_vec();
         let mut properties = vec![
@@ -35,6 +38,7 @@ impl Setup {
             format!("table.delete.marker.grace={MARKER_GRACE}"),
         ];
         properties.extend(topics.iter().filter(|_| has_rules).flat_map(|topic| shaped::properties(topic)));
+        properties.extend(has_rules.then(|| format!("table.index.{INDEX}=step")));
         let choices: [(&str, &[&str]); 13] = [
             ("segment.store", &["none", "unused"]),
             ("errors.tolerance", &["all", "all", "none"]),
@@ -58,9 +62,20 @@ impl Setup {
         let bytes = [12 << 10, 40 << 10, 64 << 20][random.usize(..3)];
         config.settings.budget = Budget::of(if has_rules { 8 * bytes } else { bytes });
         config.settings.writers = random.usize(1..=3);
+        let tuning = Tuning {
+            backlog_offsets: 6,
+            min_timed_records: 1,
+            first_pace: 10.0,
+            snapshot_pause: Duration::ZERO,
+            ..Tuning::default()
+        };
         Self {
             config: Arc::new(config),
-            tuning: Tuning { backlog_offsets: 6, min_timed_records: 1, first_pace: 10.0 },
+            tuning: if has_rules {
+                Tuning { load_offsets: 3, snapshot_pause: Duration::from_secs(2), ..tuning }
+            } else {
+                tuning
+            },
             topics,
             has_rules,
             controllers: random.usize(1..=3),

@@ -170,7 +170,7 @@ impl Loader {
 
     /// Writes everything, or else writes nothing and finds a record that the index cannot take.
     fn try_write(&mut self, tablets: &mut [Tablet]) -> Result<Option<Refused>> {
-        if self.index.prepare(tablets, &self.settings.table).is_err()
+        if self.index.prepare(tablets, &self.settings.table, Indexing::Now).is_err()
             && let Some(refused) = self.first_misfit(tablets)?
         {
             return Ok(Some(refused));
@@ -204,7 +204,7 @@ impl Loader {
     fn first_misfit(&mut self, tablets: &mut [Tablet]) -> Result<Option<Refused>> {
         tablets.sort_by_key(|tablet| offset_at(tablet, 0));
         for tablet in tablets {
-            match self.index.prepare(std::slice::from_ref(tablet), &self.settings.table) {
+            match self.index.prepare(std::slice::from_ref(tablet), &self.settings.table, Indexing::Now) {
                 Ok(_) => {}
                 Err(error) if error.response() == Response::Stop => {
                     return Ok(Some(Refused { offset: offset_at(tablet, 0), error }));

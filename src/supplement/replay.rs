@@ -14,6 +14,7 @@ use crate::model::{
 use crate::policy::archive::manifest::Archived;
 use crate::policy::ledger::dead_letter::{Fate, LetterEntry};
 use crate::policy::ledger::topic::{TopicLedger, unknown};
+use crate::policy::shaping::Indexing;
 use crate::telemetry::now_ms;
 
 pub struct DeadLetters<'a> {
@@ -101,7 +102,7 @@ impl<'a> DeadLetters<'a> {
         let record = record.borrowed();
         decoder.decode(&corrections.apply(&record).unwrap_or(record))?;
         let tablets = decoder.take();
-        self.index.prepare(&tablets, table)?;
+        self.index.prepare(&tablets, table, Indexing::Now)?;
         let segment = Archived {
             topic: self.topic.clone(),
             log: self.ledger.log,

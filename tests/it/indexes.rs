@@ -156,7 +156,7 @@ fn a_new_tables_backlog_goes_in_before_its_index_is_built() {
         let registry = format!("schema.registry.url=http://127.0.0.1:{}", crate::support::free_port());
         let controller = crate::support::process::Process::spawn(world.command(&["run", "-X", &registry]));
         wait_until("the index to wait", || states(&world) == "by_customer:waiting");
-        assert!(world.status().to_string().contains("once the topic's backlog is in"));
+        assert!(world.status().to_string().contains("once the topic's backlog or snapshot is in"));
         assert_eq!(world.db.rows("SELECT count(*) FROM orders"), ["100"]);
         controller.terminate();
 
@@ -164,5 +164,26 @@ fn a_new_tables_backlog_goes_in_before_its_index_is_built() {
         world.catch_up();
         assert!(orders.is_mirrored(&world.db));
         assert_eq!(states(&world), "by_customer:built");
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_snapshot_that_begins_under_a_running_controller_goes_in_before_its_index_is_built() {
+    for backend in Backend::BOTH {
+        let mut world = World::new(backend);
+        world.set("table.index.by_customer=customer_id");
+        let mut orders = world.orders("orders", 2);
+        let controller = world.start();
+        controller.wait_for_log("claimed");
+        let writer = world.kafka().writer();
+        orders.is_snapshot = true;
+        // An index that was built with its table would never be seen to wait.
+        wait_until("the index to wait", || {
+            orders.insert(&writer, orders.seq..orders.seq + 10);
+            world.db.try_rows("SELECT state FROM _freshet_indexes").is_ok_and(|states| states == ["waiting"])
+        });
+        wait_until("the index", || states(&world) == "by_customer:built");
+        world.wait_until_mirrored(&orders);
     }
 }

@@ -83,7 +83,7 @@ impl Parser {
 
     /// A message's schema, if that is known, and its text without Connect's frame in that case.
     #[inline]
-    pub fn skip_schema<'a>(&mut self, json: &'a [u8]) -> Option<(Option<Arc<Schema>>, &'a str)> {
+    pub fn skip_schema<'a>(&mut self, json: &'a [u8]) -> Option<(Option<&Arc<Schema>>, &'a str)> {
         let (schema, payload) = self.schemas.skip_known(json);
         Some((schema, simdutf8::basic::from_utf8(payload).ok()?))
     }
@@ -108,6 +108,7 @@ impl Parser {
             return None;
         }
         let (schema, payload) = self.skip_schema(json)?;
+        let schema = schema.cloned();
         if let Some(envelope) = self.stencils.read(payload) {
             self.was_envelope = true;
             return Some(Opened { schema, payload: Some(envelope) });

@@ -9,6 +9,7 @@ use super::columns::{ColumnReader, ColumnReaders};
 use super::key_column::{KeyColumn, no_key_value};
 use super::source::SourceTable;
 use crate::config::TableSettings;
+use crate::decode::value::shortcut::Shortcut;
 use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::{Fields, Token};
@@ -22,6 +23,8 @@ use crate::policy::shaping::Shaper;
 pub struct Layout {
     schema: Option<Arc<Schema>>,
     readers: ColumnReaders,
+    /// One for each column.
+    shortcuts: Vec<Shortcut>,
     /// Each known field's position among the columns, or `None` for a field that is skipped.
     by_name: HashMap<String, Option<usize>>,
     key: Vec<KeyColumn>,
@@ -108,6 +111,7 @@ impl Layout {
             may_hide_large_values: readers.kept.iter().positions(|it| it.may_hide_large_value()).collect(),
             builder: TabletBuilder::new(Arc::new(shape)),
             schema: source.schema.cloned(),
+            shortcuts: readers.kept.iter().map(|it| Shortcut::of(&it.encoding, it.is_inferred)).collect(),
             readers,
             by_name,
             key,
@@ -165,8 +169,23 @@ impl Layout {
     }
 
     /// `None` if the token does not fit the column at this position.
-    #[inline]
+    #[inline(always)]
     pub fn read_cell<'a>(
+        &self,
+        row: &mut DecodedRow<'a>,
+        at: usize,
+        token: Token<'a>,
+        unavailable: &Unavailable,
+    ) -> Option<()> {
+        let Some(value) = self.shortcuts[at].read(token, unavailable) else {
+            return self.read_cell_in_full(row, at, token, unavailable);
+        };
+        row.values[at] = value;
+        Some(())
+    }
+
+    #[inline(never)]
+    fn read_cell_in_full<'a>(
         &self,
         row: &mut DecodedRow<'a>,
         at: usize,

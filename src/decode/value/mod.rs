@@ -3,5 +3,6 @@
 pub mod cell;
 pub mod decimal;
 pub mod infer;
+pub mod shortcut;
 pub mod time;
 pub mod toast;

@@ -55,8 +55,9 @@ impl Unavailable {
         }
     }
 
+    /// The same, but false for any array or object.
     #[inline]
-    fn is_scalar(&self, token: Token<'_>) -> bool {
+    pub fn is_scalar(&self, token: Token<'_>) -> bool {
         match token {
             Token::Json(json) => {
                 json.len() > self.bytes.len()

@@ -61,12 +61,14 @@ impl SchemaCache {
     /// If the message begins as an earlier one did, returns that one's schema and the rest of the frame, which
     /// has not been checked to be one JSON value. Otherwise returns no schema and the whole message.
     #[inline]
-    pub fn skip_known<'a>(&mut self, message: &'a [u8]) -> (Option<Arc<Schema>>, &'a [u8]) {
+    pub fn skip_known<'a>(&mut self, message: &'a [u8]) -> (Option<&Arc<Schema>>, &'a [u8]) {
         if let Some(at) = self.prefixes.iter().position(|(prefix, _)| message.starts_with(prefix))
             && let Some(rest) = message[self.prefixes[at].0.len()..].trim_ascii_end().strip_suffix(b"}")
         {
-            self.prefixes[..=at].rotate_right(1);
-            return (Some(self.prefixes[0].1.clone()), rest);
+            if at > 0 {
+                self.prefixes[..=at].rotate_right(1);
+            }
+            return (Some(&self.prefixes[0].1), rest);
         }
         (None, message)
     }
@@ -76,7 +78,7 @@ impl SchemaCache {
         if let (schema @ Some(_), payload) = self.skip_known(message)
             && let Ok(payload) = parse(payload)
         {
-            return Ok(Opened { schema, payload });
+            return Ok(Opened { schema: schema.cloned(), payload });
         }
         let outer: Option<T> = parse(message)?;
         let Some(frame) = outer.as_ref().and_then(T::frame) else {

@@ -5,6 +5,7 @@ pub mod connect;
 pub mod json_schema;
 pub mod key;
 pub mod limits;
+pub mod pattern;
 pub mod registry;
 pub mod schema;
 pub mod serializers;

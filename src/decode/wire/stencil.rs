@@ -14,6 +14,22 @@ pub struct Stencil<R> {
     tail: Box<str>,
 }
 
+/// Counts the messages that no stencil has matched. Cutting one costs several parses, which a topic of many tables must
+/// not pay for each message.
+#[derive(Default)]
+pub struct Misses(u32);
+
+impl Misses {
+    /// Returns whether to cut a stencil from this one.
+    pub fn count(&mut self) -> bool {
+        /// One is not enough: the first message of a schema is seen with Connect's frame still around it.
+        const EARLY_MISSES: u32 = 4;
+        const MISSES_PER_CUT: u32 = 32;
+        self.0 = self.0.wrapping_add(1);
+        self.0 <= EARLY_MISSES || self.0.is_multiple_of(MISSES_PER_CUT)
+    }
+}
+
 impl<R> Stencil<R> {
     /// Cuts a hole for each of `values`. `json` must be valid, and they must be slices of it that are whole
     /// JSON values, in order.

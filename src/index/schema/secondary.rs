@@ -106,9 +106,10 @@ pub fn report(
     let summary = |(name, state)| {
         let (state, cause) = match state {
             State::Built => ("built", None),
-            State::Unbuilt(_) if indexing == Indexing::AfterBacklog => {
-                ("waiting", Some("it is built once the topic's backlog is in the table".to_owned()))
-            }
+            State::Unbuilt(_) if indexing == Indexing::AfterLoad => (
+                "waiting",
+                Some("it is built once the topic's backlog or snapshot is in the table".to_owned()),
+            ),
             State::Unbuilt(_) => ("building", None),
             State::Waiting(why) => ("waiting", Some(why.to_string())),
             State::Failed(why) => ("failed", Some(why.to_string())),

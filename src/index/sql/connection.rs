@@ -212,6 +212,12 @@ impl<'a> SentRows<'_, 'a> {
                     cells[at] = self.bulk.sent(row, at);
                 }
             }
+            // Text and bytes lie elsewhere again.
+            for cell in &self.block {
+                std::hint::black_box(
+                    cell.as_bytes().or(cell.as_text().map(str::as_bytes)).and_then(<[u8]>::first).copied(),
+                );
+            }
             self.handed_out = 0;
             self.next_row = rows.end;
         }

@@ -15,6 +15,7 @@ use std::collections::BTreeSet;
 use super::Index;
 use crate::config::{Config, IndexUrl, TableSettings};
 use crate::model::{Result, Tablet};
+use crate::policy::shaping::Indexing;
 
 /// An empty index, which goes when this does.
 pub struct Scratch {
@@ -69,7 +70,7 @@ pub fn prepare(index: &mut Index, tablets: &[Tablet], settings: &TableSettings) 
         let sql = "INSERT INTO _freshet_topics VALUES ($1, '{}') ON CONFLICT (name) DO NOTHING";
         index.transact(|tx| tx.query(sql, &[topic.into()]))?;
     }
-    index.prepare(tablets, settings).map(drop)
+    index.prepare(tablets, settings, Indexing::Now).map(drop)
 }
 
 pub fn write(index: &mut Index, tablets: &[Tablet]) -> Result<()> {

@@ -9,11 +9,12 @@ use super::fetch_troubles::FetchTroubles;
 use super::topic_lanes::{Blocked, TopicLanes};
 use crate::decode::Registry;
 use crate::kafka::{Fetched, FetcherPool, Partition};
-use crate::model::{Error, LaneKind, Record, Response, Result};
+use crate::model::{Error, LaneKind, Op, Record, Response, Result, Tablet};
 use crate::pipeline::bell::Bell;
 use crate::pipeline::shared::Shared;
 use crate::policy::ledger::topic::recreated;
 use crate::policy::memory::fairness::{LaneUse, must_yield};
+use crate::policy::memory::fetch_order::BacklogMix;
 use crate::scheduler::{Activity, Event, ReaderId, Thread};
 use crate::status::LOST_REMEDY;
 
@@ -38,6 +39,7 @@ struct Reader<'a> {
     /// The topics whose lanes may differ from what the consumer is assigned.
     unsynced: BTreeSet<String>,
     troubles: FetchTroubles,
+    mix: BacklogMix,
     /// Since when some records have been waiting to go into a chunk.
     open_since: Option<Instant>,
     /// Some records have waited long enough, and still wait for the other half of a key change.
@@ -65,6 +67,7 @@ pub fn run(shared: &Shared, id: ReaderId, mut fetchers: FetcherPool, registry: &
         topics: BTreeMap::new(),
         unsynced: BTreeSet::new(),
         troubles: FetchTroubles::default(),
+        mix: BacklogMix::default(),
         open_since: None,
         has_waiting_chunk: false,
         share_at: Instant::now(),
@@ -322,6 +325,12 @@ impl Reader<'_> {
         let generation = lanes.generation;
         if lanes.take_unblocked() {
             self.report(name, Activity::AskRegistry(self.id), Ok(()));
+        }
+        if let Some(chunk) = &chunk {
+            let inserts = chunk.tablets.iter().map(|tablet| tablet.count(Op::Create)).sum();
+            if let Some(order) = self.mix.count(chunk.tablets.iter().map(Tablet::rows).sum(), inserts) {
+                fetchers.set_order(order);
+            }
         }
         let halts = halt.is_some();
         self.shared.step(Event::Read { topic: name.to_owned(), reader: self.id, generation, chunk, halt });

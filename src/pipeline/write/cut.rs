@@ -50,7 +50,7 @@ impl CutWriter<'_> {
                 (Ok(committed), _) => break committed,
                 (Err(_), Some(Obstacle::Unprepared(at, tablets))) => {
                     let job = &cut.parts[at].job;
-                    index.prepare_with(&tablets, &job.settings.table, job.indexing)?;
+                    index.prepare(&tablets, &job.settings.table, job.indexing)?;
                     shapes[at] = turns[at].prepare(index, true)?;
                 }
                 (Err(error), obstacle) => return blame(index, &turns, obstacle, error),

@@ -104,7 +104,7 @@ impl<'a> Turn<'a> {
     /// Makes the tables ready. Returns the topic's shapes if they may have changed, or are wanted in any case.
     pub fn prepare(&self, index: &mut Index, wants_shapes: bool) -> Result<Option<Vec<Shape>>> {
         let job = self.fenced.job;
-        let is_new = index.prepare_with(self.sorted.tablets(), &job.settings.table, job.indexing)?;
+        let is_new = index.prepare(self.sorted.tablets(), &job.settings.table, job.indexing)?;
         (is_new || wants_shapes)
             .then(|| index.read(|tx| tx.ledger().catalog().shapes_of(&job.topic)))
             .transpose()

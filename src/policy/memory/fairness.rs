@@ -18,7 +18,7 @@ pub struct LaneUse<'a> {
 }
 
 /// The lanes that should stop for a moment. Stopping wastes their prefetch, so one topic's backlogs
-/// do not yield to each other; read one after another, they also fold better.
+/// do not yield to each other.
 pub fn must_yield<'a>(lanes: &[LaneUse<'a>]) -> Vec<LaneUse<'a>> {
     let hogs: Vec<&str> =
         lanes.iter().filter(|lane| lane.read >= BACKLOG_OFFSETS).map(|lane| lane.topic).collect();

@@ -2,4 +2,5 @@
 
 pub mod budget;
 pub mod fairness;
+pub mod fetch_order;
 pub mod window;

@@ -43,7 +43,7 @@ pub enum Unbuildable {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Indexing {
     Now,
-    AfterBacklog,
+    AfterLoad,
 }
 
 /// The names that the columns have in one table, and its database's way with text.

@@ -15,6 +15,7 @@ use crate::decode::{Decoder, Registry};
 use crate::index::Index;
 use crate::model::{Corrections, Error, Millis, Value};
 use crate::policy::memory::budget::Budget;
+use crate::policy::shaping::Indexing;
 use crate::scheduler::{Event, JobKind, Now};
 use crate::simulation::in_memory;
 use crate::simulation::world::Tally;
@@ -218,7 +219,7 @@ impl Run {
                 tx.ledger().topics().store(entry)
             });
             entered.unwrap();
-            copy.prepare(&tablets, &settings).unwrap();
+            copy.prepare(&tablets, &settings, Indexing::Now).unwrap();
             copy.transact(|tx| tx.rows().write(&tablets)).unwrap();
         }
         assert_eq!(state_of(&mut copy), self.state(), "the log gives other tables when it is read again");

@@ -99,7 +99,7 @@ pub struct SourceBlock<'a> {
 }
 
 /// Picks one field of a [`SourceBlock`].
-pub(super) type SourceField = for<'s, 'a> fn(&'s mut SourceBlock<'a>) -> &'s mut Token<'a>;
+pub type SourceField = for<'s, 'a> fn(&'s mut SourceBlock<'a>) -> &'s mut Token<'a>;
 
 /// Tells `null` from an absent field, since a frame whose payload is `null` is a tombstone.
 fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
@@ -174,6 +174,7 @@ impl<'a> Envelope<'a> {
             }
         };
         let source = self.source.unwrap_or_default();
+        let is_snapshot = self.op.as_deref() == Some("r") && !source.is_incremental();
         let mut lacks_large_values = false;
         if op == Op::Update {
             source.check_whole(&rows[0].row)?;
@@ -186,7 +187,7 @@ impl<'a> Envelope<'a> {
         });
         Ok(Content::Change(ChangeEvent {
             op,
-            style: Style::Debezium { lacks_large_values, connector: source.connector },
+            style: Style::Debezium { lacks_large_values, connector: source.connector, is_snapshot },
             source: SourceName {
                 server: source.name,
                 database: source.database(),
@@ -254,6 +255,11 @@ impl<'a> SourceBlock<'a> {
             "gtid" => |source| &mut source.gtid,
             _ => return None,
         })
+    }
+
+    /// Whether a row that was read is of a snapshot that runs beside the stream, perhaps for days.
+    pub fn is_incremental(&self) -> bool {
+        self.snapshot.text().is_some_and(|stage| stage == "incremental")
     }
 
     /// 0 if the message does not say.

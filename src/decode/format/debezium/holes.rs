@@ -1,25 +1,20 @@
 //! The values in which one of a table's envelopes differs from the next, and what each of them is.
 
-use serde_json::value::RawValue;
-
 use super::envelope::{Envelope, SourceBlock, SourceField, TransactionBlock};
-use crate::decode::wire::token::{Members, Str, Token};
+use crate::decode::wire::pattern::Cuttable;
+use crate::decode::wire::token::{Str, Token};
 
 pub enum Hole<'a> {
     /// A column of `after`, by its name.
     Column(Str<'a>),
     /// One of the fields of `source` that are the same for all of a table's changes.
     Naming(Part),
-    Before(Part),
     Other(Part),
 }
 
 /// A value of an envelope that is no column.
 #[derive(Clone, Copy)]
-pub struct Part(Field);
-
-#[derive(Clone, Copy)]
-enum Field {
+pub enum Part {
     Source(SourceField),
     Before,
     Op,
@@ -29,11 +24,13 @@ enum Field {
     Unused,
 }
 
-pub struct Holes<'a> {
-    /// Each with its value's text, in order.
-    pub values: Vec<(&'a str, Hole<'a>)>,
+pub struct Holes<'a, V> {
+    /// Each with its value, in order.
+    pub values: Vec<(V, Hole<'a>)>,
     /// Whether `after` is an object.
     pub has_row: bool,
+    /// It is from Spanner, whose updates must be checked value by value.
+    pub has_capture_type: bool,
 }
 
 /// An envelope without its row, as it is put together from its parts.
@@ -47,71 +44,64 @@ pub struct Parts<'a> {
     pub number: Token<'a>,
 }
 
-const NAMING: [&str; 7] = ["connector", "name", "db", "keyspace", "schema", "table", "value_capture_type"];
+const NAMING: [&str; 6] = ["connector", "name", "db", "keyspace", "schema", "table"];
 
-impl<'a> Holes<'a> {
-    /// `json` must be an envelope that the full parser has accepted. `None` if it has no `source`.
-    pub fn of(json: &'a str) -> Option<Self> {
-        let members = |json| Some(serde_json::from_str::<Members<'a, &RawValue>>(json).ok()?.0);
-        let other = |field| Hole::Other(Part(field));
-        let mut values = Vec::new();
-        let mut has_row = false;
+impl<'a, V: Cuttable<'a>> Holes<'a, V> {
+    /// `envelope` must be one that the full parser has accepted. `None` if it has no `source`.
+    pub fn of(envelope: V) -> Option<Self> {
+        let mut holes = Self { values: Vec::new(), has_row: false, has_capture_type: false };
         let mut has_source = false;
-        for (name, value) in members(json)? {
-            match (&*name, value.get()) {
-                ("after" | "transaction", "null") => {}
-                ("after", row) => {
-                    has_row = true;
-                    values.extend(
-                        members(row)?.into_iter().map(|(name, value)| (value.get(), Hole::Column(name))),
-                    );
+        for (name, value) in envelope.distinct_members()? {
+            match &*name {
+                "after" | "transaction" if value.is_null() => {}
+                "after" => {
+                    holes.has_row = true;
+                    let columns = value.distinct_members()?.into_iter();
+                    holes.values.extend(columns.map(|(name, value)| (value, Hole::Column(name))));
                 }
-                ("source", source) => {
+                "source" => {
                     has_source = true;
-                    for (name, value) in members(source)? {
-                        let part = Part(SourceBlock::field(&name).map_or(Field::Unused, Field::Source));
+                    for (name, value) in value.distinct_members()? {
+                        let part = SourceBlock::field(&name).map_or(Part::Unused, Part::Source);
                         let hole =
                             if NAMING.contains(&&*name) { Hole::Naming(part) } else { Hole::Other(part) };
-                        values.push((value.get(), hole));
+                        holes.has_capture_type |= &*name == "value_capture_type";
+                        holes.values.push((value, hole));
                     }
                 }
-                ("transaction", block) => {
-                    let field = |name: &str| match name {
-                        TransactionBlock::ID => Field::TransactionId,
-                        TransactionBlock::NUMBER => Field::TransactionNumber,
-                        _ => Field::Unused,
-                    };
-                    values.extend(
-                        members(block)?.iter().map(|(name, value)| (value.get(), other(field(name)))),
-                    );
+                "transaction" => {
+                    for (name, value) in value.distinct_members()? {
+                        let part = match &*name {
+                            TransactionBlock::ID => Part::TransactionId,
+                            TransactionBlock::NUMBER => Part::TransactionNumber,
+                            _ => Part::Unused,
+                        };
+                        holes.values.push((value, Hole::Other(part)));
+                    }
                 }
-                ("before", value) => values.push((value, Hole::Before(Part(Field::Before)))),
-                ("op", value) => values.push((value, other(Field::Op))),
-                ("ts_ms", value) => values.push((value, other(Field::SentMs))),
-                (_, value) => values.push((value, other(Field::Unused))),
+                "before" => holes.values.push((value, Hole::Other(Part::Before))),
+                "op" => holes.values.push((value, Hole::Other(Part::Op))),
+                "ts_ms" => holes.values.push((value, Hole::Other(Part::SentMs))),
+                _ => holes.values.push((value, Hole::Other(Part::Unused))),
             }
         }
-        has_source.then_some(Self { values, has_row })
+        has_source.then_some(holes)
     }
 }
 
-impl Part {
-    pub const UNUSED: Self = Self(Field::Unused);
-}
-
 impl<'a> Parts<'a> {
-    #[inline]
-    pub fn set(&mut self, Part(field): Part, json: &'a str) {
-        let place = match field {
-            Field::Source(field) => field(&mut self.source),
-            Field::Before => &mut self.before,
-            Field::Op => &mut self.op,
-            Field::SentMs => &mut self.sent_ms,
-            Field::TransactionId => &mut self.transaction_id,
-            Field::TransactionNumber => &mut self.number,
-            Field::Unused => return,
+    #[inline(always)]
+    pub fn set(&mut self, part: Part, token: Token<'a>) {
+        let place = match part {
+            Part::Source(field) => field(&mut self.source),
+            Part::Before => &mut self.before,
+            Part::Op => &mut self.op,
+            Part::SentMs => &mut self.sent_ms,
+            Part::TransactionId => &mut self.transaction_id,
+            Part::TransactionNumber => &mut self.number,
+            Part::Unused => return,
         };
-        *place = Token::of_json(json);
+        *place = token;
     }
 
     #[inline]

@@ -4,21 +4,16 @@ use std::ops::Range;
 
 use super::envelope::Envelope;
 use super::holes::{Hole, Holes, Part, Parts};
-use crate::decode::wire::stencil::Stencil;
+use crate::decode::wire::stencil::{Misses, Stencil};
 use crate::decode::wire::token::{Fields, Token};
 
 const MAX_STENCILS: usize = 4;
-/// Each of the first misses cuts a stencil. One is not enough: the first message of a schema is seen with
-/// Connect's frame still around it, and no stencil can be cut from that.
-const EARLY_MISSES: u32 = 4;
-/// Cutting a stencil costs several parses, which a topic of many tables must not pay for each message.
-const MISSES_PER_CUT: u32 = 32;
 
 #[derive(Default)]
 pub struct Stencils {
     /// Most recently used first.
     recent: Vec<EnvelopeStencil>,
-    misses: u32,
+    misses: Misses,
 }
 
 struct EnvelopeStencil {
@@ -46,18 +41,17 @@ impl Stencils {
 
     /// Counts a miss, and now and then cuts a stencil. `json` must be an envelope that the full parser has accepted.
     pub fn learn(&mut self, json: &str) {
-        if self.misses < EARLY_MISSES || self.misses.is_multiple_of(MISSES_PER_CUT) {
+        if self.misses.count() {
             self.recent.splice(..0, EnvelopeStencil::of(json));
             self.recent.truncate(MAX_STENCILS);
         }
-        self.misses = self.misses.wrapping_add(1);
     }
 }
 
 impl EnvelopeStencil {
     fn of(json: &str) -> Option<Self> {
         let place = |part: &str| json.as_bytes().element_offset(part.as_bytes().first()?);
-        let Holes { values, has_row } = Holes::of(json)?;
+        let Holes { values, has_row, .. } = Holes::of(json)?;
         let mut roles = Vec::new();
         let mut columns = 0;
         let mut lead_start = 0;
@@ -69,7 +63,7 @@ impl EnvelopeStencil {
                     let start = place(&name)? - lead_start;
                     Role::Column(start..start + name.len())
                 }
-                Hole::Naming(part) | Hole::Before(part) | Hole::Other(part) => Role::Other(part),
+                Hole::Naming(part) | Hole::Other(part) => Role::Other(part),
             };
             roles.push((value, role));
             lead_start = place(value)? + value.len();
@@ -84,7 +78,7 @@ impl EnvelopeStencil {
         self.stencil.read(json, |role, lead, value| {
             match role {
                 Role::Column(name) => after.push((lead[name.clone()].into(), Token::of_json(value))),
-                Role::Other(part) => parts.set(*part, value),
+                Role::Other(part) => parts.set(*part, Token::of_json(value)),
             }
             Some(())
         })?;

@@ -1,5 +1,7 @@
 //! Avro's binary encoding, read in place.
 
+use std::io::Write;
+
 use super::schema::{AvroType, WriterSchema};
 use crate::decode::wire::limits::MAX_NESTING;
 
@@ -23,9 +25,10 @@ pub struct Datum<'a> {
     bytes: &'a [u8],
 }
 
-struct DatumReader<'a> {
+pub(super) struct DatumReader<'a> {
     writer: &'a WriterSchema,
-    bytes: &'a [u8],
+    /// What is still to be read.
+    pub bytes: &'a [u8],
     /// How many more values may be read. A null takes no bytes, so without a limit a few
     /// bytes could stand for billions.
     fuel: usize,
@@ -54,41 +57,45 @@ impl<'a> Datum<'a> {
 }
 
 impl<'a> DatumReader<'a> {
-    fn new(writer: &'a WriterSchema, bytes: &'a [u8]) -> Self {
+    pub fn new(writer: &'a WriterSchema, bytes: &'a [u8]) -> Self {
         Self { writer, bytes, fuel: 16 * bytes.len() + 4096 }
     }
 
-    fn value(&mut self, ty: &'a AvroType, depth: usize) -> Option<AvroValue<'a>> {
-        self.fuel = self.fuel.checked_sub(1)?;
+    /// The type of the next value. If `ty` is a union, this reads which of its branches that is.
+    #[inline(always)]
+    pub fn branch(&mut self, ty: &'a AvroType) -> Option<&'a AvroType> {
         let ty = match ty {
             AvroType::Union(branches) => branches.get(usize::try_from(self.long()?).ok()?)?,
             ty => ty,
         };
-        let ty = if let AvroType::Named(at) = ty { &self.writer.named[*at] } else { ty };
-        Some(match ty {
+        Some(if let AvroType::Named(at) = ty { &self.writer.named[*at] } else { ty })
+    }
+
+    #[inline(always)]
+    pub fn value(&mut self, ty: &'a AvroType, depth: usize) -> Option<AvroValue<'a>> {
+        self.fuel = self.fuel.checked_sub(1)?;
+        Some(match self.branch(ty)? {
             AvroType::Null => AvroValue::Null,
             AvroType::Boolean => AvroValue::Bool(*[false, true].get(usize::from(self.take(1)?[0]))?),
             AvroType::Long => AvroValue::Int(self.long()?),
-            // A float is widened by way of its shortest digits, so that 5.17 stays 5.17, as it does in JSON.
-            AvroType::Float => {
-                AvroValue::Float(f32::from_le_bytes(self.take(4)?.try_into().ok()?).to_string().parse().ok()?)
-            }
+            AvroType::Float => AvroValue::Float(widened(f32::from_le_bytes(self.take(4)?.try_into().ok()?))?),
             AvroType::Double => AvroValue::Float(f64::from_le_bytes(self.take(8)?.try_into().ok()?)),
             AvroType::Bytes => AvroValue::Bytes(self.sized()?),
             AvroType::Fixed(size) => AvroValue::Bytes(self.take(*size)?),
             AvroType::String => AvroValue::Text(self.string()?),
             AvroType::Enum(symbols) => AvroValue::Text(symbols.get(usize::try_from(self.long()?).ok()?)?),
-            AvroType::Record(_) | AvroType::Array(_) | AvroType::Map(_) if depth < MAX_NESTING => {
-                let start = self.bytes;
-                self.members(ty, depth + 1, &mut ignore)?;
-                AvroValue::Nested(Datum {
-                    writer: self.writer,
-                    ty,
-                    bytes: &start[..start.len() - self.bytes.len()],
-                })
+            ty @ (AvroType::Record(_) | AvroType::Array(_) | AvroType::Map(_)) if depth < MAX_NESTING => {
+                AvroValue::Nested(self.nested(ty, depth + 1)?)
             }
             _ => return None,
         })
+    }
+
+    #[inline(never)]
+    fn nested(&mut self, ty: &'a AvroType, depth: usize) -> Option<Datum<'a>> {
+        let start = self.bytes;
+        self.members(ty, depth, &mut ignore)?;
+        Some(Datum { writer: self.writer, ty, bytes: &start[..start.len() - self.bytes.len()] })
     }
 
     /// Reads past a record, a map or an array, and hands `each` its members.
@@ -139,19 +146,29 @@ impl<'a> DatumReader<'a> {
         None
     }
 
+    #[inline]
     fn take(&mut self, count: usize) -> Option<&'a [u8]> {
         self.bytes.split_off(..count)
     }
 
     /// Reads a length, and then that many bytes.
+    #[inline]
     fn sized(&mut self) -> Option<&'a [u8]> {
         let size = usize::try_from(self.long()?).ok()?;
         self.take(size)
     }
 
+    #[inline]
     fn string(&mut self) -> Option<&'a str> {
         str::from_utf8(self.sized()?).ok()
     }
+}
+
+/// By way of its shortest digits, so that 5.17 stays 5.17, as it does in JSON.
+fn widened(float: f32) -> Option<f64> {
+    let mut digits = std::io::Cursor::new([0; 24]);
+    write!(digits, "{float:e}").ok()?;
+    str::from_utf8(&digits.get_ref()[..digits.position() as usize]).ok()?.parse().ok()
 }
 
 fn ignore(_: &str, _: AvroValue<'_>) {}

@@ -5,6 +5,8 @@
 
 mod datum;
 mod schema;
+mod stencil;
 
 pub use self::datum::{AvroValue, Datum, read};
 pub use self::schema::WriterSchema;
+pub use self::stencil::{AvroStencil, Slot};

@@ -18,6 +18,7 @@ pub struct WriterSchema {
     pub schema: Arc<Schema>,
 }
 
+#[derive(Clone)]
 pub enum AvroType {
     Null,
     Boolean,

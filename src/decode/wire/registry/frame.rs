@@ -7,7 +7,7 @@ use super::api::Api;
 use super::cache::Registry;
 use super::client::Registered;
 use super::id::SchemaId;
-use crate::decode::wire::avro;
+use crate::decode::wire::avro::{self, Slot};
 use crate::decode::wire::limits::MAX_NESTING;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::Token;
@@ -39,32 +39,24 @@ pub struct Framed<'a> {
 }
 
 impl IdHeaders {
-    fn apicurio(&self, record: &Record<'_>) -> Option<SchemaId> {
-        let number = |name: &CStr| Some(u64::from_be_bytes(record.headers.last(name)?.try_into().ok()?));
-        number(self.global).map(SchemaId::Global).or_else(|| number(self.content).map(SchemaId::Content))
-    }
-}
-
-impl<'a> Framed<'a> {
-    /// `bytes` are the record's key or value. They are framed if a header holds a schema's id, or if they begin
-    /// with a zero and an id, as no JSON text does. Otherwise this returns `None`.
+    /// The id of the schema of a record's key or value, and the datum. `bytes` are framed if a header holds a schema's id,
+    /// or if they begin with a zero and an id, as no JSON text does. Otherwise this returns `None`.
     #[inline]
-    pub fn find(
-        bytes: Option<&'a [u8]>,
+    pub fn split<'a>(
+        &self,
+        bytes: &'a [u8],
         record: &Record<'_>,
-        headers: &IdHeaders,
         registry: &Registry,
-    ) -> Result<Option<Self>> {
-        let Some(bytes) = bytes else { return Ok(None) };
+    ) -> Option<(SchemaId, &'a [u8])> {
         // Looking for a header costs more than decoding a field, so it is skipped where there is no registry.
         let in_header = match registry.api() {
             None => None,
             Some(Api::Confluent) => {
-                record.headers.last(headers.confluent).and_then(SchemaId::split).map(|(id, _)| id)
+                record.headers.last(self.confluent).and_then(SchemaId::split).map(|(id, _)| id)
             }
-            Some(Api::Apicurio2 | Api::Apicurio3) => headers.apicurio(record),
+            Some(Api::Apicurio2 | Api::Apicurio3) => self.apicurio(record),
         };
-        let found = match (in_header, bytes) {
+        match (in_header, bytes) {
             (Some(id), _) => Some((id, bytes)),
             (None, [0, rest @ ..]) => match registry.api().unwrap_or_default() {
                 Api::Confluent => SchemaId::split(bytes),
@@ -76,9 +68,40 @@ impl<'a> Framed<'a> {
                     .map(|(id, rest)| (SchemaId::Content(u32::from_be_bytes(*id).into()), rest)),
             },
             (None, _) => None,
+        }
+    }
+
+    fn apicurio(&self, record: &Record<'_>) -> Option<SchemaId> {
+        let number = |name: &CStr| Some(u64::from_be_bytes(record.headers.last(name)?.try_into().ok()?));
+        number(self.global).map(SchemaId::Global).or_else(|| number(self.content).map(SchemaId::Content))
+    }
+}
+
+impl<'a> Framed<'a> {
+    /// `bytes` are the record's key or value. `None` unless they name their schema.
+    #[inline]
+    pub fn find(
+        bytes: Option<&'a [u8]>,
+        record: &Record<'_>,
+        headers: &IdHeaders,
+        registry: &Registry,
+    ) -> Result<Option<Self>> {
+        let Some((id, datum)) = bytes.and_then(|bytes| headers.split(bytes, record, registry)) else {
+            return Ok(None);
         };
-        let Some((id, datum)) = found else { return Ok(None) };
         Ok(Some(Self { registered: registry.schema(id, record.timestamp_ms)?, id, datum }))
+    }
+
+    pub fn id(&self) -> SchemaId {
+        self.id
+    }
+
+    /// The whole datum, which must have passed [`Self::token`]. `None` unless it is Avro.
+    pub fn avro(&self) -> Option<Slot<'_>> {
+        match &self.registered {
+            Registered::Avro(writer) => Some(Slot::whole(writer, self.datum)),
+            Registered::Json(_) => None,
+        }
     }
 
     /// `None` for a JSON Schema that does not give Connect's types.

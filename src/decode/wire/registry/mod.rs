@@ -8,3 +8,4 @@ mod id;
 
 pub use self::cache::Registry;
 pub use self::frame::{Framed, KEY, VALUE, blame_framing};
+pub use self::id::SchemaId;

@@ -5,40 +5,36 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes, BytesMut};
-use futures_util::{SinkExt, StreamExt};
-use itertools::{Itertools, izip};
+use futures_util::StreamExt;
+use itertools::Itertools;
 use tokio::runtime::Runtime;
 use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 
 use super::dialect::PostgresDialect;
-use super::direct::Form;
 use super::errors::{REACH_REMEDY, classify};
 use super::guesses::{self, Guesses};
-use super::wire::{self, Decoded, Encoded, wire_type};
+use super::wire::{Decoded, Encoded};
 use super::{pooler, tls};
 use crate::config::PostgresUrl;
 use crate::index::sql::connection::{Access, Bulk, Connection, Guess, Lock, ReadCell, Row};
 use crate::index::sql::dialect::Dialect;
-use crate::index::table::{Table, VERSION, quote};
+use crate::index::table::{Table, quote};
 use crate::model::{ColumnType, Error, Result, Value};
 
 /// Below this many rows, making a temporary table costs more than COPY saves, and bloats the system catalog.
 const COPY_ROWS: usize = 2000;
 /// Fewer rows go by COPY too if they are larger than this.
 const COPY_BYTES: usize = 1 << 20;
-/// COPY is sent in pieces of this size, so that encoding overlaps with the server's work.
-const COPY_PIECE_BYTES: usize = 128 << 10;
 const MAX_STATEMENTS: usize = 512;
 /// A controller's sessions are named this and then its id. No other session is ever terminated.
 const CONTROLLER_SESSION: &str = "freshet:";
 
 pub struct Postgres {
-    client: Client,
+    pub(super) client: Client,
     /// Drives the connection, but only while this thread waits for it.
-    runtime: Runtime,
+    pub(super) runtime: Runtime,
     statements: HashMap<String, Statement>,
     /// Advisory locks are per database, so their keys take in the schema.
     schema: String,
@@ -168,74 +164,6 @@ impl Postgres {
         let parameters: Vec<&(dyn ToSql + Sync)> =
             parameters.iter().map(|parameter| parameter as _).collect();
         decode(self.runtime.block_on(self.client.query(&self.statements[sql], &parameters)))
-    }
-
-    fn copy(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
-        let mut columns =
-            bulk.parameters.iter().enumerate().map(|(at, p)| format!("c{at} {}", wire_type(&p.ty).name()));
-        let columns = columns.join(", ");
-        // A transaction keeps a lock on each table that it has made, so a long one must reuse them.
-        let table = format!("_freshet_rows_{:x}", twox_hash::XxHash64::oneshot(0, columns.as_bytes()));
-        self.script(&format!(
-            "CREATE TEMPORARY TABLE IF NOT EXISTS {table} ({columns}) ON COMMIT DROP; TRUNCATE {table}"
-        ))?;
-        self.copy_into(&table, bulk, |piece, cells| {
-            wire::put_copy_row(piece, &bulk.parameters, cells);
-            Some(())
-        })?;
-        let sql = format!("WITH _freshet_rows AS (TABLE {table}) {sql}");
-        decode(self.runtime.block_on(self.client.query_typed(&sql, &[])))
-    }
-
-    /// Returns false if `put_row` gives up, which leaves the transaction failed.
-    fn copy_into(
-        &mut self,
-        target: &str,
-        bulk: &Bulk<'_>,
-        put_row: impl Fn(&mut BytesMut, &[Value<'_>]) -> Option<()>,
-    ) -> Result<bool> {
-        let sql = format!("COPY {target} FROM STDIN (FORMAT binary)");
-        let copied = self.runtime.block_on(async {
-            let mut sink = pin!(self.client.copy_in::<_, Bytes>(&sql).await?);
-            let mut piece = BytesMut::from(wire::COPY_HEADER);
-            let mut rows = bulk.by_row();
-            while let Some(cells) = rows.next_row() {
-                if put_row(&mut piece, cells).is_none() {
-                    return Ok(false);
-                }
-                if piece.len() >= COPY_PIECE_BYTES {
-                    sink.send(piece.split().freeze()).await?;
-                    piece.reserve(COPY_PIECE_BYTES + 4096);
-                }
-            }
-            piece.extend_from_slice(wire::COPY_TRAILER);
-            sink.send(piece.freeze()).await?;
-            sink.finish().await?;
-            Ok(true)
-        });
-        copied.map_err(classify)
-    }
-
-    /// Copies rows straight into their table. If the server refuses that for any reason, nothing is written, and the
-    /// upsert will find out whether the reason matters.
-    fn insert_all(&mut self, table: &Table, bulk: &Bulk<'_>) -> Result<bool> {
-        let columns = format!("{}, {VERSION}", table.column_list(0..table.columns.len()));
-        // The transaction has locked the table, so its types stay as they are found.
-        let select = format!("SELECT {columns} FROM {}", table.quoted());
-        let found = self.runtime.block_on(self.client.prepare(&select)).map_err(classify)?;
-        let types = bulk.parameters.iter().zip(found.columns());
-        let forms = types.map(|(parameter, column)| Form::of(&parameter.ty, column.type_()));
-        let Some(forms) = forms.collect::<Option<Vec<Form>>>() else { return Ok(false) };
-
-        self.script("SAVEPOINT guess")?;
-        let copied = self.copy_into(&format!("{} ({columns})", table.quoted()), bulk, |piece, cells| {
-            piece.put_i16(forms.len() as i16);
-            izip!(&forms, &bulk.parameters, cells)
-                .try_for_each(|(form, parameter, cell)| form.put(piece, parameter, cell.borrowed()))
-        });
-        let is_done = copied == Ok(true);
-        self.script(if is_done { "RELEASE guess" } else { "ROLLBACK TO guess; RELEASE guess" })?;
-        Ok(is_done)
     }
 
     fn update_all(&mut self, table: &Table, bulk: &Bulk<'_>) -> Result<bool> {
@@ -399,7 +327,7 @@ fn int_array(numbers: &[i64]) -> Encoded {
     )
 }
 
-fn decode(rows: Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>) -> Result<Vec<Row>> {
+pub(super) fn decode(rows: Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>) -> Result<Vec<Row>> {
     let decode_row =
         |row: tokio_postgres::Row| (0..row.len()).map(|at| Ok(row.try_get::<_, Decoded>(at)?.0)).collect();
     rows.and_then(|rows| rows.into_iter().map(decode_row).collect()).map_err(classify)

@@ -1,6 +1,7 @@
 //! PostgreSQL.
 
 mod connection;
+mod copy;
 mod dialect;
 mod direct;
 mod errors;

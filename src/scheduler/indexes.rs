@@ -1,0 +1,41 @@
+//! When a topic's secondary indexes are built. An index costs far less to build after a load than to keep up with one.
+//!
+//! A load is the backlog that a controller finds when it first sees the topic, or a snapshot that is still coming in.
+
+use std::time::Instant;
+
+use crate::policy::shaping::Indexing;
+
+pub struct Indexes {
+    /// The topic's tables, properties or partitions have changed since the last `BuildIndexes` job.
+    pub are_unchecked: bool,
+    /// That job only said that they wait for a load.
+    are_deferred: bool,
+    /// Unless more of its rows come, a snapshot is taken to be over then.
+    pub snapshot_ends_at: Instant,
+}
+
+impl Indexes {
+    pub fn new(now: Instant) -> Self {
+        Self { are_unchecked: true, are_deferred: false, snapshot_ends_at: now }
+    }
+
+    /// What a job that is handed out now should do about the indexes that a table lacks.
+    pub fn indexing(&self, has_first_backlog: bool, now: Instant) -> Indexing {
+        if has_first_backlog || now < self.snapshot_ends_at { Indexing::AfterLoad } else { Indexing::Now }
+    }
+
+    pub fn begin_job(&mut self, indexing: Indexing) {
+        self.are_unchecked = false;
+        self.are_deferred = indexing == Indexing::AfterLoad;
+    }
+
+    pub fn need_job(&self, has_first_backlog: impl FnOnce() -> bool) -> bool {
+        self.are_unchecked || (self.are_deferred && !has_first_backlog())
+    }
+
+    /// When a job that has been needed since then is due. One that only has to tell `status` does not wait.
+    pub fn due_at(&self, needed_since: Instant) -> Instant {
+        if self.are_unchecked { needed_since } else { needed_since.max(self.snapshot_ends_at) }
+    }
+}
