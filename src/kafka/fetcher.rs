@@ -20,7 +20,7 @@ use rdkafka::metadata::Metadata;
 use super::clients::{Clients, FAILOVER, Logger, create, outage};
 use super::fetch_size::{FetchSize, MESSAGE_OVERHEAD, MIN_FETCH_BYTES};
 use super::fetched::Fetched;
-use super::ffi::{Queue, load_what_follows};
+use super::ffi::Queue;
 use crate::model::{Error, Offset, OffsetRange, Record, Result};
 use crate::policy::jump::Oldest;
 
@@ -180,7 +180,6 @@ impl Fetcher {
         if let Some(message) = event.message() {
             let topic = message.topic();
             let record = message.record();
-            load_what_follows(record.value.unwrap_or_default());
             self.positions.advance(topic, record.partition, record.offset + 1);
             if self.fetch_size.observe(&record) {
                 self.replace_at = Some(Instant::now());

@@ -134,18 +134,6 @@ impl Message<'_> {
     }
 }
 
-/// Has the processor load the bytes after a fetched value, where the next message of its batch lies. Another thread
-/// wrote them a while ago, so they are in no near cache, and waiting for them costs more than comparing a schema.
-#[inline]
-pub fn load_what_follows(value: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    for ahead in (0..value.len().min(4 << 10)).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        // SAFETY: a prefetch is only a hint, and any address will do.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(value.as_ptr_range().end.wrapping_add(ahead).cast()) };
-    }
-}
-
 impl Headers for Message<'_> {
     fn last(&self, name: &CStr) -> Option<&[u8]> {
         let mut headers = ptr::null_mut();

@@ -45,6 +45,8 @@ pub struct RowAt {
 pub struct KeyedChange {
     pub key: Key,
     pub at: RowAt,
+    /// Its version has this too, but once changes are sorted that is far away in memory.
+    partition: i32,
 }
 
 /// The changes that one transaction writes. With any part of a table it includes all of the batch's truncates of
@@ -80,7 +82,8 @@ impl SortedBatch {
                     match tablet.op(row) {
                         Op::Create | Op::Update | Op::Delete | Op::Evict | Op::Amend => {
                             let at = RowAt { tablet: position as u32, row: row as u32 };
-                            changes.push(KeyedChange { key: tablet.key(row), at });
+                            let (partition, _) = tablet.version(row).place();
+                            changes.push(KeyedChange { key: tablet.key(row), at, partition });
                         }
                         Op::Truncate => tablet.version(row).keep_as_newest_of_source(&mut truncates),
                         Op::Alter => {}
@@ -159,7 +162,7 @@ impl<'a> Selection<'a> {
         let mut counts = BTreeMap::new();
         for table in &self.tables {
             for change in &table.changes {
-                *counts.entry(table.partition(change)).or_default() += 1;
+                *counts.entry(change.partition).or_default() += 1;
             }
         }
         counts
@@ -183,8 +186,8 @@ impl<'a> Selection<'a> {
             }
             let mut shares = vec![Vec::new(); parts.len()];
             for same_key in table.changes.chunk_by(|a, b| a.key == b.key) {
-                let part = part_of.get(&table.partition(same_key[0]))?;
-                if same_key[1..].iter().any(|change| part_of.get(&table.partition(change)) != Some(part)) {
+                let part = part_of.get(&same_key[0].partition)?;
+                if same_key[1..].iter().any(|change| part_of.get(&change.partition) != Some(part)) {
                     return None;
                 }
                 shares[*part].extend_from_slice(same_key);
@@ -219,10 +222,6 @@ impl<'a> TableSelection<'a> {
         &self.changes
     }
 
-    pub fn version(&self, change: &KeyedChange) -> Version {
-        self.tablet(change).version(change.at.row as usize)
-    }
-
     /// The other key, if the change is one half of a key change.
     pub fn link(&self, change: &KeyedChange) -> Option<Key> {
         self.tablet(change).link(change.at.row as usize)
@@ -230,10 +229,6 @@ impl<'a> TableSelection<'a> {
 
     fn tablet(&self, change: &KeyedChange) -> &'a Tablet {
         &self.batch.tablets[change.at.tablet as usize]
-    }
-
-    fn partition(&self, change: &KeyedChange) -> i32 {
-        self.version(change).place().0
     }
 }
 

@@ -32,13 +32,14 @@ pub fn date_text(days: i64) -> String {
         let year = i64::from(date.year()) + 400 * days.div_euclid(DAYS_PER_ERA);
         let mut text = String::with_capacity(32);
         if (0..=9999).contains(&year) {
-            push_digits(&mut text, year as u64, 4);
+            push_pair(&mut text, year as u64 / 100);
+            push_pair(&mut text, year as u64 % 100);
         } else {
             let _ = write!(text, "{year:+05}");
         }
         for part in [date.month(), date.day()] {
             text.push('-');
-            push_digits(&mut text, part.into(), 2);
+            push_pair(&mut text, part.into());
         }
         text
     })
@@ -72,24 +73,28 @@ pub fn second_text(ms: Millis) -> String {
 /// `04:05:06.1`, `-12:34:56.123456` or `838:59:59`.
 pub fn time_text(nanos: i128) -> String {
     let mut text = String::from(if nanos < 0 { "-" } else { "" });
-    push_time(&mut text, nanos.unsigned_abs(), 0);
+    let nanos = nanos.unsigned_abs();
+    push_time(&mut text, (nanos / NANOS_PER_SECOND) as u64, (nanos % NANOS_PER_SECOND) as u64, 0);
     text
 }
 
 fn date_and_time(days: i64, nanos: i64, min_fraction_digits: u32) -> String {
     let mut text = date_text(days);
     text.push('T');
-    push_time(&mut text, nanos as u128, min_fraction_digits);
+    let (nanos, per_second) = (nanos as u64, NANOS_PER_SECOND as u64);
+    push_time(&mut text, nanos / per_second, nanos % per_second, min_fraction_digits);
     text
 }
 
-fn push_time(text: &mut String, nanos: u128, min_fraction_digits: u32) {
-    let seconds = (nanos / NANOS_PER_SECOND) as u64;
-    let mut fraction = (nanos % NANOS_PER_SECOND) as u64;
-    push_digits(text, seconds / 3600, 2);
+/// `fraction` is in nanoseconds.
+fn push_time(text: &mut String, seconds: u64, mut fraction: u64, min_fraction_digits: u32) {
+    match seconds / 3600 {
+        hours @ ..100 => push_pair(text, hours),
+        hours => push_digits(text, hours, 2),
+    }
     for part in [seconds / 60 % 60, seconds % 60] {
         text.push(':');
-        push_digits(text, part, 2);
+        push_pair(text, part);
     }
     let mut width = 9;
     while width > min_fraction_digits && fraction.is_multiple_of(10) {
@@ -99,6 +104,14 @@ fn push_time(text: &mut String, nanos: u128, min_fraction_digits: u32) {
     if width > 0 {
         text.push('.');
         push_digits(text, fraction, width);
+    }
+}
+
+/// For a number below 100.
+#[inline]
+fn push_pair(text: &mut String, number: u64) {
+    for digit in [number / 10 % 10, number % 10] {
+        text.push(char::from(b'0' + digit as u8));
     }
 }
 
