@@ -17,7 +17,8 @@ pub fn run(report: &mut Report) {
         let mut world = mirror(Backend::Postgres, &workload.orders.topic);
         // With one writer, no time is spent waiting for the lock.
         world.set("index.writers.per.topic=1");
-        // A batch shares the lock on each of its tables from when it has begun to write until it commits.
+        // A batch holds the lock on each of its tables from when it has begun to write until it commits. So, for a
+        // moment, does the making of a table or an index. With several tables, the lock on any one's notes counts.
         let sql = format!(
             "SELECT bool_or(key = ANY ('{{{}}}')), bool_or(key = ANY ('{{{}}}'))
              FROM (SELECT classid::int8 << 32 | objid::int8 AS key FROM pg_locks WHERE locktype = 'advisory' AND granted
@@ -31,6 +32,7 @@ pub fn run(report: &mut Report) {
             samples.extend(world.db.rows(&sql));
             std::thread::sleep(SAMPLE_INTERVAL);
         }
+        assert_eq!(freshet.finish().code, Some(0));
         workload.check(&world.db);
         let count = |held: &str| samples.iter().filter(|sample| sample.starts_with(held)).count();
         assert!(count("t|t") > 0, "the locks were never seen");

@@ -69,8 +69,11 @@ pub fn server_cpu_seconds(db: &Db) -> f64 {
 
 /// The room that a table and its indexes take in PostgreSQL. It is 0 for SQLite.
 pub fn table_mib(db: &Db, table: &str) -> f64 {
-    let bytes = db.try_rows(&format!("SELECT pg_total_relation_size('{table}')"));
-    bytes.map_or(0.0, |bytes| bytes[0].parse::<f64>().unwrap() / f64::from(1 << 20))
+    if db.url.starts_with("sqlite:") {
+        return 0.0;
+    }
+    db.rows(&format!("SELECT pg_total_relation_size('{table}')"))[0].parse::<f64>().unwrap()
+        / f64::from(1 << 20)
 }
 
 /// The names of the threads that fetch, that decode, and that write or build indexes begin with these.

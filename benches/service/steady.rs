@@ -22,7 +22,9 @@ pub fn run(report: &mut Report) {
     let source = World::new(Backend::Sqlite);
     let mut orders = source.orders("orders", PARTITIONS);
     orders.insert(&bulk_writer(&source), 0..keys());
-    let world = mirror(Backend::Postgres, &orders.topic);
+    let mut world = mirror(Backend::Postgres, &orders.topic);
+    // With the default, no delete marker would be swept before the end.
+    world.set("table.delete.marker.grace=1m");
     let freshet = world.start();
     world.wait_until_mirrored(&orders);
     wait_until("the index", || world.db.has("SELECT 1 FROM _freshet_indexes WHERE state = 'built'"));
@@ -31,23 +33,20 @@ pub fn run(report: &mut Report) {
     let period = Duration::from_secs(scaled(60) as u64);
     let writer = bulk_writer(&source);
     for number in 1..=PERIODS {
-        let (began, sent_before) = (Instant::now(), orders.seq);
         let mut lags = Vec::new();
-        std::thread::scope(|scope| {
+        let sent_rate = std::thread::scope(|scope| {
             let generator = scope.spawn(|| send(&mut orders, &writer, rate, period));
             while !generator.is_finished() {
                 std::thread::sleep(Duration::from_secs(1));
                 let status: serde_json::Value = serde_json::from_str(&freshet.get("/status").1).unwrap();
                 lags.push(status["topics"][0]["lag_seconds"].as_f64().unwrap());
             }
+            generator.join().unwrap()
         });
         report.row(&[
             ("Minute", figure(f64::from(number) * period.as_secs_f64() / 60.0)),
             ("Events/s wanted", figure(rate)),
-            (
-                "Sent",
-                figure((orders.seq - sent_before) as f64 / began.elapsed().min(period + TICK).as_secs_f64()),
-            ),
+            ("Sent", figure(sent_rate)),
             ("Median lag, s", figure(quantile(lags.clone(), 0.5))),
             ("Largest", figure(quantile(lags, 1.0))),
             ("Table and indexes, MiB", figure(table_mib(&world.db, "orders"))),
@@ -66,9 +65,9 @@ fn top_rate() -> f64 {
     workload.events() / seconds
 }
 
-/// If it cannot keep up, it sends less.
-fn send(orders: &mut Orders, writer: &Writer, rate: f64, period: Duration) {
-    let began = Instant::now();
+/// Returns the rate that it has reached, which is lower if it cannot keep up.
+fn send(orders: &mut Orders, writer: &Writer, rate: f64, period: Duration) -> f64 {
+    let (began, sent_before) = (Instant::now(), orders.seq);
     let mut ticks = 0;
     while began.elapsed() < period {
         orders.churn(writer, (rate * TICK.as_secs_f64()) as usize, keys());
@@ -76,4 +75,5 @@ fn send(orders: &mut Orders, writer: &Writer, rate: f64, period: Duration) {
         ticks += 1;
         std::thread::sleep((began + TICK * ticks).saturating_duration_since(Instant::now()));
     }
+    (orders.seq - sent_before) as f64 / began.elapsed().as_secs_f64()
 }

@@ -124,7 +124,7 @@ declare! {
         INDEX_PASSWORD "index.password", Secret, "", "PostgreSQL's password, in place of any in the URL. It needs no percent-encoding.";
         INDEX_SCHEMA "index.schema", Text, "", "The PostgreSQL schema for the tables and the ledger. It must exist. Defaults to the user's current one.";
         INDEX_WRITERS "index.writers", Number { min: 1 }, "4", "Topics written at once, each on a PostgreSQL connection. SQLite has one writer.";
-        INDEX_SPREAD "index.writers.per.topic", LIMIT, "0", "PostgreSQL connections over which one topic's large batch is spread, by partition. 0 or less is as many as `decode.threads`, and at least 2.";
+        INDEX_SPREAD "index.writers.per.topic", LIMIT, "0", "PostgreSQL connections over which one topic's large batch is spread, by partition. 0 or less is as many as `decode.threads`.";
         DECODE_THREADS "decode.threads", LIMIT, "0", "Threads that fetch and decode for head lanes, and as many again for backfill. 0 or less is one for each two cores and 128 MiB of `memory.limit`, up to 8.";
         SEGMENT_STORE "segment.store", Store, "", "Where [segments](archive.md) are archived: a folder, `s3://BUCKET/PREFIX` or `none`. Defaults to `data/segments` with SQLite and `none` with PostgreSQL.";
         S3_PROPERTY "segment.store.s3.*", Secret, "", "Such as `endpoint`, `region`, `access_key_id` and `secret_access_key`. The usual `AWS_*` variables work too.";

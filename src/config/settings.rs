@@ -86,7 +86,7 @@ impl Settings {
         Ok(Self {
             index_url,
             writers: if is_sqlite { 1 } else { layer.number(&INDEX_WRITERS).min(64) as usize },
-            writers_per_topic: if is_sqlite { 1 } else { count(&INDEX_SPREAD).unwrap_or(readers.max(2)) },
+            writers_per_topic: if is_sqlite { 1 } else { count(&INDEX_SPREAD).unwrap_or(readers) },
             readers,
             store: store.map(|url| StoreSettings::of(url, layer)),
             spool_bytes: layer.number(&SPOOL_SIZE) as u64,

@@ -5,7 +5,7 @@ use super::format::{Parsed, Parser};
 use super::keys::KeyReader;
 use super::marks::Marker;
 use super::outcome::{Decoded, Skip};
-use super::plan::{Model, Plan};
+use super::plan::{Plan, Sample};
 use super::plans::Plans;
 use super::table::Tables;
 use super::to_rows::{BareKeys, RowMaker};
@@ -123,7 +123,7 @@ impl Decoder {
     }
 
     /// Whether any row of a Debezium snapshot has been added since the last call.
-    pub fn take_snapshot_sign(&mut self) -> bool {
+    pub fn take_has_snapshot_rows(&mut self) -> bool {
         std::mem::take(&mut self.rows.has_snapshot_rows)
     }
 
@@ -194,7 +194,7 @@ impl Decoder {
         let Content::Change(event) = &parsed.content else { return None };
         let table = self.marker.table_of(event);
         let payload = payload_of(record, &mut self.parser, &self.registry)?;
-        Plan::compile(Model { record, payload, framed, event, table }, &mut self.rows)
+        Plan::compile(Sample { record, payload, framed, event, table }, &mut self.rows)
     }
 
     #[inline(never)]

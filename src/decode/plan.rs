@@ -44,7 +44,7 @@ enum Role {
 }
 
 /// A record that the plain path has just added to the current layout.
-pub struct Model<'a> {
+pub struct Sample<'a> {
     pub record: &'a Record<'a>,
     pub payload: Payload<'a>,
     /// Its value, if that names its schema in a registry.
@@ -57,7 +57,7 @@ pub struct Model<'a> {
 impl Plan {
     /// `None` if such records need the plain path.
     pub fn compile(
-        Model { record, payload, framed, event, table }: Model<'_>,
+        Sample { record, payload, framed, event, table }: Sample<'_>,
         rows: &mut RowMaker,
     ) -> Option<Self> {
         let Style::Debezium { connector, .. } = event.style else { return None };

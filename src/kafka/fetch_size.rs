@@ -60,7 +60,7 @@ impl FetchSize {
         self.bytes
     }
 
-    /// If it is another, the size goes back to the minimum until the next sample.
+    /// If the budget has changed, the size goes back to the minimum until the next sample.
     pub fn set_budget(&mut self, budget: usize) {
         if std::mem::replace(&mut self.budget, budget) != budget {
             self.bytes = MIN_FETCH_BYTES;

@@ -79,9 +79,8 @@ impl Limits {
         Self { queue_bytes, in_flight_bytes: prefetch - queue_bytes, fetch_wait, spread: 1 }
     }
 
-    /// A fetch takes a little from each of several partitions.
-    pub fn side_by_side(self) -> Self {
-        Self { spread: 8, ..self }
+    pub fn with_spread(self, spread: usize) -> Self {
+        Self { spread, ..self }
     }
 
     /// For partitions that must advance together. A fetch takes a little from each of several, and less is prefetched,

@@ -12,7 +12,6 @@ use super::clients::Clients;
 use super::fetched::Fetched;
 use super::fetcher::{FETCH_WAIT, Fetcher, Limits};
 use crate::model::{Offset, OffsetRange, Result};
-use crate::policy::memory::fetch_order::FetchOrder;
 
 const TOPICS_PER_FETCHER: usize = 400;
 /// A pool of more than [`FEW_FETCHERS`] asks less often whether its quiet topics are still quiet.
@@ -25,7 +24,8 @@ pub struct FetcherPool {
     /// The bytes that all the fetchers may hold together. They have equal shares.
     prefetch: usize,
     is_in_step: bool,
-    order: FetchOrder,
+    /// How many partitions share one fetch, unless they are in step.
+    spread: usize,
     /// Never empty, and never shrinks.
     fetchers: Vec<Fetcher>,
     /// Each topic's place, which is a position in `fetchers`. A topic keeps it while it is stopped, since its
@@ -45,7 +45,7 @@ impl Clients {
             clients: self.clone(),
             prefetch,
             is_in_step: false,
-            order: FetchOrder::default(),
+            spread: 1,
             fetchers: Vec::new(),
             places: HashMap::new(),
             turn: 0,
@@ -122,10 +122,15 @@ impl FetcherPool {
         self.apply_limits();
     }
 
-    /// A change costs what has been prefetched. It has no effect on partitions that are kept in step.
-    pub fn set_order(&mut self, order: FetchOrder) {
-        self.order = order;
+    /// Has this many partitions share each fetch. A change replaces every consumer.
+    pub fn set_spread(&mut self, spread: usize) {
+        self.spread = spread;
         self.apply_limits();
+    }
+
+    /// How many brokers the fetches go to, as far as that is known.
+    pub fn brokers(&self) -> usize {
+        self.clients.known_brokers().count().unwrap_or(1).max(1)
     }
 
     fn apply_limits(&mut self) {
@@ -137,11 +142,7 @@ impl FetcherPool {
     fn limits(&self, count: usize) -> Limits {
         let fetch_wait = if count > FEW_FETCHERS { LONG_FETCH_WAIT } else { FETCH_WAIT };
         let limits = Limits::of_prefetch(self.prefetch / count, fetch_wait);
-        match self.order {
-            _ if self.is_in_step => limits.in_step(),
-            FetchOrder::SideBySide => limits.side_by_side(),
-            FetchOrder::OneAfterAnother => limits,
-        }
+        if self.is_in_step { limits.in_step() } else { limits.with_spread(self.spread) }
     }
 
     /// The others give up some of their prefetch to the new fetcher.
@@ -243,6 +244,23 @@ mod tests {
         pool.stop("t0", [0]).unwrap();
         pool.start("new", [(0, Offset::ZERO)]).unwrap();
         assert_eq!(pool.place_of("new"), Some(2));
+    }
+
+    #[test]
+    fn a_change_of_spread_loses_and_repeats_no_record() {
+        let kafka = InProcessCluster::start(&[("a", 1)]).unwrap();
+        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
+        let producer = ClientConfig::new().set("bootstrap.servers", kafka.brokers()).create().unwrap();
+        let pool = Clients::new(&config.settings.kafka).unwrap().fetcher_pool(18 << 20).unwrap();
+        let mut quiet = Quiet { _kafka: kafka, producer, pool };
+        (0..3).for_each(|_| quiet.send("a"));
+        quiet.pool.start("a", [(0, Offset::ZERO)]).unwrap();
+        for (offset, spread) in (0..).zip([1, 8, 1]) {
+            quiet.pool.set_spread(spread);
+            assert_eq!(quiet.next_record(), ("a".to_owned(), Offset(offset)));
+            let limits = Limits::of_prefetch(18 << 20, FETCH_WAIT).with_spread(spread);
+            assert_eq!(quiet.pool.fetchers[0].limits_in_force(), Some(limits));
+        }
     }
 
     #[test]

@@ -41,7 +41,7 @@ impl Cells {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn value(&self, row: usize) -> Value<'_> {
         match self {
             Self::Bool(cells) if cells.is_valid(row) => Value::Bool(cells.value(row)),

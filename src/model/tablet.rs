@@ -239,7 +239,7 @@ impl Tablet {
         self.mask(row).get(column / 8).is_some_and(|byte| byte >> (column % 8) & 1 == 1)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn value(&self, column: usize, row: usize) -> Value<'_> {
         self.columns[column].value(row)
     }

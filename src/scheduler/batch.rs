@@ -24,7 +24,7 @@ pub struct Chunk {
     pub marks: Vec<Marked>,
     /// Its tablets have been dropped to free memory, so a cut must read its spans again.
     pub is_shed: bool,
-    /// It matters only as the chunk comes in.
+    /// Some of its rows are a snapshot's. This is not kept when chunks are split or joined.
     pub has_snapshot_rows: bool,
     bytes: usize,
 }

@@ -58,6 +58,8 @@ pub struct Tuning {
     pub min_timed_records: usize,
     /// Records a second that the index is taken to write, until it has been timed.
     pub first_pace: f64,
+    /// About the longest that the head waits behind backfill.
+    pub backfill_turn: Duration,
     /// Secondary indexes wait while at least this much of a topic's first backlog is left.
     pub load_offsets: i64,
     /// They also wait for this long after each row of a snapshot.
@@ -70,6 +72,7 @@ impl Default for Tuning {
             backlog_offsets: 2000,
             min_timed_records: 2000,
             first_pace: 20_000.0,
+            backfill_turn: Duration::from_millis(100),
             load_offsets: 10_000,
             snapshot_pause: Duration::from_secs(5),
         }

@@ -17,8 +17,6 @@ use crate::model::LaneKind;
 
 /// The longest that a batch waits to grow.
 pub const MAX_GROWTH: Duration = Duration::from_secs(1);
-/// About the longest that the head waits behind backfill.
-pub const BACKFILL_TURN: Duration = Duration::from_millis(150);
 /// A controller that is stopping gives a job up once it has failed this often in a row.
 const MAX_TRIES_AT_STOP: u32 = 3;
 /// The jobs that are due as soon as they are needed.
@@ -222,7 +220,7 @@ fn next_for_batch(topic: &Topic, lane: LaneKind) -> JobKind {
 pub fn max_batch_records(topic: &Topic, lane: LaneKind) -> usize {
     match topic.settings.backfill_rate {
         Some(rate) if lane == LaneKind::Backfill => {
-            ((rate as f64 * BACKFILL_TURN.as_secs_f64()).ceil() as usize).max(1)
+            ((rate as f64 * topic.tuning.backfill_turn.as_secs_f64()).ceil() as usize).max(1)
         }
         _ => usize::MAX,
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::activity::JobKind;
 use super::controller::ControllerState;
-use super::due::{BACKFILL_TURN, max_batch_records};
+use super::due::max_batch_records;
 use super::job::{Job, JumpCheck, Task, Write};
 use super::jump;
 use super::now::Now;
@@ -133,13 +133,21 @@ impl HandOut<'_> {
     fn write(&mut self, lane: LaneKind) -> Write {
         let turn = match lane {
             LaneKind::Head => usize::MAX,
-            // A turn is always large enough to be timed, or one slow write would shrink turns for good.
-            LaneKind::Backfill => ((self.topic.pace * BACKFILL_TURN.as_secs_f64()) as usize)
-                .max(2 * self.controller.tuning.min_timed_records),
+            LaneKind::Backfill => self.backfill_turn(),
         };
         let records = max_batch_records(self.topic, lane);
         let queue = self.topic.queue_mut(lane);
         Write { lane, turn, generation: queue.generation(), batch: queue.take(records) }
+    }
+
+    /// How many changes the next turn may write.
+    fn backfill_turn(&self) -> usize {
+        let tuning = self.topic.tuning;
+        // A batch's first turn sorts all of it too.
+        let time =
+            tuning.backfill_turn / if self.topic.queue(LaneKind::Backfill).has_begun() { 1 } else { 2 };
+        // A turn is always large enough to be timed, or one slow write would shrink turns for good.
+        ((self.topic.pace * time.as_secs_f64()) as usize).max(2 * tuning.min_timed_records)
     }
 
     /// A sweep goes through the topic's tables in order of name, a page in each job, so that writes get in

@@ -2,27 +2,45 @@
 //!
 //! A load is the backlog that a controller finds when it first sees the topic, or a snapshot that is still coming in.
 
-use std::time::Instant;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use crate::policy::shaping::Indexing;
+
+/// Some producers send every row as a snapshot's.
+const MAX_SNAPSHOT_WAIT: Duration = Duration::from_secs(3600);
 
 pub struct Indexes {
     /// The topic's tables, properties or partitions have changed since the last `BuildIndexes` job.
     pub are_unchecked: bool,
     /// That job only said that they wait for a load.
     are_deferred: bool,
-    /// Unless more of its rows come, a snapshot is taken to be over then.
-    pub snapshot_ends_at: Instant,
+    /// From the first row of the latest snapshot, until that is taken to be over unless more of its rows come.
+    snapshot: Range<Instant>,
 }
 
 impl Indexes {
     pub fn new(now: Instant) -> Self {
-        Self { are_unchecked: true, are_deferred: false, snapshot_ends_at: now }
+        Self { are_unchecked: true, are_deferred: false, snapshot: now..now }
+    }
+
+    /// A head lane has read rows of a snapshot, which is over once none has come for `pause`.
+    pub fn hear_snapshot(&mut self, now: Instant, pause: Duration) {
+        let start = if now < self.snapshot.end { self.snapshot.start } else { now };
+        self.snapshot = start..now + pause;
+    }
+
+    fn snapshot_wait_ends_at(&self) -> Instant {
+        self.snapshot.end.min(self.snapshot.start + MAX_SNAPSHOT_WAIT)
     }
 
     /// What a job that is handed out now should do about the indexes that a table lacks.
     pub fn indexing(&self, has_first_backlog: bool, now: Instant) -> Indexing {
-        if has_first_backlog || now < self.snapshot_ends_at { Indexing::AfterLoad } else { Indexing::Now }
+        if has_first_backlog || now < self.snapshot_wait_ends_at() {
+            Indexing::AfterLoad
+        } else {
+            Indexing::Now
+        }
     }
 
     pub fn begin_job(&mut self, indexing: Indexing) {
@@ -36,6 +54,6 @@ impl Indexes {
 
     /// When a job that has been needed since then is due. One that only has to tell `status` does not wait.
     pub fn due_at(&self, needed_since: Instant) -> Instant {
-        if self.are_unchecked { needed_since } else { needed_since.max(self.snapshot_ends_at) }
+        if self.are_unchecked { needed_since } else { needed_since.max(self.snapshot_wait_ends_at()) }
     }
 }

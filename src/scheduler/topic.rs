@@ -78,8 +78,7 @@ pub struct Topic {
     pub needs_archiving: bool,
     /// Records a second in large writes.
     pub pace: f64,
-    /// See [`Tuning::load_offsets`].
-    load_offsets: i64,
+    pub tuning: Tuning,
     pub outages: Outages<Activity>,
     pub exit: Option<Exit>,
 }
@@ -153,7 +152,7 @@ impl Topic {
             indexes: Indexes::new(now.at),
             needs_archiving: false,
             pace: tuning.first_pace,
-            load_offsets: tuning.load_offsets,
+            tuning,
             outages: Outages::default(),
             exit: None,
         }
@@ -408,7 +407,7 @@ impl Topic {
         let backlog = |(partition, owned): (&i32, &Owned)| {
             Some((*self.first_ends.get(partition)? - owned.ledger.head).max(0))
         };
-        self.owned.iter().filter_map(backlog).sum::<i64>() >= self.load_offsets
+        self.owned.iter().filter_map(backlog).sum::<i64>() >= self.tuning.load_offsets
     }
 
     /// The transaction topic that its properties name, if it is being read.

@@ -73,8 +73,9 @@ fn seeds_or(default: Range<u64>) -> Range<u64> {
 
 #[test]
 fn rules_hold_on_sqlite() {
-    let total = simulate(seeds_or(0..60), |seed| History::with_rules(seed, in_memory()).run().tally);
-    assert!(total["index deferred"] > 0);
+    let seeds = seeds_or(0..60);
+    let total = simulate(seeds.clone(), |seed| History::with_rules(seed, in_memory()).run().tally);
+    assert!(total.get("index deferred").copied().unwrap_or(0) >= (seeds.end - seeds.start) / 10);
 }
 
 #[test]

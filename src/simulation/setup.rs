@@ -66,6 +66,7 @@ impl Setup {
             backlog_offsets: 6,
             min_timed_records: 1,
             first_pace: 10.0,
+            backfill_turn: Duration::from_millis(150),
             snapshot_pause: Duration::ZERO,
             ..Tuning::default()
         };

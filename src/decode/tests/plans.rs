@@ -87,7 +87,7 @@ fn taken(decoder: &mut Decoder) -> String {
         decoder.tables(),
         decoder.take_zero_dates(),
         decoder.ask_to_take(),
-        decoder.take_snapshot_sign(),
+        decoder.take_has_snapshot_rows(),
     );
     let describe = |tablet: &Tablet| {
         let rows = (0..tablet.rows()).map(|row| {

@@ -47,7 +47,7 @@ impl Shortcut {
             (Self::Float, Token::Json(json)) => json.parse().ok().map(Value::Float),
             (Self::Bool, Token::Bool(flag)) => Some(Value::Bool(flag)),
             (Self::Bool, Token::Json(json)) => json.parse().ok().map(Value::Bool),
-            (Self::Text, _) if !unavailable.is_scalar(token) => token.text().map(Value::Text),
+            (Self::Text, _) if !unavailable.is_scalar(token) => token.plain_text().map(Value::from),
             _ => None,
         }
     }

@@ -44,12 +44,24 @@ impl<'a> Token<'a> {
     /// The contents of a string.
     #[inline]
     pub fn text(self) -> Option<Cow<'a, str>> {
+        match (self.plain_text(), self) {
+            (Some(text), _) => Some(text.into()),
+            (None, Self::Json(json)) if json.starts_with('"') => {
+                serde_json::from_str::<String>(&surrogates::replaced(json.into())).ok().map(Cow::Owned)
+            }
+            _ => None,
+        }
+    }
+
+    /// The contents of a string that has no escapes.
+    #[inline(always)]
+    pub fn plain_text(self) -> Option<&'a str> {
         match self {
-            Self::Text(text) => Some(text.into()),
-            Self::Json(json) => match json.strip_prefix('"')?.strip_suffix('"')? {
-                plain if memchr::memchr(b'\\', plain.as_bytes()).is_none() => Some(plain.into()),
-                _ => serde_json::from_str::<String>(&surrogates::replaced(json.into())).ok().map(Cow::Owned),
-            },
+            Self::Text(text) => Some(text),
+            Self::Json(json) => {
+                let text = json.strip_prefix('"')?.strip_suffix('"')?;
+                memchr::memchr(b'\\', text.as_bytes()).is_none().then_some(text)
+            }
             _ => None,
         }
     }

@@ -122,10 +122,9 @@ impl<'a> ChangeRef<'a> {
     }
 
     /// A column that the change's schema lacks is NULL.
-    #[inline(always)]
+    #[inline]
     pub fn value(self, column: usize) -> Value<'a> {
-        let Some(own) = self.own_column(column) else { return Value::Null };
-        self.mapped.tablet.value(own, self.row)
+        self.own_column(column).map_or(Value::Null, |own| self.mapped.tablet.value(own, self.row))
     }
 
     /// `None` for a column that the change left out.

@@ -253,7 +253,7 @@ impl<'a> Resolver<'a> {
         }
         let mut rows = StoredRows::new(self.db, table);
         rows.delete(&deleted)?;
-        rows.upsert(inserted.len(), &|row: usize, at: usize| inserted[row][at].borrowed())?;
+        rows.upsert(inserted.len(), &|row, at| inserted[row][at].borrowed())?;
         for (columns, patches) in &patches {
             rows.patch(columns, patches)?;
         }

@@ -2,7 +2,7 @@
 
 use super::exact;
 use super::version_sql::VersionSql;
-use crate::index::sql::{Bulk, Connection, Grid, Guess, Parameter, ReadCell};
+use crate::index::sql::{Bulk, Connection, Guess, Parameter, ReadCell};
 use crate::index::table::Table;
 use crate::model::{ColumnType, Error, Key, Result, TopicNumber, Value, Version};
 use crate::policy::note::StoredRow;
@@ -27,7 +27,7 @@ impl<'a> StoredRows<'a> {
 
     /// Writes whole rows, each unless the table holds a newer one. `value` is given a row and a column, for
     /// every column of the table and then for the version's bytes.
-    pub fn upsert<'v>(&mut self, rows: usize, value: &'v dyn Grid<'v>) -> Result<()> {
+    pub fn upsert<'v>(&mut self, rows: usize, value: &'v dyn Fn(usize, usize) -> Value<'v>) -> Result<()> {
         if rows == 0 {
             return Ok(());
         }
@@ -37,22 +37,31 @@ impl<'a> StoredRows<'a> {
     }
 
     /// The same at less cost, if the guess is right. After `false` the rows must be upserted.
-    pub fn write_on_guess<'v>(&mut self, guess: Guess, rows: usize, value: &'v dyn Grid<'v>) -> Result<bool> {
+    pub fn write_on_guess<'v>(
+        &mut self,
+        guess: Guess,
+        rows: usize,
+        value: &'v dyn Fn(usize, usize) -> Value<'v>,
+    ) -> Result<bool> {
         let bulk = self.whole_rows(rows, value)?;
         self.db.write_on_guess(self.table, guess, &bulk)
     }
 
-    fn whole_rows<'v>(&self, rows: usize, value: &'v dyn Grid<'v>) -> Result<Bulk<'v>> {
+    fn whole_rows<'v>(&self, rows: usize, value: &'v dyn Fn(usize, usize) -> Value<'v>) -> Result<Bulk<'v>> {
         let columns = 0..self.table.columns.len();
         for column in columns.clone() {
-            exact::check(self.db.dialect(), self.table, column, (0..rows).map(|row| value.get(row, column)))?;
+            exact::check(self.db.dialect(), self.table, column, (0..rows).map(|row| value(row, column)))?;
         }
         Ok(Bulk { parameters: self.parameters(columns, Some(ColumnType::Bytes)), rows, value })
     }
 
     /// The versions of the rows that the table's checks would refuse, as far as the database can say that in one
     /// query. The rows are given as to [`Self::upsert`].
-    pub fn foresee_refusals<'v>(&mut self, rows: usize, value: &'v dyn Grid<'v>) -> Result<Vec<Version>> {
+    pub fn foresee_refusals<'v>(
+        &mut self,
+        rows: usize,
+        value: &'v dyn Fn(usize, usize) -> Value<'v>,
+    ) -> Result<Vec<Version>> {
         let dialect = self.db.dialect();
         let Some(question) = dialect.system_catalog().row_rule else { return Ok(Vec::new()) };
         let rule = self.db.query(question, &[self.table.sql_name.as_str().into()])?;

@@ -9,7 +9,7 @@ use super::stored::StoredRows;
 use super::target::{self, Target};
 use super::{exact, keyless, relatives};
 use crate::index::ledger::Suspicions;
-use crate::index::sql::{Connection, Grid, Guess, Lock};
+use crate::index::sql::{Connection, Guess, Lock};
 use crate::index::table::Table;
 use crate::model::{Error, Key, Result, Selection, SortedBatch, TableSelection, Tablet, Value, Version};
 
@@ -91,7 +91,7 @@ pub fn foresee_refusals(db: &mut dyn Connection, table: &Table, tablets: &[Table
     let Some(changes) = selection.tables().first().filter(fits) else { return Ok(Vec::new()) };
     let fold = Fold::new(table, changes);
     let rows: Vec<ChangeRef<'_>> = fold.groups().filter_map(|group| fold.ordinary_winner(group)).collect();
-    StoredRows::new(db, table).foresee_refusals(rows.len(), &WholeRows { table, rows: &rows })
+    StoredRows::new(db, table).foresee_refusals(rows.len(), &|row, at| cell(table, rows[row], at))
 }
 
 /// Those of the tablets that are the table's, in its shape.
@@ -144,7 +144,9 @@ fn write_on_guesses<'a>(
     for guess in [Guess::AllStored, Guess::AllNew] {
         let rows: Vec<ChangeRef<'a>> =
             left.iter().filter(|(own, _)| *own == guess).map(|(_, row)| *row).collect();
-        if StoredRows::new(db, table).write_on_guess(guess, rows.len(), &WholeRows { table, rows: &rows })? {
+        if StoredRows::new(db, table)
+            .write_on_guess(guess, rows.len(), &|row, at| cell(table, rows[row], at))?
+        {
             left.retain(|(own, _)| *own != guess);
         }
     }
@@ -152,21 +154,13 @@ fn write_on_guesses<'a>(
 }
 
 fn upsert(db: &mut dyn Connection, table: &Table, rows: &[ChangeRef<'_>]) -> Result<()> {
-    StoredRows::new(db, table).upsert(rows.len(), &WholeRows { table, rows })
+    StoredRows::new(db, table).upsert(rows.len(), &|row, at| cell(table, rows[row], at))
 }
 
 /// The version comes after the table's columns.
-struct WholeRows<'a> {
-    table: &'a Table,
-    rows: &'a [ChangeRef<'a>],
-}
-
-impl<'a> Grid<'a> for WholeRows<'a> {
-    #[inline(always)]
-    fn get(&self, row: usize, column: usize) -> Value<'a> {
-        let row = self.rows[row];
-        if column < self.table.columns.len() { row.value(column) } else { row.version_bytes().into() }
-    }
+#[inline]
+fn cell<'a>(table: &Table, row: ChangeRef<'a>, at: usize) -> Value<'a> {
+    if at < table.columns.len() { row.value(at) } else { row.version_bytes().into() }
 }
 
 /// The second step.

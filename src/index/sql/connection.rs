@@ -69,26 +69,8 @@ pub enum Guess {
 pub struct Bulk<'a> {
     pub parameters: Vec<Parameter>,
     pub rows: usize,
-    pub value: &'a dyn Grid<'a>,
-}
-
-/// Values by row and column. A function of those two is one.
-pub trait Grid<'a> {
-    fn get(&self, row: usize, column: usize) -> Value<'a>;
-
-    /// Fills one column of a block that is `width` cells wide, from row `first` on. Each function gets a loop of its own.
-    fn fill(&self, block: &mut [Value<'a>], width: usize, first: usize, column: usize) {
-        for (cells, row) in block.chunks_exact_mut(width).zip(first..) {
-            cells[column] = self.get(row, column);
-        }
-    }
-}
-
-impl<'a, F: Fn(usize, usize) -> Value<'a>> Grid<'a> for F {
-    #[inline(always)]
-    fn get(&self, row: usize, column: usize) -> Value<'a> {
-        self(row, column)
-    }
+    /// The value at a row and a parameter.
+    pub value: &'a dyn Fn(usize, usize) -> Value<'a>,
 }
 
 /// The values to send, a row at a time. Rows that are sorted by key lie all over memory, so they are fetched in blocks
@@ -188,7 +170,7 @@ impl<'a> Bulk<'a> {
     /// The value to send for a row and a parameter.
     #[inline]
     pub fn sent(&self, row: usize, at: usize) -> Value<'a> {
-        let value = self.value.get(row, at);
+        let value = (self.value)(row, at);
         match &self.parameters[at].spelled {
             Some((spelling, ty)) => spelling.write(ty, value),
             None => value,
@@ -203,7 +185,7 @@ impl<'a> Bulk<'a> {
         let mut total = 0;
         for row in 0..self.rows {
             for parameter in 0..self.parameters.len() {
-                total += match self.value.get(row, parameter) {
+                total += match (self.value)(row, parameter) {
                     Value::Text(text) => text.len(),
                     Value::Bytes(bytes) => bytes.len(),
                     _ => 8,
@@ -225,12 +207,9 @@ impl<'a> SentRows<'_, 'a> {
         if self.handed_out == self.block.len() {
             let rows = self.next_row..self.bulk.rows.min(self.next_row + BLOCK_ROWS);
             self.block.resize(rows.len() * width, Value::Null);
-            for (at, parameter) in self.bulk.parameters.iter().enumerate() {
-                match parameter.spelled {
-                    None => self.bulk.value.fill(&mut self.block, width, rows.start, at),
-                    Some(_) => {
-                        (|row, at| self.bulk.sent(row, at)).fill(&mut self.block, width, rows.start, at)
-                    }
+            for at in 0..width {
+                for (cells, row) in self.block.chunks_exact_mut(width).zip(rows.clone()) {
+                    cells[at] = self.bulk.sent(row, at);
                 }
             }
             self.handed_out = 0;

@@ -14,7 +14,7 @@ use crate::pipeline::bell::Bell;
 use crate::pipeline::shared::Shared;
 use crate::policy::ledger::topic::recreated;
 use crate::policy::memory::fairness::{LaneUse, must_yield};
-use crate::policy::memory::fetch_order::BacklogMix;
+use crate::policy::memory::fetch_order::FetchOrder;
 use crate::scheduler::{Activity, Event, ReaderId, Thread};
 use crate::status::LOST_REMEDY;
 
@@ -39,7 +39,7 @@ struct Reader<'a> {
     /// The topics whose lanes may differ from what the consumer is assigned.
     unsynced: BTreeSet<String>,
     troubles: FetchTroubles,
-    mix: BacklogMix,
+    order: FetchOrder,
     /// Since when some records have been waiting to go into a chunk.
     open_since: Option<Instant>,
     /// Some records have waited long enough, and still wait for the other half of a key change.
@@ -67,7 +67,7 @@ pub fn run(shared: &Shared, id: ReaderId, mut fetchers: FetcherPool, registry: &
         topics: BTreeMap::new(),
         unsynced: BTreeSet::new(),
         troubles: FetchTroubles::default(),
-        mix: BacklogMix::default(),
+        order: FetchOrder::default(),
         open_since: None,
         has_waiting_chunk: false,
         share_at: Instant::now(),
@@ -266,8 +266,26 @@ impl Reader<'_> {
         Ok(())
     }
 
+    fn choose_order(&mut self, fetchers: &mut FetcherPool, tablets: &[Tablet]) {
+        let rows = tablets.iter().map(Tablet::rows).sum();
+        let inserts = tablets.iter().map(|tablet| tablet.count(Op::Create)).sum();
+        let mut order = std::mem::take(&mut self.order);
+        let backlogs = || self.lane_uses().iter().filter(|lane| lane.has_backlog()).count();
+        if let Some(spread) = order.count(rows, inserts, || backlogs() / fetchers.brokers()) {
+            fetchers.set_spread(spread);
+        }
+        self.order = order;
+    }
+
     /// A lane can starve only those that share its fetches.
     fn lanes_to_yield(&self, fetchers: &FetcherPool) -> BTreeSet<Partition> {
+        let by_place = self.lane_uses().into_iter().into_group_map_by(|lane| fetchers.place_of(lane.topic));
+        let yielding = by_place.values().flat_map(|uses| must_yield(uses));
+        yielding.map(|lane| (lane.topic.to_owned(), lane.partition)).collect()
+    }
+
+    /// Of the lanes that are being fetched.
+    fn lane_uses(&self) -> Vec<LaneUse<'_>> {
         let mut uses = Vec::new();
         self.shared.view(|view| {
             for (topic, lanes) in &self.topics {
@@ -282,9 +300,7 @@ impl Reader<'_> {
                 }
             }
         });
-        let by_place = uses.into_iter().into_group_map_by(|lane| fetchers.place_of(lane.topic));
-        let yielding = by_place.values().flat_map(|uses| must_yield(uses));
-        yielding.map(|lane| (lane.topic.to_owned(), lane.partition)).collect()
+        uses
     }
 
     /// Takes a lane off the consumer, so that the next sync starts it anew. Returns whether it was on.
@@ -327,10 +343,7 @@ impl Reader<'_> {
             self.report(name, Activity::AskRegistry(self.id), Ok(()));
         }
         if let Some(chunk) = &chunk {
-            let inserts = chunk.tablets.iter().map(|tablet| tablet.count(Op::Create)).sum();
-            if let Some(order) = self.mix.count(chunk.tablets.iter().map(Tablet::rows).sum(), inserts) {
-                fetchers.set_order(order);
-            }
+            self.choose_order(fetchers, &chunk.tablets);
         }
         let halts = halt.is_some();
         self.shared.step(Event::Read { topic: name.to_owned(), reader: self.id, generation, chunk, halt });

@@ -241,7 +241,7 @@ impl TopicLanes {
             spans.iter().map(|span| (span.partition, self.lanes[&span.partition].time)).collect();
         let dead_letters = std::mem::take(&mut self.dead_letters);
         let mut chunk = Chunk::new(self.decoder.take(), spans, dead_letters, lane_times, now);
-        chunk.has_snapshot_rows = self.decoder.take_snapshot_sign();
+        chunk.has_snapshot_rows = self.decoder.take_has_snapshot_rows();
         if let Some(marks) = &mut self.marks {
             chunk.marks = std::mem::replace(marks, Vec::with_capacity(marks.len()));
         }

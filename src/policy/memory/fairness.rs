@@ -17,6 +17,12 @@ pub struct LaneUse<'a> {
     pub unread: i64,
 }
 
+impl LaneUse<'_> {
+    pub fn has_backlog(&self) -> bool {
+        self.unread >= BACKLOG_OFFSETS
+    }
+}
+
 /// The lanes that should stop for a moment. Stopping wastes their prefetch, so one topic's backlogs
 /// do not yield to each other.
 pub fn must_yield<'a>(lanes: &[LaneUse<'a>]) -> Vec<LaneUse<'a>> {
@@ -27,8 +33,8 @@ pub fn must_yield<'a>(lanes: &[LaneUse<'a>]) -> Vec<LaneUse<'a>> {
     }
     let mut starved = lanes.iter().filter(|lane| lane.read == 0 && lane.unread > 0);
     // Every backlog that could take a hog's place must stop with it.
-    let backlogs = lanes.iter().filter(|lane| lane.unread >= BACKLOG_OFFSETS).copied();
-    if starved.clone().any(|lane| lane.unread < BACKLOG_OFFSETS) {
+    let backlogs = lanes.iter().filter(|lane| lane.has_backlog()).copied();
+    if starved.clone().any(|lane| !lane.has_backlog()) {
         backlogs.collect()
     } else if starved.any(|lane| !hogs.contains(&lane.topic)) {
         backlogs.filter(|lane| hogs.contains(&lane.topic)).collect()

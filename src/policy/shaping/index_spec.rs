@@ -40,7 +40,7 @@ pub enum Unbuildable {
 }
 
 /// When the secondary indexes that a table lacks are built.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Indexing {
     Now,
     AfterLoad,

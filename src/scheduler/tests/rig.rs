@@ -158,7 +158,7 @@ impl Rig {
     }
 
     pub fn read(&mut self, name: &str, lane: LaneKind, from: i64, to: i64) {
-        self.send(name, lane, OffsetRange::of(from, to), Vec::new());
+        self.send(name, lane, self.chunk(OffsetRange::of(from, to), Vec::new()));
     }
 
     /// Reads one bad record of this size at the head.
@@ -167,13 +167,23 @@ impl Rig {
         let record = OwnedRecord { offset, value: Some(vec![0; bytes]), ..OwnedRecord::default() };
         let letter =
             DeadLetter { record, error: Error::bad_record("bad", "Fix it"), was_refused: false, copy: None };
-        self.send(name, LaneKind::Head, OffsetRange::new(offset, offset + 1), vec![letter]);
+        self.send(name, LaneKind::Head, self.chunk(OffsetRange::new(offset, offset + 1), vec![letter]));
     }
 
-    fn send(&mut self, name: &str, lane: LaneKind, range: OffsetRange, letters: Vec<DeadLetter>) {
-        let generation = self.plan(name, lane).expect("the lane runs").generation;
+    /// Reads one row of a snapshot at the head.
+    pub fn read_snapshot(&mut self, name: &str, offset: i64) {
+        let mut chunk = self.chunk(OffsetRange::of(offset, offset + 1), Vec::new());
+        chunk.has_snapshot_rows = true;
+        self.send(name, LaneKind::Head, chunk);
+    }
+
+    fn chunk(&self, range: OffsetRange, letters: Vec<DeadLetter>) -> Chunk {
         let span = Span { range, records: range.len() as u64, first_ms: self.now.ms, ..Span::default() };
-        let chunk = Chunk::new(Vec::new(), vec![span], letters, BTreeMap::new(), self.now.at);
+        Chunk::new(Vec::new(), vec![span], letters, BTreeMap::new(), self.now.at)
+    }
+
+    fn send(&mut self, name: &str, lane: LaneKind, chunk: Chunk) {
+        let generation = self.plan(name, lane).expect("the lane runs").generation;
         self.step(Event::Read {
             topic: name.into(),
             reader: reader(lane),

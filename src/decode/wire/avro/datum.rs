@@ -31,7 +31,7 @@ pub(super) struct DatumReader<'a> {
     pub bytes: &'a [u8],
     /// How many more values may be read. A null takes no bytes, so without a limit a few
     /// bytes could stand for billions.
-    fuel: usize,
+    pub fuel: usize,
 }
 
 /// `None` unless the bytes are exactly one value of the schema.
