@@ -82,7 +82,10 @@ impl KeyReader {
     /// A pattern that matches only keys which name the same columns as this one. `None` unless it names them, and has no
     /// field whose value has a say in how it is read.
     pub fn pattern_of(&mut self, record: &Record<'_>) -> Option<Pattern<()>> {
-        let bytes = record.key.filter(|_| self.format == KeyFormat::Auto)?;
+        if self.format != KeyFormat::Auto {
+            return None;
+        }
+        let bytes = record.key?;
         let has_say = |name: &str| name == ROUTED_KEY_FIELD || name == "payload";
         if let Some(framed) = self.frame(record).framed.ok()? {
             framed.token().ok()?;
@@ -91,12 +94,10 @@ impl KeyReader {
             let stencil = AvroStencil::cut(whole, fields.into_iter().map(|(_, slot)| (slot, ())))?;
             return Some(Pattern::Avro { id: framed.id(), stencil });
         }
-        let fields = self
-            .schemas
-            .open::<Fields<'_>>(bytes)
-            .ok()?
-            .payload
-            .filter(|fields| !fields.names().any(has_say))?;
+        let fields = self.schemas.open::<Fields<'_>>(bytes).ok()?.payload?;
+        if fields.names().any(has_say) {
+            return None;
+        }
         // A NULL stays part of the text.
         let values = fields
             .0

@@ -173,7 +173,8 @@ impl Plan {
         row: &mut DecodedRow<'a>,
         parts: &mut Parts<'a>,
     ) -> Option<()> {
-        let (layout, unavailable) = (rows.tables.layout_at(self.layout), &rows.tables.unavailable);
+        let layout = rows.tables.layout_at(self.layout);
+        let unavailable = &rows.tables.unavailable;
         self.value.read(
             payload,
             #[inline(always)]

@@ -37,7 +37,7 @@ pub struct RowMaker {
     pub bare_keys: BareKeys,
     /// Whether the last record was a delete, or its tombstone, that may begin a key change which has no headers.
     pub may_be_half: bool,
-    /// See [`Decoder::take_has_snapshot_rows`](super::Decoder::take_snapshot_sign).
+    /// Whether a row of a Debezium snapshot has been added since the decoder was last asked.
     pub has_snapshot_rows: bool,
 }
 

@@ -81,7 +81,8 @@ pub fn time_text(nanos: i128) -> String {
 fn date_and_time(days: i64, nanos: i64, min_fraction_digits: u32) -> String {
     let mut text = date_text(days);
     text.push('T');
-    let (nanos, per_second) = (nanos as u64, NANOS_PER_SECOND as u64);
+    let nanos = nanos as u64;
+    let per_second = NANOS_PER_SECOND as u64;
     push_time(&mut text, nanos / per_second, nanos % per_second, min_fraction_digits);
     text
 }

@@ -175,7 +175,8 @@ fn avro_envelope(id: i32, random: &mut fastrand::Rng) -> Avro {
             ("list", usually(random, [Avro::Array(vec![Avro::Double(1.0)]), Avro::Null])),
         ])
     };
-    let (before, after) = (row(random), row(random));
+    let before = row(random);
+    let after = row(random);
     let source = record([
         ("version", text(usually(random, ["3.7.1", "2.7.4"]))),
         ("connector", text(usually(random, ["postgresql", "mysql"]))),

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use serde_json::value::RawValue;
-
+use crate::decode::wire::pattern::Cuttable;
 use crate::decode::wire::stencil::Stencil;
-use crate::decode::wire::token::{Fields, Members, Token};
+use crate::decode::wire::token::{Fields, Token};
 
 /// Each hole's range finds its field's name in the text that leads up to it.
 #[derive(Default)]
@@ -37,10 +36,10 @@ fn stencil_of(json: &str) -> Option<Stencil<Range<usize>>> {
     let place = |part: &str| json.as_bytes().element_offset(part.as_bytes().first()?);
     let mut holes = Vec::new();
     let mut lead_start = 0;
-    for (name, value) in serde_json::from_str::<Members<'_, &RawValue>>(json).ok()?.0 {
+    for (name, value) in json.members()? {
         let start = place(&name)? - lead_start;
-        lead_start = place(value.get())? + value.get().len();
-        holes.push((value.get(), start..start + name.len()));
+        lead_start = place(value)? + value.len();
+        holes.push((value, start..start + name.len()));
     }
     Stencil::cut(json, holes)
 }
