@@ -51,11 +51,14 @@ kafka_is_running() {
   [ -f "$state/kafka.pid" ] && ps -ww -o args= -p "$(cat "$state/kafka.pid")" | grep -qF "$state/kafka.properties"
 }
 
+is_free() { ! listening "$1"; }
+
 start_kafka() {
   kafka_is_running && return
   local port java=(java -cp "$jars/*:$state/classes" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
   port=$(port kafka "${FRESHET_SERVICES_PORT:-19092}")
-  ! listening "$port" || die "port $port has been taken by another process; run '$0 down' and try again"
+  # A broker that was killed keeps its ports for a moment after `ps` has stopped showing its arguments.
+  wait_for 30 "port $port to be free; if another process has taken it, run '$0 down' and try again" is_free "$port"
   cat >"$state/kafka.properties" <<END
 process.roles=broker,controller
 node.id=1

@@ -3,6 +3,8 @@
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use super::process::signal;
 
@@ -11,6 +13,13 @@ pub struct Private {
     /// Which service this is, as the name of the variable in which `services.sh env` gives its address.
     variable: &'static str,
     is_secure: bool,
+    first_port: u16,
+}
+
+/// Each service gets ten ports below the ephemeral range, which no other test takes even while the service is down.
+fn reserve_ports() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| (10 * fastrand::u16(2000..3000)).into());
+    NEXT.fetch_add(10, Ordering::Relaxed)
 }
 
 impl Private {
@@ -40,6 +49,7 @@ impl Private {
             dir: std::env::temp_dir().join(format!("freshet-private-{:08x}", fastrand::u32(..))),
             variable,
             is_secure,
+            first_port: reserve_ports(),
         };
         private.script("up");
         private
@@ -47,8 +57,7 @@ impl Private {
 
     fn script(&self, verb: &str) -> String {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services.sh"));
-        // Below the ephemeral range, and far from other tests' choices.
-        command.env("FRESHET_SERVICES_PORT", fastrand::u16(20_000..30_000).to_string());
+        command.env("FRESHET_SERVICES_PORT", self.first_port.to_string());
         if self.is_secure {
             command.env("FRESHET_SERVICES_SECURE", "1");
         }
