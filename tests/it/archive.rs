@@ -255,7 +255,8 @@ fn a_failing_store_is_shown_and_waited_for_and_one_that_others_cannot_see_is_ref
         "{}",
         refused.stderr
     );
-    std::fs::remove_dir_all(folder(&world)).unwrap();
+    // In one step, since the controller may be writing a manifest into it.
+    std::fs::rename(folder(&world), world.dir.path().join("gone")).unwrap();
     world.ok(&["compact", "--start-over"]);
     wait_for("the files again", || folder(&world).join("tables").read_dir().ok());
     world.wait_for_topic(&orders.topic, "the archive again", |topic: &Value| topic["archived_segments"] == 3);

@@ -48,7 +48,9 @@ fn three_failures_among_a_hundred_topics_come_first() {
             && first_words(&lines[heading + 1..][..3]).iter().eq(failed)
     );
     world.ok(&["status", "--check", "--filter", "ORDERS_1"]);
-    assert!(world.ok(&["status", "--check", &topics[5]]).contains("table orders_05, index by_status: "));
+    wait_until("its index to be shown", || {
+        world.ok(&["status", "--check", &topics[5]]).contains("table orders_05, index by_status: ")
+    });
     assert_eq!(world.freshet(&["status", "--check", "orders_05"]).code, Some(2));
 
     let mut browser = Browser::open(&format!("http://{}/", freshet.address()), 1200, 800);

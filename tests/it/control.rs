@@ -18,7 +18,7 @@ fn a_topic_is_added_stopped_changed_and_removed_live() {
     orders.insert(&writer, 0..100);
     let freshet = world.start();
     freshet.wait_for_log("starting");
-    assert!(world.freshet(&["topic", "stop", topic]).stderr.contains("is not being read"));
+    wait_until("a refusal", || world.freshet(&["topic", "stop", topic]).stderr.contains("is not being read"));
     world.ok(&["topic", "add", topic, "table.index.a=status"]);
     world.wait_until_mirrored(&orders);
 
@@ -40,7 +40,7 @@ fn a_topic_is_added_stopped_changed_and_removed_live() {
     assert!(shown("tablet.row.size=8192 ").ends_with("# default"));
     world.ok(&["topic", "start", topic]);
     world.wait_until_mirrored(&orders);
-    assert!(world.db.has_index("orders_a") && world.db.has_index("orders_b"));
+    wait_until("both indexes", || world.db.has_index("orders_a") && world.db.has_index("orders_b"));
 
     world.ok(&["topic", "remove", topic]);
     wait_until("the topic's series to end", || !freshet.metrics().0.contains(topic));
@@ -85,11 +85,10 @@ fn commands_from_java_run_in_order_after_waiting_and_garbage_is_passed_over() {
     let (world, orders, writer) = crate::jump::caught_up(Backend::Sqlite, &[]);
     let topic = &orders.topic;
     let control = &format!("{}.control", world.name);
-    assert_eq!(
-        world.freshet(&["topic", "stop", topic, "--timeout", "1s"]).code,
-        Some(1),
-        "no controller is running"
-    );
+    // The timeout bounds the sending too, so it must not be short.
+    let unheard = world.freshet(&["topic", "stop", topic, "--timeout", "10s"]);
+    let is_sent = unheard.stderr.contains("no controller has applied the command");
+    assert!(unheard.code == Some(1) && is_sent, "{}", unheard.stderr);
     writer.send(control, topic, Some(b"\xff\xff garbage"));
     writer.flush();
     let commands = [

@@ -92,14 +92,7 @@ fn a_real_source_is_mirrored_through_crashes_a_jump_and_a_restart_of_the_index()
                 servers[0].crash();
                 servers[0].restart();
             } else {
-                for freshet in running.iter() {
-                    freshet.signal("KILL");
-                }
-                for freshet in running.iter() {
-                    wait_until("its port to close", || {
-                        std::net::TcpStream::connect(freshet.address()).is_err()
-                    });
-                }
+                running.iter_mut().for_each(|freshet| freshet.kill());
                 running = mirrors.each_ref().map(World::start);
             }
         }

@@ -62,9 +62,13 @@ fn every_client_signs_in_by_oidc_and_outlives_its_tokens() {
     for (setting, refusal) in
         [("client.secret=wrong-word", "invalid_client"), ("scope=other", "uthentication")]
     {
-        let output = world.freshet(&["check", "-X", &oauth(setting)]);
-        let said = output.stdout + &output.stderr;
-        assert!(output.code == Some(1) && said.contains(refusal) && !said.contains("-word"), "{said}");
+        // A broker that has just started may take longer over a handshake than `check` waits.
+        wait_until(refusal, || {
+            let output = world.freshet(&["check", "-X", &oauth(setting)]);
+            let said = output.stdout + &output.stderr;
+            assert!(output.code == Some(1) && !said.contains("-word"), "{said}");
+            said.contains(refusal)
+        });
     }
 
     let writer = world.kafka().writer();

@@ -131,7 +131,7 @@ impl Month {
         source.db.run("DELETE FROM stock WHERE id > 280; UPDATE stock SET visits = -1 WHERE id = 150");
         // The connector sends in order, so those have been sent once this has come.
         self.wait_for_change("orders", "orders");
-        for (partition, end) in world.kafka().ends(&topic, 3).unwrap() {
+        for (partition, end) in wait_for("the ends", || world.kafka().ends(&topic, 3)) {
             world.kafka().delete_records(&topic, partition, end);
         }
         world.ok(&["topic", "start", &topic]);

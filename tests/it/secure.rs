@@ -1,9 +1,9 @@
 //! TLS, SASL and compression, each against the real server.
 
-use crate::support::World;
 use crate::support::db::{Backend, Db};
 use crate::support::kafka::Writer;
 use crate::support::services::Private;
+use crate::support::{World, wait_until};
 
 #[test]
 #[ignore = "needs Kafka"]
@@ -39,8 +39,11 @@ fn kafka_is_read_over_tls_and_with_each_sasl_mechanism() {
         world
             .properties
             .extend(settings.iter().map(|setting: &String| format!("stream.kafka.consumer.prop.{setting}")));
+        // A broker that has just started may take longer over a handshake than `check` waits.
         if above == 2 {
-            assert!(world.freshet(&["check"]).stdout.contains("certificate verify failed"));
+            wait_until("a refusal", || {
+                world.freshet(&["check"]).stdout.contains("certificate verify failed")
+            });
         }
         world.set(format!("stream.kafka.consumer.prop.ssl.ca.location={}", pem("ca")));
         let freshet = world.start();
@@ -48,10 +51,13 @@ fn kafka_is_read_over_tls_and_with_each_sasl_mechanism() {
         world.ok(&["topic", "stop", &orders.topic]);
         assert!(!freshet.terminate().contains("pass-word"));
         if above == 3 {
-            let refused =
-                world.freshet(&["check", "-X", "stream.kafka.consumer.prop.sasl.password=wrong-word"]);
-            let said = refused.stdout + &refused.stderr;
-            assert!(said.contains("Authentication failed") && !said.contains("wrong-word"), "{said}");
+            wait_until("the password to be refused", || {
+                let refused =
+                    world.freshet(&["check", "-X", "stream.kafka.consumer.prop.sasl.password=wrong-word"]);
+                let said = refused.stdout + &refused.stderr;
+                assert!(!said.contains("wrong-word"), "{said}");
+                said.contains("Authentication failed")
+            });
         }
     }
 }

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use crate::support::db::Backend;
 use crate::support::kafka::Writer;
 use crate::support::process::Process;
-use crate::support::{JUMP, World, gaps, wait_until};
+use crate::support::{JUMP, World, gaps, wait_for, wait_until};
 
 #[test]
 #[ignore = "needs Kafka and PostgreSQL"]
@@ -22,7 +22,7 @@ fn a_thousand_rounds_of_write_wait_and_read_never_miss_the_write() {
         status["controller_details"].as_array().unwrap().iter().filter(|it| it["partitions"] != 0).count()
             == 2
     });
-    let mut ends = world.kafka().ends(&orders.topic, 3).unwrap();
+    let mut ends = wait_for("the ends", || world.kafka().ends(&orders.topic, 3));
     for id in 1..=1000 {
         let partition = id as i32 % 3;
         writer.partition = Some(partition);

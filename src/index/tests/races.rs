@@ -124,7 +124,9 @@ fn a_claim_ends_the_session_of_a_frozen_controller_and_of_nobody_else() {
                 .map_err(|error| error.kind)
         };
         assert_eq!(claim().unwrap_err(), ErrorKind::Outage);
-        assert_eq!((0..10).any(|_| claim().is_ok()), is_ended);
+        // The server ends the session some time after it is asked to.
+        let tries = if is_ended { 300 } else { 10 };
+        assert_eq!((0..tries).any(|_| claim().is_ok()), is_ended);
         wake.send(()).unwrap();
         assert_eq!(frozen.join().unwrap().is_err(), is_ended);
     }

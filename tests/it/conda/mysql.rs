@@ -341,7 +341,7 @@ fn whole_transactions_keep_the_invariant_through_kills_and_a_truncate() {
             mysql.rows("TRUNCATE scratch; INSERT INTO scratch VALUES (7, 7)");
             wait();
             assert_eq!(world.db.rows("SELECT id FROM scratch"), ["7"]);
-            connect.kill();
+            connect::kill(&world, &mut connect);
             connect = capture();
             wait_for_more();
             let standby = world.start();
@@ -354,7 +354,7 @@ fn whole_transactions_keep_the_invariant_through_kills_and_a_truncate() {
             let sent = || world.kafka().ends(&bulk, 3).unwrap().values().sum::<i64>();
             (1..=4).for_each(|quarters| wait_until("the large transaction", || sent() > rows / 4 * quarters));
             wait();
-            connect.kill();
+            connect::kill(&world, &mut connect);
             connect = capture();
             // That is enough for the connector to send all that it had not stored an offset for.
             wait();

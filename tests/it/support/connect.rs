@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::db::{Db, UrlParts};
 use super::process::Process;
-use super::{World, env};
+use super::{World, env, wait_for};
 
 /// Each connector is the text of its properties.
 pub fn start(world: &World, connectors: &[String]) -> Process {
@@ -26,6 +26,20 @@ pub fn start_storing_often(world: &World, class_path: &str, connector: &str) -> 
         "listeners=http://127.0.0.1:0\noffset.flush.interval.ms=1500\nproducer.compression.type=zstd",
         &[connector.to_owned()],
     )
+}
+
+/// Kills a worker once it has stored offsets. It rewrites their file in place, and one that finds that empty takes a
+/// new snapshot. So the last whole file is put back, as a worker that keeps its offsets in Kafka would find them.
+pub fn kill(world: &World, worker: &mut Process) {
+    /// A map that Java has serialised ends with this.
+    const END_OF_BLOCK: &[u8] = b"x";
+    let path = world.dir.path().join("offsets");
+    let whole = || std::fs::read(&path).ok().filter(|bytes| bytes.ends_with(END_OF_BLOCK));
+    let stored = wait_for("stored offsets", whole);
+    worker.kill();
+    if whole().is_none() {
+        std::fs::write(&path, stored).unwrap();
+    }
 }
 
 /// `worker` holds more of the worker's own properties.

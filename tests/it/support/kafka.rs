@@ -101,6 +101,11 @@ impl Kafka {
         for deleted in block_on(self.admin.delete_topics(topics, &patient())).unwrap() {
             deleted.unwrap();
         }
+        // The reply is the controller's, and the broker follows. A request that named a topic could create it.
+        wait_until("the broker to forget the topics", || {
+            let metadata = self.admin.inner().fetch_metadata(None, BRIEF);
+            metadata.is_ok_and(|all| all.topics().iter().all(|topic| !topics.contains(&topic.name())))
+        });
     }
 
     pub fn grow_topic(&self, topic: &str, partitions: i32) {
@@ -118,7 +123,15 @@ impl Kafka {
         for (key, value) in settings {
             change = change.set(key, value);
         }
-        block_on(self.admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        block_on(self.admin.alter_configs([&change], &patient())).unwrap().remove(0).unwrap();
+        wait_for("the broker to have the settings", || {
+            let described = block_on(self.admin.describe_configs([&change.specifier], &brief()));
+            let shown = described.ok()?.pop()?.ok()?;
+            let is_shown = |&(key, value): &(&str, &str)| {
+                shown.get(key).is_some_and(|entry| entry.value.as_deref() == Some(value))
+            };
+            settings.iter().all(is_shown).then_some(())
+        });
     }
 
     pub fn delete_records(&self, topic: &str, partition: i32, before: i64) {

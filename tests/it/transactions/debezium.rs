@@ -108,7 +108,7 @@ fn bank_under_faults(backend: Backend, is_grouped: bool) -> Audit {
 
     let seen = audit(&world.db, SUMS, || {
         wait_for_more(&world);
-        drop(connect);
+        connect::kill(&world, &mut connect);
         connect = source.connect(&world);
         wait_for_more(&world);
         source.db.run("UPDATE pgbench_accounts SET aid = aid + 1000 WHERE aid = 1; UPDATE pgbench_accounts SET aid = 1 WHERE aid = 1001");
@@ -125,9 +125,11 @@ fn bank_under_faults(backend: Backend, is_grouped: bool) -> Audit {
              INSERT INTO pulse VALUES ({rows} + 1, 0); COMMIT"
         ));
         let bulk = format!("{}.public.bulk", world.name);
-        let has_sent = |count: i64| world.kafka().ends(&bulk, 3).unwrap().values().sum::<i64>() > count;
+        let has_sent =
+            |count: i64| world.kafka().ends(&bulk, 3).is_some_and(|ends| ends.values().sum::<i64>() > count);
         wait_until("a part of the large transaction", || has_sent(rows / 4));
-        drop((connect, controller));
+        connect::kill(&world, &mut connect);
+        drop(controller);
         connect = source.connect(&world);
         controller = world.start();
         (2..=4).for_each(|quarters| wait_until("more of it", || has_sent(rows / 4 * quarters)));
