@@ -1,11 +1,11 @@
 //! A connection to a SQLite file.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::ValueRef;
-use rusqlite::{OpenFlags, Statement};
+use rusqlite::{ErrorCode, OpenFlags, Statement};
 
 use super::dialect::SqliteDialect;
 use super::errors::{PATH_REMEDY, classify};
@@ -13,6 +13,9 @@ use super::files::create_folder;
 use crate::index::sql::connection::{Access, Bulk, Connection, Lock, Row};
 use crate::index::sql::dialect::Dialect;
 use crate::model::{ColumnType, Error, Result, Value};
+
+/// How long a statement waits for another program's lock.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Sqlite(rusqlite::Connection);
 
@@ -24,7 +27,7 @@ impl Sqlite {
             | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = rusqlite::Connection::open_with_flags(path, flags)
             .map_err(|error| Error::conflict(error, PATH_REMEDY))?;
-        connection.busy_timeout(Duration::from_secs(5)).map_err(classify)?;
+        connection.busy_timeout(PATIENCE).map_err(classify)?;
         connection.set_prepared_statement_cache_capacity(256);
         // Used when a column is widened to decimals or text, so that its old values get the same text as new ones.
         let text = |call: &mut Context<'_>| {
@@ -39,11 +42,12 @@ impl Sqlite {
         connection
             .create_scalar_function("_freshet_cast", 3, FunctionFlags::SQLITE_UTF8, cast)
             .map_err(classify)?;
+        use_wal(&connection).map_err(classify)?;
         let mut db = Self(connection);
         // After a power cut, NORMAL may lose the last commits, but rows and ledger lose them together. A controller has a
         // thread for checkpoints, and a commit makes one only so that the log can begin anew.
         db.script(&format!(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -{};
+            "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -{};
              PRAGMA wal_autocheckpoint = 32768; PRAGMA journal_size_limit = 268435456",
             cache_bytes / 1024
         ))?;
@@ -99,6 +103,21 @@ impl Connection for Sqlite {
 
     fn recover(&mut self) -> Result<()> {
         Ok(())
+    }
+}
+
+/// In a new file this turns a read into a write, for which SQLite does not wait by itself. Two programs that open such a
+/// file at once, as a controller and `status` may, would otherwise fail.
+fn use_wal(connection: &rusqlite::Connection) -> rusqlite::Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    let is_busy = |error: &rusqlite::Error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy);
+    loop {
+        match connection.execute_batch("PRAGMA journal_mode = WAL") {
+            Err(error) if is_busy(&error) && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(5))
+            }
+            result => return result,
+        }
     }
 }
 
@@ -164,6 +183,21 @@ fn owned(value: ValueRef<'_>) -> Value<'static> {
 mod tests {
     use super::*;
     use crate::model::ErrorKind;
+
+    #[test]
+    fn several_may_open_a_new_file_at_once() {
+        let folder = tempfile::tempdir().unwrap();
+        for round in 0..30 {
+            let path = folder.path().join(format!("{round}.db"));
+            let start = std::sync::Barrier::new(4);
+            let open = || {
+                start.wait();
+                let mut db = Sqlite::open(&path, 0).unwrap();
+                assert_eq!(db.query("PRAGMA journal_mode", &[]).unwrap(), [["wal".into()]]);
+            };
+            std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(open))));
+        }
+    }
 
     #[test]
     fn a_full_disk_is_an_outage() {
