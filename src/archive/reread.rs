@@ -103,7 +103,7 @@ impl KnownTopic {
 impl Rereader {
     pub fn connect(config: &Arc<Config>) -> Result<Self> {
         let settings = &config.settings;
-        let clients = Clients::new(&settings.kafka)?;
+        let clients = Clients::new(&settings.kafka)?.patient();
         Ok(Self {
             config: config.clone(),
             cluster: clients.cluster()?,

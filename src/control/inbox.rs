@@ -61,7 +61,7 @@ pub fn find_topic(settings: &Settings, clients: &Clients, cluster: &Cluster) -> 
         clients.create_topic(name, settings.control_shards)?;
     }
     // A broker may take a moment to hear of a new topic.
-    let deadline = Instant::now() + Duration::from_secs(3);
+    let deadline = Instant::now() + clients.request_timeout;
     loop {
         let are_led = |count: &i32| {
             cluster

@@ -1,7 +1,6 @@
 //! Creates and deletes topics and reads their configuration, on an admin client that lasts only for the call.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_executor::block_on;
 use itertools::Itertools;
@@ -13,7 +12,6 @@ use super::clients::{Clients, Logger, Property, outage};
 use crate::model::{Error, Result};
 use crate::policy::jump::Retention;
 
-const TIMEOUT: Duration = Duration::from_secs(3);
 /// The replication factor that asks for the broker's default.
 const DEFAULT_REPLICAS: i32 = -1;
 
@@ -31,7 +29,8 @@ impl Clients {
     fn cleanup(&self, topic: &str) -> Result<(Retention, bool)> {
         let admin = self.admin()?;
         let resource = ResourceSpecifier::Topic(topic);
-        let described = block_on(admin.describe_configs([&resource], &options())).map_err(outage)?;
+        let described =
+            block_on(admin.describe_configs([&resource], &self.admin_options())).map_err(outage)?;
         let config = described.into_iter().next().ok_or_else(|| outage("no reply"))?.map_err(outage)?;
         let value = |name: &str| config.get(name).and_then(|entry| entry.value.as_deref());
         let Some(policy) = value("cleanup.policy") else {
@@ -58,18 +57,18 @@ impl Clients {
     /// A failure is ignored.
     pub fn delete_topics(&self, topics: &[&str]) {
         if let Ok(admin) = self.admin() {
-            let _ = block_on(admin.delete_topics(topics, &options()));
+            let _ = block_on(admin.delete_topics(topics, &self.admin_options()));
         }
     }
 
     /// Creates a topic unless it exists.
     pub fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
-        self.create_as_allowed(topic, partitions, &[&[]], &options()).map(drop)
+        self.create_as_allowed(topic, partitions, &[&[]], &self.admin_options()).map(drop)
     }
 
     /// Asks whether [`Self::create_topic`] would succeed.
     pub fn try_creating_topic(&self, topic: &str, partitions: i32) -> Result<()> {
-        self.create_as_allowed(topic, partitions, &[&[]], &options().validate_only(true)).map(drop)
+        self.create_as_allowed(topic, partitions, &[&[]], &self.admin_options().validate_only(true)).map(drop)
     }
 
     /// Creates a topic with the first of some sets of settings that the cluster's policy allows, and returns that.
@@ -112,8 +111,9 @@ impl Clients {
         config.set_log_level(RDKafkaLogLevel::Emerg);
         self.connect(&config, Logger::default())
     }
-}
 
-pub(super) fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
+    pub(super) fn admin_options(&self) -> AdminOptions {
+        let timeout = Some(self.request_timeout);
+        AdminOptions::new().request_timeout(timeout).operation_timeout(timeout)
+    }
 }

@@ -1,6 +1,7 @@
 //! What all clients share: their settings, their logging and the error for an outage.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
@@ -42,6 +43,8 @@ pub struct Clients {
     settings: KafkaSettings,
     known_brokers: KnownBrokers,
     tokens: Option<Arc<Tokens>>,
+    /// How long one request for metadata, offsets or a topic's creation may take.
+    pub request_timeout: Duration,
 }
 
 impl Clients {
@@ -51,6 +54,7 @@ impl Clients {
             settings: settings.clone(),
             known_brokers: KnownBrokers::default(),
             tokens: Tokens::of(settings)?,
+            request_timeout: Duration::from_secs(3),
         };
         for (key, value) in clients.all_passed() {
             let place = settings.places.get(&key).map_or(key.clone(), ToString::to_string);
@@ -58,6 +62,12 @@ impl Clients {
         }
         clients.check_mechanism()?;
         Ok(clients)
+    }
+
+    /// For a command that ends at its first failed request. A controller asks again, so it does better to give up soon.
+    #[must_use]
+    pub fn patient(self) -> Self {
+        Self { request_timeout: Duration::from_secs(15), ..self }
     }
 
     /// Checks that a client can be made, which takes its certificates and passwords. It is given no broker.

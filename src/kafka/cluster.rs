@@ -14,7 +14,6 @@ use super::ffi;
 use super::partition::Partition;
 use crate::model::{Millis, Offset, Result};
 
-const TIMEOUT: Duration = Duration::from_secs(3);
 /// librdkafka's work on a request for offsets grows with the square of its partitions.
 const PARTITIONS_PER_REQUEST: usize = 250;
 
@@ -77,7 +76,7 @@ impl Cluster {
 
     /// Every topic that this user may see.
     pub fn topics(&self) -> Result<BTreeMap<String, TopicInfo>> {
-        let metadata = self.explain(self.consumer().fetch_metadata(None, TIMEOUT))?;
+        let metadata = self.explain(self.consumer().fetch_metadata(None, self.clients.request_timeout))?;
         self.clients.known_brokers().learn(&metadata);
         let mut topics = BTreeMap::new();
         for topic in metadata.topics() {
@@ -103,7 +102,7 @@ impl Cluster {
         if topics.is_empty() {
             return Ok(HashMap::new());
         }
-        self.explain(ffi::topic_ids(self.consumer().client(), topics, TIMEOUT))
+        self.explain(ffi::topic_ids(self.consumer().client(), topics, self.clients.request_timeout))
     }
 
     /// A partition is left out if its leader gave no answer, or if its request failed while another did not.
@@ -127,8 +126,12 @@ impl Cluster {
             lists.push(list);
         }
         let committed_only = bound == Bound::StableEnd;
-        let mut offsets =
-            self.explain(ffi::list_offsets(self.consumer().client(), &lists, committed_only, TIMEOUT))?;
+        let mut offsets = self.explain(ffi::list_offsets(
+            self.consumer().client(),
+            &lists,
+            committed_only,
+            self.clients.request_timeout,
+        ))?;
         offsets.retain(|_, offset| bound.is_answer(*offset));
         Ok(offsets)
     }

@@ -9,7 +9,6 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 
-use super::admin;
 use super::clients::{Clients, Logger, Property, outage};
 use crate::model::{Error, Offset, Result};
 use crate::policy::ledger::dead_letter::{Address, DeadLetter};
@@ -117,7 +116,7 @@ impl DeadLetterTopic {
         let metadata =
             producer.client().fetch_metadata(Some(&self.name), Duration::from_secs(5)).map_err(outage)?;
         if metadata.topics().iter().all(|topic| topic.partitions().is_empty())
-            && let Some(shortfall) = self.create(&admin::options())?
+            && let Some(shortfall) = self.create(&self.clients.admin_options())?
         {
             tracing::warn!(topic = self.name, "{shortfall}");
         }
@@ -127,7 +126,7 @@ impl DeadLetterTopic {
 
     /// Asks whether the topic could be created. Returns what it would lack under the cluster's policy.
     pub fn try_creating(&self) -> Result<Option<&'static str>> {
-        self.create(&admin::options().validate_only(true))
+        self.create(&self.clients.admin_options().validate_only(true))
     }
 
     fn create(&self, options: &AdminOptions) -> Result<Option<&'static str>> {

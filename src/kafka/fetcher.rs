@@ -234,7 +234,8 @@ impl Fetcher {
 
     /// A partition's offsets from its log start offset to its last stable offset.
     pub fn extent(&self, topic: &str, partition: i32) -> Result<OffsetRange> {
-        let watermarks = self.client.consumer.fetch_watermarks(topic, partition, Duration::from_secs(2));
+        let watermarks =
+            self.client.consumer.fetch_watermarks(topic, partition, self.clients.request_timeout);
         let (low, high) = watermarks.map_err(outage)?;
         Ok(OffsetRange::new(Offset(low), Offset(high)))
     }
@@ -483,7 +484,7 @@ mod tests {
         }
         feeder.flush().unwrap();
         let partitions = [("a", 0), ("a", 1), ("b", 0)];
-        let ends = clients.cluster().unwrap().offsets(partitions, Bound::End).unwrap();
+        let ends = clients.clone().patient().cluster().unwrap().offsets(partitions, Bound::End).unwrap();
         assert_eq!(ends.len(), 3);
 
         // The first sample makes fetches larger, while the old consumer still has records in its queue.
@@ -518,7 +519,7 @@ mod tests {
         let (first_broker, _) = brokers.split_once(',').unwrap();
         let config = Config::load(None, &[format!("stream.kafka.broker.list={first_broker}")]).unwrap();
         let clients = Clients::new(&config.settings.kafka).unwrap();
-        clients.cluster().unwrap().topics().unwrap();
+        clients.clone().patient().cluster().unwrap().topics().unwrap();
         let mut fetcher = clients.fetcher(16 << 20).unwrap();
         fetcher.start("a", [(0, Offset::ZERO)]).unwrap();
 

@@ -68,7 +68,7 @@ impl<'a> DeadLetters<'a> {
         if let Some(archive) = &self.archive {
             archive.attach(&mut self.index, "")?;
         }
-        let mut fetcher = Clients::new(&settings.kafka)?.fetcher(settings.budget.prefetch)?;
+        let mut fetcher = Clients::new(&settings.kafka)?.patient().fetcher(settings.budget.prefetch)?;
         let registry = Registry::for_command(settings.registry.as_ref())?;
         let table = self.config.topic(&self.topic, &self.ledger.overrides).table;
         let remembered = self.index.read(|tx| tx.ledger().catalog().shapes_of(&self.topic))?;

@@ -9,7 +9,9 @@ use crate::pipeline::shared::{Shared, Waited};
 use crate::policy::jump::Retention;
 use crate::scheduler::{Detail, Job, Outcome, Peeked, Task, Worker};
 
-const PEEK_TIMEOUT: Duration = Duration::from_secs(2);
+/// A partition that has not answered by then is read in order until the next check. A new consumer alone can take over a
+/// second to begin.
+const PEEK_TIMEOUT: Duration = Duration::from_secs(5);
 const RETENTION_KEPT: Duration = Duration::from_secs(10);
 /// A consumer has threads and connections of its own, so one that is not used for this long is closed.
 const IDLE: Duration = Duration::from_secs(30);
