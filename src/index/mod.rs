@@ -118,6 +118,11 @@ impl Index {
         self
     }
 
+    /// Connects now, unless there is a connection.
+    pub fn ensure_connected(&mut self) -> Result<()> {
+        self.session.ensure_connected()
+    }
+
     /// Closes the connection until it is next needed.
     pub fn disconnect(&mut self) {
         self.session.disconnect();

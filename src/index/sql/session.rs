@@ -76,6 +76,11 @@ impl Session {
         Ok(())
     }
 
+    /// Connects, unless there is a connection.
+    pub fn ensure_connected(&mut self) -> Result<()> {
+        if self.connection.is_some() { Ok(()) } else { self.connect() }
+    }
+
     pub fn disconnect(&mut self) {
         if !self.is_in_memory {
             self.connection = None;

@@ -58,11 +58,20 @@ impl SpareConnections {
         results.into_iter().collect()
     }
 
-    /// As many as are free, up to `count`.
+    /// As many as are free, up to `count`. A server that has no room for another connection can still take the batch
+    /// on the writer's own, so a refusal is no error.
     fn borrow(&self, count: usize) -> Vec<Index> {
-        let mut spares = self.0.lock();
-        let kept = spares.len().saturating_sub(count);
-        spares.split_off(kept)
+        let mut borrowed = Vec::new();
+        while borrowed.len() < count {
+            let Some(mut index) = self.0.lock().pop() else { break };
+            if let Err(error) = index.ensure_connected() {
+                tracing::debug!("a spare connection cannot be opened: {error}");
+                self.0.lock().insert(0, index);
+                break;
+            }
+            borrowed.push(index);
+        }
+        borrowed
     }
 }
 
@@ -82,5 +91,22 @@ impl Part<'_> {
         }
         let parts = self.selection.split(&sets)?.into_iter().zip(sets);
         Some(parts.map(|(selection, partitions)| Self { partitions, selection }).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::IndexUrl;
+
+    #[test]
+    fn a_spare_that_cannot_connect_is_not_lent_and_is_tried_again_later() {
+        let folder = tempfile::tempdir().unwrap();
+        let spare = |name| Index::new(&IndexUrl::Sqlite(folder.path().join(name)), None);
+        let spares = SpareConnections::new(vec![spare("blocked/index.db"), spare("index.db")]);
+        std::fs::write(folder.path().join("blocked"), "").unwrap();
+        assert_eq!(spares.borrow(2).len(), 1);
+        std::fs::remove_file(folder.path().join("blocked")).unwrap();
+        assert_eq!(spares.borrow(2).len(), 1);
     }
 }
