@@ -32,14 +32,14 @@ pub fn date_text(days: i64) -> String {
         let year = i64::from(date.year()) + 400 * days.div_euclid(DAYS_PER_ERA);
         let mut text = String::with_capacity(32);
         if (0..=9999).contains(&year) {
-            push_pair(&mut text, year as u64 / 100);
-            push_pair(&mut text, year as u64 % 100);
+            push_digits(&mut text, year as u64 / 100, 2);
+            push_digits(&mut text, year as u64 % 100, 2);
         } else {
             let _ = write!(text, "{year:+05}");
         }
         for part in [date.month(), date.day()] {
             text.push('-');
-            push_pair(&mut text, part.into());
+            push_digits(&mut text, part.into(), 2);
         }
         text
     })
@@ -89,13 +89,10 @@ fn date_and_time(days: i64, nanos: i64, min_fraction_digits: u32) -> String {
 
 /// `fraction` is in nanoseconds.
 fn push_time(text: &mut String, seconds: u64, mut fraction: u64, min_fraction_digits: u32) {
-    match seconds / 3600 {
-        hours @ ..100 => push_pair(text, hours),
-        hours => push_digits(text, hours, 2),
-    }
+    push_digits(text, seconds / 3600, 2);
     for part in [seconds / 60 % 60, seconds % 60] {
         text.push(':');
-        push_pair(text, part);
+        push_digits(text, part, 2);
     }
     let mut width = 9;
     while width > min_fraction_digits && fraction.is_multiple_of(10) {
@@ -105,14 +102,6 @@ fn push_time(text: &mut String, seconds: u64, mut fraction: u64, min_fraction_di
     if width > 0 {
         text.push('.');
         push_digits(text, fraction, width);
-    }
-}
-
-/// For a number below 100.
-#[inline]
-fn push_pair(text: &mut String, number: u64) {
-    for digit in [number / 10 % 10, number % 10] {
-        text.push(char::from(b'0' + digit as u8));
     }
 }
 

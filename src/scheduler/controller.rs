@@ -18,6 +18,8 @@ pub struct ControllerState {
     pub started_ms: Millis,
     pub tuning: Tuning,
     pub phase: Phase,
+    /// It was started with `--until-caught-up`.
+    pub stops_when_caught_up: bool,
     /// What ends the whole controller.
     pub failure: Option<Error>,
     /// The whole ledger, as it was last read. Empty until `has_read_ledger`.
@@ -50,6 +52,7 @@ pub enum Phase {
 }
 
 /// Sizes that suit real logs. The simulation shrinks them, so that a log of a hundred records takes every path.
+/// They never change once a controller runs, so each topic has a copy.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     /// With at least this many offsets still to read, a batch waits to grow. Otherwise it goes at once.
@@ -87,6 +90,7 @@ impl ControllerState {
             started_ms,
             tuning: Tuning::default(),
             phase: Phase::Run,
+            stops_when_caught_up: false,
             failure: None,
             ledger: Arc::default(),
             rates: Rates::default(),

@@ -269,12 +269,13 @@ impl Reader<'_> {
     fn choose_order(&mut self, fetchers: &mut FetcherPool, tablets: &[Tablet]) {
         let rows = tablets.iter().map(Tablet::rows).sum();
         let inserts = tablets.iter().map(|tablet| tablet.count(Op::Create)).sum();
-        let mut order = std::mem::take(&mut self.order);
-        let backlogs = || self.lane_uses().iter().filter(|lane| lane.has_backlog()).count();
-        if let Some(spread) = order.count(rows, inserts, || backlogs() / fetchers.brokers()) {
+        if !self.order.count(rows, inserts) {
+            return;
+        }
+        let backlogs = self.lane_uses().iter().filter(|lane| lane.has_backlog()).count();
+        if let Some(spread) = self.order.choose(backlogs / fetchers.brokers()) {
             fetchers.set_spread(spread);
         }
-        self.order = order;
     }
 
     /// A lane can starve only those that share its fetches.

@@ -29,23 +29,20 @@ impl Default for FetchOrder {
 }
 
 impl FetchOrder {
-    /// Counts a chunk's changes, and returns the spread if that is to change. `backlogs_per_broker` counts the lanes that
-    /// could share a fetch, since the parts of any others would go unused.
-    pub fn count(
-        &mut self,
-        rows: usize,
-        inserts: usize,
-        backlogs_per_broker: impl FnOnce() -> usize,
-    ) -> Option<usize> {
+    /// Counts a chunk's changes. Returns whether it is time to [`Self::choose`].
+    pub fn count(&mut self, rows: usize, inserts: usize) -> bool {
         if rows >= BACKLOG_ROWS {
             self.rows += rows;
             self.inserts += inserts;
         }
-        if self.rows < self.choose_at {
-            return None;
-        }
+        self.rows >= self.choose_at
+    }
+
+    /// Returns the spread if that is to change. `backlogs_per_broker` counts the lanes that could share a fetch, since
+    /// the parts of any others would go unused.
+    pub fn choose(&mut self, backlogs_per_broker: usize) -> Option<usize> {
         let are_inserts = self.inserts >= self.rows / 10 * 9;
-        let spread = if are_inserts { backlogs_per_broker().next_power_of_two().min(MAX_SPREAD) } else { 1 };
+        let spread = if are_inserts { backlogs_per_broker.next_power_of_two().min(MAX_SPREAD) } else { 1 };
         let has_changed = spread != self.spread;
         let choose_at = if has_changed { ROWS_AFTER_CHANGE } else { ROWS_PER_CHOICE };
         *self = Self { spread, rows: 0, inserts: 0, choose_at };
@@ -61,7 +58,7 @@ mod tests {
     fn only_inserts_in_several_backlogs_are_read_side_by_side_and_the_order_does_not_flap() {
         let mut order = FetchOrder::default();
         let mut changes = |chunks: usize, rows, inserts, backlogs| -> Vec<usize> {
-            (0..chunks).filter_map(|_| order.count(rows, inserts, || backlogs)).collect()
+            (0..chunks).filter_map(|_| order.count(rows, inserts).then(|| order.choose(backlogs))?).collect()
         };
         assert!(changes(10_000, 100, 100, 8).is_empty(), "the lanes keep up");
         assert!(changes(10, 10_000, 10_000, 1).is_empty(), "there is one backlog");

@@ -120,7 +120,9 @@ impl Scheduler {
                     {
                         self.groups.take_marks(&member.leader, &name, chunk, now);
                     }
+                    // A run that stops does so once the indexes are built, so they must not wait for a snapshot.
                     if reader.lane == LaneKind::Head
+                        && !self.controller.stops_when_caught_up
                         && chunk.as_ref().is_some_and(|chunk| chunk.has_snapshot_rows)
                     {
                         topic.indexes.hear_snapshot(now.at, self.controller.tuning.snapshot_pause);
@@ -138,8 +140,7 @@ impl Scheduler {
                     self.changed.insert(name);
                 }
             }
-            // Such a run ends once the indexes are built, so they must not wait for a snapshot that is still coming in.
-            Event::StopsWhenCaughtUp => self.controller.tuning.snapshot_pause = Duration::ZERO,
+            Event::StopsWhenCaughtUp => self.controller.stops_when_caught_up = true,
             Event::Tick => self.tick(now),
             Event::Entered(phase) => {
                 self.controller.phase = phase;
