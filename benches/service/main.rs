@@ -8,6 +8,7 @@ mod ceiling;
 mod control;
 mod handover;
 mod idle;
+mod latency;
 mod live;
 mod locks;
 mod memory;
@@ -30,7 +31,7 @@ mod workload;
 
 use itertools::Itertools;
 
-use self::report::{Report, is_quick};
+use self::report::{Report, is_quick, rounds};
 use self::workload::Workload;
 
 type Benchmark = (&'static str, fn(&mut Report));
@@ -38,9 +39,9 @@ type Benchmark = (&'static str, fn(&mut Report));
 const BENCHMARKS: &[Benchmark] = &[
     ("churn", |report| throughput::compare(report, &Workload::churn())),
     ("unique", |report| throughput::compare(report, &Workload::unique())),
-    ("latency", live::latency),
-    ("outage-1m", |report| outage::run(report, 1_000_000)),
-    ("outage-10m", |report| outage::run(report, 10_000_000)),
+    ("latency", latency::run),
+    ("outage-1m", |report| outage::run(report, 1_000_000, rounds())),
+    ("outage-10m", |report| outage::run(report, 10_000_000, 1)),
     ("scattered", |report| throughput::compare(report, &Workload::scattered())),
     ("snapshot", |report| throughput::compare(report, &Workload::snapshot())),
     ("mixed", |report| throughput::compare(report, &Workload::mixed())),

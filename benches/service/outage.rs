@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use itertools::iproduct;
 use serde_json::Value;
 
 use crate::live::stream;
@@ -27,52 +28,74 @@ struct Recovery {
     peak_mib: Option<f64>,
 }
 
-/// Two indexes on one kind of database, which have caught up before the backlog is sent.
-struct Mirrors {
-    backend: Backend,
-    in_order: World,
-    jumping: World,
+/// An index that has caught up before each backlog is sent.
+struct Mirror {
+    name: String,
+    world: World,
+    jumps: bool,
+    recoveries: Vec<Recovery>,
 }
 
-pub fn run(report: &mut Report, backlog: usize) {
+/// The peer takes far longer, and so is in the first round only.
+pub fn run(report: &mut Report, backlog: usize, rounds: usize) {
     let Workload { source, mut orders, .. } = Workload::new(keys(), keys() as usize);
-    let caught_up = |backend| {
-        let world = mirror(backend, &orders.topic);
-        world.catch_up();
-        world
-    };
-    let mut all_mirrors = Backend::BOTH.map(|backend| Mirrors {
-        backend,
-        in_order: caught_up(backend),
-        jumping: caught_up(backend),
-    });
-    let peer = has_peer().then(Peer::warm);
-    let peer_world = World::new(Backend::Postgres);
-    if let Some(peer) = &peer {
-        create_for_peer(&peer_world.db, "orders");
-        let _sink = peer.start(&peer_world, &orders.topic, BEST);
-        peer_world.wait_until_mirrored(&orders);
+    let mut mirrors: Vec<Mirror> = iproduct!(Backend::BOTH, [false, true])
+        .map(|(backend, jumps)| Mirror::caught_up(backend, &orders.topic, jumps))
+        .collect();
+    let mut peer = has_peer().then(|| peer_caught_up(&orders));
+    let mut peers_recovery = None;
+    for _ in 0..rounds {
+        orders.churn(&bulk_writer(&source), scaled(backlog), keys());
+        for Mirror { world, jumps, recoveries, .. } in &mut mirrors {
+            recoveries.push(recover(world, &mut orders, *jumps));
+        }
+        if let Some((peer, world)) = peer.take() {
+            peers_recovery = Some(recover_peer(&peer, &world, &mut orders));
+        }
+        // Each is to begin the next round at the same place.
+        mirrors.iter().for_each(|mirror| mirror.world.catch_up());
     }
-    orders.churn(&bulk_writer(&source), scaled(backlog), keys());
+    for mirror in &mirrors {
+        report_medians(report, &mirror.name, &mirror.recoveries);
+    }
+    if let Some(recovery) = peers_recovery {
+        report_medians(report, "Peer, Postgres", &[recovery]);
+    }
+}
 
-    let mut row = |name: String, recovery: Recovery| {
-        let cell = |value: Option<f64>| Value::from(value.map(figure));
-        report.row(&[
-            ("Contender", name.into()),
-            ("Fresh after, s", cell(recovery.fresh_seconds)),
-            ("Head p99 meanwhile, ms", cell(recovery.head_p99_ms)),
-            ("Complete after, s", figure(recovery.complete_seconds)),
-            ("Peak MiB", cell(recovery.peak_mib)),
-        ]);
+impl Mirror {
+    fn caught_up(backend: Backend, topic: &str, jumps: bool) -> Self {
+        let mut world = mirror(backend, topic);
+        world.catch_up();
+        if jumps {
+            world.set_jump(&["enable=true", "offsetThreshold=10000", "cooldownSeconds=1"]);
+        }
+        let way = if jumps { "jumping" } else { "in order" };
+        Self { name: format!("Freshet {way}, {backend:?}"), world, jumps, recoveries: Vec::new() }
+    }
+}
+
+fn peer_caught_up(orders: &Orders) -> (Peer, World) {
+    let (peer, world) = (Peer::warm(), World::new(Backend::Postgres));
+    create_for_peer(&world.db, "orders");
+    let sink = peer.start(&world, &orders.topic, BEST);
+    world.wait_until_mirrored(orders);
+    drop(sink);
+    (peer, world)
+}
+
+fn report_medians(report: &mut Report, name: &str, recoveries: &[Recovery]) {
+    let median = |of: fn(&Recovery) -> Option<f64>| {
+        let values: Option<Vec<f64>> = recoveries.iter().map(of).collect();
+        Value::from(values.map(|values| figure(quantile(values, 0.5))))
     };
-    for Mirrors { backend, in_order, jumping } in &mut all_mirrors {
-        jumping.set_jump(&["enable=true", "offsetThreshold=10000"]);
-        row(format!("Freshet in order, {backend:?}"), recover(in_order, &mut orders, false));
-        row(format!("Freshet jumping, {backend:?}"), recover(jumping, &mut orders, true));
-    }
-    if let Some(peer) = &peer {
-        row("Peer, Postgres".into(), recover_peer(peer, &peer_world, &mut orders));
-    }
+    report.row(&[
+        ("Contender", name.into()),
+        ("Fresh after, s", median(|it| it.fresh_seconds)),
+        ("Head p99 meanwhile, ms", median(|it| it.head_p99_ms)),
+        ("Complete after, s", median(|it| Some(it.complete_seconds))),
+        ("Peak MiB", median(|it| it.peak_mib)),
+    ]);
 }
 
 /// Times count from the moment that the controller has claimed its partitions.
@@ -80,6 +103,7 @@ fn recover(world: &World, orders: &mut Orders, jumps: bool) -> Recovery {
     let writer = world.kafka().writer();
     // A new producer takes up to a second to find its topic.
     orders.churn(&writer, 100, keys());
+    let jumps_before = world.topic(&orders.topic)["jumps"].clone();
     let freshet = Process::spawn(world.command(&["run", "--until-caught-up"]));
     freshet.wait_for_log("claimed");
     let began = Instant::now();
@@ -87,11 +111,12 @@ fn recover(world: &World, orders: &mut Orders, jumps: bool) -> Recovery {
     let mut latencies = Vec::new();
     let exit = std::thread::scope(|scope| {
         let meter = scope.spawn(|| until_exit(freshet));
-        latencies = stream(world, orders, &writer, RATE, max_probes, |_| meter.is_finished());
+        latencies = stream(&world.db, orders, &writer, RATE, max_probes, |_| meter.is_finished());
         meter.join().unwrap()
     });
     world.catch_up();
     assert!(orders.is_mirrored(&world.db));
+    assert_eq!(world.topic(&orders.topic)["jumps"] != jumps_before, jumps);
     Recovery {
         fresh_seconds: latencies.iter().take(FIRST_PROBES).copied().reduce(f64::max),
         head_p99_ms: if jumps { Some(1000.0 * quantile(latencies, 0.99)) } else { None },
@@ -108,7 +133,7 @@ fn recover_peer(peer: &Peer, world: &World, orders: &mut Orders) -> Recovery {
     let before = newest();
     let sink = peer.start(world, &orders.topic, BEST);
     sink.wait_until(|| newest() != before);
-    let latencies = stream(world, orders, &writer, RATE, FIRST_PROBES, |seen| seen == FIRST_PROBES);
+    let latencies = stream(&world.db, orders, &writer, RATE, FIRST_PROBES, |seen| seen == FIRST_PROBES);
     world.wait_until_mirrored(orders);
     let seconds = quantile(latencies, 1.0);
     Recovery {

@@ -29,9 +29,14 @@ pub fn scaled(size: usize) -> usize {
     if is_quick() { size / 10 } else { size }
 }
 
-/// Runs `measure` three times, or once in quick mode.
+/// How often a measurement is made, for a median.
+pub fn rounds() -> usize {
+    if is_quick() { 1 } else { 3 }
+}
+
+/// Runs `measure` once for each of the [`rounds`].
 pub fn repeat<T>(measure: impl FnMut() -> T) -> Vec<T> {
-    std::iter::repeat_with(measure).take(if is_quick() { 1 } else { 3 }).collect()
+    std::iter::repeat_with(measure).take(rounds()).collect()
 }
 
 /// Rounds to three significant digits. Runs differ from each other by more than that.

@@ -70,10 +70,11 @@ fn send(orders: &mut Orders, writer: &Writer, rate: f64, period: Duration) -> f6
     let (began, sent_before) = (Instant::now(), orders.seq);
     let mut ticks = 0;
     while began.elapsed() < period {
-        orders.churn(writer, (rate * TICK.as_secs_f64()) as usize, keys());
+        orders.queue_churn(writer, (rate * TICK.as_secs_f64()) as usize, keys());
         orders.history.clear();
         ticks += 1;
         std::thread::sleep((began + TICK * ticks).saturating_duration_since(Instant::now()));
     }
+    writer.flush();
     (orders.seq - sent_before) as f64 / began.elapsed().as_secs_f64()
 }

@@ -205,11 +205,16 @@ impl Orders {
 
     /// Changes to uniformly random keys below `keys`, one in twenty a delete.
     pub fn churn(&mut self, writer: &Writer, changes: usize, keys: i64) {
+        self.queue_churn(writer, changes, keys);
+        writer.flush();
+    }
+
+    /// The same, without waiting for the broker.
+    pub fn queue_churn(&mut self, writer: &Writer, changes: usize, keys: i64) {
         for _ in 0..changes {
             let id = self.random.i64(0..keys);
             if self.random.u8(..20) == 0 { self.delete(writer, id) } else { self.upsert(writer, id) }
         }
-        writer.flush();
     }
 
     pub fn is_mirrored(&self, db: &Db) -> bool {
