@@ -62,7 +62,7 @@ impl SchemaCache {
     /// has not been checked to be one JSON value. Otherwise returns no schema and the whole message.
     #[inline]
     pub fn skip_known<'a>(&mut self, message: &'a [u8]) -> (Option<&Arc<Schema>>, &'a [u8]) {
-        if let Some(at) = self.prefixes.iter().position(|(prefix, _)| message.starts_with(prefix))
+        if let Some(at) = self.prefixes.iter().position(|(prefix, _)| begins_with(message, prefix))
             && let Some(rest) = message[self.prefixes[at].0.len()..].trim_ascii_end().strip_suffix(b"}")
         {
             if at > 0 {
@@ -112,6 +112,14 @@ impl SchemaCache {
         self.by_text.insert(text.to_owned(), schema.clone());
         Ok(schema)
     }
+}
+
+/// The schemas of one topic's tables begin alike for hundreds of bytes, but each ends with its own name. So the ends are
+/// compared first.
+#[inline]
+fn begins_with(message: &[u8], prefix: &[u8]) -> bool {
+    let is_same = |start: &[u8]| start.last_chunk::<64>() == prefix.last_chunk() && start == prefix;
+    message.get(..prefix.len()).is_some_and(is_same)
 }
 
 fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
