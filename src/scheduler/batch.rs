@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::model::{Marked, Offset, SortedBatch, Span, Tablet};
+use crate::model::{Marked, Offset, Op, SortedBatch, Span, Tablet};
 use crate::policy::ledger::dead_letter::DeadLetter;
 use crate::policy::memory::budget::{FOLD_BYTES_PER_ROW, ROW_COPIES};
 use crate::policy::memory::window::LaneTime;
@@ -26,6 +26,8 @@ pub struct Chunk {
     pub is_shed: bool,
     /// Some of its rows are a snapshot's. This is not kept when chunks are split or joined.
     pub has_snapshot_rows: bool,
+    /// How many of its changes were inserts when it was made.
+    pub inserts: usize,
     bytes: usize,
 }
 
@@ -61,6 +63,7 @@ impl Chunk {
             + size_of::<Self>()
             + size_of_val(&spans[..]);
         Self {
+            inserts: tablets.iter().map(|tablet| tablet.count(Op::Create)).sum(),
             tablets,
             spans,
             dead_letters,

@@ -75,7 +75,7 @@ impl Default for Tuning {
             backlog_offsets: 2000,
             min_timed_records: 2000,
             first_pace: 20_000.0,
-            backfill_turn: Duration::from_millis(100),
+            backfill_turn: Duration::from_millis(70),
             load_offsets: 10_000,
             snapshot_pause: Duration::from_secs(5),
         }

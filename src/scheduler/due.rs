@@ -17,6 +17,8 @@ use crate::model::LaneKind;
 
 /// The longest that a batch waits to grow.
 pub const MAX_GROWTH: Duration = Duration::from_secs(1);
+/// Inserts do not fold, so a batch of them waits only until it is worth its commit.
+const MAX_GROWTH_OF_INSERTS: Duration = Duration::from_millis(250);
 /// A controller that is stopping gives a job up once it has failed this often in a row.
 const MAX_TRIES_AT_STOP: u32 = 3;
 /// The jobs that are due as soon as they are needed.
@@ -146,7 +148,8 @@ impl Rules<'_> {
             && !self.memory.is_exhausted(lane)
             && queue.waiting_records() < max_batch_records(topic, lane)
             && topic.unread(lane) >= self.controller.tuning.backlog_offsets;
-        let mut at = if can_grow { read_at + MAX_GROWTH } else { read_at };
+        let growth = if queue.would_fold() { MAX_GROWTH } else { MAX_GROWTH_OF_INSERTS };
+        let mut at = if can_grow { read_at + growth } else { read_at };
         if lane == LaneKind::Backfill {
             at = at.max(topic.timers.backfill);
         }

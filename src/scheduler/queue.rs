@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::batch::{Batch, Chunk};
 use crate::model::{Offset, Span};
 use crate::policy::memory::budget::MAX_BATCH_RECORDS;
+use crate::policy::memory::fetch_order::are_mostly_inserts;
 
 /// Counts how often a queue's lanes have started again from the ledger. A reader that sees a new generation
 /// drops its lanes and makes new ones, and a chunk that it sends under an old one is thrown away.
@@ -18,9 +19,10 @@ pub struct Queue {
     /// A batch between its turns, or between tries. It goes before `chunks`.
     begun: Option<Batch>,
     chunks: VecDeque<Chunk>,
-    /// These three count `chunks` alone, and the last only the dead letters that Kafka does not have yet.
+    /// These four count `chunks` alone, and the last only the dead letters that Kafka does not have yet.
     bytes: usize,
     records: usize,
+    inserts: usize,
     dead_letters: usize,
     /// How far each partition's lane has read in this generation.
     read_to: BTreeMap<i32, Offset>,
@@ -98,6 +100,11 @@ impl Queue {
         self.records
     }
 
+    /// Whether enough of the waiting records are updates or deletes that a larger batch would fold better.
+    pub fn would_fold(&self) -> bool {
+        !are_mostly_inserts(self.records, self.inserts)
+    }
+
     pub fn waiting_bytes(&self) -> usize {
         self.bytes
     }
@@ -122,6 +129,7 @@ impl Queue {
     fn append(&mut self, chunk: Chunk) {
         self.bytes += chunk.bytes();
         self.records += chunk.records();
+        self.inserts += chunk.inserts;
         self.dead_letters += chunk.unsent_dead_letters();
         self.chunks.push_back(chunk);
     }
@@ -130,7 +138,7 @@ impl Queue {
     fn rework(&mut self, change: impl FnMut(Chunk) -> Option<Chunk>) {
         let begun = self.begun.take().map(Batch::into_chunks).unwrap_or_default();
         let chunks = begun.into_iter().chain(std::mem::take(&mut self.chunks));
-        (self.bytes, self.records, self.dead_letters) = (0, 0, 0);
+        (self.bytes, self.records, self.inserts, self.dead_letters) = (0, 0, 0, 0);
         chunks.filter_map(change).for_each(|chunk| self.append(chunk));
     }
 
@@ -179,6 +187,7 @@ impl Queue {
             taken_records += chunk.records();
             self.bytes -= chunk.bytes();
             self.records -= chunk.records();
+            self.inserts -= chunk.inserts;
             self.dead_letters -= chunk.unsent_dead_letters();
             taken.push(chunk);
         }

@@ -9,13 +9,13 @@ use super::fetch_troubles::FetchTroubles;
 use super::topic_lanes::{Blocked, TopicLanes};
 use crate::decode::Registry;
 use crate::kafka::{Fetched, FetcherPool, Partition};
-use crate::model::{Error, LaneKind, Op, Record, Response, Result, Tablet};
+use crate::model::{Error, LaneKind, Record, Response, Result, Tablet};
 use crate::pipeline::bell::Bell;
 use crate::pipeline::shared::Shared;
 use crate::policy::ledger::topic::recreated;
 use crate::policy::memory::fairness::{LaneUse, must_yield};
 use crate::policy::memory::fetch_order::FetchOrder;
-use crate::scheduler::{Activity, Event, ReaderId, Thread};
+use crate::scheduler::{Activity, Chunk, Event, ReaderId, Thread};
 use crate::status::LOST_REMEDY;
 
 /// How long a quiet topic's records wait while another topic keeps the consumer busy.
@@ -266,10 +266,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn choose_order(&mut self, fetchers: &mut FetcherPool, tablets: &[Tablet]) {
-        let rows = tablets.iter().map(Tablet::rows).sum();
-        let inserts = tablets.iter().map(|tablet| tablet.count(Op::Create)).sum();
-        if !self.order.count(rows, inserts) {
+    fn choose_order(&mut self, fetchers: &mut FetcherPool, chunk: &Chunk) {
+        if !self.order.count(chunk.tablets.iter().map(Tablet::rows).sum(), chunk.inserts) {
             return;
         }
         let backlogs = self.lane_uses().iter().filter(|lane| lane.has_backlog()).count();
@@ -344,7 +342,7 @@ impl Reader<'_> {
             self.report(name, Activity::AskRegistry(self.id), Ok(()));
         }
         if let Some(chunk) = &chunk {
-            self.choose_order(fetchers, &chunk.tablets);
+            self.choose_order(fetchers, chunk);
         }
         let halts = halt.is_some();
         self.shared.step(Event::Read { topic: name.to_owned(), reader: self.id, generation, chunk, halt });

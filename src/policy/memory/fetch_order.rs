@@ -13,6 +13,10 @@ const ROWS_AFTER_CHANGE: usize = 1_000_000;
 /// A part of a fetch must still hold a producer's batch.
 const MAX_SPREAD: usize = 8;
 
+pub fn are_mostly_inserts(rows: usize, inserts: usize) -> bool {
+    10 * inserts >= 9 * rows
+}
+
 /// Follows what one reader's backlogs hold. A *spread* is how many partitions share one fetch.
 pub struct FetchOrder {
     spread: usize,
@@ -41,7 +45,7 @@ impl FetchOrder {
     /// Returns the spread if that is to change. `backlogs_per_broker` counts the lanes that could share a fetch, since
     /// the parts of any others would go unused.
     pub fn choose(&mut self, backlogs_per_broker: usize) -> Option<usize> {
-        let are_inserts = self.inserts >= self.rows / 10 * 9;
+        let are_inserts = are_mostly_inserts(self.rows, self.inserts);
         let spread = if are_inserts { backlogs_per_broker.next_power_of_two().min(MAX_SPREAD) } else { 1 };
         let has_changed = spread != self.spread;
         let choose_at = if has_changed { ROWS_AFTER_CHANGE } else { ROWS_PER_CHOICE };

@@ -38,6 +38,20 @@ fn with_a_backlog_a_batch_grows_for_a_second() {
 }
 
 #[test]
+fn a_batch_that_is_mostly_inserts_grows_for_a_quarter_of_that() {
+    let mut rig = Rig::running(&["a"], &[]);
+    rig.grow_to("a", 100_000);
+    rig.read_inserts("a", 0, 100, 90);
+    rig.pass_ms(249);
+    rig.expect_none(Worker::Writer);
+    rig.pass_ms(1);
+    rig.finish("a", HEAD);
+    rig.read_inserts("a", 100, 200, 89);
+    rig.pass_ms(999);
+    rig.expect_none(Worker::Writer);
+}
+
+#[test]
 fn a_topic_runs_one_write_at_a_time_and_other_topics_go_on() {
     let mut rig = Rig::running(&["a", "b"], &[]);
     rig.read("a", Head, 0, 1);

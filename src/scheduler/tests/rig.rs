@@ -170,6 +170,13 @@ impl Rig {
         self.send(name, LaneKind::Head, self.chunk(OffsetRange::new(offset, offset + 1), vec![letter]));
     }
 
+    /// Reads records at the head, of which this many are inserts.
+    pub fn read_inserts(&mut self, name: &str, from: i64, to: i64, inserts: usize) {
+        let mut chunk = self.chunk(OffsetRange::of(from, to), Vec::new());
+        chunk.inserts = inserts;
+        self.send(name, LaneKind::Head, chunk);
+    }
+
     /// Reads one row of a snapshot at the head.
     pub fn read_snapshot(&mut self, name: &str, offset: i64) {
         let mut chunk = self.chunk(OffsetRange::of(offset, offset + 1), Vec::new());
