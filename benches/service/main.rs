@@ -29,6 +29,8 @@ mod throughput;
 mod transactions;
 mod workload;
 
+use std::time::Instant;
+
 use itertools::Itertools;
 
 use self::report::{Report, is_quick, rounds};
@@ -82,7 +84,9 @@ fn main() {
         chosen = if is_quick() { BENCHMARKS[..QUICK].to_vec() } else { BENCHMARKS.to_vec() };
     }
     for (name, run) in chosen {
+        let began = Instant::now();
         run(&mut Report::new(name));
+        eprintln!("{name} took {:.0?}", began.elapsed());
     }
 }
 
