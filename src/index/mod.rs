@@ -67,7 +67,7 @@ use self::schema::{Failures, Plan};
 use self::sql::sqlite;
 pub use self::sql::sqlite::lock_for_controller;
 use self::sql::{Connection, Session};
-pub use self::sql::{FOREIGN_KEY_REMEDY, PostgresReader};
+pub use self::sql::{FOREIGN_KEY_REMEDY, NextCheckpoint, PostgresReader};
 use self::table::Table;
 pub use self::transaction::Transaction;
 use crate::config::{IndexUrl, TableSettings};
@@ -156,11 +156,11 @@ impl Index {
     }
 
     /// For SQLite: copies as much of its log into the database as it can without waiting for a reader or a writer.
-    pub fn checkpoint(&mut self) -> Result<()> {
+    pub fn checkpoint(&mut self) -> Result<NextCheckpoint> {
         if self.session.is_absent() {
-            return Ok(());
+            return Ok(NextCheckpoint::Later);
         }
-        self.session.outside_transaction("PRAGMA wal_checkpoint(PASSIVE)")
+        self.session.checkpoint()
     }
 
     /// Whether there is a ledger to read. It creates nothing.

@@ -117,9 +117,14 @@ impl Table {
         self.columns.iter().positions(|column| !column.own.is_generated)
     }
 
+    /// Whether the user made the table, or any of the columns that Freshet fills.
+    pub fn is_adopted(&self) -> bool {
+        self.columns.iter().any(|column| column.is_adopted)
+    }
+
     /// Only a table that the user made can have any. An entry that has had no row yet may name such a table.
     pub fn may_have_relatives(&self) -> bool {
-        !self.is_created() || self.columns.iter().any(|column| column.is_adopted)
+        !self.is_created() || self.is_adopted()
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {

@@ -6,7 +6,7 @@
 //! Changes that are not in their table's present shape are first conformed. A write then has two steps:
 //!
 //! 1. Each key whose newest change is a whole row is written by an upsert that leaves a newer row alone.
-//!    PostgreSQL first tries cheaper statements that do the same if a guess is right. Writers do this side by side.
+//!    Cheaper statements go first, which do the same if a guess is right. Writers do this side by side.
 //! 2. Under the lock on the table's notes, so one writer at a time, it *resolves* the other keys: those that are
 //!    deleted, partial or moved, or that have a note. Whichever writer comes second sees what the first
 //!    committed. If its first step wrote a row over a newer delete marker, it takes that back before any reader

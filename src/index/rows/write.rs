@@ -49,16 +49,21 @@ pub fn write(
         let changes = conformed.as_ref().and_then(|conformed| conformed.tables().first()).unwrap_or(given);
         folds.push((&target.table, target.fold(db, changes, given)?));
     }
-    let mut keys = Vec::new();
-    for (table, (fold, _)) in &folds {
-        let written = if table.is_keyless() { Ok(Vec::new()) } else { write_whole_rows(db, table, fold) };
-        keys.push(written.map_err(|error| blame(&table.name, error))?);
-    }
-    for ((table, (fold, suspicions)), keys) in folds.iter().zip(&keys) {
-        resolve_the_rest(db, table, fold, keys).map_err(|error| blame(&table.name, error))?;
-        relatives::truncate_again(db, table, fold)?;
-        for suspicion in suspicions {
-            Suspicions::new(db).raise(table.id, suspicion)?;
+    // A table's second step is cheaper while its pages are still in the cache. But every first step must go before
+    // those if there are locks to order, or if the user's own tables may refer to each other.
+    let keeps_steps_apart = db.dialect().has_row_locks() || folds.iter().any(|(table, _)| table.is_adopted());
+    for folds in folds.chunks(if keeps_steps_apart { usize::MAX } else { 1 }) {
+        let mut keys = Vec::new();
+        for (table, (fold, _)) in folds {
+            let written = if table.is_keyless() { Ok(Vec::new()) } else { write_whole_rows(db, table, fold) };
+            keys.push(written.map_err(|error| blame(&table.name, error))?);
+        }
+        for ((table, (fold, suspicions)), keys) in folds.iter().zip(&keys) {
+            resolve_the_rest(db, table, fold, keys).map_err(|error| blame(&table.name, error))?;
+            relatives::truncate_again(db, table, fold)?;
+            for suspicion in suspicions {
+                Suspicions::new(db).raise(table.id, suspicion)?;
+            }
         }
     }
     Ok(())

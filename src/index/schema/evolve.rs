@@ -150,7 +150,7 @@ fn make_ready(
     if table.columns.iter().any(|column| column.own.spelling.is_some()) {
         lock_out_first_release(db, "a column that spells its values in its own way")?;
     }
-    if !was_created && table.columns.iter().any(|column| column.is_adopted) {
+    if !was_created && table.is_adopted() {
         // A relative's write that is under way does not know of this table.
         for relative in own_columns::relatives(db, table)? {
             db.lock(Lock::AlterTable(&relative.name))?;

@@ -65,6 +65,13 @@ pub enum Guess {
     AllStored,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NextCheckpoint {
+    /// A commit is about to make one, and must wait for whatever has not been copied by then.
+    Soon,
+    Later,
+}
+
 /// Rows of parameters for one statement.
 pub struct Bulk<'a> {
     pub parameters: Vec<Parameter>,
@@ -147,6 +154,11 @@ pub trait Connection: Send {
     /// After `false` they must be upserted, which is right whether or not some have been written.
     fn write_on_guess(&mut self, _table: &Table, _guess: Guess, _rows: &Bulk<'_>) -> Result<bool> {
         Ok(false)
+    }
+
+    /// For a database whose log its clients must copy into it. It waits for no reader and no writer.
+    fn checkpoint(&mut self) -> Result<NextCheckpoint> {
+        Ok(NextCheckpoint::Later)
     }
 
     fn lock(&mut self, lock: Lock<'_>) -> Result<()>;

@@ -12,7 +12,7 @@ mod session;
 pub mod sqlite;
 
 pub use self::columns::{Columns, FoundColumn};
-pub use self::connection::{Access, Bulk, Connection, Guess, Lock, Parameter, ReadCell, Row};
+pub use self::connection::{Access, Bulk, Connection, Guess, Lock, NextCheckpoint, Parameter, ReadCell, Row};
 pub use self::dialect::{
     ConcurrentIndexes, Constraint, Dialect, Filled, Relation, SystemCatalogSql, TimeSpelling,
 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::FairMutex;
 
-use super::connection::{Access, Connection};
+use super::connection::{Access, Connection, NextCheckpoint};
 use super::dialect::Dialect;
 use super::postgres::{Postgres, PostgresDialect};
 use super::sqlite::{Sqlite, SqliteDialect};
@@ -111,12 +111,11 @@ impl Session {
         }
     }
 
-    /// Like [`Self::script`], for a statement that any connection may run.
-    pub fn outside_transaction(&mut self, sql: &str) -> Result<()> {
-        if self.connection.is_none() {
-            self.connect()?;
-        }
-        self.script(sql).inspect_err(|_| self.disconnect())
+    /// See [`Connection::checkpoint`].
+    pub fn checkpoint(&mut self) -> Result<NextCheckpoint> {
+        self.ensure_connected()?;
+        let result = self.connection.as_mut().map_or(Ok(NextCheckpoint::Later), |db| db.checkpoint());
+        result.inspect_err(|_| self.disconnect())
     }
 
     fn run<T>(&mut self, access: Access, work: impl FnOnce(&mut dyn Connection) -> Result<T>) -> Result<T> {

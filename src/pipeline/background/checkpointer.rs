@@ -3,16 +3,20 @@
 
 use std::time::Duration;
 
+use crate::index::NextCheckpoint;
 use crate::pipeline::shared::Shared;
 
 const INTERVAL: Duration = Duration::from_millis(200);
+const SHORT_INTERVAL: Duration = Duration::from_millis(20);
 
 pub fn run(shared: &Shared) {
     let mut index = shared.index();
-    while shared.pause(INTERVAL) {
-        // The writer meets the same trouble, and reports it.
-        if let Err(error) = index.checkpoint() {
+    let mut next = NextCheckpoint::Later;
+    while shared.pause(if next == NextCheckpoint::Soon { SHORT_INTERVAL } else { INTERVAL }) {
+        next = index.checkpoint().unwrap_or_else(|error| {
+            // The writer meets the same trouble, and reports it.
             tracing::debug!("SQLite's log cannot be copied to its database: {error}");
-        }
+            NextCheckpoint::Later
+        });
     }
 }

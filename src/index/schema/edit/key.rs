@@ -34,7 +34,7 @@ impl Editor<'_> {
         }
         remove::check_emptying(self.db, &self.table, risk)?;
         let is_made_again = self.db.dialect().system_catalog().drop_key.is_none();
-        if is_made_again && self.table.columns.iter().any(|column| column.is_adopted) {
+        if is_made_again && self.table.is_adopted() {
             risk(
                 "it was made beforehand, and SQLite cannot keep its own types and constraints under a new key",
             )?;

@@ -263,7 +263,7 @@ impl Connection for Postgres {
     }
 
     fn may_guess(&mut self, table: &Table, rows: usize) -> Result<bool> {
-        if rows < guesses::MIN_ROWS || table.columns.iter().any(|column| column.is_adopted) {
+        if rows < guesses::MIN_ROWS || table.is_adopted() {
             return Ok(false);
         }
         Ok(!self.finds(guesses::NEEDS_UPSERT, &[table.quoted().into()])?)

@@ -1,17 +1,19 @@
 //! A connection to a SQLite file.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::ValueRef;
-use rusqlite::{ErrorCode, OpenFlags, Statement};
+use rusqlite::{OpenFlags, Statement};
 
 use super::dialect::SqliteDialect;
 use super::errors::{PATH_REMEDY, classify};
 use super::files::create_folder;
-use crate::index::sql::connection::{Access, Bulk, Connection, Lock, Row};
+use super::{unindexed, wal};
+use crate::index::sql::connection::{Access, Bulk, Connection, Guess, Lock, NextCheckpoint, Parameter, Row};
 use crate::index::sql::dialect::Dialect;
+use crate::index::table::Table;
 use crate::model::{ColumnType, Error, Result, Value};
 
 /// How long a statement waits for another program's lock.
@@ -42,15 +44,9 @@ impl Sqlite {
         connection
             .create_scalar_function("_freshet_cast", 3, FunctionFlags::SQLITE_UTF8, cast)
             .map_err(classify)?;
-        use_wal(&connection).map_err(classify)?;
+        wal::switch_on(&connection, PATIENCE).map_err(classify)?;
         let mut db = Self(connection);
-        // After a power cut, NORMAL may lose the last commits, but rows and ledger lose them together. A controller has a
-        // thread for checkpoints, and a commit makes one only so that the log can begin anew.
-        db.script(&format!(
-            "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -{};
-             PRAGMA wal_autocheckpoint = 32768; PRAGMA journal_size_limit = 268435456",
-            cache_bytes / 1024
-        ))?;
+        db.script(&format!("PRAGMA cache_size = -{}", cache_bytes / 1024))?;
         Ok(db)
     }
 }
@@ -88,12 +84,43 @@ impl Connection for Sqlite {
         let mut rows = Vec::new();
         let mut sent = bulk.by_row();
         while let Some(cells) = sent.next_row() {
-            for (number, (parameter, cell)) in (1..).zip(bulk.parameters.iter().zip(cells)) {
-                bind(&mut statement, number, &parameter.ty.readable(cell.borrowed()))?;
-            }
+            bind_row(&mut statement, &bulk.parameters, cells)?;
             step(&mut statement, &mut collect(&mut rows))?;
         }
         Ok(rows)
+    }
+
+    fn may_guess(&mut self, table: &Table, rows: usize) -> Result<bool> {
+        Ok(rows >= unindexed::MIN_ROWS && !table.is_adopted() && unindexed::suits(self, table)?)
+    }
+
+    /// A row about which the guess is wrong is upserted at once, while its page is at hand.
+    fn write_on_guess(&mut self, table: &Table, guess: Guess, rows: &Bulk<'_>) -> Result<bool> {
+        if guess == Guess::AllNew || rows.rows == 0 {
+            return Ok(false);
+        }
+        let Some(update) = unindexed::update(self, table)? else { return Ok(false) };
+        let mut update = self.0.prepare_cached(&update).map_err(classify)?;
+        let mut upsert = self.0.prepare_cached(&SqliteDialect.upsert_rows(table)).map_err(classify)?;
+        let mut extra_misses = 0;
+        let mut sent = rows.by_row();
+        while let Some(cells) = sent.next_row() {
+            let changes_a_row = |statement: &mut Statement<'_>| -> Result<bool> {
+                bind_row(statement, &rows.parameters, cells)?;
+                Ok(statement.raw_execute().map_err(classify)? > 0)
+            };
+            if extra_misses < unindexed::MAX_EXTRA_MISSES && changes_a_row(&mut update)? {
+                extra_misses -= 1;
+            } else {
+                extra_misses += 1;
+                changes_a_row(&mut upsert)?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn checkpoint(&mut self) -> Result<NextCheckpoint> {
+        wal::checkpoint(&self.0).map_err(classify)
     }
 
     /// A write transaction already excludes every other.
@@ -103,21 +130,6 @@ impl Connection for Sqlite {
 
     fn recover(&mut self) -> Result<()> {
         Ok(())
-    }
-}
-
-/// In a new file this turns a read into a write, for which SQLite does not wait by itself. Two programs that open such a
-/// file at once, as a controller and `status` may, would otherwise fail.
-fn use_wal(connection: &rusqlite::Connection) -> rusqlite::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
-    let is_busy = |error: &rusqlite::Error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy);
-    loop {
-        match connection.execute_batch("PRAGMA journal_mode = WAL") {
-            Err(error) if is_busy(&error) && Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(5))
-            }
-            result => return result,
-        }
     }
 }
 
@@ -137,6 +149,14 @@ fn cast(call: &mut Context<'_>) -> rusqlite::Result<rusqlite::types::Value> {
         Value::Text(text) => text.into_owned().into(),
         Value::Bytes(bytes) => bytes.into_owned().into(),
     })
+}
+
+#[inline]
+fn bind_row(statement: &mut Statement<'_>, parameters: &[Parameter], cells: &[Value<'_>]) -> Result<()> {
+    for (number, (parameter, cell)) in (1..).zip(parameters.iter().zip(cells)) {
+        bind(statement, number, &parameter.ty.readable(cell.borrowed()))?;
+    }
+    Ok(())
 }
 
 #[inline]

@@ -291,17 +291,17 @@ fn replace_column(table: &Table, column: &TableColumn, value: &str) -> String {
 }
 
 /// A column of the table `t`. Without `t.`, SQLite would take the name of a dropped column for a string.
-fn read(column: &TableColumn) -> String {
+pub(super) fn read(column: &TableColumn) -> String {
     format!("t.{}", column.quoted())
 }
 
 /// Counted from 0.
-fn parameter(at: usize) -> String {
+pub(super) fn parameter(at: usize) -> String {
     format!("?{}", at + 1)
 }
 
 /// Compares the key's columns with these parameters.
-fn has_key(table: &Table, parameters: impl Iterator<Item = usize>) -> String {
+pub(super) fn has_key(table: &Table, parameters: impl Iterator<Item = usize>) -> String {
     let tests = table.key_columns().zip(parameters);
     tests.map(|(column, at)| format!("{} = {}", read(column), parameter(at))).join(" AND ")
 }

@@ -4,6 +4,8 @@ mod connection;
 mod dialect;
 mod errors;
 mod files;
+mod unindexed;
+mod wal;
 
 pub use self::connection::Sqlite;
 pub use self::dialect::SqliteDialect;

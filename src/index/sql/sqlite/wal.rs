@@ -1,0 +1,87 @@
+//! SQLite's write-ahead log, and the checkpoints that copy it into the database.
+//!
+//! The log can begin anew only once all of it is copied and both files are synced. Under a steady stream only a commit
+//! gets there, since no write comes in between. A controller has a thread that leaves that commit little to do.
+
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, ErrorCode, Result, ffi};
+
+use crate::index::sql::connection::NextCheckpoint;
+
+/// The commit that makes the log this long also makes a checkpoint.
+const MAX_PAGES: i64 = 32_768;
+/// From here on the database is synced after each checkpoint. Doing so all along would write its pages many times.
+const NEARLY_FULL_PAGES: i64 = MAX_PAGES / 8 * 7;
+
+/// In a new file this turns a read into a write, for which SQLite does not wait by itself. So it is tried again, or
+/// else of two programs that open such a file at once, as a controller and `status` may, one would fail.
+pub fn switch_on(connection: &Connection, patience: Duration) -> Result<()> {
+    let deadline = Instant::now() + patience;
+    while let Err(error) = connection.execute_batch("PRAGMA journal_mode = WAL") {
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || Instant::now() >= deadline {
+            return Err(error);
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    // After a power cut, NORMAL may lose the last commits, but rows and ledger lose them together.
+    connection.execute_batch(&format!(
+        "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {MAX_PAGES}; PRAGMA journal_size_limit = 268435456"
+    ))
+}
+
+/// Copies as much as it can without waiting for a reader or a writer.
+pub fn checkpoint(connection: &Connection) -> Result<NextCheckpoint> {
+    let (pages, copied): (i64, i64) =
+        connection.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| Ok((row.get(1)?, row.get(2)?)))?;
+    connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?;
+    if pages == copied || !(NEARLY_FULL_PAGES..MAX_PAGES).contains(&pages) {
+        return Ok(NextCheckpoint::Later);
+    }
+    sync_database(connection)?;
+    Ok(NextCheckpoint::Soon)
+}
+
+/// A checkpoint does this only if no commit has come meanwhile. It must go through SQLite's own descriptor, since
+/// closing any other would drop all of this process's locks on the file.
+#[expect(unsafe_code)]
+fn sync_database(connection: &Connection) -> Result<()> {
+    let mut file: *mut ffi::sqlite3_file = std::ptr::null_mut();
+    // SAFETY: the connection is open and is this thread's alone. The file and its methods live as long as it does, and
+    // each pointer is checked before it is followed.
+    let code = unsafe {
+        let place = (&raw mut file).cast();
+        ffi::sqlite3_file_control(
+            connection.handle(),
+            c"main".as_ptr(),
+            ffi::SQLITE_FCNTL_FILE_POINTER,
+            place,
+        );
+        let sync = file.as_ref().and_then(|file| file.pMethods.as_ref()?.xSync);
+        sync.map_or(ffi::SQLITE_MISUSE, |sync| sync(file, ffi::SQLITE_SYNC_NORMAL))
+    };
+    if code == ffi::SQLITE_OK {
+        Ok(())
+    } else {
+        Err(rusqlite::Error::SqliteFailure(ffi::Error::new(code), None))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn checkpoints_hurry_only_while_a_log_that_is_nearly_full_grows() {
+        let folder = tempfile::tempdir().unwrap();
+        let db = Connection::open(folder.path().join("index.db")).unwrap();
+        db.execute_batch("PRAGMA page_size = 512; CREATE TABLE t (a)").unwrap();
+        switch_on(&db, Duration::ZERO).unwrap();
+        let after_writing = |pages: i64| {
+            db.execute("INSERT INTO t SELECT zeroblob($1 * 512) WHERE $1 > 0", [pages]).unwrap();
+            checkpoint(&db).unwrap()
+        };
+        use NextCheckpoint::{Later, Soon};
+        assert_eq!([100, NEARLY_FULL_PAGES, 0, 100].map(after_writing), [Later, Soon, Later, Later]);
+    }
+}
