@@ -150,7 +150,7 @@ pub trait Connection: Send {
         Ok(false)
     }
 
-    /// Writes rows as [`Dialect::upsert_rows`] would, by a cheaper statement that can do so only if the guess is right.
+    /// Writes rows as [`Dialect::upsert_rows`] would, by statements that are cheaper if the guess is right.
     /// After `false` they must be upserted, which is right whether or not some have been written.
     fn write_on_guess(&mut self, _table: &Table, _guess: Guess, _rows: &Bulk<'_>) -> Result<bool> {
         Ok(false)

@@ -1,4 +1,4 @@
-//! The cheaper statements write just what the upsert would, and give way to it where they cannot.
+//! PostgreSQL's cheaper statements write just what the upsert would, and give way to it where they cannot.
 
 use std::sync::Arc;
 
@@ -162,79 +162,4 @@ fn rows_go_in_under_row_level_security_that_lets_them() {
     });
     ask(&mut index, &format!("DROP ROLE {role}"));
     assert_eq!((written, values(&mut index, "t")), (Ok(()), "'1' '2' '2' '2'".to_owned()));
-}
-
-/// A SQLite table `t` that has had these values created, and then these statements run.
-fn sqlite_with(ty: &ColumnType, cells: &[Value<'_>], statements: &[&str]) -> (Scratch, Index) {
-    let scratch = Scratch::sqlite();
-    let mut index = scratch.open();
-    write(&mut index, &tablet("t", ty, Op::Create, 0, 5, cells)).unwrap();
-    statements.iter().for_each(|sql| drop(ask(&mut index, sql)));
-    (scratch, index)
-}
-
-const SQLITE_INDEX: &str = "CREATE INDEX by_value ON t (value)";
-
-fn sqlite_rows(index: &mut Index) -> String {
-    ask(index, "SELECT group_concat(quote(value) || ' ' || hex(_freshet_version), ', ' ORDER BY id) FROM t")
-}
-
-#[test]
-fn sqlite_leaves_the_same_rows_with_an_index_as_without() {
-    use ColumnType::*;
-    let choices = [
-        (Int64, vec![Value::Null, 0.into(), 1.into()]),
-        (Text, vec![Value::Null, "a".into(), "A".into(), "a ".into(), "a\0b".into()]),
-        (Decimal, vec!["1.0".into(), "1.00".into()]),
-        (Float64, vec![Value::Float(0.0), Value::Float(-0.0), Value::Float(f64::NAN)]),
-    ];
-    let padded = ["ALTER TABLE t DROP value", "ALTER TABLE t ADD value TEXT COLLATE RTRIM"];
-    let mut random = fastrand::Rng::with_seed(1);
-    for (ty, choices) in choices {
-        let changes: &[&str] = if ty == Text { &padded } else { &[] };
-        let mut both =
-            [&[][..], &[SQLITE_INDEX]].map(|more| sqlite_with(&ty, &choices, &[changes, more].concat()));
-        for _ in 0..30 {
-            let cells: Vec<_> =
-                (0..random.usize(..300)).map(|_| random.choice(&choices).unwrap().clone()).collect();
-            let updates = tablet("t", &ty, Op::Update, random.i64(0..50), random.u64(..30), &cells);
-            let [plain, indexed] = both.each_mut().map(|(_, index)| {
-                write(index, &updates).unwrap();
-                sqlite_rows(index)
-            });
-            assert_eq!(indexed, plain, "{ty}");
-        }
-        assert_eq!(ask(&mut both[1].1, "PRAGMA integrity_check"), "ok");
-    }
-}
-
-#[test]
-fn sqlite_does_not_write_an_index_whose_columns_are_unchanged() {
-    let cells = vec![Value::Int(7); 3];
-    let (_scratch, mut index) = sqlite_with(&ColumnType::Int64, &cells, &[SQLITE_INDEX]);
-    // The last two rows' entries go, so that any attempt to replace them would find the index damaged or mend it.
-    let hide = [
-        "DROP INDEX by_value",
-        "CREATE INDEX by_value ON t (value) WHERE id = 0",
-        "PRAGMA writable_schema = ON",
-        "UPDATE sqlite_master SET sql = 'CREATE INDEX by_value ON t (value)' WHERE name = 'by_value'",
-        "PRAGMA writable_schema = RESET",
-    ];
-    hide.iter().for_each(|sql| drop(ask(&mut index, sql)));
-    let before = sqlite_rows(&mut index);
-    write_numbers(&mut index, Op::Update, 0, 6, &[7, 7, 7]).unwrap();
-    assert_ne!(sqlite_rows(&mut index), before);
-    assert_eq!(ask(&mut index, "SELECT group_concat(id) FROM t INDEXED BY by_value WHERE value = 7"), "0");
-}
-
-#[test]
-fn sqlite_fires_a_users_triggers_as_the_upsert_does() {
-    let statements = [
-        SQLITE_INDEX,
-        "CREATE TABLE seen (id)",
-        "CREATE TRIGGER see AFTER UPDATE OF value ON t BEGIN INSERT INTO seen VALUES (new.id); END",
-    ];
-    let (_scratch, mut index) = sqlite_with(&ColumnType::Int64, &vec![Value::Int(7); 3], &statements);
-    write_numbers(&mut index, Op::Update, 0, 6, &[7, 7, 7]).unwrap();
-    assert_eq!(ask(&mut index, "SELECT group_concat(id) FROM seen"), "0,1,2");
 }

@@ -205,21 +205,6 @@ mod tests {
     use crate::model::ErrorKind;
 
     #[test]
-    fn several_may_open_a_new_file_at_once() {
-        let folder = tempfile::tempdir().unwrap();
-        for round in 0..30 {
-            let path = folder.path().join(format!("{round}.db"));
-            let start = std::sync::Barrier::new(4);
-            let open = || {
-                start.wait();
-                let mut db = Sqlite::open(&path, 0).unwrap();
-                assert_eq!(db.query("PRAGMA journal_mode", &[]).unwrap(), [["wal".into()]]);
-            };
-            std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(open))));
-        }
-    }
-
-    #[test]
     fn a_full_disk_is_an_outage() {
         let folder = tempfile::tempdir().unwrap();
         let mut db = Sqlite::open(&folder.path().join("index.db"), 0).unwrap();

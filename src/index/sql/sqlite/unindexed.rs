@@ -29,7 +29,7 @@ pub fn suits(db: &mut dyn Connection, table: &Table) -> Result<bool> {
 pub fn update(db: &mut dyn Connection, table: &Table) -> Result<Option<String>> {
     let sql = "SELECT c.name FROM pragma_index_list($1) i, pragma_index_info(i.name) c";
     let indexed = db.query(sql, &[table.sql_name.as_str().into()])?;
-    // Floats that are not the same can be equal, as 0 and -0 are, so they are always set.
+    // A column that has widened may hold 1 where the change has 1.0. Those are equal, so floats are always set.
     let is_kept = |&at: &usize| {
         let column = &table.columns[at];
         column.ty.physical() != Physical::Float && indexed.iter().any(|row| row.text(0) == column.sql_name)
@@ -44,8 +44,9 @@ pub fn update(db: &mut dyn Connection, table: &Table) -> Result<Option<String>> 
     // A column's own collation may overlook a difference, such as in trailing spaces.
     let mut are_unchanged =
         kept.iter().map(|&at| format!("{} IS {} COLLATE BINARY", read(&table.columns[at]), parameter(at)));
+    // `= 1` hides those tests from the planner, which might otherwise search one of the indexes in place of the key.
     Ok(Some(format!(
-        "UPDATE {} AS t SET {} WHERE {} AND {} AND {}",
+        "UPDATE {} AS t SET {} WHERE {} AND ({}) = 1 AND {}",
         table.quoted(),
         updates.chain([format!("{VERSION} = {version}")]).join(", "),
         has_key(table, table.key.iter().copied()),

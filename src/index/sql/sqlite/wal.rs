@@ -32,10 +32,12 @@ pub fn switch_on(connection: &Connection, patience: Duration) -> Result<()> {
 
 /// Copies as much as it can without waiting for a reader or a writer.
 pub fn checkpoint(connection: &Connection) -> Result<NextCheckpoint> {
-    let (pages, copied): (i64, i64) =
-        connection.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| Ok((row.get(1)?, row.get(2)?)))?;
-    connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?;
-    if pages == copied || !(NEARLY_FULL_PAGES..MAX_PAGES).contains(&pages) {
+    // Each gives the log's length, and how much of that has been copied.
+    let run =
+        |pragma| connection.query_row(pragma, [], |row| Ok((row.get::<_, i64>(1)?, row.get::<_, i64>(2)?)));
+    let (_, copied_before) = run("PRAGMA wal_checkpoint(NOOP)")?;
+    let (pages, copied) = run("PRAGMA wal_checkpoint(PASSIVE)")?;
+    if copied == copied_before || !(NEARLY_FULL_PAGES..MAX_PAGES).contains(&pages) {
         return Ok(NextCheckpoint::Later);
     }
     sync_database(connection)?;
@@ -83,5 +85,25 @@ mod tests {
         };
         use NextCheckpoint::{Later, Soon};
         assert_eq!([100, NEARLY_FULL_PAGES, 0, 100].map(after_writing), [Later, Soon, Later, Later]);
+
+        let reader = Connection::open(folder.path().join("index.db")).unwrap();
+        reader.execute_batch("BEGIN; SELECT 1 FROM t").unwrap();
+        assert_eq!(
+            [NEARLY_FULL_PAGES, 0].map(after_writing),
+            [Later, Later],
+            "a reader keeps it from being copied"
+        );
+    }
+
+    #[test]
+    fn switching_waits_for_another_program_that_is_writing_the_new_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let [other, own] = [(); 2].map(|()| Connection::open(folder.path().join("index.db")).unwrap());
+        other.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let (began, patience) = (Instant::now(), Duration::from_millis(50));
+        assert!(switch_on(&own, patience).is_err() && began.elapsed() >= patience);
+        let switching = std::thread::spawn(move || switch_on(&own, Duration::from_secs(60)));
+        drop(other);
+        switching.join().unwrap().unwrap();
     }
 }
