@@ -9,10 +9,10 @@ use crate::live::{Sink, stream};
 use crate::meter::quantile;
 use crate::peer::{BEST, Peer};
 use crate::report::{Report, figure, has_peer, repeat, scaled};
-use crate::support::World;
 use crate::support::db::Backend;
 use crate::support::kafka::config;
 use crate::support::orders::Orders;
+use crate::support::{World, wait_for};
 use crate::tables::create_for_peer;
 use crate::workload::{PARTITIONS, Workload, keys, mirror};
 
@@ -96,7 +96,7 @@ fn probe(source: &World, orders: &mut Orders, sink: &dyn Sink) -> Vec<f64> {
 fn consumer_at_end(source: &World, topic: &str) -> BaseConsumer {
     let consumer: BaseConsumer = config(&source.kafka().brokers).set("group.id", "alone").create().unwrap();
     let mut list = TopicPartitionList::new();
-    for (partition, end) in source.kafka().ends(topic, PARTITIONS).unwrap() {
+    for (partition, end) in wait_for("the ends", || source.kafka().ends(topic, PARTITIONS)) {
         list.add_partition_offset(topic, partition, Offset::Offset(end)).unwrap();
     }
     consumer.assign(&list).unwrap();

@@ -30,7 +30,7 @@ impl<'a> Sender<'a> {
         let stamp = Stamp { by: user_at_host(), at_ms: now_ms() };
         let command = message::validate(&Command { id: new_id(), topic: topic.to_owned(), action, stamp })?;
         let settings = &self.config.settings;
-        let clients = Clients::new(&settings.kafka)?.patient();
+        let clients = Clients::new(&settings.kafka)?.patient_within(self.timeout);
         if !self.index.has_ledger()?
             && !matches!(command.action, Action::Add(_))
             && !self.config.selects(topic)

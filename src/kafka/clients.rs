@@ -36,6 +36,8 @@ pub(super) const FAILOVER: [Property<'_>; 2] =
     [("socket.timeout.ms", "15000"), ("topic.metadata.refresh.interval.ms", "10000")];
 /// A user's property with one of these prefixes goes only to the client that joins the consumer group.
 const MEMBER_ONLY: [&str; 4] = ["group.", "session.", "heartbeat.", "partition.assignment."];
+const SHORT_REQUEST: Duration = Duration::from_secs(3);
+const LONG_REQUEST: Duration = Duration::from_secs(15);
 
 /// Makes clients from validated settings.
 #[derive(Clone)]
@@ -54,7 +56,7 @@ impl Clients {
             settings: settings.clone(),
             known_brokers: KnownBrokers::default(),
             tokens: Tokens::of(settings)?,
-            request_timeout: Duration::from_secs(3),
+            request_timeout: SHORT_REQUEST,
         };
         for (key, value) in clients.all_passed() {
             let place = settings.places.get(&key).map_or(key.clone(), ToString::to_string);
@@ -64,10 +66,17 @@ impl Clients {
         Ok(clients)
     }
 
-    /// For a command that ends at its first failed request. A controller asks again, so it does better to give up soon.
+    /// For work that is lost at its first failed request. The others ask again, or like `check` are there to answer
+    /// quickly, and so do better to give up soon.
     #[must_use]
     pub fn patient(self) -> Self {
-        Self { request_timeout: Duration::from_secs(15), ..self }
+        self.patient_within(LONG_REQUEST)
+    }
+
+    /// The same, for a command with a timeout of its own.
+    #[must_use]
+    pub fn patient_within(self, timeout: Duration) -> Self {
+        Self { request_timeout: timeout.clamp(SHORT_REQUEST, LONG_REQUEST), ..self }
     }
 
     /// Checks that a client can be made, which takes its certificates and passwords. It is given no broker.

@@ -9,9 +9,10 @@ use crate::pipeline::shared::{Shared, Waited};
 use crate::policy::jump::Retention;
 use crate::scheduler::{Detail, Job, Outcome, Peeked, Task, Worker};
 
-/// A partition that has not answered by then is read in order until the next check. A new consumer alone can take over a
-/// second to begin.
-const PEEK_TIMEOUT: Duration = Duration::from_secs(5);
+/// None of the topic is written meanwhile. A partition that has not answered by then is read in order until the next check.
+const PEEK_TIMEOUT: Duration = Duration::from_secs(2);
+/// A new consumer must first connect and look the topic up.
+const FIRST_PEEK_TIMEOUT: Duration = Duration::from_secs(5);
 const RETENTION_KEPT: Duration = Duration::from_secs(10);
 /// A consumer has threads and connections of its own, so one that is not used for this long is closed.
 const IDLE: Duration = Duration::from_secs(30);
@@ -51,9 +52,10 @@ impl Peeker<'_> {
         let mut peeked =
             Peeked { stable_ends: stable_ends.clone(), oldest: BTreeMap::new(), retention: None };
         if !behind.is_empty() {
+            let timeout = if self.fetcher.is_some() { PEEK_TIMEOUT } else { FIRST_PEEK_TIMEOUT };
             // After an error the consumer may still have the partitions, so it is kept only on success.
             let mut fetcher = self.fetcher.take().map_or_else(|| self.clients.small_fetcher(), Ok)?;
-            peeked.oldest.extend(fetcher.peek(&job.topic, &behind, PEEK_TIMEOUT)?);
+            peeked.oldest.extend(fetcher.peek(&job.topic, &behind, timeout)?);
             self.fetcher = Some(fetcher);
             if job.settings.jump.headroom_ms.is_some() {
                 peeked.retention = self.retention(&job.topic);

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::panic::resume_unwind;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -14,9 +15,15 @@ use crate::model::{Result, Selection};
 
 /// A smaller part would not repay its commit.
 const MIN_PART_RECORDS: usize = 2000;
+/// None is lent for this long after one has failed to connect.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(60);
 
 /// The connections that writers may borrow. Each is opened when it is first used.
-pub struct SpareConnections(Mutex<Vec<Index>>);
+pub struct SpareConnections {
+    free: Mutex<Vec<Index>>,
+    /// When one last failed to connect.
+    refused_at: Mutex<Option<Instant>>,
+}
 
 /// What one transaction writes.
 pub struct Part<'a> {
@@ -26,7 +33,7 @@ pub struct Part<'a> {
 
 impl SpareConnections {
     pub fn new(connections: Vec<Index>) -> Self {
-        Self(Mutex::new(connections))
+        Self { free: Mutex::new(connections), refused_at: Mutex::default() }
     }
 
     /// Has `commit` write `whole`, in as many parts as its `records` are worth, and waits for them all.
@@ -41,7 +48,7 @@ impl SpareConnections {
         let mut borrowed = self.borrow(wanted.saturating_sub(1));
         let parts = if borrowed.is_empty() { None } else { whole.split(borrowed.len() + 1) };
         let Some(parts) = parts else {
-            self.0.lock().extend(borrowed);
+            self.free.lock().extend(borrowed);
             return Ok(vec![commit(own, whole)?]);
         };
         tracing::debug!(records, connections = parts.len(), "spreading a batch");
@@ -54,7 +61,7 @@ impl SpareConnections {
             );
             results
         });
-        self.0.lock().extend(borrowed);
+        self.free.lock().extend(borrowed);
         results.into_iter().collect()
     }
 
@@ -62,11 +69,15 @@ impl SpareConnections {
     /// on the writer's own, so a refusal is no error.
     fn borrow(&self, count: usize) -> Vec<Index> {
         let mut borrowed = Vec::new();
-        while borrowed.len() < count {
-            let Some(mut index) = self.0.lock().pop() else { break };
+        let is_paused = self.refused_at.lock().is_some_and(|at| at.elapsed() < REFUSAL_PAUSE);
+        while !is_paused && borrowed.len() < count {
+            let Some(mut index) = self.free.lock().pop() else { break };
             if let Err(error) = index.ensure_connected() {
-                tracing::debug!("a spare connection cannot be opened: {error}");
-                self.0.lock().insert(0, index);
+                tracing::warn!(
+                    "large batches go on one connection for now, since another cannot be opened: {error}"
+                );
+                *self.refused_at.lock() = Some(Instant::now());
+                self.free.lock().push(index);
                 break;
             }
             borrowed.push(index);
@@ -107,6 +118,8 @@ mod tests {
         std::fs::write(folder.path().join("blocked"), "").unwrap();
         assert_eq!(spares.borrow(2).len(), 1);
         std::fs::remove_file(folder.path().join("blocked")).unwrap();
+        assert!(spares.borrow(2).is_empty());
+        *spares.refused_at.lock() = None;
         assert_eq!(spares.borrow(2).len(), 1);
     }
 }
