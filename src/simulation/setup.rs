@@ -38,7 +38,9 @@ impl Setup {
             format!("table.delete.marker.grace={MARKER_GRACE}"),
         ];
         properties.extend(topics.iter().filter(|_| has_rules).flat_map(|topic| shaped::properties(topic)));
-        properties.extend(has_rules.then(|| format!("table.index.{INDEX}=step")));
+        // Every update changes the one column, and only some the other.
+        let indexed = if topics.len() == 1 { "step" } else { "b" };
+        properties.extend(has_rules.then(|| format!("table.index.{INDEX}={indexed}")));
         let choices: [(&str, &[&str]); 13] = [
             ("segment.store", &["none", "unused"]),
             ("errors.tolerance", &["all", "all", "none"]),
