@@ -34,7 +34,7 @@ fn the_holes_of_a_compacted_topic_are_no_loss_to_a_backfill_or_a_head() {
     for backend in Backend::BOTH {
         let (world, mut orders, writer) = caught_up(backend, &["retentionHeadroomSeconds=0"]);
         let compaction =
-            [("cleanup.policy", "compact"), ("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0")];
+            [("cleanup.policy", "compact"), ("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0.0")];
         world.kafka().configure_topic(&orders.topic, &compaction);
         orders.churn(&writer, 500, 50);
         wait_until("the log to be compacted", || {

@@ -118,6 +118,7 @@ impl Kafka {
         });
     }
 
+    /// Each value must be spelled as the broker shows it.
     pub fn configure_topic(&self, topic: &str, settings: &[(&str, &str)]) {
         let mut change = AlterConfig::new(ResourceSpecifier::Topic(topic));
         for (key, value) in settings {
