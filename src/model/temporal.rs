@@ -32,8 +32,7 @@ pub fn date_text(days: i64) -> String {
         let year = i64::from(date.year()) + 400 * days.div_euclid(DAYS_PER_ERA);
         let mut text = String::with_capacity(32);
         if (0..=9999).contains(&year) {
-            push_digits(&mut text, year as u64 / 100, 2);
-            push_digits(&mut text, year as u64 % 100, 2);
+            push_digits(&mut text, year as u64, 4);
         } else {
             let _ = write!(text, "{year:+05}");
         }

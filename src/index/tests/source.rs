@@ -96,11 +96,13 @@ impl Source {
                 }
                 self.create(free, after(old), carried, Some(id));
             }
+            // Some updates send the whole row, with one of its columns as it was.
+            (36..78, Some((id, [_, unchanged]))) if step % 4 == 0 && unchanged != UNSEEN => {
+                self.rows.insert(id, (step, [step, unchanged]));
+                self.emit(Op::Update, id, [Some(step), Some(unchanged)], None);
+            }
             (36..78, Some((id, old))) => {
-                // Some send the whole row, with one of its columns as it was.
-                let is_whole = step % 4 == 0 && old[1] != UNSEEN;
-                let carried = if is_whole { [Some(step), Some(old[1])] } else { carried };
-                self.rows.insert(id, (step, if is_whole { [step, old[1]] } else { after(old) }));
+                self.rows.insert(id, (step, after(old)));
                 self.emit(Op::Update, id, carried, None);
             }
             // Its insert is from before the start, or was lost.

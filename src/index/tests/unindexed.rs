@@ -75,7 +75,8 @@ fn the_rows_are_the_same_with_an_index_as_without() {
         for _ in 0..30 {
             let values: Vec<_> =
                 (0..random.usize(..300)).map(|_| random.choice(&choices).unwrap().clone()).collect();
-            let (first, offset) = (random.i64(0..50), random.u64(..30));
+            let first = random.i64(0..50);
+            let offset = random.u64(..30);
             let [plain, indexed] = both.each_mut().map(|sample| {
                 sample.write(Op::Update, first, offset, &values);
                 sample.rows()

@@ -100,7 +100,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let [other, own] = [(); 2].map(|()| Connection::open(folder.path().join("index.db")).unwrap());
         other.execute_batch("BEGIN IMMEDIATE").unwrap();
-        let (began, patience) = (Instant::now(), Duration::from_millis(50));
+        let began = Instant::now();
+        let patience = Duration::from_millis(50);
         assert!(switch_on(&own, patience).is_err() && began.elapsed() >= patience);
         let switching = std::thread::spawn(move || switch_on(&own, Duration::from_secs(60)));
         drop(other);
