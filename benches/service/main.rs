@@ -83,11 +83,16 @@ fn main() {
     if chosen.is_empty() {
         chosen = if is_quick() { BENCHMARKS[..QUICK].to_vec() } else { BENCHMARKS.to_vec() };
     }
+    // The whole takes hours, so one benchmark that fails does not cost the figures of those after it.
+    let mut failed = Vec::new();
     for (name, run) in chosen {
         let began = Instant::now();
-        run(&mut Report::new(name));
+        if std::panic::catch_unwind(|| run(&mut Report::new(name))).is_err() {
+            failed.push(name);
+        }
         eprintln!("{name} took {:.0?}", began.elapsed());
     }
+    assert!(failed.is_empty(), "these benchmarks failed: {}", failed.join(", "));
 }
 
 fn named(wanted: &str) -> Benchmark {

@@ -61,6 +61,8 @@ impl Round {
             ("Released, CPU s", figure(self.released.cpu_seconds)),
             ("Today, CPU s", figure(self.today.cpu_seconds)),
             ("Today / released, CPU", figure(self.today.cpu_seconds / self.released.cpu_seconds)),
+            ("Released, peak MiB", figure(self.released.peak_mib)),
+            ("Today, peak MiB", figure(self.today.peak_mib)),
         ]);
     }
 }
