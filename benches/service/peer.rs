@@ -18,7 +18,7 @@ pub struct Tuning {
     tasks: usize,
 }
 
-/// The winner of `sweep`.
+/// The winner of an earlier `sweep`.
 pub const BEST: Tuning = Tuning { batch: 10_000, tasks: 2 };
 
 pub struct Peer {
