@@ -66,6 +66,17 @@ services:
       run --config /etc/freshet -X http.listen=0.0.0.0:9464 -X stream.kafka.broker.list=kafka:19092
       -X index.url=postgres://freshet:freshet@postgres/replica
 
+  # Only with `--profile search`. docs/search.md says what to give Freshet.
+  search:
+    profiles: [search]
+    image: opensearchproject/opensearch:3.5.0
+    ports: ["127.0.0.1:9200:9200"]
+    environment:
+      discovery.type: single-node
+      DISABLE_SECURITY_PLUGIN: "true"
+      DISABLE_INSTALL_DEMO_CONFIG: "true"
+      OPENSEARCH_JAVA_OPTS: -Xms512m -Xmx512m
+
   collector:
     image: otel/opentelemetry-collector-contrib:0.135.0
     volumes: ["./config/collector.yaml:/etc/otelcol-contrib/config.yaml:ro"]

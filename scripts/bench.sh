@@ -2,6 +2,8 @@
 # Runs the benchmarks against real Kafka and PostgreSQL on loopback, and prints their tables.
 #
 #   NAME...          only these; docs/performance.md has their names
+#                    search-throughput, search-fresh and search-outbox run only if named, since OpenSearch would
+#                    take CPU from the others
 #   --quick          a tenth of the size and fewer rounds; with no NAME, only the comparisons with the peer
 #   --json           one line of JSON for each row
 #   --no-peer        leave out the peer, which takes most of the time
@@ -13,7 +15,7 @@ set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-words=() verb=bench has_names=false is_quick=false needs_released=false needs_peer=false
+words=() verb=bench has_names=false is_quick=false needs_released=false needs_peer=false search=()
 for word in "$@"; do
   case $word in
     --debug-harness)
@@ -25,6 +27,7 @@ for word in "$@"; do
     --with-released) needs_released=true ;;
     -*) ;;
     released) has_names=true needs_released=true ;;
+    search-*) has_names=true search=(search) ;;
     idle | locks | shapes | steady | source-* | transactions-*) has_names=true ;;
     *) has_names=true needs_peer=true ;;
   esac
@@ -42,7 +45,7 @@ fi
 cd "$root"
 need_build_packages
 if $needs_released; then use_released; fi
-use_services
+use_services "${search[@]}"
 if $needs_peer; then
   use_test_tools
   use_peer

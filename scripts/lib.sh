@@ -25,6 +25,18 @@ need() {
   command -v "$1" >/dev/null || install_packages "$2"
 }
 
+# conda_install FOLDER PACKAGE...
+conda_install() {
+  [ -d "$1/bin" ] && return
+  command -v micromamba >/dev/null || die "this needs micromamba; see https://mamba.readthedocs.io"
+  micromamba create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >&2
+}
+
+# unprivileged COMMAND...: for the servers that refuse to run as root.
+unprivileged() {
+  if [ "$(id -u)" = 0 ]; then (cd / && runuser -u nobody -- "$@"); else "$@"; fi
+}
+
 # wait_for SECONDS WHAT COMMAND...
 wait_for() {
   local deadline=$((SECONDS + $1)) what=$2
@@ -49,10 +61,11 @@ make_certificates() {
   cat "$1"/{key,cert}.pem >"$1/both.pem"
 }
 
-# Exports the FRESHET_TEST_* variables. Services that this starts are stopped when the script exits.
+# use_services [search]: exports the FRESHET_TEST_* variables. Services that this starts are stopped when the script exits.
+# shellcheck disable=SC2120
 use_services() {
   "$root/scripts/services.sh" running || trap '"$root/scripts/services.sh" down' EXIT
-  "$root/scripts/services.sh" up
+  "$root/scripts/services.sh" up "$@"
   eval "$("$root/scripts/services.sh" env)"
 }
 

@@ -2,6 +2,7 @@
 # Runs real Apache Kafka (one KRaft node) and PostgreSQL on loopback, for tests and benchmarks.
 #
 #   up       start whatever is not running; a service that FRESHET_TEST_* names is used as it is
+#   up search  the same, and OpenSearch, which this installs from conda-forge with micromamba
 #   down     stop what `up` started, and delete its data
 #   env      print the `export` lines for the tests
 #   jars     fetch Kafka's jars, and print their folder
@@ -9,6 +10,7 @@
 #
 # With FRESHET_SERVICES_SECURE set, Kafka and PostgreSQL also take TLS and passwords; see `certify`.
 # FRESHET_SERVICES_POSTGRES_BIN names the folder of another PostgreSQL than the system's.
+# FRESHET_SERVICES_SEARCH_SETTINGS has more lines for OpenSearch's configuration.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -29,6 +31,7 @@ port() {
 
 own_brokers() { [ -f "$state/kafka.port" ] && echo "127.0.0.1:$(port kafka)"; }
 own_postgres() { [ -f "$state/postgres.port" ] && echo "postgres://freshet@127.0.0.1:$(port postgres)/postgres"; }
+own_search() { [ -f "$state/search.port" ] && echo "http://127.0.0.1:$(port search)"; }
 
 fetch_jars() {
   need java default-jre-headless
@@ -114,10 +117,8 @@ postgres_bin() {
   initdb=${initdb:-$(command -v initdb)} && dirname "$initdb"
 }
 
-# PostgreSQL refuses to run as root.
 pg() {
-  local command=("$(postgres_bin)/$1" -D "$state/postgres" "${@:2}")
-  if [ "$(id -u)" = 0 ]; then (cd / && runuser -u nobody -- "${command[@]}"); else "${command[@]}"; fi
+  unprivileged "$(postgres_bin)/$1" -D "$state/postgres" "${@:2}"
 }
 
 postgres_is_running() {
@@ -154,6 +155,43 @@ END
   fi
 }
 
+search_is_running() {
+  [ -f "$state/search/pid" ] && ps -ww -o args= -p "$(cat "$state/search/pid")" | grep -qF "$state/search"
+}
+
+start_search() {
+  search_is_running && return
+  local port home
+  home=${TMPDIR:-/tmp}/freshet-opensearch-$(id -u)
+  (umask 022 && conda_install "$home" opensearch=3.5.0)
+  [ -O "$home" ] || die "$home belongs to someone else; set TMPDIR"
+  need curl curl
+  port=$(port search "${FRESHET_SERVICES_PORT:-19200}")
+  wait_for 30 "port $port to be free; if another process has taken it, run '$0 down' and try again" is_free "$port"
+  if [ ! -d "$state/search" ]; then
+    mkdir -p "$state/search"
+    cp -rL "$(dirname "$(find "$home" -name jvm.options | head -n 1)")" "$state/search/config"
+    # These lines name files in its home folder, which several servers share.
+    sed -i '/logs\//d' "$state/search/config/jvm.options"
+    cat >"$state/search/config/opensearch.yml" <<END
+discovery.type: single-node
+network.host: 127.0.0.1
+http.port: $port
+transport.port: $((port + 1))
+path.data: $state/search/data
+path.logs: $state/search/logs
+cluster.routing.allocation.disk.threshold_enabled: false
+${FRESHET_SERVICES_SEARCH_SETTINGS:-}
+END
+    [ "$(id -u)" != 0 ] || chown -R nobody "$state/search"
+  fi
+  unprivileged env OPENSEARCH_JAVA_HOME="$home/lib/jvm" OPENSEARCH_JAVA_OPTS='-Xms768m -Xmx768m' \
+    OPENSEARCH_PATH_CONF="$state/search/config" "$home/bin/opensearch" -d -p "$state/search/pid" \
+    </dev/null >"$state/search.log" 2>&1 || die "OpenSearch did not start; see $state/search.log"
+  wait_for 180 "OpenSearch; see $state/search/logs" \
+    curl -fs --noproxy '*' "$(own_search)/_cluster/health?wait_for_status=yellow"
+}
+
 # is_ours GIVEN OWN: whether a FRESHET_TEST_* variable is unset, or only repeats what `env` printed.
 is_ours() {
   [ -z "$1" ] || [ "$1" = "$2" ]
@@ -167,23 +205,26 @@ case ${1:-} in
     fetch_jars
     if is_ours "${FRESHET_TEST_POSTGRES:-}" "$(own_postgres)"; then start_postgres; fi
     if is_ours "${FRESHET_TEST_BROKERS:-}" "$(own_brokers)"; then start_kafka; fi
+    if [ "${2:-}" = search ] && is_ours "${FRESHET_TEST_SEARCH:-}" "$(own_search)"; then start_search; fi
     ;;
   down)
     if postgres_is_running; then pg pg_ctl stop -s -m immediate; fi
     if kafka_is_running; then kill -9 "$(cat "$state/kafka.pid")"; fi
-    while kafka_is_running; do sleep 0.1; done
-    rm -rf "$state"/{kafka,postgres}{,.port} "$state"/kafka.{pid,log,properties}
+    if search_is_running; then kill -9 "$(cat "$state/search/pid")"; fi
+    while kafka_is_running || search_is_running; do sleep 0.1; done
+    rm -rf "$state"/{kafka,postgres,search}{,.port} "$state"/kafka.{pid,log,properties} "$state/search.log"
     ;;
   env)
     brokers=${FRESHET_TEST_BROKERS:-$(own_brokers)} || die "run '$0 up' first"
     postgres=${FRESHET_TEST_POSTGRES:-$(own_postgres)} || die "run '$0 up' first"
     printf 'export %s=%q\n' FRESHET_TEST_BROKERS "$brokers" FRESHET_TEST_POSTGRES "$postgres" \
       FRESHET_TEST_JARS "$jars" FRESHET_TEST_POSTGRES_BIN "$(postgres_bin)"
+    if search=${FRESHET_TEST_SEARCH:-$(own_search)}; then printf 'export FRESHET_TEST_SEARCH=%q\n' "$search"; fi
     ;;
   jars) mkdir -p "$cache" && fetch_jars && echo "$jars" ;;
-  running) kafka_is_running || postgres_is_running ;;
+  running) kafka_is_running || postgres_is_running || search_is_running ;;
   *)
-    echo "usage: $0 up|down|env" >&2
+    echo "usage: $0 up [search]|down|env" >&2
     exit 2
     ;;
 esac

@@ -24,9 +24,15 @@ promtool test rules tests/alerts.yml
 cargo clippy --locked --all-targets --features internals -- -D warnings
 cargo test --locked --no-run
 
-use_services
 # scripts/check-conda.sh and scripts/check-upgrade.sh run these.
 left_out=(--skip conda:: --skip upgrade::)
+if [ -n "${FRESHET_TEST_SEARCH:-}" ] || command -v micromamba >/dev/null; then
+  use_services search
+else
+  use_services
+  left_out+=(--skip search_indexes::)
+  closing_words="left out: the tests of search indexes, which need micromamba, or a server in FRESHET_TEST_SEARCH"
+fi
 # The public samples are not part of the project.
 [ -n "${FRESHET_SAMPLES:-}" ] || left_out+=(--skip samples::)
 # These tests mostly wait, so more of them than there are cores can run at once.
@@ -34,8 +40,9 @@ options=(--include-ignored --test-threads 4 "${left_out[@]}")
 cargo test --locked -- "${options[@]}"
 # By default a small machine has one reader and one writer for each topic. Larger ones have several.
 # These are about connecting, commands and formats, to which that makes no difference.
-for module in avro commands console explain hosted load otlp premade registries secure source table_commands types \
+for module in avro commands console explain hosted load otlp premade registries search_indexes secure source table_commands types \
   transactions::debezium wait; do
   options+=(--skip "$module::")
 done
 FRESHET_TEST_READERS_AND_WRITERS=4 cargo test --locked --test it -- "${options[@]}"
+[ -z "${closing_words:-}" ] || echo "$closing_words" >&2

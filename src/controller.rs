@@ -12,7 +12,9 @@ use crate::model::{Response, Result};
 use crate::pipeline::{Pipeline, Shared};
 use crate::policy::ledger::topic::TopicLedger;
 use crate::scheduler::{Activity, Event};
+use crate::search;
 use crate::telemetry::{Exporters, now_ms};
+use crate::wait::SearchGoals;
 
 const TICK: Duration = Duration::from_millis(10);
 /// The longest that data waits for the commands that were sent while no controller ran.
@@ -28,6 +30,7 @@ impl<'a> Controller<'a> {
     /// Refuses whatever can be seen to be wrong without a connection.
     pub fn new(shared: &'a Arc<Shared>) -> Result<Self> {
         let settings = &shared.config.settings;
+        search::check_files(&shared.config)?;
         Ok(Self {
             shared,
             clients: Clients::new(&settings.kafka)?,
@@ -83,6 +86,10 @@ impl<'a> Controller<'a> {
             }
             std::thread::sleep(if until_caught_up { TICK } else { 5 * TICK });
         };
+        let outcome = match outcome {
+            Some(Ok(())) => wait_for_search(shared, should_stop),
+            other => other,
+        };
         let deadline = Instant::now() + config.settings.shutdown_timeout;
         control.close(Instant::now() + config.settings.shutdown_timeout / 4);
         let drained = pipeline.drain(deadline, || {
@@ -116,6 +123,24 @@ fn open_index(shared: &Shared, should_stop: &dyn Fn() -> bool) -> Result<Option<
         }
     }
     Ok(None)
+}
+
+/// Waits until the search indexes have all that the tables have. `None` if told to stop meanwhile.
+fn wait_for_search(shared: &Shared, should_stop: &dyn Fn() -> bool) -> Option<Result<()>> {
+    let mut index = shared.index();
+    let mut goals = None;
+    while !should_stop() {
+        let mut look = || match &mut goals {
+            Some(goals) => SearchGoals::awaited(goals, &mut index),
+            None => goals.insert(SearchGoals::as_described(&mut index, &shared.config)?).awaited(&mut index),
+        };
+        match shared.view(|view| view.failure()).map_or_else(&mut look, Err) {
+            Ok(None) => return Some(Ok(())),
+            Err(error) if error.response() != Response::Retry => return Some(Err(error)),
+            Ok(Some(_)) | Err(_) => std::thread::sleep(5 * TICK),
+        }
+    }
+    None
 }
 
 impl Listener for Shared {

@@ -16,8 +16,11 @@ mod edit;
 mod pipeline;
 mod supplement;
 mod wait;
-// Archiving, and reading the source
+// Search indexes
+mod search;
+// Archiving, following the tables, and reading the source
 mod archive;
+mod follow;
 mod source;
 // Edges
 mod decode;

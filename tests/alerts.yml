@@ -80,3 +80,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, topic: t, reason: lost}
             exp_annotations: {summary: "The group of t is not consistent: lost"}
+  - interval: 1m
+    input_series:
+      - {series: 'freshet_search_lag_seconds_count{search="slow"}', values: 0+60x20}
+      - {series: 'freshet_search_lag_seconds_sum{search="slow"}', values: 0+6000x20}
+      - {series: 'freshet_search_lag_seconds_count{search="fresh"}', values: 0+60x20}
+      - {series: 'freshet_search_lag_seconds_sum{search="fresh"}', values: 0+180x20}
+      - {series: 'freshet_search_set_aside{search="fresh"}', values: 2x20}
+    alert_rule_test:
+      - alertname: FreshetSearchLag
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: page, search: slow}
+            exp_annotations: {summary: "Searches of slow find documents that are over a minute old"}
+      - alertname: FreshetSearchSetAside
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: ticket, search: fresh}
+            exp_annotations: {summary: "fresh lacks documents that could not be sent; see freshet search list"}

@@ -17,6 +17,7 @@ mod outage;
 mod peer;
 mod released;
 mod report;
+mod search;
 mod shapes;
 mod shaping;
 mod source;
@@ -71,6 +72,12 @@ const BENCHMARKS: &[Benchmark] = &[
     ("released", released::compare),
     ("idle", idle::run),
 ];
+/// These run only if they are named, since the search server would take CPU from the others.
+const WITH_SEARCH: &[Benchmark] = &[
+    ("search-throughput", search::throughput),
+    ("search-fresh", search::fresh),
+    ("search-outbox", search::outbox),
+];
 /// Quick mode runs the first few, unless others are named.
 const QUICK: usize = 4;
 const FLAGS: [&str; 4] = ["--quick", "--json", "--no-peer", "--with-released"];
@@ -96,8 +103,9 @@ fn main() {
 }
 
 fn named(wanted: &str) -> Benchmark {
-    let Some(benchmark) = BENCHMARKS.iter().find(|(name, _)| *name == wanted) else {
-        let names = BENCHMARKS.iter().map(|(name, _)| name).join(", ");
+    let all = || BENCHMARKS.iter().chain(WITH_SEARCH);
+    let Some(benchmark) = all().find(|(name, _)| *name == wanted) else {
+        let names = all().map(|(name, _)| name).join(", ");
         panic!("{wanted} is unknown; give any of {}, {names}", FLAGS.join(", "));
     };
     *benchmark

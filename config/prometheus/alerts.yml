@@ -53,6 +53,19 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "The group of {{ $labels.topic }} is not consistent: {{ $labels.reason }}"
+      - alert: FreshetSearchLag
+        expr: >-
+          max by (search) (rate(freshet_search_lag_seconds_sum[3m]) / rate(freshet_search_lag_seconds_count[3m])) > 60
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "Searches of {{ $labels.search }} find documents that are over a minute old"
+      - alert: FreshetSearchSetAside
+        expr: max by (search) (freshet_search_set_aside) > 0
+        for: 2m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.search }} lacks documents that could not be sent; see freshet search list"
       - alert: FreshetReloadFailed
         expr: max(freshet_reload_failed) == 1
         labels: {severity: ticket}

@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 /// Each is shown in its command's help, and the first `MAIN_EXAMPLES` also in the main help.
-const EXAMPLES: [&str; 45] = [
+const EXAMPLES: [&str; 48] = [
     "demo",
     "demo --brokers localhost:9092 --keep-running",
     "check --config shop",
@@ -65,6 +65,9 @@ const EXAMPLES: [&str; 45] = [
     "table refill orders",
     "table restore-column customers birthday",
     "table drop old_orders",
+    "search list --config shop",
+    "search rebuild orders --config shop",
+    "search drop old_orders",
     "compact --config shop",
     "baseline --config shop",
     "rebuild --config shop",
@@ -151,6 +154,9 @@ pub struct WaitArgs {
     /// Wait for the source's transactions up to this LSN, GTID, binlog position or TiDB timestamp
     #[arg(long, value_name = "POSITION", conflicts_with = "offset")]
     pub source_position: Option<String>,
+    /// Do not wait for search indexes
+    #[arg(long)]
+    pub no_search: bool,
     /// Exit with 1 if it takes longer than this
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = timeout)]
     pub timeout: Duration,
@@ -183,7 +189,7 @@ pub enum Command {
     },
     /// Keeps the tables fresh until it is stopped. Each such process is a controller
     Run {
-        /// Exit once the end offsets seen at the start are applied, no gap is open and segments are sealed. During an
+        /// Exit once the end offsets seen at the start are applied, no gap is open, segments are sealed and search indexes have caught up. During an
         /// outage of Kafka or the index, it waits and retries
         #[arg(long)]
         until_caught_up: bool,
@@ -214,12 +220,17 @@ pub enum Command {
         #[arg(long)]
         topic: Option<String>,
     },
-    /// Compares the tables with the log, or with the source database itself, and exits 1 if they differ
+    /// Compares the tables with the log and the search indexes, or with the source database itself, and exits 1 if they differ
     Verify(VerifyArgs),
     /// Lists the tables, or changes one for good, with controllers running or not
     Table {
         #[command(subcommand)]
         command: TableCommand,
+    },
+    /// Lists the search indexes, or rebuilds or drops one
+    Search {
+        #[command(subcommand)]
+        command: SearchCommand,
     },
     /// Merges segments, thins history older than segment.history, and deletes unused files
     Compact {
@@ -278,6 +289,20 @@ pub struct VerifyArgs {
     /// Print JSON
     #[arg(long, requires = "source")]
     pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum SearchCommand {
+    /// Shows each search index, how far it has got, and the documents that are set aside
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Fills a new index from the tables and then turns readers to it, with controllers running or not
+    Rebuild { name: String },
+    /// Stops the tables from feeding a search index whose properties are gone. The search server is not touched
+    Drop { name: String },
 }
 
 #[derive(Subcommand)]

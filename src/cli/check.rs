@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::check_groups::check_member;
 use super::output::{counted, say};
 use super::preview::preview;
-use crate::config::{Config, Settings};
+use crate::config::{Config, SearchSettings, Settings};
 use crate::decode::Registry;
 use crate::index::Index;
 use crate::kafka::{Clients, DeadLetterTopic};
-use crate::model::{Error, Result};
+use crate::model::{Error, Response, Result};
+use crate::policy::follow::FollowerSettings;
 use crate::policy::jump::JumpRules;
+use crate::search;
 use crate::segment::Store;
 
 /// Prints a line for each check.
@@ -54,6 +56,10 @@ pub fn check(config: &Config) -> Result<()> {
     }
     if let Some(registry) = &config.settings.registry {
         report.add("schema registry", Registry::check(registry).map(|()| "it answers".into()));
+    }
+    for (name, settings) in config.search_indexes().iter() {
+        report
+            .add(&format!("search index {name}"), check_search(settings, &mut index, has_ledger == Ok(true)));
     }
     let topics = clients.cluster()?.topics();
     match &topics {
@@ -145,6 +151,27 @@ pub fn check(config: &Config) -> Result<()> {
     } else {
         Err(Error::outage(format!("{} of the checks failed", report.failures), "Each says what to do"))
     }
+}
+
+/// The documents can be checked only once their tables are there, and have their secondary indexes.
+fn check_search(settings: &SearchSettings, index: &mut Index, has_ledger: bool) -> Result<String> {
+    if !has_ledger {
+        return search::check(settings, None, None);
+    }
+    let FollowerSettings { name, documents, .. } = &settings.follower;
+    let identity = index.read(|tx| tx.ledger().identity())?;
+    let has_table = index.read(|tx| tx.ledger().catalog().get(&documents.root.table))?.is_some();
+    let (join, absent) = match index.read(|tx| tx.documents().join(name, documents)) {
+        Ok(join) => (
+            Some(join.clone()),
+            join.absent.iter().map(|absent| format!("; there is no {absent} yet")).collect(),
+        ),
+        Err(error) if !has_table || error.response() == Response::Retry => {
+            (None, format!("; {}", error.cause))
+        }
+        Err(error) => return Err(error),
+    };
+    Ok(search::check(settings, identity.as_ref(), join.as_ref())? + &absent)
 }
 
 /// Describes whether the topic jumps. Fails if jumps depend on the topic's retention and Kafka does not show it.

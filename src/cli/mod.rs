@@ -12,6 +12,7 @@ mod load;
 mod output;
 mod preview;
 mod run;
+mod search;
 mod status;
 mod table;
 mod topic;
@@ -61,8 +62,10 @@ fn dispatch(args: Args) -> Result<()> {
             Ok(())
         }
         Command::Status(args) => status::status(&config, &args),
-        Command::Wait(WaitArgs { topics, offset, source_position, timeout }) => Waiter::new(&config)
-            .wait_by_deadline(Request::new(topics, offset, source_position.as_deref(), timeout)?),
+        Command::Wait(WaitArgs { topics, offset, source_position, no_search, timeout }) => {
+            let request = Request::new(topics, offset, source_position.as_deref(), timeout)?;
+            Waiter::new(&config).wait_by_deadline(Request { covers_search: !no_search, ..request })
+        }
         Command::Explain(args) => explain::explain(&config, &args),
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
         // The text is not repeated, since it may have a password.
@@ -71,9 +74,11 @@ fn dispatch(args: Args) -> Result<()> {
         }
         Command::Verify(args) => match &args.source {
             Some(url) => audit::verify(&config, url, &args),
-            None => archive::verify(&config, args.topic.as_deref(), args.limit),
+            None => archive::verify(&config, args.topic.as_deref(), args.limit)
+                .and_then(|()| search::verify(&config, args.topic.as_deref(), args.limit)),
         },
         Command::Table { command } => table::table(&config, command),
+        Command::Search { command } => search::search(&config, command),
         Command::Compact { topic, start_over } => archive::compact(&config, topic.as_deref(), start_over),
         Command::Baseline { topic } => archive::baseline(&config, topic.as_deref()),
         Command::Completions { shell } => {

@@ -13,7 +13,7 @@ use crate::index::{Index, Transaction};
 use crate::model::temporal::second_text;
 use crate::model::{Error, Result};
 use crate::status::{
-    Attention, Clock, GroupStatus, PartitionStatus, Status, Summary, TableStatus, TopicStatus,
+    Attention, Clock, GroupStatus, PartitionStatus, SearchStatus, Status, Summary, TableStatus, TopicStatus,
 };
 use crate::telemetry::now_ms;
 
@@ -128,6 +128,7 @@ fn describe(Summary { attention, worst_first, status }: &Summary, has_detail: bo
     for group in &status.groups {
         describe_group(group, &mut lines);
     }
+    lines.extend(status.search.iter().map(describe_search));
     let by_name: HashMap<&String, &TopicStatus> =
         status.topics.iter().map(|topic| (&topic.name, topic)).collect();
     let topics = worst_first.iter().map(|name| by_name[name]);
@@ -141,6 +142,16 @@ fn describe(Summary { attention, worst_first, status }: &Summary, has_detail: bo
         list_topics(topics, &mut lines);
     }
     lines
+}
+
+pub fn describe_search(search: &SearchStatus) -> String {
+    let SearchStatus { name, state, .. } = search;
+    let mut facts = vec![(*state).to_owned()];
+    facts.extend(search.filled_rows.map(|rows| format!("{} read", counted(rows as i64, "row"))));
+    facts.push(format!("lag {}", span(search.lag_seconds)));
+    facts.push(format!("{} in the outbox", counted(search.outbox_keys, "key")));
+    facts.extend(search.owner.is_none().then(|| "no controller".to_owned()));
+    format!("search index {name} (of {}): {}", search.tables.join(", "), facts.join(", "))
 }
 
 fn describe_group(group: &GroupStatus, lines: &mut Vec<String>) {

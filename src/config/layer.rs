@@ -212,6 +212,11 @@ impl Layer {
         Ok(())
     }
 
+    /// Adds a property that follows from another, which was set at `place`.
+    pub(super) fn imply(&mut self, key: String, text: String, place: Place) {
+        self.0.insert(key, (Validated { text, number: 0 }, place));
+    }
+
     pub fn place(&self, key: &str) -> Place {
         self.0.get(key).map_or(Place::Default, |(_, place)| place.clone())
     }
@@ -283,6 +288,7 @@ pub fn check_live<'a>(key: &'a str, value: Option<&str>) -> Result<&'a str> {
 
 /// The key under its main name, with its declaration.
 fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
+    const ELSEWHERE: &str = "Set it in freshet.properties or with -X";
     // Other tools spell this alias as a consumer property, which would otherwise be passed to librdkafka.
     let key = match CLIENT_PROPERTY.wildcard(key) {
         Some(name) if START_FROM.alias == Some(name) => name,
@@ -296,11 +302,18 @@ fn resolve_key(key: &str, scope: Scope) -> Result<(&str, &'static Property)> {
             if key.starts_with("tables.") { " Only some properties can be set for one table" } else { "" };
         Error::usage(format!("unknown property {key}"), format!("Did you mean {nearest}?{for_table}"))
     })?;
-    if scope == Scope::Topic && property.scope == Scope::Controller {
-        return Err(Error::usage(
-            format!("{key} is not a topic's property"),
-            "Set it in freshet.properties or with -X",
-        ));
+    let misplaced = match (scope, property.scope) {
+        (Scope::Controller | Scope::Topic, Scope::Search) => {
+            Some(("a search index's property", "Set it in search/NAME.properties, in the folder of --config"))
+        }
+        (Scope::Search, Scope::Controller | Scope::Topic) => {
+            Some(("not a search index's property", ELSEWHERE))
+        }
+        (Scope::Topic, Scope::Controller) => Some(("not a topic's property", ELSEWHERE)),
+        _ => None,
+    };
+    if let Some((what, remedy)) = misplaced {
+        return Err(Error::usage(format!("{key} is {what}"), remedy));
     }
     Ok((if property.alias == Some(key) { property.name } else { key }, property))
 }

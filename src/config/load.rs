@@ -8,6 +8,7 @@ use super::layer::Layer;
 use super::properties::Scope;
 use super::reload;
 use super::rotating::Rotating;
+use super::search::{self, SearchIndexes};
 use super::settings::{Settings, TopicSettings};
 use super::topics::TopicProperties;
 use crate::model::{Error, Result};
@@ -19,6 +20,7 @@ pub struct Config {
     /// What `settings` were first made from.
     started_with: Layer,
     topics: Rotating<Arc<TopicProperties>>,
+    search: Rotating<Arc<SearchIndexes>>,
     dir: Option<PathBuf>,
     arguments: Vec<String>,
 }
@@ -38,9 +40,12 @@ impl Config {
         let defaults = files.main.map(|path| Layer::from_file(&path, Scope::Controller)).transpose()?;
         let defaults = defaults.unwrap_or_default();
         let merged = Layer::stack([&defaults, &given]);
-        let topics = TopicProperties::read(defaults, given, &files.topics)?;
+        let settings = Settings::of(&merged)?;
+        let (search, implied) = search::read(&merged, settings.budget, &files.search)?;
+        let topics = TopicProperties::read(Layer::stack([&implied, &defaults]), given, &files.topics)?;
         Ok(Self {
-            settings: Settings::of(&merged)?,
+            settings,
+            search: Rotating::new(Arc::new(search)),
             started_with: merged,
             topics: Rotating::new(Arc::new(topics)),
             dir: dir.map(PathBuf::from),
@@ -55,13 +60,16 @@ impl Config {
 
     /// Whether two that have just been loaded have read the same.
     pub fn has_read_same(&self, other: &Self) -> bool {
-        self.topics == other.topics && self.settings.kafka.passed == other.settings.kafka.passed
+        self.topics == other.topics
+            && self.search == other.search
+            && self.settings.kafka.passed == other.settings.kafka.passed
     }
 
-    /// Takes on the other's topics, their properties and its secrets. Returns the keys that differ, and that only a
+    /// Takes on the other's topics, their properties, its search indexes and its secrets. Returns the keys that differ, and that only a
     /// restart can change.
     pub fn take_on(&self, other: &Self) -> Vec<String> {
         self.topics.set(other.topics.get());
+        self.search.set(other.search.get());
         reload::rotate_secrets(&self.settings, &other.settings);
         let changed = self.started_with.controller_keys_unlike(&other.started_with);
         changed
@@ -73,6 +81,11 @@ impl Config {
     /// As they are at the moment.
     pub fn topic_properties(&self) -> Arc<TopicProperties> {
         self.topics.get()
+    }
+
+    /// As they are at the moment.
+    pub fn search_indexes(&self) -> Arc<SearchIndexes> {
+        self.search.get()
     }
 
     /// The topics that are selected by name and not by a pattern, sorted, each once.
@@ -100,6 +113,8 @@ struct ConfigFiles {
     main: Option<PathBuf>,
     /// `topics/*.properties`, sorted.
     topics: Vec<PathBuf>,
+    /// `search/*.properties`, sorted.
+    search: Vec<PathBuf>,
 }
 
 fn find_files(dir: &Path) -> Result<ConfigFiles> {
@@ -110,15 +125,16 @@ fn find_files(dir: &Path) -> Result<ConfigFiles> {
     };
     let entries: Vec<PathBuf> = entries_of(dir)?;
     let main = entries.iter().find(|path| path.ends_with("freshet.properties")).cloned();
-    let mut topics = match entries.iter().find(|path| path.ends_with("topics")) {
-        Some(folder) => entries_of(folder)?,
-        None => Vec::new(),
+    let files_in = |folder: &str| -> Result<Vec<PathBuf>> {
+        let Some(folder) = entries.iter().find(|path| path.ends_with(folder)) else { return Ok(Vec::new()) };
+        let mut files: Vec<PathBuf> = entries_of(folder)?;
+        // Editors and macOS leave hidden copies beside a file.
+        files.retain(|path| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+            name.ends_with(".properties") && !name.starts_with('.')
+        });
+        files.sort();
+        Ok(files)
     };
-    // Editors and macOS leave hidden copies beside a file.
-    topics.retain(|path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        name.ends_with(".properties") && !name.starts_with('.')
-    });
-    topics.sort();
-    Ok(ConfigFiles { main, topics })
+    Ok(ConfigFiles { main, topics: files_in("topics")?, search: files_in("search")? })
 }

@@ -17,6 +17,7 @@ pub mod properties;
 mod reload;
 mod rotating;
 mod rules;
+mod search;
 mod secret;
 mod settings;
 mod start;
@@ -31,6 +32,7 @@ pub use self::file::{expand, read_text};
 pub use self::layer::{Entry, check_live};
 pub use self::load::Config;
 pub use self::postgres_url::{PostgresUrl, Verify};
+pub use self::search::{Credentials, SearchIndexes, SearchServer, SearchSettings};
 pub use self::secret::Secret;
 pub use self::settings::{
     Absent, Format, KeyFormat, Serializer, Settings, TableSettings, TopicSettings, WindowRules,

@@ -6,6 +6,8 @@ use super::kind::Kind::{self, *};
 pub enum Scope {
     Controller,
     Topic,
+    /// Of one search index.
+    Search,
 }
 
 #[derive(Debug)]
@@ -126,6 +128,15 @@ declare! {
         INDEX_WRITERS "index.writers", Number { min: 1 }, "4", "Topics written at once, each on a PostgreSQL connection. SQLite has one writer.";
         INDEX_SPREAD "index.writers.per.topic", LIMIT, "0", "PostgreSQL connections over which one topic's large batch is spread, by partition. 0 or less is as many as `decode.threads`.";
         DECODE_THREADS "decode.threads", LIMIT, "0", "Threads that fetch and decode for head lanes, and as many again for backfill. 0 or less is one for each two cores and 128 MiB of `memory.limit`, up to 8.";
+        SEARCH_URL "search.url", Secret, "", "OpenSearch or Elasticsearch, for [search indexes](search.md). Several nodes, comma-separated, are tried in turn.";
+        SEARCH_USER "search.user", Text, "", "The user for basic authentication there.";
+        SEARCH_PASSWORD "search.password", Secret, "", "That user's password.";
+        SEARCH_API_KEY "search.api.key", Secret, "", "An API key, in its encoded form, in place of a user.";
+        SEARCH_CA "search.ssl.ca.location", Text, "", "A PEM file of the authorities to trust there, in place of the system's.";
+        SEARCH_REQUESTS "search.requests", Number { min: 1 }, "2", "Bulk requests that each search index sends at once.";
+        SEARCH_REQUEST_SIZE "search.request.size", Size { min: 1 }, "5MiB", "The largest bulk request, unless it has only one document. One that the server finds too large is split.";
+        SEARCH_TIMEOUT "search.request.timeout", PERIOD, "1m", "How long to wait for an answer.";
+        SEARCH_LATE "search.late.request.time", PERIOD, "5m", "How long a request that got no answer [may still take effect](search.md#the-exception-to-no-step-back).";
         SEGMENT_STORE "segment.store", Store, "", "Where [segments](archive.md) are archived: a folder, `s3://BUCKET/PREFIX` or `none`. Defaults to `data/segments` with SQLite and `none` with PostgreSQL.";
         S3_PROPERTY "segment.store.s3.*", Secret, "", "Such as `endpoint`, `region`, `access_key_id` and `secret_access_key`. The usual `AWS_*` variables work too.";
         SPOOL_SIZE "segment.spool.size", Size { min: 0 }, "4GiB", "Room in `TMPDIR` for segments that are not archived yet. Those that do not fit are read from Kafka again.";
@@ -191,5 +202,18 @@ declare! {
         LAG_BUFFER "index.lag.timestamp.buffer.ms", Time { unit_ms: 1, min: 0 }, "1000", "How long a record may take from its timestamp to the broker. An idle topic's lag is at least this.";
         TABLET_ROWS "tablet.row.size" or "pipe_data_structure_tablet_row_size", LIMIT, "8192", "Rows in a tablet. 0 or less is no cap.";
         TABLET_BYTES "tablet.size.bytes" or "pipe_data_structure_tablet_size_in_bytes", Size { min: 1 }, "16MiB", "Bytes in a tablet. One oversized row still gets through.";
+    }
+    Search {
+        SEARCH_TABLE "search.table", Text, "", "The table. Each of its rows becomes a document.";
+        SEARCH_COLUMNS "search.columns", Columns, "", "Only these of its columns are in a document, comma-separated. Defaults to all.";
+        PARENT_TABLE "search.parent.*.table", Text, "", "A table of which each document [embeds](search.md#joined-documents) one row, as the field `NAME`.";
+        PARENT_ON "search.parent.*.on", Columns, "", "The columns of `search.table` that hold that row's key.";
+        PARENT_COLUMNS "search.parent.*.columns", Columns, "", "Only these of the parent's columns are embedded.";
+        CHILDREN_TABLE "search.children.*.table", Text, "", "A table of which each document embeds a list of rows, as the field `NAME`.";
+        CHILDREN_ON "search.children.*.on", Columns, "", "The columns of that table that hold the key of `search.table`.";
+        CHILDREN_COLUMNS "search.children.*.columns", Columns, "", "Only these of the children's columns are embedded.";
+        SEARCH_MAPPING "search.mapping.file", Text, "", "A JSON file with [settings and mappings](search.md#mappings) of your own. A relative path starts at the properties file's folder.";
+        SEARCH_REFRESH "search.refresh.interval", Time { unit_ms: 1, min: 0 }, "500ms", "The least time between two refreshes, which make documents searchable.";
+        OUTBOX_KEYS "search.outbox.max.keys", Number { min: 1000 }, "10000000", "When the outbox has about this many keys, it stops growing, and the search index is rebuilt.";
     }
 }

@@ -1,4 +1,4 @@
-//! Which of a controller's own settings change without a restart: its secrets, and no others.
+//! Which of a controller's own settings change without a restart: its secrets and its search server, and no others.
 
 use std::collections::BTreeMap;
 
@@ -60,7 +60,7 @@ pub fn has_taken_effect(key: &str, running: &Settings, new: &Settings) -> bool {
     } else if key == INDEX_URL.name || key == INDEX_PASSWORD.name {
         running.index_url == new.index_url
     } else {
-        false
+        key.starts_with("search.")
     }
 }
 

@@ -142,7 +142,7 @@ fn variables_are_expanded_once() {
 #[test]
 fn the_reference_page_lists_every_property_as_declared() {
     let page = include_str!("../../docs/properties.md");
-    for scope in [Scope::Controller, Scope::Topic] {
+    for scope in [Scope::Controller, Scope::Topic, Scope::Search] {
         let mut table = String::from("|---|---|---|\n");
         for property in ALL.iter().filter(|property| property.scope == scope) {
             let name = property.name.replace('*', "NAME");

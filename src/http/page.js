@@ -199,6 +199,14 @@ function showGroups(groups) {
     ...groups.map((group) => row("td", group.transaction_topic, count(group.topics.length), group.source_position ?? "", state(group)))));
 }
 
+function showSearch(indexes) {
+  const state = (index) => (index.filled_rows === null ? index.state : `${index.state}, ${plural(index.filled_rows, "row")} read`);
+  byId("search").hidden = !indexes.length;
+  show(byId("search"), el("table", "plain",
+    row("th", "search index", "tables", "state", "lag", "keys in the outbox", "set aside"),
+    ...indexes.map((index) => row("td", index.name, index.tables.join(", "), state(index), span(index.lag_seconds), count(index.outbox_keys), count(index.set_aside)))));
+}
+
 function showControllers({ controller_details: controllers, memory }) {
   show(byId("controllers"),
     el("table", "plain",
@@ -236,6 +244,7 @@ function render() {
   else showList(topics, status);
   showTables(status.tables.filter(({ name }) => tables.has(name) || topics.length === byName.size));
   showGroups(status.groups.filter((group) => group.topics.some((name) => names.has(name))));
+  showSearch(status.search.filter((index) => topics.length === byName.size || index.tables.some((name) => tables.has(name))));
   showControllers(status);
 }
 

@@ -56,6 +56,7 @@ fn parse(query: &str) -> Result<Request> {
     let mut topics = Vec::new();
     let mut offsets = Vec::new();
     let mut position = None;
+    let mut covers_search = true;
     let mut timeout = DEFAULT_TIMEOUT;
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
         let wrong =
@@ -70,14 +71,15 @@ fn parse(query: &str) -> Result<Request> {
                 given if given > MAX_TIMEOUT => return Err(wrong(&format!("the most is {MAX_TIMEOUT:?}"))),
                 given => timeout = given,
             },
+            "search" => covers_search = value.parse().map_err(|why| wrong(&why))?,
             // A mistyped position would otherwise mean another wait.
             _ => {
                 return Err(Error::usage(
                     format!("there is no parameter {name:?}"),
-                    "Use topic, offset, source-position and timeout",
+                    "Use topic, offset, source-position, search and timeout",
                 ));
             }
         }
     }
-    Request::new(topics, offsets, position.as_deref(), timeout)
+    Ok(Request { covers_search, ..Request::new(topics, offsets, position.as_deref(), timeout)? })
 }

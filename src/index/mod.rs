@@ -12,6 +12,7 @@
 //! | `rows` | The one write path, and the notes that make it independent of order |
 //! | `schema` | Creating, adopting, widening and indexing the user's tables |
 //! | `inspect` | Reading the user's tables back |
+//! | `documents` | Joining their rows for a follower |
 //!
 //! # Contracts
 //!
@@ -21,19 +22,20 @@
 //!   controller does is therefore harmless to repeat.
 //! - What a controller calls takes the time as an argument and uses no random number, so the same calls
 //!   give the same results. Two rare steps read the clock themselves: locking an earlier release out, and
-//!   judging a truncate's date.
+//!   judging a truncate's date. So does appending to an outbox, which also draws a random id.
 //!
 //! # Locks
 //!
 //! SQLite has one writer at a time and needs no more. On PostgreSQL a transaction takes these in this order,
 //! and holds them until it ends:
 //!
-//! 1. The topic.
+//! 1. The topic, or the follower.
 //! 2. Its partitions, in rising order.
 //! 3. Tables, in the byte order of their names: shared to write rows, and exclusive to alter or truncate.
 //!    With each goes the lock on its tree of partitions, if it has relatives.
 //! 4. The rows that are written whole, in the order of their keys within each statement.
 //! 5. Each table's notes, in the same order as the tables, and under that lock the rows that have notes.
+//!    If a follower has a table's writes compared, all its writers take this before step 4.
 //! 6. The counters.
 //!
 //! `rows` says when two writers can still deadlock. So can a command that resets a topic and then drops or makes
@@ -41,6 +43,7 @@
 
 #[cfg(feature = "internals")]
 pub mod bench;
+mod documents;
 mod gather;
 mod inspect;
 mod ledger;
@@ -59,6 +62,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
+pub use self::documents::{Contents, Document, Embedded, Field, Join};
 pub use self::gather::Gatherer;
 pub use self::inspect::{Found, Held, LeftOut};
 pub use self::ledger::{Counter, Identity, SealedSegment, new_id};
@@ -95,6 +99,11 @@ impl Index {
             prepared: HashMap::new(),
             failed_builds: HashMap::new(),
         }
+    }
+
+    /// A second connection, for the same controller.
+    pub fn another(&self) -> Self {
+        Self::new(&self.session.url, self.session.controller.as_deref())
     }
 
     /// An empty SQLite index with a ledger, which lasts as long as this value does.

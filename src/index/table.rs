@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::own_column::OwnColumn;
 use crate::model::{
-    Column, ColumnType, Millis, Nature, Origin, RESERVED_PREFIX, ROW_ID, Shape, SourceTag, TableId, Value,
-    Version,
+    Column, ColumnType, DELETED_AT, DIGEST, Millis, Nature, Origin, RESERVED_PREFIX, ROW_ID, Shape,
+    SourceTag, TableId, Value, Version,
 };
 use crate::policy::archive::manifest::TableManifest;
+use crate::policy::follow::{Queue, Watch};
 use crate::policy::history::{Conformer, Floors, History};
 use crate::policy::ledger::unknown::UnknownFields;
 use crate::policy::shaping::{RuleBook, Rules};
@@ -47,6 +48,12 @@ pub struct Table {
     pub had_rows: bool,
     /// It has had changes that the archive does not and cannot hold.
     pub has_unarchived: bool,
+    /// Release 0.1 would drop these, so it is locked out before any table has one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub watches: Vec<Watch>,
+    /// Where in the followers' outboxes the write that has read this entry puts its keys.
+    #[serde(skip)]
+    pub queue: Queue,
     /// This and `relatives` are known only in an entry that was read by its name.
     #[serde(skip)]
     pub history: History,
@@ -129,6 +136,29 @@ impl Table {
 
     pub fn position(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
+    }
+
+    /// For a name that a user gives, which may be the index's for the column or the source's.
+    pub fn find_column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.sql_name == name).or_else(|| self.position(name))
+    }
+
+    /// `None` unless it has them all.
+    pub fn find_columns(&self, names: &[String]) -> Option<Vec<usize>> {
+        names.iter().map(|name| self.find_column(name)).collect()
+    }
+
+    /// The positions of the columns that a document holds, given the names that it asks for. It always shows whether a
+    /// row is deleted.
+    pub fn held_columns(&self, names: Option<&[String]>) -> Vec<usize> {
+        let named: Option<Vec<usize>> =
+            names.map(|names| names.iter().filter_map(|name| self.find_column(name)).collect());
+        let is_held = |at: &usize| match (self.columns[*at].name.as_str(), &named) {
+            (DELETED_AT, _) => true,
+            (name, None) => name != DIGEST,
+            (_, Some(named)) => named.contains(at),
+        };
+        (0..self.columns.len()).filter(is_held).collect()
     }
 
     pub fn key_columns(&self) -> impl Iterator<Item = &TableColumn> {

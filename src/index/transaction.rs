@@ -1,5 +1,6 @@
 //! One transaction, and the handles through which each part of the index is reached.
 
+use super::documents::Documents;
 use super::inspect::Inspect;
 use super::ledger::Ledger;
 use super::rows::Rows;
@@ -33,6 +34,10 @@ impl<'a> Transaction<'a> {
 
     pub fn inspect(&mut self) -> Inspect<'_> {
         Inspect::new(self.db, self.blamed)
+    }
+
+    pub fn documents(&mut self) -> Documents<'_> {
+        Documents::new(self.db)
     }
 
     /// Has the constraints that allow it checked only at the commit.

@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::background::{
-    archiver, checkpointer, compactor, index_builder, lag_sampler, ledger_poll, reloader,
+    archiver, checkpointer, compactor, followers, index_builder, lag_sampler, ledger_poll, reloader,
 };
 use super::cluster::{Membership, dead_letter_sender, discovery, peeker};
 use super::read::reader;
@@ -35,6 +35,7 @@ impl Pipeline {
         let mut pipeline = Self { shared, awaited: Vec::new() };
         if let Some(exporters) = exporters {
             pipeline.spawn("sampler", None, move |shared| lag_sampler::run(shared, &exporters))?;
+            pipeline.spawn("search-sampler", None, followers::sample_lag)?;
         }
         pipeline.spawn("reloader", None, reloader::run)?;
         Ok(pipeline)
@@ -73,6 +74,8 @@ impl Pipeline {
             self.spawn("checkpointer", None, checkpointer::run)?;
         }
         self.spawn("index-builder", None, index_builder::run)?;
+        let identity = identity.clone();
+        self.spawn("followers", Some(Phase::Close), move |shared| followers::run(shared, &identity))?;
         self.spawn("ticker", None, |shared| {
             while shared.pause(TICK) {
                 shared.step(Event::Tick);

@@ -4,6 +4,7 @@ pub mod archive;
 pub mod breaker;
 pub mod control;
 pub mod cut;
+pub mod follow;
 pub mod history;
 pub mod jump;
 pub mod ledger;

@@ -19,7 +19,7 @@ use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::topic::Partitions;
 use crate::policy::ledger::view::{LEDGER_FORMAT, Presence, TopicView};
 use crate::policy::retry::Outages;
-use crate::status::{Clock, MemoryStatus, Status, TopicMemory, TopicStatus};
+use crate::status::{Clock, MemoryStatus, SearchStatus, Status, TopicMemory, TopicStatus};
 
 /// `--until-caught-up` waits for the end of a group's doubt, unless that is about records later than this after the start.
 const SETTLING_MS: Millis = 5000;
@@ -227,8 +227,14 @@ impl<'a> View<'a> {
             tablet_bytes: self.memory.bytes(),
             topics: self.topics().map(|(name, topic)| (name.clone(), topic_memory(topic))).collect(),
         };
-        let status = Status::around(topics.collect(), &self.controller.ledger, &controllers, now_ms);
+        let clock = Clock { now: now_ms, started_ms: self.controller.started_ms };
+        let status = Status::around(topics.collect(), &self.controller.ledger, &controllers, clock);
         Status { index_error: self.error_text(Activity::ReadLedger), memory: Some(memory), ..status }
+    }
+
+    /// As of the last reading of the ledger, however long ago that was.
+    pub fn search_status(self, name: &str, now_ms: Millis) -> SearchStatus {
+        SearchStatus::of(name, &self.controller.ledger, now_ms, self.controller.started_ms)
     }
 
     /// Each topic, with how often its lag is to be sampled.

@@ -8,9 +8,13 @@ use serde::Serialize;
 
 use super::group::GroupStatus;
 use super::report::{PartitionStatus, Status, TableStatus, TopicStatus};
+use super::search::SearchStatus;
 use crate::model::explain;
 use crate::policy::ledger::group::Reason;
 use crate::policy::ledger::topic::Notice;
+
+/// A change of owner leaves partitions and search indexes without one too, but not for this long.
+const GRACE_SECONDS: f64 = 60.0;
 
 /// A report with its conclusions. The field names are public. Add to them, but keep them.
 #[derive(Debug, Serialize)]
@@ -45,6 +49,7 @@ pub enum Kind {
     Unread,
     Outage,
     Group,
+    Search,
     Control,
     Reload,
     DeadLetters,
@@ -76,6 +81,9 @@ impl Summary {
         }
         for table in &status.tables {
             found.in_table(table, topics_by_table.get(table.name.as_str()).copied());
+        }
+        for search in &status.search {
+            found.in_search(search, !status.controllers.is_empty());
         }
         let mut attention = found.0;
         attention.sort_by_key(|item| item.kind);
@@ -159,6 +167,26 @@ impl Findings {
         }
     }
 
+    fn in_search(&mut self, search: &SearchStatus, is_any_running: bool) {
+        let SearchStatus { name, set_aside, .. } = search;
+        let mut texts: Vec<String> = search.error.iter().cloned().collect();
+        if is_any_running && search.owner.is_none() && search.lag_seconds > GRACE_SECONDS {
+            let remedy =
+                format!("Give the controllers search/{name}.properties, or run `freshet search drop {name}`");
+            texts.push(explain("no controller follows it", &remedy));
+        }
+        texts.extend(search.set_aside_example.iter().map(|example| {
+            let remedy = format!(
+                "Readers have their older versions, if any. See `freshet search list`, and mend the rows or the mapping, or run \
+                 `freshet search rebuild {name}`"
+            );
+            explain(&format!("{set_aside} of its documents are set aside, such as {example}"), &remedy)
+        }));
+        let remedy = "Check its name in the search index's properties, unless it has yet to come";
+        texts.extend(search.absent.iter().map(|absent| explain(&format!("there is no {absent}"), remedy)));
+        self.add(Kind::Search, None, texts.into_iter().map(|text| format!("search index {name}: {text}")));
+    }
+
     fn in_table(&mut self, table: &TableStatus, topic: Option<&TopicStatus>) {
         let name = &table.name;
         let first = self.0.len();
@@ -188,9 +216,7 @@ fn without_name<'a>(error: &'a str, topic: &str) -> &'a str {
     rest.and_then(|rest| rest.strip_prefix(", ").or(rest.strip_prefix(": "))).unwrap_or(error)
 }
 
-/// A rebalance leaves partitions without an owner too, but not for long.
 fn is_unread(topic: &TopicStatus) -> bool {
-    const GRACE_SECONDS: f64 = 60.0;
     let is_left =
         |partition: &PartitionStatus| partition.owner.is_none() && partition.lag_seconds > GRACE_SECONDS;
     topic.state == "running" && topic.partitions.iter().any(is_left)

@@ -3,6 +3,7 @@
 mod attention;
 mod group;
 mod report;
+mod search;
 
 pub use self::attention::{Attention, Summary};
 pub use self::group::GroupStatus;
@@ -10,3 +11,4 @@ pub use self::report::{
     Clock, LOST_REMEDY, MemoryStatus, PartitionStatus, Status, SuspectColumn, TableStatus, TopicMemory,
     TopicStatus,
 };
+pub use self::search::SearchStatus;

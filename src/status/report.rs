@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::group::GroupStatus;
+use super::search::SearchStatus;
 use crate::model::{Millis, Offset, OffsetRange, Suspicion};
 use crate::policy::breaker::Breaker;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
@@ -22,6 +23,7 @@ pub struct Status {
     pub topics: Vec<TopicStatus>,
     pub tables: Vec<TableStatus>,
     pub groups: Vec<GroupStatus>,
+    pub search: Vec<SearchStatus>,
     /// Those that are running now.
     pub controllers: Vec<String>,
     /// One for each of those.
@@ -192,7 +194,7 @@ impl Status {
             let TopicView { ledger: topic, partitions } = view.topics.get(name).unwrap_or(&unregistered);
             TopicStatus::of(name, topic, partitions, view, clock, is_paused(name, topic))
         });
-        Self::around(topics.collect(), view, &view.controllers, clock.now)
+        Self::around(topics.collect(), view, &view.controllers, clock)
     }
 
     /// Adds what the controllers say, and the tables.
@@ -200,7 +202,7 @@ impl Status {
         mut topics: Vec<TopicStatus>,
         view: &LedgerView,
         controllers: &BTreeMap<String, Presence>,
-        now: Millis,
+        Clock { now, started_ms }: Clock,
     ) -> Self {
         let latest = controllers.values().max_by_key(|presence| presence.seen_ms);
         let live = || controllers.iter().filter(|(_, presence)| presence.is_live(now));
@@ -222,6 +224,7 @@ impl Status {
         Self {
             tables: view.tables().iter().map(TableStatus::of).collect(),
             groups: GroupStatus::all(view),
+            search: SearchStatus::all(view, now, started_ms),
             controllers: live().map(|(id, _)| id.clone()).collect(),
             controller_details: details.collect(),
             outages: outages_of(presences(), None),
@@ -232,11 +235,12 @@ impl Status {
         }
     }
 
-    /// Keeps some topics, and their tables and groups.
+    /// Keeps some topics, and their tables, groups and search indexes.
     pub fn retain(&mut self, is_wanted: impl Fn(&TopicStatus) -> bool) {
         self.topics.retain(is_wanted);
         let tables: BTreeSet<&String> = self.topics.iter().flat_map(|topic| &topic.tables).collect();
         self.tables.retain(|table| tables.contains(&table.name));
+        self.search.retain(|search| search.tables.iter().any(|table| tables.contains(table)));
         self.groups.retain(|group| self.topics.iter().any(|topic| group.topics.contains(&topic.name)));
     }
 }

@@ -61,6 +61,7 @@ pub const BUCKETS_SECONDS: [f64; 26] = [
 ];
 
 pub const TOPIC: &str = "topic";
+const SEARCH: &str = "search";
 const PARTITION: &str = "partition";
 pub const DESTINATION: &str = "messaging.destination.name";
 const SYSTEM: &str = "messaging.system";
@@ -78,6 +79,7 @@ macro_rules! declare {
 declare! {
     Histogram INDEX_LAG "freshet.index.lag" "s" [TOPIC], "How fresh the head is: now minus the oldest watermark among the topic's partitions.";
     Histogram COMPLETENESS_LAG "freshet.index.completeness.lag" "s" [TOPIC], "Now minus the time up to which nothing is missing.";
+    Histogram SEARCH_LAG "freshet.search.lag" "s" [SEARCH], "Now minus the time up to which what was produced is searchable, but for what is in a gap.";
     Gauge PARTITION_LAG "freshet.partition.lag" "s" [TOPIC, PARTITION], "Index lag of one partition.";
     Gauge PARTITION_COMPLETENESS_LAG "freshet.partition.completeness.lag" "s" [TOPIC, PARTITION], "Completeness lag of one partition.";
     Gauge OFFSET_LAG "freshet.partition.offset.lag" "{offset}" [TOPIC, PARTITION], "Offsets from the head to the end of the log as last seen.";
@@ -100,6 +102,10 @@ declare! {
     Gauge CONSISTENT "freshet.transactions.consistent" "" [TOPIC], "For a transaction topic: 1 while its group's tables are a state that the source had.";
     Gauge INCONSISTENCY "freshet.transactions.inconsistency" "" [TOPIC, "reason"], "1 while they may not be, for [that reason](transactions.md#when-it-is-not-consistent).";
     Gauge BLOCKED "freshet.transactions.blocked" "" [TOPIC], "1 while the group waits in vain for part of a transaction.";
+    Gauge OUTBOX_KEYS "freshet.search.outbox.keys" "{key}" [SEARCH], "Keys in a search index's outbox.";
+    Gauge SET_ASIDE "freshet.search.set_aside" "{document}" [SEARCH], "Documents that could not be sent.";
+    Gauge SEARCH_FAILING "freshet.search.failing" "" [SEARCH], "1 while `status` shows an error for the search index.";
+    Counter FOLLOWER_DOCUMENTS "freshet.search.documents" "{document}" [SEARCH, "action"], "Documents sent, to `index` or to `delete`.";
     Gauge BREAKER "freshet.breaker.tripped" "" [TOPIC, "breaker"], "1 while that breaker keeps a partition that is behind from jumping.";
     Gauge BACKFILLS "freshet.backfills.active" "{topic}" [], "Topics that this controller is backfilling.";
     Gauge RELOAD_FAILED "freshet.reload.failed" "" [], "1 while this controller's files have a mistake, or a change that needs a restart.";

@@ -15,5 +15,10 @@ use crate::model::Millis;
 
 /// The wall clock. Pure code does not call this, and is given the time as an argument.
 pub fn now_ms() -> Millis {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Millis)
+    now_us() / 1000
+}
+
+/// The same in microseconds.
+pub fn now_us() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64)
 }

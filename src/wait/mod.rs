@@ -5,6 +5,7 @@
 mod aim;
 mod goal;
 mod request;
+mod search;
 
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use self::aim::Aim;
 use self::goal::{Goal, Outlook};
 pub use self::request::{Request, parse_offset, parse_timeout};
+pub use self::search::SearchGoals;
 use crate::config::Config;
 use crate::index::Index;
 use crate::model::{Error, Response, Result};
@@ -27,6 +29,8 @@ const INTERVAL: Duration = Duration::from_millis(4);
 const REST: u32 = 3;
 /// How much longer than its timeout a wait may take to connect and to look once.
 pub const OVERRUN: Duration = Duration::from_secs(4);
+/// The time between two looks at the search indexes, which waiters do not share.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(25);
 const OUTAGE_PAUSE: Duration = Duration::from_millis(200);
 
 pub fn no_answer() -> Error {
@@ -71,8 +75,21 @@ impl Waiter {
         let began = Instant::now();
         let mut since = began;
         let mut goal = None;
+        Self::look_until_arrived(request, began, || self.look(request, &mut goal, &mut since))?;
+        if !request.covers_search {
+            return Ok(());
+        }
+        let mut goals = None;
+        Self::look_until_arrived(request, began, || self.look_at_search(request, &mut goals))
+    }
+
+    fn look_until_arrived(
+        request: &Request,
+        began: Instant,
+        mut look: impl FnMut() -> Result<Outlook>,
+    ) -> Result<()> {
         loop {
-            let waiting = match self.look(request, &mut goal, &mut since) {
+            let waiting = match look() {
                 Ok(Outlook::Arrived) => return Ok(()),
                 Ok(Outlook::Waiting(cause)) => cause,
                 Err(error) if error.response() == Response::Retry => {
@@ -101,6 +118,21 @@ impl Waiter {
             goal.doubtful_group(&view).map_or(Ok(()), |standing| self.check_complete(standing))?;
         }
         Ok(outlook)
+    }
+
+    fn look_at_search(&self, request: &Request, goals: &mut Option<SearchGoals>) -> Result<Outlook> {
+        let goals = match goals {
+            Some(goals) => {
+                std::thread::sleep(SEARCH_INTERVAL);
+                goals
+            }
+            None => goals.insert(SearchGoals::of_topics(
+                &mut self.ledger.lock().index,
+                &self.config,
+                &request.topics,
+            )?),
+        };
+        Ok(goals.awaited(&mut self.ledger.lock().index)?.map_or(Outlook::Arrived, Outlook::Waiting))
     }
 
     /// A reading that began after `since`, which is then moved on.

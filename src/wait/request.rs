@@ -9,6 +9,8 @@ pub struct Request {
     pub topics: Vec<String>,
     pub target: Target,
     pub timeout: Duration,
+    /// Whether it must also be searchable, in the search indexes that follow those topics' tables.
+    pub covers_search: bool,
 }
 
 pub enum Target {
@@ -37,7 +39,7 @@ impl Request {
             // MySQL lists its servers with commas.
             (Some(text), true) => Target::Source(text.split(',').map(parse_position).collect::<Result<_>>()?),
         };
-        Ok(Self { topics, target, timeout })
+        Ok(Self { topics, target, timeout, covers_search: false })
     }
 }
 

@@ -6,12 +6,13 @@ use std::path::Path;
 use regex::Regex;
 
 /// A module imports only from the rows below its own.
-const LAYERS: [&[&str]; 10] = [
+const LAYERS: [&[&str]; 11] = [
     &["cli", "internals"],
     &["demo", "http"],
     &["controller"],
     &["pipeline", "control", "supplement", "edit", "audit", "wait"],
-    &["archive", "source"],
+    &["search"],
+    &["archive", "follow", "source"],
     &["kafka", "decode", "index", "segment"],
     &["scheduler", "telemetry"],
     &["config", "status"],

@@ -35,6 +35,7 @@ mod registries;
 mod reload;
 mod remedies;
 mod run;
+mod search_indexes;
 mod secondary;
 mod secure;
 mod shapes;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::baseline::misfit;
-use crate::index::rows::{Notes, StoredRows};
-use crate::index::sql::{Connection, Dialect, ReadCell};
+use crate::index::rows::{Notes, StoredRows, typed};
+use crate::index::sql::{Connection, ReadCell};
 use crate::index::table::{Table, TableColumn, VERSION};
-use crate::model::{ColumnType, Key, Physical, Result, Value, Version};
+use crate::model::{ColumnType, Key, Result, Value, Version};
 use crate::policy::note::{Note, StoredRow};
 
 /// What a table holds for one key.
@@ -107,14 +107,4 @@ pub fn each(
         });
         each(values.collect::<Result<_>>()?, version)
     })
-}
-
-/// A value that is not of its column's type, as SQLite allows, stays as it is.
-fn typed(dialect: &dyn Dialect, table: &Table, at: usize, stored: Value<'static>) -> Value<'static> {
-    let ty = &table.columns[at].ty;
-    let stored = dialect.as_sent(stored, table.key.contains(&at));
-    match (ty.physical(), &stored) {
-        (Physical::Text, Value::Text(_)) | (Physical::Bytes, _) => stored,
-        _ => ty.of_stored(stored.clone()).unwrap_or(stored),
-    }
 }

@@ -5,7 +5,7 @@ mod compare;
 mod held;
 
 pub use self::compare::Found;
-pub use self::held::{Held, LeftOut};
+pub use self::held::{Held, LeftOut, page};
 use super::ledger::Catalog;
 use super::rows::Notes;
 use super::schema::has_versions;

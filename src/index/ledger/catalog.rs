@@ -78,6 +78,11 @@ impl<'a> Catalog<'a> {
         Ok(tables)
     }
 
+    /// The tables that have a watch of this follower's, whose name is one that JSON does not escape.
+    pub(in crate::index) fn watched_by(&mut self, follower: &str) -> Result<Vec<Table>> {
+        self.matching(&format!("%\"follower\":\"{follower}\"%"))
+    }
+
     fn matching(&mut self, pattern: &str) -> Result<Vec<Table>> {
         let rows =
             self.db.query("SELECT state FROM _freshet_tables WHERE state LIKE $1", &[pattern.into()])?;

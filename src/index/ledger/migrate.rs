@@ -65,6 +65,15 @@ pub const MIGRATIONS: &[Migration] = &[
          CREATE TABLE _freshet_corrections (log BIGINT, partition_id BIGINT, from_offset BIGINT, dated_ms BIGINT,
              to_offset BIGINT NOT NULL, PRIMARY KEY (log, partition_id, from_offset, dated_ms))",
     ),
+    // SQLite takes any name for a type, and stores bytes as they are.
+    Migration::Additive(
+        "CREATE TABLE _freshet_followers (name TEXT PRIMARY KEY, rebuilds_asked BIGINT NOT NULL,
+             max_keys BIGINT NOT NULL, state TEXT NOT NULL);
+         CREATE TABLE _freshet_outbox (follower TEXT, queue BIGINT, written_us BIGINT, id BIGINT, role TEXT NOT NULL,
+             key_count BIGINT NOT NULL, keys BYTEA NOT NULL, PRIMARY KEY (follower, queue, written_us, id));
+         CREATE TABLE _freshet_set_aside (follower TEXT, label TEXT, key BYTEA NOT NULL, cause TEXT NOT NULL,
+             PRIMARY KEY (follower, label))",
+    ),
 ];
 
 /// What tells an index from any other.

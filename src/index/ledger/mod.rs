@@ -14,6 +14,7 @@ mod counters;
 mod cuts;
 mod damage;
 mod dead_letters;
+mod followers;
 mod history;
 pub mod index_states;
 mod json;
@@ -21,6 +22,7 @@ mod lock_out;
 mod lost_topics;
 mod manifest;
 mod migrate;
+mod outbox;
 pub mod own_columns;
 mod partitions;
 mod register;
@@ -31,6 +33,8 @@ mod topics;
 mod unarchived;
 mod view;
 
+use std::collections::BTreeSet;
+
 pub use self::archive::{ArchiveLedger, new_id};
 pub use self::catalog::Catalog;
 pub use self::completeness::complete_ms;
@@ -39,12 +43,14 @@ use self::corrections::StoredCorrections;
 pub use self::counters::{Counter, Counters};
 use self::cuts::Cuts;
 use self::dead_letters::DeadLetters;
+pub use self::followers::Followers;
 pub use self::json::unreadable;
 pub use self::lock_out::{check_first_release_gone, lock_out_first_release};
 use self::lost_topics::LostTopics;
 #[cfg(test)]
 pub use self::migrate::Migration;
 pub use self::migrate::{Identity, MIGRATIONS, identity, migrate};
+pub use self::outbox::{Outbox, all_rows_changed};
 use self::partitions::PartitionLedgers;
 pub use self::segments::SealedSegment;
 use self::segments::Segments;
@@ -99,6 +105,14 @@ impl<'a> Ledger<'a> {
 
     pub fn controllers(self) -> Controllers<'a> {
         Controllers::new(self.db)
+    }
+
+    pub fn followers(self) -> Followers<'a> {
+        Followers::new(self.db)
+    }
+
+    pub fn outbox(self, follower: &'a str) -> Outbox<'a> {
+        Outbox::new(self.db, follower)
     }
 
     pub fn catalog(self) -> Catalog<'a> {
@@ -183,6 +197,19 @@ impl<'a> Ledger<'a> {
     /// All that a rebuild needs besides the files. A damaged ledger gives none.
     pub fn manifest(self, now: Millis) -> Result<Manifest> {
         manifest::read(self.db, now)
+    }
+
+    /// The oldest watermark among these topics' partitions. `None` if they have none.
+    pub fn watermark_ms(self, topics: &BTreeSet<String>) -> Result<Option<Millis>> {
+        let mut watermarks = Vec::new();
+        for name in topics {
+            let Some(topic) = Topics::new(self.db).get(name)?.filter(|topic| topic.is_wanted(true)) else {
+                continue;
+            };
+            watermarks
+                .extend(PartitionLedgers::new(self.db).of(topic.log)?.values().map(|it| it.watermark_ms));
+        }
+        Ok(watermarks.into_iter().min())
     }
 
     /// The time up to which every partition that feeds a table with these origins is complete, if any.

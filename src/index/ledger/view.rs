@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::catalog::Catalog;
 use super::controllers::Controllers;
 use super::cuts::Cuts;
+use super::followers::Followers;
 use super::partitions::PartitionLedgers;
 use super::suspicions::Suspicions;
 use super::topics::Topics;
@@ -31,6 +32,7 @@ pub fn read(db: &mut dyn Connection) -> Result<LedgerView> {
     });
     let mut view = LedgerView::new(topics, tables.collect(), Controllers::new(db).all()?);
     view.groups = Cuts::new(db).all()?;
+    view.followers = Followers::new(db).all()?;
     Ok(view)
 }
 

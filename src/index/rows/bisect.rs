@@ -7,6 +7,7 @@ use super::write::{foresee_refusals, write};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
 use crate::model::{Error, ErrorKind, Op, Result, SortedBatch, Tablet};
+use crate::policy::follow::Queue;
 use crate::policy::ledger::dead_letter::Refusals;
 
 struct Search<'a> {
@@ -87,7 +88,13 @@ impl Search<'_> {
 
     /// What passes stays written, since a later change may be good only on top of it.
     fn refusal(&mut self, tablets: &[Tablet]) -> Result<Option<Error>> {
-        match write(self.db, &SortedBatch::new(tablets.to_vec()).all(), &self.locked, &mut None) {
+        match write(
+            self.db,
+            &SortedBatch::new(tablets.to_vec()).all(),
+            &self.locked,
+            Queue::default(),
+            &mut None,
+        ) {
             Ok(()) => self.db.script("RELEASE trial; SAVEPOINT trial").map(|()| None),
             Err(error) if error.kind == ErrorKind::BadRecord => {
                 self.db.script("ROLLBACK TO trial").map(|()| Some(error))

@@ -10,6 +10,7 @@ use sha2::{Digest as _, Sha256};
 use super::fold::{ChangeRef, Fold};
 use super::removals::{ByDigest, Digest, Removals};
 use super::stored::StoredRows;
+use super::witness::Witness;
 use crate::index::ledger::Suspicions;
 use crate::index::sql::{Connection, ReadCell, Row};
 use crate::index::table::{Table, VERSION};
@@ -97,7 +98,10 @@ fn insert(db: &mut dyn Connection, table: &Table, rows: &[&(Digest, ChangeRef<'_
         (_, change) if at < table.columns.len() => change.value(at),
         (_, change) => change.version_bytes().into(),
     };
-    StoredRows::new(db, table).upsert(rows.len(), &value)
+    let witness =
+        Witness::of(db, table, rows.iter().map(|(_, change)| Key::of([change.value(table.key[0])])))?;
+    StoredRows::new(db, table).upsert(rows.len(), &value)?;
+    witness.tell(db)
 }
 
 /// What each removal has taken, by its id.
@@ -135,7 +139,9 @@ fn settle(
         let new = removals.iter().filter(|removal| stored.get(&removal.own.id) != Some(&removal.taken));
         changed.extend(new.map(|removal| (digest, removal.clone())));
     }
+    let witness = Witness::of(db, table, gone.iter().cloned())?;
     StoredRows::new(db, table).delete(&gone.iter().collect_vec())?;
+    witness.tell(db)?;
     Removals::new(db, table.id).store(&changed)?;
     Ok(unsettled)
 }

@@ -24,6 +24,7 @@ mod bisect;
 mod exact;
 mod fold;
 mod keyless;
+mod lookup;
 mod notes;
 mod relatives;
 mod removals;
@@ -34,12 +35,14 @@ mod sweep;
 mod target;
 mod truncate;
 mod version_sql;
+mod witness;
 mod write;
 
 use std::collections::HashMap;
 
 #[cfg(feature = "internals")]
 pub use self::fold::Fold;
+pub use self::lookup::{Lookup, typed};
 pub use self::notes::{Notes, tables_with_notes};
 pub use self::removals::Removals;
 pub use self::revise::Reviser;
@@ -47,7 +50,8 @@ pub use self::stored::{StoredRows, check_row_security};
 pub use self::write::write_rows_alone;
 use super::ledger::Catalog;
 use super::sql::Connection;
-use crate::model::{Millis, Result, Selection, SortedBatch, Tablet};
+use crate::model::{LaneKind, Millis, Result, Selection, SortedBatch, Tablet};
+use crate::policy::follow::Queue;
 use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::ledger::sweep::{SweepPage, Swept};
 
@@ -55,11 +59,17 @@ pub struct Rows<'a> {
     db: &'a mut dyn Connection,
     /// Set to a table's name when a statement on that table fails.
     blamed: &'a mut Option<String>,
+    queue: Queue,
 }
 
 impl<'a> Rows<'a> {
     pub(super) fn new(db: &'a mut dyn Connection, blamed: &'a mut Option<String>) -> Self {
-        Self { db, blamed }
+        Self { db, blamed, queue: Queue::default() }
+    }
+
+    /// Says which kind of lane the changes have come by, since followers take the head's first.
+    pub fn of_lane(self, lane: LaneKind) -> Self {
+        Self { queue: lane.into(), ..self }
     }
 
     /// Sorts the changes and writes them all.
@@ -69,7 +79,7 @@ impl<'a> Rows<'a> {
 
     /// Writes changes that `Index::prepare` has made room for. Lock any partitions first.
     pub fn write_selection(&mut self, selection: &Selection<'_>) -> Result<()> {
-        write::write(self.db, selection, &HashMap::new(), self.blamed)
+        write::write(self.db, selection, &HashMap::new(), self.queue, self.blamed)
     }
 
     /// Drops the notes on one page of a table that no change can need any more. Those with unresolved values

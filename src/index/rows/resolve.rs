@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::fold::{Fold, Group};
 use super::notes::Notes;
 use super::stored::{Patch, StoredRows};
+use super::witness::Witness;
 use crate::index::sql::Connection;
 use crate::index::table::Table;
 use crate::model::{DELETED_AT, Key, Op, Result, Value, Version};
@@ -228,7 +229,7 @@ impl<'a> Resolver<'a> {
                 (Row::Absent, None) => {}
                 (Row::Absent, Some(_)) => deleted.push(key),
                 (Row::Present { version, writes }, None) => {
-                    inserted.push(whole_row(table, key, version, writes))
+                    inserted.push((key, whole_row(table, key, version, writes)))
                 }
                 (Row::Present { version, writes }, Some(stored)) => {
                     let is_set = |at: usize| !table.key.contains(&at) && !table.columns[at].own.is_generated;
@@ -251,12 +252,16 @@ impl<'a> Resolver<'a> {
                 changed_notes.push((key, &*note));
             }
         }
+        let patched = patches.values().flatten().map(|patch| patch.key);
+        let written = deleted.iter().copied().chain(inserted.iter().map(|(key, _)| *key)).chain(patched);
+        let witness = Witness::of(self.db, table, written.cloned())?;
         let mut rows = StoredRows::new(self.db, table);
         rows.delete(&deleted)?;
-        rows.upsert(inserted.len(), &|row, at| inserted[row][at].borrowed())?;
+        rows.upsert(inserted.len(), &|row, at| inserted[row].1[at].borrowed())?;
         for (columns, patches) in &patches {
             rows.patch(columns, patches)?;
         }
+        witness.tell(self.db)?;
         let mut notes = Notes::new(self.db, table.id);
         notes.delete(&needless_notes)?;
         notes.store(&changed_notes)

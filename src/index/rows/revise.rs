@@ -9,6 +9,7 @@ use super::notes::Notes;
 use super::resolve::revise_notes;
 use super::stored::{Patch, StoredRows};
 use super::version_sql::VersionSql;
+use crate::index::ledger::all_rows_changed;
 use crate::index::sql::{Connection, ReadCell, Row};
 use crate::index::table::{Table, VERSION};
 use crate::model::{Key, Reach, Result, Value};
@@ -45,7 +46,7 @@ impl<'a> Reviser<'a> {
     /// The two columns must have one type. Returns false if some row's value had been overwritten already.
     pub fn move_column(&mut self, from: usize, to: usize, reach: &Reach) -> Result<bool> {
         let [old, new] = [from, to].map(|at| self.table.columns[at].quoted());
-        self.db.script(&format!(
+        self.rewrite_rows(&format!(
             "UPDATE {} SET {new} = CASE WHEN {} THEN {old} ELSE coalesce({new}, {old}) END, {old} = NULL
              WHERE {} AND coalesce({old}, {new}) IS NOT NULL",
             self.table.quoted(),
@@ -68,13 +69,19 @@ impl<'a> Reviser<'a> {
             Value::Null => format!("{name} IS NOT NULL AND {is_replaced}"),
             _ => format!("({name} IS NULL OR {is_replaced})"),
         };
-        self.db.script(&format!(
+        self.rewrite_rows(&format!(
             "UPDATE {} SET {name} = {} WHERE {} AND {changes}",
             self.table.quoted(),
             self.sql.0.literal(&column.ty, value.borrowed()),
             self.sql.is_reached(reach),
         ))?;
         self.finish_noted_rows(reach, |note| note.fill_column(at, value, reach))
+    }
+
+    /// Runs a statement that may change any number of rows.
+    fn rewrite_rows(&mut self, sql: &str) -> Result<()> {
+        all_rows_changed(self.db, self.table)?;
+        self.db.script(sql)
     }
 
     /// A row that the statement has not reached may still have older columns, whose values must be read.
@@ -131,7 +138,9 @@ impl<'a> Reviser<'a> {
         revise_notes(self.db, self.table, Note::is_live, |note| note.join_columns(old, new))?;
         let [old, new] = [old, new].map(|at| self.table.columns[at].quoted());
         let table = self.table.quoted();
-        self.db.script(&format!("UPDATE {table} SET {old} = {new} WHERE {old} IS NULL AND {new} IS NOT NULL"))
+        self.rewrite_rows(&format!(
+            "UPDATE {table} SET {old} = {new} WHERE {old} IS NULL AND {new} IS NOT NULL"
+        ))
     }
 
     /// For a column that is leaving the table's entry.
@@ -192,14 +201,14 @@ impl<'a> Reviser<'a> {
                 if own == at { expression.to_owned() } else { self.table.columns[own].quoted() }
             };
             let new_key = self.table.key.iter().map(respelled).collect::<Vec<_>>().join(", ");
-            self.db.script(&format!(
+            self.rewrite_rows(&format!(
                 "DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM (
                      SELECT {key}, row_number() OVER (PARTITION BY {new_key} ORDER BY {VERSION} DESC NULLS LAST) AS _freshet_age
                      FROM {table}) AS ranked WHERE _freshet_age > 1)"
             ))?;
         }
         let name = self.table.columns[at].quoted();
-        self.db.script(&format!("UPDATE {table} SET {name} = {expression} WHERE {name} <> {expression}"))
+        self.rewrite_rows(&format!("UPDATE {table} SET {name} = {expression} WHERE {name} <> {expression}"))
     }
 
     /// Files each note under its key as the history now spells it. A delete marker then meets the row that it was for.

@@ -2,12 +2,13 @@
 
 use super::exact;
 use super::version_sql::VersionSql;
+use super::witness::Witness;
 use crate::index::sql::{Bulk, Connection, Guess, Parameter, ReadCell};
 use crate::index::table::Table;
 use crate::model::{ColumnType, Error, Key, Result, TopicNumber, Value, Version};
 use crate::policy::note::StoredRow;
 
-/// One table's rows. The caller holds a lock on the table.
+/// One table's rows. The caller holds a lock on the table, and has a [`Witness`] for any that it writes by key.
 pub struct StoredRows<'a> {
     db: &'a mut dyn Connection,
     table: &'a Table,
@@ -113,7 +114,9 @@ impl<'a> StoredRows<'a> {
     }
 
     pub fn delete_where(&mut self, condition: &str) -> Result<()> {
-        self.db.script(&format!("DELETE FROM {} WHERE {condition}", self.table.quoted()))
+        let witness = Witness::of_condition(self.db, self.table, condition)?;
+        self.db.script(&format!("DELETE FROM {} WHERE {condition}", self.table.quoted()))?;
+        witness.tell(self.db)
     }
 
     pub fn has_any(&mut self, condition: &str) -> Result<bool> {

@@ -7,11 +7,13 @@ use super::notes::Notes;
 use super::resolve::resolve;
 use super::stored::StoredRows;
 use super::target::{self, Target};
+use super::witness::{self, Witness};
 use super::{exact, keyless, relatives};
 use crate::index::ledger::Suspicions;
 use crate::index::sql::{Connection, Guess, Lock};
 use crate::index::table::Table;
 use crate::model::{Error, Key, Result, Selection, SortedBatch, TableSelection, Tablet, Value, Version};
+use crate::policy::follow::Queue;
 
 /// One key's changes, and the one of them that the first step wrote, if it wrote any.
 struct KeyWrite<'a> {
@@ -25,6 +27,7 @@ pub fn write(
     db: &mut dyn Connection,
     selection: &Selection<'_>,
     locked: &HashMap<&str, Table>,
+    queue: Queue,
     blamed: &mut Option<String>,
 ) -> Result<()> {
     let mut blame = |name: &str, error: Error| {
@@ -38,9 +41,11 @@ pub fn write(
             .get(name)
             .cloned()
             .map_or_else(|| target::lock(db, name, !changes.truncates().is_empty()), Ok);
-        targets.push(
-            table.and_then(|table| Target::new(db, table, changes)).map_err(|error| blame(name, error))?,
-        );
+        let target = table.and_then(|table| Target::new(db, Table { queue, ..table }, changes));
+        targets.push(target.map_err(|error| blame(name, error))?);
+    }
+    for target in targets.iter().filter(|target| witness::is_compared(&target.table)) {
+        db.lock(Lock::Notes(&target.table.name))?;
     }
     let conformed: Vec<_> =
         targets.iter().map(|target| target.conformed.as_ref().map(SortedBatch::all)).collect();
@@ -123,12 +128,14 @@ fn write_whole_rows<'a>(
     }
     let whole: Vec<(Group<'_>, ChangeRef<'_>)> =
         keys.iter().filter_map(|key| Some((key.group, key.whole_row?))).collect();
+    let witness = Witness::of(db, table, whole.iter().map(|(group, _)| group[0].key.clone()))?;
     let rows = if db.may_guess(table, whole.len())? {
         write_on_guesses(db, table, fold, &whole)?
     } else {
         whole.into_iter().map(|(_, row)| row).collect()
     };
     upsert(db, table, &rows)?;
+    witness.tell(db)?;
     Ok(keys)
 }
 

@@ -60,7 +60,7 @@ pub fn alter(
             natures::make_type(db, &table.columns[at])?;
             let at_once = if old.is_created() { fill::add_at_once(db, table, at)? } else { None };
             match &at_once {
-                Some(sql) => db.script(sql)?,
+                Some(sql) => db.script(sql).and_then(|()| ledger::all_rows_changed(db, table))?,
                 None => add_column(db, table, &table.columns[at])?,
             }
             added.push(Added { at, unfilled: at_once.is_none().then_some(fill::Column::Empty) });

@@ -1,6 +1,6 @@
 //! Names a table's columns in the database, and renames them.
 
-use crate::index::ledger::{Suspicions, own_columns};
+use crate::index::ledger::{Suspicions, all_rows_changed, own_columns};
 use crate::index::sql::{Columns, Connection, Dialect};
 use crate::index::table::{Table, TableColumn, quote};
 use crate::model::{Error, RESERVED_PREFIX, Result};
@@ -74,7 +74,8 @@ pub fn rename_as_ruled(db: &mut dyn Connection, table: &mut Table, columns: &[us
 pub fn rename_in_database(db: &mut dyn Connection, table: &Table, from: &str, to: &str) -> Result<()> {
     tracing::info!(table = table.sql_name, "renaming column {from} to {to}");
     let sql = format!("ALTER TABLE {} RENAME COLUMN {} TO {}", table.quoted(), quote(from), quote(to));
-    db.script(&sql).map_err(|error| error.at(format!("renaming column {from}")))
+    db.script(&sql).map_err(|error| error.at(format!("renaming column {from}")))?;
+    all_rows_changed(db, table)
 }
 
 pub fn rename_in_entry(

@@ -69,6 +69,8 @@ fn plan_table(
         if existing::is_partitioned(db, old)? { None } else { db.dialect().concurrent_indexes() };
     let mut entry = old.clone();
     let book = &settings.rules;
+    // No follower is to hear of a rehearsal.
+    entry.watches.clear();
     let mut conflicts = Vec::new();
     if let Some(origin) = tablets.first().map(|tablet| &tablet.shape().origin) {
         conflicts.extend(rules::rehearse(db, &mut entry, origin, book)?);

@@ -2,7 +2,7 @@
 
 use super::{aids, alter, evolve, exclusions, existing, reshape};
 use crate::config::TableSettings;
-use crate::index::ledger::{ArchiveLedger, Catalog, Suspicions};
+use crate::index::ledger::{ArchiveLedger, Catalog, Suspicions, all_rows_changed};
 use crate::index::rows::{Notes, Removals, StoredRows};
 use crate::index::sql::{Columns, Connection, Filled, Lock, Relation};
 use crate::index::table::{Table, VERSION};
@@ -35,8 +35,9 @@ pub fn drop_table(db: &mut dyn Connection, table: &Table) -> Result<()> {
     Catalog::new(db).delete(table)
 }
 
-/// Deletes what is kept about a table's rows.
+/// Deletes what is kept about a table's rows, which are all gone or about to go.
 pub fn forget_notes(db: &mut dyn Connection, table: &Table) -> Result<()> {
+    all_rows_changed(db, table)?;
     Notes::new(db, table.id).delete_all()?;
     Removals::new(db, table.id).delete_all()
 }

@@ -1,5 +1,7 @@
 //! One connection to a database, and what is passed over it.
 
+use std::ops::ControlFlow;
+
 use super::dialect::Dialect;
 use crate::index::own_column::Spelling;
 use crate::index::table::Table;
@@ -40,6 +42,8 @@ pub enum Access {
 /// transactions wait for each other's.
 #[derive(Clone, Copy)]
 pub enum Lock<'a> {
+    /// A follower's entry. `to_claim` means that any other holder has been superseded.
+    Follower { name: &'a str, to_claim: bool },
     /// A topic's own ledger.
     Topic(&'a str),
     /// Partitions' ledgers, in rising order. `to_claim` means that any other holder has been superseded.
@@ -144,6 +148,16 @@ pub trait Connection: Send {
     /// Runs one of the dialect's bulk statements over many rows of parameters. No two of those may touch
     /// the same row of a table.
     fn bulk(&mut self, sql: &str, rows: &Bulk<'_>) -> Result<Vec<Row>>;
+
+    /// Hands over the rows of a bulk query as they come, until `each` has had enough.
+    fn stream_bulk(
+        &mut self,
+        sql: &str,
+        rows: &Bulk<'_>,
+        each: &mut dyn FnMut(Row) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        Ok(self.bulk(sql, rows)?.into_iter().try_for_each(each))
+    }
 
     /// Whether [`Self::write_on_guess`] may be called for some of this many rows.
     fn may_guess(&mut self, _table: &Table, _rows: usize) -> Result<bool> {

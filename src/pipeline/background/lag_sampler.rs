@@ -1,4 +1,4 @@
-//! The only emitter of lag. It has its own timer and does no I/O, so it samples whatever the lanes, Kafka and
+//! The only emitter of the topics' lag. It has its own timer and does no I/O, so it samples whatever the lanes, Kafka and
 //! the index are doing.
 
 use std::collections::{BTreeMap, HashSet};

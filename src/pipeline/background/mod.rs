@@ -3,6 +3,7 @@
 pub mod archiver;
 pub mod checkpointer;
 pub mod compactor;
+pub mod followers;
 pub mod index_builder;
 mod lag_metrics;
 pub mod lag_sampler;

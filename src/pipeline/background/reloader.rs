@@ -10,6 +10,7 @@ use crate::kafka::Clients;
 use crate::model::{Error, Result};
 use crate::pipeline::shared::Shared;
 use crate::scheduler::{Activity, Event};
+use crate::search;
 use crate::telemetry::metrics::RELOAD_FAILED;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -58,6 +59,7 @@ fn take_on(shared: &Shared, read: &Result<Config>) -> Result<()> {
     Clients::new(&config.settings.kafka)
         .and_then(|clients| clients.check_credentials())
         .map_err(keeps_old)?;
+    search::check_files(config).map_err(keeps_old)?;
     let stuck = shared.config.take_on(config);
     shared.step(Event::Reloaded);
     tracing::info!("reloaded the properties");

@@ -139,7 +139,7 @@ impl<'a> Turn<'a> {
             });
             let committed = self.move_ledgers(tx, ledgers)?;
             if !is_repeat {
-                tx.rows().write_selection(&part.selection)?;
+                tx.rows().of_lane(self.write.lane).write_selection(&part.selection)?;
             }
             Ok(committed)
         })
@@ -156,7 +156,7 @@ impl<'a> Turn<'a> {
     }
 
     pub fn write_rows(&self, tx: &mut Transaction<'_>) -> Result<()> {
-        tx.rows().write_selection(&self.whole.selection)
+        tx.rows().of_lane(self.write.lane).write_selection(&self.whole.selection)
     }
 
     fn move_ledgers(&self, tx: &mut Transaction<'_>, mut ledgers: Partitions) -> Result<Committed> {

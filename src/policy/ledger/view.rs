@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::group::{GroupEntry, Reason, Standing, TopicPlace, reasons};
 use super::topic::{Partitions, TopicLedger};
 use crate::model::{Millis, Suspicion, TableId};
+use crate::policy::follow::FollowerEntry;
 
 /// How often a controller records in the ledger that it is there.
 pub const PRESENCE_INTERVAL_MS: Millis = 2000;
@@ -24,6 +25,7 @@ pub struct LedgerView {
     pub controllers: BTreeMap<String, Presence>,
     /// By transaction topic.
     pub groups: BTreeMap<String, GroupEntry>,
+    pub followers: BTreeMap<String, FollowerEntry>,
     tables: Vec<TableSummary>,
     /// Positions in `tables`.
     tables_by_topic: BTreeMap<String, Vec<usize>>,
@@ -110,7 +112,7 @@ impl LedgerView {
                 tables_by_topic.entry(topic.clone()).or_default().push(at);
             }
         }
-        Self { topics, controllers, groups: BTreeMap::new(), tables, tables_by_topic }
+        Self { topics, controllers, tables, tables_by_topic, ..Self::default() }
     }
 
     pub fn is_live(&self, controller: &str, now: Millis) -> bool {

@@ -21,6 +21,8 @@ pub struct Budget {
     pub row_group: usize,
     /// One write of `load` or `rebuild`.
     pub batch: usize,
+    /// The documents that all followers have read. Their requests take about as much again.
+    pub documents: usize,
 }
 
 /// What the queues hold. Each topic has one for its head lanes and one for backfill.
@@ -41,6 +43,7 @@ impl Budget {
             sqlite_cache: limit / 16 * 3,
             row_group: (limit / 64).min(16 << 20),
             batch: limit / 8,
+            documents: limit / 32,
         }
     }
 

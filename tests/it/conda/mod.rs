@@ -2,6 +2,7 @@
 
 mod mysql;
 mod s3;
+mod search;
 
 use std::process::Command;
 

@@ -14,6 +14,7 @@ pub mod mirror;
 pub mod orders;
 pub mod process;
 pub mod registry;
+pub mod search;
 pub mod services;
 pub mod watch;
 
@@ -41,6 +42,8 @@ pub struct World {
     pub properties: Vec<String>,
     /// The binary that commands run. It is today's unless a test changes it.
     pub binary: PathBuf,
+    /// The folder that every command gets as `--config`.
+    pub config: Option<PathBuf>,
     kafka: Option<Kafka>,
 }
 
@@ -132,7 +135,7 @@ impl World {
             ]);
         }
         let kafka = brokers.map(|brokers| Kafka::new(brokers, &name));
-        Self { name, dir, db, properties, binary: todays_binary(), kafka }
+        Self { name, dir, db, properties, binary: todays_binary(), config: None, kafka }
     }
 
     pub fn kafka(&self) -> &Kafka {
@@ -171,6 +174,7 @@ impl World {
         command
             .current_dir(self.dir.path())
             .args(self.properties.iter().flat_map(|property| ["-X", property]))
+            .args(self.config.iter().flat_map(|folder| [Path::new("--config"), folder]))
             .args(args);
         command
     }

@@ -1,4 +1,4 @@
-//! A Kafka or a PostgreSQL of one test's own, which it may crash.
+//! A Kafka, a PostgreSQL or an OpenSearch of one test's own, which it may crash.
 
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -13,6 +13,7 @@ pub struct Private {
     /// Which service this is, as the name of the variable in which `services.sh env` gives its address.
     variable: &'static str,
     is_secure: bool,
+    search_settings: &'static str,
     first_port: u16,
 }
 
@@ -39,20 +40,33 @@ impl Private {
         Self::start("FRESHET_TEST_POSTGRES", true)
     }
 
+    /// `settings` are lines of its configuration.
+    pub fn search(settings: &'static str) -> Self {
+        let mut private = Self::new("FRESHET_TEST_SEARCH", false);
+        private.search_settings = settings;
+        private.restart();
+        private
+    }
+
     /// A secure service's `ca`, `cert` or `key`.
     pub fn pem(&self, name: &str) -> String {
         format!("{}/{name}.pem", self.dir.display())
     }
 
     fn start(variable: &'static str, is_secure: bool) -> Self {
-        let private = Self {
+        let private = Self::new(variable, is_secure);
+        private.restart();
+        private
+    }
+
+    fn new(variable: &'static str, is_secure: bool) -> Self {
+        Self {
             dir: std::env::temp_dir().join(format!("freshet-private-{:08x}", fastrand::u32(..))),
             variable,
             is_secure,
+            search_settings: "",
             first_port: reserve_ports(),
-        };
-        private.script("up");
-        private
+        }
     }
 
     fn script(&self, verb: &str) -> String {
@@ -61,10 +75,14 @@ impl Private {
         if self.is_secure {
             command.env("FRESHET_SERVICES_SECURE", "1");
         }
-        // The other service is named, though it need not exist, so that the script leaves it alone.
-        command.envs(["FRESHET_TEST_BROKERS", "FRESHET_TEST_POSTGRES"].map(|name| (name, "elsewhere")));
+        // The other services are named, though they need not exist, so that the script leaves them alone.
+        command.envs(
+            ["FRESHET_TEST_BROKERS", "FRESHET_TEST_POSTGRES", "FRESHET_TEST_SEARCH"]
+                .map(|name| (name, "elsewhere")),
+        );
         let output = command
-            .arg(verb)
+            .args([verb, "search"])
+            .env("FRESHET_SERVICES_SEARCH_SETTINGS", self.search_settings)
             .env("FRESHET_SERVICES_DIR", &self.dir)
             .env_remove(self.variable)
             .output()
@@ -82,10 +100,10 @@ impl Private {
 
     /// Ends it with no chance to tidy up.
     pub fn crash(&self) {
-        if self.variable == "FRESHET_TEST_BROKERS" {
-            signal(self.pid_in("kafka.pid"), "KILL");
-        } else {
-            signal(self.pid_in("postgres/postmaster.pid"), "QUIT");
+        match self.variable {
+            "FRESHET_TEST_BROKERS" => signal(self.pid_in("kafka.pid"), "KILL"),
+            "FRESHET_TEST_SEARCH" => signal(self.pid_in("search/pid"), "KILL"),
+            _ => signal(self.pid_in("postgres/postmaster.pid"), "QUIT"),
         }
         let mut running = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services.sh"));
         running.arg("running").env("FRESHET_SERVICES_DIR", &self.dir);

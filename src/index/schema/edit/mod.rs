@@ -14,7 +14,9 @@ mod retype;
 use itertools::Itertools;
 
 use super::{aids, diagnose, remove, reshape};
-use crate::index::ledger::{Catalog, Counter, Counters, lock_out_first_release, own_columns};
+use crate::index::ledger::{
+    Catalog, Counter, Counters, all_rows_changed, lock_out_first_release, own_columns,
+};
 use crate::index::sql::{Columns, Connection};
 use crate::index::table::Table;
 use crate::model::{Column, ColumnType, Error, Millis, RESERVED_PREFIX, Result};
@@ -135,6 +137,7 @@ impl<'a> Editor<'a> {
 
     fn store(&mut self) -> Result<()> {
         lock_out_first_release(self.db, EDITED)?;
+        all_rows_changed(self.db, &self.table)?;
         // Those that still hold are stored again with the entry.
         own_columns::forget_spellings(self.db, self.table.id)?;
         Catalog::new(self.db).store(&self.table)

@@ -2,7 +2,7 @@
 //! arrays; either way one statement then applies it.
 
 use std::collections::HashMap;
-use std::pin::pin;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -10,7 +10,7 @@ use itertools::Itertools;
 use tokio::runtime::Runtime;
 use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, SimpleQueryMessage, Statement};
+use tokio_postgres::{Client, RowStream, SimpleQueryMessage, Statement};
 
 use super::dialect::PostgresDialect;
 use super::errors::{REACH_REMEDY, classify};
@@ -151,7 +151,7 @@ impl Postgres {
         })
     }
 
-    fn run(&mut self, sql: &str, parameters: &[Encoded]) -> Result<Vec<Row>> {
+    fn prepared(&mut self, sql: &str, parameters: &[Encoded]) -> Result<Statement> {
         if !self.statements.contains_key(sql) {
             if self.statements.len() >= MAX_STATEMENTS {
                 self.statements.clear();
@@ -161,9 +161,24 @@ impl Postgres {
                 self.runtime.block_on(self.client.prepare_typed(sql, &types)).map_err(classify)?;
             self.statements.insert(sql.to_owned(), statement);
         }
+        Ok(self.statements[sql].clone())
+    }
+
+    fn run(&mut self, sql: &str, parameters: &[Encoded]) -> Result<Vec<Row>> {
+        let statement = self.prepared(sql, parameters)?;
         let parameters: Vec<&(dyn ToSql + Sync)> =
             parameters.iter().map(|parameter| parameter as _).collect();
-        decode(self.runtime.block_on(self.client.query(&self.statements[sql], &parameters)))
+        decode(self.runtime.block_on(self.client.query(&statement, &parameters)))
+    }
+
+    /// The rows of a query that has been sent. They are handed out outside the runtime, since whoever takes them may use
+    /// another connection.
+    fn received(&self, rows: RowStream) -> impl Iterator<Item = Result<Row>> {
+        /// Entering the runtime for each row would cost more than the row.
+        const ROWS_AT_ONCE: usize = 8;
+        let mut chunks = Box::pin(rows.ready_chunks(ROWS_AT_ONCE));
+        let chunks = std::iter::from_fn(move || self.runtime.block_on(chunks.next()));
+        chunks.map(|chunk| decode(chunk.into_iter().collect())).flatten_ok()
     }
 
     fn update_all(&mut self, table: &Table, bulk: &Bulk<'_>) -> Result<bool> {
@@ -237,15 +252,8 @@ impl Connection for Postgres {
     }
 
     fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        /// Entering the runtime for each row would cost more than the row. `each` must run outside it, since it may
-        /// use another connection.
-        const ROWS_AT_ONCE: usize = 8;
         let rows = self.runtime.block_on(self.client.query_raw(sql, [0i64; 0])).map_err(classify)?;
-        let mut chunks = pin!(rows.ready_chunks(ROWS_AT_ONCE));
-        while let Some(chunk) = self.runtime.block_on(chunks.next()) {
-            decode(chunk.into_iter().collect())?.into_iter().try_for_each(&mut *each)?;
-        }
-        Ok(())
+        self.received(rows).try_for_each(|row| each(row?))
     }
 
     fn bulk(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
@@ -254,12 +262,25 @@ impl Connection for Postgres {
         if self.access == Access::Write && (bulk.rows >= COPY_ROWS || bulk.is_larger_than(COPY_BYTES)) {
             return self.copy(sql, bulk);
         }
-        let arrays: Vec<Encoded> = (0..bulk.parameters.len()).map(|at| Encoded::array(bulk, at)).collect();
-        let mut columns = arrays
-            .iter()
-            .enumerate()
-            .map(|(at, array)| format!("unnest(${}::{}) AS c{at}", at + 1, array.ty.name()));
-        self.run(&format!("WITH _freshet_rows AS (SELECT {}) {sql}", columns.join(", ")), &arrays)
+        let (sql, arrays) = with_arrays(sql, bulk);
+        self.run(&sql, &arrays)
+    }
+
+    fn stream_bulk(
+        &mut self,
+        sql: &str,
+        bulk: &Bulk<'_>,
+        each: &mut dyn FnMut(Row) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        let (sql, arrays) = with_arrays(sql, bulk);
+        let statement = self.prepared(&sql, &arrays)?;
+        let rows = self.runtime.block_on(self.client.query_raw(&statement, &arrays)).map_err(classify)?;
+        for row in self.received(rows) {
+            if each(row?).is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 
     fn may_guess(&mut self, table: &Table, rows: usize) -> Result<bool> {
@@ -285,6 +306,7 @@ impl Connection for Postgres {
 
     fn lock(&mut self, lock: Lock<'_>) -> Result<()> {
         let keys = match lock {
+            Lock::Follower { name, .. } => vec![self.lock_key("follower", name)],
             Lock::Topic(topic) => vec![self.lock_key("topic", topic)],
             Lock::Partitions { topic, partitions, .. } => partitions
                 .iter()
@@ -303,7 +325,10 @@ impl Connection for Postgres {
         };
         self.blocked_on = None;
         if let Err(error) = self.run(sql, &[int_array(&keys)]) {
-            let to_claim = matches!(lock, Lock::Partitions { to_claim: true, .. });
+            let to_claim = matches!(
+                lock,
+                Lock::Partitions { to_claim: true, .. } | Lock::Follower { to_claim: true, .. }
+            );
             self.blocked_on = Some(FailedLock { keys, to_claim });
             return Err(error);
         }
@@ -317,6 +342,16 @@ impl Connection for Postgres {
         }
         self.evict_superseded()
     }
+}
+
+/// A bulk statement that has its parameters in arrays, and those arrays.
+fn with_arrays(sql: &str, bulk: &Bulk<'_>) -> (String, Vec<Encoded>) {
+    let arrays: Vec<Encoded> = (0..bulk.parameters.len()).map(|at| Encoded::array(bulk, at)).collect();
+    let mut columns = arrays
+        .iter()
+        .enumerate()
+        .map(|(at, array)| format!("unnest(${}::{}) AS c{at}", at + 1, array.ty.name()));
+    (format!("WITH _freshet_rows AS (SELECT {}) {sql}", columns.join(", ")), arrays)
 }
 
 fn int_array(numbers: &[i64]) -> Encoded {

@@ -1,5 +1,6 @@
 //! A connection to a SQLite file.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Duration;
 
@@ -88,6 +89,25 @@ impl Connection for Sqlite {
             step(&mut statement, &mut collect(&mut rows))?;
         }
         Ok(rows)
+    }
+
+    fn stream_bulk(
+        &mut self,
+        sql: &str,
+        bulk: &Bulk<'_>,
+        each: &mut dyn FnMut(Row) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        let mut statement = self.0.prepare_cached(sql).map_err(classify)?;
+        let mut sent = bulk.by_row();
+        while let Some(cells) = sent.next_row() {
+            bind_row(&mut statement, &bulk.parameters, cells)?;
+            for row in rows_of(&mut statement) {
+                if each(row?).is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 
     fn may_guess(&mut self, table: &Table, rows: usize) -> Result<bool> {
@@ -180,13 +200,14 @@ fn collect(rows: &mut Vec<Row>) -> impl FnMut(Row) -> Result<()> {
 }
 
 fn step(statement: &mut Statement<'_>, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+    rows_of(statement).try_for_each(|row| each(row?))
+}
+
+fn rows_of<'s>(statement: &'s mut Statement<'_>) -> impl Iterator<Item = Result<Row>> + use<'s> {
     let width = statement.column_count();
-    let mut rows = statement.raw_query();
-    while let Some(row) = rows.next().map_err(classify)? {
-        let cell = |at| row.get_ref(at).map(owned);
-        each((0..width).map(cell).collect::<rusqlite::Result<_>>().map_err(classify)?)?;
-    }
-    Ok(())
+    let rows =
+        statement.raw_query().mapped(move |row| (0..width).map(|at| row.get_ref(at).map(owned)).collect());
+    rows.map(|row| row.map_err(classify))
 }
 
 fn owned(value: ValueRef<'_>) -> Value<'static> {

@@ -1,0 +1,203 @@
+//! `freshet search`, and the part of `verify` that is about search indexes.
+
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::args::SearchCommand;
+use super::output::{Progress, counted, printable, say};
+use super::status::{self, describe_search};
+use crate::config::{Config, SearchSettings};
+use crate::follow::{Goal, Owner};
+use crate::index::Index;
+use crate::model::{Error, Response, Result};
+use crate::search::{self, Difference};
+use crate::telemetry::now_ms;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+
+pub fn search(config: &Config, command: SearchCommand) -> Result<()> {
+    let mut index = Index::new(&config.settings.index_url, None);
+    match command {
+        SearchCommand::List { json } => list(config, &mut index, json),
+        SearchCommand::Rebuild { name } => rebuild(config, &mut index, &name),
+        SearchCommand::Drop { name } => drop_search_index(config, &mut index, &name),
+    }
+}
+
+fn list(config: &Config, index: &mut Index, is_json: bool) -> Result<()> {
+    let known = status::read(config)?.unwrap_or_default().search;
+    let mut lines = Vec::new();
+    let mut objects = Vec::new();
+    for search in &known {
+        let set_aside = index.read(|tx| tx.ledger().followers().set_aside(&search.name))?;
+        lines.push(describe_search(search));
+        lines.extend(search.error.iter().map(|error| format!("  error: {error}")));
+        lines.extend(set_aside.iter().map(|it| format!("  set aside {}: {}", it.label, it.cause)));
+        let mut object = json!(search);
+        object["set_aside_documents"] =
+            set_aside.iter().map(|it| json!({"id": it.label, "cause": it.cause})).collect();
+        objects.push(object);
+    }
+    for name in config.search_indexes().keys().filter(|name| known.iter().all(|search| search.name != **name))
+    {
+        lines.push(format!("search index {name}: no controller has followed it yet"));
+    }
+    if lines.is_empty() {
+        lines.push(
+            "there is no search index; describe one in search/NAME.properties, in the folder of --config"
+                .into(),
+        );
+    }
+    if is_json {
+        say(&json!({"search": objects}).to_string());
+    } else {
+        lines.iter().for_each(|line| say(&printable(line)));
+    }
+    Ok(())
+}
+
+/// A controller does the work if one is running. Otherwise this does.
+fn rebuild(config: &Config, index: &mut Index, name: &str) -> Result<()> {
+    let described = config.search_indexes();
+    let settings = described.get(name).ok_or_else(|| {
+        Error::usage(
+            format!("there is no search index {name}"),
+            format!("Give --config a folder that has search/{name}.properties"),
+        )
+    })?;
+    require_ledger(config, index)?;
+    let identity = index.initialise(now_ms())?;
+    let goal = index.transact(|tx| {
+        tx.ledger().followers().ask_for_rebuild(name)?;
+        Goal::set(tx, name, Some(&settings.follower.definition))
+    })?;
+    let owner = Owner { id: format!("command-{:08x}", fastrand::u32(..)), is_alone: false };
+    let mut follower = search::follower(settings, &identity, owner, index.another())?;
+    let progress = Progress::of("rows");
+    let outcome = loop {
+        let began = Instant::now();
+        while began.elapsed() < LOOK_INTERVAL {
+            std::thread::sleep(follower.step());
+        }
+        match look_at_rebuild(index, &goal, settings, &progress) {
+            Ok(true) => break Ok(()),
+            Err(error) if error.response() != Response::Retry => {
+                break Err(error.at(format!("search index {name}")));
+            }
+            Ok(false) | Err(_) => {}
+        }
+    };
+    follower.stop();
+    outcome.inspect(|()| progress.say(&format!("search index {name} is rebuilt, and readers have it")))
+}
+
+/// Returns whether it has ended.
+fn look_at_rebuild(
+    index: &mut Index,
+    goal: &Goal,
+    settings: &SearchSettings,
+    progress: &Progress,
+) -> Result<bool> {
+    index.read(|tx| {
+        let state = tx.ledger().followers().get(&goal.follower)?.unwrap_or_default().state;
+        let [before, now] =
+            [&state.live, &state.next].map(|edition| edition.as_ref().map_or(0, |it| it.filled_rows));
+        progress.show(now, before);
+        let is_settled = state.next.is_none() && !state.checked.is_empty();
+        if is_settled && state.checked != settings.follower.definition && goal.is_recent(&state) {
+            return Err(Error::conflict(
+                "its controller has other properties for it than this command",
+                "Give this command the controllers' --config",
+            ));
+        }
+        Ok(goal.awaited(tx)?.is_none())
+    })
+}
+
+fn drop_search_index(config: &Config, index: &mut Index, name: &str) -> Result<()> {
+    require_ledger(config, index)?;
+    index.transact(|tx| {
+        let known = tx.ledger().followers().all()?.contains_key(name);
+        let entry = if known { tx.ledger().followers().lock(name, false)? } else { None };
+        let entry = entry.ok_or_else(|| {
+            Error::usage(format!("there is no search index {name}"), "See `freshet search list`")
+        })?;
+        let controllers = tx.ledger().controllers().all()?;
+        let is_followed = entry
+            .state
+            .owner
+            .and_then(|owner| controllers.get(&owner))
+            .is_some_and(|it| it.is_live(now_ms()));
+        if is_followed || config.search_indexes().contains_key(name) {
+            return Err(Error::conflict(
+                format!("search index {name} is still in the properties"),
+                format!("Delete search/{name}.properties for every controller first"),
+            ));
+        }
+        tx.documents().watch(name, None, true)?;
+        tx.ledger().followers().delete(name)
+    })?;
+    say(&format!(
+        "the tables no longer feed {name}; on the search server, delete the indexes freshet.{name}.* when you like"
+    ));
+    Ok(())
+}
+
+fn require_ledger(config: &Config, index: &mut Index) -> Result<()> {
+    if index.has_ledger()? {
+        return Ok(());
+    }
+    let cause = format!("{} has no ledger yet", config.settings.index_url);
+    Err(Error::conflict(cause, "Start `freshet run`, which fills a new search index by itself"))
+}
+
+/// Compares the search indexes that follow a topic's tables, or all of them. It prints `limit` differences of each.
+pub fn verify(config: &Config, topic: Option<&str>, limit: u64) -> Result<()> {
+    let mut index = Index::new(&config.settings.index_url, None);
+    let mut differing = Vec::new();
+    for (name, settings) in config.search_indexes().iter() {
+        let topics = index.read(|tx| tx.documents().topics(&settings.follower.documents.table_names()))?;
+        if topic.is_some_and(|topic| !topics.contains(topic)) {
+            continue;
+        }
+        let mut shown = 0;
+        let verdict = search::verify(settings, &mut index, &mut |id, difference| {
+            shown += 1;
+            if shown <= limit {
+                say(&printable(&format!("search index {name}, document {id}: {}", describe(difference))));
+            }
+        });
+        let verdict = verdict.map_err(|error| error.at(format!("search index {name}")))?;
+        say(&format!(
+            "search index {name}: {} equal, {} not",
+            counted(verdict.equal as i64, "document"),
+            verdict.differing
+        ));
+        if verdict.differing > 0 {
+            verdict
+                .awaited
+                .iter()
+                .for_each(|awaited| say(&format!("search index {name} has not caught up: {awaited}")));
+            differing.push(name.clone());
+        }
+    }
+    if differing.is_empty() {
+        return Ok(());
+    }
+    let commands = differing.iter().map(|name| format!("`freshet search rebuild {name}`")).join(" and ");
+    Err(Error::conflict(
+        "some documents differ from the tables",
+        format!("Unless they are on their way, run {commands}"),
+    ))
+}
+
+fn describe(difference: Difference) -> String {
+    match difference {
+        Difference::Missing => "it is missing".into(),
+        Difference::Extra => "the table has no such row".into(),
+        Difference::Unequal(fields) => format!("it differs in {}", fields.join(", ")),
+        Difference::NotRead(cause) => cause,
+    }
+}

@@ -1,0 +1,31 @@
+//! Keeps another system's copy of the tables up to date. `policy::follow` has the words. What is particular to that
+//! system is behind [`Target`].
+//!
+//! The tables have settled the order of changes, so a follower never sends a change. It takes keys from its outbox,
+//! reads their documents as they are now, and sends those whole. So anything may be sent twice, and in any order.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `lease` | Being the one owner, and versions that rise from one owner to the next |
+//! | `editions` | Beginning a rebuild when one is needed, and showing it to readers when it is filled |
+//! | `intake` | Choosing the keys to send next |
+//! | `dependants` | Turning a parent's change into those of very many documents, in the background |
+//! | `delivery` | Reading and sending documents, and setting aside those that are refused |
+//! | `follower` | The loop over those |
+//! | `goal` | Whether what the tables have is readable |
+
+mod batches;
+mod delivery;
+mod dependants;
+mod editions;
+mod follower;
+mod goal;
+mod intake;
+mod lease;
+mod target;
+
+pub use self::batches::{Batch, Batches};
+pub use self::follower::Follower;
+pub use self::goal::Goal;
+pub use self::lease::Owner;
+pub use self::target::{Arrangement, Outcome, Target};

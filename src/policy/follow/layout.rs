@@ -1,0 +1,44 @@
+//! Whether an edition can take today's documents, or a new one must be made.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// What an edition was made for. The texts are only ever compared.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    /// Describes the root's key, from which each document has its name.
+    pub key: String,
+    /// Describes the columns that join the tables.
+    pub links: String,
+    /// By its path, the kind of value that each field holds.
+    pub fields: BTreeMap<String, String>,
+    /// See [`FollowerSettings::definition`](super::FollowerSettings::definition).
+    pub definition: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LayoutChange {
+    None,
+    /// There are new fields, which are empty in every document so far.
+    Grown,
+    /// The documents are the same, but are to be kept in another way.
+    Redefined,
+    /// Documents that were sent are now wrong.
+    Broken,
+}
+
+impl Layout {
+    pub fn change_to(&self, new: &Self) -> LayoutChange {
+        let keeps_fields = self.fields.iter().all(|(path, kind)| new.fields.get(path) == Some(kind));
+        if self.key != new.key || self.links != new.links || !keeps_fields {
+            LayoutChange::Broken
+        } else if self.definition != new.definition {
+            LayoutChange::Redefined
+        } else if self.fields.len() < new.fields.len() {
+            LayoutChange::Grown
+        } else {
+            LayoutChange::None
+        }
+    }
+}

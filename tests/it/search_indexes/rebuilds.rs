@@ -1,0 +1,141 @@
+//! Filling a new index, and turning readers to it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::faults::behind_proxy;
+use super::{Shop, delete, note, notes, put, truncate};
+use crate::support::db::Backend;
+use crate::support::process::Process;
+use crate::support::search::{Search, Server};
+use crate::support::{SetOnDrop, World, wait_until};
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn what_is_deleted_or_truncated_during_a_rebuild_is_absent_after_it_and_readers_see_no_gap() {
+    for (backend, changes) in [
+        (Backend::Postgres, [delete("t", 1), note(2, "c")]),
+        (Backend::Sqlite, [truncate("t"), note(2, "c")]),
+    ] {
+        let (shop, proxy, _freshet) = behind_proxy(&Server::shared(), backend, "");
+        let Shop { world, search, .. } = &shop;
+        let first = search.shown();
+        let (tell, scanned) = mpsc::channel();
+        let (go_on, told) = mpsc::channel::<()>();
+        let mut tell = Some(tell);
+        proxy.intercept(move |request| {
+            tell.take_if(|_| request.is_bulk())?.send(()).unwrap();
+            let _ = told.recv();
+            None
+        });
+        let is_over = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            let _end = SetOnDrop(&is_over);
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) {
+                    let found = search.try_find(&json!({"match_all": {}})).expect("a search has failed");
+                    assert!(found.contains_key("2") || backend == Backend::Sqlite);
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+            });
+            let rebuild = Process::spawn(world.command(&["search", "rebuild", &search.name]));
+            scanned.recv_timeout(Duration::from_secs(120)).unwrap();
+            shop.apply_to_tables(changes);
+            assert_eq!(search.shown(), first);
+            drop(go_on);
+            assert_eq!(rebuild.finish().code, Some(0));
+        });
+        shop.apply([]);
+        assert_ne!(search.shown(), first);
+        assert_eq!(search.documents(), notes(&[(2, "c")]));
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_search_index_is_added_redefined_and_dropped_while_a_controller_runs() {
+    let shop = Shop::new(Backend::Postgres, "");
+    let Shop { world, search, .. } = &shop;
+    let file = world.dir.path().join(format!("config/search/{}.properties", search.name));
+    std::fs::remove_file(&file).unwrap();
+    let freshet = world.start();
+    shop.apply([note(1, "running shoes"), note(2, "hat")]);
+
+    search.redescribe(world, "search.table=t");
+    shop.apply([]);
+    assert_eq!(search.documents(), notes(&[(1, "running shoes"), (2, "hat")]));
+
+    // A mapping that the server refuses leaves readers with the old index, which stays fresh.
+    let mapping = |analyser: &str| {
+        let settings = json!({"analysis": {"analyzer": {"stems": {"tokenizer": "standard", "filter": ["porter_stem"]}}}});
+        let mappings = json!({"properties": {"note": {"type": "text", "analyzer": analyser}}});
+        world.file("config/search/t.json", &json!({"settings": settings, "mappings": mappings}).to_string());
+    };
+    mapping("stams");
+    search.redescribe(world, "search.table=t\nsearch.mapping.file=t.json");
+    world.wait_for_search("the refusal", |it| it["error"].as_str().is_some_and(|it| it.contains("stams")));
+    shop.apply([note(2, "cap")]);
+    assert_eq!(search.documents(), notes(&[(1, "running shoes"), (2, "cap")]));
+    mapping("stems");
+    wait_until("the analyser", || {
+        search.try_find(&json!({"match": {"note": "run"}})).is_some_and(|it| it.len() == 1)
+    });
+
+    assert!(world.fails(&["search", "drop", &search.name]).contains("still in the properties"));
+    std::fs::remove_file(&file).unwrap();
+    freshet.signal("HUP");
+    world.wait_for_search("the follower to stop", |it| it["owner"].is_null());
+    world.ok(&["search", "drop", &search.name]);
+    shop.apply([note(3, "scarf")]);
+    assert_eq!(world.status()["search"], json!([]));
+    assert!(!world.db.has("SELECT 1 FROM _freshet_outbox"));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_dropped_index_and_an_edited_table_are_rebuilt_with_their_mapping() {
+    let shop = Shop::new(Backend::Sqlite, "search.table=t");
+    let Shop { world, search, .. } = &shop;
+    let _freshet = world.start();
+    shop.apply([
+        put("t", json!({"id": 1, "note": "a", "size": 1})),
+        put("t", json!({"id": 2, "note": "b", "size": 2})),
+    ]);
+    search.server.ok("DELETE", &search.shown(), Value::Null);
+    shop.apply([put("t", json!({"id": 3, "note": "c", "size": 3}))]);
+    assert_eq!(search.documents().len(), 3);
+    assert_eq!(
+        search.server.ok("GET", &format!("{}/_mapping", search.name), Value::Null)[search.shown()]["mappings"]
+            ["dynamic"],
+        "false"
+    );
+
+    // An integer's field cannot take this.
+    shop.apply([put("t", json!({"id": 3, "note": "c", "size": 2.5}))]);
+    assert_eq!(search.ids(json!({"range": {"size": {"gt": 2.1}}})), ["3"]);
+    world.ok(&["table", "drop-column", "t", "size"]);
+    shop.apply([]);
+    assert_eq!(search.documents(), notes(&[(1, "a"), (2, "b"), (3, "c")]));
+    world.ok(&["verify"]);
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn another_deployments_alias_is_taken_over_only_when_asked() {
+    let first = Shop::new(Backend::Sqlite, "search.table=t");
+    first.send([note(1, "first")]);
+    first.world.catch_up();
+
+    let mut world = World::new(Backend::Sqlite);
+    let topic = world.new_topic(1);
+    world.name.clone_from(&first.search.name);
+    let search = Search::describe(&mut world, &first.search.server, "search.table=t");
+    world.send_lines(&topic, 0, None, &[note(2, "second")]);
+    assert!(world.fails(&["run", "--until-caught-up"]).contains("run `freshet search rebuild"));
+    assert_eq!(search.documents(), notes(&[(1, "first")]));
+    world.ok(&["search", "rebuild", &search.name]);
+    assert_eq!(search.documents(), notes(&[(2, "second")]));
+}
