@@ -70,6 +70,15 @@ fn rebuild(config: &Config, index: &mut Index, name: &str) -> Result<()> {
     require_ledger(config, index)?;
     let identity = index.initialise(now_ms())?;
     let goal = index.transact(|tx| {
+        // Only a controller makes the tables and secondary indexes that documents may still lack.
+        if !tx.ledger().controllers().all()?.values().any(|presence| presence.is_live(now_ms())) {
+            tx.documents().join(name, &settings.follower.documents).map_err(|error| {
+                match error.response() {
+                    Response::Retry => Error::conflict(error.cause, "Start `freshet run`, which builds it"),
+                    _ => error,
+                }
+            })?;
+        }
         tx.ledger().followers().ask_for_rebuild(name)?;
         Goal::set(tx, name, Some(&settings.follower.definition))
     })?;
@@ -136,7 +145,7 @@ fn drop_search_index(config: &Config, index: &mut Index, name: &str) -> Result<(
                 format!("Delete search/{name}.properties for every controller first"),
             ));
         }
-        tx.documents().watch(name, None, true)?;
+        tx.documents().watch_afresh(name, None)?;
         tx.ledger().followers().delete(name)
     })?;
     say(&format!(

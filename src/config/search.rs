@@ -14,7 +14,7 @@ use super::properties::*;
 use super::secret::Secret;
 use super::syntax::list;
 use crate::model::{Error, Result};
-use crate::policy::follow::{DocumentSpec, Embedding, FollowerSettings, Part, Relation};
+use crate::policy::follow::{DocumentSpec, Embedding, FollowerSettings, Part, Relation, link_index_name};
 use crate::policy::memory::budget::Budget;
 
 const MAX_NAME_BYTES: usize = 100;
@@ -66,7 +66,7 @@ pub(super) fn read(controller: &Layer, budget: Budget, files: &[PathBuf]) -> Res
         let mapping = read_mapping(path, &layer)?;
         let documents = document_spec(&layer).map_err(at_file)?;
         for (table, columns) in documents.links() {
-            let key = format!("tables.{table}.index.search_{}", columns.join("_"));
+            let key = format!("tables.{table}.index.{}", link_index_name(columns));
             implied.imply(key, columns.join(","), layer.place(SEARCH_TABLE.name));
         }
         let definition = serde_json::json!([documents, mapping]).to_string();

@@ -1,62 +1,123 @@
-//! Turns an entry for parents that have very many dependants into entries for those, on a thread of its own.
+//! Turns entries for parents that have very many dependants into entries for those, on a thread of its own.
 //!
-//! Dependants are found when the entry is taken, not when the parent is written. So a row that gets this parent at the
+//! Dependants are found when an entry is taken, not when the parent is written. So a row that gets this parent at the
 //! same moment is either found here, or is read after its own entry with the parent as it is now.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
+use itertools::Itertools;
+
 use super::editions::has_changed;
-use super::lease::Claim;
+use super::lease::{Claim, Lease};
 use crate::index::{Index, Join};
 use crate::model::{Error, Key, Result};
 use crate::policy::follow::{Entry, Watch};
 
 const KEYS_PER_COMMIT: usize = 20_000;
+/// How many entries are expanded together, so that a parent which is in several of them counts once.
+const MAX_ENTRIES: usize = 100;
 
-pub struct Expansion(JoinHandle<Result<()>>);
+#[derive(Default)]
+pub struct Dependants {
+    /// Those that wait, and those that are being expanded.
+    pub entries: HashSet<Entry>,
+    running: Option<(Vec<Entry>, JoinHandle<Result<()>>)>,
+    is_abandoned: Arc<AtomicBool>,
+}
 
-impl Expansion {
-    pub fn start(index: &Index, claim: &Claim, join: &Join, entry: &Entry) -> Result<Self> {
+/// What the thread works with. The entries share a role and a queue, and the oldest is first.
+struct Expansion {
+    claim: Claim,
+    join: Join,
+    entries: Vec<Entry>,
+    is_abandoned: Arc<AtomicBool>,
+}
+
+impl Dependants {
+    /// Takes in an expansion that has ended, and starts the next. After an error its entries are still in the outbox.
+    pub fn advance(&mut self, index: &Index, lease: &Lease, join: &Join) -> Result<()> {
+        if let Some((entries, thread)) = self.running.take_if(|(_, thread)| thread.is_finished()) {
+            self.entries.retain(|entry| !entries.contains(entry));
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        }
+        // While much is left to send, a parent's changes wait and fold, and do not fill the outbox.
+        let waiting: i64 = self.entries.iter().map(|entry| entry.key_count as i64).sum();
+        if self.running.is_some() || lease.state.outbox_keys - waiting > lease.max_outbox_keys / 4 {
+            return Ok(());
+        }
+        let Some(first) = self.entries.iter().min_by_key(|it| (it.queue as u8, Reverse(it.written_us)))
+        else {
+            return Ok(());
+        };
+        let alike =
+            self.entries.iter().filter(|entry| (entry.queue, &entry.role) == (first.queue, &first.role));
+        let oldest =
+            alike.filter(|entry| *entry != first).k_smallest_by_key(MAX_ENTRIES, |entry| entry.written_us);
+        let entries: Vec<Entry> = oldest.chain([first]).cloned().collect();
+        let expansion = Expansion {
+            claim: lease.claim.clone(),
+            join: join.clone(),
+            entries: entries.clone(),
+            is_abandoned: self.is_abandoned.clone(),
+        };
         let (mut reader, mut writer) = (index.another(), index.another());
-        let (claim, join, entry) = (claim.clone(), join.clone(), entry.clone());
         let thread = std::thread::Builder::new().name("dependants".into());
-        let thread = thread.spawn(move || expand(&mut reader, &mut writer, &claim, &join, &entry));
-        thread.map(Self).map_err(|error| Error::outage(error, "Raise the limit on threads"))
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.0.is_finished()
-    }
-
-    /// After an error the entry is still in the outbox.
-    pub fn result(self) -> Result<()> {
-        self.0.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let thread = thread.spawn(move || expansion.run(&mut reader, &mut writer));
+        self.running =
+            Some((entries, thread.map_err(|error| Error::outage(error, "Raise the limit on threads"))?));
+        Ok(())
     }
 }
 
-/// The new entries have the old one's time, so whoever waits for that waits for them.
-fn expand(reader: &mut Index, writer: &mut Index, claim: &Claim, join: &Join, entry: &Entry) -> Result<()> {
-    let mut found: Vec<Key> = Vec::new();
-    let mut append = |keys: &[Key], is_last: bool| {
-        writer.transact(|tx| {
-            claim.hold(tx)?;
-            let mut outbox = tx.ledger().outbox(&claim.follower);
-            outbox.append(entry.queue, entry.written_us, Watch::ROOT, keys)?;
-            outbox.remove(is_last.then_some(entry))
-        })
-    };
-    let mut appended = Ok(());
-    let _ = reader.read(|tx| {
-        let parents = tx.ledger().outbox(&claim.follower).keys(entry)?;
-        tx.documents().each_concerned(join, &entry.role, &parents, None, &mut |key| {
-            found.push(key);
-            if found.len() == KEYS_PER_COMMIT {
-                appended = append(&std::mem::take(&mut found), false);
+/// The thread holds locks on the tables, which a rebuild needs in order to begin.
+impl Drop for Dependants {
+    fn drop(&mut self) {
+        self.is_abandoned.store(true, Ordering::Relaxed);
+        let _ = self.running.take().map(|(_, thread)| thread.join());
+    }
+}
+
+impl Expansion {
+    fn run(&self, reader: &mut Index, writer: &mut Index) -> Result<()> {
+        let mut found: Vec<Key> = Vec::new();
+        let mut appended = Ok(());
+        let flow = reader.read(|tx| {
+            let mut parents = BTreeSet::new();
+            for entry in &self.entries {
+                parents.extend(tx.ledger().outbox(&self.claim.follower).keys(entry)?);
             }
-            if appended.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            let parents = parents.into_iter().collect_vec();
+            tx.documents().each_concerned(&self.join, &self.entries[0].role, &parents, None, &mut |key| {
+                found.push(key);
+                if found.len() == KEYS_PER_COMMIT {
+                    appended = self.append(writer, &std::mem::take(&mut found), &[]);
+                }
+                let goes_on = appended.is_ok() && !self.is_abandoned.load(Ordering::Relaxed);
+                if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            })
+        })?;
+        if flow.is_break() {
+            return appended;
+        }
+        if !reader.read(|tx| tx.documents().is_current(&self.join))? {
+            return Err(has_changed());
+        }
+        self.append(writer, &found, &self.entries)
+    }
+
+    /// The new entries have the time of the oldest, so whoever waits for any of the old ones waits for them.
+    fn append(&self, writer: &mut Index, keys: &[Key], replaced: &[Entry]) -> Result<()> {
+        let Entry { queue, written_us, .. } = self.entries[0];
+        writer.transact(|tx| {
+            self.claim.hold(tx)?;
+            let mut outbox = tx.ledger().outbox(&self.claim.follower);
+            outbox.append(queue, written_us, Watch::ROOT, keys)?;
+            outbox.remove(replaced)
         })
-    })?;
-    appended?;
-    if reader.read(|tx| tx.documents().is_current(join))? { append(&found, true) } else { Err(has_changed()) }
+    }
 }

@@ -28,7 +28,8 @@ struct Facts {
 }
 
 impl Editions<'_> {
-    pub fn review(&mut self) -> Result<Reviewed> {
+    /// `abandon` is called before a rebuild begins, which makes void whatever was taken from the outbox or the scan.
+    pub fn review(&mut self, abandon: &mut dyn FnMut()) -> Result<Reviewed> {
         let mut facts = self.read_facts()?;
         let present = self.target.editions()?;
         let is_lost = |edition: &mut Edition| edition.is_made && !present.contains(&edition.number);
@@ -41,11 +42,13 @@ impl Editions<'_> {
         }
 
         let layout = self.layout(&facts.join)?;
-        if self.begin_if_needed(&facts, &layout)? {
+        if self.begin_if_needed(&facts, &layout, abandon)? {
             facts = self.read_facts()?;
         }
+        // An edition that is made, and cannot take a new field, must get no document that has it.
+        let is_unmade = self.lease.state.next.as_ref().is_some_and(|next| !next.is_made);
         let obstacle = match self.make_ready(&facts.join) {
-            Err(error) if error.response() != Response::Retry => Some(error),
+            Err(error) if is_unmade && error.response() != Response::Retry => Some(error),
             made => made.map(|()| None)?,
         };
         self.arrange(&self.lease.state.clone())?;
@@ -74,7 +77,7 @@ impl Editions<'_> {
     }
 
     /// Returns whether it has begun a rebuild.
-    fn begin_if_needed(&mut self, facts: &Facts, layout: &Layout) -> Result<bool> {
+    fn begin_if_needed(&mut self, facts: &Facts, layout: &Layout, abandon: &mut dyn FnMut()) -> Result<bool> {
         let state = &self.lease.state;
         let change = state.editions().last().map(|newest| newest.layout.change_to(layout));
         let is_asked = facts.rebuilds_asked > state.rebuilds_begun;
@@ -93,9 +96,12 @@ impl Editions<'_> {
         let Some(why) = why_behind.or(why_else) else { return Ok(false) };
 
         let FollowerSettings { name, documents, .. } = self.settings;
+        abandon();
         let number = self.lease.next_version(self.index)?;
         self.lease.commit(self.index, |tx, state| {
-            tx.documents().watch(name, Some(documents), why_behind.is_some())?;
+            if why_behind.is_some() {
+                tx.documents().watch_afresh(name, Some(documents))?;
+            }
             tx.ledger().followers().forget_set_aside(name)?;
             state.is_behind |= why_behind.is_some() || state.set_aside > 0;
             state.set_aside = 0;

@@ -87,11 +87,15 @@ impl Follower {
     }
 
     fn work(&mut self) -> Result<Duration> {
-        let Self { settings, owner, index, target, term, .. } = self;
+        let Self { settings, owner, index, target, term, failures, .. } = self;
         let Some(term) = term else {
             *term = Lease::take(index, settings, owner)?.map(Term::new);
             return Ok(if term.is_some() { Duration::ZERO } else { HEARTBEAT });
         };
+        // What this try stores must not speak of the last one's failure, which may be over.
+        if *failures > 0 {
+            term.lease.state.trouble = None;
+        }
         if term.reviewed.as_ref().is_none_or(|(at, _)| at.elapsed() >= HEARTBEAT) {
             term.review(settings, index, &mut **target)?;
         }
@@ -154,14 +158,9 @@ impl Term {
         index: &mut Index,
         target: &mut dyn Target,
     ) -> Result<()> {
-        let edition = |lease: &Lease| lease.state.next.as_ref().map(|next| next.number);
-        let before = edition(&self.lease);
-        let reviewed = Editions { settings, index, lease: &mut self.lease, target }.review();
-        // Even a review that fails may have begun a rebuild.
-        if edition(&self.lease) != before {
-            self.work = None;
-        }
-        self.reviewed = Some((Instant::now(), reviewed?));
+        let mut editions = Editions { settings, index, lease: &mut self.lease, target };
+        let reviewed = editions.review(&mut || self.work = None)?;
+        self.reviewed = Some((Instant::now(), reviewed));
         if self.work.is_none() {
             self.work = Some(Work {
                 intake: Intake::default(),
@@ -215,12 +214,14 @@ impl Term {
         index: &mut Index,
         target: &mut dyn Target,
     ) -> Result<()> {
-        self.published_at = Some(Instant::now());
+        let began = Instant::now();
         for edition in self.lease.state.editions().filter(|edition| edition.is_made) {
             target.publish(edition.number)?;
         }
         Editions { settings, index, lease: &mut self.lease, target }.promote()?;
-        self.store(index, true)
+        self.store(index, true)?;
+        self.published_at = Some(began);
+        Ok(())
     }
 
     /// Stores the state, with how far readers have got. If all `is_published`, the entries that were sent leave the outbox.
@@ -231,11 +232,15 @@ impl Term {
         self.lease.commit(index, |tx, state| {
             // The outbox is read after the tables' watermark, so it has all that is before that and still to be done.
             let topics = tx.documents().topics(&state.tables)?;
-            let tables_ms = tx.ledger().watermark_ms(&topics)?.unwrap_or_else(now_ms);
+            let partitions = tx.ledger().partitions_of(&topics)?;
+            let tables_ms = partitions.iter().map(|it| it.watermark_ms).min().unwrap_or_else(now_ms);
+            // What backfill writes does not count towards the tables' lag either, until its gap has closed.
+            let has_gap = partitions.iter().any(|it| !it.gaps.is_empty());
+            let queues: &[Queue] = if has_gap { &[Queue::Head] } else { &[Queue::Head, Queue::Backlog] };
             let is_watched = tx.documents().unwatched(&name, &state.tables)?.is_empty();
             let mut outbox = tx.ledger().outbox(&name);
             outbox.remove(sent)?;
-            let (oldest, newest) = outbox.span(&[Queue::Head])?.unwrap_or((Micros::MAX, 0));
+            let (oldest, newest) = outbox.span(queues)?.unwrap_or((Micros::MAX, 0));
             let is_whole = is_watched && !state.is_behind && outbox.oldest(Queue::Everything, 1)?.is_empty();
             if is_whole {
                 watermark.sight(

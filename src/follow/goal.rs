@@ -4,7 +4,7 @@ use crate::index::Transaction;
 use crate::model::{Error, Result};
 use crate::policy::follow::{FollowerEntry, FollowerState, Micros, Queue, Trouble};
 
-const AWAITED: [Queue; 3] = [Queue::Head, Queue::Backlog, Queue::Everything];
+const AWAITED: [Queue; 2] = [Queue::Head, Queue::Backlog];
 
 pub struct Goal {
     pub follower: String,
@@ -72,6 +72,9 @@ impl Goal {
         }
         if let Some(table) = tx.documents().unwatched(&self.follower, &state.tables)?.first() {
             return Ok(Some(format!("it has yet to follow table {table}")));
+        }
+        if !tx.ledger().outbox(&self.follower).oldest(Queue::Everything, 1)?.is_empty() {
+            return Ok(Some("it must be rebuilt".into()));
         }
         let oldest_us = tx.ledger().outbox(&self.follower).span(&AWAITED)?.map(|(oldest, _)| oldest);
         let is_pending = oldest_us.zip(self.newest_us).is_some_and(|(oldest, newest)| oldest <= newest);

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use itertools::Itertools;
 
-use super::dependants::Expansion;
+use super::dependants::Dependants;
 use super::editions::has_changed;
 use super::lease::Lease;
 use crate::index::{Index, Join, Transaction};
@@ -37,15 +37,14 @@ pub enum Purpose {
 pub struct Intake {
     /// Entries that have been sent. They leave the outbox once that is readable.
     pub sent: HashSet<Entry>,
-    /// Entries that concern too many documents for a round. The first is being expanded.
-    large: Vec<Entry>,
-    expansion: Option<Expansion>,
+    /// Entries that concern too many documents for a round.
+    large: Dependants,
 }
 
 impl Intake {
     /// `None` if the outbox has nothing to send now.
     pub fn changes(&mut self, index: &mut Index, lease: &Lease, join: &Join) -> Result<Option<Round>> {
-        self.expand_large(index, lease, join)?;
+        self.large.advance(index, lease, join)?;
         let follower = &lease.claim.follower;
         let mut keys = BTreeSet::new();
         let mut taken = Vec::new();
@@ -66,7 +65,7 @@ impl Intake {
             }
             Ok(())
         })?;
-        self.large.append(&mut large);
+        self.large.entries.extend(large);
         if taken.is_empty() {
             return Ok(None);
         }
@@ -76,7 +75,7 @@ impl Intake {
 
     fn choose(&self, tx: &mut Transaction<'_>, follower: &str) -> Result<Vec<Entry>> {
         let mut outbox = tx.ledger().outbox(follower);
-        let count = ROUND_ENTRIES + self.sent.len() + self.large.len();
+        let count = ROUND_ENTRIES + self.sent.len() + self.large.entries.len();
         let mut newest = outbox.newest(Queue::Head, count)?;
         let mut oldest =
             if newest.len() < count { newest.clone() } else { outbox.oldest(Queue::Head, count)? };
@@ -85,21 +84,10 @@ impl Intake {
             .extend(outbox.oldest(Queue::Repeats, count)?.into_iter().filter(|it| it.written_us <= now_us()));
         oldest.sort_by_key(|entry| entry.written_us);
         for entries in [&mut newest, &mut oldest] {
-            entries.retain(|entry| !self.sent.contains(entry) && !self.large.contains(entry));
+            entries.retain(|entry| !self.sent.contains(entry) && !self.large.entries.contains(entry));
             entries.truncate(ROUND_ENTRIES);
         }
         Ok(choose(newest, oldest, ROUND_KEYS))
-    }
-
-    fn expand_large(&mut self, index: &Index, lease: &Lease, join: &Join) -> Result<()> {
-        if let Some(ended) = self.expansion.take_if(|expansion| expansion.has_ended()) {
-            self.large.remove(0);
-            ended.result()?;
-        }
-        if let (None, Some(entry)) = (&self.expansion, self.large.first()) {
-            self.expansion = Some(Expansion::start(index, &lease.claim, join, entry)?);
-        }
-        Ok(())
     }
 }
 

@@ -34,7 +34,7 @@ pub struct Lease {
     /// See [`Arrangement::pass`](super::Arrangement::pass).
     pub pass: i64,
     version: i64,
-    max_outbox_keys: i64,
+    pub max_outbox_keys: i64,
     late_request_ms: i64,
 }
 

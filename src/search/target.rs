@@ -23,6 +23,8 @@ pub struct SearchTarget {
     sender: Sender,
     names: Names,
     own_mapping: Map<String, Json>,
+    /// The old editions that the server would not delete, as it will not during a snapshot. They hold nothing up.
+    undeleted: BTreeSet<i64>,
 }
 
 /// By index, its aliases.
@@ -40,6 +42,7 @@ impl SearchTarget {
             sender: Sender::new(&settings.server),
             names: Names::new(&settings.follower.name, index_id),
             own_mapping: settings.mapping.clone(),
+            undeleted: BTreeSet::new(),
         })
     }
 
@@ -153,10 +156,13 @@ impl Target for SearchTarget {
             self.shown(editions.is_empty() || editions.iter().any(|edition| edition.was_asked_for))?;
         let is_later = |index: &String| matches!(self.names.read(index), Some(Named::Edition(number)) if number > arrangement.version);
         let mut actions = self.writer_actions(&own, arrangement);
+        // An owner may have turned readers to the next edition, and ended before it could store that.
+        let is_next =
+            |index: &String| editions.iter().skip(1).any(|next| self.names.edition(next.number) == *index);
         if let Some(first) = editions.first()
             && let wanted = self.names.edition(first.number)
             && (shown.is_empty() || (first.is_filled && shown != [wanted.clone()]))
-            && !shown.iter().any(is_later)
+            && !shown.iter().any(|index| is_later(index) || is_next(index))
         {
             let alias = &self.names.readers;
             actions.extend(shown.iter().map(|index| json!({"remove": {"index": index, "alias": alias}})));
@@ -172,8 +178,10 @@ impl Target for SearchTarget {
         for index in own.keys().filter(|index| !shown.contains(index) && !is_later(index)) {
             if let Some(Named::Edition(number)) = self.names.read(index)
                 && editions.iter().all(|edition| edition.number != number)
+                && let Err(error) = self.delete(index)
+                && self.undeleted.insert(number)
             {
-                self.delete(index)?;
+                tracing::warn!(index, "an old edition cannot be deleted yet: {error}");
             }
         }
         Ok(())

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::keys;
-use crate::index::ledger::Catalog;
+use crate::index::ledger::{Catalog, index_states};
 use crate::index::sql::{Connection, Lock};
 use crate::index::table::{Table, TableColumn};
-use crate::model::{ColumnType, Error, Key, Result, Value};
-use crate::policy::follow::{DocumentSpec, Embedding, Part, Relation, Watch};
+use crate::model::{ColumnType, Error, Key, Result, Value, table_command};
+use crate::policy::follow::{DocumentSpec, Embedding, Part, Relation, Watch, link_index_name};
 
 /// It holds for as long as none of its tables is altered.
 #[derive(Clone)]
@@ -58,8 +58,9 @@ impl Join {
         let mut embedded = Vec::new();
         for embedding in &spec.embeddings {
             let side = Side::of(db, &embedding.part, &mut absent)?;
-            embedded
-                .push(Embedded::of(embedding, &root.table, side).map_err(|error| error.at(&embedding.name))?);
+            embedded.push(
+                Embedded::of(db, embedding, &root.table, side).map_err(|error| error.at(&embedding.name))?,
+            );
         }
         let mut join = Self { root, embedded, absent, is_watched: false };
         let is_watched = join.tables().all(|table| {
@@ -155,12 +156,12 @@ impl Side {
 }
 
 impl Embedded {
-    fn of(embedding: &Embedding, root: &Table, side: Option<Side>) -> Result<Self> {
+    fn of(db: &mut dyn Connection, embedding: &Embedding, root: &Table, side: Option<Side>) -> Result<Self> {
         let Embedding { name, relation, part, on } = embedding;
         let on = match (&side, relation) {
             (None, _) => Vec::new(),
-            (Some(side), Relation::Parent) => find_link(root, on, &side.table)?,
-            (Some(side), Relation::Children) => find_link(&side.table, on, root)?,
+            (Some(side), Relation::Parent) => find_link(db, root, on, &side.table)?,
+            (Some(side), Relation::Children) => find_link(db, &side.table, on, root)?,
         };
         Ok(Self { name: name.clone(), relation: *relation, table_name: part.table.clone(), side, on })
     }
@@ -180,7 +181,7 @@ impl Embedded {
 }
 
 /// The positions of the columns of `table` that hold the key of `other`.
-fn find_link(table: &Table, on: &[String], other: &Table) -> Result<Vec<usize>> {
+fn find_link(db: &mut dyn Connection, table: &Table, on: &[String], other: &Table) -> Result<Vec<usize>> {
     let link = table.find_columns(on).ok_or_else(|| {
         let known = table.columns.iter().map(|column| &column.sql_name).join(", ");
         Error::conflict(
@@ -199,14 +200,34 @@ fn find_link(table: &Table, on: &[String], other: &Table) -> Result<Vec<usize>> 
             "Join on one column for each of the key's, in the same order",
         ));
     }
+    for (own, theirs) in link.iter().map(|&at| &table.columns[at]).zip(other.key_columns()) {
+        // Otherwise "007" could find the parent 7, which would not find that row in turn.
+        if own.ty != ColumnType::Unknown && kind(&own.ty) != kind(&theirs.ty) {
+            return Err(Error::conflict(
+                format!(
+                    "column {} of table {} is {}, and the key that it is joined with is {}",
+                    own.sql_name, table.name, own.ty, theirs.ty
+                ),
+                format!(
+                    "Run `{}`",
+                    table_command("retype", &[&table.name, &own.name, &theirs.ty.to_string()])
+                ),
+            ));
+        }
+    }
     let begins_with_link = |items: &[String]| {
         items.get(..link.len()).and_then(|it| table.find_columns(it)) == Some(link.clone())
     };
     if table.key.starts_with(&link) || table.indexes.values().any(|index| begins_with_link(&index.columns)) {
         return Ok(link);
     }
+    let lack = format!("table {} has no secondary index on {} yet", table.name, on.join(", "));
+    let mut states = index_states::all(db)?.remove(&table.id).unwrap_or_default().into_iter();
+    if let Some(failed) = states.find(|it| it.name == link_index_name(on) && it.state == "failed") {
+        return Err(Error::unexplained(format!("{lack}: {}", failed.cause.unwrap_or_default())));
+    }
     Err(Error::outage(
-        format!("table {} has no secondary index on {} yet", table.name, on.join(", ")),
+        lack,
         "It is built once the table's first backlog is in. `freshet status --detail` shows how far that is",
     ))
 }
@@ -216,10 +237,11 @@ fn field(column: &TableColumn) -> Field<'_> {
 }
 
 /// An integer that widens is still the same value.
+fn kind(ty: &ColumnType) -> String {
+    if ColumnType::Int64.widen(ty) == Some(ColumnType::Int64) { "integer".into() } else { ty.to_string() }
+}
+
 fn describe(table: &Table, columns: &[usize]) -> String {
-    let kind = |ty: &ColumnType| {
-        if ColumnType::Int64.widen(ty) == Some(ColumnType::Int64) { "integer".into() } else { ty.to_string() }
-    };
     let mut columns =
         columns.iter().map(|&at| format!("{} {}", table.columns[at].name, kind(&table.columns[at].ty)));
     format!("{}({})", table.name, columns.join(", "))
@@ -230,12 +252,12 @@ fn describe(table: &Table, columns: &[usize]) -> String {
 struct Outline<'a> {
     sql_name: &'a str,
     key: &'a [usize],
-    columns: Vec<(&'a str, &'a ColumnType, &'a str)>,
+    columns: Vec<(&'a str, &'a ColumnType)>,
     watches: &'a [Watch],
 }
 
 fn outline(table: &Table) -> Outline<'_> {
-    let columns = table.columns.iter().map(|column| (&*column.sql_name, &column.ty, &*column.sql_type));
+    let columns = table.columns.iter().map(|column| (&*column.sql_name, &column.ty));
     Outline {
         sql_name: &table.sql_name,
         key: &table.key,

@@ -86,9 +86,9 @@ impl<'a> Documents<'a> {
         dependants.each(self.db, &links, &mut |_, values| each(keys::canonical(root, values)))
     }
 
-    /// Gives the tables the watches that `spec` needs, and takes the follower's off any others. With `empties_outbox`,
-    /// the follower must go on to read every row. Every write that commits after this tells the outbox.
-    pub fn watch(self, follower: &str, spec: Option<&DocumentSpec>, empties_outbox: bool) -> Result<()> {
+    /// Gives the tables the watches that `spec` needs, takes the follower's off any others, and empties its outbox. It must
+    /// go on to read every row. Every write that commits after this tells the outbox.
+    pub fn watch_afresh(self, follower: &str, spec: Option<&DocumentSpec>) -> Result<()> {
         let watched = Catalog::new(self.db).watched_by(follower)?.into_iter().map(|table| table.name);
         let wanted = spec.into_iter().flat_map(DocumentSpec::table_names);
         for name in watched.chain(wanted).collect::<BTreeSet<String>>() {
@@ -100,9 +100,7 @@ impl<'a> Documents<'a> {
             table.watches.extend(spec.into_iter().flat_map(|spec| spec.watches_of(follower, &name)));
             Catalog::new(self.db).store(&table)?;
         }
-        if empties_outbox {
-            Outbox::new(self.db, follower).clear()?;
-        }
+        Outbox::new(self.db, follower).clear()?;
         lock_out_first_release(self.db, "a table that is followed")
     }
 

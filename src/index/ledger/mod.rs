@@ -59,6 +59,7 @@ use self::topics::Topics;
 use super::sql::{Connection, Lock};
 use crate::model::{Millis, Origin, Result, TopicNumber};
 use crate::policy::archive::manifest::Manifest;
+use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
 use crate::policy::ledger::view::{LedgerView, UnresolvedCounts};
 
@@ -199,17 +200,15 @@ impl<'a> Ledger<'a> {
         manifest::read(self.db, now)
     }
 
-    /// The oldest watermark among these topics' partitions. `None` if they have none.
-    pub fn watermark_ms(self, topics: &BTreeSet<String>) -> Result<Option<Millis>> {
-        let mut watermarks = Vec::new();
+    /// The partitions of those of these topics that have not been removed.
+    pub fn partitions_of(self, topics: &BTreeSet<String>) -> Result<Vec<PartitionLedger>> {
+        let mut partitions = Vec::new();
         for name in topics {
-            let Some(topic) = Topics::new(self.db).get(name)?.filter(|topic| topic.is_wanted(true)) else {
-                continue;
-            };
-            watermarks
-                .extend(PartitionLedgers::new(self.db).of(topic.log)?.values().map(|it| it.watermark_ms));
+            if let Some(topic) = Topics::new(self.db).get(name)?.filter(|topic| topic.is_wanted(true)) {
+                partitions.extend(PartitionLedgers::new(self.db).of(topic.log)?.into_values());
+            }
         }
-        Ok(watermarks.into_iter().min())
+        Ok(partitions)
     }
 
     /// The time up to which every partition that feeds a table with these origins is complete, if any.

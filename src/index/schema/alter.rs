@@ -81,6 +81,7 @@ pub fn alter(
         adopt::adopt_column(db.dialect(), &mut table.columns[at], own)?;
         if was.is_none() && old.is_created() {
             added.push(Added { at, unfilled: Some(fill::Column::InUse) });
+            ledger::all_rows_changed(db, table)?;
         }
         // A baseline that was made before the source named this column lacks its values.
         if was.is_none() && old.is_created() && table.columns[table.key[0]].is_adopted {

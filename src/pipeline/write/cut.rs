@@ -7,7 +7,7 @@ use super::reread::{Log, Reread, reread};
 use super::turn::{Committed, Turn};
 use crate::config::Settings;
 use crate::index::{FOREIGN_KEY_REMEDY, Index, Transaction};
-use crate::model::{Error, Response, Result, SortedBatch, Tablet};
+use crate::model::{Error, LaneKind, Response, Result, SortedBatch, Tablet};
 use crate::pipeline::spools::Spools;
 use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::ledger::group::Reason;
@@ -95,7 +95,7 @@ impl CutWriter<'_> {
                         }
                     }
                     *obstacle = Some(Obstacle::Rows(at, tablets.clone()));
-                    tx.rows().write(&tablets)
+                    tx.rows().of_lane(LaneKind::Head).write(&tablets)
                 }
                 Reread::Bad(place, error) => {
                     *obstacle = Some(Obstacle::Undecoded(at, [(place, error.clone())].into()));

@@ -29,7 +29,7 @@ impl Watch {
 /// The numbers are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Queue {
-    /// Changes that a head lane has written. Only these count towards lag.
+    /// Changes that a head lane has written.
     Head = 0,
     /// Those of backfill, loads and repairs.
     #[default]

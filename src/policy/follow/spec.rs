@@ -95,3 +95,8 @@ impl DocumentSpec {
         watches
     }
 }
+
+/// The `NAME` of the `table.index.NAME` that a join on these columns implies.
+pub fn link_index_name(on: &[String]) -> String {
+    format!("join_{}", on.join("_"))
+}
