@@ -20,5 +20,7 @@ if [ "${1:-}" = postgres ]; then
 fi
 [ -n "${FRESHET_TEST_CONDA_BIN:-}" ] || conda_install "$cache/conda" mysql-server mysql-client seaweedfs
 export FRESHET_TEST_CONDA_BIN=${FRESHET_TEST_CONDA_BIN:-$cache/conda/bin}
+# Tests that run at once would otherwise all install it.
+[ "${1:-search}" != search ] || opensearch_home >/dev/null
 use_services
 cargo test --locked --test it -- --ignored "conda::${1:-}"

@@ -32,6 +32,15 @@ conda_install() {
   micromamba create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >&2
 }
 
+# Installs OpenSearch, and prints its folder. That is not in the cache, which its user cannot enter when this runs as root.
+opensearch_home() {
+  local home
+  home=${TMPDIR:-/tmp}/freshet-opensearch-$(id -u)
+  (umask 022 && conda_install "$home" opensearch=3.5.0) || return
+  [ -O "$home" ] || die "$home belongs to someone else; set TMPDIR"
+  echo "$home"
+}
+
 # unprivileged COMMAND...: for the servers that refuse to run as root.
 unprivileged() {
   if [ "$(id -u)" = 0 ]; then (cd / && runuser -u nobody -- "$@"); else "$@"; fi

@@ -162,9 +162,7 @@ search_is_running() {
 start_search() {
   search_is_running && return
   local port home
-  home=${TMPDIR:-/tmp}/freshet-opensearch-$(id -u)
-  (umask 022 && conda_install "$home" opensearch=3.5.0)
-  [ -O "$home" ] || die "$home belongs to someone else; set TMPDIR"
+  home=$(opensearch_home)
   need curl curl
   port=$(port search "${FRESHET_SERVICES_PORT:-19200}")
   wait_for 30 "port $port to be free; if another process has taken it, run '$0 down' and try again" is_free "$port"

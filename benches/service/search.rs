@@ -126,7 +126,7 @@ pub fn fresh(report: &mut Report) {
     for backend in Backend::BOTH {
         let Workload { source, mut orders, .. } = Workload::new(keys(), keys() as usize);
         let (mut world, search) = followed(backend, &orders, "");
-        world.catch_up();
+        catch_up(&world);
         world.set_jump(&["enable=true", "offsetThreshold=10000", "cooldownSeconds=1"]);
         orders.churn(&bulk_writer(&source), scaled(1_000_000), keys());
         let writer = world.kafka().writer();
@@ -137,7 +137,7 @@ pub fn fresh(report: &mut Report) {
         let latencies =
             stream(&search, &mut orders, &writer, 400, usize::MAX, |_| began.elapsed().as_secs() >= 15);
         freshet.terminate();
-        world.catch_up();
+        catch_up(&world);
         check(&search, &orders);
         report.row(&[
             ("Index", format!("{backend:?}").into()),
@@ -156,10 +156,12 @@ pub fn outbox(report: &mut Report) {
     let mut watched =
         kinds.map(|(name, properties)| (name, followed(Backend::Postgres, &orders, properties), Vec::new()));
     plain.catch_up();
-    watched.iter().for_each(|(_, (world, _), _)| world.catch_up());
+    for (_, (world, _), _) in &watched {
+        catch_up(world);
+    }
     let cpu_seconds = |world: &World| {
         let before = server_cpu_seconds(&world.db);
-        world.catch_up();
+        catch_up(world);
         server_cpu_seconds(&world.db) - before
     };
     repeat(|| {

@@ -32,7 +32,7 @@ pub use self::file::{expand, read_text};
 pub use self::layer::{Entry, check_live};
 pub use self::load::Config;
 pub use self::postgres_url::{PostgresUrl, Verify};
-pub use self::search::{Credentials, SearchIndexes, SearchServer, SearchSettings};
+pub use self::search::{Credentials, SearchServer, SearchSettings};
 pub use self::secret::Secret;
 pub use self::settings::{
     Absent, Format, KeyFormat, Serializer, Settings, TableSettings, TopicSettings, WindowRules,

@@ -111,20 +111,16 @@ impl Follower {
     }
 
     fn fail(&mut self, error: &Error) {
-        if error.kind == ErrorKind::Fenced {
-            tracing::info!(follower = self.settings.name, "stopped following: {}", error.cause);
-            self.term = None;
-        }
         if self.failures >= FAILURES_TO_REPORT {
             self.report(Some(Trouble::of(error)));
         }
         let Some(term) = &mut self.term else { return };
         term.reviewed = None;
-        if term
-            .lease
-            .commit(&mut self.index, |_, _| Ok(()))
-            .is_err_and(|error| error.kind == ErrorKind::Fenced)
+        // This stores the trouble, and finds out if its cause is that another controller has taken over.
+        if let Err(error) = term.lease.commit(&mut self.index, |_, _| Ok(()))
+            && error.kind == ErrorKind::Fenced
         {
+            tracing::info!(follower = self.settings.name, "stopped following: {}", error.cause);
             self.term = None;
         }
     }

@@ -62,7 +62,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-pub use self::documents::{Contents, Document, Embedded, Field, Join};
+pub use self::documents::{Contents, Document, Field, Join};
 pub use self::gather::Gatherer;
 pub use self::inspect::{Found, Held, LeftOut};
 pub use self::ledger::{Counter, Identity, SealedSegment, new_id};

@@ -14,8 +14,8 @@ use crate::model::{
 use crate::policy::archive::manifest::TableManifest;
 use crate::policy::follow::{Queue, Watch};
 use crate::policy::history::{Conformer, Floors, History};
-use crate::policy::ledger::unknown::UnknownFields;
 use crate::policy::shaping::{RuleBook, Rules};
+use crate::policy::unknown::UnknownFields;
 
 /// The column that Freshet adds to every table. NULL marks a row that it did not write.
 pub const VERSION: &str = "_freshet_version";

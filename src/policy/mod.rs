@@ -12,3 +12,4 @@ pub mod memory;
 pub mod note;
 pub mod retry;
 pub mod shaping;
+pub mod unknown;

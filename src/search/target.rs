@@ -1,6 +1,7 @@
 //! A search index as a follower's target. Each edition is an index on the server, and aliases lead to it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use itertools::Itertools;
 use reqwest::{Method, StatusCode};
@@ -17,6 +18,9 @@ use crate::config::SearchSettings;
 use crate::follow::{Arrangement, Outcome, Target};
 use crate::index::{Document, Join};
 use crate::model::{Error, Key, Result};
+
+/// How long the searches that have begun on an old edition get before it is deleted.
+const SEARCHES_END: Duration = Duration::from_secs(1);
 
 pub struct SearchTarget {
     client: Client,
@@ -155,6 +159,7 @@ impl Target for SearchTarget {
         let mut shown =
             self.shown(editions.is_empty() || editions.iter().any(|edition| edition.was_asked_for))?;
         let is_later = |index: &String| matches!(self.names.read(index), Some(Named::Edition(number)) if number > arrangement.version);
+        let mut is_turned = false;
         let mut actions = self.writer_actions(&own, arrangement);
         // An owner may have turned readers to the next edition, and ended before it could store that.
         let is_next =
@@ -167,6 +172,7 @@ impl Target for SearchTarget {
             let alias = &self.names.readers;
             actions.extend(shown.iter().map(|index| json!({"remove": {"index": index, "alias": alias}})));
             actions.push(json!({"add": {"index": wanted, "alias": alias}}));
+            is_turned = !shown.is_empty();
             shown = vec![wanted];
         }
         if !actions.is_empty() {
@@ -175,6 +181,9 @@ impl Target for SearchTarget {
                 .json::<IgnoredAny>()?;
         }
 
+        if is_turned {
+            std::thread::sleep(SEARCHES_END);
+        }
         for index in own.keys().filter(|index| !shown.contains(index) && !is_later(index)) {
             if let Some(Named::Edition(number)) = self.names.read(index)
                 && editions.iter().all(|edition| edition.number != number)

@@ -7,7 +7,7 @@ mod read;
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-pub use self::join::{Embedded, Field, Join};
+pub use self::join::{Field, Join};
 pub use self::read::{Contents, Document};
 use super::inspect;
 use super::ledger::{Catalog, Outbox, lock_out_first_release};
@@ -33,7 +33,7 @@ impl<'a> Documents<'a> {
 
     /// Whether the tables are still as the join found them. PostgreSQL shows a table that has just been rewritten as empty
     /// to an older snapshot, so ask this after reading, in a later transaction.
-    pub fn is_current(self, join: &Join) -> Result<bool> {
+    pub fn is_current(&mut self, join: &Join) -> Result<bool> {
         join.is_current(self.db)
     }
 

@@ -13,8 +13,8 @@ use crate::policy::history::{Conformer, History};
 use crate::policy::ledger::dead_letter::LetterEntry;
 use crate::policy::ledger::partition::{Gap, PartitionLedger};
 use crate::policy::ledger::topic::{Override, Partitions, TopicLedger, unknown};
-use crate::policy::ledger::unknown::UnknownFields;
 use crate::policy::shaping::{RuleBook, Rules, journal};
+use crate::policy::unknown::UnknownFields;
 
 /// The newest format of a manifest that this release reads. A manifest has the format of its ledger.
 pub const MANIFEST_FORMAT: u32 = 2;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
 use crate::model::{Epoch, Error, Key, Millis, Response, explain};
-use crate::policy::ledger::unknown::UnknownFields;
+use crate::policy::unknown::UnknownFields;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FollowerEntry {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::unknown::UnknownFields;
 use crate::model::{Error, Offset};
+use crate::policy::unknown::UnknownFields;
 
 /// How many of a topic's latest answers are kept, for senders that are still waiting for theirs.
 const ANSWERS_KEPT: usize = 64;

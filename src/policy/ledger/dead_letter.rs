@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::unknown::UnknownFields;
 use crate::model::{Error, ErrorKind, Header, Millis, Offset, OwnedRecord, explain};
+use crate::policy::unknown::UnknownFields;
 
 pub const HEADER_PREFIX: &str = "__connect.errors.";
 

@@ -7,6 +7,5 @@ pub mod partition;
 pub mod rates;
 pub mod sweep;
 pub mod topic;
-pub mod unknown;
 pub mod view;
 pub mod watermark;

@@ -6,9 +6,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::unknown::UnknownFields;
 use crate::model::{Epoch, Error, LaneKind, Millis, Offset, OffsetRange, Result, Span};
 use crate::policy::breaker::Breaker;
+use crate::policy::unknown::UnknownFields;
 
 const STALLED_MS: Millis = 30_000;
 /// A gap's pace is measured over no more than this, so that it follows a change of the cap.

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::cursor::Cursor;
 use super::partition::PartitionLedger;
-use super::unknown::UnknownFields;
 use crate::model::{Error, Millis, Offset, OffsetRange, Result, TopicNumber, explain};
+use crate::policy::unknown::UnknownFields;
 
 /// The ledgers of some or all of a topic's partitions, by partition number.
 pub type Partitions = BTreeMap<i32, PartitionLedger>;
