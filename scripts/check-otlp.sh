@@ -58,8 +58,9 @@ for transport in http/protobuf=14318 grpc=14317; do
     wait_for 90 "data for $query" has_data "$query"
     count=$((count + 1))
   done < <(
-    jq -r '.panels[].targets[].expr | gsub("\\$topic"; ".*") | gsub("\\$__rate_interval"; "30s")' config/grafana/dashboard.json
-    grep -o 'freshet_[a-z_]*' config/prometheus/alerts.yml | sort -u
+    # The demo has no search index.
+    jq -r '.panels[].targets[].expr | select(contains("freshet_search_") | not) | gsub("\\$topic"; ".*") | gsub("\\$__rate_interval"; "30s")' config/grafana/dashboard.json
+    grep -o 'freshet_[a-z_]*' config/prometheus/alerts.yml | grep -v freshet_search_ | sort -u
   )
   [ "$count" -gt 0 ] || die "found no query"
   echo "$protocol: all $count dashboard queries and alert series returned data"

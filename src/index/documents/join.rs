@@ -209,7 +209,7 @@ fn find_link(db: &mut dyn Connection, table: &Table, on: &[String], other: &Tabl
                     own.sql_name, table.name, own.ty, theirs.ty
                 ),
                 format!(
-                    "Run `{}`",
+                    "Run {}",
                     table_command("retype", &[&table.name, &own.name, &theirs.ty.to_string()])
                 ),
             ));
