@@ -36,7 +36,7 @@ conda_install() {
 opensearch_home() {
   local home
   home=${TMPDIR:-/tmp}/freshet-opensearch-$(id -u)
-  (umask 022 && conda_install "$home" opensearch=3.5.0) || return
+  (umask 022 && conda_install "$home" opensearch=3.5.0 && mkdir -p "$home"/libexec/opensearch/{plugins,extensions}) || return
   [ -O "$home" ] || die "$home belongs to someone else; set TMPDIR"
   echo "$home"
 }
