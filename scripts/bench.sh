@@ -2,8 +2,7 @@
 # Runs the benchmarks against real Kafka and PostgreSQL on loopback, and prints their tables.
 #
 #   NAME...          only these; docs/performance.md has their names
-#                    search-throughput, search-fresh and search-outbox run only if named, since OpenSearch would
-#                    take CPU from the others
+#                    those that begin with search- run only if named, since OpenSearch would take CPU from the others
 #   --quick          a tenth of the size and fewer rounds; with no NAME, only the comparisons with the peer
 #   --json           one line of JSON for each row
 #   --no-peer        leave out the peer, which takes most of the time

@@ -76,6 +76,7 @@ const BENCHMARKS: &[Benchmark] = &[
 const WITH_SEARCH: &[Benchmark] = &[
     ("search-throughput", search::throughput),
     ("search-fresh", search::fresh),
+    ("search-parent", search::parent),
     ("search-outbox", search::outbox),
 ];
 /// Quick mode runs the first few, unless others are named.

@@ -1,4 +1,4 @@
-//! Search indexes on one OpenSearch node: against ready-made requests, behind a backlog, and what the outbox costs.
+//! Search indexes on one OpenSearch node: against ready-made requests, behind a backlog or a parent, and what the outbox costs.
 
 use std::time::Instant;
 
@@ -6,10 +6,11 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::live::{Sink, stream};
-use crate::meter::{Run, catch_up, quantile, server_cpu_seconds};
+use crate::meter::{Run, catch_up, cost, quantile, server_cpu_seconds};
 use crate::report::{Report, figure, repeat, scaled};
 use crate::support::World;
 use crate::support::db::Backend;
+use crate::support::messages::envelope;
 use crate::support::orders::{Change, Orders};
 use crate::support::search::{Search, Server};
 use crate::workload::{Workload, bulk_writer, keys, mirror};
@@ -144,6 +145,50 @@ pub fn fresh(report: &mut Report) {
             ("Searchable after, s", figure(quantile(latencies[..PROBES].to_vec(), 1.0))),
             ("Median meanwhile", figure(quantile(latencies.clone(), 0.5))),
             ("p99", figure(quantile(latencies, 0.99))),
+        ]);
+    }
+}
+
+/// `search-parent`: how soon new changes are searchable while a parent's change reaches a million dependants.
+pub fn parent(report: &mut Report) {
+    // Six orders in seven are no gift, and so have the same parent.
+    const KINDS: &str = "search.parent.kind.table=kinds\nsearch.parent.kind.on=is_gift";
+    let rows = scaled(1_170_000);
+    for backend in Backend::BOTH {
+        let Workload { source, mut orders, .. } = Workload::new(rows as i64, rows);
+        let (writer, topic) = (source.kafka().writer(), orders.topic.clone());
+        let name_parent = |name: &str| {
+            let line = envelope("u", "kinds", json!({"id": false, "name": name}), 0);
+            let (key, value) = line.split_once('\t').unwrap();
+            writer.send(&topic, key, Some(value.as_bytes()));
+            writer.flush();
+        };
+        name_parent("before");
+        let (world, search) = followed(backend, &orders, KINDS);
+        catch_up(&world);
+        let count = |name: &str| search.count(json!({"match": {"kind.name": name}})).unwrap();
+        let dependants = count("before");
+        let freshet = world.start();
+        freshet.wait_for_log("claimed");
+        name_parent("after");
+        let began = Instant::now();
+        let mut ticks = 0;
+        let latencies = stream(&search, &mut orders, &writer, 200, usize::MAX, |_| {
+            ticks += 1;
+            ticks % 100 == 0 && count("before") == 0
+        });
+        let seconds = began.elapsed().as_secs_f64();
+        let peak_mib = cost(&freshet).unwrap().peak_mib;
+        freshet.terminate();
+        catch_up(&world);
+        check(&search, &orders);
+        report.row(&[
+            ("Index", format!("{backend:?}").into()),
+            ("Dependants", figure(dependants as f64)),
+            ("All searchable after, s", figure(seconds)),
+            ("Other changes meanwhile, median", figure(quantile(latencies.clone(), 0.5))),
+            ("p99", figure(quantile(latencies, 0.99))),
+            ("Peak MiB", figure(peak_mib)),
         ]);
     }
 }

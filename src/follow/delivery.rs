@@ -1,160 +1,136 @@
-//! Reads a round's documents and sends them, and keeps the list of those that are set aside.
+//! Sends one parcel of documents while it reads the next. Parcels are sent one at a time, in the order of their versions.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
+use std::panic::resume_unwind;
 
 use super::batches::{Batch, Batches};
-use super::intake::{Purpose, Round};
-use super::lease::Lease;
-use super::target::{Outcome, Target};
+use super::intake::Intake;
+use super::parcel::Parcel;
+use super::refusals::Refusals;
+use super::round::{Achievement, Round};
+use super::route::Route;
+use super::scan::Scan;
+use super::target::Outcome;
 use crate::index::{Document, Index, Join};
-use crate::model::{Error, Key, Result};
-use crate::policy::follow::{FollowerSettings, Queue, SetAside, Watch};
+use crate::model::{Key, Result};
+use crate::policy::follow::{Entry, FollowerSettings, Queue, Watch};
 use crate::telemetry::metrics::FOLLOWER_DOCUMENTS;
 use crate::telemetry::now_ms;
 
-/// With more than this, something is wrong with all of them, and the follower waits for a person.
-const MAX_SET_ASIDE: usize = 1000;
-
 pub struct Delivery {
+    intake: Intake,
+    scan: Scan,
+    refusals: Refusals,
     batches: Batches,
-    /// As the ledger has them.
-    set_aside: HashMap<Key, SetAside>,
-}
-
-/// What one delivery works with.
-pub struct Route<'a> {
-    pub index: &'a mut Index,
-    pub lease: &'a mut Lease,
-    pub target: &'a mut dyn Target,
-    pub join: &'a Join,
+    /// Chosen, and not read yet.
+    rounds: VecDeque<Round>,
+    /// Read, and the next to be sent.
+    ahead: Option<Parcel>,
 }
 
 impl Delivery {
     pub fn new(index: &mut Index, settings: &FollowerSettings) -> Result<Self> {
-        let set_aside = index.read(|tx| tx.ledger().followers().set_aside(&settings.name))?;
-        let set_aside = set_aside.into_iter().map(|document| (document.key.clone(), document)).collect();
-        Ok(Self { batches: Batches::new(settings), set_aside })
+        Ok(Self {
+            intake: Intake::default(),
+            scan: Scan::default(),
+            refusals: Refusals::read(index, &settings.name)?,
+            batches: Batches::new(settings),
+            rounds: VecDeque::new(),
+            ahead: None,
+        })
     }
 
-    /// A round that tries again all that is set aside.
-    pub fn retries(&self) -> Option<Round> {
-        let keys: Vec<Key> = self.set_aside.keys().cloned().collect();
-        (!keys.is_empty()).then(|| Round { keys, purpose: Purpose::Entries(Vec::new()) })
-    }
-
-    /// Sends one batch, and takes the keys that are done with out of the round. The others are read afresh next time.
-    pub fn send_some(&mut self, route: &mut Route<'_>, round: &mut Round) -> Result<()> {
+    /// `None` if there is nothing to send now.
+    pub fn next_parcel(&mut self, route: &mut Route<'_>, join: &Join) -> Result<Option<Parcel>> {
+        if self.ahead.is_some() {
+            return Ok(self.ahead.take());
+        }
+        if self.rounds.is_empty() {
+            self.rounds.extend(self.intake.next(route.index, route.lease, join)?);
+            if let Some(next) = &route.lease.state.next {
+                self.rounds.extend(self.scan.next(route.index, join, next)?);
+            }
+            self.rounds.extend(self.refusals.next_retry());
+        }
+        let Some(first) = self.rounds.front_mut() else { return Ok(None) };
         let version = route.lease.next_version(route.index)?;
         let claim = &route.lease.claim;
-        let outcomes =
-            match self.batches.read(route.index, route.join, &round.keys, |tx| claim.check(tx).map(drop))? {
-                Batch::TooLarge(cause) => vec![Outcome::Refused(cause)],
-                Batch::Documents(documents) => {
-                    let outcomes = send(route, &round.purpose, &documents, version)?;
-                    repeat_deletes(route, &documents)?;
-                    count(&route.lease.claim.follower, &documents, &outcomes);
-                    outcomes
-                }
-            };
-        self.note_refusals(route, &round.keys, &outcomes)?;
+        let batch = self.batches.read(route.index, join, &first.keys, |tx| claim.check(tx).map(drop))?;
+        let count = match &batch {
+            Batch::Documents(documents) => documents.len(),
+            Batch::TooLarge(_) => 1,
+        };
+        let round =
+            if count < first.keys.len() { Some(first.split_first(count)) } else { self.rounds.pop_front() };
+        Ok(round.map(|round| Parcel { round, batch, join: join.clone(), version }))
+    }
+
+    /// Adds to `sent` the entries that are done with. After an error, what is left to send is read afresh.
+    pub fn send(
+        &mut self,
+        route: &mut Route<'_>,
+        join: &Join,
+        mut parcel: Parcel,
+        sent: &mut Vec<Entry>,
+    ) -> Result<()> {
+        let (target, state, pass) = (&**route.target, route.lease.state.clone(), route.lease.pass);
+        let (outcomes, ahead) = std::thread::scope(|scope| {
+            let sending = scope.spawn(|| parcel.send(target, &state, pass));
+            let ahead = self.next_parcel(route, join);
+            (sending.join().unwrap_or_else(|panic| resume_unwind(panic)), ahead)
+        });
+        if let Err(error) = self.take_in(route, &mut parcel, outcomes) {
+            for unsent in ahead.into_iter().flatten().chain([parcel]) {
+                self.rounds.push_front(unsent.round);
+            }
+            return Err(error);
+        }
+        match (parcel.round.achieves, &mut route.lease.state.next) {
+            (Some(Achievement::Entries(entries)), _) => sent.extend(entries),
+            (Some(Achievement::Page { rows, end }), Some(next)) => {
+                next.filled_rows += rows as u64;
+                next.is_filled = end.is_none();
+                next.filled_to = end;
+            }
+            _ => {}
+        }
+        self.ahead = ahead?;
+        Ok(())
+    }
+
+    /// For entries that have left the outbox.
+    pub fn forget(&mut self, entries: &[Entry]) {
+        for entry in entries {
+            self.intake.taken.remove(entry);
+        }
+    }
+
+    /// Takes the keys that are done with out of the parcel, and fails unless that is all of them.
+    fn take_in(
+        &mut self,
+        route: &mut Route<'_>,
+        parcel: &mut Parcel,
+        outcomes: Result<Vec<Outcome>>,
+    ) -> Result<()> {
+        if outcomes.is_err() {
+            route.lease.doubt();
+            route.lease.pass = route.lease.next_version(route.index)?;
+        }
+        let outcomes = outcomes?;
+        repeat_deletes(route, parcel.documents())?;
+        count(&route.lease.claim.follower, parcel.documents(), &outcomes);
+        self.refusals.note(route, parcel, &outcomes)?;
         let mut failure = None;
         let mut outcomes = outcomes.into_iter();
-        round.keys.retain(|_| match outcomes.next() {
-            Some(Outcome::Done | Outcome::Refused(_)) => false,
+        parcel.round.keys.retain(|_| match outcomes.next() {
             Some(Outcome::Again(error)) => {
                 failure = Some(error);
                 true
             }
-            None => true,
+            _ => false,
         });
         failure.map_or(Ok(()), Err)
     }
-
-    fn note_refusals(&mut self, route: &mut Route<'_>, keys: &[Key], outcomes: &[Outcome]) -> Result<()> {
-        let is_news = |(key, outcome): &(&Key, &Outcome)| match (outcome, self.set_aside.get(*key)) {
-            (Outcome::Refused(cause), known) => known.is_none_or(|known| known.cause != *cause),
-            (Outcome::Done, known) => known.is_some(),
-            (Outcome::Again(_), _) => false,
-        };
-        let news: Vec<(&Key, &Outcome)> = keys.iter().zip(outcomes).filter(is_news).collect();
-        if news.is_empty() {
-            return Ok(());
-        }
-        let name = route.lease.claim.follower.clone();
-        let mut all = self.set_aside.clone();
-        let mut unlisted = None;
-        route.lease.commit(route.index, |tx, state| {
-            for (key, outcome) in news {
-                let label = route.target.label(route.join, key);
-                match outcome {
-                    Outcome::Refused(cause) if all.len() >= MAX_SET_ASIDE && !all.contains_key(key) => {
-                        unlisted = Some(format!("{label}: {cause}"));
-                    }
-                    Outcome::Refused(cause) => {
-                        let document = SetAside { key: key.clone(), label, cause: cause.clone() };
-                        tx.ledger().followers().put_aside(&name, &document)?;
-                        all.insert(key.clone(), document);
-                    }
-                    Outcome::Done | Outcome::Again(_) => {
-                        tx.ledger().followers().take_back(&name, &label)?;
-                        all.remove(key);
-                    }
-                }
-            }
-            let first = all.values().min_by_key(|document| &document.label);
-            state.set_aside = all.len() as i64;
-            state.set_aside_example = first.map(|first| format!("{}: {}", first.label, first.cause));
-            Ok(())
-        })?;
-        if all.len() > self.set_aside.len() {
-            let example = route.lease.state.set_aside_example.as_deref();
-            tracing::warn!(follower = name, count = all.len(), example, "documents are set aside");
-        }
-        self.set_aside = all;
-        unlisted.map_or(Ok(()), |unlisted| {
-            Err(Error::conflict(
-                format!(
-                    "{MAX_SET_ASIDE} documents are set aside, and so no more are. The next is {unlisted}"
-                ),
-                "Correct the properties, or ask for a rebuild",
-            ))
-        })
-    }
-}
-
-/// Sends to each edition that the round is for. A document is done with only if it is in all of them.
-fn send(
-    route: &mut Route<'_>,
-    purpose: &Purpose,
-    documents: &[Document],
-    version: i64,
-) -> Result<Vec<Outcome>> {
-    let state = &route.lease.state;
-    let key = route.join.describe_key();
-    let live =
-        state.live.as_ref().filter(|live| matches!(purpose, Purpose::Entries(_)) && live.layout.key == key);
-    let next = state.next.as_ref().filter(|next| next.is_made);
-    // An edition that is known to be wrong, and is being replaced, may well refuse today's documents.
-    let editions = [live.map(|live| (live.number, state.is_behind)), next.map(|next| (next.number, false))];
-    let mut outcomes = vec![Outcome::Done; documents.len()];
-    for (edition, may_refuse) in editions.into_iter().flatten() {
-        let own = match route.target.send(edition, route.lease.pass, route.join, documents, version) {
-            Ok(own) => own,
-            Err(error) => {
-                route.lease.doubt();
-                route.lease.pass = route.lease.next_version(route.index)?;
-                return Err(error);
-            }
-        };
-        for (outcome, own) in outcomes.iter_mut().zip(own) {
-            match own {
-                Outcome::Again(_) => *outcome = own,
-                Outcome::Refused(_) if !may_refuse && *outcome == Outcome::Done => *outcome = own,
-                Outcome::Refused(_) | Outcome::Done => {}
-            }
-        }
-    }
-    Ok(outcomes)
 }
 
 /// A system may forget that it has deleted a document, and a late request would then bring that back. So while one may

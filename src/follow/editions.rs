@@ -10,7 +10,7 @@ pub struct Editions<'a> {
     pub settings: &'a FollowerSettings,
     pub index: &'a mut Index,
     pub lease: &'a mut Lease,
-    pub target: &'a mut dyn Target,
+    pub target: &'a dyn Target,
 }
 
 /// What holds until the next review.

@@ -7,6 +7,7 @@
 use crate::index::{Index, Transaction};
 use crate::model::{Epoch, Error, Result};
 use crate::policy::follow::{FollowerEntry, FollowerSettings, FollowerState, Micros};
+use crate::policy::ledger::view::Presence;
 use crate::telemetry::{now_ms, now_us};
 
 /// Versions follow the clock, since a database that fails over can lose commits. This much is reserved at a time.
@@ -112,6 +113,7 @@ impl Lease {
 
     fn store(&self, tx: &mut Transaction<'_>, mut state: FollowerState) -> Result<FollowerState> {
         state.revision += 1;
+        state.stored_ms = now_ms();
         state.version_limit = (now_us() + RESERVED_US).max(self.version + 1000).max(state.version_limit);
         state.outbox_keys = tx.ledger().outbox(&self.claim.follower).size()?.1;
         tx.ledger().followers().store(&self.claim.follower, &state, self.max_outbox_keys)?;
@@ -148,9 +150,11 @@ impl Lease {
 }
 
 fn is_free(tx: &mut Transaction<'_>, name: &str, candidate: &Owner) -> Result<bool> {
-    let owner = tx.ledger().followers().get(name)?.and_then(|entry| entry.state.owner);
-    let Some(owner) = owner.filter(|owner| *owner != candidate.id && !candidate.is_alone) else {
+    let state = tx.ledger().followers().get(name)?.unwrap_or_default().state;
+    let Some(owner) = state.owner.filter(|owner| *owner != candidate.id && !candidate.is_alone) else {
         return Ok(true);
     };
-    Ok(!tx.ledger().controllers().all()?.get(&owner).is_some_and(|presence| presence.is_live(now_ms())))
+    // An owner that is no controller, such as `freshet search rebuild`, shows that it is there only by storing the state.
+    let by_state = Presence { seen_ms: state.stored_ms, ..Presence::default() };
+    Ok(!tx.ledger().controllers().all()?.get(&owner).unwrap_or(&by_state).is_live(now_ms()))
 }

@@ -8,10 +8,13 @@
 //! |---|---|
 //! | `lease` | Being the one owner, and versions that rise from one owner to the next |
 //! | `editions` | Beginning a rebuild when one is needed, and showing it to readers when it is filled |
-//! | `intake` | Choosing the keys to send next |
+//! | `intake`, `scan` | Choosing the next *round* of keys, from the outbox and from the table that fills an edition |
 //! | `dependants` | Turning a parent's change into those of very many documents, in the background |
-//! | `delivery` | Reading and sending documents, and setting aside those that are refused |
-//! | `follower` | The loop over those |
+//! | `delivery` | Sending one `parcel` of documents while the next is read |
+//! | `refusals` | Setting aside the documents that are refused |
+//! | `publisher` | Making what has been sent readable, in the background |
+//! | `term` | Those together, for as long as this is the owner |
+//! | `follower` | Trying again for ever, and saying why |
 //! | `goal` | Whether what the tables have is readable |
 
 mod batches;
@@ -22,7 +25,14 @@ mod follower;
 mod goal;
 mod intake;
 mod lease;
+mod parcel;
+mod publisher;
+mod refusals;
+mod round;
+mod route;
+mod scan;
 mod target;
+mod term;
 
 pub use self::batches::{Batch, Batches};
 pub use self::follower::Follower;

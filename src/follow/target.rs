@@ -8,7 +8,7 @@ use crate::policy::follow::Edition;
 
 /// An edition is known by its number. Every call may be repeated, and may come from an owner that has been superseded
 /// and does not know it yet.
-pub trait Target {
+pub trait Target: Send + Sync {
     /// See [`Layout::fields`](crate::policy::follow::Layout::fields). It fails if such documents cannot be kept.
     fn fields(&self, join: &Join) -> Result<BTreeMap<String, String>>;
 
@@ -16,22 +16,22 @@ pub trait Target {
     fn label(&self, join: &Join, key: &Key) -> String;
 
     /// The editions that the system has.
-    fn editions(&mut self) -> Result<BTreeSet<i64>>;
+    fn editions(&self) -> Result<BTreeSet<i64>>;
 
     /// Makes an empty edition.
-    fn make(&mut self, edition: i64, join: &Join) -> Result<()>;
+    fn make(&self, edition: i64, join: &Join) -> Result<()>;
 
     /// Adds the fields that an edition lacks.
-    fn grow(&mut self, edition: i64, join: &Join) -> Result<()>;
+    fn grow(&self, edition: i64, join: &Join) -> Result<()>;
 
     /// Lets in only requests under this pass, turns readers to their edition, and deletes the editions that are done with.
     /// It must leave alone whatever has a higher number than the version, since that is a later owner's.
-    fn arrange(&mut self, arrangement: &Arrangement<'_>) -> Result<()>;
+    fn arrange(&self, arrangement: &Arrangement<'_>) -> Result<()>;
 
     /// Replaces or deletes each document, unless the edition has it in a version as high. After an error, some of that may
     /// have been done, or may yet be.
     fn send(
-        &mut self,
+        &self,
         edition: i64,
         pass: i64,
         join: &Join,
@@ -40,7 +40,7 @@ pub trait Target {
     ) -> Result<Vec<Outcome>>;
 
     /// Makes all that has been sent readable.
-    fn publish(&mut self, edition: i64) -> Result<()>;
+    fn publish(&self, edition: i64) -> Result<()>;
 }
 
 pub struct Arrangement<'a> {

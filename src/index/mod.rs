@@ -71,7 +71,7 @@ use self::schema::{Failures, Plan};
 use self::sql::sqlite;
 pub use self::sql::sqlite::lock_for_controller;
 use self::sql::{Connection, Session};
-pub use self::sql::{FOREIGN_KEY_REMEDY, NextCheckpoint, PostgresReader};
+pub use self::sql::{FOREIGN_KEY_REMEDY, NextCheckpoint, Page, PostgresReader};
 use self::table::Table;
 pub use self::transaction::Transaction;
 use crate::config::{IndexUrl, TableSettings};

@@ -10,6 +10,8 @@ mod source;
 mod target;
 mod verify;
 
+use std::sync::Arc;
+
 use self::client::Client;
 use self::target::SearchTarget;
 pub use self::verify::{Difference, verify};
@@ -25,7 +27,7 @@ pub fn follower(
     index: Index,
 ) -> Result<Follower> {
     let target = SearchTarget::new(settings, &identity.id)?;
-    Ok(Follower::new(settings.follower.clone(), owner, index, Box::new(target)))
+    Ok(Follower::new(settings.follower.clone(), owner, index, Arc::new(target)))
 }
 
 /// Tries the server, and changes nothing. With `join`, it also fails if such documents could not be kept.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -28,7 +29,7 @@ pub struct SearchTarget {
     names: Names,
     own_mapping: Map<String, Json>,
     /// The old editions that the server would not delete, as it will not during a snapshot. They hold nothing up.
-    undeleted: BTreeSet<i64>,
+    undeleted: Mutex<BTreeSet<i64>>,
 }
 
 /// By index, its aliases.
@@ -46,7 +47,7 @@ impl SearchTarget {
             sender: Sender::new(&settings.server),
             names: Names::new(&settings.follower.name, index_id),
             own_mapping: settings.mapping.clone(),
-            undeleted: BTreeSet::new(),
+            undeleted: Mutex::default(),
         })
     }
 
@@ -122,7 +123,7 @@ impl Target for SearchTarget {
         ids::id_of(&join.key_fields().map(|field| field.ty).collect_vec(), key)
     }
 
-    fn editions(&mut self) -> Result<BTreeSet<i64>> {
+    fn editions(&self) -> Result<BTreeSet<i64>> {
         let number = |index: &String| match self.names.read(index) {
             Some(Named::Edition(number)) => Some(number),
             _ => None,
@@ -130,7 +131,7 @@ impl Target for SearchTarget {
         Ok(self.list(&self.names.pattern())?.keys().filter_map(number).collect())
     }
 
-    fn make(&mut self, edition: i64, join: &Join) -> Result<()> {
+    fn make(&self, edition: i64, join: &Join) -> Result<()> {
         let definition = mapping::definition(join, &self.own_mapping);
         let reply = self.client.send_json(Method::PUT, &self.names.edition(edition), &definition)?;
         if reply.refusal().kind == "resource_already_exists_exception" {
@@ -140,13 +141,13 @@ impl Target for SearchTarget {
         }
     }
 
-    fn grow(&mut self, edition: i64, join: &Join) -> Result<()> {
+    fn grow(&self, edition: i64, join: &Join) -> Result<()> {
         let definition = mapping::definition(join, &self.own_mapping);
         let path = format!("{}/_mapping", self.names.edition(edition));
         check_mapped(&self.client.send_json(Method::PUT, &path, &definition["mappings"])?)
     }
 
-    fn arrange(&mut self, arrangement: &Arrangement<'_>) -> Result<()> {
+    fn arrange(&self, arrangement: &Arrangement<'_>) -> Result<()> {
         let Arrangement { editions, pass, .. } = arrangement;
         let own = self.list(&self.names.pattern())?;
         // Deletes make such an index if their alias has gone, and it stands in the way of the alias.
@@ -188,7 +189,7 @@ impl Target for SearchTarget {
             if let Some(Named::Edition(number)) = self.names.read(index)
                 && editions.iter().all(|edition| edition.number != number)
                 && let Err(error) = self.delete(index)
-                && self.undeleted.insert(number)
+                && self.undeleted.lock().insert(number)
             {
                 tracing::warn!(index, "an old edition cannot be deleted yet: {error}");
             }
@@ -197,7 +198,7 @@ impl Target for SearchTarget {
     }
 
     fn send(
-        &mut self,
+        &self,
         edition: i64,
         pass: i64,
         join: &Join,
@@ -209,7 +210,7 @@ impl Target for SearchTarget {
             .send(&Address { client: &self.client, alias, index }, &Lines::of(join, documents, version))
     }
 
-    fn publish(&mut self, edition: i64) -> Result<()> {
+    fn publish(&self, edition: i64) -> Result<()> {
         let path = format!("{}/_refresh", self.names.edition(edition));
         let answer: Json = self.client.send(Method::POST, &path, None)?.json()?;
         if answer["_shards"]["failed"] == 0 {

@@ -13,7 +13,7 @@ use super::ids::{id_of, is_hashed, values_of};
 use super::source::SourceWriter;
 use crate::config::SearchSettings;
 use crate::follow::{Batch, Batches, Goal};
-use crate::index::{Document, Index, Join};
+use crate::index::{Document, Index, Join, Page};
 use crate::model::{ColumnType, Error, Key, Result};
 
 const PAGE: usize = 2000;
@@ -92,7 +92,8 @@ impl Comparison<'_> {
     fn go_through_rows(&mut self) -> Result<()> {
         let mut after: Option<String> = None;
         loop {
-            let (keys, end) = self.index.read(|tx| tx.documents().page(self.join, after.as_deref(), PAGE))?;
+            let page = Page::after(after.as_deref(), PAGE);
+            let (keys, end) = self.index.read(|tx| tx.documents().page(self.join, page))?;
             self.hashed.extend(keys.iter().map(|key| id_of(&self.key_types, key)).filter(|id| is_hashed(id)));
             self.in_batches(&keys, |this, documents| {
                 for (document, difference) in documents.iter().zip(this.differences(&documents)?) {

@@ -208,10 +208,7 @@ fn find_link(db: &mut dyn Connection, table: &Table, on: &[String], other: &Tabl
                     "column {} of table {} is {}, and the key that it is joined with is {}",
                     own.sql_name, table.name, own.ty, theirs.ty
                 ),
-                format!(
-                    "Run {}",
-                    table_command("retype", &[&table.name, &own.name, &theirs.ty.to_string()])
-                ),
+                format!("Run {}", table_command("retype", &[&table.name, &own.name, &theirs.ty.to_string()])),
             ));
         }
     }

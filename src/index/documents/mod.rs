@@ -12,7 +12,7 @@ pub use self::read::{Contents, Document};
 use super::inspect;
 use super::ledger::{Catalog, Outbox, lock_out_first_release};
 use super::rows::Lookup;
-use super::sql::{Connection, Lock};
+use super::sql::{Connection, Lock, Page};
 use super::table::Table;
 use crate::model::{Key, Result};
 use crate::policy::follow::{DocumentSpec, Relation};
@@ -43,12 +43,12 @@ impl<'a> Documents<'a> {
         read::read(self.db, join, keys, max_bytes)
     }
 
-    /// The next keys of the root table, and where the page ends, or `None` if it is the last.
-    pub fn page(self, join: &Join, after: Option<&str>, rows: usize) -> Result<(Vec<Key>, Option<String>)> {
+    /// Some keys of the root table, and the one that the page ends with, or `None` if they have run out.
+    pub fn page(self, join: &Join, page: Page<'_>) -> Result<(Vec<Key>, Option<String>)> {
         join.lock(self.db)?;
         let root = join.root();
         let mut found = Vec::new();
-        let end = inspect::page(self.db, root, &root.key, after, rows, &mut |values| {
+        let end = inspect::page(self.db, root, &root.key, page, &mut |values| {
             found.push(keys::canonical(root, values));
             Ok(())
         })?;

@@ -1,7 +1,7 @@
 //! Tells a table's followers what a write has changed.
 //!
 //! Usually the written keys say it all. But a follower may hold only some columns, or need the parent that a row has
-//! left. Then the rows are read before and after the write, and compared.
+//! left. Then the rows are read before the write, and compared with what they are afterwards.
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::ControlFlow;
@@ -12,7 +12,7 @@ use super::lookup::{Lookup, typed};
 use crate::index::ledger::{Outbox, all_rows_changed};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
-use crate::model::{Key, Result, Value};
+use crate::model::{ColumnType, Key, Physical, Result, Value};
 use crate::policy::follow::Watch;
 use crate::telemetry::now_us;
 
@@ -35,9 +35,21 @@ type Glimpses = Vec<Option<Glimpse>>;
 #[derive(PartialEq)]
 struct Glimpse {
     link: Key,
-    /// Of the columns that the watch names.
-    hash: u64,
+    /// Of the columns that the watch names, those that a database gives back as it was given them.
+    plain_hash: u64,
+    /// Of the others, such as decimals and JSON, which it may spell in its own way.
+    other_hash: u64,
 }
+
+/// The positions of the columns that make a [`Glimpse`].
+struct Sight {
+    link: Vec<usize>,
+    plain: Vec<usize>,
+    other: Vec<usize>,
+}
+
+/// The value that was written, by the position of its key and of its column.
+pub type Given<'a, 'v> = &'a dyn Fn(usize, usize) -> Value<'v>;
 
 /// Whether writes to the table are compared. Its writers must then take turns, by holding the lock on its notes from
 /// the start, or one could miss the parent that another has just given a row.
@@ -55,12 +67,38 @@ fn link(table: &Table, watch: &Watch) -> Option<Vec<usize>> {
     if watch.link.is_empty() { Some(table.key.clone()) } else { table.find_columns(&watch.link) }
 }
 
+impl Sight {
+    /// `None` if the watch needs no rows.
+    fn of(table: &Table, watch: &Watch) -> Option<Self> {
+        let link = link(table, watch).filter(|_| needs_rows(table, watch))?;
+        let held = watch.columns.as_deref().map(|names| table.held_columns(Some(names))).unwrap_or_default();
+        let is_plain = |at: &usize| {
+            let ty = &table.columns[*at].ty;
+            *ty == ColumnType::Text || matches!(ty.physical(), Physical::Bool | Physical::Int)
+        };
+        let (plain, other) = held.into_iter().filter(|at| !link.contains(at)).partition(is_plain);
+        Some(Self { link, plain, other })
+    }
+
+    /// `values` are those of [`Self::columns`].
+    fn glimpse<'v>(&self, hasher: &RandomState, mut values: impl Iterator<Item = Value<'v>>) -> Glimpse {
+        let [link, plain, other] =
+            [&self.link, &self.plain, &self.other].map(|part| Key::of(values.by_ref().take(part.len())));
+        Glimpse { link, plain_hash: hasher.hash_one(plain), other_hash: hasher.hash_one(other) }
+    }
+
+    fn columns(&self) -> Vec<usize> {
+        [&self.link[..], &self.plain, &self.other].concat()
+    }
+}
+
 impl<'a> Witness<'a> {
     pub fn of(db: &mut dyn Connection, table: &'a Table, keys: impl Iterator<Item = Key>) -> Result<Self> {
         let keys = if table.watches.is_empty() { Vec::new() } else { keys.collect() };
         let mut witness = Self { table, keys, before: Vec::new(), hasher: RandomState::new() };
         for watch in &table.watches {
-            let before = needs_rows(table, watch).then(|| witness.look(db, watch)).transpose()?;
+            let before =
+                Sight::of(table, watch).map(|sight| witness.look(db, &sight, &witness.keys)).transpose()?;
             witness.before.push(before);
         }
         Ok(witness)
@@ -85,10 +123,27 @@ impl<'a> Witness<'a> {
 
     /// Appends to each follower's outbox.
     pub fn tell(self, db: &mut dyn Connection) -> Result<()> {
+        self.tell_of(db, None)
+    }
+
+    /// The same after whole rows were written, which mostly spares reading them again. A row that its version has kept out
+    /// may be taken for a change, which costs only a document that is sent in vain.
+    pub fn tell_of_whole_rows(self, db: &mut dyn Connection, given: Given<'_, '_>) -> Result<()> {
+        // The user's own table may have triggers and generated columns.
+        let given = Some(given).filter(|_| !self.table.is_adopted());
+        self.tell_of(db, given)
+    }
+
+    fn tell_of(self, db: &mut dyn Connection, given: Option<Given<'_, '_>>) -> Result<()> {
         for (watch, before) in self.table.watches.iter().zip(&self.before) {
-            let mut changed = match before {
-                Some(before) => self.links_that_differ(watch, before, &self.look(db, watch)?),
-                None => self.links_in_keys(watch),
+            let mut changed = match (Sight::of(self.table, watch).zip(before.as_ref()), given) {
+                (Some((sight, before)), Some(given)) => {
+                    links_that_differ(watch, before, &self.foresee(db, &sight, before, given)?)
+                }
+                (Some((sight, before)), None) => {
+                    links_that_differ(watch, before, &self.look(db, &sight, &self.keys)?)
+                }
+                (None, _) => self.links_in_keys(watch),
             };
             changed.sort_unstable();
             changed.dedup();
@@ -107,23 +162,41 @@ impl<'a> Witness<'a> {
         self.keys.iter().map(|key| Key::of(in_key.iter().filter_map(|&at| key.values().nth(at)))).collect()
     }
 
-    fn links_that_differ(&self, watch: &Watch, before: &Glimpses, after: &Glimpses) -> Vec<Key> {
-        let changed = before.iter().zip(after).filter(|(old, new)| watch.columns.is_none() || old != new);
-        changed.flat_map(|(old, new)| old.iter().chain(new)).map(|row| row.link.clone()).collect()
+    /// The rows as they were given. One is read only if it may differ from what it was in nothing but spelling.
+    fn foresee(
+        &self,
+        db: &mut dyn Connection,
+        sight: &Sight,
+        before: &Glimpses,
+        given: Given<'_, '_>,
+    ) -> Result<Glimpses> {
+        let columns = sight.columns();
+        let as_given = |row| Some(sight.glimpse(&self.hasher, columns.iter().map(|&at| given(row, at))));
+        let mut after: Glimpses = (0..self.keys.len()).map(as_given).collect();
+        let is_unsure = |row: &usize| {
+            let pair = before[*row].as_ref().zip(after[*row].as_ref());
+            pair.is_some_and(|(old, new)| old != new && old.plain_hash == new.plain_hash)
+        };
+        let unsure = (0..self.keys.len()).filter(is_unsure).collect_vec();
+        let keys = unsure.iter().map(|&row| self.keys[row].clone()).collect_vec();
+        for (row, found) in unsure.into_iter().zip(self.look(db, sight, &keys)?) {
+            after[row] = found;
+        }
+        Ok(after)
     }
 
-    fn look(&self, db: &mut dyn Connection, watch: &Watch) -> Result<Glimpses> {
-        let table = self.table;
-        let mut found: Glimpses = self.keys.iter().map(|_| None).collect();
-        let Some(link) = link(table, watch) else { return Ok(found) };
-        let held = watch.columns.as_deref().map(|names| table.held_columns(Some(names))).unwrap_or_default();
-        let read = link.iter().copied().chain(held).unique().collect_vec();
-        let lookup = Lookup { table, by: &table.key, read: &read, limit: None };
-        let _ = lookup.each(db, &self.keys, &mut |at, mut values| {
-            let hash = self.hasher.hash_one(Key::of(values.drain(link.len()..)));
-            found[at] = Some(Glimpse { link: Key::of(values), hash });
+    fn look(&self, db: &mut dyn Connection, sight: &Sight, keys: &[Key]) -> Result<Glimpses> {
+        let mut found: Glimpses = keys.iter().map(|_| None).collect();
+        let lookup = Lookup { table: self.table, by: &self.table.key, read: &sight.columns(), limit: None };
+        let _ = lookup.each(db, keys, &mut |at, values| {
+            found[at] = Some(sight.glimpse(&self.hasher, values.into_iter()));
             ControlFlow::Continue(())
         })?;
         Ok(found)
     }
+}
+
+fn links_that_differ(watch: &Watch, before: &Glimpses, after: &Glimpses) -> Vec<Key> {
+    let changed = before.iter().zip(after).filter(|(old, new)| watch.columns.is_none() || old != new);
+    changed.flat_map(|(old, new)| old.iter().chain(new)).map(|row| row.link.clone()).collect()
 }

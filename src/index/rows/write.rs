@@ -132,10 +132,10 @@ fn write_whole_rows<'a>(
     let rows = if db.may_guess(table, whole.len())? {
         write_on_guesses(db, table, fold, &whole)?
     } else {
-        whole.into_iter().map(|(_, row)| row).collect()
+        whole.iter().map(|(_, row)| *row).collect()
     };
     upsert(db, table, &rows)?;
-    witness.tell(db)?;
+    witness.tell_of_whole_rows(db, &|row, at| whole[row].1.value(at))?;
     Ok(keys)
 }
 

@@ -21,6 +21,7 @@ pub struct FollowerState {
     pub epoch: Epoch,
     /// Rises each time that this is stored, which an owner does every second or so.
     pub revision: u64,
+    pub stored_ms: Millis,
     /// No document has been sent under a higher version. The next owner starts above it.
     pub version_limit: i64,
     /// Until then, a request whose answer never came may still take effect.

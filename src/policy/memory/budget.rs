@@ -21,7 +21,7 @@ pub struct Budget {
     pub row_group: usize,
     /// One write of `load` or `rebuild`.
     pub batch: usize,
-    /// The documents that all followers have read. Their requests take about as much again.
+    /// One batch of documents for each follower. It reads one while it sends another, whose requests take as much again.
     pub documents: usize,
 }
 
@@ -43,7 +43,7 @@ impl Budget {
             sqlite_cache: limit / 16 * 3,
             row_group: (limit / 64).min(16 << 20),
             batch: limit / 8,
-            documents: limit / 32,
+            documents: limit / 48,
         }
     }
 

@@ -160,3 +160,30 @@ fn verify_finds_what_someone_has_changed_and_a_rebuild_mends_it_with_no_controll
     assert_eq!(search.indexes().len(), 1);
     world.ok(&["verify"]);
 }
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn listed_columns_are_compared_by_value_however_the_database_spells_them() {
+    for backend in Backend::BOTH {
+        let mut shop = Shop::new(backend, "search.table=t\nsearch.columns=price,extra,at,is_new,text");
+        shop.world.set("table.column.price.type=decimal");
+        let _freshet = shop.world.start();
+        let version_after = |price: &str, text: &str, visits: i64| {
+            let columns = [
+                typed("price", "string", price),
+                typed("extra", "string:data.Json", r#"{"b":1,   "a":2}"#),
+                typed("at", "int64:time.MicroTimestamp", 1),
+                typed("is_new", "boolean", true),
+                typed("text", "string", text),
+                typed("visits", "int64", visits),
+            ];
+            shop.apply([debezium("postgresql", 1, &columns)]);
+            shop.search.server.ok("GET", &format!("{}/_doc/1", shop.search.name), Value::Null)["_version"]
+                .as_i64()
+        };
+        let first = version_after("1.50", "a", 1);
+        assert_eq!(version_after("1.50", "a", 2), first);
+        let second = version_after("1.75", "a", 2);
+        assert!(first < second && second < version_after("1.75", "b", 2));
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Shop, delete, note, notes};
+use super::{Shop, delete, note, notes, put};
 use crate::support::db::Backend;
 use crate::support::process::Process;
 use crate::support::search::{Proxy, Request, Server};
@@ -276,4 +276,64 @@ fn credentials_are_sent_and_never_shown() {
     proxy.intercept(|_| Some((401, String::new())));
     let log = shop.world.fails(&["run", "--until-caught-up"]);
     assert!(log.contains("401") && !(log + &shop.world.status().to_string()).contains("hush"));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_refresh_that_keeps_failing_is_shown_and_holds_a_wait() {
+    let (shop, proxy, _freshet) = behind_proxy(&Server::shared(), Backend::Sqlite, "");
+    let Shop { world, search, .. } = &shop;
+    proxy.intercept(|request| {
+        request.path.ends_with("_refresh").then(|| (200, r#"{"_shards": {"failed": 1}}"#.into()))
+    });
+    shop.apply_to_tables([note(1, "new")]);
+    world.wait_for_search("the error", |it| it["error"].as_str().is_some_and(|it| it.contains("refreshed")));
+    assert!(world.fails(&["wait", "--timeout", "1"]).contains("could not be refreshed"));
+
+    proxy.let_through();
+    shop.apply([]);
+    assert_eq!(search.documents(), notes(&[(1, "new"), (2, "b")]));
+    world.wait_for_search("the error to go", |it| it["error"].is_null());
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_column_that_cannot_be_mapped_is_sent_in_no_document_until_it_can() {
+    let shop = Shop::new(Backend::Sqlite, "search.table=t");
+    let Shop { world, search, .. } = &shop;
+    let _freshet = world.start();
+    shop.apply([note(1, "a")]);
+    search.configure(json!({"index.mapping.total_fields.limit": 3}));
+    shop.apply_to_tables([put("t", json!({"id": 2, "note": "b", "stock": 7}))]);
+    assert!(world.fails(&["wait", "--timeout", "120"]).contains("raise the limit"));
+    assert_eq!(search.documents(), notes(&[(1, "a")]));
+
+    search.configure(json!({"index.mapping.total_fields.limit": 10}));
+    world.wait_for_search("the error to go", |it| it["error"].is_null());
+    shop.apply([]);
+    assert_eq!(search.ids(json!({"term": {"stock": 7}})), ["2"]);
+}
+
+/// The next documents are read while a request is on its way, so a failure finds some of them waiting.
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_backlog_arrives_whole_though_requests_fail_before_and_after_they_take_effect() {
+    const ROWS: i64 = 9000;
+    let (shop, proxy, _freshet) = behind_proxy(&Server::shared(), Backend::Postgres, "");
+    let Shop { world, search, .. } = &shop;
+    let (server, mut requests) = (search.server.clone(), 0);
+    proxy.intercept(move |request| {
+        requests += i32::from(request.is_bulk());
+        match requests {
+            _ if !request.is_bulk() => None,
+            3 | 11 => Some((429, String::new())),
+            6 | 14 => Some((504, server.forward(request).1)),
+            _ => None,
+        }
+    });
+    shop.send((0..ROWS).map(|id| note(id, "old")));
+    shop.apply((0..ROWS).step_by(2).map(|id| if id % 4 == 0 { delete("t", id) } else { note(id, "new") }));
+    let count = |word: &str| search.count(json!({"match": {"note": word}})).unwrap() as i64;
+    assert_eq!([count("old"), count("new")], [ROWS / 2, ROWS / 4]);
+    world.ok(&["verify"]);
 }

@@ -167,3 +167,16 @@ fn a_parent_with_more_dependants_than_a_round_reaches_them_all() {
         assert_eq!(shop.search.shown(), first);
     }
 }
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_link_of_another_type_than_its_key_is_refused_with_a_remedy_that_works() {
+    let shop = Shop::new(Backend::Postgres, JOINED);
+    let Shop { world, search, .. } = &shop;
+    shop.send([customer(7, "Ash", 0), put("orders", json!({"id": 1, "customer_id": "7"}))]);
+    let refusal = world.fails(&["run", "--until-caught-up"]);
+    let remedy = refusal.split('`').find(|part| part.starts_with("freshet table retype")).expect(&refusal);
+    world.ok(&remedy.split(' ').skip(1).collect::<Vec<_>>());
+    world.catch_up();
+    assert_eq!(search.documents()["1"]["customer"], json!({"name": "Ash"}));
+}

@@ -10,7 +10,7 @@ use super::faults::behind_proxy;
 use super::{Shop, delete, note, notes, put, truncate};
 use crate::support::db::Backend;
 use crate::support::process::Process;
-use crate::support::search::{Search, Server};
+use crate::support::search::{Proxy, Search, Server};
 use crate::support::{SetOnDrop, World, wait_until};
 
 #[test]
@@ -138,4 +138,84 @@ fn another_deployments_alias_is_taken_over_only_when_asked() {
     assert_eq!(search.documents(), notes(&[(1, "first")]));
     world.ok(&["search", "rebuild", &search.name]);
     assert_eq!(search.documents(), notes(&[(2, "second")]));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn rows_that_are_added_behind_a_scan_reach_the_new_index_once() {
+    const ROWS: i64 = 9000;
+    for backend in Backend::BOTH {
+        let (shop, proxy, _freshet) = behind_proxy(&Server::shared(), backend, "");
+        let Shop { world, search, .. } = &shop;
+        shop.apply((3..=ROWS).map(|id| note(id, "old")));
+        let first = search.shown();
+        let (tell, requests) = mpsc::channel();
+        let (go_on, told) = mpsc::channel::<()>();
+        proxy.intercept(move |request| {
+            request.is_bulk().then(|| tell.send(request.clone()))?.unwrap();
+            let _ = told.recv();
+            None
+        });
+        let rebuild = Process::spawn(world.command(&["search", "rebuild", &search.name]));
+        requests.recv_timeout(Duration::from_secs(120)).unwrap();
+        shop.apply_to_tables([note(ROWS + 1, "added")]);
+        drop(go_on);
+        assert_eq!(rebuild.finish().code, Some(0));
+        shop.apply([]);
+        assert_eq!(search.count(json!({"match_all": {}})), Some(ROWS as u64 + 1));
+        let to_new_index = requests.try_iter().filter(|request| !request.path.starts_with(&first));
+        assert_eq!(to_new_index.filter(|request| request.body.contains("added")).count(), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn readers_are_not_turned_back_when_the_answer_to_the_swap_is_lost() {
+    let (shop, proxy, _freshet) = behind_proxy(&Server::shared(), Backend::Sqlite, "");
+    let Shop { world, search, .. } = &shop;
+    let (server, first, readers) =
+        (search.server.clone(), search.shown(), format!(r#""alias":"{}""#, search.name));
+    let (tell, swaps) = mpsc::channel();
+    proxy.intercept(move |request| {
+        request.body.contains(&readers).then(|| tell.send(()))?.unwrap();
+        Some((504, server.forward(request).1))
+    });
+    world.ok(&["search", "rebuild", &search.name]);
+    assert_eq!(swaps.try_iter().count(), 1);
+    assert_ne!(search.shown(), first);
+    assert_eq!(search.documents(), notes(&[(1, "a"), (2, "b")]));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_second_rebuild_command_leaves_the_work_to_the_first() {
+    let mut shop = Shop::new(Backend::Postgres, "search.table=t");
+    let proxy = Proxy::before(&shop.search.server, &mut shop.world);
+    let Shop { world, search, .. } = &shop;
+    shop.send([note(1, "a")]);
+    world.catch_up();
+    let (tell, held) = mpsc::channel();
+    let (go_on, told) = mpsc::channel::<()>();
+    proxy.intercept(move |request| {
+        request.is_bulk().then(|| tell.send(()))?.unwrap();
+        let _ = told.recv();
+        None
+    });
+    let rebuild = || Process::spawn(world.command(&["search", "rebuild", &search.name]));
+    let owners = || {
+        world.db.rows("SELECT state::jsonb ->> 'epoch' FROM _freshet_followers")[0].parse::<i64>().unwrap()
+    };
+    let (before, first) = (owners(), rebuild());
+    held.recv_timeout(Duration::from_secs(120)).unwrap();
+    // However long this test takes, the first has only just been heard from.
+    world.db.run(r#"UPDATE _freshet_followers SET state = state::jsonb || '{"stored_ms": 9000000000000}'"#);
+    let second = rebuild();
+    world.db.wait_for_rows("SELECT rebuilds_asked FROM _freshet_followers", || vec!["2".into()]);
+    drop(go_on);
+    for output in [first.finish(), second.finish()] {
+        assert!(output.code == Some(0), "{}", output.stderr);
+    }
+    // The second may become the owner once the first has ended.
+    assert!(owners() <= before + 2);
+    assert_eq!(search.documents(), notes(&[(1, "a")]));
 }

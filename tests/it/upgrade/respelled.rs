@@ -1,11 +1,14 @@
 //! What the released binary stored otherwise than today's does, and locking it out once that is mended.
 
-use serde_json::json;
+use std::net::TcpListener;
+
+use serde_json::{Value, json};
 
 use crate::support::db::Backend;
 use crate::support::messages::{canal, canal_ddl};
 use crate::support::process::Process;
-use crate::support::{World, released_binary};
+use crate::support::search::{Search, Server};
+use crate::support::{World, http, released_binary};
 
 fn load_with_release(world: &World, lines: &[String]) {
     world.ok_with(&released_binary(), &["load", world.file("old.tsv", &lines.join("\n")).to_str().unwrap()]);
@@ -92,5 +95,34 @@ fn a_table_command_waits_for_the_release_to_stop_and_then_keeps_it_out() {
     let columns = "SELECT column_name FROM information_schema.columns WHERE table_name = 't' ORDER BY 1";
     assert_eq!(world.db.rows(columns), ["_freshet_version", "id"]);
     let refused = Process::spawn(world.command_of(&released_binary(), &["run"])).finish();
+    assert!(refused.code == Some(1) && refused.stderr.contains("format 2"), "{}", refused.stderr);
+}
+
+#[test]
+#[ignore = "needs the released binary, Kafka and PostgreSQL"]
+fn a_search_index_waits_for_the_release_to_stop_and_then_keeps_it_out() {
+    let mut world = World::new(Backend::Postgres);
+    let topic = world.new_topic(1);
+    world.send_lines(&topic, 0, None, &[canal("INSERT", "t", json!({"id": "1", "a": "10"}), &[])]);
+    let old_command = || world.command_of(&released_binary(), &["run"]);
+    let (released, again) = (Process::spawn(old_command()), old_command());
+    world.db.wait_for_rows("SELECT a FROM t", || vec!["10".into()]);
+    world.db.wait_for_rows("SELECT count(*) FROM _freshet_controllers", || vec!["1".into()]);
+
+    // The tables are watched before anything is made on the server, so one that only says that it is empty will do.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = Server::at(format!("http://{}", listener.local_addr().unwrap()));
+    http::serve(
+        listener,
+        |head, _| if head[0].starts_with("GET") { (200, "{}".into()) } else { (503, String::new()) },
+    );
+    let _search = Search::describe(&mut world, &server, "search.table=t");
+    let _today = world.start();
+    let has_error =
+        |words: &'static str| move |it: &Value| it["error"].as_str().is_some_and(|it| it.contains(words));
+    world.wait_for_search("the wait for the release", has_error("runs an earlier release"));
+    released.terminate();
+    world.wait_for_search("a try to make its index", has_error("503"));
+    let refused = Process::spawn(again).finish();
     assert!(refused.code == Some(1) && refused.stderr.contains("format 2"), "{}", refused.stderr);
 }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::index::own_column::{Capacity, Spelling};
 use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page, replace_if_newer,
+    ConcurrentIndexes, Dialect, LedgerSql, Page, SystemCatalogSql, TimeSpelling, replace_if_newer,
 };
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Nature, Physical, Value};
@@ -127,7 +127,7 @@ impl Dialect for SqliteDialect {
         )
     }
 
-    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String {
+    fn page_rows(&self, table: &Table, columns: &[usize], page: Page<'_>) -> String {
         // `quote` would cut text at a NUL.
         let literal = |column: &TableColumn| {
             format!(
@@ -137,7 +137,7 @@ impl Dialect for SqliteDialect {
         };
         let key = table.key_columns().map(literal).join(" || ', ' || ");
         let cells = columns.iter().map(|&at| read(&table.columns[at])).join(", ");
-        format!("SELECT {key}, {cells} {}", next_page(table, after, rows))
+        format!("SELECT {key}, {cells} {}", page.clauses(table))
     }
 
     fn scan_keys(&self, table: &Table) -> String {

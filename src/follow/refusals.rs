@@ -1,0 +1,92 @@
+//! Keeps the list of the documents that are set aside.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::parcel::Parcel;
+use super::round::Round;
+use super::route::Route;
+use super::target::Outcome;
+use crate::index::Index;
+use crate::model::{Error, Key, Result};
+use crate::policy::follow::SetAside;
+
+/// With more than this, something is wrong with all of them, and the follower waits for a person.
+const MAX_SET_ASIDE: usize = 1000;
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct Refusals {
+    /// As the ledger has them.
+    set_aside: HashMap<Key, SetAside>,
+    retry_at: Instant,
+}
+
+impl Refusals {
+    pub fn read(index: &mut Index, follower: &str) -> Result<Self> {
+        let set_aside = index.read(|tx| tx.ledger().followers().set_aside(follower))?;
+        let set_aside = set_aside.into_iter().map(|document| (document.key.clone(), document)).collect();
+        Ok(Self { set_aside, retry_at: Instant::now() })
+    }
+
+    /// Now and then, a round that tries again all that is set aside.
+    pub fn next_retry(&mut self) -> Option<Round> {
+        if Instant::now() < self.retry_at {
+            return None;
+        }
+        self.retry_at = Instant::now() + RETRY_INTERVAL;
+        let keys: Vec<Key> = self.set_aside.keys().cloned().collect();
+        (!keys.is_empty()).then_some(Round { keys, is_from_scan: false, achieves: None })
+    }
+
+    /// Sets aside the documents that are refused, and takes back those that no longer are.
+    pub fn note(&mut self, route: &mut Route<'_>, parcel: &Parcel, outcomes: &[Outcome]) -> Result<()> {
+        let is_news = |(key, outcome): &(&Key, &Outcome)| match (outcome, self.set_aside.get(*key)) {
+            (Outcome::Refused(cause), known) => known.is_none_or(|known| known.cause != *cause),
+            (Outcome::Done, known) => known.is_some(),
+            (Outcome::Again(_), _) => false,
+        };
+        let news: Vec<(&Key, &Outcome)> = parcel.round.keys.iter().zip(outcomes).filter(is_news).collect();
+        if news.is_empty() {
+            return Ok(());
+        }
+        let name = route.lease.claim.follower.clone();
+        let mut all = self.set_aside.clone();
+        let mut unlisted = None;
+        route.lease.commit(route.index, |tx, state| {
+            for (key, outcome) in news {
+                let label = route.target.label(&parcel.join, key);
+                match outcome {
+                    Outcome::Refused(cause) if all.len() >= MAX_SET_ASIDE && !all.contains_key(key) => {
+                        unlisted = Some(format!("{label}: {cause}"));
+                    }
+                    Outcome::Refused(cause) => {
+                        let document = SetAside { key: key.clone(), label, cause: cause.clone() };
+                        tx.ledger().followers().put_aside(&name, &document)?;
+                        all.insert(key.clone(), document);
+                    }
+                    Outcome::Done | Outcome::Again(_) => {
+                        tx.ledger().followers().take_back(&name, &label)?;
+                        all.remove(key);
+                    }
+                }
+            }
+            let first = all.values().min_by_key(|document| &document.label);
+            state.set_aside = all.len() as i64;
+            state.set_aside_example = first.map(|first| format!("{}: {}", first.label, first.cause));
+            Ok(())
+        })?;
+        if all.len() > self.set_aside.len() {
+            let example = route.lease.state.set_aside_example.as_deref();
+            tracing::warn!(follower = name, count = all.len(), example, "documents are set aside");
+        }
+        self.set_aside = all;
+        unlisted.map_or(Ok(()), |unlisted| {
+            Err(Error::conflict(
+                format!(
+                    "{MAX_SET_ASIDE} documents are set aside, and so no more are. The next is {unlisted}"
+                ),
+                "Correct the properties, or ask for a rebuild",
+            ))
+        })
+    }
+}

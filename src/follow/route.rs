@@ -1,0 +1,13 @@
+//! What the owner of a follower works with.
+
+use std::sync::Arc;
+
+use super::lease::Lease;
+use super::target::Target;
+use crate::index::Index;
+
+pub struct Route<'a> {
+    pub index: &'a mut Index,
+    pub lease: &'a mut Lease,
+    pub target: &'a Arc<dyn Target>,
+}
