@@ -15,7 +15,7 @@ use crate::support::orders::{Change, Orders};
 use crate::support::search::{Search, Server};
 use crate::workload::{Workload, bulk_writer, keys, mirror};
 
-/// As many as Freshet sends at once, and in each about as many documents.
+/// As many as Freshet sends at once.
 const CONNECTIONS: usize = 2;
 const REQUEST_DOCUMENTS: usize = 2000;
 const PROBES: usize = 50;

@@ -300,7 +300,12 @@ pub enum SearchCommand {
         json: bool,
     },
     /// Fills a new index from the tables and then turns readers to it, with controllers running or not
-    Rebuild { name: String },
+    Rebuild {
+        name: String,
+        /// Turn readers to it even if it refuses some documents, or lacks the fields of a table or column that is not there
+        #[arg(long)]
+        force: bool,
+    },
     /// Stops the tables from feeding a search index whose properties are gone. The search server is not touched
     Drop { name: String },
 }

@@ -161,17 +161,17 @@ fn check_search(settings: &SearchSettings, index: &mut Index, has_ledger: bool) 
     let FollowerSettings { name, documents, .. } = &settings.follower;
     let identity = index.read(|tx| tx.ledger().identity())?;
     let has_table = index.read(|tx| tx.ledger().catalog().get(&documents.root.table))?.is_some();
-    let (join, absent) = match index.read(|tx| tx.documents().join(name, documents)) {
-        Ok(join) => (
-            Some(join.clone()),
-            join.absent.iter().map(|absent| format!("; there is no {absent} yet")).collect(),
-        ),
-        Err(error) if !has_table || error.response() == Response::Retry => {
-            (None, format!("; {}", error.cause))
+    let (join, doubts) = match index.read(|tx| tx.documents().join(name, documents)) {
+        Ok(join) => {
+            (Some(join.clone()), join.absent.iter().map(|absent| format!("there is no {absent}")).collect())
         }
+        Err(error) if !has_table || error.response() == Response::Retry => (None, vec![error.cause]),
         Err(error) => return Err(error),
     };
-    Ok(search::check(settings, identity.as_ref(), join.as_ref())? + &absent)
+    for doubt in doubts {
+        say(&format!("warning search index {name}: {doubt}"));
+    }
+    search::check(settings, identity.as_ref(), join.as_ref())
 }
 
 /// Describes whether the topic jumps. Fails if jumps depend on the topic's retention and Kafka does not show it.

@@ -21,6 +21,8 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use self::args::{Args, Command, LogFormat, WaitArgs};
 use self::output::say;
 use crate::config::Config;
@@ -45,7 +47,11 @@ pub fn main() -> ExitCode {
     if is_json {
         tracing::error!("{error}");
     } else {
-        let _ = writeln!(std::io::stderr(), "error: {error}");
+        let _ = writeln!(
+            std::io::stderr(),
+            "error: {}",
+            error.to_string().lines().map(output::printable).join("\n")
+        );
     }
     ExitCode::from(if error.kind == ErrorKind::Usage { 2 } else { 1 })
 }

@@ -21,7 +21,7 @@ pub fn search(config: &Config, command: SearchCommand) -> Result<()> {
     let mut index = Index::new(&config.settings.index_url, None);
     match command {
         SearchCommand::List { json } => list(config, &mut index, json),
-        SearchCommand::Rebuild { name } => rebuild(config, &mut index, &name),
+        SearchCommand::Rebuild { name, force } => rebuild(config, &mut index, &name, force),
         SearchCommand::Drop { name } => drop_search_index(config, &mut index, &name),
     }
 }
@@ -43,6 +43,7 @@ fn list(config: &Config, index: &mut Index, is_json: bool) -> Result<()> {
     for name in config.search_indexes().keys().filter(|name| known.iter().all(|search| search.name != **name))
     {
         lines.push(format!("search index {name}: no controller has followed it yet"));
+        objects.push(json!({"name": name, "state": "starting", "owner": null}));
     }
     if lines.is_empty() {
         lines.push(
@@ -59,7 +60,7 @@ fn list(config: &Config, index: &mut Index, is_json: bool) -> Result<()> {
 }
 
 /// A controller does the work if one is running. Otherwise this does.
-fn rebuild(config: &Config, index: &mut Index, name: &str) -> Result<()> {
+fn rebuild(config: &Config, index: &mut Index, name: &str, is_forced: bool) -> Result<()> {
     let described = config.search_indexes();
     let settings = described.get(name).ok_or_else(|| {
         Error::usage(
@@ -69,7 +70,7 @@ fn rebuild(config: &Config, index: &mut Index, name: &str) -> Result<()> {
     })?;
     require_ledger(config, index)?;
     let identity = index.initialise(now_ms())?;
-    let goal = index.transact(|tx| {
+    let mut goal = index.transact(|tx| {
         // Only a controller makes the tables and secondary indexes that documents may still lack.
         if !tx.ledger().controllers().all()?.values().any(|presence| presence.is_live(now_ms())) {
             tx.documents().join(name, &settings.follower.documents).map_err(|error| {
@@ -79,9 +80,10 @@ fn rebuild(config: &Config, index: &mut Index, name: &str) -> Result<()> {
                 }
             })?;
         }
-        tx.ledger().followers().ask_for_rebuild(name)?;
+        tx.ledger().followers().ask_for_rebuild(name, is_forced)?;
         Goal::set(tx, name, Some(&settings.follower.definition))
     })?;
+    goal.allows_set_aside = is_forced;
     let owner = Owner { id: format!("command-{:08x}", fastrand::u32(..)), is_alone: false };
     let mut follower = search::follower(settings, &identity, owner, index.another())?;
     let progress = Progress::of("rows");
@@ -99,7 +101,13 @@ fn rebuild(config: &Config, index: &mut Index, name: &str) -> Result<()> {
         }
     };
     follower.stop();
-    outcome.inspect(|()| progress.say(&format!("search index {name} is rebuilt, and readers have it")))
+    outcome?;
+    progress.say(&format!("search index {name} is rebuilt, and readers have it"));
+    let lacking = index.read(|tx| tx.ledger().followers().set_aside(name))?.len();
+    if lacking > 0 {
+        say(&format!("it lacks {}, which `freshet search list` shows", counted(lacking as i64, "document")));
+    }
+    Ok(())
 }
 
 /// Returns whether it has ended.
@@ -148,8 +156,9 @@ fn drop_search_index(config: &Config, index: &mut Index, name: &str) -> Result<(
         tx.documents().watch_afresh(name, None)?;
         tx.ledger().followers().delete(name)
     })?;
+    let pattern = search::index_pattern(name, &index.initialise(now_ms())?);
     say(&format!(
-        "the tables no longer feed {name}; on the search server, delete the indexes freshet.{name}.* when you like"
+        "the tables no longer feed {name}; on the search server, delete the indexes {pattern} when you like"
     ));
     Ok(())
 }
@@ -165,7 +174,12 @@ fn require_ledger(config: &Config, index: &mut Index) -> Result<()> {
 /// Compares the search indexes that follow a topic's tables, or all of them. It prints `limit` differences of each.
 pub fn verify(config: &Config, topic: Option<&str>, limit: u64) -> Result<()> {
     let mut index = Index::new(&config.settings.index_url, None);
+    let known = index.read(|tx| tx.ledger().followers().all())?;
+    for name in known.keys().filter(|name| !config.search_indexes().contains_key(*name)) {
+        say(&format!("search index {name} is not compared, since --config has no search/{name}.properties"));
+    }
     let mut differing = Vec::new();
+    let mut failures = Vec::new();
     for (name, settings) in config.search_indexes().iter() {
         let topics = index.read(|tx| tx.documents().topics(&settings.follower.documents.table_names()))?;
         if topic.is_some_and(|topic| !topics.contains(topic)) {
@@ -178,7 +192,10 @@ pub fn verify(config: &Config, topic: Option<&str>, limit: u64) -> Result<()> {
                 say(&printable(&format!("search index {name}, document {id}: {}", describe(difference))));
             }
         });
-        let verdict = verdict.map_err(|error| error.at(format!("search index {name}")))?;
+        let Ok(verdict) = verdict.map_err(|error| failures.push(error.at(format!("search index {name}"))))
+        else {
+            continue;
+        };
         say(&format!(
             "search index {name}: {} equal, {} not",
             counted(verdict.equal as i64, "document"),
@@ -191,6 +208,10 @@ pub fn verify(config: &Config, topic: Option<&str>, limit: u64) -> Result<()> {
                 .for_each(|awaited| say(&format!("search index {name} has not caught up: {awaited}")));
             differing.push(name.clone());
         }
+    }
+    if let Some(last) = failures.pop() {
+        failures.iter().for_each(|failure| say(&printable(&failure.to_string())));
+        return Err(last);
     }
     if differing.is_empty() {
         return Ok(());

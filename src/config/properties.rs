@@ -213,7 +213,7 @@ declare! {
         CHILDREN_ON "search.children.*.on", Columns, "", "The columns of that table that hold the key of `search.table`.";
         CHILDREN_COLUMNS "search.children.*.columns", Columns, "", "Only these of the children's columns are embedded.";
         SEARCH_MAPPING "search.mapping.file", Text, "", "A JSON file with [settings and mappings](search.md#mappings) of your own. A relative path starts at the properties file's folder.";
-        SEARCH_REFRESH "search.refresh.interval", Time { unit_ms: 1, min: 0 }, "500ms", "The least time between two refreshes, which make documents searchable.";
+        SEARCH_REFRESH "search.refresh.interval", Time { unit_ms: 1, min: 0 }, "500ms", "The least time between two refreshes, which make documents searchable. It is four times as long while only a backlog is being sent.";
         OUTBOX_KEYS "search.outbox.max.keys", Number { min: 1000 }, "10000000", "When the outbox has about this many keys, it stops growing, and the search index is rebuilt.";
     }
 }

@@ -36,6 +36,8 @@ pub struct SearchServer {
     pub nodes: Vec<Secret>,
     pub credentials: Credentials,
     pub ca: Option<PathBuf>,
+    /// What that file held, so that a reload after it is replaced counts as a change.
+    ca_contents: Option<Vec<u8>>,
     pub requests: usize,
     pub request_bytes: usize,
     pub timeout: Duration,
@@ -116,6 +118,7 @@ impl SearchServer {
             nodes,
             credentials,
             ca: text(&SEARCH_CA).map(PathBuf::from),
+            ca_contents: text(&SEARCH_CA).and_then(|path| std::fs::read(path).ok()),
             requests: layer.number(&SEARCH_REQUESTS).min(64) as usize,
             request_bytes: layer.number(&SEARCH_REQUEST_SIZE) as usize,
             timeout: duration(layer, &SEARCH_TIMEOUT),
@@ -199,6 +202,11 @@ fn read_mapping(properties: &Path, layer: &Layer) -> Result<Map<String, Json>> {
         .find(|(key, value)| !["settings", "mappings"].contains(&key.as_str()) || !value.is_object())
     {
         Some((key, _)) => Err(refuse(format!("{key:?} is not an object of settings or of mappings"))),
+        None if mapping.get("mappings").is_some_and(|it| it.get("_source").is_some()) => Err(Error::usage(
+            "`freshet verify` needs each document's whole _source",
+            "Take _source out of the mappings. To leave columns out, use search.columns",
+        )
+        .at(path.display())),
         None => Ok(mapping),
     }
 }

@@ -1,6 +1,6 @@
 //! Reads the documents for a list of keys, as many at a time as there is memory for.
 
-use super::editions::has_changed;
+use super::snapshot::read_joined;
 use crate::index::{Document, Index, Join, Transaction};
 use crate::model::{Key, Result};
 use crate::policy::follow::FollowerSettings;
@@ -38,9 +38,9 @@ impl Batches {
         let batch = loop {
             let count = self.keys.min(keys.len());
             let max_bytes = if count == 1 { self.document_bytes } else { self.batch_bytes };
-            match index
-                .read(|tx| check(tx).and_then(|()| tx.documents().read(join, &keys[..count], max_bytes)))?
-            {
+            match read_joined(index, join, |tx| {
+                check(tx).and_then(|()| tx.documents().read(join, &keys[..count], max_bytes))
+            })? {
                 Some(documents) => break Batch::Documents(documents),
                 None if count == 1 => {
                     break Batch::TooLarge(format!(
@@ -53,6 +53,6 @@ impl Batches {
         if !has_shrunk {
             self.keys = (self.keys + self.keys.div_ceil(4)).min(MAX_KEYS);
         }
-        if index.read(|tx| tx.documents().is_current(join))? { Ok(batch) } else { Err(has_changed()) }
+        Ok(batch)
     }
 }

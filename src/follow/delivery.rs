@@ -5,38 +5,41 @@ use std::panic::resume_unwind;
 
 use super::batches::{Batch, Batches};
 use super::intake::Intake;
-use super::parcel::Parcel;
+use super::parcel::{Parcel, Receipt};
 use super::refusals::Refusals;
 use super::round::{Achievement, Round};
 use super::route::Route;
 use super::scan::Scan;
 use super::target::Outcome;
 use crate::index::{Document, Index, Join};
-use crate::model::{Key, Result};
+use crate::model::{Error, Key, Result};
 use crate::policy::follow::{Entry, FollowerSettings, Queue, Watch};
 use crate::telemetry::metrics::FOLLOWER_DOCUMENTS;
 use crate::telemetry::now_ms;
 
 pub struct Delivery {
     intake: Intake,
-    scan: Scan,
+    /// `None` unless an edition is to be filled.
+    scan: Option<Scan>,
     refusals: Refusals,
     batches: Batches,
     /// Chosen, and not read yet.
     rounds: VecDeque<Round>,
     /// Read, and the next to be sent.
     ahead: Option<Parcel>,
+    sent: Vec<Entry>,
 }
 
 impl Delivery {
-    pub fn new(index: &mut Index, settings: &FollowerSettings) -> Result<Self> {
+    pub fn new(index: &mut Index, settings: &FollowerSettings, scan: Option<Scan>) -> Result<Self> {
         Ok(Self {
             intake: Intake::default(),
-            scan: Scan::default(),
+            scan,
             refusals: Refusals::read(index, &settings.name)?,
             batches: Batches::new(settings),
             rounds: VecDeque::new(),
             ahead: None,
+            sent: Vec::new(),
         })
     }
 
@@ -47,8 +50,10 @@ impl Delivery {
         }
         if self.rounds.is_empty() {
             self.rounds.extend(self.intake.next(route.index, route.lease, join)?);
-            if let Some(next) = &route.lease.state.next {
-                self.rounds.extend(self.scan.next(route.index, join, next)?);
+            if let Some(scan) = &mut self.scan
+                && route.lease.state.next_to_feed().is_some()
+            {
+                self.rounds.extend(scan.next(route.index, join)?);
             }
             self.rounds.extend(self.refusals.next_retry());
         }
@@ -65,28 +70,24 @@ impl Delivery {
         Ok(round.map(|round| Parcel { round, batch, join: join.clone(), version }))
     }
 
-    /// Adds to `sent` the entries that are done with. After an error, what is left to send is read afresh.
-    pub fn send(
-        &mut self,
-        route: &mut Route<'_>,
-        join: &Join,
-        mut parcel: Parcel,
-        sent: &mut Vec<Entry>,
-    ) -> Result<()> {
+    /// After an error, what is left to send is read afresh.
+    pub fn send(&mut self, route: &mut Route<'_>, join: &Join, mut parcel: Parcel) -> Result<()> {
         let (target, state, pass) = (&**route.target, route.lease.state.clone(), route.lease.pass);
-        let (outcomes, ahead) = std::thread::scope(|scope| {
+        let (receipt, ahead) = std::thread::scope(|scope| {
             let sending = scope.spawn(|| parcel.send(target, &state, pass));
-            let ahead = self.next_parcel(route, join);
+            // A document that goes alone may be very large, and there is no room for two of those.
+            let ahead = if parcel.round.keys.len() > 1 { self.next_parcel(route, join) } else { Ok(None) };
             (sending.join().unwrap_or_else(|panic| resume_unwind(panic)), ahead)
         });
-        if let Err(error) = self.take_in(route, &mut parcel, outcomes) {
-            for unsent in ahead.into_iter().flatten().chain([parcel]) {
-                self.rounds.push_front(unsent.round);
+        if let Err(error) = self.take_in(route, &mut parcel, receipt) {
+            if let Ok(Some(ahead)) = ahead {
+                self.rounds.push_front(ahead.round);
             }
+            self.rounds.push_front(parcel.round);
             return Err(error);
         }
         match (parcel.round.achieves, &mut route.lease.state.next) {
-            (Some(Achievement::Entries(entries)), _) => sent.extend(entries),
+            (Some(Achievement::Entries(entries)), _) => self.sent.extend(entries),
             (Some(Achievement::Page { rows, end }), Some(next)) => {
                 next.filled_rows += rows as u64;
                 next.is_filled = end.is_none();
@@ -96,6 +97,16 @@ impl Delivery {
         }
         self.ahead = ahead?;
         Ok(())
+    }
+
+    /// The entries that have been done with since the last call.
+    pub fn take_sent(&mut self) -> Vec<Entry> {
+        std::mem::take(&mut self.sent)
+    }
+
+    /// Why some parents' changes are not getting on, though others are.
+    pub fn obstacle(&self) -> Option<&Error> {
+        self.intake.obstacle()
     }
 
     /// For entries that have left the outbox.
@@ -110,13 +121,14 @@ impl Delivery {
         &mut self,
         route: &mut Route<'_>,
         parcel: &mut Parcel,
-        outcomes: Result<Vec<Outcome>>,
+        receipt: Result<Receipt>,
     ) -> Result<()> {
-        if outcomes.is_err() {
+        if receipt.is_err() {
             route.lease.doubt();
             route.lease.pass = route.lease.next_version(route.index)?;
         }
-        let outcomes = outcomes?;
+        let Receipt { outcomes, is_live_wrong } = receipt?;
+        route.lease.state.is_behind |= is_live_wrong;
         repeat_deletes(route, parcel.documents())?;
         count(&route.lease.claim.follower, parcel.documents(), &outcomes);
         self.refusals.note(route, parcel, &outcomes)?;

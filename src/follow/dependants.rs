@@ -9,11 +9,12 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::editions::has_changed;
 use super::lease::{Claim, Lease};
+use super::snapshot::read_joined;
 use crate::index::{Index, Join};
 use crate::model::{Error, Key, Result};
 use crate::policy::follow::{Entry, Watch};
@@ -21,12 +22,16 @@ use crate::policy::follow::{Entry, Watch};
 const KEYS_PER_COMMIT: usize = 20_000;
 /// How many entries are expanded together, so that a parent which is in several of them counts once.
 const MAX_ENTRIES: usize = 100;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Dependants {
     /// Those that wait, and those that are being expanded.
-    pub entries: HashSet<Entry>,
+    entries: HashSet<Entry>,
     running: Option<(Vec<Entry>, JoinHandle<Result<()>>)>,
+    /// Why the last expansion has failed, if it has, and when.
+    failure: Option<(Error, Instant)>,
+    is_turn_of_oldest: bool,
     is_abandoned: Arc<AtomicBool>,
 }
 
@@ -39,26 +44,38 @@ struct Expansion {
 }
 
 impl Dependants {
-    /// Takes in an expansion that has ended, and starts the next. After an error its entries are still in the outbox.
+    pub fn add(&mut self, entries: Vec<Entry>) {
+        self.entries.extend(entries);
+    }
+
+    pub fn has(&self, entry: &Entry) -> bool {
+        self.entries.contains(entry)
+    }
+
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref().map(|(error, _)| error)
+    }
+
+    /// Takes in an expansion that has ended, and starts the next. One that has failed is tried again.
     pub fn advance(&mut self, index: &Index, lease: &Lease, join: &Join) -> Result<()> {
         if let Some((entries, thread)) = self.running.take_if(|(_, thread)| thread.is_finished()) {
-            self.entries.retain(|entry| !entries.contains(entry));
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            let outcome = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            self.entries.retain(|entry| outcome.is_err() || !entries.contains(entry));
+            self.failure = outcome.err().map(|error| (error, Instant::now()));
+        }
+        if self.failure.as_ref().is_some_and(|(_, at)| at.elapsed() < RETRY_AFTER) {
+            return Ok(());
         }
         // While much is left to send, a parent's changes wait and fold, and do not fill the outbox.
         let waiting: i64 = self.entries.iter().map(|entry| entry.key_count as i64).sum();
         if self.running.is_some() || lease.state.outbox_keys - waiting > lease.max_outbox_keys / 4 {
             return Ok(());
         }
-        let Some(first) = self.entries.iter().min_by_key(|it| (it.queue as u8, Reverse(it.written_us)))
-        else {
-            return Ok(());
-        };
-        let alike =
-            self.entries.iter().filter(|entry| (entry.queue, &entry.role) == (first.queue, &first.role));
-        let oldest =
-            alike.filter(|entry| *entry != first).k_smallest_by_key(MAX_ENTRIES, |entry| entry.written_us);
-        let entries: Vec<Entry> = oldest.chain([first]).cloned().collect();
+        let Some(entries) = self.choose() else { return Ok(()) };
         let expansion = Expansion {
             claim: lease.claim.clone(),
             join: join.clone(),
@@ -71,6 +88,22 @@ impl Dependants {
         self.running =
             Some((entries, thread.map_err(|error| Error::outage(error, "Raise the limit on threads"))?));
         Ok(())
+    }
+
+    /// Entries that share a role and a queue, with the oldest first. The newest of the head and the oldest of all take turns
+    /// to be among them, so that a parent which keeps changing holds up no other.
+    fn choose(&mut self) -> Option<Vec<Entry>> {
+        let all = self.entries.iter();
+        let lead = if self.is_turn_of_oldest {
+            all.min_by_key(|entry| entry.written_us)?
+        } else {
+            all.min_by_key(|entry| (entry.queue as u8, Reverse(entry.written_us)))?
+        };
+        self.is_turn_of_oldest = !self.is_turn_of_oldest;
+        let alike =
+            self.entries.iter().filter(|it| (it.queue, &it.role) == (lead.queue, &lead.role) && *it != lead);
+        let oldest = alike.k_smallest_by_key(MAX_ENTRIES, |entry| entry.written_us);
+        Some(oldest.chain([lead]).cloned().sorted_by_key(|entry| entry.written_us).collect())
     }
 }
 
@@ -86,7 +119,7 @@ impl Expansion {
     fn run(&self, reader: &mut Index, writer: &mut Index) -> Result<()> {
         let mut found: Vec<Key> = Vec::new();
         let mut appended = Ok(());
-        let flow = reader.read(|tx| {
+        let flow = read_joined(reader, &self.join, |tx| {
             let mut parents = BTreeSet::new();
             for entry in &self.entries {
                 parents.extend(tx.ledger().outbox(&self.claim.follower).keys(entry)?);
@@ -103,9 +136,6 @@ impl Expansion {
         })?;
         if flow.is_break() {
             return appended;
-        }
-        if !reader.read(|tx| tx.documents().is_current(&self.join))? {
-            return Err(has_changed());
         }
         self.append(writer, &found, &self.entries)
     }

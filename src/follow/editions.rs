@@ -1,10 +1,14 @@
 //! Decides when a new edition is needed, has it made, and turns readers to it once it is filled.
 
 use super::lease::Lease;
+use super::scan::Scan;
+use super::snapshot::has_changed;
 use super::target::{Arrangement, Target};
 use crate::index::{Index, Join};
 use crate::model::{Error, Response, Result};
-use crate::policy::follow::{Edition, FollowerSettings, FollowerState, Layout, LayoutChange, Queue};
+use crate::policy::follow::{
+    Edition, Findings, FollowerEntry, FollowerSettings, FollowerState, Layout, LayoutChange, Queue, Rebuild,
+};
 
 pub struct Editions<'a> {
     pub settings: &'a FollowerSettings,
@@ -16,14 +20,16 @@ pub struct Editions<'a> {
 /// What holds until the next review.
 pub struct Reviewed {
     pub join: Join,
-    /// Why the next edition cannot be made. The live one is fed meanwhile.
+    /// Why the next edition cannot be made, or be given to readers. The live one is fed meanwhile.
     pub obstacle: Option<Error>,
+    /// For an edition that this review has both begun and made.
+    pub scan: Option<Scan>,
 }
 
 /// What the ledger and the tables say.
 struct Facts {
     join: Join,
-    rebuilds_asked: i64,
+    entry: FollowerEntry,
     has_everything_changed: bool,
 }
 
@@ -38,12 +44,15 @@ impl Editions<'_> {
         let lost = [state.live.take_if(is_lost), state.next.take_if(is_lost)];
         if lost.iter().any(Option::is_some) {
             state.is_behind = true;
-            tracing::warn!(follower = self.settings.name, "someone has deleted an edition");
+            tracing::warn!(follower = self.settings.name, "someone has deleted a copy");
         }
 
         let layout = self.layout(&facts.join)?;
+        let mut scan = None;
         if self.begin_if_needed(&facts, &layout, abandon)? {
             facts = self.read_facts()?;
+            // Making the edition takes a while, in which a new table may grow a good deal.
+            scan.insert(Scan::new(None, self.settings.batch_bytes)).read_ahead(self.index, &facts.join)?;
         }
         // An edition that is made, and cannot take a new field, must get no document that has it.
         let is_unmade = self.lease.state.next.as_ref().is_some_and(|next| !next.is_made);
@@ -53,14 +62,33 @@ impl Editions<'_> {
         };
         self.arrange(&self.lease.state.clone())?;
         self.lease.state.checked.clone_from(&self.settings.definition);
-        Ok(Reviewed { join: facts.join, obstacle })
+        // Until the edition is made, changes leave the outbox without reaching it, and the scan must find those too.
+        let scan = scan.filter(|_| obstacle.is_none());
+        Ok(Reviewed { join: facts.join, obstacle: obstacle.or_else(|| self.refusal_to_promote()), scan })
+    }
+
+    fn refusal_to_promote(&self) -> Option<Error> {
+        let state = &self.lease.state;
+        let next = state.next.as_ref()?;
+        if let Some(cause) = &next.given_up {
+            return Some(Error::conflict(
+                cause,
+                "Correct the mapping, or correct the rows and run `freshet search rebuild`",
+            ));
+        }
+        (next.is_filled && !state.may_promote()).then(|| {
+            Error::conflict(
+                format!("the new index refuses {} of the documents, so readers keep the old one", state.set_aside),
+                "Correct the mapping or the rows. To do without those documents, run `freshet search rebuild --force`",
+            )
+        })
     }
 
     fn read_facts(&mut self) -> Result<Facts> {
         let FollowerSettings { name, documents, .. } = self.settings;
         self.index.read(|tx| {
             Ok(Facts {
-                rebuilds_asked: self.lease.claim.check(tx)?.rebuilds_asked,
+                entry: self.lease.claim.check(tx)?,
                 join: tx.documents().join(name, documents)?,
                 has_everything_changed: !tx.ledger().outbox(name).oldest(Queue::Everything, 1)?.is_empty(),
             })
@@ -73,48 +101,53 @@ impl Editions<'_> {
             links: join.describe_links(),
             fields: self.target.fields(join)?,
             definition: self.settings.definition.clone(),
+            absent: join.absent.clone(),
         })
     }
 
     /// Returns whether it has begun a rebuild.
     fn begin_if_needed(&mut self, facts: &Facts, layout: &Layout, abandon: &mut dyn FnMut()) -> Result<bool> {
-        let state = &self.lease.state;
-        let change = state.editions().last().map(|newest| newest.layout.change_to(layout));
-        let is_asked = facts.rebuilds_asked > state.rebuilds_begun;
-        let why_behind = match change {
-            None => Some("there is no edition"),
-            Some(_) if !facts.join.is_watched => Some("a table is new, or other columns of it are wanted"),
-            Some(_) if facts.has_everything_changed => Some("too many rows have changed to list them"),
-            Some(LayoutChange::Broken) => Some("a column has changed its name or its type"),
-            Some(_) if state.is_behind && state.next.is_none() => Some("the last rebuild did not end"),
-            Some(_) => None,
+        let entry = FollowerEntry { state: self.lease.state.clone(), ..facts.entry };
+        let findings = Findings {
+            layout,
+            is_watched: facts.join.is_watched,
+            has_everything_changed: facts.has_everything_changed,
         };
-        let why_else = match change {
-            Some(LayoutChange::Redefined) => Some("the properties have changed"),
-            _ => is_asked.then_some("an operator has asked for it"),
+        let Some(Rebuild { reason, is_outbox_void, may_lack_documents }) =
+            Rebuild::needed(&entry, &findings)?
+        else {
+            return Ok(false);
         };
-        let Some(why) = why_behind.or(why_else) else { return Ok(false) };
 
         let FollowerSettings { name, documents, .. } = self.settings;
         abandon();
         let number = self.lease.next_version(self.index)?;
         self.lease.commit(self.index, |tx, state| {
-            if why_behind.is_some() {
+            if is_outbox_void {
                 tx.documents().watch_afresh(name, Some(documents))?;
             }
             tx.ledger().followers().forget_set_aside(name)?;
-            state.is_behind |= why_behind.is_some() || state.set_aside > 0;
+            // What is set aside during a rebuild was refused by the next edition alone, and readers have it.
+            state.is_behind |= is_outbox_void || (state.set_aside > 0 && state.next_to_feed().is_none());
+            state.trouble = None;
             state.set_aside = 0;
             state.set_aside_example = None;
-            state.rebuilds_begun = facts.rebuilds_asked;
+            let is_asked = entry.rebuilds_asked > state.rebuilds_begun;
+            state.rebuilds_begun = entry.rebuilds_asked;
             let was_asked_for = is_asked || state.next.as_ref().is_some_and(|next| next.was_asked_for);
-            let new = Edition { number, layout: layout.clone(), was_asked_for, ..Edition::default() };
+            let new = Edition {
+                number,
+                layout: layout.clone(),
+                was_asked_for,
+                may_lack_documents,
+                ..Edition::default()
+            };
             // Readers have had the first edition while it was being filled, and keep it until there is a better one.
             let unfinished = state.next.replace(new).filter(|edition| edition.is_made);
             state.live = state.live.take().or(unfinished);
             Ok(())
         })?;
-        tracing::info!(follower = name, "filling a new edition, since {why}");
+        tracing::info!(follower = name, "filling a new copy, since {reason}");
         Ok(true)
     }
 
@@ -142,9 +175,9 @@ impl Editions<'_> {
         self.target.arrange(&Arrangement { editions, pass: self.lease.pass, version: self.lease.version() })
     }
 
-    /// Turns readers to the next edition, if that is filled. All that it was sent must have been published.
+    /// Turns readers to the next edition, if that is ready. All that it was sent must have been published.
     pub fn promote(&mut self) -> Result<()> {
-        if !self.lease.state.next.as_ref().is_some_and(|next| next.is_filled) {
+        if !self.lease.state.may_promote() {
             return Ok(());
         }
         // This stores that it is filled, and finds out whether this is still the owner, before the old one is deleted.
@@ -157,11 +190,7 @@ impl Editions<'_> {
             state.is_behind = false;
             Ok(())
         })?;
-        tracing::info!(follower = self.settings.name, "readers have the new edition");
+        tracing::info!(follower = self.settings.name, "readers have the new copy");
         Ok(())
     }
-}
-
-pub fn has_changed() -> Error {
-    Error::outage("a table was altered a moment ago", "It is read again")
 }

@@ -1,7 +1,7 @@
 //! A follower's loop. It becomes the owner when it can, tries again whatever fails, and reports what keeps failing.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::lease::{Lease, Owner};
 use super::target::Target;
@@ -36,18 +36,19 @@ impl Follower {
         match self.work() {
             Ok(pause) => {
                 self.failures = 0;
-                self.report(self.term.as_ref().and_then(Term::obstacle).map(Trouble::of));
+                self.report(self.term.as_ref().and_then(Term::trouble));
                 pause
             }
             Err(error) => {
                 self.failures = self.failures.saturating_add(1);
                 self.fail(&error);
-                (POLL * (1 << (self.failures - 1).min(5))).min(HEARTBEAT)
+                let pause = (POLL * (1 << (self.failures - 1).min(5))).min(HEARTBEAT);
+                if self.lacks_root_table() { self.await_root_table(pause) } else { pause }
             }
         }
     }
 
-    /// Lets another controller take over at once. If that fails, they do once this one has fallen silent.
+    /// Lets another controller take over at once. If that fails, they do once this controller has stopped.
     pub fn stop(mut self) {
         let Some(mut term) = self.term.take() else { return };
         if self.failures == 0 {
@@ -67,6 +68,20 @@ impl Follower {
             term.lease.state.trouble = None;
         }
         Ok(if term.step(&mut self.index)? { Duration::ZERO } else { POLL })
+    }
+
+    fn lacks_root_table(&mut self) -> bool {
+        let name = &self.settings.documents.root.table;
+        self.index.read(|tx| tx.documents().has_table(name)) == Ok(false)
+    }
+
+    /// Spends a pause looking for the table, since `scan` gains by having it while it is small. Returns what is left to pause.
+    fn await_root_table(&mut self, pause: Duration) -> Duration {
+        let began = Instant::now();
+        while began.elapsed() < pause && self.lacks_root_table() {
+            std::thread::sleep(POLL);
+        }
+        Duration::ZERO
     }
 
     fn fail(&mut self, error: &Error) {

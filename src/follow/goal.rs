@@ -13,6 +13,7 @@ pub struct Goal {
     revision: u64,
     /// If set, a running owner must also have brought the editions in line with this definition, and ended any rebuild.
     definition: Option<String>,
+    pub allows_set_aside: bool,
 }
 
 impl Goal {
@@ -23,6 +24,7 @@ impl Goal {
             newest_us: tx.ledger().outbox(follower).span(&AWAITED)?.map(|(_, newest)| newest),
             revision: tx.ledger().followers().get(follower)?.map_or(0, |entry| entry.state.revision),
             definition: definition.map(String::from),
+            allows_set_aside: false,
         })
     }
 
@@ -33,13 +35,22 @@ impl Goal {
         };
         let state = &entry.state;
         let is_recent = self.is_recent(state);
-        Ok(match (self.obstacle(tx, &entry)?, &state.trouble) {
-            (Some(_), Some(Trouble { cause, remedy, needs_person: true })) if is_recent => {
+        // Trouble with the next edition is nothing to one who waits only for changes, or once another has been asked for.
+        let needs_only_changes = self.definition.is_none() && !state.is_behind;
+        let is_beside_the_point = needs_only_changes || state.rebuilds_begun < entry.rebuilds_asked;
+        let trouble =
+            state.trouble.as_ref().filter(|trouble| !(trouble.lets_changes_pass && is_beside_the_point));
+        Ok(match (self.obstacle(tx, &entry)?, trouble) {
+            (Some(_), Some(Trouble { cause, remedy, needs_person: true, .. })) if is_recent => {
                 return Err(Error::conflict(cause, remedy));
             }
             (Some(_), Some(trouble)) => Some(trouble.cause.clone()),
+            (Some(obstacle), None) if state.owner.is_none() => Some(format!(
+                "{obstacle}, and no controller follows it. If its properties are gone for good, run `freshet search drop {}`",
+                self.follower
+            )),
             (Some(obstacle), None) => Some(obstacle),
-            (None, _) if state.set_aside == 0 => None,
+            (None, _) if state.set_aside == 0 || self.allows_set_aside => None,
             (None, _) if self.definition.is_some() && !is_recent => {
                 Some("some documents are being tried again".into())
             }
@@ -63,7 +74,7 @@ impl Goal {
     }
 
     fn obstacle(&self, tx: &mut Transaction<'_>, entry: &FollowerEntry) -> Result<Option<String>> {
-        let FollowerEntry { state, rebuilds_asked } = entry;
+        let FollowerEntry { state, rebuilds_asked, .. } = entry;
         let is_unchecked = |definition: &String| {
             state.checked != *definition || state.next.is_some() || state.rebuilds_begun < *rebuilds_asked
         };

@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::ControlFlow;
 
 use super::dependants::Dependants;
-use super::editions::has_changed;
 use super::lease::Lease;
 use super::round::{Achievement, ROUND_KEYS, Round};
+use super::snapshot::read_joined;
 use crate::index::{Index, Join, Transaction};
-use crate::model::{Key, Result};
+use crate::model::{Error, Key, Result};
 use crate::policy::follow::{Entry, Queue, choose};
 use crate::telemetry::now_us;
 
@@ -28,16 +28,18 @@ impl Intake {
     pub fn next(&mut self, index: &mut Index, lease: &Lease, join: &Join) -> Result<Option<Round>> {
         self.large.advance(index, lease, join)?;
         let follower = &lease.claim.follower;
+        let entries = index.read(|tx| self.next_entries(tx, follower))?;
+        if entries.is_empty() {
+            return Ok(None);
+        }
         let mut keys = BTreeSet::new();
-        let mut taken = Vec::new();
-        let mut large = Vec::new();
-        index.read(|tx| {
-            for entry in self.choose(tx, follower)? {
-                // Parents can concern many more documents than they have keys.
-                if keys.len() >= 2 * *ROUND_KEYS {
-                    break;
-                }
-                match concerned(tx, follower, join, &entry)? {
+        let (mut taken, mut large) = (Vec::new(), Vec::new());
+        read_joined(index, join, |tx| {
+            // Parents can concern many more documents than they have keys. All of them together get one more round's worth.
+            let mut room = ROUND_KEYS;
+            for entry in entries {
+                let room = Some(&mut room).filter(|_| join.is_parent(&entry.role));
+                match concerned(tx, follower, join, &entry, room)? {
                     Some(found) => {
                         keys.extend(found);
                         taken.push(entry);
@@ -47,21 +49,19 @@ impl Intake {
             }
             Ok(())
         })?;
-        self.large.entries.extend(large);
-        if taken.is_empty() {
-            return Ok(None);
-        }
-        if !index.read(|tx| tx.documents().is_current(join))? {
-            return Err(has_changed());
-        }
+        self.large.add(large);
         self.taken.extend(taken.iter().cloned());
         let achieves = Some(Achievement::Entries(taken));
         Ok(Some(Round { keys: keys.into_iter().collect(), is_from_scan: false, achieves }))
     }
 
-    fn choose(&self, tx: &mut Transaction<'_>, follower: &str) -> Result<Vec<Entry>> {
+    pub fn obstacle(&self) -> Option<&Error> {
+        self.large.failure()
+    }
+
+    fn next_entries(&self, tx: &mut Transaction<'_>, follower: &str) -> Result<Vec<Entry>> {
         let mut outbox = tx.ledger().outbox(follower);
-        let count = ROUND_ENTRIES + self.taken.len() + self.large.entries.len();
+        let count = ROUND_ENTRIES + self.taken.len() + self.large.count();
         let mut newest = outbox.newest(Queue::Head, count)?;
         let mut oldest =
             if newest.len() < count { newest.clone() } else { outbox.oldest(Queue::Head, count)? };
@@ -70,26 +70,34 @@ impl Intake {
             .extend(outbox.oldest(Queue::Repeats, count)?.into_iter().filter(|it| it.written_us <= now_us()));
         oldest.sort_by_key(|entry| entry.written_us);
         for entries in [&mut newest, &mut oldest] {
-            entries.retain(|entry| !self.taken.contains(entry) && !self.large.entries.contains(entry));
+            entries.retain(|entry| !self.taken.contains(entry) && !self.large.has(entry));
             entries.truncate(ROUND_ENTRIES);
         }
-        Ok(choose(newest, oldest, *ROUND_KEYS))
+        Ok(choose(newest, oldest, ROUND_KEYS))
     }
 }
 
-/// The keys of the documents that an entry concerns. `None` if there are more than a round should have.
+/// The keys of the documents that an entry concerns. If they must fit in some `room`, it is lessened by them, and the answer
+/// is `None` once there is none left.
 fn concerned(
     tx: &mut Transaction<'_>,
     follower: &str,
     join: &Join,
     entry: &Entry,
+    room: Option<&mut usize>,
 ) -> Result<Option<Vec<Key>>> {
+    let limit = room.as_deref().copied();
+    if limit == Some(0) {
+        return Ok(None);
+    }
     let entered = tx.ledger().outbox(follower).keys(entry)?;
     let mut found = Vec::new();
-    let flow =
-        tx.documents().each_concerned(join, &entry.role, &entered, Some(*ROUND_KEYS + 1), &mut |key| {
-            found.push(key);
-            if found.len() > *ROUND_KEYS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        })?;
+    let flow = tx.documents().each_concerned(join, &entry.role, &entered, limit, &mut |key| {
+        found.push(key);
+        if Some(found.len()) == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    if let Some(room) = room {
+        *room -= found.len();
+    }
     Ok(flow.is_continue().then_some(found))
 }

@@ -79,6 +79,7 @@ impl Lease {
                     checked: String::new(),
                     tables: settings.documents.table_names(),
                     trouble: None,
+                    first_stored_ms: if known.revision == 0 { now_ms() } else { known.first_stored_ms },
                     ..known
                 },
                 pass: version,

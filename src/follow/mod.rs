@@ -31,6 +31,7 @@ mod refusals;
 mod round;
 mod route;
 mod scan;
+mod snapshot;
 mod target;
 mod term;
 
@@ -38,4 +39,5 @@ pub use self::batches::{Batch, Batches};
 pub use self::follower::Follower;
 pub use self::goal::Goal;
 pub use self::lease::Owner;
+pub use self::snapshot::read_joined;
 pub use self::target::{Arrangement, Outcome, Target};

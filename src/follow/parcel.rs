@@ -1,11 +1,13 @@
 //! Documents that have been read from one snapshot, and their way to the editions.
 
+use itertools::Itertools;
+
 use super::batches::Batch;
 use super::round::Round;
 use super::target::{Outcome, Target};
 use crate::index::{Document, Join};
 use crate::model::Result;
-use crate::policy::follow::FollowerState;
+use crate::policy::follow::{Edition, FollowerState};
 
 pub struct Parcel {
     /// It has just this parcel's keys.
@@ -17,6 +19,13 @@ pub struct Parcel {
     pub version: i64,
 }
 
+pub struct Receipt {
+    /// One for each key.
+    pub outcomes: Vec<Outcome>,
+    /// The edition that readers have has not taken a document, and only the next one will put that right.
+    pub is_live_wrong: bool,
+}
+
 impl Parcel {
     pub fn documents(&self) -> &[Document] {
         match &self.batch {
@@ -25,31 +34,40 @@ impl Parcel {
         }
     }
 
-    /// Sends it to each edition that it is for, and gives each key's outcome. A document is done with only if it is in all
-    /// of them.
-    pub fn send(&self, target: &dyn Target, state: &FollowerState, pass: i64) -> Result<Vec<Outcome>> {
-        let documents = match &self.batch {
-            Batch::TooLarge(cause) => return Ok(vec![Outcome::Refused(cause.clone())]),
-            Batch::Documents(documents) if documents.is_empty() => return Ok(Vec::new()),
-            Batch::Documents(documents) => documents,
-        };
+    /// Sends it to each edition that it is for. A document is done with only if it is in all of them.
+    pub fn send(&self, target: &dyn Target, state: &FollowerState, pass: i64) -> Result<Receipt> {
         let key = self.join.describe_key();
         let live = state.live.as_ref().filter(|live| !self.round.is_from_scan && live.layout.key == key);
-        let next = state.next.as_ref().filter(|next| next.is_made);
-        // An edition that is known to be wrong, and is being replaced, may well refuse today's documents.
-        let editions =
-            [live.map(|live| (live.number, state.is_behind)), next.map(|next| (next.number, false))];
-        let mut outcomes = vec![Outcome::Done; documents.len()];
-        for (edition, may_refuse) in editions.into_iter().flatten() {
-            let own = target.send(edition, pass, &self.join, documents, self.version)?;
-            for (outcome, own) in outcomes.iter_mut().zip(own) {
-                match own {
-                    Outcome::Again(_) => *outcome = own,
-                    Outcome::Refused(_) if !may_refuse && *outcome == Outcome::Done => *outcome = own,
-                    Outcome::Refused(_) | Outcome::Done => {}
-                }
+        let next = state.next_to_feed();
+        let documents = match &self.batch {
+            Batch::Documents(documents) => documents,
+            Batch::TooLarge(cause) => {
+                let is_live_wrong = live.is_some() && next.is_some();
+                return Ok(Receipt { outcomes: vec![Outcome::Refused(cause.clone())], is_live_wrong });
+            }
+        };
+        let send_to = |edition: Option<&Edition>, documents: &[&Document]| match edition {
+            Some(edition) if !documents.is_empty() => {
+                target.send(edition.number, pass, &self.join, documents, self.version)
+            }
+            _ => Ok(vec![Outcome::Done; documents.len()]),
+        };
+        // The next edition gets each document first, so that readers do not step back when they are turned to it.
+        let mut outcomes = send_to(next, &documents.iter().collect_vec())?;
+        let (documents, settled): (Vec<&Document>, Vec<&mut Outcome>) = documents
+            .iter()
+            .zip(&mut outcomes)
+            .filter(|(_, outcome)| !matches!(outcome, Outcome::Again(_)))
+            .unzip();
+        let mut is_live_wrong = false;
+        for (outcome, own) in settled.into_iter().zip(send_to(live, &documents)?) {
+            match own {
+                Outcome::Done => {}
+                // An edition that is being replaced may well refuse today's documents.
+                Outcome::Refused(_) if next.is_some() || state.is_behind => is_live_wrong = true,
+                Outcome::Refused(_) | Outcome::Again(_) => *outcome = own,
             }
         }
-        Ok(outcomes)
+        Ok(Receipt { outcomes, is_live_wrong })
     }
 }

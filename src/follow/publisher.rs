@@ -7,7 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::target::Target;
 use crate::model::{Error, Result};
-use crate::policy::follow::Entry;
+use crate::policy::follow::{Entry, Micros, Queue};
+use crate::telemetry::now_us;
+
+/// A change that has been in the outbox for longer is part of a backlog.
+const FRESH_US: Micros = 3_000_000;
 
 #[derive(Default)]
 pub struct Publisher {
@@ -22,9 +26,15 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    /// Call it before sending anything, and add the entries that are then done with.
-    pub fn unpublished(&mut self) -> &mut Vec<Entry> {
-        self.unpublished.get_or_insert_default()
+    /// Some documents have been sent, or may have been. These entries are done with by that.
+    pub fn note_sent(&mut self, entries: Vec<Entry>) {
+        self.unpublished.get_or_insert_default().extend(entries);
+    }
+
+    /// Whether anyone gains by having soon what has been sent.
+    pub fn has_fresh_change(&self) -> bool {
+        let is_fresh = |entry: &Entry| entry.queue == Queue::Head && now_us() - entry.written_us < FRESH_US;
+        self.unpublished.iter().flatten().any(is_fresh)
     }
 
     /// Takes in a publication that has ended, and starts the next if one is due.
@@ -65,7 +75,11 @@ impl Publisher {
         let Some((entries, thread)) = self.running.take() else { return Ok(()) };
         let outcome = thread.join().unwrap_or_else(|panic| resume_unwind(panic));
         self.is_failing = outcome.is_err();
-        if self.is_failing { self.unpublished() } else { &mut self.published }.extend(entries);
+        if self.is_failing {
+            self.note_sent(entries);
+        } else {
+            self.published.extend(entries);
+        }
         outcome
     }
 }

@@ -80,13 +80,27 @@ impl Refusals {
             tracing::warn!(follower = name, count = all.len(), example, "documents are set aside");
         }
         self.set_aside = all;
-        unlisted.map_or(Ok(()), |unlisted| {
-            Err(Error::conflict(
-                format!(
-                    "{MAX_SET_ASIDE} documents are set aside, and so no more are. The next is {unlisted}"
-                ),
-                "Correct the properties, or ask for a rebuild",
-            ))
-        })
+        unlisted.map_or(Ok(()), |unlisted| self.overflow(route, &unlisted))
+    }
+
+    /// It always fails, so that what is not listed is not taken for sent. A rebuild that is the cause is given up, and
+    /// readers then go on getting changes.
+    fn overflow(&mut self, route: &mut Route<'_>, unlisted: &str) -> Result<()> {
+        let (name, state) = (route.lease.claim.follower.clone(), &route.lease.state);
+        if state.live.is_some() && state.next_to_feed().is_some() {
+            let cause = format!(
+                "the new index refuses over {MAX_SET_ASIDE} documents, so readers keep the old one. One is {unlisted}"
+            );
+            route.lease.commit(route.index, |tx, state| {
+                state.next.iter_mut().for_each(|next| next.given_up = Some(cause.clone()));
+                (state.set_aside, state.set_aside_example) = (0, None);
+                tx.ledger().followers().forget_set_aside(&name)
+            })?;
+            self.set_aside.clear();
+        }
+        Err(Error::conflict(
+            format!("{MAX_SET_ASIDE} documents are set aside, and so no more are. The next is {unlisted}"),
+            "Correct the mapping or the rows",
+        ))
     }
 }

@@ -4,8 +4,7 @@ use crate::model::Key;
 use crate::policy::follow::Entry;
 
 /// A new change waits for about four rounds while there is a backlog, its own included.
-pub static ROUND_KEYS: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("X_ROUND").map_or(4000, |it| it.parse().unwrap()));
+pub const ROUND_KEYS: usize = 3000;
 
 pub struct Round {
     pub keys: Vec<Key>,

@@ -1,54 +1,56 @@
 //! Goes through the root table's keys, to fill an edition.
+//!
+//! A row that is written after the edition was begun comes by the outbox, and the scan need not find it. So keys are read
+//! well ahead. A new table is then scanned while it is still small, and its first backlog is not sent twice.
+
+use std::collections::VecDeque;
 
 use itertools::Itertools;
 
-use super::editions::has_changed;
 use super::round::{Achievement, ROUND_KEYS, Round};
-use crate::index::{Index, Join, Page};
-use crate::model::Result;
-use crate::policy::follow::Edition;
+use super::snapshot::read_joined;
+use crate::index::{Index, Join};
+use crate::model::{Key, Result};
 
-#[derive(Default)]
-pub enum Scan {
-    #[default]
-    NotBegun,
-    Going {
-        after: Option<String>,
-        /// The highest key that the table had once the edition was made. A row with a higher one comes by the outbox, so a
-        /// table that is still being loaded is not sent twice.
-        up_to: String,
-    },
-    Over,
+pub struct Scan {
+    /// The last key that has been read, as SQL spells it.
+    after: Option<String>,
+    is_at_end: bool,
+    pages: VecDeque<Round>,
+    max_bytes: usize,
 }
 
 impl Scan {
-    /// `None` unless the edition is being filled.
-    pub fn next(&mut self, index: &mut Index, join: &Join, edition: &Edition) -> Result<Option<Round>> {
-        if !edition.is_made || edition.is_filled {
-            return Ok(None);
+    /// `max_bytes` is for the keys that are read ahead.
+    pub fn new(after: Option<String>, max_bytes: usize) -> Self {
+        Self { after, is_at_end: false, pages: VecDeque::new(), max_bytes }
+    }
+
+    /// `None` once every page has been given.
+    pub fn next(&mut self, index: &mut Index, join: &Join) -> Result<Option<Round>> {
+        if self.pages.is_empty() && !self.is_at_end {
+            self.read_ahead(index, join)?;
         }
-        let (after, up_to) = match self {
-            Self::Over => return Ok(None),
-            Self::Going { after, up_to } => (after.clone(), Some(up_to.clone())),
-            Self::NotBegun => {
-                let highest = Page { rows: 1, is_descending: true, ..Page::default() };
-                (edition.filled_to.clone(), index.read(|tx| tx.documents().page(join, highest))?.1)
+        Ok(self.pages.pop_front())
+    }
+
+    pub fn read_ahead(&mut self, index: &mut Index, join: &Join) -> Result<()> {
+        let (pages, after) = read_joined(index, join, |tx| {
+            let (mut pages, mut after, mut bytes) = (Vec::new(), self.after.clone(), 0);
+            loop {
+                let (keys, end) = tx.documents().page(join, after.as_deref(), ROUND_KEYS)?;
+                bytes += keys.iter().map(Key::bytes_in_memory).sum::<usize>();
+                after.clone_from(&end);
+                let achieves = Some(Achievement::Page { rows: keys.len(), end });
+                pages.push(Round { keys: keys.into_iter().unique().collect(), is_from_scan: true, achieves });
+                if after.is_none() || bytes >= self.max_bytes {
+                    return Ok((pages, after));
+                }
             }
-        };
-        let page = Page { up_to: up_to.as_deref(), ..Page::after(after.as_deref(), *ROUND_KEYS) };
-        let (keys, end) = if up_to.is_some() {
-            index.read(|tx| tx.documents().page(join, page))?
-        } else {
-            (Vec::new(), None)
-        };
-        if !index.read(|tx| tx.documents().is_current(join))? {
-            return Err(has_changed());
-        }
-        *self = match up_to {
-            Some(up_to) if end.is_some() => Self::Going { after: end.clone(), up_to },
-            _ => Self::Over,
-        };
-        let achieves = Some(Achievement::Page { rows: keys.len(), end });
-        Ok(Some(Round { keys: keys.into_iter().unique().collect(), is_from_scan: true, achieves }))
+        })?;
+        self.pages.extend(pages);
+        self.is_at_end = after.is_none();
+        self.after = after;
+        Ok(())
     }
 }

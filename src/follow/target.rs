@@ -35,7 +35,7 @@ pub trait Target: Send + Sync {
         edition: i64,
         pass: i64,
         join: &Join,
-        documents: &[Document],
+        documents: &[&Document],
         version: i64,
     ) -> Result<Vec<Outcome>>;
 

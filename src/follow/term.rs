@@ -8,15 +8,18 @@ use super::editions::{Editions, Reviewed};
 use super::lease::Lease;
 use super::publisher::Publisher;
 use super::route::Route;
+use super::scan::Scan;
 use super::target::Target;
 use crate::index::Index;
-use crate::model::{Error, Offset, Result};
-use crate::policy::follow::{FollowerSettings, Micros, Queue};
+use crate::model::{Offset, Result};
+use crate::policy::follow::{FollowerSettings, Micros, Queue, Trouble};
 use crate::policy::ledger::watermark::{EndOffset, Watermark};
 use crate::telemetry::now_ms;
 
 /// How often the editions are reviewed and the state is stored, if nothing calls for it sooner.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
+/// Publishing costs the other system much of its speed, so a backlog alone is published this many times less often.
+const BACKLOG_INTERVALS: u32 = 4;
 
 pub struct Term {
     pub lease: Lease,
@@ -51,12 +54,16 @@ impl Term {
         outcome
     }
 
-    /// See [`Reviewed::obstacle`].
-    pub fn obstacle(&self) -> Option<&Error> {
-        self.reviewed.as_ref()?.1.obstacle.as_ref()
+    /// What is wrong, though the last step has succeeded.
+    pub fn trouble(&self) -> Option<Trouble> {
+        let of_edition = self.reviewed.as_ref()?.1.obstacle.as_ref();
+        let of_changes = self.work.as_ref().and_then(|work| work.delivery.obstacle());
+        of_changes
+            .map(Trouble::of)
+            .or(of_edition.map(|it| Trouble { lets_changes_pass: true, ..Trouble::of(it) }))
     }
 
-    /// Returns once all that has been sent is readable. Readers then get the next edition, if it is filled.
+    /// Returns once all that has been sent is readable. Readers then get the next edition, if it is ready.
     pub fn publish_all(&mut self, index: &mut Index) -> Result<()> {
         let editions = self.editions_to_publish();
         let Some(work) = &mut self.work else { return Ok(()) };
@@ -71,21 +78,21 @@ impl Term {
             self.review(index)?;
         }
         let is_busy = self.send_some(index)?;
-        self.publish(index)?;
+        self.publish(index, is_busy)?;
         Ok(is_busy)
     }
 
     fn review(&mut self, index: &mut Index) -> Result<()> {
         let mut editions =
             Editions { settings: &self.settings, index, lease: &mut self.lease, target: &*self.target };
-        let reviewed = editions.review(&mut || self.work = None)?;
-        self.reviewed = Some((Instant::now(), reviewed));
+        let mut reviewed = editions.review(&mut || self.work = None)?;
         if self.work.is_none() {
-            self.work = Some(Work {
-                delivery: Delivery::new(index, &self.settings)?,
-                publisher: Publisher::default(),
-            });
+            let unfilled = self.lease.state.next.as_ref().filter(|next| !next.is_filled);
+            let resumed = unfilled.map(|next| Scan::new(next.filled_to.clone(), self.settings.batch_bytes));
+            let delivery = Delivery::new(index, &self.settings, reviewed.scan.take().or(resumed))?;
+            self.work = Some(Work { delivery, publisher: Publisher::default() });
         }
+        self.reviewed = Some((Instant::now(), reviewed));
         Ok(())
     }
 
@@ -95,19 +102,21 @@ impl Term {
         };
         let mut route = Route { index, lease: &mut self.lease, target: &self.target };
         let Some(parcel) = work.delivery.next_parcel(&mut route, join)? else { return Ok(false) };
-        work.delivery.send(&mut route, join, parcel, work.publisher.unpublished())?;
-        Ok(true)
+        let outcome = work.delivery.send(&mut route, join, parcel);
+        work.publisher.note_sent(work.delivery.take_sent());
+        outcome.map(|()| true)
     }
 
-    fn publish(&mut self, index: &mut Index) -> Result<()> {
+    fn publish(&mut self, index: &mut Index, is_busy: bool) -> Result<()> {
         let editions = self.editions_to_publish();
         let Some(Work { publisher, .. }) = &mut self.work else { return Ok(()) };
-        // Readers must not step back when they are turned to a new edition, so nothing is sent meanwhile. And a publication
-        // that keeps failing must fail every step, or it would never count as trouble.
-        if publisher.is_failing || self.lease.state.next.as_ref().is_some_and(|next| next.is_filled) {
+        // Readers must not step back when they are turned to a new edition, so that waits for all to be readable. And a
+        // publication that keeps failing must fail every step, or it would never count as trouble.
+        if publisher.is_failing || self.lease.state.may_promote() {
             return self.publish_all(index);
         }
-        publisher.advance(&self.target, editions, self.settings.publish_interval)?;
+        let intervals = if is_busy && !publisher.has_fresh_change() { BACKLOG_INTERVALS } else { 1 };
+        publisher.advance(&self.target, editions, self.settings.publish_interval * intervals)?;
         if !publisher.published.is_empty() || self.stored_at.elapsed() >= HEARTBEAT {
             self.store(index)?;
         }

@@ -39,7 +39,8 @@
 //! 6. The counters.
 //!
 //! `rows` says when two writers can still deadlock. So can a command that resets a topic and then drops or makes
-//! its tables, since it takes steps 3 to 5 twice. PostgreSQL then fails one, as an outage to try again.
+//! its tables, since it takes steps 3 to 5 twice, and a writer that takes one table's notes early for a follower, and
+//! then those of an earlier table. PostgreSQL then fails one, as an outage to try again.
 
 #[cfg(feature = "internals")]
 pub mod bench;
@@ -71,7 +72,7 @@ use self::schema::{Failures, Plan};
 use self::sql::sqlite;
 pub use self::sql::sqlite::lock_for_controller;
 use self::sql::{Connection, Session};
-pub use self::sql::{FOREIGN_KEY_REMEDY, NextCheckpoint, Page, PostgresReader};
+pub use self::sql::{FOREIGN_KEY_REMEDY, NextCheckpoint, PostgresReader};
 use self::table::Table;
 pub use self::transaction::Transaction;
 use crate::config::{IndexUrl, TableSettings};

@@ -22,6 +22,10 @@ const BYTES: u8 = 5;
 const SIGN: u64 = 1 << 63;
 
 impl Key {
+    pub fn bytes_in_memory(&self) -> usize {
+        size_of::<Self>() + if self.0.spilled() { self.0.capacity() } else { 0 }
+    }
+
     pub fn of<'a>(values: impl IntoIterator<Item = Value<'a>>) -> Self {
         let mut key = Self(SmallVec::new());
         for value in values {

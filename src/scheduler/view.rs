@@ -232,9 +232,9 @@ impl<'a> View<'a> {
         Status { index_error: self.error_text(Activity::ReadLedger), memory: Some(memory), ..status }
     }
 
-    /// As of the last reading of the ledger, however long ago that was.
-    pub fn search_status(self, name: &str, now_ms: Millis) -> SearchStatus {
-        SearchStatus::of(name, &self.controller.ledger, now_ms, self.controller.started_ms)
+    /// As of the last reading of the ledger, however long ago that was. `wanted_ms` is when the properties first had it.
+    pub fn search_status(self, name: &str, now_ms: Millis, wanted_ms: Millis) -> SearchStatus {
+        SearchStatus::of(name, &self.controller.ledger, now_ms, wanted_ms)
     }
 
     /// Each topic, with how often its lag is to be sampled.

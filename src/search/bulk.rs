@@ -65,7 +65,7 @@ struct Item {
 }
 
 impl Lines {
-    pub fn of(join: &Join, documents: &[Document], version: i64) -> Self {
+    pub fn of(join: &Join, documents: &[&Document], version: i64) -> Self {
         let writer = SourceWriter::new(join);
         let types = join.key_fields().map(|field| field.ty).collect_vec();
         let mut bytes = Vec::new();

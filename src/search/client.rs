@@ -14,12 +14,13 @@ use crate::config::{Credentials, SearchServer, read_pem};
 use crate::model::{Error, Result, root_cause};
 
 const REACH_REMEDY: &str = "Check that the search server is up, and search.url and search.ssl.ca.location";
+const URL_REMEDY: &str = "Check that search.url leads to OpenSearch or Elasticsearch";
 const MAX_CAUSE_CHARS: usize = 400;
 
 pub struct Client {
     server: SearchServer,
     http: reqwest::blocking::Client,
-    /// Rises when a node does not answer.
+    /// Rises when a node does not answer, or answers that it has failed.
     node: AtomicUsize,
 }
 
@@ -66,9 +67,25 @@ impl Client {
         Url::parse(self.node()).map(|url| url.origin().ascii_serialization()).unwrap_or_default()
     }
 
-    /// An error means that no answer came.
+    /// An error means that no answer came. A node that cannot be connected to has had no request, so the others are tried.
     pub fn send(&self, method: Method, path: &str, body: Option<Bytes>) -> Result<Reply> {
-        let asked = self.node.load(Ordering::Relaxed);
+        let mut untried = self.server.nodes.len();
+        loop {
+            let (asked, place) = (self.node.load(Ordering::Relaxed), self.place());
+            let reply = self.send_once(method.clone(), path, body.clone());
+            if !reply.as_ref().is_ok_and(|reply| !reply.status.is_server_error()) {
+                self.node.store(asked + 1, Ordering::Relaxed);
+            }
+            untried -= 1;
+            if untried == 0 || !reply.as_ref().is_err_and(reqwest::Error::is_connect) {
+                return reply.map_err(|error| {
+                    Error::outage(root_cause(&error.without_url()), REACH_REMEDY).at(place)
+                });
+            }
+        }
+    }
+
+    fn send_once(&self, method: Method, path: &str, body: Option<Bytes>) -> reqwest::Result<Reply> {
         let mut request = self.http.request(method, format!("{}/{path}", self.node()));
         request = match &self.server.credentials {
             Credentials::None => request,
@@ -78,13 +95,8 @@ impl Client {
         if let Some(body) = body {
             request = request.header(CONTENT_TYPE, "application/json").body(body);
         }
-        let reply =
-            request.send().and_then(|reply| Ok(Reply { status: reply.status(), body: reply.bytes()? }));
-        reply.map_err(|error| {
-            let error = Error::outage(root_cause(&error.without_url()), REACH_REMEDY).at(self.place());
-            self.node.store(asked + 1, Ordering::Relaxed);
-            error
-        })
+        let reply = request.send()?;
+        Ok(Reply { status: reply.status(), body: reply.bytes()? })
     }
 
     pub fn send_json(&self, method: Method, path: &str, body: &Json) -> Result<Reply> {
@@ -100,7 +112,7 @@ impl Reply {
         }
         serde_json::from_slice(&self.body).map_err(|error| {
             let cause = format!("the answer is not a search server's: {error}");
-            Error::conflict(cause, "Check that search.url leads to OpenSearch or Elasticsearch")
+            Error::conflict(cause, URL_REMEDY)
         })
     }
 
@@ -118,7 +130,9 @@ impl Refusal {
     /// The server's own words, which may quote a document.
     pub fn cause(&self) -> String {
         let causes = std::iter::successors(Some(self), |refusal| refusal.caused_by.as_deref());
-        let reasons: Vec<&str> = causes.filter_map(|refusal| refusal.reason.as_deref()).collect();
+        let mut reasons: Vec<&str> = causes.filter_map(|refusal| refusal.reason.as_deref()).collect();
+        // An outer reason often quotes the inner one.
+        reasons.dedup_by(|inner, outer| outer.contains(*inner));
         reasons.join(": ").chars().take(MAX_CAUSE_CHARS).collect()
     }
 
@@ -150,6 +164,7 @@ impl Refusal {
             _ if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT => {
                 Error::outage(cause, "See the search server's log; Freshet goes on once it is well")
             }
+            _ if self.kind.is_empty() => Error::conflict(cause, URL_REMEDY),
             _ => Error::unexplained(cause),
         }
     }

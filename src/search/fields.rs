@@ -46,8 +46,8 @@ pub fn check_names(join: &Join) -> Result<()> {
 }
 
 fn check_level(names: impl Iterator<Item = String>) -> Result<()> {
-    const REMEDY: &str =
-        "Rename a column with table.column.NAME.rename, or list the others in the search index's properties";
+    const REMEDY: &str = "Rename a column with table.column.NAME.rename. Or, in the search index's properties, list the other \
+         columns, or give a parent or children another name";
     for (field, names) in names.into_group_map_by(|name| field_name(name)).into_iter().sorted() {
         if field.trim().is_empty() {
             return Err(Error::conflict("a field's name cannot be blank", REMEDY));

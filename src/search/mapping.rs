@@ -105,7 +105,12 @@ fn override_mapping(mapping: &mut Json, own: &Json) {
     for (part, value) in own_parts {
         match value.as_object().filter(|_| part == "properties") {
             Some(fields) => {
-                for (name, own) in fields {
+                for (path, own) in fields {
+                    // A server takes `a.b` for the field `b` of the object `a`.
+                    let (name, own) = match path.split_once('.') {
+                        Some((object, rest)) => (object, &json!({"properties": {rest: own}})),
+                        None => (path.as_str(), own),
+                    };
                     override_mapping(&mut mapping["properties"][name], own);
                 }
             }
@@ -132,5 +137,8 @@ mod tests {
         let lines = json!({"type": "nested", "properties": {"sku": keyword, "count": long}});
         let properties = json!({"id": long, "note": keyword, "all": text, "lines": lines});
         assert_eq!(mapping, json!({"dynamic": false, "properties": properties}));
+
+        override_mapping(&mut mapping, &json!({"properties": {"lines.count": text}}));
+        assert_eq!(mapping["properties"]["lines"]["properties"], json!({"sku": keyword, "count": text}));
     }
 }

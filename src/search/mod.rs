@@ -35,7 +35,7 @@ pub fn check(settings: &SearchSettings, identity: Option<&Identity>, join: Optio
     let target = SearchTarget::new(settings, identity.map_or("", |identity| &identity.id))?;
     let found = target.check()?;
     match join {
-        Some(join) => Ok(format!("{found}, {} fields", target.fields(join)?.len())),
+        Some(join) => target.fields(join).map(|_| found),
         None => Ok(found),
     }
 }
@@ -43,4 +43,9 @@ pub fn check(settings: &SearchSettings, identity: Option<&Identity>, join: Optio
 /// Fails if a certificate that the properties name cannot be read. It does not connect.
 pub fn check_files(config: &Config) -> Result<()> {
     config.search_indexes().values().next().map_or(Ok(()), |settings| Client::new(&settings.server).map(drop))
+}
+
+/// A pattern for the indexes that a search index has on its server, and for no other deployment's.
+pub fn index_pattern(name: &str, identity: &Identity) -> String {
+    names::Names::new(name, &identity.id).pattern()
 }

@@ -191,7 +191,7 @@ impl Target for SearchTarget {
                 && let Err(error) = self.delete(index)
                 && self.undeleted.lock().insert(number)
             {
-                tracing::warn!(index, "an old edition cannot be deleted yet: {error}");
+                tracing::warn!(index, "an old index cannot be deleted yet: {error}");
             }
         }
         Ok(())
@@ -202,7 +202,7 @@ impl Target for SearchTarget {
         edition: i64,
         pass: i64,
         join: &Join,
-        documents: &[Document],
+        documents: &[&Document],
         version: i64,
     ) -> Result<Vec<Outcome>> {
         let (alias, index) = (self.names.writer(edition, pass), self.names.edition(edition));
@@ -227,7 +227,7 @@ fn check_mapped(reply: &Reply) -> Result<()> {
     match reply.json::<IgnoredAny>() {
         Err(error) if error.is_unexplained() => Err(Error::conflict(
             error.cause,
-            "Correct the file of search.mapping.file, or raise the limit there, or list fewer columns",
+            "Correct the file that search.mapping.file names. If a limit is the cause, raise the limit there",
         )),
         answer => answer.map(drop),
     }

@@ -1,19 +1,20 @@
 //! Compares what readers of a search index get with the documents that the tables make.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use reqwest::Method;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
 
 use super::client::Client;
 use super::ids::{id_of, is_hashed, values_of};
 use super::source::SourceWriter;
 use crate::config::SearchSettings;
-use crate::follow::{Batch, Batches, Goal};
-use crate::index::{Document, Index, Join, Page};
+use crate::follow::{Batch, Batches, Goal, read_joined};
+use crate::index::{Document, Index, Join};
 use crate::model::{ColumnType, Error, Key, Result};
 
 const PAGE: usize = 2000;
@@ -56,7 +57,7 @@ struct Comparison<'a> {
 #[derive(Deserialize)]
 struct Got {
     #[serde(rename = "_source")]
-    source: Option<Json>,
+    source: Option<Box<RawValue>>,
     error: Option<Json>,
 }
 
@@ -81,9 +82,15 @@ pub fn verify(
         report,
     };
     // The ids are listed as of this moment, so none is of a row that comes after the table is read.
-    let first_ids = comparison.open_scroll()?;
-    comparison.go_through_rows()?;
-    comparison.go_through_ids(first_ids)?;
+    let mut ids = comparison.open_scroll()?;
+    let outcome = comparison.go_through_rows().and_then(|()| comparison.go_through_ids(&mut ids));
+    // If this fails, the server drops the scroll by itself in the end.
+    let _ = comparison.client.send_json(
+        Method::DELETE,
+        "_search/scroll",
+        &json!({"scroll_id": ids["_scroll_id"]}),
+    );
+    outcome?;
     comparison.confirm()?;
     Ok(comparison.verdict)
 }
@@ -92,8 +99,9 @@ impl Comparison<'_> {
     fn go_through_rows(&mut self) -> Result<()> {
         let mut after: Option<String> = None;
         loop {
-            let page = Page::after(after.as_deref(), PAGE);
-            let (keys, end) = self.index.read(|tx| tx.documents().page(self.join, page))?;
+            let (keys, end) = read_joined(self.index, self.join, |tx| {
+                tx.documents().page(self.join, after.as_deref(), PAGE)
+            })?;
             self.hashed.extend(keys.iter().map(|key| id_of(&self.key_types, key)).filter(|id| is_hashed(id)));
             self.in_batches(&keys, |this, documents| {
                 for (document, difference) in documents.iter().zip(this.differences(&documents)?) {
@@ -119,7 +127,7 @@ impl Comparison<'_> {
     }
 
     /// Finds the documents that have no row.
-    fn go_through_ids(&mut self, mut page: Json) -> Result<()> {
+    fn go_through_ids(&mut self, page: &mut Json) -> Result<()> {
         while let Some(hits) = page["hits"]["hits"].as_array().filter(|hits| !hits.is_empty()) {
             let mut keys = Vec::new();
             for id in hits
@@ -141,11 +149,9 @@ impl Comparison<'_> {
             })?;
             self.confirm_if_many()?;
             let next = json!({"scroll": "5m", "scroll_id": page["_scroll_id"]});
-            page = self.client.send_json(Method::POST, "_search/scroll", &next)?.json()?;
+            *page = self.client.send_json(Method::POST, "_search/scroll", &next)?.json()?;
         }
-        self.client
-            .send_json(Method::DELETE, "_search/scroll", &json!({"scroll_id": page["_scroll_id"]}))
-            .map(drop)
+        Ok(())
     }
 
     /// For an id that no row had.
@@ -220,32 +226,26 @@ impl Comparison<'_> {
 
     fn differences(&self, documents: &[Document]) -> Result<Vec<Option<Difference>>> {
         let ids = documents.iter().map(|document| id_of(&self.key_types, &document.key)).collect_vec();
-        let difference = |(document, found): (&Document, Option<Json>)| match (self.expected(document), found)
-        {
-            (None, None) => None,
-            (None, Some(_)) => Some(Difference::Extra),
-            (Some(_), None) => Some(Difference::Missing),
-            (Some(expected), Some(found)) => {
-                let names = [&expected, &found]
-                    .into_iter()
-                    .filter_map(Json::as_object)
-                    .flat_map(|it| it.keys())
-                    .unique();
-                let unequal =
-                    names.filter(|name| !is_same(&expected[name], &found[name])).cloned().collect_vec();
-                (!unequal.is_empty()).then_some(Difference::Unequal(unequal))
-            }
-        };
+        let difference =
+            |(document, found): (&Document, Option<Box<RawValue>>)| match (self.expected(document), found) {
+                (None, None) => None,
+                (None, Some(_)) => Some(Difference::Extra),
+                (Some(_), None) => Some(Difference::Missing),
+                (Some(expected), Some(found)) => {
+                    let unequal = unequal_fields(&expected, found.get().as_bytes());
+                    (!unequal.is_empty()).then_some(Difference::Unequal(unequal))
+                }
+            };
         Ok(documents.iter().zip(self.fetch(&ids)?).map(difference).collect())
     }
 
-    fn expected(&self, document: &Document) -> Option<Json> {
+    fn expected(&self, document: &Document) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
         SourceWriter::new(self.join).write(&mut bytes, document.contents.as_ref()?);
-        Some(serde_json::from_slice(&bytes).unwrap_or_default())
+        Some(bytes)
     }
 
-    fn fetch(&self, ids: &[String]) -> Result<Vec<Option<Json>>> {
+    fn fetch(&self, ids: &[String]) -> Result<Vec<Option<Box<RawValue>>>> {
         #[derive(Deserialize)]
         struct Answer {
             docs: Vec<Got>,
@@ -272,13 +272,41 @@ impl Comparison<'_> {
     }
 }
 
+/// Each field is compared as text first, since JSON may be too deep to parse, or have too large a number.
+fn unequal_fields(expected: &[u8], found: &[u8]) -> Vec<String> {
+    let [expected, found] = [expected, found]
+        .map(|it| serde_json::from_slice::<BTreeMap<String, &RawValue>>(it).unwrap_or_default());
+    let differs = |name: &&String| {
+        let texts = [&expected, &found].map(|fields| fields.get(*name).map_or("null", |value| value.get()));
+        texts[0] != texts[1]
+            && !matches!(texts.map(serde_json::from_str), [Ok(one), Ok(other)] if is_same(&one, &other))
+    };
+    expected.keys().chain(found.keys()).unique().filter(differs).cloned().collect()
+}
+
 /// A document that was sent before a column was added has no field for it, which is as good as null.
 fn is_same(one: &Json, other: &Json) -> bool {
     match (one, other) {
         (Json::Object(a), Json::Object(b)) => {
-            a.keys().chain(b.keys()).all(|name| is_same(&one[name], &other[name]))
+            a.keys().chain(b.keys()).unique().all(|name| is_same(&one[name], &other[name]))
         }
         (Json::Array(a), Json::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b)),
         _ => one == other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deep_json_and_huge_numbers_are_compared_at_once() {
+        let nested =
+            |depth: usize, inner: &str| format!("{}{inner}{}", r#"{"a":"#.repeat(depth), "}".repeat(depth));
+        let unequal = |one: &str, other: &str| unequal_fields(one.as_bytes(), other.as_bytes());
+        assert!(unequal(&nested(500, "1e400"), &nested(500, "1e400")).is_empty());
+        assert_eq!(unequal(&nested(500, "1e400"), &nested(500, "2e400")), ["a"]);
+        assert!(unequal(&nested(100, "{}"), &nested(100, r#"{"added": null}"#)).is_empty());
+        assert_eq!(unequal(r#"{"a":1,"b":null,"c":2}"#, r#"{"a":1,"d":3}"#), ["c", "d"]);
     }
 }

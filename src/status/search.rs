@@ -30,15 +30,15 @@ pub struct SearchStatus {
 }
 
 impl SearchStatus {
-    /// One that has never been searchable counts its lag from `started_ms`.
     pub fn all(view: &LedgerView, now: Millis, started_ms: Millis) -> Vec<Self> {
         view.followers.keys().map(|name| Self::of(name, view, now, started_ms)).collect()
     }
 
-    /// It need not be in the ledger yet.
+    /// It need not be in the ledger yet. Its lag then counts from `started_ms`.
     pub fn of(name: &str, view: &LedgerView, now: Millis, started_ms: Millis) -> Self {
         let unknown = FollowerState::default();
         let state = view.followers.get(name).map_or(&unknown, |entry| &entry.state);
+        let started_ms = if state.first_stored_ms > 0 { state.first_stored_ms } else { started_ms };
         Self {
             name: name.to_owned(),
             tables: state.tables.clone(),
@@ -57,5 +57,19 @@ impl SearchStatus {
             error: state.trouble.as_ref().map(|trouble| trouble.text()),
             absent: state.absent.clone(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::follow::FollowerEntry;
+
+    #[test]
+    fn the_lag_of_one_that_is_added_later_counts_from_then() {
+        let mut view = LedgerView::default();
+        let state = FollowerState { first_stored_ms: 98_000, ..FollowerState::default() };
+        view.followers.insert("orders".into(), FollowerEntry { state, ..FollowerEntry::default() });
+        assert_eq!(SearchStatus::of("orders", &view, 100_000, 1).lag_seconds, 2.0);
     }
 }

@@ -58,9 +58,8 @@ impl Join {
         let mut embedded = Vec::new();
         for embedding in &spec.embeddings {
             let side = Side::of(db, &embedding.part, &mut absent)?;
-            embedded.push(
-                Embedded::of(db, embedding, &root.table, side).map_err(|error| error.at(&embedding.name))?,
-            );
+            let found = Embedded::of(db, embedding, &root.table, side);
+            embedded.push(found.map_err(|error| error.at(format!("the join {}", embedding.name)))?);
         }
         let mut join = Self { root, embedded, absent, is_watched: false };
         let is_watched = join.tables().all(|table| {
@@ -75,7 +74,7 @@ impl Join {
         &self.root.table
     }
 
-    fn tables(&self) -> impl Iterator<Item = &Table> {
+    pub(super) fn tables(&self) -> impl Iterator<Item = &Table> {
         [self.root()].into_iter().chain(self.embedded.iter().filter_map(Embedded::table))
     }
 
@@ -86,6 +85,11 @@ impl Join {
 
     pub fn embedded(&self) -> &[Embedded] {
         &self.embedded
+    }
+
+    /// Whether a role is that of an embedded parent, so that one of its keys may concern any number of documents.
+    pub fn is_parent(&self, role: &str) -> bool {
+        self.embedded.iter().any(|embedded| embedded.name == role && embedded.relation == Relation::Parent)
     }
 
     pub fn key_fields(&self) -> impl Iterator<Item = Field<'_>> {
@@ -208,7 +212,10 @@ fn find_link(db: &mut dyn Connection, table: &Table, on: &[String], other: &Tabl
                     "column {} of table {} is {}, and the key that it is joined with is {}",
                     own.sql_name, table.name, own.ty, theirs.ty
                 ),
-                format!("Run {}", table_command("retype", &[&table.name, &own.name, &theirs.ty.to_string()])),
+                format!(
+                    "Check that `on` names the right column. If it does, run {}",
+                    table_command("retype", &[&table.name, &own.name, &theirs.ty.to_string()])
+                ),
             ));
         }
     }

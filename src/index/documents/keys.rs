@@ -12,16 +12,27 @@ pub fn canonical(table: &Table, values: impl IntoIterator<Item = Value<'static>>
 fn canonical_value(column: &TableColumn, value: Value<'static>) -> Value<'static> {
     let Value::Text(text) = &value else { return value };
     let sql_type = column.sql_type.to_lowercase();
-    if column.nature() == Some(&Nature::Padded) || ["bpchar", "character"].contains(&sql_type.as_str()) {
-        return text.trim_end_matches(' ').to_owned().into();
-    }
     match column.ty {
-        _ if sql_type.contains("text") || sql_type.contains("char") => value,
+        _ if is_padded(column) || sql_type.contains("text") || sql_type.contains("char") => {
+            unpadded(column, value)
+        }
         ColumnType::Decimal if text.contains('.') => {
             text.trim_end_matches('0').trim_end_matches('.').to_owned().into()
         }
         ColumnType::Text if sql_type == "uuid" => ColumnType::Uuid.parse(text).unwrap_or(value),
         _ => column.ty.parse(text).unwrap_or(value),
+    }
+}
+
+fn is_padded(column: &TableColumn) -> bool {
+    column.nature() == Some(&Nature::Padded)
+        || ["bpchar", "character"].iter().any(|name| column.sql_type.eq_ignore_ascii_case(name))
+}
+
+fn unpadded(column: &TableColumn, value: Value<'static>) -> Value<'static> {
+    match value {
+        Value::Text(text) if is_padded(column) => text.trim_end_matches(' ').to_owned().into(),
+        value => value,
     }
 }
 
@@ -34,8 +45,33 @@ pub fn carry(
 ) -> Option<Key> {
     let mut carried = Vec::new();
     for ((value, &from_at), &to_at) in values.into_iter().zip(from_columns).zip(to_columns) {
-        let value = to.columns[to_at].ty.cast(&from.columns[from_at].ty, value);
+        let (from, to) = (&from.columns[from_at], &to.columns[to_at]);
+        let value = to.ty.cast(&from.ty, unpadded(from, value));
+        // As in PostgreSQL, a char equals no text that ends in a space. The way back would not find such a row either.
+        if is_padded(to) && value.as_ref()?.as_text().is_some_and(|text| text.ends_with(' ')) {
+            return None;
+        }
         carried.push(value.filter(|value| *value != Value::Null)?);
     }
     (carried.len() == to_columns.len()).then(|| Key::of(carried))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_padded_link_leads_to_the_key_without_its_padding() {
+        let table = |sql_type: &str| {
+            let column = TableColumn {
+                sql_type: sql_type.into(),
+                ..TableColumn::new("a", "a".into(), ColumnType::Text)
+            };
+            Table { columns: vec![column], ..Table::default() }
+        };
+        let carried = |from: &str, to: &str| carry(["ab  ".into()], (&table(from), &[0]), (&table(to), &[0]));
+        assert_eq!(carried("bpchar", "text"), Some(Key::of(["ab".into()])));
+        assert_eq!(carried("text", "text"), Some(Key::of(["ab  ".into()])));
+        assert_eq!(carried("text", "bpchar"), None);
+    }
 }

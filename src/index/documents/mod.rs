@@ -12,7 +12,7 @@ pub use self::read::{Contents, Document};
 use super::inspect;
 use super::ledger::{Catalog, Outbox, lock_out_first_release};
 use super::rows::Lookup;
-use super::sql::{Connection, Lock, Page};
+use super::sql::{Connection, Lock};
 use super::table::Table;
 use crate::model::{Key, Result};
 use crate::policy::follow::{DocumentSpec, Relation};
@@ -31,10 +31,26 @@ impl<'a> Documents<'a> {
         Join::of(self.db, follower, spec)
     }
 
-    /// Whether the tables are still as the join found them. PostgreSQL shows a table that has just been rewritten as empty
-    /// to an older snapshot, so ask this after reading, in a later transaction.
+    /// Whether the tables are still as the join found them. Ask this after reading, in a later transaction.
     pub fn is_current(&mut self, join: &Join) -> Result<bool> {
         join.is_current(self.db)
+    }
+
+    /// PostgreSQL shows a table as empty to a snapshot from before an `ALTER TABLE` rewrote it. Ask this after reading, in
+    /// the same transaction.
+    pub fn is_any_rewritten(&mut self, join: &Join) -> Result<bool> {
+        let Some(sql) = self.db.dialect().system_catalog().is_rewritten else { return Ok(false) };
+        for table in join.tables() {
+            if self.db.finds(sql, &[table.sql_name.as_str().into()])? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the table has been made.
+    pub fn has_table(self, name: &str) -> Result<bool> {
+        Ok(!self.created(&[name.to_owned()])?.is_empty())
     }
 
     /// The document for each key, or `None` if together they take more than `max_bytes`.
@@ -43,12 +59,12 @@ impl<'a> Documents<'a> {
         read::read(self.db, join, keys, max_bytes)
     }
 
-    /// Some keys of the root table, and the one that the page ends with, or `None` if they have run out.
-    pub fn page(self, join: &Join, page: Page<'_>) -> Result<(Vec<Key>, Option<String>)> {
+    /// The next keys of the root table, and where the page ends, or `None` if it is the last.
+    pub fn page(self, join: &Join, after: Option<&str>, rows: usize) -> Result<(Vec<Key>, Option<String>)> {
         join.lock(self.db)?;
         let root = join.root();
         let mut found = Vec::new();
-        let end = inspect::page(self.db, root, &root.key, page, &mut |values| {
+        let end = inspect::page(self.db, root, &root.key, after, rows, &mut |values| {
             found.push(keys::canonical(root, values));
             Ok(())
         })?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::baseline::misfit;
 use crate::index::rows::{Notes, StoredRows, typed};
-use crate::index::sql::{Connection, Page, ReadCell};
+use crate::index::sql::{Connection, ReadCell};
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Key, Result, Value, Version};
 use crate::policy::note::{Note, StoredRow};
@@ -58,19 +58,20 @@ fn left_out(note: Note, version: Version, width: usize) -> BTreeMap<usize, LeftO
     columns.filter(|(_, it)| it.version != Some(version) || it.is_unresolved || it.is_inherited).collect()
 }
 
-/// Visits the rows of a page, with the columns at these positions. Returns the key that it ends with, or `None` if the
-/// rows have run out.
+/// Visits the next rows in the order of their keys, with the columns at these positions. Returns where the page
+/// ends, or `None` if it is the last.
 pub fn page(
     db: &mut dyn Connection,
     table: &Table,
     columns: &[usize],
-    page: Page<'_>,
+    after: Option<&str>,
+    rows: usize,
     each: &mut dyn FnMut(Vec<Value<'static>>) -> Result<()>,
 ) -> Result<Option<String>> {
     let dialect = db.dialect();
-    let mut left = page.rows;
+    let mut left = rows;
     let mut end = None;
-    db.stream(&dialect.page_rows(table, columns, page), &mut |mut row| {
+    db.stream(&dialect.page_rows(table, columns, after, rows), &mut |mut row| {
         left -= 1;
         if left == 0 {
             end = Some(row.text(0).to_owned());

@@ -9,7 +9,7 @@ pub use self::held::{Held, LeftOut, page};
 use super::ledger::Catalog;
 use super::rows::Notes;
 use super::schema::has_versions;
-use super::sql::{Connection, Page, ReadCell};
+use super::sql::{Connection, ReadCell};
 use super::table::{Table, VERSION};
 use crate::model::{Error, Key, Offset, Result, Shape, Tablet, Value, Version};
 
@@ -70,7 +70,7 @@ impl<'a> Inspect<'a> {
             let positions: Option<Vec<usize>> = columns.iter().map(|name| table.position(name)).collect();
             let positions =
                 positions.ok_or_else(|| Error::outage("it has just been altered", "Try again"))?;
-            held::page(db, table, &positions, Page::after(after, rows), each)
+            held::page(db, table, &positions, after, rows, each)
         })
     }
 

@@ -24,12 +24,13 @@ impl<'a> Followers<'a> {
         if !self.db.finds(self.db.dialect().system_catalog().relation, &["_freshet_followers".into()])? {
             return Ok(BTreeMap::new());
         }
-        let rows = self.db.query("SELECT state, rebuilds_asked, name FROM _freshet_followers", &[])?;
-        rows.iter().map(|row| Ok((row.text(2).to_owned(), entry(row)?))).collect()
+        let rows =
+            self.db.query("SELECT state, rebuilds_asked, last_forced, name FROM _freshet_followers", &[])?;
+        rows.iter().map(|row| Ok((row.text(3).to_owned(), entry(row)?))).collect()
     }
 
     pub fn get(&mut self, name: &str) -> Result<Option<FollowerEntry>> {
-        let sql = "SELECT state, rebuilds_asked FROM _freshet_followers WHERE name = $1";
+        let sql = "SELECT state, rebuilds_asked, last_forced FROM _freshet_followers WHERE name = $1";
         self.db.query(sql, &[name.into()])?.first().map(entry).transpose()
     }
 
@@ -41,17 +42,24 @@ impl<'a> Followers<'a> {
 
     /// `max_keys` is for the writers, who keep the outbox within it.
     pub fn store(&mut self, name: &str, state: &FollowerState, max_keys: i64) -> Result<()> {
-        let sql = "INSERT INTO _freshet_followers VALUES ($1, 0, $2, $3)
+        let sql = "INSERT INTO _freshet_followers VALUES ($1, 0, 0, $2, $3)
                    ON CONFLICT (name) DO UPDATE SET max_keys = excluded.max_keys, state = excluded.state";
         self.db.execute(sql, &[name.into(), max_keys.into(), to_json(state)])
     }
 
     /// It takes the lock itself.
-    pub fn ask_for_rebuild(&mut self, name: &str) -> Result<()> {
+    pub fn ask_for_rebuild(&mut self, name: &str, is_forced: bool) -> Result<()> {
         self.lock(name, false)?;
-        let sql = "INSERT INTO _freshet_followers AS f VALUES ($1, 1, 0, '{}')
+        let sql = "INSERT INTO _freshet_followers AS f VALUES ($1, 1, 0, 0, '{}')
                    ON CONFLICT (name) DO UPDATE SET rebuilds_asked = f.rebuilds_asked + 1";
-        self.db.execute(sql, &[name.into()])
+        self.db.execute(sql, &[name.into()])?;
+        if is_forced {
+            self.db.execute(
+                "UPDATE _freshet_followers SET last_forced = rebuilds_asked WHERE name = $1",
+                &[name.into()],
+            )?;
+        }
+        Ok(())
     }
 
     /// Deletes the entry, the outbox and what is set aside. No table may have its watches any more.
@@ -91,5 +99,5 @@ impl<'a> Followers<'a> {
 }
 
 fn entry(row: &Row) -> Result<FollowerEntry> {
-    Ok(FollowerEntry { state: from_json(&row[0])?, rebuilds_asked: row.int(1) })
+    Ok(FollowerEntry { state: from_json(&row[0])?, rebuilds_asked: row.int(1), last_forced: row.int(2) })
 }

@@ -68,7 +68,7 @@ pub const MIGRATIONS: &[Migration] = &[
     // SQLite takes any name for a type, and stores bytes as they are.
     Migration::Additive(
         "CREATE TABLE _freshet_followers (name TEXT PRIMARY KEY, rebuilds_asked BIGINT NOT NULL,
-             max_keys BIGINT NOT NULL, state TEXT NOT NULL);
+             last_forced BIGINT NOT NULL, max_keys BIGINT NOT NULL, state TEXT NOT NULL);
          CREATE TABLE _freshet_outbox (follower TEXT, queue BIGINT, written_us BIGINT, id BIGINT, role TEXT NOT NULL,
              key_count BIGINT NOT NULL, keys BYTEA NOT NULL, PRIMARY KEY (follower, queue, written_us, id));
          CREATE TABLE _freshet_set_aside (follower TEXT, label TEXT, key BYTEA NOT NULL, cause TEXT NOT NULL,

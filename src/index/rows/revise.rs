@@ -10,7 +10,7 @@ use super::resolve::revise_notes;
 use super::stored::{Patch, StoredRows};
 use super::version_sql::VersionSql;
 use crate::index::ledger::all_rows_changed;
-use crate::index::sql::{Connection, Page, ReadCell, Row};
+use crate::index::sql::{Connection, ReadCell, Row};
 use crate::index::table::{Table, VERSION};
 use crate::model::{Key, Reach, Result, Value};
 use crate::policy::history::{Padding, scale_of};
@@ -107,9 +107,8 @@ impl<'a> Reviser<'a> {
         let columns: Vec<usize> = [at].into_iter().chain(table.key.iter().copied()).collect();
         let mut after: Option<String> = None;
         loop {
-            let page = self
-                .db
-                .query(&dialect.page_rows(table, &columns, Page::after(after.as_deref(), PAGE_ROWS)), &[])?;
+            let page =
+                self.db.query(&dialect.page_rows(table, &columns, after.as_deref(), PAGE_ROWS), &[])?;
             let Some(last) = page.last() else { return Ok(()) };
             after = Some(last.text(0).to_owned());
             let key_of = |row: &Row| {

@@ -9,7 +9,9 @@ use super::reshape::{reshape, widened};
 use super::secondary::{self, Failures};
 use super::{aids, exclusions, existing, follow, learn, lookalike, origins};
 use crate::config::{KeyFormat, TableSettings};
-use crate::index::ledger::{Catalog, Counter, Counters, Suspicions, lock_out_first_release, own_columns};
+use crate::index::ledger::{
+    Catalog, Counter, Counters, Suspicions, all_rows_changed, lock_out_first_release, own_columns,
+};
 use crate::index::rows::tables_with_notes;
 use crate::index::sql::{Columns, Connection, Lock};
 use crate::index::table::{Table, VERSION};
@@ -154,6 +156,10 @@ fn make_ready(
         // A relative's write that is under way does not know of this table.
         for relative in own_columns::relatives(db, table)? {
             db.lock(Lock::AlterTable(&relative.name))?;
+            // Its followers will not be told of what is written under this name.
+            if let Some(relative) = Catalog::new(db).get_alone(&relative.name)? {
+                all_rows_changed(db, &relative)?;
+            }
         }
     }
     if table.is_keyless() {

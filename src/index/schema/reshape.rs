@@ -6,6 +6,7 @@ use super::alter::{Added, alter};
 use super::columns::{check_stored_name, fit_column_name};
 use super::{fill, learn, natures, shards};
 use crate::config::TableSettings;
+use crate::index::ledger::all_rows_changed;
 use crate::index::rows::Reviser;
 use crate::index::sql::{Connection, Dialect};
 use crate::index::table::{Table, TableColumn};
@@ -68,6 +69,7 @@ pub fn reshape(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: 
             Reviser::new(db, table)
                 .convert_notes(at, |value| table.columns[at].ty.converted(&was.ty, value))?;
             learn::note_conversion(db, table, &was.name, &was.ty)?;
+            all_rows_changed(db, table)?;
         }
     }
     for Added { at, unfilled } in added {

@@ -48,8 +48,9 @@ pub trait Dialect: Sync {
     /// Gives these columns of every row, in a form that can be written again.
     fn scan_rows(&self, table: &Table, columns: &[usize]) -> String;
 
-    /// Gives each row of a page: its key as a list of literals, and then these columns as [`Self::scan_rows`] does.
-    fn page_rows(&self, table: &Table, columns: &[usize], page: Page<'_>) -> String;
+    /// Gives the next `rows` in the order of their keys: the key as a list of literals, and then these columns as
+    /// [`Self::scan_rows`] does. `after` is such a list.
+    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String;
 
     /// Gives every row's key as text, and its version.
     fn scan_keys(&self, table: &Table) -> String;
@@ -195,6 +196,8 @@ pub struct SystemCatalogSql {
     pub unique_columns: &'static str,
     /// Gives a [`Constraint`]'s number and a name, and 1 for a column that has a default.
     pub constraints: &'static str,
+    /// Gives a row if the table, or a partition of it, has been rewritten since this transaction's snapshot was taken.
+    pub is_rewritten: Option<&'static str>,
     /// Gives one condition on a row that holds the table's checks, or no row if it has none.
     pub row_rule: Option<&'static str>,
     /// Gives the table's name and the column's, for each column of a plain index, in order.
@@ -310,30 +313,9 @@ pub fn replace_if_newer(table: &Table) -> String {
     )
 }
 
-/// Some rows of a table, in the order of their keys. A key here is a list of literals, as [`Dialect::page_rows`] gives it.
-#[derive(Clone, Copy, Default)]
-pub struct Page<'a> {
-    pub after: Option<&'a str>,
-    pub up_to: Option<&'a str>,
-    pub rows: usize,
-    pub is_descending: bool,
-}
-
-impl<'a> Page<'a> {
-    pub fn after(after: Option<&'a str>, rows: usize) -> Self {
-        Self { after, rows, ..Self::default() }
-    }
-
-    /// What follows the cells in the statement.
-    pub fn clauses(self, table: &Table) -> String {
-        let columns = table.key_columns().map(|column| format!("t.{}", column.quoted())).collect_vec();
-        let key = columns.join(", ");
-        let after = self.after.map(|after| format!("({key}) > ({after})"));
-        let up_to = self.up_to.map(|up_to| format!("({key}) <= ({up_to})"));
-        let condition = after.into_iter().chain(up_to).join(" AND ");
-        let condition = if condition.is_empty() { condition } else { format!("WHERE {condition}") };
-        let direction = if self.is_descending { " DESC" } else { "" };
-        let order = columns.iter().map(|column| format!("{column}{direction}")).join(", ");
-        format!("FROM {} AS t {condition} ORDER BY {order} LIMIT {}", table.quoted(), self.rows)
-    }
+/// What follows the cells of [`Dialect::page_rows`].
+pub fn next_page(table: &Table, after: Option<&str>, rows: usize) -> String {
+    let key = table.key_columns().map(|column| format!("t.{}", column.quoted())).join(", ");
+    let condition = after.map(|after| format!("WHERE ({key}) > ({after})")).unwrap_or_default();
+    format!("FROM {} AS t {condition} ORDER BY {key} LIMIT {rows}", table.quoted())
 }

@@ -14,7 +14,7 @@ pub mod sqlite;
 pub use self::columns::{Columns, FoundColumn};
 pub use self::connection::{Access, Bulk, Connection, Guess, Lock, NextCheckpoint, Parameter, ReadCell, Row};
 pub use self::dialect::{
-    ConcurrentIndexes, Constraint, Dialect, Filled, Page, Relation, SystemCatalogSql, TimeSpelling,
+    ConcurrentIndexes, Constraint, Dialect, Filled, Relation, SystemCatalogSql, TimeSpelling,
 };
 pub use self::reader::PostgresReader;
 pub use self::remedies::{DEPENDENT_REMEDY, FOREIGN_KEY_REMEDY};

@@ -1,13 +1,13 @@
 //! The threads that keep search indexes up to date, one for each, and the thread that samples their lag.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use crate::config::{IndexUrl, SearchSettings};
 use crate::follow::Owner;
 use crate::index::Identity;
-use crate::model::{Error, Result};
+use crate::model::{Error, Millis, Result};
 use crate::pipeline::shared::Shared;
 use crate::search;
 use crate::telemetry::metrics::{OUTBOX_KEYS, SEARCH_FAILING, SEARCH_LAG, SET_ASIDE};
@@ -53,18 +53,18 @@ fn follow(shared: &Shared, identity: &Identity, settings: &SearchSettings) -> Re
 
 /// It does no I/O, so it samples whatever the followers, the index and the search server are doing.
 pub fn sample_lag(shared: &Shared) {
-    let mut sampled = BTreeSet::new();
+    let mut wanted_since: BTreeMap<String, Millis> = BTreeMap::new();
     loop {
-        let wanted: BTreeSet<String> = shared.config.search_indexes().keys().cloned().collect();
-        for name in &wanted {
-            let status = shared.view(|view| view.search_status(name, now_ms()));
+        let wanted = shared.config.search_indexes();
+        for name in wanted.keys() {
+            let wanted_ms = *wanted_since.entry(name.clone()).or_insert_with(now_ms);
+            let status = shared.view(|view| view.search_status(name, now_ms(), wanted_ms));
             SEARCH_LAG.record([name], status.lag_seconds);
             set_gauges(name, status.outbox_keys, status.set_aside, status.error.is_some());
         }
-        for gone in sampled.difference(&wanted) {
-            set_gauges(gone, 0, 0, false);
+        for (gone, _) in wanted_since.extract_if(.., |name, _| !wanted.contains_key(name)) {
+            set_gauges(&gone, 0, 0, false);
         }
-        sampled = wanted;
         if !shared.pause(INTERVAL) {
             return;
         }

@@ -15,6 +15,8 @@ pub struct Layout {
     pub fields: BTreeMap<String, String>,
     /// See [`FollowerSettings::definition`](super::FollowerSettings::definition).
     pub definition: String,
+    /// The tables and columns that the properties name, and that are not there.
+    pub absent: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +31,13 @@ pub enum LayoutChange {
 }
 
 impl Layout {
+    /// A table or column that has gone, or is now misspelt, if documents would also lose a field. One that has only yet to
+    /// come takes nothing away.
+    pub fn lost_in<'a>(&self, new: &'a Self) -> Option<&'a String> {
+        let loses_field = self.fields.keys().any(|path| !new.fields.contains_key(path));
+        new.absent.iter().find(|absent| loses_field && !self.absent.contains(absent))
+    }
+
     pub fn change_to(&self, new: &Self) -> LayoutChange {
         let keeps_fields = self.fields.iter().all(|(path, kind)| new.fields.get(path) == Some(kind));
         if self.key != new.key || self.links != new.links || !keeps_fields {

@@ -11,6 +11,8 @@ pub struct FollowerEntry {
     pub state: FollowerState,
     /// How many rebuilds operators have asked for.
     pub rebuilds_asked: i64,
+    /// The number of the last of those that may take documents or fields away from readers, or 0.
+    pub last_forced: i64,
 }
 
 /// Stored as JSON, and written only by its owner.
@@ -22,6 +24,8 @@ pub struct FollowerState {
     /// Rises each time that this is stored, which an owner does every second or so.
     pub revision: u64,
     pub stored_ms: Millis,
+    /// When it was first stored. Until anything is readable, lag counts from then.
+    pub first_stored_ms: Millis,
     /// No document has been sent under a higher version. The next owner starts above it.
     pub version_limit: i64,
     /// Until then, a request whose answer never came may still take effect.
@@ -34,7 +38,7 @@ pub struct FollowerState {
     pub live: Option<Edition>,
     /// The edition that is being filled.
     pub next: Option<Edition>,
-    /// Readers lack changes that the outbox does not hold, and will until `next` is filled.
+    /// Readers lack changes that the outbox does not hold, or that their edition has refused, and will until `next` is filled.
     pub is_behind: bool,
     pub rebuilds_begun: i64,
     /// What was produced before this time is readable, but for what is in a gap.
@@ -60,6 +64,10 @@ pub struct Edition {
     pub is_made: bool,
     /// An operator has asked for it, so it may take the place of a copy that this index did not make.
     pub was_asked_for: bool,
+    /// Readers get it even if it has refused some documents, since theirs is wrong anyway, or an operator has said so.
+    pub may_lack_documents: bool,
+    /// Why nothing more is sent to it, if it has refused too many documents to list. Only another rebuild replaces it.
+    pub given_up: Option<String>,
     /// The last key that the scan of the root table has sent, as SQL spells it.
     pub filled_to: Option<String>,
     pub filled_rows: u64,
@@ -74,6 +82,8 @@ pub struct Trouble {
     pub cause: String,
     pub remedy: String,
     pub needs_person: bool,
+    /// Changes reach the edition that readers have all the same.
+    pub lets_changes_pass: bool,
 }
 
 /// A document that could not be sent. Whatever readers had for its key before is still there.
@@ -89,6 +99,19 @@ impl FollowerState {
     pub fn editions(&self) -> impl Iterator<Item = &Edition> {
         self.live.iter().chain(&self.next)
     }
+
+    /// The next edition, if documents are sent to it.
+    pub fn next_to_feed(&self) -> Option<&Edition> {
+        self.next.as_ref().filter(|next| next.is_made && next.given_up.is_none())
+    }
+
+    /// Whether readers are to be turned to the next edition. They keep theirs rather than get one that has refused some
+    /// documents.
+    pub fn may_promote(&self) -> bool {
+        let is_good_enough =
+            |next: &Edition| self.set_aside == 0 || next.may_lack_documents || self.live.is_none();
+        self.next_to_feed().is_some_and(|next| next.is_filled && is_good_enough(next))
+    }
 }
 
 impl Trouble {
@@ -97,6 +120,7 @@ impl Trouble {
             cause: error.cause.clone(),
             remedy: error.remedy.clone(),
             needs_person: error.response() != Response::Retry,
+            lets_changes_pass: false,
         }
     }
 

@@ -22,6 +22,7 @@ pub struct Budget {
     /// One write of `load` or `rebuild`.
     pub batch: usize,
     /// One batch of documents for each follower. It reads one while it sends another, whose requests take as much again.
+    /// So do the keys that a rebuild has read ahead.
     pub documents: usize,
 }
 

@@ -54,6 +54,7 @@ fn odd_values_are_indexed_and_kept_exact() {
                 typed("weight", "double", weight),
                 typed("day", "int32:time.Date", day),
                 typed("at", "int64:time.MicroTimestamp", day * 86_400_000_000 + 1),
+                typed("until", "string:time.ZonedTimestamp", "infinity"),
                 typed("price", "string", price),
                 typed("text", "string", text),
                 typed("extra", "string:data.Json", extra),
@@ -70,6 +71,7 @@ fn odd_values_are_indexed_and_kept_exact() {
         shop.world.catch_up();
         let documents = shop.search.documents();
         let first = json!({"id": 1, "weight": 1.5, "day": "1970-01-01", "at": "1970-01-01T00:00:00.000001",
+            "until": "infinity",
             "price": "12345678901234567890.10", "text": "a\nb \"c\"", "extra": {"a": [1]}, "raw": "AAE=", "tags": [1, null]});
         assert_eq!(documents["1"], first);
         let odd = json!([

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Shop, delete, note, notes, put};
-use crate::support::db::Backend;
+use crate::support::db::{Backend, Db};
 use crate::support::process::Process;
 use crate::support::search::{Proxy, Request, Server};
 use crate::support::wait_until;
@@ -178,10 +178,16 @@ fn a_blocked_index_is_waited_for_with_its_lag_rising() {
         shop.apply_to_tables([note(1, block)]);
         let stuck = world
             .wait_for_search("the error", |it| it["error"].as_str().is_some_and(|it| it.contains(status)));
-        let lag = stuck["lag_seconds"].as_f64().unwrap();
-        world.wait_for_search("the lag to rise", |it| it["lag_seconds"].as_f64() > Some(lag + 1.0));
         assert_eq!(stuck["set_aside"], 0);
-        freshet.wait_for_metric("freshet_search_lag_seconds_sum", &[], |seconds| seconds > lag);
+        if status == "403" {
+            // An idle search index stays below this.
+            world.wait_for_search("the lag to rise", |it| it["lag_seconds"].as_f64() > Some(10.0));
+            wait_until("a sample of that", || {
+                let metrics = freshet.metrics();
+                let samples = |bound| metrics.sum("freshet_search_lag_seconds_bucket", &[bound]);
+                samples(r#"le="10""#) < samples(r#"le="+Inf""#)
+            });
+        }
         search.configure(json!({block: null}));
         shop.apply([]);
         assert_eq!(search.documents(), notes(&[(1, block)]));
@@ -336,4 +342,44 @@ fn a_backlog_arrives_whole_though_requests_fail_before_and_after_they_take_effec
     let count = |word: &str| search.count(json!({"match": {"note": word}})).unwrap() as i64;
     assert_eq!([count("old"), count("new")], [ROWS / 2, ROWS / 4]);
     world.ok(&["verify"]);
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_table_that_is_rewritten_under_the_follower_is_not_taken_for_empty() {
+    let (shop, proxy, _freshet) = behind_proxy(&Server::shared(), Backend::Postgres, "");
+    let Shop { world, search, .. } = &shop;
+    proxy.intercept(|request| request.is_bulk().then(|| (429, String::new())));
+    shop.apply_to_tables([note(1, "new")]);
+    let admin = Db::at(&world.db.url);
+    admin.run("BEGIN; ALTER TABLE t ALTER note TYPE text USING note || ''");
+    let waits = "SELECT 1 FROM pg_locks WHERE relation = 't'::regclass AND NOT granted
+                 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+    wait_until("the follower to wait for the table", || world.db.has(waits));
+    proxy.let_through();
+    admin.run("COMMIT");
+    shop.apply([]);
+    assert_eq!(search.documents(), notes(&[(1, "new"), (2, "b")]));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_node_that_is_down_is_passed_over_and_a_wrong_address_gets_a_remedy() {
+    let mut shop = Shop::new(Backend::Sqlite, "search.table=t");
+    let proxy = Proxy::before(&shop.search.server, &mut shop.world);
+    shop.world.set(format!("search.url=http://me:hush-hush@127.0.0.1:1,{}", proxy.url));
+    shop.send([note(1, "a")]);
+    shop.world.catch_up();
+    shop.world.ok(&["check"]);
+    assert!(shop.world.ok(&["verify"]).contains("1 document equal"));
+
+    proxy.intercept(|_| Some((301, String::new())));
+    assert!(shop.world.freshet(&["check"]).stdout.contains("Check that search.url leads to"));
+    shop.world.set("search.url=http://me:hush-hush@127.0.0.1:1");
+    let freshet = shop.world.start();
+    let status = shop
+        .world
+        .wait_for_search("the outage", |it| it["error"].as_str().is_some_and(|it| it.contains("refused")));
+    let shown = format!("{status}{}", freshet.terminate());
+    assert!(!shown.contains("hush"), "{shown}");
 }

@@ -1,12 +1,14 @@
 //! Documents that embed a parent and children.
 
 use std::collections::BTreeMap;
+use std::sync::mpsc;
 
 use serde_json::{Value, json};
 
 use super::{JOINED, Shop, delete, put, truncate};
-use crate::support::db::Backend;
-use crate::support::search::Documents;
+use crate::support::db::{Backend, Db};
+use crate::support::search::{Documents, Proxy};
+use crate::support::wait_until;
 
 fn customer(id: i64, name: &str, visits: i64) -> String {
     put("customers", json!({"id": id, "name": name, "visits": visits}))
@@ -179,4 +181,99 @@ fn a_link_of_another_type_than_its_key_is_refused_with_a_remedy_that_works() {
     world.ok(&remedy.split(' ').skip(1).collect::<Vec<_>>());
     world.catch_up();
     assert_eq!(search.documents()["1"]["customer"], json!({"name": "Ash"}));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn parents_that_fill_a_round_do_not_keep_an_older_change_out_of_it() {
+    let mut shop = Shop::new(Backend::Sqlite, JOINED);
+    let proxy = Proxy::before(&shop.search.server, &mut shop.world);
+    let _freshet = shop.world.start();
+    shop.apply((0..3).map(|id| customer(id, "Ash", 0)).chain((0..9000).map(|id| order(id, id % 3))));
+    proxy.intercept(|_| Some((503, "away".into())));
+    shop.world.wait_for_search("the outage", |it| !it["error"].is_null());
+    shop.apply_to_tables([order(99_999, 7)]);
+    for id in 0..3 {
+        shop.apply_to_tables([customer(id, "Elm", 0)]);
+    }
+    let (tell, told) = mpsc::channel();
+    proxy.intercept(move |request| request.is_bulk().then(|| tell.send(request.body.clone())).and(None));
+    shop.apply([]);
+    let before =
+        told.try_iter().take_while(|body| !body.contains("99999")).map(|body| body.lines().count() / 2);
+    assert!(before.sum::<usize>() < 5000);
+    assert_eq!(shop.search.count(json!({"match": {"customer.name": "Elm"}})), Some(9000));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn an_order_that_is_committed_after_its_customers_change_was_sent_has_that_change() {
+    let shop = Shop::new(Backend::Postgres, JOINED);
+    let Shop { world, search, .. } = &shop;
+    let _freshet = world.start();
+    shop.apply([customer(1, "Ash", 0), order(1, 2)]);
+    // This holds the order's transaction open after it has written its row and its entry.
+    let holder = Db::at(&world.db.url);
+    holder.run(
+        "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END $$;
+         CREATE CONSTRAINT TRIGGER hold AFTER INSERT ON orders INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hold();
+         SELECT pg_advisory_lock(1)",
+    );
+    shop.send([order(2, 1)]);
+    let waits =
+        "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()";
+    wait_until("the order's commit to wait", || world.db.has(waits));
+    world.file("customer.tsv", &customer(1, "Elm", 0));
+    world.ok(&["load", "customer.tsv"]);
+    wait_until("the customer's change to be sent", || !world.db.has("SELECT 1 FROM _freshet_outbox"));
+    drop(holder);
+    shop.apply([]);
+    assert_eq!(search.documents()["2"]["customer"], json!({"name": "Elm"}));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_padded_link_leads_to_a_key_of_plain_text() {
+    for backend in Backend::BOTH {
+        let mut shop =
+            Shop::new(backend, "search.table=a\nsearch.children.b.table=b\nsearch.children.b.on=a_id");
+        shop.world.set("table.column.a_id.type=char");
+        shop.send([put("a", json!({"id": "ab"}))]);
+        for n in [1, 2] {
+            shop.send([put("b", json!({"id": 1, "a_id": "ab  ", "n": n}))]);
+            shop.world.catch_up();
+            assert_eq!(shop.search.documents()["ab"]["b"][0]["n"], n);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_misspelt_or_renamed_table_takes_nothing_from_readers_unless_that_is_forced() {
+    let shop = Shop::new(Backend::Sqlite, JOINED);
+    let Shop { world, search, .. } = &shop;
+    shop.send([customer(1, "Ash", 0), order(1, 1), line(1, 1, "pan", false)]);
+    world.catch_up();
+    let whole = search.documents();
+    let is_refused = |lost: &str| {
+        assert!(world.fails(&["run", "--until-caught-up"]).contains(&format!("since there is no {lost}")));
+        assert_eq!(search.documents(), whole);
+    };
+    search.redescribe(world, &JOINED.replace("columns=name", "columns=nmae"));
+    assert!(
+        world.ok(&["check"]).contains(&format!("warning search index {}: there is no column", search.name))
+    );
+    is_refused("column nmae");
+    search.redescribe(world, JOINED);
+    world.ok(&["table", "rename", "lines", "items"]);
+    is_refused("table lines");
+
+    search.redescribe(world, &JOINED.replace("table=lines", "table=items"));
+    world.catch_up();
+    assert_eq!(search.documents(), whole);
+    search.redescribe(world, JOINED);
+    let _freshet = world.start();
+    world.wait_for_search("the refusal", |it| !it["error"].is_null());
+    world.ok(&["search", "rebuild", "--force", &search.name]);
+    assert_eq!(search.documents()["1"]["lines"], json!([]));
 }

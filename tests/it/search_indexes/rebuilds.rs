@@ -13,6 +13,15 @@ use crate::support::process::Process;
 use crate::support::search::{Proxy, Search, Server};
 use crate::support::{SetOnDrop, World, wait_until};
 
+const MAPPED: &str = "search.table=t\nsearch.mapping.file=t.json";
+
+fn map_note(world: &World, ty: &str) {
+    world.file(
+        "config/search/t.json",
+        &json!({"mappings": {"properties": {"note": {"type": ty}}}}).to_string(),
+    );
+}
+
 #[test]
 #[ignore = "needs Kafka, PostgreSQL and a search server"]
 fn what_is_deleted_or_truncated_during_a_rebuild_is_absent_after_it_and_readers_see_no_gap() {
@@ -88,7 +97,9 @@ fn a_search_index_is_added_redefined_and_dropped_while_a_controller_runs() {
     std::fs::remove_file(&file).unwrap();
     freshet.signal("HUP");
     world.wait_for_search("the follower to stop", |it| it["owner"].is_null());
-    world.ok(&["search", "drop", &search.name]);
+    let own = search.shown();
+    let advice = world.ok(&["search", "drop", &search.name]);
+    assert!(advice.contains(&format!("{}.*", own.rsplit_once('.').unwrap().0)), "{advice}");
     shop.apply([note(3, "scarf")]);
     assert_eq!(world.status()["search"], json!([]));
     assert!(!world.db.has("SELECT 1 FROM _freshet_outbox"));
@@ -142,29 +153,107 @@ fn another_deployments_alias_is_taken_over_only_when_asked() {
 
 #[test]
 #[ignore = "needs Kafka, PostgreSQL and a search server"]
-fn rows_that_are_added_behind_a_scan_reach_the_new_index_once() {
+fn rows_that_are_added_during_a_scan_reach_the_new_index_once() {
     const ROWS: i64 = 9000;
+    let (shop, proxy, _freshet) = behind_proxy(&Server::shared(), Backend::Postgres, "");
+    let Shop { world, search, .. } = &shop;
+    shop.apply((3..=ROWS).map(|id| note(2 * id, "old")));
+    let first = search.shown();
+    let (tell, requests) = mpsc::channel();
+    let (go_on, told) = mpsc::channel::<()>();
+    proxy.intercept(move |request| {
+        (request.method == "PUT" || request.is_bulk()).then(|| tell.send(request.clone()))?.unwrap();
+        let _ = told.recv();
+        None
+    });
+    let rebuild = Process::spawn(world.command(&["search", "rebuild", &search.name]));
+    requests.recv_timeout(Duration::from_secs(120)).unwrap();
+    shop.apply_to_tables([note(2 * ROWS - 1, "added")]);
+    drop(go_on);
+    assert_eq!(rebuild.finish().code, Some(0));
+    shop.apply([]);
+    assert_eq!(search.count(json!({"match_all": {}})), Some(ROWS as u64 + 1));
+    let to_new_index = requests.try_iter().filter(|request| !request.path.starts_with(&first));
+    assert_eq!(to_new_index.filter(|request| request.body.contains("added")).count(), 1);
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn readers_keep_the_old_index_if_a_new_mapping_refuses_their_documents() {
+    let shop = Shop::new(Backend::Sqlite, MAPPED);
+    let Shop { world, search, .. } = &shop;
+    map_note(world, "keyword");
+    shop.send([note(1, "10"), note(2, "many")]);
+    world.catch_up();
+    for wrong in ["integer", "long"] {
+        map_note(world, wrong);
+        assert!(world.fails(&["run", "--until-caught-up"]).contains("so readers keep the old one"));
+        // Both indexes refuse this, since it is too long for a keyword.
+        shop.send([note(3, &"x".repeat(40_000))]);
+    }
+    let _freshet = world.start();
+    world.wait_for_search("the refusals", |it| it["set_aside"] == 2 && !it["error"].is_null());
+    assert_eq!(search.documents(), notes(&[(1, "10"), (2, "many")]));
+
+    assert!(world.fails(&["search", "rebuild", &search.name]).contains("search rebuild --force"));
+    assert_eq!(search.documents().len(), 2);
+    assert!(world.ok(&["search", "rebuild", "--force", &search.name]).contains("it lacks 2 documents"));
+    assert_eq!(search.documents(), notes(&[(1, "10")]));
+    map_note(world, "text");
+    wait_until("all three", || search.count(json!({"match_all": {}})) == Some(3));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_rebuild_that_refuses_too_much_to_list_is_given_up_and_readers_go_on_getting_changes() {
+    let shop = Shop::new(Backend::Sqlite, MAPPED);
+    let Shop { world, search, .. } = &shop;
+    map_note(world, "keyword");
+    let _freshet = world.start();
+    shop.apply((0..1100).map(|id| note(id, "two words")));
+    map_note(world, "integer");
+    world
+        .wait_for_search("the refusal", |it| it["error"].as_str().is_some_and(|it| it.contains("over 1000")));
+    shop.apply([note(1, "changed")]);
+    assert_eq!(search.ids(json!({"term": {"note": "changed"}})), ["1"]);
+    map_note(world, "text");
+    wait_until("the new mapping", || search.count(json!({"match": {"note": "words"}})) == Some(1099));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_change_reaches_the_old_index_only_after_the_one_that_replaces_it() {
+    let (shop, proxy, _freshet) = behind_proxy(&Server::shared(), Backend::Sqlite, "");
+    let Shop { world, search, .. } = &shop;
+    let first = search.shown();
+    let (tell, requests) = mpsc::channel();
+    // The new index cannot be refreshed, so the rebuild does not end.
+    let old = first.clone();
+    proxy.intercept(move |request| {
+        request.body.contains("changed").then(|| tell.send(request.path.clone()));
+        (request.path.ends_with("_refresh") && !request.path.starts_with(&old)).then(|| (503, String::new()))
+    });
+    let rebuild = Process::spawn(world.command(&["search", "rebuild", &search.name]));
+    world.wait_for_search("the rebuild to be stuck", |it| !it["error"].is_null());
+    shop.send([note(1, "changed")]);
+    let is_to_old =
+        [(); 2].map(|()| requests.recv_timeout(Duration::from_secs(120)).unwrap().starts_with(&first));
+    assert_eq!(is_to_old, [false, true]);
+    proxy.intercept(|_| None);
+    assert_eq!(rebuild.finish().code, Some(0));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_rebuild_is_read_on_from_where_its_keys_ran_out_of_room() {
+    const ROWS: usize = 4500;
     for backend in Backend::BOTH {
-        let (shop, proxy, _freshet) = behind_proxy(&Server::shared(), backend, "");
-        let Shop { world, search, .. } = &shop;
-        shop.apply((3..=ROWS).map(|id| note(id, "old")));
-        let first = search.shown();
-        let (tell, requests) = mpsc::channel();
-        let (go_on, told) = mpsc::channel::<()>();
-        proxy.intercept(move |request| {
-            request.is_bulk().then(|| tell.send(request.clone()))?.unwrap();
-            let _ = told.recv();
-            None
-        });
-        let rebuild = Process::spawn(world.command(&["search", "rebuild", &search.name]));
-        requests.recv_timeout(Duration::from_secs(120)).unwrap();
-        shop.apply_to_tables([note(ROWS + 1, "added")]);
-        drop(go_on);
-        assert_eq!(rebuild.finish().code, Some(0));
-        shop.apply([]);
-        assert_eq!(search.count(json!({"match_all": {}})), Some(ROWS as u64 + 1));
-        let to_new_index = requests.try_iter().filter(|request| !request.path.starts_with(&first));
-        assert_eq!(to_new_index.filter(|request| request.body.contains("added")).count(), 1);
+        let mut shop = Shop::new(backend, "search.table=t");
+        shop.world.set("memory.limit=64MiB");
+        shop.send((0..ROWS).map(|id| put("t", json!({"id": format!("{id:'>400}")}))));
+        shop.world.catch_up();
+        shop.world.ok(&["search", "rebuild", &shop.search.name]);
+        assert_eq!(shop.search.count(json!({"match_all": {}})), Some(ROWS as u64));
     }
 }
 

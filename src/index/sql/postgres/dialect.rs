@@ -9,7 +9,7 @@ use super::system_catalog::SYSTEM_CATALOG;
 use super::wire::{KEY_ESCAPE, unescaped_key, wire_type};
 use crate::index::own_column::{Capacity, Spelling};
 use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, Page, SystemCatalogSql, TimeSpelling, replace_if_newer,
+    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page, replace_if_newer,
 };
 use crate::index::table::{Table, TableColumn, VERSION, quote};
 use crate::model::{ColumnType, Nature, Physical, Value, Version};
@@ -128,9 +128,9 @@ impl Dialect for PostgresDialect {
         format!("SELECT {cells} FROM {} AS t", table.quoted())
     }
 
-    fn page_rows(&self, table: &Table, columns: &[usize], page: Page<'_>) -> String {
+    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String {
         let cells = columns.iter().map(|&at| read_back(&table.columns[at])).join(", ");
-        format!("SELECT {}, {cells} {}", key_text(table), page.clauses(table))
+        format!("SELECT {}, {cells} {}", key_text(table), next_page(table, after, rows))
     }
 
     fn scan_keys(&self, table: &Table) -> String {

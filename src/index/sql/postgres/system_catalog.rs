@@ -80,6 +80,12 @@ pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         UNION ALL SELECT 2, tgname::text, 0 FROM pg_trigger, own WHERE tgrelid = id AND NOT tgisinternal
         UNION ALL SELECT 3, attname::text, (atthasdef OR attidentity <> '')::int
             FROM pg_attribute, own WHERE attrelid = id AND attnum > 0 AND attnotnull",
+    // The column is read in the snapshot, and the function gives what holds now.
+    is_rewritten: Some(
+        "WITH own AS (SELECT to_regclass(format('%I.%I', current_schema(), $1)) AS id)
+        SELECT 1 FROM pg_class WHERE relfilenode <> pg_relation_filenode(oid)
+            AND oid = ANY (ARRAY(SELECT id::oid FROM own UNION ALL SELECT relid::oid FROM own, pg_partition_tree(id)))",
+    ),
     row_rule: Some(
         "WITH own AS (SELECT to_regclass(format('%I.%I', current_schema(), $1))::oid AS id), rules (rule) AS (
             SELECT pg_get_expr(conbin, id) FROM pg_constraint, own WHERE contype = 'c' AND conrelid = id

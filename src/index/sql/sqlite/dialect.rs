@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::index::own_column::{Capacity, Spelling};
 use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, Page, SystemCatalogSql, TimeSpelling, replace_if_newer,
+    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page, replace_if_newer,
 };
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Nature, Physical, Value};
@@ -36,6 +36,7 @@ const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
     is_partitioned: None,
     hides_rows: None,
     rights: None,
+    is_rewritten: None,
     row_rule: None,
     referrers: r#"SELECT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k
         WHERE k."table" = $1 COLLATE NOCASE"#,
@@ -127,7 +128,7 @@ impl Dialect for SqliteDialect {
         )
     }
 
-    fn page_rows(&self, table: &Table, columns: &[usize], page: Page<'_>) -> String {
+    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String {
         // `quote` would cut text at a NUL.
         let literal = |column: &TableColumn| {
             format!(
@@ -137,7 +138,7 @@ impl Dialect for SqliteDialect {
         };
         let key = table.key_columns().map(literal).join(" || ', ' || ");
         let cells = columns.iter().map(|&at| read(&table.columns[at])).join(", ");
-        format!("SELECT {key}, {cells} {}", page.clauses(table))
+        format!("SELECT {key}, {cells} {}", next_page(table, after, rows))
     }
 
     fn scan_keys(&self, table: &Table) -> String {
