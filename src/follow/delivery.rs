@@ -48,6 +48,8 @@ impl Delivery {
         if self.ahead.is_some() {
             return Ok(self.ahead.take());
         }
+        // Those of an edition that has been given up would go nowhere, and count as sent.
+        self.rounds.retain(|round| !round.is_from_scan || route.lease.state.next_to_feed().is_some());
         if self.rounds.is_empty() {
             self.rounds.extend(self.intake.next(route.index, route.lease, join)?);
             if let Some(scan) = &mut self.scan

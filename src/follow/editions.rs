@@ -113,9 +113,7 @@ impl Editions<'_> {
             is_watched: facts.join.is_watched,
             has_everything_changed: facts.has_everything_changed,
         };
-        let Some(Rebuild { reason, is_outbox_void, may_lack_documents }) =
-            Rebuild::needed(&entry, &findings)?
-        else {
+        let Some(Rebuild { reason, is_outbox_void, is_forced }) = Rebuild::needed(&entry, &findings)? else {
             return Ok(false);
         };
 
@@ -135,13 +133,8 @@ impl Editions<'_> {
             let is_asked = entry.rebuilds_asked > state.rebuilds_begun;
             state.rebuilds_begun = entry.rebuilds_asked;
             let was_asked_for = is_asked || state.next.as_ref().is_some_and(|next| next.was_asked_for);
-            let new = Edition {
-                number,
-                layout: layout.clone(),
-                was_asked_for,
-                may_lack_documents,
-                ..Edition::default()
-            };
+            let new =
+                Edition { number, layout: layout.clone(), was_asked_for, is_forced, ..Edition::default() };
             // Readers have had the first edition while it was being filled, and keep it until there is a better one.
             let unfinished = state.next.replace(new).filter(|edition| edition.is_made);
             state.live = state.live.take().or(unfinished);

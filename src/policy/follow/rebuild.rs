@@ -1,4 +1,4 @@
-//! Whether a new edition must be filled, and what readers may lose by it.
+//! Whether a new edition must be filled.
 
 use super::layout::{Layout, LayoutChange};
 use super::state::FollowerEntry;
@@ -17,8 +17,8 @@ pub struct Rebuild {
     pub reason: &'static str,
     /// The outbox no longer speaks for the tables, so they must be watched afresh.
     pub is_outbox_void: bool,
-    /// See [`Edition::may_lack_documents`](super::Edition::may_lack_documents).
-    pub may_lack_documents: bool,
+    /// See [`Edition::is_forced`](super::Edition::is_forced).
+    pub is_forced: bool,
 }
 
 impl Rebuild {
@@ -27,11 +27,7 @@ impl Rebuild {
         let (state, layout) = (&entry.state, findings.layout);
         let is_forced = entry.last_forced > state.rebuilds_begun;
         let Some(newest) = state.editions().last().map(|edition| &edition.layout) else {
-            return Ok(Some(Self {
-                reason: "there is none",
-                is_outbox_void: true,
-                may_lack_documents: true,
-            }));
+            return Ok(Some(Self { reason: "there is none", is_outbox_void: true, is_forced }));
         };
         if let Some(lost) = newest.lost_in(layout).filter(|_| !is_forced) {
             return Err(Error::conflict(
@@ -51,7 +47,6 @@ impl Rebuild {
             .or(is_redefined.then_some("the properties have changed"))
             .or((entry.rebuilds_asked > state.rebuilds_begun).then_some("an operator has asked for it"));
         let is_outbox_void = void_since.is_some();
-        let may_lack_documents = is_forced || (is_outbox_void && !is_redefined);
-        Ok(reason.map(|reason| Self { reason, is_outbox_void, may_lack_documents }))
+        Ok(reason.map(|reason| Self { reason, is_outbox_void, is_forced }))
     }
 }
