@@ -7,7 +7,7 @@ use super::batches::{Batch, Batches};
 use super::intake::Intake;
 use super::parcel::{Parcel, Receipt};
 use super::refusals::Refusals;
-use super::round::{Achievement, Round};
+use super::round::{Achievement, Round, take_first};
 use super::route::Route;
 use super::scan::Scan;
 use super::target::Outcome;
@@ -55,11 +55,11 @@ impl Delivery {
             if let Some(scan) = &mut self.scan
                 && route.lease.state.next_to_feed().is_some()
             {
-                self.rounds.extend(scan.next(route.index, join)?);
+                self.rounds.extend(scan.next(route.index, join, self.intake.backlog_share())?);
             }
             self.rounds.extend(self.refusals.next_retry());
         }
-        let Some(first) = self.rounds.front_mut() else { return Ok(None) };
+        let Some(first) = self.rounds.front() else { return Ok(None) };
         let version = route.lease.next_version(route.index)?;
         let claim = &route.lease.claim;
         let batch = self.batches.read(route.index, join, &first.keys, |tx| claim.check(tx).map(drop))?;
@@ -67,9 +67,12 @@ impl Delivery {
             Batch::Documents(documents) => documents.len(),
             Batch::TooLarge(_) => 1,
         };
-        let round =
-            if count < first.keys.len() { Some(first.split_first(count)) } else { self.rounds.pop_front() };
-        Ok(round.map(|round| Parcel { round, batch, join: join.clone(), version }))
+        Ok(take_first(&mut self.rounds, count).map(|round| Parcel {
+            round,
+            batch,
+            join: join.clone(),
+            version,
+        }))
     }
 
     /// After an error, what is left to send is read afresh.

@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 
 use super::dependants::Dependants;
 use super::lease::Lease;
-use super::round::{Achievement, ROUND_KEYS, Round};
+use super::round::{Achievement, HURRIED_KEYS, ROUND_KEYS, Round};
 use super::snapshot::read_joined;
 use crate::index::{Index, Join, Transaction};
 use crate::model::{Error, Key, Result};
-use crate::policy::follow::{Entry, Queue, choose};
+use crate::policy::follow::{Entry, Micros, Queue, choose, share_of_newest};
 use crate::telemetry::now_us;
 
 /// How many entries of each queue are looked at for one round.
@@ -21,6 +21,8 @@ pub struct Intake {
     pub taken: HashSet<Entry>,
     /// Entries that concern too many documents for a round.
     large: Dependants,
+    /// Until then, new changes count as coming.
+    hurried_until_us: Micros,
 }
 
 impl Intake {
@@ -55,14 +57,20 @@ impl Intake {
         Ok(Some(Round { keys: keys.into_iter().collect(), is_from_scan: false, achieves }))
     }
 
+    /// How many keys of a backlog, or of a scan, a round may have now.
+    pub fn backlog_share(&self) -> usize {
+        if now_us() < self.hurried_until_us { HURRIED_KEYS } else { ROUND_KEYS }
+    }
+
     pub fn obstacle(&self) -> Option<&Error> {
         self.large.failure()
     }
 
-    fn next_entries(&self, tx: &mut Transaction<'_>, follower: &str) -> Result<Vec<Entry>> {
+    fn next_entries(&mut self, tx: &mut Transaction<'_>, follower: &str) -> Result<Vec<Entry>> {
         let mut outbox = tx.ledger().outbox(follower);
         let count = ROUND_ENTRIES + self.taken.len() + self.large.count();
         let mut newest = outbox.newest(Queue::Head, count)?;
+        self.hurried_until_us = newest.first().map_or(0, Entry::fresh_until_us).max(self.hurried_until_us);
         let mut oldest =
             if newest.len() < count { newest.clone() } else { outbox.oldest(Queue::Head, count)? };
         oldest.extend(outbox.oldest(Queue::Backlog, count)?);
@@ -73,7 +81,8 @@ impl Intake {
             entries.retain(|entry| !self.taken.contains(entry) && !self.large.has(entry));
             entries.truncate(ROUND_ENTRIES);
         }
-        Ok(choose(newest, oldest, ROUND_KEYS))
+        let share = share_of_newest(&newest, now_us()).min(ROUND_KEYS / 2);
+        Ok(choose((newest, share), (oldest, self.backlog_share())))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Makes what has been sent readable. That can take as long as the sending, so it is done on a thread of its own.
+//! Makes what has been sent readable. That can take as long as the sending, so for a backlog it is done on a thread of its own.
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
@@ -7,11 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::target::Target;
 use crate::model::{Error, Result};
-use crate::policy::follow::{Entry, Micros, Queue};
+use crate::policy::follow::Entry;
 use crate::telemetry::now_us;
-
-/// A change that has been in the outbox for longer is part of a backlog.
-const FRESH_US: Micros = 3_000_000;
 
 #[derive(Default)]
 pub struct Publisher {
@@ -33,8 +30,11 @@ impl Publisher {
 
     /// Whether anyone gains by having soon what has been sent.
     pub fn has_fresh_change(&self) -> bool {
-        let is_fresh = |entry: &Entry| entry.queue == Queue::Head && now_us() - entry.written_us < FRESH_US;
-        self.unpublished.iter().flatten().any(is_fresh)
+        self.unpublished.iter().flatten().any(|entry| now_us() < entry.fresh_until_us())
+    }
+
+    pub fn is_due(&self, interval: Duration) -> bool {
+        self.started_at.is_none_or(|at| at.elapsed() >= interval)
     }
 
     /// Takes in a publication that has ended, and starts the next if one is due.
@@ -47,8 +47,7 @@ impl Publisher {
         if self.running.as_ref().is_some_and(|(_, thread)| thread.is_finished()) {
             self.finish()?;
         }
-        let is_due = self.started_at.is_none_or(|at| at.elapsed() >= interval);
-        if is_due && self.running.is_none() && self.unpublished.is_some() {
+        if self.is_due(interval) && self.running.is_none() && self.unpublished.is_some() {
             self.start(target, editions)?;
         }
         Ok(())

@@ -1,10 +1,13 @@
 //! Keys whose documents are to be sent together.
 
+use std::collections::VecDeque;
+
 use crate::model::Key;
 use crate::policy::follow::Entry;
 
-/// A new change waits for about four rounds while there is a backlog, its own included.
 pub const ROUND_KEYS: usize = 3000;
+/// What a backlog gets of a round while new changes are coming, each of which waits for about three rounds.
+pub const HURRIED_KEYS: usize = 500;
 
 pub struct Round {
     pub keys: Vec<Key>,
@@ -23,9 +26,15 @@ pub enum Achievement {
     },
 }
 
-impl Round {
-    /// Takes out the first keys, as a round to be sent before this one.
-    pub fn split_first(&mut self, count: usize) -> Self {
-        Self { keys: self.keys.drain(..count).collect(), is_from_scan: self.is_from_scan, achieves: None }
+/// Takes the first round. If that has more than `max_keys`, its first keys are taken as a round of their own.
+pub fn take_first(rounds: &mut VecDeque<Round>, max_keys: usize) -> Option<Round> {
+    let first = rounds.front_mut()?;
+    if first.keys.len() <= max_keys {
+        return rounds.pop_front();
     }
+    Some(Round {
+        keys: first.keys.drain(..max_keys).collect(),
+        is_from_scan: first.is_from_scan,
+        achieves: None,
+    })
 }

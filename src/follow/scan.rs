@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use itertools::Itertools;
 
-use super::round::{Achievement, ROUND_KEYS, Round};
+use super::round::{Achievement, ROUND_KEYS, Round, take_first};
 use super::snapshot::read_joined;
 use crate::index::{Index, Join};
 use crate::model::{Key, Result};
@@ -27,11 +27,11 @@ impl Scan {
     }
 
     /// `None` once every page has been given.
-    pub fn next(&mut self, index: &mut Index, join: &Join) -> Result<Option<Round>> {
+    pub fn next(&mut self, index: &mut Index, join: &Join, max_keys: usize) -> Result<Option<Round>> {
         if self.pages.is_empty() && !self.is_at_end {
             self.read_ahead(index, join)?;
         }
-        Ok(self.pages.pop_front())
+        Ok(take_first(&mut self.pages, max_keys))
     }
 
     pub fn read_ahead(&mut self, index: &mut Index, join: &Join) -> Result<()> {

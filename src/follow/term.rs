@@ -110,13 +110,16 @@ impl Term {
     fn publish(&mut self, index: &mut Index, is_busy: bool) -> Result<()> {
         let editions = self.editions_to_publish();
         let Some(Work { publisher, .. }) = &mut self.work else { return Ok(()) };
-        // Readers must not step back when they are turned to a new edition, so that waits for all to be readable. And a
-        // publication that keeps failing must fail every step, or it would never count as trouble.
-        if publisher.is_failing || self.lease.state.may_promote() {
+        // Nothing is sent during a publication in three cases. A new change is readable sooner for that. Readers must not
+        // step back when they are turned to a new edition. And one that keeps failing must fail every step, or it would
+        // never count as trouble.
+        let interval = self.settings.publish_interval;
+        let is_urgent = publisher.has_fresh_change() && publisher.is_due(interval);
+        if is_urgent || self.lease.state.may_promote() || publisher.is_failing {
             return self.publish_all(index);
         }
         let intervals = if is_busy && !publisher.has_fresh_change() { BACKLOG_INTERVALS } else { 1 };
-        publisher.advance(&self.target, editions, self.settings.publish_interval * intervals)?;
+        publisher.advance(&self.target, editions, interval * intervals)?;
         if !publisher.published.is_empty() || self.stored_at.elapsed() >= HEARTBEAT {
             self.store(index)?;
         }

@@ -15,7 +15,7 @@ mod spec;
 mod state;
 
 pub use self::layout::{Layout, LayoutChange};
-pub use self::outbox::{Entry, MAX_ENTRY_KEYS, Micros, Queue, Watch, choose};
+pub use self::outbox::{Entry, MAX_ENTRY_KEYS, Micros, Queue, Watch, choose, share_of_newest};
 pub use self::rebuild::{Findings, Rebuild};
 pub use self::spec::{DocumentSpec, Embedding, FollowerSettings, Part, Relation, link_index_name};
 pub use self::state::{Edition, FollowerEntry, FollowerState, SetAside, Trouble};

@@ -8,7 +8,9 @@ use crate::model::LaneKind;
 pub type Micros = i64;
 
 /// Few enough that a follower can take the newest changes without much else.
-pub const MAX_ENTRY_KEYS: usize = 1000;
+pub const MAX_ENTRY_KEYS: usize = 500;
+/// A change that has been in the outbox for longer is part of a backlog.
+const FRESH_US: Micros = 3_000_000;
 
 /// Stored in the catalog's entry of the table that is watched.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,17 +64,28 @@ pub struct Entry {
     pub key_count: usize,
 }
 
-/// Takes entries for about `max_keys`. The newest of the head get half of that at most, so that a jump reaches readers
-/// at once. The oldest get the rest, so that no entry waits for ever.
-pub fn choose(newest: Vec<Entry>, oldest: Vec<Entry>, max_keys: usize) -> Vec<Entry> {
+impl Entry {
+    /// Until when readers gain by having it before a backlog.
+    pub fn fresh_until_us(&self) -> Micros {
+        if self.queue == Queue::Head { self.written_us + FRESH_US } else { 0 }
+    }
+}
+
+/// Room for the fresh entries, and for some more. A change that has missed its moment, as in a short outage, would otherwise
+/// wait behind a whole backlog for as long as fresh ones keep coming.
+pub fn share_of_newest(newest: &[Entry], now_us: Micros) -> usize {
+    let fresh = newest.iter().filter(|entry| now_us < entry.fresh_until_us());
+    fresh.map(|entry| entry.key_count).sum::<usize>() + MAX_ENTRY_KEYS
+}
+
+/// Takes entries from each list, for about so many keys. The newest of the head go first, so that a jump reaches readers at
+/// once. The oldest have a share of their own, so that no entry waits for ever.
+pub fn choose(newest: (Vec<Entry>, usize), oldest: (Vec<Entry>, usize)) -> Vec<Entry> {
     let mut chosen: Vec<Entry> = Vec::new();
-    let mut keys = 0;
-    for (entries, limit) in [(newest, max_keys / 2), (oldest, max_keys)] {
+    for (entries, share) in [newest, oldest] {
+        let mut keys = 0;
         for entry in entries {
-            if keys >= limit {
-                break;
-            }
-            if !chosen.contains(&entry) {
+            if keys < share && !chosen.contains(&entry) {
                 keys += entry.key_count;
                 chosen.push(entry);
             }
@@ -92,9 +105,17 @@ mod tests {
     }
 
     #[test]
+    fn a_change_that_is_no_longer_fresh_does_not_wait_behind_an_older_backlog() {
+        let (now, late) = (10 * FRESH_US, 5 * FRESH_US);
+        let newest = entries([now, late]);
+        let share = share_of_newest(&newest, now);
+        assert_eq!(choose((newest, share), (entries(1..=9), 10)), entries([now, late, 1]));
+    }
+
+    #[test]
     fn the_newest_go_first_and_the_oldest_have_their_turn() {
-        assert_eq!(choose(entries((1..=9).rev()), entries(1..=9), 40), entries([9, 8, 1, 2]));
-        assert_eq!(choose(entries([3, 2, 1]), entries([1, 2, 3]), 40), entries([3, 2, 1]));
-        assert_eq!(choose(Vec::new(), entries(1..=9), 40), entries([1, 2, 3, 4]));
+        assert_eq!(choose((entries((1..=9).rev()), 20), (entries(1..=9), 20)), entries([9, 8, 1, 2]));
+        assert_eq!(choose((entries([3, 2, 1]), 20), (entries([1, 2, 3]), 20)), entries([3, 2, 1]));
+        assert_eq!(choose((Vec::new(), 20), (entries(1..=9), 40)), entries([1, 2, 3, 4]));
     }
 }
