@@ -35,7 +35,7 @@ check=(cargo test --locked --test chaos)
 $is_fenced && exec "${check[@]}" --release -- --ignored --nocapture
 
 copy=$(mktemp -d)
-trap 'rm -rf "$copy"' EXIT
+at_exit rm -rf "$copy"
 cp -r Cargo.* benches schemas scripts src tests "$copy"
 ledger=src/policy/ledger/partition.rs
 sed -i 's/if self.epoch == claimed {/if self.epoch >= claimed {/' "$copy/$ledger"

@@ -22,18 +22,14 @@ if [ ! -f "$zip" ]; then
 fi
 cargo test --locked --test it --no-run
 
+use_services
 folder=$(mktemp -d)
 home=$folder/elasticsearch-$version
-services_were_running=true
-scripts/services.sh running || services_were_running=false
 tidy_up() {
   [ ! -f "$home/pid" ] || kill -9 "$(cat "$home/pid")" || true
   rm -rf "$folder"
-  $services_were_running || scripts/services.sh down
 }
-trap tidy_up EXIT
-scripts/services.sh up
-eval "$(scripts/services.sh env)"
+at_exit tidy_up
 
 unzip -q "$zip" -d "$folder"
 make_certificates "$home/config"

@@ -27,7 +27,8 @@ stop() {
   wait
   started=()
 }
-trap 'stop; rm -rf "$work"' EXIT
+at_exit rm -rf "$work"
+at_exit stop
 
 make_certificates "$work"
 tls="{cert_file: $work/cert.pem, key_file: $work/key.pem, client_ca_file: $work/ca.pem}"

@@ -70,10 +70,16 @@ make_certificates() {
   cat "$1"/{key,cert}.pem >"$1/both.pem"
 }
 
+# at_exit COMMAND...: runs it when the script exits, before those that were given earlier.
+at_exit() {
+  exit_commands="$(printf '%q ' "$@") || true; ${exit_commands:-}"
+  trap 'eval "$exit_commands"' EXIT
+}
+
 # use_services [search]: exports the FRESHET_TEST_* variables. Services that this starts are stopped when the script exits.
 # shellcheck disable=SC2120
 use_services() {
-  "$root/scripts/services.sh" running || trap '"$root/scripts/services.sh" down' EXIT
+  "$root/scripts/services.sh" running || at_exit "$root/scripts/services.sh" down
   "$root/scripts/services.sh" up "$@"
   eval "$("$root/scripts/services.sh" env)"
 }

@@ -40,7 +40,7 @@ without() {
 
 run_mutations() {
   copy=$(mktemp -d)
-  trap 'rm -rf "$copy"' EXIT
+  at_exit rm -rf "$copy"
   cp -r Cargo.* benches config docs schemas src tests "$copy"
   cd "$copy"
   # Its own folder, so that nothing built without a safeguard is left where the real one belongs.
