@@ -33,6 +33,7 @@ mod telemetry;
 // Support
 mod config;
 mod status;
+mod threads;
 // Rules
 mod policy;
 // Base

@@ -7,6 +7,7 @@ mod check;
 mod check_groups;
 mod dead_letters;
 mod explain;
+mod extras;
 mod import;
 mod load;
 mod output;

@@ -192,9 +192,12 @@ pub fn verify(config: &Config, topic: Option<&str>, limit: u64) -> Result<()> {
                 say(&printable(&format!("search index {name}, document {id}: {}", describe(difference))));
             }
         });
-        let Ok(verdict) = verdict.map_err(|error| failures.push(error.at(format!("search index {name}"))))
-        else {
-            continue;
+        let verdict = match verdict {
+            Ok(verdict) => verdict,
+            Err(error) => {
+                failures.push(error.at(format!("search index {name}")));
+                continue;
+            }
         };
         say(&format!(
             "search index {name}: {} equal, {} not",
@@ -202,10 +205,9 @@ pub fn verify(config: &Config, topic: Option<&str>, limit: u64) -> Result<()> {
             verdict.differing
         ));
         if verdict.differing > 0 {
-            verdict
-                .awaited
-                .iter()
-                .for_each(|awaited| say(&format!("search index {name} has not caught up: {awaited}")));
+            if let Some(awaited) = &verdict.awaited {
+                say(&format!("search index {name} has not caught up: {awaited}"));
+            }
             differing.push(name.clone());
         }
     }

@@ -15,6 +15,7 @@ use crate::model::{Error, Offset, Record, Result};
 use crate::policy::ledger::cursor::Delivery;
 use crate::scheduler::Activity;
 use crate::telemetry::metrics::COMMANDS;
+use crate::threads;
 
 const POLL: Duration = Duration::from_millis(100);
 /// How often the topic is looked at again, in case it was deleted, made again or given more partitions.
@@ -103,7 +104,7 @@ impl Inbox {
     }
 
     pub fn spawn(self) -> Result<()> {
-        let thread = std::thread::Builder::new().name("control".into()).spawn(move || {
+        let thread = threads::spawn("control", move || {
             while !self.shards.is_closed() {
                 let Err(error) = self.read() else { continue };
                 let error = error.at(format!("control topic {}", self.config.settings.control_topic));
@@ -112,7 +113,7 @@ impl Inbox {
                 std::thread::sleep(retry_at.map_or(POLL, |at| at.saturating_duration_since(Instant::now())));
             }
         });
-        thread.map(drop).map_err(|error| Error::outage(error, "Raise the limit on threads"))
+        thread.map(drop)
     }
 
     /// Reads from the start, since cursors make that safe, until the topic changes or the shards close.

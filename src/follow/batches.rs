@@ -47,7 +47,10 @@ impl Batches {
                         "it has more than {max_bytes} bytes, an eighth of memory.limit"
                     ));
                 }
-                None => (self.keys, has_shrunk) = (count / 2, true),
+                None => {
+                    self.keys = count / 2;
+                    has_shrunk = true;
+                }
             }
         };
         if !has_shrunk {

@@ -1,11 +1,11 @@
 //! Sends one parcel of documents while it reads the next. Parcels are sent one at a time, in the order of their versions.
 
 use std::collections::VecDeque;
-use std::panic::resume_unwind;
 
 use super::batches::{Batch, Batches};
 use super::intake::Intake;
 use super::parcel::{Parcel, Receipt};
+use super::publisher::Publisher;
 use super::refusals::Refusals;
 use super::round::{Achievement, Round, take_first};
 use super::route::Route;
@@ -16,6 +16,7 @@ use crate::model::{Error, Key, Result};
 use crate::policy::follow::{Entry, FollowerSettings, Queue, Watch};
 use crate::telemetry::metrics::FOLLOWER_DOCUMENTS;
 use crate::telemetry::now_ms;
+use crate::threads::returned;
 
 pub struct Delivery {
     intake: Intake,
@@ -27,7 +28,6 @@ pub struct Delivery {
     rounds: VecDeque<Round>,
     /// Read, and the next to be sent.
     ahead: Option<Parcel>,
-    sent: Vec<Entry>,
 }
 
 impl Delivery {
@@ -39,7 +39,6 @@ impl Delivery {
             batches: Batches::new(settings),
             rounds: VecDeque::new(),
             ahead: None,
-            sent: Vec::new(),
         })
     }
 
@@ -75,14 +74,24 @@ impl Delivery {
         }))
     }
 
-    /// After an error, what is left to send is read afresh.
-    pub fn send(&mut self, route: &mut Route<'_>, join: &Join, mut parcel: Parcel) -> Result<()> {
-        let (target, state, pass) = (&**route.target, route.lease.state.clone(), route.lease.pass);
+    /// Tells the publisher what is sent. After an error, what is left to send is read afresh.
+    pub fn send(
+        &mut self,
+        route: &mut Route<'_>,
+        join: &Join,
+        mut parcel: Parcel,
+        publisher: &mut Publisher,
+    ) -> Result<()> {
+        let target = &**route.target;
+        let state = route.lease.state.clone();
+        let pass = route.lease.pass;
+        // Even a request that fails may deliver some of its documents.
+        publisher.note_sent(Vec::new());
         let (receipt, ahead) = std::thread::scope(|scope| {
             let sending = scope.spawn(|| parcel.send(target, &state, pass));
             // A document that goes alone may be very large, and there is no room for two of those.
             let ahead = if parcel.round.keys.len() > 1 { self.next_parcel(route, join) } else { Ok(None) };
-            (sending.join().unwrap_or_else(|panic| resume_unwind(panic)), ahead)
+            (returned(sending.join()), ahead)
         });
         if let Err(error) = self.take_in(route, &mut parcel, receipt) {
             if let Ok(Some(ahead)) = ahead {
@@ -92,7 +101,7 @@ impl Delivery {
             return Err(error);
         }
         match (parcel.round.achieves, &mut route.lease.state.next) {
-            (Some(Achievement::Entries(entries)), _) => self.sent.extend(entries),
+            (Some(Achievement::Entries(entries)), _) => publisher.note_sent(entries),
             (Some(Achievement::Page { rows, end }), Some(next)) => {
                 next.filled_rows += rows as u64;
                 next.is_filled = end.is_none();
@@ -102,11 +111,6 @@ impl Delivery {
         }
         self.ahead = ahead?;
         Ok(())
-    }
-
-    /// The entries that have been done with since the last call.
-    pub fn take_sent(&mut self) -> Vec<Entry> {
-        std::mem::take(&mut self.sent)
     }
 
     /// Why some parents' changes are not getting on, though others are.

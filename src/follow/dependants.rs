@@ -18,6 +18,7 @@ use super::snapshot::read_joined;
 use crate::index::{Index, Join};
 use crate::model::{Error, Key, Result};
 use crate::policy::follow::{Entry, Watch};
+use crate::threads;
 
 const KEYS_PER_COMMIT: usize = 20_000;
 /// How many entries are expanded together, so that a parent which is in several of them counts once.
@@ -63,7 +64,7 @@ impl Dependants {
     /// Takes in an expansion that has ended, and starts the next. One that has failed is tried again.
     pub fn advance(&mut self, index: &Index, lease: &Lease, join: &Join) -> Result<()> {
         if let Some((entries, thread)) = self.running.take_if(|(_, thread)| thread.is_finished()) {
-            let outcome = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let outcome = threads::returned(thread.join());
             self.entries.retain(|entry| outcome.is_err() || !entries.contains(entry));
             self.failure = outcome.err().map(|error| (error, Instant::now()));
         }
@@ -82,11 +83,10 @@ impl Dependants {
             entries: entries.clone(),
             is_abandoned: self.is_abandoned.clone(),
         };
-        let (mut reader, mut writer) = (index.another(), index.another());
-        let thread = std::thread::Builder::new().name("dependants".into());
-        let thread = thread.spawn(move || expansion.run(&mut reader, &mut writer));
-        self.running =
-            Some((entries, thread.map_err(|error| Error::outage(error, "Raise the limit on threads"))?));
+        let mut reader = index.another();
+        let mut writer = index.another();
+        let thread = threads::spawn("dependants", move || expansion.run(&mut reader, &mut writer))?;
+        self.running = Some((entries, thread));
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Decides when a new edition is needed, has it made, and turns readers to it once it is filled.
 
 use super::lease::Lease;
+use super::refusals::forget_set_aside;
 use super::scan::Scan;
 use super::snapshot::has_changed;
 use super::target::{Arrangement, Target};
@@ -62,8 +63,10 @@ impl Editions<'_> {
         };
         self.arrange(&self.lease.state.clone())?;
         self.lease.state.checked.clone_from(&self.settings.definition);
-        // Until the edition is made, changes leave the outbox without reaching it, and the scan must find those too.
-        let scan = scan.filter(|_| obstacle.is_none());
+        if obstacle.is_some() {
+            // Until the edition is made, changes leave the outbox without reaching it, and the scan must find those too.
+            scan = None;
+        }
         Ok(Reviewed { join: facts.join, obstacle: obstacle.or_else(|| self.refusal_to_promote()), scan })
     }
 
@@ -113,7 +116,9 @@ impl Editions<'_> {
             is_watched: facts.join.is_watched,
             has_everything_changed: facts.has_everything_changed,
         };
-        let Some(Rebuild { reason, is_outbox_void, is_forced }) = Rebuild::needed(&entry, &findings)? else {
+        let Some(Rebuild { reason, is_outbox_void, may_lack_documents }) =
+            Rebuild::needed(&entry, &findings)?
+        else {
             return Ok(false);
         };
 
@@ -124,17 +129,20 @@ impl Editions<'_> {
             if is_outbox_void {
                 tx.documents().watch_afresh(name, Some(documents))?;
             }
-            tx.ledger().followers().forget_set_aside(name)?;
-            // What is set aside during a rebuild was refused by the next edition alone, and readers have it.
+            // During a rebuild, what is set aside was refused by the next edition, and says nothing of the readers' own.
             state.is_behind |= is_outbox_void || (state.set_aside > 0 && state.next_to_feed().is_none());
             state.trouble = None;
-            state.set_aside = 0;
-            state.set_aside_example = None;
+            forget_set_aside(tx, name, state)?;
             let is_asked = entry.rebuilds_asked > state.rebuilds_begun;
             state.rebuilds_begun = entry.rebuilds_asked;
             let was_asked_for = is_asked || state.next.as_ref().is_some_and(|next| next.was_asked_for);
-            let new =
-                Edition { number, layout: layout.clone(), was_asked_for, is_forced, ..Edition::default() };
+            let new = Edition {
+                number,
+                layout: layout.clone(),
+                was_asked_for,
+                may_lack_documents,
+                ..Edition::default()
+            };
             // Readers have had the first edition while it was being filled, and keep it until there is a better one.
             let unfinished = state.next.replace(new).filter(|edition| edition.is_made);
             state.live = state.live.take().or(unfinished);

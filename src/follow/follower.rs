@@ -9,6 +9,7 @@ use super::term::{HEARTBEAT, Term};
 use crate::index::Index;
 use crate::model::{Error, ErrorKind, Result};
 use crate::policy::follow::{FollowerSettings, Trouble};
+use crate::policy::retry::pause_after;
 
 /// How often an empty outbox is looked at.
 const POLL: Duration = Duration::from_millis(40);
@@ -42,8 +43,13 @@ impl Follower {
             Err(error) => {
                 self.failures = self.failures.saturating_add(1);
                 self.fail(&error);
-                let pause = (POLL * (1 << (self.failures - 1).min(5))).min(HEARTBEAT);
-                if self.lacks_root_table() { self.await_root_table(pause) } else { pause }
+                // Each try stores the state, which shows that the owner is still there.
+                let pause = pause_after(self.failures).min(HEARTBEAT);
+                if !self.lacks_root_table() {
+                    return pause;
+                }
+                self.await_root_table(pause);
+                Duration::ZERO
             }
         }
     }
@@ -75,13 +81,12 @@ impl Follower {
         self.index.read(|tx| tx.documents().has_table(name)) == Ok(false)
     }
 
-    /// Spends a pause looking for the table, since `scan` gains by having it while it is small. Returns what is left to pause.
-    fn await_root_table(&mut self, pause: Duration) -> Duration {
+    /// Spends a pause looking for the table, since `scan` gains by having it while it is small.
+    fn await_root_table(&mut self, pause: Duration) {
         let began = Instant::now();
         while began.elapsed() < pause && self.lacks_root_table() {
             std::thread::sleep(POLL);
         }
-        Duration::ZERO
     }
 
     fn fail(&mut self, error: &Error) {

@@ -35,12 +35,18 @@ impl Intake {
             return Ok(None);
         }
         let mut keys = BTreeSet::new();
-        let (mut taken, mut large) = (Vec::new(), Vec::new());
+        let mut taken = Vec::new();
+        let mut large = Vec::new();
         read_joined(index, join, |tx| {
-            // Parents can concern many more documents than they have keys. All of them together get one more round's worth.
-            let mut room = ROUND_KEYS;
+            // Parents can concern many more documents than they have keys. Each kind gets one more share of a round.
+            let mut head_room = ROUND_KEYS;
+            let mut backlog_room = self.backlog_share();
             for entry in entries {
-                let room = Some(&mut room).filter(|_| join.is_parent(&entry.role));
+                let room = match entry.queue {
+                    _ if !join.is_parent(&entry.role) => None,
+                    Queue::Head => Some(&mut head_room),
+                    _ => Some(&mut backlog_room),
+                };
                 match concerned(tx, follower, join, &entry, room)? {
                     Some(found) => {
                         keys.extend(found);

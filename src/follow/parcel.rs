@@ -54,12 +54,14 @@ impl Parcel {
         };
         // The next edition gets each document first, so that readers do not step back when they are turned to it.
         let mut outcomes = send_to(next, &documents.iter().collect_vec())?;
-        let is_lost = |outcome: &Outcome| matches!(outcome, Outcome::Refused(_)) && state.accepts_refusals();
-        let mut is_live_wrong = live.is_some() && outcomes.iter().any(is_lost);
+        // For the same reason, the live edition gets no change that its successor is going to lack.
+        let is_withheld =
+            |outcome: &Outcome| matches!(outcome, Outcome::Refused(_)) && state.accepts_refusals();
+        let mut is_live_wrong = live.is_some() && outcomes.iter().any(is_withheld);
         let (documents, settled): (Vec<&Document>, Vec<&mut Outcome>) = documents
             .iter()
             .zip(&mut outcomes)
-            .filter(|(_, outcome)| !matches!(outcome, Outcome::Again(_)) && !is_lost(outcome))
+            .filter(|(_, outcome)| !matches!(outcome, Outcome::Again(_)) && !is_withheld(outcome))
             .unzip();
         for (outcome, own) in settled.into_iter().zip(send_to(live, &documents)?) {
             match own {

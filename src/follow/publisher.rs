@@ -1,23 +1,25 @@
 //! Makes what has been sent readable. That can take as long as the sending, so for a backlog it is done on a thread of its own.
 
-use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::target::Target;
-use crate::model::{Error, Result};
+use crate::model::Result;
 use crate::policy::follow::Entry;
 use crate::telemetry::now_us;
+use crate::threads;
 
 #[derive(Default)]
 pub struct Publisher {
     /// The entries that have been sent since the last start. `None` if not even a part of one has.
     unpublished: Option<Vec<Entry>>,
-    running: Option<(Vec<Entry>, JoinHandle<Result<()>>)>,
+    running: Option<(Vec<Entry>, JoinHandle<Result<Duration>>)>,
     /// Those that may leave the outbox.
     pub published: Vec<Entry>,
     started_at: Option<Instant>,
+    /// How long the last one took that succeeded.
+    pub took: Duration,
     /// Whether the last try has failed.
     pub is_failing: bool,
 }
@@ -62,9 +64,12 @@ impl Publisher {
 
     fn start(&mut self, target: &Arc<dyn Target>, editions: Vec<i64>) -> Result<()> {
         let target = target.clone();
-        let publish = move || editions.into_iter().try_for_each(|edition| target.publish(edition));
-        let thread = std::thread::Builder::new().name("publisher".into()).spawn(publish);
-        let thread = thread.map_err(|error| Error::outage(error, "Raise the limit on threads"))?;
+        let publish = move || {
+            let began = Instant::now();
+            editions.into_iter().try_for_each(|edition| target.publish(edition))?;
+            Ok(began.elapsed())
+        };
+        let thread = threads::spawn("publisher", publish)?;
         self.running = Some((self.unpublished.take().unwrap_or_default(), thread));
         self.started_at = Some(Instant::now());
         Ok(())
@@ -72,13 +77,14 @@ impl Publisher {
 
     fn finish(&mut self) -> Result<()> {
         let Some((entries, thread)) = self.running.take() else { return Ok(()) };
-        let outcome = thread.join().unwrap_or_else(|panic| resume_unwind(panic));
+        let outcome = threads::returned(thread.join());
         self.is_failing = outcome.is_err();
         if self.is_failing {
             self.note_sent(entries);
         } else {
             self.published.extend(entries);
         }
-        outcome
+        self.took = outcome?;
+        Ok(())
     }
 }

@@ -7,9 +7,10 @@ use super::parcel::Parcel;
 use super::round::Round;
 use super::route::Route;
 use super::target::Outcome;
-use crate::index::Index;
+use crate::index::{Index, Transaction};
 use crate::model::{Error, Key, Result};
-use crate::policy::follow::SetAside;
+use crate::policy::follow::{FollowerState, Queue, SetAside, Watch};
+use crate::telemetry::now_us;
 
 /// With more than this, something is wrong with all of them, and the follower waits for a person.
 const MAX_SET_ASIDE: usize = 1000;
@@ -86,15 +87,20 @@ impl Refusals {
     /// It always fails, so that what is not listed is not taken for sent. A rebuild that is the cause is given up, and
     /// readers then go on getting changes.
     fn overflow(&mut self, route: &mut Route<'_>, unlisted: &str) -> Result<()> {
-        let (name, state) = (route.lease.claim.follower.clone(), &route.lease.state);
+        let name = route.lease.claim.follower.clone();
+        let state = &route.lease.state;
         if state.live.is_some() && state.next_to_feed().is_some() {
             let cause = format!(
                 "the new index refuses over {MAX_SET_ASIDE} documents, so readers keep the old one. One is {unlisted}"
             );
+            let keys: Vec<Key> = self.set_aside.keys().cloned().collect();
             route.lease.commit(route.index, |tx, state| {
-                state.next.iter_mut().for_each(|next| next.given_up = Some(cause.clone()));
-                (state.set_aside, state.set_aside_example) = (0, None);
-                tx.ledger().followers().forget_set_aside(&name)
+                if let Some(next) = &mut state.next {
+                    next.given_up = Some(cause);
+                }
+                // Their changes may have been withheld from the readers' edition.
+                tx.ledger().outbox(&name).append(Queue::Backlog, now_us(), Watch::ROOT, &keys)?;
+                forget_set_aside(tx, &name, state)
             })?;
             self.set_aside.clear();
         }
@@ -103,4 +109,11 @@ impl Refusals {
             "Correct the mapping or the rows",
         ))
     }
+}
+
+/// Empties the ledger's list, and the state's summary of it.
+pub fn forget_set_aside(tx: &mut Transaction<'_>, follower: &str, state: &mut FollowerState) -> Result<()> {
+    state.set_aside = 0;
+    state.set_aside_example = None;
+    tx.ledger().followers().forget_set_aside(follower)
 }

@@ -36,7 +36,9 @@ impl Scan {
 
     pub fn read_ahead(&mut self, index: &mut Index, join: &Join) -> Result<()> {
         let (pages, after) = read_joined(index, join, |tx| {
-            let (mut pages, mut after, mut bytes) = (Vec::new(), self.after.clone(), 0);
+            let mut pages = Vec::new();
+            let mut after = self.after.clone();
+            let mut bytes = 0;
             loop {
                 let (keys, end) = tx.documents().page(join, after.as_deref(), ROUND_KEYS)?;
                 bytes += keys.iter().map(Key::bytes_in_memory).sum::<usize>();

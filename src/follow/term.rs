@@ -102,20 +102,21 @@ impl Term {
         };
         let mut route = Route { index, lease: &mut self.lease, target: &self.target };
         let Some(parcel) = work.delivery.next_parcel(&mut route, join)? else { return Ok(false) };
-        let outcome = work.delivery.send(&mut route, join, parcel);
-        work.publisher.note_sent(work.delivery.take_sent());
-        outcome.map(|()| true)
+        work.delivery.send(&mut route, join, parcel, &mut work.publisher)?;
+        Ok(true)
     }
 
     fn publish(&mut self, index: &mut Index, is_busy: bool) -> Result<()> {
         let editions = self.editions_to_publish();
         let Some(Work { publisher, .. }) = &mut self.work else { return Ok(()) };
-        // Nothing is sent during a publication in three cases. A new change is readable sooner for that. Readers must not
-        // step back when they are turned to a new edition. And one that keeps failing must fail every step, or it would
-        // never count as trouble.
         let interval = self.settings.publish_interval;
-        let is_urgent = publisher.has_fresh_change() && publisher.is_due(interval);
-        if is_urgent || self.lease.state.may_promote() || publisher.is_failing {
+        // A new change is readable sooner if nothing is sent meanwhile. But slow publications would leave no time to send.
+        let is_urgent =
+            publisher.has_fresh_change() && publisher.is_due(interval) && publisher.took < interval;
+        // Readers must not step back when they are turned to a new edition.
+        let is_turning = self.lease.state.may_promote();
+        // One that keeps failing must fail every step, or it would never count as trouble.
+        if is_urgent || is_turning || publisher.is_failing {
             return self.publish_all(index);
         }
         let intervals = if is_busy && !publisher.has_fresh_change() { BACKLOG_INTERVALS } else { 1 };

@@ -17,9 +17,10 @@ use crate::config::IndexUrl;
 use crate::decode::Registry;
 use crate::index::Identity;
 use crate::kafka::Clients;
-use crate::model::{Error, Result};
+use crate::model::Result;
 use crate::scheduler::{Event, PEEKERS, Phase, ReaderId, Worker, not_drained};
 use crate::telemetry::Exporters;
+use crate::threads;
 
 const TICK: Duration = Duration::from_millis(250);
 
@@ -104,8 +105,7 @@ impl Pipeline {
         work: impl FnOnce(&Shared) + Send + 'static,
     ) -> Result<()> {
         let shared = self.shared.clone();
-        let thread = std::thread::Builder::new().name(name.into()).spawn(move || work(&shared));
-        let thread = thread.map_err(|error| Error::outage(error, "Raise the limit on threads"))?;
+        let thread = threads::spawn(name, move || work(&shared))?;
         if let Some(phase) = ends_in {
             self.awaited.push((phase, thread));
         }

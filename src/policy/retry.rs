@@ -11,6 +11,11 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 /// An activity that keeps failing, or that fails on and off, is logged this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
+/// How long to wait after so many failures in a row.
+pub fn pause_after(failures: u32) -> Duration {
+    (FIRST_PAUSE * (1 << failures.saturating_sub(1).min(16))).min(MAX_PAUSE)
+}
+
 /// The activities that are failing at the moment.
 ///
 /// Each has a backoff of its own, and only its own success ends its outage. So a write that cannot get
@@ -46,11 +51,11 @@ impl<A: Copy + Ord> Outages<A> {
             self.logged_at.insert(activity, now);
         }
         let earlier = self.current.remove(&activity);
-        let failures = earlier.as_ref().map_or(0, |outage| outage.failures);
+        let failures = earlier.as_ref().map_or(1, |outage| outage.failures.saturating_add(1));
         let outage = Outage {
             error: error.clone(),
-            failures: failures.saturating_add(1),
-            retry_at: now + (FIRST_PAUSE * (1 << failures.min(16))).min(MAX_PAUSE),
+            failures,
+            retry_at: now + pause_after(failures),
             was_logged: should_log || earlier.is_some_and(|outage| outage.was_logged),
         };
         self.current.insert(activity, outage);

@@ -18,6 +18,7 @@ use crate::config::SearchServer;
 use crate::follow::Outcome;
 use crate::index::{Document, Join};
 use crate::model::{Error, Result};
+use crate::threads::returned;
 
 /// Less than this is not worth a request of its own.
 const MIN_REQUEST_BYTES: usize = 64 << 10;
@@ -121,10 +122,7 @@ impl Sender {
             let threads = shares
                 .map(|share| scope.spawn(move || self.send_in_turn(address, lines, share)))
                 .collect_vec();
-            threads
-                .into_iter()
-                .map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
+            threads.into_iter().map(|thread| returned(thread.join())).collect()
         });
         sent.into_iter().flatten_ok().collect()
     }

@@ -71,7 +71,8 @@ impl Client {
     pub fn send(&self, method: Method, path: &str, body: Option<Bytes>) -> Result<Reply> {
         let mut untried = self.server.nodes.len();
         loop {
-            let (asked, place) = (self.node.load(Ordering::Relaxed), self.place());
+            let asked = self.node.load(Ordering::Relaxed);
+            let place = self.place();
             let reply = self.send_once(method.clone(), path, body.clone());
             if !reply.as_ref().is_ok_and(|reply| !reply.status.is_server_error()) {
                 self.node.store(asked + 1, Ordering::Relaxed);

@@ -205,9 +205,12 @@ impl Target for SearchTarget {
         documents: &[&Document],
         version: i64,
     ) -> Result<Vec<Outcome>> {
-        let (alias, index) = (self.names.writer(edition, pass), self.names.edition(edition));
-        self.sender
-            .send(&Address { client: &self.client, alias, index }, &Lines::of(join, documents, version))
+        let address = Address {
+            client: &self.client,
+            alias: self.names.writer(edition, pass),
+            index: self.names.edition(edition),
+        };
+        self.sender.send(&address, &Lines::of(join, documents, version))
     }
 
     fn publish(&self, edition: i64) -> Result<()> {

@@ -130,12 +130,10 @@ impl Comparison<'_> {
     fn go_through_ids(&mut self, page: &mut Json) -> Result<()> {
         while let Some(hits) = page["hits"]["hits"].as_array().filter(|hits| !hits.is_empty()) {
             let mut keys = Vec::new();
-            for id in hits
-                .iter()
-                .filter_map(|hit| hit["_id"].as_str())
-                .filter(|id| !self.hashed.contains(*id))
-                .collect_vec()
-            {
+            for id in hits.iter().filter_map(|hit| hit["_id"].as_str()) {
+                if self.hashed.contains(id) {
+                    continue;
+                }
                 let key = values_of(&self.key_types, id).map(|values| self.join.key_of(values));
                 match key.filter(|key| id_of(&self.key_types, key) == id) {
                     Some(key) => keys.push(key),
@@ -181,11 +179,13 @@ impl Comparison<'_> {
                 Ok(())
             })?;
             for ((document, later), difference) in before.iter().zip(&after).zip(differences) {
-                match difference
-                    .filter(|_| document.key != later.key || this.expected(document) == this.expected(later))
-                {
-                    Some(difference) => this.add(&id_of(&this.key_types, &document.key), difference),
-                    None => this.verdict.equal += u64::from(later.contents.is_some()),
+                let has_changed =
+                    document.key == later.key && this.expected(document) != this.expected(later);
+                match difference {
+                    Some(difference) if !has_changed => {
+                        this.add(&id_of(&this.key_types, &document.key), difference)
+                    }
+                    _ => this.verdict.equal += u64::from(later.contents.is_some()),
                 }
             }
             Ok(())

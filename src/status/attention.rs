@@ -177,8 +177,8 @@ impl Findings {
         }
         texts.extend(search.set_aside_example.iter().map(|example| {
             let remedy = format!(
-                "Readers have their older versions, if any. See `freshet search list`, and mend the rows or the mapping, or run \
-                 `freshet search rebuild {name}`"
+                "Readers have their older versions, if any. See `freshet search list`, and mend the rows or the mapping. If \
+                 something else has written to the index, run `freshet search rebuild {name}`"
             );
             explain(&format!("{set_aside} of its documents are set aside, such as {example}"), &remedy)
         }));

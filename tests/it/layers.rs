@@ -15,7 +15,7 @@ const LAYERS: [&[&str]; 11] = [
     &["archive", "follow", "source"],
     &["kafka", "decode", "index", "segment"],
     &["scheduler", "telemetry"],
-    &["config", "status"],
+    &["config", "status", "threads"],
     &["policy"],
     &["model"],
 ];

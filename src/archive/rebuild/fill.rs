@@ -12,6 +12,7 @@ use crate::index::{Gatherer, Transaction};
 use crate::model::{Error, OffsetRange, Result, Suspicion, SuspicionKind, Tablet};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::segment::{ScanLimits, Store, scan};
+use crate::threads::returned;
 
 pub struct Filler<'a> {
     pub config: &'a Arc<Config>,
@@ -87,7 +88,7 @@ impl Filler<'_> {
                 written += batch.iter().map(|tablet| tablet.rows() as u64).sum::<u64>();
                 (self.request.progress)(written, total);
             }
-            reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            returned(reading.join())
         })?;
         for cause in unreadable {
             self.request.risk(&cause)?;

@@ -45,7 +45,8 @@ pub fn carry(
 ) -> Option<Key> {
     let mut carried = Vec::new();
     for ((value, &from_at), &to_at) in values.into_iter().zip(from_columns).zip(to_columns) {
-        let (from, to) = (&from.columns[from_at], &to.columns[to_at]);
+        let from = &from.columns[from_at];
+        let to = &to.columns[to_at];
         let value = to.ty.cast(&from.ty, unpadded(from, value));
         // As in PostgreSQL, a char equals no text that ends in a space. The way back would not find such a row either.
         if is_padded(to) && value.as_ref()?.as_text().is_some_and(|text| text.ends_with(' ')) {

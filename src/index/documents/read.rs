@@ -63,7 +63,9 @@ pub fn read(
     let mut embedded_rows = Vec::new();
     for embedded in join.embedded() {
         let link_of = |(key, row): (&Key, &Option<Row>)| {
-            let (table, row, on) = (embedded.table()?, row.as_ref()?, embedded.on());
+            let table = embedded.table()?;
+            let row = row.as_ref()?;
+            let on = embedded.on();
             let value_at = |at: &usize| Some(row[read.iter().position(|own| own == at)?].clone());
             match embedded.relation {
                 Relation::Parent => carry(on.iter().filter_map(value_at), (root, on), (table, &table.key)),

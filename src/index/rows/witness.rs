@@ -23,8 +23,8 @@ const MAX_LISTED_ROWS: usize = 50_000;
 pub struct Witness<'a> {
     table: &'a Table,
     keys: Vec<Key>,
-    /// For each watch, the rows as they were, if it needs them.
-    before: Vec<Option<Glimpses>>,
+    /// For each watch that needs rows, what it sees of them and how they were.
+    before: Vec<Option<(Sight, Glimpses)>>,
     hasher: RandomState,
 }
 
@@ -70,7 +70,10 @@ fn link(table: &Table, watch: &Watch) -> Option<Vec<usize>> {
 impl Sight {
     /// `None` if the watch needs no rows.
     fn of(table: &Table, watch: &Watch) -> Option<Self> {
-        let link = link(table, watch).filter(|_| needs_rows(table, watch))?;
+        if !needs_rows(table, watch) {
+            return None;
+        }
+        let link = link(table, watch)?;
         let held = watch.columns.as_deref().map(|names| table.held_columns(Some(names))).unwrap_or_default();
         let is_plain = |at: &usize| {
             let ty = &table.columns[*at].ty;
@@ -97,8 +100,11 @@ impl<'a> Witness<'a> {
         let keys = if table.watches.is_empty() { Vec::new() } else { keys.collect() };
         let mut witness = Self { table, keys, before: Vec::new(), hasher: RandomState::new() };
         for watch in &table.watches {
-            let before =
-                Sight::of(table, watch).map(|sight| witness.look(db, &sight, &witness.keys)).transpose()?;
+            let mut before = None;
+            if let Some(sight) = Sight::of(table, watch) {
+                let rows = witness.look(db, &sight, &witness.keys)?;
+                before = Some((sight, rows));
+            }
             witness.before.push(before);
         }
         Ok(witness)
@@ -130,18 +136,17 @@ impl<'a> Witness<'a> {
     /// may be taken for a change, which costs only a document that is sent in vain.
     pub fn tell_of_whole_rows(self, db: &mut dyn Connection, given: Given<'_, '_>) -> Result<()> {
         // The user's own table may have triggers and generated columns.
-        let given = Some(given).filter(|_| !self.table.is_adopted());
-        self.tell_of(db, given)
+        if self.table.is_adopted() { self.tell(db) } else { self.tell_of(db, Some(given)) }
     }
 
     fn tell_of(self, db: &mut dyn Connection, given: Option<Given<'_, '_>>) -> Result<()> {
         for (watch, before) in self.table.watches.iter().zip(&self.before) {
-            let mut changed = match (Sight::of(self.table, watch).zip(before.as_ref()), given) {
+            let mut changed = match (before, given) {
                 (Some((sight, before)), Some(given)) => {
-                    links_that_differ(watch, before, &self.foresee(db, &sight, before, given)?)
+                    links_that_differ(watch, before, &self.foresee(db, sight, before, given)?)
                 }
                 (Some((sight, before)), None) => {
-                    links_that_differ(watch, before, &self.look(db, &sight, &self.keys)?)
+                    links_that_differ(watch, before, &self.look(db, sight, &self.keys)?)
                 }
                 (None, _) => self.links_in_keys(watch),
             };

@@ -7,30 +7,31 @@ use std::time::Duration;
 use crate::config::{IndexUrl, SearchSettings};
 use crate::follow::Owner;
 use crate::index::Identity;
-use crate::model::{Error, Millis, Result};
+use crate::model::{Millis, Result};
 use crate::pipeline::shared::Shared;
 use crate::search;
 use crate::telemetry::metrics::{OUTBOX_KEYS, SEARCH_FAILING, SEARCH_LAG, SET_ASIDE};
 use crate::telemetry::now_ms;
+use crate::threads;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Starts a thread for each search index that the properties have, now or after a reload.
 pub fn run(shared: &Shared, identity: &Identity) {
     std::thread::scope(|scope| {
-        let mut threads: BTreeMap<String, ScopedJoinHandle<'_, ()>> = BTreeMap::new();
+        let mut running: BTreeMap<String, ScopedJoinHandle<'_, ()>> = BTreeMap::new();
         loop {
-            threads.retain(|_, thread| !thread.is_finished());
+            running.retain(|_, thread| !thread.is_finished());
             for (name, settings) in shared.config.search_indexes().iter() {
-                if threads.contains_key(name) {
+                if running.contains_key(name) {
                     continue;
                 }
                 let settings = settings.clone();
                 let work =
                     move || follow(shared, identity, &settings).unwrap_or_else(|error| shared.fail(error));
-                match std::thread::Builder::new().name("follower".into()).spawn_scoped(scope, work) {
-                    Ok(thread) => threads.extend([(name.clone(), thread)]),
-                    Err(error) => shared.fail(Error::outage(error, "Raise the limit on threads")),
+                match threads::spawn_scoped(scope, "follower", work) {
+                    Ok(thread) => running.extend([(name.clone(), thread)]),
+                    Err(error) => shared.fail(error),
                 }
             }
             if !shared.pause(INTERVAL / 4) {

@@ -5,13 +5,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::panic::resume_unwind;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::index::Index;
 use crate::model::{Result, Selection};
+use crate::threads::returned;
 
 /// A smaller part would not repay its commit.
 const MIN_PART_RECORDS: usize = 2000;
@@ -56,9 +56,7 @@ impl SpareConnections {
             let others = borrowed.iter_mut().zip(&parts[1..]);
             let threads: Vec<_> = others.map(|(index, part)| scope.spawn(|| commit(index, part))).collect();
             let mut results = vec![commit(own, &parts[0])];
-            results.extend(
-                threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))),
-            );
+            results.extend(threads.into_iter().map(|thread| returned(thread.join())));
             results
         });
         self.free.lock().extend(borrowed);

@@ -106,7 +106,8 @@ mod tests {
 
     #[test]
     fn a_change_that_is_no_longer_fresh_does_not_wait_behind_an_older_backlog() {
-        let (now, late) = (10 * FRESH_US, 5 * FRESH_US);
+        let now = 10 * FRESH_US;
+        let late = 5 * FRESH_US;
         let newest = entries([now, late]);
         let share = share_of_newest(&newest, now);
         assert_eq!(choose((newest, share), (entries(1..=9), 10)), entries([now, late, 1]));

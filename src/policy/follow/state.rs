@@ -64,8 +64,9 @@ pub struct Edition {
     pub is_made: bool,
     /// An operator has asked for it, so it may take the place of a copy that this index did not make.
     pub was_asked_for: bool,
-    /// An operator has said that readers are to get it, whatever it lacks.
-    pub is_forced: bool,
+    /// Readers are to get it even if it refuses some documents. An operator has said so, or the tables have changed in a way
+    /// that the readers' edition cannot follow.
+    pub may_lack_documents: bool,
     /// Why nothing more is sent to it, if it has refused too many documents to list. Only another rebuild replaces it.
     pub given_up: Option<String>,
     /// The last key that the scan of the root table has sent, as SQL spells it.
@@ -105,11 +106,10 @@ impl FollowerState {
         self.next.as_ref().filter(|next| next.is_made && next.given_up.is_none())
     }
 
-    /// Whether readers are to get the next edition even if it refuses some documents. They are not if that may be for a
-    /// mistake in new properties, and they have a whole edition to keep.
+    /// Whether readers are to get the next edition even if it refuses some documents. Otherwise they keep a whole one.
     pub fn accepts_refusals(&self) -> bool {
         let Some((live, next)) = self.live.as_ref().zip(self.next.as_ref()) else { return true };
-        next.is_forced || !live.is_filled || live.layout.definition == next.layout.definition
+        next.may_lack_documents || !live.is_filled
     }
 
     /// Whether readers are to be turned to the next edition now.
@@ -131,28 +131,5 @@ impl Trouble {
 
     pub fn text(&self) -> String {
         explain(&self.cause, &self.remedy)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn refusals_hold_back_only_new_properties_that_would_replace_a_whole_edition() {
-        let edition = |definition: &str| Edition {
-            layout: Layout { definition: definition.into(), ..Layout::default() },
-            is_made: true,
-            is_filled: true,
-            ..Edition::default()
-        };
-        let may_promote = |live, next| {
-            FollowerState { live, next: Some(next), set_aside: 1, ..Default::default() }.may_promote()
-        };
-        assert!(!may_promote(Some(edition("old")), edition("new")));
-        assert!(may_promote(Some(edition("old")), edition("old")));
-        assert!(may_promote(Some(edition("old")), Edition { is_forced: true, ..edition("new") }));
-        assert!(may_promote(Some(Edition { is_filled: false, ..edition("old") }), edition("new")));
-        assert!(may_promote(None, edition("new")));
     }
 }

@@ -205,6 +205,50 @@ fn readers_keep_the_old_index_if_a_new_mapping_refuses_their_documents() {
 
 #[test]
 #[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn a_rebuild_that_is_only_asked_for_takes_no_document_from_readers() {
+    let shop = Shop::new(Backend::Sqlite, MAPPED);
+    let Shop { world, search, .. } = &shop;
+    map_note(world, "integer");
+    let _freshet = world.start();
+    shop.apply([note(1, "10")]);
+    shop.apply_to_tables([note(1, "many")]);
+    world.wait_for_search("the refusal", |it| it["set_aside"] == 1);
+    assert!(world.fails(&["search", "rebuild", &search.name]).contains("so readers keep the old one"));
+    assert_eq!(search.documents(), notes(&[(1, "10")]));
+    shop.apply_to_tables([note(1, "11")]);
+    world.wait_for_search("the new index", |it| it["state"] == "following");
+    assert_eq!(search.documents(), notes(&[(1, "11")]));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
+fn changes_that_a_forced_rebuild_has_withheld_reach_readers_once_it_is_given_up() {
+    let mut shop = Shop::new(Backend::Sqlite, MAPPED);
+    let proxy = Proxy::before(&shop.search.server, &mut shop.world);
+    let Shop { world, search, .. } = &shop;
+    map_note(world, "keyword");
+    let _freshet = world.start();
+    shop.apply((0..1100).map(|id| note(id, "1")));
+    let first = search.shown();
+    // No new index can be refreshed, so no rebuild ends.
+    proxy.intercept(move |request| {
+        (request.path.ends_with("_refresh") && !request.path.starts_with(&first))
+            .then(|| (503, String::new()))
+    });
+    map_note(world, "integer");
+    world.wait_for_search("the rebuild", |it| it["state"] == "rebuilding");
+    let _forced = Process::spawn(world.command(&["search", "rebuild", "--force", &search.name]));
+    wait_until("the forced rebuild", || {
+        world.db.has(r#"SELECT 1 FROM _freshet_followers WHERE state LIKE '%"rebuilds_begun":1%'"#)
+    });
+    shop.apply_to_tables((0..900).map(|id| note(id, "many")));
+    world.wait_for_search("the refusals", |it| it["set_aside"] == 900);
+    shop.apply_to_tables((900..1100).map(|id| note(id, "many")));
+    wait_until("every change", || search.count(json!({"term": {"note": "many"}})) == Some(1100));
+}
+
+#[test]
+#[ignore = "needs Kafka, PostgreSQL and a search server"]
 fn a_rebuild_that_refuses_too_much_to_list_is_given_up_and_readers_go_on_getting_changes() {
     let shop = Shop::new(Backend::Sqlite, MAPPED);
     let Shop { world, search, .. } = &shop;

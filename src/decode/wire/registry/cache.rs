@@ -14,6 +14,7 @@ use super::id::SchemaId;
 use crate::config::RegistrySettings;
 use crate::model::{Error, ErrorKind, Millis, Result};
 use crate::telemetry::now_ms;
+use crate::threads;
 
 /// How long a failure is repeated to callers before the registry is asked again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -135,8 +136,7 @@ impl Registry {
             shared.entries.lock().insert(id, entry);
             shared.answered.notify_all();
         };
-        let thread = std::thread::Builder::new().name("registry".into()).spawn(fetch);
-        thread.map(drop).map_err(|error| Error::outage(error, "Raise the limit on threads"))
+        threads::spawn("registry", fetch).map(drop)
     }
 }
 
