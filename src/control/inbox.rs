@@ -172,10 +172,10 @@ impl Inbox {
 
     fn take(&self, fetched: Fetched<'_>, control_id: &str) -> Result<Polled> {
         match fetched {
-            Fetched::Record(_, record) if self.queue(&record, control_id) => {
+            Fetched::Record(_, record, _) if self.queue(&record, control_id) => {
                 Ok(Polled::ReadTo(record.partition, record.offset + 1))
             }
-            Fetched::Record(_, record) => Ok(Polled::Full(record.partition, record.offset)),
+            Fetched::Record(_, record, _) => Ok(Polled::Full(record.partition, record.offset)),
             Fetched::End((_, partition), offset) => Ok(Polled::ReadTo(partition, offset)),
             Fetched::OutOfRange(_) => {
                 Err(Error::outage("its offsets have changed", "It is read again from its start"))

@@ -136,6 +136,11 @@ impl Clients {
         self.tokens.as_ref()?.failure()
     }
 
+    /// Whether the user has asked for librdkafka's own log.
+    pub(super) fn is_debugging(&self) -> bool {
+        self.passed("debug").is_some()
+    }
+
     pub(super) fn known_brokers(&self) -> &KnownBrokers {
         &self.known_brokers
     }
@@ -206,8 +211,11 @@ impl Clients {
         }
         config.extend(passed);
         config.extend(owned([&FIXED, fixed].concat()));
-        let is_debugging = self.passed("debug").is_some();
-        config.set_log_level(if is_debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Warning });
+        config.set_log_level(if self.is_debugging() {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Warning
+        });
         config
     }
 }

@@ -5,19 +5,19 @@ use rdkafka::error::RDKafkaErrorCode;
 use super::clients::outage;
 use super::ffi::{ErrorEvent, Place};
 use super::partition::Partition;
-use crate::model::{Error, Offset, Record};
+use crate::model::{Anchor, Error, Offset, Record, Result};
 use crate::policy::ledger::topic::recreated;
 
 pub enum Fetched<'a> {
-    /// A record, and the name of its topic.
-    Record(&'a str, Record<'a>),
+    /// A record, with the name of its topic, and its anchor if the broker has leader epochs.
+    Record(&'a str, Record<'a>, Option<Anchor>),
     /// Every record before this offset has been delivered, and the partition has no later one to read yet.
     /// The same end may be reported more than once.
     End(Partition, Offset),
     /// The partition no longer has, or does not yet have, the offset that was asked for. It yields no more
     /// records until it is stopped and started again.
     OutOfRange(Partition),
-    /// This topic's log is damaged or has been truncated. The caller must stop the topic: librdkafka
+    /// This topic's log is damaged, truncated or not the one that was read before. The caller must stop the topic: librdkafka
     /// would go on past a bad batch, as if its offsets held no records.
     Unreadable(String, Error),
     /// A failure that librdkafka retries by itself. It has no partition if it concerns a whole broker.
@@ -26,6 +26,13 @@ pub enum Fetched<'a> {
     Denied(Option<Partition>, Error),
     /// An event that needs no action, such as a log line.
     Nothing,
+}
+
+impl Fetched<'_> {
+    /// For an event that is withheld while its partition is moved. If that has failed, the partition cannot be read on.
+    pub(super) fn unless_moved(topic: &str, moved: Result<()>) -> Self {
+        moved.map_or_else(|error| Self::Unreadable(topic.to_owned(), error), |()| Self::Nothing)
+    }
 }
 
 impl From<ErrorEvent> for Fetched<'_> {
@@ -46,7 +53,7 @@ impl From<ErrorEvent> for Fetched<'_> {
             // A new leader lacks records that were read. Only librdkafka's text tells this from an offset
             // that is out of range.
             AutoOffsetReset if text.contains("truncation detected at") => {
-                let error = recreated(&topic, &text);
+                let error = recreated(&topic, &format!("in partition {partition}, {text}"));
                 Self::Unreadable(topic, error)
             }
             AutoOffsetReset => Self::OutOfRange((topic, partition)),

@@ -7,32 +7,26 @@
 //! consumer to change either, or its credentials; [`FetchSize`] chooses the size. Callers do not notice: the new
 //! consumer is assigned the same partitions, each from the offset after the last that was delivered.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use rdkafka::TopicPartitionList;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::metadata::Metadata;
+use rdkafka::consumer::Consumer;
 
-use super::clients::{Clients, FAILOVER, Logger, create, outage};
-use super::fetch_size::{FetchSize, MESSAGE_OVERHEAD, MIN_FETCH_BYTES};
+use super::clients::{Clients, outage};
+use super::fetch_client::{FETCH_WAIT, FetchClient, Limits, read_topic_id};
+use super::fetch_size::FetchSize;
 use super::fetched::Fetched;
-use super::ffi::Queue;
+use super::positions::{Positions, Start, Verdict};
 use crate::model::{Error, Offset, OffsetRange, Record, Result};
 use crate::policy::jump::Oldest;
+use crate::policy::ledger::topic::recreated;
 
 /// How long [`Fetcher::read`] waits without progress before it fails.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the old consumer stays in use after an attempt to replace it has failed.
 const REPLACE_BACKOFF: Duration = Duration::from_secs(1);
-/// How long a broker may keep a fetch that has nothing to return. A partition that is started, or that was
-/// left out while the queue was full, must wait for that fetch to end. So this is short.
-pub(super) const FETCH_WAIT: Duration = Duration::from_millis(200);
-/// Partitions that advance together are paused and started all the time, and all wait for the one that was started last.
-const IN_STEP_FETCH_WAIT: Duration = Duration::from_millis(20);
 
 pub struct Fetcher {
     clients: Clients,
@@ -40,59 +34,10 @@ pub struct Fetcher {
     fetch_size: FetchSize,
     /// Signalled when something arrives in the empty queue, for a caller that waits on several fetchers.
     on_arrival: Option<SyncSender<()>>,
-    client: Client,
+    client: FetchClient,
     positions: Positions,
     /// When to replace the consumer. `None` while it has the limits and the fetch size that are wanted.
     replace_at: Option<Instant>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Limits {
-    queue_bytes: usize,
-    /// For the fetches that are under way when the queue fills, once they are decompressed.
-    in_flight_bytes: usize,
-    fetch_wait: Duration,
-    /// One partition may fill a fetch divided by this.
-    spread: usize,
-}
-
-/// One librdkafka consumer.
-struct Client {
-    /// It must be dropped before the consumer, so it is declared first.
-    queue: Queue,
-    consumer: Arc<BaseConsumer<Logger>>,
-    /// That of the credentials which it was made with.
-    generation: u64,
-    /// Every topic that this consumer has been assigned.
-    topics: HashSet<String>,
-    /// Those whose metadata it has yet to ask for.
-    new_topics: Vec<String>,
-}
-
-/// The next offset to deliver from each partition that is assigned, by topic and partition.
-#[derive(Default)]
-struct Positions(BTreeMap<String, BTreeMap<i32, Offset>>);
-
-impl Limits {
-    pub fn of_prefetch(prefetch: usize, fetch_wait: Duration) -> Self {
-        let queue_bytes = prefetch / 3;
-        Self { queue_bytes, in_flight_bytes: prefetch - queue_bytes, fetch_wait, spread: 1 }
-    }
-
-    pub fn with_spread(self, spread: usize) -> Self {
-        Self { spread, ..self }
-    }
-
-    /// For partitions that must advance together. A fetch takes a little from each of several, and less is prefetched,
-    /// since pausing a partition throws its prefetch away.
-    pub fn in_step(self) -> Self {
-        Self {
-            queue_bytes: self.queue_bytes / 4,
-            in_flight_bytes: self.in_flight_bytes / 4,
-            spread: 4,
-            fetch_wait: IN_STEP_FETCH_WAIT,
-        }
-    }
 }
 
 impl Clients {
@@ -103,7 +48,9 @@ impl Clients {
 
     /// A fetcher that always fetches one batch at a time, for reading a few records.
     pub fn small_fetcher(&self) -> Result<Fetcher> {
-        Fetcher::new(self, Limits { in_flight_bytes: 0, ..Limits::of_prefetch(1 << 20, FETCH_WAIT) }, None)
+        let mut limits = Limits::of_prefetch(1 << 20, FETCH_WAIT);
+        limits.in_flight_bytes = 0;
+        Fetcher::new(self, limits, None)
     }
 }
 
@@ -111,7 +58,7 @@ impl Fetcher {
     pub(super) fn new(clients: &Clients, limits: Limits, on_arrival: Option<SyncSender<()>>) -> Result<Self> {
         let fetch_size = FetchSize::new(limits.in_flight_bytes);
         Ok(Self {
-            client: Client::new(clients, limits, fetch_size.bytes(), on_arrival.clone())?,
+            client: FetchClient::new(clients, limits, fetch_size.bytes(), on_arrival.clone())?,
             clients: clients.clone(),
             limits,
             fetch_size,
@@ -138,12 +85,18 @@ impl Fetcher {
 
     /// Assigns partitions, each with the first offset to deliver. None of them may be assigned already.
     pub fn start(&mut self, topic: &str, offsets: impl IntoIterator<Item = (i32, Offset)>) -> Result<()> {
-        let offsets: BTreeMap<i32, Offset> = offsets.into_iter().collect();
-        if offsets.is_empty() {
+        let starts = offsets.into_iter().map(|(partition, offset)| Start { partition, offset, anchor: None });
+        self.resume(topic, None, &starts.collect_vec())
+    }
+
+    /// The same for offsets that an earlier reading has reached. If the topic no longer has this id, or a partition its
+    /// anchor, then no record of it is delivered, and it is [unreadable](Fetched::Unreadable).
+    pub(super) fn resume(&mut self, topic: &str, topic_id: Option<&str>, starts: &[Start]) -> Result<()> {
+        if starts.is_empty() {
             return Ok(());
         }
-        self.client.assign([(topic, &offsets)])?;
-        self.positions.insert(topic, offsets);
+        self.client.assign(starts.iter().map(|start| (topic, start.partition, start.offset)))?;
+        self.positions.insert(topic, topic_id, starts);
         if self.fetch_size.add_topic(topic) {
             self.replace_at = Some(Instant::now());
         }
@@ -175,25 +128,59 @@ impl Fetcher {
         if !self.client.new_topics.is_empty() {
             self.look_up_new_topics();
         }
-        let mut event = self.client.queue.poll(timeout)?;
+        let client = &self.client;
+        let mut event = client.queue.poll(timeout)?;
         if let Some(message) = event.message() {
             let topic = message.topic();
             let record = message.record();
-            self.positions.advance(topic, record.partition, record.offset + 1);
-            if self.fetch_size.observe(&record) {
-                self.replace_at = Some(Instant::now());
-            }
-            return Some(handle(Fetched::Record(topic, record)));
+            let anchor = message.anchor();
+            let fetched_id = || client.topics.get(topic)?.as_deref();
+            let moved =
+                match self.positions.admit((topic, record.partition), record.offset, anchor, fetched_id) {
+                    Verdict::Deliver => {
+                        if self.fetch_size.observe(&record) {
+                            self.replace_at = Some(Instant::now());
+                        }
+                        return Some(handle(Fetched::Record(topic, record, anchor)));
+                    }
+                    Verdict::Ask(anchor) => client.seek_past(topic, record.partition, anchor),
+                    Verdict::Resume(offset) => client.reassign(topic, record.partition, offset),
+                    Verdict::Foreign(evidence) => Err(recreated(topic, &evidence)),
+                };
+            return Some(handle(Fetched::unless_moved(topic, moved)));
         }
-        let Some(error) = event.error() else {
-            tracing::debug!("librdkafka: {}", event.log_line().unwrap_or_default());
-            return Some(handle(Fetched::Nothing));
-        };
-        let fetched = Fetched::from(error);
+        let error = event.error();
+        let log_line = event.log_line().map(String::from);
+        drop(event);
+        Some(handle(match error {
+            Some(error) => self.take_answer(error.into()),
+            None => self.take_log_line(&log_line.unwrap_or_default()),
+        }))
+    }
+
+    /// For what librdkafka reports as an error, which includes the end of a partition.
+    fn take_answer(&mut self, fetched: Fetched<'static>) -> Fetched<'static> {
+        if let Fetched::End((topic, partition), _) | Fetched::OutOfRange((topic, partition)) = &fetched
+            && let Some(offset) = self.positions.confirm(topic, *partition)
+        {
+            return Fetched::unless_moved(topic, self.client.reassign(topic, *partition, offset));
+        }
         if let Fetched::End((topic, partition), offset) = &fetched {
-            self.positions.advance(topic, *partition, *offset);
+            self.positions.pass_to(topic, *partition, *offset);
         }
-        Some(handle(fetched))
+        fetched
+    }
+
+    fn take_log_line(&mut self, line: &str) -> Fetched<'static> {
+        if let Some((topic, id)) = read_topic_id(line) {
+            self.client.topics.insert(topic.to_owned(), Some(id.to_owned()));
+            self.positions.check_again(topic);
+        }
+        // Unless the user has asked for them, nearly all lines are there only for the one above.
+        if self.clients.is_debugging() {
+            tracing::debug!("librdkafka: {line}");
+        }
+        Fetched::Nothing
     }
 
     #[cold]
@@ -220,15 +207,16 @@ impl Fetcher {
             }
         };
         self.replace_at = None;
+        self.positions.check_all_again();
         let old = std::mem::replace(&mut self.client, new);
         // Closing a consumer has no deadline, so the caller must not wait for it.
         std::thread::spawn(move || drop(old));
     }
 
-    fn new_client(&self) -> Result<Client> {
+    fn new_client(&self) -> Result<FetchClient> {
         let mut client =
-            Client::new(&self.clients, self.limits, self.fetch_size.bytes(), self.on_arrival.clone())?;
-        client.assign(self.positions.0.iter().map(|(topic, offsets)| (topic.as_str(), offsets)))?;
+            FetchClient::new(&self.clients, self.limits, self.fetch_size.bytes(), self.on_arrival.clone())?;
+        client.assign(self.positions.all())?;
         Ok(client)
     }
 
@@ -269,7 +257,7 @@ impl Fetcher {
         while next < range.to {
             // The offset that the event brings the read to, which is the range's end if it is to stop.
             let reached = self.poll(Duration::from_millis(100), |fetched| match fetched {
-                Fetched::Record(_, record) => {
+                Fetched::Record(_, record, _) => {
                     let goes_on = record.offset < range.to && each(&record)?;
                     Ok(if goes_on { record.offset + 1 } else { range.to })
                 }
@@ -310,7 +298,7 @@ impl Fetcher {
         let deadline = Instant::now() + timeout;
         while !waiting.is_empty() && Instant::now() < deadline {
             let answered = self.poll(Duration::from_millis(20), |fetched| match fetched {
-                Fetched::Record(_, record) => {
+                Fetched::Record(_, record, _) => {
                     let oldest = Oldest {
                         timestamp_ms: record.timestamp_ms.unwrap_or(0),
                         bytes: record.bytes() as u64,
@@ -338,114 +326,10 @@ impl Fetcher {
     }
 }
 
-impl Client {
-    fn new(
-        clients: &Clients,
-        limits: Limits,
-        fetch_bytes: usize,
-        on_arrival: Option<SyncSender<()>>,
-    ) -> Result<Self> {
-        let Limits { queue_bytes, fetch_wait, spread, .. } = limits;
-        let partition_bytes = (fetch_bytes / spread).max(MIN_FETCH_BYTES).to_string();
-        let wait_ms = fetch_wait.as_millis().to_string();
-        let fetch_bytes = fetch_bytes.to_string();
-        let queued_kib = (queue_bytes / 1024).clamp(1, 1 << 20).to_string();
-        let queued_messages = (queue_bytes / MESSAGE_OVERHEAD).clamp(1, 1 << 20).to_string();
-        let defaults = [
-            ("fetch.max.bytes", fetch_bytes.as_str()),
-            ("max.partition.fetch.bytes", &partition_bytes),
-            ("queued.min.messages", &queued_messages),
-            // This also limits the size of one batch after decompression.
-            ("receive.message.max.bytes", "1000000000"),
-            ("queued.max.messages.kbytes", &queued_kib),
-            // By default, fetching pauses for a whole second each time that the queue fills.
-            ("fetch.queue.backoff.ms", "5"),
-            ("fetch.error.backoff.ms", "100"),
-            ("fetch.wait.max.ms", &wait_ms),
-            ("check.crcs", "true"),
-        ];
-        let fixed = [
-            ("group.id", clients.group()),
-            ("auto.offset.reset", "error"),
-            ("enable.auto.offset.store", "false"),
-            // This is meant for producers, but librdkafka refuses a fetch limit below it.
-            ("message.max.bytes", "1000"),
-        ];
-        let generation = clients.credentials_generation();
-        let config = clients.config(&[&defaults[..], &FAILOVER].concat(), &fixed);
-        let mut consumer: BaseConsumer<Logger> = create(&config, Logger::default())?;
-        if let Some(on_arrival) = on_arrival {
-            // If the channel is full, a signal is waiting already.
-            consumer.set_nonempty_callback(move || _ = on_arrival.try_send(()));
-        }
-        let consumer = clients.sign_in(consumer);
-        let queue = Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?;
-        Ok(Self { queue, consumer, generation, topics: HashSet::new(), new_topics: Vec::new() })
-    }
-
-    fn assign<'a>(
-        &mut self,
-        topics: impl IntoIterator<Item = (&'a str, &'a BTreeMap<i32, Offset>)>,
-    ) -> Result<()> {
-        let mut list = TopicPartitionList::new();
-        for (topic, offsets) in topics {
-            if self.topics.insert(topic.to_owned()) {
-                self.new_topics.push(topic.to_owned());
-            }
-            for (&partition, &offset) in offsets {
-                list.add_partition(topic, partition)
-                    .set_offset(rdkafka::Offset::Offset(offset.0))
-                    .map_err(outage)?;
-            }
-        }
-        self.consumer.incremental_assign(&list).map_err(outage)
-    }
-
-    fn unassign(&self, topic: &str, partitions: &[i32]) -> Result<()> {
-        let mut list = TopicPartitionList::new();
-        for &partition in partitions {
-            list.add_partition(topic, partition);
-        }
-        self.consumer.incremental_unassign(&list).map_err(outage)
-    }
-
-    /// Asks for the new topics' metadata, which librdkafka would otherwise do up to a second later. Returns
-    /// the answer if it came in time.
-    ///
-    /// A request waits for the fetch that is under way, so all the topics share one. `fetch_metadata` takes
-    /// only one topic, or else asks for all that the cluster has.
-    #[cold]
-    fn look_up_new_topics(&mut self) -> Option<Metadata> {
-        let only_topic = self.new_topics.drain(..).exactly_one().ok();
-        self.consumer.fetch_metadata(only_topic.as_deref(), Duration::from_millis(200)).ok()
-    }
-}
-
-impl Positions {
-    fn insert(&mut self, topic: &str, offsets: BTreeMap<i32, Offset>) {
-        self.0.entry(topic.to_owned()).or_default().extend(offsets);
-    }
-
-    fn remove(&mut self, topic: &str, partitions: &[i32]) {
-        let Some(offsets) = self.0.get_mut(topic) else { return };
-        for partition in partitions {
-            offsets.remove(partition);
-        }
-        if offsets.is_empty() {
-            self.0.remove(topic);
-        }
-    }
-
-    #[inline]
-    fn advance(&mut self, topic: &str, partition: i32, to: Offset) {
-        if let Some(next) = self.0.get_mut(topic).and_then(|offsets| offsets.get_mut(&partition)) {
-            *next = to.max(*next);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
     use crate::config::Config;
     use crate::kafka::cluster::Bound;
@@ -464,7 +348,7 @@ mod tests {
         while !is_done(fetcher, delivered) {
             assert!(Instant::now() < deadline, "the records did not come");
             fetcher.poll(Duration::from_millis(20), |fetched| {
-                if let Fetched::Record(topic, record) = fetched {
+                if let Fetched::Record(topic, record, _) = fetched {
                     delivered.entry((topic.to_owned(), record.partition)).or_default().push(record.offset);
                 }
             });
@@ -508,6 +392,30 @@ mod tests {
             .collect();
         poll_until(&mut fetcher, &mut delivered, |_, delivered| count(delivered) >= count(&expected));
         assert_eq!(delivered, expected);
+    }
+
+    #[test]
+    fn no_record_is_delivered_if_the_topic_has_another_id_than_is_expected() {
+        let kafka = InProcessCluster::start(&[("a", 1)]).unwrap();
+        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
+        let clients = Clients::new(&config.settings.kafka).unwrap();
+        let feeder = clients.feeder().unwrap();
+        feeder.send("a", "key", "value").unwrap();
+        feeder.flush().unwrap();
+        let id = clients.clone().patient().cluster().unwrap().topic_ids(&["a"]).unwrap().remove("a").unwrap();
+        let is_delivered = |expected: &str| {
+            let mut fetcher = clients.small_fetcher().unwrap();
+            fetcher
+                .resume("a", Some(expected), &[Start { partition: 0, offset: Offset::ZERO, anchor: None }])
+                .unwrap();
+            let answer = |fetched: Fetched<'_>| match fetched {
+                Fetched::Record(..) => Some(true),
+                Fetched::Unreadable(..) => Some(false),
+                _ => None,
+            };
+            std::iter::repeat_with(|| fetcher.poll(Duration::from_secs(60), answer).unwrap()).flatten().next()
+        };
+        assert_eq!([is_delivered(&id), is_delivered("another")], [Some(true), Some(false)]);
     }
 
     #[test]

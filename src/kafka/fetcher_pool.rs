@@ -9,9 +9,11 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use super::clients::Clients;
+use super::fetch_client::{FETCH_WAIT, Limits};
 use super::fetched::Fetched;
-use super::fetcher::{FETCH_WAIT, Fetcher, Limits};
-use crate::model::{Offset, OffsetRange, Result};
+use super::fetcher::Fetcher;
+use super::positions::Start;
+use crate::model::{OffsetRange, Result};
 
 const TOPICS_PER_FETCHER: usize = 400;
 /// A pool of more than [`FEW_FETCHERS`] asks less often whether its quiet topics are still quiet.
@@ -58,16 +60,15 @@ impl Clients {
 }
 
 impl FetcherPool {
-    pub fn start(&mut self, topic: &str, offsets: impl IntoIterator<Item = (i32, Offset)>) -> Result<()> {
-        let mut offsets = offsets.into_iter().peekable();
-        if offsets.peek().is_none() {
+    pub fn resume(&mut self, topic: &str, topic_id: Option<&str>, starts: &[Start]) -> Result<()> {
+        if starts.is_empty() {
             return Ok(());
         }
         let place = match self.place_of(topic) {
             Some(place) => place,
             None => self.add_topic(topic)?,
         };
-        self.fetchers[place].start(topic, offsets)
+        self.fetchers[place].resume(topic, topic_id, starts)
     }
 
     pub fn stop(&mut self, topic: &str, partitions: impl IntoIterator<Item = i32>) -> Result<()> {
@@ -167,8 +168,10 @@ mod tests {
     use super::*;
     use crate::config::Config;
     use crate::kafka::demo::InProcessCluster;
+    use crate::model::Offset;
 
     const PATIENCE: Duration = Duration::from_secs(60);
+    const FIRST: [Start; 1] = [Start { partition: 0, offset: Offset::ZERO, anchor: None }];
 
     struct Quiet {
         _kafka: InProcessCluster,
@@ -195,7 +198,7 @@ mod tests {
         let deadline = Instant::now() + PATIENCE;
         for group in [&names[..1], &names[1..]] {
             for name in group {
-                pool.start(name, [(0, Offset::ZERO)]).unwrap();
+                pool.resume(name, None, &FIRST).unwrap();
             }
             let mut waiting: HashSet<&String> = group.iter().collect();
             while !waiting.is_empty() {
@@ -219,7 +222,7 @@ mod tests {
         fn next_record(&mut self) -> (String, Offset) {
             loop {
                 let record = self.pool.poll(PATIENCE, |fetched| match fetched {
-                    Fetched::Record(topic, record) => Some((topic.to_owned(), record.offset)),
+                    Fetched::Record(topic, record, _) => Some((topic.to_owned(), record.offset)),
                     _ => None,
                 });
                 if let Some(record) = record.expect("nothing arrived") {
@@ -242,7 +245,7 @@ mod tests {
 
         // A topic that is stopped may come back, so its place is not given away.
         pool.stop("t0", [0]).unwrap();
-        pool.start("new", [(0, Offset::ZERO)]).unwrap();
+        pool.resume("new", None, &FIRST).unwrap();
         assert_eq!(pool.place_of("new"), Some(2));
     }
 
@@ -254,7 +257,7 @@ mod tests {
         let pool = Clients::new(&config.settings.kafka).unwrap().fetcher_pool(18 << 20).unwrap();
         let mut quiet = Quiet { _kafka: kafka, producer, pool };
         (0..3).for_each(|_| quiet.send("a"));
-        quiet.pool.start("a", [(0, Offset::ZERO)]).unwrap();
+        quiet.pool.resume("a", None, &FIRST).unwrap();
         for (offset, spread) in (0..).zip([1, 8, 1]) {
             quiet.pool.set_spread(spread);
             assert_eq!(quiet.next_record(), ("a".to_owned(), Offset(offset)));
@@ -272,7 +275,7 @@ mod tests {
             quiet.send(topic);
             assert_eq!(quiet.next_record(), (topic.to_owned(), Offset::ZERO));
         }
-        quiet.pool.start("t501", [(0, Offset::ZERO)]).unwrap();
+        quiet.pool.resume("t501", None, &FIRST).unwrap();
         assert_eq!(quiet.next_record(), ("t501".to_owned(), Offset::ZERO));
     }
 }

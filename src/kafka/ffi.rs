@@ -17,9 +17,11 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{BaseProducer, FutureProducer, Producer, ProducerContext};
 
 use super::partition::Partition;
-use crate::model::{Header, Headers, Millis, Offset, Record};
+use crate::model::{Anchor, Header, Headers, Millis, Offset, Record};
 
 const OK: rd_kafka_resp_err_t = rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
+/// What stands for a topic's id if the broker has none: the UUID of all zeros, in base64.
+pub const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
 
 /// A reference to one of a client's queues. It must be dropped before the client.
 pub struct Queue(NonNull<rd_kafka_queue_t>);
@@ -119,6 +121,13 @@ impl Message<'_> {
         unsafe { text(rd_kafka_topic_name(self.0.rkt)) }
     }
 
+    /// `None` if the broker has no leader epochs.
+    pub fn anchor(&self) -> Option<Anchor> {
+        // SAFETY: the message is alive.
+        let leader_epoch = unsafe { rd_kafka_message_leader_epoch(self.0) };
+        (leader_epoch >= 0).then_some(Anchor { offset: Offset(self.0.offset), leader_epoch })
+    }
+
     pub fn record(&self) -> Record<'_> {
         // SAFETY: key and payload are null, or valid for their lengths while the message lives.
         unsafe {
@@ -184,6 +193,17 @@ unsafe fn slice<'a, T>(pointer: *const T, length: usize) -> Option<&'a [T]> {
     }
     // SAFETY: as the caller promises.
     Some(unsafe { std::slice::from_raw_parts(pointer, length) })
+}
+
+/// Gives every offset in a list this leader epoch.
+pub fn set_leader_epoch(list: &mut TopicPartitionList, leader_epoch: i32) {
+    // SAFETY: the list is alive and not shared, and has `cnt` elements.
+    unsafe {
+        let list = &*list.ptr();
+        for at in 0..list.cnt as usize {
+            rd_kafka_topic_partition_set_leader_epoch(list.elems.add(at), leader_epoch);
+        }
+    }
 }
 
 /// An admin request that has been sent, and whose reply is still to be read.
@@ -324,8 +344,6 @@ pub fn topic_ids<C: ClientContext>(
     topics: &[&str],
     timeout: Duration,
 ) -> Result<HashMap<String, String>, String> {
-    /// The UUID of all zeros, in base64.
-    const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
     let names: Vec<CString> = topics.iter().filter_map(|topic| CString::new(*topic).ok()).collect();
     let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
     // SAFETY: the names outlive the call, which copies the collection.

@@ -41,7 +41,7 @@ pub use mark::{
     TransactionPart,
 };
 pub use nature::Nature;
-pub use offsets::{LaneKind, Offset, OffsetRange, Span};
+pub use offsets::{Anchor, LaneKind, Offset, OffsetRange, Span};
 pub use paste::{REPAIR_COMMAND, table_command};
 pub use position::{Series, SourcePosition};
 pub use record::{Header, Headers, NoHeaders, OwnedRecord, Record};

@@ -169,6 +169,14 @@ impl LaneKind {
     }
 }
 
+/// A record's offset, and the epoch of the leader that wrote it. While a partition still has its anchor, it has not been
+/// truncated below that offset. Anchors are ordered by offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Anchor {
+    pub offset: Offset,
+    pub leader_epoch: i32,
+}
+
 /// What a lane found in one stretch of a partition. A lane's spans join end to end, holes included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
@@ -186,6 +194,8 @@ pub struct Span {
     pub heard_ms: Millis,
     /// When the source committed the last change.
     pub source_ms: Millis,
+    /// That of the last record, if the broker has leader epochs. All the records of a span have the same epoch.
+    pub anchor: Option<Anchor>,
 }
 
 impl Span {
@@ -193,11 +203,16 @@ impl Span {
         Self { partition, range: OffsetRange::new(at, at), ..Self::default() }
     }
 
-    /// It and the span that follows it as one, unless either is lost or something lies between them.
+    /// Whether a record with this anchor may be among its own.
+    pub fn fits(&self, anchor: Option<Anchor>) -> bool {
+        self.anchor.zip(anchor).is_none_or(|(own, other)| own.leader_epoch == other.leader_epoch)
+    }
+
+    /// It and the span that follows it as one, unless either is lost, something lies between them, or their leaders differ.
     pub fn join(self, next: Self) -> Option<Self> {
         let known = |first: Millis, otherwise: Millis| if first == 0 { otherwise } else { first };
         let adjoin = self.partition == next.partition && self.range.to == next.range.from;
-        (adjoin && !self.lost && !next.lost).then(|| Self {
+        (adjoin && !self.lost && !next.lost && self.fits(next.anchor)).then(|| Self {
             range: OffsetRange::new(self.range.from, next.range.to),
             records: self.records + next.records,
             bytes: self.bytes + next.bytes,
@@ -205,6 +220,7 @@ impl Span {
             last_ms: known(next.last_ms, self.last_ms),
             heard_ms: known(next.heard_ms, self.heard_ms),
             source_ms: known(next.source_ms, self.source_ms),
+            anchor: self.anchor.max(next.anchor),
             ..self
         })
     }
@@ -219,6 +235,7 @@ impl Span {
         let before = Self {
             last_ms: self.first_ms.min(self.last_ms),
             source_ms: 0,
+            anchor: self.anchor.map(|last| Anchor { offset: last.offset.min(Offset(at.0 - 1)), ..last }),
             ..part(OffsetRange::new(self.range.from, at))
         };
         (before, part(OffsetRange::new(at, self.range.to)))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::queue::Generation;
 use crate::config::TopicSettings;
-use crate::model::{OffsetRange, Shape, TopicNumber};
+use crate::model::{Anchor, OffsetRange, Shape, TopicNumber};
 use crate::policy::ledger::dead_letter::Refusals;
 
 /// What has changed for one reader since it last asked.
@@ -21,6 +21,8 @@ pub struct ReaderNews {
 pub struct LanePlan {
     pub generation: Generation,
     pub number: TopicNumber,
+    /// The id of the topic that the ledger's offsets belong to, if Kafka has such ids.
+    pub kafka_id: Option<String>,
     pub settings: Arc<TopicSettings>,
     /// The tables that the topic has filled.
     pub shapes: Arc<[Shape]>,
@@ -40,6 +42,8 @@ pub struct LaneRange {
     /// From where the ledger has the lane to where it ends. A lane that is running already goes on from where
     /// it stands, unless its end has changed: then it has filled one gap, and this is the next.
     pub offsets: OffsetRange,
+    /// The partition must still have this record.
+    pub anchor: Option<Anchor>,
     /// False while the scan window pauses it.
     pub may_fetch: bool,
 }

@@ -45,6 +45,7 @@ impl Owned {
     /// Copies into a ledger what is known only in memory.
     pub fn annotate(&self, ledger: &mut PartitionLedger, now_ms: Millis) {
         ledger.watermark_ms = ledger.watermark_ms.max(self.watermark.ms());
+        ledger.anchor = ledger.anchor.max(self.ledger.anchor);
         ledger.caught_up |= self.has_caught_up(now_ms);
         if let Some(End { seen, stable }) = self.end {
             ledger.end = seen.end;

@@ -218,6 +218,7 @@ impl Topic {
                 Some(LaneRange {
                     partition,
                     offsets: OffsetRange::new(owned.ledger.head, Offset::MAX),
+                    anchor: owned.ledger.anchor,
                     may_fetch: match member {
                         Some(member) => !member.paused.contains(&partition),
                         None => self.window.may_fetch(partition),
@@ -227,6 +228,7 @@ impl Topic {
             LaneKind::Backfill if self.may_backfill => Some(LaneRange {
                 partition,
                 offsets: owned.ledger.gaps.first()?.remaining(),
+                anchor: owned.ledger.anchor,
                 may_fetch: true,
             }),
             LaneKind::Head | LaneKind::Backfill => None,

@@ -23,6 +23,7 @@ mod lag;
 mod layers;
 mod load;
 mod logs;
+mod lost_tails;
 mod maxwell;
 mod memory;
 mod month;

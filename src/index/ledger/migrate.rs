@@ -74,6 +74,10 @@ pub const MIGRATIONS: &[Migration] = &[
          CREATE TABLE _freshet_set_aside (follower TEXT, label TEXT, key BYTEA NOT NULL, cause TEXT NOT NULL,
              PRIMARY KEY (follower, label))",
     ),
+    Migration::Additive(
+        "CREATE TABLE _freshet_anchors (log BIGINT, partition_id BIGINT, record_offset BIGINT NOT NULL,
+             leader_epoch BIGINT NOT NULL, PRIMARY KEY (log, partition_id))",
+    ),
 ];
 
 /// What tells an index from any other.

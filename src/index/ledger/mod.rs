@@ -5,6 +5,7 @@
 //! caller must hold the entry's lock from before it reads until it commits. Steps that span several tables
 //! are methods of [`Ledger`] itself.
 
+mod anchors;
 mod archive;
 mod catalog;
 mod completeness;
@@ -35,6 +36,7 @@ mod view;
 
 use std::collections::BTreeSet;
 
+use self::anchors::Anchors;
 pub use self::archive::{ArchiveLedger, new_id};
 pub use self::catalog::Catalog;
 pub use self::completeness::complete_ms;
@@ -86,6 +88,10 @@ impl<'a> Ledger<'a> {
 
     pub fn partitions(self) -> PartitionLedgers<'a> {
         PartitionLedgers::new(self.db)
+    }
+
+    pub fn anchors(self) -> Anchors<'a> {
+        Anchors::new(self.db)
     }
 
     pub fn segments(self) -> Segments<'a> {

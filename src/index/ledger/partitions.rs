@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::anchors::Anchors;
 use super::json::{from_json, to_json};
 use super::topics::Topics;
 use crate::index::sql::{Bulk, Connection, Lock, ReadCell, Row};
@@ -39,8 +40,10 @@ impl<'a> PartitionLedgers<'a> {
     /// those and committed, whoever owned them before cannot write.
     pub fn claim(&mut self, topic: TopicNumber, partitions: &[i32], owner: &str) -> Result<Partitions> {
         let mut ledgers = self.lock_and_read(topic, partitions, true)?;
-        for ledger in ledgers.values_mut() {
+        let mut anchors = Anchors::new(self.db).of(topic)?;
+        for (partition, ledger) in &mut ledgers {
             ledger.claim(owner);
+            ledger.anchor = anchors.remove(partition);
         }
         Ok(ledgers)
     }

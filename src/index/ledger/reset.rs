@@ -1,5 +1,6 @@
 //! Forgets how far a topic has been read. This is also the way out of a damaged ledger.
 
+use super::anchors::Anchors;
 use super::archive::ArchiveLedger;
 use super::catalog::Catalog;
 use super::corrections::StoredCorrections;
@@ -99,6 +100,7 @@ pub fn delete_offsets(db: &mut dyn Connection, topic: TopicNumber) -> Result<()>
     let mut partitions = PartitionLedgers::new(db);
     partitions.lock_all(topic)?;
     partitions.delete(topic)?;
+    Anchors::new(db).delete(topic)?;
     Segments::new(db).delete(topic)?;
     StoredCorrections::new(db).delete(topic)?;
     DeadLetters::new(db).delete(topic)

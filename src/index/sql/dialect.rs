@@ -156,6 +156,8 @@ pub struct LedgerSql {
     pub select_partitions: &'static str,
     /// Bulk: every column of `_freshet_partitions`.
     pub put_partitions: &'static str,
+    /// Bulk: every column of `_freshet_anchors`. It leaves a later anchor alone.
+    pub raise_anchors: &'static str,
     /// Bulk: `table_id`, `key`. Gives `key`.
     pub select_note_keys: &'static str,
     /// Bulk: `table_id`, `key`. Gives `key` and `history`.

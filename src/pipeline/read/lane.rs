@@ -1,6 +1,6 @@
 //! One lane: where it stands in its partition, and what it has read since the last chunk.
 
-use crate::model::{Millis, Offset, Span};
+use crate::model::{Anchor, Millis, Offset, Span};
 use crate::policy::memory::window::LaneTime;
 use crate::scheduler::LaneRange;
 use crate::telemetry::now_ms;
@@ -19,6 +19,8 @@ pub struct Lane {
     /// Where it stood when the lanes' progress was last compared.
     pub compared_at: Offset,
     previous_ms: Millis,
+    /// The latest of the ledger and of the closed spans.
+    anchor: Option<Anchor>,
 }
 
 impl Lane {
@@ -32,11 +34,17 @@ impl Lane {
             is_yielding: false,
             compared_at: range.offsets.from,
             previous_ms: 0,
+            anchor: range.anchor,
         }
     }
 
     pub fn next(&self) -> Offset {
         self.open.range.to
+    }
+
+    /// The record that the partition must still have, for the lane to go on.
+    pub fn anchor(&self) -> Option<Anchor> {
+        self.anchor.max(self.open.anchor)
     }
 
     pub fn is_done(&self) -> bool {
@@ -82,6 +90,7 @@ impl Lane {
         if self.open.range.is_empty() {
             return None;
         }
+        self.anchor = self.anchor();
         let next = Span::empty(self.open.partition, self.next());
         Some(std::mem::replace(&mut self.open, next))
     }

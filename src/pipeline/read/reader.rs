@@ -9,7 +9,7 @@ use super::fetch_troubles::FetchTroubles;
 use super::topic_lanes::{Blocked, TopicLanes};
 use crate::decode::Registry;
 use crate::kafka::{Fetched, FetcherPool, Partition};
-use crate::model::{Error, LaneKind, Record, Response, Result, Tablet};
+use crate::model::{Anchor, Error, LaneKind, Record, Response, Result, Tablet};
 use crate::pipeline::bell::Bell;
 use crate::pipeline::shared::Shared;
 use crate::policy::ledger::topic::recreated;
@@ -127,7 +127,7 @@ impl Reader<'_> {
     #[inline]
     fn take(&mut self, fetched: Fetched<'_>) -> Then {
         match fetched {
-            Fetched::Record(topic, record) => return self.take_record(topic, &record),
+            Fetched::Record(topic, record, anchor) => return self.take_record(topic, &record, anchor),
             Fetched::End((topic, partition), offset) => {
                 self.fetch_worked(&topic, partition);
                 if let Some(lane) =
@@ -154,7 +154,7 @@ impl Reader<'_> {
     }
 
     #[inline]
-    fn take_record(&mut self, topic: &str, record: &Record<'_>) -> Then {
+    fn take_record(&mut self, topic: &str, record: &Record<'_>, anchor: Option<Anchor>) -> Then {
         self.open_since.get_or_insert_with(Instant::now);
         self.fetch_worked(topic, record.partition);
         let Some(lanes) = self.topics.get_mut(topic) else { return Then::PollAgain };
@@ -164,7 +164,7 @@ impl Reader<'_> {
                 scheduler.reserve_dead_letter(topic, self.id.lane, generation, (partition, offset))
             })
         };
-        match lanes.read(record, reserve) {
+        match lanes.read(record, anchor, reserve) {
             Ok(false) => Then::PollAgain,
             Ok(true) => Then::Flush(topic.to_owned()),
             // The record needs a schema that the registry has not given. Only its own topic waits.

@@ -7,9 +7,10 @@ use std::time::Instant;
 use super::lane::Lane;
 use crate::config::TopicSettings;
 use crate::decode::{Decoded, Decoder, Registry, Skip};
-use crate::kafka::FetcherPool;
+use crate::kafka::{FetcherPool, Start};
 use crate::model::{
-    Error, LaneKind, Mark, Marked, Millis, Offset, OffsetRange, OwnedRecord, Record, Response, Result, Span,
+    Anchor, Error, LaneKind, Mark, Marked, Millis, Offset, OffsetRange, OwnedRecord, Record, Response,
+    Result, Span,
 };
 use crate::policy::ledger::dead_letter::{DeadLetter, Refusals, flood};
 use crate::policy::memory::budget::FOLD_BYTES_PER_ROW;
@@ -18,6 +19,7 @@ use crate::telemetry::metrics::{CLOCK_STEPS, CONSUMED, PASSED, ZERO_DATES};
 
 pub struct TopicLanes {
     topic: String,
+    kafka_id: Option<String>,
     pub generation: Generation,
     pub lanes: BTreeMap<i32, Lane>,
     /// Whether the topic's queue can take more.
@@ -65,6 +67,7 @@ impl TopicLanes {
         };
         Self {
             topic: topic.to_owned(),
+            kafka_id: plan.kafka_id.clone(),
             generation: plan.generation,
             lanes: BTreeMap::new(),
             has_room: false,
@@ -113,14 +116,14 @@ impl TopicLanes {
         for (&partition, lane) in &mut self.lanes {
             let should_fetch = may_read && lane.may_fetch && !lane.is_yielding && !lane.is_done();
             if should_fetch && !lane.is_fetching {
-                starting.push((partition, lane.next()));
+                starting.push(Start { partition, offset: lane.next(), anchor: lane.anchor() });
             } else if !should_fetch && lane.is_fetching {
                 stopping.push(partition);
             }
             lane.is_fetching = should_fetch;
         }
         fetchers.stop(&self.topic, stopping)?;
-        fetchers.start(&self.topic, starting)
+        fetchers.resume(&self.topic, self.kafka_id.as_deref(), &starting)
     }
 
     /// Takes the lanes off the consumer, and drops what they have decoded.
@@ -132,11 +135,19 @@ impl TopicLanes {
     /// Returns whether a chunk is now due. After an error the lane stands just before the record.
     /// `reserve` says whether the topic may have another dead letter.
     #[inline]
-    pub fn read(&mut self, record: &Record<'_>, reserve: impl FnOnce(Generation) -> bool) -> Result<bool> {
+    pub fn read(
+        &mut self,
+        record: &Record<'_>,
+        anchor: Option<Anchor>,
+        reserve: impl FnOnce(Generation) -> bool,
+    ) -> Result<bool> {
         let Some(lane) = self.lanes.get_mut(&record.partition).filter(|lane| record.offset >= lane.next())
         else {
             return Ok(false);
         };
+        if !lane.open.fits(anchor) {
+            self.spans.extend(lane.close_span());
+        }
         lane.pass_to(record.offset);
         if lane.is_done() {
             return Ok(true);
@@ -177,6 +188,7 @@ impl TopicLanes {
             });
         }
         let has_stepped_back = lane.count(timestamp_ms, bytes - bytes_before, is_barrier, &mut self.clock_ms);
+        lane.open.anchor = anchor;
         self.tally.records += 1;
         self.tally.clock_steps += u64::from(has_stepped_back);
         // A segment can end only where a span does.

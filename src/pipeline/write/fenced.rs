@@ -45,11 +45,15 @@ impl Fenced<'_> {
     /// Stores ledgers that are held, with the watermarks and ends that were known only in memory.
     pub fn store(self, tx: &mut Transaction<'_>, ledgers: &mut Partitions) -> Result<()> {
         let job = self.job;
+        let mut new_anchors = Vec::new();
         for (&partition, ledger) in ledgers.iter_mut() {
+            // A ledger that is held has an anchor only if this transaction has applied a record.
+            new_anchors.extend(ledger.anchor.map(|anchor| (partition, anchor)));
             let mut owned = job.owned[&partition].clone();
             owned.watermark.commit(ledger.head, self.head_record_ms(partition), job.settings.lag_buffer_ms);
             owned.annotate(ledger, job.began.ms);
         }
+        tx.ledger().anchors().raise(job.number, &new_anchors)?;
         tx.ledger().partitions().store(job.number, ledgers)
     }
 

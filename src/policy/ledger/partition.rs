@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Epoch, Error, LaneKind, Millis, Offset, OffsetRange, Result, Span};
+use crate::model::{Anchor, Epoch, Error, LaneKind, Millis, Offset, OffsetRange, Result, Span};
 use crate::policy::breaker::Breaker;
 use crate::policy::unknown::UnknownFields;
 
@@ -59,6 +59,9 @@ pub struct PartitionLedger {
     pub record_ms: Millis,
     /// When the source committed the head's last change.
     pub source_ms: Millis,
+    /// The last record that has been applied, by any lane. It has a table of its own, which only the owner reads.
+    #[serde(skip)]
+    pub anchor: Option<Anchor>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -199,6 +202,7 @@ impl PartitionLedger {
         limits: SealLimits,
         now: Millis,
     ) -> Result<Vec<Segment>> {
+        self.anchor = self.anchor.max(span.anchor);
         let ends_in = |gap: &Gap| gap.next < span.range.to && span.range.to <= gap.skipped.to;
         let (next, open) = match lane {
             LaneKind::Head => (&mut self.head, &mut self.open),

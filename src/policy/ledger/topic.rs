@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cursor::Cursor;
 use super::partition::PartitionLedger;
-use crate::model::{Error, Millis, Offset, OffsetRange, Result, TopicNumber, explain};
+use crate::model::{Error, Millis, Offset, OffsetRange, REPAIR_COMMAND, Result, TopicNumber, explain};
 use crate::policy::unknown::UnknownFields;
 
 /// The ledgers of some or all of a topic's partitions, by partition number.
@@ -197,6 +197,8 @@ pub fn damaged(topic: &str, evidence: &str) -> Error {
 pub fn recreated(topic: &str, evidence: &str) -> Error {
     Error::conflict(
         format!("the topic was deleted and made again, or lost its tail: {evidence}"),
-        format!("Run `freshet topic reset {topic}` to read it afresh into the same tables"),
+        format!(
+            "Run `freshet topic reset {topic}` to read it afresh into the same tables. What only the lost records did stays in them, until you run {REPAIR_COMMAND}"
+        ),
     )
 }

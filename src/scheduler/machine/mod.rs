@@ -241,6 +241,7 @@ impl Scheduler {
         Some(LanePlan {
             generation: topic.queue(reader.lane).generation(),
             number: topic.ledger.log,
+            kafka_id: topic.ledger.kafka_id.clone(),
             settings: topic.settings.clone(),
             shapes: topic.shapes.clone(),
             refused: topic.refused.clone(),

@@ -113,7 +113,7 @@ impl Controller {
             let (&partition, lane) = random.choice(&lanes.lanes).unwrap();
             let record = kafka.record(name, partition, lane.next());
             if let Some(record) = record.filter(|_| lane.may_fetch && !is_slow(name, partition)) {
-                lanes.read(&record, |_| false).unwrap();
+                lanes.read(&record, None, |_| false).unwrap();
             }
         }
         if let chunk @ Some(_) = lanes.take_chunk("", now.at) {

@@ -120,6 +120,18 @@ impl Private {
         self.log_file(topic).write_all_at(&[0; 4], 8).unwrap();
     }
 
+    /// How many bytes a topic's first partition has on the broker's disk.
+    pub fn log_bytes(&self, topic: &str) -> u64 {
+        self.log_file(topic).metadata().unwrap().len()
+    }
+
+    /// Crashes the broker, which comes back with only so many of those bytes, and a new leader epoch.
+    pub fn lose_tail(&self, topic: &str, kept_bytes: u64) {
+        self.crash();
+        self.log_file(topic).set_len(kept_bytes).unwrap();
+        self.restart();
+    }
+
     fn log_file(&self, topic: &str) -> std::fs::File {
         let path = self.dir.join(format!("kafka/{topic}-0/00000000000000000000.log"));
         std::fs::File::options().read(true).write(true).open(path).unwrap()

@@ -22,6 +22,9 @@ const LEDGER: LedgerSql = LedgerSql {
         WHERE p.log = s.c0 AND p.partition_id = s.c1",
     put_partitions: "INSERT INTO _freshet_partitions SELECT c0, c1, c2, c3 FROM _freshet_rows
         ON CONFLICT (log, partition_id) DO UPDATE SET owner = excluded.owner, state = excluded.state",
+    raise_anchors: "INSERT INTO _freshet_anchors SELECT c0, c1, c2, c3 FROM _freshet_rows
+        ON CONFLICT (log, partition_id) DO UPDATE SET record_offset = excluded.record_offset, leader_epoch = excluded.leader_epoch
+        WHERE excluded.record_offset > _freshet_anchors.record_offset",
     select_note_keys: "SELECT n.key FROM _freshet_notes AS n, _freshet_rows AS s
         WHERE n.table_id = s.c0 AND n.key = s.c1",
     select_notes: "SELECT n.key, n.history FROM _freshet_notes AS n, _freshet_rows AS s

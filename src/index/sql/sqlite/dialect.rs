@@ -16,6 +16,9 @@ const LEDGER: LedgerSql = LedgerSql {
     select_partitions: "SELECT partition_id, state FROM _freshet_partitions WHERE log = ?1 AND partition_id = ?2",
     put_partitions: "INSERT INTO _freshet_partitions VALUES (?1, ?2, ?3, ?4)
         ON CONFLICT (log, partition_id) DO UPDATE SET owner = excluded.owner, state = excluded.state",
+    raise_anchors: "INSERT INTO _freshet_anchors VALUES (?1, ?2, ?3, ?4)
+        ON CONFLICT (log, partition_id) DO UPDATE SET record_offset = excluded.record_offset, leader_epoch = excluded.leader_epoch
+        WHERE excluded.record_offset > _freshet_anchors.record_offset",
     select_note_keys: "SELECT key FROM _freshet_notes WHERE table_id = ?1 AND key = ?2",
     select_notes: "SELECT key, history FROM _freshet_notes WHERE table_id = ?1 AND key = ?2",
     put_notes: "INSERT INTO _freshet_notes VALUES (?1, ?2, ?3, ?4, ?5, ?6)
