@@ -110,9 +110,9 @@ impl Term {
         let editions = self.editions_to_publish();
         let Some(Work { publisher, .. }) = &mut self.work else { return Ok(()) };
         let interval = self.settings.publish_interval;
-        // A new change is readable sooner if nothing is sent meanwhile. But slow publications would leave no time to send.
-        let is_urgent =
-            publisher.has_fresh_change() && publisher.is_due(interval) && publisher.took < interval;
+        // A new change is readable sooner if nothing is sent meanwhile. But very slow publications would leave no time to send.
+        let is_slow = publisher.took > interval * BACKLOG_INTERVALS;
+        let is_urgent = publisher.has_fresh_change() && publisher.is_due(interval) && !is_slow;
         // Readers must not step back when they are turned to a new edition.
         let is_turning = self.lease.state.may_promote();
         // One that keeps failing must fail every step, or it would never count as trouble.
