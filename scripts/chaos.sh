@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
-# Holds the release binary to its promises under faults: three brokers, three controllers and PostgreSQL,
-# all on loopback. docs/testing.md describes the method.
+# Holds the release binary to its promises under faults, all on loopback. docs/testing.md describes the method.
 #
-#   SEED...            these seeds; 1 to 20 if none is given
-#   --soak MINUTES     one long run, in which memory, descriptors, notes and the ledger must level off
+#   SEED...            these seeds; 1 to 11 if none is given, which makes over 1,000 faults
+#   --scene NAME       only this scene, and any others that are named so; tests/chaos/plan.rs lists them
+#   --soak MINUTES     one long run of the scene `orders`, in which memory, descriptors and the ledger must level off
 #   --without-fencing  check a debug build that ignores owner epochs, seed by seed; succeeds once the checker objects
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-seeds=() is_fenced=true
+seeds=() scenes=() is_fenced=true
 while [ $# -gt 0 ]; do
   case $1 in
     --soak)
@@ -17,22 +17,31 @@ while [ $# -gt 0 ]; do
       export FRESHET_CHAOS_MINUTES=$2
       shift
       ;;
+    --scene)
+      grep -qF "name: \"${2:-}\"" "$root/tests/chaos/plan.rs" || die "--scene takes a name from tests/chaos/plan.rs"
+      scenes+=("$2")
+      shift
+      ;;
     --without-fencing) is_fenced=false ;;
-    *[!0-9]* | '') die "$1 is unknown; give seeds, --soak MINUTES or --without-fencing" ;;
+    *[!0-9]* | '') die "$1 is unknown; give seeds, --scene NAME, --soak MINUTES or --without-fencing" ;;
     *) seeds+=("$1") ;;
   esac
   shift
 done
-all=$(seq -s ' ' 20)
-[ -z "${FRESHET_CHAOS_MINUTES:-}" ] || all=1
-export FRESHET_CHAOS_SEEDS=${seeds[*]:-$all}
+all=$(seq -s ' ' 11)
+[ -z "${FRESHET_CHAOS_MINUTES:-}" ] || all=1 scenes=(orders)
+$is_fenced || scenes=(orders)
+export FRESHET_CHAOS_SEEDS=${seeds[*]:-$all} FRESHET_CHAOS_SCENES=${scenes[*]:-all}
 
 cd "$root"
 need_build_packages
 FRESHET_TEST_JARS=$(scripts/services.sh jars)
 export FRESHET_TEST_JARS
 check=(cargo test --locked --test chaos)
-$is_fenced && exec "${check[@]}" --release -- --ignored --nocapture
+if $is_fenced; then
+  [[ ! $FRESHET_CHAOS_SCENES =~ ^all$|upgrade ]] || use_released
+  exec "${check[@]}" --release -- --ignored --nocapture
+fi
 
 copy=$(mktemp -d)
 at_exit rm -rf "$copy"

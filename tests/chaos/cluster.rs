@@ -4,11 +4,15 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use rdkafka::admin::AdminClient;
 
 use crate::proxy::Link;
 use crate::support::db::Db;
+use crate::support::kafka::{TIMEOUT, config};
 use crate::support::process::Process;
 use crate::support::services::Private;
 use crate::support::{env, free_port, wait_until};
@@ -102,16 +106,26 @@ impl Cluster {
         }
     }
 
+    /// How many replies to commits have been lost since the last call.
+    pub fn take_lost_commits(&self) -> u64 {
+        self.routes.iter().map(|route| route.index.lost_commits.swap(0, Relaxed)).sum()
+    }
+
+    /// How many replicas the first partition of a topic has.
+    pub fn replicas(&self, topic: &str) -> usize {
+        let client: AdminClient<_> = config(&self.direct).create().unwrap();
+        let metadata = client.inner().fetch_metadata(Some(topic), TIMEOUT).unwrap();
+        metadata.topics()[0].partitions().first().map_or(0, |partition| partition.replicas().len())
+    }
+
     /// Call this before stopping another broker, or Kafka itself could lose records.
     pub fn wait_until_replicated(&self) {
-        let mut config = rdkafka::ClientConfig::new();
-        config.set("bootstrap.servers", &self.direct).set_log_level(rdkafka::config::RDKafkaLogLevel::Emerg);
-        let client: rdkafka::admin::AdminClient<_> = config.create().unwrap();
+        let client: AdminClient<_> = config(&self.direct).create().unwrap();
         wait_until("every replica to be in sync", || {
-            client.inner().fetch_metadata(None, std::time::Duration::from_secs(2)).is_ok_and(|metadata| {
+            client.inner().fetch_metadata(None, Duration::from_secs(2)).is_ok_and(|metadata| {
                 let mut partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
                 metadata.brokers().len() == BROKERS
-                    && partitions.all(|partition| partition.isr().len() == BROKERS)
+                    && partitions.all(|partition| partition.isr().len() == partition.replicas().len())
             })
         });
     }

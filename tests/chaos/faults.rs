@@ -1,180 +1,124 @@
-//! The faults, and the seeded schedule that injects them two at a time.
+//! The faults of every scene: those of the controllers, of their connections, and of the services.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::cluster::{BROKERS, CONTROLLERS, Cluster};
+use crate::cluster::BROKERS;
 use crate::fleet::Fleet;
-use crate::log::Log;
-use crate::proxy::Condition;
+use crate::plan::Plan;
+use crate::proxy::{Condition, Link};
+use crate::schedule::{Blow, Fault};
 use crate::support::db::Db;
-use crate::support::kafka::Kafka;
-use crate::support::now_ms;
-use crate::workload::Workload;
+use crate::support::{now_ms, wait_until};
 
-const MAX_PARTITIONS: i32 = 8;
 const MAX_ISOLATION: Duration = Duration::from_secs(25);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
-    KillController,
-    FreezeController,
-    /// Both of a controller's links stall, while it has a batch to write, until the others have taken over and
-    /// have dropped delete markers that are newer than the batch. Only fencing then keeps it from reviving rows.
-    IsolateController,
-    CutConnections,
-    DelayConnections,
-    LoseCommitReplies,
-    RestartBroker,
-    RestartDatabase,
-    FillStore,
-    AddPartition,
-    AbortTransactions,
-    DeleteRecords,
-}
-
-pub struct Stage<'a> {
-    pub cluster: &'a Cluster,
-    pub fleet: &'a Fleet<'a>,
-    pub kafka: &'a Kafka,
-    pub topic: &'a str,
-    /// The index's URL.
-    pub url: &'a str,
-    /// Whether each round has a truncate.
-    pub truncates: bool,
-    pub workload: &'a Workload,
-    pub log: &'a Log,
-}
-
-impl Fault {
-    pub const ALL: [Self; 12] = [
-        Self::KillController,
-        Self::FreezeController,
-        Self::IsolateController,
-        Self::CutConnections,
-        Self::DelayConnections,
-        Self::LoseCommitReplies,
-        Self::RestartBroker,
-        Self::RestartDatabase,
-        Self::FillStore,
-        Self::AddPartition,
-        Self::AbortTransactions,
-        Self::DeleteRecords,
+pub fn common<'a>(plan: &Plan, fleet: &'a Fleet<'a>) -> Vec<Fault<'a>> {
+    let fault = |name, inflict| Fault::new(name, fleet, inflict);
+    let mut faults = vec![
+        fault("freeze a controller", freeze),
+        fault("cut connections", cut_connections),
+        fault("delay connections", delay_connections),
+        fault("restart a broker", restart_broker),
+        fault("fill the store", fill_store),
     ];
+    // Only a controller that runs for long can show a leak.
+    if plan.soak.is_none() {
+        faults.push(fault("kill a controller", kill));
+    }
+    if plan.scene.is_sqlite {
+        faults.push(fault("lock SQLite", lock_sqlite));
+    } else {
+        faults.push(fault("isolate a controller", isolate));
+        faults.push(fault("lose the replies to commits", lose_commit_replies));
+        faults.push(fault("crash PostgreSQL", crash_postgres));
+    }
+    if plan.scene.upgrades {
+        faults
+            .extend((0..fleet.size()).map(|_| fault("upgrade a controller", |fleet, _| fleet.upgrade_one())));
+    }
+    faults
 }
 
-impl Stage<'_> {
-    pub fn can_inflict(&self, fault: Fault) -> bool {
-        fault != Fault::AddPartition || self.log.partitions() < MAX_PARTITIONS
-    }
+fn kill(fleet: &Fleet<'_>, blow: Blow) {
+    fleet.kill_for(blow.seat, blow.duration / 2);
+}
 
-    /// Injects each fault once, two at a time and on different controllers, during bursts that make lanes jump.
-    pub fn round(&self, faults: &[Fault], random: &mut fastrand::Rng, tell: &(dyn Fn(String) + Sync)) {
-        let mut faults = faults.to_vec();
-        random.shuffle(&mut faults);
-        let truncate_at = if self.truncates { Some(random.usize(..faults.len() / 2)) } else { None };
-        for (at, pair) in faults.chunks(2).enumerate() {
-            self.workload.truncates.fetch_or(truncate_at == Some(at), Relaxed);
-            // Some are large enough for batches to go by COPY, in turns and over several connections.
-            self.workload.burst.store(random.u64(..6000) * if random.u8(..6) == 0 { 8 } else { 1 }, Relaxed);
-            let first_seat = random.usize(..CONTROLLERS);
-            std::thread::scope(|scope| {
-                for (&fault, seat) in pair.iter().zip(first_seat..) {
-                    let mut random = random.fork();
-                    let seat = seat % CONTROLLERS;
-                    scope.spawn(move || {
-                        sleep(Duration::from_millis(random.u64(..2500)));
-                        tell(format!("{fault:?} begins, with controller {seat}"));
-                        self.inflict(fault, seat, &mut random);
-                        tell(format!("{fault:?} ends"));
-                    });
-                }
-            });
-        }
-    }
+fn freeze(fleet: &Fleet<'_>, blow: Blow) {
+    fleet.freeze_for(blow.seat, blow.duration * 3 / 2);
+}
 
-    /// Waits until delete markers up to a time have been swept. It gives up after `MAX_ISOLATION`, since
-    /// another fault or a gap can delay the sweep for longer.
-    fn wait_for_sweep(&self, until_ms: i64) {
-        let db = Db::at(self.url);
-        let began = Instant::now();
-        let sql =
-            format!("SELECT 1 FROM _freshet_tables WHERE (state::json->>'horizon_ms')::int8 > {until_ms}");
-        while began.elapsed() < MAX_ISOLATION && db.try_rows(&sql).unwrap_or_default().is_empty() {
-            sleep(Duration::from_millis(200));
-        }
-    }
+/// Both of a controller's links stall, while it has a batch to write, until the others have taken over and have dropped
+/// delete markers that are newer than the batch. Only fencing then keeps it from reviving rows.
+fn isolate(fleet: &Fleet<'_>, blow: Blow) {
+    let route = &fleet.cluster.routes[blow.seat];
+    route.index.set(Condition::Stalled);
+    sleep(Duration::from_millis(500));
+    route.kafka.set(Condition::Stalled);
 
-    /// Returns once the fault has ended.
-    fn inflict(&self, fault: Fault, seat: usize, random: &mut fastrand::Rng) {
-        let route = &self.cluster.routes[seat];
-        let fleet = self.fleet;
-        let link = if random.bool() { &route.kafka } else { &route.index };
-        // The session timeout is 6 s, so about a third of these outlast it.
-        let duration = Duration::from_millis(random.u64(500..9000));
-        let during = |switch: &dyn Fn(bool), duration| {
-            switch(true);
-            sleep(duration);
-            switch(false);
-        };
-        let condition = |condition, is_on| if is_on { condition } else { Condition::Clear };
-        match fault {
-            Fault::KillController => {
-                during(&|is_on| if is_on { fleet.kill(seat) } else { fleet.launch(seat) }, duration / 2)
-            }
-            Fault::FreezeController => during(&|is_on| fleet.freeze(seat, is_on), duration * 3 / 2),
-            Fault::IsolateController => {
-                route.index.set(Condition::Stalled);
-                sleep(Duration::from_millis(500));
-                route.kafka.set(Condition::Stalled);
-                self.wait_for_sweep(now_ms() + 1000);
-                route.kafka.set(Condition::Clear);
-                route.index.set(Condition::Clear);
-            }
-            Fault::CutConnections => during(&|is_on| link.set(condition(Condition::Cut, is_on)), duration),
-            Fault::DelayConnections => {
-                let slow = Condition::Slow(Duration::from_millis(random.u64(10..300)));
-                during(&|is_on| link.set(condition(slow, is_on)), duration);
-            }
-            Fault::LoseCommitReplies => {
-                let lose_commits = |is_on| {
-                    for route in &self.cluster.routes {
-                        route.index.loses_commits.store(is_on, Relaxed);
-                    }
-                };
-                during(&lose_commits, duration / 2);
-            }
-            Fault::RestartBroker => {
-                let broker = random.usize(..BROKERS);
-                self.cluster.stop(broker, random.bool());
-                sleep(duration / 2);
-                self.cluster.launch(broker);
-                self.cluster.wait_until_replicated();
-            }
-            Fault::RestartDatabase => {
-                let postgres = &self.cluster.postgres;
-                during(&|is_on| if is_on { postgres.crash() } else { postgres.restart() }, duration / 2);
-            }
-            Fault::FillStore => {
-                std::fs::write(&fleet.full_flag, "").unwrap();
-                sleep(duration + Duration::from_secs(3));
-                std::fs::remove_file(&fleet.full_flag).unwrap();
-            }
-            Fault::AddPartition => {
-                self.kafka.grow_topic(self.topic, self.log.partitions() + 1);
-                self.log.include(self.log.partitions() + 1);
-            }
-            Fault::AbortTransactions => {
-                during(&|is_on| self.workload.aborts.store(is_on, Relaxed), duration / 2)
-            }
-            Fault::DeleteRecords => {
-                sleep(duration / 4);
-                let partition = random.i32(0..self.log.partitions());
-                let read_to = self.log.read_to.lock().get(&partition).copied().unwrap_or(0);
-                self.log.deleted_to.lock().insert(partition, read_to);
-                self.kafka.delete_records(self.topic, partition, read_to);
-            }
-        }
+    // Another fault or a gap can delay the sweep for longer than is worth waiting.
+    let db = Db::at(&fleet.index_url);
+    let began = Instant::now();
+    let is_swept = format!(
+        "SELECT 1 FROM _freshet_tables WHERE (state::json->>'horizon_ms')::int8 > {}",
+        now_ms() + 1000
+    );
+    while began.elapsed() < MAX_ISOLATION && !db.has(&is_swept) {
+        sleep(Duration::from_millis(200));
     }
+    route.kafka.set(Condition::Clear);
+    route.index.set(Condition::Clear);
+}
+
+fn some_link<'a>(fleet: &'a Fleet<'_>, blow: &mut Blow) -> &'a Link {
+    let route = &fleet.cluster.routes[blow.seat];
+    if fleet.is_sqlite() || blow.random.bool() { &route.kafka } else { &route.index }
+}
+
+fn cut_connections(fleet: &Fleet<'_>, mut blow: Blow) {
+    some_link(fleet, &mut blow).set_for(Condition::Cut, blow.duration);
+}
+
+fn delay_connections(fleet: &Fleet<'_>, mut blow: Blow) {
+    let slow = Condition::Slow(Duration::from_millis(blow.random.u64(10..300)));
+    some_link(fleet, &mut blow).set_for(slow, blow.duration);
+}
+
+fn lose_commit_replies(fleet: &Fleet<'_>, blow: Blow) {
+    let switch = |is_on| {
+        for route in &fleet.cluster.routes {
+            route.index.loses_commits.store(is_on, Relaxed);
+        }
+    };
+    switch(true);
+    sleep(blow.duration / 2);
+    switch(false);
+}
+
+fn restart_broker(fleet: &Fleet<'_>, mut blow: Blow) {
+    let broker = blow.random.usize(..BROKERS);
+    fleet.cluster.stop(broker, blow.random.bool());
+    sleep(blow.duration / 2);
+    fleet.cluster.launch(broker);
+    fleet.cluster.wait_until_replicated();
+}
+
+fn crash_postgres(fleet: &Fleet<'_>, blow: Blow) {
+    fleet.cluster.postgres.crash();
+    sleep(blow.duration / 2);
+    fleet.cluster.postgres.restart();
+}
+
+/// As another program's long write would.
+fn lock_sqlite(fleet: &Fleet<'_>, blow: Blow) {
+    let db = Db::at(&fleet.index_url);
+    wait_until("SQLite's lock", || db.try_rows("BEGIN IMMEDIATE").is_ok());
+    sleep(blow.duration * 3 / 2);
+}
+
+fn fill_store(fleet: &Fleet<'_>, blow: Blow) {
+    std::fs::write(fleet.full_flag(), "").unwrap();
+    sleep(blow.duration + Duration::from_secs(3));
+    std::fs::remove_file(fleet.full_flag()).unwrap();
 }

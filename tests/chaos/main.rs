@@ -1,55 +1,72 @@
-//! Three brokers, three controllers and PostgreSQL under a seeded schedule of faults, held to the five
-//! promises by a checker that shares no code with Freshet. `scripts/chaos.sh` runs it at length.
+//! Three brokers, up to three controllers and their index under a seeded schedule of faults, held to the promises by
+//! checkers that share no code with Freshet. `scripts/chaos.sh` runs it at length, and `docs/testing.md` describes it.
 #![allow(clippy::unwrap_used)]
 
-mod check;
 mod cluster;
 mod faults;
 mod fleet;
-mod log;
-mod observe;
+mod orders;
+mod plan;
 mod proxy;
-mod run;
-mod soak;
+mod schedule;
+mod scrape;
+mod shop;
 #[allow(dead_code)]
 #[path = "../it/support/mod.rs"]
 mod support;
-mod workload;
+mod verdict;
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use self::cluster::Cluster;
-use self::faults::Fault;
-use self::run::Plan;
+use self::plan::{Plan, SCENES, Scene, Source};
+use self::verdict::Verdict;
 
-fn numbers(variable: &str) -> Option<Vec<u64>> {
-    Some(std::env::var(variable).ok()?.split_whitespace().map(|word| word.parse().unwrap()).collect())
+fn words(variable: &str, default: &str) -> Vec<String> {
+    std::env::var(variable).unwrap_or(default.into()).split_whitespace().map(String::from).collect()
+}
+
+fn chosen_scenes() -> Vec<&'static Scene> {
+    let find =
+        |name: &String| SCENES.iter().find(|scene| scene.name == name).expect("there is no such scene");
+    match &words("FRESHET_CHAOS_SCENES", "orders")[..] {
+        [all] if all == "all" => SCENES.iter().collect(),
+        names => names.iter().map(find).collect(),
+    }
 }
 
 #[test]
 #[ignore = "needs Kafka's jars and PostgreSQL"]
 fn the_promises_hold_under_faults() {
+    let scenes = chosen_scenes();
+    let minutes = words("FRESHET_CHAOS_MINUTES", "").pop();
+    let soak = minutes.map(|minutes| Duration::from_secs(60 * minutes.parse::<u64>().unwrap()));
     let cluster = Cluster::start();
-    let soak = numbers("FRESHET_CHAOS_MINUTES").map(|minutes| Duration::from_secs(60 * minutes[0]));
-    let mut totals = BTreeMap::<&str, u64>::new();
-    let mut broken = Vec::new();
-    for seed in numbers("FRESHET_CHAOS_SEEDS").unwrap_or(vec![1]) {
-        // A soak kills no controller, since only one that runs for long can show a leak.
-        let faults = Fault::ALL.into_iter().filter(|fault| soak.is_none() || *fault != Fault::KillController);
-        let verdict = run::run(&cluster, &Plan { seed, faults: faults.collect(), soak });
-        println!("seed {seed}: {} violations; {:?}", verdict.violations.len(), verdict.figures);
-        for violation in verdict.violations.iter().take(10) {
-            println!("  {violation}");
-        }
-        for (name, figure) in verdict.figures {
-            let total = totals.entry(name).or_default();
-            *total = if name.starts_with("most") { figure.max(*total) } else { figure + *total };
-        }
-        if !verdict.violations.is_empty() {
-            broken.push(seed);
+    let shop_servers = LazyCell::new(shop::Servers::start);
+    let mut total = Verdict::default();
+    for seed in words("FRESHET_CHAOS_SEEDS", "1") {
+        for &scene in &scenes {
+            let plan = Plan { scene, seed: seed.parse().unwrap(), soak };
+            let verdict = match scene.source {
+                Source::Orders => orders::run(&cluster, &plan),
+                Source::Shop => shop::run(&cluster, &shop_servers, &plan),
+            };
+            println!(
+                "seed {seed}, {}: {} violations; {:?}",
+                scene.name,
+                verdict.violations.len(),
+                verdict.figures
+            );
+            for violation in verdict.violations.iter().take(10) {
+                println!("  {violation:.600}");
+            }
+            total.require(verdict.violations.is_empty(), || format!("seed {seed}, {}", scene.name));
+            for (name, figure) in verdict.figures {
+                total.count(name, figure);
+            }
         }
     }
-    println!("in all: {totals:#?}");
-    assert!(broken.is_empty(), "a promise was broken with the seeds {broken:?}");
+    println!("in all: {:#?}", total.figures);
+    assert!(total.violations.is_empty(), "a promise was broken in {:?}", total.violations);
 }

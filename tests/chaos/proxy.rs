@@ -35,6 +35,12 @@ impl Link {
         self.changed.notify_all();
     }
 
+    pub fn set_for(&self, condition: Condition, duration: Duration) {
+        self.set(condition);
+        std::thread::sleep(duration);
+        self.set(Condition::Clear);
+    }
+
     /// Listens on a new port, which it returns, for connections to `target`.
     pub fn serve(self: &Arc<Self>, target: u16) -> u16 {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -56,7 +56,8 @@ impl Kafka {
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
+        let replicas = self.brokers.split(',').count().min(3) as i32;
+        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas));
         for (key, value) in settings {
             new = new.set(key, value);
         }

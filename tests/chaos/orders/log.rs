@@ -10,8 +10,8 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
+use crate::orders::workload::{OLD_KEY, UNAVAILABLE};
 use crate::support::kafka::config;
-use crate::workload::{OLD_KEY, UNAVAILABLE};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Change {

@@ -1,4 +1,4 @@
-//! Checks what was observed against the five promises. It knows the log, the ledger's JSON and the files' columns,
+//! Checks what was observed against the promises. It knows the log, the ledger's JSON and the files' columns,
 //! and nothing of how Freshet works.
 
 mod archive;
@@ -8,12 +8,10 @@ mod rows;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use crate::log::Change;
-use crate::observe::{Ledger, Reading, Scrape, holds};
-
-pub const MEMORY_LIMIT_MIB: u64 = 64;
-/// What the manual allows a process beyond `memory.limit`.
-const MEMORY_ALLOWANCE_MIB: u64 = 64;
+use crate::orders::log::Change;
+use crate::orders::observe::{Ledger, Reading, holds};
+use crate::scrape::{Scrape, check_memory};
+use crate::verdict::Verdict;
 
 pub struct History {
     pub log: BTreeMap<i32, Vec<Change>>,
@@ -26,25 +24,6 @@ pub struct History {
     /// Each row at the end, as `id|seq|body`.
     pub table: Vec<String>,
     pub store: PathBuf,
-}
-
-#[derive(Default)]
-pub struct Verdict {
-    pub violations: Vec<String>,
-    /// How much was checked, and how much there was to go wrong. Names of maxima begin with `most`.
-    pub figures: BTreeMap<&'static str, u64>,
-}
-
-impl Verdict {
-    pub fn require(&mut self, holds: bool, violation: impl FnOnce() -> String) {
-        if !holds {
-            self.violations.push(violation());
-        }
-    }
-
-    pub fn count(&mut self, name: &'static str, count: u64) {
-        *self.figures.entry(name).or_default() += count;
-    }
 }
 
 impl History {
@@ -61,11 +40,7 @@ impl History {
         self.check_offsets(verdict);
         archive::check(self, verdict);
         lag::check(self, verdict);
-        let peak_mib = self.scrapes.iter().map(|scrape| scrape.peak_kib / 1024).max().unwrap();
-        verdict.count("most MiB", peak_mib);
-        // A debug build's code alone takes much of the allowance.
-        let is_bounded = cfg!(debug_assertions) || peak_mib <= MEMORY_LIMIT_MIB + MEMORY_ALLOWANCE_MIB;
-        verdict.require(is_bounded, || format!("memory: a controller took {peak_mib} MiB"));
+        check_memory(&self.scrapes, verdict);
     }
 
     fn check_offsets(&self, verdict: &mut Verdict) {

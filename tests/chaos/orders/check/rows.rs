@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{History, Verdict};
-use crate::log::Change;
-use crate::observe::holds;
+use super::History;
+use crate::orders::log::Change;
+use crate::orders::observe::holds;
+use crate::verdict::Verdict;
 
 #[derive(Default)]
 struct Key {

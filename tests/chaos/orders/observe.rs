@@ -1,4 +1,4 @@
-//! What a reader of the index, and a scraper of the controllers, see while the faults go on.
+//! What a reader of the index sees while the faults go on.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -7,11 +7,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::fleet::Fleet;
 use crate::support::db::Db;
 use crate::support::now_ms;
-
-pub const SAMPLE_INTERVAL_MS: i64 = 1000;
 
 /// The table and the ledger in one snapshot.
 pub struct Reading {
@@ -30,18 +27,8 @@ pub struct Ledger {
     pub lost: Vec<Range<i64>>,
     pub not_archived: Vec<Range<i64>>,
     pub jumps: u64,
-}
-
-/// One controller's `/metrics`.
-pub struct Scrape {
-    pub pid: u32,
-    pub asked_ms: i64,
-    pub answered_ms: i64,
-    /// Each partition's index lag and completeness lag, in milliseconds.
-    pub lags: BTreeMap<i32, [i64; 2]>,
-    pub peak_kib: u64,
-    pub resident_kib: u64,
-    pub descriptors: u64,
+    /// Its owner, if it has ever caught up.
+    pub settled_owner: Option<String>,
 }
 
 impl Ledger {
@@ -56,7 +43,17 @@ impl Ledger {
             lost: all("lost").map(|range| int(&range[0])..int(&range[1])).collect(),
             not_archived: all("missed").map(|range| int(&range[0])..int(&range[1])).collect(),
             jumps: int(&state["jumps"]) as u64,
+            settled_owner: if state["caught_up"] == true {
+                state["owner"].as_str().map(String::from)
+            } else {
+                None
+            },
         }
+    }
+
+    /// Every offset below this is applied or lost.
+    pub fn complete_to(&self) -> i64 {
+        self.gaps.first().map_or(self.head, |gap| gap.start)
     }
 }
 
@@ -69,7 +66,7 @@ pub fn read(db: &Db, rows: &mut HashMap<i64, i64>) -> Option<Reading> {
     let asked_ms = now_ms();
     let found = db
         .try_rows(
-            "SELECT id, seq::text FROM orders UNION ALL SELECT partition_id, state FROM _freshet_partitions",
+            "SELECT id, CAST(seq AS TEXT) FROM orders UNION ALL SELECT partition_id, state FROM _freshet_partitions",
         )
         .ok()?;
     let pairs = found.iter().map(|row| row.split_once('|').unwrap());
@@ -98,48 +95,4 @@ pub fn keep_reading(url: &str, is_over: &AtomicBool) -> Vec<Reading> {
         }
         std::thread::sleep(Duration::from_millis(50));
     }
-}
-
-pub fn keep_scraping(fleet: &Fleet<'_>, seat: usize, is_over: &AtomicBool) -> Vec<Scrape> {
-    let client =
-        reqwest::blocking::Client::builder().no_proxy().timeout(Duration::from_secs(2)).build().unwrap();
-    let scrape = || {
-        let controller = fleet.running(seat)?;
-        let asked_ms = now_ms();
-        let text = client.get(format!("http://{}/metrics", controller.address)).send().ok()?.text().ok()?;
-        let answered_ms = now_ms();
-        let pid = controller.pid;
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        let kib = |name: &str| status.split_once(name)?.1.split_whitespace().next()?.parse().ok();
-        let [index, completeness] = ["lag", "completeness_lag"].map(|name| gauges(&text, name));
-        let lags = index
-            .into_iter()
-            .filter_map(|(partition, lag)| Some((partition, [lag, *completeness.get(&partition)?])));
-        let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count() as u64;
-        Some(Scrape {
-            pid,
-            asked_ms,
-            answered_ms,
-            lags: lags.collect(),
-            peak_kib: kib("VmHWM:")?,
-            resident_kib: kib("VmRSS:")?,
-            descriptors,
-        })
-    };
-    let mut scrapes = Vec::new();
-    while !is_over.load(Relaxed) {
-        scrapes.extend(scrape());
-        std::thread::sleep(Duration::from_millis(400));
-    }
-    scrapes
-}
-
-fn gauges(text: &str, name: &str) -> BTreeMap<i32, i64> {
-    let prefix = format!("freshet_partition_{name}_seconds{{");
-    let parse = |line: &str| {
-        let partition =
-            line.strip_prefix(&prefix)?.split_once("partition=\"")?.1.split('"').next()?.parse().ok()?;
-        Some((partition, (line.rsplit(' ').next()?.parse::<f64>().ok()? * 1000.0).round() as i64))
-    };
-    text.lines().filter_map(parse).collect()
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{History, Verdict};
-use crate::observe::SAMPLE_INTERVAL_MS;
+use super::History;
+use crate::scrape::SAMPLE_INTERVAL_MS;
+use crate::verdict::Verdict;
 
 /// A frozen owner reports nothing, and the others report its partitions only once they take it for dead.
 const MAX_SILENCE_MS: i64 = 30_000;
@@ -19,9 +20,8 @@ pub fn check(history: &History, verdict: &mut Verdict) {
             else {
                 continue;
             };
-            let complete_to = ledger.gaps.first().map_or(ledger.head, |gap| gap.start);
             for ((name, from), reported) in
-                [("index", ledger.head), ("completeness", complete_to)].into_iter().zip(lags)
+                [("index", ledger.head), ("completeness", ledger.complete_to())].into_iter().zip(lags)
             {
                 let changes = &history.log[partition];
                 let oldest = changes.get(changes.partition_point(|change| change.offset < from));

@@ -6,8 +6,9 @@ use std::fs::File;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::Value;
 
-use super::{History, Verdict};
-use crate::observe::holds;
+use super::History;
+use crate::orders::observe::holds;
+use crate::verdict::Verdict;
 
 pub fn check(history: &History, verdict: &mut Verdict) {
     let last_in = |folder: &std::path::Path| {
