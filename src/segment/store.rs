@@ -280,3 +280,45 @@ fn store_error(error: &object_store::Error) -> Error {
         "Check that segment.store is there, has room, and lets Freshet's user read, write, list and delete",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::net::TcpListener;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::model::ErrorKind;
+
+    /// A bucket that answers one request, after a while, and then goes away.
+    fn slow_bucket(delay: Duration, property: &str) -> Store {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let properties = [
+            "segment.store=s3://bucket/prefix".into(),
+            format!("segment.store.s3.endpoint=http://{}", listener.local_addr().unwrap()),
+            "segment.store.s3.access_key_id=id".into(),
+            "segment.store.s3.secret_access_key=secret".into(),
+            format!("segment.store.s3.{property}"),
+        ];
+        std::thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            drop(listener);
+            BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+            std::thread::sleep(delay);
+            let _ = stream.write_all(b"HTTP/1.1 200 OK\r\nETag: \"1\"\r\nContent-Length: 0\r\n\r\n");
+        });
+        Store::open(Config::load(None, &properties).unwrap().settings.store.as_ref().unwrap()).unwrap()
+    }
+
+    #[test]
+    #[ignore = "takes over half a minute"]
+    fn a_request_may_take_longer_than_the_clients_own_default() {
+        slow_bucket(Duration::from_secs(32), "region=here").put("file", Vec::new()).unwrap();
+    }
+
+    #[test]
+    fn a_server_that_stays_silent_for_the_read_timeout_is_an_outage() {
+        let store = slow_bucket(Duration::from_secs(100), "read_timeout=100ms");
+        assert_eq!(store.put("file", Vec::new()).unwrap_err().kind, ErrorKind::Outage);
+    }
+}

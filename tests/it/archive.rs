@@ -362,3 +362,22 @@ fn verify_does_not_vouch_for_a_left_out_value_across_a_change_that_it_cannot_rea
     assert_eq!(world.db.rows("SELECT body FROM orders"), ["in neither"]);
     assert!(world.ok(&["verify"]).contains("0 rows equal, 0 not, 1 not checked"));
 }
+
+/// A power cut could otherwise leave the store ahead of the index, and no controller would start.
+#[test]
+#[ignore = "needs strace"]
+fn sqlites_commits_are_synced_before_a_manifest_speaks_of_them() {
+    let mut world = World::without_kafka(Backend::Sqlite);
+    world.set("segment.store=store");
+    world.file("dump.json", r#"{"id":1}"#);
+    let load = world.command(&["load", "dump.json", "-X", "table.name=t", "-X", "table.key=id"]);
+    let mut traced = std::process::Command::new("strace");
+    traced.args(["-f", "-y", "-o", "calls", "-e", "trace=write,pwrite64,fsync,fdatasync"]);
+    traced.arg(load.get_program()).args(load.get_args()).current_dir(world.dir.path());
+    assert!(traced.output().unwrap().status.success());
+
+    let calls = std::fs::read_to_string(world.dir.path().join("calls")).unwrap();
+    let (before_manifest, _) = calls.rsplit_once("/manifests/").unwrap();
+    let last_on_log = before_manifest.lines().rfind(|call| call.contains("index.db-wal>")).unwrap();
+    assert!(last_on_log.contains("sync("), "{last_on_log}");
+}

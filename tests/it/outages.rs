@@ -1,9 +1,11 @@
 //! `freshet status` names each outage while it lasts, and no longer.
 
+use serde_json::Value;
+
 use crate::support::db::Backend;
 use crate::support::java::java;
 use crate::support::services::Private;
-use crate::support::{World, wait_until};
+use crate::support::{World, env, wait_until};
 
 fn wait_for_outage(world: &World, topic: &str, words: &str) {
     world.wait_for_topic(topic, words, |topic| topic["retrying"].to_string().contains(words));
@@ -84,4 +86,31 @@ fn kafkas_outage_is_named_from_the_start_and_while_running() {
     assert!(freshet.get("/status").1.contains(r#""outages":["#) && is_named());
     kafka.restart();
     wait_for_calm(&world, &orders.topic);
+}
+
+#[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn postgresqls_stop_before_wraparound_is_an_outage_and_makes_no_dead_letter() {
+    let server = Private::postgres();
+    let mut world = World::on(Some(&env("FRESHET_TEST_BROKERS")), Some(server.address()));
+    world.set("errors.tolerance=all");
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
+    orders.insert(&writer, 0..10);
+    let freshet = world.start();
+    world.wait_until_mirrored(&orders);
+    // The slot keeps autovacuum from ending the stop, as a forgotten one does.
+    world.db.run("SELECT pg_create_logical_replication_slot('forgotten', 'pgoutput')");
+    world.db.run("ALTER SYSTEM SET autovacuum_naptime = 1");
+    server.use_up_transaction_ids();
+
+    orders.insert(&writer, 10..20);
+    wait_until("the refusal", || {
+        let status: Value = serde_json::from_str(&freshet.get("/status").1).unwrap();
+        status["topics"][0]["retrying"].to_string().contains("wraparound")
+    });
+    wait_until("the slot to be dropped", || world.db.has("SELECT pg_drop_replication_slot('forgotten')"));
+    world.wait_until_mirrored(&orders);
+    wait_for_calm(&world, &orders.topic);
+    assert_eq!(world.topic(&orders.topic)["dead_letters"], 0);
 }

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use super::db::Db;
 use super::process::signal;
 
 pub struct Private {
@@ -18,7 +19,7 @@ pub struct Private {
 }
 
 /// Each service gets ten ports below the ephemeral range, which no other test takes even while the service is down.
-fn reserve_ports() -> u16 {
+pub fn reserve_ports() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| (10 * fastrand::u16(2000..3000)).into());
     NEXT.fetch_add(10, Ordering::Relaxed)
 }
@@ -105,6 +106,30 @@ impl Private {
             "FRESHET_TEST_SEARCH" => signal(self.pid_in("search/pid"), "KILL"),
             _ => signal(self.pid_in("postgres/postmaster.pid"), "QUIT"),
         }
+        self.wait_until_ended();
+    }
+
+    /// Starts PostgreSQL again with so few transaction ids left that it takes no writes until it has been vacuumed.
+    pub fn use_up_transaction_ids(&self) {
+        const PER_FILE: u64 = 1 << 20;
+        // It stops three million ids before 2^31.
+        const FILE: u64 = 2046;
+        let bin =
+            Db::at(&self.address()).rows("SELECT setting FROM pg_config WHERE name = 'BINDIR'").remove(0);
+        signal(self.pid_in("postgres/postmaster.pid"), "INT");
+        self.wait_until_ended();
+        let script = format!(
+            r#"source "$0" && unprivileged "$1/pg_resetwal" -x {} "$2" && unprivileged truncate -s 256K "$2/pg_xact/{FILE:04X}""#,
+            FILE * PER_FILE
+        );
+        let mut command = Command::new("bash");
+        command.args(["-c", &script, concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/lib.sh"), &bin]);
+        let output = command.arg(self.dir.join("postgres")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        self.restart();
+    }
+
+    fn wait_until_ended(&self) {
         let mut running = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services.sh"));
         running.arg("running").env("FRESHET_SERVICES_DIR", &self.dir);
         super::wait_until("the service to end", || !running.status().unwrap().success());
