@@ -10,6 +10,9 @@ need shellcheck shellcheck
 need promtool prometheus
 need chromium chromium
 PATH=$PATH:/usr/sbin need pgbouncer pgbouncer
+need strace strace
+need kcat kcat
+need curl curl
 need javac default-jdk-headless
 { cargo fmt --version && cargo clippy --version; } >/dev/null || die "run: rustup component add rustfmt clippy"
 
@@ -26,12 +29,13 @@ cargo test --locked --no-run
 
 # scripts/check-conda.sh and scripts/check-upgrade.sh run these.
 left_out=(--skip conda:: --skip upgrade::)
+command -v micromamba >/dev/null || left_out+=(--skip manual::every_command)
 if [ -n "${FRESHET_TEST_SEARCH:-}" ] || command -v micromamba >/dev/null; then
   use_services search
 else
   use_services
   left_out+=(--skip search_indexes::)
-  closing_words="left out: the tests of search indexes, which need micromamba, or a server in FRESHET_TEST_SEARCH"
+  closing_words="left out: the tests of search indexes and of the walk-through, which need micromamba"
 fi
 # The public samples are not part of the project.
 [ -n "${FRESHET_SAMPLES:-}" ] || left_out+=(--skip samples::)
@@ -40,8 +44,8 @@ options=(--include-ignored --test-threads 4 "${left_out[@]}")
 cargo test --locked -- "${options[@]}"
 # By default a small machine has one reader and one writer for each topic. Larger ones have several.
 # These are about connecting, commands and formats, to which that makes no difference.
-for module in avro commands console explain hosted load otlp premade registries search_indexes secure source table_commands types \
-  transactions::debezium wait; do
+for module in avro commands console explain hosted load lost_tails manual otlp premade registries search_indexes secure source \
+  table_commands types transactions::debezium wait; do
   options+=(--skip "$module::")
 done
 FRESHET_TEST_READERS_AND_WRITERS=4 cargo test --locked --test it -- "${options[@]}"

@@ -24,6 +24,7 @@ mod layers;
 mod load;
 mod logs;
 mod lost_tails;
+mod manual;
 mod maxwell;
 mod memory;
 mod month;
