@@ -48,7 +48,7 @@ pub fn list(config: &Config) -> Result<Vec<ListedTable>> {
             let former_names = table.history.former_table_names().filter(|former| *former != table.name);
             listed.push(ListedTable {
                 stored_as: table.sql_name.clone(),
-                topics: summary.topics.iter().filter(|topic| !topic.is_empty()).cloned().collect(),
+                topics: summary.topics.iter().cloned().collect(),
                 sources: table.sources().map(String::from).collect(),
                 key: table.key_names().map(String::from).collect(),
                 columns: columns.collect(),

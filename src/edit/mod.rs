@@ -5,6 +5,7 @@
 //! commits has changed nothing. Only the erasing of a dropped column or table from the archive comes later.
 
 mod list;
+mod new_key;
 mod refill;
 mod rekey;
 mod request;
@@ -14,7 +15,7 @@ mod unblock;
 use std::sync::Arc;
 
 pub use self::list::{ListedTable, list};
-use self::rekey::Rekey;
+use self::new_key::NewKey;
 pub use self::request::{Action, Request};
 use self::target::Target;
 pub use self::unblock::unblock;
@@ -28,8 +29,9 @@ use crate::telemetry::now_ms;
 pub fn run(config: &Arc<Config>, request: &Request<'_>) -> Result<Vec<String>> {
     let mut target = Target::find(config, request.table)?;
     // A journal is filled with its table.
-    if let (Action::Refill, Some(subject)) = (&request.action, journal::subject_of(&target.table.name))
+    if matches!(request.action, Action::Refill)
         && target.table.is_journal()
+        && let Some(subject) = journal::subject_of(&target.table.name)
     {
         target = Target::find(config, subject)?;
     }
@@ -38,11 +40,13 @@ pub fn run(config: &Arc<Config>, request: &Request<'_>) -> Result<Vec<String>> {
         Action::Edit(edit) => {
             let edit = target.resolve(edit)?;
             match key_with_new_type(&target, &edit) {
-                Some(key) => Rekey::retyping(key).run(&mut target, request),
-                None => self::edit(&mut target, request, &edit),
+                Some(columns) => rekey::rekey(&mut target, request, &NewKey { columns, fills: &[] }),
+                None => apply(&mut target, request, &edit),
             }
         }
-        Action::Rekey { columns, fills } => Rekey::to(columns, fills).run(&mut target, request),
+        Action::Rekey { columns, fills } => {
+            rekey::rekey(&mut target, request, &NewKey::named(columns, fills))
+        }
         Action::Refill => refill::refill(&mut target, request),
     };
     notes.map_err(
@@ -50,7 +54,7 @@ pub fn run(config: &Arc<Config>, request: &Request<'_>) -> Result<Vec<String>> {
     )
 }
 
-/// The table's key as an edit wants it, if that gives its values other bytes.
+/// The table's new key, if the edit retypes a key column in a way that needs every row to be written again.
 fn key_with_new_type(target: &Target, edit: &Edit) -> Option<Vec<Column>> {
     let Edit::Retype { column, to, .. } = edit else { return None };
     let mut key: Vec<Column> = target.table.key.iter().map(|&at| target.table.columns[at].clone()).collect();
@@ -60,14 +64,16 @@ fn key_with_new_type(target: &Target, edit: &Edit) -> Option<Vec<Column>> {
     (!only_grows).then_some(key)
 }
 
-fn edit(target: &mut Target, request: &Request<'_>, edit: &Edit) -> Result<Vec<String>> {
+fn apply(target: &mut Target, request: &Request<'_>, edit: &Edit) -> Result<Vec<String>> {
     let name = target.table.name.clone();
     let mut steps = target.index.read(|tx| tx.schema().editor(&name)?.plan(edit))?;
     if let Edit::DropColumn { column } = edit {
         steps.push(format!("erase the values of {column} from the archive"));
     }
     let journal = target.journal().map(|journal| journal.name.clone());
-    steps.extend(journal.iter().map(|journal| format!("do the same to {journal}")));
+    if let Some(journal) = &journal {
+        steps.push(format!("do the same to {journal}"));
+    }
     for step in &steps {
         (request.will)(step);
     }
@@ -75,21 +81,22 @@ fn edit(target: &mut Target, request: &Request<'_>, edit: &Edit) -> Result<Vec<S
         return Ok(Vec::new());
     }
     // The database does to a table's partitions what it does to the table's columns, and their entries must follow.
-    let is_of_column = !matches!(edit, Edit::Rename { .. } | Edit::Drop);
-    let followers = if is_of_column {
-        [target.partitions()?, journal.iter().cloned().collect()].concat()
-    } else {
-        Vec::new()
-    };
+    let mut others =
+        if matches!(edit, Edit::Rename { .. } | Edit::Drop) { Vec::new() } else { target.partitions()? };
+    others.extend(journal);
     let new_name = if let Edit::Rename { to } = edit { Some(to.as_str()) } else { None };
     target.change(new_name, |tx| {
         let now = now_ms();
         tx.schema().editor(&name)?.make(edit, now)?;
-        if let Some(journal) = journal.as_ref().filter(|_| !is_of_column) {
-            let edit = new_name.map_or(Edit::Drop, |name| Edit::Rename { to: journal::name_of(name) });
-            tx.schema().editor(journal)?.make(&edit, now)?;
+        for other in &others {
+            let editor = tx.schema().editor(other)?;
+            match edit {
+                Edit::Rename { to } => editor.make(&Edit::Rename { to: journal::name_of(to) }, now)?,
+                Edit::Drop => editor.make(edit, now)?,
+                _ => editor.follow(edit, &name, now)?,
+            }
         }
-        followers.iter().try_for_each(|follower| tx.schema().editor(follower)?.follow(edit, &name, now))
+        Ok(())
     })?;
     if let (Edit::Drop, Some(archive)) = (edit, &target.archive) {
         for table in target.journal().cloned().into_iter().chain([target.table.clone()]) {
@@ -97,7 +104,7 @@ fn edit(target: &mut Target, request: &Request<'_>, edit: &Edit) -> Result<Vec<S
         }
     }
     let Edit::DropColumn { column } = edit else { return Ok(Vec::new()) };
-    for name in followers.iter().chain([&name]) {
+    for name in others.iter().chain([&name]) {
         if let Some(archive) = &target.archive {
             archive.erase(&mut target.index, name)?;
         }

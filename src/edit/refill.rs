@@ -35,7 +35,9 @@ pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>>
         family(&manifest).iter().try_for_each(|table| archive.plan_refresh(&manifest, table, &rebuild))?;
     }
     let own = fillers.iter().find(|filler| filler.table.name == name);
-    own.and_then(Filler::describe_rules).inspect(|step| (request.will)(step));
+    if let Some(step) = own.and_then(Filler::describe_rules) {
+        (request.will)(&step);
+    }
     (request.will)(match target.archive {
         Some(_) => {
             "archive its changes again under today's properties, from Kafka as far as that still has them"
@@ -53,7 +55,9 @@ pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>>
     // The table is suspect from here on if its rules change, in case the rest fails.
     let manifest = target.index.transact(|tx| {
         adopt_rules(tx, &fillers)?;
-        own.map_or(Ok(()), |own| begin_journal(tx, own))?;
+        if let Some(own) = own {
+            begin_journal(tx, own)?;
+        }
         // An upload that is under way may have older rules, and must start again.
         tx.ledger().counters().increment(Counter::Edits)?;
         tx.ledger().manifest(now_ms())
@@ -69,7 +73,7 @@ pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>>
         archive::refill(tx, &config, archive.as_deref(), &rebuild)
     })?;
     if let Some(archive) = &archive {
-        // They may have values that are masked now.
+        // The files that were replaced may have values that are masked now.
         tables.iter().try_for_each(|table| archive.delete_retired(&mut target.index, table))?;
     }
     Ok(vec![format!("{name} was made from {changes} changes")])
@@ -93,13 +97,17 @@ impl Filler {
     }
 }
 
-/// In the order in which to lock them. Dumps count only for a table that no topic fills.
+/// In the order in which to lock their tables. Loads go by the properties of a topic that fills the table, if any does.
 fn fillers(target: &Target) -> Vec<Filler> {
     let mut fillers = Vec::new();
     for table in target.family() {
         for origin in table.origins.iter().unique_by(|origin| &origin.topic) {
-            let topic = Some(&*origin.topic).filter(|own| !own.is_empty()).or(table.topics().next());
-            let settings = target.settings(topic.unwrap_or_default());
+            let topic = if origin.topic.is_empty() {
+                table.topics().next().unwrap_or_default()
+            } else {
+                &origin.topic
+            };
+            let settings = target.settings(topic);
             fillers.push(Filler { table: table.clone(), origin: origin.clone(), settings });
         }
     }
@@ -110,7 +118,7 @@ fn adopt_rules(tx: &mut Transaction<'_>, fillers: &[Filler]) -> Result<()> {
     fillers.iter().try_for_each(|it| tx.schema().adopt_rules(&it.table.name, &it.origin, &it.settings))
 }
 
-/// Makes the journal of a table that is to have one, and has had no change since.
+/// Makes the journal of a table whose properties ask for one, unless a change has made it already.
 fn begin_journal(tx: &mut Transaction<'_>, Filler { table, settings, .. }: &Filler) -> Result<()> {
     let is_wanted = table.rules(&settings.rules).applied.shaping.has_journal;
     let name = journal::name_of(&table.name);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::new_key::NewKey;
 use super::request::Request;
 use super::target::Target;
 use crate::archive::{Archive, Restatement, Unapplied};
@@ -23,98 +24,59 @@ use crate::policy::ledger::dead_letter::Fate;
 use crate::segment::{Spool, SpoolFolder};
 use crate::telemetry::now_ms;
 
-pub struct Rekey {
-    /// A column keeps its type if it is `Unknown` here.
-    key: Vec<Column>,
-    /// By column, the text of the value for the rows that have none.
-    fills: Vec<(String, String)>,
+pub fn rekey(target: &mut Target, request: &Request<'_>, key: &NewKey<'_>) -> Result<Vec<String>> {
+    let name = target.table.name.clone();
+    key.check()?;
+    if key.is_that_of(&target.table) {
+        (request.will)(&format!("leave the key of {name} as it is"));
+        return Ok(Vec::new());
+    }
+    let mut topics = target.topics();
+    if topics.is_empty() {
+        topics.push(String::new());
+    }
+    let settings = topics.into_iter().map(|topic| (topic.clone(), target.settings(&topic))).collect();
+    let mut rekeying =
+        Rekeying { key, request, config: target.config.clone(), name: &name, settings, is_incomplete: false };
+    for step in target.index.read(|tx| rekeying.plan(tx))? {
+        (request.will)(&step);
+    }
+    if request.is_dry_run {
+        return Ok(Vec::new());
+    }
+    let archive = target.archive.clone();
+    let mut restatement = Restatement::begin(&mut target.index)?;
+    let journal = target.journal().map(|journal| journal.name.clone());
+    let rows = target.change(None, |tx| {
+        let rows = rekeying.run(tx, archive.as_deref(), &mut restatement)?;
+        if let Some(journal) = &journal {
+            tx.schema().editor(journal)?.follow_key(&key.columns, now_ms())?;
+        }
+        Ok(rows)
+    })?;
+    let mut notes = vec![format!("{name} has {rows} rows under its new key")];
+    for (topic, settings) in &rekeying.settings {
+        if !settings.key.is_empty() && !settings.key.iter().eq(key.names()) {
+            notes
+                .push(format!("Now set table.key={} for {topic}, and start it again", key.names().join(",")));
+        }
+    }
+    Ok(notes)
 }
 
-/// One try, within its transaction.
 struct Rekeying<'a> {
-    rekey: &'a Rekey,
+    key: &'a NewKey<'a>,
     request: &'a Request<'a>,
-    config: &'a Arc<Config>,
+    config: Arc<Config>,
     name: &'a str,
-    /// Each of the table's topics, or else the empty name, with its properties.
-    settings: &'a [(String, TableSettings)],
-    /// Whether something has been lost, by force or for want of its changes.
+    /// Each of the table's topics with its properties. A table that only loads have filled has the empty topic.
+    settings: Vec<(String, TableSettings)>,
+    /// Whether this try has lost something, by force or for want of its changes.
     is_incomplete: bool,
 }
 
-impl Rekey {
-    pub fn to(columns: &[String], fills: &[(String, String)]) -> Self {
-        let key = columns.iter().map(|name| Column::new(name, ColumnType::Unknown)).collect();
-        Self { key, fills: fills.to_vec() }
-    }
-
-    pub fn retyping(key: Vec<Column>) -> Self {
-        Self { key, fills: Vec::new() }
-    }
-
-    fn names(&self) -> impl Iterator<Item = &str> {
-        self.key.iter().map(|column| column.name.as_str())
-    }
-
-    pub fn run(&self, target: &mut Target, request: &Request<'_>) -> Result<Vec<String>> {
-        let name = target.table.name.clone();
-        if !self.names().all_unique()
-            || self.fills.iter().any(|(filled, _)| !self.names().contains(&filled.as_str()))
-        {
-            return Err(Error::usage(
-                "a column is named twice, or --fill names one outside the key",
-                "Correct that",
-            ));
-        }
-        if target.table.key_names().eq(self.names()) && self.key.iter().all(|it| it.ty == ColumnType::Unknown)
-        {
-            (request.will)(&format!("leave the key of {name} as it is"));
-            return Ok(Vec::new());
-        }
-        let mut topics = target.topics();
-        topics.extend(topics.is_empty().then(String::new));
-        let settings: Vec<_> =
-            topics.into_iter().map(|topic| (topic.clone(), target.settings(&topic))).collect();
-        let config = target.config.clone();
-        let rekeying = || Rekeying {
-            rekey: self,
-            request,
-            config: &config,
-            name: &name,
-            settings: &settings,
-            is_incomplete: false,
-        };
-        for step in target.index.read(|tx| rekeying().plan(tx))? {
-            (request.will)(&step);
-        }
-        if request.is_dry_run {
-            return Ok(Vec::new());
-        }
-        let archive = target.archive.clone();
-        let mut restatement = Restatement::begin(&mut target.index)?;
-        let journal = target.journal().map(|journal| journal.name.clone());
-        let rows = target.change(None, |tx| {
-            let rows = rekeying().run(tx, archive.as_deref(), &mut restatement)?;
-            journal
-                .iter()
-                .try_for_each(|journal| tx.schema().editor(journal)?.follow_key(&self.key, now_ms()))?;
-            Ok(rows)
-        })?;
-        let mut notes = vec![format!("{name} has {rows} rows under its new key")];
-        let is_other =
-            |settings: &TableSettings| !settings.key.is_empty() && !settings.key.iter().eq(self.names());
-        for (topic, _) in settings.iter().filter(|(_, settings)| is_other(settings)) {
-            notes.push(format!(
-                "Now set table.key={} for {topic}, and start it again",
-                self.names().join(",")
-            ));
-        }
-        Ok(notes)
-    }
-}
-
 impl Rekeying<'_> {
-    /// `otherwise` leads up to the advice to add `--force`.
+    /// Fails with `hazard` unless the command is forced. In the remedy, `otherwise` comes before "add --force".
     fn risk(&self, hazard: &str, otherwise: &str) -> Result<()> {
         if self.request.is_forced {
             return Ok(());
@@ -128,7 +90,7 @@ impl Rekeying<'_> {
         for (topic, settings) in self.settings.iter().filter(|(topic, _)| !topic.is_empty()) {
             table.check_rules(topic, &settings.rules)?;
         }
-        // The rows that are stated again would count as filtered and masked.
+        // Restated rows count as filtered and masked, which the rows of such a table are not.
         if tx.ledger().catalog().is_suspect(self.name, SuspicionKind::NotReshaped)? {
             let remedy = format!("First run {}", table_command("refill", &[self.name]));
             return Err(Error::conflict(SuspicionKind::NotReshaped.cause(), remedy));
@@ -144,7 +106,7 @@ impl Rekeying<'_> {
             ),
             format!(
                 "write every row again under the key ({}), with its grants and indexes. Readers wait meanwhile",
-                self.rekey.key.iter().map(describe).join(", ")
+                self.key.columns.iter().map(describe).join(", ")
             ),
             "archive those rows if there is an archive, since the older changes no longer count".to_owned(),
         ];
@@ -162,7 +124,7 @@ impl Rekeying<'_> {
     }
 
     fn has_dead_letters(&self, tx: &mut Transaction<'_>) -> Result<bool> {
-        for (topic, _) in self.settings {
+        for (topic, _) in &self.settings {
             let number = tx.ledger().topics().get(topic)?.unwrap_or_default().log;
             if tx.ledger().dead_letters().of(number)?.iter().any(|letter| letter.fate == Fate::Pending) {
                 return Ok(true);
@@ -175,9 +137,9 @@ impl Rekeying<'_> {
         Ok(tx.ledger().catalog().existing(self.name)?.manifest())
     }
 
-    /// Returns how many rows the table has.
+    /// One try, within its transaction. Returns how many rows the table has.
     fn run(
-        mut self,
+        &mut self,
         tx: &mut Transaction<'_>,
         archive: Option<&Archive>,
         restatement: &mut Restatement,
@@ -193,7 +155,7 @@ impl Rekeying<'_> {
         let end = Offset(next_load << Version::LOAD_RECORD_BITS);
         ends.push(PartitionEnd { log: Version::LOAD_LOG, partition: 0, end });
 
-        let shape = self.new_shape(&self.table(tx)?)?;
+        let shape = self.key.shape_for(&self.table(tx)?)?;
         let folder = SpoolFolder::new()?;
         let mut spool = folder.spool()?;
         let rows = self.restate(tx, &shape, restatement, &mut spool)?;
@@ -236,7 +198,7 @@ impl Rekeying<'_> {
     fn apply_old_changes(&mut self, tx: &mut Transaction<'_>) -> Result<Vec<PartitionEnd>> {
         let table = self.table(tx)?;
         let manifest = tx.ledger().manifest(now_ms())?;
-        let mut unapplied = Unapplied::of(self.config, &manifest, table.topics().unique())?;
+        let mut unapplied = Unapplied::of(&self.config, &manifest, table.topics().unique())?;
         for (topic, _) in
             self.settings.iter().filter(|(_, settings)| !settings.key.iter().eq(table.key_names()))
         {
@@ -259,31 +221,14 @@ impl Rekeying<'_> {
         })?;
         self.write(tx, &waiting.take())?;
         self.is_incomplete |= unapplied.bad_records > 0;
-        // Its schema may say what the older rows have in a column that came with the new key.
+        // The first change with the new key may bring a new column, and its schema may say what older rows have there.
         let columns = self.table(tx)?.columns;
         if let Some(first) = first_new
-            && self.rekey.names().any(|name| columns.iter().all(|column| column.name != name))
+            && self.key.names().any(|name| columns.iter().all(|column| column.name != name))
         {
             tx.schema().make_room(self.name, &[first.without_key()], &self.settings[0].1)?;
         }
         Ok(unapplied.ends())
-    }
-
-    fn new_shape(&self, table: &TableManifest) -> Result<Arc<Shape>> {
-        let mut shape = Shape { key: Vec::new(), ..table.shapes().next().unwrap_or_default() };
-        for Column { name, ty, .. } in &self.rekey.key {
-            let Some(at) = shape.columns.iter().position(|column| column.name == *name) else {
-                return Err(Error::conflict(
-                    format!("no change has brought a column {name} yet"),
-                    "Check its spelling. If it is new at the source, change any row there, and run this again",
-                ));
-            };
-            if *ty != ColumnType::Unknown {
-                shape.columns[at].ty = ty.clone();
-            }
-            shape.key.push(at);
-        }
-        Ok(Arc::new(shape))
     }
 
     /// Puts each row in the spool, in the new shape. Returns how many there are.
@@ -295,12 +240,14 @@ impl Rekeying<'_> {
         spool: &mut Spool,
     ) -> Result<u64> {
         let old = self.table(tx)?.columns;
-        let fills = self.fills(shape)?;
+        let fills = self.key.fill_values(shape)?;
         let max_bytes = self.config.settings.budget.row_group;
         let mut builder = TabletBuilder::new(shape.clone());
-        let (mut rows, mut bytes) = (0, 0);
+        let mut rows = 0;
+        let mut bytes = 0;
         // The first column of the key that some row has no value for, and how many such rows there are.
-        let mut keyless: Option<(usize, u64)> = None;
+        let mut lacking = None;
+        let mut count = 0_u64;
         let mut restate = |mut values: Vec<Value<'static>>, version: Version| {
             for (&at, fill) in shape.key.iter().zip(&fills) {
                 values[at] = match std::mem::replace(&mut values[at], Value::Null) {
@@ -309,7 +256,8 @@ impl Rekeying<'_> {
                 };
             }
             if let Some(&at) = shape.key.iter().find(|&&at| values[at] == Value::Null) {
-                keyless.get_or_insert((at, 0)).1 += 1;
+                lacking.get_or_insert(at);
+                count += 1;
                 return Ok(());
             }
             rows += 1;
@@ -322,16 +270,17 @@ impl Rekeying<'_> {
             }
             Ok(())
         };
-        // Of two rows that come to share a key the later is kept, and that must not be a softly deleted one.
+        // Of two rows that come to share a key, the one that is restated later is kept. So softly deleted rows go first.
         let deleted_at = old.iter().position(|column| column.name == DELETED_AT);
         let is_deleted = |values: &[Value<'_>]| deleted_at.is_some_and(|at| values[at] != Value::Null);
-        for is_turn_of_deleted in deleted_at.map(|_| true).into_iter().chain([false]) {
+        let turns: &[bool] = if deleted_at.is_some() { &[true, false] } else { &[false] };
+        for &is_turn_of_deleted in turns {
             tx.inspect().each_whole_row(self.name, &mut |values, version| {
                 if is_deleted(&values) == is_turn_of_deleted { restate(values, version) } else { Ok(()) }
             })?;
         }
         spool.push_all(builder.finish().as_slice())?;
-        if let Some((at, count)) = keyless {
+        if let Some(at) = lacking {
             let Column { name, ty, .. } = &shape.columns[at];
             let by_fill =
                 format!("If the source gave them all one, add --fill {name}=VALUE. Or, to delete them,");
@@ -340,19 +289,6 @@ impl Rekeying<'_> {
             self.is_incomplete = true;
         }
         Ok(rows)
-    }
-
-    /// For each column of the key, what takes the place of NULL.
-    fn fills(&self, shape: &Shape) -> Result<Vec<Value<'static>>> {
-        let fill = |&at: &usize| {
-            let Column { name, ty, .. } = &shape.columns[at];
-            let Some((_, text)) = self.rekey.fills.iter().find(|(filled, _)| filled == name) else {
-                return Ok(Value::Null);
-            };
-            ty.parse(text)
-                .ok_or_else(|| Error::usage(format!("--fill {name} is not of its type, {ty}"), "Correct it"))
-        };
-        shape.key.iter().map(fill).collect()
     }
 }
 

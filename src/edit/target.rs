@@ -14,7 +14,8 @@ use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::policy::shaping::journal;
 use crate::telemetry::now_ms;
 
-/// While a change waits for a reader, later readers wait for it. So it steps aside, and tries again.
+/// While a command waits for a reader's lock on the table, later readers queue behind it. So it soon gives up, and
+/// tries again.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TRIES: usize = 12;
 
@@ -22,7 +23,7 @@ pub struct Target {
     pub config: Arc<Config>,
     pub index: Index,
     pub archive: Option<Arc<Archive>>,
-    /// These two are from when the command began.
+    /// This and `manifest` are as they were when the command began.
     pub table: TableManifest,
     manifest: Manifest,
 }
@@ -72,7 +73,8 @@ impl Target {
     pub fn resolve(&mut self, edit: &Edit) -> Result<Edit> {
         let columns = self.index.read(|tx| tx.ledger().catalog().existing(&self.table.name))?.columns;
         let mut edit = edit.clone();
-        if let Some(name) = edit.column_mut().filter(|name| columns.iter().all(|it| it.name != **name))
+        if let Some(name) = edit.column_mut()
+            && columns.iter().all(|it| it.name != *name)
             && let Some(column) = columns.iter().find(|it| it.sql_name == *name)
         {
             name.clone_from(&column.name);
@@ -83,14 +85,10 @@ impl Target {
     /// The tables that are partitions of this one in the index.
     pub fn partitions(&mut self) -> Result<Vec<String>> {
         let relatives = self.index.read(|tx| tx.ledger().catalog().existing(&self.table.name))?.relatives;
-        Ok(relatives
-            .into_iter()
-            .filter(|relative| !relative.is_above)
-            .map(|relative| relative.name)
-            .collect())
+        Ok(relatives.into_iter().filter(|it| !it.is_above).map(|it| it.name).collect())
     }
 
-    /// Those that fill its family, in the order in which to lock them.
+    /// The topics that fill its family, in the order in which to lock them.
     pub fn topics(&self) -> Vec<String> {
         self.family().flat_map(TableManifest::topics).sorted().dedup().map(String::from).collect()
     }
@@ -100,8 +98,8 @@ impl Target {
         self.config.topic(topic, &self.manifest.overrides(topic)).table
     }
 
-    /// Does `work` with the family locked, and any `new_name`. The topics that an error had stopped, and that were
-    /// waiting for such a command, then go on.
+    /// Does `work` in one transaction, which locks the family and any `new_name`, and fences the topics' owners. It
+    /// also clears each topic's failure if the remedy for that is a `freshet table` command.
     pub fn change<T>(
         &mut self,
         new_name: Option<&str>,

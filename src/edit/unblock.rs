@@ -11,7 +11,7 @@ use crate::telemetry::now_ms;
 /// Long enough for a cut that is being written.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Has the group that `topic` is in pass every transaction so far without counting it, and go on if it had failed.
+/// Lets the group that `topic` is in apply every transaction so far, complete or not, and clears the group's failure.
 /// Returns the group's transaction topic, and the tables that are now suspect.
 pub fn unblock(config: &Config, topic: &str) -> Result<(String, Vec<String>)> {
     let mut index = Index::new(&config.settings.index_url, None).with_lock_timeout(LOCK_TIMEOUT);

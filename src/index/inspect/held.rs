@@ -21,7 +21,7 @@ pub struct Held {
 
 #[derive(Clone, Copy)]
 pub struct LeftOut {
-    /// The newest change that has spoken for the column.
+    /// The version of the newest change that is known to have set the column.
     pub version: Option<Version>,
     /// No change has supplied a value.
     pub is_unresolved: bool,
@@ -33,17 +33,24 @@ pub fn get(db: &mut dyn Connection, table: &Table, keys: &[&Key]) -> Result<Vec<
     let dialect = db.dialect();
     let mut notes = Notes::new(db, table.id).get(keys)?;
     let rows = StoredRows::new(db, table).get(keys, true)?;
-    let held = keys.iter().zip(rows).map(|(key, row)| {
+    let mut all = Vec::new();
+    for (key, row) in keys.iter().zip(rows) {
         let note = notes.remove(key);
-        let version = row.as_ref().map(|row| row.version).or(note.as_ref().and_then(Note::deleted));
-        let left_out =
-            note.zip(row.as_ref()).map(|(note, row)| left_out(note, row.version, table.columns.len()));
-        let values = row.and_then(|row| row.values).map(|values| {
+        let Some(StoredRow { version, values }) = row else {
+            all.push(Held {
+                values: None,
+                version: note.as_ref().and_then(Note::deleted),
+                left_out: BTreeMap::new(),
+            });
+            continue;
+        };
+        let values = values.map(|values| {
             values.into_iter().enumerate().map(|(at, value)| typed(dialect, table, at, value)).collect()
         });
-        Held { values, version, left_out: left_out.unwrap_or_default() }
-    });
-    Ok(held.collect())
+        let left_out = note.map(|note| left_out(note, version, table.columns.len())).unwrap_or_default();
+        all.push(Held { values, version: Some(version), left_out });
+    }
+    Ok(all)
 }
 
 fn left_out(note: Note, version: Version, width: usize) -> BTreeMap<usize, LeftOut> {

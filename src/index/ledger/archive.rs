@@ -32,8 +32,8 @@ impl<'a> ArchiveLedger<'a> {
         all_from_json(&self.db.query("SELECT state FROM _freshet_archive", &[])?)
     }
 
-    /// Names the files of the sealed segment `sealed`, or of its first part. Returns false if that was done
-    /// already, so a change is archived once, whoever tries.
+    /// Lists the uploaded files of the sealed segment `sealed`, or of its first part. Returns false if that was done
+    /// already, so each change is archived once, however many controllers try.
     pub fn add_sealed(&mut self, uploaded: &Uploaded, sealed: OffsetRange) -> Result<bool> {
         let segment = &uploaded.segment;
         let Archived { log: topic, partition, range, .. } = *segment;
@@ -52,7 +52,8 @@ impl<'a> ArchiveLedger<'a> {
         Ok(true)
     }
 
-    /// For changes that reach the index outside any lane. If nothing was uploaded, their tables are marked.
+    /// For changes that reach the index outside any lane. If nothing was uploaded, their tables are marked as having
+    /// unarchived changes.
     pub fn add_supplement(&mut self, uploaded: Option<Uploaded>, tablets: &[Tablet]) -> Result<()> {
         match uploaded {
             Some(uploaded) => self.add_uploaded(&uploaded),
@@ -99,29 +100,8 @@ impl<'a> ArchiveLedger<'a> {
 
     /// Lists segments, and leaves their partitions' counts to the caller.
     pub fn add(&mut self, segments: &[Archived], began_ms: Millis) -> Result<()> {
-        self.begin_change(segments, began_ms)?;
-        self.insert(segments)
-    }
-
-    /// Raises the revision, and checks that no sweep can have deleted the files of `new`.
-    fn begin_change(&mut self, new: &[Archived], began_ms: Millis) -> Result<()> {
-        let mut counters = Counters::new(self.db);
-        counters.increment(Counter::Archive)?;
-        if !new.is_empty() && began_ms <= counters.get(Counter::SweptMs)? {
-            return Err(Error::outage(
-                "its files took so long that they may have been swept",
-                "If this repeats, raise segment.sweep.grace",
-            ));
-        }
-        Ok(())
-    }
-
-    fn insert(&mut self, segments: &[Archived]) -> Result<()> {
-        for segment in segments {
-            let row = [segment.id.as_str().into(), to_json(segment)];
-            self.db.execute("INSERT INTO _freshet_archive VALUES ($1, $2)", &row)?;
-        }
-        Ok(())
+        // Nothing is retired, so the present time plays no part.
+        self.replace(&[], segments, began_ms, 0)
     }
 
     /// Puts one segment in the place of a run of them.
@@ -146,7 +126,8 @@ impl<'a> ArchiveLedger<'a> {
         self.replace(run, std::slice::from_ref(merged), began_ms, now)
     }
 
-    /// Fails unless all of `old` are still listed. Their files that `new` does not use are retired.
+    /// Lists `new` in the place of `old`, and retires the files that only `old` use. It fails unless all of `old` are
+    /// still listed, or if a sweep may have deleted the files of `new`.
     pub fn replace(
         &mut self,
         old: &[&Archived],
@@ -154,7 +135,14 @@ impl<'a> ArchiveLedger<'a> {
         began_ms: Millis,
         now: Millis,
     ) -> Result<()> {
-        self.begin_change(new, began_ms)?;
+        let mut counters = Counters::new(self.db);
+        counters.increment(Counter::Archive)?;
+        if !new.is_empty() && began_ms <= counters.get(Counter::SweptMs)? {
+            return Err(Error::outage(
+                "its files took so long that they may have been swept",
+                "If this repeats, raise segment.sweep.grace",
+            ));
+        }
         let kept: HashSet<&str> =
             new.iter().flat_map(|segment| &segment.files).map(|file| &*file.path).collect();
         for segment in old {
@@ -170,7 +158,11 @@ impl<'a> ArchiveLedger<'a> {
                 self.db.execute("INSERT INTO _freshet_retired VALUES ($1, $2)", &row)?;
             }
         }
-        self.insert(new)
+        for segment in new {
+            let row = [segment.id.as_str().into(), to_json(segment)];
+            self.db.execute("INSERT INTO _freshet_archive VALUES ($1, $2)", &row)?;
+        }
+        Ok(())
     }
 
     /// Retires all the segments of these topics, and these tables' files in any other segment.

@@ -11,9 +11,7 @@ use super::suspicions::Suspicions;
 use super::{history, index_states, own_columns, unarchived};
 use crate::index::sql::{Connection, Lock, Row};
 use crate::index::table::Table;
-use crate::model::{
-    Error, Millis, Offset, Origin, Result, Shape, Shaping, Suspicion, SuspicionKind, TableId,
-};
+use crate::model::{Error, Millis, Offset, Origin, Result, Shape, Suspicion, SuspicionKind, TableId};
 use crate::policy::archive::manifest::{EditedTables, TableManifest};
 use crate::policy::history::History;
 use crate::policy::shaping::RuleBook;
@@ -27,7 +25,7 @@ impl<'a> Catalog<'a> {
         Self { db }
     }
 
-    /// The entry as a write needs it, with its history and with what is so about the columns that the user made.
+    /// The entry as a write needs it, with its history and with the present types of the columns that the user made.
     pub fn get(&mut self, name: &str) -> Result<Option<Table>> {
         let Some(mut table) = self.get_alone(name)? else { return Ok(None) };
         table.history = history::get(self.db, table.id)?;
@@ -35,7 +33,7 @@ impl<'a> Catalog<'a> {
         Ok(Some(table))
     }
 
-    /// Without what is kept beside it, so it must not be stored again.
+    /// The entry without its history or its columns' spellings. To store it again would lose the history.
     pub(in crate::index) fn get_alone(&mut self, name: &str) -> Result<Option<Table>> {
         let rows = self.db.query("SELECT state FROM _freshet_tables WHERE name = $1", &[name.into()])?;
         Ok(self.sorted(&rows)?.pop())
@@ -68,17 +66,17 @@ impl<'a> Catalog<'a> {
 
     /// The tables that a source table's rows have filled, by way of that same topic.
     pub(in crate::index) fn tables_with(&mut self, origin: &Origin) -> Result<Vec<Table>> {
-        // A backslash would escape what follows it, in one database and not in the other.
+        // In a LIKE pattern a backslash is an escape on PostgreSQL and not on SQLite, so a wildcard takes its place.
         let source = serde_json::Value::from(origin.source.as_str()).to_string().replace('\\', "_");
         let mut tables = self.matching(&format!("%\"source\":{source}%"))?;
         let is_same = |own: &Origin| {
-            (&own.topic, &own.source, own.is_journal) == (&origin.topic, &origin.source, origin.is_journal)
+            own.topic == origin.topic && own.source == origin.source && own.is_journal == origin.is_journal
         };
         tables.retain(|table| table.origins.iter().any(is_same));
         Ok(tables)
     }
 
-    /// The tables that have a watch of this follower's, whose name is one that JSON does not escape.
+    /// The tables that a follower watches. A follower's name has no character that JSON would escape.
     pub(in crate::index) fn watched_by(&mut self, follower: &str) -> Result<Vec<Table>> {
         self.matching(&format!("%\"follower\":\"{follower}\"%"))
     }
@@ -107,54 +105,58 @@ impl<'a> Catalog<'a> {
             return Ok(());
         }
         histories.append(&mut history::with_edits(self.db)?);
-        for table in self.tables_of(topic)?.into_iter().filter(Table::is_created) {
-            let described =
-                Table { history: histories.remove(&table.id).unwrap_or_default(), ..table }.manifest();
-            described
-                .check_rules(topic, book)
-                .map_err(|error| error.at(format!("table {}", described.name)))?;
+        for table in self.manifests_of(topic, histories)? {
+            table.check_rules(topic, book).map_err(|error| error.at(format!("table {}", table.name)))?;
         }
         Ok(())
     }
 
+    /// Describes each table that a topic has created. One that is not among `histories` is given an empty history.
+    fn manifests_of(
+        &mut self,
+        topic: &str,
+        mut histories: BTreeMap<TableId, History>,
+    ) -> Result<Vec<TableManifest>> {
+        let tables = self.tables_of(topic)?.into_iter().filter(Table::is_created);
+        let describe = |table: Table| {
+            Table { history: histories.remove(&table.id).unwrap_or_default(), ..table }.manifest()
+        };
+        Ok(tables.map(describe).collect())
+    }
+
     /// Marks a table, or a column, as suspect. It takes its own locks.
     pub fn suspect(&mut self, name: &str, suspicion: &Suspicion) -> Result<()> {
-        let id = self.lock_notes(name)?.id;
+        self.lock_notes(name)?;
+        let id = self.existing(name)?.id;
         Suspicions::new(self.db).raise(id, suspicion)
     }
 
     pub fn is_suspect(&mut self, name: &str, kind: SuspicionKind) -> Result<bool> {
         let id = self.existing(name)?.id;
-        Ok(Suspicions::new(self.db).all()?.remove(&id).unwrap_or_default().iter().any(|it| it.kind == kind))
+        Ok(Suspicions::new(self.db).of(id)?.iter().any(|it| it.kind == kind))
     }
 
     /// Withdraws the chosen suspicions of a table. It takes its own locks.
     pub fn trust(&mut self, name: &str, is_chosen: impl Fn(&Suspicion) -> bool) -> Result<()> {
-        let id = self.lock_notes(name)?.id;
+        self.lock_notes(name)?;
+        let id = self.existing(name)?.id;
         Suspicions::new(self.db).withdraw(id, is_chosen)
     }
 
-    fn lock_notes(&mut self, name: &str) -> Result<Table> {
+    fn lock_notes(&mut self, name: &str) -> Result<()> {
         self.db.lock(Lock::UseTable(name))?;
-        self.db.lock(Lock::Notes(name))?;
-        self.existing(name)
+        self.db.lock(Lock::Notes(name))
     }
 
     /// The shape of each table that a topic has filled, for a decoder that starts in the middle of the topic.
     pub fn shapes_of(&mut self, topic: &str) -> Result<Vec<Shape>> {
-        let mut histories = history::with_edits(self.db)?;
-        let mut shapes = Vec::new();
-        for table in self.tables_of(topic)?.into_iter().filter(Table::is_created) {
-            let history = histories.remove(&table.id).unwrap_or_default();
-            let described = Table { history, ..table }.manifest();
-            shapes.extend(described.shapes().filter(|shape| shape.origin.topic == topic));
-        }
-        Ok(shapes)
-    }
-
-    /// The histories of the tables that have masks, but not just these.
-    pub fn with_other_masks(&mut self, shaping: &Shaping) -> Result<BTreeMap<TableId, History>> {
-        history::with_other_masks(self.db, shaping)
+        let histories = history::with_edits(self.db)?;
+        let tables = self.manifests_of(topic, histories)?;
+        Ok(tables
+            .iter()
+            .flat_map(TableManifest::shapes)
+            .filter(|shape| shape.origin.topic == topic)
+            .collect())
     }
 
     /// From now on, changes from before this time may not be replayed.
@@ -199,8 +201,7 @@ impl<'a> Catalog<'a> {
 
     /// Changes an entry, if there is one, in a way that writers need not stop for. It takes its own locks.
     pub(in crate::index) fn amend(&mut self, name: &str, change: impl FnOnce(&mut Table)) -> Result<()> {
-        self.db.lock(Lock::UseTable(name))?;
-        self.db.lock(Lock::Notes(name))?;
+        self.lock_notes(name)?;
         let Some(mut table) = self.get(name)? else { return Ok(()) };
         change(&mut table);
         self.store(&table)
@@ -213,7 +214,7 @@ impl<'a> Catalog<'a> {
         own_columns::store_spellings(self.db, table)
     }
 
-    /// For an entry that is about to be stored under another name.
+    /// Deletes only the entry itself, as when it is about to be stored under another name.
     pub(in crate::index) fn vacate(&mut self, name: &str) -> Result<()> {
         self.db.execute("DELETE FROM _freshet_tables WHERE name = $1", &[name.into()])
     }

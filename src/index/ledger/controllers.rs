@@ -37,7 +37,7 @@ impl<'a> Controllers<'a> {
         Ok(rows.first().map(|row| row.text(0).to_owned()))
     }
 
-    /// Also drops those of controllers that have been forgotten.
+    /// Also drops the properties of controllers that have been forgotten.
     pub fn store_properties(&mut self, id: &str, report: &str) -> Result<()> {
         let sql = "INSERT INTO _freshet_properties VALUES ($1, $2)
                    ON CONFLICT (controller) DO UPDATE SET state = excluded.state";

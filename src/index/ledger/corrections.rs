@@ -1,5 +1,6 @@
 //! `_freshet_corrections`: where cuts have left records out or dated them anew. A partition's lock covers its entries.
 
+use super::unmigrated;
 use crate::index::sql::{Connection, ReadCell};
 use crate::model::{Correction, Offset, OffsetRange, Result, TopicNumber, Value};
 
@@ -31,13 +32,11 @@ impl<'a> StoredCorrections<'a> {
     }
 
     pub fn of(&mut self, topic: TopicNumber) -> Result<Vec<Correction>> {
-        if !self.db.finds(self.db.dialect().system_catalog().relation, &["_freshet_corrections".into()])? {
-            return Ok(Vec::new());
-        }
         let sql =
             "SELECT partition_id, from_offset, to_offset, dated_ms FROM _freshet_corrections WHERE log = $1
                    ORDER BY 1, 2, 4";
-        let corrections = self.db.query(sql, &[topic.into()])?.into_iter().map(|row| Correction {
+        let rows = unmigrated::query(self.db, "_freshet_corrections", sql, &[topic.into()])?;
+        let corrections = rows.iter().map(|row| Correction {
             partition: row.int(0) as i32,
             range: OffsetRange::new(Offset(row.int(1)), Offset(row.int(2))),
             dated_ms: Some(row.int(3)).filter(|dated_ms| *dated_ms != LEFT_OUT),

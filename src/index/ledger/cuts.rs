@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::catalog::Catalog;
 use super::json::{from_json, to_json};
 use super::lock_out::lock_out_first_release;
+use super::unmigrated;
 use crate::index::sql::{Connection, ReadCell};
 use crate::model::{Error, Result, Suspicion, SuspicionKind, Value};
 use crate::policy::ledger::group::{GroupEntry, Standing};
@@ -21,11 +22,8 @@ impl<'a> Cuts<'a> {
 
     pub fn all(&mut self) -> Result<BTreeMap<String, GroupEntry>> {
         let mut entries = BTreeMap::new();
-        // A command that only reads does not migrate the ledger.
-        if !self.db.finds(self.db.dialect().system_catalog().relation, &["_freshet_cuts".into()])? {
-            return Ok(entries);
-        }
-        for row in self.db.query("SELECT topic, is_consistent, state FROM _freshet_cuts", &[])? {
+        let sql = "SELECT topic, is_consistent, state FROM _freshet_cuts";
+        for row in unmigrated::query(self.db, "_freshet_cuts", sql, &[])? {
             let entry = GroupEntry { standing: from_json(&row[2])?, is_consistent: row.int(1) == 1 };
             entries.insert(row.text(0).to_owned(), entry);
         }
@@ -69,7 +67,8 @@ impl<'a> Cuts<'a> {
         }
     }
 
-    /// Ends the groups that a topic has been in, other than that of `leader`. If the rest of one goes on, it starts anew.
+    /// Deletes the entry of each group that a topic has been in, except the group of `leader`. If a group's other
+    /// topics go on, it starts anew.
     pub fn leave(&mut self, topic: &str, leader: Option<&str>) -> Result<()> {
         for (other, entry) in self.all()? {
             if Some(&*other) != leader && entry.standing.topics.contains_key(topic) {
@@ -90,7 +89,7 @@ impl<'a> Cuts<'a> {
         for topic in topics {
             tables.extend(catalog.tables_of(topic)?);
         }
-        tables.retain(|table| table.is_created() && !table.origins.iter().any(|origin| origin.is_journal));
+        tables.retain(|table| table.is_created() && !table.is_journal());
         for table in &tables {
             catalog.suspect(&table.name, &Suspicion::of_table(kind))?;
         }

@@ -12,19 +12,7 @@ use crate::index::sql::Connection;
 use crate::index::table::Table;
 use crate::model::{Error, Result, TopicNumber};
 use crate::policy::archive::manifest::Archived;
-use crate::policy::ledger::topic::{Partitions, TopicLedger, damaged};
-
-/// Fails if `partitions`, which were read after `topic`, lack any that it counts.
-pub fn check_partitions(
-    db: &mut dyn Connection,
-    name: &str,
-    topic: &TopicLedger,
-    partitions: &Partitions,
-) -> Result<()> {
-    let Err(error) = topic.check_partitions(name, partitions) else { return Ok(()) };
-    let has_same_number = Topics::new(db).get(name)?.is_some_and(|now| now.log == topic.log);
-    if has_same_number { Err(error) } else { Ok(()) }
-}
+use crate::policy::ledger::topic::{Partitions, damaged};
 
 /// For each partition, how many archived segments account for its offsets.
 pub struct ArchivedCounts(HashMap<(TopicNumber, i32), i64>);
@@ -58,10 +46,10 @@ impl ArchivedCounts {
 
 /// The topics that have lost the entry that says how far they were read, and have not been reset since.
 pub fn lost_topics(db: &mut dyn Connection) -> Result<BTreeSet<String>> {
-    // Entries are made before tables, so they are read after them.
+    // A topic's entry is made before its tables. Read in this order, a topic that is just being entered never looks lost.
     let tables = Catalog::new(db).all()?;
     let topics = Topics::new(db).all()?;
-    let mut lost: BTreeSet<String> = LostTopics::new(db).all()?.into_keys().collect();
+    let mut lost = LostTopics::new(db).all()?;
     // Release 0.1 starts such a topic afresh by itself, and leaves the mark.
     lost.retain(|name| topics.get(name).is_none_or(|topic| topic.log.is_none()));
     let with_tables = tables.iter().flat_map(Table::topics);

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use super::json::{from_json, to_json};
 use super::outbox::Outbox;
+use super::unmigrated;
 use crate::index::sql::{Connection, Lock, ReadCell, Row};
 use crate::model::{Key, Result};
 use crate::policy::follow::{FollowerEntry, FollowerState, SetAside};
@@ -19,13 +20,9 @@ impl<'a> Followers<'a> {
         Self { db }
     }
 
-    /// `freshet status` migrates nothing, so this also works on a ledger that lacks the table.
     pub fn all(&mut self) -> Result<BTreeMap<String, FollowerEntry>> {
-        if !self.db.finds(self.db.dialect().system_catalog().relation, &["_freshet_followers".into()])? {
-            return Ok(BTreeMap::new());
-        }
-        let rows =
-            self.db.query("SELECT state, rebuilds_asked, last_forced, name FROM _freshet_followers", &[])?;
+        let sql = "SELECT state, rebuilds_asked, last_forced, name FROM _freshet_followers";
+        let rows = unmigrated::query(self.db, "_freshet_followers", sql, &[])?;
         rows.iter().map(|row| Ok((row.text(3).to_owned(), entry(row)?))).collect()
     }
 
@@ -54,10 +51,8 @@ impl<'a> Followers<'a> {
                    ON CONFLICT (name) DO UPDATE SET rebuilds_asked = f.rebuilds_asked + 1";
         self.db.execute(sql, &[name.into()])?;
         if is_forced {
-            self.db.execute(
-                "UPDATE _freshet_followers SET last_forced = rebuilds_asked WHERE name = $1",
-                &[name.into()],
-            )?;
+            let sql = "UPDATE _freshet_followers SET last_forced = rebuilds_asked WHERE name = $1";
+            self.db.execute(sql, &[name.into()])?;
         }
         Ok(())
     }

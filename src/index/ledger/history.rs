@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::json::{from_json, to_json};
-use crate::index::sql::{Connection, ReadCell};
+use super::unmigrated;
+use crate::index::sql::{Connection, ReadCell, Row};
 use crate::model::{Result, Shaping, TableId};
 use crate::policy::history::History;
 
@@ -20,20 +21,20 @@ pub fn with_rules(db: &mut dyn Connection) -> Result<BTreeMap<TableId, History>>
     matching(db, r#"%"rules":{"%"#)
 }
 
-/// Those that have masks, but not just these. Many tables may have the same, and they are not even parsed.
+/// The histories that have masks, except those with exactly the masks of `shaping`. Many tables may have the same
+/// masks, so the database leaves those out before they are parsed.
 pub fn with_other_masks(db: &mut dyn Connection, shaping: &Shaping) -> Result<BTreeMap<TableId, History>> {
     let sql = r#"SELECT table_id, state FROM _freshet_history WHERE state LIKE '%"masks":{"%' AND replace(state, $1, '') = state"#;
     let own = format!(r#""masks":{}"#, serde_json::to_string(&shaping.masks).unwrap_or_default());
-    db.query(sql, &[own.into()])?.iter().map(|row| Ok((TableId(row.int(0)), from_json(&row[1])?))).collect()
+    by_table(&db.query(sql, &[own.into()])?)
 }
 
-/// Commands that only read migrate nothing, so this also works on a ledger that lacks the table.
 fn matching(db: &mut dyn Connection, pattern: &str) -> Result<BTreeMap<TableId, History>> {
-    if !db.finds(db.dialect().system_catalog().relation, &["_freshet_history".into()])? {
-        return Ok(BTreeMap::new());
-    }
-    let rows =
-        db.query("SELECT table_id, state FROM _freshet_history WHERE state LIKE $1", &[pattern.into()])?;
+    let sql = "SELECT table_id, state FROM _freshet_history WHERE state LIKE $1";
+    by_table(&unmigrated::query(db, "_freshet_history", sql, &[pattern.into()])?)
+}
+
+fn by_table(rows: &[Row]) -> Result<BTreeMap<TableId, History>> {
     rows.iter().map(|row| Ok((TableId(row.int(0)), from_json(&row[1])?))).collect()
 }
 

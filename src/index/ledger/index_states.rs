@@ -2,23 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use super::unmigrated;
 use crate::index::sql::{Connection, ReadCell, Row};
 use crate::model::{Result, TableId, Value};
 use crate::policy::ledger::view::IndexSummary;
 
-/// `freshet status` migrates nothing, so this also works on a ledger that lacks the table.
 pub fn all(db: &mut dyn Connection) -> Result<BTreeMap<TableId, Vec<IndexSummary>>> {
     let mut all: BTreeMap<TableId, Vec<IndexSummary>> = BTreeMap::new();
-    if db.finds(db.dialect().system_catalog().relation, &["_freshet_indexes".into()])? {
-        let sql = "SELECT DISTINCT name, state, cause, table_id FROM _freshet_indexes ORDER BY 1, 2";
-        for row in db.query(sql, &[])? {
-            all.entry(TableId(row.int(3))).or_default().push(summary(&row));
-        }
+    let sql = "SELECT DISTINCT name, state, cause, table_id FROM _freshet_indexes ORDER BY 1, 2";
+    for row in unmigrated::query(db, "_freshet_indexes", sql, &[])? {
+        all.entry(TableId(row.int(3))).or_default().push(summary(&row));
     }
     Ok(all)
 }
 
-/// Makes these the indexes that a topic declares for a table. The empty name stands for loads.
+/// Replaces what is stored of the indexes that a topic declares for a table. The empty topic stands for loads.
 pub fn store(db: &mut dyn Connection, table: TableId, topic: &str, indexes: &[IndexSummary]) -> Result<()> {
     let sql = "SELECT name, state, cause FROM _freshet_indexes WHERE table_id = $1 AND topic = $2";
     let stored: Vec<IndexSummary> =

@@ -21,7 +21,8 @@ pub fn all_from_json<T: DeserializeOwned>(rows: &[Row]) -> Result<Vec<T>> {
     rows.iter().map(|row| from_json(&row[0])).collect()
 }
 
-/// This is not taken for damage, which would stop the topic for a newer release that can read the entry.
+/// An unreadable entry is not reported as damage. That would also stop the topic for a newer release, which may be
+/// able to read the entry.
 pub fn unreadable(why: impl fmt::Display) -> Error {
     Error::conflict(
         format!("the ledger has an entry that this release cannot read: {why}"),

@@ -7,7 +7,7 @@ use crate::model::{Error, Result};
 use crate::policy::ledger::view::LEDGER_FORMAT;
 use crate::telemetry::now_ms;
 
-/// That release looks at the format only when it starts, so this is an outage while one of its controllers runs.
+/// Release 0.1 looks at the format only when it starts, so this fails as an outage while one of its controllers runs.
 /// `reason` names what it would mishandle.
 pub fn lock_out_first_release(db: &mut dyn Connection, reason: &str) -> Result<()> {
     if Counters::new(db).get(Counter::Format)? >= LEDGER_FORMAT {
@@ -20,7 +20,7 @@ pub fn lock_out_first_release(db: &mut dyn Connection, reason: &str) -> Result<(
     Counters::new(db).raise(Counter::Format, LEDGER_FORMAT)
 }
 
-/// For long work that will end in [`lock_out_first_release`]. This only reads.
+/// Fails if a controller of release 0.1 is running. It only reads, so long work can call it before it begins.
 pub fn check_first_release_gone(db: &mut dyn Connection, reason: &str) -> Result<()> {
     let now = now_ms();
     let controllers = Controllers::new(db).all()?;

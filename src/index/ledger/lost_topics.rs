@@ -4,8 +4,9 @@
 //! damage, but only until a command or a stored failure makes the entry again. The mark here outlasts that, and
 //! only the topic's own reset takes it away.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
+use super::unmigrated;
 use crate::index::sql::{Connection, ReadCell};
 use crate::model::{Millis, Result};
 
@@ -25,13 +26,10 @@ impl<'a> LostTopics<'a> {
         Ok(self.db.query(sql, &[name.into()])?.first().map(|row| row.int(0)))
     }
 
-    /// `freshet status` migrates nothing, so this also works on a ledger that lacks the table.
-    pub(super) fn all(&mut self) -> Result<BTreeMap<String, Millis>> {
-        if !self.db.finds(self.db.dialect().system_catalog().relation, &["_freshet_lost_topics".into()])? {
-            return Ok(BTreeMap::new());
-        }
-        let rows = self.db.query("SELECT name, found_ms FROM _freshet_lost_topics", &[])?;
-        Ok(rows.iter().map(|row| (row.text(0).to_owned(), row.int(1))).collect())
+    pub(super) fn all(&mut self) -> Result<BTreeSet<String>> {
+        let sql = "SELECT name, found_ms FROM _freshet_lost_topics";
+        let rows = unmigrated::query(self.db, "_freshet_lost_topics", sql, &[])?;
+        Ok(rows.iter().map(|row| row.text(0).to_owned()).collect())
     }
 
     pub(super) fn mark(&mut self, name: &str, now: Millis) -> Result<()> {

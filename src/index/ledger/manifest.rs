@@ -1,4 +1,4 @@
-//! The ledger as a manifest. Rows and files are deleted on a manifest's word, so it is checked for damage.
+//! The ledger as a manifest. A manifest decides which rows and files are deleted, so a damaged ledger gives none.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use super::counters::{Counter, Counters, id_text};
 use super::damage::{self, ArchivedCounts};
 use super::dead_letters::DeadLetters;
 use super::suspicions::Suspicions;
+use super::topics::Topics;
 use super::{history, own_columns, reset, view};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
@@ -27,14 +28,17 @@ pub fn read(db: &mut dyn Connection, now: Millis) -> Result<Manifest> {
     let archived = ArchivedCounts::of(&segments);
     let mut topics = BTreeMap::new();
     for (name, TopicView { ledger, partitions }) in views {
-        damage::check_partitions(db, &name, &ledger, &partitions)?;
+        // Partitions that are missing are no damage if the topic has been reset since its ledger was read.
+        if let Err(error) = ledger.check_partitions(&name, &partitions)
+            && Topics::new(db).get(&name)?.is_some_and(|now| now.log == ledger.log)
+        {
+            return Err(error);
+        }
         if let Err(error) = archived.check(&name, ledger.log, &partitions) {
-            let has_changed = Counters::new(db).get(Counter::Archive)? != revision;
-            return Err(if has_changed {
-                Error::outage("the archive has just been compacted", "Try again")
-            } else {
-                error
-            });
+            if Counters::new(db).get(Counter::Archive)? != revision {
+                return Err(Error::outage("the archive has just been compacted", "Try again"));
+            }
+            return Err(error);
         }
         let dead_letters = DeadLetters::new(db).of(ledger.log)?;
         let corrections = StoredCorrections::new(db).of(ledger.log)?;

@@ -5,6 +5,7 @@
 
 use super::controllers::Controllers;
 use super::counters::{Counter, Counters, id_text};
+use super::unmigrated;
 use crate::index::sql::{Connection, Dialect};
 use crate::model::{ColumnType, Error, Millis, Result, Version};
 use crate::policy::ledger::view::LEDGER_FORMAT;
@@ -132,7 +133,7 @@ pub fn migrate(
 }
 
 fn has_ledger(db: &mut dyn Connection) -> Result<bool> {
-    db.finds(db.dialect().system_catalog().relation, &["_freshet_meta".into()])
+    unmigrated::has_table(db, "_freshet_meta")
 }
 
 fn read_identity(db: &mut dyn Connection, migrations: &[Migration]) -> Result<Identity> {

@@ -32,6 +32,7 @@ mod segments;
 mod suspicions;
 mod topics;
 mod unarchived;
+mod unmigrated;
 mod view;
 
 use std::collections::BTreeSet;
@@ -46,6 +47,7 @@ pub use self::counters::{Counter, Counters};
 use self::cuts::Cuts;
 use self::dead_letters::DeadLetters;
 pub use self::followers::Followers;
+pub use self::history::with_other_masks;
 pub use self::json::unreadable;
 pub use self::lock_out::{check_first_release_gone, lock_out_first_release};
 use self::lost_topics::LostTopics;
@@ -56,7 +58,7 @@ pub use self::outbox::{Outbox, all_rows_changed};
 use self::partitions::PartitionLedgers;
 pub use self::segments::SealedSegment;
 use self::segments::Segments;
-pub use self::suspicions::Suspicions;
+pub use self::suspicions::{Suspicions, suspect_column, suspect_table};
 use self::topics::Topics;
 use super::sql::{Connection, Lock};
 use crate::model::{Millis, Origin, Result, TopicNumber};
@@ -140,7 +142,7 @@ impl<'a> Ledger<'a> {
         view::read(self.db)
     }
 
-    /// The part of that which says how far the index has got: the topics, their partitions and the groups.
+    /// The part of the view that says how far the index has got: the topics, their partitions and the groups.
     pub fn progress(self) -> Result<LedgerView> {
         view::read_progress(self.db)
     }
@@ -186,7 +188,7 @@ impl<'a> Ledger<'a> {
         partitions.store(topic, &ledgers)
     }
 
-    /// Takes someone's word that the suspect columns of a topic's tables have been mended.
+    /// Withdraws every suspicion of a topic's tables, when an operator says that they have been mended.
     pub fn clear_suspicions(self, topic: &str) -> Result<()> {
         let suspect = Suspicions::new(self.db).all()?;
         let mut tables = Catalog::new(self.db).tables_of(topic)?;
@@ -201,12 +203,12 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    /// All that a rebuild needs besides the files. A damaged ledger gives none.
+    /// All that a rebuild needs besides the files. It fails if the ledger is damaged.
     pub fn manifest(self, now: Millis) -> Result<Manifest> {
         manifest::read(self.db, now)
     }
 
-    /// The partitions of those of these topics that have not been removed.
+    /// The partitions of these topics, leaving out any topic that has been removed.
     pub fn partitions_of(self, topics: &BTreeSet<String>) -> Result<Vec<PartitionLedger>> {
         let mut partitions = Vec::new();
         for name in topics {

@@ -51,8 +51,8 @@ impl<'a> Outbox<'a> {
             return Ok(());
         }
         let Some(limit) = self.limit()? else { return Ok(()) };
-        // Measuring reads every entry, and no writer knows what the others have added. So it is left to chance, which
-        // rises with what is being added.
+        // Measuring reads every entry, and no writer knows what the others have added. So a writer measures at
+        // random, and the more it adds, the likelier that is.
         let weight = keys.len() as i64 + ENTRY_WEIGHT;
         if fastrand::i64(0..=limit / MEASUREMENTS) < weight {
             let (entries, held) = self.size()?;
@@ -130,7 +130,7 @@ impl<'a> Outbox<'a> {
         Ok(rows.iter().map(entry).collect())
     }
 
-    /// None if the entry has been removed.
+    /// Gives no keys if the entry has been removed.
     pub fn keys(&mut self, entry: &Entry) -> Result<Vec<Key>> {
         let sql = format!("SELECT keys FROM _freshet_outbox WHERE {IS_ENTRY}");
         let rows = self.db.query(&sql, &place(self.follower, entry))?;
@@ -138,7 +138,8 @@ impl<'a> Outbox<'a> {
         postcard::from_bytes(&zstd::decode_all(row.bytes(0)).map_err(unreadable)?).map_err(unreadable)
     }
 
-    /// Each is named, since an entry with an earlier time may have committed since they were read.
+    /// Entries are deleted one by one and not by a range of times, because an entry with an earlier time may have
+    /// committed since these were read.
     pub fn remove<'e>(&mut self, entries: impl IntoIterator<Item = &'e Entry>) -> Result<()> {
         let sql = format!("DELETE FROM _freshet_outbox WHERE {IS_ENTRY}");
         entries.into_iter().try_for_each(|entry| self.db.execute(&sql, &place(self.follower, entry)))

@@ -1,9 +1,10 @@
-//! Completes a table's entry with what is so about the columns that the user made.
+//! Completes a table's entry with the types and limits of the columns that the user made.
 //!
 //! The user may alter those at any time, so they are looked up afresh. Only one thing cannot be looked up: how a
 //! column of numbers or text spells times. That is settled when the column is adopted, and kept in
 //! `_freshet_spellings`.
 
+use super::unmigrated;
 use crate::index::own_column::{Capacity, OwnColumn, Spelling};
 use crate::index::sql::{Columns, Connection, Dialect, Filled, FoundColumn, ReadCell};
 use crate::index::table::{Relative, Table, TableColumn};
@@ -40,7 +41,7 @@ pub fn relatives(db: &mut dyn Connection, table: &Table) -> Result<Vec<Relative>
     Ok(rows.iter().map(|row| Relative { name: row.text(0).to_owned(), is_above: row.int(1) == 1 }).collect())
 }
 
-/// Makes `column` say what the database has. `for_times` is how it spells times, if it does.
+/// Copies into `column` what was found in the database. `for_times` is how the column spells times, if it does.
 pub fn describe(
     dialect: &dyn Dialect,
     column: &mut TableColumn,
@@ -65,18 +66,15 @@ pub fn describe(
     };
 }
 
-/// Commands that only read migrate nothing, so this also works on a ledger that lacks the table.
 fn stored_spelling(db: &mut dyn Connection, table: TableId, column: &str) -> Result<Option<Spelling>> {
-    if !db.finds(db.dialect().system_catalog().relation, &["_freshet_spellings".into()])? {
-        return Ok(None);
-    }
     let sql = "SELECT spelling FROM _freshet_spellings WHERE table_id = $1 AND column_name = $2";
-    let rows = db.query(sql, &[table.into(), column.into()])?;
+    let rows = unmigrated::query(db, "_freshet_spellings", sql, &[table.into(), column.into()])?;
     let is_named = |name: &str| rows.iter().any(|row| row.text(0) == name);
     Ok(STORED.into_iter().find(|(_, name)| is_named(name)).map(|(spelling, _)| spelling))
 }
 
-/// A spelling never changes once it is stored, since the column's rows hold it. To rename a column, forget them first.
+/// A spelling never changes once it is stored, since the column's rows are written in it. Spellings are stored by
+/// column name, so call [`forget_spellings`] first if a column has been renamed.
 pub fn store_spellings(db: &mut dyn Connection, table: &Table) -> Result<()> {
     for column in &table.columns {
         if let Some((_, name)) =

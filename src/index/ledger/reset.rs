@@ -17,8 +17,8 @@ use crate::policy::archive::manifest::Archived;
 use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::topic::Partitions;
 
-/// What is not archived by now will be only if it is read again. Tables that have such changes are marked, so that
-/// a rebuild will not empty them unasked. So are those for which a damaged ledger cannot say.
+/// Changes that are not archived by now will be archived only if they are read again. Tables that have such changes
+/// are marked, so that a rebuild will not empty them unasked. If the ledger is damaged, all the topic's tables are.
 pub fn reset(db: &mut dyn Connection, name: &str, number: TopicNumber) -> Result<()> {
     let partitions = PartitionLedgers::new(db).lock_all(number)?;
     let segments = ArchiveLedger::new(db).all()?;
@@ -28,10 +28,13 @@ pub fn reset(db: &mut dyn Connection, name: &str, number: TopicNumber) -> Result
     let is_damaged = was_lost
         || stored.as_ref().is_some_and(|stored| stored.check_partitions(name, &partitions).is_err())
         || archived.check(name, number, &partitions).is_err();
-    let lacking = match stored.and_then(|stored| stored.kafka_id) {
-        _ if is_damaged => None,
-        _ if !partitions.values().any(is_ahead_of_archive) => Some(Vec::new()),
-        kafka_id => kafka_id.map(|id| unarchived_ranges(name, &id, number, &partitions, &segments)),
+    let lacking = if is_damaged {
+        None
+    } else if partitions.values().any(is_ahead_of_archive) {
+        let kafka_id = stored.and_then(|stored| stored.kafka_id);
+        kafka_id.map(|id| unarchived_ranges(name, &id, number, &partitions, &segments))
+    } else {
+        Some(Vec::new())
     };
     mark_tables(db, name, lacking.as_deref())?;
     delete_offsets(db, number)?;
@@ -88,7 +91,7 @@ fn delete_unowned_offsets(db: &mut dyn Connection, being_reset: &str) -> Result<
     if damage::lost_topics(db)?.iter().any(|lost| lost != being_reset) {
         return Ok(());
     }
-    // A topic and its partitions are entered together, so the topics are read second.
+    // A topic and its partitions are entered together. Read in this order, a new topic's partitions never look unowned.
     let mut numbers = PartitionLedgers::new(db).topic_numbers()?;
     for topic in Topics::new(db).all()?.values() {
         numbers.remove(&topic.log);

@@ -44,7 +44,7 @@ impl<'a> Segments<'a> {
         Ok(added)
     }
 
-    /// By their first offsets, so that the partitions take turns.
+    /// In the order of their first offsets, so that the partitions take turns at being archived.
     pub fn unarchived(&mut self, topic: TopicNumber) -> Result<Vec<SealedSegment>> {
         let sql =
             "SELECT partition_id, from_offset, to_offset FROM _freshet_segments WHERE log = $1 ORDER BY 2, 1";

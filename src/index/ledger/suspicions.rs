@@ -2,12 +2,27 @@
 
 use std::collections::BTreeMap;
 
+use super::unmigrated;
 use crate::index::sql::{Connection, ReadCell};
-use crate::model::{Result, Suspicion, TableId};
+use crate::index::table::Table;
+use crate::model::{Result, Suspicion, SuspicionKind, TableId};
 
 /// To change a table's suspicions, hold the lock on its notes or the exclusive lock on the table.
 pub struct Suspicions<'a> {
     db: &'a mut dyn Connection,
+}
+
+pub fn suspect_column(
+    db: &mut dyn Connection,
+    table: &Table,
+    column: &str,
+    kind: SuspicionKind,
+) -> Result<()> {
+    Suspicions::new(db).raise(table.id, &Suspicion::new(column, kind))
+}
+
+pub fn suspect_table(db: &mut dyn Connection, table: &Table, kind: SuspicionKind) -> Result<()> {
+    Suspicions::new(db).raise(table.id, &Suspicion::of_table(kind))
 }
 
 impl<'a> Suspicions<'a> {
@@ -15,19 +30,19 @@ impl<'a> Suspicions<'a> {
         Self { db }
     }
 
-    /// `freshet status` migrates nothing, so this also works on a ledger that lacks the table.
     pub(super) fn all(&mut self) -> Result<BTreeMap<TableId, Vec<Suspicion>>> {
         let mut all: BTreeMap<TableId, Vec<Suspicion>> = BTreeMap::new();
-        if !self.db.finds(self.db.dialect().system_catalog().relation, &["_freshet_suspicions".into()])? {
-            return Ok(all);
-        }
         let sql = "SELECT table_id, column_name, kind FROM _freshet_suspicions ORDER BY 1, 2, 3";
-        for row in self.db.query(sql, &[])? {
+        for row in unmigrated::query(self.db, "_freshet_suspicions", sql, &[])? {
             if let Some(suspicion) = Suspicion::from_stored(row.text(1), row.text(2)) {
                 all.entry(TableId(row.int(0))).or_default().push(suspicion);
             }
         }
         Ok(all)
+    }
+
+    pub(super) fn of(&mut self, table: TableId) -> Result<Vec<Suspicion>> {
+        Ok(self.all()?.remove(&table).unwrap_or_default())
     }
 
     pub(in crate::index) fn raise(&mut self, table: TableId, suspicion: &Suspicion) -> Result<()> {
@@ -45,14 +60,13 @@ impl<'a> Suspicions<'a> {
             .execute("DELETE FROM _freshet_suspicions WHERE table_id = $1 AND column_name = $2", &names[..2])
     }
 
-    /// Withdraws those of a table's suspicions that are chosen.
     pub(in crate::index) fn withdraw(
         &mut self,
         table: TableId,
         is_chosen: impl Fn(&Suspicion) -> bool,
     ) -> Result<()> {
         let sql = "DELETE FROM _freshet_suspicions WHERE table_id = $1 AND column_name = $2 AND kind = $3";
-        for suspicion in self.all()?.remove(&table).unwrap_or_default().iter().filter(|it| is_chosen(it)) {
+        for suspicion in self.of(table)?.iter().filter(|it| is_chosen(it)) {
             self.db
                 .execute(sql, &[table.into(), suspicion.column.as_str().into(), suspicion.stored().into()])?;
         }

@@ -32,8 +32,8 @@ impl<'a> Topics<'a> {
     }
 
     /// The topic's ledger, for work that was begun under `number`. It fails as `Fenced` if the topic no longer has
-    /// that number. Once the ledger has gone back, the number may be another topic's, whose epochs count from
-    /// the start again. A topic that has no entry yet has no number.
+    /// that number: after a failover of the index the number may be another topic's, whose epochs count from the
+    /// start again, so epochs alone would not tell. A topic that has no entry yet has no number.
     pub fn under_number(&mut self, name: &str, number: TopicNumber) -> Result<TopicLedger> {
         let topic = self.get(name)?.unwrap_or_default();
         if topic.log != number {

@@ -1,7 +1,7 @@
 //! `_freshet_unarchived`: the offsets that a reset took from a table before they were archived.
 //!
-//! A table's entry says only that it has such changes, as release 0.1 needs it to. If these offsets are all that
-//! the archive lacks, then it lacks nothing once they have been read again.
+//! A table's entry has only the flag `has_unarchived`, since release 0.1 reads nothing more. If these offsets are all
+//! that the archive lacks, then it lacks nothing once they have been read again.
 
 use serde::{Deserialize, Serialize};
 

@@ -73,7 +73,10 @@ pub fn choose_spelling(
 ) -> Result<()> {
     use ColumnType::{Date, Timestamp, TimestampNanos, TimestampTz};
     let TableColumn { name, ty, .. } = &table.columns[at];
-    let Some(holds) = dialect.time_spelling(&found.base_type).filter(|_| ty.is_time()) else { return Ok(()) };
+    if !ty.is_time() {
+        return Ok(());
+    }
+    let Some(holds) = dialect.time_spelling(&found.base_type) else { return Ok(()) };
     let refuse = |why: &str, remedy: String| {
         Error::conflict(
             format!("column {name} is {} and a change has it as {ty}, {why}", found.sql_type),
@@ -124,7 +127,7 @@ pub fn adopt_column(dialect: &dyn Dialect, column: &mut TableColumn, found: &Fou
             format!("Set table.column.{name}.type to the elements' type with [] after it, such as text[]"),
         ));
     }
-    let for_times = column.own.spelling.filter(|_| ty.is_time());
+    let for_times = if ty.is_time() { column.own.spelling } else { None };
     column.is_adopted = true;
     own_columns::describe(dialect, column, found, for_times);
     Ok(())

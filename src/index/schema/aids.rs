@@ -10,7 +10,7 @@ use crate::model::{DIGEST, Error, ErrorKind, RESERVED_PREFIX, ROW_ID, Response, 
 use crate::policy::history::EditKind;
 use crate::policy::shaping::journal;
 
-/// Brings them up to date. The caller holds the exclusive lock on the table.
+/// Makes the index and the view, or brings them up to date. The caller holds the exclusive lock on the table.
 pub fn make(db: &mut dyn Connection, table: &Table) -> Result<()> {
     if table.is_keyless() {
         return make_index(db, table, 0, &format!("{DIGEST}, {VERSION}"));
@@ -34,7 +34,7 @@ pub fn make(db: &mut dyn Connection, table: &Table) -> Result<()> {
         return Ok(());
     }
     let wanted = versions_view::column_names(table).collect_vec();
-    // This keeps its grants, and the views that use it.
+    // Replacing the view in place keeps its grants, and the views that use it.
     let only_grows = db.dialect().replaces_views() && wanted.starts_with(&found.names().collect_vec());
     if !only_grows {
         drop_view(db, table)?;
@@ -77,7 +77,7 @@ fn view_of(db: &dyn Connection, table: &Table) -> Table {
     Table { schema: db.schema_for(&sql_name), sql_name, ..Table::default() }
 }
 
-/// `number` tells it from the table's others.
+/// `number` tells the index from the table's other lookup indexes.
 fn make_index(db: &mut dyn Connection, table: &Table, number: usize, columns: &str) -> Result<()> {
     let name = format!("{RESERVED_PREFIX}_lookup_{}_{number}", table.id);
     if existing::relation(db, &name)?.is_some() {
@@ -89,9 +89,13 @@ fn make_index(db: &mut dyn Connection, table: &Table, number: usize, columns: &s
 /// The positions in a journal of its table's key, and of those that it has had before, newest first. There are none
 /// if the table has no key, or if the journal lacks a column of it.
 fn subject_keys(db: &mut dyn Connection, table: &Table) -> Result<Vec<Vec<usize>>> {
-    let name = journal::subject_of(&table.name).filter(|_| table.is_journal() && table.is_created());
-    let subject = name.map(|name| Catalog::new(db).get(name)).transpose()?.flatten();
-    let Some(subject) = subject.filter(|subject| subject.is_created() && !subject.is_keyless()) else {
+    if !table.is_journal() || !table.is_created() {
+        return Ok(Vec::new());
+    }
+    let Some(name) = journal::subject_of(&table.name) else { return Ok(Vec::new()) };
+    let Some(subject) =
+        Catalog::new(db).get(name)?.filter(|subject| subject.is_created() && !subject.is_keyless())
+    else {
         return Ok(Vec::new());
     };
     let position = |name: &str| {

@@ -1,9 +1,12 @@
 //! Brings the database's table up to its widened entry in the catalog.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 
 use super::dependents::Dependents;
-use super::{adopt, diagnose, existing, fill, natures};
+use super::fill::{self, Contents};
+use super::{adopt, diagnose, enums, existing};
 use crate::index::ledger::{self, Catalog};
 use crate::index::rows::StoredRows;
 use crate::index::sql::{Columns, Connection, Dialect, ReadCell, Relation};
@@ -13,8 +16,7 @@ use crate::model::{ColumnType, Error, RESERVED_PREFIX, Result, Shape, Unit, Vers
 /// A column that is new to a table which was there already.
 pub struct Added {
     pub at: usize,
-    /// `None` if the older rows have their value for it already.
-    pub unfilled: Option<fill::Column>,
+    pub contents: Contents,
 }
 
 /// Creates, adopts or widens the table, and records each column's type in `table`. `old` is its entry as it
@@ -23,7 +25,7 @@ pub fn alter(
     db: &mut dyn Connection,
     old: &Table,
     table: &mut Table,
-    shapes: &[&Shape],
+    shapes: &[Arc<Shape>],
 ) -> Result<Vec<Added>> {
     let mut added = Vec::new();
     if !table.is_created() || old.columns == table.columns {
@@ -31,23 +33,10 @@ pub fn alter(
     }
     if old.is_created() {
         // Adding a dropped column again here would leave it NULL in every row, and nobody would be told.
-        if let Some(fault) = diagnose::fault(db, old)? {
-            return Err(fault);
-        }
-    } else {
-        match existing::relation(db, &table.sql_name)? {
-            None => return create(db, table).map(|()| added),
-            Some(Relation::Table) => {}
-            Some(Relation::Other) if free_name_of_key(db, &table.sql_name)? => {
-                return create(db, table).map(|()| added);
-            }
-            Some(other) => {
-                return Err(Error::conflict(
-                    format!("{} has that name", other.description()),
-                    "Drop or rename that, or write to another table with table.name, then start the topic again",
-                ));
-            }
-        }
+        diagnose::check(db, old)?;
+    } else if is_name_free(db, &table.sql_name)? {
+        create(db, table)?;
+        return Ok(added);
     }
     let found = Columns::of(db, table)?;
     match_folded_names(table, old.columns.len(), &found);
@@ -57,14 +46,7 @@ pub fn alter(
     for at in 0..table.columns.len() {
         let was = old.columns.get(at);
         let Some(own) = found.get(&table.columns[at].sql_name) else {
-            natures::make_type(db, &table.columns[at])?;
-            let at_once = if old.is_created() { fill::add_at_once(db, table, at)? } else { None };
-            match &at_once {
-                Some(sql) => db.script(sql).and_then(|()| ledger::all_rows_changed(db, table))?,
-                None => add_column(db, table, &table.columns[at])?,
-            }
-            added.push(Added { at, unfilled: at_once.is_none().then_some(fill::Column::Empty) });
-            table.columns[at].sql_type = db.dialect().column_type(&table.columns[at]);
+            added.push(Added { at, contents: add_new_column(db, table, at, old.is_created())? });
             continue;
         };
         if let Some(was) = was.filter(|was| !was.is_adopted) {
@@ -80,21 +62,47 @@ pub fn alter(
         }
         adopt::adopt_column(db.dialect(), &mut table.columns[at], own)?;
         if was.is_none() && old.is_created() {
-            added.push(Added { at, unfilled: Some(fill::Column::InUse) });
+            added.push(Added { at, contents: Contents::InUse });
             ledger::all_rows_changed(db, table)?;
-        }
-        // A baseline that was made before the source named this column lacks its values.
-        if was.is_none() && old.is_created() && table.columns[table.key[0]].is_adopted {
-            table.had_rows = true;
+            // A baseline that was made before the source named this column lacks its values.
+            table.had_rows |= table.columns[table.key[0]].is_adopted;
         }
     }
     Ok(added)
 }
 
+/// Returns false if a table has this name, and fails if anything else has it and cannot give it up.
+fn is_name_free(db: &mut dyn Connection, sql_name: &str) -> Result<bool> {
+    match existing::relation(db, sql_name)? {
+        None => Ok(true),
+        Some(Relation::Table) => Ok(false),
+        Some(Relation::Other) if free_name_of_key(db, sql_name)? => Ok(true),
+        Some(other) => Err(Error::conflict(
+            format!("{} has that name", other.description()),
+            "Drop or rename that, or write to another table with table.name, then start the topic again",
+        )),
+    }
+}
+
+/// Adds the entry's column at `at` to the table. With `may_fill`, the same statement may give older rows their value.
+fn add_new_column(db: &mut dyn Connection, table: &mut Table, at: usize, may_fill: bool) -> Result<Contents> {
+    enums::make_type(db, &table.columns[at])?;
+    let contents = if may_fill && let Some(sql) = fill::add_at_once(db, table, at)? {
+        db.script(&sql)?;
+        ledger::all_rows_changed(db, table)?;
+        Contents::Filled
+    } else {
+        add_column(db, table, &table.columns[at])?;
+        Contents::Empty
+    };
+    table.columns[at].sql_type = db.dialect().column_type(&table.columns[at]);
+    Ok(contents)
+}
+
 pub fn create(db: &mut dyn Connection, table: &mut Table) -> Result<()> {
     let dialect = db.dialect();
     for column in &mut table.columns {
-        natures::make_type(db, column)?;
+        enums::make_type(db, column)?;
         column.sql_type = dialect.column_type(column);
     }
     tracing::info!(table = table.sql_name, "creating table");
@@ -112,14 +120,14 @@ pub fn create_sql(dialect: &dyn Dialect, table: &Table) -> String {
     )
 }
 
-/// What the messages count a column's times in, if they count them.
-fn unit_of(shapes: &[&Shape], name: &str) -> Option<Unit> {
+/// The unit in which the messages give a column's times, if they give them as numbers.
+fn unit_of(shapes: &[Arc<Shape>], name: &str) -> Option<Unit> {
     let columns = shapes.iter().flat_map(|shape| &shape.columns);
     columns.filter(|column| column.name == name).find_map(|column| column.unit)
 }
 
-/// PostgreSQL names the key of a table `docs` `docs_pkey`, and a source table may have that name too. This gives
-/// the name up if the key is of a table that Freshet made, and returns whether it was.
+/// PostgreSQL names the key of a table `docs` `docs_pkey`, and a source table may have that name too. If the name
+/// is that of the key of a table that Freshet made, this renames the key and returns true.
 fn free_name_of_key(db: &mut dyn Connection, sql_name: &str) -> Result<bool> {
     let Some(owner) = existing::ask(db, |sql| sql.table_of_key, sql_name)? else {
         return Ok(false);
@@ -133,7 +141,8 @@ fn free_name_of_key(db: &mut dyn Connection, sql_name: &str) -> Result<bool> {
     Ok(true)
 }
 
-/// A sink that does not quote names has had PostgreSQL fold them to lower case. New columns take those names.
+/// If a sink made the table without quoting its names, PostgreSQL has folded them to lower case. The entry's new
+/// columns then take the folded names.
 fn match_folded_names(table: &mut Table, first_new: usize, found: &Columns) {
     for at in first_new..table.columns.len() {
         let folded = table.columns[at].sql_name.to_ascii_lowercase();

@@ -53,7 +53,7 @@ pub fn rename_as_ruled(db: &mut dyn Connection, table: &mut Table, columns: &[us
         let TableColumn { name, sql_name, .. } = &table.columns[at];
         check_stored_name(table, name, db.dialect())?;
         let wanted = table.history.stored_name(name).to_owned();
-        // Someone may have made the same change to the mirror.
+        // Someone may already have renamed the column in the index by hand.
         if !found.has(sql_name) && found.has(&wanted) {
             table.columns[at].sql_name = wanted;
             continue;

@@ -7,8 +7,8 @@
 
 use std::time::Duration;
 
+use super::existing;
 use super::secondary::{self, Failures, Wanted};
-use super::{evolve, existing};
 use crate::index::ledger::Catalog;
 use crate::index::sql::{ConcurrentIndexes, Lock, Session};
 use crate::index::table::{SecondaryIndex, Table};
@@ -59,7 +59,7 @@ impl Builder<'_> {
             };
             // PostgreSQL can neither build nor drop the index of a partitioned table concurrently.
             if self.session.read(|db| existing::is_partitioned(db, &table))? {
-                return self.session.write(|db| evolve::add_indexes(db, name, book, self.failures));
+                return self.session.write(|db| secondary::add_indexes(db, name, book, self.failures));
             }
             match table.indexes.get(&wanted.label) {
                 Some(outdated) => self.retire(&table, &wanted.label, outdated)?,
@@ -123,9 +123,7 @@ impl Builder<'_> {
             let name = secondary::free_name(db, table, &wanted.label)?;
             Catalog::new(db).amend(&table.name, |table| {
                 table.unfinished_index = None;
-                table
-                    .indexes
-                    .insert(wanted.label.to_owned(), SecondaryIndex::new(name.clone(), &wanted.items));
+                table.indexes.insert(wanted.label.clone(), SecondaryIndex::new(name.clone(), &wanted.items));
             })?;
             db.script(&self.sql.rename(&working, &name))
         })

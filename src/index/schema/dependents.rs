@@ -16,7 +16,8 @@ struct Dependent {
 }
 
 impl Dependents {
-    /// Those of the column with this name in the database, or of any column. It fails if one could not be made again.
+    /// Finds what depends on `column`, as the database names it, or on any column if that is `None`. It fails if one of
+    /// them could not be made again.
     pub fn of(db: &mut dyn Connection, table: &Table, column: Option<&str>) -> Result<Self> {
         let names = [table.sql_name.as_str().into(), column.unwrap_or_default().into()];
         let mut all = Vec::new();

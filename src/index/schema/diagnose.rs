@@ -18,8 +18,12 @@ pub fn diagnose(db: &mut dyn Connection, name: &str) -> Result<Option<Error>> {
     }
 }
 
-/// For a table that has been created.
-pub fn fault(db: &mut dyn Connection, table: &Table) -> Result<Option<Error>> {
+/// Fails unless a table that has been created is still as its entry says.
+pub fn check(db: &mut dyn Connection, table: &Table) -> Result<()> {
+    fault(db, table)?.map_or(Ok(()), Err)
+}
+
+fn fault(db: &mut dyn Connection, table: &Table) -> Result<Option<Error>> {
     let go_on = go_on(table);
     match existing::relation(db, &table.sql_name)? {
         Some(Relation::Table) => {}

@@ -1,15 +1,15 @@
-//! Follows the lists of columns, when they come to leave out a column that a table has.
+//! Records which of a table's columns the include and exclude lists in its properties have come to leave out.
 
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
 use crate::config::TableSettings;
-use crate::index::ledger::Suspicions;
+use crate::index::ledger::{Suspicions, suspect_column};
 use crate::index::rows::StoredRows;
 use crate::index::sql::{Columns, Connection};
 use crate::index::table::Table;
-use crate::model::{Result, Suspicion, SuspicionKind, Tablet};
+use crate::model::{Result, SuspicionKind, Tablet};
 
 /// The columns that the lists leave out, and that none of these changes has. There are none if several topics fill
 /// the table, or for a dump that is loaded into a topic's table, since each has its own lists.
@@ -31,8 +31,8 @@ fn excluded(table: &Table, tablets: &[&Tablet], settings: &TableSettings) -> BTr
     names.filter(|name| table.history.names_of(name).iter().all(is_left_out)).cloned().collect()
 }
 
-/// What the history is to say. Only a change that brings a column lets it in again, since a command may have been
-/// given other properties than the controllers have.
+/// The columns that the history is to have as excluded. Only a change that brings a column lets it in again, since a
+/// command may have been given other properties than the controllers have.
 pub fn wanted(table: &Table, tablets: &[&Tablet], settings: &TableSettings) -> BTreeSet<String> {
     // Rows that Freshet states have every column of the table, whatever the lists say.
     if tablets.iter().any(|tablet| tablet.version(0).is_restated() && !tablet.shape().is_archived) {
@@ -54,11 +54,11 @@ pub fn follow(db: &mut dyn Connection, table: &mut Table, wanted: BTreeSet<Strin
         if !wanted.contains(name) {
             Suspicions::new(db)
                 .withdraw(table.id, |it| it.column == *name && it.kind == SuspicionKind::Excluded)?;
-            Suspicions::new(db).raise(table.id, &Suspicion::new(name, SuspicionKind::UnknownOlderValues))?;
+            suspect_column(db, table, name, SuspicionKind::UnknownOlderValues)?;
         } else if Columns::of(db, table)?.has(&column.sql_name)
             && StoredRows::new(db, table).has_any(&format!("{} IS NOT NULL", column.quoted()))?
         {
-            Suspicions::new(db).raise(table.id, &Suspicion::new(name, SuspicionKind::Excluded))?;
+            suspect_column(db, table, name, SuspicionKind::Excluded)?;
         }
     }
     table.history.excluded = wanted;

@@ -11,6 +11,11 @@ pub fn relation(db: &mut dyn Connection, sql_name: &str) -> Result<Option<Relati
     Ok(rows.first().map(|row| Relation::from_number(row.int(0))))
 }
 
+/// Whether the database has a table of this entry's name.
+pub fn is_there(db: &mut dyn Connection, table: &Table) -> Result<bool> {
+    Ok(relation(db, &table.sql_name)? == Some(Relation::Table))
+}
+
 /// The answer to a question about a table or an index, if the database has such things and gives a row.
 pub fn ask(
     db: &mut dyn Connection,
@@ -48,17 +53,15 @@ pub fn has_key(db: &mut dyn Connection, table: &Table) -> Result<bool> {
 /// The names of the unique indexes that are on exactly the table's key.
 pub fn indexes_on_key(db: &mut dyn Connection, table: &Table) -> Result<Vec<String>> {
     let dialect = db.dialect();
-    let is_the_key = |names: &Vec<String>| {
+    let is_the_key = |names: &[String]| {
         names.len() == table.key.len()
             && table
                 .key_columns()
                 .all(|column| names.iter().any(|name| dialect.same_name(name, &column.sql_name)))
     };
-    Ok(unique_keys(db, table)?
-        .into_iter()
-        .filter(|(_, names)| is_the_key(names))
-        .map(|(index, _)| index)
-        .collect())
+    let mut keys = unique_keys(db, table)?;
+    keys.retain(|_, names| is_the_key(names));
+    Ok(keys.into_keys().collect())
 }
 
 /// Whether the index of that name is still on that table, is not unique, and has those columns if it is a plain list

@@ -1,18 +1,33 @@
 //! Gives a new column's value to the rows that were there before it.
 
 use super::existing;
-use crate::index::ledger::{Suspicions, lock_out_first_release};
+use crate::index::ledger::{lock_out_first_release, suspect_column};
 use crate::index::rows::Reviser;
 use crate::index::sql::Connection;
 use crate::index::table::Table;
-use crate::model::{AlterationKind, Result, Suspicion, SuspicionKind, Value};
+use crate::model::{AlterationKind, Result, SuspicionKind, Value};
 use crate::policy::history::Entry;
 
-/// The statement that adds the column with its value in every row, if every row is to have that. It writes to
-/// none, so it takes no longer for a large table.
+/// What release 0.1 would mishandle.
+const REASON: &str = "a new column's value in older rows";
+
+/// What a column holds when its older rows come to be filled.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contents {
+    /// It has just been added, and is NULL in every row.
+    Empty,
+    /// It has just been added by the statement that [`add_at_once`] gives.
+    Filled,
+    /// It was there already, and may hold anything.
+    InUse,
+}
+
+/// The statement that adds the column with its value in every row, if every row is to have that value. The statement
+/// rewrites no row, so it takes no longer for a large table.
 pub fn add_at_once(db: &mut dyn Connection, table: &Table, at: usize) -> Result<Option<String>> {
     let column = &table.columns[at];
-    let Some((entry, fill)) = table.history.addition_of(&column.name) else { return Ok(None) };
+    let Some((entry, _)) = table.history.addition_of(&column.name) else { return Ok(None) };
+    let AlterationKind::Added { ty, fill, .. } = &entry.alteration.kind else { return Ok(None) };
     let reach = table.history.reach(entry, false);
     if fill.value == Value::Null
         || !fill.is_certain
@@ -21,55 +36,34 @@ pub fn add_at_once(db: &mut dyn Connection, table: &Table, at: usize) -> Result<
     {
         return Ok(None);
     }
-    let dialect = db.dialect();
-    Ok(Some(dialect.add_filled_column(
-        table,
-        column,
-        &dialect.literal(&column.ty, value_of(entry, table, at)),
-    )))
+    let literal = db.dialect().literal(&column.ty, column.ty.converted(ty, fill.value.clone()));
+    Ok(Some(db.dialect().add_filled_column(table, column, &literal)))
 }
 
-/// What the table's column held before its older rows are filled.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Column {
-    /// It has just been added.
-    Empty,
-    InUse,
-}
-
-/// Fills the rows that the addition reaches.
+/// Fills the column at `at` in the rows that are older than its addition, which is `entry`.
 pub fn older_rows(
     db: &mut dyn Connection,
     table: &Table,
     at: usize,
     entry: &Entry,
-    column: Column,
+    contents: Contents,
 ) -> Result<()> {
-    let AlterationKind::Added { fill, .. } = &entry.alteration.kind else { return Ok(()) };
-    let reach = table.history.reach(entry, column == Column::InUse);
-    let is_null_already = fill.value == Value::Null && (column == Column::Empty || !reach.may_replace);
+    let AlterationKind::Added { ty, fill, .. } = &entry.alteration.kind else { return Ok(()) };
+    if contents == Contents::Filled {
+        return lock_out_first_release(db, REASON);
+    }
+    let reach = table.history.reach(entry, contents == Contents::InUse);
+    let is_null_already = fill.value == Value::Null && (contents == Contents::Empty || !reach.may_replace);
     if (is_null_already && fill.is_certain) || !Reviser::new(db, table).has_rows_to_fill(at, &reach)? {
         return Ok(());
     }
+    let column = &table.columns[at];
     if !fill.is_certain {
-        let suspicion = Suspicion::new(&table.columns[at].name, SuspicionKind::UnknownOlderValues);
-        Suspicions::new(db).raise(table.id, &suspicion)?;
+        suspect_column(db, table, &column.name, SuspicionKind::UnknownOlderValues)?;
     }
     if is_null_already {
         return Ok(());
     }
-    lock_out(db)?;
-    Reviser::new(db, table).fill_column(at, &value_of(entry, table, at), &reach)
-}
-
-pub fn lock_out(db: &mut dyn Connection) -> Result<()> {
-    lock_out_first_release(db, "a new column's value in older rows")
-}
-
-/// The addition's value, as one of the type that the column has today.
-fn value_of(entry: &Entry, table: &Table, at: usize) -> Value<'static> {
-    match &entry.alteration.kind {
-        AlterationKind::Added { ty, fill, .. } => table.columns[at].ty.converted(ty, fill.value.clone()),
-        _ => Value::Null,
-    }
+    lock_out_first_release(db, REASON)?;
+    Reviser::new(db, table).fill_column(at, &column.ty.converted(ty, fill.value.clone()), &reach)
 }

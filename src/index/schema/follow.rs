@@ -1,12 +1,13 @@
 //! Follows the statements that have altered a source table. The caller holds the exclusive lock on the table.
 
+use super::fill::{self, Contents};
 use super::reshape::reshape_columns;
-use super::{columns, diagnose, fill};
-use crate::index::ledger::{Suspicions, lock_out_first_release};
+use super::{columns, diagnose};
+use crate::index::ledger::{Suspicions, lock_out_first_release, suspect_column, suspect_table};
 use crate::index::rows::{Reviser, StoredRows};
 use crate::index::sql::{Columns, Connection};
 use crate::index::table::Table;
-use crate::model::{AlterationKind, Column, ColumnType, Result, Suspicion, SuspicionKind, Tablet};
+use crate::model::{AlterationKind, Column, ColumnType, Result, SuspicionKind, Tablet};
 use crate::policy::history::Entry;
 
 /// Enters what one statement did in the table's history, and does the same to the table.
@@ -27,7 +28,7 @@ pub fn statement(
             AlterationKind::Renamed { from, .. }
                 if table.is_shared() && position(table, from).is_some_and(|at| table.key.contains(&at)) =>
             {
-                suspect_table(db, table)?;
+                suspect_table(db, table, SuspicionKind::UnfollowedStatement)?;
             }
             _ => alterations.push(alteration.clone()),
         }
@@ -56,10 +57,6 @@ pub fn statement(
     Ok(())
 }
 
-fn suspect_table(db: &mut dyn Connection, table: &Table) -> Result<()> {
-    Suspicions::new(db).raise(table.id, &Suspicion::of_table(SuspicionKind::UnfollowedStatement))
-}
-
 /// Only MySQL's statements are followed, and its names ignore case.
 fn position(table: &Table, name: &str) -> Option<usize> {
     table
@@ -71,52 +68,52 @@ fn add(db: &mut dyn Connection, table: &mut Table, name: &str, ty: &ColumnType, 
     let Some(at) = position(table, name) else {
         return reshape_columns(db, table, vec![Column::new(name, ty.clone())]);
     };
-    // A column of this name was dropped earlier, or later changes have brought this one already.
-    let own_name = table.columns[at].name.clone();
-    let ty = table.columns[at].ty.join(ty).unwrap_or(ColumnType::Text);
     if table.key.contains(&at) {
         return Ok(());
     }
-    reshape_columns(db, table, vec![Column::new(&own_name, ty)])?;
-    fill::older_rows(db, table, at, entry, fill::Column::InUse)
+    // A column of this name was dropped earlier, or later changes have brought this one already.
+    let own = &table.columns[at];
+    let widened = Column::new(&own.name, own.ty.join(ty).unwrap_or(ColumnType::Text));
+    reshape_columns(db, table, vec![widened])?;
+    fill::older_rows(db, table, at, entry, Contents::InUse)
 }
 
 fn rename(db: &mut dyn Connection, table: &mut Table, from: &str, to: &str, entry: &Entry) -> Result<()> {
-    let Some(old) = position(table, from).filter(|_| table.is_created()) else { return Ok(()) };
+    if !table.is_created() {
+        return Ok(());
+    }
+    let Some(old) = position(table, from) else { return Ok(()) };
+    let new = position(table, to);
     let found = Columns::of(db, table)?;
-    if position(table, to).is_none() && found.has(to) && !found.has(&table.columns[old].sql_name) {
-        // Someone has made the same change to the mirror.
+    if new.is_none() && found.has(to) && !found.has(&table.columns[old].sql_name) {
+        // Someone has already renamed the column in the index by hand.
         return columns::rename_in_entry(db, table, old, to, to.to_owned());
     }
-    if let Some(fault) = diagnose::fault(db, table)? {
-        return Err(fault);
-    }
-    let is_free = position(table, to).is_none() && !found.has(to);
+    diagnose::check(db, table)?;
+    let is_free = new.is_none() && !found.has(to);
     let reach = table.history.reach(entry, !is_free);
     let is_key = table.key.contains(&old);
     // Another source table, or a later column of this one, may go on using the old name.
     if is_free && !table.is_shared() && (is_key || !Reviser::new(db, table).has_rows_beyond(&reach)?) {
         return columns::rename(db, table, old, to);
     }
-    let new = position(table, to);
     if is_key || new.is_some_and(|new| table.key.contains(&new)) {
-        return suspect_table(db, table);
+        return suspect_table(db, table, SuspicionKind::UnfollowedStatement);
     }
     // Notes refer to columns by position, so both stay, and the values move from one to the other.
-    let own_ty = &table.columns[old].ty;
-    let ty = new
-        .map_or(Some(own_ty.clone()), |new| table.columns[new].ty.join(own_ty))
-        .unwrap_or(ColumnType::Text);
-    let names = [table.columns[old].name.as_str(), new.map_or(to, |new| &table.columns[new].name)];
-    let both = names.map(|name| Column::new(name, ty.clone())).to_vec();
+    let own = &table.columns[old];
+    let target = match new.map(|new| &table.columns[new]) {
+        Some(other) => Column::new(&other.name, other.ty.join(&own.ty).unwrap_or(ColumnType::Text)),
+        None => Column::new(to, own.ty.clone()),
+    };
+    let both = vec![Column::new(&own.name, target.ty.clone()), target];
     reshape_columns(db, table, both)?;
     let new = new.unwrap_or(table.columns.len() - 1);
     tracing::info!(table = table.sql_name, "moving the values of column {from} to {to}");
     if Reviser::new(db, table).move_column(old, new, &reach)? {
         return Ok(());
     }
-    Suspicions::new(db)
-        .raise(table.id, &Suspicion::new(&table.columns[new].name, SuspicionKind::AlteredOutOfOrder))
+    suspect_column(db, table, &table.columns[new].name, SuspicionKind::AlteredOutOfOrder)
 }
 
 /// For a table that is about to be adopted: makes the renames that were read before its first row.
@@ -133,7 +130,7 @@ pub fn earlier_renames(db: &mut dyn Connection, table: &Table) -> Result<()> {
             columns::rename_in_database(db, table, from, to)?;
         } else if !StoredRows::new(db, table).is_empty()? {
             // The table may have been made before the statement, or after the name was given again.
-            Suspicions::new(db).raise(table.id, &Suspicion::new(from, SuspicionKind::UnknownOlderValues))?;
+            suspect_column(db, table, from, SuspicionKind::UnknownOlderValues)?;
         }
     }
     Ok(())

@@ -3,14 +3,12 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{columns, natures, shards};
-use crate::index::ledger::{Suspicions, lock_out_first_release};
+use super::{columns, enums, shards};
+use crate::index::ledger::{lock_out_first_release, suspect_column};
 use crate::index::rows::{Reviser, StoredRows};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
-use crate::model::{
-    Alteration, AlterationKind, Column, ColumnType, Result, Shape, Suspicion, SuspicionKind, Tablet,
-};
+use crate::model::{Alteration, AlterationKind, Column, ColumnType, Result, Shape, SuspicionKind, Tablet};
 use crate::policy::history::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD, KeyScale, Padding, scale_of};
 
 /// Whether [`learn_values`] would have anything to do.
@@ -19,7 +17,7 @@ pub fn has_new_values(table: &Table, tablet: &Tablet) -> bool {
         || !new_paddings(table, tablet).is_empty()
         || newly_converted(table, tablet).next().is_some()
         || shards::has_news(table, tablet)
-        || natures::has_new_labels(table, tablet)
+        || enums::has_new_labels(table, tablet)
 }
 
 /// Ends each edit that would lose a value of these changes.
@@ -27,19 +25,33 @@ pub fn end_edits(db: &mut dyn Connection, table: &mut Table, tablets: &[&Tablet]
     for tablet in tablets {
         while let Some((edit, until)) = table.history.outlived_edit(tablet) {
             for name in table.history.end_edit(edit, until) {
-                Suspicions::new(db)
-                    .raise(table.id, &Suspicion::new(&name, SuspicionKind::UnknownOlderValues))?;
+                suspect_column(db, table, &name, SuspicionKind::UnknownOlderValues)?;
             }
         }
     }
     Ok(())
 }
 
-/// To be called before the table is widened. It changes only the entry, and returns what release 0.1 would
-/// mishandle, if anything.
-pub fn learn_names(table: &mut Table, tablets: &[&Tablet]) -> Option<&'static str> {
-    let has_other_case = !table.history.ignores_case && has_name_in_other_case(table, tablets);
-    table.history.ignores_case |= has_other_case;
+/// Makes the entry ignore the case of names, if these changes spell a column's name in another case. Returns whether
+/// that is new. Call it before the entry is widened.
+pub fn learn_case(table: &mut Table, tablets: &[&Tablet]) -> bool {
+    if table.history.ignores_case {
+        return false;
+    }
+    let mut names: HashMap<String, &str> =
+        table.columns.iter().map(|column| (column.name.to_ascii_lowercase(), &*column.name)).collect();
+    let shapes = tablets.iter().map(|tablet| tablet.shape()).filter(|shape| shape.ignores_case);
+    let mut new =
+        shapes.flat_map(|shape| &shape.columns).filter(|column| table.position(&column.name).is_none());
+    let has_other_case = new
+        .any(|column| *names.entry(column.name.to_ascii_lowercase()).or_insert(&column.name) != column.name);
+    table.history.ignores_case = has_other_case;
+    has_other_case
+}
+
+/// Enters in the history each new column for which the changes' schema says what older rows hold. Call it before the
+/// entry is widened.
+pub fn learn_additions(table: &mut Table, tablets: &[&Tablet]) {
     let mut additions: Vec<Alteration> = Vec::new();
     let conformer = table.conformer();
     let mut known: HashSet<String> = table.columns.iter().map(|column| column.name.clone()).collect();
@@ -48,28 +60,22 @@ pub fn learn_names(table: &mut Table, tablets: &[&Tablet]) -> Option<&'static st
             for (at, fill) in &shape.fills {
                 let column = &shape.columns[*at];
                 if known.insert(column.name.clone()) && table.history.addition_of(&column.name).is_none() {
-                    let (column, ty) = (column.name.clone(), column.ty.clone());
-                    let kind = AlterationKind::Added { column, ty, fill: fill.clone(), is_stated: false };
+                    let kind = AlterationKind::Added {
+                        column: column.name.clone(),
+                        ty: column.ty.clone(),
+                        fill: fill.clone(),
+                        is_stated: false,
+                    };
                     additions.push(Alteration { at: tablet.version(0), source_ms: 0, kind });
                 }
             }
         }
     }
     table.history.enter(&additions);
-    has_other_case.then_some("a column's name in another case")
 }
 
-fn has_name_in_other_case(table: &Table, tablets: &[&Tablet]) -> bool {
-    let mut names: HashMap<String, &str> =
-        table.columns.iter().map(|column| (column.name.to_ascii_lowercase(), &*column.name)).collect();
-    let shapes = tablets.iter().map(|tablet| tablet.shape()).filter(|shape| shape.ignores_case);
-    let mut new =
-        shapes.flat_map(|shape| &shape.columns).filter(|column| table.position(&column.name).is_none());
-    new.any(|column| *names.entry(column.name.to_ascii_lowercase()).or_insert(&column.name) != column.name)
-}
-
-/// A table that only a MongoDB collection's tombstones have named has their name for its key. The first document
-/// gives it the right one.
+/// If a MongoDB collection's tombstones came first, the table's key has the name that they use. The first document
+/// renames it.
 pub fn name_document_key(db: &mut dyn Connection, table: &mut Table, shapes: &[Arc<Shape>]) -> Result<()> {
     let is_from_tombstones =
         matches!(&table.columns[..], [only] if only.name == DOCUMENT_KEY_IN_RECORD && !only.is_adopted);
@@ -97,7 +103,7 @@ pub fn learn_values(db: &mut dyn Connection, table: &mut Table, tablet: &Tablet)
         }
     }
     shards::learn(db, table, tablet)?;
-    natures::follow_labels(db, table, tablet)?;
+    enums::follow_labels(db, table, tablet)?;
     for column in newly_converted(table, tablet).cloned().collect::<Vec<_>>() {
         note_conversion(db, table, &column.name, &column.ty)?;
     }
@@ -124,7 +130,7 @@ pub fn note_conversion(
     let is_text = table.position(name).is_some_and(|at| table.columns[at].ty == ColumnType::Text);
     let may_differ = is_text && !from.has_one_spelling() && !table.history.is_masked(name);
     if table.history.converted.insert(name.to_owned()) && may_differ {
-        Suspicions::new(db).raise(table.id, &Suspicion::new(name, SuspicionKind::SpelledAsText))?;
+        suspect_column(db, table, name, SuspicionKind::SpelledAsText)?;
     }
     Ok(())
 }
@@ -158,7 +164,7 @@ fn new_scales(table: &Table, tablet: &Tablet) -> Vec<(usize, BTreeSet<usize>)> {
     found
 }
 
-/// Until a value ends in a zero byte, padding has changed nothing.
+/// The lengths of `BINARY(N)` columns that the history lacks. A length matters only once a value ends in a zero byte.
 fn new_paddings(table: &Table, tablet: &Tablet) -> Vec<Padding> {
     let mut found = Vec::new();
     for (at, column) in tablet.shape().columns.iter().enumerate() {

@@ -1,26 +1,21 @@
-//! Stops a table from being made in the clear when it may be a masked one under a new name. If the source renames a
-//! table, the masks that were set for its old name or its old topic no longer hold, and only its columns tell.
+//! Refuses to make an unmasked table that may be a masked one under a new name. If the source renames a table, the
+//! masks that were set for its old name or its old topic no longer apply, and only its columns show what it is.
 
 use std::collections::BTreeSet;
 
-use crate::index::ledger::Catalog;
+use crate::index::ledger::{Catalog, with_other_masks};
 use crate::index::sql::Connection;
 use crate::index::table::Table;
-use crate::model::{Error, RESERVED_PREFIX, Result, table_command};
+use crate::model::{Error, Result, table_command};
 use crate::policy::shaping::RuleBook;
 
 pub fn check(db: &mut dyn Connection, table: &Table, book: &RuleBook) -> Result<()> {
     let rules = table.rules(book);
     let names = |table: &Table| -> BTreeSet<String> {
-        table
-            .columns
-            .iter()
-            .map(|column| column.name.clone())
-            .filter(|name| !name.starts_with(RESERVED_PREFIX))
-            .collect()
+        table.columns.iter().filter(|column| !column.is_own()).map(|column| column.name.clone()).collect()
     };
     let own = names(table);
-    for (id, history) in Catalog::new(db).with_other_masks(&rules.applied.shaping)? {
+    for (id, history) in with_other_masks(db, &rules.applied.shaping)? {
         let Some(column) = own.iter().find(|name| history.is_masked(name) && !rules.speaks_of_mask(name))
         else {
             continue;

@@ -1,7 +1,8 @@
 //! Creates the user's tables, adopts those that exist, and widens and indexes them.
 //!
-//! Only an operator's `edit` narrows anything, since the newest schema may arrive first. A table and its entry in the catalog change in one
-//! transaction, under the table's exclusive lock. Only a concurrent index build is outside any transaction.
+//! Only an operator's `edit` narrows anything, since the newest schema may arrive first. A table and its entry in the
+//! catalog change in one transaction, under the table's exclusive lock. Only a concurrent index build is outside any
+//! transaction.
 
 mod adopt;
 mod aids;
@@ -11,6 +12,8 @@ mod concurrent;
 mod dependents;
 mod diagnose;
 mod edit;
+mod entry;
+mod enums;
 mod evolve;
 mod exclusions;
 mod existing;
@@ -21,8 +24,10 @@ mod lookalike;
 mod natures;
 mod origins;
 mod preview;
+mod rehearsal;
 mod remove;
 mod reshape;
+mod rule_checks;
 mod rules;
 mod secondary;
 mod shards;
@@ -36,11 +41,10 @@ use itertools::Itertools;
 pub use self::concurrent::build_concurrently;
 pub use self::diagnose::diagnose;
 pub use self::edit::{Edit, Editor};
-pub use self::evolve::add_indexes;
 pub use self::existing::has_versions;
 pub use self::preview::{Plan, plan};
-use self::rules::Occasion;
-pub use self::secondary::Failures;
+use self::rule_checks::Occasion;
+pub use self::secondary::{Failures, add_indexes};
 use super::ledger::Catalog;
 use super::sql::{Connection, Lock};
 use super::table::Table;
@@ -55,7 +59,7 @@ pub fn is_ready(table: &Table, tablets: &[&Tablet], settings: &TableSettings) ->
         && evolve::is_ready(table, tablets, settings)
 }
 
-/// One for each topic that the changes are from.
+/// One origin for each topic that the changes are from.
 fn origins<'t>(tablets: &[&'t Tablet]) -> impl Iterator<Item = &'t Origin> {
     tablets.iter().map(|tablet| &tablet.shape().origin).unique_by(|origin| &origin.topic)
 }
@@ -101,13 +105,11 @@ impl<'a> Schema<'a> {
         topic: &str,
         settings: &TableSettings,
     ) -> Result<()> {
-        let origin = table.origins.iter().find(|origin| origin.topic == topic);
-        origin.map_or(Ok(()), |origin| {
-            rules::follow(self.db, &table.name, origin, &settings.rules, Occasion::Changes)
-        })
+        let Some(origin) = table.origins.iter().find(|origin| origin.topic == topic) else { return Ok(()) };
+        rules::follow(self.db, &table.name, origin, &settings.rules, Occasion::Changes)
     }
 
-    /// The same for a table that is about to be filled again.
+    /// Records the rules under which a topic fills a table that is about to be filled again.
     pub fn adopt_rules(&mut self, name: &str, origin: &Origin, settings: &TableSettings) -> Result<()> {
         rules::follow(self.db, name, origin, &settings.rules, Occasion::Refill)
     }
@@ -126,7 +128,7 @@ impl<'a> Schema<'a> {
         Ok(secondary::obstacles(self.db.dialect(), &table, book, failures))
     }
 
-    /// For changes that are written in a transaction which has begun, as a rebuild's are. They may come to a column
+    /// Makes a table fit changes within the transaction that writes them, as a rebuild must. They may bring a column
     /// that the table lacks, if statements were first read out of order or if the properties have changed.
     pub fn make_room(&mut self, name: &str, tablets: &[Tablet], settings: &TableSettings) -> Result<()> {
         let own: Vec<&Tablet> = tablets.iter().filter(|tablet| tablet.shape().table == name).collect();

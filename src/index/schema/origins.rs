@@ -1,13 +1,12 @@
 //! Keeps a source table's rows in one table.
 
+use super::existing;
 use crate::config::TableSettings;
 use crate::index::ledger::{Catalog, Ledger};
 use crate::index::rows::StoredRows;
 use crate::index::sql::Connection;
 use crate::index::table::Table;
 use crate::model::{Error, Origin, Result, table_command};
-
-use super::existing;
 
 /// To be called before a table gets changes from an origin that it has not had.
 pub fn refuse_split(
@@ -20,10 +19,11 @@ pub fn refuse_split(
     if Catalog::new(db).edited()?.find(topic, &table.name).is_some_and(|renamed| renamed.name != table.name) {
         return Err(Error::fenced("it has just been renamed"));
     }
+    let Some(ledger) = Ledger::new(db).topics().get(topic)? else { return Ok(()) };
     // A dump may be loaded into any number of tables.
-    let Some(ledger) = Ledger::new(db).topics().get(topic)?.filter(|_| !topic.is_empty()) else {
+    if topic.is_empty() {
         return Ok(());
-    };
+    }
     let others = if origin.has_rows() {
         Catalog::new(db).tables_with(origin)?
     } else if table.is_filled_by(topic) || settings.name.contains('{') {

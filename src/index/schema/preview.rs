@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use super::entry::new_entry;
+use super::rehearsal::Rehearsal;
 use super::secondary::{self, Failures};
 use super::trial::Trial;
 use super::{alter, diagnose, evolve, existing, learn, reshape, rules};
 use crate::config::TableSettings;
 use crate::index::ledger::{self, Catalog, own_columns};
-use crate::index::sql::{Access, Bulk, Connection, Constraint, Dialect, Lock, ReadCell, Row};
+use crate::index::sql::{Connection, Constraint, ReadCell};
 use crate::index::table::Table;
-use crate::model::{Error, Result, Shape, Tablet, Value};
+use crate::model::{Error, Result, Tablet};
 
 pub struct Plan {
     pub table: String,
@@ -42,7 +44,7 @@ pub fn plan(
                 own_columns::look_up(db, &mut table)?;
                 table
             }
-            None => evolve::new_entry(db, name, &known),
+            None => new_entry(db, name, &known),
         };
         // With a floor, adopting the table would delete rows.
         old.floor = None;
@@ -60,29 +62,29 @@ fn plan_table(
     tablets: &[&Tablet],
     settings: &TableSettings,
 ) -> Result<Plan> {
-    if old.is_created()
-        && let Some(fault) = diagnose::fault(db, old)?
-    {
-        return Err(fault);
+    if old.is_created() {
+        diagnose::check(db, old)?;
     }
     let concurrent =
         if existing::is_partitioned(db, old)? { None } else { db.dialect().concurrent_indexes() };
-    let mut entry = old.clone();
+    let mut table = old.clone();
     let book = &settings.rules;
     // No follower is to hear of a rehearsal.
-    entry.watches.clear();
+    table.watches.clear();
     let mut conflicts = Vec::new();
     if let Some(origin) = tablets.first().map(|tablet| &tablet.shape().origin) {
-        conflicts.extend(rules::rehearse(db, &mut entry, origin, book)?);
+        conflicts.extend(rules::rehearse(db, &mut table, origin, book)?);
     }
     // What a statement would do to a table that has rows is not rehearsed.
-    for tablet in tablets.iter().filter(|_| !old.is_created()) {
-        entry.history.enter(tablet.alterations());
+    if !old.is_created() {
+        for tablet in tablets {
+            table.history.enter(tablet.alterations());
+        }
     }
-    learn::learn_names(&mut entry, tablets);
-    let shapes = evolve::conformed_shapes(&entry, tablets);
-    let shapes: Vec<&Shape> = shapes.iter().map(|shape| &**shape).collect();
-    let mut table = reshape::widened(db.dialect(), &entry, &shapes, settings)?;
+    learn::learn_case(&mut table, tablets);
+    learn::learn_additions(&mut table, tablets);
+    let shapes = evolve::conformed_shapes(&table, tablets);
+    reshape::widen_entry(db.dialect(), &mut table, &shapes, settings)?;
     let mut rehearsal = Rehearsal { db, statements: Vec::new() };
     alter::alter(&mut rehearsal, old, &mut table, &shapes)?;
     if concurrent.is_none() || (!old.is_created() && !table.had_rows) {
@@ -167,50 +169,4 @@ fn constraints(db: &mut dyn Connection, table: &Table) -> Result<Vec<Error>> {
         });
     }
     Ok(conflicts)
-}
-
-/// Passes queries on to the database, and only records the statements that would alter it.
-struct Rehearsal<'a> {
-    db: &'a mut dyn Connection,
-    statements: Vec<String>,
-}
-
-impl Connection for Rehearsal<'_> {
-    fn dialect(&self) -> &'static dyn Dialect {
-        self.db.dialect()
-    }
-
-    fn schema_for(&self, table: &str) -> Option<String> {
-        self.db.schema_for(table)
-    }
-
-    fn begin(&mut self, access: Access) -> Result<()> {
-        self.db.begin(access)
-    }
-
-    fn script(&mut self, sql: &str) -> Result<()> {
-        self.statements.push(sql.to_owned());
-        Ok(())
-    }
-
-    fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>> {
-        self.db.query(sql, parameters)
-    }
-
-    fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        self.db.stream(sql, each)
-    }
-
-    fn bulk(&mut self, sql: &str, _: &Bulk<'_>) -> Result<Vec<Row>> {
-        self.script(sql)?;
-        Ok(Vec::new())
-    }
-
-    fn lock(&mut self, _: Lock<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    fn recover(&mut self) -> Result<()> {
-        Ok(())
-    }
 }

@@ -1,12 +1,15 @@
 //! Drops and empties whole tables, and makes dropped ones again.
 
-use super::{aids, alter, evolve, exclusions, existing, reshape};
+use std::sync::Arc;
+
+use super::entry::{lock_entry, of_whole_table};
+use super::{aids, alter, exclusions, existing, reshape};
 use crate::config::TableSettings;
-use crate::index::ledger::{ArchiveLedger, Catalog, Suspicions, all_rows_changed};
+use crate::index::ledger::{ArchiveLedger, Catalog, all_rows_changed, suspect_table};
 use crate::index::rows::{Notes, Removals, StoredRows};
-use crate::index::sql::{Columns, Connection, Filled, Lock, Relation};
+use crate::index::sql::{Columns, Connection, Filled, Lock};
 use crate::index::table::{Table, VERSION};
-use crate::model::{Error, Millis, Result, Shape, Suspicion, SuspicionKind};
+use crate::model::{Error, Millis, Result, Shape, SuspicionKind};
 use crate::policy::archive::manifest::TableManifest;
 use crate::policy::history::History;
 
@@ -27,7 +30,7 @@ pub fn drop_tables_of(db: &mut dyn Connection, topic: &str, now: Millis) -> Resu
 /// Drops the table and its entry. Its files stay in the archive.
 pub fn drop_table(db: &mut dyn Connection, table: &Table) -> Result<()> {
     // If only a truncate has named it, a table of that name is the user's own.
-    if table.is_created() && is_there(db, table)? {
+    if table.is_created() && existing::is_there(db, table)? {
         aids::drop_view(db, table)?;
         db.script(&format!("DROP TABLE {}", table.quoted()))?;
     }
@@ -64,7 +67,7 @@ pub fn create_dropped_tables_of(db: &mut dyn Connection, topic: &str, is_read_af
             Catalog::new(db).store(&table)?;
             // A topic that is read afresh does not bring the rows that were stated again under a new key.
             if !is_read_afresh || table.history.has_been_rekeyed() {
-                Suspicions::new(db).raise(table.id, &Suspicion::of_table(SuspicionKind::MadeEmpty))?;
+                suspect_table(db, &table, SuspicionKind::MadeEmpty)?;
             }
         }
     }
@@ -81,7 +84,7 @@ pub fn make_empty(
     db.lock(Lock::AlterTable(&manifest.name))?;
     if let Some(mut known) = Catalog::new(db).get(&manifest.name)? {
         forget_notes(db, &known)?;
-        if !is_there(db, &known)? {
+        if !existing::is_there(db, &known)? {
             Catalog::new(db).delete(&known)?;
         } else if known.is_created() {
             add_dropped_columns(db, &mut known)?;
@@ -89,12 +92,12 @@ pub fn make_empty(
     }
     // The secondary indexes are left for later, since they are built faster once the rows are in.
     let settings = TableSettings { may_merge: true, ..settings.clone() };
-    let shapes: Vec<Shape> = manifest.shapes().collect();
-    let shapes: Vec<&Shape> = shapes.iter().collect();
+    let shapes: Vec<Arc<Shape>> = manifest.shapes().map(Arc::new).collect();
     let history = History { rules: manifest.history.rules.clone(), ..History::default() };
-    let old = Table { history, ..evolve::lock_entry(db, &manifest.name)? };
-    let of_table = |error| evolve::of_whole_table(error, &manifest.name);
-    let mut table = reshape::widened(db.dialect(), &old, &shapes, &settings).map_err(of_table)?;
+    let old = Table { history, ..lock_entry(db, &manifest.name)? };
+    let of_table = |error| of_whole_table(error, &manifest.name);
+    let mut table = old.clone();
+    reshape::widen_entry(db.dialect(), &mut table, &shapes, &settings).map_err(of_table)?;
     alter::alter(db, &old, &mut table, &shapes).map_err(of_table)?;
     if table.is_created() && !StoredRows::new(db, &table).is_empty()? {
         if table.had_rows || !is_same {
@@ -107,7 +110,8 @@ pub fn make_empty(
     table.history.excluded = exclusions::wanted(&table, &[], &settings);
     aids::make(db, &table)?;
     Catalog::new(db).store(&Table {
-        // The table has all of its source tables from the start, so it could not tell that this one emptied it all.
+        // The table now has all of its source tables from the start. A truncate that was made while it had only one
+        // would no longer empty all of it when replayed, so its floor is kept.
         floor: manifest.floor.filter(|floor| floor.source().is_some()),
         horizon_ms: 0,
         had_rows: false,
@@ -129,10 +133,6 @@ pub fn check_emptying(
         risk("another table's foreign key refers to it")?;
     }
     Ok(())
-}
-
-pub fn is_there(db: &mut dyn Connection, table: &Table) -> Result<bool> {
-    Ok(existing::relation(db, &table.sql_name)? == Some(Relation::Table))
 }
 
 fn add_dropped_columns(db: &mut dyn Connection, table: &mut Table) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Widens a table's entry in the catalog to fit new shapes, and then the table to fit its entry.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 
 use super::alter::{Added, alter};
@@ -14,35 +16,34 @@ use crate::model::{Column, ColumnType, DELETED_AT, DIGEST, Error, Origin, Result
 use crate::policy::history::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD};
 use crate::policy::shaping::journal;
 
-/// The entry that fits these shapes too. The database is not looked at.
-pub fn widened(
+/// Makes the entry fit these shapes too. The database is not looked at.
+pub fn widen_entry(
     dialect: &dyn Dialect,
-    old: &Table,
-    shapes: &[&Shape],
+    table: &mut Table,
+    shapes: &[Arc<Shape>],
     settings: &TableSettings,
-) -> Result<Table> {
-    let mut table = old.clone();
-    // A tombstone's name for a document's key gives way to the document's own.
+) -> Result<()> {
+    // MongoDB's tombstones and documents name the key differently. The documents come first, so that their name wins.
     let has_documents = shapes.iter().any(|shape| shape.key_names().eq([DOCUMENT_KEY]));
-    let comes_last = |shape: &&&Shape| has_documents && shape.key_names().eq([DOCUMENT_KEY_IN_RECORD]);
-    for &shape in shapes.iter().sorted_by_key(comes_last) {
+    let comes_last = |shape: &&Arc<Shape>| has_documents && shape.key_names().eq([DOCUMENT_KEY_IN_RECORD]);
+    for shape in shapes.iter().sorted_by_key(comes_last) {
         if table.fits(shape) {
             continue;
         }
         let shape = table.conformer().renamed(shape);
-        add_origin(&mut table, &shape.origin, settings)?;
+        add_origin(table, &shape.origin, settings)?;
         for (at, column) in shape.columns.iter().enumerate() {
-            add_column(&mut table, column, shape.key.contains(&at), dialect)?;
+            add_column(table, column, shape.key.contains(&at), dialect)?;
         }
-        set_key(&mut table, &shape)?;
+        set_key(table, &shape)?;
     }
-    if let Some(column) = own_column(&table) {
-        add_column(&mut table, &column, false, dialect)?;
+    if let Some(column) = own_column(table) {
+        add_column(table, &column, false, dialect)?;
     }
-    Ok(table)
+    Ok(())
 }
 
-/// The one that the table needs beside those of its changes, whether it has it yet or not.
+/// The column that Freshet needs in the table beside the source's, whether or not the table has it yet.
 pub fn own_column(table: &Table) -> Option<Column> {
     if table.is_keyless() {
         return Some(Column::new(DIGEST, ColumnType::Text));
@@ -61,7 +62,7 @@ pub fn reshape_columns(db: &mut dyn Connection, table: &mut Table, columns: Vec<
 }
 
 /// Brings the database's table, its rows and its notes from the entry `old` to `table`.
-pub fn reshape(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: &[&Shape]) -> Result<()> {
+pub fn reshape(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: &[Arc<Shape>]) -> Result<()> {
     natures::allow(db, old, table)?;
     let added = alter(db, old, table, shapes)?;
     for (at, was) in old.columns.iter().enumerate() {
@@ -72,13 +73,10 @@ pub fn reshape(db: &mut dyn Connection, old: &Table, table: &mut Table, shapes: 
             all_rows_changed(db, table)?;
         }
     }
-    for Added { at, unfilled } in added {
+    for Added { at, contents } in added {
         let name = table.columns[at].name.clone();
         let Some(entry) = table.history.addition_of(&name).map(|(entry, _)| entry.clone()) else { continue };
-        match unfilled {
-            Some(column) => fill::older_rows(db, table, at, &entry, column)?,
-            None => fill::lock_out(db)?,
-        }
+        fill::older_rows(db, table, at, &entry, contents)?;
         if entry.is_from_schema() {
             shards::await_from_others(table, &name, entry.alteration.at.source());
         }
@@ -99,12 +97,14 @@ fn add_origin(table: &mut Table, origin: &Origin, settings: &TableSettings) -> R
     let source = &origin.source;
     let is_other =
         |known: &&Origin| known.has_rows() && known.source != *source && !lacks_keyspace(known, origin);
-    // The source table has been renamed, and so has this one.
-    let subject = journal::subject_of(&table.name).filter(|_| origin.is_journal).unwrap_or(&table.name);
+    // A second source is no merger if the source table has been renamed, and this table has been renamed to match.
+    let subject = match journal::subject_of(&table.name) {
+        Some(subject) if origin.is_journal => subject,
+        _ => &table.name,
+    };
     let has_followed = table.history.former_table_names().next().is_some()
         && origin.table_names().iter().any(|name| name == subject);
-    let other = table.origins.iter().find(is_other);
-    if let Some(other) = other
+    if let Some(other) = table.origins.iter().find(is_other)
         && !source.is_empty()
         && !settings.may_merge
         && !has_followed
@@ -167,35 +167,37 @@ fn add_column(table: &mut Table, column: &Column, is_key: bool, dialect: &dyn Di
 
 /// The first shape that has a key gives the table its own. Later ones must agree.
 fn set_key(table: &mut Table, shape: &Shape) -> Result<()> {
-    let mut names = shape.key.iter().map(|&at| shape.columns[at].name.as_str());
-    let key: Vec<usize> = names.clone().filter_map(|name| table.position(name)).collect();
+    let key: Vec<usize> = shape.key_names().filter_map(|name| table.position(name)).collect();
     if !table.is_created() {
         table.key = key;
-    } else if !key.is_empty() && key != table.key {
-        let known = table.key_names().join(",");
-        let own = names.join(",");
-        let rekey = table_command("rekey", &[&table.name, &own]);
-        // The table's key still tells the rows apart only if it has every column of theirs.
-        let remedy = match renamed_key_column(table, shape) {
-            _ if key.iter().all(|at| table.key.contains(at)) => {
-                format!(
-                    "If the source's key has changed, run {rekey}. To keep the table's, set table.key={known}"
-                )
-            }
-            Some((old, new)) => format!(
-                "If the source has renamed the column, run {}. If it has a new key, run {rekey}",
-                table_command("rename-column", &[&table.name, old, new])
-            ),
-            None => format!("Rows that share ({known}) would overwrite each other. Run {rekey}"),
-        };
-        return Err(Error::conflict(format!("its key is ({known}) and a change has ({own})"), remedy));
+        return Ok(());
     }
-    Ok(())
+    if key.is_empty() || key == table.key {
+        return Ok(());
+    }
+    let known = table.key_names().join(",");
+    let own = shape.key_names().join(",");
+    let rekey = table_command("rekey", &[&table.name, &own]);
+    // The table's key still tells the rows apart only if it has every column of the shape's key.
+    let remedy = if key.iter().all(|at| table.key.contains(at)) {
+        format!("If the source's key has changed, run {rekey}. To keep the table's, set table.key={known}")
+    } else if let Some((old, new)) = renamed_key_column(table, shape) {
+        format!(
+            "If the source has renamed the column, run {}. If it has a new key, run {rekey}",
+            table_command("rename-column", &[&table.name, old, new])
+        )
+    } else {
+        format!("Rows that share ({known}) would overwrite each other. Run {rekey}")
+    };
+    Err(Error::conflict(format!("its key is ({known}) and a change has ({own})"), remedy))
 }
 
-/// The old name and the new, if the keys differ in one column, and the shape lacks the table's altogether.
+/// The old name and the new, if the keys differ in one column, and the shape has no column of the old name.
 fn renamed_key_column<'a>(table: &'a Table, shape: &'a Shape) -> Option<(&'a str, &'a str)> {
+    if table.key.len() != shape.key.len() {
+        return None;
+    }
     let differing = table.key_names().zip(shape.key_names()).filter(|(old, new)| old != new);
-    let (old, new) = differing.exactly_one().ok().filter(|_| table.key.len() == shape.key.len())?;
+    let (old, new) = differing.exactly_one().ok()?;
     shape.columns.iter().all(|column| column.name != old).then_some((old, new))
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::entry::{lock_entry, of_whole_table};
 use super::existing;
-use crate::index::ledger::index_states;
+use crate::index::ledger::{Catalog, index_states};
 use crate::index::sql::{Connection, Dialect};
 use crate::index::table::{SecondaryIndex, Table, quote};
-use crate::model::{ColumnType, Error, ErrorKind, Response, Result};
+use crate::model::{ColumnType, Error, Response, Result};
 use crate::policy::ledger::view::IndexSummary;
 use crate::policy::shaping::{IndexSpec, Indexing, RuleBook, Unbuildable};
 
@@ -25,46 +26,41 @@ pub struct Wanted {
 enum State {
     Built,
     Unbuilt(Wanted),
-    /// On a topic with several tables, some will never have its columns.
+    /// The table lacks a column of the index. On a topic with several tables, some will never have it.
     Waiting(Error),
     Failed(Error),
 }
 
+/// By `NAME`, the state of each index that the properties declare for the table.
 fn states(
     dialect: &dyn Dialect,
     table: &Table,
     book: &RuleBook,
     failures: &Failures,
-) -> Vec<(String, State)> {
+) -> BTreeMap<String, State> {
+    if !table.is_created() {
+        return BTreeMap::new();
+    }
     let state = |label: &String, spec: &IndexSpec| {
         if table.indexes.get(label).is_some_and(|built| built.columns == spec.items) {
             return State::Built;
         }
         let text = |text: &str| dialect.literal(&ColumnType::Text, text.into());
-        match (
-            spec.sql(&|name| sql_name(table, name), &text, dialect.has_index_methods()),
-            failures.get(label),
-        ) {
-            (Ok(_), Some(failure)) => State::Failed(failure.clone()),
-            (Ok(definition), None) => {
-                State::Unbuilt(Wanted { label: label.clone(), items: spec.items.clone(), definition })
-            }
-            (Err(Unbuildable::Invalid(why)), _) => {
-                State::Failed(Error::conflict(why, "Correct the property"))
-            }
-            (Err(Unbuildable::Lacks(column)), _) => State::Waiting(Error::conflict(
+        match spec.sql(&|name| sql_name(table, name), &text, dialect.has_index_methods()) {
+            Ok(definition) => match failures.get(label) {
+                Some(failure) => State::Failed(failure.clone()),
+                None => {
+                    State::Unbuilt(Wanted { label: label.clone(), items: spec.items.clone(), definition })
+                }
+            },
+            Err(Unbuildable::Invalid(why)) => State::Failed(Error::conflict(why, "Correct the property")),
+            Err(Unbuildable::Lacks(column)) => State::Waiting(Error::conflict(
                 format!("there is no column {column} yet"),
                 "Check its spelling, and whether it has been renamed, unless it is meant for another table",
             )),
         }
     };
-    let rules = table.rules(book);
-    rules
-        .indexes
-        .iter()
-        .filter(|_| table.is_created())
-        .map(|(label, spec)| (label.clone(), state(label, spec)))
-        .collect()
+    table.rules(book).indexes.iter().map(|(label, spec)| (label.clone(), state(label, spec))).collect()
 }
 
 /// A definition may name a column as the source does or as the index does, and in any case.
@@ -79,8 +75,8 @@ fn sql_name<'t>(table: &'t Table, name: &str) -> Option<&'t str> {
 
 /// The indexes that the table lacks, or has in another form.
 pub fn unbuilt(dialect: &dyn Dialect, table: &Table, book: &RuleBook, failures: &Failures) -> Vec<Wanted> {
-    let wanted = |(_, state)| if let State::Unbuilt(wanted) = state { Some(wanted) } else { None };
-    states(dialect, table, book, failures).into_iter().filter_map(wanted).collect()
+    let wanted = |state| if let State::Unbuilt(wanted) = state { Some(wanted) } else { None };
+    states(dialect, table, book, failures).into_values().filter_map(wanted).collect()
 }
 
 /// Why each index that waits or has failed is not built.
@@ -121,6 +117,22 @@ pub fn report(
     index_states::store(db, table.id, topic, &summaries)
 }
 
+/// Builds the secondary indexes that a table lacks. Its writers wait meanwhile, but only if there are any.
+pub fn add_indexes(
+    db: &mut dyn Connection,
+    name: &str,
+    book: &RuleBook,
+    failures: &mut Failures,
+) -> Result<()> {
+    let known = Catalog::new(db).get(name)?;
+    if known.is_none_or(|table| unbuilt(db.dialect(), &table, book, failures).is_empty()) {
+        return Ok(());
+    }
+    let mut table = lock_entry(db, name)?;
+    build(db, &mut table, book, failures).map_err(|error| of_whole_table(error, name))?;
+    Catalog::new(db).store(&table)
+}
+
 /// Builds what the table lacks, in this transaction, and records that in its entry.
 pub fn build(
     db: &mut dyn Connection,
@@ -150,15 +162,15 @@ pub fn build_one(db: &mut dyn Connection, table: &mut Table, wanted: &Wanted) ->
     Ok(())
 }
 
-/// What to remember of the error of a build. An outage is passed on instead.
+/// Turns a build's error into the failure to remember. An error that calls for another try is returned as `Err`.
 pub fn as_failure(error: Error) -> Result<Error> {
-    if error.response() == Response::Retry || error.kind == ErrorKind::Fenced {
+    if error.response() == Response::Retry {
         return Err(error);
     }
     Ok(Error::conflict(error.cause, "Correct the property. To try it again as it is, unset it and set it"))
 }
 
-pub fn drop_if_ours(db: &mut dyn Connection, table: &Table, index: &SecondaryIndex) -> Result<()> {
+fn drop_if_ours(db: &mut dyn Connection, table: &Table, index: &SecondaryIndex) -> Result<()> {
     if existing::is_as_built(db, table, index)? {
         db.script(&format!("DROP INDEX {}", quote(&index.sql_name)))?;
     }

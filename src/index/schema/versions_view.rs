@@ -13,7 +13,7 @@ use crate::policy::shaping::journal::{ALL_BUT, LEFT_OUT, OPERATION, SOURCE_TIME,
 const VALID_FROM: &str = "_freshet_valid_from";
 pub const VALID_TO: &str = "_freshet_valid_to";
 
-/// The source's come last, so that the view can gain them in place.
+/// The source's columns come last, so that the view can gain one without being dropped.
 pub fn column_names(journal: &Table) -> impl Iterator<Item = &str> {
     [ROW_ID, OPERATION, VALID_FROM, VALID_TO]
         .into_iter()
@@ -24,8 +24,8 @@ fn source_columns(journal: &Table) -> impl Iterator<Item = &TableColumn> {
     journal.columns.iter().filter(|column| !column.is_own())
 }
 
-/// `keys` has the positions of the columns of its table's key, and then of each key that this has had before. In the
-/// query, `v` is a version and `o` another change.
+/// `keys` has the positions in the journal of its table's key, and then of each key that the table has had before. In
+/// the query, `v` is a version and `o` another change.
 pub fn query(dialect: &dyn Dialect, journal: &Table, keys: &[Vec<usize>]) -> String {
     let name = journal.quoted();
     let key = || keys[0].iter().map(|&at| journal.columns[at].quoted());

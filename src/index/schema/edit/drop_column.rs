@@ -1,12 +1,12 @@
 //! `freshet table drop-column`, and `restore-column`, which undoes it.
 
 use super::Editor;
-use crate::index::ledger::Suspicions;
+use crate::index::ledger::{Suspicions, suspect_column};
 use crate::index::rows::Reviser;
 use crate::index::schema::dependents::Dependents;
 use crate::index::schema::{aids, secondary};
 use crate::index::sql::{DEPENDENT_REMEDY, ReadCell};
-use crate::model::{Error, Result, Suspicion, SuspicionKind, table_command};
+use crate::model::{Error, Result, SuspicionKind, table_command};
 use crate::policy::history::EditKind;
 
 impl Editor<'_> {
@@ -18,30 +18,28 @@ impl Editor<'_> {
             return Ok(());
         }
         let at = self.column(name)?;
-        let column = self.table.columns[at].name.clone();
         if self.table.key.contains(&at) {
             return Err(Error::conflict(
-                format!("column {column} is part of its key"),
+                format!("column {name} is part of its key"),
                 format!("First run {}", table_command("rekey", &[&self.table.name, "COLUMNS"])),
             ));
         }
         let is_there = self.found()?.has(&self.table.columns[at].sql_name);
         if is_there {
             self.check_droppable(at)?;
-            self.say(format!("drop column {column}, with any index on it"));
+            self.say(format!("drop column {name}, with any index on it"));
         }
-        self.say(format!("leave {column} out of every change, old or new"));
+        self.say(format!("leave {name} out of every change, old or new"));
 
         let Some(now) = self.now else { return Ok(()) };
         if is_there {
             self.drop_from_database(at)?;
         }
         self.remove_from_entry(at)?;
-        let mut suspicions = Suspicions::new(self.db);
-        suspicions
-            .withdraw(self.table.id, |it| it.column == column || it.old_name.as_ref() == Some(&column))?;
-        suspicions.raise(self.table.id, &Suspicion::new(&column, SuspicionKind::NotErased))?;
-        self.table.history.edit(EditKind::Dropped { column }, now);
+        Suspicions::new(self.db)
+            .withdraw(self.table.id, |it| it.column == name || it.old_name.as_deref() == Some(name))?;
+        suspect_column(self.db, &self.table, name, SuspicionKind::NotErased)?;
+        self.table.history.edit(EditKind::Dropped { column: name.to_owned() }, now);
         Ok(())
     }
 
@@ -61,11 +59,10 @@ impl Editor<'_> {
         }
         self.table.history.edits.retain(|edit| edit.kind != dropped);
         Suspicions::new(self.db).withdraw(self.table.id, |it| it.column == name)?;
-        Suspicions::new(self.db)
-            .raise(self.table.id, &Suspicion::new(name, SuspicionKind::UnknownOlderValues))
+        suspect_column(self.db, &self.table, name, SuspicionKind::UnknownOlderValues)
     }
 
-    /// Refuses a column that a view uses. SQLite can say that only by trying.
+    /// Refuses a column that a view uses. SQLite shows that only when the column is dropped, so nothing is checked there.
     pub(super) fn check_droppable(&mut self, at: usize) -> Result<()> {
         if self.db.dialect().system_catalog().before_dropping.is_some() {
             return Ok(());
@@ -85,10 +82,8 @@ impl Editor<'_> {
         secondary::drop_all_using(self.db, &mut self.table, at)?;
         let column = &self.table.columns[at];
         if let Some(question) = self.db.dialect().system_catalog().before_dropping {
-            for row in self
-                .db
-                .query(question, &[self.table.sql_name.as_str().into(), column.sql_name.as_str().into()])?
-            {
+            let names = [self.table.sql_name.as_str().into(), column.sql_name.as_str().into()];
+            for row in self.db.query(question, &names)? {
                 self.db.script(row.text(0))?;
             }
         }

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::Editor;
-use crate::index::ledger::{ArchiveLedger, Catalog, Ledger};
-use crate::index::schema::{evolve, remove};
+use crate::index::ledger::{ArchiveLedger, Ledger};
+use crate::index::schema::entry::lock_entry;
+use crate::index::schema::remove;
 use crate::model::Result;
 use crate::policy::history::{EditKind, PartitionEnd};
 
 impl Editor<'_> {
-    /// Gaps, open segments and Kafka still have its changes. So under each of its names an entry stays, with no
-    /// table, whose history makes those void.
+    /// Gaps, open segments and Kafka still have the table's changes. So under each of its names an entry stays in the
+    /// catalog, with no table, and that entry's history makes those changes void.
     pub(super) fn drop_table(&mut self) -> Result<()> {
         self.say(format!("drop table {} with its files in the archive", self.table.sql_name));
         self.say("make it again if new changes for it come, with only those");
@@ -28,33 +29,20 @@ impl Editor<'_> {
         dropped.history.edits.retain(|edit| matches!(edit.kind, EditKind::TableDropped { .. }));
         dropped.history.edit(EditKind::TableDropped { origins: dropped.origins, ends }, now);
         for name in names {
-            self.table = evolve::lock_entry(self.db, &name)?;
+            self.table = lock_entry(self.db, &name)?;
             self.table.history.edits.extend(dropped.history.edits.iter().cloned());
             self.store()?;
         }
         Ok(())
     }
 
-    /// Takes over what is remembered of a dropped table, whose name this one is about to get.
-    pub(super) fn take_marker_of(&mut self, name: &str) -> Result<()> {
-        let Some(marker) = Catalog::new(self.db).get(name)? else { return Ok(()) };
-        Catalog::new(self.db).delete(&marker)?;
-        self.table.history.edits.extend(marker.history.edits);
-        Ok(())
-    }
-
     fn heads(&mut self) -> Result<Vec<PartitionEnd>> {
         let mut ends = Vec::new();
-        for topic in self.table.topics().filter(|topic| !topic.is_empty()).collect::<BTreeSet<_>>() {
-            let Some(log) = Ledger::new(self.db).topics().get(topic)?.map(|ledger| ledger.log) else {
-                continue;
-            };
-            let partitions = Ledger::new(self.db).partitions().of(log)?;
-            ends.extend(partitions.iter().map(|(&partition, it)| PartitionEnd {
-                log,
-                partition,
-                end: it.head,
-            }));
+        for topic in self.table.topics().collect::<BTreeSet<_>>() {
+            let Some(topic) = Ledger::new(self.db).topics().get(topic)? else { continue };
+            for (partition, ledger) in Ledger::new(self.db).partitions().of(topic.log)? {
+                ends.push(PartitionEnd { log: topic.log, partition, end: ledger.head });
+            }
         }
         Ok(ends)
     }

@@ -13,9 +13,7 @@ impl Editor<'_> {
     /// Says what [`Self::replace_key`] would do. `risk` is told of whatever would be lost, and may refuse.
     pub fn plan_key(mut self, risk: &dyn Fn(&str) -> Result<()>) -> Result<Vec<String>> {
         self.found()?;
-        if let Some(fault) = diagnose::fault(self.db, &self.table)? {
-            return Err(fault);
-        }
+        diagnose::check(self.db, &self.table)?;
         check_first_release_gone(self.db, EDITED)?;
         if let Some(relative) = self.table.relatives.first() {
             return Err(Error::conflict(
@@ -40,19 +38,22 @@ impl Editor<'_> {
             )?;
         }
         let dependents = Dependents::of(self.db, &self.table, None)?;
-        self.say_what_is_made_again(Some(&dependents));
+        self.say_what_is_made_again(&dependents);
         Ok(self.steps)
     }
 
-    /// Leaves the table empty, with a key of these columns and types. Changes with the old one, up to `ends`, no longer count.
+    /// Leaves the table empty, with a key of these columns and types. Changes with the old key, up to `ends`,
+    /// become void.
     pub fn replace_key(mut self, key: &[Column], ends: Vec<PartitionEnd>, now: Millis) -> Result<()> {
         let old = self.table.clone();
         self.table.key = key.iter().map(|column| self.column(&column.name)).collect::<Result<_>>()?;
         let is_made_again = self.db.dialect().system_catalog().drop_key.is_none();
-        for (at, own) in self.table.columns.iter_mut().enumerate() {
+        for own in &mut self.table.columns {
             let wanted = key.iter().find(|column| column.name == own.name && column.ty != own.ty);
+            if let Some(wanted) = wanted {
+                own.ty = wanted.ty.clone();
+            }
             if wanted.is_some() || is_made_again {
-                own.ty = wanted.map_or(&old.columns[at].ty, |column| &column.ty).clone();
                 own.sql_type = self.db.dialect().column_type(own);
                 own.disown();
             }
@@ -71,7 +72,8 @@ impl Editor<'_> {
     }
 
     fn key_statements(&mut self, old: &Table) -> Result<Vec<String>> {
-        let (dialect, table) = (self.db.dialect(), &self.table);
+        let dialect = self.db.dialect();
+        let table = &self.table;
         let name = table.quoted();
         let Some(drop_key) = dialect.system_catalog().drop_key else {
             return Ok(vec![format!("DROP TABLE {name}"), alter::create_sql(dialect, table)]);

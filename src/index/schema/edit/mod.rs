@@ -13,7 +13,8 @@ mod retype;
 
 use itertools::Itertools;
 
-use super::{aids, diagnose, remove, reshape};
+use super::dependents::Dependents;
+use super::{aids, diagnose, existing, reshape};
 use crate::index::ledger::{
     Catalog, Counter, Counters, all_rows_changed, lock_out_first_release, own_columns,
 };
@@ -50,7 +51,7 @@ pub enum Edit {
 }
 
 impl Edit {
-    /// The column that it is of, if it is of one that the table has.
+    /// The name of the existing column that it changes, if it changes one.
     pub fn column_mut(&mut self) -> Option<&mut String> {
         match self {
             Self::RenameColumn { column, .. } | Self::DropColumn { column } | Self::Retype { column, .. } => {
@@ -94,7 +95,7 @@ impl<'a> Editor<'a> {
         Counters::new(self.db).increment(Counter::Archive).map(drop)
     }
 
-    /// Makes an edit of a column that has just been made to the table of which this one is a partition, or the journal.
+    /// Repeats an edit that has just been made to a column of `parent`. This table is its partition or its journal.
     pub fn follow(mut self, edit: &Edit, parent: &str, now: Millis) -> Result<()> {
         let is_known = match edit {
             Edit::RenameColumn { column, .. } | Edit::DropColumn { column } | Edit::Retype { column, .. } => {
@@ -112,7 +113,8 @@ impl<'a> Editor<'a> {
         self.store()
     }
 
-    /// For a journal whose table has been given this key. A column of it that cannot hold both types becomes text.
+    /// For a journal whose table has been given this key. A key column that cannot hold both its old type and its new
+    /// one becomes text.
     pub fn follow_key(mut self, key: &[Column], now: Millis) -> Result<()> {
         for Column { name, ty, .. } in key {
             if self.table.position(name).is_some_and(|at| self.table.columns[at].ty.join(ty).is_none()) {
@@ -138,7 +140,7 @@ impl<'a> Editor<'a> {
     fn store(&mut self) -> Result<()> {
         lock_out_first_release(self.db, EDITED)?;
         all_rows_changed(self.db, &self.table)?;
-        // Those that still hold are stored again with the entry.
+        // The spellings that still hold are stored again with the entry.
         own_columns::forget_spellings(self.db, self.table.id)?;
         Catalog::new(self.db).store(&self.table)
     }
@@ -147,30 +149,31 @@ impl<'a> Editor<'a> {
         self.steps.push(step.into());
     }
 
+    fn say_what_is_made_again(&mut self, dependents: &Dependents) {
+        let names = dependents.descriptions().join(", ");
+        if !names.is_empty() {
+            self.say(format!("drop and make again, as they are: {names}"));
+        }
+    }
+
+    /// The position of a column that may be edited.
     fn column(&self, name: &str) -> Result<usize> {
-        // A column that soft deletes have left behind may go, but the others that Freshet has added are its own.
-        let is_needed = |at: &usize| {
-            self.table.columns[*at].is_own()
-                && (self.table.is_journal() || reshape::own_column(&self.table).is_some())
-        };
-        self.table.position(name).filter(|at| !is_needed(at)).ok_or_else(|| {
-            let known = self
-                .table
-                .columns
-                .iter()
-                .filter(|column| !column.is_own())
-                .map(|column| &column.name)
-                .join(", ");
+        let table = &self.table;
+        // The columns that Freshet has added are not the operator's to edit, except one that soft deletes have left behind.
+        let needs_own = table.is_journal() || reshape::own_column(table).is_some();
+        table.position(name).filter(|&at| !(needs_own && table.columns[at].is_own())).ok_or_else(|| {
+            let known = table.columns.iter().filter(|it| !it.is_own()).map(|it| &it.name).join(", ");
             Error::usage(format!("it has no column {name}"), format!("Name one of {known}"))
         })
     }
 
     /// The columns that the database has. It fails if the table itself is gone.
     fn found(&mut self) -> Result<Columns> {
-        if !remove::is_there(self.db, &self.table)? {
-            let absent = Error::conflict("it has had no row yet", "Try again once it has");
-            let fault = if self.table.is_created() { diagnose::fault(self.db, &self.table)? } else { None };
-            return Err(fault.unwrap_or(absent));
+        if !existing::is_there(self.db, &self.table)? {
+            if self.table.is_created() {
+                diagnose::check(self.db, &self.table)?;
+            }
+            return Err(Error::conflict("it has had no row yet", "Try again once it has"));
         }
         Columns::of(self.db, &self.table)
     }

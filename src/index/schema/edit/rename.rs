@@ -2,8 +2,10 @@
 
 use super::{Editor, check_name};
 use crate::index::ledger::{ArchiveLedger, Catalog};
-use crate::index::schema::{evolve, existing, remove};
-use crate::index::table::{Table, quote};
+use crate::index::schema::entry::new_entry;
+use crate::index::schema::existing;
+use crate::index::sql::Columns;
+use crate::index::table::{VERSION, quote};
 use crate::model::{Error, REPAIR_COMMAND, Result, table_command};
 use crate::policy::history::EditKind;
 
@@ -31,10 +33,10 @@ impl Editor<'_> {
             return Err(Error::conflict(cause, "Choose another name"));
         }
         others.retain(|other| other.name != from);
-        let new = evolve::new_entry(self.db, to, &others);
+        let new = new_entry(self.db, to, &others);
         let is_by_hand = self.table.is_created()
-            && !remove::is_there(self.db, &self.table)?
-            && existing::has_versions(self.db, &Table { key: self.table.key.clone(), ..new.clone() })?;
+            && !existing::is_there(self.db, &self.table)?
+            && Columns::of(self.db, &new)?.has(VERSION);
         if is_by_hand {
             self.say(format!("record that table {from} has been renamed to {to}"));
         } else {
@@ -57,7 +59,11 @@ impl Editor<'_> {
                 quote(&new.sql_name)
             ))?;
         }
-        self.take_marker_of(to)?;
+        // If a table of the new name was dropped, this one takes over the edits that make its changes void.
+        if let Some(marker) = Catalog::new(self.db).get(to)? {
+            Catalog::new(self.db).delete(&marker)?;
+            self.table.history.edits.extend(marker.history.edits);
+        }
         Catalog::new(self.db).vacate(&from)?;
         ArchiveLedger::new(self.db).rename_table(&from, to)?;
         self.table.name = new.name;

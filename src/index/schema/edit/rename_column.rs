@@ -6,27 +6,27 @@ use crate::index::rows::Reviser;
 use crate::index::schema::dependents::Dependents;
 use crate::index::schema::{columns, diagnose, reshape};
 use crate::index::sql::ReadCell;
+use crate::index::table::TableColumn;
 use crate::model::{Column, Error, REPAIR_COMMAND, Result, Value, table_command};
 use crate::policy::history::EditKind;
 use crate::policy::shaping::Applied;
 
 impl Editor<'_> {
-    pub(super) fn rename_column(&mut self, name: &str, to: &str) -> Result<()> {
+    pub(super) fn rename_column(&mut self, from: &str, to: &str) -> Result<()> {
         check_name(to)?;
-        let old = self.column(name)?;
-        let from = self.table.columns[old].name.clone();
+        let old = self.column(from)?;
         if self.table.history.dropped_columns().any(|dropped| dropped == to) {
             return Err(Error::conflict(
                 format!("a column {to} has been dropped, and stays out"),
                 format!(
                     "If the source has given its name to {from}, run {} and {}, and then {REPAIR_COMMAND}",
                     table_command("restore-column", &[&self.table.name, to]),
-                    table_command("drop-column", &[&self.table.name, &from]),
+                    table_command("drop-column", &[&self.table.name, from]),
                 ),
             ));
         }
         let lacks_mask = |rules: &Applied| {
-            rules.shaping.mask_of(to).is_some() && self.table.history.mask_of(rules, &from).is_none()
+            rules.shaping.mask_of(to).is_some() && self.table.history.mask_of(rules, from).is_none()
         };
         if self.table.history.rules.values().any(lacks_mask) {
             return Err(Error::conflict(
@@ -42,7 +42,7 @@ impl Editor<'_> {
             }
             Some(new) if is_there => self.join(old, new)?,
             // What was done to a partitioned table has been done to its partitions.
-            Some(new) if !self.table.relatives.is_empty() => self.forget_column(new, old, to)?,
+            Some(new) if !self.table.relatives.is_empty() => self.forget_column(new, old)?,
             None if !is_there && found.has(to) => {
                 self.say(format!("record that column {from} has been renamed to {to}"));
                 if self.now.is_some() {
@@ -50,9 +50,7 @@ impl Editor<'_> {
                 }
             }
             _ => {
-                if let Some(fault) = diagnose::fault(self.db, &self.table)? {
-                    return Err(fault);
-                }
+                diagnose::check(self.db, &self.table)?;
                 self.say(format!("rename column {from} to {to}, with its grants, indexes and views"));
                 if self.now.is_some() {
                     columns::rename(self.db, &mut self.table, old, to)?;
@@ -61,7 +59,7 @@ impl Editor<'_> {
         }
         self.say(format!("write to {to} whatever changes bring as {from}, until one has both"));
         if let Some(now) = self.now {
-            self.table.history.edit(EditKind::Renamed { from, to: to.to_owned() }, now);
+            self.table.history.edit(EditKind::Renamed { from: from.to_owned(), to: to.to_owned() }, now);
         }
         Ok(())
     }
@@ -104,6 +102,7 @@ impl Editor<'_> {
         };
         self.check_droppable(new)?;
         if ty != from.ty {
+            // This fails if widening the column would lose a view.
             Dependents::of(self.db, &self.table, Some(&from.sql_name))?;
         }
         self.say(format!(
@@ -118,17 +117,17 @@ impl Editor<'_> {
         Reviser::new(self.db, &self.table).join_columns(old, new)?;
         self.drop_from_database(new)?;
         columns::rename_in_database(self.db, &self.table, &from.sql_name, &to.sql_name)?;
-        self.forget_column(new, old, &to.name)
+        self.forget_column(new, old)
     }
 
     /// Takes the column at `gone` out of the entry, and gives its name to the one at `kept`.
-    fn forget_column(&mut self, gone: usize, kept: usize, name: &str) -> Result<()> {
+    fn forget_column(&mut self, gone: usize, kept: usize) -> Result<()> {
         if self.now.is_none() {
             return Ok(());
         }
-        let sql_name = self.table.columns[gone].sql_name.clone();
+        let TableColumn { name, sql_name, .. } = self.table.columns[gone].clone();
         Suspicions::new(self.db).withdraw(self.table.id, |it| it.column == name)?;
         self.remove_from_entry(gone)?;
-        columns::rename_in_entry(self.db, &mut self.table, kept - usize::from(gone < kept), name, sql_name)
+        columns::rename_in_entry(self.db, &mut self.table, kept - usize::from(gone < kept), &name, sql_name)
     }
 }

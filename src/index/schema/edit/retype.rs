@@ -3,25 +3,21 @@
 use itertools::Itertools;
 
 use super::Editor;
-use crate::index::ledger::Suspicions;
+use crate::index::ledger::suspect_column;
 use crate::index::rows::Reviser;
 use crate::index::schema::dependents::Dependents;
 use crate::index::schema::diagnose;
-use crate::index::sql::Connection;
-use crate::index::table::Table;
-use crate::model::{
-    ColumnType, Error, REPAIR_COMMAND, Result, Suspicion, SuspicionKind, Value, table_command,
-};
+use crate::model::{ColumnType, Error, REPAIR_COMMAND, Result, SuspicionKind, Value, table_command};
 
 impl Editor<'_> {
-    pub(super) fn retype(&mut self, name: &str, to: &ColumnType, is_forced: bool) -> Result<()> {
-        let at = self.column(name)?;
+    pub(super) fn retype(&mut self, column: &str, to: &ColumnType, is_forced: bool) -> Result<()> {
+        let at = self.column(column)?;
         let old = self.table.columns[at].clone();
-        let (column, from) = (&old.name, &old.ty);
+        let from = &old.ty;
         let dialect = self.db.dialect();
         let found = self.found()?;
         let Some(found) = found.get(&old.sql_name) else {
-            return diagnose::fault(self.db, &self.table)?.map_or(Ok(()), Err);
+            return diagnose::check(self.db, &self.table);
         };
         if from == to && old.nature().is_none() {
             self.say(format!("leave column {column} as {to}"));
@@ -46,7 +42,9 @@ impl Editor<'_> {
         if lost > 0 {
             self.say(format!("put NULL for the {lost} of its values that cannot be converted"));
         }
-        self.say_what_is_made_again(dependents.as_ref());
+        if let Some(dependents) = &dependents {
+            self.say_what_is_made_again(dependents);
+        }
         let is_certain = is_widened || (*to == ColumnType::Text && from.has_one_spelling());
         if !is_certain {
             let zone = if from.is_time() || to.is_time() {
@@ -72,28 +70,36 @@ impl Editor<'_> {
             dependents.around(self.db, &dialect.retype_column(&self.table, &self.table.columns[at], from))?;
         }
         Reviser::new(self.db, &self.table).convert_notes(at, |stored| cast(stored).unwrap_or(Value::Null))?;
-        self.table.history.converted.insert(column.clone());
+        self.table.history.converted.insert(column.to_owned());
         let was_narrowed = self.table.history.retype(column, from, to, now);
         if was_narrowed || !is_certain {
-            Suspicions::new(self.db).raise(self.table.id, &Suspicion::new(column, SuspicionKind::Retyped))?;
+            suspect_column(self.db, &self.table, column, SuspicionKind::Retyped)?;
         }
         Ok(())
     }
 
-    pub(super) fn say_what_is_made_again(&mut self, dependents: Option<&Dependents>) {
-        let names = dependents.into_iter().flat_map(Dependents::descriptions).join(", ");
-        if !names.is_empty() {
-            self.say(format!("drop and make again, as they are: {names}"));
-        }
-    }
-
     /// How many of a column's values cannot be cast. If there are any, it fails unless it `is_forced`.
     fn count_uncastable(&mut self, at: usize, to: &ColumnType, is_forced: bool) -> Result<u64> {
-        let Some((key, rows)) = uncastable(self.db, &self.table, at, to)? else { return Ok(0) };
-        if is_forced {
+        let table = &self.table;
+        let own = &table.columns[at];
+        let positions: Vec<usize> = [at].into_iter().chain(table.key.iter().copied()).collect();
+        let mut rows = 0;
+        let mut key = String::new();
+        let sql = self.db.dialect().scan_rows(table, &positions);
+        self.db.stream(&sql, &mut |mut row| {
+            let value = own.ty.of_stored(own.read(row.remove(0)));
+            if value.and_then(|value| to.cast(&own.ty, value)).is_none() {
+                if rows == 0 {
+                    key = row.iter().zip(table.key_columns()).map(|(value, it)| it.ty.show(value)).join(", ");
+                }
+                rows += 1;
+            }
+            Ok(())
+        })?;
+        if rows == 0 || is_forced {
             return Ok(rows);
         }
-        let column = &self.table.columns[at].name;
+        let column = &own.name;
         let forced = table_command("retype --force", &[&self.table.name, column, &to.to_string()]);
         Err(Error::conflict(
             format!(
@@ -104,26 +110,4 @@ impl Editor<'_> {
             ),
         ))
     }
-}
-
-/// The key of the first row whose value in a column cannot be cast, and how many such rows there are.
-fn uncastable(
-    db: &mut dyn Connection,
-    table: &Table,
-    at: usize,
-    to: &ColumnType,
-) -> Result<Option<(String, u64)>> {
-    let column = &table.columns[at];
-    let positions: Vec<usize> = [at].into_iter().chain(table.key.iter().copied()).collect();
-    let mut found = None;
-    db.stream(&db.dialect().scan_rows(table, &positions), &mut |mut row| {
-        let value = column.ty.of_stored(column.read(row.remove(0)));
-        if value.and_then(|value| to.cast(&column.ty, value)).is_none() {
-            let key =
-                || row.iter().zip(table.key_columns()).map(|(value, own)| own.ty.show(value)).join(", ");
-            found.get_or_insert_with(|| (key(), 0)).1 += 1;
-        }
-        Ok(())
-    })?;
-    Ok(found)
 }
