@@ -19,8 +19,7 @@ pub fn fold(tablets: &[Tablet]) -> usize {
     };
     let batch = SortedBatch::new(tablets.to_vec());
     let selection = batch.all();
-    let fold = Fold::new(&table, &selection.tables()[0]);
-    fold.groups().filter_map(|group| fold.ordinary_winner(group)).count()
+    Fold::new(&table, &selection.tables()[0]).ordinary_winners().count()
 }
 
 /// Returns how many bytes it made.

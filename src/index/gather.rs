@@ -26,8 +26,10 @@ impl Gatherer {
         self.tablets.push(tablet);
     }
 
-    /// Whether it is time to write. In an archive of release 0.1, the halves of a key change that has lost its
-    /// headers are linked only within one write. So a write does not end with a delete unless it has grown half as large again.
+    /// Whether it is time to write.
+    ///
+    /// In an archive of release 0.1, the delete and the create of a key change that has lost its headers are linked only
+    /// if one write has both. So a write does not end with a delete until it is half as large again as usual.
     pub fn is_full(&self) -> bool {
         let ends_with_delete = self.tablets.last().is_some_and(|last| last.op(last.rows() - 1) == Op::Delete);
         let limit = |usual: usize| if ends_with_delete { usual + usual / 2 } else { usual };

@@ -69,9 +69,8 @@ pub use self::inspect::{Found, Held, LeftOut};
 pub use self::ledger::{Counter, Identity, SealedSegment, new_id};
 pub use self::schema::Edit;
 use self::schema::{Failures, Plan};
-use self::sql::sqlite;
 pub use self::sql::sqlite::lock_for_controller;
-use self::sql::{Connection, Session};
+use self::sql::{Connection, Session, postgres, sqlite};
 pub use self::sql::{FOREIGN_KEY_REMEDY, NextCheckpoint, PostgresReader};
 use self::table::Table;
 pub use self::transaction::Transaction;
@@ -84,22 +83,28 @@ use crate::policy::shaping::{Indexing, Rules};
 /// One connection, made when first needed and made again after an outage.
 pub struct Index {
     session: Session,
-    /// The tables that this connection has prepared. One that once fitted a shape still does, unless it
-    /// was dropped or had a column renamed. A write then fails, and any failure empties this.
+    /// The tables that this connection has prepared. A table that once fitted a shape still does, unless it
+    /// was dropped or had a column renamed. The next write then fails, and any failure empties this map.
     prepared: HashMap<String, Table>,
-    /// By table, the secondary indexes that have failed, with the rules that declared them. A build may take hours, so
-    /// it is tried again only once those change.
-    failed_builds: HashMap<String, (Arc<Rules>, Failures)>,
+    /// By the table's name.
+    failed_builds: HashMap<String, FailedBuilds>,
+}
+
+/// One table's secondary indexes that could not be built. A build may take hours, so they are tried again only once
+/// the rules declare other indexes.
+struct FailedBuilds {
+    declared_by: Arc<Rules>,
+    failures: Failures,
 }
 
 impl Index {
     /// `controller` is the id of the controller that the connection works for, or `None` for a command.
     pub fn new(url: &IndexUrl, controller: Option<&str>) -> Self {
-        Self {
-            session: Session::new(url, controller),
-            prepared: HashMap::new(),
-            failed_builds: HashMap::new(),
-        }
+        Self::over(Session::new(url, controller))
+    }
+
+    fn over(session: Session) -> Self {
+        Self { session, prepared: HashMap::new(), failed_builds: HashMap::new() }
     }
 
     /// A second connection, for the same controller.
@@ -110,8 +115,7 @@ impl Index {
     /// An empty SQLite index with a ledger, which lasts as long as this value does.
     #[cfg(test)]
     pub fn in_memory(now: Millis) -> Result<Self> {
-        let mut index =
-            Self { session: Session::in_memory(), prepared: HashMap::new(), failed_builds: HashMap::new() };
+        let mut index = Self::over(Session::in_memory());
         index.initialise(now)?;
         Ok(index)
     }
@@ -167,9 +171,6 @@ impl Index {
 
     /// For SQLite: copies as much of its log into the database as it can without waiting for a reader or a writer.
     pub fn checkpoint(&mut self) -> Result<NextCheckpoint> {
-        if self.session.is_absent() {
-            return Ok(NextCheckpoint::Later);
-        }
         self.session.checkpoint()
     }
 
@@ -184,18 +185,17 @@ impl Index {
 
     /// Fails unless tables could be created. It creates none.
     pub fn check_writable(&mut self) -> Result<()> {
-        let may_create = match &self.session.url {
-            IndexUrl::Sqlite(path) => sqlite::is_folder_writable(path),
-            IndexUrl::Postgres(_) => {
-                self.session.read(|db| db.finds(db.dialect().system_catalog().may_create, &[]))?
+        let remedy = match &self.session.url {
+            IndexUrl::Sqlite(path) => {
+                if sqlite::is_folder_writable(path) {
+                    return Ok(());
+                }
+                "Make SQLite's folder writable"
             }
-        };
-        if may_create {
-            return Ok(());
-        }
-        let remedy = match self.session.url {
-            IndexUrl::Sqlite(_) => "Make SQLite's folder writable",
             IndexUrl::Postgres(_) => {
+                if self.session.read(|db| db.finds(postgres::MAY_CREATE_TABLES, &[]))? {
+                    return Ok(());
+                }
                 "Check that the server takes writes and that the schema exists, and grant CREATE on the schema and \
                  TEMPORARY on the database"
             }
@@ -248,7 +248,7 @@ impl Index {
                 check_topics_are_entered(tx, &tablets)?;
                 tx.schema().evolve(name, &tablets, settings, indexing)
             })?;
-            // A controller has a thread for this.
+            // A controller builds secondary indexes on a thread of their own.
             if self.session.controller.is_none() {
                 self.build_indexes_of(&table, &tablets[0].shape().origin.topic, settings, indexing)?;
             }
@@ -278,21 +278,21 @@ impl Index {
     /// Builds the secondary indexes that the tables of a topic still lack. It may take hours. If they are to wait for the
     /// backlog, it only tells `status` so.
     pub fn build_indexes(&mut self, topic: &str, settings: &TableSettings, indexing: Indexing) -> Result<()> {
+        // A load's properties are only for the tables of its own dump, and this lists the tables of every load.
+        let is_load = topic.is_empty();
         for listed in self.read(|tx| tx.ledger().catalog().tables_of(topic))? {
             let table = self.transact(|tx| {
-                // A table that gets no more changes must show new rules, and a newly excluded column, too. A load's
-                // properties are only for the tables of its own dump.
-                if !topic.is_empty() {
+                // New rules and newly excluded columns must also reach a table that gets no more changes.
+                if !is_load {
                     tx.schema().follow_rules(&listed, topic, settings)?;
-                }
-                if !topic.is_empty() && !settings.columns.is_empty() {
-                    tx.schema().make_room(&listed.name, &[], settings)?;
+                    if !settings.columns.is_empty() {
+                        tx.schema().make_room(&listed.name, &[], settings)?;
+                    }
                 }
                 tx.ledger().catalog().get(&listed.name)
             })?;
-            if let Some(table) =
-                table.filter(|table| !topic.is_empty() || !table.rules(&settings.rules).indexes.is_empty())
-            {
+            let Some(table) = table else { continue };
+            if !is_load || !table.rules(&settings.rules).indexes.is_empty() {
                 self.build_indexes_of(&table, topic, settings, indexing)?;
             }
         }
@@ -306,12 +306,14 @@ impl Index {
         settings: &TableSettings,
         indexing: Indexing,
     ) -> Result<()> {
-        let (name, book) = (&table.name, &settings.rules);
+        let name = &table.name;
+        let book = &settings.rules;
         let rules = table.rules(book);
-        let known =
-            self.failed_builds.remove(name).filter(|(declaring, _)| declaring.indexes == rules.indexes);
-        let mut failures = known.map(|(_, failures)| failures).unwrap_or_default();
-        let report = |index: &mut Self, failures: &schema::Failures| {
+        let mut failures = match self.failed_builds.remove(name) {
+            Some(failed) if failed.declared_by.indexes == rules.indexes => failed.failures,
+            _ => Failures::default(),
+        };
+        let report = |index: &mut Self, failures: &Failures| {
             index.transact(|tx| tx.schema().report_indexes(name, topic, book, failures, indexing))
         };
         let mut obstacles = report(self, &failures)?;
@@ -335,7 +337,7 @@ impl Index {
             tracing::warn!(table = name, "{obstacle}");
         }
         if !failures.is_empty() {
-            self.failed_builds.insert(name.clone(), (rules, failures));
+            self.failed_builds.insert(name.clone(), FailedBuilds { declared_by: rules, failures });
         }
         Ok(())
     }
@@ -352,8 +354,8 @@ impl Index {
     }
 }
 
-/// A table must not name a topic that has no entry, since that is how a lost entry is known. A writer could make
-/// one after a failover has taken the topic's entry back.
+/// A table that names a topic with no entry in the ledger is taken as a sign of damage. Without this check, a writer
+/// could make such a table after a failover of the index has undone the topic's entry.
 fn check_topics_are_entered(tx: &mut Transaction<'_>, tablets: &[&Tablet]) -> Result<()> {
     for topic in tablets.iter().map(|tablet| tablet.shape().origin.topic.as_str()).unique() {
         if !topic.is_empty() && tx.ledger().topics().get(topic)?.is_none() {

@@ -1,9 +1,11 @@
 //! What sets a column that the user made apart from one that Freshet would make.
 
+use std::collections::HashMap;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use itertools::Itertools;
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 
 use crate::model::temporal::{self, INFINITY, NEG_INFINITY};
 use crate::model::{ColumnType, Unit, Value};
@@ -103,22 +105,23 @@ fn hstore(json: &str) -> Option<String> {
 }
 
 fn point(json: &str) -> Option<String> {
-    let object: std::collections::HashMap<&str, &serde_json::value::RawValue> =
-        serde_json::from_str(json).ok()?;
+    let object: HashMap<&str, &RawValue> = serde_json::from_str(json).ok()?;
     // An infinite coordinate comes in quotes.
-    let coordinates = [object.get("x")?, object.get("y")?].map(|number| number.get().trim_matches('"'));
-    Some(format!("({})", coordinates.iter().join(",")))
+    let [x, y] = [object.get("x")?, object.get("y")?].map(|number| number.get().trim_matches('"'));
+    Some(format!("({x},{y})"))
 }
 
-/// From PostgreSQL the bytes hold the SRID themselves, and have a flag that says so. From MySQL they do not.
+/// The WKB from a PostgreSQL source holds its SRID, and has a flag that says so. That from MySQL needs it put in front.
 fn geometry(json: &str) -> Option<String> {
     const HAS_SRID: u8 = 0x20;
     let object: Json = serde_json::from_str(json).ok()?;
     let bytes = BASE64_STANDARD.decode(object["wkb"].as_str()?).ok()?;
     let is_little_endian = *bytes.first()? == 1;
     let flags = bytes.get(if is_little_endian { 4 } else { 1 })?;
-    let srid = object["srid"].as_i64().filter(|_| flags & HAS_SRID == 0);
-    Some(srid.map(|srid| format!("SRID={srid};")).unwrap_or_default() + &hex::encode(bytes))
+    Some(match object["srid"].as_i64() {
+        Some(srid) if flags & HAS_SRID == 0 => format!("SRID={srid};{}", hex::encode(&bytes)),
+        _ => hex::encode(&bytes),
+    })
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ pub struct Table {
     pub name: String,
     /// Differs from `name` only if the database could not take that.
     pub sql_name: String,
-    /// Set where the name alone would mean something else to the database.
+    /// Set only if the database would take the bare name for one of its own tables.
     #[serde(skip)]
     pub schema: Option<String>,
     /// Notes refer to columns by position, so to remove one they must all be rewritten.
@@ -51,7 +51,7 @@ pub struct Table {
     /// Release 0.1 would drop these, so it is locked out before any table has one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub watches: Vec<Watch>,
-    /// Where in the followers' outboxes the write that has read this entry puts its keys.
+    /// The queue, in the followers' outboxes, to which the present write appends its keys. Each write sets it.
     #[serde(skip)]
     pub queue: Queue,
     /// This and `relatives` are known only in an entry that was read by its name.
@@ -124,12 +124,17 @@ impl Table {
         self.columns.iter().positions(|column| !column.own.is_generated)
     }
 
+    /// The positions of the columns that an update of a row sets: the written ones outside the key.
+    pub fn updated_columns(&self) -> impl Iterator<Item = usize> {
+        self.written_columns().filter(|at| !self.key.contains(at))
+    }
+
     /// Whether the user made the table, or any of the columns that Freshet fills.
     pub fn is_adopted(&self) -> bool {
         self.columns.iter().any(|column| column.is_adopted)
     }
 
-    /// Only a table that the user made can have any. An entry that has had no row yet may name such a table.
+    /// Only a table that the user made can have relatives. An entry that has had no row yet may stand for such a table.
     pub fn may_have_relatives(&self) -> bool {
         !self.is_created() || self.is_adopted()
     }
@@ -143,13 +148,13 @@ impl Table {
         self.columns.iter().position(|column| column.sql_name == name).or_else(|| self.position(name))
     }
 
-    /// `None` unless it has them all.
+    /// `None` if any of the names is not found.
     pub fn find_columns(&self, names: &[String]) -> Option<Vec<usize>> {
         names.iter().map(|name| self.find_column(name)).collect()
     }
 
-    /// The positions of the columns that a document holds, given the names that it asks for. It always shows whether a
-    /// row is deleted.
+    /// The positions of the columns that a document holds, given the names that it asks for, if any. The
+    /// column that marks a soft delete is always among them.
     pub fn held_columns(&self, names: Option<&[String]>) -> Vec<usize> {
         let named: Option<Vec<usize>> =
             names.map(|names| names.iter().filter_map(|name| self.find_column(name)).collect());
@@ -246,8 +251,8 @@ impl Table {
         self.sources().filter(|source| SourceTag::of(source) == tag).count()
     }
 
-    /// Whether a statement is known to be of a table whose rows this one does not have, such as a namesake in another
-    /// database.
+    /// Whether a truncate or a DDL statement is known to be about a source table that does not fill this one, such as
+    /// a table of the same name in another database.
     pub fn is_foreign(&self, statement: Version) -> bool {
         self.is_created() && statement.source().is_some_and(|tag| self.sources_with(tag) == 0)
     }
@@ -268,8 +273,7 @@ impl Table {
 
     /// Whether conformed changes of this shape can be written without altering the table or its entry.
     pub fn fits(&self, shape: &Shape) -> bool {
-        let key = shape.key.iter().map(|&at| shape.columns[at].name.as_str());
-        let has_same_key = shape.key.is_empty() || key.eq(self.key_names());
+        let has_same_key = shape.key.is_empty() || shape.key_names().eq(self.key_names());
         let has_every_column = shape.columns.iter().enumerate().all(|(at, column)| {
             // Most shapes have their columns in the table's order, which spares a search.
             let in_place = self.columns.get(at).filter(|known| known.name == column.name);
@@ -301,7 +305,7 @@ impl TableColumn {
         }
     }
 
-    /// It lapses once the column has another type, and a column that the user made has none.
+    /// The stored nature counts only while it suits the column's type, and never for a column that the user made.
     pub fn nature(&self) -> Option<&Nature> {
         self.nature.as_ref().filter(|nature| self.ty.may_have(nature) && !self.is_adopted)
     }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::target;
-use super::write::{foresee_refusals, write};
+use super::trial::foresee_refusals;
+use super::write::write;
 use crate::index::sql::Connection;
 use crate::index::table::Table;
 use crate::model::{Error, ErrorKind, Op, Result, SortedBatch, Tablet};
@@ -22,7 +23,7 @@ struct Search<'a> {
 /// some over, and the batch then fails again.
 pub fn find_refused(db: &mut dyn Connection, tablets: &[Tablet], max: usize) -> Result<Refusals> {
     let mut locked = HashMap::new();
-    // A truncate changes its table's entry.
+    // A truncate changes its table's entry, so with one in the batch each trial must read the entries again.
     if tablets.iter().all(|tablet| tablet.op(0) != Op::Truncate) {
         for name in tablets.iter().map(|tablet| tablet.shape().table.as_str()).collect::<BTreeSet<_>>() {
             locked.insert(name, target::lock(db, name, false)?);
@@ -48,7 +49,8 @@ impl Search<'_> {
         for table in self.locked.values().filter(|table| table.is_created()) {
             match foresee_refusals(self.db, table, tablets) {
                 Ok(versions) => foreseen.extend(versions),
-                // Halving finds a value that cannot even be cast, and a check that works only on the table itself.
+                // The query fails on a value that cannot be cast, and on a check that works only on the table itself.
+                // Those are left to the halving.
                 Err(error) if error.kind != ErrorKind::Outage => self.db.script("ROLLBACK TO trial")?,
                 Err(error) => return Err(error),
             }
@@ -86,18 +88,17 @@ impl Search<'_> {
         Ok(false)
     }
 
-    /// What passes stays written, since a later change may be good only on top of it.
+    /// Tries to write the changes. If they pass they stay written, since a later change may be good only on top of them.
     fn refusal(&mut self, tablets: &[Tablet]) -> Result<Option<Error>> {
-        match write(
-            self.db,
-            &SortedBatch::new(tablets.to_vec()).all(),
-            &self.locked,
-            Queue::default(),
-            &mut None,
-        ) {
-            Ok(()) => self.db.script("RELEASE trial; SAVEPOINT trial").map(|()| None),
+        let batch = SortedBatch::new(tablets.to_vec());
+        match write(self.db, &batch.all(), &self.locked, Queue::default(), &mut None) {
+            Ok(()) => {
+                self.db.script("RELEASE trial; SAVEPOINT trial")?;
+                Ok(None)
+            }
             Err(error) if error.kind == ErrorKind::BadRecord => {
-                self.db.script("ROLLBACK TO trial").map(|()| Some(error))
+                self.db.script("ROLLBACK TO trial")?;
+                Ok(Some(error))
             }
             Err(error) => Err(error),
         }

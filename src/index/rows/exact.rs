@@ -17,15 +17,18 @@ pub fn check<'v>(
     values: impl Iterator<Item = Value<'v>>,
 ) -> Result<()> {
     let column = &table.columns[at];
-    let is_key = table.key.contains(&at);
     if column.own.is_generated {
         return Ok(());
     }
-    let capacity = match (column.is_adopted, is_key) {
-        (true, _) => column.own.capacity,
-        _ if column.nature() == Some(&Nature::Number) => dialect.capacity(&column.sql_type),
-        (false, true) => dialect.capacity(&column.sql_type).filter(|capacity| *capacity == MICROSECONDS),
-        (false, false) => None,
+    let is_key = table.key.contains(&at);
+    let capacity = if column.is_adopted {
+        column.own.capacity
+    } else if column.nature() == Some(&Nature::Number) {
+        dialect.capacity(&column.sql_type)
+    } else if is_key {
+        dialect.capacity(&column.sql_type).filter(|capacity| *capacity == MICROSECONDS)
+    } else {
+        None
     };
     let capacity = capacity.filter(|capacity| is_key || *capacity != MICROSECONDS);
     let is_cast_from_text = column.is_adopted && column.ty == ColumnType::Text;
@@ -35,21 +38,20 @@ pub fn check<'v>(
     let is_key_of_numbers =
         is_key && matches!(dialect.time_spelling(&column.sql_type), Some(TimeSpelling::Number));
     for value in values {
-        if let Some(text) = value.as_text().filter(|_| is_cast_from_text)
+        if is_cast_from_text
+            && let Some(text) = value.as_text()
             && ((is_key_of_numbers && has_padding(text)) || loses_part_of_time(&column.sql_type, text))
         {
             return Err(misfit(column, "", "Make it text"));
         }
-        match capacity.filter(|&capacity| !fits(&value, &column.ty, capacity)) {
-            None => {}
-            Some(MICROSECONDS) => return Err(Error::finer_key(&column.name)),
-            Some(capacity) => {
-                return Err(misfit(
-                    column,
-                    &format!(" with {}", describe(capacity)),
-                    &remedy(dialect, table, column, capacity),
-                ));
+        if let Some(capacity) = capacity
+            && !fits(&value, &column.ty, capacity)
+        {
+            if capacity == MICROSECONDS {
+                return Err(Error::finer_key(&column.name));
             }
+            let limit = format!(" with {}", describe(capacity));
+            return Err(misfit(column, &limit, &remedy(dialect, table, column, capacity)));
         }
     }
     Ok(())
@@ -97,9 +99,10 @@ fn has_padding(number: &str) -> bool {
 
 /// PostgreSQL drops the date from text that it casts to a time of day, and an offset where the type has no zone.
 fn loses_part_of_time(sql_type: &str, text: &str) -> bool {
-    let Some((before, after)) = text.split_once(':').filter(|_| sql_type.starts_with("time")) else {
+    if !sql_type.starts_with("time") {
         return false;
-    };
+    }
+    let Some((before, after)) = text.split_once(':') else { return false };
     let has_offset =
         after.find(['+', '-']).is_some_and(|at| after[at..].contains(|digit| ('1'..='9').contains(&digit)));
     (sql_type.starts_with("time ") && before.contains('-'))

@@ -12,13 +12,15 @@ pub type Group<'a> = &'a [&'a KeyedChange];
 
 pub struct Fold<'a> {
     selection: &'a TableSelection<'a>,
-    /// By a tablet's position in the batch, in rising order.
-    tablets: Vec<(usize, MappedTablet<'a>)>,
-    /// If some changes are not to be written, the others.
+    /// In the order of their positions.
+    tablets: Vec<MappedTablet<'a>>,
+    /// The changes that [`Self::retain`] has kept, if it was called.
     kept: Option<Vec<&'a KeyedChange>>,
 }
 
 struct MappedTablet<'a> {
+    /// The tablet's position in the batch.
+    position: usize,
     tablet: &'a Tablet,
     /// The tablet's column for each of the table's.
     columns: Rc<[Option<usize>]>,
@@ -34,32 +36,34 @@ pub struct ChangeRef<'a> {
 impl<'a> Fold<'a> {
     /// The changes must have been conformed.
     pub fn new(table: &Table, selection: &'a TableSelection<'a>) -> Self {
-        let mut tablets: Vec<(usize, MappedTablet<'a>)> = Vec::new();
+        let mut tablets: Vec<MappedTablet<'a>> = Vec::new();
         for (position, tablet) in selection.tablets() {
             let columns = match tablets.last() {
-                Some((_, last)) if Arc::ptr_eq(last.tablet.shape(), tablet.shape()) => last.columns.clone(),
+                Some(last) if Arc::ptr_eq(last.tablet.shape(), tablet.shape()) => last.columns.clone(),
                 _ => {
                     let own: HashMap<&str, usize> =
                         tablet.shape().columns.iter().map(|column| &*column.name).zip(0..).collect();
                     table.columns.iter().map(|column| own.get(&*column.name).copied()).collect()
                 }
             };
-            tablets.push((position, MappedTablet { tablet, columns }));
+            tablets.push(MappedTablet { position, tablet, columns });
         }
         Self { selection, tablets, kept: None }
     }
 
     /// Leaves out the changes for which `keeps` is false.
     pub fn retain(&mut self, mut keeps: impl FnMut(&Key, ChangeRef<'_>) -> bool) {
-        let changes = self.kept.as_deref().unwrap_or(self.selection.changes());
-        self.kept =
-            Some(changes.iter().copied().filter(|change| keeps(&change.key, self.change(change))).collect());
+        let kept = self.changes().iter().copied().filter(|change| keeps(&change.key, self.change(change)));
+        self.kept = Some(kept.collect());
+    }
+
+    fn changes(&self) -> &[&'a KeyedChange] {
+        self.kept.as_deref().unwrap_or(self.selection.changes())
     }
 
     /// In the order of their keys.
     pub fn groups(&self) -> impl Iterator<Item = Group<'_>> {
-        let changes = self.kept.as_deref().unwrap_or(self.selection.changes());
-        changes.chunk_by(|a, b| a.key == b.key)
+        self.changes().chunk_by(|a, b| a.key == b.key)
     }
 
     #[inline]
@@ -67,10 +71,10 @@ impl<'a> Fold<'a> {
         let position = change.at.tablet as usize;
         // In a batch of one table, no search is needed.
         let at = match self.tablets.get(position) {
-            Some((own, _)) if *own == position => position,
-            _ => self.tablets.partition_point(|(own, _)| *own < position),
+            Some(mapped) if mapped.position == position => position,
+            _ => self.tablets.partition_point(|mapped| mapped.position < position),
         };
-        ChangeRef { mapped: &self.tablets[at].1, row: change.at.row as usize }
+        ChangeRef { mapped: &self.tablets[at], row: change.at.row as usize }
     }
 
     /// The other key of a key change.
@@ -102,6 +106,10 @@ impl<'a> Fold<'a> {
         let is_whole = matches!(newest.op(), Op::Create | Op::Update) && !newest.is_partial();
         (is_whole && !self.moves_away(group)).then_some(newest)
     }
+
+    pub fn ordinary_winners(&self) -> impl Iterator<Item = ChangeRef<'_>> {
+        self.groups().filter_map(|group| self.ordinary_winner(group))
+    }
 }
 
 impl<'a> ChangeRef<'a> {
@@ -113,10 +121,6 @@ impl<'a> ChangeRef<'a> {
         self.mapped.tablet.version(self.row)
     }
 
-    pub fn version_bytes(self) -> &'a [u8] {
-        self.mapped.tablet.version_bytes(self.row)
-    }
-
     fn is_partial(self) -> bool {
         self.mapped.tablet.is_partial(self.row)
     }
@@ -124,14 +128,24 @@ impl<'a> ChangeRef<'a> {
     /// A column that the change's schema lacks is NULL.
     #[inline]
     pub fn value(self, column: usize) -> Value<'a> {
-        self.own_column(column).map_or(Value::Null, |own| self.mapped.tablet.value(own, self.row))
+        self.tablet_column(column).map_or(Value::Null, |own| self.mapped.tablet.value(own, self.row))
+    }
+
+    /// A parameter of the upsert, which takes each of the table's columns and then the version.
+    #[inline]
+    pub fn cell(self, at: usize) -> Value<'a> {
+        if at < self.mapped.columns.len() {
+            self.value(at)
+        } else {
+            self.mapped.tablet.version_bytes(self.row).into()
+        }
     }
 
     /// `None` for a column that the change left out.
     pub fn carried(self, column: usize) -> Option<Value<'a>> {
         let tablet = self.mapped.tablet;
         // One past the last position stands for all the columns that the shape lacks.
-        let own = self.own_column(column).unwrap_or(tablet.shape().columns.len());
+        let own = self.tablet_column(column).unwrap_or(tablet.shape().columns.len());
         if tablet.is_missing(own, self.row) { None } else { Some(self.value(column)) }
     }
 
@@ -139,7 +153,7 @@ impl<'a> ChangeRef<'a> {
         self.mapped.tablet.shape().is_archived
     }
 
-    fn own_column(self, column: usize) -> Option<usize> {
+    fn tablet_column(self, column: usize) -> Option<usize> {
         *self.mapped.columns.get(column)?
     }
 }

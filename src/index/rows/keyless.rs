@@ -8,7 +8,7 @@ use itertools::Itertools;
 use sha2::{Digest as _, Sha256};
 
 use super::fold::{ChangeRef, Fold};
-use super::removals::{ByDigest, Digest, Removals};
+use super::removals::{ByDigest, Digest, KeylessChange, Removals};
 use super::stored::StoredRows;
 use super::witness::Witness;
 use crate::index::ledger::Suspicions;
@@ -21,30 +21,31 @@ const DIGEST_BYTES: usize = 16;
 
 pub fn write(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>) -> Result<()> {
     let digester = Digester::new(table);
-    // The changes that share an id are one, read several times.
-    // Equal rows have equal verdicts, so no other change can concern a row that has failed the filter.
-    let changes = fold
-        .groups()
-        .map(|group| fold.change(group[0]))
-        .filter(|change| change.op() != Op::Evict)
-        .map(|change| (digester.of(change), change));
-    let mut changes = changes.collect_vec();
-    let id = |change: ChangeRef<'_>| change.value(table.key[0]).as_bytes().unwrap_or_default().to_vec();
-    let known = Removals::new(db, table.id)
-        .known(changes.iter().map(|(digest, change)| (digest, id(*change), change.op())))?;
-    changes.retain(|(_, change)| !known.contains(&id(*change)));
+    let mut changes = Vec::new();
+    for group in fold.groups() {
+        // The changes that share an id are one change, read several times.
+        let row = fold.change(group[0]);
+        // The filter treats equal rows alike, so no other change can concern a row that has failed it.
+        if row.op() != Op::Evict {
+            let id = row.value(table.key[0]).as_bytes().unwrap_or_default().to_vec();
+            changes.push(KeylessChange { row, id, digest: digester.of(row) });
+        }
+    }
+    let known = Removals::new(db, table.id).known(&changes)?;
+    changes.retain(|change| !known.contains(&change.id));
     let (deletes, inserts): (Vec<_>, Vec<_>) =
-        changes.iter().partition(|(_, change)| change.op() == Op::Delete);
+        changes.iter().partition(|change| change.row.op() == Op::Delete);
     insert(db, table, &inserts)?;
 
-    let mut all =
-        Removals::new(db, table.id).free(&changes.iter().map(|(digest, _)| digest).unique().collect_vec())?;
+    let digests = changes.iter().map(|change| &change.digest).unique().collect_vec();
+    let mut all = Removals::new(db, table.id).free(&digests)?;
     let stored = as_stored(&all);
-    for (digest, change) in &deletes {
-        let own = Occurrence { id: id(*change), version: change.version() };
-        all.entry(digest.clone()).or_default().push(Removal { own, taken: None });
+    for delete in &deletes {
+        let own = Occurrence { id: delete.id.clone(), version: delete.row.version() };
+        all.entry(delete.digest.clone()).or_default().push(Removal { own, taken: None });
     }
-    // Only where a row is too late for the free removals must those that have rows be read, and dealt out afresh.
+    // The free removals usually settle everything. Only if a row is too new for the removals that are still free are
+    // all the removals with its digest read, and paired with rows afresh.
     let unsettled = settle(db, table, &mut all, &stored)?;
     let mut whole = Removals::new(db, table.id).get(&unsettled.iter().collect_vec())?;
     let stored = as_stored(&whole);
@@ -54,13 +55,13 @@ pub fn write(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>) -> Result<
     // A lane's removal may still find its row in another partition, until a sweep says otherwise.
     let free: HashSet<&[u8]> =
         all.values().flatten().filter(|it| it.taken.is_none()).map(|it| &it.own.id[..]).collect();
-    let is_doubtful = |change: ChangeRef<'_>| {
-        let Version { log, timestamp_ms, .. } = change.version();
+    let is_doubtful = |delete: &KeylessChange<'_>| {
+        let Version { log, timestamp_ms, .. } = delete.row.version();
         let may_be_repeat = timestamp_ms < table.horizon_ms;
-        !change.is_archived()
-            && (may_be_repeat || (log == Version::LOAD_LOG && free.contains(&id(change)[..])))
+        !delete.row.is_archived()
+            && (may_be_repeat || (log == Version::LOAD_LOG && free.contains(&delete.id[..])))
     };
-    if deletes.iter().any(|(_, change)| is_doubtful(*change)) {
+    if deletes.into_iter().any(is_doubtful) {
         Suspicions::new(db).raise(table.id, &Suspicion::of_table(SuspicionKind::RemovalMissed))?;
     }
     Ok(())
@@ -78,11 +79,8 @@ pub fn follow_floor(db: &mut dyn Connection, table: &Table) -> Result<bool> {
             for removal in removals.iter_mut() {
                 removal.taken.take_if(|taken| is_gone(taken));
             }
-            is_exact &= removals
-                .extract_if(.., |removal| is_gone(&removal.own))
-                .filter(|it| it.taken.is_some())
-                .count()
-                == 0;
+            is_exact &= !removals.iter().any(|removal| is_gone(&removal.own) && removal.taken.is_some());
+            removals.retain(|removal| !is_gone(&removal.own));
         }
         Removals::new(db, table.id).delete(&digests)?;
         settle(db, table, &mut all, &Stored::new())?;
@@ -91,15 +89,13 @@ pub fn follow_floor(db: &mut dyn Connection, table: &Table) -> Result<bool> {
     Ok(is_exact)
 }
 
-fn insert(db: &mut dyn Connection, table: &Table, rows: &[&(Digest, ChangeRef<'_>)]) -> Result<()> {
+fn insert(db: &mut dyn Connection, table: &Table, rows: &[&KeylessChange<'_>]) -> Result<()> {
     let digest_at = table.position(DIGEST);
-    let value = |row: usize, at: usize| match rows[row] {
-        (digest, _) if Some(at) == digest_at => digest.as_str().into(),
-        (_, change) if at < table.columns.len() => change.value(at),
-        (_, change) => change.version_bytes().into(),
+    let value = |row: usize, at: usize| {
+        if Some(at) == digest_at { rows[row].digest.as_str().into() } else { rows[row].row.cell(at) }
     };
     let witness =
-        Witness::of(db, table, rows.iter().map(|(_, change)| Key::of([change.value(table.key[0])])))?;
+        Witness::of(db, table, rows.iter().map(|change| Key::of([change.row.value(table.key[0])])))?;
     StoredRows::new(db, table).upsert(rows.len(), &value)?;
     witness.tell(db)
 }
@@ -133,7 +129,9 @@ fn settle(
         if free > 0 {
             let present = db.query(&oldest, &[digest.as_str().into(), (free as i64).into()])?;
             let taken = removals::settle(removals, present.iter().map(occurrence).collect());
-            unsettled.extend((taken.len() < present.len()).then(|| digest.clone()));
+            if taken.len() < present.len() {
+                unsettled.push(digest.clone());
+            }
             gone.extend(taken.iter().map(|id| Key::of([id[..].into()])));
         }
         let new = removals.iter().filter(|removal| stored.get(&removal.own.id) != Some(&removal.taken));
@@ -146,11 +144,20 @@ fn settle(
     Ok(unsettled)
 }
 
-/// A row keeps its digest when a column is renamed, widened or added, since each value counts by its position and as
-/// text, and not at all if it is what older rows have. This is a stored format.
+/// Makes the digests of a table's rows, which are a stored format.
+///
+/// A row keeps its digest when a column is renamed, widened or added. For that, each value is hashed as text with its
+/// column's position, and is left out if it is what the rows from before its column have.
 struct Digester<'a> {
-    /// Each of the source's columns: its position, its type, and its value in the rows that are older than it.
-    columns: Vec<(usize, &'a ColumnType, Value<'static>)>,
+    columns: Vec<DigestedColumn<'a>>,
+}
+
+/// One of the source's columns.
+struct DigestedColumn<'a> {
+    at: usize,
+    ty: &'a ColumnType,
+    /// Its value, as text, in the rows that are older than the column.
+    of_older_rows: Value<'static>,
 }
 
 impl<'a> Digester<'a> {
@@ -158,16 +165,16 @@ impl<'a> Digester<'a> {
         let columns = table.columns.iter().enumerate().filter(|(_, column)| !column.is_own());
         let described = columns.map(|(at, column)| {
             let mut names = table.history.names_of(&column.name).into_iter();
-            let fill =
-                names.find_map(|name| table.history.addition_of(name)).map(|(_, fill)| fill.value.clone());
-            (at, &column.ty, ColumnType::Text.converted(&column.ty, fill.unwrap_or(Value::Null)))
+            let addition = names.find_map(|name| table.history.addition_of(name));
+            let fill = addition.map_or(Value::Null, |(_, fill)| fill.value.clone());
+            DigestedColumn { at, ty: &column.ty, of_older_rows: ColumnType::Text.converted(&column.ty, fill) }
         });
         Self { columns: described.collect() }
     }
 
     fn of(&self, change: ChangeRef<'_>) -> Digest {
         let mut hasher = Sha256::new();
-        for (at, ty, of_older_rows) in &self.columns {
+        for DigestedColumn { at, ty, of_older_rows } in &self.columns {
             let value = ColumnType::Text.converted(ty, change.value(*at));
             if value != *of_older_rows {
                 hasher.update(Key::of([Value::Int(*at as i64), value]).as_bytes());

@@ -20,7 +20,7 @@ pub struct Lookup<'a> {
 }
 
 impl Lookup<'_> {
-    /// Visits each row whose `by` columns have the values of one of `sought`, with that one's position.
+    /// Visits each row whose `by` columns equal a key in `sought`. `each` gets that key's position and the `read` columns.
     pub fn each(
         &self,
         db: &mut dyn Connection,
@@ -30,7 +30,10 @@ impl Lookup<'_> {
         let Self { table, by, read, limit } = *self;
         let dialect = db.dialect();
         let mut sql = dialect.select_rows(&self.as_table(), true);
-        sql.extend(limit.map(|limit| format!(" LIMIT {limit}")));
+        if let Some(limit) = limit {
+            sql += &format!(" LIMIT {limit}");
+        }
+        // Each row of the result begins with the sought key's position and the version.
         let position_in_row = |at: &usize| 2 + self.columns().position(|own| own == *at).unwrap_or_default();
         let cells: Vec<usize> = read.iter().map(position_in_row).collect();
         for (first, sought) in (0..).step_by(MAX_SOUGHT).zip(sought.chunks(MAX_SOUGHT)) {
@@ -48,12 +51,7 @@ impl Lookup<'_> {
             let flow = db.stream_bulk(&sql, &bulk, &mut |mut row| {
                 let position = row.int(0) as usize;
                 let values = read.iter().zip(&cells).map(|(&at, &cell)| {
-                    typed(
-                        dialect,
-                        table,
-                        at,
-                        table.columns[at].read(std::mem::replace(&mut row[cell], Value::Null)),
-                    )
+                    read_typed(dialect, table, at, std::mem::replace(&mut row[cell], Value::Null))
                 });
                 each(position, values.collect())
             })?;
@@ -80,7 +78,13 @@ impl Lookup<'_> {
     }
 }
 
-/// A value that is not of its column's type, as SQLite allows, stays as it is.
+/// A cell that the dialect has read back from the column at this position, as a value of the source's type.
+pub fn read_typed(dialect: &dyn Dialect, table: &Table, at: usize, cell: Value<'static>) -> Value<'static> {
+    typed(dialect, table, at, table.columns[at].read(cell))
+}
+
+/// Like [`read_typed`], for a cell whose column's spelling has been undone already. A value that is not of its column's
+/// type, as SQLite allows, stays as it is.
 pub fn typed(dialect: &dyn Dialect, table: &Table, at: usize, stored: Value<'static>) -> Value<'static> {
     let ty = &table.columns[at].ty;
     let stored = dialect.as_sent(stored, table.key.contains(&at));

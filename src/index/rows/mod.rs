@@ -33,6 +33,7 @@ mod revise;
 mod stored;
 mod sweep;
 mod target;
+mod trial;
 mod truncate;
 mod version_sql;
 mod witness;
@@ -47,7 +48,7 @@ pub use self::notes::{Notes, tables_with_notes};
 pub use self::removals::Removals;
 pub use self::revise::Reviser;
 pub use self::stored::{StoredRows, check_row_security};
-pub use self::write::write_rows_alone;
+pub use self::trial::write_rows_alone;
 use super::ledger::Catalog;
 use super::sql::Connection;
 use crate::model::{LaneKind, Millis, Result, Selection, SortedBatch, Tablet};
@@ -67,7 +68,7 @@ impl<'a> Rows<'a> {
         Self { db, blamed, queue: Queue::default() }
     }
 
-    /// Says which kind of lane the changes have come by, since followers take the head's first.
+    /// Says which kind of lane has read the changes, since followers send the head's changes before backfill's.
     pub fn of_lane(self, lane: LaneKind) -> Self {
         Self { queue: lane.into(), ..self }
     }

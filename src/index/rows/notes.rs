@@ -13,10 +13,29 @@ pub struct Notes<'a> {
     table: TableId,
 }
 
-/// This reads every note.
+/// This scans every note of every table.
 pub fn tables_with_notes(db: &mut dyn Connection) -> Result<Vec<TableId>> {
     let rows = db.query("SELECT DISTINCT table_id FROM _freshet_notes", &[])?;
     Ok(rows.iter().map(|row| TableId(row.int(0))).collect())
+}
+
+/// Visits all of a table's notes in the order of their keys, `size` at a time. `visit` may change any note.
+pub fn each_page(
+    db: &mut dyn Connection,
+    table: TableId,
+    size: usize,
+    mut visit: impl FnMut(&mut dyn Connection, Vec<(Key, Note)>) -> Result<()>,
+) -> Result<()> {
+    let sql =
+        "SELECT key, history FROM _freshet_notes WHERE table_id = $1 AND key > $2 ORDER BY key LIMIT $3";
+    let mut after = None;
+    loop {
+        let rows = db.query(sql, &[table.into(), lower_bound(after.as_ref()), (size as i64).into()])?;
+        let Some(last) = rows.last() else { return Ok(()) };
+        after = Some(key_in(last));
+        let page = rows.into_iter().map(|row| key_and_note(&row)).collect::<Result<_>>()?;
+        visit(db, page)?;
+    }
 }
 
 impl<'a> Notes<'a> {
@@ -60,29 +79,6 @@ impl<'a> Notes<'a> {
     pub fn get(&mut self, keys: &[&Key]) -> Result<HashMap<Key, Note>> {
         let rows = self.for_each_key(self.db.dialect().ledger().select_notes, keys)?;
         rows.iter().map(key_and_note).collect()
-    }
-
-    /// The first `max` notes after the key `after`, in the order of their keys.
-    pub fn page(&mut self, after: Option<&Key>, max: usize) -> Result<Vec<(Key, Note)>> {
-        let sql =
-            "SELECT key, history FROM _freshet_notes WHERE table_id = $1 AND key > $2 ORDER BY key LIMIT $3";
-        let rows = self.db.query(sql, &[self.table.into(), lower_bound(after), (max as i64).into()])?;
-        rows.iter().map(key_and_note).collect()
-    }
-
-    /// Visits every note. `visit` may change any.
-    pub fn each_page(
-        &mut self,
-        mut visit: impl FnMut(&mut Self, Vec<(Key, Note)>) -> Result<()>,
-    ) -> Result<()> {
-        const PAGE_NOTES: usize = 500;
-        let mut after = None;
-        loop {
-            let page = self.page(after.as_ref(), PAGE_NOTES)?;
-            let Some((last, _)) = page.last() else { return Ok(()) };
-            after = Some(last.clone());
-            visit(self, page)?;
-        }
     }
 
     pub fn each_unresolved(&mut self, each: &mut dyn FnMut(Key) -> Result<()>) -> Result<()> {
@@ -180,7 +176,7 @@ fn key_in(row: &Row) -> Key {
     Key::from_bytes(row.bytes(0))
 }
 
-/// Every key begins with a small number that tells its type, so a large one follows them all.
+/// Every key begins with a small byte that tells its type, so 255 sorts after them all.
 fn upper_bound(last: Option<&Key>) -> Value<'_> {
     last.map_or(&[u8::MAX][..], Key::as_bytes).into()
 }

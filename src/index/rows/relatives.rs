@@ -4,7 +4,7 @@
 //! the two names. Delete markers and floors belong to one entry, so a write heeds its relatives' too. Otherwise a
 //! late snapshot would revive rows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::fold::Fold;
 use super::notes::Notes;
@@ -34,12 +34,12 @@ pub fn leave_out_deleted(db: &mut dyn Connection, table: &Table, fold: &mut Fold
         let noted = if other.key_names().eq(table.key_names()) {
             notes.keys_with_notes(&keys)?
         } else {
-            Default::default()
+            HashSet::new()
         };
         let notes = notes.get(&noted.iter().collect::<Vec<_>>())?;
         let deletes: HashMap<Key, Version> =
             notes.into_iter().filter_map(|(key, note)| Some((key, note.deleted()?))).collect();
-        let floor = other.floor.filter(|_| relative.is_above);
+        let floor = if relative.is_above { other.floor } else { None };
         fold.retain(|key, change| {
             let version = change.version();
             change.op().is_removal()
@@ -49,7 +49,8 @@ pub fn leave_out_deleted(db: &mut dyn Connection, table: &Table, fold: &mut Fold
     Ok(())
 }
 
-/// After a write: only the database knows which of its rows have gone to a partition that was truncated since.
+/// After a write, repeats any truncate of a partition that is newer than one of the changes. Those changes cannot be
+/// left out beforehand, since only the database knows which partition takes a row.
 pub fn truncate_again(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>) -> Result<()> {
     for below in table.relatives.iter().filter(|relative| !relative.is_above) {
         let Some(partition) = Catalog::new(db).get_alone(&below.name)? else { continue };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
 
+use super::fold::ChangeRef;
 use crate::index::ledger::unreadable;
 use crate::index::sql::{Connection, ReadCell, Row};
 use crate::model::{Millis, Op, Result, TableId, Version};
@@ -12,9 +13,23 @@ use crate::policy::shaping::removals::{Occurrence, Removal};
 /// A statement lists no more rows or digests than this.
 const MAX_LISTED: usize = 200;
 
-/// Of a row's values, in hex.
+/// A hash of a row's values, in hex.
 pub type Digest = String;
 pub type ByDigest = BTreeMap<Digest, Vec<Removal>>;
+
+/// A change to a table with no key.
+pub struct KeylessChange<'a> {
+    pub row: ChangeRef<'a>,
+    pub id: Vec<u8>,
+    pub digest: Digest,
+}
+
+/// What [`Removals::delete_old`] has done.
+pub struct Deleted {
+    /// No removal from before this time is left.
+    pub before_ms: Millis,
+    pub has_more: bool,
+}
 
 /// One table's removals. They are locked with its notes.
 pub struct Removals<'a> {
@@ -27,24 +42,21 @@ impl<'a> Removals<'a> {
         Self { db, table }
     }
 
-    /// Those that have any of these digests.
+    /// The removals that have any of these digests.
     pub fn get(&mut self, digests: &[&Digest]) -> Result<ByDigest> {
         self.select(digests.iter().map(|digest| format!("digest = '{digest}'")))
     }
 
-    /// Those of them that have taken no row.
+    /// The removals that have any of these digests, and have taken no row.
     pub fn free(&mut self, digests: &[&Digest]) -> Result<ByDigest> {
         self.select(digests.iter().map(|digest| format!("digest = '{digest}' AND taken_id IS NULL")))
     }
 
-    /// The ids, among these of changes that have these digests, that are a removal's or a taken row's. It may give
-    /// others too.
-    pub fn known<'c>(
-        &mut self,
-        changes: impl Iterator<Item = (&'c Digest, Vec<u8>, Op)>,
-    ) -> Result<HashSet<Vec<u8>>> {
-        let found = self.select(changes.map(|(digest, id, op)| {
-            let column = if op == Op::Delete { "id" } else { "taken_id" };
+    /// The ids of those changes that have been seen before: deletes that are stored as removals, and rows that a removal
+    /// has taken. It may give other ids too.
+    pub fn known(&mut self, changes: &[KeylessChange<'_>]) -> Result<HashSet<Vec<u8>>> {
+        let found = self.select(changes.iter().map(|KeylessChange { row, id, digest }| {
+            let column = if row.op() == Op::Delete { "id" } else { "taken_id" };
             format!("digest = '{digest}' AND {column} = '{}'", hex::encode(id))
         }))?;
         let occurrences =
@@ -52,7 +64,7 @@ impl<'a> Removals<'a> {
         Ok(occurrences.flatten().map(|occurrence| occurrence.id).collect())
     }
 
-    /// Those that meet any of the conditions, each of which an index serves.
+    /// The removals that meet any of the conditions. An index must serve each condition.
     fn select(&mut self, conditions: impl Iterator<Item = String>) -> Result<ByDigest> {
         let mut found = ByDigest::new();
         if !self.has_any("true")? {
@@ -66,7 +78,7 @@ impl<'a> Removals<'a> {
                 "SELECT digest, id, version, taken_id, taken_version FROM _freshet_removals WHERE {any}"
             );
             self.db.stream(&sql, &mut |row| {
-                let taken = row[3].as_text().map(|_| occurrence(&row, 3)).transpose()?;
+                let taken = if row[3].as_text().is_some() { Some(occurrence(&row, 3)?) } else { None };
                 found
                     .entry(row.text(0).into())
                     .or_default()
@@ -120,17 +132,17 @@ impl<'a> Removals<'a> {
         self.has_any(&format!("timestamp_ms < {time_ms} AND taken_id IS NULL"))
     }
 
-    /// Deletes about `max` of the oldest, if they are from before `horizon_ms`. Returns the time before which none
-    /// is left, and whether there are more to delete. `None` if there were none.
-    pub fn delete_old(&mut self, horizon_ms: Millis, max: usize) -> Result<Option<(Millis, bool)>> {
+    /// Deletes about `max` of the oldest, if they are from before `horizon_ms`. `None` if there were none.
+    pub fn delete_old(&mut self, horizon_ms: Millis, max: usize) -> Result<Option<Deleted>> {
         let sql = "SELECT max(timestamp_ms), count(*) FROM (SELECT timestamp_ms FROM _freshet_removals
                    WHERE table_id = $1 AND timestamp_ms < $2 ORDER BY 1 LIMIT $3) AS oldest";
         let found = self.db.query(sql, &[self.table.into(), horizon_ms.into(), (max as i64).into()])?;
         let Some(oldest) = found.first().filter(|row| row.int(1) > 0) else { return Ok(None) };
         self.delete_where(&format!("timestamp_ms <= {}", oldest.int(0)))?;
-        Ok(Some((oldest.int(0) + 1, oldest.int(1) == max as i64)))
+        Ok(Some(Deleted { before_ms: oldest.int(0) + 1, has_more: oldest.int(1) == max as i64 }))
     }
 
+    /// The statement is streamed, since `finds` would keep each one that it is given prepared.
     fn has_any(&mut self, condition: &str) -> Result<bool> {
         let sql = format!(
             "SELECT 1 FROM _freshet_removals WHERE table_id = {} AND {condition} LIMIT 1",
@@ -150,7 +162,7 @@ impl<'a> Removals<'a> {
     }
 }
 
-/// From an id at this position, and a version after it.
+/// Reads an id from the cell at this position, and a version from the next.
 fn occurrence(row: &Row, at: usize) -> Result<Occurrence> {
     let version = hex::decode(row.text(at + 1)).ok().and_then(|bytes| Version::from_bytes(&bytes));
     Ok(Occurrence {

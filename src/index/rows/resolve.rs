@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::fold::{Fold, Group};
-use super::notes::Notes;
+use super::notes::{Notes, each_page};
 use super::stored::{Patch, StoredRows};
 use super::witness::Witness;
 use crate::index::sql::Connection;
@@ -35,25 +35,19 @@ pub fn resolve(db: &mut dyn Connection, table: &Table, fold: &Fold<'_>, groups: 
     Ok(())
 }
 
-/// After a truncate, clears the columns that later rows had kept, or inherited, from before it. That takes in a row
-/// which has left for another key, since its values may yet be passed on to a create that has not arrived.
+/// After a truncate, clears the values from before it that later rows have kept or inherited. A row that has moved to
+/// another key is cleared too, since its values may yet be passed on to a create that has not arrived.
 /// It reads each of the table's notes once.
 pub fn resolve_floor(db: &mut dyn Connection, table: &Table) -> Result<()> {
-    let mut after = None;
-    loop {
-        let mut page = Notes::new(db, table.id).page(after.as_ref(), max_keys(table))?;
-        if page.is_empty() {
-            return Ok(());
-        }
-        // Any other note meets the floor when it is next opened, which is soon enough.
+    each_page(db, table.id, max_keys(table), |db, page| {
+        // `open` applies the floor to any other note when that is next needed, which is soon enough.
         let affected = page.iter().filter(|(_, note)| note.is_live() || note.old_keys().next().is_some());
         let mut resolver = Resolver::new(db, table);
         resolver.open(affected.map(|(key, _)| key), false)?;
         resolver.trace_back()?;
         resolver.pass_values_on()?;
-        resolver.write()?;
-        after = page.pop().map(|(key, _)| key);
-    }
+        resolver.write()
+    })
 }
 
 /// Changes each of the table's notes, and writes the rows that follow from that. A note holds its row's values
@@ -64,21 +58,15 @@ pub fn revise_notes(
     needs_values: impl Fn(&Note) -> bool,
     mut revise: impl FnMut(&mut Note),
 ) -> Result<()> {
-    let mut after = None;
-    loop {
-        let mut page = Notes::new(db, table.id).page(after.as_ref(), max_keys(table))?;
-        if page.is_empty() {
-            return Ok(());
-        }
+    each_page(db, table.id, max_keys(table), |db, page| {
         let mut resolver = Resolver::new(db, table);
         resolver.open(page.iter().filter(|(_, note)| needs_values(note)).map(|(key, _)| key), true)?;
         resolver.open(page.iter().map(|(key, _)| key), false)?;
         for open in resolver.keys.values_mut() {
             revise(&mut open.note);
         }
-        resolver.write()?;
-        after = page.pop().map(|(key, _)| key);
-    }
+        resolver.write()
+    })
 }
 
 fn max_keys(table: &Table) -> usize {
@@ -91,7 +79,7 @@ struct Resolver<'a> {
     keys: BTreeMap<Key, OpenKey>,
     /// Key changes along which values may have to pass.
     moves: BTreeSet<KeyChange>,
-    /// The position of that column, if the table has it.
+    /// The position of the column that marks a soft delete, if the table has it.
     deleted_at: Option<usize>,
     has_soft_deletes: bool,
 }
@@ -112,8 +100,14 @@ struct OpenKey {
 
 impl<'a> Resolver<'a> {
     fn new(db: &'a mut dyn Connection, table: &'a Table) -> Self {
-        let (deleted_at, has_soft_deletes) = (table.position(DELETED_AT), table.history.has_soft_deletes());
-        Self { db, table, keys: BTreeMap::new(), moves: BTreeSet::new(), deleted_at, has_soft_deletes }
+        Self {
+            db,
+            table,
+            keys: BTreeMap::new(),
+            moves: BTreeSet::new(),
+            deleted_at: table.position(DELETED_AT),
+            has_soft_deletes: table.history.has_soft_deletes(),
+        }
     }
 
     /// Reads the note and the row of each key that is not open yet.
@@ -123,13 +117,13 @@ impl<'a> Resolver<'a> {
         keys.dedup();
         let mut notes = Notes::new(self.db, self.table.id).get(&keys)?;
         let rows = StoredRows::new(self.db, self.table).get(&keys, with_values)?;
+        let floors = self.table.floors();
+        // A key that has had no row belongs to no source table yet, so only a truncate that names none applies to it.
+        let of_every_source = floors.whole.filter(|floor| floor.source().is_none());
         for (key, row) in keys.into_iter().zip(rows) {
             let stored_note = notes.remove(key);
             let stored_version = row.as_ref().map(|row| row.version);
             let mut note = Note::resume(stored_note.clone(), row, self.table.columns.len());
-            // A key that has had no row is of no source table yet.
-            let floors = self.table.floors();
-            let of_every_source = floors.whole.filter(|floor| floor.source().is_none());
             for floor in note.upserted().into_iter().flat_map(|row| floors.of(row)).chain(of_every_source) {
                 note.delete(floor);
             }
@@ -151,7 +145,8 @@ impl<'a> Resolver<'a> {
         for keyed in group {
             let change = fold.change(keyed);
             let version = change.version();
-            // Whatever else a row leaves out, it is alive. Only a row that Freshet has stated may say otherwise.
+            // The column that marks a soft delete never counts as left out, so a partial change revives its row too.
+            // Only a restated row has a value there.
             let carried =
                 |at: usize| if Some(at) == deleted_at { Some(change.value(at)) } else { change.carried(at) };
             match (change.op(), fold.link(keyed)) {
@@ -168,7 +163,7 @@ impl<'a> Resolver<'a> {
                     self.moves.extend(link.map(|old| KeyChange { old, new: key.clone() }));
                 }
             }
-            if let Some(new) = note.new_key_after(change.version()) {
+            if let Some(new) = note.new_key_after(version) {
                 self.moves.insert(KeyChange { old: key.clone(), new: new.clone() });
             }
         }

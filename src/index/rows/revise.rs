@@ -1,20 +1,24 @@
-//! Puts the stored rows and notes through what the table's history has just learnt, as conforming does to changes.
+//! Applies a new entry of a table's history to the stored rows and notes, as conforming applies it to changes.
 //!
-//! One statement does it for the rows, by their versions. A row with a note has a version for each column, so its
-//! note then has the last word. The caller holds the exclusive lock on the table.
+//! One statement revises the rows, and picks them by their versions. A row with a note has a version for each column,
+//! so it is then corrected from its note. The caller holds the exclusive lock on the table.
 
 use std::collections::BTreeSet;
 
-use super::notes::Notes;
+use itertools::Itertools;
+
+use super::notes::{Notes, each_page};
 use super::resolve::revise_notes;
 use super::stored::{Patch, StoredRows};
 use super::version_sql::VersionSql;
 use crate::index::ledger::all_rows_changed;
 use crate::index::sql::{Connection, ReadCell, Row};
-use crate::index::table::{Table, VERSION};
+use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{Key, Reach, Result, Value};
 use crate::policy::history::{Padding, scale_of};
 use crate::policy::note::Note;
+
+const PAGE_NOTES: usize = 500;
 
 pub struct Reviser<'a> {
     db: &'a mut dyn Connection,
@@ -91,7 +95,7 @@ impl<'a> Reviser<'a> {
         revise_notes(self.db, self.table, was_passed_over, revise)
     }
 
-    /// For a column whose rows the database has converted.
+    /// Converts the values that notes hold for a column, after the database has converted those in the rows.
     pub fn convert_notes(
         &mut self,
         at: usize,
@@ -103,22 +107,20 @@ impl<'a> Reviser<'a> {
     /// Puts NULL for the chosen values of a column, in the rows alone.
     pub fn blank_values(&mut self, at: usize, is_chosen: impl Fn(Value<'static>) -> bool) -> Result<()> {
         const PAGE_ROWS: usize = 1000;
-        let (dialect, table) = (self.db.dialect(), self.table);
+        let dialect = self.db.dialect();
+        let table = self.table;
         let columns: Vec<usize> = [at].into_iter().chain(table.key.iter().copied()).collect();
+        let key_value = |(stored, column): (&Value<'static>, &TableColumn)| {
+            let sent = dialect.as_sent(column.read(stored.clone()), true);
+            column.ty.of_stored(sent).unwrap_or(Value::Null)
+        };
+        let key_of = |row: &Row| Key::of(row[2..].iter().zip(table.key_columns()).map(key_value));
         let mut after: Option<String> = None;
         loop {
             let page =
                 self.db.query(&dialect.page_rows(table, &columns, after.as_deref(), PAGE_ROWS), &[])?;
             let Some(last) = page.last() else { return Ok(()) };
             after = Some(last.text(0).to_owned());
-            let key_of = |row: &Row| {
-                Key::of(row[2..].iter().zip(table.key_columns()).map(|(stored, column)| {
-                    column
-                        .ty
-                        .of_stored(dialect.as_sent(column.read(stored.clone()), true))
-                        .unwrap_or(Value::Null)
-                }))
-            };
             let keys: Vec<Key> = page
                 .iter()
                 .filter(|row| is_chosen(table.columns[at].read(row[1].clone())))
@@ -143,13 +145,13 @@ impl<'a> Reviser<'a> {
         ))
     }
 
-    /// For a column that is leaving the table's entry.
+    /// Call this when a column leaves the table's entry, since notes refer to columns by position.
     pub fn remove_from_notes(&mut self, at: usize) -> Result<()> {
         self.rewrite_notes(Key::clone, |note| note.remove_column(at))
     }
 
-    /// Some of the scales that a decimal column of the key has had, if it has had several. `in_key` is its position
-    /// within the key.
+    /// The scales in which a decimal column of the key is stored. If there are more than two, some may be left out.
+    /// `in_key` is the column's position within the key.
     pub fn key_scales(&mut self, in_key: usize) -> Result<BTreeSet<usize>> {
         let text = format!("CAST({} AS TEXT)", self.table.columns[self.table.key[in_key]].quoted());
         let sql = format!(
@@ -159,7 +161,7 @@ impl<'a> Reviser<'a> {
         );
         let mut scales: BTreeSet<usize> =
             self.db.query(&sql, &[])?.iter().map(|row| row.int(0) as usize).collect();
-        Notes::new(self.db, self.table.id).each_page(|_, page| {
+        each_page(self.db, self.table.id, PAGE_NOTES, |_, page| {
             let values = page.iter().filter_map(|(key, _)| key.values().nth(in_key));
             scales.extend(values.filter_map(|value| value.as_text().map(scale_of)));
             Ok(())
@@ -171,7 +173,7 @@ impl<'a> Reviser<'a> {
     pub fn trim_key(&mut self, at: usize) -> Result<()> {
         let column = &self.table.columns[at];
         let name = column.quoted();
-        // A column of numbers has always held the two spellings to be one key.
+        // A numeric column takes 1.0 and 1 for the same key already, so only text needs rewriting.
         if ["text", "char"].iter().any(|word| column.sql_type.to_lowercase().contains(word)) {
             self.respell(
                 at,
@@ -200,7 +202,7 @@ impl<'a> Reviser<'a> {
             let respelled = |&own: &usize| {
                 if own == at { expression.to_owned() } else { self.table.columns[own].quoted() }
             };
-            let new_key = self.table.key.iter().map(respelled).collect::<Vec<_>>().join(", ");
+            let new_key = self.table.key.iter().map(respelled).join(", ");
             self.rewrite_rows(&format!(
                 "DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM (
                      SELECT {key}, row_number() OVER (PARTITION BY {new_key} ORDER BY {VERSION} DESC NULLS LAST) AS _freshet_age
@@ -225,7 +227,8 @@ impl<'a> Reviser<'a> {
 
     /// Changes notes without looking at their rows. Of two that get one key, the newer stays.
     fn rewrite_notes(&mut self, new_key: impl Fn(&Key) -> Key, revise: impl Fn(&mut Note)) -> Result<()> {
-        Notes::new(self.db, self.table.id).each_page(|notes, page| {
+        each_page(self.db, self.table.id, PAGE_NOTES, |db, page| {
+            let mut notes = Notes::new(db, self.table.id);
             let mut moving = Vec::new();
             for (key, stored) in page {
                 let mut note = stored.clone();

@@ -3,7 +3,7 @@
 use super::exact;
 use super::version_sql::VersionSql;
 use super::witness::Witness;
-use crate::index::sql::{Bulk, Connection, Guess, Parameter, ReadCell};
+use crate::index::sql::{Bulk, Connection, Guess, Parameter, ReadCell, ValueAt};
 use crate::index::table::Table;
 use crate::model::{ColumnType, Error, Key, Result, TopicNumber, Value, Version};
 use crate::policy::note::StoredRow;
@@ -28,7 +28,7 @@ impl<'a> StoredRows<'a> {
 
     /// Writes whole rows, each unless the table holds a newer one. `value` is given a row and a column, for
     /// every column of the table and then for the version's bytes.
-    pub fn upsert<'v>(&mut self, rows: usize, value: &'v dyn Fn(usize, usize) -> Value<'v>) -> Result<()> {
+    pub fn upsert<'v>(&mut self, rows: usize, value: ValueAt<'v>) -> Result<()> {
         if rows == 0 {
             return Ok(());
         }
@@ -37,18 +37,13 @@ impl<'a> StoredRows<'a> {
         Ok(())
     }
 
-    /// The same at less cost, if the guess is right. After `false` the rows must be upserted.
-    pub fn write_on_guess<'v>(
-        &mut self,
-        guess: Guess,
-        rows: usize,
-        value: &'v dyn Fn(usize, usize) -> Value<'v>,
-    ) -> Result<bool> {
+    /// Does what [`Self::upsert`] does at less cost, if the guess is right. After `false` the rows must be upserted.
+    pub fn write_on_guess<'v>(&mut self, guess: Guess, rows: usize, value: ValueAt<'v>) -> Result<bool> {
         let bulk = self.whole_rows(rows, value)?;
         self.db.write_on_guess(self.table, guess, &bulk)
     }
 
-    fn whole_rows<'v>(&self, rows: usize, value: &'v dyn Fn(usize, usize) -> Value<'v>) -> Result<Bulk<'v>> {
+    fn whole_rows<'v>(&self, rows: usize, value: ValueAt<'v>) -> Result<Bulk<'v>> {
         let columns = 0..self.table.columns.len();
         for column in columns.clone() {
             exact::check(self.db.dialect(), self.table, column, (0..rows).map(|row| value(row, column)))?;
@@ -58,11 +53,7 @@ impl<'a> StoredRows<'a> {
 
     /// The versions of the rows that the table's checks would refuse, as far as the database can say that in one
     /// query. The rows are given as to [`Self::upsert`].
-    pub fn foresee_refusals<'v>(
-        &mut self,
-        rows: usize,
-        value: &'v dyn Fn(usize, usize) -> Value<'v>,
-    ) -> Result<Vec<Version>> {
+    pub fn foresee_refusals<'v>(&mut self, rows: usize, value: ValueAt<'v>) -> Result<Vec<Version>> {
         let dialect = self.db.dialect();
         let Some(question) = dialect.system_catalog().row_rule else { return Ok(Vec::new()) };
         let rule = self.db.query(question, &[self.table.sql_name.as_str().into()])?;
@@ -160,7 +151,7 @@ impl<'a> StoredRows<'a> {
         Ok(found)
     }
 
-    /// One for each of these columns, and perhaps a last one.
+    /// A parameter for each of these columns, and then one of the type `last`, if there is one.
     fn parameters(&self, columns: impl Iterator<Item = usize>, last: Option<ColumnType>) -> Vec<Parameter> {
         columns.map(|at| Parameter::of_column(self.table, at)).chain(last.map(Into::into)).collect()
     }
@@ -182,6 +173,7 @@ pub fn check_row_security(db: &mut dyn Connection, table: &Table) -> Result<()> 
     ))
 }
 
+/// The values of all the keys, one key after another.
 fn key_values<'a>(keys: impl Iterator<Item = &'a Key>) -> Vec<Value<'static>> {
     keys.flat_map(Key::values).collect()
 }

@@ -38,8 +38,8 @@ pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
     let dropped = notes.delete_old(page.after.as_ref(), last.as_ref(), horizon_ms)?;
     let mut forgotten_ms = dropped.iter().max().copied();
     for (key, mut note) in notes.large(page.after.as_ref(), last.as_ref())? {
-        if let moved_ms @ Some(_) = note.forget_moves_before(horizon_ms) {
-            forgotten_ms = forgotten_ms.max(moved_ms);
+        if let Some(moved_ms) = note.forget_moves_before(horizon_ms) {
+            forgotten_ms = forgotten_ms.max(Some(moved_ms));
             notes.store(&[(&key, &note)])?;
         }
     }
@@ -50,7 +50,8 @@ pub fn sweep(db: &mut dyn Connection, page: &SweepPage) -> Result<Swept> {
     Ok(Swept { dropped: dropped.len(), resume_after: last })
 }
 
-/// These sweeps always start from the oldest, so any key says that there is more to do.
+/// A sweep of removals or of a journal always starts from the oldest. So the key to resume after only says that there is
+/// more to do, and any key will serve.
 fn swept(has_more: bool) -> Swept {
     Swept { dropped: 0, resume_after: has_more.then(|| Key::of([])) }
 }
@@ -64,16 +65,18 @@ fn sweep_removals(
     if Removals::new(db, table.id).has_free_before(complete_ms)? {
         Suspicions::new(db).raise(table.id, &Suspicion::of_table(SuspicionKind::RemovalMissed))?;
     }
-    let dropped =
-        Removals::new(db, table.id).delete_old(complete_ms.saturating_sub(page.grace_ms), page.max_notes)?;
-    let Some((horizon_ms, has_more)) = dropped else { return Ok(Swept::default()) };
-    table.horizon_ms = table.horizon_ms.max(horizon_ms);
+    let horizon_ms = complete_ms.saturating_sub(page.grace_ms);
+    let Some(deleted) = Removals::new(db, table.id).delete_old(horizon_ms, page.max_notes)? else {
+        return Ok(Swept::default());
+    };
+    table.horizon_ms = table.horizon_ms.max(deleted.before_ms);
     Catalog::new(db).store(&table)?;
-    Ok(swept(has_more))
+    Ok(swept(deleted.has_more))
 }
 
 fn expire(db: &mut dyn Connection, mut table: Table, expired_ms: Millis, max_rows: usize) -> Result<Swept> {
-    // Both begin with a time. The id's has an index, and the version's counts: they differ for a dump with no dates.
+    // A row's id and its version both begin with a time. The version's time decides, but only the id has an index.
+    // The two differ for a dump with no dates.
     let first = db.dialect().literal(&ColumnType::Bytes, journal::first_id_at(expired_ms.max(0)));
     let is_expired = format!("{ROW_ID} < {first} AND {VERSION} < {first}");
     if !table.is_created() || !StoredRows::new(db, &table).has_any(&is_expired)? {

@@ -17,13 +17,22 @@ use crate::model::{
 
 pub struct Target {
     pub table: Table,
-    /// If any of the changes is not in the table's shape, all of them once they are.
+    /// All the changes, conformed to the table's shape. `None` if they were in that shape already.
     pub conformed: Option<SortedBatch>,
     /// The reasons that its truncates have given to suspect the whole table.
     doubts: Vec<SuspicionKind>,
 }
 
-/// Returns the table's entry. Were a truncate's lock shared, an older insert that is not yet committed would outlive it.
+/// One table's changes, ready to be written.
+pub struct Folded<'a> {
+    pub table: &'a Table,
+    pub fold: Fold<'a>,
+    /// To be entered in the ledger with the rows.
+    pub suspicions: BTreeSet<Suspicion>,
+}
+
+/// Locks the table and returns its entry. A truncate needs the exclusive lock, or else an older insert that another
+/// writer has not yet committed would outlive it.
 pub fn lock(db: &mut dyn Connection, name: &str, to_truncate: bool) -> Result<Table> {
     db.lock(if to_truncate { Lock::AlterTable(name) } else { Lock::UseTable(name) })?;
     let table = Catalog::new(db).get(name)?.ok_or_else(has_changed)?;
@@ -47,7 +56,7 @@ impl Target {
             None => changes.tablets().map(|(_, tablet)| tablet.shape()).collect(),
         };
         shapes.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        // What is left of a dropped table has no origin, not even for the tablet that stands in for its void changes.
+        // A dropped table's entry has no origins, so the empty tablet that `conform` adds for it would not fit.
         shapes.retain(|shape| !table.is_only_a_marker() || shape.origin != Origin::default());
         if !shapes.iter().all(|shape| table.fits(shape) && table.has_rules_of(shape)) {
             return Err(has_changed());
@@ -60,18 +69,19 @@ impl Target {
         Ok(Self { table, conformed, doubts })
     }
 
-    /// The conformed changes, without those that a truncate or a relative has done away with. It also returns what
-    /// they, or the changes as they were `given`, are reason to suspect.
+    /// Folds the conformed `changes`, without those that a truncate or a relative's delete has superseded. `given` has
+    /// the same changes before they were conformed. Suspicions are gathered from both.
     pub fn fold<'a>(
-        &self,
+        &'a self,
         db: &mut dyn Connection,
         changes: &'a TableSelection<'a>,
         given: &TableSelection<'_>,
-    ) -> Result<(Fold<'a>, BTreeSet<Suspicion>)> {
+    ) -> Result<Folded<'a>> {
         let mut fold = Fold::new(&self.table, changes);
         let mut doubts = self.doubts.clone();
-        let is_mixed = given.tablets().any(|(_, tablet)| self.table.history.is_from_namesake(tablet));
-        doubts.extend(is_mixed.then_some(SuspicionKind::NameReused));
+        if given.tablets().any(|(_, tablet)| self.table.history.is_from_namesake(tablet)) {
+            doubts.push(SuspicionKind::NameReused);
+        }
         let floors = self.table.floors();
         if !floors.is_empty() {
             let mut is_misdated = false;
@@ -80,7 +90,9 @@ impl Target {
                 is_misdated |= is_discarded_wrongly(change.version(), floor);
                 false
             });
-            doubts.extend(is_misdated.then_some(SuspicionKind::TruncateDatedAhead));
+            if is_misdated {
+                doubts.push(SuspicionKind::TruncateDatedAhead);
+            }
         }
         relatives::leave_out_deleted(db, &self.table, &mut fold)?;
 
@@ -94,7 +106,7 @@ impl Target {
         if given.tablets().any(|(_, tablet)| !tablet.shape().is_archived) {
             suspicions.extend(doubts.into_iter().map(Suspicion::of_table));
         }
-        Ok((fold, suspicions))
+        Ok(Folded { table: &self.table, fold, suspicions })
     }
 
     fn concerns(&self, suspicion: &Suspicion) -> bool {
@@ -102,11 +114,13 @@ impl Target {
             let column = &self.table.columns[at];
             matches!(column.ty, ColumnType::Json | ColumnType::Array(_)) || column.sql_type.ends_with("[]")
         };
-        // A renaming that an operator has followed already has left only one of the two columns.
-        let is_followed = |old: &String| self.table.history.present_name(old) != Some(old.as_str());
-        !suspicion.old_name.as_ref().is_some_and(is_followed)
-            && (!suspicion.needs_collection
-                || self.table.position(&suspicion.column).is_some_and(is_collection))
+        // A suspected rename is settled once the old column has been renamed or dropped here too.
+        if let Some(old) = &suspicion.old_name
+            && self.table.history.present_name(old) != Some(old.as_str())
+        {
+            return false;
+        }
+        !suspicion.needs_collection || self.table.position(&suspicion.column).is_some_and(is_collection)
     }
 }
 
@@ -122,7 +136,7 @@ fn conform(table: &Table, changes: &TableSelection<'_>) -> Option<SortedBatch> {
     }
     let selected = changes.tablets().filter_map(|(position, tablet)| Some((tablet, rows.get(&position)?)));
     let conformed = selected.flat_map(|(tablet, rows)| conformer.conform(tablet, rows.iter().copied()));
-    // This keeps the table in the batch even if none of its changes counts any more.
+    // An empty alteration keeps the table in the batch, even if conforming has left none of its changes.
     let origin = table.origins.first().cloned().unwrap_or_default();
     let shape = Shape { table: table.name.clone(), origin, ..Shape::default() };
     Some(SortedBatch::new(conformed.chain([Tablet::of_table(shape, Op::Alter, Version::OLDEST)]).collect()))
@@ -131,8 +145,7 @@ fn conform(table: &Table, changes: &TableSelection<'_>) -> Option<SortedBatch> {
 /// A change from before the table's horizon could revive a row whose delete marker is gone. A dump that has one
 /// is refused. A lane reads one only after a reset, and then goes on to read the delete again too.
 fn refuse_old_dump(table: &Table, changes: &TableSelection<'_>) -> Result<()> {
-    let is_dump =
-        |version: Version| version.log == Version::LOAD_LOG && version.partition != Version::RESTATED;
+    let is_dump = |version: Version| version.log == Version::LOAD_LOG && !version.is_restated();
     for (_, tablet) in changes.tablets().filter(|(_, tablet)| is_dump(tablet.version(0))) {
         if (0..tablet.rows()).any(|row| tablet.version(row).timestamp_ms < table.horizon_ms) {
             return Err(Error::bad_record(

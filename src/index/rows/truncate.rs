@@ -19,7 +19,8 @@ pub fn truncate(db: &mut dyn Connection, table: &mut Table, at: Version) -> Resu
         return Ok(Vec::new());
     }
     let sources = at.source().map(|tag| table.sources_with(tag));
-    let only_source = at.source().filter(|_| table.is_shared() || sources == Some(0));
+    // Set if the truncate takes only one source table's rows, and not all that the table has.
+    let only_source = if table.is_shared() || sources == Some(0) { at.source() } else { None };
     if only_source.is_some() {
         match sources {
             // The source table has had no row here, but older changes of it may yet come.
@@ -38,7 +39,15 @@ pub fn truncate(db: &mut dyn Connection, table: &mut Table, at: Version) -> Resu
     if !table.is_created() || sources == Some(0) {
         return Ok(Vec::new());
     }
+    delete_older_rows(db, table, at, only_source)
+}
 
+fn delete_older_rows(
+    db: &mut dyn Connection,
+    table: &Table,
+    at: Version,
+    only_source: Option<SourceTag>,
+) -> Result<Vec<SuspicionKind>> {
     let sql = VersionSql(db.dialect());
     let mut rows = StoredRows::new(db, table);
     let mut suspicions = Vec::new();
@@ -77,9 +86,11 @@ fn has_namesake(table: &Table, tag: SourceTag) -> bool {
 
 /// Whether only a clock puts a change before this truncate, and that clock seems to be wrong.
 pub fn is_discarded_wrongly(change: Version, floor: Version) -> bool {
+    if change.same_partition(&floor) {
+        return false;
+    }
     let has_positions = change.source_position() != 0 && floor.source_position() != 0;
-    !change.same_partition(&floor)
-        && if has_positions { change.is_later_at_source(&floor) } else { is_dated_ahead(floor) }
+    if has_positions { change.is_later_at_source(&floor) } else { is_dated_ahead(floor) }
 }
 
 fn is_dated_ahead(truncate: Version) -> bool {

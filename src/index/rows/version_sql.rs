@@ -21,7 +21,7 @@ impl VersionSql {
         Version::supersedes_sql(&self.bytes(&version.to_bytes()), VERSION)
     }
 
-    pub fn is_dated_before(&self, ms: Millis) -> String {
+    fn is_dated_before(&self, ms: Millis) -> String {
         format!("{VERSION} < {}", self.bytes(&ms.to_be_bytes()))
     }
 
@@ -69,7 +69,7 @@ impl VersionSql {
         format!("({condition})")
     }
 
-    /// For a row that is reached, whether the effect is to replace.
+    /// For a row that [`Self::is_reached`], whether the alteration replaces its value, and does not just fill a NULL.
     pub fn is_replaced(&self, reach: &Reach) -> String {
         if !reach.may_replace {
             return "(1 = 0)".to_owned();

@@ -8,24 +8,30 @@ use std::ops::ControlFlow;
 
 use itertools::Itertools;
 
-use super::lookup::{Lookup, typed};
+use super::lookup::{Lookup, read_typed};
 use crate::index::ledger::{Outbox, all_rows_changed};
-use crate::index::sql::Connection;
+use crate::index::sql::{Connection, ValueAt};
 use crate::index::table::Table;
 use crate::model::{ColumnType, Key, Physical, Result, Value};
 use crate::policy::follow::Watch;
 use crate::telemetry::now_us;
 
-/// If a statement with a condition takes more rows than this, the followers rebuild.
+/// If a `DELETE ... WHERE` takes more rows than this, their keys are not listed, and the followers rebuild.
 const MAX_LISTED_ROWS: usize = 50_000;
 
 /// Made before some rows are written, and [finished](Self::tell) afterwards. It does nothing if no one watches.
 pub struct Witness<'a> {
     table: &'a Table,
     keys: Vec<Key>,
-    /// For each watch that needs rows, what it sees of them and how they were.
-    before: Vec<Option<(Sight, Glimpses)>>,
+    /// One for each of the table's watches. `None` if the keys alone serve that watch.
+    before: Vec<Option<Before>>,
     hasher: RandomState,
+}
+
+/// The rows as one watch saw them before the write.
+struct Before {
+    sight: Sight,
+    rows: Glimpses,
 }
 
 /// One for each key. `None` if it has no row.
@@ -34,10 +40,11 @@ type Glimpses = Vec<Option<Glimpse>>;
 /// What one watch sees of a row.
 #[derive(PartialEq)]
 struct Glimpse {
+    /// The values that tie the row to its documents.
     link: Key,
-    /// Of the columns that the watch names, those that a database gives back as it was given them.
+    /// A hash of the watched columns that a database gives back just as it was given them.
     plain_hash: u64,
-    /// Of the others, such as decimals and JSON, which it may spell in its own way.
+    /// A hash of the other watched columns, such as decimals and JSON, which a database may spell in its own way.
     other_hash: u64,
 }
 
@@ -47,9 +54,6 @@ struct Sight {
     plain: Vec<usize>,
     other: Vec<usize>,
 }
-
-/// The value that was written, by the position of its key and of its column.
-pub type Given<'a, 'v> = &'a dyn Fn(usize, usize) -> Value<'v>;
 
 /// Whether writes to the table are compared. Its writers must then take turns, by holding the lock on its notes from
 /// the start, or one could miss the parent that another has just given a row.
@@ -62,7 +66,8 @@ fn needs_rows(table: &Table, watch: &Watch) -> bool {
     watch.columns.is_some() || !link(table, watch).is_none_or(is_in_key)
 }
 
-/// `None` if the table has lost one of the columns. Its follower finds that out for itself, and rebuilds.
+/// The columns that tie a row to its documents. `None` if the table has lost one of them, in which case the
+/// follower finds that out for itself, and rebuilds.
 fn link(table: &Table, watch: &Watch) -> Option<Vec<usize>> {
     if watch.link.is_empty() { Some(table.key.clone()) } else { table.find_columns(&watch.link) }
 }
@@ -103,14 +108,14 @@ impl<'a> Witness<'a> {
             let mut before = None;
             if let Some(sight) = Sight::of(table, watch) {
                 let rows = witness.look(db, &sight, &witness.keys)?;
-                before = Some((sight, rows));
+                before = Some(Before { sight, rows });
             }
             witness.before.push(before);
         }
         Ok(witness)
     }
 
-    /// For the rows that a condition is about to take.
+    /// For the rows that meet a condition, and are about to be deleted.
     pub fn of_condition(db: &mut dyn Connection, table: &'a Table, condition: &str) -> Result<Self> {
         let dialect = db.dialect();
         let mut rows = Vec::new();
@@ -122,8 +127,7 @@ impl<'a> Witness<'a> {
             all_rows_changed(db, table)?;
             rows.clear();
         }
-        let value =
-            |(cell, &at): (Value<'static>, &usize)| typed(dialect, table, at, table.columns[at].read(cell));
+        let value = |(cell, &at): (Value<'static>, &usize)| read_typed(dialect, table, at, cell);
         Self::of(db, table, rows.into_iter().map(|row| Key::of(row.into_iter().zip(&table.key).map(value))))
     }
 
@@ -132,23 +136,24 @@ impl<'a> Witness<'a> {
         self.tell_of(db, None)
     }
 
-    /// The same after whole rows were written, which mostly spares reading them again. A row that its version has kept out
-    /// may be taken for a change, which costs only a document that is sent in vain.
-    pub fn tell_of_whole_rows(self, db: &mut dyn Connection, given: Given<'_, '_>) -> Result<()> {
+    /// Like [`Self::tell`], but takes the written values from `given`, by the key's position and the column's, and so
+    /// reads few rows again. A change that lost to a newer row may be reported too, which only sends a document in vain.
+    pub fn tell_of_whole_rows(self, db: &mut dyn Connection, given: ValueAt<'_>) -> Result<()> {
         // The user's own table may have triggers and generated columns.
         if self.table.is_adopted() { self.tell(db) } else { self.tell_of(db, Some(given)) }
     }
 
-    fn tell_of(self, db: &mut dyn Connection, given: Option<Given<'_, '_>>) -> Result<()> {
+    fn tell_of(self, db: &mut dyn Connection, given: Option<ValueAt<'_>>) -> Result<()> {
         for (watch, before) in self.table.watches.iter().zip(&self.before) {
-            let mut changed = match (before, given) {
-                (Some((sight, before)), Some(given)) => {
-                    links_that_differ(watch, before, &self.foresee(db, sight, before, given)?)
+            let mut changed = match before {
+                Some(Before { sight, rows }) => {
+                    let after = match given {
+                        Some(given) => self.foresee(db, sight, rows, given)?,
+                        None => self.look(db, sight, &self.keys)?,
+                    };
+                    links_that_differ(watch, rows, &after)
                 }
-                (Some((sight, before)), None) => {
-                    links_that_differ(watch, before, &self.look(db, sight, &self.keys)?)
-                }
-                (None, _) => self.links_in_keys(watch),
+                None => self.links_in_keys(watch),
             };
             changed.sort_unstable();
             changed.dedup();
@@ -167,13 +172,14 @@ impl<'a> Witness<'a> {
         self.keys.iter().map(|key| Key::of(in_key.iter().filter_map(|&at| key.values().nth(at)))).collect()
     }
 
-    /// The rows as they were given. One is read only if it may differ from what it was in nothing but spelling.
+    /// The rows after the write, going by the values that were written. A row is read again only if its difference from
+    /// before may be no more than the database's spelling of a value.
     fn foresee(
         &self,
         db: &mut dyn Connection,
         sight: &Sight,
         before: &Glimpses,
-        given: Given<'_, '_>,
+        given: ValueAt<'_>,
     ) -> Result<Glimpses> {
         let columns = sight.columns();
         let as_given = |row| Some(sight.glimpse(&self.hasher, columns.iter().map(|&at| given(row, at))));

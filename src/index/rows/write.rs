@@ -6,19 +6,25 @@ use super::fold::{ChangeRef, Fold, Group};
 use super::notes::Notes;
 use super::resolve::resolve;
 use super::stored::StoredRows;
-use super::target::{self, Target};
+use super::target::{self, Folded, Target};
 use super::witness::{self, Witness};
-use super::{exact, keyless, relatives};
+use super::{keyless, relatives};
 use crate::index::ledger::Suspicions;
 use crate::index::sql::{Connection, Guess, Lock};
 use crate::index::table::Table;
-use crate::model::{Error, Key, Result, Selection, SortedBatch, TableSelection, Tablet, Value, Version};
+use crate::model::{Error, Key, Result, Selection, SortedBatch};
 use crate::policy::follow::Queue;
 
 /// One key's changes, and the one of them that the first step wrote, if it wrote any.
 struct KeyWrite<'a> {
     group: Group<'a>,
     whole_row: Option<ChangeRef<'a>>,
+}
+
+/// A key that the first step writes.
+struct WholeRow<'a> {
+    group: Group<'a>,
+    row: ChangeRef<'a>,
 }
 
 /// `locked` has the entries of any tables that the caller has locked already. After an error, `blamed` names the
@@ -37,10 +43,10 @@ pub fn write(
     let mut targets = Vec::new();
     for changes in selection.tables() {
         let name = changes.name();
-        let table = locked
-            .get(name)
-            .cloned()
-            .map_or_else(|| target::lock(db, name, !changes.truncates().is_empty()), Ok);
+        let table = match locked.get(name) {
+            Some(table) => Ok(table.clone()),
+            None => target::lock(db, name, !changes.truncates().is_empty()),
+        };
         let target = table.and_then(|table| Target::new(db, Table { queue, ..table }, changes));
         targets.push(target.map_err(|error| blame(name, error))?);
     }
@@ -52,18 +58,20 @@ pub fn write(
     let mut folds = Vec::new();
     for ((target, conformed), given) in targets.iter().zip(&conformed).zip(selection.tables()) {
         let changes = conformed.as_ref().and_then(|conformed| conformed.tables().first()).unwrap_or(given);
-        folds.push((&target.table, target.fold(db, changes, given)?));
+        folds.push(target.fold(db, changes, given)?);
     }
-    // A table's second step is cheaper while its pages are still in the cache. But every first step must go before
-    // those if there are locks to order, or if the user's own tables may refer to each other.
-    let keeps_steps_apart = db.dialect().has_row_locks() || folds.iter().any(|(table, _)| table.is_adopted());
+    // A table's second step is cheaper straight after its first, while its pages are in the cache. But all the first
+    // steps must come before any second step if there are row locks to order, or if the user's own tables may refer
+    // to each other.
+    let keeps_steps_apart =
+        db.dialect().has_row_locks() || folds.iter().any(|folded| folded.table.is_adopted());
     for folds in folds.chunks(if keeps_steps_apart { usize::MAX } else { 1 }) {
         let mut keys = Vec::new();
-        for (table, (fold, _)) in folds {
+        for Folded { table, fold, .. } in folds {
             let written = if table.is_keyless() { Ok(Vec::new()) } else { write_whole_rows(db, table, fold) };
             keys.push(written.map_err(|error| blame(&table.name, error))?);
         }
-        for ((table, (fold, suspicions)), keys) in folds.iter().zip(&keys) {
+        for (Folded { table, fold, suspicions }, keys) in folds.iter().zip(&keys) {
             resolve_the_rest(db, table, fold, keys).map_err(|error| blame(&table.name, error))?;
             relatives::truncate_again(db, table, fold)?;
             for suspicion in suspicions {
@@ -72,43 +80,6 @@ pub fn write(
         }
     }
     Ok(())
-}
-
-/// For a trial on a copy of a table: writes those of its changes that are whole rows, and touches no ledger. Of the
-/// others it checks only that no value would be rounded.
-pub fn write_rows_alone(db: &mut dyn Connection, table: &Table, tablets: &[Tablet]) -> Result<()> {
-    for changes in conformed(table, tablets).all().tables() {
-        let fold = Fold::new(table, changes);
-        let (whole, others): (Vec<_>, Vec<_>) =
-            fold.groups().partition(|group| fold.ordinary_winner(group).is_some());
-        for at in 0..table.columns.len() {
-            let values = others.iter().copied().flatten().map(|change| fold.change(change).value(at));
-            exact::check(db.dialect(), table, at, values)?;
-        }
-        let rows: Vec<ChangeRef<'_>> =
-            whole.into_iter().filter_map(|group| fold.ordinary_winner(group)).collect();
-        upsert(db, table, &rows)?;
-    }
-    Ok(())
-}
-
-/// The versions of the table's whole rows that its checks are likely to refuse. Nothing is written.
-pub fn foresee_refusals(db: &mut dyn Connection, table: &Table, tablets: &[Tablet]) -> Result<Vec<Version>> {
-    let batch = conformed(table, tablets);
-    let selection = batch.all();
-    let fits =
-        |changes: &&TableSelection<'_>| changes.tablets().all(|(_, tablet)| table.fits(tablet.shape()));
-    let Some(changes) = selection.tables().first().filter(fits) else { return Ok(Vec::new()) };
-    let fold = Fold::new(table, changes);
-    let rows: Vec<ChangeRef<'_>> = fold.groups().filter_map(|group| fold.ordinary_winner(group)).collect();
-    StoredRows::new(db, table).foresee_refusals(rows.len(), &|row, at| cell(table, rows[row], at))
-}
-
-/// Those of the tablets that are the table's, in its shape.
-fn conformed(table: &Table, tablets: &[Tablet]) -> SortedBatch {
-    let conformer = table.conformer();
-    let own = tablets.iter().filter(|tablet| tablet.shape().table == table.name);
-    SortedBatch::new(own.flat_map(|tablet| conformer.conform(tablet, 0..tablet.rows())).collect())
 }
 
 /// The first step. Returns every key, in order.
@@ -126,16 +97,16 @@ fn write_whole_rows<'a>(
             key.whole_row = None;
         }
     }
-    let whole: Vec<(Group<'_>, ChangeRef<'_>)> =
-        keys.iter().filter_map(|key| Some((key.group, key.whole_row?))).collect();
-    let witness = Witness::of(db, table, whole.iter().map(|(group, _)| group[0].key.clone()))?;
+    let whole: Vec<WholeRow<'_>> =
+        keys.iter().filter_map(|key| Some(WholeRow { group: key.group, row: key.whole_row? })).collect();
+    let witness = Witness::of(db, table, whole.iter().map(|key| key.group[0].key.clone()))?;
     let rows = if db.may_guess(table, whole.len())? {
         write_on_guesses(db, table, fold, &whole)?
     } else {
-        whole.iter().map(|(_, row)| *row).collect()
+        whole.iter().map(|key| key.row).collect()
     };
-    upsert(db, table, &rows)?;
-    witness.tell_of_whole_rows(db, &|row, at| whole[row].1.value(at))?;
+    StoredRows::new(db, table).upsert(rows.len(), &|row, at| rows[row].cell(at))?;
+    witness.tell_of_whole_rows(db, &|row, at| whole[row].row.value(at))?;
     Ok(keys)
 }
 
@@ -145,34 +116,24 @@ fn write_on_guesses<'a>(
     db: &mut dyn Connection,
     table: &Table,
     fold: &Fold<'_>,
-    whole: &[(Group<'_>, ChangeRef<'a>)],
+    whole: &[WholeRow<'a>],
 ) -> Result<Vec<ChangeRef<'a>>> {
-    let Some(((_, first), others)) = whole.split_first() else { return Ok(Vec::new()) };
-    // This fails with the upsert's own error if the table is locked, or has lost a column, its key or a grant.
-    upsert(db, table, &[*first])?;
+    let Some((first, others)) = whole.split_first() else { return Ok(Vec::new()) };
+    let mut stored = StoredRows::new(db, table);
+    // One row is always upserted, so that a table which is locked, or has lost a column, its key or a grant, fails with
+    // the upsert's own error.
+    stored.upsert(1, &|_, at| first.row.cell(at))?;
     let guess_at = |group| if fold.begins_with_create(group) { Guess::AllNew } else { Guess::AllStored };
     let mut left: Vec<(Guess, ChangeRef<'a>)> =
-        others.iter().map(|&(group, row)| (guess_at(group), row)).collect();
+        others.iter().map(|key| (guess_at(key.group), key.row)).collect();
     for guess in [Guess::AllStored, Guess::AllNew] {
         let rows: Vec<ChangeRef<'a>> =
             left.iter().filter(|(own, _)| *own == guess).map(|(_, row)| *row).collect();
-        if StoredRows::new(db, table)
-            .write_on_guess(guess, rows.len(), &|row, at| cell(table, rows[row], at))?
-        {
+        if stored.write_on_guess(guess, rows.len(), &|row, at| rows[row].cell(at))? {
             left.retain(|(own, _)| *own != guess);
         }
     }
     Ok(left.into_iter().map(|(_, row)| row).collect())
-}
-
-fn upsert(db: &mut dyn Connection, table: &Table, rows: &[ChangeRef<'_>]) -> Result<()> {
-    StoredRows::new(db, table).upsert(rows.len(), &|row, at| cell(table, rows[row], at))
-}
-
-/// The version comes after the table's columns.
-#[inline]
-fn cell<'a>(table: &Table, row: ChangeRef<'a>, at: usize) -> Value<'a> {
-    if at < table.columns.len() { row.value(at) } else { row.version_bytes().into() }
 }
 
 /// The second step.

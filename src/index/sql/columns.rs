@@ -1,7 +1,8 @@
 //! The columns that a table has in the database, whatever Freshet's catalog says.
 
 use super::connection::{Connection, ReadCell, Row};
-use super::dialect::{Dialect, Filled};
+use super::dialect::Dialect;
+use super::system_catalog::Filled;
 use crate::index::table::Table;
 use crate::model::Result;
 

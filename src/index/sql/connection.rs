@@ -50,7 +50,7 @@ pub enum Lock<'a> {
     Partitions { topic: TopicNumber, partitions: &'a [i32], to_claim: bool },
     /// Shared by writers, who rely on the table's columns and its truncate floor.
     UseTable(&'a str),
-    /// Excludes writers, to change those.
+    /// Excludes writers, in order to change the table's columns or its truncate floor.
     AlterTable(&'a str),
     /// A partitioned table with its partitions, where both are in the catalog. Writers to partitions share it.
     PartitionTree { root: &'a str, is_whole: bool },
@@ -60,7 +60,7 @@ pub enum Lock<'a> {
     Counters,
 }
 
-/// What the changes suggest about some whole rows. Copies, gaps and other writers can all make it wrong.
+/// What the changes suggest about some whole rows. Repeated changes, gaps and other writers can all make it wrong.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Guess {
     /// The table has none of their keys.
@@ -71,17 +71,19 @@ pub enum Guess {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NextCheckpoint {
-    /// A commit is about to make one, and must wait for whatever has not been copied by then.
+    /// The log is nearly full. The commit that fills it will have to copy whatever no checkpoint has copied by then.
     Soon,
     Later,
 }
+
+/// Gives the value for a row and a parameter, each counted from 0.
+pub type ValueAt<'a> = &'a dyn Fn(usize, usize) -> Value<'a>;
 
 /// Rows of parameters for one statement.
 pub struct Bulk<'a> {
     pub parameters: Vec<Parameter>,
     pub rows: usize,
-    /// The value at a row and a parameter.
-    pub value: &'a dyn Fn(usize, usize) -> Value<'a>,
+    pub value: ValueAt<'a>,
 }
 
 /// The values to send, a row at a time. Rows that are sorted by key lie all over memory, so they are fetched in blocks
@@ -90,6 +92,7 @@ pub struct SentRows<'b, 'a> {
     bulk: &'b Bulk<'a>,
     /// Some rows, one after the other.
     block: Vec<Value<'a>>,
+    /// How many of the block's values have been returned.
     handed_out: usize,
     /// The first row that is in no block yet.
     next_row: usize,
@@ -99,9 +102,9 @@ pub struct SentRows<'b, 'a> {
 pub struct Parameter {
     /// The type of what is sent.
     pub ty: ColumnType,
-    /// Set if values of another type are spelled as text before they are sent.
+    /// If the values must first be spelled as text: how, and the type that they have until then.
     spelled: Option<(Spelling, ColumnType)>,
-    /// Two keys must never become one, whatever a database makes of their text.
+    /// Text that the database cannot hold is escaped in a key, not replaced, so that two keys never become one.
     pub is_key: bool,
 }
 
@@ -125,7 +128,7 @@ impl From<ColumnType> for Parameter {
     }
 }
 
-/// Errors come already sorted into their kinds.
+/// Each implementation sorts its database's errors into the kinds of [`ErrorKind`](crate::model::ErrorKind).
 pub trait Connection: Send {
     fn dialect(&self) -> &'static dyn Dialect;
 
@@ -170,7 +173,7 @@ pub trait Connection: Send {
         Ok(false)
     }
 
-    /// For a database whose log its clients must copy into it. It waits for no reader and no writer.
+    /// Copies the write-ahead log into the database, if that is left to clients. It waits for no reader and no writer.
     fn checkpoint(&mut self) -> Result<NextCheckpoint> {
         Ok(NextCheckpoint::Later)
     }
@@ -178,7 +181,9 @@ pub trait Connection: Send {
     fn lock(&mut self, lock: Lock<'_>) -> Result<()>;
 
     /// Prepares for the next try after a transaction failed. An error means that it needs a new connection.
-    fn recover(&mut self) -> Result<()>;
+    fn recover(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// [`Self::query`] for a statement whose rows are of no interest.
     fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<()> {

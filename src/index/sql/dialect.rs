@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
+use super::system_catalog::SystemCatalogSql;
 use crate::index::own_column::{Capacity, Spelling};
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Nature, Value, Version};
@@ -11,8 +12,8 @@ use crate::model::{ColumnType, Nature, Value, Version};
 /// The longest name that PostgreSQL takes. A name that has to be changed is cut to this in every database.
 const MAX_NAME_BYTES: usize = 63;
 
-/// Each method that returns a statement gives all of it. "Bulk" means that it is for
-/// [`Connection::bulk`](super::connection::Connection::bulk), with the parameters listed.
+/// In these comments, "Bulk:" marks a statement for [`Connection::bulk`](super::connection::Connection::bulk) and lists
+/// its parameters. What a statement "gives" is its result.
 pub trait Dialect: Sync {
     fn ledger(&self) -> &'static LedgerSql;
 
@@ -45,12 +46,30 @@ pub trait Dialect: Sync {
     /// asked, every column in a form that can be written again.
     fn select_rows(&self, table: &Table, with_values: bool) -> String;
 
-    /// Gives these columns of every row, in a form that can be written again.
-    fn scan_rows(&self, table: &Table, columns: &[usize]) -> String;
+    /// An expression for a column of the table `t`, in a form that can be written again.
+    fn read_back(&self, column: &TableColumn) -> String;
 
-    /// Gives the next `rows` in the order of their keys: the key as a list of literals, and then these columns as
-    /// [`Self::scan_rows`] does. `after` is such a list.
-    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String;
+    /// An expression that spells the key of a row of `t` as a list of SQL literals.
+    fn key_literals(&self, table: &Table) -> String;
+
+    /// Gives these columns of every row, in a form that can be written again.
+    fn scan_rows(&self, table: &Table, columns: &[usize]) -> String {
+        let cells = columns.iter().map(|&at| self.read_back(&table.columns[at])).join(", ");
+        format!("SELECT {cells} FROM {} AS t", table.quoted())
+    }
+
+    /// Gives the next `rows` in the order of their keys. Each has its [`Self::key_literals`], which the next call takes
+    /// as `after`, and then these columns as [`Self::scan_rows`] gives them.
+    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String {
+        let cells = columns.iter().map(|&at| self.read_back(&table.columns[at])).join(", ");
+        let key = table.key_columns().map(|column| format!("t.{}", column.quoted())).join(", ");
+        let condition = after.map(|after| format!("WHERE ({key}) > ({after})")).unwrap_or_default();
+        format!(
+            "SELECT {}, {cells} FROM {} AS t {condition} ORDER BY {key} LIMIT {rows}",
+            self.key_literals(table),
+            table.quoted(),
+        )
+    }
 
     /// Gives every row's key as text, and its version.
     fn scan_keys(&self, table: &Table) -> String;
@@ -68,8 +87,8 @@ pub trait Dialect: Sync {
     /// Gives a column the wider type that its entry now has. `None` if it can take the values already.
     fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<String>;
 
-    /// The same for a type that need not hold the column's values. Each becomes what [`ColumnType::cast`] makes of it,
-    /// which must be something.
+    /// Gives a column the type that its entry now has, which may be narrower. Each value is converted as
+    /// [`ColumnType::cast`] converts it, so the caller must first blank those that cannot be cast.
     fn retype_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> String;
 
     /// Adds a column that has the `literal` in every row, without writing to any.
@@ -89,7 +108,7 @@ pub trait Dialect: Sync {
     fn sql_type(&self, ty: &ColumnType) -> String;
 
     /// The type and the collation, which may be empty, of a column that has this nature. `None` if the database
-    /// makes nothing of it.
+    /// has no special type for it.
     fn type_for(&self, nature: &Nature) -> Option<(String, &'static str)>;
 
     /// The type of a column that Freshet makes.
@@ -100,7 +119,7 @@ pub trait Dialect: Sync {
             .map_or_else(|| self.sql_type(&column.ty), |(ty, _)| ty)
     }
 
-    /// The same with its collation, as the column's definition has it.
+    /// [`Self::column_type`] with its collation, as the column's definition has it.
     fn declared_type(&self, column: &TableColumn) -> String {
         let collation =
             column.nature().and_then(|nature| self.type_for(nature)).map_or("", |(_, collation)| collation);
@@ -122,7 +141,7 @@ pub trait Dialect: Sync {
     /// `Some` if a column of this type must be given times in a spelling of its own.
     fn time_spelling(&self, sql_type: &str) -> Option<TimeSpelling>;
 
-    /// The same for what the messages have as JSON.
+    /// `Some` if a column of this type must be given JSON values in a spelling of its own.
     fn json_spelling(&self, sql_type: &str) -> Option<Spelling>;
 
     /// The schema of a session's own temporary tables. `None` if a scratch session has a database to itself.
@@ -168,73 +187,6 @@ pub struct LedgerSql {
     pub delete_notes: &'static str,
 }
 
-/// Questions for the database's system catalog. `$1` is the name of a table or an index. A question is `None`
-/// if the database has no such thing.
-pub struct SystemCatalogSql {
-    /// Gives a [`Relation`]'s number, or no row if nothing has the name.
-    pub relation: &'static str,
-    /// Gives for each column the members of a [`FoundColumn`](super::FoundColumn), the last as a number.
-    pub columns: &'static str,
-    /// Gives the statements that make an empty copy of the table in a scratch session.
-    pub empty_copy: &'static str,
-    /// Gives the name of the table whose primary key this index is.
-    pub table_of_key: Option<&'static str>,
-    /// Gives the name of the index and of the constraint for each deferrable key, and 1 if it is primary.
-    pub deferrable_keys: Option<&'static str>,
-    /// Gives, as SQL spells it, the partitioned table at the top of those that this is a partition of.
-    pub partition_root: Option<&'static str>,
-    /// Gives the name of each table of the catalog that this is a partition of, with 1, or that is a partition of
-    /// this, with 0. Those at the top come first.
-    pub relatives: Option<&'static str>,
-    /// Gives a row if the table is partitioned.
-    pub is_partitioned: Option<&'static str>,
-    /// Gives this user's name, as SQL spells it, if row-level security could hide a row from them.
-    pub hides_rows: Option<&'static str>,
-    /// Gives 1 or 0 for whether this user may alter the table, and the same for writing its rows.
-    pub rights: Option<&'static str>,
-    /// Gives a row for each foreign key that refers to the table.
-    pub referrers: &'static str,
-    /// Gives the index's name and the column's, for each column of each unique index or primary key.
-    pub unique_columns: &'static str,
-    /// Gives a [`Constraint`]'s number and a name, and 1 for a column that has a default.
-    pub constraints: &'static str,
-    /// Gives a row if the table, or a partition of it, has been rewritten since this transaction's snapshot was taken.
-    pub is_rewritten: Option<&'static str>,
-    /// Gives one condition on a row that holds the table's checks, or no row if it has none.
-    pub row_rule: Option<&'static str>,
-    /// Gives the table's name and the column's, for each column of a plain index, in order.
-    pub index_columns: &'static str,
-    /// Gives the name of the table that an index is on, unless the index is unique.
-    pub index_table: &'static str,
-    /// `$2` is a column, or empty for any. Gives what must be dropped before the column can change its type, in the
-    /// order in which it is made again: its description, the statement that drops it, and the statements that make
-    /// it again, or NULL if Freshet cannot.
-    pub dependents: &'static str,
-    /// `$2` is a column. Gives the statements that must come before it is dropped.
-    pub before_dropping: Option<&'static str>,
-    /// `$1` is a unique index as [`Self::unique_columns`] names it. Gives the statement that drops it. `None` if a
-    /// table must be made again to get another key.
-    pub drop_key: Option<&'static str>,
-    /// Takes no name, and gives a row if this user may create tables.
-    pub may_create: &'static str,
-}
-
-/// What has a name in the database.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Relation {
-    Table = 1,
-    View = 2,
-    /// Such as an index or a sequence.
-    Other = 3,
-}
-
-#[derive(Clone, Copy)]
-pub enum Constraint {
-    ForeignKey = 1,
-    Trigger = 2,
-    NotNull = 3,
-}
-
 /// Statements that build and drop a secondary index while writes go on.
 pub trait ConcurrentIndexes: Sync {
     /// Gives a row if this connection now holds the lock on building the indexes of the table `$1`. It keeps
@@ -259,65 +211,20 @@ pub trait ConcurrentIndexes: Sync {
     fn is_invalid(&self) -> &'static str;
 }
 
-/// Where a column's values come from.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Filled {
-    ByWriter = 0,
-    Generated = 1,
-    /// An insert may set it, but no update.
-    AlwaysIdentity = 2,
-}
-
-/// What a column holds, if its type is none for times.
+/// How a column holds times, if its type is not a date or time type.
 #[derive(Clone, Copy)]
 pub enum TimeSpelling {
     Number,
     Text,
 }
 
-impl Filled {
-    pub fn from_number(number: i64) -> Self {
-        let named = [Self::Generated, Self::AlwaysIdentity];
-        named.into_iter().find(|kind| *kind as i64 == number).unwrap_or(Self::ByWriter)
-    }
-}
-
-impl Relation {
-    pub fn from_number(number: i64) -> Self {
-        [Self::Table, Self::View].into_iter().find(|kind| *kind as i64 == number).unwrap_or(Self::Other)
-    }
-
-    pub fn description(self) -> &'static str {
-        match self {
-            Self::Table => "a table",
-            Self::View => "a view",
-            Self::Other => "an index or some other object",
-        }
-    }
-}
-
-impl Constraint {
-    pub fn from_number(number: i64) -> Self {
-        let named = [Self::ForeignKey, Self::Trigger];
-        named.into_iter().find(|kind| *kind as i64 == number).unwrap_or(Self::NotNull)
-    }
-}
-
 /// Makes an `INSERT INTO ... AS t` replace an older row and leave a newer one alone. This is the version guard.
 pub fn replace_if_newer(table: &Table) -> String {
-    let others = table.written_columns().filter(|at| !table.key.contains(at));
-    let names = others.map(|at| table.columns[at].quoted()).chain([VERSION.into()]);
+    let names = table.updated_columns().map(|at| table.columns[at].quoted()).chain([VERSION.into()]);
     format!(
         "ON CONFLICT ({}) DO UPDATE SET {} WHERE {}",
         table.column_list(table.key.clone()),
         names.map(|name| format!("{name} = excluded.{name}")).join(", "),
         Version::supersedes_sql(&format!("excluded.{VERSION}"), &format!("t.{VERSION}")),
     )
-}
-
-/// What follows the cells of [`Dialect::page_rows`].
-pub fn next_page(table: &Table, after: Option<&str>, rows: usize) -> String {
-    let key = table.key_columns().map(|column| format!("t.{}", column.quoted())).join(", ");
-    let condition = after.map(|after| format!("WHERE ({key}) > ({after})")).unwrap_or_default();
-    format!("FROM {} AS t {condition} ORDER BY {key} LIMIT {rows}", table.quoted())
 }

@@ -6,16 +6,17 @@ mod columns;
 mod connection;
 mod dialect;
 pub mod postgres;
-mod reader;
 mod remedies;
 mod session;
 pub mod sqlite;
+mod system_catalog;
 
 pub use self::columns::{Columns, FoundColumn};
-pub use self::connection::{Access, Bulk, Connection, Guess, Lock, NextCheckpoint, Parameter, ReadCell, Row};
-pub use self::dialect::{
-    ConcurrentIndexes, Constraint, Dialect, Filled, Relation, SystemCatalogSql, TimeSpelling,
+pub use self::connection::{
+    Access, Bulk, Connection, Guess, Lock, NextCheckpoint, Parameter, ReadCell, Row, ValueAt,
 };
-pub use self::reader::PostgresReader;
+pub use self::dialect::{ConcurrentIndexes, Dialect, TimeSpelling};
+pub use self::postgres::PostgresReader;
 pub use self::remedies::{DEPENDENT_REMEDY, FOREIGN_KEY_REMEDY};
 pub use self::session::Session;
+pub use self::system_catalog::{Constraint, Filled, Relation, SystemCatalogSql};

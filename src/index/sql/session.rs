@@ -11,7 +11,7 @@ use super::sqlite::{Sqlite, SqliteDialect};
 use crate::config::IndexUrl;
 use crate::model::{Error, ErrorKind, Result};
 
-/// SQLite's own waiting is by polling, which a busy writer would starve.
+/// This process's writers queue here. SQLite has a waiting writer poll for the lock, so a busy one would starve it.
 static SQLITE_WRITER: FairMutex<()> = FairMutex::new(());
 
 pub struct Session {
@@ -67,8 +67,8 @@ impl Session {
         !self.is_in_memory && matches!(&self.url, IndexUrl::Sqlite(path) if !path.exists())
     }
 
-    /// Connects now. Wrong credentials and the like keep their own kind of error, where a connection that a
-    /// transaction makes takes them for an outage.
+    /// Connects now. Wrong credentials and the like keep their own kind of error here. When a transaction has to
+    /// connect, any failure counts as an outage.
     pub fn connect(&mut self) -> Result<()> {
         if !self.is_in_memory {
             self.connection = Some(self.open()?);
@@ -111,11 +111,14 @@ impl Session {
         }
     }
 
-    /// See [`Connection::checkpoint`].
+    /// See [`Connection::checkpoint`]. It does not create a database that is absent.
     pub fn checkpoint(&mut self) -> Result<NextCheckpoint> {
+        if self.is_absent() {
+            return Ok(NextCheckpoint::Later);
+        }
         self.ensure_connected()?;
-        let result = self.connection.as_mut().map_or(Ok(NextCheckpoint::Later), |db| db.checkpoint());
-        result.inspect_err(|_| self.disconnect())
+        let Some(connection) = &mut self.connection else { return Ok(NextCheckpoint::Later) };
+        connection.checkpoint().inspect_err(|_| self.disconnect())
     }
 
     fn run<T>(&mut self, access: Access, work: impl FnOnce(&mut dyn Connection) -> Result<T>) -> Result<T> {

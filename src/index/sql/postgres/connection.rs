@@ -5,18 +5,16 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use itertools::Itertools;
-use tokio::runtime::Runtime;
-use tokio_postgres::config::TargetSessionAttrs;
+use tokio_postgres::Statement;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, RowStream, SimpleQueryMessage, Statement};
 
-use super::dialect::PostgresDialect;
-use super::errors::{REACH_REMEDY, classify};
+use super::client::{CONTROLLER_SESSION, Client, settings};
+use super::dialect::{PostgresDialect, count_replaced_rows};
+use super::errors::REACH_REMEDY;
 use super::guesses::{self, Guesses};
-use super::wire::{Decoded, Encoded};
-use super::{pooler, tls};
+use super::wire::Encoded;
+use super::{copy, pooler};
 use crate::config::PostgresUrl;
 use crate::index::sql::connection::{Access, Bulk, Connection, Guess, Lock, ReadCell, Row};
 use crate::index::sql::dialect::Dialect;
@@ -28,17 +26,13 @@ const COPY_ROWS: usize = 2000;
 /// Fewer rows go by COPY too if they are larger than this.
 const COPY_BYTES: usize = 1 << 20;
 const MAX_STATEMENTS: usize = 512;
-/// A controller's sessions are named this and then its id. No other session is ever terminated.
-const CONTROLLER_SESSION: &str = "freshet:";
 
 pub struct Postgres {
-    pub(super) client: Client,
-    /// Drives the connection, but only while this thread waits for it.
-    pub(super) runtime: Runtime,
+    client: Client,
     statements: HashMap<String, Statement>,
     /// Advisory locks are per database, so their keys take in the schema.
     schema: String,
-    /// Of the transaction that was last begun.
+    /// The access of the transaction that was last begun.
     access: Access,
     blocked_on: Option<FailedLock>,
     guesses: Guesses,
@@ -52,12 +46,16 @@ struct FailedLock {
 
 impl Postgres {
     pub fn connect(url: &PostgresUrl, controller: Option<&str>, lock_timeout: Duration) -> Result<Self> {
-        let mut db = Self::open(url, controller)?;
-        let connect_other = || {
-            let mut other = Self::open(url, None).ok()?;
-            Some(Box::new(move |patience| other.backend(patience)) as Box<dyn pooler::Ask>)
+        let client = Client::open(url, controller)?;
+        pooler::refuse_transaction_mode(url, &client)?;
+        let mut db = Self {
+            client,
+            statements: HashMap::new(),
+            schema: String::new(),
+            access: Access::Read,
+            blocked_on: None,
+            guesses: Guesses::default(),
         };
-        pooler::refuse_transaction_mode(url, |patience| db.backend(patience), connect_other)?;
         // Every join here probes an index once per row of a batch. The planner, which may have last
         // seen the table empty, is given no other choice.
         let own = "SET enable_hashjoin = off; SET enable_mergejoin = off; SET client_min_messages = warning";
@@ -65,8 +63,8 @@ impl Postgres {
         let no_limits = "SELECT set_config(name, '0', false) FROM unnest(ARRAY['statement_timeout',
             'transaction_timeout', 'idle_in_transaction_session_timeout']) AS name
             WHERE current_setting(name, true) IS NOT NULL";
-        db.script(&format!("{}; {own}; {no_limits}", Self::settings("SESSION", lock_timeout)))?;
-        // It is refused in a pooled session that has ever had a temporary table, and is only for speed.
+        db.script(&format!("{}; {own}; {no_limits}", settings("SESSION", lock_timeout)))?;
+        // This is only for speed, and is refused in a pooled session that has ever had a temporary table.
         let _ = db.script("SET temp_buffers = '64MB'");
         if let Some(schema) = &url.schema {
             db.script(&format!("SET search_path = {}", quote(schema)))?;
@@ -82,118 +80,36 @@ impl Postgres {
         }
     }
 
-    /// The statements that make queries use indexes, and spell values as Freshet reads them.
-    pub fn settings(scope: &str, lock_timeout: Duration) -> String {
-        let settings = [
-            &format!("lock_timeout = {}", lock_timeout.as_millis()),
-            "enable_seqscan = off",
-            "jit = off",
-            "extra_float_digits = 3",
-            "TimeZone = 'UTC'",
-            "DateStyle = 'ISO'",
-            "IntervalStyle = 'postgres'",
-            "bytea_output = 'hex'",
-        ];
-        settings.map(|setting| format!("SET {scope} {setting}")).join("; ")
-    }
-
-    /// A session with the server's own settings.
-    pub fn open(url: &PostgresUrl, controller: Option<&str>) -> Result<Self> {
-        const PATIENCE: Duration = Duration::from_secs(10);
-        /// Without it, a host that drops packets would keep the next from being tried.
-        const HOST_PATIENCE: Duration = Duration::from_secs(3);
-        let tls = tls::connector(url)?;
-        let mut config = url.config.clone();
-        if let Some(password) = url.password() {
-            config.password(password);
-        }
-        config
-            .application_name(controller.map_or("freshet".into(), |id| format!("{CONTROLLER_SESSION}{id}")))
-            .keepalives_idle(PATIENCE)
-            .keepalives_interval(PATIENCE / 2)
-            .keepalives_retries(3)
-            .tcp_user_timeout(3 * PATIENCE);
-        let host_patience = config.get_connect_timeout().copied().unwrap_or(HOST_PATIENCE);
-        let patience = PATIENCE + host_patience * config.get_hosts().len() as u32;
-        config.connect_timeout(host_patience);
-        if controller.is_some() {
-            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| Error::outage(error, "Raise the limit on open files"))?;
-        let connected = runtime.block_on(async { tokio::time::timeout(patience, config.connect(tls)).await });
-        let (client, connection) =
-            connected.map_err(|_| Error::outage("no answer", REACH_REMEDY))?.map_err(classify)?;
-        runtime.spawn(connection);
-
-        Ok(Self {
-            client,
-            runtime,
-            statements: HashMap::new(),
-            schema: String::new(),
-            access: Access::Read,
-            blocked_on: None,
-            guesses: Guesses::default(),
-        })
-    }
-
-    /// What tells the server's process that answers from any other. It prepares nothing, and sets only what is set
-    /// already, which makes a proxy that pins sessions do so.
-    fn backend(&mut self, patience: Duration) -> Option<String> {
-        let sql = "SELECT pg_backend_pid() || ' ' || extract(epoch FROM pg_postmaster_start_time()),
-                   set_config('application_name', current_setting('application_name'), false)";
-        let asked = self.client.simple_query(sql);
-        let answer =
-            self.runtime.block_on(async { tokio::time::timeout(patience, asked).await }).ok()?.ok()?;
-        answer.iter().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => row.get(0).map(String::from),
-            _ => None,
-        })
-    }
-
     fn prepared(&mut self, sql: &str, parameters: &[Encoded]) -> Result<Statement> {
-        if !self.statements.contains_key(sql) {
-            if self.statements.len() >= MAX_STATEMENTS {
-                self.statements.clear();
-            }
-            let types: Vec<Type> = parameters.iter().map(|parameter| parameter.ty.clone()).collect();
-            let statement =
-                self.runtime.block_on(self.client.prepare_typed(sql, &types)).map_err(classify)?;
-            self.statements.insert(sql.to_owned(), statement);
+        if let Some(statement) = self.statements.get(sql) {
+            return Ok(statement.clone());
         }
-        Ok(self.statements[sql].clone())
+        if self.statements.len() >= MAX_STATEMENTS {
+            self.statements.clear();
+        }
+        let types: Vec<Type> = parameters.iter().map(|parameter| parameter.ty.clone()).collect();
+        let statement = self.client.wait(self.client.inner.prepare_typed(sql, &types))?;
+        self.statements.insert(sql.to_owned(), statement.clone());
+        Ok(statement)
     }
 
     fn run(&mut self, sql: &str, parameters: &[Encoded]) -> Result<Vec<Row>> {
         let statement = self.prepared(sql, parameters)?;
         let parameters: Vec<&(dyn ToSql + Sync)> =
             parameters.iter().map(|parameter| parameter as _).collect();
-        decode(self.runtime.block_on(self.client.query(&statement, &parameters)))
+        self.client.wait_for_rows(self.client.inner.query(&statement, &parameters))
     }
 
-    /// The rows of a query that has been sent. They are handed out outside the runtime, since whoever takes them may use
-    /// another connection.
-    fn received(&self, rows: RowStream) -> impl Iterator<Item = Result<Row>> {
-        /// Entering the runtime for each row would cost more than the row.
-        const ROWS_AT_ONCE: usize = 8;
-        let mut chunks = Box::pin(rows.ready_chunks(ROWS_AT_ONCE));
-        let chunks = std::iter::from_fn(move || self.runtime.block_on(chunks.next()));
-        chunks.map(|chunk| decode(chunk.into_iter().collect())).flatten_ok()
-    }
-
-    fn update_all(&mut self, table: &Table, bulk: &Bulk<'_>) -> Result<bool> {
-        let updated = self.bulk(&PostgresDialect.count_replaced_rows(table), bulk)?;
-        Ok(updated[0].int(0) == bulk.rows as i64)
-    }
-
-    /// Earlier releases take the same locks, so `kind` and `name` are spelled for good.
+    /// Earlier releases take the same locks, so the spelling of `kind` and `name` must never change.
     fn lock_key(&self, kind: &str, name: &str) -> i64 {
         twox_hash::XxHash64::oneshot(0, format!("freshet\0{}\0{kind}\0{name}", self.schema).as_bytes()) as i64
     }
 
-    /// A controller frozen in mid-transaction keeps its locks, and no server timeout frees one that
-    /// is in COPY. It is superseded if its partition is being claimed, or if it owns none and the
-    /// server is waiting for it.
+    /// Ends the session of a superseded controller that holds a lock which this one has just failed to get.
+    ///
+    /// A controller that freezes in a transaction keeps its locks, and no server timeout ends a session that is in
+    /// COPY. The holder counts as superseded if its partition is being claimed, or if it owns none and the server is
+    /// waiting for it.
     fn evict_superseded(&mut self) -> Result<()> {
         let Some(FailedLock { keys, to_claim }) = self.blocked_on.take() else { return Ok(()) };
         let sql = "WITH holders AS MATERIALIZED (
@@ -228,7 +144,7 @@ impl Connection for Postgres {
         &PostgresDialect
     }
 
-    /// `pg_catalog` comes first in every search, and all its names begin alike.
+    /// PostgreSQL searches `pg_catalog` before any other schema, and all the names there begin with `pg_`.
     fn schema_for(&self, table: &str) -> Option<String> {
         table.starts_with("pg_").then(|| self.schema.clone())
     }
@@ -244,7 +160,7 @@ impl Connection for Postgres {
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
-        self.runtime.block_on(self.client.batch_execute(sql)).map_err(classify)
+        self.client.script(sql)
     }
 
     fn query(&mut self, sql: &str, parameters: &[Value<'_>]) -> Result<Vec<Row>> {
@@ -252,15 +168,14 @@ impl Connection for Postgres {
     }
 
     fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        let rows = self.runtime.block_on(self.client.query_raw(sql, [0i64; 0])).map_err(classify)?;
-        self.received(rows).try_for_each(|row| each(row?))
+        self.client.stream(sql, each)
     }
 
     fn bulk(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
         // Arrays are held whole, several times over, where COPY goes piece by piece. But a read-only
         // transaction cannot make a temporary table.
         if self.access == Access::Write && (bulk.rows >= COPY_ROWS || bulk.is_larger_than(COPY_BYTES)) {
-            return self.copy(sql, bulk);
+            return copy::run_bulk(&self.client, sql, bulk);
         }
         let (sql, arrays) = with_arrays(sql, bulk);
         self.run(&sql, &arrays)
@@ -274,8 +189,8 @@ impl Connection for Postgres {
     ) -> Result<ControlFlow<()>> {
         let (sql, arrays) = with_arrays(sql, bulk);
         let statement = self.prepared(&sql, &arrays)?;
-        let rows = self.runtime.block_on(self.client.query_raw(&statement, &arrays)).map_err(classify)?;
-        for row in self.received(rows) {
+        let rows = self.client.wait(self.client.inner.query_raw(&statement, &arrays))?;
+        for row in self.client.received(rows) {
             if each(row?).is_break() {
                 return Ok(ControlFlow::Break(()));
             }
@@ -295,8 +210,8 @@ impl Connection for Postgres {
             return Ok(false);
         }
         let was_right = match guess {
-            Guess::AllNew => self.insert_all(table, rows)?,
-            Guess::AllStored => self.update_all(table, rows)?,
+            Guess::AllNew => copy::into_table(&self.client, table, rows)?,
+            Guess::AllStored => self.bulk(&count_replaced_rows(table), rows)?[0].int(0) == rows.rows as i64,
         };
         if !was_right {
             self.guesses.was_wrong(table.id, guess);
@@ -360,10 +275,4 @@ fn int_array(numbers: &[i64]) -> Encoded {
         &Bulk { parameters: vec![ColumnType::Int64.into()], rows: numbers.len(), value: &value },
         0,
     )
-}
-
-pub(super) fn decode(rows: Result<Vec<tokio_postgres::Row>, tokio_postgres::Error>) -> Result<Vec<Row>> {
-    let decode_row =
-        |row: tokio_postgres::Row| (0..row.len()).map(|at| Ok(row.try_get::<_, Decoded>(at)?.0)).collect();
-    rows.and_then(|rows| rows.into_iter().map(decode_row).collect()).map_err(classify)
 }

@@ -8,9 +8,8 @@ use itertools::Itertools;
 use super::system_catalog::SYSTEM_CATALOG;
 use super::wire::{KEY_ESCAPE, unescaped_key, wire_type};
 use crate::index::own_column::{Capacity, Spelling};
-use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page, replace_if_newer,
-};
+use crate::index::sql::dialect::{ConcurrentIndexes, Dialect, LedgerSql, TimeSpelling, replace_if_newer};
+use crate::index::sql::system_catalog::SystemCatalogSql;
 use crate::index::table::{Table, TableColumn, VERSION, quote};
 use crate::model::{ColumnType, Nature, Physical, Value, Version};
 
@@ -36,23 +35,19 @@ const LEDGER: LedgerSql = LedgerSql {
         WHERE n.table_id = s.c0 AND n.key = s.c1",
 };
 
-impl PostgresDialect {
-    /// Bulk: as for [`Dialect::upsert_rows`]. Replaces each row that the table has in an older version, and gives how many
-    /// those were. It begins by going on with the list that defines `_freshet_rows`.
-    pub fn count_replaced_rows(&self, table: &Table) -> String {
-        let version = format!("s.c{}", table.columns.len());
-        let others = table.written_columns().filter(|at| !table.key.contains(at));
-        let updates = others
-            .map(|at| format!("{} = {}", table.columns[at].quoted(), parameter(at, &table.columns[at])));
-        format!(
-            ", _freshet_replaced AS (UPDATE {} AS t SET {} FROM _freshet_rows AS s WHERE {} AND {} RETURNING 1)
+/// Bulk: as for [`Dialect::upsert_rows`]. Replaces each row that the table has in an older version, and gives how many
+/// those were. It begins with a comma, since it continues the `WITH` list that defines `_freshet_rows`.
+pub fn count_replaced_rows(table: &Table) -> String {
+    let version = format!("s.c{}", table.columns.len());
+    let updates = table.updated_columns().map(|at| assignment(at, &table.columns[at]));
+    format!(
+        ", _freshet_replaced AS (UPDATE {} AS t SET {} FROM _freshet_rows AS s WHERE {} AND {} RETURNING 1)
              SELECT count(*) FROM _freshet_replaced",
-            table.quoted(),
-            updates.chain([format!("{VERSION} = {version}")]).join(", "),
-            has_key(table, table.key.iter().copied()),
-            Version::supersedes_sql(&version, &format!("t.{VERSION}")),
-        )
-    }
+        table.quoted(),
+        updates.chain([format!("{VERSION} = {version}")]).join(", "),
+        has_key(table, table.key.iter().copied()),
+        Version::supersedes_sql(&version, &format!("t.{VERSION}")),
+    )
 }
 
 impl Dialect for PostgresDialect {
@@ -95,16 +90,12 @@ impl Dialect for PostgresDialect {
 
     fn patch_rows(&self, table: &Table, columns: &[usize]) -> String {
         let first = table.key.len();
-        let mut updates = Vec::new();
-        for (at, &column) in (first..).zip(columns) {
-            let column = &table.columns[column];
-            updates.push(format!("{} = {}", column.quoted(), parameter(at, column)));
-        }
-        updates.push(format!("{VERSION} = s.c{}", first + columns.len()));
+        let updates = (first..).zip(columns).map(|(at, &column)| assignment(at, &table.columns[column]));
+        let version = format!("{VERSION} = s.c{}", first + columns.len());
         format!(
             "UPDATE {} AS t SET {} FROM _freshet_rows AS s WHERE {}",
             table.quoted(),
-            updates.join(", "),
+            updates.chain([version]).join(", "),
             has_key(table, 0..),
         )
     }
@@ -116,7 +107,7 @@ impl Dialect for PostgresDialect {
     fn select_rows(&self, table: &Table, with_values: bool) -> String {
         let mut cells = vec![format!("s.c{}", table.key.len()), format!("t.{VERSION}")];
         if with_values {
-            cells.extend(table.columns.iter().map(read_back));
+            cells.extend(table.columns.iter().map(|column| self.read_back(column)));
         }
         format!(
             "SELECT {} FROM {} AS t, _freshet_rows AS s WHERE {}",
@@ -126,18 +117,33 @@ impl Dialect for PostgresDialect {
         )
     }
 
-    fn scan_rows(&self, table: &Table, columns: &[usize]) -> String {
-        let cells = columns.iter().map(|&at| read_back(&table.columns[at])).join(", ");
-        format!("SELECT {cells} FROM {} AS t", table.quoted())
+    fn read_back(&self, column: &TableColumn) -> String {
+        let name = column.quoted();
+        match (column.own.spelling, &column.ty) {
+            (Some(Spelling::Count(_)), _) => format!("t.{name}::int8"),
+            (Some(Spelling::Hstore), _) => format!("to_jsonb(t.{name})::text"),
+            (Some(Spelling::Point), _) => format!(
+                "CASE WHEN t.{name} IS NOT NULL THEN jsonb_build_object('x', t.{name}[0], 'y', t.{name}[1])::text END"
+            ),
+            (Some(Spelling::Geometry), _) => format!(
+                r#"'{{"wkb":"' || replace(encode(decode(t.{name}::text, 'hex'), 'base64'), E'\n', '') || '"}}'"#
+            ),
+            // A cast to text would take the padding off.
+            _ if column.nature() == Some(&Nature::Padded) => {
+                format!("CASE WHEN t.{name} IS NOT NULL THEN concat(t.{name}) END")
+            }
+            (_, ColumnType::Array(_)) => format!("to_jsonb(t.{name}::text[])::text"),
+            (_, ColumnType::Float32) => format!("t.{name}::text::float8"),
+            (_, ty) => format!("t.{name}::{}", wire_type(ty).name()),
+        }
     }
 
-    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String {
-        let cells = columns.iter().map(|&at| read_back(&table.columns[at])).join(", ");
-        format!("SELECT {}, {cells} {}", key_text(table), next_page(table, after, rows))
+    fn key_literals(&self, table: &Table) -> String {
+        table.key_columns().map(literal_of).join(" || ', ' || ")
     }
 
     fn scan_keys(&self, table: &Table) -> String {
-        format!("SELECT {}, t.{VERSION} FROM {} AS t", key_text(table), table.quoted())
+        format!("SELECT {}, t.{VERSION} FROM {} AS t", self.key_literals(table), table.quoted())
     }
 
     fn compare_rows(&self, table: &Table) -> String {
@@ -157,12 +163,12 @@ impl Dialect for PostgresDialect {
                 "CASE WHEN t.{}{cast} IS NOT DISTINCT FROM {}{cast} THEN NULL ELSE substr({}, 1, 80) END",
                 column.quoted(),
                 parameter(at, column),
-                literal(column),
+                literal_of(column),
             )
         });
         format!(
             "SELECT {}, t.{VERSION}, s.c{}, {} FROM {} AS t, _freshet_rows AS s WHERE {}",
-            key_text(table),
+            self.key_literals(table),
             table.columns.len(),
             differences.join(", "),
             table.quoted(),
@@ -173,7 +179,7 @@ impl Dialect for PostgresDialect {
     fn rows_that_break(&self, table: &Table, rule: &str) -> Option<String> {
         let named =
             |at: usize| format!("{} AS {}", parameter(at, &table.columns[at]), table.columns[at].quoted());
-        // A column that is not written is NULL, by the outer of the two scopes.
+        // The rule may name a column that is not written. It then finds that in `blank`, where every column is NULL.
         Some(format!(
             "SELECT s.c{} FROM _freshet_rows AS s
              WHERE (SELECT (SELECT NOT ({rule}) FROM (SELECT {}) AS written) FROM (SELECT (NULL::{}).*) AS blank)",
@@ -186,7 +192,6 @@ impl Dialect for PostgresDialect {
     fn widen_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> Option<String> {
         use ColumnType::*;
         let name = column.quoted();
-        let ty = self.column_type(column);
         // Text is spelled as `ColumnType::converted` spells it, as far as that can be done.
         let value = match (from, &column.ty) {
             (Float32 | Float64, Text) => format!("{name}::text::numeric"),
@@ -198,13 +203,12 @@ impl Dialect for PostgresDialect {
             // By way of text, a `real` keeps the digits that it was sent with.
             _ => format!("{name}::text"),
         };
-        Some(format!("ALTER TABLE {} ALTER {name} TYPE {ty} USING {value}::{ty}", table.quoted()))
+        Some(alter_type(table, column, &value))
     }
 
     fn retype_column(&self, table: &Table, column: &TableColumn, from: &ColumnType) -> String {
         use ColumnType::*;
         let name = column.quoted();
-        let ty = self.column_type(column);
         let value = match (from, &column.ty) {
             (_, to) if to.holds(from) => return self.widen_column(table, column, from).unwrap_or_default(),
             (_, Int16 | Int32 | Int53 | Int64) => format!("{name}::text::numeric"),
@@ -214,11 +218,13 @@ impl Dialect for PostgresDialect {
             (Text | Json, Array(_)) => format!(r"regexp_replace({name}::text, '^\s*\[(.*)\]\s*$', '{{\1}}')"),
             _ => format!("{name}::text"),
         };
-        format!("ALTER TABLE {} ALTER {name} TYPE {ty} USING {value}::{ty}", table.quoted())
+        alter_type(table, column, &value)
     }
 
     fn add_filled_column(&self, table: &Table, column: &TableColumn, literal: &str) -> String {
-        let (table, name, ty) = (table.quoted(), column.quoted(), self.column_type(column));
+        let table = table.quoted();
+        let name = column.quoted();
+        let ty = self.column_type(column);
         format!(
             "ALTER TABLE {table} ADD COLUMN {name} {ty} DEFAULT {literal}; ALTER TABLE {table} ALTER {name} DROP DEFAULT"
         )
@@ -396,6 +402,16 @@ fn parameter(at: usize, column: &TableColumn) -> String {
     format!("s.c{at}{}::{}", if is_rounded { "::text" } else { "" }, column.sql_type)
 }
 
+/// Sets a column to a parameter.
+fn assignment(at: usize, column: &TableColumn) -> String {
+    format!("{} = {}", column.quoted(), parameter(at, column))
+}
+
+fn alter_type(table: &Table, column: &TableColumn, value: &str) -> String {
+    let ty = PostgresDialect.column_type(column);
+    format!("ALTER TABLE {} ALTER {} TYPE {ty} USING {value}::{ty}", table.quoted(), column.quoted())
+}
+
 /// What comes before a type's brackets, and the numbers in them.
 fn split_type(sql_type: &str) -> (&str, Vec<i32>) {
     let (name, rest) = sql_type.split_once('(').unwrap_or((sql_type, ""));
@@ -409,32 +425,7 @@ fn has_key(table: &Table, parameters: impl Iterator<Item = usize>) -> String {
     tests.map(|(column, at)| format!("t.{} = {}", column.quoted(), parameter(at, column))).join(" AND ")
 }
 
-/// A column in the form in which its values are sent.
-fn read_back(column: &TableColumn) -> String {
-    let name = column.quoted();
-    match (column.own.spelling, &column.ty) {
-        (Some(Spelling::Count(_)), _) => format!("t.{name}::int8"),
-        (Some(Spelling::Hstore), _) => format!("to_jsonb(t.{name})::text"),
-        (Some(Spelling::Point), _) => format!(
-            "CASE WHEN t.{name} IS NOT NULL THEN jsonb_build_object('x', t.{name}[0], 'y', t.{name}[1])::text END"
-        ),
-        (Some(Spelling::Geometry), _) => format!(
-            r#"'{{"wkb":"' || replace(encode(decode(t.{name}::text, 'hex'), 'base64'), E'\n', '') || '"}}'"#
-        ),
-        // A cast to text would take the padding off.
-        _ if column.nature() == Some(&Nature::Padded) => {
-            format!("CASE WHEN t.{name} IS NOT NULL THEN concat(t.{name}) END")
-        }
-        (_, ColumnType::Array(_)) => format!("to_jsonb(t.{name}::text[])::text"),
-        (_, ColumnType::Float32) => format!("t.{name}::text::float8"),
-        (_, ty) => format!("t.{name}::{}", wire_type(ty).name()),
-    }
-}
-
-fn literal(column: &TableColumn) -> String {
+/// An expression that spells a column of the table `t` as a SQL literal.
+fn literal_of(column: &TableColumn) -> String {
     format!("quote_nullable(t.{}::text)", column.quoted())
-}
-
-fn key_text(table: &Table) -> String {
-    table.key_columns().map(literal).join(" || ', ' || ")
 }

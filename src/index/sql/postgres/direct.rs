@@ -9,7 +9,7 @@ use crate::model::{ColumnType, Value};
 
 #[derive(Clone, Copy)]
 pub enum Form {
-    /// It travels in this form anyway.
+    /// The form that [`put`] gives the value for any other statement too.
     Usual,
     Int2,
     Int4,
@@ -21,7 +21,8 @@ pub enum Form {
 
 impl Form {
     /// `actual` is the type that the server says the column has. Bytes of one type could pass for another's, so this
-    /// is `None` unless that is the type which Freshet gives such a column, and one that it has a form for.
+    /// is `None` unless `actual` is the type that Freshet would give the column. It is also `None` for a type that
+    /// Freshet can only send as text.
     pub fn of(ty: &ColumnType, actual: &Type) -> Option<Self> {
         use ColumnType::*;
         let (expected, form) = match ty {

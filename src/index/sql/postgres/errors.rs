@@ -36,63 +36,56 @@ fn from_client(error: &tokio_postgres::Error) -> Error {
 fn from_server(refusal: &DbError) -> Error {
     let cause = format!("PostgreSQL: {}", refusal.message());
     match *refusal.code() {
-        SqlState::LOCK_NOT_AVAILABLE | SqlState::OBJECT_IN_USE => return locked(cause),
+        SqlState::LOCK_NOT_AVAILABLE | SqlState::OBJECT_IN_USE => locked(cause),
         SqlState::INSUFFICIENT_PRIVILEGE => {
-            return Error::conflict(
-                cause,
-                "Grant Freshet's user rights to it, or connect as the user that made it",
-            );
+            Error::conflict(cause, "Grant Freshet's user rights to it, or connect as the user that made it")
         }
         // Freshet prepares each statement once, so only another session can lack it, or have it already.
         SqlState::INVALID_SQL_STATEMENT_NAME | SqlState::DUPLICATE_PSTATEMENT => {
-            return Error::conflict(
-                format!("{cause}, as happens behind a pooler in transaction mode"),
-                POOLER_REMEDY,
-            );
+            Error::conflict(format!("{cause}, as happens behind a pooler in transaction mode"), POOLER_REMEDY)
         }
         SqlState::FEATURE_NOT_SUPPORTED if is_raised_by(refusal, &ALTER_TYPE_ROUTINES) => {
-            return Error::conflict(in_full(refusal), DEPENDENT_REMEDY);
+            Error::conflict(in_full(refusal), DEPENDENT_REMEDY)
         }
         SqlState::DEPENDENT_OBJECTS_STILL_EXIST => {
             let cause = format!("{cause}: {}", refusal.detail().unwrap_or_default().replace('\n', "; "));
-            return Error::conflict(cause, DEPENDENT_REMEDY);
+            Error::conflict(cause, DEPENDENT_REMEDY)
         }
         // The server has stopped for want of a vacuum, under the same code as a row that is too large.
-        SqlState::PROGRAM_LIMIT_EXCEEDED if is_raised_by(refusal, &NEW_ID_ROUTINES) => return unwell(cause),
-        SqlState::PROGRAM_LIMIT_EXCEEDED if is_raised_by(refusal, &INDEX_ROW_ROUTINES) => {
-            return Error::bad_record(
-                cause,
-                "Drop that index, with its table.index property if it has one, and start the topic again. A hash \
+        SqlState::PROGRAM_LIMIT_EXCEEDED if is_raised_by(refusal, &NEW_ID_ROUTINES) => unwell(cause),
+        SqlState::PROGRAM_LIMIT_EXCEEDED if is_raised_by(refusal, &INDEX_ROW_ROUTINES) => Error::bad_record(
+            cause,
+            "Drop that index, with its table.index property if it has one, and start the topic again. A hash \
                  index takes values of any length: CREATE INDEX ON ... USING hash (...)",
-            );
-        }
+        ),
         // Writes keep within the default, but a rebuild locks all of its tables at once.
         SqlState::OUT_OF_MEMORY
             if refusal.hint().is_some_and(|hint| hint.contains("max_locks_per_transaction")) =>
         {
-            return Error::outage(cause, "Raise PostgreSQL's max_locks_per_transaction, if this repeats");
+            Error::outage(cause, "Raise PostgreSQL's max_locks_per_transaction, if this repeats")
         }
         SqlState::CHECK_VIOLATION if is_raised_by(refusal, &["ExecFindPartition"]) => {
-            return Error::bad_record(cause, "Add a partition for the row, then start the topic again");
+            Error::bad_record(cause, "Add a partition for the row, then start the topic again")
         }
-        SqlState::FOREIGN_KEY_VIOLATION => return Error::bad_record(cause, FOREIGN_KEY_REMEDY),
-        SqlState::CANNOT_COERCE => {
-            return Error::conflict(
-                cause,
-                "Give the table's column the type that the changes have, or declare theirs with \
+        SqlState::FOREIGN_KEY_VIOLATION => Error::bad_record(cause, FOREIGN_KEY_REMEDY),
+        SqlState::CANNOT_COERCE => Error::conflict(
+            cause,
+            "Give the table's column the type that the changes have, or declare theirs with \
                  table.column.NAME.type. Then start the topic again",
-            );
-        }
+        ),
         // Extensions refuse bad values under this code, and no wait mends those. A proxy uses it to say that the
         // server is away, and names no routine.
         SqlState::INTERNAL_ERROR
             if refusal.parsed_severity() == Some(Severity::Error) && refusal.routine().is_some() =>
         {
-            return Error::unexplained(in_full(refusal));
+            Error::unexplained(in_full(refusal))
         }
-        _ => {}
+        _ => by_class(refusal, cause),
     }
-    // The first two characters of a code are its class.
+}
+
+/// The first two characters of a code are its class.
+fn by_class(refusal: &DbError, cause: String) -> Error {
     match &refusal.code().code()[..2] {
         // The detail is left out here, since it quotes the row's values.
         "22" | "23" => Error::bad_record(cause, REFUSED_REMEDY),

@@ -24,7 +24,9 @@ pub const NEEDS_UPSERT: &str = "SELECT 1 WHERE row_security_active($1::regclass)
 
 #[derive(Default)]
 pub struct Guesses {
+    /// How many more chances to make each guess are to be passed up.
     pauses: HashMap<(TableId, Guess), u32>,
+    /// How many the present transaction has made.
     copies: u32,
 }
 
@@ -37,14 +39,16 @@ impl Guesses {
         if rows < MIN_ROWS || (guess == Guess::AllNew && self.copies == MAX_COPIES) {
             return false;
         }
-        let Some(pause) = self.pauses.remove(&(table, guess)) else {
-            self.copies += u32::from(guess == Guess::AllNew);
-            return true;
-        };
-        if pause > 1 {
-            self.pauses.insert((table, guess), pause - 1);
+        if let Some(pause) = self.pauses.remove(&(table, guess)) {
+            if pause > 1 {
+                self.pauses.insert((table, guess), pause - 1);
+            }
+            return false;
         }
-        false
+        if guess == Guess::AllNew {
+            self.copies += 1;
+        }
+        true
     }
 
     pub fn was_wrong(&mut self, table: TableId, guess: Guess) {

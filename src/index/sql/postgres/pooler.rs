@@ -10,6 +10,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::client::Client;
 use super::errors::{POOLER_REMEDY, REACH_REMEDY};
 use crate::config::PostgresUrl;
 use crate::model::{Error, Result};
@@ -17,29 +18,20 @@ use crate::model::{Error, Result};
 const OWN_PATIENCE: Duration = Duration::from_secs(30);
 const OTHER_PATIENCE: Duration = Duration::from_secs(1);
 
-/// The servers that have passed, so that each costs a process only one more connection.
+/// The URLs that have passed the check, so that a process opens the second connection only once for each.
 static PASSED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
-/// Asks which of the server's processes answers, and waits this long. `None` if none does.
-pub trait Ask: FnMut(Duration) -> Option<String> {}
-
-impl<F: FnMut(Duration) -> Option<String>> Ask for F {}
-
-/// `connect` makes the second connection. Where that cannot be had, or waits for a place in a full pool, only the
-/// first is looked at, and the next connection tries again.
-pub fn refuse_transaction_mode(
-    url: &PostgresUrl,
-    mut own: impl Ask,
-    connect: impl FnOnce() -> Option<Box<dyn Ask>>,
-) -> Result<()> {
+/// Opens a second connection to compare `own` with. If that fails, or waits for a place in a full pool, only `own` is
+/// checked, and the next connection tries again.
+pub fn refuse_transaction_mode(url: &PostgresUrl, own: &Client) -> Result<()> {
     if PASSED.lock().contains(&url.to_string()) {
         return Ok(());
     }
-    let mut ask_own = || own(OWN_PATIENCE).ok_or_else(|| Error::outage("no answer", REACH_REMEDY));
+    let ask_own = || own.backend(OWN_PATIENCE).ok_or_else(|| Error::outage("no answer", REACH_REMEDY));
     // The turns are uneven, since a pool that lends its connections in rotation could pass even ones.
     let first = ask_own()?;
-    let mut other = connect();
-    let others: Vec<String> = (0..3).map_while(|_| other.as_mut()?(OTHER_PATIENCE)).collect();
+    let other = Client::open(url, None).ok();
+    let others: Vec<String> = (0..3).map_while(|_| other.as_ref()?.backend(OTHER_PATIENCE)).collect();
     let is_steady = ask_own()? == first && ask_own()? == first && others.iter().all_equal();
     if !is_steady || others.contains(&first) {
         return Err(Error::conflict("it is a pooler in transaction mode", POOLER_REMEDY));

@@ -1,6 +1,6 @@
-//! Questions for PostgreSQL's system catalog. Every name is looked up in the current schema alone.
+//! Queries on PostgreSQL's system catalog. Every name is looked up in the current schema alone.
 
-use crate::index::sql::dialect::SystemCatalogSql;
+use crate::index::sql::system_catalog::SystemCatalogSql;
 
 pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
     relation: "SELECT CASE WHEN c.relkind IN ('r', 'p', 'f') THEN 1 WHEN c.relkind IN ('v', 'm') THEN 2 ELSE 3 END
@@ -80,7 +80,7 @@ pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         UNION ALL SELECT 2, tgname::text, 0 FROM pg_trigger, own WHERE tgrelid = id AND NOT tgisinternal
         UNION ALL SELECT 3, attname::text, (atthasdef OR attidentity <> '')::int
             FROM pg_attribute, own WHERE attrelid = id AND attnum > 0 AND attnotnull",
-    // The column is read in the snapshot, and the function gives what holds now.
+    // `relfilenode` is read in the snapshot, and `pg_relation_filenode` gives its present value.
     is_rewritten: Some(
         "WITH own AS (SELECT to_regclass(format('%I.%I', current_schema(), $1)) AS id)
         SELECT 1 FROM pg_class WHERE relfilenode <> pg_relation_filenode(oid)
@@ -107,7 +107,9 @@ pub const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
         "SELECT coalesce((SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname)
             FROM pg_constraint WHERE conindid = $1::regclass AND contype IN ('p', 'u')), 'DROP INDEX ' || $1)",
     ),
-    may_create: "SELECT 1 WHERE has_schema_privilege(current_schema(), 'CREATE')
-        AND has_database_privilege(current_database(), 'TEMP')
-        AND NOT pg_is_in_recovery() AND current_setting('default_transaction_read_only') = 'off'",
 };
+
+/// Gives a row if this user may create tables.
+pub const MAY_CREATE_TABLES: &str = "SELECT 1 WHERE has_schema_privilege(current_schema(), 'CREATE')
+        AND has_database_privilege(current_database(), 'TEMP')
+        AND NOT pg_is_in_recovery() AND current_setting('default_transaction_read_only') = 'off'";

@@ -22,7 +22,7 @@ struct IdentityPem {
     key: Vec<u8>,
 }
 
-/// OpenSSL takes a tenth of a second to make one, so the last is kept for as long as its files are unchanged.
+/// OpenSSL takes a tenth of a second to make a connector, so the last is kept for as long as its files are unchanged.
 static LAST: Mutex<Option<(Inputs, TlsConnector)>> = Mutex::new(None);
 
 pub fn connector(url: &PostgresUrl) -> Result<MakeTlsConnector> {

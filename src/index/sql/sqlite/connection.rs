@@ -9,13 +9,13 @@ use rusqlite::types::ValueRef;
 use rusqlite::{OpenFlags, Statement};
 
 use super::dialect::SqliteDialect;
-use super::errors::{PATH_REMEDY, classify};
+use super::errors::{bad_path, classify};
 use super::files::create_folder;
 use super::{unindexed, wal};
 use crate::index::sql::connection::{Access, Bulk, Connection, Guess, Lock, NextCheckpoint, Parameter, Row};
 use crate::index::sql::dialect::Dialect;
 use crate::index::table::Table;
-use crate::model::{ColumnType, Error, Result, Value};
+use crate::model::{ColumnType, Result, Value};
 
 /// How long a statement waits for another program's lock.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -28,17 +28,9 @@ impl Sqlite {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
             | OpenFlags::SQLITE_OPEN_CREATE
             | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = rusqlite::Connection::open_with_flags(path, flags)
-            .map_err(|error| Error::conflict(error, PATH_REMEDY))?;
+        let connection = rusqlite::Connection::open_with_flags(path, flags).map_err(bad_path)?;
         connection.busy_timeout(PATIENCE).map_err(classify)?;
         connection.set_prepared_statement_cache_capacity(256);
-        // Used when a column is widened to decimals or text, so that its old values get the same text as new ones.
-        let text = |call: &mut Context<'_>| {
-            Ok(ColumnType::Text
-                .converted(&ColumnType::Unknown, owned(call.get_raw(0)))
-                .as_text()
-                .map(String::from))
-        };
         connection
             .create_scalar_function("_freshet_text", 1, FunctionFlags::SQLITE_UTF8, text)
             .map_err(classify)?;
@@ -71,23 +63,20 @@ impl Connection for Sqlite {
             let at = statement.parameter_index(&format!("${number}")).map_err(classify)?;
             bind(&mut statement, at.unwrap_or(number), value)?;
         }
-        let mut rows = Vec::new();
-        step(&mut statement, &mut collect(&mut rows))?;
-        Ok(rows)
+        rows_of(&mut statement).collect()
     }
 
     fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        step(&mut self.0.prepare(sql).map_err(classify)?, each)
+        let mut statement = self.0.prepare(sql).map_err(classify)?;
+        rows_of(&mut statement).try_for_each(|row| each(row?))
     }
 
     fn bulk(&mut self, sql: &str, bulk: &Bulk<'_>) -> Result<Vec<Row>> {
-        let mut statement = self.0.prepare_cached(sql).map_err(classify)?;
         let mut rows = Vec::new();
-        let mut sent = bulk.by_row();
-        while let Some(cells) = sent.next_row() {
-            bind_row(&mut statement, &bulk.parameters, cells)?;
-            step(&mut statement, &mut collect(&mut rows))?;
-        }
+        let _ = self.stream_bulk(sql, bulk, &mut |row| {
+            rows.push(row);
+            ControlFlow::Continue(())
+        })?;
         Ok(rows)
     }
 
@@ -147,10 +136,12 @@ impl Connection for Sqlite {
     fn lock(&mut self, _: Lock<'_>) -> Result<()> {
         Ok(())
     }
+}
 
-    fn recover(&mut self) -> Result<()> {
-        Ok(())
-    }
+/// `_freshet_text(VALUE)`. When a column is widened to decimals or text, it gives the old values the same text as new ones.
+fn text(call: &mut Context<'_>) -> rusqlite::Result<Option<String>> {
+    let value = ColumnType::Text.converted(&ColumnType::Unknown, owned(call.get_raw(0)));
+    Ok(value.as_text().map(String::from))
 }
 
 /// `_freshet_cast(VALUE, FROM, TO)`, with the names of two types.
@@ -159,7 +150,8 @@ fn cast(call: &mut Context<'_>) -> rusqlite::Result<rusqlite::types::Value> {
         let name = call.get_raw(at).as_str()?;
         Ok::<_, rusqlite::Error>(name.parse().unwrap_or(ColumnType::Unknown))
     };
-    let (from, to) = (ty(1)?, ty(2)?);
+    let from = ty(1)?;
+    let to = ty(2)?;
     let value = from.of_stored(owned(call.get_raw(0))).and_then(|value| to.cast(&from, value));
     Ok(match to.readable(value.unwrap_or(Value::Null)) {
         Value::Null => rusqlite::types::Value::Null,
@@ -190,17 +182,6 @@ fn bind(statement: &mut Statement<'_>, at: usize, value: &Value<'_>) -> Result<(
         Value::Bytes(bytes) => statement.raw_bind_parameter(at, &**bytes),
     }
     .map_err(classify)
-}
-
-fn collect(rows: &mut Vec<Row>) -> impl FnMut(Row) -> Result<()> {
-    |row| {
-        rows.push(row);
-        Ok(())
-    }
-}
-
-fn step(statement: &mut Statement<'_>, each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-    rows_of(statement).try_for_each(|row| each(row?))
 }
 
 fn rows_of<'s>(statement: &'s mut Statement<'_>) -> impl Iterator<Item = Result<Row>> + use<'s> {

@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 
+use super::system_catalog::SYSTEM_CATALOG;
 use crate::index::own_column::{Capacity, Spelling};
-use crate::index::sql::dialect::{
-    ConcurrentIndexes, Dialect, LedgerSql, SystemCatalogSql, TimeSpelling, next_page, replace_if_newer,
-};
+use crate::index::sql::dialect::{ConcurrentIndexes, Dialect, LedgerSql, TimeSpelling, replace_if_newer};
+use crate::index::sql::system_catalog::SystemCatalogSql;
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Nature, Physical, Value};
 
@@ -25,51 +25,6 @@ const LEDGER: LedgerSql = LedgerSql {
         ON CONFLICT (table_id, key) DO UPDATE SET newest_ms = excluded.newest_ms, live = excluded.live,
             unresolved = excluded.unresolved, history = excluded.history",
     delete_notes: "DELETE FROM _freshet_notes WHERE table_id = ?1 AND key = ?2",
-};
-
-const SYSTEM_CATALOG: SystemCatalogSql = SystemCatalogSql {
-    relation: "SELECT CASE type WHEN 'table' THEN 1 WHEN 'view' THEN 2 ELSE 3 END
-        FROM sqlite_master WHERE name = $1 COLLATE NOCASE ORDER BY 1",
-    columns: "SELECT name, type, type, hidden IN (2, 3) FROM pragma_table_xinfo($1)",
-    empty_copy: "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = $1 COLLATE NOCASE",
-    table_of_key: None,
-    deferrable_keys: None,
-    partition_root: None,
-    relatives: None,
-    is_partitioned: None,
-    hides_rows: None,
-    rights: None,
-    is_rewritten: None,
-    row_rule: None,
-    referrers: r#"SELECT m.name FROM sqlite_master m, pragma_foreign_key_list(m.name) k
-        WHERE k."table" = $1 COLLATE NOCASE"#,
-    // An INTEGER PRIMARY KEY has no index of its own.
-    unique_columns: r#"SELECT 'primary key', name FROM pragma_table_info($1) WHERE pk > 0
-        UNION ALL SELECT i.name, c.name FROM pragma_index_list($1) i, pragma_index_info(i.name) c
-            WHERE i."unique" AND NOT i.partial AND i.origin <> 'pk'"#,
-    constraints: r#"SELECT DISTINCT 1, 'from ' || m.name || ' to ' || k."table", 0
-            FROM sqlite_master m, pragma_foreign_key_list(m.name) k
-            WHERE lower($1) IN (lower(m.name), lower(k."table"))
-        UNION ALL SELECT 2, name, 0 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = $1 COLLATE NOCASE
-        UNION ALL SELECT 3, name, dflt_value IS NOT NULL FROM pragma_table_info($1) WHERE "notnull""#,
-    index_columns: r#"SELECT m.tbl_name, c.name
-        FROM sqlite_master m, pragma_index_list(m.tbl_name) i, pragma_index_info(m.name) c
-        WHERE m.type = 'index' AND m.name = $1 AND i.name = m.name AND NOT i."unique" AND NOT i.partial
-        ORDER BY c.seqno"#,
-    index_table: r#"SELECT m.tbl_name FROM sqlite_master m, pragma_index_list(m.tbl_name) i
-        WHERE m.type = 'index' AND m.name = $1 AND i.name = m.name AND NOT i."unique""#,
-    // SQLite does not say what a view or a trigger uses, so all of them go. It checks none until it is used.
-    dependents: r#"SELECT type || ' ' || name, printf('DROP %s IF EXISTS "%w"', type, name), sql FROM sqlite_master m
-        WHERE sql IS NOT NULL AND (type IN ('view', 'trigger') OR (type = 'index' AND tbl_name = $1 COLLATE NOCASE
-            AND ($2 = '' OR instr(lower(sql), lower($2))
-                OR EXISTS (SELECT 1 FROM pragma_index_info(m.name) c WHERE c.name = $2 COLLATE NOCASE))))
-        ORDER BY type = 'trigger', rowid"#,
-    before_dropping: Some(
-        r#"SELECT DISTINCT printf('DROP INDEX "%w"', i.name) FROM pragma_index_list($1) i, pragma_index_info(i.name) c
-        WHERE i.origin = 'c' AND c.name = $2 COLLATE NOCASE"#,
-    ),
-    drop_key: None,
-    may_create: "SELECT 1",
 };
 
 impl Dialect for SqliteDialect {
@@ -123,15 +78,11 @@ impl Dialect for SqliteDialect {
         format!("SELECT {} FROM {} AS t WHERE {}", cells.join(", "), table.quoted(), has_key(table, 0..))
     }
 
-    fn scan_rows(&self, table: &Table, columns: &[usize]) -> String {
-        format!(
-            "SELECT {} FROM {} AS t",
-            columns.iter().map(|&at| read(&table.columns[at])).join(", "),
-            table.quoted()
-        )
+    fn read_back(&self, column: &TableColumn) -> String {
+        read(column)
     }
 
-    fn page_rows(&self, table: &Table, columns: &[usize], after: Option<&str>, rows: usize) -> String {
+    fn key_literals(&self, table: &Table) -> String {
         // `quote` would cut text at a NUL.
         let literal = |column: &TableColumn| {
             format!(
@@ -139,9 +90,7 @@ impl Dialect for SqliteDialect {
                 read(column)
             )
         };
-        let key = table.key_columns().map(literal).join(" || ', ' || ");
-        let cells = columns.iter().map(|&at| read(&table.columns[at])).join(", ");
-        format!("SELECT {key}, {cells} {}", next_page(table, after, rows))
+        table.key_columns().map(literal).join(" || ', ' || ")
     }
 
     fn scan_keys(&self, table: &Table) -> String {
@@ -287,7 +236,9 @@ impl Dialect for SqliteDialect {
 
 /// A column cannot change its declared type, so another takes its place. Nothing may use it meanwhile.
 fn replace_column(table: &Table, column: &TableColumn, value: &str) -> String {
-    let (table, name, ty) = (table.quoted(), column.quoted(), SqliteDialect.declared_type(column));
+    let table = table.quoted();
+    let name = column.quoted();
+    let ty = SqliteDialect.declared_type(column);
     format!(
         "ALTER TABLE {table} ADD COLUMN _freshet_wider {ty}; UPDATE {table} SET _freshet_wider = {value};
          ALTER TABLE {table} DROP COLUMN {name}; ALTER TABLE {table} RENAME COLUMN _freshet_wider TO {name}"
@@ -299,7 +250,7 @@ pub(super) fn read(column: &TableColumn) -> String {
     format!("t.{}", column.quoted())
 }
 
-/// Counted from 0.
+/// A bulk statement's parameter, counted from 0.
 pub(super) fn parameter(at: usize) -> String {
     format!("?{}", at + 1)
 }

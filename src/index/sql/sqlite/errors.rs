@@ -1,5 +1,7 @@
 //! Sorts SQLite's errors into their kinds.
 
+use std::fmt::Display;
+
 use rusqlite::ErrorCode;
 use rusqlite::ffi::SQLITE_CONSTRAINT_FOREIGNKEY;
 
@@ -8,10 +10,14 @@ use crate::model::Error;
 
 pub const PATH_REMEDY: &str = "Check the path in index.url, its permissions and the free space on its disk";
 
+pub fn bad_path(error: impl Display) -> Error {
+    Error::conflict(error, PATH_REMEDY)
+}
+
 pub fn classify(error: rusqlite::Error) -> Error {
     use ErrorCode::*;
     let cause = match &error {
-        // Its own text quotes the whole statement.
+        // This error's own text would quote the whole statement.
         rusqlite::Error::SqlInputError { msg, .. } => format!("SQLite: {msg}"),
         error => format!("SQLite: {error}"),
     };
@@ -20,7 +26,7 @@ pub fn classify(error: rusqlite::Error) -> Error {
             Error::outage(cause, "Another program is writing to the index; Freshet goes on once it commits")
         }
         Some(DiskFull | SystemIoFailure | CannotOpen | OutOfMemory) => Error::outage(cause, PATH_REMEDY),
-        Some(ReadOnly | PermissionDenied | NotADatabase) => Error::conflict(cause, PATH_REMEDY),
+        Some(ReadOnly | PermissionDenied | NotADatabase) => bad_path(cause),
         Some(DatabaseCorrupt) => Error::conflict(
             cause,
             "Restore the file from a backup, or make a new one from the archive with `freshet rebuild --into`",

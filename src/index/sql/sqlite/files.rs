@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::fs::{File, TryLockError};
 use std::path::Path;
 
-use super::errors::PATH_REMEDY;
+use super::errors::{PATH_REMEDY, bad_path};
 use crate::config::IndexUrl;
 use crate::model::{Error, Result};
 
 pub fn create_folder(database: &Path) -> Result<()> {
     let Some(folder) = database.parent() else { return Ok(()) };
-    std::fs::create_dir_all(folder).map_err(|error| Error::conflict(error, PATH_REMEDY))
+    std::fs::create_dir_all(folder).map_err(bad_path)
 }
 
 /// Whether the database's folder is writable, or could be created.
@@ -38,15 +38,14 @@ pub fn lock_for_controller(url: &IndexUrl) -> Result<Option<File>> {
 
 fn lock(database: &Path) -> Result<File> {
     create_folder(database)?;
-    let file =
-        File::create(beside(database, ".lock")).map_err(|error| Error::conflict(error, PATH_REMEDY))?;
+    let file = File::create(beside(database, ".lock")).map_err(bad_path)?;
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(Error::usage(
             "another controller is using this SQLite file, which takes one writer",
             "Stop that one, or move to PostgreSQL to run several",
         )),
-        Err(TryLockError::Error(error)) => Err(Error::conflict(error, PATH_REMEDY)),
+        Err(TryLockError::Error(error)) => Err(bad_path(error)),
     }
 }
 

@@ -4,6 +4,7 @@ mod connection;
 mod dialect;
 mod errors;
 mod files;
+mod system_catalog;
 mod unindexed;
 mod wal;
 

@@ -24,8 +24,8 @@ pub fn suits(db: &mut dyn Connection, table: &Table) -> Result<bool> {
     db.finds(sql, &[table.sql_name.as_str().into()])
 }
 
-/// It takes the upsert's parameters. If it changes a row, the upsert would have left just the same. `None` if it would
-/// spare no index.
+/// The statement that is tried first. It takes the upsert's parameters, and any row that it changes ends up as the
+/// upsert would have left it. `None` if it would spare no index.
 pub fn update(db: &mut dyn Connection, table: &Table) -> Result<Option<String>> {
     let sql = "SELECT c.name FROM pragma_index_list($1) i, pragma_index_info(i.name) c";
     let indexed = db.query(sql, &[table.sql_name.as_str().into()])?;
@@ -34,8 +34,7 @@ pub fn update(db: &mut dyn Connection, table: &Table) -> Result<Option<String>> 
         let column = &table.columns[at];
         column.ty.physical() != Physical::Float && indexed.iter().any(|row| row.text(0) == column.sql_name)
     };
-    let others = table.written_columns().filter(|at| !table.key.contains(at));
-    let (kept, set): (Vec<usize>, Vec<usize>) = others.partition(is_kept);
+    let (kept, set): (Vec<usize>, Vec<usize>) = table.updated_columns().partition(is_kept);
     if kept.is_empty() {
         return Ok(None);
     }

@@ -1,7 +1,8 @@
 //! SQLite's write-ahead log, and the checkpoints that copy it into the database.
 //!
-//! The log can begin anew only once all of it is copied and both files are synced. Under a steady stream only a commit
-//! gets there, since no write comes in between. A controller has a thread that leaves that commit little to do.
+//! The log can begin anew only once all of it is copied and both files are synced. Under a steady stream of writes,
+//! only the checkpoint that a commit makes can achieve that, since no other write can come in between. A controller has
+//! a thread that makes checkpoints meanwhile, so that this commit has little left to copy.
 
 use std::time::{Duration, Instant};
 
@@ -14,8 +15,8 @@ const MAX_PAGES: i64 = 32_768;
 /// From here on the database is synced after each checkpoint. Doing so all along would write its pages many times.
 const NEARLY_FULL_PAGES: i64 = MAX_PAGES / 8 * 7;
 
-/// In a new file this turns a read into a write, for which SQLite does not wait by itself. So it is tried again, or
-/// else of two programs that open such a file at once, as a controller and `status` may, one would fail.
+/// Puts the database in WAL mode. In a new file that turns a read lock into a write lock, which SQLite does not wait
+/// for. So this tries again, or else a controller and `status` could not open a new file at the same moment.
 pub fn switch_on(connection: &Connection, patience: Duration) -> Result<()> {
     let deadline = Instant::now() + patience;
     while let Err(error) = connection.execute_batch("PRAGMA journal_mode = WAL") {
@@ -44,7 +45,7 @@ pub fn checkpoint(connection: &Connection) -> Result<NextCheckpoint> {
     Ok(NextCheckpoint::Soon)
 }
 
-/// A checkpoint does this only if no commit has come meanwhile. It must go through SQLite's own descriptor, since
+/// SQLite syncs after a checkpoint only if no commit has come meanwhile. This must use SQLite's own descriptor, since
 /// closing any other would drop all of this process's locks on the file.
 #[expect(unsafe_code)]
 fn sync_database(connection: &Connection) -> Result<()> {
