@@ -4,9 +4,9 @@
 //! is whole. Pieces of an interrupted one do no harm: whatever has happened since is a newer change.
 
 use super::folder::Archive;
+use super::loads::load_segment;
 use crate::index::{Counter, Index};
-use crate::model::{Offset, OffsetRange, Result, Shape, Shaping, Version};
-use crate::policy::archive::manifest::Archived;
+use crate::model::{Offset, OffsetRange, Result, Shape, Shaping};
 use crate::telemetry::now_ms;
 
 pub struct Baseline {
@@ -22,7 +22,7 @@ impl Archive {
         let mut made = Vec::new();
         for table in manifest.tables.iter().filter(|table| table.had_rows) {
             let Some(shape) = table.shapes().next() else { continue };
-            // No filter or mask has seen the rows that it was adopted with.
+            // No filter or mask has seen the rows that the table was adopted with.
             let shape = Shape { shaping: Shaping::default(), ..shape };
             let rows = archive_rows(self, index, &shape)
                 .map_err(|error| error.at(format!("table {}", table.name)))?;
@@ -37,7 +37,7 @@ impl Archive {
     }
 }
 
-/// Returns how many there were.
+/// Returns how many rows it archived.
 fn archive_rows(archive: &Archive, index: &mut Index, shape: &Shape) -> Result<u64> {
     let settings = &archive.config.settings;
     let first = Offset(index.read(|tx| tx.ledger().counters().get(Counter::Baseline))?);
@@ -46,8 +46,7 @@ fn archive_rows(archive: &Archive, index: &mut Index, shape: &Shape) -> Result<u
     Index::new(&settings.index_url, None).read(|snapshot| {
         snapshot.inspect().read_baseline(shape, first, settings.budget.batch, &mut |tablet| {
             let range = OffsetRange::new(next, next + tablet.rows() as i64);
-            let segment = Archived { log: Version::LOAD_LOG, range, ..Archived::default() };
-            let uploaded = archive.upload_supplement(index, segment, &[tablet])?;
+            let uploaded = archive.upload_supplement(index, load_segment(range), &[tablet])?;
             next = range.to;
             index.transact(|tx| {
                 tx.ledger().counters().raise(Counter::Baseline, next.0)?;

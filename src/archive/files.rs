@@ -5,14 +5,14 @@ use crate::policy::archive::manifest::{Archived, SegmentFile};
 use crate::segment::{SegmentReader, Store};
 use crate::telemetry::now_ms;
 
-/// The folder that holds them all.
+/// The folder that holds every table's files.
 pub const TABLES: &str = "tables";
 
 pub fn read_file(store: &Store, file: &SegmentFile) -> Result<SegmentReader> {
     store.fetch(&file.path).and_then(SegmentReader::open).map_err(|error| error.at(&file.path))
 }
 
-/// The name is for people, except that it ends with the time at which it was given. A sweep goes by that.
+/// The name ends with the present time, from which a sweep tells the file's age. The rest of it is for people.
 pub fn new_path(segment: &Archived, table: &str) -> String {
     let source = if segment.topic.is_empty() {
         "load".into()

@@ -37,12 +37,12 @@ impl Archive {
         }))
     }
 
-    /// For a command that has nothing to do without one.
+    /// For a command that needs an archive. It fails with `segment.store=none`.
     pub fn open(config: &Arc<Config>, index: &mut Index) -> Result<Self> {
         Self::of(config, &open_ledger(config, index)?)?.ok_or_else(no_store)
     }
 
-    /// To be called before anything is added. `controller` is the caller's own id, if it is one.
+    /// Call this before adding anything to the archive. `controller` is the caller's id, or empty in a command.
     pub fn attach(&self, index: &mut Index, controller: &str) -> Result<()> {
         self.check_mark(index, controller)?;
         self.publish_or_warn(index)
@@ -53,7 +53,8 @@ impl Archive {
         publish::publish(&self.store, index)
     }
 
-    /// For work that is sound whatever else in the ledger is damaged. The store then keeps its last manifest.
+    /// Publishes after work that stays valid even if the ledger is damaged elsewhere. Damage then only causes a
+    /// warning, and the store keeps its last manifest.
     pub fn publish_or_warn(&self, index: &mut Index) -> Result<()> {
         warn_of_damage(self.publish(index))
     }
@@ -127,7 +128,7 @@ impl Archive {
         Ok(Uploaded { segment, began_ms, edits: edited.revision })
     }
 
-    /// For changes that reach the index outside any lane.
+    /// Uploads changes that reach the index outside any lane, such as those of a dump.
     pub fn upload_supplement(
         &self,
         index: &mut Index,
@@ -143,12 +144,11 @@ impl Archive {
     /// Whether a spool of a topic's changes was decoded under the rules that the topic has now.
     pub fn is_current(spool: &Spool, book: &RuleBook, edited: &EditedTables) -> bool {
         spool.shapes().all(|shape| {
-            let known = edited.find(&shape.origin.topic, &shape.table);
-            let rules = known.map_or_else(
-                || book.of_table(&shape.table, [].into_iter(), shape.origin.is_journal),
-                |it| it.rules(book),
-            );
-            // A journal that is no longer kept has had these rows all the same.
+            let rules = match edited.find(&shape.origin.topic, &shape.table) {
+                Some(table) => table.rules(book),
+                None => book.of_table(&shape.table, [].into_iter(), shape.origin.is_journal),
+            };
+            // Turning a journal off does not outdate a spool, since the journal has already been given its rows.
             let has_journal = rules.applied.shaping.has_journal || shape.shaping.has_journal;
             shape.shaping == Shaping { has_journal, ..rules.applied.shaping.clone() }
         })

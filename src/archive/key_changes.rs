@@ -70,10 +70,8 @@ impl KeyChanges<'_> {
                 if !self.may_be_in(log, partition) {
                     continue;
                 }
-                let segments =
-                    manifest.segments.iter().filter(|it| has_read_archive && it.is_of(log, partition));
-                let skipped: Vec<OffsetRange> =
-                    segments.filter(|it| !it.is_supplement).map(|it| it.range).collect();
+                let archived = if has_read_archive { manifest.ranges_of(log, partition) } else { Vec::new() };
+                let skipped: Vec<OffsetRange> = archived.iter().map(|segment| segment.range).collect();
                 let extent = kafka.extent(&topic, in_kafka, partition)?;
                 for range in extent.without(&skipped) {
                     kafka.read(&topic, partition, range, u64::MAX, &mut |tablet| self.add(&tablet, false))?;
@@ -96,10 +94,10 @@ impl KeyChanges<'_> {
         let tablets =
             if is_current { vec![tablet.clone()] } else { conformer.conform(tablet, 0..tablet.rows()) };
         for tablet in &tablets {
-            for row in (0..tablet.rows())
-                .filter(|&row| tablet.op(row) == Op::Truncate || tablet.key(row) == *self.key)
-            {
-                self.keep(change(tablet, row, is_archived));
+            for row in 0..tablet.rows() {
+                if tablet.op(row) == Op::Truncate || tablet.key(row) == *self.key {
+                    self.keep(change(tablet, row, is_archived));
+                }
             }
         }
         Ok(())
@@ -111,7 +109,8 @@ impl KeyChanges<'_> {
             let is_new =
                 |(column, _): &(Column, _)| known.values.iter().all(|(own, _)| own.name != column.name);
             let more: Vec<_> = change.values.into_iter().filter(is_new).collect();
-            return known.values.extend(more);
+            known.values.extend(more);
+            return;
         }
         let after = self.newest.iter().rposition(|known| change.version.supersedes(&known.version));
         // A tombstone only repeats the delete before it.

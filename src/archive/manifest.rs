@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::model::{Error, Millis, Offset, Result, TopicNumber, Version};
 use crate::policy::archive::manifest::{MANIFEST_FORMAT, Manifest};
-use crate::segment::Store;
+use crate::segment::{Store, check_format};
 
 pub const FOLDER: &str = "manifests";
 
@@ -46,17 +46,12 @@ pub fn newest_in(store: &Store) -> Result<Option<Manifest>> {
     };
     let json: serde_json::Value =
         serde_json::from_reader(std::io::BufReader::new(store.fetch(&path)?)).map_err(unreadable)?;
-    if let Some(format) = json["format"].as_u64()
-        && format > MANIFEST_FORMAT.into()
-    {
-        let cause =
-            format!("the archive has format {format}, and this release reads up to {MANIFEST_FORMAT}");
-        return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it").at(store.name()));
-    }
+    check_format(&json, "the archive", MANIFEST_FORMAT).map_err(|error| error.at(store.name()))?;
     serde_json::from_value(json).map(Some).map_err(unreadable)
 }
 
-/// With no index to say which folder is meant: the one that has all that the others have.
+/// Chooses a folder when no index says which is meant, and returns its manifest. That is the folder whose archive
+/// includes all the others.
 pub fn find(store: &Store, topic: Option<&str>) -> Result<Manifest> {
     let mut all = Vec::new();
     for folder in store.folders()? {
@@ -86,7 +81,8 @@ pub fn find(store: &Store, topic: Option<&str>) -> Result<Manifest> {
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Reach {
     end: Offset,
-    /// Only for loads. Two indexes may give different loads the same number, and only this tells them apart.
+    /// The time of the newest change, for loads only. Two indexes may give different loads the same number, and only
+    /// this tells them apart.
     newest_ms: Option<Millis>,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::config::Config;
+use crate::config::{Config, TopicSettings};
 use crate::decode::{Decoded, Decoder, Registry};
 use crate::index::Index;
 use crate::kafka::{Clients, Cluster, Fetcher};
@@ -29,7 +29,7 @@ pub struct KnownTopic {
     /// The partitions and offsets of the dead letters to pass over.
     left_out: HashSet<(i32, Offset)>,
     corrections: Corrections,
-    /// Each record's own key counts, whatever `table.key` says.
+    /// Whether records are decoded under their own keys, whatever `table.key` says.
     pub(super) ignores_declared_key: bool,
 }
 
@@ -43,7 +43,7 @@ pub(super) enum InKafka {
 }
 
 pub(super) struct Reread {
-    /// Where it stopped.
+    /// The offset before which reading stopped.
     pub to: Offset,
     /// The records that no longer decode.
     pub bad: Vec<Offset>,
@@ -54,8 +54,8 @@ pub(super) struct Reread {
 }
 
 impl KnownTopic {
-    /// For archiving the segments that were sealed before this call. It fails as fenced unless the topic still
-    /// has that number.
+    /// The result is good for reading the segments that were sealed before this call. It fails as fenced unless the
+    /// topic still has that number.
     pub fn read(index: &mut Index, name: &str, number: TopicNumber) -> Result<Self> {
         index.read(|tx| {
             let ledger = tx.ledger().topics().under_number(name, number)?;
@@ -71,9 +71,13 @@ impl KnownTopic {
         })
     }
 
+    pub(super) fn settings(&self, config: &Config) -> TopicSettings {
+        config.topic(&self.name, &self.ledger.overrides)
+    }
+
     /// The tables that the topic has filled, and that today's lists of tables leave out.
     pub fn excluded_tables(&self, config: &Config) -> Vec<&str> {
-        let settings = config.topic(&self.name, &self.ledger.overrides).table;
+        let settings = self.settings(config).table;
         let excluded = self
             .shapes
             .iter()
@@ -145,7 +149,7 @@ impl Rereader {
         max_bytes: u64,
         emit: &mut dyn FnMut(Tablet) -> Result<()>,
     ) -> Result<Reread> {
-        let mut settings = self.config.topic(&topic.name, &topic.ledger.overrides);
+        let mut settings = topic.settings(&self.config);
         if topic.ignores_declared_key {
             settings.table.key.clear();
         }

@@ -1,4 +1,4 @@
-//! Makes one table's files again, segment by segment, as to erase a dropped column's values. Each segment commits
+//! Replaces one table's files segment by segment, for example to erase a dropped column's values. Each segment commits
 //! by itself, so this can be interrupted and run again.
 
 use std::collections::HashSet;
@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use super::files::{is_in_folder_of, read_file};
 use super::folder::Archive;
 use crate::index::Index;
-use crate::model::{Error, Response, Result};
+use crate::model::{Response, Result};
 use crate::policy::archive::manifest::{Archived, EditedTables, Manifest, SegmentFile, TableManifest};
 use crate::segment::{ScanLimits, Spool, scan};
 use crate::telemetry::now_ms;
@@ -14,20 +14,34 @@ use crate::telemetry::now_ms;
 /// A compaction or another edit may get in between, and the rest is then planned again.
 const MAX_TRIES: usize = 10;
 
-/// Given a segment and the table's files in it, the changes that are to take their place, if any.
-type Remake<'a> = dyn FnMut(&Manifest, &TableManifest, &Archived) -> Result<Option<Spool>> + 'a;
+/// One table's share of one segment.
+#[derive(Clone, Copy)]
+pub struct TableSegment<'a> {
+    pub manifest: &'a Manifest,
+    pub table: &'a TableManifest,
+    pub segment: &'a Archived,
+}
+
+impl TableSegment<'_> {
+    pub fn files(&self) -> impl Iterator<Item = &SegmentFile> {
+        self.segment.files.iter().filter(|file| file.table == self.table.name)
+    }
+}
+
+/// Returns the changes that are to replace the table's files in the segment, or `None` to leave them.
+type Remake<'a> = dyn FnMut(TableSegment<'_>) -> Result<Option<Spool>> + 'a;
 
 impl Archive {
-    /// Erases the values of a table's dropped columns, and deletes each file that it no longer uses. Returns how many
-    /// segments had any.
+    /// Erases the values of a table's dropped columns, and deletes each file that the table no longer uses. Returns
+    /// how many segments had such values.
     pub fn erase(&self, index: &mut Index, name: &str) -> Result<usize> {
         let limits = ScanLimits { rows: usize::MAX, bytes: 2 * self.config.settings.budget.row_group };
-        let rewritten = self.rewrite(index, name, None, &mut |_, table, segment| {
-            let Some(shape) = table.shapes().next() else { return Ok(None) };
-            let conformer = table.conformer();
+        let rewritten = self.rewrite(index, name, None, &mut |old| {
+            let Some(shape) = old.table.shapes().next() else { return Ok(None) };
+            let conformer = old.table.conformer();
             let mut spool = self.spool()?;
             let mut has_values = false;
-            for file in files_of(segment, name) {
+            for file in old.files() {
                 scan(&read_file(&self.store, file)?, &shape, limits, &mut |tablet| {
                     has_values = has_values || conformer.erased(&tablet).is_some();
                     spool.push_all(&[tablet])
@@ -50,7 +64,8 @@ impl Archive {
         own.try_for_each(|path| self.store.delete(path))
     }
 
-    /// Offers `remake` each segment that has files of the table, or of the table `beside`.
+    /// Offers `remake` each segment that has files of the table, or of the table `beside`. Returns how many
+    /// segments it replaced.
     pub(super) fn rewrite(
         &self,
         index: &mut Index,
@@ -67,17 +82,19 @@ impl Archive {
             let Some(table) = manifest.tables.iter().find(|table| table.name == name) else {
                 return Ok(rewritten);
             };
-            let pass = manifest.segments.iter().try_for_each(|segment| {
-                let is_concerned = |file: &&SegmentFile| file.table == name || Some(&*file.table) == beside;
-                if segment.files.iter().filter(is_concerned).any(|file| !done.contains(&file.path)) {
-                    let new = match remake(&manifest, table, segment)? {
-                        Some(spool) => self.replace_files(index, segment, name, spool, &edited)?,
-                        None => segment.clone(),
-                    };
-                    rewritten += usize::from(new.id != segment.id);
-                    done.extend(new.files.iter().filter(is_concerned).map(|file| file.path.clone()));
+            let is_concerned = |file: &&SegmentFile| file.table == name || Some(&*file.table) == beside;
+            let pass: Result<()> = manifest.segments.iter().try_for_each(|segment| {
+                if segment.files.iter().filter(is_concerned).all(|file| done.contains(&file.path)) {
+                    return Ok(());
                 }
-                Ok::<_, Error>(())
+                let old = TableSegment { manifest: &manifest, table, segment };
+                let new = match remake(old)? {
+                    Some(spool) => self.replace_files(index, old, spool, &edited)?,
+                    None => segment.clone(),
+                };
+                rewritten += usize::from(new.id != segment.id);
+                done.extend(new.files.iter().filter(is_concerned).map(|file| file.path.clone()));
+                Ok(())
             });
             tries += 1;
             match pass {
@@ -91,26 +108,22 @@ impl Archive {
     fn replace_files(
         &self,
         index: &mut Index,
-        old: &Archived,
-        name: &str,
+        old: TableSegment<'_>,
         mut spool: Spool,
         edited: &EditedTables,
     ) -> Result<Archived> {
-        let uploaded = self.upload(old.clone(), &mut spool, edited)?;
+        let uploaded = self.upload(old.segment.clone(), &mut spool, edited)?;
         let mut new = uploaded.segment;
-        let pruned_ms = files_of(old, name).map(|file| file.pruned_ms).min().unwrap_or(0);
+        let pruned_ms = old.files().map(|file| file.pruned_ms).min().unwrap_or(0);
         for file in &mut new.files {
             file.pruned_ms = pruned_ms;
         }
-        new.files.extend(old.files.iter().filter(|file| file.table != name).cloned());
+        new.files.extend(old.segment.files.iter().filter(|file| file.table != old.table.name).cloned());
         index.transact(|tx| {
-            tx.ledger().archive().replace(&[old], std::slice::from_ref(&new), uploaded.began_ms, now_ms())?;
+            let new = std::slice::from_ref(&new);
+            tx.ledger().archive().replace(&[old.segment], new, uploaded.began_ms, now_ms())?;
             tx.ledger().archive().check_edits(uploaded.edits)
         })?;
         Ok(new)
     }
-}
-
-pub(super) fn files_of<'a>(segment: &'a Archived, table: &'a str) -> impl Iterator<Item = &'a SegmentFile> {
-    segment.files.iter().filter(move |file| file.table == table)
 }

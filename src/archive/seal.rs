@@ -1,4 +1,4 @@
-//! Archives a sealed segment whose changes are no longer at hand, as after a crash.
+//! Archives a sealed segment from Kafka when its spool is gone, as after a crash.
 
 use super::folder::Archive;
 use super::reread::{InKafka, KnownTopic, Rereader};
@@ -21,7 +21,7 @@ impl Archive {
             return Err(Error::outage(cause, "Check that this user may describe it"));
         }
         let readable = sealed.range.within(kafka.extent(topic, in_kafka, sealed.partition)?);
-        let max_bytes = self.config.topic(&topic.name, &topic.ledger.overrides).seal.bytes;
+        let max_bytes = topic.settings(&self.config).seal.bytes;
         let mut spool = self.spool()?;
         let reread = kafka
             .read(topic, sealed.partition, readable, max_bytes, &mut |tablet| spool.push_all(&[tablet]))?;

@@ -47,7 +47,7 @@ fn condemn_orphans(archive: &Archive, index: &mut Index, before_ms: Millis) -> R
     Ok(orphans)
 }
 
-/// This goes by the manifest, which a damaged ledger refuses to give.
+/// The files that the ledger lists, in use or retired. They are taken from a manifest so that a damaged ledger fails.
 fn named_paths(tx: &mut Transaction<'_>) -> Result<HashSet<String>> {
     let segments = tx.ledger().manifest(now_ms())?.segments;
     let in_use = segments.into_iter().flat_map(|segment| segment.files).map(|file| file.path);

@@ -32,8 +32,8 @@ struct Partition {
 }
 
 impl Unapplied {
-    /// Those of `topics`, as the manifest has their ledgers. It must have all of their tables, or a tombstone could
-    /// be taken for another table's.
+    /// Starts from the ledgers that the manifest has for `topics`. The manifest must list all of those topics' tables,
+    /// or a tombstone could be taken for another table's.
     pub fn of<'a>(
         config: &Arc<Config>,
         manifest: &Manifest,
@@ -42,20 +42,23 @@ impl Unapplied {
         let mut unapplied =
             Self { kafka: None, topics: Vec::new(), source_ms: HashMap::new(), bad_records: 0 };
         for name in topics {
-            let kafka = unapplied.kafka.take().map_or_else(|| Rereader::connect(config), Ok)?;
+            let kafka = match &mut unapplied.kafka {
+                Some(kafka) => kafka,
+                unconnected => unconnected.insert(Rereader::connect(config)?),
+            };
             let known = KnownTopic::of(manifest, name, false);
             let partitions = manifest.topics[name].partitions.iter().map(|(&number, ledger)| Partition {
                 number,
                 gaps: ledger.gaps.iter().map(|gap| gap.remaining()).collect(),
                 next: ledger.head,
             });
-            let in_kafka = unapplied.kafka.insert(kafka).find(&known)?;
+            let in_kafka = kafka.find(&known)?;
             unapplied.topics.push(Topic { known, in_kafka, partitions: partitions.collect() });
         }
         Ok(unapplied)
     }
 
-    /// Has a topic's records read by their own keys, whatever `table.key` says.
+    /// Decodes a topic's records under their own keys, whatever `table.key` says.
     pub fn ignore_declared_key(&mut self, topic: &str) {
         for own in self.topics.iter_mut().filter(|own| own.known.name == topic) {
             own.known.ignores_declared_key = true;

@@ -66,8 +66,18 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
         parts.iter_mut().try_for_each(|part| add_filter(part, filter))?;
     }
 
+    left_out.extend(&absent);
+    warnings.extend(column_warnings(pairing, settings, &absent));
+    Ok(warnings)
+}
+
+/// Warns of the columns that only one side has, and of those whose large values the source's updates wipe. `absent`
+/// are the positions of the table's columns that the source lacks.
+fn column_warnings(pairing: &Pairing, settings: &TableSettings, absent: &[usize]) -> Vec<Error> {
+    let table = &pairing.table;
+    let mut warnings = Vec::new();
     let mut new: Vec<&SourceColumn> = Vec::new();
-    for part in parts.iter() {
+    for part in &pairing.parts {
         for (at, column) in part.source.columns.iter().enumerate() {
             let is_mirrored =
                 table.columns.iter().any(|own| position(table, &part.source, &own.name) == Some(at));
@@ -87,7 +97,6 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
             }
         }
     }
-    left_out.extend(&absent);
     warnings.extend(absent.iter().map(|&at| not_at_source(table, &table.columns[at], &new)));
     warnings.extend(new.iter().map(|column| {
         Error::conflict(
@@ -95,17 +104,17 @@ pub fn pair(pairing: &mut Pairing, settings: &TableSettings, generated: &[usize]
             format!("Unless the connector leaves it out, change any row at the source, and then run {REPAIR_COMMAND}"),
         )
     }));
-    Ok(warnings)
+    warnings
 }
 
-/// Has the filter's columns read too.
+/// Adds the filter's columns to those that are read of a source table, and binds the filter to them.
 fn add_filter(part: &mut Part, filter: &Filter) -> Result<()> {
     let mut read = Vec::new();
     for (at, column) in
         part.source.columns.iter().enumerate().filter(|(_, column)| filter.reads(&column.name))
     {
         let unreadable =
-            |why| Error::conflict(why, "").at(format!("column {} of its filter cannot be read", column.name));
+            |why| Error::unexplained(why).at(format!("column {} of its filter cannot be read", column.name));
         let ty = column.ty.clone().map_err(unreadable)?;
         let nature = column.ignored_endings.contains(&" ").then_some(Nature::Padded);
         read.push(Column { nature, ..Column::new(&column.name, ty) });
@@ -126,20 +135,20 @@ fn add_filter(part: &mut Part, filter: &Filter) -> Result<()> {
 /// A masked value is compared as the text that the mask makes of it.
 fn likeness_under(mask: &Mask, column: &Column, source: &SourceColumn) -> Result<Likeness> {
     use ColumnType::*;
-    let theirs = source.ty.clone().map_err(|why| Error::conflict(why, ""))?;
+    let theirs = source.ty.clone().map_err(Error::unexplained)?;
     let shows_spelling = matches!(mask, Mask::Hash(_) | Mask::Last(_));
     if shows_spelling && !matches!(theirs, Int16 | Int32 | Int64 | Text | Uuid) {
         let cause = format!(
             "it is masked, and a connector may spell {} otherwise than the source does",
             source.sql_type
         );
-        return Err(Error::conflict(cause, ""));
+        return Err(Error::unexplained(cause));
     }
     let ours = if *mask == Mask::Null { column.ty.clone() } else { Text };
     Ok(Likeness { theirs: ours.clone(), ours, ignored_endings: &[], has_epoch_for_null: false })
 }
 
-/// The source's column that fills the table's.
+/// The position of the source table's column that fills the column `name` of the index's table.
 fn position(table: &TableManifest, source: &SourceTable, name: &str) -> Option<usize> {
     let find = |is_it: &dyn Fn(&str) -> bool| source.columns.iter().position(|column| is_it(&column.name));
     let is_mysql = source.schema.is_empty();
@@ -170,10 +179,10 @@ fn likeness(
 ) -> Result<Likeness> {
     use ColumnType::*;
     let Column { name, ty, .. } = &table.columns[at];
-    let theirs = source.ty.clone().map_err(|why| Error::conflict(why, ""))?;
+    let theirs = source.ty.clone().map_err(Error::unexplained)?;
     let is_key = table.key.contains(&at);
     if settings.stand_ins.contains_key(name) && is_key {
-        return Err(Error::conflict("it has a stand-in for NULL", ""));
+        return Err(Error::unexplained("it has a stand-in for NULL"));
     }
     let is_declared = settings.types.contains_key(&source.name);
     let is_plain =
@@ -190,9 +199,12 @@ fn likeness(
         (_, Text) => true,
         (Array(element), Json) => is_plain(element),
         (Text, _) | (Timestamp, TimestampTz) | (TimestampTz, Timestamp) => {
-            let cause = format!("column {name} is {ty}, and the source has it as {}", source.sql_type);
-            let remedy = format!("If the source has changed its type, run {retype}");
-            warnings.extend((!is_declared).then(|| Error::conflict(cause, remedy)));
+            if !is_declared {
+                warnings.push(Error::conflict(
+                    format!("column {name} is {ty}, and the source has it as {}", source.sql_type),
+                    format!("If the source has changed its type, run {retype}"),
+                ));
+            }
             true
         }
         _ => is_of_one_kind(&theirs, ty),

@@ -17,14 +17,14 @@ const MAX_DEPTH: usize = 64;
 pub struct Likeness {
     /// The type that the source has.
     pub theirs: ColumnType,
-    /// The type that the index has, of which all values here are.
+    /// The type that the index has. Values from both sides are of this type by the time they are compared.
     pub ours: ColumnType,
     pub ignored_endings: &'static [&'static str],
     pub has_epoch_for_null: bool,
 }
 
 impl Likeness {
-    /// Two values are the same if they give the same here. A value that cannot be read stays as it is.
+    /// A value's plain form, which is equal for all of its spellings. A value that cannot be parsed stays as it is.
     pub fn plain<'a>(&self, value: &'a Value<'_>) -> Value<'a> {
         // Text says less about what it means than the source's own type does.
         let meaning = if self.ours == ColumnType::Text { &self.theirs } else { &self.ours };
@@ -88,8 +88,8 @@ fn elements(ty: &ColumnType, items: serde_json::Value, is_single: bool) -> serde
     ColumnType::Unknown.element(plain(ty, text.into(), is_single))
 }
 
-/// With no spaces, its keys in order and its numbers in one spelling. Their digits are all kept, which a tree of
-/// values would not do.
+/// The plain form of JSON: no spaces, keys in order, and numbers in one spelling. It works on the text, since parsing
+/// into a `serde_json::Value` would round long numbers.
 fn json(text: &str, depth: usize) -> Option<String> {
     let text = text.trim();
     let inner = |raw: &RawValue| json(raw.get(), depth - 1);

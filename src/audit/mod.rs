@@ -19,6 +19,7 @@ mod repair;
 mod report;
 mod request;
 mod scan;
+mod sides;
 mod sources;
 mod survey;
 mod transit;
@@ -29,9 +30,10 @@ use self::findings::Findings;
 use self::pairing::Pairing;
 use self::repair::Repair;
 pub use self::report::{Notice, Report, ShownDifference, TableReport};
-use self::request::Pace;
 pub use self::request::Request;
+use self::sides::{Pace, Sides};
 use self::survey::Survey;
+use self::transit::Transit;
 use crate::archive::{Archive, open_ledger};
 use crate::config::Config;
 use crate::index::Index;
@@ -59,48 +61,43 @@ pub fn verify(config: &Arc<Config>, request: &Request<'_>) -> Result<Report> {
         index.read(|tx| Survey::of(tx, config, &at_start, &description, request))?;
 
     let findings = Findings::new(budget.batch)?;
-    let mut pace = Pace::new(request, pairings.iter().map(Pairing::estimated_rows).sum());
-    for pairing in &pairings {
-        let table = &mut report.tables[pairing.number];
-        match scan::scan(pairing, &mut index, &mut source, &findings, &mut pace, budget) {
-            Ok(rows) => [table.source_rows, table.index_rows] = rows,
-            Err(error) => table.fail(&error),
-        }
-    }
-    // The rows that are read from here on have every change that this has applied.
-    let before_confirming = index.read(|tx| tx.ledger().manifest(now_ms()))?;
-    pairings.retain(|pairing| {
-        let table = &mut report.tables[pairing.number];
-        if table.problem.is_none()
-            && let Err(error) =
-                confirm::confirm(pairing, &mut index, &mut source, &findings, &mut pace, budget)
-        {
-            table.fail(&error);
-        }
-        table.problem.is_none()
-    });
-    let transit = transit::Transit {
+    let mut sides = Sides {
+        index: &mut index,
+        source: &mut source,
+        findings: &findings,
+        pace: Pace::new(request, pairings.iter().map(Pairing::estimated_rows).sum()),
+        budget,
+        is_repairing: request.repairs,
+    };
+    report.try_each(&mut pairings, |pairing, table| scan::scan(pairing, &mut sides, table));
+    // Every row that is read from here on reflects all the changes that this manifest lists as applied.
+    let before_confirming = sides.index.read(|tx| tx.ledger().manifest(now_ms()))?;
+    report.try_each(&mut pairings, |pairing, _| confirm::confirm(pairing, &mut sides));
+    let read_ms = source.now_ms().unwrap_or_else(now_ms);
+    let transit = Transit {
         config,
         manifest: &before_confirming,
         findings: &findings,
         kindred_topics: &kindred_topics,
     };
-    transit.excuse(
-        &pairings,
-        &mut index,
-        source.now_ms().unwrap_or_else(now_ms),
-        request.settle,
-        &mut report,
-    )?;
+    transit.excuse(&pairings, &mut index, read_ms, request.settle, &mut report)?;
     pairings.retain(|pairing| report.tables[pairing.number].problem.is_none());
     for pairing in &pairings {
         report.tally(pairing, &findings, request.limit)?;
     }
-    if request.repairs && (request.is_forced || !Repair::refuse_deletes(&pairings, &mut report)) {
+    if request.repairs && (request.is_forced || !repair::refuse_deletes(&pairings, &mut report)) {
         let repair =
             Repair { config, archive: archive.as_ref(), manifest: &before_confirming, findings: &findings };
         repair.run(&pairings, &mut index, &mut report)?;
-        alerts::clear(&mut index, [&at_start, &before_confirming], &pairings, has_every_table, &mut report)?;
+        // A row that a gap will bring was not judged, and may be wrong when it comes.
+        pairings.retain(|pairing| {
+            report.tables[pairing.number].problem.is_none()
+                && !pairing.has_gap(&at_start)
+                && !pairing.has_gap(&before_confirming)
+        });
+        alerts::clear_suspicions(&mut index, &pairings, &mut report)?;
+        report.acknowledged_topics =
+            alerts::acknowledge_losses(&mut index, &at_start, &pairings, has_every_table)?;
         if let Some(archive) = &archive {
             archive.publish_or_warn(&mut index)?;
         }

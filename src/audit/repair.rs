@@ -1,14 +1,13 @@
 //! Writes the source's rows to the index, as changes that are archived like a load's.
 //!
 //! A repair is dated just after the newest change that had been applied before its row was read at the source. The
-//! row has all of those, and any change that it lacks is produced later and so wins. Only the producer's clock has a
-//! say in that, however far it is from this machine's.
+//! row has all of those, and any change that it lacks is produced later and so wins. This depends only on the
+//! producer's clock, however far that is from this machine's.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::confirm::check_unaltered;
 use super::findings::{Findings, Mismatch};
 use super::pairing::Pairing;
 use super::report::Report;
@@ -27,7 +26,7 @@ const CLOCK_TOLERANCE_MS: Millis = 60_000;
 pub struct Repair<'a> {
     pub config: &'a Arc<Config>,
     pub archive: Option<&'a Archive>,
-    /// From before the rows were confirmed.
+    /// The ledger from before the rows were confirmed.
     pub manifest: &'a Manifest,
     pub findings: &'a Findings,
 }
@@ -46,26 +45,23 @@ struct Mending<'a> {
     written: u64,
 }
 
-impl Repair<'_> {
-    /// Refuses each table of which a repair would delete rows that may be right. Returns whether there is any.
-    pub fn refuse_deletes(pairings: &[Pairing], report: &mut Report) -> bool {
-        let mut is_refused = false;
-        for pairing in pairings {
-            let table = &mut report.tables[pairing.number];
-            if table.extra > table.index_rows / 2 || (table.extra > 0 && pairing.has_unseen_source) {
-                table.fail(&Error::conflict(
-                    format!("a repair would delete {} of its {} rows", table.extra, table.index_rows),
-                    format!(
-                        "No table was changed. If {} shows all that it should, add --force",
-                        report.source
-                    ),
-                ));
-                is_refused = true;
-            }
+/// Refuses each table of which a repair would delete rows that may be right. Returns whether it refused any.
+pub fn refuse_deletes(pairings: &[Pairing], report: &mut Report) -> bool {
+    let mut is_refused = false;
+    for pairing in pairings {
+        let table = &mut report.tables[pairing.number];
+        if table.extra > table.index_rows / 2 || (table.extra > 0 && pairing.has_unseen_source) {
+            table.fail(&Error::conflict(
+                format!("a repair would delete {} of its {} rows", table.extra, table.index_rows),
+                format!("No table was changed. If {} shows all that it should, add --force", report.source),
+            ));
+            is_refused = true;
         }
-        is_refused
     }
+    is_refused
+}
 
+impl Repair<'_> {
     pub fn run(&self, pairings: &[Pairing], index: &mut Index, report: &mut Report) -> Result<()> {
         match self.archive {
             Some(archive) => archive.attach(index, "")?,
@@ -91,9 +87,8 @@ impl Repair<'_> {
 impl<'a> Mending<'a> {
     fn new(repair: &'a Repair<'a>, pairing: &'a Pairing) -> Self {
         let table = &pairing.table;
-        let topics = table.topics().filter_map(|name| repair.manifest.topics.get(name));
-        let applied_ms =
-            topics.flat_map(|topic| topic.partitions.values()).map(|ledger| ledger.record_ms).max();
+        let applied_ms = pairing.partitions(repair.manifest).map(|ledger| ledger.record_ms).max();
+        let applied_ms = applied_ms.unwrap_or(Millis::MAX).min(repair.manifest.written_ms);
         let floors = table.floor.iter().chain(&table.history.source_floors).map(|floor| floor.timestamp_ms);
         let mut columns = table.columns.clone();
         for column in &pairing.columns {
@@ -108,9 +103,7 @@ impl<'a> Mending<'a> {
         Self {
             repair,
             pairing,
-            date_ms: floors
-                .fold(applied_ms.unwrap_or(Millis::MAX).min(repair.manifest.written_ms), Millis::max)
-                + 1,
+            date_ms: floors.fold(applied_ms, Millis::max) + 1,
             kept: pairing.unread.iter().chain(&pairing.left_out).copied().sorted().collect(),
             builders: shapes.map(|shape| TabletBuilder::new(Arc::new(shape))).collect(),
             bytes: 0,
@@ -123,7 +116,7 @@ impl<'a> Mending<'a> {
         if findings.has_mismatches(self.pairing.number)? {
             index.transact(|tx| {
                 restatement.enter(tx, &self.pairing.table.name)?;
-                check_unaltered(tx, self.pairing)
+                self.pairing.check_unaltered(tx)
             })?;
         }
         findings.each_mismatch(self.pairing.number, |_, mismatch| {
@@ -152,15 +145,17 @@ impl<'a> Mending<'a> {
             ));
         }
         let mut values = vec![Value::Null; pairing.table.columns.len()];
-        let (op, part, row) = match mismatch.at_source {
-            Some((part, row)) => (Op::Update, part, row),
-            None if mismatch.is_filtered_out => (Op::Evict, 0, Vec::new()),
-            None => (Op::Delete, 0, Vec::new()),
-        };
+        let mut part = 0;
+        let mut op = if mismatch.is_filtered_out { Op::Evict } else { Op::Delete };
+        if let Some(row) = mismatch.at_source {
+            part = row.part;
+            op = Op::Update;
+            for (column, value) in pairing.columns.iter().zip(row.values) {
+                values[column.at] = value;
+            }
+        }
         // The key is spelled as the index has it.
-        for (column, value) in
-            pairing.columns.iter().zip(row).chain(pairing.columns.iter().zip(mismatch.key.values()))
-        {
+        for (column, value) in pairing.columns.iter().zip(mismatch.key.values()) {
             values[column.at] = value;
         }
         let origin = &pairing.parts[part].origin;
@@ -190,13 +185,13 @@ impl<'a> Mending<'a> {
             .transpose()?;
         // An enum's new label can be used only once it has been committed.
         index.transact(|tx| {
-            check_unaltered(tx, self.pairing)?;
+            self.pairing.check_unaltered(tx)?;
             tx.schema().make_room(&table.name, &tablets, &settings)
         })?;
         index.transact(|tx| {
             tx.rows().write(&tablets)?;
-            // Only now is the table locked.
-            check_unaltered(tx, self.pairing)?;
+            // The write has locked the table, so only this check rules out an alteration before the commit.
+            self.pairing.check_unaltered(tx)?;
             if tx.ledger().catalog().existing(&table.name)?.horizon_ms > self.date_ms.max(table.horizon_ms) + 1 {
                 return Err(Error::conflict(
                     "delete markers have been dropped since its rows were read, so a deleted row could come back",

@@ -9,10 +9,10 @@ use crate::model::{Error, Result};
 
 #[derive(Default, Serialize)]
 pub struct Report {
-    /// Its URL, without credentials.
+    /// The source's URL, without credentials.
     pub source: String,
     pub tables: Vec<TableReport>,
-    /// The first few.
+    /// The first differences, up to the request's limit.
     pub differences: Vec<ShownDifference>,
     /// The source's tables that may have rows, and that no topic brings.
     pub tables_without_topic: Vec<String>,
@@ -32,13 +32,13 @@ pub struct TableReport {
     pub different: u64,
     /// Rows that were not alike, and that have a change which the index has yet to apply.
     pub on_their_way: u64,
-    /// It also counts rows that were alike, and only had a value that no change had supplied.
+    /// The rows that a repair wrote. This includes rows that were alike, but had a value that no change had supplied.
     pub repaired: u64,
     /// The suspect columns that a repair has cleared.
     pub cleared: Vec<String>,
     /// Why there is nothing to compare.
     pub skipped: Option<&'static str>,
-    /// Why it could not be compared or repaired.
+    /// Why the table could not be compared or repaired.
     pub problem: Option<Notice>,
     pub warnings: Vec<Notice>,
 }
@@ -75,6 +75,18 @@ impl TableReport {
 }
 
 impl Report {
+    /// Runs a step on each table. If it fails, that becomes the table's problem, and its pairing is dropped.
+    pub(super) fn try_each(
+        &mut self,
+        pairings: &mut Vec<Pairing>,
+        mut step: impl FnMut(&Pairing, &mut TableReport) -> Result<()>,
+    ) {
+        pairings.retain(|pairing| {
+            let table = &mut self.tables[pairing.number];
+            step(pairing, table).inspect_err(|error| table.fail(error)).is_ok()
+        });
+    }
+
     /// Counts a table's differences, and shows them while fewer than `limit` are shown.
     pub(super) fn tally(&mut self, pairing: &Pairing, findings: &Findings, limit: u64) -> Result<()> {
         let table = &mut self.tables[pairing.number];
@@ -84,11 +96,11 @@ impl Report {
                 return Ok(());
             }
             let Some(difference) = difference(pairing, &mismatch) else { return Ok(()) };
-            *match difference {
-                Difference::Missing => &mut table.missing,
-                Difference::Extra => &mut table.extra,
-                Difference::Different(_) => &mut table.different,
-            } += 1;
+            match difference {
+                Difference::Missing => table.missing += 1,
+                Difference::Extra => table.extra += 1,
+                Difference::Different(_) => table.different += 1,
+            }
             if (self.differences.len() as u64) < limit {
                 let key = pairing.show_key(&mismatch.key);
                 self.differences.push(ShownDifference { table: table.name.clone(), key, difference });
@@ -99,13 +111,13 @@ impl Report {
 }
 
 fn difference(pairing: &Pairing, mismatch: &Mismatch) -> Option<Difference> {
-    let Some((_, theirs)) = &mismatch.at_source else { return Some(Difference::Extra) };
+    let Some(theirs) = &mismatch.at_source else { return Some(Difference::Extra) };
     if !mismatch.is_in_index {
         return Some(Difference::Missing);
     }
     let columns = mismatch.columns.iter().filter_map(|wrong| {
         let column = &pairing.columns[wrong.at];
-        let expected = column.likeness.ours.show(&theirs[wrong.at]);
+        let expected = column.likeness.ours.show(&theirs.values[wrong.at]);
         Some(ColumnDifference { name: column.name.clone(), expected, found: wrong.found.clone()? })
     });
     let columns: Vec<_> = columns.collect();

@@ -1,81 +1,97 @@
 //! Reads all of a table on both sides, and keeps the keys whose rows were not alike.
 //!
 //! Each side is read in the order of its own key, by a thread of its own, and only a digest of each row is kept.
-//! Where the two orders agree, a row soon meets its like and both are forgotten. Where collations or tables differ,
-//! the rows that have not met yet go to disk, and meet there.
+//! Where the two orders agree, a row is soon matched with its equal, and both are forgotten. Where they differ, as
+//! under different collations, the rows that are still unmatched go to disk and are matched there.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::Scope;
 
-use super::findings::{Findings, Side, Sighting};
+use super::findings::{Findings, RowSummary, Side};
 use super::pairing::Pairing;
-use super::request::Pace;
+use super::report::TableReport;
+use super::sides::{PAGE_ROWS, Pace, Sides};
 use crate::index::Index;
 use crate::model::{DELETED_AT, Error, Key, Physical, Result, Value};
-use crate::policy::memory::budget::Budget;
 use crate::source::Source;
 
-const PAGE_ROWS: usize = 5000;
 /// What a waiting row takes besides its key, with the slack of a hash table.
 const ROW_BYTES: usize = 256;
-/// A guess for a row that has a value which its changes leave out.
+/// The assumed size of a row with an unresolved value. Connectors leave out only values that are large.
 const LARGE_ROW_BYTES: usize = 1 << 16;
 
 /// Each row by its plain key.
-type Page = Vec<(Key, Sighting)>;
+type Page = Vec<(Key, RowSummary)>;
 type Sender = SyncSender<Result<Page>>;
 
-/// Returns how many rows the source has, and how many the index has.
-pub fn scan(
-    pairing: &Pairing,
-    index: &mut Index,
-    source: &mut Source,
-    findings: &Findings,
-    pace: &mut Pace<'_>,
-    budget: Budget,
-) -> Result<[u64; 2]> {
-    if pace.is_repairing() {
+/// Enters in the report how many rows each side has.
+pub fn scan(pairing: &Pairing, sides: &mut Sides<'_>, report: &mut TableReport) -> Result<()> {
+    let Sides { index, source, findings, pace, budget, is_repairing } = sides;
+    if *is_repairing {
         add_unresolved(pairing, index, findings)?;
     }
-    let (from_source, source_pages) = mpsc::sync_channel(1);
-    let (from_index, index_pages) = mpsc::sync_channel(1);
     std::thread::scope(|scope| {
-        scope.spawn(move || {
-            read_source(pairing, source, pace, &from_source).map_err(|it| from_source.send(Err(it))).ok()
-        });
-        scope.spawn(move || {
-            read_index(pairing, index, &from_index).map_err(|it| from_index.send(Err(it))).ok()
-        });
+        let mut source = Feed::start(scope, |sender| read_source(pairing, source, pace, sender));
+        let mut index = Feed::start(scope, |sender| read_index(pairing, index, sender));
         let mut matcher =
             Matcher { pairing, findings, waiting: HashMap::new(), bytes: 0, max_bytes: budget.batch };
-        matcher.run([source_pages, index_pages])
+        matcher.run(&mut source, &mut index)?;
+        report.source_rows = source.rows;
+        report.index_rows = index.rows;
+        Ok(())
     })
 }
 
-/// A value that no change has supplied may be NULL at the source too. Only a repair settles that.
+/// The pages that one side's thread reads, and how far they have been taken.
+struct Feed {
+    pages: Receiver<Result<Page>>,
+    rows: u64,
+    last_key: Option<Key>,
+    is_done: bool,
+}
+
+impl Feed {
+    fn start<'scope>(
+        scope: &'scope Scope<'scope, '_>,
+        read: impl FnOnce(&Sender) -> Result<()> + Send + 'scope,
+    ) -> Self {
+        let (sender, pages) = mpsc::sync_channel(1);
+        scope.spawn(move || {
+            if let Err(error) = read(&sender) {
+                // If nobody listens, the scan has already failed for another reason.
+                let _ = sender.send(Err(error));
+            }
+        });
+        Self { pages, rows: 0, last_key: None, is_done: false }
+    }
+}
+
+/// Makes a candidate of each row that has a value which no change has supplied. The value may be NULL at the source
+/// too, so that the rows are alike, but only a repair marks it as resolved.
 fn add_unresolved(pairing: &Pairing, index: &mut Index, findings: &Findings) -> Result<()> {
     index.read(|tx| {
         tx.inspect().each_unresolved(&pairing.table.name, &mut |key| {
-            let plain = pairing.plain_key(&key.values().collect::<Vec<_>>());
-            // One sighting too many makes the key a candidate, whatever its digest.
-            let seen = Sighting { side: Side::Index, digest: 0, key: Some(key), bytes: LARGE_ROW_BYTES };
+            let plain = pairing.plain_form(&key);
+            // This extra entry for the key makes it a candidate, whatever the digests are.
+            let seen = RowSummary { side: Side::Index, digest: 0, key: Some(key), bytes: LARGE_ROW_BYTES };
             findings.add_unmatched(pairing.number, &plain, &seen)
         })
     })
 }
 
-fn sight(pairing: &Pairing, side: Side, row: &[Value<'_>]) -> (Key, Sighting) {
+fn summarise(pairing: &Pairing, side: Side, row: &[Value<'_>]) -> (Key, RowSummary) {
     let plain = pairing.plain_key(row);
-    let key = Key::of(row[..pairing.table.key.len()].iter().map(Value::borrowed));
+    let key = pairing.key_of(row);
     let length =
         |value: &Value<'_>| value.as_text().map(str::len).or(value.as_bytes().map(<[u8]>::len)).unwrap_or(0);
     let bytes = size_of_val(row) + row.iter().map(length).sum::<usize>();
     let key = if key == plain { None } else { Some(key) };
-    (plain, Sighting { side, digest: pairing.digest(row), key, bytes })
+    (plain, RowSummary { side, digest: pairing.digest(row), key, bytes })
 }
 
-/// It fails only once nobody listens.
+/// This fails only if the matcher has stopped, and then the matcher's error is the one that is reported.
 fn send(sender: &Sender, page: Page) -> Result<()> {
     sender.send(Ok(page)).map_err(|_| Error::unexplained("the comparison has failed"))
 }
@@ -99,7 +115,7 @@ fn read_source(pairing: &Pairing, source: &mut Source, pace: &mut Pace<'_>, send
                 }
                 read += 1;
                 if pairing.keeps(part, &values) {
-                    page.push(sight(pairing, Side::Source, &pairing.row_of(part, values)?));
+                    page.push(summarise(pairing, Side::Source, &pairing.row_of(part, values)?));
                 }
                 Ok(())
             })?;
@@ -122,7 +138,7 @@ fn read_index(pairing: &Pairing, index: &mut Index, sender: &Sender) -> Result<(
         after = index.read(|tx| {
             tx.inspect().page(&pairing.table.name, &names, after.as_deref(), PAGE_ROWS, &mut |mut row| {
                 if row.drain(pairing.columns.len()..).all(|deleted_at| deleted_at == Value::Null) {
-                    page.push(sight(pairing, Side::Index, &row));
+                    page.push(summarise(pairing, Side::Index, &row));
                 }
                 Ok(())
             })
@@ -137,29 +153,34 @@ fn read_index(pairing: &Pairing, index: &mut Index, sender: &Sender) -> Result<(
 struct Matcher<'a> {
     pairing: &'a Pairing,
     findings: &'a Findings,
-    waiting: HashMap<Key, Sighting>,
+    waiting: HashMap<Key, RowSummary>,
     bytes: usize,
     max_bytes: usize,
 }
 
 impl Matcher<'_> {
-    fn run(&mut self, pages: [Receiver<Result<Page>>; 2]) -> Result<[u64; 2]> {
-        // Only text has an order that this cannot know.
+    /// Always takes the next page from the side that is behind, so that few rows wait.
+    fn run(&mut self, source: &mut Feed, index: &mut Feed) -> Result<()> {
+        // Text sorts by a collation that is unknown here, so for such keys the counts of rows say who is behind.
         let knows_order =
             self.pairing.key_columns().iter().all(|it| it.likeness.ours.physical() != Physical::Text);
-        let mut rows = [0, 0];
-        let mut last_keys: [Option<Key>; 2] = [None, None];
-        let mut is_done = [false, false];
-        while is_done != [true, true] {
-            let is_index_behind = if knows_order { last_keys[1] < last_keys[0] } else { rows[1] < rows[0] };
-            let side = usize::from(is_done[0] || (is_index_behind && !is_done[1]));
-            let Ok(page) = pages[side].recv() else {
-                is_done[side] = true;
+        while !source.is_done || !index.is_done {
+            let is_index_behind =
+                if knows_order { index.last_key < source.last_key } else { index.rows < source.rows };
+            let feed = if source.is_done || (is_index_behind && !index.is_done) {
+                &mut *index
+            } else {
+                &mut *source
+            };
+            let Ok(page) = feed.pages.recv() else {
+                feed.is_done = true;
                 continue;
             };
             let page = page?;
-            rows[side] += page.len() as u64;
-            last_keys[side] = page.last().map(|(key, _)| key.clone()).or(last_keys[side].take());
+            feed.rows += page.len() as u64;
+            if let Some((key, _)) = page.last() {
+                feed.last_key = Some(key.clone());
+            }
             for (key, seen) in page {
                 self.offer(key, seen)?;
             }
@@ -167,10 +188,10 @@ impl Matcher<'_> {
                 self.spill()?;
             }
         }
-        self.spill().map(|()| rows)
+        self.spill()
     }
 
-    fn offer(&mut self, plain: Key, seen: Sighting) -> Result<()> {
+    fn offer(&mut self, plain: Key, seen: RowSummary) -> Result<()> {
         let bytes = ROW_BYTES + 2 * plain.as_bytes().len();
         match self.waiting.entry(plain) {
             Entry::Vacant(place) => {

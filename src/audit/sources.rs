@@ -9,12 +9,12 @@ use crate::model::Origin;
 use crate::policy::archive::manifest::TableManifest;
 use crate::source::{Description, SourceTable};
 
-/// One table's origins, by what this source has of each.
+/// One table's origins, sorted by whether the source has the table that each names.
 pub struct Sources<'a> {
     pub table: &'a TableManifest,
     /// Two origins may name one source table.
     pub found: Vec<(&'a Origin, &'a SourceTable)>,
-    /// These are of this source, and name no table that it shows.
+    /// The origins that belong to this source, but name no table that this user can see there.
     pub unseen: Vec<&'a Origin>,
     /// Whether some origin is of another database.
     has_foreign: bool,
@@ -33,9 +33,10 @@ impl<'a> Sources<'a> {
         let found = all.iter().flat_map(|it| &it.found);
         let connectors: BTreeSet<&str> = found.map(|(origin, _)| connector_of(&origin.topic)).collect();
         let databases: BTreeSet<&str> = source.tables.iter().map(|table| &*table.database).collect();
-        let is_foreign = |origin: &Origin| match origin.is_flat {
-            true => origin.topic.contains('.') && !connectors.contains(connector_of(&origin.topic)),
-            false => {
+        let is_foreign = |origin: &Origin| {
+            if origin.is_flat {
+                origin.topic.contains('.') && !connectors.contains(connector_of(&origin.topic))
+            } else {
                 databases.iter().all(|name| !format!(".{}", origin.source).contains(&format!(".{name}.")))
             }
         };
@@ -59,9 +60,11 @@ impl<'a> Sources<'a> {
                 endings.filter_map(|name| by_name.get(name)).flatten().filter(|it| it.is_named_by(origin));
             let before = sources.found.len();
             sources.found.extend(named.map(|found| (origin, *found)));
-            sources.unseen.extend((sources.found.len() == before).then_some(origin));
+            if sources.found.len() == before {
+                sources.unseen.push(origin);
+            }
         }
-        // The source has renamed the table, and an operator has followed.
+        // If the source has renamed the table and an operator has done the same, the old name is not missing.
         if sources.found.iter().any(|(_, found)| found.name == table.name) {
             sources.unseen.retain(|origin| !has_former_name(table, origin));
         }
@@ -69,7 +72,8 @@ impl<'a> Sources<'a> {
     }
 
     pub fn parts(&self) -> Vec<Part> {
-        // A repair goes by the rules of a topic, if one brings the table.
+        // If both a topic and a dump have brought a source table, the topic's origin is kept, so that a repair follows
+        // the topic's rules.
         let distinct = self
             .found
             .iter()
@@ -107,7 +111,7 @@ impl<'a> Sources<'a> {
                 .all_equal()
     }
 
-    /// Whether the source has one table of the name that this one has been given, and another of its old name.
+    /// Whether this table has been renamed, and the source has a table under both its new name and an old one.
     pub fn has_namesake(&self) -> bool {
         self.found.iter().any(|(_, found)| found.name == self.table.name)
             && self

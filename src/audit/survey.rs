@@ -11,8 +11,8 @@ use super::request::Request;
 use super::sources::Sources;
 use crate::config::{Config, TableSettings};
 use crate::index::Transaction;
-use crate::model::{Error, Result, Suspicion, SuspicionKind, table_command};
-use crate::policy::archive::manifest::Manifest;
+use crate::model::{Error, Origin, Result, Suspicion, SuspicionKind, table_command};
+use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::source::{Description, SourceTable};
 
 pub struct Survey {
@@ -34,7 +34,6 @@ impl Survey {
         request: &Request<'_>,
     ) -> Result<Self> {
         whole.check_topic(request.topic)?;
-        let report = Report { source: request.url.to_string(), ..Report::default() };
         let all = Sources::of_each(&whole.tables, source);
         let found = || all.iter().flat_map(|sources| &sources.found);
         let brought: BTreeSet<String> = found().map(|(_, table)| table.path()).collect();
@@ -43,7 +42,7 @@ impl Survey {
         let others: Vec<String> = others.map(SourceTable::to_string).sorted().collect();
         let mut survey = Self {
             pairings: Vec::new(),
-            report,
+            report: Report { source: request.url.to_string(), ..Report::default() },
             kindred_topics: found().map(|(origin, _)| origin.topic.clone()).collect(),
             has_every_table: others.is_empty(),
         };
@@ -111,24 +110,7 @@ impl Survey {
                 parts,
             };
             pairing.table.history.excluded = tx.schema().excluded(&table.name, settings)?;
-            for part in &pairing.parts {
-                report
-                    .warnings
-                    .extend(part.source.hazards.iter().map(|it| Notice::of(&it.clone().at(&part.source))));
-            }
-            if !pairing.has_every_source {
-                let cause = "other servers, databases or tables may fill it too, so a row that this source lacks is no difference";
-                report.warnings.push(Notice::of(&Error::unexplained(cause)));
-            }
-            for origin in &sources.unseen {
-                report.warnings.push(Notice::of(&Error::conflict(
-                    format!(
-                        "the source has no {} that this user may see, so its rows count as extra",
-                        origin.source
-                    ),
-                    "Grant SELECT on it. If it is gone for good, a repair deletes them with --force",
-                )));
-            }
+            report.warnings.extend(source_warnings(&pairing, sources).iter().map(Notice::of));
             match columns::pair(&mut pairing, settings, &generated) {
                 Ok(warnings) => {
                     report.warnings.extend(warnings.iter().map(Notice::of));
@@ -140,6 +122,25 @@ impl Survey {
         self.report.tables.push(report);
         Ok(())
     }
+}
+
+fn source_warnings(pairing: &Pairing, sources: &Sources<'_>) -> Vec<Error> {
+    let mut warnings = Vec::new();
+    for Part { source, .. } in &pairing.parts {
+        warnings.extend(source.hazards.iter().map(|hazard| hazard.clone().at(source)));
+    }
+    if !pairing.has_every_source {
+        warnings.push(Error::unexplained(
+            "other servers, databases or tables may fill it too, so a row that this source lacks is no difference",
+        ));
+    }
+    for Origin { source, .. } in &sources.unseen {
+        warnings.push(Error::conflict(
+            format!("the source has no {source} that this user may see, so its rows count as extra"),
+            "Grant SELECT on it. If it is gone for good, a repair deletes them with --force",
+        ));
+    }
+    warnings
 }
 
 /// What keeps a table from being compared, or makes the comparison mean nothing.
@@ -181,23 +182,29 @@ fn obstacle(
             );
         }
     }
-    let is_in_key = |source: &SourceTable, &at: &usize| {
+    // Whoever has declared a key has vouched for it.
+    if !settings.key.is_empty() {
+        return None;
+    }
+    parts.iter().find_map(|part| other_key(table, &part.source))
+}
+
+/// An error if the source table has a primary key, and the table's key includes none of its unique keys.
+fn other_key(table: &TableManifest, source: &SourceTable) -> Option<Error> {
+    let primary_key = source.primary_key()?;
+    let is_in_key = |&at: &usize| {
         let present = table.history.present_name(&source.columns[at].name);
         table.key_names().any(|name| present.is_some_and(|present| present.eq_ignore_ascii_case(name)))
     };
-    let has_other_key = |source: &&SourceTable| {
-        source.has_primary_key
-            && !source.unique_keys.iter().any(|key| key.iter().all(|at| is_in_key(source, at)))
-    };
-    // Whoever has declared a key has vouched for it.
-    let source =
-        parts.iter().map(|part| &part.source).find(has_other_key).filter(|_| settings.key.is_empty())?;
-    let key = source.unique_keys[0].iter().map(|&at| &source.columns[at].name).join(",");
+    if source.unique_keys.iter().any(|key| key.iter().all(is_in_key)) {
+        return None;
+    }
+    let key = primary_key.iter().map(|&at| &source.columns[at].name).join(",");
     Some(Error::conflict(
         format!("its key is ({}) and that of {source} is ({key})", table.key_names().join(",")),
         format!(
             "Run {}. If a column of the key was only renamed, see `freshet table rename-column`",
-            table_command("rekey", &[name, &key])
+            table_command("rekey", &[&table.name, &key])
         ),
     ))
 }

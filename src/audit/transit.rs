@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::findings::{Findings, Mismatch};
+use super::findings::Findings;
 use super::pairing::Pairing;
 use super::report::Report;
 use super::sources::connector_of;
@@ -22,18 +22,25 @@ const STRAGGLERS: Duration = Duration::from_secs(1);
 
 pub struct Transit<'a> {
     pub config: &'a Arc<Config>,
-    /// From before the rows were confirmed.
+    /// The ledger from before the rows were confirmed.
     pub manifest: &'a Manifest,
     pub findings: &'a Findings,
     pub kindred_topics: &'a BTreeSet<String>,
 }
 
-/// A table that has differences, and what is on its way to all of it.
+/// A table that has differences, and the unapplied changes that concern all of its rows.
 struct Awaiting<'a> {
     pairing: &'a Pairing,
     truncates: Vec<Version>,
     /// A statement, or a change with another key, is on its way. Then nothing can be said of any row.
     is_being_altered: bool,
+}
+
+/// How far a connector has come.
+struct Progress {
+    /// When the source committed the newest change that the connector has sent.
+    sent_ms: Millis,
+    advanced_at: Instant,
 }
 
 impl Transit<'_> {
@@ -66,17 +73,19 @@ impl Transit<'_> {
         };
         // A connector sends changes in the order of their commits. It has sent all that matter once it has sent a later
         // one, or else once it has been silent for long enough.
-        let mut awaited: HashMap<&str, (Millis, Instant)> =
-            topics.iter().map(|topic| (connector_of(topic), (0, Instant::now()))).collect();
+        let start = || Progress { sent_ms: 0, advanced_at: Instant::now() };
+        let mut awaited: HashMap<_, _> = topics.iter().map(|topic| (connector_of(topic), start())).collect();
         while !awaited.is_empty() {
             std::thread::sleep(POLL.min(settle));
             unapplied.read(&mut offer)?;
             let sent = self.sent_ms(index, &unapplied)?;
-            awaited.retain(|connector, (sent_ms, advanced_at)| {
-                if let Some(&newest_ms) = sent.get(connector).filter(|newest_ms| *newest_ms > sent_ms) {
-                    (*sent_ms, *advanced_at) = (newest_ms, Instant::now());
+            awaited.retain(|connector, progress| {
+                if let Some(&sent_ms) = sent.get(connector)
+                    && sent_ms > progress.sent_ms
+                {
+                    *progress = Progress { sent_ms, advanced_at: Instant::now() };
                 }
-                *sent_ms <= read_ms && advanced_at.elapsed() < settle
+                progress.sent_ms <= read_ms && progress.advanced_at.elapsed() < settle
             });
         }
         std::thread::sleep(STRAGGLERS.min(settle));
@@ -156,29 +165,25 @@ impl Transit<'_> {
         Ok(())
     }
 
+    /// Excuses the rows that a truncate on its way will remove, and the values that a gap may yet supply.
     fn finish(&self, table: &Awaiting<'_>) -> Result<()> {
         let Awaiting { pairing, truncates, .. } = table;
-        let has_gap = has_gap(self.manifest, pairing);
+        let has_gap = pairing.has_gap(self.manifest);
         if truncates.is_empty() && !has_gap {
             return Ok(());
         }
-        self.findings.each_mismatch(pairing.number, |plain, mut mismatch: Mismatch| {
+        self.findings.each_mismatch(pairing.number, |plain, mut mismatch| {
             let reaches = |truncate: &Version| {
                 mismatch
                     .version
                     .is_none_or(|row| truncate.supersedes(&row) && !truncate.is_from_another_source(&row))
             };
             let is_truncated = mismatch.is_in_index && truncates.iter().any(reaches);
-            // Such a change may be in the gap.
+            // The change to the row's old key, from which it would inherit a value, may be in the gap.
             let awaited =
                 mismatch.columns.extract_if(.., |column| has_gap && column.may_be_inherited).count();
             mismatch.is_on_its_way |= is_truncated || (awaited > 0 && mismatch.columns.is_empty());
             self.findings.put(pairing.number, plain, &mismatch)
         })
     }
-}
-
-pub fn has_gap(manifest: &Manifest, pairing: &Pairing) -> bool {
-    let topics = pairing.table.topics().filter_map(|name| manifest.topics.get(name));
-    topics.flat_map(|topic| topic.partitions.values()).any(|ledger| !ledger.gaps.is_empty())
 }

@@ -39,14 +39,14 @@ pub static OWN: LazyLock<[Column; 12]> = LazyLock::new(|| {
         (TIMESTAMP, Int64),
         ("_freshet_position", Int64),
         ("_freshet_log", Int64),
-        // These two name columns, as a JSON array, so that they hold in a file of any width: those that
-        // the change left out, or else the only ones that it carried.
+        // A partial change lists either the columns that it left out or the only ones that it carried. The list is
+        // a JSON array of names, so it stays true when the row is merged into a file with other columns.
         ("_freshet_missing", Text),
         ("_freshet_only", Text),
         ("_freshet_link", Bytes),
         // The length of the row's strings, by which a reader plans its memory before it reads them.
         (BYTES, Int64),
-        // The tag of the source table, if the change has one. Files of release 0.1 lack this column.
+        // The tag of the source table, if the change has one. Older files lack this column.
         ("_freshet_source", Int64),
     ]
     .map(|(name, ty)| Column::new(name, ty))
@@ -102,22 +102,30 @@ impl Heading {
         }
     }
 
-    /// Whether one file can hold changes with these columns too, and give them back as they were. It cannot once a
-    /// column of the key has been renamed or has other bytes, or a column has become text.
-    fn takes(&self, columns: &[Column], key: &[String]) -> bool {
+    /// The heading of a file that would hold changes of this shape alone.
+    pub fn of(shape: &Shape) -> Self {
+        let key = shape.key_names().map(String::from).collect();
+        Self { columns: shape.columns.clone(), key, ..Self::new(&shape.table, &shape.shaping) }
+    }
+
+    /// Whether one file can hold the changes of both headings, and give them back as they were. It cannot if their
+    /// filters or masks differ, if a column of the key has been renamed or is encoded differently, or if a column
+    /// has become text.
+    fn takes(&self, other: &Self) -> bool {
         let known: HashMap<&str, &ColumnType> =
             self.columns.iter().map(|column| (&*column.name, &column.ty)).collect();
         let widens = |column: &Column| match known.get(&*column.name) {
-            Some(ty) if key.contains(&column.name) => ty.widen_key(&column.ty).is_some(),
+            Some(ty) if other.key.contains(&column.name) => ty.widen_key(&column.ty).is_some(),
             Some(ty) => ty.widen(&column.ty).is_some(),
             None => true,
         };
-        (self.key.is_empty() || key.is_empty() || self.key == key) && columns.iter().all(widens)
+        let keys_agree = self.key.is_empty() || other.key.is_empty() || self.key == other.key;
+        self.shaping == other.shaping && keys_agree && other.columns.iter().all(widens)
     }
 
-    /// Adds columns that it [takes](Self::takes), and widens those that it has.
-    pub fn absorb(&mut self, columns: &[Column], key: Vec<String>) -> Result<()> {
-        for (at, column) in columns.iter().enumerate() {
+    /// Adds the columns of a heading that this one [takes](Self::takes), and widens those that both have.
+    pub fn absorb(&mut self, other: &Self) -> Result<()> {
+        for (at, column) in other.columns.iter().enumerate() {
             let is_in_place = self.columns.get(at).is_some_and(|known| known.name == column.name);
             let position = if is_in_place { Some(at) } else { self.position(&column.name) };
             let Some(position) = position else {
@@ -130,7 +138,7 @@ impl Heading {
             })?;
         }
         if self.key.is_empty() {
-            self.key = key;
+            self.key.clone_from(&other.key);
         }
         Ok(())
     }
@@ -138,23 +146,19 @@ impl Heading {
     pub fn position(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }
+
+    pub fn key_positions(&self) -> impl Iterator<Item = usize> {
+        self.key.iter().filter_map(|name| self.position(name))
+    }
 }
 
-/// Finds the first of a table's headings that takes these columns, or adds one. Returns its position.
-pub fn place(
-    headings: &mut Vec<Heading>,
-    table: &str,
-    columns: &[Column],
-    key: Vec<String>,
-    shaping: &Shaping,
-) -> Result<usize> {
-    let found =
-        headings.iter().position(|heading| heading.shaping == *shaping && heading.takes(columns, &key));
-    let at = found.unwrap_or_else(|| {
-        headings.push(Heading::new(table, shaping));
+/// Adds `new` to the first of a table's headings that takes it, or to a new one. Returns that heading's position.
+pub fn place(headings: &mut Vec<Heading>, new: &Heading) -> Result<usize> {
+    let at = headings.iter().position(|heading| heading.takes(new)).unwrap_or_else(|| {
+        headings.push(Heading::new(&new.table, &new.shaping));
         headings.len() - 1
     });
-    headings[at].absorb(columns, key)?;
+    headings[at].absorb(new)?;
     Ok(at)
 }
 
@@ -163,7 +167,7 @@ pub fn fixed_bytes(columns: usize) -> usize {
     Change::FIXED_BYTES + 8 * columns
 }
 
-/// Parquet has no infinities, so they are the ends of the range, as DuckDB has them.
+/// Parquet has no infinite dates or times, so they are stored as `max` and `-max`, which DuckDB reads as infinite.
 pub fn to_stored(time: i64, max: i64) -> i64 {
     time.clamp(-max, max)
 }
@@ -309,7 +313,7 @@ impl OwnColumns {
     }
 }
 
-/// A mask as [`Change::missing`] for this shape.
+/// Turns a mask's column names into the positions that [`Change::missing`] takes.
 fn missing_columns(shape: &Shape, mask: Option<Mask<'_>>, is_part: bool) -> Result<Vec<usize>> {
     let Mask { names, lists_carried } = mask.unwrap_or(Mask { names: "[]", lists_carried: false });
     let names: HashSet<String> = serde_json::from_str(names).map_err(unreadable)?;

@@ -1,4 +1,4 @@
-//! Several segment files into one, a batch of columns at a time.
+//! Merges several segment files into one, a batch of columns at a time.
 
 use arrow_buffer::BooleanBuffer;
 
@@ -33,16 +33,16 @@ impl Piece for FilePiece<'_> {
 /// For each of one table's files, the number of the file into which it can be merged. Usually all have the same.
 pub fn merge_groups(inputs: &[Input]) -> Result<Vec<usize>> {
     let mut headings = Vec::new();
-    let own = inputs.iter().map(|input| &input.reader.heading);
-    own.map(|own| place(&mut headings, &own.table, &own.columns, own.key.clone(), &own.shaping)).collect()
+    inputs.iter().map(|input| place(&mut headings, &input.reader.heading)).collect()
 }
 
-/// The inputs must be of one of [`merge_groups`]. Their row groups are joined while they fit, and never split.
+/// [`merge_groups`] must have given all the inputs the same number. Their row groups are joined while they fit, and
+/// never split.
 pub fn merge(table: &str, inputs: &[Input], limits: WriteLimits, folder: &SpoolFolder) -> Result<Written> {
     let shaping = inputs.first().map(|input| input.reader.heading.shaping.clone()).unwrap_or_default();
     let mut heading = Heading::new(table, &shaping);
     for Input { reader, .. } in inputs {
-        heading.absorb(&reader.heading.columns, reader.heading.key.clone())?;
+        heading.absorb(&reader.heading)?;
     }
     let mut writer = SegmentWriter::new(&heading, limits, folder.file()?)?;
     let mut pieces = Vec::new();

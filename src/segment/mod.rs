@@ -11,15 +11,16 @@ mod reader;
 mod scan;
 mod scratch;
 mod spool;
+mod spool_row;
 mod store;
 mod writer;
 
-pub use self::errors::no_scratch;
+pub use self::errors::check_format;
 pub use self::merge::{Input, merge, merge_groups};
 pub use self::prune::Pruning;
 pub use self::reader::SegmentReader;
 pub use self::scan::{ScanLimits, scan};
-pub use self::scratch::scratch_database;
+pub use self::scratch::ScratchDatabase;
 pub use self::spool::{Spool, SpoolFolder};
 pub use self::store::Store;
 pub use self::writer::{WriteLimits, Written};

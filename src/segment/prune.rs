@@ -4,12 +4,11 @@
 use std::collections::HashSet;
 
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
-use rusqlite::Connection;
 
 use super::columns::{Mask, OwnColumns};
 use super::errors::no_scratch;
 use super::reader::{RowsOfGroup, SegmentReader};
-use super::scratch::scratch_database;
+use super::scratch::ScratchDatabase;
 use crate::model::{Key, Millis, Op, ROW_ID, Result, Shape, Version};
 use crate::policy::archive::prune::{Change, Columns, Fact, KeyPruner, Limits};
 use crate::policy::history::History;
@@ -17,7 +16,7 @@ use crate::policy::history::History;
 pub struct Pruning {
     limits: Limits,
     /// What each change says about its key, to be read back in the order of the keys.
-    facts: Connection,
+    facts: ScratchDatabase,
     /// For each file, a bit for each row.
     kept: Vec<BooleanBufferBuilder>,
     /// The truncates before the cutoff, each with its file's number and its row's.
@@ -25,31 +24,23 @@ pub struct Pruning {
     /// The source positions of partial creates that have no link. The write path takes a delete at the
     /// same position for the other half of a key change.
     unlinked: HashSet<u64>,
-    /// Whether the file that is being added is of a table with no key, or of a journal.
-    has_ids: bool,
 }
 
 impl Pruning {
     pub fn new(cutoff_ms: Millis, horizon_ms: Millis, memory: usize) -> Result<Self> {
-        let facts = scratch_database(memory)?;
-        facts.execute_batch("CREATE TABLE facts (key BLOB, rank INTEGER, fact BLOB)").map_err(no_scratch)?;
+        let facts = ScratchDatabase::new("CREATE TABLE facts (key BLOB, rank INTEGER, fact BLOB)", memory)?;
         let limits = Limits { cutoff_ms, horizon_ms: horizon_ms.min(cutoff_ms), floor: None };
-        Ok(Self {
-            limits,
-            facts,
-            kept: Vec::new(),
-            truncates: Vec::new(),
-            unlinked: HashSet::new(),
-            has_ids: false,
-        })
+        Ok(Self { limits, facts, kept: Vec::new(), truncates: Vec::new(), unlinked: HashSet::new() })
     }
 
     /// Every file of the table must be added, or a delete could go while what it hides stays.
     pub fn add(&mut self, reader: &SegmentReader, history: &History) -> Result<()> {
         let names: Vec<&str> = reader.heading.key.iter().map(String::as_str).collect();
         let file = self.kept.len() as u32;
-        self.has_ids = names == [ROW_ID];
-        let key = names.iter().filter_map(|name| reader.heading.position(name)).collect();
+        // In a journal, or a table whose source has no key, each insert and each delete has an id of its own as its
+        // key. Neither hides the other, so both are kept like whole rows.
+        let has_ids = names == [ROW_ID];
+        let key = reader.heading.key_positions().collect();
         let shape = Shape { columns: reader.heading.columns.clone(), key, ..Shape::default() };
         let mut kept = BooleanBufferBuilder::new(0);
         kept.append_n(reader.group_sizes().sum(), true);
@@ -59,20 +50,23 @@ impl Pruning {
             let own = reader.own_columns(&all)?;
             let key = reader.cells(&all, &reader.key_columns())?;
             for row in 0..rows {
-                if own.op(row)? != Op::Truncate && history.is_void(&shape, own.version(row)) {
-                    kept.set_bit(first + row, own.version(row).timestamp_ms >= self.limits.cutoff_ms);
-                    continue;
+                let version = own.version(row);
+                let is_recent = version.timestamp_ms >= self.limits.cutoff_ms;
+                let place = (file, (first + row) as u32);
+                if own.op(row)? == Op::Truncate {
+                    if !is_recent {
+                        self.truncates.push((place, version));
+                    }
+                } else if history.is_void(&shape, version) {
+                    kept.set_bit(first + row, is_recent);
+                } else {
+                    let respelled = |key: Key| history.respelled_key(&key, &names, version);
+                    let key = respelled(Key::of(key.iter().flatten().map(|cells| cells.value(row))));
+                    let link = own.link(row).map(respelled);
+                    let speaks_for =
+                        if has_ids { Columns::All } else { self.classify(&own, row, &key, link, history)? };
+                    self.add_fact(&key, Fact::Change(Change { place, version, speaks_for }))?;
                 }
-                let key = Key::of(key.iter().flatten().map(|cells| cells.value(row)));
-                let respelled = |key: Key| history.respelled_key(&key, &names, own.version(row));
-                self.add_row(
-                    &own,
-                    row,
-                    &respelled(key),
-                    own.link(row).map(respelled),
-                    history,
-                    (file, (first + row) as u32),
-                )?;
             }
             first += rows;
         }
@@ -80,25 +74,17 @@ impl Pruning {
         Ok(())
     }
 
-    fn add_row(
+    /// Says which columns a change sets. If it is half of a key change, this also records the facts about that.
+    fn classify(
         &mut self,
         own: &OwnColumns,
         row: usize,
         key: &Key,
         link: Option<Key>,
         history: &History,
-        place: (u32, u32),
-    ) -> Result<()> {
+    ) -> Result<Columns> {
         let version = own.version(row);
-        let speaks_for = match (own.op(row)?, own.mask(row), link) {
-            (Op::Truncate, ..) => {
-                if version.timestamp_ms < self.limits.cutoff_ms {
-                    self.truncates.push((place, version));
-                }
-                return Ok(());
-            }
-            // Each row and each removal has a key of its own, and is needed for as long as the other is.
-            _ if self.has_ids => Columns::All,
+        Ok(match (own.op(row)?, own.mask(row), link) {
             (Op::Delete, _, None) if history.has_soft_deletes() => Columns::Some(0),
             (Op::Delete | Op::Evict, _, link) => {
                 if link.is_some() {
@@ -117,32 +103,25 @@ impl Pruning {
                 Columns::Inherits
             }
             (op, Some(Mask { names, lists_carried }), None) => {
-                // After a statement, the same names may mean other columns. An amendment makes no row.
+                // Changes with equal hashes count as setting the same columns. The seed tells apart those with an
+                // alteration between them, after which a name may mean another column, and amendments, which unlike
+                // updates never make a row.
                 let seed = 4 * history.statements_after(version) as u64
                     + 2 * u64::from(op == Op::Amend)
                     + u64::from(lists_carried);
                 Columns::Some(twox_hash::XxHash64::oneshot(seed, names.as_bytes()))
             }
-        };
-        self.add_fact(key, Fact::Change(Change { place, version, speaks_for }))
+        })
     }
 
     fn add_fact(&self, key: &Key, fact: Fact) -> Result<()> {
         let mut buffer = [0; 128];
         let bytes: &[u8] = postcard::to_slice(&fact, &mut buffer).map_err(no_scratch)?;
-        let mut insert =
-            self.facts.prepare_cached("INSERT INTO facts VALUES (?, ?, ?)").map_err(no_scratch)?;
-        insert.execute((key.as_bytes(), fact.rank(), bytes)).map(drop).map_err(no_scratch)
+        self.facts.run("INSERT INTO facts VALUES (?, ?, ?)", (key.as_bytes(), fact.rank(), bytes))
     }
 
     fn each_fact(&self, sql: &str, mut each: impl FnMut(&[u8], Fact) -> Result<()>) -> Result<()> {
-        let mut statement = self.facts.prepare(sql).map_err(no_scratch)?;
-        let mut rows = statement.query([]).map_err(no_scratch)?;
-        while let Some(row) = rows.next().map_err(no_scratch)? {
-            let blob = |at| row.get_ref(at).map_err(no_scratch)?.as_blob().map_err(no_scratch);
-            each(blob(0)?, postcard::from_bytes(blob(1)?).map_err(no_scratch)?)?;
-        }
-        Ok(())
+        self.facts.each_row(sql, [], |row| each(row.blob(0)?, row.decode(1)?))
     }
 
     /// Treats each delete at the position of an unlinked create as the first half of a key change.

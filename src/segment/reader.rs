@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{ArrayRef, BooleanArray};
-use arrow_schema::DataType;
+use arrow_schema::{DataType, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
@@ -16,8 +16,8 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::ParquetStatisticsPolicy;
 
 use super::columns::{HEADING, Heading, OWN, OwnColumns, from_stored};
-use super::errors::{no_scratch, unreadable};
-use crate::model::{Cells, Column, Error, Result, Shaping};
+use super::errors::{check_format, no_scratch, unreadable};
+use crate::model::{Cells, Column, Result, Shaping};
 use crate::policy::archive::manifest::FILE_FORMAT;
 
 pub struct SegmentReader {
@@ -50,10 +50,6 @@ impl RowsOfGroup {
 }
 
 impl SegmentReader {
-    pub fn shaping(&self) -> &Shaping {
-        &self.heading.shaping
-    }
-
     /// Reads only the metadata. It refuses a file of a newer format.
     pub fn open(file: File) -> Result<Self> {
         let options = ArrowReaderOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
@@ -63,19 +59,14 @@ impl SegmentReader {
             pairs.find(|pair| pair.key == HEADING).and_then(|pair| pair.value.as_deref()).unwrap_or_default();
         let json: serde_json::Value =
             serde_json::from_str(text).map_err(|_| unreadable("Freshet did not write it"))?;
-        if let Some(format) = json["format"].as_u64().filter(|format| *format > FILE_FORMAT.into()) {
-            let cause =
-                format!("the segment file has format {format}, and this release reads up to {FILE_FORMAT}");
-            return Err(Error::conflict(cause, "Run the newer release of Freshet that wrote it"));
-        }
-        let positions = metadata
-            .schema()
-            .fields()
-            .iter()
-            .enumerate()
-            .map(|(at, field)| (field.name().clone(), at))
-            .collect();
+        check_format(&json, "the segment file", FILE_FORMAT)?;
+        let fields = metadata.schema().fields().iter().enumerate();
+        let positions = fields.map(|(at, field)| (field.name().clone(), at)).collect();
         Ok(Self { heading: serde_json::from_value(json).map_err(unreadable)?, file, metadata, positions })
+    }
+
+    pub fn shaping(&self) -> &Shaping {
+        &self.heading.shaping
     }
 
     /// How many rows each row group has.
@@ -112,18 +103,14 @@ impl SegmentReader {
 
     pub(super) fn own_columns(&self, rows: &RowsOfGroup) -> Result<OwnColumns> {
         let mut own = self.cells(rows, &OWN[..])?;
-        // The last may be absent.
+        // Older files lack the last one, `_freshet_source`.
         own.pop_if(|last| last.is_none());
         let own = own.into_iter().collect::<Option<_>>();
         own.map(OwnColumns).ok_or_else(|| unreadable("it lacks Freshet's own columns"))
     }
 
     pub(super) fn key_columns(&self) -> Vec<Column> {
-        self.heading
-            .key
-            .iter()
-            .filter_map(|name| Some(self.heading.columns[self.heading.position(name)?].clone()))
-            .collect()
+        self.heading.key_positions().map(|at| self.heading.columns[at].clone()).collect()
     }
 }
 
@@ -135,9 +122,10 @@ fn physical(array: &ArrayRef) -> ArrayRef {
                 .as_primitive::<Date32Type>()
                 .unary::<_, Int64Type>(|days| from_stored(days.into(), i32::MAX.into())),
         ),
-        _ => match array.as_primitive_opt::<TimestampMicrosecondType>() {
-            Some(times) => Arc::new(times.unary::<_, Int64Type>(|micros| from_stored(micros, i64::MAX))),
-            None => array.clone(),
-        },
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            let times = array.as_primitive::<TimestampMicrosecondType>();
+            Arc::new(times.unary::<_, Int64Type>(|micros| from_stored(micros, i64::MAX)))
+        }
+        _ => array.clone(),
     }
 }

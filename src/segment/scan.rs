@@ -1,4 +1,4 @@
-//! The scan parser: a segment file back into tablets, as wide as memory allows.
+//! Reads a segment file back into tablets, each with as many rows and columns as memory allows.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use super::columns::{OwnColumns, fixed_bytes};
 use super::reader::{RowsOfGroup, SegmentReader};
 use crate::model::{Cells, CellsBuilder, Column, Op, Result, Shape, Tablet, Value};
 
-/// Fewer rows than this are not worth a pass over every column chunk.
+/// Each tablet costs a pass over every column chunk. If fewer whole rows than this fit in one, it is cheaper to split
+/// this many rows into groups of columns.
 const NARROW_ROWS: usize = 8;
 /// Each column that is being read holds a page and a decompressor.
 const COLUMNS_AT_ONCE: usize = 16;
@@ -35,7 +36,8 @@ pub fn scan(
     let key = reader.key_columns();
     let table = &Shape { shaping: reader.heading.shaping.clone(), ..table.clone() };
     let whole = shape(table, reader.heading.columns.clone(), &key);
-    // Each group would count as a row of its own where there is no key, and would revive a softly deleted row.
+    // A table with one of Freshet's own columns is not split. If it has no key, each group of columns would count as
+    // a row, and if its deletes are soft, a group would revive a deleted row.
     let may_split = !table.columns.iter().chain(&key).any(Column::is_own);
     let mut scanner = Scanner { reader, table, limits, whole, key, may_split, emit };
     for (group, rows) in reader.group_sizes().enumerate() {
@@ -89,15 +91,14 @@ impl Scanner<'_> {
         // A row that inherits values from another key cannot be split, and large values gain nothing by it.
         let narrow = candidates.clone().take(NARROW_ROWS).take_while(|&row| own.link(row).is_none()).count();
         let whole = within(fixed);
-        let is_split = self.may_split && whole < narrow && within(0) >= narrow;
-        let rows = first..first + if is_split { narrow } else { whole.max(1) };
-        if is_split {
-            self.emit_groups(own, group, rows.clone())?;
-        } else {
-            let columns = self.read(&RowsOfGroup::range(group, rows.clone()), &self.whole.columns)?;
-            (self.emit)(own.tablet(rows.clone(), self.whole.clone(), columns, false)?)?;
+        if self.may_split && whole < narrow && within(0) >= narrow {
+            self.emit_groups(own, group, first..first + narrow)?;
+            return Ok(first + narrow);
         }
-        Ok(rows.end)
+        let end = first + whole.max(1);
+        let columns = self.read(&RowsOfGroup::range(group, first..end), &self.whole.columns)?;
+        (self.emit)(own.tablet(first..end, self.whole.clone(), columns, false)?)?;
+        Ok(end)
     }
 
     /// Emits these rows several times, each time with the key and as many other columns as fit.
@@ -112,14 +113,8 @@ impl Scanner<'_> {
         // The target's columns that the file lacks are NULL, and some group has to say so.
         let absent =
             self.table.columns.iter().filter(|column| self.reader.heading.position(&column.name).is_none());
-        let others: Vec<Column> = self
-            .whole
-            .columns
-            .iter()
-            .chain(absent)
-            .filter(|column| !self.key.contains(column))
-            .cloned()
-            .collect();
+        let all = self.whole.columns.iter().chain(absent);
+        let others: Vec<Column> = all.filter(|column| !self.key.contains(column)).cloned().collect();
         let mut pending = only_key.clone();
         for batch in others.chunks(COLUMNS_AT_ONCE) {
             for (column, array) in batch.iter().zip(self.read(&selection, batch)?) {

@@ -41,11 +41,8 @@ fn file(tablets: &[Tablet]) -> std::fs::File {
     let folder = SpoolFolder::new().unwrap();
     let mut spool = folder.spool().unwrap();
     spool.push_all(tablets).unwrap();
-    spool
-        .encode(WriteLimits { group_bytes: 2000, batch_columns: 3 }, &folder, &|tablet| vec![tablet])
-        .unwrap()[0]
-        .open()
-        .unwrap()
+    let limits = WriteLimits { group_bytes: 2000, batch_columns: 3 };
+    spool.encode(limits, &folder, &|tablet| vec![tablet]).unwrap()[0].open().unwrap()
 }
 
 fn merged(files: Vec<std::fs::File>) -> SegmentReader {

@@ -9,14 +9,14 @@ mod table;
 
 use itertools::Itertools;
 
-use self::database::Database;
+use self::database::{Database, EachRow, text_of, text_rows};
 pub use self::table::{Description, SourceColumn, SourceTable};
 use crate::config::SourceUrl;
-use crate::model::{Error, Millis, Result, Value};
+use crate::model::{ColumnType, Error, Millis, Result, Value};
 
 pub struct Source {
     db: Box<dyn Database>,
-    /// For errors. It has no credentials.
+    /// The URL without its credentials, for errors.
     place: String,
 }
 
@@ -31,8 +31,6 @@ pub struct Reading<'a> {
 
 /// Where a page ends: a literal for each column that the rows are ordered by.
 pub struct Cursor(Vec<String>);
-
-type EachRow<'a> = dyn FnMut(Vec<Value<'static>>) -> Result<()> + 'a;
 
 impl Source {
     pub fn connect(url: &SourceUrl) -> Result<Self> {
@@ -50,9 +48,12 @@ impl Source {
         self.db.describe().map_err(|error| error.at(&self.place))
     }
 
-    /// By its own clock, unless it no longer answers. Whatever a query has seen was committed before this.
+    /// The time by the source's clock, or `None` if it no longer answers. Whatever an earlier query has seen was
+    /// committed before this time.
     pub fn now_ms(&mut self) -> Option<Millis> {
-        self.db.rows(self.db.now_sql()).ok()?.first()?[0].parse().ok()
+        let sql = self.db.now_sql();
+        let [now] = text_rows(&mut *self.db, sql).ok()?.pop()?;
+        now.parse().ok()
     }
 
     /// Visits the next rows in the source's own order. Returns where the page ends, or `None` if it is the last.
@@ -64,11 +65,7 @@ impl Source {
         each: &mut EachRow<'_>,
     ) -> Result<Option<Cursor>> {
         let Reading { table, columns, key } = reading;
-        let order = table
-            .unique_keys
-            .first()
-            .filter(|_| table.has_primary_key)
-            .map_or(&columns[..key], Vec::as_slice);
+        let order = table.primary_key().unwrap_or(&columns[..key]);
         let order: Vec<&SourceColumn> = order.iter().map(|&at| &table.columns[at]).collect();
         let names: Vec<&str> = order.iter().map(|column| column.quoted.as_str()).collect();
         let sql = format!(
@@ -84,7 +81,7 @@ impl Source {
         self.stream(&sql, &mut |mut row| {
             left -= 1;
             if left == 0 {
-                end = Some(Cursor(row[columns.len()..].iter().map(database::text_of).collect()));
+                end = Some(Cursor(row[columns.len()..].iter().map(text_of).collect()));
             }
             row.truncate(columns.len());
             each(reading.typed(row)?)
@@ -92,7 +89,7 @@ impl Source {
         Ok(end)
     }
 
-    /// Visits the rows that have these keys, in no order. Its collation may find others too.
+    /// Visits the rows that have these keys, in no order. The source's collation may match other rows too.
     pub fn look_up(
         &mut self,
         reading: Reading<'_>,
@@ -105,10 +102,8 @@ impl Source {
         let columns: Vec<&SourceColumn> =
             reading.columns[..reading.key].iter().map(|&at| &reading.table.columns[at]).collect();
         let tuple = |key: &Vec<Value<'_>>| {
-            format!(
-                "({})",
-                key.iter().zip(&columns).map(|(value, column)| self.db.literal(column, value)).join(", ")
-            )
+            let types = columns.iter().map(|column| column.ty.as_ref().unwrap_or(&ColumnType::Text));
+            format!("({})", types.zip(key).map(|(ty, value)| self.db.literal(ty, value)).join(", "))
         };
         let sql = format!(
             "SELECT {} FROM {} WHERE ({}) IN ({})",
@@ -120,6 +115,7 @@ impl Source {
         self.stream(&sql, &mut |row| each(reading.typed(row)?))
     }
 
+    /// Adds the source's URL to the source's errors, but not to those of `each`.
     fn stream(&mut self, sql: &str, each: &mut EachRow<'_>) -> Result<()> {
         let mut is_own_error = true;
         let result = self.db.stream(sql, &mut |row| each(row).inspect_err(|_| is_own_error = false));

@@ -8,12 +8,12 @@ use mysql::prelude::Queryable;
 use mysql::{Conn, DriverError, OptsBuilder, SslOpts};
 use tokio_postgres::config::SslMode;
 
-use super::database::Database;
+use super::database::{Database, EachRow, text_rows};
 use super::table::{Description, SourceColumn, SourceTable};
 use crate::config::{PostgresUrl, Verify};
 use crate::model::{ColumnType, Error, Result, Value};
 
-/// Those of the URL's database, or else of every database.
+/// Selects the tables of the URL's database, or those of every database if the URL names none.
 const IS_WANTED: &str = "table_schema = coalesce(database(), table_schema)
     AND table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')";
 
@@ -74,65 +74,70 @@ fn classify(error: mysql::Error) -> Error {
 
 impl Database for Mysql {
     fn describe(&mut self) -> Result<Description> {
-        let mut tables: BTreeMap<[String; 2], SourceTable> = BTreeMap::new();
-        let name_in = |row: &[String]| [row[0].clone(), row[1].clone()];
-        let mut ask = |cells: &str, view: &str, rest: &str| {
-            self.rows(&format!(
-                "SELECT table_schema, table_name, {cells} FROM {view} WHERE {IS_WANTED} {rest}"
-            ))
+        let query = |cells: &str, view: &str, rest: &str| {
+            format!("SELECT table_schema, table_name, {cells} FROM {view} WHERE {IS_WANTED} {rest}")
         };
-        for row in ask("table_rows", "information_schema.tables", "AND table_type = 'BASE TABLE'")? {
+        let mut tables: BTreeMap<[String; 2], SourceTable> = BTreeMap::new();
+        let sql = query("table_rows", "information_schema.tables", "AND table_type = 'BASE TABLE'");
+        for [database, name, rows] in text_rows(self, &sql)? {
             let table = SourceTable {
-                database: row[0].clone(),
-                name: row[1].clone(),
-                from: format!("{}.{} AS t", quote(&row[0]), quote(&row[1])),
-                estimated_rows: row[2].parse().unwrap_or(0),
+                database: database.clone(),
+                name: name.clone(),
+                from: format!("{}.{} AS t", quote(&database), quote(&name)),
+                estimated_rows: rows.parse().unwrap_or(0),
                 expects_topic: true,
                 ..SourceTable::default()
             };
-            tables.insert(name_in(&row), table);
+            tables.insert([database, name], table);
         }
-        let cells = "column_name, column_type, data_type, numeric_precision, is_nullable";
-        for row in ask(cells, "information_schema.columns", "ORDER BY ordinal_position")? {
-            tables.entry(name_in(&row)).and_modify(|table| table.columns.push(column(&row[2..])));
-        }
-        let keys = ask(
-            "index_name, column_name",
-            "information_schema.statistics",
-            "AND non_unique = 0 ORDER BY seq_in_index",
-        )?;
-        for ((name, index), key) in keys.iter().into_group_map_by(|row| (name_in(row), &row[2])) {
-            tables
-                .entry(name)
-                .and_modify(|table| table.add_key(key.iter().map(|row| &*row[3]), index == "PRIMARY"));
-        }
-        let references = "(SELECT constraint_schema AS table_schema, r.* FROM information_schema.referential_constraints r) AS r";
-        let cascades =
-            ask("constraint_name", references, "AND concat(update_rule, delete_rule) REGEXP 'CASCADE|SET'")?;
 
-        let rows = self.rows("SHOW GLOBAL VARIABLES")?;
-        let variables: BTreeMap<String, String> =
-            rows.iter().map(|row| (row[0].clone(), row[1].clone())).collect();
+        let cells = "column_name, column_type, data_type, numeric_precision, is_nullable";
+        let sql = query(cells, "information_schema.columns", "ORDER BY ordinal_position");
+        for [database, name, cells @ ..] in text_rows::<7>(self, &sql)? {
+            tables.entry([database, name]).and_modify(|table| table.columns.push(column(cells)));
+        }
+
+        let unique = "AND non_unique = 0 ORDER BY seq_in_index";
+        let sql = query("index_name, column_name", "information_schema.statistics", unique);
+        let keys = text_rows(self, &sql)?
+            .into_iter()
+            .map(|[database, name, index, column]| ([database, name, index], column));
+        for ([database, name, index], key) in keys.into_group_map() {
+            let key = key.iter().map(String::as_str);
+            tables.entry([database, name]).and_modify(|table| table.add_key(key, index == "PRIMARY"));
+        }
+
+        let references = "(SELECT constraint_schema AS table_schema, r.* FROM information_schema.referential_constraints r) AS r";
+        let sql =
+            query("constraint_name", references, "AND concat(update_rule, delete_rule) REGEXP 'CASCADE|SET'");
+        let cascades = text_rows(self, &sql)?;
+        let variables: BTreeMap<String, String> = text_rows(self, "SHOW GLOBAL VARIABLES")?
+            .into_iter()
+            .map(|[name, value]| (name, value))
+            .collect();
         let is_on = |name: &str| variables.get(name).map(|value| value == "ON");
         // Where this variable exists and is off, the server itself acts on foreign keys, and logs what it does.
-        for row in cascades.iter().filter(|_| is_on("innodb_native_foreign_keys") != Some(false)) {
-            let hazard = Error::conflict(
-                format!(
-                    "foreign key {} cascades, and MySQL does not log the rows that it changes so",
-                    row[2]
-                ),
-                "Have the application change those rows itself, or repair from time to time",
-            );
-            tables.entry(name_in(row)).and_modify(|table| table.hazards.push(hazard));
+        if is_on("innodb_native_foreign_keys") != Some(false) {
+            for [database, name, key] in cascades {
+                let hazard = Error::conflict(
+                    format!("foreign key {key} cascades, and MySQL does not log the rows that it changes so"),
+                    "Have the application change those rows itself, or repair from time to time",
+                );
+                tables.entry([database, name]).and_modify(|table| table.hazards.push(hazard));
+            }
         }
+        let hazards = SETTINGS.into_iter().filter_map(|(name, wanted, harm)| {
+            let found = variables.get(name).filter(|found| *found != wanted)?;
+            Some(Error::conflict(format!("{name} is {found}, so {harm}"), format!("Set it to '{wanted}'")))
+        });
         Ok(Description {
             tables: tables.into_values().collect(),
-            hazards: SETTINGS.into_iter().filter_map(|setting| hazard(&variables, setting)).collect(),
+            hazards: hazards.collect(),
             is_replica: is_on("read_only") == Some(true),
         })
     }
 
-    fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Vec<Value<'static>>) -> Result<()>) -> Result<()> {
+    fn stream(&mut self, sql: &str, each: &mut EachRow<'_>) -> Result<()> {
         let cell = |value: mysql::Value| match value {
             mysql::Value::Bytes(bytes) => Value::Bytes(bytes.into()),
             // A query that is sent as text gives only bytes and NULL.
@@ -148,8 +153,7 @@ impl Database for Mysql {
         "SELECT CAST(ceil(unix_timestamp(now(6)) * 1000) AS SIGNED)"
     }
 
-    fn literal(&self, column: &SourceColumn, value: &Value<'_>) -> String {
-        let ty = column.ty.as_ref().unwrap_or(&ColumnType::Text);
+    fn literal(&self, ty: &ColumnType, value: &Value<'_>) -> String {
         match (ty, ty.readable(value.borrowed())) {
             (_, Value::Null) => "NULL".to_owned(),
             (_, Value::Bool(flag)) => u8::from(flag).to_string(),
@@ -167,7 +171,7 @@ impl Database for Mysql {
         }
     }
 
-    /// MySQL would read the whole index for a comparison of two rows.
+    /// This spells the comparison out, since MySQL would read the whole index for `(a, b) > (1, 2)`.
     fn is_after(&self, columns: &[&str], literals: &[String]) -> String {
         let first_differs_at = |at: usize| {
             let equal = (0..at).map(|before| format!("{} = {}", columns[before], literals[before]));
@@ -177,26 +181,21 @@ impl Database for Mysql {
     }
 }
 
-fn hazard(variables: &BTreeMap<String, String>, (name, wanted, harm): (&str, &str, &str)) -> Option<Error> {
-    let found = variables.get(name).filter(|found| *found != wanted)?;
-    Some(Error::conflict(format!("{name} is {found}, so {harm}"), format!("Set it to '{wanted}'")))
-}
-
 fn quote(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
-/// From its name, its whole type, the name of its type, its precision, and whether it is nullable.
-fn column(row: &[String]) -> SourceColumn {
+fn column([name, sql_type, base, precision, is_nullable]: [String; 5]) -> SourceColumn {
     use ColumnType::*;
-    let (quoted, base) = (format!("t.{}", quote(&row[0])), &*row[2]);
+    let quoted = format!("t.{}", quote(&name));
+    let base = base.as_str();
     let ty = match base {
-        "bigint" if row[1].contains("unsigned") => Some(Decimal),
+        "bigint" if sql_type.contains("unsigned") => Some(Decimal),
         "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" => Some(Int64),
         "decimal" => Some(Decimal),
         "float" => Some(Float32),
         "double" => Some(Float64),
-        "bit" if row[3] == "1" => Some(Boolean),
+        "bit" if precision == "1" => Some(Boolean),
         "bit" => Some(Bits),
         "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set" => Some(Text),
         "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => Some(Bytes),
@@ -210,11 +209,11 @@ fn column(row: &[String]) -> SourceColumn {
     };
     // Adding zero takes off the padding of ZEROFILL, and gives the number by which an enum or a set is sorted.
     let number = format!("{quoted} + 0");
-    let bits = format!("lpad(bin({quoted}), {}, '0')", row[3].parse().unwrap_or(64));
+    let bits = format!("lpad(bin({quoted}), {}, '0')", precision.parse().unwrap_or(64));
     let has_zero_dates = matches!(ty, Some(Date | Timestamp | TimestampTz));
     SourceColumn {
-        name: row[0].clone(),
-        sql_type: row[1].clone(),
+        name,
+        sql_type,
         as_value: match (base, &ty) {
             ("bit", _) => bits.clone(),
             // By itself a float is printed with only six digits.
@@ -230,7 +229,7 @@ fn column(row: &[String]) -> SourceColumn {
             _ => format!("quote({quoted})"),
         },
         has_zero_dates,
-        has_epoch_for_null: has_zero_dates && row[4] == "NO",
+        has_epoch_for_null: has_zero_dates && is_nullable == "NO",
         ty: ty.ok_or("Freshet does not read its type from a source"),
         ignored_endings: &[],
         loses_large_values: false,

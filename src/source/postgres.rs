@@ -1,9 +1,10 @@
 //! PostgreSQL as a source.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::database::Database;
+use itertools::Itertools;
+
+use super::database::{Database, EachRow, text_rows};
 use super::table::{Description, SourceColumn, SourceTable};
 use crate::config::PostgresUrl;
 use crate::index::PostgresReader;
@@ -12,7 +13,7 @@ use crate::model::{ColumnType, Error, Result, Value};
 /// Long enough for a migration's lock.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A table that has Freshet's column is a mirror, whatever database it is in.
+/// This leaves out the tables that have `_freshet_version`, since those are mirrors and not sources.
 const TABLES: &str = "
     WITH published AS MATERIALIZED (SELECT DISTINCT format('%I.%I', schemaname, tablename) AS name FROM pg_publication_tables)
     SELECT c.oid::text, current_database()::text, nspname::text, relname::text, format('%I.%I', nspname, relname),
@@ -60,6 +61,11 @@ const HAZARDS: &str = "
         format('Run `ALTER PUBLICATION %I SET (publish = ''insert, update, delete, truncate'')`', pubname)
     FROM pg_publication WHERE NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate)";
 
+// The rows of `TABLES`, `COLUMNS` and `KEYS`. Each begins with its table's oid.
+type TableRow = [String; 13];
+type ColumnRow = [String; 9];
+type KeyRow = [String; 4];
+
 pub struct Postgres(PostgresReader);
 
 impl Postgres {
@@ -68,7 +74,7 @@ impl Postgres {
     }
 }
 
-/// The index's remedies speak of its own URL, and of writing.
+/// Replaces the remedy. The client is shared with the index, so its own remedies speak of `index.url` and of writing.
 fn of_source(error: Error) -> Error {
     let remedy = "Check the URL after --source, and that its user may SELECT every row of the tables";
     Error { remedy: remedy.into(), ..error }
@@ -76,30 +82,25 @@ fn of_source(error: Error) -> Error {
 
 impl Database for Postgres {
     fn describe(&mut self) -> Result<Description> {
-        let rows = self.rows(TABLES)?;
-        let listed: Vec<Listed<'_>> = rows.iter().map(|row| Listed::of(row)).collect();
-        let mut tables: BTreeMap<&str, SourceTable> = listed.iter().map(|it| (it.id, it.table())).collect();
-        for row in self.rows(COLUMNS)? {
-            if let Some(table) = tables.get_mut(&*row[0]) {
-                table.columns.push(column(&row));
-            }
-        }
-        for key in self.rows(KEYS)?.chunk_by(|a, b| a[1] == b[1]) {
-            if let Some(table) = tables.get_mut(&*key[0][0]) {
-                table.add_key(key.iter().map(|row| &*row[3]), key[0][2] == "true");
-            }
-        }
-        for it in &listed {
-            tables.entry(it.id).and_modify(|table| find_hazards(table, it));
-        }
+        let mut listed: Vec<TableRow> = text_rows(self, TABLES)?;
+        listed.sort();
+        let mut columns =
+            text_rows(self, COLUMNS)?.into_iter().into_group_map_by(|row: &ColumnRow| row[0].clone());
+        let mut keys = text_rows(self, KEYS)?.into_iter().into_group_map_by(|row: &KeyRow| row[0].clone());
+        let tables = listed.into_iter().map(|row| {
+            let columns = columns.remove(&row[0]).unwrap_or_default();
+            let keys = keys.remove(&row[0]).unwrap_or_default();
+            table(row, columns, &keys)
+        });
+        let hazards = text_rows(self, HAZARDS)?.into_iter();
         Ok(Description {
-            tables: tables.into_values().collect(),
-            hazards: self.rows(HAZARDS)?.iter().map(|row| Error::conflict(&row[0], &row[1])).collect(),
-            is_replica: !self.rows("SELECT true WHERE pg_is_in_recovery()")?.is_empty(),
+            tables: tables.collect(),
+            hazards: hazards.map(|[cause, remedy]| Error::conflict(cause, remedy)).collect(),
+            is_replica: !text_rows::<1>(self, "SELECT true WHERE pg_is_in_recovery()")?.is_empty(),
         })
     }
 
-    fn stream(&mut self, sql: &str, each: &mut dyn FnMut(Vec<Value<'static>>) -> Result<()>) -> Result<()> {
+    fn stream(&mut self, sql: &str, each: &mut EachRow<'_>) -> Result<()> {
         let mut is_own_error = true;
         let result = self.0.stream(sql, &mut |row| each(row).inspect_err(|_| is_own_error = false));
         result.map_err(|error| if is_own_error { of_source(error) } else { error })
@@ -109,8 +110,8 @@ impl Database for Postgres {
         "SELECT ceil(extract(epoch FROM clock_timestamp()) * 1000)::int8"
     }
 
-    fn literal(&self, column: &SourceColumn, value: &Value<'_>) -> String {
-        PostgresReader::literal(column.ty.as_ref().unwrap_or(&ColumnType::Text), value.borrowed())
+    fn literal(&self, ty: &ColumnType, value: &Value<'_>) -> String {
+        PostgresReader::literal(ty, value.borrowed())
     }
 
     fn is_after(&self, columns: &[&str], literals: &[String]) -> String {
@@ -118,72 +119,35 @@ impl Database for Postgres {
     }
 }
 
-/// A row of [`TABLES`], in its order.
-struct Listed<'a> {
-    id: &'a str,
-    database: &'a str,
-    schema: &'a str,
-    name: &'a str,
-    quoted: &'a str,
-    is_partitioned: bool,
-    replica_identity: &'a str,
-    is_unlogged: bool,
-    estimated_rows: u64,
-    is_published: bool,
-    /// Whether any table is published.
-    has_publication: bool,
-    is_under_published: bool,
-    may_have_rows: bool,
-}
-
-impl<'a> Listed<'a> {
-    fn of(row: &'a [String]) -> Self {
-        let mut cells = row.iter().map(String::as_str);
-        let mut next = || cells.next().unwrap_or_default();
-        Self {
-            id: next(),
-            database: next(),
-            schema: next(),
-            name: next(),
-            quoted: next(),
-            is_partitioned: next() == "p",
-            replica_identity: next(),
-            is_unlogged: next() == "u",
-            estimated_rows: next().parse().unwrap_or(0),
-            is_published: next() == "true",
-            has_publication: next() == "true",
-            is_under_published: next() == "true",
-            may_have_rows: next() == "true",
-        }
+fn table(row: TableRow, columns: Vec<ColumnRow>, keys: &[KeyRow]) -> SourceTable {
+    let [_, database, schema, name, quoted, kind, identity, persistence, estimated_rows, flags @ ..] = row;
+    // `has_publication` says whether any table is published, and `is_under_published` whether an ancestor is.
+    let [is_published, has_publication, is_under_published, may_have_rows] = flags.map(|flag| flag == "true");
+    let is_partitioned = kind == "p";
+    let mut table = SourceTable {
+        database,
+        schema,
+        name,
+        // The tables that inherit from this one have topics of their own.
+        from: format!("{}{quoted} AS t", if is_partitioned { "" } else { "ONLY " }),
+        columns: columns.into_iter().map(|row| column(row, &identity)).collect(),
+        estimated_rows: estimated_rows.parse().unwrap_or(0),
+        is_partitioned,
+        expects_topic: may_have_rows && !is_under_published && (is_published || !is_partitioned),
+        ..SourceTable::default()
+    };
+    for key in keys.chunk_by(|[_, index, ..], [_, next_index, ..]| index == next_index) {
+        let [_, _, is_primary, _] = &key[0];
+        table.add_key(key.iter().map(|[.., column]| column.as_str()), is_primary == "true");
     }
 
-    fn table(&self) -> SourceTable {
-        SourceTable {
-            database: self.database.to_owned(),
-            schema: self.schema.to_owned(),
-            name: self.name.to_owned(),
-            // The tables that inherit from it have topics of their own.
-            from: format!("{}{} AS t", if self.is_partitioned { "" } else { "ONLY " }, self.quoted),
-            estimated_rows: self.estimated_rows,
-            is_partitioned: self.is_partitioned,
-            expects_topic: self.may_have_rows
-                && !self.is_under_published
-                && (self.is_published || !self.is_partitioned),
-            ..SourceTable::default()
-        }
-    }
-}
-
-fn find_hazards(table: &mut SourceTable, listed: &Listed<'_>) {
-    let Listed { quoted: name, replica_identity: identity, is_published, has_publication, .. } = *listed;
-    let full = format!("Run `ALTER TABLE {name} REPLICA IDENTITY FULL` there");
     let mut warn = |cause: &str, remedy: &str| table.hazards.push(Error::conflict(cause, remedy));
-    if listed.is_unlogged {
+    if persistence == "u" {
         warn(
             "it is unlogged, so its changes are not captured",
-            &format!("Run `ALTER TABLE {name} SET LOGGED` there"),
+            &format!("Run `ALTER TABLE {quoted} SET LOGGED` there"),
         );
-    } else if table.is_partitioned && !is_published {
+    } else if is_partitioned && !is_published {
         warn(
             "it is partitioned, and its changes come under its partitions' names, so its own topic has had only a snapshot",
             "Set publish_via_partition_root on the publication. Or leave it out with table.exclude.list, and read the \
@@ -196,19 +160,20 @@ fn find_hazards(table: &mut SourceTable, listed: &Listed<'_>) {
         );
     }
     if identity == "n" || (identity == "d" && !table.has_primary_key) {
-        warn("it has no replica identity, so its updates and deletes cannot be captured", &full);
+        let remedy = format!("Run `ALTER TABLE {quoted} REPLICA IDENTITY FULL` there");
+        warn("it has no replica identity, so its updates and deletes cannot be captured", &remedy);
     }
-    for column in &mut table.columns {
-        column.loses_large_values &= identity != "f";
-    }
+    table
 }
 
-/// From a row of [`COLUMNS`].
-fn column(row: &[String]) -> SourceColumn {
+fn column(row: ColumnRow, replica_identity: &str) -> SourceColumn {
     use ColumnType::*;
-    let (quoted, base) = (format!("t.{}", row[2]), &*row[4]);
-    let [is_array, is_generated, may_read] = [6, 7, 8].map(|at| row[at] == "true");
+    let [_, name, quoted, sql_type, base, modifier, flags @ ..] = row;
+    let [is_array, is_generated, may_read] = flags.map(|flag| flag == "true");
+    let quoted = format!("t.{quoted}");
+    let base = base.as_str();
     let ty = match base {
+        "money" | "hstore" | "inet" | "bpchar" if is_array => None,
         "bool" => Some(Boolean),
         "int2" => Some(Int16),
         "int4" => Some(Int32),
@@ -220,7 +185,7 @@ fn column(row: &[String]) -> SourceColumn {
         | "tsvector" | "inet" | "cidr" | "macaddr" | "macaddr8" | "int4range" | "int8range" | "numrange"
         | "daterange" | "tsrange" => Some(Text),
         "bytea" => Some(Bytes),
-        "bit" if row[5] == "1" => Some(Boolean),
+        "bit" if modifier == "1" => Some(Boolean),
         "bit" | "varbit" => Some(Bits),
         "uuid" => Some(Uuid),
         "json" | "jsonb" | "hstore" => Some(Json),
@@ -232,12 +197,11 @@ fn column(row: &[String]) -> SourceColumn {
         "interval" => Some(Interval),
         _ => None,
     };
-    let ty = ty.filter(|_| !(is_array && ["money", "hstore", "inet", "bpchar"].contains(&base)));
     let as_value = match (base, &ty) {
         _ if is_array => format!("to_jsonb({quoted}::text[])::text"),
         ("money", _) => format!("{quoted}::numeric::text"),
         ("hstore", _) => format!("to_jsonb({quoted})::text"),
-        // A cast would take the spaces off the one, and add a mask to the other.
+        // A cast to text would take the trailing spaces off a `bpchar`, and add a netmask to an `inet`.
         ("bpchar" | "inet", _) => format!("CASE WHEN {quoted} IS NOT NULL THEN concat({quoted}) END"),
         (_, Some(Int16 | Int32 | Int64)) => format!("{quoted}::int8"),
         ("bool" | "float8" | "bytea" | "date" | "timestamp" | "timestamptz", _) => {
@@ -247,9 +211,11 @@ fn column(row: &[String]) -> SourceColumn {
     };
     let has_placeholder =
         ["text", "varchar", "json", "jsonb", "uuid", "int4", "int8", "date", "bytea"].contains(&base);
+    let lacks_placeholder =
+        (is_array && !has_placeholder) || ["geometry", "geography", "sparsevec"].contains(&base);
     SourceColumn {
-        name: row[1].clone(),
-        sql_type: row[3].clone(),
+        name,
+        sql_type,
         ty: match ty {
             _ if !may_read => Err("this user may not read it"),
             _ if is_generated => Err("it is generated, and PostgreSQL's changes do not carry it"),
@@ -262,12 +228,11 @@ fn column(row: &[String]) -> SourceColumn {
             "inet" => &["/32", "/128"],
             _ => &[],
         },
-        loses_large_values: (is_array && !has_placeholder)
-            || ["geometry", "geography", "sparsevec"].contains(&base),
+        loses_large_values: lacks_placeholder && replica_identity != "f",
         has_zero_dates: false,
         has_epoch_for_null: false,
         as_value,
-        // A label that the type does not have would be an error.
+        // Comparing an enum with a label that it lacks would be an error.
         as_key: if base == "enum" { format!("{quoted}::text") } else { quoted.clone() },
         as_literal: format!("quote_literal({quoted})"),
         quoted,

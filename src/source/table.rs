@@ -6,9 +6,9 @@ use crate::model::{ColumnType, Error, Origin, Value};
 
 pub struct Description {
     pub tables: Vec<SourceTable>,
-    /// The settings of the whole database that will cost changes.
+    /// The settings of the whole database that keep some changes from being captured.
     pub hazards: Vec<Error>,
-    /// Its rows may be older than the changes that have been captured.
+    /// A replica's rows may be older than the changes that have been captured.
     pub is_replica: bool,
 }
 
@@ -23,12 +23,12 @@ pub struct SourceTable {
     pub columns: Vec<SourceColumn>,
     /// Positions in `columns`. Any primary key comes first.
     pub unique_keys: Vec<Vec<usize>>,
-    pub has_primary_key: bool,
+    pub(super) has_primary_key: bool,
     pub estimated_rows: u64,
     pub is_partitioned: bool,
     /// Whether a connector that captured it would have sent changes under its own name.
     pub expects_topic: bool,
-    /// Its settings that will cost changes.
+    /// The table's settings that keep some changes from being captured.
     pub hazards: Vec<Error>,
 }
 
@@ -40,17 +40,18 @@ pub struct SourceColumn {
     pub ty: Result<ColumnType, &'static str>,
     /// Endings that make no difference to a value, such as a `char(n)`'s spaces.
     pub ignored_endings: &'static [&'static str],
-    /// Debezium sends NULL for an unchanged large value of it, unless the table's replica identity is full.
+    /// Debezium sends NULL for an unchanged large value in this column, unless the table's replica identity is full.
     pub loses_large_values: bool,
     /// MySQL can hold a date that no calendar has, which is NULL in the index.
     pub(super) has_zero_dates: bool,
     /// In a required column, Debezium sends the start of 1970 for such a date.
     pub has_epoch_for_null: bool,
     pub(super) quoted: String,
-    /// Three expressions for it: as [`Self::read`] takes it, as a lookup compares it, and as the text of a literal
-    /// that sorts as it does.
+    /// The SQL expression whose result [`Self::read`] takes.
     pub(super) as_value: String,
+    /// The expression that a lookup compares with a key's value.
     pub(super) as_key: String,
+    /// An expression that gives the value as the text of a SQL literal, after which the next page can start.
     pub(super) as_literal: String,
 }
 
@@ -69,7 +70,11 @@ impl SourceTable {
         }
     }
 
-    /// With its database.
+    pub fn primary_key(&self) -> Option<&[usize]> {
+        self.has_primary_key.then(|| self.unique_keys[0].as_slice())
+    }
+
+    /// The table's full name, which begins with its database.
     pub fn path(&self) -> String {
         if self.schema.is_empty() { self.to_string() } else { format!("{}.{self}", self.database) }
     }
@@ -84,7 +89,7 @@ impl SourceTable {
     }
 }
 
-/// As its own users name it.
+/// Shows `schema.table`, or `database.table` on MySQL.
 impl fmt::Display for SourceTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", if self.schema.is_empty() { &self.database } else { &self.schema }, self.name)

@@ -50,35 +50,31 @@ impl Source {
         self.log.push(message.to_string());
     }
 
-    fn send_row(&mut self, kind: &str, id: i64, columns: &[&str], old: Json) {
+    fn send_row(&mut self, kind: &str, id: i64, columns: &[&str]) {
         let text = |value: Option<i64>| value.map_or(Json::Null, |value| value.to_string().into());
         let cells = columns.iter().map(|name| (name.to_string(), text(self.rows[&id][name])));
         let row: Map<String, Json> = [("id".to_owned(), text(Some(id)))].into_iter().chain(cells).collect();
         let types: Map<String, Json> = row.keys().map(|name| (name.clone(), "int".into())).collect();
-        self.send(json!({"type": kind, "isDdl": false, "pkNames": ["id"], "mysqlType": types, "data": [row], "old": old}));
+        self.send(json!({"type": kind, "isDdl": false, "pkNames": ["id"], "mysqlType": types, "data": [row], "old": null}));
     }
 
     fn insert(&mut self, id: i64, random: &mut fastrand::Rng) {
         self.rows.insert(id, self.columns.iter().map(|name| (*name, random_value(random))).collect());
-        self.send_row("INSERT", id, &self.columns.clone(), Json::Null);
+        self.send_row("INSERT", id, &self.columns.clone());
     }
 
     fn change(&mut self, random: &mut fastrand::Rng) {
         let id = random.i64(1..6);
         let Some(row) = self.rows.get_mut(&id) else { return self.insert(id, random) };
         if random.u8(..5) == 0 {
-            self.send_row("DELETE", id, &self.columns.clone(), Json::Null);
+            self.send_row("DELETE", id, &self.columns.clone());
             self.rows.remove(&id);
             return;
         }
         let changed = self.columns[random.usize(..self.columns.len())];
         row.insert(changed, random_value(random));
-        self.send_row(
-            "UPDATE",
-            id,
-            &if self.is_minimal { vec![changed] } else { self.columns.clone() },
-            Json::Null,
-        );
+        let carried = if self.is_minimal { vec![changed] } else { self.columns.clone() };
+        self.send_row("UPDATE", id, &carried);
     }
 
     fn alter(&mut self, random: &mut fastrand::Rng) {

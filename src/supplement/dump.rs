@@ -68,13 +68,13 @@ impl<R: BufRead> Dump<R> {
             None | Some(b'\n' | b'\r') if is_a_message(&first) => (None, first),
             _ => (Some(first), self.item(Vec::new())?),
         };
-        // These are what kcat and Kafka's console consumer print for a null key or value.
-        let present = |bytes: &Vec<u8>| !matches!(&bytes[..], b"" | b"NULL" | b"null");
         if key.is_none()
             && let Some(entry) = from_kcat(&value)
         {
             return Ok(Some(entry));
         }
+        // These are what kcat and Kafka's console consumer print for a null key or value.
+        let present = |bytes: &Vec<u8>| !matches!(&bytes[..], b"" | b"NULL" | b"null");
         let record = OwnedRecord {
             key: key.filter(present),
             value: Some(value).filter(present),
@@ -110,7 +110,8 @@ impl<R: BufRead> Dump<R> {
                     self.in_array = false;
                     continue;
                 }
-                // Maxwell's keys may be arrays too, but of strings.
+                // This opens an array of messages only if an object follows. Maxwell's keys may be arrays too, but
+                // they begin with a string.
                 Some(b'[') if !self.in_array => {
                     self.take(&mut begun, counted(1))?;
                     self.skip(|byte| byte.is_ascii_whitespace())?;
@@ -203,7 +204,7 @@ impl<R: BufRead> Dump<R> {
     }
 }
 
-/// Wants this many bytes, whatever they are.
+/// A test for [`Dump::take`] that accepts the next `left` bytes, whatever they are.
 fn counted(mut left: usize) -> impl FnMut(u8) -> bool {
     move |_| {
         if left == 0 {
@@ -232,7 +233,7 @@ fn is_a_message(json: &[u8]) -> bool {
 fn from_kcat(json: &[u8]) -> Option<Entry> {
     memchr::memmem::find(json, b"\"offset\"")?;
     let Kcat { topic, ts, headers, key, payload, .. } = serde_json::from_slice(json).ok()?;
-    // A string holds the bytes. With `-s avro`, or after `jq`, the JSON stands there as itself.
+    // kcat prints a key or a value as a string. With `-s avro`, or after `jq`, it is nested JSON instead.
     let bytes = |raw: &RawValue| {
         serde_json::from_str::<String>(raw.get()).unwrap_or_else(|_| raw.get().to_owned()).into_bytes()
     };

@@ -1,4 +1,4 @@
-//! `freshet load`: a dump's records through the same decoder and write path, with no broker.
+//! `freshet load`: puts a dump's records through the same decoder and write path, with no broker.
 
 use std::collections::BTreeMap;
 use std::io::BufRead;
@@ -7,14 +7,13 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::dump::{Dump, Entry};
-use crate::archive::Archive;
+use crate::archive::{Archive, begin_load, load_segment};
 use crate::config::{Config, TopicSettings};
 use crate::decode::{Decoded, Decoder, Registry, Skip};
-use crate::index::{Counter, Gatherer, Index};
+use crate::index::{Gatherer, Index};
 use crate::model::{
     Error, MAX_TABLES_PER_WRITE, Offset, OffsetRange, Response, Result, Shape, Tablet, Version,
 };
-use crate::policy::archive::manifest::Archived;
 use crate::policy::memory::budget::MAX_BATCH_RECORDS;
 use crate::policy::shaping::Indexing;
 use crate::telemetry::now_ms;
@@ -26,7 +25,7 @@ pub struct Loader {
     registry: Registry,
     /// The tables that earlier loads have filled.
     remembered: Vec<Shape>,
-    /// The name that `{topic}` stands for. If it is empty, a dump that names its own topics is believed.
+    /// The name that `{topic}` stands for. If it is empty, each record keeps the topic that the dump gives it.
     topic: String,
     decoders: BTreeMap<String, Decoder>,
     batch_bytes: usize,
@@ -73,7 +72,7 @@ impl Loader {
         })
     }
 
-    /// At a bad record it stops, with all before it applied. Loading the file again once it is mended is safe.
+    /// Stops at a bad record, with all the records before it applied. Loading the file again once it is mended is safe.
     pub fn load(&mut self, text: impl BufRead) -> Result<()> {
         let applied = self.apply(text);
         let published = match &self.archive {
@@ -84,10 +83,9 @@ impl Loader {
     }
 
     fn apply(&mut self, text: impl BufRead) -> Result<()> {
-        let file_number = self.index.transact(|tx| tx.ledger().counters().increment(Counter::Load))?;
+        let first = begin_load(&mut self.index)?;
         let mut dump = Dump::new(text, self.settings.table.message_bytes);
-        let first = (file_number << Version::LOAD_RECORD_BITS) + 1;
-        for offset in (first..).map(Offset) {
+        for offset in (first.0..).map(Offset) {
             match self.decode_next(&mut dump, offset) {
                 Ok(None) => break,
                 Ok(Some(Decoded::Change(_) | Decoded::Truncate)) => {
@@ -95,7 +93,9 @@ impl Loader {
                 }
                 Ok(Some(Decoded::Skipped(skip))) => {
                     self.passed += 1;
-                    self.lines.extend((skip == Skip::SchemaChange).then(|| (offset, dump.record_line())));
+                    if skip == Skip::SchemaChange {
+                        self.lines.push((offset, dump.record_line()));
+                    }
                 }
                 Err(error) => {
                     self.write_waiting()?;
@@ -120,14 +120,9 @@ impl Loader {
             _ => self.topic.clone(),
         };
         let decoder = self.decoders.entry(topic).or_insert_with_key(|topic| {
-            Decoder::new(
-                topic,
-                Version::LOAD_LOG,
-                &self.settings.table,
-                self.remembered.clone(),
-                &self.registry,
-            )
-            .dating_from(now_ms())
+            let shapes = self.remembered.clone();
+            Decoder::new(topic, Version::LOAD_LOG, &self.settings.table, shapes, &self.registry)
+                .dating_from(now_ms())
         });
         record.offset = offset;
         let rows_before = decoder.rows();
@@ -178,11 +173,7 @@ impl Loader {
         let ends =
             tablets.iter().flat_map(|tablet| [offset_at(tablet, 0), offset_at(tablet, tablet.rows() - 1)]);
         let Some((first, last)) = ends.minmax().into_option() else { return Ok(None) };
-        let segment = Archived {
-            log: Version::LOAD_LOG,
-            range: OffsetRange::new(first, last + 1),
-            ..Archived::default()
-        };
+        let segment = load_segment(OffsetRange::new(first, last + 1));
         let upload = |archive: &Archive| archive.upload_supplement(&mut self.index, segment, tablets);
         let uploaded = self.archive.as_ref().map(upload).transpose()?;
         let written = self.index.transact(|tx| {
@@ -220,7 +211,7 @@ fn offset_at(tablet: &Tablet, row: usize) -> Offset {
     tablet.version(row).place().1
 }
 
-/// `None` if it has none.
+/// The tablet's rows from before this offset, or `None` if there are none.
 fn rows_before(tablet: &Tablet, offset: Offset) -> Option<Tablet> {
     let rows = (0..tablet.rows()).take_while(|&row| offset_at(tablet, row) < offset).count();
     if rows == 0 { None } else { Some(tablet.slice(0, rows)) }

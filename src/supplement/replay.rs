@@ -27,7 +27,7 @@ pub struct DeadLetters<'a> {
 }
 
 impl<'a> DeadLetters<'a> {
-    /// The pending ones at these partitions and offsets, or all of them if none is given.
+    /// The pending dead letters at these partitions and offsets, or all of them if none is given.
     pub fn of(config: &'a Arc<Config>, topic: &str, places: &[(i32, Offset)]) -> Result<Self> {
         let mut index = Index::new(&config.settings.index_url, None);
         let ledger =
@@ -61,8 +61,8 @@ impl<'a> DeadLetters<'a> {
         Ok(())
     }
 
-    /// Each goes in a transaction of its own, under the properties as they are now. Returns those that
-    /// are still bad, with the reason; they stay pending.
+    /// Applies each dead letter in a transaction of its own, under today's properties. Returns those that are still
+    /// bad, with the reason. They stay pending.
     pub fn replay(&mut self) -> Result<Vec<(LetterEntry, Error)>> {
         let settings = &self.config.settings;
         if let Some(archive) = &self.archive {
@@ -98,7 +98,7 @@ impl<'a> DeadLetters<'a> {
     ) -> Result<()> {
         let corrections =
             Corrections::of(&self.index.read(|tx| tx.ledger().corrections().of(self.ledger.log))?);
-        // A cut enters no dead letter for a record that it leaves out.
+        // A record that a correction leaves out never becomes a dead letter, so a correction can only change its date.
         let record = record.borrowed();
         decoder.decode(&corrections.apply(&record).unwrap_or(record))?;
         let tablets = decoder.take();
@@ -131,7 +131,8 @@ fn close(
     let mut ledgers = tx.ledger().partitions().lock(topic, &[letter.partition])?;
     tx.ledger().topics().under_number(name, topic)?;
     if !tx.ledger().dead_letters().close(topic, letter, fate)? {
-        // The delete markers that it needs may have been swept since, so it is no longer safe to apply.
+        // Only a pending letter holds back the sweep of the delete markers that it needs, so this one is no longer
+        // safe to apply.
         return Err(Error::conflict(
             "someone else has just replayed or discarded it",
             "Nothing more is needed",

@@ -180,11 +180,12 @@ fn read(path: &Path) -> (Vec<OwnedRecord>, Vec<String>) {
     }
     let mut lines = text.lines().map(|line| <[&str; 2]>::from(line.split_once('\t').unwrap_or((line, ""))));
     let schemas = lines.next().unwrap();
-    let encode = |part: usize, text: &str| match name.contains(".hex.") {
-        true => {
-            (0..text.len()).step_by(2).map(|at| u8::from_str_radix(&text[at..at + 2], 16).unwrap()).collect()
+    let encode = |part: usize, text: &str| {
+        if name.contains(".hex.") {
+            hex::decode(text).unwrap()
+        } else {
+            from_avro_json(part as u8 + 1, schemas[part], text)
         }
-        false => from_avro_json(part as u8 + 1, schemas[part], text),
     };
     let records = lines.map(|parts| {
         let [key, value] =

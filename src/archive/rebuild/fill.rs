@@ -24,7 +24,7 @@ pub struct Filler<'a> {
 /// What has been applied of a topic but is not archived.
 pub struct Tail {
     pub topic: KnownTopic,
-    /// Each with its partition.
+    /// Each range of offsets, after its partition.
     pub ranges: Vec<(i32, OffsetRange)>,
 }
 
@@ -39,7 +39,7 @@ impl Filler<'_> {
         is_same: bool,
     ) -> Result<u64> {
         for table in &manifest.tables {
-            let risk = |hazard: &str| self.request.risk(&format!("table {}: {hazard}", table.name));
+            let risk = |hazard: &str| self.request.risk_in(&table.name, hazard);
             check_archived(table, self.request)?;
             tx.schema().make_empty(table, &settings(self.config, manifest, table).table, is_same, &risk)?;
         }
@@ -50,21 +50,27 @@ impl Filler<'_> {
             tx.ledger().catalog().raise_horizon(&table.name, table.horizon_ms)?;
             // Changes that are read from Kafka again raise suspicions that may have been acknowledged since.
             tx.ledger().catalog().restore_suspicions(table, !tails.is_empty())?;
-            if self.request.table.is_some() {
-                tx.ledger().catalog().trust(&table.name, |it| it.kind == SuspicionKind::NotReshaped)?;
-            }
-            if table.is_keyless() && !tx.rows().has_free_removal(&table.name)? {
-                tx.ledger().catalog().trust(&table.name, |it| it.kind == SuspicionKind::RemovalMissed)?;
-            }
-            if !self.request.has_lost.get() {
-                tx.ledger().catalog().trust(&table.name, |it| it.kind == SuspicionKind::MadeEmpty)?;
-            } else if self.request.table.is_some() {
-                tx.ledger()
-                    .catalog()
-                    .suspect(&table.name, &Suspicion::of_table(SuspicionKind::MadeIncomplete))?;
-            }
+            self.settle_suspicions(tx, table)?;
         }
         Ok(written)
+    }
+
+    /// Clears the suspicions that the rebuild has made good, and raises one if a refill has lost rows.
+    fn settle_suspicions(&self, tx: &mut Transaction<'_>, table: &TableManifest) -> Result<()> {
+        let name = &table.name;
+        let is_refill = self.request.table.is_some();
+        if is_refill {
+            tx.ledger().catalog().trust(name, |it| it.kind == SuspicionKind::NotReshaped)?;
+        }
+        if table.is_keyless() && !tx.rows().has_free_removal(name)? {
+            tx.ledger().catalog().trust(name, |it| it.kind == SuspicionKind::RemovalMissed)?;
+        }
+        if !self.request.has_lost.get() {
+            tx.ledger().catalog().trust(name, |it| it.kind == SuspicionKind::MadeEmpty)?;
+        } else if is_refill {
+            tx.ledger().catalog().suspect(name, &Suspicion::of_table(SuspicionKind::MadeIncomplete))?;
+        }
+        Ok(())
     }
 
     fn write_changes(&self, tx: &mut Transaction<'_>, manifest: &Manifest, tails: &[Tail]) -> Result<u64> {
@@ -78,11 +84,8 @@ impl Filler<'_> {
             for batch in batches {
                 let names: HashSet<&str> = batch.iter().map(|tablet| &*tablet.shape().table).collect();
                 for table in manifest.tables.iter().filter(|table| names.contains(&*table.name)) {
-                    tx.schema().make_room(
-                        &table.name,
-                        &batch,
-                        &settings(self.config, manifest, table).table,
-                    )?;
+                    let settings = settings(self.config, manifest, table);
+                    tx.schema().make_room(&table.name, &batch, &settings.table)?;
                 }
                 tx.rows().write(&batch)?;
                 written += batch.iter().map(|tablet| tablet.rows() as u64).sum::<u64>();
@@ -97,9 +100,9 @@ impl Filler<'_> {
     }
 }
 
-/// Tells the request if the table has had rows that the archive lacks.
+/// Fails, unless the request is forced, if the table has had rows that the archive lacks.
 pub fn check_archived(table: &TableManifest, request: &Rebuild<'_>) -> Result<()> {
-    let risk = |hazard: &str| request.risk(&format!("table {}: {hazard}", table.name));
+    let risk = |hazard: &str| request.risk_in(&table.name, hazard);
     if table.had_rows {
         risk("the rows that it was adopted with are not archived, which `freshet baseline` mends")?;
     }
@@ -173,7 +176,7 @@ impl Reader<'_> {
     }
 
     fn push(&mut self, tablet: Tablet) -> Result<()> {
-        // The table has its whole history from the manifest.
+        // The manifest has already given the table every alteration.
         if tablet.is_statement() {
             return Ok(());
         }

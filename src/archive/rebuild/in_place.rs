@@ -1,4 +1,5 @@
-//! A rebuild that keeps the ledger. What the archive still lacks comes from Kafka, so no row steps back.
+//! A rebuild that keeps the ledger. What the archive still lacks comes from Kafka, so no row goes back to
+//! an older version.
 
 use std::collections::HashMap;
 
@@ -11,7 +12,7 @@ use crate::model::{OffsetRange, Result, TopicNumber, Version};
 use crate::policy::archive::manifest::{Manifest, TableManifest};
 use crate::telemetry::now_ms;
 
-/// `planned` says what to lock. The manifest is then read again. Returns how many changes were written.
+/// Locks the topics and tables of `planned`, and then reads the manifest again. Returns how many changes were written.
 pub fn rebuild(tx: &mut Transaction<'_>, filler: &Filler<'_>, planned: &Manifest) -> Result<u64> {
     for record in planned.topics.values() {
         // An owner may be partway through a batch whose first rows are about to go, so it must start that again.
@@ -24,7 +25,8 @@ pub fn rebuild(tx: &mut Transaction<'_>, filler: &Filler<'_>, planned: &Manifest
     filler.fill(tx, &manifest, &tails, true)
 }
 
-/// What is to be rebuilt, and what of that must come from Kafka. It tells the request of whatever would be lost.
+/// Returns what is to be rebuilt, and what of that must come from Kafka. It fails, unless the request is forced, if
+/// data would be lost.
 pub fn check(
     tx: &mut Transaction<'_>,
     config: &Config,
@@ -40,29 +42,27 @@ pub fn check(
         }
     }
     let accounted = Accounted::of(&whole);
-    // The others are known to have such rows, and are refused for that.
+    // A table with unarchived changes is known to have such rows, and `check_archived` reports it.
     for table in manifest.tables.iter().filter(|table| !table.has_unarchived) {
-        if let Some(cause) = unaccounted_rows(tx, table, &accounted)? {
-            request.risk(&cause)?;
-        }
+        check_accounted(tx, table, &accounted, request)?;
     }
-    // A tombstone's table is told from among all of its topic's.
+    // The decoder needs all of a topic's tables to tell which one a tombstone is for, so this takes the whole manifest.
     let mut tails = tails(&whole);
     tails.retain(|tail| manifest.topics.contains_key(&tail.topic.name));
-    // A refill records today's rules before it reads anything.
-    for Tail { topic, .. } in tails.iter().filter(|_| request.table.is_none()) {
-        let book = config.topic(&topic.name, &topic.ledger.overrides).table.rules;
-        for table in manifest.tables.iter().filter(|table| table.topics().any(|own| own == topic.name)) {
-            table
-                .check_rules(&topic.name, &book)
-                .map_err(|error| error.at(format!("table {}", table.name)))?;
+    // A refill need not check the rules, since it records today's before it reads anything.
+    if request.table.is_none() {
+        for Tail { topic, .. } in &tails {
+            let book = topic.settings(config).table.rules;
+            for table in manifest.tables.iter().filter(|table| table.topics().any(|own| own == topic.name)) {
+                table
+                    .check_rules(&topic.name, &book)
+                    .map_err(|error| error.at(format!("table {}", table.name)))?;
+            }
         }
     }
     for name in tails.iter().flat_map(|tail| tail.topic.excluded_tables(config)) {
         if manifest.tables.iter().any(|table| table.name == name) {
-            request.risk(&format!(
-                "table {name}: the lists now leave it out, so its last changes cannot be read again"
-            ))?;
+            request.risk_in(name, "the lists now leave it out, so its last changes cannot be read again")?;
         }
     }
     Ok((manifest, tails))
@@ -89,21 +89,22 @@ fn tails(manifest: &Manifest) -> Vec<Tail> {
 /// A ledger can be wrong without contradicting itself, as when an old copy of it is put back beside newer rows.
 /// But each row's version says which record wrote it, and a rebuild brings back only the records that the
 /// ledger knows of.
-fn unaccounted_rows(
+fn check_accounted(
     tx: &mut Transaction<'_>,
     table: &TableManifest,
     accounted: &Accounted,
-) -> Result<Option<String>> {
+    request: &Rebuild<'_>,
+) -> Result<()> {
     let mut rows = 0;
     tx.inspect().each_version(&table.name, |version| rows += u64::from(!accounted.contains(version)))?;
     if rows == 0 {
-        return Ok(None);
+        return Ok(());
     }
-    Ok(Some(format!(
-        "table {}: {rows} of its rows came from changes that neither the ledger nor the archive accounts for, so \
-         the ledger may be damaged",
-        table.name
-    )))
+    let cause = format!(
+        "{rows} of its rows came from changes that neither the ledger nor the archive accounts for, so the ledger \
+         may be damaged"
+    );
+    request.risk_in(&table.name, &cause)
 }
 
 /// The offsets that the archive holds or the ledger has passed, by topic and partition. Gaps count, since a

@@ -1,7 +1,7 @@
 //! Makes tables from the archive.
 //!
 //! It is all one transaction, through the same write path as the lanes, so readers see the old rows until
-//! they see all the new ones. If the index's own ledger is the archive's newest account, that ledger stays and
+//! they see all the new ones. If the index's own ledger knows all that the store's manifest does, that ledger stays and
 //! the tables are made *in place*. Otherwise the ledger is *restored* too, from a manifest in the store.
 
 mod fill;
@@ -30,7 +30,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Rebuilt {
     pub tables: Vec<String>,
     pub changes: u64,
-    /// Some of the topics are applied in whole transactions, and the restored ledger stands at no cut.
+    /// Some topics are applied in whole transactions, and the restored offsets may lie in the middle of one.
     pub has_left_cut: bool,
     /// Set if the tables are in another index than the archive's own.
     pub copied: Option<Copied>,
@@ -42,7 +42,7 @@ pub struct Copied {
     pub to: String,
 }
 
-/// The account of the archive to go by.
+/// The manifest to rebuild from, which is either made from the ledger or read from the store.
 struct Source {
     manifest: Manifest,
     is_from_ledger: bool,
@@ -62,11 +62,12 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
     archive.check_mark(&mut index, "")?;
 
     let is_own_archive = identity.id == manifest.index;
+    let is_in_place = is_from_ledger && is_own_archive;
     let folder = store.within(&manifest.index);
     let copied = Copied { from: folder.name().to_owned(), to: archive.store.name().to_owned() };
     let filler = Filler { config, store: Some(folder), request };
     let changes = index.transact(|tx| {
-        if is_from_ledger && is_own_archive {
+        if is_in_place {
             in_place::rebuild(tx, &filler, &manifest)
         } else {
             restore::restore(tx, &filler, &manifest, &archive.store)
@@ -79,14 +80,11 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
     }
     let is_grouped =
         |name: &String| config.topic(name, &manifest.overrides(name)).transaction_topic.is_some();
+    let has_left_cut = !is_in_place && manifest.topics.keys().any(is_grouped);
+    let filled = manifest.tables.into_iter().filter(|table| !table.origins.is_empty());
     Ok(Rebuilt {
-        has_left_cut: !(is_from_ledger && is_own_archive) && manifest.topics.keys().any(is_grouped),
-        tables: manifest
-            .tables
-            .into_iter()
-            .filter(|table| !table.origins.is_empty())
-            .map(|table| table.name)
-            .collect(),
+        tables: filled.map(|table| table.name).collect(),
+        has_left_cut,
         changes,
         copied: if is_own_archive { None } else { Some(copied) },
     })
@@ -113,33 +111,25 @@ pub fn plan_refill(tx: &mut Transaction<'_>, config: &Config, request: &Rebuild<
 }
 
 fn choose_source(config: &Config, request: &Rebuild<'_>, store: &Store) -> Result<Source> {
-    let from_folder = |id: &str| {
-        let absent =
-            || Error::usage(format!("{} has no archive {id}", store.name()), "Name one of its folders");
-        Ok(Source { manifest: manifest::newest(store, id)?.ok_or_else(absent)?, is_from_ledger: false })
-    };
-    match own_account(config, request, store)? {
-        Some(OwnAccount::Ledger(own)) => return Ok(Source { manifest: *own, is_from_ledger: true }),
-        Some(OwnAccount::Folder(id)) => return from_folder(&id),
-        None => {}
+    if let Some(own) = own_source(config, request, store)? {
+        return Ok(own);
     }
     match request.archive {
-        Some(id) => from_folder(id),
+        Some(id) => source_in_folder(store, id),
         None => Ok(Source { manifest: manifest::find(store, request.topic)?, is_from_ledger: false }),
     }
 }
 
-/// The best account of the archive of the index at `index.url`.
-enum OwnAccount {
-    Ledger(Box<Manifest>),
-    /// The index's folder in the store, by its id.
-    Folder(String),
+fn source_in_folder(store: &Store, id: &str) -> Result<Source> {
+    let absent = || Error::usage(format!("{} has no archive {id}", store.name()), "Name one of its folders");
+    Ok(Source { manifest: manifest::newest(store, id)?.ok_or_else(absent)?, is_from_ledger: false })
 }
 
-/// `None` if there is no such index, or its archive is not the one that is meant. A rebuild into another database
-/// can do without the ledger.
-fn own_account(config: &Config, request: &Rebuild<'_>, store: &Store) -> Result<Option<OwnAccount>> {
+/// The best manifest for the index at `index.url`. `None` if there is no such index, or its archive is not the one
+/// that is meant.
+fn own_source(config: &Config, request: &Rebuild<'_>, store: &Store) -> Result<Option<Source>> {
     let url = &config.settings.index_url;
+    // A rebuild into another database can do without this ledger, if it is unreachable or damaged.
     let do_without = |error: Error| {
         if request.into.as_ref().is_none_or(|target| target == url) {
             return Err(error);
@@ -164,12 +154,13 @@ fn own_account(config: &Config, request: &Rebuild<'_>, store: &Store) -> Result<
     }
     // An index that was restored from a backup knows less of its archive than the store does.
     if stored > Some(revision) {
-        return Ok(Some(OwnAccount::Folder(id)));
+        return source_in_folder(store, &id).map(Some);
     }
     match publish::check(&folder, &mut index) {
-        Ok(checked) => Ok(Some(OwnAccount::Ledger(Box::new(checked.manifest)))),
+        Ok(checked) => Ok(Some(Source { manifest: checked.manifest, is_from_ledger: true })),
         Err(error) if error.kind == ErrorKind::Damaged => {
-            do_without(error).map(|()| Some(OwnAccount::Folder(id)))
+            do_without(error)?;
+            source_in_folder(store, &id).map(Some)
         }
         Err(error) => Err(error),
     }

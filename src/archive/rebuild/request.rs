@@ -15,9 +15,9 @@ pub struct Rebuild<'a> {
     pub archive: Option<&'a str>,
     /// Go on even if rows would be lost.
     pub is_forced: bool,
-    /// Told how many changes are written, and of how many.
+    /// Called with the number of changes written so far, and the total.
     pub progress: &'a dyn Fn(u64, u64),
-    /// Set once force has been needed.
+    /// Set once `is_forced` has let the rebuild go on past a loss of data.
     pub has_lost: Cell<bool>,
 }
 
@@ -30,7 +30,7 @@ impl Rebuild<'_> {
         manifest.narrow_to(self.topic)
     }
 
-    /// Refuses to lose data for this cause, unless it is forced to.
+    /// Reports that data would be lost. That is an error, or only a warning if the rebuild is forced.
     pub(in crate::archive) fn risk(&self, cause: &str) -> Result<()> {
         if !self.is_forced {
             let remedy = "Rebuilding would lose data, so nothing was changed. Add --force to do it anyway";
@@ -39,5 +39,9 @@ impl Rebuild<'_> {
         tracing::warn!("{cause}");
         self.has_lost.set(true);
         Ok(())
+    }
+
+    pub(super) fn risk_in(&self, table: &str, cause: &str) -> Result<()> {
+        self.risk(&format!("table {table}: {cause}"))
     }
 }

@@ -53,7 +53,7 @@ pub fn restore(
     Ok(changes)
 }
 
-/// Those that the rows' versions may hold.
+/// The topic numbers that the rebuilt rows' versions may hold, including those from before a reset.
 fn topic_numbers(manifest: &Manifest) -> BTreeSet<TopicNumber> {
     let current = manifest.topics.values().map(|record| record.ledger.log);
     let archived = manifest.segments.iter().map(|segment| segment.log);
@@ -70,7 +70,7 @@ fn restore_topic(
     let mut locked = tx.ledger().topics().lock(name, now_ms())?;
     let replaced = tx.ledger().partitions().lock_all(locked.ledger.log)?;
     tx.ledger().delete_offsets(name, locked.ledger.log)?;
-    // The partitions' archives end in different places, which are no cut.
+    // Each partition's archive ends at a place of its own, which need not be between two transactions.
     tx.ledger().cuts().leave(name, None)?;
     let mut ledgers = Partitions::new();
     for (&partition, was) in &record.partitions {
@@ -80,13 +80,13 @@ fn restore_topic(
             ledger.epoch = replaced.epoch.next();
         }
         for letter in record.dead_letters.iter().filter(|letter| letter.partition == partition) {
-            // One that the ledger has not passed is found again when its record is read.
+            // A dead letter that the ledger has not passed is found again when its record is read.
             if ledger.has_passed(letter.offset) && tx.ledger().dead_letters().add(number, letter)? {
                 ledger.dead_letters += i64::from(letter.fate == Fate::Pending);
             }
         }
         for correction in record.corrections.iter().filter(|correction| correction.partition == partition) {
-            // What lies beyond the head is decided anew when it is read.
+            // Corrections beyond the head are worked out again when those records are read.
             let range = correction.range.within(OffsetRange::new(ledger.start, ledger.head));
             if !range.is_empty() {
                 tx.ledger().corrections().add(number, &Correction { range, ..*correction })?;

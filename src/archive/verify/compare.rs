@@ -37,14 +37,16 @@ pub struct Verdict {
     pub fault: Option<Error>,
     /// Today's properties leave the table out, so the log says nothing of it.
     pub is_excluded: bool,
-    /// What the log cannot show.
+    /// Reasons to doubt the table that a comparison with the log cannot settle.
     pub suspicions: Vec<Suspicion>,
 }
 
-/// What writes to a table's rows under the name of its parent, or of a partition.
+/// In a partitioned table, the same rows are written under the names of the parent and of a partition. This describes
+/// the writes that reach one table's rows under the other names.
 pub struct Relatives {
-    /// A row that one of these wrote last is compared under that name. Dumps count as one topic.
+    /// A row that one of these topics wrote last is compared under the relative's name. Dumps count as one topic.
     pub topics: Vec<TopicNumber>,
+    /// The relatives' newest truncates.
     pub floors: Vec<Version>,
 }
 
@@ -56,6 +58,8 @@ pub struct Comparison<'a> {
     pub coverage: &'a Coverage,
     pub relatives: &'a Relatives,
     pub report: &'a mut dyn FnMut(&str, &str, Difference),
+    /// The counts so far.
+    pub verdict: Verdict,
 }
 
 impl Verdict {
@@ -67,19 +71,12 @@ impl Verdict {
 impl Comparison<'_> {
     /// Looks up every expected row, and then looks for rows that no change has named.
     pub fn run(mut self, tx: &mut Transaction<'_>, max_bytes: usize) -> Result<Verdict> {
-        let mut verdict = Verdict::of(self.table);
         let Self { fold, at, table, coverage, .. } = self;
-        fold.each_page(at, MAX_PAGE_ROWS, max_bytes, |page| self.compare(tx, page, &mut verdict))?;
+        fold.each_page(at, MAX_PAGE_ROWS, max_bytes, |page| self.compare(tx, page))?;
         fold.each_unused_removal(at, |row| {
-            verdict.equal = verdict.equal.saturating_sub(1);
-            if self.is_doubtful(row, None)? {
-                verdict.unchecked += 1;
-            } else {
-                verdict.differing += 1;
-                let key = self.show_key(row);
-                (self.report)(&table.name, &key, Difference::Extra);
-            }
-            Ok(())
+            // The row was found, and counted as equal.
+            self.verdict.equal = self.verdict.equal.saturating_sub(1);
+            self.judge(row, None, Difference::Extra)
         })?;
         tx.inspect().each_row(&table.name, |found| {
             let has_expired =
@@ -90,35 +87,46 @@ impl Comparison<'_> {
             let is_from_unread =
                 found.version.map_or(table.had_rows, |version| !coverage.has_replayed(version));
             if is_from_unread || fold.is_all_doubtful(at) {
-                verdict.unchecked += 1;
+                self.verdict.unchecked += 1;
             } else {
-                verdict.differing += 1;
+                self.verdict.differing += 1;
                 (self.report)(&table.name, &found.key, Difference::Extra);
             }
             Ok(())
         })?;
-        Ok(verdict)
+        Ok(self.verdict)
     }
 
-    fn compare(&mut self, tx: &mut Transaction<'_>, page: &[Expected], verdict: &mut Verdict) -> Result<()> {
+    fn compare(&mut self, tx: &mut Transaction<'_>, page: &[Expected]) -> Result<()> {
         let rows: Vec<_> = page.iter().map(values).collect();
         for (expected, found) in page.iter().zip(tx.inspect().compare(&self.table.name, &rows)?) {
-            if let Some(found) = &found {
+            let found = found.as_ref();
+            if let Some(found) = found {
                 self.fold.see(self.at, &found.key)?;
             }
-            match self.difference(expected, found.as_ref()) {
-                None => verdict.equal += u64::from(expected.is_live),
-                Some(Difference::Missing)
-                    if self.table.is_keyless() && self.fold.use_removal(self.at, expected)? => {}
-                Some(_)
-                    if found.as_ref().is_some_and(|found| self.has_relative_replaced(expected, found)) => {}
-                Some(_) if self.is_doubtful(expected, found.as_ref())? => verdict.unchecked += 1,
-                Some(difference) => {
-                    verdict.differing += 1;
-                    let key = self.show_key(expected);
-                    (self.report)(&self.table.name, &key, difference);
-                }
+            let Some(difference) = self.difference(expected, found) else {
+                self.verdict.equal += u64::from(expected.is_live);
+                continue;
+            };
+            let is_explained = match found {
+                None => self.table.is_keyless() && self.fold.use_removal(self.at, expected)?,
+                Some(found) => self.has_relative_replaced(expected, found),
+            };
+            if !is_explained {
+                self.judge(expected, found, difference)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Reports a difference, or counts the row as unchecked if the difference may be a false alarm.
+    fn judge(&mut self, expected: &Expected, found: Option<&Found>, difference: Difference) -> Result<()> {
+        if self.is_doubtful(expected, found)? {
+            self.verdict.unchecked += 1;
+        } else {
+            self.verdict.differing += 1;
+            let key = self.show_key(expected);
+            (self.report)(&self.table.name, &key, difference);
         }
         Ok(())
     }
@@ -165,11 +173,10 @@ impl Comparison<'_> {
     /// A row with no key is known by all of its values.
     fn show_key(&self, row: &Expected) -> String {
         let TableManifest { columns, key, .. } = self.table;
-        match self.table.is_keyless() {
-            true => {
-                columns.iter().positions(|column| !column.is_own()).map(|at| self.show(row, at)).join(", ")
-            }
-            false => key.iter().map(|&at| self.show(row, at)).join(", "),
+        if self.table.is_keyless() {
+            columns.iter().positions(|column| !column.is_own()).map(|at| self.show(row, at)).join(", ")
+        } else {
+            key.iter().map(|&at| self.show(row, at)).join(", ")
         }
     }
 

@@ -18,11 +18,11 @@ pub struct Coverage {
     unread: BTreeMap<Place, Unread>,
 }
 
-/// The end of what was applied in a partition, but could not be replayed.
+/// How far the offsets of a partition go that were applied but could not be replayed.
 struct Unread {
     topic: String,
     to_offset: Offset,
-    /// None of it was produced after this.
+    /// None of those records was produced after this.
     until_ms: Millis,
     /// The topic has gained partitions, and so moved keys.
     has_grown: bool,
@@ -41,7 +41,7 @@ impl Coverage {
             let Some(to_offset) = unread.map(|range| range.to).max() else { continue };
             let next = self.first_in_kafka.get(&place).filter(|first| first.place().1 >= to_offset);
             let known_ms = next.map_or(ledger.record_ms, |next| next.timestamp_ms);
-            // After a jump the head's last record may lie before a backfill's.
+            // After a jump, the time of the head's last record is no bound, since a backfill may have read later ones.
             let is_known = known_ms > 0 && (next.is_some() || ledger.jumps == 0);
             let until_ms = if is_known { known_ms } else { Millis::MAX };
             let has_grown = record.ledger.split.is_some();

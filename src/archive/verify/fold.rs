@@ -1,19 +1,27 @@
-//! What one in-order consumer would do, written as plainly as it can be. It shares no logic with the write
-//! path but the table's history, and keeps everything in a temporary database, so that a table of any size fits.
+//! Works out the rows that a single consumer would make by applying every change in order.
+//!
+//! This is a check on the write path, so it shares no logic with that except the table's history. It keeps everything
+//! in a temporary database, so that a table of any size fits.
 
 use std::collections::{HashMap, HashSet};
 
-use rusqlite::{Connection, OptionalExtension, Params};
 use serde::{Deserialize, Serialize};
 
 use super::coverage::Coverage;
 use crate::model::{Column, DELETED_AT, DIGEST, Key, Op, Result, SourceTag, Tablet, Value, Version};
 use crate::policy::archive::manifest::TableManifest;
-use crate::segment::{no_scratch, scratch_database};
+use crate::segment::ScratchDatabase;
 
 /// `None` is a column that was left out, or whose value is not known.
 type Cells = Vec<Option<Value<'static>>>;
 
+/// `tab` is a table's position among the fold's.
+///
+/// - `changes` has every change, until it is replayed into `rows`.
+/// - `moved` has each row that a key change has deleted, for the other half of that change to take values from.
+/// - `doubts` has the keys that have a change in an open gap.
+/// - `equals` counts the inserts and deletes of each distinct row of a table with no key.
+/// - `seen` has the keys that the comparison has found in the index.
 const SCHEMA: &str = "
     CREATE TABLE changes (clock BLOB, stream BLOB, place BLOB, change BLOB);
     CREATE TABLE rows (tab INTEGER, key BLOB, row BLOB, source INTEGER, PRIMARY KEY (tab, key));
@@ -29,7 +37,7 @@ const IN_ORDER: &str = "
     JOIN changes ON changes.rowid = o.id ORDER BY tick, o.stream, o.place";
 
 pub struct Fold<'a> {
-    db: Connection,
+    db: ScratchDatabase,
     tables: &'a [TableManifest],
     numbers: HashMap<&'a str, usize>,
     /// Tables with a truncate in an open gap.
@@ -46,6 +54,12 @@ struct Change {
     cells: Cells,
 }
 
+impl Change {
+    fn op(&self) -> Op {
+        Op::ALL[usize::from(self.op)]
+    }
+}
+
 /// A key's row, or the fact that it was deleted.
 #[derive(Serialize, Deserialize)]
 pub struct Expected {
@@ -56,10 +70,31 @@ pub struct Expected {
     pub is_doubtful: bool,
 }
 
+/// Where a tablet has one of its table's columns.
+struct ColumnInTablet<'a> {
+    column: &'a Column,
+    /// `None` if the tablet lacks the column.
+    at: Option<usize>,
+    is_excluded: bool,
+}
+
+impl ColumnInTablet<'_> {
+    fn cell(&self, tablet: &Tablet, row: usize) -> Option<Value<'static>> {
+        let own = &tablet.shape().columns;
+        match self.at {
+            None if self.column.name == DELETED_AT => Some(Value::Null),
+            _ if self.column.name == DIGEST || self.is_excluded => None,
+            _ if tablet.is_missing(self.at.unwrap_or(own.len()), row) => None,
+            // Today's properties may give the value another type than it had when it was applied.
+            Some(at) => self.column.ty.cast(&own[at].ty, tablet.value(at, row)).map(Value::into_owned),
+            None => Some(Value::Null),
+        }
+    }
+}
+
 impl<'a> Fold<'a> {
     pub fn new(tables: &'a [TableManifest], memory: usize) -> Result<Self> {
-        let db = scratch_database(memory)?;
-        db.execute_batch(SCHEMA).map_err(no_scratch)?;
+        let db = ScratchDatabase::new(SCHEMA, memory)?;
         let numbers = tables.iter().enumerate().map(|(at, table)| (table.name.as_str(), at)).collect();
         Ok(Self { db, tables, numbers, all_doubtful: HashSet::new() })
     }
@@ -71,13 +106,15 @@ impl<'a> Fold<'a> {
 
     /// The table's position, and the changes in its present shape. `None` if they concern no row of it.
     fn conformed(&self, tablet: &Tablet) -> Option<(usize, Vec<Tablet>)> {
-        let &table = self.numbers.get(tablet.shape().table.as_str()).filter(|_| !tablet.is_statement())?;
+        if tablet.is_statement() {
+            return None;
+        }
+        let &table = self.numbers.get(tablet.shape().table.as_str())?;
         let conformer = self.tables[table].conformer().for_comparison();
         let is_current = conformer.is_current(tablet);
-        Some((
-            table,
-            if is_current { vec![tablet.clone()] } else { conformer.conform(tablet, 0..tablet.rows()) },
-        ))
+        let tablets =
+            if is_current { vec![tablet.clone()] } else { conformer.conform(tablet, 0..tablet.rows()) };
+        Some((table, tablets))
     }
 
     fn add_conformed(
@@ -86,36 +123,31 @@ impl<'a> Fold<'a> {
         tablet: &Tablet,
         is_wanted: impl Fn(Version) -> bool,
     ) -> Result<()> {
-        let own = &tablet.shape().columns;
         let TableManifest { columns, history, .. } = &self.tables[table];
-        let source = |column: &Column| own.iter().position(|own| own.name == column.name);
-        let sources: Vec<_> = columns.iter().map(|column| (column, source(column))).collect();
-        let excluded: Vec<bool> =
-            columns.iter().map(|column| history.excluded.contains(&column.name)).collect();
+        let columns = columns.iter().map(|column| ColumnInTablet {
+            column,
+            at: tablet.shape().columns.iter().position(|own| own.name == column.name),
+            is_excluded: history.excluded.contains(&column.name),
+        });
+        let columns: Vec<_> = columns.collect();
         for row in (0..tablet.rows()).filter(|&row| is_wanted(tablet.version(row))) {
-            let cell = |(&(column, source), &is_excluded): (&(&Column, Option<usize>), &bool)| match source {
-                None if column.name == DELETED_AT => Some(Value::Null),
-                _ if column.name == DIGEST => None,
-                _ if is_excluded || tablet.is_missing(source.unwrap_or(own.len()), row) => None,
-                // Today's properties may give it another type than it had when it was applied.
-                Some(at) => column.ty.cast(&own[at].ty, tablet.value(at, row)).map(Value::into_owned),
-                None => Some(Value::Null),
-            };
             let change = Change {
                 table,
                 op: tablet.op(row) as u8,
                 version: tablet.version(row),
                 key: tablet.key(row),
                 link: tablet.link(row),
-                cells: sources.iter().zip(&excluded).map(cell).collect(),
+                cells: columns.iter().map(|column| column.cell(tablet, row)).collect(),
             };
+            // A version's bytes are its time and source position (the clock), its topic and partition (the stream),
+            // and its offset and row (the place).
             let bytes = tablet.version_bytes(row);
-            // A restated row goes by its own date, so it is a stream to itself.
+            // Restated rows are not numbered in the order of their dates, so each is a stream to itself.
             let stream =
                 if change.version.partition == Version::RESTATED { &bytes[16..] } else { &bytes[16..24] };
-            self.run(
+            self.db.run(
                 "INSERT INTO changes VALUES (?, ?, ?, ?)",
-                (&bytes[..16], stream, &bytes[24..], encode(&change)?),
+                (&bytes[..16], stream, &bytes[24..], ScratchDatabase::encode(&change)?),
             )?;
         }
         Ok(())
@@ -124,136 +156,151 @@ impl<'a> Fold<'a> {
     /// Takes note of changes that may or may not have been written.
     pub fn doubt(&mut self, tablet: &Tablet) -> Result<()> {
         let Some((table, tablets)) = self.conformed(tablet) else { return Ok(()) };
-        for (tablet, row) in
-            tablets.iter().flat_map(|tablet| (0..tablet.rows()).map(move |row| (tablet, row)))
-        {
-            // Where there is no key, any change may bear on any row.
-            if tablet.op(row) == Op::Truncate || self.tables[table].is_keyless() {
-                self.all_doubtful.insert(table);
-            }
-            for key in [tablet.key(row)].into_iter().chain(tablet.link(row)) {
-                self.run("INSERT OR IGNORE INTO doubts VALUES (?, ?)", (table as i64, key.as_bytes()))?;
+        for tablet in &tablets {
+            for row in 0..tablet.rows() {
+                // Where there is no key, any change may bear on any row.
+                if tablet.op(row) == Op::Truncate || self.tables[table].is_keyless() {
+                    self.all_doubtful.insert(table);
+                }
+                for key in [tablet.key(row)].into_iter().chain(tablet.link(row)) {
+                    self.db
+                        .run("INSERT OR IGNORE INTO doubts VALUES (?, ?)", (table as i64, key.as_bytes()))?;
+                }
             }
         }
         Ok(())
     }
 
     pub fn replay(&self, coverage: &Coverage) -> Result<()> {
-        self.each_blob(IN_ORDER, [], |bytes| {
-            self.apply(postcard::from_bytes(bytes).map_err(no_scratch)?, coverage)
-        })
+        self.db.each_row(IN_ORDER, [], |row| self.apply(row.decode(0)?, coverage))
     }
 
-    fn apply(
-        &self,
-        Change { table, op, version, key, link, mut cells }: Change,
-        coverage: &Coverage,
-    ) -> Result<()> {
-        let op = Op::ALL[usize::from(op)];
-        let at = table as i64;
-        let described = &self.tables[table];
-        if described.is_keyless() {
-            self.count_equals(at, op, &key, &cells)?;
+    fn apply(&self, mut change: Change, coverage: &Coverage) -> Result<()> {
+        let Change { table, version, .. } = change;
+        let op = change.op();
+        if self.tables[table].is_keyless() {
+            self.count_equals(&change)?;
         }
         if op == Op::Truncate {
-            let Some(tag) = version.source() else { return self.run("DELETE FROM rows WHERE tab = ?", [at]) };
-            // A row with no tag goes only with a truncate that emptied the whole table.
-            let TableManifest { floor, origins, .. } = &self.tables[table];
-            let mut sources = origins.iter().filter(|origin| origin.has_rows());
-            let was_whole = sources.all(|origin| SourceTag::of(&origin.source) == tag)
-                || floor.is_some_and(|floor| {
-                    !floor.is_from_another_source(&version) && !version.supersedes(&floor)
-                });
-            return self.run(
-                "DELETE FROM rows WHERE tab = ? AND (source = ? OR (source IS NULL AND ?))",
-                (at, tag.0, was_whole),
-            );
+            return self.truncate(table, version);
         }
-        let live = |from: &str, key: &Key| {
-            Ok::<_, crate::model::Error>(self.get(from, at, key)?.filter(|row| row.is_live))
-        };
         let doubted = "SELECT 1 FROM doubts WHERE tab = ? AND key = ?";
         let mut is_doubtful =
-            self.all_doubtful.contains(&table) || self.has(doubted, (at, key.as_bytes()))?;
-        let is_soft = described.history.has_soft_deletes();
-        if op == Op::Amend || (op == Op::Delete && link.is_none() && is_soft) {
-            let Some(mut row) = live("rows", &key)? else { return Ok(()) };
-            for ((own, cell), column) in row.cells.iter_mut().zip(cells).zip(&described.columns) {
-                match op {
-                    Op::Delete if column.name == DELETED_AT => {
-                        *own = Some(Value::Int(version.timestamp_ms * 1000))
-                    }
-                    Op::Amend if cell.is_some() => *own = cell,
-                    _ => {}
-                }
-            }
-            row.is_doubtful |= is_doubtful;
-            return self.put("rows", at, &key, &row);
+            self.is_all_doubtful(table) || self.db.has(doubted, (table as i64, change.key.as_bytes()))?;
+        let is_soft = self.tables[table].history.has_soft_deletes();
+        if op == Op::Amend || (op == Op::Delete && change.link.is_none() && is_soft) {
+            return self.amend(change, is_doubtful);
         }
-        if op == Op::Delete && link.is_some() {
-            if let Some(row) = live("rows", &key)? {
-                self.put("moved", at, &key, &row)?;
+        if op == Op::Delete && change.link.is_some() {
+            if let Some(row) = self.get_live("rows", table, &change.key)? {
+                self.put("moved", table, &change.key, &row)?;
             }
-        } else if !op.is_removal() && cells.contains(&None) {
-            let earlier = match (live("rows", &key)?, &link) {
-                // Another group of the same change's columns.
-                (Some(row), _) if row.version == version => Some(row),
-                (_, Some(old)) => {
-                    let unmoved = live("rows", old)?;
-                    // The delete half has yet to come, unless Kafka lost it. Then no value followed the row.
-                    is_doubtful |= unmoved.is_some() && coverage.lossy.contains(&version.log);
-                    unmoved.or(live("moved", old)?)
-                }
-                (_, None) if op == Op::Create && is_soft => None,
-                (row, None) => row,
-            };
-            if let Some(earlier) = earlier {
-                // A change that could not be read may lie between the two, and have supplied other values.
-                is_doubtful |=
-                    earlier.is_doubtful || coverage.is_blind_after(earlier.version, &self.tables[table]);
-                for (cell, earlier) in cells.iter_mut().zip(earlier.cells) {
-                    if cell.is_none() {
-                        *cell = earlier;
-                    }
-                }
-            }
+        } else if !op.is_removal() && change.cells.contains(&None) {
+            is_doubtful |= self.fill_in(&mut change, coverage)?;
         }
-        self.put("rows", at, &key, &Expected { is_live: !op.is_removal(), version, cells, is_doubtful })
+        let row = Expected { is_live: !op.is_removal(), version, cells: change.cells, is_doubtful };
+        self.put("rows", table, &change.key, &row)
     }
 
-    /// In a table with no key, a delete takes any one of the rows that equal its own. So all of those stay expected,
-    /// and it is counted here.
-    fn count_equals(&self, table: i64, op: Op, key: &Key, cells: &Cells) -> Result<()> {
-        let cells = self.values_of(table as usize, cells)?;
-        match op {
-            Op::Truncate => self.run("DELETE FROM equals WHERE tab = ?", [table]),
+    fn truncate(&self, table: usize, version: Version) -> Result<()> {
+        let Some(tag) = version.source() else {
+            return self.db.run("DELETE FROM rows WHERE tab = ?", [table as i64]);
+        };
+        // A row with no tag goes only with a truncate that emptied the whole table.
+        let TableManifest { floor, origins, .. } = &self.tables[table];
+        let mut sources = origins.iter().filter(|origin| origin.has_rows());
+        let was_whole = sources.all(|origin| SourceTag::of(&origin.source) == tag)
+            || floor
+                .is_some_and(|floor| !floor.is_from_another_source(&version) && !version.supersedes(&floor));
+        self.db.run(
+            "DELETE FROM rows WHERE tab = ? AND (source = ? OR (source IS NULL AND ?))",
+            (table as i64, tag.0, was_whole),
+        )
+    }
+
+    /// Applies an amendment or a soft delete, each of which changes a row only if it is there.
+    fn amend(&self, change: Change, is_doubtful: bool) -> Result<()> {
+        let op = change.op();
+        let Change { table, version, key, cells, .. } = change;
+        let Some(mut row) = self.get_live("rows", table, &key)? else { return Ok(()) };
+        for ((own, cell), column) in row.cells.iter_mut().zip(cells).zip(&self.tables[table].columns) {
+            match op {
+                Op::Delete if column.name == DELETED_AT => {
+                    *own = Some(Value::Int(version.timestamp_ms * 1000))
+                }
+                Op::Amend if cell.is_some() => *own = cell,
+                _ => {}
+            }
+        }
+        row.is_doubtful |= is_doubtful;
+        self.put("rows", table, &key, &row)
+    }
+
+    /// Gives the columns that a change left out their values from the earlier row, which in a key change is under the
+    /// old key. Returns whether those values are in doubt.
+    fn fill_in(&self, change: &mut Change, coverage: &Coverage) -> Result<bool> {
+        let Change { table, version, .. } = *change;
+        let mut is_doubtful = false;
+        let earlier = match (self.get_live("rows", table, &change.key)?, &change.link) {
+            // The row is from another group of the same change's columns.
+            (Some(row), _) if row.version == version => Some(row),
+            (_, Some(old)) => {
+                let unmoved = self.get_live("rows", table, old)?;
+                // If the old row is still there, the delete half has yet to come. But Kafka may have lost that half,
+                // and then the index has moved no values to the new key.
+                is_doubtful = unmoved.is_some() && coverage.lossy.contains(&version.log);
+                unmoved.or(self.get_live("moved", table, old)?)
+            }
+            (_, None) if change.op() == Op::Create && self.tables[table].history.has_soft_deletes() => None,
+            (row, None) => row,
+        };
+        let Some(earlier) = earlier else { return Ok(is_doubtful) };
+        for (cell, earlier) in change.cells.iter_mut().zip(earlier.cells) {
+            if cell.is_none() {
+                *cell = earlier;
+            }
+        }
+        // A change that could not be read may lie between the two, and have supplied other values.
+        Ok(is_doubtful
+            || earlier.is_doubtful
+            || coverage.is_blind_after(earlier.version, &self.tables[table]))
+    }
+
+    /// In a table with no key, a delete takes any one of the rows that equal its own. So all of those rows stay
+    /// expected, and the delete is only counted.
+    fn count_equals(&self, change: &Change) -> Result<()> {
+        let table = change.table as i64;
+        let cells = self.values_of(change.table, &change.cells)?;
+        match change.op() {
+            Op::Truncate => self.db.run("DELETE FROM equals WHERE tab = ?", [table]),
             Op::Evict => Ok(()),
             // The same change has been read again.
-            _ if self.get("rows", table, key)?.is_some() => Ok(()),
-            Op::Delete => self.run(
+            _ if self.get("rows", change.table, &change.key)?.is_some() => Ok(()),
+            Op::Delete => self.db.run(
                 "UPDATE equals SET removed = removed + 1 WHERE tab = ? AND cells = ? AND removed < inserted",
                 (table, cells),
             ),
-            _ => self.run(
+            _ => self.db.run(
                 "INSERT INTO equals VALUES (?, ?, 1, 0, ?) ON CONFLICT DO UPDATE SET inserted = inserted + 1",
-                (table, cells, key.as_bytes()),
+                (table, cells, change.key.as_bytes()),
             ),
         }
     }
 
     fn values_of(&self, table: usize, cells: &Cells) -> Result<Vec<u8>> {
         let of_source = cells.iter().zip(&self.tables[table].columns).filter(|(_, column)| !column.is_own());
-        encode(&of_source.map(|(cell, _)| cell).collect::<Vec<_>>())
+        ScratchDatabase::encode(&of_source.map(|(cell, _)| cell).collect::<Vec<_>>())
     }
 
-    /// Whether a delete accounts for the absence of this row of a table with no key. Each does so only once.
+    /// Whether a delete accounts for the absence of this row of a table with no key. Each delete does so only once.
     pub fn use_removal(&self, table: usize, row: &Expected) -> Result<bool> {
         let sql =
             "UPDATE equals SET removed = removed - 1 WHERE tab = ? AND cells = ? AND removed > 0 RETURNING 1";
-        self.has(sql, (table as i64, self.values_of(table, &row.cells)?))
+        self.db.has(sql, (table as i64, self.values_of(table, &row.cells)?))
     }
 
-    /// Visits a row for each delete that has accounted for none. Some row that equals it should be gone.
+    /// For each delete that [`Self::use_removal`] has not used, visits a row that equals the deleted one. The index has
+    /// one such row too many.
     pub fn each_unused_removal(
         &self,
         table: usize,
@@ -262,7 +309,7 @@ impl<'a> Fold<'a> {
         let sql = "WITH RECURSIVE unused (key, removed) AS (SELECT key, removed FROM equals WHERE tab = ?1 AND removed > 0
                        UNION ALL SELECT key, removed - 1 FROM unused WHERE removed > 1)
                    SELECT row FROM unused JOIN rows USING (key) WHERE tab = ?1";
-        self.each_blob(sql, [table as i64], |bytes| each(&postcard::from_bytes(bytes).map_err(no_scratch)?))
+        self.db.each_row(sql, [table as i64], |row| each(&row.decode(0)?))
     }
 
     pub fn each_page(
@@ -274,9 +321,9 @@ impl<'a> Fold<'a> {
     ) -> Result<()> {
         let mut page = Vec::new();
         let mut page_bytes = 0;
-        self.each_blob("SELECT row FROM rows WHERE tab = ? ORDER BY key", [table as i64], |bytes| {
-            let row: Expected = postcard::from_bytes(bytes).map_err(no_scratch)?;
-            page_bytes += bytes.len() + size_of_val(&row.cells[..]);
+        self.db.each_row("SELECT row FROM rows WHERE tab = ? ORDER BY key", [table as i64], |stored| {
+            let row: Expected = stored.decode(0)?;
+            page_bytes += stored.blob(0)?.len() + size_of_val(&row.cells[..]);
             page.push(row);
             if page.len() < max_rows && page_bytes < max_bytes {
                 return Ok(());
@@ -289,11 +336,11 @@ impl<'a> Fold<'a> {
 
     /// Remembers a row of the index, by the database's own text for its key.
     pub fn see(&self, table: usize, key: &str) -> Result<()> {
-        self.run("INSERT OR IGNORE INTO seen VALUES (?, ?)", (table as i64, key))
+        self.db.run("INSERT OR IGNORE INTO seen VALUES (?, ?)", (table as i64, key))
     }
 
     pub fn has_seen(&self, table: usize, key: &str) -> Result<bool> {
-        self.has("SELECT 1 FROM seen WHERE tab = ? AND key = ?", (table as i64, key))
+        self.db.has("SELECT 1 FROM seen WHERE tab = ? AND key = ?", (table as i64, key))
     }
 
     /// Whether a relative of the table has deleted the row's key since.
@@ -301,7 +348,7 @@ impl<'a> Fold<'a> {
         let own = &self.tables[table];
         let key = Key::of(own.key.iter().filter_map(|&at| row.cells[at].clone()));
         for &relative in own.relatives.iter().filter_map(|name| self.numbers.get(name.as_str())) {
-            let deleted = self.get("rows", relative as i64, &key)?.filter(|theirs| !theirs.is_live);
+            let deleted = self.get("rows", relative, &key)?.filter(|theirs| !theirs.is_live);
             if deleted.is_some_and(|theirs| theirs.version.supersedes(&row.version)) {
                 return Ok(true);
             }
@@ -313,52 +360,22 @@ impl<'a> Fold<'a> {
         self.all_doubtful.contains(&table)
     }
 
-    fn get(&self, from: &str, table: i64, key: &Key) -> Result<Option<Expected>> {
-        let mut select = self
-            .db
-            .prepare_cached(&format!("SELECT row FROM {from} WHERE tab = ? AND key = ?"))
-            .map_err(no_scratch)?;
-        let bytes: Option<Vec<u8>> =
-            select.query_row((table, key.as_bytes()), |row| row.get(0)).optional().map_err(no_scratch)?;
-        bytes.map(|bytes| postcard::from_bytes(&bytes).map_err(no_scratch)).transpose()
+    fn get(&self, from: &str, table: usize, key: &Key) -> Result<Option<Expected>> {
+        let sql = format!("SELECT row FROM {from} WHERE tab = ? AND key = ?");
+        self.db.get(&sql, (table as i64, key.as_bytes()))
     }
 
-    fn put(&self, into: &str, table: i64, key: &Key, row: &Expected) -> Result<()> {
+    fn get_live(&self, from: &str, table: usize, key: &Key) -> Result<Option<Expected>> {
+        Ok(self.get(from, table, key)?.filter(|row| row.is_live))
+    }
+
+    fn put(&self, into: &str, table: usize, key: &Key, row: &Expected) -> Result<()> {
         let sql = format!(
             "INSERT INTO {into} VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET row = excluded.row, source = excluded.source"
         );
-        self.run(&sql, (table, key.as_bytes(), encode(row)?, row.version.source().map(|tag| tag.0)))
+        let source = row.version.source().map(|tag| tag.0);
+        self.db.run(&sql, (table as i64, key.as_bytes(), ScratchDatabase::encode(row)?, source))
     }
-
-    fn run(&self, sql: &str, parameters: impl Params) -> Result<()> {
-        self.db
-            .prepare_cached(sql)
-            .and_then(|mut statement| statement.execute(parameters))
-            .map_err(no_scratch)?;
-        Ok(())
-    }
-
-    fn has(&self, sql: &str, parameters: impl Params) -> Result<bool> {
-        self.db.prepare_cached(sql).and_then(|mut statement| statement.exists(parameters)).map_err(no_scratch)
-    }
-
-    fn each_blob(
-        &self,
-        sql: &str,
-        parameters: impl Params,
-        mut each: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        let mut statement = self.db.prepare(sql).map_err(no_scratch)?;
-        let mut rows = statement.query(parameters).map_err(no_scratch)?;
-        while let Some(row) = rows.next().map_err(no_scratch)? {
-            each(row.get_ref(0).map_err(no_scratch)?.as_blob().map_err(no_scratch)?)?;
-        }
-        Ok(())
-    }
-}
-
-fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    postcard::to_stdvec(value).map_err(no_scratch)
 }
 
 #[cfg(test)]

@@ -57,7 +57,7 @@ fn read_topic(
             let bad: Vec<_> = reread.bad.iter().map(|&offset| OffsetRange::new(offset, offset + 1)).collect();
             coverage.replayed.entry(place).or_default().extend(readable.without(&bad));
         }
-        // A backfill writes rows ahead of its ledger.
+        // A backfill writes rows ahead of its ledger, so any change in a gap may have been written already.
         for gap in &ledger.gaps {
             let readable = gap.remaining().within(extent);
             kafka.read(&topic, partition, readable, u64::MAX, &mut |tablet| fold.doubt(&tablet))?;

@@ -8,7 +8,7 @@ mod coverage;
 mod fold;
 mod gather;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub use self::compare::{ColumnDifference, Difference, Verdict};
@@ -16,9 +16,9 @@ use self::compare::{Comparison, Relatives};
 use self::fold::Fold;
 use super::folder::{Archive, open_ledger};
 use crate::config::{Config, TableSettings};
-use crate::index::Index;
+use crate::index::{Index, Transaction};
 use crate::model::{Origin, Result, Version};
-use crate::policy::archive::manifest::{Manifest, TableManifest};
+use crate::policy::archive::manifest::{Manifest, TableManifest, TopicRecord};
 use crate::telemetry::now_ms;
 
 /// `report` is given the table, the key and the difference.
@@ -40,34 +40,12 @@ pub fn verify(
             .collect();
         manifest.tables.retain(|table| !table.key.is_empty());
         let mut passed_over = Vec::new();
-        let overrides: HashMap<_, _> =
-            manifest.topics.iter().map(|(name, it)| (name, &it.ledger.overrides)).collect();
         for table in &mut manifest.tables {
-            let settings =
-                |origin: &Origin| Some(config.topic(&origin.topic, overrides.get(&origin.topic)?).table);
-            if let Some(settings) = table.origins.iter().find_map(settings) {
+            let settings = table.origins.iter().find_map(|origin| settings(config, &manifest.topics, origin));
+            if let Some(settings) = settings {
                 table.history.excluded = tx.schema().excluded(&table.name, &settings)?;
             }
-            let mut origins = table.origins.iter().filter(|origin| origin.has_rows());
-            let is_excluded = origins.any(|origin| {
-                let is_ended = |it: &TableSettings| {
-                    origin.is_journal && !table.rules(&it.rules).applied.shaping.has_journal
-                };
-                settings(origin).is_some_and(|it| !it.keeps_table(origin) || is_ended(&it))
-            });
-            let other_rules =
-                |origin: &Origin| table.check_rules(&origin.topic, &settings(origin)?.rules).err();
-            let other_rules = table
-                .origins
-                .iter()
-                .find_map(other_rules)
-                .map(|error| error.at(format!("table {}", table.name)));
-            let fault = tx.schema().fault(&table.name)?.or(other_rules).filter(|_| !is_excluded);
-            passed_over.push((is_excluded || fault.is_some()).then(|| Verdict {
-                fault,
-                is_excluded,
-                ..Verdict::of(table)
-            }));
+            passed_over.push(pass_over(tx, config, &manifest.topics, table)?);
         }
         let mut fold = Fold::new(&manifest.tables, budget.batch)?;
         let coverage = gather::gather(config, archive.as_ref(), &manifest, &mut fold)?;
@@ -85,11 +63,42 @@ pub fn verify(
                 coverage: &coverage,
                 relatives: &relatives[&table.name],
                 report,
+                verdict: Verdict::of(table),
             };
             verdicts.push(comparison.run(tx, budget.row_group)?);
         }
         Ok(verdicts)
     })
+}
+
+/// `None` for an origin that is no known topic, such as a dump.
+fn settings(
+    config: &Config,
+    topics: &BTreeMap<String, TopicRecord>,
+    origin: &Origin,
+) -> Option<TableSettings> {
+    Some(config.topic(&origin.topic, &topics.get(&origin.topic)?.ledger.overrides).table)
+}
+
+/// The verdict on a table that cannot be compared. `None` if it can.
+fn pass_over(
+    tx: &mut Transaction<'_>,
+    config: &Config,
+    topics: &BTreeMap<String, TopicRecord>,
+    table: &TableManifest,
+) -> Result<Option<Verdict>> {
+    let mut fault = tx.schema().fault(&table.name)?;
+    for origin in &table.origins {
+        let Some(settings) = settings(config, topics, origin) else { continue };
+        let is_ended_journal = origin.is_journal && !table.rules(&settings.rules).applied.shaping.has_journal;
+        if origin.has_rows() && (!settings.keeps_table(origin) || is_ended_journal) {
+            return Ok(Some(Verdict { is_excluded: true, ..Verdict::of(table) }));
+        }
+        if let Err(error) = table.check_rules(&origin.topic, &settings.rules) {
+            fault.get_or_insert(error.at(format!("table {}", table.name)));
+        }
+    }
+    Ok(fault.map(|fault| Verdict { fault: Some(fault), ..Verdict::of(table) }))
 }
 
 fn relatives_of(table: &TableManifest, manifest: &Manifest) -> Relatives {
