@@ -2,19 +2,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fill::Fill;
-use super::schema::ColumnType;
+use super::column_type::ColumnType;
 use super::temporal::Millis;
+use super::value::Value;
 use super::version::Version;
 
-/// A statement goes to one partition, and the rows to all. A row in another partition may be dated up to this
-/// long before or after a statement that it did not precede or follow.
+/// A statement goes to one partition, and the rows to all. If a row in another partition is dated within this long of
+/// the statement, the timestamps do not tell which of the two came first.
 const SKEW_MS: Millis = 10_000;
 
 /// This is a stored format, as part of a table's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alteration {
-    /// The version of the statement, or of a change whose schema first showed it.
+    /// The version of the statement, or of the first change whose schema showed the alteration.
     pub at: Version,
     /// When the source ran the statement, or 0 if that is not known. A statement that is sent again keeps it.
     pub source_ms: Millis,
@@ -32,10 +32,11 @@ pub enum AlterationKind {
         column: String,
         ty: ColumnType,
         fill: Fill,
-        /// A statement said so. Otherwise a schema had the column, which older changes may then have too.
+        /// A statement added the column. Otherwise it was found in a message's schema, and older changes may have
+        /// it too.
         is_stated: bool,
     },
-    /// The column stays in the table. This only tells that its name may come to mean another.
+    /// The column stays in the index. This is recorded only because a later column may get its name.
     Dropped {
         column: String,
     },
@@ -46,21 +47,29 @@ pub enum AlterationKind {
     GhostSwappedIn,
 }
 
+/// What a new column holds in the rows that were there before it. The source sends no change for those.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fill {
+    pub value: Value<'static>,
+    /// If the value is not certain, the column becomes suspect as soon as an older row gets it.
+    pub is_certain: bool,
+}
+
 /// The changes that were made before an alteration, and so do not show it yet.
 #[derive(Clone, Copy, Debug)]
 pub struct Reach {
     pub at: Version,
-    /// For a statement that was sent again: where it came before. What is older has been altered already.
+    /// For a statement that was sent again, its version the first time. Older changes have been altered already.
     pub after: Option<Version>,
     pub leeway: Leeway,
-    /// Whether it may have [`Effect::Replace`].
+    /// Whether the alteration may have [`Effect::Replace`].
     pub may_replace: bool,
 }
 
 /// How a change in another partition is treated if its date is close to the alteration's, and may mislead.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Leeway {
-    /// Its date decides, since its names could mean either of two columns.
+    /// The change's date decides, since a name in it could mean either of two columns.
     None,
     /// If it is dated earlier, only its NULLs are filled.
     Before,
@@ -78,7 +87,7 @@ pub enum Effect {
 }
 
 impl AlterationKind {
-    /// The columns that it concerns. The last is the one that it gives values to.
+    /// The columns that the alteration concerns. The last is the one that gets values from it.
     pub fn columns(&self) -> Vec<&str> {
         match self {
             Self::Renamed { from, to } => vec![from, to],
@@ -89,14 +98,32 @@ impl AlterationKind {
         }
     }
 
-    /// Whether a column gets this name by it. Only MySQL's statements reuse names, and those ignore case.
+    /// Whether the alteration gives this name to a column. Only MySQL's statements reuse names, and those ignore case.
     pub fn gives(&self, name: &str) -> bool {
         self.columns().last().is_some_and(|given| given.eq_ignore_ascii_case(name))
     }
 
-    /// Whether a column loses this name by it.
+    /// Whether the alteration takes this name from a column.
     pub fn takes(&self, name: &str) -> bool {
-        matches!(self, Self::Renamed { from: taken, .. } | Self::Dropped { column: taken } if taken.eq_ignore_ascii_case(name))
+        match self {
+            Self::Renamed { from: taken, .. } | Self::Dropped { column: taken } => {
+                taken.eq_ignore_ascii_case(name)
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Fill {
+    pub const UNKNOWN: Self = Self { value: Value::Null, is_certain: false };
+
+    /// A value that the history or a column's default could not hold is taken to be unknown.
+    pub fn of(value: Value<'_>, is_certain: bool) -> Self {
+        match value {
+            Value::Float(float) if !float.is_finite() => Self::UNKNOWN,
+            Value::Text(text) if text.contains('\0') => Self::UNKNOWN,
+            value => Self { value: value.into_owned(), is_certain },
+        }
     }
 }
 

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 
+use super::column_type::{ColumnType, Physical};
 use super::encoding::Encoding;
-use super::schema::{ColumnType, Physical};
 use super::temporal::{self, INFINITY, MICROS_PER_DAY, NEG_INFINITY};
 use super::value::Value;
 
@@ -20,11 +20,11 @@ impl ColumnType {
             (_, _, value) if from == self || value == Value::Null => value,
             (_, _, value) if self.holds(from) && !matches!(self, Array(_)) => self.converted(from, value),
             (Timestamp | TimestampTz, Timestamp | TimestampTz, time) => time,
-            (Date | Timestamp | TimestampTz, _, end @ Value::Int(INFINITY | NEG_INFINITY))
-                if matches!(self, Date | Timestamp | TimestampTz) =>
-            {
-                end
-            }
+            (
+                Date | Timestamp | TimestampTz,
+                Date | Timestamp | TimestampTz,
+                end @ Value::Int(INFINITY | NEG_INFINITY),
+            ) => end,
             (Date, Timestamp | TimestampTz, Value::Int(days)) => days.checked_mul(MICROS_PER_DAY)?.into(),
             (Timestamp | TimestampTz, Date, Value::Int(micros)) => micros.div_euclid(MICROS_PER_DAY).into(),
             (_, _, value) => self.parse(Text.converted(from, value).as_text()?)?,
@@ -52,26 +52,24 @@ impl ColumnType {
     /// Reads a value as databases print it. An array is JSON, whose elements may be such text.
     pub fn parse(&self, text: &str) -> Option<Value<'static>> {
         use ColumnType::*;
-        let whole = || text.split_once('.').filter(|(_, rest)| is_all(rest, b"0")).map_or(text, |(it, _)| it);
         Some(match self {
-            Unknown => return None,
             Boolean => Value::Bool(match text {
                 "true" | "t" | "1" => true,
                 "false" | "f" | "0" => false,
                 _ => return None,
             }),
-            Int16 => Value::Int(whole().parse::<i16>().ok()?.into()),
-            Int32 => Value::Int(whole().parse::<i32>().ok()?.into()),
-            Int53 | Int64 => Value::Int(whole().parse().ok()?),
-            // Producers send the shortest digits that name a single float.
+            Int16 => Value::Int(without_zero_fraction(text).parse::<i16>().ok()?.into()),
+            Int32 => Value::Int(without_zero_fraction(text).parse::<i32>().ok()?.into()),
+            Int53 | Int64 => Value::Int(without_zero_fraction(text).parse().ok()?),
+            // Producers send a 32-bit float as the shortest digits that identify it, so this does the same.
             Float32 => Value::Float(text.parse::<f32>().ok()?.to_string().parse().ok()?),
             Float64 => Value::Float(text.parse().ok()?),
-            Decimal => is_decimal(text).then(|| text.to_owned())?.into(),
+            Decimal if is_decimal(text) => text.to_owned().into(),
             Text => text.to_owned().into(),
             Bytes => Value::Bytes(hex::decode(text.strip_prefix(r"\x")?).ok()?.into()),
-            Bits => is_all(text, b"01").then(|| text.to_owned())?.into(),
+            Bits if is_all(text, b"01") => text.to_owned().into(),
             Uuid => text.parse::<uuid::Uuid>().ok()?.to_string().into(),
-            Json => serde_json::from_str::<IgnoredAny>(text).ok().map(|_| text.to_owned())?.into(),
+            Json if serde_json::from_str::<IgnoredAny>(text).is_ok() => text.to_owned().into(),
             Date => temporal::parse_date(text)?.into(),
             Timestamp | TimestampTz => parse_timestamp(text)?.into(),
             TimestampNanos => temporal::timestamp_text(parse_timestamp(text)?).into(),
@@ -79,6 +77,7 @@ impl ColumnType {
             TimeTz => temporal::time_in_utc(text)?.into(),
             Interval => temporal::Period::parse(text)?.text().into(),
             Array(element) => element.parse_elements(serde_json::from_str(text).ok()?)?.to_string().into(),
+            Unknown | Decimal | Bits | Json => return None,
         })
     }
 
@@ -106,6 +105,14 @@ impl ColumnType {
 
 fn is_all(text: &str, allowed: &[u8]) -> bool {
     text.bytes().all(|byte| allowed.contains(&byte))
+}
+
+/// Makes `42` of `42.00`.
+fn without_zero_fraction(number: &str) -> &str {
+    match number.split_once('.') {
+        Some((whole, fraction)) if is_all(fraction, b"0") => whole,
+        _ => number,
+    }
 }
 
 fn is_decimal(text: &str) -> bool {

@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Float64Array, Int64Array, StringArray};
 use arrow_schema::DataType;
 
-use super::schema::Physical;
+use super::column_type::Physical;
 use super::value::Value;
 
 /// A typed view of an array's own buffers, so that reading a cell needs no downcast.

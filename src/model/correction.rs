@@ -1,4 +1,5 @@
-//! Where a cut has taken a partition otherwise than it lies. Whatever reads those offsets again must do the same.
+//! Offsets whose records a cut has left out, or has counted as dated later than they are. Whatever reads those
+//! offsets again must do the same.
 
 use std::collections::BTreeMap;
 
@@ -36,12 +37,14 @@ impl Corrections {
         find(&self.left_out, place).is_some()
     }
 
-    /// The record as it counts, or `None` if it is left out.
+    /// The record with its corrected timestamp, or `None` if it is left out.
     pub fn apply<'a>(&self, record: &Record<'a>) -> Option<Record<'a>> {
         let place = (record.partition, record.offset);
+        if self.leaves_out(place) {
+            return None;
+        }
         let dated_ms = find(&self.redated, place).and_then(|it| it.dated_ms);
-        (!self.leaves_out(place))
-            .then(|| Record { timestamp_ms: record.timestamp_ms.max(dated_ms), ..*record })
+        Some(Record { timestamp_ms: record.timestamp_ms.max(dated_ms), ..*record })
     }
 }
 

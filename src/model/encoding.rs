@@ -3,7 +3,8 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::schema::{Column, ColumnType, Unit};
+use super::column_type::{ColumnType, Unit};
+use super::schema::Column;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -108,46 +109,41 @@ impl FromStr for Encoding {
             "ns" => Ok(Unit::Nanos),
             _ => Err(EXPECTED),
         };
-        Ok(Self::Plain(match (name, argument) {
-            ("boolean" | "bool", "") => ColumnType::Boolean,
-            ("int16" | "smallint", "") => ColumnType::Int16,
-            ("int32" | "int" | "integer", "") => ColumnType::Int32,
-            ("int64" | "bigint", "") => ColumnType::Int64,
-            ("float32" | "real", "") => ColumnType::Float32,
-            ("float64" | "double", "") => ColumnType::Float64,
-            ("decimal" | "numeric", "") => ColumnType::Decimal,
-            ("text" | "string", "") => ColumnType::Text,
-            ("char", _) => ColumnType::Text,
-            ("bytes" | "bytea" | "blob", "") => ColumnType::Bytes,
-            ("uuid", "") => ColumnType::Uuid,
-            ("json" | "jsonb", "") => ColumnType::Json,
-            ("date", "") => ColumnType::Date,
-            ("timestamptz", "") => ColumnType::TimestampTz,
-            ("timetz", "") => ColumnType::TimeTz,
+        Ok(match (name, argument) {
+            ("boolean" | "bool", "") => Self::Plain(ColumnType::Boolean),
+            ("int16" | "smallint", "") => Self::Plain(ColumnType::Int16),
+            ("int32" | "int" | "integer", "") => Self::Plain(ColumnType::Int32),
+            ("int64" | "bigint", "") => Self::Plain(ColumnType::Int64),
+            ("float32" | "real", "") => Self::Plain(ColumnType::Float32),
+            ("float64" | "double", "") => Self::Plain(ColumnType::Float64),
+            ("decimal" | "numeric", "") => Self::Plain(ColumnType::Decimal),
+            ("text" | "string", "") | ("char", _) => Self::Plain(ColumnType::Text),
+            ("bytes" | "bytea" | "blob", "") => Self::Plain(ColumnType::Bytes),
+            ("uuid", "") => Self::Plain(ColumnType::Uuid),
+            ("json" | "jsonb", "") => Self::Plain(ColumnType::Json),
+            ("date", "") => Self::Plain(ColumnType::Date),
+            ("timestamptz", "") => Self::Plain(ColumnType::TimestampTz),
+            ("timetz", "") => Self::Plain(ColumnType::TimeTz),
             ("decimal" | "numeric", _) => {
                 let (precision, scale) = argument.split_once(',').ok_or(EXPECTED)?;
                 precision.parse::<u16>().or(Err(EXPECTED))?;
                 let scale = scale.parse::<i16>().or(Err(EXPECTED))?;
-                return Ok(Self::Scaled { scale: scale.into() });
+                Self::Scaled { scale: scale.into() }
             }
-            ("bits", _) => {
-                return Ok(Self::Bits { length: Some(argument.parse::<u16>().or(Err(EXPECTED))?.into()) });
-            }
+            ("bits", _) => Self::Bits { length: Some(argument.parse::<u16>().or(Err(EXPECTED))?.into()) },
             ("bitmask", _) => {
-                return Ok(Self::BitNumber {
-                    length: Some(argument.parse::<u8>().or(Err(EXPECTED))?.into()),
-                });
+                Self::BitNumber { length: Some(argument.parse::<u8>().or(Err(EXPECTED))?.into()) }
             }
-            ("uint64", "") => return Ok(Self::Unsigned),
-            ("document", "") => return Ok(Self::Document),
-            ("bytes", "hex") => return Ok(Self::Binary(BinaryText::Hex)),
-            ("bytes", "base64url") => return Ok(Self::Binary(BinaryText::Base64Url)),
-            ("bytes", "latin1") => return Ok(Self::Binary(BinaryText::Latin1)),
-            ("timestamptz", _) => return unit.map(Self::Instant),
-            ("timestamp", _) => return unit.map(Self::Timestamp),
-            ("time", _) => return unit.map(Self::Time),
-            ("interval", _) => return unit.map(Self::Duration),
+            ("uint64", "") => Self::Unsigned,
+            ("document", "") => Self::Document,
+            ("bytes", "hex") => Self::Binary(BinaryText::Hex),
+            ("bytes", "base64url") => Self::Binary(BinaryText::Base64Url),
+            ("bytes", "latin1") => Self::Binary(BinaryText::Latin1),
+            ("timestamptz", _) => Self::Instant(unit?),
+            ("timestamp", _) => Self::Timestamp(unit?),
+            ("time", _) => Self::Time(unit?),
+            ("interval", _) => Self::Duration(unit?),
             _ => return Err(EXPECTED),
-        }))
+        })
     }
 }

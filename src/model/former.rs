@@ -1,10 +1,11 @@
-//! What a table's columns were called, for whatever goes by a column's name before the table's history has had its say.
+//! What a table's columns were once called. Decoders and filters need this, since they look columns up by name
+//! before the table's history is applied to a change.
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FormerColumns {
     /// For each column that has been renamed, all of its names.
     pub aliases: Vec<Vec<String>>,
-    /// Those that an operator has dropped. Changes may still bring them.
+    /// The columns that an operator has dropped. Changes may still bring them.
     pub dropped: Vec<String>,
 }
 

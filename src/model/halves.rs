@@ -1,11 +1,11 @@
-//! Links the halves of key changes that have lost their headers, as they do in a dump.
+//! A change of key comes in two *halves*, a delete and a create, whose headers name each other's key. This links the
+//! halves that have lost their headers, as they do in a dump.
 
 use std::collections::HashMap;
 
 use super::ids::TopicNumber;
 use super::key::Key;
 use super::tablet::{Op, Tablet};
-use super::version::Version;
 
 /// A record of a table, and the source's own position for it.
 #[derive(PartialEq, Eq, Hash)]
@@ -17,8 +17,13 @@ struct Place<'a> {
     offset: u64,
 }
 
-/// A change, by its tablet's position and its row.
-type RowAt = (usize, usize);
+/// A change that may be one half of a key change.
+struct Half<'a> {
+    tablet: &'a Tablet,
+    /// The tablet's position among all.
+    position: usize,
+    row: usize,
+}
 
 /// A delete and a partial create that follow each other at one source position are one key change.
 pub fn link_halves(tablets: &mut [Tablet]) {
@@ -29,16 +34,15 @@ pub fn link_halves(tablets: &mut [Tablet]) {
         return;
     }
     let deletes = unlinked(tablets, |tablet, row| tablet.op(row) == Op::Delete);
-    let deletes: HashMap<Place<'_>, RowAt> =
-        deletes.into_iter().map(|at| (place_before(tablets, at, 0), at)).collect();
-    let key = |(tablet, row): RowAt| tablets[tablet].key(row);
+    let deletes: HashMap<Place<'_>, Half<'_>> =
+        deletes.into_iter().map(|delete| (delete.place_before(0), delete)).collect();
     let mut links: HashMap<usize, HashMap<usize, Key>> = HashMap::new();
     for create in creates {
         // The tombstone may lie between the two.
         for records in [1, 2] {
-            if let Some(&delete) = deletes.get(&place_before(tablets, create, records)) {
-                links.entry(delete.0).or_default().insert(delete.1, key(create));
-                links.entry(create.0).or_default().insert(create.1, key(delete));
+            if let Some(delete) = deletes.get(&create.place_before(records)) {
+                links.entry(delete.position).or_default().insert(delete.row, create.tablet.key(create.row));
+                links.entry(create.position).or_default().insert(create.row, delete.tablet.key(delete.row));
             }
         }
     }
@@ -47,22 +51,24 @@ pub fn link_halves(tablets: &mut [Tablet]) {
     }
 }
 
-fn unlinked(tablets: &[Tablet], is_wanted: fn(&Tablet, usize) -> bool) -> Vec<RowAt> {
+fn unlinked(tablets: &[Tablet], is_wanted: fn(&Tablet, usize) -> bool) -> Vec<Half<'_>> {
     let mut found = Vec::new();
     for (position, tablet) in tablets.iter().enumerate() {
         let rows = (0..tablet.rows()).filter(|&row| is_wanted(tablet, row) && tablet.link(row).is_none());
-        found.extend(rows.map(|row| (position, row)));
+        found.extend(rows.map(|row| Half { tablet, position, row }));
     }
     found
 }
 
-fn place_before(tablets: &[Tablet], (tablet, row): RowAt, records: u64) -> Place<'_> {
-    let version: Version = tablets[tablet].version(row);
-    Place {
-        table: &tablets[tablet].shape().table,
-        source_position: version.source_position(),
-        topic: version.log,
-        partition: version.partition,
-        offset: version.offset.wrapping_sub(records),
+impl<'a> Half<'a> {
+    fn place_before(&self, records: u64) -> Place<'a> {
+        let version = self.tablet.version(self.row);
+        Place {
+            table: &self.tablet.shape().table,
+            source_position: version.source_position(),
+            topic: version.log,
+            partition: version.partition,
+            offset: version.offset.wrapping_sub(records),
+        }
     }
 }

@@ -89,7 +89,8 @@ impl Key {
 }
 
 impl Ord for Key {
-    /// That of the bytes. The first eight decide most of a sort's comparisons, and as one number they need no call.
+    /// The order of the bytes. The first eight decide most of a sort's comparisons, and comparing them as one number
+    /// saves a call to `memcmp`.
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         match (self.0.first_chunk(), other.0.first_chunk()) {

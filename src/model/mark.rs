@@ -19,7 +19,7 @@ pub struct Marked {
 pub enum Mark {
     NoChange,
     Tombstone,
-    /// With the position that it gives, which is no later than its commit, and the time of that commit.
+    /// A BEGIN, with a position that is no later than its transaction's commit, and the time of that commit.
     Begin(SourcePosition, Millis),
     End(Box<TransactionEnd>),
     /// TiCDC has sent this partition every change that was committed before this timestamp.
@@ -28,7 +28,7 @@ pub enum Mark {
     Snapshot(SnapshotRow),
     /// A change that does not say which transaction it is of.
     Unmarked,
-    /// It may have been anything.
+    /// A record that cannot be decoded, and so may have been any of the above.
     #[default]
     Unreadable,
 }
@@ -60,7 +60,7 @@ pub struct TableCount {
 #[derive(Clone, Copy, Debug)]
 pub struct TransactionPart {
     pub id: SourcePosition,
-    /// A position that is passed when the transaction is, and not before.
+    /// A position that a group reaches when it passes this transaction, and not before.
     pub commit: SourcePosition,
     pub table: TableHash,
     pub evidence: Evidence,
@@ -68,19 +68,20 @@ pub struct TransactionPart {
     pub position: u64,
     pub source_ms: Millis,
     pub is_truncate: bool,
-    /// The lists of tables leave it out.
+    /// The properties exclude the change's table.
     pub is_excluded: bool,
 }
 
-/// What shows that a change's transaction has all come.
+/// How to tell that all the changes of a transaction have come.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Evidence {
-    /// An END counts it. It has this number among the transaction's changes to its table, from 1.
+    /// The END counts them. This change has this number among the transaction's changes to its table, from 1.
     Numbered(u64),
-    /// The same, but its connector numbers changes anew after a restart, so the number proves nothing.
+    /// The same, but the connector numbers changes anew after a restart, so the number proves nothing.
     Renumbered,
-    /// It is a transaction by itself, and has no END. A MySQL truncate is.
+    /// The change is a transaction by itself and has no END, like a MySQL truncate.
     Alone,
+    /// Every partition has a TiCDC watermark that is later than the commit.
     Watermarks,
 }
 

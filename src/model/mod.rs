@@ -3,16 +3,15 @@
 mod alteration;
 mod cast;
 mod cells;
+mod column_type;
 mod correction;
 mod encoding;
 mod error;
-mod fill;
 mod former;
 mod halves;
 mod ids;
 mod key;
 mod mark;
-mod nature;
 mod offsets;
 mod paste;
 mod position;
@@ -22,16 +21,17 @@ mod shaping;
 mod sorted;
 mod suspicion;
 mod tablet;
+mod tablet_builder;
 pub mod temporal;
 mod value;
 mod version;
 
-pub use alteration::{Alteration, AlterationKind, Effect, Leeway, Reach};
+pub use alteration::{Alteration, AlterationKind, Effect, Fill, Leeway, Reach};
 pub use cells::{Cells, CellsBuilder};
+pub use column_type::{ColumnType, Nature, Physical, Unit};
 pub use correction::{Correction, Corrections};
 pub use encoding::{BinaryText, Encoding};
 pub use error::{Error, ErrorKind, Response, Result, explain, root_cause};
-pub use fill::Fill;
 pub use former::FormerColumns;
 pub use halves::link_halves;
 pub use ids::{Epoch, TableId, TopicNumber};
@@ -40,16 +40,16 @@ pub use mark::{
     Evidence, Mark, Marked, SnapshotRow, SnapshotStage, TableCount, TableHash, TransactionEnd,
     TransactionPart,
 };
-pub use nature::Nature;
 pub use offsets::{Anchor, LaneKind, Offset, OffsetRange, Span};
 pub use paste::{REPAIR_COMMAND, table_command};
 pub use position::{Series, SourcePosition};
 pub use record::{Header, Headers, NoHeaders, OwnedRecord, Record};
-pub use schema::{Column, ColumnType, Origin, Physical, RESERVED_PREFIX, Shape, Unit};
+pub use schema::{Column, Origin, RESERVED_PREFIX, Shape};
 pub use shaping::{DELETED_AT, DIGEST, Mask, ROW_ID, Shaping};
 pub use sorted::{KeyedChange, MAX_TABLES_PER_WRITE, Selection, SortedBatch, TableSelection};
 pub use suspicion::{Suspicion, SuspicionKind};
-pub use tablet::{Change, Op, Tablet, TabletBuilder};
+pub use tablet::{Op, Tablet};
+pub use tablet_builder::{Change, TabletBuilder};
 pub use temporal::Millis;
 pub use value::Value;
 pub use version::{SourceTag, Version};

@@ -194,7 +194,7 @@ pub struct Span {
     pub heard_ms: Millis,
     /// When the source committed the last change.
     pub source_ms: Millis,
-    /// That of the last record, if the broker has leader epochs. All the records of a span have the same epoch.
+    /// The last record's anchor, if the broker has leader epochs. All the records of a span have the same epoch.
     pub anchor: Option<Anchor>,
 }
 
@@ -203,16 +203,20 @@ impl Span {
         Self { partition, range: OffsetRange::new(at, at), ..Self::default() }
     }
 
-    /// Whether a record with this anchor may be among its own.
+    /// Whether a record with this anchor may be added to the span.
     pub fn fits(&self, anchor: Option<Anchor>) -> bool {
         self.anchor.zip(anchor).is_none_or(|(own, other)| own.leader_epoch == other.leader_epoch)
     }
 
-    /// It and the span that follows it as one, unless either is lost, something lies between them, or their leaders differ.
+    /// Makes one span of this and the next. `None` if either is lost, something lies between them, or their leaders
+    /// differ.
     pub fn join(self, next: Self) -> Option<Self> {
         let known = |first: Millis, otherwise: Millis| if first == 0 { otherwise } else { first };
         let adjoin = self.partition == next.partition && self.range.to == next.range.from;
-        (adjoin && !self.lost && !next.lost && self.fits(next.anchor)).then(|| Self {
+        if !adjoin || self.lost || next.lost || !self.fits(next.anchor) {
+            return None;
+        }
+        Some(Self {
             range: OffsetRange::new(self.range.from, next.range.to),
             records: self.records + next.records,
             bytes: self.bytes + next.bytes,
@@ -226,7 +230,7 @@ impl Span {
     }
 
     /// The parts before and from an offset that lies inside it. Records and bytes are shared out by offsets, and
-    /// rounded up. The first part is taken to end at the time of its first record, which never flatters the lag.
+    /// rounded up. The first part is taken to end at the time of its first record, so that the lag is never understated.
     pub fn split(self, at: Offset) -> (Self, Self) {
         let part = |range: OffsetRange| {
             let share = |total: u64| (total * range.len() as u64).div_ceil(self.range.len() as u64);
@@ -235,7 +239,7 @@ impl Span {
         let before = Self {
             last_ms: self.first_ms.min(self.last_ms),
             source_ms: 0,
-            anchor: self.anchor.map(|last| Anchor { offset: last.offset.min(Offset(at.0 - 1)), ..last }),
+            anchor: self.anchor.map(|last| Anchor { offset: last.offset.min(at - 1), ..last }),
             ..part(OffsetRange::new(self.range.from, at))
         };
         (before, part(OffsetRange::new(at, self.range.to)))

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 
-/// What mends any difference from the source. Only the operator knows the URL.
+/// The command that mends any difference from the source. Only the operator knows the URL.
 pub const REPAIR_COMMAND: &str = "`freshet verify --source URL --repair`";
 
 /// Such as `` `freshet table retype orders total text` ``. `verb` may have flags after it.

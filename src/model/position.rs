@@ -64,7 +64,7 @@ impl SourcePosition {
         (tso >> TSO_COUNTER_BITS) as Millis
     }
 
-    /// As PostgreSQL writes one.
+    /// An LSN as PostgreSQL writes it.
     pub fn lsn_text(lsn: u64) -> String {
         format!("{:X}/{:X}", lsn >> 32, lsn as u32)
     }
@@ -73,31 +73,41 @@ impl SourcePosition {
 impl FromStr for SourcePosition {
     type Err = &'static str;
 
-    /// As the source itself writes it. Of a range of GTIDs it takes the last.
+    /// Reads a position as the source itself writes it.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let lsn = || {
-            let (high, low) = text.split_once('/')?;
-            let [high, low] = [high, low].map(|half| u32::from_str_radix(half, 16).ok().map(u64::from));
-            Some(Series::LSN.at(high? << 32 | low?))
-        };
-        let gtid = || {
-            let is_range = |part: &&str| part.starts_with(|c: char| c.is_ascii_digit());
-            let (uuid, rest) = text.split_once(':')?;
-            let last = rest.rsplit([':', '-']).next()?;
-            match rest.split(':').filter(|part| !is_range(part)).collect::<Vec<_>>()[..] {
-                [] => Self::of_gtid(&format!("{uuid}:{last}")),
-                [tag] if rest.starts_with(tag) => Self::of_gtid(&format!("{uuid}:{tag}:{last}")),
-                _ => None,
-            }
-        };
-        let binlog =
-            || text.rsplit_once(':').and_then(|(file, place)| Self::of_binlog(file, place.parse().ok()?));
-        let tso = || text.parse().ok().map(|tso| Series::TSO.at(tso));
-        lsn().or_else(gtid).or_else(binlog).or_else(tso).ok_or(
+        parse_lsn(text).or_else(|| parse_last_gtid(text)).or_else(|| parse_binlog(text)).or_else(|| parse_tso(text)).ok_or(
             "Give an LSN such as 0/16B3748, a GTID such as UUID:23, a binlog position such as binlog.000007:1690, or \
              TiDB's commit timestamp",
         )
     }
+}
+
+fn parse_lsn(text: &str) -> Option<SourcePosition> {
+    let (high, low) = text.split_once('/')?;
+    let half = |digits: &str| u32::from_str_radix(digits, 16).ok().map(u64::from);
+    Some(Series::LSN.at(half(high)? << 32 | half(low)?))
+}
+
+/// The last of one server's GTIDs, such as `UUID:1-5:7-23`. A tag is allowed only before all the ranges.
+fn parse_last_gtid(text: &str) -> Option<SourcePosition> {
+    let (uuid, rest) = text.split_once(':')?;
+    let last = rest.rsplit([':', '-']).next()?;
+    let tags: Vec<&str> =
+        rest.split(':').filter(|part| !part.starts_with(|c: char| c.is_ascii_digit())).collect();
+    match tags[..] {
+        [] => SourcePosition::of_gtid(&format!("{uuid}:{last}")),
+        [tag] if rest.starts_with(tag) => SourcePosition::of_gtid(&format!("{uuid}:{tag}:{last}")),
+        _ => None,
+    }
+}
+
+fn parse_binlog(text: &str) -> Option<SourcePosition> {
+    let (file, place) = text.rsplit_once(':')?;
+    SourcePosition::of_binlog(file, place.parse().ok()?)
+}
+
+fn parse_tso(text: &str) -> Option<SourcePosition> {
+    Some(Series::TSO.at(text.parse().ok()?))
 }
 
 #[cfg(test)]

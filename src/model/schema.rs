@@ -1,234 +1,14 @@
-//! Column types, how they widen, and the shape of a table's changes.
-
-use std::fmt;
+//! The shape of a table's changes: their columns, their key and where they come from.
 
 use serde::{Deserialize, Serialize};
 
-use super::fill::Fill;
+use super::alteration::Fill;
+use super::column_type::{ColumnType, Nature, Unit};
 use super::former::FormerColumns;
-use super::nature::Nature;
 use super::shaping::Shaping;
-use super::temporal;
-use super::value::Value;
 
 /// The names of Freshet's own tables and columns begin with this, and a source's may not.
 pub const RESERVED_PREFIX: &str = "_freshet";
-
-/// A column's type, whichever database holds it. The variants' names are stored in the ledger.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ColumnType {
-    /// Only NULLs have been seen, in messages without a schema.
-    Unknown,
-    Boolean,
-    Int16,
-    Int32,
-    /// An integer that a double holds exactly, in messages without a schema.
-    Int53,
-    Int64,
-    Float32,
-    Float64,
-    /// Exact text of any precision, or `NaN` or `[-]Infinity`.
-    Decimal,
-    Text,
-    Bytes,
-    /// Text of ones and zeros.
-    Bits,
-    Uuid,
-    Json,
-    /// Days since 1970. For this and the timestamps, `i64::MIN` and `i64::MAX` are the infinities.
-    Date,
-    /// Microseconds since 1970, with no zone.
-    Timestamp,
-    /// ISO 8601 text, since 64 bits of nanoseconds cannot hold every `Timestamp`.
-    TimestampNanos,
-    /// Microseconds since 1970 in UTC.
-    TimestampTz,
-    /// ISO 8601 text.
-    Time,
-    /// ISO 8601 text with an offset.
-    TimeTz,
-    /// `[-]H:MM:SS[.f]` with any number of hours, or an ISO 8601 period.
-    Interval,
-    /// A JSON array, whose elements are in [`ColumnType::readable`] form.
-    Array(Box<ColumnType>),
-}
-
-/// What a count of time counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Unit {
-    Millis,
-    Micros,
-    Nanos,
-}
-
-impl Unit {
-    pub fn nanos(self) -> i128 {
-        match self {
-            Self::Millis => 1_000_000,
-            Self::Micros => 1000,
-            Self::Nanos => 1,
-        }
-    }
-}
-
-/// Which [`Value`] holds a type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Physical {
-    Bool,
-    Int,
-    Float,
-    Text,
-    Bytes,
-}
-
-impl ColumnType {
-    pub fn physical(&self) -> Physical {
-        use ColumnType::*;
-        match self {
-            Boolean => Physical::Bool,
-            Int16 | Int32 | Int53 | Int64 | Date | Timestamp | TimestampTz => Physical::Int,
-            Float32 | Float64 => Physical::Float,
-            Bytes => Physical::Bytes,
-            Unknown | Decimal | Text | Bits | Uuid | Json | TimestampNanos | Time | TimeTz | Interval
-            | Array(_) => Physical::Text,
-        }
-    }
-
-    /// The narrowest type that holds the values of both, or `None` if there is none. The result does not depend
-    /// on the order in which types arrive.
-    pub fn widen(&self, other: &Self) -> Option<Self> {
-        use ColumnType::*;
-        Some(match (self, other) {
-            (a, b) if a == b => a.clone(),
-            (Unknown, known) | (known, Unknown) => known.clone(),
-            (Int16 | Int32, Int16 | Int32) => Int32,
-            (Int16 | Int32 | Int53, Int16 | Int32 | Int53) => Int53,
-            (Int16 | Int32 | Int53 | Int64, Int16 | Int32 | Int53 | Int64) => Int64,
-            (Int16 | Int32 | Int53 | Float32 | Float64, Int16 | Int32 | Int53 | Float32 | Float64) => Float64,
-            (a, b) if a.is_number() && b.is_number() => Decimal,
-            (Timestamp | TimestampNanos, Timestamp | TimestampNanos) => TimestampNanos,
-            (Time | Interval, Time | Interval) => Interval,
-            (Text | Uuid, Text | Uuid) => Text,
-            (Array(a), Array(b)) => Array(Box::new(a.widen(b)?)),
-            _ => return None,
-        })
-    }
-
-    /// Like [`Self::widen`], for a column of the key. Notes are filed under a key's bytes, which another physical type
-    /// would change.
-    pub fn widen_key(&self, other: &Self) -> Option<Self> {
-        self.widen(other).filter(|wider| [self, other].iter().all(|ty| ty.physical() == wider.physical()))
-    }
-
-    /// Like [`Self::widen`], but for a column whose type the source has changed: a boolean also joins a number, and
-    /// anything joins text. Values must then be [`Self::converted`].
-    pub fn join(&self, other: &Self) -> Option<Self> {
-        use ColumnType::*;
-        self.widen(other).or_else(|| match (self, other) {
-            (Text, _) | (_, Text) => Some(Text),
-            (Boolean, number) | (number, Boolean) if number.is_number() => number.widen(&Int16),
-            _ => None,
-        })
-    }
-
-    /// Whether a column of this type can take the other's values without being altered.
-    pub fn holds(&self, other: &Self) -> bool {
-        self == other || self.join(other).as_ref() == Some(self)
-    }
-
-    /// Turns a value of the type `from`, which this one holds, into a value of this one.
-    pub fn converted<'a>(&self, from: &Self, value: Value<'a>) -> Value<'a> {
-        if *self != Self::Text {
-            return self.widened(if let Value::Bool(flag) = value { Value::Int(flag.into()) } else { value });
-        }
-        match (from, from.readable(value)) {
-            // SQLite reads a boolean back as a number.
-            (Self::Boolean, Value::Int(flag)) => (flag != 0).to_string().into(),
-            (_, Value::Bool(flag)) => flag.to_string().into(),
-            (_, Value::Bytes(bytes)) => format!(r"\x{}", hex::encode(bytes)).into(),
-            (_, number_or_text) => Self::Decimal.widened(number_or_text),
-        }
-    }
-
-    /// Whether every database spells this type's values as [`Self::converted`] does, when it makes text of them.
-    pub fn has_one_spelling(&self) -> bool {
-        use ColumnType::*;
-        matches!(self, Unknown | Int16 | Int32 | Int53 | Int64 | Decimal | Text | Uuid | Date)
-    }
-
-    pub fn may_have(&self, nature: &Nature) -> bool {
-        *self == if *nature == Nature::Number { Self::Decimal } else { Self::Text }
-    }
-
-    pub fn is_time(&self) -> bool {
-        use ColumnType::*;
-        matches!(self, Date | Timestamp | TimestampNanos | TimestampTz | Time | Interval)
-    }
-
-    pub fn is_number(&self) -> bool {
-        use ColumnType::*;
-        matches!(self, Int16 | Int32 | Int53 | Int64 | Float32 | Float64 | Decimal)
-    }
-
-    /// Turns a value of a type that widens to this one into a value of this one.
-    #[inline]
-    pub fn widened<'a>(&self, value: Value<'a>) -> Value<'a> {
-        match (self, value) {
-            (Self::Float32 | Self::Float64, Value::Int(int)) => Value::Float(int as f64),
-            (Self::Decimal, Value::Int(int)) => int.to_string().into(),
-            (Self::Decimal, Value::Float(float)) => float_text(float).into(),
-            (Self::TimestampNanos, Value::Int(micros)) => temporal::timestamp_text(micros).into(),
-            (_, value) => value,
-        }
-    }
-
-    /// The start of a value, for people.
-    pub fn show(&self, value: &Value<'_>) -> String {
-        const MAX_CHARS: usize = 80;
-        let text = match self.readable(value.borrowed()) {
-            Value::Null => "NULL".into(),
-            Value::Bool(value) => value.to_string(),
-            Value::Int(value) => value.to_string(),
-            Value::Float(value) => value.to_string(),
-            Value::Text(text) => format!("'{text}'"),
-            Value::Bytes(bytes) => {
-                format!("X'{}'", hex::encode_upper(&bytes[..bytes.len().min(MAX_CHARS / 2)]))
-            }
-        };
-        text.chars().take(MAX_CHARS).collect()
-    }
-
-    /// The value as SQLite and JSON hold it: dates, times and non-numbers become text.
-    #[inline]
-    pub fn readable<'a>(&self, value: Value<'a>) -> Value<'a> {
-        match (self, self.widened(value)) {
-            (Self::Date, Value::Int(days)) => temporal::date_text(days).into(),
-            (Self::Timestamp, Value::Int(micros)) => temporal::timestamp_text(micros).into(),
-            (Self::TimestampTz, Value::Int(micros)) => temporal::instant_text(micros).into(),
-            (_, Value::Float(float)) if float.is_nan() => "NaN".into(),
-            (_, value) => value,
-        }
-    }
-}
-
-fn float_text(float: f64) -> String {
-    match float {
-        f64::INFINITY => "Infinity".into(),
-        f64::NEG_INFINITY => "-Infinity".into(),
-        _ => float.to_string(),
-    }
-}
-
-impl fmt::Display for ColumnType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Array(element) => write!(f, "{element}[]"),
-            Self::Int53 => f.write_str("int64"),
-            scalar => f.write_str(&format!("{scalar:?}").to_lowercase()),
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Column {
@@ -236,16 +16,16 @@ pub struct Column {
     pub ty: ColumnType,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nature: Option<Nature>,
-    /// What the messages count this column's times in. Only a decoder sets this and the fields below.
+    /// The unit in which messages give this column's times. Only a decoder sets this and the fields below.
     #[serde(skip)]
     pub unit: Option<Unit>,
     /// The length of a MySQL `BINARY(N)`.
     #[serde(skip)]
     pub fixed_length: Option<usize>,
-    /// The type was inferred from values, so one stray value may be all that speaks for it.
+    /// The type was inferred from values, so it may rest on one stray value.
     #[serde(skip)]
     pub is_inferred: bool,
-    /// The lists of columns leave it out, and it is read only for the filter.
+    /// The properties exclude this column, and it is read only for the filter.
     #[serde(skip)]
     pub is_hidden: bool,
 }
@@ -263,7 +43,7 @@ impl Column {
         }
     }
 
-    /// Whether Freshet has added it.
+    /// Whether the column is Freshet's own, and not the source's.
     pub fn is_own(&self) -> bool {
         self.name.starts_with(RESERVED_PREFIX)
     }
@@ -281,7 +61,8 @@ pub struct Origin {
     /// The messages are flat: just rows, with no envelope.
     #[serde(default)]
     pub is_flat: bool,
-    /// Its records' keys have not been their rows' keys. Such an origin stands beside the same one without this.
+    /// Some Kafka records have had another key than their rows. The catalog lists such an origin in addition to the
+    /// same origin without this flag.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_other_keys: bool,
     /// The changes come as the rows of a journal.
@@ -293,12 +74,12 @@ impl Origin {
     /// Each name by which a list of columns may mean the source table: `orders`, `public.orders`, and so on.
     pub fn table_names(&self) -> Vec<String> {
         if self.is_flat {
-            let path: Vec<&str> =
-                self.source.split(' ').skip(if self.topic.is_empty() { 2 } else { 3 }).collect();
-            return (0..path.len()).map(|first| path[first..].join(".")).collect();
+            let words_before_path = if self.topic.is_empty() { 2 } else { 3 };
+            let path: Vec<&str> = self.source.split(' ').skip(words_before_path).collect();
+            return suffixes(&path);
         }
         let parts: Vec<&str> = self.source.split('.').collect();
-        let mut names: Vec<String> = (0..parts.len()).map(|first| parts[first..].join(".")).collect();
+        let mut names = suffixes(&parts);
         if let [.., database, _schema, table] = parts[..] {
             names.push(format!("{database}.{table}"));
         }
@@ -311,6 +92,10 @@ impl Origin {
     }
 }
 
+fn suffixes(path: &[&str]) -> Vec<String> {
+    (0..path.len()).map(|first| path[first..].join(".")).collect()
+}
+
 /// The target and the columns that a run of changes have in common.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shape {
@@ -320,7 +105,8 @@ pub struct Shape {
     /// Positions in `columns`. Empty for truncates and statements, which have no columns either. Within a decoder
     /// it is also empty for rows that have no key, until they are given their ids.
     pub key: Vec<usize>,
-    /// By position, the columns that would not be NULL in older rows, had they just been added.
+    /// What a column would hold in the table's older rows, should it turn out to be new. It is listed, by its
+    /// position, only if that is not simply NULL.
     pub fills: Vec<(usize, Fill)>,
     /// The same for the key's columns, which can be new only to a table that is given another key.
     pub key_fills: Vec<(usize, Fill)>,
@@ -330,7 +116,7 @@ pub struct Shape {
     pub is_archived: bool,
     /// What the table was called before it was renamed. Only a shape from the catalog has these.
     pub former_names: Vec<String>,
-    /// A shape from the catalog has these, and so has one that a decoder has made with its help.
+    /// Only a shape from the catalog has these, or one that a decoder has made with the catalog's help.
     pub former_columns: FormerColumns,
     pub shaping: Shaping,
 }
@@ -338,47 +124,5 @@ pub struct Shape {
 impl Shape {
     pub fn key_names(&self) -> impl Iterator<Item = &str> {
         self.key.iter().map(|&at| self.columns[at].name.as_str())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::ColumnType::{self, *};
-
-    #[test]
-    fn widening_ends_at_the_same_type_in_any_order() {
-        let types = [
-            Unknown,
-            Int16,
-            Int32,
-            Int53,
-            Int64,
-            Float32,
-            Float64,
-            Decimal,
-            Text,
-            Uuid,
-            Timestamp,
-            TimestampNanos,
-        ];
-        let widen = |a: Option<ColumnType>, b: &ColumnType| a?.widen(b);
-        for a in &types {
-            for b in &types {
-                assert_eq!(a.widen(b), b.widen(a));
-                for c in &types {
-                    assert_eq!(widen(a.widen(b), c), widen(b.widen(c), a), "{a} {b} {c}");
-                }
-            }
-        }
-        assert_eq!(Int32.widen(&Text), None);
-    }
-
-    #[test]
-    fn booleans_numbers_and_text_join_alike_in_any_order() {
-        let types = [Unknown, Boolean, Int16, Int64, Float32, Decimal, Text];
-        for (a, b, c) in itertools::iproduct!(&types, &types, &types) {
-            assert_eq!(a.join(b).unwrap().join(c), c.join(b).unwrap().join(a), "{a} {b} {c}");
-        }
-        assert_eq!(Timestamp.join(&TimestampTz), None);
     }
 }

@@ -11,11 +11,12 @@ pub const ROW_ID: &str = "_freshet_id";
 /// A hash of a row's values, by which a table with no key finds the rows that equal a deleted one.
 pub const DIGEST: &str = "_freshet_digest";
 
-/// A shape and a segment file each say this of their changes, so that no value is masked twice, or not at all.
+/// The filter and the masks that some changes have been through. Each shape and each segment file records this, so
+/// that no value is masked twice, or not at all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Shaping {
-    /// The condition, in one spelling.
+    /// The condition, normalised so that two can be compared as text.
     pub filter: Option<String>,
     /// By the columns' names in the messages, in lower case.
     pub masks: BTreeMap<String, Mask>,
@@ -27,7 +28,7 @@ pub struct Shaping {
 pub enum Mask {
     Null,
     Redact,
-    /// It holds what tells the secret from others.
+    /// The string is a fingerprint of the secret, by which a change of secret is noticed.
     Hash(String),
     Last(usize),
 }

@@ -29,7 +29,8 @@ struct TableRun {
     tablets: Vec<usize>,
     /// Positions in the batch's `changes`.
     changes: Range<usize>,
-    /// Where its turns begin, counting every earlier table's changes, and one for a table that has none.
+    /// Turns are measured in *steps*: one for each change, and one for a table that has none. This is how many steps
+    /// the earlier tables take.
     first_step: usize,
     /// The newest truncate of each source table.
     truncates: Vec<Version>,
@@ -45,7 +46,7 @@ pub struct RowAt {
 pub struct KeyedChange {
     pub key: Key,
     pub at: RowAt,
-    /// Its version has this too, but once changes are sorted that is far away in memory.
+    /// A copy from the change's version, which would be a cache miss to read once the changes are sorted.
     partition: i32,
 }
 
@@ -224,11 +225,7 @@ impl<'a> TableSelection<'a> {
 
     /// The other key, if the change is one half of a key change.
     pub fn link(&self, change: &KeyedChange) -> Option<Key> {
-        self.tablet(change).link(change.at.row as usize)
-    }
-
-    fn tablet(&self, change: &KeyedChange) -> &'a Tablet {
-        &self.batch.tablets[change.at.tablet as usize]
+        self.batch.tablets[change.at.tablet as usize].link(change.at.row as usize)
     }
 }
 

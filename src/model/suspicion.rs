@@ -1,5 +1,7 @@
 //! A reason to think that a column differs from its source, although every change was applied.
 
+use serde::Deserialize;
+
 use super::paste::{REPAIR_COMMAND, table_command};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -7,13 +9,14 @@ pub struct Suspicion {
     /// As the source names it, or [`Suspicion::EVERY_COLUMN`].
     pub column: String,
     pub kind: SuspicionKind,
-    /// It holds only if the table has the column as an array or as JSON, which the messages have not shown.
+    /// The suspicion holds only if the table has the column as an array or as JSON. The messages did not tell.
     pub needs_collection: bool,
     /// For [`SuspicionKind::PerhapsRenamed`], the column that went.
     pub old_name: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SuspicionKind {
     /// An update had NULL for a type of which Debezium also sends NULL when a large value has not changed.
     NullForLargeValue,
@@ -43,7 +46,7 @@ pub enum SuspicionKind {
 }
 
 impl Suspicion {
-    /// It stands where whole rows may be missing or left over.
+    /// Stands in for a column's name where whole rows may be missing or left over.
     pub const EVERY_COLUMN: &str = "*";
 
     pub fn new(column: &str, kind: SuspicionKind) -> Self {
@@ -58,15 +61,18 @@ impl Suspicion {
         Self { old_name: Some(old.to_owned()), ..Self::new(new, SuspicionKind::PerhapsRenamed) }
     }
 
-    /// What is stored beside the column's name: the kind's, and after a colon any old name.
+    /// What the ledger stores beside the column's name.
     pub fn stored(&self) -> String {
-        [self.kind.name()].into_iter().chain(self.old_name.as_deref()).collect::<Vec<_>>().join(":")
+        match &self.old_name {
+            Some(old_name) => format!("{}:{old_name}", self.kind.name()),
+            None => self.kind.name().to_owned(),
+        }
     }
 
     /// `None` for a kind that only a later release knows.
     pub fn from_stored(column: &str, stored: &str) -> Option<Self> {
         let (name, old_name) = stored.split_once(':').map_or((stored, None), |(name, old)| (name, Some(old)));
-        let kind = SuspicionKind::ALL.into_iter().find(|kind| kind.name() == name)?;
+        let kind = serde_json::from_value(name.into()).ok()?;
         Some(Self { old_name: old_name.map(String::from), ..Self::new(column, kind) })
     }
 
@@ -75,97 +81,60 @@ impl Suspicion {
         let column = self.column.as_str();
         let by_hand = "`freshet topic acknowledge` on the table's topic";
         let repair = format!("{REPAIR_COMMAND}, or snapshot the table again and run {by_hand}");
-        match (self.kind, &self.old_name) {
-            (PerhapsRenamed, Some(old)) => format!(
-                "If so, run {}. If not, run {by_hand}",
-                table_command("rename-column", &[table, old, column])
-            ),
-            (UnknownOlderValues | PerhapsRenamed | SpelledAsText | Retyped | MadeIncomplete, _) => {
+        let refill = table_command("refill", &[table]);
+        let drop = table_command("drop", &[table]);
+        let drop_column = table_command("drop-column", &[table, column]);
+        if let (PerhapsRenamed, Some(old)) = (self.kind, &self.old_name) {
+            let rename = table_command("rename-column", &[table, old, column]);
+            return format!("If so, run {rename}. If not, run {by_hand}");
+        }
+        match self.kind {
+            UnknownOlderValues | PerhapsRenamed | SpelledAsText | Retyped | MadeIncomplete => {
                 format!("Run {repair}")
             }
-            (NotReshaped, _) => format!("Run {}", table_command("refill", &[table])),
-            (FilterUndecided, _) => format!(
+            NotReshaped => format!("Run {refill}"),
+            FilterUndecided => format!(
                 "Have the source send whole rows: REPLICA IDENTITY FULL on PostgreSQL, binlog_row_image=FULL on MySQL. \
                  Then run {REPAIR_COMMAND}"
             ),
-            (RemovalMissed, _) => format!(
-                "If the source has altered its columns, follow that with the table commands, and run {}. Otherwise run {}, \
-                 and snapshot the table again",
-                table_command("refill", &[table]),
-                table_command("drop", &[table])
+            RemovalMissed => format!(
+                "If the source has altered its columns, follow that with the table commands, and run {refill}. Otherwise \
+                 run {drop}, and snapshot the table again"
             ),
-            (NullForLargeValue, _) => {
-                format!(
-                    "Set REPLICA IDENTITY FULL on the source table; from PostgreSQL 18 on, if that has a generated \
-                     column, first give the publication publish_generated_columns=stored. Then run {repair}"
-                )
-            }
-            (ShardsShareKeys, _) => format!(
+            NullForLargeValue => format!(
+                "Set REPLICA IDENTITY FULL on the source table; from PostgreSQL 18 on, if that has a generated \
+                 column, first give the publication publish_generated_columns=stored. Then run {repair}"
+            ),
+            ShardsShareKeys => format!(
                 "If the source tables never share a key, set table.key to the table's key and run {by_hand}. Otherwise \
                  write to a new table with table.name, and run `freshet topic reset`"
             ),
-            (AlteredOutOfOrder, _) => {
-                format!("Run {} and {by_hand}. Or run {REPAIR_COMMAND}", table_command("refill", &[table]))
-            }
-            (
-                UnfollowedStatement
-                | TruncateOfUnknownRows
-                | TombstoneMayMiss
-                | TransactionIncomplete
-                | SnapshotRestarted,
-                _,
-            ) => format!(
+            AlteredOutOfOrder => format!("Run {refill} and {by_hand}. Or run {REPAIR_COMMAND}"),
+            UnfollowedStatement
+            | TruncateOfUnknownRows
+            | TombstoneMayMiss
+            | TransactionIncomplete
+            | SnapshotRestarted => format!(
                 "Run {REPAIR_COMMAND}. Or delete the rows that the source no longer has, snapshot the table again if \
                  any are missing, and run {by_hand}"
             ),
-            (TruncateDatedAhead, _) => {
-                format!(
-                    "Correct the producer's clock. Once the truncate's timestamp has passed, run {repair}"
-                )
+            TruncateDatedAhead => format!(
+                "Correct the producer's clock. Once the truncate's timestamp has passed, run {repair}"
+            ),
+            Excluded => format!("Run {drop_column} to remove it for good, or {by_hand} to keep it"),
+            NameReused => format!(
+                "Run {drop}. Once a change has made each of the two tables again, run {REPAIR_COMMAND}"
+            ),
+            NotErased => format!("Run {drop_column} again"),
+            MadeEmpty => {
+                format!("Run {refill} if the archive or Kafka has them, and otherwise {REPAIR_COMMAND}")
             }
-            (Excluded, _) => format!(
-                "Run {} to remove it for good, or {by_hand} to keep it",
-                table_command("drop-column", &[table, column])
-            ),
-            (NameReused, _) => format!(
-                "Run {}. Once a change has made each of the two tables again, run {REPAIR_COMMAND}",
-                table_command("drop", &[table])
-            ),
-            (NotErased, _) => format!("Run {} again", table_command("drop-column", &[table, column])),
-            (MadeEmpty, _) => format!(
-                "Run {} if the archive or Kafka has them, and otherwise {REPAIR_COMMAND}",
-                table_command("refill", &[table])
-            ),
         }
     }
 }
 
 impl SuspicionKind {
-    const ALL: [Self; 21] = [
-        Self::NullForLargeValue,
-        Self::ShardsShareKeys,
-        Self::UnknownOlderValues,
-        Self::PerhapsRenamed,
-        Self::SpelledAsText,
-        Self::AlteredOutOfOrder,
-        Self::UnfollowedStatement,
-        Self::TruncateOfUnknownRows,
-        Self::TruncateDatedAhead,
-        Self::TombstoneMayMiss,
-        Self::Retyped,
-        Self::Excluded,
-        Self::NotErased,
-        Self::MadeEmpty,
-        Self::MadeIncomplete,
-        Self::NameReused,
-        Self::NotReshaped,
-        Self::FilterUndecided,
-        Self::RemovalMissed,
-        Self::TransactionIncomplete,
-        Self::SnapshotRestarted,
-    ];
-
-    /// The ledger stores this, and `status --json` shows it.
+    /// The ledger stores this, and `status --json` shows it. It is read back as the variant's name in snake case.
     pub fn name(self) -> &'static str {
         match self {
             Self::NullForLargeValue => "null_for_large_value",
@@ -192,7 +161,7 @@ impl SuspicionKind {
         }
     }
 
-    /// Whether it is gone once every row has been found equal to the source's.
+    /// Whether the suspicion is lifted once every row has been found equal to the source's.
     pub fn is_mended_by_repair(self) -> bool {
         !matches!(
             self,

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow_array::builder::{BinaryBuilder, FixedSizeBinaryBuilder, UInt8Builder};
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt8Type;
 use arrow_array::{
@@ -26,9 +25,10 @@ pub enum Op {
     Update,
     Delete,
     Truncate,
-    /// The row does not match its table's filter. It goes as by a delete, even where deletes are soft.
+    /// The row does not match its table's filter. It is removed outright, even where deletes are soft.
     Evict,
-    /// An update that left out what the filter reads. It changes its key's row if there is one, and makes none.
+    /// An update that left out a column that the filter reads. It changes its key's row if there is one, and never
+    /// inserts one.
     Amend,
     /// It stands for a statement, or other news of a table, and changes no row by itself. The archive does not keep it.
     Alter,
@@ -42,23 +42,6 @@ impl Op {
     pub fn is_removal(self) -> bool {
         matches!(self, Self::Delete | Self::Evict)
     }
-}
-
-/// One change on its way into a tablet.
-pub struct Change<'a> {
-    pub op: Op,
-    pub version: Version,
-    /// One for each of the shape's columns, of that column's physical type or NULL.
-    pub values: &'a [Value<'a>],
-    /// The columns that the change did not carry. One past the last stands for all that the shape lacks.
-    pub missing: &'a [usize],
-    /// In a key change, the other key: the new one on the delete, the old one on the create.
-    pub link: Option<&'a Key>,
-}
-
-impl Change<'_> {
-    /// What a change takes in a tablet beside its values: its version, its op, and two 4-byte offsets.
-    pub const FIXED_BYTES: usize = Version::BYTES + 9;
 }
 
 /// Changes of one shape, a row for each. It never changes, and clones and slices share its buffers.
@@ -83,15 +66,7 @@ impl Tablet {
     /// Roughly what a column's array, field and name take, however few rows it has.
     pub const COLUMN_BYTES: usize = 640;
 
-    /// A truncate or a statement, which is a tablet of one row. Any columns that it has are NULL.
-    pub fn of_table(shape: Shape, op: Op, version: Version) -> Self {
-        let values = vec![Value::Null; shape.columns.len()];
-        let mut builder = TabletBuilder::new(Arc::new(shape));
-        builder.push(&Change { op, version, values: &values, missing: &[], link: None });
-        builder.finish().expect("it has a row")
-    }
-
-    fn new(shape: Arc<Shape>, batch: RecordBatch) -> Self {
+    pub(super) fn new(shape: Arc<Shape>, batch: RecordBatch) -> Self {
         let (data, own) = batch.columns().split_at(shape.columns.len());
         Self {
             columns: data.iter().filter_map(Cells::of).collect(),
@@ -127,7 +102,7 @@ impl Tablet {
     /// The changes whose records are chosen by their partition and offset. `None` if there are none. Unless it is
     /// all of them they are copied, so that they do not keep the others' memory.
     pub fn of_records(&self, is_chosen: impl Fn((i32, Offset)) -> bool) -> Option<Self> {
-        let chosen: Vec<bool> = (0..self.rows()).map(|row| is_chosen(self.version(row).place())).collect();
+        let chosen: Vec<bool> = self.versions().map(|version| is_chosen(version.place())).collect();
         if !chosen.contains(&false) {
             return Some(self.clone());
         }
@@ -161,7 +136,7 @@ impl Tablet {
         Self::new(self.shape.clone(), batch).suspecting(self.suspicions.clone())
     }
 
-    /// The same changes as if they had no key, so that a table can be given their columns whatever its own is.
+    /// The same changes as if they had no key, so that their columns can be added to a table that has another key.
     #[must_use]
     pub fn without_key(&self) -> Self {
         let fills = [&self.shape.fills[..], &self.shape.key_fills].concat();
@@ -211,6 +186,10 @@ impl Tablet {
         Version::from_bytes(self.version_bytes(row)).unwrap_or_default()
     }
 
+    pub fn versions(&self) -> impl Iterator<Item = Version> {
+        (0..self.rows()).map(|row| self.version(row))
+    }
+
     pub fn version_bytes(&self, row: usize) -> &[u8] {
         self.versions.value(row)
     }
@@ -219,7 +198,7 @@ impl Tablet {
         Key::of(self.shape.key.iter().map(|&column| self.value(column, row)))
     }
 
-    /// See [`Change::link`].
+    /// In a key change, the other key: the new one on the delete, the old one on the create.
     pub fn link(&self, row: usize) -> Option<Key> {
         if self.links.is_valid(row) { Some(Key::from_bytes(self.links.value(row))) } else { None }
     }
@@ -259,116 +238,9 @@ impl Tablet {
     }
 }
 
-fn schema(shape: &Shape, arrays: &[ArrayRef]) -> Arc<Schema> {
+pub(super) fn schema(shape: &Shape, arrays: &[ArrayRef]) -> Arc<Schema> {
     let own = ["_freshet_op", "_freshet_version", "_freshet_missing", "_freshet_link"];
     let names = shape.columns.iter().map(|column| column.name.as_str()).chain(own);
     let fields = names.zip(arrays).map(|(name, array)| Field::new(name, array.data_type().clone(), true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-/// Collects changes of one shape, counting their real bytes. It can be reused after `finish`.
-pub struct TabletBuilder {
-    shape: Arc<Shape>,
-    schema: Option<Arc<Schema>>,
-    columns: Vec<CellsBuilder>,
-    ops: UInt8Builder,
-    versions: FixedSizeBinaryBuilder,
-    missing: BinaryBuilder,
-    links: BinaryBuilder,
-    suspicions: Vec<Suspicion>,
-    rows: usize,
-}
-
-impl TabletBuilder {
-    pub fn new(shape: Arc<Shape>) -> Self {
-        let columns = shape.columns.iter().map(|column| CellsBuilder::new(column.ty.physical()));
-        Self {
-            columns: columns.collect(),
-            shape,
-            schema: None,
-            ops: UInt8Builder::with_capacity(0),
-            versions: FixedSizeBinaryBuilder::with_capacity(0, Version::BYTES as i32),
-            missing: BinaryBuilder::with_capacity(0, 0),
-            links: BinaryBuilder::with_capacity(0, 0),
-            suspicions: Vec::new(),
-            rows: 0,
-        }
-    }
-
-    pub fn shape(&self) -> &Arc<Shape> {
-        &self.shape
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.rows == 0
-    }
-
-    /// Returns the bytes that the change takes.
-    pub fn push(&mut self, change: &Change<'_>) -> usize {
-        assert_eq!(change.values.len(), self.columns.len(), "a change has a value for each column");
-        let mut bytes = Change::FIXED_BYTES + change.link.map_or(0, |link| link.as_bytes().len());
-        for (builder, value) in self.columns.iter_mut().zip(change.values) {
-            bytes += builder.push(value);
-        }
-        self.ops.append_value(change.op as u8);
-        self.versions.append_value(change.version.to_bytes()).expect("versions have one width");
-        self.links.append_option(change.link.map(Key::as_bytes));
-        self.missing.append_option(change.missing.iter().max().map(|last| {
-            let mut mask = vec![0u8; last / 8 + 1];
-            for column in change.missing {
-                mask[column / 8] |= 1 << (column % 8);
-            }
-            mask
-        }));
-        self.rows += 1;
-        bytes
-    }
-
-    /// Takes over the changes of a builder whose columns are the first of this one's, with NULL in the others. It
-    /// does nothing if that would alter their meaning. Returns the bytes that the NULLs take.
-    pub fn take_over(&mut self, narrower: &mut Self) -> Option<usize> {
-        let (own, theirs) = (&self.shape, &narrower.shape);
-        let is_same = own.columns.starts_with(&theirs.columns)
-            && (&own.table, &own.origin, &own.key) == (&theirs.table, &theirs.origin, &theirs.key);
-        // A mask may speak of all the columns that its shape lacks.
-        if !is_same || self.rows > 0 || !narrower.missing.values_slice().is_empty() {
-            return None;
-        }
-        let empty = Self::new(Arc::new(Shape::default()));
-        let mut taken = std::mem::replace(narrower, empty);
-        let mut added = self.columns.split_off(taken.columns.len());
-        let nulls = added
-            .iter_mut()
-            .map(|builder| (0..taken.rows).map(|_| builder.push(&Value::Null)).sum::<usize>());
-        let bytes = nulls.sum();
-        taken.columns.append(&mut added);
-        *self = Self { shape: self.shape.clone(), schema: None, ..taken };
-        Some(bytes)
-    }
-
-    /// Attaches a suspicion to the changes that have been pushed.
-    pub fn suspect(&mut self, suspicion: Suspicion) {
-        if !self.suspicions.contains(&suspicion) {
-            self.suspicions.push(suspicion);
-        }
-    }
-
-    /// Takes the changes that have been pushed. `None` if there are none.
-    pub fn finish(&mut self) -> Option<Tablet> {
-        if std::mem::take(&mut self.rows) == 0 {
-            return None;
-        }
-        let mut arrays: Vec<ArrayRef> = self.columns.iter_mut().map(CellsBuilder::finish).collect();
-        arrays.push(Arc::new(self.ops.finish()));
-        arrays.push(Arc::new(self.versions.finish()));
-        arrays.push(Arc::new(self.missing.finish()));
-        arrays.push(Arc::new(self.links.finish()));
-        for array in &mut arrays {
-            array.shrink_to_fit();
-        }
-        let schema = self.schema.get_or_insert_with(|| schema(&self.shape, &arrays));
-        let batch = RecordBatch::try_new(schema.clone(), arrays).expect("every column grows with every push");
-        let suspicions = std::mem::take(&mut self.suspicions);
-        Some(Tablet { suspicions, ..Tablet::new(self.shape.clone(), batch) })
-    }
 }

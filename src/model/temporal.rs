@@ -119,6 +119,10 @@ pub fn fraction_digits(text: &str) -> &str {
     after_point[..end].trim_end_matches('0')
 }
 
+fn fraction_nanos(seconds: &str) -> Option<i128> {
+    format!("{:0<9.9}", fraction_digits(seconds)).parse().ok()
+}
+
 fn parse_infinity(text: &str) -> Option<i64> {
     let is = |word: &str| text.eq_ignore_ascii_case(word);
     if is("infinity") || is("+infinity") {
@@ -170,8 +174,7 @@ pub fn parse_time(text: &str) -> Option<i128> {
     let whole = unsigned.unwrap_or(text).split('.').next()?;
     let parts: Vec<u32> = whole.split(':').map(|part| part.parse().ok()).collect::<Option<_>>()?;
     let [hours, minutes, seconds] = <[u32; 3]>::try_from(parts).ok()?.map(i128::from);
-    let fraction: i128 = format!("{:0<9.9}", fraction_digits(text)).parse().ok()?;
-    let nanos = ((hours * 60 + minutes) * 60 + seconds) * NANOS_PER_SECOND as i128 + fraction;
+    let nanos = ((hours * 60 + minutes) * 60 + seconds) * NANOS_PER_SECOND as i128 + fraction_nanos(text)?;
     Some(if unsigned.is_some() { -nanos } else { nanos })
 }
 
@@ -181,7 +184,8 @@ pub fn time_in_utc(text: &str) -> Option<String> {
     let offset = match zone.trim_start_matches('+') {
         "Z" => 0,
         offset => {
-            parse_time(&(offset.to_owned() + &":00".repeat(3usize.checked_sub(offset.split(':').count())?)))?
+            let missing_parts = 3usize.checked_sub(offset.split(':').count())?;
+            parse_time(&(offset.to_owned() + &":00".repeat(missing_parts)))?
         }
     };
     Some(time_text((parse_time(time)? - offset).rem_euclid(NANOS_PER_DAY)) + "Z")
@@ -228,7 +232,7 @@ impl Period {
             "hour" => self.nanos += seconds(3600),
             "minute" => self.nanos += seconds(60),
             "second" => {
-                let fraction: i128 = format!("{:0<9.9}", fraction_digits(count)).parse().ok()?;
+                let fraction = fraction_nanos(count)?;
                 self.nanos += seconds(1) + if count.starts_with('-') { -fraction } else { fraction };
             }
             _ => return None,

@@ -24,7 +24,7 @@ pub struct Version {
 }
 
 /// Tells apart the source tables that share a target: a hash of the table's name, in the bits of a version's `row`
-/// that a message's rows do not need. All changes of a message have the same, so it has no say in their order.
+/// that a message's rows do not need. All changes of a message have the same tag, so it does not affect their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SourceTag(pub u32);
 
@@ -34,7 +34,7 @@ impl SourceTag {
     /// Every tag has this bit, which no change's number has.
     pub const MARK: u32 = 1 << 31;
 
-    /// `source` is an origin's. This is a stored format.
+    /// The tag of an [`Origin::source`](super::Origin::source). This is a stored format.
     pub fn of(source: &str) -> Self {
         let hash = twox_hash::XxHash64::oneshot(0, source.as_bytes()) as u32;
         Self((hash | Self::MARK) & !(Self::MAX_ROWS - 1))
@@ -50,8 +50,8 @@ impl Version {
     /// A loaded change's offset is its file's number among all loads, followed by this many bits for the
     /// record's number within the file.
     pub const LOAD_RECORD_BITS: u32 = 40;
-    /// The partition of the rows that Freshet itself states, as a load: those of a repair, or of a new key. They
-    /// are not in the order of their dates.
+    /// The partition, within [`Self::LOAD_LOG`], of the rows that Freshet writes by itself for a repair or a new key.
+    /// Their offsets are not in the order of their dates.
     pub const RESTATED: u32 = i32::MAX as u32;
     /// The length of [`Self::to_bytes`].
     pub const BYTES: usize = 36;
@@ -121,6 +121,11 @@ impl Version {
     /// Like [`Self::supersedes`], and true if there is no other version.
     pub fn supersedes_any(&self, other: Option<Self>) -> bool {
         other.is_none_or(|other| self.supersedes(&other))
+    }
+
+    /// Like [`Self::supersedes`], but false if the two are known to be of different source tables.
+    pub fn supersedes_in_source(&self, other: &Self) -> bool {
+        self.supersedes(other) && !self.is_from_another_source(other)
     }
 
     /// Enters this in a list that has the newest version of each source table.
