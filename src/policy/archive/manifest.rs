@@ -18,7 +18,7 @@ use crate::policy::unknown::UnknownFields;
 
 /// The newest format of a manifest that this release reads. A manifest has the format of its ledger.
 pub const MANIFEST_FORMAT: u32 = 2;
-/// Likewise for a file. One that no rule has shaped keeps the first.
+/// The newest format of a segment's file. A file that no rule has shaped is still written in format 1.
 pub const FILE_FORMAT: u32 = 2;
 
 /// A segment whose files are durable. Stored as JSON, in the ledger and in the manifest.
@@ -34,7 +34,7 @@ pub struct Archived {
     pub range: OffsetRange,
     /// A supplement holds a load, a baseline or a replayed dead letter. Its `range` does not count as archived.
     pub is_supplement: bool,
-    /// It is a supplement, or a supplement has been merged into it.
+    /// The segment is a supplement, or a supplement has been merged into it.
     pub has_supplement: bool,
     /// Offsets that were applied to the index, but that Kafka deleted before they could be archived.
     pub missed: Vec<OffsetRange>,
@@ -113,7 +113,7 @@ pub struct TopicRecord {
     pub ledger: TopicLedger,
     /// Each partition's ledger, which has its gaps and lost ranges.
     pub partitions: Partitions,
-    /// This includes those that have been replayed.
+    /// Pending or not.
     pub dead_letters: Vec<LetterEntry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub corrections: Vec<Correction>,
@@ -130,9 +130,9 @@ pub struct TableManifest {
     pub origins: Vec<Origin>,
     /// Deletes from before this time may have been forgotten.
     pub horizon_ms: Millis,
-    /// It held rows before Freshet first wrote to it, and the archive has no baseline of them.
+    /// The table held rows before Freshet first wrote to it, and the archive has no baseline of them.
     pub had_rows: bool,
-    /// It has had changes that the archive does not and cannot hold.
+    /// The table has had changes that the archive does not and cannot hold.
     pub has_unarchived: bool,
     #[serde(skip_serializing_if = "History::is_empty")]
     pub history: History,
@@ -185,7 +185,7 @@ impl TableManifest {
         })
     }
 
-    /// Whether it is that table, shares its rows, or is its journal.
+    /// Whether this is the named table, one of its relatives, or its journal.
     pub fn is_in_family_of(&self, name: &str) -> bool {
         self.name == name
             || self.relatives.iter().any(|other| other == name)
@@ -207,8 +207,7 @@ impl TableManifest {
 
     /// Fails unless a command has been given the rules under which this topic fills the table.
     pub fn check_rules(&self, topic: &str, book: &RuleBook) -> Result<()> {
-        let (given, stored) = (&self.rules(book).applied.shaping, self.history.rules_of(topic).shaping);
-        if *given == stored {
+        if self.rules(book).applied.shaping == self.history.rules_of(topic).shaping {
             return Ok(());
         }
         Err(Error::conflict(
@@ -238,8 +237,8 @@ impl TableManifest {
 }
 
 impl Manifest {
-    /// Removes everything but a topic and its tables. Other topics that fill those tables, or their relatives, stay too, with their
-    /// own tables, since a table is complete only with all of its sources. `None` keeps everything.
+    /// Removes everything but a topic and its tables. Other topics that fill those tables, or their relatives, stay
+    /// too, with their own tables, since a table is complete only with all of its sources. `None` keeps everything.
     pub fn narrow_to(&mut self, topic: Option<&str>) -> Result<()> {
         self.check_topic(topic)?;
         let Some(topic) = topic else { return Ok(()) };
@@ -259,19 +258,19 @@ impl Manifest {
             topics.extend(sources);
         }
         self.tables.retain(|table| is_wanted(table, &topics));
-        self.narrow_to_tables(&topics);
+        self.keep_topics(&topics);
         Ok(())
     }
 
     /// Removes everything but a table, its relatives, its journal and the topics that fill them.
     pub fn narrow_to_table(&mut self, name: &str) {
         self.tables.retain(|table| table.is_in_family_of(name));
-        self.narrow_to_tables(
-            &self.tables.iter().flat_map(TableManifest::topics).map(String::from).collect(),
-        );
+        let topics = self.tables.iter().flat_map(TableManifest::topics).map(String::from).collect();
+        self.keep_topics(&topics);
     }
 
-    fn narrow_to_tables(&mut self, topics: &BTreeSet<String>) {
+    /// Removes the other topics, and the files of the tables that have been removed.
+    fn keep_topics(&mut self, topics: &BTreeSet<String>) {
         self.topics.retain(|name, _| topics.contains(name));
         for segment in &mut self.segments {
             segment.files.retain(|file| self.tables.iter().any(|table| table.name == file.table));

@@ -24,12 +24,13 @@ pub fn merges(segments: &[Archived], max_bytes: u64) -> Vec<Vec<&Archived>> {
 pub fn worthwhile<'a, 'b>(run: &'a [&'b Archived]) -> &'a [&'b Archived] {
     const SMALL_BYTES: u64 = 1 << 20;
     let bytes = |segments: &[&Archived]| segments.iter().map(|segment| segment.bytes()).sum::<u64>();
-    let is_due = |at: &usize| {
-        !run[*at].is_supplement && run[*at].bytes() <= SMALL_BYTES.max(4 * bytes(&run[at + 1..]))
-    };
     // Supplements go with the segment that they lie in, or with each other.
-    let first = if run[0].is_supplement { Some(0) } else { (0..run.len()).find(is_due) };
-    &run[first.unwrap_or(run.len())..]
+    if run[0].is_supplement {
+        return run;
+    }
+    let is_due =
+        |&at: &usize| !run[at].is_supplement && run[at].bytes() <= SMALL_BYTES.max(4 * bytes(&run[at + 1..]));
+    &run[(0..run.len()).find(is_due).unwrap_or(run.len())..]
 }
 
 fn may_join(run: &[&Archived], next: &Archived, max_bytes: u64) -> bool {

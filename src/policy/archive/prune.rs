@@ -49,7 +49,7 @@ pub enum Columns {
     Inherits,
 }
 
-/// Offer it every fact about one key, then finish it. It passes each change that can go to `drop`.
+/// Is offered every fact about one key, and then finished. It calls `drop` with each change that is not needed.
 pub struct KeyPruner {
     limits: Limits,
     is_inherited_from: bool,

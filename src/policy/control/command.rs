@@ -62,11 +62,11 @@ impl Action {
 impl Command {
     /// `selected` is whether the properties select the topic. A refused command changes nothing.
     pub fn apply(&self, topic: &mut TopicLedger, selected: bool) -> Result<Cleanup> {
-        let is_known =
-            topic.listing != Listing::Removed && (topic.is_wanted(selected) || !topic.log.is_none());
+        let is_removed = topic.listing == Listing::Removed;
+        let is_known = !is_removed && (topic.is_wanted(selected) || !topic.log.is_none());
         let is_allowed = match self.action {
             Action::Add(_) => true,
-            Action::Remove { .. } | Action::Reset => is_known || topic.listing == Listing::Removed,
+            Action::Remove { .. } | Action::Reset => is_known || is_removed,
             _ => is_known,
         };
         if !is_allowed {

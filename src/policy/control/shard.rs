@@ -18,7 +18,7 @@ pub struct Slot<T> {
 #[derive(Debug)]
 pub struct ShardQueue<T> {
     slots: VecDeque<Slot<T>>,
-    items: usize,
+    /// The most items that all slots together may hold.
     capacity: usize,
     /// When each parked topic may be tried again.
     parked: HashMap<String, Millis>,
@@ -26,7 +26,7 @@ pub struct ShardQueue<T> {
 
 impl<T> ShardQueue<T> {
     pub fn new(capacity: usize) -> Self {
-        Self { slots: VecDeque::new(), items: 0, capacity, parked: HashMap::new() }
+        Self { slots: VecDeque::new(), capacity, parked: HashMap::new() }
     }
 
     pub fn depth(&self) -> usize {
@@ -35,10 +35,9 @@ impl<T> ShardQueue<T> {
 
     /// Returns whether the item was merged into a waiting slot, or the item itself if there is no room.
     pub fn push(&mut self, topic: &str, kind: &'static str, item: T, now: Millis) -> Result<bool, T> {
-        if self.items >= self.capacity {
+        if self.slots.iter().map(|slot| slot.items.len()).sum::<usize>() >= self.capacity {
             return Err(item);
         }
-        self.items += 1;
         if let Some(last) = self.slots.iter_mut().rfind(|slot| slot.topic == topic)
             && last.kind == kind
         {
@@ -58,14 +57,12 @@ impl<T> ShardQueue<T> {
         let (at, _) = due.min_by_key(|(_, ms)| *ms)?;
         let slot = self.slots.remove(at)?;
         self.parked.remove(&slot.topic);
-        self.items -= slot.items.len();
         Some(slot)
     }
 
     /// Puts a slot back, ahead of its topic's later ones, which wait with it.
     pub fn park(&mut self, slot: Slot<T>, until_ms: Millis) {
         self.parked.insert(slot.topic.clone(), until_ms);
-        self.items += slot.items.len();
         self.slots.push_front(slot);
     }
 

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::lane::LaneId;
 use crate::model::{Error, Series, SourcePosition};
 
-/// Something that may yet come right.
+/// What the next transaction waits for. It may still come.
 #[derive(Clone, Debug, PartialEq)]
 pub enum HoldUp {
     Changes {
@@ -19,18 +20,18 @@ pub enum HoldUp {
         highest: u64,
         counted: u64,
     },
-    /// The transaction has changes at this place, given as a topic's number in the group and a partition.
+    /// The transaction has changes in this lane, and no END yet.
     End {
         transaction: SourcePosition,
-        lane: (usize, i32),
+        lane: LaneId,
     },
     Watermark {
-        lane: (usize, i32),
+        lane: LaneId,
     },
     /// Some partition has not been read far enough to rule out a truncate before this transaction.
     Barrier {
         transaction: Box<str>,
-        lane: (usize, i32),
+        lane: LaneId,
     },
 }
 
@@ -52,9 +53,8 @@ fn unblock(leader: &str) -> String {
 impl HoldUp {
     /// `topics` are the group's, and `topic_of` gives the one that has a table's changes, or should have.
     pub fn explain(&self, leader: &str, topics: &[String], topic_of: impl Fn(&str) -> String) -> Error {
-        let place =
-            |(topic, partition): (usize, i32)| format!("topic {}, partition {partition}", topics[topic]);
-        let (cause, first) = match self {
+        let place = |LaneId { topic, partition }| format!("topic {}, partition {partition}", topics[topic]);
+        let (cause, remedy) = match self {
             Self::Changes { transaction, table, seen, counted } => {
                 let topic = topic_of(table);
                 let mut remedy = "Check that the connector runs, that no transform drops or flattens changes, and that no topic is \
@@ -87,7 +87,7 @@ impl HoldUp {
                 "Check that partition's leader, and that the connector's clock is not ahead".to_owned(),
             ),
         };
-        Error::conflict(cause, format!("{first}. To go on without it, run {}", unblock(leader)))
+        Error::conflict(cause, format!("{remedy}. To go on without it, run {}", unblock(leader)))
     }
 }
 

@@ -7,27 +7,31 @@ use crate::model::{Correction, Millis, Offset, OffsetRange, SourcePosition, Tabl
 /// The rank of a run whose transaction is not passed.
 pub const UNRANKED: u64 = u64::MAX;
 
-pub struct Lane {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LaneId {
+    /// The topic's position among those of the group.
     pub topic: usize,
     pub partition: i32,
+}
+
+pub struct Lane {
+    pub id: LaneId,
     pub head: Offset,
     pub read_to: Offset,
     /// Every record that is dated before this has been read.
     pub read_ms: Millis,
     pub watermark: Option<u64>,
-    /// The end of its last loose record.
+    /// The offset after the last loose record.
     pub loose_to: Offset,
     /// The timestamp of a BEGIN that no END has followed yet, or 0.
     pub began_ms: Millis,
     /// The offset of that BEGIN, unless it seems to be a copy, or of a watermark that is ahead of the other lanes'. No cut
     /// passes it, so that it is read again after a crash.
     pub held_from: Option<Offset>,
-    /// Whether its last change is to be applied. A tombstone shares the fate of the delete before it, and is not
-    /// needed if that is unknown.
+    /// Whether the last change is to be applied. A tombstone is applied only if the delete before it is known to be.
     pub has_kept_last: bool,
-    /// For each table, the place of the latest change that has been kept here, and that of the latest truncate.
-    pub places: BTreeMap<TableHash, (LogPlace, LogPlace)>,
-    /// The records between runs can go with any cut that reaches them.
+    pub latest: BTreeMap<TableHash, Latest>,
+    /// In the order of their offsets. The records between runs can go with any cut that reaches them.
     runs: VecDeque<Run>,
     /// How many runs have gone with earlier cuts.
     taken: u64,
@@ -42,13 +46,27 @@ pub struct Run {
     pub range: OffsetRange,
     /// Its transaction's place in the order of commits.
     pub rank: u64,
-    /// The first and the last of its records' timestamps, and of their places in the source's log.
-    pub dated_ms: (Millis, Millis),
-    pub positions: (u64, u64),
+    /// Its records' timestamps.
+    pub dated_ms: Bounds<Millis>,
+    /// Its records' places in the source's log. An END has 0.
+    pub positions: Bounds<u64>,
     /// Set if its records must count as dated later than they are.
     pub redated_ms: Option<Millis>,
     /// A run that no other record may join.
     pub is_closed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Bounds<T> {
+    pub min: T,
+    pub max: T,
+}
+
+/// The latest change to one table that a lane has kept, and the latest truncate.
+#[derive(Default)]
+pub struct Latest {
+    pub change: LogPlace,
+    pub truncate: LogPlace,
 }
 
 /// Where a change is in the source's log.
@@ -56,6 +74,13 @@ pub struct Run {
 pub struct LogPlace {
     pub source_ms: Millis,
     pub position: u64,
+}
+
+impl<T: Copy + Ord> Bounds<T> {
+    fn extend(&mut self, other: Self) {
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
+    }
 }
 
 impl LogPlace {
@@ -71,8 +96,8 @@ impl Run {
             id,
             range: OffsetRange::new(offset, offset + 1),
             rank: UNRANKED,
-            dated_ms: (dated_ms, dated_ms),
-            positions: (position, position),
+            dated_ms: Bounds { min: dated_ms, max: dated_ms },
+            positions: Bounds { min: position, max: position },
             redated_ms: None,
             is_closed: false,
         }
@@ -80,10 +105,9 @@ impl Run {
 }
 
 impl Lane {
-    pub fn new(topic: usize, partition: i32, head: Offset) -> Self {
+    pub fn new(id: LaneId, head: Offset) -> Self {
         Self {
-            topic,
-            partition,
+            id,
             head,
             read_to: head,
             read_ms: 0,
@@ -92,7 +116,7 @@ impl Lane {
             began_ms: 0,
             held_from: None,
             has_kept_last: false,
-            places: BTreeMap::new(),
+            latest: BTreeMap::new(),
             runs: VecDeque::new(),
             taken: 0,
             needed: 0,
@@ -100,17 +124,19 @@ impl Lane {
         }
     }
 
-    /// Returns the run's number, unless it has joined the one before it.
+    /// Returns the run's number, or `None` if it was merged into the run before it.
     pub fn push(&mut self, run: Run) -> Option<u64> {
-        let is_open = |last: &&mut Run| last.id == run.id && last.rank == UNRANKED && !last.is_closed;
         // A loose record in between must not get the run's new date.
-        if let Some(last) = self.runs.back_mut().filter(is_open)
+        if let Some(last) = self.runs.back_mut()
+            && last.id == run.id
+            && last.rank == UNRANKED
+            && !last.is_closed
             && !run.is_closed
             && self.loose_to <= last.range.to
         {
             last.range.to = run.range.to;
-            last.dated_ms = (last.dated_ms.0.min(run.dated_ms.0), last.dated_ms.1.max(run.dated_ms.1));
-            last.positions = (last.positions.0.min(run.positions.0), last.positions.1.max(run.positions.1));
+            last.dated_ms.extend(run.dated_ms);
+            last.positions.extend(run.positions);
             return None;
         }
         self.runs.push_back(run);
@@ -136,7 +162,7 @@ impl Lane {
         &mut self.runs[(number - self.taken) as usize]
     }
 
-    /// Ranks a run. Returns how many more runs a cut must take for that.
+    /// Gives a run the rank of its passed transaction. Returns how many more runs a cut must take to include it.
     pub fn pass(&mut self, number: u64, rank: u64) -> u64 {
         self.run(number).rank = rank;
         let more = (number + 1).saturating_sub(self.needed);
@@ -165,13 +191,15 @@ impl Lane {
 
     /// Moves the head to the cut at this rank, and returns the corrections that lie before it.
     pub fn take(&mut self, rank: u64) -> Vec<Correction> {
-        let partition = self.partition;
+        let partition = self.id.partition;
         let to = self.cut_offset(rank);
         let mut corrections: Vec<Correction> = Vec::new();
         while let Some(run) = self.runs.pop_front_if(|run| run.rank <= rank) {
             self.taken += 1;
+            if run.redated_ms.is_none() {
+                continue;
+            }
             match corrections.last_mut() {
-                _ if run.redated_ms.is_none() => {}
                 Some(last) if last.dated_ms == run.redated_ms && last.range.to == run.range.from => {
                     last.range.to = run.range.to;
                 }

@@ -7,7 +7,7 @@ use crate::policy::ledger::group::Reached;
 
 #[derive(Default)]
 pub struct Order {
-    /// As they are in the transaction topic.
+    /// In the order of the transaction topic.
     ends: VecDeque<Ended>,
     /// The transactions that have no END, by their place among those that have.
     alone: BTreeMap<SourcePosition, Ended>,
@@ -38,11 +38,10 @@ impl Order {
     }
 
     pub fn pop_stamped_before(&mut self, watermark: u64) -> Option<u64> {
-        self.stamped.first().filter(|tso| **tso < watermark)?;
-        self.stamped.pop_first()
+        if *self.stamped.first()? < watermark { self.stamped.pop_first() } else { None }
     }
 
-    /// The one that goes next, unless another that has no END is yet to come.
+    /// The transaction to pass next, unless one that has no END is yet to come.
     pub fn next(&self) -> Option<&Ended> {
         self.next_alone().map(|(_, ended)| ended).or(self.ends.front())
     }
@@ -63,11 +62,9 @@ impl Order {
         })
     }
 
-    /// Whether a transaction that goes before the next may still be on its way, so that a barrier must rule that out.
-    pub fn may_have_hole(&self, passed: &Reached) -> bool {
-        let Some(SourcePosition { series, number }) = self.next().map(|next| next.end.commit) else {
-            return false;
-        };
+    /// Whether a transaction that goes before `next` may still be on its way, so that a barrier must rule that out.
+    pub fn may_have_hole(&self, next: &Ended, passed: &Reached) -> bool {
+        let SourcePosition { series, number } = next.end.commit;
         if series.is_gtid() {
             !passed.contains(series.at(number.saturating_sub(1)))
         } else {

@@ -12,8 +12,7 @@ pub struct Transaction {
     /// The bits for numbers from 64 on, by table and page.
     pages: BTreeMap<(TableHash, u64), Box<Page>>,
     pub runs: SmallVec<[RunAt; 5]>,
-    /// Each truncate's place in the source's log, and its record's timestamp.
-    pub truncates: Vec<(u64, Millis)>,
+    pub truncates: Vec<Truncate>,
     pub source_ms: Millis,
     pub records: u64,
     pub has_ended: bool,
@@ -26,11 +25,23 @@ pub struct RunAt {
     pub run: u64,
 }
 
+pub struct Truncate {
+    /// Its place in the source's log.
+    pub position: u64,
+    pub dated_ms: Millis,
+}
+
+/// How many of a table's changes have come, and the highest number among them.
+#[derive(Clone, Copy, Default)]
+pub struct Seen {
+    pub changes: u64,
+    pub highest: u64,
+}
+
 /// The numbers that have come for one table, as a bit for each.
 struct Tally {
     table: TableHash,
-    count: u64,
-    highest: u64,
+    seen: Seen,
     /// Most transactions need no more than these first 64.
     first: u64,
 }
@@ -42,7 +53,7 @@ impl Transaction {
     /// Returns whether the change is new.
     pub fn count(&mut self, table: TableHash, number: u64) -> bool {
         let at = self.tallies.iter().position(|tally| tally.table == table).unwrap_or_else(|| {
-            self.tallies.push(Tally { table, count: 0, highest: 0, first: 0 });
+            self.tallies.push(Tally { table, seen: Seen::default(), first: 0 });
             self.tallies.len() - 1
         });
         let tally = &mut self.tallies[at];
@@ -56,14 +67,12 @@ impl Transaction {
         let bit = 1 << (number % 64);
         let is_new = *word & bit == 0;
         *word |= bit;
-        tally.count += u64::from(is_new);
-        tally.highest = tally.highest.max(number);
+        tally.seen.changes += u64::from(is_new);
+        tally.seen.highest = tally.seen.highest.max(number);
         is_new
     }
 
-    /// How many of a table's changes have come, and the highest number among them.
-    pub fn seen(&self, table: TableHash) -> (u64, u64) {
-        let tally = self.tallies.iter().find(|tally| tally.table == table);
-        tally.map_or((0, 0), |tally| (tally.count, tally.highest))
+    pub fn seen(&self, table: TableHash) -> Seen {
+        self.tallies.iter().find(|tally| tally.table == table).map(|tally| tally.seen).unwrap_or_default()
     }
 }

@@ -1,6 +1,6 @@
 //! Puts changes in the shape that their table has today.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::recipe::{Input, Recipe};
@@ -9,7 +9,7 @@ use crate::model::{
     AlterationKind, Change, Column, ColumnType, Effect, ROW_ID, Reach, Shape, Tablet, TabletBuilder, Value,
 };
 
-/// A table, as far as conforming needs it.
+/// Conforms changes to one table.
 pub struct Conformer<'a> {
     history: &'a History,
     columns: Vec<Column>,
@@ -69,8 +69,8 @@ impl<'a> Conformer<'a> {
 
     /// These rows of the tablet, conformed.
     pub fn conform(&self, tablet: &Tablet, rows: impl Iterator<Item = usize> + Clone) -> Vec<Tablet> {
-        let groups = self.groups(tablet, rows.clone());
-        let groups = groups
+        let groups = self
+            .groups(tablet, rows.clone())
             .unwrap_or_else(|| vec![Group { recipe: Recipe::of(tablet.shape()), rows: rows.collect() }]);
         groups
             .iter()
@@ -79,13 +79,17 @@ impl<'a> Conformer<'a> {
             .collect()
     }
 
-    /// The changes as they were sent, less whatever has been dropped. `None` if they have nothing of that.
+    /// The changes as they were sent, without the values of dropped columns and the rows of dropped tables. `None` if
+    /// they have neither.
     pub fn erased(&self, tablet: &Tablet) -> Option<Vec<Tablet>> {
         let groups = self.groups(tablet, 0..tablet.rows())?;
         let mut columns: Vec<&[usize]> = vec![&[]; tablet.rows()];
         let mut is_kept = vec![true; tablet.rows()];
-        for (group, row) in groups.iter().flat_map(|group| group.rows.iter().map(move |row| (group, *row))) {
-            (columns[row], is_kept[row]) = (&group.recipe.erased, !group.recipe.is_erased);
+        for Group { recipe, rows } in &groups {
+            for &row in rows {
+                columns[row] = &recipe.erased;
+                is_kept[row] = !recipe.is_erased;
+            }
         }
         let has_value = |row: usize| columns[row].iter().any(|&at| tablet.value(at, row) != Value::Null);
         if (0..tablet.rows()).all(|row| is_kept[row] && !has_value(row)) {
@@ -95,43 +99,50 @@ impl<'a> Conformer<'a> {
         let mut kept = Vec::new();
         let mut first = 0;
         for run in is_kept.chunk_by(bool::eq) {
-            kept.extend(run[0].then(|| blanked.slice(first, run.len())));
+            if run[0] {
+                kept.push(blanked.slice(first, run.len()));
+            }
             first += run.len();
         }
         Some(kept)
+    }
+
+    /// The type of the table's column of this name, if it has one.
+    fn type_of(&self, name: &str) -> Option<&ColumnType> {
+        self.positions.get(name).map(|&at| &self.columns[at].ty)
     }
 
     fn is_edited(&self, tablet: &Tablet) -> bool {
         let expired_ms = self.history.expired_ms;
         (tablet.shape().is_archived && !self.history.excluded.is_empty())
             || self.history.has_edit_for(tablet)
-            || (expired_ms > 0 && (0..tablet.rows()).any(|row| tablet.version(row).timestamp_ms < expired_ms))
+            || (expired_ms > 0 && tablet.versions().any(|version| version.timestamp_ms < expired_ms))
     }
 
-    /// Only the archive's changes need this, since a decoder follows the lists by itself.
-    fn drop_excluded(&self, recipe: &mut Recipe, shape: &Shape) {
+    fn drop_excluded(&self, recipe: &mut Recipe) {
         for at in (0..recipe.outputs.len()).rev() {
             let is_excluded = self.history.excluded.contains(&recipe.outputs[at].column.name);
-            if shape.is_archived && is_excluded && !recipe.key.contains(&at) {
+            if is_excluded && !recipe.key.contains(&at) {
                 recipe.remove(at);
             }
         }
     }
 
     /// `None` if the rows need no change.
-    fn groups(&self, tablet: &Tablet, rows: impl Iterator<Item = usize> + Clone) -> Option<Vec<Group>> {
+    fn groups(&self, tablet: &Tablet, rows: impl Iterator<Item = usize>) -> Option<Vec<Group>> {
         let shape = tablet.shape();
+        if shape.columns.is_empty() {
+            return None;
+        }
         let reaching = self.reaching(tablet);
-        if shape.columns.is_empty()
-            || (reaching.is_empty() && self.is_named_and_typed_alike(shape) && !self.is_edited(tablet))
-        {
+        if reaching.is_empty() && self.is_named_and_typed_alike(shape) && !self.is_edited(tablet) {
             return None;
         }
         let mut by_effects: BTreeMap<Effects, Vec<usize>> = BTreeMap::new();
         for row in rows {
             let version = tablet.version(row);
             let effect = |(entry, reach): &(&Entry, Reach)| {
-                reach.effect(version).filter(|_| !version.is_restated_since(entry.shown_from))
+                if version.is_restated_since(entry.shown_from) { None } else { reach.effect(version) }
             };
             let effects = Effects {
                 of_alterations: reaching.iter().map(effect).collect(),
@@ -151,7 +162,10 @@ impl<'a> Conformer<'a> {
                 recipe.edit(&edit.kind, shape, self.history.ignores_case);
             }
             recipe.is_void |= effects.is_expired;
-            self.drop_excluded(&mut recipe, shape);
+            // A decoder leaves excluded columns out by itself.
+            if shape.is_archived {
+                self.drop_excluded(&mut recipe);
+            }
             self.match_names(&mut recipe);
             self.drop_given_up(&mut recipe, tablet, &rows);
             self.match_types(&mut recipe, shape);
@@ -163,27 +177,23 @@ impl<'a> Conformer<'a> {
     /// The alterations that would change some of the tablet's rows.
     fn reaching(&self, tablet: &Tablet) -> Vec<(&'a Entry, Reach)> {
         let shape = tablet.shape();
-        if self.history.entries.is_empty() || tablet.shape().columns.is_empty() {
+        if self.history.entries.is_empty() {
             return Vec::new();
         }
-        let positions: HashMap<&str, usize> =
-            shape.columns.iter().map(|column| &*column.name).zip(0..).collect();
+        let names: HashSet<&str> = shape.columns.iter().map(|column| &*column.name).collect();
         let mut reaching = Vec::new();
         for entry in &self.history.entries {
             let kind = &entry.alteration.kind;
             let Some(&given) = kind.columns().last() else { continue };
-            let position = positions.get(given);
+            let has_column = names.contains(given);
             // A message that has a required column has its value.
-            if position.is_some()
-                && !shape.is_archived
-                && matches!(kind, AlterationKind::Added { is_stated: false, .. })
-            {
+            if has_column && !shape.is_archived && entry.is_from_schema() {
                 continue;
             }
-            let reach = self.history.reach(entry, position.is_some());
+            let reach = self.history.reach(entry, has_column);
             let is_renamed = matches!(kind, AlterationKind::Renamed { .. });
             let is_reached = |row: usize| {
-                (is_renamed || self.has_row(tablet, row)) && reach.effect(tablet.version(row)).is_some()
+                (is_renamed || has_row(tablet, row)) && reach.effect(tablet.version(row)).is_some()
             };
             if (0..tablet.rows()).any(is_reached) {
                 reaching.push((entry, reach));
@@ -192,22 +202,14 @@ impl<'a> Conformer<'a> {
         reaching
     }
 
-    /// Whether a change has values beyond its key. Where there is no key, a delete has its whole row.
-    fn has_row(&self, tablet: &Tablet, row: usize) -> bool {
-        !tablet.op(row).is_removal() || tablet.shape().key_names().eq([ROW_ID])
-    }
-
     fn is_named_and_typed_alike(&self, shape: &Shape) -> bool {
-        let is_alike =
-            |column: &Column| match self.positions.get(&column.name).map(|&at| &self.columns[at].ty) {
-                Some(ty) => !needs_converting(&column.ty, ty) && (!shape.is_archived || ty.holds(&column.ty)),
-                None => {
-                    !shape.is_archived
-                        && !self.history.ignores_case
-                        && !self.history.has_given_up(&column.name)
-                }
-            };
-        let may_respell = (0..shape.key.len()).any(|at| self.history.is_mixed(Some(at)))
+        let is_alike = |column: &Column| match self.type_of(&column.name) {
+            Some(ty) => !needs_converting(&column.ty, ty) && (!shape.is_archived || ty.holds(&column.ty)),
+            None => {
+                !shape.is_archived && !self.history.ignores_case && !self.history.has_given_up(&column.name)
+            }
+        };
+        let may_respell = (0..shape.key.len()).any(|at| self.history.is_mixed(at))
             || shape.columns.iter().any(|column| {
                 self.history
                     .paddings_of(&column.name)
@@ -224,13 +226,18 @@ impl<'a> Conformer<'a> {
 
     fn match_names(&self, recipe: &mut Recipe) {
         if let [only] = &mut recipe.outputs[..]
-            && self.misnames_document_key(recipe.key.iter().map(|_| &*only.column.name))
+            && recipe.key.len() == 1
+            && self.misnames_document_key(std::iter::once(&*only.column.name))
         {
             only.column.name = DOCUMENT_KEY.to_owned();
         }
-        if !self.history.ignores_case {
-            return;
+        if self.history.ignores_case {
+            self.match_case(recipe);
         }
+    }
+
+    /// Spells names as the table does, and merges the columns that differ only in case.
+    fn match_case(&self, recipe: &mut Recipe) {
         for output in
             recipe.outputs.iter_mut().filter(|output| !self.positions.contains_key(&output.column.name))
         {
@@ -250,7 +257,8 @@ impl<'a> Conformer<'a> {
         }
     }
 
-    /// An archive's file, or a decoder with no schema, still has a renamed column's old name beside later rows.
+    /// Removes the columns that the table lacks and that are empty in these rows. An archive's file, or a decoder with
+    /// no schema, still lists a renamed column's old name for the rows from after the renaming.
     fn drop_given_up(&self, recipe: &mut Recipe, tablet: &Tablet, rows: &[usize]) {
         for at in (0..recipe.outputs.len()).rev() {
             let output = &recipe.outputs[at];
@@ -269,7 +277,7 @@ impl<'a> Conformer<'a> {
 
     fn match_types(&self, recipe: &mut Recipe, shape: &Shape) {
         for (at, output) in recipe.outputs.iter_mut().enumerate() {
-            let Some(own) = self.positions.get(&output.column.name).map(|&at| &self.columns[at].ty) else {
+            let Some(own) = self.type_of(&output.column.name) else {
                 continue;
             };
             let ty = &output.column.ty;
@@ -321,10 +329,15 @@ impl<'a> Conformer<'a> {
             });
         }
         // What the archive holds was suspected when it was first written, and may have been acknowledged since.
-        let has_values = !original.is_archived && rows.iter().any(|&row| self.has_row(tablet, row));
-        let raised = recipe.suspicions.iter().filter(|_| has_values);
-        Some(builder.finish()?.suspecting(raised.chain(tablet.suspicions()).cloned()))
+        let has_values = !original.is_archived && rows.iter().any(|&row| has_row(tablet, row));
+        let raised = if has_values { &recipe.suspicions[..] } else { &[] };
+        Some(builder.finish()?.suspecting(raised.iter().chain(tablet.suspicions()).cloned()))
     }
+}
+
+/// Whether a change has values beyond its key. Where there is no key, a delete has its whole row.
+fn has_row(tablet: &Tablet, row: usize) -> bool {
+    !tablet.op(row).is_removal() || tablet.shape().key_names().eq([ROW_ID])
 }
 
 /// Whether a column of the type `to` holds these values only once they are converted. The write path itself

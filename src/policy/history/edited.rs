@@ -1,4 +1,4 @@
-//! What a table's edits say about shapes, and where changes show that an edit has had its time.
+//! Which changes a table's edits affect, and which changes show that an edit must end.
 
 use super::edits::{Edit, EditKind};
 use super::recipe::Recipe;
@@ -6,7 +6,7 @@ use super::stored::History;
 use crate::model::{ColumnType, Millis, Shape, Tablet, Value, Version};
 
 impl History {
-    /// Whether a change of this shape has no say in the table. See [`EditKind::Rekeyed`].
+    /// Whether a change of this shape must be ignored. See [`EditKind::Rekeyed`].
     pub fn is_void(&self, shape: &Shape, change: Version) -> bool {
         if change.timestamp_ms < self.expired_ms {
             return true;
@@ -21,17 +21,17 @@ impl History {
         recipe.is_void
     }
 
-    /// Whether some edit changes some of these changes.
+    /// Whether any edit does something to any of these changes.
     pub(super) fn has_edit_for(&self, tablet: &Tablet) -> bool {
         self.edits.iter().any(|edit| {
             let untouched = Recipe::of(tablet.shape());
             let mut recipe = untouched.clone();
             recipe.edit(&edit.kind, tablet.shape(), self.ignores_case);
-            recipe != untouched && (0..tablet.rows()).any(|row| edit.reaches(tablet.version(row)))
+            recipe != untouched && edit.reaches_any(tablet)
         })
     }
 
-    /// Whether the source, having renamed the table, has since made these changes to another of the old name.
+    /// Whether these changes are to a new source table, which has taken the name that this one had before a renaming.
     pub fn is_from_namesake(&self, tablet: &Tablet) -> bool {
         self.edits.iter().any(|edit| {
             let (EditKind::TableRenamed { from }, Some(renamed)) = (&edit.kind, edit.until) else {
@@ -43,12 +43,12 @@ impl History {
             *from != tablet.shape().table
                 && !tablet.shape().is_archived
                 && tablet.shape().origin.table_names().contains(from)
-                && (0..tablet.rows()).any(|row| is_later(tablet.version(row)))
+                && tablet.versions().any(is_later)
         })
     }
 
-    /// Enters a column's change of type. A conversion that the column has had before, and that would lose what the
-    /// new type holds, reaches no later change. Returns whether there was one.
+    /// Enters a column's change of type. If an earlier change of its type would lose values that the new type holds,
+    /// that edit is ended. Returns whether any was.
     pub fn retype(&mut self, column: &str, from: &ColumnType, to: &ColumnType, now: Millis) -> bool {
         let names: Vec<String> = self.names_of(column).into_iter().map(String::from).collect();
         let mut old_types = vec![from.clone()];
@@ -70,9 +70,11 @@ impl History {
         old_types.len() > 1
     }
 
-    /// The first edit that would lose a value of these changes, with the first change that has one. The source has
-    /// then given a renamed column's name to another, or gone back to a retyped column's type. It also gives a
-    /// table's renaming, with the first change that the source itself has sent under the new name.
+    /// The position of the first edit that must end because of these changes, and the change at which it ends.
+    ///
+    /// A column's edit ends at the first change that would lose a value by it. The source has then given a renamed
+    /// column's name to another, or gone back to a retyped column's type. A table's renaming ends at the first change
+    /// that the source itself sends under the new name.
     pub fn outlived_edit(&self, tablet: &Tablet) -> Option<(usize, Version)> {
         if self.edits.is_empty() || tablet.shape().is_archived {
             return None;
@@ -86,7 +88,7 @@ impl History {
                 return Some((at, tablet.version(0)));
             }
             let before = recipe.clone();
-            if (0..tablet.rows()).any(|row| edit.reaches(tablet.version(row))) {
+            if edit.reaches_any(tablet) {
                 recipe.edit(&edit.kind, tablet.shape(), self.ignores_case);
             }
             if recipe == before {

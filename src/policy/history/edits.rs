@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Column, ColumnType, Millis, Offset, Origin, TopicNumber, Version};
+use crate::model::{Column, ColumnType, Millis, Offset, Origin, Tablet, TopicNumber, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
@@ -18,7 +18,7 @@ pub struct Edit {
     pub shown_from: Option<Offset>,
 }
 
-/// Each names columns as the edits before it have left them.
+/// An edit calls columns by the names that the earlier edits have left them with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EditKind {
@@ -77,11 +77,15 @@ impl Edit {
             _ => self.until.is_none_or(|until| until.supersedes(&change)),
         }
     }
+
+    pub(super) fn reaches_any(&self, tablet: &Tablet) -> bool {
+        tablet.versions().any(|change| self.reaches(change))
+    }
 }
 
 impl EditKind {
-    /// The source has renamed a column, which reaches each change before any edit does. Returns false if the later
-    /// edits mean something else by the name.
+    /// Updates the edit for a column that the source has renamed, since a change goes through that renaming before any
+    /// edit. Returns false if the later edits mean another column by the old name.
     pub(super) fn follow_rename(&mut self, old: &str, new: &str) -> bool {
         let goes_on = !matches!(self, Self::Renamed { from, to } if from == old || to == old);
         if matches!(self, Self::Dropped { column } if column == new) {
@@ -89,8 +93,9 @@ impl EditKind {
         }
         let names = match self {
             Self::TableRenamed { .. } | Self::TableDropped { .. } | Self::Displaced { .. } => Vec::new(),
-            Self::Renamed { from: name, .. } | Self::Dropped { column: name } => vec![name],
-            Self::Retyped { column, .. } => vec![column],
+            Self::Renamed { from: column, .. } | Self::Dropped { column } | Self::Retyped { column, .. } => {
+                vec![column]
+            }
             Self::Rekeyed { old_key, .. } => old_key.iter_mut().map(|column| &mut column.name).collect(),
         };
         for name in names.into_iter().filter(|name| *name == old) {

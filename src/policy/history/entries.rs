@@ -19,22 +19,22 @@ impl History {
     /// Whether this very record has been entered. A topic that is reset brings it again under another number.
     pub fn knows(&self, alteration: &Alteration) -> bool {
         let kind = self.settled(alteration);
-        self.entries
-            .iter()
-            .any(|Entry { alteration: known, .. }| known.kind == kind && is_same_record(known, alteration))
+        self.alterations().any(|known| known.kind == kind && is_same_record(known, alteration))
     }
 
-    /// `ADD COLUMN IF NOT EXISTS` has surely added a column if its name was free since an earlier statement.
+    /// The alteration's kind as it is entered. `ADD COLUMN IF NOT EXISTS` may have done nothing, but counts as stated
+    /// if an earlier statement left the column's name free.
     fn settled(&self, alteration: &Alteration) -> AlterationKind {
         let mut kind = alteration.kind.clone();
         if let AlterationKind::Added { column, is_stated: is_stated @ false, .. } = &mut kind {
-            let is_earlier = |known: &&Alteration| match is_same_record(known, alteration) {
-                true => known.kind.takes(column),
-                false => {
-                    alteration.at.supersedes(&known.at) && !known.at.is_from_another_source(&alteration.at)
+            let is_earlier = |known: &&Alteration| {
+                if is_same_record(known, alteration) {
+                    known.kind.takes(column)
+                } else {
+                    alteration.at.supersedes_in_source(&known.at)
                 }
             };
-            let mut earlier = self.entries.iter().rev().map(|entry| &entry.alteration).filter(is_earlier);
+            let mut earlier = self.alterations().rev().filter(is_earlier);
             let last = earlier.find(|known| known.kind.takes(column) || known.kind.gives(column));
             *is_stated = last.is_some_and(|known| known.kind.takes(column));
         }
@@ -49,7 +49,7 @@ impl History {
         })
     }
 
-    /// Those of one statement must be entered together, and in its order.
+    /// The alterations of one statement must be entered together, and in its order.
     pub fn enter(&mut self, alterations: &[Alteration]) -> Entered {
         let mut entered = Entered::default();
         for alteration in alterations {
@@ -76,15 +76,16 @@ impl History {
         let alteration = Alteration { kind: self.settled(&alteration), ..alteration };
         let entry = Entry { repeats: self.earlier_sending(&alteration), alteration, shown_from: None };
         let Alteration { at, kind, .. } = &entry.alteration;
-        let position = self.entries.iter().take_while(|known| !known.alteration.at.supersedes(at)).count();
-        // The rows have been through the later ones already, which may have moved or replaced these columns.
+        let position = self.alterations().take_while(|known| !known.at.supersedes(at)).count();
+        // The rows have been through the later alterations already, which may have moved or replaced these columns.
         let own = kind.columns();
-        let later = self.entries[position..].iter().map(|later| &later.alteration);
-        let mut overtaking: Vec<Vec<&str>> = later
+        let overtaking: Vec<Vec<&str>> = self
+            .alterations()
+            .skip(position)
             .filter(|later| !later.at.is_from_another_source(at))
             .map(|later| later.kind.columns())
+            .filter(|names| names.iter().any(|name| own.contains(name)))
             .collect();
-        overtaking.retain(|names| names.iter().any(|name| own.contains(name)));
         if overtaking.is_empty() {
             entered.to_apply.push(entry.clone());
         }
@@ -104,10 +105,7 @@ impl History {
     /// What the ghost that is swapped in at this version has been through. `None` if its making was not seen.
     fn ghost_alterations(&self, swap: Version) -> Option<Vec<AlterationKind>> {
         let mut pending = None;
-        for Entry { alteration: known, .. } in &self.entries {
-            if !swap.supersedes(&known.at) || known.at.is_from_another_source(&swap) {
-                continue;
-            }
+        for known in self.alterations().filter(|known| swap.supersedes_in_source(&known.at)) {
             match (&known.kind, &mut pending) {
                 (AlterationKind::GhostCreated, _) => pending = Some(Vec::new()),
                 (AlterationKind::GhostAltered(kind), Some(kinds)) if !kinds.contains(&**kind) => {
@@ -120,56 +118,48 @@ impl History {
         pending
     }
 
-    /// A statement that is sent again has the same time at the source, which counts only seconds. So one that has
-    /// been undone since, by a statement of that same second, is no repeat.
+    /// The version at which this statement first came, if it is a repeat. A statement that is sent again has the same
+    /// time at the source, which counts only seconds. So a renaming that has been undone since is not taken to be
+    /// repeated: the source may have run it twice within that second.
     fn earlier_sending(&self, alteration: &Alteration) -> Option<Version> {
         let is_undone = |known: &Alteration| match &known.kind {
             AlterationKind::Renamed { from, to } => {
                 let back = AlterationKind::Renamed { from: to.clone(), to: from.clone() };
-                self.entries
-                    .iter()
-                    .any(|later| later.alteration.kind == back && later.alteration.at.supersedes(&known.at))
+                self.alterations().any(|later| later.kind == back && later.at.supersedes(&known.at))
             }
             _ => false,
         };
         let is_same = |known: &&Alteration| {
             alteration.source_ms != 0
-                && (known.source_ms, &known.kind) == (alteration.source_ms, &alteration.kind)
-                && !known.at.is_from_another_source(&alteration.at)
-                && alteration.at.supersedes(&known.at)
+                && known.source_ms == alteration.source_ms
+                && known.kind == alteration.kind
+                && alteration.at.supersedes_in_source(&known.at)
                 && !is_undone(known)
         };
-        self.entries.iter().map(|entry| &entry.alteration).find(is_same).map(|known| known.at)
+        self.alterations().find(is_same).map(|known| known.at)
     }
 
     /// `has_column` says whether the changes, or the table, have the column that an addition adds.
     pub fn reach(&self, entry: &Entry, has_column: bool) -> Reach {
         let Alteration { at, kind, .. } = &entry.alteration;
-        let others = || {
-            self.entries
-                .iter()
-                .map(|other| &other.alteration)
-                .filter(|other| !other.at.is_from_another_source(at))
-        };
+        let others = || self.alterations().filter(|other| !other.at.is_from_another_source(at));
         let is_given_again =
             |name: &str| others().any(|other| !at.supersedes(&other.at) && other.kind.gives(name));
         let was_in_use =
             |name: &str| others().any(|other| !other.at.supersedes(at) && other.kind.takes(name));
         let is_ever_taken = |name: &str| others().any(|other| other.kind.takes(name));
-        let (leeway, is_stated) = match kind {
-            AlterationKind::Renamed { from, to } if is_given_again(from) || was_in_use(to) => {
-                (Leeway::None, true)
-            }
+        let leeway = match kind {
+            AlterationKind::Renamed { from, to } if is_given_again(from) || was_in_use(to) => Leeway::None,
             // Each name means only this column, so a change's names say which side of the renaming it is on.
-            AlterationKind::Renamed { .. } => (Leeway::BeforeAndAfter, true),
-            AlterationKind::Added { column, is_stated, .. } if is_ever_taken(column) => {
-                (Leeway::None, *is_stated)
-            }
+            AlterationKind::Renamed { .. } => Leeway::BeforeAndAfter,
+            AlterationKind::Added { column, .. } if is_ever_taken(column) => Leeway::None,
             // A later change may have a NULL of its own.
-            AlterationKind::Added { is_stated: true, .. } if has_column => (Leeway::Before, true),
-            AlterationKind::Added { is_stated, .. } => (Leeway::BeforeAndAfter, *is_stated),
-            _ => (Leeway::None, false),
+            AlterationKind::Added { is_stated: true, .. } if has_column => Leeway::Before,
+            AlterationKind::Added { .. } => Leeway::BeforeAndAfter,
+            _ => Leeway::None,
         };
+        let is_stated =
+            matches!(kind, AlterationKind::Renamed { .. } | AlterationKind::Added { is_stated: true, .. });
         Reach { at: *at, after: entry.repeats, leeway, may_replace: is_stated && entry.repeats.is_none() }
     }
 
@@ -177,12 +167,5 @@ impl History {
     pub fn statements_after(&self, version: Version) -> usize {
         let is_later = |entry: &&Entry| !entry.is_from_schema() && entry.alteration.at.supersedes(&version);
         self.entries.iter().filter(is_later).count()
-    }
-
-    /// Whether some column once had this name, and was renamed.
-    pub(super) fn has_given_up(&self, name: &str) -> bool {
-        let is_from =
-            |kind: &AlterationKind| matches!(kind, AlterationKind::Renamed { from, .. } if from == name);
-        self.entries.iter().any(|entry| is_from(&entry.alteration.kind))
     }
 }

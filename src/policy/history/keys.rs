@@ -40,11 +40,11 @@ impl History {
         version: Version,
     ) -> Value<'a> {
         match value {
-            Value::Text(text) if text.contains('.') && self.is_mixed(in_key) => {
+            Value::Text(text) if text.contains('.') && in_key.is_some_and(|at| self.is_mixed(at)) => {
                 text.trim_end_matches('0').trim_end_matches('.').to_owned().into()
             }
             value => {
-                // That release gave no change a tag.
+                // A change with no source tag may be from release 0.1, which stored values without their padding.
                 let reaches =
                     |padding: &&Padding| version.source().is_none() || padding.at.supersedes(&version);
                 self.paddings_of(column).filter(reaches).fold(value, |value, padding| padding.pad(value))
@@ -52,8 +52,8 @@ impl History {
         }
     }
 
-    pub(super) fn is_mixed(&self, in_key: Option<usize>) -> bool {
-        in_key.is_some_and(|at| self.key_scales.get(&at) == Some(&KeyScale::Mixed))
+    pub(super) fn is_mixed(&self, in_key: usize) -> bool {
+        self.key_scales.get(&in_key) == Some(&KeyScale::Mixed)
     }
 
     pub fn paddings_of(&self, column: &str) -> impl Iterator<Item = &Padding> {

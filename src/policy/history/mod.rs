@@ -13,6 +13,7 @@ mod edits;
 mod entries;
 mod floors;
 mod keys;
+mod names;
 mod recipe;
 mod stored;
 

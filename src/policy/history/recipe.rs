@@ -13,9 +13,9 @@ pub struct Recipe {
     pub suspicions: Vec<Suspicion>,
     /// The positions of the change's own columns whose values must be kept nowhere.
     pub erased: Vec<usize>,
-    /// The changes have no say in the table. See [`EditKind::Rekeyed`].
+    /// The changes must be ignored. See [`EditKind::Rekeyed`].
     pub is_void: bool,
-    /// They are void, and must be kept nowhere: their table has been dropped, or a column of their key has.
+    /// The changes are void, and must not even be archived: their table has been dropped, or a column of their key has.
     pub is_erased: bool,
     /// The change's own columns that a renaming has written over, each with the name that it had.
     displaced: Vec<(String, usize)>,
@@ -41,7 +41,7 @@ pub enum Input {
 }
 
 impl Recipe {
-    /// It leaves the changes as they are.
+    /// A recipe that leaves the changes as they are.
     pub fn of(shape: &Shape) -> Self {
         let output = |(at, column): (usize, &Column)| Output {
             column: column.clone(),
@@ -58,7 +58,7 @@ impl Recipe {
         }
     }
 
-    /// The shape that it makes of `original`.
+    /// The shape that the recipe makes of `original`.
     pub fn shape(&self, original: &Shape) -> Shape {
         let fills = original.fills.iter().filter_map(|(own, fill)| {
             let is_from_it = |output: &Output| output.inputs.first() == Some(&Input::Column(*own));
@@ -77,18 +77,25 @@ impl Recipe {
         }
     }
 
+    /// An exact match is preferred, even where case is ignored.
+    fn find(&self, name: &str, ignores_case: bool) -> Option<usize> {
+        let names = || self.outputs.iter().map(|output| &output.column.name);
+        match names().position(|own| own == name) {
+            None if ignores_case => names().position(|own| own.eq_ignore_ascii_case(name)),
+            exact => exact,
+        }
+    }
+
     /// Only MySQL's statements name columns, and its names ignore case.
     pub fn position(&self, name: &str) -> Option<usize> {
-        let exact = self.outputs.iter().position(|output| output.column.name == name);
-        exact.or_else(|| self.outputs.iter().position(|output| output.column.name.eq_ignore_ascii_case(name)))
+        self.find(name, true)
     }
 
     pub fn alter(&mut self, kind: &AlterationKind, effect: Effect) {
         match kind {
             AlterationKind::Renamed { from, to } => self.rename(from, to, effect),
             AlterationKind::Added { column, ty, fill, is_stated } => {
-                let exact = self.outputs.iter().position(|output| output.column.name == *column);
-                let existing = if *is_stated { self.position(column) } else { exact };
+                let existing = self.find(column, *is_stated);
                 let column = existing.map_or(column, |at| &self.outputs[at].column.name);
                 if (existing.is_none() || effect == Effect::Replace) && !fill.is_certain {
                     self.suspicions.push(Suspicion::new(column, SuspicionKind::UnknownOlderValues));
@@ -110,7 +117,8 @@ impl Recipe {
     }
 
     fn rename(&mut self, from: &str, to: &str, effect: Effect) {
-        if let Some(at) = self.position(to).filter(|at| effect == Effect::Replace && !self.key.contains(at)) {
+        let replaced = self.position(to).filter(|at| effect == Effect::Replace && !self.key.contains(at));
+        if let Some(at) = replaced {
             let own = self.outputs[at].inputs.iter().filter_map(Input::column);
             self.displaced.extend(own.map(|own| (to.to_owned(), own)));
         }
@@ -118,16 +126,14 @@ impl Recipe {
             (Some(from), None) => to.clone_into(&mut self.outputs[from].column.name),
             (Some(from), Some(to)) => self.merge(from, to, effect),
             // The changes are from before the renamed column was added, so they have an earlier one of its name.
-            (None, Some(to)) if effect == Effect::Replace && !self.key.contains(&to) => self.remove(to),
+            (None, Some(to)) if replaced.is_some() => self.remove(to),
             (None, _) => {}
         }
     }
 
-    /// `shape` is the one that the recipe is of. `ignores_case` is for the names of columns.
+    /// `shape` is the one that the recipe was made from. `ignores_case` applies to the names of columns.
     pub fn edit(&mut self, kind: &EditKind, shape: &Shape, ignores_case: bool) {
-        let find = |name: &str| {
-            self.position(name).filter(|&at| ignores_case || self.outputs[at].column.name == name)
-        };
+        let find = |name: &str| self.find(name, ignores_case);
         match kind {
             EditKind::TableRenamed { .. } => {}
             // The archive has none of that table's changes, and its files do not say where theirs came from.
@@ -199,7 +205,7 @@ impl Recipe {
         self.remove(from);
     }
 
-    /// It must not be of the key.
+    /// The output must not be part of the key.
     pub fn remove(&mut self, removed: usize) {
         self.outputs.remove(removed);
         for at in self.key.iter_mut().filter(|at| **at > removed) {
@@ -208,7 +214,7 @@ impl Recipe {
     }
 }
 
-/// Whether a change that has a column as `own` has it as it was before it was retyped.
+/// Whether a change whose column has the type `own` is from before that column was retyped.
 fn is_retyped(own: &ColumnType, from: &ColumnType, to: &ColumnType) -> bool {
     let takes = |ty: &ColumnType| ty.widen(own).as_ref() == Some(ty);
     // A column of text may have had values of any type, but the new type's own are left as they are.
@@ -245,7 +251,7 @@ impl Output {
 
     /// The value in one of a tablet's rows, and the type that it had there. `None` if the change left it out.
     pub fn value<'a>(&'a self, tablet: &'a Tablet, row: usize) -> Option<(&'a ColumnType, Value<'a>)> {
-        // Such a change speaks only for its own columns. Any other has NULL under a name that it lacks.
+        // Some changes leave out every column that their shape lacks. In all others, such a column is NULL.
         let names_its_columns = tablet.is_missing(tablet.shape().columns.len(), row);
         let mut is_carried = false;
         let mut is_left_out = false;

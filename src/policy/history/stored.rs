@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::edits::{Edit, EditKind};
-use crate::model::{Alteration, AlterationKind, Column, FormerColumns, Mask, Millis, Offset, Version};
+use crate::model::{Alteration, AlterationKind, Mask, Millis, Offset, Version};
 use crate::policy::shaping::Applied;
 
 /// Stored as JSON, in the ledger and in the manifest.
@@ -23,7 +23,7 @@ pub struct History {
     pub paddings: Vec<Padding>,
     /// The columns that have had values converted from another type.
     pub converted: BTreeSet<String>,
-    /// In a shared target, each source table's tag with a column that others have gained and it has yet to.
+    /// Where several source tables fill the table: a source's tag, with a column that only the others have gained so far.
     pub awaited: BTreeSet<(u32, String)>,
     /// Oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -39,6 +39,11 @@ pub struct History {
 impl History {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// In the order of their versions.
+    pub(super) fn alterations(&self) -> impl DoubleEndedIterator<Item = &Alteration> {
+        self.entries.iter().map(|entry| &entry.alteration)
     }
 
     pub fn rules_of(&self, topic: &str) -> Applied {
@@ -67,8 +72,8 @@ impl History {
         self.edits.push(Edit { kind, made_ms: now, until: None, shown_from: None });
     }
 
-    /// Rows that Freshet states have the table's present shape, however they are dated. So those from this offset on
-    /// show everything that the history has now, and must not go through it again.
+    /// Restated rows have the table's present shape, however they are dated. So those from this offset on already show
+    /// every alteration and edit that the history has now, and must not go through them again.
     pub fn mark_shown(&mut self, first: Offset) {
         let of_entries = self.entries.iter_mut().map(|entry| &mut entry.shown_from);
         for mark in of_entries.chain(self.edits.iter_mut().map(|edit| &mut edit.shown_from)) {
@@ -76,37 +81,8 @@ impl History {
         }
     }
 
-    /// The present name is among them if the table has been given it back.
-    pub fn former_table_names(&self) -> impl Iterator<Item = &str> {
-        self.edits.iter().filter_map(|edit| match &edit.kind {
-            EditKind::TableRenamed { from } => Some(from.as_str()),
-            _ => None,
-        })
-    }
-
     pub fn has_been_rekeyed(&self) -> bool {
         self.edits.iter().any(|edit| matches!(edit.kind, EditKind::Rekeyed { .. }))
-    }
-
-    pub fn dropped_columns(&self) -> impl Iterator<Item = &str> {
-        self.edits.iter().filter_map(|edit| match &edit.kind {
-            EditKind::Dropped { column } => Some(column.as_str()),
-            _ => None,
-        })
-    }
-
-    /// `columns` are the table's. A name that has passed to another of them is no longer the first one's.
-    pub fn former_columns(&self, columns: &[Column]) -> FormerColumns {
-        let names = |column: &Column| {
-            let is_free =
-                |name: &&str| *name == column.name || columns.iter().all(|other| other.name != *name);
-            let names = self.all_names_of(&column.name);
-            (names.len() > 1).then(|| names.into_iter().filter(is_free).map(String::from).collect())
-        };
-        FormerColumns {
-            aliases: columns.iter().filter_map(names).collect(),
-            dropped: self.dropped_columns().map(String::from).collect(),
-        }
     }
 
     /// For a new journal, whose changes have the same old shapes as its table's.
@@ -117,44 +93,6 @@ impl History {
         };
         self.edits.retain(|edit| !is_of_column(edit));
         self.edits.extend(table.edits.iter().filter(|edit| is_of_column(edit)).cloned());
-    }
-
-    /// The table's name for a column that the source has today. `None` if it has been dropped.
-    pub fn present_name<'a>(&'a self, mut name: &'a str) -> Option<&'a str> {
-        for edit in self.edits.iter().filter(|edit| edit.until.is_none()) {
-            match &edit.kind {
-                EditKind::Renamed { from, to } if from == name => name = to,
-                EditKind::Dropped { column } if column == name => return None,
-                _ => {}
-            }
-        }
-        Some(name)
-    }
-
-    /// The names under which changes may bring one of the table's columns: its own, and those that edits took from it.
-    pub fn names_of<'a>(&'a self, column: &'a str) -> Vec<&'a str> {
-        let mut names = vec![column];
-        for edit in self.edits.iter().rev().filter(|edit| edit.until.is_none()) {
-            if let EditKind::Renamed { from, to } = &edit.kind
-                && names.contains(&to.as_str())
-            {
-                names.push(from);
-            }
-        }
-        names
-    }
-
-    /// The same, and then those that statements took from it, newest first.
-    pub fn all_names_of<'a>(&'a self, column: &'a str) -> Vec<&'a str> {
-        let mut names = self.names_of(column);
-        for entry in self.entries.iter().rev() {
-            if let AlterationKind::Renamed { from, to } = &entry.alteration.kind
-                && names.contains(&to.as_str())
-            {
-                names.push(from);
-            }
-        }
-        names
     }
 }
 

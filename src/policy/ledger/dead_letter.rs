@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Error, ErrorKind, Header, Millis, Offset, OwnedRecord, explain};
 use crate::policy::unknown::UnknownFields;
 
-pub const HEADER_PREFIX: &str = "__connect.errors.";
+const HEADER_PREFIX: &str = "__connect.errors.";
 
 /// Why the index refuses the rows of some records, by their partitions and offsets.
 pub type Refusals = BTreeMap<(i32, Offset), Error>;
@@ -15,9 +15,9 @@ pub type Refusals = BTreeMap<(i32, Offset), Error>;
 pub struct DeadLetter {
     pub record: OwnedRecord,
     pub error: Error,
-    /// It decodes, but the index refuses its row.
+    /// The record decodes, but the index refuses its row.
     pub was_refused: bool,
-    /// Set once Kafka has it, so that a transaction which is tried again does not send it again.
+    /// Set once the dead-letter topic has the record, so that a transaction which is tried again does not resend it.
     pub copy: Option<Address>,
 }
 
@@ -56,15 +56,18 @@ pub enum Fate {
 #[derive(Default)]
 pub struct Pending {
     pub in_ledger: i64,
-    /// The partition and offset of each that the ledger has yet to pass.
+    /// The partition and offset of each dead letter that is not yet in the ledger.
     pub uncounted: BTreeSet<(i32, Offset)>,
 }
 
 impl Pending {
-    /// Whether there is room for one more. One that is read again takes none.
+    /// Counts one more dead letter, or returns false if there is no room. A record that is read again counts once.
     pub fn reserve(&mut self, place: (i32, Offset), max: i64) -> bool {
         let has_room = self.in_ledger + (self.uncounted.len() as i64) < max;
-        self.uncounted.contains(&place) || (has_room && self.uncounted.insert(place))
+        if has_room {
+            self.uncounted.insert(place);
+        }
+        self.uncounted.contains(&place)
     }
 }
 
@@ -75,10 +78,10 @@ impl DeadLetter {
 
     /// The record's own headers, and then those that Kafka Connect would add.
     pub fn headers(&self, topic: &str, group: &str) -> Vec<Header> {
-        let stage = match self.was_refused {
-            true => "TASK_PUT",
-            false if self.error.kind == ErrorKind::BadKey => "KEY_CONVERTER",
-            false => "VALUE_CONVERTER",
+        let stage = match self.error.kind {
+            _ if self.was_refused => "TASK_PUT",
+            ErrorKind::BadKey => "KEY_CONVERTER",
+            _ => "VALUE_CONVERTER",
         };
         let added = [
             ("topic", topic.to_owned()),
@@ -96,7 +99,7 @@ impl DeadLetter {
         [self.record.headers.clone(), added.into()].concat()
     }
 
-    /// `None` until Kafka has it.
+    /// `None` until the dead-letter topic has the record.
     pub fn entry(&self) -> Option<LetterEntry> {
         Some(LetterEntry {
             partition: self.record.partition,

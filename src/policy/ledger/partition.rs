@@ -11,7 +11,7 @@ use crate::policy::breaker::Breaker;
 use crate::policy::unknown::UnknownFields;
 
 const STALLED_MS: Millis = 30_000;
-/// A gap's pace is measured over no more than this, so that it follows a change of the cap.
+/// A gap's pace is measured over no more than this, so that it follows a change of the limit on backfill's rate.
 const PACE_MS: Millis = 60_000;
 
 /// Stored as JSON.
@@ -28,10 +28,10 @@ pub struct PartitionLedger {
     pub open: Option<Segment>,
     /// Oldest first. Neighbours stay apart, since a backfill lane knows its gap by where it ends.
     pub gaps: Vec<Gap>,
-    /// Counts the backfill turns that wrote rows ahead of a gap, so that the loss of one shows.
+    /// Counts the backfill turns that wrote rows without moving a gap, so that a failover which takes one back shows.
     pub turns: u64,
     pub lost: Vec<OffsetRange>,
-    /// The part of that which an operator has repaired.
+    /// The lost offsets that an operator has repaired.
     pub acknowledged: Vec<OffsetRange>,
     /// How many sealed segments the ledger lists.
     pub segments: i64,
@@ -51,7 +51,7 @@ pub struct PartitionLedger {
     pub refused: Option<Breaker>,
     /// The end of the log when the owner last wrote.
     pub end: Offset,
-    /// How much of that an open transaction held back.
+    /// How many offsets before `end` an open transaction held back.
     pub held: i64,
     /// The head has applied everything that was produced before this time.
     pub watermark_ms: Millis,

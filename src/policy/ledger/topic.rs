@@ -95,7 +95,7 @@ pub struct TopicMetadata {
     pub partitions: i32,
     /// How many partitions the ledger had at the time.
     pub known_partitions: i32,
-    /// For each partition, from where it would start, were the topic new, to where it ends. `None` while
+    /// For each partition, the offsets from where a new topic would start reading to the end. `None` while
     /// some partition has no leader.
     pub offsets: Option<Vec<OffsetRange>>,
     /// Why a new topic cannot start where its properties say.

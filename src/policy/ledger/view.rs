@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::group::{GroupEntry, Reason, Standing, TopicPlace, reasons};
-use super::topic::{Partitions, TopicLedger};
+use super::topic::{Listing, Partitions, TopicLedger};
 use crate::model::{Millis, Suspicion, TableId};
 use crate::policy::follow::FollowerEntry;
 
 /// How often a controller records in the ledger that it is there.
 pub const PRESENCE_INTERVAL_MS: Millis = 2000;
 
-/// The newest format of the ledger that this release reads. An index keeps the first until it uses something that
+/// The newest format of the ledger that this release reads. An index keeps format 1 until it uses something that
 /// release 0.1 would mishandle.
 pub const LEDGER_FORMAT: i64 = 2;
 
@@ -69,13 +69,13 @@ pub struct IndexSummary {
 pub struct Presence {
     pub seen_ms: Millis,
     pub has_left: bool,
-    /// The newest format of the ledger that it reads. Release 0.1 does not say, and reads only the first.
+    /// The newest format of the ledger that the controller reads. Release 0.1 does not say, and reads only format 1.
     pub format: i64,
     /// Why the controller cannot read the control topic.
     pub control_error: Option<String>,
-    /// Freshet's. Release 0.1 does not say.
+    /// The controller's release of Freshet. Release 0.1 does not say.
     pub version: Option<String>,
-    /// Why it does not run what its files now say.
+    /// Why the controller has not taken up the properties that its files now have.
     pub reload_error: Option<String>,
     /// Why its metrics do not reach the collector.
     pub export_error: Option<String>,
@@ -156,15 +156,13 @@ impl LedgerView {
         leader: &'a str,
     ) -> impl Iterator<Item = (&'a String, &'a TopicView)> {
         let names = self.groups.get(leader).into_iter().flat_map(|entry| entry.standing.topics.keys());
-        names.filter_map(|name| self.topics.get_key_value(name)).filter(
-            move |(name, TopicView { ledger, .. })| {
-                if ledger.is_wanted(true) {
-                    ledger.stopped.is_some() || ledger.failure.is_some()
-                } else {
-                    *name == leader
-                }
-            },
-        )
+        names.filter_map(|name| self.topics.get_key_value(name)).filter(move |(name, topic)| {
+            if topic.ledger.listing == Listing::Removed {
+                *name == leader
+            } else {
+                topic.ledger.stopped.is_some() || topic.ledger.failure.is_some()
+            }
+        })
     }
 
     /// The transaction topic and the entry of the group that a topic is in.

@@ -39,7 +39,7 @@ impl Watermark {
         self.reached_ms
     }
 
-    /// The end must be the true one: an open transaction then keeps it out of the head's reach.
+    /// The end must be the log's true end, not its stable end, so that an open transaction holds the watermark back.
     pub fn sight(&mut self, sighting: EndOffset, head: Offset, buffer_ms: Millis) {
         if self.ahead.len() == MAX_SIGHTINGS {
             self.ahead = self.ahead.iter().copied().step_by(2).collect();
@@ -60,15 +60,16 @@ impl Watermark {
     }
 }
 
-/// Where an added partition's watermark starts, or 0. It did not exist when the topic was last listed without it.
-/// With none, a controller that started after it was added would count its lag from too late.
+/// Where an added partition's watermark starts, or 0. The partition has no record from before the topic was last
+/// listed without it. With no watermark, a controller that started after it was added would understate its lag.
 pub fn inherited(parents: impl Iterator<Item = Millis>) -> Millis {
     parents.min().map_or(0, |ms| (ms - MAX_LISTING_MS).max(0))
 }
 
 /// With no watermark yet, lag counts from when the controller started.
 pub fn lag_ms(watermark_ms: Millis, started_ms: Millis, now: Millis) -> Millis {
-    (now - if watermark_ms > 0 { watermark_ms } else { started_ms }).max(0)
+    let since_ms = if watermark_ms > 0 { watermark_ms } else { started_ms };
+    (now - since_ms).max(0)
 }
 
 #[cfg(test)]

@@ -31,7 +31,7 @@ pub struct Budget {
 pub struct Holdings {
     pub head: usize,
     pub backfill: usize,
-    /// How many of them want a share.
+    /// How many queues want a share.
     pub queues: usize,
 }
 
@@ -55,13 +55,14 @@ impl Budget {
         self.tablets / 8 * eighths / held.queues.max(1)
     }
 
-    /// Counts a topic's two queues in. Beside its own backfill, a head that keeps up lives on the reserve.
+    /// Adds the bytes of a topic's two queues. While the topic backfills, a small head queue takes no share, since the
+    /// head's reserve is enough for it.
     pub fn add(&self, held: Holdings, head: usize, backfill: usize) -> Holdings {
-        let has_head = head > if backfill > 0 { self.tablets / 64 } else { 0 };
+        let free_bytes = if backfill > 0 { self.tablets / 64 } else { 0 };
         Holdings {
             head: held.head + head,
             backfill: held.backfill + backfill,
-            queues: held.queues + usize::from(has_head) + usize::from(backfill > 0),
+            queues: held.queues + usize::from(head > free_bytes) + usize::from(backfill > 0),
         }
     }
 

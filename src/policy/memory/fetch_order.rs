@@ -10,7 +10,7 @@ const BACKLOG_ROWS: usize = 1000;
 const ROWS_PER_CHOICE: usize = 100_000;
 /// A change replaces the reader's consumers and loses their prefetch, so the next choice comes this much later.
 const ROWS_AFTER_CHANGE: usize = 1_000_000;
-/// A part of a fetch must still hold a producer's batch.
+/// Each partition's part of a fetch must still hold a producer's batch.
 const MAX_SPREAD: usize = 8;
 
 pub fn are_mostly_inserts(rows: usize, inserts: usize) -> bool {

@@ -6,13 +6,16 @@
 //!
 //! Each move cuts the key's timeline. The stretch before a cut is a [`Life`] of its own, which older
 //! changes can still fill, and from which the new key inherits the columns that its create left out.
+//!
+//! A change *speaks for* the columns whose values it decides. A delete speaks for all of them.
 
+mod life;
+mod moves;
 mod revise;
-
-use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use self::life::{Cell, Content, Life};
 use crate::model::{Key, Millis, Value, Version};
 
 /// Serialised with postcard as a stored format: fields and variants keep their order.
@@ -30,36 +33,6 @@ struct Move {
     at: Version,
     to: Key,
     life: Life,
-}
-
-/// A cell for each column, and a last one that stands for every column yet to be added.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<(usize, Cell)>", into = "Vec<(usize, Cell)>")]
-struct Life(Vec<Cell>);
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Cell {
-    /// The newest change that spoke for this column.
-    version: Option<Version>,
-    content: Content,
-    /// Set if that change was a key change that left the column out.
-    inherits: Option<Key>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-enum Content {
-    #[default]
-    Unknown,
-    /// Whatever the table holds. Large unchanged values are thus neither read nor rewritten.
-    Stored,
-    Value(Value<'static>),
-}
-
-/// The rows that have left one key for others.
-pub struct Departures<'a> {
-    moves: &'a [Move],
-    /// Positions in `moves`.
-    by_new_key: HashMap<&'a Key, Vec<usize>>,
 }
 
 /// A key's row as the table holds it.
@@ -93,20 +66,18 @@ impl Note {
         {
             note.upserted = Some(version);
             if version.supersedes_any(note.deleted) {
-                note.current.offer(version, |_| Some((Content::Stored, None)));
+                note.current.offer_all(version, &Content::Stored);
             }
         }
-        let exists = row.is_some();
-        let values = row.and_then(|row| row.values);
         for (column, cell) in note.current.0.iter_mut().enumerate() {
             if cell.content == Content::Stored {
-                match &values {
-                    Some(values) => {
-                        cell.content = Content::Value(values.get(column).cloned().unwrap_or(Value::Null))
+                cell.content = match &row {
+                    Some(StoredRow { values: Some(values), .. }) => {
+                        Content::Value(values.get(column).cloned().unwrap_or(Value::Null))
                     }
-                    None if !exists => cell.content = Content::Unknown,
-                    None => {}
-                }
+                    Some(_) => continue,
+                    None => Content::Unknown,
+                };
             }
         }
         note
@@ -120,99 +91,25 @@ impl Note {
         value: impl Fn(usize) -> Option<Value<'a>>,
     ) {
         keep_newest(&mut self.upserted, version);
-        self.life_at(version).offer(version, |column| match (value(column), moved_from) {
-            (Some(value), _) => Some((Content::Value(value.into_owned()), None)),
-            (None, Some(from)) => Some((Content::Unknown, Some(from.clone()))),
-            (None, None) => None,
-        });
+        self.life_at(version).offer(version, moved_from, value);
     }
 
     /// A change that speaks for some columns of the key's row, but neither makes a row nor moves its version.
     pub fn amend<'a>(&mut self, version: Version, value: impl Fn(usize) -> Option<Value<'a>>) {
-        self.life_at(version)
-            .offer(version, |column| Some((Content::Value(value(column)?.into_owned()), None)));
+        self.life_at(version).offer(version, None, value);
     }
 
     /// For a create that starts a new row where a softly deleted one may be. What it left out is not known.
     pub fn begin_row<'a>(&mut self, version: Version, value: impl Fn(usize) -> Option<Value<'a>>) {
         self.upsert(version, None, value);
-        self.life_at(version).offer(version, |_| Some((Content::Unknown, None)));
+        self.life_at(version).offer_all(version, &Content::Unknown);
     }
 
     /// A delete or a truncate. Even a superseded one speaks for every column, so that a value from
     /// before it never fills a row from after it.
     pub fn delete(&mut self, version: Version) {
         keep_newest(&mut self.deleted, version);
-        self.life_at(version).offer(version, |_| Some((Content::Unknown, None)));
-    }
-
-    /// The delete half of a key change. Apply these first: a later change overwrites what they keep.
-    pub fn move_away(&mut self, at: Version, to: &Key) {
-        keep_newest(&mut self.deleted, at);
-        let position = self.moves_before(at);
-        if self.moves[..position].last().is_some_and(|earlier| earlier.at == at) {
-            return;
-        }
-        let has_held_values = self.upserted.is_some();
-        let cells = self.life_at(at).0.iter_mut().map(|cell| {
-            if at.supersedes_any(cell.version) {
-                std::mem::take(cell)
-            } else {
-                // The key was reused, and the value that moved may be gone. Shutting out older
-                // changes leaves the column unresolved, where they could only make it wrong.
-                Cell { version: has_held_values.then_some(at), ..Cell::default() }
-            }
-        });
-        let life = Life(cells.collect());
-        self.moves.insert(position, Move { at, to: to.clone(), life });
-    }
-
-    /// The key that the row went to which this key had at that version, if it has moved on.
-    pub fn new_key_after(&self, version: Version) -> Option<&Key> {
-        self.moves.get(self.moves_before(version)).map(|moved| &moved.to)
-    }
-
-    /// No change from before the horizon can still come, so no key has yet to inherit from such a move. Without
-    /// this, the note of a key that rows keep passing through would grow for ever. Returns the time of the last.
-    pub fn forget_moves_before(&mut self, horizon_ms: Millis) -> Option<Millis> {
-        let old = self.moves.iter().take_while(|moved| moved.at.timestamp_ms < horizon_ms).count();
-        self.moves.drain(..old).next_back().map(|moved| moved.at.timestamp_ms)
-    }
-
-    /// The moves away from this key, by their new keys.
-    pub fn departures(&self) -> Departures<'_> {
-        let mut by_new_key: HashMap<&Key, Vec<usize>> = HashMap::new();
-        for (at, moved) in self.moves.iter().enumerate() {
-            by_new_key.entry(&moved.to).or_default().push(at);
-        }
-        Departures { moves: &self.moves, by_new_key }
-    }
-
-    /// The keys that this key's rows inherit values from.
-    pub fn old_keys(&self) -> impl Iterator<Item = &Key> {
-        let lives = self.moves.iter().map(|moved| &moved.life).chain([&self.current]);
-        lives.flat_map(|life| &life.0).filter_map(|cell| cell.inherits.as_ref())
-    }
-
-    /// Fills the columns that `own_key` inherits from `old_key`. Returns the keys that any such row has moved on
-    /// to, which must then be filled in turn.
-    pub fn inherit(&mut self, own_key: &Key, old_key: &Key, old: &Departures<'_>) -> Vec<Key> {
-        let fill = |life: &mut Life| {
-            let mut has_changed = false;
-            for (column, cell) in life.0.iter_mut().enumerate() {
-                if cell.inherits.as_ref() == Some(old_key)
-                    && let Some(content) =
-                        cell.version.and_then(|created| old.value_that_moved(own_key, created, column))
-                    && *content != cell.content
-                {
-                    cell.content = content.clone();
-                    has_changed = true;
-                }
-            }
-            has_changed
-        };
-        fill(&mut self.current);
-        self.moves.iter_mut().filter_map(|moved| fill(&mut moved.life).then(|| moved.to.clone())).collect()
+        self.life_at(version).offer_all(version, &Content::Unknown);
     }
 
     /// Hands over the values to write. From here on the note takes them to be in the table.
@@ -223,7 +120,8 @@ impl Note {
             match &mut cell.content {
                 Content::Stored => {}
                 Content::Unknown => writes.push((column, Value::Null)),
-                // The row's version does not shield this from an older whole row, so the note keeps it.
+                // This value is newer than the row's version, so a whole row that is older than the value could
+                // still overwrite it in the table. The note therefore keeps it.
                 Content::Value(value) if cell.version.is_some_and(|own| own.supersedes(&version)) => {
                     writes.push((column, value.clone()));
                 }
@@ -309,53 +207,9 @@ impl Note {
     }
 }
 
-impl Departures<'_> {
-    /// The column's value when the row left for the create at `created`.
-    fn value_that_moved(&self, to: &Key, created: Version, column: usize) -> Option<&Content> {
-        // Both halves of a key change share a source position. Failing that, take the latest before.
-        let chosen = *self.by_new_key.get(to)?.iter().max_by_key(|&&at| {
-            let moved = self.moves[at].at;
-            (
-                moved.source_position() == created.source_position() && created.source_position() != 0,
-                !moved.supersedes(&created),
-            )
-        })?;
-        // The tombstone repeats the delete's move, with nothing in between.
-        let repeats = self.moves[..=chosen].iter().rev().take_while(|moved| moved.to == *to);
-        let spoken = repeats.map(|moved| &moved.life.0[column]).find(|cell| cell.version.is_some());
-        Some(spoken.map_or(&Content::Unknown, |cell| &cell.content))
-    }
-}
-
 fn keep_newest(newest: &mut Option<Version>, version: Version) {
     if version.supersedes_any(*newest) {
         *newest = Some(version);
-    }
-}
-
-impl Life {
-    /// Lets a change speak for each column that no newer change has spoken for.
-    fn offer(&mut self, version: Version, says: impl Fn(usize) -> Option<(Content, Option<Key>)>) {
-        for (column, cell) in self.0.iter_mut().enumerate() {
-            if version.supersedes_any(cell.version)
-                && let Some((content, inherits)) = says(column)
-            {
-                *cell = Cell { version: Some(version), content, inherits };
-            }
-        }
-    }
-}
-
-/// Stored as runs of equal cells, so a delete marker is one run however wide its table.
-impl From<Life> for Vec<(usize, Cell)> {
-    fn from(life: Life) -> Self {
-        life.0.chunk_by(|a, b| a == b).map(|run| (run.len(), run[0].clone())).collect()
-    }
-}
-
-impl From<Vec<(usize, Cell)>> for Life {
-    fn from(runs: Vec<(usize, Cell)>) -> Self {
-        Self(runs.into_iter().flat_map(|(length, cell)| std::iter::repeat_n(cell, length)).collect())
     }
 }
 

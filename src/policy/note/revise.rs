@@ -1,6 +1,7 @@
 //! Changes a note as its table's columns or keys change. The note must have been resumed.
 
-use super::{Cell, Content, Note};
+use super::Note;
+use super::life::{Cell, Content};
 use crate::model::{Effect, Key, Reach, Value};
 
 impl Note {
@@ -28,9 +29,7 @@ impl Note {
     pub fn has_lost_column(&self, from: usize, to: usize, reach: &Reach) -> bool {
         let is_later = |column: usize| {
             self.current.0[column].version.is_some_and(|version| {
-                reach.effect(version).is_none()
-                    && !version.is_from_another_source(&reach.at)
-                    && version.supersedes(&reach.at)
+                reach.effect(version).is_none() && version.supersedes_in_source(&reach.at)
             })
         };
         self.is_live() && is_later(from) && !is_later(to)
@@ -57,7 +56,7 @@ impl Note {
         }
     }
 
-    /// The later columns move up. The note need not have been resumed.
+    /// Each later column moves one place forward. The note need not have been resumed.
     pub fn remove_column(&mut self, column: usize) {
         for life in self.lives().filter(|life| column + 1 < life.0.len()) {
             life.0.remove(column);
@@ -85,15 +84,9 @@ impl Note {
         }
     }
 
-    /// Whether this has seen a later change than the other, of two notes that turn out to be for one key.
+    /// Of two notes that turn out to be for one key, whether this one has seen the later change.
     pub fn is_newer_than(&self, other: &Self) -> bool {
         let mut own = [self.upserted, self.deleted].into_iter().flatten();
         own.any(|version| version.supersedes_any(other.upserted) && version.supersedes_any(other.deleted))
-    }
-}
-
-impl Cell {
-    fn has_value(&self) -> bool {
-        !matches!(self.content, Content::Unknown | Content::Value(Value::Null))
     }
 }

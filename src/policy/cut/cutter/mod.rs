@@ -13,29 +13,29 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::hold_up::Fault;
-use super::lane::{Lane, LogPlace, Run};
+use super::lane::{Lane, LaneId, LogPlace, Run};
 use super::order::{Ended, Order};
 use super::transaction::Transaction;
 use crate::model::{Correction, Millis, Offset, SourcePosition, SuspicionKind, TableHash, TransactionEnd};
-use crate::policy::ledger::group::{Progress, Reached, Reason, Standing};
+use crate::policy::ledger::group::{Progress, Reason, Standing};
 
-/// What a transaction takes while it is not passed, with the room that its containers keep spare.
+/// The memory that a transaction takes until it is passed, with its containers' spare capacity.
 const TRANSACTION_BYTES: usize =
     3 * (size_of::<Transaction>() + size_of::<Ended>()) / 2 + size_of::<TransactionEnd>() + 64;
 
 /// Topics are known by their position among those of the standing.
 pub struct Cutter {
-    /// Its progress is that of the passed transactions, which may be beyond the cut.
+    /// The standing's progress is that of the passed transactions, which may be beyond the cut.
     standing: Standing,
     /// While something is stranded, the progress at the cut.
     at_cut: Option<Progress>,
-    /// A topic's lanes are side by side, from its entry in `first_lanes`.
+    /// In the order of topics, and then of partitions. `first_lanes` says where each topic's begin.
     lanes: Vec<Lane>,
     first_lanes: Vec<usize>,
     transactions: HashMap<SourcePosition, Transaction, foldhash::fast::FixedState>,
     order: Order,
-    /// The positions, and the latest time, of every END so far.
-    ended: (Reached, Millis),
+    /// How far the ENDs have come, passed or not. Only `reached` and `source_ms` are kept up to date.
+    ended: Progress,
     /// The tables that ENDs have named.
     tables: BTreeMap<TableHash, Table>,
     has_new_tables: bool,
@@ -46,8 +46,8 @@ pub struct Cutter {
     stranding: u64,
     /// The lowest of the lanes' watermarks, when transactions were last passed by it.
     watermark: u64,
-    /// The rank and the time of a counted transaction that came after all that was not counted.
-    witness: Option<(u64, Millis)>,
+    /// The timestamp of the END of a counted transaction that may serve as the witness.
+    witness_ms: Option<Millis>,
     /// The records of the transactions that are not passed.
     waiting_records: u64,
     barrier_ms: Millis,
@@ -55,7 +55,7 @@ pub struct Cutter {
     buffer_ms: Millis,
     /// Truncates that a connector sent again behind later changes of their table. See [`Self::must_start_again`].
     overtaken: Vec<Overtaken>,
-    /// The lanes and offsets at which records were lost or unreadable, and that have been waived for.
+    /// The lanes and offsets of lost or unreadable records, so that each causes only one waiver.
     voids: BTreeSet<(usize, Offset)>,
     must_start_again: bool,
     /// What has been read since the last cut gives this reason to suspect all of the group's tables.
@@ -65,8 +65,9 @@ pub struct Cutter {
 
 struct Table {
     name: Arc<str>,
+    /// A transaction is not complete without its changes to this table.
     is_awaited: bool,
-    /// A change of it has been read.
+    /// A change to the table has been read, so one of the group's topics carries it.
     is_carried: bool,
 }
 
@@ -103,16 +104,18 @@ pub struct Held {
 }
 
 impl Cutter {
-    /// `heads` has those of each topic's partitions.
+    /// `heads` has, for each topic, the head of each partition.
     pub fn new(standing: Standing, heads: &[Vec<Offset>], buffer_ms: Millis) -> Self {
         let mut lanes = Vec::new();
         let mut first_lanes = Vec::new();
         for (topic, heads) in heads.iter().enumerate() {
             first_lanes.push(lanes.len());
-            lanes.extend((0..).zip(heads).map(|(partition, head)| Lane::new(topic, partition, *head)));
+            lanes.extend(
+                (0..).zip(heads).map(|(partition, head)| Lane::new(LaneId { topic, partition }, *head)),
+            );
         }
         Self {
-            ended: (standing.progress.reached.clone(), standing.progress.source_ms),
+            ended: standing.progress.clone(),
             standing,
             at_cut: None,
             lanes,
@@ -125,7 +128,7 @@ impl Cutter {
             cut_rank: 0,
             stranding: 0,
             watermark: 0,
-            witness: None,
+            witness_ms: None,
             waiting_records: 0,
             barrier_ms: 0,
             buffer_ms,
@@ -151,7 +154,7 @@ impl Cutter {
         self.overtaken = earlier.overtaken;
         self.voids = earlier.voids;
         if earlier.standing.trust.waived_ms > self.standing.trust.waived_ms {
-            self.standing.trust.waive(Reason::Starting, earlier.standing.trust.waived_ms);
+            self.standing.trust.waive(earlier.standing.trust.waived_ms);
         }
     }
 
@@ -188,7 +191,7 @@ impl Cutter {
         self.standing.doubt()
     }
 
-    /// Whether it is in a doubt that began by this time, and that will end with no help from the source.
+    /// Whether the group is in a doubt that began by this time, and that will end with no help from the source.
     pub fn is_settling(&self, since_ms: Millis) -> bool {
         let trust = &self.standing.trust;
         trust.needs_only_time() && trust.doubt.is_some_and(|doubt| doubt.until_ms <= since_ms)
@@ -198,7 +201,7 @@ impl Cutter {
         self.barrier_ms
     }
 
-    /// Whether a cut that moves no partition would still be news.
+    /// Whether a cut is worth writing even if it moves no partition.
     pub fn differs_from(&self, stored: &Standing) -> bool {
         let own = &self.standing;
         self.suspicion.is_some()
@@ -213,11 +216,12 @@ impl Cutter {
         let mut topics: Vec<TopicCut> = self.first_lanes.iter().map(|_| TopicCut::default()).collect();
         let mut places: Vec<_> = self.standing.topics.values_mut().collect();
         for lane in &mut self.lanes {
+            let LaneId { topic, partition } = lane.id;
             let from = lane.head;
-            topics[lane.topic].corrections.extend(lane.take(self.cut_rank));
+            topics[topic].corrections.extend(lane.take(self.cut_rank));
             if lane.head > from {
-                topics[lane.topic].heads.insert(lane.partition, lane.head);
-                places[lane.topic].heads += lane.head - from;
+                topics[topic].heads.insert(partition, lane.head);
+                places[topic].heads += lane.head - from;
             }
         }
         let lanes = &self.lanes;

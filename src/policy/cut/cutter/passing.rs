@@ -4,12 +4,12 @@ use super::Cutter;
 use crate::model::{Millis, Series, SourcePosition, SuspicionKind, TableCount};
 use crate::policy::cut::lane::Lane;
 use crate::policy::cut::order::Ended;
-use crate::policy::cut::transaction::Transaction;
+use crate::policy::cut::transaction::{Transaction, Truncate};
 use crate::policy::ledger::group::Reason;
 
 impl Cutter {
-    /// Moves the cut as far as what has been read allows. The group had no other topic or partition with a record that
-    /// is dated before `listed_ms`.
+    /// Moves the cut as far as what has been read allows. Any topic or partition that the group does not know yet has
+    /// no record that is dated before `listed_ms`.
     pub fn advance(&mut self, listed_ms: Millis) {
         if self.fault.is_some() || self.must_start_again {
             return;
@@ -30,14 +30,14 @@ impl Cutter {
         self.lanes.iter().map(|lane| lane.watermark).min().flatten()
     }
 
-    /// Part of it may have been read before the heads, or never be read at all.
+    /// Whether part of a transaction that began at this time may lie before the heads, or never be read at all.
     fn is_waived(&self, began_ms: Millis) -> bool {
         let waived_ms = self.standing.trust.waived_ms;
         waived_ms > 0 && began_ms <= waived_ms + self.buffer_ms
     }
 
     fn may_pass(&self, next: &Ended) -> bool {
-        let may_have_hole = self.order.may_have_hole(&self.standing.progress.reached);
+        let may_have_hole = self.order.may_have_hole(next, &self.standing.progress.reached);
         self.is_waived(next.began_ms)
             || (self.short_table(next).is_none() && (!may_have_hole || self.barrier_ms > next.ended_ms))
     }
@@ -46,7 +46,10 @@ impl Cutter {
     pub(super) fn short_table<'a>(&self, ended: &'a Ended) -> Option<&'a TableCount> {
         let transaction = self.transactions.get(&ended.end.id)?;
         let mut awaited = ended.end.counts.iter().filter(|count| self.tables[&count.table].is_awaited);
-        awaited.find(|count| transaction.seen(count.table) != (count.changes, count.changes))
+        awaited.find(|count| {
+            let seen = transaction.seen(count.table);
+            seen.changes != count.changes || seen.highest != count.changes
+        })
     }
 
     fn pass_ended(&mut self, Ended { end, began_ms, ended_ms }: Ended) {
@@ -58,7 +61,7 @@ impl Cutter {
             _ => Some(end.name.into_string()).filter(|name| !name.is_empty()),
         };
         let transaction = self.pass(end.id, end.commit, end.source_ms, position);
-        // The rest of a waived transaction comes as it is dated, so its first part must too.
+        // The rest of a waived transaction will be applied with its own timestamps, so this part must keep its too.
         let is_waived = self.is_waived(began_ms);
         if !is_waived {
             self.keep_dates_in_order(&transaction);
@@ -83,20 +86,19 @@ impl Cutter {
         self.judge(self.is_waived(source_ms), source_ms);
     }
 
-    /// Says what follows for the group's trust from the transaction that has just been passed.
+    /// Updates the group's trust for the transaction that has just been passed.
     fn judge(&mut self, is_waived: bool, ended_ms: Millis) {
         let trust = &mut self.standing.trust;
-        let is_first = self.witness.is_none();
+        let is_first = self.witness_ms.is_none();
         if is_waived {
-            trust.raise(Reason::Starting, ended_ms);
-            trust.stop_counting(ended_ms);
+            trust.lose_count(ended_ms);
             if let Some(unblocked) = &mut trust.unblocked
                 && unblocked.at_ms == trust.waived_ms
             {
                 unblocked.source_ms = self.standing.progress.source_ms;
             }
-        } else if !self.witness.is_some_and(|(_, witness_ms)| trust.is_witness(witness_ms, self.buffer_ms)) {
-            self.witness = Some((self.rank, ended_ms));
+        } else if !self.witness_ms.is_some_and(|witness_ms| trust.is_witness(witness_ms, self.buffer_ms)) {
+            self.witness_ms = Some(ended_ms);
         }
         // Some lane may yet turn out to have a snapshot's rows from before this transaction.
         if is_first && trust.doubt.is_some() {
@@ -131,7 +133,9 @@ impl Cutter {
         }
         progress.reached.insert(commit);
         progress.source_ms = progress.source_ms.max(source_ms).max(transaction.source_ms);
-        progress.position = position.or(progress.position.take());
+        if position.is_some() {
+            progress.position = position;
+        }
         transaction
     }
 
@@ -141,17 +145,17 @@ impl Cutter {
     fn keep_dates_in_order(&mut self, transaction: &Transaction) {
         let progress = &mut self.standing.progress;
         let earlier_ms = progress.newest_ms;
-        let mut is_in_order = transaction.truncates.iter().all(|(_, dated_ms)| *dated_ms >= earlier_ms);
+        let mut is_in_order = transaction.truncates.iter().all(|truncate| truncate.dated_ms >= earlier_ms);
         for at in &transaction.runs {
             let run = *self.lanes[at.lane].run(at.run);
             // The END's run has no position.
-            if run.positions.1 == 0 {
+            if run.positions.max == 0 {
                 continue;
             }
-            progress.newest_ms = progress.newest_ms.max(run.dated_ms.1);
-            is_in_order &= transaction.truncates.iter().all(|&(position, dated_ms)| {
-                (run.positions.0 >= position || run.dated_ms.1 <= dated_ms)
-                    && (run.positions.1 <= position || run.dated_ms.0 >= dated_ms)
+            progress.newest_ms = progress.newest_ms.max(run.dated_ms.max);
+            is_in_order &= transaction.truncates.iter().all(|&Truncate { position, dated_ms }| {
+                (run.positions.min >= position || run.dated_ms.max <= dated_ms)
+                    && (run.positions.max <= position || run.dated_ms.min >= dated_ms)
             });
         }
         if !is_in_order {
@@ -159,14 +163,18 @@ impl Cutter {
         }
         for at in &transaction.runs {
             let run = self.lanes[at.lane].run(at.run);
-            if run.positions.1 > 0 && run.dated_ms.0 < progress.floor_ms {
+            if run.positions.max > 0 && run.dated_ms.min < progress.floor_ms {
                 run.redated_ms = Some(progress.floor_ms);
             }
         }
-        progress.floor_ms = transaction.truncates.iter().map(|it| it.1).fold(progress.floor_ms, Millis::max);
+        progress.floor_ms = transaction
+            .truncates
+            .iter()
+            .map(|truncate| truncate.dated_ms)
+            .fold(progress.floor_ms, Millis::max);
     }
 
-    /// Ends what a barrier can end, once the cut has every loose record.
+    /// Counts the group again and ends its doubt, if the barrier allows that and the cut has every loose record.
     fn settle(&mut self) {
         let trust = &mut self.standing.trust;
         if trust.doubt.is_none() && trust.is_counted() {
@@ -176,8 +184,8 @@ impl Cutter {
         if self.stranding > 0 || self.lanes.iter().any(is_unsettled) {
             return;
         }
-        if let Some((rank, ended_ms)) = self.witness
-            && rank <= self.cut_rank
+        // With nothing stranded, the cut has every passed transaction, and so it has the witness.
+        if let Some(ended_ms) = self.witness_ms
             && trust.is_witness(ended_ms, self.buffer_ms)
             && self.barrier_ms > ended_ms
         {

@@ -7,7 +7,7 @@ use crate::model::{
 use crate::policy::cut::hold_up::Fault;
 use crate::policy::cut::lane::{LogPlace, Run};
 use crate::policy::cut::order::{Ended, among_ends};
-use crate::policy::cut::transaction::RunAt;
+use crate::policy::cut::transaction::{RunAt, Truncate};
 use crate::policy::ledger::group::Reason;
 
 /// A record's lane, its offset and its timestamp.
@@ -38,13 +38,13 @@ impl Cutter {
             lane.read_ms = lane.read_ms.max(dated_ms);
             match mark {
                 Mark::NoChange => {}
-                // One that is dated before the last truncate would be reported as discarded by it.
+                // A tombstone that is dated before the last truncate would be reported as discarded by it.
                 Mark::Tombstone if lane.has_kept_last && dated_ms >= self.standing.progress.floor_ms => {
                     lane.extend_run(offset);
                 }
                 Mark::Tombstone => lane.leave_out(offset),
                 Mark::Begin(position, source_ms) => {
-                    let is_copy = self.ended.0.contains(position) && source_ms <= self.ended.1;
+                    let is_copy = self.ended.has(position, source_ms);
                     lane.began_ms = dated_ms;
                     lane.held_from = (!is_copy).then_some(offset);
                 }
@@ -65,7 +65,7 @@ impl Cutter {
                 }
                 Mark::Unmarked => {
                     self.standing.trust.raise(Reason::NoMetadata, dated_ms);
-                    self.standing.trust.take_late(dated_ms);
+                    self.standing.trust.lose_count(dated_ms);
                     self.keep_loose(at);
                 }
                 Mark::Unreadable => {
@@ -92,10 +92,10 @@ impl Cutter {
         }
     }
 
-    /// Gives up counting, up to the date of something that could have been any record.
+    /// Waives everything up to the date of a lost or unreadable record, which could have been of any transaction.
     fn waive_for(&mut self, at: At) {
         if self.voids.insert((at.lane, at.offset)) {
-            self.standing.trust.waive(Reason::Starting, at.dated_ms);
+            self.standing.trust.waive(at.dated_ms);
             self.must_start_again |= self.transactions.values().any(|transaction| !transaction.has_ended);
         }
     }
@@ -107,8 +107,10 @@ impl Cutter {
     }
 
     fn read_end(&mut self, at: At, end: Box<TransactionEnd>) {
-        let topic = self.lanes[at.lane].topic;
-        if self.lanes.iter().skip(self.first_lanes[topic]).nth(1).is_some_and(|next| next.topic == topic) {
+        let topic = self.lanes[at.lane].id.topic;
+        let has_several_partitions =
+            self.lanes.get(self.lane_at(topic, 1)).is_some_and(|lane| lane.id.topic == topic);
+        if has_several_partitions {
             self.fault = Some(Fault::ScatteredEnds);
         }
         let lane = &mut self.lanes[at.lane];
@@ -118,24 +120,25 @@ impl Cutter {
         if trust.take_end(at.dated_ms, self.buffer_ms) {
             self.suspicion = Some(SuspicionKind::SnapshotRestarted);
         }
-        let (positions, source_ms) = &mut self.ended;
-        let is_passed = positions.contains(end.commit);
-        if is_passed || self.transactions.get(&end.id).is_some_and(|same_id| same_id.has_ended) {
-            if is_passed && end.source_ms <= *source_ms {
-                if !trust.is_counted() && at.dated_ms > trust.waived_ms {
-                    trust.take_late(at.dated_ms);
-                }
-                return;
+        let is_copy = self.ended.has(end.commit, end.source_ms);
+        if is_copy {
+            if !trust.is_counted() && at.dated_ms > trust.waived_ms {
+                trust.lose_count(at.dated_ms);
             }
+            return;
+        }
+        let has_gone_back = self.ended.reached.contains(end.commit)
+            || self.transactions.get(&end.id).is_some_and(|same_id| same_id.has_ended);
+        if has_gone_back {
             if at.dated_ms > trust.waived_ms {
                 self.fault = Some(Fault::WentBack { transaction: end.name });
                 lane.held_from = Some(from);
                 return;
             }
-            positions.forget(end.commit.series);
+            self.ended.reached.forget(end.commit.series);
         }
-        positions.insert(end.commit);
-        *source_ms = end.source_ms.max(*source_ms);
+        self.ended.reached.insert(end.commit);
+        self.ended.source_ms = self.ended.source_ms.max(end.source_ms);
         for count in end.counts.iter() {
             let table = self.tables.entry(count.table).or_insert_with(Table::unnamed);
             if table.name.is_empty() {
@@ -156,7 +159,8 @@ impl Cutter {
         let table = self.tables.entry(part.table).or_insert_with(Table::unnamed);
         table.is_carried = true;
         table.is_awaited = true;
-        // Its older changes are no copies, although their transactions have been passed.
+        // The table was not awaited until now, so its older changes are no copies, although their transactions have
+        // been passed.
         if !part.is_excluded && trust.unawaited.remove(&part.table) {
             trust.stop_counting(self.standing.progress.newest_ms.max(at.dated_ms));
         }
@@ -184,10 +188,10 @@ impl Cutter {
             Evidence::Alone if self.transactions.contains_key(&part.id) => false,
             Evidence::Alone => {
                 let place = among_ends(part.id);
-                // It comes too late to be put in its place, so only versions can order it.
+                // Later transactions have been passed already, so only its version can order this change.
                 if self.standing.progress.reached.highest(place.series) > Some(place.number) {
                     self.standing.progress.reached.insert(part.id);
-                    trust.take_late(at.dated_ms);
+                    trust.lose_count(at.dated_ms);
                     return self.keep_loose(at);
                 }
                 self.order.push_alone(part.id, part.source_ms, at.dated_ms);
@@ -201,9 +205,12 @@ impl Cutter {
         if is_new { self.keep(at, part) } else { self.read_copy(at, part) }
     }
 
-    /// Until the group is counted, what seems a copy may be the first. Then all copies are applied, since one that
-    /// turns a row back, or truncates its table again, needs those that follow it. What an unblocked transaction lacked may
-    /// come at any time. It may then undo a later change or a repair, so the tables are suspect again.
+    /// Leaves out a change that seems to have been sent before, unless this may be its first time.
+    ///
+    /// That is so while the group is not counted. Then all copies are applied, since a copy that turns a row back, or
+    /// truncates its table again, needs the copies that follow it. It is also so for a change that a transaction lacked
+    /// when an operator unblocked the group. Such a change may come at any time and undo a later change or a repair,
+    /// so it makes the tables suspect again.
     fn read_copy(&mut self, at: At, part: TransactionPart) {
         let trust = &mut self.standing.trust;
         let was_unblocked = trust.unblocked.is_some_and(|unblocked| part.source_ms <= unblocked.source_ms);
@@ -214,7 +221,7 @@ impl Cutter {
         if was_unblocked {
             self.suspicion = Some(SuspicionKind::TransactionIncomplete);
         }
-        trust.take_late(at.dated_ms);
+        trust.lose_count(at.dated_ms);
         self.keep_loose(at);
     }
 
@@ -232,21 +239,21 @@ impl Cutter {
         self.waiting_records += 1;
 
         let place = place_of(&part);
-        let (latest, truncated) = lane.places.entry(part.table).or_default();
-        if place.is_before(*truncated) {
-            // The truncate does away with it, but would not if it were applied after the truncate's offset.
+        let latest = lane.latest.entry(part.table).or_default();
+        if place.is_before(latest.truncate) {
+            // The source truncated this change away. If it were applied, its higher offset would let it survive.
             return lane.leave_out(at.offset);
         }
         if part.is_truncate {
-            transaction.truncates.push((part.position, at.dated_ms));
-            *truncated = place;
+            transaction.truncates.push(Truncate { position: part.position, dated_ms: at.dated_ms });
+            latest.truncate = place;
             let truncate = Overtaken { lane: at.lane, offset: at.offset, table: part.table, place };
-            if place.is_before(*latest) && !self.overtaken.contains(&truncate) {
+            if place.is_before(latest.change) && !self.overtaken.contains(&truncate) {
                 self.overtaken.push(truncate);
                 self.must_start_again = true;
             }
         }
-        *latest = place.max(*latest);
+        latest.change = place.max(latest.change);
         lane.has_kept_last = true;
     }
 }
@@ -258,7 +265,8 @@ fn place_of(part: &TransactionPart) -> LogPlace {
 impl Overtaken {
     /// Whether a change is one of those that this truncate was sent behind.
     fn has_behind(&self, at: At, part: &TransactionPart) -> bool {
-        (self.lane, self.table) == (at.lane, part.table)
+        self.lane == at.lane
+            && self.table == part.table
             && at.offset < self.offset
             && self.place.is_before(place_of(part))
     }

@@ -22,14 +22,15 @@ pub struct Lead {
 }
 
 impl Cutter {
-    /// It changes whenever the cut moves, or the transaction that it waits for gains a record.
+    /// A value that changes whenever the cut moves, or the transaction that it waits for gains a record.
     pub fn headway(&self) -> (u64, u64) {
         let records =
             self.blocker().and_then(|blocker| self.transactions.get(&blocker.id)).map(|it| it.records);
         (self.cut_rank, records.unwrap_or(0))
     }
 
-    /// The lanes that are unlikely to have what the cut waits for. That lies behind later records only if it was sent again.
+    /// The lanes that are unlikely to have what the cut waits for, since they have been read past its time. A record
+    /// comes after later ones only if it was sent again.
     pub fn leads(&self) -> Vec<Lead> {
         let Some(blocker) = self.blocker() else { return Vec::new() };
         let lowest_watermark = self.lowest_watermark();
@@ -39,8 +40,8 @@ impl Cutter {
                 Series::TSO => lane.watermark > lowest_watermark || self.stranding > 0,
                 _ => last.id != blocker.id && lane.read_ms > blocker.dated_ms,
             };
-            let ms = last.dated_ms.1 - blocker.dated_ms;
-            is_ahead.then_some(Lead { topic: lane.topic, partition: lane.partition, ms })
+            let ms = last.dated_ms.max - blocker.dated_ms;
+            is_ahead.then_some(Lead { topic: lane.id.topic, partition: lane.id.partition, ms })
         };
         self.lanes.iter().filter_map(lead).collect()
     }
@@ -48,29 +49,30 @@ impl Cutter {
     /// `None` if no transaction waits.
     pub fn hold_up(&self) -> Option<HoldUp> {
         let blocker = self.blocker()?;
-        let place = |lane: &Lane| (lane.topic, lane.partition);
         if blocker.id.series == Series::TSO {
-            return Some(HoldUp::Watermark {
-                lane: place(self.lanes.iter().min_by_key(|lane| lane.watermark)?),
-            });
+            let lane = self.lanes.iter().min_by_key(|lane| lane.watermark)?.id;
+            return Some(HoldUp::Watermark { lane });
         }
         let Some(next) = self.order.next().filter(|next| next.end.id == blocker.id) else {
-            return Some(HoldUp::End { transaction: blocker.id, lane: place(&self.lanes[blocker.lane]) });
+            return Some(HoldUp::End { transaction: blocker.id, lane: self.lanes[blocker.lane].id });
         };
         let transaction = next.end.name.clone();
         let Some(count) = self.short_table(next) else {
-            let lane = place(self.lanes.iter().min_by_key(|lane| lane.read_ms)?);
+            let lane = self.lanes.iter().min_by_key(|lane| lane.read_ms)?.id;
             return Some(HoldUp::Barrier { transaction, lane });
         };
         let table = count.name.clone();
         let counted = count.changes;
-        Some(match self.transactions.get(&blocker.id)?.seen(count.table) {
-            (_, highest) if highest > counted => HoldUp::Surplus { transaction, table, highest, counted },
-            (seen, _) => HoldUp::Changes { transaction, table, seen, counted },
+        let seen = self.transactions.get(&blocker.id)?.seen(count.table);
+        Some(if seen.highest > counted {
+            HoldUp::Surplus { transaction, table, highest: seen.highest, counted }
+        } else {
+            HoldUp::Changes { transaction, table, seen: seen.changes, counted }
         })
     }
 
-    /// The next in the order of commits, unless one that has no END yet strands the passed ones or is all there is.
+    /// Usually this is the next transaction in the order of commits. If there is none, or passed transactions are
+    /// stranded, it may also be an older one whose END has not come.
     fn blocker(&self) -> Option<Blocker> {
         let next =
             self.order.next().map(|next| Blocker { id: next.end.id, dated_ms: next.ended_ms, lane: 0 });
@@ -80,7 +82,7 @@ impl Cutter {
         let first_of_lane = |(at, lane): (usize, &Lane)| {
             let run = lane.first_beyond(self.cut_rank).filter(|run| run.rank == UNRANKED)?;
             let has_ended = self.transactions.get(&run.id).is_some_and(|transaction| transaction.has_ended);
-            (!has_ended).then_some(Blocker { id: run.id, dated_ms: run.dated_ms.0, lane: at })
+            (!has_ended).then_some(Blocker { id: run.id, dated_ms: run.dated_ms.min, lane: at })
         };
         self.lanes
             .iter()

@@ -69,9 +69,15 @@ pub fn reasons<'a>(
 ) -> BTreeSet<Reason> {
     let mut reasons: BTreeSet<Reason> = doubt.into_iter().collect();
     for ledger in ledgers {
-        reasons.extend((!ledger.gaps.is_empty()).then_some(Reason::Gap));
-        reasons.extend((ledger.dead_letters > 0).then_some(Reason::DeadLetter));
-        reasons.extend(ledger.unrepaired().next().map(|_| Reason::Lost));
+        if !ledger.gaps.is_empty() {
+            reasons.insert(Reason::Gap);
+        }
+        if ledger.dead_letters > 0 {
+            reasons.insert(Reason::DeadLetter);
+        }
+        if ledger.unrepaired().next().is_some() {
+            reasons.insert(Reason::Lost);
+        }
     }
     use SuspicionKind::{SnapshotRestarted, TransactionIncomplete, TruncateDatedAhead};
     let mut kinds = suspicions.map(|suspicion| suspicion.kind);

@@ -64,19 +64,19 @@ impl Standing {
         let mut standing = stored.clone();
         standing.former.append(&mut standing.topics);
         for (name, place) in &topics {
-            // Its table lacks the transactions that were passed without it, until its lanes have caught up.
+            // A new member's table lacks the transactions that were passed without it, until its lanes catch up.
             if !stored.topics.contains_key(name) && standing.trust.has_passed_over(name) {
                 standing.trust.raise(Reason::Starting, read_ms.max(1));
                 standing.trust.stop_counting(read_ms);
             }
             match standing.former.remove(name) {
                 Some(known) if known == *place => {}
-                // No END tells that a new topic had changes in the transactions that have been passed.
+                // TiCDC sends no END, so nothing tells whether a new topic had changes in the passed transactions.
                 None if place.heads == 0 && standing.trust.has_watermarks => {
                     standing.trust.stop_counting(read_ms)
                 }
                 None if place.heads == 0 => {}
-                _ => standing.trust.waive(Reason::Starting, read_ms.max(1)),
+                _ => standing.trust.waive(read_ms.max(1)),
             }
         }
         Self { topics, ..standing }
@@ -87,7 +87,7 @@ impl Standing {
     pub fn unblock(&mut self, now: Millis) {
         self.revision += 1;
         self.progress.reached = Default::default();
-        self.trust.waive(Reason::Starting, now);
+        self.trust.waive(now);
         self.trust.unblocked =
             Some(Unblocked { at_ms: self.trust.waived_ms, source_ms: self.progress.source_ms });
     }

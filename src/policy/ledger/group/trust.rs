@@ -23,7 +23,8 @@ pub struct Trust {
     /// Records that are dated up to this are loose, and their transactions are waived. It is 0 for a group that has
     /// been counted from its first record.
     pub waived_ms: Millis,
-    /// Set while some passed transaction may have records that are yet to come. None that is known of is dated after this.
+    /// Set while some passed transaction may have records that are yet to come. It is the date of the latest record
+    /// that is known not to have been counted.
     pub uncounted_ms: Option<Millis>,
     pub unblocked: Option<Unblocked>,
     /// The tables whose changes have been passed over as not mirrored.
@@ -35,7 +36,7 @@ pub struct Trust {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Doubt {
     pub reason: Reason,
-    /// It lasts until every partition has been read past this time, and the group is counted.
+    /// The doubt lasts until every partition has been read past this time, and the group is counted.
     pub until_ms: Millis,
 }
 
@@ -50,7 +51,7 @@ pub struct Unblocked {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Snapshot {
-    /// It is under way while the newest of its rows is later than the newest sign of its end.
+    /// A snapshot is under way while the newest of its rows is later than the newest sign of its end.
     row_ms: Millis,
     ended_ms: Millis,
     /// Where in the source's log the first snapshot was taken, and the date of the first END. A snapshot at another place,
@@ -58,7 +59,7 @@ struct Snapshot {
     position: Option<u64>,
     first_end_ms: Option<Millis>,
     newest_row_ms: Millis,
-    /// Set from the first sign of that until the doubt ends.
+    /// Set from the first sign of such a second snapshot until the doubt ends.
     is_second: bool,
 }
 
@@ -74,15 +75,15 @@ impl Trust {
     /// not at all if that is 0.
     pub fn joining(read_ms: Millis) -> Self {
         let mut trust = Self::default();
-        // It takes a snapshot or a transaction to give this doubt a time at which it ends.
+        // A doubt until 0 never ends. The first snapshot or transaction gives it a real time.
         trust.raise(Reason::Starting, 0);
         if read_ms > 0 {
-            trust.waive(Reason::Starting, read_ms);
+            trust.waive(read_ms);
         }
         trust
     }
 
-    /// Whether changes have been passed over that would be in this topic, to go by the end of its name.
+    /// Whether the topic's name ends in that of a table whose changes have been passed over.
     pub fn has_passed_over(&self, topic: &str) -> bool {
         topic.match_indices('.').any(|(at, _)| self.unawaited.contains(&TableHash::of(&topic[at + 1..])))
     }
@@ -98,19 +99,18 @@ impl Trust {
     }
 
     /// Gives up counting what is dated up to `until_ms`.
-    pub fn waive(&mut self, reason: Reason, until_ms: Millis) {
+    pub fn waive(&mut self, until_ms: Millis) {
         self.waived_ms = self.waived_ms.max(until_ms);
-        self.raise(reason, until_ms);
-        self.stop_counting(until_ms);
+        self.lose_count(until_ms);
     }
 
     pub fn stop_counting(&mut self, dated_ms: Millis) {
         self.uncounted_ms = self.uncounted_ms.max(Some(dated_ms));
     }
 
-    /// For a record of a passed transaction that has to be applied. If it is a copy it turns a row back, and only a
-    /// later transaction shows that the connector has sent all that follows it again.
-    pub fn take_late(&mut self, dated_ms: Millis) {
+    /// For something of this date that is applied without being counted. If it is a copy it turns a row back, and only
+    /// a later transaction shows that the connector has sent all that follows it again.
+    pub fn lose_count(&mut self, dated_ms: Millis) {
         self.stop_counting(dated_ms);
         self.raise(Reason::Starting, dated_ms);
     }
@@ -138,9 +138,11 @@ impl Trust {
     /// were of a second snapshot.
     pub fn take_end(&mut self, dated_ms: Millis, buffer_ms: Millis) -> bool {
         self.end_snapshot(dated_ms);
-        let is_first = self.snapshot.first_end_ms.is_none();
-        self.snapshot.first_end_ms.get_or_insert(dated_ms);
-        let is_second = is_first && self.snapshot.follows_first_end(self.snapshot.newest_row_ms, buffer_ms);
+        if self.snapshot.first_end_ms.is_some() {
+            return false;
+        }
+        self.snapshot.first_end_ms = Some(dated_ms);
+        let is_second = self.snapshot.follows_first_end(self.snapshot.newest_row_ms, buffer_ms);
         self.snapshot.is_second |= is_second;
         is_second
     }

@@ -5,7 +5,7 @@ use crate::model::Millis;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LaneTime {
     read_ms: Option<Millis>,
-    /// The last record's timestamp, if it was sound.
+    /// The last record's timestamp, unless it was absent or in the future.
     last_ms: Option<Millis>,
     has_read: bool,
     /// The time of its last schema change or truncate.
@@ -31,8 +31,8 @@ impl LaneTime {
         }
     }
 
-    /// From a schema change or a truncate, a lane has a window of its own. The rows that depend on it then
-    /// follow without waiting for a lane that has nothing to do with it.
+    /// After a schema change or a truncate, a lane's window counts from that record if the base is earlier. The rows
+    /// that depend on the record then follow it without waiting for an unrelated lane.
     pub fn must_pause(&self, base_ms: Option<Millis>, window_ms: Millis) -> bool {
         let (Some(read_ms), Some(base_ms)) = (self.read_ms, base_ms) else { return false };
         read_ms > base_ms.max(self.barrier_ms) + window_ms

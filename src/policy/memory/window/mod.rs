@@ -13,10 +13,10 @@ use crate::model::Millis;
 
 const MIN_MS: Millis = 1000;
 /// Only the emergency brake goes below this.
-const FLOOR: Millis = 5000;
+const FLOOR_MS: Millis = 5000;
 const MAX_MS: Millis = 30 * 60_000;
-const HISTORY: Millis = 30_000;
-const COOLDOWN: Millis = 10_000;
+const HISTORY_MS: Millis = 30_000;
+const COOLDOWN_MS: Millis = 10_000;
 /// The usage at which a topic is best. It only feeds metrics.
 const BAND: std::ops::RangeInclusive<f64> = 0.30..=0.50;
 const NEVER: Millis = Millis::MIN / 2;
@@ -44,7 +44,8 @@ pub struct ScanWindow {
     braked_at: Millis,
 }
 
-/// Each from 0 to 1.
+/// How much of its memory a topic uses, from 0 to 1. `average` and `max` cover the last [`HISTORY_MS`], and `fast` and
+/// `slow` are moving averages.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     pub latest: f64,
@@ -79,7 +80,7 @@ impl Reason {
 impl ScanWindow {
     pub fn new(now: Millis) -> Self {
         Self {
-            ms: FLOOR,
+            ms: FLOOR_MS,
             usage: Usage::default(),
             score: 0.0,
             history: VecDeque::new(),
@@ -117,7 +118,7 @@ impl ScanWindow {
         let fast = if is_first { latest } else { self.usage.fast };
         let slow = if is_first { latest } else { self.usage.slow };
         // The second test is for a clock that has stepped back.
-        self.history.retain(|(at, _)| now - at <= HISTORY && *at <= now);
+        self.history.retain(|(at, _)| now - at <= HISTORY_MS && *at <= now);
         self.history.push_back((now, latest));
         let all = self.history.iter().map(|(_, usage)| *usage);
         self.usage = Usage {
@@ -129,17 +130,17 @@ impl ScanWindow {
         };
     }
 
-    /// A wider window never comes out of this narrower than a narrower one would.
+    /// Narrows the window sharply when memory is nearly full. Of two windows, the wider never ends up the narrower.
     fn brake(&mut self, now: Millis) -> Option<Reason> {
-        if self.usage.latest <= 0.90 || now - self.braked_at < COOLDOWN {
+        if self.usage.latest <= 0.90 || now - self.braked_at < COOLDOWN_MS {
             return None;
         }
         self.braked_at = now;
         let is_emergency = self.usage.latest > 0.98;
         let is_lasting =
-            is_emergency && self.ms <= FLOOR && self.history.len() >= 3 && self.usage.fast >= 0.90;
+            is_emergency && self.ms <= FLOOR_MS && self.history.len() >= 3 && self.usage.fast >= 0.90;
         let wanted = if is_emergency { (self.ms / 4).max((self.ms / 2).min(15_000)) } else { self.ms / 2 };
-        self.decrease(wanted.max(if is_lasting { MIN_MS } else { FLOOR }), now);
+        self.decrease(wanted.max(if is_lasting { MIN_MS } else { FLOOR_MS }), now);
         Some(Reason::CriticalBrake)
     }
 
@@ -166,7 +167,7 @@ impl ScanWindow {
     }
 
     fn step_down(&mut self, now: Millis) -> Option<Reason> {
-        if now - self.decreased_at < COOLDOWN {
+        if now - self.decreased_at < COOLDOWN_MS {
             return None;
         }
         let (percent, reason) = if self.is_high() {
@@ -176,7 +177,7 @@ impl ScanWindow {
         } else {
             return None;
         };
-        self.decrease((self.ms * percent / 100).max(FLOOR), now);
+        self.decrease((self.ms * percent / 100).max(FLOOR_MS), now);
         Some(reason)
     }
 
@@ -193,8 +194,8 @@ impl ScanWindow {
         let since_decreased = now - self.decreased_at;
         let span = self.history.front().map_or(0, |(first, _)| now - first);
         let is_calm =
-            since_adjusted >= HISTORY && self.history.len() >= 10 && span >= 24_000 && self.score < 1.0;
-        let is_low_on_floor = self.ms <= FLOOR
+            since_adjusted >= HISTORY_MS && self.history.len() >= 10 && span >= 24_000 && self.score < 1.0;
+        let is_low_on_floor = self.ms <= FLOOR_MS
             && self.history.len() >= 3
             && latest < 0.35
             && average < 0.55
@@ -204,7 +205,7 @@ impl ScanWindow {
         let is_past_peak = self.ms < self.before_decreases
             && latest.max(fast).max(slow) < 0.50
             && self.score < 1.0
-            && since_adjusted >= COOLDOWN;
+            && since_adjusted >= COOLDOWN_MS;
         let by_size = |percents: [Millis; 3]| self.ms * percents[(self.ms / 60_000).min(2) as usize] / 100;
         let (wanted, reason) = if is_low_on_floor && self.score < 1.5 && since_adjusted >= 5000 {
             (self.ms * 5 / 4, Reason::LowRecovery)

@@ -1,6 +1,6 @@
 use super::*;
 
-pub fn starting_at(seconds: f64) -> ScanWindow {
+fn starting_at(seconds: f64) -> ScanWindow {
     ScanWindow { ms: (seconds * 1000.0) as Millis, ..ScanWindow::new(0) }
 }
 
