@@ -7,7 +7,10 @@ use crate::model::{NoHeaders, Offset, Record, Tablet, TopicNumber};
 use crate::supplement::Dump;
 
 /// One topic's decoder.
-pub struct Decoding(Decoder, Offset);
+pub struct Decoding {
+    decoder: Decoder,
+    next_offset: Offset,
+}
 
 /// What a decoder has made.
 pub struct Tablets(Vec<Tablet>);
@@ -18,17 +21,16 @@ impl Decoding {
         let properties: Vec<String> = properties.iter().map(|text| text.to_string()).collect();
         let config = Config::load(None, &properties).ok()?;
         let settings = config.topic("", &Default::default()).table;
-        Some(Self(
-            Decoder::new("s.p.t", TopicNumber(2), &settings, Vec::new(), &Registry::preloaded(schemas).ok()?),
-            Offset::ZERO,
-        ))
+        let registry = Registry::preloaded(schemas).ok()?;
+        let decoder = Decoder::new("s.p.t", TopicNumber(2), &settings, Vec::new(), &registry);
+        Some(Self { decoder, next_offset: Offset::ZERO })
     }
 
     /// Returns whether the record was good. It panics if a bad one added anything.
     pub fn feed(&mut self, key: &[u8], value: &[u8]) -> bool {
-        let rows = self.0.rows();
-        let offset = self.1;
-        self.1 += 1;
+        let rows = self.decoder.rows();
+        let offset = self.next_offset;
+        self.next_offset += 1;
         let record = Record {
             partition: 0,
             offset,
@@ -37,8 +39,8 @@ impl Decoding {
             value: Some(value),
             headers: &NoHeaders,
         };
-        let is_good = self.0.decode(&record).is_ok();
-        assert!(is_good || self.0.rows() == rows, "a bad record added rows");
+        let is_good = self.decoder.decode(&record).is_ok();
+        assert!(is_good || self.decoder.rows() == rows, "a bad record added rows");
         is_good
     }
 
@@ -51,7 +53,7 @@ impl Decoding {
     }
 
     pub fn take(&mut self) -> Tablets {
-        Tablets(self.0.take())
+        Tablets(self.decoder.take())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The entry point: one topic's records in, tablets out.
 
 use super::event::Content;
-use super::format::{Parsed, Parser};
+use super::format::Parser;
 use super::keys::KeyReader;
 use super::marks::Marker;
 use super::outcome::{Decoded, Skip};
@@ -24,15 +24,15 @@ pub struct Decoder {
     rows: RowMaker,
     /// How often [`Self::ask_to_take`] has said no since the changes were last taken.
     put_off: usize,
-    /// Whether any table may have a journal, or no key.
+    /// Whether any table may have a journal, or no key. The rows of those get their ids from their records' stamps.
     needs_stamps: bool,
     marker: Marker,
     pub(super) plans: Plans,
 }
 
 impl Decoder {
-    /// `remembered` holds the tables that this topic has filled before. They tell a tombstone's table, and
-    /// the types of columns that have no schema.
+    /// `remembered` holds the tables that this topic has filled before. The decoder uses them to find a tombstone's
+    /// table, and the types of columns that have no schema.
     pub fn new(
         topic: &str,
         number: TopicNumber,
@@ -40,15 +40,12 @@ impl Decoder {
         remembered: Vec<Shape>,
         registry: &Registry,
     ) -> Self {
-        Self::of_tables(
-            Tables::new(topic, number != Version::LOAD_LOG, settings.clone(), remembered, false),
-            number,
-            registry,
-        )
+        let is_kafka = number != Version::LOAD_LOG;
+        Self::of_tables(Tables::new(topic, is_kafka, settings.clone(), remembered, false), number, registry)
     }
 
-    /// For changes that may have been applied already. A source table's go to the table that it has filled, even if
-    /// `table.name` has changed since.
+    /// A decoder for changes that may have been applied already. It sends a source table's changes to the table
+    /// that they went to before, even if `table.name` has changed since.
     pub fn for_rereading(
         topic: &str,
         number: TopicNumber,
@@ -66,7 +63,7 @@ impl Decoder {
                 .rules
                 .any(|rules| rules.keeps_keyless || rules.applied.shaping.has_journal),
             registry: registry.clone(),
-            parser: Parser::new(settings.format, settings.message_bytes),
+            parser: Parser::new(&tables.targets.topic, settings),
             rows: RowMaker {
                 keys: KeyReader::new(registry.clone(), settings),
                 tables,
@@ -102,8 +99,9 @@ impl Decoder {
         self.rows.tables.bytes
     }
 
-    /// For a caller that has enough changes, and could read on. It says no while the next record may be the other
-    /// half of a key change, since halves that have no headers are linked only if they are taken together.
+    /// Whether a caller that has enough changes should take them now, or read on. The answer is no while the next
+    /// record may be the other half of a key change, since halves that have no headers are linked only if they are
+    /// taken together.
     pub fn ask_to_take(&mut self) -> bool {
         /// Memory must stay bounded through a long run of plain deletes.
         const MAX_PUT_OFF: usize = 256;
@@ -147,7 +145,7 @@ impl Decoder {
         if decoded == Ok(Decoded::Skipped(Skip::Excluded)) {
             match &mut mark {
                 Mark::Change(part) => part.is_excluded = true,
-                // The last row ends a snapshot, whichever table it is of.
+                // The last row ends a snapshot, whichever table it belongs to.
                 Mark::Snapshot(_) | Mark::Tombstone => {}
                 _ => mark = Mark::NoChange,
             }
@@ -155,14 +153,14 @@ impl Decoder {
         (decoded, mark)
     }
 
-    /// The mark of a record that is not to be added.
+    /// Reads a record's mark without adding its changes.
     pub fn mark(&mut self, record: &Record<'_>) -> Mark {
         self.parser.with_provenance = true;
         let Ok(framed) = Framed::find(record.value, record, &VALUE, &self.registry) else {
             return Mark::Unreadable;
         };
-        match self.parser.parse(record, framed.as_ref(), &self.rows.tables.topic) {
-            Ok(parsed) => self.marker.mark(parsed.as_ref().map(|parsed| &parsed.content)),
+        match self.parser.parse(record, framed.as_ref()) {
+            Ok(content) => self.marker.mark(&content),
             Err(_) => Mark::Unreadable,
         }
     }
@@ -187,48 +185,45 @@ impl Decoder {
         self.read_plainly(record, mark)
     }
 
-    /// For a record that the plain path has just added.
+    /// Compiles a plan from a record that [`Self::read_plainly`] has just added.
     #[cold]
     fn compile_plan(&mut self, record: &Record<'_>, framed: Option<&Framed<'_>>) -> Option<Plan> {
-        let parsed = self.parser.parse(record, framed, &self.rows.tables.topic).ok()??;
-        let Content::Change(event) = &parsed.content else { return None };
+        let Ok(Content::Change(event)) = &self.parser.parse(record, framed) else { return None };
         let table = self.marker.table_of(event);
         let payload = payload_of(record, &mut self.parser, &self.registry)?;
         Plan::compile(Sample { record, payload, framed, event, table }, &mut self.rows)
     }
 
+    /// The plain path, which reads any record without the help of a plan.
     #[inline(never)]
     fn read_plainly(&mut self, record: &Record<'_>, mark: Option<&mut Mark>) -> Result<Decoded> {
         let framed = Framed::find(record.value, record, &VALUE, &self.registry);
         let framed = framed.map_err(|error| blame_framing(error, record, &self.registry))?;
         let framed = framed.as_ref();
         let rows_before = self.rows();
-        let parsed = self.parser.parse(record, framed, &self.rows.tables.topic);
-        let parsed = parsed.map_err(|error| blame_framing(error, record, &self.registry))?;
+        let content = self.parser.parse(record, framed);
+        let content = content.map_err(|error| blame_framing(error, record, &self.registry))?;
         if let Some(mark) = mark {
-            *mark = self.marker.mark(parsed.as_ref().map(|parsed| &parsed.content));
+            *mark = self.marker.mark(&content);
         }
-        self.rows.may_be_half &= parsed.is_none();
+        let is_tombstone = matches!(content, Content::Tombstone);
+        self.rows.may_be_half &= is_tombstone;
         // After an envelope's delete, a tombstone is no change of its own.
-        let needs_stamp = self.needs_stamps && (parsed.is_some() || !self.rows.tables.has_envelopes());
-        let source_ms = parsed.as_ref().map_or(0, |parsed| parsed.content.source_ms());
+        let needs_stamp = self.needs_stamps && !(is_tombstone && self.rows.tables.has_envelopes());
+        let source_ms = content.source_ms();
         let may_plan = !self.needs_stamps
-            && parsed.as_ref().is_some_and(|parsed| parsed.content.is_envelope_with_row())
+            && content.is_envelope_with_row()
             && framed.map_or(self.parser.was_envelope(), |framed| framed.avro().is_some());
-        let decoded = match parsed {
-            None => self.rows.add_tombstone(record),
-            Some(Parsed { content: Content::Skipped(skip), .. }) => Ok(Decoded::Skipped(skip)),
-            Some(Parsed { content: Content::Boundary(_), .. }) => Ok(Decoded::Skipped(Skip::Transaction)),
-            Some(Parsed { content: Content::Watermark(_), .. }) => Ok(Decoded::Skipped(Skip::Watermark)),
-            Some(Parsed { content: Content::Statement(statement), .. }) => {
-                self.rows.add_statement(record, &statement)
-            }
-            Some(Parsed { content: Content::Change(event), is_guess }) => {
-                self.rows.add_event(record, event, is_guess)
-            }
-        }?;
+        let decoded = match content {
+            Content::Change(event) => self.rows.add_event(record, event)?,
+            Content::Tombstone => self.rows.add_tombstone(record)?,
+            Content::Statement(statement) => self.rows.add_statement(record, &statement)?,
+            Content::Boundary(_) => Decoded::Skipped(Skip::Transaction),
+            Content::Watermark(_) => Decoded::Skipped(Skip::Watermark),
+            Content::Skipped(skip) => Decoded::Skipped(skip),
+        };
         if needs_stamp && self.rows() > rows_before {
-            let stamp = self.rows.versions.stamp(record, &self.rows.tables.topic, source_ms);
+            let stamp = self.rows.versions.stamp(record, &self.rows.tables.targets.topic, source_ms);
             self.rows.tables.stamps.insert((record.partition, record.offset), stamp);
         }
         if may_plan

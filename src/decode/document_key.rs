@@ -1,14 +1,14 @@
 //! A MongoDB document's key. It is `_id` in the document, but Debezium calls it `id` in the record's key, and a
 //! document may have a field `id` of its own.
 
-use super::event::SourceName;
+use super::source_name::SourceName;
 use super::table::Tables;
 use super::wire::key::RecordKey;
 use super::wire::token::{Fields, Token};
 use crate::model::{Error, Result, Shape};
 use crate::policy::history::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD};
 
-/// For a row with no envelope: gives the key the document's name for it, if the row is a document.
+/// Renames the key's `id` to `_id` if the row, which has no envelope, is a MongoDB document.
 pub fn name_for_row(
     key: &mut RecordKey<'_>,
     row: &Fields<'_>,
@@ -21,7 +21,7 @@ pub fn name_for_row(
     let declared = &tables.settings.key;
     let is_keyed_as_document = if declared.is_empty() {
         match tables.known_shape(source).map(has_document_key) {
-            // The table has the record's name for the key: release 0.1 made it, or its first row had equal id and _id.
+            // The table's key is named `id`: an older release made it, or its first row had equal `id` and `_id`.
             Some(false) if is_document && matches(DOCUMENT_KEY_IN_RECORD) == Some(false) => {
                 return Err(Error::conflict(
                     "the table is keyed by id, which holds each document's _id, and this document has an id of its own",
@@ -40,7 +40,8 @@ pub fn name_for_row(
     Ok(())
 }
 
-/// A tombstone has no document, so it goes by the topic's tables. If there are none yet, the index renames it.
+/// Renames a tombstone's `id` to `_id` if the topic's tables are keyed so, since it has no document to go by. If
+/// there are no tables yet, the index renames the column later.
 pub fn name_for_tombstone(key: &mut RecordKey<'_>, tables: &Tables) {
     if lone_id(key).is_none() {
         return;

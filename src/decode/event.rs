@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::outcome::Skip;
+use super::source_name::SourceName;
 use super::wire::schema::Schema;
 use super::wire::token::{Fields, Str, Token};
 use crate::model::{Millis, Op};
@@ -10,6 +11,8 @@ use crate::model::{Millis, Op};
 /// What a message turned out to hold.
 pub enum Content<'a> {
     Change(ChangeEvent<'a>),
+    /// The record has no value, or its value is null.
+    Tombstone,
     Statement(Statement<'a>),
     /// Debezium's BEGIN or END of a transaction.
     Boundary(Fields<'a>),
@@ -30,9 +33,9 @@ impl Content<'_> {
     /// When the source committed it, or 0 if the message does not say.
     pub fn source_ms(&self) -> Millis {
         match self {
-            Self::Change(event) => event.source_ms,
-            Self::Statement(statement) => statement.source_ms,
-            Self::Boundary(_) | Self::Watermark(_) | Self::Skipped(_) => 0,
+            Self::Change(event) => event.place.source_ms,
+            Self::Statement(statement) => statement.place.source_ms,
+            Self::Tombstone | Self::Boundary(_) | Self::Watermark(_) | Self::Skipped(_) => 0,
         }
     }
 }
@@ -44,14 +47,23 @@ pub struct Statement<'a> {
     pub database: Str<'a>,
     pub table: Str<'a>,
     pub types: TypesSent,
-    /// These four are as in [`ChangeEvent`].
+    pub place: LogPlace,
+}
+
+/// Where a change or a statement lies in the source database's log, and when it happened.
+#[derive(Clone, Copy, Default)]
+pub struct LogPlace {
+    /// 0 if the message gives none.
     pub position: u64,
-    pub has_tso: bool,
+    /// Whether the position is a TSO, which is TiDB's commit timestamp.
+    pub is_tso: bool,
+    /// When the producer sent the message.
     pub sent_ms: Option<Millis>,
+    /// When the source committed it, or 0 if the message does not say.
     pub source_ms: Millis,
 }
 
-/// What a producer's other messages say of their columns' types.
+/// How much a producer's messages for rows say about their columns' types.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TypesSent {
     InFull,
@@ -68,15 +80,8 @@ pub struct ChangeEvent<'a> {
     pub schema: Option<Arc<Schema>>,
     /// Empty for a truncate, and for nothing else.
     pub rows: Vec<Images<'a>>,
-    /// The change's position in the source database's log, or 0 if the message gives none.
-    pub position: u64,
-    /// Whether that is TiDB's commit timestamp.
-    pub has_tso: bool,
-    /// When the producer sent the message.
-    pub sent_ms: Option<Millis>,
-    /// When the source committed the change, or 0 if the message does not say.
-    pub source_ms: Millis,
-    /// Only if it has been asked for.
+    pub place: LogPlace,
+    /// Set only for Debezium's envelopes, and only while the decoder is asked for marks.
     pub provenance: Option<Box<Provenance<'a>>>,
 }
 
@@ -85,34 +90,13 @@ pub struct Provenance<'a> {
     /// `transaction.id` and `transaction.data_collection_order`.
     pub transaction_id: Token<'a>,
     pub number: Token<'a>,
-    // The rest are those of `source`.
+    // The rest are fields of the envelope's `source`.
     pub version: Token<'a>,
     pub snapshot: Token<'a>,
     pub sequence: Token<'a>,
     pub gtid: Token<'a>,
     pub file: Token<'a>,
     pub pos: Token<'a>,
-}
-
-/// The full name of a table in the source database. A part that the message does not give is empty.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct SourceName<S> {
-    pub server: S,
-    pub database: S,
-    pub schema: S,
-    pub table: S,
-}
-
-impl<S> SourceName<S> {
-    #[inline]
-    pub fn map<'a, T>(&'a self, convert: impl Fn(&'a S) -> T) -> SourceName<T> {
-        SourceName {
-            server: convert(&self.server),
-            database: convert(&self.database),
-            schema: convert(&self.schema),
-            table: convert(&self.table),
-        }
-    }
 }
 
 /// One row of an event.
@@ -137,7 +121,10 @@ pub enum Style<'a> {
         is_snapshot: bool,
     },
     /// The row is the whole message. Keys work as they do for [`Style::Debezium`].
-    Flat,
+    Flat {
+        /// Nothing in the message shows which producer wrote it, so it was only taken for a plain row.
+        is_guess: bool,
+    },
     /// Canal and Maxwell. The message names the key's columns. A change of key is one update, whose
     /// `before` holds only the columns that changed.
     Binlog {

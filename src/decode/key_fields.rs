@@ -3,10 +3,11 @@
 use smallvec::SmallVec;
 
 use super::event::{ChangeEvent, Images, Style};
-use super::wire::key::{KEY_REMEDY, KEYLESS_REMEDY, RecordKey};
+use super::wire::key::RecordKey;
 use super::wire::token::{Fields, Str};
 use crate::model::{Error, Op, Result};
 
+pub const KEY_REMEDY: &str = "Set table.key to the columns that identify a row";
 /// PostgreSQL's limit for an index.
 const MAX_KEY_COLUMNS: usize = 32;
 
@@ -25,7 +26,9 @@ pub fn key_names<'a>(
         Style::Binlog { key, .. } => {
             key.iter().take(MAX_KEY_COLUMNS + 1).map(|name| as_spelled_in(&event.rows, name)).collect()
         }
-        Style::Debezium { .. } | Style::Flat => key.fields.0.iter().map(|(name, _)| name.clone()).collect(),
+        Style::Debezium { .. } | Style::Flat { .. } => {
+            key.fields.0.iter().map(|(name, _)| name.clone()).collect()
+        }
     };
     if names.len() > MAX_KEY_COLUMNS {
         return Err(Error::bad_record(
@@ -41,18 +44,22 @@ pub fn may_have_filler(event: &ChangeEvent<'_>) -> bool {
     match event.style {
         _ if event.op != Op::Delete => false,
         Style::Debezium { connector, .. } => connector.text().is_none_or(|name| name == "postgresql"),
-        Style::Flat => true,
+        Style::Flat { .. } => true,
         Style::Binlog { .. } => false,
     }
 }
 
-pub fn no_binlog_key() -> Error {
-    Error::bad_record(
-        "the message names no key. Its table has none, or binlog_row_image=MINIMAL has left that out",
-        format!(
-            "Set binlog_row_image=FULL on the source. If the table has no primary key: {KEY_REMEDY}. {KEYLESS_REMEDY}"
+/// The error for a change whose key's columns are named nowhere.
+pub fn no_key(event: &ChangeEvent<'_>, key: &RecordKey<'_>) -> Error {
+    let remedy = format!("{KEY_REMEDY}. If none do, set table.keyless=keep");
+    match event.style {
+        Style::Binlog { .. } => Error::bad_record(
+            "the message names no key. Its table has none, or binlog_row_image=MINIMAL has left that out",
+            format!("Set binlog_row_image=FULL on the source. If the table has no primary key: {remedy}"),
         ),
-    )
+        _ if key.is_bare() => Error::bad_record("the record's key names no columns", remedy),
+        _ => Error::bad_record("the record has no key", remedy),
+    }
 }
 
 /// A key column's name as the first row spells it. MySQL ignores case, and Maxwell lowers the key's names.
@@ -69,8 +76,9 @@ pub fn reduce_to_key<'a>(row: &mut Fields<'a>, names: &[Str<'a>], key: &Fields<'
     row.0 = names.iter().filter_map(|name| Some((name.clone(), token(name)?))).collect();
 }
 
-/// Adds the key's columns that a row leaves to the record's key, and returns them. A flat row may leave them all.
-/// An envelope's row has its own, and lacks only a field that a transform has added to the key.
+/// Copies into the row those of the key's columns that only the record's key has, and returns them. A flat row may
+/// lack them all. An envelope's row has its own key, and lacks only a field that a transform has added to the
+/// record's key, so nothing is copied if it lacks them all.
 pub fn fill_in_key<'a>(
     row: &mut Fields<'a>,
     names: &[Str<'a>],

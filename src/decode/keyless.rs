@@ -5,17 +5,17 @@ use super::table::Tables;
 use super::wire::token::{Fields, Token};
 use crate::model::{Error, Op, Result};
 
-/// Each row with [`Op::Create`] or [`Op::Delete`].
+/// The rows that the event takes away, with [`Op::Delete`], and those that it adds, with [`Op::Create`].
 pub fn whole_rows<'a>(event: &ChangeEvent<'a>, tables: &Tables) -> Result<Vec<(Op, Images<'a>)>> {
     let mut rows = Vec::new();
     let mut add = |op: Op, row: Fields<'a>| rows.push((op, Images { row, before: Token::Null }));
     for Images { row, before } in &event.rows {
         match (event.op, &event.style) {
             (Op::Delete, _) if row.0.is_empty() => return Err(not_whole()),
-            (Op::Update, Style::Flat) if row.has("__op") => return Err(not_whole()),
+            (Op::Update, Style::Flat { .. }) if row.has("__op") => return Err(not_whole()),
             (Op::Delete, _) => add(Op::Delete, row.clone()),
-            // A plain row is only called an update because it says nothing of the kind.
-            (Op::Create, _) | (_, Style::Flat) => add(Op::Create, row.clone()),
+            // A plain row is parsed as an update only because it names no operation.
+            (Op::Create, _) | (_, Style::Flat { .. }) => add(Op::Create, row.clone()),
             (_, Style::Binlog { .. }) => {
                 let changed = before.fields().ok_or_else(not_whole)?;
                 let old =

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::key_fields::KEY_REMEDY;
 use super::wire::avro::AvroStencil;
 use super::wire::connect::SchemaCache;
-use super::wire::key::{KEY_REMEDY, ROUTED_KEY_FIELD, RecordKey};
+use super::wire::key::{ROUTED_KEY_FIELD, RecordKey};
 use super::wire::pattern::{Pattern, Payload};
 use super::wire::registry::{Framed, KEY, Registry};
 use super::wire::serializers;
@@ -70,7 +71,7 @@ impl KeyReader {
         }
     }
 
-    /// For a pattern from [`Self::pattern_of`]. Connect's frame stays on.
+    /// A key in the form that a pattern from [`Self::pattern_of`] reads. Connect's frame is not taken off.
     #[inline]
     pub fn payload_of<'a>(&self, bytes: &'a [u8], record: &Record<'_>) -> Option<Payload<'a>> {
         Some(match KEY.split(bytes, record, &self.registry) {
@@ -79,26 +80,27 @@ impl KeyReader {
         })
     }
 
-    /// A pattern that matches only keys which name the same columns as this one. `None` unless it names them, and has no
-    /// field whose value has a say in how it is read.
+    /// A pattern that matches only keys which name the same columns as this record's. `None` if the key names no
+    /// columns, or has a field whose value decides how the key is read.
     pub fn pattern_of(&mut self, record: &Record<'_>) -> Option<Pattern<()>> {
         if self.format != KeyFormat::Auto {
             return None;
         }
         let bytes = record.key?;
-        let has_say = |name: &str| name == ROUTED_KEY_FIELD || name == "payload";
+        let decides_reading = |name: &str| name == ROUTED_KEY_FIELD || name == "payload";
         if let Some(framed) = self.frame(record).framed.ok()? {
             framed.token().ok()?;
             let whole = framed.avro()?;
-            let fields = whole.fields().filter(|fields| !fields.iter().any(|(name, _)| has_say(name)))?;
+            let fields =
+                whole.fields().filter(|fields| !fields.iter().any(|(name, _)| decides_reading(name)))?;
             let stencil = AvroStencil::cut(whole, fields.into_iter().map(|(_, slot)| (slot, ())))?;
             return Some(Pattern::Avro { id: framed.id(), stencil });
         }
         let fields = self.schemas.open::<Fields<'_>>(bytes).ok()?.payload?;
-        if fields.names().any(has_say) {
+        if fields.names().any(decides_reading) {
             return None;
         }
-        // A NULL stays part of the text.
+        // A NULL gets no hole, so the pattern matches only keys that have NULL there too.
         let values = fields
             .0
             .iter()
@@ -108,18 +110,7 @@ impl KeyReader {
 
     /// Why a tombstone with this key would not delete its row, if that can be told from the key alone.
     pub fn fault(&self, key: &RecordKey<'_>) -> Option<String> {
-        let is_struct =
-            self.format == KeyFormat::Auto && key.bare_values().iter().any(serializers::is_struct);
+        let is_struct = self.format == KeyFormat::Auto && key.bare.iter().any(serializers::is_struct);
         if is_struct { Some("it is text such as Struct{id=1}".into()) } else { key.fault.clone() }
     }
-}
-
-/// The error for a tombstone that is the only word of a delete, and whose key is not understood.
-pub fn not_understood(fault: &str) -> Error {
-    Error::bad_key(
-        format!("{fault}, so the tombstone would delete nothing"),
-        "Set decode.key.format to what wrote the keys: string, integer or long for Kafka's StringSerializer, \
-         IntegerSerializer or LongSerializer, or struct for Connect's StringConverter. The keys must hold just the \
-         columns of table.key. If they hold more or something else, no format helps: have the producer mend them",
-    )
 }

@@ -1,12 +1,12 @@
-//! Reads what a message says about the source's transactions, for a topic that is applied in whole ones.
+//! Reads what a message says about the source's transactions, for a topic that is applied in whole transactions.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::event::{ChangeEvent, Content, Provenance};
+use super::event::{ChangeEvent, Content, LogPlace, Provenance};
 use super::wire::token::{Fields, Token};
 use crate::model::{
-    Evidence, Mark, Millis, Op, Series, SnapshotRow, SnapshotStage, SourcePosition, TableCount, TableHash,
+    Evidence, Mark, Op, Series, SnapshotRow, SnapshotStage, SourcePosition, TableCount, TableHash,
     TransactionEnd, TransactionPart,
 };
 
@@ -18,7 +18,8 @@ const MAX_COUNTS_BYTES: usize = 2048;
 
 #[derive(Default)]
 pub struct Marker {
-    /// Earlier ENDs' counts, by their JSON. Most applications have only a few kinds of transaction.
+    /// The changes to each table that earlier END messages counted, by their JSON.
+    /// Most applications have only a few kinds of transaction.
     counts: HashMap<String, Arc<[TableCount]>, foldhash::fast::RandomState>,
     /// The two parts of the last table's name, and its hash.
     table: Option<([String; 2], TableHash)>,
@@ -26,33 +27,25 @@ pub struct Marker {
     reliable_version: String,
 }
 
-/// What a change's mark needs beside its provenance. The last three are as in [`ChangeEvent`].
-pub struct Placed {
-    pub table: TableHash,
-    pub op: Op,
-    pub position: u64,
-    pub source_ms: Millis,
-}
-
 impl Marker {
-    /// `content` is `None` for a tombstone.
-    pub fn mark(&mut self, content: Option<&Content<'_>>) -> Mark {
-        let mark = match content {
-            None => Some(Mark::Tombstone),
-            Some(Content::Skipped(_)) => Some(Mark::NoChange),
-            Some(Content::Boundary(fields)) if &*fields.text("status") == "BEGIN" => {
-                let position = read_id(&fields.text("id")).map(|(_, position)| position);
-                position.zip(fields.token("ts_ms").int()).map(|(position, ms)| Mark::Begin(position, ms))
+    pub fn mark(&mut self, content: &Content<'_>) -> Mark {
+        match content {
+            Content::Tombstone => Mark::Tombstone,
+            Content::Skipped(_) => Mark::NoChange,
+            Content::Boundary(fields) if &*fields.text("status") == "BEGIN" => {
+                begin(fields).unwrap_or(Mark::Unreadable)
             }
-            Some(Content::Boundary(fields)) => self.end(fields).map(|end| Mark::End(end.into())),
-            Some(Content::Watermark(tso)) => tso.map(Mark::Watermark),
-            Some(Content::Statement(statement)) => Some(match statement.has_tso {
-                true => stamped(statement.position, statement.source_ms),
-                false => Mark::Unmarked,
-            }),
-            Some(Content::Change(event)) => Some(self.change(event).unwrap_or(Mark::Unmarked)),
-        };
-        mark.unwrap_or(Mark::Unreadable)
+            Content::Boundary(fields) => {
+                self.end(fields).map_or(Mark::Unreadable, |end| Mark::End(end.into()))
+            }
+            Content::Watermark(tso) => tso.map_or(Mark::Unreadable, Mark::Watermark),
+            Content::Statement(statement) => of_tso(statement.place),
+            Content::Change(event) => {
+                let Some(provenance) = &event.provenance else { return of_tso(event.place) };
+                let table = self.table_of(event);
+                self.of_envelope(provenance, table, event.op, event.place).unwrap_or(Mark::Unmarked)
+            }
+        }
     }
 
     fn end(&mut self, fields: &Fields<'_>) -> Option<TransactionEnd> {
@@ -78,21 +71,16 @@ impl Marker {
         Some(counts)
     }
 
-    fn change(&mut self, event: &ChangeEvent<'_>) -> Option<Mark> {
-        let ChangeEvent { op, position, source_ms, .. } = *event;
-        match &event.provenance {
-            Some(provenance) => {
-                let table = self.table_of(event);
-                self.of_envelope(provenance, Placed { table, op, position, source_ms })
-            }
-            None => event.has_tso.then(|| stamped(position, source_ms)),
-        }
-    }
-
-    /// `None` for a change that does not say which transaction it is of.
+    /// `None` for a change that does not say which transaction it belongs to.
     #[inline]
-    pub fn of_envelope(&mut self, provenance: &Provenance<'_>, change: Placed) -> Option<Mark> {
-        let Placed { table, op, position, source_ms } = change;
+    pub fn of_envelope(
+        &mut self,
+        provenance: &Provenance<'_>,
+        table: TableHash,
+        op: Op,
+        place: LogPlace,
+    ) -> Option<Mark> {
+        let LogPlace { position, source_ms, .. } = place;
         if let Some(stage) = snapshot_stage(provenance.snapshot) {
             return Some(Mark::Snapshot(SnapshotRow { position, stage }));
         }
@@ -106,15 +94,10 @@ impl Marker {
                 let is_reliable = self.is_reliable(provenance.version);
                 (id, commit, if is_reliable { Evidence::Numbered(number) } else { Evidence::Renumbered })
             }
-            None if is_truncate => match provenance.gtid.text() {
-                Some(gtid) => SourcePosition::of_gtid(&gtid).map(|gtid| (gtid, gtid, Evidence::Alone))?,
-                None => {
-                    let place =
-                        SourcePosition::of_binlog(&provenance.file.text()?, provenance.pos.int()? as u64)?;
-                    let id = Series::BINLOG_TRUNCATES.at(place.number);
-                    (id, id, Evidence::Alone)
-                }
-            },
+            None if is_truncate => {
+                let id = truncate_id(provenance)?;
+                (id, id, Evidence::Alone)
+            }
             None => return None,
         };
         Some(Mark::Change(TransactionPart {
@@ -153,7 +136,21 @@ impl Marker {
     }
 }
 
-/// PostgreSQL's logical messages are counted too, but are in no table's topic.
+fn begin(fields: &Fields<'_>) -> Option<Mark> {
+    let (_, position) = read_id(&fields.text("id"))?;
+    Some(Mark::Begin(position, fields.token("ts_ms").int()?))
+}
+
+/// MySQL's truncates name no transaction, so each counts as one of its own.
+fn truncate_id(provenance: &Provenance<'_>) -> Option<SourcePosition> {
+    if let Some(gtid) = provenance.gtid.text() {
+        return SourcePosition::of_gtid(&gtid);
+    }
+    let in_binlog = SourcePosition::of_binlog(&provenance.file.text()?, provenance.pos.int()? as u64)?;
+    Some(Series::BINLOG_TRUNCATES.at(in_binlog.number))
+}
+
+/// Reads an END's `data_collections`. It leaves out PostgreSQL's logical messages, which are in no table's topic.
 fn read_counts(list: Token<'_>) -> Option<Arc<[TableCount]>> {
     let mut counts = Vec::new();
     for item in list.items().unwrap_or_default() {
@@ -207,16 +204,19 @@ fn snapshot_stage(snapshot: Token<'_>) -> Option<SnapshotStage> {
     }
 }
 
-/// A change of TiCDC's, whose transaction is known by its commit timestamp.
-fn stamped(tso: u64, source_ms: Millis) -> Mark {
-    let commit = Series::TSO.at(tso);
+/// The mark of a message that is not Debezium's. Only TiCDC's name their transaction, by its commit timestamp.
+fn of_tso(place: LogPlace) -> Mark {
+    if !place.is_tso {
+        return Mark::Unmarked;
+    }
+    let commit = Series::TSO.at(place.position);
     Mark::Change(TransactionPart {
         id: commit,
         commit,
         table: TableHash::of(""),
         evidence: Evidence::Watermarks,
-        position: tso,
-        source_ms,
+        position: place.position,
+        source_ms: place.source_ms,
         is_truncate: false,
         is_excluded: false,
     })

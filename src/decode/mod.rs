@@ -12,7 +12,7 @@
 //!
 //! Most of Debezium's inserts and updates skip steps 2 and 3, by a `plan` that was compiled from an earlier one.
 //!
-//! For a topic that is applied in whole transactions, `marks` also reads which transaction each record is of.
+//! For a topic that is applied in whole transactions, `marks` also reads which transaction each record belongs to.
 
 mod decoder;
 mod document_key;
@@ -25,6 +25,7 @@ mod marks;
 mod outcome;
 mod plan;
 mod plans;
+mod source_name;
 mod statements;
 mod table;
 mod to_deletes;

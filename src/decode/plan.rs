@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::event::{ChangeEvent, Style};
 use super::format::debezium::{Hole, Holes, OLD_KEY_HEADER, Part, Parts};
-use super::marks::{Marker, Placed};
+use super::marks::Marker;
 use super::outcome::Decoded;
 use super::table::{DecodedRow, Layout};
 use super::to_rows::RowMaker;
@@ -26,12 +26,13 @@ pub struct Plan {
     value: Pattern<Role>,
     /// `None` for records with no key. The row holds the key's values too, so only its form is checked.
     key: Option<Pattern<()>>,
-    /// The position of its layout, and the shape by which that is told from any that has replaced it.
+    /// The position of the layout that the plan fills.
     layout: usize,
+    /// That layout's shape. Once another layout has taken the position, the plan fits nothing.
     shape: Arc<Shape>,
     table: TableHash,
     is_from_postgres: bool,
-    /// Kept only for its memory.
+    /// Always empty between records. It is kept so that each row can reuse its allocation.
     values: Vec<Value<'static>>,
 }
 
@@ -92,19 +93,19 @@ impl Plan {
             layout: rows.tables.position(),
             shape: layout.builder.shape().clone(),
             table,
-            is_from_postgres: connector.text().is_some_and(|name| name == "postgresql"),
+            is_from_postgres: connector.is_text("postgresql"),
             values: Vec::new(),
         })
     }
 
-    /// A quick test of whether [`Self::add`] could take it.
+    /// A quick test of whether [`Self::add`] could take the record.
     #[inline]
     pub fn may_fit(&self, payload: Payload<'_>, rows: &RowMaker) -> bool {
         self.value.has_schema_of(payload)
             && Arc::ptr_eq(&self.shape, rows.tables.layout_at(self.layout).builder.shape())
     }
 
-    /// Adds the record's change, and gives its mark if that is wanted. It must have passed [`Self::may_fit`].
+    /// Adds the record's change, and gives its mark if that is wanted. The payload must have passed [`Self::may_fit`].
     #[inline]
     pub fn add(
         &mut self,
@@ -116,7 +117,7 @@ impl Plan {
         self.check_key(record, rows)?;
         let mut values = emptied(std::mem::take(&mut self.values));
         values.resize_with(self.shape.columns.len(), || Value::Null);
-        let mut row = DecodedRow { values, missing: Vec::new(), zero_dates: 0 };
+        let mut row = DecodedRow::of(values);
         let mut parts = Parts::default();
         self.read(payload, rows, &mut row, &mut parts)?;
 
@@ -126,30 +127,28 @@ impl Plan {
             Token::Json(r#""r""#) | Token::Text("r") => (Op::Create, true),
             _ => return None,
         };
-        // It is half of a change of key, and inherits what it lacks.
+        // The row is half of a change of key, and must inherit the columns that it lacks. The plain path links it.
         if !row.missing.is_empty() && record.headers.last(OLD_KEY_HEADER).is_some() {
             return None;
         }
 
-        let position = parts.source.position();
-        let source_ms = parts.source.committed_ms();
+        let place = parts.source.place(parts.sent_ms);
         if let Some((marker, mark)) = marking {
             let provenance = parts.source.provenance(parts.transaction_id, parts.number);
-            let placed = Placed { table: self.table, op, position, source_ms };
-            **mark = marker.of_envelope(&provenance, placed).unwrap_or(Mark::Unmarked);
+            **mark = marker.of_envelope(&provenance, self.table, op, place).unwrap_or(Mark::Unmarked);
         }
         rows.tables.select(self.layout);
-        let version =
-            rows.versions.of_message(record, parts.sent_ms.int(), Version::position_of(position, true));
-        let tag = rows.tables.layout().tag.map_or(0, |tag| tag.0);
-        rows.tables.push(op, Version { row: tag, ..version }, &row, None);
+        let mut version =
+            rows.versions.of_message(record, place.sent_ms, Version::position_of(place.position, true));
+        version.row = rows.tables.layout().first_number(1);
+        rows.tables.push(op, version, &row, None);
         rows.may_be_half = false;
         rows.has_snapshot_rows |= is_read && !parts.source.is_incremental();
         if op == Op::Update && parts.before.is_null() && self.is_from_postgres {
             rows.tables.layout_mut().suspect_nulls(&row);
         }
         self.values = emptied(row.values);
-        Some(Decoded::Change(source_ms.max(0)))
+        Some(Decoded::Change(place.source_ms.max(0)))
     }
 
     #[inline]
@@ -193,8 +192,8 @@ impl Plan {
     }
 }
 
-/// The holes to cut in an envelope. There is none for what names the source table. `None` unless the row has each of the
-/// layout's columns.
+/// The holes to cut in an envelope. The fields that name the source table get none, so they must match exactly.
+/// `None` unless the row has each of the layout's columns.
 fn roles<'a, V: Cuttable<'a>>(envelope: V, layout: &Layout, may_have_before: bool) -> Option<Vec<(V, Role)>> {
     let key = &layout.shape().key;
     let mut roles = Vec::new();
@@ -216,7 +215,7 @@ fn roles<'a, V: Cuttable<'a>>(envelope: V, layout: &Layout, may_have_before: boo
     (columns == layout.shape().columns.len() && !key.is_empty() && key.iter().all_unique()).then_some(roles)
 }
 
-/// The same allocation, for values that borrow from another record.
+/// Empties the vector and gives it a new lifetime, keeping its allocation, so that it can borrow from another record.
 #[inline]
 fn emptied<'a>(mut values: Vec<Value<'_>>) -> Vec<Value<'a>> {
     values.clear();

@@ -15,10 +15,10 @@ const MAX_TRIES: usize = 3;
 
 #[derive(Default)]
 pub struct Plans {
-    plans: Vec<Plan>,
-    /// Positions in `plans`, most recently used first.
-    recent: Vec<usize>,
-    /// Of the records that a plan might have taken.
+    /// Most recently used first.
+    #[allow(clippy::vec_box, reason = "any record may reorder the plans, and a box is cheaper to move")]
+    plans: Vec<Box<Plan>>,
+    /// Counts the records that a plan might have taken, and none did.
     pub misses: Misses,
     #[cfg(test)]
     pub hits: usize,
@@ -39,14 +39,13 @@ impl Plans {
         mut marking: Option<(&mut Marker, &mut Mark)>,
     ) -> Option<Decoded> {
         let mut tries = 0;
-        for (rank, &at) in self.recent.iter().enumerate() {
-            let plan = &mut self.plans[at];
+        for (rank, plan) in self.plans.iter_mut().enumerate() {
             if !plan.may_fit(payload, rows) {
                 continue;
             }
             if let Some(decoded) = plan.add(record, payload, rows, &mut marking) {
                 if rank > 0 {
-                    self.recent[..=rank].rotate_right(1);
+                    self.plans[..=rank].rotate_right(1);
                 }
                 #[cfg(test)]
                 {
@@ -62,14 +61,9 @@ impl Plans {
         None
     }
 
-    /// It may take the place of the one that has gone unused for longest.
+    /// If there are too many plans, this drops the one that has gone unused for longest.
     pub fn keep(&mut self, plan: Plan) {
-        if self.plans.len() < MAX_PLANS {
-            self.recent.push(self.plans.len());
-            self.plans.push(plan);
-        } else {
-            self.plans[self.recent[MAX_PLANS - 1]] = plan;
-        }
-        self.recent.rotate_right(1);
+        self.plans.insert(0, Box::new(plan));
+        self.plans.truncate(MAX_PLANS);
     }
 }

@@ -1,8 +1,9 @@
 //! Turns what a statement did to source tables into tablets for their targets.
 
-use super::event::{SourceName, Statement};
+use super::event::Statement;
 use super::format::ddl::{self, Clause, Step, TableName};
-use super::table::{SourceTable, Tables, added_column};
+use super::source_name::SourceName;
+use super::table::{Tables, added_column};
 use super::wire::limits::excerpt;
 use crate::model::{
     Alteration, AlterationKind, ColumnType, Fill, Op, Origin, Result, Shape, SourceTag, Suspicion,
@@ -21,83 +22,92 @@ struct Follower<'a> {
     tables: &'a Tables,
     statement: &'a Statement<'a>,
     version: Version,
+    /// Whether any of the statement's steps gives a ghost the name of its table.
     swaps_ghost_in: bool,
     tablets: Vec<Tablet>,
 }
 
-/// A source table's database and name.
-type Name = (String, String);
+type Name<'a> = SourceName<&'a str>;
 
 /// `version` is the message's.
 pub fn tablets_of(statement: &Statement<'_>, version: Version, tables: &Tables) -> Result<Vec<Tablet>> {
+    let steps = ddl::read(&statement.sql);
     let mut follower = Follower { tables, statement, version, swaps_ghost_in: false, tablets: Vec::new() };
-    match ddl::read(&statement.sql) {
+    match &steps {
         Some(steps) => {
-            let is_swap = |step: &Step| matches!(step, Step::Rename { from, to } if owner(&from.table, &GHOST_SUFFIXES) == Some(&to.table));
-            follower.swaps_ghost_in = steps.iter().any(is_swap);
-            steps.into_iter().try_for_each(|step| follower.follow(step))?;
+            follower.swaps_ghost_in = steps.iter().any(swaps_ghost_in);
+            steps.iter().try_for_each(|step| follower.follow(step))?;
         }
         None if statement.table.is_empty() => {}
-        None => follower.suspect(&(statement.database.to_string(), statement.table.to_string()))?,
+        None => follower.suspect(Name {
+            database: &statement.database,
+            table: &statement.table,
+            ..Name::default()
+        })?,
     }
     Ok(follower.tablets)
 }
 
-/// The table for whose online schema change this one was made, to go by its name.
-pub fn helped_table(helper: &str) -> Option<&str> {
-    [&GHOST_SUFFIXES[..], &LEFTOVER_SUFFIXES, &LOG_SUFFIXES]
-        .iter()
-        .find_map(|suffixes| owner(helper, suffixes))
+/// If `helper` is named like one of the tables that an online schema change makes, returns the table that is being
+/// changed, provided that both have the same target.
+pub fn helped_table<'n>(helper: Name<'n>, tables: &Tables) -> Option<Name<'n>> {
+    let all_suffixes = [&GHOST_SUFFIXES[..], &LEFTOVER_SUFFIXES, &LOG_SUFFIXES];
+    let table = all_suffixes.iter().find_map(|suffixes| owner(helper.table, suffixes))?;
+    let helped = Name { table, ..helper };
+    (tables.targets.of(helped) == tables.targets.of(helper)).then_some(helped)
 }
 
+/// The `TABLE` in a name that is `_TABLE` and one of the suffixes.
 fn owner<'n>(name: &'n str, suffixes: &[&str]) -> Option<&'n str> {
     let name = name.strip_prefix('_')?;
     suffixes.iter().find_map(|suffix| name.strip_suffix(suffix)).filter(|owner| !owner.is_empty())
 }
 
-fn ghost_owner((database, table): &Name) -> Option<Name> {
-    Some((database.clone(), owner(table, &GHOST_SUFFIXES)?.to_owned()))
+fn swaps_ghost_in(step: &Step) -> bool {
+    matches!(step, Step::Rename { from, to } if owner(&from.table, &GHOST_SUFFIXES) == Some(&to.table))
 }
 
-fn source((database, table): &Name) -> SourceTable<'_> {
-    SourceTable { name: SourceName { database, table, ..SourceName::default() }, ..SourceTable::default() }
+fn ghost_owner(name: Name<'_>) -> Option<Name<'_>> {
+    Some(Name { table: owner(name.table, &GHOST_SUFFIXES)?, ..name })
 }
 
-impl Follower<'_> {
-    fn follow(&mut self, step: Step) -> Result<()> {
+impl<'a> Follower<'a> {
+    fn follow(&mut self, step: &'a Step) -> Result<()> {
         match step {
-            Step::Create(name) => match ghost_owner(&self.resolve(name)) {
-                Some(owner) => self.alter(&owner, vec![AlterationKind::GhostCreated]),
+            Step::Create(name) => match ghost_owner(self.resolve(name)) {
+                Some(owner) => self.alter(owner, vec![AlterationKind::GhostCreated]),
                 None => Ok(()),
             },
-            Step::Alter(name, clauses) => self.follow_clauses(&self.resolve(name), &clauses),
-            Step::Rename { from, to } => self.rename(&self.resolve(from), &self.resolve(to)),
-            Step::Drop(name) => self.empty(&self.resolve(name)),
+            Step::Alter(name, clauses) => self.follow_clauses(self.resolve(name), clauses),
+            Step::Rename { from, to } => self.rename(self.resolve(from), self.resolve(to)),
+            Step::Drop(name) => self.empty(self.resolve(name)),
             Step::DropDatabase(database) => {
                 let prefix = format!("{database}.");
-                let known = self.tables.sources().filter_map(|source| source.strip_prefix(&prefix));
-                let known: Vec<Name> = known.map(|table| (database.clone(), table.to_owned())).collect();
-                known.iter().try_for_each(|name| self.empty(name))
+                for table in self.tables.sources().filter_map(|source| source.strip_prefix(&prefix)) {
+                    self.empty(Name { database, table, ..Name::default() })?;
+                }
+                Ok(())
             }
         }
     }
 
-    /// A server may ignore the case of tables' names. The message then has the name as the rows do.
-    fn resolve(&self, name: TableName) -> Name {
-        let spelled = |written: String, own: &str| {
-            if written.eq_ignore_ascii_case(own) { own.to_owned() } else { written }
-        };
+    /// A server may ignore the case of tables' names, so the SQL may spell one unlike the rows' messages do. The
+    /// statement's own message has the rows' spelling, which is preferred.
+    fn resolve(&self, name: &'a TableName) -> Name<'a> {
+        let spelled =
+            |written: &'a str, own: &'a str| if written.eq_ignore_ascii_case(own) { own } else { written };
         let Statement { database, table, .. } = self.statement;
-        (
-            name.database.map_or_else(|| database.to_string(), |written| spelled(written, database)),
-            spelled(name.table, table),
-        )
+        Name {
+            database: spelled(name.database.as_deref().unwrap_or(database), database),
+            table: spelled(&name.table, table),
+            ..Name::default()
+        }
     }
 
-    fn follow_clauses(&mut self, name: &Name, clauses: &[Clause]) -> Result<()> {
-        let table = ghost_owner(name).unwrap_or(name.clone());
-        if self.tables.settings.tables.keeps(&source(&table).qualified(None))
-            && let Ok(target) = self.tables.target_name(source(&table).name)
+    fn follow_clauses(&mut self, name: Name<'_>, clauses: &[Clause]) -> Result<()> {
+        let table = ghost_owner(name).unwrap_or(name);
+        if table.is_included(&self.tables.settings)
+            && let Ok(target) = self.tables.targets.of(table)
         {
             for clause in clauses {
                 if let Clause::RenameColumn { from, to } = clause {
@@ -106,21 +116,21 @@ impl Follower<'_> {
                 }
             }
         }
-        if !self.is_only_a_helper(name) {
+        if helped_table(name, self.tables).is_none() {
             self.alter(name, self.kinds(name, clauses))?;
         }
         if let Some(owner) = ghost_owner(name) {
-            let kinds = self.kinds(&owner, clauses).into_iter();
-            self.alter(&owner, kinds.map(|kind| AlterationKind::GhostAltered(kind.into())).collect())?;
+            let kinds = self.kinds(owner, clauses).into_iter();
+            self.alter(owner, kinds.map(|kind| AlterationKind::GhostAltered(kind.into())).collect())?;
         }
         if clauses.contains(&Clause::MovesRows) { self.suspect(name) } else { Ok(()) }
     }
 
     /// A statement's renames happen at once, after it drops columns and before it adds any. To follow them one by one, a column
     /// must give its name up before another takes it.
-    fn kinds(&self, name: &Name, clauses: &[Clause]) -> Vec<AlterationKind> {
+    fn kinds(&self, name: Name<'_>, clauses: &[Clause]) -> Vec<AlterationKind> {
         let settings = &self.tables.settings;
-        let keeps = |column: &str| source(name).keeps_column(column, settings);
+        let keeps = |column: &str| settings.columns.keeps(&name.column_names(column, settings));
         let mut kinds = Vec::new();
         let mut renames = Vec::new();
         let mut additions = Vec::new();
@@ -132,10 +142,14 @@ impl Follower<'_> {
                 Clause::RenameColumn { from, to } if keeps(from) && keeps(to) => {
                     renames.push((from.clone(), to.clone()))
                 }
-                // Its values have been left out until now.
+                // The column lists left the column out under its old name, so it is new to the target.
                 Clause::RenameColumn { to, .. } if keeps(to) => {
-                    let (ty, fill) = (ColumnType::Unknown, Fill::UNKNOWN);
-                    additions.push(AlterationKind::Added { column: to.clone(), ty, fill, is_stated: true });
+                    additions.push(AlterationKind::Added {
+                        column: to.clone(),
+                        ty: ColumnType::Unknown,
+                        fill: Fill::UNKNOWN,
+                        is_stated: true,
+                    });
                 }
                 Clause::AddColumn(column) if keeps(&column.name) => {
                     let is_declared = settings.types.contains_key(&column.name);
@@ -161,12 +175,13 @@ impl Follower<'_> {
         kinds
     }
 
-    /// A ghost has the table's own rows, so the mirror keeps those that it has. No other renaming is followed.
-    fn rename(&mut self, from: &Name, to: &Name) -> Result<()> {
-        if ghost_owner(from).as_ref() == Some(to) {
+    /// A ghost that is swapped in has the same rows as the table that it replaces, so the target keeps its rows. No
+    /// other renaming is followed.
+    fn rename(&mut self, from: Name<'_>, to: Name<'_>) -> Result<()> {
+        if ghost_owner(from) == Some(to) {
             self.alter(to, vec![AlterationKind::GhostSwappedIn])?;
             self.empty(from)
-        } else if self.swaps_ghost_in && owner(&to.1, &LEFTOVER_SUFFIXES) == Some(&from.1) {
+        } else if self.swaps_ghost_in && owner(to.table, &LEFTOVER_SUFFIXES) == Some(from.table) {
             Ok(())
         } else {
             self.suspect(from)?;
@@ -174,38 +189,27 @@ impl Follower<'_> {
         }
     }
 
-    /// Whether it helps in another table's schema change, and has no target of its own.
-    fn is_only_a_helper(&self, name: &Name) -> bool {
-        let target = |name: &Name| self.tables.target_name(source(name).name).ok();
-        helped_table(&name.1).is_some_and(|owner| target(&(name.0.clone(), owner.to_owned())) == target(name))
-    }
-
-    fn empty(&mut self, name: &Name) -> Result<()> {
+    fn empty(&mut self, name: Name<'_>) -> Result<()> {
         // No row is ever sent under a leftover table's name, so it needs no entry in the catalog.
-        if self.is_only_a_helper(name) || owner(&name.1, &LEFTOVER_SUFFIXES).is_some() && !self.is_known(name)
-        {
+        let is_leftover = owner(name.table, &LEFTOVER_SUFFIXES).is_some() && !self.tables.has_carried(name);
+        if is_leftover || helped_table(name, self.tables).is_some() {
             return Ok(());
         }
         self.add(name, Op::Truncate, |tablet| tablet)
     }
 
-    fn is_known(&self, name: &Name) -> bool {
-        let own = self.tables.origin(&source(name)).source;
-        self.tables.sources().any(|known| known == own)
-    }
-
-    fn alter(&mut self, name: &Name, kinds: Vec<AlterationKind>) -> Result<()> {
+    fn alter(&mut self, name: Name<'_>, kinds: Vec<AlterationKind>) -> Result<()> {
         if kinds.is_empty() {
             return Ok(());
         }
-        let source_ms = self.statement.source_ms;
+        let source_ms = self.statement.place.source_ms;
         self.add(name, Op::Alter, |tablet| {
             let at = tablet.version(0);
             tablet.altering(kinds.into_iter().map(|kind| Alteration { at, source_ms, kind }).collect())
         })
     }
 
-    fn suspect(&mut self, name: &Name) -> Result<()> {
+    fn suspect(&mut self, name: Name<'_>) -> Result<()> {
         let statement = excerpt(&self.statement.sql);
         self.add(name, Op::Alter, |tablet| {
             tracing::warn!(table = tablet.shape().table, statement, "this statement cannot be followed");
@@ -213,17 +217,18 @@ impl Follower<'_> {
         })
     }
 
-    /// The tablet names its source table only by its version's tag, since that may be none of the target's own.
-    fn add(&mut self, name: &Name, op: Op, finish: impl FnOnce(Tablet) -> Tablet) -> Result<()> {
-        let source = source(name);
-        if !self.tables.settings.tables.keeps(&source.qualified(None)) {
+    /// The tablet names its source table only by its version's tag, since the table may not be one of
+    /// the target's origins.
+    fn add(&mut self, name: Name<'_>, op: Op, finish: impl FnOnce(Tablet) -> Tablet) -> Result<()> {
+        if !name.is_included(&self.tables.settings) {
             return Ok(());
         }
-        let table = self.tables.checked_target_name(source.name)?;
-        let origin = self.tables.origin(&source);
+        let targets = &self.tables.targets;
+        let table = targets.checked(name)?;
         let number = (self.tablets.len() as u32).min(SourceTag::MAX_ROWS - 1);
-        let version = Version { row: SourceTag::of(&origin.source).0 + number, ..self.version };
-        let shape = Shape { table, origin: Origin { source: String::new(), ..origin }, ..Shape::default() };
+        let version = Version { row: SourceTag::of(&name.path()).0 + number, ..self.version };
+        let origin = Origin { topic: targets.origin_topic().to_owned(), ..Origin::default() };
+        let shape = Shape { table, origin, ..Shape::default() };
         self.tablets.push(finish(Tablet::of_table(shape, op, version)));
         Ok(())
     }

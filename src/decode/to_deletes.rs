@@ -6,7 +6,7 @@ use super::table::tombstone::{self, Listing};
 use super::to_rows::{BareKeys, RowMaker};
 use super::wire::key::RecordKey;
 use super::wire::token::Fields;
-use super::{document_key, keyless, keys};
+use super::{document_key, keyless};
 use crate::config::Format;
 use crate::model::{Error, Record, Result, Suspicion, SuspicionKind};
 
@@ -26,7 +26,9 @@ impl RowMaker {
         let declared = self.keys.declared.clone();
         let framed = self.keys.frame(record);
         let mut key = self.keys.open(&framed)?;
-        if is_flat || (self.tables.settings.format == Format::Auto && !self.tables.has_envelopes()) {
+        let may_be_flat =
+            is_flat || (self.tables.settings.format == Format::Auto && !self.tables.has_envelopes());
+        if may_be_flat {
             key.name_bare(&declared);
         }
         document_key::name_for_tombstone(&mut key, &self.tables);
@@ -36,18 +38,21 @@ impl RowMaker {
         }
         // In a dump, a row with a stray TAB after it reads as the key of a tombstone.
         let has_extra_columns = !declared.is_empty() && key.fields.0.len() > declared.len();
-        if has_extra_columns && !self.tables.is_kafka && !self.tables.has_envelopes() {
+        if has_extra_columns && !self.tables.targets.is_kafka && !self.tables.has_envelopes() {
             return Err(Error::bad_record(
                 "a tombstone's key has more columns than table.key",
                 "If this is a row, remove the TAB after it",
             ));
         }
-        self.check_understood(&key, is_flat)?;
+        // Where an envelope has deleted the row already, a key that is not understood does no harm.
+        if may_be_flat {
+            self.check_understood(&key)?;
+        }
         key.include_routed();
         let has_table = listing == Listing::Included
             && !key.fields.0.is_empty()
             && tombstone::select_layout(&mut self.tables, &key)?;
-        let may_miss = !key.bare_values().is_empty()
+        let may_miss = key.is_bare()
             && match self.bare_keys {
                 BareKeys::Unseen => self.tables.has_had_other_keys(),
                 seen => seen == BareKeys::Mixed,
@@ -65,8 +70,8 @@ impl RowMaker {
         }
         // Among flat rows the tombstone may be the only delete, so it must not be dropped. An envelope has
         // already deleted its row.
-        if is_flat && has_table && !key.bare_values().is_empty() {
-            return Err(keys::not_understood("it is not of the type of the table's key"));
+        if is_flat && has_table && key.is_bare() {
+            return Err(not_understood("it is not of the type of the table's key"));
         }
         if is_flat {
             return Err(Error::bad_record(
@@ -77,20 +82,23 @@ impl RowMaker {
         Ok(Decoded::Skipped(Skip::StrayTombstone))
     }
 
-    /// Refuses a tombstone's key that is not understood, unless an envelope is known to have deleted the row.
-    fn check_understood(&self, key: &RecordKey<'_>, is_flat: bool) -> Result<()> {
-        let may_be_flat = self.tables.settings.format == Format::Auto && !self.tables.has_envelopes();
-        if !is_flat && !may_be_flat {
-            return Ok(());
-        }
+    fn check_understood(&self, key: &RecordKey<'_>) -> Result<()> {
         if let Some(fault) = self.keys.fault(key) {
-            return Err(keys::not_understood(&fault));
+            return Err(not_understood(&fault));
         }
-        if self.bare_keys == BareKeys::NeverAlike && !key.bare_values().is_empty() {
-            return Err(keys::not_understood(
-                "the rows before this had keys that are not what table.key holds",
-            ));
+        if self.bare_keys == BareKeys::NeverAlike && key.is_bare() {
+            return Err(not_understood("the rows before this had keys that are not what table.key holds"));
         }
         Ok(())
     }
+}
+
+/// The error for a tombstone whose key is not understood, where no other record deletes the row.
+fn not_understood(fault: &str) -> Error {
+    Error::bad_key(
+        format!("{fault}, so the tombstone would delete nothing"),
+        "Set decode.key.format to what wrote the keys: string, integer or long for Kafka's StringSerializer, \
+         IntegerSerializer or LongSerializer, or struct for Connect's StringConverter. The keys must hold just the \
+         columns of table.key. If they hold more or something else, no format helps: have the producer mend them",
+    )
 }

@@ -4,9 +4,9 @@ use std::ffi::CStr;
 
 use smallvec::SmallVec;
 
-use super::event::{ChangeEvent, Images, SourceName, Statement, Style};
+use super::event::{ChangeEvent, Images, Statement, Style};
 use super::format::debezium::{NEW_KEY_HEADER, OLD_KEY_HEADER};
-use super::key_fields::{fill_in_key, key_names, may_have_filler, no_binlog_key, reduce_to_key};
+use super::key_fields::{fill_in_key, key_names, may_have_filler, no_key, reduce_to_key};
 use super::keys::KeyReader;
 use super::outcome::{Decoded, Skip};
 use super::table::{DecodedRow, SourceTable, Tables, guards};
@@ -14,12 +14,11 @@ use super::versions::Versions;
 use super::wire::key::{ROUTED_KEY_FIELD, RecordKey};
 use super::wire::token::{Fields, Token};
 use super::{document_key, keyless, statements};
-use crate::config::{Absent, Format};
-use crate::model::{
-    Error, ErrorKind, Key, NoHeaders, Op, Record, Result, SourceTag, Suspicion, SuspicionKind, Version,
-};
+use crate::config::Absent;
+use crate::model::{Error, ErrorKind, Key, NoHeaders, Op, Record, Result, Suspicion, SuspicionKind, Version};
 
-/// Whether flat rows have had their own keys as their records' bare keys. If not, a tombstone would miss its row.
+/// Whether the bare keys of flat rows' records, which name no columns, have been equal to the keys in the rows
+/// themselves. If not, a tombstone would miss its row.
 #[derive(Clone, Copy, PartialEq)]
 pub enum BareKeys {
     Unseen,
@@ -42,77 +41,67 @@ pub struct RowMaker {
 }
 
 impl RowMaker {
-    /// `is_guess` says that the message bears no producer's mark, and was only taken for a plain row.
-    pub fn add_event(
-        &mut self,
-        record: &Record<'_>,
-        event: ChangeEvent<'_>,
-        is_guess: bool,
-    ) -> Result<Decoded> {
-        if matches!(event.style, Style::Binlog { .. }) {
-            return self.add_keyed_event(record, event, RecordKey::default(), is_guess);
-        }
-        let framed = self.keys.frame(record);
-        let key = self.keys.open(&framed)?;
-        self.add_keyed_event(record, event, key, is_guess)
-    }
-
-    fn add_keyed_event(
-        &mut self,
-        record: &Record<'_>,
-        event: ChangeEvent<'_>,
-        key: RecordKey<'_>,
-        is_guess: bool,
-    ) -> Result<Decoded> {
+    pub fn add_event(&mut self, record: &Record<'_>, event: ChangeEvent<'_>) -> Result<Decoded> {
+        let is_flat = matches!(event.style, Style::Flat { .. });
+        let is_binlog = matches!(event.style, Style::Binlog { .. });
         let declared = self.keys.declared.clone();
-        // Binding these again shortens their lifetimes, so that they may borrow from `declared`.
+        let framed;
+        let mut key = if is_binlog {
+            RecordKey::default()
+        } else {
+            framed = self.keys.frame(record);
+            self.keys.open(&framed)?
+        };
+        // Binding the event again shortens its lifetime, so that its rows may borrow from `declared` and `framed`.
         let mut event: ChangeEvent<'_> = event;
-        let mut key: RecordKey<'_> = key;
-        let is_flat = matches!(event.style, Style::Flat);
         if is_flat {
             key.name_bare(&declared);
-            let source = event.source.map(|name| &**name);
-            document_key::name_for_row(&mut key, &event.rows[0].row, source, &mut self.tables)?;
+            document_key::name_for_row(
+                &mut key,
+                &event.rows[0].row,
+                event.source.borrowed(),
+                &mut self.tables,
+            )?;
         }
         let is_routed_left_out = self.settle_routed(&event, &mut key);
         let key_names = key_names(&declared, &event, &key)?;
         let key_columns: SmallVec<[&str; 4]> = key_names.iter().map(|name| &**name).collect();
         let source = SourceTable {
-            name: event.source.map(|name| &**name),
+            name: event.source.borrowed(),
             schema: event.schema.as_ref(),
             key: &key_columns,
             key_schema: key.schema.as_deref(),
             is_key_nullable: !may_have_filler(&event)
                 || key.fields.0.iter().any(|(_, token)| token.is_null()),
             is_flat,
-            is_flattened: is_flat && self.tables.settings.format != Format::Plain,
             keeps_absent: self.keeps_absent(&event),
             connector: if let Style::Debezium { connector, .. } = event.style {
                 connector
             } else {
                 Token::Null
             },
-            is_binlog: matches!(event.style, Style::Binlog { .. }),
-            dated_ms: record.timestamp_ms.or(event.sent_ms),
+            is_binlog,
+            dated_ms: record.timestamp_ms.or(event.place.sent_ms),
         };
-        if !self.tables.is_included(&source) || self.is_copy_of_known_table(&source) {
+        if !self.tables.is_included(source.name) || self.is_copy_of_known_table(&source) {
             return Ok(Decoded::Skipped(Skip::Excluded));
         }
-        if is_guess {
+        if matches!(event.style, Style::Flat { is_guess: true }) {
             self.check_guess(&source, &event.rows[0].row)?;
         }
-        let position = Version::position_of(event.position, matches!(event.op, Op::Create | Op::Update));
-        let version = self.versions.of_message(record, event.sent_ms, position);
+        let position =
+            Version::position_of(event.place.position, matches!(event.op, Op::Create | Op::Update));
+        let version = self.versions.of_message(record, event.place.sent_ms, position);
         if event.op == Op::Truncate {
             self.tables.truncate(&source, version)?;
             return Ok(Decoded::Truncate);
         }
         if source.key.is_empty() {
             if !self.keeps_keyless(&source) {
-                return Err(if source.is_binlog { no_binlog_key() } else { key.names_no_columns() });
+                return Err(no_key(&event, &key));
             }
             self.add_keyless(&source, &event, version)?;
-            return Ok(Decoded::Change(event.source_ms.max(0)));
+            return Ok(Decoded::Change(event.place.source_ms.max(0)));
         }
         let mut only_in_key = Fields::default();
         for Images { row, .. } in &mut event.rows {
@@ -135,22 +124,28 @@ impl RowMaker {
         if is_routed_left_out {
             layout.builder.suspect(Suspicion::new(ROUTED_KEY_FIELD, SuspicionKind::ShardsShareKeys));
         }
-        if is_flat && !key.bare_values().is_empty() && self.bare_keys != BareKeys::Mixed {
-            let is_alike = layout.read_key(&key.fields, &Fields::default()) == Some(layout.key_of(&rows[0]));
-            if !is_alike && self.bare_keys != BareKeys::NeverAlike {
-                self.tables.remember_other_keys(version);
-            }
-            self.bare_keys = match (self.bare_keys, is_alike) {
-                (BareKeys::Unseen | BareKeys::Alike, true) => BareKeys::Alike,
-                (BareKeys::Unseen | BareKeys::NeverAlike, false) => BareKeys::NeverAlike,
-                _ => BareKeys::Mixed,
-            };
+        if is_flat && key.is_bare() && self.bare_keys != BareKeys::Mixed {
+            self.compare_bare_key(&key, &rows[0], version);
         }
-        Ok(Decoded::Change(event.source_ms.max(0)))
+        Ok(Decoded::Change(event.place.source_ms.max(0)))
+    }
+
+    /// Updates [`Self::bare_keys`] for a flat row that has just been added.
+    fn compare_bare_key(&mut self, key: &RecordKey<'_>, row: &DecodedRow<'_>, version: Version) {
+        let layout = self.tables.layout();
+        let is_alike = layout.read_key(&key.fields, &Fields::default()) == Some(layout.key_of(row));
+        if !is_alike && self.bare_keys != BareKeys::NeverAlike {
+            self.tables.remember_other_keys(version);
+        }
+        self.bare_keys = match (self.bare_keys, is_alike) {
+            (BareKeys::Unseen | BareKeys::Alike, true) => BareKeys::Alike,
+            (BareKeys::Unseen | BareKeys::NeverAlike, false) => BareKeys::NeverAlike,
+            _ => BareKeys::Mixed,
+        };
     }
 
     fn keeps_keyless(&self, source: &SourceTable<'_>) -> bool {
-        self.tables.target_name(source.name).is_ok_and(|target| self.tables.rules_of(&target).keeps_keyless)
+        self.tables.targets.of(source.name).is_ok_and(|target| self.tables.rules_of(&target).keeps_keyless)
     }
 
     /// Adds each insert and each delete with its whole row. An update is one of each.
@@ -168,9 +163,9 @@ impl RowMaker {
             return Err(keyless::not_whole());
         }
         guards::check_filtered_columns(self.tables.layout(), &images[0].row, &self.tables.settings)?;
-        let tag = self.tables.layout().tag.filter(|_| rows.len() <= SourceTag::MAX_ROWS as usize);
-        for (number, (op, row)) in (tag.map_or(0, |tag| tag.0)..).zip(ops.into_iter().zip(&rows)) {
-            let position = Version::position_of(event.position, op == Op::Create);
+        let first_number = self.tables.layout().first_number(rows.len());
+        for (number, (op, row)) in (first_number..).zip(ops.into_iter().zip(&rows)) {
+            let position = Version::position_of(event.place.position, op == Op::Create);
             self.tables.push(op, Version { row: number, position, ..first }, row, None);
         }
         Ok(())
@@ -178,18 +173,14 @@ impl RowMaker {
 
     /// Whether an online schema change has made the table, and it would share the target of the table that it copies.
     fn is_copy_of_known_table(&self, source: &SourceTable<'_>) -> bool {
-        let Some(table) = statements::helped_table(source.name.table).filter(|_| source.is_binlog) else {
-            return false;
-        };
-        let original = SourceTable { name: SourceName { table, ..source.name }, ..*source };
-        let origin = self.tables.origin(&original);
-        self.tables.target_name(original.name) == self.tables.target_name(source.name)
-            && self.tables.sources().any(|known| known == origin.source)
+        source.is_binlog
+            && statements::helped_table(source.name, &self.tables)
+                .is_some_and(|original| self.tables.has_carried(original))
     }
 
     pub fn add_statement(&mut self, record: &Record<'_>, statement: &Statement<'_>) -> Result<Decoded> {
-        let position = Version::position_of(statement.position, false);
-        let version = self.versions.of_message(record, statement.sent_ms, position);
+        let position = Version::position_of(statement.place.position, false);
+        let version = self.versions.of_message(record, statement.place.sent_ms, position);
         for tablet in statements::tablets_of(statement, version, &self.tables)? {
             self.tables.add_tablet(tablet);
         }
@@ -197,18 +188,18 @@ impl RowMaker {
     }
 
     /// Makes the topic router's field part of the key wherever source tables may share a target. Returns true if
-    /// it should be and is not, because the target was made without it.
+    /// the field is needed but has to be left out, because the target was made without it.
     fn settle_routed(&mut self, event: &ChangeEvent<'_>, key: &mut RecordKey<'_>) -> bool {
         if key.routed.is_none() {
             return false;
         }
         // Flat rows take their table's name from the topic, which the router has given to them all.
-        let may_merge = self.tables.settings.may_merge || matches!(event.style, Style::Flat);
+        let may_merge = self.tables.settings.may_merge || matches!(event.style, Style::Flat { .. });
         let is_chosen_here = self.keys.declared.is_empty();
         if is_chosen_here && !may_merge {
             return false;
         }
-        if is_chosen_here && self.tables.has_key_without(event.source.map(|name| &**name), ROUTED_KEY_FIELD) {
+        if is_chosen_here && self.tables.has_key_without(event.source.borrowed(), ROUTED_KEY_FIELD) {
             return true;
         }
         key.include_routed();
@@ -299,8 +290,7 @@ impl RowMaker {
         first: Version,
     ) -> Result<()> {
         // Each row may become two changes.
-        let tag = self.tables.layout().tag.filter(|_| 2 * rows.len() <= SourceTag::MAX_ROWS as usize);
-        let mut version = Version { row: tag.map_or(0, |tag| tag.0), ..first };
+        let mut version = Version { row: self.tables.layout().first_number(2 * rows.len()), ..first };
         for (row, images) in rows.iter().zip(&event.rows) {
             if let Some(old_key) = self.key_before(event, images, only_in_key)
                 && let new_key = self.tables.layout().key_of(row)
@@ -317,7 +307,7 @@ impl RowMaker {
                     _ if row.missing.is_empty() => None,
                     _ => self.linked_key(record, OLD_KEY_HEADER)?,
                 };
-                self.may_be_half = event.op == Op::Delete && link.is_none() && event.position != 0;
+                self.may_be_half = event.op == Op::Delete && link.is_none() && event.place.position != 0;
                 self.tables.push(event.op, version, row, link.as_ref());
             }
             version.row += 1;
@@ -340,7 +330,7 @@ impl RowMaker {
             Style::Binlog { .. } => &images.row,
             // Debezium splits a change of the source's own key, but knows nothing of `table.key`.
             Style::Debezium { .. } if !self.keys.declared.is_empty() => only_in_key,
-            Style::Debezium { .. } | Style::Flat => return None,
+            Style::Debezium { .. } | Style::Flat { .. } => return None,
         };
         self.tables.layout().read_key(&images.before.fields()?, unchanged)
     }

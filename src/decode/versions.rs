@@ -39,10 +39,11 @@ impl Versions {
         self.previous
     }
 
-    /// For the record that has just been given its version.
+    /// The stamp of the record that has just been given its version.
     pub fn stamp(&mut self, record: &Record<'_>, topic: &str, source_ms: Millis) -> Stamp {
         let offset = record.offset.0 as u64;
-        // A dump has another number each time that it is loaded, and no name.
+        // A dump's offsets begin with a number that is new at each load, and it has no topic. So its records are
+        // told apart by their number within the file, and by their bytes.
         let (number, distinct) = match self.topic {
             Version::LOAD_LOG => (offset % (1 << Version::LOAD_RECORD_BITS), record.value.or(record.key)),
             _ => (offset, Some(topic.as_bytes())),

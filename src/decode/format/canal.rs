@@ -6,14 +6,15 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::mysql;
-use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Statement, Style, TypesSent};
+use crate::decode::event::{ChangeEvent, Content, Images, LogPlace, Statement, Style, TypesSent};
 use crate::decode::outcome::Skip;
+use crate::decode::source_name::SourceName;
 use crate::decode::wire::connect::SchemaCache;
 use crate::decode::wire::schema::{Schema, SchemaColumn};
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::{ColumnType, Encoding, Error, Op, Result, SourcePosition};
 
-/// Whether the message bears Canal's marks.
+/// Whether the message has the fields of one of Canal's.
 pub fn recognizes(fields: &Fields<'_>) -> bool {
     let is_batch = |name: &str| matches!(fields.token(name), Token::Json(json) if json.starts_with('['));
     let has_rows = |op: Op| is_batch("data") || (op == Op::Delete && is_batch("old"));
@@ -40,35 +41,35 @@ pub fn parse<'a>(
     message_bytes: usize,
 ) -> Result<Content<'a>> {
     let tidb = fields.token("_tidb").fields();
-    let commit_ts = tidb.as_ref().and_then(|tidb| tidb.token("commitTs").int());
-    let position = commit_ts.unwrap_or(0) as u64;
-    let sent_ms = fields.token("ts").int();
-    let source_ms =
-        commit_ts.map(|_| SourcePosition::time_of_tso(position)).or(fields.token("es").int()).unwrap_or(0);
-    let has_tso = commit_ts.is_some();
+    let tso = tidb.as_ref().and_then(|tidb| tidb.token("commitTs").int()).map(|tso| tso as u64);
+    let place = LogPlace {
+        position: tso.unwrap_or(0),
+        is_tso: tso.is_some(),
+        sent_ms: fields.token("ts").int(),
+        source_ms: tso.map(SourcePosition::time_of_tso).or(fields.token("es").int()).unwrap_or(0),
+    };
     // Without its extension field, TiCDC is known by numbering every batch 0.
     let is_ticdc = tidb.is_some() || fields.token("id").int() == Some(0);
-    match skip_reason(fields) {
-        Some(Skip::SchemaChange) => {
-            let [sql, database, table] = ["sql", "database", "table"].map(|name| fields.text(name));
-            let types = if is_ticdc { TypesSent::ByName } else { TypesSent::InFull };
-            return Ok(Content::Statement(Statement {
-                sql,
-                database,
-                table,
-                types,
-                position,
-                has_tso,
-                sent_ms,
-                source_ms,
-            }));
-        }
-        Some(Skip::Watermark) => {
+    match &*fields.text("type") {
+        // A truncate is DDL too, but it changes rows.
+        "TRUNCATE" => {}
+        "TIDB_WATERMARK" => {
             let tso = tidb.and_then(|tidb| tidb.token("watermarkTs").int());
             return Ok(Content::Watermark(tso.map(|tso| tso as u64)));
         }
-        Some(skip) => return Ok(Content::Skipped(skip)),
-        None => {}
+        "MHEARTBEAT" | "HEARTBEAT" => return Ok(Content::Skipped(Skip::Heartbeat)),
+        _ if matches!(fields.token("isDdl"), Token::Json("true")) => {
+            return Ok(Content::Statement(Statement {
+                sql: fields.text("sql"),
+                database: fields.text("database"),
+                table: fields.text("table"),
+                types: if is_ticdc { TypesSent::ByName } else { TypesSent::InFull },
+                place,
+            }));
+        }
+        // With its DML filter off, Canal also sends the statements behind the rows.
+        "QUERY" => return Ok(Content::Skipped(Skip::Statement)),
+        _ => {}
     }
     let Some(op) = op(fields) else {
         return Err(malformed(&format!("its type is {}", fields.token("type").excerpt())));
@@ -104,29 +105,13 @@ pub fn parse<'a>(
         },
         schema,
         rows,
-        position,
-        has_tso,
+        place,
         provenance: None,
-        sent_ms,
-        source_ms,
     }))
 }
 
 fn malformed(what: &str) -> Error {
     Error::bad_record(format!("not Canal's JSON: {what}"), "Check decode.format, and the producer's protocol")
-}
-
-fn skip_reason(fields: &Fields<'_>) -> Option<Skip> {
-    match &*fields.text("type") {
-        // A truncate is DDL too, but it changes rows.
-        "TRUNCATE" => None,
-        "TIDB_WATERMARK" => Some(Skip::Watermark),
-        "MHEARTBEAT" | "HEARTBEAT" => Some(Skip::Heartbeat),
-        _ if matches!(fields.token("isDdl"), Token::Json("true")) => Some(Skip::SchemaChange),
-        // With its DML filter off, Canal also sends the statements behind the rows.
-        "QUERY" => Some(Skip::Statement),
-        _ => None,
-    }
 }
 
 /// Pairs each row of `data` with the one at the same place in `old`.

@@ -13,7 +13,7 @@ use sqlparser::tokenizer::Token;
 const MAX_BYTES: usize = 256 << 10;
 /// Nor is one with more tables, or clauses about columns, than this. Each is compared with all the others.
 const MAX_PARTS: usize = 4096;
-/// What else a clause may add or drop.
+/// The words that follow `ADD` or `DROP` in a clause that is about something other than a column.
 const NO_COLUMNS: [&str; 10] = [
     "INDEX",
     "KEY",
@@ -148,7 +148,11 @@ fn steps(parser: &mut Parser<'_>) -> Result<Vec<Step>, ParserError> {
         }
         (Keyword::CREATE, false) => {
             let name = table_name(parser)?;
-            replaces.then(|| Step::Drop(name.clone())).into_iter().chain([Step::Create(name)]).collect()
+            if replaces {
+                vec![Step::Drop(name.clone()), Step::Create(name)]
+            } else {
+                vec![Step::Create(name)]
+            }
         }
         (Keyword::RENAME, false) => parser.parse_comma_separated(|parser| {
             let from = table_name(parser)?;
@@ -223,7 +227,7 @@ fn added_columns(parser: &mut Parser<'_>) -> Result<Vec<Clause>, ParserError> {
     let mut clauses = Vec::new();
     loop {
         if !take_word(parser, &NO_COLUMNS) {
-            clauses.push(Clause::AddColumn(NewColumn { is_sure, ..added_column(parser)? }));
+            clauses.push(Clause::AddColumn(added_column(parser, is_sure)?));
         }
         if !is_list || skip_clause(parser) != Token::Comma {
             return Ok(clauses);
@@ -231,17 +235,12 @@ fn added_columns(parser: &mut Parser<'_>) -> Result<Vec<Clause>, ParserError> {
     }
 }
 
-fn added_column(parser: &mut Parser<'_>) -> Result<NewColumn, ParserError> {
+fn added_column(parser: &mut Parser<'_>, is_sure: bool) -> Result<NewColumn, ParserError> {
     let definition =
         if is_short(parser) { parser.maybe_parse(|parser| parser.parse_column_def())? } else { None };
     let Some(definition) = definition else {
         let name = parser.parse_identifier()?.value;
-        return Ok(NewColumn {
-            name,
-            declaration: String::new(),
-            default: OlderRows::Unknown,
-            is_sure: true,
-        });
+        return Ok(NewColumn { name, declaration: String::new(), default: OlderRows::Unknown, is_sure });
     };
     // The parser stops at an option that it does not know, and a default may come after that.
     let is_whole = take_word(parser, &["FIRST", "AFTER"])
@@ -251,7 +250,7 @@ fn added_column(parser: &mut Parser<'_>) -> Result<NewColumn, ParserError> {
     Ok(NewColumn {
         default: if is_whole && !is_numbered { older_rows(&definition) } else { OlderRows::Unknown },
         declaration,
-        is_sure: true,
+        is_sure,
         name: definition.name.value,
     })
 }

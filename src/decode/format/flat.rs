@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Style};
+use crate::config::Format;
+use crate::decode::event::{ChangeEvent, Content, Images, LogPlace, Style};
+use crate::decode::source_name::SourceName;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::Op;
@@ -44,7 +46,7 @@ pub fn is_added(name: &str) -> bool {
     })
 }
 
-/// Whether the row bears a mark of Debezium's: a field that it adds, or a schema that it has named.
+/// Whether the row shows that Debezium wrote it: a field that it adds, or a schema that it has named.
 pub fn is_flattened(fields: &Fields<'_>, schema: Option<&Schema>) -> bool {
     fields.names().any(is_added) || schema_path(schema).is_some()
 }
@@ -54,30 +56,12 @@ fn schema_path(schema: Option<&Schema>) -> Option<&str> {
     schema?.name.as_deref()?.strip_suffix(".Value")
 }
 
-/// The end of `server.schema.table`, which is how Debezium names topics and schemas.
-pub struct TablePath<'a> {
-    /// Empty if the path has only one part.
-    pub schema: &'a str,
-    pub table: &'a str,
-}
-
-pub fn split_path(path: &str) -> TablePath<'_> {
-    let mut parts = path.rsplit('.');
-    let table = parts.next().unwrap_or_default();
-    let schema = parts.next().unwrap_or_default();
-    TablePath { schema, table }
-}
-
-/// Any object is a row, so this cannot fail. With `is_flattened`, the fields that Debezium adds say what
-/// happened and to which table. Without them it is an upsert, to the table that the schema or the topic names.
-pub fn parse<'a>(
-    row: Fields<'a>,
-    schema: Option<Arc<Schema>>,
-    topic: &str,
-    is_flattened: bool,
-) -> Content<'a> {
+/// Any object is a row, so this cannot fail. In the format `Flattened`, the fields that Debezium adds say what
+/// happened and to which table. Otherwise it is an upsert, to the table that the schema or the topic names. The
+/// format `Auto` means that the message showed no sign of any producer.
+pub fn parse<'a>(row: Fields<'a>, schema: Option<Arc<Schema>>, topic: &str, format: Format) -> Content<'a> {
     let mut added = Fields::default();
-    if is_flattened {
+    if format == Format::Flattened {
         added.0.extend(row.0.iter().filter(|(name, _)| is_added(name)).cloned());
     }
     // A field of the envelope's `source` is added as `__NAME` or as `__source_NAME`.
@@ -88,7 +72,7 @@ pub fn parse<'a>(
     let name = |field: &str, otherwise: &str| {
         Str(of_source(field).text().unwrap_or_else(|| otherwise.to_owned().into()))
     };
-    let path = split_path(schema_path(schema.as_deref()).unwrap_or(topic));
+    let path = SourceName::of_path(schema_path(schema.as_deref()).unwrap_or(topic));
     let op = match &*added.text("__op") {
         _ if added.token("__deleted").scalar().is_some_and(|deleted| deleted == "true") => Op::Delete,
         "d" => Op::Delete,
@@ -96,19 +80,21 @@ pub fn parse<'a>(
         _ => Op::Update,
     };
     Content::Change(ChangeEvent {
-        has_tso: false,
         provenance: None,
         op,
-        style: Style::Flat,
+        style: Style::Flat { is_guess: format == Format::Auto },
         source: SourceName {
             server: Str::default(),
             database: name("db", path.schema),
             schema: name("schema", path.schema),
             table: name("table", path.table),
         },
-        position: of_source("lsn").int().unwrap_or(0) as u64,
-        sent_ms: added.token("__ts_ms").int(),
-        source_ms: added.token("__source_ts_ms").int().unwrap_or(0),
+        place: LogPlace {
+            is_tso: false,
+            position: of_source("lsn").int().unwrap_or(0) as u64,
+            sent_ms: added.token("__ts_ms").int(),
+            source_ms: added.token("__source_ts_ms").int().unwrap_or(0),
+        },
         rows: vec![Images { row, before: Token::Null }],
         schema,
     })

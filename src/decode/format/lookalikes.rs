@@ -3,30 +3,27 @@
 use crate::decode::wire::token::Fields;
 use crate::model::{Error, Result};
 
-/// For a message that bears no producer's mark. A CloudEvent has an `id` of its own, as a plain row would.
-pub fn refuse_cloud_event(message: &Fields<'_>) -> Result<()> {
-    if !["specversion", "id", "source", "type"].iter().all(|name| message.has(name)) {
-        return Ok(());
+/// Checks a message that would otherwise be taken for a plain row.
+pub fn refuse_wrapped_message(message: &Fields<'_>) -> Result<()> {
+    // A CloudEvent has an `id` of its own, as a plain row would.
+    if ["specversion", "id", "source", "type"].iter().all(|name| message.has(name)) {
+        return Err(Error::bad_record(
+            "it is a CloudEvent, and Freshet does not read the change inside",
+            "Have the connector use JsonConverter in place of CloudEventsConverter. To store the events \
+             themselves, set decode.format=json or avro",
+        ));
     }
-    Err(Error::bad_record(
-        "it is a CloudEvent, and Freshet does not read the change inside",
-        "Have the connector use JsonConverter in place of CloudEventsConverter. To store the events \
-         themselves, set decode.format=json or avro",
-    ))
+    // Apicurio's ExtJsonConverter puts the id of a schema where JsonConverter puts the schema.
+    if message.has("schemaId") && message.has_only(&["schemaId", "payload"]) {
+        return Err(Error::bad_record(
+            "it is wrapped as Apicurio's ExtJsonConverter does it, which Freshet does not read",
+            "Have the connector use Apicurio's AvroConverter, or JsonConverter",
+        ));
+    }
+    Ok(())
 }
 
-/// Likewise. Apicurio's ExtJsonConverter puts the id of a schema where JsonConverter puts the schema.
-pub fn refuse_schema_id(message: &Fields<'_>) -> Result<()> {
-    if !(message.has("schemaId") && message.has_only(&["schemaId", "payload"])) {
-        return Ok(());
-    }
-    Err(Error::bad_record(
-        "it is wrapped as Apicurio's ExtJsonConverter does it, which Freshet does not read",
-        "Have the connector use Apicurio's AvroConverter, or JsonConverter",
-    ))
-}
-
-/// For a row whose key has these columns.
+/// Checks a row before it gets a layout. `key` names its key's columns.
 pub fn refuse_wrapped_values(row: &Fields<'_>, key: &[&str]) -> Result<()> {
     let is_cell = |name: &&str| {
         row.token(name).fields().is_some_and(|cell| cell.0.len() == 2 && cell.has_only(&["value", "set"]))

@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::decode::event::{ChangeEvent, Content, Images, SourceName, Statement, Style, TypesSent};
+use crate::decode::event::{ChangeEvent, Content, Images, LogPlace, Statement, Style, TypesSent};
 use crate::decode::outcome::Skip;
+use crate::decode::source_name::SourceName;
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::{Error, Op, Result};
 
@@ -12,7 +13,7 @@ enum MessageType {
     Other(Skip),
 }
 
-/// Whether the message bears Maxwell's marks.
+/// Whether the message has the fields of one of Maxwell's.
 pub fn recognizes(fields: &Fields<'_>) -> bool {
     let is_about_a_table = fields.has("database") && fields.has("ts");
     match message_type(fields) {
@@ -46,16 +47,13 @@ pub fn parse<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Co
         Some(MessageType::Row(op)) => op,
         Some(MessageType::Other(Skip::SchemaChange)) => {
             // Unlike a row's, a statement's time is in milliseconds.
-            let source_ms = fields.token("ts").int();
+            let source_ms = fields.token("ts").int().unwrap_or(0);
             return Ok(Content::Statement(Statement {
-                has_tso: false,
                 sql: fields.text("sql"),
                 database: fields.text("database"),
                 table: fields.text("table"),
                 types: TypesSent::Never,
-                position: 0,
-                sent_ms: None,
-                source_ms: source_ms.unwrap_or(0),
+                place: LogPlace { source_ms, ..LogPlace::default() },
             }));
         }
         Some(MessageType::Other(skip)) => return Ok(Content::Skipped(skip)),
@@ -74,7 +72,6 @@ pub fn parse<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Co
     let key = listed.map(|names| names.iter().filter_map(|name| name.text().map(Str)).collect());
     let source_ms = fields.token("ts").int().map(|seconds| seconds.saturating_mul(1000));
     Ok(Content::Change(ChangeEvent {
-        has_tso: false,
         provenance: None,
         op,
         style: Style::Binlog {
@@ -88,9 +85,7 @@ pub fn parse<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Co
         },
         schema: None,
         rows: vec![Images { row, before }],
-        position: 0,
-        sent_ms: source_ms,
-        source_ms: source_ms.unwrap_or(0),
+        place: LogPlace { sent_ms: source_ms, source_ms: source_ms.unwrap_or(0), ..LogPlace::default() },
     }))
 }
 

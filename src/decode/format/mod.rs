@@ -10,4 +10,4 @@ mod maxwell;
 pub mod mysql;
 mod parser;
 
-pub use self::parser::{Parsed, Parser};
+pub use self::parser::Parser;

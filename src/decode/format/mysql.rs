@@ -13,43 +13,44 @@ pub fn encoding(declaration: &str) -> Encoding {
 
 pub fn known_encoding(declaration: &str) -> Option<Encoding> {
     use ColumnType::*;
+    use Encoding::Plain;
     let (name, rest) = declaration.split_at(declaration.find(['(', ' ']).unwrap_or(declaration.len()));
     let (arguments, flags) = rest
         .rsplit_once(')')
         .map_or(("", rest), |(inside, flags)| (inside.trim_start_matches([' ', '(']), flags));
     let is_unsigned = flags.to_ascii_lowercase().contains("unsigned");
-    Some(Encoding::Plain(match (name.to_ascii_lowercase().as_str(), is_unsigned) {
+    Some(match (name.to_ascii_lowercase().as_str(), is_unsigned) {
         // BOOLEAN is only a name for TINYINT(1), which holds more than 0 and 1.
-        ("tinyint" | "bool" | "boolean", _) | ("smallint", false) => Int16,
-        ("smallint" | "mediumint" | "year", _) | ("int" | "integer", false) => Int32,
-        ("int" | "integer", true) | ("bigint", false) => Int64,
-        ("bigint" | "serial", _) => return Some(Encoding::Unsigned),
-        ("float", _) => Float32,
-        ("double" | "real", _) => Float64,
-        ("decimal" | "numeric" | "fixed" | "dec", _) => Decimal,
-        ("bit", _) if arguments == "1" => Boolean,
-        ("bit", _) => {
-            return Some(Encoding::BitNumber { length: arguments.parse::<u8>().ok().map(usize::from) });
-        }
-        ("date", _) => Date,
+        ("tinyint" | "bool" | "boolean", _) | ("smallint", false) => Plain(Int16),
+        ("smallint" | "mediumint" | "year", _) | ("int" | "integer", false) => Plain(Int32),
+        ("int" | "integer", true) | ("bigint", false) => Plain(Int64),
+        ("bigint" | "serial", _) => Encoding::Unsigned,
+        ("float", _) => Plain(Float32),
+        ("double" | "real", _) => Plain(Float64),
+        ("decimal" | "numeric" | "fixed" | "dec", _) => Plain(Decimal),
+        ("bit", _) if arguments == "1" => Plain(Boolean),
+        ("bit", _) => Encoding::BitNumber { length: arguments.parse::<u8>().ok().map(usize::from) },
+        ("date", _) => Plain(Date),
         // A TIMESTAMP is an instant, but comes in the producer's own time zone, which is not stated.
-        ("datetime" | "timestamp", _) => return Some(Encoding::Timestamp(Unit::Micros)),
-        ("time", _) => return Some(Encoding::Duration(Unit::Micros)),
-        ("json", _) => Json,
-        ("enum", _) if !arguments.is_empty() => return Some(Encoding::Ordinal(labels(arguments))),
-        ("set", _) if !arguments.is_empty() => return Some(Encoding::Bitmask(labels(arguments))),
-        ("char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set", _) => Text,
+        ("datetime" | "timestamp", _) => Encoding::Timestamp(Unit::Micros),
+        ("time", _) => Encoding::Duration(Unit::Micros),
+        ("json", _) => Plain(Json),
+        ("enum", _) if !arguments.is_empty() => Encoding::Ordinal(labels(arguments)),
+        ("set", _) if !arguments.is_empty() => Encoding::Bitmask(labels(arguments)),
+        ("char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set", _) => {
+            Plain(Text)
+        }
         ("binary", _) if let Ok(length) = arguments.parse::<u8>() => {
-            return Some(Encoding::Padded { length: length.into() });
+            Encoding::Padded { length: length.into() }
         }
         (
             "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "geometry" | "point"
             | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon"
             | "geometrycollection" | "geomcollection",
             _,
-        ) => return Some(Encoding::Binary(BinaryText::Latin1)),
+        ) => Encoding::Binary(BinaryText::Latin1),
         _ => return None,
-    }))
+    })
 }
 
 /// The labels in a list such as `'a','it''s'`.

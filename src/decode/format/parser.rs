@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::debezium::{self, Boundaries, Envelope, Stencils};
 use super::{canal, flat, lookalikes, maxwell};
-use crate::config::Format;
+use crate::config::{Format, TableSettings};
 use crate::decode::event::Content;
 use crate::decode::outcome::Skip;
 use crate::decode::wire::connect::{Opened, SchemaCache};
@@ -14,6 +14,7 @@ use crate::decode::wire::token::Fields;
 use crate::model::{Error, Record, Result};
 
 pub struct Parser {
+    topic: String,
     format: Format,
     /// `decode.max.message.size`.
     message_bytes: usize,
@@ -22,21 +23,16 @@ pub struct Parser {
     boundaries: Boundaries,
     /// Whether the last JSON message was a Debezium envelope. It changes no result, but saves a search.
     was_envelope: bool,
-    /// Whether Debezium's changes are to say which transaction they are of.
+    /// Whether Debezium's changes are to say which transaction they belong to.
     pub with_provenance: bool,
 }
 
-pub struct Parsed<'a> {
-    pub content: Content<'a>,
-    /// The message bears no producer's mark, and was taken for a plain row. The caller must check that.
-    pub is_guess: bool,
-}
-
 impl Parser {
-    pub fn new(format: Format, message_bytes: usize) -> Self {
+    pub fn new(topic: &str, settings: &TableSettings) -> Self {
         Self {
-            format,
-            message_bytes,
+            topic: topic.to_owned(),
+            format: settings.format,
+            message_bytes: settings.message_bytes,
             schemas: SchemaCache::default(),
             stencils: Stencils::default(),
             boundaries: Boundaries::default(),
@@ -45,40 +41,32 @@ impl Parser {
         }
     }
 
-    /// Returns `None` for a tombstone. `framed` is the record's value, if that names its schema in a registry.
-    pub fn parse<'a>(
-        &mut self,
-        record: &Record<'a>,
-        framed: Option<&'a Framed<'a>>,
-        topic: &str,
-    ) -> Result<Option<Parsed<'a>>> {
+    /// `framed` is the record's value, if that names its schema in a registry.
+    pub fn parse<'a>(&mut self, record: &Record<'a>, framed: Option<&'a Framed<'a>>) -> Result<Content<'a>> {
         let opened = match (framed, record.value) {
             (Some(framed), _) => open_framed(framed)?,
-            (None, None | Some([])) => return Ok(None),
+            (None, None | Some([])) => return Ok(Content::Tombstone),
             (None, Some(json)) => {
                 if self.boundaries.is_ready()
                     && let Some(fields) = self.unframed(json).and_then(|json| self.boundaries.read(json))
                 {
-                    return Ok(Some(Parsed { content: Content::Boundary(fields), is_guess: false }));
+                    return Ok(Content::Boundary(fields));
                 }
                 if let Some(Opened { schema, payload: Some(envelope) }) = self.try_envelope(json) {
-                    return Ok(Some(Parsed {
-                        content: envelope.into_content(schema, self.with_provenance)?,
-                        is_guess: false,
-                    }));
+                    return envelope.into_content(schema, self.with_provenance);
                 }
                 self.schemas.open::<Fields<'_>>(json)?
             }
         };
-        let Some(fields) = opened.payload else { return Ok(None) };
-        let parsed = self.parse_fields(fields, opened.schema, record, topic)?;
-        if matches!(parsed.content, Content::Boundary(_))
+        let Some(fields) = opened.payload else { return Ok(Content::Tombstone) };
+        let content = self.parse_fields(fields, opened.schema, record)?;
+        if matches!(content, Content::Boundary(_))
             && framed.is_none()
             && let Some(json) = record.value.and_then(|json| self.unframed(json))
         {
             self.boundaries.learn(json);
         }
-        Ok(Some(parsed))
+        Ok(content)
     }
 
     /// A message's schema, if that is known, and its text without Connect's frame in that case.
@@ -128,34 +116,26 @@ impl Parser {
         fields: Fields<'a>,
         schema: Option<Arc<Schema>>,
         record: &Record<'a>,
-        topic: &str,
-    ) -> Result<Parsed<'a>> {
-        let known_format = match self.format {
-            Format::Auto => detect(&fields, schema.as_deref()),
-            chosen => Some(chosen),
-        };
-        let is_guess = known_format.is_none();
-        if is_guess {
-            lookalikes::refuse_cloud_event(&fields)?;
-            lookalikes::refuse_schema_id(&fields)?;
-        }
-        let format = known_format.unwrap_or(Format::Plain);
-        if matches!(format, Format::Debezium | Format::Flattened)
-            && let Some(skip) = debezium::skip_reason(&fields)
-        {
-            let content =
-                if skip == Skip::Transaction { Content::Boundary(fields) } else { Content::Skipped(skip) };
-            return Ok(Parsed { content, is_guess });
-        }
-        let content = match format {
-            Format::Debezium => Envelope::of(&fields).into_content(schema, self.with_provenance)?,
-            Format::Canal => canal::parse(&fields, &mut self.schemas, self.message_bytes)?,
-            Format::Maxwell => maxwell::parse(&fields, record.key)?,
-            Format::Flattened | Format::Plain | Format::Auto => {
-                flat::parse(fields, schema, topic, format == Format::Flattened)
+    ) -> Result<Content<'a>> {
+        let format =
+            if self.format == Format::Auto { detect(&fields, schema.as_deref()) } else { self.format };
+        if matches!(format, Format::Debezium | Format::Flattened) {
+            match debezium::skip_reason(&fields) {
+                Some(Skip::Transaction) => return Ok(Content::Boundary(fields)),
+                Some(skip) => return Ok(Content::Skipped(skip)),
+                None => {}
             }
-        };
-        Ok(Parsed { content, is_guess })
+        }
+        match format {
+            Format::Debezium => Envelope::of(&fields).into_content(schema, self.with_provenance),
+            Format::Canal => canal::parse(&fields, &mut self.schemas, self.message_bytes),
+            Format::Maxwell => maxwell::parse(&fields, record.key),
+            Format::Flattened | Format::Plain => Ok(flat::parse(fields, schema, &self.topic, format)),
+            Format::Auto => {
+                lookalikes::refuse_wrapped_message(&fields)?;
+                Ok(flat::parse(fields, schema, &self.topic, format))
+            }
+        }
     }
 }
 
@@ -171,22 +151,22 @@ fn open_framed<'a>(framed: &'a Framed<'a>) -> Result<Opened<Fields<'a>>> {
     Ok(Opened { schema: framed.schema(), payload })
 }
 
-/// The format whose marks the message bears. The surest marks are looked for first.
-fn detect(fields: &Fields<'_>, schema: Option<&Schema>) -> Option<Format> {
+/// The format that the message's fields point to, or `Auto` if there is none. The surest signs are looked for first.
+fn detect(fields: &Fields<'_>, schema: Option<&Schema>) -> Format {
     let is_envelope =
         fields.has("op") && ["source", "after", "before"].iter().any(|name| fields.token(name).is_object());
     if is_envelope || debezium::skip_reason(fields).is_some() {
-        Some(Format::Debezium)
+        Format::Debezium
     } else if flat::is_flattened(fields, schema) {
-        Some(Format::Flattened)
+        Format::Flattened
     } else if canal::recognizes(fields) {
-        Some(Format::Canal)
+        Format::Canal
     } else if maxwell::recognizes(fields) {
-        Some(Format::Maxwell)
+        Format::Maxwell
     } else if fields.has("before") && fields.has("after") {
         // A broken envelope, which must be refused and not stored as a row.
-        Some(Format::Debezium)
+        Format::Debezium
     } else {
-        None
+        Format::Auto
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::source::SourceTable;
 use super::{declared, fills};
-use crate::config::TableSettings;
+use crate::config::{Format, TableSettings};
 use crate::decode::format::flat;
 use crate::decode::value::{cell, infer};
 use crate::decode::wire::limits::{MAX_FIELDS, MAX_NESTING, nests_too_deep};
@@ -22,9 +22,9 @@ pub struct ColumnReaders {
     pub kept: Vec<ColumnReader>,
     /// The fields whose values are never read: excluded columns, and what a producer adds of its own.
     pub skipped: BTreeSet<String>,
-    /// Those of the columns that are excluded too, but that the filter reads.
+    /// The columns in `kept` that are not stored, and are read only for the filter.
     pub hidden: BTreeSet<String>,
-    /// Those of the target.
+    /// The target's rules.
     pub rules: Arc<Rules>,
     pub former: FormerColumns,
 }
@@ -77,8 +77,10 @@ impl ColumnReaders {
         let mut next = 0;
         for (name, token) in &fields.0 {
             // Fields nearly always come in the readers' order, which saves a search.
-            let in_place = self.kept.get(next).filter(|reader| *reader.name == **name).map(|_| next);
-            let at = match in_place.or_else(|| self.kept.iter().position(|reader| *reader.name == **name)) {
+            let is_next = self.kept.get(next).is_some_and(|reader| *reader.name == **name);
+            let position =
+                if is_next { Some(next) } else { self.kept.iter().position(|reader| *reader.name == **name) };
+            let at = match position {
                 Some(at) => at,
                 None if self.skipped.contains(&**name) || !self.should_keep(name, source, settings)? => {
                     continue;
@@ -110,7 +112,7 @@ impl ColumnReaders {
         if self.skipped.len() > MAX_FIELDS {
             return Err(too_wide());
         }
-        let names = source.column_names(name, settings);
+        let names = source.name.column_names(name, settings);
         let is_kept = if source.key.contains(&name) {
             if settings.columns.excludes(&names) {
                 let cause = format!("column.exclude.list takes in {name}, which is part of the key");
@@ -118,7 +120,8 @@ impl ColumnReaders {
             }
             true
         } else {
-            settings.columns.keeps(&names) && !(source.is_flattened && flat::is_added(name))
+            let is_debeziums_own = source.is_flat && settings.format != Format::Plain && flat::is_added(name);
+            settings.columns.keeps(&names) && !is_debeziums_own
         };
         let is_read = is_kept || self.rules.filters_on(name);
         if !is_read {
@@ -146,9 +149,9 @@ pub fn too_wide() -> Error {
 impl ColumnReader {
     /// A column that a schema describes.
     fn described(column: &SchemaColumn, settings: &TableSettings) -> Result<Self> {
-        let encoding = match settings.types.get(&column.name) {
-            Some(declared) => declared::obey(column, declared)?,
-            None => column.encoding.clone(),
+        let (encoding, nature) = match settings.types.get(&column.name) {
+            Some(declared) => (declared::obey(column, declared)?, declared_nature(&column.name, settings)),
+            None => (column.encoding.clone(), column.nature.clone()),
         };
         Ok(Self {
             name: column.name.clone(),
@@ -156,10 +159,7 @@ impl ColumnReader {
             is_inferred: false,
             is_listed: false,
             lacks_placeholder: column.lacks_placeholder,
-            nature: match settings.types.contains_key(&column.name) {
-                true => declared_nature(&column.name, settings),
-                false => column.nature.clone(),
-            },
+            nature,
             fill: None,
         })
     }
@@ -227,12 +227,7 @@ impl ColumnReader {
         if self.is_inferred { infer::read(token, &self.encoding) } else { cell::read(token, &self.encoding) }
     }
 
-    /// Also takes a number in quotes for an inferred column, since a key may be serialised unlike its row.
-    pub fn read_leniently<'a>(&self, token: Token<'a>) -> Option<Value<'a>> {
-        cell::read(token, &self.encoding)
-    }
-
-    /// The error for a token that the column cannot take. A private one is not shown.
+    /// The error for a token that the column cannot take. The value of a masked or hidden column is not shown.
     fn misfit(&self, token: Token<'_>, is_private: bool) -> Error {
         let name = &self.name;
         if token.text().or(token.json()).is_some_and(|json| nests_too_deep(&json)) {

@@ -9,7 +9,7 @@ use crate::decode::wire::token::Token;
 use crate::model::temporal::fraction_digits;
 use crate::model::{AlterationKind, ColumnType, Encoding, Fill, Value};
 
-/// Going by a schema, which does not say whether the column is new. `None` for NULL.
+/// What older rows would hold if the column were new, which its schema does not say. `None` for NULL.
 pub fn of_schema(column: &SchemaColumn, encoding: &Encoding, is_postgres: bool) -> Option<Fill> {
     let default = match (column.is_required, &column.default) {
         (false, None) => return None,
@@ -31,30 +31,32 @@ pub fn of_schema(column: &SchemaColumn, encoding: &Encoding, is_postgres: bool) 
     Some(Fill::of(value, !(is_zero && is_postgres)))
 }
 
-/// Going by a statement. `is_declared` says that a property gives the column's type.
+/// The alteration for a column that a statement adds. `is_declared` says that a property gives the column's type.
 pub fn added_column(column: &NewColumn, types: TypesSent, is_declared: bool) -> AlterationKind {
     // A statement may leave out a length that the rows' messages then give.
     let declaration = match column.declaration.to_ascii_lowercase() {
         bare if bare == "bit" || bare == "binary" => bare + "(1)",
         _ => column.declaration.clone(),
     };
-    let own = mysql::known_encoding(&declaration).filter(|_| !is_declared);
+    let own = if is_declared { None } else { mysql::known_encoding(&declaration) };
     let sent = own.as_ref().and_then(|own| as_sent(own, types));
     let literal = match (&column.default, &own) {
         (OlderRows::Literal(text), Some(own)) if is_canonical(text, own, &declaration) => Some(text.as_str()),
         (OlderRows::Zero, Some(own)) => zero(own),
         _ => None,
     };
-    // With IF NOT EXISTS the column may be an old one, whose NULLs are its own.
-    let fill = match literal.filter(|_| column.is_sure).zip(sent.as_ref()) {
-        Some((literal, sent)) => {
+    let fill = match (literal, &sent) {
+        // With IF NOT EXISTS the column may be an old one, whose NULLs are its own.
+        (Some(literal), Some(sent)) if column.is_sure => {
             read(literal, sent, &declaration).map_or(Fill::UNKNOWN, |value| Fill::of(value, true))
         }
-        None => Fill::of(Value::Null, column.default == OlderRows::Null),
+        _ => Fill::of(Value::Null, column.default == OlderRows::Null),
     };
-    // With no types in the messages, a NULL must leave the type to later values.
-    let sent = sent.filter(|_| types != TypesSent::Never || fill.value != Value::Null);
-    let ty = sent.map_or(ColumnType::Unknown, |encoding| encoding.column_type());
+    let ty = match sent {
+        // With no types in the messages, a NULL must leave the type to later values.
+        Some(encoding) if types != TypesSent::Never || fill.value != Value::Null => encoding.column_type(),
+        _ => ColumnType::Unknown,
+    };
     AlterationKind::Added { column: column.name.clone(), ty, fill, is_stated: column.is_sure }
 }
 

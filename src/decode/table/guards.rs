@@ -7,7 +7,8 @@ use crate::decode::wire::token::Fields;
 use crate::model::{Column, Error, Result, Shape, table_command};
 use crate::policy::shaping::Filter;
 
-/// For a row that is meant to be whole. To declare a column's type is to say that it exists.
+/// Refuses a row that is meant to be whole, and lacks a column that the filter reads. A column whose type is
+/// declared is known to exist, so a row may leave that one out.
 pub fn check_filtered_columns(layout: &Layout, row: &Fields<'_>, settings: &TableSettings) -> Result<()> {
     let Some(filter) = &layout.readers().rules.filter else { return Ok(()) };
     let Shape { table, columns, former_columns, .. } = layout.shape();
@@ -42,7 +43,8 @@ pub fn has_renamed_filter_column(layout: &Layout, row: &Fields<'_>) -> bool {
     layout.readers().rules.filter.iter().flat_map(|filter| filter.columns()).any(is_renamed)
 }
 
-/// For the row that has made a new layout. `known` are the lists of columns that its table has had.
+/// Refuses a new layout if a masked column has gone from it and a column without that mask has come, since the two
+/// may be one. `row` has made the layout, and `known` are the lists of columns that its table has had.
 pub fn check_masked_columns(layout: &Layout, row: &Fields<'_>, known: [&[Column]; 2]) -> Result<()> {
     let readers = layout.readers();
     // A delete has only its key, but its schema lists every column.

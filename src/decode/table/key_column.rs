@@ -2,18 +2,19 @@
 
 use super::columns::ColumnReader;
 use crate::config::TableSettings;
-use crate::decode::value::time;
+use crate::decode::value::{cell, time};
 use crate::decode::wire::surrogates::has_half_a_pair;
 use crate::decode::wire::token::Token;
-use crate::model::{ColumnType, Error, Result, Value};
+use crate::model::{ColumnType, Encoding, Error, Result, Value};
 
 pub struct KeyColumn {
     /// Its position among the layout's columns.
     pub at: usize,
-    reader: ColumnReader,
+    pub name: String,
+    encoding: Encoding,
     /// The value of `table.column.NAME.if.null`.
     stand_in: Option<Value<'static>>,
-    /// Whether reading a token can lose what tells it from another.
+    /// Whether two different tokens can be read as the same value of the column's type.
     may_blur: bool,
 }
 
@@ -21,7 +22,7 @@ impl KeyColumn {
     pub fn new(at: usize, reader: &ColumnReader, settings: &TableSettings) -> Result<Self> {
         let ty = reader.encoding.column_type();
         let read_stand_in = |text: &String| {
-            let value = reader.read_leniently(Token::Text(text)).filter(|value| *value != Value::Null);
+            let value = cell::read(Token::Text(text), &reader.encoding).filter(|value| *value != Value::Null);
             value.map(Value::into_owned).ok_or_else(|| {
                 let cause = format!("table.column.{}.if.null is not of the column's type, {ty}", reader.name);
                 Error::conflict(cause, "Set it to a value as the messages would spell it")
@@ -29,7 +30,8 @@ impl KeyColumn {
         };
         Ok(Self {
             at,
-            reader: reader.clone(),
+            name: reader.name.clone(),
+            encoding: reader.encoding.clone(),
             stand_in: settings.stand_ins.get(&reader.name).map(read_stand_in).transpose()?,
             may_blur: matches!(
                 ty,
@@ -38,13 +40,10 @@ impl KeyColumn {
         })
     }
 
-    pub fn name(&self) -> &str {
-        &self.reader.name
-    }
-
-    /// `None` if the token is no value that a stored key could have.
+    /// `None` if the token is no value that a stored key could have. It takes a number in quotes even for an inferred
+    /// column, since a key may be serialised unlike its row.
     pub fn read<'a>(&self, token: Token<'a>) -> Option<Value<'a>> {
-        let mut value = self.reader.read_leniently(token)?;
+        let mut value = cell::read(token, &self.encoding)?;
         self.settle(&mut value, || Some(token), true).ok()?;
         Some(value)
     }
@@ -58,7 +57,7 @@ impl KeyColumn {
         token: impl FnOnce() -> Option<Token<'t>>,
         is_nullable: bool,
     ) -> Result<()> {
-        let name = self.name();
+        let name = &self.name;
         if *value == Value::Null {
             *value = match (token(), &self.stand_in) {
                 (Some(Token::Null), Some(stand_in)) if is_nullable => stand_in.clone(),
@@ -78,7 +77,7 @@ impl KeyColumn {
     }
 
     fn check_exact(&self, value: &Value<'_>, token: Token<'_>) -> Result<()> {
-        let name = self.name();
+        let name = &self.name;
         match (value, token) {
             (Value::Int(_), _) if time::is_finer_than_micros(token) => Err(Error::finer_key(name)),
             (Value::Text(_), Token::Json(json)) if has_half_a_pair(json) => Err(Error::bad_record(

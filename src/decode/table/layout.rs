@@ -32,20 +32,26 @@ pub struct Layout {
     may_hide_large_values: Vec<usize>,
     /// The date of the message that it was made for.
     dated_ms: Option<Millis>,
-    pub tag: Option<SourceTag>,
+    tag: Option<SourceTag>,
     pub builder: TabletBuilder,
 }
 
 /// A message's columns in the layout's order.
 pub struct DecodedRow<'a> {
     pub values: Vec<Value<'a>>,
-    /// The columns that the message did not carry. One past the last stands for all that the layout lacks.
+    /// The columns that the message did not carry. The position after the last column stands for every column
+    /// that the layout does not have.
     pub missing: Vec<usize>,
     /// How many values are NULL because they were dates that no calendar has.
     pub zero_dates: u64,
 }
 
-impl DecodedRow<'_> {
+impl<'a> DecodedRow<'a> {
+    #[inline]
+    pub fn of(values: Vec<Value<'a>>) -> Self {
+        Self { values, missing: Vec::new(), zero_dates: 0 }
+    }
+
     /// Roughly how much memory the row takes.
     pub fn bytes(&self) -> usize {
         size_of_val(&self.values[..])
@@ -103,7 +109,7 @@ impl Layout {
             ignores_case: source.is_binlog || source.is_of_connector(&["mysql", "mariadb", "vitess"]),
             ..Shape::default()
         };
-        // This is the last moment at which an error can name a record.
+        // The rules are applied only when the tablet is taken. They are tried now, while an error can name a record.
         Shaper::new(&shape, &readers.rules)?;
         Ok(Self {
             tag,
@@ -126,11 +132,21 @@ impl Layout {
         &self.readers
     }
 
+    /// The `row` in the version of a message's first change. It has the source table's tag, unless the message has
+    /// too many changes to leave room for that.
+    #[inline]
+    pub fn first_number(&self, changes: usize) -> u32 {
+        match self.tag {
+            Some(tag) if changes <= SourceTag::MAX_ROWS as usize => tag.0,
+            _ => 0,
+        }
+    }
+
     /// Whether the layout was made for this message's schema and key. Schemas are cached, so the same
     /// schema is the same allocation.
     pub fn describes(&self, source: &SourceTable<'_>) -> bool {
         self.schema.as_ref().map(Arc::as_ptr) == source.schema.map(Arc::as_ptr)
-            && self.key.iter().map(KeyColumn::name).eq(source.key.iter().copied())
+            && self.key.iter().map(|column| column.name.as_str()).eq(source.key.iter().copied())
     }
 
     /// Reads a row. `None` if a field is new, or its value does not fit its column.
@@ -144,8 +160,7 @@ impl Layout {
         keeps_absent: bool,
     ) -> Option<DecodedRow<'a>> {
         let readers = &self.readers.kept;
-        let mut row =
-            DecodedRow { values: vec![Value::Null; readers.len()], missing: Vec::new(), zero_dates: 0 };
+        let mut row = DecodedRow::of(vec![Value::Null; readers.len()]);
         let mut next = 0;
         let mut found = 0;
         for (name, token) in &fields.0 {
@@ -219,7 +234,7 @@ impl Layout {
         let values = self
             .key
             .iter()
-            .map(|column| column.read(fields.get(column.name()).or_else(|| rest.get(column.name()))?));
+            .map(|column| column.read(fields.get(&column.name).or_else(|| rest.get(&column.name))?));
         values.collect::<Option<Vec<_>>>().map(Key::of)
     }
 
@@ -230,12 +245,12 @@ impl Layout {
     /// Refuses a row that was read from `fields`, unless its key can be stored just as it is.
     pub fn settle_key(&self, row: &mut DecodedRow<'_>, fields: &Fields<'_>, is_nullable: bool) -> Result<()> {
         for column in &self.key {
-            column.settle(&mut row.values[column.at], || fields.get(column.name()), is_nullable)?;
+            column.settle(&mut row.values[column.at], || fields.get(&column.name), is_nullable)?;
         }
         Ok(())
     }
 
-    /// For a row from which PostgreSQL has left the unchanged large values out.
+    /// Suspects each column whose NULL in this row may stand for a large value that PostgreSQL left out as unchanged.
     pub fn suspect_nulls(&mut self, row: &DecodedRow<'_>) {
         for &at in &self.may_hide_large_values {
             if row.values[at] == Value::Null && !row.missing.contains(&at) {
@@ -263,7 +278,8 @@ impl Layout {
                 .cloned()
                 .collect::<Vec<_>>()
         };
-        let (mut gone, mut come) = (only_in(replaced, self), only_in(self, replaced));
+        let mut gone = only_in(replaced, self);
+        let mut come = only_in(self, replaced);
         // Another partition may have brought the later schema first.
         if self.dated_ms < replaced.dated_ms {
             std::mem::swap(&mut gone, &mut come);
@@ -281,7 +297,7 @@ impl Layout {
         for (&at, value) in self.shape().key.iter().zip(key.values()) {
             values[at] = value;
         }
-        DecodedRow { values, missing: Vec::new(), zero_dates: 0 }
+        DecodedRow::of(values)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::TableSettings;
-use crate::decode::event::SourceName;
+use crate::decode::source_name::SourceName;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::Token;
 use crate::model::{Millis, Origin, SourceTag};
@@ -19,8 +19,6 @@ pub struct SourceTable<'a> {
     pub is_key_nullable: bool,
     /// The message is just the row, with no envelope.
     pub is_flat: bool,
-    /// Fields such as `__op` are Debezium's own, and are no columns.
-    pub is_flattened: bool,
     /// A column that the message lacks keeps its value.
     pub keeps_absent: bool,
     /// The name of Debezium's connector.
@@ -41,34 +39,11 @@ impl SourceTable<'_> {
         self.connector.text().is_some_and(|own| names.contains(&&*own))
     }
 
-    /// Changes say which source table they are of if they may share their target, or if statements may come that
-    /// concern only some tables. A row with no envelope does not name its source table for sure.
+    /// The tag by which a change's version names its source table. It is needed where source tables may share a
+    /// target, or where statements may come that concern only some of them. A row with no envelope gets none, since
+    /// its source table is not known for sure.
     pub fn tag(&self, origin: &Origin, settings: &TableSettings) -> Option<SourceTag> {
         let is_needed = settings.may_merge || self.is_binlog;
         (is_needed && origin.has_rows() && !self.is_flat).then(|| SourceTag::of(&origin.source))
-    }
-
-    /// Whether the column lists let a column in that is not of the key.
-    pub fn keeps_column(&self, column: &str, settings: &TableSettings) -> bool {
-        settings.columns.keeps(&self.column_names(column, settings))
-    }
-
-    /// Every name by which a column list may mean the column.
-    pub fn column_names(&self, column: &str, settings: &TableSettings) -> Vec<String> {
-        [self.qualified(Some(column)), vec![format!("{}.{column}", settings.name)]].concat()
-    }
-
-    /// Every name by which an include or exclude list may mean the table, or one of its columns.
-    pub fn qualified(&self, column: Option<&str>) -> Vec<String> {
-        let SourceName { database, schema, table, .. } = self.name;
-        let prefixes = [&[][..], &[table], &[schema, table], &[database, table], &[database, schema, table]];
-        let mut names = Vec::new();
-        for prefix in prefixes {
-            let path = [prefix, column.as_slice()].concat();
-            if !prefix.contains(&"") && !path.is_empty() {
-                names.push(path.join("."));
-            }
-        }
-        names
     }
 }

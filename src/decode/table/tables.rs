@@ -7,12 +7,12 @@ use itertools::Itertools;
 
 use super::columns::{ColumnReaders, too_wide};
 use super::guards;
-use super::layout::{DecodedRow, Layout, check_name};
+use super::layout::{DecodedRow, Layout};
 use super::source::SourceTable;
 use super::targets::Targets;
 use crate::config::{KeyFormat, Serializer, TableSettings};
-use crate::decode::event::SourceName;
 use crate::decode::format::lookalikes;
+use crate::decode::source_name::SourceName;
 use crate::decode::value::toast::Unavailable;
 use crate::decode::wire::limits::MAX_FIELDS;
 use crate::decode::wire::token::{Fields, Token};
@@ -21,24 +21,23 @@ use crate::policy::shaping::{Rules, Shaper, Stamps};
 
 /// How many layouts are kept aside in case their schemas come again.
 const MAX_SPARE_LAYOUTS: usize = 8;
-/// From this many waiting tablets, or this many columns, a layout that only adds columns goes on with the last
-/// one's tablet. Below that each has its own, by which an error can name the record that brought a column.
+/// Once this many tablets wait, or a table has this many columns, a layout that only adds columns takes over the
+/// tablet of the layout before it. Until then each layout has its own tablet, so that an error can name the record
+/// that brought a column.
 const FEW_TABLETS: usize = 8;
 const FEW_COLUMNS: usize = 32;
 
 /// One layout is *current*: the one that [`Self::read`] or the tombstone router chose last. Changes are added
 /// to that one.
 pub struct Tables {
-    pub topic: String,
-    /// False if the topic is only the name under which a dump is loaded.
-    pub is_kafka: bool,
+    pub targets: Targets,
     pub settings: TableSettings,
     pub unavailable: Unavailable,
     layouts: Vec<(LayoutId, Layout)>,
     positions: HashMap<LayoutId, usize>,
     /// The position of the current layout. It is tried first, since changes come in runs for one table.
     current: usize,
-    /// Layouts that another schema's has replaced, oldest first. They keep their changes.
+    /// Layouts that were replaced by one for another schema, oldest first. They keep their changes.
     spare: Vec<(LayoutId, Layout)>,
     /// Rises whenever a layout is made. Rows that were read before that may no longer fit.
     pub layouts_made: u64,
@@ -46,18 +45,18 @@ pub struct Tables {
     pub(super) has_excluded: bool,
     /// The tables that earlier runs filled from this topic.
     remembered: Vec<Shape>,
-    /// The same if any column is masked. None of these is ever forgotten, since they tell a renamed column.
+    /// All of those tables, even the ones that are no longer written to, if any column is masked. Their columns
+    /// show when a masked one has been renamed.
     masked: Vec<Shape>,
-    targets: Targets,
     /// Truncates, and the tablets of layouts that have been replaced.
     finished: Vec<Tablet>,
     /// The size and the number of the changes since the last [`Self::take`].
     pub bytes: usize,
     pub rows: usize,
-    /// How many tablets those have begun.
+    /// How many tablets those changes are in.
     pub tablets: usize,
     pub zero_dates: u64,
-    /// Those of the changes' records, if any table needs them.
+    /// The stamps of the changes' records, if any table needs them.
     pub stamps: Stamps,
 }
 
@@ -82,7 +81,7 @@ impl Tables {
         remembered.retain(|shape| !shape.origin.is_journal);
         let has_masks = settings.rules.any(|rules| !rules.applied.shaping.masks.is_empty());
         let masked = if has_masks { remembered.clone() } else { Vec::new() };
-        let targets = Targets::new(&settings.name, topic, &remembered, keeps_targets);
+        let targets = Targets::new(&settings.name, topic, is_kafka, &remembered, keeps_targets);
         match targets.only() {
             // Targets under an earlier `table.name` are no longer written to.
             Some(only) if !keeps_targets || remembered.iter().any(|shape| shape.table == only) => {
@@ -93,8 +92,6 @@ impl Tables {
             _ => {}
         }
         Self {
-            topic: topic.to_owned(),
-            is_kafka,
             unavailable: Unavailable::new(&settings.unavailable),
             settings,
             layouts: Vec::new(),
@@ -130,6 +127,7 @@ impl Tables {
             .collect()
     }
 
+    /// Applies the filter, the masks and the other rules of the tablet's table.
     fn shape(&self, tablet: Tablet, stamps: &Stamps) -> Vec<Tablet> {
         let rules = self.rules_of(&tablet.shape().table);
         if Shaper::is_needless(tablet.shape(), rules) {
@@ -167,7 +165,7 @@ impl Tables {
         if self.select_rows_of(source) {
             return lacks_it(self.layout().shape());
         }
-        let Ok(target) = self.target_name(source) else { return false };
+        let Ok(target) = self.targets.of(source) else { return false };
         self.shapes().find(|shape| shape.table == target).is_some_and(lacks_it)
     }
 
@@ -189,12 +187,18 @@ impl Tables {
             .unique()
     }
 
+    /// Whether the topic is known to have carried this source table's rows, other than as flat rows.
+    pub fn has_carried(&self, source: SourceName<&str>) -> bool {
+        let path = source.path();
+        self.sources().any(|known| known == path)
+    }
+
     /// The shape of the source table's target, if rows have made that already.
     pub fn known_shape(&mut self, source: SourceName<&str>) -> Option<&Shape> {
         if self.select_rows_of(source) {
             return Some(self.layout().shape());
         }
-        let target = self.target_name(source).ok()?;
+        let target = self.targets.of(source).ok()?;
         self.shapes().find(|shape| shape.table == target && shape.origin.has_rows())
     }
 
@@ -210,11 +214,11 @@ impl Tables {
 
     /// Whether the include and exclude lists let the table in. A refusal is remembered.
     #[inline]
-    pub fn is_included(&mut self, source: &SourceTable<'_>) -> bool {
+    pub fn is_included(&mut self, source: SourceName<&str>) -> bool {
         // A table that has a layout has passed the lists already, and looking that up costs less.
         let is_included = self.settings.tables.is_empty()
-            || self.select_rows_of(source.name)
-            || self.settings.tables.keeps(&source.qualified(None));
+            || self.select_rows_of(source)
+            || source.is_included(&self.settings);
         self.has_excluded |= !is_included;
         is_included
     }
@@ -250,10 +254,12 @@ impl Tables {
         }
         let id = LayoutId::Rows(source.name.map(|name| name.to_string()));
         if let Some(replaced) = self.install(id.clone(), layout) {
-            match (has_layout, widens) {
-                (true, true) => self.go_on_from(replaced),
-                (true, false) => self.retire(replaced),
-                (false, _) => self.set_aside(id, replaced),
+            if widens {
+                self.go_on_from(replaced);
+            } else if has_layout {
+                self.retire(replaced);
+            } else {
+                self.set_aside(id, replaced);
             }
         }
         Ok(row)
@@ -279,16 +285,19 @@ impl Tables {
         }
     }
 
-    /// For a layout that the current one has widened. A tablet for each new column would take quadratic memory.
+    /// Has the current layout take over the tablet of the layout that it has widened, unless tablets and columns are
+    /// few. A tablet for each new column would take quadratic memory.
     fn go_on_from(&mut self, mut narrower: Layout) {
         let is_crowded = self.finished.len() >= FEW_TABLETS || narrower.shape().columns.len() >= FEW_COLUMNS;
-        match is_crowded.then(|| self.layout_mut().builder.take_over(&mut narrower.builder)).flatten() {
-            Some(bytes) => self.bytes += bytes,
-            None => self.retire(narrower),
+        if is_crowded && let Some(bytes) = self.layout_mut().builder.take_over(&mut narrower.builder) {
+            self.bytes += bytes;
+        } else {
+            self.retire(narrower);
         }
     }
 
-    /// A tablet that ends early may have few rows, so what its columns take by themselves counts too.
+    /// Finishes the tablet of a layout that is no longer used. It may have few rows, so the memory that its columns
+    /// take by themselves is counted too.
     pub(super) fn retire(&mut self, mut layout: Layout) {
         if let Some(tablet) = layout.builder.finish() {
             self.bytes += Tablet::COLUMN_BYTES * tablet.shape().columns.len();
@@ -312,7 +321,7 @@ impl Tables {
                 *token = Token::Null;
             }
         }
-        let target = self.target_name(source.name)?;
+        let target = self.targets.of(source.name)?;
         let mut readers = if widens_current {
             self.layout().readers().clone()
         } else {
@@ -322,13 +331,13 @@ impl Tables {
             readers.former = known.former_columns.clone();
         }
         readers.widen(&typed, source, &self.settings, columns_of(&self.remembered, &target))?;
-        Layout::new(target, self.origin(source), source, readers, &self.settings)
+        Layout::new(target, self.targets.origin(source), source, readers, &self.settings)
     }
 
     /// Makes the source table's layout the current one. Returns false if it has none.
     fn select_rows_of(&mut self, name: SourceName<&str>) -> bool {
         if let Some((LayoutId::Rows(current), _)) = self.layouts.get(self.current)
-            && current.map(String::as_str) == name
+            && current.borrowed() == name
         {
             return true;
         }
@@ -373,8 +382,8 @@ impl Tables {
 
     /// Adds a truncate, as a tablet of its own that has no columns.
     pub fn truncate(&mut self, source: &SourceTable<'_>, version: Version) -> Result<()> {
-        let table = self.checked_target_name(source.name)?;
-        let origin = self.origin(source);
+        let table = self.targets.checked(source.name)?;
+        let origin = self.targets.origin(source);
         let version = Version { row: source.tag(&origin, &self.settings).map_or(0, |tag| tag.0), ..version };
         self.add_tablet(Tablet::of_table(Shape { table, origin, ..Shape::default() }, Op::Truncate, version));
         Ok(())
@@ -388,7 +397,8 @@ impl Tables {
         self.finished.push(Tablet::of_table(shape, Op::Alter, version));
     }
 
-    /// Whether an earlier decoder has found that, with keys that are read as they were then.
+    /// Whether an earlier decoder has recorded that rows had other keys than their records. That no longer counts
+    /// once `decode.key.format` names a binary serializer, since keys are then read in another way.
     pub fn has_had_other_keys(&self) -> bool {
         let is_binary =
             matches!(self.settings.key_format, KeyFormat::Serialized(Serializer::Integer | Serializer::Long));
@@ -401,39 +411,6 @@ impl Tables {
         self.rows += 1;
         self.tablets += 1;
         self.finished.push(tablet);
-    }
-
-    /// Where the table's changes come from. The catalog stores this, so its spelling must not change.
-    pub fn origin(&self, source: &SourceTable<'_>) -> Origin {
-        let topic = if self.is_kafka { self.topic.as_str() } else { "" };
-        let SourceName { server, database, schema, table } = source.name;
-        let join = |parts: [&str; 4], separator| parts.iter().filter(|part| !part.is_empty()).join(separator);
-        // Flat rows are told apart by their topic, since what else they name depends on Debezium's `add.fields`.
-        let name = if source.is_flat {
-            join(["rows of", topic, schema, table], " ")
-        } else {
-            join([server, database, schema, table], ".")
-        };
-        Origin {
-            topic: topic.to_owned(),
-            source: name,
-            key_schema: source.key_schema.and_then(|schema| schema.name.clone()),
-            is_flat: source.is_flat,
-            ..Origin::default()
-        }
-    }
-
-    /// Like [`Self::target_name`], and it refuses a name that is not allowed.
-    pub fn checked_target_name(&self, source: SourceName<&str>) -> Result<String> {
-        let name = self.target_name(source)?;
-        check_name(&name)?;
-        Ok(name)
-    }
-
-    pub fn target_name(&self, name: SourceName<&str>) -> Result<String> {
-        let origin =
-            |is_flat: bool| self.origin(&SourceTable { name, is_flat, ..SourceTable::default() }).source;
-        self.targets.of(name, || [origin(false), origin(true)])
     }
 }
 

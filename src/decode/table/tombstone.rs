@@ -8,9 +8,8 @@ use super::columns::{ColumnReader, ColumnReaders};
 use super::layout::Layout;
 use super::source::SourceTable;
 use super::tables::{LayoutId, Tables};
-use crate::decode::event::SourceName;
-use crate::decode::format::flat::{TablePath, split_path};
 use crate::decode::format::lookalikes;
+use crate::decode::source_name::SourceName;
 use crate::decode::wire::key::RecordKey;
 use crate::model::{Column, Encoding, Result, Shape};
 
@@ -25,15 +24,15 @@ pub enum Listing {
 
 /// `is_flat` says that the topic's rows have no envelopes.
 pub fn listing(tables: &Tables, key: &RecordKey<'_>, is_flat: bool) -> Listing {
-    let lists = &tables.settings.tables;
-    if lists.is_empty() {
+    if tables.settings.tables.is_empty() {
         return Listing::Included;
     }
     let listing_of = |path: &str| {
-        let TablePath { schema, table } = split_path(path);
-        let name = SourceName { schema, table, ..SourceName::default() };
-        let source = SourceTable { name, ..SourceTable::default() };
-        if lists.keeps(&source.qualified(None)) { Listing::Included } else { Listing::Excluded }
+        if SourceName::of_path(path).is_included(&tables.settings) {
+            Listing::Included
+        } else {
+            Listing::Excluded
+        }
     };
     if let Some(path) = key.routed.as_deref().or(key.schema_path()) {
         return listing_of(path);
@@ -45,7 +44,7 @@ pub fn listing(tables: &Tables, key: &RecordKey<'_>, is_flat: bool) -> Listing {
         // Envelopes bring their own deletes, so it is safer to drop this one than to guess its table.
         return Listing::Excluded;
     }
-    listing_of(&tables.topic)
+    listing_of(&tables.targets.topic)
 }
 
 /// Makes the layout of the tombstone's table the current one. Returns false if the table cannot be told.
@@ -90,7 +89,7 @@ impl<'a> Router<'a> {
         Self {
             tables,
             key,
-            source_table: path.map(|path| split_path(path).table),
+            source_table: path.map(|path| SourceName::of_path(path).table),
             has_rows: tables.shapes().any(|shape| shape.origin.has_rows()),
         }
     }
@@ -134,7 +133,7 @@ impl<'a> Router<'a> {
         }
         if let Some(table) = self.source_table
             && !origin.is_flat
-            && split_path(&origin.source).table != table
+            && SourceName::of_path(&origin.source).table != table
         {
             return false;
         }
@@ -172,8 +171,8 @@ impl<'a> Router<'a> {
         if template.contains("{database}") && !self.tables.has_flat_rows() {
             return None;
         }
-        let TablePath { schema, table } = split_path(path.unwrap_or(&self.tables.topic));
-        self.tables.target_name(SourceName { server: "", database: schema, schema, table }).ok()
+        let name = SourceName::of_path(path.unwrap_or(&self.tables.targets.topic));
+        self.tables.targets.of(SourceName { database: name.schema, ..name }).ok()
     }
 
     /// The key's columns: those of the known table, or else of `table.key`, or else of the record's key.
@@ -208,7 +207,7 @@ impl<'a> Router<'a> {
         }
         Layout::new(
             target.to_owned(),
-            self.tables.origin(&source),
+            self.tables.targets.origin(&source),
             &SourceTable { schema: None, ..source },
             readers,
             settings,

@@ -31,8 +31,8 @@ fn canal_values_are_read_by_their_mysql_types() {
         ("datetime", "0000-00-00 00:00:00", ""),
         ("date", "2023-00-01", ""),
     ] {
-        let (mut decoder, message) =
-            (decoder(&[]), canal("INSERT", json!([{"c": text, "id": "1"}]), Json::Null));
+        let mut decoder = decoder(&[]);
+        let message = canal("INSERT", json!([{"c": text, "id": "1"}]), Json::Null);
         let found = outcome(&mut decoder, "", with(message, "mysqlType", json!({"id": "int", "c": ty})));
         assert_eq!(found.replace(" id=1", ""), format!("Create t{expected}"), "{ty}");
         assert_eq!(decoder.take_zero_dates(), u64::from(expected.is_empty()));

@@ -132,9 +132,9 @@ fn a_tombstone_finds_its_table_by_its_key_or_is_passed_over() {
     };
     let mut decoder = decoder(&[]);
     let mut tombstone = |changed: Option<&str>, tombstone_key: &str| {
-        changed.map(|table| {
-            feed(&mut decoder, key(table), change("c", table, r#"{"id":1}"#), &NoHeaders).unwrap()
-        });
+        if let Some(table) = changed {
+            feed(&mut decoder, key(table), change("c", table, r#"{"id":1}"#), &NoHeaders).unwrap();
+        }
         decoder.take();
         feed(&mut decoder, tombstone_key, "", &NoHeaders).unwrap();
         decoder.take().pop().map(|tablet| tablet.shape().table.clone())

@@ -76,8 +76,8 @@ fn holds_for(encode: impl Fn(&SampleRow) -> Vec<u8>) {
         ..Runner::default()
     });
     let checked = runner.run(&(sources, damage), |(source, damage)| {
-        let (mut decoder, mut message) =
-            (decoder_with(&DECLARED, &[AVRO_ROW.into(), avro_envelope()]), encode(&source));
+        let mut decoder = decoder_with(&DECLARED, &[AVRO_ROW.into(), avro_envelope()]);
+        let mut message = encode(&source);
         let expected = format!(
             " rows bytes={:02x?} id={} sum={} text={}",
             source.bytes,

@@ -6,7 +6,7 @@ use crate::model::{ColumnType, Encoding, Unit, Value};
 
 #[derive(Clone, Copy)]
 pub enum Shortcut {
-    /// An integer of at most this size stands for itself.
+    /// An integer whose magnitude is at most `max` is stored as it is.
     Int {
         max: u64,
     },
@@ -24,7 +24,7 @@ impl Shortcut {
             Encoding::Plain(Int32) => Self::Int { max: i32::MAX as u64 },
             Encoding::Plain(Int53) => Self::Int { max: 1 << 53 },
             Encoding::Plain(Int64) => Self::Int { max: u64::MAX },
-            // The infinities lie beyond these two.
+            // Debezium's counts for infinite dates and timestamps lie beyond these two limits.
             Encoding::Plain(Date) => Self::Int { max: 2_000_000_000 },
             Encoding::Timestamp(Unit::Micros) | Encoding::Instant(Unit::Micros) => Self::Int { max: 1 << 62 },
             // An inferred column must widen for a number that a double would round.

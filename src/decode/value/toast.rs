@@ -82,7 +82,7 @@ impl Unavailable {
         }
         let items = token.items().unwrap_or_default();
         let is_only_element = match items[..] {
-            [only] => self.is_scalar(only) || only.text().is_some_and(|text| text == self.uuid),
+            [only] => self.is_scalar(only) || only.is_text(&self.uuid),
             _ => false,
         };
         is_only_element || self.is_spelled_by(&items)

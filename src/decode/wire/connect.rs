@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::schema::{ConnectType, Schema};
+use super::stencil::offset_in;
 use super::token::{Fields, Token};
 use crate::model::{Error, Result};
 
@@ -88,9 +89,8 @@ impl SchemaCache {
             return Ok(Opened { schema: None, payload: parse(frame.payload.as_bytes())? });
         };
         let schema = self.learn(text, || Schema::of(&parse::<ConnectType>(text.as_bytes())?))?;
-        let start = |part: &str| message.element_offset(part.as_bytes().first()?);
-        if let Some(schema_at) = start(text)
-            && let Some(payload_at) = start(frame.payload)
+        if let Some(schema_at) = offset_in(message, text)
+            && let Some(payload_at) = offset_in(message, frame.payload)
             && schema_at < payload_at
         {
             self.prefixes.insert(0, (message[..payload_at].to_vec(), schema.clone()));

@@ -7,10 +7,8 @@ use super::connect::{Opened, SchemaCache};
 use super::registry::Framed;
 use super::schema::Schema;
 use super::token::{Fields, Token};
-use crate::model::{Error, Result};
+use crate::model::Result;
 
-pub const KEY_REMEDY: &str = "Set table.key to the columns that identify a row";
-pub const KEYLESS_REMEDY: &str = "If none do, set table.keyless=keep";
 /// Debezium's topic router adds this field to keys, so that equal keys of two source tables stay apart.
 pub const ROUTED_KEY_FIELD: &str = "__dbz__physicalTableIdentifier";
 
@@ -23,7 +21,7 @@ pub struct RecordKey<'a> {
     /// The field that `routed` was read from. See [`Self::include_routed`].
     routed_token: Token<'a>,
     /// The values of a key that does not name its columns.
-    bare: Vec<Token<'a>>,
+    pub bare: Vec<Token<'a>>,
     /// Why the key could not be read.
     pub fault: Option<String>,
 }
@@ -61,8 +59,8 @@ impl<'a> RecordKey<'a> {
         Self { fault: Some(fault), ..Self::default() }
     }
 
-    pub fn bare_values(&self) -> &[Token<'a>] {
-        &self.bare
+    pub fn is_bare(&self) -> bool {
+        !self.bare.is_empty()
     }
 
     /// Makes the router's field one of `fields`, if the key has it.
@@ -87,13 +85,6 @@ impl<'a> RecordKey<'a> {
             let names = declared.iter().map(|name| name.as_str().into());
             self.fields.0.extend(names.zip(self.bare.iter().copied()));
         }
-    }
-
-    /// The error for a change whose key's columns are named nowhere.
-    pub fn names_no_columns(&self) -> Error {
-        let cause =
-            if self.bare.is_empty() { "the record has no key" } else { "the record's key names no columns" };
-        Error::bad_record(cause, format!("{KEY_REMEDY}. {KEYLESS_REMEDY}"))
     }
 }
 

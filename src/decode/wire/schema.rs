@@ -14,7 +14,8 @@ const REMEDY: &str = "Send the schema as Kafka Connect's converters write it";
 pub struct Schema {
     pub name: Option<String>,
     pub columns: Vec<SchemaColumn>,
-    /// It has an envelope's images and no `op`. Those are then taken for columns, as a plain row may have such.
+    /// The schema has a struct named `before` or `after`, but no `op`. Those are then taken for columns, since a
+    /// plain row may have columns of these names.
     pub lacks_op: bool,
 }
 
@@ -27,7 +28,7 @@ pub struct SchemaColumn {
     pub lacks_placeholder: bool,
     /// The schema says that it is never NULL.
     pub is_required: bool,
-    /// As JSON.
+    /// The column's default value, as JSON.
     pub default: Option<String>,
     pub nature: Option<Nature>,
 }
@@ -118,7 +119,7 @@ impl ConnectType {
         }
     }
 
-    /// MySQL sends a `CHAR` without its padding.
+    /// Whether the column is an enum or a padded `CHAR`. MySQL's have no nature: it sends a `CHAR` without its padding.
     fn nature(&self, is_mysql: bool) -> Option<Nature> {
         if is_mysql {
             return None;

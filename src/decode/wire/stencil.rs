@@ -1,8 +1,8 @@
 //! A faster way through JSON that is written like an earlier message.
 //!
 //! One producer's messages for one table differ only in their values. A stencil keeps the text between those,
-//! so reading the next message is a comparison and a scan for each value. It never decides that a message is
-//! bad: whatever it does not match goes to the full parser.
+//! with a *hole* for each value, so reading the next message is a comparison and a scan for each hole. It never
+//! decides that a message is bad: whatever it does not match goes to the full parser.
 
 use serde_json::value::RawValue;
 
@@ -20,7 +20,7 @@ pub struct Stencil<R> {
 pub struct Misses(u32);
 
 impl Misses {
-    /// Returns whether to cut a stencil from this one.
+    /// Returns whether to cut a stencil from the message that has just missed.
     pub fn count(&mut self) -> bool {
         /// One is not enough: the first message of a schema is seen with Connect's frame still around it.
         const EARLY_MISSES: u32 = 4;
@@ -37,7 +37,7 @@ impl<R> Stencil<R> {
         let mut holes = Vec::new();
         let mut end = 0;
         for (value, role) in values {
-            let start = json.as_bytes().element_offset(value.as_bytes().first()?)?;
+            let start = offset_in(json.as_bytes(), value)?;
             holes.push((json.get(end..start)?.into(), role));
             end = start + value.len();
         }
@@ -67,7 +67,13 @@ impl<R> Stencil<R> {
     }
 }
 
-/// For two texts of one length. Most leads are a word or two long, and a call of `memcmp` costs more than comparing those.
+/// Where `part` begins in `whole`. `None` if it is empty, or is not a slice of `whole` itself.
+pub fn offset_in(whole: &[u8], part: &str) -> Option<usize> {
+    whole.element_offset(part.as_bytes().first()?)
+}
+
+/// Compares two texts of the same length. The text before a hole is mostly under 16 bytes long, and for those a
+/// call of `memcmp` costs more than the comparison.
 #[inline(always)]
 fn is_same(a: &[u8], b: &[u8]) -> bool {
     match a.len() {

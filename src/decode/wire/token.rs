@@ -53,6 +53,12 @@ impl<'a> Token<'a> {
         }
     }
 
+    /// Whether it is a string with these contents.
+    #[inline]
+    pub fn is_text(self, wanted: &str) -> bool {
+        self.text().is_some_and(|text| text == wanted)
+    }
+
     /// The contents of a string that has no escapes.
     #[inline(always)]
     pub fn plain_text(self) -> Option<&'a str> {
@@ -232,7 +238,7 @@ impl<'a> Fields<'a> {
         self.get(name).is_some()
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(name, _)| &**name)
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::decode::wire::pattern::Cuttable;
-use crate::decode::wire::stencil::Stencil;
+use crate::decode::wire::stencil::{Stencil, offset_in};
 use crate::decode::wire::token::{Fields, Token};
 
 /// Each hole's range finds its field's name in the text that leads up to it.
@@ -33,12 +33,11 @@ impl Boundaries {
 }
 
 fn stencil_of(json: &str) -> Option<Stencil<Range<usize>>> {
-    let place = |part: &str| json.as_bytes().element_offset(part.as_bytes().first()?);
     let mut holes = Vec::new();
     let mut lead_start = 0;
     for (name, value) in json.members()? {
-        let start = place(&name)? - lead_start;
-        lead_start = place(value)? + value.len();
+        let start = offset_in(json.as_bytes(), &name)? - lead_start;
+        lead_start = offset_in(json.as_bytes(), value)? + value.len();
         holes.push((value, start..start + name.len()));
     }
     Stencil::cut(json, holes)

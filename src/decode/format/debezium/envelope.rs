@@ -6,72 +6,43 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::decode::event::{ChangeEvent, Content, Images, Provenance, SourceName, Style};
+use crate::decode::event::{ChangeEvent, Content, Images, LogPlace, Provenance, Style};
 use crate::decode::outcome::Skip;
+use crate::decode::source_name::SourceName;
 use crate::decode::wire::connect::{Frame, MaybeWrapped};
 use crate::decode::wire::limits::excerpt;
 use crate::decode::wire::schema::Schema;
 use crate::decode::wire::token::{Fields, Str, Token};
-use crate::model::{Error, Millis, Op, Result};
+use crate::model::{Error, Op, Result};
 
 /// In a change of key, the delete carries the new key in this header.
 pub const NEW_KEY_HEADER: &CStr = c"__debezium.newkey";
 /// In a change of key, the create carries the old key in this header.
 pub const OLD_KEY_HEADER: &CStr = c"__debezium.oldkey";
+/// The fields of an envelope's `transaction` that name the transaction, and number the change within it.
+pub(super) const TRANSACTION_ID: &str = "id";
+pub(super) const TRANSACTION_NUMBER: &str = "data_collection_order";
 
 /// Most messages are envelopes, so JSON is parsed straight into this, in one pass. `schema` and `payload` are
 /// set only if the JSON turns out to be Connect's frame around the envelope.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct Envelope<'a> {
-    schema: Option<&'a RawValue>,
+    pub(super) schema: Option<&'a RawValue>,
     #[serde(deserialize_with = "even_if_null")]
-    payload: Option<&'a RawValue>,
+    pub(super) payload: Option<&'a RawValue>,
     pub(super) before: Token<'a>,
     pub(super) after: Option<Fields<'a>>,
     pub(super) source: Option<SourceBlock<'a>>,
     pub(super) op: Option<Str<'a>>,
     pub(super) ts_ms: Token<'a>,
-    pub(super) transaction: TransactionBlock<'a>,
-}
-
-/// A row that is no envelope may have any value under the name `transaction`, so it is first taken whole.
-#[derive(Deserialize)]
-#[serde(from = "Token<'a>", bound(deserialize = "'de: 'a"))]
-pub(super) enum TransactionBlock<'a> {
-    Whole(Token<'a>),
-    /// A stencil has picked these out.
-    Opened {
-        id: Token<'a>,
-        number: Token<'a>,
-    },
-}
-
-impl Default for TransactionBlock<'_> {
-    fn default() -> Self {
-        Self::Whole(Token::Null)
-    }
-}
-
-impl<'a> From<Token<'a>> for TransactionBlock<'a> {
-    fn from(token: Token<'a>) -> Self {
-        Self::Whole(token)
-    }
-}
-
-impl<'a> TransactionBlock<'a> {
-    pub(super) const ID: &'static str = "id";
-    pub(super) const NUMBER: &'static str = "data_collection_order";
-
-    fn open(self) -> (Token<'a>, Token<'a>) {
-        match self {
-            Self::Opened { id, number } => (id, number),
-            Self::Whole(token) => {
-                let fields = token.fields().unwrap_or_default();
-                (fields.token(Self::ID), fields.token(Self::NUMBER))
-            }
-        }
-    }
+    /// A row that is no envelope may have any value under this name, so it is opened only when it is needed.
+    pub(super) transaction: Token<'a>,
+    /// A stencil picks these two out of `transaction`, and leaves that NULL.
+    #[serde(skip)]
+    pub(super) transaction_id: Token<'a>,
+    #[serde(skip)]
+    pub(super) number: Token<'a>,
 }
 
 /// The fields of `source` that Freshet uses, from all connectors together.
@@ -123,7 +94,7 @@ impl<'a> Envelope<'a> {
             source: fields.token("source").fields().as_ref().map(SourceBlock::of),
             op: fields.token("op").text().map(Str),
             ts_ms: fields.token("ts_ms"),
-            transaction: fields.token("transaction").into(),
+            transaction: fields.token("transaction"),
             ..Self::default()
         }
     }
@@ -178,12 +149,15 @@ impl<'a> Envelope<'a> {
         let mut lacks_large_values = false;
         if op == Op::Update {
             source.check_whole(&rows[0].row)?;
-            lacks_large_values =
-                self.before.is_null() && source.connector.text().is_some_and(|name| name == "postgresql");
+            lacks_large_values = self.before.is_null() && source.connector.is_text("postgresql");
         }
         let provenance = with_provenance.then(|| {
-            let (transaction_id, number) = self.transaction.open();
-            Box::new(source.provenance(transaction_id, number))
+            Box::new(match self.transaction.fields() {
+                Some(fields) => {
+                    source.provenance(fields.token(TRANSACTION_ID), fields.token(TRANSACTION_NUMBER))
+                }
+                None => source.provenance(self.transaction_id, self.number),
+            })
         });
         Ok(Content::Change(ChangeEvent {
             op,
@@ -197,11 +171,8 @@ impl<'a> Envelope<'a> {
             .map(|name| Str(name.text().unwrap_or_default())),
             schema,
             rows,
-            position: source.position(),
-            has_tso: false,
+            place: source.place(self.ts_ms),
             provenance,
-            sent_ms: self.ts_ms.int(),
-            source_ms: source.committed_ms(),
         }))
     }
 }
@@ -257,15 +228,20 @@ impl<'a> SourceBlock<'a> {
         })
     }
 
-    /// Whether a row that was read is of a snapshot that runs beside the stream, perhaps for days.
+    /// Whether the row is from an incremental snapshot, which runs beside the stream, perhaps for days.
     pub fn is_incremental(&self) -> bool {
-        self.snapshot.text().is_some_and(|stage| stage == "incremental")
+        self.snapshot.is_text("incremental")
     }
 
-    /// 0 if the message does not say.
+    /// `sent_ms` is the envelope's own `ts_ms`.
     #[inline]
-    pub fn committed_ms(&self) -> Millis {
-        self.ts_ms.int().unwrap_or(0)
+    pub fn place(&self, sent_ms: Token<'_>) -> LogPlace {
+        LogPlace {
+            position: self.position(),
+            is_tso: false,
+            sent_ms: sent_ms.int(),
+            source_ms: self.ts_ms.int().unwrap_or(0),
+        }
     }
 
     #[inline]
@@ -307,7 +283,7 @@ impl<'a> SourceBlock<'a> {
     /// truncate. The source's locks keep those in log order, so the position of the change serves as well as
     /// that of its commit, and high bits may be dropped.
     #[inline]
-    pub fn position(&self) -> u64 {
+    fn position(&self) -> u64 {
         unsigned(self.lsn)
             .or_else(|| self.mysql_position())
             .or_else(|| self.sql_server_position())

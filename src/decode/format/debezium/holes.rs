@@ -1,8 +1,8 @@
 //! The values in which one of a table's envelopes differs from the next, and what each of them is.
 
-use super::envelope::{Envelope, SourceBlock, SourceField, TransactionBlock};
+use super::envelope::{Envelope, SourceBlock, SourceField, TRANSACTION_ID, TRANSACTION_NUMBER};
 use crate::decode::wire::pattern::Cuttable;
-use crate::decode::wire::token::{Str, Token};
+use crate::decode::wire::token::{Fields, Str, Token};
 
 pub enum Hole<'a> {
     /// A column of `after`, by its name.
@@ -25,7 +25,7 @@ pub enum Part {
 }
 
 pub struct Holes<'a, V> {
-    /// Each with its value, in order.
+    /// The envelope's values in their order, each with what it is.
     pub values: Vec<(V, Hole<'a>)>,
     /// Whether `after` is an object.
     pub has_row: bool,
@@ -72,8 +72,8 @@ impl<'a, V: Cuttable<'a>> Holes<'a, V> {
                 "transaction" => {
                     for (name, value) in value.distinct_members()? {
                         let part = match &*name {
-                            TransactionBlock::ID => Part::TransactionId,
-                            TransactionBlock::NUMBER => Part::TransactionNumber,
+                            TRANSACTION_ID => Part::TransactionId,
+                            TRANSACTION_NUMBER => Part::TransactionNumber,
                             _ => Part::Unused,
                         };
                         holes.values.push((value, Hole::Other(part)));
@@ -105,13 +105,16 @@ impl<'a> Parts<'a> {
     }
 
     #[inline]
-    pub(super) fn into_envelope(self) -> Envelope<'a> {
-        let mut envelope = Envelope::default();
-        envelope.source = Some(self.source);
-        envelope.before = self.before;
-        envelope.op = self.op.text().map(Str);
-        envelope.ts_ms = self.sent_ms;
-        envelope.transaction = TransactionBlock::Opened { id: self.transaction_id, number: self.number };
-        envelope
+    pub(super) fn into_envelope(self, after: Option<Fields<'a>>) -> Envelope<'a> {
+        Envelope {
+            source: Some(self.source),
+            before: self.before,
+            after,
+            op: self.op.text().map(Str),
+            ts_ms: self.sent_ms,
+            transaction_id: self.transaction_id,
+            number: self.number,
+            ..Envelope::default()
+        }
     }
 }

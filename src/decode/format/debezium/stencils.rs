@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::envelope::Envelope;
 use super::holes::{Hole, Holes, Part, Parts};
-use crate::decode::wire::stencil::{Misses, Stencil};
+use crate::decode::wire::stencil::{Misses, Stencil, offset_in};
 use crate::decode::wire::token::{Fields, Token};
 
 const MAX_STENCILS: usize = 4;
@@ -41,8 +41,10 @@ impl Stencils {
 
     /// Counts a miss, and now and then cuts a stencil. `json` must be an envelope that the full parser has accepted.
     pub fn learn(&mut self, json: &str) {
-        if self.misses.count() {
-            self.recent.splice(..0, EnvelopeStencil::of(json));
+        if self.misses.count()
+            && let Some(stencil) = EnvelopeStencil::of(json)
+        {
+            self.recent.insert(0, stencil);
             self.recent.truncate(MAX_STENCILS);
         }
     }
@@ -50,7 +52,6 @@ impl Stencils {
 
 impl EnvelopeStencil {
     fn of(json: &str) -> Option<Self> {
-        let place = |part: &str| json.as_bytes().element_offset(part.as_bytes().first()?);
         let Holes { values, has_row, .. } = Holes::of(json)?;
         let mut roles = Vec::new();
         let mut columns = 0;
@@ -60,13 +61,13 @@ impl EnvelopeStencil {
                 Hole::Column(name) => {
                     columns += 1;
                     // A name with escapes is a copy and has no place in `json`, so no stencil is cut.
-                    let start = place(&name)? - lead_start;
+                    let start = offset_in(json.as_bytes(), &name)? - lead_start;
                     Role::Column(start..start + name.len())
                 }
                 Hole::Naming(part) | Hole::Other(part) => Role::Other(part),
             };
             roles.push((value, role));
-            lead_start = place(value)? + value.len();
+            lead_start = offset_in(json.as_bytes(), value)? + value.len();
         }
         Some(Self { stencil: Stencil::cut(json, roles)?, columns: has_row.then_some(columns) })
     }
@@ -82,8 +83,7 @@ impl EnvelopeStencil {
             }
             Some(())
         })?;
-        let mut envelope = parts.into_envelope();
-        envelope.after = self.columns.map(|_| Fields(after));
+        let envelope = parts.into_envelope(self.columns.is_some().then_some(Fields(after)));
         if envelope.is_genuine() { Some(envelope) } else { None }
     }
 }

@@ -164,7 +164,7 @@ impl<'a> DatumReader<'a> {
     }
 }
 
-/// By way of its shortest digits, so that 5.17 stays 5.17, as it does in JSON.
+/// Converts a float to a double by way of its shortest decimal digits, so that 5.17 stays 5.17, as it does in JSON.
 fn widened(float: f32) -> Option<f64> {
     let mut digits = std::io::Cursor::new([0; 24]);
     write!(digits, "{float:e}").ok()?;

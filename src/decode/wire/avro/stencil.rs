@@ -81,7 +81,8 @@ impl<R> AvroStencil<R> {
         mut fill: impl FnMut(&R, AvroValue<'a>) -> Option<()>,
     ) -> Option<()> {
         let mut reader = DatumReader::new(&self.writer, datum);
-        // The values in the leads go uncounted, and this must take nothing that the full reader would refuse.
+        // The values in the leads use no fuel here. So there is less of it, lest this take a datum that the full
+        // reader would refuse.
         reader.fuel /= 2;
         for Hole { lead, ty, role } in &self.holes {
             if !lead.is_empty() {

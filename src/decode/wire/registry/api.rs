@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::id::SchemaId;
 
-/// It also decides how records are framed, since the bytes alone cannot tell an id of four from one of eight.
+/// The API also decides how records are framed, since a record does not show whether its id has four bytes or eight.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Api {
     #[default]
@@ -32,7 +32,7 @@ pub enum Reference {
 /// The segments of some paths under the registry's URL.
 pub struct Paths {
     pub schema: Vec<String>,
-    /// `None` where the schema's own reply lists them.
+    /// Where the schema's references are listed. `None` if they come with the schema itself.
     pub references: Option<Vec<String>>,
 }
 
@@ -46,11 +46,6 @@ impl Api {
         }
     }
 
-    /// One that most registries have.
-    pub fn first_id(self) -> SchemaId {
-        if self == Self::Confluent { SchemaId::Number(1) } else { SchemaId::Global(1) }
-    }
-
     pub fn paths_of_reference(self, reference: &Reference) -> Paths {
         match reference {
             Reference::Subject { subject, version } => {
@@ -60,7 +55,9 @@ impl Api {
                 let group = group_id.as_deref().unwrap_or("default");
                 let mut paths =
                     Paths::apicurio(&["groups", group, "artifacts", artifact_id, "versions", version]);
-                paths.schema.extend((self == Self::Apicurio3).then(|| "content".into()));
+                if self == Self::Apicurio3 {
+                    paths.schema.push("content".into());
+                }
                 paths
             }
         }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::api::Api;
-use super::client::{FetchError, REACH_REMEDY, Registered, RegistryClient, TIMEOUT};
+use super::client::{FetchError, REACH_REMEDY, Registered, RegistryClient, TIMEOUT, URL_REMEDY};
 use super::id::SchemaId;
 use crate::config::RegistrySettings;
 use crate::model::{Error, ErrorKind, Millis, Result};
@@ -158,9 +158,8 @@ impl Lookup {
 /// be on its way to the node that was asked, so then it is only an outage.
 fn not_found(record_ms: Option<Millis>) -> Error {
     let cause = "the registry does not have it";
-    let remedy = "Check that schema.registry.url is the registry that the producer uses";
     let is_new = record_ms.is_some_and(|ms| ms.abs_diff(now_ms()) < REPLICATION_MS);
-    if is_new { Error::outage(cause, remedy) } else { Error::bad_record(cause, remedy) }
+    if is_new { Error::outage(cause, URL_REMEDY) } else { Error::bad_record(cause, URL_REMEDY) }
 }
 
 #[cfg(test)]

@@ -20,6 +20,7 @@ use crate::model::{Error, Result, root_cause};
 /// The limit for one request.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 pub const REACH_REMEDY: &str = "Check that the registry is up, and the schema.registry.* properties";
+pub const URL_REMEDY: &str = "Check that schema.registry.url is the registry that the producer uses";
 const MAX_REFERENCES: usize = 1000;
 const MAX_REPLY_BYTES: u64 = 16 << 20;
 
@@ -51,7 +52,7 @@ pub enum Registered {
     Json(Option<Arc<Schema>>),
 }
 
-/// As Confluent's API gives it.
+/// A schema's text and references, in the form that Confluent's API gives them.
 #[derive(Deserialize)]
 struct Stored {
     schema: String,
@@ -63,17 +64,18 @@ struct Stored {
 impl Registered {
     /// `kind` is as registries spell it. The last text is the schema, and those before it are what it refers to.
     pub fn compile(kind: &str, texts: &[String]) -> Result<Self> {
-        let remedy = "Have the producer send Avro or JSON";
         match kind {
             "AVRO" => Ok(Self::Avro(WriterSchema::compile(texts)?.into())),
             "JSON" => {
                 Ok(Self::Json(json_schema::compile(texts.last().map_or("", String::as_str))?.map(Arc::new)))
             }
-            "PROTOBUF" => Err(Error::bad_record("it is Protobuf, which Freshet does not read", remedy)),
-            other => Err(Error::bad_record(
-                format!("it is {}, which Freshet does not read", excerpt(other)),
-                remedy,
-            )),
+            other => {
+                let name = if other == "PROTOBUF" { "Protobuf".into() } else { excerpt(other) };
+                Err(Error::bad_record(
+                    format!("it is {name}, which Freshet does not read"),
+                    "Have the producer send Avro or JSON",
+                ))
+            }
         }
     }
 }
@@ -108,9 +110,10 @@ impl<'a> RegistryClient<'a> {
         })
     }
 
-    /// Asks for any schema. "Not found" shows as well as a schema does that the registry answers.
+    /// Checks that the registry answers, by asking for its first schema. "Not found" is a good answer too.
     pub fn check(&self) -> Result<()> {
-        match self.fetch(&Paths::of(self.api.first_id())) {
+        let first_id = if self.api == Api::Confluent { SchemaId::Number(1) } else { SchemaId::Global(1) };
+        match self.fetch(&Paths::of(first_id)) {
             Ok(_) | Err(FetchError::NotFound) => Ok(()),
             Err(FetchError::Other(error)) => Err(error),
         }
@@ -168,19 +171,15 @@ impl<'a> RegistryClient<'a> {
 
     /// Tries each node in turn. If none has the schema, one node's "not found" outweighs the others' outages.
     fn get(&self, path: &[String], query: Option<&str>) -> Result<Vec<u8>, FetchError> {
-        let mut first_outage = None;
-        let mut is_not_found = false;
+        let mut failure = None;
         for base in &self.urls {
             match self.get_from(base.clone(), path, query) {
                 Ok(Some(reply)) => return Ok(reply),
-                Ok(None) => is_not_found = true,
-                Err(outage) => first_outage = first_outage.or(Some(outage)),
+                Ok(None) => failure = Some(FetchError::NotFound),
+                Err(outage) => failure = failure.or(Some(outage.into())),
             }
         }
-        if is_not_found {
-            return Err(FetchError::NotFound);
-        }
-        Err(first_outage.unwrap_or_else(|| Error::outage("no URL", REACH_REMEDY)).into())
+        Err(failure.expect("`open` has found at least one URL"))
     }
 
     /// Returns `None` if the node says that it has no such schema. Every error is an outage.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::api::Api;
 use super::cache::Registry;
-use super::client::Registered;
+use super::client::{Registered, URL_REMEDY};
 use super::id::SchemaId;
 use crate::decode::wire::avro::{self, Slot};
 use crate::decode::wire::limits::MAX_NESTING;
@@ -123,13 +123,14 @@ impl<'a> Framed<'a> {
         token.ok_or_else(|| {
             Error::bad_record(
                 format!("it is no {what} of {}, or nests more than {MAX_NESTING} deep", self.id),
-                "Check that schema.registry.url is the registry that the producer uses",
+                URL_REMEDY,
             )
         })
     }
 }
 
-/// For a value that could not be read: a better error, if it has a framing that was not looked for.
+/// Replaces the error for a value that could not be read, if the value is framed for a registry other than the one
+/// that is set.
 #[cold]
 pub fn blame_framing(error: Error, record: &Record<'_>, registry: &Registry) -> Error {
     let is_apicurio = matches!(registry.api(), Some(Api::Apicurio2 | Api::Apicurio3));
