@@ -5,7 +5,7 @@ use super::format::Parser;
 use super::keys::KeyReader;
 use super::marks::Marker;
 use super::outcome::{Decoded, Skip};
-use super::plan::{Plan, Sample};
+use super::plan::Plan;
 use super::plans::Plans;
 use super::table::Tables;
 use super::to_rows::{BareKeys, RowMaker};
@@ -80,7 +80,7 @@ impl Decoder {
 
     /// Sets the time for a dump's first messages, in case they have none of their own.
     pub fn dating_from(mut self, now: Millis) -> Self {
-        self.rows.versions.date_from(now);
+        self.rows.versions.fallback_ms = now;
         self
     }
 
@@ -185,13 +185,12 @@ impl Decoder {
         self.read_plainly(record, mark)
     }
 
-    /// Compiles a plan from a record that [`Self::read_plainly`] has just added.
     #[cold]
     fn compile_plan(&mut self, record: &Record<'_>, framed: Option<&Framed<'_>>) -> Option<Plan> {
         let Ok(Content::Change(event)) = &self.parser.parse(record, framed) else { return None };
         let table = self.marker.table_of(event);
         let payload = payload_of(record, &mut self.parser, &self.registry)?;
-        Plan::compile(Sample { record, payload, framed, event, table }, &mut self.rows)
+        Plan::compile(record, payload, framed, event, table, &mut self.rows)
     }
 
     /// The plain path, which reads any record without the help of a plan.
@@ -213,7 +212,7 @@ impl Decoder {
         let source_ms = content.source_ms();
         let may_plan = !self.needs_stamps
             && content.is_envelope_with_row()
-            && framed.map_or(self.parser.was_envelope(), |framed| framed.avro().is_some());
+            && framed.map_or(self.parser.was_envelope, |framed| framed.avro().is_some());
         let decoded = match content {
             Content::Change(event) => self.rows.add_event(record, event)?,
             Content::Tombstone => self.rows.add_tombstone(record)?,

@@ -44,8 +44,7 @@ impl Content<'_> {
 pub struct Statement<'a> {
     pub sql: Str<'a>,
     /// The database and the first table that it concerns, as the producer has found them. Either may be empty.
-    pub database: Str<'a>,
-    pub table: Str<'a>,
+    pub source: SourceName<Str<'a>>,
     pub types: TypesSent,
     pub place: LogPlace,
 }

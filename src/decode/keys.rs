@@ -94,7 +94,7 @@ impl KeyReader {
             let fields =
                 whole.fields().filter(|fields| !fields.iter().any(|(name, _)| decides_reading(name)))?;
             let stencil = AvroStencil::cut(whole, fields.into_iter().map(|(_, slot)| (slot, ())))?;
-            return Some(Pattern::Avro { id: framed.id(), stencil });
+            return Some(Pattern::Avro { id: framed.id, stencil });
         }
         let fields = self.schemas.open::<Fields<'_>>(bytes).ok()?.payload?;
         if fields.names().any(decides_reading) {

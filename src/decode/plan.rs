@@ -44,21 +44,15 @@ enum Role {
     Other(Part),
 }
 
-/// A record that the plain path has just added to the current layout.
-pub struct Sample<'a> {
-    pub record: &'a Record<'a>,
-    pub payload: Payload<'a>,
-    /// Its value, if that names its schema in a registry.
-    pub framed: Option<&'a Framed<'a>>,
-    /// What it was parsed to.
-    pub event: &'a ChangeEvent<'a>,
-    pub table: TableHash,
-}
-
 impl Plan {
-    /// `None` if such records need the plain path.
+    /// Compiles a plan from a record that the plain path has just added to the current layout, and parsed as `event`.
+    /// `framed` is its value, if that names its schema in a registry. `None` if such records need the plain path.
     pub fn compile(
-        Sample { record, payload, framed, event, table }: Sample<'_>,
+        record: &Record<'_>,
+        payload: Payload<'_>,
+        framed: Option<&Framed<'_>>,
+        event: &ChangeEvent<'_>,
+        table: TableHash,
         rows: &mut RowMaker,
     ) -> Option<Self> {
         let Style::Debezium { connector, .. } = event.style else { return None };

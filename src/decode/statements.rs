@@ -38,12 +38,8 @@ pub fn tablets_of(statement: &Statement<'_>, version: Version, tables: &Tables) 
             follower.swaps_ghost_in = steps.iter().any(swaps_ghost_in);
             steps.iter().try_for_each(|step| follower.follow(step))?;
         }
-        None if statement.table.is_empty() => {}
-        None => follower.suspect(Name {
-            database: &statement.database,
-            table: &statement.table,
-            ..Name::default()
-        })?,
+        None if statement.source.table.is_empty() => {}
+        None => follower.suspect(statement.source.borrowed())?,
     }
     Ok(follower.tablets)
 }
@@ -96,7 +92,7 @@ impl<'a> Follower<'a> {
     fn resolve(&self, name: &'a TableName) -> Name<'a> {
         let spelled =
             |written: &'a str, own: &'a str| if written.eq_ignore_ascii_case(own) { own } else { written };
-        let Statement { database, table, .. } = self.statement;
+        let Name { database, table, .. } = self.statement.source.borrowed();
         Name {
             database: spelled(name.database.as_deref().unwrap_or(database), database),
             table: spelled(&name.table, table),

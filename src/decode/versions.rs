@@ -6,7 +6,7 @@ use crate::policy::shaping::Stamp;
 pub struct Versions {
     topic: TopicNumber,
     /// The time for a record that has no Kafka timestamp: the last that a message stated.
-    fallback_ms: Millis,
+    pub fallback_ms: Millis,
     /// The same, but 0 until a message has stated one.
     stated_ms: Millis,
     /// The hash of the last record, and of those before it in a dump that has no dates.
@@ -18,10 +18,6 @@ pub struct Versions {
 impl Versions {
     pub fn new(topic: TopicNumber) -> Self {
         Self { topic, fallback_ms: 0, stated_ms: 0, dump_hash: 0, previous: Version::OLDEST }
-    }
-
-    pub fn date_from(&mut self, now: Millis) {
-        self.fallback_ms = now;
     }
 
     /// The version of the message's first change. `position` is from [`Version::position_of`].

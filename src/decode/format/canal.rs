@@ -8,7 +8,6 @@ use itertools::Itertools;
 use super::mysql;
 use crate::decode::event::{ChangeEvent, Content, Images, LogPlace, Statement, Style, TypesSent};
 use crate::decode::outcome::Skip;
-use crate::decode::source_name::SourceName;
 use crate::decode::wire::connect::SchemaCache;
 use crate::decode::wire::schema::{Schema, SchemaColumn};
 use crate::decode::wire::token::{Fields, Str, Token};
@@ -61,8 +60,7 @@ pub fn parse<'a>(
         _ if matches!(fields.token("isDdl"), Token::Json("true")) => {
             return Ok(Content::Statement(Statement {
                 sql: fields.text("sql"),
-                database: fields.text("database"),
-                table: fields.text("table"),
+                source: mysql::source_name(fields),
                 types: if is_ticdc { TypesSent::ByName } else { TypesSent::InFull },
                 place,
             }));
@@ -98,11 +96,7 @@ pub fn parse<'a>(
             // TiDB has no minimal row images.
             may_be_minimal: !is_ticdc,
         },
-        source: SourceName {
-            database: fields.text("database"),
-            table: fields.text("table"),
-            ..SourceName::default()
-        },
+        source: mysql::source_name(fields),
         schema,
         rows,
         place,

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
+use super::mysql;
 use crate::decode::event::{ChangeEvent, Content, Images, LogPlace, Statement, Style, TypesSent};
 use crate::decode::outcome::Skip;
-use crate::decode::source_name::SourceName;
 use crate::decode::wire::token::{Fields, Str, Token};
 use crate::model::{Error, Op, Result};
 
@@ -50,8 +50,7 @@ pub fn parse<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Co
             let source_ms = fields.token("ts").int().unwrap_or(0);
             return Ok(Content::Statement(Statement {
                 sql: fields.text("sql"),
-                database: fields.text("database"),
-                table: fields.text("table"),
+                source: mysql::source_name(fields),
                 types: TypesSent::Never,
                 place: LogPlace { source_ms, ..LogPlace::default() },
             }));
@@ -78,11 +77,7 @@ pub fn parse<'a>(fields: &Fields<'a>, record_key: Option<&'a [u8]>) -> Result<Co
             key: key.or_else(|| key_names(record_key?)).unwrap_or_default(),
             may_be_minimal: true,
         },
-        source: SourceName {
-            database: fields.text("database"),
-            table: fields.text("table"),
-            ..SourceName::default()
-        },
+        source: mysql::source_name(fields),
         schema: None,
         rows: vec![Images { row, before }],
         place: LogPlace { sent_ms: source_ms, source_ms: source_ms.unwrap_or(0), ..LogPlace::default() },

@@ -1,7 +1,15 @@
-//! MySQL's column types, as Canal and TiCDC name them, and how those two write their values.
+//! MySQL's tables and column types, as the producers that read its binlog name them, and how Canal and TiCDC write
+//! values of those types.
 
+use crate::decode::source_name::SourceName;
 use crate::decode::wire::schema::warn_once;
+use crate::decode::wire::token::{Fields, Str};
 use crate::model::{BinaryText, ColumnType, Encoding, Unit};
+
+/// The table that a message of Canal's, TiCDC's or Maxwell's is about.
+pub fn source_name<'a>(message: &Fields<'a>) -> SourceName<Str<'a>> {
+    SourceName { database: message.text("database"), table: message.text("table"), ..SourceName::default() }
+}
 
 /// The encoding for a declaration such as `bigint(20) unsigned` or `enum('a','b')`. An unknown type is text.
 pub fn encoding(declaration: &str) -> Encoding {

@@ -21,8 +21,9 @@ pub struct Parser {
     schemas: SchemaCache,
     stencils: Stencils,
     boundaries: Boundaries,
-    /// Whether the last JSON message was a Debezium envelope. It changes no result, but saves a search.
-    was_envelope: bool,
+    /// Whether the last JSON message was read as a Debezium envelope, rather than by the general path. It changes no
+    /// result, but saves a search.
+    pub was_envelope: bool,
     /// Whether Debezium's changes are to say which transaction they belong to.
     pub with_provenance: bool,
 }
@@ -74,11 +75,6 @@ impl Parser {
     pub fn skip_schema<'a>(&mut self, json: &'a [u8]) -> Option<(Option<&Arc<Schema>>, &'a str)> {
         let (schema, payload) = self.schemas.skip_known(json);
         Some((schema, simdutf8::basic::from_utf8(payload).ok()?))
-    }
-
-    /// Whether the last JSON message was read as an envelope, rather than by the general path.
-    pub fn was_envelope(&self) -> bool {
-        self.was_envelope
     }
 
     /// A message's text, without Connect's frame if its schema is known.

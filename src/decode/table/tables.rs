@@ -357,10 +357,10 @@ impl Tables {
     pub(super) fn install(&mut self, id: LayoutId, layout: Layout) -> Option<Layout> {
         self.layouts_made += 1;
         self.current = *self.positions.entry(id.clone()).or_insert(self.layouts.len());
-        match self.layouts.get_mut(self.current) {
-            Some((_, old)) => return Some(std::mem::replace(old, layout)),
-            None => self.layouts.push((id, layout)),
+        if let Some((_, old)) = self.layouts.get_mut(self.current) {
+            return Some(std::mem::replace(old, layout));
         }
+        self.layouts.push((id, layout));
         None
     }
 

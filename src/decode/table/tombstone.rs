@@ -105,11 +105,9 @@ impl<'a> Router<'a> {
         if let Some(position) = self.tables.layout_shapes().position(|shape| self.can_use(shape, known)) {
             return Ok(Route::Existing(position));
         }
-        let target = match known {
-            Some(shape) => Some(shape.table.clone()),
-            None => self.guess_target(),
+        let Some(target) = known.map(|shape| shape.table.clone()).or_else(|| self.guess_target()) else {
+            return Ok(Route::Nowhere);
         };
-        let Some(target) = target else { return Ok(Route::Nowhere) };
         let key_names = self.key_names(known);
         if !key_names.iter().all(|name| self.key.fields.has(name)) {
             return Ok(Route::Nowhere);

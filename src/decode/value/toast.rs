@@ -50,7 +50,7 @@ impl Unavailable {
     pub fn is(&self, token: Token<'_>) -> bool {
         match token {
             Token::Json(json) if json.starts_with(['[', '{']) => self.is_collection(token, json.len()),
-            Token::Nested(datum) => self.is_collection(token, datum.bytes().len()),
+            Token::Nested(datum) => self.is_collection(token, datum.bytes.len()),
             scalar => self.is_scalar(scalar),
         }
     }

@@ -22,7 +22,7 @@ pub enum AvroValue<'a> {
 pub struct Datum<'a> {
     writer: &'a WriterSchema,
     ty: &'a AvroType,
-    bytes: &'a [u8],
+    pub bytes: &'a [u8],
 }
 
 pub(super) struct DatumReader<'a> {
@@ -42,10 +42,6 @@ pub fn read<'a>(writer: &'a WriterSchema, bytes: &'a [u8]) -> Option<AvroValue<'
 }
 
 impl<'a> Datum<'a> {
-    pub fn bytes(self) -> &'a [u8] {
-        self.bytes
-    }
-
     pub fn is_array(self) -> bool {
         matches!(self.ty, AvroType::Array(_))
     }

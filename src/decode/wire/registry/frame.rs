@@ -34,7 +34,7 @@ pub const VALUE: IdHeaders = IdHeaders {
 /// A key or a value, with the schema that wrote it.
 pub struct Framed<'a> {
     registered: Registered,
-    id: SchemaId,
+    pub id: SchemaId,
     datum: &'a [u8],
 }
 
@@ -90,10 +90,6 @@ impl<'a> Framed<'a> {
             return Ok(None);
         };
         Ok(Some(Self { registered: registry.schema(id, record.timestamp_ms)?, id, datum }))
-    }
-
-    pub fn id(&self) -> SchemaId {
-        self.id
     }
 
     /// The whole datum, which must have passed [`Self::token`]. `None` unless it is Avro.
