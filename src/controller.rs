@@ -75,18 +75,7 @@ impl<'a> Controller<'a> {
         }
         pipeline.start(clients, &identity, archive)?;
 
-        let outcome = loop {
-            let outcome = shared.view(|view| match view.failure() {
-                Some(failure) => Some(Err(failure)),
-                None if until_caught_up => view.caught_up(now_ms()),
-                None => None,
-            });
-            if outcome.is_some() || should_stop() {
-                break outcome;
-            }
-            std::thread::sleep(if until_caught_up { TICK } else { 5 * TICK });
-        };
-        let outcome = match outcome {
+        let outcome = match wait_for_end(shared, until_caught_up, should_stop) {
             Some(Ok(())) => wait_for_search(shared, should_stop),
             other => other,
         };
@@ -125,16 +114,37 @@ fn open_index(shared: &Shared, should_stop: &dyn Fn() -> bool) -> Result<Option<
     Ok(None)
 }
 
+/// Waits until the controller fails, or with `until_caught_up` has caught up. `None` if told to stop meanwhile.
+fn wait_for_end(
+    shared: &Shared,
+    until_caught_up: bool,
+    should_stop: &dyn Fn() -> bool,
+) -> Option<Result<()>> {
+    loop {
+        let outcome = shared.view(|view| match view.failure() {
+            Some(failure) => Some(Err(failure)),
+            None if until_caught_up => view.caught_up(now_ms()),
+            None => None,
+        });
+        if outcome.is_some() || should_stop() {
+            return outcome;
+        }
+        std::thread::sleep(if until_caught_up { TICK } else { 5 * TICK });
+    }
+}
+
 /// Waits until the search indexes have all that the tables have. `None` if told to stop meanwhile.
 fn wait_for_search(shared: &Shared, should_stop: &dyn Fn() -> bool) -> Option<Result<()>> {
     let mut index = shared.index();
-    let mut goals = None;
+    let mut goals: Option<SearchGoals> = None;
     while !should_stop() {
-        let mut look = || match &mut goals {
-            Some(goals) => SearchGoals::awaited(goals, &mut index),
-            None => goals.insert(SearchGoals::as_described(&mut index, &shared.config)?).awaited(&mut index),
+        let awaited = match (shared.view(|view| view.failure()), &mut goals) {
+            (Some(failure), _) => Err(failure),
+            (None, Some(goals)) => goals.awaited(&mut index),
+            (None, unset) => SearchGoals::as_described(&mut index, &shared.config)
+                .and_then(|goals| unset.insert(goals).awaited(&mut index)),
         };
-        match shared.view(|view| view.failure()).map_or_else(&mut look, Err) {
+        match awaited {
             Ok(None) => return Some(Ok(())),
             Err(error) if error.response() != Response::Retry => return Some(Err(error)),
             Ok(Some(_)) | Err(_) => std::thread::sleep(5 * TICK),

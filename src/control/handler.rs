@@ -18,7 +18,7 @@ use crate::scheduler::Activity;
 use crate::telemetry::metrics::COMMANDS;
 use crate::telemetry::now_ms;
 
-/// A handler that waits for a lock this long steps aside for the shard's other topics.
+/// A command that has waited this long for a lock is parked, so that the shard's other topics get their turn.
 const DEADLINE: Duration = Duration::from_millis(500);
 
 pub struct Handler {
@@ -75,12 +75,10 @@ impl Handler {
     /// If the index refuses one of several merged commands, the others must still hold.
     fn run_or_refuse(&mut self, name: &str, commands: &[Item]) -> Result<()> {
         match self.run(name, commands, None) {
-            Err(error) if error.response() != Response::Retry && commands.len() == 1 => {
-                self.run(name, commands, Some(&error))
-            }
-            Err(error) if error.response() != Response::Retry => {
-                commands.chunks(1).try_for_each(|one| self.run_or_refuse(name, one))
-            }
+            Err(error) if error.response() != Response::Retry => match commands {
+                [_] => self.run(name, commands, Some(&error)),
+                _ => commands.chunks(1).try_for_each(|one| self.run_or_refuse(name, one)),
+            },
             result => result,
         }
     }
@@ -157,7 +155,7 @@ fn execute(
         change_partitions(tx, topic, |ledger| ledger.acknowledged.clone_from(&ledger.lost))?;
         tx.ledger().clear_suspicions(name)?;
     }
-    // To an operator there is one pause flag, so switching it off also lifts an auto-pause.
+    // To an operator there is only one pause flag, so switching the property off also lifts an auto-pause.
     let lifts_pause =
         matches!(&command.action, Action::Set(set) if set.contains_key(JUMP_PAUSE.name)) || was_paused;
     if command.action == Action::Rearm || (lifts_pause && !is_paused(topic)) {

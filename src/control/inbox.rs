@@ -15,7 +15,6 @@ use crate::model::{Error, Offset, Record, Result};
 use crate::policy::ledger::cursor::Delivery;
 use crate::scheduler::Activity;
 use crate::telemetry::metrics::COMMANDS;
-use crate::threads;
 
 const POLL: Duration = Duration::from_millis(100);
 /// How often the topic is looked at again, in case it was deleted, made again or given more partitions.
@@ -23,14 +22,14 @@ const RECHECK: Duration = Duration::from_secs(5);
 const FULL_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Inbox {
-    config: Arc<Config>,
-    identity: Identity,
-    clients: Clients,
-    cluster: Cluster,
-    shards: Arc<Shards>,
+    pub config: Arc<Config>,
+    pub identity: Identity,
+    pub clients: Clients,
+    pub cluster: Cluster,
+    pub shards: Arc<Shards>,
     /// Set once the commands that were there at the start have been dealt with, or cannot be read.
     pub has_read_backlog: Arc<AtomicBool>,
-    listener: Arc<dyn Listener>,
+    pub listener: Arc<dyn Listener>,
 }
 
 #[derive(PartialEq)]
@@ -85,38 +84,18 @@ pub fn find_topic(settings: &Settings, clients: &Clients, cluster: &Cluster) -> 
 }
 
 impl Inbox {
-    pub fn new(
-        config: &Arc<Config>,
-        identity: &Identity,
-        clients: &Clients,
-        shards: Arc<Shards>,
-        listener: Arc<dyn Listener>,
-    ) -> Result<Self> {
-        Ok(Self {
-            config: config.clone(),
-            identity: identity.clone(),
-            clients: clients.clone(),
-            cluster: clients.cluster()?,
-            shards,
-            has_read_backlog: Arc::default(),
-            listener,
-        })
+    pub fn run(self) {
+        while !self.shards.is_closed() {
+            let Err(error) = self.read() else { continue };
+            let error = error.at(format!("control topic {}", self.config.settings.control_topic));
+            let retry_at = self.listener.tried(Activity::ReadCommands, Err(error));
+            self.has_read_backlog.store(true, Ordering::Release);
+            std::thread::sleep(retry_at.map_or(POLL, |at| at.saturating_duration_since(Instant::now())));
+        }
     }
 
-    pub fn spawn(self) -> Result<()> {
-        let thread = threads::spawn("control", move || {
-            while !self.shards.is_closed() {
-                let Err(error) = self.read() else { continue };
-                let error = error.at(format!("control topic {}", self.config.settings.control_topic));
-                let retry_at = self.listener.tried(Activity::ReadCommands, Err(error));
-                self.has_read_backlog.store(true, Ordering::Release);
-                std::thread::sleep(retry_at.map_or(POLL, |at| at.saturating_duration_since(Instant::now())));
-            }
-        });
-        thread.map(drop)
-    }
-
-    /// Reads from the start, since cursors make that safe, until the topic changes or the shards close.
+    /// Reads the control topic until it changes or the shards close. It reads from the start, which is safe because
+    /// each topic's cursor passes over the commands that have run.
     fn read(&self) -> Result<()> {
         let settings = &self.config.settings;
         let topic = settings.control_topic.as_str();

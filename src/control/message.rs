@@ -12,7 +12,8 @@ use crate::policy::control::command::{Action, Command};
 use crate::policy::ledger::topic::Stamp;
 
 const VERSION: i32 = 1;
-/// Far above any real command, and low enough that garbage cannot ask for much memory.
+/// A limit on what decoding allocates. It is far above any real command, and low enough that garbage cannot ask for
+/// much memory.
 const MAX_BYTES: usize = 1 << 20;
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {

@@ -23,6 +23,7 @@ use crate::config::Config;
 use crate::index::Identity;
 use crate::kafka::Clients;
 use crate::model::Result;
+use crate::threads;
 
 pub struct Control {
     shards: Arc<Shards>,
@@ -46,9 +47,17 @@ impl Control {
             }
         };
         let shards = Shards::new(new_handler);
-        let inbox = Inbox::new(config, identity, clients, shards.clone(), listener)?;
-        let has_read_backlog = inbox.has_read_backlog.clone();
-        inbox.spawn()?;
+        let has_read_backlog = Arc::new(AtomicBool::new(false));
+        let inbox = Inbox {
+            config: config.clone(),
+            identity: identity.clone(),
+            clients: clients.clone(),
+            cluster: clients.cluster()?,
+            shards: shards.clone(),
+            has_read_backlog: has_read_backlog.clone(),
+            listener,
+        };
+        threads::spawn("control", move || inbox.run())?;
         Ok(Self { shards, has_read_backlog })
     }
 

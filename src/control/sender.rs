@@ -86,7 +86,7 @@ impl<'a> Sender<'a> {
         Ok((before, after))
     }
 
-    /// Reads the ledger again and again until `look` finds something. `what` says what did not happen if not.
+    /// Polls the ledger until `look` finds something. `what` begins the error's text if the time runs out.
     fn wait<T>(&mut self, what: &str, look: impl Fn(&mut Transaction<'_>) -> Result<Option<T>>) -> Result<T> {
         let began = Instant::now();
         let mut has_warned = false;

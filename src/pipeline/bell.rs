@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-/// A ring is kept until it is heard, so one that comes just before a wait is not lost. If several threads
-/// wait, one hears it.
+/// Wakes a sleeping thread. A ring is kept until it is heard, so one that comes just before a wait is not lost. If
+/// several threads wait, one hears it.
 #[derive(Default)]
 pub struct Bell {
     /// Atomic, so that a reader can look between records without taking a lock.

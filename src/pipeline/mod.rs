@@ -3,7 +3,6 @@
 
 mod background;
 mod bell;
-mod clock;
 mod cluster;
 mod lag_history;
 mod read;

@@ -14,7 +14,7 @@ pub fn emit(report: &Report) {
         Report::Recovered { topic, activity } => {
             tracing::info!(topic, activity = activity.name(), "the outage has ended");
         }
-        Report::JobFailed { activity: Activity::Job(JobKind::Archive), .. } => ARCHIVE_FAILURES.add([], 1),
+        Report::JobFailed { kind: JobKind::Archive, .. } => ARCHIVE_FAILURES.add([], 1),
         Report::JobFailed { topic, will_retry, .. } => {
             FAILURES.add([topic, if *will_retry { "outage" } else { "refused" }], 1);
         }

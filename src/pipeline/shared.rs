@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::bell::Bell;
-use super::clock::now;
 use super::lag_history::LagHistory;
 use super::reports;
 use crate::config::Config;
@@ -21,6 +20,7 @@ use crate::scheduler::{
     View, Worker,
 };
 use crate::status::Status;
+use crate::telemetry::now_ms;
 
 pub struct Shared {
     pub config: Arc<Config>,
@@ -38,11 +38,18 @@ pub struct Shared {
     closing: Condvar,
 }
 
+/// What came of asking for one job.
+#[derive(PartialEq)]
 pub(super) enum Waited {
-    Job(Box<Job>),
+    Worked,
     /// No job came in time.
     Idle,
+    /// The controller is stopping, and has nothing more for this worker.
     Done,
+}
+
+fn now() -> Now {
+    Now { at: Instant::now(), ms: now_ms() }
 }
 
 impl Shared {
@@ -84,7 +91,7 @@ impl Shared {
     }
 
     pub fn status(&self) -> Status {
-        self.view(|view| view.status(now().ms))
+        self.view(|view| view.status(now_ms()))
     }
 
     /// Makes one call that changes the scheduler, and then carries out its effects.
@@ -122,6 +129,11 @@ impl Shared {
         })
     }
 
+    /// Tells how one of a topic's activities went.
+    pub(super) fn tried_for(&self, topic: &str, activity: Activity, result: Result<()>) {
+        self.step(Event::Tried { topic: Some(topic.to_owned()), activity, result });
+    }
+
     pub(super) fn enter(&self, phase: Phase) {
         self.step(Event::Entered(phase));
         if phase == Phase::Close {
@@ -141,36 +153,33 @@ impl Shared {
         !*is_closing
     }
 
-    pub(super) fn wait_for_job(&self, worker: Worker, patience: Duration) -> Waited {
+    /// Waits up to `patience` for a job, has `perform` do it, and tells the scheduler how that went.
+    pub(super) fn work_once(
+        &self,
+        worker: Worker,
+        patience: Duration,
+        perform: impl FnOnce(&mut Job) -> Result<Outcome>,
+    ) -> Waited {
         let deadline = Instant::now() + patience;
         loop {
             match self.call(|scheduler, now| scheduler.next_job(worker, now)) {
-                Next::Run(job) => return Waited::Job(job),
+                Next::Run(mut job) => {
+                    let result = Box::new(perform(&mut job));
+                    self.step(Event::JobEnded { job, result });
+                    return Waited::Worked;
+                }
                 Next::Done => return Waited::Done,
                 Next::Wait(_) if Instant::now() >= deadline => return Waited::Idle,
                 Next::Wait(until) => {
-                    self.bell(Thread::Worker(worker))
-                        .wait_until(until.map_or(deadline, |until| until.min(deadline)));
+                    let until = until.map_or(deadline, |until| until.min(deadline));
+                    self.bell(Thread::Worker(worker)).wait_until(until);
                 }
             }
         }
-    }
-
-    pub(super) fn end_job(&self, job: Box<Job>, result: Result<Outcome>) {
-        self.step(Event::JobEnded { job, result: Box::new(result) });
     }
 
     /// Does one job after another, until the controller stops.
     pub(super) fn work(&self, worker: Worker, mut perform: impl FnMut(&mut Job) -> Result<Outcome>) {
-        loop {
-            match self.wait_for_job(worker, Duration::from_secs(3600)) {
-                Waited::Job(mut job) => {
-                    let result = perform(&mut job);
-                    self.end_job(job, result);
-                }
-                Waited::Idle => {}
-                Waited::Done => return,
-            }
-        }
+        while self.work_once(worker, Duration::from_secs(3600), &mut perform) != Waited::Done {}
     }
 }

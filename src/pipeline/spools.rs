@@ -32,7 +32,7 @@ pub struct Place {
 pub struct Spooled {
     pub spool: Spool,
     range: OffsetRange,
-    /// Its share of the total, which it gives back when it goes.
+    /// The bytes that this spool has added to `total`. They are taken off when it is dropped.
     counted: u64,
     total: Arc<AtomicU64>,
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::background::{
     archiver, checkpointer, compactor, followers, index_builder, lag_sampler, ledger_poll, reloader,
+    search_sampler,
 };
 use super::cluster::{Membership, dead_letter_sender, discovery, peeker};
 use super::read::reader;
@@ -36,7 +37,7 @@ impl Pipeline {
         let mut pipeline = Self { shared, awaited: Vec::new() };
         if let Some(exporters) = exporters {
             pipeline.spawn("sampler", None, move |shared| lag_sampler::run(shared, &exporters))?;
-            pipeline.spawn("search-sampler", None, followers::sample_lag)?;
+            pipeline.spawn("search-sampler", None, search_sampler::run)?;
         }
         pipeline.spawn("reloader", None, reloader::run)?;
         Ok(pipeline)

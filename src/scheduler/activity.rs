@@ -1,6 +1,6 @@
 //! The kinds of work, who does each, and the names under which their outages are kept.
 
-use super::reader::ReaderId;
+use super::lanes::ReaderId;
 use crate::model::{Error, LaneKind};
 
 /// How many threads peek at Kafka for jump decisions. A peek that gets no answer holds one for seconds.
@@ -17,7 +17,8 @@ pub enum Worker {
     Archiver,
 }
 
-/// A [`Task`](super::Task) without its data. Of two that are due at the same instant, the earlier goes first.
+/// A [`Task`](super::Task) without its data. If two jobs are due at the same instant, the kind that is declared
+/// first here goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JobKind {
     Register,
@@ -46,16 +47,17 @@ pub enum Activity {
     AskEnds,
     Fetch(ReaderId),
     AskRegistry(ReaderId),
-    /// A leader's, while its group waits in vain for part of a transaction.
+    /// Fails for a group's leader while the group waits in vain for part of a transaction.
     AwaitTransaction,
-    /// A leader's, while a member that has stopped keeps its group from making a first cut with it.
+    /// Fails for a group's leader while a member that has stopped keeps the group from making its first cut with
+    /// it.
     AwaitMembers,
     // These belong to the whole controller.
     ReadLedger,
     ReachKafka,
     JoinGroup,
     ReadCommands,
-    /// By the control shard of this number.
+    /// The number is that of the control shard.
     RunCommands(i32),
     PublishManifest,
     Compact,
@@ -69,6 +71,11 @@ impl Worker {
 }
 
 impl JobKind {
+    /// The jobs that take a batch from the queue of this kind of lane.
+    pub fn with_batch(lane: LaneKind) -> [Self; 2] {
+        [Self::SendDeadLetters(lane), Self::Write(lane)]
+    }
+
     pub fn worker(self) -> Worker {
         match self {
             Self::Register
@@ -92,15 +99,10 @@ impl JobKind {
     pub fn is_exclusive(self) -> bool {
         !matches!(self, Self::BuildIndexes | Self::Archive)
     }
-
-    /// Whether the two may not run at once for one topic.
-    pub fn excludes(self, other: Self) -> bool {
-        self == other || (self.is_exclusive() && other.is_exclusive())
-    }
 }
 
 impl Activity {
-    /// For the log.
+    /// What the log calls it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Job(JobKind::Register) => "registering the topic",
@@ -133,7 +135,8 @@ impl Activity {
         }
     }
 
-    /// An outage as `status` shows it. Where the table stays fresh meanwhile, the text says what does wait.
+    /// An outage as `status` shows it. If the tables stay fresh during the outage, the text names the activity that
+    /// is held up.
     pub fn describe(self, error: &Error) -> String {
         match self {
             Self::Job(JobKind::Archive) | Self::PublishManifest | Self::Compact | Self::RunCommands(_) => {

@@ -12,7 +12,7 @@ pub struct Admission {
     waiting: BTreeMap<String, Rank>,
 }
 
-/// The lowest goes first.
+/// The topic with the lowest rank gets the next free place.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     priority: Reverse<i64>,
@@ -25,9 +25,9 @@ impl Admission {
         Self { cap, admitted: BTreeSet::new(), waiting: BTreeMap::new() }
     }
 
-    /// Takes note of whether a topic has a gap to fill. It keeps a place for as long as it does.
+    /// Records whether a topic has a gap to fill. A topic keeps its place until it has no gap, or stops running.
     pub fn update(&mut self, name: &str, topic: &Topic) {
-        let gaps = topic.owned.values().filter_map(|owned| owned.ledger.gaps.first());
+        let gaps = topic.ledgers().filter_map(|ledger| ledger.gaps.first());
         match gaps.map(|gap| gap.opened_ms).min() {
             Some(oldest_gap_ms) if topic.is_running() => {
                 if !self.admitted.contains(name) {

@@ -9,7 +9,7 @@ use super::activity::{JobKind, Worker};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Due {
     pub kind: JobKind,
-    /// It may start at this time. Of those that may, the one with the earliest time does.
+    /// The job may start at this time. Of the jobs that may start, the one with the earliest time does.
     pub at: Instant,
 }
 

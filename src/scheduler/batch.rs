@@ -1,7 +1,6 @@
 //! Decoded changes on their way to the index: a chunk from one reader, and a batch for one writer.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Instant;
 
 use crate::model::{Marked, Offset, Op, SortedBatch, Span, Tablet};
@@ -9,7 +8,8 @@ use crate::policy::ledger::dead_letter::DeadLetter;
 use crate::policy::memory::budget::{FOLD_BYTES_PER_ROW, ROW_COPIES};
 use crate::policy::memory::window::LaneTime;
 
-/// Shed chunks are joined up to this many records. A segment ends only where a span does, so they cannot all become one.
+/// Shed chunks are joined up to this many records. Joining all of them would join their spans too, and a segment
+/// can end only where a span does.
 const MAX_JOINED_RECORDS: usize = 4096;
 
 /// Tablets, and the stretches of the log that they stand for. They are committed together.
@@ -38,7 +38,7 @@ pub struct Chunk {
 /// both gains. The ledger moves with the last turn; if that never comes, the earlier ones are repeated.
 pub struct Batch {
     chunks: Vec<Chunk>,
-    sorted: Option<Arc<SortedBatch>>,
+    sorted: Option<SortedBatch>,
     /// How many of the sorted changes earlier turns have written.
     pub written: usize,
     /// The last try at this turn failed.
@@ -88,7 +88,7 @@ impl Chunk {
         self.records() + next.records() <= MAX_JOINED_RECORDS
     }
 
-    /// Takes in the chunk that follows it. Both must have been shed.
+    /// Appends the chunk that was read next. Both must have been shed.
     pub fn absorb(&mut self, next: Self) {
         for span in next.spans {
             let last = self.spans.iter_mut().rfind(|last| last.partition == span.partition);
@@ -105,7 +105,8 @@ impl Chunk {
         self.is_shed |= next.is_shed;
     }
 
-    /// The parts before and from the new heads of some partitions. All of another partition is in the second.
+    /// Splits it into the records below their partitions' new `heads`, and the rest. A partition that is not in
+    /// `heads` goes to the rest.
     pub fn split(self, heads: &BTreeMap<i32, Offset>) -> (Option<Self>, Option<Self>) {
         let head = |partition: i32| heads.get(&partition).copied().unwrap_or(Offset::ZERO);
         if self.spans.iter().all(|span| span.range.to <= head(span.partition)) {
@@ -114,21 +115,22 @@ impl Chunk {
         if self.spans.iter().all(|span| span.range.from >= head(span.partition)) {
             return (None, Some(self));
         }
-        let mut spans = (Vec::new(), Vec::new());
+        let mut spans_before = Vec::new();
+        let mut spans_after = Vec::new();
         for &span in &self.spans {
             let at = head(span.partition);
             if span.range.to <= at {
-                spans.0.push(span);
+                spans_before.push(span);
             } else if span.range.from >= at {
-                spans.1.push(span);
+                spans_after.push(span);
             } else {
                 let (before, after) = span.split(at);
-                spans.0.push(before);
-                spans.1.push(after);
+                spans_before.push(before);
+                spans_after.push(after);
             }
         }
         let is_before = |(partition, offset)| offset < head(partition);
-        let letters: (Vec<_>, Vec<_>) =
+        let (letters_before, letters_after) =
             self.dead_letters.into_iter().partition(|letter| is_before(letter.place()));
         let part = |before: bool, spans, letters| {
             let tablets =
@@ -136,7 +138,7 @@ impl Chunk {
             let part = Self::new(tablets.collect(), spans, letters, BTreeMap::new(), self.read_at);
             Some(Self { is_shed: self.is_shed, ..part })
         };
-        (part(true, spans.0, letters.0), part(false, spans.1, letters.1))
+        (part(true, spans_before, letters_before), part(false, spans_after, letters_after))
     }
 
     /// Drops the changes and the dead letters of some records. Its spans still count them.
@@ -150,7 +152,7 @@ impl Chunk {
         self.dead_letters.iter().filter(|letter| letter.copy.is_none()).count()
     }
 
-    /// Its memory, with what writing it will take.
+    /// The memory that it holds, plus the memory that writing it will take.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -165,10 +167,15 @@ impl Batch {
         Self { chunks, sorted: None, written: 0, has_failed: false }
     }
 
-    /// Its changes by table and key. The first call sorts them, so it is for a writer to make.
-    pub fn sort(&mut self) -> Arc<SortedBatch> {
+    /// Sorts its changes by table and key, unless an earlier turn or try has. That is slow, so a writer does it,
+    /// outside the scheduler's lock.
+    pub fn sort(&mut self) {
         let tablets = self.chunks.iter().flat_map(|chunk| &chunk.tablets);
-        self.sorted.get_or_insert_with(|| Arc::new(SortedBatch::new(tablets.cloned().collect()))).clone()
+        self.sorted.get_or_insert_with(|| SortedBatch::new(tablets.cloned().collect()));
+    }
+
+    pub fn sorted(&self) -> &SortedBatch {
+        self.sorted.as_ref().expect("a writer sorts a job's batches first")
     }
 
     pub fn chunks(&self) -> &[Chunk] {

@@ -10,7 +10,7 @@ use super::job::{Detail, Job, Outcome, Task, Write};
 use super::jump;
 use super::now::Now;
 use super::topic::{Exit, JumpStage, Topic};
-use crate::model::{Error, ErrorKind, LaneKind, Response};
+use crate::model::{Error, ErrorKind, LaneKind, Response, Result};
 use crate::policy::ledger::sweep::SweepPage;
 use crate::policy::ledger::topic::Partitions;
 
@@ -23,8 +23,7 @@ pub struct Completion<'a> {
 
 impl Completion<'_> {
     pub fn succeed(mut self, job: Job, outcome: Outcome) {
-        let activity = Activity::Job(job.task.kind());
-        self.effects.record_try(&mut self.topic.outages, Some(&job.topic), activity, Ok(()), self.now);
+        self.record_try(&job, Ok(()));
         let topic = &mut *self.topic;
         if self.controller.config.settings.store.is_some() {
             topic.needs_archiving |=
@@ -40,7 +39,7 @@ impl Completion<'_> {
                 topic.measured = None;
             }
             (Task::Claim(_), _) => topic.own(outcome.partitions.clone(), self.now),
-            // A revocation or a stop since has called the decision off.
+            // At any other stage, a revocation or a stop has called the decision off during the peek.
             (Task::Peek(_), Detail::Peeked(peeked)) if matches!(topic.jump, JumpStage::Wanted) => {
                 topic.jump = JumpStage::Peeked(peeked);
             }
@@ -48,7 +47,7 @@ impl Completion<'_> {
             (Task::SendDeadLetters(mut write), _) => {
                 write.batch.has_failed = false;
                 topic.queue_mut(write.lane).put_back(write.batch, write.generation);
-                if write.lane == LaneKind::Head && topic.member.is_some() {
+                if topic.member_for(write.lane).is_some() {
                     topic.queue_mut(write.lane).undo_batch();
                 }
             }
@@ -79,6 +78,11 @@ impl Completion<'_> {
         self.follow(outcome.partitions);
     }
 
+    fn record_try(&mut self, job: &Job, result: Result<()>) {
+        let activity = Activity::Job(job.task.kind());
+        self.effects.record_try(&mut self.topic.outages, Some(&job.topic), activity, result, self.now);
+    }
+
     fn written(&mut self, mut write: Write, records: usize, next_turn: Option<usize>, began: Now) {
         let topic = &mut *self.topic;
         let seconds = (self.now.at - began.at).as_secs_f64();
@@ -91,7 +95,7 @@ impl Completion<'_> {
         }
         if next_turn.is_none() && !topic.refused.is_empty() {
             for letter in write.batch.dead_letters() {
-                Arc::make_mut(&mut topic.refused).remove(&(letter.record.partition, letter.record.offset));
+                Arc::make_mut(&mut topic.refused).remove(&letter.place());
             }
         }
         if topic.queue(write.lane).generation() != write.generation {
@@ -112,7 +116,7 @@ impl Completion<'_> {
             if old.epoch != ledger.epoch {
                 continue;
             }
-            // A jump whose reply was lost shows here too, in whatever job comes next.
+            // If the reply to a jump was lost, the jump shows here in the outcome of the topic's next job.
             has_jumped |= ledger.jumps != old.jumps
                 || ledger.head > topic.queue(LaneKind::Head).position(partition, old.head);
             if let Some(owned) = topic.owned.get_mut(&partition) {
@@ -126,8 +130,9 @@ impl Completion<'_> {
         topic.count_dead_letters();
     }
 
-    /// Another controller has claimed a partition, or the ledger has gone back. Returns whether the group
-    /// must be asked anew what is this controller's, which it need not be if it has said so already.
+    /// Another controller has claimed a partition, or the ledger has gone back. Returns whether this controller
+    /// must rejoin its consumer group to learn what it owns. It need not if the group has already revoked one of
+    /// the job's partitions.
     pub fn fenced(self, job: &Job, error: Error) -> bool {
         self.effects.reports.push(Report::Fenced { topic: job.topic.clone(), error });
         let topic = self.topic;
@@ -144,7 +149,6 @@ impl Completion<'_> {
 
     pub fn fail(mut self, job: Job, error: Error) {
         let kind = job.task.kind();
-        let activity = Activity::Job(kind);
         if kind == JobKind::Archive && error.kind == ErrorKind::Usage {
             // The store is wrongly set up, which no one topic is to blame for.
             self.controller.failure.get_or_insert(error);
@@ -155,15 +159,9 @@ impl Completion<'_> {
         let will_retry = error.response() == Response::Retry
             || has_failed
             || matches!(kind, JobKind::Stop | JobKind::Release | JobKind::Archive);
-        self.effects.reports.push(Report::JobFailed { topic: job.topic.clone(), activity, will_retry });
+        self.effects.reports.push(Report::JobFailed { topic: job.topic.clone(), kind, will_retry });
         if will_retry {
-            self.effects.record_try(
-                &mut self.topic.outages,
-                Some(&job.topic),
-                activity,
-                Err(error),
-                self.now,
-            );
+            self.record_try(&job, Err(error));
             self.prepare_retry(job.task);
         } else {
             self.halt(kind, error);

@@ -39,13 +39,14 @@ pub struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    /// The topic's entries for the agenda. A job that must wait for a running one is left out.
+    /// The topic's entries for the agenda. A job that must wait for a running one is left out, provided that
+    /// [`record_needs`] has been called since the topic last changed.
     pub fn jobs(&self, topic: &Topic) -> Vec<Due> {
         if !topic.is_wanted || self.controller.phase == Phase::Close {
             return Vec::new();
         }
         let mut jobs = Vec::new();
-        if !topic.running.iter().any(|running| running.kind.is_exclusive()) && topic.exit.is_none() {
+        if !topic.is_busy() && topic.exit.is_none() {
             if self.controller.phase > Phase::Run || topic.halt.is_some() {
                 jobs.extend(self.last_job(topic));
             } else {
@@ -60,7 +61,6 @@ impl Rules<'_> {
         if !has_given_up {
             jobs.extend(untimed(topic, JobKind::Archive));
         }
-        jobs.retain(|due| !topic.running.iter().any(|running| running.kind.excludes(due.kind)));
         for due in &mut jobs {
             if let Some(retry_at) = topic.outages.retry_at(Activity::Job(due.kind)) {
                 due.at = due.at.max(retry_at);
@@ -69,16 +69,12 @@ impl Rules<'_> {
         jobs
     }
 
-    /// Whether a stopping controller should leave the topic as it is. Only the jobs of a stop count: the
-    /// others are not tried again, so their last failure says nothing about the present.
+    /// Whether a stopping controller should leave the topic as it is. Only the jobs that a stop needs count. The
+    /// others are not tried again during a stop, so their failures may be long past.
     pub fn should_give_up(&self, topic: &Topic) -> bool {
-        let kinds = [
-            JobKind::SendDeadLetters(LaneKind::Head),
-            JobKind::Write(LaneKind::Head),
-            JobKind::Stop,
-            JobKind::Release,
-        ];
-        self.controller.phase > Phase::Run && kinds.into_iter().any(|kind| keeps_failing(topic, kind))
+        let mut kinds =
+            JobKind::with_batch(LaneKind::Head).into_iter().chain([JobKind::Stop, JobKind::Release]);
+        self.controller.phase > Phase::Run && kinds.any(|kind| keeps_failing(topic, kind))
     }
 
     /// The next step of a topic that is winding down: write what was read, then stop or release.
@@ -87,9 +83,7 @@ impl Rules<'_> {
         // A controller's stop does not wait for backfill, whose gap is in the ledger.
         let lanes: &[LaneKind] = if phase == Phase::Run { &LaneKind::BOTH } else { &[LaneKind::Head] };
         for &lane in lanes {
-            if lane == LaneKind::Head
-                && let Some(member) = &topic.member
-            {
+            if let Some(member) = topic.member_for(lane) {
                 let due = member_batch(topic, member);
                 if due.is_some() || member.awaits_cut {
                     return due;
@@ -125,7 +119,8 @@ impl Rules<'_> {
         if is_needed(topic, JobKind::Checkpoint) {
             jobs.push(Due { kind: JobKind::Checkpoint, at: topic.timers.checkpoint });
         }
-        // A partition that the ledger lacks may hold changes that still need the notes.
+        // A sweep waits until the ledger has every partition, since a new one may hold changes that still need the
+        // notes.
         let has_all_partitions =
             topic.kafka.as_ref().is_some_and(|kafka| kafka.partitions <= topic.ledger.partitions);
         if is_needed(topic, JobKind::Sweep) && has_all_partitions {
@@ -136,9 +131,7 @@ impl Rules<'_> {
 
     /// With a backlog a batch waits to grow, since a large one folds better. Caught up, it goes at once.
     fn batch(&self, topic: &Topic, lane: LaneKind) -> Option<Due> {
-        if lane == LaneKind::Head
-            && let Some(member) = &topic.member
-        {
+        if let Some(member) = topic.member_for(lane) {
             return member_batch(topic, member);
         }
         let queue = topic.queue(lane);
@@ -192,7 +185,8 @@ pub fn is_needed(topic: &Topic, kind: JobKind) -> bool {
     }
 }
 
-/// Records since when each untimed job has been needed. One that has run goes to the back of the line.
+/// Records since when each untimed job has been needed. A job that runs loses its time, so if it is needed again it
+/// queues behind those of other topics.
 pub fn record_needs(topic: &mut Topic, now: Instant) {
     for kind in UNTIMED {
         if is_needed(topic, kind) && !topic.is_doing(kind) {
@@ -208,7 +202,7 @@ fn untimed(topic: &Topic, kind: JobKind) -> Option<Due> {
 }
 
 fn keeps_failing(topic: &Topic, kind: JobKind) -> bool {
-    topic.outages.failures(Activity::Job(kind)) >= MAX_TRIES_AT_STOP
+    topic.failures(kind) >= MAX_TRIES_AT_STOP
 }
 
 fn next_for_batch(topic: &Topic, lane: LaneKind) -> JobKind {

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::activity::{Activity, Worker};
+use super::activity::{Activity, JobKind, Worker};
+use super::lanes::ReaderId;
 use super::now::Now;
-use super::reader::ReaderId;
 use crate::model::{Error, Result};
 use crate::policy::memory::window::Reaction;
 use crate::policy::retry::Outages;
 
 #[derive(Debug, Default)]
 pub struct Effects {
-    /// Those who have something new to ask about. For a pool of workers, waking one is enough.
+    /// The threads for which the scheduler has something new. Of a pool of workers, waking one is enough.
     pub wake: BTreeSet<Thread>,
     pub reports: Vec<Report>,
 }
@@ -39,7 +39,7 @@ pub enum Report {
     },
     JobFailed {
         topic: String,
-        activity: Activity,
+        kind: JobKind,
         will_retry: bool,
     },
     Fenced {
@@ -65,7 +65,7 @@ pub enum Report {
 }
 
 impl Effects {
-    /// Enters how a try went. Every outage begins and ends here.
+    /// Records how one try at an activity went: a failure begins or prolongs its outage, and a success ends it.
     pub fn record_try(
         &mut self,
         outages: &mut Outages<Activity>,

@@ -10,8 +10,7 @@ use super::controller::Phase;
 use super::job::{Job, Outcome};
 use super::partition::End;
 use super::queue::Generation;
-use super::reader::ReaderId;
-use crate::model::{Error, Result};
+use crate::model::{Error, LaneKind, Result};
 use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
 use crate::policy::ledger::view::LedgerView;
 
@@ -30,10 +29,10 @@ pub enum Event {
     Reloaded,
     /// Every topic in Kafka.
     TopicsListed {
-        /// Those that this controller reads, or that its properties select. One that the broker lists but
-        /// could not describe is `None`, and what was known of it stands.
+        /// The topics that this controller reads, or that its properties select. A topic that the broker lists but
+        /// could not describe has `None`, and the scheduler keeps what it knew of it.
         asked: BTreeMap<String, Option<KafkaTopic>>,
-        /// The rest. A command may have added one since the listing began.
+        /// The names of the other topics. A command may have added one of them since the listing began.
         others: BTreeSet<String>,
     },
     /// The answer to an [`Unregistered`](super::Unregistered).
@@ -48,13 +47,14 @@ pub enum Event {
         partitions: Vec<(String, i32)>,
         subscribed: Vec<String>,
     },
-    /// Nothing is flushed first. A write under way either commits before the next owner's claim or is
-    /// fenced by it, and the next owner reads the rest again.
+    /// The group has taken these partitions. Nothing is flushed first: a write under way either commits before the
+    /// next owner's claim or is fenced by it, and the next owner reads the rest again.
     Revoked(Vec<(String, i32)>),
-    /// With `halt`, the topic stops once everything read before that error is written.
+    /// A reader hands in what it has read. With `halt`, the topic stops once everything read before that error is
+    /// written.
     Read {
         topic: String,
-        reader: ReaderId,
+        lane: LaneKind,
         generation: Generation,
         chunk: Option<Chunk>,
         halt: Option<Error>,

@@ -16,14 +16,15 @@ use crate::policy::ledger::topic::TopicMetadata;
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(3);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-/// With many topics both come less often, so that together they stay at ten of each a second.
+/// With many topics, checkpoints and sweeps come less often, so that a controller starts at most ten of each a
+/// second.
 const SPACING: Duration = Duration::from_millis(100);
 
 pub struct HandOut<'a> {
     pub name: &'a str,
     pub topic: &'a mut Topic,
     pub controller: &'a ControllerState,
-    /// Used by a `Jump` alone.
+    /// How many other topics count against the cap on backfills. Only a `Jump` needs it.
     pub other_backfills: usize,
     pub now: Now,
 }
@@ -36,8 +37,8 @@ pub fn job_of(name: &str, topic: &Topic, partitions: &BTreeSet<i32>, task: Task,
         number: topic.ledger.log,
         settings: topic.settings.clone(),
         owned: owned.map(|(partition, owned)| (*partition, owned.clone())).collect(),
-        leader: topic.member.as_ref().map(|member| member.leader.clone()),
-        indexing: topic.indexes.indexing(topic.has_first_backlog(), now.at),
+        leader: topic.leader().map(str::to_owned),
+        indexing: topic.indexing(now.at),
         task,
         began: now,
     }
@@ -92,7 +93,7 @@ impl HandOut<'_> {
             JobKind::Sweep => self.sweep()?,
             JobKind::Release => Task::Release,
             JobKind::BuildIndexes => {
-                let indexing = self.topic.indexes.indexing(self.topic.has_first_backlog(), self.now.at);
+                let indexing = self.topic.indexing(self.now.at);
                 self.topic.indexes.begin_job(indexing);
                 Task::BuildIndexes
             }
@@ -125,7 +126,7 @@ impl HandOut<'_> {
             peeked,
             requests: topic.ledger.jump_requests,
             other_backfills: self.other_backfills as i64,
-            gap_offsets: topic.owned.values().map(|owned| owned.ledger.gap_offsets()).sum(),
+            gap_offsets: topic.ledgers().map(|ledger| ledger.gap_offsets()).sum(),
             pace: topic.settings.backfill_rate.map_or(topic.pace, |rate| topic.pace.min(rate as f64)),
         }))
     }
@@ -143,9 +144,9 @@ impl HandOut<'_> {
     /// How many changes the next turn may write.
     fn backfill_turn(&self) -> usize {
         let tuning = self.topic.tuning;
-        // A batch's first turn sorts all of it too.
-        let time =
-            tuning.backfill_turn / if self.topic.queue(LaneKind::Backfill).has_begun() { 1 } else { 2 };
+        // The first turn also sorts the whole batch, so it has half the time for writing.
+        let has_begun = self.topic.queue(LaneKind::Backfill).has_begun();
+        let time = if has_begun { tuning.backfill_turn } else { tuning.backfill_turn / 2 };
         // A turn is always large enough to be timed, or one slow write would shrink turns for good.
         ((self.topic.pace * time.as_secs_f64()) as usize).max(2 * tuning.min_timed_records)
     }

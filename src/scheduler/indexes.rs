@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use crate::policy::shaping::Indexing;
 
-/// Some producers send every row as a snapshot's.
+/// Indexes wait no longer than this for a snapshot, since some producers mark every row as part of one.
 const MAX_SNAPSHOT_WAIT: Duration = Duration::from_secs(3600);
 
 pub struct Indexes {
     /// The topic's tables, properties or partitions have changed since the last `BuildIndexes` job.
     pub are_unchecked: bool,
-    /// That job only said that they wait for a load.
+    /// The last `BuildIndexes` job built nothing, and only recorded that the indexes wait for a load.
     are_deferred: bool,
     /// From the first row of the latest snapshot, until that is taken to be over unless more of its rows come.
     snapshot: Range<Instant>,
@@ -30,17 +30,8 @@ impl Indexes {
         self.snapshot = start..now + pause;
     }
 
-    fn snapshot_wait_ends_at(&self) -> Instant {
+    pub fn snapshot_wait_ends_at(&self) -> Instant {
         self.snapshot.end.min(self.snapshot.start + MAX_SNAPSHOT_WAIT)
-    }
-
-    /// What a job that is handed out now should do about the indexes that a table lacks.
-    pub fn indexing(&self, has_first_backlog: bool, now: Instant) -> Indexing {
-        if has_first_backlog || now < self.snapshot_wait_ends_at() {
-            Indexing::AfterLoad
-        } else {
-            Indexing::Now
-        }
     }
 
     pub fn begin_job(&mut self, indexing: Indexing) {
@@ -52,7 +43,8 @@ impl Indexes {
         self.are_unchecked || (self.are_deferred && !has_first_backlog())
     }
 
-    /// When a job that has been needed since then is due. One that only has to tell `status` does not wait.
+    /// When the next `BuildIndexes` job is due. While the indexes are unchecked it does not wait for a snapshot,
+    /// since it must at least tell `status` that they are deferred.
     pub fn due_at(&self, needed_since: Instant) -> Instant {
         if self.are_unchecked { needed_since } else { needed_since.max(self.snapshot_wait_ends_at()) }
     }

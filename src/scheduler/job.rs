@@ -88,7 +88,7 @@ pub struct CutWrite {
     pub standing: Standing,
     /// Whether the scheduler knows of no reason to doubt this cut.
     pub is_consistent: bool,
-    /// What the last one told readers. `None` if this is the group's first.
+    /// Whether the last cut told readers that it was consistent. `None` if this is the group's first.
     pub was_consistent: Option<bool>,
     /// A reason to suspect all of the group's tables from now on.
     pub suspicion: Option<SuspicionKind>,
@@ -125,7 +125,7 @@ pub struct Peeked {
 pub struct JumpCheck {
     pub peeked: Peeked,
     pub requests: JumpRequests,
-    /// How many other topics have, or go first for, a place under the cap on backfills.
+    /// How many other topics have a place under the cap on backfills, or would get one before this topic.
     pub other_backfills: i64,
     /// The offsets in the gaps that the topic has already.
     pub gap_offsets: i64,
@@ -156,12 +156,32 @@ pub enum Detail {
     /// The index refuses these records' rows, and nothing was written.
     Refused(Refusals),
     Swept(Swept),
-    /// What a leader's claim has found.
+    /// The group's entry in the ledger, as the claim of its leader found it.
     Group(Option<Box<GroupEntry>>),
     Cut(CutOutcome),
 }
 
+impl CutPart {
+    pub fn write(&self) -> &Write {
+        let Task::Write(write) = &self.job.task else { unreachable!("a cut's parts are writes") };
+        write
+    }
+}
+
 impl Task {
+    /// Sorts each batch that the task writes to the index.
+    pub fn sort(&mut self) {
+        match self {
+            Self::Write(write) => write.batch.sort(),
+            Self::Cut(cut) => {
+                for part in &mut cut.parts {
+                    part.job.task.sort();
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub fn kind(&self) -> JobKind {
         match self {
             Self::Register(_) => JobKind::Register,
@@ -184,5 +204,11 @@ impl Task {
 impl From<Partitions> for Outcome {
     fn from(partitions: Partitions) -> Self {
         Self { partitions, ..Self::default() }
+    }
+}
+
+impl From<Detail> for Outcome {
+    fn from(detail: Detail) -> Self {
+        Self { detail, ..Self::default() }
     }
 }

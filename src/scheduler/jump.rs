@@ -20,7 +20,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Looks for candidates, if it is time to. With none, head lanes that were waiting start.
 pub fn check(topic: &mut Topic, now: Now) {
-    if !topic.is_running() || topic.halt.is_some() {
+    if !topic.can_read() {
         topic.jump = JumpStage::Idle;
         return;
     }
@@ -35,7 +35,7 @@ pub fn check(topic: &mut Topic, now: Now) {
     }
 }
 
-/// Ends a check.
+/// Ends a check for jumps: sets the time of the next, and starts the head lanes that waited for this one.
 pub fn conclude(topic: &mut Topic, now: Now) {
     topic.jump = JumpStage::Idle;
     topic.timers.jump_check = now.at + CHECK_INTERVAL;
@@ -64,7 +64,8 @@ pub fn candidates(topic: &Topic, now_ms: Millis) -> BTreeMap<i32, Offset> {
         let looks_behind = rules.is_armed(ledger, now_ms)
             && backlog > 0
             && rules.is_behind(backlog, oldest_unapplied_ms(topic, partition, owned), now_ms);
-        // A refusal is looked at until it no longer holds, so that `status` drops it.
+        // A partition whose jump was refused stays a candidate, so that the refusal leaves `status` once it no
+        // longer holds.
         if is_requested || looks_behind || ledger.refused.is_some() {
             found.insert(partition, end.stable);
         }
@@ -72,7 +73,7 @@ pub fn candidates(topic: &Topic, now_ms: Millis) -> BTreeMap<i32, Offset> {
     found
 }
 
-/// A guess that errs on the old side, since the peek corrects it.
+/// Guesses the timestamp of the head's oldest unapplied record. It errs on the old side, since a peek corrects it.
 fn oldest_unapplied_ms(topic: &Topic, partition: i32, owned: &Owned) -> Millis {
     const LONG_AGO: Millis = 1;
     if !owned.may_start {
@@ -92,16 +93,16 @@ pub fn other_backfills(
 ) -> usize {
     let topic = &topics[name];
     let others = topics.iter().filter(|(other_name, other)| *other_name != name && other.is_wanted);
-    others
-        .filter(|(other_name, other)| {
-            other.may_backfill
-                || inherits_gap(ledger, other_name, other, now_ms)
-                || goes_before(other, topic, now_ms)
-        })
-        .count()
+    let has_place = |&(other_name, other): &(&String, &Topic)| {
+        other.may_backfill
+            || inherits_gap(ledger, other_name, other, now_ms)
+            || goes_before(other, topic, now_ms)
+    };
+    others.filter(has_place).count()
 }
 
-/// A gap counts before its partition is claimed, or the order of claims would decide who is under the cap.
+/// Whether a partition that the topic has yet to claim has a gap. Such a gap counts already, or the order of claims
+/// would decide which topics get a place under the cap.
 fn inherits_gap(view: &LedgerView, name: &str, topic: &Topic, now_ms: Millis) -> bool {
     let Some(TopicView { partitions, .. }) = view.topics.get(name) else { return false };
     topic.ledger.is_running()
@@ -112,7 +113,8 @@ fn inherits_gap(view: &LedgerView, name: &str, topic: &Topic, now_ms: Millis) ->
         })
 }
 
-/// Whether `other` has a higher priority, and wants a place or has yet to say.
+/// Whether `other` has a higher priority than `topic`, and either wants a place under the cap or has not yet
+/// decided whether it jumps.
 fn goes_before(other: &Topic, topic: &Topic, now_ms: Millis) -> bool {
     let has_waiting_head = |topic: &Topic| topic.owned.values().any(|owned| !owned.may_start);
     let is_barred = |owned: &Owned| owned.ledger.refused.is_some_and(|by| by != Breaker::MaxConcurrent);

@@ -1,11 +1,36 @@
-//! What a reader is told to read.
+//! How lanes are divided among the reader threads, and what each reader is told to read.
 
 use std::sync::Arc;
 
 use super::queue::Generation;
 use crate::config::TopicSettings;
-use crate::model::{Anchor, OffsetRange, Shape, TopicNumber};
+use crate::model::{Anchor, LaneKind, OffsetRange, Shape, TopicNumber};
 use crate::policy::ledger::dead_letter::Refusals;
+
+/// One reader. It runs the lanes of one kind, in every `of`th partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReaderId {
+    pub lane: LaneKind,
+    number: usize,
+    of: usize,
+}
+
+impl ReaderId {
+    /// The readers of one kind of lane, of which there are `count`.
+    pub fn of_lane(lane: LaneKind, count: usize) -> impl Iterator<Item = Self> {
+        (0..count).map(move |number| Self { lane, number, of: count })
+    }
+
+    pub fn all(count: usize) -> impl Iterator<Item = Self> {
+        LaneKind::BOTH.into_iter().flat_map(move |lane| Self::of_lane(lane, count))
+    }
+
+    /// Whether this reader runs a partition's lane. Each topic starts at a different reader, so that topics with
+    /// one partition spread out too.
+    pub fn reads(self, topic: TopicNumber, partition: i32) -> bool {
+        (topic.0 as usize + partition as usize) % self.of == self.number
+    }
+}
 
 /// What has changed for one reader since it last asked.
 pub struct ReaderNews {
@@ -39,11 +64,11 @@ pub struct LanePlan {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LaneRange {
     pub partition: i32,
-    /// From where the ledger has the lane to where it ends. A lane that is running already goes on from where
-    /// it stands, unless its end has changed: then it has filled one gap, and this is the next.
+    /// From the lane's position in the ledger to its end. A lane that is running already goes on from where it
+    /// stands, unless its end has changed: then it has filled one gap, and this is the next.
     pub offsets: OffsetRange,
     /// The partition must still have this record.
     pub anchor: Option<Anchor>,
-    /// False while the scan window pauses it.
+    /// False while the scan window or the topic's group pauses the lane.
     pub may_fetch: bool,
 }

@@ -8,7 +8,7 @@ pub struct Member {
     /// The group's transaction topic, which is a member too.
     pub leader: String,
     pub is_leader: bool,
-    /// Its head lanes run only while those of all the members can.
+    /// Whether its head lanes run. They do only while those of every member can.
     pub may_read: bool,
     pub has_room: bool,
     /// The partitions that are so far ahead that they wait for the others.
@@ -18,4 +18,11 @@ pub struct Member {
     /// For the leader: when the group's next cut is due, and the memory of the whole group's heads.
     pub cut_at: Option<Instant>,
     pub bytes: usize,
+}
+
+impl Member {
+    /// The topic `name` as a member that may not read yet.
+    pub fn new(name: &str, leader: &str) -> Self {
+        Self { leader: leader.to_owned(), is_leader: name == leader, ..Self::default() }
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::activity::{Activity, JobKind};
+use super::activity::JobKind;
 use super::topic::Topic;
 use crate::model::LaneKind;
 use crate::policy::memory::budget::{Budget, Holdings};
@@ -65,11 +65,20 @@ impl Memory {
         bytes > 0 && (topic.queue(lane).has_whole_batch(share / 2) || bytes >= share)
     }
 
+    /// Whether a topic's lanes of this kind may add to their queue.
+    pub fn has_room(&self, topic: &Topic, lane: LaneKind, now: Instant) -> bool {
+        match topic.member_for(lane) {
+            Some(member) => member.has_room,
+            None => !self.is_full(topic, lane) && !topic.queue(lane).is_paused(now),
+        }
+    }
+
     /// The part of its share that a topic's head holds. A batch that is being written at a healthy pace is as
     /// good as gone, so a topic that keeps up stays at a half or less, however long its backlog.
     pub fn usage(&self, topic: &Topic, now: Instant) -> f64 {
         let share = self.share();
-        let waiting = if is_failing(topic, LaneKind::Head) || is_slow(topic, now) {
+        let is_failing = JobKind::with_batch(LaneKind::Head).into_iter().any(|kind| topic.failures(kind) > 0);
+        let waiting = if is_failing || is_slow(topic, now) {
             topic.bytes(LaneKind::Head)
         } else {
             topic.queue(LaneKind::Head).waiting_bytes().min(share / 2)
@@ -93,12 +102,14 @@ impl Memory {
         let may_release = |&(name, lane): &(&String, LaneKind)| {
             let topic = &topics[name];
             // A group sheds its tablets instead.
-            if lane == LaneKind::Head && topic.member.is_some() {
+            if topic.member_for(lane).is_some() {
                 return false;
             }
-            // It goes by the batch and not by the outage, so that what is read again after a release gets a try.
+            // This asks the batch and not the outage, so that a batch which is read again after a release is tried
+            // before it is released again.
             let has_failed = topic.queue(lane).has_failed();
-            // A slow backfill would lose its turns so far, and might never get to its last.
+            // A backfill that is only slow is not released: it would lose the turns that it has written, and might
+            // never get to its last.
             let is_stalled = has_failed || (lane == LaneKind::Head && is_slow(topic, now));
             is_stalled && topic.queue(lane).bytes() > 0 && topic.bytes(lane) > self.share()
         };
@@ -107,12 +118,6 @@ impl Memory {
             queues.filter(may_release).max_by_key(|(name, lane)| topics[*name].queue(*lane).bytes());
         largest.map(|(name, lane)| (name.clone(), lane))
     }
-}
-
-/// Whether a job that a queue waits for is failing.
-fn is_failing(topic: &Topic, lane: LaneKind) -> bool {
-    let kinds = [JobKind::SendDeadLetters(lane), JobKind::Write(lane)];
-    kinds.into_iter().any(|kind| topic.outages.failures(Activity::Job(kind)) > 0)
 }
 
 fn is_slow(topic: &Topic, now: Instant) -> bool {

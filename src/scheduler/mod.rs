@@ -12,6 +12,7 @@ mod activity;
 mod admission;
 mod agenda;
 mod batch;
+mod caught_up;
 mod complete;
 mod controller;
 mod due;
@@ -31,7 +32,6 @@ mod now;
 mod outage;
 mod partition;
 mod queue;
-mod reader;
 mod topic;
 mod view;
 mod window;
@@ -44,12 +44,11 @@ pub use self::event::{Event, KafkaTopic};
 pub use self::job::{
     CutOutcome, CutPart, CutWrite, Detail, Job, JumpCheck, Next, Outcome, Peeked, Task, Write,
 };
-pub use self::lanes::{LanePlan, LaneRange};
+pub use self::lanes::{LanePlan, LaneRange, ReaderId};
 pub use self::machine::Scheduler;
 pub use self::now::Now;
 pub use self::partition::End;
 pub use self::queue::Generation;
-pub use self::reader::ReaderId;
 pub use self::view::{GroupSample, Position, TopicSample, Unregistered, View, not_drained};
 pub use self::window::WindowSample;
 
@@ -57,4 +56,4 @@ pub use self::window::WindowSample;
 pub use self::{controller::Tuning, lanes::ReaderNews};
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::effects::{Effects, Thread};
+use super::lanes::ReaderId;
 use super::memory::Memory;
 use super::now::Now;
 use super::queue::Generation;
-use super::reader::ReaderId;
 use super::topic::Topic;
 use crate::model::{LaneKind, Offset};
 
@@ -41,14 +41,6 @@ struct ToldLane {
     may_fetch: bool,
 }
 
-/// Whether a topic's lanes of this kind may add to their queue.
-pub fn has_room(topic: &Topic, lane: LaneKind, memory: &Memory, now: Now) -> bool {
-    match &topic.member {
-        Some(member) if lane == LaneKind::Head => member.has_room,
-        _ => !memory.is_full(topic, lane) && !topic.queue(lane).is_paused(now.at),
-    }
-}
-
 impl News {
     pub fn new(readers_per_lane: usize) -> Self {
         Self { readers_per_lane, told: BTreeMap::new(), unread: BTreeMap::new(), waiting: BTreeSet::new() }
@@ -69,7 +61,7 @@ impl News {
             });
             let lanes = ToldLanes {
                 generation: topic.queue(lane).generation(),
-                has_room: has_room(topic, lane, memory, now),
+                has_room: memory.has_room(topic, lane, now.at),
                 lanes: ranges.collect(),
             };
             is_waiting |= !lanes.has_room || lanes.lanes.iter().any(|lane| !lane.may_fetch);
@@ -98,8 +90,8 @@ impl News {
         self.unread.remove(&reader).unwrap_or_default()
     }
 
-    /// What a plan must say. The memory's own answer may have changed since the last update, and a reader
-    /// that was given that would never hear of it changing back.
+    /// Whether a plan says that the queue has room, which is as of the last `update`. `Memory` may answer otherwise
+    /// by now, but a reader that was given that answer would not be woken if it changed back.
     pub fn has_room(&self, name: &str, lane: LaneKind) -> bool {
         self.told.get(name).and_then(|told| told.lanes.get(&lane)).is_some_and(|lanes| lanes.has_room)
     }

@@ -19,7 +19,8 @@ pub struct Queue {
     /// A batch between its turns, or between tries. It goes before `chunks`.
     begun: Option<Batch>,
     chunks: VecDeque<Chunk>,
-    /// These four count `chunks` alone, and the last only the dead letters that Kafka does not have yet.
+    /// These four are sums over `chunks` alone. `dead_letters` counts only those that are not yet in the
+    /// dead-letter topic.
     bytes: usize,
     records: usize,
     inserts: usize,
@@ -114,7 +115,7 @@ impl Queue {
         self.bytes + self.begun.as_ref().map_or(0, Batch::bytes)
     }
 
-    /// Where a lane stands, given where the ledger has it.
+    /// The next offset that a lane will read, given its position in the ledger.
     pub fn position(&self, partition: i32, in_ledger: Offset) -> Offset {
         self.read_to.get(&partition).map_or(in_ledger, |read_to| in_ledger.max(*read_to))
     }
@@ -134,30 +135,30 @@ impl Queue {
         self.chunks.push_back(chunk);
     }
 
-    /// Passes each chunk through `change`, oldest first. A batch that was begun is undone.
-    fn rework(&mut self, change: impl FnMut(Chunk) -> Option<Chunk>) {
-        let begun = self.begun.take().map(Batch::into_chunks).unwrap_or_default();
-        let chunks = begun.into_iter().chain(std::mem::take(&mut self.chunks));
-        (self.bytes, self.records, self.inserts, self.dead_letters) = (0, 0, 0, 0);
-        chunks.filter_map(change).for_each(|chunk| self.append(chunk));
+    /// Takes every chunk out, oldest first, with those of a batch that was begun.
+    fn take_all(&mut self) -> Vec<Chunk> {
+        let mut chunks = self.begun.take().map(Batch::into_chunks).unwrap_or_default();
+        chunks.extend(self.take(usize::MAX).into_chunks());
+        chunks
     }
 
-    /// For a member of a group, whose batch was taken only to send its dead letters.
+    /// Turns a begun batch back into waiting chunks. A group's member takes a batch only to send its dead letters.
     pub fn undo_batch(&mut self) {
-        self.rework(Some);
+        for chunk in self.take_all() {
+            self.append(chunk);
+        }
     }
 
     /// Drops the tablets, and joins what is left. A slow producer makes a chunk of every few records, and in a huge
     /// transaction those alone would fill the group's memory.
     pub fn shed(&mut self) {
         let mut joined: Vec<Chunk> = Vec::new();
-        self.rework(|chunk| {
+        for chunk in self.take_all() {
             match joined.last_mut() {
                 Some(last) if last.has_room_for(&chunk) => last.absorb(chunk.shed()),
                 _ => joined.push(chunk.shed()),
             }
-            None
-        });
+        }
         for chunk in joined {
             self.append(chunk);
         }
@@ -166,11 +167,13 @@ impl Queue {
     /// Takes what lies before the new heads of some partitions.
     pub fn take_before(&mut self, heads: &BTreeMap<i32, Offset>) -> Vec<Chunk> {
         let mut taken = Vec::new();
-        self.rework(|chunk| {
+        for chunk in self.take_all() {
             let (before, after) = chunk.split(heads);
             taken.extend(before);
-            after
-        });
+            if let Some(after) = after {
+                self.append(after);
+            }
+        }
         taken
     }
 

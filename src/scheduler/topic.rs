@@ -5,17 +5,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::activity::{Activity, JobKind};
-use super::batch::Chunk;
 use super::controller::Tuning;
 use super::event::KafkaTopic;
 use super::indexes::Indexes;
 use super::job::Peeked;
-use super::lanes::LaneRange;
+use super::lanes::{LaneRange, ReaderId};
 use super::member::Member;
 use super::now::Now;
 use super::partition::{End, Owned};
 use super::queue::Queue;
-use super::reader::ReaderId;
 use super::window::{LaneProgress, Window};
 use crate::config::{TopicSettings, WindowRules};
 use crate::model::{Error, LaneKind, Offset, OffsetRange, Shape};
@@ -24,6 +22,7 @@ use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::sweep::SweepPage;
 use crate::policy::ledger::topic::{Partitions, TopicLedger, TopicMetadata};
 use crate::policy::retry::Outages;
+use crate::policy::shaping::Indexing;
 
 pub struct Topic {
     pub settings: Arc<TopicSettings>,
@@ -38,7 +37,7 @@ pub struct Topic {
     pub kafka: Option<KafkaTopic>,
     /// Where each partition ended when it was last asked about.
     pub ends: BTreeMap<i32, End>,
-    /// The same when it was first asked about, which is the goal of `--until-caught-up`.
+    /// Where each partition ended when it was first asked about. That is the goal of `--until-caught-up`.
     pub first_ends: BTreeMap<i32, Offset>,
     /// Whether this controller has checked the ledger against Kafka. Nothing is read before that.
     pub is_registered: bool,
@@ -49,9 +48,10 @@ pub struct Topic {
     pub member: Option<Member>,
     /// What the consumer group has given this controller.
     pub granted: BTreeSet<i32>,
-    /// The partitions that are this controller's to read: those, or for a member all that go with its leader's first.
+    /// The partitions that this controller is to read. They are the granted ones, except that a group's member has
+    /// all of its partitions if the leader's first is granted, and otherwise none.
     pub assigned: BTreeSet<i32>,
-    /// The part of that which it has claimed in the ledger.
+    /// The assigned partitions that this controller has claimed in the ledger.
     pub owned: BTreeMap<i32, Owned>,
 
     head: Queue,
@@ -72,7 +72,8 @@ pub struct Topic {
     pub timers: Timers,
     /// For the jobs that have no batch and no timer: since when each has been waiting.
     pub needed_since: BTreeMap<JobKind, Instant>,
-    /// While a sweep is under way: its next page, or the table that it has just finished if that has no key.
+    /// The last page of the sweep that is under way. The sweep goes on from its `after`, or with the next table if
+    /// that is `None`.
     pub sweep: Option<SweepPage>,
     pub indexes: Indexes,
     pub needs_archiving: bool,
@@ -119,7 +120,7 @@ pub enum Exit {
 }
 
 impl Topic {
-    /// One that is not wanted yet.
+    /// The topic is not wanted until `take_ledger` says so.
     pub fn new(settings: TopicSettings, tuning: Tuning, now: Now) -> Self {
         Self {
             settings: Arc::new(settings),
@@ -176,12 +177,33 @@ impl Topic {
         self.is_registered && self.ledger.is_running()
     }
 
+    /// Whether it is running and not halted.
+    pub fn can_read(&self) -> bool {
+        self.is_running() && self.halt.is_none()
+    }
+
+    /// Whether the topic in Kafka is no longer the one that the ledger's offsets belong to.
+    pub fn is_recreated(&self, name: &str) -> bool {
+        let Some(kafka) = &self.kafka else { return false };
+        self.ledger.check_identity(name, kafka.id.as_deref(), kafka.partitions).is_err()
+    }
+
+    /// The transaction topic of the group that it is in.
+    pub fn leader(&self) -> Option<&str> {
+        self.member.as_ref().map(|member| member.leader.as_str())
+    }
+
+    /// What its group has decided for this kind of lane. A group decides nothing for backfill.
+    pub fn member_for(&self, lane: LaneKind) -> Option<&Member> {
+        if lane == LaneKind::Head { self.member.as_ref() } else { None }
+    }
+
     /// A topic that is stopped or has failed stays subscribed, so that starting it needs no rebalance.
     pub fn should_subscribe(&self) -> bool {
         self.is_in_kafka && self.is_registered && self.member.as_ref().is_none_or(|member| member.is_leader)
     }
 
-    /// Those of the partitions that it has claimed, in order.
+    /// The ledgers of the partitions that it has claimed, in order.
     pub fn ledgers(&self) -> impl Iterator<Item = &PartitionLedger> {
         self.owned.values().map(|owned| &owned.ledger)
     }
@@ -190,10 +212,19 @@ impl Topic {
         self.running.iter().any(|running| running.kind == kind)
     }
 
-    /// The job that has a batch of this lane.
+    /// Whether one of its exclusive jobs is running.
+    pub fn is_busy(&self) -> bool {
+        self.running.iter().any(|running| running.kind.is_exclusive())
+    }
+
+    /// How many times in a row a job of this kind has failed.
+    pub fn failures(&self, kind: JobKind) -> u32 {
+        self.outages.failures(Activity::Job(kind))
+    }
+
+    /// The running job that holds a batch of this kind of lane.
     pub fn in_flight(&self, lane: LaneKind) -> Option<&Running> {
-        let kinds = [JobKind::Write(lane), JobKind::SendDeadLetters(lane)];
-        self.running.iter().find(|running| kinds.contains(&running.kind))
+        self.running.iter().find(|running| JobKind::with_batch(lane).contains(&running.kind))
     }
 
     /// The memory of what these lanes have read, queued or being written.
@@ -209,34 +240,34 @@ impl Topic {
     }
 
     pub fn lanes(&self, lane: LaneKind) -> Vec<LaneRange> {
-        if !self.is_running() || self.halt.is_some() {
+        let may_run = match lane {
+            LaneKind::Head => self.member.as_ref().is_none_or(|member| member.may_read),
+            LaneKind::Backfill => self.may_backfill,
+        };
+        if !self.can_read() || !may_run {
             return Vec::new();
         }
-        let member = self.member.as_ref();
-        let range = |(&partition, owned): (&i32, &Owned)| match lane {
-            LaneKind::Head if owned.may_start && member.is_none_or(|member| member.may_read) => {
-                Some(LaneRange {
-                    partition,
-                    offsets: OffsetRange::new(owned.ledger.head, Offset::MAX),
-                    anchor: owned.ledger.anchor,
-                    may_fetch: match member {
-                        Some(member) => !member.paused.contains(&partition),
-                        None => self.window.may_fetch(partition),
-                    },
-                })
-            }
-            LaneKind::Backfill if self.may_backfill => Some(LaneRange {
-                partition,
-                offsets: owned.ledger.gaps.first()?.remaining(),
-                anchor: owned.ledger.anchor,
-                may_fetch: true,
-            }),
-            LaneKind::Head | LaneKind::Backfill => None,
+        let range = |(&partition, owned): (&i32, &Owned)| {
+            let offsets = match lane {
+                LaneKind::Head if owned.may_start => OffsetRange::new(owned.ledger.head, Offset::MAX),
+                LaneKind::Head => return None,
+                LaneKind::Backfill => owned.ledger.gaps.first()?.remaining(),
+            };
+            let may_fetch = lane == LaneKind::Backfill || !self.is_head_paused(partition);
+            Some(LaneRange { partition, offsets, anchor: owned.ledger.anchor, may_fetch })
         };
         self.owned.iter().filter_map(range).collect()
     }
 
-    /// Those of them that one reader runs.
+    /// Whether a head lane is so far ahead that it waits for the others, in its group or else in its topic.
+    pub fn is_head_paused(&self, partition: i32) -> bool {
+        match &self.member {
+            Some(member) => member.paused.contains(&partition),
+            None => self.window.is_paused(partition),
+        }
+    }
+
+    /// The lanes that one reader runs.
     pub fn lanes_of(&self, reader: ReaderId) -> Vec<LaneRange> {
         let mut lanes = self.lanes(reader.lane);
         lanes.retain(|range| reader.reads(self.ledger.log, range.partition));
@@ -249,7 +280,7 @@ impl Topic {
         (end.stable - self.head.position(partition, owned.ledger.head)).max(0)
     }
 
-    /// What a lane is known to have ahead of it.
+    /// The offsets that a lane is known to have ahead of it.
     fn unread_by(&self, lane: LaneKind, range: LaneRange) -> OffsetRange {
         let next = self.queue(lane).position(range.partition, range.offsets.from);
         let end = self.ends.get(&range.partition).map_or(next, |end| end.stable);
@@ -267,19 +298,6 @@ impl Topic {
             LaneProgress { partition: range.partition, next: unread.from, is_behind: !unread.is_empty() }
         };
         self.lanes(LaneKind::Head).into_iter().map(progress).collect()
-    }
-
-    /// Takes in what a reader has sent under the queue's present generation.
-    pub fn take_read(&mut self, lane: LaneKind, chunk: Option<Chunk>, halt: Option<Error>) {
-        if let Some(chunk) = chunk {
-            if lane == LaneKind::Head {
-                for (&partition, &time) in &chunk.lane_times {
-                    self.window.set_time(partition, time, chunk.read_at);
-                }
-            }
-            self.queue_mut(lane).push(chunk);
-        }
-        self.halt = self.halt.take().or(halt);
     }
 
     /// Drops a queue to give its memory to other topics. Its lanes read the same again after `until`.
@@ -311,7 +329,7 @@ impl Topic {
 
     /// Counts the pending dead letters again, now that the ledger may have moved.
     pub fn count_dead_letters(&mut self) {
-        self.dead_letters.in_ledger = self.owned.values().map(|owned| owned.ledger.dead_letters).sum();
+        self.dead_letters.in_ledger = self.ledgers().map(|ledger| ledger.dead_letters).sum();
         self.dead_letters.uncounted.retain(|(partition, offset)| {
             self.owned.get(partition).is_some_and(|owned| !owned.ledger.has_passed(*offset))
         });
@@ -412,6 +430,12 @@ impl Topic {
         self.owned.iter().filter_map(backlog).sum::<i64>() >= self.tuning.load_offsets
     }
 
+    /// What a job that is handed out now should do about the secondary indexes that a table lacks.
+    pub fn indexing(&self, now: Instant) -> Indexing {
+        let is_loading = self.has_first_backlog() || now < self.indexes.snapshot_wait_ends_at();
+        if is_loading { Indexing::AfterLoad } else { Indexing::Now }
+    }
+
     /// The transaction topic that its properties name, if it is being read.
     pub fn named_leader(&self) -> Option<String> {
         if self.is_wanted { self.settings.transaction_topic.clone() } else { None }
@@ -419,23 +443,19 @@ impl Topic {
 
     /// Puts it in the group of this transaction topic, or in none.
     pub fn join(&mut self, name: &str, leader: Option<&str>) {
-        if self.member.as_ref().map(|member| member.leader.as_str()) == leader {
+        if self.leader() == leader {
             return;
         }
-        self.member = leader.map(|leader| Member {
-            leader: leader.to_owned(),
-            is_leader: leader == name,
-            ..Member::default()
-        });
+        self.member = leader.map(|leader| Member::new(name, leader));
         self.assigned = if leader.is_some() { BTreeSet::new() } else { self.granted.clone() };
         self.drop_claims();
-        // A claim that is under way was made for its old part.
+        // A claim that is under way was made for the group that the topic has left, or for none.
         for running in self.running.iter_mut().filter(|running| running.kind == JobKind::Claim) {
             running.is_obsolete = true;
         }
     }
 
-    /// The scan window of a member is its group's.
+    /// The rules of the topic's own scan window. A member has none, since its group paces its lanes.
     pub fn own_window(&self) -> Option<WindowRules> {
         if self.member.is_none() { self.settings.window } else { None }
     }

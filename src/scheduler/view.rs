@@ -7,7 +7,6 @@ use itertools::Itertools;
 
 use super::activity::{Activity, JobKind};
 use super::controller::{ControllerState, Phase};
-use super::due::is_needed;
 use super::group::Groups;
 use super::memory::Memory;
 use super::topic::{Exit, Topic};
@@ -21,15 +20,12 @@ use crate::policy::ledger::view::{LEDGER_FORMAT, Presence, TopicView};
 use crate::policy::retry::Outages;
 use crate::status::{Clock, MemoryStatus, SearchStatus, Status, TopicMemory, TopicStatus};
 
-/// `--until-caught-up` waits for the end of a group's doubt, unless that is about records later than this after the start.
-const SETTLING_MS: Millis = 5000;
-
 #[derive(Clone, Copy)]
 pub struct View<'a> {
-    controller: &'a ControllerState,
-    all_topics: &'a BTreeMap<String, Topic>,
-    groups: &'a Groups,
-    memory: &'a Memory,
+    pub(super) controller: &'a ControllerState,
+    pub(super) all_topics: &'a BTreeMap<String, Topic>,
+    pub(super) groups: &'a Groups,
+    pub(super) memory: &'a Memory,
 }
 
 /// A topic whose ledger must be checked against Kafka or lacks partitions. It needs its offsets measured.
@@ -68,16 +64,7 @@ pub struct Position {
 }
 
 impl<'a> View<'a> {
-    pub(super) fn new(
-        controller: &'a ControllerState,
-        topics: &'a BTreeMap<String, Topic>,
-        groups: &'a Groups,
-        memory: &'a Memory,
-    ) -> Self {
-        Self { controller, all_topics: topics, groups, memory }
-    }
-
-    fn topics(self) -> impl Iterator<Item = (&'a String, &'a Topic)> {
+    pub(super) fn topics(self) -> impl Iterator<Item = (&'a String, &'a Topic)> {
         self.all_topics.iter().filter(|(_, topic)| topic.is_wanted)
     }
 
@@ -118,9 +105,8 @@ impl<'a> View<'a> {
         let is_due = |name: &str, topic: &Topic| {
             let Some(kafka) = &topic.kafka else { return false };
             let ledger = &topic.ledger;
-            let differs = ledger.log.is_none()
-                || kafka.partitions > ledger.partitions
-                || ledger.check_identity(name, kafka.id.as_deref(), kafka.partitions).is_err();
+            let differs =
+                ledger.log.is_none() || kafka.partitions > ledger.partitions || topic.is_recreated(name);
             let is_stopping = ledger.failure.is_some() || topic.halt.is_some();
             topic.measured.is_none() && (!topic.is_registered || (differs && !is_stopping))
         };
@@ -218,7 +204,10 @@ impl<'a> View<'a> {
         let topics = self.topics().map(|(name, topic)| self.topic_status(name, topic, now_ms));
         let topic_memory = |topic: &Topic| TopicMemory {
             tablet_bytes: bytes(topic),
-            scan_window_seconds: topic.window.applied_ms(topic.own_window()).map(|ms| ms as f64 / 1000.0),
+            scan_window_seconds: topic
+                .own_window()
+                .and_then(|rules| topic.window.applied_ms(rules))
+                .map(|ms| ms as f64 / 1000.0),
         };
         let budget = self.controller.config.settings.budget;
         let memory = MemoryStatus {
@@ -232,7 +221,8 @@ impl<'a> View<'a> {
         Status { index_error: self.error_text(Activity::ReadLedger), memory: Some(memory), ..status }
     }
 
-    /// As of the last reading of the ledger, however long ago that was. `wanted_ms` is when the properties first had it.
+    /// A search index's status as of the last reading of the ledger, however long ago that was. `wanted_ms` is when
+    /// the properties first described that index.
     pub fn search_status(self, name: &str, now_ms: Millis, wanted_ms: Millis) -> SearchStatus {
         SearchStatus::of(name, &self.controller.ledger, now_ms, wanted_ms)
     }
@@ -277,12 +267,13 @@ impl<'a> View<'a> {
     }
 
     /// A partition's ledger as it was last polled, unless the topic has started afresh since.
-    fn polled(self, name: &str, topic: &Topic, partition: i32) -> Option<&'a PartitionLedger> {
+    pub(super) fn polled(self, name: &str, topic: &Topic, partition: i32) -> Option<&'a PartitionLedger> {
         let TopicView { ledger, partitions } = self.controller.ledger.topics.get(name)?;
         if ledger.log == topic.ledger.log { partitions.get(&partition) } else { None }
     }
 
-    /// A partition that the last poll lacked counts as having no watermark, rather than not at all.
+    /// The newest ledger that is known of each partition. One that the last poll lacked is listed with no
+    /// watermark, so that its lag still counts.
     fn partition_ledgers(self, name: &str, topic: &Topic, now_ms: Millis) -> Partitions {
         let mut ledgers = Partitions::new();
         for partition in 0..topic.ledger.partitions {
@@ -319,85 +310,6 @@ impl<'a> View<'a> {
         }
     }
 
-    /// `Some` once every topic has either reached the ends seen at the start, with no gap, or cannot.
-    pub fn caught_up(self, now_ms: Millis) -> Option<Result<()>> {
-        if !self.has_read_ledger() || !self.has_listed_topics() {
-            return None;
-        }
-        let mut errors = Vec::new();
-        if self.controller.ledger.topics.is_empty() && !self.controller.config.has_topics() {
-            let remedy = "Set stream.kafka.topic.name or stream.kafka.topic.pattern";
-            errors.push(Error::usage("there is no topic to read", remedy));
-        }
-        for (name, topic) in self.topics() {
-            if !topic.is_in_kafka {
-                // One that was added since the last listing may yet be found.
-                topic.outages.error(Activity::FindTopic)?;
-                let remedy = "Check its name, and that this user may describe it";
-                errors.push(Error::conflict(format!("Kafka has no topic {name}"), remedy));
-            } else if !topic.is_registered {
-                return None;
-            } else if let Some(failure) = &topic.ledger.failure {
-                let cause = format!("topic {name} has stopped: {}", failure.cause);
-                errors.push(Error::conflict(cause, &failure.remedy));
-            } else if let Some(hold_up) = self.hold_up(topic) {
-                errors.extend(hold_up.err());
-            } else if topic.ledger.stopped.is_none() && !self.has_arrived(name, topic, now_ms) {
-                return None;
-            }
-        }
-        Some(errors.into_iter().next().map_or(Ok(()), Err))
-    }
-
-    /// `Some` if the topic's group cannot go on. A member that has stopped or failed speaks for itself.
-    fn hold_up(self, topic: &Topic) -> Option<Result<()>> {
-        let leader = &topic.member.as_ref()?.leader;
-        let Some(own) = self.all_topics.get(leader).filter(|own| own.is_wanted) else {
-            let remedy = format!("Run `freshet topic add {leader}`");
-            return Some(Err(Error::conflict(
-                format!("the transaction topic {leader} has been removed"),
-                remedy,
-            )));
-        };
-        if let Some(error) = own.outages.error(Activity::AwaitTransaction) {
-            return Some(Err(error.clone()));
-        }
-        let is_missing = own.outages.error(Activity::FindTopic).is_some();
-        (is_missing || self.groups.get(leader)?.stopped_member(self.all_topics).is_some()).then_some(Ok(()))
-    }
-
-    fn has_arrived(self, name: &str, topic: &Topic, now_ms: Millis) -> bool {
-        let has_arrived = |partition: i32| {
-            let owned = topic.owned.get(&partition).map(|owned| &owned.ledger);
-            let ledger = owned.or_else(|| self.owned_elsewhere(name, topic, partition, now_ms));
-            let Some((ledger, end)) = ledger.zip(topic.first_ends.get(&partition)) else { return false };
-            ledger.head >= *end && ledger.gaps.is_empty()
-        };
-        let leader = topic.member.as_ref().map(|member| member.leader.as_str());
-        let group = leader.and_then(|leader| self.groups.get(leader));
-        self.controller.joined.contains(leader.unwrap_or(name))
-            && !group.is_some_and(|group| group.is_settling(self.controller.started_ms + SETTLING_MS))
-            && topic.is_running()
-            && topic.halt.is_none()
-            && !is_needed(topic, JobKind::BuildIndexes)
-            && !topic.is_doing(JobKind::BuildIndexes)
-            && (0..topic.ledger.partitions).all(has_arrived)
-    }
-
-    /// The ledger of a partition that another running controller reads.
-    fn owned_elsewhere(
-        self,
-        name: &str,
-        topic: &Topic,
-        partition: i32,
-        now_ms: Millis,
-    ) -> Option<&'a PartitionLedger> {
-        let ledger = self.polled(name, topic, partition)?;
-        let owner = ledger.owner.as_ref()?;
-        let is_anothers = *owner != self.controller.id && !topic.assigned.contains(&partition);
-        (is_anothers && self.controller.ledger.is_live(owner, now_ms)).then_some(ledger)
-    }
-
     /// After a stop: whether everything that was read has been written, sealed and archived.
     pub fn check_drained(self) -> Result<()> {
         let archiving = Activity::Job(JobKind::Archive);
@@ -426,7 +338,7 @@ fn bytes(topic: &Topic) -> usize {
     topic.bytes(LaneKind::Head) + topic.bytes(LaneKind::Backfill)
 }
 
-/// The outages for which `status` has a field of their own are left out.
+/// The outages as text, without those for which `status` has a field of its own.
 fn describe(outages: &Outages<Activity>) -> Vec<String> {
     let listed = outages.iter().filter(|(activity, _)| {
         !matches!(

@@ -19,7 +19,7 @@ pub struct Window {
 struct Lane {
     time: LaneTime,
     next: Offset,
-    /// Since when it has been fetched at `next` in vain.
+    /// Since when the lane has been fetching at `next` without getting a record.
     waiting_since: Instant,
     /// It has waited too long, so it holds no other lane back until it moves.
     is_stale: bool,
@@ -62,21 +62,20 @@ impl Window {
         Self { size: ScanWindow::new(now_ms), lanes: BTreeMap::new(), base_ms: None, releases: 0 }
     }
 
-    pub fn may_fetch(&self, partition: i32) -> bool {
-        self.lanes.get(&partition).is_none_or(|lane| !lane.is_paused)
+    pub fn is_paused(&self, partition: i32) -> bool {
+        self.lanes.get(&partition).is_some_and(|lane| lane.is_paused)
     }
 
     pub fn paused_lanes(&self) -> usize {
         self.lanes.values().filter(|lane| lane.is_paused).count()
     }
 
-    /// The window's size, unless it is off or memory is plentiful.
-    pub fn applied_ms(&self, rules: Option<WindowRules>) -> Option<Millis> {
-        let applies = rules.is_some_and(|rules| self.size.usage.fast >= rules.from_usage);
-        applies.then_some(self.size.ms)
+    /// The window's size, or `None` while memory is so plentiful that the window pauses no lane.
+    pub fn applied_ms(&self, rules: WindowRules) -> Option<Millis> {
+        (self.size.usage.fast >= rules.from_usage).then_some(self.size.ms)
     }
 
-    /// For when the head lanes start again. A time left behind would hold the new lanes back for good.
+    /// To be called when the head lanes start again. The time of an old lane would hold the new ones back for good.
     pub fn forget_lanes(&mut self) {
         self.lanes.clear();
         self.base_ms = None;
@@ -111,7 +110,7 @@ impl Window {
             lane.time.is_live = progress.is_behind && !lane.is_stale;
         }
         self.base_ms = base_ms(self.lanes.values().map(|lane| lane.time));
-        let applied_ms = self.applied_ms(Some(rules));
+        let applied_ms = self.applied_ms(rules);
         for lane in self.lanes.values_mut() {
             lane.is_paused = applied_ms.is_some_and(|ms| lane.time.must_pause(self.base_ms, ms));
         }

@@ -22,7 +22,7 @@ pub struct Checks {
 }
 
 /// What the ledger says of a topic. A topic that has no number has no partitions.
-pub fn ledgers(index: &mut Index, topic: &str) -> (TopicNumber, Partitions) {
+fn ledgers(index: &mut Index, topic: &str) -> (TopicNumber, Partitions) {
     let read = index.read(|tx| {
         let number = tx.ledger().topics().get(topic)?.unwrap_or_default().log;
         Ok((number, tx.ledger().partitions().of(number)?))
@@ -124,7 +124,8 @@ fn watermarks_do_not_flatter(log: &Log, partition: i32, ledger: &PartitionLedger
     }
 }
 
-/// The same for what a controller reports from memory. Before it has any watermark, lag counts from its start.
+/// The lag that a controller reports from memory must not be less than its oldest unapplied record has waited.
+/// Before it has any watermark, lag counts from its start.
 pub fn status_does_not_flatter(status: &Status, uptime_ms: i64, world: &World) {
     for topic in &status.topics {
         let log = &world.logs[&topic.name];

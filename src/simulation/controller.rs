@@ -12,11 +12,10 @@ use crate::model::{Error, LaneKind, Offset, OffsetRange, Record, Result};
 use crate::pipeline::{Log, Writer};
 use crate::policy::jump::{Oldest, Retention};
 use crate::policy::ledger::dead_letter::Address;
-use crate::policy::ledger::topic::TopicMetadata;
-use crate::policy::ledger::watermark::EndOffset;
 use crate::policy::shaping::Indexing;
+use crate::scheduler::tests::stand_ins::{ends_seen, measured};
 use crate::scheduler::{
-    Activity, ControllerState, Detail, End, Event, Job, JobKind, KafkaTopic, Next, Outcome, PEEKERS, Peeked,
+    Activity, ControllerState, Detail, Event, Job, JobKind, KafkaTopic, Next, Outcome, PEEKERS, Peeked,
     Phase, ReaderId, Report, Scheduler, Task, Thread, Worker,
 };
 
@@ -44,7 +43,7 @@ enum WorkerState {
     Asleep(Option<Instant>),
     /// The job takes effect at this time.
     Working(Box<Job>, Instant),
-    /// It has, and the scheduler is told at this time.
+    /// The job has taken effect, and the scheduler is told at this time.
     Returning(Box<Job>, Box<Result<Outcome>>, Instant),
     Ended,
 }
@@ -59,7 +58,7 @@ pub enum Actor {
     Membership,
 }
 
-/// These topics have changes, but no records, which only a group's cut would read.
+/// A `Log` that is never read. Only a group's cut reads records again, and this simulation has no groups.
 struct NoRecords;
 
 impl Log for NoRecords {
@@ -242,17 +241,8 @@ impl Controller {
                 match next {
                     Next::Run(job) => {
                         let is_slow = world.is_flaky && world.one_in(30);
-                        let is_write = matches!(job.task, Task::Write(_));
-                        WorkerState::Working(
-                            job,
-                            world.within(if is_slow {
-                                2500
-                            } else if is_write {
-                                300
-                            } else {
-                                30
-                            }),
-                        )
+                        let usual_ms = if matches!(job.task, Task::Write(_)) { 300 } else { 30 };
+                        WorkerState::Working(job, world.within(if is_slow { 2500 } else { usual_ms }))
                     }
                     Next::Wait(until) => WorkerState::Asleep(until),
                     Next::Done => WorkerState::Ended,
@@ -268,9 +258,7 @@ impl Controller {
             return Err(away("a server"));
         }
         match &mut job.task {
-            Task::Peek(_) => {
-                return Ok(Outcome { detail: Detail::Peeked(peek(job, world)), ..Outcome::default() });
-            }
+            Task::Peek(_) => return Ok(Detail::Peeked(peek(job, world)).into()),
             Task::SendDeadLetters(write) => {
                 for letter in write.batch.dead_letters_mut() {
                     letter.copy =
@@ -330,7 +318,7 @@ impl Controller {
         checks::status_does_not_flatter(&status, world.now.ms - self.started_ms, world);
     }
 
-    /// It stands in for the ticker too.
+    /// Does what discovery and the ticker do.
     fn discover(&mut self, world: &mut World) {
         self.rung.remove(&Thread::Discovery);
         self.discover_at = world.now.at + DISCOVERY_INTERVAL;
@@ -349,27 +337,12 @@ impl Controller {
             .map(|(name, log)| (name.clone(), Some(KafkaTopic { id: None, partitions: log.partitions() })));
         self.step(Event::TopicsListed { asked: listed.collect(), others: BTreeSet::new() }, world);
         for due in self.scheduler.view().unregistered() {
-            let log = &world.logs[&due.topic];
-            let offsets = (0..log.partitions()).map(|partition| log.extent(partition)).collect();
-            let metadata = TopicMetadata {
-                kafka_id: None,
-                partitions: log.partitions(),
-                known_partitions: due.known_partitions,
-                offsets: Some(offsets),
-                refusal: None,
-                is_first: false,
-            };
-            self.step(Event::TopicMeasured { topic: due.topic, metadata }, world);
+            let offsets = world.logs[&due.topic].extents().collect();
+            self.step(measured(&due.topic, due.known_partitions, offsets), world);
         }
-        let mut ends: BTreeMap<String, BTreeMap<i32, End>> = BTreeMap::new();
-        for (name, log) in &world.logs {
-            for partition in 0..log.partitions() {
-                let end = log.extent(partition).to;
-                let seen = EndOffset { asked_ms: world.now.ms, end };
-                ends.entry(name.clone()).or_default().insert(partition, End { seen, stable: end });
-            }
-        }
-        self.step(Event::EndsSeen(ends), world);
+        let ends =
+            world.logs.iter().map(|(name, log)| (name.clone(), log.extents().map(|it| it.to).collect()));
+        self.step(ends_seen(ends, world.now), world);
     }
 
     fn serve_group(&mut self, world: &mut World) {

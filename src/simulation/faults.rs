@@ -102,7 +102,7 @@ impl Faults<'_> {
 
     fn send_any_command(&mut self) {
         let topic = self.any_topic();
-        let action = match self.world.random.u8(..16) {
+        let actions = match self.world.random.u8(..16) {
             0 | 1 => vec![Action::Stop],
             2..5 => vec![Action::Start],
             5 => vec![Action::Remove { drop_tables: false }],
@@ -114,7 +114,7 @@ impl Faults<'_> {
             }
             _ => vec![Action::Jump { force: self.world.random.bool() }],
         };
-        for action in action {
+        for action in actions {
             self.send(topic, action);
         }
     }

@@ -6,9 +6,8 @@ use std::collections::{BTreeMap, VecDeque};
 use fastrand::Rng;
 
 use super::log::Log;
+use crate::kafka::Partition;
 use crate::scheduler::Event;
-
-type Partition = (String, i32);
 
 #[derive(Default)]
 pub struct Group {

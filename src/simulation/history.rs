@@ -183,12 +183,11 @@ impl History {
 
     fn end_stopped_controllers(&mut self) {
         let world = &mut self.world;
-        let is_calm = self.has_settled;
         self.controllers.retain_mut(|controller| {
             let has_closed = controller.frozen_until.is_none() && controller.continue_stop(world);
             if has_closed {
                 let drained = controller.scheduler.view().check_drained();
-                assert!(drained.is_ok() || !is_calm, "a stop has left work undone: {drained:?}");
+                assert!(drained.is_ok() || !self.has_settled, "a stop has left work undone: {drained:?}");
                 world.count("clean stop", drained.is_ok().into());
                 world.group.leave(&controller.id);
             }

@@ -29,6 +29,10 @@ impl Log {
         OffsetRange::new(start, Offset(self.source.partitions[partition as usize].len() as i64))
     }
 
+    pub fn extents(&self) -> impl Iterator<Item = OffsetRange> {
+        (0..self.partitions()).map(|partition| self.extent(partition))
+    }
+
     /// A record, even if retention has deleted it.
     pub fn record(&self, partition: i32, offset: Offset) -> &Event {
         &self.source.partitions[partition as usize][offset.0 as usize]

@@ -145,7 +145,7 @@ impl Reader {
         if halt.is_some() {
             self.topics.remove(&name);
         }
-        self.unsent = Some(Event::Read { topic: name, reader: self.id, generation, chunk, halt });
+        self.unsent = Some(Event::Read { topic: name, lane: self.id.lane, generation, chunk, halt });
         bytes
     }
 }

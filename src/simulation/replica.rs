@@ -28,9 +28,8 @@ pub struct Replica {
 
 impl Replica {
     pub fn copy(world: &mut World, checks: &Checks) -> Self {
-        let topics: Vec<String> = world.logs.keys().cloned().collect();
         let tables = world.index.transact(|tx| {
-            let tables = tables(tx, &topics)?;
+            let tables = tables(tx, world.logs.keys())?;
             for table in &tables {
                 tx.query(&format!("CREATE TABLE copy_of{table} AS SELECT * FROM {table}"), &[])?;
             }
@@ -40,9 +39,8 @@ impl Replica {
     }
 
     pub fn promote(self, world: &mut World, checks: &mut Checks) {
-        let topics: Vec<String> = world.logs.keys().cloned().collect();
         let promoted = world.index.transact(|tx| {
-            for table in tables(tx, &topics)? {
+            for table in tables(tx, world.logs.keys())? {
                 if self.tables.contains(&table) {
                     tx.query(&format!("DELETE FROM {table}"), &[])?;
                     tx.query(&format!("INSERT INTO {table} SELECT * FROM copy_of{table}"), &[])?;
@@ -59,7 +57,7 @@ impl Replica {
 }
 
 /// Each topic fills the table of its own name, which exists once the catalog has its key.
-fn tables(tx: &mut Transaction<'_>, topics: &[String]) -> Result<Vec<String>> {
+fn tables<'a>(tx: &mut Transaction<'_>, topics: impl Iterator<Item = &'a String>) -> Result<Vec<String>> {
     let mut tables = LEDGER_TABLES.map(String::from).to_vec();
     for topic in topics {
         if tx.ledger().catalog().get(topic)?.is_some_and(|table| !table.key.is_empty()) {

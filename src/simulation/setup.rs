@@ -37,10 +37,12 @@ impl Setup {
             format!("stream.kafka.topic.name={}", topics.join(",")),
             format!("table.delete.marker.grace={MARKER_GRACE}"),
         ];
-        properties.extend(topics.iter().filter(|_| has_rules).flat_map(|topic| shaped::properties(topic)));
-        // Every update changes the one column, and only some the other.
-        let indexed = if topics.len() == 1 { "step" } else { "b" };
-        properties.extend(has_rules.then(|| format!("table.index.{INDEX}={indexed}")));
+        if has_rules {
+            properties.extend(topics.iter().flat_map(|topic| shaped::properties(topic)));
+            // Every update changes `step`, and only some change `b`.
+            let indexed = if topics.len() == 1 { "step" } else { "b" };
+            properties.push(format!("table.index.{INDEX}={indexed}"));
+        }
         let choices: [(&str, &[&str]); 13] = [
             ("segment.store", &["none", "unused"]),
             ("errors.tolerance", &["all", "all", "none"]),
@@ -64,7 +66,7 @@ impl Setup {
         let bytes = [12 << 10, 40 << 10, 64 << 20][random.usize(..3)];
         config.settings.budget = Budget::of(if has_rules { 8 * bytes } else { bytes });
         config.settings.writers = random.usize(1..=3);
-        let tuning = Tuning {
+        let mut tuning = Tuning {
             backlog_offsets: 6,
             min_timed_records: 1,
             first_pace: 10.0,
@@ -72,13 +74,13 @@ impl Setup {
             snapshot_pause: Duration::ZERO,
             ..Tuning::default()
         };
+        if has_rules {
+            tuning.load_offsets = 3;
+            tuning.snapshot_pause = Duration::from_secs(2);
+        }
         Self {
             config: Arc::new(config),
-            tuning: if has_rules {
-                Tuning { load_offsets: 3, snapshot_pause: Duration::from_secs(2), ..tuning }
-            } else {
-                tuning
-            },
+            tuning,
             topics,
             has_rules,
             controllers: random.usize(1..=3),

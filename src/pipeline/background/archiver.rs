@@ -14,12 +14,14 @@ use crate::scheduler::{Activity, Job, Outcome, Worker};
 use crate::telemetry::metrics::{ARCHIVED, REREAD};
 
 const IDLE: Duration = Duration::from_millis(250);
+/// How often the spools of partitions that this controller no longer owns are dropped.
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Archiver<'a> {
     shared: &'a Shared,
     spools: &'a Spools,
     index: Index,
-    /// Kept only while it is needed, since it has threads and buffers.
+    /// Reads segments from Kafka again. It is dropped when the archiver is idle, since it has threads and buffers.
     rereader: Option<Rereader>,
     is_attached: bool,
     /// The ledger may name files that the manifest does not.
@@ -39,24 +41,21 @@ pub fn run(shared: &Shared, spools: &Spools) {
     };
     let mut tidy_at = Instant::now();
     loop {
-        match shared.wait_for_job(Worker::Archiver, IDLE) {
-            Waited::Job(job) => {
-                let result = archiver.archive_topic(&job);
-                shared.end_job(job, result.map(|()| Outcome::default()));
-            }
+        match shared.work_once(Worker::Archiver, IDLE, |job| archiver.archive_topic(job)) {
+            Waited::Worked => {}
             Waited::Idle => archiver.rereader = None,
             Waited::Done => return archiver.publish(),
         }
         archiver.publish_if_due();
         if Instant::now() >= tidy_at {
-            tidy_at = Instant::now() + 4 * IDLE;
+            tidy_at = Instant::now() + TIDY_INTERVAL;
             archiver.drop_unowned_spools();
         }
     }
 }
 
 impl Archiver<'_> {
-    fn archive_topic(&mut self, job: &Job) -> Result<()> {
+    fn archive_topic(&mut self, job: &Job) -> Result<Outcome> {
         if !self.is_attached {
             self.spools.archive.attach(&mut self.index, &self.shared.id)?;
             self.is_attached = true;
@@ -82,7 +81,7 @@ impl Archiver<'_> {
                 self.publish_if_due();
             }
         }
-        Ok(())
+        Ok(Outcome::default())
     }
 
     /// Returns how far the segment is now archived. `known` is read once, if any segment needs Kafka.
@@ -149,7 +148,8 @@ impl Archiver<'_> {
         Ok(segment.range.to)
     }
 
-    /// After a lost reply, a spool was put back although its segment is archived. Nothing would ever take it.
+    /// Drops the spools of segments that are archived already. A commit whose reply is lost puts its spool back,
+    /// and nothing would ever take it.
     fn drop_archived_spools(&self, job: &Job, unarchived: &[SealedSegment]) {
         let waiting: HashSet<(i32, Offset)> =
             unarchived.iter().map(|sealed| (sealed.partition, sealed.range.from)).collect();

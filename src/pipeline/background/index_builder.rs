@@ -11,11 +11,12 @@ const IDLE: Duration = Duration::from_millis(250);
 pub fn run(shared: &Shared) {
     let mut index = shared.index();
     loop {
-        match shared.wait_for_job(Worker::IndexBuilder, IDLE) {
-            Waited::Job(job) => {
-                let result = index.build_indexes(&job.topic, &job.settings.table, job.indexing);
-                shared.end_job(job, result.map(|()| Outcome::default()));
-            }
+        let waited = shared.work_once(Worker::IndexBuilder, IDLE, |job| {
+            index.build_indexes(&job.topic, &job.settings.table, job.indexing)?;
+            Ok(Outcome::default())
+        });
+        match waited {
+            Waited::Worked => {}
             Waited::Idle => index.disconnect(),
             Waited::Done => return,
         }

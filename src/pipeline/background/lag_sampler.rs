@@ -61,10 +61,9 @@ impl Sampler<'_> {
     fn look(&mut self, view: View<'_>, departed: Vec<String>) -> Round {
         let now = Instant::now();
         let now_ms = now_ms();
-        let has_no_topic = view.sample_intervals().next().is_none();
-        let is_blind =
-            has_no_topic && !view.has_listed_topics() && now_ms - self.shared.started_ms > BLIND_MS;
         let mut intervals: Vec<(&str, Duration)> = view.sample_intervals().collect();
+        let is_blind =
+            intervals.is_empty() && !view.has_listed_topics() && now_ms - self.shared.started_ms > BLIND_MS;
         if is_blind {
             intervals.push((UNKNOWN, self.shared.config.topic(UNKNOWN, &BTreeMap::new()).sample_interval));
         }

@@ -19,7 +19,8 @@ const LONG_INTERVAL: Duration = Duration::from_millis(PRESENCE_INTERVAL_MS as u6
 const MANY_TOPICS: usize = 1000;
 /// A controller that has been silent for this long is dropped from the ledger.
 const FORGET_MS: Millis = 3_600_000;
-/// Counting unresolved values reads each of their notes, so it waits this many times as long as it took.
+/// Counting unresolved values reads each of their notes, so the next count waits this many times as long as the
+/// last took.
 const COUNTING_REST: u32 = 100;
 const MAX_COUNTING_REST: Duration = Duration::from_secs(300);
 
@@ -79,7 +80,7 @@ impl LedgerPoll<'_> {
         let presence = self.shared.view(|view| view.presence(now_ms()));
         let is_fresh = presence.seen_ms - self.stored.seen_ms < PRESENCE_INTERVAL_MS;
         let properties = self.shared.config.topic_properties();
-        // After a long silence, another controller may have forgotten this one's.
+        // After a long silence, another controller may have dropped this one's properties from the ledger.
         let is_reported = self.reported.as_ref().is_some_and(|reported| Arc::ptr_eq(reported, &properties))
             && self.stored.is_live(presence.seen_ms);
         let unchanged =
@@ -91,11 +92,10 @@ impl LedgerPoll<'_> {
         self.index.transact(|tx| {
             let mut controllers = tx.ledger().controllers();
             controllers.store(&self.shared.id, &presence, forget_before_ms)?;
-            if is_reported {
-                Ok(())
-            } else {
-                controllers.store_properties(&self.shared.id, &properties.report())
+            if !is_reported {
+                controllers.store_properties(&self.shared.id, &properties.report())?;
             }
+            Ok(())
         })?;
         self.reported = Some(properties);
         self.stored = presence;

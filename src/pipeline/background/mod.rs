@@ -9,3 +9,4 @@ mod lag_metrics;
 pub mod lag_sampler;
 pub mod ledger_poll;
 pub mod reloader;
+pub mod search_sampler;

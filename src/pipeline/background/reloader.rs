@@ -1,7 +1,7 @@
 //! The thread that reads the properties again: at once after SIGHUP, and otherwise when they have changed.
 //!
-//! It reads the files themselves, and does not watch for events, so it sees a change however it was made. Kubernetes
-//! makes one by turning a link above them.
+//! It reads the files themselves, and does not watch for events, so it sees a change however it was made.
+//! Kubernetes, for one, changes files by swapping a symbolic link to their folder.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use crate::search;
 use crate::telemetry::metrics::RELOAD_FAILED;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// Very many files are read less often: it waits this many times as long as that took.
+/// The next reading waits this many times as long as the last took, so that very many files are read less often.
 const REST: u32 = 200;
 const MAX_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -53,13 +53,17 @@ fn is_same(one: &Result<Config>, other: &Result<Config>) -> bool {
     }
 }
 
+/// The properties that were read, unless they or the files that they name have a mistake.
+fn check(read: &Result<Config>) -> Result<&Config> {
+    let config = read.as_ref().map_err(Error::clone)?;
+    Clients::new(&config.settings.kafka)?.check_credentials()?;
+    search::check_files(config)?;
+    Ok(config)
+}
+
 fn take_on(shared: &Shared, read: &Result<Config>) -> Result<()> {
-    let keeps_old = |error: Error| error.at("the old properties stay, since the new have a mistake");
-    let config = read.as_ref().map_err(Error::clone).map_err(keeps_old)?;
-    Clients::new(&config.settings.kafka)
-        .and_then(|clients| clients.check_credentials())
-        .map_err(keeps_old)?;
-    search::check_files(config).map_err(keeps_old)?;
+    let config =
+        check(read).map_err(|error| error.at("the old properties stay, since the new have a mistake"))?;
     let stuck = shared.config.take_on(config);
     shared.step(Event::Reloaded);
     tracing::info!("reloaded the properties");

@@ -71,8 +71,9 @@ impl Discovery<'_> {
 
     fn list_topics(&mut self) -> Result<()> {
         let mut found = self.cluster.topics()?;
-        let candidates = found.keys().map(|name| (name, self.shared.config.selects(name)));
-        let is_selected: Vec<(&String, bool)> = candidates.collect();
+        // The patterns are matched before the scheduler's lock is taken.
+        let is_selected: Vec<(&String, bool)> =
+            found.keys().map(|name| (name, self.shared.config.selects(name))).collect();
         let names: Vec<String> = self.shared.view(|view| {
             let wanted = is_selected.iter().filter(|(name, is_selected)| *is_selected || view.wants(name));
             wanted.map(|(name, _)| (*name).clone()).collect()
@@ -81,14 +82,14 @@ impl Discovery<'_> {
         self.topics.clear();
         let mut listed = BTreeMap::new();
         for name in names {
-            let described = found.remove(&name).zip(ids.remove(&name)).map(|(info, id)| {
-                let id = if id.is_empty() { None } else { Some(id) };
-                Described { kafka: KafkaTopic { id, partitions: info.partitions }, led: info.led }
-            });
-            listed.insert(name.clone(), described.as_ref().map(|described| described.kafka.clone()));
-            if let Some(described) = described {
-                self.topics.insert(name, described);
-            }
+            let Some((info, id)) = found.remove(&name).zip(ids.remove(&name)) else {
+                listed.insert(name, None);
+                continue;
+            };
+            let id = if id.is_empty() { None } else { Some(id) };
+            let kafka = KafkaTopic { id, partitions: info.partitions };
+            listed.insert(name.clone(), Some(kafka.clone()));
+            self.topics.insert(name, Described { kafka, led: info.led });
         }
         self.shared.step(Event::TopicsListed { asked: listed, others: found.into_keys().collect() });
         self.shared.view(|view| self.topics.retain(|name, _| view.wants(name)));
@@ -113,13 +114,8 @@ impl Discovery<'_> {
                 is_first: false,
             };
             let chosen = self.choose_starts(due, &mut metadata);
-            let topic = due.topic.clone();
-            self.shared.step(Event::Tried {
-                topic: Some(topic.clone()),
-                activity: Activity::FindStart,
-                result: chosen,
-            });
-            self.shared.step(Event::TopicMeasured { topic, metadata });
+            self.shared.tried_for(&due.topic, Activity::FindStart, chosen);
+            self.shared.step(Event::TopicMeasured { topic: due.topic.clone(), metadata });
         }
         Ok(())
     }

@@ -38,7 +38,7 @@ impl GroupGuard {
         serde_json::to_string(&CommitTag { at_ms, ..self.own.clone() }).unwrap_or_default()
     }
 
-    /// While it is, this controller stays out of the group.
+    /// Whether another index seems to use the group. While one does, this controller stays out of the group.
     pub fn is_contested(&self) -> bool {
         self.first_seen_ms.is_some()
     }

@@ -28,7 +28,7 @@ const LEAVING: Duration = Duration::from_secs(5);
 pub struct Membership {
     clients: Clients,
     member: Member,
-    /// That of the credentials which `member` was made with.
+    /// The generation of the credentials that `member` was made with.
     generation: u64,
     guard: GroupGuard,
     /// What the scheduler last asked for.
@@ -137,8 +137,8 @@ impl Membership {
         Ok(())
     }
 
-    /// Leaves the group, and joins it again as a new member. Until that can be made, as while a certificate is new
-    /// and its key is not, the old one stays.
+    /// If the credentials have changed, leaves the group and joins it again as a new member. The old member stays
+    /// until a new one can be made, which fails for example while a certificate is new and its key is not.
     fn take_new_credentials(&mut self, shared: &Shared) {
         let generation = self.clients.credentials_generation();
         if generation == self.generation {
@@ -179,7 +179,8 @@ impl Membership {
         self.member.subscribe(&self.subscribed)
     }
 
-    /// Discovery usually learns of added partitions before the group's own client does.
+    /// Has the member look for added partitions once the ledger has them, since discovery usually learns of them
+    /// before the group's own client does.
     fn notice_added_partitions(&mut self, shared: &Shared) {
         let counts: HashMap<String, i32> = shared.view(|view| {
             self.subscribed.iter().map(|topic| (topic.clone(), view.partition_count(topic))).collect()
@@ -231,7 +232,8 @@ impl Membership {
         }
     }
 
-    /// Has the next commit take in one partition of each topic, even if it has not moved.
+    /// Has the next commit include one partition of each topic, even if it has not moved, so that its tag stays
+    /// fresh.
     fn renew_tags(&mut self, shared: &Shared) {
         let positions = shared.view(|view| view.positions()).into_iter();
         for Position { topic, partition, .. } in positions.dedup_by(|one, other| one.topic == other.topic) {
@@ -239,8 +241,8 @@ impl Membership {
         }
     }
 
-    /// Looks at who has committed the other partitions. For a member of the group, an answer also ends the
-    /// group's outage, since librdkafka does not say when an error that needed no rebalance is over.
+    /// Checks the tags on the partitions that this controller does not own. For a member of the group, an answer
+    /// also ends the group's outage, since librdkafka does not say when an error that needed no rebalance is over.
     fn guard_group(&mut self, shared: &Shared) -> Result<()> {
         let mut partitions = shared.view(|view| view.unowned());
         let owns_any = shared.view(|view| view.owned_count() > 0);
@@ -257,7 +259,8 @@ impl Membership {
                 return Ok(());
             }
         };
-        // Reading a group's offsets needs fewer rights than joining it.
+        // Reading a group's offsets needs fewer rights than joining it, so this answer proves nothing until the
+        // group has answered the subscription.
         if !self.is_unanswered {
             shared.tried(Activity::JoinGroup, Ok(()));
         }

@@ -1,6 +1,6 @@
 //! A thread that asks Kafka for the facts of a jump decision, so that no writer waits for them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::kafka::{Clients, Fetcher};
@@ -9,7 +9,8 @@ use crate::pipeline::shared::{Shared, Waited};
 use crate::policy::jump::Retention;
 use crate::scheduler::{Detail, Job, Outcome, Peeked, Task, Worker};
 
-/// None of the topic is written meanwhile. A partition that has not answered by then is read in order until the next check.
+/// How long a peek waits, during which none of the topic is written. A partition that has not answered by then is
+/// read in order until the next check.
 const PEEK_TIMEOUT: Duration = Duration::from_secs(2);
 /// A new consumer must first connect and look the topic up.
 const FIRST_PEEK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,11 +33,8 @@ struct KnownRetention {
 pub fn run(shared: &Shared, clients: &Clients) {
     let mut peeker = Peeker { clients, fetcher: None, retentions: HashMap::new() };
     loop {
-        match shared.wait_for_job(Worker::Peeker, IDLE) {
-            Waited::Job(job) => {
-                let result = peeker.peek(&job);
-                shared.end_job(job, result);
-            }
+        match shared.work_once(Worker::Peeker, IDLE, |job| peeker.peek(job)) {
+            Waited::Worked => {}
             Waited::Idle => peeker.fetcher = None,
             Waited::Done => return,
         }
@@ -49,8 +47,7 @@ impl Peeker<'_> {
         let heads = job.owned.iter().map(|(partition, owned)| (*partition, owned.ledger.head));
         let behind: Vec<(i32, Offset)> =
             heads.filter(|(partition, head)| stable_ends[partition] > *head).collect();
-        let mut peeked =
-            Peeked { stable_ends: stable_ends.clone(), oldest: BTreeMap::new(), retention: None };
+        let mut peeked = Peeked { stable_ends: stable_ends.clone(), ..Peeked::default() };
         if !behind.is_empty() {
             let timeout = if self.fetcher.is_some() { PEEK_TIMEOUT } else { FIRST_PEEK_TIMEOUT };
             // After an error the consumer may still have the partitions, so it is kept only on success.
@@ -61,7 +58,7 @@ impl Peeker<'_> {
                 peeked.retention = self.retention(&job.topic);
             }
         }
-        Ok(Outcome { detail: Detail::Peeked(peeked), ..Outcome::default() })
+        Ok(Detail::Peeked(peeked).into())
     }
 
     fn retention(&mut self, topic: &str) -> Option<Retention> {

@@ -6,20 +6,20 @@ use crate::scheduler::LaneRange;
 use crate::telemetry::now_ms;
 
 pub struct Lane {
-    /// From the end of the last span to the next offset.
+    /// The span that is being read: from the end of the last closed span to the next offset.
     pub open: Span,
     pub end: Offset,
     pub time: LaneTime,
     /// Whether the consumer has the partition.
     pub is_fetching: bool,
-    /// False while the scan window pauses it.
+    /// False while the scan window or the topic's group pauses the lane.
     pub may_fetch: bool,
     /// Paused for a moment, so that other lanes get a fetch.
     pub is_yielding: bool,
     /// Where it stood when the lanes' progress was last compared.
     pub compared_at: Offset,
     previous_ms: Millis,
-    /// The latest of the ledger and of the closed spans.
+    /// The latest anchor among the ledger's and those of the closed spans.
     anchor: Option<Anchor>,
 }
 

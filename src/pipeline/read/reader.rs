@@ -50,7 +50,7 @@ struct Reader<'a> {
     should_stop: bool,
 }
 
-/// What a poll calls for, once the message that it gave has been let go.
+/// What to do after a poll, once the message that it gave is no longer borrowed.
 enum Then {
     PollAgain,
     Flush(String),
@@ -86,7 +86,8 @@ pub fn run(shared: &Shared, id: ReaderId, mut fetchers: FetcherPool, registry: &
 impl Reader<'_> {
     fn run(&mut self, fetchers: &mut FetcherPool) -> Result<()> {
         for polls in 0u64.. {
-            // While it is gated the prefetch keeps, and librdkafka fetches no more once its queue is full.
+            // A gated reader does not poll. What librdkafka has prefetched stays in its queue, and it fetches no
+            // more once that is full.
             let is_waiting = self.is_gated || (self.topics.is_empty() && self.unsynced.is_empty());
             if self.bell.hear()
                 || (is_waiting && !self.should_stop && self.bell.wait_until(Instant::now() + IDLE_WAIT))
@@ -171,7 +172,7 @@ impl Reader<'_> {
             Err(error) if error.response() == Response::Retry => {
                 lanes.blocked =
                     Some(Blocked { partition, offset, until: Some(Instant::now() + REGISTRY_RETRY) });
-                self.report(topic, Activity::AskRegistry(self.id), Err(error));
+                self.shared.tried_for(topic, Activity::AskRegistry(self.id), Err(error));
                 Then::Flush(topic.to_owned())
             }
             Err(error) => Then::Halt(topic.to_owned(), error),
@@ -189,11 +190,7 @@ impl Reader<'_> {
         let Some(lanes) = self.topics.get(topic) else { return };
         let has_lane = |partition| lanes.lanes.get(&partition).is_some_and(|lane| !lane.is_done());
         let result = self.troubles.error(topic, has_lane).cloned().map_or(Ok(()), Err);
-        self.report(topic, Activity::Fetch(self.id), result);
-    }
-
-    fn report(&self, topic: &str, activity: Activity, result: Result<()>) {
-        self.shared.step(Event::Tried { topic: Some(topic.to_owned()), activity, result });
+        self.shared.tried_for(topic, Activity::Fetch(self.id), result);
     }
 
     /// Makes and ends lanes as the scheduler says.
@@ -221,7 +218,7 @@ impl Reader<'_> {
     fn end_lanes(&mut self, fetchers: &mut FetcherPool, name: &str) -> Result<()> {
         let Some(lanes) = self.topics.remove(name) else { return Ok(()) };
         if lanes.blocked.is_some() {
-            self.report(name, Activity::AskRegistry(self.id), Ok(()));
+            self.shared.tried_for(name, Activity::AskRegistry(self.id), Ok(()));
         }
         lanes.end(fetchers)
     }
@@ -276,14 +273,14 @@ impl Reader<'_> {
         }
     }
 
-    /// A lane can starve only those that share its fetches.
+    /// The lanes that starve others. Lanes are compared only with those that share their fetches.
     fn lanes_to_yield(&self, fetchers: &FetcherPool) -> BTreeSet<Partition> {
         let by_place = self.lane_uses().into_iter().into_group_map_by(|lane| fetchers.place_of(lane.topic));
         let yielding = by_place.values().flat_map(|uses| must_yield(uses));
         yielding.map(|lane| (lane.topic.to_owned(), lane.partition)).collect()
     }
 
-    /// Of the lanes that are being fetched.
+    /// How much each lane that is being fetched has lately read, and has left to read.
     fn lane_uses(&self) -> Vec<LaneUse<'_>> {
         let mut uses = Vec::new();
         self.shared.view(|view| {
@@ -312,8 +309,9 @@ impl Reader<'_> {
         Ok(true)
     }
 
-    /// `has_more` says that the lanes are behind, so that a chunk can wait for the other half of a key change at no
-    /// cost to freshness. It waits for a bounded number of calls.
+    /// Hands in a chunk for each topic that has read something. `has_more` says that the lanes are behind, so that
+    /// a chunk can wait for the other half of a key change at no cost to freshness. It waits for a bounded number
+    /// of calls.
     fn flush_open(&mut self, fetchers: &mut FetcherPool, has_more: bool) -> Result<()> {
         if self.open_since.take().is_none() && !self.has_waiting_chunk {
             return Ok(());
@@ -339,13 +337,13 @@ impl Reader<'_> {
         let chunk = lanes.take_chunk(&self.shared.config.settings.kafka.group, Instant::now());
         let generation = lanes.generation;
         if lanes.take_unblocked() {
-            self.report(name, Activity::AskRegistry(self.id), Ok(()));
+            self.shared.tried_for(name, Activity::AskRegistry(self.id), Ok(()));
         }
         if let Some(chunk) = &chunk {
             self.choose_order(fetchers, chunk);
         }
         let halts = halt.is_some();
-        self.shared.step(Event::Read { topic: name.to_owned(), reader: self.id, generation, chunk, halt });
+        self.shared.step(Event::Read { topic: name.to_owned(), lane: self.id.lane, generation, chunk, halt });
         if halts {
             return self.end_lanes(fetchers, name);
         }

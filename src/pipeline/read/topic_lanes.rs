@@ -32,7 +32,7 @@ pub struct TopicLanes {
     /// The bad records and the closed spans that are not yet in a chunk.
     dead_letters: Vec<DeadLetter>,
     spans: Vec<Span>,
-    /// Likewise each record's mark. `None` unless the topic is in a group.
+    /// The marks of the records that are not yet in a chunk. `None` unless the topic is in a group.
     marks: Option<Vec<Marked>>,
     max_records: usize,
     max_bytes: usize,
@@ -95,8 +95,10 @@ impl TopicLanes {
             let lane = self.lanes.entry(range.partition).or_insert_with(|| Lane::new(range));
             lane.may_fetch = range.may_fetch;
             if lane.end != range.offsets.to {
-                let finished = std::mem::replace(lane, Lane::new(range));
-                ended.extend(finished.is_fetching.then_some(range.partition));
+                if lane.is_fetching {
+                    ended.push(range.partition);
+                }
+                *lane = Lane::new(range);
             }
         }
         ended
@@ -132,8 +134,8 @@ impl TopicLanes {
         self.sync_assignment(fetchers)
     }
 
-    /// Returns whether a chunk is now due. After an error the lane stands just before the record.
-    /// `reserve` says whether the topic may have another dead letter.
+    /// Decodes one record, and returns whether a chunk is now due. After an error the lane stands just before the
+    /// record. `reserve` says whether the topic may have another dead letter.
     #[inline]
     pub fn read(
         &mut self,

@@ -1,17 +1,15 @@
 //! Writes a cut: the rows and the ledgers of all of a group's topics, and the group's entry, in one transaction.
 
-use std::sync::Arc;
-
 use super::fenced::Fenced;
 use super::reread::{Log, Reread, reread};
 use super::turn::{Committed, Turn};
 use crate::config::Settings;
 use crate::index::{FOREIGN_KEY_REMEDY, Index, Transaction};
-use crate::model::{Error, LaneKind, Response, Result, SortedBatch, Tablet};
+use crate::model::{Error, LaneKind, Response, Result, Tablet};
 use crate::pipeline::spools::Spools;
 use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::ledger::group::Reason;
-use crate::scheduler::{CutOutcome, CutPart, CutWrite, Outcome, Task};
+use crate::scheduler::{CutOutcome, CutWrite, Outcome};
 
 pub struct CutWriter<'a> {
     pub leader: &'a str,
@@ -22,31 +20,30 @@ pub struct CutWriter<'a> {
 
 /// Why a try at a cut was given up, with the position of the part that it concerns.
 enum Obstacle {
-    /// These were being written.
+    /// These tablets were being written.
     Rows(usize, Vec<Tablet>),
     Undecoded(usize, Refusals),
-    /// These have been read again, and need a new table or column. A transaction that has deferred checks cannot
-    /// alter its tables, and would keep readers out of them until it ends.
+    /// These tablets have been read again, and need a new table or column. That is made outside the cut's
+    /// transaction, which has deferred checks and so cannot alter its tables, and which would keep readers out of
+    /// them until it ends.
     Unprepared(usize, Vec<Tablet>),
 }
 
 impl CutWriter<'_> {
-    pub fn write(mut self, index: &mut Index, cut: &mut CutWrite) -> Result<CutOutcome> {
-        let sorted: Vec<Arc<SortedBatch>> = cut.parts.iter_mut().map(sort).collect();
+    pub fn write(mut self, index: &mut Index, cut: &CutWrite) -> Result<CutOutcome> {
         let has_store = self.settings.store.is_some();
         let mut turns = Vec::new();
         let mut shapes = Vec::new();
-        for (CutPart { job, unread, .. }, sorted) in cut.parts.iter().zip(&sorted) {
-            let Task::Write(write) = &job.task else { unreachable!("a cut's parts are writes") };
-            let turn = Turn::only(Fenced { job, has_store }, write, sorted);
-            shapes.push(turn.prepare(index, !unread.is_empty())?);
+        for part in &cut.parts {
+            let turn = Turn::only(Fenced { job: &part.job, has_store }, part.write());
+            shapes.push(turn.prepare(index, !part.unread.is_empty())?);
             turns.push(turn);
         }
         let mut prepared = 0;
         let (entered, is_consistent) = loop {
             let mut obstacle = None;
-            match (index.transact(|tx| self.commit(tx, cut, &turns, &mut prepared, &mut obstacle)), obstacle)
-            {
+            let result = index.transact(|tx| self.commit(tx, cut, &turns, &mut prepared, &mut obstacle));
+            match (result, obstacle) {
                 (Ok(committed), _) => break committed,
                 (Err(_), Some(Obstacle::Unprepared(at, tablets))) => {
                     let job = &cut.parts[at].job;
@@ -65,7 +62,8 @@ impl CutWriter<'_> {
         Ok(CutOutcome::Committed { parts, is_consistent })
     }
 
-    /// `prepared` counts the batches that have been read again and looked at. The next try gets further than this one.
+    /// One try at the cut. `prepared` counts the batches read again whose tables some try has checked. They are not
+    /// checked twice, so each try gets further than the last.
     fn commit(
         &mut self,
         tx: &mut Transaction<'_>,
@@ -110,7 +108,7 @@ impl CutWriter<'_> {
         Ok((entered, self.store_entry(tx, cut)?))
     }
 
-    /// Returns what it tells readers.
+    /// Stores the group's entry. Returns whether that tells readers that the cut is consistent.
     fn store_entry(&self, tx: &mut Transaction<'_>, cut: &CutWrite) -> Result<bool> {
         if let Some(kind) = cut.suspicion {
             tx.ledger().cuts().suspect(cut.standing.topics.keys(), kind)?;
@@ -125,11 +123,6 @@ impl CutWriter<'_> {
     }
 }
 
-fn sort(part: &mut CutPart) -> Arc<SortedBatch> {
-    let Task::Write(write) = &mut part.job.task else { unreachable!("a cut's parts are writes") };
-    write.batch.sort()
-}
-
 /// Singles out the records that made a cut fail. If none fails alone, the error stands.
 fn blame(
     index: &mut Index,
@@ -139,7 +132,7 @@ fn blame(
 ) -> Result<CutOutcome> {
     let (part, refusals) = match obstacle {
         _ if error.response() != Response::DeadLetter => return Err(error),
-        // Any record of a child table would fail alone.
+        // With a foreign key, every record of the child table would fail when tried alone.
         _ if error.remedy == FOREIGN_KEY_REMEDY => return Err(error),
         Some(Obstacle::Rows(part, tablets)) => (part, turns[part].find_refused(index, &tablets)?),
         Some(Obstacle::Undecoded(part, refusals)) => (part, refusals),

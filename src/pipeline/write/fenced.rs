@@ -33,7 +33,7 @@ impl Fenced<'_> {
         tx: &mut Transaction<'_>,
         partition: i32,
         ledger: &mut PartitionLedger,
-        sealed: impl IntoIterator<Item = Segment>,
+        sealed: Vec<Segment>,
     ) -> Result<()> {
         for segment in sealed {
             ledger.segments +=

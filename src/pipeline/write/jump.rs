@@ -116,7 +116,8 @@ impl Decider<'_> {
             );
             self.topic.auto_pause = Some(Notice::of(&Error::conflict(cause, remedy), facts.now));
         }
-        // The pause that collisions have set is no news to the partition that set it.
+        // A partition whose collisions have paused the topic is refused for that pause from then on, which is not
+        // reported again.
         let is_same = |earlier| earlier == breaker || (earlier == Breaker::Collisions && facts.auto_paused);
         if facts.trigger != Trigger::Thresholds || !ledger.refused.is_some_and(is_same) {
             ledger.refused = Some(breaker);

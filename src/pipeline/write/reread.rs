@@ -7,7 +7,7 @@ use crate::decode::{Decoder, Registry};
 use crate::kafka::{Clients, Fetcher};
 use crate::model::{Corrections, Error, Offset, OffsetRange, Record, Response, Result, Tablet};
 use crate::policy::memory::budget::FOLD_BYTES_PER_ROW;
-use crate::scheduler::{CutPart, Task};
+use crate::scheduler::CutPart;
 
 /// Where a writer gets records from.
 pub trait Log {
@@ -21,7 +21,7 @@ pub trait Log {
     ) -> Result<()>;
 }
 
-/// It connects when it is first read.
+/// Reads records from Kafka. It connects when it is first read.
 pub struct KafkaLog<'a> {
     clients: &'a Clients,
     prefetch: usize,
@@ -73,11 +73,11 @@ pub fn reread(
     take: &mut dyn FnMut(Reread) -> Result<()>,
 ) -> Result<()> {
     let job = &part.job;
-    let Task::Write(write) = &job.task else { unreachable!("a cut's parts are writes") };
     if part.unread.is_empty() {
         return Ok(());
     }
-    let letters: BTreeSet<(i32, Offset)> = write.batch.dead_letters().map(|letter| letter.place()).collect();
+    let letters: BTreeSet<(i32, Offset)> =
+        part.write().batch.dead_letters().map(|letter| letter.place()).collect();
     let corrections = Corrections::of(&part.corrections);
     let registry = Registry::for_command(settings.registry.as_ref())?;
     let mut decoder =

@@ -15,7 +15,7 @@ use crate::threads::returned;
 
 /// A smaller part would not repay its commit.
 const MIN_PART_RECORDS: usize = 2000;
-/// None is lent for this long after one has failed to connect.
+/// No spare connection is lent for this long after one has failed to connect.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(60);
 
 /// The connections that writers may borrow. Each is opened when it is first used.
@@ -63,8 +63,8 @@ impl SpareConnections {
         results.into_iter().collect()
     }
 
-    /// As many as are free, up to `count`. A server that has no room for another connection can still take the batch
-    /// on the writer's own, so a refusal is no error.
+    /// Takes as many connections as are free, up to `count`. A server that has no room for another connection can
+    /// still take the batch on the writer's own, so a refusal is no error.
     fn borrow(&self, count: usize) -> Vec<Index> {
         let mut borrowed = Vec::new();
         let is_paused = self.refused_at.lock().is_some_and(|at| at.elapsed() < REFUSAL_PAUSE);

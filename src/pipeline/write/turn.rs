@@ -3,7 +3,7 @@
 use super::fenced::Fenced;
 use super::spares::{Part, SpareConnections};
 use crate::index::{Index, Transaction};
-use crate::model::{LaneKind, OffsetRange, Response, Result, Selection, Shape, SortedBatch, Span, Tablet};
+use crate::model::{LaneKind, OffsetRange, Response, Result, Selection, Shape, Span, Tablet};
 use crate::pipeline::spools::Spools;
 use crate::policy::ledger::dead_letter::{DeadLetter, LetterEntry, Refusals};
 use crate::policy::ledger::topic::Partitions;
@@ -16,7 +16,6 @@ const MAX_REFUSALS: i64 = 1000;
 pub struct Turn<'a> {
     fenced: Fenced<'a>,
     write: &'a Write,
-    sorted: &'a SortedBatch,
     whole: Part<'a>,
     records: usize,
     /// These two reach the ledger with a batch's last turn, and are empty before it.
@@ -32,38 +31,33 @@ pub struct Committed {
 }
 
 impl<'a> Turn<'a> {
-    pub fn new(fenced: Fenced<'a>, write: &'a Write, sorted: &'a SortedBatch) -> Self {
+    /// The batch's next turn.
+    pub fn new(fenced: Fenced<'a>, write: &'a Write) -> Self {
         let batch = &write.batch;
-        // The head's batch takes several turns only if it has very many tables.
-        let is_uncut = write.lane == LaneKind::Head || batch.records() <= write.turn;
-        let selection = sorted.turn(batch.written, if is_uncut { usize::MAX } else { write.turn });
-        Self::of(fenced, write, sorted, selection, is_uncut)
+        // A batch that fits still takes several turns if it has very many tables.
+        let fits = batch.records() <= write.turn;
+        let selection = batch.sorted().turn(batch.written, if fits { usize::MAX } else { write.turn });
+        Self::of(fenced, write, selection)
     }
 
     /// The whole batch at once, however many tables it has.
-    pub fn only(fenced: Fenced<'a>, write: &'a Write, sorted: &'a SortedBatch) -> Self {
-        Self::of(fenced, write, sorted, sorted.all(), true)
+    pub fn only(fenced: Fenced<'a>, write: &'a Write) -> Self {
+        Self::of(fenced, write, write.batch.sorted().all())
     }
 
-    fn of(
-        fenced: Fenced<'a>,
-        write: &'a Write,
-        sorted: &'a SortedBatch,
-        selection: Selection<'a>,
-        is_uncut: bool,
-    ) -> Self {
+    fn of(fenced: Fenced<'a>, write: &'a Write, selection: Selection<'a>) -> Self {
         let batch = &write.batch;
-        let is_whole = is_uncut && batch.written == 0 && selection.next_turn().is_none();
+        let is_last = selection.next_turn().is_none();
+        let is_whole = is_last && batch.written == 0 && batch.records() <= write.turn;
         let mut turn = Self {
             fenced,
             write,
-            sorted,
             records: if is_whole { batch.records() } else { selection.changes() },
             whole: Part { partitions: fenced.job.owned.keys().copied().collect(), selection },
             spans: Vec::new(),
             letters: Vec::new(),
         };
-        if turn.whole.selection.next_turn().is_none() {
+        if is_last {
             turn.spans = batch.spans().collect();
             turn.letters = batch.dead_letters().filter_map(DeadLetter::entry).collect();
         }
@@ -77,7 +71,8 @@ impl<'a> Turn<'a> {
         spools: Option<&Spools>,
     ) -> Result<Outcome> {
         let has_failed = self.write.batch.has_failed;
-        // What a failed try made is no longer new to this connection, but its shapes were not handed on.
+        // After a failed try the shapes are read in any case. That try may have made tables, which this connection
+        // no longer sees as new, and the scheduler was not told of them.
         let shapes = self.prepare(index, has_failed)?;
         // The failure may have been a deadlock, which one transaction is less likely to meet than several.
         let parts = if has_failed {
@@ -104,10 +99,11 @@ impl<'a> Turn<'a> {
     /// Makes the tables ready. Returns the topic's shapes if they may have changed, or are wanted in any case.
     pub fn prepare(&self, index: &mut Index, wants_shapes: bool) -> Result<Option<Vec<Shape>>> {
         let job = self.fenced.job;
-        let is_new = index.prepare(self.sorted.tablets(), &job.settings.table, job.indexing)?;
-        (is_new || wants_shapes)
-            .then(|| index.read(|tx| tx.ledger().catalog().shapes_of(&job.topic)))
-            .transpose()
+        let is_new = index.prepare(self.tablets(), &job.settings.table, job.indexing)?;
+        if !is_new && !wants_shapes {
+            return Ok(None);
+        }
+        index.read(|tx| tx.ledger().catalog().shapes_of(&job.topic)).map(Some)
     }
 
     /// What follows once all of the turn is committed.
@@ -121,7 +117,7 @@ impl<'a> Turn<'a> {
         if let Some(spools) = spools
             && !self.spans.is_empty()
         {
-            spools.add(self.fenced.job.number, &segments, &self.spans, self.sorted.tablets());
+            spools.add(self.fenced.job.number, &segments, &self.spans, self.tablets());
         }
         self.report(&outcome.partitions);
         outcome.detail =
@@ -152,7 +148,7 @@ impl<'a> Turn<'a> {
     }
 
     pub fn tablets(&self) -> &[Tablet] {
-        self.sorted.tablets()
+        self.write.batch.sorted().tablets()
     }
 
     pub fn write_rows(&self, tx: &mut Transaction<'_>) -> Result<()> {

@@ -43,54 +43,36 @@ impl Writer {
     pub fn perform(&self, index: &mut Index, job: &mut Job, log: &mut dyn Log) -> Result<Outcome> {
         let began = Instant::now();
         let settings = &self.config.settings;
-        let record_time = |topic: &str| {
-            BATCH_TIME
-                .record(["kafka", "process", topic, &settings.kafka.group], began.elapsed().as_secs_f64());
-        };
-        if let Task::Cut(cut) = &mut job.task {
-            let outcome = CutWriter { leader: &job.topic, settings, spools: self.spools.as_deref(), log }
-                .write(index, cut)?;
-            record_time(&job.topic);
-            return Ok(Outcome { detail: Detail::Cut(outcome), ..Outcome::default() });
-        }
-        let sorted = if let Task::Write(write) = &mut job.task { Some(write.batch.sort()) } else { None };
+        let spools = self.spools.as_deref();
+        job.task.sort();
         let job = &*job;
         let fenced = Fenced { job, has_store: settings.store.is_some() };
-        match (&job.task, sorted) {
-            (Task::Write(write), Some(sorted)) => {
-                let outcome =
-                    Turn::new(fenced, write, &sorted).run(index, &self.spares, self.spools.as_deref())?;
-                record_time(&job.topic);
-                Ok(outcome)
+        let outcome = match &job.task {
+            Task::Write(write) => Turn::new(fenced, write).run(index, &self.spares, spools)?,
+            Task::Cut(cut) => {
+                let writer = CutWriter { leader: &job.topic, settings, spools, log };
+                Detail::Cut(writer.write(index, cut)?).into()
             }
-            (Task::Register(metadata), _) => register(index, job, metadata),
-            (Task::Claim(partitions), _) => claim(index, fenced, partitions, &self.controller),
-            (Task::Jump(check), _) => jump::decide_and_jump(index, fenced, check),
-            (Task::Stop(error), _) => stop(index, fenced, error),
-            (Task::Checkpoint, _) => index
+            Task::Register(metadata) => register(index, job, metadata)?,
+            Task::Claim(partitions) => claim(index, fenced, partitions, &self.controller)?,
+            Task::Jump(check) => jump::decide_and_jump(index, fenced, check)?,
+            Task::Stop(error) => stop(index, fenced, error)?,
+            Task::Checkpoint => index
                 .transact(|tx| {
                     fenced.update(tx, |_, ledger| ledger.seal_due(job.settings.seal, job.began.ms))
-                })
-                .map(Outcome::from),
-            (Task::Release, _) => {
-                index.transact(|tx| fenced.update(tx, |_, ledger| ledger.release())).map(Outcome::from)
-            }
-            (Task::Sweep(page), _) => {
-                let swept = index.transact(|tx| tx.rows().sweep(page))?;
-                Ok(Outcome { detail: Detail::Swept(swept), ..Outcome::default() })
-            }
-            (
-                Task::Write(_)
-                | Task::Cut(_)
-                | Task::Peek(_)
-                | Task::SendDeadLetters(_)
-                | Task::BuildIndexes
-                | Task::Archive,
-                _,
-            ) => {
+                })?
+                .into(),
+            Task::Release => index.transact(|tx| fenced.update(tx, |_, ledger| ledger.release()))?.into(),
+            Task::Sweep(page) => Detail::Swept(index.transact(|tx| tx.rows().sweep(page))?).into(),
+            Task::Peek(_) | Task::SendDeadLetters(_) | Task::BuildIndexes | Task::Archive => {
                 unreachable!("{:?} is no writer's job", job.task.kind())
             }
+        };
+        if matches!(job.task, Task::Write(_) | Task::Cut(_)) {
+            let labels = ["kafka", "process", &job.topic, &settings.kafka.group];
+            BATCH_TIME.record(labels, began.elapsed().as_secs_f64());
         }
+        Ok(outcome)
     }
 }
 
@@ -125,16 +107,13 @@ fn claim(index: &mut Index, fenced: Fenced<'_>, partitions: &[i32], controller: 
         }
         tx.ledger().partitions().store(job.number, &ledgers)?;
         tx.ledger().cuts().leave(&job.topic, job.leader.as_deref())?;
-        let detail = match job.leader.as_ref() == Some(&job.topic) {
-            true => Detail::Group(tx.ledger().cuts().all()?.remove(&job.topic).map(Box::new)),
-            false => Detail::None,
+        let detail = if job.leader.as_ref() == Some(&job.topic) {
+            Detail::Group(tx.ledger().cuts().all()?.remove(&job.topic).map(Box::new))
+        } else {
+            Detail::None
         };
-        Ok(Outcome {
-            topic,
-            partitions: ledgers,
-            shapes: Some(tx.ledger().catalog().shapes_of(&job.topic)?),
-            detail,
-        })
+        let shapes = Some(tx.ledger().catalog().shapes_of(&job.topic)?);
+        Ok(Outcome { topic, partitions: ledgers, shapes, detail })
     })?;
     tracing::info!(topic = job.topic, ?partitions, "claimed");
     Ok(outcome)

@@ -28,7 +28,8 @@ impl Context<'_> {
         self.topics.get_mut(name).expect("a topic is never forgotten")
     }
 
-    /// Records whether a group waits in vain. That is asked at every change, but counts as a try only when one is due.
+    /// Records whether a group waits in vain. This is called at every change to the group, so a failure is counted
+    /// only when its backoff has run out.
     pub fn record_wait(&mut self, leader: &str, activity: Activity, result: Result<()>) {
         let outages = &mut self.topics.get_mut(leader).expect("a topic is never forgotten").outages;
         if result.is_ok() || outages.retry_at(activity).is_none_or(|at| at <= self.now.at) {

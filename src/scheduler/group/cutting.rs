@@ -9,7 +9,7 @@ use super::reading::Reading;
 use crate::model::{Corrections, LaneKind, OffsetRange};
 use crate::policy::cut::TopicCut;
 use crate::policy::ledger::group::{GroupEntry, reasons};
-use crate::scheduler::activity::{Activity, JobKind};
+use crate::scheduler::activity::JobKind;
 use crate::scheduler::batch::{Batch, Chunk};
 use crate::scheduler::complete::Completion;
 use crate::scheduler::controller::Phase;
@@ -18,17 +18,12 @@ use crate::scheduler::hand_out::job_of;
 use crate::scheduler::job::{CutOutcome, CutPart, CutWrite, Detail, Job, Outcome, Task, Write};
 use crate::scheduler::topic::{Running, Topic};
 
-/// The least time before a cut that moves no partition, and only changes what is said of the group.
+/// The least time between a cut and a next one that moves no partition, and only updates the group's entry in the
+/// ledger.
 const RESTATE_PAUSE: Duration = Duration::from_millis(100);
 
 impl Reading {
-    pub fn cut_at(
-        &self,
-        leader: &str,
-        stored: Option<&GroupEntry>,
-        pace: &Pace,
-        context: &Context<'_>,
-    ) -> Option<Instant> {
+    pub fn cut_at(&self, stored: Option<&GroupEntry>, pace: &Pace, context: &Context<'_>) -> Option<Instant> {
         let heads = self.topics(context).map(|topic| topic.queue(LaneKind::Head));
         if self.cutter.must_start_again()
             || self.topics(context).any(|topic| topic.exit.is_some())
@@ -43,10 +38,10 @@ impl Reading {
                 self.cutter.differs_from(&stored.standing)
                     || stored.is_consistent != self.is_consistent(context)
             });
-            // If only its reply was lost, a cut that failed leaves nothing to write, but its outage must end.
-            let has_failed = context.topics[leader].outages.failures(Activity::Job(JobKind::Cut)) > 0;
+            // A cut whose reply was lost leaves nothing to write, but only another cut can end its outage.
+            let has_failed = context.topics[&self.leader].failures(JobKind::Cut) > 0;
             let is_due = is_news || (has_failed && self.cutter.barrier_ms() > self.began.ms);
-            // An operator can unblock only a group that has an entry.
+            // A halted group still writes its first entry, since an operator can unblock only a group that has one.
             let may_write = !is_ending || (stored.is_none() && context.controller.phase == Phase::Run);
             return (is_due && may_write).then_some(self.last_cut_at + RESTATE_PAUSE);
         }
@@ -65,7 +60,8 @@ impl Reading {
         reasons(self.cutter.doubt(), self.topics(context).flat_map(Topic::ledgers), suspicions).is_empty()
     }
 
-    pub fn cut_job(&mut self, leader: &str, stored: Option<&GroupEntry>, context: &mut Context<'_>) -> Job {
+    pub fn cut_job(&mut self, stored: Option<&GroupEntry>, context: &mut Context<'_>) -> Job {
+        let leader = &self.leader;
         let now = context.now;
         let mut is_consistent = self.is_consistent(context);
         let cut = self.cutter.take();
@@ -99,25 +95,26 @@ impl Reading {
         }
         self.last_cut_at = now.at;
         let was_consistent = stored.map(|stored| stored.is_consistent);
-        let task = Task::Cut(
-            CutWrite { parts, standing: cut.standing, is_consistent, was_consistent, suspicion }.into(),
-        );
+        let write = CutWrite { parts, standing: cut.standing, is_consistent, was_consistent, suspicion };
         let topic = context.change(leader);
         topic.running.push(Running { kind: JobKind::Cut, began: now.at, bytes, is_obsolete: false });
-        job_of(leader, topic, &BTreeSet::from([0]), task, now)
+        job_of(leader, topic, &BTreeSet::from([0]), Task::Cut(Box::new(write)), now)
     }
 }
 
 /// A topic's chunks up to a cut, corrected, and for each partition the offsets that must be read again.
 fn take_chunks(topic: &mut Topic, cut: &TopicCut) -> (Vec<Chunk>, BTreeMap<i32, OffsetRange>) {
     let mut chunks = topic.queue_mut(LaneKind::Head).take_before(&cut.heads);
-    // A record's date goes into its row's identity in a history or a table with no key, so only a decoder can change it.
+    // A record's timestamp is part of its row's identity in a history, or in a table with no key. So a record that
+    // a correction dates anew must be decoded again.
     if cut.corrections.iter().any(|correction| correction.dated_ms.is_some()) {
         chunks = chunks.into_iter().map(Chunk::shed).collect();
     }
     if !cut.corrections.is_empty() {
         let corrections = Corrections::of(&cut.corrections);
-        chunks.iter_mut().for_each(|chunk| chunk.leave_out(|place| corrections.leaves_out(place)));
+        for chunk in &mut chunks {
+            chunk.leave_out(|place| corrections.leaves_out(place));
+        }
     }
     let mut unread: BTreeMap<i32, OffsetRange> = BTreeMap::new();
     for span in chunks.iter().filter(|chunk| chunk.is_shed).flat_map(|chunk| &chunk.spans) {
@@ -140,12 +137,14 @@ pub fn finish_cut(cut: CutWrite, outcome: CutOutcome, context: &mut Context<'_>)
     };
     match outcome {
         CutOutcome::Committed { parts: outcomes, is_consistent } => {
-            parts.into_iter().zip(outcomes).for_each(|(part, outcome)| succeed(part.job, outcome));
+            for (part, outcome) in parts.into_iter().zip(outcomes) {
+                succeed(part.job, outcome);
+            }
             Some(GroupEntry { standing, is_consistent })
         }
         CutOutcome::Refused { part, refusals } => {
             let part = parts.into_iter().nth(part)?;
-            succeed(part.job, Outcome { detail: Detail::Refused(refusals), ..Outcome::default() });
+            succeed(part.job, Detail::Refused(refusals).into());
             None
         }
     }

@@ -55,7 +55,7 @@ impl Groups {
 
     pub fn cut_job(&mut self, leader: &str, context: &mut Context<'_>) -> Option<Job> {
         let group = self.0.get_mut(leader)?;
-        Some(group.reading.as_mut()?.cut_job(leader, group.stored.as_ref(), context))
+        Some(group.reading.as_mut()?.cut_job(group.stored.as_ref(), context))
     }
 
     /// Takes the parts of a job's outcome that are for its group, and for the group's other members.
@@ -79,7 +79,7 @@ impl Groups {
     /// After a cut has failed it is not known where the index stands, so every member is claimed again.
     pub fn forget_cut(&self, leader: &str, context: &mut Context<'_>) {
         let Some(group) = self.0.get(leader) else { return };
-        // Dropping its claims would call the leader's halt off.
+        // Dropping the leader's claims clears its halt, which must outlast that.
         let halt = context.change(leader).halt.take();
         for name in group.member_names(context.topics) {
             context.change(&name).drop_claims();
@@ -92,8 +92,8 @@ impl Groups {
         if self.is_empty() {
             return;
         }
-        let members = context.changed.iter().filter_map(|name| context.topics.get(name)?.member.as_ref());
-        let mut leaders: BTreeSet<String> = members.map(|member| member.leader.clone()).collect();
+        let named = context.changed.iter().filter_map(|name| context.topics.get(name)?.leader());
+        let mut leaders: BTreeSet<String> = named.map(str::to_owned).collect();
         // A leader that has been removed is no member any more.
         leaders.extend(self.leaders().filter(|leader| context.changed.contains(*leader)).cloned());
         for leader in leaders {

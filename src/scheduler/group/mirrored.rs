@@ -1,4 +1,4 @@
-//! Which of the tables that an END names are the group's to wait for.
+//! Which of the source tables that a transaction's END record names the group must wait for.
 //!
 //! A table's topic may not exist yet, and a router may send its changes to any topic. So a table is waited for unless
 //! there is evidence that its changes go elsewhere.
@@ -10,7 +10,7 @@ use super::context::Context;
 pub struct Mirrored<'a> {
     leader: &'a str,
     context: &'a Context<'a>,
-    /// The members that have filled tables, by each name of their source tables.
+    /// For each name of a source table, the member that has carried its changes.
     carriers: BTreeMap<String, &'a String>,
 }
 
@@ -35,12 +35,11 @@ impl<'a> Mirrored<'a> {
 
     pub fn has(&self, table: &str) -> bool {
         let name = self.topic_of(table);
-        let member = self.context.topics.get(&name).and_then(|topic| topic.member.as_ref());
-        let is_members = member.is_some_and(|member| member.leader == self.leader);
         if self.context.controller.listed.contains(&name) && !self.carriers.contains_key(table) {
-            return is_members;
+            return self.context.topics.get(&name).is_some_and(|topic| topic.leader() == Some(self.leader));
         }
-        // Its changes may have gone elsewhere since it was last carried, and then only the lists can say so.
+        // The table's changes may have gone to another topic since a member last carried them. Only the properties'
+        // lists of tables can say so.
         let own_name = table.rsplit_once('.').map_or(table, |(_, name)| name);
         self.context.topics[self.leader].settings.table.tables.keeps(&[table.to_owned(), own_name.to_owned()])
     }

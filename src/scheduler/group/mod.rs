@@ -28,7 +28,8 @@ pub struct Group {
     leader: String,
     /// The topics whose properties name the leader.
     naming: BTreeSet<String>,
-    /// As this controller last read or wrote it. It holds while the leader is claimed.
+    /// The group's entry in the ledger, as this controller last read or wrote it. It is current while the leader is
+    /// claimed.
     stored: Option<GroupEntry>,
     /// `None` unless this controller has claimed every member, and all of them are running.
     reading: Option<Reading>,
@@ -52,8 +53,7 @@ impl Group {
         let before = self.naming.range::<String, _>(..&self.leader);
         let after = self.naming.range::<String, _>(&self.leader..).filter(|name| **name != self.leader);
         let names = before.chain([&self.leader]).chain(after);
-        let is_member =
-            |topic: &Topic| topic.member.as_ref().is_some_and(|member| member.leader == self.leader);
+        let is_member = |topic: &Topic| topic.leader() == Some(self.leader.as_str());
         names.filter_map(|name| topics.get_key_value(name)).filter(move |(_, topic)| is_member(topic))
     }
 
@@ -61,7 +61,7 @@ impl Group {
         self.members(topics).map(|(name, _)| name.clone()).collect()
     }
 
-    /// The name of one that has stopped or failed.
+    /// The name of a member that has stopped or failed.
     pub fn stopped_member<'a>(&'a self, topics: &'a Topics) -> Option<&'a String> {
         let (name, _) =
             self.members(topics).find(|(_, topic)| topic.is_registered && !topic.ledger.is_running())?;
@@ -75,7 +75,8 @@ impl Group {
             .sum()
     }
 
-    /// Whether only a moment is lacking until it can say that it is consistent.
+    /// Whether the group's doubt will end by itself shortly, or has changed and is not yet stored. Only a doubt
+    /// that began by `since_ms` counts as ending.
     pub fn is_settling(&self, since_ms: Millis) -> bool {
         self.reading.as_ref().is_some_and(|reading| {
             reading.cutter.is_settling(since_ms)
@@ -87,17 +88,12 @@ impl Group {
     fn refresh(&mut self, context: &mut Context<'_>) {
         self.assign(context);
         self.follow_lanes(context);
-        let is_busy = |topic: &Topic| topic.running.iter().any(|running| running.kind.is_exclusive());
-        let is_busy = self.members(context.topics).any(|(_, topic)| is_busy(topic));
+        let is_busy = self.members(context.topics).any(|(_, topic)| topic.is_busy());
         self.is_busy = is_busy;
         self.report_held_start(context);
         let Some(reading) = &mut self.reading else {
             for name in self.member_names(context.topics) {
-                tell(context, &name, |member| Member {
-                    leader: member.leader.clone(),
-                    is_leader: member.is_leader,
-                    ..Member::default()
-                });
+                tell(context, &name, Member::new(&name, &self.leader));
             }
             return;
         };
@@ -106,29 +102,31 @@ impl Group {
         {
             context.change(&self.leader).halt = Some(fault.explain(&self.leader));
         }
-        reading.advance(&self.leader, context);
-        let mut pace = reading.pace(&self.leader, context);
-        let cut_at = reading.cut_at(&self.leader, self.stored.as_ref(), &pace, context);
-        let result = reading.check_headway(&self.leader, context);
+        reading.advance(context);
+        let mut pace = reading.pace(context);
+        let cut_at = reading.cut_at(self.stored.as_ref(), &pace, context);
+        let result = reading.check_headway(context);
         context.record_wait(&self.leader, Activity::AwaitTransaction, result);
         let has_cut = cut_at.is_some() || context.topics[&self.leader].is_doing(JobKind::Cut);
         for (at, name) in reading.names.iter().enumerate() {
             let is_ending = context.controller.phase > Phase::Run || context.topics[name].halt.is_some();
-            let paused = pace.paused.remove(&at).unwrap_or_default();
-            tell(context, name, |member| Member {
-                leader: member.leader.clone(),
-                is_leader: member.is_leader,
+            let mut member = Member {
                 may_read: true,
                 has_room: pace.has_room,
-                paused,
+                paused: pace.paused.remove(&at).unwrap_or_default(),
                 awaits_cut: is_ending && has_cut,
-                cut_at: if member.is_leader { cut_at } else { None },
-                bytes: if member.is_leader { pace.bytes } else { 0 },
-            });
+                ..Member::new(name, &self.leader)
+            };
+            if member.is_leader {
+                member.cut_at = cut_at;
+                member.bytes = pace.bytes;
+            }
+            tell(context, name, member);
         }
     }
 
-    /// The ledger lists a topic as a member only from its first cut, so until then `status` cannot see that it holds the group.
+    /// Reports a stopped member that holds the group up before its first cut. The ledger lists a topic as a member
+    /// only from that cut on, so until then `status` could not tell otherwise.
     fn report_held_start(&self, context: &mut Context<'_>) {
         if context.topics.get(&self.leader).is_none_or(|leader| leader.owned.is_empty()) {
             return;
@@ -151,17 +149,15 @@ impl Group {
         let is_owner = leader.is_some_and(|leader| leader.is_wanted && leader.granted.contains(&0));
         let count = |topic: &Topic| if is_owner { topic.ledger.partitions } else { 0 };
         let is_wrong = |topic: &Topic| topic.assigned.len() != count(topic) as usize;
-        let may_not_jump = |topic: &Topic| {
-            is_owner && topic.is_running() && topic.halt.is_none() && topic.settings.jump.enabled
-        };
-        let members =
-            self.members(context.topics).filter(|(_, topic)| is_wrong(topic) || may_not_jump(topic));
+        // A group cannot jump, so a member whose properties enable jumping is halted.
+        let must_halt = |topic: &Topic| is_owner && topic.can_read() && topic.settings.jump.enabled;
+        let members = self.members(context.topics).filter(|(_, topic)| is_wrong(topic) || must_halt(topic));
         for name in members.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             let topic = context.change(&name);
             topic.assigned = (0..count(topic)).collect();
             if !is_owner {
                 topic.drop_claims();
-            } else if may_not_jump(topic) {
+            } else if must_halt(topic) {
                 topic.halt = topic.settings.check_may_be_grouped().err();
             }
         }
@@ -199,10 +195,9 @@ impl Group {
     }
 }
 
-fn tell(context: &mut Context<'_>, name: &str, decide: impl FnOnce(&Member) -> Member) {
-    let Some(member) = &context.topics[name].member else { return };
-    let decided = decide(member);
-    if decided != *member {
+/// Gives a member what its group has decided. The topic counts as changed only if that is news to it.
+fn tell(context: &mut Context<'_>, name: &str, decided: Member) {
+    if context.topics[name].member.as_ref() != Some(&decided) {
         context.change(name).member = Some(decided);
     }
 }

@@ -1,7 +1,8 @@
 //! Holds a group to its share of memory, without ever keeping it from the records that its next cut needs.
 //!
-//! What lies before the cut is freed by writing it, so all lanes wait for that. What lies beyond cannot be. The scan
-//! window pauses the lanes that are ahead, and if that is not enough, as in one huge transaction, the tablets are shed.
+//! Writing the cut frees the records before it, so when those fill the share, all lanes wait for the write. Records
+//! beyond the cut cannot be written yet. To limit them, the scan window pauses the lanes that are ahead. If that is
+//! not enough, as in one huge transaction, their tablets are shed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -24,13 +25,13 @@ pub struct Pace {
     pub has_room: bool,
     /// The cut is as large as is worth waiting for.
     pub is_full: bool,
-    /// Partitions, by their topic's position.
+    /// The partitions to pause, by their topic's position in `Reading::names`.
     pub paused: BTreeMap<usize, BTreeSet<i32>>,
     pub bytes: usize,
 }
 
 impl Reading {
-    pub fn pace(&mut self, leader: &str, context: &mut Context<'_>) -> Pace {
+    pub fn pace(&mut self, context: &mut Context<'_>) -> Pace {
         let share = context.memory.share();
         let held = self.cutter.held();
         let queued =
@@ -46,7 +47,8 @@ impl Reading {
             }
             tablets = queued(context);
         }
-        let writing = context.topics[leader].running.iter().find(|running| running.kind == JobKind::Cut);
+        let writing =
+            context.topics[&self.leader].running.iter().find(|running| running.kind == JobKind::Cut);
         let bytes = tablets + held.bytes + writing.map_or(0, |running| running.bytes);
         let is_full = bytes >= share
             || tablets - beyond(tablets) >= share / 2
@@ -59,13 +61,11 @@ impl Reading {
         }
         // The cutter's own memory cannot be shed, so it has a hard limit. Half of that is kept for reading ahead in a stall.
         let is_stalled = context.now.at >= self.moved_at + STALL;
-        let own_usage = held.bytes as f64 / (share / if is_stalled { 2 } else { 4 }).max(1) as f64;
+        let own_limit = if is_stalled { share / 2 } else { share / 4 };
+        let own_usage = held.bytes as f64 / own_limit.max(1) as f64;
         let usage = own_usage.max(beyond(tablets) as f64 / (share / 2).max(1) as f64);
-        let rules = if is_stalled { None } else { context.topics[leader].settings.window };
-        let was_paused = |lead: &Lead| {
-            let member = context.topics[&self.names[lead.topic]].member.as_ref();
-            member.is_some_and(|member| member.paused.contains(&lead.partition))
-        };
+        let rules = if is_stalled { None } else { context.topics[&self.leader].settings.window };
+        let was_paused = |lead: &Lead| context.topics[&self.names[lead.topic]].is_head_paused(lead.partition);
         let furthest_ms = leads.iter().map(|lead| lead.ms).max().unwrap_or(0);
         let is_paused = |lead: &&Lead| match rules {
             _ if own_usage >= 1.0 => true,

@@ -17,16 +17,17 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Reading {
     pub cutter: Cutter,
+    pub leader: String,
     /// The members that it reads, in order. The cutter knows each by its position here.
     pub names: Vec<String>,
-    /// For each, its queue's generation and its number of partitions.
+    /// For each of those members, the generation of its head queue and its number of partitions.
     lanes: Vec<(Generation, usize)>,
     pub began: Now,
     pub last_cut_at: Instant,
-    /// The listing of Kafka's topics by which the cutter's tables were last chosen.
+    /// When Kafka made the listing of topics by which the cutter's tables were last chosen.
     chosen_ms: Millis,
     headway: (u64, u64),
-    /// When that last changed, or the lanes that could change it last had a reason not to.
+    /// When the cutter's `headway` last changed, or the group last had a good reason to make none.
     pub moved_at: Instant,
 }
 
@@ -60,6 +61,7 @@ impl Reading {
         let lanes = topics().map(lanes_of).collect();
         Self {
             cutter,
+            leader: leader.to_owned(),
             lanes,
             names,
             began: now,
@@ -87,8 +89,8 @@ impl Reading {
     }
 
     /// Tells the cutter what is known of Kafka, and moves the cut.
-    pub fn advance(&mut self, leader: &str, context: &Context<'_>) {
-        let buffer_ms = context.topics[leader].settings.lag_buffer_ms;
+    pub fn advance(&mut self, context: &Context<'_>) {
+        let buffer_ms = context.topics[&self.leader].settings.lag_buffer_ms;
         for (at, name) in self.names.iter().enumerate() {
             let topic = &context.topics[name];
             for (&partition, end) in topic.ends.range(..topic.owned.len() as i32) {
@@ -98,18 +100,19 @@ impl Reading {
         let listed_ms = context.controller.listed_ms;
         if self.cutter.has_new_tables() || self.chosen_ms != listed_ms {
             self.chosen_ms = listed_ms;
-            let mirrored = Mirrored::new(leader, &self.names, context);
+            let mirrored = Mirrored::new(&self.leader, &self.names, context);
             self.cutter.choose_tables(|table| mirrored.has(table));
         }
         self.cutter.advance(listed_ms - buffer_ms);
         let headway = self.cutter.headway();
-        if std::mem::replace(&mut self.headway, headway) != headway {
+        if self.headway != headway {
+            self.headway = headway;
             self.moved_at = context.now.at;
         }
     }
 
     /// Fails if the next transaction has long been waiting for something that Kafka does not have.
-    pub fn check_headway(&mut self, leader: &str, context: &Context<'_>) -> Result<()> {
+    pub fn check_headway(&mut self, context: &Context<'_>) -> Result<()> {
         let Some(hold_up) = self.cutter.hold_up() else {
             self.moved_at = context.now.at;
             return Ok(());
@@ -117,7 +120,7 @@ impl Reading {
         if context.now.at < self.moved_at + PATIENCE {
             return Ok(());
         }
-        let mirrored = Mirrored::new(leader, &self.names, context);
-        Err(hold_up.explain(leader, &self.names, |table| mirrored.topic_of(table)))
+        let mirrored = Mirrored::new(&self.leader, &self.names, context);
+        Err(hold_up.explain(&self.leader, &self.names, |table| mirrored.topic_of(table)))
     }
 }

@@ -14,6 +14,9 @@ use crate::scheduler::job::{Job, Next, Outcome};
 use crate::scheduler::jump;
 use crate::scheduler::now::Now;
 
+/// The workers whose jobs [`Scheduler::may_start`] can hold back. The agenda does not wake them when that ends.
+const HELD_BACK: [Thread; 2] = [Thread::Worker(Worker::Writer), Thread::Worker(Worker::DeadLetterSender)];
+
 impl Scheduler {
     /// The job that a free worker should do.
     pub fn next_job(&mut self, worker: Worker, now: Now) -> Next {
@@ -33,7 +36,8 @@ impl Scheduler {
             let job = self.hand_out(&name, due.kind, now);
             self.refresh_changed(now);
             if let Some(job) = job {
-                // This thread may have been the one that was watching the clock for its pool.
+                // This thread may have been the only one of its pool that slept with a deadline, so another must
+                // take that over.
                 self.effects.wake.insert(Thread::Worker(worker));
                 return Next::Run(Box::new(job));
             }
@@ -46,9 +50,9 @@ impl Scheduler {
         // Each of a group's jobs must see its members' ledgers as the last one left them.
         if !self.groups.is_empty()
             && kind.is_exclusive()
-            && let Some(member) = &self.topics[name].member
+            && let Some(leader) = self.topics[name].leader()
         {
-            return self.groups.get(&member.leader).is_none_or(|group| !group.is_busy);
+            return self.groups.get(leader).is_none_or(|group| !group.is_busy);
         }
         // One decision at a time, or two topics could both pass the cap on backfills.
         if kind == JobKind::Jump {
@@ -76,7 +80,7 @@ impl Scheduler {
         self.changed.insert(name.to_owned());
         if kind == JobKind::Peek {
             // Jobs that stood back for a peek may start now.
-            self.effects.wake.extend([Worker::Writer, Worker::DeadLetterSender].map(Thread::Worker));
+            self.effects.wake.extend(HELD_BACK);
         }
         let job = if kind == JobKind::Cut {
             let (groups, mut context) = self.groups_in_context(now);
@@ -95,9 +99,9 @@ impl Scheduler {
         if kind == JobKind::Write(LaneKind::Backfill) {
             self.backfilled_at = now.at;
         }
-        // Others may have been waiting for a jump decision, or for their group to be free.
+        // Other jobs may have been waiting for a jump decision, or for their group to be free.
         if kind == JobKind::Jump || self.groups.is_any_busy() {
-            self.effects.wake.extend([Worker::Writer, Worker::DeadLetterSender].map(Thread::Worker));
+            self.effects.wake.extend(HELD_BACK);
         }
         self.changed.insert(name.clone());
         let has_failed_cut = kind == JobKind::Cut && result.is_err();
@@ -120,13 +124,13 @@ impl Scheduler {
         match result {
             _ if is_obsolete => {}
             Ok(outcome) => completion.succeed(job, outcome),
-            // The segments are the next owner's to archive.
+            // A fenced `Archive` job needs no retry, since the next owner archives its segments.
             Err(error) if error.kind == ErrorKind::Fenced && !kind.is_exclusive() => {}
             Err(error) if error.kind == ErrorKind::Fenced => {
                 if completion.fenced(&job, error) {
                     self.wants_rejoin = true;
                     self.effects.wake.insert(Thread::Membership);
-                    // A member's partitions go with its leader's.
+                    // A member's partitions are assigned with its leader's first, so that one is given up too.
                     if let Some(leader) = leader.as_ref().and_then(|leader| self.change(leader)) {
                         leader.revoke(0);
                     }

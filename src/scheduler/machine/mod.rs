@@ -9,21 +9,22 @@ use std::time::{Duration, Instant};
 use super::activity::{JobKind, Worker};
 use super::admission::Admission;
 use super::agenda::Agenda;
+use super::batch::Chunk;
 use super::controller::{ControllerState, Phase};
 use super::due::{self, Rules};
 use super::effects::{Effects, Report, Thread};
 use super::event::Event;
 use super::group::{Context, Groups};
-use super::lanes::{LanePlan, ReaderNews};
+use super::lanes::{LanePlan, ReaderId, ReaderNews};
 use super::memory::Memory;
-use super::news::{News, has_room};
+use super::news::News;
 use super::now::Now;
 use super::queue::Generation;
-use super::reader::ReaderId;
 use super::topic::{Exit, Topic};
 use super::view::View;
 use super::{jump, outage};
-use crate::model::{LaneKind, Offset};
+use crate::config::WindowRules;
+use crate::model::{Error, LaneKind, Offset};
 use crate::policy::ledger::topic::TopicLedger;
 
 /// How long a topic that has given its memory up waits before it reads again.
@@ -109,25 +110,9 @@ impl Scheduler {
                 }
                 self.controller.joined.clear();
             }
-            Event::Read { topic: name, reader, generation, mut chunk, halt } => {
-                self.changed.insert(name.clone());
-                if let Some(topic) = self.topics.get_mut(&name)
-                    && topic.queue(reader.lane).generation() == generation
-                {
-                    if reader.lane == LaneKind::Head
-                        && let Some(member) = &topic.member
-                        && let Some(chunk) = &mut chunk
-                    {
-                        self.groups.take_marks(&member.leader, &name, chunk, now);
-                    }
-                    // A run that stops does so once the indexes are built, so they must not wait for a snapshot.
-                    if reader.lane == LaneKind::Head
-                        && !self.controller.stops_when_caught_up
-                        && chunk.as_ref().is_some_and(|chunk| chunk.has_snapshot_rows)
-                    {
-                        topic.indexes.hear_snapshot(now.at, self.controller.tuning.snapshot_pause);
-                    }
-                    topic.take_read(reader.lane, chunk, halt);
+            Event::Read { topic, lane, generation, chunk, halt } => {
+                if self.change(&topic).is_some_and(|topic| topic.queue(lane).generation() == generation) {
+                    self.take_read(&topic, lane, chunk, halt, now);
                 }
             }
             Event::JobEnded { job, result } => self.job_ended(*job, *result, now),
@@ -179,7 +164,7 @@ impl Scheduler {
         record: (i32, Offset),
     ) -> bool {
         let Some(topic) = self.topics.get_mut(name) else { return true };
-        // What an older generation reads is thrown away, and must take no room.
+        // A record that an older generation has read is thrown away, so it is allowed and not counted.
         topic.queue(lane).generation() != generation
             || topic.dead_letters.reserve(record, topic.settings.max_dead_letters.unwrap_or(0))
     }
@@ -195,10 +180,16 @@ impl Scheduler {
     }
 
     pub fn view(&self) -> View<'_> {
-        View::new(&self.controller, &self.topics, &self.groups, &self.memory)
+        View {
+            controller: &self.controller,
+            all_topics: &self.topics,
+            groups: &self.groups,
+            memory: &self.memory,
+        }
     }
 
-    /// Every change to a topic goes through here, or marks the topic itself.
+    /// Marks a topic for refreshing, and returns it. Code that changes a topic in another way must add it to
+    /// `changed` itself.
     fn change(&mut self, name: &str) -> Option<&mut Topic> {
         let topic = self.topics.get_mut(name)?;
         self.changed.insert(name.to_owned());
@@ -209,6 +200,27 @@ impl Scheduler {
     fn groups_in_context(&mut self, now: Now) -> (&mut Groups, Context<'_>) {
         let Self { groups, topics, controller, memory, effects, changed, .. } = self;
         (groups, Context { topics, controller, memory, effects, changed, now })
+    }
+
+    fn take_read(&mut self, name: &str, lane: LaneKind, chunk: Option<Chunk>, halt: Option<Error>, now: Now) {
+        let Some(topic) = self.topics.get_mut(name) else { return };
+        if topic.halt.is_none() {
+            topic.halt = halt;
+        }
+        let Some(mut chunk) = chunk else { return };
+        if lane == LaneKind::Head {
+            if let Some(leader) = topic.leader() {
+                self.groups.take_marks(leader, name, &mut chunk, now);
+            }
+            // `--until-caught-up` ends once the indexes are built, so there they must not wait for a snapshot.
+            if chunk.has_snapshot_rows && !self.controller.stops_when_caught_up {
+                topic.indexes.hear_snapshot(now.at, self.controller.tuning.snapshot_pause);
+            }
+            for (&partition, &time) in &chunk.lane_times {
+                topic.window.set_time(partition, time, chunk.read_at);
+            }
+        }
+        topic.queue_mut(lane).push(chunk);
     }
 
     fn tick(&mut self, now: Now) {
@@ -223,8 +235,7 @@ impl Scheduler {
             if reaction.reason.is_some() || reaction.crossed_band {
                 self.effects.reports.push(Report::WindowReacted { topic: name.clone(), reaction });
             }
-            let has_room = has_room(topic, LaneKind::Head, &self.memory, now);
-            topic.window.update(&topic.head_progress(), has_room, rules, now.at);
+            update_window(topic, rules, &self.memory, now);
             if topic.window.paused_lanes() > 0 {
                 self.changed.insert(name.clone());
             }
@@ -245,7 +256,7 @@ impl Scheduler {
             settings: topic.settings.clone(),
             shapes: topic.shapes.clone(),
             refused: topic.refused.clone(),
-            needs_marks: topic.member.is_some() && reader.lane == LaneKind::Head,
+            needs_marks: topic.member_for(reader.lane).is_some(),
             max_chunk_bytes: settings.budget.chunk(self.controller.topic_count, settings.readers),
             has_room: self.news.has_room(name, reader.lane),
             lanes,
@@ -294,10 +305,9 @@ impl Scheduler {
         let was_exhausted = LaneKind::BOTH.map(|lane| self.memory.is_exhausted(lane));
         self.memory.update(name, topic);
         if let Some(rules) = topic.own_window()
-            && (topic.window.applied_ms(Some(rules)).is_some() || topic.window.paused_lanes() > 0)
+            && (topic.window.applied_ms(rules).is_some() || topic.window.paused_lanes() > 0)
         {
-            let has_room = has_room(topic, LaneKind::Head, &self.memory, now);
-            topic.window.update(&topic.head_progress(), has_room, rules, now.at);
+            update_window(topic, rules, &self.memory, now);
         }
 
         due::record_needs(topic, now.at);
@@ -318,4 +328,10 @@ impl Scheduler {
             self.wake_readers();
         }
     }
+}
+
+/// Decides anew which of a topic's head lanes its scan window pauses.
+fn update_window(topic: &mut Topic, rules: WindowRules, memory: &Memory, now: Now) {
+    let has_room = memory.has_room(topic, LaneKind::Head, now.at);
+    topic.window.update(&topic.head_progress(), has_room, rules, now.at);
 }

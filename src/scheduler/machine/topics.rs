@@ -153,7 +153,7 @@ impl Scheduler {
         for (name, topic) in &mut self.topics {
             let Some(kafka) = &topic.kafka else { continue };
             // The offsets of a topic that was made again say nothing about the one in the ledger.
-            if topic.ledger.check_identity(name, kafka.id.as_deref(), kafka.partitions).is_err() {
+            if topic.is_recreated(name) {
                 self.effects.record_try(&mut topic.outages, Some(name), Activity::AskEnds, Ok(()), now);
                 continue;
             }

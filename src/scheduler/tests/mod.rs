@@ -6,4 +6,5 @@ mod memory;
 mod order;
 mod outages;
 mod rig;
+pub mod stand_ins;
 mod stops;

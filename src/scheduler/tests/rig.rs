@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use super::stand_ins::{ends_seen, later, measured};
 use crate::config::Config;
-use crate::model::{Error, LaneKind, Offset, OffsetRange, OwnedRecord, Span, TopicNumber};
+use crate::model::{Error, LaneKind, Millis, Offset, OffsetRange, OwnedRecord, Span, TopicNumber};
 use crate::policy::ledger::dead_letter::DeadLetter;
 use crate::policy::ledger::partition::PartitionLedger;
-use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
+use crate::policy::ledger::topic::{Notice, TopicLedger};
 use crate::policy::ledger::view::{LedgerView, TopicView};
-use crate::policy::ledger::watermark::EndOffset;
 use crate::scheduler::{
-    Chunk, ControllerState, Detail, End, Event, Generation, Job, JobKind, KafkaTopic, LanePlan, Next, Now,
+    Chunk, ControllerState, Detail, Event, Generation, Job, JobKind, KafkaTopic, LanePlan, Next, Now,
     Outcome, Peeked, ReaderId, Scheduler, Task, Worker,
 };
 
@@ -81,21 +81,12 @@ impl Rig {
         self.list(names);
         for due in self.scheduler.view().unregistered() {
             self.measure(&due.topic);
-            let job = self.expect(&due.topic, JobKind::Register);
-            self.commit(job);
+            self.finish(&due.topic, JobKind::Register);
         }
     }
 
     pub fn measure(&mut self, name: &str) {
-        let metadata = TopicMetadata {
-            kafka_id: None,
-            partitions: 1,
-            known_partitions: 1,
-            offsets: None,
-            refusal: None,
-            is_first: true,
-        };
-        self.step(Event::TopicMeasured { topic: name.into(), metadata });
+        self.step(measured(name, 1, vec![OffsetRange::default()]));
     }
 
     pub fn list(&mut self, names: &[&str]) {
@@ -118,8 +109,8 @@ impl Rig {
         self.scheduler.step(event, self.now);
     }
 
-    pub fn pass_ms(&mut self, ms: u64) {
-        self.now = Now { at: self.now.at + Duration::from_millis(ms), ms: self.now.ms + ms as i64 };
+    pub fn pass_ms(&mut self, ms: Millis) {
+        self.now = later(self.now, ms);
     }
 
     /// As a command would.
@@ -137,9 +128,7 @@ impl Rig {
     }
 
     pub fn see_ends(&mut self) {
-        let seen =
-            |end: Offset| [(0, End { seen: EndOffset { asked_ms: self.now.ms, end }, stable: end })].into();
-        self.step(Event::EndsSeen(self.ends.iter().map(|(name, end)| (name.clone(), seen(*end))).collect()));
+        self.step(ends_seen(self.ends.iter().map(|(name, end)| (name.clone(), vec![*end])), self.now));
     }
 
     /// What the reader has last been told about a topic.
@@ -191,13 +180,7 @@ impl Rig {
 
     fn send(&mut self, name: &str, lane: LaneKind, chunk: Chunk) {
         let generation = self.plan(name, lane).expect("the lane runs").generation;
-        self.step(Event::Read {
-            topic: name.into(),
-            reader: reader(lane),
-            generation,
-            chunk: Some(chunk),
-            halt: None,
-        });
+        self.step(Event::Read { topic: name.into(), lane, generation, chunk: Some(chunk), halt: None });
     }
 
     pub fn next(&mut self, worker: Worker) -> Option<Box<Job>> {
@@ -261,7 +244,7 @@ impl Rig {
             }
             Task::Stop(error) => {
                 let topic = self.topics.get_mut(&job.topic).unwrap();
-                topic.failure = Some(crate::policy::ledger::topic::Notice::of(error, self.now.ms));
+                topic.failure = Some(Notice::of(error, self.now.ms));
                 topic.revision += 1;
                 outcome.topic = Some(topic.clone());
             }

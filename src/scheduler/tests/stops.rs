@@ -1,6 +1,6 @@
 //! How a topic stops, and how a controller does.
 
-use super::rig::{HEAD, Rig, outage, reader};
+use super::rig::{HEAD, Rig, outage};
 use crate::model::LaneKind::Head;
 use crate::model::{Error, Offset};
 use crate::policy::ledger::topic::Listing;
@@ -16,7 +16,7 @@ fn what_was_read_before_a_bad_record_is_written_before_the_topic_stops() {
     rig.read("a", Head, 0, 5);
     let generation = rig.generation("a");
     let halt = Some(Error::bad_record("bad", "Fix it"));
-    rig.step(Event::Read { topic: "a".into(), reader: reader(Head), generation, chunk: None, halt });
+    rig.step(Event::Read { topic: "a".into(), lane: Head, generation, chunk: None, halt });
     assert!(rig.plan("a", Head).is_none());
     rig.finish("a", HEAD);
     rig.finish("a", JobKind::Stop);

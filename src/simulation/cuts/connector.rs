@@ -33,7 +33,8 @@ struct Message {
     source_ms: Millis,
     /// A connector can start again from here.
     is_resumable: bool,
-    /// The manual names the loss of a MySQL truncate's first copy as beyond what a group can wait for.
+    /// No crash loses this message. The manual says that a group cannot wait for a MySQL truncate whose first copy
+    /// is lost.
     is_never_lost: bool,
 }
 
@@ -50,16 +51,14 @@ pub fn send(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Sent> 
     let mut crashes = random.usize(..4);
     while let Some(message) = messages.get(next) {
         now_ms = (now_ms + random.i64(0..3)).max(message.source_ms);
-        sent.push((
-            next,
-            Sent {
-                topic: message.topic.clone(),
-                partition: message.partition.unwrap_or_else(|| random.i32(0..PARTITIONS)),
-                timestamp_ms: now_ms,
-                key: message.key.clone(),
-                value: message.value.clone(),
-            },
-        ));
+        let record = Sent {
+            topic: message.topic.clone(),
+            partition: message.partition.unwrap_or_else(|| random.i32(0..PARTITIONS)),
+            timestamp_ms: now_ms,
+            key: message.key.clone(),
+            value: message.value.clone(),
+        };
+        sent.push((next, record));
         next += 1;
         if crashes == 0 || next <= stored || Some(next) > last || random.usize(..60) > 0 {
             continue;
@@ -78,7 +77,8 @@ pub fn send(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Sent> 
         }
         let from = random.usize(stored.max(acknowledged.saturating_sub(30))..=acknowledged);
         stored = (stored..=from).rfind(|at| messages[*at].is_resumable).unwrap_or(stored);
-        (next, run_began) = (stored, sent.len());
+        next = stored;
+        run_began = sent.len();
         now_ms += random.i64(100..4000);
     }
     sent.into_iter().map(|(_, record)| record).collect()
@@ -132,11 +132,9 @@ fn debezium(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Messag
                 json!({"connector": "mysql", "db": "shop", "file": "binlog.000001", "pos": place, "gtid": gtid})
             }
         };
-        for (name, value) in
-            [("version", json!("3.7.1.Final")), ("ts_ms", json!(ms)), ("snapshot", json!(snapshot))]
-        {
-            source[name] = value;
-        }
+        source["version"] = json!("3.7.1.Final");
+        source["ts_ms"] = json!(ms);
+        source["snapshot"] = json!(snapshot);
         source
     };
     let mut messages = Vec::new();

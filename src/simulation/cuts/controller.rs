@@ -11,10 +11,9 @@ use crate::decode::Registry;
 use crate::index::Index;
 use crate::model::{LaneKind, Offset, OffsetRange, Result};
 use crate::pipeline::{TopicLanes, Writer};
-use crate::policy::ledger::topic::TopicMetadata;
-use crate::policy::ledger::watermark::EndOffset;
+use crate::scheduler::tests::stand_ins::{ends_seen, measured};
 use crate::scheduler::{
-    ControllerState, End, Event, Job, KafkaTopic, Next, Now, Outcome, ReaderId, Scheduler, Tuning, Worker,
+    ControllerState, Event, Job, KafkaTopic, Next, Now, Outcome, ReaderId, Scheduler, Tuning, Worker,
 };
 
 pub struct Controller {
@@ -51,21 +50,10 @@ impl Controller {
         let others = others.into_iter().map(|(name, _)| name.clone()).collect();
         self.scheduler.step(Event::TopicsListed { asked, others }, now);
         for due in self.scheduler.view().unregistered() {
-            let offsets: Vec<_> =
-                ends[&due.topic].iter().map(|end| OffsetRange::new(Offset::ZERO, *end)).collect();
-            let metadata = TopicMetadata {
-                kafka_id: None,
-                partitions: offsets.len() as i32,
-                known_partitions: due.known_partitions,
-                offsets: Some(offsets),
-                refusal: None,
-                is_first: false,
-            };
-            self.scheduler.step(Event::TopicMeasured { topic: due.topic, metadata }, now);
+            let offsets = ends[&due.topic].iter().map(|end| OffsetRange::new(Offset::ZERO, *end));
+            self.scheduler.step(measured(&due.topic, due.known_partitions, offsets.collect()), now);
         }
-        let seen = |&end: &Offset| End { seen: EndOffset { asked_ms: now.ms, end }, stable: end };
-        let seen = ends.iter().map(|(name, ends)| (name.clone(), (0..).zip(ends.iter().map(seen)).collect()));
-        self.scheduler.step(Event::EndsSeen(seen.collect()), now);
+        self.scheduler.step(ends_seen(ends.clone(), now), now);
         self.scheduler.step(Event::Tick, now);
         if is_member {
             let subscribed = self.scheduler.view().subscription();
@@ -111,14 +99,22 @@ impl Controller {
         let Some(((_, name), lanes)) = random.choice(own.collect::<Vec<_>>()) else { return has_paused };
         for _ in 0..random.usize(1..10) {
             let (&partition, lane) = random.choice(&lanes.lanes).unwrap();
-            let record = kafka.record(name, partition, lane.next());
-            if let Some(record) = record.filter(|_| lane.may_fetch && !is_slow(name, partition)) {
+            if lane.may_fetch
+                && !is_slow(name, partition)
+                && let Some(record) = kafka.record(name, partition, lane.next())
+            {
                 lanes.read(&record, None, |_| false).unwrap();
             }
         }
         if let chunk @ Some(_) = lanes.take_chunk("", now.at) {
-            let (topic, generation) = (name.clone(), lanes.generation);
-            self.scheduler.step(Event::Read { topic, reader, generation, chunk, halt: None }, now);
+            let read = Event::Read {
+                topic: name.clone(),
+                lane: reader.lane,
+                generation: lanes.generation,
+                chunk,
+                halt: None,
+            };
+            self.scheduler.step(read, now);
         }
         has_paused
     }

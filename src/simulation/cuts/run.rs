@@ -1,7 +1,7 @@
 //! Plays one scenario under faults, and checks each commit against the source's states.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fastrand::Rng;
 use itertools::Itertools;
@@ -16,6 +16,7 @@ use crate::index::Index;
 use crate::model::{Corrections, Error, Millis, Value};
 use crate::policy::memory::budget::Budget;
 use crate::policy::shaping::Indexing;
+use crate::scheduler::tests::stand_ins::later;
 use crate::scheduler::{Event, JobKind, Now};
 use crate::simulation::in_memory;
 use crate::simulation::world::Tally;
@@ -42,7 +43,7 @@ pub struct Run {
     kafka: Kafka,
     index: Index,
     config: Arc<Config>,
-    /// The last is the one that the consumer group knows. Another is one that has yet to learn that it was replaced.
+    /// The consumer group knows only the last controller. One before it has yet to learn that it was replaced.
     controllers: Vec<Controller>,
     now: Now,
     /// The position of the state that the last consistent commit had.
@@ -64,7 +65,7 @@ impl Run {
         self.play().unwrap_or_else(|status| panic!("it cannot go on: {status}"))
     }
 
-    /// It fails with the status if the group stops, or waits in vain.
+    /// Plays the scenario to its end. It fails with the status if the group stops, or waits in vain.
     pub fn play(mut self) -> Result<Tally, String> {
         let last_ms = self.kafka.last_arrival_ms();
         // A group that is turned on needs some later transactions to become consistent.
@@ -113,14 +114,14 @@ impl Run {
             let ms = self.random.i64(0..12);
             self.pass_time(ms);
         }
-        assert_eq!(Some(&self.state()), self.scenario.states.last());
+        assert_eq!(Some(&state_of(&mut self.index)), self.scenario.states.last());
         self.check_rereading();
         self.count("read again", self.kafka.rereads);
         Ok(self.tally)
     }
 
     fn pass_time(&mut self, ms: Millis) {
-        self.now = Now { at: self.now.at + Duration::from_millis(ms as u64), ms: self.now.ms + ms };
+        self.now = later(self.now, ms);
         self.kafka.now_ms = self.now.ms;
     }
 
@@ -185,16 +186,12 @@ impl Run {
             assert!(self.reached.is_none() || self.scenario.may_doubt_again, "in doubt again: {told:?}");
             return;
         }
-        let state = self.state();
+        let state = state_of(&mut self.index);
         let from = self.reached.unwrap_or(0);
         let found = self.scenario.states[from..].iter().position(|known| *known == state);
         assert!(found.is_some(), "{state:?} is no state of the source's from number {from} on: {told:?}");
         self.reached = found.map(|found| from + found);
         self.count("checked cut", 1);
-    }
-
-    fn state(&mut self) -> State {
-        state_of(&mut self.index)
     }
 
     /// The archive and `verify` read the log again, with the ledger's corrections. That must give the same tables.
@@ -209,8 +206,10 @@ impl Run {
             let settings = self.config.topic(&name, &topic.overrides).table;
             let mut decoder =
                 Decoder::new(&name, topic.log, &settings, Vec::new(), &Registry::for_command(None).unwrap());
-            for (_, record) in self.kafka.topics[&name].iter().flatten() {
-                corrections.apply(&record.borrowed()).map(|record| decoder.decode(&record).unwrap());
+            for stored in self.kafka.topics[&name].iter().flatten() {
+                if let Some(record) = corrections.apply(&stored.record.borrowed()) {
+                    decoder.decode(&record).unwrap();
+                }
             }
             let tablets = decoder.take();
             let entered = copy.transact(|tx| {
@@ -222,7 +221,11 @@ impl Run {
             copy.prepare(&tablets, &settings, Indexing::Now).unwrap();
             copy.transact(|tx| tx.rows().write(&tablets)).unwrap();
         }
-        assert_eq!(state_of(&mut copy), self.state(), "the log gives other tables when it is read again");
+        assert_eq!(
+            state_of(&mut copy),
+            state_of(&mut self.index),
+            "the log gives other tables when it is read again"
+        );
     }
 }
 
@@ -234,9 +237,11 @@ fn configure(scenario: &Scenario, is_grouped: bool, random: &mut Rng) -> Arc<Con
         "segment.store=none".into(),
         "tables.log.keyless=keep".into(),
     ];
-    properties.extend(is_grouped.then(|| format!("stream.kafka.transaction.topic={}", scenario.leader)));
+    if is_grouped {
+        properties.push(format!("stream.kafka.transaction.topic={}", scenario.leader));
+    }
     let mut config = Config::load(None, &properties).unwrap();
-    // The first is below what the properties allow, so that a few dozen records fill the memory.
+    // The smaller limit is below what the properties allow, so that a few dozen records fill the memory.
     config.settings.budget = Budget::of([300 << 10, 64 << 20][random.usize(..2)]);
     Arc::new(config)
 }

@@ -70,12 +70,13 @@ fn derived_states(records: &[Sent]) -> Vec<State> {
     let mut tables: BTreeMap<String, BTreeMap<i64, String>> = BTreeMap::new();
     let mut seen = BTreeSet::new();
     let mut states = Vec::new();
-    for (_, transaction) in
-        &changes.sorted_by_key(|(_, it)| (place(it), order(it))).chunk_by(|(_, it)| place(it))
-    {
-        for (sent, value) in
-            transaction.filter(|(_, it)| order(it).is_none() || seen.insert((place(it), order(it))))
-        {
+    let in_order = changes.sorted_by_key(|(_, it)| (place(it), order(it)));
+    for (_, transaction) in &in_order.chunk_by(|(_, it)| place(it)) {
+        for (sent, value) in transaction {
+            let is_copy = order(value).is_some() && !seen.insert((place(value), order(value)));
+            if is_copy {
+                continue;
+            }
             let rows = tables.entry(value["source"]["table"].as_str().unwrap().into()).or_default();
             let id = sent.key.as_ref().and_then(|key| key["id"].as_i64());
             match value["op"].as_str().unwrap() {
@@ -128,7 +129,8 @@ fn older_connectors_that_miscount_are_named() {
 #[test]
 #[ignore = "needs the public samples"]
 fn postgres_has_only_the_states_that_its_source_recorded() {
-    let (records, states) = (records("postgres.jsonl"), recorded_states());
+    let records = records("postgres.jsonl");
+    let states = recorded_states();
     assert_eq!(derived_states(&records), states.iter().dedup().cloned().collect_vec());
     replay(&records, &states, false);
 }

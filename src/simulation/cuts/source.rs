@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use itertools::Itertools;
 
 /// Each mirrored table that has rows, with those as sorted text.
 pub type State = BTreeMap<String, Vec<String>>;
@@ -21,7 +22,7 @@ pub struct History {
     /// The rows that the tables `a` and `b` begin with.
     pub snapshot: Vec<(&'static str, Step)>,
     pub transactions: Vec<Vec<(&'static str, Step)>>,
-    /// The first is the snapshot's.
+    /// The state after the snapshot, and then that after each transaction.
     pub states: Vec<State>,
 }
 
@@ -29,45 +30,44 @@ pub struct History {
 struct Tables(BTreeMap<&'static str, Vec<(i64, i64)>>);
 
 impl Tables {
-    fn apply(&mut self, (table, step): (&'static str, Step)) {
-        let rows = self.0.entry(table).or_default();
-        match step {
-            Step::Put { id, value } => {
-                rows.retain(|row| table == KEYLESS || row.0 != id);
-                rows.push((id, value));
+    fn apply_all(&mut self, steps: &[(&'static str, Step)]) {
+        for &(table, step) in steps {
+            let rows = self.0.entry(table).or_default();
+            match step {
+                Step::Put { id, value } => {
+                    rows.retain(|row| table == KEYLESS || row.0 != id);
+                    rows.push((id, value));
+                }
+                Step::Delete { id } => rows.retain(|row| row.0 != id),
+                Step::Truncate => rows.clear(),
             }
-            Step::Delete { id } => rows.retain(|row| row.0 != id),
-            Step::Truncate => rows.clear(),
         }
     }
 
     fn state(&self) -> State {
         let mirrored = self.0.iter().filter(|(table, rows)| **table != UNMIRRORED && !rows.is_empty());
-        let text = |rows: &[(i64, i64)]| {
-            let mut rows: Vec<String> = rows.iter().map(|(id, value)| format!("{id}|{value}")).collect();
-            rows.sort();
-            rows
-        };
+        let text =
+            |rows: &[(i64, i64)]| rows.iter().map(|(id, value)| format!("{id}|{value}")).sorted().collect();
         mirrored.map(|(table, rows)| (table.to_string(), text(rows))).collect()
     }
 }
 
 impl History {
-    /// In MySQL a truncate is a transaction by itself.
+    /// With `truncates_alone` a truncate is a transaction by itself, as in MySQL.
     pub fn generate(random: &mut Rng, has_keyless: bool, has_truncates: bool, truncates_alone: bool) -> Self {
         let mut tables = Tables::default();
         let snapshot: Vec<_> =
             (0..8).map(|id| (["a", "b"][id as usize / 4], Step::Put { id, value: 0 })).collect();
-        snapshot.iter().for_each(|row| tables.apply(*row));
+        tables.apply_all(&snapshot);
         let mut history = Self { snapshot, transactions: Vec::new(), states: vec![tables.state()] };
         let mut value = 0;
-        let count = 30;
-        for number in 0..count {
+        for number in 0..30 {
             let mut names = vec!["a", "a", "b", "b", UNMIRRORED];
             names.extend(has_keyless.then_some(KEYLESS));
             names.extend((number > 15).then_some("late"));
             let mut steps = Vec::new();
-            for _ in 0..if random.u8(..15) == 0 { 80 } else { random.usize(..5) } {
+            let size = if random.u8(..15) == 0 { 80 } else { random.usize(..5) };
+            for _ in 0..size {
                 let table = names[random.usize(..names.len())];
                 let id = random.i64(0..8);
                 value += 1;
@@ -83,7 +83,7 @@ impl History {
                     break;
                 }
             }
-            steps.iter().for_each(|step| tables.apply(*step));
+            tables.apply_all(&steps);
             history.transactions.push(steps);
             history.states.push(tables.state());
         }
