@@ -126,10 +126,10 @@ fn read_source(
         loop {
             let rows = pace.page_rows(PAGE_ROWS);
             after = source.page(pairing.reading(part), after.as_ref(), rows, &mut add)?;
+            pace.has_read(rows);
             if after.is_none() {
                 break;
             }
-            pace.has_read(rows);
         }
     }
     Ok(rows)

@@ -208,11 +208,20 @@ fn renamed_column(parser: &mut Parser<'_>) -> Result<Option<Clause>, ParserError
     Ok((!from.eq_ignore_ascii_case(&to)).then_some(Clause::RenameColumn { from, to }))
 }
 
+/// Whether the words after `ADD` or `DROP` begin a clause about something other than a column.
+fn is_of_no_column(parser: &Parser<'_>) -> bool {
+    let is_at = |at: usize, words: &[&str]| is_word(&parser.peek_nth_token_ref(at).token, words);
+    // These two of MariaDB's begin with a word that may also name a column.
+    let is_period = is_at(0, &["PERIOD"]) && is_at(1, &["FOR", "IF"]);
+    let is_versioning = is_at(0, &["SYSTEM"]) && is_at(1, &["VERSIONING"]);
+    is_at(0, &NO_COLUMNS) || is_period || is_versioning
+}
+
 fn dropped(parser: &mut Parser<'_>) -> Result<Option<Clause>, ParserError> {
     if take_word(parser, &["PARTITION"]) {
         return Ok(Some(Clause::MovesRows));
     }
-    if take_word(parser, &NO_COLUMNS) {
+    if is_of_no_column(parser) {
         return Ok(None);
     }
     take_word(parser, &["COLUMN"]);
@@ -226,7 +235,7 @@ fn added_columns(parser: &mut Parser<'_>) -> Result<Vec<Clause>, ParserError> {
     let is_list = parser.consume_token(&Token::LParen);
     let mut clauses = Vec::new();
     loop {
-        if !take_word(parser, &NO_COLUMNS) {
+        if !is_of_no_column(parser) {
             clauses.push(Clause::AddColumn(added_column(parser, is_sure)?));
         }
         if !is_list || skip_clause(parser) != Token::Comma {
@@ -374,6 +383,8 @@ mod tests {
             [renamed]
         );
         assert_eq!(clauses("NOWAIT DROP COLUMN `partition`"), [Clause::DropColumn("partition".into())]);
+        let of_mariadb = "ADD SYSTEM VERSIONING, ADD PERIOD FOR p(a, b), DROP PERIOD IF EXISTS FOR p, DROP SYSTEM VERSIONING";
+        assert_eq!(clauses(&format!("{of_mariadb}, DROP period")), [Clause::DropColumn("period".into())]);
         assert_eq!(clauses("TRUNCATE PARTITION p0, p1"), [Clause::MovesRows]);
     }
 
