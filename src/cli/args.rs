@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use super::extras::with_extras;
 use crate::model::{ColumnType, Offset};
-use crate::wait::{parse_offset, parse_timeout as timeout};
+use crate::wait::{parse_offset, parse_timeout};
 
 /// Keeps database tables and their secondary indexes fresh from CDC topics in Kafka.
 #[derive(Parser)]
@@ -86,7 +86,7 @@ pub struct WaitArgs {
     #[arg(long)]
     pub no_search: bool,
     /// Exit with 1 if it takes longer than this
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = timeout)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_timeout)]
     pub timeout: Duration,
 }
 
@@ -183,7 +183,7 @@ pub enum Command {
     /// Changes a topic on the running controllers
     Topic {
         /// How long to wait for a controller to apply the command
-        #[arg(long, global = true, default_value = "30s", value_parser = timeout)]
+        #[arg(long, global = true, default_value = "30s", value_parser = parse_timeout)]
         timeout: Duration,
         #[command(subcommand)]
         command: TopicCommand,
@@ -212,7 +212,7 @@ pub struct VerifyArgs {
     #[arg(long, requires = "source", value_name = "ROWS")]
     pub rate: Option<NonZeroU32>,
     /// How long a connector may be silent while it still has a change to send
-    #[arg(long, requires = "source", value_name = "TIME", default_value = "10s", value_parser = timeout)]
+    #[arg(long, requires = "source", value_name = "TIME", default_value = "10s", value_parser = parse_timeout)]
     pub settle: Duration,
     /// Print JSON
     #[arg(long, requires = "source")]

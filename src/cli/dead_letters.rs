@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::args::DeadLetterCommand;
-use super::output::{printable, say};
+use super::output::{say, say_printable};
 use super::status;
 use crate::config::Config;
 use crate::model::temporal::second_text;
@@ -25,15 +25,16 @@ pub fn dead_letters(config: &Arc<Config>, command: DeadLetterCommand) -> Result<
             let mut letters = DeadLetters::of(config, &topic, &places)?;
             let failed = letters.replay()?;
             for (letter, error) in &failed {
-                say(&printable(&format!("{}:{}  {error}", letter.partition, letter.offset)));
+                say_printable(&format!("{}:{}  {error}", letter.partition, letter.offset));
             }
             say(&format!("replayed {}", letters.pending.len() - failed.len()));
-            let remedy = "Fix the cause and replay again, or drop them with `freshet dead-letters discard`";
             if failed.is_empty() {
-                Ok(())
-            } else {
-                Err(Error::conflict(format!("{} are still bad", failed.len()), remedy))
+                return Ok(());
             }
+            Err(Error::conflict(
+                format!("{} are still bad", failed.len()),
+                "Fix the cause and replay again, or drop them with `freshet dead-letters discard`",
+            ))
         }
     }
 }
@@ -59,7 +60,7 @@ fn list(config: &Arc<Config>, topic: Option<String>, json: bool) -> Result<()> {
         for (topic, letters) in &lists {
             for letter @ LetterEntry { partition, offset, timestamp_ms, .. } in letters {
                 let time = second_text(*timestamp_ms);
-                say(&printable(&format!("{topic}  {partition}:{offset}  {time}  {}", letter.reason())));
+                say_printable(&format!("{topic}  {partition}:{offset}  {time}  {}", letter.reason()));
             }
         }
     }

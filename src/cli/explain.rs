@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::args::ExplainArgs;
-use super::output::{counted, printable, say};
+use super::output::{counted, say_printable};
 use crate::archive::{Archive, KeyChange, KeyChanges, open_ledger};
 use crate::config::Config;
 use crate::index::{Held, Index, LeftOut, Transaction};
@@ -16,7 +16,7 @@ use crate::policy::ledger::dead_letter::Fate;
 use crate::status::SuspectColumn;
 use crate::telemetry::now_ms;
 
-/// Values of up to this many characters are set in one column.
+/// A name or a value that is longer than this does not widen its column in the output.
 const ALIGNED_CHARS: usize = 40;
 
 /// All that the index knows of one key.
@@ -34,7 +34,8 @@ pub fn explain(config: &Arc<Config>, args: &ExplainArgs) -> Result<()> {
     let identity = open_ledger(config, &mut index)?;
     let row = index.read(|tx| Row::read(tx, args))?;
     let only = row.only_partition(config);
-    print([row.describe(), row.describe_doubts(only)].concat());
+    print(row.describe());
+    print(row.describe_doubts(only));
     if args.changes == 0 {
         return Ok(());
     }
@@ -53,8 +54,32 @@ pub fn explain(config: &Arc<Config>, args: &ExplainArgs) -> Result<()> {
 
 fn print(lines: Vec<String>) {
     for line in lines {
-        say(&printable(line.trim_end()));
+        say_printable(line.trim_end());
     }
+}
+
+/// `names` are those that the table's columns have in the database.
+fn parse_key(args: &ExplainArgs, table: &TableManifest, names: &[String]) -> Result<Key> {
+    if args.key.len() != table.key.len() {
+        let key = table.key.iter().map(|&at| &names[at]).join(", ");
+        let cause = format!("the key of {} is ({key})", args.table);
+        return Err(Error::usage(cause, "Give one value for each, in that order"));
+    }
+    let mut values = Vec::new();
+    for (&at, text) in table.key.iter().zip(&args.key) {
+        let Column { name, ty, .. } = &table.columns[at];
+        let is_hash = text.len() == 32 && text.chars().all(|c| c.is_ascii_hexdigit());
+        if table.history.is_masked(name) && !is_hash {
+            return Err(Error::usage(
+                format!("{} is hashed", names[at]),
+                "Give the hash: printf %s VALUE | openssl dgst -sha256 -hmac SECRET -r | cut -c1-32",
+            ));
+        }
+        let cause = format!("{text:?} is no value of {}, which is {ty}", names[at]);
+        let remedy = r"Write it as PostgreSQL would print it, such as 2024-02-29 or \x00ff";
+        values.push(ty.parse(text).ok_or_else(|| Error::usage(cause, remedy))?);
+    }
+    Ok(Key::of(values))
 }
 
 impl Row {
@@ -76,29 +101,7 @@ impl Row {
             ));
         };
         let names: Vec<String> = entry.columns.iter().map(|column| column.sql_name.clone()).collect();
-        if args.key.len() != table.key.len() {
-            let key = table.key.iter().map(|&at| &names[at]).join(", ");
-            return Err(Error::usage(
-                format!("the key of {} is ({key})", args.table),
-                "Give one value for each, in that order",
-            ));
-        }
-        let parse = |(&at, text): (&usize, &String)| {
-            let Column { name, ty, .. } = &table.columns[at];
-            if table.history.is_masked(name)
-                && !(text.len() == 32 && text.chars().all(|c| c.is_ascii_hexdigit()))
-            {
-                return Err(Error::usage(
-                    format!("{} is hashed", names[at]),
-                    "Give the hash: printf %s VALUE | openssl dgst -sha256 -hmac SECRET -r | cut -c1-32",
-                ));
-            }
-            let cause = format!("{text:?} is no value of {}, which is {ty}", names[at]);
-            ty.parse(text).ok_or_else(|| {
-                Error::usage(cause, r"Write it as PostgreSQL would print it, such as 2024-02-29 or \x00ff")
-            })
-        };
-        let mut key = Key::of(table.key.iter().zip(&args.key).map(parse).collect::<Result<Vec<_>>>()?);
+        let mut key = parse_key(args, &table, &names)?;
         let mut held = tx.inspect().held(&table.name, &[&key])?.remove(0);
         // The database may find a row under another spelling, such as a decimal's at another scale.
         if let Some(values) = &held.values {
@@ -108,11 +111,15 @@ impl Row {
         Ok(Self { manifest, table, names, key, held })
     }
 
-    /// A key stays in one partition while one topic fills the table, under the records' own keys, and has never grown.
+    /// The partition that has all of the key's changes, if that is certain. It is while one topic fills the table,
+    /// under the records' own keys, and has never gained partitions.
     fn only_partition(&self, config: &Config) -> Option<(TopicNumber, i32)> {
-        // A value may have come from, or be waited for from, the row's old key.
-        let is_own = |column: &LeftOut| !column.is_inherited && !column.is_unresolved;
-        let version = self.held.version.filter(|_| self.held.left_out.values().all(is_own))?;
+        // Such a value came from the row's old key, or may yet come from it, and that key may be in another partition.
+        let is_from_old_key = |column: &LeftOut| column.is_inherited || column.is_unresolved;
+        if self.held.left_out.values().any(is_from_old_key) {
+            return None;
+        }
+        let version = self.held.version?;
         let name = self.table.topics().unique().exactly_one().ok()?;
         let ledger = &self.manifest.topics.get(name)?.ledger;
         let is_by_key =
@@ -122,15 +129,16 @@ impl Row {
 
     fn origin(&self, version: Version) -> String {
         let time = instant_text(version.timestamp_ms.saturating_mul(1000));
-        let topic = self.manifest.topics.iter().find(|(_, topic)| topic.ledger.log == version.log);
-        match topic {
-            _ if version.log.is_none() => "before Freshet wrote to the table".into(),
-            _ if version.is_restated() => format!("a repair or a new key, as of {time}"),
-            _ if version.log == Version::LOAD_LOG => format!("a load, as of {time}"),
-            topic => {
-                let topic = topic.map_or("a topic that has been reset or removed,", |(name, _)| name);
-                format!("{topic} partition {} offset {} at {time}", version.partition, version.offset)
-            }
+        if version.log.is_none() {
+            "before Freshet wrote to the table".into()
+        } else if version.is_restated() {
+            format!("a repair or a new key, as of {time}")
+        } else if version.log == Version::LOAD_LOG {
+            format!("a load, as of {time}")
+        } else {
+            let topic = self.manifest.topics.iter().find(|(_, topic)| topic.ledger.log == version.log);
+            let topic = topic.map_or("a topic that has been reset or removed,", |(name, _)| name);
+            format!("{topic} partition {} offset {} at {time}", version.partition, version.offset)
         }
     }
 
@@ -157,10 +165,8 @@ impl Row {
         };
         let texts: Vec<String> =
             values.iter().zip(&self.table.columns).map(|(value, it)| shown(it, value)).collect();
-        let widest = |texts: &[String]| {
-            texts.iter().map(|it| it.chars().count()).filter(|&it| it <= ALIGNED_CHARS).max()
-        };
-        let (name_width, value_width) = (widest(&self.names).unwrap_or(0), widest(&texts).unwrap_or(0));
+        let name_width = column_width(&self.names);
+        let value_width = column_width(&texts);
         let line = |(at, value): (usize, &String)| {
             format!("  {:name_width$}  {value:value_width$}  {}", self.names[at], self.source_of(at))
         };
@@ -178,21 +184,23 @@ impl Row {
         }
     }
 
-    /// What has not been applied, and could still have a say in the row.
+    /// Lists what may make the row differ from its source, such as changes that have not been applied.
     fn describe_doubts(&self, only: Option<(TopicNumber, i32)>) -> Vec<String> {
-        // A whole row owes nothing to what lies before it.
-        let settled = self.held.version.filter(|_| only.is_some() && self.held.left_out.is_empty());
+        // A change that carried every column cannot be affected by earlier offsets of the key's only partition.
+        let settled = if only.is_some() && self.held.left_out.is_empty() { self.held.version } else { None };
         let has_say = |end: Offset| settled.is_none_or(|version| end > version.place().1);
         let suspect = |it| SuspectColumn::of(&it, &self.table.name).describe(&self.table.name);
         let mut doubts: Vec<String> = self.table.suspicions().map(suspect).collect();
-        for (name, topic) in
-            self.manifest.topics.iter().filter(|(name, _)| self.table.topics().contains(&name.as_str()))
-        {
-            doubts
-                .extend(topic.ledger.failure.iter().map(|failure| format!("{name} has stopped: {failure}")));
-            doubts.extend(
-                topic.ledger.stopped.iter().map(|stamp| format!("{name} has been stopped by {}", stamp.by)),
-            );
+        for (name, topic) in &self.manifest.topics {
+            if !self.table.topics().contains(&name.as_str()) {
+                continue;
+            }
+            if let Some(failure) = &topic.ledger.failure {
+                doubts.push(format!("{name} has stopped: {failure}"));
+            }
+            if let Some(stamp) = &topic.ledger.stopped {
+                doubts.push(format!("{name} has been stopped by {}", stamp.by));
+            }
             for (&partition, ledger) in &topic.partitions {
                 if only.is_some_and(|(_, only)| only != partition) {
                     continue;
@@ -201,18 +209,11 @@ impl Row {
                 for gap in ledger.gaps.iter().map(|gap| gap.remaining()).filter(|gap| has_say(gap.to)) {
                     add(format!("the gap {gap} is open"));
                 }
-                for lost in ledger
-                    .lost
-                    .iter()
-                    .flat_map(|it| it.without(&ledger.acknowledged))
-                    .filter(|it| has_say(it.to))
-                {
+                for lost in ledger.unrepaired().filter(|lost| has_say(lost.to)) {
                     add(format!("{lost} was lost"));
                 }
-                for letter in
-                    topic.dead_letters.iter().filter(|it| it.partition == partition && has_say(it.offset + 1))
-                {
-                    if letter.fate == Fate::Pending {
+                for letter in topic.dead_letters.iter().filter(|letter| letter.partition == partition) {
+                    if letter.fate == Fate::Pending && has_say(letter.offset + 1) {
                         add(format!("offset {} is a dead letter: {}", letter.offset, letter.cause));
                     }
                 }
@@ -222,7 +223,7 @@ impl Row {
     }
 
     fn describe_changes(&self, changes: &KeyChanges<'_>) -> Vec<String> {
-        let found = counted(changes.count as i64, "change");
+        let found = counted(changes.count, "change");
         let title = match changes.newest.len() {
             0 => return vec![String::new(), "neither the archive nor Kafka has a change to it".into()],
             shown if shown < changes.count => format!("{found}, of which the newest:"),
@@ -231,10 +232,8 @@ impl Row {
         section(&title, changes.newest.iter().flat_map(|change| self.describe_change(change)).collect())
     }
 
-    fn describe_change(
-        &self,
-        KeyChange { op, version, link, values, is_archived }: &KeyChange,
-    ) -> Vec<String> {
+    fn describe_change(&self, change: &KeyChange) -> Vec<String> {
+        let KeyChange { op, version, link, values, is_archived } = change;
         let what = match (op, link) {
             (Op::Delete, Some(new)) => format!("moved to ({})", self.key_text(new)),
             (_, Some(old)) => format!("moved from ({})", self.key_text(old)),
@@ -256,7 +255,9 @@ impl Row {
         let mut pairs = values
             .iter()
             .filter_map(|(column, value)| Some(format!("{}={}", name(column)?, shown(column, value))));
-        lines.extend((!values.is_empty()).then(|| format!("  {}", pairs.join(", "))));
+        if !values.is_empty() {
+            lines.push(format!("  {}", pairs.join(", ")));
+        }
         lines
     }
 
@@ -269,7 +270,11 @@ impl Row {
     }
 }
 
-/// On one line. A text that has been cut lacks its closing quote.
+fn column_width(texts: &[String]) -> usize {
+    texts.iter().map(|text| text.chars().count()).filter(|&chars| chars <= ALIGNED_CHARS).max().unwrap_or(0)
+}
+
+/// A value on one line. A long text comes cut short, without its closing quote, and gets an ellipsis here.
 fn shown(column: &Column, value: &Value<'_>) -> String {
     let text = column.ty.show(value).replace('\n', r"\n").replace('\t', r"\t");
     if text.contains('\'') && !text.ends_with('\'') { text + "…" } else { text }

@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction};
 
-/// Each is shown in its command's help, and the first `MAIN_EXAMPLES` also in the main help.
+/// A command's help shows the first `MAX_EXAMPLES` of its own. The main help shows the first of all.
 const EXAMPLES: [&str; 48] = [
     "demo",
     "demo --brokers localhost:9092 --keep-running",
@@ -53,7 +53,7 @@ const EXAMPLES: [&str; 48] = [
     "completions zsh >~/.zfunc/_freshet",
     "completions fish >~/.config/fish/completions/freshet.fish",
 ];
-const MAIN_EXAMPLES: usize = 8;
+const MAX_EXAMPLES: usize = 8;
 const EXIT_STATUS: &str = "Exit status: 0 fine, 1 failed or differs, 2 bad usage or configuration.";
 
 /// Adds examples and the `-X` option to a command and its subcommands. `path` is the words that lead to it,
@@ -63,7 +63,7 @@ const EXIT_STATUS: &str = "Exit status: 0 fine, 1 failed or differs, 2 bad usage
 /// command would be dropped silently. Each command gets its own, and `Args::read` gathers them all.
 pub fn with_extras(command: clap::Command, path: &str) -> clap::Command {
     let option = Arg::new("X").short('X').value_name("KEY=VALUE").action(ArgAction::Append);
-    let own = EXAMPLES.iter().filter(|example| format!("{example} ").starts_with(path)).take(MAIN_EXAMPLES);
+    let own = EXAMPLES.iter().filter(|example| format!("{example} ").starts_with(path)).take(MAX_EXAMPLES);
     let examples: String = own.map(|example| format!("\n  freshet {example}")).collect();
     let heading = if examples.is_empty() { String::new() } else { format!("Examples:{examples}\n\n") };
     command

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::output::{printable, say};
+use super::output::{say, say_printable};
 use crate::config::{read_text, translate};
 use crate::model::{Error, Result};
 
@@ -28,7 +28,7 @@ pub fn import(file: &Path, into: &Path) -> Result<()> {
         say(&format!("wrote {}", path.display()));
     }
     for note in &done.notes {
-        say(&printable(note));
+        say_printable(note);
     }
     say(&format!("Next: freshet check --config {}", into.display()));
     Ok(())

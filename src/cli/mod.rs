@@ -2,21 +2,19 @@
 
 mod archive;
 mod args;
-mod audit;
 mod check;
-mod check_groups;
 mod dead_letters;
 mod explain;
 mod extras;
 mod import;
 mod load;
 mod output;
-mod preview;
 mod run;
 mod search;
 mod status;
 mod table;
 mod topic;
+mod verify;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -29,7 +27,7 @@ use self::output::say;
 use crate::config::Config;
 use crate::demo::Demo;
 use crate::index::Index;
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{ErrorKind, Result};
 use crate::telemetry::{logs, now_ms};
 use crate::wait::{Request, Waiter};
 
@@ -48,11 +46,8 @@ pub fn main() -> ExitCode {
     if is_json {
         tracing::error!("{error}");
     } else {
-        let _ = writeln!(
-            std::io::stderr(),
-            "error: {}",
-            error.to_string().lines().map(output::printable).join("\n")
-        );
+        let text = error.to_string().lines().map(output::printable).join("\n");
+        let _ = writeln!(std::io::stderr(), "error: {text}");
     }
     ExitCode::from(if error.kind == ErrorKind::Usage { 2 } else { 1 })
 }
@@ -75,15 +70,7 @@ fn dispatch(args: Args) -> Result<()> {
         }
         Command::Explain(args) => explain::explain(&config, &args),
         Command::Load { files, topic } => load::load(&config, &files, topic.as_deref()),
-        // The text is not repeated, since it may have a password.
-        Command::Verify(args) if args.topic.as_ref().is_some_and(|topic| topic.contains("://")) => {
-            Err(Error::usage("a URL stands in the place of a topic", "Put --source before it"))
-        }
-        Command::Verify(args) => match &args.source {
-            Some(url) => audit::verify(&config, url, &args),
-            None => archive::verify(&config, args.topic.as_deref(), args.limit)
-                .and_then(|()| search::verify(&config, args.topic.as_deref(), args.limit)),
-        },
+        Command::Verify(args) => verify::verify(&config, &args),
         Command::Table { command } => table::table(&config, command),
         Command::Search { command } => search::search(&config, command),
         Command::Compact { topic, start_over } => archive::compact(&config, topic.as_deref(), start_over),

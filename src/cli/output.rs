@@ -1,14 +1,15 @@
 //! Prints results.
 
+use std::fmt::Display;
 use std::io::Write;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// A bar on stderr, if that is a terminal. It goes when this is dropped.
+/// A progress bar on stderr, if that is a terminal. Dropping it clears the bar.
 pub struct Progress(ProgressBar);
 
 impl Progress {
-    /// `things` are what is counted.
+    /// `things` names what is counted, such as `rows`.
     pub fn of(things: &str) -> Self {
         let template = format!("{{wide_bar}} {{human_pos}}/{{human_len}} {things}, {{eta}} left");
         let style = ProgressStyle::with_template(&template).unwrap_or(ProgressStyle::default_bar());
@@ -38,12 +39,18 @@ pub fn say(line: &str) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }
 
+/// Prints a line that may hold text from Kafka or a database. See [`printable`].
+pub fn say_printable(line: &str) {
+    say(&printable(line));
+}
+
 /// Replaces control characters, so that text from Kafka or a database cannot send commands to the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
 /// Such as `1 partition` or `2 partitions`.
-pub fn counted(count: i64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }

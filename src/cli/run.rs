@@ -8,10 +8,11 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
+use crate::controller::Controller;
+use crate::http;
 use crate::model::{Error, Result};
 use crate::pipeline::Shared;
 use crate::telemetry::Exporters;
-use crate::{controller, http};
 
 /// How long a stop waits for the collector to take the last metrics.
 const LAST_EXPORT: Duration = Duration::from_secs(2);
@@ -26,16 +27,10 @@ pub fn run(config: Arc<Config>, until_caught_up: bool) -> Result<()> {
     let shared = Shared::new(config);
     let should_stop = watch_signals(&runtime, &shared).map_err(no_resources)?;
     let exporters = Arc::new(Exporters::start(&shared.id, runtime.handle())?);
-    let serve = || {
-        shared
-            .config
-            .settings
-            .http_listen
-            .iter()
-            .try_for_each(|address| http::serve(address, &shared, &exporters, &runtime))
-    };
-    let result = controller::Controller::new(&shared).and_then(|controller| {
-        serve()?;
+    let result = Controller::new(&shared).and_then(|controller| {
+        if let Some(address) = &shared.config.settings.http_listen {
+            http::serve(address, &shared, &exporters, &runtime)?;
+        }
         controller.run(Some(exporters.clone()), until_caught_up, &|| should_stop.load(Ordering::Relaxed))
     });
 
@@ -58,7 +53,7 @@ fn exit_on_panic() {
     }));
 }
 
-/// Returns a flag that is set when the controller is to stop.
+/// SIGHUP reloads the properties. SIGTERM and SIGINT set the returned flag, which tells the controller to stop.
 fn watch_signals(runtime: &Runtime, shared: &Arc<Shared>) -> std::io::Result<Arc<AtomicBool>> {
     let _context = runtime.enter();
     let mut hangups = signal(SignalKind::hangup())?;

@@ -1,18 +1,17 @@
-//! `freshet search`, and the part of `verify` that is about search indexes.
+//! `freshet search`.
 
 use std::time::{Duration, Instant};
 
-use itertools::Itertools;
 use serde_json::json;
 
 use super::args::SearchCommand;
-use super::output::{Progress, counted, printable, say};
+use super::output::{Progress, counted, say, say_printable};
 use super::status::{self, describe_search};
 use crate::config::{Config, SearchSettings};
 use crate::follow::{Goal, Owner};
 use crate::index::Index;
 use crate::model::{Error, Response, Result};
-use crate::search::{self, Difference};
+use crate::search;
 use crate::telemetry::now_ms;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
@@ -54,12 +53,14 @@ fn list(config: &Config, index: &mut Index, is_json: bool) -> Result<()> {
     if is_json {
         say(&json!({"search": objects}).to_string());
     } else {
-        lines.iter().for_each(|line| say(&printable(line)));
+        for line in &lines {
+            say_printable(line);
+        }
     }
     Ok(())
 }
 
-/// A controller does the work if one is running. Otherwise this does.
+/// Asks for a rebuild and waits for it. A running controller does the work, or else this command does.
 fn rebuild(config: &Config, index: &mut Index, name: &str, is_forced: bool) -> Result<()> {
     let described = config.search_indexes();
     let settings = described.get(name).ok_or_else(|| {
@@ -105,12 +106,12 @@ fn rebuild(config: &Config, index: &mut Index, name: &str, is_forced: bool) -> R
     progress.say(&format!("search index {name} is rebuilt, and readers have it"));
     let lacking = index.read(|tx| tx.ledger().followers().set_aside(name))?.len();
     if lacking > 0 {
-        say(&format!("it lacks {}, which `freshet search list` shows", counted(lacking as i64, "document")));
+        say(&format!("it lacks {}, which `freshet search list` shows", counted(lacking, "document")));
     }
     Ok(())
 }
 
-/// Returns whether it has ended.
+/// Moves the progress bar, and returns whether the rebuild has ended.
 fn look_at_rebuild(
     index: &mut Index,
     goal: &Goal,
@@ -119,9 +120,9 @@ fn look_at_rebuild(
 ) -> Result<bool> {
     index.read(|tx| {
         let state = tx.ledger().followers().get(&goal.follower)?.unwrap_or_default().state;
-        let [before, now] =
-            [&state.live, &state.next].map(|edition| edition.as_ref().map_or(0, |it| it.filled_rows));
-        progress.show(now, before);
+        let rows_before = state.live.as_ref().map_or(0, |edition| edition.filled_rows);
+        let rows_now = state.next.as_ref().map_or(0, |edition| edition.filled_rows);
+        progress.show(rows_now, rows_before);
         let is_settled = state.next.is_none() && !state.checked.is_empty();
         if is_settled && state.checked != settings.follower.definition && goal.is_recent(&state) {
             return Err(Error::conflict(
@@ -169,67 +170,4 @@ fn require_ledger(config: &Config, index: &mut Index) -> Result<()> {
     }
     let cause = format!("{} has no ledger yet", config.settings.index_url);
     Err(Error::conflict(cause, "Start `freshet run`, which fills a new search index by itself"))
-}
-
-/// Compares the search indexes that follow a topic's tables, or all of them. It prints `limit` differences of each.
-pub fn verify(config: &Config, topic: Option<&str>, limit: u64) -> Result<()> {
-    let mut index = Index::new(&config.settings.index_url, None);
-    let known = index.read(|tx| tx.ledger().followers().all())?;
-    for name in known.keys().filter(|name| !config.search_indexes().contains_key(*name)) {
-        say(&format!("search index {name} is not compared, since --config has no search/{name}.properties"));
-    }
-    let mut differing = Vec::new();
-    let mut failures = Vec::new();
-    for (name, settings) in config.search_indexes().iter() {
-        let topics = index.read(|tx| tx.documents().topics(&settings.follower.documents.table_names()))?;
-        if topic.is_some_and(|topic| !topics.contains(topic)) {
-            continue;
-        }
-        let mut shown = 0;
-        let verdict = search::verify(settings, &mut index, &mut |id, difference| {
-            shown += 1;
-            if shown <= limit {
-                say(&printable(&format!("search index {name}, document {id}: {}", describe(difference))));
-            }
-        });
-        let verdict = match verdict {
-            Ok(verdict) => verdict,
-            Err(error) => {
-                failures.push(error.at(format!("search index {name}")));
-                continue;
-            }
-        };
-        say(&format!(
-            "search index {name}: {} equal, {} not",
-            counted(verdict.equal as i64, "document"),
-            verdict.differing
-        ));
-        if verdict.differing > 0 {
-            if let Some(awaited) = &verdict.awaited {
-                say(&format!("search index {name} has not caught up: {awaited}"));
-            }
-            differing.push(name.clone());
-        }
-    }
-    if let Some(last) = failures.pop() {
-        failures.iter().for_each(|failure| say(&printable(&failure.to_string())));
-        return Err(last);
-    }
-    if differing.is_empty() {
-        return Ok(());
-    }
-    let commands = differing.iter().map(|name| format!("`freshet search rebuild {name}`")).join(" and ");
-    Err(Error::conflict(
-        "some documents differ from the tables",
-        format!("Unless they are on their way, run {commands}"),
-    ))
-}
-
-fn describe(difference: Difference) -> String {
-    match difference {
-        Difference::Missing => "it is missing".into(),
-        Difference::Extra => "the table has no such row".into(),
-        Difference::Unequal(fields) => format!("it differs in {}", fields.join(", ")),
-        Difference::NotRead(cause) => cause,
-    }
 }

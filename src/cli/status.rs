@@ -7,7 +7,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::args::StatusArgs;
-use super::output::{counted, printable, say};
+use super::output::{counted, say, say_printable};
 use crate::config::{Config, TopicProperties};
 use crate::index::{Index, Transaction};
 use crate::model::temporal::second_text;
@@ -17,7 +17,7 @@ use crate::status::{
 };
 use crate::telemetry::now_ms;
 
-/// `None` if no controller or load has used the index yet.
+/// Makes the report from the ledger. `None` if no controller or load has used the index yet.
 pub fn read(config: &Config) -> Result<Option<Status>> {
     let mut index = Index::new(&config.settings.index_url, None);
     if !index.has_ledger()? {
@@ -36,8 +36,8 @@ pub fn read(config: &Config) -> Result<Option<Status>> {
     // The ledger still names the last owners of a topic that a reload has dropped.
     for topic in &mut status.topics {
         let Some(stored) = snapshot.topics.get(&topic.name) else { continue };
+        let is_leader = snapshot.groups.contains_key(&topic.name);
         let has_dropped = |owner: &mut String| {
-            let is_leader = snapshot.groups.contains_key(&topic.name);
             reported
                 .get(owner)
                 .is_some_and(|own| !stored.ledger.is_wanted(is_leader || own.selects(&topic.name, false)))
@@ -78,7 +78,7 @@ pub fn status(config: &Config, args: &StatusArgs) -> Result<()> {
         say(&serde_json::to_string_pretty(&summary).unwrap_or_default());
     } else {
         for line in describe(&summary, args.detail) {
-            say(&printable(line.trim_end()));
+            say_printable(line.trim_end());
         }
     }
     match summary.attention.len() {
@@ -88,7 +88,7 @@ pub fn status(config: &Config, args: &StatusArgs) -> Result<()> {
     }
 }
 
-/// Naming nothing is an error, or a mistyped name would pass every check.
+/// Keeps the topics that the arguments ask for. It fails if there are none, or a mistyped name would pass `--check`.
 fn narrowed(mut status: Status, args: &StatusArgs) -> Result<Status> {
     if let Some(name) = &args.topic {
         status.retain(|topic| topic.name == *name);
@@ -116,10 +116,10 @@ fn describe(Summary { attention, worst_first, status }: &Summary, has_detail: bo
     let mut lines =
         vec![if attention.is_empty() { "nothing here needs a person" } else { "needs a person:" }.to_owned()];
     for Attention { topic, text, .. } in attention {
-        lines.push(format!(
-            "  {}{text}",
-            topic.as_ref().map(|topic| format!("{topic}: ")).unwrap_or_default()
-        ));
+        lines.push(match topic {
+            Some(topic) => format!("  {topic}: {text}"),
+            None => format!("  {text}"),
+        });
     }
     lines.push(String::new());
     if !status.controllers.is_empty() {
@@ -147,26 +147,23 @@ fn describe(Summary { attention, worst_first, status }: &Summary, has_detail: bo
 pub fn describe_search(search: &SearchStatus) -> String {
     let SearchStatus { name, state, .. } = search;
     let mut facts = vec![(*state).to_owned()];
-    facts.extend(search.filled_rows.map(|rows| format!("{} read", counted(rows as i64, "row"))));
+    facts.extend(search.filled_rows.map(|rows| format!("{} read", counted(rows, "row"))));
     facts.push(format!("lag {}", span(search.lag_seconds)));
     facts.push(format!("{} in the outbox", counted(search.outbox_keys, "key")));
-    facts.extend(search.owner.is_none().then(|| "no controller".to_owned()));
+    if search.owner.is_none() {
+        facts.push("no controller".to_owned());
+    }
     format!("search index {name} (of {}): {}", search.tables.join(", "), facts.join(", "))
 }
 
 fn describe_group(group: &GroupStatus, lines: &mut Vec<String>) {
     let state = if group.is_consistent { "consistent" } else { "not consistent" };
-    let position = group
-        .source_position
-        .as_ref()
-        .zip(group.source_time_ms)
-        .map(|(position, ms)| format!(", at {position} of {}", second_text(ms)));
-    let topics = counted(group.topics.len() as i64, "topic");
-    lines.push(format!(
-        "transactions of {} ({topics}): {state}{}",
-        group.transaction_topic,
-        position.unwrap_or_default()
-    ));
+    let position = match (&group.source_position, group.source_time_ms) {
+        (Some(position), Some(ms)) => format!(", at {position} of {}", second_text(ms)),
+        _ => String::new(),
+    };
+    let topics = counted(group.topics.len(), "topic");
+    lines.push(format!("transactions of {} ({topics}): {state}{position}", group.transaction_topic));
     lines.extend(group.inconsistency.iter().map(|it| format!("  {}", it.cause)));
 }
 
@@ -177,21 +174,17 @@ fn list_topics<'a>(topics: impl Iterator<Item = &'a TopicStatus> + Clone, lines:
     };
     row(["topic", "state", "lag", "completeness", "records/s", "behind"]);
     for topic in topics {
-        let unread =
-            |it: &PartitionStatus| it.end - it.head + it.gaps.iter().map(|gap| gap.len()).sum::<i64>();
         row([
             &topic.name,
             topic.state,
             &span(topic.lag_seconds),
             &span(topic.completeness_lag_seconds),
             &format!("{:.0}", topic.records_per_second.ceil()),
-            &topic.partitions.iter().map(unread).sum::<i64>().to_string(),
+            &topic.partitions.iter().map(PartitionStatus::offsets_left).sum::<i64>().to_string(),
         ]);
     }
-    lines.extend([
-        String::new(),
-        "`freshet status TOPIC` shows a topic's partitions, tables and indexes.".into(),
-    ]);
+    lines.push(String::new());
+    lines.push("`freshet status TOPIC` shows a topic's partitions, tables and indexes.".into());
 }
 
 fn describe_tables(tables: &[TableStatus], lines: &mut Vec<String>) {
@@ -200,34 +193,28 @@ fn describe_tables(tables: &[TableStatus], lines: &mut Vec<String>) {
     }
     for table in tables {
         if table.unresolved_values > 0 {
-            lines.push(format!(
-                "  table {}: {} unresolved",
-                table.name,
-                counted(table.unresolved_values, "value")
-            ));
+            let values = counted(table.unresolved_values, "value");
+            lines.push(format!("  table {}: {values} unresolved", table.name));
         }
         lines.extend(table.indexes.iter().map(|index| format!("  {}", index.describe(&table.name))));
     }
 }
 
-/// What needs a person has been said already.
+/// It leaves out what needs a person, since the report begins with that.
 fn describe_topic(topic: &TopicStatus, lines: &mut Vec<String>) {
     let TopicStatus { name, state, jumps, segments, archived_segments, .. } = topic;
     let lag = span(topic.lag_seconds);
     let completeness = span(topic.completeness_lag_seconds);
     let rate = topic.records_per_second.ceil();
-    let jumps = counted(*jumps as i64, "jump");
-    let segments = counted(*segments, "segment");
+    let jumps = counted(jumps, "jump");
+    let segments = counted(segments, "segment");
     lines.push(format!(
         "{name}: {state}, lag {lag}, completeness lag {completeness}, {rate} records/s, {jumps}, {segments}, {archived_segments} archived"
     ));
-    lines.extend(topic.stopped.iter().map(|stamp| {
-        format!(
-            "  stopped by {} at {}. Run `freshet topic start {name}` to go on.",
-            stamp.by,
-            second_text(stamp.at_ms)
-        )
-    }));
+    if let Some(stamp) = &topic.stopped {
+        let at = second_text(stamp.at_ms);
+        lines.push(format!("  stopped by {} at {at}. Run `freshet topic start {name}` to go on.", stamp.by));
+    }
     if topic.reset_paused && topic.auto_pause.is_none() {
         lines.push("  jumps are paused by realtime.segment.offsetAutoReset.pause".into());
     }
@@ -268,14 +255,14 @@ fn describe_partition(status: &PartitionStatus, lines: &mut Vec<String>) {
         ));
     }
     if *collisions > 0 {
-        note(counted((*collisions).into(), "collision"));
+        note(counted(collisions, "collision"));
     }
     if *held_by_transaction > 0 {
         note(format!("an open transaction holds back {held_by_transaction} offsets"));
     }
 }
 
-/// The two largest units.
+/// A duration in its two largest units, such as `3h5m`.
 fn span(seconds: f64) -> String {
     if seconds < 60.0 {
         return format!("{seconds:.1}s");

@@ -5,13 +5,18 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::args::{EditFlags, TableCommand};
-use super::output::{Progress, printable, say};
+use super::output::{Progress, printable, say, say_printable};
 use crate::config::Config;
 use crate::edit::{self, Action, Edit, ListedTable, Request};
 use crate::model::Result;
 
 pub fn table(config: &Arc<Config>, command: TableCommand) -> Result<()> {
-    let mut is_forced = false;
+    let is_forced = match command {
+        TableCommand::Retype { force, .. }
+        | TableCommand::Rekey { force, .. }
+        | TableCommand::Refill { force, .. } => force,
+        _ => false,
+    };
     let (table, action, EditFlags { dry_run }) = match command {
         TableCommand::List { json } => return list(config, json),
         TableCommand::Rename { table, new, flags } => (table, Action::Edit(Edit::Rename { to: new }), flags),
@@ -24,19 +29,14 @@ pub fn table(config: &Arc<Config>, command: TableCommand) -> Result<()> {
         TableCommand::RestoreColumn { table, column, flags } => {
             (table, Action::Edit(Edit::RestoreColumn { column }), flags)
         }
-        TableCommand::Retype { table, column, r#type, force, flags } => {
-            is_forced = force;
+        TableCommand::Retype { table, column, r#type, flags, .. } => {
             (table, Action::Edit(Edit::Retype { column, to: r#type, is_forced }), flags)
         }
-        TableCommand::Rekey { table, columns, fill, force, flags } => {
-            is_forced = force;
+        TableCommand::Rekey { table, columns, fill, flags, .. } => {
             let columns = columns.split(',').map(|name| name.trim().to_owned()).collect();
             (table, Action::Rekey { columns, fills: fill }, flags)
         }
-        TableCommand::Refill { table, force, flags } => {
-            is_forced = force;
-            (table, Action::Refill, flags)
-        }
+        TableCommand::Refill { table, flags, .. } => (table, Action::Refill, flags),
         TableCommand::Drop { table, flags } => (table, Action::Edit(Edit::Drop), flags),
     };
     let bar = Progress::of("rows");
@@ -53,7 +53,7 @@ pub fn table(config: &Arc<Config>, command: TableCommand) -> Result<()> {
     drop(bar);
     say(if dry_run { "nothing was changed" } else { "done" });
     for note in notes {
-        say(&printable(&note));
+        say_printable(&note);
     }
     Ok(())
 }
@@ -65,7 +65,7 @@ fn list(config: &Config, is_json: bool) -> Result<()> {
         return Ok(());
     }
     for line in tables.iter().flat_map(describe) {
-        say(&printable(&line));
+        say_printable(&line);
     }
     if tables.is_empty() {
         say("there is no table yet");
@@ -81,7 +81,9 @@ fn describe(table: &ListedTable) -> Vec<String> {
         details.push(format!("stored as {stored_as}"));
     }
     for (label, names) in [("formerly", former_names), ("dropped columns:", dropped_columns)] {
-        details.extend((!names.is_empty()).then(|| format!("{label} {}", names.iter().join(", "))));
+        if !names.is_empty() {
+            details.push(format!("{label} {}", names.iter().join(", ")));
+        }
     }
     if table.unresolved_values > 0 {
         details.push(format!("unresolved values: {}", table.unresolved_values));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::args::TopicCommand;
-use super::output::{printable, say};
+use super::output::{say, say_printable};
 use super::status;
 use crate::config::{Config, Entry};
 use crate::control::Sender;
@@ -21,37 +21,43 @@ const UNBLOCK_GRACE: Duration = Duration::from_secs(2);
 
 pub fn topic(config: &Arc<Config>, command: TopicCommand, timeout: Duration) -> Result<()> {
     let mut sender = Sender::new(config, timeout);
-    let (topics, action) = match command {
+    let (topic, action) = match command {
         TopicCommand::Show { topic } => return show(config, &topic),
         TopicCommand::Jump { topic, force } => return jump(&mut sender, &topic, force),
         TopicCommand::Unblock { topic } => return unblock(config, &topic),
-        TopicCommand::Add { topic, settings } => (vec![topic], Action::Add(pairs(&settings)?)),
-        TopicCommand::Remove { topic, drop_tables } => (vec![topic], Action::Remove { drop_tables }),
-        TopicCommand::Start { topic } => (vec![topic], Action::Start),
-        TopicCommand::Stop { topic } => (vec![topic], Action::Stop),
-        TopicCommand::Set { topic, settings } => (vec![topic], Action::Set(pairs(&settings)?)),
-        TopicCommand::Unset { topic, keys } => (vec![topic], Action::Unset(keys)),
-        TopicCommand::Acknowledge { topic } => (vec![topic], Action::Acknowledge),
-        TopicCommand::Reset { topic } => (vec![topic], Action::Reset),
-        TopicCommand::Rearm { topic: Some(topic), .. } => (vec![topic], Action::Rearm),
-        TopicCommand::Rearm { topic: None, .. } => (auto_paused(config)?, Action::Rearm),
+        TopicCommand::Add { topic, settings } => (topic, Action::Add(pairs(&settings)?)),
+        TopicCommand::Remove { topic, drop_tables } => (topic, Action::Remove { drop_tables }),
+        TopicCommand::Start { topic } => (topic, Action::Start),
+        TopicCommand::Stop { topic } => (topic, Action::Stop),
+        TopicCommand::Set { topic, settings } => (topic, Action::Set(pairs(&settings)?)),
+        TopicCommand::Unset { topic, keys } => (topic, Action::Unset(keys)),
+        TopicCommand::Acknowledge { topic } => (topic, Action::Acknowledge),
+        TopicCommand::Reset { topic } => (topic, Action::Reset),
+        TopicCommand::Rearm { topic: Some(topic), .. } => (topic, Action::Rearm),
+        TopicCommand::Rearm { topic: None, .. } => return rearm_all(config, &mut sender),
     };
-    if topics.is_empty() {
-        say("no topic is auto-paused");
-    }
-    for topic in &topics {
-        let ledger = sender.send(topic, action.clone())?;
-        say(&format!("{topic}: {} applied", action.name()));
-        if action == Action::Rearm && config.topic(topic, &ledger.overrides).jump.paused {
-            say(&format!(
-                "{topic}: realtime.segment.offsetAutoReset.pause is true, so jumps are still refused"
-            ));
-        }
+    send(config, &mut sender, &topic, action)
+}
+
+fn send(config: &Config, sender: &mut Sender<'_>, topic: &str, action: Action) -> Result<()> {
+    let ledger = sender.send(topic, action.clone())?;
+    say(&format!("{topic}: {} applied", action.name()));
+    if action == Action::Rearm && config.topic(topic, &ledger.overrides).jump.paused {
+        say(&format!("{topic}: realtime.segment.offsetAutoReset.pause is true, so jumps are still refused"));
     }
     Ok(())
 }
 
-/// Unblocking makes every table suspect, so a group that needs none is spared it.
+fn rearm_all(config: &Config, sender: &mut Sender<'_>) -> Result<()> {
+    let mut topics = status::read(config)?.unwrap_or_default().topics;
+    topics.retain(|topic| topic.auto_pause.is_some());
+    if topics.is_empty() {
+        say("no topic is auto-paused");
+    }
+    topics.iter().try_for_each(|topic| send(config, sender, &topic.name, Action::Rearm))
+}
+
+/// Fails if the topic's group is not blocked, since unblocking it would make every table suspect for nothing.
 fn check_blocked(config: &Arc<Config>, topic: &str) -> Result<()> {
     let groups = status::read(config)?.unwrap_or_default().groups;
     let Some(group) = groups.into_iter().find(|group| group.topics.iter().any(|name| name == topic)) else {
@@ -73,17 +79,12 @@ fn unblock(config: &Arc<Config>, topic: &str) -> Result<()> {
     let (leader, tables) = edit::unblock(config, topic)?;
     say(&format!("{leader}: what Kafka has now is applied as it comes, and later transactions whole"));
     if !tables.is_empty() {
-        say(&printable(&format!(
+        say_printable(&format!(
             "These tables may lack changes: {}. Run {REPAIR_COMMAND}.",
             tables.join(", ")
-        )));
+        ));
     }
     Ok(())
-}
-
-fn auto_paused(config: &Config) -> Result<Vec<String>> {
-    let topics = status::read(config)?.unwrap_or_default().topics;
-    Ok(topics.into_iter().filter(|topic| topic.auto_pause.is_some()).map(|topic| topic.name).collect())
 }
 
 fn pairs(words: &[String]) -> Result<BTreeMap<String, String>> {
@@ -118,7 +119,16 @@ fn jump(sender: &mut Sender<'_>, topic: &str, force: bool) -> Result<()> {
     }
 }
 
-/// What the running controllers report. With none, what this command's own files and `-X` say.
+/// A property's value for a topic, and the controllers that have that value.
+struct Setting<'a> {
+    /// `KEY=VALUE`.
+    text: String,
+    /// Where the first of those controllers has it from.
+    place: String,
+    controllers: Vec<&'a str>,
+}
+
+/// Prints the properties that the running controllers report. If none does, it prints this command's own.
 fn show(config: &Config, topic: &str) -> Result<()> {
     let mut index = Index::new(&config.settings.index_url, None);
     let (ledger, mut running) = match index.has_ledger()? {
@@ -135,21 +145,20 @@ fn show(config: &Config, topic: &str) -> Result<()> {
         tracing::info!("no running controller reports its properties, so these are this command's own");
         running.insert(String::new(), config.topic_properties());
     }
-    // Each setting, with where the first controller has it from, and all that have it.
-    let mut settings: Vec<(String, String, Vec<&str>)> = Vec::new();
+    let mut settings: Vec<Setting<'_>> = Vec::new();
     for (id, properties) in &running {
         for Entry { key, value, place } in properties.layer(topic, &ledger.overrides).effective() {
-            let setting = format!("{key}={value}");
-            match settings.iter_mut().find(|(known, ..)| *known == setting) {
-                Some((.., ids)) => ids.push(id),
-                None => settings.push((setting, place.to_string(), vec![id])),
+            let text = format!("{key}={value}");
+            match settings.iter_mut().find(|known| known.text == text) {
+                Some(known) => known.controllers.push(id),
+                None => settings.push(Setting { text, place, controllers: vec![id] }),
             }
         }
     }
-    for (setting, place, ids) in settings {
-        let only =
-            if ids.len() < running.len() { format!(", only on {}", ids.join(", ")) } else { String::new() };
-        say(&printable(&format!("{setting:<72} # {place}{only}")));
+    for Setting { text, place, controllers } in settings {
+        let is_on_all = controllers.len() >= running.len();
+        let only = if is_on_all { String::new() } else { format!(", only on {}", controllers.join(", ")) };
+        say_printable(&format!("{text:<72} # {place}{only}"));
     }
     Ok(())
 }

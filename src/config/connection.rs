@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use object_store::aws::{AmazonS3ConfigKey, AwsCredential};
 
-use super::layer::{Entry, Layer, Place};
+use super::layer::Layer;
 use super::properties::*;
 use super::rotating::Rotating;
 use super::secret::Secret;
@@ -20,11 +20,11 @@ pub struct KafkaSettings {
     /// Set if Freshet signs in to Amazon MSK with IAM.
     pub msk_region: Option<String>,
     pub passed: Rotating<Passed>,
-    /// Where each of those was set when they were first read.
-    pub places: BTreeMap<String, Place>,
+    /// Where each of the passed properties was set when the controller started.
+    pub places: BTreeMap<String, String>,
 }
 
-/// librdkafka's own properties.
+/// The properties that are passed on to librdkafka.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Passed {
     pub properties: BTreeMap<String, Secret>,
@@ -34,27 +34,27 @@ pub struct Passed {
 
 impl KafkaSettings {
     pub(super) fn of(layer: &Layer) -> Self {
-        let passed = || layer.family(&CLIENT_PROPERTY);
-        let files =
-            passed().filter(|entry| entry.key.starts_with("ssl.") && entry.key.ends_with(".location"));
+        let names = layer.family(&CLIENT_PROPERTY).map(|(name, _)| name);
+        let files = layer
+            .family(&CLIENT_PROPERTY)
+            .filter(|(name, _)| name.starts_with("ssl.") && name.ends_with(".location"));
         // librdkafka says what is wrong with a file that cannot be read.
-        let contents: Vec<u8> =
-            files.flat_map(|entry| std::fs::read(entry.value).unwrap_or_default()).collect();
+        let contents: Vec<u8> = files.flat_map(|(_, path)| std::fs::read(path).unwrap_or_default()).collect();
         Self {
             brokers: list(layer.text(&BROKERS)).join(","),
             group: layer.text(&GROUP).to_owned(),
-            msk_region: layer.is_set(&MSK_REGION).then(|| layer.text(&MSK_REGION).to_owned()),
+            msk_region: layer.optional(&MSK_REGION).map(String::from),
             passed: Rotating::new(Passed {
                 properties: secrets(layer, &CLIENT_PROPERTY),
                 files_hash: twox_hash::XxHash64::oneshot(0, &contents),
             }),
-            places: passed().map(|Entry { key, place, .. }| (key.into(), place)).collect(),
+            places: names.map(|name| (name.into(), layer.place(&CLIENT_PROPERTY.key_for(name)))).collect(),
         }
     }
 }
 
 fn secrets(layer: &Layer, family: &Property) -> BTreeMap<String, Secret> {
-    layer.family(family).map(|Entry { key, value, .. }| (key.into(), Secret(value.into()))).collect()
+    layer.family(family).map(|(name, value)| (name.into(), Secret(value.into()))).collect()
 }
 
 #[derive(Clone, Debug)]
@@ -71,10 +71,10 @@ pub struct RegistrySettings {
 impl RegistrySettings {
     /// `None` if no registry is set.
     pub(super) fn of(layer: &Layer) -> Result<Option<Self>> {
-        let text = |property| Some(layer.text(property)).filter(|text| !text.is_empty());
-        let secret = |property| text(property).map(|text| Secret(text.to_owned()));
-        let [ca, certificate, key] =
-            [&REGISTRY_CA, &REGISTRY_CERTIFICATE, &REGISTRY_KEY].map(|file| text(file).map(PathBuf::from));
+        let secret = |property| layer.optional(property).map(|text| Secret(text.to_owned()));
+        let path = |property| layer.optional(property).map(PathBuf::from);
+        let certificate = path(&REGISTRY_CERTIFICATE);
+        let key = path(&REGISTRY_KEY);
         if certificate.is_some() != key.is_some() {
             let remedy = format!("Set both {} and {}", REGISTRY_CERTIFICATE.name, REGISTRY_KEY.name);
             return Err(Error::usage("a certificate and its key go together", remedy));
@@ -83,7 +83,7 @@ impl RegistrySettings {
             urls,
             user_info: Rotating::new(secret(&REGISTRY_USER)),
             token: Rotating::new(secret(&REGISTRY_TOKEN)),
-            ca,
+            ca: path(&REGISTRY_CA),
             identity: certificate.zip(key),
         }))
     }

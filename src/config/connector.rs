@@ -109,10 +109,9 @@ impl Translator {
         let group = self.take(&["consumer.override.group.id"]).unwrap_or_else(|| format!("connect-{name}"));
         self.set(&START_FROM, &format!("group:{group}"));
         self.set(&GROUP, &format!("freshet-{name}"));
-        for key in ["errors.tolerance", "errors.deadletterqueue.topic.name"] {
-            if let Some(value) = self.take(&[key])
-                && let Some(property) = Property::find(key)
-            {
+        // The sink has the same names for these.
+        for property in [&TOLERANCE, &DEAD_LETTER_TOPIC] {
+            if let Some(value) = self.take(&[property.name]) {
                 self.set(property, &value);
             }
         }
@@ -242,53 +241,50 @@ impl Translator {
 
     /// Translates the key and the column lists, and notes where Freshet applies changes unlike the sink.
     fn rows(&mut self, is_debezium: bool) {
-        if is_debezium
-            && !self.take(&["truncate.enabled"]).is_some_and(|value| value.eq_ignore_ascii_case("true"))
-        {
-            self.note("truncate.enabled: no counterpart; Freshet always applies truncates");
+        if is_debezium {
+            self.note_unless(&["truncate.enabled"], &["true"], "Freshet always applies truncates");
         }
         if let Some(key) = self.take(&["primary.key.fields", "pk.fields"]) {
             self.set(&TABLE_KEY, &key);
         }
-        for (names, property) in [
-            (["field.include.list", "fields.whitelist"], &COLUMN_INCLUDE),
-            (["field.exclude.list", "fields.blacklist"], &COLUMN_EXCLUDE),
-        ] {
-            match self.take(&names) {
-                Some(fields) if fields.contains(':') => {
-                    self.note(format!("{}: set {} in a file for each topic", names[0], property.name))
-                }
-                Some(fields) => {
-                    // A transform may have begun the list.
-                    let start = format!("{}=", property.name);
-                    let begun = self.done.topic.extract_if(.., |line| line.starts_with(&start)).next();
-                    self.set(property, &list(&fields).iter().map(|field| regex::escape(field)).join(","));
-                    if let (Some(begun), Some(line)) = (begun, self.done.topic.last_mut()) {
-                        *line += &format!(",{}", &begun[start.len()..]);
-                    }
-                }
-                None => {}
-            }
-        }
-        let key_mode = ["primary.key.mode", "pk.mode"].iter().find_map(|name| self.rest.get(*name));
+        self.column_list(["field.include.list", "fields.whitelist"], &COLUMN_INCLUDE);
+        self.column_list(["field.exclude.list", "fields.blacklist"], &COLUMN_EXCLUDE);
+        let key_mode_names = ["primary.key.mode", "pk.mode"];
+        let key_mode = key_mode_names.iter().find_map(|name| self.rest.get(*name));
         if key_mode.is_none_or(|mode| ["none", "kafka"].contains(&mode.to_lowercase().as_str())) {
             self.set(&KEYLESS, "keep");
         }
-        // The sink's defaults for these differ from Freshet too. Each entry has a setting's names, the values
-        // with which the sink acts as Freshet does, and what to say otherwise.
-        let differences: [(&[&str], &[&str], &str); 3] = [
-            (&["insert.mode"], &["upsert"], "Freshet always upserts"),
-            (&["delete.enabled"], &["true"], "Freshet always applies deletes"),
-            (
-                &["primary.key.mode", "pk.mode"],
-                &["record_key", "record_value"],
-                "Freshet uses the source's key wherever there is one",
-            ),
-        ];
-        for (names, alike, difference) in differences {
-            if !self.take(names).is_some_and(|value| alike.contains(&value.to_lowercase().as_str())) {
-                self.note(format!("{}: no counterpart; {difference}", names.join(" or ")));
-            }
+        self.note_unless(&["insert.mode"], &["upsert"], "Freshet always upserts");
+        self.note_unless(&["delete.enabled"], &["true"], "Freshet always applies deletes");
+        self.note_unless(
+            &key_mode_names,
+            &["record_key", "record_value"],
+            "Freshet uses the source's key wherever there is one",
+        );
+    }
+
+    fn column_list(&mut self, names: [&str; 2], property: &Property) {
+        let Some(fields) = self.take(&names) else { return };
+        if fields.contains(':') {
+            self.note(format!("{}: set {} in a file for each topic", names[0], property.name));
+            return;
+        }
+        // A transform may have begun the list.
+        let start = format!("{}=", property.name);
+        let begun = self.done.topic.extract_if(.., |line| line.starts_with(&start)).next();
+        let mut whole =
+            line(property.name, &list(&fields).iter().map(|field| regex::escape(field)).join(","));
+        if let Some(begun) = begun {
+            whole += &format!(",{}", &begun[start.len()..]);
+        }
+        self.done.topic.push(whole);
+    }
+
+    /// Takes a setting, and notes the `difference` unless its value is among `alike`, with which the sink acts as Freshet
+    /// does. An absent setting is noted too, since the sink's default differs from Freshet.
+    fn note_unless(&mut self, names: &[&str], alike: &[&str], difference: &str) {
+        if !self.take(names).is_some_and(|value| alike.contains(&value.to_lowercase().as_str())) {
+            self.note(format!("{}: no counterpart; {difference}", names.join(" or ")));
         }
     }
 }

@@ -33,7 +33,7 @@ pub enum Kind {
     Url,
     Store,
     Address,
-    /// One of AWS's.
+    /// An AWS region.
     Region,
     Topic,
     Topics,
@@ -51,106 +51,111 @@ pub enum Kind {
     Start,
 }
 
-/// A validated value. Flags, sizes and times have a `number`: 0 or 1, bytes, milliseconds.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Validated {
-    pub text: String,
-    pub number: i64,
-}
-
 impl Kind {
     /// Whether a value may hold a secret, and so is never quoted in an error.
     pub fn is_secret(self) -> bool {
         matches!(self, Self::Secret | Self::MaskSecret | Self::Url | Self::Store)
     }
 
-    /// Validates a value. The error says what was expected, to follow the word "Give".
-    pub fn parse(self, text: &str) -> Result<Validated, String> {
+    /// Validates a value, and returns it as it is to be kept: without quotes, and in lower case if it is one of a few
+    /// words. The error says what was expected, to follow the word "Give".
+    pub fn parse(self, text: &str) -> Result<String, String> {
         let text = if matches!(self, Self::Secret | Self::MaskSecret) { text } else { unquote(text) };
-        let lower = text.to_lowercase();
-        let at_least = |number: Option<i64>, min: i64, what: &str| {
-            number.filter(|number| *number >= min).ok_or_else(|| what.to_owned())
-        };
-        let valid = |is_valid: bool, what: &str| if is_valid { Ok(0) } else { Err(what.to_owned()) };
-        let number = match self {
-            Self::Flag => match lower.as_str() {
-                "true" | "yes" | "on" | "1" => 1,
-                "false" | "no" | "off" | "0" => 0,
-                _ => return Err("true or false".into()),
+        let text = if matches!(self, Self::OneOf(_)) { text.to_lowercase() } else { text.to_owned() };
+        self.check(&text)?;
+        Ok(text)
+    }
+
+    /// A value as a number: 0 or 1 for a flag, bytes for a size, and milliseconds for a time. `None` if the value is not
+    /// valid, or if this kind has no numbers.
+    pub fn number(self, text: &str) -> Option<i64> {
+        let (number, min) = match self {
+            Self::Flag => match text.to_lowercase().as_str() {
+                "true" | "yes" | "on" | "1" => return Some(1),
+                "false" | "no" | "off" | "0" => return Some(0),
+                _ => return None,
             },
-            Self::Number { min: i64::MIN } => integer(text).ok_or("a whole number")?,
-            Self::Number { min } => {
-                at_least(integer(text), min, &format!("a whole number of {min} or more"))?
-            }
+            Self::Number { min } => (integer(text)?, min),
+            Self::Size { min } => (parse_size::parse_size(text).ok()?.try_into().ok()?, min),
+            Self::Time { unit_ms, min } => (milliseconds(text, unit_ms)?, min),
+            _ => return None,
+        };
+        (number >= min).then_some(number)
+    }
+
+    fn check(self, text: &str) -> Result<(), String> {
+        let require =
+            |is_valid: bool, expected: &str| if is_valid { Ok(()) } else { Err(expected.to_owned()) };
+        let is_number = self.number(text).is_some();
+        let is_text = !text.is_empty() && !text.contains('\0');
+        match self {
+            Self::Flag => require(is_number, "true or false"),
+            Self::Number { min: i64::MIN } => require(is_number, "a whole number"),
+            Self::Number { min } => require(is_number, &format!("a whole number of {min} or more")),
             Self::Size { min } => {
-                let bytes = parse_size::parse_size(text).ok().and_then(|bytes| bytes.try_into().ok());
-                at_least(bytes, min, &format!("a size such as 64MiB, of {min} bytes or more"))?
+                require(is_number, &format!("a size such as 64MiB, of {min} bytes or more"))
             }
-            Self::Time { unit_ms, min } => {
-                let ms = match integer(text) {
-                    Some(count) => count.checked_mul(unit_ms),
-                    None => humantime::parse_duration(&lower)
-                        .ok()
-                        .and_then(|time| time.as_millis().try_into().ok()),
-                };
-                at_least(ms, min, "a time such as 500ms, 30s or 15m")?
-            }
-            Self::OneOf(words) => {
-                valid(words.contains(&lower.as_str()), &words.join(" or "))?;
-                return Ok(Validated { text: lower, number: 0 });
-            }
-            Self::Secret => 0,
-            Self::Text => valid(!text.is_empty() && !text.contains('\0'), "some text")?,
-            Self::Url => IndexUrl::parse(text).map(|_| 0)?,
-            Self::Store => StoreUrl::parse(text).map(|_| 0)?,
-            Self::Address => valid(lower == "none" || text.to_socket_addrs().is_ok(), "HOST:PORT or none")?,
-            Self::Region => valid(
+            Self::Time { .. } => require(is_number, "a time such as 500ms, 30s or 15m"),
+            Self::OneOf(words) => require(words.contains(&text), &words.join(" or ")),
+            Self::Secret => Ok(()),
+            Self::Text => require(is_text, "some text"),
+            Self::Url => IndexUrl::parse(text).map(drop),
+            Self::Store => StoreUrl::parse(text).map(drop),
+            Self::Address => require(
+                text.eq_ignore_ascii_case("none") || text.to_socket_addrs().is_ok(),
+                "HOST:PORT or none",
+            ),
+            Self::Region => require(
                 !text.is_empty() && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-')),
                 "a region such as eu-west-1",
-            )?,
+            ),
             Self::Topic => {
-                valid(is_topic_name(text), "a topic's name, of letters, digits, '.', '_' and '-'")?
+                require(is_topic_name(text), "a topic's name, of letters, digits, '.', '_' and '-'")
             }
             Self::Topics => {
                 let names = list(text);
                 let expected = "topic names made of letters, digits, '.', '_' and '-', separated by commas";
-                valid(!names.is_empty() && names.iter().all(|name| is_topic_name(name)), expected)?
+                require(!names.is_empty() && names.iter().all(|name| is_topic_name(name)), expected)
             }
-            Self::Pattern => whole_match(text).map(|_| 0)?,
-            Self::Patterns => filter::compile(text).map(|_| 0)?,
+            Self::Pattern => whole_match(text).map(drop),
+            Self::Patterns => filter::compile(text).map(drop),
             Self::Columns => {
                 let names = list(text);
                 let distinct = names.iter().all_unique();
-                valid(!names.is_empty() && distinct, "column names, each once, separated by commas")?
+                require(!names.is_empty() && distinct, "column names, each once, separated by commas")
             }
             // Any text may be the name of a column, so a definition is judged only once its table is known.
-            Self::Index if text.contains('(') => 0,
-            Self::Index => Self::Columns.parse(text).map(|_| 0)?,
+            Self::Index if text.contains('(') => Ok(()),
+            Self::Index => Self::Columns.parse(text).map(drop),
             Self::Filter => {
-                text.parse::<Filter>().map(|_| 0).map_err(|why| format!("a SQL condition ({why})"))?
+                text.parse::<Filter>().map(drop).map_err(|why| format!("a SQL condition ({why})"))
             }
-            Self::Mask => Masker::default().parse(text).map(|_| 0)?,
-            Self::MaskSecret => valid(
-                text.len() >= Masker::MIN_SECRET_BYTES,
-                &format!(
-                    "{} characters or more, such as `openssl rand -hex 16` prints",
-                    Masker::MIN_SECRET_BYTES
-                ),
-            )?,
-            Self::ColumnName => valid(
-                !text.is_empty() && !text.contains('\0') && !lower.starts_with(RESERVED_PREFIX),
+            Self::Mask => Masker::default().parse(text).map(drop).map_err(String::from),
+            Self::MaskSecret => {
+                let min = Masker::MIN_SECRET_BYTES;
+                let expected = format!("{min} characters or more, such as `openssl rand -hex 16` prints");
+                require(text.len() >= min, &expected)
+            }
+            Self::ColumnName => require(
+                is_text && !text.to_lowercase().starts_with(RESERVED_PREFIX),
                 &format!("a name that does not begin with {RESERVED_PREFIX}"),
-            )?,
+            ),
             Self::TableName => {
                 let rest = ["{table}", "{schema}", "{database}", "{topic}", "{topic_}"]
                     .iter()
                     .fold(text.to_owned(), |rest, word| rest.replace(word, "x"));
                 let expected = "a name, in which {table}, {schema}, {database} and {topic} are filled in";
-                valid(!rest.is_empty() && !rest.contains(['{', '}']), expected)?
+                require(!rest.is_empty() && !rest.contains(['{', '}']), expected)
             }
-            Self::Start => text.parse::<StartFrom>().map(|_| 0)?,
-            Self::ColumnType => text.parse::<Encoding>().map(|_| 0)?,
-        };
-        Ok(Validated { text: text.to_owned(), number })
+            Self::Start => text.parse::<StartFrom>().map(drop),
+            Self::ColumnType => text.parse::<Encoding>().map(drop).map_err(String::from),
+        }
+    }
+}
+
+fn milliseconds(text: &str, unit_ms: i64) -> Option<i64> {
+    match integer(text) {
+        Some(count) => count.checked_mul(unit_ms),
+        None => humantime::parse_duration(&text.to_lowercase()).ok()?.as_millis().try_into().ok(),
     }
 }

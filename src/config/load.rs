@@ -17,7 +17,7 @@ use crate::policy::ledger::topic::Override;
 /// Everything that the files and `-X` say.
 pub struct Config {
     pub settings: Settings,
-    /// What `settings` were first made from.
+    /// The properties from which `settings` were made. A reload is compared with these.
     started_with: Layer,
     topics: Rotating<Arc<TopicProperties>>,
     search: Rotating<Arc<SearchIndexes>>,
@@ -53,20 +53,20 @@ impl Config {
         })
     }
 
-    /// What the same files say now.
+    /// Reads the same folder and arguments again.
     pub fn load_again(&self) -> Result<Self> {
         Self::load(self.dir.as_deref(), &self.arguments)
     }
 
-    /// Whether two that have just been loaded have read the same.
+    /// Whether two loads found the same properties, and the same contents in the certificate files.
     pub fn has_read_same(&self, other: &Self) -> bool {
         self.topics == other.topics
             && self.search == other.search
             && self.settings.kafka.passed == other.settings.kafka.passed
     }
 
-    /// Takes on the other's topics, their properties, its search indexes and its secrets. Returns the keys that differ, and that only a
-    /// restart can change.
+    /// Takes on the other's topics, their properties, its search indexes and its secrets. Returns the keys that
+    /// have changed but need a restart to take effect.
     pub fn take_on(&self, other: &Self) -> Vec<String> {
         self.topics.set(other.topics.get());
         self.search.set(other.search.get());
@@ -78,12 +78,12 @@ impl Config {
             .collect()
     }
 
-    /// As they are at the moment.
+    /// A reload may replace them.
     pub fn topic_properties(&self) -> Arc<TopicProperties> {
         self.topics.get()
     }
 
-    /// As they are at the moment.
+    /// A reload may replace them.
     pub fn search_indexes(&self) -> Arc<SearchIndexes> {
         self.search.get()
     }

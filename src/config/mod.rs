@@ -25,11 +25,12 @@ mod syntax;
 mod topics;
 mod transforms;
 mod url;
+mod validate;
 
 pub use self::connection::{KafkaSettings, RegistrySettings, StoreSettings, read_pem};
 pub use self::connector::translate;
 pub use self::file::{expand, read_text};
-pub use self::layer::{Entry, check_live};
+pub use self::layer::Entry;
 pub use self::load::Config;
 pub use self::postgres_url::{PostgresUrl, Verify};
 pub use self::search::{Credentials, SearchServer, SearchSettings};
@@ -41,6 +42,7 @@ pub use self::start::StartFrom;
 pub use self::syntax::is_topic_name;
 pub use self::topics::TopicProperties;
 pub use self::url::{IndexUrl, SourceUrl, StoreUrl};
+pub use self::validate::check_live;
 
 #[cfg(test)]
 mod tests;

@@ -10,7 +10,7 @@ pub fn find(path: &Path, wanted: [&str; 4]) -> Option<String> {
     let text = read_text(path).ok()?;
     text.lines().filter(|line| !line.starts_with('#')).map(fields).find_map(|fields| {
         let is_match = fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted);
-        fields.into_iter().nth(4).filter(|_| is_match)
+        if is_match { fields.into_iter().nth(4) } else { None }
     })
 }
 

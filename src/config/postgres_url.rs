@@ -73,7 +73,7 @@ pub(super) enum Fault {
 }
 
 impl Fault {
-    /// What to give instead. `form` is that of a whole URL.
+    /// What to give instead, to follow the word "Give". `form` shows a whole, well-formed URL.
     pub fn expected(self, form: &str) -> String {
         match self {
             Self::Malformed => form.to_owned(),
@@ -95,14 +95,21 @@ impl PostgresUrl {
     pub(super) fn parse(rest: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self, Fault> {
         let mut parameters = split(rest)?;
         for (name, variable) in PARAMETERS {
-            if let Some(value) = env(variable).filter(|_| !variable.is_empty()) {
+            if !variable.is_empty()
+                && let Some(value) = env(variable)
+            {
                 parameters.entry(name).or_insert(value);
             }
         }
         let default_port = env("PGPORT").unwrap_or("5432".into());
-        let [mode, ca, certificate, key, password, password_file, hosts, ports] =
-            ["sslmode", "sslrootcert", "sslcert", "sslkey", "password", "passfile", "host", "port"]
-                .map(|name| parameters.remove(name));
+        let mode = parameters.remove("sslmode");
+        let ca = parameters.remove("sslrootcert");
+        let certificate = parameters.remove("sslcert").map(PathBuf::from);
+        let key = parameters.remove("sslkey").map(PathBuf::from);
+        let password = parameters.remove("password");
+        let password_file = parameters.remove("passfile").map(PathBuf::from);
+        let hosts = parameters.remove("host");
+        let ports = parameters.remove("port");
         let mut config = library_config(&parameters)?;
         for host in hosts.iter().flat_map(|hosts| hosts.split(',')) {
             config.host(host);
@@ -121,25 +128,23 @@ impl PostgresUrl {
             schema: None,
             verify,
             ca: ca.filter(|ca| ca != "system").map(PathBuf::from),
-            identity: certificate.map(PathBuf::from).zip(key.map(PathBuf::from)),
+            identity: certificate.zip(key),
             password: Rotating::new(password.map(Secret)),
-            password_file: password_file
-                .map(PathBuf::from)
-                .or(env("HOME").map(|home| PathBuf::from(home).join(".pgpass"))),
+            password_file: password_file.or(env("HOME").map(|home| PathBuf::from(home).join(".pgpass"))),
         })
     }
 
-    /// The first, or nothing for a socket.
+    /// The first host. It is empty for a Unix socket.
     pub fn host(&self) -> &str {
         if let Some(Host::Tcp(host)) = self.config.get_hosts().first() { host } else { "" }
     }
 
-    /// The first.
+    /// The first host's port.
     pub fn port(&self) -> u16 {
         self.config.get_ports().first().copied().unwrap_or(5432)
     }
 
-    /// As it is now. The password file is read each time, so that it can change between two connections.
+    /// The password file is read on each call, so that it can change between two connections.
     pub fn password(&self) -> Option<String> {
         self.password.get().map(|secret| secret.0).or_else(|| {
             let user = &self.config.get_user().map(String::from).or(std::env::var("USER").ok())?;
@@ -173,7 +178,8 @@ fn split(rest: &str) -> Result<BTreeMap<&'static str, String>, Fault> {
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (servers, database) = rest.split_once('/').unwrap_or((rest, ""));
     let (hosts, ports): (Vec<&str>, Vec<&str>) = servers.split(',').map(split_server).unzip();
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let hosts = hosts.join(",");
+    let ports = ports.join(",");
     let mut parts = vec![
         ("user", user),
         ("password", password),
@@ -211,7 +217,7 @@ fn library_config(parameters: &BTreeMap<&'static str, String>) -> Result<tokio_p
     let mut url = String::from("postgres://?");
     let mut config = tokio_postgres::Config::new();
     for (&name, value) in parameters {
-        // It has other words than libpq for these, or only near ones.
+        // `tokio-postgres` lacks these words of libpq's, so it is given the nearest that it has.
         let (its_name, value) = match (name, value.as_str()) {
             ("keepalives_count", value) => ("keepalives_retries", value),
             ("target_session_attrs", "primary") => (name, "read-write"),

@@ -30,6 +30,11 @@ impl Property {
         key.strip_prefix(before)?.strip_suffix(after).filter(|name| !name.is_empty())
     }
 
+    /// The key that has `name` in place of the `*`.
+    pub(super) fn key_for(&self, name: &str) -> String {
+        self.name.replace('*', name)
+    }
+
     /// Whether the key is its name or alias, or matches its wildcard.
     pub fn is_named_by(&self, key: &str) -> bool {
         self.name == key || self.alias == Some(key) || self.wildcard(key).is_some()

@@ -14,8 +14,8 @@ use super::url::IndexUrl;
 const WAY_IN: [&str; 4] =
     ["security.protocol", "sasl.mechanism", "sasl.mechanisms", "sasl.oauthbearer.method"];
 
-/// A secret is taken only if it is for the same server and the same way in, so none is ever sent where it was not
-/// meant to go.
+/// Gives the running settings the new secrets. A secret is taken only if it is for the same server and the same way
+/// of signing in, so none is ever sent where it was not meant to go.
 pub fn rotate_secrets(running: &Settings, new: &Settings) {
     let way_in = |kafka: &KafkaSettings| {
         let mut passed = kafka.passed.get().properties;
@@ -72,7 +72,7 @@ fn is_s3_credential(name: &str) -> bool {
     ["access_key_id", "secret_access_key", "token"].iter().any(|credential| name.ends_with(credential))
 }
 
-/// The new credentials, with the rest as it is running.
+/// The credentials from `new`, and everything else from `running`.
 fn merged(
     mut running: BTreeMap<String, Secret>,
     new: BTreeMap<String, Secret>,

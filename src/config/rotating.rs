@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 
 /// Clones share the value, so whoever holds one gets the newest when it next connects.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Rotating<T>(Arc<State<T>>);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct State<T> {
     value: RwLock<T>,
     generation: AtomicU64,

@@ -1,8 +1,9 @@
 //! The properties that shape what is stored, as each table's rules.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::layer::{Entry, Layer};
+use super::layer::Layer;
 use super::properties::*;
 use super::syntax::list;
 use crate::model::{Error, Result, Shaping};
@@ -16,49 +17,48 @@ pub fn rule_book(layer: &Layer) -> RuleBook {
 
 fn rules(layer: &Layer) -> Rules {
     let masker = Masker::new(layer.text(&MASK_SECRET));
-    let filter: Option<Filter> = layer.is_set(&FILTER).then(|| layer.text(&FILTER).parse().ok()).flatten();
-    let mut rules = Rules::default();
-    let mut shaping = Shaping {
-        filter: filter.as_ref().map(Filter::to_string),
-        has_journal: layer.flag(&JOURNAL),
-        ..Shaping::default()
-    };
-    for Entry { key, value, .. } in layer.family(&MASK) {
-        match masker.parse(value) {
-            Ok(Some(mask)) => shaping.masks.extend([(key.to_lowercase(), mask)]),
-            _ => rules.unmasked.extend([key.to_lowercase()]),
+    let filter: Option<Filter> = layer.optional(&FILTER).and_then(|text| text.parse().ok());
+    let mut masks = BTreeMap::new();
+    let mut unmasked = BTreeSet::new();
+    for (column, text) in layer.family(&MASK) {
+        if let Ok(Some(mask)) = masker.parse(text) {
+            masks.insert(column.to_lowercase(), mask);
+        } else {
+            unmasked.insert(column.to_lowercase());
         }
     }
-    let index = |Entry { key, value, .. }| (key.to_owned(), IndexSpec::new(value, list(value)));
+    let index = |(name, text): (&str, &str)| (name.to_owned(), IndexSpec::new(text, list(text)));
     Rules {
         applied: Applied {
-            shaping,
+            shaping: Shaping {
+                filter: filter.as_ref().map(Filter::to_string),
+                masks,
+                has_journal: layer.flag(&JOURNAL),
+            },
             has_soft_deletes: layer.text(&DELETES) == "soft",
-            renames: layer
-                .family(&RENAME)
-                .map(|Entry { key, value, .. }| (key.into(), value.into()))
-                .collect(),
+            renames: layer.family(&RENAME).map(|(column, name)| (column.into(), name.into())).collect(),
             has_numeric_decimals: layer.text(&SQLITE_DECIMALS) == "number",
         },
         filter,
         masker,
+        unmasked,
         keeps_keyless: layer.text(&KEYLESS) == "keep",
         journal_retention_ms: layer.limit(&JOURNAL_RETENTION),
         indexes: layer.family(&TABLE_INDEX).map(index).collect(),
-        ..rules
     }
 }
 
-/// Refuses a hash if no layer at all has a secret. Whether the right one has is known only once a topic is.
-pub fn check_secret<'a>(mut layers: impl Iterator<Item = &'a Layer> + Clone) -> Result<()> {
-    if layers.clone().any(|layer| layer.is_set(&MASK_SECRET)) {
+/// Refuses the mask `hash` if no layer at all has a secret. Whether a topic's own layers have one can be checked
+/// only once the topic is known.
+pub fn check_secret(layers: &[&Layer]) -> Result<()> {
+    if layers.iter().any(|layer| layer.is_set(&MASK_SECRET)) {
         return Ok(());
     }
-    layers.try_for_each(|layer| match layer.hashing_key() {
-        Some(key) => {
-            Err(Error::usage(format!("{key}=hash needs a secret"), "Set table.mask.secret")
-                .at(layer.place(key)))
+    for layer in layers {
+        if let Some(key) = layer.hashing_key() {
+            let error = Error::usage(format!("{key}=hash needs a secret"), "Set table.mask.secret");
+            return Err(error.at(layer.place(key)));
         }
-        None => Ok(()),
-    })
+    }
+    Ok(())
 }

@@ -45,7 +45,7 @@ pub struct SearchServer {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Credentials {
-    /// None, or those in the URL.
+    /// The properties give none, though the URL may.
     None,
     Basic {
         user: String,
@@ -54,7 +54,8 @@ pub enum Credentials {
     ApiKey(Secret),
 }
 
-/// Also returns the secondary indexes that their joins need, as properties for every topic.
+/// Reads each search index's file. The returned layer declares the secondary indexes that the documents' joins
+/// need, as properties for every topic.
 pub(super) fn read(controller: &Layer, budget: Budget, files: &[PathBuf]) -> Result<(SearchIndexes, Layer)> {
     let server = SearchServer::of(controller)?;
     let mut indexes = SearchIndexes::new();
@@ -69,7 +70,7 @@ pub(super) fn read(controller: &Layer, budget: Budget, files: &[PathBuf]) -> Res
         let documents = document_spec(&layer).map_err(at_file)?;
         for (table, columns) in documents.links() {
             let key = format!("tables.{table}.index.{}", link_index_name(columns));
-            implied.imply(key, columns.join(","), layer.place(SEARCH_TABLE.name));
+            implied.insert(&key, columns.join(","), layer.place(SEARCH_TABLE.name));
         }
         let definition = serde_json::json!([documents, mapping]).to_string();
         let follower = FollowerSettings {
@@ -88,9 +89,9 @@ pub(super) fn read(controller: &Layer, budget: Budget, files: &[PathBuf]) -> Res
 }
 
 impl SearchServer {
-    /// `None` if there is none.
+    /// `None` if `search.url` is not set.
     fn of(layer: &Layer) -> Result<Option<Self>> {
-        let text = |property| Some(layer.text(property).to_owned()).filter(|text| !text.is_empty());
+        let text = |property| layer.optional(property).map(String::from);
         let node = |url: &String| {
             let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
             let plain = url.filter(|url| url.query().is_none() && url.fragment().is_none());
@@ -126,9 +127,9 @@ impl SearchServer {
     }
 }
 
-/// A year is as good as for ever, and can be added to any time.
+/// At most a year, so that adding it to a time cannot overflow.
 fn duration(layer: &Layer, property: &Property) -> Duration {
-    Duration::from_millis(layer.number(property) as u64).min(Duration::from_secs(365 * 86_400))
+    layer.duration(property).min(Duration::from_secs(365 * 86_400))
 }
 
 fn name_of(path: &Path) -> Result<String> {
@@ -149,17 +150,12 @@ fn name_of(path: &Path) -> Result<String> {
 }
 
 fn document_spec(layer: &Layer) -> Result<DocumentSpec> {
-    if !layer.is_set(&SEARCH_TABLE) {
+    let Some(table) = layer.optional(&SEARCH_TABLE) else {
         return Err(Error::usage("the file names no table", "Add search.table"));
-    }
-    let columns = layer.is_set(&SEARCH_COLUMNS).then(|| list(layer.text(&SEARCH_COLUMNS)));
-    let root = Part { table: layer.text(&SEARCH_TABLE).to_owned(), columns };
-    let mut embeddings = embeddings(layer, Relation::Parent, [&PARENT_TABLE, &PARENT_ON, &PARENT_COLUMNS])?;
-    embeddings.extend(self::embeddings(
-        layer,
-        Relation::Children,
-        [&CHILDREN_TABLE, &CHILDREN_ON, &CHILDREN_COLUMNS],
-    )?);
+    };
+    let root = Part { table: table.to_owned(), columns: layer.optional(&SEARCH_COLUMNS).map(list) };
+    let mut embeddings = embeddings_of(layer, Relation::Parent)?;
+    embeddings.extend(embeddings_of(layer, Relation::Children)?);
     if let Some(name) = embeddings.iter().map(|embedding| &embedding.name).duplicates().next() {
         return Err(Error::usage(
             format!("{name} is both a parent and a list of children"),
@@ -169,18 +165,20 @@ fn document_spec(layer: &Layer) -> Result<DocumentSpec> {
     Ok(DocumentSpec { root, embeddings })
 }
 
-fn embeddings(layer: &Layer, relation: Relation, properties: [&Property; 3]) -> Result<Vec<Embedding>> {
+fn embeddings_of(layer: &Layer, relation: Relation) -> Result<Vec<Embedding>> {
+    let properties = match relation {
+        Relation::Parent => [&PARENT_TABLE, &PARENT_ON, &PARENT_COLUMNS],
+        Relation::Children => [&CHILDREN_TABLE, &CHILDREN_ON, &CHILDREN_COLUMNS],
+    };
     let [table, on, columns] = properties;
     let names: BTreeSet<&str> =
-        properties.iter().flat_map(|it| layer.family(it)).map(|entry| entry.key).collect();
+        properties.iter().flat_map(|it| layer.family(it)).map(|(name, _)| name).collect();
     let embedding = |name: &str| {
-        let value =
-            |property| layer.family(property).find(|entry| entry.key == name).map(|entry| entry.value);
-        let required = |property| {
-            let missing = |property: &Property| format!("{} is not set", property.name.replace('*', name));
-            value(property).ok_or_else(|| {
-                Error::usage(missing(property), "Give both the table and the columns to join on")
-            })
+        let value = |property: &Property| layer.get(&property.key_for(name));
+        let required = |property: &Property| {
+            let cause = format!("{} is not set", property.key_for(name));
+            value(property)
+                .ok_or_else(|| Error::usage(cause, "Give both the table and the columns to join on"))
         };
         let part = Part { table: required(table)?.to_owned(), columns: value(columns).map(list) };
         Ok(Embedding { name: name.to_owned(), relation, part, on: list(required(on)?) })
@@ -190,23 +188,20 @@ fn embeddings(layer: &Layer, relation: Relation, properties: [&Property; 3]) -> 
 
 fn read_mapping(properties: &Path, layer: &Layer) -> Result<Map<String, Json>> {
     const REMEDY: &str = r#"Write JSON such as {"settings": {...}, "mappings": {"properties": {...}}}"#;
-    if !layer.is_set(&SEARCH_MAPPING) {
-        return Ok(Map::new());
-    }
-    let path = properties.with_file_name("").join(layer.text(&SEARCH_MAPPING));
+    let Some(file) = layer.optional(&SEARCH_MAPPING) else { return Ok(Map::new()) };
+    let path = properties.with_file_name("").join(file);
     let refuse = |cause: String| Error::usage(cause, REMEDY).at(path.display());
     let mapping: Map<String, Json> =
         serde_json::from_str(&read_text(&path)?).map_err(|error| refuse(error.to_string()))?;
-    match mapping
-        .iter()
-        .find(|(key, value)| !["settings", "mappings"].contains(&key.as_str()) || !value.is_object())
-    {
-        Some((key, _)) => Err(refuse(format!("{key:?} is not an object of settings or of mappings"))),
-        None if mapping.get("mappings").is_some_and(|it| it.get("_source").is_some()) => Err(Error::usage(
-            "`freshet verify` needs each document's whole _source",
-            "Take _source out of the mappings. To leave columns out, use search.columns",
-        )
-        .at(path.display())),
-        None => Ok(mapping),
+    for (key, value) in &mapping {
+        if !["settings", "mappings"].contains(&key.as_str()) || !value.is_object() {
+            return Err(refuse(format!("{key:?} is not an object of settings or of mappings")));
+        }
     }
+    if mapping.get("mappings").is_some_and(|mappings| mappings.get("_source").is_some()) {
+        let remedy = "Take _source out of the mappings. To leave columns out, use search.columns";
+        let error = Error::usage("`freshet verify` needs each document's whole _source", remedy);
+        return Err(error.at(path.display()));
+    }
+    Ok(mapping)
 }

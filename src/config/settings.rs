@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::connection::{KafkaSettings, RegistrySettings, StoreSettings};
 use super::filter::NameFilter;
-use super::layer::{Entry, Layer};
+use super::layer::Layer;
 use super::properties::*;
 use super::rules::rule_book;
 use super::secret::Secret;
@@ -18,7 +18,7 @@ use crate::policy::ledger::partition::SealLimits;
 use crate::policy::memory::budget::Budget;
 use crate::policy::shaping::RuleBook;
 
-/// What holds for a whole controller. Only its secrets can change before it ends.
+/// What holds for a whole controller. A reload can change only the secrets among these.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub kafka: KafkaSettings,
@@ -49,7 +49,7 @@ impl Settings {
         topic == self.control_topic || topic == self.dead_letter_topic
     }
 
-    /// Whether it is Freshet's own, or Kafka's.
+    /// Whether the topic is one of Freshet's own, or one of Kafka's.
     pub fn is_internal_topic(&self, topic: &str) -> bool {
         topic.starts_with("__") || self.is_own_topic(topic)
     }
@@ -64,20 +64,14 @@ impl Settings {
             url.password.set(Some(Secret(layer.text(&INDEX_PASSWORD).to_owned())));
         }
         let is_sqlite = matches!(index_url, IndexUrl::Sqlite(_));
-        let group = layer.text(&GROUP);
         let listen = layer.text(&HTTP_LISTEN);
-        let own_topic = |property: &Property, suffix: &str| match layer.text(property) {
-            "" => format!(
-                "{}.{suffix}",
-                group.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_")
-            ),
-            topic => topic.to_owned(),
-        };
-        let store = match layer.text(&SEGMENT_STORE) {
-            "" if is_sqlite => "data/segments",
-            "" => "none",
-            named => named,
-        };
+        // A group's id may have characters that a topic's name may not.
+        let prefix =
+            layer.text(&GROUP).replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+        let own_topic =
+            |property, suffix| layer.optional(property).map_or(format!("{prefix}.{suffix}"), String::from);
+        let store =
+            layer.optional(&SEGMENT_STORE).unwrap_or(if is_sqlite { "data/segments" } else { "none" });
         let store = StoreUrl::parse(store).map_err(|expected| Error::usage(SEGMENT_STORE.name, expected))?;
         let budget = Budget::of(layer.number(&MEMORY_LIMIT) as usize);
         let count = |property: &Property| layer.limit(property).map(|count| count.min(64) as usize);
@@ -90,7 +84,7 @@ impl Settings {
             readers,
             store: store.map(|url| StoreSettings::of(url, layer)),
             spool_bytes: layer.number(&SPOOL_SIZE) as u64,
-            compaction_interval: Duration::from_millis(layer.number(&COMPACTION_INTERVAL) as u64),
+            compaction_interval: layer.duration(&COMPACTION_INTERVAL),
             compaction_columns: layer.limit(&COMPACTION_COLUMNS).unwrap_or(i64::MAX) as usize,
             sweep_grace_ms: layer.number(&SWEEP_GRACE),
             http_listen: if listen.eq_ignore_ascii_case("none") { None } else { Some(listen.to_owned()) },
@@ -99,7 +93,7 @@ impl Settings {
             dead_letter_topic: own_topic(&DEAD_LETTER_TOPIC, "dead-letters"),
             registry: RegistrySettings::of(layer)?,
             control_shards: layer.number(&CONTROL_SHARDS).min(256) as i32,
-            shutdown_timeout: Duration::from_millis(layer.number(&SHUTDOWN_TIMEOUT) as u64),
+            shutdown_timeout: layer.duration(&SHUTDOWN_TIMEOUT),
             max_backfills: layer.limit(&MAX_BACKFILLS),
             max_collisions: layer.limit(&MAX_COLLISIONS),
             kafka: KafkaSettings::of(layer),
@@ -150,7 +144,7 @@ pub struct TableSettings {
     pub rules: RuleBook,
     /// The declared types, by column.
     pub types: BTreeMap<String, Encoding>,
-    /// Those of them that are declared as `char`.
+    /// The columns that are declared as `char`.
     pub padded: BTreeSet<String>,
     /// What is stored in place of NULL, by column of the key.
     pub stand_ins: BTreeMap<String, String>,
@@ -204,15 +198,9 @@ impl TopicSettings {
     pub(super) fn of(layer: &Layer, controller: &Settings) -> Self {
         Self {
             start_from: layer.text(&START_FROM).parse().unwrap_or(StartFrom::Earliest),
-            transaction_topic: Some(layer.text(&TRANSACTION_TOPIC))
-                .filter(|name| !name.is_empty())
-                .map(String::from),
+            transaction_topic: layer.optional(&TRANSACTION_TOPIC).map(String::from),
             table: TableSettings::of(layer),
-            max_dead_letters: if layer.text(&TOLERANCE) == "all" {
-                Some(layer.number(&MAX_DEAD_LETTERS))
-            } else {
-                None
-            },
+            max_dead_letters: (layer.text(&TOLERANCE) == "all").then(|| layer.number(&MAX_DEAD_LETTERS)),
             marker_grace_ms: layer.number(&MARKER_GRACE),
             jump: JumpRules {
                 enabled: layer.flag(&JUMP_ENABLE),
@@ -244,7 +232,7 @@ impl TopicSettings {
         }
     }
 
-    /// A gap is no prefix of the log, so a topic that jumps has no cuts.
+    /// Whole transactions need each partition to be applied in order, which a jump gives up.
     pub fn check_may_be_grouped(&self) -> Result<()> {
         if !self.jump.enabled {
             return Ok(());
@@ -263,7 +251,7 @@ impl WindowRules {
         }
         Some(Self {
             from_usage: layer.number(&WINDOW_USAGE) as f64 / 100.0,
-            stale_after: Duration::from_millis(layer.number(&WINDOW_STALE) as u64),
+            stale_after: layer.duration(&WINDOW_STALE),
         })
     }
 }
@@ -285,24 +273,16 @@ impl TableSettings {
     }
 
     fn of(layer: &Layer) -> Self {
-        let types = layer
-            .family(&COLUMN_TYPE)
-            .filter_map(|Entry { key, value, .. }| Some((key.into(), value.parse().ok()?)));
+        let types = || layer.family(&COLUMN_TYPE);
+        let padded = types().filter(|(_, ty)| ty.to_lowercase().starts_with("char"));
         Self {
             name: layer.text(&TABLE_NAME).to_owned(),
             may_merge: layer.is_set(&TABLE_NAME) && !keeps_apart(layer.text(&TABLE_NAME)),
             key: list(layer.text(&TABLE_KEY)),
             rules: rule_book(layer),
-            padded: layer
-                .family(&COLUMN_TYPE)
-                .filter(|entry| entry.value.to_lowercase().starts_with("char"))
-                .map(|entry| entry.key.into())
-                .collect(),
-            types: types.collect(),
-            stand_ins: layer
-                .family(&STAND_IN)
-                .map(|Entry { key, value, .. }| (key.into(), value.into()))
-                .collect(),
+            types: types().filter_map(|(column, ty)| Some((column.into(), ty.parse().ok()?))).collect(),
+            padded: padded.map(|(column, _)| column.into()).collect(),
+            stand_ins: layer.family(&STAND_IN).map(|(column, value)| (column.into(), value.into())).collect(),
             unavailable: layer.text(&UNAVAILABLE).to_owned(),
             format: match layer.text(&FORMAT) {
                 "debezium-json" | "debezium-avro" => Format::Debezium,

@@ -111,7 +111,7 @@ fn secrets_stay_out_of_errors_and_debug_output() {
 fn the_secret_of_hashes_is_never_shown_and_cannot_be_set_live() {
     let config = load(&[], &["table.mask.secret=hunter2 hunter2 hunter2"]).unwrap();
     let layer = config.topic_properties().layer("t", &BTreeMap::new());
-    let shown: Vec<&str> = layer.effective().iter().map(|entry| entry.value).collect();
+    let shown: Vec<String> = layer.effective().into_iter().map(|entry| entry.value).collect();
     assert!(!format!("{shown:?} {:?}", config.topic("t", &BTreeMap::new())).contains("hunter2"));
     let refusal = super::check_live("table.mask.secret", Some("hunter2 hunter2 hunter2")).unwrap_err();
     assert!(refusal.cause.contains("cannot be set live") && !refusal.to_string().contains("hunter2"));

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::layer::{Layer, Reported};
+use super::layer::{Entry, Layer};
 use super::properties::{Scope, TOPIC_NAME, TOPIC_PATTERN};
 use super::rules::check_secret;
 use super::syntax::{list, whole_match};
@@ -32,12 +32,12 @@ struct Selection {
     layer: Layer,
 }
 
-/// Stored as JSON.
+/// A controller's [`TopicProperties`] as the ledger stores them, in JSON, for other processes to show.
 #[derive(Serialize, Deserialize)]
 struct Report {
-    defaults: Vec<Reported>,
-    arguments: Vec<Reported>,
-    files: Vec<Vec<Reported>>,
+    defaults: Vec<Entry>,
+    arguments: Vec<Entry>,
+    files: Vec<Vec<Entry>>,
 }
 
 impl TopicProperties {
@@ -52,7 +52,7 @@ impl TopicProperties {
         };
         let files: Vec<Layer> = files.iter().map(read).try_collect()?;
         refuse_duplicates(&files)?;
-        check_secret(files.iter().chain([&Layer::stack([&defaults, &arguments])]))?;
+        check_secret(&files.iter().chain([&Layer::stack([&defaults, &arguments])]).collect_vec())?;
         Self::of(defaults, arguments, files)
     }
 
@@ -65,7 +65,7 @@ impl TopicProperties {
         Ok(Self { defaults, arguments, selections })
     }
 
-    /// All of it but the secrets, as JSON.
+    /// The properties as JSON, with their secrets hidden.
     pub fn report(&self) -> String {
         let report = Report {
             defaults: self.defaults.report(),
@@ -75,11 +75,11 @@ impl TopicProperties {
         serde_json::to_string(&report).unwrap_or_default()
     }
 
-    /// What another process has reported. It can only be shown.
+    /// Reads another process's [`Self::report`]. The result is for showing, and settings cannot be made from it.
     pub fn from_report(json: &str) -> Option<Self> {
         let Report { defaults, arguments, files } = serde_json::from_str(json).ok()?;
-        let files = files.iter().map(|file| Layer::from_report(file)).collect();
-        Self::of(Layer::from_report(&defaults), Layer::from_report(&arguments), files).ok()
+        let files = files.into_iter().map(Layer::from_report).collect();
+        Self::of(Layer::from_report(defaults), Layer::from_report(arguments), files).ok()
     }
 
     /// The topics that are selected by name and not by a pattern, sorted, each once.
@@ -102,18 +102,10 @@ impl TopicProperties {
     /// whose patterns match it in the order of their names, and the defaults.
     pub fn layer(&self, topic: &str, live: &BTreeMap<String, Override>) -> Layer {
         let live = &Layer::from_overrides(live);
-        let patterns = self
-            .selections
-            .iter()
-            .rev()
-            .filter(|selection| selection.matches(topic))
-            .map(|selection| &selection.layer);
-        let own = self
-            .selections
-            .iter()
-            .filter(|selection| selection.names(topic))
-            .map(|selection| &selection.layer);
-        Layer::stack([&self.defaults].into_iter().chain(patterns).chain(own).chain([&self.arguments, live]))
+        let patterns = self.selections.iter().rev().filter(|selection| selection.matches(topic));
+        let own = self.selections.iter().filter(|selection| selection.names(topic));
+        let files = patterns.chain(own).map(|selection| &selection.layer);
+        Layer::stack([&self.defaults].into_iter().chain(files).chain([&self.arguments, live]))
     }
 }
 
@@ -121,10 +113,8 @@ impl Selection {
     /// The topics that `selectors` name, with the properties of `layer`. `None` if they name no topic.
     fn of(selectors: &Layer, layer: Layer) -> Result<Option<Self>> {
         let names = list(selectors.text(&TOPIC_NAME));
-        let pattern = match selectors.text(&TOPIC_PATTERN) {
-            "" => None,
-            pattern => Some(whole_match(pattern).map_err(|why| Error::usage(why, "Correct the pattern"))?),
-        };
+        let pattern = selectors.optional(&TOPIC_PATTERN).map(whole_match).transpose();
+        let pattern = pattern.map_err(|why| Error::usage(why, "Correct the pattern"))?;
         if names.is_empty() && pattern.is_none() {
             return Ok(None);
         }
@@ -141,7 +131,7 @@ impl Selection {
 }
 
 impl PartialEq for Selection {
-    /// The topics follow from the layers.
+    /// The names and the pattern need no comparing, since they come from layers that are compared.
     fn eq(&self, other: &Self) -> bool {
         self.layer == other.layer
     }

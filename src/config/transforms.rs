@@ -9,7 +9,7 @@ use super::syntax::{list, whole_match};
 
 #[derive(Default)]
 pub struct Transforms {
-    /// Those of the topic's file.
+    /// The properties for the topic's file.
     pub properties: BTreeMap<String, String>,
     /// What routers make of `${topic}`, with the placeholders of `table.name`.
     pub routed: Option<String>,
@@ -47,7 +47,10 @@ impl Transforms {
             "ReplaceField$Value" => self.replace_fields(settings),
             "MaskField$Value" => self.mask_fields(settings),
             "ExtractNewRecordState" => self.extract_state(settings),
-            "RegexRouter" if self.route(settings, topics).is_some() => "translated; check table.name",
+            "RegexRouter" if let Some(name) = routed_name(settings, topics) => {
+                self.routed = Some(name);
+                "translated; check table.name"
+            }
             class if class.ends_with("Router") => {
                 self.routed = Some("{table}".into());
                 "taken to give the source table's name; check table.name"
@@ -63,24 +66,25 @@ impl Transforms {
     }
 
     fn set_for(&mut self, property: &Property, column: &str, value: &str) {
-        self.properties.insert(property.name.replace('*', column), value.to_owned());
+        self.properties.insert(property.key_for(column), value.to_owned());
     }
 
     fn replace_fields(&mut self, settings: &Settings) -> &'static str {
         for (names, property) in
             [(["exclude", "blacklist"], &COLUMN_EXCLUDE), (["include", "whitelist"], &COLUMN_INCLUDE)]
         {
-            // Excluded fields add up, and a later list of included ones narrows an earlier.
-            let earlier = self.properties.get(property.name).filter(|_| property.name == COLUMN_EXCLUDE.name);
             let fields = self.fields(settings, &names);
-            if !fields.is_empty() {
-                let patterns = earlier
-                    .cloned()
-                    .into_iter()
-                    .chain(fields.iter().map(|field| regex::escape(field)))
-                    .join(",");
-                self.properties.insert(property.name.into(), patterns);
+            if fields.is_empty() {
+                continue;
             }
+            let mut patterns = fields.iter().map(|field| regex::escape(field)).join(",");
+            // Excluded fields add up, but a later list of included ones replaces an earlier.
+            if property.name == COLUMN_EXCLUDE.name
+                && let Some(earlier) = self.properties.get(property.name)
+            {
+                patterns = format!("{earlier},{patterns}");
+            }
+            self.properties.insert(property.name.into(), patterns);
         }
         let earlier = self.source_names.clone();
         for rename in settings.get("renames").map(|renames| list(renames)).unwrap_or_default() {
@@ -113,33 +117,29 @@ impl Transforms {
         self.properties.insert(DELETES.name.into(), "soft".into());
         "translated, but a deleted row has _freshet_deleted_at, and __deleted and other added fields are no longer filled"
     }
+}
 
-    /// `None` unless one `table.name` gives what the router gives for each of the topics.
-    fn route(&mut self, settings: &Settings, topics: &[String]) -> Option<()> {
-        let (regex, replacement) = (whole_match(settings.get("regex")?).ok()?, settings.get("replacement")?);
-        let group = regex::Regex::new(r"\$(\d)").ok()?;
-        if topics.is_empty() {
-            // With no topic to try it on, a single group is taken for the table's name.
-            let groups = group.find_iter(replacement).count();
-            self.routed = (groups <= 1).then(|| group.replace(replacement, "{table}").into_owned());
-            return self.routed.as_ref().map(drop);
-        }
-        let template = |topic: &String| {
-            let found = regex.captures(topic)?;
-            let parts = topic.rsplit('.').zip(["{table}", "{schema}"]).collect_vec();
-            let placeholder = |used: &regex::Captures<'_>| {
-                let text = found.get(used[1].parse().unwrap_or(0)).map_or("", |group| group.as_str());
-                parts
-                    .iter()
-                    .find(|(part, _)| *part == text)
-                    .map_or(text, |(_, placeholder)| placeholder)
-                    .to_owned()
-            };
-            Some(group.replace_all(replacement, placeholder).into_owned())
-        };
-        self.routed = Some(topics.iter().map(template).all_equal_value().ok()??);
-        Some(())
+/// The `table.name` that gives what a `RegexRouter` gives for each of the topics. `None` if there is no such name.
+fn routed_name(settings: &Settings, topics: &[String]) -> Option<String> {
+    let regex = whole_match(settings.get("regex")?).ok()?;
+    let replacement = settings.get("replacement")?;
+    let group = regex::Regex::new(r"\$(\d)").ok()?;
+    if topics.is_empty() {
+        // With no topic to try it on, a single group is taken for the table's name.
+        let groups = group.find_iter(replacement).count();
+        return (groups <= 1).then(|| group.replace(replacement, "{table}").into_owned());
     }
+    let template = |topic: &String| {
+        let found = regex.captures(topic)?;
+        let parts = topic.rsplit('.').zip(["{table}", "{schema}"]).collect_vec();
+        let placeholder = |used: &regex::Captures<'_>| {
+            let text = found.get(used[1].parse().unwrap_or(0)).map_or("", |group| group.as_str());
+            let part = parts.iter().find(|(part, _)| *part == text);
+            part.map_or(text, |(_, placeholder)| placeholder).to_owned()
+        };
+        Some(group.replace_all(replacement, placeholder).into_owned())
+    };
+    topics.iter().map(template).all_equal_value().ok()?
 }
 
 #[cfg(test)]

@@ -1,17 +1,14 @@
 //! An imaginary bank, whose transfers two controllers mirror at once: topic by topic, and in whole transactions.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use crate::config::Config;
-use crate::controller::Controller;
 use crate::index::Index;
 use crate::kafka::Feeder;
 use crate::model::{Error, Result};
-use crate::pipeline::Shared;
 use crate::telemetry::now_ms;
 use crate::wait::{Request, Waiter};
 
@@ -22,41 +19,42 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const TOTAL: &str = "SELECT (SELECT sum(balance) FROM checking) + (SELECT sum(balance) FROM savings)";
 
 pub struct Bank<'a> {
-    prefix: &'a str,
+    topics: &'a Topics,
     feeder: &'a Feeder,
     /// What each customer has moved from checking to savings.
     moved: [i64; CUSTOMERS],
     transfers: u64,
 }
 
-/// The two tables' topics and the transaction topic, each with its number of partitions.
-pub fn topics(prefix: &str) -> [(String, i32); 3] {
-    [("public.checking", 3), ("public.savings", 3), ("transaction", 1)]
-        .map(|(name, count)| (format!("{prefix}.{name}"), count))
+/// The two tables' topics, and the transaction topic.
+pub struct Topics {
+    pub checking: String,
+    pub savings: String,
+    pub transactions: String,
+}
+
+impl Topics {
+    pub fn beside(shop_topic: &str) -> Self {
+        Self {
+            checking: format!("{shop_topic}.bank.public.checking"),
+            savings: format!("{shop_topic}.bank.public.savings"),
+            transactions: format!("{shop_topic}.bank.transaction"),
+        }
+    }
 }
 
 impl<'a> Bank<'a> {
-    pub fn new(prefix: &'a str, feeder: &'a Feeder) -> Self {
-        Self { prefix, feeder, moved: [0; CUSTOMERS], transfers: 0 }
+    /// Sends a first transfer, from which the controllers make the tables.
+    pub fn open(topics: &'a Topics, feeder: &'a Feeder) -> Result<Self> {
+        let mut bank = Self { topics, feeder, moved: [0; CUSTOMERS], transfers: 0 };
+        bank.transfer()?;
+        feeder.flush()?;
+        Ok(bank)
     }
 
-    /// Adds up each mirror's balances after each transfer. Returns, for each, how often the total was wrong.
-    pub fn audit(&mut self, configs: [Arc<Config>; 2]) -> Result<[u64; 2]> {
-        self.transfer()?;
-        self.feeder.flush()?;
-        let is_over = AtomicBool::new(false);
-        std::thread::scope(|scope| {
-            let controllers = configs.clone().map(|config| {
-                let should_stop = || is_over.load(Ordering::Relaxed);
-                scope.spawn(move || Controller::new(&Shared::new(config))?.run(None, false, &should_stop))
-            });
-            let wrong = self.count_wrong_totals(&configs);
-            is_over.store(true, Ordering::Relaxed);
-            controllers.into_iter().try_for_each(|controller| controller.join().unwrap_or(Ok(()))).and(wrong)
-        })
-    }
-
-    fn count_wrong_totals(&mut self, configs: &[Arc<Config>; 2]) -> Result<[u64; 2]> {
+    /// Adds up each mirror's balances after each transfer, and returns how often each total was wrong. The second
+    /// mirror is the one that applies whole transactions. Both controllers must be running.
+    pub fn count_wrong_totals(&mut self, configs: &[Arc<Config>; 2]) -> Result<[u64; 2]> {
         let everything = Request::new(Vec::new(), Vec::new(), None, PATIENCE)?;
         configs.iter().try_for_each(|config| Waiter::new(config).wait(&everything))?;
         let mut readers = configs.each_ref().map(|config| Index::new(&config.settings.index_url, None));
@@ -86,12 +84,12 @@ impl<'a> Bank<'a> {
         self.transfers += 1;
         let customer = self.transfers as usize % CUSTOMERS;
         self.moved[customer] += fastrand::i64(1..100);
-        let [checking, savings, boundaries] = topics(self.prefix).map(|(name, _)| name);
+        let Topics { checking, savings, transactions } = self.topics;
         let previous = 10 * self.transfers;
         let ts_ms = now_ms();
         let id = |lsn: u64| format!("{}:{lsn}", self.transfers);
         let begin = json!({"status": "BEGIN", "id": id(previous), "event_count": null, "ts_ms": ts_ms});
-        self.feeder.send(&boundaries, "", &begin.to_string())?;
+        self.feeder.send(transactions, "", &begin.to_string())?;
         for (topic, table, sign) in [(checking, TABLES[0], -1), (savings, TABLES[1], 1)] {
             let change = json!({
                 "op": "u",
@@ -102,11 +100,11 @@ impl<'a> Bank<'a> {
                 },
                 "transaction": {"id": id(previous + 1), "data_collection_order": 1},
             });
-            self.feeder.send(&topic, &json!({"id": customer}).to_string(), &change.to_string())?;
+            self.feeder.send(topic, &json!({"id": customer}).to_string(), &change.to_string())?;
         }
         let counts =
             TABLES.map(|table| json!({"data_collection": format!("public.{table}"), "event_count": 1}));
         let end = json!({"status": "END", "id": id(previous + 10), "event_count": 2, "data_collections": counts, "ts_ms": ts_ms});
-        self.feeder.send(&boundaries, "", &end.to_string())
+        self.feeder.send(transactions, "", &end.to_string())
     }
 }

@@ -32,6 +32,7 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct Demo {
     properties: Vec<String>,
     topic: String,
+    bank_topics: bank::Topics,
     clients: Clients,
     feeder: Feeder,
     dir: TempDir,
@@ -57,16 +58,19 @@ impl Demo {
             None => "shop.public.orders".to_owned(),
         };
         let control = format!("{topic}.control");
-        let bank_topics = bank::topics(&bank_prefix(&topic));
-        let mut topics = vec![(topic.as_str(), PARTITIONS)];
-        topics.extend(bank_topics.iter().map(|(name, partitions)| (name.as_str(), *partitions)));
-        let cluster = match brokers {
-            Some(_) => None,
-            None => Some(InProcessCluster::start(&[&topics[..], &[(&control, 1)]].concat())?),
-        };
-        let broker_list = match &cluster {
-            Some(cluster) => cluster.brokers(),
-            None => brokers.unwrap_or_default().to_owned(),
+        let bank_topics = bank::Topics::beside(&topic);
+        let topics = [
+            (topic.as_str(), PARTITIONS),
+            (&bank_topics.checking, 3),
+            (&bank_topics.savings, 3),
+            (&bank_topics.transactions, 1),
+        ];
+        let (broker_list, cluster) = match brokers {
+            Some(brokers) => (brokers.to_owned(), None),
+            None => {
+                let cluster = InProcessCluster::start(&[&topics[..], &[(&control, 1)]].concat())?;
+                (cluster.brokers(), Some(cluster))
+            }
         };
         let mut properties = user_properties.to_vec();
         properties.extend([
@@ -101,6 +105,7 @@ impl Demo {
             cluster,
             properties,
             topic,
+            bank_topics,
             feeder: clients.feeder()?,
             clients,
             dir,
@@ -113,8 +118,7 @@ impl Demo {
         let say = self.say;
         say(&format!("\n1. A shop takes {} orders, and Freshet mirrors them.", HumanCount(FIRST_ORDERS)));
         self.produce(FIRST_ORDERS, Shop::place)?;
-        let indexes = ["jumping", "in-order"];
-        for index in indexes {
+        for index in ["jumping", "in-order"] {
             Controller::new(&Shared::new(self.config(index, &[])?))?.run(None, true, &|| false)?;
         }
 
@@ -150,12 +154,12 @@ impl Demo {
             "\n7. A bank makes {} transfers between two tables. After each, a reader adds up the mirror's balances.\n",
             HumanCount(bank::TRANSFERS)
         ));
-        let prefix = bank_prefix(&self.topic);
-        let [checking, savings, transactions] = bank::topics(&prefix).map(|(name, _)| name);
+        let bank::Topics { checking, savings, transactions } = &self.bank_topics;
         let apart = [format!("stream.kafka.topic.name={checking},{savings}"), "table.name={table}".into()];
         let whole = [&apart[..], &[format!("stream.kafka.transaction.topic={transactions}")]].concat();
         let configs = [self.config("apart", &apart)?, self.config("whole", &whole)?];
-        let wrong = Bank::new(&prefix, &self.feeder).audit(configs)?;
+        let mut bank = Bank::open(&self.bank_topics, &self.feeder)?;
+        let wrong = while_running(&configs.clone().map(Shared::new), || bank.count_wrong_totals(&configs))?;
         for (name, wrong) in ["topic by topic", "whole transactions"].into_iter().zip(wrong) {
             say(&format!("   {name:<20} {wrong:>4} totals were wrong"));
         }
@@ -189,14 +193,7 @@ impl Demo {
     fn recover(&mut self, index: &str, more: &[String]) -> Result<Recovery> {
         let shared = Shared::new(self.config(index, more)?);
         let mut reader = Index::new(&shared.config.settings.index_url, None);
-        let is_over = AtomicBool::new(false);
-        let recovery = std::thread::scope(|scope| {
-            let controller = scope
-                .spawn(|| Controller::new(&shared)?.run(None, false, &|| is_over.load(Ordering::Relaxed)));
-            let recovery = self.watch(&shared, &mut reader);
-            is_over.store(true, Ordering::Relaxed);
-            controller.join().unwrap_or(Ok(())).and(recovery)
-        })?;
+        let recovery = while_running(std::slice::from_ref(&shared), || self.watch(&shared, &mut reader))?;
         let rows = reader
             .read(|tx| tx.query("SELECT id, customer_id, status, total FROM orders ORDER BY id", &[]))?;
         if !rows.iter().map(Vec::as_slice).eq(self.shop.rows()) {
@@ -209,9 +206,6 @@ impl Demo {
     }
 
     fn watch(&mut self, shared: &Shared, reader: &mut Index) -> Result<Recovery> {
-        let offsets_left = |partition: &PartitionStatus| {
-            partition.end - partition.head + partition.gaps.iter().map(|gap| gap.len()).sum::<i64>()
-        };
         let progress = progress_bar("applying", 0);
         let deadline = Instant::now() + CATCH_UP_TIMEOUT;
         // When the new order was placed, and its id.
@@ -219,8 +213,8 @@ impl Demo {
         let mut fresh = None;
         while Instant::now() < deadline {
             let topics = shared.status().topics;
-            let left =
-                topics.iter().flat_map(|topic| &topic.partitions).map(offsets_left).sum::<i64>() as u64;
+            let partitions = topics.iter().flat_map(|topic| &topic.partitions);
+            let left = partitions.map(PartitionStatus::offsets_left).sum::<i64>() as u64;
             progress.set_length(progress.length().unwrap_or(0).max(left));
             progress.set_position(progress.length().unwrap_or(0) - left);
             match order {
@@ -293,7 +287,9 @@ impl Demo {
                 // Holding the index's write lock during the burst stalls the controller, as an outage would.
                 let produced = match tick % 600 {
                     0 => writer.transact(|_| {
-                        self.produce(BURST, Shop::change).map(|()| std::thread::sleep(Duration::from_secs(2)))
+                        self.produce(BURST, Shop::change)?;
+                        std::thread::sleep(Duration::from_secs(2));
+                        Ok(())
                     }),
                     _ => self.produce(20, Shop::change),
                 };
@@ -308,16 +304,26 @@ impl Demo {
 impl Drop for Demo {
     fn drop(&mut self) {
         if self.cluster.is_none() {
-            let [checking, savings, transactions] =
-                bank::topics(&bank_prefix(&self.topic)).map(|(name, _)| name);
+            let bank::Topics { checking, savings, transactions } = &self.bank_topics;
             let control = format!("{}.control", self.topic);
-            self.clients.delete_topics(&[&self.topic, &control, &checking, &savings, &transactions]);
+            self.clients.delete_topics(&[&self.topic, &control, checking, savings, transactions]);
         }
     }
 }
 
-fn bank_prefix(shop_topic: &str) -> String {
-    format!("{shop_topic}.bank")
+/// Runs a controller for each of these until `work` returns. A controller's error comes before that of `work`.
+fn while_running<T>(controllers: &[Arc<Shared>], work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let is_over = AtomicBool::new(false);
+    let run = |shared| Controller::new(shared)?.run(None, false, &|| is_over.load(Ordering::Relaxed));
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = controllers.iter().map(|shared| scope.spawn(move || run(shared))).collect();
+        let result = work();
+        is_over.store(true, Ordering::Relaxed);
+        for thread in threads {
+            thread.join().unwrap_or(Ok(()))?;
+        }
+        result
+    })
 }
 
 fn progress_bar(what: &'static str, length: u64) -> ProgressBar {

@@ -20,7 +20,13 @@ use crate::pipeline::Shared;
 use crate::status::Summary;
 use crate::telemetry::Exporters;
 
-type Context = State<(Arc<Shared>, Arc<Exporters>)>;
+/// What the routes answer from.
+#[derive(Clone)]
+struct Context {
+    shared: Arc<Shared>,
+    exporters: Arc<Exporters>,
+    waiters: Arc<Waiters>,
+}
 
 pub fn serve(
     address: &str,
@@ -37,45 +43,53 @@ pub fn serve(
     if let Ok(address) = listener.local_addr() {
         tracing::info!("the status page is at http://{address}/");
     }
-    let waiters = Waiters::new(&shared.config);
+    let context = Context {
+        shared: shared.clone(),
+        exporters: exporters.clone(),
+        waiters: Waiters::new(&shared.config),
+    };
     let routes = Router::new()
         .route("/", get(async || reply("text/html; charset=utf-8", include_str!("page.html"))))
         .route("/page.css", get(async || reply("text/css; charset=utf-8", include_str!("page.css"))))
         .route("/page.js", get(async || reply("text/javascript; charset=utf-8", include_str!("page.js"))))
-        .route("/status", get(async |State((shared, _)): Context| json(&Summary::of(shared.status()))))
-        .route("/lags", get(async |State((shared, _)): Context, RawQuery(query)| lags(&shared, query)))
-        .route(
-            "/metrics",
-            get(async |State((_, exporters)): Context| {
-                reply("text/plain; version=0.0.4", exporters.prometheus_text())
-            }),
-        )
-        .route("/wait", get(async move |RawQuery(query)| wait(waiters, query).await))
+        .route("/status", get(status))
+        .route("/lags", get(lags))
+        .route("/metrics", get(metrics))
+        .route("/wait", get(wait))
         // A restart cures no outage of Kafka or the index, so neither fails this.
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .with_state((shared.clone(), exporters.clone()));
+        .with_state(context);
     runtime.spawn(connections::serve(listener, routes));
     Ok(())
 }
 
-async fn ready(State((shared, _)): Context) -> (StatusCode, String) {
-    shared.view(|view| view.unreadiness()).map_or((StatusCode::OK, "ready\n".into()), |reason| {
-        (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n"))
-    })
+async fn status(State(context): State<Context>) -> Response {
+    json(&Summary::of(context.shared.status()))
 }
 
-async fn wait(waiters: Arc<Waiters>, query: Option<String>) -> Response {
-    let (status, result) = waiters.answer(query.as_deref().unwrap_or_default()).await;
+async fn metrics(State(context): State<Context>) -> Response {
+    reply("text/plain; version=0.0.4", context.exporters.prometheus_text())
+}
+
+async fn ready(State(context): State<Context>) -> (StatusCode, String) {
+    match context.shared.view(|view| view.unreadiness()) {
+        None => (StatusCode::OK, "ready\n".into()),
+        Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+    }
+}
+
+async fn wait(State(context): State<Context>, RawQuery(query): RawQuery) -> Response {
+    let (status, result) = context.waiters.answer(query.as_deref().unwrap_or_default()).await;
     let error = result.err().map(|error| error.to_string());
     (status, json(&serde_json::json!({ "is_readable": error.is_none(), "error": error }))).into_response()
 }
 
 /// `?topic=NAME` asks for one topic's. No character of a topic's name is ever encoded in a URL.
-fn lags(shared: &Shared, query: Option<String>) -> Response {
+async fn lags(State(context): State<Context>, RawQuery(query): RawQuery) -> Response {
     let topic = query.as_deref().and_then(|query| query.strip_prefix("topic="));
-    // Copied first, so that the lag sampler does not wait while it is written out.
-    let lags = shared.lags.lock().copy(topic);
+    // The samples are copied, so that the lag sampler does not wait for the lock while they are serialised.
+    let lags = context.shared.lags.lock().copy(topic);
     json(&lags)
 }
 

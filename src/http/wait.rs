@@ -31,13 +31,17 @@ impl Waiters {
             Ok(request) => request,
             Err(error) => return (StatusCode::BAD_REQUEST, Err(error)),
         };
-        // The place goes with the thread, which outlives a request whose client has gone.
+
         let Ok(place) = self.places.clone().try_acquire_owned() else {
             let error = Error::outage(format!("{MAX_WAITERS} requests are waiting already"), "Try again");
             return (StatusCode::TOO_MANY_REQUESTS, Err(error));
         };
         let limit = request.timeout + OVERRUN;
-        let waiting = tokio::task::spawn_blocking(move || (self.waiter.wait(&request), place).0);
+        let waiting = tokio::task::spawn_blocking(move || {
+            // The thread holds the place, since it goes on waiting after the client has gone.
+            let _place = place;
+            self.waiter.wait(&request)
+        });
         let result = match tokio::time::timeout(limit, waiting).await {
             Ok(Ok(result)) => result,
             _ => Err(no_answer()),
@@ -55,7 +59,7 @@ impl Waiters {
 fn parse(query: &str) -> Result<Request> {
     let mut topics = Vec::new();
     let mut offsets = Vec::new();
-    let mut position = None;
+    let mut positions = Vec::new();
     let mut covers_search = true;
     let mut timeout = DEFAULT_TIMEOUT;
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
@@ -64,15 +68,13 @@ fn parse(query: &str) -> Result<Request> {
         match &*name {
             "topic" => topics.push(value.to_string()),
             "offset" => offsets.push(parse_offset(&value).map_err(|why| wrong(&why))?),
-            "source-position" => {
-                position = Some(position.map_or(value.to_string(), |first| format!("{first},{value}")))
-            }
+            "source-position" => positions.push(value.to_string()),
             "timeout" => match parse_timeout(&value).map_err(|why| wrong(&why))? {
                 given if given > MAX_TIMEOUT => return Err(wrong(&format!("the most is {MAX_TIMEOUT:?}"))),
                 given => timeout = given,
             },
             "search" => covers_search = value.parse().map_err(|why| wrong(&why))?,
-            // A mistyped position would otherwise mean another wait.
+            // If a mistyped parameter were ignored, the request would wait for something else than was meant.
             _ => {
                 return Err(Error::usage(
                     format!("there is no parameter {name:?}"),
@@ -81,5 +83,6 @@ fn parse(query: &str) -> Result<Request> {
             }
         }
     }
+    let position = (!positions.is_empty()).then(|| positions.join(","));
     Ok(Request { covers_search, ..Request::new(topics, offsets, position.as_deref(), timeout)? })
 }

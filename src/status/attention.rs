@@ -7,13 +7,16 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::group::GroupStatus;
-use super::report::{PartitionStatus, Status, TableStatus, TopicStatus};
+use super::report::Status;
 use super::search::SearchStatus;
+use super::table::TableStatus;
+use super::topic::{PartitionStatus, TopicStatus};
 use crate::model::explain;
 use crate::policy::ledger::group::Reason;
 use crate::policy::ledger::topic::Notice;
 
-/// A change of owner leaves partitions and search indexes without one too, but not for this long.
+/// A partition or a search index that has no owner is reported only once it lags by this much, since a rebalance
+/// also leaves it without one for a moment.
 const GRACE_SECONDS: f64 = 60.0;
 
 /// A report with its conclusions. The field names are public. Add to them, but keep them.
@@ -31,7 +34,8 @@ pub struct Summary {
 #[derive(Debug, Serialize)]
 pub struct Attention {
     pub kind: Kind,
-    /// `None` if it is about a controller, or a table that only loads fill. Of a table that several topics fill, it is one.
+    /// `None` if the item is about a controller, or a table that only loads fill. If several topics fill the table,
+    /// this is one of them.
     pub topic: Option<String>,
     pub table: Option<String>,
     /// The cause and the remedy.
@@ -72,7 +76,7 @@ impl Summary {
                     "Select it in the controllers' properties, or run `freshet topic remove {}`",
                     topic.name
                 );
-                found.add(Kind::Unread, Some(topic), [explain("no controller reads it", &remedy)]);
+                found.add(Kind::Unread, Some(topic), explain("no controller reads it", &remedy));
             }
             topics_by_table.extend(topic.tables.iter().map(|table| (table.as_str(), topic)));
         }
@@ -95,111 +99,117 @@ impl Summary {
 struct Findings(Vec<Attention>);
 
 impl Findings {
-    fn add(&mut self, kind: Kind, topic: Option<&TopicStatus>, texts: impl IntoIterator<Item = String>) {
-        let topic = topic.map(|topic| &topic.name);
-        self.0.extend(texts.into_iter().map(|text| Attention {
-            kind,
-            topic: topic.cloned(),
-            table: None,
-            text,
-        }));
+    fn add(&mut self, kind: Kind, topic: Option<&TopicStatus>, text: String) {
+        self.0.push(Attention { kind, topic: topic.map(|topic| topic.name.clone()), table: None, text });
     }
 
     fn in_controllers(&mut self, status: &Status) {
-        let said =
-            |what: &str, error: &Option<String>| error.as_ref().map(|error| format!("{what}: {error}"));
+        let mut add = |kind, text| self.add(kind, None, text);
         if status.controllers.is_empty() && status.topics.iter().any(|topic| topic.stopped.is_none()) {
-            self.add(Kind::NoController, None, [explain("no controller is running", "Start `freshet run`")]);
+            add(Kind::NoController, explain("no controller is running", "Start `freshet run`"));
         }
-        self.add(Kind::IndexAway, None, said("the index cannot be reached", &status.index_error));
-        self.add(Kind::Outage, None, status.outages.iter().map(|outage| format!("trying again: {outage}")));
-        self.add(Kind::Control, None, said("commands are not being read", &status.control_error));
+        if let Some(error) = &status.index_error {
+            add(Kind::IndexAway, format!("the index cannot be reached: {error}"));
+        }
+        for outage in &status.outages {
+            add(Kind::Outage, format!("trying again: {outage}"));
+        }
+        if let Some(error) = &status.control_error {
+            add(Kind::Control, format!("commands are not being read: {error}"));
+        }
         for controller in &status.controller_details {
             let id = &controller.id;
-            self.add(Kind::Reload, None, said(&format!("controller {id}"), &controller.reload_error));
-            self.add(
-                Kind::Export,
-                None,
-                said(&format!("controller {id} cannot export metrics"), &controller.export_error),
-            );
+            if let Some(error) = &controller.reload_error {
+                add(Kind::Reload, format!("controller {id}: {error}"));
+            }
+            if let Some(error) = &controller.export_error {
+                add(Kind::Export, format!("controller {id} cannot export metrics: {error}"));
+            }
         }
     }
 
     /// `common` are the outages that have been listed for all topics together.
     fn in_topic(&mut self, topic: &TopicStatus, common: &[String]) {
         let name = &topic.name;
-        let own = Some(topic);
-        self.add(Kind::Failed, own, topic.error.iter().map(|error| describe_failure(error, name)));
-        let lost = topic.partitions.iter().filter(|it| !it.lost.is_empty()).map(|it| it.partition).join(", ");
-        let cause = format!("Kafka deleted records of partition {lost} before they were read");
-        self.add(Kind::Lost, own, topic.lost_remedy.map(|remedy| explain(&cause, remedy)));
-        let outages = topic.retrying.iter().filter(|outage| !common.contains(outage));
-        self.add(
-            Kind::Outage,
-            own,
-            outages.map(|outage| format!("trying again: {}", without_name(outage, name))),
-        );
-        let pending = match topic.dead_letters {
-            ..=0 => None,
-            1 => Some("1 dead letter pending".to_owned()),
-            count => Some(format!("{count} dead letters pending")),
-        };
-        let remedy = format!("See `freshet dead-letters list {name}`");
-        self.add(Kind::DeadLetters, own, pending.map(|cause| explain(&cause, &remedy)));
-        self.add(
-            Kind::AutoPaused,
-            own,
-            topic.auto_pause.iter().map(|pause| format!("jumps are auto-paused: {pause}")),
-        );
+        let mut add = |kind, text| self.add(kind, Some(topic), text);
+        if let Some(error) = &topic.error {
+            add(Kind::Failed, describe_failure(error, name));
+        }
+        if let Some(remedy) = topic.lost_remedy {
+            let lost =
+                topic.partitions.iter().filter(|it| !it.lost.is_empty()).map(|it| it.partition).join(", ");
+            let cause = format!("Kafka deleted records of partition {lost} before they were read");
+            add(Kind::Lost, explain(&cause, remedy));
+        }
+        for outage in topic.retrying.iter().filter(|outage| !common.contains(outage)) {
+            add(Kind::Outage, format!("trying again: {}", without_name(outage, name)));
+        }
+        if topic.dead_letters > 0 {
+            let letters = if topic.dead_letters == 1 { "letter" } else { "letters" };
+            let cause = format!("{} dead {letters} pending", topic.dead_letters);
+            add(Kind::DeadLetters, explain(&cause, &format!("See `freshet dead-letters list {name}`")));
+        }
+        if let Some(pause) = &topic.auto_pause {
+            add(Kind::AutoPaused, format!("jumps are auto-paused: {pause}"));
+        }
     }
 
-    /// The other reasons for a group not to be consistent either pass, or are listed for their topic or table.
+    /// The other reasons for a group not to be consistent either end by themselves, or are listed for their topic or
+    /// table.
     fn in_group(&mut self, group: &GroupStatus, leader: Option<&TopicStatus>) {
-        let held = group.held_by.iter().map(|name| {
+        for name in &group.held_by {
             let verb = if leader.is_none() && *name == group.transaction_topic { "add" } else { "start" };
             let cause = format!("none of the group's topics moves while {name} does not");
-            explain(&cause, &format!("Run `freshet topic {verb} {name}`"))
-        });
-        self.add(Kind::Group, leader, held);
+            self.add(Kind::Group, leader, explain(&cause, &format!("Run `freshet topic {verb} {name}`")));
+        }
         if group.inconsistency.iter().any(|it| it.reason == Reason::NoMetadata) {
             let remedy = "Set provide.transaction.metadata=true on the connector, and flatten no change";
-            self.add(Kind::Group, leader, [explain(Reason::NoMetadata.cause(), remedy)]);
+            self.add(Kind::Group, leader, explain(Reason::NoMetadata.cause(), remedy));
         }
     }
 
     fn in_search(&mut self, search: &SearchStatus, is_any_running: bool) {
         let SearchStatus { name, set_aside, .. } = search;
-        let mut texts: Vec<String> = search.error.iter().cloned().collect();
+        let mut add = |text: String| self.add(Kind::Search, None, format!("search index {name}: {text}"));
+        if let Some(error) = &search.error {
+            add(error.clone());
+        }
         if is_any_running && search.owner.is_none() && search.lag_seconds > GRACE_SECONDS {
             let remedy =
                 format!("Give the controllers search/{name}.properties, or run `freshet search drop {name}`");
-            texts.push(explain("no controller follows it", &remedy));
+            add(explain("no controller follows it", &remedy));
         }
-        texts.extend(search.set_aside_example.iter().map(|example| {
+        if let Some(example) = &search.set_aside_example {
             let remedy = format!(
                 "Readers have their older versions, if any. See `freshet search list`, and mend the rows or the mapping. If \
                  something else has written to the index, run `freshet search rebuild {name}`"
             );
-            explain(&format!("{set_aside} of its documents are set aside, such as {example}"), &remedy)
-        }));
-        let remedy = "Check its name in the search index's properties, unless it has yet to come";
-        texts.extend(search.absent.iter().map(|absent| explain(&format!("there is no {absent}"), remedy)));
-        self.add(Kind::Search, None, texts.into_iter().map(|text| format!("search index {name}: {text}")));
+            add(explain(&format!("{set_aside} of its documents are set aside, such as {example}"), &remedy));
+        }
+        for absent in &search.absent {
+            let remedy = "Check its name in the search index's properties, unless it has yet to come";
+            add(explain(&format!("there is no {absent}"), remedy));
+        }
     }
 
     fn in_table(&mut self, table: &TableStatus, topic: Option<&TopicStatus>) {
         let name = &table.name;
-        let first = self.0.len();
-        self.add(Kind::Suspect, topic, table.suspect.iter().map(|suspect| suspect.describe(name)));
-        // A backfill may yet supply them.
-        if !topic.is_some_and(has_gap) {
-            let cause = format!("{name} has {} unresolved values, stored as NULL", table.unresolved_values);
-            self.add(Kind::Unresolved, topic, table.remedy.map(|remedy| explain(&cause, remedy)));
+        let mut add = |kind, text| {
+            let topic = topic.map(|topic| topic.name.clone());
+            self.0.push(Attention { kind, topic, table: Some(name.clone()), text });
+        };
+        for suspect in &table.suspect {
+            add(Kind::Suspect, suspect.describe(name));
         }
-        let failed = table.indexes.iter().filter(|index| index.state == "failed");
-        self.add(Kind::IndexFailed, topic, failed.map(|index| index.describe(name)));
-        for item in &mut self.0[first..] {
-            item.table = Some(name.clone());
+        // While the topic has a gap, the backfill may yet supply the unresolved values.
+        if let Some(remedy) = table.remedy
+            && !topic.is_some_and(has_gap)
+        {
+            let cause = format!("{name} has {} unresolved values, stored as NULL", table.unresolved_values);
+            add(Kind::Unresolved, explain(&cause, remedy));
+        }
+        for index in table.indexes.iter().filter(|index| index.state == "failed") {
+            add(Kind::IndexFailed, index.describe(name));
         }
     }
 }
@@ -226,7 +236,8 @@ fn has_gap(topic: &TopicStatus) -> bool {
     topic.partitions.iter().any(|partition| !partition.gaps.is_empty())
 }
 
-/// By what is wrong, and then by lag. Lag counts only in coarse steps, so that healthy topics keep their places.
+/// Orders the topics by their gravest problem, and then by lag. Lag counts only in coarse steps, so that healthy
+/// topics keep their places from one report to the next.
 fn worst_first(topics: &[TopicStatus], attention: &[Attention]) -> Vec<String> {
     const HEALTHY_SECONDS: f64 = 10.0;
     let gravest: HashMap<&String, Kind> =
@@ -246,7 +257,7 @@ mod tests {
     use crate::policy::ledger::partition::PartitionLedger;
     use crate::policy::ledger::topic::TopicLedger;
     use crate::policy::ledger::view::{LedgerView, Presence, TopicView};
-    use crate::status::report::Clock;
+    use crate::status::Clock;
 
     #[test]
     fn a_topic_that_nobody_has_read_for_a_minute_comes_before_one_that_only_lags() {

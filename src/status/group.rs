@@ -10,9 +10,9 @@ use crate::policy::ledger::view::LedgerView;
 #[derive(Debug, Serialize)]
 pub struct GroupStatus {
     pub transaction_topic: String,
-    /// All of its topics, that one included.
+    /// All of the group's topics, the transaction topic included.
     pub topics: Vec<String>,
-    /// Those of the last transaction in the index.
+    /// This and `source_time_ms` are those of the last transaction in the index.
     pub source_position: Option<String>,
     pub source_time_ms: Option<Millis>,
     pub is_consistent: bool,

@@ -4,11 +4,12 @@ mod attention;
 mod group;
 mod report;
 mod search;
+mod table;
+mod topic;
 
 pub use self::attention::{Attention, Summary};
 pub use self::group::GroupStatus;
-pub use self::report::{
-    Clock, LOST_REMEDY, MemoryStatus, PartitionStatus, Status, SuspectColumn, TableStatus, TopicMemory,
-    TopicStatus,
-};
+pub use self::report::{MemoryStatus, Status, TopicMemory};
 pub use self::search::SearchStatus;
+pub use self::table::{SuspectColumn, TableStatus};
+pub use self::topic::{Clock, LOST_REMEDY, PartitionStatus, TopicStatus};

@@ -1,4 +1,4 @@
-//! The facts about each topic, table and controller.
+//! The whole report, and the facts about each controller.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,15 +7,10 @@ use serde::Serialize;
 
 use super::group::GroupStatus;
 use super::search::SearchStatus;
-use crate::model::{Millis, Offset, OffsetRange, Suspicion};
-use crate::policy::breaker::Breaker;
-use crate::policy::ledger::partition::{Gap, PartitionLedger};
-use crate::policy::ledger::topic::{Notice, Partitions, Stamp, TopicLedger};
-use crate::policy::ledger::view::{IndexSummary, LedgerView, Presence, TableSummary, TopicView};
-use crate::policy::ledger::watermark::lag_ms;
-
-const UNRESOLVED_REMEDY: &str = "Once the topic has no gap, run `freshet verify --source URL --repair`, or take an incremental snapshot of these rows; REPLICA IDENTITY FULL on the source prevents more";
-pub const LOST_REMEDY: &str = "Raise the topic's retention, and run `freshet verify --source URL --repair`. Or snapshot the source table again, and run `freshet topic acknowledge`";
+use super::table::TableStatus;
+use super::topic::{Clock, TopicStatus};
+use crate::policy::ledger::topic::TopicLedger;
+use crate::policy::ledger::view::{LedgerView, Presence, TopicView};
 
 /// The field names are public. Add to them, but keep them.
 #[derive(Debug, Default, Serialize)]
@@ -24,9 +19,9 @@ pub struct Status {
     pub tables: Vec<TableStatus>,
     pub groups: Vec<GroupStatus>,
     pub search: Vec<SearchStatus>,
-    /// Those that are running now.
+    /// The ids of the controllers that are running now.
     pub controllers: Vec<String>,
-    /// One for each of those.
+    /// One for each of `controllers`.
     pub controller_details: Vec<ControllerStatus>,
     /// What those controllers are waiting out that belongs to no one topic, such as Kafka being away.
     /// Each topic's `retrying` lists these too.
@@ -35,7 +30,7 @@ pub struct Status {
     pub control_error: Option<String>,
     /// Why a controller could not read the ledger just now, so that this report is old.
     pub index_error: Option<String>,
-    /// Known only to a controller, of itself.
+    /// Set only in a controller's own report, for that controller.
     pub memory: Option<MemoryStatus>,
 }
 
@@ -44,9 +39,9 @@ pub struct ControllerStatus {
     pub id: String,
     /// `None` for release 0.1.
     pub version: Option<String>,
-    /// How many it owns.
+    /// How many partitions it owns.
     pub partitions: usize,
-    /// Why it does not run what its files now say.
+    /// Why its last reload did not take effect in full.
     pub reload_error: Option<String>,
     /// Why its metrics do not reach the collector.
     pub export_error: Option<String>,
@@ -64,117 +59,8 @@ pub struct MemoryStatus {
 #[derive(Debug, Serialize)]
 pub struct TopicMemory {
     pub tablet_bytes: usize,
-    /// `None` unless it applies at the moment.
+    /// `None` unless the scan window applies at the moment.
     pub scan_window_seconds: Option<f64>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct TableStatus {
-    pub name: String,
-    pub unresolved_values: i64,
-    /// For the unresolved values.
-    pub remedy: Option<&'static str>,
-    pub suspect: Vec<SuspectColumn>,
-    pub indexes: Vec<IndexSummary>,
-}
-
-/// A column that may differ from its source, although every change was applied.
-#[derive(Debug, Serialize)]
-pub struct SuspectColumn {
-    pub column: String,
-    pub kind: &'static str,
-    pub cause: &'static str,
-    pub remedy: String,
-}
-
-#[derive(Debug, Serialize)]
-pub struct TopicStatus {
-    pub name: String,
-    /// `starting`, `running`, `stopped` or `failed`.
-    pub state: &'static str,
-    pub error: Option<Notice>,
-    pub stopped: Option<Stamp>,
-    /// The outages that its controllers are waiting out.
-    pub retrying: Vec<String>,
-    pub dead_letters: i64,
-    /// Whether the pause property or an auto-pause refuses jumps.
-    pub reset_paused: bool,
-    pub auto_pause: Option<Notice>,
-    pub jumps: u64,
-    pub segments: i64,
-    /// How many of those are in the store.
-    pub archived_segments: i64,
-    pub lag_seconds: f64,
-    pub completeness_lag_seconds: f64,
-    /// Over the last ten seconds.
-    pub records_per_second: f64,
-    pub parent_replay: bool,
-    pub tables: Vec<String>,
-    pub unresolved_values: i64,
-    /// How many entries its tables have under `suspect`.
-    pub suspect_columns: usize,
-    /// Set if any partition has a lost range.
-    pub lost_remedy: Option<&'static str>,
-    pub partitions: Vec<PartitionStatus>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct PartitionStatus {
-    pub partition: i32,
-    /// `None` unless that controller is running.
-    pub owner: Option<String>,
-    pub start: Offset,
-    pub head: Offset,
-    pub end: Offset,
-    /// Offsets that an open transaction keeps from being read.
-    pub held_by_transaction: i64,
-    pub gaps: Vec<OffsetRange>,
-    /// One for each of `gaps`.
-    pub backfills: Vec<BackfillStatus>,
-    pub lost: Vec<OffsetRange>,
-    /// Lost, and since repaired.
-    pub acknowledged: Vec<OffsetRange>,
-    /// In the index, but gone from Kafka before they could be archived.
-    pub not_archived: Vec<OffsetRange>,
-    pub collisions: u32,
-    pub caught_up: bool,
-    pub refused: Option<Refusal>,
-    pub lag_seconds: f64,
-    pub completeness_lag_seconds: f64,
-    pub source_delay_seconds: Option<f64>,
-    pub silence_seconds: f64,
-}
-
-#[derive(Debug, Serialize)]
-pub struct BackfillStatus {
-    pub skipped: OffsetRange,
-    /// From 0 to 1.
-    pub progress: f64,
-    /// `None` while the gap waits its turn.
-    pub seconds_left: Option<f64>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Refusal {
-    pub breaker: Breaker,
-    pub remedy: &'static str,
-}
-
-/// When a report is made, and from when a partition with no watermark counts its lag.
-#[derive(Clone, Copy)]
-pub struct Clock {
-    pub now: Millis,
-    pub started_ms: Millis,
-}
-
-impl Clock {
-    fn lag_seconds(self, watermark_ms: Millis) -> f64 {
-        lag_ms(watermark_ms, self.started_ms, self.now) as f64 / 1000.0
-    }
-
-    fn seconds_since(self, ms: Millis) -> Option<f64> {
-        (ms > 0).then(|| self.lag_seconds(ms))
-    }
 }
 
 impl Status {
@@ -197,7 +83,7 @@ impl Status {
         Self::around(topics.collect(), view, &view.controllers, clock)
     }
 
-    /// Adds what the controllers say, and the tables.
+    /// Makes the rest of the report around these topics, and fills in what the controllers say of each.
     pub fn around(
         mut topics: Vec<TopicStatus>,
         view: &LedgerView,
@@ -224,7 +110,7 @@ impl Status {
         Self {
             tables: view.tables().iter().map(TableStatus::of).collect(),
             groups: GroupStatus::all(view),
-            search: SearchStatus::all(view, now, started_ms),
+            search: view.followers.keys().map(|name| SearchStatus::of(name, view, now, started_ms)).collect(),
             controllers: live().map(|(id, _)| id.clone()).collect(),
             controller_details: details.collect(),
             outages: outages_of(presences(), None),
@@ -252,123 +138,4 @@ fn outages_of<'a>(controllers: impl Iterator<Item = &'a Presence>, topic: Option
         of_topic.into_iter().flatten().chain(&presence.outages)
     };
     controllers.flat_map(of_controller).unique().cloned().collect()
-}
-
-impl TopicStatus {
-    /// It leaves `retrying` and `records_per_second` to [`Status::around`].
-    pub fn of(
-        name: &str,
-        topic: &TopicLedger,
-        ledgers: &Partitions,
-        view: &LedgerView,
-        clock: Clock,
-        is_paused: bool,
-    ) -> Self {
-        let completeness =
-            |ledger: &PartitionLedger| clock.lag_seconds(ledger.complete_ms(ledger.watermark_ms));
-        let parents_lag =
-            topic.parents(ledgers).map(|parent| completeness(&ledgers[&parent])).reduce(f64::max);
-        let first_child = topic.split.as_ref().map_or(i32::MAX, |split| split.first_child);
-        let of_parents =
-            |partition: i32| if partition >= first_child { parents_lag.unwrap_or(0.0) } else { 0.0 };
-        let partitions = ledgers.iter().map(|(&partition, ledger)| PartitionStatus {
-            partition,
-            owner: ledger.owner.clone().filter(|owner| view.is_live(owner, clock.now)),
-            start: ledger.start,
-            head: ledger.head,
-            end: ledger.end.max(ledger.head),
-            held_by_transaction: ledger.held,
-            gaps: ledger.gaps.iter().map(Gap::remaining).collect(),
-            backfills: ledger.gaps.iter().map(|gap| BackfillStatus::of(gap, clock.now)).collect(),
-            lost: ledger.unrepaired().collect(),
-            acknowledged: ledger.acknowledged.clone(),
-            not_archived: ledger.missed.clone(),
-            collisions: ledger.collisions,
-            caught_up: ledger.caught_up,
-            refused: ledger.refused.map(|breaker| Refusal { breaker, remedy: breaker.remedy() }),
-            lag_seconds: clock.lag_seconds(ledger.watermark_ms),
-            completeness_lag_seconds: completeness(ledger).max(of_parents(partition)),
-            source_delay_seconds: clock.seconds_since(ledger.source_ms),
-            silence_seconds: clock.lag_seconds(ledger.record_ms),
-        });
-        let partitions: Vec<PartitionStatus> = partitions.collect();
-        let worst = |lag: fn(&PartitionStatus) -> f64| {
-            partitions.iter().map(lag).reduce(f64::max).unwrap_or(clock.lag_seconds(0))
-        };
-        Self {
-            name: name.to_owned(),
-            state: match topic {
-                TopicLedger { failure: Some(_), .. } => "failed",
-                TopicLedger { stopped: Some(_), .. } => "stopped",
-                _ if topic.log.is_none() => "starting",
-                _ => "running",
-            },
-            error: topic.failure.clone(),
-            stopped: topic.stopped.clone(),
-            retrying: Vec::new(),
-            dead_letters: ledgers.values().map(|ledger| ledger.dead_letters).sum(),
-            reset_paused: is_paused || topic.auto_pause.is_some(),
-            auto_pause: topic.auto_pause.clone(),
-            jumps: ledgers.values().map(|ledger| ledger.jumps).sum(),
-            segments: ledgers.values().map(|ledger| ledger.segments).sum(),
-            archived_segments: ledgers.values().map(|ledger| ledger.archived).sum(),
-            lag_seconds: worst(|partition| partition.lag_seconds),
-            completeness_lag_seconds: worst(|partition| partition.completeness_lag_seconds),
-            records_per_second: 0.0,
-            parent_replay: parents_lag.is_some(),
-            tables: view.tables_of(name).map(|table| table.name.clone()).collect(),
-            unresolved_values: view.tables_of(name).map(|table| table.unresolved).sum(),
-            suspect_columns: view.tables_of(name).map(|table| table.suspicions.len()).sum(),
-            lost_remedy: partitions.iter().any(|partition| !partition.lost.is_empty()).then_some(LOST_REMEDY),
-            partitions,
-        }
-    }
-}
-
-impl TableStatus {
-    fn of(table: &TableSummary) -> Self {
-        Self {
-            name: table.name.clone(),
-            unresolved_values: table.unresolved,
-            remedy: (table.unresolved > 0).then_some(UNRESOLVED_REMEDY),
-            suspect: table.suspicions.iter().map(|it| SuspectColumn::of(it, &table.name)).collect(),
-            indexes: table.indexes.clone(),
-        }
-    }
-}
-
-impl SuspectColumn {
-    pub fn of(suspicion: &Suspicion, table: &str) -> Self {
-        let Suspicion { column, kind, .. } = suspicion;
-        Self {
-            column: column.clone(),
-            kind: kind.name(),
-            cause: kind.cause(),
-            remedy: suspicion.remedy(table),
-        }
-    }
-
-    pub fn describe(&self, table: &str) -> String {
-        let Self { column, cause, remedy, .. } = self;
-        if column == Suspicion::EVERY_COLUMN {
-            format!("table {table} is suspect: {cause}. {remedy}.")
-        } else {
-            format!("table {table}: column {column} is suspect: {cause}. {remedy}.")
-        }
-    }
-}
-
-impl BackfillStatus {
-    fn of(gap: &Gap, now: Millis) -> Self {
-        let left = gap.remaining().len() as f64;
-        Self {
-            skipped: gap.skipped,
-            progress: 1.0 - left / gap.skipped.len().max(1) as f64,
-            seconds_left: if gap.is_stalled(now) {
-                None
-            } else {
-                gap.pace().map(|pace| (left / pace).ceil())
-            },
-        }
-    }
 }

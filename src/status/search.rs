@@ -21,20 +21,16 @@ pub struct SearchStatus {
     /// How many rows the rebuild has read, if there is one.
     pub filled_rows: Option<u64>,
     pub set_aside: i64,
-    /// One of those documents, with the cause.
+    /// One of the documents that are set aside, with the cause.
     pub set_aside_example: Option<String>,
-    /// Why it is not getting on.
+    /// Why it is making no progress.
     pub error: Option<String>,
     /// The tables and columns that its properties name, and that are not there.
     pub absent: Vec<String>,
 }
 
 impl SearchStatus {
-    pub fn all(view: &LedgerView, now: Millis, started_ms: Millis) -> Vec<Self> {
-        view.followers.keys().map(|name| Self::of(name, view, now, started_ms)).collect()
-    }
-
-    /// It need not be in the ledger yet. Its lag then counts from `started_ms`.
+    /// The search index need not be in the ledger yet. Its lag then counts from `started_ms`.
     pub fn of(name: &str, view: &LedgerView, now: Millis, started_ms: Millis) -> Self {
         let unknown = FollowerState::default();
         let state = view.followers.get(name).map_or(&unknown, |entry| &entry.state);

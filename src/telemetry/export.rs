@@ -2,7 +2,7 @@
 //!
 //! OTLP is sent from the SDK's own thread, so a dead collector slows nothing else.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::MeterProvider;
@@ -21,8 +21,8 @@ use crate::model::{Error, Result};
 const MAX_SERIES: usize = 100_000;
 
 /// `metrics` has one recorder for the whole process.
-static RECORDER: LazyLock<Recorder> = LazyLock::new(|| {
-    let recorder = Recorder::default();
+static RECORDER: LazyLock<Arc<Recorder>> = LazyLock::new(|| {
+    let recorder = Arc::new(Recorder::default());
     let _ = metrics::set_global_recorder(recorder.clone());
     recorder
 });
@@ -31,10 +31,20 @@ pub struct Exporters {
     instance: String,
     /// The gRPC exporter runs on this.
     runtime: tokio::runtime::Handle,
-    /// With the registry through which the text is read from it.
-    prometheus: Mutex<(SdkMeterProvider, Registry)>,
-    otlp: Mutex<Option<(SdkMeterProvider, Temporality)>>,
+    prometheus: Mutex<PrometheusMeters>,
+    otlp: Mutex<Option<OtlpMeters>>,
     outcome: Outcome,
+}
+
+struct PrometheusMeters {
+    /// The registry has values only while this lives.
+    _provider: SdkMeterProvider,
+    registry: Registry,
+}
+
+struct OtlpMeters {
+    provider: SdkMeterProvider,
+    temporality: Temporality,
 }
 
 impl Exporters {
@@ -55,7 +65,7 @@ impl Exporters {
     }
 
     pub fn prometheus_text(&self) -> String {
-        let registry = self.prometheus.lock().1.clone();
+        let registry = self.prometheus.lock().registry.clone();
         TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()
     }
 
@@ -85,7 +95,7 @@ impl Exporters {
         // With deltas, a histogram that gets no more samples ends by itself. And a new provider would send each
         // counter's whole total as its first delta.
         let mut own = self.otlp.lock();
-        if matches!(*own, Some((_, Temporality::Cumulative))) {
+        if own.as_ref().is_some_and(|meters| meters.temporality == Temporality::Cumulative) {
             let fresh =
                 Otlp::if_wanted(&self.outcome, &self.runtime)?.map(|otlp| for_otlp(&self.instance, otlp));
             let old = std::mem::replace(&mut *own, fresh);
@@ -98,13 +108,13 @@ impl Exporters {
     /// Sends the last values. It waits for the collector, so the caller sets a deadline.
     pub fn shut_down(&self) {
         let otlp = self.otlp.lock().take();
-        if let Some((meters, _)) = otlp {
-            let _ = meters.shutdown();
+        if let Some(meters) = otlp {
+            let _ = meters.provider.shutdown();
         }
     }
 }
 
-fn for_prometheus(instance: &str) -> Result<(SdkMeterProvider, Registry)> {
+fn for_prometheus(instance: &str) -> Result<PrometheusMeters> {
     let registry = Registry::new();
     let reader = opentelemetry_prometheus::exporter()
         .with_registry(registry.clone())
@@ -113,14 +123,14 @@ fn for_prometheus(instance: &str) -> Result<(SdkMeterProvider, Registry)> {
     let reader = reader.map_err(|error| Error::conflict(error, "Report this as a bug"))?;
     let meters = provider(instance).with_reader(reader).build();
     RECORDER.attach(Outlet::Prometheus, &meters.meter("freshet"));
-    Ok((meters, registry))
+    Ok(PrometheusMeters { _provider: meters, registry })
 }
 
-fn for_otlp(instance: &str, otlp: Otlp) -> (SdkMeterProvider, Temporality) {
+fn for_otlp(instance: &str, otlp: Otlp) -> OtlpMeters {
     let temporality = otlp.temporality();
     let meters = provider(instance).with_periodic_exporter(otlp).build();
     RECORDER.attach(Outlet::Otlp, &meters.meter("freshet"));
-    (meters, temporality)
+    OtlpMeters { provider: meters, temporality }
 }
 
 fn provider(instance: &str) -> MeterProviderBuilder {

@@ -9,7 +9,7 @@ use tracing_subscriber::prelude::*;
 /// Sends logs to stderr. `level` is for Freshet's own lines, and its libraries log at most warnings and errors.
 pub fn install(level: Level, json: bool) {
     let filter = Targets::new().with_default(level.min(Level::WARN)).with_target("freshet", level);
-    // OpenTelemetry would tell of every export that fails. Freshet does, with the cause, and less often.
+    // OpenTelemetry would log every export that fails. Freshet logs those itself, with the cause, and less often.
     let filter = filter.and(filter_fn(|line| !line.name().starts_with("Export.Failed")));
     let lines =
         tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);

@@ -25,7 +25,8 @@ const TIMEOUT_MS: u64 = 10_000;
 /// How the last export went. `None` once that has been taken.
 pub type Outcome = Arc<Mutex<Option<Result<()>>>>;
 
-/// Keeps the outcome of each export. After a failure it reads its certificates again, in case they have been renewed.
+/// Wraps the library's exporter to keep the outcome of each export. After a failure it reads the certificates
+/// again, in case they have been renewed.
 pub struct Otlp {
     inner: Mutex<Arc<MetricExporter>>,
     outcome: Outcome,
@@ -98,7 +99,7 @@ fn build(runtime: &Handle) -> Result<MetricExporter> {
         Some("grpc") => {
             let _context = runtime.enter();
             let builder = MetricExporter::builder().with_tonic();
-            // A machine that has no authorities of its own can still send in plain text.
+            // TLS is set up only if it will be used, since that fails on a machine with no root certificates.
             let is_plain = setting("ENDPOINT").is_none_or(|endpoint| endpoint.starts_with("http://"))
                 || setting("INSECURE")
                     .is_some_and(|flag| flag.eq_ignore_ascii_case("true") && tls.authorities.is_none());
@@ -124,7 +125,8 @@ impl Tls {
             let pem = setting(name).map(|path| read_pem(Path::new(&path))).transpose();
             pem.map_err(|error| error.at(format!("OTEL_EXPORTER_OTLP_{name}")))
         };
-        let (certificate, key) = (read("CLIENT_CERTIFICATE")?, read("CLIENT_KEY")?);
+        let certificate = read("CLIENT_CERTIFICATE")?;
+        let key = read("CLIENT_KEY")?;
         if certificate.is_some() != key.is_some() {
             let remedy = "Set both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY";
             return Err(Error::usage("a certificate and its key go together", remedy));
@@ -162,7 +164,7 @@ impl Tls {
     }
 }
 
-/// An empty one counts as unset.
+/// An empty variable counts as unset.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }

@@ -11,18 +11,15 @@ use std::time::Instant;
 
 use metrics::{Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, SharedString, Unit};
 use opentelemetry::KeyValue;
-use opentelemetry::metrics::Meter;
+use opentelemetry::metrics::{AsyncInstrument, Meter};
 use parking_lot::{Mutex, RwLock};
 
 use super::metrics::{
     ALL, BUCKETS_SECONDS, DESTINATION, Declaration, Kind, PARTITION_COMPLETENESS_LAG, PARTITION_LAG, TOPIC,
 };
 
-#[derive(Clone, Default)]
-pub struct Recorder(Arc<RecorderState>);
-
 #[derive(Default)]
-struct RecorderState {
+pub struct Recorder {
     /// By metric, and then by labels.
     series: Mutex<HashMap<String, HashMap<Key, Series>>>,
     /// When the sampler is next to run.
@@ -35,7 +32,7 @@ struct RecorderState {
 
 type Instrument = opentelemetry::metrics::Histogram<f64>;
 
-/// Who reads a meter.
+/// Where a meter's values are sent.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Outlet {
     Prometheus,
@@ -50,57 +47,50 @@ struct Series {
 }
 
 impl Recorder {
-    /// Makes every declared metric an instrument of `meter`, which takes the place of the outlet's last.
-    pub fn attach(&self, outlet: Outlet, meter: &Meter) {
+    /// Makes every declared metric an instrument of `meter`, which replaces the outlet's previous meter.
+    pub fn attach(self: &Arc<Self>, outlet: Outlet, meter: &Meter) {
         for metric in ALL {
-            let shared = self.0.clone();
-            let each = move |observe: &dyn Fn(u64, &[KeyValue])| {
-                let series = shared.series.lock();
-                if outlet == Outlet::Otlp && metric.kind == Kind::Counter {
-                    shared.ended.lock().insert(metric.name, HashMap::new());
-                }
-                let Some(of_metric) = series.get(metric.name) else { return };
-                for series in of_metric.values() {
-                    observe(series.value.load(Relaxed), &series.attributes);
-                }
-            };
+            let recorder = self.clone();
+            let &Declaration { name, unit, meaning, .. } = *metric;
             match metric.kind {
                 Kind::Counter => {
-                    let counter = meter
-                        .u64_observable_counter(metric.name)
-                        .with_unit(metric.unit)
-                        .with_description(metric.meaning);
-                    counter
-                        .with_callback(move |seen| each(&|count, labels| seen.observe(count, labels)))
-                        .build();
+                    let counter =
+                        meter.u64_observable_counter(name).with_unit(unit).with_description(meaning);
+                    counter.with_callback(move |seen| recorder.observe_counter(name, outlet, seen)).build();
                 }
                 Kind::Gauge => {
-                    let recorder = self.clone();
-                    let gauge = meter
-                        .f64_observable_gauge(metric.name)
-                        .with_unit(metric.unit)
-                        .with_description(metric.meaning);
-                    gauge
-                        .with_callback(move |seen| {
-                            let late = recorder.lateness(metric);
-                            each(&|bits, labels| seen.observe(f64::from_bits(bits) + late, labels))
-                        })
-                        .build();
+                    let gauge = meter.f64_observable_gauge(name).with_unit(unit).with_description(meaning);
+                    gauge.with_callback(move |seen| recorder.observe_gauge(metric, seen)).build();
                 }
                 Kind::Histogram => {
-                    let histogram = meter
-                        .f64_histogram(metric.name)
-                        .with_unit(metric.unit)
-                        .with_description(metric.meaning);
+                    let histogram = meter.f64_histogram(name).with_unit(unit).with_description(meaning);
                     let histogram = histogram.with_boundaries(BUCKETS_SECONDS.into()).build();
-                    self.0.histograms.write().entry(metric.name).or_default().insert(outlet, histogram);
+                    self.histograms.write().entry(name).or_default().insert(outlet, histogram);
                 }
             }
         }
     }
 
+    fn observe_counter(&self, name: &'static str, outlet: Outlet, seen: &dyn AsyncInstrument<u64>) {
+        let all = self.series.lock();
+        if outlet == Outlet::Otlp {
+            self.ended.lock().insert(name, HashMap::new());
+        }
+        for series in all.get(name).into_iter().flat_map(HashMap::values) {
+            seen.observe(series.value.load(Relaxed), &series.attributes);
+        }
+    }
+
+    fn observe_gauge(&self, metric: &Declaration, seen: &dyn AsyncInstrument<f64>) {
+        let late = self.lateness(metric);
+        let all = self.series.lock();
+        for series in all.get(metric.name).into_iter().flat_map(HashMap::values) {
+            seen.observe(f64::from_bits(series.value.load(Relaxed)) + late, &series.attributes);
+        }
+    }
+
     pub fn expect_sample(&self, at: Instant) {
-        *self.0.sample_at.lock() = Some(at);
+        *self.sample_at.lock() = Some(at);
     }
 
     /// The seconds to add to a gauge. Lag goes on rising while the sampler is starved of CPU, or has not
@@ -109,7 +99,7 @@ impl Recorder {
         let is_lag = [&PARTITION_LAG, &PARTITION_COMPLETENESS_LAG]
             .iter()
             .any(|lag| lag.declaration().name == metric.name);
-        match *self.0.sample_at.lock() {
+        match *self.sample_at.lock() {
             Some(due) if is_lag => due.elapsed().as_secs_f64(),
             _ => 0.0,
         }
@@ -121,7 +111,7 @@ impl Recorder {
     }
 
     pub fn end_series(&self, key: &Key) {
-        if let Some(of_metric) = self.0.series.lock().get_mut(key.name()) {
+        if let Some(of_metric) = self.series.lock().get_mut(key.name()) {
             of_metric.remove(key);
         }
     }
@@ -129,18 +119,18 @@ impl Recorder {
     /// Every series, read as a gauge.
     #[cfg(test)]
     pub fn gauges(&self) -> HashMap<Key, f64> {
-        let series = self.0.series.lock();
+        let series = self.series.lock();
         let all = series.values().flatten();
         all.map(|(key, series)| (key.clone(), f64::from_bits(series.value.load(Relaxed)))).collect()
     }
 
     /// Ends a topic's counters and gauges.
     pub fn end_topic(&self, topic: &str) {
-        let mut series = self.0.series.lock();
+        let mut series = self.series.lock();
         for metric in ALL {
             let Some(of_metric) = series.get_mut(metric.name) else { continue };
             for (key, ended) in of_metric.extract_if(|_, series| series.topic.as_deref() == Some(topic)) {
-                if let Some(counts) = self.0.ended.lock().get_mut(metric.name) {
+                if let Some(counts) = self.ended.lock().get_mut(metric.name) {
                     counts.insert(key, ended.value.load(Relaxed));
                 }
             }
@@ -149,24 +139,17 @@ impl Recorder {
 
     /// The series' value, which is made if it is new.
     fn value(&self, key: &Key) -> Arc<AtomicU64> {
-        let mut series = self.0.series.lock();
-        let series =
-            series.entry(key.name().to_owned()).or_default().entry(key.clone()).or_insert_with(|| Series {
-                value: Arc::new(
-                    self.0
-                        .ended
-                        .lock()
-                        .get_mut(key.name())
-                        .and_then(|counts| counts.remove(key))
-                        .unwrap_or(0)
-                        .into(),
-                ),
+        let mut all = self.series.lock();
+        let of_metric = all.entry(key.name().to_owned()).or_default();
+        let series = of_metric.entry(key.clone()).or_insert_with(|| {
+            let ended_at = self.ended.lock().get_mut(key.name()).and_then(|counts| counts.remove(key));
+            let topic = key.labels().find(|label| [TOPIC, DESTINATION].contains(&label.key()));
+            Series {
+                value: Arc::new(AtomicU64::new(ended_at.unwrap_or(0))),
                 attributes: attributes(key),
-                topic: key
-                    .labels()
-                    .find(|label| [TOPIC, DESTINATION].contains(&label.key()))
-                    .map(|label| label.value().to_owned()),
-            });
+                topic: topic.map(|label| label.value().to_owned()),
+            }
+        });
         series.value.clone()
     }
 }
@@ -203,7 +186,7 @@ impl metrics::Recorder for Recorder {
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
-        self.0.histograms.read().get(key.name()).map_or(Histogram::noop(), |by_outlet| {
+        self.histograms.read().get(key.name()).map_or(Histogram::noop(), |by_outlet| {
             let instruments = by_outlet.values().cloned().collect();
             Histogram::from_arc(Arc::new(LabelledHistogram { instruments, attributes: attributes(key) }))
         })

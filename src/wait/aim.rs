@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::goal::{Goal, Reach};
+use super::goal::{Goal, Reach, SourceGoal};
 use super::request::{Request, Target};
 use crate::config::Config;
 use crate::kafka::{Bound, Clients, Cluster};
@@ -30,23 +30,23 @@ impl Aim {
             return Err(Error { kind: ErrorKind::Usage, ..unknown(name) });
         }
         match &request.target {
-            Target::Source(positions) => Ok(Goal::Source {
+            Target::Source(positions) => Ok(Goal::Source(SourceGoal {
                 topics: topics.clone(),
                 positions: positions.clone(),
                 members: self.members(topics, view)?,
-            }),
+            })),
             Target::Offsets(offsets) => self.records(&topics[0], offsets, view),
             Target::Now if topics.is_empty() => self.ends_of_all(view),
             Target::Now => self.ends_of_named(topics),
         }
     }
 
-    /// Whether this command's own properties have the topic read.
+    /// Whether a controller with this command's properties would read the topic.
     fn is_selected(&self, name: &str, view: &LedgerView) -> bool {
         view.ledger_of(name).is_wanted(self.config.selects(name))
     }
 
-    /// Whether they do, or some controller's have.
+    /// Like [`Self::is_selected`], but also true for a topic that some controller has registered in the ledger.
     fn is_read(&self, name: &str, view: &LedgerView) -> bool {
         let ledger = view.ledger_of(name);
         ledger.is_wanted(self.config.selects(name) || !ledger.log.is_none())
@@ -88,8 +88,8 @@ impl Aim {
         }
     }
 
-    /// The topics that the properties put in the group of the `named` ones, or in any, each with its transaction topic. A command that has no selection
-    /// of its own goes by the ledger's groups alone.
+    /// The topics that the properties put in a group, each with its transaction topic. If any topics are `named`, only
+    /// their groups count. It is empty if the properties select no topic, and the wait then goes by the ledger alone.
     fn members(&self, named: &[String], view: &LedgerView) -> Result<BTreeMap<String, String>> {
         let mut members = BTreeMap::new();
         if !self.config.has_topics() {
@@ -154,17 +154,14 @@ impl Aim {
             let silent = |what: String| Error::outage(format!("Kafka gives no answer for {what}"), "");
             let mut ends = BTreeMap::new();
             for partition in 0..info.partitions {
-                let end = offsets.get(&(name.clone(), partition));
-                ends.insert(
-                    partition,
-                    *end.ok_or_else(|| silent(format!("topic {name}, partition {partition}")))?,
-                );
+                let Some(&end) = offsets.get(&(name.clone(), partition)) else {
+                    return Err(silent(format!("topic {name}, partition {partition}")));
+                };
+                ends.insert(partition, end);
             }
             let id = ids.remove(&name).ok_or_else(|| silent(format!("topic {name}")))?;
-            reaches.insert(
-                name,
-                Reach { ends, kafka_id: Some(id).filter(|id| !id.is_empty()), is_exact: false },
-            );
+            let kafka_id = Some(id).filter(|id| !id.is_empty());
+            reaches.insert(name, Reach { ends, kafka_id, is_exact: false });
         }
         Ok(reaches)
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::model::{Error, Offset, OffsetRange, Result, SourcePosition};
+use super::request::GivenPosition;
+use crate::model::{Error, Offset, OffsetRange, Result};
 use crate::policy::ledger::group::Standing;
 use crate::policy::ledger::partition::PartitionLedger;
 use crate::policy::ledger::view::{LedgerView, TopicView};
@@ -12,14 +13,17 @@ use crate::status::LOST_REMEDY;
 
 pub enum Goal {
     Offsets(BTreeMap<String, Reach>),
-    /// Positions of the source of the group that these topics are in, or of the only group.
-    Source {
-        topics: Vec<String>,
-        positions: Vec<(SourcePosition, String)>,
-        /// The topics that the properties put in a group, each with its transaction topic. A cut that was made without
-        /// one of them does not count.
-        members: BTreeMap<String, String>,
-    },
+    Source(SourceGoal),
+}
+
+/// Positions in a source's log that a group must have applied.
+pub struct SourceGoal {
+    /// These topics say which group is meant. If there are none, the ledger must have only one.
+    pub topics: Vec<String>,
+    pub positions: Vec<GivenPosition>,
+    /// The topics that the properties put in a group, each with its transaction topic. A cut that was made without
+    /// one of them does not count.
+    pub members: BTreeMap<String, String>,
 }
 
 /// How far one topic must be applied.
@@ -27,51 +31,19 @@ pub enum Goal {
 pub struct Reach {
     /// For each partition, the offset after the last that is waited for.
     pub ends: BTreeMap<i32, Offset>,
-    /// That of the topic which had these ends.
+    /// Kafka's id for the topic that had these ends, since it may be deleted and made again.
     pub kafka_id: Option<String>,
-    /// The caller has named those last records themselves.
+    /// Whether the request named those last records, rather than asking for all that there is.
     pub is_exact: bool,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Outlook {
-    Arrived,
-    /// With what for.
-    Waiting(String),
-}
-
 impl Goal {
-    pub fn outlook(&self, view: &LedgerView) -> Result<Outlook> {
-        let mut outlook = Outlook::Arrived;
-        if let Self::Source { topics, positions, members } = self {
-            let Some((leader, standing)) = group(topics, view)? else {
-                members.keys().try_for_each(|name| check_running(name, view))?;
-                return Ok(Outlook::Waiting(
-                    "no group has these topics, or it has applied no transaction yet".into(),
-                ));
-            };
-            for (name, _) in
-                members.iter().filter(|(name, of)| *of == leader && !standing.topics.contains_key(*name))
-            {
-                check_running(name, view)?;
-                outlook = Outlook::Waiting(format!("topic {name} has yet to join the group of {leader}"));
-            }
-            for (position, text) in positions {
-                if standing.is_foreign(*position) {
-                    let cause =
-                        format!("{text} is not of the kind of position that the source of {leader} has");
-                    return Err(Error::usage(cause, "See the one that `freshet status` shows"));
-                }
-                if standing.has_applied(*position) != Some(true) {
-                    check_running(leader, view)?;
-                    let at = standing.progress.position.as_deref().unwrap_or("its start");
-                    let doubt =
-                        standing.doubt().map(|doubt| format!(", and is not consistent: {}", doubt.cause()));
-                    outlook =
-                        Outlook::Waiting(format!("the index stands at {at}{}", doubt.unwrap_or_default()));
-                }
-            }
-        }
+    /// What is still waited for, or `None` once the goal is reached. It fails if reaching it takes a person.
+    pub fn awaited(&self, view: &LedgerView) -> Result<Option<String>> {
+        let mut awaited = match self {
+            Self::Offsets(_) => None,
+            Self::Source(goal) => goal.awaited(view)?,
+        };
         // Every topic is looked at, so that what needs a person is not hidden behind what needs time.
         for (name, reach) in self.reaches(view) {
             if let Some(cause) = reach.lack(&name, view.topics.get(&name))? {
@@ -79,50 +51,83 @@ impl Goal {
                 let group = view
                     .group_of(&name)
                     .map(|(leader, _)| format!(", and moves only with whole transactions of {leader}"));
-                outlook = Outlook::Waiting(format!("topic {name}: {cause}{}", group.unwrap_or_default()));
+                awaited = Some(format!("topic {name}: {cause}{}", group.unwrap_or_default()));
             }
         }
-        Ok(outlook)
+        Ok(awaited)
     }
 
-    /// For a source position that has been reached: its group, if that tells readers that it is not consistent.
+    /// For a source position, the standing of its group if the ledger marks that group as not consistent.
     pub fn doubtful_group<'a>(&self, view: &'a LedgerView) -> Option<&'a Standing> {
-        let Self::Source { topics, .. } = self else { return None };
-        let (leader, standing) = group(topics, view).ok()??;
+        let Self::Source(goal) = self else { return None };
+        let (leader, standing) = goal.group(view).ok()??;
         (!view.groups[leader].is_consistent).then_some(standing)
     }
 
-    /// A source position needs all that its group's heads have passed.
+    /// How far each topic must be applied. For a source position, that is up to the heads of its group's partitions.
     pub fn reaches(&self, view: &LedgerView) -> BTreeMap<String, Reach> {
-        let topics = match self {
+        let goal = match self {
             Self::Offsets(reaches) => return reaches.clone(),
-            Self::Source { topics, .. } => topics,
+            Self::Source(goal) => goal,
         };
-        let members =
-            group(topics, view).ok().flatten().into_iter().flat_map(|(_, standing)| standing.topics.keys());
+        let Ok(Some((_, standing))) = goal.group(view) else { return BTreeMap::new() };
         let reach = |topic: &TopicView| Reach {
             ends: topic.partitions.iter().map(|(partition, ledger)| (*partition, ledger.head)).collect(),
             kafka_id: None,
             is_exact: false,
         };
-        members.filter_map(|name| Some((name.clone(), reach(view.topics.get(name)?)))).collect()
+        standing
+            .topics
+            .keys()
+            .filter_map(|name| Some((name.clone(), reach(view.topics.get(name)?))))
+            .collect()
     }
 }
 
-/// `None` if there is none yet.
-fn group<'a>(topics: &[String], view: &'a LedgerView) -> Result<Option<(&'a String, &'a Standing)>> {
-    let is_meant = |standing: &Standing| topics.iter().all(|it| standing.topics.contains_key(it));
-    let groups = view.groups.iter().map(|(leader, entry)| (leader, &entry.standing));
-    groups.filter(|(_, standing)| is_meant(standing)).at_most_one().map_err(|several| {
-        let names = several.map(|(leader, _)| leader).join(", ");
-        Error::usage(
-            format!("a position is of one source, and there are {names}"),
-            "Name one of these topics",
-        )
-    })
+impl SourceGoal {
+    fn awaited(&self, view: &LedgerView) -> Result<Option<String>> {
+        let Some((leader, standing)) = self.group(view)? else {
+            self.members.keys().try_for_each(|name| check_running(name, view))?;
+            return Ok(Some("no group has these topics, or it has applied no transaction yet".into()));
+        };
+        let mut awaited = None;
+        for (name, its_leader) in &self.members {
+            if its_leader == leader && !standing.topics.contains_key(name) {
+                check_running(name, view)?;
+                awaited = Some(format!("topic {name} has yet to join the group of {leader}"));
+            }
+        }
+        for GivenPosition { position, text } in &self.positions {
+            if standing.is_foreign(*position) {
+                let cause = format!("{text} is not of the kind of position that the source of {leader} has");
+                return Err(Error::usage(cause, "See the one that `freshet status` shows"));
+            }
+            if standing.has_applied(*position) != Some(true) {
+                check_running(leader, view)?;
+                let at = standing.progress.position.as_deref().unwrap_or("its start");
+                let doubt =
+                    standing.doubt().map(|doubt| format!(", and is not consistent: {}", doubt.cause()));
+                awaited = Some(format!("the index stands at {at}{}", doubt.unwrap_or_default()));
+            }
+        }
+        Ok(awaited)
+    }
+
+    /// The transaction topic and the standing of the group that is meant. `None` if the ledger has no such group yet.
+    fn group<'a>(&self, view: &'a LedgerView) -> Result<Option<(&'a String, &'a Standing)>> {
+        let is_meant = |standing: &Standing| self.topics.iter().all(|it| standing.topics.contains_key(it));
+        let groups = view.groups.iter().map(|(leader, entry)| (leader, &entry.standing));
+        groups.filter(|(_, standing)| is_meant(standing)).at_most_one().map_err(|several| {
+            let names = several.map(|(leader, _)| leader).join(", ");
+            Error::usage(
+                format!("a position is of one source, and there are {names}"),
+                "Name one of these topics",
+            )
+        })
+    }
 }
 
-/// Fails if the topic, or another that it moves with, will not move until someone starts it.
+/// Fails if the topic, or another of its group, will not be read until someone starts it.
 fn check_running(name: &str, view: &LedgerView) -> Result<()> {
     let members = view.group_of(name).into_iter().flat_map(|(leader, _)| view.halted_members(leader));
     for (name, TopicView { ledger, .. }) in view.topics.get_key_value(name).into_iter().chain(members) {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use self::aim::Aim;
-use self::goal::{Goal, Outlook};
+use self::goal::Goal;
 pub use self::request::{Request, parse_offset, parse_timeout};
 pub use self::search::SearchGoals;
 use crate::config::Config;
@@ -25,7 +25,7 @@ use crate::policy::ledger::view::LedgerView;
 
 /// The least time between two readings of the ledger, however many wait.
 const INTERVAL: Duration = Duration::from_millis(4);
-/// A large ledger is left alone for this many times as long as it took to read.
+/// After reading a large ledger, waiters pause for this many times as long as the reading took.
 const REST: u32 = 3;
 /// How much longer than its timeout a wait may take to connect and to look once.
 pub const OVERRUN: Duration = Duration::from_secs(4);
@@ -33,8 +33,10 @@ pub const OVERRUN: Duration = Duration::from_secs(4);
 const SEARCH_INTERVAL: Duration = Duration::from_millis(25);
 const OUTAGE_PAUSE: Duration = Duration::from_millis(200);
 
+const WAIT_AGAIN: &str = "Wait again, or see `freshet status`";
+
 pub fn no_answer() -> Error {
-    Error::outage("Kafka or the index does not answer", "Wait again, or see `freshet status`")
+    Error::outage("Kafka or the index does not answer", WAIT_AGAIN)
 }
 
 /// Any number of threads may wait through one of these. They share its readings of the ledger.
@@ -61,7 +63,7 @@ impl Waiter {
         }
     }
 
-    /// Like [`Self::wait`], for a caller that must not be kept by a request to Kafka or the index that hangs.
+    /// Like [`Self::wait`], but it returns in time even if a request to Kafka or the index hangs.
     pub fn wait_by_deadline(self, request: Request) -> Result<()> {
         let (answer, answered) = mpsc::channel();
         let limit = request.timeout.saturating_add(OVERRUN);
@@ -83,15 +85,16 @@ impl Waiter {
         Self::look_until_arrived(request, began, || self.look_at_search(request, &mut goals))
     }
 
+    /// `look` returns what is still waited for, or `None` once nothing is.
     fn look_until_arrived(
         request: &Request,
         began: Instant,
-        mut look: impl FnMut() -> Result<Outlook>,
+        mut look: impl FnMut() -> Result<Option<String>>,
     ) -> Result<()> {
         loop {
             let waiting = match look() {
-                Ok(Outlook::Arrived) => return Ok(()),
-                Ok(Outlook::Waiting(cause)) => cause,
+                Ok(None) => return Ok(()),
+                Ok(Some(cause)) => cause,
                 Err(error) if error.response() == Response::Retry => {
                     std::thread::sleep(OUTAGE_PAUSE.min(request.timeout.saturating_sub(began.elapsed())));
                     error.cause
@@ -101,26 +104,33 @@ impl Waiter {
             if began.elapsed() >= request.timeout {
                 let cause =
                     format!("not readable after {}: {waiting}", humantime::format_duration(request.timeout));
-                return Err(Error::outage(cause, "Wait again, or see `freshet status`"));
+                return Err(Error::outage(cause, WAIT_AGAIN));
             }
         }
     }
 
-    fn look(&self, request: &Request, goal: &mut Option<Goal>, since: &mut Instant) -> Result<Outlook> {
+    fn look(
+        &self,
+        request: &Request,
+        goal: &mut Option<Goal>,
+        since: &mut Instant,
+    ) -> Result<Option<String>> {
         let view = self.read_ledger(since)?;
         let goal = match goal {
             Some(goal) => goal,
             None => goal.insert(self.aim.goal_of(request, &view)?),
         };
-        let outlook = goal.outlook(&view)?;
-        if outlook == Outlook::Arrived {
+        let awaited = goal.awaited(&view)?;
+        if awaited.is_none() {
             self.check_dead_letters(goal, &view)?;
-            goal.doubtful_group(&view).map_or(Ok(()), |standing| self.check_complete(standing))?;
+            if let Some(standing) = goal.doubtful_group(&view) {
+                self.check_complete(standing)?;
+            }
         }
-        Ok(outlook)
+        Ok(awaited)
     }
 
-    fn look_at_search(&self, request: &Request, goals: &mut Option<SearchGoals>) -> Result<Outlook> {
+    fn look_at_search(&self, request: &Request, goals: &mut Option<SearchGoals>) -> Result<Option<String>> {
         let goals = match goals {
             Some(goals) => {
                 std::thread::sleep(SEARCH_INTERVAL);
@@ -132,10 +142,11 @@ impl Waiter {
                 &request.topics,
             )?),
         };
-        Ok(goals.awaited(&mut self.ledger.lock().index)?.map_or(Outlook::Arrived, Outlook::Waiting))
+        goals.awaited(&mut self.ledger.lock().index)
     }
 
-    /// A reading that began after `since`, which is then moved on.
+    /// Returns a reading of the ledger that began after `since`, and sets `since` to when it began. It may be one that
+    /// another waiter has made.
     fn read_ledger(&self, since: &mut Instant) -> Result<Arc<LedgerView>> {
         let mut reader = self.ledger.lock();
         if let Some((began, view)) = reader.last.as_ref().filter(|(began, _)| began > since) {
@@ -154,7 +165,8 @@ impl Waiter {
         Ok(view)
     }
 
-    /// A transaction that was unblocked, or whose dead letter was discarded, has been passed without all its changes.
+    /// Fails if the group has passed a transaction without all of its changes, as it does when it is unblocked or a
+    /// dead letter is discarded.
     fn check_complete(&self, standing: &Standing) -> Result<()> {
         let view = self.ledger.lock().index.read(|tx| tx.ledger().view())?;
         if view.inconsistency(standing).contains(&Reason::Incomplete) {
@@ -163,7 +175,8 @@ impl Waiter {
         Ok(())
     }
 
-    /// The ledger passes a bad record, but its change is not in the table.
+    /// Fails if a record that is waited for is a dead letter. The ledger's head is past it, but its change is not in the
+    /// table.
     fn check_dead_letters(&self, goal: &Goal, view: &LedgerView) -> Result<()> {
         for (name, reach) in goal.reaches(view) {
             let Some(topic) = view.topics.get(&name) else { continue };

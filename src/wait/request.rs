@@ -5,11 +5,11 @@ use std::time::Duration;
 use crate::model::{Error, Offset, Result, SourcePosition};
 
 pub struct Request {
-    /// All of them if it is empty.
+    /// Empty for all topics.
     pub topics: Vec<String>,
     pub target: Target,
     pub timeout: Duration,
-    /// Whether it must also be searchable, in the search indexes that follow those topics' tables.
+    /// Whether the write must also be searchable, in the search indexes that follow those topics' tables.
     pub covers_search: bool,
 }
 
@@ -18,8 +18,14 @@ pub enum Target {
     Now,
     /// Records of the one topic, by partition and offset.
     Offsets(Vec<(i32, Offset)>),
-    /// Each position, with its text.
-    Source(Vec<(SourcePosition, String)>),
+    Source(Vec<GivenPosition>),
+}
+
+#[derive(Clone)]
+pub struct GivenPosition {
+    pub position: SourcePosition,
+    /// As the user wrote it, for messages.
+    pub text: String,
 }
 
 impl Request {
@@ -43,23 +49,22 @@ impl Request {
     }
 }
 
-fn parse_position(text: &str) -> Result<(SourcePosition, String)> {
+fn parse_position(text: &str) -> Result<GivenPosition> {
     let text = text.trim();
     let position =
         text.parse().map_err(|remedy| Error::usage(format!("{text:?} is no source position"), remedy))?;
-    Ok((position, text.to_owned()))
+    Ok(GivenPosition { position, text: text.to_owned() })
 }
 
 pub fn parse_offset(text: &str) -> Result<(i32, Offset), &'static str> {
-    let place = text.split_once(':').and_then(|(partition, offset)| {
-        Some((
-            partition.parse().ok().filter(|it| *it >= 0)?,
-            offset.parse().ok().filter(|it| (0..i64::MAX).contains(it))?,
-        ))
-    });
-    place
-        .map(|(partition, offset)| (partition, Offset(offset)))
-        .ok_or("write PARTITION:OFFSET, such as 0:1234")
+    const FORM: &str = "write PARTITION:OFFSET, such as 0:1234";
+    let (partition, offset) = text.split_once(':').ok_or(FORM)?;
+    match (partition.parse(), offset.parse()) {
+        (Ok(partition), Ok(offset)) if partition >= 0 && (0..i64::MAX).contains(&offset) => {
+            Ok((partition, Offset(offset)))
+        }
+        _ => Err(FORM),
+    }
 }
 
 /// A bare number is of seconds.

@@ -7,12 +7,12 @@ use crate::follow::Goal;
 use crate::index::{Index, Transaction};
 use crate::model::Result;
 
-/// Those that are not reached yet.
+/// A goal for each search index that has yet to reach it.
 pub struct SearchGoals(Vec<Goal>);
 
 impl SearchGoals {
-    /// For the search indexes that the ledger or the properties have, and that follow any of these topics' tables. No topic
-    /// stands for all.
+    /// For the search indexes that the ledger or the properties have, and that follow any of these topics' tables. An
+    /// empty list stands for all topics.
     pub fn of_topics(index: &mut Index, config: &Config, topics: &[String]) -> Result<Self> {
         let described = config.search_indexes();
         index.read(|tx| {

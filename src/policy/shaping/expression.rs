@@ -53,7 +53,7 @@ const TYPES: [&str; 11] = [
     "UUID",
 ];
 
-/// Each operator, function and type is one of those above.
+/// Its operators, functions and types are fixed strings of this file, and never the user's text.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Expression {
     Column(String),
@@ -79,13 +79,13 @@ pub enum Expression {
     Cast(Box<Self>, &'static str),
 }
 
-/// How a database, or a person, is given names and text.
+/// How the names of columns and text literals are written in SQL, for a database or for a message.
 pub trait Spelling {
     fn column(&self, name: &str) -> String;
     fn text(&self, text: &str) -> String;
 }
 
-/// Has `read` take all of the text. An error here, as below, is the reason in a few words.
+/// Parses the text with `read`, which must use all of it. Each error in this file is the reason in a few words.
 pub fn parse_whole<T>(
     text: &str,
     read: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>,
@@ -220,7 +220,8 @@ impl Expression {
     }
 }
 
-/// `BETWEEN` reads its value twice, so one within another would double the tree at each level.
+/// The value that `BETWEEN` tests. It appears twice in the tree, so its depth is limited, or nested `BETWEEN`s would
+/// double the tree at each level.
 fn operand(expr: &Expr, depth: usize) -> Result<Box<Expression>, String> {
     Expression::within(expr, depth.min(3)).map(Box::new)
 }
@@ -230,7 +231,8 @@ pub fn exact_number(digits: &str) -> Option<BigDecimal> {
     (number.fractional_digit_count().unsigned_abs() <= MAX_EXPONENT).then_some(number)
 }
 
-fn listed(allowed: &[&'static str], word: &impl ToString) -> Result<&'static str, String> {
+/// Finds a word among those that are allowed, in any case.
+pub fn listed(allowed: &[&'static str], word: &impl ToString) -> Result<&'static str, String> {
     let word = word.to_string();
     let found = allowed.iter().copied().find(|own| own.eq_ignore_ascii_case(&word));
     found.ok_or_else(|| format!("{word} is none of {}", allowed.join(", ")))

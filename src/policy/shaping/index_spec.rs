@@ -1,12 +1,12 @@
 //! `table.index.NAME`: a secondary index as a property declares it.
 
 use itertools::Itertools;
-use sqlparser::ast::{Expr, IndexColumn, OrderBySort};
+use sqlparser::ast::{Expr, Ident, IndexColumn, OrderBySort};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use super::expression::{Expression, Spelling, Standard, parse_whole};
+use super::expression::{Expression, Spelling, Standard, listed, parse_whole};
 
 const METHODS: [&str; 6] = ["btree", "hash", "gin", "gist", "spgist", "brin"];
 
@@ -46,7 +46,7 @@ pub enum Indexing {
     AfterLoad,
 }
 
-/// The names that the columns have in one table, and its database's way with text.
+/// Spells columns by the names that they have in one table, and text as that table's database needs it.
 struct InTable<'a> {
     sql_name: &'a dyn Fn(&str) -> Option<&'a str>,
     text: &'a dyn Fn(&str) -> String,
@@ -67,13 +67,16 @@ impl IndexSpec {
         Self { items, definition: Definition::parse(text) }
     }
 
-    /// Why it is no definition. `None` if it is one, or may be a list of columns with odd names.
+    /// Why the value cannot be parsed. `None` if it can, or if it may be a list of columns with odd names.
     pub fn fault(&self) -> Option<&str> {
         let is_sql = |item: &String| {
             item.contains(['(', ')', ';', '\''])
                 || item.split_whitespace().any(|word| ["where", "using"].contains(&&*word.to_lowercase()))
         };
-        self.definition.as_ref().err().filter(|_| self.items.iter().any(is_sql)).map(String::as_str)
+        match &self.definition {
+            Err(why) if self.items.iter().any(is_sql) => Some(why),
+            _ => None,
+        }
     }
 
     /// What follows the table's name in `CREATE INDEX`. `sql_name` gives a column's name in the database, and `text`
@@ -89,9 +92,10 @@ impl IndexSpec {
             return Ok(format!("({})", self.items.iter().map(|item| spelling.column(item)).join(", ")));
         };
         let Ok(Definition { method, parts, condition }) = &self.definition else {
-            return Err(self
-                .fault()
-                .map_or(Unbuildable::Lacks(unknown.clone()), |why| Unbuildable::Invalid(why.into())));
+            return Err(match self.fault() {
+                Some(why) => Unbuildable::Invalid(why.into()),
+                None => Unbuildable::Lacks(unknown.clone()),
+            });
         };
         let mut columns = parts.iter().map(|part| &part.value).chain(condition).flat_map(Expression::columns);
         if let Some(lacking) = columns.find(|name| sql_name(name).is_none()) {
@@ -104,29 +108,31 @@ impl IndexSpec {
                 return Err(Unbuildable::Invalid(format!("this database has no {method} indexes")));
             }
         };
-        let condition =
-            condition.iter().map(|condition| format!(" WHERE {}", condition.sql(&spelling))).join("");
-        Ok(format!("{using}({}){condition}", parts.iter().map(|part| part.sql(&spelling)).join(", ")))
+        let mut sql = format!("{using}({})", parts.iter().map(|part| part.sql(&spelling)).join(", "));
+        if let Some(condition) = condition {
+            sql += &format!(" WHERE {}", condition.sql(&spelling));
+        }
+        Ok(sql)
     }
 }
 
 impl Definition {
     fn parse(text: &str) -> Result<Self, String> {
-        let (method, parts, condition) = parse_whole(text, read)?;
-        let listed = |method: String| {
-            let found = METHODS.into_iter().find(|own| own.eq_ignore_ascii_case(&method));
-            found.ok_or_else(|| format!("{method} is none of {}", METHODS.join(", ")))
-        };
+        let Parsed { method, parts, condition } = parse_whole(text, read)?;
         Ok(Self {
-            method: method.map(listed).transpose()?,
+            method: method.map(|name| listed(&METHODS, &name.value)).transpose()?,
             parts: parts.iter().map(Part::of).try_collect()?,
             condition: condition.as_ref().map(Expression::of).transpose()?,
         })
     }
 }
 
-/// A definition as the parser gives it: its method, its parts and its condition.
-type Parsed = (Option<String>, Vec<IndexColumn>, Option<Expr>);
+/// A definition as the parser gives it.
+struct Parsed {
+    method: Option<Ident>,
+    parts: Vec<IndexColumn>,
+    condition: Option<Expr>,
+}
 
 /// `[USING METHOD] PARTS [WHERE CONDITION]`, with or without brackets around the parts.
 fn read(parser: &mut Parser<'_>) -> Result<Parsed, ParserError> {
@@ -143,7 +149,7 @@ fn read(parser: &mut Parser<'_>) -> Result<Parsed, ParserError> {
     let parts =
         in_brackets.map_or_else(|| parser.parse_comma_separated(Parser::parse_create_index_expr), Ok)?;
     let condition = parser.parse_keyword(Keyword::WHERE).then(|| parser.parse_expr()).transpose()?;
-    Ok((method.map(|name| name.value), parts, condition))
+    Ok(Parsed { method, parts, condition })
 }
 
 impl Part {
@@ -163,18 +169,19 @@ impl Part {
     }
 
     fn sql(&self, spelling: &dyn Spelling) -> String {
-        let value = match &self.value {
+        let mut sql = match &self.value {
             Expression::Column(name) => spelling.column(name),
             other => format!("({})", other.sql(spelling)),
         };
-        let class = self
-            .operator_class
-            .as_ref()
-            .map(|name| name.split('.').map(|part| Standard.column(part)).join("."));
-        let nulls = self.has_nulls_first.map(|is_first| if is_first { "NULLS FIRST" } else { "NULLS LAST" });
-        [Some(&*value), class.as_deref(), self.is_descending.then_some("DESC"), nulls]
-            .into_iter()
-            .flatten()
-            .join(" ")
+        if let Some(class) = &self.operator_class {
+            sql += &format!(" {}", class.split('.').map(|part| Standard.column(part)).join("."));
+        }
+        if self.is_descending {
+            sql += " DESC";
+        }
+        if let Some(is_first) = self.has_nulls_first {
+            sql += if is_first { " NULLS FIRST" } else { " NULLS LAST" };
+        }
+        sql
     }
 }

@@ -27,7 +27,7 @@ impl Masker {
         let keyed = Hmac::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length");
         let mut masker = Self { keyed, fingerprint: String::new() };
         if !secret.is_empty() {
-            // No text has this byte.
+            // UTF-8 never has this byte, so the fingerprint is not the hash of any value.
             masker.fingerprint = masker.hash(&[0xFF])[..12].to_owned();
         }
         masker

@@ -9,15 +9,17 @@ mod filter;
 mod index_spec;
 pub mod journal;
 mod masker;
+mod predicate;
 pub mod removals;
 mod rules;
 mod scalar;
 mod shaper;
 mod stamp;
 
-pub use self::filter::{Filter, Predicate, Verdict};
+pub use self::filter::Filter;
 pub use self::index_spec::{IndexSpec, Indexing, Unbuildable};
 pub use self::masker::Masker;
+pub use self::predicate::{Predicate, Verdict};
 pub use self::rules::{Applied, RuleBook, Rules};
 pub use self::shaper::Shaper;
 pub use self::stamp::{Stamp, Stamps};

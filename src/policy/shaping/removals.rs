@@ -1,10 +1,11 @@
-//! Which of some equal rows are gone, in a table with no key.
+//! Decides which of several equal rows are gone, in a table with no key.
 //!
 //! Such a table's updates and deletes are *removals*: each takes away one row that equals its own and was inserted
-//! before it. A removal may arrive before that row, or find another that a removal still on its way would need. So
-//! each is remembered with the row that it has taken, and whenever one has none, the taken rows are dealt out
-//! afresh. Each goes to the earliest removal that is free and no older than it, which leaves the latest removals
-//! free, and those can take most. As many rows are then gone as in order, and none ever has to come back.
+//! before it. Changes arrive in any order. So a removal may come before its row, or take a row that an earlier
+//! removal, still on its way, will need. Each removal is therefore stored with the row that it has taken, and
+//! whenever one has none, the taken rows are dealt out afresh. Each row goes to the earliest free removal that is
+//! no older than the row. That leaves the latest removals free, which can take the most rows. In the end as many
+//! rows are gone as if the changes had come in order, and no row ever has to be put back.
 
 use crate::model::{Millis, Version};
 

@@ -32,7 +32,7 @@ pub struct Rules {
     pub indexes: BTreeMap<String, IndexSpec>,
 }
 
-/// The rules that a table's rows show. This is a stored format, as part of its history.
+/// The rules that decide what a table's stored rows look like. This is a stored format, as part of its history.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Applied {
@@ -90,7 +90,7 @@ impl Rules {
         ))
     }
 
-    /// Masks what older rows have in a column that this adds.
+    /// If the alteration adds a column, this masks the value that older rows get in it.
     pub fn mask_addition(&self, kind: &mut AlterationKind) {
         match kind {
             AlterationKind::GhostAltered(kind) => self.mask_addition(kind),

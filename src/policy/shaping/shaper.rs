@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::filter::{Predicate, Verdict};
+use super::filter::Filter;
 use super::journal::{self, JournalBuilder};
 use super::masker::Masker;
+use super::predicate::{Predicate, Verdict};
 use super::rules::Rules;
 use super::stamp::Stamps;
 use crate::model::{
@@ -14,12 +15,14 @@ use crate::model::{
 
 pub struct Shaper<'a> {
     rules: &'a Rules,
+    /// The shape of the changes that come in.
     given: &'a Shape,
+    /// The shape of the changes that go out.
     made: Arc<Shape>,
-    /// For each column that is made, but for an id: its position among those given, and what is done to it.
+    /// For each column of `made` except an added id: its position in `given`, and what is done to it.
     steps: Vec<(usize, Step)>,
     predicate: Option<Predicate>,
-    /// For changes from the archive: what they were shaped too far to give.
+    /// For changes from the archive: what the rules ask for, but earlier rules have already removed.
     pub losses: Vec<String>,
 }
 
@@ -39,11 +42,8 @@ impl<'a> Shaper<'a> {
 
     /// For changes as a decoder has read them. It fails if the rules do not fit their columns.
     pub fn new(given: &'a Shape, rules: &'a Rules) -> Result<Self> {
-        let predicate = rules
-            .filter
-            .as_ref()
-            .map(|filter| filter.bind_renamed(&given.columns, &given.former_columns))
-            .transpose()?;
+        let bind = |filter: &Filter| filter.bind_renamed(&given.columns, &given.former_columns);
+        let predicate = rules.filter.as_ref().map(bind).transpose()?;
         Self::with(given, rules, predicate, Vec::new())
     }
 
@@ -54,11 +54,13 @@ impl<'a> Shaper<'a> {
         let mut predicate = None;
         let has_other_filter = given.shaping.filter != rules.applied.shaping.filter;
         if has_other_filter && given.origin.is_journal {
-            losses.extend(rules.filter.iter().map(|_| "cannot filter a history afresh".to_owned()));
+            if rules.filter.is_some() {
+                losses.push("cannot filter a history afresh".to_owned());
+            }
         } else if has_other_filter {
-            losses.extend(
-                given.shaping.filter.iter().map(|old| format!("lacks the rows that failed the filter {old}")),
-            );
+            if let Some(old) = &given.shaping.filter {
+                losses.push(format!("lacks the rows that failed the filter {old}"));
+            }
             if let Some(filter) = &rules.filter {
                 let is_known = |name: &&String| {
                     let is_there = given.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name));
@@ -128,7 +130,7 @@ impl<'a> Shaper<'a> {
                 self.rules.mask_addition(&mut alteration.kind);
             }
             let statement = tablet.clone().altering(alterations);
-            let of_journal = journal::statement(&statement).filter(|_| has_journal);
+            let of_journal = if has_journal { journal::statement(&statement) } else { None };
             return [statement].into_iter().chain(of_journal).collect();
         }
         let is_keyless = self.made.key_names().eq([ROW_ID]);
@@ -144,11 +146,11 @@ impl<'a> Shaper<'a> {
             if needs_id(self.given) {
                 values.push(stamp.map_or(Value::Null, |stamp| stamp.id(version)));
             }
-            let link = tablet.link(row).filter(|_| op != Op::Evict).map(|link| self.mask_key(&link));
+            let link = if op == Op::Evict { None } else { tablet.link(row).map(|link| self.mask_key(&link)) };
             let change = Change { op, version, values: &values, missing: &missing, link: link.as_ref() };
             builder.push(&change);
             let never_matched = op == Op::Evict && (is_keyless || tablet.op(row) == Op::Create);
-            if let Some((journal, stamp)) = journal.as_mut().zip(stamp).filter(|_| !never_matched) {
+            if !never_matched && let (Some(journal), Some(stamp)) = (&mut journal, stamp) {
                 journal.push(&change, stamp);
             }
         }
@@ -159,12 +161,15 @@ impl<'a> Shaper<'a> {
         shaped.into_iter().chain(journal.and_then(JournalBuilder::finish)).collect()
     }
 
-    /// What the filter makes of a change.
+    /// The operation that a change has once the filter has judged it.
     fn judge(&self, tablet: &Tablet, row: usize, is_keyless: bool, builder: &mut TabletBuilder) -> Op {
         let op = tablet.op(row);
-        // Only where there is no key does a delete have its row.
+        // A delete carries its whole row only in a table with no key.
         let has_row = matches!(op, Op::Create | Op::Update | Op::Amend) || (is_keyless && op == Op::Delete);
-        let Some(predicate) = self.predicate.as_ref().filter(|_| has_row) else { return op };
+        let predicate = match &self.predicate {
+            Some(predicate) if has_row => predicate,
+            _ => return op,
+        };
         let width = self.given.columns.len();
         let value = |at: usize| match tablet.is_missing(at, row) {
             true => None,
@@ -205,7 +210,9 @@ impl<'a> Shaper<'a> {
                 Step::Forget => !self.given.origin.is_journal,
                 _ => tablet.is_missing(*at, row),
             };
-            missing.extend((is_left_out && !op.is_removal()).then_some(made));
+            if is_left_out && !op.is_removal() {
+                missing.push(made);
+            }
         }
         if op != Op::Evict && tablet.is_missing(self.given.columns.len(), row) {
             missing.push(self.made.columns.len());
@@ -228,6 +235,7 @@ fn needs_id(shape: &Shape) -> bool {
     shape.key.is_empty() && !shape.columns.is_empty()
 }
 
+/// How a column gets from the mask that it has, if any, to the one that the rules ask for.
 fn step_for(given: &Shape, at: usize, rules: &Rules) -> Result<Step> {
     let name = &given.columns[at].name;
     let step = match (given.shaping.mask_of(name), rules.applied.shaping.mask_of(name)) {

@@ -7,12 +7,12 @@ use crate::model::{Millis, Offset, SourceTag, Value, Version};
 /// By the records' partitions and offsets.
 pub type Stamps = HashMap<(i32, Offset), Stamp>;
 
-/// All of it is the same however often, and wherever, the record is read.
+/// A record has the same stamp however often, and wherever, it is read.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
     /// The record's own time, or 0 if neither it nor its message has one.
     pub time_ms: Millis,
-    /// Its offset, or its number within its dump.
+    /// The record's offset, or its number within its dump.
     pub number: u64,
     /// Tells it from a record of another topic or dump that has the same time and number.
     pub salt: u32,

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::output::{printable, say};
+use crate::cli::output::say_printable;
 use crate::config::{Config, StartFrom};
 use crate::decode::{Decoder, Registry};
 use crate::index::Index;
@@ -16,6 +16,7 @@ use crate::status::SuspectColumn;
 const SAMPLED_RECORDS: i64 = 200;
 const SAMPLED_PARTITIONS: usize = 4;
 
+/// `remembered` are the shapes that the catalog has for the topic, and `partitions` are those that have a leader.
 pub fn preview(
     config: &Config,
     clients: &Clients,
@@ -28,7 +29,7 @@ pub fn preview(
     if !ledger.is_wanted(true) {
         return Ok(());
     }
-    let note = |text: String| say(&printable(&format!("note    topic {topic}: {text}")));
+    let note = |text: String| say_printable(&format!("note    topic {topic}: {text}"));
     let settings = config.topic(topic, &ledger.overrides);
     let mut fetcher = clients.small_fetcher()?;
     let registry = Registry::for_command(config.settings.registry.as_ref())?;
@@ -56,7 +57,7 @@ pub fn preview(
             }
         }
     }
-    // A topic that is under way may have passed a bad record already.
+    // A topic that is in the ledger may already be past a bad record, which then stops nothing.
     let stops_at_bad_record = settings.max_dead_letters.is_none() && ledger.log.is_none();
     let judge = |error: Error, would_stop: bool| match error.response() {
         Response::Stop => Err(error),
@@ -86,19 +87,18 @@ pub fn preview(
     let plans = index.plan(&tablets, &settings.table)?;
     for plan in &plans {
         for sql in &plan.statements {
-            say(&printable(&format!("ddl     {sql};")));
+            say_printable(&format!("ddl     {sql};"));
         }
         for conflict in &plan.conflicts {
-            say(&printable(&format!("warning table {}: {conflict}", plan.table)));
+            say_printable(&format!("warning table {}: {conflict}", plan.table));
         }
     }
     let suspicions = tablets.iter().flat_map(|tablet| {
-        tablet.suspicions().iter().map(|suspicion| {
-            SuspectColumn::of(suspicion, &tablet.shape().table).describe(&tablet.shape().table)
-        })
+        let table = &tablet.shape().table;
+        tablet.suspicions().iter().map(|suspicion| SuspectColumn::of(suspicion, table).describe(table))
     });
     for suspicion in suspicions.unique() {
-        say(&printable(&format!("warning {suspicion}")));
+        say_printable(&format!("warning {suspicion}"));
     }
     // Wherever the topic starts, a table that refuses its newest rows will refuse those to come.
     let tried = index.try_rows(&plans, &tablets);

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::archive::describe_difference;
-use super::args::VerifyArgs;
-use super::output::{Progress, counted, printable, say};
+use super::log::describe_difference;
 use crate::audit::{self, Notice, Report, Request, ShownDifference, TableReport};
+use crate::cli::args::VerifyArgs;
+use crate::cli::output::{Progress, counted, say, say_printable};
 use crate::config::{Config, SourceUrl, expand};
 use crate::model::{Error, Result, explain};
 
@@ -29,19 +29,19 @@ pub fn verify(config: &Arc<Config>, url: &str, args: &VerifyArgs) -> Result<()> 
         say(&serde_json::json!(report).to_string());
     } else {
         for line in describe(&report) {
-            say(&printable(&line));
+            say_printable(&line);
         }
     }
     let problems = report.tables.iter().filter(|table| table.problem.is_some()).count();
     match report.tables.iter().map(TableReport::differing).sum::<u64>() {
         rows @ 1.. if !args.repair => Err(Error::conflict(
-            format!("the index differs from the source in {}", counted(rows as i64, "row")),
+            format!("the index differs from the source in {}", counted(rows, "row")),
             "See to any warnings, and then run this again with --repair",
         )),
         _ if problems > 0 => {
             let verb = if args.repair { "repaired" } else { "compared" };
             Err(Error::conflict(
-                format!("{} could not be {verb}", counted(problems as i64, "table")),
+                format!("{} could not be {verb}", counted(problems, "table")),
                 "The report says why",
             ))
         }
@@ -79,10 +79,12 @@ fn outcome(table: &TableReport) -> String {
         return format!("skipped, since {why}");
     }
     let problem = table.problem.as_ref().map(|Notice { cause, remedy }| explain(cause, remedy));
-    if let Some(problem) = problem.as_ref().filter(|_| table.differing() == 0) {
+    if table.differing() == 0
+        && let Some(problem) = &problem
+    {
         return format!("not compared: {problem}");
     }
-    let mut parts = vec![format!("{} compared", counted(table.source_rows as i64, "row"))];
+    let mut parts = vec![format!("{} compared", counted(table.source_rows, "row"))];
     if table.differing() == 0 {
         parts.push("no difference".to_owned());
     }
@@ -93,7 +95,9 @@ fn outcome(table: &TableReport) -> String {
         (table.on_their_way, "on their way"),
         (table.repaired, "repaired"),
     ] {
-        parts.extend((count > 0).then(|| format!("{count} {what}")));
+        if count > 0 {
+            parts.push(format!("{count} {what}"));
+        }
     }
     parts.extend(problem.map(|problem| format!("but {problem}")));
     parts.join(", ")
