@@ -77,6 +77,22 @@ fn a_table_that_gains_a_key_is_given_it() {
 }
 
 #[test]
+fn a_table_that_gains_a_key_gains_soft_deletes_whether_or_not_a_new_column_comes() {
+    for update in [json!({"id": 2}), json!({"id": 2, "new": 2})] {
+        let mut world = World::for_dumps(Backend::Sqlite);
+        world.set("table.keyless=keep");
+        world.set("table.deletes=soft");
+        world.load_lines(&[insert(json!({"id": 1})), insert(json!({"id": 2}))]);
+        world.ok(&["table", "rekey", "t", "id"]);
+        world.load_lines(&[envelope("u", "t", update, 0), envelope("d", "t", json!({"id": 1}), 0)]);
+        world.assert_rows_for_good(
+            "SELECT id, _freshet_deleted_at IS NOT NULL FROM t ORDER BY id",
+            &["1|1", "2|0"],
+        );
+    }
+}
+
+#[test]
 #[ignore = "needs Kafka and PostgreSQL"]
 fn a_delete_waits_for_its_row_in_another_partition_and_is_suspect_if_that_never_comes() {
     for backend in Backend::BOTH {

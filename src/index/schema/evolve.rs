@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::entry::{lock_entry, of_whole_table};
-use super::reshape::{reshape, widen_entry};
+use super::reshape::{enter_shapes, own_column, reshape, widen_entry};
 use super::secondary::{self, Failures};
 use super::{aids, exclusions, follow, learn, lookalike, origins};
 use crate::config::{KeyFormat, TableSettings};
@@ -23,7 +23,10 @@ pub fn is_ready(table: &Table, tablets: &[&Tablet], settings: &TableSettings) ->
             || learn::has_new_values(table, tablet)
             || table.history.outlived_edit(tablet).is_some()
     };
-    !tablets.iter().any(has_news)
+    // A table with no key has no soft deletes, so one that has just been given a key may lack their column.
+    let has_own_column = own_column(table).is_none_or(|column| table.position(&column.name).is_some());
+    has_own_column
+        && !tablets.iter().any(has_news)
         && exclusions::wanted(table, tablets, settings) == table.history.excluded
         && conformed_shapes(table, tablets).iter().all(|shape| table.fits(shape))
 }
@@ -76,7 +79,7 @@ fn make_ready(
     for shape in origins.iter().filter(|shape| !table.origins.contains(&shape.origin)) {
         origins::refuse_split(db, table, &shape.origin, settings)?;
     }
-    widen_entry(db.dialect(), table, &origins, settings)?;
+    enter_shapes(db.dialect(), table, &origins, settings)?;
     for tablet in tablets.iter().filter(|tablet| tablet.is_statement()) {
         follow::statement(db, table, tablet, settings.may_merge)?;
     }

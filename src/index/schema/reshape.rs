@@ -16,8 +16,19 @@ use crate::model::{Column, ColumnType, DELETED_AT, DIGEST, Error, Origin, Result
 use crate::policy::history::{DOCUMENT_KEY, DOCUMENT_KEY_IN_RECORD};
 use crate::policy::shaping::journal;
 
-/// Makes the entry fit these shapes too. The database is not looked at.
+/// Makes the entry fit these shapes too, and gives it its [`own_column`]. The database is not looked at.
 pub fn widen_entry(
+    dialect: &dyn Dialect,
+    table: &mut Table,
+    shapes: &[Arc<Shape>],
+    settings: &TableSettings,
+) -> Result<()> {
+    enter_shapes(dialect, table, shapes, settings)?;
+    own_column(table).map_or(Ok(()), |column| add_column(table, &column, false, dialect))
+}
+
+/// Enters the origins, the columns and the key of these shapes.
+pub fn enter_shapes(
     dialect: &dyn Dialect,
     table: &mut Table,
     shapes: &[Arc<Shape>],
@@ -36,9 +47,6 @@ pub fn widen_entry(
             add_column(table, column, shape.key.contains(&at), dialect)?;
         }
         set_key(table, &shape)?;
-    }
-    if let Some(column) = own_column(table) {
-        add_column(table, &column, false, dialect)?;
     }
     Ok(())
 }
