@@ -1,4 +1,4 @@
-//! Each target's input is a dump, so that one decoder sees several records.
+//! What several fuzz targets share. A decoder's input is a dump, so that it sees several records.
 
 use freshet::internals::Decoding;
 
@@ -13,10 +13,11 @@ const DECLARED: [&str; 8] = [
     "table.column.g.type=json",
 ];
 
-/// Decodes the dump with and without a declared key and types. `format` is a `decode.format` property.
+/// Decodes the dump with and without a declared key and types, and for whole transactions. `format` is a `decode.format` property.
 pub fn decode(format: &str, dump: &[u8]) {
-    for declared in [&[][..], &DECLARED] {
+    for (declared, reads_marks) in [(&[][..], false), (&DECLARED, false), (&[], true)] {
         let mut decoding = Decoding::new(&[&[format], declared].concat(), &[]).expect("valid properties");
+        decoding.reads_marks = reads_marks;
         decoding.feed_dump(dump);
         decoding.take().render();
     }

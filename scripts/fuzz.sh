@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes each decoder for SECONDS (300 unless given). It needs `cargo install cargo-fuzz`.
+# Fuzzes each decoder and parser for SECONDS (300 unless given). It needs `cargo install cargo-fuzz`.
 # Usage: scripts/fuzz.sh [SECONDS [TARGET...]]
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -13,7 +13,7 @@ targets=("${@:2}")
 cp Cargo.lock fuzz/
 for target in "${targets[@]}"; do
   mkdir -p "fuzz/corpus/$target"
-  # The decoders have no unsafe code, so a sanitizer would only slow them.
+  # These have no unsafe code, so a sanitizer would only slow them.
   cargo fuzz run --sanitizer none --codegen-units 16 "$target" "fuzz/corpus/$target" "fuzz/seeds/$target" -- \
     -max_total_time="${1:-300}" -timeout=5 -rss_limit_mb=1024 -verbosity=0 -print_final_stats=1
 done

@@ -1,19 +1,31 @@
 //! What the fuzz targets and the micro-benchmarks call. This is no stable interface.
 
-use crate::config::Config;
+use crate::config::{Config, translate};
 use crate::decode::{Decoder, Registry};
 use crate::index::bench;
-use crate::model::{NoHeaders, Offset, Record, Tablet, TopicNumber};
+use crate::model::{NoHeaders, Offset, Record, SourcePosition, Tablet, TopicNumber};
 use crate::supplement::Dump;
 
 /// One topic's decoder.
 pub struct Decoding {
     decoder: Decoder,
     next_offset: Offset,
+    /// Whether it also reads what each record says about its transaction.
+    pub reads_marks: bool,
 }
 
 /// What a decoder has made.
 pub struct Tablets(Vec<Tablet>);
+
+/// Whether the text is a position that `freshet wait --source-position` takes.
+pub fn is_source_position(text: &str) -> bool {
+    text.parse::<SourcePosition>().is_ok()
+}
+
+/// Whether `freshet import-connector` can translate this JSON.
+pub fn is_connector(json: &[u8]) -> bool {
+    serde_json::from_slice(json).is_ok_and(|json| translate(&json).is_ok())
+}
 
 impl Decoding {
     /// `None` if a property or one of the Avro schemas, which are numbered from 1, is not valid.
@@ -23,7 +35,7 @@ impl Decoding {
         let settings = config.topic("", &Default::default()).table;
         let registry = Registry::preloaded(schemas).ok()?;
         let decoder = Decoder::new("s.p.t", TopicNumber(2), &settings, Vec::new(), &registry);
-        Some(Self { decoder, next_offset: Offset::ZERO })
+        Some(Self { decoder, next_offset: Offset::ZERO, reads_marks: false })
     }
 
     /// Returns whether the record was good. It panics if a bad one added anything.
@@ -39,7 +51,12 @@ impl Decoding {
             value: Some(value),
             headers: &NoHeaders,
         };
-        let is_good = self.decoder.decode(&record).is_ok();
+        let decoded = if self.reads_marks {
+            self.decoder.decode_marked(&record).0
+        } else {
+            self.decoder.decode(&record)
+        };
+        let is_good = decoded.is_ok();
         assert!(is_good || self.decoder.rows() == rows, "a bad record added rows");
         is_good
     }
