@@ -1,6 +1,6 @@
 //! One of librdkafka's consumers, as a fetcher uses it: its settings, and its assignment.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
@@ -13,7 +13,8 @@ use rdkafka::metadata::Metadata;
 
 use super::clients::{Clients, FAILOVER, Logger, create, outage};
 use super::fetch_size::{MESSAGE_OVERHEAD, MIN_FETCH_BYTES};
-use super::ffi::{self, NO_ID, Queue};
+use super::ffi::{self, Queue};
+use super::topic_ids::{DEBUG_CONTEXT, TopicIds};
 use crate::model::{Anchor, Offset, Result};
 
 /// How long a broker may keep a fetch that has nothing to return. A partition that is started, or that was
@@ -33,13 +34,15 @@ pub struct Limits {
 }
 
 pub struct FetchClient {
-    /// It must be dropped before the consumer, so it is declared first.
+    /// These two must be dropped before the consumer, so they are declared first.
     pub queue: Queue,
+    /// Only the fetchers of a pool have them, since only those are read for as long as they live.
+    pub topic_ids: Option<TopicIds>,
     pub consumer: Arc<BaseConsumer<Logger>>,
     /// That of the credentials which it was made with.
     pub generation: u64,
-    /// Every topic that this consumer has been assigned, with the id that it fetches it by, once that is known.
-    pub topics: HashMap<String, Option<String>>,
+    /// Every topic that this consumer has been assigned.
+    topics: HashSet<String>,
     /// Those whose metadata it has yet to ask for.
     pub new_topics: Vec<String>,
 }
@@ -101,9 +104,11 @@ impl FetchClient {
         ];
         let generation = clients.credentials_generation();
         let mut config = clients.config(&[&defaults[..], &FAILOVER].concat(), &fixed);
-        // For the line that `read_topic_id` reads.
-        config.set("debug", clients.passed("debug").into_iter().chain(["metadata".into()]).join(","));
-        config.set_log_level(RDKafkaLogLevel::Debug);
+        let is_pooled = on_arrival.is_some();
+        if is_pooled {
+            config.set("debug", clients.passed("debug").into_iter().chain([DEBUG_CONTEXT.into()]).join(","));
+            config.set_log_level(RDKafkaLogLevel::Debug);
+        }
         let mut consumer: BaseConsumer<Logger> = create(&config, Logger::default())?;
         if let Some(on_arrival) = on_arrival {
             // If the channel is full, a signal is waiting already.
@@ -111,15 +116,20 @@ impl FetchClient {
         }
         let consumer = clients.sign_in(consumer);
         let queue = Queue::of_consumer(consumer.client()).ok_or_else(|| outage("no consumer queue"))?;
-        Ok(Self { queue, consumer, generation, topics: HashMap::new(), new_topics: Vec::new() })
+        let mut topic_ids = None;
+        if is_pooled {
+            let log = Queue::of_log(consumer.client()).ok_or_else(|| outage("no log queue"))?;
+            topic_ids = Some(TopicIds::new(log, clients.is_debugging()));
+        }
+        Ok(Self { queue, topic_ids, consumer, generation, topics: HashSet::new(), new_topics: Vec::new() })
     }
 
     /// Assigns topics and partitions, each from an offset.
     pub fn assign<'a>(&mut self, places: impl Iterator<Item = (&'a str, i32, Offset)>) -> Result<()> {
         let mut list = TopicPartitionList::new();
         for (topic, partition, offset) in places {
-            if !self.topics.contains_key(topic) {
-                self.topics.insert(topic.to_owned(), None);
+            if !self.topics.contains(topic) {
+                self.topics.insert(topic.to_owned());
                 self.new_topics.push(topic.to_owned());
             }
             add(&mut list, topic, partition, offset)?;
@@ -166,13 +176,4 @@ impl FetchClient {
 
 fn add(list: &mut TopicPartitionList, topic: &str, partition: i32, offset: Offset) -> Result<()> {
     list.add_partition(topic, partition).set_offset(rdkafka::Offset::Offset(offset.0)).map_err(outage)
-}
-
-/// The topic and its id, if a line of librdkafka's log says that it fetches by a new one. Nothing else tells a consumer's
-/// user so. The line is queued ahead of the first record that is fetched by that id.
-pub fn read_topic_id(line: &str) -> Option<(&str, &str)> {
-    let (before, ids) = line.split_once(" changed id from ")?;
-    let (_, topic) = before.rsplit_once("Topic ")?;
-    let (_, id) = ids.split_once(" to ")?;
-    (id != NO_ID).then_some((topic, id))
 }

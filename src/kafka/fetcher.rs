@@ -15,7 +15,7 @@ use itertools::Itertools;
 use rdkafka::consumer::Consumer;
 
 use super::clients::{Clients, outage};
-use super::fetch_client::{FETCH_WAIT, FetchClient, Limits, read_topic_id};
+use super::fetch_client::{FETCH_WAIT, FetchClient, Limits};
 use super::fetch_size::FetchSize;
 use super::fetched::Fetched;
 use super::positions::{Positions, Start, Verdict};
@@ -36,6 +36,8 @@ pub struct Fetcher {
     on_arrival: Option<SyncSender<()>>,
     client: FetchClient,
     positions: Positions,
+    /// The id that each topic was last resumed under.
+    resumed_ids: HashMap<String, String>,
     /// When to replace the consumer. `None` while it has the limits and the fetch size that are wanted.
     replace_at: Option<Instant>,
 }
@@ -64,6 +66,7 @@ impl Fetcher {
             fetch_size,
             on_arrival,
             positions: Positions::default(),
+            resumed_ids: HashMap::new(),
             replace_at: None,
         })
     }
@@ -85,7 +88,7 @@ impl Fetcher {
 
     /// Assigns partitions, each with the first offset to deliver. None of them may be assigned already.
     pub fn start(&mut self, topic: &str, offsets: impl IntoIterator<Item = (i32, Offset)>) -> Result<()> {
-        let starts = offsets.into_iter().map(|(partition, offset)| Start { partition, offset, anchor: None });
+        let starts = offsets.into_iter().map(|(partition, offset)| Start::at(partition, offset));
         self.resume(topic, None, &starts.collect_vec())
     }
 
@@ -97,6 +100,12 @@ impl Fetcher {
         }
         self.client.assign(starts.iter().map(|start| (topic, start.partition, start.offset)))?;
         self.positions.insert(topic, topic_id, starts);
+        // A consumer that has read an earlier topic of this name would go on asking under that one's leader epochs.
+        if let Some(id) = topic_id
+            && self.resumed_ids.insert(topic.to_owned(), id.to_owned()).is_some_and(|earlier| earlier != id)
+        {
+            self.replace_at = Some(Instant::now());
+        }
         if self.fetch_size.add_topic(topic) {
             self.replace_at = Some(Instant::now());
         }
@@ -128,13 +137,18 @@ impl Fetcher {
         if !self.client.new_topics.is_empty() {
             self.look_up_new_topics();
         }
+        let event = self.client.queue.poll(timeout);
+        // The log is read second, so that it has told of the id which this event was fetched by.
+        if let Some(topic_ids) = &mut self.client.topic_ids {
+            topic_ids.read_log(|topic| self.positions.check_again(topic));
+        }
+        let mut event = event?;
         let client = &self.client;
-        let mut event = client.queue.poll(timeout)?;
         if let Some(message) = event.message() {
             let topic = message.topic();
             let record = message.record();
             let anchor = message.anchor();
-            let fetched_id = || client.topics.get(topic)?.as_deref();
+            let fetched_id = || client.topic_ids.as_ref()?.of(topic);
             let moved =
                 match self.positions.admit((topic, record.partition), record.offset, anchor, fetched_id) {
                     Verdict::Deliver => {
@@ -149,13 +163,19 @@ impl Fetcher {
                 };
             return Some(handle(Fetched::unless_moved(topic, moved)));
         }
-        let error = event.error();
-        let log_line = event.log_line().map(String::from);
+        let Some(error) = event.error() else {
+            tracing::debug!("librdkafka: {}", event.log_line().unwrap_or_default());
+            return Some(handle(Fetched::Nothing));
+        };
         drop(event);
-        Some(handle(match error {
-            Some(error) => self.take_answer(error.into()),
-            None => self.take_log_line(&log_line.unwrap_or_default()),
-        }))
+        Some(handle(self.take_answer(error.into())))
+    }
+
+    /// For a caller that does not poll for a while.
+    pub(super) fn read_log(&mut self) {
+        if let Some(topic_ids) = &mut self.client.topic_ids {
+            topic_ids.read_log(|topic| self.positions.check_again(topic));
+        }
     }
 
     /// For what librdkafka reports as an error, which includes the end of a partition.
@@ -169,18 +189,6 @@ impl Fetcher {
             self.positions.pass_to(topic, *partition, *offset);
         }
         fetched
-    }
-
-    fn take_log_line(&mut self, line: &str) -> Fetched<'static> {
-        if let Some((topic, id)) = read_topic_id(line) {
-            self.client.topics.insert(topic.to_owned(), Some(id.to_owned()));
-            self.positions.check_again(topic);
-        }
-        // Unless the user has asked for them, nearly all lines are there only for the one above.
-        if self.clients.is_debugging() {
-            tracing::debug!("librdkafka: {line}");
-        }
-        Fetched::Nothing
     }
 
     #[cold]
@@ -404,10 +412,8 @@ mod tests {
         feeder.flush().unwrap();
         let id = clients.clone().patient().cluster().unwrap().topic_ids(&["a"]).unwrap().remove("a").unwrap();
         let is_delivered = |expected: &str| {
-            let mut fetcher = clients.small_fetcher().unwrap();
-            fetcher
-                .resume("a", Some(expected), &[Start { partition: 0, offset: Offset::ZERO, anchor: None }])
-                .unwrap();
+            let mut fetcher = clients.fetcher_pool(1 << 20).unwrap();
+            fetcher.resume("a", Some(expected), &[Start::at(0, Offset::ZERO)]).unwrap();
             let answer = |fetched: Fetched<'_>| match fetched {
                 Fetched::Record(..) => Some(true),
                 Fetched::Unreadable(..) => Some(false),

@@ -107,6 +107,11 @@ impl FetcherPool {
         }
     }
 
+    /// A caller that does not poll must call this now and then, or the consumers' logs pile up.
+    pub fn read_logs(&mut self) {
+        self.fetchers.iter_mut().for_each(Fetcher::read_log);
+    }
+
     /// Returns the topic's place.
     fn add_topic(&mut self, topic: &str) -> Result<usize> {
         let place = self.places.len() / TOPICS_PER_FETCHER;
@@ -171,7 +176,7 @@ mod tests {
     use crate::model::Offset;
 
     const PATIENCE: Duration = Duration::from_secs(60);
-    const FIRST: [Start; 1] = [Start { partition: 0, offset: Offset::ZERO, anchor: None }];
+    const FIRST: [Start; 1] = [Start::at(0, Offset::ZERO)];
 
     struct Quiet {
         _kafka: InProcessCluster,

@@ -36,6 +36,20 @@ impl Queue {
         NonNull::new(unsafe { rd_kafka_queue_get_consumer(client.native_ptr()) }).map(Self)
     }
 
+    /// Where a client's log lines arrive from now on, and nothing else.
+    pub fn of_log<C: ClientContext>(client: &Client<C>) -> Option<Self> {
+        // SAFETY: the client is alive, and takes a reference of its own to the new queue.
+        unsafe {
+            let queue = Self(NonNull::new(rd_kafka_queue_new(client.native_ptr()))?);
+            (rd_kafka_set_log_queue(client.native_ptr(), queue.0.as_ptr()) == OK).then_some(queue)
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        // SAFETY: the queue is alive.
+        unsafe { rd_kafka_queue_length(self.0.as_ptr()) == 0 }
+    }
+
     pub fn poll(&self, timeout: Duration) -> Option<Event<'_>> {
         // SAFETY: the queue is alive, and the caller owns the event that is returned.
         let event = unsafe { rd_kafka_queue_poll(self.0.as_ptr(), timeout.as_millis() as i32) };

@@ -21,6 +21,7 @@ mod partition;
 mod positions;
 mod send;
 mod start;
+mod topic_ids;
 
 pub use self::clients::Clients;
 pub use self::cluster::{Bound, Cluster};

@@ -16,6 +16,16 @@ pub struct Start {
     pub offset: Offset,
     /// The last record that is known of the partition. It may lie before the offset or after it.
     pub anchor: Option<Anchor>,
+    /// Where the first stretch after the anchor begins that may hold records, such as a gap. Up to there or to `offset`,
+    /// whichever is lower, the partition has been found to have none.
+    pub unread_from: Offset,
+}
+
+impl Start {
+    /// Where nothing is known of the partition.
+    pub const fn at(partition: i32, offset: Offset) -> Self {
+        Self { partition, offset, anchor: None, unread_from: Offset::MAX }
+    }
 }
 
 /// Those of the partitions that are assigned, by topic.
@@ -32,6 +42,7 @@ struct TopicPositions {
 struct Position {
     next: Offset,
     anchor: Option<Anchor>,
+    unread_from: Offset,
     check: Check,
 }
 
@@ -59,8 +70,9 @@ impl Positions {
     pub fn insert(&mut self, topic: &str, topic_id: Option<&str>, starts: &[Start]) {
         let own = self.0.entry(topic.to_owned()).or_default();
         own.id = topic_id.map(String::from);
-        for &Start { partition, offset, anchor } in starts {
-            own.partitions.insert(partition, Position { next: offset, anchor, check: Check::Due });
+        for &Start { partition, offset, anchor, unread_from } in starts {
+            own.partitions
+                .insert(partition, Position { next: offset, anchor, unread_from, check: Check::Due });
         }
     }
 
@@ -146,28 +158,33 @@ impl Positions {
 impl Position {
     #[cold]
     fn judge_first(&mut self, partition: i32, record: Option<Anchor>) -> Verdict {
-        if self.check == Check::Asked {
-            self.check = Check::Done;
-            return Verdict::Resume(self.next);
+        let pair = self.anchor.zip(record);
+        if let Some((anchor, record)) = pair
+            && self.is_contradicted(anchor, record)
+        {
+            return Verdict::Foreign(format!(
+                "partition {partition} was read to {}, with leader epoch {} at offset {}, and now has a record of epoch {} at {}",
+                self.next, anchor.leader_epoch, anchor.offset, record.leader_epoch, record.offset
+            ));
         }
-        match self.anchor.zip(record) {
+        let was_asked = std::mem::replace(&mut self.check, Check::Done) == Check::Asked;
+        match pair {
+            _ if was_asked => Verdict::Resume(self.next),
             Some((anchor, record)) if record.leader_epoch > anchor.leader_epoch => {
                 self.check = Check::Asked;
                 Verdict::Ask(anchor)
             }
-            Some((anchor, record))
-                if record.leader_epoch < anchor.leader_epoch && record.offset > anchor.offset =>
-            {
-                Verdict::Foreign(format!(
-                    "partition {partition} had leader epoch {} at offset {}, and now has {} at {}",
-                    anchor.leader_epoch, anchor.offset, record.leader_epoch, record.offset
-                ))
-            }
-            _ => {
-                self.check = Check::Done;
-                Verdict::Deliver
-            }
+            _ => Verdict::Deliver,
         }
+    }
+
+    /// Epochs never fall within one log. And a record where there were only transaction markers or aborted records shows that
+    /// the log was truncated just after the anchor, which the broker's answer does not.
+    fn is_contradicted(&self, anchor: Anchor, record: Anchor) -> bool {
+        let empty_to =
+            if self.unread_from > anchor.offset { self.unread_from.min(self.next) } else { self.next };
+        record.offset > anchor.offset
+            && (record.leader_epoch < anchor.leader_epoch || record.offset < empty_to)
     }
 }
 
@@ -177,14 +194,15 @@ mod tests {
 
     const ANCHOR: Anchor = Anchor { offset: Offset(9), leader_epoch: 3 };
 
-    fn started_at(offset: i64) -> Positions {
+    fn started(offset: i64, unread_from: Offset) -> Positions {
         let mut positions = Positions::default();
-        positions.insert(
-            "t",
-            Some("id"),
-            &[Start { partition: 0, offset: Offset(offset), anchor: Some(ANCHOR) }],
-        );
+        let start = Start { partition: 0, offset: Offset(offset), anchor: Some(ANCHOR), unread_from };
+        positions.insert("t", Some("id"), &[start]);
         positions
+    }
+
+    fn started_at(offset: i64) -> Positions {
+        started(offset, Offset::MAX)
     }
 
     fn admit(positions: &mut Positions, offset: i64, leader_epoch: i32, id: &str) -> Verdict {
@@ -198,7 +216,7 @@ mod tests {
         assert_eq!(admit(&mut started_at(2), 2, 1, "id"), Verdict::Deliver, "a gap behind the anchor");
         assert!(matches!(admit(&mut started_at(10), 10, 2, "id"), Verdict::Foreign(_)));
 
-        let mut after_jump = started_at(500);
+        let mut after_jump = started(500, Offset(10));
         assert_eq!(admit(&mut after_jump, 500, 4, "id"), Verdict::Ask(ANCHOR));
         assert_eq!(admit(&mut after_jump, 10, 3, "id"), Verdict::Resume(Offset(500)));
         assert_eq!(admit(&mut after_jump, 500, 4, "id"), Verdict::Deliver);
@@ -209,6 +227,19 @@ mod tests {
             Verdict::Ask(Anchor { offset: Offset(501), leader_epoch: 5 })
         );
         assert_eq!([after_jump.confirm("t", 0), after_jump.confirm("t", 0)], [Some(Offset(502)), None]);
+    }
+
+    #[test]
+    fn a_record_in_the_place_of_a_marker_or_of_an_earlier_leader_shows_another_log() {
+        let is_foreign = |mut positions: Positions, offset, leader_epoch| {
+            assert_eq!(admit(&mut positions, 500, 4, "id"), Verdict::Ask(ANCHOR));
+            matches!(admit(&mut positions, offset, leader_epoch, "id"), Verdict::Foreign(_))
+        };
+        assert!(is_foreign(started_at(11), 10, 4));
+        assert!(!is_foreign(started_at(11), 11, 4));
+        assert!(is_foreign(started(500, Offset(11)), 10, 4));
+        assert!(!is_foreign(started(500, Offset(11)), 11, 4));
+        assert!(is_foreign(started(500, Offset(10)), 10, 2));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::queue::Generation;
 use crate::config::TopicSettings;
-use crate::model::{Anchor, LaneKind, OffsetRange, Shape, TopicNumber};
+use crate::model::{Anchor, LaneKind, Offset, OffsetRange, Shape, TopicNumber};
 use crate::policy::ledger::dead_letter::Refusals;
 
 /// One reader. It runs the lanes of one kind, in every `of`th partition.
@@ -69,6 +69,8 @@ pub struct LaneRange {
     pub offsets: OffsetRange,
     /// The partition must still have this record.
     pub anchor: Option<Anchor>,
+    /// The first offset after the anchor that may hold a record, though the head has passed it.
+    pub unread_from: Offset,
     /// False while the scan window or the topic's group pauses the lane.
     pub may_fetch: bool,
 }

@@ -254,7 +254,13 @@ impl Topic {
                 LaneKind::Backfill => owned.ledger.gaps.first()?.remaining(),
             };
             let may_fetch = lane == LaneKind::Backfill || !self.is_head_paused(partition);
-            Some(LaneRange { partition, offsets, anchor: owned.ledger.anchor, may_fetch })
+            Some(LaneRange {
+                partition,
+                offsets,
+                anchor: owned.ledger.anchor,
+                unread_from: owned.ledger.unread_from(),
+                may_fetch,
+            })
         };
         self.owned.iter().filter_map(range).collect()
     }

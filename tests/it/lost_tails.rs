@@ -1,9 +1,12 @@
 //! Offsets that no longer mean what they did: a log that was truncated, or a topic that was made again.
 
+use rdkafka::producer::Producer;
+
 use crate::support::db::Backend;
+use crate::support::kafka::TIMEOUT;
 use crate::support::orders::Orders;
 use crate::support::services::Private;
-use crate::support::{World, gaps};
+use crate::support::{World, gaps, wait_until};
 
 /// Rows 0 to 99 are in the table. Returns how many bytes the log had after the first fifty.
 fn hundred_rows(kafka: &Private, world: &World) -> (Orders, u64) {
@@ -71,6 +74,14 @@ fn a_new_leader_that_has_lost_nothing_is_read_on_even_if_the_last_record_has_exp
         topic["partitions"][0]["head"] == 300 && gaps(topic) == 0
     });
     assert!(topic["error"].is_null() && count_rows(&jumping) == "200", "{topic}");
+
+    // A topic that is made again begins at a lower leader epoch than the controller's consumers know.
+    world.kafka().delete_topic(&orders.topic);
+    world.kafka().create_topic(&orders.topic, 1, &[]);
+    orders.insert(&world.kafka().writer(), 300..305);
+    jumping.failure_of(&orders.topic);
+    jumping.ok(&["topic", "reset", &orders.topic]);
+    jumping.db.wait_for_rows("SELECT count(*) FROM orders", || vec!["205".into()]);
 }
 
 #[test]
@@ -90,4 +101,24 @@ fn no_record_of_a_topic_that_was_made_again_a_moment_ago_is_applied_at_the_old_o
     assert_eq!(count_rows(&world), "100");
     world.ok(&["topic", "reset", &orders.topic]);
     world.wait_until_mirrored(&orders);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_record_that_takes_the_offset_of_a_truncated_aborted_one_is_not_skipped_in_silence() {
+    let kafka = Private::kafka();
+    let world = World::on(Some(&kafka.address()), None);
+    let (mut orders, _) = hundred_rows(&kafka, &world);
+    let whole = kafka.log_bytes(&orders.topic);
+    let aborted = world.kafka().transactional_writer();
+    orders.insert(&aborted, 100..110);
+    aborted.producer.abort_transaction(TIMEOUT).unwrap();
+    wait_until("the head to pass the marker", || {
+        world.catch_up();
+        world.topic(&orders.topic)["partitions"][0]["head"] == 111
+    });
+    kafka.lose_tail(&orders.topic, whole);
+    orders.insert(&world.kafka().writer(), 100..200);
+    assert!(world.fails(&["run", "--until-caught-up"]).contains("lost its tail"));
+    assert_eq!(count_rows(&world), "100");
 }

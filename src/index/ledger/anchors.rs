@@ -1,9 +1,8 @@
 //! `_freshet_anchors`: the last record that has been applied from each partition. A partition's lock covers its entry.
 
-use std::collections::BTreeMap;
-
 use crate::index::sql::{Bulk, Connection, ReadCell};
 use crate::model::{Anchor, ColumnType, Offset, Result, TopicNumber, Value};
+use crate::policy::ledger::topic::Partitions;
 
 pub struct Anchors<'a> {
     db: &'a mut dyn Connection,
@@ -14,13 +13,15 @@ impl<'a> Anchors<'a> {
         Self { db }
     }
 
-    /// By partition.
-    pub(super) fn of(&mut self, topic: TopicNumber) -> Result<BTreeMap<i32, Anchor>> {
+    /// Gives these ledgers the anchors that are stored for them.
+    pub fn fill_in(&mut self, topic: TopicNumber, ledgers: &mut Partitions) -> Result<()> {
         let sql = "SELECT partition_id, record_offset, leader_epoch FROM _freshet_anchors WHERE log = $1";
-        let anchors = self.db.query(sql, &[topic.into()])?.into_iter().map(|row| {
-            (row.int(0) as i32, Anchor { offset: Offset(row.int(1)), leader_epoch: row.int(2) as i32 })
-        });
-        Ok(anchors.collect())
+        for row in self.db.query(sql, &[topic.into()])? {
+            if let Some(ledger) = ledgers.get_mut(&(row.int(0) as i32)) {
+                ledger.anchor = Some(Anchor { offset: Offset(row.int(1)), leader_epoch: row.int(2) as i32 });
+            }
+        }
+        Ok(())
     }
 
     /// Stores each partition's anchor, unless it has a later one.

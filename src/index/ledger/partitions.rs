@@ -40,10 +40,9 @@ impl<'a> PartitionLedgers<'a> {
     /// those and committed, whoever owned them before cannot write.
     pub fn claim(&mut self, topic: TopicNumber, partitions: &[i32], owner: &str) -> Result<Partitions> {
         let mut ledgers = self.lock_and_read(topic, partitions, true)?;
-        let mut anchors = Anchors::new(self.db).of(topic)?;
-        for (partition, ledger) in &mut ledgers {
+        Anchors::new(self.db).fill_in(topic, &mut ledgers)?;
+        for ledger in ledgers.values_mut() {
             ledger.claim(owner);
-            ledger.anchor = anchors.remove(partition);
         }
         Ok(ledgers)
     }

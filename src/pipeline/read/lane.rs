@@ -18,6 +18,8 @@ pub struct Lane {
     pub is_yielding: bool,
     /// Where it stood when the lanes' progress was last compared.
     pub compared_at: Offset,
+    /// See [`Start::unread_from`](crate::kafka::Start::unread_from).
+    pub unread_from: Offset,
     previous_ms: Millis,
     /// The latest anchor among the ledger's and those of the closed spans.
     anchor: Option<Anchor>,
@@ -35,6 +37,7 @@ impl Lane {
             compared_at: range.offsets.from,
             previous_ms: 0,
             anchor: range.anchor,
+            unread_from: range.unread_from,
         }
     }
 

@@ -99,6 +99,7 @@ impl Reader<'_> {
             }
             self.sync_assignment(fetchers)?;
             if self.is_gated {
+                fetchers.read_logs();
                 continue;
             }
             let may_wait = self.open_since.is_none() && !self.topics.is_empty();

@@ -118,7 +118,12 @@ impl TopicLanes {
         for (&partition, lane) in &mut self.lanes {
             let should_fetch = may_read && lane.may_fetch && !lane.is_yielding && !lane.is_done();
             if should_fetch && !lane.is_fetching {
-                starting.push(Start { partition, offset: lane.next(), anchor: lane.anchor() });
+                starting.push(Start {
+                    partition,
+                    offset: lane.next(),
+                    anchor: lane.anchor(),
+                    unread_from: lane.unread_from,
+                });
             } else if !should_fetch && lane.is_fetching {
                 stopping.push(partition);
             }

@@ -19,10 +19,18 @@ impl Fenced<'_> {
     pub fn hold(self, tx: &mut Transaction<'_>, partitions: impl Iterator<Item = i32>) -> Result<Partitions> {
         let owned = &self.job.owned;
         let epochs = partitions.map(|partition| (partition, owned[&partition].ledger.epoch));
-        let ledgers = tx.ledger().partitions().hold(self.job.number, &epochs.collect())?;
+        let mut ledgers = tx.ledger().partitions().hold(self.job.number, &epochs.collect())?;
         tx.ledger().topics().under_number(&self.job.topic, self.job.number)?;
         for (partition, ledger) in &ledgers {
             ledger.check_follows(&owned[partition].ledger)?;
+        }
+        // After a commit whose reply was lost, the anchors that this controller knows are behind too.
+        let has_moved = |(partition, ledger): (&i32, &PartitionLedger)| {
+            let known = &owned[partition].ledger;
+            ledger.head != known.head || ledger.complete_to() != known.complete_to()
+        };
+        if ledgers.iter().any(has_moved) {
+            tx.ledger().anchors().fill_in(self.job.number, &mut ledgers)?;
         }
         Ok(ledgers)
     }
@@ -47,7 +55,7 @@ impl Fenced<'_> {
         let job = self.job;
         let mut new_anchors = Vec::new();
         for (&partition, ledger) in ledgers.iter_mut() {
-            // A ledger that is held has an anchor only if this transaction has applied a record.
+            // A ledger that is held has an anchor only if this controller may not know it yet.
             new_anchors.extend(ledger.anchor.map(|anchor| (partition, anchor)));
             let mut owned = job.owned[&partition].clone();
             owned.watermark.commit(ledger.head, self.head_record_ms(partition), job.settings.lag_buffer_ms);

@@ -62,6 +62,8 @@ pub struct PartitionLedger {
     /// The last record that has been applied, by any lane. It has a table of its own, which only the owner reads.
     #[serde(skip)]
     pub anchor: Option<Anchor>,
+    /// No later record has been applied. Release 0.1 applies records and leaves the anchor behind, but it also drops this field.
+    pub is_anchor_last: bool,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
@@ -171,6 +173,15 @@ impl PartitionLedger {
         self.gaps.first().map_or(self.head, |gap| gap.next)
     }
 
+    /// The first offset after the anchor that may hold a record, though the head has passed it. `MAX` if there is none.
+    pub fn unread_from(&self) -> Offset {
+        let Some(anchor) = self.anchor else { return Offset::MAX };
+        if !self.is_anchor_last {
+            return anchor.offset + 1;
+        }
+        self.gaps.iter().map(|gap| gap.next).find(|next| *next > anchor.offset).unwrap_or(Offset::MAX)
+    }
+
     pub fn has_passed(&self, offset: Offset) -> bool {
         offset < self.head && !self.gaps.iter().any(|gap| gap.remaining().contains(offset))
     }
@@ -203,6 +214,7 @@ impl PartitionLedger {
         now: Millis,
     ) -> Result<Vec<Segment>> {
         self.anchor = self.anchor.max(span.anchor);
+        self.is_anchor_last |= lane == LaneKind::Head && span.anchor.is_some();
         let ends_in = |gap: &Gap| gap.next < span.range.to && span.range.to <= gap.skipped.to;
         let (next, open) = match lane {
             LaneKind::Head => (&mut self.head, &mut self.open),
