@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
 use super::properties::*;
@@ -178,7 +178,7 @@ impl Translator {
         let mut has_password = self.take(&["connection.password"]).is_some();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=').unwrap_or((pair, "")) {
-                ("user", name) => user = user.or(Some(name.into())),
+                ("user", name) => user = user.or(Some(percent_decode_str(name).decode_utf8_lossy().into())),
                 ("password", _) => has_password = true,
                 ("currentSchema", schema) => self.set(&INDEX_SCHEMA, schema),
                 ("ssl", "true") if !query.contains("sslmode=") => kept.push("sslmode=verify-full"),
@@ -271,6 +271,15 @@ impl Translator {
         }
         // A transform may have begun the list.
         let start = format!("{}=", property.name);
+        if property.name == COLUMN_INCLUDE.name && self.done.topic.iter().any(|line| line.starts_with(&start))
+        {
+            self.note(format!(
+                "{}: a transform lists columns too; keep in {} only those that both let through",
+                names.join(" or "),
+                property.name
+            ));
+            return;
+        }
         let begun = self.done.topic.extract_if(.., |line| line.starts_with(&start)).next();
         let mut whole =
             line(property.name, &list(&fields).iter().map(|field| regex::escape(field)).join(","));
@@ -294,6 +303,27 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn an_encoded_user_is_kept_and_two_lists_of_wanted_columns_are_not_added_up() {
+        let done = translate(&json!({
+            "connector.class": "io.confluent.connect.jdbc.JdbcSinkConnector",
+            "topics": "orders",
+            "connection.url": "jdbc:postgresql://db/app?user=a%40b",
+            "transforms": "keep",
+            "transforms.keep.type": "org.apache.kafka.connect.transforms.ReplaceField$Value",
+            "transforms.keep.include": "a,b",
+            "fields.whitelist": "a,c",
+        }))
+        .unwrap();
+        assert!(
+            done.controller.contains(&"index.url=postgres://a%40b@db/app".into()),
+            "{:?}",
+            done.controller
+        );
+        assert!(done.topic.contains(&"column.include.list=a,b".into()), "{:?}", done.topic);
+        assert!(done.notes.iter().any(|note| note.contains("only those that both let through")));
+    }
 
     #[test]
     fn a_confluent_sink_is_translated_without_its_secrets() {

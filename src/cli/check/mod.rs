@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::groups::check_member;
 use self::preview::preview;
-use super::output::{counted, say};
+use super::output::{counted, say, say_printable};
 use crate::config::{Config, SearchSettings, Settings};
 use crate::decode::Registry;
 use crate::index::Index;
@@ -27,14 +27,14 @@ struct Report {
 impl Report {
     fn add(&mut self, what: &str, result: Result<String>) {
         match result {
-            Ok(found) => say(&format!("ok      {what}: {found}")),
+            Ok(found) => say_printable(&format!("ok      {what}: {found}")),
             Err(error) => self.fail(&error.at(what)),
         }
     }
 
     fn fail(&mut self, error: &Error) {
         self.failures += 1;
-        say(&format!("FAILED  {error}"));
+        say_printable(&format!("FAILED  {error}"));
     }
 }
 
