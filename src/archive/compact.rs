@@ -64,7 +64,7 @@ struct Compactor<'a> {
 
 impl Compactor<'_> {
     fn settings(&self, topic: &str) -> TopicSettings {
-        self.archive.config.topic(topic, &self.manifest.overrides(topic))
+        self.archive.config.topic_in(self.manifest, topic)
     }
 
     /// Returns how many changes it dropped.

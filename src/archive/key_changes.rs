@@ -62,7 +62,7 @@ impl KeyChanges<'_> {
         let mut kafka = Rereader::connect(config)?;
         for name in names {
             // Without the table's masks, Kafka's values would be shown in the clear.
-            self.table.check_rules(name, &config.topic(name, &manifest.overrides(name)).table.rules)?;
+            self.table.check_rules(name, &config.topic_in(manifest, name).table.rules)?;
             let topic = KnownTopic::of(manifest, name, !has_read_archive);
             let in_kafka = kafka.find(&topic)?;
             let log = topic.ledger.log;

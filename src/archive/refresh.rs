@@ -100,7 +100,7 @@ impl Refresher<'_> {
         // A repair or a dump has no topic, and follows the rules of the table's first one.
         let topic =
             table.topics().find(|own| *own == segment.topic).or(table.topics().next()).unwrap_or_default();
-        let settings = self.archive.config.topic(topic, &manifest.overrides(topic)).table;
+        let settings = self.archive.config.topic_in(manifest, topic).table;
         let rules = table.rules(&settings.rules);
         let files: Vec<_> =
             old.files().map(|file| read_file(&self.archive.store, file)).collect::<Result<_>>()?;

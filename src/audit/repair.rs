@@ -179,7 +179,7 @@ impl<'a> Mending<'a> {
         }
         let table = &self.pairing.table;
         let topic = table.topics().next().unwrap_or_default();
-        let settings = config.topic(topic, &manifest.overrides(topic)).table;
+        let settings = config.topic_in(manifest, topic).table;
         let uploaded = archive
             .map(|archive| archive.upload_supplement(index, restatement.segment(), &tablets))
             .transpose()?;

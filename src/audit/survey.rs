@@ -49,7 +49,7 @@ impl Survey {
         for sources in &all {
             if request.topic.is_none_or(|topic| sources.table.topics().any(|own| own == topic)) {
                 let topic = sources.table.topics().next().unwrap_or_default();
-                survey.add_table(tx, whole, sources, &config.topic(topic, &whole.overrides(topic)).table)?;
+                survey.add_table(tx, whole, sources, &config.topic_in(whole, topic).table)?;
             }
         }
         if survey.report.tables.iter().all(|table| table.sources.is_empty()) {

@@ -12,6 +12,7 @@ use super::search::{self, SearchIndexes};
 use super::settings::{Settings, TopicSettings};
 use super::topics::TopicProperties;
 use crate::model::{Error, Result};
+use crate::policy::archive::manifest::Manifest;
 use crate::policy::ledger::topic::Override;
 
 /// Everything that the files and `-X` say.
@@ -104,6 +105,11 @@ impl Config {
 
     pub fn topic(&self, topic: &str, live: &BTreeMap<String, Override>) -> TopicSettings {
         TopicSettings::of(&self.topics.get().layer(topic, live), &self.settings)
+    }
+
+    /// With the live overrides that a manifest has for the topic.
+    pub fn topic_in(&self, manifest: &Manifest, topic: &str) -> TopicSettings {
+        self.topic(topic, &manifest.overrides(topic))
     }
 }
 

@@ -80,7 +80,7 @@ pub struct ChangeEvent<'a> {
     /// Empty for a truncate, and for nothing else.
     pub rows: Vec<Images<'a>>,
     pub place: LogPlace,
-    /// Set only for Debezium's envelopes, and only while the decoder is asked for marks.
+    /// Set only for Debezium's envelopes, and only once the decoder has been asked for marks.
     pub provenance: Option<Box<Provenance<'a>>>,
 }
 

@@ -28,7 +28,7 @@ pub struct Plan {
     key: Option<Pattern<()>>,
     /// The position of the layout that the plan fills.
     layout: usize,
-    /// That layout's shape. Once another layout has taken the position, the plan fits nothing.
+    /// That layout's shape. While another layout holds the position, the plan fits nothing.
     shape: Arc<Shape>,
     table: TableHash,
     is_from_postgres: bool,

@@ -95,7 +95,7 @@ impl Target {
 
     /// The empty name stands for loads.
     pub fn settings(&self, topic: &str) -> TableSettings {
-        self.config.topic(topic, &self.manifest.overrides(topic)).table
+        self.config.topic_in(&self.manifest, topic).table
     }
 
     /// Does `work` in one transaction, which locks the family and any `new_name`, and fences the topics' owners. It

@@ -63,6 +63,10 @@ impl Suspicion {
 
     /// What the ledger stores beside the column's name.
     pub fn stored(&self) -> String {
+        debug_assert!(
+            Self::from_stored("", self.kind.name()).is_some(),
+            "a kind's name must be its variant's"
+        );
         match &self.old_name {
             Some(old_name) => format!("{}:{old_name}", self.kind.name()),
             None => self.kind.name().to_owned(),

@@ -46,7 +46,7 @@ pub static OWN: LazyLock<[Column; 12]> = LazyLock::new(|| {
         ("_freshet_link", Bytes),
         // The length of the row's strings, by which a reader plans its memory before it reads them.
         (BYTES, Int64),
-        // The tag of the source table, if the change has one. Older files lack this column.
+        // The tag of the source table, if the change has one. Files of release 0.1 lack this column.
         ("_freshet_source", Int64),
     ]
     .map(|(name, ty)| Column::new(name, ty))

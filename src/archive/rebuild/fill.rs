@@ -114,7 +114,7 @@ pub fn check_archived(table: &TableManifest, request: &Rebuild<'_>) -> Result<()
 
 fn settings(config: &Config, manifest: &Manifest, table: &TableManifest) -> TopicSettings {
     let topic = table.topics().next().unwrap_or_default();
-    config.topic(topic, &manifest.overrides(topic))
+    config.topic_in(manifest, topic)
 }
 
 struct Reader<'a> {

@@ -78,8 +78,7 @@ pub fn rebuild(config: &Arc<Config>, request: &Rebuild<'_>) -> Result<Rebuilt> {
     } else {
         archive.publish_or_warn(&mut index)?;
     }
-    let is_grouped =
-        |name: &String| config.topic(name, &manifest.overrides(name)).transaction_topic.is_some();
+    let is_grouped = |name: &String| config.topic_in(&manifest, name).transaction_topic.is_some();
     let has_left_cut = !is_in_place && manifest.topics.keys().any(is_grouped);
     let filled = manifest.tables.into_iter().filter(|table| !table.origins.is_empty());
     Ok(Rebuilt {

@@ -43,8 +43,4 @@ impl Connection for Rehearsal<'_> {
     fn lock(&mut self, _: Lock<'_>) -> Result<()> {
         Ok(())
     }
-
-    fn recover(&mut self) -> Result<()> {
-        Ok(())
-    }
 }

@@ -113,7 +113,7 @@ pub struct TopicRecord {
     pub ledger: TopicLedger,
     /// Each partition's ledger, which has its gaps and lost ranges.
     pub partitions: Partitions,
-    /// Pending or not.
+    /// This includes those that have been replayed or discarded.
     pub dead_letters: Vec<LetterEntry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub corrections: Vec<Correction>,

@@ -257,8 +257,8 @@ impl<'a> Conformer<'a> {
         }
     }
 
-    /// Removes the columns that the table lacks and that are empty in these rows. An archive's file, or a decoder with
-    /// no schema, still lists a renamed column's old name for the rows from after the renaming.
+    /// Removes the columns that the table lacks and that are empty in these rows, if the tablet is archived or the
+    /// name was given up. An archive's file, or a decoder with no schema, still lists a renamed column's old name for the rows from after the renaming.
     fn drop_given_up(&self, recipe: &mut Recipe, tablet: &Tablet, rows: &[usize]) {
         for at in (0..recipe.outputs.len()).rev() {
             let output = &recipe.outputs[at];

@@ -26,7 +26,7 @@ pub const NEEDS_UPSERT: &str = "SELECT 1 WHERE row_security_active($1::regclass)
 pub struct Guesses {
     /// How many more chances to make each guess are to be passed up.
     pauses: HashMap<(TableId, Guess), u32>,
-    /// How many the present transaction has made.
+    /// How many times the present transaction has guessed that its rows are all new.
     copies: u32,
 }
 

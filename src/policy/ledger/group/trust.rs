@@ -23,8 +23,8 @@ pub struct Trust {
     /// Records that are dated up to this are loose, and their transactions are waived. It is 0 for a group that has
     /// been counted from its first record.
     pub waived_ms: Millis,
-    /// Set while some passed transaction may have records that are yet to come. It is the date of the latest record
-    /// that is known not to have been counted.
+    /// Set while some passed transaction may have records that are yet to come. No such record that is known
+    /// of is dated after this.
     pub uncounted_ms: Option<Millis>,
     pub unblocked: Option<Unblocked>,
     /// The tables whose changes have been passed over as not mirrored.
