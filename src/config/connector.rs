@@ -307,6 +307,7 @@ mod tests {
     #[test]
     fn an_encoded_user_is_kept_and_two_lists_of_wanted_columns_are_not_added_up() {
         let done = translate(&json!({
+            "name": "shop",
             "connector.class": "io.confluent.connect.jdbc.JdbcSinkConnector",
             "topics": "orders",
             "connection.url": "jdbc:postgresql://db/app?user=a%40b",
