@@ -7,7 +7,8 @@ use crate::model::{Error, LaneKind};
 pub const PEEKERS: usize = 4;
 
 /// A pool of threads that ask for jobs. Only the peekers and the dead-letter sender wait for Kafka on a
-/// topic's behalf, so one topic's trouble there never holds up a writer.
+/// topic's behalf, so one topic's trouble there does not hold up a writer. The exception is a group that must read
+/// again what it has dropped from memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Worker {
     Writer,

@@ -15,11 +15,11 @@ use object_store::{
     ClientConfigKey, CredentialProvider, GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig,
     WriteMultipart,
 };
-use tokio::runtime::Runtime;
 
 use super::errors::no_scratch;
 use crate::config::{StoreSettings, StoreUrl};
 use crate::model::{Error, Result};
+use crate::threads::BlockingRuntime;
 
 /// The smallest part that S3 takes in a multipart upload.
 const PART_BYTES: usize = 5 << 20;
@@ -28,7 +28,7 @@ const PART_BYTES: usize = 5 << 20;
 #[derive(Clone)]
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
-    runtime: Arc<Runtime>,
+    runtime: Arc<BlockingRuntime>,
     root: Path,
     /// The root, if it is a folder.
     folder: Option<PathBuf>,
@@ -53,8 +53,7 @@ impl Store {
                 root = Path::parse(prefix);
             }
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| Error::outage(error, "Raise the limit on open files"))?.into();
+        let runtime = BlockingRuntime::new()?.into();
         Ok(Self {
             objects,
             runtime,

@@ -42,6 +42,10 @@ fn a_thousand_rounds_of_write_wait_and_read_never_miss_the_write() {
         );
         assert!(world.db.has(&format!("SELECT 1 FROM orders WHERE id = {id}")), "round {id}");
     }
+    // The server's connections to the index end with it.
+    for controller in controllers {
+        assert!(!controller.terminate().contains("panicked"));
+    }
 }
 
 #[test]

@@ -7,11 +7,11 @@ use itertools::Itertools;
 use object_store::aws::{AmazonS3Builder, AwsCredential, AwsCredentialProvider};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
-use tokio::runtime::Runtime;
 
 use crate::kafka::ffi::Token;
 use crate::model::temporal::second_text;
 use crate::model::{Error, Millis, Result};
+use crate::threads::BlockingRuntime;
 
 const REMEDY: &str =
     "Give Freshet AWS's credentials: in the AWS_* variables, or by its pod's, task's or instance's role";
@@ -23,18 +23,17 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub struct Msk {
     region: String,
     credentials: AwsCredentialProvider,
-    runtime: Runtime,
+    runtime: BlockingRuntime,
 }
 
 impl Msk {
     /// The credentials are looked for where they would be for S3. No bucket is ever contacted.
     pub fn new(region: &str) -> Result<Self> {
         let s3 = AmazonS3Builder::from_env().with_region(region).with_bucket_name("none").build();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         Ok(Self {
             region: region.to_owned(),
             credentials: s3.map_err(|error| Error::usage(error, REMEDY))?.credentials().clone(),
-            runtime: runtime.map_err(|error| Error::outage(error, "Raise the limit on open files"))?,
+            runtime: BlockingRuntime::new()?,
         })
     }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use itertools::Itertools;
-use tokio::runtime::Runtime;
 use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::{RowStream, SimpleQueryMessage};
 
@@ -14,6 +13,7 @@ use super::wire::Decoded;
 use crate::config::PostgresUrl;
 use crate::index::sql::connection::Row;
 use crate::model::{Error, Result};
+use crate::threads::BlockingRuntime;
 
 /// A controller's sessions are named this and then its id. No other session is ever terminated.
 pub const CONTROLLER_SESSION: &str = "freshet:";
@@ -23,7 +23,7 @@ type Reply<T> = Result<T, tokio_postgres::Error>;
 pub struct Client {
     /// Its requests make progress only within [`Self::wait`] and the like.
     pub inner: tokio_postgres::Client,
-    runtime: Runtime,
+    runtime: BlockingRuntime,
 }
 
 impl Client {
@@ -49,8 +49,7 @@ impl Client {
         if controller.is_some() {
             config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| Error::outage(error, "Raise the limit on open files"))?;
+        let runtime = BlockingRuntime::new()?;
         let connected = runtime.block_on(async { tokio::time::timeout(patience, config.connect(tls)).await });
         let (inner, connection) =
             connected.map_err(|_| Error::outage("no answer", REACH_REMEDY))?.map_err(classify)?;
