@@ -133,3 +133,20 @@ impl Trouble {
         explain(&self.cause, &self.remedy)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refusals_hold_back_only_an_edition_that_may_lack_nothing_and_would_replace_a_whole_one() {
+        let whole = || Edition { is_made: true, is_filled: true, ..Edition::default() };
+        let may_promote = |live, next| {
+            FollowerState { live, next: Some(next), set_aside: 1, ..Default::default() }.may_promote()
+        };
+        assert!(!may_promote(Some(whole()), whole()));
+        assert!(may_promote(Some(whole()), Edition { may_lack_documents: true, ..whole() }));
+        assert!(may_promote(Some(Edition { is_filled: false, ..whole() }), whole()));
+        assert!(may_promote(None, whole()));
+    }
+}
