@@ -29,13 +29,16 @@ cargo test --locked --no-run
 
 # scripts/check-conda.sh and scripts/check-upgrade.sh run these.
 left_out=(--skip conda:: --skip upgrade::)
-command -v micromamba >/dev/null || left_out+=(--skip manual::every_command)
+if ! command -v micromamba >/dev/null; then
+  left_out+=(--skip manual::every_command)
+  closing_words="left out: the test of the walk-through, which needs micromamba"
+fi
 if [ -n "${FRESHET_TEST_SEARCH:-}" ] || command -v micromamba >/dev/null; then
   use_services search
 else
   use_services
   left_out+=(--skip search_indexes::)
-  closing_words="left out: the tests of search indexes and of the walk-through, which need micromamba"
+  closing_words="left out: the tests of search indexes and of the walk-through, which need micromamba. For the first, a server in FRESHET_TEST_SEARCH will do"
 fi
 # The public samples are not part of the project.
 [ -n "${FRESHET_SAMPLES:-}" ] || left_out+=(--skip samples::)
