@@ -43,7 +43,7 @@ use crate::telemetry::now_ms;
 
 pub fn verify(config: &Arc<Config>, request: &Request<'_>) -> Result<Report> {
     let budget = config.settings.budget;
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     let archive = Archive::of(config, &open_ledger(config, &mut index)?)?;
     let mut source = Source::connect(&request.url)?;
     let description = source.describe()?;

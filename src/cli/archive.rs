@@ -10,7 +10,7 @@ use crate::index::Index;
 use crate::model::{Error, Result};
 
 pub fn compact(config: &Arc<Config>, topic: Option<&str>, start_over: bool) -> Result<()> {
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     let archive = Archive::open(config, &mut index)?;
     if start_over {
         archive.start_over(&mut index)?;
@@ -26,7 +26,7 @@ pub fn compact(config: &Arc<Config>, topic: Option<&str>, start_over: bool) -> R
 }
 
 pub fn baseline(config: &Arc<Config>, topic: Option<&str>) -> Result<()> {
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     let archive = Archive::open(config, &mut index)?;
     archive.attach(&mut index, "")?;
     let done = archive.baseline(&mut index, topic)?;

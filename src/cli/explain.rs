@@ -30,7 +30,7 @@ struct Row {
 }
 
 pub fn explain(config: &Arc<Config>, args: &ExplainArgs) -> Result<()> {
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     let identity = open_ledger(config, &mut index)?;
     let row = index.read(|tx| Row::read(tx, args))?;
     let only = row.only_partition(config);

@@ -17,7 +17,7 @@ use crate::telemetry::now_ms;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn search(config: &Config, command: SearchCommand) -> Result<()> {
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     match command {
         SearchCommand::List { json } => list(config, &mut index, json),
         SearchCommand::Rebuild { name, force } => rebuild(config, &mut index, &name, force),

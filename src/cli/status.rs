@@ -19,7 +19,7 @@ use crate::telemetry::now_ms;
 
 /// Makes the report from the ledger. `None` if no controller or load has used the index yet.
 pub fn read(config: &Config) -> Result<Option<Status>> {
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     if !index.has_ledger()? {
         tracing::warn!(
             "{} has no ledger yet; is index.url the one that the controllers use?",

@@ -130,7 +130,7 @@ struct Setting<'a> {
 
 /// Prints the properties that the running controllers report. If none does, it prints this command's own.
 fn show(config: &Config, topic: &str) -> Result<()> {
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     let (ledger, mut running) = match index.has_ledger()? {
         true => index
             .read(|tx| Ok((tx.ledger().topics().get(topic)?.unwrap_or_default(), status::reported(tx)?)))?,

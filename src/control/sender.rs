@@ -22,7 +22,7 @@ pub struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     pub fn new(config: &'a Config, timeout: Duration) -> Self {
-        Self { config, index: Index::new(&config.settings.index_url, None), timeout }
+        Self { config, index: Index::for_command(config), timeout }
     }
 
     /// Returns the topic's ledger once a controller has applied the command.

@@ -57,7 +57,7 @@ impl<'a> Bank<'a> {
     pub fn count_wrong_totals(&mut self, configs: &[Arc<Config>; 2]) -> Result<[u64; 2]> {
         let everything = Request::new(Vec::new(), Vec::new(), None, PATIENCE)?;
         configs.iter().try_for_each(|config| Waiter::new(config).wait(&everything))?;
-        let mut readers = configs.each_ref().map(|config| Index::new(&config.settings.index_url, None));
+        let mut readers = configs.each_ref().map(|config| Index::for_command(config));
         let mut wrong = [0; 2];
         let began = Instant::now();
         for number in 1..=TRANSFERS {

@@ -192,7 +192,7 @@ impl Demo {
     /// that order and the whole table.
     fn recover(&mut self, index: &str, more: &[String]) -> Result<Recovery> {
         let shared = Shared::new(self.config(index, more)?);
-        let mut reader = Index::new(&shared.config.settings.index_url, None);
+        let mut reader = Index::for_command(&shared.config);
         let recovery = while_running(std::slice::from_ref(&shared), || self.watch(&shared, &mut reader))?;
         let rows = reader
             .read(|tx| tx.query("SELECT id, customer_id, status, total FROM orders ORDER BY id", &[]))?;
@@ -279,7 +279,7 @@ impl Demo {
             .map(|address| format!("; the status page is at http://{address}/"));
         (self.say)(&format!("\nThe shop stays open{}. Ctrl-C ends the demo.", page.unwrap_or_default()));
         self.produce(BURST, Shop::change)?;
-        let mut writer = Index::new(&config.settings.index_url, None);
+        let mut writer = Index::for_command(config);
         std::thread::scope(|scope| {
             let controller = scope.spawn(|| run(config));
             let mut outcome = Ok(());

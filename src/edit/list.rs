@@ -36,7 +36,7 @@ pub struct ListedColumn {
 }
 
 pub fn list(config: &Config) -> Result<Vec<ListedTable>> {
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     open_ledger(config, &mut index)?;
     index.read(|tx| {
         let view = tx.ledger().view_for_status(now_ms())?;

@@ -14,7 +14,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 /// Lets the group that `topic` is in apply every transaction so far, complete or not, and clears the group's failure.
 /// Returns the group's transaction topic, and the tables that are now suspect.
 pub fn unblock(config: &Config, topic: &str) -> Result<(String, Vec<String>)> {
-    let mut index = Index::new(&config.settings.index_url, None).with_lock_timeout(LOCK_TIMEOUT);
+    let mut index = Index::for_command(config).with_lock_timeout(LOCK_TIMEOUT);
     open_ledger(config, &mut index)?;
     let no_group = || {
         let cause = format!("topic {topic} is in no group that a controller has begun to apply");

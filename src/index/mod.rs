@@ -74,7 +74,7 @@ use self::sql::{Connection, Session, postgres, sqlite};
 pub use self::sql::{FOREIGN_KEY_REMEDY, NextCheckpoint, PostgresReader};
 use self::table::Table;
 pub use self::transaction::Transaction;
-use crate::config::{IndexUrl, TableSettings};
+use crate::config::{Config, IndexUrl, TableSettings};
 use crate::model::{Error, Millis, Result, Tablet};
 use crate::policy::ledger::dead_letter::Refusals;
 use crate::policy::memory::budget::Budget;
@@ -101,6 +101,10 @@ impl Index {
     /// `controller` is the id of the controller that the connection works for, or `None` for a command.
     pub fn new(url: &IndexUrl, controller: Option<&str>) -> Self {
         Self::over(Session::new(url, controller))
+    }
+
+    pub fn for_command(config: &Config) -> Self {
+        Self::new(&config.settings.index_url, None)
     }
 
     fn over(session: Session) -> Self {

@@ -47,7 +47,7 @@ struct Refused {
 
 impl Loader {
     pub fn new(config: &Arc<Config>, topic: &str) -> Result<Self> {
-        let mut index = Index::new(&config.settings.index_url, None).with_cache(config.settings.budget);
+        let mut index = Index::for_command(config).with_cache(config.settings.budget);
         let archive = Archive::of(config, &index.initialise(now_ms())?)?;
         let ledger = index.read(|tx| tx.ledger().topics().get(topic))?.unwrap_or_default();
         let settings = config.topic(topic, &ledger.overrides);

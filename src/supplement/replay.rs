@@ -29,7 +29,7 @@ pub struct DeadLetters<'a> {
 impl<'a> DeadLetters<'a> {
     /// The pending dead letters at these partitions and offsets, or all of them if none is given.
     pub fn of(config: &'a Arc<Config>, topic: &str, places: &[(i32, Offset)]) -> Result<Self> {
-        let mut index = Index::new(&config.settings.index_url, None);
+        let mut index = Index::for_command(config);
         let ledger =
             if index.has_ledger()? { index.read(|tx| tx.ledger().topics().get(topic))? } else { None };
         let ledger = ledger.ok_or_else(|| unknown(topic))?;

@@ -55,7 +55,7 @@ struct LedgerReader {
 
 impl Waiter {
     pub fn new(config: &Arc<Config>) -> Self {
-        let index = Index::new(&config.settings.index_url, None);
+        let index = Index::for_command(config);
         Self {
             config: config.clone(),
             ledger: Mutex::new(LedgerReader { index, last: None, next_at: Instant::now() }),

@@ -28,7 +28,7 @@ pub fn verify(
     report: &mut dyn FnMut(&str, &str, Difference),
 ) -> Result<Vec<Verdict>> {
     let budget = config.settings.budget;
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     let archive = Archive::of(config, &open_ledger(config, &mut index)?)?;
     index.read(|tx| {
         let mut manifest = tx.ledger().manifest(now_ms())?;

@@ -40,9 +40,9 @@ impl Report {
 
 pub fn check(config: &Config) -> Result<()> {
     let clients = Clients::new(&config.settings.kafka)?;
-    say("ok      properties");
+    say_printable("ok      properties");
     let mut report = Report::default();
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     let has_ledger = check_index(&mut index);
     let describe = |has_ledger| {
         format!(
@@ -151,7 +151,7 @@ fn check_kafka(
     if !topics.contains_key(control_topic)
         && let Err(error) = clients.try_creating_topic(control_topic, *control_shards)
     {
-        say(&format!("warning live control will not work: {error}"));
+        say_printable(&format!("warning live control will not work: {error}"));
     }
     if has_dead_letters && !topics.contains_key(dead_letter_topic) {
         let shortfall = DeadLetterTopic::new(clients, dead_letter_topic).try_creating();
@@ -162,7 +162,7 @@ fn check_kafka(
         report.add(&format!("dead-letter topic {dead_letter_topic}"), shortfall.map(describe));
     }
     if selected.is_empty() && named.is_empty() {
-        say(
+        say_printable(
             "note    no topic is selected yet; set stream.kafka.topic.name or .pattern, or use `freshet topic add`",
         );
     }
@@ -180,12 +180,12 @@ fn check_search(settings: &SearchSettings, index: &mut Index, has_ledger: bool) 
     let join = match index.read(|tx| tx.documents().join(name, documents)) {
         Ok(join) => {
             for absent in &join.absent {
-                say(&format!("warning search index {name}: there is no {absent}"));
+                say_printable(&format!("warning search index {name}: there is no {absent}"));
             }
             Some(join)
         }
         Err(error) if !has_table || error.response() == Response::Retry => {
-            say(&format!("warning search index {name}: {}", error.cause));
+            say_printable(&format!("warning search index {name}: {}", error.cause));
             None
         }
         Err(error) => return Err(error),

@@ -10,7 +10,7 @@ use crate::search::{self, Difference};
 
 /// Compares the search indexes that follow a topic's tables, or all of them. It prints `limit` differences of each.
 pub fn verify(config: &Config, topic: Option<&str>, limit: u64) -> Result<()> {
-    let mut index = Index::new(&config.settings.index_url, None);
+    let mut index = Index::for_command(config);
     let known = index.read(|tx| tx.ledger().followers().all())?;
     for name in known.keys().filter(|name| !config.search_indexes().contains_key(*name)) {
         say(&format!("search index {name} is not compared, since --config has no search/{name}.properties"));
