@@ -51,10 +51,7 @@ pub fn acknowledge_losses(
 ) -> Result<Vec<String>> {
     let mut topics = Vec::new();
     for (name, topic) in &at_start.topics {
-        let has_losses = topic
-            .partitions
-            .values()
-            .any(|it| it.lost.iter().any(|lost| !lost.without(&it.acknowledged).is_empty()));
+        let has_losses = topic.partitions.values().any(|it| it.unrepaired().next().is_some());
         let tables: Vec<_> =
             at_start.tables.iter().filter(|table| table.topics().any(|own| own == name)).collect();
         // In a topic of several tables, a lost range may have held all the changes of yet another.

@@ -59,7 +59,7 @@ fn dispatch(args: Args) -> Result<()> {
         Command::Check => check::check(&config),
         Command::ImportConnector { file, into } => import::import(&file, &into),
         Command::Migrate => {
-            let made = Index::for_command(config).migrate(now_ms())?;
+            let made = Index::for_command(&config).migrate(now_ms())?;
             say(&format!("the ledger is up to date, after {made} migrations"));
             Ok(())
         }

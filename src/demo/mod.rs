@@ -219,7 +219,7 @@ impl Demo {
             progress.set_position(progress.length().unwrap_or(0) - left);
             match order {
                 None if shared.view(|view| view.is_reading()) => {
-                    order = Some((Instant::now(), self.shop.next_id()));
+                    order = Some((Instant::now(), self.shop.next_id));
                     self.produce(1, Shop::place)?;
                 }
                 None => {}
@@ -279,7 +279,7 @@ impl Demo {
             .map(|address| format!("; the status page is at http://{address}/"));
         (self.say)(&format!("\nThe shop stays open{}. Ctrl-C ends the demo.", page.unwrap_or_default()));
         self.produce(BURST, Shop::change)?;
-        let mut writer = Index::for_command(config);
+        let mut writer = Index::for_command(&config);
         std::thread::scope(|scope| {
             let controller = scope.spawn(|| run(config));
             let mut outcome = Ok(());

@@ -12,7 +12,7 @@ const CUSTOMERS: i64 = 20_000;
 pub struct Shop {
     random: fastrand::Rng,
     orders: BTreeMap<i64, Order>,
-    next_id: i64,
+    pub next_id: i64,
     lsn: u64,
 }
 
@@ -38,11 +38,6 @@ impl Order {
 impl Shop {
     pub fn new() -> Self {
         Self { random: fastrand::Rng::with_seed(1), orders: BTreeMap::new(), next_id: 1, lsn: 0 }
-    }
-
-    /// The id that the next order will have.
-    pub fn next_id(&self) -> i64 {
-        self.next_id
     }
 
     pub fn place(&mut self) -> Message {

@@ -31,9 +31,8 @@ pub struct Target {
 impl Target {
     /// `name` is the table's own, or the one that it has in the database.
     pub fn find(config: &Arc<Config>, name: &str) -> Result<Self> {
-        let settings = &config.settings;
         let mut index =
-            Index::new(&settings.index_url, None).with_cache(settings.budget).with_lock_timeout(LOCK_TIMEOUT);
+            Index::for_command(config).with_cache(config.settings.budget).with_lock_timeout(LOCK_TIMEOUT);
         let archive = Archive::of(config, &open_ledger(config, &mut index)?)?;
         let (manifest, entries) =
             index.read(|tx| Ok((tx.ledger().manifest(now_ms())?, tx.ledger().catalog().all()?)))?;

@@ -82,7 +82,7 @@ impl Delivery {
         mut parcel: Parcel,
         publisher: &mut Publisher,
     ) -> Result<()> {
-        let target = &**route.target;
+        let target = route.target;
         let state = route.lease.state.clone();
         let pass = route.lease.pass;
         // Even a request that fails may deliver some of its documents.
@@ -115,7 +115,7 @@ impl Delivery {
 
     /// Why some parents' changes are not getting on, though others are.
     pub fn obstacle(&self) -> Option<&Error> {
-        self.intake.obstacle()
+        self.intake.large.failure()
     }
 
     /// For entries that have left the outbox.

@@ -28,7 +28,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Dependants {
     /// Those that wait, and those that are being expanded.
-    entries: HashSet<Entry>,
+    pub entries: HashSet<Entry>,
     running: Option<(Vec<Entry>, JoinHandle<Result<()>>)>,
     /// Why the last expansion has failed, if it has, and when.
     failure: Option<(Error, Instant)>,
@@ -45,18 +45,6 @@ struct Expansion {
 }
 
 impl Dependants {
-    pub fn add(&mut self, entries: Vec<Entry>) {
-        self.entries.extend(entries);
-    }
-
-    pub fn has(&self, entry: &Entry) -> bool {
-        self.entries.contains(entry)
-    }
-
-    pub fn count(&self) -> usize {
-        self.entries.len()
-    }
-
     pub fn failure(&self) -> Option<&Error> {
         self.failure.as_ref().map(|(error, _)| error)
     }

@@ -61,7 +61,7 @@ impl Editions<'_> {
             Err(error) if is_unmade && error.response() != Response::Retry => Some(error),
             made => made.map(|()| None)?,
         };
-        self.arrange(&self.lease.state.clone())?;
+        self.arrange(&self.lease.state)?;
         self.lease.state.checked.clone_from(&self.settings.definition);
         if obstacle.is_some() {
             // Until the edition is made, changes leave the outbox without reaching it, and the scan must find those too.
@@ -171,7 +171,7 @@ impl Editions<'_> {
         self.lease.commit(self.index, |_, _| Ok(()))
     }
 
-    fn arrange(&mut self, state: &FollowerState) -> Result<()> {
+    fn arrange(&self, state: &FollowerState) -> Result<()> {
         let editions = state.editions().filter(|edition| edition.is_made).collect();
         self.target.arrange(&Arrangement { editions, pass: self.lease.pass, version: self.lease.version() })
     }

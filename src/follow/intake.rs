@@ -8,7 +8,7 @@ use super::lease::Lease;
 use super::round::{Achievement, HURRIED_KEYS, ROUND_KEYS, Round};
 use super::snapshot::read_joined;
 use crate::index::{Index, Join, Transaction};
-use crate::model::{Error, Key, Result};
+use crate::model::{Key, Result};
 use crate::policy::follow::{Entry, Micros, Queue, choose, share_of_newest};
 use crate::telemetry::now_us;
 
@@ -20,7 +20,7 @@ pub struct Intake {
     /// Entries that have been put in a round. They leave the outbox once their documents are readable.
     pub taken: HashSet<Entry>,
     /// Entries that concern too many documents for a round.
-    large: Dependants,
+    pub large: Dependants,
     /// Until then, new changes count as coming.
     hurried_until_us: Micros,
 }
@@ -57,7 +57,7 @@ impl Intake {
             }
             Ok(())
         })?;
-        self.large.add(large);
+        self.large.entries.extend(large);
         self.taken.extend(taken.iter().cloned());
         let achieves = Some(Achievement::Entries(taken));
         Ok(Some(Round { keys: keys.into_iter().collect(), is_from_scan: false, achieves }))
@@ -68,13 +68,9 @@ impl Intake {
         if now_us() < self.hurried_until_us { HURRIED_KEYS } else { ROUND_KEYS }
     }
 
-    pub fn obstacle(&self) -> Option<&Error> {
-        self.large.failure()
-    }
-
     fn next_entries(&mut self, tx: &mut Transaction<'_>, follower: &str) -> Result<Vec<Entry>> {
         let mut outbox = tx.ledger().outbox(follower);
-        let count = ROUND_ENTRIES + self.taken.len() + self.large.count();
+        let count = ROUND_ENTRIES + self.taken.len() + self.large.entries.len();
         let mut newest = outbox.newest(Queue::Head, count)?;
         self.hurried_until_us = newest.first().map_or(0, Entry::fresh_until_us).max(self.hurried_until_us);
         let mut oldest =
@@ -84,7 +80,7 @@ impl Intake {
             .extend(outbox.oldest(Queue::Repeats, count)?.into_iter().filter(|it| it.written_us <= now_us()));
         oldest.sort_by_key(|entry| entry.written_us);
         for entries in [&mut newest, &mut oldest] {
-            entries.retain(|entry| !self.taken.contains(entry) && !self.large.has(entry));
+            entries.retain(|entry| !self.taken.contains(entry) && !self.large.entries.contains(entry));
             entries.truncate(ROUND_ENTRIES);
         }
         let share = share_of_newest(&newest, now_us()).min(ROUND_KEYS / 2);

@@ -1,7 +1,5 @@
 //! What the owner of a follower works with.
 
-use std::sync::Arc;
-
 use super::lease::Lease;
 use super::target::Target;
 use crate::index::Index;
@@ -9,5 +7,5 @@ use crate::index::Index;
 pub struct Route<'a> {
     pub index: &'a mut Index,
     pub lease: &'a mut Lease,
-    pub target: &'a Arc<dyn Target>,
+    pub target: &'a dyn Target,
 }

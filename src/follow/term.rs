@@ -100,7 +100,7 @@ impl Term {
         let (Some((_, Reviewed { join, .. })), Some(work)) = (&self.reviewed, &mut self.work) else {
             return Ok(false);
         };
-        let mut route = Route { index, lease: &mut self.lease, target: &self.target };
+        let mut route = Route { index, lease: &mut self.lease, target: &*self.target };
         let Some(parcel) = work.delivery.next_parcel(&mut route, join)? else { return Ok(false) };
         work.delivery.send(&mut route, join, parcel, &mut work.publisher)?;
         Ok(true)

@@ -89,18 +89,11 @@ impl Lines {
         self.bytes.slice(self.offsets[documents.start]..self.offsets[documents.end])
     }
 
-    /// Each part has at least one document.
-    fn split(&self, documents: Range<usize>, max_bytes: usize) -> Vec<Range<usize>> {
-        let mut parts: Vec<Range<usize>> = Vec::new();
-        for at in documents {
-            match parts.last_mut() {
-                Some(last) if self.offsets[at + 1] - self.offsets[last.start] <= max_bytes => {
-                    last.end = at + 1
-                }
-                _ => parts.push(at..at + 1),
-            }
-        }
-        parts
+    /// As many of the first documents as fit, and at least one.
+    fn first_part(&self, documents: Range<usize>, max_bytes: usize) -> Range<usize> {
+        let start = documents.start;
+        let fitting = documents.take_while(|&at| self.offsets[at + 1] - self.offsets[start] <= max_bytes);
+        start..start + fitting.count().max(1)
     }
 }
 
@@ -137,7 +130,7 @@ impl Sender {
         let mut outcomes = Vec::new();
         while outcomes.len() < documents.len() {
             let left = documents.start + outcomes.len()..documents.end;
-            let part = lines.split(left.clone(), self.request_bytes.load(Ordering::Relaxed)).swap_remove(0);
+            let part = lines.first_part(left, self.request_bytes.load(Ordering::Relaxed));
             let body = lines.body(&part);
             let half = body.len() / 2;
             // A server or a proxy may hang up on a request that it finds too large.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::groups::check_member;
 use self::preview::preview;
-use super::output::{counted, say, say_printable};
+use super::output::{counted, say_printable};
 use crate::config::{Config, SearchSettings, Settings};
 use crate::decode::Registry;
 use crate::index::Index;
