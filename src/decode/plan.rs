@@ -84,7 +84,7 @@ impl Plan {
         value.has_schema_of(payload).then(|| Self {
             value,
             key,
-            layout: rows.tables.position(),
+            layout: rows.tables.current,
             shape: layout.builder.shape().clone(),
             table,
             is_from_postgres: connector.is_text("postgresql"),
@@ -131,7 +131,7 @@ impl Plan {
             let provenance = parts.source.provenance(parts.transaction_id, parts.number);
             **mark = marker.of_envelope(&provenance, self.table, op, place).unwrap_or(Mark::Unmarked);
         }
-        rows.tables.select(self.layout);
+        rows.tables.current = self.layout;
         let mut version =
             rows.versions.of_message(record, place.sent_ms, Version::position_of(place.position, true));
         version.row = rows.tables.layout().first_number(1);

@@ -6,7 +6,7 @@ use super::*;
 use crate::index::tests::source::Source;
 use crate::index::tests::{Scratch, write};
 use crate::model::temporal::{INFINITY, NEG_INFINITY};
-use crate::model::{Change, Column, ColumnType, Op, Origin, Shape, Tablet, TabletBuilder, Value, Version};
+use crate::model::{Change, Column, ColumnType, Op, Shape, Tablet, TabletBuilder, Value, Version};
 
 const ROOMY: ScanLimits = ScanLimits { rows: usize::MAX, bytes: 1 << 20 };
 /// Each input's row group stays one of its own.
@@ -14,13 +14,7 @@ const SMALL_GROUPS: WriteLimits = WriteLimits { group_bytes: 500, batch_columns:
 
 fn shape(types: impl IntoIterator<Item = ColumnType>) -> Arc<Shape> {
     let columns = types.into_iter().enumerate().map(|(at, ty)| Column::new(&format!("c{at}"), ty)).collect();
-    Arc::new(Shape {
-        table: "t".into(),
-        origin: Origin::default(),
-        columns,
-        key: vec![0],
-        ..Shape::default()
-    })
+    Arc::new(Shape { table: "t".into(), columns, key: vec![0], ..Shape::default() })
 }
 
 fn tablet(shape: &Arc<Shape>, rows: &[Vec<Value<'_>>], missing: &[usize]) -> Tablet {

@@ -49,7 +49,8 @@ impl Parser {
             (None, None | Some([])) => return Ok(Content::Tombstone),
             (None, Some(json)) => {
                 if self.boundaries.is_ready()
-                    && let Some(fields) = self.unframed(json).and_then(|json| self.boundaries.read(json))
+                    && let Some((_, text)) = self.skip_schema(json)
+                    && let Some(fields) = self.boundaries.read(text)
                 {
                     return Ok(Content::Boundary(fields));
                 }
@@ -63,9 +64,10 @@ impl Parser {
         let content = self.parse_fields(fields, opened.schema, record)?;
         if matches!(content, Content::Boundary(_))
             && framed.is_none()
-            && let Some(json) = record.value.and_then(|json| self.unframed(json))
+            && let Some(json) = record.value
+            && let Some((_, text)) = self.skip_schema(json)
         {
-            self.boundaries.learn(json);
+            self.boundaries.learn(text);
         }
         Ok(content)
     }
@@ -75,11 +77,6 @@ impl Parser {
     pub fn skip_schema<'a>(&mut self, json: &'a [u8]) -> Option<(Option<&Arc<Schema>>, &'a str)> {
         let (schema, payload) = self.schemas.skip_known(json);
         Some((schema, simdutf8::basic::from_utf8(payload).ok()?))
-    }
-
-    /// A message's text, without Connect's frame if its schema is known.
-    fn unframed<'a>(&mut self, json: &'a [u8]) -> Option<&'a str> {
-        Some(self.skip_schema(json)?.1)
     }
 
     /// The fast path for Debezium's JSON. It never refuses a message: for `None` the general path decides.

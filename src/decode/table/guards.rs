@@ -10,7 +10,7 @@ use crate::policy::shaping::Filter;
 /// Refuses a row that is meant to be whole, and lacks a column that the filter reads. A column whose type is
 /// declared is known to exist, so a row may leave that one out.
 pub fn check_filtered_columns(layout: &Layout, row: &Fields<'_>, settings: &TableSettings) -> Result<()> {
-    let Some(filter) = &layout.readers().rules.filter else { return Ok(()) };
+    let Some(filter) = &layout.readers.rules.filter else { return Ok(()) };
     let Shape { table, columns, former_columns, .. } = layout.shape();
     let is_unknown = |name: &&String| {
         let is_sent =
@@ -40,13 +40,13 @@ pub fn has_renamed_filter_column(layout: &Layout, row: &Fields<'_>) -> bool {
         Filter::position(name, columns, former_columns).is_some_and(|at| !has(row, &columns[at].name))
             && former_columns.names_of(name).any(|name| has(row, name))
     };
-    layout.readers().rules.filter.iter().flat_map(|filter| filter.columns()).any(is_renamed)
+    layout.readers.rules.filter.iter().flat_map(|filter| filter.columns()).any(is_renamed)
 }
 
 /// Refuses a new layout if a masked column has gone from it and a column without that mask has come, since the two
 /// may be one. `row` has made the layout, and `known` are the lists of columns that its table has had.
 pub fn check_masked_columns(layout: &Layout, row: &Fields<'_>, known: [&[Column]; 2]) -> Result<()> {
-    let readers = layout.readers();
+    let readers = &layout.readers;
     // A delete has only its key, but its schema lists every column.
     let sent = || {
         readers

@@ -22,7 +22,7 @@ use crate::policy::shaping::Shaper;
 /// A layout never changes. A row that does not fit it leads to a new one, and so to a new tablet.
 pub struct Layout {
     schema: Option<Arc<Schema>>,
-    readers: ColumnReaders,
+    pub(super) readers: ColumnReaders,
     /// One for each column.
     shortcuts: Vec<Shortcut>,
     /// Each known field's position among the columns, or `None` for a field that is skipped.
@@ -126,10 +126,6 @@ impl Layout {
 
     pub fn shape(&self) -> &Shape {
         self.builder.shape()
-    }
-
-    pub fn readers(&self) -> &ColumnReaders {
-        &self.readers
     }
 
     /// The `row` in the version of a message's first change. It has the source table's tag, unless the message has

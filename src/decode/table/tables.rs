@@ -36,7 +36,7 @@ pub struct Tables {
     layouts: Vec<(LayoutId, Layout)>,
     positions: HashMap<LayoutId, usize>,
     /// The position of the current layout. It is tried first, since changes come in runs for one table.
-    current: usize,
+    pub current: usize,
     /// Layouts that were replaced by one for another schema, oldest first. They keep their changes.
     spare: Vec<(LayoutId, Layout)>,
     /// Rises whenever a layout is made. Rows that were read before that may no longer fit.
@@ -143,11 +143,6 @@ impl Tables {
     /// The current layout. It panics if none has been chosen.
     pub fn layout(&self) -> &Layout {
         &self.layouts[self.current].1
-    }
-
-    /// The position of the current layout, for [`Self::layout_at`] and [`Self::select`].
-    pub fn position(&self) -> usize {
-        self.current
     }
 
     /// A position stays with its source table, but another layout may take it.
@@ -323,7 +318,7 @@ impl Tables {
         }
         let target = self.targets.of(source.name)?;
         let mut readers = if widens_current {
-            self.layout().readers().clone()
+            self.layout().readers.clone()
         } else {
             ColumnReaders::of_schema(source, &self.settings, self.rules_of(&target))?
         };
@@ -345,11 +340,6 @@ impl Tables {
         let Some(&position) = self.positions.get(&id) else { return false };
         self.current = position;
         true
-    }
-
-    /// Makes the layout at this position among [`Self::layout_shapes`] the current one.
-    pub fn select(&mut self, position: usize) {
-        self.current = position;
     }
 
     /// Makes a new layout the current one. It returns the one that it replaces, which may hold changes.

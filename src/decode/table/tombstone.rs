@@ -50,7 +50,7 @@ pub fn listing(tables: &Tables, key: &RecordKey<'_>, is_flat: bool) -> Listing {
 /// Makes the layout of the tombstone's table the current one. Returns false if the table cannot be told.
 pub fn select_layout(tables: &mut Tables, key: &RecordKey<'_>) -> Result<bool> {
     match Router::new(tables, key).route()? {
-        Route::Existing(position) => tables.select(position),
+        Route::Existing(position) => tables.current = position,
         Route::New(id, layout) => {
             if let Some(replaced) = tables.install(id, *layout) {
                 tables.retire(replaced);

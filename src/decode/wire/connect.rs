@@ -41,10 +41,7 @@ impl<'a> MaybeWrapped<'a> for Fields<'a> {
         // A key may well have a column named `payload`, but not one that holds an object.
         let is_frame = self.has_only(&["schema", "payload"])
             && (payload.is_object() || payload.is_null() || schema.is_object());
-        if !is_frame {
-            return None;
-        }
-        Some(Frame { schema: json(schema), payload: json(payload).unwrap_or("null") })
+        is_frame.then(|| Frame { schema: json(schema), payload: json(payload).unwrap_or("null") })
     }
 }
 

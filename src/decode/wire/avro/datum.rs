@@ -90,7 +90,7 @@ impl<'a> DatumReader<'a> {
     #[inline(never)]
     fn nested(&mut self, ty: &'a AvroType, depth: usize) -> Option<Datum<'a>> {
         let start = self.bytes;
-        self.members(ty, depth, &mut ignore)?;
+        self.members(ty, depth, &mut |_, _| {})?;
         Some(Datum { writer: self.writer, ty, bytes: &start[..start.len() - self.bytes.len()] })
     }
 
@@ -166,5 +166,3 @@ fn widened(float: f32) -> Option<f64> {
     write!(digits, "{float:e}").ok()?;
     str::from_utf8(&digits.get_ref()[..digits.position() as usize]).ok()?.parse().ok()
 }
-
-fn ignore(_: &str, _: AvroValue<'_>) {}
