@@ -323,7 +323,7 @@ impl Index {
         let mut obstacles = report(self, &failures)?;
         if indexing == Indexing::Now {
             let is_concurrent =
-                self.session.controller.is_some() && self.session.dialect().concurrent_indexes().is_some();
+                self.session.controller.is_some() && self.session.dialect().has_concurrent_indexes();
             let built = if is_concurrent {
                 // It also drops what an interrupted build has left, even if no index is declared any more.
                 schema::build_concurrently(&mut self.session, table, book, &mut failures)

@@ -37,7 +37,7 @@ pub struct Embedded {
     /// `None` until the table has had a row. It then counts as empty.
     pub(super) side: Option<Side>,
     /// Positions in the root table for a parent, and in its own for children.
-    on: Vec<usize>,
+    pub(super) on: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -172,10 +172,6 @@ impl Embedded {
 
     pub(super) fn table(&self) -> Option<&Table> {
         self.side.as_ref().map(|side| &side.table)
-    }
-
-    pub(super) fn on(&self) -> &[usize] {
-        &self.on
     }
 
     /// One for each value of an embedded row.

@@ -87,7 +87,7 @@ impl<'a> Documents<'a> {
             return Ok(own.map(|key| keys::canonical(root, key.values())).try_for_each(each));
         };
         let Some(table) = embedded.table() else { return Ok(ControlFlow::Continue(())) };
-        let on = embedded.on();
+        let on = &embedded.on[..];
         if embedded.relation == Relation::Children {
             let links =
                 entered.iter().filter_map(|link| keys::carry(link.values(), (table, on), (root, &root.key)));

@@ -48,7 +48,7 @@ pub fn read(
     let mut room = Room(max_bytes);
     let root = join.root();
     let parents = join.embedded().iter().filter(|embedded| embedded.relation == Relation::Parent);
-    let links = parents.flat_map(|parent| parent.on());
+    let links = parents.flat_map(|parent| &parent.on);
     let read = join.root.held.iter().chain(links).copied().unique().collect_vec();
     let mut rows: Vec<Option<Row>> = vec![None; keys.len()];
     let flow = Lookup { table: root, by: &root.key, read: &read, limit: None }.each(
@@ -65,7 +65,7 @@ pub fn read(
         let link_of = |(key, row): (&Key, &Option<Row>)| {
             let table = embedded.table()?;
             let row = row.as_ref()?;
-            let on = embedded.on();
+            let on = &embedded.on[..];
             let value_at = |at: &usize| Some(row[read.iter().position(|own| own == at)?].clone());
             match embedded.relation {
                 Relation::Parent => carry(on.iter().filter_map(value_at), (root, on), (table, &table.key)),
@@ -102,7 +102,7 @@ fn read_embedded(
             links.into_iter().enumerate().filter_map(|(at, link)| Some((at, link?))).unzip();
         let read = side.held.iter().chain(&table.key).copied().unique().collect_vec();
         let key_cells = table.key.iter().filter_map(|at| read.iter().position(|own| own == at)).collect_vec();
-        let by = if embedded.relation == Relation::Parent { &table.key[..] } else { embedded.on() };
+        let by = if embedded.relation == Relation::Parent { &table.key[..] } else { &embedded.on[..] };
         let flow =
             Lookup { table, by, read: &read, limit: None }.each(db, &sought, &mut |at, mut values| {
                 room.take(&values)?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::baseline::misfit;
-use crate::index::rows::{Notes, StoredRows, typed};
+use crate::index::rows::{Notes, StoredRows, read_typed, typed};
 use crate::index::sql::{Connection, ReadCell};
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Key, Result, Value, Version};
@@ -85,8 +85,7 @@ pub fn page(
         }
         row.remove(0);
         for (value, &at) in row.iter_mut().zip(columns) {
-            let stored = table.columns[at].read(std::mem::replace(value, Value::Null));
-            *value = typed(dialect, table, at, stored);
+            *value = read_typed(dialect, table, at, std::mem::replace(value, Value::Null));
         }
         each(row)
     })?;

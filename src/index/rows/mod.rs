@@ -43,7 +43,7 @@ use std::collections::HashMap;
 
 #[cfg(feature = "internals")]
 pub use self::fold::Fold;
-pub use self::lookup::{Lookup, typed};
+pub use self::lookup::{Lookup, read_typed, typed};
 pub use self::notes::{Notes, tables_with_notes};
 pub use self::removals::Removals;
 pub use self::revise::Reviser;

@@ -1,34 +1,39 @@
-//! Builds and drops secondary indexes while writes go on.
+//! Builds and drops secondary indexes while writes go on, which only PostgreSQL can do.
 //!
 //! No transaction covers that, so an interruption can leave an index behind. While one is being built or
 //! dropped it therefore has a name that only Freshet uses, and the catalog records that as unfinished. Whoever
 //! next holds the lock drops it. An index gets or gives up its proper name in the same transaction that
 //! changes the catalog, so a user's index is never mistaken for it.
 
-use std::time::Duration;
-
 use super::existing;
 use super::secondary::{self, Failures, Wanted};
 use crate::index::ledger::Catalog;
-use crate::index::sql::{ConcurrentIndexes, Lock, Session};
-use crate::index::table::{SecondaryIndex, Table};
+use crate::index::sql::{Lock, Session};
+use crate::index::table::{SecondaryIndex, Table, quote};
 use crate::model::{Error, RESERVED_PREFIX, Result};
 use crate::policy::shaping::RuleBook;
 
-/// Builds the indexes that a table lacks. It does nothing on a database that cannot do so concurrently.
+/// Gives a row if this connection now holds the lock on building the indexes of the table `$1`. It keeps that until
+/// it closes.
+const TRY_LOCK: &str =
+    "SELECT 1 WHERE pg_try_advisory_lock(hashtextextended(format('freshet index %I.%I', current_schema(), $1), 0))";
+/// Gives a row if the index `$1` was left half built.
+const IS_INVALID: &str =
+    "SELECT 1 FROM pg_index WHERE NOT indisvalid AND indexrelid = to_regclass(format('%I.%I', current_schema(), $1))";
+
+/// Builds the indexes that a table lacks.
 pub fn build_concurrently(
     session: &mut Session,
     table: &Table,
     book: &RuleBook,
     failures: &mut Failures,
 ) -> Result<()> {
-    let Some(sql) = session.dialect().concurrent_indexes() else { return Ok(()) };
     if table.unfinished_index.is_none()
         && secondary::unbuilt(session.dialect(), table, book, failures).is_empty()
     {
         return Ok(());
     }
-    let result = Builder { session, sql, failures }.run(&table.name, book);
+    let result = Builder { session, failures }.run(&table.name, book);
     // This gives up the connection's lock and its changed timeout.
     session.disconnect();
     result.map_err(|error| error.at(format!("table {}", table.name)))
@@ -36,13 +41,12 @@ pub fn build_concurrently(
 
 struct Builder<'a> {
     session: &'a mut Session,
-    sql: &'static dyn ConcurrentIndexes,
     failures: &'a mut Failures,
 }
 
 impl Builder<'_> {
     fn run(&mut self, name: &str, book: &RuleBook) -> Result<()> {
-        if !self.session.read(|db| db.finds(self.sql.try_lock(), &[name.into()]))? {
+        if !self.session.read(|db| db.finds(TRY_LOCK, &[name.into()]))? {
             return Err(Error::outage(
                 "another controller is building its indexes",
                 "There is nothing to do",
@@ -73,10 +77,10 @@ impl Builder<'_> {
         self.wait_for(table)?;
         // Release 0.1 builds under the proper name, which the user may have taken since. No query can be using
         // an invalid index.
-        let is_ours = name == working_name(table)
-            || self.session.read(|db| db.finds(self.sql.is_invalid(), &[name.into()]))?;
+        let is_ours =
+            name == working_name(table) || self.session.read(|db| db.finds(IS_INVALID, &[name.into()]))?;
         if is_ours {
-            self.run_patiently(&self.sql.drop(name))?;
+            self.run_patiently(&drop_sql(name))?;
         } else if self.session.read(|db| existing::relation(db, name))?.is_some() {
             tracing::warn!(
                 table = table.sql_name,
@@ -95,7 +99,7 @@ impl Builder<'_> {
                 table.unfinished_index = Some(working_name(table));
             })?;
             if existing::is_as_built(db, table, index)? {
-                db.script(&self.sql.rename(&index.sql_name, &working_name(table)))?;
+                db.script(&rename_sql(&index.sql_name, &working_name(table)))?;
             }
             Ok(())
         })
@@ -109,7 +113,7 @@ impl Builder<'_> {
         self.wait_for(table)?;
         let planned = self.session.read(|db| secondary::free_name(db, table, &wanted.label))?;
         tracing::info!(table = table.sql_name, index = planned, "building index");
-        if let Err(error) = self.run_patiently(&self.sql.create(table, &working, &wanted.definition)) {
+        if let Err(error) = self.run_patiently(&create_sql(table, &working, &wanted.definition)) {
             // What it has left behind is dropped as unfinished.
             self.failures.insert(wanted.label.clone(), secondary::as_failure(error)?);
             return Ok(());
@@ -125,23 +129,38 @@ impl Builder<'_> {
                 table.unfinished_index = None;
                 table.indexes.insert(wanted.label.clone(), SecondaryIndex::new(name.clone(), &wanted.items));
             })?;
-            db.script(&self.sql.rename(&working, &name))
+            db.script(&rename_sql(&working, &name))
         })
     }
 
     /// Fails as an outage if the table stays locked, where the build itself would wait in silence.
     fn wait_for(&mut self, table: &Table) -> Result<()> {
-        self.session.write(|db| db.script(&self.sql.wait_for_table(table)))
+        let sql = format!("LOCK {} IN SHARE UPDATE EXCLUSIVE MODE", table.quoted());
+        self.session.write(|db| db.script(&sql))
     }
 
     /// Once begun, a build must wait for every older transaction, however long that takes.
     fn run_patiently(&mut self, sql: &str) -> Result<()> {
-        self.session.script(&self.sql.set_lock_timeout(Duration::ZERO))?;
+        self.session.script("SET lock_timeout = 0")?;
         self.session.script(sql)?;
-        self.session.script(&self.sql.set_lock_timeout(self.session.lock_timeout))
+        self.session.script(&format!("SET lock_timeout = {}", self.session.lock_timeout.as_millis()))
     }
 }
 
 fn working_name(table: &Table) -> String {
     format!("{RESERVED_PREFIX}_building_{}", table.id)
+}
+
+/// To be run outside any transaction. `definition` is what follows the table's name.
+pub fn create_sql(table: &Table, name: &str, definition: &str) -> String {
+    format!("CREATE INDEX CONCURRENTLY {} ON {} {definition}", quote(name), table.quoted())
+}
+
+/// To be run outside any transaction.
+pub fn drop_sql(name: &str) -> String {
+    format!("DROP INDEX CONCURRENTLY IF EXISTS {}", quote(name))
+}
+
+fn rename_sql(name: &str, new_name: &str) -> String {
+    format!("ALTER INDEX {} RENAME TO {}", quote(name), quote(new_name))
 }

@@ -6,7 +6,7 @@ use super::entry::new_entry;
 use super::rehearsal::Rehearsal;
 use super::secondary::{self, Failures};
 use super::trial::Trial;
-use super::{alter, diagnose, evolve, existing, learn, reshape, rules};
+use super::{alter, concurrent, diagnose, evolve, existing, learn, reshape, rules};
 use crate::config::TableSettings;
 use crate::index::ledger::{self, Catalog, own_columns};
 use crate::index::sql::{Connection, Constraint, ReadCell};
@@ -65,8 +65,7 @@ fn plan_table(
     if old.is_created() {
         diagnose::check(db, old)?;
     }
-    let concurrent =
-        if existing::is_partitioned(db, old)? { None } else { db.dialect().concurrent_indexes() };
+    let is_concurrent = !existing::is_partitioned(db, old)? && db.dialect().has_concurrent_indexes();
     let mut table = old.clone();
     let book = &settings.rules;
     // No follower is to hear of a rehearsal.
@@ -87,22 +86,22 @@ fn plan_table(
     reshape::widen_entry(db.dialect(), &mut table, &shapes, settings)?;
     let mut rehearsal = Rehearsal { db, statements: Vec::new() };
     alter::alter(&mut rehearsal, old, &mut table, &shapes)?;
-    if concurrent.is_none() || (!old.is_created() && !table.had_rows) {
+    if !is_concurrent || (!old.is_created() && !table.had_rows) {
         for wanted in secondary::unbuilt(rehearsal.dialect(), &table, book, &Failures::new()) {
             secondary::build_one(&mut rehearsal, &mut table, &wanted)?;
         }
     }
     let mut statements = rehearsal.statements;
-    if let Some(sql) = concurrent {
+    if is_concurrent {
         for wanted in secondary::unbuilt(db.dialect(), &table, book, &Failures::new()) {
             let name = match table.indexes.get(&wanted.label) {
                 Some(outdated) if existing::is_as_built(db, &table, outdated)? => {
-                    statements.push(sql.drop(&outdated.sql_name));
+                    statements.push(concurrent::drop_sql(&outdated.sql_name));
                     outdated.sql_name.clone()
                 }
                 _ => secondary::free_name(db, &table, &wanted.label)?,
             };
-            statements.push(sql.create(&table, &name, &wanted.definition));
+            statements.push(concurrent::create_sql(&table, &name, &wanted.definition));
         }
     }
     check_rights(db, &table, !statements.is_empty())?;

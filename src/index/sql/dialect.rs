@@ -1,7 +1,5 @@
 //! The statements and rules that differ from one database to another.
 
-use std::time::Duration;
-
 use itertools::Itertools;
 
 use super::system_catalog::SystemCatalogSql;
@@ -19,8 +17,8 @@ pub trait Dialect: Sync {
 
     fn system_catalog(&self) -> &'static SystemCatalogSql;
 
-    /// `None` if building a secondary index always shuts writers out.
-    fn concurrent_indexes(&self) -> Option<&'static dyn ConcurrentIndexes>;
+    /// Whether a secondary index can be built without shutting writers out.
+    fn has_concurrent_indexes(&self) -> bool;
 
     /// Follows the `CREATE TABLE` of a table whose rows may be updated.
     fn room_for_updates(&self) -> &'static str {
@@ -185,30 +183,6 @@ pub struct LedgerSql {
     pub put_notes: &'static str,
     /// Bulk: `table_id`, `key`.
     pub delete_notes: &'static str,
-}
-
-/// Statements that build and drop a secondary index while writes go on.
-pub trait ConcurrentIndexes: Sync {
-    /// Gives a row if this connection now holds the lock on building the indexes of the table `$1`. It keeps
-    /// that until it closes.
-    fn try_lock(&self) -> &'static str;
-
-    /// Fails if something that would hold a build up has the table locked.
-    fn wait_for_table(&self, table: &Table) -> String;
-
-    /// Zero means no timeout.
-    fn set_lock_timeout(&self, timeout: Duration) -> String;
-
-    /// To be run outside any transaction. `definition` is what follows the table's name.
-    fn create(&self, table: &Table, name: &str, definition: &str) -> String;
-
-    /// To be run outside any transaction.
-    fn drop(&self, name: &str) -> String;
-
-    fn rename(&self, name: &str, new_name: &str) -> String;
-
-    /// Gives a row if the index `$1` was left half built.
-    fn is_invalid(&self) -> &'static str;
 }
 
 /// How a column holds times, if its type is not a date or time type.

@@ -1,6 +1,7 @@
 //! What each database must provide: a [`Connection`] that runs statements, and a [`Dialect`] that words them.
 //!
-//! SQL that both databases read alike stands where it is used. Everything else is in a database's own folder.
+//! SQL that both databases read alike stands where it is used, as does that for PostgreSQL's enums and concurrent
+//! builds. Everything else is in a database's own folder.
 
 mod columns;
 mod connection;
@@ -15,7 +16,7 @@ pub use self::columns::{Columns, FoundColumn};
 pub use self::connection::{
     Access, Bulk, Connection, Guess, Lock, NextCheckpoint, Parameter, ReadCell, Row, ValueAt,
 };
-pub use self::dialect::{ConcurrentIndexes, Dialect, TimeSpelling};
+pub use self::dialect::{Dialect, TimeSpelling};
 pub use self::postgres::PostgresReader;
 pub use self::remedies::{DEPENDENT_REMEDY, FOREIGN_KEY_REMEDY};
 pub use self::session::Session;

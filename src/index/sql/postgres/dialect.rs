@@ -1,14 +1,12 @@
 //! PostgreSQL's SQL. A bulk statement runs once, and finds all its rows of parameters in `_freshet_rows`,
 //! whose columns are `c0`, `c1` and so on.
 
-use std::time::Duration;
-
 use itertools::Itertools;
 
 use super::system_catalog::SYSTEM_CATALOG;
 use super::wire::{KEY_ESCAPE, unescaped_key, wire_type};
 use crate::index::own_column::{Capacity, Spelling};
-use crate::index::sql::dialect::{ConcurrentIndexes, Dialect, LedgerSql, TimeSpelling, replace_if_newer};
+use crate::index::sql::dialect::{Dialect, LedgerSql, TimeSpelling, replace_if_newer};
 use crate::index::sql::system_catalog::SystemCatalogSql;
 use crate::index::table::{Table, TableColumn, VERSION, quote};
 use crate::model::{ColumnType, Nature, Physical, Value, Version};
@@ -59,8 +57,8 @@ impl Dialect for PostgresDialect {
         &SYSTEM_CATALOG
     }
 
-    fn concurrent_indexes(&self) -> Option<&'static dyn ConcurrentIndexes> {
-        Some(&Self)
+    fn has_concurrent_indexes(&self) -> bool {
+        true
     }
 
     fn defer_constraints(&self) -> &'static str {
@@ -362,36 +360,6 @@ impl Dialect for PostgresDialect {
     /// Every table has these already.
     fn is_reserved_column_name(&self, name: &str) -> bool {
         ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"].contains(&name)
-    }
-}
-
-impl ConcurrentIndexes for PostgresDialect {
-    fn try_lock(&self) -> &'static str {
-        "SELECT 1 WHERE pg_try_advisory_lock(hashtextextended(format('freshet index %I.%I', current_schema(), $1), 0))"
-    }
-
-    fn wait_for_table(&self, table: &Table) -> String {
-        format!("LOCK {} IN SHARE UPDATE EXCLUSIVE MODE", table.quoted())
-    }
-
-    fn set_lock_timeout(&self, timeout: Duration) -> String {
-        format!("SET lock_timeout = {}", timeout.as_millis())
-    }
-
-    fn create(&self, table: &Table, name: &str, definition: &str) -> String {
-        format!("CREATE INDEX CONCURRENTLY {} ON {} {definition}", quote(name), table.quoted())
-    }
-
-    fn drop(&self, name: &str) -> String {
-        format!("DROP INDEX CONCURRENTLY IF EXISTS {}", quote(name))
-    }
-
-    fn rename(&self, name: &str, new_name: &str) -> String {
-        format!("ALTER INDEX {} RENAME TO {}", quote(name), quote(new_name))
-    }
-
-    fn is_invalid(&self) -> &'static str {
-        "SELECT 1 FROM pg_index WHERE NOT indisvalid AND indexrelid = to_regclass(format('%I.%I', current_schema(), $1))"
     }
 }
 

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::system_catalog::SYSTEM_CATALOG;
 use crate::index::own_column::{Capacity, Spelling};
-use crate::index::sql::dialect::{ConcurrentIndexes, Dialect, LedgerSql, TimeSpelling, replace_if_newer};
+use crate::index::sql::dialect::{Dialect, LedgerSql, TimeSpelling, replace_if_newer};
 use crate::index::sql::system_catalog::SystemCatalogSql;
 use crate::index::table::{Table, TableColumn, VERSION};
 use crate::model::{ColumnType, Nature, Physical, Value};
@@ -36,8 +36,8 @@ impl Dialect for SqliteDialect {
         &SYSTEM_CATALOG
     }
 
-    fn concurrent_indexes(&self) -> Option<&'static dyn ConcurrentIndexes> {
-        None
+    fn has_concurrent_indexes(&self) -> bool {
+        false
     }
 
     fn defer_constraints(&self) -> &'static str {
