@@ -321,7 +321,9 @@ impl<'a> View<'a> {
         }
         let is_drained = |topic: &Topic| {
             let is_archived = !topic.needs_archiving && !topic.is_doing(JobKind::Archive);
-            topic.owned.is_empty() || (topic.exit == Some(Exit::Released) && is_archived)
+            // A failed cut drops its group's claims, and leaves their segments open.
+            let has_nothing_open = topic.owned.is_empty() && topic.failures(JobKind::Cut) == 0;
+            has_nothing_open || (topic.exit == Some(Exit::Released) && is_archived)
         };
         if self.topics().all(|(_, topic)| is_drained(topic)) { Ok(()) } else { Err(not_drained()) }
     }

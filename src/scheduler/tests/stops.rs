@@ -56,6 +56,17 @@ fn a_stopping_controller_does_not_wait_out_an_outage() {
 }
 
 #[test]
+fn a_stop_is_not_clean_if_a_groups_last_cut_fails() {
+    let mut rig = Rig::running(&["a", "tx"], &["stream.kafka.transaction.topic=tx"]);
+    rig.pass_ms(100);
+    let cut = rig.expect("tx", JobKind::Cut);
+    rig.step(Event::Entered(Phase::Drain));
+    rig.fail(cut, outage("away"));
+    assert!(is_done(&mut rig));
+    assert!(rig.scheduler.view().check_drained().is_err());
+}
+
+#[test]
 fn checkpoints_that_failed_earlier_do_not_make_a_stop_give_up() {
     let mut rig = Rig::running(&["a"], &[]);
     for _ in 0..3 {
