@@ -43,7 +43,7 @@ const LONG_REQUEST: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub struct Clients {
     settings: KafkaSettings,
-    known_brokers: KnownBrokers,
+    pub(super) known_brokers: KnownBrokers,
     tokens: Option<Arc<Tokens>>,
     /// How long one request for metadata, offsets or a topic's creation may take.
     pub request_timeout: Duration,
@@ -64,6 +64,12 @@ impl Clients {
         }
         clients.check_mechanism()?;
         Ok(clients)
+    }
+
+    #[cfg(test)]
+    pub(super) fn of_brokers(brokers: &str) -> Self {
+        let properties = [format!("stream.kafka.broker.list={brokers}")];
+        Self::new(&crate::config::Config::load(None, &properties).unwrap().settings.kafka).unwrap()
     }
 
     /// For work that is lost at its first failed request. The others ask again, or like `check` are there to answer
@@ -139,10 +145,6 @@ impl Clients {
     /// Whether the user has asked for librdkafka's own log.
     pub(super) fn is_debugging(&self) -> bool {
         self.passed("debug").is_some()
-    }
-
-    pub(super) fn known_brokers(&self) -> &KnownBrokers {
-        &self.known_brokers
     }
 
     pub(super) fn group(&self) -> &str {

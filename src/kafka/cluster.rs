@@ -77,7 +77,7 @@ impl Cluster {
     /// Every topic that this user may see.
     pub fn topics(&self) -> Result<BTreeMap<String, TopicInfo>> {
         let metadata = self.explain(self.consumer().fetch_metadata(None, self.clients.request_timeout))?;
-        self.clients.known_brokers().learn(&metadata);
+        self.clients.known_brokers.learn(&metadata);
         let mut topics = BTreeMap::new();
         for topic in metadata.topics() {
             let partitions = topic.partitions();
@@ -163,15 +163,13 @@ impl Cluster {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Config;
     use crate::kafka::demo::InProcessCluster;
 
     #[test]
     fn offsets_that_take_several_requests_all_come_back() {
         let count = 2 * PARTITIONS_PER_REQUEST as i32 + 1;
         let kafka = InProcessCluster::start(&[("a", count)]).unwrap();
-        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
-        let cluster = Clients::new(&config.settings.kafka).unwrap().cluster().unwrap();
+        let cluster = Clients::of_brokers(&kafka.brokers()).cluster().unwrap();
         // On a busy machine a request can time out, which leaves its partitions out of that answer.
         let deadline = std::time::Instant::now() + Duration::from_secs(60);
         let ends = loop {

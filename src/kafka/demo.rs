@@ -79,13 +79,11 @@ impl Feeder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Config;
 
     #[test]
     fn the_in_process_cluster_gives_topic_ids_as_a_real_one_does() {
         let kafka = InProcessCluster::start(&[("a", 1), ("b", 1)]).unwrap();
-        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
-        let cluster = Clients::new(&config.settings.kafka).unwrap().patient().cluster().unwrap();
+        let cluster = Clients::of_brokers(&kafka.brokers()).patient().cluster().unwrap();
         let ids = cluster.topic_ids(&["a", "b"]).unwrap();
         assert!(!ids["a"].is_empty() && ids["a"] != ids["b"], "{ids:?}");
     }

@@ -193,7 +193,7 @@ impl Fetcher {
 
     #[cold]
     fn look_up_new_topics(&mut self) {
-        let known_brokers = self.clients.known_brokers();
+        let known_brokers = &self.clients.known_brokers;
         if let Some(metadata) = self.client.look_up_new_topics() {
             known_brokers.learn(&metadata);
         }
@@ -339,7 +339,6 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::config::Config;
     use crate::kafka::cluster::Bound;
     use crate::kafka::demo::InProcessCluster;
     use crate::kafka::fetch_size::MIN_FETCH_BYTES;
@@ -366,8 +365,7 @@ mod tests {
     #[test]
     fn a_new_consumer_goes_on_where_the_old_one_was_and_leaves_stopped_partitions_alone() {
         let kafka = InProcessCluster::start(&[("a", 3), ("b", 1)]).unwrap();
-        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
-        let clients = Clients::new(&config.settings.kafka).unwrap();
+        let clients = Clients::of_brokers(&kafka.brokers());
         let feeder = clients.feeder().unwrap();
         let mut random = fastrand::Rng::with_seed(1);
         for key in 0..6000 {
@@ -405,8 +403,7 @@ mod tests {
     #[test]
     fn no_record_is_delivered_if_the_topic_has_another_id_than_is_expected() {
         let kafka = InProcessCluster::start(&[("a", 1)]).unwrap();
-        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
-        let clients = Clients::new(&config.settings.kafka).unwrap();
+        let clients = Clients::of_brokers(&kafka.brokers());
         let feeder = clients.feeder().unwrap();
         feeder.send("a", "key", "value").unwrap();
         feeder.flush().unwrap();
@@ -431,8 +428,7 @@ mod tests {
         kafka.partition_leader("a", 0, Some(2)).unwrap();
         let brokers = kafka.bootstrap_servers();
         let (first_broker, _) = brokers.split_once(',').unwrap();
-        let config = Config::load(None, &[format!("stream.kafka.broker.list={first_broker}")]).unwrap();
-        let clients = Clients::new(&config.settings.kafka).unwrap();
+        let clients = Clients::of_brokers(first_broker);
         clients.clone().patient().cluster().unwrap().topics().unwrap();
         let mut fetcher = clients.fetcher(16 << 20).unwrap();
         fetcher.start("a", [(0, Offset::ZERO)]).unwrap();

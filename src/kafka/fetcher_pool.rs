@@ -136,7 +136,7 @@ impl FetcherPool {
 
     /// How many brokers the fetches go to, as far as that is known.
     pub fn brokers(&self) -> usize {
-        self.clients.known_brokers().count().unwrap_or(1).max(1)
+        self.clients.known_brokers.count().unwrap_or(1)
     }
 
     fn apply_limits(&mut self) {
@@ -154,11 +154,8 @@ impl FetcherPool {
     /// The others give up some of their prefetch to the new fetcher.
     fn add_fetcher(&mut self) -> Result<()> {
         let limits = self.limits(self.fetchers.len() + 1);
-        let new = Fetcher::new(&self.clients, limits, Some(self.on_arrival.clone()))?;
-        for fetcher in &mut self.fetchers {
-            fetcher.set_limits(limits);
-        }
-        self.fetchers.push(new);
+        self.fetchers.push(Fetcher::new(&self.clients, limits, Some(self.on_arrival.clone()))?);
+        self.apply_limits();
         Ok(())
     }
 }
@@ -171,7 +168,6 @@ mod tests {
     use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
     use super::*;
-    use crate::config::Config;
     use crate::kafka::demo::InProcessCluster;
     use crate::model::Offset;
 
@@ -195,8 +191,7 @@ mod tests {
         for name in &names {
             producer.client().fetch_metadata(Some(name), PATIENCE).unwrap();
         }
-        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
-        let mut pool = Clients::new(&config.settings.kafka).unwrap().fetcher_pool(18 << 20).unwrap();
+        let mut pool = Clients::of_brokers(&kafka.brokers()).fetcher_pool(18 << 20).unwrap();
 
         // The first topic keeps a fetch waiting at the broker while the others are started. If each of them
         // were looked up in a request of its own, and so waited for a fetch, the deadline would pass.
@@ -257,9 +252,8 @@ mod tests {
     #[test]
     fn a_change_of_spread_loses_and_repeats_no_record() {
         let kafka = InProcessCluster::start(&[("a", 1)]).unwrap();
-        let config = Config::load(None, &[format!("stream.kafka.broker.list={}", kafka.brokers())]).unwrap();
         let producer = ClientConfig::new().set("bootstrap.servers", kafka.brokers()).create().unwrap();
-        let pool = Clients::new(&config.settings.kafka).unwrap().fetcher_pool(18 << 20).unwrap();
+        let pool = Clients::of_brokers(&kafka.brokers()).fetcher_pool(18 << 20).unwrap();
         let mut quiet = Quiet { _kafka: kafka, producer, pool };
         (0..3).for_each(|_| quiet.send("a"));
         quiet.pool.resume("a", None, &FIRST).unwrap();

@@ -53,15 +53,11 @@ impl Clients {
         // The group notices new partitions this late if `look_for_partitions` fails.
         let mut defaults = vec![("topic.metadata.refresh.interval.ms", "10000")];
         // Under the `consumer` protocol, the broker decides these.
-        if !self.uses_consumer_protocol() {
+        if !self.passed("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer")) {
             defaults.extend(classic);
         }
         let fixed = [("group.id", self.group()), ("enable.partition.eof", "false")];
         Ok(Member { consumer: self.connect(&self.member_config(&defaults, &fixed), Context::default())? })
-    }
-
-    fn uses_consumer_protocol(&self) -> bool {
-        self.passed("group.protocol").is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
     }
 }
 

@@ -37,7 +37,7 @@ pub struct Chunk {
 /// the head need not wait for one, backfill writes it in turns, a range of keys at a time, which keeps
 /// both gains. The ledger moves with the last turn; if that never comes, the earlier ones are repeated.
 pub struct Batch {
-    chunks: Vec<Chunk>,
+    pub(super) chunks: Vec<Chunk>,
     sorted: Option<SortedBatch>,
     /// How many of the sorted changes earlier turns have written.
     pub written: usize,
@@ -176,14 +176,6 @@ impl Batch {
 
     pub fn sorted(&self) -> &SortedBatch {
         self.sorted.as_ref().expect("a writer sorts a job's batches first")
-    }
-
-    pub fn chunks(&self) -> &[Chunk] {
-        &self.chunks
-    }
-
-    pub fn into_chunks(self) -> Vec<Chunk> {
-        self.chunks
     }
 
     pub fn spans(&self) -> impl Iterator<Item = &Span> + Clone {

@@ -94,7 +94,7 @@ impl Queue {
     }
 
     fn all_chunks(&self) -> impl Iterator<Item = &Chunk> {
-        self.begun.iter().flat_map(Batch::chunks).chain(&self.chunks)
+        self.begun.iter().flat_map(|batch| &batch.chunks).chain(&self.chunks)
     }
 
     pub fn waiting_records(&self) -> usize {
@@ -137,8 +137,8 @@ impl Queue {
 
     /// Takes every chunk out, oldest first, with those of a batch that was begun.
     fn take_all(&mut self) -> Vec<Chunk> {
-        let mut chunks = self.begun.take().map(Batch::into_chunks).unwrap_or_default();
-        chunks.extend(self.take(usize::MAX).into_chunks());
+        let mut chunks = self.begun.take().map(|batch| batch.chunks).unwrap_or_default();
+        chunks.extend(self.take(usize::MAX).chunks);
         chunks
     }
 

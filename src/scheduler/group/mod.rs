@@ -24,6 +24,7 @@ use super::topic::Topic;
 use crate::model::{Error, LaneKind, Millis};
 use crate::policy::ledger::group::GroupEntry;
 
+#[derive(Default)]
 pub struct Group {
     leader: String,
     /// The topics whose properties name the leader.
@@ -39,13 +40,7 @@ pub struct Group {
 
 impl Group {
     fn new(leader: &str) -> Self {
-        Self {
-            leader: leader.to_owned(),
-            naming: BTreeSet::new(),
-            stored: None,
-            reading: None,
-            is_busy: false,
-        }
+        Self { leader: leader.to_owned(), ..Self::default() }
     }
 
     /// Its members, in the order of their names.
