@@ -34,7 +34,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 10001}
       containers:
         - name: freshet
-          image: freshet:0.1.0
+          image: freshet:0.2.0
           args: [run, --config, /etc/freshet, --log-format, json]
           ports:
             - {name: http, containerPort: 9464}

@@ -32,10 +32,19 @@ impl Archive {
     pub fn compact(&self, index: &mut Index, topic: Option<&str>, is_thorough: bool) -> Result<Compaction> {
         let manifest = publish::check(&self.store, index)?.manifest;
         manifest.check_topic(topic)?;
-        let mut compactor = Compactor { archive: self, index, manifest: &manifest, topic, is_thorough };
-        let dropped_changes = compactor.thin_tables()?;
-        let merged = compactor.merge_segments()?;
-        Ok(Compaction { merged, dropped_changes, swept_files: sweep(self, index)? })
+        let files = by_table(manifest.segments.iter());
+        let mut compactor =
+            Compactor { archive: self, index, manifest: &manifest, files, topic, is_thorough };
+        // A table with a damaged file must not keep the rest of the archive from shrinking, so errors come last.
+        let thinned: Vec<Result<u64>> =
+            manifest.tables.iter().map(|table| compactor.thin_if_due(table)).collect();
+        let merged = compactor.merge_segments();
+        let swept_files = sweep(self, index)?;
+        Ok(Compaction {
+            dropped_changes: thinned.into_iter().sum::<Result<_>>()?,
+            merged: merged?,
+            swept_files,
+        })
     }
 
     /// Gives up the files, so that whatever Kafka still has is archived again.
@@ -57,6 +66,8 @@ struct Compactor<'a> {
     index: &'a mut Index,
     /// From when the compaction began.
     manifest: &'a Manifest,
+    /// The manifest's files, by table.
+    files: BTreeMap<&'a str, Vec<&'a SegmentFile>>,
     /// `None` for all.
     topic: Option<&'a str>,
     is_thorough: bool,
@@ -68,25 +79,18 @@ impl Compactor<'_> {
     }
 
     /// Returns how many changes it dropped.
-    fn thin_tables(&mut self) -> Result<u64> {
-        let files_by_table = by_table(self.manifest.segments.iter());
-        let mut dropped = 0;
-        for table in &self.manifest.tables {
-            if self.topic.is_some_and(|topic| table.topics().all(|own| own != topic)) {
-                continue;
-            }
-            let Some(files) = files_by_table.get(table.name.as_str()) else { continue };
-            // Of the topics that fill it, the one that keeps most decides.
-            let settings: Vec<_> = table.origins.iter().map(|origin| self.settings(&origin.topic)).collect();
-            let history_ms = settings.iter().map(|settings| settings.history_ms).max().unwrap_or(Millis::MAX);
-            let grace_ms = settings.iter().map(|settings| settings.marker_grace_ms).max().unwrap_or(0);
-            let cutoff_ms = now_ms().saturating_sub(history_ms);
-            if self.is_due(files, cutoff_ms) {
-                let thinned = self.thin(table, cutoff_ms, grace_ms);
-                dropped += thinned.map_err(|error| error.at(format!("table {}", table.name)))?;
-            }
+    fn thin_if_due(&mut self, table: &TableManifest) -> Result<u64> {
+        let is_wanted = self.topic.is_none_or(|topic| table.topics().any(|own| own == topic));
+        let Some(files) = self.files.get(table.name.as_str()).filter(|_| is_wanted) else { return Ok(0) };
+        // Of the topics that fill it, the one that keeps most decides.
+        let settings: Vec<_> = table.origins.iter().map(|origin| self.settings(&origin.topic)).collect();
+        let history_ms = settings.iter().map(|settings| settings.history_ms).max().unwrap_or(Millis::MAX);
+        let grace_ms = settings.iter().map(|settings| settings.marker_grace_ms).max().unwrap_or(0);
+        let cutoff_ms = now_ms().saturating_sub(history_ms);
+        if !self.is_due(files, cutoff_ms) {
+            return Ok(0);
         }
-        Ok(dropped)
+        self.thin(table, cutoff_ms, grace_ms).map_err(|error| error.at(format!("table {}", table.name)))
     }
 
     fn is_due(&self, files: &[&SegmentFile], cutoff_ms: Millis) -> bool {
@@ -160,7 +164,7 @@ impl Compactor<'_> {
             }
             let before = fewer;
             for (topic, segments) in &by_topic {
-                for run in merges(segments, self.settings(topic).seal.bytes) {
+                for run in merges(segments, self.manifest, self.settings(topic).seal.bytes) {
                     let run = if self.is_thorough { &run } else { worthwhile(&run) };
                     if run.len() > 1 {
                         self.merge_run(run)?;
@@ -180,7 +184,7 @@ impl Compactor<'_> {
         let mut merged = Archived {
             id: new_id(),
             range: OffsetRange::new(run[0].range.from, end),
-            missed: run.iter().flat_map(|segment| segment.missed.clone()).collect(),
+            missed: OffsetRange::joined(run.iter().flat_map(|segment| segment.missed.clone())),
             files: Vec::new(),
             has_supplement: run.iter().any(|segment| segment.has_supplement),
             ..run[0].clone()

@@ -89,11 +89,7 @@ impl KeyChanges<'_> {
         if tablet.shape().table != self.table.name || tablet.is_statement() {
             return Ok(());
         }
-        let conformer = self.table.conformer();
-        let is_current = conformer.is_current(tablet);
-        let tablets =
-            if is_current { vec![tablet.clone()] } else { conformer.conform(tablet, 0..tablet.rows()) };
-        for tablet in &tablets {
+        for tablet in &self.table.conformer().conform_all(tablet) {
             for row in 0..tablet.rows() {
                 if tablet.op(row) == Op::Truncate || tablet.key(row) == *self.key {
                     self.keep(change(tablet, row, is_archived));

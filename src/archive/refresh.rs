@@ -38,8 +38,7 @@ impl Archive {
 
     /// Reads each of a table's segments from Kafka again, or else puts its changes through today's filter and masks.
     /// It fails, unless the request is forced, if the archive lacks rows or values that those rules would keep.
-    /// Returns how many segments were made again.
-    pub fn refresh(&self, index: &mut Index, table: &TableManifest, request: &Rebuild<'_>) -> Result<usize> {
+    pub fn refresh(&self, index: &mut Index, table: &TableManifest, request: &Rebuild<'_>) -> Result<()> {
         let mut refresher = Refresher { archive: self, request, kafka: None };
         // A journal may have been turned on later, so a segment that has only its table's files may now yield rows too.
         let subject = if table.is_journal() { journal::subject_of(&table.name) } else { None };

@@ -32,11 +32,10 @@ impl TableSegment<'_> {
 type Remake<'a> = dyn FnMut(TableSegment<'_>) -> Result<Option<Spool>> + 'a;
 
 impl Archive {
-    /// Erases the values of a table's dropped columns, and deletes each file that the table no longer uses. Returns
-    /// how many segments had such values.
-    pub fn erase(&self, index: &mut Index, name: &str) -> Result<usize> {
+    /// Erases the values of a table's dropped columns, and deletes each file that the table no longer uses.
+    pub fn erase(&self, index: &mut Index, name: &str) -> Result<()> {
         let limits = ScanLimits { rows: usize::MAX, bytes: 2 * self.config.settings.budget.row_group };
-        let rewritten = self.rewrite(index, name, None, &mut |old| {
+        self.rewrite(index, name, None, &mut |old| {
             let Some(shape) = old.table.shapes().next() else { return Ok(None) };
             let conformer = old.table.conformer();
             let mut spool = self.spool()?;
@@ -51,8 +50,7 @@ impl Archive {
         })?;
 
         let table = index.read(|tx| tx.ledger().catalog().existing(name))?;
-        self.delete_retired(index, &table.manifest())?;
-        Ok(rewritten)
+        self.delete_retired(index, &table.manifest())
     }
 
     /// Deletes the files that a table no longer uses, without waiting for the sweep.
@@ -64,23 +62,21 @@ impl Archive {
         own.try_for_each(|path| self.store.delete(path))
     }
 
-    /// Offers `remake` each segment that has files of the table, or of the table `beside`. Returns how many
-    /// segments it replaced.
+    /// Offers `remake` each segment that has files of the table, or of the table `beside`.
     pub(super) fn rewrite(
         &self,
         index: &mut Index,
         name: &str,
         beside: Option<&str>,
         remake: &mut Remake<'_>,
-    ) -> Result<usize> {
+    ) -> Result<()> {
         let mut done = HashSet::new();
-        let mut rewritten = 0;
         let mut tries = 0;
         loop {
             let (manifest, edited) =
                 index.read(|tx| Ok((tx.ledger().manifest(now_ms())?, tx.ledger().catalog().edited()?)))?;
             let Some(table) = manifest.tables.iter().find(|table| table.name == name) else {
-                return Ok(rewritten);
+                return Ok(());
             };
             let is_concerned = |file: &&SegmentFile| file.table == name || Some(&*file.table) == beside;
             let pass: Result<()> = manifest.segments.iter().try_for_each(|segment| {
@@ -92,14 +88,13 @@ impl Archive {
                     Some(spool) => self.replace_files(index, old, spool, &edited)?,
                     None => segment.clone(),
                 };
-                rewritten += usize::from(new.id != segment.id);
                 done.extend(new.files.iter().filter(is_concerned).map(|file| file.path.clone()));
                 Ok(())
             });
             tries += 1;
             match pass {
                 Err(error) if error.response() == Response::Retry && tries < MAX_TRIES => {}
-                pass => return pass.map(|()| rewritten),
+                pass => return pass,
             }
         }
     }

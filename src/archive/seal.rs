@@ -30,13 +30,8 @@ impl Archive {
         if reread.to < readable.to {
             segment.range.to = reread.to;
         }
-        segment.missed = segment.range.without(&[readable]);
-        for offset in reread.bad {
-            match segment.missed.last_mut() {
-                Some(last) if last.to == offset => last.to += 1,
-                _ => segment.missed.push(OffsetRange::new(offset, offset + 1)),
-            }
-        }
+        let bad = reread.bad.iter().map(|&offset| OffsetRange::new(offset, offset + 1));
+        segment.missed = OffsetRange::joined(bad.chain(segment.range.without(&[readable])));
         self.upload(segment, &mut spool, edited)
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::temporal::Millis;
@@ -124,6 +125,18 @@ impl OffsetRange {
             from = from.max(hole.to);
         }
         left
+    }
+
+    /// The same offsets in as few ranges as can hold them, in order.
+    pub fn joined(ranges: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let sorted = ranges.into_iter().filter(|range| !range.is_empty()).sorted_by_key(|range| range.from);
+        let join = |earlier: Self, later: Self| {
+            if later.from > earlier.to {
+                return Err((earlier, later));
+            }
+            Ok(Self::new(earlier.from, earlier.to.max(later.to)))
+        };
+        sorted.coalesce(join).collect()
     }
 
     pub fn is_empty(self) -> bool {

@@ -363,6 +363,59 @@ fn verify_does_not_vouch_for_a_left_out_value_across_a_change_that_it_cannot_rea
     assert!(world.ok(&["verify"]).contains("0 rows equal, 0 not, 1 not checked"));
 }
 
+#[test]
+#[ignore = "needs Kafka"]
+fn segments_merge_across_lost_offsets_once_those_are_acknowledged() {
+    let world = archiving(Backend::Sqlite);
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
+    orders.insert(&writer, 0..10);
+    world.catch_up();
+    orders.insert(&writer, 10..30);
+    world.kafka().delete_records(&orders.topic, 0, 20);
+    orders.rows.retain(|id, _| !(10..20).contains(id));
+    world.catch_up();
+    let segments_after_compaction = || {
+        world.ok(&["compact"]);
+        world.topic(&orders.topic)["segments"].clone()
+    };
+    assert_eq!(segments_after_compaction(), 2);
+    let freshet = world.start();
+    world.ok(&["topic", "acknowledge", &orders.topic]);
+    freshet.terminate();
+    assert_eq!(segments_after_compaction(), 1);
+
+    world.db.run("DROP TABLE orders");
+    world.ok(&["rebuild"]);
+    assert!(orders.is_mirrored(&world.db) && world.ok(&["verify"]).contains("20 rows equal, 0 not"));
+    let copy = World::without_kafka(Backend::Sqlite);
+    world.ok(&["rebuild", "--into", &copy.db.url]);
+    assert!(orders.is_mirrored(&copy.db));
+    assert_eq!(copy.topic(&orders.topic)["partitions"][0]["lost"], serde_json::json!([[10, 20]]));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_damaged_file_keeps_no_other_table_from_being_compacted() {
+    let mut world = archiving(Backend::Sqlite);
+    let writer = world.kafka().writer();
+    world.orders("broken", 1).insert(&writer, 0..5);
+    let mut sound = world.orders("sound", 1);
+    for _ in 0..2 {
+        sound.insert(&writer, 0..5);
+        world.catch_up();
+    }
+    let file = folder(&world).join("tables/broken").read_dir().unwrap().next().unwrap().unwrap();
+    std::fs::write(file.path(), "not Parquet").unwrap();
+    world.set("segment.history=0");
+    world.set("segment.sweep.grace=1ms");
+    for _ in 0..2 {
+        assert!(world.fails(&["compact"]).contains("table broken"));
+    }
+    assert_eq!(world.topic(&sound.topic)["segments"], 1);
+    assert_eq!(files(&folder(&world).join("tables/sound")), 1);
+}
+
 /// A power cut could otherwise leave the store ahead of the index, and no controller would start.
 #[test]
 #[ignore = "needs strace"]

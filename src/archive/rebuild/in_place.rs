@@ -123,17 +123,7 @@ impl Accounted {
                 places.entry((record.ledger.log, partition)).or_default().push(passed);
             }
         }
-        for ranges in places.values_mut() {
-            ranges.sort_by_key(|range| range.from);
-            ranges.dedup_by(|later, earlier| {
-                let overlap = later.from <= earlier.to;
-                if overlap {
-                    earlier.to = earlier.to.max(later.to);
-                }
-                overlap
-            });
-        }
-        Self(places)
+        Self(places.into_iter().map(|(place, ranges)| (place, OffsetRange::joined(ranges))).collect())
     }
 
     fn contains(&self, version: Version) -> bool {

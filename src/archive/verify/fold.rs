@@ -110,11 +110,7 @@ impl<'a> Fold<'a> {
             return None;
         }
         let &table = self.numbers.get(tablet.shape().table.as_str())?;
-        let conformer = self.tables[table].conformer().for_comparison();
-        let is_current = conformer.is_current(tablet);
-        let tablets =
-            if is_current { vec![tablet.clone()] } else { conformer.conform(tablet, 0..tablet.rows()) };
-        Some((table, tablets))
+        Some((table, self.tables[table].conformer().for_comparison().conform_all(tablet)))
     }
 
     fn add_conformed(

@@ -45,7 +45,7 @@ impl<'a> ArchiveLedger<'a> {
             // The rest of it is now a segment of its own.
             ledger.segments += i64::from(range.to < sealed.to);
             ledger.archived += 1;
-            ledger.missed.extend(&segment.missed);
+            ledger.missed = OffsetRange::joined(ledger.missed.iter().chain(&segment.missed).copied());
         }
         PartitionLedgers::new(self.db).store(topic, &ledgers)?;
         self.add_uploaded(uploaded)?;

@@ -7,6 +7,7 @@ use super::partitions::PartitionLedgers;
 use super::topics::Topics;
 use crate::index::sql::Connection;
 use crate::model::{Millis, Origin, Result};
+use crate::policy::ledger::topic::Listing;
 
 /// The time up to which every partition that feeds a table is complete.
 ///
@@ -17,6 +18,10 @@ pub fn complete_ms(db: &mut dyn Connection, origins: &[Origin]) -> Result<Option
     let mut times = Vec::new();
     for name in names.into_iter().filter(|name| !name.is_empty()) {
         let Some(topic) = Topics::new(db).get(name)? else { return Ok(None) };
+        // A removed topic may be added again and go on from its offsets, so it counts until those are reset.
+        if topic.listing == Listing::Removed && topic.log.is_none() {
+            continue;
+        }
         let partitions = PartitionLedgers::new(db).of(topic.log)?;
         // The damage is not reported from here, or it would stop every topic that shares the table.
         let is_unknown = topic.log.is_none() || topic.check_partitions(name, &partitions).is_err();

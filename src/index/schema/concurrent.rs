@@ -15,11 +15,9 @@ use crate::policy::shaping::RuleBook;
 
 /// Gives a row if this connection now holds the lock on building the indexes of the table `$1`. It keeps that until
 /// it closes.
-const TRY_LOCK: &str =
-    "SELECT 1 WHERE pg_try_advisory_lock(hashtextextended(format('freshet index %I.%I', current_schema(), $1), 0))";
+const TRY_LOCK: &str = "SELECT 1 WHERE pg_try_advisory_lock(hashtextextended(format('freshet index %I.%I', current_schema(), $1), 0))";
 /// Gives a row if the index `$1` was left half built.
-const IS_INVALID: &str =
-    "SELECT 1 FROM pg_index WHERE NOT indisvalid AND indexrelid = to_regclass(format('%I.%I', current_schema(), $1))";
+const IS_INVALID: &str = "SELECT 1 FROM pg_index WHERE NOT indisvalid AND indexrelid = to_regclass(format('%I.%I', current_schema(), $1))";
 
 /// Builds the indexes that a table lacks.
 pub fn build_concurrently(

@@ -3,14 +3,14 @@
 use super::source::Source;
 use super::{Scratch, write};
 use crate::index::Index;
-use crate::model::{ErrorKind, Op, Result, TopicNumber};
+use crate::model::{ErrorKind, Op, Origin, Result, TopicNumber};
 use crate::policy::ledger::sweep::{SweepPage, Swept};
-use crate::policy::ledger::topic::{TopicLedger, TopicMetadata};
+use crate::policy::ledger::topic::{Listing, TopicLedger, TopicMetadata};
 
 /// The number that the first topic gets.
 const NUMBER: TopicNumber = TopicNumber(2);
 
-fn register(index: &mut Index) -> TopicLedger {
+fn register(index: &mut Index, name: &str) -> TopicLedger {
     let offsets = Some(vec![crate::model::OffsetRange::of(0, 0); 2]);
     let metadata = TopicMetadata {
         kafka_id: None,
@@ -20,13 +20,13 @@ fn register(index: &mut Index) -> TopicLedger {
         refusal: None,
         is_first: true,
     };
-    index.transact(|tx| tx.ledger().register("t", &metadata, 1)).unwrap()
+    index.transact(|tx| tx.ledger().register(name, &metadata, 1)).unwrap()
 }
 
 /// A topic `t` that is complete past the delete markers of five keys.
 fn with_markers(scratch: &Scratch) -> Index {
     let mut index = scratch.open();
-    assert_eq!(register(&mut index).log, NUMBER);
+    assert_eq!(register(&mut index, "t").log, NUMBER);
     let mut source = Source::new("t", NUMBER.0, 2);
     for id in 0..5 {
         source.emit(Op::Delete, id, [None; 2], None);
@@ -84,7 +84,7 @@ fn a_missing_partition_is_damage_unless_the_topic_was_reset(scratch: &Scratch) {
     ];
     assert_eq!(errors.map(|error| error.kind), [ErrorKind::Damaged; 3]);
     assert_eq!(sweep(&mut index, Swept::default()).unwrap().dropped, 0);
-    assert!(register(&mut index).failure.unwrap().remedy.contains("freshet topic reset t"));
+    assert!(register(&mut index, "t").failure.unwrap().remedy.contains("freshet topic reset t"));
 
     let reset = index.transact(|tx| {
         let mut topic = tx.ledger().topics().lock("t", 1)?;
@@ -95,7 +95,7 @@ fn a_missing_partition_is_damage_unless_the_topic_was_reset(scratch: &Scratch) {
     reset.unwrap();
     assert_eq!(claim(&mut index).unwrap_err().kind, ErrorKind::Fenced);
     assert!(index.read(|tx| tx.ledger().manifest(1)).unwrap().tables[0].has_unarchived);
-    assert!(register(&mut index).is_running());
+    assert!(register(&mut index, "t").is_running());
 }
 
 #[test]
@@ -121,4 +121,29 @@ fn tables_are_listed_in_the_order_in_which_writers_lock_them() {
     }
     let tables = index.read(|tx| tx.ledger().catalog().all()).unwrap();
     assert_eq!(tables.iter().map(|table| &table.name).collect::<Vec<_>>(), ["Orders", "items"]);
+}
+
+#[test]
+fn a_removed_topic_holds_a_shared_tables_markers_until_it_is_reset() {
+    let scratch = Scratch::sqlite();
+    let mut index = with_markers(&scratch);
+    let retired = register(&mut index, "retired");
+    let shared = index.transact(|tx| {
+        let mut table = tx.ledger().catalog().existing("t")?;
+        table.origins.push(Origin { topic: "retired".into(), ..table.origins[0].clone() });
+        tx.ledger().catalog().store(&table)
+    });
+    shared.unwrap();
+    let mut dropped_with = |listing, log| {
+        let stored = index.transact(|tx| {
+            let mut topic = tx.ledger().topics().lock("retired", 1)?;
+            topic.ledger = TopicLedger { listing, log, ..retired.clone() };
+            tx.ledger().topics().store(topic)
+        });
+        stored.unwrap();
+        sweep(&mut index, Swept::default()).unwrap().dropped
+    };
+    assert_eq!(dropped_with(Listing::Removed, retired.log), 0);
+    assert_eq!(dropped_with(Listing::Added, TopicNumber::NONE), 0, "it is about to be read again");
+    assert_eq!(dropped_with(Listing::Removed, TopicNumber::NONE), 2);
 }

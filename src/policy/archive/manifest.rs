@@ -289,6 +289,13 @@ impl Manifest {
         }
     }
 
+    /// The lost offsets of a segment's partition that an operator has repaired.
+    pub fn repaired_beside(&self, segment: &Archived) -> &[OffsetRange] {
+        let record = self.topics.get(&segment.topic).filter(|record| record.ledger.log == segment.log);
+        let ledger = record.and_then(|record| record.partitions.get(&segment.partition));
+        ledger.map_or(&[], |ledger| &ledger.acknowledged)
+    }
+
     /// The segments that account for a partition's offsets, in order.
     pub fn ranges_of(&self, log: TopicNumber, partition: i32) -> Vec<&Archived> {
         let mut own: Vec<_> = self
@@ -312,8 +319,6 @@ pub fn restored(was: &PartitionLedger, segments: &[&Archived], now: Millis) -> P
     };
     for segment in segments {
         let between = OffsetRange::new(ledger.head, segment.range.from);
-        ledger.lost.extend(was.lost.iter().map(|lost| lost.within(between)).filter(|lost| !lost.is_empty()));
-        ledger.lost.extend(&segment.missed);
         ledger.gaps.extend(between.without(&was.lost).into_iter().map(|skipped| Gap {
             skipped,
             next: skipped.from,
@@ -327,6 +332,8 @@ pub fn restored(was: &PartitionLedger, segments: &[&Archived], now: Millis) -> P
         ledger.head = segment.range.to;
         ledger.end = segment.range.to;
     }
+    let lost = was.lost.iter().map(|lost| lost.within(OffsetRange::new(ledger.start, ledger.head)));
+    ledger.lost = OffsetRange::joined(lost.chain(segments.iter().flat_map(|segment| segment.missed.clone())));
     ledger.segments = segments.len() as i64;
     ledger.archived = segments.len() as i64;
     ledger
@@ -354,5 +361,13 @@ mod tests {
         assert_eq!(ledger.head, Offset(80));
         assert_eq!(gaps, [OffsetRange::of(5, 10), OffsetRange::of(15, 20), OffsetRange::of(25, 30)]);
         assert_eq!(ledger.lost, [OffsetRange::of(20, 25), OffsetRange::of(30, 33)]);
+    }
+
+    /// The segments of a rebuilt index list nothing as missed, so only its ledger knows what they lack.
+    #[test]
+    fn a_loss_inside_a_segment_is_still_known_after_a_second_rebuild() {
+        let expired = Archived { missed: vec![OffsetRange::of(0, 4)], ..segment(0, 10) };
+        let first = restored(&PartitionLedger::default(), &[&expired], 0);
+        assert_eq!(restored(&first, &[&segment(0, 10)], 0).lost, [OffsetRange::of(0, 4)]);
     }
 }

@@ -1,17 +1,22 @@
 //! Which segments compaction merges.
 
-use super::manifest::Archived;
-use crate::model::Version;
+use super::manifest::{Archived, Manifest};
+use crate::model::{OffsetRange, Version};
 
-/// Groups segments into runs, each of which may be merged into one segment. A run is neighbours with no
-/// offsets between them, and the supplements that lie inside them. It is limited to `max_bytes`, but not in rows.
-pub fn merges(segments: &[Archived], max_bytes: u64) -> Vec<Vec<&Archived>> {
+/// Groups segments into runs, each of which may be merged into one segment. A run is neighbours, and the
+/// supplements that lie inside them. It is limited to `max_bytes`, but not in rows.
+///
+/// Nothing may lie between neighbours but lost offsets that `manifest` shows as repaired. Release 0.1 forgets a loss
+/// inside a segment when it rebuilds an index, which is harmless only for those.
+pub fn merges<'a>(segments: &'a [Archived], manifest: &Manifest, max_bytes: u64) -> Vec<Vec<&'a Archived>> {
     let mut sorted: Vec<_> = segments.iter().collect();
     sorted.sort_by_key(|segment| (segment.log, segment.partition, segment.range.from, segment.is_supplement));
     let mut runs: Vec<Vec<&Archived>> = Vec::new();
     for segment in sorted {
         match runs.last_mut() {
-            Some(run) if may_join(run, segment, max_bytes) => run.push(segment),
+            Some(run) if may_join(run, segment, manifest.repaired_beside(segment), max_bytes) => {
+                run.push(segment)
+            }
             _ => runs.push(vec![segment]),
         }
     }
@@ -33,7 +38,7 @@ pub fn worthwhile<'a, 'b>(run: &'a [&'b Archived]) -> &'a [&'b Archived] {
     &run[(0..run.len()).find(is_due).unwrap_or(run.len())..]
 }
 
-fn may_join(run: &[&Archived], next: &Archived, max_bytes: u64) -> bool {
+fn may_join(run: &[&Archived], next: &Archived, repaired: &[OffsetRange], max_bytes: u64) -> bool {
     // A merge keeps each input's Parquet footer in memory, and a footer grows with its columns. Segments
     // beyond these limits wait for the next compaction.
     const MAX_INPUTS: usize = 64;
@@ -42,7 +47,9 @@ fn may_join(run: &[&Archived], next: &Archived, max_bytes: u64) -> bool {
     let all = || run.iter().copied().chain([next]);
     let end = run.iter().map(|segment| segment.range.to).max().unwrap_or_default();
     let adjoins = match (first.is_supplement, next.is_supplement) {
-        (false, false) => next.range.from == end,
+        (false, false) => {
+            next.range.from >= end && OffsetRange::new(end, next.range.from).without(repaired).is_empty()
+        }
         (false, true) => next.range.to <= end,
         // Only loads make a run of supplements alone.
         (true, _) => first.log == Version::LOAD_LOG,
@@ -59,7 +66,6 @@ fn may_join(run: &[&Archived], next: &Archived, max_bytes: u64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::OffsetRange;
     use crate::policy::archive::manifest::SegmentFile;
 
     fn segment(from: i64, to: i64, bytes: u64) -> Archived {
@@ -87,7 +93,10 @@ mod tests {
         ];
         let starts =
             |run: &Vec<&Archived>| run.iter().map(|segment| segment.range.from.0).collect::<Vec<_>>();
-        assert_eq!(merges(&all, 100).iter().map(starts).collect::<Vec<_>>(), [vec![0, 10, 12], vec![20, 30]]);
+        assert_eq!(
+            merges(&all, &Manifest::default(), 100).iter().map(starts).collect::<Vec<_>>(),
+            [vec![0, 10, 12], vec![20, 30]]
+        );
     }
 
     #[test]

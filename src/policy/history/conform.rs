@@ -67,6 +67,10 @@ impl<'a> Conformer<'a> {
         self.groups(tablet, 0..tablet.rows()).is_none()
     }
 
+    pub fn conform_all(&self, tablet: &Tablet) -> Vec<Tablet> {
+        if self.is_current(tablet) { vec![tablet.clone()] } else { self.conform(tablet, 0..tablet.rows()) }
+    }
+
     /// These rows of the tablet, conformed.
     pub fn conform(&self, tablet: &Tablet, rows: impl Iterator<Item = usize> + Clone) -> Vec<Tablet> {
         let groups = self

@@ -240,7 +240,7 @@ impl PartitionLedger {
         let mut sealed = Vec::new();
         sealed.extend(open.take_if(|open| span.lost || open.rows + span.records > limits.rows));
         if span.lost {
-            self.lose(new);
+            self.lost = OffsetRange::joined(self.lost.iter().copied().chain([new]));
         } else {
             let segment =
                 open.get_or_insert(Segment { range: new, rows: 0, bytes: 0, opened_ms: now, first_ms: 0 });
@@ -265,18 +265,6 @@ impl PartitionLedger {
         }
         sealed.extend(self.seal_due(limits, now));
         Ok(sealed)
-    }
-
-    fn lose(&mut self, range: OffsetRange) {
-        self.lost.push(range);
-        self.lost.sort_by_key(|range| range.from);
-        self.lost.dedup_by(|later, earlier| {
-            let adjoin = earlier.to == later.from;
-            if adjoin {
-                earlier.to = later.to;
-            }
-            adjoin
-        });
     }
 
     /// Moves the head to `to` and opens a gap behind it, in one step. Returns the head's last segment.
