@@ -12,9 +12,9 @@ use super::publish;
 use super::sweep::sweep;
 use crate::config::TopicSettings;
 use crate::index::{Counter, Index, Transaction, new_id};
-use crate::model::{Millis, OffsetRange, Result};
+use crate::model::{Millis, Response, Result};
 use crate::policy::archive::manifest::{Archived, Manifest, SegmentFile, TableManifest};
-use crate::policy::archive::merge::{merges, worthwhile};
+use crate::policy::archive::merge::{merged, merges, worthwhile};
 use crate::segment::{Input, Pruning, merge, merge_groups};
 use crate::telemetry::now_ms;
 
@@ -163,32 +163,28 @@ impl Compactor<'_> {
                 }
             }
             let before = fewer;
+            let mut failure = None;
             for (topic, segments) in &by_topic {
                 for run in merges(segments, self.manifest, self.settings(topic).seal.bytes) {
                     let run = if self.is_thorough { &run } else { worthwhile(&run) };
                     if run.len() > 1 {
-                        self.merge_run(run)?;
-                        fewer += run.len() - 1;
+                        match self.merge_run(run) {
+                            Ok(()) => fewer += run.len() - 1,
+                            Err(error) if error.response() == Response::Retry => return Err(error),
+                            Err(error) => failure = failure.or(Some(error)),
+                        }
                     }
                 }
             }
             if fewer == before {
-                return Ok(fewer);
+                return failure.map_or(Ok(fewer), Err);
             }
         }
     }
 
     fn merge_run(&mut self, run: &[&Archived]) -> Result<()> {
         let began_ms = now_ms();
-        let end = run.iter().map(|segment| segment.range.to).max().unwrap_or_default();
-        let mut merged = Archived {
-            id: new_id(),
-            range: OffsetRange::new(run[0].range.from, end),
-            missed: OffsetRange::joined(run.iter().flat_map(|segment| segment.missed.clone())),
-            files: Vec::new(),
-            has_supplement: run.iter().any(|segment| segment.has_supplement),
-            ..run[0].clone()
-        };
+        let mut merged = Archived { id: new_id(), ..merged(run, self.manifest) };
         for (table, files) in by_table(run.iter().copied()) {
             let files = self.merge_table(&merged, table, &files)?;
             merged.files.extend(files);

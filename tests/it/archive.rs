@@ -365,7 +365,7 @@ fn verify_does_not_vouch_for_a_left_out_value_across_a_change_that_it_cannot_rea
 
 #[test]
 #[ignore = "needs Kafka"]
-fn segments_merge_across_lost_offsets_once_those_are_acknowledged() {
+fn segments_merge_across_lost_offsets_and_a_rebuild_still_knows_of_those() {
     let world = archiving(Backend::Sqlite);
     let mut orders = world.orders("orders", 1);
     let writer = world.kafka().writer();
@@ -375,15 +375,8 @@ fn segments_merge_across_lost_offsets_once_those_are_acknowledged() {
     world.kafka().delete_records(&orders.topic, 0, 20);
     orders.rows.retain(|id, _| !(10..20).contains(id));
     world.catch_up();
-    let segments_after_compaction = || {
-        world.ok(&["compact"]);
-        world.topic(&orders.topic)["segments"].clone()
-    };
-    assert_eq!(segments_after_compaction(), 2);
-    let freshet = world.start();
-    world.ok(&["topic", "acknowledge", &orders.topic]);
-    freshet.terminate();
-    assert_eq!(segments_after_compaction(), 1);
+    world.ok(&["compact"]);
+    assert_eq!(world.topic(&orders.topic)["segments"], 1);
 
     world.db.run("DROP TABLE orders");
     world.ok(&["rebuild"]);
@@ -399,9 +392,10 @@ fn segments_merge_across_lost_offsets_once_those_are_acknowledged() {
 fn a_damaged_file_keeps_no_other_table_from_being_compacted() {
     let mut world = archiving(Backend::Sqlite);
     let writer = world.kafka().writer();
-    world.orders("broken", 1).insert(&writer, 0..5);
+    let mut broken = world.orders("broken", 1);
     let mut sound = world.orders("sound", 1);
     for _ in 0..2 {
+        broken.insert(&writer, 0..5);
         sound.insert(&writer, 0..5);
         world.catch_up();
     }

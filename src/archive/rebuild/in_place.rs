@@ -36,7 +36,7 @@ pub fn check(
     let mut manifest = whole.clone();
     request.narrow(&mut manifest)?;
     for segment in &manifest.segments {
-        if let Some(missed) = segment.missed.first() {
+        if let Some(missed) = segment.applied_but_missed().next() {
             let place = format!("{} partition {}", segment.topic, segment.partition);
             request.risk(&format!("the archive lacks offsets {missed} of {place}"))?;
         }

@@ -110,7 +110,7 @@ fn restore_topic(
 fn copy_files(manifest: &Manifest, from: &Store, to: &Store) -> Result<Vec<Archived>> {
     let mut copies = Vec::new();
     for segment in &manifest.segments {
-        let mut copy = Archived { id: new_id(), missed: Vec::new(), ..segment.clone() };
+        let mut copy = Archived { id: new_id(), missed: Vec::new(), lost: Vec::new(), ..segment.clone() };
         for file in &mut copy.files {
             let path = new_path(segment, &file.table);
             to.copy_from(from, &file.path, &path)?;

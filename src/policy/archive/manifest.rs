@@ -36,8 +36,11 @@ pub struct Archived {
     pub is_supplement: bool,
     /// The segment is a supplement, or a supplement has been merged into it.
     pub has_supplement: bool,
-    /// Offsets that were applied to the index, but that Kafka deleted before they could be archived.
+    /// Offsets that Kafka deleted before they could be archived.
     pub missed: Vec<OffsetRange>,
+    /// Those of `missed` that were never applied either. Release 0.1 drops this, after which a rebuild must be forced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<OffsetRange>,
     /// One for each table that has changes here, or several if its key or its types changed too much for one file.
     pub files: Vec<SegmentFile>,
     #[serde(flatten)]
@@ -147,6 +150,11 @@ pub struct TableManifest {
 impl Archived {
     pub fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
+    }
+
+    /// The offsets that are in the index, and that a rebuild would lack.
+    pub fn applied_but_missed(&self) -> impl Iterator<Item = OffsetRange> {
+        self.missed.iter().flat_map(|missed| missed.without(&self.lost))
     }
 
     #[must_use]
@@ -289,11 +297,11 @@ impl Manifest {
         }
     }
 
-    /// The lost offsets of a segment's partition that an operator has repaired.
-    pub fn repaired_beside(&self, segment: &Archived) -> &[OffsetRange] {
+    /// The lost offsets of a segment's partition.
+    pub fn lost_beside(&self, segment: &Archived) -> &[OffsetRange] {
         let record = self.topics.get(&segment.topic).filter(|record| record.ledger.log == segment.log);
         let ledger = record.and_then(|record| record.partitions.get(&segment.partition));
-        ledger.map_or(&[], |ledger| &ledger.acknowledged)
+        ledger.map_or(&[], |ledger| &ledger.lost)
     }
 
     /// The segments that account for a partition's offsets, in order.

@@ -3,18 +3,15 @@
 use super::manifest::{Archived, Manifest};
 use crate::model::{OffsetRange, Version};
 
-/// Groups segments into runs, each of which may be merged into one segment. A run is neighbours, and the
-/// supplements that lie inside them. It is limited to `max_bytes`, but not in rows.
-///
-/// Nothing may lie between neighbours but lost offsets that `manifest` shows as repaired. Release 0.1 forgets a loss
-/// inside a segment when it rebuilds an index, which is harmless only for those.
+/// Groups segments into runs, each of which may be merged into one segment. A run is neighbours with only lost
+/// offsets between them, and the supplements that lie inside them. It is limited to `max_bytes`, but not in rows.
 pub fn merges<'a>(segments: &'a [Archived], manifest: &Manifest, max_bytes: u64) -> Vec<Vec<&'a Archived>> {
     let mut sorted: Vec<_> = segments.iter().collect();
     sorted.sort_by_key(|segment| (segment.log, segment.partition, segment.range.from, segment.is_supplement));
     let mut runs: Vec<Vec<&Archived>> = Vec::new();
     for segment in sorted {
         match runs.last_mut() {
-            Some(run) if may_join(run, segment, manifest.repaired_beside(segment), max_bytes) => {
+            Some(run) if may_join(run, segment, manifest.lost_beside(segment), max_bytes) => {
                 run.push(segment)
             }
             _ => runs.push(vec![segment]),
@@ -22,6 +19,23 @@ pub fn merges<'a>(segments: &'a [Archived], manifest: &Manifest, max_bytes: u64)
     }
     runs.retain(|run| run.len() > 1);
     runs
+}
+
+/// The segment that takes the place of a run, as yet with no id and no files.
+pub fn merged(run: &[&Archived], manifest: &Manifest) -> Archived {
+    let end = run.iter().map(|segment| segment.range.to).max().unwrap_or_default();
+    let range = OffsetRange::new(run[0].range.from, end);
+    let lost_between = manifest.lost_beside(run[0]).iter().map(|lost| lost.within(range));
+    let lost = OffsetRange::joined(run.iter().flat_map(|segment| segment.lost.clone()).chain(lost_between));
+    Archived {
+        id: String::new(),
+        range,
+        missed: OffsetRange::joined(run.iter().flat_map(|segment| &segment.missed).chain(&lost).copied()),
+        lost,
+        files: Vec::new(),
+        has_supplement: run.iter().any(|segment| segment.has_supplement),
+        ..run[0].clone()
+    }
 }
 
 /// The part at the end of a run that is worth merging now. A large segment waits until those after it come to
@@ -38,7 +52,7 @@ pub fn worthwhile<'a, 'b>(run: &'a [&'b Archived]) -> &'a [&'b Archived] {
     &run[(0..run.len()).find(is_due).unwrap_or(run.len())..]
 }
 
-fn may_join(run: &[&Archived], next: &Archived, repaired: &[OffsetRange], max_bytes: u64) -> bool {
+fn may_join(run: &[&Archived], next: &Archived, lost: &[OffsetRange], max_bytes: u64) -> bool {
     // A merge keeps each input's Parquet footer in memory, and a footer grows with its columns. Segments
     // beyond these limits wait for the next compaction.
     const MAX_INPUTS: usize = 64;
@@ -48,7 +62,7 @@ fn may_join(run: &[&Archived], next: &Archived, repaired: &[OffsetRange], max_by
     let end = run.iter().map(|segment| segment.range.to).max().unwrap_or_default();
     let adjoins = match (first.is_supplement, next.is_supplement) {
         (false, false) => {
-            next.range.from >= end && OffsetRange::new(end, next.range.from).without(repaired).is_empty()
+            next.range.from >= end && OffsetRange::new(end, next.range.from).without(lost).is_empty()
         }
         (false, true) => next.range.to <= end,
         // Only loads make a run of supplements alone.
@@ -101,15 +115,12 @@ mod tests {
 
     #[test]
     fn a_large_segment_is_rewritten_only_for_a_quarter_more() {
-        let merged = |sizes: &[u64]| {
+        let taken = |sizes: &[u64]| {
             let file = |mib: &u64| SegmentFile { bytes: mib << 20, ..SegmentFile::default() };
             let run: Vec<_> =
                 sizes.iter().map(|mib| Archived { files: vec![file(mib)], ..Archived::default() }).collect();
             worthwhile(&run.iter().collect::<Vec<_>>()).len()
         };
-        assert_eq!(
-            [merged(&[40, 1, 1]), merged(&[40, 5, 5]), merged(&[40, 9]), merged(&[1, 0])],
-            [2, 3, 0, 2]
-        );
+        assert_eq!([taken(&[40, 1, 1]), taken(&[40, 5, 5]), taken(&[40, 9]), taken(&[1, 0])], [2, 3, 0, 2]);
     }
 }

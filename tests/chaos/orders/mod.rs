@@ -56,13 +56,7 @@ fn play(plan: &Plan, world: &World, fleet: &Fleet<'_>, topic: &Topic<'_>, verdic
         let scraper = scope.spawn(|| scrape::keep_scraping(fleet, is_over));
         wait_until("every controller to have caught up", || has_settled(&world.db, fleet.size()));
 
-        let round = || {
-            // Lost offsets keep their neighbouring segments apart until an operator has answered the alert.
-            if plan.soak.is_some() {
-                world.freshet(&["topic", "acknowledge", name]);
-            }
-            crate::faults::common(plan, fleet).into_iter().chain(topic.faults()).collect()
-        };
+        let round = || crate::faults::common(plan, fleet).into_iter().chain(topic.faults()).collect();
         verdict
             .count("faults", schedule::inflict(plan, fleet, round, |random| burst(plan, workload, random)));
         drop(producing);
