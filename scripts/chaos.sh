@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Holds the release binary to its promises under faults, all on loopback. docs/testing.md describes the method.
+# Run one at a time: on two busy cores, a restarted broker or search server does not come back in time.
 #
 #   SEED...            these seeds; 1 to 11 if none is given, which makes over 1,000 faults
 #   --scene NAME       only this scene, and any others that are named so; tests/chaos/plan.rs lists them

@@ -2,6 +2,7 @@
 # Runs many seeded histories of the simulation, on every core. docs/testing.md describes it.
 #
 #   COUNT        this many histories; 100,000 if none is given
+#   FROM..TO     the histories of these seeds, so that a long run can be made in parts
 #   --mutations  take each safeguard out of a copy in turn; succeeds only if the simulation fails every time
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -12,11 +13,12 @@ need_build_packages
 simulation=simulation::histories_on_sqlite
 
 run_histories() {
-  local count=$1 cores pids=() failed=false core pid
+  local first=$1 count=$(($2 - $1)) cores pids=() failed=false core pid
+  [ "$count" -gt 0 ] || die "there is no seed in $1..$2"
   cores=$(nproc)
   cargo test --locked --release --lib --no-run
   for ((core = 0; core < cores; core++)); do
-    FRESHET_SEEDS=$((count * core / cores))..$((count * (core + 1) / cores)) \
+    FRESHET_SEEDS=$((first + count * core / cores))..$((first + count * (core + 1) / cores)) \
       cargo test --locked --release --lib -q -- --nocapture "$simulation" &
     pids+=($!)
   done
@@ -53,8 +55,10 @@ run_mutations() {
   without "the lanes' restart" src/scheduler/topic.rs '/pub fn restart_lanes/,/^    }/{/self.restart(/d}'
 }
 
-case ${1:-100000} in
-  --mutations) run_mutations ;;
-  *[!0-9]*) die "$1 is unknown; give a number of histories, or --mutations" ;;
-  *) run_histories "${1:-100000}" ;;
-esac
+if [ "${1:-}" = --mutations ]; then
+  run_mutations
+elif [[ ${1:-100000} =~ ^(([0-9]+)\.\.)?([0-9]+)$ ]]; then
+  run_histories "${BASH_REMATCH[2]:-0}" "${BASH_REMATCH[3]}"
+else
+  die "$1 is unknown; give a number of histories, a range of seeds such as 1000..2000, or --mutations"
+fi
