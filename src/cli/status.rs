@@ -73,10 +73,11 @@ pub fn status(config: &Config, args: &StatusArgs) -> Result<()> {
             "Give this command the controllers' --config",
         ));
     }
+    let has_ledger = status.is_some();
     let summary = Summary::of(narrowed(status.unwrap_or_default(), args)?);
     if args.json {
         say(&serde_json::to_string_pretty(&summary).unwrap_or_default());
-    } else {
+    } else if has_ledger {
         for line in describe(&summary, args.detail) {
             say_printable(line.trim_end());
         }

@@ -40,7 +40,7 @@ pub use self::settings::{
 };
 pub use self::start::StartFrom;
 pub use self::syntax::is_topic_name;
-pub use self::topics::TopicProperties;
+pub use self::topics::{NO_MATCH, TopicProperties};
 pub use self::url::{IndexUrl, SourceUrl, StoreUrl};
 pub use self::validate::check_live;
 

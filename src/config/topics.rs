@@ -14,6 +14,9 @@ use super::syntax::{list, whole_match};
 use crate::model::{Error, Result};
 use crate::policy::ledger::topic::Override;
 
+/// A warning and no error, since the topics may be created later.
+pub const NO_MATCH: &str = "stream.kafka.topic.pattern matches no topic that Kafka shows to this user";
+
 #[derive(Debug, PartialEq)]
 pub struct TopicProperties {
     /// From `freshet.properties`.

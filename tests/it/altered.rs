@@ -196,6 +196,30 @@ fn a_new_name_in_an_old_columns_place_is_suspect() {
 }
 
 #[test]
+#[ignore = "needs Kafka"]
+fn a_rename_between_two_runs_is_suspect_until_it_is_acknowledged() {
+    let world = World::new(Backend::Sqlite);
+    let topic = world.orders("t", 1).topic;
+    let writer = world.kafka().writer();
+    let run_with = |id: i64, columns: &[&'static str]| {
+        let columns: Vec<_> =
+            columns.iter().map(|name| with(typed(name, "int32", id), true, Value::Null)).collect();
+        let line = debezium("postgresql", id, &columns);
+        let (key, value) = line.split_once('\t').unwrap();
+        writer.send(&topic, key, Some(value.as_bytes()));
+        writer.flush();
+        world.catch_up();
+        world.suspicions()
+    };
+    assert_eq!([run_with(1, &["a"]), run_with(2, &["a", "added"])], [[""; 0]; 2]);
+    assert_eq!(run_with(3, &["b", "added"]), ["b|perhaps_renamed:a"]);
+    let freshet = world.start();
+    world.ok(&["topic", "acknowledge", &topic]);
+    freshet.terminate();
+    assert_eq!(run_with(4, &["b", "added"]), [""; 0]);
+}
+
+#[test]
 fn a_renaming_is_suspected_the_right_way_round_and_only_until_it_is_followed() {
     let world = World::for_dumps(Backend::Sqlite);
     let dated = |id: i64, column: &'static str| {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::groups::check_member;
 use self::preview::preview;
 use super::output::{counted, say_printable};
-use crate::config::{Config, SearchSettings, Settings};
+use crate::config::{Config, NO_MATCH, SearchSettings, Settings};
 use crate::decode::Registry;
 use crate::index::Index;
 use crate::kafka::{Clients, DeadLetterTopic};
@@ -59,7 +59,8 @@ pub fn check(config: &Config) -> Result<()> {
     if let Some(registry) = &config.settings.registry {
         report.add("schema registry", Registry::check(registry).map(|()| "it answers".into()));
     }
-    for (name, settings) in config.search_indexes().iter() {
+    // Without the index, it cannot be told whether an alias on the search server is Freshet's own.
+    for (name, settings) in config.search_indexes().iter().filter(|_| has_ledger.is_ok()) {
         let checked = check_search(settings, &mut index, has_ledger == Ok(true));
         report.add(&format!("search index {name}"), checked);
     }
@@ -161,7 +162,9 @@ fn check_kafka(
         };
         report.add(&format!("dead-letter topic {dead_letter_topic}"), shortfall.map(describe));
     }
-    if selected.is_empty() && named.is_empty() {
+    if selected.is_empty() && named.is_empty() && config.has_topics() {
+        say_printable(&format!("warning {NO_MATCH}"));
+    } else if !config.has_topics() {
         say_printable(
             "note    no topic is selected yet; set stream.kafka.topic.name or .pattern, or use `freshet topic add`",
         );

@@ -49,7 +49,7 @@ fn describe_verdict(verdict: &Verdict) -> String {
     } else {
         format!(
             "{table}: {equal} rows equal, {differing} not, {unchecked} not checked, since their changes are in an open gap or \
-             in neither Kafka nor the archive"
+             in neither Kafka nor the archive, as after a repair with no archive"
         )
     }
 }

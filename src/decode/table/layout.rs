@@ -1,6 +1,6 @@
 //! One source table's columns, and the tablet that its changes are going into.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -31,7 +31,7 @@ pub struct Layout {
     /// The positions of the columns whose NULL may stand for a large value.
     may_hide_large_values: Vec<usize>,
     /// The date of the message that it was made for.
-    dated_ms: Option<Millis>,
+    pub(super) dated_ms: Option<Millis>,
     tag: Option<SourceTag>,
     pub builder: TabletBuilder,
 }
@@ -259,32 +259,10 @@ impl Layout {
         }
     }
 
-    /// Debezium sends no statements with the rows, so a renamed column shows only as one name gone and another come.
-    pub fn suspect_renaming(&mut self, replaced: &Self) {
-        let former = &self.readers.former;
-        let only_in = |own: &'_ Self, other: &Self| {
-            let names: HashSet<String> =
-                other.readers.kept.iter().map(|reader| reader.name.to_ascii_lowercase()).collect();
-            let listed = own.readers.kept.iter().filter(|reader| reader.is_listed);
-            listed
-                .filter(|reader| {
-                    !former.names_of(&reader.name).any(|name| names.contains(&name.to_ascii_lowercase()))
-                })
-                .filter(|reader| !former.is_dropped(&reader.name))
-                .cloned()
-                .collect::<Vec<_>>()
-        };
-        let mut gone = only_in(replaced, self);
-        let mut come = only_in(self, replaced);
-        // Another partition may have brought the later schema first.
-        if self.dated_ms < replaced.dated_ms {
-            std::mem::swap(&mut gone, &mut come);
-        }
-        for new in come {
-            for old in gone.iter().filter(|old| old.encoding == new.encoding) {
-                self.builder.suspect(Suspicion::of_renaming(&old.name, &new.name));
-            }
-        }
+    /// The columns that the message's schema lists.
+    pub fn listed_columns(&self) -> Vec<Column> {
+        let columns = self.shape().columns.iter().zip(&self.readers.kept);
+        columns.filter(|(_, reader)| reader.is_listed).map(|(column, _)| column.clone()).collect()
     }
 
     /// A delete's values: the key, and NULL elsewhere.

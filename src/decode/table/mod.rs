@@ -9,6 +9,7 @@ mod fills;
 pub mod guards;
 mod key_column;
 mod layout;
+mod renames;
 mod source;
 mod tables;
 mod targets;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::columns::{ColumnReaders, too_wide};
-use super::guards;
 use super::layout::{DecodedRow, Layout};
 use super::source::SourceTable;
 use super::targets::Targets;
+use super::{guards, renames};
 use crate::config::{KeyFormat, Serializer, TableSettings};
 use crate::decode::format::lookalikes;
 use crate::decode::source_name::SourceName;
@@ -244,8 +244,12 @@ impl Tables {
             fields,
             [earlier, columns_of(&self.masked, &layout.shape().table)],
         )?;
-        if is_known && !has_layout && !source.is_binlog && !source.is_document() {
-            layout.suspect_renaming(self.layout());
+        if !has_layout && !source.is_binlog && !source.is_document() {
+            if is_known {
+                renames::suspect_beside(&mut layout, self.layout());
+            } else {
+                renames::suspect_since(&mut layout, &self.remembered);
+            }
         }
         let id = LayoutId::Rows(source.name.map(|name| name.to_string()));
         if let Some(replaced) = self.install(id.clone(), layout) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use crate::config::NO_MATCH;
 use crate::kafka::{Bound, Clients, Cluster, Partition};
 use crate::model::{Offset, OffsetRange, Response, Result};
 use crate::pipeline::shared::Shared;
@@ -26,6 +27,7 @@ struct Discovery<'a> {
     topics: BTreeMap<String, Described>,
     /// The last stable offset of each partition, as of the last round.
     stable_ends: HashMap<Partition, Offset>,
+    has_listed: bool,
 }
 
 struct Described {
@@ -35,8 +37,14 @@ struct Described {
 }
 
 pub fn run(shared: &Shared, clients: &Clients, cluster: &Cluster) {
-    let mut discovery =
-        Discovery { shared, clients, cluster, topics: BTreeMap::new(), stable_ends: HashMap::new() };
+    let mut discovery = Discovery {
+        shared,
+        clients,
+        cluster,
+        topics: BTreeMap::new(),
+        stable_ends: HashMap::new(),
+        has_listed: false,
+    };
     let bell = shared.bell(Thread::Discovery);
     let mut list_at = Instant::now();
     while shared.view(|view| view.phase() < Phase::Close) {
@@ -78,6 +86,11 @@ impl Discovery<'_> {
             let wanted = is_selected.iter().filter(|(name, is_selected)| *is_selected || view.wants(name));
             wanted.map(|(name, _)| (*name).clone()).collect()
         });
+        let config = &self.shared.config;
+        if !self.has_listed && names.is_empty() && config.has_topics() && config.named_topics().is_empty() {
+            tracing::warn!("{NO_MATCH}");
+        }
+        self.has_listed = true;
         let mut ids = self.cluster.topic_ids(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
         self.topics.clear();
         let mut listed = BTreeMap::new();
