@@ -202,8 +202,10 @@ fn a_rename_between_two_runs_is_suspect_until_it_is_acknowledged() {
     let topic = world.orders("t", 1).topic;
     let writer = world.kafka().writer();
     let run_with = |id: i64, columns: &[&'static str]| {
-        let columns: Vec<_> =
-            columns.iter().map(|name| with(typed(name, "int32", id), true, Value::Null)).collect();
+        let mut columns: Vec<_> = columns.iter().map(|name| typed(name, "int32", id)).collect();
+        for (_, schema, _) in &mut columns {
+            schema["optional"] = true.into();
+        }
         let line = debezium("postgresql", id, &columns);
         let (key, value) = line.split_once('\t').unwrap();
         writer.send(&topic, key, Some(value.as_bytes()));

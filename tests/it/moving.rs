@@ -253,3 +253,14 @@ fn check_fails_for_a_record_that_would_stop_a_new_topic() {
     assert!(check.code == Some(1) && check.stdout.contains("set table.key"), "{}", check.stdout);
     world.ok(&["check", "-X", "table.key=id"]);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_mistyped_pattern_and_an_unused_index_give_no_reassurance() {
+    let mut world = World::new(Backend::Sqlite);
+    world.set(r"stream.kafka.topic.pattern=shop\.pubic\..*");
+    assert_eq!(world.ok(&["status"]), "");
+    let warning = "stream.kafka.topic.pattern matches no topic";
+    assert!(world.ok(&["check"]).contains(warning));
+    assert!(world.freshet(&["run", "--until-caught-up"]).stderr.contains(warning));
+}

@@ -129,14 +129,3 @@ fn changes_to_a_loaded_table_are_named_on_sqlite() {
 fn changes_to_a_loaded_table_are_named_on_postgres() {
     changes_to_a_loaded_table_are_named(Backend::Postgres);
 }
-
-#[test]
-#[ignore = "needs Kafka"]
-fn a_mistyped_pattern_and_an_unused_index_give_no_reassurance() {
-    let mut world = World::new(Backend::Sqlite);
-    world.set(r"stream.kafka.topic.pattern=shop\.pubic\..*");
-    assert_eq!(world.ok(&["status"]), "");
-    let warning = "stream.kafka.topic.pattern matches no topic";
-    assert!(world.ok(&["check"]).contains(warning));
-    assert!(world.freshet(&["run", "--until-caught-up"]).stderr.contains(warning));
-}
