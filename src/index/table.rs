@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::own_column::OwnColumn;
 use crate::model::{
     Column, ColumnType, DELETED_AT, DIGEST, Millis, Nature, Origin, RESERVED_PREFIX, ROW_ID, Shape,
-    SourceTag, TableId, Value, Version,
+    SourceTag, Suspicion, TableId, Value, Version,
 };
 use crate::policy::archive::manifest::TableManifest;
 use crate::policy::follow::{Queue, Watch};
@@ -255,6 +255,11 @@ impl Table {
     /// a table of the same name in another database.
     pub fn is_foreign(&self, statement: Version) -> bool {
         self.is_created() && statement.source().is_some_and(|tag| self.sources_with(tag) == 0)
+    }
+
+    /// Whether this is a suspected rename whose old column has been neither renamed nor dropped here.
+    pub fn awaits_rename(&self, suspicion: &Suspicion) -> bool {
+        suspicion.old_name.as_deref().is_some_and(|old| self.history.present_name(old) == Some(old))
     }
 
     pub fn is_shared(&self) -> bool {

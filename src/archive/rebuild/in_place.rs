@@ -36,7 +36,7 @@ pub fn check(
     let mut manifest = whole.clone();
     request.narrow(&mut manifest)?;
     for segment in &manifest.segments {
-        if let Some(missed) = segment.applied_but_missed().next() {
+        if let Some(missed) = manifest.applied_but_missed(segment).first() {
             let place = format!("{} partition {}", segment.topic, segment.partition);
             request.risk(&format!("the archive lacks offsets {missed} of {place}"))?;
         }

@@ -212,6 +212,11 @@ impl Layout {
         Some(())
     }
 
+    /// Whether the field is a column, or is known to be skipped.
+    pub fn knows(&self, field: &str) -> bool {
+        self.by_name.contains_key(field)
+    }
+
     /// A field's position among the columns. `None` if it has none, as when it is skipped.
     pub fn position(&self, field: &str) -> Option<usize> {
         *self.by_name.get(field)?

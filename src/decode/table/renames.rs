@@ -23,12 +23,13 @@ pub fn suspect_since(layout: &mut Layout, remembered: &[Shape]) {
     let own = layout.shape();
     let is_target = |shape: &&Shape| shape.table == own.table && shape.origin.source == own.origin.source;
     let Some(target) = remembered.iter().find(is_target) else { return };
-    let mut earlier = target.columns.clone();
-    earlier.retain(|column| {
-        !column.name.starts_with(RESERVED_PREFIX) && !layout.readers.skipped.contains(&column.name)
-    });
     let mut later = layout.listed_columns();
-    later.retain(|column| !column.is_hidden || earlier.iter().any(|known| known.name == column.name));
+    later.retain(|column| !column.is_hidden);
+    // A column has not gone if it is excluded, or only the record's key describes it.
+    let is_sent_otherwise =
+        |name: &String| layout.knows(name) && later.iter().all(|column| column.name != *name);
+    let mut earlier = target.columns.clone();
+    earlier.retain(|column| !column.name.starts_with(RESERVED_PREFIX) && !is_sent_otherwise(&column.name));
     suspect(layout, &earlier, &later);
 }
 

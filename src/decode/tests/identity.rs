@@ -139,3 +139,26 @@ fn a_null_is_suspect_in_just_the_types_that_debezium_has_no_placeholder_for() {
         assert_eq!(!decoder.take()[0].suspicions().is_empty(), is_suspect, "{field}");
     }
 }
+
+#[test]
+fn a_fresh_decoder_takes_only_a_column_that_has_gone_for_a_renamed_one() {
+    let tablet_of = |column: &str, excluded: &str, remembered: &[&Tablet]| {
+        let properties = ["decode.format=json".into(), format!("column.exclude.list={excluded}")];
+        let settings = Config::load(None, &properties).unwrap().topic("", &Default::default()).table;
+        let remembered = remembered.iter().map(|tablet| crate::model::Shape::clone(tablet.shape())).collect();
+        let registry = Registry::preloaded(&[]).unwrap();
+        let mut decoder = Decoder::new("t", crate::model::TopicNumber(2), &settings, remembered, &registry);
+        let fields =
+            format!(r#"[{{"field":"kept","type":"string"}},{{"field":"{column}","type":"string"}}]"#);
+        let row = format!(r#"{{"kept":"x","{column}":"y"}}"#);
+        let value = format!(r#"{{"schema":{{"type":"struct","fields":{fields}}},"payload":{row}}}"#);
+        feed(&mut decoder, r#"{"only_in_key":"k"}"#, value, &NoHeaders).unwrap();
+        decoder.take().remove(0)
+    };
+    let first = tablet_of("old", "none", &[]);
+    let second = tablet_of("new", "kept", &[&first]);
+    assert_eq!(
+        second.suspicions().iter().collect::<Vec<_>>(),
+        [&crate::model::Suspicion::of_renaming("old", "new")]
+    );
+}

@@ -114,11 +114,8 @@ impl Target {
             let column = &self.table.columns[at];
             matches!(column.ty, ColumnType::Json | ColumnType::Array(_)) || column.sql_type.ends_with("[]")
         };
-        // A suspected rename is settled once the old column has been renamed or dropped here too.
-        if let Some(old) = &suspicion.old_name
-            && self.table.history.present_name(old) != Some(old.as_str())
-        {
-            return false;
+        if suspicion.old_name.is_some() {
+            return self.table.awaits_rename(suspicion);
         }
         !suspicion.needs_collection || self.table.position(&suspicion.column).is_some_and(is_collection)
     }

@@ -9,7 +9,9 @@ use super::reshape::{enter_shapes, own_column, reshape, widen_entry};
 use super::secondary::{self, Failures};
 use super::{aids, exclusions, follow, learn, lookalike, origins};
 use crate::config::{KeyFormat, TableSettings};
-use crate::index::ledger::{Catalog, all_rows_changed, lock_out_first_release, own_columns, suspect_table};
+use crate::index::ledger::{
+    Catalog, Suspicions, all_rows_changed, lock_out_first_release, own_columns, suspect_table,
+};
 use crate::index::sql::{Connection, Lock};
 use crate::index::table::Table;
 use crate::model::{Result, Shape, SuspicionKind, Tablet};
@@ -102,6 +104,10 @@ fn make_ready(
     reshape(db, &old, table, &shapes)?;
     for tablet in tablets {
         learn::learn_values(db, table, tablet)?;
+        // These changes may never be written, and the next decoder will take the new column for an old one.
+        for suspicion in tablet.suspicions().iter().filter(|suspicion| table.awaits_rename(suspicion)) {
+            Suspicions::new(db).raise(table.id, suspicion)?;
+        }
     }
     exclusions::follow(db, table, exclusions::wanted(table, tablets, settings))?;
 

@@ -1,9 +1,9 @@
 //! The ledger's own steps: registering, sweeping, and what each does when rows have been deleted from it.
 
 use super::source::Source;
-use super::{Scratch, write};
+use super::{Scratch, prepare, settings, write};
 use crate::index::Index;
-use crate::model::{ErrorKind, Op, Origin, Result, TopicNumber};
+use crate::model::{ErrorKind, Op, Origin, Result, Suspicion, TopicNumber};
 use crate::policy::ledger::sweep::{SweepPage, Swept};
 use crate::policy::ledger::topic::{Listing, TopicLedger, TopicMetadata};
 
@@ -146,4 +146,16 @@ fn a_removed_topic_holds_a_shared_tables_markers_until_it_is_reset() {
     assert_eq!(dropped_with(Listing::Removed, retired.log), 0);
     assert_eq!(dropped_with(Listing::Added, TopicNumber::NONE), 0, "it is about to be read again");
     assert_eq!(dropped_with(Listing::Removed, TopicNumber::NONE), 2);
+}
+
+#[test]
+fn a_rename_is_suspect_from_when_its_column_is_added_even_if_its_rows_are_never_written() {
+    let mut index = Index::in_memory(1).unwrap();
+    let mut source = Source::new("t", NUMBER.0, 1);
+    source.emit(Op::Create, 1, [Some(1); 2], None);
+    let renaming = Suspicion::of_renaming("old", "new");
+    let tablet = source.tablets(&source.partitions[0]).remove(0).suspecting([renaming.clone()]);
+    prepare(&mut index, &[tablet], &settings()).unwrap();
+    let manifest = index.read(|tx| tx.ledger().manifest(1)).unwrap();
+    assert_eq!(manifest.tables[0].suspicions().collect::<Vec<_>>(), [renaming]);
 }

@@ -38,7 +38,7 @@ pub struct Archived {
     pub has_supplement: bool,
     /// Offsets that Kafka deleted before they could be archived.
     pub missed: Vec<OffsetRange>,
-    /// Those of `missed` that were never applied either. Release 0.1 drops this, after which a rebuild must be forced.
+    /// Those of `missed` that were never applied either. The partition's ledger has them too, until the topic is reset.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lost: Vec<OffsetRange>,
     /// One for each table that has changes here, or several if its key or its types changed too much for one file.
@@ -150,11 +150,6 @@ pub struct TableManifest {
 impl Archived {
     pub fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
-    }
-
-    /// The offsets that are in the index, and that a rebuild would lack.
-    pub fn applied_but_missed(&self) -> impl Iterator<Item = OffsetRange> {
-        self.missed.iter().flat_map(|missed| missed.without(&self.lost))
     }
 
     #[must_use]
@@ -302,6 +297,12 @@ impl Manifest {
         let record = self.topics.get(&segment.topic).filter(|record| record.ledger.log == segment.log);
         let ledger = record.and_then(|record| record.partitions.get(&segment.partition));
         ledger.map_or(&[], |ledger| &ledger.lost)
+    }
+
+    /// The offsets of a segment that are in the index, and that a rebuild would lack.
+    pub fn applied_but_missed(&self, segment: &Archived) -> Vec<OffsetRange> {
+        let lost = [&segment.lost, self.lost_beside(segment)].concat();
+        segment.missed.iter().flat_map(|missed| missed.without(&lost)).collect()
     }
 
     /// The segments that account for a partition's offsets, in order.
