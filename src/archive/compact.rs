@@ -80,8 +80,10 @@ impl Compactor<'_> {
 
     /// Returns how many changes it dropped.
     fn thin_if_due(&mut self, table: &TableManifest) -> Result<u64> {
-        let is_wanted = self.topic.is_none_or(|topic| table.topics().any(|own| own == topic));
-        let Some(files) = self.files.get(table.name.as_str()).filter(|_| is_wanted) else { return Ok(0) };
+        if self.topic.is_some_and(|topic| table.topics().all(|own| own != topic)) {
+            return Ok(0);
+        }
+        let Some(files) = self.files.get(table.name.as_str()) else { return Ok(0) };
         // Of the topics that fill it, the one that keeps most decides.
         let settings: Vec<_> = table.origins.iter().map(|origin| self.settings(&origin.topic)).collect();
         let history_ms = settings.iter().map(|settings| settings.history_ms).max().unwrap_or(Millis::MAX);

@@ -60,9 +60,10 @@ pub fn check(config: &Config) -> Result<()> {
         report.add("schema registry", Registry::check(registry).map(|()| "it answers".into()));
     }
     // Without the index, it cannot be told whether an alias on the search server is Freshet's own.
-    for (name, settings) in config.search_indexes().iter().filter(|_| has_ledger.is_ok()) {
-        let checked = check_search(settings, &mut index, has_ledger == Ok(true));
-        report.add(&format!("search index {name}"), checked);
+    if let Ok(has_ledger) = has_ledger {
+        for (name, settings) in config.search_indexes().iter() {
+            report.add(&format!("search index {name}"), check_search(settings, &mut index, has_ledger));
+        }
     }
     check_kafka(config, &clients, &mut index, has_ledger.ok(), &mut report)?;
     if report.failures > 0 {

@@ -8,7 +8,8 @@ use crate::model::{Column, FormerColumns, RESERVED_PREFIX, Shape, Suspicion};
 
 /// For a layout that replaces one of another schema.
 pub fn suspect_beside(layout: &mut Layout, replaced: &Layout) {
-    let (own, other) = (layout.listed_columns(), replaced.listed_columns());
+    let own = layout.listed_columns();
+    let other = replaced.listed_columns();
     // Another partition may have brought the later schema first.
     if layout.dated_ms < replaced.dated_ms {
         suspect(layout, &own, &other);
