@@ -32,8 +32,8 @@ pub fn keep_sizing(plan: &Plan, url: &str, is_over: &AtomicBool) -> Series {
     series
 }
 
-/// Faults make every measure swing, so this compares the medians of the run's thirds. If a measure grew steadily from
-/// zero, the last would be 5/3 of the second. Up to 5/4 is allowed, and more if the second was a dip below the first.
+/// Faults make every measure swing, so this compares the medians of the run's second and last thirds.
+/// If a measure grew steadily from zero, the last would be 5/3 of the second. Up to 5/4 is allowed.
 pub fn check(plan: &Plan, scrapes: &[Scrape], sizes: &Series, verdict: &mut Verdict) {
     if plan.soak.is_none() {
         return;
@@ -54,7 +54,7 @@ pub fn check(plan: &Plan, scrapes: &[Scrape], sizes: &Series, verdict: &mut Verd
         });
         let thirds: Vec<_> = thirds.collect();
         println!("median {name} in each third: {thirds:?}");
-        verdict.require(thirds[1] < thirds[0] || thirds[2] <= thirds[1] + thirds[1] / 4, || {
+        verdict.require(thirds[2] <= thirds[1] + thirds[1] / 4, || {
             format!("soak: {name} keep growing: {thirds:?}")
         });
     }
