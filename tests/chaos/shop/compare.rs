@@ -1,7 +1,5 @@
 //! Compares the mirror with the source, by SQL on both.
 
-use std::collections::BTreeSet;
-
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -9,14 +7,10 @@ use crate::support::db::Db;
 use crate::support::search::Search;
 
 /// For each table, a query on the index and the query on the source that must give the same rows.
-const TABLES: [[&str; 2]; 6] = [
+const TABLES: [[&str; 2]; 5] = [
     [
         "SELECT id, name, email, balance, revision FROM customers",
         "SELECT id, name, '****' || right(email, 4), balance, revision FROM customers",
-    ],
-    [
-        "SELECT id, revision, _freshet_operation FROM customers_history",
-        "SELECT id, revision, operation FROM truth.customer_changes",
     ],
     [
         "SELECT id, customer_id, total, revision, note, CAST(_freshet_deleted_at IS NOT NULL AS INT) FROM orders",
@@ -26,6 +20,10 @@ const TABLES: [[&str; 2]; 6] = [
     ["SELECT id, region, pages FROM visits", "SELECT * FROM visits WHERE region = 'eu'"],
     ["SELECT id, amount, label FROM stock", "SELECT * FROM stock"],
 ];
+const HISTORY: [&str; 2] = [
+    "SELECT id, revision, _freshet_operation FROM customers_history",
+    "SELECT id, revision, operation FROM truth.customer_changes",
+];
 /// What [`describe`] must make of each document.
 const DOCUMENTS: &str = "
     SELECT o.id, o.total, o.revision, o.is_deleted::text, c.name,
@@ -33,9 +31,10 @@ const DOCUMENTS: &str = "
     FROM (SELECT *, false AS is_deleted FROM orders UNION ALL SELECT *, true FROM truth.deleted_orders) o
     JOIN customers c ON c.id = o.customer_id";
 
-/// How many rows and documents are equal, or the first difference.
-pub fn compare(index: &Db, search: &Search, source: &Db) -> Result<u64, String> {
-    let mut equal = 0;
+/// How many rows and documents are equal, or the first difference. The history must have the rows of `resent` once more.
+pub fn compare(index: &Db, search: &Search, source: &Db, resent: &[String]) -> Result<u64, String> {
+    let [own, theirs] = HISTORY;
+    let mut equal = compare_rows(own, index.try_rows(own)?, [&source.rows(theirs), resent].concat())?;
     for [own, theirs] in TABLES {
         equal += compare_rows(own, index.try_rows(own)?, source.rows(theirs))?;
     }
@@ -45,20 +44,17 @@ pub fn compare(index: &Db, search: &Search, source: &Db) -> Result<u64, String> 
 }
 
 fn compare_rows(what: &str, found: Vec<String>, expected: Vec<String>) -> Result<u64, String> {
-    let counts = (found.len(), expected.len());
-    let [found, expected] = [found, expected].map(BTreeSet::from_iter);
-    if found == expected && counts.0 == counts.1 {
-        return Ok(found.len() as u64);
+    let [found_times, expected_times] = [&found, &expected].map(|rows| rows.iter().counts());
+    match found.iter().chain(&expected).find(|row| found_times.get(row) != expected_times.get(row)) {
+        None => Ok(found.len() as u64),
+        Some(row) => Err(format!(
+            "{what}: {} rows for {}; it has `{row:.100}` {} times for {}",
+            found.len(),
+            expected.len(),
+            found_times.get(row).unwrap_or(&0),
+            expected_times.get(row).unwrap_or(&0)
+        )),
     }
-    let first_only_in =
-        |one: &BTreeSet<String>, other| one.difference(other).next().map(|row| format!("{row:.100}"));
-    Err(format!(
-        "{what}: {} rows for {}; it has {:?}, and lacks {:?}",
-        counts.0,
-        counts.1,
-        first_only_in(&found, &expected),
-        first_only_in(&expected, &found)
-    ))
 }
 
 fn describe(order: &Value) -> String {

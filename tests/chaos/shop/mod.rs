@@ -3,6 +3,7 @@
 mod compare;
 mod faults;
 mod readers;
+mod resent;
 mod source;
 
 use std::sync::Arc;
@@ -90,7 +91,7 @@ fn play(plan: &Plan, shop: &Shop<'_>, search: &Search, verdict: &mut Verdict) {
     let truth = Db::at(&source.url);
     wait_until("the snapshot to be mirrored", || {
         std::thread::sleep(Duration::from_millis(300));
-        compare(&index, search, &truth).is_ok()
+        compare(&index, search, &truth, &[]).is_ok()
     });
 
     let is_over = &AtomicBool::new(false);
@@ -116,8 +117,11 @@ fn play(plan: &Plan, shop: &Shop<'_>, search: &Search, verdict: &mut Verdict) {
         scrape::check_memory(&scraper.join().unwrap(), verdict);
     });
 
+    // Only whole transactions leave out what Kafka has twice.
+    let customers = format!("{}.public.customers", shop.name);
+    let resent = || if is_whole { Vec::new() } else { resent::customers(&fleet.cluster.direct, &customers) };
     let began = Instant::now();
-    while compare(&index, search, &truth).is_err() && began.elapsed() < PATIENCE {
+    while compare(&index, search, &truth, &resent()).is_err() && began.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_secs(1));
     }
     for name in shop.new_indexes.lock().iter() {
@@ -127,7 +131,9 @@ fn play(plan: &Plan, shop: &Shop<'_>, search: &Search, verdict: &mut Verdict) {
     verdict.require_success(fleet, &["verify"]);
     verdict.require_success(fleet, &["status", "--check"]);
     verdict.require_clean_stop(fleet);
-    match compare(&index, search, &truth) {
+    let resent = resent();
+    verdict.count("resent changes in the history", resent.len() as u64);
+    match compare(&index, search, &truth, &resent) {
         Ok(equal) => verdict.count("rows and documents equal to the source's", equal),
         Err(difference) => verdict.violations.push(format!("convergence: {difference}")),
     }

@@ -10,6 +10,7 @@ use crate::support::process::Process;
 use crate::support::{World, connect, env, wait_until};
 
 pub const TABLES: [&str; 5] = ["customers", "orders", "lines", "visits", "stock"];
+pub const PARTITIONS: i32 = 3;
 const PAUSE: Duration = Duration::from_millis(80);
 
 pub struct Source {
@@ -33,7 +34,7 @@ impl Source {
         world.db.run(include_str!("source.sql"));
         let prefix = &mirror.name;
         for table in TABLES {
-            mirror.kafka().create_topic(&format!("{prefix}.public.{table}"), 3, &[]);
+            mirror.kafka().create_topic(&format!("{prefix}.public.{table}"), PARTITIONS, &[]);
         }
         if has_metadata {
             mirror.kafka().create_topic(&format!("{prefix}.transaction"), 1, &[]);
