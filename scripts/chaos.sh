@@ -14,7 +14,7 @@ seeds=() scenes=() is_fenced=true
 while [ $# -gt 0 ]; do
   case $1 in
     --soak)
-      [[ ${2:-} =~ ^[0-9]+$ ]] || die "--soak takes a number of minutes"
+      [[ ${2:-} =~ ^[1-9][0-9]*$ && $2 -ge 15 ]] || die "--soak takes 15 minutes or more, since the archive grows for the first 5"
       export FRESHET_CHAOS_MINUTES=$2
       shift
       ;;

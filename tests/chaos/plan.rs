@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::cluster::{CONTROLLERS, Cluster};
-use crate::support::World;
+use crate::support::{World, now_ms};
 
 pub const MEMORY_LIMIT_MIB: u64 = 64;
+/// How long a soak's archive keeps every change. Until changes expire, the ledger's list of segments has to grow.
+const SOAK_HISTORY_MS: i64 = 5 * 60_000;
 /// Intervals are short, so that segments, compaction, sweeps and jumps all happen between one fault and the next.
 const PROPERTIES: [&str; 5] = [
     "table.delete.marker.grace=1s",
@@ -71,6 +73,11 @@ impl Plan {
         if self.scene.is_sqlite { 1 } else { CONTROLLERS }
     }
 
+    /// Compaction may have removed changes from before this time. `None` if the archive must have them all.
+    pub fn expired_ms(&self) -> Option<i64> {
+        self.soak.map(|_| now_ms() - SOAK_HISTORY_MS)
+    }
+
     /// A new index and group, with the properties that do not depend on the source.
     pub fn world(&self, cluster: &Cluster) -> World {
         let Scene { is_sqlite, threads, has_whole_transactions, .. } = *self.scene;
@@ -79,6 +86,9 @@ impl Plan {
         world.set(format!("segment.store={}", store_of(&world).display()));
         world.set(format!("memory.limit={MEMORY_LIMIT_MIB}MiB"));
         world.set(format!("decode.threads={threads}"));
+        if self.soak.is_some() {
+            world.set(format!("segment.history={SOAK_HISTORY_MS}ms"));
+        }
         if !is_sqlite {
             world.set(format!("index.writers.per.topic={threads}"));
         }

@@ -17,6 +17,7 @@ use crate::support::kafka::config;
 pub struct Change {
     pub partition: i32,
     pub offset: i64,
+    pub timestamp_ms: i64,
     /// `None` for a truncate, which is a delete of every row.
     pub id: Option<i64>,
     /// The key that the row had until this change.
@@ -36,6 +37,7 @@ impl Change {
         Self {
             partition: message.partition(),
             offset: message.offset(),
+            timestamp_ms: message.timestamp().to_millis().unwrap(),
             id: row["id"].as_i64(),
             old_id: old_key.and_then(|header| json(header.value)["id"].as_i64()),
             seq: value["source"]["lsn"].as_i64().unwrap(),

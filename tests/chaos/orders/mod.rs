@@ -79,6 +79,7 @@ fn play(plan: &Plan, world: &World, fleet: &Fleet<'_>, topic: &Topic<'_>, verdic
             acked_ms: workload.acked_ms.lock().clone(),
             table: world.db.rows("SELECT id, seq, body FROM orders"),
             store: fleet.store.clone(),
+            expired_ms: plan.expired_ms(),
         };
         (history, sizer.join().unwrap())
     });

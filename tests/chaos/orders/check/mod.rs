@@ -24,6 +24,8 @@ pub struct History {
     /// Each row at the end, as `id|seq|body`.
     pub table: Vec<String>,
     pub store: PathBuf,
+    /// The archive need not have every change from before this time.
+    pub expired_ms: Option<i64>,
 }
 
 impl History {
