@@ -107,6 +107,7 @@ impl Marker {
             evidence,
             position,
             source_ms,
+            is_delete: op == Op::Delete,
             is_truncate,
             is_excluded: false,
         }))
@@ -217,6 +218,8 @@ fn of_tso(place: LogPlace) -> Mark {
         evidence: Evidence::Watermarks,
         position: place.position,
         source_ms: place.source_ms,
+        // Only Debezium follows a delete with a tombstone.
+        is_delete: false,
         is_truncate: false,
         is_excluded: false,
     })

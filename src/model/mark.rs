@@ -12,6 +12,8 @@ pub struct Marked {
     pub partition: i32,
     pub offset: Offset,
     pub dated_ms: Millis,
+    /// A hash of the record's key, which a tombstone shares with its delete.
+    pub key_hash: u64,
     pub mark: Mark,
 }
 
@@ -67,6 +69,7 @@ pub struct TransactionPart {
     /// The change's own place in the source's log. It orders a truncate among its table's changes.
     pub position: u64,
     pub source_ms: Millis,
+    pub is_delete: bool,
     pub is_truncate: bool,
     /// The properties exclude the change's table.
     pub is_excluded: bool,

@@ -203,7 +203,7 @@ pub struct Span {
     pub first_ms: Millis,
     /// Timestamp of the last record that was not dated in the future.
     pub last_ms: Millis,
-    /// Timestamp of the last record, or when it was read if that is sooner or it has none.
+    /// The newest timestamp. A record counts as dated when it was read, if that is sooner or it has no timestamp.
     pub heard_ms: Millis,
     /// When the source committed the last change.
     pub source_ms: Millis,
@@ -235,7 +235,7 @@ impl Span {
             bytes: self.bytes + next.bytes,
             first_ms: known(self.first_ms, next.first_ms),
             last_ms: known(next.last_ms, self.last_ms),
-            heard_ms: known(next.heard_ms, self.heard_ms),
+            heard_ms: next.heard_ms.max(self.heard_ms),
             source_ms: known(next.source_ms, self.source_ms),
             anchor: self.anchor.max(next.anchor),
             ..self

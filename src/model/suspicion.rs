@@ -43,6 +43,7 @@ pub enum SuspicionKind {
     /// A transaction that the table may have had a part in was applied without all its changes.
     TransactionIncomplete,
     SnapshotRestarted,
+    RepeatedNearTruncate,
 }
 
 impl Suspicion {
@@ -118,7 +119,8 @@ impl Suspicion {
             | TruncateOfUnknownRows
             | TombstoneMayMiss
             | TransactionIncomplete
-            | SnapshotRestarted => format!(
+            | SnapshotRestarted
+            | RepeatedNearTruncate => format!(
                 "Run {REPAIR_COMMAND}. Or delete the rows that the source no longer has, snapshot the table again if \
                  any are missing, and run {by_hand}"
             ),
@@ -162,6 +164,7 @@ impl SuspicionKind {
             Self::RemovalMissed => "removal_missed",
             Self::TransactionIncomplete => "transaction_incomplete",
             Self::SnapshotRestarted => "snapshot_restarted",
+            Self::RepeatedNearTruncate => "repeated_near_truncate",
         }
     }
 
@@ -184,6 +187,10 @@ impl SuspicionKind {
             }
             Self::SnapshotRestarted => {
                 "the connector has taken a second snapshot, and may have sent no delete for a row that went before it"
+            }
+            Self::RepeatedNearTruncate => {
+                "the connector's producer repeated a batch at about the time of a truncate, so rows may be missing or \
+                 left over. producer.enable.idempotence=true on the Connect worker prevents that"
             }
             Self::ShardsShareKeys => {
                 "the table's key lacks this field of the records' keys, so rows of two source tables with equal \

@@ -78,7 +78,8 @@ impl Lane {
         if (1..=*clock_ms).contains(&timestamp_ms) {
             span.last_ms = timestamp_ms;
         }
-        span.heard_ms = if timestamp_ms > 0 { timestamp_ms.min(*clock_ms) } else { now_ms() };
+        let heard_ms = if timestamp_ms > 0 { timestamp_ms.min(*clock_ms) } else { now_ms() };
+        span.heard_ms = span.heard_ms.max(heard_ms);
         if span.records == 0 {
             span.first_ms = timestamp_ms;
         }

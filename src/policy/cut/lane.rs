@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::model::{Correction, Millis, Offset, OffsetRange, SourcePosition, TableHash};
+use crate::policy::ledger::partition::PartitionLedger;
 
 /// The rank of a run whose transaction is not passed.
 pub const UNRANKED: u64 = u64::MAX;
@@ -20,6 +21,17 @@ pub struct Lane {
     pub read_to: Offset,
     /// Every record that is dated before this has been read.
     pub read_ms: Millis,
+    /// No record before the head that the lane began with is dated after this. It may be a later record's timestamp.
+    before_head_ms: Millis,
+    /// No record so far is dated after this.
+    newest_ms: Millis,
+    /// The newest timestamp among the changes that this lane has added to their transactions, or 0.
+    pub kept_ms: Millis,
+    /// The newest timestamp among the copies from repeated batches that are to be applied, or 0.
+    pub repeated_ms: Millis,
+    /// The offset of the last snapshot row, for as long as the records after it may be the rest of a batch that the
+    /// producer has repeated. No cut passes it, so that this is known again after a crash.
+    pub open_snapshot_row: Option<Offset>,
     pub watermark: Option<u64>,
     /// The offset after the last loose record.
     pub loose_to: Offset,
@@ -30,6 +42,8 @@ pub struct Lane {
     pub held_from: Option<Offset>,
     /// Whether the last change is to be applied. A tombstone is applied only if the delete before it is known to be.
     pub has_kept_last: bool,
+    /// The hash of the last change's key, if that change was a transaction's delete.
+    pub last_delete: Option<u64>,
     pub latest: BTreeMap<TableHash, Latest>,
     /// In the order of their offsets. The records between runs can go with any cut that reaches them.
     runs: VecDeque<Run>,
@@ -105,22 +119,58 @@ impl Run {
 }
 
 impl Lane {
-    pub fn new(id: LaneId, head: Offset) -> Self {
+    pub fn new(id: LaneId, ledger: &PartitionLedger) -> Self {
+        let head = ledger.head;
         Self {
             id,
             head,
             read_to: head,
             read_ms: 0,
+            before_head_ms: ledger.record_ms,
+            newest_ms: ledger.record_ms,
+            kept_ms: 0,
+            repeated_ms: 0,
+            open_snapshot_row: None,
             watermark: None,
             loose_to: head,
             began_ms: 0,
             held_from: None,
             has_kept_last: false,
+            last_delete: None,
             latest: BTreeMap::new(),
             runs: VecDeque::new(),
             taken: 0,
             needed: 0,
             left_out: VecDeque::new(),
+        }
+    }
+
+    /// Moves past a record.
+    pub fn read(&mut self, offset: Offset, dated_ms: Millis) {
+        self.read_to = offset + 1;
+        self.read_ms = self.read_ms.max(dated_ms);
+        // A repeated batch keeps its timestamps, so this record is not part of one.
+        if dated_ms > self.newest_ms {
+            self.newest_ms = dated_ms;
+            self.open_snapshot_row = None;
+        }
+    }
+
+    /// Whether a copy of this date is of a repeated batch, and not from a restarted connector, which dates its copies
+    /// anew. It is `None` if only the records before the head could tell.
+    pub fn is_repeat(&self, dated_ms: Millis) -> Option<bool> {
+        let is_repeat = dated_ms <= self.kept_ms;
+        (is_repeat || dated_ms > self.before_head_ms).then_some(is_repeat)
+    }
+
+    /// Kafka has said that the partition ends here, and has nothing more that is dated before this time.
+    pub fn see_end(&mut self, end: Offset, dated_ms: Millis) {
+        if self.read_to >= end {
+            self.read_ms = self.read_ms.max(dated_ms);
+        }
+        // Kafka stores a batch whole, so no partition ends in the middle of one.
+        if self.read_to == end {
+            self.open_snapshot_row = None;
         }
     }
 
@@ -182,7 +232,10 @@ impl Lane {
     /// Where the cut at this rank lies.
     pub fn cut_offset(&self, rank: u64) -> Offset {
         let first_run = self.first_beyond(rank).map(|run| run.range.from);
-        first_run.into_iter().chain(self.held_from).fold(self.read_to, Offset::min)
+        [first_run, self.held_from, self.open_snapshot_row]
+            .into_iter()
+            .flatten()
+            .fold(self.read_to, Offset::min)
     }
 
     pub fn run_count(&self) -> usize {

@@ -32,6 +32,7 @@ fn change(id: SourcePosition, number: u64, position: u64, source_ms: Millis) -> 
         evidence,
         position,
         source_ms,
+        is_delete: false,
         is_truncate: false,
         is_excluded: false,
     }
@@ -48,18 +49,22 @@ impl Story {
         let topics = ["table", "transaction"].map(|name| (name.to_owned(), TopicPlace::default()));
         let ledger = PartitionLedger { record_ms, ..PartitionLedger::default() };
         let standing = Standing::resume(None, topics.into(), [&ledger].into_iter(), record_ms);
-        let cutter = Cutter::new(standing, &[vec![Offset::ZERO], vec![Offset::ZERO]], 0);
+        let cutter = Cutter::new(standing, &[vec![&ledger], vec![&ledger]], 0);
         Self { cutter, next: [Offset::ZERO; 2], now_ms: record_ms + 10 }
     }
 
     fn read(&mut self, topic: usize, mark: Mark) {
+        self.read_keyed(topic, 0, mark);
+    }
+
+    fn read_keyed(&mut self, topic: usize, key_hash: u64, mark: Mark) {
         let offset = self.next[topic];
         self.next[topic] += 1;
         self.now_ms += 1;
         let span = Span { range: OffsetRange::new(offset, offset + 1), ..Span::default() };
         self.cutter.read(
             topic,
-            vec![Marked { partition: 0, offset, dated_ms: self.now_ms, mark }],
+            vec![Marked { partition: 0, offset, dated_ms: self.now_ms, key_hash, mark }],
             &[span],
             self.now_ms,
         );
@@ -137,8 +142,85 @@ fn a_start_within_a_transaction_is_in_doubt_until_a_later_one_has_been_counted()
     assert_eq!((story.cut(), story.cutter.doubt()), ((Some(2), 0), None));
 }
 
+#[test]
+fn a_repeated_batch_that_begins_with_a_tombstone_deletes_no_row_that_has_come_back() {
+    const RETURNING: u64 = 1;
+    const OTHER: u64 = 2;
+    let part =
+        |number, is_delete| Mark::Change(TransactionPart { is_delete, ..change(gtid(1), number, number, 5) });
+    for (last_key, is_last_a_delete) in [(RETURNING, false), (OTHER, false), (OTHER, true)] {
+        let mut story = Story::new(0);
+        story.read_keyed(TABLE, RETURNING, part(1, true));
+        for _ in 0..2 {
+            story.read_keyed(TABLE, RETURNING, Mark::Tombstone);
+            story.read_keyed(TABLE, RETURNING, part(2, false));
+            story.read_keyed(TABLE, last_key, part(3, is_last_a_delete));
+        }
+        story.read(ENDS, end(gtid(1), gtid(1), 3, 5));
+        assert_eq!(story.cut(), (Some(7), 3));
+    }
+}
+
+#[test]
+fn a_repeated_batch_that_comes_late_is_applied_whole_if_its_first_change_is_waived() {
+    let mut story = Story::new(100);
+    story.commit(2, 11, 6);
+    assert_eq!((story.cut(), story.cutter.doubt()), ((Some(1), 0), None));
+    let now_ms = story.now_ms;
+    for (number, dated_ms) in [(1, 100), (2, 112)] {
+        story.now_ms = dated_ms - 1;
+        story.read(TABLE, Mark::Change(change(gtid(number), 1, 9 + number, 4 + number as Millis)));
+        story.cutter.advance(now_ms);
+    }
+    story.now_ms = now_ms;
+    assert_eq!((story.cut(), story.cutter.doubt()), ((Some(3), 0), Some(Reason::Starting)));
+    story.commit(3, 12, 7);
+    assert_eq!((story.cut(), story.cutter.doubt()), ((Some(4), 0), None));
+}
+
 fn snapshot_row(position: u64) -> Mark {
     Mark::Snapshot(SnapshotRow { position, stage: SnapshotStage::Last })
+}
+
+#[test]
+fn a_change_that_is_repeated_in_one_batch_with_a_snapshot_row_is_applied_again_in_the_same_cut() {
+    let mut story = Story::new(0);
+    let send_batch = |story: &mut Story, between: &dyn Fn(&mut Story)| {
+        story.now_ms = 10;
+        story.read(TABLE, Mark::Snapshot(SnapshotRow { position: 0, stage: SnapshotStage::Incremental }));
+        between(story);
+        story.read(TABLE, Mark::Change(change(gtid(1), 1, 10, 5)));
+    };
+    send_batch(&mut story, &|_| {});
+    story.read(ENDS, end(gtid(1), gtid(1), 1, 5));
+    assert_eq!(story.cut(), (Some(2), 0));
+    send_batch(&mut story, &|story| assert!(story.cutter.take().topics[TABLE].heads.is_empty()));
+    assert_eq!(story.cut(), (Some(4), 0));
+}
+
+#[test]
+fn a_restarted_connectors_copies_are_left_out_also_just_after_a_snapshot_row() {
+    let mut story = Story::new(0);
+    story.commit(1, 10, 5);
+    story.read(TABLE, Mark::Snapshot(SnapshotRow { position: 0, stage: SnapshotStage::Incremental }));
+    story.commit(1, 10, 5);
+    assert_eq!(story.cut(), (Some(3), 1));
+}
+
+#[test]
+fn copies_behind_a_snapshot_row_are_all_applied_if_the_ledger_cannot_tell_where_they_are_from() {
+    let mut story = Story::new(0);
+    story.commit(1, 10, 5);
+    story.commit(2, 11, 6);
+    assert_eq!(story.cut(), (Some(2), 0));
+    // The next owner's ledger has the timestamp of the first copy, but not of the second.
+    let ledgers =
+        story.next.map(|head| PartitionLedger { head, record_ms: story.now_ms + 2, ..Default::default() });
+    story.cutter = Cutter::new(story.cutter.take().standing, &ledgers.each_ref().map(|it| vec![it]), 0);
+    story.read(TABLE, Mark::Snapshot(SnapshotRow { position: 0, stage: SnapshotStage::Incremental }));
+    story.read(TABLE, Mark::Change(change(gtid(1), 1, 10, 5)));
+    story.read(TABLE, Mark::Change(change(gtid(2), 1, 11, 6)));
+    assert_eq!(story.cut(), (Some(5), 0));
 }
 
 #[test]

@@ -55,7 +55,8 @@ pub struct PartitionLedger {
     pub held: i64,
     /// The head has applied everything that was produced before this time.
     pub watermark_ms: Millis,
-    /// The timestamp of the head's last record, heartbeats included.
+    /// The newest timestamp among the head's records, heartbeats included, but no later than when they were read. After a
+    /// cut it may be that of a record which was read with them, and lies beyond the head.
     pub record_ms: Millis,
     /// When the source committed the head's last change.
     pub source_ms: Millis,
@@ -252,9 +253,7 @@ impl PartitionLedger {
             segment.bytes += span.bytes;
         }
         if lane == LaneKind::Head {
-            if span.heard_ms > 0 {
-                self.record_ms = span.heard_ms;
-            }
+            self.record_ms = self.record_ms.max(span.heard_ms);
             if span.source_ms > 0 {
                 self.source_ms = span.source_ms;
             }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::context::Context;
 use super::mirrored::Mirrored;
-use crate::model::{LaneKind, Millis, Offset, Result};
+use crate::model::{LaneKind, Millis, Result};
 use crate::policy::cut::Cutter;
 use crate::policy::ledger::group::{GroupEntry, Standing, TopicPlace};
 use crate::scheduler::batch::Chunk;
@@ -52,9 +52,8 @@ impl Reading {
             topics().flat_map(Topic::ledgers),
             now.ms,
         );
-        let heads: Vec<Vec<Offset>> =
-            topics().map(|topic| topic.ledgers().map(|it| it.head).collect()).collect();
-        let mut cutter = Cutter::new(standing, &heads, context.topics[leader].settings.lag_buffer_ms);
+        let ledgers: Vec<Vec<_>> = topics().map(|topic| topic.ledgers().collect()).collect();
+        let mut cutter = Cutter::new(standing, &ledgers, context.topics[leader].settings.lag_buffer_ms);
         if let Some(last) = last.filter(|last| last.names == names && last.cutter.must_start_again()) {
             cutter.learn_from(last.cutter);
         }

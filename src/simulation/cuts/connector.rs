@@ -1,4 +1,5 @@
-//! Sends a history as Debezium or TiCDC would, with crashes that lose the last records and send earlier ones again.
+//! Sends a history as Debezium or TiCDC would, with crashes that lose the last records and send earlier ones again,
+//! and with batches that the producer repeats.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +39,8 @@ struct Message {
     is_never_lost: bool,
 }
 
-pub fn send(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Sent> {
+/// With `repeats` the producer is not idempotent.
+pub fn send(history: &History, flavour: Flavour, repeats: bool, random: &mut Rng) -> Vec<Sent> {
     let messages =
         if flavour == Flavour::Ticdc { ticdc(history) } else { debezium(history, flavour, random) };
     let first = if flavour == Flavour::Ticdc { 0 } else { history.snapshot.len() };
@@ -46,7 +48,8 @@ pub fn send(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Sent> 
     let mut sent: Vec<(usize, Sent)> = Vec::new();
     let mut next = 0;
     let mut stored = first;
-    let mut run_began = 0;
+    // The first so many of the sent records are neither lost nor repeated any more.
+    let mut settled = 0;
     let mut now_ms = START_MS;
     let mut crashes = random.usize(..4);
     while let Some(message) = messages.get(next) {
@@ -57,16 +60,21 @@ pub fn send(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Sent> 
             timestamp_ms: now_ms,
             key: message.key.clone(),
             value: message.value.clone(),
+            continues_batch: false,
         };
         sent.push((next, record));
         next += 1;
+        // No fault hits the idle end. A watermark that is read again waits for the next, and the last has none.
+        if repeats && Some(next) <= last && random.u8(..25) == 0 {
+            sent.extend(last_batch(&sent[settled..], random));
+            settled = sent.len();
+        }
         if crashes == 0 || next <= stored || Some(next) > last || random.usize(..60) > 0 {
             continue;
         }
         crashes -= 1;
         // Each partition loses the end of what was in flight, and no offset beyond the first loss was stored.
-        let in_flight =
-            sent.split_off(sent.len().saturating_sub(random.usize(..12)).max(run_began).max(first));
+        let in_flight = sent.split_off(sent.len().saturating_sub(random.usize(..12)).max(settled).max(first));
         let may_lose = in_flight.iter().all(|(at, _)| !messages[*at].is_never_lost);
         let mut is_cut_off = BTreeMap::new();
         let mut acknowledged = next;
@@ -78,10 +86,38 @@ pub fn send(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Sent> 
         let from = random.usize(stored.max(acknowledged.saturating_sub(30))..=acknowledged);
         stored = (stored..=from).rfind(|at| messages[*at].is_resumable).unwrap_or(stored);
         next = stored;
-        run_began = sent.len();
+        settled = sent.len();
         now_ms += random.i64(100..4000);
     }
     sent.into_iter().map(|(_, record)| record).collect()
+}
+
+/// The last few records of the partition that was sent to last. Kafka Connect's producer is not idempotent by default,
+/// so if a broker dies before it answers, that partition alone gets them twice, with the same timestamps.
+fn last_batch(sent: &[(usize, Sent)], random: &mut Rng) -> Vec<(usize, Sent)> {
+    const LINGER_MS: Millis = 500;
+    let (_, last) = sent.last().unwrap();
+    let mut batch = sent.to_vec();
+    batch.retain(|(_, record)| {
+        (&record.topic, record.partition) == (&last.topic, last.partition)
+            && record.timestamp_ms + LINGER_MS >= last.timestamp_ms
+    });
+    batch.drain(..random.usize(..batch.len()));
+    for (_, record) in &mut batch[1..] {
+        record.continues_batch = true;
+    }
+    batch
+}
+
+/// Whether something comes that rightly puts a consistent group in doubt again: a snapshot row that is repeated behind a
+/// transaction, or the first record of a TiCDC topic whose first watermarks a crash has lost.
+pub fn sends_late_news(records: &[Sent], flavour: Flavour) -> bool {
+    if flavour == Flavour::Ticdc {
+        let first = records.iter().find(|record| record.topic == "s.shop.late");
+        return first.is_some_and(|first| first.timestamp_ms >= time_of(1));
+    }
+    let is_snapshot_row = |record: &Sent| record.timestamp_ms < time_of(1);
+    records.iter().skip_while(|record| is_snapshot_row(record)).any(is_snapshot_row)
 }
 
 fn time_of(transaction: usize) -> Millis {

@@ -18,6 +18,8 @@ pub struct Sent {
     pub timestamp_ms: Millis,
     pub key: Option<Value>,
     pub value: Option<Value>,
+    /// It is in one batch with its partition's previous record, and so arrives together with that.
+    pub continues_batch: bool,
 }
 
 #[derive(Clone)]
@@ -40,7 +42,8 @@ impl Kafka {
             let count = if sent.topic.ends_with(".transaction") { 1 } else { 3 };
             let logs = topics.entry(sent.topic.clone()).or_insert(vec![Vec::new(); count]);
             let log = &mut logs[sent.partition as usize];
-            let delayed_ms = sent.timestamp_ms + random.i64(0..MAX_DELAY_MS);
+            let delay_ms = if sent.continues_batch { 0 } else { random.i64(0..MAX_DELAY_MS) };
+            let delayed_ms = sent.timestamp_ms + delay_ms;
             let arrives_ms = delayed_ms.max(log.last().map_or(0, |last| last.arrives_ms));
             let bytes = |json: &Option<Value>| json.as_ref().map(|json| json.to_string().into_bytes());
             let record = OwnedRecord {

@@ -27,17 +27,21 @@ fn generated(seed: u64, flavour: Flavour, is_turned_on_late: bool, index: Index)
     let has_truncates = matches!(flavour, Flavour::Postgres | Flavour::Gtid);
     let history =
         source::History::generate(&mut random, has_keyless, has_truncates, flavour == Flavour::Gtid);
-    let records = connector::send(&history, flavour, &mut random);
+    let repeats = random.u8(..4) > 0;
+    let records = connector::send(&history, flavour, repeats, &mut random);
     let leader = if flavour == Flavour::Ticdc { "s.shop.a" } else { "s.transaction" };
+    let may_doubt_again = is_turned_on_late || connector::sends_late_news(&records, flavour);
     let scenario = Scenario {
         records,
         states: history.states,
         leader: leader.into(),
         pattern: r"s\.shop\.(a|b|log|late)".into(),
         is_turned_on_late,
-        may_doubt_again: is_turned_on_late,
+        may_doubt_again,
     };
-    Run::new(scenario, random, index).finish()
+    let tally = Run::new(scenario, random, index).finish();
+    assert!(repeats || !tally.contains_key("suspect"), "it warns of a repeated batch, and there was none");
+    tally
 }
 
 fn assert_varied(total: &Tally, marks: &[&str]) {
@@ -46,6 +50,8 @@ fn assert_varied(total: &Tally, marks: &[&str]) {
     {
         assert!(total.get(mark).is_some_and(|times| *times > 0), "there was no `{mark}`");
     }
+    let suspect = total.get("suspect").copied().unwrap_or(0);
+    assert!(3 * suspect < total["equal in the end"], "too many histories end with a warning");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use super::source::State;
 use crate::config::Config;
 use crate::decode::{Decoder, Registry};
 use crate::index::Index;
-use crate::model::{Corrections, Error, Millis, Value};
+use crate::model::{Corrections, Error, Millis, SuspicionKind, Value};
 use crate::policy::memory::budget::Budget;
 use crate::policy::shaping::Indexing;
 use crate::scheduler::tests::stand_ins::later;
@@ -114,8 +114,13 @@ impl Run {
             let ms = self.random.i64(0..12);
             self.pass_time(ms);
         }
-        assert_eq!(Some(&state_of(&mut self.index)), self.scenario.states.last());
-        self.check_rereading();
+        if self.has_warned_of_repeat() {
+            self.count("suspect", 1);
+        } else {
+            assert_eq!(Some(&state_of(&mut self.index)), self.scenario.states.last());
+            self.check_rereading();
+            self.count("equal in the end", 1);
+        }
         self.count("read again", self.kafka.rereads);
         Ok(self.tally)
     }
@@ -177,6 +182,15 @@ impl Run {
             result = Err(Error::outage("the reply was lost", ""));
         }
         self.controllers[at].jobs.push((job, Some(result)));
+    }
+
+    /// Whether the tables are marked as suspect because a batch was repeated near a truncate.
+    fn has_warned_of_repeat(&mut self) -> bool {
+        let sql = format!(
+            "SELECT 1 FROM _freshet_suspicions WHERE kind = '{}'",
+            SuspicionKind::RepeatedNearTruncate.name()
+        );
+        !self.index.read(|tx| tx.query(&sql, &[])).unwrap().is_empty()
     }
 
     fn check_commit(&mut self) {

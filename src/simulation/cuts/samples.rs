@@ -26,6 +26,7 @@ fn records(name: &str) -> Vec<Sent> {
         timestamp_ms: line["timestamp"].as_i64().unwrap(),
         key: Some(line["key"].clone()).filter(|key| !key.is_null()),
         value: Some(line["value"].clone()).filter(|value| !value.is_null()),
+        continues_batch: false,
     };
     lines(name).into_iter().map(sent).collect()
 }

@@ -1,6 +1,8 @@
-//! Whole transactions, on real Kafka. `debezium` has the tests with a real connector.
+//! Whole transactions, on real Kafka. `debezium` has the tests with a real connector, and `repeats` those of batches
+//! that Kafka has twice.
 
 mod debezium;
+mod repeats;
 
 use serde_json::json;
 

@@ -18,6 +18,7 @@ use super::order::{Ended, Order};
 use super::transaction::Transaction;
 use crate::model::{Correction, Millis, Offset, SourcePosition, SuspicionKind, TableHash, TransactionEnd};
 use crate::policy::ledger::group::{Progress, Reason, Standing};
+use crate::policy::ledger::partition::PartitionLedger;
 
 /// The memory that a transaction takes until it is passed, with its containers' spare capacity.
 const TRANSACTION_BYTES: usize =
@@ -104,14 +105,14 @@ pub struct Held {
 }
 
 impl Cutter {
-    /// `heads` has, for each topic, the head of each partition.
-    pub fn new(standing: Standing, heads: &[Vec<Offset>], buffer_ms: Millis) -> Self {
+    /// `ledgers` has, for each topic, the ledger of each partition.
+    pub fn new(standing: Standing, ledgers: &[Vec<&PartitionLedger>], buffer_ms: Millis) -> Self {
         let mut lanes = Vec::new();
         let mut first_lanes = Vec::new();
-        for (topic, heads) in heads.iter().enumerate() {
+        for (topic, ledgers) in ledgers.iter().enumerate() {
             first_lanes.push(lanes.len());
             lanes.extend(
-                (0..).zip(heads).map(|(partition, head)| Lane::new(LaneId { topic, partition }, *head)),
+                (0..).zip(ledgers).map(|(partition, ledger)| Lane::new(LaneId { topic, partition }, ledger)),
             );
         }
         Self {

@@ -31,7 +31,7 @@ impl Cutter {
     }
 
     /// Whether part of a transaction that began at this time may lie before the heads, or never be read at all.
-    fn is_waived(&self, began_ms: Millis) -> bool {
+    pub(super) fn is_waived(&self, began_ms: Millis) -> bool {
         let waived_ms = self.standing.trust.waived_ms;
         waived_ms > 0 && began_ms <= waived_ms + self.buffer_ms
     }
@@ -162,9 +162,14 @@ impl Cutter {
             progress.floor_ms = progress.newest_ms;
         }
         for at in &transaction.runs {
+            let repeated_ms = self.lanes[at.lane].repeated_ms;
             let run = self.lanes[at.lane].run(at.run);
             if run.positions.max > 0 && run.dated_ms.min < progress.floor_ms {
                 run.redated_ms = Some(progress.floor_ms);
+                // A copy of some of the run may be applied too, with its old timestamp.
+                if run.dated_ms.min <= repeated_ms {
+                    self.suspicion = Some(SuspicionKind::RepeatedNearTruncate);
+                }
             }
         }
         progress.floor_ms = transaction

@@ -28,21 +28,16 @@ impl Cutter {
                 dated_ms: now,
             });
         }
-        for Marked { partition, offset, dated_ms, mark } in marks {
+        for Marked { partition, offset, dated_ms, key_hash, mark } in marks {
             let at = At { lane: self.lane_at(topic, partition), offset, dated_ms };
             let lane = &mut self.lanes[at.lane];
             if self.fault.is_some() {
                 return;
             }
-            lane.read_to = offset + 1;
-            lane.read_ms = lane.read_ms.max(dated_ms);
+            lane.read(offset, dated_ms);
             match mark {
                 Mark::NoChange => {}
-                // A tombstone that is dated before the last truncate would be reported as discarded by it.
-                Mark::Tombstone if lane.has_kept_last && dated_ms >= self.standing.progress.floor_ms => {
-                    lane.extend_run(offset);
-                }
-                Mark::Tombstone => lane.leave_out(offset),
+                Mark::Tombstone => self.read_tombstone(at, key_hash),
                 Mark::Begin(position, source_ms) => {
                     let is_copy = self.ended.has(position, source_ms);
                     lane.began_ms = dated_ms;
@@ -56,8 +51,12 @@ impl Cutter {
                     }
                     self.standing.trust.has_watermarks = true;
                 }
-                Mark::Change(part) => self.read_change(at, part),
+                Mark::Change(part) => {
+                    self.read_change(at, part);
+                    self.lanes[at.lane].last_delete = part.is_delete.then_some(key_hash);
+                }
                 Mark::Snapshot(row) => {
+                    lane.open_snapshot_row = Some(offset);
                     if self.standing.trust.take_snapshot_row(row, dated_ms, self.buffer_ms) {
                         self.suspicion = Some(SuspicionKind::SnapshotRestarted);
                     }
@@ -65,8 +64,7 @@ impl Cutter {
                 }
                 Mark::Unmarked => {
                     self.standing.trust.raise(Reason::NoMetadata, dated_ms);
-                    self.standing.trust.lose_count(dated_ms);
-                    self.keep_loose(at);
+                    self.keep_uncounted(at);
                 }
                 Mark::Unreadable => {
                     self.waive_for(at);
@@ -83,13 +81,10 @@ impl Cutter {
         }
     }
 
-    /// Kafka has said that a partition ends here, and has nothing more that is dated before this time.
+    /// See [`Lane::see_end`](crate::policy::cut::lane::Lane::see_end).
     pub fn see_end(&mut self, topic: usize, partition: i32, end: Offset, dated_ms: Millis) {
         let lane = self.lane_at(topic, partition);
-        let lane = &mut self.lanes[lane];
-        if lane.read_to >= end {
-            lane.read_ms = lane.read_ms.max(dated_ms);
-        }
+        self.lanes[lane].see_end(end, dated_ms);
     }
 
     /// Waives everything up to the date of a lost or unreadable record, which could have been of any transaction.
@@ -104,6 +99,33 @@ impl Cutter {
         let lane = &mut self.lanes[at.lane];
         lane.loose_to = at.offset + 1;
         lane.has_kept_last = true;
+        lane.last_delete = None;
+    }
+
+    /// Applies a record that may be a copy. If it is one, the copies behind it must be applied too.
+    ///
+    /// A batch that the producer repeats keeps its old timestamps, and may come long after them. So the count is lost
+    /// up to the time to which the lane has been read, and not only up to the record's own.
+    fn keep_uncounted(&mut self, at: At) {
+        self.standing.trust.lose_count(self.lanes[at.lane].read_ms);
+        self.keep_loose(at);
+    }
+
+    /// A tombstone names no transaction, so it goes with the delete just before it. If that is not its delete, it is
+    /// taken for a copy, with which a repeated batch begins. The row may have been inserted since, so the tombstone is
+    /// applied only while the copies behind it are too.
+    fn read_tombstone(&mut self, at: At, key_hash: u64) {
+        let lane = &mut self.lanes[at.lane];
+        // One that is dated before the last truncate would be reported as discarded by it.
+        if !lane.has_kept_last || at.dated_ms < self.standing.progress.floor_ms {
+            lane.leave_out(at.offset);
+        } else if lane.last_delete == Some(key_hash) {
+            lane.extend_run(at.offset);
+        } else if self.standing.trust.is_counted() {
+            lane.leave_out(at.offset);
+        } else {
+            self.keep_uncounted(at);
+        }
     }
 
     fn read_end(&mut self, at: At, end: Box<TransactionEnd>) {
@@ -165,8 +187,7 @@ impl Cutter {
             trust.stop_counting(self.standing.progress.newest_ms.max(at.dated_ms));
         }
         if at.dated_ms <= trust.waived_ms {
-            trust.raise(Reason::Starting, at.dated_ms);
-            return self.keep_loose(at);
+            return self.keep_uncounted(at);
         }
         let is_below_watermark = self.lanes[at.lane].watermark.is_some_and(|tso| part.position < tso);
         let is_passed = self.standing.progress.has(part.commit, part.source_ms)
@@ -191,8 +212,7 @@ impl Cutter {
                 // Later transactions have been passed already, so only its version can order this change.
                 if self.standing.progress.reached.highest(place.series) > Some(place.number) {
                     self.standing.progress.reached.insert(part.id);
-                    trust.lose_count(at.dated_ms);
-                    return self.keep_loose(at);
+                    return self.keep_uncounted(at);
                 }
                 self.order.push_alone(part.id, part.source_ms, at.dated_ms);
                 true
@@ -211,23 +231,46 @@ impl Cutter {
     /// truncates its table again, needs the copies that follow it. It is also so for a change that a transaction lacked
     /// when an operator unblocked the group. Such a change may come at any time and undo a later change or a repair,
     /// so it makes the tables suspect again.
+    ///
+    /// A copy is applied too if it is in one repeated batch with a snapshot row before it. Nothing tells that row from
+    /// a new one, so it has been applied again, and may have undone this change.
     fn read_copy(&mut self, at: At, part: TransactionPart) {
-        let trust = &mut self.standing.trust;
+        let trust = &self.standing.trust;
         let was_unblocked = trust.unblocked.is_some_and(|unblocked| part.source_ms <= unblocked.source_ms);
         let may_be_first = !trust.is_counted() || (was_unblocked && !part.is_truncate);
-        if !may_be_first || part.is_excluded {
-            return self.lanes[at.lane].leave_out(at.offset);
+        let lane = &mut self.lanes[at.lane];
+        if part.is_excluded || (!may_be_first && lane.open_snapshot_row.is_none()) {
+            return lane.leave_out(at.offset);
+        }
+        let is_repeat = lane.is_repeat(at.dated_ms);
+        if is_repeat != Some(false) {
+            self.note_repeat(at);
+        }
+        // A batch is repeated in one partition only. A restarted connector's copies must all be applied once one is.
+        if !may_be_first && is_repeat == Some(true) {
+            return self.keep_loose(at);
         }
         if was_unblocked {
             self.suspicion = Some(SuspicionKind::TransactionIncomplete);
         }
-        trust.lose_count(at.dated_ms);
-        self.keep_loose(at);
+        self.keep_uncounted(at);
+    }
+
+    /// A copy from a repeated batch is applied with its own timestamp. If its original has been redated for a truncate,
+    /// the two may lie on different sides of that. Waived transactions are never redated.
+    fn note_repeat(&mut self, at: At) {
+        let lane = &mut self.lanes[at.lane];
+        lane.repeated_ms = lane.repeated_ms.max(at.dated_ms);
+        if at.dated_ms < self.standing.progress.floor_ms && !self.is_waived(at.dated_ms) {
+            self.suspicion = Some(SuspicionKind::RepeatedNearTruncate);
+        }
     }
 
     /// Adds a change to its transaction.
     fn keep(&mut self, at: At, part: TransactionPart) {
         let lane = &mut self.lanes[at.lane];
+        lane.open_snapshot_row = None;
+        lane.kept_ms = lane.kept_ms.max(at.dated_ms);
         let transaction = self.transactions.entry(part.id).or_default();
         let run = Run {
             is_closed: part.is_truncate,

@@ -79,9 +79,11 @@ pub fn reasons<'a>(
             reasons.insert(Reason::Lost);
         }
     }
-    use SuspicionKind::{SnapshotRestarted, TransactionIncomplete, TruncateDatedAhead};
+    use SuspicionKind::{RepeatedNearTruncate, SnapshotRestarted, TransactionIncomplete, TruncateDatedAhead};
     let mut kinds = suspicions.map(|suspicion| suspicion.kind);
-    if kinds.any(|kind| matches!(kind, TransactionIncomplete | SnapshotRestarted | TruncateDatedAhead)) {
+    if kinds.any(|kind| {
+        matches!(kind, TransactionIncomplete | SnapshotRestarted | TruncateDatedAhead | RepeatedNearTruncate)
+    }) {
         reasons.insert(Reason::Incomplete);
     }
     reasons
