@@ -86,7 +86,7 @@ declare! {
     Gauge HELD_OFFSETS "freshet.partition.held.offsets" "{offset}" [TOPIC, PARTITION], "Offsets that an open transaction keeps from being read.";
     Gauge GAP_OFFSETS "freshet.partition.gap.offsets" "{offset}" [TOPIC, PARTITION], "Offsets left to backfill. The series ends with the gap.";
     Gauge SOURCE_DELAY "freshet.partition.source.delay" "s" [TOPIC, PARTITION], "Now minus the source's commit time of the last change.";
-    Gauge SILENCE "freshet.partition.silence" "s" [TOPIC, PARTITION], "Now minus the timestamp of the last record or heartbeat.";
+    Gauge SILENCE "freshet.partition.silence" "s" [TOPIC, PARTITION], "Now minus the timestamp of the newest record or heartbeat.";
     Gauge PARENT_REPLAY "freshet.parent.replay" "" [TOPIC], "1 while a topic that gained partitions has old ones not yet read up to the split.";
     Gauge STOPPED "freshet.topic.stopped" "" [TOPIC], "1 while an operator has the topic stopped.";
     Gauge FAILED "freshet.topic.failed" "" [TOPIC], "1 while an error has the topic stopped.";
