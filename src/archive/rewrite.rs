@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::files::{is_in_folder_of, read_file};
+use super::files::read_file;
 use super::folder::Archive;
 use crate::index::Index;
 use crate::model::{Response, Result};
@@ -34,6 +34,7 @@ type Remake<'a> = dyn FnMut(TableSegment<'_>) -> Result<Option<Spool>> + 'a;
 impl Archive {
     /// Erases the values of a table's dropped columns, and deletes each file that the table no longer uses.
     pub fn erase(&self, index: &mut Index, name: &str) -> Result<()> {
+        let began_ms = now_ms();
         let limits = ScanLimits { rows: usize::MAX, bytes: 2 * self.config.settings.budget.row_group };
         self.rewrite(index, name, None, &mut |old| {
             let Some(shape) = old.table.shapes().next() else { return Ok(None) };
@@ -50,16 +51,7 @@ impl Archive {
         })?;
 
         let table = index.read(|tx| tx.ledger().catalog().existing(name))?;
-        self.delete_retired(index, &table.manifest())
-    }
-
-    /// Deletes the files that a table no longer uses, without waiting for the sweep.
-    pub fn delete_retired(&self, index: &mut Index, table: &TableManifest) -> Result<()> {
-        let retired = index.read(|tx| tx.ledger().archive().retired())?;
-        self.publish(index)?;
-        let names = || table.history.former_table_names().chain([&*table.name]);
-        let mut own = retired.keys().filter(|path| names().any(|name| is_in_folder_of(path, name)));
-        own.try_for_each(|path| self.store.delete(path))
+        self.sweep_table(index, &table.manifest(), began_ms)
     }
 
     /// Offers `remake` each segment that has files of the table, or of the table `beside`.

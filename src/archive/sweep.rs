@@ -1,19 +1,20 @@
-//! Deletes the files that the ledger does not name, once no reader should still be using them.
+//! Deletes the files that the ledger does not name. The regular sweep waits until no reader should still be using them.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::files::{TABLES, named_ms};
+use super::files::{TABLES, is_in_folder_of, named_ms};
 use super::folder::Archive;
 use crate::index::{Counter, Index, Transaction};
 use crate::model::{Millis, Result};
+use crate::policy::archive::manifest::TableManifest;
 use crate::telemetry::now_ms;
 
 /// Returns how many files it deleted.
 pub fn sweep(archive: &Archive, index: &mut Index) -> Result<usize> {
     let grace_ms = archive.config.settings.sweep_grace_ms;
     let before_ms = now_ms().saturating_sub(grace_ms);
-    let orphans = condemn_orphans(archive, index, before_ms)?;
+    let orphans = condemn_orphans(index, archive.store.list(TABLES)?, before_ms)?;
     let mut retired = index.read(|tx| tx.ledger().archive().retired())?;
     retired.retain(|_, since_ms| *since_ms < before_ms);
 
@@ -30,9 +31,26 @@ pub fn sweep(archive: &Archive, index: &mut Index) -> Result<usize> {
     Ok(orphans.len() + retired.len())
 }
 
-/// The files from before `before_ms` that the ledger has never named, and after this call never will.
-fn condemn_orphans(archive: &Archive, index: &mut Index, before_ms: Millis) -> Result<Vec<String>> {
-    let mut orphans = archive.store.list(TABLES)?;
+impl Archive {
+    /// Deletes a table's unused files without waiting for the sweep, since they may have values that must go. These are
+    /// its retired files, and the uploads from before `before_ms` that were refused or never committed.
+    pub fn sweep_table(&self, index: &mut Index, table: &TableManifest, before_ms: Millis) -> Result<()> {
+        let names = || table.history.former_table_names().chain([&*table.name]);
+        let is_own = |path: &String| names().any(|name| is_in_folder_of(path, name));
+        let stored = self.store.list(TABLES)?.into_iter().filter(is_own).collect();
+        let orphans = condemn_orphans(index, stored, before_ms)?;
+        let retired = index.read(|tx| tx.ledger().archive().retired())?;
+        self.publish(index)?;
+        orphans
+            .into_iter()
+            .chain(retired.into_keys().filter(is_own))
+            .try_for_each(|path| self.store.delete(&path))
+    }
+}
+
+/// Those of the stored files from before `before_ms` that the ledger has never named, and after this call never will.
+fn condemn_orphans(index: &mut Index, stored: Vec<String>, before_ms: Millis) -> Result<Vec<String>> {
+    let mut orphans = stored;
     orphans.retain(|path| named_ms(path).is_some_and(|ms| ms < before_ms));
     let named = index.read(named_paths)?;
     orphans.retain(|path| !named.contains(path));

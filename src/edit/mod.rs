@@ -100,7 +100,7 @@ fn apply(target: &mut Target, request: &Request<'_>, edit: &Edit) -> Result<Vec<
     })?;
     if let (Edit::Drop, Some(archive)) = (edit, &target.archive) {
         for table in target.journal().cloned().into_iter().chain([target.table.clone()]) {
-            archive.delete_retired(&mut target.index, &table)?;
+            archive.sweep_table(&mut target.index, &table, now_ms())?;
         }
     }
     let Edit::DropColumn { column } = edit else { return Ok(Vec::new()) };
@@ -129,7 +129,7 @@ fn remaining_copies(target: &Target, column: &str) -> Vec<String> {
             .into(),
     );
     if target.archive.is_some() {
-        places.push("  in a controller's TMPDIR until its segments are sealed, and in uploads that never finished until they are swept".into());
+        places.push("  in a controller's TMPDIR until its segments are sealed, and in unfinished uploads and merges until they are swept".into());
         places.push(
             "  in the archive of any index that was rebuilt from this one, and in a bucket's old versions"
                 .into(),

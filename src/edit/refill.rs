@@ -62,6 +62,7 @@ pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>>
         tx.ledger().counters().increment(Counter::Edits)?;
         tx.ledger().manifest(now_ms())
     })?;
+    let began_ms = now_ms();
     let tables = family(&manifest);
     if let Some(archive) = &archive {
         for table in &tables {
@@ -74,7 +75,7 @@ pub fn refill(target: &mut Target, request: &Request<'_>) -> Result<Vec<String>>
     })?;
     if let Some(archive) = &archive {
         // The files that were replaced may have values that are masked now.
-        tables.iter().try_for_each(|table| archive.delete_retired(&mut target.index, table))?;
+        tables.iter().try_for_each(|table| archive.sweep_table(&mut target.index, table, began_ms))?;
     }
     Ok(vec![format!("{name} was made from {changes} changes")])
 }

@@ -216,6 +216,7 @@ fn a_dropped_column_is_gone_from_the_table_the_archive_and_the_gap() {
         );
         world.db.wait_for_rows("SELECT body FROM t WHERE id = 200", || vec!["NULL".into()]);
         assert!(world.archive_holds("private"));
+        world.leave_orphans();
 
         assert!(
             world

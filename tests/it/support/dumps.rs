@@ -85,6 +85,20 @@ impl World {
         self.ok(&words[1..].iter().map(String::as_str).collect::<Vec<_>>())
     }
 
+    /// Copies each file in the store, as an upload whose commit was refused would have left it.
+    pub fn leave_orphans(&self) {
+        fn copy(path: &Path) {
+            if path.is_dir() {
+                let paths: Vec<_> = path.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+                paths.iter().for_each(|path| copy(path));
+            } else if path.extension().is_some_and(|extension| extension == "parquet") {
+                let name = format!("orphan-{}", path.file_name().unwrap().display());
+                std::fs::copy(path, path.with_file_name(name)).unwrap();
+            }
+        }
+        copy(&self.dir.path().join("store"));
+    }
+
     /// Whether any file in the store has this text in a column.
     pub fn archive_holds(&self, text: &str) -> bool {
         fn holds(path: &Path, text: &str) -> bool {
