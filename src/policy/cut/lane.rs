@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::repeats::Repeats;
 use crate::model::{Correction, Millis, Offset, OffsetRange, SourcePosition, TableHash};
 use crate::policy::ledger::partition::PartitionLedger;
 
@@ -21,17 +22,7 @@ pub struct Lane {
     pub read_to: Offset,
     /// Every record that is dated before this has been read.
     pub read_ms: Millis,
-    /// No record before the head that the lane began with is dated after this. It may be a later record's timestamp.
-    before_head_ms: Millis,
-    /// No record so far is dated after this.
-    newest_ms: Millis,
-    /// The newest timestamp among the changes that this lane has added to their transactions, or 0.
-    pub kept_ms: Millis,
-    /// The newest timestamp among the copies from repeated batches that are to be applied, or 0.
-    pub repeated_ms: Millis,
-    /// The offset of the last snapshot row, for as long as the records after it may be the rest of a batch that the
-    /// producer has repeated. No cut passes it, so that this is known again after a crash.
-    pub open_snapshot_row: Option<Offset>,
+    pub repeats: Repeats,
     pub watermark: Option<u64>,
     /// The offset after the last loose record.
     pub loose_to: Offset,
@@ -62,6 +53,8 @@ pub struct Run {
     pub rank: u64,
     /// Its records' timestamps.
     pub dated_ms: Bounds<Millis>,
+    /// The lane's newest timestamp when the run began.
+    pub lane_ms: Millis,
     /// Its records' places in the source's log. An END has 0.
     pub positions: Bounds<u64>,
     /// Set if its records must count as dated later than they are.
@@ -111,6 +104,7 @@ impl Run {
             range: OffsetRange::new(offset, offset + 1),
             rank: UNRANKED,
             dated_ms: Bounds { min: dated_ms, max: dated_ms },
+            lane_ms: 0,
             positions: Bounds { min: position, max: position },
             redated_ms: None,
             is_closed: false,
@@ -126,11 +120,7 @@ impl Lane {
             head,
             read_to: head,
             read_ms: 0,
-            before_head_ms: ledger.record_ms,
-            newest_ms: ledger.record_ms,
-            kept_ms: 0,
-            repeated_ms: 0,
-            open_snapshot_row: None,
+            repeats: Repeats::new(ledger.record_ms),
             watermark: None,
             loose_to: head,
             began_ms: 0,
@@ -149,18 +139,7 @@ impl Lane {
     pub fn read(&mut self, offset: Offset, dated_ms: Millis) {
         self.read_to = offset + 1;
         self.read_ms = self.read_ms.max(dated_ms);
-        // A repeated batch keeps its timestamps, so this record is not part of one.
-        if dated_ms > self.newest_ms {
-            self.newest_ms = dated_ms;
-            self.open_snapshot_row = None;
-        }
-    }
-
-    /// Whether a copy of this date is of a repeated batch, and not from a restarted connector, which dates its copies
-    /// anew. It is `None` if only the records before the head could tell.
-    pub fn is_repeat(&self, dated_ms: Millis) -> Option<bool> {
-        let is_repeat = dated_ms <= self.kept_ms;
-        (is_repeat || dated_ms > self.before_head_ms).then_some(is_repeat)
+        self.repeats.see_record(dated_ms);
     }
 
     /// Kafka has said that the partition ends here, and has nothing more that is dated before this time.
@@ -170,7 +149,7 @@ impl Lane {
         }
         // Kafka stores a batch whole, so no partition ends in the middle of one.
         if self.read_to == end {
-            self.open_snapshot_row = None;
+            self.repeats.end_batch();
         }
     }
 
@@ -189,7 +168,7 @@ impl Lane {
             last.positions.extend(run.positions);
             return None;
         }
-        self.runs.push_back(run);
+        self.runs.push_back(Run { lane_ms: self.repeats.newest_ms(), ..run });
         Some(self.taken + self.runs.len() as u64 - 1)
     }
 
@@ -232,10 +211,16 @@ impl Lane {
     /// Where the cut at this rank lies.
     pub fn cut_offset(&self, rank: u64) -> Offset {
         let first_run = self.first_beyond(rank).map(|run| run.range.from);
-        [first_run, self.held_from, self.open_snapshot_row]
+        [first_run, self.held_from, self.repeats.open_snapshot_row()]
             .into_iter()
             .flatten()
             .fold(self.read_to, Offset::min)
+    }
+
+    /// A time that no record before the cut at this rank is dated after. It looks no further than the first change beyond
+    /// the cut, since a later time would make the next owner take a restarted connector's copies for repeats.
+    pub fn cut_ms(&self, rank: u64) -> Millis {
+        self.first_beyond(rank).map_or(self.repeats.newest_ms(), |run| run.lane_ms)
     }
 
     pub fn run_count(&self) -> usize {

@@ -18,6 +18,7 @@ mod cutter;
 mod hold_up;
 mod lane;
 mod order;
+mod repeats;
 mod transaction;
 
 pub use self::cutter::{Cutter, Held, Lead, TopicCut};

@@ -12,6 +12,8 @@ use crate::policy::ledger::partition::PartitionLedger;
 const TABLE: usize = 0;
 const ENDS: usize = 1;
 
+const INCREMENTAL_ROW: Mark = Mark::Snapshot(SnapshotRow { position: 0, stage: SnapshotStage::Incremental });
+
 struct Story {
     cutter: Cutter,
     next: [Offset; 2],
@@ -143,6 +145,20 @@ fn a_start_within_a_transaction_is_in_doubt_until_a_later_one_has_been_counted()
 }
 
 #[test]
+fn a_transaction_that_is_sent_again_ends_no_doubt_while_part_of_a_later_one_is_applied() {
+    let mut story = Story::new(100);
+    story.now_ms = 99;
+    story.read(TABLE, Mark::Change(change(gtid(2), 1, 11, 6)));
+    // The connector has crashed, and lost every BEGIN and END.
+    story.now_ms = 200;
+    for (number, doubt) in [(1, Some(Reason::Starting)), (2, Some(Reason::Starting)), (3, None)] {
+        story.commit(number, 9 + number, 4 + number as Millis);
+        story.fall_quiet();
+        assert_eq!(story.cutter.doubt(), doubt);
+    }
+}
+
+#[test]
 fn a_repeated_batch_that_begins_with_a_tombstone_deletes_no_row_that_has_come_back() {
     const RETURNING: u64 = 1;
     const OTHER: u64 = 2;
@@ -187,7 +203,7 @@ fn a_change_that_is_repeated_in_one_batch_with_a_snapshot_row_is_applied_again_i
     let mut story = Story::new(0);
     let send_batch = |story: &mut Story, between: &dyn Fn(&mut Story)| {
         story.now_ms = 10;
-        story.read(TABLE, Mark::Snapshot(SnapshotRow { position: 0, stage: SnapshotStage::Incremental }));
+        story.read(TABLE, INCREMENTAL_ROW);
         between(story);
         story.read(TABLE, Mark::Change(change(gtid(1), 1, 10, 5)));
     };
@@ -202,25 +218,34 @@ fn a_change_that_is_repeated_in_one_batch_with_a_snapshot_row_is_applied_again_i
 fn a_restarted_connectors_copies_are_left_out_also_just_after_a_snapshot_row() {
     let mut story = Story::new(0);
     story.commit(1, 10, 5);
-    story.read(TABLE, Mark::Snapshot(SnapshotRow { position: 0, stage: SnapshotStage::Incremental }));
+    story.read(TABLE, INCREMENTAL_ROW);
     story.commit(1, 10, 5);
     assert_eq!(story.cut(), (Some(3), 1));
 }
 
 #[test]
-fn copies_behind_a_snapshot_row_are_all_applied_if_the_ledger_cannot_tell_where_they_are_from() {
+fn a_restarted_connectors_copy_is_left_out_also_when_it_is_repeated_with_a_snapshot_row_behind_it() {
     let mut story = Story::new(0);
     story.commit(1, 10, 5);
-    story.commit(2, 11, 6);
-    assert_eq!(story.cut(), (Some(2), 0));
-    // The next owner's ledger has the timestamp of the first copy, but not of the second.
-    let ledgers =
-        story.next.map(|head| PartitionLedger { head, record_ms: story.now_ms + 2, ..Default::default() });
-    story.cutter = Cutter::new(story.cutter.take().standing, &ledgers.each_ref().map(|it| vec![it]), 0);
-    story.read(TABLE, Mark::Snapshot(SnapshotRow { position: 0, stage: SnapshotStage::Incremental }));
-    story.read(TABLE, Mark::Change(change(gtid(1), 1, 10, 5)));
+    story.fall_quiet();
+    for _ in 0..2 {
+        story.now_ms = 1000;
+        story.read(TABLE, Mark::Change(change(gtid(1), 1, 10, 5)));
+        story.read(TABLE, INCREMENTAL_ROW);
+    }
+    assert_eq!(story.cut(), (Some(5), 2));
+}
+
+#[test]
+fn a_cut_is_dated_by_the_records_up_to_it_and_not_by_those_that_were_read_with_them() {
+    let mut story = Story::new(0);
+    story.commit(1, 10, 5);
     story.read(TABLE, Mark::Change(change(gtid(2), 1, 11, 6)));
-    assert_eq!(story.cut(), (Some(5), 0));
+    let cut_ms = story.now_ms;
+    story.now_ms += 1000;
+    story.read(TABLE, Mark::Change(change(gtid(2), 2, 12, 6)));
+    story.fall_quiet();
+    assert_eq!(story.cutter.take().topics[TABLE].newest_ms, [(0, cut_ms)].into());
 }
 
 #[test]

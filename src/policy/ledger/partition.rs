@@ -56,7 +56,7 @@ pub struct PartitionLedger {
     /// The head has applied everything that was produced before this time.
     pub watermark_ms: Millis,
     /// The newest timestamp among the head's records, heartbeats included, but no later than when they were read. After a
-    /// cut it may be that of a record which was read with them, and lies beyond the head.
+    /// cut it may be that of the first change beyond the head.
     pub record_ms: Millis,
     /// When the source committed the head's last change.
     pub source_ms: Millis,

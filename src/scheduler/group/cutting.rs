@@ -105,6 +105,14 @@ impl Reading {
 /// A topic's chunks up to a cut, corrected, and for each partition the offsets that must be read again.
 fn take_chunks(topic: &mut Topic, cut: &TopicCut) -> (Vec<Chunk>, BTreeMap<i32, OffsetRange>) {
     let mut chunks = topic.queue_mut(LaneKind::Head).take_before(&cut.heads);
+    // A span that the cut has split still has the newest timestamp of both its parts.
+    for span in chunks.iter_mut().flat_map(|chunk| &mut chunk.spans) {
+        if let Some(&newest_ms) = cut.newest_ms.get(&span.partition)
+            && span.first_ms > 0
+        {
+            span.heard_ms = span.heard_ms.min(newest_ms);
+        }
+    }
     // A record's timestamp is part of its row's identity in a history, or in a table with no key. So a record that
     // a correction dates anew must be decoded again.
     if cut.corrections.iter().any(|correction| correction.dated_ms.is_some()) {

@@ -37,6 +37,8 @@ struct Message {
     /// No crash loses this message. The manual says that a group cannot wait for a MySQL truncate whose first copy
     /// is lost.
     is_never_lost: bool,
+    /// It is a row of an incremental snapshot. A restarted connector would read the row's new value, and not send this.
+    is_sent_once: bool,
 }
 
 /// With `repeats` the producer is not idempotent.
@@ -47,12 +49,17 @@ pub fn send(history: &History, flavour: Flavour, repeats: bool, random: &mut Rng
     let last = messages.iter().position(|message| message.source_ms > time_of(history.transactions.len()));
     let mut sent: Vec<(usize, Sent)> = Vec::new();
     let mut next = 0;
+    let mut furthest = 0;
     let mut stored = first;
     // The first so many of the sent records are neither lost nor repeated any more.
     let mut settled = 0;
     let mut now_ms = START_MS;
     let mut crashes = random.usize(..4);
     while let Some(message) = messages.get(next) {
+        if message.is_sent_once && next < furthest {
+            next += 1;
+            continue;
+        }
         now_ms = (now_ms + random.i64(0..3)).max(message.source_ms);
         let record = Sent {
             topic: message.topic.clone(),
@@ -64,6 +71,7 @@ pub fn send(history: &History, flavour: Flavour, repeats: bool, random: &mut Rng
         };
         sent.push((next, record));
         next += 1;
+        furthest = furthest.max(next);
         // No fault hits the idle end. A watermark that is read again waits for the next, and the last has none.
         if repeats && Some(next) <= last && random.u8(..25) == 0 {
             sent.extend(last_batch(&sent[settled..], random));
@@ -109,14 +117,20 @@ fn last_batch(sent: &[(usize, Sent)], random: &mut Rng) -> Vec<(usize, Sent)> {
     batch
 }
 
-/// Whether something comes that rightly puts a consistent group in doubt again: a snapshot row that is repeated behind a
+/// Whether something comes that rightly puts a consistent group in doubt again: a snapshot row behind a
 /// transaction, or the first record of a TiCDC topic whose first watermarks a crash has lost.
 pub fn sends_late_news(records: &[Sent], flavour: Flavour) -> bool {
     if flavour == Flavour::Ticdc {
         let first = records.iter().find(|record| record.topic == "s.shop.late");
         return first.is_some_and(|first| first.timestamp_ms >= time_of(1));
     }
-    let is_snapshot_row = |record: &Sent| record.timestamp_ms < time_of(1);
+    let is_snapshot_row = |record: &Sent| {
+        record
+            .value
+            .as_ref()
+            .and_then(|value| value["source"]["snapshot"].as_str())
+            .is_some_and(|it| it != "false")
+    };
     records.iter().skip_while(|record| is_snapshot_row(record)).any(is_snapshot_row)
 }
 
@@ -143,6 +157,7 @@ fn message(table: &str, step: Step, value: Value, source_ms: Millis) -> Message 
         source_ms,
         is_resumable: true,
         is_never_lost: false,
+        is_sent_once: false,
     }
 }
 
@@ -182,7 +197,23 @@ fn debezium(history: &History, flavour: Flavour, random: &mut Rng) -> Vec<Messag
     let mut place = 10;
     let mut previous = None;
     let mut number = 0;
-    for (ms, steps) in with_idle_end(history) {
+    // A chunk is sent just before the transaction after it.
+    let chunks = [&[][..]]
+        .into_iter()
+        .chain(history.chunks.iter().map(Vec::as_slice))
+        .chain(std::iter::repeat(&[][..]));
+    let mut previous_ms = START_MS;
+    for ((ms, steps), chunk) in with_idle_end(history).zip(chunks) {
+        for &(table, step) in chunk {
+            let mut value =
+                envelope(table, step, source(previous_ms, place, previous, "", "incremental"), Value::Null);
+            value["op"] = json!("r");
+            if flavour == Flavour::Postgres {
+                value["source"]["lsn"] = Value::Null;
+            }
+            messages.push(Message { is_sent_once: true, ..message(table, step, value, previous_ms) });
+        }
+        previous_ms = ms;
         // MySQL's DDL leaves holes.
         number += 1 + u64::from(random.u8(..10) == 0);
         let gtid = format!("{SERVER}:{number}");

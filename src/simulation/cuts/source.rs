@@ -22,6 +22,8 @@ pub struct History {
     /// The rows that the tables `a` and `b` begin with.
     pub snapshot: Vec<(&'static str, Step)>,
     pub transactions: Vec<Vec<(&'static str, Step)>>,
+    /// The rows that an incremental snapshot reads after each transaction.
+    pub chunks: Vec<Vec<(&'static str, Step)>>,
     /// The state after the snapshot, and then that after each transaction.
     pub states: Vec<State>,
 }
@@ -44,6 +46,10 @@ impl Tables {
         }
     }
 
+    fn rows_of(&self, table: &'static str) -> Vec<(&'static str, Step)> {
+        self.0[table].iter().map(|&(id, value)| (table, Step::Put { id, value })).collect()
+    }
+
     fn state(&self) -> State {
         let mirrored = self.0.iter().filter(|(table, rows)| **table != UNMIRRORED && !rows.is_empty());
         let text =
@@ -59,8 +65,10 @@ impl History {
         let snapshot: Vec<_> =
             (0..8).map(|id| (["a", "b"][id as usize / 4], Step::Put { id, value: 0 })).collect();
         tables.apply_all(&snapshot);
-        let mut history = Self { snapshot, transactions: Vec::new(), states: vec![tables.state()] };
+        let mut history =
+            Self { snapshot, transactions: Vec::new(), chunks: Vec::new(), states: vec![tables.state()] };
         let mut value = 0;
+        let has_incremental_snapshot = random.u8(..3) == 0;
         for number in 0..30 {
             let mut names = vec!["a", "a", "b", "b", UNMIRRORED];
             names.extend(has_keyless.then_some(KEYLESS));
@@ -85,6 +93,12 @@ impl History {
             }
             tables.apply_all(&steps);
             history.transactions.push(steps);
+            let reads_chunk = has_incremental_snapshot && random.u8(..4) == 0;
+            history.chunks.push(if reads_chunk {
+                tables.rows_of(["a", "b"][random.usize(..2)])
+            } else {
+                Vec::new()
+            });
             history.states.push(tables.state());
         }
         history

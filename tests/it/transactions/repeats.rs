@@ -5,22 +5,14 @@ use crate::support::bank::{Bank, Message, send};
 use crate::support::db::Backend;
 use crate::support::{World, now_ms};
 
-/// A change, or with no value a tombstone, for the row that `message` is of.
-fn send_batch(world: &World, message: &Message, values: &[Option<&str>], timestamp_ms: i64) {
+/// Sends changes to the row that `message` is of, all with one timestamp. One with no value is a tombstone.
+fn send_batch(world: &World, message: &Message, values: &[Option<&str>]) {
     let mut writer = world.kafka().writer();
-    writer.timestamp_ms = Some(timestamp_ms);
+    writer.timestamp_ms = Some(now_ms());
     for value in values {
         writer.send(&message.topic, &message.key, value.map(str::as_bytes));
     }
     writer.flush();
-}
-
-/// Sends the next transaction, all but its change to the accounts, and returns that.
-fn withhold_account(world: &World, bank: &mut Bank) -> Message {
-    let mut messages = bank.next();
-    let account = messages.remove(1);
-    send(&world.kafka().writer(), &messages);
-    account
 }
 
 fn assert_ends_well(world: &World, bank: &mut Bank) {
@@ -47,7 +39,7 @@ fn a_repeated_tombstone_does_not_delete_the_row_that_has_taken_its_key() {
     send(&world.kafka().writer(), &messages);
 
     let batch = [None, Some(&*insert)];
-    send_batch(&world, &first, &[&[Some(&*delete)], &batch[..], &batch[..]].concat(), now_ms());
+    send_batch(&world, &first, &[&[Some(&*delete)], &batch[..], &batch[..]].concat());
     assert_ends_well(&world, &mut bank);
 }
 
@@ -56,10 +48,12 @@ fn a_repeated_tombstone_does_not_delete_the_row_that_has_taken_its_key() {
 fn a_repeated_snapshot_row_does_not_undo_the_change_that_followed_it() {
     let mut world = World::new(Backend::Sqlite);
     let (mut bank, _controller) = start(&mut world);
-    let change = withhold_account(&world, &mut bank);
+    let mut messages = bank.next();
+    let change = messages.remove(1);
+    send(&world.kafka().writer(), &messages);
     let row = change.value.replace(r#""snapshot":"false""#, r#""snapshot":"incremental""#);
     let row = row.replace(r#""op":"c""#, r#""op":"r""#).replace(r#""amount":"#, r#""amount":-"#);
 
-    send_batch(&world, &change, &[Some(&*row), Some(&*change.value)].repeat(2), now_ms());
+    send_batch(&world, &change, &[Some(&*row), Some(&*change.value)].repeat(2));
     assert_ends_well(&world, &mut bank);
 }

@@ -91,6 +91,8 @@ pub struct Cut {
 pub struct TopicCut {
     /// The new head of each partition that moves.
     pub heads: BTreeMap<i32, Offset>,
+    /// For each of those partitions, a time that no record before its new head is dated after.
+    pub newest_ms: BTreeMap<i32, Millis>,
     pub corrections: Vec<Correction>,
 }
 
@@ -219,9 +221,11 @@ impl Cutter {
         for lane in &mut self.lanes {
             let LaneId { topic, partition } = lane.id;
             let from = lane.head;
+            let newest_ms = lane.cut_ms(self.cut_rank);
             topics[topic].corrections.extend(lane.take(self.cut_rank));
             if lane.head > from {
                 topics[topic].heads.insert(partition, lane.head);
+                topics[topic].newest_ms.insert(partition, newest_ms);
                 places[topic].heads += lane.head - from;
             }
         }

@@ -162,12 +162,13 @@ impl Cutter {
             progress.floor_ms = progress.newest_ms;
         }
         for at in &transaction.runs {
-            let repeated_ms = self.lanes[at.lane].repeated_ms;
-            let run = self.lanes[at.lane].run(at.run);
+            let lane = &mut self.lanes[at.lane];
+            let run = lane.run(at.run);
             if run.positions.max > 0 && run.dated_ms.min < progress.floor_ms {
                 run.redated_ms = Some(progress.floor_ms);
                 // A copy of some of the run may be applied too, with its old timestamp.
-                if run.dated_ms.min <= repeated_ms {
+                let dated_ms = run.dated_ms.min;
+                if lane.repeats.may_have_repeat(dated_ms) {
                     self.suspicion = Some(SuspicionKind::RepeatedNearTruncate);
                 }
             }
@@ -193,6 +194,7 @@ impl Cutter {
         if let Some(ended_ms) = self.witness_ms
             && trust.is_witness(ended_ms, self.buffer_ms)
             && self.barrier_ms > ended_ms
+            && trust.is_past_uncounted(self.standing.progress.source_ms)
         {
             trust.uncounted_ms = None;
         }

@@ -56,7 +56,7 @@ impl Cutter {
                     self.lanes[at.lane].last_delete = part.is_delete.then_some(key_hash);
                 }
                 Mark::Snapshot(row) => {
-                    lane.open_snapshot_row = Some(offset);
+                    lane.repeats.see_snapshot_row(offset, dated_ms);
                     if self.standing.trust.take_snapshot_row(row, dated_ms, self.buffer_ms) {
                         self.suspicion = Some(SuspicionKind::SnapshotRestarted);
                     }
@@ -64,6 +64,8 @@ impl Cutter {
                 }
                 Mark::Unmarked => {
                     self.standing.trust.raise(Reason::NoMetadata, dated_ms);
+                    // Its mark does not say when it was committed, so that is taken to be as late as it can be.
+                    self.standing.trust.see_uncounted(dated_ms, dated_ms);
                     self.keep_uncounted(at);
                 }
                 Mark::Unreadable => {
@@ -107,7 +109,9 @@ impl Cutter {
     /// A batch that the producer repeats keeps its old timestamps, and may come long after them. So the count is lost
     /// up to the time to which the lane has been read, and not only up to the record's own.
     fn keep_uncounted(&mut self, at: At) {
-        self.standing.trust.lose_count(self.lanes[at.lane].read_ms);
+        let lane = &mut self.lanes[at.lane];
+        lane.repeats.see_change(at.dated_ms);
+        self.standing.trust.lose_count(lane.read_ms);
         self.keep_loose(at);
     }
 
@@ -187,6 +191,7 @@ impl Cutter {
             trust.stop_counting(self.standing.progress.newest_ms.max(at.dated_ms));
         }
         if at.dated_ms <= trust.waived_ms {
+            trust.see_uncounted(part.source_ms, at.dated_ms);
             return self.keep_uncounted(at);
         }
         let is_below_watermark = self.lanes[at.lane].watermark.is_some_and(|tso| part.position < tso);
@@ -239,15 +244,14 @@ impl Cutter {
         let was_unblocked = trust.unblocked.is_some_and(|unblocked| part.source_ms <= unblocked.source_ms);
         let may_be_first = !trust.is_counted() || (was_unblocked && !part.is_truncate);
         let lane = &mut self.lanes[at.lane];
-        if part.is_excluded || (!may_be_first && lane.open_snapshot_row.is_none()) {
+        if part.is_excluded || (!may_be_first && lane.repeats.open_snapshot_row().is_none()) {
             return lane.leave_out(at.offset);
         }
-        let is_repeat = lane.is_repeat(at.dated_ms);
-        if is_repeat != Some(false) {
+        if lane.repeats.is_repeat(at.dated_ms) {
             self.note_repeat(at);
         }
-        // A batch is repeated in one partition only. A restarted connector's copies must all be applied once one is.
-        if !may_be_first && is_repeat == Some(true) {
+        // A batch is repeated in one partition only, so the group can go on leaving the other copies out.
+        if !may_be_first {
             return self.keep_loose(at);
         }
         if was_unblocked {
@@ -259,8 +263,7 @@ impl Cutter {
     /// A copy from a repeated batch is applied with its own timestamp. If its original has been redated for a truncate,
     /// the two may lie on different sides of that. Waived transactions are never redated.
     fn note_repeat(&mut self, at: At) {
-        let lane = &mut self.lanes[at.lane];
-        lane.repeated_ms = lane.repeated_ms.max(at.dated_ms);
+        self.lanes[at.lane].repeats.see_repeat(at.dated_ms);
         if at.dated_ms < self.standing.progress.floor_ms && !self.is_waived(at.dated_ms) {
             self.suspicion = Some(SuspicionKind::RepeatedNearTruncate);
         }
@@ -269,8 +272,7 @@ impl Cutter {
     /// Adds a change to its transaction.
     fn keep(&mut self, at: At, part: TransactionPart) {
         let lane = &mut self.lanes[at.lane];
-        lane.open_snapshot_row = None;
-        lane.kept_ms = lane.kept_ms.max(at.dated_ms);
+        lane.repeats.see_counted_change(at.dated_ms);
         let transaction = self.transactions.entry(part.id).or_default();
         let run = Run {
             is_closed: part.is_truncate,

@@ -52,20 +52,30 @@ impl Standing {
         ledgers: impl Iterator<Item = &'a PartitionLedger>,
         now: Millis,
     ) -> Self {
+        let ledgers: Vec<_> = ledgers.collect();
         // A partition that began late, or was restored from the archive, has no date for what lies before its head.
-        let read_ms = |ledger: &PartitionLedger| match ledger.record_ms {
-            0 if ledger.head > Offset::ZERO => now,
-            record_ms => record_ms,
+        let or_now = |ledger: &PartitionLedger, ms: Millis| {
+            if ledger.record_ms == 0 && ledger.head > Offset::ZERO { now } else { ms }
         };
-        let read_ms = ledgers.map(read_ms).max().unwrap_or(0);
-        let Some(stored) = stored else {
-            return Self { topics, trust: Trust::joining(read_ms), ..Self::default() };
+        let read_ms = ledgers.iter().map(|ledger| or_now(ledger, ledger.record_ms)).max().unwrap_or(0);
+        let mut standing = match stored {
+            Some(stored) => stored.moved_to(topics, read_ms),
+            None => Self { topics, trust: Trust::joining(read_ms), ..Self::default() },
         };
-        let mut standing = stored.clone();
+        if !standing.trust.is_counted() {
+            let source_ms = ledgers.iter().map(|ledger| or_now(ledger, ledger.source_ms)).max().unwrap_or(0);
+            standing.trust.see_uncounted(source_ms, read_ms);
+        }
+        standing
+    }
+
+    /// This standing with its topics at these places, before which no record is dated after `read_ms`.
+    fn moved_to(&self, topics: BTreeMap<String, TopicPlace>, read_ms: Millis) -> Self {
+        let mut standing = self.clone();
         standing.former.append(&mut standing.topics);
         for (name, place) in &topics {
             // A new member's table lacks the transactions that were passed without it, until its lanes catch up.
-            if !stored.topics.contains_key(name) && standing.trust.has_passed_over(name) {
+            if !self.topics.contains_key(name) && standing.trust.has_passed_over(name) {
                 standing.trust.raise(Reason::Starting, read_ms.max(1));
                 standing.trust.stop_counting(read_ms);
             }

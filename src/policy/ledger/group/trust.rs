@@ -26,6 +26,8 @@ pub struct Trust {
     /// Set while some passed transaction may have records that are yet to come. No such record that is known
     /// of is dated after this.
     pub uncounted_ms: Option<Millis>,
+    /// When the source committed the newest change that was applied without being counted, or 0.
+    uncounted_source_ms: Millis,
     pub unblocked: Option<Unblocked>,
     /// The tables whose changes have been passed over as not mirrored.
     pub unawaited: BTreeSet<TableHash>,
@@ -113,6 +115,20 @@ impl Trust {
     pub fn lose_count(&mut self, dated_ms: Millis) {
         self.stop_counting(dated_ms);
         self.raise(Reason::Starting, dated_ms);
+    }
+
+    /// For a change that is applied without being counted. A commit time that is later than the record's own date is
+    /// not believed, since a source that reports it in the wrong time zone would keep the group in doubt for hours.
+    pub fn see_uncounted(&mut self, source_ms: Millis, dated_ms: Millis) {
+        self.uncounted_source_ms = self.uncounted_source_ms.max(source_ms.min(dated_ms));
+    }
+
+    /// Whether a transaction of this commit time is later at the source than the changes that were not counted.
+    ///
+    /// A witness was only sent after them. It may have been committed before them, if a crash lost its BEGIN and its END
+    /// and the connector has sent it again.
+    pub fn is_past_uncounted(&self, source_ms: Millis) -> bool {
+        self.uncounted_source_ms == 0 || source_ms > self.uncounted_source_ms
     }
 
     /// Returns whether the row is of a second snapshot.
