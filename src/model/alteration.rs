@@ -5,11 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::column_type::ColumnType;
 use super::temporal::Millis;
 use super::value::Value;
-use super::version::Version;
-
-/// A statement goes to one partition, and the rows to all. If a row in another partition is dated within this long of
-/// the statement, the timestamps do not tell which of the two came first.
-const SKEW_MS: Millis = 10_000;
+use super::version::{SKEW_MS, Version};
 
 /// This is a stored format, as part of a table's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -52,4 +52,4 @@ pub use tablet::{Op, Tablet};
 pub use tablet_builder::{Change, TabletBuilder};
 pub use temporal::Millis;
 pub use value::Value;
-pub use version::{SourceTag, Version};
+pub use version::{SKEW_MS, SourceTag, Version};

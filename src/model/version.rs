@@ -6,6 +6,10 @@ use super::ids::TopicNumber;
 use super::offsets::Offset;
 use super::temporal::Millis;
 
+/// If two records of different partitions are dated within this long of each other, their timestamps may not tell
+/// which was sent first. That matters for a statement and its table's rows, and for the two halves of a key change.
+pub const SKEW_MS: Millis = 10_000;
+
 /// Decides which of two writes to a key wins.
 ///
 /// This is deliberately not `Ord`: it is a total order only while no producer's clock steps back.

@@ -3,14 +3,14 @@
 use super::source::Source;
 use super::{Scratch, prepare, settings, write};
 use crate::index::Index;
-use crate::model::{ErrorKind, Op, Origin, Result, Suspicion, TopicNumber};
+use crate::model::{ErrorKind, Millis, Op, Origin, Result, Suspicion, TopicNumber};
 use crate::policy::ledger::sweep::{SweepPage, Swept};
 use crate::policy::ledger::topic::{Listing, TopicLedger, TopicMetadata};
 
 /// The number that the first topic gets.
-const NUMBER: TopicNumber = TopicNumber(2);
+pub const NUMBER: TopicNumber = TopicNumber(2);
 
-fn register(index: &mut Index, name: &str) -> TopicLedger {
+pub fn register(index: &mut Index, name: &str) -> TopicLedger {
     let offsets = Some(vec![crate::model::OffsetRange::of(0, 0); 2]);
     let metadata = TopicMetadata {
         kafka_id: None,
@@ -32,15 +32,19 @@ fn with_markers(scratch: &Scratch) -> Index {
         source.emit(Op::Delete, id, [None; 2], None);
     }
     write(&mut index, &source.tablets(source.partitions.iter().flatten())).unwrap();
+    complete_up_to(&mut index, 1000);
+    index
+}
+
+pub fn complete_up_to(index: &mut Index, watermark_ms: Millis) {
     let completed = index.transact(|tx| {
         let mut ledgers = tx.ledger().partitions().lock_all(NUMBER)?;
         for ledger in ledgers.values_mut() {
-            ledger.watermark_ms = 1000;
+            ledger.watermark_ms = watermark_ms;
         }
         tx.ledger().partitions().store(NUMBER, &ledgers)
     });
     completed.unwrap();
-    index
 }
 
 fn sweep(index: &mut Index, previous: Swept) -> Result<Swept> {

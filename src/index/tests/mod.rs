@@ -9,6 +9,7 @@ mod order;
 mod races;
 pub mod shaped;
 pub mod source;
+mod swept;
 mod unindexed;
 
 use std::collections::BTreeSet;

@@ -67,9 +67,14 @@ impl Source {
         self.change_at(self.clock_ms + random.i64(0..2), random, may_reuse);
     }
 
-    pub fn change_at(&mut self, clock_ms: i64, random: &mut Rng, may_reuse: bool) {
+    /// The events that are emitted next have this time, and a source position of their own.
+    pub fn begin_step(&mut self, clock_ms: i64) {
         self.step += 1;
         self.clock_ms = clock_ms;
+    }
+
+    pub fn change_at(&mut self, clock_ms: i64, random: &mut Rng, may_reuse: bool) {
+        self.begin_step(clock_ms);
         let step = self.step;
         let free = |id: &i64| !self.rows.contains_key(id) && (may_reuse || !self.moved_from.contains(id));
         let free = (0..).filter(free).nth(random.usize(..2)).unwrap();

@@ -284,4 +284,15 @@ mod tests {
         new.inherit(&key(2), &key(1), &old.departures());
         assert_eq!((new.take_row(), new.unresolved()), (row(6, Value::Null), 1));
     }
+
+    #[test]
+    fn a_move_is_forgotten_together_with_its_tombstone() {
+        let dated = |offset: u64| Version { timestamp_ms: offset as Millis, ..at(offset) };
+        let mut old = empty();
+        upsert(&mut old, 1, None, Some("large"));
+        old.move_away(dated(5), &key(2));
+        old.move_away(dated(6), &key(2));
+        assert_eq!(old.forget_moves_before(6), None);
+        assert_eq!(old.forget_moves_before(7), Some(6));
+    }
 }

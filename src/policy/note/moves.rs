@@ -4,13 +4,19 @@ use std::collections::HashMap;
 
 use super::life::{Cell, Content, Life};
 use super::{Move, Note, keep_newest};
-use crate::model::{Key, Millis, Version};
+use crate::model::{Key, Millis, SKEW_MS, Version};
 
 /// The rows that have left one key for others.
 pub struct Departures<'a> {
     moves: &'a [Move],
     /// Positions in `moves`.
     by_new_key: HashMap<&'a Key, Vec<usize>>,
+}
+
+impl Move {
+    fn is_tombstone_of(&self, previous: &Self) -> bool {
+        self.to == previous.to && !self.life.0.iter().any(Cell::has_value)
+    }
 }
 
 impl Note {
@@ -44,7 +50,11 @@ impl Note {
     /// this, the note of a key that rows keep passing through would grow for ever. Returns the time of the
     /// last move that it forgets.
     pub fn forget_moves_before(&mut self, horizon_ms: Millis) -> Option<Millis> {
-        let old = self.moves.iter().take_while(|moved| moved.at.timestamp_ms < horizon_ms).count();
+        let mut old = self.moves.iter().take_while(|moved| moved.at.timestamp_ms < horizon_ms).count();
+        // A tombstone that stayed without its delete would stand for the move, and it holds none of the values.
+        while old > 0 && self.moves.get(old).is_some_and(|kept| kept.is_tombstone_of(&self.moves[old - 1])) {
+            old -= 1;
+        }
         self.moves.drain(..old).next_back().map(|moved| moved.at.timestamp_ms)
     }
 
@@ -88,16 +98,35 @@ impl Note {
 impl Departures<'_> {
     /// The column's value when the row left for the create at `created`.
     fn value_that_moved(&self, to: &Key, created: Version, column: usize) -> Option<&Content> {
-        // Both halves of a key change share a source position. Failing that, take the latest before.
-        let chosen = *self.by_new_key.get(to)?.iter().max_by_key(|&&at| {
-            let moved = self.moves[at].at;
-            let is_other_half =
-                moved.source_position() == created.source_position() && created.source_position() != 0;
-            (is_other_half, !moved.supersedes(&created))
-        })?;
+        let chosen = self.other_half(to, created)?;
         // The tombstone repeats the delete's move, with nothing in between.
         let repeats = self.moves[..=chosen].iter().rev().take_while(|moved| moved.to == *to);
         let spoken = repeats.map(|moved| &moved.life.0[column]).find(|cell| cell.version.is_some());
         Some(spoken.map_or(&Content::Unknown, |cell| &cell.content))
+    }
+
+    /// Which of the moves belongs to the create at `created`. A sweep may have forgotten that move, and the move of a
+    /// later row between the same two keys must not be taken for it.
+    fn other_half(&self, to: &Key, created: Version) -> Option<usize> {
+        let candidates = self.by_new_key.get(to)?;
+        let version = |at: &usize| self.moves[*at].at;
+        let position = created.source_position();
+        // Both halves of a key change share a source position, if they have one.
+        if let Some(at) =
+            candidates.iter().rfind(|at| position != 0 && version(at).source_position() == position)
+        {
+            return Some(*at);
+        }
+        // The delete is sent first. But in another partition it can be dated a little after its create.
+        let may_be_dated_late = |moved: Version| {
+            let lacks_position = position == 0 || moved.source_position() == 0;
+            lacks_position
+                && !moved.same_partition(&created)
+                && moved.timestamp_ms - created.timestamp_ms <= SKEW_MS
+        };
+        let last_before = candidates.iter().rfind(|at| !version(at).supersedes(&created));
+        let first_after = candidates.iter().find(|at| version(at).supersedes(&created));
+        let both = last_before.into_iter().chain(first_after.filter(|at| may_be_dated_late(version(at))));
+        both.min_by_key(|at| version(at).timestamp_ms.abs_diff(created.timestamp_ms)).copied()
     }
 }

@@ -1,0 +1,96 @@
+//! A sweep drops the notes that no change can need any more, so it must make no difference to the table.
+
+use fastrand::Rng;
+
+use super::ledger::{NUMBER, complete_up_to, register};
+use super::source::{Event, Source};
+use super::write;
+use crate::index::Index;
+use crate::model::{Millis, Op, Version};
+use crate::policy::ledger::sweep::SweepPage;
+
+const GRACE_MS: Millis = 20_000;
+
+fn empty_mirror() -> Index {
+    let mut index = Index::in_memory(1).unwrap();
+    register(&mut index, "t");
+    index
+}
+
+/// Returns how many notes it has dropped.
+fn sweep(index: &mut Index, complete_ms: Millis) -> usize {
+    complete_up_to(index, complete_ms);
+    let page = SweepPage {
+        table: "t".into(),
+        after: None,
+        max_notes: 1000,
+        grace_ms: GRACE_MS,
+        rules: Default::default(),
+        now: 0,
+    };
+    index.transact(|tx| tx.rows().sweep(&page)).unwrap().dropped
+}
+
+/// The changes that the source has made after this step. A flattened change has no source position.
+fn newest_events(source: &Source, after_step: i64, has_positions: bool) -> Vec<Event> {
+    let events = source.partitions.iter().flatten().filter(|event| event.step > after_step);
+    let mut events: Vec<Event> = events.cloned().collect();
+    for event in events.iter_mut().filter(|_| !has_positions) {
+        event.version.position = Version::position_of(0, matches!(event.op, Op::Create | Op::Update));
+    }
+    events
+}
+
+#[test]
+fn sweeps_between_shuffled_changes_leave_the_in_order_table() {
+    let mut dropped = 0;
+    for seed in 0..300 {
+        let mut random = Rng::with_seed(seed);
+        let has_positions = random.bool();
+        let mut source = Source::new("t", NUMBER.0, random.usize(1..4));
+        let mut index = empty_mirror();
+        for _ in 0..12 {
+            let written_step = source.step;
+            for _ in 0..random.usize(1..8) {
+                // With no positions, nothing orders two changes of one millisecond that are in different partitions.
+                let least_ms = i64::from(!has_positions);
+                source.change_at(source.clock_ms() + random.i64(least_ms..GRACE_MS / 2), &mut random, true);
+            }
+            let mut events = newest_events(&source, written_step, has_positions);
+            random.shuffle(&mut events);
+            for batch in events.chunks(random.usize(1..8)) {
+                write(&mut index, &source.tablets(batch)).unwrap();
+            }
+            source.assert_mirrored(&mut index, &format!("seed {seed}"));
+            dropped += sweep(&mut index, source.clock_ms());
+        }
+    }
+    assert!(dropped > 300, "only {dropped} notes were dropped");
+}
+
+/// One row goes from key 0 to 1 and later to 2. In between, the sweep forgets its first move. Then another row goes
+/// from 0 to 1.
+#[test]
+fn a_row_keeps_its_value_when_another_repeats_its_forgotten_move() {
+    for has_positions in [true, false] {
+        let mut source = Source::new("t", NUMBER.0, 3);
+        let mut index = empty_mirror();
+        let mut change_at = |index: &mut Index,
+                             seconds: i64,
+                             events: &[(Op, i64, Option<i64>, Option<i64>)]| {
+            source.begin_step(seconds * 1000);
+            for &(op, id, large, link) in events {
+                source.emit(op, id, [large; 2], link);
+            }
+            write(index, &source.tablets(&newest_events(&source, source.step - 1, has_positions))).unwrap();
+        };
+        let moved = |old, new| [(Op::Delete, old, None, Some(new)), (Op::Create, new, None, Some(old))];
+        change_at(&mut index, 1, &[(Op::Create, 0, Some(7), None)]);
+        change_at(&mut index, 2, &moved(0, 1));
+        change_at(&mut index, 30, &moved(1, 2));
+        assert_eq!(sweep(&mut index, 31_000), 1);
+        change_at(&mut index, 32, &[(Op::Create, 0, Some(8), None)]);
+        change_at(&mut index, 33, &moved(0, 1));
+        assert_eq!(source.mirrored(&mut index), [(1, (5, [Some(8); 2])), (2, (3, [Some(7); 2]))].into());
+    }
+}
