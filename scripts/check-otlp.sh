@@ -11,6 +11,7 @@ cd "$root"
 need prometheus prometheus
 need curl curl
 need jq jq
+need kcat kcat
 collector=$cache/collector/build/otelcol
 if [ ! -x "$collector" ]; then
   command -v go >/dev/null || die "building the Collector needs Go"
@@ -19,6 +20,7 @@ if [ ! -x "$collector" ]; then
 fi
 [ -n "${FRESHET:-}" ] || cargo build --locked --release
 freshet=${FRESHET:-target/release/freshet}
+use_services
 
 work=$(mktemp -d)
 started=()
@@ -36,6 +38,14 @@ echo "receivers: {otlp: {protocols: {grpc: {tls: $tls}, http: {tls: $tls}}}}" >"
 export OTEL_EXPORTER_OTLP_CERTIFICATE=$work/ca.pem OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE=$work/cert.pem \
   OTEL_EXPORTER_OTLP_CLIENT_KEY=$work/key.pem OTEL_EXPORTER_OTLP_COMPRESSION=gzip OTEL_EXPORTER_OTLP_HEADERS=team=shop
 
+# The demo keeps no group of whole transactions running, so a second controller has one. Its topics can stay empty.
+bank=check-otlp-$$
+for topic in accounts transaction; do
+  kcat -b "$FRESHET_TEST_BROKERS" -L -X allow.auto.create.topics=true -t "$bank.$topic" >/dev/null
+done
+group=(-X "stream.kafka.broker.list=$FRESHET_TEST_BROKERS" -X "stream.kafka.group.id=$bank" -X "index.url=sqlite:$work/bank.db"
+  -X "stream.kafka.topic.name=$bank.accounts" -X "stream.kafka.transaction.topic=$bank.transaction")
+
 has_data() {
   curl -fsS http://127.0.0.1:19090/api/v1/query --data-urlencode "query=$1" | jq -e 'any(.data.result[]; .value[1] != "NaN")'
 }
@@ -50,8 +60,10 @@ for transport in http/protobuf=14318 grpc=14317; do
   prometheus --config.file "$work/prometheus.yml" --storage.tsdb.path "$work/${transport#*=}" \
     --web.listen-address 127.0.0.1:19090 >"$work/prometheus.log" 2>&1 &
   started+=($!)
-  OTEL_EXPORTER_OTLP_PROTOCOL=$protocol OTEL_EXPORTER_OTLP_ENDPOINT=https://127.0.0.1:${transport#*=} OTEL_METRIC_EXPORT_INTERVAL=1000 \
-    "$freshet" demo --changes 1000 --keep-running -X http.listen=none >"$work/freshet.log" 2>&1 &
+  export OTEL_EXPORTER_OTLP_PROTOCOL=$protocol OTEL_EXPORTER_OTLP_ENDPOINT=https://127.0.0.1:${transport#*=} OTEL_METRIC_EXPORT_INTERVAL=1000
+  "$freshet" demo --changes 1000 --keep-running -X http.listen=none >"$work/demo.log" 2>&1 &
+  started+=($!)
+  "$freshet" run "${group[@]}" -X http.listen=none >"$work/group.log" 2>&1 &
   started+=($!)
 
   count=0
