@@ -207,6 +207,8 @@ pub struct Span {
     pub heard_ms: Millis,
     /// When the source committed the last change.
     pub source_ms: Millis,
+    /// The latest commit time of any change. It is later than `source_ms` if the connector has gone back to resend.
+    pub newest_source_ms: Millis,
     /// The last record's anchor, if the broker has leader epochs. All the records of a span have the same epoch.
     pub anchor: Option<Anchor>,
 }
@@ -237,6 +239,7 @@ impl Span {
             last_ms: known(next.last_ms, self.last_ms),
             heard_ms: next.heard_ms.max(self.heard_ms),
             source_ms: known(next.source_ms, self.source_ms),
+            newest_source_ms: next.newest_source_ms.max(self.newest_source_ms),
             anchor: self.anchor.max(next.anchor),
             ..self
         })
@@ -252,6 +255,7 @@ impl Span {
         let before = Self {
             last_ms: self.first_ms.min(self.last_ms),
             source_ms: 0,
+            newest_source_ms: 0,
             anchor: self.anchor.map(|last| Anchor { offset: last.offset.min(at - 1), ..last }),
             ..part(OffsetRange::new(self.range.from, at))
         };

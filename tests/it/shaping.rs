@@ -153,6 +153,7 @@ fn a_refill_neither_filters_nor_masks_a_column_by_a_name_that_older_changes_lack
         .extend(["table.column.region.mask=redact", "table.column.n.mask=last(1)"].map(String::from));
     assert!(world.fails(&["table", "refill", "t"]).contains("table.column.zone.mask"));
     world.set("table.column.zone.mask=redact");
+    world.leave_orphans();
     world.ok(&["table", "refill", "t"]);
     world.assert_rows_for_good("SELECT region, n FROM t", &["[redacted]|****2"]);
     assert!(!world.archive_holds("private"));

@@ -542,6 +542,15 @@ fn the_changes_that_wait_for_a_narrower_key_are_applied_once_it_has_it() {
 }
 
 #[test]
+fn dropping_a_table_deletes_its_uploads_that_were_never_committed() {
+    let world = World::for_dumps(Backend::Sqlite);
+    world.load_lines(&[change("c", json!({"id": 1, "secret": "private"}))]);
+    world.leave_orphans();
+    world.ok(&["table", "drop", "t"]);
+    assert!(!world.archive_holds("private"));
+}
+
+#[test]
 fn a_column_that_was_the_key_is_erased_like_any_other() {
     let world = World::for_dumps(Backend::Sqlite);
     world.load_lines(&[keyed(json!({"email": "private"}), "c", json!({"email": "private", "id": 1}))]);

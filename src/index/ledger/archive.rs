@@ -139,8 +139,8 @@ impl<'a> ArchiveLedger<'a> {
         counters.increment(Counter::Archive)?;
         if !new.is_empty() && began_ms <= counters.get(Counter::SweptMs)? {
             return Err(Error::outage(
-                "its files took so long that they may have been swept",
-                "If this repeats, raise segment.sweep.grace",
+                "its files may have been swept, because they took so long or a table command ran meanwhile",
+                "Try again. If this repeats with no table command running, raise segment.sweep.grace",
             ));
         }
         let kept: HashSet<&str> =

@@ -170,7 +170,10 @@ impl TopicLanes {
         let is_barrier = matches!(decoded, Ok(Decoded::Truncate | Decoded::Skipped(Skip::SchemaChange)));
         match decoded {
             Ok(Decoded::Change(0) | Decoded::Truncate) => {}
-            Ok(Decoded::Change(source_ms)) => lane.open.source_ms = source_ms,
+            Ok(Decoded::Change(source_ms)) => {
+                lane.open.source_ms = source_ms;
+                lane.open.newest_source_ms = lane.open.newest_source_ms.max(source_ms);
+            }
             Ok(Decoded::Skipped(skip)) => *self.tally.skipped.entry(skip.label()).or_default() += 1,
             Err(error) => {
                 check_tolerated(&self.topic, &self.settings, record, &error, || reserve(self.generation))?;

@@ -60,6 +60,8 @@ pub struct PartitionLedger {
     pub record_ms: Millis,
     /// When the source committed the head's last change.
     pub source_ms: Millis,
+    /// The latest commit time of any applied change. Release 0.1 drops this field, which leaves `source_ms` to go by.
+    pub newest_source_ms: Millis,
     /// The last record that has been applied, by any lane. It has a table of its own, which only the owner reads.
     #[serde(skip)]
     pub anchor: Option<Anchor>,
@@ -252,6 +254,7 @@ impl PartitionLedger {
             segment.rows += span.records;
             segment.bytes += span.bytes;
         }
+        self.newest_source_ms = self.newest_source_ms.max(span.newest_source_ms);
         if lane == LaneKind::Head {
             self.record_ms = self.record_ms.max(span.heard_ms);
             if span.source_ms > 0 {

@@ -136,6 +136,38 @@ fn a_bad_record_holds_the_whole_group_or_makes_it_inconsistent() {
 }
 
 #[test]
+#[ignore = "needs Kafka"]
+fn a_group_that_starts_during_a_resend_is_not_consistent_until_that_is_over() {
+    let mut world = World::new(Backend::Sqlite);
+    world.set("index.lag.timestamp.buffer.ms=500");
+    let mut bank = Bank::new(&world);
+    let writer = world.kafka().writer();
+    // The first part is long enough that its copy is the last thing in every partition.
+    let [first, second, third] = [60, 1, 1].map(|count| bank.transact(&writer, count));
+    send(&writer, &first);
+    world.catch_up();
+    let resent_ms = now_ms();
+
+    world.set(bank.property());
+    let _controller = world.start();
+    wait_until("the group to start", || world.inconsistency().is_some());
+    wait_until("the buffer to pass", || now_ms() > resent_ms + 1000);
+    send(&writer, &second);
+    let sent_ms = now_ms();
+    world.wait_for_topic(&bank.leader(), "a watermark well past that transaction", |topic| {
+        now_ms() as f64 - topic["lag_seconds"].as_f64().unwrap() * 1000.0 > sent_ms as f64 + 2000.0
+    });
+    assert_eq!(world.inconsistency().unwrap(), ["starting"]);
+
+    send(&writer, &third);
+    wait_until("a consistent cut", || {
+        bank.transact(&writer, 1);
+        world.db.has("SELECT 1 FROM _freshet_cuts WHERE is_consistent = 1")
+    });
+    bank.wait_until_mirrored(&world.db);
+}
+
+#[test]
 #[ignore = "needs Kafka and PostgreSQL"]
 fn it_is_turned_on_and_off_while_the_mirror_runs() {
     let world = World::new(Backend::Postgres);

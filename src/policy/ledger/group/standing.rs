@@ -63,7 +63,9 @@ impl Standing {
             None => Self { topics, trust: Trust::joining(read_ms), ..Self::default() },
         };
         if !standing.trust.is_counted() {
-            let source_ms = ledgers.iter().map(|ledger| or_now(ledger, ledger.source_ms)).max().unwrap_or(0);
+            let newest =
+                |ledger: &&PartitionLedger| or_now(ledger, ledger.newest_source_ms.max(ledger.source_ms));
+            let source_ms = ledgers.iter().map(newest).max().unwrap_or(0);
             standing.trust.see_uncounted(source_ms, read_ms);
         }
         standing
