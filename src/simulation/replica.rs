@@ -5,7 +5,8 @@ use super::world::World;
 use crate::index::Transaction;
 use crate::model::Result;
 
-const LEDGER_TABLES: [&str; 12] = [
+/// Those that the simulated controllers write to.
+const LEDGER_TABLES: [&str; 15] = [
     "_freshet_meta",
     "_freshet_topics",
     "_freshet_controllers",
@@ -18,6 +19,9 @@ const LEDGER_TABLES: [&str; 12] = [
     "_freshet_retired",
     "_freshet_history",
     "_freshet_suspicions",
+    "_freshet_removals",
+    "_freshet_indexes",
+    "_freshet_anchors",
 ];
 
 pub struct Replica {
@@ -29,7 +33,7 @@ pub struct Replica {
 impl Replica {
     pub fn copy(world: &mut World, checks: &Checks) -> Self {
         let tables = world.index.transact(|tx| {
-            let tables = tables(tx, world.logs.keys())?;
+            let tables = tables(tx)?;
             for table in &tables {
                 tx.query(&format!("CREATE TABLE copy_of{table} AS SELECT * FROM {table}"), &[])?;
             }
@@ -40,12 +44,15 @@ impl Replica {
 
     pub fn promote(self, world: &mut World, checks: &mut Checks) {
         let promoted = world.index.transact(|tx| {
-            for table in tables(tx, world.logs.keys())? {
+            for table in tables(tx)? {
                 if self.tables.contains(&table) {
                     tx.query(&format!("DELETE FROM {table}"), &[])?;
                     tx.query(&format!("INSERT INTO {table} SELECT * FROM copy_of{table}"), &[])?;
                     tx.query(&format!("DROP TABLE copy_of{table}"), &[])?;
                 } else {
+                    if let Some(subject) = table.strip_suffix("_history") {
+                        tx.query(&format!("DROP VIEW IF EXISTS {subject}_versions"), &[])?;
+                    }
                     tx.query(&format!("DROP TABLE {table}"), &[])?;
                 }
             }
@@ -56,13 +63,7 @@ impl Replica {
     }
 }
 
-/// Each topic fills the table of its own name, which exists once the catalog has its key.
-fn tables<'a>(tx: &mut Transaction<'_>, topics: impl Iterator<Item = &'a String>) -> Result<Vec<String>> {
-    let mut tables = LEDGER_TABLES.map(String::from).to_vec();
-    for topic in topics {
-        if tx.ledger().catalog().get(topic)?.is_some_and(|table| !table.key.is_empty()) {
-            tables.push(topic.clone());
-        }
-    }
-    Ok(tables)
+fn tables(tx: &mut Transaction<'_>) -> Result<Vec<String>> {
+    let created = tx.ledger().catalog().all()?.into_iter().filter(|table| table.is_created());
+    Ok(LEDGER_TABLES.map(String::from).into_iter().chain(created.map(|table| table.name)).collect())
 }
