@@ -125,7 +125,7 @@ impl<'a> Resolver<'a> {
             let stored_version = row.as_ref().map(|row| row.version);
             let mut note = Note::resume(stored_note.clone(), row, self.table.columns.len());
             for floor in note.upserted().into_iter().flat_map(|row| floors.of(row)).chain(of_every_source) {
-                note.delete(floor);
+                note.truncate(floor);
             }
             self.keys.insert(key.clone(), OpenKey { note, stored_note, stored_version });
         }

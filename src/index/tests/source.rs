@@ -139,6 +139,23 @@ impl Source {
         events.push(Event { op, id, step: self.step, large, link, version });
     }
 
+    /// Sends the changes after this step again, as a restarted connector does. The copies keep their source positions,
+    /// but have new offsets and timestamps.
+    pub fn resend_after(&mut self, step: i64) -> Vec<Event> {
+        let events = self.partitions.iter().flatten().filter(|event| event.step > step).cloned();
+        let in_order = events.sorted_by_key(|event| event.version.position);
+        self.clock_ms += 1;
+        let resend = |mut event: Event| {
+            let partition = event.id as usize % self.partitions.len();
+            let offset = self.partitions[partition].len() as u64;
+            event.version =
+                Version { timestamp_ms: self.clock_ms, partition: partition as u32, offset, ..event.version };
+            self.partitions[partition].push(event.clone());
+            event
+        };
+        in_order.map(resend).collect()
+    }
+
     pub fn tablets<'a>(&self, events: impl IntoIterator<Item = &'a Event>) -> Vec<Tablet> {
         let shape = |names: &[&str], key: Vec<usize>| {
             let columns = names.iter().map(|name| Column::new(name, ColumnType::Int64)).collect();

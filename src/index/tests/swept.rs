@@ -42,9 +42,10 @@ fn newest_events(source: &Source, after_step: i64, has_positions: bool) -> Vec<E
 }
 
 #[test]
-fn sweeps_between_shuffled_changes_leave_the_in_order_table() {
+fn sweeps_between_shuffled_and_resent_changes_leave_the_in_order_table() {
     let mut dropped = 0;
-    for seed in 0..300 {
+    // In the last two a truncate is resent together with a key change, which is too rare for the others.
+    for seed in (0..300).chain([1491, 18_840]) {
         let mut random = Rng::with_seed(seed);
         let has_positions = random.bool();
         let mut source = Source::new("t", NUMBER.0, random.usize(1..4));
@@ -57,6 +58,10 @@ fn sweeps_between_shuffled_changes_leave_the_in_order_table() {
                 source.change_at(source.clock_ms() + random.i64(least_ms..GRACE_MS / 2), &mut random, true);
             }
             let mut events = newest_events(&source, written_step, has_positions);
+            if has_positions && random.bool() {
+                let from = random.i64(written_step..source.step);
+                events.extend(source.resend_after(from));
+            }
             random.shuffle(&mut events);
             for batch in events.chunks(random.usize(1..8)) {
                 write(&mut index, &source.tablets(batch)).unwrap();

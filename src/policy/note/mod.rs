@@ -105,8 +105,15 @@ impl Note {
         self.life_at(version).offer_all(version, &Content::Unknown);
     }
 
-    /// A delete or a truncate. Even a superseded one speaks for every column, so that a value from
-    /// before it never fills a row from after it.
+    /// The changes from before a truncate are no longer applied, so what the moves from before it hold may be stale.
+    /// They are dropped, or a copy of one that is sent after the truncate would inherit from them.
+    pub fn truncate(&mut self, floor: Version) {
+        self.moves.retain(|moved| !floor.supersedes_in_source(&moved.at));
+        self.delete(floor);
+    }
+
+    /// Even a superseded delete speaks for every column, so that a value from before it never
+    /// fills a row from after it.
     pub fn delete(&mut self, version: Version) {
         keep_newest(&mut self.deleted, version);
         self.life_at(version).offer_all(version, &Content::Unknown);

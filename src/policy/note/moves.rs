@@ -98,35 +98,91 @@ impl Note {
 impl Departures<'_> {
     /// The column's value when the row left for the create at `created`.
     fn value_that_moved(&self, to: &Key, created: Version, column: usize) -> Option<&Content> {
-        let chosen = self.other_half(to, created)?;
+        let candidates = self.by_new_key.get(to)?;
+        // Both halves of a key change share a source position. So do the copies that a restarted connector sends.
+        let position = created.source_position();
+        let has_same_position =
+            |at: &usize| position != 0 && self.moves[*at].at.source_position() == position;
+        let mut copies = candidates.iter().copied().filter(has_same_position);
+        let original = copies.next().or_else(|| self.pair_by_time(candidates, created))?;
         // The tombstone repeats the delete's move, with nothing in between.
-        let repeats = self.moves[..=chosen].iter().rev().take_while(|moved| moved.to == *to);
+        let repeats = self.moves[..=original].iter().rev().take_while(|moved| moved.to == *to);
         let spoken = repeats.map(|moved| &moved.life.0[column]).find(|cell| cell.version.is_some());
-        Some(spoken.map_or(&Content::Unknown, |cell| &cell.content))
+        // A copy can supply a value that was never read before. But it takes whichever row has the old key by then, and
+        // that may be a later one.
+        let is_of_this_row =
+            |cell: &&Cell| cell.version.is_some_and(|own| (1..position).contains(&own.source_position()));
+        let resent = copies.map(|at| &self.moves[at].life.0[column]).filter(is_of_this_row);
+        let mut contents = spoken.into_iter().chain(resent).map(|cell| &cell.content);
+        Some(contents.find(|content| **content != Content::Unknown).unwrap_or(&Content::Unknown))
     }
 
-    /// Which of the moves belongs to the create at `created`. A sweep may have forgotten that move, and the move of a
-    /// later row between the same two keys must not be taken for it.
-    fn other_half(&self, to: &Key, created: Version) -> Option<usize> {
-        let candidates = self.by_new_key.get(to)?;
-        let version = |at: &usize| self.moves[*at].at;
-        let position = created.source_position();
-        // Both halves of a key change share a source position, if they have one.
-        if let Some(at) =
-            candidates.iter().rfind(|at| position != 0 && version(at).source_position() == position)
-        {
-            return Some(*at);
-        }
-        // The delete is sent first. But in another partition it can be dated a little after its create.
-        let may_be_dated_late = |moved: Version| {
-            let lacks_position = position == 0 || moved.source_position() == 0;
-            lacks_position
-                && !moved.same_partition(&created)
-                && moved.timestamp_ms - created.timestamp_ms <= SKEW_MS
+    /// The move that belongs to the create at `created`, when no position says which. The delete is sent first, so
+    /// that is normally the last one before it. But one in another partition can be sorted just after its create.
+    ///
+    /// Any other move after the create is a later row's. It must not stand in for one that a sweep has forgotten.
+    fn pair_by_time(&self, candidates: &[usize], created: Version) -> Option<usize> {
+        let version = |at: usize| self.moves[at].at;
+        let distance_ms = |at: usize| version(at).timestamp_ms.abs_diff(created.timestamp_ms);
+        let is_near = |at: usize| distance_ms(at) <= SKEW_MS.unsigned_abs();
+        let may_be_sorted_late = |at: &usize| {
+            is_near(*at)
+                && !version(*at).same_partition(&created)
+                && !version(*at).is_later_at_source(&created)
         };
-        let last_before = candidates.iter().rfind(|at| !version(at).supersedes(&created));
-        let first_after = candidates.iter().find(|at| version(at).supersedes(&created));
-        let both = last_before.into_iter().chain(first_after.filter(|at| may_be_dated_late(version(at))));
-        both.min_by_key(|at| version(at).timestamp_ms.abs_diff(created.timestamp_ms)).copied()
+        let last_before = candidates.iter().copied().rfind(|&at| !version(at).supersedes(&created));
+        let first_after = candidates.iter().copied().find(|&at| version(at).supersedes(&created));
+        match (last_before, first_after.filter(may_be_sorted_late)) {
+            (Some(before), Some(after)) if !is_near(before) => Some(after),
+            (Some(before), Some(after)) if distance_ms(after) == 0 && distance_ms(before) > 0 => Some(after),
+            (before, after) => before.or(after),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Value;
+
+    /// The create is in partition 1, and the deletes are in partition 2.
+    fn version(partition: u32, timestamp_ms: Millis, position: u64) -> Version {
+        let position = Version::position_of(position, partition == 1);
+        Version { timestamp_ms, position, partition, offset: timestamp_ms as u64, ..Version::OLDEST }
+    }
+
+    /// Takes the time and the source position of a create, and of several moves to its key. Returns the time of the
+    /// move whose value it inherits.
+    fn paired(create: (Millis, u64), moves: &[(Millis, u64)]) -> Option<Millis> {
+        let to = Key::of([1.into()]);
+        let mut old = Note::resume(None, None, 1);
+        for &(ms, position) in moves {
+            old.upsert(version(2, ms - 1, 0), None, |_| Some(Value::Int(ms)));
+            old.move_away(version(2, ms, position), &to);
+        }
+        match old.departures().value_that_moved(&to, version(1, create.0, create.1), 0)? {
+            Content::Value(value) => value.as_int(),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn a_create_is_paired_with_the_first_move_of_its_position() {
+        assert_eq!(paired((100, 7), &[(50, 6), (99, 7), (150, 8)]), Some(99));
+        assert_eq!(paired((300, 7), &[(99, 7), (299, 7)]), Some(99));
+        assert_eq!(paired((100, 7), &[(150, 8)]), None);
+    }
+
+    #[test]
+    fn with_no_position_a_create_is_paired_with_the_move_that_was_sent_just_before_it() {
+        assert_eq!(paired((105, 0), &[(100, 0), (108, 0)]), Some(100));
+        assert_eq!(paired((105, 0), &[(100, 0), (105, 0)]), Some(105));
+        assert_eq!(paired((50_000, 0), &[(100, 0), (50_001, 0)]), Some(50_001));
+        assert_eq!(paired((100, 0), &[(50_000, 0)]), None);
+    }
+
+    #[test]
+    fn a_tombstone_that_has_borrowed_an_earlier_position_may_be_dated_after_its_create() {
+        assert_eq!(paired((100, 7), &[(101, 3)]), Some(101));
     }
 }
