@@ -126,9 +126,10 @@ impl Departures<'_> {
         let distance_ms = |at: usize| version(at).timestamp_ms.abs_diff(created.timestamp_ms);
         let is_near = |at: usize| distance_ms(at) <= SKEW_MS.unsigned_abs();
         let may_be_sorted_late = |at: &usize| {
-            is_near(*at)
-                && !version(*at).same_partition(&created)
-                && !version(*at).is_later_at_source(&created)
+            // A dump has all its partitions as one. A tombstone's position is borrowed, and may be a later change's.
+            let is_order_known = version(*at).same_partition(&created) && created.log != Version::LOAD_LOG;
+            let is_later_change = version(*at).is_later_at_source(&created) && distance_ms(*at) > 0;
+            is_near(*at) && !is_order_known && !is_later_change
         };
         let last_before = candidates.iter().copied().rfind(|&at| !version(at).supersedes(&created));
         let first_after = candidates.iter().copied().find(|&at| version(at).supersedes(&created));
@@ -143,7 +144,7 @@ impl Departures<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Value;
+    use crate::model::{TopicNumber, Value};
 
     /// The create is in partition 1, and the deletes are in partition 2.
     fn version(partition: u32, timestamp_ms: Millis, position: u64) -> Version {
@@ -182,7 +183,21 @@ mod tests {
     }
 
     #[test]
-    fn a_tombstone_that_has_borrowed_an_earlier_position_may_be_dated_after_its_create() {
+    fn a_tombstone_with_a_borrowed_position_may_be_sorted_after_its_create() {
         assert_eq!(paired((100, 7), &[(101, 3)]), Some(101));
+        assert_eq!(paired((100, 7), &[(100, 9)]), Some(100));
+    }
+
+    #[test]
+    fn only_in_a_dump_may_a_delete_come_after_its_create_in_one_partition() {
+        for (log, expected) in [(Version::LOAD_LOG, Some(&Content::Value(7.into()))), (TopicNumber(2), None)]
+        {
+            let line = |offset| Version { log, offset, ..Version::OLDEST };
+            let to = Key::of([1.into()]);
+            let mut old = Note::resume(None, None, 1);
+            old.upsert(line(2), None, |_| Some(7.into()));
+            old.move_away(line(3), &to);
+            assert_eq!(old.departures().value_that_moved(&to, line(1), 0), expected);
+        }
     }
 }
