@@ -123,6 +123,17 @@ fn a_write_is_fenced_once_its_number_belongs_to_another_topic() {
     }
 }
 
+/// In this one a topic gains a partition while it is stopped, and is started more than ten seconds later.
+#[test]
+fn a_partition_that_was_added_while_its_topic_was_stopped_does_not_start_out_fresh() {
+    let trace = History::new(441_938, in_memory()).run().trace;
+    let mut lines = trace.iter();
+    let has_story = ["a Stop Ok", "command a Start", "a Checkpoint Ok", "a Register Ok"]
+        .iter()
+        .all(|step| lines.any(|line| line.contains(step)));
+    assert!(has_story, "the seed no longer has that story; find one that does");
+}
+
 #[test]
 fn a_seed_repeats_exactly() {
     let trace = |seed| History::new(seed, in_memory()).run().trace;
