@@ -37,10 +37,7 @@ pub fn job_of(name: &str, topic: &Topic, partitions: &BTreeSet<i32>, task: Task,
         number: topic.ledger.log,
         settings: topic.settings.clone(),
         owned: owned.map(|(partition, owned)| (*partition, owned.clone())).collect(),
-        holds_watermarks: topic
-            .kafka
-            .as_ref()
-            .is_some_and(|kafka| kafka.partitions > topic.ledger.partitions),
+        holds_watermarks: topic.lacks_partitions(),
         leader: topic.leader().map(str::to_owned),
         indexing: topic.indexing(now.at),
         task,

@@ -42,9 +42,13 @@ impl Owned {
         now_ms - self.watermark.reached_ms() <= CAUGHT_UP_MS
     }
 
-    /// Copies into a ledger what is known only in memory.
-    pub fn annotate(&self, ledger: &mut PartitionLedger, now_ms: Millis) {
+    /// Raises a ledger's watermark to the one that is known in memory.
+    pub fn raise_watermark(&self, ledger: &mut PartitionLedger) {
         ledger.watermark_ms = ledger.watermark_ms.max(self.watermark.ms());
+    }
+
+    /// Copies into a ledger what else is known only in memory.
+    pub fn annotate(&self, ledger: &mut PartitionLedger, now_ms: Millis) {
         ledger.anchor = ledger.anchor.max(self.ledger.anchor);
         ledger.caught_up |= self.has_caught_up(now_ms);
         if let Some(End { seen, stable }) = self.end {

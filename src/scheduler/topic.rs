@@ -188,6 +188,11 @@ impl Topic {
         self.ledger.check_identity(name, kafka.id.as_deref(), kafka.partitions).is_err()
     }
 
+    /// Whether Kafka is known to have partitions that the ledger has not entered yet.
+    pub fn lacks_partitions(&self) -> bool {
+        self.kafka.as_ref().is_some_and(|kafka| kafka.partitions > self.ledger.partitions)
+    }
+
     /// The transaction topic of the group that it is in.
     pub fn leader(&self) -> Option<&str> {
         self.member.as_ref().map(|member| member.leader.as_str())

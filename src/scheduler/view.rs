@@ -103,12 +103,11 @@ impl<'a> View<'a> {
 
     pub fn unregistered(self) -> Vec<Unregistered> {
         let is_due = |name: &str, topic: &Topic| {
-            let Some(kafka) = &topic.kafka else { return false };
             let ledger = &topic.ledger;
-            let differs =
-                ledger.log.is_none() || kafka.partitions > ledger.partitions || topic.is_recreated(name);
+            let differs = ledger.log.is_none() || topic.lacks_partitions() || topic.is_recreated(name);
             let is_stopping = ledger.failure.is_some() || topic.halt.is_some();
-            topic.measured.is_none() && (!topic.is_registered || (differs && !is_stopping))
+            let needs_registering = !topic.is_registered || (differs && !is_stopping);
+            topic.kafka.is_some() && topic.measured.is_none() && needs_registering
         };
         let due = self.topics().filter(|(name, topic)| is_due(name, topic));
         due.map(|(name, topic)| Unregistered {
@@ -284,6 +283,7 @@ impl<'a> View<'a> {
                 ledger.end = end.seen.end;
             }
             if let Some(owned) = owned {
+                owned.raise_watermark(&mut ledger);
                 owned.annotate(&mut ledger, now_ms);
             }
             ledgers.insert(partition, ledger);

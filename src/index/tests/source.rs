@@ -129,14 +129,20 @@ impl Source {
     }
 
     pub fn emit(&mut self, op: Op, id: i64, large: [Option<i64>; 2], link: Option<i64>) {
-        let partition = id as usize % self.partitions.len();
-        let events = &mut self.partitions[partition];
         let position = Version::position_of(self.step as u64, matches!(op, Op::Create | Op::Update));
-        let timestamp_ms = self.clock_ms;
-        let offset = events.len() as u64;
-        let version =
-            Version { timestamp_ms, position, log: self.log, partition: partition as u32, offset, row: 0 };
-        events.push(Event { op, id, step: self.step, large, link, version });
+        let version = Version { position, log: self.log, ..Version::default() };
+        self.produce(Event { op, id, step: self.step, large, link, version });
+    }
+
+    /// Appends an event to its key's partition, and returns it with the timestamp and the place that it has there.
+    fn produce(&mut self, mut event: Event) -> Event {
+        let partition = event.id as usize % self.partitions.len();
+        let events = &mut self.partitions[partition];
+        event.version.timestamp_ms = self.clock_ms;
+        event.version.partition = partition as u32;
+        event.version.offset = events.len() as u64;
+        events.push(event.clone());
+        event
     }
 
     /// Sends the changes after this step again, as a restarted connector does. The copies keep their source positions,
@@ -145,15 +151,7 @@ impl Source {
         let events = self.partitions.iter().flatten().filter(|event| event.step > step).cloned();
         let in_order = events.sorted_by_key(|event| event.version.position);
         self.clock_ms += 1;
-        let resend = |mut event: Event| {
-            let partition = event.id as usize % self.partitions.len();
-            let offset = self.partitions[partition].len() as u64;
-            event.version =
-                Version { timestamp_ms: self.clock_ms, partition: partition as u32, offset, ..event.version };
-            self.partitions[partition].push(event.clone());
-            event
-        };
-        in_order.map(resend).collect()
+        in_order.map(|event| self.produce(event)).collect()
     }
 
     pub fn tablets<'a>(&self, events: impl IntoIterator<Item = &'a Event>) -> Vec<Tablet> {

@@ -35,8 +35,10 @@ fn sweep(index: &mut Index, complete_ms: Millis) -> usize {
 fn newest_events(source: &Source, after_step: i64, has_positions: bool) -> Vec<Event> {
     let events = source.partitions.iter().flatten().filter(|event| event.step > after_step);
     let mut events: Vec<Event> = events.cloned().collect();
-    for event in events.iter_mut().filter(|_| !has_positions) {
-        event.version.position = Version::position_of(0, matches!(event.op, Op::Create | Op::Update));
+    if !has_positions {
+        for event in &mut events {
+            event.version.position = Version::position_of(0, matches!(event.op, Op::Create | Op::Update));
+        }
     }
     events
 }
@@ -73,29 +75,48 @@ fn sweeps_between_shuffled_and_resent_changes_leave_the_in_order_table() {
     assert!(dropped > 300, "only {dropped} notes were dropped");
 }
 
+/// A source and its mirror, to which each change is written as soon as it is made.
+struct InOrder {
+    source: Source,
+    index: Index,
+    has_positions: bool,
+}
+
+impl InOrder {
+    fn insert(&mut self, at_ms: Millis, id: i64, large: i64) {
+        self.source.begin_step(at_ms);
+        self.source.emit(Op::Create, id, [Some(large); 2], None);
+        self.write_step();
+    }
+
+    /// Neither half of the key change carries the large columns.
+    fn change_key(&mut self, at_ms: Millis, old: i64, new: i64) {
+        self.source.begin_step(at_ms);
+        self.source.emit(Op::Delete, old, [None; 2], Some(new));
+        self.source.emit(Op::Create, new, [None; 2], Some(old));
+        self.write_step();
+    }
+
+    fn write_step(&mut self) {
+        let events = newest_events(&self.source, self.source.step - 1, self.has_positions);
+        write(&mut self.index, &self.source.tablets(&events)).unwrap();
+    }
+}
+
 /// One row goes from key 0 to 1 and later to 2. In between, the sweep forgets its first move. Then another row goes
 /// from 0 to 1.
 #[test]
 fn a_row_keeps_its_value_when_another_repeats_its_forgotten_move() {
     for has_positions in [true, false] {
-        let mut source = Source::new("t", NUMBER.0, 3);
-        let mut index = empty_mirror();
-        let mut change_at = |index: &mut Index,
-                             seconds: i64,
-                             events: &[(Op, i64, Option<i64>, Option<i64>)]| {
-            source.begin_step(seconds * 1000);
-            for &(op, id, large, link) in events {
-                source.emit(op, id, [large; 2], link);
-            }
-            write(index, &source.tablets(&newest_events(&source, source.step - 1, has_positions))).unwrap();
-        };
-        let moved = |old, new| [(Op::Delete, old, None, Some(new)), (Op::Create, new, None, Some(old))];
-        change_at(&mut index, 1, &[(Op::Create, 0, Some(7), None)]);
-        change_at(&mut index, 2, &moved(0, 1));
-        change_at(&mut index, 30, &moved(1, 2));
-        assert_eq!(sweep(&mut index, 31_000), 1);
-        change_at(&mut index, 32, &[(Op::Create, 0, Some(8), None)]);
-        change_at(&mut index, 33, &moved(0, 1));
-        assert_eq!(source.mirrored(&mut index), [(1, (5, [Some(8); 2])), (2, (3, [Some(7); 2]))].into());
+        let mut both =
+            InOrder { source: Source::new("t", NUMBER.0, 3), index: empty_mirror(), has_positions };
+        both.insert(1000, 0, 7);
+        both.change_key(2000, 0, 1);
+        both.change_key(30_000, 1, 2);
+        assert_eq!(sweep(&mut both.index, 31_000), 1);
+        both.insert(32_000, 0, 8);
+        both.change_key(33_000, 0, 1);
+        let expected = [(1, (5, [Some(8); 2])), (2, (3, [Some(7); 2]))];
+        assert_eq!(both.source.mirrored(&mut both.index), expected.into());
     }
 }

@@ -59,11 +59,10 @@ impl Fenced<'_> {
             new_anchors.extend(ledger.anchor.map(|anchor| (partition, anchor)));
             let mut owned = job.owned[&partition].clone();
             owned.watermark.commit(ledger.head, self.head_record_ms(partition), job.settings.lag_buffer_ms);
-            let stored_ms = ledger.watermark_ms;
-            owned.annotate(ledger, job.began.ms);
-            if job.holds_watermarks {
-                ledger.watermark_ms = stored_ms;
+            if !job.holds_watermarks {
+                owned.raise_watermark(ledger);
             }
+            owned.annotate(ledger, job.began.ms);
         }
         tx.ledger().anchors().raise(job.number, &new_anchors)?;
         tx.ledger().partitions().store(job.number, ledgers)
