@@ -17,6 +17,30 @@ impl Move {
     fn is_tombstone_of(&self, previous: &Self) -> bool {
         self.to == previous.to && !self.life.0.iter().any(Cell::has_value)
     }
+
+    /// A dump has all its partitions as one, in any order. So between two keys, its lines only break ties.
+    fn is_in_a_dump_with(&self, created: Version) -> bool {
+        self.at.same_partition(&created) && created.log == Version::LOAD_LOG
+    }
+
+    fn is_sorted_after(&self, created: Version) -> bool {
+        if self.is_in_a_dump_with(created) && self.at.timestamp_ms != created.timestamp_ms {
+            return self.at.timestamp_ms > created.timestamp_ms;
+        }
+        self.at.supersedes(&created)
+    }
+
+    /// For a move that is sorted after a create: whether more than the clocks say that it happened later.
+    fn is_known_to_follow(&self, created: Version) -> bool {
+        let is_by_offset = self.at.same_partition(&created) && !self.is_in_a_dump_with(created);
+        // A tombstone's position is borrowed, and may be that of a later change in the same millisecond.
+        let is_by_position =
+            self.at.is_later_at_source(&created) && self.at.timestamp_ms > created.timestamp_ms;
+        let is_later_value = |cell: &Cell| {
+            cell.has_value() && cell.version.is_some_and(|own| own.is_later_at_source(&created))
+        };
+        is_by_offset || is_by_position || self.life.0.iter().any(is_later_value)
+    }
 }
 
 impl Note {
@@ -122,17 +146,11 @@ impl Departures<'_> {
     ///
     /// Any other move after the create is a later row's. It must not stand in for one that a sweep has forgotten.
     fn pair_by_time(&self, candidates: &[usize], created: Version) -> Option<usize> {
-        let version = |at: usize| self.moves[at].at;
-        let distance_ms = |at: usize| version(at).timestamp_ms.abs_diff(created.timestamp_ms);
+        let distance_ms = |at: usize| self.moves[at].at.timestamp_ms.abs_diff(created.timestamp_ms);
         let is_near = |at: usize| distance_ms(at) <= SKEW_MS.unsigned_abs();
-        let may_be_sorted_late = |at: &usize| {
-            // A dump has all its partitions as one. A tombstone's position is borrowed, and may be a later change's.
-            let is_order_known = version(*at).same_partition(&created) && created.log != Version::LOAD_LOG;
-            let is_later_change = version(*at).is_later_at_source(&created) && distance_ms(*at) > 0;
-            is_near(*at) && !is_order_known && !is_later_change
-        };
-        let last_before = candidates.iter().copied().rfind(|&at| !version(at).supersedes(&created));
-        let first_after = candidates.iter().copied().find(|&at| version(at).supersedes(&created));
+        let may_be_sorted_late = |&at: &usize| is_near(at) && !self.moves[at].is_known_to_follow(created);
+        let last_before = candidates.iter().copied().rfind(|&at| !self.moves[at].is_sorted_after(created));
+        let first_after = candidates.iter().copied().find(|&at| self.moves[at].is_sorted_after(created));
         match (last_before, first_after.filter(may_be_sorted_late)) {
             (Some(before), Some(after)) if !is_near(before) => Some(after),
             (Some(before), Some(after)) if distance_ms(after) == 0 && distance_ms(before) > 0 => Some(after),
@@ -186,6 +204,42 @@ mod tests {
     fn a_tombstone_with_a_borrowed_position_may_be_sorted_after_its_create() {
         assert_eq!(paired((100, 7), &[(101, 3)]), Some(101));
         assert_eq!(paired((100, 7), &[(100, 9)]), Some(100));
+    }
+
+    #[test]
+    fn a_value_that_was_written_after_the_create_is_another_rows() {
+        let to = Key::of([1.into()]);
+        let mut old = Note::resume(None, None, 1);
+        old.upsert(Version { offset: 0, ..version(2, 100, 9) }, None, |_| Some(7.into()));
+        old.move_away(version(2, 100, 10), &to);
+        assert_eq!(old.departures().value_that_moved(&to, version(1, 100, 7), 0), None);
+    }
+
+    #[test]
+    fn a_dump_is_paired_by_time_whichever_partition_comes_first() {
+        let line = |offset, timestamp_ms, position| Version {
+            log: Version::LOAD_LOG,
+            offset,
+            ..version(0, timestamp_ms, position)
+        };
+        let to = Key::of([1.into()]);
+        // Each delete is a tombstone, which has borrowed its position from an unrelated line.
+        let mut old = Note::resume(None, None, 1);
+        for (offset, ms) in [(10, 1000), (12, 4000)] {
+            old.upsert(line(offset, ms - 500, 1), None, |_| Some(Value::Int(ms)));
+            old.move_away(line(offset + 1, ms, 20), &to);
+        }
+        let old = old.departures();
+        for (offset, position, delay_ms) in itertools::iproduct!([0, 99], [0, 7], [0, 1]) {
+            for ms in [1000, 4000] {
+                let created = line(offset, ms + delay_ms, position);
+                assert_eq!(
+                    old.value_that_moved(&to, created, 0),
+                    Some(&Content::Value(ms.into())),
+                    "{created:?}"
+                );
+            }
+        }
     }
 
     #[test]
