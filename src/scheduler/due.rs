@@ -121,8 +121,7 @@ impl Rules<'_> {
         }
         // A sweep waits until the ledger has every partition, since a new one may hold changes that still need the
         // notes.
-        let has_all_partitions = topic.kafka.is_some() && !topic.lacks_partitions();
-        if is_needed(topic, JobKind::Sweep) && has_all_partitions {
+        if is_needed(topic, JobKind::Sweep) && topic.has_all_partitions() {
             jobs.push(Due { kind: JobKind::Sweep, at: topic.timers.sweep });
         }
         jobs

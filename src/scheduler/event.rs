@@ -84,3 +84,10 @@ pub struct KafkaTopic {
     pub id: Option<String>,
     pub partitions: i32,
 }
+
+impl KafkaTopic {
+    /// A topic never loses a partition, so a listing that has fewer is from a broker that lags.
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        self.id.is_some() && self.id == other.id && self.partitions < other.partitions
+    }
+}

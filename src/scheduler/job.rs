@@ -36,8 +36,8 @@ pub struct Job {
     /// The partitions that the job concerns, as they stood when it was handed out. Its transaction must
     /// check that each still has the same epoch.
     pub owned: BTreeMap<i32, Owned>,
-    /// Set while Kafka has partitions that the ledger lacks, which can be for long if the topic has stopped. Their
-    /// watermarks will start from the stored ones of the others, so those must not rise meanwhile.
+    /// Set while Kafka may have partitions that the ledger lacks, which can be for long if the topic has failed. The
+    /// stored watermarks then stay where they are.
     pub holds_watermarks: bool,
     /// The transaction topic of the topic's group, if it is in one.
     pub leader: Option<String>,

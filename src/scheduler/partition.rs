@@ -47,7 +47,7 @@ impl Owned {
         ledger.watermark_ms = ledger.watermark_ms.max(self.watermark.ms());
     }
 
-    /// Copies into a ledger what else is known only in memory.
+    /// Copies into a ledger the anchor, the end offset and whether it has caught up, which memory knows first.
     pub fn annotate(&self, ledger: &mut PartitionLedger, now_ms: Millis) {
         ledger.anchor = ledger.anchor.max(self.ledger.anchor);
         ledger.caught_up |= self.has_caught_up(now_ms);

@@ -188,9 +188,10 @@ impl Topic {
         self.ledger.check_identity(name, kafka.id.as_deref(), kafka.partitions).is_err()
     }
 
-    /// Whether Kafka is known to have partitions that the ledger has not entered yet.
-    pub fn lacks_partitions(&self) -> bool {
-        self.kafka.as_ref().is_some_and(|kafka| kafka.partitions > self.ledger.partitions)
+    /// Whether the ledger is known to have entered every partition that Kafka has. Until then the watermarks of those
+    /// that it has must not rise, since they say nothing of the others, and a new one's starts from them.
+    pub fn has_all_partitions(&self) -> bool {
+        self.kafka.as_ref().is_some_and(|kafka| kafka.partitions <= self.ledger.partitions)
     }
 
     /// The transaction topic of the group that it is in.

@@ -104,7 +104,7 @@ impl<'a> View<'a> {
     pub fn unregistered(self) -> Vec<Unregistered> {
         let is_due = |name: &str, topic: &Topic| {
             let ledger = &topic.ledger;
-            let differs = ledger.log.is_none() || topic.lacks_partitions() || topic.is_recreated(name);
+            let differs = ledger.log.is_none() || !topic.has_all_partitions() || topic.is_recreated(name);
             let is_stopping = ledger.failure.is_some() || topic.halt.is_some();
             let needs_registering = !topic.is_registered || (differs && !is_stopping);
             topic.kafka.is_some() && topic.measured.is_none() && needs_registering
@@ -283,7 +283,9 @@ impl<'a> View<'a> {
                 ledger.end = end.seen.end;
             }
             if let Some(owned) = owned {
-                owned.raise_watermark(&mut ledger);
+                if topic.has_all_partitions() {
+                    owned.raise_watermark(&mut ledger);
+                }
                 owned.annotate(&mut ledger, now_ms);
             }
             ledgers.insert(partition, ledger);

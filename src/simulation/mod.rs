@@ -123,9 +123,9 @@ fn a_write_is_fenced_once_its_number_belongs_to_another_topic() {
     }
 }
 
-/// In this one a topic gains a partition while it is stopped, and is started more than ten seconds later.
+/// In this one a topic gains a partition after it has failed, and is started again more than ten seconds later.
 #[test]
-fn a_partition_that_was_added_while_its_topic_was_stopped_does_not_start_out_fresh() {
+fn a_partition_that_was_added_after_its_topic_had_failed_does_not_start_out_fresh() {
     let trace = History::new(441_938, in_memory()).run().trace;
     let mut lines = trace.iter();
     let has_story = ["a Stop Ok", "command a Start", "a Checkpoint Ok", "a Register Ok"]

@@ -3,7 +3,7 @@
 use super::rig::{HEAD, Rig, outage, reader};
 use crate::model::Error;
 use crate::model::LaneKind::Head;
-use crate::scheduler::{Activity, Event, JobKind, Report, Task, Worker};
+use crate::scheduler::{Activity, Event, JobKind, KafkaTopic, Report, Task, Worker};
 
 const NONE: [&str; 0] = [];
 
@@ -70,6 +70,32 @@ fn a_missing_topic_and_a_silent_partition_are_named() {
     rig.list(&["a", "b"]);
     rig.see_ends();
     assert_eq!([rig.retrying("a"), rig.retrying("b")], [NONE; 2]);
+}
+
+#[test]
+fn a_failed_topics_lag_grows_once_it_gains_a_partition_whatever_later_listings_say() {
+    let list = |rig: &mut Rig, partitions| {
+        let kafka = KafkaTopic { id: Some("id".into()), partitions };
+        rig.step(Event::TopicsListed { asked: [("a".into(), Some(kafka))].into(), others: [].into() });
+    };
+    let lag_a_minute_later = |rig: &mut Rig| {
+        rig.pass_ms(60_000);
+        rig.see_ends();
+        rig.scheduler.view().status(rig.now.ms).topics[0].lag_seconds
+    };
+    let mut rig = Rig::running(&["a"], &[]);
+    let (generation, halt) = (rig.generation("a"), Some(Error::bad_record("bad", "Fix it")));
+    rig.step(Event::Read { topic: "a".into(), lane: Head, generation, chunk: None, halt });
+    rig.finish("a", JobKind::Stop);
+    assert!(lag_a_minute_later(&mut rig) < 10.0, "no record waits");
+
+    list(&mut rig, 2);
+    assert!(lag_a_minute_later(&mut rig) >= 60.0);
+    list(&mut rig, 1);
+    assert!(lag_a_minute_later(&mut rig) >= 120.0, "that listing was a lagging broker's");
+    rig.list(&[]);
+    assert!(lag_a_minute_later(&mut rig) >= 180.0, "that listing left the topic out");
+    assert!(rig.expect("a", JobKind::Checkpoint).holds_watermarks);
 }
 
 #[test]
