@@ -18,11 +18,12 @@ impl Move {
         self.to == previous.to && !self.life.0.iter().any(Cell::has_value)
     }
 
-    /// A dump has all its partitions as one, in any order. So between two keys, its lines only break ties.
     fn is_in_a_dump_with(&self, created: Version) -> bool {
         self.at.same_partition(&created) && created.log == Version::LOAD_LOG
     }
 
+    /// A dump may list its partitions in any order, so its changes to different keys are compared by time, and by line
+    /// only in a tie.
     fn is_sorted_after(&self, created: Version) -> bool {
         if self.is_in_a_dump_with(created) && self.at.timestamp_ms != created.timestamp_ms {
             return self.at.timestamp_ms > created.timestamp_ms;
@@ -33,12 +34,12 @@ impl Move {
     /// For a move that is sorted after a create: whether more than the clocks say that it happened later.
     fn is_known_to_follow(&self, created: Version) -> bool {
         let is_by_offset = self.at.same_partition(&created) && !self.is_in_a_dump_with(created);
-        // A tombstone's position is borrowed, and may be that of a later change in the same millisecond.
-        let is_by_position =
-            self.at.is_later_at_source(&created) && self.at.timestamp_ms > created.timestamp_ms;
-        let is_later_value = |cell: &Cell| {
-            cell.has_value() && cell.version.is_some_and(|own| own.is_later_at_source(&created))
-        };
+        // Positions go backwards after a failover, so the times must agree with them.
+        let is_later =
+            |own: Version| own.is_later_at_source(&created) && own.timestamp_ms >= created.timestamp_ms;
+        // A tombstone takes the position of the record before it, which may be a later change of the same millisecond.
+        let is_by_position = is_later(self.at) && self.at.timestamp_ms != created.timestamp_ms;
+        let is_later_value = |cell: &Cell| cell.has_value() && cell.version.is_some_and(is_later);
         is_by_offset || is_by_position || self.life.0.iter().any(is_later_value)
     }
 }
@@ -149,6 +150,11 @@ impl Departures<'_> {
         let distance_ms = |at: usize| self.moves[at].at.timestamp_ms.abs_diff(created.timestamp_ms);
         let is_near = |at: usize| distance_ms(at) <= SKEW_MS.unsigned_abs();
         let may_be_sorted_late = |&at: &usize| is_near(at) && !self.moves[at].is_known_to_follow(created);
+        let mut candidates = candidates.to_vec();
+        if created.log == Version::LOAD_LOG {
+            // An older dump may have been loaded after a newer one.
+            candidates.sort_by_key(|&at| self.moves[at].at.timestamp_ms);
+        }
         let last_before = candidates.iter().copied().rfind(|&at| !self.moves[at].is_sorted_after(created));
         let first_after = candidates.iter().copied().find(|&at| self.moves[at].is_sorted_after(created));
         match (last_before, first_after.filter(may_be_sorted_late)) {
@@ -208,11 +214,14 @@ mod tests {
 
     #[test]
     fn a_value_that_was_written_after_the_create_is_another_rows() {
-        let to = Key::of([1.into()]);
-        let mut old = Note::resume(None, None, 1);
-        old.upsert(Version { offset: 0, ..version(2, 100, 9) }, None, |_| Some(7.into()));
-        old.move_away(version(2, 100, 10), &to);
-        assert_eq!(old.departures().value_that_moved(&to, version(1, 100, 7), 0), None);
+        // The second was written earlier, by a source that has failed over since.
+        for (written_ms, expected) in [(100, None), (50, Some(&Content::Value(7.into())))] {
+            let to = Key::of([1.into()]);
+            let mut old = Note::resume(None, None, 1);
+            old.upsert(Version { offset: 0, ..version(2, written_ms, 9) }, None, |_| Some(7.into()));
+            old.move_away(version(2, 100, 10), &to);
+            assert_eq!(old.departures().value_that_moved(&to, version(1, 100, 7), 0), expected);
+        }
     }
 
     #[test]
@@ -223,9 +232,9 @@ mod tests {
             ..version(0, timestamp_ms, position)
         };
         let to = Key::of([1.into()]);
-        // Each delete is a tombstone, which has borrowed its position from an unrelated line.
+        // Each delete is a tombstone with the position of an unrelated line. The first move has been loaded again.
         let mut old = Note::resume(None, None, 1);
-        for (offset, ms) in [(10, 1000), (12, 4000)] {
+        for (offset, ms) in [(10, 1000), (12, 4000), (14, 1000)] {
             old.upsert(line(offset, ms - 500, 1), None, |_| Some(Value::Int(ms)));
             old.move_away(line(offset + 1, ms, 20), &to);
         }
