@@ -388,6 +388,39 @@ fn segments_merge_across_lost_offsets_and_a_rebuild_still_knows_of_those() {
 }
 
 #[test]
+#[ignore = "needs Kafka and PostgreSQL"]
+fn a_compaction_is_shown_as_an_outage_only_once_it_has_failed_twice() {
+    let mut world = archiving(Backend::Postgres);
+    let mut orders = world.orders("orders", 1);
+    let writer = world.kafka().writer();
+    for ids in [0..5, 5..10] {
+        orders.insert(&writer, ids);
+        world.catch_up();
+    }
+    let holder = Db::at(&world.db.url);
+    holder.run("BEGIN; LOCK _freshet_archive IN SHARE MODE");
+    world.set("segment.compaction.interval=200ms");
+    let controller = world.start();
+    let waiting = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation' \
+                   AND query LIKE 'DELETE%_freshet_archive%'";
+    let wait_for_a_try = || wait_until("a compaction", || world.db.has(&format!("SELECT 1 {waiting}")));
+    let make_it_fail = || world.db.run(&format!("SELECT pg_terminate_backend(pid) {waiting}"));
+    let outage = "activity=\"compacting\"";
+
+    wait_for_a_try();
+    make_it_fail();
+    controller.wait_for_log("will compact again");
+    wait_for_a_try();
+    assert!(!controller.log().contains(outage), "{}", controller.log());
+    make_it_fail();
+    controller.wait_for_log(outage);
+
+    holder.run("COMMIT");
+    controller.wait_for_log("compacted merged=1");
+    wait_until("the outage's end", || world.freshet(&["status", "--check"]).code == Some(0));
+}
+
+#[test]
 #[ignore = "needs Kafka"]
 fn a_damaged_file_keeps_no_other_table_from_being_compacted() {
     let mut world = archiving(Backend::Sqlite);
