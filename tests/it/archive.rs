@@ -403,21 +403,16 @@ fn a_compaction_is_shown_as_an_outage_only_once_it_has_failed_twice() {
     let controller = world.start();
     let waiting = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation' \
                    AND query LIKE 'DELETE%_freshet_archive%'";
-    let wait_for_a_try = || wait_until("a compaction", || world.db.has(&format!("SELECT 1 {waiting}")));
-    let make_it_fail = || world.db.run(&format!("SELECT pg_terminate_backend(pid) {waiting}"));
-    let outage = "activity=\"compacting\"";
-
-    wait_for_a_try();
-    make_it_fail();
-    controller.wait_for_log("will compact again");
-    wait_for_a_try();
-    assert!(!controller.log().contains(outage), "{}", controller.log());
-    make_it_fail();
-    controller.wait_for_log(outage);
+    let make_a_try_fail = || world.db.has(&format!("SELECT pg_terminate_backend(pid) {waiting}"));
+    let is_shown = || world.status()["outages"].to_string().contains("compacting");
+    wait_until("the outage", || make_a_try_fail() && is_shown());
+    let log = controller.log();
+    let (before, _) = log.split_once("activity=\"compacting\"").expect(&log);
+    assert_eq!(before.matches("will compact again").count(), 1, "{log}");
 
     holder.run("COMMIT");
     controller.wait_for_log("compacted merged=1");
-    wait_until("the outage's end", || world.freshet(&["status", "--check"]).code == Some(0));
+    wait_until("the outage's end", || !is_shown());
 }
 
 #[test]
