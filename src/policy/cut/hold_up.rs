@@ -28,7 +28,8 @@ pub enum HoldUp {
     Watermark {
         lane: LaneId,
     },
-    /// Some partition has not been read far enough to rule out a truncate before this transaction.
+    /// Some partition has not been read far enough to rule out a truncate before this transaction, or a new numbering
+    /// of it.
     Barrier {
         transaction: Box<str>,
         lane: LaneId,

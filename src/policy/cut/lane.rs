@@ -31,6 +31,8 @@ pub struct Lane {
     /// The offset of that BEGIN, unless it seems to be a copy, or of a watermark that is ahead of the other lanes'. No cut
     /// passes it, so that it is read again after a crash.
     pub held_from: Option<Offset>,
+    /// Whether the last END was a copy that counts no changes. The transaction after it may be numbered anew.
+    pub follows_empty_copy: bool,
     /// Whether the last change is to be applied. A tombstone is applied only if the delete before it is known to be.
     pub has_kept_last: bool,
     /// The hash of the last change's key, if that change was a transaction's delete.
@@ -55,7 +57,7 @@ pub struct Run {
     pub dated_ms: Bounds<Millis>,
     /// The lane's newest timestamp when the run began.
     pub lane_ms: Millis,
-    /// Its records' places in the source's log. An END has 0.
+    /// Its records' places in the source's log. An END has 0, and so has a copy that only holds the cut back.
     pub positions: Bounds<u64>,
     /// Set if its records must count as dated later than they are.
     pub redated_ms: Option<Millis>,
@@ -84,7 +86,7 @@ pub struct LogPlace {
 }
 
 impl<T: Copy + Ord> Bounds<T> {
-    fn extend(&mut self, other: Self) {
+    pub fn extend(&mut self, other: Self) {
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
     }
@@ -125,6 +127,7 @@ impl Lane {
             loose_to: head,
             began_ms: 0,
             held_from: None,
+            follows_empty_copy: false,
             has_kept_last: false,
             last_delete: None,
             latest: BTreeMap::new(),

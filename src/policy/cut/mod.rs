@@ -12,11 +12,13 @@
 //! | waived | A transaction that is passed without being counted, since part of it may have been read before |
 //! | counted | A group is counted while no passed transaction can have a record that is yet to come, so that one at a passed position is a copy |
 //! | witness | A transaction whose changes were all counted, and which was sent after every record that was not |
+//! | numbering | The numbers that a connector gives one table's changes in a transaction. A restart can begin a new one |
 //! | barrier | A time before which every partition has been read. It stands in where there is no count |
 
 mod cutter;
 mod hold_up;
 mod lane;
+mod numbering;
 mod order;
 mod repeats;
 mod transaction;

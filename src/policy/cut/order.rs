@@ -20,6 +20,8 @@ pub struct Ended {
     /// The timestamp of its BEGIN, or 0 if that was not read, and that of its END.
     pub began_ms: Millis,
     pub ended_ms: Millis,
+    /// Its END may count only the changes that a restarted connector had yet to send.
+    pub may_be_renumbered: bool,
 }
 
 impl Order {
@@ -30,7 +32,9 @@ impl Order {
     pub fn push_alone(&mut self, id: SourcePosition, source_ms: Millis, dated_ms: Millis) {
         let end =
             TransactionEnd { id, commit: id, name: Box::default(), source_ms, counts: Default::default() };
-        self.alone.insert(among_ends(id), Ended { end: end.into(), began_ms: dated_ms, ended_ms: dated_ms });
+        let ended =
+            Ended { end: end.into(), began_ms: dated_ms, ended_ms: dated_ms, may_be_renumbered: false };
+        self.alone.insert(among_ends(id), ended);
     }
 
     pub fn push_stamped(&mut self, tso: u64) {

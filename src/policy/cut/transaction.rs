@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
+use super::numbering::Sending;
 use crate::model::{Millis, TableHash};
 
 #[derive(Default)]
@@ -43,7 +44,12 @@ struct Tally {
     table: TableHash,
     seen: Seen,
     /// Most transactions need no more than these first 64.
-    first: u64,
+    bits: u64,
+    /// A sending of the number 1 in the original numbering.
+    first: Option<Sending>,
+    /// Of the changes that were counted, the one that was sent last, and its number. If the same change then comes with
+    /// the same number and an earlier date, the two sendings number alike, and this takes the earlier date.
+    newest: Option<(u64, Sending)>,
 }
 
 type Page = [u64; 64];
@@ -51,14 +57,11 @@ const PAGE_BITS: u64 = 64 * 64;
 
 impl Transaction {
     /// Returns whether the change is new.
-    pub fn count(&mut self, table: TableHash, number: u64) -> bool {
-        let at = self.tallies.iter().position(|tally| tally.table == table).unwrap_or_else(|| {
-            self.tallies.push(Tally { table, seen: Seen::default(), first: 0 });
-            self.tallies.len() - 1
-        });
+    pub fn count(&mut self, table: TableHash, number: u64, sending: Sending) -> bool {
+        let at = self.tally_at(table);
         let tally = &mut self.tallies[at];
         let word = match number {
-            ..64 => &mut tally.first,
+            ..64 => &mut tally.bits,
             _ => {
                 let page = self.pages.entry((table, number / PAGE_BITS)).or_insert_with(|| Box::new([0; 64]));
                 &mut page[(number % PAGE_BITS / 64) as usize]
@@ -69,10 +72,50 @@ impl Transaction {
         *word |= bit;
         tally.seen.changes += u64::from(is_new);
         tally.seen.highest = tally.seen.highest.max(number);
+        let replaces_newest = tally.newest.is_none_or(|(newest_number, newest)| {
+            let is_same_change = (newest_number, newest.fingerprint) == (number, sending.fingerprint);
+            if sending.dated_ms < newest.dated_ms { is_same_change } else { is_new }
+        });
+        if replaces_newest {
+            tally.newest = Some((number, sending));
+        }
         is_new
     }
 
+    /// The first sending of a table's number 1 that this was given.
+    pub fn first_of(&mut self, table: TableHash, sending: Sending) -> Sending {
+        let at = self.tally_at(table);
+        *self.tallies[at].first.get_or_insert(sending)
+    }
+
+    /// The date of the latest sending whose numbers the count relies on.
+    pub fn newest_ms(&self) -> Millis {
+        self.tallies.iter().filter_map(|tally| Some(tally.newest?.1.dated_ms)).max().unwrap_or(0)
+    }
+
+    /// The lowest number that has not come for a table.
+    pub fn first_missing(&self, table: TableHash) -> u64 {
+        let word_of = |number: u64| match number {
+            ..64 => Some(self.tally(table)?.bits),
+            _ => Some(self.pages.get(&(table, number / PAGE_BITS))?[(number % PAGE_BITS / 64) as usize]),
+        };
+        let has_come = |number: &u64| word_of(*number).is_some_and(|word| word & (1 << (number % 64)) != 0);
+        (1..).take_while(has_come).last().unwrap_or(0) + 1
+    }
+
     pub fn seen(&self, table: TableHash) -> Seen {
-        self.tallies.iter().find(|tally| tally.table == table).map(|tally| tally.seen).unwrap_or_default()
+        self.tally(table).map(|tally| tally.seen).unwrap_or_default()
+    }
+
+    fn tally(&self, table: TableHash) -> Option<&Tally> {
+        self.tallies.iter().find(|tally| tally.table == table)
+    }
+
+    /// The position of a table's tally, which is added if there is none.
+    fn tally_at(&mut self, table: TableHash) -> usize {
+        self.tallies.iter().position(|tally| tally.table == table).unwrap_or_else(|| {
+            self.tallies.push(Tally { table, seen: Seen::default(), bits: 0, first: None, newest: None });
+            self.tallies.len() - 1
+        })
     }
 }

@@ -7,6 +7,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::kafka::Sent;
+use super::renumbering::Renumbering;
 use super::source::{History, KEYLESS, Step};
 use crate::model::Millis;
 
@@ -25,12 +26,12 @@ pub enum Flavour {
 }
 
 #[derive(Clone)]
-struct Message {
-    topic: String,
+pub struct Message {
+    pub topic: String,
     /// `None` lets the producer choose, anew for each copy.
     partition: Option<i32>,
     key: Option<Value>,
-    value: Option<Value>,
+    pub value: Option<Value>,
     source_ms: Millis,
     /// A connector can start again from here.
     is_resumable: bool,
@@ -41,8 +42,21 @@ struct Message {
     is_sent_once: bool,
 }
 
-/// With `repeats` the producer is not idempotent.
-pub fn send(history: &History, flavour: Flavour, repeats: bool, random: &mut Rng) -> Vec<Sent> {
+impl Message {
+    fn send(&self, now_ms: Millis, random: &mut Rng) -> Sent {
+        Sent {
+            topic: self.topic.clone(),
+            partition: self.partition.unwrap_or_else(|| random.i32(0..PARTITIONS)),
+            timestamp_ms: now_ms,
+            key: self.key.clone(),
+            value: self.value.clone(),
+            continues_batch: false,
+        }
+    }
+}
+
+/// With `repeats` the producer is not idempotent. Also returns how often a transaction was numbered anew.
+pub fn send(history: &History, flavour: Flavour, repeats: bool, random: &mut Rng) -> (Vec<Sent>, u64) {
     let messages =
         if flavour == Flavour::Ticdc { ticdc(history) } else { debezium(history, flavour, random) };
     let first = if flavour == Flavour::Ticdc { 0 } else { history.snapshot.len() };
@@ -53,22 +67,25 @@ pub fn send(history: &History, flavour: Flavour, repeats: bool, random: &mut Rng
     let mut stored = first;
     // The first so many of the sent records are neither lost nor repeated any more.
     let mut settled = 0;
+    // The first so many are not lost, but may be repeated.
+    let mut never_lost_to = first;
     let mut now_ms = START_MS;
     let mut crashes = random.usize(..4);
+    let mut renumbering: Option<Renumbering> = None;
+    let mut renumberings = 0;
     while let Some(message) = messages.get(next) {
         if message.is_sent_once && next < furthest {
             next += 1;
             continue;
         }
         now_ms = (now_ms + random.i64(0..3)).max(message.source_ms);
-        let record = Sent {
-            topic: message.topic.clone(),
-            partition: message.partition.unwrap_or_else(|| random.i32(0..PARTITIONS)),
-            timestamp_ms: now_ms,
-            key: message.key.clone(),
-            value: message.value.clone(),
-            continues_batch: false,
-        };
+        let mut record = message.send(now_ms, random);
+        // The manual says that a second crash must not lose the change that a new numbering begins with.
+        if let (Some(renumbering), Some(value)) = (&renumbering, &mut record.value)
+            && renumbering.apply(&messages, next, value)
+        {
+            never_lost_to = sent.len() + 1;
+        }
         sent.push((next, record));
         next += 1;
         furthest = furthest.max(next);
@@ -82,7 +99,8 @@ pub fn send(history: &History, flavour: Flavour, repeats: bool, random: &mut Rng
         }
         crashes -= 1;
         // Each partition loses the end of what was in flight, and no offset beyond the first loss was stored.
-        let in_flight = sent.split_off(sent.len().saturating_sub(random.usize(..12)).max(settled).max(first));
+        let in_flight =
+            sent.split_off(sent.len().saturating_sub(random.usize(..12)).max(settled).max(never_lost_to));
         let may_lose = in_flight.iter().all(|(at, _)| !messages[*at].is_never_lost);
         let mut is_cut_off = BTreeMap::new();
         let mut acknowledged = next;
@@ -94,10 +112,22 @@ pub fn send(history: &History, flavour: Flavour, repeats: bool, random: &mut Rng
         let from = random.usize(stored.max(acknowledged.saturating_sub(30))..=acknowledged);
         stored = (stored..=from).rfind(|at| messages[*at].is_resumable).unwrap_or(stored);
         next = stored;
-        settled = sent.len();
         now_ms += random.i64(100..4000);
+        // A slot moves only when a later offset has been stored.
+        let is_slot_behind = renumbering.as_ref().is_some_and(|it| it.resumed() == stored) || random.bool();
+        settled = sent.len();
+        if flavour == Flavour::Postgres
+            && is_slot_behind
+            && let Some(new) = Renumbering::of_restart(&messages, stored)
+        {
+            // With the pause above, that is longer than the fastest restart that the cutter allows for.
+            now_ms += 200;
+            sent.extend(new.prelude(&messages).map(|message| (stored, message.send(now_ms, random))));
+            renumbering = Some(new);
+            renumberings += 1;
+        }
     }
-    sent.into_iter().map(|(_, record)| record).collect()
+    (sent.into_iter().map(|(_, record)| record).collect(), renumberings)
 }
 
 /// The last few records of the partition that was sent to last. Kafka Connect's producer is not idempotent by default,

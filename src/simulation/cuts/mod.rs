@@ -6,6 +6,7 @@
 mod connector;
 mod controller;
 mod kafka;
+mod renumbering;
 mod run;
 mod samples;
 mod source;
@@ -28,7 +29,7 @@ fn generated(seed: u64, flavour: Flavour, is_turned_on_late: bool, index: Index)
     let history =
         source::History::generate(&mut random, has_keyless, has_truncates, flavour == Flavour::Gtid);
     let repeats = random.u8(..4) > 0;
-    let records = connector::send(&history, flavour, repeats, &mut random);
+    let (records, renumberings) = connector::send(&history, flavour, repeats, &mut random);
     let leader = if flavour == Flavour::Ticdc { "s.shop.a" } else { "s.transaction" };
     let may_doubt_again = is_turned_on_late || connector::sends_late_news(&records, flavour);
     let scenario = Scenario {
@@ -39,7 +40,8 @@ fn generated(seed: u64, flavour: Flavour, is_turned_on_late: bool, index: Index)
         is_turned_on_late,
         may_doubt_again,
     };
-    let tally = Run::new(scenario, random, index).finish();
+    let mut tally = Run::new(scenario, random, index).finish();
+    tally.insert("numbered anew", renumberings);
     assert!(repeats || !tally.contains_key("suspect"), "it warns of a repeated batch, and there was none");
     tally
 }
@@ -57,7 +59,7 @@ fn assert_varied(total: &Tally, marks: &[&str]) {
 #[test]
 fn from_postgres() {
     let total = simulate(seeds_or(0..40), |seed| generated(seed, Flavour::Postgres, false, in_memory()));
-    assert_varied(&total, &["redated", "paused"]);
+    assert_varied(&total, &["redated", "paused", "numbered anew"]);
 }
 
 #[test]

@@ -4,6 +4,8 @@
 
 use std::process::Command;
 
+use rdkafka::message::{Message, OwnedMessage};
+
 use crate::support::bank::{Audit, audit};
 use crate::support::db::{Backend, Db};
 use crate::support::process::Process;
@@ -84,6 +86,12 @@ fn entries(db: &Db) -> u64 {
     db.try_rows("SELECT count(*) FROM pgbench_history").map_or(0, |rows| rows[0].parse().unwrap())
 }
 
+fn wait_for_snapshot(world: &World) {
+    wait_until("the snapshot", || {
+        world.db.has(SUMS) && world.db.has("SELECT 1 FROM pgbench_accounts HAVING count(*) = 200")
+    });
+}
+
 fn wait_for_more(world: &World) {
     let goal = entries(&world.db) + 200;
     wait_until("more transactions", || entries(&world.db) >= goal);
@@ -97,9 +105,7 @@ fn bank_under_faults(backend: Backend, is_grouped: bool) -> Audit {
     let source = Source::new(&mut world, is_grouped);
     let mut connect = source.connect(&world);
     let mut controller = world.start();
-    wait_until("the snapshot", || {
-        world.db.has(SUMS) && world.db.has("SELECT 1 FROM pgbench_accounts HAVING count(*) = 200")
-    });
+    wait_for_snapshot(&world);
     let pgbench = source.pgbench(&world);
     if !is_grouped {
         return audit(&world.db, SUMS, || (0..2).for_each(|_| wait_for_more(&world)));
@@ -167,6 +173,56 @@ fn no_read_breaks_the_invariant_through_kills_and_a_transaction_larger_than_memo
 fn some_do_with_the_mode_off() {
     let seen = bank_under_faults(Backend::Postgres, false);
     assert!(seen.broken > 0, "{seen:?}");
+}
+
+#[test]
+#[ignore = "needs Kafka, Debezium and PostgreSQL"]
+fn a_transaction_that_a_restarted_connector_numbers_anew_is_applied_whole() {
+    let mut world = World::new(Backend::Postgres).with_archive();
+    let mut source = Source::new(&mut world, true);
+    // The slot stays behind the stored offset, as it does if a connector stops just after it has stored one.
+    source.connector += "lsn.flush.mode=manual\n";
+    let usual = source.connector.clone();
+    source.connector += "producer.override.max.request.size=100000\n";
+    let mut connect = source.connect(&world);
+    let controller = world.start();
+    wait_for_snapshot(&world);
+    source.wait(&world);
+    world.wait_until_consistent();
+
+    // Row 300 is too large to send, so the connector stops there. Another transaction commits within this one.
+    let long = Db::at(&source.db.url);
+    long.run(
+        "BEGIN; INSERT INTO pulse VALUES (1001, 0);
+         DO $$ BEGIN FOR n IN 1..1000 LOOP
+             INSERT INTO bulk VALUES (n, repeat('x', CASE n WHEN 300 THEN 200000 ELSE 1 END));
+             INSERT INTO pgbench_history VALUES (1, 1, 1, 0);
+         END LOOP; END $$",
+    );
+    source.db.run("UPDATE pulse SET beats = beats + 1 WHERE id = 1");
+    long.run("COMMIT");
+    connect.wait_for_log("Task is being killed");
+    connect::kill(&world, &mut connect);
+    source.connector = usual;
+    let seen = audit(&world.db, SUMS, || {
+        connect = source.connect(&world);
+        source.wait(&world);
+    });
+
+    assert_eq!(seen.broken, 0, "{seen:?}");
+    for sql in [SUMS, "SELECT count(*) FROM bulk", "SELECT count(*) FROM pgbench_history"] {
+        assert_eq!(world.db.rows(sql), source.db.rows(sql));
+    }
+    assert_eq!(world.inconsistency().unwrap(), [""; 0]);
+    let leader = format!("{}.transaction", world.name);
+    let ends = world.kafka().records(&leader, world.kafka().ends(&leader, 1).unwrap()[&0] as usize);
+    let counts_the_rest = |end: &OwnedMessage| {
+        let text = String::from_utf8_lossy(end.payload().unwrap());
+        text.contains(r#"{"data_collection":"public.bulk","event_count":701}"#)
+    };
+    assert!(ends.iter().any(counts_the_rest), "the connector did not number the transaction anew");
+    controller.terminate();
+    world.ok(&["verify"]);
 }
 
 #[test]

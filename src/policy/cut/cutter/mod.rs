@@ -1,8 +1,9 @@
 //! Follows a group's partitions from their heads, and offers the newest cut.
 //!
-//! `reading` sorts each record into a run, a loose change or a copy. `passing` takes transactions in the order of
-//! their commits. `waiting` says what the next one waits for.
+//! `reading` sorts each record into a run, a loose change or a copy, and `counting` tells by a change's number whether
+//! it is new. `passing` takes transactions in the order of their commits. `waiting` says what the next one waits for.
 
+mod counting;
 mod passing;
 mod reading;
 mod waiting;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use super::hold_up::Fault;
 use super::lane::{Lane, LaneId, LogPlace, Run};
+use super::numbering::Numberings;
 use super::order::{Ended, Order};
 use super::transaction::Transaction;
 use crate::model::{Correction, Millis, Offset, SourcePosition, SuspicionKind, TableHash, TransactionEnd};
@@ -56,6 +58,7 @@ pub struct Cutter {
     buffer_ms: Millis,
     /// Truncates that a connector sent again behind later changes of their table. See [`Self::must_start_again`].
     overtaken: Vec<Overtaken>,
+    numberings: Numberings,
     /// The lanes and offsets of lost or unreadable records, so that each causes only one waiver.
     voids: BTreeSet<(usize, Offset)>,
     must_start_again: bool,
@@ -136,6 +139,7 @@ impl Cutter {
             barrier_ms: 0,
             buffer_ms,
             overtaken: Vec::new(),
+            numberings: Numberings::default(),
             voids: BTreeSet::new(),
             must_start_again: false,
             suspicion: None,
@@ -144,11 +148,13 @@ impl Cutter {
     }
 
     /// Whether what it has just learned changes how earlier records count. The lanes must then be read again, by a new
-    /// cutter that gets to [`Self::learn_from`] this one. There are two such cases:
+    /// cutter that gets to [`Self::learn_from`] this one. There are three such cases:
     ///
     /// - A truncate was sent again behind later changes. Within a partition offsets decide, so it would erase them. The
     ///   connector sends those again too, and their copies must count in their place.
     /// - Transactions have been waived whose ENDs may be gone, so that their runs would never be passed.
+    /// - A restarted connector has numbered a transaction anew. The first reading after that finds out by how much the
+    ///   numbers differ, and the second counts with them.
     pub fn must_start_again(&self) -> bool {
         self.must_start_again
     }
@@ -156,6 +162,8 @@ impl Cutter {
     pub fn learn_from(&mut self, earlier: Self) {
         self.overtaken = earlier.overtaken;
         self.voids = earlier.voids;
+        self.numberings = earlier.numberings;
+        self.numberings.start_again();
         if earlier.standing.trust.waived_ms > self.standing.trust.waived_ms {
             self.standing.trust.waive(earlier.standing.trust.waived_ms);
         }

@@ -15,6 +15,10 @@ impl Cutter {
             return;
         }
         self.barrier_ms = self.lanes.iter().map(|lane| lane.read_ms).fold(listed_ms, Millis::min);
+        self.resolve_numbering();
+        if self.must_start_again {
+            return;
+        }
         while self.order.next().is_some_and(|next| self.may_pass(next))
             && let Some(ended) = self.order.pop()
         {
@@ -36,10 +40,18 @@ impl Cutter {
         waived_ms > 0 && began_ms <= waived_ms + self.buffer_ms
     }
 
+    /// The same for the next transaction to pass. One that may be numbered anew had an earlier BEGIN, of which it is only
+    /// known that it followed the changes that have been passed.
+    fn is_next_waived(&self, next: &Ended) -> bool {
+        let may_have_begun_earlier = next.may_be_renumbered && !self.standing.trust.is_counted();
+        self.is_waived(next.began_ms)
+            || (may_have_begun_earlier && self.is_waived(self.standing.progress.newest_ms))
+    }
+
     fn may_pass(&self, next: &Ended) -> bool {
         let may_have_hole = self.order.may_have_hole(next, &self.standing.progress.reached);
-        self.is_waived(next.began_ms)
-            || (self.short_table(next).is_none() && (!may_have_hole || self.barrier_ms > next.ended_ms))
+        let is_complete = || self.short_table(next).is_none() && !self.may_be_miscounted(next);
+        self.is_next_waived(next) || (is_complete() && (!may_have_hole || self.barrier_ms > next.ended_ms))
     }
 
     /// The first mirrored table that does not have exactly the changes that the END counts.
@@ -48,11 +60,14 @@ impl Cutter {
         let mut awaited = ended.end.counts.iter().filter(|count| self.tables[&count.table].is_awaited);
         awaited.find(|count| {
             let seen = transaction.seen(count.table);
-            seen.changes != count.changes || seen.highest != count.changes
+            let counted = self.counted(ended, count);
+            seen.changes != counted || seen.highest != counted
         })
     }
 
-    fn pass_ended(&mut self, Ended { end, began_ms, ended_ms }: Ended) {
+    fn pass_ended(&mut self, ended: Ended) {
+        let is_waived = self.is_next_waived(&ended);
+        let Ended { end, ended_ms, .. } = ended;
         let unawaited =
             end.counts.iter().map(|count| count.table).filter(|table| !self.tables[table].is_awaited);
         self.standing.trust.unawaited.extend(unawaited);
@@ -62,7 +77,6 @@ impl Cutter {
         };
         let transaction = self.pass(end.id, end.commit, end.source_ms, position);
         // The rest of a waived transaction will be applied with its own timestamps, so this part must keep its too.
-        let is_waived = self.is_waived(began_ms);
         if !is_waived {
             self.keep_dates_in_order(&transaction);
         }
@@ -114,6 +128,7 @@ impl Cutter {
         position: Option<String>,
     ) -> Transaction {
         let transaction = self.transactions.remove(&id).unwrap_or_default();
+        self.numberings.forget(id);
         self.waiting_records -= transaction.records;
         self.rank += 1;
         for at in &transaction.runs {
@@ -148,7 +163,7 @@ impl Cutter {
         let mut is_in_order = transaction.truncates.iter().all(|truncate| truncate.dated_ms >= earlier_ms);
         for at in &transaction.runs {
             let run = *self.lanes[at.lane].run(at.run);
-            // The END's run has no position.
+            // The run of an END, or of a copy, has no position.
             if run.positions.max == 0 {
                 continue;
             }

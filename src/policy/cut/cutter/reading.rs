@@ -10,12 +10,13 @@ use crate::policy::cut::order::{Ended, among_ends};
 use crate::policy::cut::transaction::{RunAt, Truncate};
 use crate::policy::ledger::group::Reason;
 
-/// A record's lane, its offset and its timestamp.
+/// A record's lane, its offset, its timestamp and the hash of its key.
 #[derive(Clone, Copy)]
-struct At {
-    lane: usize,
-    offset: Offset,
-    dated_ms: Millis,
+pub(super) struct At {
+    pub lane: usize,
+    pub offset: Offset,
+    pub dated_ms: Millis,
+    pub key_hash: u64,
 }
 
 impl Cutter {
@@ -26,10 +27,11 @@ impl Cutter {
                 lane: self.lane_at(topic, span.partition),
                 offset: span.range.from,
                 dated_ms: now,
+                key_hash: 0,
             });
         }
         for Marked { partition, offset, dated_ms, key_hash, mark } in marks {
-            let at = At { lane: self.lane_at(topic, partition), offset, dated_ms };
+            let at = At { lane: self.lane_at(topic, partition), offset, dated_ms, key_hash };
             let lane = &mut self.lanes[at.lane];
             if self.fault.is_some() {
                 return;
@@ -37,11 +39,12 @@ impl Cutter {
             lane.read(offset, dated_ms);
             match mark {
                 Mark::NoChange => {}
-                Mark::Tombstone => self.read_tombstone(at, key_hash),
+                Mark::Tombstone => self.read_tombstone(at),
                 Mark::Begin(position, source_ms) => {
-                    let is_copy = self.ended.has(position, source_ms);
                     lane.began_ms = dated_ms;
-                    lane.held_from = (!is_copy).then_some(offset);
+                    if !self.ended.has(position, source_ms) {
+                        lane.held_from.get_or_insert(offset);
+                    }
                 }
                 Mark::End(end) => self.read_end(at, end),
                 Mark::Watermark(tso) => {
@@ -118,12 +121,12 @@ impl Cutter {
     /// A tombstone names no transaction, so it goes with the delete just before it. If that is not its delete, it is
     /// taken for a copy, with which a repeated batch begins. The row may have been inserted since, so the tombstone is
     /// applied only while the copies behind it are too.
-    fn read_tombstone(&mut self, at: At, key_hash: u64) {
+    fn read_tombstone(&mut self, at: At) {
         let lane = &mut self.lanes[at.lane];
         // One that is dated before the last truncate would be reported as discarded by it.
         if !lane.has_kept_last || at.dated_ms < self.standing.progress.floor_ms {
             lane.leave_out(at.offset);
-        } else if lane.last_delete == Some(key_hash) {
+        } else if lane.last_delete == Some(at.key_hash) {
             lane.extend_run(at.offset);
         } else if self.standing.trust.is_counted() {
             lane.leave_out(at.offset);
@@ -140,13 +143,16 @@ impl Cutter {
             self.fault = Some(Fault::ScatteredEnds);
         }
         let lane = &mut self.lanes[at.lane];
-        let from = lane.held_from.take().unwrap_or(at.offset);
+        let is_copy = self.ended.has(end.commit, end.source_ms);
+        let is_empty_copy = is_copy && end.counts.is_empty();
+        let may_be_renumbered = std::mem::replace(&mut lane.follows_empty_copy, is_empty_copy);
+        // An empty copy is held with the interrupted transaction's BEGIN, so that it is seen again after a crash.
+        let from = lane.held_from.take_if(|_| !is_empty_copy).unwrap_or(at.offset);
         let began_ms = std::mem::take(&mut lane.began_ms);
         let trust = &mut self.standing.trust;
         if trust.take_end(at.dated_ms, self.buffer_ms) {
             self.suspicion = Some(SuspicionKind::SnapshotRestarted);
         }
-        let is_copy = self.ended.has(end.commit, end.source_ms);
         if is_copy {
             if !trust.is_counted() && at.dated_ms > trust.waived_ms {
                 trust.lose_count(at.dated_ms);
@@ -177,7 +183,7 @@ impl Cutter {
         let transaction = self.transactions.entry(end.id).or_default();
         transaction.has_ended = true;
         transaction.runs.extend(self.lanes[at.lane].push(run).map(|run| RunAt { lane: at.lane, run }));
-        self.order.push(Ended { end, began_ms, ended_ms: at.dated_ms });
+        self.order.push(Ended { end, began_ms, ended_ms: at.dated_ms, may_be_renumbered });
     }
 
     fn read_change(&mut self, at: At, part: TransactionPart) {
@@ -204,9 +210,7 @@ impl Cutter {
             return self.lanes[at.lane].leave_out(at.offset);
         }
         let is_new = match part.evidence {
-            Evidence::Numbered(number) => {
-                self.transactions.entry(part.id).or_default().count(part.table, number)
-            }
+            Evidence::Numbered(number) => self.count(at, &part, number),
             Evidence::Renumbered => {
                 self.fault = Some(Fault::Renumbering);
                 true

@@ -62,7 +62,7 @@ impl Cutter {
             return Some(HoldUp::Barrier { transaction, lane });
         };
         let table = count.name.clone();
-        let counted = count.changes;
+        let counted = self.counted(next, count);
         let seen = self.transactions.get(&blocker.id)?.seen(count.table);
         Some(if seen.highest > counted {
             HoldUp::Surplus { transaction, table, highest: seen.highest, counted }

@@ -1,5 +1,7 @@
 //! Stories that the simulation's connectors do not tell: failovers, lost ENDs, and starts within a transaction.
 
+mod numbering;
+
 use super::{Cutter, Fault};
 use crate::model::{
     Evidence, Mark, Marked, Millis, Offset, OffsetRange, Series, SnapshotRow, SnapshotStage, SourcePosition,

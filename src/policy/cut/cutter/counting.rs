@@ -1,0 +1,88 @@
+//! Counts a change by its number, and says how far a count can be trusted after a connector's restart.
+//!
+//! [`numbering`](crate::policy::cut::numbering) explains how a restart changes the numbers.
+
+use super::Cutter;
+use super::reading::At;
+use crate::model::{Millis, Series, SuspicionKind, TableCount, TransactionPart};
+use crate::policy::cut::lane::Run;
+use crate::policy::cut::numbering::{Sending, Sequence};
+use crate::policy::cut::order::Ended;
+use crate::policy::cut::transaction::RunAt;
+
+/// No connector restarts faster than this. A change that is dated a little after its END need not have been sent
+/// again, since a broker dates records as they arrive if its topic has `LogAppendTime`.
+const FASTEST_RESTART_MS: Millis = 250;
+
+impl Cutter {
+    /// Adds a change to its transaction's count. Returns whether it is new.
+    pub(super) fn count(&mut self, at: At, part: &TransactionPart, number: u64) -> bool {
+        let sending = Sending { dated_ms: at.dated_ms, fingerprint: part.position ^ at.key_hash };
+        let is_from_postgres = part.id.series == Series::XID;
+        let number =
+            if is_from_postgres { self.original_number(part, sending, number) } else { Some(number) };
+        let transaction = self.transactions.entry(part.id).or_default();
+        if number.is_some_and(|number| transaction.count(part.table, number, sending)) {
+            return true;
+        }
+        // What looks like a copy may prove to be of a new numbering, so no cut may pass it before its transaction.
+        if is_from_postgres && transaction.runs.iter().all(|run| run.lane != at.lane) {
+            let run = Run { is_closed: true, ..Run::of_record(part.id, at.offset, at.dated_ms, 0) };
+            transaction.runs.extend(self.lanes[at.lane].push(run).map(|run| RunAt { lane: at.lane, run }));
+        }
+        false
+    }
+
+    /// The number that a change had in its transaction's first numbering. `None` if that takes another reading.
+    fn original_number(&mut self, part: &TransactionPart, sending: Sending, number: u64) -> Option<u64> {
+        let sequence = Sequence { transaction: part.id, table: part.table };
+        let numbering = self.numberings.at(sequence, sending.dated_ms);
+        if number == 1 && !self.must_start_again {
+            let known = match numbering {
+                Some(numbering) => numbering.first,
+                None => self.transactions.entry(part.id).or_default().first_of(part.table, sending),
+            };
+            if known.fingerprint != sending.fingerprint && known.dated_ms != sending.dated_ms {
+                self.numberings.add(sequence, std::cmp::max_by_key(known, sending, |it| it.dated_ms));
+                // A truncate with a new number may have been taken for one that was sent late.
+                self.overtaken.clear();
+                self.must_start_again = true;
+                return None;
+            }
+        }
+        let skipped = numbering.map_or(Some(0), |numbering| numbering.skipped)?;
+        if numbering.is_some_and(|numbering| numbering.is_guessed()) {
+            self.suspicion = Some(SuspicionKind::TransactionIncomplete);
+        }
+        let original = number.saturating_add(skipped);
+        self.numberings.see_change(sequence, sending, original);
+        Some(original)
+    }
+
+    /// Starts again if what has been read tells how many changes a new numbering has skipped.
+    pub(super) fn resolve_numbering(&mut self) {
+        let first_missing = |Sequence { transaction, table }| {
+            self.transactions.get(&transaction).map_or(1, |transaction| transaction.first_missing(table))
+        };
+        self.must_start_again |= self.numberings.resolve(self.barrier_ms, first_missing);
+    }
+
+    /// How many changes a transaction has made to a table, by one of its END's counts.
+    pub(super) fn counted(&self, ended: &Ended, count: &TableCount) -> u64 {
+        let sequence = Sequence { transaction: ended.end.id, table: count.table };
+        let skipped = self.numberings.at(sequence, ended.ended_ms).and_then(|numbering| numbering.skipped);
+        count.changes.saturating_add(skipped.unwrap_or(0))
+    }
+
+    /// Whether a transaction's count may rest on numberings that have not been told apart yet. That is so if its END may
+    /// be of a new numbering, or a change that was counted was sent after its END. The barrier settles it, by bringing
+    /// the number 1 of every numbering, and the changes to the tables that such an END leaves out.
+    pub(super) fn may_be_miscounted(&self, ended: &Ended) -> bool {
+        if ended.end.id.series != Series::XID {
+            return false;
+        }
+        let newest_ms = self.transactions.get(&ended.end.id).map_or(0, |transaction| transaction.newest_ms());
+        let is_mixed = newest_ms > ended.ended_ms + FASTEST_RESTART_MS;
+        (ended.may_be_renumbered || is_mixed) && self.barrier_ms <= newest_ms.max(ended.ended_ms)
+    }
+}
