@@ -9,7 +9,7 @@ use super::term::{HEARTBEAT, Term};
 use crate::index::Index;
 use crate::model::{Error, ErrorKind, Result};
 use crate::policy::follow::{FollowerSettings, Trouble};
-use crate::policy::retry::pause_after;
+use crate::policy::retry::Backoff;
 
 /// How often an empty outbox is looked at.
 const POLL: Duration = Duration::from_millis(40);
@@ -44,7 +44,7 @@ impl Follower {
                 self.failures = self.failures.saturating_add(1);
                 self.fail(&error);
                 // Each try stores the state, which shows that the owner is still there.
-                let pause = pause_after(self.failures).min(HEARTBEAT);
+                let pause = Backoff::USUAL.pause_after(self.failures).min(HEARTBEAT);
                 if !self.lacks_root_table() {
                     return pause;
                 }

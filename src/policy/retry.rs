@@ -5,15 +5,23 @@ use std::time::{Duration, Instant};
 
 use crate::model::Error;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-/// Short, because every second between an outage's end and the next try is a second of lag.
-const MAX_PAUSE: Duration = Duration::from_secs(2);
 /// An activity that keeps failing, or that fails on and off, is logged this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
-/// How long to wait after so many failures in a row.
-pub fn pause_after(failures: u32) -> Duration {
-    (FIRST_PAUSE * (1 << failures.saturating_sub(1).min(16))).min(MAX_PAUSE)
+/// The pauses between tries. Each is twice as long as the one before, up to the longest.
+pub struct Backoff {
+    pub first: Duration,
+    pub longest: Duration,
+}
+
+impl Backoff {
+    /// Its pauses are short, because every second between an outage's end and the next try is a second of lag.
+    pub const USUAL: Self = Self { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
+
+    /// How long to wait after so many failures in a row.
+    pub fn pause_after(&self, failures: u32) -> Duration {
+        self.first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(self.longest)
+    }
 }
 
 /// The activities that are failing at the moment.
@@ -55,7 +63,7 @@ impl<A: Copy + Ord> Outages<A> {
         let outage = Outage {
             error: error.clone(),
             failures,
-            retry_at: now + pause_after(failures),
+            retry_at: now + Backoff::USUAL.pause_after(failures),
             was_logged: should_log || earlier.is_some_and(|outage| outage.was_logged),
         };
         self.current.insert(activity, outage);

@@ -33,6 +33,7 @@ mod outage;
 mod partition;
 mod queue;
 mod topic;
+mod topic_lanes;
 mod view;
 mod window;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::archive::{Archive, Compaction};
 use crate::model::{Response, Result};
 use crate::pipeline::shared::Shared;
+use crate::policy::retry::Backoff;
 use crate::scheduler::Activity;
 use crate::telemetry::metrics::ARCHIVE_FAILURES;
 use crate::telemetry::now_ms;
@@ -36,10 +37,8 @@ pub fn run(shared: &Shared, archive: &Archive) {
 /// A failure is tried again early, so that `status` does not show it long after it has passed. The pause doubles up to
 /// the interval, since each try may rewrite many files.
 fn pause_after(failures: u32, interval: Duration) -> Duration {
-    match failures.checked_sub(1) {
-        None => interval,
-        Some(doublings) => interval.min(FIRST_RETRY_PAUSE.saturating_mul(2_u32.saturating_pow(doublings))),
-    }
+    let backoff = Backoff { first: FIRST_RETRY_PAUSE, longest: interval };
+    if failures == 0 { interval } else { backoff.pause_after(failures) }
 }
 
 fn compact(shared: &Shared, archive: &Archive) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Key changes: what a note keeps when its row moves to another key, and how that key inherits the values.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::life::{Cell, Content, Life};
@@ -150,10 +151,10 @@ impl Departures<'_> {
         let distance_ms = |at: usize| self.moves[at].at.timestamp_ms.abs_diff(created.timestamp_ms);
         let is_near = |at: usize| distance_ms(at) <= SKEW_MS.unsigned_abs();
         let may_be_sorted_late = |&at: &usize| is_near(at) && !self.moves[at].is_known_to_follow(created);
-        let mut candidates = candidates.to_vec();
+        let mut candidates = Cow::from(candidates);
         if created.log == Version::LOAD_LOG {
             // An older dump may have been loaded after a newer one.
-            candidates.sort_by_key(|&at| self.moves[at].at.timestamp_ms);
+            candidates.to_mut().sort_by_key(|&at| self.moves[at].at.timestamp_ms);
         }
         let last_before = candidates.iter().copied().rfind(|&at| !self.moves[at].is_sorted_after(created));
         let first_after = candidates.iter().copied().find(|&at| self.moves[at].is_sorted_after(created));

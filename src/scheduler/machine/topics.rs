@@ -133,10 +133,9 @@ impl Scheduler {
             let listed = if others.contains(name) { Some(&None) } else { asked.get(name) };
             let result = if listed.is_some() { Ok(()) } else { Err(outage::missing_topic(name)) };
             self.effects.record_try(&mut topic.outages, Some(name), Activity::FindTopic, result, now);
-            let kafka = listed.and_then(|kafka| match (kafka, &topic.kafka) {
-                (Some(kafka), Some(known)) if kafka.is_older_than(known) => Some(known.clone()),
-                (kafka, known) => kafka.as_ref().or(known.as_ref()).cloned(),
-            });
+            let known = topic.kafka.as_ref();
+            let is_current = |kafka: &&KafkaTopic| !known.is_some_and(|known| kafka.is_older_than(known));
+            let kafka = listed.and_then(|kafka| kafka.as_ref().filter(is_current).or(known)).cloned();
             if topic.is_in_kafka != listed.is_some() || topic.kafka != kafka {
                 topic.is_in_kafka = listed.is_some();
                 topic.kafka = kafka;

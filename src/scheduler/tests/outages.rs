@@ -84,8 +84,7 @@ fn a_failed_topics_lag_grows_once_it_gains_a_partition_whatever_later_listings_s
         rig.scheduler.view().status(rig.now.ms).topics[0].lag_seconds
     };
     let mut rig = Rig::running(&["a"], &[]);
-    let (generation, halt) = (rig.generation("a"), Some(Error::bad_record("bad", "Fix it")));
-    rig.step(Event::Read { topic: "a".into(), lane: Head, generation, chunk: None, halt });
+    rig.halt("a");
     rig.finish("a", JobKind::Stop);
     assert!(lag_a_minute_later(&mut rig) < 10.0, "no record waits");
 

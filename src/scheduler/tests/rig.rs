@@ -159,6 +159,13 @@ impl Rig {
         self.send(name, LaneKind::Head, self.chunk(OffsetRange::new(offset, offset + 1), vec![letter]));
     }
 
+    /// The head lanes meet a bad record that is not tolerated.
+    pub fn halt(&mut self, name: &str) {
+        let generation = self.generation(name);
+        let halt = Some(Error::bad_record("bad", "Fix it"));
+        self.step(Event::Read { topic: name.into(), lane: LaneKind::Head, generation, chunk: None, halt });
+    }
+
     /// Reads records at the head, of which this many are inserts.
     pub fn read_inserts(&mut self, name: &str, from: i64, to: i64, inserts: usize) {
         let mut chunk = self.chunk(OffsetRange::of(from, to), Vec::new());

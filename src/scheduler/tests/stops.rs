@@ -2,7 +2,7 @@
 
 use super::rig::{HEAD, Rig, outage};
 use crate::model::LaneKind::Head;
-use crate::model::{Error, Offset};
+use crate::model::Offset;
 use crate::policy::ledger::topic::Listing;
 use crate::scheduler::{Event, JobKind, Next, Phase, Thread, Worker};
 
@@ -14,9 +14,7 @@ fn is_done(rig: &mut Rig) -> bool {
 fn what_was_read_before_a_bad_record_is_written_before_the_topic_stops() {
     let mut rig = Rig::running(&["a"], &[]);
     rig.read("a", Head, 0, 5);
-    let generation = rig.generation("a");
-    let halt = Some(Error::bad_record("bad", "Fix it"));
-    rig.step(Event::Read { topic: "a".into(), lane: Head, generation, chunk: None, halt });
+    rig.halt("a");
     assert!(rig.plan("a", Head).is_none());
     rig.finish("a", HEAD);
     rig.finish("a", JobKind::Stop);
