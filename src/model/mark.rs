@@ -12,7 +12,7 @@ pub struct Marked {
     pub partition: i32,
     pub offset: Offset,
     pub dated_ms: Millis,
-    /// A hash of the record's key, which a tombstone shares with its delete.
+    /// A hash of the record's key, or 0 if it has none. A tombstone shares it with its delete, and a copy with its original.
     pub key_hash: u64,
     pub mark: Mark,
 }

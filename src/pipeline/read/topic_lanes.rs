@@ -194,7 +194,7 @@ impl TopicLanes {
                 partition: record.partition,
                 offset: record.offset,
                 dated_ms: timestamp_ms.max(1),
-                key_hash: twox_hash::XxHash64::oneshot(0, record.key.unwrap_or_default()),
+                key_hash: record.key.map_or(0, |key| twox_hash::XxHash64::oneshot(0, key)),
                 mark,
             });
         }

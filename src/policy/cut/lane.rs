@@ -31,8 +31,6 @@ pub struct Lane {
     /// The offset of that BEGIN, unless it seems to be a copy, or of a watermark that is ahead of the other lanes'. No cut
     /// passes it, so that it is read again after a crash.
     pub held_from: Option<Offset>,
-    /// Whether the last END was a copy that counts no changes. The transaction after it may be numbered anew.
-    pub follows_empty_copy: bool,
     /// Whether the last change is to be applied. A tombstone is applied only if the delete before it is known to be.
     pub has_kept_last: bool,
     /// The hash of the last change's key, if that change was a transaction's delete.
@@ -127,7 +125,6 @@ impl Lane {
             loose_to: head,
             began_ms: 0,
             held_from: None,
-            follows_empty_copy: false,
             has_kept_last: false,
             last_delete: None,
             latest: BTreeMap::new(),

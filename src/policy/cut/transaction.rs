@@ -47,9 +47,8 @@ struct Tally {
     bits: u64,
     /// A sending of the number 1 in the original numbering.
     first: Option<Sending>,
-    /// Of the changes that were counted, the one that was sent last, and its number. If the same change then comes with
-    /// the same number and an earlier date, the two sendings number alike, and this takes the earlier date.
-    newest: Option<(u64, Sending)>,
+    /// The latest sending that was counted on the word of its number alone, and that number.
+    relied_on: Option<(u64, Sending)>,
 }
 
 type Page = [u64; 64];
@@ -57,7 +56,7 @@ const PAGE_BITS: u64 = 64 * 64;
 
 impl Transaction {
     /// Returns whether the change is new.
-    pub fn count(&mut self, table: TableHash, number: u64, sending: Sending) -> bool {
+    pub fn count(&mut self, table: TableHash, number: u64) -> bool {
         let at = self.tally_at(table);
         let tally = &mut self.tallies[at];
         let word = match number {
@@ -72,13 +71,6 @@ impl Transaction {
         *word |= bit;
         tally.seen.changes += u64::from(is_new);
         tally.seen.highest = tally.seen.highest.max(number);
-        let replaces_newest = tally.newest.is_none_or(|(newest_number, newest)| {
-            let is_same_change = (newest_number, newest.fingerprint) == (number, sending.fingerprint);
-            if sending.dated_ms < newest.dated_ms { is_same_change } else { is_new }
-        });
-        if replaces_newest {
-            tally.newest = Some((number, sending));
-        }
         is_new
     }
 
@@ -88,9 +80,28 @@ impl Transaction {
         *self.tallies[at].first.get_or_insert(sending)
     }
 
+    /// Notes that a change was counted as new only because its number was.
+    pub fn rely_on(&mut self, table: TableHash, number: u64, sending: Sending) {
+        let at = self.tally_at(table);
+        let relied_on = &mut self.tallies[at].relied_on;
+        if relied_on.is_none_or(|(_, known)| known.dated_ms <= sending.dated_ms) {
+            *relied_on = Some((number, sending));
+        }
+    }
+
+    /// An earlier sending of the same change, with the same number, shows that the later one has not numbered anew.
+    pub fn see_copy(&mut self, table: TableHash, number: u64, sending: Sending) {
+        let at = self.tally_at(table);
+        if let Some((known_number, known)) = &mut self.tallies[at].relied_on
+            && (*known_number, known.fingerprint) == (number, sending.fingerprint)
+        {
+            known.dated_ms = known.dated_ms.min(sending.dated_ms);
+        }
+    }
+
     /// The date of the latest sending whose numbers the count relies on.
-    pub fn newest_ms(&self) -> Millis {
-        self.tallies.iter().filter_map(|tally| Some(tally.newest?.1.dated_ms)).max().unwrap_or(0)
+    pub fn relied_on_ms(&self) -> Millis {
+        self.tallies.iter().filter_map(|tally| Some(tally.relied_on?.1.dated_ms)).max().unwrap_or(0)
     }
 
     /// The lowest number that has not come for a table.
@@ -114,7 +125,7 @@ impl Transaction {
     /// The position of a table's tally, which is added if there is none.
     fn tally_at(&mut self, table: TableHash) -> usize {
         self.tallies.iter().position(|tally| tally.table == table).unwrap_or_else(|| {
-            self.tallies.push(Tally { table, seen: Seen::default(), bits: 0, first: None, newest: None });
+            self.tallies.push(Tally { table, seen: Seen::default(), bits: 0, first: None, relied_on: None });
             self.tallies.len() - 1
         })
     }

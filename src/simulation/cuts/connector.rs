@@ -120,7 +120,7 @@ pub fn send(history: &History, flavour: Flavour, repeats: bool, random: &mut Rng
             && is_slot_behind
             && let Some(new) = Renumbering::of_restart(&messages, stored)
         {
-            // With the pause above, that is longer than the fastest restart that the cutter allows for.
+            // With the pause above, that is longer than `FASTEST_RESTART_MS`.
             now_ms += 200;
             sent.extend(new.prelude(&messages).map(|message| (stored, message.send(now_ms, random))));
             renumbering = Some(new);

@@ -3,16 +3,12 @@
 //! [`numbering`](crate::policy::cut::numbering) explains how a restart changes the numbers.
 
 use super::Cutter;
-use super::reading::At;
+use super::reading::{At, place_of};
 use crate::model::{Millis, Series, SuspicionKind, TableCount, TransactionPart};
 use crate::policy::cut::lane::Run;
-use crate::policy::cut::numbering::{Sending, Sequence};
+use crate::policy::cut::numbering::{FASTEST_RESTART_MS, Sending, Sequence};
 use crate::policy::cut::order::Ended;
 use crate::policy::cut::transaction::RunAt;
-
-/// No connector restarts faster than this. A change that is dated a little after its END need not have been sent
-/// again, since a broker dates records as they arrive if its topic has `LogAppendTime`.
-const FASTEST_RESTART_MS: Millis = 250;
 
 impl Cutter {
     /// Adds a change to its transaction's count. Returns whether it is new.
@@ -21,9 +17,16 @@ impl Cutter {
         let is_from_postgres = part.id.series == Series::XID;
         let number =
             if is_from_postgres { self.original_number(part, sending, number) } else { Some(number) };
+        let may_be_resent = self.may_be_resent(at, part);
         let transaction = self.transactions.entry(part.id).or_default();
-        if number.is_some_and(|number| transaction.count(part.table, number, sending)) {
-            return true;
+        if let Some(number) = number {
+            if transaction.count(part.table, number) {
+                if may_be_resent {
+                    transaction.rely_on(part.table, number, sending);
+                }
+                return true;
+            }
+            transaction.see_copy(part.table, number, sending);
         }
         // What looks like a copy may prove to be of a new numbering, so no cut may pass it before its transaction.
         if is_from_postgres && transaction.runs.iter().all(|run| run.lane != at.lane) {
@@ -31,6 +34,14 @@ impl Cutter {
             transaction.runs.extend(self.lanes[at.lane].push(run).map(|run| RunAt { lane: at.lane, run }));
         }
         false
+    }
+
+    /// Whether a change may have been sent before, whatever its number says. One with a key always goes to the same lane,
+    /// so it is new if it is later than all that the lane has had. A new numbering cannot complete a transaction with such
+    /// changes alone, since the highest of the missing numbers would go to a change that is not missing.
+    fn may_be_resent(&self, at: At, part: &TransactionPart) -> bool {
+        let latest = self.lanes[at.lane].latest.get(&part.table);
+        at.key_hash == 0 || latest.is_some_and(|latest| place_of(part) <= latest.change)
     }
 
     /// The number that a change had in its transaction's first numbering. `None` if that takes another reading.
@@ -42,7 +53,7 @@ impl Cutter {
                 Some(numbering) => numbering.first,
                 None => self.transactions.entry(part.id).or_default().first_of(part.table, sending),
             };
-            if known.fingerprint != sending.fingerprint && known.dated_ms != sending.dated_ms {
+            if known.contradicts(sending) {
                 self.numberings.add(sequence, std::cmp::max_by_key(known, sending, |it| it.dated_ms));
                 // A truncate with a new number may have been taken for one that was sent late.
                 self.overtaken.clear();
@@ -51,7 +62,7 @@ impl Cutter {
             }
         }
         let skipped = numbering.map_or(Some(0), |numbering| numbering.skipped)?;
-        if numbering.is_some_and(|numbering| numbering.is_guessed()) {
+        if numbering.is_some_and(|numbering| numbering.is_guessed(sending, number)) {
             self.suspicion = Some(SuspicionKind::TransactionIncomplete);
         }
         let original = number.saturating_add(skipped);
@@ -74,15 +85,16 @@ impl Cutter {
         count.changes.saturating_add(skipped.unwrap_or(0))
     }
 
-    /// Whether a transaction's count may rest on numberings that have not been told apart yet. That is so if its END may
-    /// be of a new numbering, or a change that was counted was sent after its END. The barrier settles it, by bringing
-    /// the number 1 of every numbering, and the changes to the tables that such an END leaves out.
-    pub(super) fn may_be_miscounted(&self, ended: &Ended) -> bool {
+    /// The time that the barrier must pass before a transaction's count can be believed, if there is one. There is if its
+    /// END may be of a new numbering, or if it relies on a number that was sent after its END. By then the number 1 of every
+    /// numbering has been read, and so have the changes to the tables that such an END leaves out.
+    pub(super) fn count_is_proved_ms(&self, ended: &Ended) -> Option<Millis> {
         if ended.end.id.series != Series::XID {
-            return false;
+            return None;
         }
-        let newest_ms = self.transactions.get(&ended.end.id).map_or(0, |transaction| transaction.newest_ms());
-        let is_mixed = newest_ms > ended.ended_ms + FASTEST_RESTART_MS;
-        (ended.may_be_renumbered || is_mixed) && self.barrier_ms <= newest_ms.max(ended.ended_ms)
+        let relied_on_ms =
+            self.transactions.get(&ended.end.id).map_or(0, |transaction| transaction.relied_on_ms());
+        let is_mixed = relied_on_ms > ended.ended_ms + FASTEST_RESTART_MS;
+        (ended.may_be_renumbered || is_mixed).then(|| relied_on_ms.max(ended.ended_ms) + FASTEST_RESTART_MS)
     }
 }

@@ -59,6 +59,8 @@ pub struct Cutter {
     /// Truncates that a connector sent again behind later changes of their table. See [`Self::must_start_again`].
     overtaken: Vec<Overtaken>,
     numberings: Numberings,
+    /// Whether the last END may have been a copy that counts no changes.
+    follows_empty_copy: bool,
     /// The lanes and offsets of lost or unreadable records, so that each causes only one waiver.
     voids: BTreeSet<(usize, Offset)>,
     must_start_again: bool,
@@ -122,6 +124,8 @@ impl Cutter {
         }
         Self {
             ended: standing.progress.clone(),
+            // A cut may have passed that END, and not yet the transaction after it.
+            follows_empty_copy: standing.trust.empty_copy_ms >= Some(standing.progress.newest_ms),
             standing,
             at_cut: None,
             lanes,
@@ -153,8 +157,8 @@ impl Cutter {
     /// - A truncate was sent again behind later changes. Within a partition offsets decide, so it would erase them. The
     ///   connector sends those again too, and their copies must count in their place.
     /// - Transactions have been waived whose ENDs may be gone, so that their runs would never be passed.
-    /// - A restarted connector has numbered a transaction anew. The first reading after that finds out by how much the
-    ///   numbers differ, and the second counts with them.
+    /// - A restarted connector has numbered a table's changes anew. The first reading after that finds out by how much
+    ///   the numbers differ, and the second counts with them.
     pub fn must_start_again(&self) -> bool {
         self.must_start_again
     }
@@ -240,6 +244,7 @@ impl Cutter {
         let lanes = &self.lanes;
         self.voids.retain(|(lane, offset)| *offset >= lanes[*lane].head);
         self.overtaken.retain(|truncate| truncate.offset >= lanes[truncate.lane].head);
+        self.numberings.forget_up_to(self.cut_rank);
         self.standing.revision += 1;
         let mut standing = self.standing.clone();
         if let Some(progress) = &self.at_cut {

@@ -40,8 +40,8 @@ impl Cutter {
         waived_ms > 0 && began_ms <= waived_ms + self.buffer_ms
     }
 
-    /// The same for the next transaction to pass. One that may be numbered anew had an earlier BEGIN, of which it is only
-    /// known that it followed the changes that have been passed.
+    /// Whether the next transaction is waived. If it may be numbered anew, it may have had an earlier BEGIN at any time
+    /// since the changes that have been passed.
     fn is_next_waived(&self, next: &Ended) -> bool {
         let may_have_begun_earlier = next.may_be_renumbered && !self.standing.trust.is_counted();
         self.is_waived(next.began_ms)
@@ -50,8 +50,8 @@ impl Cutter {
 
     fn may_pass(&self, next: &Ended) -> bool {
         let may_have_hole = self.order.may_have_hole(next, &self.standing.progress.reached);
-        let is_complete = || self.short_table(next).is_none() && !self.may_be_miscounted(next);
-        self.is_next_waived(next) || (is_complete() && (!may_have_hole || self.barrier_ms > next.ended_ms))
+        let needed_ms = self.count_is_proved_ms(next).max(may_have_hole.then_some(next.ended_ms));
+        self.is_next_waived(next) || (self.short_table(next).is_none() && needed_ms < Some(self.barrier_ms))
     }
 
     /// The first mirrored table that does not have exactly the changes that the END counts.
@@ -128,9 +128,9 @@ impl Cutter {
         position: Option<String>,
     ) -> Transaction {
         let transaction = self.transactions.remove(&id).unwrap_or_default();
-        self.numberings.forget(id);
         self.waiting_records -= transaction.records;
         self.rank += 1;
+        self.numberings.pass(id, self.rank);
         for at in &transaction.runs {
             self.stranding += self.lanes[at.lane].pass(at.run, self.rank);
         }

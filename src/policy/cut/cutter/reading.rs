@@ -2,7 +2,7 @@
 
 use super::{Cutter, Overtaken, Table};
 use crate::model::{
-    Evidence, Mark, Marked, Millis, Offset, Span, SuspicionKind, TransactionEnd, TransactionPart,
+    Evidence, Mark, Marked, Millis, Offset, Series, Span, SuspicionKind, TransactionEnd, TransactionPart,
 };
 use crate::policy::cut::hold_up::Fault;
 use crate::policy::cut::lane::{LogPlace, Run};
@@ -41,10 +41,9 @@ impl Cutter {
                 Mark::NoChange => {}
                 Mark::Tombstone => self.read_tombstone(at),
                 Mark::Begin(position, source_ms) => {
+                    let is_copy = self.ended.has(position, source_ms);
                     lane.began_ms = dated_ms;
-                    if !self.ended.has(position, source_ms) {
-                        lane.held_from.get_or_insert(offset);
-                    }
+                    lane.held_from = (!is_copy).then_some(offset);
                 }
                 Mark::End(end) => self.read_end(at, end),
                 Mark::Watermark(tso) => {
@@ -143,15 +142,17 @@ impl Cutter {
             self.fault = Some(Fault::ScatteredEnds);
         }
         let lane = &mut self.lanes[at.lane];
-        let is_copy = self.ended.has(end.commit, end.source_ms);
-        let is_empty_copy = is_copy && end.counts.is_empty();
-        let may_be_renumbered = std::mem::replace(&mut lane.follows_empty_copy, is_empty_copy);
-        // An empty copy is held with the interrupted transaction's BEGIN, so that it is seen again after a crash.
-        let from = lane.held_from.take_if(|_| !is_empty_copy).unwrap_or(at.offset);
+        let from = lane.held_from.take().unwrap_or(at.offset);
         let began_ms = std::mem::take(&mut lane.began_ms);
         let trust = &mut self.standing.trust;
         if trust.take_end(at.dated_ms, self.buffer_ms) {
             self.suspicion = Some(SuspicionKind::SnapshotRestarted);
+        }
+        let is_copy = self.ended.has(end.commit, end.source_ms);
+        let is_empty_copy = is_copy && end.counts.is_empty() && end.id.series == Series::XID;
+        let may_be_renumbered = std::mem::replace(&mut self.follows_empty_copy, is_empty_copy);
+        if is_empty_copy {
+            trust.empty_copy_ms = trust.empty_copy_ms.max(Some(at.dated_ms));
         }
         if is_copy {
             if !trust.is_counted() && at.dated_ms > trust.waived_ms {
@@ -307,7 +308,7 @@ impl Cutter {
     }
 }
 
-fn place_of(part: &TransactionPart) -> LogPlace {
+pub(super) fn place_of(part: &TransactionPart) -> LogPlace {
     LogPlace { source_ms: part.source_ms, position: part.position }
 }
 

@@ -4,6 +4,7 @@ use super::Cutter;
 use crate::model::{Millis, Series, SourcePosition};
 use crate::policy::cut::hold_up::HoldUp;
 use crate::policy::cut::lane::{Lane, UNRANKED};
+use crate::policy::cut::order::Ended;
 
 /// The transaction that the cut waits for.
 #[derive(Clone, Copy)]
@@ -71,11 +72,24 @@ impl Cutter {
         })
     }
 
+    /// How far the lanes must be read for a transaction that has ended. After a restart of the connector that can be
+    /// beyond its END.
+    fn needed_ms(&self, next: &Ended) -> Millis {
+        let later_ms = match self.short_table(next) {
+            Some(_) => self.numberings.open_until_ms(next.end.id),
+            None => self.count_is_proved_ms(next),
+        };
+        later_ms.unwrap_or(0).max(next.ended_ms)
+    }
+
     /// Usually this is the next transaction in the order of commits. If there is none, or passed transactions are
     /// stranded, it may also be an older one whose END has not come.
     fn blocker(&self) -> Option<Blocker> {
-        let next =
-            self.order.next().map(|next| Blocker { id: next.end.id, dated_ms: next.ended_ms, lane: 0 });
+        let next = self.order.next().map(|next| Blocker {
+            id: next.end.id,
+            dated_ms: self.needed_ms(next),
+            lane: 0,
+        });
         if next.is_some() && self.stranding == 0 {
             return next;
         }

@@ -2,32 +2,47 @@
 
 use std::ops::RangeInclusive;
 
-use super::{ENDS, Story, TABLE, change, end};
+use super::{Cutter, ENDS, PartitionLedger, Story, TABLE, change, end};
 use crate::model::{Mark, Millis, Series, SuspicionKind, TransactionEnd, TransactionPart};
 
 const COMMITTED_MS: Millis = 6;
 
+fn empty_end(xid: u64, lsn: u64) -> Mark {
+    let (id, commit) = (Series::XID.at(xid), Series::LSN.at(lsn));
+    Mark::End(
+        TransactionEnd { id, commit, name: "".into(), source_ms: COMMITTED_MS, counts: [].into() }.into(),
+    )
+}
+
+fn own_change(number: u64, position: u64) -> Mark {
+    let part = change(Series::XID.at(2), number, position, COMMITTED_MS);
+    Mark::Change(TransactionPart { commit: Series::LSN.at(901), ..part })
+}
+
+fn own_end(changes: u64) -> Mark {
+    end(Series::XID.at(2), Series::LSN.at(1000), changes, COMMITTED_MS)
+}
+
+/// The connector starts, and sends what comes before the transaction's changes.
+fn begin_life(story: &mut Story) {
+    story.now_ms += 1000;
+    // That transaction committed while this one was open, and in the same millisecond.
+    story.read(ENDS, empty_end(1, 900));
+    story.read(ENDS, Mark::Begin(Series::LSN.at(1), COMMITTED_MS));
+}
+
 /// Each life of the connector sends a range of the transaction's changes, by their original numbers. The last life
 /// also sends the END. `position_of` gives a change's position by that number.
 fn tell(story: &mut Story, lives: &[RangeInclusive<u64>], position_of: fn(u64) -> u64) {
-    let (xid, commit) = (Series::XID.at(2), Series::LSN.at(1000));
-    let previous = TransactionEnd {
-        id: Series::XID.at(1),
-        commit: Series::LSN.at(900),
-        name: "the previous one".into(),
-        source_ms: COMMITTED_MS - 1,
-        counts: [].into(),
-    };
     for life in lives {
-        story.now_ms += 1000;
-        story.read(ENDS, Mark::End(previous.clone().into()));
-        story.read(ENDS, Mark::Begin(Series::LSN.at(1), COMMITTED_MS));
+        begin_life(story);
         for (number, original) in (1..).zip(life.clone()) {
-            let part = change(xid, number, position_of(original), COMMITTED_MS);
-            story.read(TABLE, Mark::Change(TransactionPart { commit, ..part }));
+            story.read(TABLE, own_change(number, position_of(original)));
+            // Brokers may date the records behind the first a little before it.
+            story.now_ms -= if number == 1 { 50 } else { 0 };
         }
     }
-    story.read(ENDS, end(xid, commit, lives.last().unwrap().clone().count() as u64, COMMITTED_MS));
+    story.read(ENDS, own_end(lives.last().unwrap().clone().count() as u64));
 }
 
 /// Reads the lives as often as the cutter asks for it.
@@ -35,6 +50,7 @@ fn read_to_the_end(lives: &[RangeInclusive<u64>], position_of: fn(u64) -> u64) -
     let mut story = Story::new(0);
     for _ in 0..2 * lives.len() {
         tell(&mut story, lives, position_of);
+        story.now_ms += 1000;
         story.fall_quiet();
         if !story.cutter.must_start_again() {
             return story;
@@ -67,15 +83,55 @@ fn every_change_is_applied_once_wherever_each_restart_resumes() {
 #[test]
 fn tables_are_suspect_if_the_change_that_it_resumes_at_cannot_be_told_from_others() {
     // No record has a key, and a COPY has written ten rows at each position.
-    let mut story = read_to_the_end(&[1..=70, 35..=100], |number| number.div_ceil(10));
-    assert_eq!(story.cutter.take().suspicion, Some(SuspicionKind::TransactionIncomplete));
+    for lives in [[1..=70, 35..=100], [1..=31, 32..=100]] {
+        let mut story = read_to_the_end(&lives, |number| number.div_ceil(10));
+        assert_eq!(story.cutter.take().suspicion, Some(SuspicionKind::TransactionIncomplete));
+    }
 }
 
 #[test]
-fn an_end_that_may_count_only_the_rest_is_not_believed_until_every_partition_has_been_read() {
+fn an_end_that_may_count_only_the_rest_waits_for_every_partition_also_after_a_cut_has_passed_the_restart() {
     let mut story = Story::new(0);
-    tell(&mut story, &[1..=3, 1..=3], |number| number);
+    begin_life(&mut story);
+    begin_life(&mut story);
     story.cutter.advance(story.now_ms);
-    assert!(story.cutter.take().topics[TABLE].heads.is_empty());
-    assert_eq!(story.cut(), (Some(6), 3));
+    let cut = story.cutter.take();
+    assert_eq!(cut.topics[ENDS].heads[&0], story.next[ENDS]);
+
+    let ledgers = story.next.map(|head| PartitionLedger { head, ..PartitionLedger::default() });
+    story.cutter = Cutter::new(cut.standing, &[vec![&ledgers[TABLE]], vec![&ledgers[ENDS]]], 0);
+    // The connector had sent all the changes before it stopped, so the END counts none.
+    story.read(ENDS, empty_end(2, 1000));
+    story.cutter.advance(story.now_ms);
+    story.now_ms -= 1000;
+    story.read(TABLE, own_change(1, 1));
+    story.now_ms += 2000;
+    assert_eq!(story.cut(), (Some(1), 0));
+}
+
+#[test]
+fn a_lost_change_that_is_sent_again_waits_for_every_partition_only_if_it_has_no_key() {
+    for (key_hash, waits) in [(7, false), (0, true)] {
+        let mut story = Story::new(0);
+        story.read_keyed(TABLE, key_hash, own_change(1, 1));
+        story.read(ENDS, own_end(2));
+        story.now_ms += 1000;
+        story.read_keyed(TABLE, key_hash, own_change(2, 2));
+        story.cutter.advance(story.now_ms);
+        assert_eq!(story.cutter.hold_up().is_some(), waits);
+        story.now_ms += 1000;
+        assert_eq!(story.cut(), (Some(2), 0));
+    }
+}
+
+#[test]
+fn no_lane_is_ahead_while_the_count_needs_it_to_be_read_further() {
+    let mut story = Story::new(0);
+    story.read(TABLE, own_change(1, 1));
+    story.read(ENDS, own_end(2));
+    story.read(ENDS, empty_end(3, 1001));
+    assert_eq!(story.cutter.leads().len(), 1);
+    story.now_ms += 1000;
+    story.read(TABLE, own_change(2, 2));
+    assert_eq!(story.cutter.leads().len(), 0);
 }

@@ -32,6 +32,8 @@ pub struct Trust {
     /// The tables whose changes have been passed over as not mirrored.
     pub unawaited: BTreeSet<TableHash>,
     pub has_watermarks: bool,
+    /// The date of the latest END that was a copy and counted no changes. The transaction after it may be numbered anew.
+    pub empty_copy_ms: Option<Millis>,
     snapshot: Snapshot,
 }
 
