@@ -33,8 +33,8 @@ pub struct Lane {
     pub held_from: Option<Offset>,
     /// Whether the last change is to be applied. A tombstone is applied only if the delete before it is known to be.
     pub has_kept_last: bool,
-    /// The hash of the last change's key, if that change was a transaction's delete.
-    pub last_delete: Option<u64>,
+    /// The hash of the last change's key and its timestamp, if that change was a transaction's delete.
+    pub last_delete: Option<(u64, Millis)>,
     pub latest: BTreeMap<TableHash, Latest>,
     /// In the order of their offsets. The records between runs can go with any cut that reaches them.
     runs: VecDeque<Run>,

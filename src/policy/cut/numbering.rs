@@ -13,8 +13,7 @@
 use super::lane::{Bounds, UNRANKED};
 use crate::model::{Millis, SourcePosition, TableHash};
 
-/// No connector restarts faster than this. Records that are dated closer together are of one sending, even if their
-/// dates are out of order, as they can be where brokers date them (`LogAppendTime`).
+/// No connector restarts faster than this.
 pub const FASTEST_RESTART_MS: Millis = 250;
 
 /// One sending of a change.
@@ -67,7 +66,8 @@ impl Numbering {
 }
 
 impl Numberings {
-    /// The numbering of a record of this date, or `None` for the original one.
+    /// The numbering of a record of this date, or `None` for the original one. A numbering begins a little before its
+    /// first record, since brokers that date the records (`LogAppendTime`) may do so out of order.
     pub fn at(&self, sequence: Sequence, dated_ms: Millis) -> Option<&Numbering> {
         let has_begun = |it: &Numbering| it.first.dated_ms - FASTEST_RESTART_MS / 2 <= dated_ms;
         self.0.iter().rfind(|it| it.sequence == sequence && has_begun(it))

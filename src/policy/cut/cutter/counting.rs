@@ -37,8 +37,10 @@ impl Cutter {
     }
 
     /// Whether a change may have been sent before, whatever its number says. One with a key always goes to the same lane,
-    /// so it is new if it is later than all that the lane has had. A new numbering cannot complete a transaction with such
-    /// changes alone, since the highest of the missing numbers would go to a change that is not missing.
+    /// so it is new if it is later than all that the lane has had.
+    ///
+    /// A new numbering shifts every number down. So if it completes a transaction, the highest number that it fills in
+    /// belongs to a change that was sent before, and this returns true for that change.
     fn may_be_resent(&self, at: At, part: &TransactionPart) -> bool {
         let latest = self.lanes[at.lane].latest.get(&part.table);
         at.key_hash == 0 || latest.is_some_and(|latest| place_of(part) <= latest.change)
@@ -85,9 +87,9 @@ impl Cutter {
         count.changes.saturating_add(skipped.unwrap_or(0))
     }
 
-    /// The time that the barrier must pass before a transaction's count can be believed, if there is one. There is if its
-    /// END may be of a new numbering, or if it relies on a number that was sent after its END. By then the number 1 of every
-    /// numbering has been read, and so have the changes to the tables that such an END leaves out.
+    /// `None` if a transaction's count can be believed at once. Otherwise the time that the barrier must pass first,
+    /// because the END may be of a new numbering, or the count relies on a number that was sent after the END. By then the
+    /// number 1 of every numbering has been read, and so have the changes to the tables that such an END leaves out.
     pub(super) fn count_is_proved_ms(&self, ended: &Ended) -> Option<Millis> {
         if ended.end.id.series != Series::XID {
             return None;

@@ -124,8 +124,8 @@ impl Cutter {
         }
         Self {
             ended: standing.progress.clone(),
-            // A cut may have passed that END, and not yet the transaction after it.
-            follows_empty_copy: standing.trust.empty_copy_ms >= Some(standing.progress.newest_ms),
+            // A cut may have passed an empty copy of an END, but not yet the transaction after it.
+            follows_empty_copy: standing.trust.empty_copy_ms >= Some(standing.progress.ended_ms),
             standing,
             at_cut: None,
             lanes,

@@ -41,11 +41,11 @@ impl Cutter {
     }
 
     /// Whether the next transaction is waived. If it may be numbered anew, it may have had an earlier BEGIN at any time
-    /// since the changes that have been passed.
+    /// since the last END.
     fn is_next_waived(&self, next: &Ended) -> bool {
         let may_have_begun_earlier = next.may_be_renumbered && !self.standing.trust.is_counted();
         self.is_waived(next.began_ms)
-            || (may_have_begun_earlier && self.is_waived(self.standing.progress.newest_ms))
+            || (may_have_begun_earlier && self.is_waived(self.standing.progress.ended_ms))
     }
 
     fn may_pass(&self, next: &Ended) -> bool {
@@ -76,6 +76,7 @@ impl Cutter {
             _ => Some(end.name.into_string()).filter(|name| !name.is_empty()),
         };
         let transaction = self.pass(end.id, end.commit, end.source_ms, position);
+        self.standing.progress.ended_ms = ended_ms;
         // The rest of a waived transaction will be applied with its own timestamps, so this part must keep its too.
         if !is_waived {
             self.keep_dates_in_order(&transaction);

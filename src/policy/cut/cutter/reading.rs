@@ -55,7 +55,7 @@ impl Cutter {
                 }
                 Mark::Change(part) => {
                     self.read_change(at, part);
-                    self.lanes[at.lane].last_delete = part.is_delete.then_some(key_hash);
+                    self.lanes[at.lane].last_delete = part.is_delete.then_some((key_hash, dated_ms));
                 }
                 Mark::Snapshot(row) => {
                     lane.repeats.see_snapshot_row(offset, dated_ms);
@@ -125,7 +125,8 @@ impl Cutter {
         // One that is dated before the last truncate would be reported as discarded by it.
         if !lane.has_kept_last || at.dated_ms < self.standing.progress.floor_ms {
             lane.leave_out(at.offset);
-        } else if lane.last_delete == Some(at.key_hash) {
+        } else if lane.last_delete.is_some_and(|(key_hash, ms)| key_hash == at.key_hash && ms <= at.dated_ms)
+        {
             lane.extend_run(at.offset);
         } else if self.standing.trust.is_counted() {
             lane.leave_out(at.offset);

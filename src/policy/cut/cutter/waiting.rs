@@ -4,7 +4,6 @@ use super::Cutter;
 use crate::model::{Millis, Series, SourcePosition};
 use crate::policy::cut::hold_up::HoldUp;
 use crate::policy::cut::lane::{Lane, UNRANKED};
-use crate::policy::cut::order::Ended;
 
 /// The transaction that the cut waits for.
 #[derive(Clone, Copy)]
@@ -34,12 +33,13 @@ impl Cutter {
     /// comes after later ones only if it was sent again.
     pub fn leads(&self) -> Vec<Lead> {
         let Some(blocker) = self.blocker() else { return Vec::new() };
+        let needed_ms = self.numbers_are_settled_ms().unwrap_or(0).max(blocker.dated_ms);
         let lowest_watermark = self.lowest_watermark();
         let lead = |lane: &Lane| {
             let last = lane.last_beyond(self.cut_rank)?;
             let is_ahead = match blocker.id.series {
                 Series::TSO => lane.watermark > lowest_watermark || self.stranding > 0,
-                _ => last.id != blocker.id && lane.read_ms > blocker.dated_ms,
+                _ => last.id != blocker.id && lane.read_ms > needed_ms,
             };
             let ms = last.dated_ms.max - blocker.dated_ms;
             is_ahead.then_some(Lead { topic: lane.id.topic, partition: lane.id.partition, ms })
@@ -72,24 +72,21 @@ impl Cutter {
         })
     }
 
-    /// How far the lanes must be read for a transaction that has ended. After a restart of the connector that can be
-    /// beyond its END.
-    fn needed_ms(&self, next: &Ended) -> Millis {
-        let later_ms = match self.short_table(next) {
+    /// How far all lanes must be read to settle the next transaction's numbers, if a connector's restart has put them in
+    /// question.
+    fn numbers_are_settled_ms(&self) -> Option<Millis> {
+        let next = self.order.next()?;
+        match self.short_table(next) {
             Some(_) => self.numberings.open_until_ms(next.end.id),
             None => self.count_is_proved_ms(next),
-        };
-        later_ms.unwrap_or(0).max(next.ended_ms)
+        }
     }
 
     /// Usually this is the next transaction in the order of commits. If there is none, or passed transactions are
     /// stranded, it may also be an older one whose END has not come.
     fn blocker(&self) -> Option<Blocker> {
-        let next = self.order.next().map(|next| Blocker {
-            id: next.end.id,
-            dated_ms: self.needed_ms(next),
-            lane: 0,
-        });
+        let next =
+            self.order.next().map(|next| Blocker { id: next.end.id, dated_ms: next.ended_ms, lane: 0 });
         if next.is_some() && self.stranding == 0 {
             return next;
         }

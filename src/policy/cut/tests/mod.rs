@@ -180,6 +180,20 @@ fn a_repeated_batch_that_begins_with_a_tombstone_deletes_no_row_that_has_come_ba
 }
 
 #[test]
+fn a_repeated_tombstone_does_not_go_with_a_later_delete_of_its_key() {
+    let mut story = Story::new(0);
+    story.now_ms = 100;
+    story.read(TABLE, Mark::Change(TransactionPart { is_delete: true, ..change(gtid(1), 1, 1, 5) }));
+    story.read(TABLE, Mark::Tombstone);
+    story.read(ENDS, end(gtid(1), gtid(1), 1, 5));
+    // With this date, a truncate between the two deletes would report it as discarded.
+    story.now_ms = 50;
+    story.read(TABLE, Mark::Tombstone);
+    story.now_ms = 200;
+    assert_eq!(story.cut(), (Some(3), 1));
+}
+
+#[test]
 fn a_repeated_batch_that_comes_late_is_applied_whole_if_its_first_change_is_waived() {
     let mut story = Story::new(100);
     story.commit(2, 11, 6);
