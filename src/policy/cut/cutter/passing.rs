@@ -174,8 +174,13 @@ impl Cutter {
                     && (run.positions.max <= position || run.dated_ms.min >= dated_ms)
             });
         }
-        if !is_in_order {
+        let trust = &mut self.standing.trust;
+        if !is_in_order && trust.is_counted() {
             progress.floor_ms = progress.newest_ms;
+        } else if !is_in_order {
+            // Copies are being applied with their own timestamps, so their originals must not count as later than they.
+            // The copies restore the order themselves, as long as all of them are applied.
+            trust.lose_count(progress.newest_ms);
         }
         for at in &transaction.runs {
             let lane = &mut self.lanes[at.lane];

@@ -194,6 +194,23 @@ fn a_repeated_tombstone_does_not_go_with_a_later_delete_of_its_key() {
 }
 
 #[test]
+fn no_change_is_redated_for_a_late_truncate_while_copies_are_applied_with_their_own_dates() {
+    for (read_before_ms, is_redated) in [(0, true), (100, false)] {
+        let mut story = Story::new(read_before_ms);
+        story.now_ms = 200;
+        story.read(TABLE, Mark::Change(change(gtid(1), 1, 10, 5)));
+        story.now_ms = 150;
+        story.read(ENDS, Mark::Begin(gtid(1), 5));
+        story.read(TABLE, Mark::Change(TransactionPart { is_truncate: true, ..change(gtid(1), 2, 11, 5) }));
+        story.now_ms = 300;
+        story.read(ENDS, end(gtid(1), gtid(1), 2, 5));
+        story.fall_quiet();
+        let cut = story.cutter.take().topics.swap_remove(TABLE);
+        assert_eq!((cut.heads.len(), !cut.corrections.is_empty()), (1, is_redated));
+    }
+}
+
+#[test]
 fn a_repeated_batch_that_comes_late_is_applied_whole_if_its_first_change_is_waived() {
     let mut story = Story::new(100);
     story.commit(2, 11, 6);
