@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
+use super::lane::{Lane, Run};
 use super::numbering::Sending;
 use crate::model::{Millis, TableHash};
 
@@ -54,21 +55,41 @@ struct Tally {
 type Page = [u64; 64];
 const PAGE_BITS: u64 = 64 * 64;
 
+/// Where a number's bit is.
+struct Bit {
+    /// `None` for the numbers that the tally holds itself.
+    page: Option<u64>,
+    word: usize,
+    mask: u64,
+}
+
+impl Bit {
+    fn of(number: u64) -> Self {
+        Self {
+            page: (number >= 64).then_some(number / PAGE_BITS),
+            word: (number % PAGE_BITS / 64) as usize,
+            mask: 1 << (number % 64),
+        }
+    }
+}
+
 impl Transaction {
+    /// Adds records of this transaction to the end of one of the lanes.
+    pub fn add_run(&mut self, lanes: &mut [Lane], lane: usize, run: Run) {
+        self.runs.extend(lanes[lane].push(run).map(|run| RunAt { lane, run }));
+    }
+
     /// Returns whether the change is new.
     pub fn count(&mut self, table: TableHash, number: u64) -> bool {
         let at = self.tally_at(table);
         let tally = &mut self.tallies[at];
-        let word = match number {
-            ..64 => &mut tally.bits,
-            _ => {
-                let page = self.pages.entry((table, number / PAGE_BITS)).or_insert_with(|| Box::new([0; 64]));
-                &mut page[(number % PAGE_BITS / 64) as usize]
-            }
+        let bit = Bit::of(number);
+        let word = match bit.page {
+            None => &mut tally.bits,
+            Some(page) => &mut self.pages.entry((table, page)).or_insert_with(|| Box::new([0; 64]))[bit.word],
         };
-        let bit = 1 << (number % 64);
-        let is_new = *word & bit == 0;
-        *word |= bit;
+        let is_new = *word & bit.mask == 0;
+        *word |= bit.mask;
         tally.seen.changes += u64::from(is_new);
         tally.seen.highest = tally.seen.highest.max(number);
         is_new
@@ -106,12 +127,16 @@ impl Transaction {
 
     /// The lowest number that has not come for a table.
     pub fn first_missing(&self, table: TableHash) -> u64 {
-        let word_of = |number: u64| match number {
-            ..64 => Some(self.tally(table)?.bits),
-            _ => Some(self.pages.get(&(table, number / PAGE_BITS))?[(number % PAGE_BITS / 64) as usize]),
+        (1..).take_while(|number| self.has_come(table, *number)).last().unwrap_or(0) + 1
+    }
+
+    fn has_come(&self, table: TableHash, number: u64) -> bool {
+        let bit = Bit::of(number);
+        let word = match bit.page {
+            None => self.tally(table).map(|tally| tally.bits),
+            Some(page) => self.pages.get(&(table, page)).map(|page| page[bit.word]),
         };
-        let has_come = |number: &u64| word_of(*number).is_some_and(|word| word & (1 << (number % 64)) != 0);
-        (1..).take_while(has_come).last().unwrap_or(0) + 1
+        word.is_some_and(|word| word & bit.mask != 0)
     }
 
     pub fn seen(&self, table: TableHash) -> Seen {

@@ -7,13 +7,13 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::kafka::Sent;
+use super::message::{Message, PARTITIONS};
 use super::renumbering::Renumbering;
 use super::source::{History, KEYLESS, Step};
 use crate::model::Millis;
 
 const START_MS: Millis = 1_700_000_000_000;
 const SERVER: &str = "3e11fa47-71ca-11e1-9e33-c80aa9429562";
-const PARTITIONS: i32 = 3;
 /// Empty transactions end a history, a second apart, as a connector's heartbeat query would make them.
 const IDLE_TRANSACTIONS: usize = 6;
 
@@ -23,36 +23,6 @@ pub enum Flavour {
     Gtid,
     Binlog,
     Ticdc,
-}
-
-#[derive(Clone)]
-pub struct Message {
-    pub topic: String,
-    /// `None` lets the producer choose, anew for each copy.
-    partition: Option<i32>,
-    key: Option<Value>,
-    pub value: Option<Value>,
-    source_ms: Millis,
-    /// A connector can start again from here.
-    is_resumable: bool,
-    /// No crash loses this message. The manual says that a group cannot wait for a MySQL truncate whose first copy
-    /// is lost.
-    is_never_lost: bool,
-    /// It is a row of an incremental snapshot. A restarted connector would read the row's new value, and not send this.
-    is_sent_once: bool,
-}
-
-impl Message {
-    fn send(&self, now_ms: Millis, random: &mut Rng) -> Sent {
-        Sent {
-            topic: self.topic.clone(),
-            partition: self.partition.unwrap_or_else(|| random.i32(0..PARTITIONS)),
-            timestamp_ms: now_ms,
-            key: self.key.clone(),
-            value: self.value.clone(),
-            continues_batch: false,
-        }
-    }
 }
 
 /// With `repeats` the producer is not idempotent. Also returns how often a transaction was numbered anew.

@@ -6,6 +6,7 @@
 mod connector;
 mod controller;
 mod kafka;
+mod message;
 mod renumbering;
 mod run;
 mod samples;

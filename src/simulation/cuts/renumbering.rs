@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use super::connector::Message;
+use super::message::Message;
 
 /// Messages are known by their position among all that the connector has to send.
 pub struct Renumbering {

@@ -5,23 +5,27 @@
 use super::Cutter;
 use super::reading::{At, place_of};
 use crate::model::{Millis, Series, SuspicionKind, TableCount, TransactionPart};
-use crate::policy::cut::lane::Run;
+use crate::policy::cut::lane::{Lane, Run};
 use crate::policy::cut::numbering::{FASTEST_RESTART_MS, Sending, Sequence};
 use crate::policy::cut::order::Ended;
-use crate::policy::cut::transaction::RunAt;
 
 impl Cutter {
     /// Adds a change to its transaction's count. Returns whether it is new.
     pub(super) fn count(&mut self, at: At, part: &TransactionPart, number: u64) -> bool {
+        match part.id.series {
+            Series::XID => self.count_from_postgres(at, part, number),
+            _ => self.transactions.entry(part.id).or_default().count(part.table, number),
+        }
+    }
+
+    /// Only the connector for PostgreSQL ever numbers a transaction anew.
+    fn count_from_postgres(&mut self, at: At, part: &TransactionPart, number: u64) -> bool {
         let sending = Sending { dated_ms: at.dated_ms, fingerprint: part.position ^ at.key_hash };
-        let is_from_postgres = part.id.series == Series::XID;
-        let number =
-            if is_from_postgres { self.original_number(part, sending, number) } else { Some(number) };
-        let may_be_resent = self.may_be_resent(at, part);
+        let number = self.original_number(part, sending, number);
         let transaction = self.transactions.entry(part.id).or_default();
         if let Some(number) = number {
             if transaction.count(part.table, number) {
-                if may_be_resent {
+                if may_be_resent(&self.lanes[at.lane], at, part) {
                     transaction.rely_on(part.table, number, sending);
                 }
                 return true;
@@ -29,21 +33,11 @@ impl Cutter {
             transaction.see_copy(part.table, number, sending);
         }
         // What looks like a copy may prove to be of a new numbering, so no cut may pass it before its transaction.
-        if is_from_postgres && transaction.runs.iter().all(|run| run.lane != at.lane) {
+        if transaction.runs.iter().all(|run| run.lane != at.lane) {
             let run = Run { is_closed: true, ..Run::of_record(part.id, at.offset, at.dated_ms, 0) };
-            transaction.runs.extend(self.lanes[at.lane].push(run).map(|run| RunAt { lane: at.lane, run }));
+            transaction.add_run(&mut self.lanes, at.lane, run);
         }
         false
-    }
-
-    /// Whether a change may have been sent before, whatever its number says. One with a key always goes to the same lane,
-    /// so it is new if it is later than all that the lane has had.
-    ///
-    /// A new numbering shifts every number down. So if it completes a transaction, the highest number that it fills in
-    /// belongs to a change that was sent before, and this returns true for that change.
-    fn may_be_resent(&self, at: At, part: &TransactionPart) -> bool {
-        let latest = self.lanes[at.lane].latest.get(&part.table);
-        at.key_hash == 0 || latest.is_some_and(|latest| place_of(part) <= latest.change)
     }
 
     /// The number that a change had in its transaction's first numbering. `None` if that takes another reading.
@@ -99,4 +93,13 @@ impl Cutter {
         let is_mixed = relied_on_ms > ended.ended_ms + FASTEST_RESTART_MS;
         (ended.may_be_renumbered || is_mixed).then(|| relied_on_ms.max(ended.ended_ms) + FASTEST_RESTART_MS)
     }
+}
+
+/// Whether a change may have been sent before, whatever its number says. One with a key always goes to the same lane, so
+/// it is new if it is later than all that the lane has had.
+///
+/// A new numbering shifts every number down. So if it completes a transaction, the highest number that it fills in
+/// belongs to a change that was sent before, and this returns true for that change.
+fn may_be_resent(lane: &Lane, at: At, part: &TransactionPart) -> bool {
+    at.key_hash == 0 || lane.latest.get(&part.table).is_some_and(|latest| place_of(part) <= latest.change)
 }

@@ -50,8 +50,9 @@ impl Cutter {
 
     fn may_pass(&self, next: &Ended) -> bool {
         let may_have_hole = self.order.may_have_hole(next, &self.standing.progress.reached);
-        let needed_ms = self.count_is_proved_ms(next).max(may_have_hole.then_some(next.ended_ms));
-        self.is_next_waived(next) || (self.short_table(next).is_none() && needed_ms < Some(self.barrier_ms))
+        let is_next = !may_have_hole || next.ended_ms < self.barrier_ms;
+        let is_count_proved = self.count_is_proved_ms(next).is_none_or(|ms| ms < self.barrier_ms);
+        self.is_next_waived(next) || (is_next && is_count_proved && self.short_table(next).is_none())
     }
 
     /// The first mirrored table that does not have exactly the changes that the END counts.
@@ -174,13 +175,15 @@ impl Cutter {
                     && (run.positions.max <= position || run.dated_ms.min >= dated_ms)
             });
         }
-        let trust = &mut self.standing.trust;
-        if !is_in_order && trust.is_counted() {
-            progress.floor_ms = progress.newest_ms;
-        } else if !is_in_order {
-            // Copies are being applied with their own timestamps, so their originals must not count as later than they.
-            // The copies restore the order themselves, as long as all of them are applied.
-            trust.lose_count(progress.newest_ms);
+        if !is_in_order {
+            let trust = &mut self.standing.trust;
+            if trust.is_counted() {
+                progress.floor_ms = progress.newest_ms;
+            } else {
+                // Copies are being applied with their own timestamps, so their originals must not count as later than
+                // they. The copies restore the order themselves, as long as all of them are applied.
+                trust.lose_count(progress.newest_ms);
+            }
         }
         for at in &transaction.runs {
             let lane = &mut self.lanes[at.lane];

@@ -7,7 +7,7 @@ use crate::model::{
 use crate::policy::cut::hold_up::Fault;
 use crate::policy::cut::lane::{LogPlace, Run};
 use crate::policy::cut::order::{Ended, among_ends};
-use crate::policy::cut::transaction::{RunAt, Truncate};
+use crate::policy::cut::transaction::Truncate;
 use crate::policy::ledger::group::Reason;
 
 /// A record's lane, its offset, its timestamp and the hash of its key.
@@ -184,7 +184,7 @@ impl Cutter {
         run.range.from = from;
         let transaction = self.transactions.entry(end.id).or_default();
         transaction.has_ended = true;
-        transaction.runs.extend(self.lanes[at.lane].push(run).map(|run| RunAt { lane: at.lane, run }));
+        transaction.add_run(&mut self.lanes, at.lane, run);
         self.order.push(Ended { end, began_ms, ended_ms: at.dated_ms, may_be_renumbered });
     }
 
@@ -277,18 +277,18 @@ impl Cutter {
 
     /// Adds a change to its transaction.
     fn keep(&mut self, at: At, part: TransactionPart) {
-        let lane = &mut self.lanes[at.lane];
-        lane.repeats.see_counted_change(at.dated_ms);
+        self.lanes[at.lane].repeats.see_counted_change(at.dated_ms);
         let transaction = self.transactions.entry(part.id).or_default();
         let run = Run {
             is_closed: part.is_truncate,
             ..Run::of_record(part.id, at.offset, at.dated_ms, part.position)
         };
-        transaction.runs.extend(lane.push(run).map(|run| RunAt { lane: at.lane, run }));
+        transaction.add_run(&mut self.lanes, at.lane, run);
         transaction.source_ms = transaction.source_ms.max(part.source_ms);
         transaction.records += 1;
         self.waiting_records += 1;
 
+        let lane = &mut self.lanes[at.lane];
         let place = place_of(&part);
         let latest = lane.latest.entry(part.table).or_default();
         if place.is_before(latest.truncate) {

@@ -8,7 +8,8 @@ use crate::model::{Mark, Millis, Series, SuspicionKind, TransactionEnd, Transact
 const COMMITTED_MS: Millis = 6;
 
 fn empty_end(xid: u64, lsn: u64) -> Mark {
-    let (id, commit) = (Series::XID.at(xid), Series::LSN.at(lsn));
+    let id = Series::XID.at(xid);
+    let commit = Series::LSN.at(lsn);
     Mark::End(
         TransactionEnd { id, commit, name: "".into(), source_ms: COMMITTED_MS, counts: [].into() }.into(),
     )
