@@ -13,9 +13,8 @@ use crate::verdict::Verdict;
 /// A table that stays below this many bytes may swing as it likes.
 const SMALL_TABLE: u64 = 4096;
 
-/// The list of segments swings tenfold with the time since the last compaction, which faults decide. So its median says
-/// little about a leak, and it is judged by what compaction leaves: the size that a tenth of its samples are below.
-const SEGMENT_LIST: &str = "bytes of _freshet_archive";
+/// The median shows a backlog that grows. The tenth percentile shows a leak that is small beside a measure's swings.
+const PERCENTILES: [usize; 2] = [10, 50];
 
 /// By measure, its values and their times.
 pub type Series = BTreeMap<String, Vec<(i64, u64)>>;
@@ -36,7 +35,7 @@ pub fn keep_sizing(plan: &Plan, url: &str, is_over: &AtomicBool) -> Series {
     series
 }
 
-/// Faults make every measure swing, so this compares a percentile of the run's second third with that of its last.
+/// Faults make every measure swing, so this compares percentiles of the run's second third with those of its last.
 /// If a measure grew steadily from zero, the last would be 5/3 of the second. Up to 5/4 is allowed.
 pub fn check(plan: &Plan, scrapes: &[Scrape], sizes: &Series, verdict: &mut Verdict) {
     if plan.soak.is_none() {
@@ -50,17 +49,21 @@ pub fn check(plan: &Plan, scrapes: &[Scrape], sizes: &Series, verdict: &mut Verd
     measures.insert("resident KiB".into(), of_controllers(|scrape| scrape.resident_kib));
     measures.insert("file descriptors".into(), of_controllers(|scrape| scrape.descriptors));
     for (name, mut samples) in measures {
-        let percentile = if name == SEGMENT_LIST { 10 } else { 50 };
         samples.sort_unstable();
-        let thirds = samples.chunks(samples.len().div_ceil(3)).map(|third| {
-            let mut values: Vec<_> = third.iter().map(|(_, value)| *value).collect();
-            values.sort_unstable();
-            values[values.len() * percentile / 100]
-        });
-        let thirds: Vec<_> = thirds.collect();
-        println!("{percentile}th percentile of {name} in each third: {thirds:?}");
-        verdict.require(thirds[2] <= thirds[1] + thirds[1] / 4, || {
-            format!("soak: {name} keep growing: {thirds:?}")
-        });
+        for percentile in PERCENTILES {
+            let thirds = in_each_third(&samples, percentile);
+            let found = format!("{percentile}th percentile of {name} in each third: {thirds:?}");
+            println!("{found}");
+            verdict.require(thirds[2] <= thirds[1] + thirds[1] / 4, || format!("soak: it grows: {found}"));
+        }
     }
+}
+
+fn in_each_third(samples: &[(i64, u64)], percentile: usize) -> Vec<u64> {
+    let thirds = samples.chunks(samples.len().div_ceil(3)).map(|third| {
+        let mut values: Vec<_> = third.iter().map(|(_, value)| *value).collect();
+        values.sort_unstable();
+        values[values.len() * percentile / 100]
+    });
+    thirds.collect()
 }

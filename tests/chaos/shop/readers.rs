@@ -44,15 +44,21 @@ pub fn whole_transactions(index_url: &str, source_url: &str, is_over: &AtomicBoo
 }
 
 /// Once a wait for the source's position has returned, the newest order is in the table and can be searched for.
+/// A wait that fails is made again for the same position, so that it returns at the first moment that it can after a fault.
 pub fn waits(fleet: &Fleet<'_>, source_url: &str, search: &Search, is_over: &AtomicBool) -> Verdict {
     let index = Db::at(&fleet.index_url);
     let source = Db::at(source_url);
     let mut verdict = Verdict::default();
+    let newest_write = || {
+        let order = source.rows("SELECT max(id) FROM orders").remove(0);
+        (order, source.rows("SELECT pg_current_wal_insert_lsn()").remove(0))
+    };
+    let mut awaited = None;
     while !is_over.load(Relaxed) {
         sleep(Duration::from_millis(200));
-        let order = source.rows("SELECT max(id) FROM orders").remove(0);
-        let position = source.rows("SELECT pg_current_wal_insert_lsn()").remove(0);
+        let (order, position) = awaited.take().unwrap_or_else(newest_write);
         if !fleet.wait(&format!("source-position={position}")) {
+            awaited = Some((order, position));
             continue;
         }
         let rows = index.try_rows(&format!("SELECT 1 FROM orders WHERE id = {order}")).map(|rows| rows.len());
