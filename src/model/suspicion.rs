@@ -44,6 +44,7 @@ pub enum SuspicionKind {
     TransactionIncomplete,
     SnapshotRestarted,
     RepeatedNearTruncate,
+    TruncateOutOfOrder,
 }
 
 impl Suspicion {
@@ -120,7 +121,8 @@ impl Suspicion {
             | TombstoneMayMiss
             | TransactionIncomplete
             | SnapshotRestarted
-            | RepeatedNearTruncate => format!(
+            | RepeatedNearTruncate
+            | TruncateOutOfOrder => format!(
                 "Run {REPAIR_COMMAND}. Or delete the rows that the source no longer has, snapshot the table again if \
                  any are missing, and run {by_hand}"
             ),
@@ -165,6 +167,7 @@ impl SuspicionKind {
             Self::TransactionIncomplete => "transaction_incomplete",
             Self::SnapshotRestarted => "snapshot_restarted",
             Self::RepeatedNearTruncate => "repeated_near_truncate",
+            Self::TruncateOutOfOrder => "truncate_out_of_order",
         }
     }
 
@@ -191,6 +194,9 @@ impl SuspicionKind {
             Self::RepeatedNearTruncate => {
                 "the connector's producer repeated a batch at about the time of a truncate, so rows may be missing or \
                  left over. producer.enable.idempotence=true on the Connect worker prevents that"
+            }
+            Self::TruncateOutOfOrder => {
+                "a truncate was dated before an earlier change while its group was starting, so it may have left rows"
             }
             Self::ShardsShareKeys => {
                 "the table's key lacks this field of the records' keys, so rows of two source tables with equal \

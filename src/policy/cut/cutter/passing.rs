@@ -161,8 +161,11 @@ impl Cutter {
     /// timestamps the source's positions decide.
     fn keep_dates_in_order(&mut self, transaction: &Transaction) {
         let progress = &mut self.standing.progress;
-        let earlier_ms = progress.newest_ms;
-        let mut is_in_order = transaction.truncates.iter().all(|truncate| truncate.dated_ms >= earlier_ms);
+        let truncates = &transaction.truncates;
+        // The date of the newest change that comes before a truncate and is dated after it.
+        let mut unerased_ms =
+            Some(progress.newest_ms).filter(|ms| truncates.iter().any(|truncate| truncate.dated_ms < *ms));
+        let mut erases_too_much = false;
         for at in &transaction.runs {
             let run = *self.lanes[at.lane].run(at.run);
             // The run of an END, or of a copy, has no position.
@@ -170,12 +173,14 @@ impl Cutter {
                 continue;
             }
             progress.newest_ms = progress.newest_ms.max(run.dated_ms.max);
-            is_in_order &= transaction.truncates.iter().all(|&Truncate { position, dated_ms }| {
-                (run.positions.min >= position || run.dated_ms.max <= dated_ms)
-                    && (run.positions.max <= position || run.dated_ms.min >= dated_ms)
-            });
+            for &Truncate { position, dated_ms } in truncates {
+                if run.positions.min < position && run.dated_ms.max > dated_ms {
+                    unerased_ms = unerased_ms.max(Some(run.dated_ms.max));
+                }
+                erases_too_much |= run.positions.max > position && run.dated_ms.min < dated_ms;
+            }
         }
-        if !is_in_order {
+        if unerased_ms.is_some() || erases_too_much {
             let trust = &mut self.standing.trust;
             if trust.is_counted() {
                 progress.floor_ms = progress.newest_ms;
@@ -183,6 +188,7 @@ impl Cutter {
                 // Copies are being applied with their own timestamps, so their originals must not count as later than
                 // they. The copies restore the order themselves, as long as all of them are applied.
                 trust.lose_count(progress.newest_ms);
+                trust.see_unerased(unerased_ms.unwrap_or(0));
             }
         }
         for at in &transaction.runs {
@@ -220,7 +226,10 @@ impl Cutter {
             && self.barrier_ms > ended_ms
             && trust.is_past_uncounted(self.standing.progress.source_ms)
         {
-            trust.uncounted_ms = None;
+            let has_left_rows = trust.count_again();
+            if has_left_rows {
+                self.suspicion = Some(SuspicionKind::TruncateOutOfOrder);
+            }
         }
         // Some tables may not have been made yet when the second snapshot was first seen.
         if trust.is_doubt_over(self.barrier_ms) && trust.end_doubt() {

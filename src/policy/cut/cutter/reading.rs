@@ -249,6 +249,9 @@ impl Cutter {
         let trust = &self.standing.trust;
         let was_unblocked = trust.unblocked.is_some_and(|unblocked| part.source_ms <= unblocked.source_ms);
         let may_be_first = !trust.is_counted() || (was_unblocked && !part.is_truncate);
+        if may_be_first && part.is_truncate {
+            self.standing.trust.see_truncate_again(at.dated_ms);
+        }
         let lane = &mut self.lanes[at.lane];
         if part.is_excluded || (!may_be_first && lane.repeats.open_snapshot_row().is_none()) {
             return lane.leave_out(at.offset);

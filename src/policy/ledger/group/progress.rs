@@ -19,7 +19,7 @@ pub struct Progress {
     pub source_ms: Millis,
     /// The latest timestamp of any of their changes' records.
     pub newest_ms: Millis,
-    /// The timestamp of the last one's END, or 0.
+    /// The timestamp of the record that ended the last of these transactions, or 0.
     pub ended_ms: Millis,
     /// The timestamp that the last truncate counts as having. No later change may count as dated before it.
     pub floor_ms: Millis,

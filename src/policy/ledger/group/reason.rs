@@ -79,10 +79,20 @@ pub fn reasons<'a>(
             reasons.insert(Reason::Lost);
         }
     }
-    use SuspicionKind::{RepeatedNearTruncate, SnapshotRestarted, TransactionIncomplete, TruncateDatedAhead};
+    use SuspicionKind::{
+        RepeatedNearTruncate, SnapshotRestarted, TransactionIncomplete, TruncateDatedAhead,
+        TruncateOutOfOrder,
+    };
     let mut kinds = suspicions.map(|suspicion| suspicion.kind);
     if kinds.any(|kind| {
-        matches!(kind, TransactionIncomplete | SnapshotRestarted | TruncateDatedAhead | RepeatedNearTruncate)
+        matches!(
+            kind,
+            TransactionIncomplete
+                | SnapshotRestarted
+                | TruncateDatedAhead
+                | RepeatedNearTruncate
+                | TruncateOutOfOrder
+        )
     }) {
         reasons.insert(Reason::Incomplete);
     }

@@ -34,6 +34,11 @@ pub struct Trust {
     pub has_watermarks: bool,
     /// The date of the latest END that was a copy and counted no changes. The transaction after it may be numbered anew.
     pub empty_copy_ms: Option<Millis>,
+    /// The date of a change that came before a truncate at the source, but is dated after it. While the group is not
+    /// counted, only a copy of the truncate can erase such a change.
+    unerased_ms: Millis,
+    /// The date of the latest copy of a truncate that was applied.
+    truncated_again_ms: Millis,
     snapshot: Snapshot,
 }
 
@@ -123,6 +128,20 @@ impl Trust {
     /// not believed, since a source that reports it in the wrong time zone would keep the group in doubt for hours.
     pub fn see_uncounted(&mut self, source_ms: Millis, dated_ms: Millis) {
         self.uncounted_source_ms = self.uncounted_source_ms.max(source_ms.min(dated_ms));
+    }
+
+    pub fn see_unerased(&mut self, dated_ms: Millis) {
+        self.unerased_ms = self.unerased_ms.max(dated_ms);
+    }
+
+    pub fn see_truncate_again(&mut self, dated_ms: Millis) {
+        self.truncated_again_ms = self.truncated_again_ms.max(dated_ms);
+    }
+
+    /// Call this once every copy has been read. Returns whether a truncate may have left rows that it should have erased.
+    pub fn count_again(&mut self) -> bool {
+        self.uncounted_ms = None;
+        std::mem::take(&mut self.unerased_ms) > self.truncated_again_ms
     }
 
     /// Whether a transaction of this commit time is later at the source than the changes that were not counted.
