@@ -10,7 +10,7 @@ use crate::support::db::Db;
 use crate::support::now_ms;
 use crate::verdict::Verdict;
 
-/// A table that stays below this many bytes may swing as it likes.
+/// Below this many bytes a table may swing as it likes, so a smaller size counts as this one.
 const SMALL_TABLE: u64 = 4096;
 
 /// The median shows a backlog that grows. The tenth percentile shows a leak that is small beside a measure's swings.
@@ -46,6 +46,9 @@ pub fn check(plan: &Plan, scrapes: &[Scrape], sizes: &Series, verdict: &mut Verd
     };
     let mut measures = sizes.clone();
     measures.retain(|_, samples| samples.iter().any(|(_, bytes)| *bytes >= SMALL_TABLE));
+    for (_, bytes) in measures.values_mut().flatten() {
+        *bytes = SMALL_TABLE.max(*bytes);
+    }
     measures.insert("resident KiB".into(), of_controllers(|scrape| scrape.resident_kib));
     measures.insert("file descriptors".into(), of_controllers(|scrape| scrape.descriptors));
     for (name, mut samples) in measures {

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use super::PATIENCE;
 use crate::fleet::Fleet;
 use crate::support::db::Db;
 use crate::support::now_ms;
@@ -54,8 +55,17 @@ pub fn waits(fleet: &Fleet<'_>, source_url: &str, search: &Search, is_over: &Ato
         (order, source.rows("SELECT pg_current_wal_insert_lsn()").remove(0))
     };
     let mut awaited = None;
-    while !is_over.load(Relaxed) {
+    let mut faults_seen_at = Instant::now();
+    loop {
         sleep(Duration::from_millis(200));
+        if !is_over.load(Relaxed) {
+            faults_seen_at = Instant::now();
+        } else if awaited.is_none() || faults_seen_at.elapsed() > PATIENCE {
+            break;
+        } else {
+            // The position may lie after the last commit. This stands in for a connector's heartbeat query.
+            source.run("UPDATE stock SET amount = amount WHERE id = 1");
+        }
         let (order, position) = awaited.take().unwrap_or_else(newest_write);
         if !fleet.wait(&format!("source-position={position}")) {
             awaited = Some((order, position));
@@ -71,6 +81,7 @@ pub fn waits(fleet: &Fleet<'_>, source_url: &str, search: &Search, is_over: &Ato
         });
         verdict.count("waits checked", 1);
     }
+    verdict.require(awaited.is_none(), || format!("the wait for {awaited:?} never returned"));
     verdict
 }
 
