@@ -33,6 +33,21 @@ pub struct Truncate {
     pub dated_ms: Millis,
 }
 
+impl Truncate {
+    /// Whether the timestamps are sure to put each change of a run on the same side of this as the source's log does.
+    pub fn is_in_order_with(&self, run: &Run) -> bool {
+        (run.positions.min >= self.position || run.dated_ms.max <= self.dated_ms)
+            && (run.positions.max <= self.position || run.dated_ms.min >= self.dated_ms)
+    }
+
+    /// The date of a change in the run that is sure to come before this, and yet is dated after it. A run keeps only its
+    /// bounds, so if it has changes on both sides, only its first can be judged.
+    pub fn misses_in(&self, run: &Run) -> Option<Millis> {
+        let dated_ms = if run.positions.max < self.position { run.dated_ms.max } else { run.dated_ms.min };
+        (run.positions.min < self.position && dated_ms > self.dated_ms).then_some(dated_ms)
+    }
+}
+
 /// How many of a table's changes have come, and the highest number among them.
 #[derive(Clone, Copy, Default)]
 pub struct Seen {

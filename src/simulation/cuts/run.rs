@@ -114,7 +114,9 @@ impl Run {
             let ms = self.random.i64(0..12);
             self.pass_time(ms);
         }
-        if self.has_warned_of_repeat() {
+        // These connectors send every early truncate again.
+        assert!(!self.suspects(SuspicionKind::TruncateOutOfOrder), "a false warning of a truncate");
+        if self.suspects(SuspicionKind::RepeatedNearTruncate) {
             self.count("suspect", 1);
         } else {
             assert_eq!(Some(&state_of(&mut self.index)), self.scenario.states.last());
@@ -184,12 +186,8 @@ impl Run {
         self.controllers[at].jobs.push((job, Some(result)));
     }
 
-    /// Whether the tables are marked as suspect because a batch was repeated near a truncate.
-    fn has_warned_of_repeat(&mut self) -> bool {
-        let sql = format!(
-            "SELECT 1 FROM _freshet_suspicions WHERE kind = '{}'",
-            SuspicionKind::RepeatedNearTruncate.name()
-        );
+    fn suspects(&mut self, kind: SuspicionKind) -> bool {
+        let sql = format!("SELECT 1 FROM _freshet_suspicions WHERE kind = '{}'", kind.name());
         !self.index.read(|tx| tx.query(&sql, &[])).unwrap().is_empty()
     }
 

@@ -4,7 +4,7 @@ use super::Cutter;
 use crate::model::{Millis, Series, SourcePosition, SuspicionKind, TableCount};
 use crate::policy::cut::lane::Lane;
 use crate::policy::cut::order::Ended;
-use crate::policy::cut::transaction::{Transaction, Truncate};
+use crate::policy::cut::transaction::Transaction;
 use crate::policy::ledger::group::Reason;
 
 impl Cutter {
@@ -161,26 +161,20 @@ impl Cutter {
     /// timestamps the source's positions decide.
     fn keep_dates_in_order(&mut self, transaction: &Transaction) {
         let progress = &mut self.standing.progress;
-        let truncates = &transaction.truncates;
-        // The date of the newest change that comes before a truncate and is dated after it.
-        let mut unerased_ms =
-            Some(progress.newest_ms).filter(|ms| truncates.iter().any(|truncate| truncate.dated_ms < *ms));
-        let mut erases_too_much = false;
-        for at in &transaction.runs {
-            let run = *self.lanes[at.lane].run(at.run);
-            // The run of an END, or of a copy, has no position.
-            if run.positions.max == 0 {
-                continue;
-            }
+        let earlier_ms = progress.newest_ms;
+        let mut is_in_order = transaction.truncates.iter().all(|truncate| truncate.dated_ms >= earlier_ms);
+        // The date of the newest change that is known to come before a truncate, and to be dated after it.
+        let mut unerased_ms = if is_in_order { 0 } else { earlier_ms };
+        let runs = transaction.runs.iter().map(|at| *self.lanes[at.lane].run(at.run));
+        // The run of an END, or of a copy, has no position.
+        for run in runs.filter(|run| run.positions.max > 0) {
             progress.newest_ms = progress.newest_ms.max(run.dated_ms.max);
-            for &Truncate { position, dated_ms } in truncates {
-                if run.positions.min < position && run.dated_ms.max > dated_ms {
-                    unerased_ms = unerased_ms.max(Some(run.dated_ms.max));
-                }
-                erases_too_much |= run.positions.max > position && run.dated_ms.min < dated_ms;
+            for truncate in &transaction.truncates {
+                is_in_order &= truncate.is_in_order_with(&run);
+                unerased_ms = unerased_ms.max(truncate.misses_in(&run).unwrap_or(0));
             }
         }
-        if unerased_ms.is_some() || erases_too_much {
+        if !is_in_order {
             let trust = &mut self.standing.trust;
             if trust.is_counted() {
                 progress.floor_ms = progress.newest_ms;
@@ -188,7 +182,7 @@ impl Cutter {
                 // Copies are being applied with their own timestamps, so their originals must not count as later than
                 // they. The copies restore the order themselves, as long as all of them are applied.
                 trust.lose_count(progress.newest_ms);
-                trust.see_unerased(unerased_ms.unwrap_or(0));
+                trust.see_unerased(unerased_ms);
             }
         }
         for at in &transaction.runs {
