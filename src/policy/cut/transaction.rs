@@ -28,6 +28,7 @@ pub struct RunAt {
 }
 
 pub struct Truncate {
+    pub table: TableHash,
     /// Its place in the source's log.
     pub position: u64,
     pub dated_ms: Millis,

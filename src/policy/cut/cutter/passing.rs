@@ -78,11 +78,15 @@ impl Cutter {
         };
         let transaction = self.pass(end.id, end.commit, end.source_ms, position);
         self.standing.progress.ended_ms = ended_ms;
+        let earlier_ms = self.standing.progress.newest_ms;
         // The rest of a waived transaction will be applied with its own timestamps, so this part must keep its too.
         if !is_waived {
             self.keep_dates_in_order(&transaction);
         }
         self.judge(is_waived, ended_ms);
+        if !self.standing.trust.is_counted() {
+            self.watch_truncates(&transaction, earlier_ms);
+        }
     }
 
     fn pass_before(&mut self, watermark: u64) {
@@ -163,16 +167,11 @@ impl Cutter {
         let progress = &mut self.standing.progress;
         let earlier_ms = progress.newest_ms;
         let mut is_in_order = transaction.truncates.iter().all(|truncate| truncate.dated_ms >= earlier_ms);
-        // The date of the newest change that is known to come before a truncate, and to be dated after it.
-        let mut unerased_ms = if is_in_order { 0 } else { earlier_ms };
         let runs = transaction.runs.iter().map(|at| *self.lanes[at.lane].run(at.run));
         // The run of an END, or of a copy, has no position.
         for run in runs.filter(|run| run.positions.max > 0) {
             progress.newest_ms = progress.newest_ms.max(run.dated_ms.max);
-            for truncate in &transaction.truncates {
-                is_in_order &= truncate.is_in_order_with(&run);
-                unerased_ms = unerased_ms.max(truncate.misses_in(&run).unwrap_or(0));
-            }
+            is_in_order &= transaction.truncates.iter().all(|truncate| truncate.is_in_order_with(&run));
         }
         if !is_in_order {
             let trust = &mut self.standing.trust;
@@ -182,7 +181,6 @@ impl Cutter {
                 // Copies are being applied with their own timestamps, so their originals must not count as later than
                 // they. The copies restore the order themselves, as long as all of them are applied.
                 trust.lose_count(progress.newest_ms);
-                trust.see_unerased(unerased_ms);
             }
         }
         for at in &transaction.runs {
@@ -202,6 +200,24 @@ impl Cutter {
             .iter()
             .map(|truncate| truncate.dated_ms)
             .fold(progress.floor_ms, Millis::max);
+    }
+
+    /// For a transaction that is passed while the group is not counted, and so keeps its timestamps. The newest change
+    /// of the transactions before it is dated `earlier_ms`.
+    fn watch_truncates(&mut self, transaction: &Transaction, earlier_ms: Millis) {
+        let watched = &mut self.standing.trust.truncates;
+        for truncate in transaction.truncates.iter().filter(|truncate| truncate.dated_ms < earlier_ms) {
+            watched.see_missed_change(truncate.table, earlier_ms);
+        }
+        let runs = transaction.runs.iter().map(|at| *self.lanes[at.lane].run(at.run));
+        for run in runs.filter(|run| run.positions.max > 0) {
+            watched.see_uncounted_change(run.dated_ms.min);
+            for truncate in &transaction.truncates {
+                if let Some(dated_ms) = truncate.misses_in(&run) {
+                    watched.see_missed_change(truncate.table, dated_ms);
+                }
+            }
+        }
     }
 
     /// Counts the group again and ends its doubt, if the barrier allows that and the cut has every loose record.

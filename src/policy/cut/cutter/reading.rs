@@ -114,7 +114,15 @@ impl Cutter {
         let lane = &mut self.lanes[at.lane];
         lane.repeats.see_change(at.dated_ms);
         self.standing.trust.lose_count(lane.read_ms);
+        self.standing.trust.truncates.see_uncounted_change(at.dated_ms);
         self.keep_loose(at);
+    }
+
+    fn keep_uncounted_change(&mut self, at: At, part: TransactionPart) {
+        if part.is_truncate && !part.is_excluded {
+            self.standing.trust.truncates.see_applied(part.table, at.dated_ms);
+        }
+        self.keep_uncounted(at);
     }
 
     /// A tombstone names no transaction, so it goes with the delete just before it. If that is not its delete, it is
@@ -200,7 +208,7 @@ impl Cutter {
         }
         if at.dated_ms <= trust.waived_ms {
             trust.see_uncounted(part.source_ms, at.dated_ms);
-            return self.keep_uncounted(at);
+            return self.keep_uncounted_change(at, part);
         }
         let is_below_watermark = self.lanes[at.lane].watermark.is_some_and(|tso| part.position < tso);
         let is_passed = self.standing.progress.has(part.commit, part.source_ms)
@@ -223,7 +231,7 @@ impl Cutter {
                 // Later transactions have been passed already, so only its version can order this change.
                 if self.standing.progress.reached.highest(place.series) > Some(place.number) {
                     self.standing.progress.reached.insert(part.id);
-                    return self.keep_uncounted(at);
+                    return self.keep_uncounted_change(at, part);
                 }
                 self.order.push_alone(part.id, part.source_ms, at.dated_ms);
                 true
@@ -249,11 +257,11 @@ impl Cutter {
         let trust = &self.standing.trust;
         let was_unblocked = trust.unblocked.is_some_and(|unblocked| part.source_ms <= unblocked.source_ms);
         let may_be_first = !trust.is_counted() || (was_unblocked && !part.is_truncate);
-        if may_be_first && part.is_truncate {
-            self.standing.trust.see_truncate_again(at.dated_ms);
-        }
         let lane = &mut self.lanes[at.lane];
         if part.is_excluded || (!may_be_first && lane.repeats.open_snapshot_row().is_none()) {
+            if part.is_truncate && !part.is_excluded {
+                self.standing.trust.truncates.see_left_out(part.table, at.dated_ms);
+            }
             return lane.leave_out(at.offset);
         }
         if lane.repeats.is_repeat(at.dated_ms) {
@@ -266,7 +274,7 @@ impl Cutter {
         if was_unblocked {
             self.suspicion = Some(SuspicionKind::TransactionIncomplete);
         }
-        self.keep_uncounted(at);
+        self.keep_uncounted_change(at, part);
     }
 
     /// A copy from a repeated batch is applied with its own timestamp. If its original has been redated for a truncate,
@@ -299,7 +307,11 @@ impl Cutter {
             return lane.leave_out(at.offset);
         }
         if part.is_truncate {
-            transaction.truncates.push(Truncate { position: part.position, dated_ms: at.dated_ms });
+            transaction.truncates.push(Truncate {
+                table: part.table,
+                position: part.position,
+                dated_ms: at.dated_ms,
+            });
             latest.truncate = place;
             let truncate = Overtaken { lane: at.lane, offset: at.offset, table: part.table, place };
             if place.is_before(latest.change) && !self.overtaken.contains(&truncate) {

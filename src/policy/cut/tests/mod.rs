@@ -1,6 +1,7 @@
 //! Stories that the simulation's connectors do not tell: failovers, lost ENDs, and starts within a transaction.
 
 mod numbering;
+mod truncates;
 
 use super::{Cutter, Fault};
 use crate::model::{
@@ -191,57 +192,6 @@ fn a_repeated_tombstone_does_not_go_with_a_later_delete_of_its_key() {
     story.read(TABLE, Mark::Tombstone);
     story.now_ms = 200;
     assert_eq!(story.cut(), (Some(3), 1));
-}
-
-fn early_truncate() -> Mark {
-    Mark::Change(TransactionPart { is_truncate: true, ..change(gtid(1), 2, 11, 5) })
-}
-
-/// One transaction, whose truncate is dated before the change that it must erase.
-fn story_of_early_truncate(read_before_ms: Millis) -> Story {
-    let mut story = Story::new(read_before_ms);
-    story.now_ms = 200;
-    story.read(TABLE, Mark::Change(change(gtid(1), 1, 10, 5)));
-    story.now_ms = 150;
-    story.read(ENDS, Mark::Begin(gtid(1), 5));
-    story.read(TABLE, early_truncate());
-    story.now_ms = 300;
-    story.read(ENDS, end(gtid(1), gtid(1), 2, 5));
-    story
-}
-
-#[test]
-fn an_early_truncate_is_redated_only_in_a_group_that_leaves_copies_out() {
-    for (read_before_ms, is_redated) in [(0, true), (100, false)] {
-        let mut story = story_of_early_truncate(read_before_ms);
-        story.fall_quiet();
-        let cut = story.cutter.take().topics.swap_remove(TABLE);
-        assert_eq!((cut.heads.len(), !cut.corrections.is_empty()), (1, is_redated));
-    }
-}
-
-#[test]
-fn an_early_truncate_in_a_starting_group_is_reported_unless_its_copy_is_applied() {
-    for has_copy in [true, false] {
-        let mut story = story_of_early_truncate(100);
-        if has_copy {
-            story.read(TABLE, early_truncate());
-        }
-        story.commit(2, 12, 6);
-        story.fall_quiet();
-        let suspicion = (!has_copy).then_some(SuspicionKind::TruncateOutOfOrder);
-        assert_eq!((story.cutter.doubt(), story.cutter.take().suspicion), (None, suspicion));
-    }
-}
-
-#[test]
-fn an_early_truncate_is_reported_if_its_copy_was_left_out_before_the_group_lost_count() {
-    let mut story = story_of_early_truncate(0);
-    story.read(TABLE, early_truncate());
-    story.read(TABLE, Mark::Unmarked);
-    story.commit(2, 12, 400);
-    story.fall_quiet();
-    assert_eq!(story.cutter.take().suspicion, Some(SuspicionKind::TruncateOutOfOrder));
 }
 
 #[test]

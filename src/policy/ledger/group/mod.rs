@@ -3,6 +3,7 @@
 mod progress;
 mod reason;
 mod standing;
+mod truncates;
 mod trust;
 
 pub use self::progress::{Progress, Reached};

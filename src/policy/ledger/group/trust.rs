@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::reason::Reason;
+use super::truncates::Truncates;
 use crate::model::{Millis, SnapshotRow, SnapshotStage, TableHash};
 
 /// An incremental snapshot is taken to be over once it has sent nothing for this long.
@@ -34,11 +35,7 @@ pub struct Trust {
     pub has_watermarks: bool,
     /// The date of the latest END that was a copy and counted no changes. The transaction after it may be numbered anew.
     pub empty_copy_ms: Option<Millis>,
-    /// The date of a change that came before a truncate at the source, but is dated after it. While the group is not
-    /// counted, only a copy of the truncate can erase such a change.
-    unerased_ms: Millis,
-    /// The date of the latest copy of a truncate that was applied.
-    truncated_again_ms: Millis,
+    pub truncates: Truncates,
     snapshot: Snapshot,
 }
 
@@ -130,18 +127,10 @@ impl Trust {
         self.uncounted_source_ms = self.uncounted_source_ms.max(source_ms.min(dated_ms));
     }
 
-    pub fn see_unerased(&mut self, dated_ms: Millis) {
-        self.unerased_ms = self.unerased_ms.max(dated_ms);
-    }
-
-    pub fn see_truncate_again(&mut self, dated_ms: Millis) {
-        self.truncated_again_ms = self.truncated_again_ms.max(dated_ms);
-    }
-
     /// Call this once every copy has been read. Returns whether a truncate may have left rows that it should have erased.
     pub fn count_again(&mut self) -> bool {
         self.uncounted_ms = None;
-        std::mem::take(&mut self.unerased_ms) > self.truncated_again_ms
+        self.truncates.conclude()
     }
 
     /// Whether a transaction of this commit time is later at the source than the changes that were not counted.
