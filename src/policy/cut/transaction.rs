@@ -155,6 +155,11 @@ impl Transaction {
         word.is_some_and(|word| word & bit.mask != 0)
     }
 
+    /// The tables that have had a numbered change.
+    pub fn tables(&self) -> impl Iterator<Item = TableHash> {
+        self.tallies.iter().map(|tally| tally.table)
+    }
+
     pub fn seen(&self, table: TableHash) -> Seen {
         self.tally(table).map(|tally| tally.seen).unwrap_or_default()
     }

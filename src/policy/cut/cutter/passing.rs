@@ -84,6 +84,9 @@ impl Cutter {
             self.keep_dates_in_order(&transaction);
         }
         self.judge(is_waived, ended_ms);
+        for truncate in &transaction.truncates {
+            self.standing.trust.truncates.see_applied(truncate.table, truncate.dated_ms);
+        }
         if !self.standing.trust.is_counted() {
             self.watch_truncates(&transaction, earlier_ms);
         }
@@ -211,7 +214,10 @@ impl Cutter {
         }
         let runs = transaction.runs.iter().map(|at| *self.lanes[at.lane].run(at.run));
         for run in runs.filter(|run| run.positions.max > 0) {
-            watched.see_uncounted_change(run.dated_ms.min);
+            // A run does not say which of the transaction's tables its changes are to.
+            for table in transaction.tables() {
+                watched.see_uncounted(table, run.dated_ms.min..=run.dated_ms.max);
+            }
             for truncate in &transaction.truncates {
                 if let Some(dated_ms) = truncate.misses_in(&run) {
                     watched.see_missed_change(truncate.table, dated_ms);

@@ -114,13 +114,15 @@ impl Cutter {
         let lane = &mut self.lanes[at.lane];
         lane.repeats.see_change(at.dated_ms);
         self.standing.trust.lose_count(lane.read_ms);
-        self.standing.trust.truncates.see_uncounted_change(at.dated_ms);
         self.keep_loose(at);
     }
 
     fn keep_uncounted_change(&mut self, at: At, part: TransactionPart) {
-        if part.is_truncate && !part.is_excluded {
-            self.standing.trust.truncates.see_applied(part.table, at.dated_ms);
+        let truncates = &mut self.standing.trust.truncates;
+        if part.is_truncate {
+            truncates.see_applied(part.table, at.dated_ms);
+        } else {
+            truncates.see_uncounted(part.table, at.dated_ms..=at.dated_ms);
         }
         self.keep_uncounted(at);
     }
@@ -259,8 +261,12 @@ impl Cutter {
         let may_be_first = !trust.is_counted() || (was_unblocked && !part.is_truncate);
         let lane = &mut self.lanes[at.lane];
         if part.is_excluded || (!may_be_first && lane.repeats.open_snapshot_row().is_none()) {
-            if part.is_truncate && !part.is_excluded {
-                self.standing.trust.truncates.see_left_out(part.table, at.dated_ms);
+            let truncates = &mut self.standing.trust.truncates;
+            if part.is_truncate && part.is_excluded {
+                // It has no rows to erase, so leaving it out is as good as applying it.
+                truncates.see_applied(part.table, at.dated_ms);
+            } else if part.is_truncate {
+                truncates.see_left_out(part.table, at.dated_ms);
             }
             return lane.leave_out(at.offset);
         }

@@ -37,7 +37,7 @@ fn an_early_truncate_is_redated_only_in_a_group_that_leaves_copies_out() {
 /// Lets a later transaction end the group's doubt, and tells whether it then warns of a truncate.
 fn is_reported(mut story: Story) -> bool {
     story.fall_quiet();
-    story.commit(2, 12, 400);
+    story.commit(9, 90, 400);
     story.fall_quiet();
     assert_eq!(story.cutter.doubt(), None);
     story.cutter.take().suspicion == Some(SuspicionKind::TruncateOutOfOrder)
@@ -55,7 +55,8 @@ fn an_early_truncate_in_a_starting_group_is_reported_unless_its_own_copy_is_appl
     assert!(is_reported(story_of_starting_group()));
 
     let excluded = TransactionPart { is_excluded: true, ..truncate_of("d.t") };
-    for (copy, is_warned) in [(truncate_of("d.t"), false), (truncate_of("d.other"), true), (excluded, true)] {
+    for (copy, is_warned) in [(truncate_of("d.t"), false), (truncate_of("d.other"), true), (excluded, false)]
+    {
         let mut story = story_of_starting_group();
         story.read(TABLE, Mark::Change(copy));
         assert_eq!(is_reported(story), is_warned);
@@ -84,24 +85,66 @@ fn an_early_truncate_is_reported_if_its_copy_was_left_out_before_the_group_lost_
 }
 
 #[test]
-fn a_copy_of_a_change_is_reported_if_it_is_applied_although_the_copy_of_its_truncate_was_left_out() {
-    for has_late_copy in [true, false] {
-        let insert = Mark::Change(change(gtid(1), 1, 10, 5));
-        let mut story = Story::new(0);
-        story.read(ENDS, Mark::Begin(gtid(1), 5));
-        story.read(TABLE, insert.clone());
-        story.read(TABLE, early_truncate());
-        story.read(ENDS, end(gtid(1), gtid(1), 2, 5));
-        story.fall_quiet();
-        story.now_ms = 200;
-        story.read(TABLE, early_truncate());
-        story.read(TABLE, Mark::Unmarked);
-        if has_late_copy {
-            // As if it were in another partition, which is read later.
-            story.now_ms = 190;
-            story.read(TABLE, insert);
+fn a_truncate_that_is_dated_before_an_earlier_transaction_is_reported() {
+    let mut story = Story::new(100);
+    story.now_ms = 200;
+    story.commit(1, 10, 5);
+    story.now_ms = 150;
+    story.read(TABLE, Mark::Change(TransactionPart { is_truncate: true, ..change(gtid(2), 1, 11, 6) }));
+    story.now_ms = 300;
+    story.read(ENDS, end(gtid(2), gtid(2), 1, 6));
+    assert!(is_reported(story));
+}
+
+/// A truncate is applied as it should be. Its copy, which is dated 201, is left out. Then the group loses count, and
+/// reads these changes from a partition that lags.
+fn story_of_left_out_copy(lagging: &[(Millis, TransactionPart)]) -> Story {
+    let mut story = Story::new(0);
+    story.read(ENDS, Mark::Begin(gtid(1), 5));
+    story.read(TABLE, Mark::Change(change(gtid(1), 1, 10, 5)));
+    story.read(TABLE, early_truncate());
+    story.read(ENDS, end(gtid(1), gtid(1), 2, 5));
+    story.fall_quiet();
+    story.now_ms = 200;
+    story.read(TABLE, early_truncate());
+    story.read(TABLE, Mark::Unmarked);
+    for &(sent_ms, part) in lagging {
+        story.now_ms = sent_ms;
+        story.read(TABLE, Mark::Change(part));
+    }
+    story.now_ms = 300;
+    story
+}
+
+#[test]
+fn a_copy_of_a_change_is_reported_if_the_copy_of_its_truncate_was_left_out() {
+    let insert = change(gtid(1), 1, 10, 5);
+    assert!(is_reported(story_of_left_out_copy(&[(190, insert)])));
+    assert!(!is_reported(story_of_left_out_copy(&[])));
+    let with_truncate = [(190, insert), (200, truncate_of("d.t"))];
+    assert!(!is_reported(story_of_left_out_copy(&with_truncate)), "the copy was read again");
+}
+
+#[test]
+fn a_left_out_copy_does_not_matter_to_later_changes_or_to_a_table_that_is_added() {
+    let insert = change(gtid(1), 1, 10, 5);
+    assert!(!is_reported(story_of_left_out_copy(&[(250, insert)])));
+    let to_new_table = TransactionPart { table: TableHash::of("d.new"), ..insert };
+    assert!(!is_reported(story_of_left_out_copy(&[(190, to_new_table)])));
+}
+
+#[test]
+fn a_left_out_copy_matters_to_a_counted_change_unless_a_later_truncate_erases_it() {
+    for is_truncated_again in [false, true] {
+        let mut story = story_of_left_out_copy(&[(190, change(gtid(2), 1, 20, 6))]);
+        story.read(ENDS, end(gtid(2), gtid(2), 1, 6));
+        if is_truncated_again {
+            story.read(
+                TABLE,
+                Mark::Change(TransactionPart { is_truncate: true, ..change(gtid(3), 1, 30, 7) }),
+            );
+            story.read(ENDS, end(gtid(3), gtid(3), 1, 7));
         }
-        story.now_ms = 300;
-        assert_eq!(is_reported(story), has_late_copy);
+        assert_eq!(is_reported(story), !is_truncated_again);
     }
 }
