@@ -196,8 +196,8 @@ impl SuspicionKind {
                  left over. producer.enable.idempotence=true on the Connect worker prevents that"
             }
             Self::TruncateOutOfOrder => {
-                "a truncate may have left rows, because it was dated before an earlier change while its group could not \
-                 correct that"
+                "a truncate may have left rows, because a change that came before it, or a duplicate of such a change, \
+                 has a later timestamp, and its group could not correct that"
             }
             Self::ShardsShareKeys => {
                 "the table's key lacks this field of the records' keys, so rows of two source tables with equal \

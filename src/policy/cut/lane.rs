@@ -22,6 +22,8 @@ pub struct Lane {
     pub read_to: Offset,
     /// Every record that is dated before this has been read.
     pub read_ms: Millis,
+    /// The latest timestamp of its changes whose transactions have been passed, or 0.
+    pub passed_ms: Millis,
     pub repeats: Repeats,
     pub watermark: Option<u64>,
     /// The offset after the last loose record.
@@ -110,6 +112,10 @@ impl Run {
             is_closed: false,
         }
     }
+
+    pub fn has_changes(&self) -> bool {
+        self.positions.max > 0
+    }
 }
 
 impl Lane {
@@ -120,6 +126,7 @@ impl Lane {
             head,
             read_to: head,
             read_ms: 0,
+            passed_ms: 0,
             repeats: Repeats::new(ledger.record_ms),
             watermark: None,
             loose_to: head,
@@ -187,13 +194,29 @@ impl Lane {
         self.has_kept_last = false;
     }
 
-    pub fn run(&mut self, number: u64) -> &mut Run {
+    pub fn has_carried(&self, table: TableHash) -> bool {
+        self.latest.contains_key(&table)
+    }
+
+    pub fn run(&self, number: u64) -> &Run {
+        &self.runs[(number - self.taken) as usize]
+    }
+
+    pub fn run_mut(&mut self, number: u64) -> &mut Run {
         &mut self.runs[(number - self.taken) as usize]
+    }
+
+    /// Moves [`Self::passed_ms`] past a run of a transaction that has been passed.
+    pub fn note_passed(&mut self, number: u64) {
+        let run = self.run(number);
+        if run.has_changes() {
+            self.passed_ms = self.passed_ms.max(run.dated_ms.max);
+        }
     }
 
     /// Gives a run the rank of its passed transaction. Returns how many more runs a cut must take to include it.
     pub fn pass(&mut self, number: u64, rank: u64) -> u64 {
-        self.run(number).rank = rank;
+        self.run_mut(number).rank = rank;
         let more = (number + 1).saturating_sub(self.needed);
         self.needed += more;
         more

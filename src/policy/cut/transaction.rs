@@ -95,6 +95,12 @@ impl Transaction {
         self.runs.extend(lanes[lane].push(run).map(|run| RunAt { lane, run }));
     }
 
+    /// The runs that have its changes, each with its lane.
+    pub fn runs_of_changes<'a>(&self, lanes: &'a [Lane]) -> impl Iterator<Item = (&'a Lane, &'a Run)> {
+        let runs = self.runs.iter().map(|at| (&lanes[at.lane], lanes[at.lane].run(at.run)));
+        runs.filter(|(_, run)| run.has_changes())
+    }
+
     /// Returns whether the change is new.
     pub fn count(&mut self, table: TableHash, number: u64) -> bool {
         let at = self.tally_at(table);

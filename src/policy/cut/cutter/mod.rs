@@ -51,6 +51,8 @@ pub struct Cutter {
     watermark: u64,
     /// The timestamp of the END of a counted transaction that may serve as the witness.
     witness_ms: Option<Millis>,
+    /// The latest timestamp of the changes that were passed before this cutter began, in whatever lane.
+    resumed_ms: Millis,
     /// The records of the transactions that are not passed.
     waiting_records: u64,
     barrier_ms: Millis,
@@ -126,6 +128,7 @@ impl Cutter {
             ended: standing.progress.clone(),
             // A cut may have passed an empty copy of an END, but not yet the transaction after it.
             follows_empty_copy: standing.trust.empty_copy_ms >= Some(standing.progress.ended_ms),
+            resumed_ms: standing.progress.newest_ms,
             standing,
             at_cut: None,
             lanes,

@@ -78,7 +78,6 @@ impl Cutter {
         };
         let transaction = self.pass(end.id, end.commit, end.source_ms, position);
         self.standing.progress.ended_ms = ended_ms;
-        let earlier_ms = self.standing.progress.newest_ms;
         // The rest of a waived transaction will be applied with its own timestamps, so this part must keep its too.
         if !is_waived {
             self.keep_dates_in_order(&transaction);
@@ -88,7 +87,10 @@ impl Cutter {
             self.standing.trust.truncates.see_applied(truncate.table, truncate.dated_ms);
         }
         if !self.standing.trust.is_counted() {
-            self.watch_truncates(&transaction, earlier_ms);
+            self.watch_truncates(&transaction);
+        }
+        for at in &transaction.runs {
+            self.lanes[at.lane].note_passed(at.run);
         }
     }
 
@@ -170,11 +172,9 @@ impl Cutter {
         let progress = &mut self.standing.progress;
         let earlier_ms = progress.newest_ms;
         let mut is_in_order = transaction.truncates.iter().all(|truncate| truncate.dated_ms >= earlier_ms);
-        let runs = transaction.runs.iter().map(|at| *self.lanes[at.lane].run(at.run));
-        // The run of an END, or of a copy, has no position.
-        for run in runs.filter(|run| run.positions.max > 0) {
+        for (_, run) in transaction.runs_of_changes(&self.lanes) {
             progress.newest_ms = progress.newest_ms.max(run.dated_ms.max);
-            is_in_order &= transaction.truncates.iter().all(|truncate| truncate.is_in_order_with(&run));
+            is_in_order &= transaction.truncates.iter().all(|truncate| truncate.is_in_order_with(run));
         }
         if !is_in_order {
             let trust = &mut self.standing.trust;
@@ -188,8 +188,8 @@ impl Cutter {
         }
         for at in &transaction.runs {
             let lane = &mut self.lanes[at.lane];
-            let run = lane.run(at.run);
-            if run.positions.max > 0 && run.dated_ms.min < progress.floor_ms {
+            let run = lane.run_mut(at.run);
+            if run.has_changes() && run.dated_ms.min < progress.floor_ms {
                 run.redated_ms = Some(progress.floor_ms);
                 // A copy of some of the run may be applied too, with its old timestamp.
                 let dated_ms = run.dated_ms.min;
@@ -205,21 +205,23 @@ impl Cutter {
             .fold(progress.floor_ms, Millis::max);
     }
 
-    /// For a transaction that is passed while the group is not counted, and so keeps its timestamps. The newest change
-    /// of the transactions before it is dated `earlier_ms`.
-    fn watch_truncates(&mut self, transaction: &Transaction, earlier_ms: Millis) {
+    /// For a transaction that is passed while the group is not counted, and so keeps its timestamps. A run does not
+    /// say which tables its changes are to, so a truncate is compared with every lane that has carried its table.
+    fn watch_truncates(&mut self, transaction: &Transaction) {
         let watched = &mut self.standing.trust.truncates;
-        for truncate in transaction.truncates.iter().filter(|truncate| truncate.dated_ms < earlier_ms) {
-            watched.see_missed_change(truncate.table, earlier_ms);
+        for truncate in &transaction.truncates {
+            let carriers = self.lanes.iter().filter(|lane| lane.has_carried(truncate.table));
+            let earlier_ms = carriers.map(|lane| lane.passed_ms).fold(self.resumed_ms, Millis::max);
+            if truncate.dated_ms < earlier_ms {
+                watched.see_missed_change(truncate.table, earlier_ms);
+            }
         }
-        let runs = transaction.runs.iter().map(|at| *self.lanes[at.lane].run(at.run));
-        for run in runs.filter(|run| run.positions.max > 0) {
-            // A run does not say which of the transaction's tables its changes are to.
+        for (lane, run) in transaction.runs_of_changes(&self.lanes) {
             for table in transaction.tables() {
                 watched.see_uncounted(table, run.dated_ms.min..=run.dated_ms.max);
             }
-            for truncate in &transaction.truncates {
-                if let Some(dated_ms) = truncate.misses_in(&run) {
+            for truncate in transaction.truncates.iter().filter(|truncate| lane.has_carried(truncate.table)) {
+                if let Some(dated_ms) = truncate.misses_in(run) {
                     watched.see_missed_change(truncate.table, dated_ms);
                 }
             }

@@ -14,12 +14,14 @@ use crate::policy::ledger::partition::PartitionLedger;
 /// Each topic has one partition.
 const TABLE: usize = 0;
 const ENDS: usize = 1;
+/// Only some stories have this topic.
+const OTHER_TABLE: usize = 2;
 
 const INCREMENTAL_ROW: Mark = Mark::Snapshot(SnapshotRow { position: 0, stage: SnapshotStage::Incremental });
 
 struct Story {
     cutter: Cutter,
-    next: [Offset; 2],
+    next: Vec<Offset>,
     now_ms: Millis,
 }
 
@@ -51,11 +53,15 @@ fn end(id: SourcePosition, commit: SourcePosition, changes: u64, source_ms: Mill
 impl Story {
     /// The topics have been read by themselves up to a record of this date, or not at all if it is 0.
     fn new(record_ms: Millis) -> Self {
-        let topics = ["table", "transaction"].map(|name| (name.to_owned(), TopicPlace::default()));
+        Self::of_topics(&["table", "transaction"], record_ms)
+    }
+
+    fn of_topics(names: &[&str], record_ms: Millis) -> Self {
+        let topics = names.iter().map(|name| ((*name).to_owned(), TopicPlace::default()));
         let ledger = PartitionLedger { record_ms, ..PartitionLedger::default() };
-        let standing = Standing::resume(None, topics.into(), [&ledger].into_iter(), record_ms);
-        let cutter = Cutter::new(standing, &[vec![&ledger], vec![&ledger]], 0);
-        Self { cutter, next: [Offset::ZERO; 2], now_ms: record_ms + 10 }
+        let standing = Standing::resume(None, topics.collect(), [&ledger].into_iter(), record_ms);
+        let cutter = Cutter::new(standing, &vec![vec![&ledger]; names.len()], 0);
+        Self { cutter, next: vec![Offset::ZERO; names.len()], now_ms: record_ms + 10 }
     }
 
     fn read(&mut self, topic: usize, mark: Mark) {
@@ -83,8 +89,8 @@ impl Story {
 
     fn fall_quiet(&mut self) {
         self.now_ms += 10;
-        for topic in [TABLE, ENDS] {
-            self.cutter.see_end(topic, 0, self.next[topic], self.now_ms);
+        for (topic, next) in self.next.iter().enumerate() {
+            self.cutter.see_end(topic, 0, *next, self.now_ms);
         }
         self.cutter.advance(self.now_ms);
     }

@@ -1,7 +1,8 @@
 //! Truncates that are dated before a change that they must erase.
 
-use super::{ENDS, Story, TABLE, change, end, gtid};
-use crate::model::{Mark, Millis, SuspicionKind, TableHash, TransactionPart};
+use super::{ENDS, OTHER_TABLE, Story, TABLE, change, end, gtid};
+use crate::model::{Mark, Millis, Suspicion, SuspicionKind, TableHash, TransactionPart};
+use crate::policy::ledger::group::{Reason, reasons};
 
 fn truncate_of(table: &str) -> TransactionPart {
     TransactionPart { is_truncate: true, table: TableHash::of(table), ..change(gtid(1), 2, 11, 5) }
@@ -94,6 +95,37 @@ fn a_truncate_that_is_dated_before_an_earlier_transaction_is_reported() {
     story.now_ms = 300;
     story.read(ENDS, end(gtid(2), gtid(2), 1, 6));
     assert!(is_reported(story));
+}
+
+#[test]
+fn a_truncate_may_be_dated_before_an_earlier_change_in_a_partition_that_lacks_its_table() {
+    let tell = |table, truncating| {
+        let mut story = Story::of_topics(&["table", "transaction", "users"], 100);
+        story.now_ms = 200;
+        let earlier = TransactionPart { table: TableHash::of(table), ..change(gtid(1), 1, 10, 5) };
+        story.read(OTHER_TABLE, Mark::Change(earlier));
+        let mut counted = u64::from(table == "d.t");
+        if truncating != gtid(1) {
+            story.read(ENDS, end(gtid(1), gtid(1), counted, 5));
+            counted = 0;
+        }
+        story.now_ms = 150;
+        let truncate = TransactionPart { is_truncate: true, ..change(truncating, counted + 1, 11, 5) };
+        story.read(TABLE, Mark::Change(truncate));
+        story.now_ms = 300;
+        story.read(ENDS, end(truncating, truncating, counted + 1, 5));
+        story
+    };
+    for truncating in [gtid(1), gtid(2)] {
+        assert!(!is_reported(tell("d.users", truncating)));
+        assert!(is_reported(tell("d.t", truncating)), "a table may be routed to several topics");
+    }
+}
+
+#[test]
+fn a_reported_truncate_makes_its_group_incomplete() {
+    let suspicion = Suspicion::of_table(SuspicionKind::TruncateOutOfOrder);
+    assert_eq!(reasons(None, [].into_iter(), [&suspicion].into_iter()), [Reason::Incomplete].into());
 }
 
 /// A truncate is applied as it should be. Its copy, which is dated 201, is left out. Then the group loses count, and
