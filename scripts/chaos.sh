@@ -5,10 +5,16 @@
 #   SEED...            these seeds; 1 to 11 if none is given, which makes over 1,000 faults
 #   --scene NAME       only this scene, and any others that are named so; tests/chaos/plan.rs lists them
 #   --soak MINUTES     one long run of the scene `orders`, in which memory, descriptors and the ledger must level off
-#   --without-fencing  check a debug build that ignores owner epochs, seed by seed; succeeds once the checker objects
+#   --without-fencing  check a debug build in which a former owner still writes; succeeds once the checker objects
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
+
+# remove WHAT FILE SED-SCRIPT
+remove() {
+  sed -i "$3" "$2"
+  ! cmp -s "$2" "$root/$2" || die "$1 has moved; correct $0"
+}
 
 seeds=() scenes=() is_fenced=true
 while [ $# -gt 0 ]; do
@@ -47,10 +53,10 @@ fi
 copy=$(mktemp -d)
 at_exit rm -rf "$copy"
 cp -r Cargo.* benches schemas scripts src tests "$copy"
-ledger=src/policy/ledger/partition.rs
-sed -i 's/if self.epoch == claimed {/if self.epoch >= claimed {/' "$copy/$ledger"
-! cmp -s "$copy/$ledger" "$ledger" || die "the check of the epoch has moved; correct $0"
 cd "$copy"
+# Either of these keeps a former owner's batch out of the table, once the new owner has applied the same offsets.
+remove "the check of the epoch" src/policy/ledger/partition.rs 's/if self.epoch == claimed {/if self.epoch >= claimed {/'
+remove "the check for a repeated batch" src/pipeline/write/turn.rs 's/if !is_repeat {/if !is_repeat || true {/'
 # Its own folder, so that no binary without fencing is left where the real one belongs.
 export CARGO_TARGET_DIR=$root/target/unfenced
 "${check[@]}" --no-run

@@ -50,7 +50,7 @@ fn freeze(fleet: &Fleet<'_>, blow: Blow) {
 }
 
 /// Both of a controller's links stall, while it has a batch to write, until the others have taken over and have dropped
-/// delete markers that are newer than the batch. Only fencing then keeps it from reviving rows.
+/// delete markers that are newer than the batch. Writing the batch then would revive rows.
 fn isolate(fleet: &Fleet<'_>, blow: Blow) {
     let route = &fleet.cluster.routes[blow.seat];
     route.index.set(Condition::Stalled);
