@@ -22,7 +22,7 @@ pub struct Lane {
     pub read_to: Offset,
     /// Every record that is dated before this has been read.
     pub read_ms: Millis,
-    /// The latest timestamp of its changes whose transactions have been passed, or 0.
+    /// The latest timestamp that any of its passed changes is applied with, or 0.
     pub passed_ms: Millis,
     pub repeats: Repeats,
     pub watermark: Option<u64>,
@@ -210,7 +210,7 @@ impl Lane {
     pub fn note_passed(&mut self, number: u64) {
         let run = self.run(number);
         if run.has_changes() {
-            self.passed_ms = self.passed_ms.max(run.dated_ms.max);
+            self.passed_ms = self.passed_ms.max(run.dated_ms.max).max(run.redated_ms.unwrap_or(0));
         }
     }
 

@@ -51,7 +51,8 @@ pub struct Cutter {
     watermark: u64,
     /// The timestamp of the END of a counted transaction that may serve as the witness.
     witness_ms: Option<Millis>,
-    /// The latest timestamp of the changes that were passed before this cutter began, in whatever lane.
+    /// The latest timestamp of the changes that were passed before this cutter began, in whatever lane. Those of waived
+    /// transactions are not stored, so they are not included.
     resumed_ms: Millis,
     /// The records of the transactions that are not passed.
     waiting_records: u64,

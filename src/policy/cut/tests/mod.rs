@@ -95,6 +95,15 @@ impl Story {
         self.cutter.advance(self.now_ms);
     }
 
+    /// Takes a cut that has everything read so far, and goes on from it with a new cutter.
+    fn restart(&mut self) {
+        let standing = self.cutter.take().standing;
+        let ledger_at = |&head| PartitionLedger { head, ..PartitionLedger::default() };
+        let ledgers: Vec<_> = self.next.iter().map(ledger_at).collect();
+        let by_topic: Vec<_> = ledgers.iter().map(|ledger| vec![ledger]).collect();
+        self.cutter = Cutter::new(standing, &by_topic, 0);
+    }
+
     /// After a quiet moment: where the table's topic is cut, and how many of its records are left out.
     fn cut(&mut self) -> (Option<i64>, i64) {
         self.fall_quiet();

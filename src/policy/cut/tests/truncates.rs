@@ -1,7 +1,7 @@
 //! Truncates that are dated before a change that they must erase.
 
 use super::{ENDS, OTHER_TABLE, Story, TABLE, change, end, gtid};
-use crate::model::{Mark, Millis, Suspicion, SuspicionKind, TableHash, TransactionPart};
+use crate::model::{Evidence, Mark, Millis, Suspicion, SuspicionKind, TableHash, TransactionPart};
 use crate::policy::ledger::group::{Reason, reasons};
 
 fn truncate_of(table: &str) -> TransactionPart {
@@ -119,6 +119,48 @@ fn a_truncate_may_be_dated_before_an_earlier_change_in_a_partition_that_lacks_it
     for truncating in [gtid(1), gtid(2)] {
         assert!(!is_reported(tell("d.users", truncating)));
         assert!(is_reported(tell("d.t", truncating)), "a table may be routed to several topics");
+    }
+}
+
+/// The clock steps back and a BEGIN cannot be read, so the truncate of that transaction keeps this date.
+fn is_waived_truncate_reported(mut story: Story, dated_ms: Millis) -> bool {
+    story.now_ms = dated_ms - 10;
+    story.read(ENDS, Mark::Unreadable);
+    story.now_ms = dated_ms;
+    story.read(TABLE, Mark::Change(TransactionPart { is_truncate: true, ..change(gtid(3), 1, 30, 7) }));
+    story.now_ms = 310;
+    story.read(ENDS, end(gtid(3), gtid(3), 1, 7));
+    is_reported(story)
+}
+
+#[test]
+fn a_truncate_is_compared_with_the_date_that_an_earlier_change_was_given() {
+    for (truncated_ms, is_warned) in [(150, true), (250, false)] {
+        let mut story = Story::of_topics(&["table", "transaction", "users"], 0);
+        story.now_ms = 100;
+        story.read(TABLE, Mark::Change(change(gtid(2), 1, 20, 6)));
+        // This truncate commits first, so the change above counts as dated no earlier than it.
+        story.now_ms = 200;
+        let of_users = TransactionPart { evidence: Evidence::Numbered(1), ..truncate_of("d.users") };
+        story.read(OTHER_TABLE, Mark::Change(of_users));
+        story.read(ENDS, end(gtid(1), gtid(1), 0, 5));
+        story.read(ENDS, end(gtid(2), gtid(2), 1, 6));
+        story.fall_quiet();
+        let corrections = story.cutter.take().topics.swap_remove(TABLE).corrections;
+        assert_eq!(corrections.iter().map(|it| it.dated_ms).collect::<Vec<_>>(), [Some(201)]);
+        assert_eq!(is_waived_truncate_reported(story, truncated_ms), is_warned);
+    }
+}
+
+#[test]
+fn a_truncate_is_compared_with_the_changes_from_before_a_restart() {
+    for (truncated_ms, is_warned) in [(150, true), (250, false)] {
+        let mut story = Story::new(0);
+        story.now_ms = 200;
+        story.commit(2, 20, 6);
+        story.fall_quiet();
+        story.restart();
+        assert_eq!(is_waived_truncate_reported(story, truncated_ms), is_warned);
     }
 }
 
