@@ -100,6 +100,19 @@ fn a_change_that_does_not_fit_the_table_goes_on_once_its_remedy_is_followed() {
             ..PLAIN
         },
         Stop {
+            says: "To treat such a change as a bad record, set it to int64 instead",
+            properties: &["errors.tolerance=all"],
+            lines: vec![
+                untyped("t", json!({"id": 1, "v": 12})),
+                [json!({"id": 2, "v": "12b"}), json!({"id": 3, "v": 13})]
+                    .map(|row| untyped("t", row))
+                    .join("\n"),
+            ],
+            remedy: &["set table.column.v.type=int64", "start"],
+            expected: &["1|12", "3|13"],
+            ..PLAIN
+        },
+        Stop {
             says: "column id is int64 and a change has it as text",
             lines: vec![untyped("t", json!({"id": 1, "v": 1})), untyped("t", json!({"id": "b", "v": 2}))],
             remedy: &["retype"],

@@ -165,10 +165,11 @@ fn add_column(table: &mut Table, column: &Column, is_key: bool, dialect: &dyn Di
                 "To keep the values of both, set table.column.{name}.type=text and start the topic again"
             ),
         };
-        Error::conflict(
-            format!("column {name} is {} and a change has it as {}", known.ty, column.ty),
-            format!("If the source has changed its type, run {retype}. {otherwise}"),
-        )
+        let mut remedy = format!("If the source has changed its type, run {retype}. {otherwise}");
+        if column.is_inferred && !is_key {
+            remedy += &format!(". To treat such a change as a bad record, set it to {} instead", known.ty);
+        }
+        Error::conflict(format!("column {name} is {} and a change has it as {}", known.ty, column.ty), remedy)
     })?;
     Ok(())
 }
