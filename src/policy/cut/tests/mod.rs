@@ -95,9 +95,8 @@ impl Story {
         self.cutter.advance(self.now_ms);
     }
 
-    /// Takes a cut that has everything read so far, and goes on from it with a new cutter.
-    fn restart(&mut self) {
-        let standing = self.cutter.take().standing;
+    /// Goes on with a new cutter, from the standing of a cut that has everything read so far.
+    fn restart(&mut self, standing: Standing) {
         let ledger_at = |&head| PartitionLedger { head, ..PartitionLedger::default() };
         let ledgers: Vec<_> = self.next.iter().map(ledger_at).collect();
         let by_topic: Vec<_> = ledgers.iter().map(|ledger| vec![ledger]).collect();

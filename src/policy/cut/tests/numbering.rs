@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Cutter, ENDS, PartitionLedger, Story, TABLE, change, end};
+use super::{ENDS, Story, TABLE, change, end};
 use crate::model::{Mark, Millis, Series, SuspicionKind, TransactionEnd, TransactionPart};
 
 const COMMITTED_MS: Millis = 6;
@@ -99,9 +99,7 @@ fn an_end_that_may_count_only_the_rest_waits_for_every_partition_also_after_a_cu
     let cut = story.cutter.take();
     assert_eq!(cut.topics[ENDS].heads[&0], story.next[ENDS]);
 
-    let ledgers =
-        [TABLE, ENDS].map(|topic| PartitionLedger { head: story.next[topic], ..PartitionLedger::default() });
-    story.cutter = Cutter::new(cut.standing, &[vec![&ledgers[TABLE]], vec![&ledgers[ENDS]]], 0);
+    story.restart(cut.standing);
     // The connector had sent all the changes before it stopped, so the END counts none.
     story.read(ENDS, empty_end(2, 1000));
     story.cutter.advance(story.now_ms);

@@ -159,7 +159,8 @@ fn a_truncate_is_compared_with_the_changes_from_before_a_restart() {
         story.now_ms = 200;
         story.commit(2, 20, 6);
         story.fall_quiet();
-        story.restart();
+        let cut = story.cutter.take();
+        story.restart(cut.standing);
         assert_eq!(is_waived_truncate_reported(story, truncated_ms), is_warned);
     }
 }
